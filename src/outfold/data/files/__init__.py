@@ -1,0 +1,6 @@
+"""Reading CSV, Parquet and workbook files as people save them."""
+
+from outfold.data.files.options import ReadOptions
+from outfold.data.files.reading import read_table
+
+__all__ = ["ReadOptions", "read_table"]
