@@ -1,0 +1,227 @@
+"""Where the table is in a grid: its header, its rows and its columns."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Integers, Mask
+from outfold.data.files import spelling as mark
+from outfold.data.files.grid import Grid, column_letters
+from outfold.errors import DataError, counted, list_some
+
+_HEAD_ROWS, _HEAD_COLUMNS, _FOOTER_ROWS = 80, 100, 10
+_YEAR = re.compile("(19|20)[0-9]{2}")
+
+
+def find_table(grid: Grid, header_row: int | None, notes: list[str]) -> Grid:
+    """Return the rows of data under their column names, noting whatever else the grid holds."""
+    grid = grid.rows(np.asarray(grid.filled().any(axis=1)))
+    if grid.cells.is_empty():
+        raise DataError("It is empty.")
+    start = 0 if header_row is None else int(np.searchsorted(grid.lines, header_row))
+    if header_row is not None and header_row not in grid.lines[start : start + 1]:
+        raise DataError(f"--header-row is {header_row}, but nothing starts on that row.")
+    head = _survey(grid.rows(slice(start, start + _HEAD_ROWS)))
+    top = _find_header(grid, head) if header_row is None else start
+    if top:
+        notes.append(f"Skipped {counted(top, 'row')} above the header, from {grid.quote_row(0)}.")
+
+    header, body = grid.rows(slice(top, top + 1)), grid.rows(slice(top + 1, None))
+    if head.numeric.sum() > 1 and head.names[top - start + 1 :][:1].any():
+        if header_row is None:
+            raise DataError(
+                f"Both {header.quote_row(0)} and {body.quote_row(0)} look like headers. Pass "
+                f"--header-row {header.lines[0]} or --header-row {body.lines[0]} to choose the "
+                "names; the other row is then skipped."
+            )
+        notes.append(f"Skipped {body.quote_row(0)}, a second row of names or units.")
+        body = body.rows(slice(1, None))
+    body = _drop_footer(_drop_repeated_headers(body, header, notes), notes)
+    if body.cells.is_empty():
+        raise DataError(f"It has no rows of data below the names on {header.quote_row(0)}.")
+    _check_one_table(body, head)
+    _check_row_lengths(body, header)
+    names = _name_columns(body, header, notes)
+    return body.columns(list(names), clean_names(list(names.values())))
+
+
+def clean_names(names: list[str]) -> list[str]:
+    """Return names with single, inner spaces only. Refuse a name that two columns share."""
+    cleaned = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
+    if shared := [name for name, count in Counter(cleaned).items() if count > 1]:
+        raise DataError(f"More than one column is named {list_some(shared)}. Rename all but one.")
+    return cleaned
+
+
+@dataclass(frozen=True)
+class _Head:
+    """The look of a grid's first rows.
+
+    Attributes:
+        columns: The indices of the columns looked at: those that the data fills.
+        numeric: Which of them hold numbers or dates.
+        filled: How many of them each row fills.
+        words: How many words each row has in the numeric ones.
+        values: How many numbers and dates each row has there.
+    """
+
+    columns: Integers
+    numeric: Mask
+    filled: Integers
+    words: Integers
+    values: Integers
+
+    @property
+    def names(self) -> Mask:
+        """Which rows have words, and no numbers, where the data has numbers."""
+        return np.asarray((self.values == 0) & (self.words * 2 > self.numeric.sum()))
+
+
+def _survey(head: Grid) -> _Head:
+    later = slice(head.cells.height // 2, None)
+    share = head.filled()[later].mean(axis=0) if head.cells.height else np.ones(1)
+    columns = np.flatnonzero(share >= share.max() / 2)[:_HEAD_COLUMNS]
+    words, values, filled = _looks(head, columns)
+    numeric = values[later].sum(axis=0) > words[later].sum(axis=0)
+    counts = (cells.sum(axis=1) for cells in (filled, words[:, numeric], values[:, numeric]))
+    return _Head(columns, numeric, *counts)
+
+
+def _looks(grid: Grid, columns: Integers) -> tuple[Mask, Mask, Mask]:
+    """Return which cells of these columns are words, are numbers or dates, and are filled."""
+    marks = mark.spell(grid.columns(columns.tolist())).marks.T
+    return (marks & mark.WORD) > 0, (marks & (mark.NUMBER | mark.DATE)) > 0, marks > 0
+
+
+def _find_header(grid: Grid, head: _Head) -> int:
+    """Return the fullest row of names that comes before any full row of data."""
+    width = len(head.columns)
+    wide = head.filled * 2 > width
+    first_data = np.flatnonzero((head.filled == width) & (head.values > 0))[:1]
+    stop = int(first_data[0]) if len(first_data) else len(wide)
+    names = np.flatnonzero((head.names & (head.filled * 2 >= width))[:stop])
+    if len(names):
+        # One word among numbers may be a bad cell, so it does not displace the names above it.
+        after_gap = np.diff(grid.lines[: len(wide)], prepend=0) > 1
+        is_first = names == names[np.argmax(wide[names])]
+        names = names[is_first | after_gap[names] | (head.words[names] > 1)]
+        return int(names[np.argmax(head.filled[names])])
+    top = int(np.argmax(wide))
+    years = {cell for cell in grid.cells.row(top) if cell and _YEAR.fullmatch(cell)}
+    are_years = len(years) >= max(2, head.values[top])
+    if head.values[top] and not head.words[top] and not are_years and len(wide) > 1:
+        raise DataError(
+            f"It seems to have no header: {grid.quote_row(top)} holds numbers or dates like the "
+            f"rows below. Add a row of names, or pass --header-row {grid.lines[top]} if these "
+            "are the names."
+        )
+    return top
+
+
+def _drop_repeated_headers(body: Grid, header: Grid, notes: list[str]) -> Grid:
+    """Drop the copies of the header that joined files and paged reports have."""
+    repeated = np.ones(body.cells.height, dtype=bool)
+    for column, name in zip(body.cells, header.cells.row(0), strict=True):
+        repeated &= column.eq_missing(name).to_numpy()
+        if not repeated.any():
+            return body
+    if body.cells.width == 1:
+        return body
+    first = body.line(int(repeated.argmax()))
+    notes.append(f"Skipped {counted(repeated.sum(), 'repeat')} of the header, first on {first}.")
+    return body.rows(~repeated)
+
+
+def _drop_footer(body: Grid, notes: list[str]) -> Grid:
+    """Drop last rows that hold one remark, such as a source or a count of rows."""
+    tail = body.rows(slice(-_FOOTER_ROWS - 1, None))
+    filled = tail.filled()
+    end = len(filled)
+    while end and filled[end - 1].sum() == 1:
+        end -= 1
+    if end == 0:
+        return body
+    for row in range(end, len(filled)):
+        position = int(filled[row].argmax())
+        text = tail.cells.item(row, position)
+        apart = tail.lines[row] - tail.lines[row - 1] > 1
+        is_remark = " " in text and filled[end - 1].sum() > 2
+        leftmost = position <= filled[end - 1].argmax()
+        if leftmost and (text == "```" or (any(map(str.isalpha, text)) and (apart or is_remark))):
+            count = len(filled) - row
+            notes.append(
+                f"Skipped {counted(count, 'row')} below the table, from {tail.quote_row(row)}."
+            )
+            return body.rows(slice(-count))
+    return body
+
+
+def _check_one_table(body: Grid, head: _Head) -> None:
+    """Refuse a second header after an empty row."""
+    after_gap = np.diff(body.lines, prepend=body.lines[0]) > 1
+    if not after_gap.any() or head.numeric.sum() < 2:
+        return
+    rows = body.rows(after_gap)
+    words, _, filled = _looks(rows, head.columns)
+    names = words[:, head.numeric].all(axis=1) & filled.all(axis=1)
+    if names.any():
+        row = int(names.argmax())
+        raise DataError(
+            f"Another table seems to start on {rows.quote_row(row)}. Keep one table in the file, "
+            f"or pass --header-row {rows.lines[row]} to read from there."
+        )
+
+
+def _check_row_lengths(body: Grid, header: Grid) -> None:
+    """Refuse a line whose cells may have shifted, or that was cut short."""
+    if body.fields is None or header.fields is None:
+        return
+    expected, named = int(header.fields[0]), int(np.flatnonzero(header.filled()[0])[-1]) + 1
+    usual = int(np.bincount(body.fields).argmax())
+    # Some exports end the header, or every other line, with a spare separator.
+    spare = usual >= named and all(c.null_count() == len(c) for c in body.cells[:, named:])
+    wrong = (body.fields != expected) & ~((body.fields == usual) & spare)
+    if wrong.any():
+        row, others = int(wrong.argmax()), int(wrong.sum()) - 1
+        remedy = (
+            f"Put quotes around a cell that holds {body.separator!r}"
+            if body.fields[row] > expected
+            else "Complete or remove the line"
+        )
+        raise DataError(
+            f"The header on {header.line(0)} has {counted(expected, 'cell')}, but "
+            f"{body.quote_row(row)} has {body.fields[row]}"
+            + (f", and {counted(others, 'more line')} differ" if others else "")
+            + f". {remedy}, or check --separator and --header-row."
+        )
+
+
+def _name_columns(body: Grid, header: Grid, notes: list[str]) -> dict[int, str]:
+    """Return the name of each column worth keeping, by its index."""
+    names: dict[int, str] = {}
+    unnamed: list[str] = []
+    for index, (column, name) in enumerate(zip(body.cells, header.cells.row(0), strict=True)):
+        if name == mark.UNCALCULATED:
+            raise DataError(f"The header on {header.line(0)} has formulas with no saved result.")
+        if name is not None:
+            names[index] = name
+        elif column.null_count() == len(column):
+            continue
+        elif not names and not unnamed and _counts_rows(column):
+            notes.append("Skipped the first column, which has no name and numbers the rows.")
+        else:
+            names[index] = f"column_{column_letters(int(body.positions[index]))}"
+            unnamed.append(names[index])
+    if unnamed:
+        notes.append(f"Columns with no name were called {list_some(unnamed)}.")
+    return names
+
+
+def _counts_rows(column: pl.Series) -> bool:
+    """Return whether a column is the row index that pandas and R write."""
+    numbers = column.cast(pl.Int64, strict=False)
+    return not numbers.null_count() and numbers.n_unique() == len(numbers) and (numbers <= 1).any()

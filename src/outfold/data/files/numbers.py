@@ -1,0 +1,131 @@
+"""Columns of numbers: which they are, and which mark is their decimal one."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Vector
+from outfold.data.files import spelling as mark
+from outfold.data.files.column import Column, ColumnFault
+
+_NOT_NUMBER = mark.WORD | mark.DATE | mark.TRUTH
+_SHOWN_BY = {".": mark.POINT, ",": mark.COMMA}
+_FEW_LEVELS = 20
+_DATE_NAME = re.compile("date|datum|start|inception|expiry|effective|birth|dob", re.IGNORECASE)
+
+
+def holds_numbers(column: Column) -> bool:
+    """Return whether a column is one of numbers, perhaps with bad cells, and not of labels."""
+    if not column.seen & mark.NUMBER:
+        return False
+    if not column.seen & _NOT_NUMBER:
+        return True
+    numbers, others = column.count(mark.NUMBER), column.count(_NOT_NUMBER)
+    levels, codes = column.distinct(mark.NUMBER), column.count(mark.CODE)
+    if not column.seen & mark.FRACTION and codes * 5 >= numbers + others:
+        # Classes such as 1, 2, C6, F7: too many codes to be slips of the hand.
+        kinds = column.distinct(mark.CODE)
+        if (kinds > 1 or codes > 4) and levels <= max(_FEW_LEVELS, 4 * kinds):
+            return False
+    return numbers >= others or levels > 2 * column.distinct(_NOT_NUMBER)
+
+
+def holds_ids(column: Column) -> bool:
+    """Return whether a column of digits would lose leading zeros or precision as numbers."""
+    if not column.seen & (mark.PADDED | mark.LONG) or column.seen & mark.FRACTION:
+        return False
+    if column.seen & mark.LONG:
+        return True
+    if column.count(mark.PADDED) > max(1, column.count(mark.NUMBER) // 20):
+        return True
+    widths = column.text.filter(column.having(mark.NUMBER)).str.len_bytes().unique().to_list()
+    if len(widths) == 1 and widths[0] > 2:
+        return True
+    raise ColumnFault(
+        f"holds numbers, but {column.quote_all(column.having(mark.PADDED))} has a leading zero, "
+        f"as an id would. Remove the zero, or pass {column.as_text} if these are labels."
+    )
+
+
+def may_be_dates(column: Column) -> bool:
+    """Return whether a column's name and numbers suggest a spreadsheet's count of days."""
+    if not _DATE_NAME.search(column.name):
+        return False
+    return bool(np.nanmin(column.values) > 10_000 and np.nanmax(column.values) < 60_000)
+
+
+def decimal_marks(columns: list[Column]) -> set[str]:
+    """Return the decimal marks that these columns show beyond doubt."""
+    return {sign for sign, bit in _SHOWN_BY.items() if any(c.seen & bit for c in columns)}
+
+
+def read_numbers(column: Column, decimal: str | None, in_file: set[str]) -> pl.Series:
+    """Return a column as Int64 or Float64.
+
+    Args:
+        decimal: The decimal mark, if the user gave it.
+        in_file: The decimal marks that the file's columns of numbers show.
+    """
+    if column.seen & _NOT_NUMBER:
+        raise ColumnFault(
+            f"holds numbers, but {column.quote_all(column.having(_NOT_NUMBER))} is not one. "
+            f"Correct or empty it, or pass {column.as_text} if these are labels."
+        )
+    values, whole = column.values, not column.seen & mark.FRACTION
+    if thousands := _thousands(column, decimal, in_file):
+        grouped = column.having(thousands)
+        values = np.where(grouped, np.round(values * 1000), values)
+        whole = not (column.having(mark.FRACTION) & ~grouped).any()
+    if column.seen & mark.CURRENCY:
+        _check_one_currency(column)
+    if column.seen & mark.PERCENT:
+        values, whole = _from_percent(column, values), False
+    series = pl.Series(values, nan_to_null=True)
+    return series.cast(pl.Int64) if whole and not (np.abs(values) > 2**53).any() else series
+
+
+def _thousands(column: Column, decimal: str | None, in_file: set[str]) -> int:
+    """Return the mark of the cells, such as ``1,234``, that are to be read as thousands."""
+    point, comma = column.seen & mark.POINT, column.seen & mark.COMMA
+    if point and comma:
+        raise ColumnFault(
+            f"mixes decimal marks: {column.quote(column.having(mark.POINT))} and "
+            f"{column.quote(column.having(mark.COMMA))}. Write them one way."
+        )
+    shown = "." if point else "," if comma else None
+    if decimal and shown and decimal != shown:
+        cell = column.quote(column.having(_SHOWN_BY[shown]))
+        raise ColumnFault(f"has {cell}, which does not fit --decimal {decimal!r}.")
+    either = column.seen & (mark.EITHER_POINT | mark.EITHER_COMMA)
+    if not either:
+        return 0
+    if either == mark.EITHER_POINT and column.grid.separator == ",":
+        in_file = in_file | {"."}
+    decimal = decimal or shown or (min(in_file) if len(in_file) == 1 else None)
+    if decimal is None:
+        raise ColumnFault(
+            f"has {column.quote(column.having(either))}, and nothing shows whether that mark "
+            "is for decimals or thousands. Give the decimal mark: --decimal '.' or --decimal ','."
+        )
+    return either & (mark.EITHER_COMMA if decimal == "." else mark.EITHER_POINT)
+
+
+def _check_one_currency(column: Column) -> None:
+    signs = column.text.str.extract(f"({mark.CURRENCIES})").str.strip_chars()
+    if len(found := signs.drop_nulls().unique(maintain_order=True)) > 1:
+        first, second = (column.quote(signs.eq_missing(sign)) for sign in found[:2])
+        raise ColumnFault(f"mixes currencies: {first} and {second}. Convert them to one.")
+
+
+def _from_percent(column: Column, values: Vector) -> Vector:
+    percent = column.having(mark.PERCENT)
+    bare = column.having(mark.NUMBER) & ~percent & (values != 0)
+    if bare.any():
+        raise ColumnFault(
+            f"mixes percentages, such as {column.quote(percent)}, with plain numbers, such as "
+            f"{column.quote(bare)}. Write them one way."
+        )
+    # Moving the point in the text gives the very float that 0.071 gives; 7.1 / 100 does not.
+    moved = (pl.Series(values).cast(pl.String) + "e-2").cast(pl.Float64, strict=False).to_numpy()
+    return np.where(np.isnan(moved), values / 100, moved)
