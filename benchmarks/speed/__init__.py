@@ -1,0 +1,1 @@
+"""Time outfold beside its peers: ``python -m benchmarks.speed --help``."""

@@ -1,0 +1,125 @@
+"""Costs other than a job's time: memory, growth with the rows, and start-up."""
+
+import gc
+import multiprocessing
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from . import tables
+from .jobs import JOBS
+from .rows import Row, within
+from .timing import Stopwatch, note, race
+
+MEMORY_JOBS = ["A", "B", "C", "D", "E", "F", "levels"]
+PEER_IMPORTS = "import sklearn.linear_model, pandas"
+NUMERICAL_LIBRARIES = {"numba", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
+
+
+def run_when_told(name: str, parent: Connection) -> None:
+    """Load a job, send its memory allowance in bytes, and run it once the parent is watching."""
+    try:
+        JOBS[name](0.1).outfold()
+    except tables.Unavailable as reason:
+        parent.send(reason)
+        return
+    job = JOBS[name]()
+    gc.collect()
+    time.sleep(1)  # polars hands freed memory back after a delay.
+    predictions = job.table.height * job.candidates
+    matrices = (tables.FOLDS + 1) * job.width**2
+    parent.send(1.5 * job.table.estimated_size() + 8 * (predictions + matrices))
+    parent.recv()
+    job.outfold()
+    parent.send("done")
+    parent.recv()
+
+
+def peak_memory(name: str) -> Row:
+    """Sample a fresh process from outside, where a kernel that holds the GIL hides nothing."""
+    context = multiprocessing.get_context("spawn")
+    child, parent = context.Pipe()
+    process = context.Process(target=run_when_told, args=(name, parent))
+    process.start()
+    parent.close()  # So that a child that fails ends the wait.
+    allowance = child.recv()
+    if isinstance(allowance, tables.Unavailable):
+        raise allowance
+    watched = psutil.Process(process.pid)
+    peak = loaded = watched.memory_info().rss
+    child.send("start")
+    while not child.poll(0.001):
+        peak = max(peak, watched.memory_info().rss)
+    child.recv()
+    child.send("stop")
+    process.join()
+    used = peak - loaded
+    ours, theirs = f"{used / 1e6:.0f} MB", f"{allowance / 1e6:.0f} MB"
+    against = "1.5x the columns + predictions + p x p by fold"
+    return Row(f"Memory, {name}", ours, against, theirs, used / allowance, within(1))
+
+
+def memory(runs: int, only_outfold: bool) -> Iterator[Row]:
+    for name in MEMORY_JOBS:
+        try:
+            yield peak_memory(name)
+        except tables.Unavailable as reason:
+            note(f"Memory, {name} skipped: {reason}")
+
+
+def warm_race(watches: list[Stopwatch], runs: int) -> None:
+    for watch in watches:
+        watch.warm()
+    race(watches, runs)
+
+
+def scaling(runs: int, only_outfold: bool) -> Iterator[Row]:
+    for name in "BA":  # B needs no public data, so it runs even if A is skipped.
+        small, large = Stopwatch(JOBS[name]().outfold), Stopwatch(JOBS[name](10).outfold)
+        small.call()
+        warm_race([small, large], runs)
+        ratio = large.median / small.median
+        yield Row(f"{name}, ten times the rows", str(large), name, str(small), ratio, within(12))
+
+
+def first_run(*command: str | Path, **variables: str) -> str:
+    """Run a whole process with no compiled kernels at hand, and return its standard error."""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache, **variables}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr}")
+    return done.stderr
+
+
+def start_up(runs: int, only_outfold: bool) -> Iterator[Row]:
+    outfold = Path(sysconfig.get_path("scripts"), "outfold")
+    log = first_run(outfold, "--help", PYTHONPROFILEIMPORTTIME="1")
+    imported = NUMERICAL_LIBRARIES & {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    with tempfile.TemporaryDirectory() as directory:
+        small = Path(directory, "small.csv")
+        tables.counts(500, 5).drop("fold").write_csv(small)
+        arguments = ["compare", small, "-m", "y ~ x + g", "--family", "poisson"]
+        help_ = Stopwatch(partial(first_run, outfold, "--help"))
+        glm = Stopwatch(partial(first_run, outfold, *arguments))
+        peer = Stopwatch(partial(first_run, sys.executable, "-c", PEER_IMPORTS))
+        warm_race([help_, glm, peer], runs)
+    libraries = ", ".join(sorted(imported)) or "none"
+    for title, watch in [
+        (f"`outfold --help` (numerical libraries: {libraries})", help_),
+        ("`outfold compare`, a GLM on 500 rows, first run", glm),
+    ]:
+        ratio = watch.median / peer.median
+        yield Row(title, str(watch), f"`{PEER_IMPORTS}`", str(peer), ratio, within(1))
+
+
+COSTS = {"memory": memory, "scaling": scaling, "startup": start_up}
