@@ -109,9 +109,13 @@ def start_up(runs: int, only_outfold: bool) -> Iterator[Row]:
         small = Path(directory, "small.csv")
         tables.counts(500, 5).drop("fold").write_csv(small)
         arguments = ["compare", small, "-m", "y ~ x + g", "--family", "poisson"]
-        help_ = Stopwatch(partial(first_run, outfold, "--help"))
-        glm = Stopwatch(partial(first_run, outfold, *arguments))
-        peer = Stopwatch(partial(first_run, sys.executable, "-c", PEER_IMPORTS))
+        # An install by pip has bytecode. Without it, the peer's imports take far longer.
+        bytecode = {"PYTHONPYCACHEPREFIX": directory, "PYTHONDONTWRITEBYTECODE": ""}
+        help_ = Stopwatch(partial(first_run, outfold, "--help", **bytecode))
+        glm = Stopwatch(partial(first_run, outfold, *arguments, **bytecode))
+        peer = Stopwatch(partial(first_run, sys.executable, "-c", PEER_IMPORTS, **bytecode))
+        for watch in (help_, glm, peer):
+            watch.call()
         warm_race([help_, glm, peer], runs)
     libraries = ", ".join(sorted(imported)) or "none"
     for title, watch in [
