@@ -11,6 +11,12 @@ from outfold.data.files.column import Column, ColumnFault
 _NOT_DATE = mark.WORD | mark.NUMBER | mark.TRUTH
 _YEAR_LAST = "^[0-9]{1,2}-[0-9]{1,2}-"
 _SHORT_YEAR = "^(?:[0-9]{1,2}|[a-z]{3})-[0-9a-z]+-[0-9]{2}$"
+# What most programs write, which needs no taking apart.
+_ISO = {
+    "^[0-9]{4}-[0-9]{2}-[0-9]{2}$": "%Y-%m-%d",
+    "^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}$": "%Y-%m-%d %H:%M:%S",
+    r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?$": "%Y-%m-%dT%H:%M:%S%.f",
+}
 _ORDERS = {"day": "%d-%m-%Y", "month": "%m-%d-%Y"}
 
 
@@ -69,15 +75,15 @@ def read_both_ways(column: Column) -> DateReadings:
     """Read every date-like cell in both orders. Most spellings give the same date in each."""
     cells = column.text.filter(column.having(mark.DATE)).unique().to_frame("text")
     text, date, clock = pl.col("text"), pl.col("date"), pl.col("clock")
-    if cells["text"].str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}$").all():
-        iso = text.str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)
-        plain = cells.with_columns(date=text, clock=pl.lit(""), day=iso, month=iso)
-        return DateReadings(column, plain)
+    for shape, pattern in _ISO.items():
+        if cells["text"].str.contains(shape).all():
+            iso = cells["text"].str.to_datetime(pattern, time_unit="us", strict=False)
+            return DateReadings(column, cells.with_columns(date=text, day=iso, month=iso))
 
     folded = text.str.normalize("NFKC").str.to_lowercase()
     parts = folded.str.extract_groups(f"^(?P<date>.*?)(?:(?:t|:|,? +)(?P<clock>{mark.CLOCK}.*))?$")
     dashed = (
-        date.str.replace("^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
+        date.str.replace(f"^{mark.WEEKDAY}", "")
         .str.replace("([0-9])(?:st|nd|rd|th)", "${1}")
         .str.replace("([a-z]{3})[a-z]*", "-${1}-")
         .str.replace_all("[-/., ]+", "-")

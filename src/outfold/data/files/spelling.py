@@ -42,6 +42,7 @@ _MISSING = (
     *("nan", "-nan", "nat", "null", "(null)", "\\n", ".", "?"),
 )
 CURRENCIES = r"(?:US|R|A|C)?\$|[€£¥₹₩]|EUR |USD |GBP |CHF | EUR| USD| GBP| CHF"
+WEEKDAY = "(?:mon|tue|wed|thu|fri|sat|sun)(?:[a-z]*day)?,? "
 CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t)?"
@@ -55,7 +56,7 @@ _DATES = (
     f"{_MONTH}[-/ ](?:{_DAY}[-/, ]+)?{_YEAR}",
     f"[0-9]{{4}}[-/ ]{_MONTH}[-/ ]{_DAY}",
 )
-_DATE = f"^(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DATES)})(?:(?:t|:|,? +){CLOCK}[-+: a-z0-9]{{0,10}})?$"
+_DATE = f"^(?:{WEEKDAY})?(?:{'|'.join(_DATES)})(?:(?:t|:|,? +){CLOCK}[-+: a-z0-9]{{0,10}})?$"
 _NUMERIC = r"^(?:[^a-z]|eur|usd|gbp|chf|(?:us|r|a|c)\$|[0-9]e[-+0-9]|inf|inity)+$"
 _ERROR = r"^(?:#[A-ZÄÖÜ/0_]+[!?]|#{3,}|Err:5[0-9]{2})$"
 _CODE = r"^(?:[A-Za-z]+[-_]?[0-9]+[A-Za-z0-9]*|[0-9]+(?:[A-Z]+[0-9]*|\+| ?- ?[0-9]+)|[<>]=?[0-9]+)$"
@@ -105,12 +106,19 @@ def _spell_run(cells: pl.Series) -> tuple[NDArray[np.uint32], NDArray[np.float64
     """Judge plain numbers all at once, and each distinct other cell once."""
     marks, values = _spell_plain(cells)
     other = (marks == 0) & cells.is_not_null().to_numpy()
+    if other.any() and cells.filter(other).head(20).str.contains("^-?[0-9]+,[0-9]+$").any():
+        # Decimal commas are too common, and too seldom repeated, to be judged one by one.
+        found, values[other] = _spell_plain(cells.filter(other).str.replace(",", ".", literal=True))
+        for point, comma in (POINT, COMMA), (EITHER_POINT, EITHER_COMMA):
+            found[(found & point) > 0] ^= point | comma
+        marks[other] = found
+        other &= marks == 0
     if other.any():
         rest = cells if other.all() else cells.filter(other)
         judged = _judge(rest.unique().to_frame())
-        found = rest.cast(pl.Enum(judged["text"])).to_physical().to_numpy()
-        marks[other] = judged["marks"].to_numpy()[found]
-        values[other] = judged["value"].to_numpy()[found]
+        index = rest.cast(pl.Enum(judged["text"])).to_physical().to_numpy()
+        marks[other] = judged["marks"].to_numpy()[index]
+        values[other] = judged["value"].to_numpy()[index]
     return marks, values
 
 
@@ -146,7 +154,9 @@ def _mark(condition: pl.Expr, mark: int) -> pl.Expr:
 def _judge(cells: pl.DataFrame) -> pl.DataFrame:
     """Add the marks and value of cells that are not plain numbers."""
     text, folded = pl.col("text"), pl.col("folded")
-    cells = cells.with_columns(folded=text.str.normalize("NFKC").str.to_lowercase())
+    is_ascii = cells["text"].str.len_bytes().equals(cells["text"].str.len_chars())
+    normal, tidied = (text, text) if is_ascii else (text.str.normalize("NFKC"), tidy(text))
+    cells = cells.with_columns(folded=normal.str.to_lowercase())
     numeric = folded.str.contains(_NUMERIC)
     words = (
         pl.when(folded.is_in(_MISSING))
@@ -160,7 +170,7 @@ def _judge(cells: pl.DataFrame) -> pl.DataFrame:
         .otherwise(
             _mark(text.str.contains(_CODE), CODE)
             + _mark(text.str.contains(_MEASURE), MEASURE)
-            + _mark(text != tidy(text), UNTIDY)
+            + _mark(text != tidied, UNTIDY)
             + WORD
         )
     )
