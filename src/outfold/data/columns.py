@@ -1,0 +1,113 @@
+"""The two kinds of column that models see: numbers and factors."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Integers, Mask, Rows, Vector
+from outfold.errors import DataError
+
+MISSING_LEVEL = "(missing)"
+_MICROSECONDS_PER_DAY = 86_400e6
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A column of levels, as a code per row. Missing rows have code -1."""
+
+    codes: Integers
+    levels: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Rows | Mask) -> "Factor":
+        return Factor(self.codes[rows], self.levels)
+
+    def labels(self) -> list[str]:
+        """Return each row's level."""
+        levels = (*self.levels, MISSING_LEVEL)
+        return [levels[code] for code in self.codes]
+
+    def with_missing_level(self) -> "Factor":
+        """Return the factor with missing rows in a level of their own."""
+        levels = tuple(dict.fromkeys((*self.levels, MISSING_LEVEL)))
+        return Factor(np.where(self.codes < 0, levels.index(MISSING_LEVEL), self.codes), levels)
+
+
+Column: TypeAlias = Vector | Factor
+
+
+def number_label(value: float) -> str:
+    """Return the shortest text that identifies a number.
+
+    >>> number_label(3.0), number_label(0.25)
+    ('3', '0.25')
+    """
+    return repr(float(value) + 0.0).removesuffix(".0")
+
+
+def rank_values(values: Vector | Integers) -> tuple[Vector, Integers]:
+    """Return the sorted distinct values, and each row's position among them."""
+    low, high = (float(values.min()), float(values.max())) if len(values) else (1.0, 0.0)
+    if 0 <= high - low <= 4 * len(values) and low.is_integer():
+        whole = (values - low).astype(np.intp)
+        if (whole + low == values).all():  # Counting is ten times faster than sorting.
+            present = np.bincount(whole) > 0
+            return np.flatnonzero(present).astype(np.float64) + low, (np.cumsum(present) - 1)[whole]
+    distinct, codes = np.unique(values, return_inverse=True)
+    return distinct.astype(np.float64), codes
+
+
+def as_factor(column: Column) -> Factor:
+    """Return the column with each distinct value as a level."""
+    if isinstance(column, Factor):
+        return column
+    distinct, codes = rank_values(column)
+    return Factor(codes, tuple(map(number_label, distinct.tolist())))
+
+
+def compact_codes(column: Column) -> Integers:
+    """Return codes from 0, with none unused, that are equal where the values are."""
+    return rank_values(column.codes if isinstance(column, Factor) else column)[1]
+
+
+def is_date(series: pl.Series) -> bool:
+    """Return whether the series holds dates or timestamps."""
+    return isinstance(series.dtype, pl.Date | pl.Datetime)
+
+
+def to_column(series: pl.Series) -> Column:
+    """Return numbers (NaN where missing; dates as days since 1970) or a factor."""
+    kind = series.dtype
+    if kind == pl.Float64 or (kind.is_integer() and not series.has_nulls()):
+        return series.to_numpy().astype(np.float64, copy=False)
+    if kind.is_numeric() or isinstance(kind, pl.Boolean | pl.Null):
+        return series.cast(pl.Float64).to_numpy()
+    if is_date(series):
+        return np.asarray(series.dt.epoch("us").to_numpy() / _MICROSECONDS_PER_DAY)
+    if isinstance(kind, pl.Duration):
+        return (series.dt.total_microseconds() / _MICROSECONDS_PER_DAY).to_numpy()
+    if isinstance(kind, pl.String | pl.Categorical | pl.Enum | pl.Time):
+        return to_factor(series)
+    raise DataError(
+        f"Column {series.name!r} holds {kind} values, which no model can use. "
+        "Convert it to numbers or text, or leave it out."
+    )
+
+
+def to_factor(series: pl.Series) -> Factor:
+    """Return the series as a factor with its levels in sorted order."""
+    if not isinstance(series.dtype, pl.Categorical | pl.Enum):
+        series = series.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
+    physical = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    any_row = np.full(int(physical.max(initial=-1)) + 2, -1)
+    any_row[physical] = np.arange(len(physical))
+    present = np.flatnonzero(any_row[:-1] >= 0)
+    names = series.gather(any_row[present]).cast(pl.String)
+    order = names.arg_sort().to_numpy()
+    recode = np.full(len(any_row), -1, dtype=np.int32)
+    recode[present[order]] = np.arange(len(present))
+    return Factor(recode[physical], tuple(names.gather(order).to_list()))

@@ -1,0 +1,120 @@
+"""Rows with their roles. Taking a subset carries every role along."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from outfold.arrays import Integers, Rows, Vector
+from outfold.data.columns import Column
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The names of the columns that have a role."""
+
+    response: str
+    weight: str | None = None
+    exposure: str | None = None
+    group: str | None = None
+    time: str | None = None
+
+    def columns(self) -> dict[str, str]:
+        """Return the column of each role that is filled."""
+        return {role: name for role, name in vars(self).items() if name is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """What a fitted model may see of some rows: never their response.
+
+    ``rows`` holds positions in the input. ``incomplete`` names the numeric columns that may hold
+    NaN, to be filled from the training rows. ``memo`` keeps what was derived from these very rows.
+    """
+
+    columns: Mapping[str, Column]
+    rows: Integers
+    exposure: Vector | None = None
+    incomplete: frozenset[str] = frozenset()
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Features, (self.columns, self.rows, self.exposure, self.incomplete)
+
+    def take(self, rows: Rows) -> "Features":
+        """Return the given rows."""
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        exposure = None if self.exposure is None else self.exposure[rows]
+        return Features(columns, self.rows[rows], exposure, self.incomplete)
+
+    def select(self, names: Iterable[str]) -> "Features":
+        """Return only the named columns."""
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+    def with_columns(self, columns: Mapping[str, Column]) -> "Features":
+        """Return the rows with columns added or replaced."""
+        return replace(self, columns={**self.columns, **columns})
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows to fit on.
+
+    Under exposure, ``response`` is the rate and ``weight`` is exposure times the prior weight.
+    With ``classes``, the response holds positions in that tuple. ``markers`` are the columns
+    that the fold scheme reads, and ``dated`` says that ``time`` counts days since 1970.
+    """
+
+    features: Features
+    response: Vector
+    weight: Vector
+    roles: Roles
+    group: Integers | None = None
+    time: Vector | None = None
+    dated: bool = False
+    classes: tuple[str, ...] = ()
+    markers: Mapping[str, Column] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.response)
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the rows have a weight or an exposure."""
+        return self.roles.weight is not None or self.roles.exposure is not None
+
+    @property
+    def prior_weight(self) -> Vector:
+        """The weight without the exposure."""
+        exposure = self.features.exposure
+        return self.weight if exposure is None else self.weight / exposure
+
+    @property
+    def totals(self) -> Vector:
+        """The response as it was given."""
+        exposure = self.features.exposure
+        if exposure is None:
+            return self.response
+        totals = self.response * exposure
+        whole = np.round(totals)
+        return np.where(np.abs(totals - whole) <= 4e-16 * np.abs(whole), whole, totals)
+
+    def take(self, rows: Rows) -> "Dataset":
+        """Return the given rows, with all their roles."""
+        return replace(
+            self,
+            features=self.features.take(rows),
+            response=self.response[rows],
+            weight=self.weight[rows],
+            group=None if self.group is None else self.group[rows],
+            time=None if self.time is None else self.time[rows],
+            markers={name: column[rows] for name, column in self.markers.items()},
+        )
+
+    def select(self, names: Iterable[str]) -> "Dataset":
+        """Return the rows with only the named predictors."""
+        return replace(self, features=self.features.select(names))

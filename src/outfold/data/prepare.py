@@ -1,0 +1,223 @@
+"""From a table to the one set of rows that all candidates share."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Integers, Mask, Vector
+from outfold.data.columns import Column, Factor, compact_codes, is_date, to_column, to_factor
+from outfold.data.dataset import Dataset, Features, Roles
+from outfold.data.table import Table
+from outfold.errors import DataError, counted, list_some
+
+LARGEST_VALUE = 1e100
+
+
+@dataclass
+class Dropped:
+    """How many rows were left out, by cause."""
+
+    missing: int = 0
+    missing_by_column: dict[str, int] = field(default_factory=dict)
+    zero_exposure: int = 0
+    zero_weight: int = 0
+    filled: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def total(self) -> int:
+        """The number of rows left out."""
+        return self.missing + self.zero_exposure + self.zero_weight
+
+
+def missing_flag(column: str) -> str:
+    """Return the name of the 0/1 column that marks where ``column`` was filled."""
+    return f"{column} (missing)"
+
+
+def describe_rows(rows: Integers, values: Vector | None = None) -> str:
+    """Return a count of rows with the first few positions and values, for a message."""
+    where = f"{counted(len(rows), 'row')} (from 0: {list_some(rows[:6].tolist())}"
+    return f"{where})" if values is None else f"{where}; values {list_some(values[:6].tolist())})"
+
+
+def read_column(table: Table, name: str, rows: Integers | None = None) -> Column:
+    """Return a column, or some of its rows, refusing one that was not read safely."""
+    if name in table.faults:
+        raise DataError(table.faults[name])
+    series = table.frame.get_column(name)
+    return to_column(series if rows is None else series.gather(rows))
+
+
+def find_missing(name: str, column: Column, rows: Integers) -> Mask | None:
+    """Return where the column is missing (None if nowhere), and refuse infinities."""
+    if isinstance(column, Factor):
+        return column.codes < 0 if column.codes.min(initial=0) < 0 else None
+    with np.errstate(all="ignore"):
+        if column @ column < LARGEST_VALUE**2:  # One quick pass clears most columns.
+            return None
+    if (huge := np.abs(column) > LARGEST_VALUE).any():
+        raise DataError(
+            f"Column {name!r} is infinite, or beyond {LARGEST_VALUE:g}, in "
+            f"{describe_rows(rows[huge], column[huge])}. Correct those values or make them missing."
+        )
+    missing = np.isnan(column)
+    return missing if missing.any() else None
+
+
+def fill_columns(columns: dict[str, Column], incomplete: Collection[str]) -> None:
+    """Give missing values a level of their own or, in numeric columns, a flag."""
+    for name in incomplete:
+        column = columns[name]
+        if isinstance(column, Factor):
+            columns[name] = column.with_missing_level()
+        else:
+            columns[missing_flag(name)] = np.isnan(column).astype(np.float64)
+
+
+def prepare_rows(
+    table: Table,
+    roles: Roles,
+    predictors: Collection[str],
+    *,
+    markers: Collection[str] = (),
+    selected: Integers | None = None,
+    fill: Collection[str] = (),
+    as_classes: bool = False,
+) -> tuple[Dataset, Dropped]:
+    """Return the usable rows among ``selected``, and a count of the others.
+
+    Rows missing only predictors named in ``fill`` are kept.
+    """
+    rows = np.arange(table.frame.height) if selected is None else selected
+    if not len(rows):
+        raise DataError("There are no rows to work on. Check the data and any --where condition.")
+    numeric_roles = [name for name in (roles.weight, roles.exposure, roles.time) if name]
+    names = dict.fromkeys([roles.response, *predictors, *numeric_roles, *markers])
+    columns = {name: read_column(table, name, selected) for name in names}
+    gaps = {name: find_missing(name, column, rows) for name, column in columns.items()}
+    group = None if roles.group is None else _read_group(table, roles.group, rows)
+    for name in (*numeric_roles, *markers):
+        if name != roles.response:
+            _refuse_missing(name, gaps[name], rows)
+
+    dropped, keep = Dropped(), np.ones(len(rows), dtype=bool)
+    for name, gap in gaps.items():
+        if gap is not None and (name not in fill or name == roles.response):
+            dropped.missing_by_column[name] = int(gap.sum())
+            keep &= ~gap
+    dropped.missing = len(rows) - int(keep.sum())
+    _drop_weightless(columns, roles, rows, keep, dropped)
+    if dropped.total:
+        _refuse_no_rows(keep, dropped)
+        columns = {name: column[keep] for name, column in columns.items()}
+        rows, group = rows[keep], None if group is None else group[keep]
+
+    for name in fill:
+        if (gap := gaps[name]) is not None and gap[keep].any():
+            dropped.filled[name] = int(gap[keep].sum())
+    features = {name: columns[name] for name in predictors}
+    fill_columns(features, dropped.filled)
+    incomplete = frozenset(n for n in dropped.filled if not isinstance(columns[n], Factor))
+
+    response, classes = _encode_response(columns[roles.response], as_classes)
+    weight = _numbers(columns, roles.weight, "weight") if roles.weight else np.ones(len(rows))
+    exposure = _numbers(columns, roles.exposure, "exposure") if roles.exposure else None
+    if exposure is not None:
+        response, weight = response / exposure, weight * exposure
+    data = Dataset(
+        Features(features, rows, exposure, incomplete),
+        response,
+        weight,
+        roles,
+        group=None if group is None else compact_codes(Factor(group, ())),
+        time=_numbers(columns, roles.time, "time") if roles.time else None,
+        dated=roles.time is not None and is_date(table.frame.get_column(roles.time)),
+        classes=classes,
+        markers={name: columns[name] for name in markers},
+    )
+    return data, dropped
+
+
+def _read_group(table: Table, name: str, rows: Integers) -> Integers:
+    # Ids are only compared, so they stay as they are: a float would merge long ones.
+    series = table.frame.get_column(name).gather(rows)
+    if series.dtype.is_float():
+        series = series.fill_nan(None)
+    _refuse_missing(name, series.is_null().to_numpy(), rows)
+    if isinstance(series.dtype, pl.Categorical | pl.Enum | pl.String):
+        return to_factor(series).codes
+    return series.rank("dense").to_numpy().astype(np.intp) - 1
+
+
+def _refuse_missing(name: str, gap: Mask | None, rows: Integers) -> None:
+    if gap is not None and gap.any():
+        raise DataError(
+            f"Column {name!r} is missing in {describe_rows(rows[gap])}. It sets weights or folds, "
+            "so every row needs a value. Fill them in, or remove those rows."
+        )
+
+
+def _refuse_no_rows(keep: Mask, dropped: Dropped) -> None:
+    if not keep.any():
+        by_count = sorted(dropped.missing_by_column, key=lambda n: -dropped.missing_by_column[n])
+        raise DataError(
+            f"No rows are left: values are missing in {list_some(by_count)}. Leave those columns "
+            "out, or use --missing fill."
+            if by_count
+            else "No rows are left: every weight or exposure is zero. Check those columns."
+        )
+
+
+def _numbers(columns: Mapping[str, Column], name: str, role: str) -> Vector:
+    column = columns[name]
+    if isinstance(column, Factor):
+        wanted = "dates or numbers" if role == "time" else "numbers"
+        raise DataError(
+            f"The {role} column {name!r} holds text ({list_some(column.levels)}). "
+            f"Convert it to {wanted}."
+        )
+    return column
+
+
+def _drop_weightless(
+    columns: Mapping[str, Column], roles: Roles, rows: Integers, keep: Mask, dropped: Dropped
+) -> None:
+    for role, name in (("weight", roles.weight), ("exposure", roles.exposure)):
+        if name is None or (values := _numbers(columns, name, role)).min() > 0:
+            continue
+        if (negative := values < 0).any():
+            raise DataError(
+                f"The {role} column {name!r} is negative in "
+                f"{describe_rows(rows[negative], values[negative])}. Correct those values, or "
+                f"leave them out with --where '{name} >= 0'."
+            )
+        zero = keep & (values == 0)
+        keep &= ~zero
+        if role == "weight":
+            dropped.zero_weight = int(zero.sum())
+            continue
+        dropped.zero_exposure = int(zero.sum())
+        response = _encode_response(columns[roles.response], as_classes=False)[0]
+        if (impossible := zero & (response != 0)).any():
+            raise DataError(
+                f"The exposure {name!r} is zero where the response {roles.response!r} is not, in "
+                f"{describe_rows(rows[impossible], response[impossible])}. Correct the exposure, "
+                f"or leave them out with --where '{name} > 0'."
+            )
+
+
+def _encode_response(column: Column, as_classes: bool) -> tuple[Vector, tuple[str, ...]]:
+    if not isinstance(column, Factor):
+        if not as_classes:
+            return column, ()
+        if np.isin(column, (0, 1)).all():
+            return column, ("0", "1")
+        distinct, codes = np.unique(column, return_inverse=True)
+        return codes.astype(np.float64), tuple(f"{value:.15g}" for value in distinct)
+    present = np.unique(column.codes[column.codes >= 0])
+    order = sorted(present, key=lambda code: (column.levels[code].casefold(), code))
+    position = np.zeros(len(column.levels) + 1)
+    position[order] = np.arange(len(order))
+    return position[column.codes], tuple(column.levels[code] for code in order)

@@ -1,0 +1,91 @@
+"""Sums over cells: sets of rows that every fit in a batch either trains on or leaves out whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from outfold.arrays import Integers, Mask, Matrix, Vector
+from outfold.solvers.design import Design, Packed
+from outfold.solvers.threads import share_out
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Each row's cell, and for each fit (a row of ``train``) the cells it trains on."""
+
+    labels: Integers
+    train: Mask
+
+    @classmethod
+    def whole(cls, size: int) -> "Cells":
+        """Return one fit on all rows."""
+        return cls(np.zeros(size, dtype=np.uint8), np.ones((1, 1), dtype=bool))
+
+    @property
+    def count(self) -> int:
+        """The number of cells."""
+        return int(self.train.shape[1])
+
+    @cached_property
+    def _small_labels(self) -> Integers:
+        return self.labels.astype(np.min_scalar_type(self.count), copy=False)
+
+    def pieces(self, design: Design, block: slice) -> Iterator[tuple[int, Integers, Packed]]:
+        """Yield the cell, the rows and their packed columns, for each cell in a block of rows."""
+        if self.count == 1:
+            yield 0, np.arange(block.start, block.stop), design.pack(block)
+            return
+        labels = self._small_labels[block]
+        rows = np.argsort(labels, kind="stable") + block.start
+        packed, start = design.pack(rows), 0
+        for cell, stop in enumerate(np.cumsum(np.bincount(labels)).tolist()):
+            if stop > start:
+                yield cell, rows[start:stop], packed.part(slice(start, stop))
+            start = stop
+
+
+def combine(by_cell: Matrix, cells: Mask) -> Matrix:
+    """Return the sum of the marked cells' matrices.
+
+    Subtracting the others from the total would lose digits when they hold an outlier.
+    """
+    return np.asarray(by_cell.sum(axis=0, where=cells[:, None, None]))
+
+
+def complete_halves(halves: list[Matrix]) -> Matrix:
+    """Return the cross-products by cell, from each thread's ``add_half_gram`` sums."""
+    total = halves[0]
+    for half in halves[1:]:
+        total += half
+    for matrix in total:
+        matrix += matrix.T.copy()
+    return total
+
+
+def cross_products(design: Design, weight: Vector, cells: Cells | None = None) -> Matrix:
+    """Return ``X.T @ diag(weight) @ X`` for each cell, from one pass over the rows."""
+    by = cells or Cells.whole(design.size)
+    unweighted = bool((weight == 1).all())
+
+    def add_up(blocks: Iterator[slice]) -> Matrix:
+        halves = np.zeros((by.count, design.width, design.width))
+        for block in blocks:
+            for cell, rows, packed in by.pieces(design, block):
+                packed.add_half_gram(None if unweighted else weight[rows], halves[cell])
+        return halves
+
+    return complete_halves(share_out(add_up, design.blocks(), design.size * design.row_cost))
+
+
+def project(design: Design, scores: Matrix) -> Matrix:
+    """Return ``scores @ X``."""
+
+    def add_up(blocks: Iterator[slice]) -> Matrix:
+        total = np.zeros((len(scores), design.width))
+        for block in blocks:
+            total += design.pack(block).project(scores[:, block])
+        return total
+
+    return np.asarray(sum(share_out(add_up, design.blocks(), design.size * design.row_cost)))

@@ -1,0 +1,206 @@
+"""The compact design: dense numeric columns, plus one integer code per row for each factor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from outfold.arrays import Integers, Mask, Matrix, Rows, Vector
+
+# Below this many cells, dummy columns and BLAS finish before the compiler has loaded.
+_COMPILED_FROM = 2_000_000
+_BLOCK_CELLS = 1_500_000
+_NO_PLACES, _NO_VALUES = np.empty(0, dtype=np.intp), np.empty((0, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A run of columns of which each row touches one, with a 1 or with its entry in ``values``."""
+
+    start: int
+    width: int
+    codes: Integers
+    values: Vector | None = None
+
+    @property
+    def span(self) -> slice:
+        """The columns of the run."""
+        return slice(self.start, self.start + self.width)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A model matrix that is never expanded whole. Column 0 is the intercept, if there is one.
+
+    ``dense[j] - shift[j]`` is column ``dense_at[j]``: shifting keeps cross-products accurate.
+    """
+
+    size: int
+    width: int
+    intercept: bool
+    dense: tuple[Vector, ...]
+    dense_at: Integers
+    shift: Vector
+    coded: tuple[Coded, ...] = ()
+
+    @classmethod
+    def of_columns(cls, columns: Matrix, *, intercept: bool) -> "Design":
+        """Return the design whose columns are the rows of ``columns``."""
+        count, size = columns.shape
+        places = np.arange(count) + intercept
+        return cls(size, count + intercept, intercept, tuple(columns), places, np.zeros(count))
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether factors stay as codes when rows are packed."""
+        return bool(self.coded) and self.size * self.width > _COMPILED_FROM
+
+    @property
+    def row_cost(self) -> int:
+        """How many numbers a packed row holds."""
+        return 1 + len(self.dense) + len(self.coded) if self.is_compact else max(self.width, 1)
+
+    @cached_property
+    def column_shift(self) -> Vector:
+        """The shift of every column."""
+        shift = np.zeros(self.width)
+        shift[self.dense_at] = self.shift
+        return shift
+
+    def take(self, rows: Integers) -> "Design":
+        """Return the given rows."""
+        coded = tuple(
+            replace(c, codes=c.codes[rows], values=None if c.values is None else c.values[rows])
+            for c in self.coded
+        )
+        return replace(self, size=len(rows), dense=tuple(c[rows] for c in self.dense), coded=coded)
+
+    def with_column(self, values: Vector, shift: float = 0.0) -> "Design":
+        """Return the design with one more dense column at the end."""
+        return replace(
+            self,
+            width=self.width + 1,
+            dense=(*self.dense, values),
+            dense_at=np.append(self.dense_at, self.width),
+            shift=np.append(self.shift, shift),
+        )
+
+    def blocks(self, row_cost: int | None = None, most: int = 65_536) -> list[slice]:
+        """Return runs of rows that are small enough to stay in the processor's cache."""
+        length = min(max(_BLOCK_CELLS // (row_cost or self.row_cost), 256), most)
+        return [slice(at, min(at + length, self.size)) for at in range(0, self.size, length)]
+
+    def times(self, coefficients: Vector) -> Vector:
+        """Return ``X @ coefficients``."""
+        eta = np.full(self.size, coefficients[0] if self.intercept else 0.0)
+        slopes = coefficients[self.dense_at]
+        for j in np.flatnonzero(slopes):
+            eta += (self.dense[j] - self.shift[j]) * slopes[j]
+        for run in self.coded:
+            effect = coefficients[run.span][run.codes]
+            eta += effect if run.values is None else effect * run.values
+        return eta
+
+    def level_weights(self, weight: Vector) -> Vector:
+        """Return the weight of the rows at each level; for other columns, the total weight."""
+        totals = np.full(self.width, weight.sum())
+        for run in self.coded:
+            totals[run.span] = np.bincount(run.codes, weight, run.width)
+        return totals
+
+    def rows_at(self, levels: Mask) -> Iterator[tuple[Coded, Mask]]:
+        """Yield each factor that has rows at the marked columns, with those rows."""
+        for run in self.coded:
+            if levels[run.span].any() and (rows := levels[run.span][run.codes]).any():
+                yield run, rows
+
+    def expand(self, rows: Rows = slice(None)) -> Matrix:
+        """Return ``X[rows].T`` with a dummy column for every level."""
+        size = self._count(rows)
+        matrix = np.zeros((self.width, size)) if self.coded else np.empty((self.width, size))
+        self._write_dense(matrix, self.dense_at, rows)
+        for run in self.coded:
+            values = 1.0 if run.values is None else run.values[rows]
+            matrix[run.start + run.codes[rows].astype(np.intp), np.arange(size)] = values
+        return matrix
+
+    def pack(self, rows: Rows) -> "Packed":
+        """Return the given rows, laid out for fast products."""
+        if not self.is_compact:
+            return Packed(self.width, self.expand(rows))
+        size, places = self._count(rows), np.arange(len(self.dense)) + self.intercept
+        dense = np.empty((len(self.dense) + self.intercept, size))
+        self._write_dense(dense, places, rows)
+        runs = sorted(self.coded, key=lambda run: run.values is None)
+        codes = np.empty((len(runs), size), dtype=np.uint32)
+        for line, run in zip(codes, runs, strict=True):
+            np.add(run.codes[rows], run.start, out=line, casting="unsafe")
+        values = np.array([run.values[rows] for run in runs if run.values is not None])
+        dense_at = np.append(0, self.dense_at) if self.intercept else self.dense_at
+        return Packed(self.width, dense, dense_at, codes, values.reshape(-1, size))
+
+    def _count(self, rows: Rows) -> int:
+        return len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
+
+    def _write_dense(self, out: Matrix, places: Integers, rows: Rows) -> None:
+        if self.intercept:
+            out[0] = 1
+        for column, place, shift in zip(self.dense, places, self.shift, strict=True):
+            np.subtract(column[rows], shift, out=out[place])
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """A block of a design's rows, transposed. Without ``codes``, ``dense`` is all of it."""
+
+    width: int
+    dense: Matrix
+    dense_at: Integers = field(default_factory=lambda: _NO_PLACES)
+    codes: Integers | None = None
+    values: Matrix = field(default_factory=lambda: _NO_VALUES)
+
+    def part(self, rows: slice) -> "Packed":
+        """Return a run of the rows."""
+        if self.codes is None:
+            return Packed(self.width, self.dense[:, rows])
+        dense, values = self.dense[:, rows].copy(), self.values[:, rows].copy()
+        return Packed(self.width, dense, self.dense_at, self.codes[:, rows].copy(), values)
+
+    def times(self, coefficients: Matrix) -> Matrix:
+        """Return ``coefficients @ X.T``: a linear predictor for each row of ``coefficients``."""
+        if self.codes is None:
+            return coefficients @ self.dense
+        from outfold.solvers.factor_kernels import add_times
+
+        eta = coefficients[:, self.dense_at] @ self.dense
+        add_times(self.codes, self.values, np.ascontiguousarray(coefficients), eta)
+        return eta
+
+    def project(self, scores: Matrix) -> Matrix:
+        """Return ``scores @ X``."""
+        if self.codes is None:
+            return scores @ self.dense.T
+        from outfold.solvers.factor_kernels import add_projection
+
+        out = np.zeros((len(scores), self.width))
+        out[:, self.dense_at] = scores @ self.dense.T
+        add_projection(self.codes, self.values, np.ascontiguousarray(scores), out)
+        return out
+
+    def add_half_gram(self, weight: Vector | None, out: Matrix) -> None:
+        """Add to ``out`` a matrix that, plus its transpose, is ``X.T @ diag(weight) @ X``."""
+        if self.codes is None:
+            if weight is None or weight.min() >= 0:  # A symmetric product is twice as fast.
+                rooted = self.dense if weight is None else self.dense * np.sqrt(weight)
+                out += 0.5 * (rooted @ rooted.T)
+            else:
+                out += 0.5 * ((self.dense * weight) @ self.dense.T)
+            return
+        from outfold.solvers.factor_kernels import add_factor_pairs
+
+        weight = np.ones(self.dense.shape[1]) if weight is None else weight
+        with_dense = self.project(self.dense * weight)
+        with_dense[:, self.dense_at] *= 0.5
+        out[self.dense_at] += with_dense
+        add_factor_pairs(self.codes, self.values, np.ascontiguousarray(weight), out)

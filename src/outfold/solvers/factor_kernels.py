@@ -1,0 +1,49 @@
+"""Compiled products with factor columns, each held as a column number per row.
+
+``values`` has a row for each of the first few factors: those that multiply a number.
+"""
+
+import numpy as np
+
+from outfold.arrays import Integers, Matrix, Vector
+from outfold.solvers.compiled import kernel
+
+
+@kernel
+def add_times(codes: Integers, values: Matrix, coefficients: Matrix, out: Matrix) -> None:
+    """Add ``coefficients @ X.T`` to ``out``."""
+    for fit in range(len(coefficients)):
+        beta, eta = coefficients[fit], out[fit]
+        for factor in range(len(codes)):
+            column = codes[factor]
+            if factor < len(values):
+                for row in range(len(column)):
+                    eta[row] += beta[column[row]] * values[factor, row]
+            else:
+                for row in range(len(column)):
+                    eta[row] += beta[column[row]]
+
+
+@kernel
+def add_projection(codes: Integers, values: Matrix, scores: Matrix, out: Matrix) -> None:
+    """Add ``scores @ X`` to ``out``."""
+    for row in range(codes.shape[1]):
+        for factor in range(len(codes)):
+            value = values[factor, row] if factor < len(values) else 1.0
+            column = codes[factor, row]
+            for fit in range(len(scores)):
+                out[fit, column] += value * scores[fit, row]
+
+
+@kernel
+def add_factor_pairs(codes: Integers, values: Matrix, weight: Vector, out: Matrix) -> None:
+    """Add to ``out`` a matrix that, plus its transpose, is ``X.T @ diag(weight) @ X``."""
+    weighted = np.empty(len(codes))
+    for row in range(codes.shape[1]):
+        for first in range(len(codes)):
+            value = values[first, row] if first < len(values) else 1.0
+            weighted[first] = value * weight[row]
+            column = codes[first, row]
+            out[column, column] += 0.5 * value * weighted[first]
+            for second in range(first):
+                out[column, codes[second, row]] += value * weighted[second]

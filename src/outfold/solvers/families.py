@@ -1,0 +1,123 @@
+"""Distribution families: their deviance, variance and range."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import xlog1py, xlogy
+
+from outfold.arrays import Mask, Vector
+from outfold.errors import ModelError, suggest
+
+_POWERS = {"gaussian": 0.0, "poisson": 1.0, "gamma": 2.0, "inverse_gaussian": 3.0}
+FAMILIES = (*_POWERS, "binomial", "tweedie", "negative_binomial")
+
+
+@dataclass(frozen=True)
+class Family:
+    """A family, by name. ``parameter`` is Tweedie's power or the negative binomial's theta."""
+
+    name: str = "gaussian"
+    parameter: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.name not in FAMILIES:
+            raise ModelError(f"There is no family {self.name!r}. {suggest(self.name, FAMILIES)}")
+        if self.parameter is None:
+            return
+        if self.name not in ("tweedie", "negative_binomial"):
+            raise ModelError(f"The {self.name} family takes no parameter. Write just {self.name}.")
+        if self.name == "tweedie" and not (self.parameter == 0 or 1 <= self.parameter <= 10):
+            raise ModelError(
+                f"The Tweedie power must be 0, or from 1 to 10, not {self.parameter:g}. "
+                "For claim costs with zeros, use a power between 1 and 2."
+            )
+        if self.name == "negative_binomial" and not 0 < self.parameter < np.inf:
+            raise ModelError(f"theta must be positive, not {self.parameter:g}. Omit it to fit it.")
+
+    def __str__(self) -> str:
+        if self.name == "tweedie":
+            return f"tweedie({self.power:g})"
+        return self.name if self.parameter is None else f"{self.name}({self.parameter:g})"
+
+    @property
+    def power(self) -> float | None:
+        """The power of the mean in the variance, for the families that have one."""
+        if self.name == "tweedie":
+            return 1.5 if self.parameter is None else self.parameter
+        if self.fits_theta:
+            return 1.0  # Until theta is known, the family is its Poisson limit.
+        return _POWERS.get(self.name)
+
+    @property
+    def fits_theta(self) -> bool:
+        """Whether this is the negative binomial with theta still to be fitted."""
+        return self.name == "negative_binomial" and self.parameter is None
+
+    @property
+    def theta(self) -> float:
+        """The negative binomial's theta."""
+        return self.parameter or np.inf
+
+    @property
+    def default_link(self) -> str:
+        """The name of the link used when none is given."""
+        return {"gaussian": "identity", "binomial": "logit"}.get(self.name, "log")
+
+    @property
+    def response_range(self) -> str:
+        """The responses that the family allows, in words."""
+        if self.name == "binomial":
+            return "from 0 to 1"
+        return "above zero" if (self.power or 0) >= 2 else "zero or more"
+
+    def allows(self, response: Vector) -> Mask:
+        """Return which responses lie in the family's range."""
+        if self.power == 0:
+            return np.isfinite(response)
+        if self.name == "binomial":
+            return (response >= 0) & (response <= 1)
+        return response > 0 if (self.power or 0) >= 2 else response >= 0
+
+    def variance(self, mean: Vector) -> tuple[Vector, Vector]:
+        """Return the variance function and its derivative."""
+        if (power := self.power) is not None:
+            return mean**power, power * mean ** (power - 1) if power else np.zeros_like(mean)
+        if self.name == "binomial":
+            return mean * (1 - mean), 1 - 2 * mean
+        return mean + mean * mean / self.theta, 1 + 2 * mean / self.theta
+
+    def deviance(self, y: Vector, mean: Vector) -> Vector:
+        """Return each row's deviance: infinite where the mean is impossible or out of range.
+
+        >>> Family("poisson").deviance(np.array([0.0, 0.0, 1.0]), np.array([0.0, 1.0, 0.0]))
+        array([ 0.,  2., inf])
+        """
+        with np.errstate(all="ignore"):
+            if self.power == 0:
+                residual = y - mean
+                return np.square(residual, out=residual)
+            deviance = 2 * np.maximum(self._half_deviance(y, mean), 0)
+            highest = 1 if self.name == "binomial" else np.finfo(float).max
+            if mean.size and not (mean.min() > 0 and mean.max() < highest):
+                deviance[(mean < 0) | (mean > highest) | np.isnan(deviance)] = np.inf
+                deviance[y == mean] = 0
+            return deviance
+
+    def _half_deviance(self, y: Vector, mean: Vector) -> Vector:
+        half: Vector
+        match self.power:
+            case 1:
+                half = xlogy(y, y / mean) - y + mean
+            case 2:
+                half = np.log(mean / y) + y / mean - 1
+            case 3:
+                half = 0.5 * (y - mean) ** 2 / (y * mean * mean)
+            case None if self.name == "binomial":
+                half = xlogy(y, y) + xlog1py(1 - y, -y) - xlogy(y, mean) - xlog1py(1 - y, -mean)
+            case None:
+                size = self.theta
+                half = xlogy(y, y / mean) - (y + size) * np.log1p((y - mean) / (mean + size))
+            case p:
+                scaled = mean ** (1 - p)
+                half = y ** (2 - p) / ((1 - p) * (2 - p)) + scaled * (mean / (2 - p) - y / (1 - p))
+        return half

@@ -1,0 +1,140 @@
+"""The elastic net on cross-products or Hessians, standardised from each fit's own sums.
+
+It minimises weighted mean deviance / 2 + penalty * (l1_ratio * L1 + (1 - l1_ratio) / 2 * L2^2),
+with a free intercept in column 0.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from outfold.arrays import Mask, Matrix, Vector
+from outfold.errors import FitError
+from outfold.solvers.cells import combine
+from outfold.solvers.glm_rows import GlmSums
+from outfold.solvers.least_squares import Moments
+from outfold.solvers.newton import Descent, descend
+from outfold.solvers.rank import cholesky
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The shape of the penalty."""
+
+    l1_ratio: float = 1.0
+    standardize: bool = True
+
+    def scales(self, total: float, sums: Vector, squares: Vector) -> Vector:
+        """Return what each column is divided by, given its weighted sums; 0 if it is constant."""
+        variance = squares / total - np.square(sums / total)
+        variance[variance <= 1e-13 * squares / total] = 0
+        return np.sqrt(variance) if self.standardize else np.sign(variance)
+
+
+class NetStepper:
+    """Solves the penalised quadratic model of one fit, keeping its factor between calls."""
+
+    def __init__(self, gram: Matrix, mix: Mix, *, convex: bool = True) -> None:
+        self.mix, self.convex, self.total = mix, convex, float(gram[0, 0])
+        scales = mix.scales(self.total, gram[0], np.diagonal(gram))
+        self.live = np.flatnonzero(scales)
+        self.scales, self.strength = scales[self.live], 0.0
+        size = len(self.live) if mix.l1_ratio else 0
+        self._order, self._lower = np.zeros(size, dtype=np.intp), np.zeros((size, size))
+        self.renew(gram)
+
+    def renew(self, hessian: Matrix) -> bool:
+        corner, edge = hessian[0, 0], hessian[0, self.live]
+        if not (corner > 0 and np.isfinite(hessian).all()):
+            return False
+        matrix = hessian[self.live][:, self.live] - np.outer(edge, edge / corner)
+        matrix /= np.outer(self.scales, self.scales * self.total)
+        if not self.convex and cholesky(matrix + np.diag(np.diagonal(matrix) * 1e-9), 0) is None:
+            return False
+        self._corner, self._edge, self._matrix = corner, edge, np.ascontiguousarray(matrix)
+        self._count, self._ridge, self._signs = -1, np.nan, np.zeros(len(edge), dtype=bool)
+        self._spectrum: tuple[Vector, Matrix] | None = None
+        return True
+
+    def penalty(self, coefficients: Vector) -> float:
+        beta, ratio = coefficients[self.live] * self.scales, self.mix.l1_ratio
+        size = ratio * np.abs(beta).sum() + (1 - ratio) / 2 * (beta @ beta)
+        return float(self.total * self.strength * size)
+
+    def step(self, coefficients: Vector, score: Vector) -> Vector:
+        return np.asarray(self.steps(coefficients, score, [self.strength])[0])
+
+    def steps(self, coefficients: Vector, score: Vector, penalties: Sequence[float]) -> Matrix:
+        """Return the step to the optimum under each penalty, warm along the list."""
+        start = coefficients[self.live] * self.scales
+        centred = score[self.live] - self._edge * (score[0] / self._corner)
+        cross = centred / (self.scales * self.total) + self._matrix @ start
+        solve = self._sparse if self.mix.l1_ratio else self._dense
+        ends = solve(cross, start.copy(), penalties)
+        steps = np.zeros((len(penalties), len(coefficients)))
+        steps[:, self.live] = ends / self.scales - coefficients[self.live]
+        steps[:, 0] = (score[0] - steps[:, self.live] @ self._edge) / self._corner
+        return steps
+
+    def _dense(self, cross: Vector, start: Vector, penalties: Sequence[float]) -> Matrix:
+        values, axes = self._spectrum = self._spectrum or tuple(np.linalg.eigh(self._matrix))  # type: ignore[assignment]
+        shrunk = cross @ axes / (np.maximum(values, 0) + np.array(penalties)[:, None])
+        return np.asarray(shrunk @ axes.T)
+
+    def _sparse(self, cross: Vector, beta: Vector, penalties: Sequence[float]) -> Matrix:
+        from outfold.solvers.active_set import minimise
+
+        ends, ratio = np.empty((len(penalties), len(beta))), self.mix.l1_ratio
+        count = self._count if np.array_equal(beta != 0, self._signs) else -1
+        for end, penalty in zip(ends, penalties, strict=True):
+            lasso, ridge = penalty * ratio, penalty * (1 - ratio)
+            count = count if ridge == self._ridge else -1
+            count = minimise(
+                self._matrix, cross, lasso, ridge, beta, self._order, self._lower, count
+            )
+            if count < 0:
+                raise FitError(f"The penalty {penalty:g} did not converge. Use a larger one.")
+            end[:], self._ridge = beta, ridge
+        self._count, self._signs = count, beta != 0
+        return ends
+
+
+def least_squares_path(moments: Moments, mix: Mix, penalties: Sequence[float]) -> Matrix:
+    """Return the coefficients under each of the falling ``penalties``."""
+    stepper = NetStepper(moments.gram, mix)
+    return moments.unshift(stepper.steps(np.zeros(len(moments.cross)), moments.cross, penalties))
+
+
+def glm_paths(
+    sums: GlmSums, grams: Matrix, train: Mask, start: Matrix, mix: Mix, penalties: Sequence[float]
+) -> list[Descent]:
+    """Return every fit's optimum under each of the falling ``penalties``.
+
+    ``grams`` are the cells' cross-products. Each fit follows its own path from ``start``; they
+    share only passes over the rows and an approximate Hessian, which does not move the optimum.
+    """
+    convex = sums.objective.is_convex
+    steppers = [NetStepper(combine(grams, cells), mix, convex=convex) for cells in train]
+    path: list[Descent] = []
+    for step, penalty in enumerate(penalties):
+        if step > 1 and sums.objective.has_positive_curvature:  # Then no guess is out of range.
+            start = _extrapolate(path[-2:], penalties[step - 2 : step + 1])
+        hessians = sums.hessians(
+            start[-1], None, expected=not sums.objective.has_positive_curvature
+        )
+        for stepper, cells in zip(steppers, train, strict=True):
+            stepper.strength = penalty
+            stepper.renew(combine(hessians, cells))
+        path.append(descend(sums, train, start, steppers, patience=0.3, passes=200))
+        start = path[-1].coefficients
+    return path
+
+
+def _extrapolate(path: Sequence[Descent], penalties: Sequence[float]) -> Matrix:
+    """Return a guess at the next point: between kinks, a lasso path is nearly straight."""
+    before, last = (descent.coefficients for descent in path)
+    gap = penalties[0] - penalties[1]
+    guess = last + (last - before) * (min((penalties[1] - penalties[2]) / gap, 1) if gap else 0)
+    guess[:, 1:] *= guess[:, 1:] * last[:, 1:] > 0
+    return guess

@@ -1,0 +1,123 @@
+"""Elastic-net paths fitted to one set of rows, however many columns they have."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from outfold.arrays import Matrix, Vector
+from outfold.errors import FitError
+from outfold.solvers.cells import cross_products, project
+from outfold.solvers.design import Design
+from outfold.solvers.glm import Problem, fit_glm, not_converged
+from outfold.solvers.least_squares import moments_of
+from outfold.solvers.net import Mix, glm_paths, least_squares_path
+
+GRID_POINTS = 50
+_NARROW = 300
+
+
+def is_wide(design: Design) -> bool:
+    """Return whether the rows take less room than the cross-products."""
+    return design.width > max(design.size, _NARROW)
+
+
+def fit_path(problem: Problem, mix: Mix, penalties: Sequence[float]) -> Matrix:
+    """Return the coefficients under each of the falling ``penalties``."""
+    return (_fit_wide if is_wide(problem.design) else _fit_narrow)(problem, mix, penalties)
+
+
+def _fit_narrow(problem: Problem, mix: Mix, penalties: Sequence[float]) -> Matrix:
+    if problem.objective.is_least_squares:
+        moments = moments_of(problem.design, problem.target, problem.weight)
+        return least_squares_path(moments, mix, penalties)
+    _intercept_only(problem)
+    grams, everything = cross_products(problem.design, problem.weight), np.ones((1, 1), dtype=bool)
+    path = glm_paths(problem.rows(), grams, everything, problem.cold_start()[None], mix, penalties)
+    if not all(descent.converged[0] for descent in path):
+        raise not_converged(problem.objective)
+    return np.array([descent.coefficients[0] for descent in path])
+
+
+def penalty_grid(problem: Problem, mix: Mix) -> list[float]:
+    """Return falling penalties, from one that leaves almost only the intercept."""
+    design, weight, objective = problem.design, problem.weight, problem.objective
+    eta, scales = _intercept_only(problem), _scales(design, weight, mix)
+    ratio = 1e-2 if design.width > design.size else 1e-4
+    if mix.l1_ratio:
+        largest = _pulls(problem, eta[None], scales).max(initial=0) or 1.0
+        ends = largest / mix.l1_ratio, largest * ratio
+    else:
+        bend = weight @ objective.curvature(problem.y, eta, expected=True) / weight.sum()
+        if not mix.standardize:
+            bend *= np.square(_scales(design, weight, Mix())).mean() or 1.0
+        ends = 1e3 * bend * max(design.width / design.size, 1), bend * ratio / 10
+    # Rounding makes the grid readable, and the same whatever the order of the sums.
+    return [
+        float(f"{penalty:.4g}") for penalty in np.geomspace(1.001 * ends[0], ends[1], GRID_POINTS)
+    ]
+
+
+def _intercept_only(problem: Problem) -> Vector:
+    design = Design.of_columns(np.empty((0, problem.design.size)), intercept=True)
+    solution = fit_glm(replace(problem, design=design))
+    if solution.limits:
+        raise FitError(
+            "The response never varies in the training rows. Use fewer folds or more data."
+        )
+    return problem.with_offset(solution.predictor(design))
+
+
+def _scales(design: Design, weight: Vector, mix: Mix) -> Vector:
+    sums, squares = project(design, weight[None])[0], np.zeros(design.width)
+    for column, place, shift in zip(design.dense, design.dense_at, design.shift, strict=True):
+        squares[place] = weight @ np.square(column - shift)
+    for run in design.coded:
+        values = 1.0 if run.values is None else np.square(run.values)
+        squares[run.span] = np.bincount(run.codes, weight * values, run.width)
+    return mix.scales(weight.sum(), sums, squares)
+
+
+def _pulls(problem: Problem, eta: Matrix, scales: Vector) -> Matrix:
+    """Return the size of each standardised column's mean score, for each linear predictor."""
+    with np.errstate(all="ignore"):
+        scores = problem.objective.terms(problem.y, eta)[1] * (
+            problem.weight / problem.weight.sum()
+        )
+    return np.abs(project(problem.design, scores)) / np.where(scales > 0, scales, np.inf)
+
+
+def _fit_wide(problem: Problem, mix: Mix, penalties: Sequence[float]) -> Matrix:
+    design, weight = problem.design, problem.weight
+    scales, columns = _scales(design, weight, mix), design.expand()
+    means = columns @ weight / weight.sum()
+    columns = (columns - means[:, None]) / np.where(scales > 0, scales, np.inf)[:, None]
+
+    def path_on(chosen: Matrix) -> tuple[Matrix, Matrix]:
+        narrow = replace(problem, design=Design.of_columns(chosen, intercept=True))
+        path = _fit_narrow(narrow, Mix(mix.l1_ratio, standardize=False), penalties)
+        return path, problem.with_offset(path[:, :1] + path[:, 1:] @ chosen)
+
+    coefficients = np.zeros((len(penalties), design.width))
+    if mix.l1_ratio:
+        # Solve on the likeliest columns, then add any that the solution shows should enter.
+        limits = mix.l1_ratio * np.array(penalties)[:, None] * (1 + 1e-9)
+        working = np.zeros(design.width, dtype=bool)
+        excess = _pulls(problem, _intercept_only(problem)[None], scales)[0]
+        while True:
+            likeliest = np.argsort(-excess, kind="stable")[: max(working.sum() // 2, 100)]
+            working[likeliest[excess[likeliest] > 0]] = True
+            path, eta = path_on(columns[working])
+            excess = (_pulls(problem, eta, scales) / limits).max(axis=0) * ~working - 1
+            if excess.max() <= 0:
+                break
+        coefficients[:, working] = path[:, 1:]
+    else:
+        # A ridge solution lies in the span of the rows, and rotating leaves its penalty alone.
+        axes, lengths, rotated = np.linalg.svd(columns, full_matrices=False)
+        real = lengths > 1e-9 * lengths[0]
+        path, _ = path_on(rotated[real] * lengths[real, None])
+        coefficients = path[:, 1:] @ axes[:, real].T
+    coefficients /= np.where(scales > 0, scales, np.inf)
+    coefficients[:, 0] = path[:, 0] - coefficients @ means
+    return coefficients

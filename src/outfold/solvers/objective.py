@@ -1,0 +1,120 @@
+"""A GLM's half deviance as a function of the linear predictor, with its derivatives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import xlogy
+
+from outfold.arrays import Vector
+from outfold.errors import ModelError
+from outfold.solvers.families import Family
+from outfold.solvers.links import PROBABILITY_LINKS, Link
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A family with a link. Callers silence floating-point warnings: bad steps give infinity."""
+
+    family: Family
+    link: Link
+
+    def __post_init__(self) -> None:
+        if self.link.name in PROBABILITY_LINKS and self.family.name != "binomial":
+            raise ModelError(
+                f"The {self.link.name} link gives probabilities, so it does not suit the "
+                f"{self.family} family. Use the binomial family, or the log link."
+            )
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the objective is the squared residual."""
+        return self.family.power == 0 and self.link.name == "identity"
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether a local optimum is sure to be the global one."""
+        power, link = self.family.power, self.link.name
+        if power is None:
+            return link != "inverse" if self.family.name == "binomial" else link == "log"
+        return {
+            "log": 1 <= power <= 2,
+            "identity": power <= 1,
+            "sqrt": 1 <= power <= 1.5,
+            "inverse": 2 <= power <= 3,
+        }[link]
+
+    @property
+    def has_positive_curvature(self) -> bool:
+        """Whether every row's loss is defined and strictly convex for any linear predictor."""
+        if self.link.name in PROBABILITY_LINKS:
+            return True
+        return self.link.name == "log" and self.is_convex and self.family.name != "binomial"
+
+    @property
+    def log_power(self) -> float | None:
+        """The variance power, if the link is the log: then the terms are plain exponentials."""
+        return self.family.power if self.link.name == "log" else None
+
+    def pull(self, y: Vector) -> Vector:
+        """Return -1 or 1 for rows best fitted by an infinite predictor of that sign, else 0."""
+        if not self.link.unitless:
+            return np.zeros_like(y)
+        pull = -(y <= 0).astype(np.float64)
+        return pull if self.link.name == "log" else pull + (y >= 1)
+
+    def constant(self, y: Vector) -> Vector:
+        """Return the part of the half deviance that ``terms`` leaves out."""
+        if self.link.name in PROBABILITY_LINKS:
+            return np.asarray(xlogy(y, y) + xlogy(1 - y, 1 - y))
+        match self.log_power:
+            case None:
+                return np.zeros_like(y)
+            case 1:
+                return np.asarray(xlogy(y, y) - y)
+            case 2:
+                return -np.log(y) - 1
+            case power:
+                return y ** (2 - power) / ((1 - power) * (2 - power))
+
+    def terms(self, y: Vector, eta: Vector) -> tuple[Vector, Vector]:
+        """Return the half deviance, up to ``constant``, and minus its slope (the score)."""
+        if self.link.name in PROBABILITY_LINKS:
+            log_p, log_q, up, down = self.link.tails(eta)
+            return -(y * log_p + (1 - y) * log_q), y * up - (1 - y) * down
+        if (power := self.log_power) is not None:
+            observed, expected = self._exponentials(y, eta, power)
+            first = -y * eta if power == 1 else observed / (power - 1)
+            second = eta if power == 2 else expected / (2 - power)
+            return first + second, observed - expected
+        mean = self.link.mean(eta)
+        half = 0.5 * self.family.deviance(y, mean)
+        if self.link.name == "sqrt":
+            half[eta <= 0] = np.inf
+        slope = self.link.derivatives(eta, mean)[0]
+        return half, (y - mean) * slope / self.family.variance(mean)[0]
+
+    def curvature(self, y: Vector, eta: Vector, *, expected: bool = False) -> Vector:
+        """Return the half deviance's second derivative, or its (never negative) expectation."""
+        if self.link.name in PROBABILITY_LINKS:
+            _, _, up, down = self.link.tails(eta)
+            if expected:
+                return up * down
+            of_events, of_others = self.link.tail_curvatures(eta, up, down)
+            return y * of_events + (1 - y) * of_others
+        if (power := self.log_power) is not None:
+            observed, fisher = self._exponentials(y, eta, power)
+            return fisher if expected else (power - 1) * observed + (2 - power) * fisher
+        mean = self.link.mean(eta)
+        slope, bend = self.link.derivatives(eta, mean)
+        variance, variance_slope = self.family.variance(mean)
+        fisher = slope * slope / variance
+        if expected:
+            return fisher
+        return fisher - (y - mean) * (bend - fisher * variance_slope) / variance
+
+    @staticmethod
+    def _exponentials(y: Vector, eta: Vector, power: float) -> tuple[Vector, Vector]:
+        if power == 1:
+            return y, np.exp(eta)
+        observed = y * np.exp((1 - power) * eta)
+        return observed, np.ones_like(eta) if power == 2 else np.exp((2 - power) * eta)
