@@ -1,0 +1,1 @@
+"""Schemes that split rows into folds."""

@@ -1,0 +1,126 @@
+"""Rolling origin: train on the past, score the next periods."""
+
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
+
+import numpy as np
+
+from outfold.arrays import Integers, Vector
+from outfold.data.columns import number_label, rank_values
+from outfold.data.dataset import Dataset
+from outfold.errors import SplitError, counted, suggest
+from outfold.folds.folds import Folds, Partition
+from outfold.folds.scheme import Scheme
+from outfold.folds.shuffled import require_count
+
+PERIODS = ("day", "week", "month", "quarter", "year")
+_MOST_ENTRIES = 500_000_000
+
+
+@dataclass(frozen=True)
+class Rolling(Scheme):
+    """Origins counted in distinct times, or in calendar periods with ``every``.
+
+    Each origin trains on earlier periods (the last ``window`` of them), skips ``gap``, and scores
+    the next ``horizon``. With none of ``min_train``, ``horizon`` and ``step``, the later half of
+    the periods is scored in up to ``blocks`` runs.
+    """
+
+    min_train: int | None = None
+    horizon: int | None = None
+    step: int | None = None
+    gap: int = 0
+    window: int | None = None
+    every: str | None = None
+    new_groups: bool = False
+    blocks: int = 10
+
+    needs_time = True
+
+    def __post_init__(self) -> None:
+        for name in ("min_train", "horizon", "step", "window", "blocks"):
+            if getattr(self, name) is not None:
+                require_count(getattr(self, name), name, 1, 10**9)
+        require_count(self.gap, "gap", 0, 10**9)
+        if self.every is not None and self.every not in PERIODS:
+            raise SplitError(f"every cannot be {self.every!r}. {suggest(str(self.every), PERIODS)}")
+
+    def __str__(self) -> str:
+        changed = [(f.name, getattr(self, f.name)) for f in fields(self)]
+        parts = [f"{k}={str(v).lower()}" for k, v in changed if v != getattr(Rolling, k)]
+        return f"rolling({', '.join(parts)})" if parts else "rolling"
+
+    def inner(self, data: Dataset, count: int) -> Scheme:
+        return replace(self, min_train=None, horizon=None, step=None, blocks=count)
+
+    def realise(self, data: Dataset, seed: int) -> Folds:
+        if data.time is None:
+            raise SplitError("Rolling folds need a time column. Name it with --time.")
+        if self.new_groups and data.group is None:
+            raise SplitError("new_groups needs a group column. Name it with --group.")
+        if self.every is not None and not data.dated:
+            raise SplitError(
+                f"every={self.every} needs dates, but {data.roles.time!r} holds numbers. "
+                "Leave it out to count in distinct times."
+            )
+        periods, labels = self._periods(data.time)
+        windows = self._windows(len(periods))
+        below = np.append(0, np.cumsum(np.bincount(labels)))
+        trained, scored = (below[windows[:, i + 1]] - below[windows[:, i]] for i in (0, 2))
+        if scored.sum() > _MOST_ENTRIES:
+            raise SplitError(f"{self} would score {scored.sum():,} rows. Use a longer step.")
+        windows = windows[(trained > 0) & (scored > 0)]
+        partition = Partition(
+            labels, len(windows), windows, data.group if self.new_groups else None
+        )
+        if self.new_groups:
+            windows = windows[[len(partition.held_out(k)) > 0 for k in range(len(windows))]]
+            partition = replace(partition, count=len(windows), windows=windows)
+        if not len(windows):
+            new = " with new groups" if self.new_groups else ""
+            raise SplitError(
+                f"{self} leaves nothing to score{new}: column {data.roles.time!r} has only "
+                f"{counted(len(periods), self.every or 'distinct time')}. Lower min_train or gap, "
+                "or use a finer time."
+            )
+        ends = ([self._name(periods[p], data.dated) for p in (a, b - 1)] for a, b in windows[:, 2:])
+        names = tuple(first if first == last else f"{first} to {last}" for first, last in ends)
+        return Folds((partition,), "rolling", str(self), names=names)
+
+    def _periods(self, time: Vector) -> tuple[Vector, Integers]:
+        if self.every is None:
+            return rank_values(time)
+        days = np.floor(time).astype(np.int64)
+        months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
+        counts = {"day": days, "week": (days + 3) // 7, "month": months, "quarter": months // 3}
+        index = counts.get(self.every, months // 12)
+        return np.arange(index.min(), index.max() + 1, dtype=np.float64), index - index.min()
+
+    def _name(self, period: float, dated: bool) -> str:
+        match self.every:
+            case None if not dated:
+                return number_label(period)
+            case "year":
+                return str(1970 + int(period))
+            case "quarter":
+                return f"{1970 + int(period) // 4}-Q{int(period) % 4 + 1}"
+            case "month":
+                return str(np.datetime64(int(period), "M"))
+        seconds = round((7 * period - 3 if self.every == "week" else period) * 86_400)
+        return str(np.datetime64(seconds, "s")).removesuffix("T00:00:00")
+
+    def _windows(self, periods: int) -> Integers:
+        first = (self.min_train or 0) + self.gap
+        if self.min_train is None:
+            first = max(periods - periods // 2, 1 + self.gap)
+        if self.min_train is None and self.horizon is None and self.step is None:
+            count = max(min(self.blocks, periods - first), 0)
+            held = list(pairwise(np.linspace(first, periods, count + 1).round().astype(int)))
+        else:
+            horizon = self.horizon or 1
+            starts = range(first, periods, self.step or horizon)
+            held = [(start, min(start + horizon, periods)) for start in starts]
+        start, stop = np.array(held, dtype=np.intp).reshape(-1, 2).T
+        origin = start - self.gap
+        oldest = np.maximum(origin - (self.window or periods), 0)
+        return np.column_stack([oldest, origin, start, stop])

@@ -1,0 +1,270 @@
+"""Schemes that pay no heed to order: k-fold, leave-one-out, holdout and the user's own column."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from outfold.arrays import Integers, Mask
+from outfold.data.columns import Column, Factor, as_factor, compact_codes
+from outfold.data.dataset import Dataset
+from outfold.data.prepare import describe_rows
+from outfold.errors import SplitError, counted, list_some
+from outfold.folds.assign import Units, assign_folds, stratified_order
+from outfold.folds.folds import Folds, Kind, Partition
+from outfold.folds.scheme import Scheme
+
+Stratify: TypeAlias = bool | str | Sequence[str] | None
+
+MOST_REPEATS = 1_000
+_ROLE_WORDS = ("response", "exposure", "weight")
+
+
+def require_count(value: Any, what: str, least: int, most: float = np.inf) -> None:
+    """Refuse a setting that is not a whole number in the given range."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        span = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
+        raise SplitError(f"{what} must be a whole number {span}, not {list_some([value])}.")
+
+
+def _stratify_names(stratify: Stratify) -> tuple[str, ...]:
+    if stratify is None or isinstance(stratify, bool):
+        return ("response",) if stratify else ()
+    return tuple(map(str, stratify)) if isinstance(stratify, list | tuple) else (str(stratify),)
+
+
+def _resolve_strata(stratify: Stratify, column_of: Callable[[str], str]) -> Stratify:
+    if stratify is None or isinstance(stratify, bool):
+        return stratify
+    return tuple(n if n in _ROLE_WORDS else column_of(n) for n in _stratify_names(stratify))
+
+
+def _strata(stratify: Stratify, data: Dataset) -> tuple[list[Column], bool]:
+    """Return the columns to balance, and whether the response is among them."""
+    names = _stratify_names(bool(data.classes) if stratify is None else stratify)
+    response = ("response", data.roles.response)
+    columns: list[Column] = []
+    for name in names:
+        if name in response:
+            classes = Factor(data.response.astype(np.intp), data.classes)
+            columns.append(classes if data.classes else data.totals)
+        elif name in _ROLE_WORDS:
+            if not data.weighted:
+                raise SplitError(f"stratify={name} needs --{name}. Declare that column first.")
+            exposure = data.features.exposure
+            columns.append(exposure if name == "exposure" and exposure is not None else data.weight)
+        else:
+            columns.append(data.markers[name])
+    return columns, any(name in response for name in names)
+
+
+def _too_few(units: Units, k: int) -> SplitError:
+    remedy = f"Use --folds {units.count} or fewer" if units.count >= 2 else "Use more data"
+    if units.noun in ("separate set", "distinct time"):
+        remedy = "Use --folds rolling, or leave out --time"
+    elif units.noun == "group":
+        remedy += ", or group by a finer column"
+    whole = "" if units.codes is None else ", and none is ever split"
+    return SplitError(
+        f"Cannot make {k} folds: {units.source} only {counted(units.count, units.noun)}{whole}. "
+        f"{remedy}."
+    )
+
+
+class _Stratifiable(Scheme):
+    stratify: Stratify
+
+    def resolve(self, column_of: Callable[[str], str]) -> Self:
+        strata = _resolve_strata(self.stratify, column_of)
+        return replace(self, stratify=strata)  # type: ignore[type-var]
+
+    def markers(self) -> tuple[str, ...]:
+        return tuple(name for name in _stratify_names(self.stratify) if name not in _ROLE_WORDS)
+
+    def fold_columns(self) -> tuple[str, ...]:
+        return ()
+
+    def inner(self, data: Dataset, count: int) -> Scheme | None:
+        return KFold(count, stratify=self.stratify) if data.time is None else None
+
+
+@dataclass(frozen=True)
+class KFold(_Stratifiable):
+    """Exactly ``k`` shuffled folds.
+
+    ``stratify`` names the columns to balance (or ``"response"``, ``"exposure"``); by default it is
+    the response if that is a class. ``seed`` overrides the study's.
+    """
+
+    k: int = 10
+    repeats: int = 1
+    stratify: Stratify = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        require_count(self.k, "The number of folds", 2)
+        require_count(self.repeats, "repeats", 1, MOST_REPEATS)
+        require_count(self.seed or 0, "seed", 0)
+
+    def __str__(self) -> str:
+        repeats = f", repeats={self.repeats}" if self.repeats > 1 else ""
+        names = ", ".join(_stratify_names(self.stratify))
+        strata = f"[{names}]" if "," in names else names or "false"
+        return f"kfold({self.k}{repeats}{'' if self.stratify is None else f', stratify={strata}'})"
+
+    def realise(self, data: Dataset, seed: int) -> Folds:
+        units, seed = Units.of(data), seed if self.seed is None else self.seed
+        if units.count < self.k:
+            raise _too_few(units, self.k)
+        strata, on_response = _strata(self.stratify, data)
+        rngs = (np.random.default_rng([seed, repeat]) for repeat in range(self.repeats))
+        labels = (units.spread(assign_folds(units, self.k, strata, rng)) for rng in rngs)
+        partitions = tuple(Partition(own, self.k) for own in labels)
+        return Folds(partitions, "kfold", str(self), seed, on_response)
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.k * self.repeats
+
+
+@dataclass(frozen=True)
+class LeaveOneOut(Scheme):
+    """Leave out one row at a time or, where there are groups, one group."""
+
+    def __str__(self) -> str:
+        return "loo"
+
+    def realise(self, data: Dataset, seed: int) -> Folds:
+        if (units := Units.of(data)).count < 2:
+            raise _too_few(units, 2)
+        return Folds((Partition(units.spread(np.arange(units.count)), units.count),), "loo", "loo")
+
+
+def single_split(held_out: Mask) -> Partition:
+    """Return the partition that holds out the marked rows and trains on the others."""
+    return Partition(held_out.astype(np.int8), 1, np.array([[0, 1, 1, 2]]))
+
+
+@dataclass(frozen=True)
+class Holdout(_Stratifiable):
+    """One split: a ``share`` of the rows (the latest, under a time) or those true in ``column``."""
+
+    share: float | None = None
+    column: str | None = None
+    stratify: Stratify = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.share is not None and self.column is not None:
+            raise SplitError("holdout takes a share or a column, not both. Remove one.")
+        if self.share is not None and not (isinstance(self.share, Real) and 0 < self.share < 1):
+            raise SplitError(
+                f"The share to hold out must lie between 0 and 1, not {self.share!r}. "
+                "Write holdout(0.3), or holdout(column=NAME)."
+            )
+
+    def __str__(self) -> str:
+        return (
+            f"holdout(column={self.column})" if self.column else f"holdout({self.share or 0.3:g})"
+        )
+
+    def resolve(self, column_of: Callable[[str], str]) -> Self:
+        return replace(super().resolve(column_of), column=self.column and column_of(self.column))
+
+    def markers(self) -> tuple[str, ...]:
+        return (*super().markers(), *self.fold_columns())
+
+    def fold_columns(self) -> tuple[str, ...]:
+        return () if self.column is None else (self.column,)
+
+    def realise(self, data: Dataset, seed: int) -> Folds:
+        if self.column is not None:
+            held = _as_truth(self.column, data.markers[self.column])
+            require_whole_groups(data, held.astype(np.intp), f"Column {self.column!r}")
+            return Folds((single_split(held),), "holdout", str(self))
+        units, seed = Units.of(data), seed if self.seed is None else self.seed
+        if units.count < 2:
+            raise _too_few(units, 2)
+        share = self.share or 0.3
+        if data.time is not None and units.codes is not None:
+            start = np.bincount(units.codes, data.time) / np.bincount(units.codes)
+            order = np.argsort(start)
+            shares = np.cumsum(np.bincount(units.codes)[order])[:-1] / len(data)
+            held = np.isin(units.codes, order[np.abs(shares - (1 - share)).argmin() + 1 :])
+            return Folds((single_split(held),), "holdout", str(self))
+        rng, (strata, on_response) = np.random.default_rng(seed), _strata(self.stratify, data)
+        size = min(max(round(share * units.count), 1), units.count - 1)
+        evenly = ((np.arange(size) + rng.random()) * units.count / size).astype(np.intp)
+        chosen = np.zeros(units.count, dtype=np.int8)
+        chosen[stratified_order(units, strata, rng)[evenly]] = 1
+        return Folds(
+            (single_split(units.spread(chosen) > 0),), "holdout", str(self), seed, on_response
+        )
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class FoldColumn(Scheme):
+    """The user's own assignment: each distinct value of ``column`` is a fold."""
+
+    column: str
+
+    def __str__(self) -> str:
+        return f"column({self.column})"
+
+    def resolve(self, column_of: Callable[[str], str]) -> Self:
+        return replace(self, column=column_of(str(self.column)))
+
+    def markers(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    def realise(self, data: Dataset, seed: int) -> Folds:
+        factor = as_factor(data.markers[self.column])
+        labels = compact_codes(factor)
+        names = tuple(factor.levels[code] for code in np.flatnonzero(np.bincount(factor.codes)))
+        if len(names) < 2:
+            raise SplitError(
+                f"Column {self.column!r} holds only {names[0]!r}, so nothing is left to train on. "
+                "Give it a value for each fold."
+            )
+        require_whole_groups(data, labels, f"Column {self.column!r}")
+        kind: Kind = "loo" if len(names) == len(data) else "kfold"
+        return Folds((Partition(labels, len(names)),), kind, str(self), names=names)
+
+
+def require_whole_groups(data: Dataset, labels: Integers, source: str) -> None:
+    """Refuse an assignment that puts rows of one group in different folds."""
+    if data.group is None:
+        return
+    one_label = np.zeros(data.group.max() + 1, dtype=labels.dtype)
+    one_label[data.group] = labels
+    if (split := one_label[data.group] != labels).any():
+        raise SplitError(
+            f"{source} splits {counted(len(np.unique(data.group[split])), 'group')} of "
+            f"{data.roles.group!r} between folds, as in {describe_rows(data.features.rows[split])}."
+            " Give each group one fold, use --folds 10, or leave out --group."
+        )
+
+
+def _as_truth(name: str, column: Column) -> Mask:
+    factor = as_factor(column)
+    words = [level.lower() for level in factor.levels]
+    true, false = ("1", "true", "t", "yes", "y", "test"), ("0", "false", "f", "no", "n", "train")
+    if odd := [word for word in words if word not in (*true, *false)]:
+        raise SplitError(
+            f"The holdout column {name!r} must be true or false, but holds {list_some(odd)}. "
+            f"Recode it, or use column({name}) to make each value a fold."
+        )
+    held: Mask = np.isin(words, true)[factor.codes]
+    if held.all() or not held.any():
+        raise SplitError(
+            f"The holdout column {name!r} is the same in every row. Mark some of each."
+        )
+    return held

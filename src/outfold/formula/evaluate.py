@@ -1,0 +1,243 @@
+"""Computing a checked expression on some rows."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from outfold.arrays import Matrix, Vector
+from outfold.data.columns import Column, Factor, as_factor, number_label
+from outfold.data.dataset import Features
+from outfold.data.prepare import LARGEST_VALUE, describe_rows
+from outfold.errors import DataError, FitError, ModelError, list_some, shorten, suggest
+from outfold.formula.arguments import constant, real_number, whole_number
+from outfold.formula.bases import Polynomial, Spline, Standardiser
+from outfold.formula.functions import ELEMENTWISE, options_of
+from outfold.formula.nodes import Brackets, Call, Chain, Name, Node, Number, Prefix, Text
+
+Value: TypeAlias = Column | Matrix  # A matrix is a basis, with a row for each of its columns.
+
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def cut(x: Vector, edges: Vector) -> Factor:
+    """Return the band of each value. Bands include their upper edge; the outer ones are open."""
+    edges = np.unique(edges[np.isfinite(edges)])
+    ends = ["-inf", *map(number_label, edges.tolist()), "inf"]
+    labels = tuple(f"({low}, {high}]" for low, high in pairwise(ends))
+    return Factor(np.searchsorted(edges, x), labels)
+
+
+@dataclass
+class Evaluator:
+    """Evaluates on ``features``. What is learned from rows is learned once, into ``learned``."""
+
+    features: Features
+    learned: dict[Node, Any] = field(default_factory=dict)
+
+    def variable(self, node: Node) -> Value:
+        """Return the value of one variable of a formula, refusing any that is not finite."""
+        if isinstance(node, Name):
+            return self._column(node)
+        with np.errstate(all="ignore"):
+            value = self.value(node)
+        if not isinstance(value, Factor):
+            self._require_finite(node, value)
+        return value
+
+    def value(self, node: Node) -> Value:
+        """Return the value of an expression. A condition is 1, 0, or NaN where it is unknown."""
+        match node:
+            case Name():
+                return self._column(node)
+            case Number(number):
+                return np.full(len(self.features), number, dtype=np.float64)
+            case Brackets((part,)) | Prefix((part,), "+"):
+                return self.value(part)
+            case Prefix((part,), sign):
+                return (
+                    1 - np.abs(np.sign(self.numbers(part))) if sign == "!" else -self.numbers(part)
+                )
+            case Chain(parts, operators):
+                return self._chain(parts, operators)
+            case Call():
+                return self._call(node)
+        raise ModelError(
+            f"{shorten(str(node))} is not a column or a number. Use `backticks` for names."
+        )
+
+    def numbers(self, node: Node) -> Vector:
+        """Return the value of an expression that must be one column of numbers."""
+        value = self.value(node)
+        if isinstance(value, Factor):
+            raise DataError(
+                f"{node.label!r} holds text ({list_some(value.levels)}) where numbers are needed. "
+                "Use it as a term of its own, or compare it with a quoted level."
+            )
+        if value.ndim != 1:
+            raise ModelError(f"{node} gives several columns, so it must be a term of its own.")
+        return value
+
+    def finite_numbers(self, node: Node) -> Vector:
+        """Return the value of an expression that must be one column of finite numbers."""
+        with np.errstate(all="ignore"):
+            value = self.numbers(node)
+        self._require_finite(node, value)
+        return value
+
+    def _column(self, node: Name) -> Column:
+        column = self.features.columns[node.name]
+        if isinstance(column, Factor) or node.name not in self.features.incomplete:
+            return column
+        missing = np.isnan(column)
+        if node not in self.learned:
+            self.learned[node] = 0.0 if missing.all() else np.median(column[~missing])
+        return np.where(missing, self.learned[node], column)
+
+    def _require_finite(self, node: Node, value: Matrix) -> None:
+        if not (fine := np.abs(value) <= LARGEST_VALUE).all():
+            bad = ~np.atleast_2d(fine).all(axis=0)
+            raise DataError(
+                f"{shorten(node.label)} is infinite or undefined in "
+                f"{describe_rows(self.features.rows[bad], np.atleast_2d(value)[0, bad])}. Use "
+                "another transform, such as log1p or pmax, or leave them out with --where."
+            )
+
+    def _chain(self, parts: tuple[Node, ...], operators: tuple[str, ...]) -> Vector:
+        if operators[0] == "in":
+            levels = parts[1].children or (parts[1],)
+            return reduce(np.maximum, (self._compare(parts[0], "==", level) for level in levels))
+        if operators[0] in COMPARISONS:
+            return self._compare(parts[0], operators[0], parts[1])
+        total = self.numbers(parts[0])
+        for sign, part in zip(operators, parts[1:], strict=True):
+            other = self.numbers(part)
+            if sign in _ARITHMETIC:
+                total = _ARITHMETIC[sign](total, other)
+            else:
+                first, second, decisive = (
+                    np.abs(np.sign(total)),
+                    np.abs(np.sign(other)),
+                    sign == "|",
+                )
+                total = np.where(
+                    (first == decisive) | (second == decisive), decisive, first * second
+                )
+        return total
+
+    def _compare(self, left: Node, sign: str, right: Node) -> Vector:
+        compare = COMPARISONS[sign]
+        if isinstance(left, Text):
+            left, right, compare = right, left, lambda a, b: COMPARISONS[sign](b, a)
+        value = self.value(left)
+        if isinstance(value, Factor) and isinstance(right, Text | Number):
+            level = str(constant(right))
+            outcomes = [float(compare(own, level)) for own in value.levels]
+            return np.array([*outcomes, np.nan])[value.codes]
+        first = self.numbers(left)
+        second = _as_number(right.value, left) if isinstance(right, Text) else self.numbers(right)
+        return np.where(np.isnan(first + second), np.nan, compare(first, second))
+
+    def _call(self, call: Call) -> Value:
+        name, argument = call.function, call.parts[0]
+        if name in ("pmin", "pmax"):
+            return reduce(
+                np.minimum if name == "pmin" else np.maximum, map(self.numbers, call.parts)
+            )
+        if name == "I":
+            return self.value(argument)
+        if name == "factor":
+            return self._factor(argument)
+        x, options = self.numbers(argument), options_of(call)
+        if name in ELEMENTWISE:
+            return np.asarray(ELEMENTWISE[name](x))
+        if name == "log":
+            return (
+                np.log(x) / np.log(real_number(options["base"], "base", 0))
+                if options
+                else np.log(x)
+            )
+        self._require_finite(argument, x)
+        if name == "cut":
+            return cut(x, np.array(_numbers(options.get("breaks"), f"the breaks of {call}")))
+        if name == "poly" and options.get("raw"):
+            return x ** np.arange(1.0, _degree(options, call) + 1)[:, None]
+        if call not in self.learned:
+            try:
+                self.learned[call] = _learn_basis(call, x, options)
+            except FitError as error:
+                raise FitError(f"In {call}, {argument.label!r} {error}") from None
+        return np.asarray(self.learned[call](x))
+
+    def _factor(self, argument: Node) -> Factor:
+        if isinstance(argument, Name) and argument.name in self.features.incomplete:
+            raw = self.features.columns[argument.name]
+            if not isinstance(raw, Factor):
+                known = as_factor(np.nan_to_num(raw))
+                return Factor(
+                    np.where(np.isnan(raw), -1, known.codes), known.levels
+                ).with_missing_level()
+        value = self.value(argument)
+        return value if isinstance(value, Factor) else as_factor(self.finite_numbers(argument))
+
+
+def require_known_levels(node: Node, features: Features) -> None:
+    """Refuse a comparison with a level that its column never holds: it is nearly always a typo."""
+    for part in node.walk():
+        match part:
+            case Chain((Name(name), right), ("==" | "!=" | "in",)):
+                levels = getattr(features.columns[name], "levels", ())
+                for text in right.walk() if levels else ():
+                    if isinstance(text, Text) and text.value not in levels:
+                        raise DataError(
+                            f"Column {name!r} never holds {shorten(text.value)!r}. "
+                            f"{suggest(text.value, levels[:5000])}"
+                        )
+
+
+def _as_number(text: str, compared_with: Node) -> float:
+    try:
+        if text[4:5] != "-":
+            return float(text)
+        return float(np.datetime64(text, "us").astype(np.int64)) / 86_400e6
+    except ValueError:
+        raise DataError(
+            f"{compared_with.label!r} holds numbers or dates, so it cannot be compared with "
+            f"{shorten(text)!r}. Write a number, or a date as '2024-12-31'."
+        ) from None
+
+
+def _numbers(values: Any, what: str) -> list[float]:
+    if not isinstance(values, list) or not values:
+        raise ModelError(f"Give {what} as a list of numbers, such as [25, 40, 65].")
+    return [real_number(value, f"Each of {what}", -np.inf, np.inf) for value in values]
+
+
+def _degree(options: dict[str, Any], call: Call) -> int:
+    return whole_number(options.get("degree", 1), f"The degree of {call}", 1, 30)
+
+
+def _learn_basis(call: Call, x: Vector, options: dict[str, Any]) -> Callable[[Vector], Matrix]:
+    if call.function == "scale":
+        return Standardiser.learn(x)
+    if call.function == "poly":
+        return Polynomial.learn(x, _degree(options, call))
+    natural = call.function == "ns"
+    degree = whole_number(options.get("degree", 3), f"The degree of {call}", 1, 10)
+    if "knots" in options:
+        return Spline.learn(x, _numbers(options["knots"], f"the knots of {call}"), degree, natural)
+    fewest = 1 if natural else degree
+    df = whole_number(options.get("df", fewest), f"The df of {call}", fewest, 200)
+    return Spline.learn(x, df - fewest, degree, natural)

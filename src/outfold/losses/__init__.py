@@ -1,0 +1,1 @@
+"""Per-row losses, and measures of ranking."""
