@@ -1,0 +1,1 @@
+"""The only fold loop. It cannot name a model."""

@@ -1,0 +1,1 @@
+"""Statistics on out-of-fold predictions."""

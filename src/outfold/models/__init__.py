@@ -1,0 +1,1 @@
+"""GLMs, the elastic net and other libraries' estimators, as learners."""

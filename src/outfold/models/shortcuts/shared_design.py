@@ -1,0 +1,97 @@
+"""The design that all folds share, and whether one fold's training rows can be trusted with it."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from outfold.arrays import Mask, Matrix, Vector
+from outfold.engine.shortcut import Job, Shortcut
+from outfold.folds.folds import Batch
+from outfold.formula.encoder import Encoder
+from outfold.formula.terms import Formula
+from outfold.models.linear import linear_problem
+from outfold.solvers.design import Design
+from outfold.solvers.glm import Problem
+from outfold.solvers.objective import Objective
+from outfold.solvers.rank import (
+    SOUND_PIVOT,
+    Triangle,
+    factorise,
+    factorise_columns,
+    live_columns,
+)
+from outfold.solvers.solution import Solution, settle
+
+POORLY_CONDITIONED = "its columns are nearly collinear, which calls for QR"
+LOST_RANK = "some folds lose rank or are poorly conditioned"
+_MOST_MATRIX_BYTES = 6e9
+
+
+@dataclass(frozen=True)
+class LinearShortcut(Shortcut):
+    """A shortcut that builds the design once, from all rows."""
+
+    formula: Formula
+    objective: Objective
+
+    def run(self, job: Job) -> str | None:
+        if reason := self.decline(job):
+            return reason
+        encoder, problem = linear_problem(self.formula, self.objective, job.data)
+        matrices = 4 * min(job.folds.partitions[0].count, 32) if self.name != "leverage" else 4
+        if 8 * matrices * problem.design.width**2 > _MOST_MATRIX_BYTES:
+            return "a matrix for each fold would take too much memory"
+        return self.run_shared(job, encoder, problem)
+
+    def decline(self, job: Job) -> str | None:
+        """Return why the folds cannot share one design, if they cannot."""
+        if self.objective.family.fits_theta:
+            return "theta is fitted in each fold"
+        if (variable := self.formula.changing_variable()) is not None:
+            return f"the columns of {variable} depend on the training rows"
+        if job.data.features.incomplete.intersection(self.formula.columns):
+            return "missing values are filled from the training rows"
+        return None
+
+    @abstractmethod
+    def run_shared(self, job: Job, encoder: Encoder, problem: Problem) -> str | None:
+        """Fill in the splits that are safe, and return why any others are left."""
+
+
+def train_weight(problem: Problem, batch: Batch, fit: int) -> Vector:
+    """Return the weights of one fit's training rows, with zeros for the other rows."""
+    return np.asarray(problem.weight * batch.cells.train[fit][batch.cells.labels])
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """What one fold's training rows can estimate. Without ``level_weights``, everything."""
+
+    triangle: Triangle
+    design: Design
+    level_weights: Vector | None
+
+    @classmethod
+    def of(
+        cls, gram: Matrix, whole: Triangle, design: Design, weight: Callable[[], Vector]
+    ) -> "Span | None":
+        """Return the fold's span if it lacks nothing, or only columns that vanish from it."""
+        if (triangle := factorise_columns(gram, whole.kept, SOUND_PIVOT)) is not None:
+            return cls(triangle, design, None)
+        shift = design.column_shift
+        triangle = factorise(gram, shift)
+        vanished = len(live_columns(whole.gram, shift)) - len(live_columns(gram, shift))
+        if triangle.smallest_pivot < SOUND_PIVOT or triangle.rank != whole.rank - vanished:
+            return None
+        return cls(triangle, design, design.level_weights(weight()))
+
+    def settle(self, coefficients: Vector) -> Solution:
+        """Return the solution that an optimum stands for."""
+        return settle(coefficients, self.triangle, self.design, self.level_weights)
+
+
+def vanished_levels(gram: Matrix, whole_diagonal: Vector) -> Mask:
+    """Return the columns that some rows have, but none of the fold's training rows."""
+    return np.asarray((np.diagonal(gram) == 0) & (whole_diagonal > 0))
