@@ -1,0 +1,1 @@
+"""Learners that wrap learners, and repeat every use of the response inside the fold."""

@@ -1,0 +1,143 @@
+"""Keeping the terms that are most associated with the response, each on its own."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from outfold.arrays import Matrix, Vector
+from outfold.data.columns import Factor
+from outfold.data.dataset import Dataset, Features
+from outfold.engine.learner import Learner, Setting
+from outfold.formula.encoder import Encoder, check_width
+from outfold.formula.evaluate import Evaluator
+from outfold.formula.nodes import Call, Name, Node, Number
+from outfold.formula.terms import Formula, Term, term_label
+from outfold.selection.inner import Chosen
+from outfold.selection.residuals import Residuals
+from outfold.solvers.cells import cross_products, project
+from outfold.solvers.objective import Objective
+from outfold.solvers.rank import factorise
+
+
+def fit_terms(model: Learner, chosen: Sequence[int], train: Dataset, setting: Setting) -> Chosen:
+    """Return the model fitted on the terms at the chosen positions."""
+    formula = model.formulas[0]
+    terms = [formula.terms[place] for place in sorted(chosen)]
+    learner = model.with_formula(formula.with_terms(terms))
+    return Chosen(learner, learner.fit(train, setting), {"terms": [*map(term_label, terms)]})
+
+
+@dataclass(frozen=True, eq=False)
+class Screened(Learner):
+    """``model`` on its ``keep`` strongest terms, by their score test against the intercept."""
+
+    model: Learner
+    objective: Objective
+    keep: int
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return self.model.formulas
+
+    def with_formula(self, formula: Formula) -> Self:
+        return replace(self, model=self.model.with_formula(formula))
+
+    def check(self, data: Dataset, setting: Setting) -> None:
+        # The model sees only ``keep`` terms, so its limits apply to that many.
+        formula = self.formulas[0]
+        self.model.with_formula(formula.with_terms(formula.terms[: self.keep])).check(data, setting)
+        stand_ins: dict[Node, Node] = {
+            call: _stand_in(call, data.features) for call in formula.from_response
+        }
+        rest = [
+            term
+            for term in formula.substitute(stand_ins).terms
+            if _plain(term, data.features) is None
+        ]
+        check_width(formula.with_terms(rest), data.features)
+
+    def kin(self) -> Hashable:
+        return Screened, self.formulas, self.objective
+
+    def fit(self, train: Dataset, setting: Setting) -> Chosen:
+        return self.fit_kin([self], train, setting)[0]
+
+    def fit_kin(self, kin: Sequence[Self], train: Dataset, setting: Setting) -> list[Chosen]:
+        strength = associations(self.formulas[0], self.objective, train)
+        ranked = np.argsort(-strength.round(10), kind="stable").tolist()
+        return [fit_terms(one.model, ranked[: one.keep], train, setting) for one in kin]
+
+
+def associations(formula: Formula, objective: Objective, train: Dataset) -> Vector:
+    """Return each term's evidence as a normal score. Among numbers it rises with |correlation|."""
+    if len(train.classes) > 2:
+        targets, weight = (
+            np.equal.outer(np.unique(train.response), train.response) * 1.0,
+            train.weight,
+        )
+    else:
+        residuals = Residuals.of(replace(formula, terms=(), intercept=True), objective, train)
+        targets, weight = residuals.values[None], residuals.weight
+    if not weight.any():
+        return np.zeros(len(formula.terms))
+    weight = weight / weight.sum()
+    targets = targets - (targets @ weight)[:, None]
+    scores = targets * weight / np.sqrt(np.maximum(np.square(targets) @ weight, 1e-300))[:, None]
+    explained, freedom = np.zeros(len(formula.terms)), np.ones(len(formula.terms))
+    plain = {
+        p: x
+        for p, term in enumerate(formula.terms)
+        if (x := _plain(term, train.features)) is not None
+    }
+    places, step = list(plain), 1_000_000 // len(train) + 1
+    for some in (places[at : at + step] for at in range(0, len(places), step)):
+        columns = np.array([plain[place] - plain[place][0] for place in some])
+        columns -= (columns @ weight)[:, None]
+        variances = np.square(columns) @ weight
+        explained[some] = np.square(scores @ columns.T).mean(axis=0) / np.where(
+            variances > 0, variances, np.inf
+        )
+    for place, term in enumerate(formula.terms):
+        if place not in plain:
+            alone = Formula(formula.response, (tuple(_stand_in(v, train.features) for v in term),))
+            explained[place], freedom[place] = _explained(alone, train.features, scores, weight)
+    # The cube root of a chi-squared statistic is nearly normal, whatever its degrees of freedom.
+    spread = 2 / (9 * freedom)
+    strength = (np.cbrt(len(train) * explained / freedom) - 1 + spread) / np.sqrt(spread)
+    return np.where(explained > 0, strength, -1e6)
+
+
+def _plain(term: Term, features: Features) -> Vector | None:
+    match term:
+        case (Name(name),) if name not in features.incomplete:
+            return None if isinstance(column := features.columns[name], Factor) else column
+    return None
+
+
+def _stand_in(variable: Node, features: Features) -> Node:
+    """Return a variable that can show what a learned term would find, without the response."""
+    match variable:
+        case Call((argument, *_), "band" | "credibility"):
+            if variable.function == "credibility" or isinstance(
+                Evaluator(features).variable(argument), Factor
+            ):
+                return Call.of("factor", argument)
+            return Call.of("ns", argument, Number(4, "4"))
+    return variable
+
+
+def _explained(
+    formula: Formula, features: Features, scores: Matrix, weight: Vector
+) -> tuple[float, int]:
+    design = Encoder.learn(formula, features)[1].design
+    if not design.dense and len(design.coded) == 1 and design.coded[0].values is None:
+        totals = np.bincount(codes := design.coded[0].codes, weight)
+        means = np.array([np.bincount(codes, score) for score in scores])[:, totals > 0]
+        return (np.square(means) / totals[totals > 0]).sum(axis=1).mean(), max(
+            means.shape[1] - 1, 1
+        )
+    triangle = factorise(cross_products(design, weight)[0], design.column_shift)
+    pulls = project(design, scores).T
+    return (pulls * triangle.solve(pulls)).sum(axis=0).mean(), max(triangle.rank - 1, 1)
