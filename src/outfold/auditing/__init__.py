@@ -1,0 +1,1 @@
+"""The audit: finding leaks, and measuring what each one costs."""

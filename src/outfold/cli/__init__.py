@@ -1,0 +1,53 @@
+"""The ``outfold`` command. It holds no statistics, and imports numerical code only to run it."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from outfold.cli.compare import COMPARE_EXAMPLES, compare
+from outfold.cli.demo import demo
+from outfold.errors import OutfoldError
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Start with 'outfold demo'. For examples, see 'outfold compare --help'.",
+)
+app.command()(demo)
+app.command(epilog=COMPARE_EXAMPLES)(compare)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        import outfold
+
+        print(f"outfold {outfold.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _outfold(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Find which model will predict new data best, and how sure you can be."""
+
+
+def main() -> None:
+    """Run the command. Bad input gets one message and no traceback."""
+    try:
+        app()
+    except OutfoldError as error:
+        from outfold.report.text import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,46 @@
+"""``outfold compare``."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Any
+
+from outfold.cli.study_options import AsJson, Data, Models, study_arguments, takes_study_options
+
+if TYPE_CHECKING:
+    from outfold.api.result import Result
+
+COMPARE_EXAMPLES = """\b
+Examples:
+  outfold compare cars.csv -m 'line: mpg ~ hp' -m 'curve: mpg ~ poly(hp, {2..6})'
+  outfold compare cars.csv -m 'mpg ~ . - name' -m 'lasso(mpg ~ . - name)' --folds loo
+  outfold compare policies.csv --family poisson --exposure years --group policy \\
+      -m 'base: claims ~ area + factor(power) + age' \\
+      -m 'banded: base - age + band(age)' -m 'boost: boost(base)' --report review.html
+
+\b
+Models:
+  y ~ terms, glm(F, family=, link=), lasso(F), ridge(F), elastic_net(F, l1_ratio=),
+  tree(F), forest(F), boost(F), knn(F), given(COLUMN), screen(M, keep=),
+  stepwise(M, by=), best_subset(M, size=), tune(M), choose(M1, M2)
+"""
+
+
+@takes_study_options
+def compare(data: Data, models: Models = None, as_json: AsJson = False, **options: Any) -> None:
+    """Rank models by their error on held-out rows."""
+    from outfold.api.validate import cross_validate
+
+    specs, source, keywords = study_arguments(data, models, options)
+    show(cross_validate(specs, source, **keywords), as_json=as_json)
+
+
+def show(result: "Result", *, as_json: bool = False) -> None:
+    """Print the result to standard output, and its notes to standard error."""
+    from outfold.report.terminal import render, render_notes
+
+    summary = result.summary
+    print(
+        json.dumps(summary, indent=1, allow_nan=False) if as_json else render(summary), flush=True
+    )
+    if notes := render_notes(summary):
+        print(f"\n{notes}", file=sys.stderr)

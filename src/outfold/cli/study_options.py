@@ -1,0 +1,96 @@
+"""The arguments that ``compare`` and ``audit`` share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+# Each option's type, placeholder and help. Unset options are None, so that defaults live once.
+_OPTIONS: dict[str, tuple[Any, str | None, str]] = {
+    "family": (
+        str,
+        "NAME",
+        "gaussian (default), binomial, poisson, gamma, inverse_gaussian, tweedie(p) or "
+        "negative_binomial.",
+    ),
+    "exposure": (str, "COLUMN", "The response is a total over this much exposure."),
+    "weight": (str, "COLUMN", "Prior weights, used in every fit and score."),
+    "group": (str, "COLUMN", "Never split these groups; they are the unit of every error bar."),
+    "time": (str, "COLUMN", "Dates or numbers. Makes the default folds rolling."),
+    "where": (str, "CONDITION", "Keep only these rows, as in 'claims > 0'."),
+    "missing": (str, "drop|fill", "What to do with rows that lack a predictor (default: drop)."),
+    "folds": (
+        str,
+        "SCHEME",
+        "10 (default), kfold(10, stratify=COLUMN), loo, holdout(0.3), holdout(column=NAME), "
+        "rolling(min_train=, horizon=, ...) or column(NAME).",
+    ),
+    "repeats": (int, "N", "Repeat k-fold with new shuffles."),
+    "seed": (int, "N", "Seeds the folds and the models (default: 0)."),
+    "loss": (
+        str,
+        "NAME",
+        "The family's deviance (default), mse, rmse, mae, pinball(q), log_loss, brier, error, "
+        "or another family's name.",
+    ),
+    "ordered": (bool, None, "Treat the models as one sequence, from the simplest."),
+    "baseline": (str, "MODEL", "Compare with this model instead of the best."),
+    "interval": (str, "METHOD", "hall, wald, corrected_t, nested or none (default: by the folds)."),
+    "level": (float, "SHARE", "The level of every interval (default: 0.95)."),
+    "method": (
+        str,
+        "NAME",
+        "auto (default), refit (no shortcuts), or approximate (leave-one-out on large data).",
+    ),
+    "jobs": (int, "N", "Refit in this many processes; -1 for one per core."),
+    "dask": (str, "local|ADDRESS", "Run on a Dask cluster."),
+    "predictions": (str, "FILE", "Write the out-of-fold predictions (.csv or .parquet)."),
+    "report": (str, "FILE", "Write a report (.html or .xlsx)."),
+    "out": (str, "DIR", "Save the run, to resume it, report on it or predict from it."),
+    "sheet": (str, "NAME", "The workbook's sheet."),
+    "encoding": (str, "NAME", "A text file's encoding, such as cp1252 (default: UTF-8)."),
+    "separator": (str, "CHARACTER", "What separates cells, if the file leaves it unclear."),
+    "decimal": (str, ".|,", "The decimal mark, if the file leaves it unclear."),
+    "date_format": (str, "FORMAT", "How dates are written, such as %d/%m/%Y."),
+    "header_row": (int, "N", "The line that holds the column names, from 1."),
+    "totals": (str, "drop|keep", "What to do with a row that looks like totals."),
+    "text": (list[str], "COLUMN", "Read this column as text. Repeat for several."),
+}
+
+
+def takes_study_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Declare the study's options on a command that collects them in ``**options``."""
+    signature = inspect.signature(command)
+    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    shared = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[
+                kind | None, typer.Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+            ],
+        )
+        for name, (kind, metavar, text) in _OPTIONS.items()
+    ]
+    command.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in own + shared}
+    return command
+
+
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file, or a study.toml.")
+]
+Models = Annotated[
+    list[str] | None,
+    typer.Option("--model", "-m", metavar="'NAME: MODEL'", help="A model. Repeat for each one."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
+
+
+def study_arguments(
+    data: str, models: list[str] | None, options: dict[str, Any]
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Return the models, the data and the keywords that the command line asks for."""
+    return models or [], data, {name: value for name, value in options.items() if value is not None}

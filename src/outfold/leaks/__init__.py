@@ -1,0 +1,1 @@
+"""Checks for leaks that need no extra fits."""

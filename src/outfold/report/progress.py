@@ -1,0 +1,76 @@
+"""A progress bar on standard error, shown only once work has proved long."""
+
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any, Self
+
+from outfold.engine.progress import Monitor
+from outfold.report.text import clip, paragraph, printable
+
+_DELAY_SECONDS = 1.5
+
+
+class ProgressBar(Monitor):
+    """Use as a context manager. With ``shown`` None, the bar appears only on a terminal."""
+
+    def __init__(self, names: Sequence[str], shown: bool | None) -> None:
+        self._names, self._total, self._done, self._place = names, 0, 0, 0
+        self._shown = sys.stderr.isatty() if shown is None else shown
+        self._bar: Any = None
+        self._lock, self._timer = threading.Lock(), threading.Timer(_DELAY_SECONDS, self._show)
+
+    def __enter__(self) -> Self:
+        if self._shown:
+            self._timer.daemon = True
+            self._timer.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._timer.cancel()
+        with self._lock:
+            self._shown = False
+            if self._bar is not None:
+                self._bar.stop()
+
+    def start(self, fits: int) -> None:
+        self._total += fits
+
+    def advance(self, place: int, fits: int) -> None:
+        self._done, self._place = self._done + fits, place
+        if self._bar is not None:
+            self._bar.update(0, **self._state())
+
+    def warn(self, place: int, message: str) -> None:
+        print(paragraph(f"{self._name(place)}: {message}"), file=sys.stderr, flush=True)
+
+    def _name(self, place: int) -> str:
+        return printable(clip(self._names[min(place, len(self._names) - 1)], 30))
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "description": self._name(self._place),
+            "total": self._total,
+            "completed": self._done,
+        }
+
+    def _show(self) -> None:
+        from rich import console, progress
+
+        with self._lock:
+            if self._shown:
+                bar = progress.Progress(
+                    progress.TextColumn("{task.description}", markup=False),
+                    progress.BarColumn(),
+                    progress.MofNCompleteColumn(),
+                    progress.TextColumn("fits,"),
+                    progress.TimeRemainingColumn(),
+                    progress.TextColumn("left"),
+                    console=console.Console(stderr=True),
+                    transient=True,
+                    redirect_stdout=False,
+                    speed_estimate_period=3600,
+                )
+                bar.add_task(**self._state())
+                bar.start()
+                self._bar = bar

@@ -1,0 +1,32 @@
+"""How often the folds made each choice."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from outfold.data.columns import number_label
+from outfold.engine.learner import Choices
+
+
+def _values(choices: Choices) -> Iterator[tuple[str, Iterable[str]]]:
+    for key, value in choices.items():
+        if key == "terms":
+            yield key, value
+        elif isinstance(value, dict):
+            if "bands" in value:
+                yield f"{key} bands", [str(value["bands"])]
+                yield f"{key} cuts", map(number_label, value.get("cuts", ()))
+        elif key != "theta":  # An estimate never recurs exactly.
+            yield key, [number_label(value) if isinstance(value, float) else str(value)]
+
+
+def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
+    """Return, for each thing chosen, how many folds chose each value, the commonest first.
+
+    >>> count_choices([{"terms": ["a", "b"]}, {"terms": ["b"]}])
+    {'terms': {'b': 2, 'a': 1}}
+    """
+    counts: dict[str, Counter[str]] = {}
+    for choices in by_fold:
+        for key, values in _values(choices):
+            counts.setdefault(key, Counter()).update(values)
+    return {key: dict(counter.most_common()) for key, counter in counts.items() if counter}

@@ -1,0 +1,182 @@
+"""From whatever the user passed as models to named ``Model`` objects with parsed formulas."""
+
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from outfold.data.names import Names
+from outfold.errors import ModelError, list_some, shorten, suggest
+from outfold.formula.arguments import constant, named_arguments
+from outfold.formula.functions import OPTIONS
+from outfold.formula.nodes import Braces, Brackets, Call, Chain, Name, Node, Prefix, Text
+from outfold.formula.syntax import LONGEST_TEXT, parse
+from outfold.formula.terms import split_formula
+from outfold.study import constructors, wrappers
+from outfold.study.constructors import GLM, Estimator, Function, Given
+from outfold.study.model import Model, Sweep
+
+PREDICTION_COLUMNS = ("row", "repeat", "fold", "observed")
+
+_BY_WORD: dict[str, type[Model]] = {
+    kind.word: kind
+    for kind in (
+        *(GLM, constructors.Lasso, constructors.Ridge, constructors.ElasticNet, Given),
+        *(constructors.Tree, constructors.Forest, constructors.Boost, constructors.KNN),
+        *(wrappers.Screen, wrappers.Stepwise, wrappers.BestSubset, wrappers.Tune, wrappers.Choose),
+    )
+}
+# A colon also crosses terms, so it ends a name only after one word or before a space.
+_NAMED = re.compile(r"\s*(?:([\w.]+)\s*:|([^~:`(]+?)\s*:\s)(.*)", re.DOTALL)
+
+
+def read_models(models: Any, names: Names) -> dict[str, Model]:
+    """Return the models by name. An earlier model's name is replaced by its formula."""
+    reader = _Reader(names)
+    for name, value in _named(models):
+        model = reader.model(value)
+        if name is None:
+            name = _default_name(value, model, reader.earlier)
+        if name in reader.earlier or name in PREDICTION_COLUMNS or not name:
+            raise ModelError(
+                f"A model cannot be named {shorten(name)!r}: names must differ from each other "
+                f"and from {list_some(PREDICTION_COLUMNS)}. Rename it."
+            )
+        reader.earlier[name] = model
+    if not reader.earlier:
+        raise ModelError("There is no model to compare. Give one, as in -m 'y ~ x'.")
+    return reader.earlier
+
+
+def formulas_in(model: Model) -> Iterator[Node]:
+    """Yield every formula of a model that has been read."""
+    for part in model.parts:
+        yield from formulas_in(part) if isinstance(part, Model) else (part,)
+
+
+def _named(models: Any) -> Iterator[tuple[str | None, Any]]:
+    if isinstance(models, Mapping):
+        yield from ((str(name), value) for name, value in models.items())
+        return
+    for value in models if isinstance(models, list | tuple) else [models]:
+        if isinstance(value, str) and (match := _NAMED.fullmatch(value[: LONGEST_TEXT + 200])):
+            yield match[1] or match[2], value[match.start(3) :]
+        else:
+            yield None, value
+
+
+def _default_name(value: Any, model: Model, taken: Mapping[str, Model]) -> str:
+    name = " ".join(value.split()) if isinstance(value, str) else repr(model)
+    if isinstance(model, Estimator):
+        name = type(model.estimator).__name__
+    elif isinstance(model, Function):
+        name = getattr(model.function, "__name__", "function").strip("<>")
+    name = shorten(name, 120)
+    return next(
+        own
+        for n in range(1, len(taken) + 2)
+        if (own := f"{name} ({n})" if n > 1 else name) not in taken
+    )
+
+
+class _Reader:
+    def __init__(self, names: Names) -> None:
+        self.names, self.earlier = names, dict[str, Model]()
+
+    def model(self, value: Any, *, whole: bool = False) -> Model:
+        """Return the model. With ``whole``, an earlier name stands for that very model."""
+        if isinstance(value, str | Text):
+            value = parse(value.value if isinstance(value, Text) else value)
+        if isinstance(value, Name) and whole and value.name in self.earlier:
+            named = self.earlier[value.name].replace()
+            named.alias = value.name
+            return named
+        if isinstance(value, Call) and value.function not in OPTIONS:
+            value = _construct(value)
+        elif isinstance(value, Node):
+            value = GLM(value)  # type: ignore[arg-type]
+        elif not isinstance(value, Model):
+            value = (
+                Function(value)
+                if callable(value) and not hasattr(value, "fit")
+                else Estimator(value)
+            )
+        model: Model = value
+        if model.wraps:
+            return model.replace([self.model(part, whole=model.tunes) for part in model.parts])
+        return model.replace([self.formula(part, model.word) for part in model.parts])
+
+    def formula(self, value: Any, word: str) -> Node:
+        if isinstance(value, str | Text):
+            value = parse(value.value if isinstance(value, Text) else value)
+        if not isinstance(value, Node) or (isinstance(value, Call) and value.function in _BY_WORD):
+            raise ModelError(f"{word}() takes a formula, such as y ~ x, not {shorten(str(value))}.")
+        left, right = split_formula(value)
+        bare, lefts = right is value, list[Node | None]()
+
+        def substituted(node: Node) -> Node | None:
+            if isinstance(node, Call):
+                return node
+            # After a ~, a column keeps its meaning even if a model has the same name.
+            if isinstance(node, Name) and node.name in self.earlier:
+                leads = bare and not lefts
+                if leads or node.name not in self.names.columns:
+                    own_left, own_right = split_formula(self._formula_of(node.name))
+                    lefts.append(own_left)
+                    return Brackets((own_right,))
+            return None
+
+        right = right.rewrite(substituted) if self.earlier else right
+        if bare and not lefts:
+            first = next((part.name for part in value.walk() if isinstance(part, Name)), "")
+            hint = (
+                f" Or, to build on an earlier model: {suggest(first, self.earlier)}"
+                if self.earlier
+                else ""
+            )
+            raise ModelError(f"{shorten(str(value))!r} has no response. Write it as y ~ x.{hint}")
+        left = lefts[0] if bare else left
+        whole = Prefix((right,), "~") if left is None else Chain((left, right), ("~",))
+        return parse(str(whole)) if lefts else whole  # Parsing again applies the limits on size.
+
+    def _formula_of(self, name: str) -> Node:
+        formulas = set(formulas_in(self.earlier[name]))
+        if len(formulas) != 1:
+            raise ModelError(
+                f"The model {name!r} has no single formula to stand for. Write it out."
+            )
+        return formulas.pop()
+
+
+def _construct(call: Call) -> Model:
+    if (kind := _BY_WORD.get(call.function.lower())) is None:
+        raise ModelError(
+            f"There is no model {shorten(call.function)!r}. {suggest(call.function, _BY_WORD)}"
+        )
+    parameters = inspect.signature(kind).parameters.values()
+    names = [
+        own.name for own in parameters if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)
+    ]
+    listed: list[Any] = []
+    if kind is wrappers.Choose:
+        listed = [
+            part for keyword, part in zip(call.keywords, call.parts, strict=True) if not keyword
+        ]
+        rest = {
+            keyword: part
+            for keyword, part in zip(call.keywords, call.parts, strict=True)
+            if keyword
+        }
+        call = Call(tuple(rest.values()), call.function, tuple(rest))
+    arguments: dict[str, Any] = named_arguments(call, names, others=kind.open_ended)
+    if kind is not wrappers.Choose and names[0] not in arguments:
+        example = "tariff" if kind is Given else "y ~ x"
+        raise ModelError(f"{call.function}() needs a {names[0]}, as in {call.function}({example}).")
+    for name, part in arguments.items():
+        if kind is Given:
+            arguments[name] = part.value if isinstance(part, Text) else part.label
+        elif isinstance(part, Braces):
+            arguments[name] = Sweep(*map(constant, part.parts), texts=[*map(str, part.parts)])
+        elif name not in ("formula", "model"):
+            arguments[name] = constant(part)
+    return kind(*listed, **arguments)

@@ -1,0 +1,183 @@
+"""Settling the roles, family, loss, folds and rows that a study's options ask for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Integers
+from outfold.data.dataset import Dataset, Features, Roles
+from outfold.data.frames import attach
+from outfold.data.names import Names
+from outfold.data.prepare import describe_rows, read_column
+from outfold.data.table import Table
+from outfold.errors import (
+    DataError,
+    ModelError,
+    OutfoldError,
+    SplitError,
+    list_some,
+    shorten,
+)
+from outfold.folds.rolling import Rolling
+from outfold.folds.scheme import Scheme
+from outfold.folds.shuffled import KFold
+from outfold.formula.evaluate import Evaluator, require_known_levels
+from outfold.formula.functions import check_expression
+from outfold.formula.nodes import columns_in
+from outfold.formula.syntax import parse
+from outfold.formula.terms import read_response, split_formula
+from outfold.losses.loss import CLASS_LOSSES, Loss
+from outfold.models.checks import require_in_range
+from outfold.solvers.families import Family
+from outfold.study.model import Model
+from outfold.study.options import Options
+from outfold.study.reading_models import formulas_in
+from outfold.study.spelling import read_family, read_loss, read_scheme
+
+_MOST_CLASSES = 1_000
+
+
+def settle_roles(
+    table: Table, source: Any, y: Any, specs: Mapping[str, Model], options: Options
+) -> tuple[Table, Roles]:
+    """Return the table with any roles that were passed as values, and the roles' columns."""
+    names = Names(table.frame.columns)
+    lefts = (
+        split_formula(formula)[0] for model in specs.values() for formula in formulas_in(model)
+    )
+    typed = [read_response(left)[0] for left in lefts if left is not None]
+    typed += [y] if isinstance(y, str) else []
+    responses = list(dict.fromkeys(names.find(name) or name for name in typed))
+    if len(responses) > 1:
+        raise ModelError(
+            f"All models must predict the same column, but these predict {list_some(responses)}. "
+            "Compare them in separate studies."
+        )
+    if y is not None and not isinstance(y, str):
+        # The y that was passed is the response, even if the table has a column of that name.
+        table = replace(table, frame=table.frame.drop(n for n in responses if n in names.columns))
+        name = next(
+            n for n in (*responses, getattr(y, "name", None), "y") if n and isinstance(n, str)
+        )
+        table, response = attach(table, source, name, y)
+    elif responses:
+        response = names.resolve(responses[0])
+    else:
+        raise ModelError("No model names the response. Write a formula such as y ~ x, or pass y.")
+    columns: dict[str, str] = {}
+    for role in ("weight", "exposure", "group", "time"):
+        if isinstance(value := getattr(options, role), str):
+            columns[role] = names.resolve(value)
+        elif value is not None:
+            table, columns[role] = attach(table, source, role, value)
+    if response in columns.values() or (
+        "weight" in columns and columns["weight"] == columns.get("exposure")
+    ):
+        raise DataError(
+            f"Column {response if response in columns.values() else columns['weight']!r} has two "
+            "roles. Give it one: --exposure already weights the rows."
+        )
+    return table, Roles(response, **columns)
+
+
+def settle_scheme(options: Options, roles: Roles) -> Scheme:
+    """Return the scheme of the outer folds."""
+    default = KFold() if roles.time is None else Rolling()
+    scheme = default if options.folds is None else read_scheme(options.folds)
+    if options.repeats in (None, 1):
+        return scheme
+    if not isinstance(scheme, KFold) or scheme.repeats not in (1, options.repeats):
+        raise SplitError(f"--repeats reshuffles k folds, and cannot apply to {scheme}. Remove it.")
+    return replace(scheme, repeats=options.repeats or 0)
+
+
+def settle_family(
+    table: Table, roles: Roles, specs: Mapping[str, Model], options: Options
+) -> tuple[Family, bool]:
+    """Return the study's family, and whether the response is a class."""
+    if roles.response in table.faults:
+        raise DataError(table.faults[roles.response])
+    series = table.frame.get_column(roles.response)
+    is_text = isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum)
+    classifies = any(model.classifies() for model in specs.values())
+    if options.family is not None:
+        family = read_family(options.family)
+    elif roles.exposure is not None:
+        raise OutfoldError(
+            f"--exposure needs --family, to say how {roles.response!r} varies with it. Use poisson "
+            "for counts, tweedie for costs, or binomial for successes out of trials."
+        )
+    else:
+        family = Family(
+            "binomial" if is_text or classifies or series.dtype == pl.Boolean else "gaussian"
+        )
+    if family.name != "binomial":
+        return family, False
+    # Numbers other than 0 and 1 are labels only to a classifier; otherwise they are shares.
+    values = np.zeros(1) if is_text else series.drop_nulls().cast(pl.Float64).drop_nans().to_numpy()
+    labels = classifies and bool((values == values.round()).all())
+    return family, roles.exposure is None and (labels or bool(np.isin(values, (0, 1)).all()))
+
+
+def settle_loss(options: Options, family: Family, data: Dataset) -> Loss:
+    """Return the loss, refusing a response that it or the family does not allow."""
+    name, classes = data.roles.response, data.classes
+    if len(classes) == 1 or len(classes) > _MOST_CLASSES:
+        raise DataError(
+            f"The response {name!r} has {len(classes):,} distinct labels ({list_some(classes)}), "
+            f"and classes must number from 2 to {_MOST_CLASSES:,}. If it holds numbers, convert it."
+        )
+    if options.loss is not None:
+        loss = read_loss(options.loss)
+    elif len(classes) > 2 or (options.family is None and family.name == "binomial"):
+        loss = Loss("log_loss")
+    else:
+        loss = Loss.of_family(family)
+    if len(classes) > 2:
+        if loss.kind not in (*CLASS_LOSSES, "function") or family.name != "binomial":
+            raise DataError(
+                f"The response {name!r} holds {len(classes):,} labels ({list_some(classes)}). "
+                "Convert it to numbers or, for classes, use log_loss, brier or error, with no "
+                "--family."
+            )
+        return loss
+    if options.family is not None:
+        require_in_range(family, data)
+    if (own := Family("binomial") if loss.kind in CLASS_LOSSES else loss.family) is not None:
+        require_in_range(own, data)
+    exposure = data.features.exposure
+    if (
+        family.name == "binomial"
+        and exposure is not None
+        and (odd := exposure != exposure.round()).any()
+    ):
+        raise DataError(
+            f"For the binomial family, the exposure {data.roles.exposure!r} must count trials, and "
+            f"is not whole in {describe_rows(data.features.rows[odd], exposure[odd])}. For time at "
+            f"risk, use glm(... + offset(log({data.roles.exposure})), link=cloglog) instead."
+        )
+    return loss
+
+
+def select_rows(table: Table, names: Names, where: str | None) -> Integers | None:
+    """Return the rows that meet the condition, or None if there is none."""
+    if where is None:
+        return None
+    condition, rows = (
+        check_expression(parse(str(where)), names.resolve),
+        np.arange(table.frame.height),
+    )
+    features = Features({name: read_column(table, name) for name in columns_in(condition)}, rows)
+    require_known_levels(condition, features)
+    with np.errstate(all="ignore"):
+        met = Evaluator(features).numbers(condition)
+    if not np.isin(met[~np.isnan(met)], (0, 1)).all():
+        raise DataError(
+            f"--where {shorten(where)!r} is not a condition. Compare it, as in 'claims > 0'."
+        )
+    if not (met == 1).any():
+        raise DataError(f"No row meets --where {shorten(where)!r}. Loosen the condition.")
+    return np.flatnonzero(met == 1)
