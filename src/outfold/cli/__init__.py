@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from outfold.cli.audit import AUDIT_EXAMPLES, audit
 from outfold.cli.compare import COMPARE_EXAMPLES, compare
 from outfold.cli.demo import demo
 from outfold.errors import OutfoldError
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command(epilog=COMPARE_EXAMPLES)(compare)
+app.command(epilog=AUDIT_EXAMPLES)(audit)
 
 
 def _print_version(asked: bool) -> None:

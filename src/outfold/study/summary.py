@@ -15,6 +15,7 @@ from outfold.inference.scores import HeldOut, Score, lowest, simplest_within_one
 from outfold.losses.ranking import auc, gini
 from outfold.solvers.threads import map_threads
 from outfold.study.choices import count_choices
+from outfold.study.leak_notes import leak_notes
 from outfold.study.notes import edge_note, fit_notes, infinite_notes, study_notes
 from outfold.study.plan import Study, sequences
 from outfold.study.schema import ModelSummary, Note, Summary, SweepSummary, finite, finite_list
@@ -61,7 +62,7 @@ def summarise(scored: Scored, engine: Engine) -> Summary:
             f"No model could be fitted. {names[0]!r} failed in {folds.describe(split)}: {cause}"
         )
     unranked = sorted(set(range(len(names))) - set(ranked), key=lambda p: (not scored.scores[p], p))
-    notes = study_notes(study)
+    notes = study_notes(study) + leak_notes(study)
     for place, outcome in enumerate(scored.outcomes):
         notes += fit_notes(study, place, outcome)
     notes += infinite_notes(study, scored.held_out, scored.outcomes, scored.scores)
