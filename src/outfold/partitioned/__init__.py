@@ -1,0 +1,1 @@
+"""Studies on partitions that no one process holds."""
