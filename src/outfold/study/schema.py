@@ -9,11 +9,15 @@ from outfold.arrays import Vector
 
 
 class Note(TypedDict):
-    """Something the user should know, with its remedy."""
+    """Something the user should know, with its remedy.
+
+    A ``detail`` note only says why a value is null. It is shown on request.
+    """
 
     code: str
     message: str
     model: NotRequired[str]
+    detail: NotRequired[bool]
 
 
 class FoldsSummary(TypedDict):
@@ -25,8 +29,36 @@ class FoldsSummary(TypedDict):
     seed: int | None
 
 
+class CoefficientSummary(TypedDict):
+    """One column of a linear model, on the link scale.
+
+    ``term`` names the column (``area[B]``), ``variable`` its term in the formula (``area``), and
+    ``level`` its level, if it has one. A ``reference`` level, or an aliased column, is held at
+    zero. Under a log or logit link, ``relativity`` is the exponential of the estimate.
+    ``fold_estimates`` show stability only: their spread is no error bar.
+    """
+
+    term: str
+    variable: str
+    level: str | None
+    reference: bool
+    estimate: float | None
+    fold_estimates: list[float | None]
+    jackknife_se: float | None
+    lower: float | None
+    upper: float | None
+    relativity: float | None
+    relativity_lower: float | None
+    relativity_upper: float | None
+
+
 class ModelSummary(TypedDict, total=False):
-    """One candidate. ``status`` is ``ok``, ``infinite`` or ``failed``."""
+    """One candidate. ``status`` is ``ok``, ``infinite`` or ``failed``.
+
+    ``verdict`` words the difference: ``best`` or ``baseline`` for the model that it is measured
+    from, else ``better``, ``worse``, ``cannot tell`` or ``same``. ``reasons`` says why a value is
+    null, under ``interval``, ``diff``, ``cv_adjusted``, ``aic`` or ``jackknife``.
+    """
 
     name: str
     model: str
@@ -40,9 +72,25 @@ class ModelSummary(TypedDict, total=False):
     fold_losses: list[float | None]
     fold_se: float | None
     train: float | None
+    cv_adjusted: float | None
+    se: float | None
+    lower: float | None
+    upper: float | None
+    diff: float | None
+    diff_se: float | None
+    diff_lower: float | None
+    diff_upper: float | None
+    verdict: str | None
+    in_best_set: bool | None
+    aic: float | None
+    bic: float | None
+    parameters: float | None
     actual_over_expected: float | None
     auc: float | None
     gini: float | None
+    gini_se: float | None
+    coefficients: list[CoefficientSummary]
+    reasons: dict[str, str]
     choices: list[dict[str, Any]]
     final_choice: dict[str, Any]
     choice_counts: dict[str, dict[str, int]]
@@ -59,8 +107,51 @@ class SweepSummary(TypedDict):
     one_se: str | None
 
 
+class IntervalSummary(TypedDict):
+    """How the intervals were made. ``units`` counts the independent rows, groups or blocks.
+
+    ``title`` and ``paired_title`` name in words the methods for one error and for a difference.
+    ``estimand`` is a sentence on what the CV error estimates.
+    """
+
+    method: str
+    title: str
+    paired_title: str
+    level: float
+    unit: str
+    units: int
+    estimand: str
+
+
+class WinnerSummary(TypedDict):
+    """The best model's error, corrected for its having been picked from ``candidates``."""
+
+    name: str
+    candidates: int
+    cv: float
+    cv_corrected: float
+    optimism: float
+
+
+class NestedTest(TypedDict):
+    """A likelihood-ratio test. ``test`` is ``chi-square``, or ``F`` with ``residual_df``."""
+
+    name: str
+    small: str
+    big: str
+    test: str
+    statistic: float
+    df: int
+    residual_df: int | None
+    p_value: float
+
+
 class Summary(TypedDict, total=False):
-    """A whole result. ``models`` is ordered best first."""
+    """A whole result. ``models`` is ordered best first.
+
+    ``baseline`` names the model that differences are measured from. ``verdict`` is the closing
+    sentence. Both are null, as ``interval`` is, when inference is switched off.
+    """
 
     rows: int
     rows_dropped: int
@@ -71,8 +162,13 @@ class Summary(TypedDict, total=False):
     folds: FoldsSummary
     best: str | None
     one_se: str | None
+    baseline: str | None
+    verdict: str | None
+    interval: IntervalSummary | None
+    winner: WinnerSummary | None
     models: list[ModelSummary]
     sweeps: list[SweepSummary]
+    tests: list[NestedTest]
     notes: list[Note]
 
 
