@@ -1,27 +1,54 @@
 """The result of a comparison."""
 
 import pickle
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from outfold.api.backing import Backing, InMemory
+from outfold.api.run_folder import PREDICTIONS, write_run
 from outfold.data.frames import export_frame
-from outfold.errors import ModelError
+from outfold.errors import ModelError, OutfoldError, shorten, suggest
+from outfold.report.atomic import check_writable, replacing
+from outfold.report.documents import check_report_suffix, is_our_report
+from outfold.report.record import Record
+from outfold.report.summary_tables import model_table
 from outfold.report.terminal import render, render_notes
-from outfold.study.final import FittedModel, refit
+from outfold.study.final import FittedModel
+from outfold.study.options import FilePath
 from outfold.study.schema import Note, Summary
-from outfold.study.summary import Scored, prediction_frame
+from outfold.study.summary import Scored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from outfold.report.figures import Exhibit
 
 
 class Result:
     """Models ranked by their error on held-out rows. Print it for the table."""
 
-    def __init__(self, summary: Summary, scored: Scored) -> None:
-        self.summary, self.scored = summary, scored
+    def __init__(self, summary: Summary, backing: Scored | Backing) -> None:
+        self.summary = summary
+        self.backing = backing if isinstance(backing, Backing) else InMemory(backing)
 
     def __repr__(self) -> str:
         return "\n\n".join(filter(None, (render(self.summary), render_notes(self.summary))))
+
+    def _repr_html_(self) -> str:
+        from outfold.report.page import notebook_html
+
+        return notebook_html(self.summary)
+
+    @property
+    def scored(self) -> Scored:
+        """The study and its outcomes, if its rows are in memory."""
+        if not isinstance(self.backing, InMemory):
+            raise AttributeError("This result holds no rows.")
+        return self.backing.scored
 
     @property
     def best(self) -> str | None:
@@ -34,6 +61,11 @@ class Result:
         return self.summary["one_se"]
 
     @property
+    def verdict(self) -> str | None:
+        """What the comparison shows, in words."""
+        return self.summary.get("verdict")
+
+    @property
     def notes(self) -> list[Note]:
         """What to know before trusting the table."""
         return self.summary["notes"]
@@ -41,25 +73,96 @@ class Result:
     @cached_property
     def table(self) -> Any:
         """A frame with a line for each model, best first."""
-        models: list[Any] = self.summary["models"]
-        keys = [k for k in models[0] if not any(isinstance(m[k], list | dict) for m in models)]
-        frame = pl.DataFrame(
-            {key: [model[key] for model in models] for key in keys if key != "approximation"}
-        )
-        return export_frame(frame.cast({pl.Null: pl.Float64}), self.scored.study.kind)
+        return export_frame(model_table(self.summary), self.backing.kind)
 
     @cached_property
     def predictions(self) -> Any:
         """A frame with a line for each held-out row and split, and a column for each model."""
-        return export_frame(prediction_frame(self.scored), self.scored.study.kind)
+        if (frame := self.backing.predictions()) is None:
+            raise OutfoldError(
+                "Predictions on partitioned data are never gathered. Pass predictions=FOLDER to "
+                "have them written by partition."
+            )
+        return export_frame(frame, self.backing.kind)
+
+    @cached_property
+    def record(self) -> Record:
+        """The models and options as text, the data's hashes, and the versions that ran."""
+        return self.backing.record()
 
     def to_dict(self) -> dict[str, Any]:
         """Return a copy of everything that ``--json`` prints."""
         # For plain values this is a deep copy, ten times faster than copy.deepcopy.
         return dict(pickle.loads(pickle.dumps(self.summary)))
 
-    def refit(self, name: str | None = None) -> FittedModel:
-        """Return the named model, or else the best, fitted to all rows."""
+    @cached_property
+    def _tables(self) -> Mapping[str, pl.DataFrame]:
+        return self.backing.tables(self.summary)
+
+    @cached_property
+    def exhibits(self) -> Mapping[str, "Exhibit"]:
+        """Each exhibit that suits the study, by name. It has a ``table`` and a ``plot``."""
+        from outfold.report.figures import make_exhibits
+
+        return make_exhibits(self.summary, self._tables, kind=self.backing.kind)
+
+    def exhibit(self, name: str, models: str | Sequence[str] | None = None) -> "Exhibit":
+        """Return one exhibit, of the leading models or of up to four ``models`` in that order."""
+        from outfold.report.exhibits.plan import MOST_FEATURED
+        from outfold.report.figures import FROM_SUMMARY, find_exhibit
+
+        names = [
+            self._known(own) for own in ([models] if isinstance(models, str) else models or ())
+        ]
+        if len(names := list(dict.fromkeys(names))) > MOST_FEATURED:
+            raise OutfoldError(f"An exhibit shows up to {MOST_FEATURED} models. Name fewer.")
+        tables: Mapping[str, pl.DataFrame] = {}
+        if name not in FROM_SUMMARY:
+            by_model = names and name not in ("folds", "fold_loss")
+            tables = self.backing.tables_of(self.summary, names) if by_model else self._tables
+        return find_exhibit(name, self.summary, tables, names or None, self.backing.kind)
+
+    def plot(self, name: str | None = None, models: str | Sequence[str] | None = None) -> "Figure":
+        """Draw an exhibit. By default it is a sweep's complexity curve, or else the comparison."""
+        swept = any(sweep["best"] for sweep in self.summary["sweeps"])
+        return self.exhibit(name or ("complexity" if swept else "comparison"), models).plot()
+
+    def report(self, path: FilePath) -> None:
+        """Write the report: one ``.html`` page, or its tables as an ``.xlsx`` workbook."""
+        check_report_suffix(path := Path(path))
+        check_writable(path, is_our_report, self.backing.data_file)
+        exhibits = list(self.exhibits.values())
+        if path.suffix.lower() == ".xlsx":
+            from outfold.report.workbook import workbook_bytes
+
+            content = workbook_bytes(self.summary, exhibits, self.record)
+        else:
+            from outfold.report.page import page_html
+
+            content = page_html(self.summary, exhibits, self.record).encode(errors="replace")
+        with replacing(path) as file:
+            file.write(content)
+
+    def save(self, folder: FilePath) -> None:
+        """Save the run, as ``out=`` does, for ``load``, ``outfold report`` and ``predict``."""
+        predictions = self.backing.predictions()
+        tables = {**self._tables, **({} if predictions is None else {PREDICTIONS: predictions})}
+        write_run(Path(folder), self.summary, self.record, tables, self.backing.data_file)
+
+    def refit(self, name: str | None = None, *, data: Any = None) -> FittedModel:
+        """Return the named model, or else the best, fitted to all rows.
+
+        A loaded run reads its data again and checks its hash. Pass ``data`` if that has moved, or
+        was never a file.
+        """
         if (name := name or self.best) is None:
             raise ModelError("No model has a finite error, so none is best. Name the one to fit.")
-        return refit(self.scored.study, self.scored.study.place_of(name))
+        return self.backing.refit(self._known(name), data)
+
+    def _known(self, name: str) -> str:
+        names = [model["name"] for model in self.summary["models"]]
+        if name not in names:
+            raise ModelError(
+                f"There is no model {shorten(str(name))!r}. {suggest(str(name), names)}"
+            )
+        return name

@@ -1,0 +1,192 @@
+"""A saved run on disk: JSON and Parquet, and nothing that can run code.
+
+``run.json`` names a folder of tables that was complete before it was written, so replacing that
+one file replaces the whole run.
+"""
+
+import hashlib
+import io
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypedDict
+
+import polars as pl
+
+from outfold.errors import OutfoldError, list_some
+from outfold.report.atomic import UNFINISHED, replacing
+from outfold.report.record import Record
+from outfold.study.schema import Summary
+
+FORMAT = 1
+PREDICTIONS = "predictions"
+
+_RUN, _MARK = "run.json", "outfold_format"
+_WORK_MARK = Path("work", "outfold-work.json")
+_TABLES = re.compile(r"tables-[0-9a-f]{12}")
+_SYSTEM_FILES = (".DS_Store", "Thumbs.db", "desktop.ini", "lost+found")
+
+
+class Run(TypedDict):
+    """What ``run.json`` holds. ``tables`` has the SHA-256 of each table in ``folder``.
+
+    ``data_path`` leads from the run's folder to the data, so that the two can move together.
+    """
+
+    outfold_format: int
+    study: Record
+    data_path: str | None
+    folder: str
+    tables: dict[str, str]
+    result: Summary
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder that cannot be written, or that holds anything but a run of outfold's."""
+    try:
+        fault = _fault(folder)
+    except OSError as error:
+        fault = f"{error.strerror}"
+    if fault:
+        raise OutfoldError(
+            f"Cannot save the run in {str(folder)!r}: {fault}. Choose a new or empty folder."
+        )
+
+
+def _fault(folder: Path) -> str | None:
+    nearest = next(own for own in (folder, *folder.absolute().parents) if os.path.lexists(own))
+    if not nearest.is_dir():
+        return f"{str(nearest)!r} is not a folder"
+    if not os.access(nearest, os.W_OK):
+        return f"{str(nearest)!r} is read-only"
+    if (folder / _RUN).exists():
+        found = _read_json(folder).get(_MARK)
+        if found is None:
+            return f"its {_RUN} is not one that outfold wrote"
+        return None if found == FORMAT else f"it holds a run of format {found}"
+    if nearest != folder or (folder / _WORK_MARK).is_file():
+        return None
+    others = sorted(own.name for own in folder.iterdir() if not _is_leftover(own))
+    return f"it holds files that outfold did not write ({list_some(others)})" if others else None
+
+
+def _is_leftover(path: Path) -> bool:
+    """Return whether the path could be left by a run that was killed, or by a file browser."""
+    if path.name == "lock":
+        return path.is_file() and path.stat().st_size == 0
+    if path.name == "work":
+        return path.is_dir() and not any(path.iterdir())
+    unfinished = path.name.startswith(UNFINISHED) or _TABLES.fullmatch(path.name)
+    return bool(unfinished) or path.name in _SYSTEM_FILES
+
+
+def _read_json(folder: Path) -> dict[str, Any]:
+    try:
+        content = json.loads((folder / _RUN).read_bytes())
+    except (ValueError, RecursionError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def write_run(
+    folder: Path,
+    summary: Summary,
+    record: Record,
+    tables: Mapping[str, pl.DataFrame],
+    data_file: Path | None,
+) -> None:
+    """Save a run in place of any earlier one. ``data_file`` is where its data now is."""
+    check_folder(folder)
+    earlier = _read_json(folder) if (folder / _RUN).exists() else {}
+    data_path = None
+    with suppress(ValueError):  # No path leads from one Windows drive to another.
+        data_path = data_file and Path(os.path.relpath(data_file, folder.resolve())).as_posix()
+    run = Run(
+        outfold_format=FORMAT,
+        study=record,
+        data_path=data_path,
+        folder=f"tables-{os.urandom(6).hex()}",
+        tables={},
+        result=summary,
+    )
+    try:
+        (folder / run["folder"]).mkdir(parents=True)
+        for name, table in tables.items():
+            table.write_parquet(content := io.BytesIO())
+            run["tables"][name] = hashlib.sha256(content.getbuffer()).hexdigest()
+            with replacing(_table_path(folder, run, name)) as file:
+                file.write(content.getbuffer())
+        with replacing(folder / _RUN) as file:
+            file.write(json.dumps(run, indent=1, allow_nan=False).encode() + b"\n")
+    except OSError as error:
+        raise OutfoldError(f"Cannot save the run in {str(folder)!r}: {error.strerror}.") from None
+    finally:
+        saved = (folder / _RUN).is_file() and _read_json(folder).get("folder") == run["folder"]
+        _remove_tables(folder, earlier if saved else run)
+
+
+def _table_path(folder: Path, run: Mapping[str, Any], name: str) -> Path:
+    return folder / str(run["folder"]) / f"{name}.parquet"
+
+
+def _has_tables(run: Mapping[str, Any]) -> bool:
+    tables, folder = run.get("tables"), str(run.get("folder"))
+    names_only = isinstance(tables, dict) and all(name.isidentifier() for name in tables)
+    return names_only and _TABLES.fullmatch(folder) is not None
+
+
+def _remove_tables(folder: Path, run: Mapping[str, Any]) -> None:
+    """Remove the files that a run lists, and their folder unless someone has added to it."""
+    if _has_tables(run):
+        with suppress(OSError):
+            for name in run["tables"]:
+                _table_path(folder, run, name).unlink(missing_ok=True)
+            (folder / run["folder"]).rmdir()
+
+
+def read_run(folder: Path) -> Run:
+    """Return what a folder's ``run.json`` holds, having checked its format."""
+    try:
+        run: Any = _read_json(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        remedy = (
+            "It did not finish: repeat the command that started it."
+            if (folder / _WORK_MARK).is_file()
+            else "Name a folder that --out has written."
+        )
+        raise OutfoldError(f"There is no saved run in {str(folder)!r}. {remedy}") from None
+    except OSError as error:
+        raise OutfoldError(f"Cannot read the run in {str(folder)!r}: {error.strerror}.") from None
+    if run.get(_MARK, FORMAT) != FORMAT:
+        raise OutfoldError(
+            f"The run in {str(folder)!r} has format {run[_MARK]}, and this version of outfold "
+            f"reads format {FORMAT}. Upgrade outfold."
+        )
+    parts = ((run, Run), (run.get("study"), Record))
+    whole = all(
+        isinstance(own, dict) and own.keys() >= k.__annotations__.keys() for own, k in parts
+    )
+    if not (whole and _has_tables(run) and isinstance(run["result"], dict)):
+        raise _damaged(folder, _RUN)
+    if not run["result"].get("models"):
+        raise _damaged(folder, _RUN)
+    return run  # type: ignore[no-any-return]
+
+
+def read_table(folder: Path, run: Run, name: str) -> pl.DataFrame:
+    """Return one of a run's tables, having checked its hash."""
+    path = _table_path(folder, run, name)
+    with suppress(OSError):
+        if hashlib.sha256(content := path.read_bytes()).hexdigest() == run["tables"][name]:
+            return pl.read_parquet(content)
+    raise _damaged(folder, path.name)
+
+
+def _damaged(folder: Path, name: str) -> OutfoldError:
+    return OutfoldError(
+        f"The run in {str(folder)!r} cannot be read: {name} is missing, damaged or has been "
+        "replaced. Copy the folder again, or repeat the run."
+    )

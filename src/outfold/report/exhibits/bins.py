@@ -1,0 +1,118 @@
+"""Ways to put entries in bins. Each is settled on a sample, and then applies to any piece."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from outfold.arrays import Integers, Matrix, Vector, totals_by
+from outfold.data.columns import Column, Factor, rank_values
+from outfold.report.exhibits.piece import Piece
+
+# Equal rows can differ in the last bits, depending on where in a block they were computed.
+_TIED = 1e-12
+
+
+def _gaps(values: Vector, weight: Vector) -> tuple[Vector, Vector]:
+    """Return a point between each two distinct values, and the middle of each one's weight."""
+    known = np.isfinite(values)
+    distinct, codes = rank_values(values[known])
+    gaps = np.flatnonzero(np.diff(distinct) > _TIED * np.abs(distinct[1:]))
+    below = np.cumsum(totals_by(codes, weight[known]))
+    shares = np.concatenate([[0], below[gaps] / below[-1:], [1]])
+    return distinct[gaps] / 2 + distinct[gaps + 1] / 2, (shares[1:] + shares[:-1]) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """Bins of numbers. The outer ones are open, and one more takes missing values."""
+
+    edges: Vector
+
+    @classmethod
+    def even(cls, values: Vector, weight: Vector, count: int, few: int) -> "Edges":
+        """Return up to ``count`` bins of nearly equal weight, or a bin each for ``few`` values.
+
+        Edges lie between values, so ties are never split.
+
+        >>> Edges.even(np.array([1.0, 1, 1, 2, 3, 4]), np.ones(6), 3, 3).edges.tolist()
+        [1.5, 2.5]
+        """
+        gaps, middles = _gaps(values, weight)
+        if len(gaps) < few:
+            return cls(gaps)
+        return cls(gaps[np.unique(np.searchsorted(middles[1:-1], np.arange(1, count) / count))])
+
+    @property
+    def count(self) -> int:
+        """The number of bins."""
+        return len(self.edges) + 2
+
+    def codes(self, values: Column, piece: Piece) -> Integers:
+        """Return each entry's bin."""
+        assert not isinstance(values, Factor)
+        return np.where(np.isnan(values), self.count - 1, np.searchsorted(self.edges, values))
+
+
+@dataclass(frozen=True, eq=False)
+class SplitEdges:
+    """Bins by rank within each split, which has a row of ``edges``.
+
+    A fold that holds out high responses trains on low ones, and so predicts low. Sorting all folds
+    together would show that as a fault of the model.
+    """
+
+    edges: Matrix
+
+    @classmethod
+    def even(cls, values: Vector, sample: Piece, splits: int, count: int) -> "SplitEdges":
+        """Return bins of nearly equal weight. Tied values go where the middle of them falls."""
+        edges = np.full((splits, count - 1), np.inf)
+        for split, at in sample.by_split.items():
+            gaps, middles = _gaps(values[at], sample.weight[at])
+            below = np.searchsorted(middles, np.arange(1, count) / count)
+            edges[split] = np.concatenate([[-np.inf], gaps, [np.inf]])[below]
+        return cls(edges)
+
+    @property
+    def count(self) -> int:
+        """The number of bins."""
+        return int(self.edges.shape[1]) + 1
+
+    def codes(self, values: Column, piece: Piece) -> Integers:
+        """Return each entry's bin."""
+        assert not isinstance(values, Factor)
+        codes = np.empty(len(values), dtype=np.intp)
+        for split, at in piece.by_split.items():
+            codes[at] = np.searchsorted(self.edges[split], values[at])
+        return codes
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """A bin for each of some levels, matched by name, and one more for all the others."""
+
+    levels: tuple[str, ...]
+
+    @classmethod
+    def heaviest(cls, factor: Factor, weight: Vector, most: int) -> "Levels":
+        """Return bins for the levels with the most weight, in the factor's own order."""
+        totals = totals_by(factor.codes + 1, weight, len(factor.levels) + 1)[1:]
+        kept = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
+        kept = kept if len(kept) <= most else kept[: most - 1]
+        return cls(tuple(factor.levels[code] for code in np.sort(kept)))
+
+    @property
+    def count(self) -> int:
+        """The number of bins."""
+        return len(self.levels) + 1
+
+    def codes(self, values: Column, piece: Piece) -> Integers:
+        """Return each entry's bin."""
+        assert isinstance(values, Factor)
+        bin_of, others = {level: at for at, level in enumerate(self.levels)}, self.count - 1
+        bins = np.array([*(bin_of.get(level, others) for level in values.levels), others])
+        return bins[values.codes]
+
+
+Bins: TypeAlias = Edges | SplitEdges | Levels

@@ -1,0 +1,46 @@
+"""The three steps, for a study whose rows are all at hand."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from outfold.data.columns import is_date
+from outfold.data.prepare import missing_flag
+from outfold.engine.learner import columns_of
+from outfold.report.exhibits.finish import finish_exhibits
+from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.plan import Outline, plan_exhibits
+from outfold.report.exhibits.sums import sum_piece
+from outfold.study.schema import Summary
+from outfold.study.summary import Scored
+
+
+def whole_piece(scored: Scored) -> tuple[Piece, Outline]:
+    """Return all of a study's entries as one piece, and its outline."""
+    study, folds = scored.study, scored.study.folds
+    names = [candidate.name for candidate in study.candidates]
+    flags = {missing_flag(name) for name in study.data.features.incomplete}
+    columns = {
+        name: [column for column in columns_of([learner]) if column not in flags]
+        for name, learner in zip(names, study.learners, strict=True)
+    }
+    dates = frozenset(series.name for series in study.table.frame if is_date(series))
+    predicted = {name: own.predicted for name, own in zip(names, scored.outcomes, strict=True)}
+    return (
+        Piece(study.data, folds.entry_rows, folds.entry_splits, predicted),
+        replace(Outline.of(folds, study.setting.loss, columns), dates=dates),
+    )
+
+
+def exhibit_tables(
+    scored: Scored, summary: Summary, models: Sequence[str] | None = None
+) -> dict[str, pl.DataFrame]:
+    """Return the tables that need rows, for ``models`` or else the featured ones."""
+    piece, outline = whole_piece(scored)
+    plan = plan_exhibits(piece, summary, outline, models)
+    tables = finish_exhibits(plan, sum_piece(plan, piece))
+    if (group := piece.data.roles.group) and (worst := tables.get("worst_rows")) is not None:
+        labels = scored.study.table.frame[group].gather(worst["row"]).cast(pl.String)
+        worst.insert_column(2, labels.alias("group"))
+    return tables

@@ -1,0 +1,63 @@
+"""Some held-out rows with their predictions: all of a study's, or one partition's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from outfold.arrays import Integers, Vector
+from outfold.data.columns import Column
+from outfold.data.dataset import Dataset
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """An entry is one held-out row of one split, and a row's entries are all in one piece.
+
+    ``rows`` gives each entry's position in ``data``. ``predicted`` holds, for at least the featured
+    models, a mean for each entry (a rate, under exposure) or a row of probabilities.
+    """
+
+    data: Dataset
+    rows: Integers
+    splits: Integers
+    predicted: Mapping[str, Vector]
+
+    @cached_property
+    def observed(self) -> Vector:
+        """Each entry's response."""
+        return self.data.response[self.rows]
+
+    @cached_property
+    def weight(self) -> Vector:
+        """Each entry's weight, which includes its exposure."""
+        return self.data.weight[self.rows]
+
+    @cached_property
+    def units(self) -> Integers | None:
+        """Each entry's group or row, if several entries can share one."""
+        if self.data.group is not None:
+            return self.data.group[self.rows]
+        return self.rows if np.bincount(self.rows).max(initial=0) > 1 else None
+
+    @cached_property
+    def by_split(self) -> dict[int, Integers]:
+        """The entries of each split that has any. Meant for splits that are few."""
+        sizes = np.bincount(self.splits)
+        order = np.argsort(self.splits.astype(np.min_scalar_type(len(sizes))), kind="stable")
+        parts = np.split(order, np.cumsum(sizes)[:-1])
+        return {split: at for split, at in enumerate(parts) if len(at)}
+
+    def column(self, name: str) -> Column:
+        """Return each entry's value of a predictor, the exposure or the time."""
+        data = self.data
+        roles = {data.roles.exposure: data.features.exposure, data.roles.time: data.time}
+        values = roles.get(name)
+        return (data.features.columns[name] if values is None else values)[self.rows]
+
+    def of_class(self, label: int) -> "Piece":
+        """Return the piece with one class of several as the event."""
+        data = replace(self.data, response=(self.data.response == label).astype(np.float64))
+        chances = {name: own[:, label] for name, own in self.predicted.items()}
+        return replace(self, data=data, predicted=chances)

@@ -1,0 +1,71 @@
+"""Predictions as CSV or Parquet."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+
+from outfold.errors import OutfoldError
+from outfold.report.atomic import replacing
+
+_SUFFIXES = (".csv", ".parquet")
+_MARK = "outfold"
+# A spreadsheet runs a cell that opens like this, unless it is a plain number.
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def check_suffix(path: Path) -> None:
+    """Refuse a name that does not say which format to write."""
+    if path.suffix.lower() not in _SUFFIXES:
+        raise OutfoldError(
+            f"Cannot write predictions to {str(path)!r}. End its name with .csv or .parquet."
+        )
+
+
+def _inert(text: pl.Series) -> pl.Series:
+    cell = pl.first()
+    runs = cell.str.contains(_FORMULA) & ~cell.str.contains(_NUMBER)
+    quoted = pl.when(runs).then("'" + cell).otherwise(cell)
+    return text.cast(pl.String).to_frame().select(quoted).to_series().alias(text.name)
+
+
+def write_csv(frame: pl.DataFrame, file: IO[bytes]) -> None:
+    """Write the frame, with an apostrophe before any text that a spreadsheet would run."""
+    file.write(_header(frame.columns) + b"\n")
+    columns = []
+    for series in frame:
+        if isinstance(series.dtype, pl.Duration):
+            series = series.dt.to_string()
+        elif series.dtype.is_nested() or series.dtype == pl.Binary:
+            series = pl.Series(series.name, [str(cell) for cell in series.to_list()])
+        is_text = isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum)
+        columns.append(_inert(series) if is_text else series)
+    pl.DataFrame(columns).write_csv(file, include_header=False)
+
+
+def _header(names: Sequence[str]) -> bytes:
+    cells = _inert(pl.Series(names)).to_frame().transpose()
+    return cells.write_csv(include_header=False).removesuffix("\n").encode()
+
+
+def write_frame(frame: pl.DataFrame, path: Path) -> None:
+    """Write the frame in the format that the name asks for."""
+    with replacing(path) as file:
+        if path.suffix.lower() == ".csv":
+            write_csv(frame, file)
+        else:
+            frame.write_parquet(file, metadata={_MARK: "1"})
+
+
+def is_our_frame(path: Path, first_columns: Sequence[str]) -> bool:
+    """Return whether outfold wrote the file. A CSV has no mark, so is known by its header."""
+    with path.open("rb") as file:
+        if path.suffix.lower() == ".csv":
+            header = _header(first_columns)
+            return file.read(len(header) + 1) in (header + end for end in (b",", b":", b"\n"))
+        try:
+            return _MARK in pl.read_parquet_metadata(file)
+        except pl.exceptions.PolarsError:
+            return False

@@ -1,0 +1,150 @@
+"""What it takes to run a study again: its models and options as text, and its data's hashes."""
+
+import hashlib
+import platform
+from collections.abc import Mapping
+from dataclasses import fields
+from datetime import UTC, datetime
+from numbers import Real
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+
+from outfold.data.content_hash import content_hash
+from outfold.data.names import Names
+from outfold.engine.learner import columns_of
+from outfold.errors import OutfoldError
+from outfold.folds.scheme import Scheme
+from outfold.folds.splitter import Splitter
+from outfold.formula.terms import split_formula
+from outfold.losses.loss import Loss
+from outfold.solvers.families import Family
+from outfold.study.model import Model, Sweep, spell
+from outfold.study.options import Options
+from outfold.study.plan import Study
+from outfold.study.reading_models import formulas_in, read_models
+
+_PACKAGES = ("outfold", "numpy", "scipy", "polars", "numba", "scikit-learn")
+_WITHOUT_EFFECT = ("jobs", "dask", "progress", "predictions", "report", "out", "reading")
+
+
+class DataRecord(TypedDict):
+    """``sha256`` is of the table's values, and ``file_sha256`` of the file when the run ended."""
+
+    path: str | None
+    rows: int
+    columns: int
+    sha256: str | None
+    file_sha256: str | None
+
+
+class Record(TypedDict):
+    """A study as text. ``y`` names the response if no formula does.
+
+    The models in ``python_models`` and the options in ``python_options`` were Python objects, so
+    their text only describes them.
+    """
+
+    created: str
+    versions: dict[str, str]
+    data: DataRecord
+    models: dict[str, str]
+    y: str | None
+    options: dict[str, Any]
+    predictors: list[str]
+    python_models: list[str]
+    python_options: list[str]
+
+
+def file_stamp(source: object) -> tuple[int, int] | None:
+    """Return what would show that the data's file has changed; None if it is not a file."""
+    if not isinstance(source, str | PathLike) or not Path(source).is_file():
+        return None
+    status = Path(source).stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def record_data(study: Study, stamp: tuple[int, int] | None) -> DataRecord:
+    """Return the record of a table in memory. Its file is hashed only if it still has ``stamp``."""
+    frame, file_hash = study.table.frame, None
+    if stamp is not None and stamp == file_stamp(study.source):
+        with Path(study.source).open("rb") as file:
+            file_hash = hashlib.file_digest(file, "sha256").hexdigest()
+    return {
+        "path": None if stamp is None else fspath(study.source),
+        "rows": frame.height,
+        "columns": frame.width,
+        "sha256": content_hash(frame),
+        "file_sha256": file_hash,
+    }
+
+
+def record_study(study: Study, data: DataRecord) -> Record:
+    """Return the study's record."""
+    from importlib.metadata import version
+
+    texts = _texts(study.models, study.context.names)
+    options = _options(study)
+    formulas = (formula for model in study.models.values() for formula in formulas_in(model))
+    unnamed = all(split_formula(formula)[0] is None for formula in formulas)
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {own: version(own) for own in _PACKAGES}
+        | {"python": platform.python_version()},
+        "data": data,
+        "models": {name: texts.get(name, repr(model)) for name, model in study.models.items()},
+        "y": study.data.roles.response if unnamed else None,
+        "options": {name: _as_text(value) for name, value in options.items()},
+        "predictors": columns_of(study.learners),
+        "python_models": [name for name in study.models if name not in texts],
+        "python_options": [name for name, value in options.items() if not _has_text(value)],
+    }
+
+
+def _options(study: Study) -> dict[str, Any]:
+    """Return the seed, and the options that were changed and can affect the result."""
+    own, usual = study.options, Options()
+    given = {f.name: getattr(own, f.name) for f in fields(own) if f.name not in _WITHOUT_EFFECT}
+    given |= {role: name for role, name in study.data.roles.columns().items() if role in given}
+    if not isinstance(own.folds, str | Real | None):
+        given |= {"folds": study.scheme, "repeats": None}
+    changed = {name: value for name, value in given.items() if value != getattr(usual, name)}
+    reading = {name: value for name, value in vars(own.reading).items() if value}
+    return {**changed, "seed": own.seed, **reading}
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, tuple):
+        return list(value)
+    return value if isinstance(value, str | int | float) else spell(value)
+
+
+def _has_text(value: Any) -> bool:
+    if isinstance(value, Model):
+        inner = [part for part in value.parts if isinstance(part, Model)]
+        return value.word.islower() and _has_text([*inner, *value.settings.values()])
+    if isinstance(value, Sweep | list | tuple | set):
+        return all(map(_has_text, value.values if isinstance(value, Sweep) else value))
+    if isinstance(value, Loss):
+        return value.function is None
+    return isinstance(value, str | Real | Scheme | Family | None) and type(value) is not Splitter
+
+
+def _texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
+    """Return the text of each model that can be read back from text."""
+    texts: dict[str, str] = {}
+    for name, model in models.items():
+        # A model that was given no name is named by its text, as it was typed.
+        for text in (name, repr(model)) if _has_text(model) else ():
+            earlier = {own: models[own] for own in texts if own in text}
+            try:
+                if repr(read_models({**earlier, name: text}, names)[name]) == repr(model):
+                    texts[name] = text
+                    break
+            except OutfoldError:
+                continue
+    return texts
