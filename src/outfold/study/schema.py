@@ -87,8 +87,11 @@ class ModelSummary(TypedDict, total=False):
     parameters: float | None
     actual_over_expected: float | None
     auc: float | None
+    auc_lower: float | None
+    auc_upper: float | None
     gini: float | None
-    gini_se: float | None
+    gini_lower: float | None
+    gini_upper: float | None
     coefficients: list[CoefficientSummary]
     reasons: dict[str, str]
     choices: list[dict[str, Any]]

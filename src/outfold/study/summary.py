@@ -1,55 +1,20 @@
 """From out-of-fold predictions to the ranked result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Vector
-from outfold.engine.outcome import OutOfFold
 from outfold.engine.run import Engine
 from outfold.errors import FitError
-from outfold.inference.scores import HeldOut, Score, lowest, simplest_within_one_se
-from outfold.losses.ranking import auc, gini
-from outfold.solvers.threads import map_threads
+from outfold.inference.intervals import fold_t
+from outfold.inference.scores import lowest, simplest_within_one_se
 from outfold.study.choices import count_choices
-from outfold.study.leak_notes import leak_notes
-from outfold.study.notes import edge_note, fit_notes, infinite_notes, study_notes
-from outfold.study.plan import Study, sequences
+from outfold.study.notes import edge_note
+from outfold.study.plan import sequences
 from outfold.study.schema import ModelSummary, Note, Summary, SweepSummary, finite, finite_list
-
-_MOST_RANKED_FOLDS = 2_000
-
-
-@dataclass(frozen=True, eq=False)
-class Scored:
-    """A study with its outcomes. Lists by candidate follow ``study.candidates``."""
-
-    study: Study
-    outcomes: Sequence[OutOfFold]
-
-    @cached_property
-    def held_out(self) -> HeldOut:
-        """What the predictions are scored against."""
-        return HeldOut(self.study.data, self.study.folds, self.study.setting.loss)
-
-    @cached_property
-    def scores(self) -> list[Score | None]:
-        """Each candidate's mean losses; None if any of its folds failed."""
-        return [
-            None
-            if outcome.failures.keys() - {outcome.whole}
-            else self.held_out.score(self.held_out.losses(outcome.predicted))
-            for outcome in self.outcomes
-        ]
-
-    @cached_property
-    def ranked(self) -> dict[int, Score]:
-        """The candidates with a finite loss, best first. Ties go to the one listed first."""
-        own = {p: s for p, s in enumerate(self.scores) if s is not None and np.isfinite(s.mean)}
-        return dict(sorted(own.items(), key=lambda item: float(f"{item[1].mean:.11e}")))
+from outfold.study.scored import Scored as Scored
+from outfold.study.uncertainty import add_uncertainty
 
 
 def summarise(scored: Scored, engine: Engine) -> Summary:
@@ -62,14 +27,12 @@ def summarise(scored: Scored, engine: Engine) -> Summary:
             f"No model could be fitted. {names[0]!r} failed in {folds.describe(split)}: {cause}"
         )
     unranked = sorted(set(range(len(names))) - set(ranked), key=lambda p: (not scored.scores[p], p))
-    notes = study_notes(study) + leak_notes(study)
-    for place, outcome in enumerate(scored.outcomes):
-        notes += fit_notes(study, place, outcome)
-    notes += infinite_notes(study, scored.held_out, scored.outcomes, scored.scores)
+    notes = scored.row_notes()
     sweeps = [_sweep(scored, name, places, notes) for name, places in sequences(study).items()]
     best = next((names[place] for place in ranked), None)
-    return {
-        "rows": len(study.data),
+    models = {place: _model(scored, place, notes) for place in (*ranked, *unranked)}
+    summary: Summary = {
+        "rows": scored.rows,
         "rows_dropped": study.dropped.total,
         "roles": study.data.roles.columns(),
         "family": str(study.family),
@@ -83,10 +46,17 @@ def summarise(scored: Scored, engine: Engine) -> Summary:
         },
         "best": best,
         "one_se": next((sweep["one_se"] for sweep in sweeps if best in sweep["models"]), None),
-        "models": [_model(scored, place, notes) for place in (*ranked, *unranked)],
+        "baseline": None,
+        "verdict": None,
+        "interval": None,
+        "winner": None,
+        "models": list(models.values()),
         "sweeps": sweeps,
+        "tests": [],
         "notes": notes,
     }
+    add_uncertainty(summary, models, scored, engine)
+    return summary
 
 
 def _model(scored: Scored, place: int, notes: list[Note]) -> ModelSummary:
@@ -113,50 +83,64 @@ def _model(scored: Scored, place: int, notes: list[Note]) -> ModelSummary:
         "fold_losses": [] if score is None else finite_list(finish(score.by_split)),
         "fold_se": None,
         "train": finite(finish(outcome.train_losses[-1])),
+        "cv_adjusted": None,
+        "se": None,
+        "lower": None,
+        "upper": None,
+        "diff": None,
+        "diff_se": None,
+        "diff_lower": None,
+        "diff_upper": None,
+        "verdict": None,
+        "in_best_set": None,
+        "aic": None,
+        "bic": None,
+        "parameters": None,
         "actual_over_expected": None,
         "auc": None,
+        "auc_lower": None,
+        "auc_upper": None,
         "gini": None,
+        "gini_lower": None,
+        "gini_upper": None,
+        "coefficients": [],
+        "reasons": {},
         "choices": by_fold,
         "final_choice": dict(outcome.choices.get(outcome.whole, {})),
         "choice_counts": count_choices(by_fold),
     }
     if score is not None and score.fold_se is not None:
         model["fold_se"] = finite(finish(score.mean + score.fold_se) - finish(score.mean))
-    if score is not None and outcome.predicted.ndim == 1:
-        held_out = scored.held_out
-        if held_out.observed.min() >= 0 and (expected := held_out.weight @ outcome.predicted) > 0:
-            model["actual_over_expected"] = finite(
-                float(held_out.weight @ held_out.observed / expected)
-            )
-        model["auc"], model["gini"] = _ranking(scored, outcome.predicted, notes)
+    if score is not None:
+        model["actual_over_expected"] = scored.actual_over_expected(place)
+        _add_ranking(scored, scored.ranking(place), model, notes)
     return model
 
 
-def _ranking(
-    scored: Scored, predicted: Vector, notes: list[Note]
-) -> tuple[float | None, float | None]:
-    """Return the AUC and the Gini, as means over the folds in which they are defined."""
-    held_out, folds, family = scored.held_out, scored.study.folds, scored.study.family
-    if family.power == 0:
-        return None, None
-    binary = family.name == "binomial"
-    measure, values = auc if binary else gini, []
-    if folds.count <= _MOST_RANKED_FOLDS and min(map(len, held_out.entries_by_split)) > 1:
-        found = map_threads(
-            lambda at: measure(held_out.observed[at], predicted[at], held_out.weight[at]),
-            held_out.entries_by_split,
-            10 * len(predicted),
-        )
-        values = [value for value in found if value is not None]
-    if not values:
+def _add_ranking(
+    scored: Scored, values: list[float] | None, model: ModelSummary, notes: list[Note]
+) -> None:
+    """Enter the AUC and the Gini: means over the folds that have one, with t intervals."""
+    binary, sampling = scored.study.family.name == "binomial", scored.sampling
+    if values == []:
         message = (
             f"There is no {'AUC' if binary else 'Gini'}: it compares rows within a fold, and these "
             "folds hold too few. Use --folds 10 to get it."
         )
         notes += [] if (note := Note(code="no_ranking", message=message)) in notes else [note]
-        return None, None
+    if not values:
+        return
     mean = float(np.mean(values))
-    return (mean, 2 * mean - 1) if binary else (None, mean)
+    model["auc"], model["gini"] = (mean, 2 * mean - 1) if binary else (None, mean)
+    if sampling is None or sampling.design == "splits":
+        return
+    if len(values) > sampling.repeats and not len(values) % sampling.repeats:
+        se, lower, upper = fold_t(mean, np.array(values), sampling.level, repeats=sampling.repeats)
+        if se > 1e-12 and binary:
+            model["auc_lower"], model["auc_upper"] = max(lower, 0.0), min(upper, 1.0)
+            lower, upper = 2 * lower - 1, 2 * upper - 1
+        if se > 1e-12:
+            model["gini_lower"], model["gini_upper"] = max(lower, -1.0), min(upper, 1.0)
 
 
 def _sweep(scored: Scored, name: str, places: Sequence[int], notes: list[Note]) -> SweepSummary:

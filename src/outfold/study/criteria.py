@@ -1,0 +1,170 @@
+"""AIC, BIC and likelihood-ratio tests, and where they disagree with cross-validation."""
+
+from collections.abc import Iterator
+from math import sqrt
+from typing import Literal, NamedTuple
+
+from outfold.inference.nesting import has_design_within, has_terms_within, ratio_test
+from outfold.models.glm import GlmLearner
+from outfold.solvers.likelihood import Likelihood, has_dispersion
+from outfold.study.error_bars import Models
+from outfold.study.schema import NestedTest, Note, finite
+from outfold.study.scored import Scored
+
+_MOST_TESTED = 12
+_MOST_DESIGN_CHECKS = 30
+
+
+class _Fit(NamedTuple):
+    name: str
+    learner: GlmLearner
+    likelihood: Likelihood
+
+
+def add_criteria(scored: Scored, models: Models) -> None:
+    """Enter each model's AIC and BIC, or why it has none."""
+    for place, model in models.items():
+        outcome = scored.outcomes[place]
+        if (likelihood := outcome.likelihood) is not None:
+            model["aic"], model["bic"] = (finite(likelihood.criterion(by)) for by in ("aic", "bic"))
+            model["parameters"] = finite(likelihood.parameters)
+            reason = likelihood.reason
+        elif outcome.whole in outcome.failures:
+            reason = "the fit to all rows failed"
+        elif outcome.whole in outcome.coefficients:
+            reason = "a selected, tuned or penalised model has no fixed number of parameters"
+        else:
+            reason = "the model does not maximise a likelihood"
+        if reason is not None:
+            model["reasons"]["aic"] = reason
+
+
+def nested_tests(scored: Scored, models: Models) -> tuple[list[NestedTest], list[Note]]:
+    """Return the tests among the best plain GLMs, and notes on those that cannot be made."""
+    if len(models) < 2:
+        return [], []
+    if (group := scored.study.data.roles.group) is not None:
+        reason = f"they assume independent rows, and those of one {group!r} are not"
+        return [], [_detail("no_tests", f"There are no likelihood-ratio tests: {reason}.")]
+    fits = [
+        _Fit(model["name"], learner, likelihood)
+        for place, model in models.items()
+        if isinstance(learner := scored.study.candidates[place].learner, GlmLearner)
+        and (likelihood := scored.outcomes[place].likelihood) is not None
+    ]
+    tests, notes, tested = list[NestedTest](), [], fits[:_MOST_TESTED]
+    for small, big in _nested_pairs(scored, tested):
+        found = ratio_test(small.likelihood, big.likelihood, big.learner.objective.family)
+        if found is not None:
+            tests.append(
+                NestedTest(
+                    name=f"{small.name} < {big.name}",
+                    small=small.name,
+                    big=big.name,
+                    test="chi-square" if found.residual_df is None else "F",
+                    statistic=found.statistic,
+                    df=found.df,
+                    residual_df=found.residual_df,
+                    p_value=found.p_value,
+                )
+            )
+    if len(tests) < len(models) * (len(models) - 1) // 2:
+        among = f", among the best {_MOST_TESTED}" if len(fits) > _MOST_TESTED else ""
+        message = (
+            "Some pairs have no likelihood-ratio test: it needs two plain GLMs of one family and "
+            f"link, one nested in the other{among}."
+        )
+        notes.append(_detail("no_tests", message))
+    bigger = {test["big"] for test in tests}
+    return tests, notes + _overdispersion([fit for fit in tested if fit.name in bigger])
+
+
+def _detail(code: str, message: str) -> Note:
+    return Note(code=code, message=message, detail=True)
+
+
+def _nested_pairs(scored: Scored, fits: list[_Fit]) -> Iterator[tuple[_Fit, _Fit]]:
+    """Yield the nested pairs. Neighbours come first, since they imply the pairs further apart."""
+    fits = sorted(fits, key=lambda fit: fit.likelihood.rank)
+    nested, checks = set[tuple[int, int]](), _MOST_DESIGN_CHECKS
+    for gap in range(1, len(fits)):
+        for at, (small, big) in enumerate(zip(fits, fits[gap:], strict=False)):
+            if not _may_nest(small, big):
+                continue
+            formulas, end = (small.learner.formula, big.learner.formula), at + gap
+            found = any({(at, via), (via, end)} <= nested for via in range(at + 1, end))
+            found = found or has_terms_within(*formulas)
+            if not found and checks and (features := scored.all_features) is not None:
+                found, checks = has_design_within(*formulas, features), checks - 1
+            if found:
+                nested.add((at, end))
+                yield small, big
+
+
+def _may_nest(small: _Fit, big: _Fit) -> bool:
+    kinds = {(f.learner.objective, f.learner.formula.log_response) for f in (small, big)}
+    fits_better = big.likelihood.deviance <= small.likelihood.deviance * (1 + 1e-9)
+    return (
+        len(kinds) == 1
+        and small.likelihood.rank < big.likelihood.rank
+        and (fits_better or big.learner.objective.family.fits_theta)
+    )
+
+
+def _overdispersion(fits: list[_Fit]) -> list[Note]:
+    for name, learner, likelihood in fits:
+        left = likelihood.rows - likelihood.rank
+        if has_dispersion(learner.objective.family) or left < 1:
+            continue
+        if (dispersion := likelihood.pearson / left) > 1.1 + 3 * sqrt(2 / left):
+            message = (
+                f"The counts are overdispersed (Pearson's ratio is {dispersion:.3g} for {name!r}), "
+                "so the likelihood-ratio tests, AIC and BIC favour larger models too much. "
+                "The cross-validated differences allow for it."
+            )
+            return [_detail("overdispersed", message)]
+    return []
+
+
+def disagreements(
+    scored: Scored, models: Models, tests: list[NestedTest], level: float
+) -> list[Note]:
+    """Return a note if AIC, BIC or a test prefers a model with a higher cross-validated error."""
+    rated = {
+        model["name"]: (model, _is_discrete(scored, place))
+        for place, model in models.items()
+        if model["aic"] is not None and model["cv"] is not None
+    }
+    if not rated:
+        return []
+    # A probability and a density are not on one scale.
+    first, discrete = next(iter(rated.values()))
+    alike = [model for model, own in rated.values() if own == discrete]
+    backers: dict[str, list[str]] = {}
+    keys: tuple[Literal["aic", "bic"], ...] = ("aic", "bic")
+    for key in keys:
+        lowest = min(alike, key=lambda model: model[key] or 0.0)
+        if (lowest[key] or 0.0) < (first[key] or 0.0) - 1e-3:
+            backers.setdefault(lowest["name"], []).append(key.upper())
+    significant = [t for t in tests if t["small"] == first["name"] and t["p_value"] < 1 - level]
+    if significant:
+        strongest = min(significant, key=lambda test: test["p_value"])
+        backers.setdefault(strongest["big"], []).append("the likelihood-ratio test")
+    if not backers:
+        return []
+    parts = [
+        f"{' and '.join(filter(None, (', '.join(who[:-1]), who[-1])))} "
+        f"{'prefer' if who[1:] else 'prefers'} {name!r}"
+        for name, who in backers.items()
+    ]
+    message = (
+        f"Cross-validation puts {first['name']!r} first among the plain GLMs, but "
+        f"{', and '.join(parts)}. Those trust the family and take rows as independent; "
+        "cross-validation measures the predictions."
+    )
+    return [Note(code="criteria_disagree", message=message)]
+
+
+def _is_discrete(scored: Scored, place: int) -> bool:
+    learner = scored.study.candidates[place].learner
+    return isinstance(learner, GlmLearner) and not has_dispersion(learner.objective.family)

@@ -1,0 +1,106 @@
+"""The sentences that say what was estimated, and what to do."""
+
+from collections.abc import Sequence
+
+from outfold.errors import shorten
+from outfold.inference.evidence import Sampling
+from outfold.study.schema import ModelSummary
+
+
+def estimand(sampling: Sampling) -> str:
+    """Return a sentence on what the cross-validated error estimates."""
+    new = f"new {'groups' if sampling.unit == 'group' else 'rows'}"
+    if sampling.design == "ordered":
+        return (
+            "The CV error estimates the error in later periods of a model trained on earlier ones, "
+            "if the future changes no faster than the past did."
+        )
+    if sampling.design == "holdout":
+        return (
+            f"The CV error estimates the error on {new} of the model fitted to the training part. "
+            "The fit to all rows is usually a little better."
+        )
+    return (
+        f"The CV error estimates the error on {new}, averaged over training sets like this one. "
+        "The interval is made to cover the error of the one model fitted to these rows as well."
+    )
+
+
+def closing_sentence(models: Sequence[ModelSummary], baseline: str | None, level: float) -> str:
+    """Return one sentence to act on, given the models best first."""
+    ranked = [model for model in models if model["cv"] is not None]
+    if not ranked:
+        return "No model has a finite error, so none can be recommended."
+    if len(ranked) == 1:
+        return _alone(ranked[0], level, has_rivals=len(models) > 1)
+    base = next((model for model in ranked if model["name"] == baseline), None)
+    return _among(ranked) if base is None else _against(base, ranked)
+
+
+def _alone(model: ModelSummary, level: float, *, has_rivals: bool) -> str:
+    start = f"Expect {_names([model])} to have"
+    if has_rivals:
+        start = f"Only {_names([model])} has a finite error: expect"
+    cv, lower, upper = model["cv"], model["lower"], model["upper"]
+    if cv is None or lower is None or upper is None:
+        return f"{start} an error of about {cv:.4g} on new data; how sure that is cannot be said."
+    digits = next((d for d in range(3, 9) if f"{lower:.{d - 1}g}" != f"{upper:.{d - 1}g}"), 9)
+    shown = [f"{float(f'{value:.{digits}g}'):,.12g}" for value in (cv, lower, upper)]
+    return (
+        f"{start} an error of about {shown[0]} on new data, and between {shown[1]} and {shown[2]} "
+        f"with {100 * level:g}% confidence."
+    )
+
+
+def _among(ranked: Sequence[ModelSummary]) -> str:
+    best, rivals = ranked[0], ranked[1:]
+    close = [model for model in rivals if model["in_best_set"]]
+    worse = [model for model in rivals if not model["in_best_set"]]
+    if not close:
+        others = "the next best, " if rivals[1:] else ""
+        return (
+            f"Use {_names([best])}: its error is {_gap(best, rivals[0])} below that of {others}"
+            f"{_names(rivals[:1])}, and chance does not explain its lead."
+        )
+    rest = f"; {_names(worse)} {'are' if worse[1:] else 'is'} worse" if worse else ""
+    if all(model["verdict"] == "same" for model in close):
+        return (
+            f"Use whichever is simplest of {_names([best, *close])}: they tie in every fold{rest}."
+        )
+    return (
+        f"{_names([best])} has the lowest error, but this data cannot tell it from "
+        f"{_names(close, 'or')}, so choose between them on simplicity or cost{rest}."
+    )
+
+
+def _against(base: ModelSummary, ranked: Sequence[ModelSummary]) -> str:
+    best, name = ranked[0], _names([base])
+    if better := next((model for model in ranked if model["verdict"] == "better"), None):
+        close = [m for m in ranked if m["in_best_set"] and m is not better and m is not base]
+        rest = f"; {_names(close)} may be as good" if close else ""
+        return (
+            f"Switch from {name} to {_names([better])}: its error is {_gap(better, base)} lower, "
+            f"and chance does not explain the gain{rest}."
+        )
+    if best is base or best["verdict"] == "same":
+        beaten = all(model["verdict"] == "worse" for model in ranked if model is not base)
+        return f"Keep {name}: {'every other model is worse' if beaten else 'no model does better'}."
+    return (
+        f"Keep {name} for now: the error of {_names([best])} is {_gap(best, base)} lower, but "
+        "chance could explain that."
+    )
+
+
+def _gap(low: ModelSummary, high: ModelSummary) -> str:
+    small, large = low["cv"] or 0.0, high["cv"] or 0.0
+    if small < 0 or large <= 0:
+        return f"{large - small:.3g}"
+    percent = 100 * (1 - small / large)
+    return f"{percent:.0f}%" if percent >= 10 else f"{percent:.2g}%"
+
+
+def _names(models: Sequence[ModelSummary], word: str = "and") -> str:
+    names = [repr(shorten(model["name"], 40)) for model in models[:4]]
+    if len(models) > 4:
+        names[3] = f"{len(models) - 3:,} others"
+    return f" {word} ".join(filter(None, (", ".join(names[:-1]), names[-1])))
