@@ -107,9 +107,13 @@ def _by_method(evidence: Evidence, sampling: Sampling) -> Interval | str:
     spread, by_units = Spread.of(evidence.units), None
     if spread.units > 1 and name == "wald":
         by_units = symmetric(mean, spread.se, level)
+    elif spread.units > 1 and name == "plain_hall":
+        by_units = hall(mean, spread, level)
     elif spread.units > 1:
         inflation = 2.0 if evidence.signed else overfit_inflation(mean, evidence.train_loss)
-        by_units = hall(mean, spread, level, 1.0 if name == "plain_hall" else inflation)
+        # A few large groups leave the spread less well known than the count of groups suggests.
+        count = spread.units if sampling.unit == "row" else evidence.units[0].effective_count
+        by_units = hall(mean, spread, level, inflation, max(count - 1, 1))
     if evidence.blocks is not None and len(evidence.blocks.weights) > 1:
         return _over_time(fold_t(mean, evidence.blocks.means, level), by_units, sampling)
     return by_units or _one_unit(sampling)

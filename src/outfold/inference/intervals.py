@@ -36,7 +36,7 @@ class Spread(NamedTuple):
         return cls(sqrt(second / max(units - 1, 1)), third / cubed if cubed else 0.0, units)
 
 
-def quantile(level: float, df: int | None = None) -> float:
+def quantile(level: float, df: float | None = None) -> float:
     """Return the multiplier of a two-sided interval: Student's, or without ``df`` the normal."""
     share = (1 + level) / 2
     return float(ndtri(share) if df is None else stdtrit(df, share))
@@ -48,7 +48,9 @@ def symmetric(centre: float, se: float, level: float, df: int | None = None) -> 
     return Interval(se, centre - half, centre + half)
 
 
-def hall(centre: float, spread: Spread, level: float, inflation: float = 1.0) -> Interval:
+def hall(
+    centre: float, spread: Spread, level: float, inflation: float = 1.0, df: float | None = None
+) -> Interval:
     """Return Hall's skewness-corrected t interval, with the variance times ``inflation``.
 
     >>> losses = np.array([0.1, 0.2, 0.3, 0.5, 0.8, 1, 1.2, 2, 3, 7])
@@ -63,7 +65,7 @@ def hall(centre: float, spread: Spread, level: float, inflation: float = 1.0) ->
         root = cbrt(1 + 3 * bend * (x - bend / 2))
         return 3 * (x - bend / 2) / (root * root + root + 1)
 
-    q = quantile(level, spread.units - 1)
+    q = quantile(level, df or spread.units - 1)
     return Interval(se, centre - se * shape(q), centre - se * shape(-q))
 
 

@@ -89,6 +89,15 @@ class PowerSums:
         return int(self.powers[0, 0])
 
     @property
+    def effective_count(self) -> float:
+        """The number of equal units whose spread would be as well known; ``count`` if all are.
+
+        It is close to Satterthwaite's, for a variance that grows as weight to the power 1.5:
+        halfway between a group of independent rows and a group of identical ones.
+        """
+        return float(self.powers[0, 1] * (self.powers[0, 2] / self.powers[0, 3]))
+
+    @property
     def mean(self) -> float:
         """The weighted mean loss."""
         return self.centre + float(self.powers[1, 0] / self.powers[0, 1])

@@ -1,12 +1,14 @@
 """The result as text."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from outfold.errors import counted
+from outfold.report.detail_text import details
+from outfold.report.ranking_text import MOST_LINES, ranking
 from outfold.report.text import Digits, clip, paragraph, table
 from outfold.study.schema import ModelSummary, Note, Summary, SweepSummary
 
-_MOST_LINES = 25
+_MANY = 6
 _BAR = 24
 
 
@@ -27,46 +29,43 @@ def heading(summary: Summary) -> str:
     return f"{counted(summary['rows'], 'row')}, {split}. Error: {what}; lower is better."
 
 
-def render(summary: Summary) -> str:
-    """Return the ranked table, each sweep's curve, and what the folds chose."""
+def render(summary: Summary, *, detail: bool = False) -> str:
+    """Return the ranked table, each sweep's curve, what the folds chose, and the verdict.
+
+    ``detail`` adds the interval methods, AIC and BIC, tests and coefficients.
+    """
     models = summary["models"]
-    digits = Digits(model["cv"] for model in models[:_MOST_LINES])
-    blocks = [[paragraph(heading(summary))], _ranking(models, digits)]
+    digits = Digits(model["cv"] for model in models[:MOST_LINES])
+    blocks = [[paragraph(heading(summary))], *ranking(summary, digits, detail=detail)]
+    blocks += details(summary, digits) if detail else []
     blocks += [_curve(sweep, {m["name"]: m for m in models}, digits) for sweep in summary["sweeps"]]
     swept = {
         name for sweep in summary["sweeps"] for name in sweep["models"] if name != sweep["best"]
     }
-    blocks += [_choices(model) for model in models[:_MOST_LINES] if model["name"] not in swept]
+    blocks += [_choices(model) for model in models[:MOST_LINES] if model["name"] not in swept]
+    blocks += [_winner(summary, digits, detail=detail)]
+    blocks += [[paragraph(summary["verdict"])]] if summary["verdict"] else []
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _ranking(models: list[ModelSummary], digits: Digits) -> list[str]:
-    def fixed(value: float | None) -> str:
-        return "-" if value is None else f"{value:z.3f}"
-
-    columns: dict[str, Callable[[ModelSummary], str]] = {
-        "model": lambda m: clip(m["name"], 34),
-        "CV error": lambda m: digits(m["cv"]) if m["status"] == "ok" else m["status"],
-        "fold mean": lambda m: digits(m["cv_fold_mean"]),
-        "training": lambda m: digits(m["train"]),
-        "A/E": lambda m: fixed(m["actual_over_expected"]),
-        "AUC": lambda m: fixed(m["auc"]),
-        "Gini": lambda m: fixed(None if m["auc"] is not None else m["gini"]),
-        "method": lambda m: m["method"],
-    }
-    shown = models[:_MOST_LINES]
-    cells = {title: [cell(model) for model in shown] for title, cell in columns.items()}
-    cells = {title: own for title, own in cells.items() if set(own) != {"-"}}
-    lines = table(list(cells), zip(*cells.values(), strict=True), left=(0, len(cells) - 1))
-    hidden = len(models) - len(shown)
-    return lines + ([f"... and {hidden:,} more, in --json or result.table."] if hidden else [])
+def _winner(summary: Summary, digits: Digits, *, detail: bool) -> list[str]:
+    winner = summary["winner"]
+    if winner is None or digits(winner["cv"]) == digits(winner["cv_corrected"]):
+        return []
+    if winner["candidates"] < _MANY and not detail:
+        return []
+    text = (
+        f"The lowest of {winner['candidates']:,} errors is partly luck. Corrected for having been "
+        f"picked, it is {digits(winner['cv_corrected'])}, not {digits(winner['cv'])}."
+    )
+    return [paragraph(text)]
 
 
 def _curve(sweep: SweepSummary, models: dict[str, ModelSummary], digits: Digits) -> list[str]:
     if sweep["best"] is None:
         return []
     step, marked = (
-        len(sweep["models"]) // _MOST_LINES + 1,
+        len(sweep["models"]) // MOST_LINES + 1,
         (sweep["best"], sweep["one_se"], sweep["models"][-1]),
     )
     points = [
@@ -146,9 +145,9 @@ def _final(choice: dict[str, object]) -> Iterable[str]:
             yield f"{key} {'none' if value is None else value}"
 
 
-def render_notes(summary: Summary) -> str:
-    """Return the notes, with those that several models share said once."""
-    notes = list(summary["notes"])
+def render_notes(summary: Summary, *, detail: bool = False) -> str:
+    """Return the notes, and with ``detail`` also those that only say why a value is null."""
+    notes = [note for note in summary["notes"] if detail or not note.get("detail")]
     for model in summary["models"]:
         if model["declined"] and model["refitted_folds"]:
             folds = (
@@ -163,6 +162,11 @@ def render_notes(summary: Summary) -> str:
                     model=model["name"],
                 )
             )
+    return list_notes(notes)
+
+
+def list_notes(notes: Iterable[Note]) -> str:
+    """Return notes as a list, with those that several models share said once."""
     models_by_message: dict[str, list[str]] = {}
     for note in notes:
         models_by_message.setdefault(note["message"], []).extend(

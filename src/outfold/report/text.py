@@ -1,5 +1,6 @@
 """Plain text that lines up, and in which users' own text can do nothing but be read."""
 
+import copy
 import math
 import re
 import textwrap
@@ -81,6 +82,14 @@ class Digits:
         self.power = math.floor(math.log10(size))
         finest = math.floor(math.log10(min(gaps))) - 1 if gaps else self.power - 3
         self.significant = min(max(self.power - finest + 1, 4), 7)
+
+    def for_width(self, width: float | None) -> "Digits":
+        """Return a format with no more digits than an interval of this half-width supports."""
+        fewer = copy.copy(self)
+        if width:
+            supported = self.power - math.floor(math.log10(width)) + 2
+            fewer.significant = min(max(supported, 3), self.significant + 1)
+        return fewer
 
     def __call__(self, value: float | None, sign: str = "") -> str:
         if value is None:

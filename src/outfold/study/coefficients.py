@@ -138,6 +138,7 @@ def _listing(
     limits = np.array([whole.values, whole.values - half, whole.values + half])
     with np.errstate(over="ignore"):
         exponentials = np.exp(limits) if ratios else np.full(limits.shape, np.nan)
+    exponentials[:, ~whole.stable] = np.nan
     error, estimate, lower, upper, ratio, low, high = map(finite_list, (se, *limits, *exponentials))
     folds: list[list[float | None]] = finite_list(by_fold.T)  # type: ignore[assignment]
     pinned = whole.pinned.tolist()

@@ -175,6 +175,39 @@ class Summary(TypedDict, total=False):
     notes: list[Note]
 
 
+class CurvePoint(TypedDict):
+    """One model trained on a ``share`` of each fold's training rows: on average, ``rows``."""
+
+    model: str
+    share: float
+    rows: int
+    cv: float | None
+    lower: float | None
+    upper: float | None
+    train: float | None
+
+
+class FoldBias(TypedDict):
+    """The error at the training size of so many ``folds``, and its excess over that of all rows."""
+
+    model: str
+    folds: int
+    rows: int
+    error: float | None
+    bias: float | None
+
+
+class CurveSummary(TypedDict):
+    """A learning curve."""
+
+    rows: int
+    loss_title: str
+    level: float
+    points: list[CurvePoint]
+    bias: list[FoldBias]
+    notes: list[Note]
+
+
 def finite(value: float | None) -> float | None:
     """Return a plain float, or None for a value that JSON cannot hold."""
     return float(value) if value is not None and isfinite(value) else None

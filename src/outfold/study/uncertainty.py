@@ -55,7 +55,7 @@ def add_uncertainty(summary: Summary, models: Models, scored: Scored, engine: En
     add_criteria(scored, models)
     add_coefficients(scored, sampling, auxiliary, models)
     summary["tests"], on_tests = nested_tests(scored, models)
-    summary["verdict"] = closing_sentence(summary["models"], chosen, sampling.level)
+    summary["verdict"] = closing_sentence(summary, chosen, sampling.level)
     notes += disagreements(scored, models, summary["tests"], sampling.level)
     notes += on_tests + _reason_notes(models)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from outfold.errors import shorten
 from outfold.inference.evidence import Sampling
-from outfold.study.schema import ModelSummary
+from outfold.study.schema import ModelSummary, Summary, SweepSummary
 
 
 def estimand(sampling: Sampling) -> str:
@@ -26,15 +26,16 @@ def estimand(sampling: Sampling) -> str:
     )
 
 
-def closing_sentence(models: Sequence[ModelSummary], baseline: str | None, level: float) -> str:
-    """Return one sentence to act on, given the models best first."""
+def closing_sentence(summary: Summary, baseline: str | None, level: float) -> str:
+    """Return one sentence to act on. ``baseline`` is the model in use, if the user named one."""
+    models = summary["models"]
     ranked = [model for model in models if model["cv"] is not None]
     if not ranked:
         return "No model has a finite error, so none can be recommended."
     if len(ranked) == 1:
         return _alone(ranked[0], level, has_rivals=len(models) > 1)
     base = next((model for model in ranked if model["name"] == baseline), None)
-    return _among(ranked) if base is None else _against(base, ranked)
+    return _among(ranked, summary["sweeps"]) if base is None else _against(base, ranked)
 
 
 def _alone(model: ModelSummary, level: float, *, has_rivals: bool) -> str:
@@ -52,7 +53,7 @@ def _alone(model: ModelSummary, level: float, *, has_rivals: bool) -> str:
     )
 
 
-def _among(ranked: Sequence[ModelSummary]) -> str:
+def _among(ranked: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]) -> str:
     best, rivals = ranked[0], ranked[1:]
     close = [model for model in rivals if model["in_best_set"]]
     worse = [model for model in rivals if not model["in_best_set"]]
@@ -67,10 +68,29 @@ def _among(ranked: Sequence[ModelSummary]) -> str:
         return (
             f"Use whichever is simplest of {_names([best, *close])}: they tie in every fold{rest}."
         )
+    advice = "choose between them on simplicity or cost"
+    if (simplest := _simplest([best, *close], sweeps)) is best:
+        advice = "use it, since it is also the simplest"
+    elif simplest is not None:
+        advice = (
+            f"the {'simplest' if close[1:] else 'simpler'}, {_names([simplest])}, is a fair choice"
+        )
     return (
         f"{_names([best])} has the lowest error, but this data cannot tell it from "
-        f"{_names(close, 'or')}, so choose between them on simplicity or cost{rest}."
+        f"{_names(close, 'or')}, so {advice}{rest}."
     )
+
+
+def _simplest(
+    models: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]
+) -> ModelSummary | None:
+    """Return the first in their sweep or the one with fewest parameters, if that can be told."""
+    by_name = {model["name"]: model for model in models}
+    for sweep in sweeps:
+        if by_name.keys() <= set(sweep["models"]):
+            return next(by_name[name] for name in sweep["models"] if name in by_name)
+    counts = [model["parameters"] or 0 for model in models]
+    return models[counts.index(min(counts))] if 0 < min(counts) < sorted(counts)[1] else None
 
 
 def _against(base: ModelSummary, ranked: Sequence[ModelSummary]) -> str:

@@ -1,0 +1,1 @@
+"""How often the intervals miss, on simulated data whose truth is known."""

@@ -1,0 +1,214 @@
+"""``jackknife``: an interval for any function of the data or of a fitted model."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from outfold.api.learning_curve import refuse_options
+from outfold.arrays import Integers, Matrix, Vector
+from outfold.data.frames import FrameKind, export_frame, load_table
+from outfold.engine.refit import describe_error
+from outfold.errors import ModelError, OutfoldError, SplitError, list_some, shorten
+from outfold.folds.folds import Folds
+from outfold.folds.shuffled import KFold
+from outfold.inference.intervals import quantile
+from outfold.inference.jackknife import fold_sizes, is_stratified, jackknife_se
+from outfold.models.glm import GlmLearner
+from outfold.report.detail_text import significant
+from outfold.report.progress import ProgressBar
+from outfold.report.ranking_text import Columns, column_table, span
+from outfold.report.terminal import list_notes
+from outfold.report.text import clip
+from outfold.study.final import refit
+from outfold.study.notes import study_notes
+from outfold.study.options import Keywords, Options
+from outfold.study.plan import Study, plan_study
+from outfold.study.schema import Note, finite_list
+
+_UNUSED = ("baseline", "interval", "predictions", "report", "out", "dask")
+_FOR_MODELS = ("family", "weight", "exposure", "loss")
+_MOST_FITS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Jackknife:
+    """Estimates from all rows, with their jackknife intervals. Print it for the table."""
+
+    estimates: list[dict[str, Any]]
+    level: float
+    notes: list[Note]
+    kind: FrameKind
+
+    def __repr__(self) -> str:
+        columns: Columns = {
+            "name": lambda e: clip(e["name"], 40),
+            "estimate": lambda e: significant(e["estimate"]),
+            "jackknife SE": lambda e: significant(e["se"]),
+            f"{100 * self.level:g}% interval": lambda e: span(e["lower"], e["upper"], significant),
+        }
+        lines = "\n".join(column_table(self.estimates, columns, ("name",)))
+        return "\n\n".join(filter(None, (lines, list_notes(self.notes))))
+
+    @property
+    def table(self) -> Any:
+        """A frame of ``name``, ``estimate``, ``se``, ``lower`` and ``upper``."""
+        schema = {key: pl.String if key == "name" else pl.Float64 for key in self.estimates[0]}
+        return export_frame(pl.DataFrame(self.estimates, schema), self.kind)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return a copy of everything, in values that JSON can hold."""
+        return deepcopy({"level": self.level, "estimates": self.estimates, "notes": self.notes})
+
+
+def jackknife(
+    statistic: Callable[..., Any],
+    data: Any,
+    y: Any = None,
+    *,
+    model: Any = None,
+    **options: Unpack[Keywords],
+) -> Jackknife:
+    """Return a statistic's value on all rows, and its interval from leaving out each fold.
+
+    Args:
+        statistic: Returns a number, a sequence of numbers, or a dict of them. It is called as
+            ``statistic(rows)`` or, with a model, as ``statistic(fitted)`` or
+            ``statistic(fitted, rows)``. The rows are of the kind that ``data`` is.
+        model: One model, as for ``cross_validate``, as are ``data``, ``y`` and the options.
+
+    Raises:
+        OutfoldError: For bad input, with the fault and its remedy.
+    """
+    settled = Options.of(options)
+    if not callable(statistic):
+        raise OutfoldError(
+            f"The first argument must be a function, not {shorten(repr(statistic))}. Write, say, "
+            "jackknife(lambda fitted: fitted.predict(new), data, model='y ~ x')."
+        )
+    refuse_options(settled, "jackknife", _UNUSED)
+    table = load_table(data, settled.reading)
+    study = _plan(model, data, table, y, settled)
+    folds, arguments = _folds(study), _argument_count(statistic)
+
+    def evaluate(split: int) -> dict[str, float]:
+        own = study.data if split == folds.count else study.data.take(folds.train(split))
+        given = [] if model is None else [refit(replace(study, data=own), 0)]
+        if model is None or arguments > 1:
+            given.append(_rows(data, table.frame, own.features.rows, study.kind))
+        return _named(statistic(*given))
+
+    whole, notes = evaluate(folds.count), study_notes(study)
+    without = np.full((folds.count, len(whole)), np.nan)
+    with ProgressBar(["jackknife"], settled.progress) as bar:
+        bar.start(folds.count)
+        for split in range(folds.count):
+            try:
+                found = evaluate(split)
+            except OutfoldError as error:
+                cause = f"Without {folds.describe(split)}: {describe_error(error)}"
+                raise type(error)(cause) from None
+            without[split] = [found.get(name, np.nan) for name in whole]
+            bar.advance(0, 1)
+    values, sizes = np.array(list(whole.values())), fold_sizes(folds, study.data)
+    se = jackknife_se(values, without, sizes)
+    notes += _doubts(study, list(whole), values, without, se)
+    half = se * quantile(settled.level, sizes.shape[1] - 1)
+    lines = zip(whole, *map(finite_list, (values, se, values - half, values + half)), strict=True)
+    keys = ("name", "estimate", "se", "lower", "upper")
+    estimates = [dict(zip(keys, line, strict=True)) for line in lines]
+    return Jackknife(estimates, settled.level, notes, study.kind)
+
+
+def _plan(model: Any, data: Any, table: Any, y: Any, options: Options) -> Study:
+    source = table if isinstance(data, str) or hasattr(data, "__fspath__") else data
+    if model is None:
+        refuse_options(options, "jackknife without a model", _FOR_MODELS)
+        if y is not None:
+            raise OutfoldError("jackknife without a model does not take y. Make it a column.")
+        return plan_study("~ 1", source, np.zeros(table.frame.height), options)
+    study = plan_study(model, source, y, options)
+    if len(study.candidates) > 1:
+        raise ModelError("jackknife takes one model. Wrap a sweep in Tune, or call it for each.")
+    return study
+
+
+def _folds(study: Study) -> Folds:
+    """Return folds that leave the response to chance."""
+    folds = study.folds
+    if not folds.exhaustive:
+        raise SplitError(
+            f"The jackknife needs folds that hold out every row once, which {folds.scheme} does "
+            "not. Use folds=10."
+        )
+    if folds.count > _MOST_FITS:
+        raise SplitError(
+            f"The jackknife would make {folds.count:,} fits, and the limit is {_MOST_FITS:,}. "
+            "Use folds=100."
+        )
+    if is_stratified(folds, study.data):
+        scheme = KFold(folds.count // folds.repeats, folds.repeats, stratify=False)
+        return scheme.realise(study.data, study.options.seed)
+    return folds
+
+
+def _argument_count(function: Callable[..., Any]) -> int:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-in functions have no signature.
+        return 1
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
+def _rows(source: Any, frame: pl.DataFrame, rows: Integers, kind: FrameKind) -> Any:
+    if kind == "pandas":
+        return source.iloc[rows]
+    return source[rows] if isinstance(source, np.ndarray) else export_frame(frame[rows], kind)
+
+
+def _named(value: Any) -> dict[str, float]:
+    pairs = dict(value.items()) if isinstance(value, Mapping) or hasattr(value, "items") else None
+    try:
+        if pairs is not None:
+            named = {str(name): np.asarray(own, float).item() for name, own in pairs.items()}
+        elif (numbers := np.asarray([] if value is None else value, float).ravel()).size == 1:
+            named = {"statistic": numbers.item()}
+        else:
+            named = {str(at): number for at, number in enumerate(numbers.tolist())}
+    except (TypeError, ValueError):
+        named = {}
+    if not named:
+        raise OutfoldError(
+            f"The statistic returned {shorten(' '.join(repr(value).split()))}. Return a number, a "
+            "sequence of numbers, or a dict of numbers."
+        )
+    return named
+
+
+def _doubts(
+    study: Study, names: list[str], values: Vector, without: Matrix, se: Vector
+) -> list[Note]:
+    """Return notes on where the jackknife does not hold, and blank the errors that say nothing."""
+    notes, missing = [], np.isnan(se)
+    still = np.isclose(without, values, rtol=1e-12, atol=0).mean(axis=0) >= 0.5
+    few = np.array([len(np.unique(own)) <= 3 < len(own) / 2 for own in without.T])
+    rough = (still | few) & ~missing
+    se[rough] = np.nan
+    if not isinstance(study.candidates[0].learner, GlmLearner):
+        message = (
+            "This model selects, tunes, shrinks or splits, so it is biased or not a smooth "
+            "function of the data. The intervals show its instability, and may not cover."
+        )
+        notes.append(Note(code="not_smooth", message=message))
+    for code, which, cause in (
+        ("no_jackknife", missing, "it is missing or infinite for some folds"),
+        ("not_smooth", rough, "it moves in jumps or not at all, as a maximum or a median can"),
+    ):
+        if which.any():
+            listed = list_some(name for name, flag in zip(names, which, strict=True) if flag)
+            notes.append(Note(code=code, message=f"There is no interval for {listed}: {cause}."))
+    return notes

@@ -1,0 +1,182 @@
+"""``learning_curve``: how the error falls with the training size, and what k folds cost."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from outfold.data.frames import FrameKind, export_frame
+from outfold.errors import FitError, OutfoldError, SplitError, list_some
+from outfold.inference.evidence import error_interval
+from outfold.report.curve_views import draw_curve, render_curve
+from outfold.report.progress import ProgressBar
+from outfold.study.error_bars import enter_interval
+from outfold.study.learning import error_per_inverse_size, run_thinned
+from outfold.study.notes import study_notes
+from outfold.study.options import Keywords, Options
+from outfold.study.plan import Study, plan_study
+from outfold.study.running import open_engine
+from outfold.study.schema import CurvePoint, CurveSummary, FoldBias, ModelSummary, Note, finite
+from outfold.study.scored import Scored
+from outfold.study.uncertainty import check_inference
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SIZES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
+_MOST_SIZES = 100
+_MOST_SPLITS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class LearningCurve:
+    """Each model's error by training size. Print it for the tables."""
+
+    summary: CurveSummary
+    kind: FrameKind
+
+    def __repr__(self) -> str:
+        return render_curve(self.summary)
+
+    @property
+    def table(self) -> Any:
+        """A frame with a line for each model and size."""
+        return self._frame(self.summary["points"])
+
+    @property
+    def bias(self) -> Any:
+        """A frame of how far 2, 5, 10 and n folds overstate the error of a fit to all rows."""
+        return self._frame(self.summary["bias"])
+
+    def _frame(self, lines: Sequence[Any]) -> Any:
+        frame = pl.DataFrame(lines, infer_schema_length=None)
+        return export_frame(frame.cast({pl.Null: pl.Float64}), self.kind)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return a copy of everything, in values that JSON can hold."""
+        return dict(deepcopy(self.summary))
+
+    def plot(self) -> "Figure":
+        """Return a Matplotlib figure of the held-out and training errors."""
+        return draw_curve(self.summary)
+
+
+def learning_curve(
+    models: Any,
+    data: Any,
+    y: Any = None,
+    *,
+    sizes: Sequence[float] = SIZES,
+    **options: Unpack[Keywords],
+) -> LearningCurve:
+    """Return the models' errors when each fold trains on only a share of its rows.
+
+    Args:
+        models: As for ``cross_validate``, as are ``data``, ``y`` and the options.
+        sizes: Shares of each fold's training rows, or of its groups, drawn at random.
+
+    Raises:
+        OutfoldError: For bad input, with the fault and its remedy.
+    """
+    settled, shares = Options.of(options), _shares(sizes)
+    refuse_options(settled, "learning_curve", ("baseline", "predictions", "report", "out"))
+    study = plan_study(models, data, y, settled)
+    _check(study)
+    points, notes, rows, losses = [], study_notes(study), [], []
+    names = [candidate.name for candidate in study.candidates]
+    with ProgressBar(names, settled.progress) as bar, open_engine(study, bar) as engine:
+        for share in shares:
+            size, outcomes = run_thinned(study, engine, share)
+            scored = Scored(study, outcomes)
+            points += [_point(scored, place, share, size, notes) for place in range(len(names))]
+            rows.append(size)
+            losses.append([np.nan if score is None else score.mean for score in scored.scores])
+    if all(point["cv"] is None for point in points):
+        raise FitError(f"No model has a finite error at any size. {notes[-1]['message']}")
+    summary = CurveSummary(
+        rows=len(study.data),
+        loss_title=study.setting.loss.title,
+        level=settled.level,
+        points=sorted(points, key=lambda point: names.index(point["model"])),
+        bias=_fold_bias(study, rows, np.array(losses)),
+        notes=notes,
+    )
+    return LearningCurve(summary, study.kind)
+
+
+def refuse_options(options: Options, caller: str, names: Sequence[str]) -> None:
+    """Refuse the options of ``cross_validate`` that mean nothing to another function."""
+    for name in names:
+        if getattr(options, name) is not None:
+            raise OutfoldError(f"{caller} does not take {name}=. Remove it.")
+
+
+def _shares(sizes: Any) -> list[float]:
+    listed = list(sizes) if isinstance(sizes, list | tuple | range | np.ndarray) else [sizes]
+    valid = all(isinstance(size, Real) and 0 < float(size) <= 1 for size in listed)
+    if not valid or not 2 <= len(set(listed)) <= _MOST_SIZES:
+        raise OutfoldError(
+            f"sizes must hold from 2 to {_MOST_SIZES} shares of the training rows, above 0 and at "
+            f"most 1, not {list_some(listed) or 'nothing'}. Write, say, sizes=[0.25, 0.5, 1]."
+        )
+    return sorted(set(map(float, listed)))
+
+
+def _check(study: Study) -> None:
+    if study.folds.count > _MOST_SPLITS:
+        raise SplitError(
+            f"A learning curve refits every split at every size, and the limit is {_MOST_SPLITS} "
+            f"splits, not {study.folds.count:,}. Use folds=10: the curve tells what n folds give."
+        )
+    check_inference(study)
+    if (sampling := Scored(study, []).sampling) is not None and sampling.method.repeats:
+        raise OutfoldError("A learning curve has no nested interval. Leave out interval=.")
+
+
+def _point(scored: Scored, place: int, share: float, rows: float, notes: list[Note]) -> CurvePoint:
+    name, outcome = scored.study.candidates[place].name, scored.outcomes[place]
+    finish, score = scored.study.setting.loss.finish, scored.ranked.get(place)
+    model = ModelSummary(cv=None if score is None else float(finish(score.mean)), reasons={})
+    if score is None:
+        cause = next(iter(outcome.failures.values()), "Its loss was infinite.")
+        message = f"It has no error at a share of {share:g}. {cause}"
+        notes.append(Note(code="size_failed", message=message, model=name))
+    elif (sampling := scored.sampling) is not None:
+        evidence = scored.evidence[place]
+        enter_interval(model, error_interval(evidence, sampling), evidence, sampling)
+    return CurvePoint(
+        model=name,
+        share=share,
+        rows=round(rows),
+        cv=model["cv"],
+        lower=model.get("lower"),
+        upper=model.get("upper"),
+        train=finite(finish(outcome.train_losses[:-1].mean())),
+    )
+
+
+def _fold_bias(study: Study, rows: list[float], losses: Any) -> list[FoldBias]:
+    size, finish, found = len(study.data), study.setting.loss.finish, []
+    units = size if study.data.group is None else len(np.unique(study.data.group))
+    for candidate, own in zip(study.candidates, losses.T, strict=True):
+        slope = error_per_inverse_size(rows, own)
+        if slope is None or not np.isfinite(own[-1]) or not study.folds.exhaustive:
+            continue
+        at_all = max(own[-1] + slope * (1 / size - 1 / rows[-1]), min(own[-1], 0))
+        for folds in sorted({min(k, units) for k in (2, 5, 10, units)}):
+            trained = size * (1 - 1 / folds)
+            error = finish(at_all + slope * (1 / trained - 1 / size))
+            found.append(
+                FoldBias(
+                    model=candidate.name,
+                    folds=folds,
+                    rows=round(trained),
+                    error=finite(error),
+                    bias=finite(error - finish(at_all)),
+                )
+            )
+    return found

@@ -1,0 +1,60 @@
+"""A learning curve as text and as a figure."""
+
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from outfold.report.ranking_text import Columns, column_table, span
+from outfold.report.terminal import list_notes
+from outfold.report.text import Digits, clip, paragraph, printable, table
+from outfold.study.schema import CurveSummary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def render_curve(curve: CurveSummary) -> str:
+    """Return the errors by size, and the bias of each number of folds."""
+    digits = Digits(point["cv"] for point in curve["points"][-2:])
+    columns: Columns = {
+        "model": lambda p: clip(p["model"], 28),
+        "share": lambda p: f"{100 * p['share']:.3g}%",
+        "rows": lambda p: f"{p['rows']:,}",
+        "CV error": lambda p: digits(p["cv"]),
+        f"{100 * curve['level']:g}% interval": lambda p: span(p["lower"], p["upper"], digits),
+        "training": lambda p: digits(p["train"]),
+    }
+    title = f"Error by training size: {curve['loss_title']}; lower is better."
+    blocks = [paragraph(title), "\n".join(column_table(curve["points"], columns))]
+    by_model = [(name, list(own)) for name, own in groupby(curve["bias"], lambda b: b["model"])]
+    if by_model:
+        header = ["model", *(f"k = {own['folds']:,}" for own in by_model[0][1])]
+        rows = [[clip(name, 28), *(digits(b["bias"], "+") for b in own)] for name, own in by_model]
+        title = f"By extrapolation, k folds overstate the error on all {curve['rows']:,} rows by:"
+        blocks.append("\n".join([title, *table(header, rows)]))
+    return "\n\n".join(filter(None, (*blocks, list_notes(curve["notes"]))))
+
+
+def draw_curve(curve: CurveSummary) -> "Figure":
+    """Return the held-out errors with their intervals, and the training errors dashed."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    axes, lines, labels = figure.subplots(), [], []
+    for name, points in groupby(curve["points"], lambda point: point["model"]):
+        listed = [(p["rows"], p["cv"], p["lower"], p["upper"], p["train"]) for p in points]
+        rows, cv, lower, upper, train = np.array(listed, dtype=np.float64).T
+        lines += axes.plot(rows, cv, marker="o", markersize=4)
+        labels.append(printable(clip(name, 40)))
+        colour = lines[-1].get_color()
+        axes.fill_between(rows, lower, upper, color=colour, alpha=0.12, linewidth=0)
+        axes.plot(rows, train, color=colour, linestyle="--", linewidth=1)
+    for label in axes.legend(lines, labels, frameon=False).get_texts():
+        label.set_parse_math(False)
+    axes.set_title("Held-out error (solid) and training error (dashed)", loc="left")
+    axes.set_ylabel(printable(curve["loss_title"]), parse_math=False)
+    axes.set_xlabel("training rows")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
