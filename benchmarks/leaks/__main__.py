@@ -1,0 +1,97 @@
+"""Run with ``python -m benchmarks.leaks``. Set OUTFOLD_DATA to include the real tables.
+
+A leak's cost comes from two plain cross-validations, not from the audit. The detectors were
+developed on seeds below 100; the manual reports the default seeds.
+"""
+
+import argparse
+from collections import Counter
+from itertools import product
+
+import numpy as np
+
+import outfold as of
+from benchmarks.leaks.plants import PLANTS
+from benchmarks.leaks.tables import DECOYS, draw, sources
+from outfold.report.text import table
+
+MATERIAL = 0.05
+
+
+def understatement(leaky, honest):
+    """Return the share by which the leak lowers the error, on the rows that both studies score."""
+    runs = [of.cross_validate(**case.arguments()).scored for case in (leaky, honest)]
+    rows = runs[1].study.folds.entry_rows
+    weight = runs[1].study.data.weight[rows]
+    before, after = (run.held_out.losses(run.outcomes[0].predicted) for run in runs)
+    with np.errstate(all="ignore"):
+        return 1 - (weight @ before[rows]) / (weight @ after)
+
+
+def verdicts(case):
+    """Return the codes that the audit finds, and those that compare gives as notes."""
+    arguments = case.arguments()
+    found = {finding["code"] for finding in of.audit(**arguments).findings}
+    # The notes do not depend on the kind of model, so the quickest will do.
+    quick = {"m": f"tree(y ~ {' + '.join(case.terms)}, max_depth=1)"}
+    notes = {note["code"] for note in of.cross_validate(**arguments | {"models": quick}).notes}
+    return found, notes & {plant.__name__ for plant in PLANTS}
+
+
+def planted(seeds, verbose):
+    """Return counts by kind of leak: planted, material, and of those found and noted."""
+    counts = {plant.__name__: Counter() for plant in PLANTS}
+    for seed, (i, source), (j, plant), strength in product(
+        seeds, enumerate(sources()), enumerate(PLANTS), range(3)
+    ):
+        rng, code = np.random.default_rng([seed, i, j, strength]), plant.__name__
+        leaky, honest = plant(draw(source, rng), strength, rng)
+        counts[code]["planted"] += 1
+        if (cost := understatement(leaky, honest)) >= MATERIAL:
+            found, noted = verdicts(leaky)
+            counts[code].update(material=1, found=code in found, noted=code in noted)
+            if verbose and code not in found:
+                print(f"missed {code} {[seed, i, j, strength]}: {leaky.source}, {cost:.0%} {found}")
+    return counts
+
+
+def clean(seeds, verbose):
+    """Return counts by kind of clean table: audited, and of those accused and noted."""
+    counts = {name: Counter() for name in DECOYS}
+    for seed, (i, source), (j, name) in product(seeds, enumerate(sources()), enumerate(DECOYS)):
+        rng = np.random.default_rng([seed, i, j, 99])
+        found, noted = verdicts(DECOYS[name](draw(source, rng), rng))
+        counts[name].update(tables=1, found=bool(found), noted=bool(noted))
+        if verbose and found | noted:
+            print(f"accused {name} {[seed, i, j]}: {source}, {found} {noted}")
+    return counts
+
+
+def show(heading, counts, keys):
+    counts["all"] = sum(counts.values(), Counter())
+    rows = [
+        [name, *(str(own[key]) for key in keys)]
+        + [f"{own[key]} ({own[key] / max(own[keys[-1]], 1):.1%})" for key in ("found", "noted")]
+        for name, own in counts.items()
+    ]
+    print(
+        "\n".join(table([heading, *keys, "audit", "notes of compare"], rows)),
+        end="\n\n",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("--only", choices=["planted", "clean"])
+    parser.add_argument("--verbose", action="store_true", help="list each miss and false alarm")
+    options = parser.parse_args()
+    if options.only != "clean":
+        show("leak", planted(options.seeds, options.verbose), ["planted", "material"])
+    if options.only != "planted":
+        show("clean table", clean(options.seeds, options.verbose), ["tables"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""``audit``: find the leaks in a study, and measure what each one costs."""
+
+import copy
+from typing import Any, Unpack
+
+from outfold.auditing.audit import run_audit
+from outfold.auditing.request import Request
+from outfold.auditing.schema import AuditSummary, Check, Finding, Optimism
+from outfold.report.audit_text import render_audit, render_audit_notes
+from outfold.report.progress import ProgressBar
+from outfold.study.options import Keywords
+from outfold.study.running import open_engine
+
+
+class Audit:
+    """The leaks that were found in a study. Print it for their costs and remedies."""
+
+    def __init__(self, summary: AuditSummary, corrected: dict[str, Any]) -> None:
+        self.summary = summary
+        self.corrected = corrected
+        """The arguments of the corrected study: ``cross_validate(**audit.corrected)``."""
+
+    def __repr__(self) -> str:
+        parts = render_audit(self.summary), render_audit_notes(self.summary)
+        return "\n\n".join(filter(None, parts))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Each leak's code, columns, message, costs and fixes. Empty for a clean study."""
+        return self.summary["findings"]
+
+    @property
+    def definite(self) -> bool:
+        """Whether any finding is a leak whatever the model is for."""
+        return self.summary["definite"]
+
+    @property
+    def optimism(self) -> list[Optimism]:
+        """For each model that selects, bands or tunes: its honest error, and a leaky one."""
+        return self.summary["optimism"]
+
+    @property
+    def checks(self) -> list[Check]:
+        """The experiments on the user's own estimators."""
+        return self.summary["checks"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return a copy of everything that ``--json`` prints."""
+        return copy.deepcopy(dict(self.summary))
+
+
+def audit(models: Any, data: Any, y: Any = None, **options: Unpack[Keywords]) -> Audit:
+    """Return the study's leaks, with their costs. Takes the arguments of ``cross_validate``.
+
+    It writes no files: ``out``, ``report`` and ``predictions`` pass on to the corrected study.
+
+    Raises:
+        OutfoldError: For bad input, with the fault and its remedy.
+    """
+    request = Request.of(models, data, y, options)
+    study = request.study
+    names = [candidate.name for candidate in study.candidates]
+    with ProgressBar(names, study.options.progress) as bar, open_engine(study, bar) as engine:
+        summary, corrected = run_audit(request, engine)
+    return Audit(summary, corrected.arguments())

@@ -1,0 +1,135 @@
+"""From signs to findings: what each leak costs, and the study that corrects it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from outfold.auditing import remedies
+from outfold.auditing.meter import Comparison, Meter
+from outfold.auditing.request import Request
+from outfold.auditing.schema import Finding, Fix
+from outfold.errors import list_some
+from outfold.leaks.sign import Sign
+from outfold.study.schema import Note
+
+_VERDICTS = {
+    "response_proxy": "It leaks unless it is known before the response is.",
+    "response_encoded": "Each held-out row helped to make its own predictor.",
+    "duplicate_rows": "A model is scored on records it was trained on. Remove the copies, or keep "
+    "them in one fold.",
+    "repeated_groups": "That is a leak when predicting new customers or subjects, and fair when "
+    "predicting renewals of known ones.",
+    "time_order": "That is a leak when predicting the future, and fair when filling in the same "
+    "periods.",
+}
+_IN_COLUMNS = ("response_proxy", "response_encoded")
+
+
+@dataclass(eq=False)
+class Inquiry:
+    """Weighs signs in turn. One leak can hide another's cost, so each is measured with the earlier
+    ones that hold for every purpose corrected: that study is ``mended``.
+    """
+
+    meter: Meter
+    mended: Request
+    time: str | None
+    """The column that dates the rows, whether or not the response drifts along it."""
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    corrected: Request | None = None
+
+    def weigh(self, signs: Sequence[Sign]) -> None:
+        """Turn each sign into a finding, or a note that it does no harm."""
+        self._columns([sign for sign in signs if sign.code in _IN_COLUMNS])
+        without_columns = self.mended
+        for sign in signs:
+            if sign.code == "duplicate_rows":
+                self._copies(sign)
+            elif sign.code == "repeated_groups":
+                self._groups(sign, without_columns)
+            elif sign.code == "time_order":
+                self._time(sign)
+
+    def _columns(self, signs: list[Sign]) -> None:
+        start, kept = self.mended, []
+        clean = _without(start, signs)
+        for sign in signs:
+            alone = _without(start, [other for other in signs if other is not sign])
+            comparison = self._compare(alone, clean, [sign.key] if sign.key else [])
+            kept += [sign] if self._record(sign, comparison) else []
+        if kept and (fixed := clean if kept == signs else _without(start, kept)) is not None:
+            self.mended = self.corrected = fixed
+            names = list_some(sign.columns[0] for sign in kept)
+            for finding in self.findings:
+                finding["fixes"].append(fixed.fix(f"Without {names}"))
+
+    def _copies(self, sign: Sign) -> None:
+        fixed = remedies.with_copies_together(self.mended, sign)
+        if self._record(sign, self._compare(self.mended, fixed, sign.columns)) and fixed:
+            self.findings[-1]["fixes"].append(fixed.fix("With the copies in one fold"))
+            self.mended = self.corrected = fixed
+
+    def _groups(self, sign: Sign, without_columns: Request) -> None:
+        column = sign.columns[0]
+        if self.mended.keywords.get("group") is not without_columns.keywords.get("group"):
+            # Whole groups also keep the copies together, if they are copies of the id too.
+            copies = next(f for f in self.findings if f["code"] == "duplicate_rows")
+            start = without_columns if column in copies["columns"] else self.mended
+        else:
+            start = self.mended
+        fixed = remedies.for_new_groups(start, column)
+        if self._record(sign, self._compare(start, fixed, [column])):
+            fixes: list[Fix] = [fixed.fix("For new customers")] if fixed else []
+            fixes.append(remedies.for_renewals(start, column, self.time).fix("For renewals"))
+            self.findings[-1]["fixes"] = fixes
+            self.corrected = fixed or self.corrected
+
+    def _time(self, sign: Sign) -> None:
+        fixed = remedies.for_forecast(self.mended, sign.columns[0])
+        if self._record(sign, self._compare(self.mended, fixed, [])) and fixed:
+            self.findings[-1]["fixes"].append(fixed.fix("For a forecast"))
+            if self.corrected in (None, self.mended):
+                self.corrected = fixed
+
+    def _compare(
+        self, leaky: Request | None, honest: Request | None, together: Sequence[str]
+    ) -> Comparison:
+        if leaky is None or honest is None:
+            return Comparison([], material=False)
+        return self.meter.compare(leaky.study, honest.study, together)
+
+    def _record(self, sign: Sign, comparison: Comparison) -> bool:
+        """Add the sign as a finding, unless it is faint and costs nothing, and say which."""
+        if sign.strength == "faint" and not comparison.material:
+            subject = "repeated records" if sign.code == "duplicate_rows" else repr(sign.columns[0])
+            outcome = (
+                "changes no model's error materially" if comparison.costs else "is not possible"
+            )
+            message = (
+                f"There is a faint sign of {sign.code.replace('_', ' ')} in {subject}, but "
+                f"correcting for it {outcome}."
+            )
+            self.notes.append(Note(code="faint_sign", message=message))
+            return False
+        message = f"{sign.evidence} {_VERDICTS[sign.code]}"
+        if not comparison.costs:
+            message += " No corrected study can be run, so its cost is unknown."
+        self.findings.append(
+            {
+                "code": sign.code,
+                "columns": list(sign.columns),
+                "message": message,
+                "definite": sign.strength == "definite",
+                "costs": comparison.costs,
+                "fixes": [],
+            }
+        )
+        return True
+
+
+def _without(request: Request, signs: Sequence[Sign]) -> Request | None:
+    for sign in signs:
+        if (fixed := remedies.without_leaky_column(request, sign)) is None:
+            return None
+        request = fixed
+    return request

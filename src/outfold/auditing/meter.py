@@ -1,0 +1,145 @@
+"""Running a study's variants, on a sample where it is large, and comparing their errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from outfold.arrays import Mask, Vector, totals_by
+from outfold.auditing.schema import Cost
+from outfold.data.dataset import Dataset
+from outfold.engine.learner import Learner, Setting
+from outfold.engine.run import Engine
+from outfold.errors import FitError, SplitError
+from outfold.folds.folds import Folds
+from outfold.inference.scores import HeldOut
+from outfold.study.plan import Study
+from outfold.study.schema import finite
+
+# The most rows fitted: by models whose folds cost about one fit, and by the others.
+MOST_ROWS_WITH_SHORTCUTS, MOST_ROWS = 1_000_000, 50_000
+
+_FEWEST_KEYS = 1_000
+_MATERIAL_SHARE, _MATERIAL_Z = 0.03, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Losses:
+    """Each input row's weight over all its splits, and each model's weighted loss on it."""
+
+    weight: Vector
+    by_model: dict[str, Vector]
+    failures: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each model's cost, and whether any is both large and beyond noise."""
+
+    costs: list[Cost]
+    material: bool
+
+
+@dataclass(eq=False)
+class Meter:
+    """Measures variants of ``study``. ``sampled`` tells afterwards whether it took a sample."""
+
+    study: Study
+    engine: Engine
+    sampled: bool = False
+    _runs: dict[tuple[Study, tuple[str, ...]], Losses] = field(default_factory=dict)
+
+    @property
+    def most_rows(self) -> int:
+        """The size of any sample."""
+        quick = self.study.setting.method != "refit"
+        quick &= all(own.shortcuts() or not own.formulas[0].terms for own in self.study.learners)
+        return MOST_ROWS_WITH_SHORTCUTS if quick else MOST_ROWS
+
+    def rows_of(self, study: Study, together: Sequence[str] = ()) -> tuple[Dataset, Folds]:
+        """Return the rows to fit and their folds. A sample keeps rows equal in ``together``."""
+        if (share := self.most_rows / len(self.study.data)) >= 1:
+            return study.data, study.folds
+        frame, group = self.study.table.frame, self.study.data.roles.group
+        draws = np.random.default_rng(0).random(frame.height)
+        if names := list(together or filter(None, [group])):
+            hashes = frame[names].hash_rows()
+            draws = hashes.to_numpy() / 2.0**64 if hashes.n_unique() >= _FEWEST_KEYS else draws
+        data = study.data.take(np.flatnonzero(draws[study.data.features.rows] < share))
+        try:
+            folds = study.scheme.realise(data, study.options.seed)
+        except SplitError:
+            return study.data, study.folds
+        self.sampled = True
+        return data, folds
+
+    def losses(self, study: Study, together: Sequence[str] = ()) -> Losses:
+        """Return the study's held-out losses."""
+        key = study, tuple(together) if len(self.study.data) > self.most_rows else ()
+        if key not in self._runs:
+            learners = {candidate.name: candidate.learner for candidate in study.candidates}
+            self._runs[key] = self.run(learners, *self.rows_of(study, together), study.setting)
+        return self._runs[key]
+
+    def run(
+        self, learners: dict[str, Learner], data: Dataset, folds: Folds, setting: Setting
+    ) -> Losses:
+        """Return the held-out losses of any models."""
+        outcomes = self.engine.run(list(learners.values()), data, folds, setting, detail=False)
+        held_out, size = HeldOut(data, folds, setting.loss), self.study.table.frame.height
+        rows, by_model, failures = data.features.rows[folds.entry_rows], {}, {}
+        for name, outcome in zip(learners, outcomes, strict=True):
+            if outcome.failures:
+                failures[name] = next(iter(outcome.failures.values()))
+                continue
+            with np.errstate(over="ignore"):
+                weighted = held_out.weight * held_out.losses(outcome.predicted)
+            by_model[name] = totals_by(rows, weighted, size)
+        return Losses(totals_by(rows, held_out.weight, size), by_model, failures)
+
+    def require_a_fit(self) -> None:
+        """Refuse, as ``compare`` does, a study in which every model failed."""
+        for (study, _), losses in self._runs.items():
+            if study is self.study and not losses.by_model:
+                name, cause = next(iter(losses.failures.items()))
+                raise FitError(f"No model could be fitted. {name!r} failed: {cause}")
+
+    def error(self, losses: Losses, name: str, rows: Mask | None = None) -> float | None:
+        """Return a model's error, on some input rows or on all that were scored."""
+        if name not in losses.by_model:
+            return None
+        at = slice(None) if rows is None else rows
+        with np.errstate(over="ignore"):
+            mean = losses.by_model[name][at].sum() / losses.weight[at].sum()
+        return finite(self.study.setting.loss.finish(mean))
+
+    def compare(self, leaky: Study, honest: Study, together: Sequence[str] = ()) -> Comparison:
+        """Return each model's error in both studies, on the rows that both score."""
+        before, after = self.losses(leaky, together), self.losses(honest, together)
+        common = (before.weight > 0) & (after.weight > 0)
+        fewest = min(np.count_nonzero(own.weight) for own in (before, after))
+        # Two holdouts may share next to nothing.
+        rows = common if common.sum() >= min(fewest / 2, 500) else None
+        count = int(np.count_nonzero(after.weight if rows is None else rows))
+        costs: list[Cost] = [
+            {
+                "name": candidate.name,
+                "leaky_cv": self.error(before, candidate.name, rows),
+                "honest_cv": self.error(after, candidate.name, rows),
+                "rows": count,
+            }
+            for candidate in leaky.candidates
+        ]
+        return Comparison(costs, any(_is_material(own, before, after, common) for own in costs))
+
+
+def _is_material(cost: Cost, before: Losses, after: Losses, rows: Mask) -> bool:
+    leaky, honest = cost["leaky_cv"], cost["honest_cv"]
+    if leaky is None or honest is None or honest - leaky <= _MATERIAL_SHARE * abs(honest):
+        return False
+    weight = after.weight[rows]
+    gaps = after.by_model[cost["name"]][rows]
+    gaps = gaps - before.by_model[cost["name"]][rows] * weight / before.weight[rows]
+    with np.errstate(all="ignore"):
+        noise = np.sqrt(np.square(gaps - weight * gaps.sum() / weight.sum()).sum())
+    return bool(gaps.sum() > _MATERIAL_Z * noise)

@@ -1,0 +1,101 @@
+"""How much lower the error looks when a model selects, bands or tunes once, on all rows."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from outfold.auditing.meter import Meter
+from outfold.auditing.schema import Optimism
+from outfold.data.dataset import Dataset
+from outfold.engine.learner import Fitted, Learner
+from outfold.engine.refit import describe_error
+from outfold.models.estimator import EstimatorLearner
+from outfold.models.external import ExternalFit, ExternalLearner
+from outfold.models.given import GivenLearner
+from outfold.models.glm import GlmLearner
+from outfold.models.net import NetLearner
+from outfold.selection.inner import Chosen
+from outfold.selection.learned import LearnedFit
+from outfold.study.plan import Study
+from outfold.study.schema import Note
+
+
+def measure_optimism(meter: Meter, study: Study) -> tuple[list[Optimism], list[Note]]:
+    """Return a line for each candidate that learns a step from the response, and any failures."""
+    choosers = {own.name: own.learner for own in study.candidates if _chooses(own.learner)}
+    if not choosers:
+        return [], []
+    data, folds = meter.rows_of(study)
+    honest, lines, notes = meter.losses(study), list[Optimism](), []
+    for name, learner in choosers.items():
+        leaky, steps, failure = None, list[str](), honest.failures.get(name)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                fitted = learner.fit(data, study.setting)
+            rest, rows, steps = _unwrapped(learner, fitted, data)
+        except Exception as error:  # Users' own code may raise anything.
+            failure = describe_error(error)
+        else:
+            losses = meter.run({name: rest}, rows, folds, study.setting)
+            leaky, failure = meter.error(losses, name), failure or losses.failures.get(name)
+        if failure:
+            message = f"Its optimism could not be measured. {failure}"
+            notes.append(Note(code="fit_failed", message=message, model=name))
+        lines.append(
+            {
+                "name": name,
+                "leaky_cv": leaky,
+                "honest_cv": meter.error(honest, name),
+                "steps": steps,
+            }
+        )
+    return lines, notes
+
+
+def _chooses(learner: Learner) -> bool:
+    if isinstance(learner, EstimatorLearner):
+        return _searches(learner.estimator) or _supervised_steps(learner.estimator) > 0
+    return not isinstance(learner, GlmLearner | NetLearner | ExternalLearner | GivenLearner)
+
+
+def _searches(estimator: Any) -> bool:
+    return hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions")
+
+
+def _supervised_steps(estimator: Any) -> int:
+    """Return how many of a pipeline's steps lead up to its last selector or target encoder."""
+    steps = [step for _, step in getattr(estimator, "steps", ())[:-1]]
+    learns = [hasattr(s, "get_support") or type(s).__name__ == "TargetEncoder" for s in steps]
+    return max((at + 1 for at, own in enumerate(learns) if own), default=0)
+
+
+def _unwrapped(
+    learner: Learner, fitted: Fitted, data: Dataset
+) -> tuple[Learner, Dataset, list[str]]:
+    """Return what is left to fit once every choice is made, its rows, and the choices' names."""
+    steps = list[str]()
+    while isinstance(fitted, Chosen | LearnedFit):
+        if isinstance(fitted, LearnedFit):
+            data = replace(data, features=fitted.lessons.apply(data.features))
+            steps += [call.label for call in fitted.lessons.terms]
+        else:
+            steps += list(fitted.chosen)
+        learner, fitted = fitted.learner, fitted.fitted
+    if isinstance(learner, EstimatorLearner) and isinstance(fitted, ExternalFit):
+        learner = replace(learner, estimator=_settled(fitted.estimator, steps))
+    return learner, data, list(dict.fromkeys(steps))
+
+
+def _settled(estimator: Any, steps: list[str]) -> Any:
+    """Return a fitted search's winner, with a pipeline's supervised steps frozen; name them."""
+    if _searches(estimator):
+        steps += list(estimator.best_params_)
+        estimator = estimator.best_estimator_
+    if count := _supervised_steps(estimator):
+        from sklearn.frozen import FrozenEstimator
+
+        done, rest = estimator.steps[:count], estimator.steps[count:]
+        steps += [name for name, _ in done]
+        frozen = [(n, FrozenEstimator(s) if hasattr(s, "fit") else s) for n, s in done]
+        estimator = type(estimator)([*frozen, *rest])
+    return estimator

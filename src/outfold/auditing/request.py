@@ -1,0 +1,165 @@
+"""The arguments of a study, and their spelling for the shell and for Python."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from outfold.auditing.schema import Fix
+from outfold.data.frames import load_table
+from outfold.data.names import Names
+from outfold.errors import OutfoldError
+from outfold.folds.scheme import Scheme
+from outfold.study.model import Model
+from outfold.study.options import Options
+from outfold.study.plan import Study, plan_study
+from outfold.study.reading_models import read_models
+from outfold.study.spelling import read_scheme
+
+OUTPUTS = ("out", "report", "predictions")
+
+_PYTHON_ONLY = ("progress",)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What ``cross_validate`` would be given. ``loaded`` spares each variant reading the file."""
+
+    models: Any
+    data: Any
+    y: Any
+    keywords: Mapping[str, Any]
+    loaded: Any
+    changed: frozenset[str] = field(default_factory=frozenset)
+    """The keywords that differ from the user's, and ``models`` if they do."""
+
+    @classmethod
+    def of(cls, models: Any, data: Any, y: Any, keywords: Mapping[str, Any]) -> "Request":
+        """Return the user's own request."""
+        given = {name: value for name, value in keywords.items() if value is not None}
+        reading = Options.of(given).reading
+        if hasattr(given.get("folds"), "__next__"):  # Every variant needs the splits again.
+            given["folds"] = list(given["folds"])
+        return cls(models, data, y, given, load_table(data, reading) if _is_path(data) else data)
+
+    @cached_property
+    def study(self) -> Study:
+        """The planned study, which writes nothing."""
+        kept = {name: value for name, value in self.keywords.items() if name not in OUTPUTS}
+        return plan_study(self.models, self.loaded, self.y, Options.of(kept))
+
+    def runs(self) -> bool:
+        """Return whether the study can be planned and its folds made."""
+        try:
+            return self.study.folds.count > 0
+        except OutfoldError:
+            return False
+
+    def with_keywords(self, **changes: Any) -> "Request":
+        """Return the request with other options. None removes one."""
+        keywords = {k: v for k, v in {**self.keywords, **changes}.items() if v is not None}
+        changed = {k for k, v in changes.items() if v is not None or k in self.keywords}
+        return replace(self, keywords=keywords, changed=self.changed | changed)
+
+    def with_models(self, models: Mapping[str, Model]) -> "Request":
+        """Return the request with other models, unless they are the same."""
+        before = self.study.models
+        if [*map(repr, models.values())] == [*map(repr, before.values())]:
+            return self
+        request = replace(self, models=dict(models), changed=self.changed | {"models"})
+        lost = self.keywords.get("baseline") in before.keys() - models.keys()
+        return request.with_keywords(baseline=None) if lost else request
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments for ``cross_validate``."""
+        return {"models": self.models, "data": self.data, "y": self.y, **self.keywords}
+
+    def fix(self, purpose: str) -> Fix:
+        """Return the request, spelt out."""
+        changed = sorted(self.changed - {"models"})
+        models = {name: repr(model) for name, model in self.study.models.items()}
+        return {
+            "purpose": purpose,
+            "command": self._command(),
+            "python": self._python(),
+            "keywords": {
+                name: None if name not in self.keywords else _or(self.keywords[name], "<values>")
+                for name in changed
+            },
+            "models": models if "models" in self.changed else None,
+        }
+
+    def _command(self) -> str | None:
+        values = {k: _literal(v) for k, v in self.keywords.items() if k not in _PYTHON_ONLY}
+        if not _is_path(self.data) or self.y is not None or None in values.values():
+            return None
+        if (texts := self._texts) is None:
+            return None
+        path = os.fspath(self.data)
+        words = ["outfold", "compare", f"./{path}" if path.startswith("-") else path]
+        for name, value in values.items():
+            # An unnamed model is known by its text, which a correction changes.
+            if name == "baseline" and value not in read_models(texts, self._names):
+                continue
+            option = f"--{name.replace('_', '-')}"
+            for one in value if isinstance(value, list) else [value]:
+                words += [option] if one is True else [] if one is False else [option, str(one)]
+        return shlex.join([*words, *(word for text in texts for word in ("-m", text))])
+
+    def _python(self) -> str:
+        texts = self._texts
+        if texts is None and "models" in self.changed:
+            return "outfold.cross_validate(**audit.corrected)"
+        data = repr(os.fspath(self.data)) if _is_path(self.data) else "data"
+        parts = ["models" if texts is None else repr(texts), data]
+        parts += [] if self.y is None else [repr(self.y) if isinstance(self.y, str) else "y"]
+        for name, value in self.keywords.items():
+            own = f"audit.corrected[{name!r}]" if name in self.changed else name
+            parts.append(f"{name}={own if _literal(value) is None else repr(_literal(value))}")
+        return f"outfold.cross_validate({', '.join(parts)})"
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.study.table.frame.columns)
+
+    @cached_property
+    def _texts(self) -> list[str] | None:
+        """The models as text that reads back as the same models, if there is such text."""
+        given = [self.models] if isinstance(self.models, str) else self.models
+        if isinstance(given, list | tuple) and all(isinstance(text, str) for text in given):
+            return list(given)
+        models = self.study.models
+        named = given if isinstance(given, Mapping) else {}
+        texts = []
+        for name, model in models.items():
+            text = named[name] if isinstance(named.get(name), str) else repr(model)
+            texts.append(text if {"~", "(", ":", "`"}.intersection(name) else f"{name}: {text}")
+        try:
+            again = read_models(texts, self._names)
+        except OutfoldError:
+            return None
+        return texts if len(again) == len(models) else None
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _or(value: Any, otherwise: str) -> Any:
+    return otherwise if (literal := _literal(value)) is None else literal
+
+
+def _literal(value: Any) -> Any:
+    """Return an option's value as plain text or numbers, or None if it is an object."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Scheme):
+        try:
+            return str(value) if read_scheme(str(value)) == value else None
+        except OutfoldError:
+            return None
+    if isinstance(value, list | tuple):
+        return list(value) if len(value) < 20 and all(isinstance(v, str) for v in value) else None
+    return value if isinstance(value, str | int | float) else None

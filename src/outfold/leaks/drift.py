@@ -1,0 +1,151 @@
+"""A date or period along which the response drifts, while the folds ignore it."""
+
+from collections.abc import Collection
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtrc
+
+from outfold.arrays import Integers, Matrix, Vector
+from outfold.data.columns import is_date
+from outfold.leaks.naming import hint_of
+from outfold.leaks.residuals import regressors, resemblance, residuals
+from outfold.leaks.sample import MISSING, Sample, Subject, neighbours
+from outfold.leaks.sign import Sign, Strength
+
+_BLOCKS, _SLOPES = 8, 4
+_CLEAR_P, _FAINT_P = 1e-5, 2e-3
+_CLEAR_SHARE = 0.02
+_SORTABLE_PERIOD = r"^(19|20)\d\d([-/ _]?[QqWwMmHh]\d\d?|[-/]\d\d([-/]\d\d.*)?)?$"
+
+
+def time_order(subject: Subject, leaky: Collection[str]) -> list[Sign]:
+    """Return the sign of the time with the strongest drift. ``leaky`` columns explain nothing."""
+    if subject.folds.kind == "rolling":
+        return []
+    found = []
+    for place, times, certain in _candidates(subject.sample)[: subject.effort.candidates]:
+        name = subject.names[place]
+        if name in leaky or _holds_out_the_latest(subject.sample, times):
+            continue
+        p_value, share = _drift(subject.sample, times, {name, *leaky})
+        if p_value < _FAINT_P:
+            clear = certain and p_value < _CLEAR_P and share >= _CLEAR_SHARE
+            strength: Strength = "clear" if clear else "faint"
+            evidence = (
+                f"The response drifts with {name!r}, beyond what the other predictors explain, "
+                "and the folds train on later rows than they score."
+            )
+            found.append(
+                (not clear, p_value, place, Sign("time_order", (name,), evidence, strength))
+            )
+    return [min(found)[-1]] if found else []
+
+
+def is_time(sample: Sample, place: int) -> bool:
+    """Return whether a column is declared, typed or named as a time."""
+    name, subject = sample.names[place], sample.subject
+    if name == subject.data.roles.time:
+        return True
+    hint = hint_of(name)
+    return hint == "time" or (hint != "attribute" and is_date(subject.table.frame[name]))
+
+
+def _candidates(sample: Sample) -> list[tuple[int, Vector, bool]]:
+    """Return each column that may date the rows, its times, and whether it surely does."""
+    subject, found = sample.subject, []
+    roles = subject.data.roles
+    # Only dates with a time of day are neither whole numbers nor named as times.
+    for place, name in enumerate(sample.names):
+        hint, values = hint_of(name), sample.values[place]
+        if name != roles.time and (
+            roles.time is not None
+            or hint == "attribute"
+            or name in (roles.weight, roles.exposure)
+            or not (hint == "time" or sample.whole[place] or values[0] > 1000)
+        ):
+            continue
+        if sample.distinct[place] < 3:
+            continue
+        if name == roles.time or is_date(subject.table.frame[name]):
+            found.append((place, values, True))
+        elif sample.text[place]:
+            if hint == "time" or subject.effort.thorough:
+                series = subject.table.frame[name].gather(subject.data.features.rows[sample.rows])
+                if (times := period_ranks(series)) is not None:
+                    found.append((place, times, True))
+        elif sample.whole[place] and (known := values[values != MISSING]).size:
+            years = known.min() >= 1900 and known.max() <= 2100
+            if hint == "time" and not _is_cycle(name, known.max()):
+                found.append((place, values, years or not subject.is_measure(name)))
+            elif years and hint == "none" and subject.effort.thorough:
+                found.append((place, values, False))
+    return sorted(found, key=lambda own: (not own[2], -sample.distinct[own[0]]))
+
+
+def _is_cycle(name: str, largest: float) -> bool:
+    """Return whether the numbers look like a place in the year or month, which comes round."""
+    lengths = {"quarter": (4,), "month": (12,), "week": (52, 53), "day": (6, 7, 31, 365, 366)}
+    return any(word in name.lower() and largest in own for word, own in lengths.items())
+
+
+def period_ranks(series: pl.Series) -> Vector | None:
+    """Return the order of periods written as text, such as 2021-03 or 2021Q1, if they all are."""
+    text = series.cast(pl.String)
+    if not text.str.contains(_SORTABLE_PERIOD).all():
+        return None
+    return text.rank("dense").fill_null(0).cast(pl.Float64).to_numpy()
+
+
+def _holds_out_the_latest(sample: Sample, times: Vector) -> bool:
+    folds = sample.subject.folds
+    if folds.exhaustive:
+        return False
+    labels = folds.partitions[0].labels[sample.rows]
+    trained, scored = times[labels == 0], times[labels == 1]
+    return bool(trained.max(initial=MISSING) <= scored.min(initial=-MISSING))
+
+
+def _drift(sample: Sample, times: Vector, without: Collection[str]) -> tuple[float, float]:
+    """Return the p-value of the clearest drift, and the share of the residuals it explains.
+
+    The level may move, a predictor's effect may, or rows close in time may be alike.
+    """
+    design = regressors(sample, without)
+    left = residuals(sample.targets, design)
+    if np.square(left).mean() < 1e-9:
+        return 1.0, 0.0
+    first, second, equal = neighbours(times)
+    order = np.append(first, second[-1])
+    starts = np.append(0, np.flatnonzero(~equal) + 1)
+    wanted = np.arange(_BLOCKS) * len(order) // _BLOCKS
+    edges = np.unique(starts[np.searchsorted(starts, wanted, side="right") - 1])
+    lines = np.vstack([left, *(left * line for line in design[:_SLOPES])])[:, order]
+    tests = _between_blocks(lines, edges) if len(edges) > 1 else []
+    if (groups := sample.subject.data.group) is not None:
+        apart = groups[sample.rows[first]] != groups[sample.rows[second]]
+        first, second = first[apart], second[apart]
+    if len(first):
+        correlation, z = resemblance(left[:, first], left[:, second])
+        tests.append((float(chdtrc(1, max(z, 0) ** 2)), correlation))
+    p_value, share = min(tests, default=(1.0, 0.0))
+    return p_value * len(tests), share
+
+
+def _between_blocks(lines: Matrix, edges: Integers) -> list[tuple[float, float]]:
+    lines = lines - lines.mean(axis=1, keepdims=True)
+    count, freedom = lines.shape[1], len(edges) - 1
+    sums, squares = (np.add.reduceat(own, edges, axis=1) for own in (lines, np.square(lines)))
+    # A block's own spread, where larger, keeps a few extreme rows from passing as drift.
+    pooled = squares.sum(axis=1, keepdims=True) * np.diff(edges, append=count) / count
+    statistics = (np.square(sums) / np.maximum(np.maximum(squares, pooled), 1e-12)).sum(axis=1)
+    return list(zip(chdtrc(freedom, statistics), (statistics - freedom) / count, strict=True))
+
+
+def dating_column(subject: Subject) -> str | None:
+    """Return the column that surely dates the rows, if one does."""
+    if not subject.names:
+        return None
+    return next(
+        (subject.names[p] for p, _, certain in _candidates(subject.sample) if certain), None
+    )

@@ -1,0 +1,118 @@
+"""Records that are repeated across the folds more often than chance explains."""
+
+import numpy as np
+
+from outfold.arrays import Integers, Matrix, Vector
+from outfold.leaks.naming import hint_of
+from outfold.leaks.sample import Sample, Subject, codes_of, neighbours
+from outfold.leaks.sign import Sign
+
+_FEWEST_COPIES = 5
+_MOST_TESTED = 12
+# How many times likelier than by chance two rows must be to agree in any one column.
+_FAINT_ODDS, _CLEAR_ODDS = 4, 50
+_LEAST_SHARE = 0.01
+
+
+def duplicate_rows(subject: Subject) -> list[Sign]:
+    """Return a sign if whole records are repeated or, failing that, the part the models see."""
+    sample, roles = subject.sample, subject.data.roles
+    used = set(subject.predictors) | {roles.weight, roles.exposure}
+    # A copy may have been given its own row number or fold.
+    numbering = sample.distinct == len(sample)
+    if sample.complete and (numbering & ~sample.whole)[: len(subject.predictors)].any():
+        return []
+    record = [
+        place
+        for place, name in enumerate(sample.names)
+        if name not in subject.data.markers
+        and hint_of(name) != "fold"
+        and not (
+            numbering[place] and (sample.whole[place] or (sample.complete and name not in used))
+        )
+    ]
+    seen = [place for place in record if sample.names[place] in used]
+    for places in (record, seen) if subject.effort.thorough and seen != record else (record,):
+        if places and (sign := _examine(subject, places, whole=places is record)) is not None:
+            return [sign]
+    return []
+
+
+def _examine(subject: Subject, places: list[int], *, whole: bool) -> Sign | None:
+    places = sorted(places, key=lambda place: -subject.sample.distinct[place])
+    key = subject.names[places[0]]
+    # Copies agree in every column, so a sample by the finest keeps them together.
+    sample = subject.sample
+    if not sample.complete:
+        levels = len(np.unique(sample.response))
+        by = key if sample.distinct[places[0]] >= levels else subject.data.roles.response
+        if max(levels, sample.distinct[places[0]]) >= min(
+            len(sample) / 4, 20 * len(subject.data) / len(sample)
+        ):
+            sample = subject.sample_by(by)
+    lines = np.vstack([sample.response, sample.values[places]])
+    parts = _hashes(lines)
+    records = parts.sum(axis=0)
+    first, second, equal = neighbours(records)
+    if equal.sum() < _FEWEST_COPIES:
+        return None
+    split = equal & subject.across_folds(sample.rows[first], sample.rows[second])
+    copied = np.isin(records, records[first[split]])
+    # Copies of the usual response, such as no claim, give little away.
+    share = min(copied.mean(), _share_of_variation(sample, copied))
+    if split.sum() < _FEWEST_COPIES or share < _LEAST_SHARE:
+        return None
+    if _copies_by_chance(parts) > equal.sum() / 2:
+        return None
+    odds = min(_odds(records, part) for part in parts[:_MOST_TESTED])
+    if odds < _FAINT_ODDS:
+        return None
+    where = "in another fold" if subject.folds.exhaustive else "across the split"
+    evidence = (
+        f"{'' if sample.complete else 'About '}{copied.mean():.0%} of the rows have a copy {where}, "
+        f"equal in the response and in {'every column but row numbers' if whole else 'every predictor'}. "
+        "Chance does not explain so many."
+    )
+    columns = (subject.data.roles.response, *(sample.names[place] for place in sorted(places)))
+    definite = whole and odds >= _CLEAR_ODDS
+    return Sign("duplicate_rows", columns, evidence, "definite" if definite else "faint", key)
+
+
+def _hashes(lines: Matrix) -> Integers:
+    """Return a number for each cell, such that a row's sum identifies its values."""
+    bits = (lines + 0.0).view(np.uint64) + np.arange(1, len(lines) + 1, dtype=np.uint64)[:, None]
+    for _ in range(2):
+        bits ^= bits >> np.uint64(32)
+        bits *= np.uint64(0x9E3779B97F4A7C15)
+    return bits
+
+
+def _share_of_variation(sample: Sample, rows: np.ndarray) -> float:
+    squares = np.square(sample.targets).sum(axis=0)
+    return float(squares[rows].sum() / max(squares.sum(), 1e-12))
+
+
+def _copies_by_chance(parts: Integers) -> int:
+    """Return how many rows would repeat another if the columns were unrelated."""
+    shifted = sum(np.roll(part, 7 * place) for place, part in enumerate(parts))
+    return parts.shape[1] - len(np.unique(shifted))
+
+
+def _odds(records: Integers, part: Integers) -> float:
+    """Return the odds that rows equal in all other columns agree in this one, over chance's odds.
+
+    Rows of a coarse cell often differ in just one column. Copies hardly ever do.
+    """
+    mates = _others_equal(records - part)
+    near = mates > 0
+    agree = (_others_equal(records)[near] / mates[near]).sum()
+    chance = _others_equal(part)[near].sum() / (len(part) - 1)
+    count = near.sum()
+    if agree >= count - 1e-9:
+        return np.inf
+    return float(agree / (count - agree) * (count - chance) / chance)
+
+
+def _others_equal(values: Integers) -> Vector:
+    codes = codes_of(values)
+    return np.asarray(np.bincount(codes)[codes] - 1.0)

@@ -1,0 +1,56 @@
+"""What a column's name says about it. Names nominate columns; the values decide."""
+
+import re
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+Hint: TypeAlias = Literal["entity", "id", "factor", "time", "attribute", "fold", "none"]
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ENTITIES = _words(
+    "policy pol policyholder insured customer cust client patient subject participant person "
+    "individual member user account household employee student borrower applicant loan contract "
+    "claimant driver firm company store shop device machine animal player respondent entity"
+)
+_IDS = _words("id uid uuid guid identifier key vin ssn mrn")
+_NUMBERINGS = _IDS | _words("no nr num number code ref name")
+_FACTORS = _words(
+    "postcode postal post zip zipcode region state county district city town area zone territory "
+    "country province municipality commune brand make type class category band occupation industry"
+)
+_TIMES = _words(
+    "date datetime timestamp time year yr quarter qtr month yearmonth yyyymm week day period wave"
+)
+# A birthday orders people, and a term or a weekday orders nothing: neither dates the row.
+_NOT_DATING = _words(
+    "birth birthdate birthday born dob built build construction manufacture founded age of per "
+    "since to in at on duration term tenure spent wait waiting response reaction survival lead"
+)
+_WORD = re.compile(r"[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]{2,}|[A-Z]?[a-z]+|[A-Z]")
+
+
+@lru_cache(maxsize=4096)
+def hint_of(name: str) -> Hint:
+    """Return what the name suggests.
+
+    >>> [hint_of(n) for n in ("PolicyNum", "IDpol", "policy_year", "region_id", "birth_date")]
+    ['entity', 'entity', 'time', 'factor', 'attribute']
+    """
+    words = [word.lower() for word in _WORD.findall(name[:200])]
+    if len(words) == 1 and words[0].endswith("id") and words[0][:-2] in _ENTITIES:
+        return "entity"
+    if {"fold", "folds", "split"}.intersection(words):
+        return "fold"
+    if _NOT_DATING.intersection(words) and "date" not in words[:1]:
+        return "attribute"
+    if _TIMES.intersection(words):
+        return "attribute" if {"birth", "built"}.intersection(words) else "time"
+    if _FACTORS.intersection(words):
+        return "factor"
+    if _ENTITIES.intersection(words) and (_ENTITIES | _NUMBERINGS).issuperset(words):
+        return "entity"
+    return "id" if _IDS.intersection(words) else "none"

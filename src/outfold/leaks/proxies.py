@@ -1,0 +1,125 @@
+"""Predictors that are outcomes: transforms of the response, or what follows from it.
+
+Strength alone never counts. Each test looks for a pattern that a cause does not leave.
+"""
+
+import numpy as np
+
+from outfold.arrays import Mask, Vector
+from outfold.leaks.drift import is_time
+from outfold.leaks.sample import MISSING, Sample, Subject
+from outfold.leaks.sign import Sign, Strength
+
+_FEW_LEVELS = 20
+_SLIPS = 0.03
+"""The share of chance's disorder that a transform may show, through rounding or stray cells."""
+_LEAST_EXPECTED = 15
+
+
+def response_proxies(subject: Subject) -> list[Sign]:
+    """Return a sign for each predictor that the response determines, or switches on."""
+    sample = subject.sample
+    found = _outcomes(sample) | _transforms(sample, sample.response)
+    if subject.data.features.exposure is not None:
+        found |= _transforms(sample, sample.totals)
+    return [found[place] for place in sorted(found)]
+
+
+def proxy_sign(sample: Sample, place: int, evidence: str, strength: Strength) -> Sign:
+    """Return the sign for a predictor, with evidence that follows its name."""
+    name = sample.names[place]
+    return Sign("response_proxy", (name,), f"{name!r} {evidence}", strength)
+
+
+def _transforms(sample: Sample, response: Vector) -> dict[int, Sign]:
+    """Find the predictors that hardly ever turn back when the rows are sorted by the response."""
+    count, name = len(sample.subject.predictors), sample.subject.data.roles.response
+    order = np.argsort(response, kind="stable")
+    values = sample.values[:count, order]
+    rises, falls = values[:, 1:] > values[:, :-1], values[:, 1:] < values[:, :-1]
+    zigzags = ((rises[:, 1:] & falls[:, :-1]) | (falls[:, 1:] & rises[:, :-1])).sum(axis=1)
+    found = {}
+    for place in np.flatnonzero(zigzags <= 2 + _SLIPS * len(sample)).tolist():
+        expected = len(sample) * (1 - sample.match_chance(place))
+        if expected < 2 * _LEAST_EXPECTED or zigzags[place] > 2 + _SLIPS * expected:
+            continue
+        moves = np.flatnonzero(rises[place] | falls[place])
+        if sample.distinct[place] <= _FEW_LEVELS:
+            slips = len(moves) - (sample.distinct[place] - 1)
+            follows = slips <= _SLIPS * expected and not _at_valleys(response[order], moves)
+            evidence = f"is {name!r} in bands, or under other labels."
+        else:
+            slips = np.count_nonzero(np.diff(rises[place, moves])) - 2
+            follows = slips <= _SLIPS * len(moves)
+            evidence = f"is a transform of {name!r}: the response fixes its value."
+        if follows and not is_time(sample, place):
+            exact = slips <= 0 or sample.distinct[place] > _FEW_LEVELS
+            found[place] = proxy_sign(sample, place, evidence, "definite" if exact else "clear")
+    return found
+
+
+def _at_valleys(ordered: Vector, cuts: np.ndarray) -> bool:
+    """Return whether the cuts fall where responses are sparse, as between a strong factor's levels.
+
+    Bands that were cut from the response fall where it is as dense as nearby.
+    """
+    if np.count_nonzero(np.diff(ordered)) < 5:
+        return False
+    bounds = np.concatenate(([0], cuts, [len(ordered) - 1]))
+    spacing = np.array(
+        [
+            (ordered[(a + 3 * b) // 4] - ordered[(3 * a + b) // 4 + 1]) / max((b - a) / 2, 1)
+            for a, b in zip(bounds[:-1], bounds[1:], strict=True)
+            if a < b
+        ]
+    )
+    # Tied responses lie a whole step apart, however dense they are.
+    steps = np.diff(ordered)
+    usual = max(spacing.max(), float(np.median(steps[steps > 0])))
+    around = ordered[np.minimum(cuts + 3, len(ordered) - 1)] - ordered[np.maximum(cuts - 2, 0)]
+    return bool(np.median(around) > 5 * 4 * usual)
+
+
+def _outcomes(sample: Sample) -> dict[int, Sign]:
+    """Find the predictors that keep one value, such as 0 or missing, until an event happens."""
+    data, found = sample.subject.data, {}
+    name, response = data.roles.response, sample.response
+    if data.classes:
+        labels = [int(response[own][0]) for own in sample.events if own.any()] or [0, 1]
+        quiet = [(response != k, f"is not {data.classes[k]!r}") for k in labels[::-1]]
+    else:
+        quiet = [(response == 0, "is 0")]
+    for rows, words in quiet:
+        if min(rows.sum(), len(rows) - rows.sum()) >= 5:
+            for place, (value, strength) in _switched_on(sample, rows).items():
+                held = "one value" if sample.text[place] else f"the value {value:g}"
+                held = "is missing" if value == MISSING else f"has {held}"
+                nearly = "" if strength == "definite" else "nearly "
+                evidence = (
+                    f"{held} {nearly}whenever {name!r} {words}, and other values otherwise. "
+                    "It looks like a result of the outcome."
+                )
+                found[place] = proxy_sign(sample, place, evidence, strength)
+    return found
+
+
+def _switched_on(sample: Sample, quiet: Mask) -> dict[int, tuple[float, Strength]]:
+    values = sample.values[: len(sample.subject.predictors)]
+    resting = np.sort(values[:, np.flatnonzero(quiet)[:15]], axis=1)
+    rest = resting[:, resting.shape[1] // 2]
+    moved = values != rest[:, None]
+    total, slips = moved.sum(axis=1), (moved & quiet).sum(axis=1)
+    # The log of the chance that so many rows would all be events if the column were unrelated.
+    surprise = (total - slips) * -np.log(1 - quiet.mean())
+    rate_quiet, rate_event = slips / quiet.sum(), (total - slips) / (~quiet).sum()
+    suspects = (surprise >= 20) & (slips <= _SLIPS * total) & (rate_quiet <= _SLIPS * rate_event)
+    found: dict[int, tuple[float, Strength]] = {}
+    for place in np.flatnonzero(suspects).tolist():
+        # A cause of large counts marks few of the smallest events. A result marks them too.
+        sizes = sample.totals[~quiet]
+        smallest = moved[place, ~quiet][sizes <= np.quantile(sizes, 0.25)]
+        if smallest.mean() >= rate_event[place] / 2:
+            complete = rate_event[place] >= 0.9 or sample.distinct[place] > _FEW_LEVELS
+            exact = slips[place] <= 0.002 * total[place] and complete
+            found[place] = (rest[place], "definite" if exact else "clear")
+    return found

@@ -1,0 +1,36 @@
+"""All the detectors, in the order in which one leak can mask another."""
+
+import numpy as np
+
+from outfold.leaks.drift import time_order
+from outfold.leaks.duplicates import duplicate_rows
+from outfold.leaks.echoes import echoes
+from outfold.leaks.encodings import response_encodings
+from outfold.leaks.groups import repeated_groups
+from outfold.leaks.proxies import response_proxies
+from outfold.leaks.sample import Subject
+from outfold.leaks.sign import Sign
+
+FEWEST_ROWS = 20
+
+
+def find_signs(subject: Subject) -> list[Sign]:
+    """Return the signs of leaks: in columns first, then in the folds."""
+    if len(subject.data) < FEWEST_ROWS or not subject.names:
+        return []
+    with np.errstate(all="ignore"):  # Unused columns may hold any number; NaN passes no test.
+        signs = response_proxies(subject)
+        signs += response_encodings(subject, _columns(signs))
+        if subject.effort.thorough:
+            signs += echoes(subject, _columns(signs))
+        leaky = _columns(signs)
+        return (
+            signs
+            + duplicate_rows(subject)
+            + repeated_groups(subject, leaky)
+            + time_order(subject, leaky)
+        )
+
+
+def _columns(signs: list[Sign]) -> set[str]:
+    return {name for sign in signs for name in sign.columns}
