@@ -8,6 +8,7 @@ import typer
 from outfold.cli.audit import AUDIT_EXAMPLES, audit
 from outfold.cli.compare import COMPARE_EXAMPLES, compare
 from outfold.cli.demo import demo
+from outfold.cli.saved import PREDICT_EXAMPLES, REPORT_EXAMPLES, predict, report
 from outfold.errors import OutfoldError
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -23,6 +24,8 @@ app = typer.Typer(
 app.command()(demo)
 app.command(epilog=COMPARE_EXAMPLES)(compare)
 app.command(epilog=AUDIT_EXAMPLES)(audit)
+app.command(epilog=REPORT_EXAMPLES)(report)
+app.command(epilog=PREDICT_EXAMPLES)(predict)
 
 
 def _print_version(asked: bool) -> None:

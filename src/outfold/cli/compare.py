@@ -4,7 +4,14 @@ import json
 import sys
 from typing import TYPE_CHECKING, Any
 
-from outfold.cli.study_options import AsJson, Data, Models, study_arguments, takes_study_options
+from outfold.cli.study_options import (
+    AsJson,
+    Data,
+    Detail,
+    Models,
+    study_arguments,
+    takes_study_options,
+)
 
 if TYPE_CHECKING:
     from outfold.api.result import Result
@@ -16,6 +23,7 @@ Examples:
   outfold compare policies.csv --family poisson --exposure years --group policy \\
       -m 'base: claims ~ area + factor(power) + age' \\
       -m 'banded: base - age + band(age)' -m 'boost: boost(base)' --report review.html
+  outfold compare study.toml --out run
 
 \b
 Models:
@@ -26,21 +34,28 @@ Models:
 
 
 @takes_study_options
-def compare(data: Data, models: Models = None, as_json: AsJson = False, **options: Any) -> None:
+def compare(
+    data: Data,
+    models: Models = None,
+    as_json: AsJson = False,
+    detail: Detail = False,
+    **options: Any,
+) -> None:
     """Rank models by their error on held-out rows."""
     from outfold.api.validate import cross_validate
 
     specs, source, keywords = study_arguments(data, models, options)
-    show(cross_validate(specs, source, **keywords), as_json=as_json)
+    show(cross_validate(specs, source, **keywords), as_json=as_json, detail=detail)
 
 
-def show(result: "Result", *, as_json: bool = False) -> None:
+def show(result: "Result", *, as_json: bool = False, detail: bool = False) -> None:
     """Print the result to standard output, and its notes to standard error."""
     from outfold.report.terminal import render, render_notes
 
     summary = result.summary
-    print(
-        json.dumps(summary, indent=1, allow_nan=False) if as_json else render(summary), flush=True
-    )
-    if notes := render_notes(summary):
+    if as_json:
+        print(json.dumps(summary, indent=1, allow_nan=False), flush=True)
+    else:
+        print(render(summary, detail=detail), flush=True)
+    if notes := render_notes(summary, detail=detail):
         print(f"\n{notes}", file=sys.stderr)

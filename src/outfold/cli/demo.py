@@ -3,12 +3,12 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from outfold.cli.compare import show
-from outfold.errors import OutfoldError
+from outfold.cli.study_options import Detail
 
 _MODELS = (
     "base: claims ~ area + fuel + power + age + bonus",
@@ -27,29 +27,30 @@ def demo(
     report: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a report (.html or .xlsx).")
     ] = None,
+    detail: Detail = False,
 ) -> None:
     """Compare five models on a simulated motor portfolio."""
+    from outfold.api.outputs import check_outputs
     from outfold.api.validate import cross_validate
     from outfold.data.simulated import motor_portfolio
+    from outfold.report.atomic import check_writable, replacing
+    from outfold.study.options import Options
 
     portfolio = motor_portfolio()
+    check_outputs(Options(report=report), save)
     if save is not None:
-        try:
-            with save.open("xb") as file:
-                portfolio.write_csv(file)
-        except OSError as error:
-            raise OutfoldError(
-                f"Cannot write {save}: {error.strerror}. Choose a new file."
-            ) from None
-    print(
-        f"Simulated: {portfolio.height:,} years of motor policies, and their claims.\n",
-        file=sys.stderr,
-    )
-    show(cross_validate(list(_MODELS), save or portfolio, report=report, **_OPTIONS))  # type: ignore[arg-type]
+        content = portfolio.write_csv().encode()
+        check_writable(save, lambda own: own.read_bytes() == content)
+        with replacing(save) as file:
+            file.write(content)
+    rows = f"{portfolio.height:,} years of motor policies"
+    print(f"Simulated: {rows}, and their claims.\n", file=sys.stderr)
+    options: dict[str, Any] = {**_OPTIONS, "report": report}
+    show(cross_validate(list(_MODELS), save or portfolio, **options), detail=detail)
     name = shlex.quote(str(save or "motor.csv"))
-    options = " ".join(f"--{option} {value}" for option, value in _OPTIONS.items())
+    flags = " ".join(f"--{option} {value}" for option, value in _OPTIONS.items())
     lines = [
-        f"outfold compare {name} {options}",
+        f"outfold compare {name} {flags}",
         *(f"  -m {shlex.quote(model)}" for model in _MODELS),
     ]
     steps = [] if save else [f"outfold demo --save {name}"]
@@ -57,3 +58,5 @@ def demo(
     print("\n".join(f"  {step}" for step in (*steps, " \\\n  ".join(lines))))
     if report is None:
         print("\nFor the report, run: outfold demo --report review.html")
+    else:
+        print(f"\nThe report is in {report}")

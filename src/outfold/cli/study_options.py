@@ -1,7 +1,8 @@
 """The arguments that ``compare`` and ``audit`` share."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -36,7 +37,12 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     ),
     "ordered": (bool, None, "Treat the models as one sequence, from the simplest."),
     "baseline": (str, "MODEL", "Compare with this model instead of the best."),
-    "interval": (str, "METHOD", "hall, wald, corrected_t, nested or none (default: by the folds)."),
+    "interval": (
+        str,
+        "METHOD",
+        "hall (default), blocks (default under time order), wald, corrected_t, fold_t, nested, "
+        "nested_hall or none.",
+    ),
     "level": (float, "SHARE", "The level of every interval (default: 0.95)."),
     "method": (
         str,
@@ -59,8 +65,26 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
 }
 
 
+READING = ("sheet", "encoding", "separator", "decimal", "date_format", "header_row", "totals")
+
+
 def takes_study_options(command: Callable[..., None]) -> Callable[..., None]:
     """Declare the study's options on a command that collects them in ``**options``."""
+    return _declare(command, _OPTIONS)
+
+
+def takes_reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Declare only the options for reading a file."""
+    return _declare(command, READING)
+
+
+def _flag(name: str) -> str:
+    flag = name.replace("_", "-")
+    # The negative form lets the command line override a study file.
+    return f"--{flag}/--no-{flag}" if _OPTIONS[name][0] is bool else f"--{flag}"
+
+
+def _declare(command: Callable[..., None], names: Collection[str]) -> Callable[..., None]:
     signature = inspect.signature(command)
     own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
     shared = [
@@ -69,10 +93,11 @@ def takes_study_options(command: Callable[..., None]) -> Callable[..., None]:
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
             annotation=Annotated[
-                kind | None, typer.Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+                kind | None, typer.Option(_flag(name), metavar=metavar, help=text)
             ],
         )
         for name, (kind, metavar, text) in _OPTIONS.items()
+        if name in names
     ]
     command.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
     command.__annotations__ = {p.name: p.annotation for p in own + shared}
@@ -80,17 +105,30 @@ def takes_study_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 Data = Annotated[
-    str, typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file, or a study.toml.")
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="A CSV, TSV, Parquet or xlsx file, a study.toml or, with --dask, a folder of Parquet.",
+    ),
 ]
 Models = Annotated[
     list[str] | None,
     typer.Option("--model", "-m", metavar="'NAME: MODEL'", help="A model. Repeat for each one."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
+Detail = Annotated[
+    bool, typer.Option("--detail", help="Also print AIC and BIC, tests and coefficients.")
+]
 
 
 def study_arguments(
     data: str, models: list[str] | None, options: dict[str, Any]
 ) -> tuple[Any, Any, dict[str, Any]]:
     """Return the models, the data and the keywords that the command line asks for."""
-    return models or [], data, {name: value for name, value in options.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None}
+    if not data.lower().endswith(".toml"):
+        return models or [], data, given
+    from outfold.cli.study_file import read_study_file
+
+    study = read_study_file(Path(data), {name: own[0] for name, own in _OPTIONS.items()})
+    return models or study.models, study.data, study.options | given

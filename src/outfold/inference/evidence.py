@@ -148,7 +148,7 @@ def difference(
     """Return the paired difference of two models on the same folds.
 
     ``by_unit`` gives the sums of the units' differences in loss. It is called only where the
-    splits cannot give the spread: for a holdout, for groups in time order, and for tied folds.
+    splits cannot give the spread: for a holdout, leave-one-out, groups in time order, or ties.
     """
     value = own.splits.mean - other.splits.mean
     noise = max(_ROUNDING * max(abs(own.splits.mean), abs(other.splits.mean)), sampling.floor)
@@ -161,6 +161,10 @@ def difference(
     if found is None or tied or (sampling.design, sampling.unit) == ("ordered", "group"):
         paired = _by_units(value, by_unit(), sampling)
         found = paired if found is None or tied else _over_time(found, paired, sampling)
+    elif own.coarse is not None and (paired := _by_units(value, by_unit(), sampling)):
+        # Ten folds can agree by luck, and leave-one-out's own difference does not share that luck.
+        df = len(own.coarse.weights) - 1
+        found = symmetric(value, max(found.se, paired.se), sampling.level, df)
     if found is None:
         reason = "the difference is the same in every fold" if tied else _one_unit(sampling)
         return Difference(value, reason, "cannot tell")

@@ -31,7 +31,7 @@ def jackknife_se(whole: Vector, without: Matrix, sizes: Matrix) -> Vector:
 
 def fold_sizes(folds: Folds, data: Dataset) -> Matrix:
     """Return the number of rows, or of groups, in each fold of each repeat."""
-    codes, sizes = unit_codes(folds, data, slice(None)), []
+    codes, sizes = None if data.group is None else unit_codes(folds, data, slice(None)), []
     for partition in folds.partitions:
         labels = partition.labels
         if codes is not None:

@@ -100,7 +100,7 @@ class Reducer:
         if self.bundled and blocks is not None and len(blocks.weights) > 4:
             bundles = blocks
         elif self.bundled:
-            bundles = SplitSums(self._bundle_weights, sum(map(_bundle, totals)) / len(totals))
+            bundles = SplitSums(self._bundle_weights, np.mean([*map(_bundle, totals)], axis=0))
         return Evidence(
             splits,
             tuple(PowerSums.of(own, self.weights, score.mean) for own in totals),

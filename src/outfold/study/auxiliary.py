@@ -1,12 +1,13 @@
 """The further fits that some statistics need, beyond those on the study's own folds."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Matrix
+from outfold.arrays import Matrix, totals_by
+from outfold.data.dataset import Dataset
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.run import Engine
 from outfold.folds.assign import Units
@@ -34,7 +35,7 @@ class Auxiliary:
     @cached_property
     def folds(self) -> Folds:
         """The folds."""
-        data = self.study.data
+        data = _to_split(self.study)
         scheme = KFold(min(FOLDS, Units.of(data).count), stratify=False)
         return scheme.realise(data, self.study.options.seed)
 
@@ -57,18 +58,27 @@ class Auxiliary:
             yield SplitSums(held_out.split_weights, means * held_out.split_weights)
 
 
+def _to_split(study: Study) -> Dataset:
+    """Return the rows to deal into new folds. Times stay whole unless the user's folds cut them."""
+    data, count = study.data, study.folds.count // study.folds.repeats
+    if data.time is not None and Units.of(data).count < count:
+        return replace(data, time=None)
+    return data
+
+
 def nested_fold_count(study: Study) -> int:
     """Return the study's number of folds, at most ten, lowered until each holds two units."""
-    return min(study.folds.count // study.folds.repeats, FOLDS, Units.of(study.data).count // 2)
+    units = Units.of(_to_split(study)).count
+    return min(study.folds.count // study.folds.repeats, FOLDS, units // 2)
 
 
 def run_nested(
     study: Study, engine: Engine, places: Sequence[int], repeats: int
 ) -> dict[int, NestedSums]:
     """Return the sums of nested cross-validation, for the candidates whose fits all succeed."""
-    data, loss, count = study.data, study.setting.loss, nested_fold_count(study)
+    data, loss, count = _to_split(study), study.setting.loss, nested_fold_count(study)
     codes = unit_codes(study.folds, data, slice(None))
-    weights = data.weight if codes is None else np.bincount(codes, data.weight)
+    weights = data.weight if codes is None else totals_by(codes, data.weight)
     a_row = np.arange(len(data)) if codes is None else np.unique(codes, return_index=True)[1]
     sums = {place: NestedSums(count, len(weights)) for place in places}
     fast = {

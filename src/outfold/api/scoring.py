@@ -1,0 +1,83 @@
+"""Scoring a new file with a saved run's model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from outfold.data.files import ReadOptions, read_table
+from outfold.data.names import Names
+from outfold.data.table import Table
+from outfold.errors import DataError, list_some
+from outfold.report.atomic import check_writable
+from outfold.report.frame_files import check_suffix, is_our_frame
+from outfold.study.final import FittedModel
+
+ROW, PREDICTION = "row", "prediction"
+
+
+def _own_columns(table: Table) -> tuple[str, str]:
+    """Return the names of the two columns that scoring adds, which differ from the table's."""
+
+    def unused(name: str) -> str:
+        taken = any(own == name or own.startswith(f"{name}:") for own in table.frame.columns)
+        return unused(f"{name}_") if taken else name
+
+    return unused(ROW), unused(PREDICTION)
+
+
+def check_scored_file(path: Path, table: Table, *inputs: object) -> None:
+    """Refuse to write the table's scores over anything but earlier scores of the same columns."""
+    row, prediction = _own_columns(table)
+    header = (row, *table.frame.columns, prediction)
+    check_suffix(path)
+    check_writable(path, lambda own: is_our_frame(own, header), *inputs)
+
+
+def with_text_inputs(model: FittedModel, table: Table, path: Path, options: ReadOptions) -> Table:
+    """Return the table with the model's factors as they are written, so that 1.10 is not 1.1."""
+    names = Names(table.frame.columns)
+    if lacking := [name for name in model.inputs if names.find(name) is None]:
+        raise DataError(
+            f"{str(path)!r} has no column {list_some(lacking)}, which the model {model.name!r} "
+            f"needs. Add it: the file has {list_some(table.frame.columns, 12)}."
+        )
+    factors = [names.resolve(name) for name, is_text in model.inputs.items() if is_text]
+    typed = [n for n in factors if n in table.faults or table.frame[n].dtype != pl.String]
+    if not typed:
+        return table
+    again = read_table(path, replace(options, text=(*options.text, *typed)))
+    # As text, NA would be a level. It was missing to the first reading, as it was in training.
+    sound = (table.frame[name] for name in typed if name not in table.faults)
+    kept = [pl.when(own.is_not_null()).then(pl.col(own.name)).alias(own.name) for own in sound]
+    return replace(again, frame=again.frame.with_columns(kept))
+
+
+def score_table(
+    model: FittedModel, table: Table, exposure: str | None
+) -> tuple[pl.DataFrame, list[str]]:
+    """Return every row with its position and its prediction, and notes on the unusual ones.
+
+    ``exposure`` is a number or a column, in place of the one that the model was fitted with.
+    """
+    names = Names(table.frame.columns)
+    if exposure is not None and model.exposure is None:
+        raise DataError(f"The model {model.name!r} has no exposure. Remove --exposure.")
+    if exposure is None and model.exposure is not None and names.find(model.exposure) is None:
+        raise DataError(
+            f"Predictions are totals, which need the exposure column {model.exposure!r}. Add it, "
+            "name another with --exposure, or pass --exposure 1 for rates."
+        )
+    number = pl.Series([exposure], dtype=pl.String).cast(pl.Float64, strict=False).item()
+    values, notes = model.predict_table(table, exposure if number is None else number)
+    row, name = _own_columns(table)
+    if len(model.classes) > 2:
+        by_class = np.broadcast_to(
+            values.reshape(len(values), -1), (len(values), len(model.classes))
+        )
+        columns = {f"{name}:{c}": own for c, own in zip(model.classes, by_class.T, strict=True)}
+    else:
+        columns = {name: values}
+    added = pl.DataFrame(columns, nan_to_null=True)
+    return table.frame.with_row_index(row).hstack(added), [*table.notes, *notes]

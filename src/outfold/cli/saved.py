@@ -1,0 +1,99 @@
+"""``outfold report`` and ``outfold predict``: the commands that start from a saved run."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from outfold.cli.compare import show
+from outfold.cli.study_options import AsJson, Detail, takes_reading_options
+
+REPORT_EXAMPLES = """\b
+Examples:
+  outfold report run
+  outfold report run --report review.html
+  outfold report run --report tables.xlsx --predictions held_out.csv
+"""
+PREDICT_EXAMPLES = """\b
+Examples:
+  outfold predict run renewals.csv > scored.csv
+  outfold predict run quotes.xlsx --model banded --exposure 1 --predictions scored.parquet
+
+The output has every row and column of NEW, between a row number and the prediction. The options
+for reading apply to NEW; the run's own data is read as it was before.
+"""
+
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder that --out has written.")]
+
+
+def _option(metavar: str, text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text)
+
+
+def report(
+    folder: Folder,
+    report: Annotated[str | None, _option("FILE", "Write a report (.html or .xlsx).")] = None,
+    predictions: Annotated[
+        str | None, _option("FILE", "Write the out-of-fold predictions (.csv or .parquet).")
+    ] = None,
+    as_json: AsJson = False,
+    detail: Detail = False,
+) -> None:
+    """Show a saved run, or write its report, with no refit."""
+    from outfold.api.outputs import check_outputs, write_outputs
+    from outfold.api.saved import load
+    from outfold.study.options import Options
+
+    result, options = load(folder), Options(report=report, predictions=predictions)
+    check_outputs(options, result.backing.data_file)
+    if predictions is not None:
+        _ = result.predictions  # Says why, if the run has none.
+    write_outputs(result, options)
+    show(result, as_json=as_json, detail=detail)
+    if not (report or predictions or as_json):
+        print("\nFor the page, add: --report review.html", file=sys.stderr)
+
+
+@takes_reading_options
+def predict(
+    folder: Folder,
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The file of rows to score.")],
+    model: Annotated[
+        str | None, _option("NAME", "The model (default: the best).", "--model", "-m")
+    ] = None,
+    data: Annotated[str | None, _option("FILE", "The run's own data, if it has moved.")] = None,
+    exposure: Annotated[
+        str | None, _option("COLUMN|NUMBER", "The new rows' exposure; 1 gives rates.")
+    ] = None,
+    predictions: Annotated[
+        str | None, _option("FILE", "Write .csv or .parquet here, instead of printing CSV.")
+    ] = None,
+    **reading: Any,
+) -> None:
+    """Refit a saved run's model on its data, and score a new file."""
+    from outfold.api.saved import load
+    from outfold.api.scoring import check_scored_file, score_table, with_text_inputs
+    from outfold.data.files import ReadOptions, read_table
+    from outfold.errors import counted
+    from outfold.report.frame_files import print_csv, write_frame
+    from outfold.report.text import paragraph
+
+    result = load(folder)
+    table = read_table(Path(new), options := ReadOptions(**reading))
+    target = None if predictions is None else Path(predictions).expanduser()
+    if target is not None:
+        check_scored_file(target, table, new, data, result.backing.data_file)
+    fitted = result.refit(model, data=data)
+    table = with_text_inputs(fitted, table, Path(new), options)
+    scored, notes = score_table(fitted, table, exposure)
+    if target is None:
+        print_csv(scored)
+    else:
+        write_frame(scored, target)
+    done = (
+        f"Scored {counted(scored.height, 'row')} with {fitted.name}, refitted on "
+        f"{counted(result.summary['rows'], 'row')}."
+    )
+    lines = [paragraph(done), *(paragraph(f"- {note}", "  ") for note in notes)]
+    print("\n".join(lines), file=sys.stderr)

@@ -1,0 +1,93 @@
+"""A study in a TOML file, under the same names as the command's options."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from outfold.errors import OutfoldError, shorten, suggest
+
+_LARGEST = 1_000_000
+_PATHS = ("data", "predictions", "report", "out")
+_ALSO_NUMBERS = ("folds", "sheet")
+_IN_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """What a study file asks for, with its paths leading from the current folder."""
+
+    data: str
+    models: list[str] | dict[str, str]
+    options: dict[str, Any]
+
+
+def read_study_file(path: Path, kinds: Mapping[str, Any]) -> StudyFile:
+    """Return the study in a file. ``kinds`` has the type of each option."""
+    try:
+        return _study(_parse(path), path.parent, {"data": str, **kinds})
+    except OutfoldError as error:
+        raise OutfoldError(f"Cannot read the study {str(path)!r}. {error}") from None
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _LARGEST:
+            raise OutfoldError(f"It is larger than the limit of {_LARGEST:,} bytes.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise OutfoldError(f"{error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise OutfoldError("It is not UTF-8. Save it in that encoding.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise OutfoldError(
+            f"{error}. Text needs straight quotes, and single ones if it holds a backslash."
+        ) from None
+
+
+def _study(content: dict[str, Any], folder: Path, kinds: Mapping[str, Any]) -> StudyFile:
+    given: dict[str, Any] = {}
+    for key, value in content.items():
+        name = "models" if key == "model" else key.replace("-", "_")
+        if name in given:
+            raise OutfoldError(f"It sets {name} twice. Remove one.")
+        if name != "models" and name not in kinds:
+            raise OutfoldError(
+                f"There is no key {shorten(key)!r}. {suggest(name, ['models', *kinds])}"
+            )
+        given[name] = _models(value, kinds) if name == "models" else _value(name, value, kinds)
+    if "data" not in given:
+        raise OutfoldError('It names no data. Add a line such as data = "policies.csv".')
+    for name in given.keys() & _PATHS:
+        if "\0" in given[name] or not given[name]:
+            raise OutfoldError(f"{name} must be a path, not {shorten(repr(given[name]))}.")
+        given[name] = str(folder / Path(given[name]).expanduser())
+    return StudyFile(given.pop("data"), given.pop("models", []), given)
+
+
+def _value(name: str, value: Any, kinds: Mapping[str, Any]) -> Any:
+    kind = kinds[name]
+    if kind not in _IN_WORDS or type(value) is kind:  # The options check their own lists.
+        return value
+    if type(value) is int and (kind is float or name in _ALSO_NUMBERS):
+        return value
+    raise OutfoldError(f"{name} must be {_IN_WORDS[kind]}, not {shorten(repr(value))}.")
+
+
+def _models(value: Any, kinds: Mapping[str, Any]) -> list[str] | dict[str, str]:
+    models = [value] if isinstance(value, str) else value
+    if isinstance(models, dict):
+        for name, text in models.items():
+            # TOML puts every line after [models] in that table.
+            words = {*re.findall(r"~|[\w.]+", str(text))} - {name}
+            if name.replace("-", "_") in kinds and words.isdisjoint(("~", "given", *models)):
+                raise OutfoldError(f"The option {name} stands under [models]. Move it above.")
+    texts = models.values() if isinstance(models, dict) else models
+    if not isinstance(models, list | dict) or not all(isinstance(text, str) for text in texts):
+        raise OutfoldError(
+            'Each model must be text: under [models], write base = "y ~ x". A name that holds a '
+            "dot needs quotes."
+        )
+    return models

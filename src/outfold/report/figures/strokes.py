@@ -1,0 +1,92 @@
+"""Ways of drawing that several exhibits share."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Vector
+from outfold.report.figures.exhibit import GREY, INK, Mark, label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CHARACTERS_ACROSS = 54
+_MOST_MARKERS = 30
+
+
+def numbers(table: pl.DataFrame, column: str) -> Vector:
+    """Return a column with NaN for null."""
+    return table[column].cast(pl.Float64).to_numpy()
+
+
+def parts(table: pl.DataFrame, column: str) -> dict[str, pl.DataFrame]:
+    """Return the table's rows for each value of a column, in order."""
+    return {key[0]: own for key, own in table.partition_by(column, as_dict=True).items()}
+
+
+def rows_height(count: int) -> float:
+    """Return the height of a panel that lists ``count`` things down its side."""
+    return 0.6 + 0.21 * max(count, 3)
+
+
+def name_rows(axes: "Axes", names: Sequence[str], width: int = 24) -> None:
+    """Label rows from the top, and turn the grid to suit."""
+    axes.set_yticks(range(len(names)), [label(name, width) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="y", visible=False)
+    axes.grid(axis="x", color="#edf0f3", linewidth=0.7)
+    axes.locator_params(axis="x", nbins=4)
+
+
+def name_columns(axes: "Axes", names: Sequence[str], most: int = 18) -> None:
+    """Label up to ``most`` places along the bottom, slanting the labels if they would touch."""
+    at = range(0, len(names), -(-len(names) // most))
+    texts = [label(names[place], 18) for place in at]
+    crowded = (max(map(len, texts)) + 1) * len(texts) > _CHARACTERS_ACROSS
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(at, texts, **(slant if crowded else {}))
+    axes.set_xlim(-0.6, len(names) - 0.4)
+
+
+def percentages(axes: "Axes", sides: str) -> None:
+    """Label the ``x`` or ``y`` axis, or both, in per cent."""
+    for side in sides:
+        getattr(axes, f"{side}axis").set_major_formatter(lambda share, _: f"{100 * share:z.4g}%")
+
+
+def rule(axes: "Axes", *, x: float | None = None, y: float | None = None) -> None:
+    """Draw a line to judge by."""
+    line = axes.axhline(y) if x is None and y is not None else axes.axvline(x or 0)
+    line.set(color=GREY, linewidth=0.8, zorder=1.5)
+
+
+def series(axes: "Axes", x: Any, y: Vector, mark: Mark, *, joined: bool = True) -> None:
+    """Draw one model's values."""
+    marker = "" if joined and len(y) > _MOST_MARKERS else mark.shape
+    axes.plot(x, y, color=mark.colour, marker=marker, linestyle="-" if joined else "", ms=3.2)
+
+
+def actuals(axes: "Axes", x: Any, bins: pl.DataFrame, colour: str = INK) -> None:
+    """Draw each bin's mean response, with its interval."""
+    axes.vlines(x, numbers(bins, "lower"), numbers(bins, "upper"), colour, lw=0.9, alpha=0.55)
+    axes.plot(x, numbers(bins, "actual"), "o", color=colour, zorder=3)
+
+
+def ceiling(values: Vector) -> float:
+    """Return the largest value worth showing: one wild model must not flatten the others."""
+    known = np.sort(values[np.isfinite(values)])
+    usual = known[(len(known) * 3 - 1) // 4] - known[0]
+    limit = known[0] + max(10 * usual, 0.5 * abs(known[0]))
+    return float(known[known <= limit][-1]) if len(known) > 3 else float(known[-1])
+
+
+def padded(*values: Any) -> tuple[float, float]:
+    """Return limits that hold all the finite values, with a margin."""
+    known = np.concatenate([np.ravel(own) for own in values])
+    low, high = (float(end(known[np.isfinite(known)])) for end in (np.min, np.max))
+    margin = max(0.06 * (high - low), 1e-9 * abs(high)) if high > low else 0.05 * abs(high) or 1
+    return low - margin, high + margin

@@ -1,0 +1,73 @@
+"""A recorded study, as the command or the Python that runs it again."""
+
+import json
+import re
+import shlex
+from typing import Any
+
+from outfold.report.record import Record
+
+_TYPEABLE_NAME = re.compile(r"[^~:`(\s]([^~:`(]*[^~:`(\s])?")
+_WIDTH = 88
+
+
+def reproduction(record: Record) -> str:
+    """Return the command, or else the Python, that repeats the study."""
+    objects = record["python_models"] or record["python_options"] or record["y"]
+    models = record["models"].items()
+    typeable = all(name == text or _TYPEABLE_NAME.fullmatch(name) for name, text in models)
+    path = record["data"]["path"]
+    return _command(record, path) if path and typeable and not objects else _python(record)
+
+
+def _command(record: Record, path: str) -> str:
+    lines = [f"outfold compare {shlex.quote(f'./{path}' if path.startswith('-') else path)}"]
+    for name, value in record["options"].items():
+        flag = f"--{name.replace('_', '-')}"
+        for own in value if isinstance(value, list) else [value]:
+            words = flag if own is True else f"{flag} {shlex.quote(str(own))}"
+            if len(lines[-1]) + len(words) > _WIDTH:
+                lines.append(words)
+            else:
+                lines[-1] += f" {words}"
+    for name, text in record["models"].items():
+        lines.append(f"-m {shlex.quote(text if name == text else f'{name}: {text}')}")
+    return " \\\n  ".join(lines)
+
+
+def _literal(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | list) else repr(value)
+
+
+def _python(record: Record) -> str:
+    def line(start: str, value: Any, is_object: bool) -> str:
+        return f"{start}...,  # {value}" if is_object else f"{start}{_literal(value)},"
+
+    data = record["data"]
+    table = f"the table of {data['rows']:,} rows and {data['columns']:,} columns"
+    keywords = ({"y": record["y"]} if record["y"] else {}) | record["options"]
+    arguments = [
+        "{",
+        *(
+            line(f"    {_literal(name)}: ", text, name in record["python_models"])
+            for name, text in record["models"].items()
+        ),
+        "},",
+        line("", data["path"] or table, data["path"] is None),
+        *(line(f"{k}=", value, k in record["python_options"]) for k, value in keywords.items()),
+    ]
+    return "\n".join(["outfold.cross_validate(", *(f"    {own}" for own in arguments), ")"])
+
+
+def provenance(record: Record) -> dict[str, str]:
+    """Return the facts by which a reviewer can tell that a rerun is the same."""
+    data = record["data"]
+    facts = {
+        "Data": f"{data['path'] or 'A table in Python'}: {data['rows']:,} rows, "
+        f"{data['columns']:,} columns",
+        "SHA-256 of the file": data["file_sha256"],
+        "SHA-256 of its values": data["sha256"],
+        "Run": record["created"].replace("T", " ").replace("+00:00", " UTC"),
+        "Versions": ", ".join(f"{name} {own}" for name, own in record["versions"].items()),
+    }
+    return {title: fact for title, fact in facts.items() if fact}
