@@ -96,7 +96,7 @@ ROWS = {
     "nested-small": Row("`nested`, 100 rows", SMALL, ERROR, {"interval": "nested"}),
     "nested-large": Row("`nested`, 1,000 rows", LARGE, ERROR, {"interval": "nested"}),
     "paired": Row("Near tie, 200 rows", NEAR_TIE, BOTH),
-    "loo": Row("Near tie, leave-one-out", NEAR_TIE, BOTH, {"folds": "loo"}),
+    "leave-one-out": Row("Near tie, leave-one-out", NEAR_TIE, BOTH, {"folds": "loo"}),
     "intercept": Row("Logistic, 1,000 rows", Events(1000), {"(Intercept)": (0, 7)}),
     "slope": Row("200 rows, 5 predictors", Linear(200, 5), {"x0": (3.3, 6.6)}),
     "screening": Screening(),

@@ -50,6 +50,13 @@ def draw_curve(curve: CurveSummary) -> "Figure":
         colour = lines[-1].get_color()
         axes.fill_between(rows, lower, upper, color=colour, alpha=0.12, linewidth=0)
         axes.plot(rows, train, color=colour, linestyle="--", linewidth=1)
+    # One wild fit at a small size must not flatten the rest.
+    errors = [point["cv"] for point in curve["points"] if point["cv"] is not None]
+    if 0 < (top := 4 * float(np.median(errors))) < axes.get_ylim()[1]:
+        shown = [v for p in curve["points"] for v in (p["cv"], p["upper"]) if v and v <= top]
+        low = min(v for p in curve["points"] for v in (p["cv"], p["train"]) if v is not None)
+        margin = (max(shown) - low) / 5 or top / 20
+        axes.set_ylim(low - margin, max(shown) + margin)
     for label in axes.legend(lines, labels, frameon=False).get_texts():
         label.set_parse_math(False)
     axes.set_title("Held-out error (solid) and training error (dashed)", loc="left")

@@ -1,7 +1,7 @@
 """AIC, BIC and likelihood-ratio tests, and where they disagree with cross-validation."""
 
 from collections.abc import Iterator
-from math import sqrt
+from math import isclose, sqrt
 from typing import Literal, NamedTuple
 
 from outfold.inference.nesting import has_design_within, has_terms_within, ratio_test
@@ -144,7 +144,8 @@ def disagreements(
     keys: tuple[Literal["aic", "bic"], ...] = ("aic", "bic")
     for key in keys:
         lowest = min(alike, key=lambda model: model[key] or 0.0)
-        if (lowest[key] or 0.0) < (first[key] or 0.0) - 1e-3:
+        tied = isclose(lowest["cv"] or 0.0, first["cv"] or 0.0, abs_tol=1e-25)
+        if not tied and (lowest[key] or 0.0) < (first[key] or 0.0):
             backers.setdefault(lowest["name"], []).append(key.upper())
     significant = [t for t in tests if t["small"] == first["name"] and t["p_value"] < 1 - level]
     if significant:

@@ -147,7 +147,7 @@ def dominance_notes(scored: Scored, sampling: Sampling, models: Models) -> list[
     others = f", and that of {counted(len(flagged) - 1, 'other model')}" if flagged[1:] else ""
     message = (
         f"A few {sampling.unit}s dominate its error{others}: {name} alone makes {share:.0%} of it. "
-        "With tails this heavy every interval is too hopeful. Check the largest "
+        "With tails this heavy any interval can be too narrow. Check the largest "
         f"{sampling.unit}s, or cap the response."
     )
     return [Note(code="dominated_loss", message=message, model=models[place]["name"])]

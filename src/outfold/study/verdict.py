@@ -68,17 +68,30 @@ def _among(ranked: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]) -> st
         return (
             f"Use whichever is simplest of {_names([best, *close])}: they tie in every fold{rest}."
         )
-    advice = "choose between them on simplicity or cost"
-    if (simplest := _simplest([best, *close], sweeps)) is best:
-        advice = "use it, since it is also the simplest"
-    elif simplest is not None:
-        advice = (
-            f"the {'simplest' if close[1:] else 'simpler'}, {_names([simplest])}, is a fair choice"
-        )
     return (
         f"{_names([best])} has the lowest error, but this data cannot tell it from "
-        f"{_names(close, 'or')}, so {advice}{rest}."
+        f"{_names(close, 'or')}, so {_advice(best, close, sweeps)}{rest}."
     )
+
+
+def _advice(
+    best: ModelSummary, close: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]
+) -> str:
+    # A weak test leaves poor models in the best set, and those must not be recommended.
+    near = [
+        model
+        for model in close
+        if (model["diff"] or 0) <= (model["diff_se"] or 0)
+        and (best["upper"] is None or (model["cv"] or 0) <= best["upper"])
+    ]
+    if _simplest([best, *close], sweeps) is best:
+        return "use it, since it is also the simplest"
+    simplest = _simplest([best, *near], sweeps) if near else best
+    if simplest is None:
+        return "let simplicity or cost decide"
+    if simplest is best:
+        return "it is the best bet, but not a sure one"
+    return f"{_names([simplest])}, which is simpler and nearly as good, is a fair choice"
 
 
 def _simplest(

@@ -1,0 +1,158 @@
+"""Paired differences, their verdicts, and the closing sentence."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from outfold.report.terminal import render, render_notes
+
+MODELS = {"good": "y ~ x", "noisy": "good + z", "poor": "y ~ 1"}
+SCHEMES = [
+    {},
+    {"repeats": 3},
+    {"folds": "loo"},
+    {"folds": "loo", "group": "group"},
+    {"folds": 240},
+    {"folds": "holdout(0.4)", "group": "group"},
+    {"folds": "holdout(0.4)", "time": "period"},
+    {"folds": "column(fold)", "weight": "years"},
+    {"time": "period"},
+    {"time": "period", "group": "group"},
+    {"time": "period", "folds": 6},
+    {"loss": "rmse"},
+    {"loss": lambda observed, predicted: np.abs(observed - predicted) - 5},
+]
+
+
+@pytest.mark.parametrize("options", SCHEMES, ids=lambda own: " ".join(own))
+def test_every_scheme_tells_a_real_gap_from_noise(rows, compare, options):
+    result, found = compare(MODELS, rows, **options)
+    assert found["poor"]["verdict"] == "worse"
+    for model in found.values():
+        assert model["lower"] < model["cv"] < model["upper"]
+        assert model["in_best_set"] == (model["verdict"] != "worse")
+        assert model["diff"] == pytest.approx(model["cv"] - found[result.best]["cv"])
+        if model["name"] != result.best:
+            assert model["diff_lower"] < model["diff"] < model["diff_upper"]
+            assert (model["diff_lower"] > 0) == (model["verdict"] == "worse")
+    json.dumps(result.to_dict(), allow_nan=False)
+
+
+def test_repeats_average_the_variance_and_keep_the_degrees_of_freedom(rows, compare):
+    found = compare(MODELS, rows, folds=5, repeats=4, baseline="good")[1]
+    gaps = np.subtract(found["poor"]["fold_losses"], found["good"]["fold_losses"]).reshape(4, 5)
+    half = stats.t.ppf(0.975, 4) * np.sqrt(gaps.var(axis=1, ddof=1).mean() * (1 / 5 + 1 / 4))
+    assert found["poor"]["diff_upper"] - found["poor"]["diff"] == pytest.approx(half)
+
+
+def test_a_holdout_gets_the_paired_t_on_its_rows(rows, compare):
+    result, found = compare(MODELS, rows, folds="holdout(0.3)", baseline="good")
+    table = result.predictions
+    losses = [(table["observed"] - table[name]).to_numpy() ** 2 for name in ("poor", "good")]
+    limits = stats.ttest_rel(*losses).confidence_interval()
+    assert (found["poor"]["diff_lower"], found["poor"]["diff_upper"]) == pytest.approx(limits)
+
+
+def test_leave_one_out_is_never_narrower_than_ten_folds(rows, compare):
+    loo, ten = (compare(MODELS, rows, folds=k, baseline="good")[1]["noisy"] for k in ("loo", 10))
+    assert loo["diff_se"] >= ten["diff_se"] * (1 - 1e-9)
+    assert loo["diff"] != pytest.approx(ten["diff"])
+
+
+def test_the_baseline_moves_the_differences_but_not_the_best_set(rows, compare):
+    plain, (result, found) = compare(MODELS, rows)[1], compare(MODELS, rows, baseline="poor")
+    assert [found[name]["verdict"] for name in MODELS] == ["better", "better", "baseline"]
+    assert all(found[name]["in_best_set"] == plain[name]["in_best_set"] for name in MODELS)
+    assert result.summary["verdict"].startswith(f"Switch from 'poor' to {result.best!r}")
+
+
+@pytest.mark.parametrize(
+    ("models", "options", "words"),
+    [
+        ({"a": "y ~ x", "b": "y ~ 1"}, {}, "Use 'a': its error is"),
+        ({"a": "y ~ x", "b": "y ~ 1"}, {"baseline": "a"}, "Keep 'a': every other model is worse"),
+        ({"a": "y ~ x", "b": "a + z"}, {}, "this data cannot tell it from"),
+        ({"a": "y ~ poly(x, 2)", "b": "y ~ x + I(x^2)"}, {}, "they tie in every fold"),
+        ({"a": "y ~ x"}, {"level": 0.9}, "with 90% confidence"),
+    ],
+)
+def test_the_closing_sentence_says_what_to_do(rows, compare, models, options, words):
+    result = compare(models, rows, **options)[0]
+    assert words in result.summary["verdict"]
+    assert " ".join(render(result.summary).split()).endswith(result.summary["verdict"])
+
+
+def test_a_simpler_model_is_advised_only_if_it_is_nearly_as_good(rows, compare):
+    weak = compare({"a": "y ~ x", "b": "y ~ 1"}, rows, folds=2, level=0.999)[0].summary
+    assert weak["models"][1]["in_best_set"]
+    assert weak["verdict"].endswith("the best bet, but not a sure one.")
+    slight = rows.with_columns(y=pl.col("y") + 0.3 * pl.col("z"))
+    close = compare({"a": "y ~ x + z", "b": "y ~ x"}, slight)[0].summary
+    assert close["best"] == "a"
+    assert "'b', which is simpler and nearly as good" in close["verdict"]
+
+
+def test_identical_models_are_the_same_with_no_interval(rows, compare):
+    own = compare({"a": "y ~ x + z", "b": "y ~ z + x"}, rows)[1]["b"]
+    assert (own["verdict"], own["in_best_set"], own["diff_lower"]) == ("same", True, None)
+    assert "same error" in own["reasons"]["diff"]
+
+
+def test_a_gap_that_is_equal_in_every_fold_still_gets_a_verdict(compare):
+    event = np.arange(200) % 4 == 0
+    data, models = {"y": event, "x": event * 1.0}, {"right": "tree(y ~ x)", "flat": "y ~ 1"}
+    own = compare(models, data, loss="error", folds=5)[1]["flat"]
+    assert set(own["fold_losses"]) == {0.25}
+    assert own["verdict"] == "worse"
+    assert 0 < own["diff_lower"] < 0.25
+
+
+def test_two_folds_say_why_the_intervals_are_wide(rows, compare):
+    assert "only 2 folds" in render_notes(compare(MODELS, rows, folds=2)[0].summary)
+
+
+def test_an_infinite_baseline_leaves_the_others_ranked(rows, compare):
+    models = {"zero": "given(nothing)", "a": "claims ~ x", "b": "claims ~ offset(z)"}
+    data = rows.with_columns(nothing=pl.lit(0.0))
+    result, found = compare(models, data, family="poisson", baseline="zero")
+    assert found["a"]["diff"] is found["zero"]["in_best_set"] is None
+    assert (found["a"]["in_best_set"], found["b"]["in_best_set"]) == (True, False)
+    assert result.summary["verdict"].startswith("Use 'a'")
+
+
+def test_the_winner_of_many_equal_candidates_loses_its_luck(compare):
+    picked, corrected = [], []
+    for seed in range(12):
+        guesses = np.random.default_rng(seed).normal(size=(30, 80))
+        data = {f"p{j}": own for j, own in enumerate(guesses)} | {"y": np.zeros(80)}
+        models = ["y ~ 0 + offset(2 * p0)", *(f"given(p{j})" for j in range(1, 30))]
+        winner = compare(models, data, folds=2)[0].summary["winner"]
+        picked.append(winner["cv"])
+        corrected.append(winner["cv_corrected"])
+    assert np.mean(picked) < 0.8  # Every candidate's true error is 1, or more.
+    assert np.mean(corrected) == pytest.approx(1, abs=0.08)
+
+
+def test_a_clear_winner_needs_no_correction(rows, compare):
+    assert compare(["y ~ x", "y ~ z", "y ~ 1"], rows)[0].summary["winner"]["optimism"] == 0
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e4])
+@pytest.mark.parametrize("detail", [False, True])
+def test_the_text_stays_within_100_columns(rows, compare, scale, detail):
+    models = {"a name that is really far too long to print in full": "y ~ x * area", **MODELS}
+    summary = compare(models, rows.with_columns(y=(pl.col("y") + 20) * scale))[0].summary
+    text = render(summary, detail=detail)
+    assert max(map(len, text.splitlines())) <= 100
+    for title in ("CV error", "95% interval", "verdict", "fold mean", "training", "A/E"):
+        assert title in text
+    assert ("jackknife SE" in text) == ("Likelihood-ratio" in text) == detail
+
+
+def test_reasons_for_nulls_are_printed_only_on_request(rows, compare):
+    summary = compare({"t": "tree(y ~ x)"}, rows)[0].summary
+    assert "AIC" not in render_notes(summary)
+    assert "does not maximise a likelihood" in render_notes(summary, detail=True)
