@@ -1,4 +1,4 @@
-"""Planting leaks. Each plant returns the leaky study and the honest one, at a strength from 0 to 2."""
+"""Each plant returns a leaky study and the honest one, at a strength from 0 to 2."""
 
 from dataclasses import replace
 

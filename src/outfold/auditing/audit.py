@@ -40,7 +40,7 @@ def run_audit(request: Request, engine: Engine) -> tuple[AuditSummary, Request]:
         "scheme": study.folds.scheme,
         "definite": any(finding["definite"] for finding in findings),
         "findings": findings,
-        "corrected": inquiry.corrected and inquiry.corrected.fix("Corrected"),
+        "corrected": inquiry.corrected.fix("Corrected") if inquiry.corrected else None,
         "optimism": optimism,
         "checks": checks,
         "notes": [*study_notes(study), *inquiry.notes, *failures, *_notes(request, subject, meter)],

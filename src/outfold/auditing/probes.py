@@ -89,7 +89,7 @@ class _Probe:
         if moved > 3 * noise + 1e-9 * float(np.abs(predictions[1]).mean()):
             return False, (
                 f"Changing only the held-out responses moved its predictions, by {moved:.3g} on "
-                "average. It carries something from one fit to the next: make each fit start afresh."
+                "average. It carries something from one fit to the next: make each start afresh."
             )
         beyond = " beyond its own randomness" if noise else ""
         return True, f"Changing the held-out responses does not move its predictions{beyond}."

@@ -53,34 +53,38 @@ def is_time(sample: Sample, place: int) -> bool:
 
 def _candidates(sample: Sample) -> list[tuple[int, Vector, bool]]:
     """Return each column that may date the rows, its times, and whether it surely does."""
-    subject, found = sample.subject, []
-    roles = subject.data.roles
-    # Only dates with a time of day are neither whole numbers nor named as times.
+    roles, found = sample.subject.data.roles, []
+    # Dates count days since 1970, so only they and whole numbers need a closer look.
+    possible = (sample.distinct >= 3) & (sample.whole | (np.abs(sample.values[:, 0]) > 1000))
     for place, name in enumerate(sample.names):
-        hint, values = hint_of(name), sample.values[place]
-        if name != roles.time and (
-            roles.time is not None
-            or hint == "attribute"
-            or name in (roles.weight, roles.exposure)
-            or not (hint == "time" or sample.whole[place] or values[0] > 1000)
-        ):
-            continue
-        if sample.distinct[place] < 3:
-            continue
-        if name == roles.time or is_date(subject.table.frame[name]):
-            found.append((place, values, True))
-        elif sample.text[place]:
-            if hint == "time" or subject.effort.thorough:
-                series = subject.table.frame[name].gather(subject.data.features.rows[sample.rows])
-                if (times := period_ranks(series)) is not None:
-                    found.append((place, times, True))
-        elif sample.whole[place] and (known := values[values != MISSING]).size:
-            years = known.min() >= 1900 and known.max() <= 2100
-            if hint == "time" and not _is_cycle(name, known.max()):
-                found.append((place, values, years or not subject.is_measure(name)))
-            elif years and hint == "none" and subject.effort.thorough:
-                found.append((place, values, False))
+        if name == roles.time:
+            return [(place, sample.values[place], True)]
+        wanted = roles.time is None and (possible[place] or hint_of(name) == "time")
+        if wanted and name not in (roles.weight, roles.exposure) and (own := _times(sample, place)):
+            found.append((place, *own))
     return sorted(found, key=lambda own: (not own[2], -sample.distinct[own[0]]))
+
+
+def _times(sample: Sample, place: int) -> tuple[Vector, bool] | None:
+    subject, name, values = sample.subject, sample.names[place], sample.values[place]
+    hint, series = hint_of(name), subject.table.frame.get_column(name)
+    if hint == "attribute" or sample.distinct[place] < 3:
+        return None
+    if is_date(series):
+        return values, True
+    if hint != "time" and not (hint == "none" and subject.effort.thorough):
+        return None
+    if sample.text[place]:
+        ranks = period_ranks(series[subject.data.features.rows[sample.rows]])
+        return None if ranks is None else (ranks, True)
+    known = values[values != MISSING]
+    years = bool(known.min() >= 1900 and known.max() <= 2100)
+    if hint != "time":
+        return (values, False) if years and sample.whole[place] else None
+    if _is_cycle(name, known.max()):
+        return None
+    # A number that a formula names, or one with fractions, may be a duration.
+    return values, years or bool(sample.whole[place] and not subject.is_measure(name))
 
 
 def _is_cycle(name: str, largest: float) -> bool:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector
+from outfold.arrays import Integers, Mask, Vector
 from outfold.leaks.naming import hint_of
-from outfold.leaks.sample import Sample, Subject, codes_of, neighbours
-from outfold.leaks.sign import Sign
+from outfold.leaks.sample import SCRAMBLE, Sample, Subject, codes_of, neighbours
+from outfold.leaks.sign import Sign, Strength
 
 _FEWEST_COPIES = 5
 _MOST_TESTED = 12
@@ -38,20 +38,24 @@ def duplicate_rows(subject: Subject) -> list[Sign]:
     return []
 
 
+def _sample_with_copies(subject: Subject, places: list[int]) -> Sample | None:
+    """Return a sample by the finest column: copies agree in it, so they stay together."""
+    sample = subject.sample
+    if sample.complete:
+        return sample
+    share = len(sample) / len(subject.data)
+    levels, name = max(
+        (int(sample.distinct[places[0]]), sample.names[places[0]]),
+        (len(np.unique(sample.response)), subject.data.roles.response),
+    )
+    return subject.sample_by(name) if levels >= min(len(sample) / 4, 20 / share) else sample
+
+
 def _examine(subject: Subject, places: list[int], *, whole: bool) -> Sign | None:
     places = sorted(places, key=lambda place: -subject.sample.distinct[place])
-    key = subject.names[places[0]]
-    # Copies agree in every column, so a sample by the finest keeps them together.
-    sample = subject.sample
-    if not sample.complete:
-        levels = len(np.unique(sample.response))
-        by = key if sample.distinct[places[0]] >= levels else subject.data.roles.response
-        if max(levels, sample.distinct[places[0]]) >= min(
-            len(sample) / 4, 20 * len(subject.data) / len(sample)
-        ):
-            sample = subject.sample_by(by)
-    lines = np.vstack([sample.response, sample.values[places]])
-    parts = _hashes(lines)
+    if not (sample := _sample_with_copies(subject, places)):
+        return None
+    parts = _hashes(sample, places)
     records = parts.sum(axis=0)
     first, second, equal = neighbours(records)
     if equal.sum() < _FEWEST_COPIES:
@@ -68,26 +72,28 @@ def _examine(subject: Subject, places: list[int], *, whole: bool) -> Sign | None
     if odds < _FAINT_ODDS:
         return None
     where = "in another fold" if subject.folds.exhaustive else "across the split"
+    equal_in = "every column but row numbers" if whole else "the response and every predictor"
     evidence = (
-        f"{'' if sample.complete else 'About '}{copied.mean():.0%} of the rows have a copy {where}, "
-        f"equal in the response and in {'every column but row numbers' if whole else 'every predictor'}. "
-        "Chance does not explain so many."
+        f"{'' if sample.complete else 'About '}{copied.mean():.0%} of the rows have a copy "
+        f"{where}, equal in {equal_in}. Chance does not explain so many."
     )
     columns = (subject.data.roles.response, *(sample.names[place] for place in sorted(places)))
     definite = whole and odds >= _CLEAR_ODDS
-    return Sign("duplicate_rows", columns, evidence, "definite" if definite else "faint", key)
+    strength: Strength = "definite" if definite else "faint"
+    return Sign("duplicate_rows", columns, evidence, strength, sample.names[places[0]])
 
 
-def _hashes(lines: Matrix) -> Integers:
+def _hashes(sample: Sample, places: list[int]) -> Integers:
     """Return a number for each cell, such that a row's sum identifies its values."""
+    lines = np.vstack([sample.response, sample.values[places]])
     bits = (lines + 0.0).view(np.uint64) + np.arange(1, len(lines) + 1, dtype=np.uint64)[:, None]
     for _ in range(2):
         bits ^= bits >> np.uint64(32)
-        bits *= np.uint64(0x9E3779B97F4A7C15)
+        bits *= SCRAMBLE
     return bits
 
 
-def _share_of_variation(sample: Sample, rows: np.ndarray) -> float:
+def _share_of_variation(sample: Sample, rows: Mask) -> float:
     squares = np.square(sample.targets).sum(axis=0)
     return float(squares[rows].sum() / max(squares.sum(), 1e-12))
 
@@ -95,7 +101,7 @@ def _share_of_variation(sample: Sample, rows: np.ndarray) -> float:
 def _copies_by_chance(parts: Integers) -> int:
     """Return how many rows would repeat another if the columns were unrelated."""
     shifted = sum(np.roll(part, 7 * place) for place, part in enumerate(parts))
-    return parts.shape[1] - len(np.unique(shifted))
+    return len(parts[0]) - len(np.unique(shifted))
 
 
 def _odds(records: Integers, part: Integers) -> float:

@@ -113,7 +113,8 @@ def _noisy_copies(sample: Sample, places: list[int], leaky: Collection[str]) -> 
         ):
             evidence = (
                 f"behaves like {sample.subject.data.roles.response!r} plus noise (correlation "
-                f"{correlations[scale]:.3f}): the other predictors bear on it only through the response."
+                f"{correlations[scale]:.3f}): other predictors bear on it only through the "
+                "response."
             )
             found.append(proxy_sign(sample, place, evidence, "faint"))
     return found

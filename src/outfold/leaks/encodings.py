@@ -23,10 +23,11 @@ _REMAINING, _REMAINING_IF_BALANCED = 0.4, 0.01
 def response_encodings(subject: Subject, leaky: Collection[str]) -> list[Sign]:
     """Return a sign for each predictor that holds its own rows' mean response."""
     sample, found = subject.sample, []
-    for place in _candidates(sample, leaky)[: subject.effort.candidates]:
-        name, levels = sample.names[place], sample.distinct[place]
-        if sample.complete or levels * subject.size >= 30 * len(subject.data):
-            sign = _level_means(subject.sample_by(name), place)
+    for place in _candidates(sample, leaky)[: 2 * subject.effort.candidates]:
+        name, level_size = sample.names[place], sample.match_chance(place) * len(subject.data)
+        if sample.complete or 20 * level_size <= subject.size:
+            whole = subject.sample_by(name)
+            sign = _level_means(whole, place) if whole else None
         elif subject.effort.thorough or len(subject.data) <= subject.effort.cells:
             # Too few whole levels fit in a sample, so take every row of fewer columns.
             names = [name, *(sample.names[own] for own in _sources(sample, place))]
@@ -49,6 +50,8 @@ def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
         for p in np.flatnonzero(tied[: len(subject.predictors)]).tolist()
         if sample.names[p] not in leaky
     ]
+    if places and not subject.effort.thorough:
+        places = [place for place in places if _on_the_response_scale(sample, place)]
     if not places:
         return []
     strength = np.abs(rank_scores(sample.values[places]) @ sample.targets.T).max(axis=1)
@@ -56,12 +59,21 @@ def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
     return [places[at] for at in np.argsort(-strength) if strength[at] >= least]
 
 
+def _on_the_response_scale(sample: Sample, place: int) -> bool:
+    """Return whether a column has the centre of the response, and less than its spread."""
+    centre, spread = sample.values[place].mean(), sample.values[place].std()
+    return any(
+        max(4 * abs(centre - own @ weight / weight.sum()), spread) < own.std()
+        for own, weight in _averaged(sample)
+    )
+
+
 def _averaged(sample: Sample) -> Iterator[tuple[Vector, Vector]]:
     """Yield the values that someone may have averaged, with their weights."""
     data, ones = sample.subject.data, np.ones(len(sample))
     weight = data.weight[sample.rows]
     for event in sample.events:
-        yield event * 1.0, ones
+        yield event.astype(np.float64), ones
     if sample.events:
         return
     yield sample.response, weight
@@ -75,7 +87,7 @@ def _averaged(sample: Sample) -> Iterator[tuple[Vector, Vector]]:
         yield np.log(sample.totals), ones
     elif not data.classes and sample.totals.min() == 0:
         yield np.log1p(sample.totals), ones
-        yield (sample.totals > 0) * 1.0, ones
+        yield np.sign(sample.totals), ones
 
 
 def _level_means(sample: Sample, place: int) -> Sign | None:
@@ -117,7 +129,7 @@ def _determines(sample: Sample, source: int, place: int) -> bool:
 
 
 def _remaining(codes: Integers, values: Vector, response: Vector, weight: Vector) -> float:
-    """Return the share of the levels' sampling error that the column leaves, if that is no fluke."""
+    """Return the share of the levels' sampling error that the column leaves, unless by chance."""
     sizes, weights = np.bincount(codes), totals_by(codes, weight)
     means = totals_by(codes, weight * response) / weights
     squares = totals_by(codes, weight * np.square(response - means[codes]))
@@ -151,13 +163,13 @@ def _remaining(codes: Integers, values: Vector, response: Vector, weight: Vector
 
 def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
     """Find columns that, within a level, fall exactly as the row's own response rises."""
-    count, found = len(sample.subject.predictors), {}
+    count, found = len(sample.subject.predictors), dict[int, Sign]()
     labels = sample.whole & (sample.distinct > 1) & (sample.distinct < len(sample))
     fractions = [p for p in range(count) if not sample.whole[p] and sample.names[p] not in known]
     for source in np.flatnonzero(labels)[:100].tolist() if fractions else ():
         first, second, equal = neighbours(sample.values[source])
         a, b = first[equal][:5000], second[equal][:5000]
-        steps = np.sign(sample.values[np.ix_(fractions, a)] - sample.values[np.ix_(fractions, b)])
+        steps = np.sign(sample.values[:, a][fractions] - sample.values[:, b][fractions])
         for response in (*(e * 1.0 for e in sample.events), sample.response, sample.totals):
             moves = np.sign(response[a] - response[b])
             moved = np.count_nonzero(moves)

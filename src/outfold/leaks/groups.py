@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from outfold.arrays import Integers
+from outfold.arrays import Integers, Vector
 from outfold.leaks.naming import hint_of
 from outfold.leaks.residuals import regressors, resemblance, residuals
 from outfold.leaks.sample import MISSING, Sample, Subject, neighbours
@@ -21,10 +21,9 @@ def repeated_groups(subject: Subject, leaky: Collection[str]) -> list[Sign]:
     """Return the sign of the likeliest id. ``leaky`` columns explain nothing."""
     found = []
     for place in _candidates(subject.sample, leaky)[: subject.effort.candidates]:
-        sample = subject.sample
-        if len(sample) - sample.distinct[place] < _ENOUGH_PAIRS:
-            sample = subject.sample_by(sample.names[place])
-        if (sign := _examine(sample, place, leaky)) is not None:
+        enough = len(subject.sample) - subject.sample.distinct[place] >= _ENOUGH_PAIRS
+        sample = subject.sample if enough else subject.sample_by(subject.names[place])
+        if sample and (sign := _examine(sample, place, leaky)):
             found.append(sign)
     return sorted(found, key=lambda sign: sign.strength == "faint")[:1]
 
@@ -107,7 +106,7 @@ def _shared_columns(
 ) -> float:
     """Return the share of the other columns in which related rows are at most half as far apart."""
 
-    def distances(first: Integers, second: Integers) -> np.ndarray:
+    def distances(first: Integers, second: Integers) -> Vector:
         gaps = np.abs(sample.scores[:, first] - sample.scores[:, second])
         gaps[sample.text] = gaps[sample.text] > 0
         return np.asarray(gaps.sum(axis=1) / max(len(first), 1))

@@ -25,10 +25,11 @@ _FACTORS = _words(
 _TIMES = _words(
     "date datetime timestamp time year yr quarter qtr month yearmonth yyyymm week day period wave"
 )
-# A birthday orders people, and a term or a weekday orders nothing: neither dates the row.
-_NOT_DATING = _words(
-    "birth birthdate birthday born dob built build construction manufacture founded age of per "
-    "since to in at on duration term tenure spent wait waiting response reaction survival lead"
+# A birthday orders people, and a duration or a day of the week orders nothing.
+_ORIGINS = _words("birth birthdate birthday born dob built build construction manufacture founded")
+_SPANS = _words(
+    "age of per since to in at on duration term tenure spent wait waiting response reaction "
+    "survival lead full part"
 )
 _WORD = re.compile(r"[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]{2,}|[A-Z]?[a-z]+|[A-Z]")
 
@@ -45,10 +46,10 @@ def hint_of(name: str) -> Hint:
         return "entity"
     if {"fold", "folds", "split"}.intersection(words):
         return "fold"
-    if _NOT_DATING.intersection(words) and "date" not in words[:1]:
+    if _ORIGINS.intersection(words):
         return "attribute"
     if _TIMES.intersection(words):
-        return "attribute" if {"birth", "built"}.intersection(words) else "time"
+        return "attribute" if _SPANS.intersection(words) and "date" not in words else "time"
     if _FACTORS.intersection(words):
         return "factor"
     if _ENTITIES.intersection(words) and (_ENTITIES | _NUMBERINGS).issuperset(words):

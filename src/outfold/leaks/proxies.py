@@ -3,9 +3,11 @@
 Strength alone never counts. Each test looks for a pattern that a cause does not leave.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
-from outfold.arrays import Mask, Vector
+from outfold.arrays import Integers, Mask, Vector
 from outfold.leaks.drift import is_time
 from outfold.leaks.sample import MISSING, Sample, Subject
 from outfold.leaks.sign import Sign, Strength
@@ -58,7 +60,7 @@ def _transforms(sample: Sample, response: Vector) -> dict[int, Sign]:
     return found
 
 
-def _at_valleys(ordered: Vector, cuts: np.ndarray) -> bool:
+def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
     """Return whether the cuts fall where responses are sparse, as between a strong factor's levels.
 
     Bands that were cut from the response fall where it is as dense as nearby.
@@ -69,7 +71,7 @@ def _at_valleys(ordered: Vector, cuts: np.ndarray) -> bool:
     spacing = np.array(
         [
             (ordered[(a + 3 * b) // 4] - ordered[(3 * a + b) // 4 + 1]) / max((b - a) / 2, 1)
-            for a, b in zip(bounds[:-1], bounds[1:], strict=True)
+            for a, b in pairwise(bounds)
             if a < b
         ]
     )

@@ -17,7 +17,11 @@ from outfold.leaks.naming import hint_of
 MISSING = -1e300
 """Stands for a missing value, so that missing values are equal and sort first."""
 
+SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
+"""A multiplier that spreads any run of numbers evenly."""
+
 _MOST_CLASSES = 6
+_SHARE, _FEWEST_SAMPLED = 20, 600
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Time)
 
 
@@ -63,7 +67,9 @@ class Subject:
         others = [name for name in frame.columns if name not in known]
         if len(others) > (room := self.effort.columns // 8):
             others = sorted(others, key=lambda n: hint_of(n) not in ("entity", "id", "time"))[:room]
-        return self.predictors + [name for name in others if _is_usable(frame[name].dtype)]
+        return self.predictors + [
+            name for name in others if _is_usable(frame.get_column(name).dtype)
+        ]
 
     @cached_property
     def size(self) -> int:
@@ -74,36 +80,42 @@ class Subject:
     def sample(self) -> "Sample":
         """Rows drawn at random. They are in random order, so that ties break by chance."""
         count = len(self.data)
-        rows = np.random.default_rng(0).choice(count, min(count, self.size), replace=False)
+        size = count if count <= self.size else self.size
+        if (
+            count > self.size and not self.effort.thorough
+        ):  # A smaller table has less time to spare.
+            size = min(size, max(count // _SHARE, _FEWEST_SAMPLED))
+        rows = np.random.default_rng(0).choice(count, size, replace=False)
         return Sample(self, rows)
 
-    def sample_by(self, name: str) -> "Sample":
-        """Return all the rows with some values of a column, at the cost of one pass over it."""
+    def sample_by(self, name: str) -> "Sample | None":
+        """Return all the rows with some values of a column, at the cost of one pass over it.
+
+        Return None if none of those values repeats.
+        """
         if len(self.data) <= self.size:
             return self.sample
-        series, used = self.table.frame[name], self.data.features.rows
-        limit = int(2**64 * self.size / len(used))
-        rows = (series.hash() < pl.Series([limit], dtype=pl.UInt64)).arg_true().to_numpy()
-        if len(used) < len(series):
+        hashes, used = _hashes(self.table.frame.get_column(name)), self.data.features.rows
+        rows = np.flatnonzero(hashes < np.uint64(2**64 * self.size // len(used)))
+        if np.diff(np.sort(hashes[rows])).all():
+            return None
+        if len(used) < len(hashes):
             places = np.searchsorted(used[:-1], rows)
             rows = places[used[places] == rows]
         return Sample(self, np.random.default_rng(0).permutation(rows)[: 3 * self.size])
 
-    def read(self, name: str, rows: Integers) -> tuple[Vector, bool]:
-        """Return a column's values at some of the data's rows, and whether they stand for text."""
-        column = self.data.features.columns.get(name)
-        if isinstance(column, Factor):
-            return column.codes[rows].astype(np.float64), True
-        if column is not None:
-            return column[rows], False
-        series = self.table.frame[name].gather(self.data.features.rows[rows])
-        if series.dtype not in _TEXT:
-            values = np.asarray(to_column(series))
-            # A float would merge long ids.
-            if not (series.dtype.is_integer() and (np.abs(values) > 2**53).any()):
-                return values, False
-        hashes = (series.hash().to_numpy() >> 12).astype(np.float64)
-        return np.where(series.is_null().to_numpy(), np.nan, hashes), True
+    def read(self, names: Sequence[str], rows: Integers) -> list[tuple[Vector | Integers, bool]]:
+        """Return columns' values at some of the data's rows, and whether they stand for text."""
+        used, columns = self.data.features.columns, dict[str, tuple[Vector | Integers, bool]]()
+        if others := [name for name in names if name not in used]:
+            gathered = self.table.frame[others][self.data.features.rows[rows]]
+            columns = dict(zip(others, map(_numbers, gathered.get_columns()), strict=True))
+        for name in used.keys() & names:
+            own = used[name]
+            columns[name] = (
+                (own.codes[rows], True) if isinstance(own, Factor) else (own[rows], False)
+            )
+        return [columns[name] for name in names]
 
     def across_folds(self, first: Integers, second: Integers) -> Mask:
         """Return whether the folds may train on one row of each pair and score the other."""
@@ -114,8 +126,28 @@ class Subject:
         return apart
 
 
+def _numbers(series: pl.Series) -> tuple[Vector, bool]:
+    """Return a series as numbers, NaN where missing, and whether they only stand for labels."""
+    if not isinstance(kind := series.dtype, _TEXT):
+        values = np.asarray(to_column(series))
+        if not (
+            kind.is_integer() and np.abs(values).max(initial=0) > 2**53
+        ):  # Long ids would merge.
+            return values, False
+    seen: dict[object, float] = {None: np.nan}
+    return np.array(
+        [seen.setdefault(own, len(seen)) for own in series.to_list()], dtype=np.float64
+    ), True
+
+
+def _hashes(series: pl.Series) -> Integers:
+    if series.dtype not in (pl.Int64, pl.Float64) or series.has_nulls():
+        return series.hash().to_numpy()
+    return series.to_numpy().view(np.uint64) * SCRAMBLE
+
+
 def _is_usable(kind: pl.DataType) -> bool:
-    return kind.is_numeric() or kind.is_temporal() or kind == pl.Boolean or kind in _TEXT
+    return kind.is_numeric() or kind.is_temporal() or kind == pl.Boolean or isinstance(kind, _TEXT)
 
 
 class Sample:
@@ -123,8 +155,10 @@ class Sample:
 
     def __init__(self, subject: Subject, rows: Integers, names: list[str] | None = None) -> None:
         self.subject, self.rows, self.names = subject, rows, names or subject.names
-        columns = [subject.read(name, rows) for name in self.names]
-        values = np.array([own for own, _ in columns]).reshape(len(columns), len(rows))
+        columns = subject.read(self.names, rows)
+        values = np.array([own for own, _ in columns], dtype=np.float64).reshape(
+            len(columns), len(rows)
+        )
         self.values: Matrix = np.minimum(np.fmax(values, MISSING), -MISSING)
         self.text: Mask = np.array([text for _, text in columns], dtype=bool)
         self.response: Vector = subject.data.response[rows]
@@ -183,7 +217,7 @@ class Sample:
     @cached_property
     def targets(self) -> Matrix:
         """The response as standardised ranks, which no outlier can sway; a line for each class."""
-        return rank_scores(np.array(self.events or [self.response], dtype=np.float64))
+        return rank_scores(np.array(self.events) * 1.0 if self.events else self.response[None])
 
     def places(self, names: Sequence[str]) -> list[int]:
         """Return the lines of ``values`` that hold those of the named columns that it has."""

@@ -1,0 +1,159 @@
+"""Each kind of leak is found, and its innocent twin is not."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import outfold as of
+
+
+def test_a_clean_table_has_no_findings(plain, found):
+    assert found("y ~ .", plain) == {}
+
+
+@pytest.mark.parametrize("name", ["customer", "k"])
+@pytest.mark.parametrize("kind", [pl.Int64, pl.Float64, pl.String])
+def test_an_id_is_found_whatever_its_name_or_type(panel, found, name, kind):
+    frame = panel.with_columns(pl.col("customer").cast(kind)).rename({"customer": name})
+    assert found("y ~ a + b", frame) == {"repeated_groups": [name]}
+
+
+def test_ids_too_long_for_a_float_stay_apart(panel, found):
+    frame = panel.with_columns(pl.col("customer") + 2**62)
+    assert found("y ~ a", frame) == {"repeated_groups": ["customer"]}
+
+
+def test_groups_that_the_folds_keep_whole_are_no_leak(panel, found):
+    frame = panel.with_columns(part=pl.col("customer") % 4, time=pl.col("customer") // 3)
+    assert found("y ~ a", panel, group="customer") == {}
+    assert found("y ~ a", frame.drop("time"), folds="column(part)") == {}
+    assert "repeated_groups" not in found("y ~ a", frame.drop("part"), time="time", folds=5)
+
+
+def test_a_factor_with_a_strong_effect_is_not_an_id(plain, rng, found):
+    level = rng.integers(0, 40, 600)
+    frame = plain.with_columns(k=level, y=plain["y"] + 2 * rng.normal(size=40)[level])
+    assert found("y ~ a + b", frame) == found("y ~ a + factor(k)", frame) == {}
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_copies_are_found_even_with_new_row_numbers(plain, numbered):
+    frame = pl.concat([plain, plain.head(100)])
+    audit = of.audit("knn(y ~ a + b, k=1)", frame.with_row_index() if numbered else frame)
+    (finding,) = audit.findings
+    assert (finding["code"], finding["definite"]) == ("duplicate_rows", True)
+    assert finding["costs"][0]["leaky_cv"] < 0.85 * finding["costs"][0]["honest_cv"]
+
+
+def test_coarse_cells_repeat_innocently(rng, found):
+    cells = rng.integers(0, 4, (5, 3000))
+    frame = pl.DataFrame(dict(zip("abcde", cells, strict=True)))
+    frame = frame.with_columns(y=rng.poisson(np.exp(cells[0] / 2 - 1)))
+    assert frame.is_duplicated().mean() > 0.5
+    assert found("y ~ .", frame, family="poisson") == {}
+
+
+@pytest.mark.parametrize("spelling", ["date", "year", "text"])
+def test_drift_is_found_and_an_idle_time_is_not(plain, rng, found, spelling):
+    day = rng.integers(0, 2000, 600)
+    dates = pl.Series([date(2018, 1, 1) + timedelta(int(own)) for own in day])
+    times = {"date": dates, "year": dates.dt.year(), "text": dates.dt.strftime("%Y-%m")}
+    frame = plain.with_columns(period=times[spelling])
+    assert found("y ~ a + b", frame) == {}
+    drifting = frame.with_columns(y=plain["y"] + day / 600)
+    assert found("y ~ a + b", drifting) == {"time_order": ["period"]}
+    assert found("y ~ a + b", drifting, time=day) == {}
+    assert found("y ~ a + b", drifting, time=day, folds="holdout(0.3)") == {}
+
+
+def test_a_birth_date_does_not_date_the_rows(plain, rng, found):
+    born = rng.integers(1940, 2000, 600)
+    assert found("y ~ a", plain.with_columns(birth_year=born, y=plain["y"] + born / 20)) == {}
+
+
+@pytest.mark.parametrize(
+    "proxy",
+    [
+        pl.col("y").log().round(2),
+        (pl.col("y") - 11) ** 2,
+        (pl.col("y").rank() // 151).cast(pl.String),
+        pl.col("y") > 11,
+        pl.col("y") + pl.col("noise") / 3,
+        pl.col("y") / pl.col("size"),
+    ],
+    ids=["log", "square", "bands", "flag", "noisy copy", "ratio"],
+)
+def test_a_transform_of_the_response_is_a_proxy(plain, rng, found, proxy):
+    frame = plain.with_columns(noise=rng.normal(size=600), size=rng.lognormal(0, 0.05, 600))
+    assert found("y ~ . - noise", frame.with_columns(z=proxy)) == {"response_proxy": ["z"]}
+
+
+@pytest.mark.parametrize("effect", [3, 30])
+def test_a_strong_honest_predictor_is_not_a_proxy(plain, rng, found, effect):
+    for z in (rng.normal(size=600), rng.integers(0, 2, 600)):
+        assert found("y ~ .", plain.with_columns(z=z, y=plain["y"] + effect * z)) == {}
+
+
+def test_a_cost_is_an_outcome_but_cover_is_not(plain, rng, found):
+    cover = rng.integers(0, 2, 600)
+    claims = rng.poisson(0.8 * cover)
+    cost = np.where(claims > 0, rng.gamma(2, 500, 600), np.nan)
+    frame = plain.with_columns(y=claims, cover=cover, cost=cost)
+    assert found("ridge(y ~ a + cover, penalty=0.1)", frame, family="poisson") == {}
+    leaky = found("tree(y ~ a + cost)", frame, family="poisson", missing="fill")
+    assert leaky == {"response_proxy": ["cost"]}
+
+
+@pytest.mark.parametrize("keeps_source", [True, False])
+@pytest.mark.parametrize("prior", [0, 10])
+def test_level_means_are_found_unless_from_other_rows(plain, rng, found, prior, keeps_source):
+    level = rng.integers(0, 50, 600)
+    effect = rng.normal(size=50)[level]
+    frame = plain.with_columns(zone=level, y=plain["y"] + effect, outside=effect)
+    smoothed = (pl.col("y").sum() + prior * frame["y"].mean()) / (pl.len() + prior)
+    frame = frame.with_columns(z=smoothed.over("zone")).drop([] if keeps_source else "zone")
+    assert found("y ~ a + outside", frame) == {}
+    assert found("y ~ a + z", frame) == {"response_encoded": ["z"]}
+
+
+def test_a_leave_one_out_mean_is_found(plain, rng, found):
+    others = (pl.col("y").sum() - pl.col("y")) / (pl.len() - 1)
+    frame = plain.with_columns(zone=rng.integers(0, 30, 600)).with_columns(z=others.over("zone"))
+    assert found("y ~ a + z", frame) == {"response_encoded": ["z"]}
+
+
+def test_a_balanced_experiment_is_not_an_encoding(rng, found):
+    dose, block = np.repeat(np.linspace(0.1, 2, 30), 10), np.tile(np.arange(10), 30)
+    frame = pl.DataFrame({"dose": dose, "y": dose + block / 2 + rng.normal(0, 0.5, 300)})
+    assert found("y ~ dose", frame) == {}
+
+
+def test_leaks_are_found_among_several_classes(panel, found):
+    frame = panel.with_columns(y=pl.format("c{}", pl.col("y").rank() // 201))
+    frame = frame.with_columns(z=pl.col("y").str.to_uppercase())
+    expected = {"response_proxy": ["z"], "repeated_groups": ["customer"]}
+    assert found("tree(y ~ a + z)", frame, loss="brier") == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "options", "expected"),
+    [
+        ("prostate.csv", "lpsa ~ . - test - fold", {}, {}),
+        ("noise.csv", "y ~ x1 + x2", {}, {}),
+        ("autoclaims.csv", "PAID ~ . - fold", {"family": "gamma"}, {}),
+        ("auto.csv", "mpg ~ poly(horsepower, 2)", {}, {"time_order": ["year"]}),
+        (
+            "lgpif.csv",
+            "Freq ~ LnCoverage",
+            {"family": "poisson"},
+            {"repeated_groups": ["PolicyNum"]},
+        ),
+        ("datacar.parquet", "clm ~ area + veh_value + agecat", {"family": "binomial"}, {}),
+    ],
+)
+def test_public_data_is_clean_except_where_it_leaks(
+    public_data, found, name, model, options, expected
+):
+    assert found(model, public_data / name, **options) == expected
