@@ -81,8 +81,9 @@ def is_date(series: pl.Series) -> bool:
 
 def to_column(series: pl.Series) -> Column:
     """Return numbers (NaN where missing; dates as days since 1970) or a factor."""
-    kind = series.dtype
-    if kind == pl.Float64 or (kind.is_integer() and not series.has_nulls()):
+    # polars reads a name such as ^a.*$ as a pattern.
+    name, kind, series = series.name, series.dtype, series.alias("")
+    if kind == pl.Float64 or (kind == pl.Int64 and not series.has_nulls()):
         return series.to_numpy().astype(np.float64, copy=False)
     if kind.is_numeric() or isinstance(kind, pl.Boolean | pl.Null):
         return series.cast(pl.Float64).to_numpy()
@@ -93,16 +94,17 @@ def to_column(series: pl.Series) -> Column:
     if isinstance(kind, pl.String | pl.Categorical | pl.Enum | pl.Time):
         return to_factor(series)
     raise DataError(
-        f"Column {series.name!r} holds {kind} values, which no model can use. "
+        f"Column {name!r} holds {kind} values, which no model can use. "
         "Convert it to numbers or text, or leave it out."
     )
 
 
 def to_factor(series: pl.Series) -> Factor:
     """Return the series as a factor with its levels in sorted order."""
-    if not isinstance(series.dtype, pl.Categorical | pl.Enum):
-        series = series.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
-    physical = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    if series.dtype == pl.String and len(series) > 50_000:
+        physical = _codes_by_hash(series)
+    else:
+        physical = _codes_by_category(series)
     any_row = np.full(int(physical.max(initial=-1)) + 2, -1)
     any_row[physical] = np.arange(len(physical))
     present = np.flatnonzero(any_row[:-1] >= 0)
@@ -110,4 +112,23 @@ def to_factor(series: pl.Series) -> Factor:
     order = names.arg_sort().to_numpy()
     recode = np.full(len(any_row), -1, dtype=np.int32)
     recode[present[order]] = np.arange(len(present))
-    return Factor(recode[physical], tuple(names.gather(order).to_list()))
+    return Factor(recode.take(physical), tuple(names.gather(order).to_list()))
+
+
+def _codes_by_category(series: pl.Series) -> Integers:
+    if not isinstance(series.dtype, pl.Categorical | pl.Enum):
+        series = series.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
+    return series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def _codes_by_hash(series: pl.Series) -> Integers:
+    """Give the common levels a slot by their hash, which is several times faster than a cast."""
+    hashes, table = series.hash().to_numpy(), np.full(2**12, 1, dtype=np.uint64)
+    table[1] = 0  # No hash can match a slot that is empty.
+    common = series.gather_every(len(series) // 2_000).drop_nulls().hash().to_numpy()
+    table[common % len(table)] = common
+    codes: Integers = (hashes & (len(table) - 1)).view(np.int64)
+    if len(others := np.flatnonzero(table.take(codes) != hashes)):
+        own = _codes_by_category(series.gather(others))
+        codes[others] = np.where(own < 0, -1, own + len(table))
+    return codes

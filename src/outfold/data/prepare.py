@@ -36,6 +36,11 @@ def missing_flag(column: str) -> str:
     return f"{column} (missing)"
 
 
+def quoted(name: str) -> str:
+    """Return a column's name as a condition must spell it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
 def describe_rows(rows: Integers, values: Vector | None = None) -> str:
     """Return a count of rows with the first few positions and values, for a message."""
     where = f"{counted(len(rows), 'row')} (from 0: {list_some(rows[:6].tolist())}"
@@ -47,7 +52,7 @@ def read_column(table: Table, name: str, rows: Integers | None = None) -> Column
     if name in table.faults:
         raise DataError(table.faults[name])
     series = table.frame.get_column(name)
-    return to_column(series if rows is None else series.gather(rows))
+    return to_column(series if rows is None else series.alias("").gather(rows).alias(name))
 
 
 def find_missing(name: str, column: Column, rows: Integers) -> Mask | None:
@@ -85,19 +90,23 @@ def prepare_rows(
     selected: Integers | None = None,
     fill: Collection[str] = (),
     as_classes: bool = False,
+    first_row: int = 0,
+    may_be_empty: bool = False,
 ) -> tuple[Dataset, Dropped]:
     """Return the usable rows among ``selected``, and a count of the others.
 
-    Rows missing only predictors named in ``fill`` are kept.
+    Rows missing only predictors named in ``fill`` are kept. A partition of a larger table gives
+    its ``first_row``, and ``may_be_empty``.
     """
-    rows = np.arange(table.frame.height) if selected is None else selected
-    if not len(rows):
+    own_rows = np.arange(table.frame.height) if selected is None else selected
+    rows = own_rows + first_row if first_row else own_rows
+    if not len(rows) and not may_be_empty:
         raise DataError("There are no rows to work on. Check the data and any --where condition.")
     numeric_roles = [name for name in (roles.weight, roles.exposure, roles.time) if name]
     names = dict.fromkeys([roles.response, *predictors, *numeric_roles, *markers])
     columns = {name: read_column(table, name, selected) for name in names}
     gaps = {name: find_missing(name, column, rows) for name, column in columns.items()}
-    group = None if roles.group is None else _read_group(table, roles.group, rows)
+    group = None if roles.group is None else _read_group(table, roles.group, own_rows, rows)
     for name in (*numeric_roles, *markers):
         if name != roles.response:
             _refuse_missing(name, gaps[name], rows)
@@ -110,7 +119,8 @@ def prepare_rows(
     dropped.missing = len(rows) - int(keep.sum())
     _drop_weightless(columns, roles, rows, keep, dropped)
     if dropped.total:
-        _refuse_no_rows(keep, dropped)
+        if not may_be_empty:
+            _refuse_no_rows(keep, dropped)
         columns = {name: column[keep] for name, column in columns.items()}
         rows, group = rows[keep], None if group is None else group[keep]
 
@@ -140,9 +150,9 @@ def prepare_rows(
     return data, dropped
 
 
-def _read_group(table: Table, name: str, rows: Integers) -> Integers:
+def _read_group(table: Table, name: str, own_rows: Integers, rows: Integers) -> Integers:
     # Ids are only compared, so they stay as they are: a float would merge long ones.
-    series = table.frame.get_column(name).gather(rows)
+    series = table.frame.get_column(name).alias("").gather(own_rows)
     if series.dtype.is_float():
         series = series.fill_nan(None)
     _refuse_missing(name, series.is_null().to_numpy(), rows)
@@ -185,13 +195,13 @@ def _drop_weightless(
     columns: Mapping[str, Column], roles: Roles, rows: Integers, keep: Mask, dropped: Dropped
 ) -> None:
     for role, name in (("weight", roles.weight), ("exposure", roles.exposure)):
-        if name is None or (values := _numbers(columns, name, role)).min() > 0:
+        if name is None or (values := _numbers(columns, name, role)).min(initial=1) > 0:
             continue
         if (negative := values < 0).any():
             raise DataError(
                 f"The {role} column {name!r} is negative in "
                 f"{describe_rows(rows[negative], values[negative])}. Correct those values, or "
-                f"leave them out with --where '{name} >= 0'."
+                f"leave them out with --where '{quoted(name)} >= 0'."
             )
         zero = keep & (values == 0)
         keep &= ~zero
@@ -204,7 +214,7 @@ def _drop_weightless(
             raise DataError(
                 f"The exposure {name!r} is zero where the response {roles.response!r} is not, in "
                 f"{describe_rows(rows[impossible], response[impossible])}. Correct the exposure, "
-                f"or leave them out with --where '{name} > 0'."
+                f"or leave them out with --where '{quoted(name)} > 0'."
             )
 
 

@@ -1,6 +1,6 @@
 """Learning a formula's columns from training rows, and replaying that on other rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import product
@@ -12,6 +12,7 @@ import numpy as np
 from outfold.arrays import Integers, Mask, Vector
 from outfold.data.columns import Factor
 from outfold.data.dataset import Features
+from outfold.data.prepare import LARGEST_VALUE
 from outfold.errors import DataError, ModelError, list_some
 from outfold.formula.evaluate import COMPARISONS, Evaluator, Value
 from outfold.formula.nodes import Chain, Name, Node, columns_in
@@ -22,6 +23,7 @@ from outfold.solvers.least_squares import typical_value
 INTERCEPT = "(Intercept)"
 MOST_COLUMNS = 200_000
 _MOST_COMBINATIONS = 20_000_000
+_MOST_PRODUCTS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +102,9 @@ class _TermCoding:
                     "model was fitted, and does not now. Correct the column."
                 )
         factors = [value for value in values if isinstance(value, Factor)]
-        return _Columns(self.levels.slots(factors) if self.levels else None, _products(values))
+        return _Columns(
+            self.levels.slots(factors) if self.levels else None, _products(self.term, values)
+        )
 
     def names(self) -> list[tuple[str, str | None]]:
         """Return each column's name and level; the slot for unseen levels has no name."""
@@ -118,9 +122,15 @@ class _TermCoding:
         return names
 
 
-def _products(values: Sequence[Value]) -> list[Vector | None]:
+def _products(term: Term, values: Sequence[Value]) -> list[Vector | None]:
     numeric = [[v] if v.ndim == 1 else list(v) for v in values if not isinstance(v, Factor)]
-    return [reduce(np.multiply, parts) if parts else None for parts in product(*numeric)]
+    if len(numeric) < 2:
+        return [*numeric[0]] if numeric else [None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        products = [reduce(np.multiply, parts) for parts in product(*numeric)]
+    if not all(np.abs(own).max(initial=0) <= LARGEST_VALUE for own in products):
+        raise DataError(f"{term_label(term)} exceeds {LARGEST_VALUE:g}. Rescale its columns.")
+    return [*products]
 
 
 def _is_condition(node: Node) -> bool:
@@ -136,17 +146,22 @@ def _values(term: Term, evaluator: Evaluator) -> list[Value]:
     return values
 
 
-def _learn_term(term: Term, features: Features) -> tuple[_TermCoding, _Columns]:
-    if (known := features.memo.get(term)) is not None:
+def _learn_term(
+    term: Term, features: Features, given: Mapping[Node, Any]
+) -> tuple[_TermCoding, _Columns]:
+    if not given and (known := features.memo.get(term)) is not None:
         return known  # type: ignore[no-any-return]
-    evaluator = Evaluator(features)
+    evaluator = Evaluator(features, dict(given))
     values = _values(term, evaluator)
     factors = [value for value in values if isinstance(value, Factor)]
     widths = tuple(None if isinstance(v, Factor) else len(v) * (v.ndim - 1) for v in values)
-    if prod(width or 1 for width in widths) * len(features) > 2e9:
-        raise ModelError(f"{term_label(term)} would take over 16 GB. Use fewer degrees of freedom.")
+    if (count := prod(width or 1 for width in widths)) > min(_MOST_PRODUCTS, 2e9 / len(features)):
+        raise ModelError(
+            f"{term_label(term)} has {count:,} numeric columns, and the limit for a term is "
+            f"{_MOST_PRODUCTS:,}, or 16 GB. Use fewer degrees of freedom."
+        )
     levels = _Levels.learn(factors, term_label(term)) if factors else None
-    columns = _Columns(levels.slots(factors) if levels else None, _products(values))
+    columns = _Columns(levels.slots(factors) if levels else None, _products(term, values))
     shifts = () if levels else tuple(typical_value(p) for p in columns.products if p is not None)
     features.memo[term] = _TermCoding(term, evaluator.learned, levels, widths, shifts), columns
     return features.memo[term]  # type: ignore[no-any-return]
@@ -182,14 +197,18 @@ class Encoder:
     _offset_state: dict[Node, Any]
 
     @classmethod
-    def learn(cls, formula: Formula, train: Features) -> tuple["Encoder", Encoded]:
-        """Return the encoder, and the training rows' columns."""
-        learned = [_learn_term(term, train) for term in formula.terms]
-        encoder = cls(formula, tuple(coding for coding, _ in learned), {})
+    def learn(
+        cls, formula: Formula, train: Features, known: Mapping[Node, Any] | None = None
+    ) -> tuple["Encoder", Encoded]:
+        """Return the encoder, and the training rows' columns. ``known`` bases are not relearned."""
+        learned = [_learn_term(term, train, known or {}) for term in formula.terms]
+        encoder = cls(formula, tuple(coding for coding, _ in learned), dict(known or {}))
         return encoder, encoder._assemble([columns for _, columns in learned], train)
 
     def encode(self, rows: Features) -> Encoded:
         """Return the columns of any rows."""
+        if (last := rows.memo.get(Encoded)) is not None and last[0] is self:
+            return last[1]  # type: ignore[no-any-return]  # The fits of a path share an encoder.
 
         def columns(coding: _TermCoding) -> _Columns:
             known = rows.memo.get(coding.term)
@@ -197,7 +216,9 @@ class Encoder:
                 return known[1]  # type: ignore[no-any-return]
             return coding.columns(_values(coding.term, Evaluator(rows, dict(coding.learned))))
 
-        return self._assemble([columns(coding) for coding in self._codings], rows)
+        encoded = self._assemble([columns(coding) for coding in self._codings], rows)
+        rows.memo[Encoded] = self, encoded
+        return encoded
 
     @cached_property
     def term_of(self) -> Integers:
@@ -274,5 +295,5 @@ def check_width(formula: Formula, features: Features, limit: int = MOST_COLUMNS)
         remedy = f"{term} alone has {widest.max() - 1:,}: use credibility() or band() for it."
         raise ModelError(
             f"The formula has {encoded.design.width:,} columns, and the limit for this model is "
-            f"{limit:,}. {remedy if widest.max() > limit / 10 else 'Use lasso() or screen().'}"
+            f"{limit:,}. {remedy if widest.max() > _MOST_PRODUCTS else 'Use lasso() or screen().'}"
         )

@@ -7,16 +7,26 @@ from outfold.arrays import Vector
 
 def _concordance(predicted: Vector, first: Vector, second: Vector) -> float | None:
     """Return the chance that a unit of ``first`` is predicted above one of ``second``."""
-    if not (first.sum() > 0 and second.sum() > 0):
+    total = first.sum() * second.sum()
+    if not total > 0:
         return None
-    order = np.argsort(predicted)
-    ranked, first, second = predicted[order], first[order], second[order]
-    # Equal rows can differ in the last bits, depending on where in a block they were computed.
-    distinct = ranked[1:] - ranked[:-1] > 1e-12 * np.abs(ranked[1:])
-    ends = np.append(np.flatnonzero(distinct), len(ranked) - 1)
-    below_first, below_second = np.cumsum(first)[ends], np.cumsum(second)[ends]
-    middle = below_second - np.diff(below_second, prepend=0) / 2
-    return float(np.diff(below_first, prepend=0) @ middle / below_first[-1] / below_second[-1])
+    # Each row's position rides in the low bits of its prediction: a plain sort is several times
+    # faster than argsort. Predictions that differ only there are ties, as rounding makes them.
+    low_bits = (1 << max(len(predicted).bit_length(), 10)) - 1
+    keys = np.clip(predicted, -1e300, 1e300).view(np.int64)
+    keys &= ~low_bits
+    keys |= np.arange(len(keys))
+    ranked = keys.view(np.float64)
+    ranked.sort()
+    order = keys & low_bits
+    below = np.zeros(len(order) + 1)
+    np.cumsum(second.take(order), out=below[1:])
+    first = first.take(order)
+    some = np.flatnonzero(first > 0)
+    values = ranked[some]
+    margin = np.abs(values) * (low_bits * 2.0**-51) + 1e-300
+    ends = below[ranked.searchsorted(values - margin)] + below[ranked.searchsorted(values + margin)]
+    return float(first[some] @ ends / 2 / total)
 
 
 def auc(observed: Vector, predicted: Vector, weight: Vector) -> float | None:

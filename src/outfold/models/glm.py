@@ -19,6 +19,7 @@ from outfold.models.shortcuts.record import SplitFits
 from outfold.solvers.glm import fit_glm
 from outfold.solvers.likelihood import fit_theta
 from outfold.solvers.objective import Objective
+from outfold.solvers.threads import one_blas_thread
 
 MOST_GLM_COLUMNS = 10_000
 
@@ -41,6 +42,7 @@ class GlmLearner(Learner):
         require_modelled(self.formula, self.objective.family, data)
         check_width(self.formula, data.features, MOST_GLM_COLUMNS)
 
+    @one_blas_thread()
     def fit(self, train: Dataset, setting: Setting) -> LinearFit:
         encoder, problem = linear_problem(self.formula, self.objective, train)
         if fits_theta := self.objective.family.fits_theta:

@@ -25,9 +25,10 @@ from outfold.solvers.design import Design
 from outfold.solvers.glm import Problem
 from outfold.solvers.likelihood import fit_theta
 from outfold.solvers.net import Mix, glm_paths, least_squares_path
-from outfold.solvers.net_rows import fit_path, is_wide
+from outfold.solvers.net_rows import fit_path
 from outfold.solvers.objective import Objective
 from outfold.solvers.solution import Solution, fill_unseen
+from outfold.solvers.threads import one_blas_thread
 
 _MOST_CELLS = 1e9
 
@@ -60,21 +61,22 @@ class NetLearner(Learner):
     def fit(self, train: Dataset, setting: Setting) -> LinearFit:
         return self.fit_kin([self], train, setting)[0]
 
+    @one_blas_thread()
     def fit_kin(self, kin: Sequence[Self], train: Dataset, setting: Setting) -> list[LinearFit]:
         encoder, problem = linear_problem(self.formula, self.objective, train)
-        penalties, places = _falling(kin)
+        penalties, places = falling(kin)
 
         def solve(own: Problem) -> Solution:
-            return _solutions(fit_path(own, self.mix, penalties), own.design, None)[0]
+            return path_solutions(fit_path(own, self.mix, penalties), own.design, None)[0]
 
         if fits_theta := self.objective.family.fits_theta:
             problem = fit_theta(problem, train.features.exposure, solve)
         path = fit_path(problem, self.mix, penalties)[places]
-        solutions = _solutions(path, problem.design, problem.design.level_weights(train.weight))
+        solutions = path_solutions(path, problem.design, problem.design.level_weights(train.weight))
         fits = (LinearFit.of(encoder, problem, solution, setting.loss) for solution in solutions)
         return [
             replace(fit, maximised=False, fitted_theta=fits_theta, chosen=chosen)
-            for fit, chosen in zip(fits, _choices(encoder, self.mix, path), strict=True)
+            for fit, chosen in zip(fits, path_choices(encoder, self.mix, path), strict=True)
         ]
 
     def shortcuts(self) -> Sequence[Shortcut]:
@@ -87,30 +89,32 @@ class NetLearner(Learner):
 
     def fit_moments(self, kin: Sequence[Self], fold: FoldMoments) -> SplitFits:
         """Return the path on one fold's cross-products."""
-        penalties, places = _falling(kin)
+        penalties, places = falling(kin)
         path = least_squares_path(fold.moments, self.mix, penalties)[places]
         design, weights = fold.whole.problem.design, None
         if vanished_levels(fold.moments.gram, np.diagonal(fold.whole.moments.gram)).any():
             weights = design.level_weights(fold.weight())
-        choices = _choices(fold.whole.encoder, self.mix, path)
-        return SplitFits(_solutions(path, design, weights), None, choices, maximised=False)
+        choices = path_choices(fold.whole.encoder, self.mix, path)
+        return SplitFits(path_solutions(path, design, weights), None, choices, maximised=False)
 
 
-def _falling(kin: Sequence[NetLearner]) -> tuple[list[float], list[int]]:
+def falling(kin: Sequence[NetLearner]) -> tuple[list[float], list[int]]:
     """Return the distinct penalties from the largest, and each model's place among them."""
     penalties = sorted({learner.penalty for learner in kin}, reverse=True)
     place_of = {penalty: place for place, penalty in enumerate(penalties)}
     return penalties, [place_of[learner.penalty] for learner in kin]
 
 
-def _solutions(path: Matrix, design: Design, level_weights: Vector | None) -> list[Solution]:
+def path_solutions(path: Matrix, design: Design, level_weights: Vector | None) -> list[Solution]:
+    """Return a solution for each point. Without ``level_weights``, no level is unseen."""
     if level_weights is None:
         return [Solution(point, point) for point in path]
     filled, unseen = fill_unseen(path, design, level_weights), level_weights == 0
     return [Solution(a, b, unseen=unseen) for a, b in zip(filled, path, strict=True)]
 
 
-def _choices(encoder: Encoder, mix: Mix, path: Matrix) -> list[Choices]:
+def path_choices(encoder: Encoder, mix: Mix, path: Matrix) -> list[Choices]:
+    """Return the terms that are nonzero at each point."""
     if not mix.l1_ratio:
         return [{}] * len(path)
     labels = np.array([*map(term_label, encoder.formula.terms)], dtype=object)
@@ -122,8 +126,6 @@ def _choices(encoder: Encoder, mix: Mix, path: Matrix) -> list[Choices]:
 def _decline_path(shortcut: LinearShortcut, job: Job) -> str | None:
     if shortcut.formula.from_rows:  # A penalty depends on the columns, not just on their span.
         return f"the columns of {shortcut.formula.from_rows[0]} depend on the training rows"
-    if is_wide(Encoder.learn(shortcut.formula, job.data.features)[1].design):
-        return "there are more columns than rows"
     return LinearShortcut.decline(shortcut, job)
 
 
@@ -147,7 +149,7 @@ class NewtonPath(LinearShortcut):
         return _decline_path(self, job)
 
     def run_shared(self, job: Job, encoder: Encoder, problem: Problem) -> str | None:
-        design, (penalties, places) = problem.design, _falling(job.learners)
+        design, (penalties, places) = problem.design, falling(job.learners)
         for batch in job.folds.batches(job.pending):
             sums, grams = (
                 problem.rows(batch.cells),
@@ -170,9 +172,9 @@ class NewtonPath(LinearShortcut):
                 if vanished_levels(combine(grams, train[place]), everywhere).any():
                     weights = design.level_weights(train_weight(problem, batch, place))
                 fits[place] = SplitFits(
-                    _solutions(path, design, weights),
+                    path_solutions(path, design, weights),
                     train_and_overall(by_cell, train[place]),
-                    _choices(encoder, self.mix, path),
+                    path_choices(encoder, self.mix, path),
                     maximised=False,
                 )
             Recorder(job, encoder, problem).record(batch, fits)

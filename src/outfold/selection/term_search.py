@@ -26,6 +26,7 @@ from outfold.selection.subset_fits import (
     subset_fits,
 )
 from outfold.solvers.solution import settle
+from outfold.solvers.threads import one_blas_thread
 
 
 @lru_cache(maxsize=8)
@@ -65,6 +66,7 @@ class TermSearch(Learner):
     def fit(self, train: Dataset, setting: Setting) -> Chosen:
         return self.fit_kin([self], train, setting)[0]
 
+    @one_blas_thread()
     def fit_kin(self, kin: Sequence[Self], train: Dataset, setting: Setting) -> list[Chosen]:
         subsets = self.search(kin, subset_fits(self.model, train))
         return [fit_terms(self.model, list(subset), train, setting) for subset in subsets]

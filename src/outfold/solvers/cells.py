@@ -32,17 +32,22 @@ class Cells:
     def _small_labels(self) -> Integers:
         return self.labels.astype(np.min_scalar_type(self.count), copy=False)
 
-    def pieces(self, design: Design, block: slice) -> Iterator[tuple[int, Integers, Packed]]:
-        """Yield the cell, the rows and their packed columns, for each cell in a block of rows."""
+    def pieces(
+        self, design: Design, block: slice, *, kept: bool = False
+    ) -> Iterator[tuple[int, Integers, Packed]]:
+        """Yield the cell, the rows and their packed columns, for each cell in a block of rows.
+
+        Pieces to be ``kept`` are contiguous, and do not hold on to the block.
+        """
         if self.count == 1:
             yield 0, np.arange(block.start, block.stop), design.pack(block)
             return
         labels = self._small_labels[block]
-        rows = np.argsort(labels, kind="stable") + block.start
-        packed, start = design.pack(rows), 0
+        order = np.argsort(labels, kind="stable")
+        packed, rows, start = design.pack(block, order), order + block.start, 0
         for cell, stop in enumerate(np.cumsum(np.bincount(labels)).tolist()):
             if stop > start:
-                yield cell, rows[start:stop], packed.part(slice(start, stop))
+                yield cell, rows[start:stop], packed.part(slice(start, stop), copy=kept)
             start = stop
 
 
@@ -51,7 +56,10 @@ def combine(by_cell: Matrix, cells: Mask) -> Matrix:
 
     Subtracting the others from the total would lose digits when they hold an outlier.
     """
-    return np.asarray(by_cell.sum(axis=0, where=cells[:, None, None]))
+    total = np.zeros(by_cell.shape[1:])
+    for cell in np.flatnonzero(cells).tolist():
+        total += by_cell[cell]
+    return total
 
 
 def complete_halves(halves: list[Matrix]) -> Matrix:

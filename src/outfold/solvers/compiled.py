@@ -1,4 +1,4 @@
-"""The decorator for compiled kernels."""
+"""The decorators for compiled kernels."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -7,17 +7,23 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sums may be reordered, which lets them use the vector units; NaN and infinity keep their meaning.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "fastmath": {"reassoc", "contract"},
-    "error_model": "numpy",
-}
+
+def _compile(function: Function, liberties: set[str]) -> Function:
+    options: dict[str, Any] = {"nogil": True, "fastmath": liberties, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        return cast(Function, numba.njit(**options)(function))
 
 
 def kernel(function: Function) -> Function:
-    """Compile ``function`` on first use, and keep the machine code on disk where possible."""
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    """Compile ``function`` on first use, and keep the machine code on disk where possible.
+
+    Sums may be reordered, so that they can use the vector units. NaN and infinity are kept.
+    """
+    return _compile(function, {"reassoc", "contract"})
+
+
+def ordered_kernel(function: Function) -> Function:
+    """Like ``kernel``, for arithmetic that depends on the order in which it is rounded."""
+    return _compile(function, {"contract"})

@@ -3,14 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from outfold.arrays import Integers, Mask, Matrix, Rows, Vector
+from outfold.solvers.threads import map_threads
+
+if TYPE_CHECKING:
+    from outfold.solvers.column_kernels import ColumnReader
 
 # Below this many cells, dummy columns and BLAS finish before the compiler has loaded.
-_COMPILED_FROM = 2_000_000
-_BLOCK_CELLS = 1_500_000
+COMPILED_FROM = 2_000_000
+BLOCK_CELLS = 750_000
+Picked = TypeVar("Picked", Vector, Integers)
 _NO_PLACES, _NO_VALUES = np.empty(0, dtype=np.intp), np.empty((0, 0))
 
 
@@ -52,9 +58,29 @@ class Design:
         return cls(size, count + intercept, intercept, tuple(columns), places, np.zeros(count))
 
     @property
+    def is_large(self) -> bool:
+        """Whether compiled kernels repay their loading over many passes."""
+        return self.size * self.width > COMPILED_FROM
+
+    @property
     def is_compact(self) -> bool:
         """Whether factors stay as codes when rows are packed."""
-        return bool(self.coded) and self.size * self.width > _COMPILED_FROM
+        return bool(self.coded) and self.is_large
+
+    @cached_property
+    def _stacked(self) -> Matrix | None:
+        """The shifted dense columns as one matrix, if a call for each costs more than a copy."""
+        if len(self.dense) < 8 or self.size > 2_000:
+            return None
+        return np.array(self.dense) - self.shift[:, None]
+
+    @cached_property
+    def _reader(self) -> "ColumnReader | None":
+        if not self.is_compact and self.size * len(self.dense) <= 5 * COMPILED_FROM:
+            return None
+        from outfold.solvers.column_kernels import ColumnReader
+
+        return ColumnReader(self.dense, self.shift)
 
     @property
     def row_cost(self) -> int:
@@ -67,6 +93,21 @@ class Design:
         shift = np.zeros(self.width)
         shift[self.dense_at] = self.shift
         return shift
+
+    @cached_property
+    def runs(self) -> Integers:
+        """The first column of each factor, and every other column."""
+        starts = [0] * self.intercept + [run.start for run in self.coded]
+        return np.sort(np.append(self.dense_at, np.array(starts, dtype=np.intp)))
+
+    def reach(self) -> Vector:
+        """Return the largest absolute value in each column."""
+        reach = np.ones(self.width)
+        for column, place, shift in zip(self.dense, self.dense_at, self.shift, strict=True):
+            reach[place] = max(column.max() - shift, shift - column.min())
+        for run in self.coded:
+            reach[run.span] = 1 if run.values is None else np.abs(run.values).max()
+        return reach
 
     def take(self, rows: Integers) -> "Design":
         """Return the given rows."""
@@ -88,18 +129,40 @@ class Design:
 
     def blocks(self, row_cost: int | None = None, most: int = 65_536) -> list[slice]:
         """Return runs of rows that are small enough to stay in the processor's cache."""
-        length = min(max(_BLOCK_CELLS // (row_cost or self.row_cost), 256), most)
+        count = -(-self.size // min(max(BLOCK_CELLS // (row_cost or self.row_cost), 256), most))
+        length = -(-self.size // (count + count % 2 if count > 1 else 1)) or 1  # Even for threads.
         return [slice(at, min(at + length, self.size)) for at in range(0, self.size, length)]
 
     def times(self, coefficients: Vector) -> Vector:
         """Return ``X @ coefficients``."""
-        eta = np.full(self.size, coefficients[0] if self.intercept else 0.0)
-        slopes = coefficients[self.dense_at]
-        for j in np.flatnonzero(slopes):
-            eta += (self.dense[j] - self.shift[j]) * slopes[j]
-        for run in self.coded:
-            effect = coefficients[run.span][run.codes]
-            eta += effect if run.values is None else effect * run.values
+        return self.times_by_cell(coefficients[None], None)
+
+    def times_by_cell(self, coefficients: Matrix, labels: Integers | None) -> Vector:
+        """Return each row of X times the row of ``coefficients`` that its label names."""
+        eta, slopes = np.empty(self.size), np.ascontiguousarray(coefficients[:, self.dense_at].T)
+        stacked = self._stacked
+        reader = self._reader if stacked is None else None
+        used = np.flatnonzero(slopes.any(axis=1)).tolist() if stacked is None else []
+
+        def fill(rows: slice) -> None:
+            own, cells = eta[rows], 0 if labels is None else labels[rows].astype(np.intp)
+            own[:] = coefficients[cells, 0] if self.intercept else 0
+            if stacked is not None:
+                own += (slopes.T @ stacked)[cells, np.arange(self.size)]
+            if reader is not None:
+                reader.add_times(rows.start, slopes, cells, own)
+            for j in used if reader is None else ():
+                own += (self.dense[j][rows] - self.shift[j]) * slopes[j][cells]
+            for run in self.coded:
+                at = run.codes[rows] if labels is None else cells * run.width + run.codes[rows]
+                effect = coefficients[:, run.span].take(at)
+                own += effect if run.values is None else effect * run.values[rows]
+
+        map_threads(
+            fill,
+            self.blocks(1, 32_768) if stacked is None else [slice(0, self.size)],
+            self.size * (len(used) + len(self.coded)),
+        )
         return eta
 
     def level_weights(self, weight: Vector) -> Vector:
@@ -115,39 +178,55 @@ class Design:
             if levels[run.span].any() and (rows := levels[run.span][run.codes]).any():
                 yield run, rows
 
-    def expand(self, rows: Rows = slice(None)) -> Matrix:
-        """Return ``X[rows].T`` with a dummy column for every level."""
+    def expand(self, rows: Rows = slice(None), order: Integers | None = None) -> Matrix:
+        """Return ``X[rows][order].T`` with a dummy column for every level."""
         size = self._count(rows)
         matrix = np.zeros((self.width, size)) if self.coded else np.empty((self.width, size))
-        self._write_dense(matrix, self.dense_at, rows)
+        self._write_dense(matrix, self.dense_at, rows, order)
         for run in self.coded:
-            values = 1.0 if run.values is None else run.values[rows]
-            matrix[run.start + run.codes[rows].astype(np.intp), np.arange(size)] = values
+            values = 1.0 if run.values is None else _pick(run.values, rows, order)
+            columns = run.start + _pick(run.codes, rows, order).astype(np.intp)
+            matrix[columns, np.arange(size)] = values
         return matrix
 
-    def pack(self, rows: Rows) -> "Packed":
-        """Return the given rows, laid out for fast products."""
+    def pack(self, rows: Rows, order: Integers | None = None) -> "Packed":
+        """Return the given rows, permuted by any ``order``, laid out for fast products."""
+        size = self._count(rows)
         if not self.is_compact:
-            return Packed(self.width, self.expand(rows))
-        size, places = self._count(rows), np.arange(len(self.dense)) + self.intercept
+            return Packed(self.width, self.expand(rows, order))
         dense = np.empty((len(self.dense) + self.intercept, size))
-        self._write_dense(dense, places, rows)
+        self._write_dense(dense, np.arange(len(self.dense)) + self.intercept, rows, order)
         runs = sorted(self.coded, key=lambda run: run.values is None)
         codes = np.empty((len(runs), size), dtype=np.uint32)
         for line, run in zip(codes, runs, strict=True):
-            np.add(run.codes[rows], run.start, out=line, casting="unsafe")
-        values = np.array([run.values[rows] for run in runs if run.values is not None])
+            np.add(_pick(run.codes, rows, order), run.start, out=line, casting="unsafe")
+        values = np.array(
+            [_pick(run.values, rows, order) for run in runs if run.values is not None]
+        )
         dense_at = np.append(0, self.dense_at) if self.intercept else self.dense_at
         return Packed(self.width, dense, dense_at, codes, values.reshape(-1, size))
 
     def _count(self, rows: Rows) -> int:
         return len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
 
-    def _write_dense(self, out: Matrix, places: Integers, rows: Rows) -> None:
+    def _write_dense(
+        self, out: Matrix, places: Integers, rows: Rows, order: Integers | None
+    ) -> None:
         if self.intercept:
             out[0] = 1
-        for column, place, shift in zip(self.dense, places, self.shift, strict=True):
-            np.subtract(column[rows], shift, out=out[place])
+        if self._stacked is not None:
+            out[places] = (
+                self._stacked[:, rows] if order is None else self._stacked[:, rows][:, order]
+            )
+        elif isinstance(rows, slice) and self._reader is not None:
+            self._reader.write(rows.start or 0, order, places, out)
+        else:
+            for column, place, shift in zip(self.dense, places, self.shift, strict=True):
+                np.subtract(_pick(column, rows, order), shift, out=out[place])
+
+
+def _pick(column: Picked, rows: Rows, order: Integers | None) -> Picked:
+    return column[rows] if order is None else column[rows].take(order)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,10 +239,10 @@ class Packed:
     codes: Integers | None = None
     values: Matrix = field(default_factory=lambda: _NO_VALUES)
 
-    def part(self, rows: slice) -> "Packed":
+    def part(self, rows: slice, *, copy: bool = False) -> "Packed":
         """Return a run of the rows."""
         if self.codes is None:
-            return Packed(self.width, self.dense[:, rows])
+            return Packed(self.width, self.dense[:, rows].copy() if copy else self.dense[:, rows])
         dense, values = self.dense[:, rows].copy(), self.values[:, rows].copy()
         return Packed(self.width, dense, self.dense_at, self.codes[:, rows].copy(), values)
 
@@ -197,10 +276,11 @@ class Packed:
             else:
                 out += 0.5 * ((self.dense * weight) @ self.dense.T)
             return
-        from outfold.solvers.factor_kernels import add_factor_pairs
+        from outfold.solvers.factor_kernels import add_factor_products
 
         weight = np.ones(self.dense.shape[1]) if weight is None else weight
-        with_dense = self.project(self.dense * weight)
-        with_dense[:, self.dense_at] *= 0.5
-        out[self.dense_at] += with_dense
-        add_factor_pairs(self.codes, self.values, np.ascontiguousarray(weight), out)
+        weighted = self.dense * weight
+        out[self.dense_at[:, None], self.dense_at] += 0.5 * (weighted @ self.dense.T)
+        add_factor_products(
+            self.codes, self.values, weighted, self.dense_at, np.ascontiguousarray(weight), out
+        )

@@ -36,14 +36,26 @@ def add_projection(codes: Integers, values: Matrix, scores: Matrix, out: Matrix)
 
 
 @kernel
-def add_factor_pairs(codes: Integers, values: Matrix, weight: Vector, out: Matrix) -> None:
-    """Add to ``out`` a matrix that, plus its transpose, is ``X.T @ diag(weight) @ X``."""
-    weighted = np.empty(len(codes))
-    for row in range(codes.shape[1]):
-        for first in range(len(codes)):
+def add_factor_products(
+    codes: Integers,
+    values: Matrix,
+    weighted: Matrix,
+    dense_at: Integers,
+    weight: Vector,
+    out: Matrix,
+) -> None:
+    """Add each factor's products with the ``weighted`` dense columns and the earlier factors.
+
+    Its products with itself are halved, so ``out`` plus its transpose gains the cross-products.
+    """
+    for first in range(len(codes)):
+        for row in range(codes.shape[1]):
             value = values[first, row] if first < len(values) else 1.0
-            weighted[first] = value * weight[row]
             column = codes[first, row]
-            out[column, column] += 0.5 * value * weighted[first]
+            for j in range(len(weighted)):
+                out[column, np.uint64(dense_at[j])] += value * weighted[j, row]
+            own = value * weight[row]
+            out[column, column] += 0.5 * value * own
             for second in range(first):
-                out[column, codes[second, row]] += value * weighted[second]
+                other = values[second, row] if second < len(values) else 1.0
+                out[column, codes[second, row]] += own * other

@@ -78,13 +78,17 @@ class Family:
             return (response >= 0) & (response <= 1)
         return response > 0 if (self.power or 0) >= 2 else response >= 0
 
-    def variance(self, mean: Vector) -> tuple[Vector, Vector]:
-        """Return the variance function and its derivative."""
+    def variance(self, mean: Vector) -> Vector:
+        """Return the variance function."""
         if (power := self.power) is not None:
-            return mean**power, power * mean ** (power - 1) if power else np.zeros_like(mean)
-        if self.name == "binomial":
-            return mean * (1 - mean), 1 - 2 * mean
-        return mean + mean * mean / self.theta, 1 + 2 * mean / self.theta
+            return mean if power == 1 else mean**power
+        return mean * (1 - mean if self.name == "binomial" else 1 + mean / self.theta)
+
+    def variance_slope(self, mean: Vector) -> Vector:
+        """Return the derivative of the variance function."""
+        if (power := self.power) is not None:
+            return power * mean ** (power - 1) if power else np.zeros_like(mean)
+        return 1 - 2 * mean if self.name == "binomial" else 1 + 2 * mean / self.theta
 
     def deviance(self, y: Vector, mean: Vector) -> Vector:
         """Return each row's deviance: infinite where the mean is impossible or out of range.
@@ -96,7 +100,9 @@ class Family:
             if self.power == 0:
                 residual = y - mean
                 return np.square(residual, out=residual)
-            deviance = 2 * np.maximum(self._half_deviance(y, mean), 0)
+            deviance = self._half_deviance(y, mean)
+            np.maximum(deviance, 0, out=deviance)
+            deviance *= 2
             highest = 1 if self.name == "binomial" else np.finfo(float).max
             if mean.size and not (mean.min() > 0 and mean.max() < highest):
                 deviance[(mean < 0) | (mean > highest) | np.isnan(deviance)] = np.inf
@@ -107,7 +113,8 @@ class Family:
         half: Vector
         match self.power:
             case 1:
-                half = xlogy(y, y / mean) - y + mean
+                half, some = mean - y, np.flatnonzero(y > 0)  # Most counts are zero.
+                half[..., some] += y[some] * np.log(y[some] / mean[..., some])
             case 2:
                 half = np.log(mean / y) + y / mean - 1
             case 3:

@@ -55,68 +55,80 @@ def misfit(family: Family, deviance: Vector, rows: int, total: float) -> Vector:
     if family.name != "gamma":
         return (total if family.name == "inverse_gaussian" else rows) * np.log(deviance)
     shape = total / deviance
-    return np.asarray(2 * total * (gammaln(shape) + shape - shape * np.log(shape)))
+    return np.asarray(2 * total * (gammaln(shape) + shape + 0.5 - shape * np.log(shape)))
 
 
 def likelihood_of(
     family: Family, y: Vector, mean: Vector, weight: Vector, exposure: Vector | None, rank: float
 ) -> Likelihood:
     """Return the likelihood of the totals, given rates and weights that include the exposure."""
+    return likelihood_from(family, likelihood_sums(family, y, mean, weight, exposure), rank)
+
+
+def likelihood_sums(
+    family: Family, y: Vector, mean: Vector, weight: Vector, exposure: Vector | None
+) -> Vector:
+    """Return sums that add across sets of rows, for ``likelihood_from``."""
     with np.errstate(all="ignore"):
-        deviance = float(weight @ family.deviance(y, mean))
-        pearson = deviance
+        pearson = deviance = weight @ family.deviance(y, mean)
         if family.power != 0:
             squares = np.square(y - mean)
-            pearson = float(weight @ np.where(squares > 0, squares / family.variance(mean)[0], 0))
-        value = _log_likelihood(family, y, mean, weight, exposure, deviance)
-    parameters = rank + has_dispersion(family)
-    if isinstance(value, str) or not np.isfinite(value):
-        reason = value if isinstance(value, str) else "the fit is exact or impossible"
-        return Likelihood(None, reason, rank, parameters, len(y), deviance, pearson)
-    return Likelihood(float(value), None, rank, parameters, len(y), deviance, pearson)
+            pearson = weight @ np.divide(squares, family.variance(mean), squares, where=squares > 0)
+        rest = _constant(family, y, weight, exposure)
+    return np.array([len(y), weight.sum(), deviance, pearson, rest])
 
 
-def _is_whole(values: Vector) -> bool:
-    return bool(np.abs(values - np.round(values)).max() < 1e-6)
+def least_squares_sums(weight: Vector, deviance: float) -> Vector:
+    """Return ``likelihood_sums`` for the Gaussian family, which needs no residuals."""
+    rest = _constant(Family(), weight, weight, None)
+    return np.array([len(weight), weight.sum(), deviance, deviance, rest])
 
 
-def _log_likelihood(
-    family: Family,
-    y: Vector,
-    mean: Vector,
-    weight: Vector,
-    exposure: Vector | None,
-    deviance: float,
-) -> float | str:
-    size, total = len(y), weight.sum()
+def likelihood_from(family: Family, sums: Vector, rank: float) -> Likelihood:
+    """Return the likelihood of a fit with the given rank."""
+    rows, total, deviance, pearson, rest = sums.tolist()
+    with np.errstate(all="ignore"):
+        value = rest - float(misfit(family, np.array(deviance), rows, total)) / 2
+    if family.name in ("gaussian", "inverse_gaussian"):
+        count = rows if family.name == "gaussian" else total
+        value -= count * (np.log(2 * np.pi / count) + 1) / 2
+    reason = None
     if family.name == "tweedie":
-        return "the Tweedie density has no closed form"
-    if family.name == "gaussian":
-        return float(np.log(weight).sum() - size * (np.log(2 * np.pi * deviance / size) + 1)) / 2
-    if family.name == "gamma":
-        shape = total / deviance
-        scaled = y * shape / mean
-        return float(weight @ (shape * np.log(scaled) - scaled - np.log(y) - gammaln(shape)))
-    if family.name == "inverse_gaussian":
-        spread = total * (np.log(2 * np.pi * deviance / total) + 1)
-        return -float(spread + 3 * weight @ np.log(y)) / 2
-    if family.name == "binomial":
-        trials = weight if exposure is None else exposure
-        events, whole = np.round(trials * y), np.round(trials)
-        ways = -np.log1p(whole) - betaln(events + 1, whole - events + 1) if whole.max() > 1 else 0
-        density = ways + xlogy(events, mean) + xlogy(whole - events, 1 - mean)
-        return float((weight / trials) @ density)
-    some = np.flatnonzero(y)  # Most counts are zero, and their terms are simple.
-    scale = np.ones(size) if exposure is None else exposure
-    counts, prior = y[some] * scale[some], weight[some] / scale[some]
-    if len(some) and not _is_whole(counts):
-        return "the counts are not whole numbers"
+        reason = "the Tweedie density has no closed form"
+    elif np.isnan(rest):
+        reason = "the counts are not whole numbers"
+    elif not np.isfinite(value) or (has_dispersion(family) and not deviance):
+        reason = "the fit is exact or impossible"
+    parameters = rank + has_dispersion(family)
+    known = None if reason else float(value)
+    return Likelihood(known, reason, rank, parameters, int(rows), deviance, pearson)
+
+
+def _constant(family: Family, y: Vector, weight: Vector, exposure: Vector | None) -> float:
+    """Return the part of the log-likelihood that no fit changes; NaN if counts are not whole."""
+    if family.name in ("gaussian", "tweedie"):
+        return 0.0 if (weight == 1).all() else float(np.log(weight).sum()) / 2
+    if family.name in ("gamma", "inverse_gaussian"):
+        return -float(weight @ np.log(y)) * (1 if family.name == "gamma" else 1.5)
+    # The rest is the likelihood of a perfect fit, to which a count of zero adds nothing.
+    some = np.flatnonzero((y > 0) & (y < 1) if family.name == "binomial" else y > 0)
+    y, weight = y[some], weight[some]
+    units = np.ones(len(y)) if exposure is None else exposure[some]
+    if family.name == "binomial" and exposure is None:
+        units = weight  # As in R, the weights of a share count its trials.
+    counts = y * units
+    if (np.abs(counts - np.round(counts)) > 1e-6).any():
+        return np.nan
     if family.name == "poisson":
-        return float(prior @ (xlogy(counts, counts) - counts - gammaln(counts + 1))) - deviance / 2
-    theta = family.theta
-    ways = -np.log(counts) - betaln(counts, theta * scale[some])
-    of_counts = prior @ (ways + counts * np.log(mean[some] / (mean[some] + theta)))
-    return float(of_counts - theta * weight @ np.log1p(mean / theta))
+        density = xlogy(counts, counts) - counts - gammaln(counts + 1)
+    elif family.name == "binomial":
+        ways = -np.log1p(units) - betaln(counts + 1, units - counts + 1)
+        density = ways + xlogy(counts, y) + xlogy(units - counts, 1 - y)
+    else:
+        size = family.theta * units
+        ways = -np.log(counts) - betaln(counts, size)
+        density = ways - counts * np.log1p(size / counts) - size * np.log1p(counts / size)
+    return float((weight / units) @ density)
 
 
 def best_theta(y: Vector, mean: Vector, weight: Vector, exposure: Vector | None) -> float:

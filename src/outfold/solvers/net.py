@@ -17,6 +17,8 @@ from outfold.solvers.least_squares import Moments
 from outfold.solvers.newton import Descent, descend
 from outfold.solvers.rank import cholesky
 
+_STEPS_PER_HESSIAN = 4
+
 
 @dataclass(frozen=True)
 class Mix:
@@ -120,13 +122,14 @@ def glm_paths(
     for step, penalty in enumerate(penalties):
         if step > 1 and sums.objective.has_positive_curvature:  # Then no guess is out of range.
             start = _extrapolate(path[-2:], penalties[step - 2 : step + 1])
-        hessians = sums.hessians(
-            start[-1], None, expected=not sums.objective.has_positive_curvature
-        )
-        for stepper, cells in zip(steppers, train, strict=True):
+        if step % _STEPS_PER_HESSIAN == 0 or penalty < penalties[step - 1] / 2:
+            expected = not sums.objective.has_positive_curvature
+            hessians = sums.hessians(start[-1], None, expected=expected)
+            for stepper, cells in zip(steppers, train, strict=True):
+                stepper.renew(combine(hessians, cells))
+        for stepper in steppers:
             stepper.strength = penalty
-            stepper.renew(combine(hessians, cells))
-        path.append(descend(sums, train, start, steppers, patience=0.3, passes=200))
+        path.append(descend(sums, train, start, steppers, patience=0.4, passes=200))
         start = path[-1].coefficients
     return path
 

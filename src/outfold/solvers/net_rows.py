@@ -42,20 +42,28 @@ def _fit_narrow(problem: Problem, mix: Mix, penalties: Sequence[float]) -> Matri
 def penalty_grid(problem: Problem, mix: Mix) -> list[float]:
     """Return falling penalties, from one that leaves almost only the intercept."""
     design, weight, objective = problem.design, problem.weight, problem.objective
-    eta, scales = _intercept_only(problem), _scales(design, weight, mix)
-    ratio = 1e-2 if design.width > design.size else 1e-4
+    eta = _intercept_only(problem)
     if mix.l1_ratio:
-        largest = _pulls(problem, eta[None], scales).max(initial=0) or 1.0
-        ends = largest / mix.l1_ratio, largest * ratio
+        unit = _pulls(problem, eta[None], _scales(design, weight, mix)).max(initial=0)
     else:
-        bend = weight @ objective.curvature(problem.y, eta, expected=True) / weight.sum()
+        unit = weight @ objective.curvature(problem.y, eta, expected=True) / weight.sum()
         if not mix.standardize:
-            bend *= np.square(_scales(design, weight, Mix())).mean() or 1.0
-        ends = 1e3 * bend * max(design.width / design.size, 1), bend * ratio / 10
+            unit *= np.square(_scales(design, weight, Mix())).mean()
+    return grid_from(float(unit), mix, design.width / design.size)
+
+
+def grid_from(unit: float, mix: Mix, columns_per_row: float) -> list[float]:
+    """Return the grid of penalties, given what the intercept alone leaves.
+
+    ``unit`` is the largest standardised score or, for ridge, the mean curvature.
+    """
+    unit, ratio = unit or 1.0, 1e-2 if columns_per_row > 1 else 1e-4
+    if mix.l1_ratio:
+        first, last = 1.001 * unit / mix.l1_ratio, unit * ratio
+    else:
+        first, last = 1e3 * unit * max(columns_per_row, 1), unit * ratio / 10
     # Rounding makes the grid readable, and the same whatever the order of the sums.
-    return [
-        float(f"{penalty:.4g}") for penalty in np.geomspace(1.001 * ends[0], ends[1], GRID_POINTS)
-    ]
+    return [float(f"{penalty:.4g}") for penalty in np.geomspace(first, last, GRID_POINTS)]
 
 
 def _intercept_only(problem: Problem) -> Vector:

@@ -70,7 +70,7 @@ class Objective:
             case None:
                 return np.zeros_like(y)
             case 1:
-                return np.asarray(xlogy(y, y) - y)
+                return y * np.log(y, out=np.zeros_like(y), where=y > 0) - y
             case 2:
                 return -np.log(y) - 1
             case power:
@@ -91,7 +91,7 @@ class Objective:
         if self.link.name == "sqrt":
             half[eta <= 0] = np.inf
         slope = self.link.derivatives(eta, mean)[0]
-        return half, (y - mean) * slope / self.family.variance(mean)[0]
+        return half, (y - mean) * slope / self.family.variance(mean)
 
     def curvature(self, y: Vector, eta: Vector, *, expected: bool = False) -> Vector:
         """Return the half deviance's second derivative, or its (never negative) expectation."""
@@ -103,10 +103,12 @@ class Objective:
             return y * of_events + (1 - y) * of_others
         if (power := self.log_power) is not None:
             observed, fisher = self._exponentials(y, eta, power)
-            return fisher if expected else (power - 1) * observed + (2 - power) * fisher
+            return (
+                fisher if expected or power == 1 else (power - 1) * observed + (2 - power) * fisher
+            )
         mean = self.link.mean(eta)
         slope, bend = self.link.derivatives(eta, mean)
-        variance, variance_slope = self.family.variance(mean)
+        variance, variance_slope = self.family.variance(mean), self.family.variance_slope(mean)
         fisher = slope * slope / variance
         if expected:
             return fisher

@@ -77,15 +77,17 @@ def cholesky(matrix: Matrix, smallest: float) -> Matrix | None:
     """Return the lower Cholesky factor, or None if a pivot is below ``smallest``."""
     if not len(matrix):
         return matrix
-    lower, failed = lapack.dpotrf(matrix, lower=1)
+    lower, failed = lapack.dpotrf(matrix.T, lower=1)  # Symmetric, and so already in LAPACK's order.
     return None if failed or not np.diagonal(lower).min() ** 2 > smallest else np.asarray(lower)
 
 
 def _unit_scaled(gram: Matrix, columns: Integers) -> tuple[Matrix, Vector]:
     diagonal = np.diagonal(gram)
     scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    chosen = gram if len(columns) == len(gram) else gram[columns][:, columns]
-    return chosen / scale[columns] / scale[columns, None], scale
+    chosen = gram.copy() if len(columns) == len(gram) else gram.take(columns, 0).take(columns, 1)
+    chosen *= (inverse := 1 / scale[columns])
+    chosen *= inverse[:, None]
+    return chosen, scale
 
 
 def factorise_columns(gram: Matrix, kept: Integers, smallest: float) -> Triangle | None:
@@ -110,8 +112,10 @@ def factorise(gram: Matrix, shift: Vector) -> Triangle:
     lower = np.zeros(rest.shape)
     for start in range(0, len(live), _CHUNK):
         chunk = slice(start, start + _CHUNK)
-        panel = rest[start:, chunk] - lower[start:, :start] @ lower[chunk, :start].T
-        lower[start:, chunk] = _factorise_panel(panel)
+        # With more columns than rows, most chunks hold nothing new.
+        if (1 - np.square(lower[chunk, :start]).sum(axis=1) > ALIASED_PIVOT).any():
+            panel = rest[start:, chunk] - lower[start:, :start] @ lower[chunk, :start].T
+            lower[start:, chunk] = _factorise_panel(panel)
     kept = np.diagonal(lower) > 0
     return Triangle(live[kept], np.asfortranarray(lower[kept][:, kept]), scale, gram)
 
@@ -136,14 +140,21 @@ def is_sound(triangle: Triangle, design: Design, weight: Vector) -> bool:
     counts[:1] = design.intercept
     for run in design.coded:
         counts[run.span] = run.values is None
-    live = set(live_columns(triangle.gram, design.column_shift).tolist())
-    for column, direction in zip(triangle.dropped, triangle.null_space, strict=True):
-        # Indicator columns are aliased exactly or not at all.
-        if column in live and direction[~counts].any():
-            itself = design.times(np.eye(1, design.width, column)[0])
-            if weight @ design.times(direction) ** 2 > _ALIASED_LENGTH**2 * (weight @ itself**2):
-                return False
-    return True
+    # Indicator columns are aliased exactly or not at all.
+    doubtful = np.isin(triangle.dropped, live_columns(triangle.gram, design.column_shift))
+    if (
+        not doubtful.any()
+        or not (doubtful := doubtful & triangle.null_space[:, ~counts].any(axis=1)).any()
+    ):
+        return True
+    # If any of the others leaves a residual, so does a generic mixture of them.
+    mixture = np.cos(np.arange(len(doubtful)) + 0.5) * doubtful / triangle.scale[triangle.dropped]
+    themselves = np.zeros(design.width)
+    themselves[triangle.dropped] = mixture
+    residual, whole = (
+        weight @ design.times(own) ** 2 for own in (mixture @ triangle.null_space, themselves)
+    )
+    return bool(residual <= _ALIASED_LENGTH**2 * whole / doubtful.sum())
 
 
 def factorise_rows(design: Design, weight: Vector, gram: Matrix) -> Triangle:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Vector
+from outfold.arrays import Integers, Mask, Rows, Vector
 from outfold.solvers.cells import Cells, cross_products
 from outfold.solvers.design import Design
 from outfold.solvers.rank import factorise
@@ -72,13 +72,22 @@ def find_separation(
 
 def has_one_sided_level(design: Design, pull: Vector, cells: Cells) -> Mask:
     """Return which fits train on a level, or on rows, that all pull the same way."""
+
+    def trained_on(codes: Integers, width: int, rows: Rows) -> Mask:
+        keys = cells.labels[rows].astype(np.intp) * width + codes[rows]
+        counts = np.bincount(keys, minlength=cells.count * width).reshape(cells.count, width)
+        return np.asarray(cells.train @ (counts > 0))
+
     found = np.zeros(len(cells.train), dtype=bool)
-    for codes, width in _indicators(design) if pull.any() else []:
-        keys = cells.labels.astype(np.intp) * width + codes
-        shape = (cells.count, width)
-        count = cells.train @ np.bincount(keys, minlength=cells.count * width).reshape(shape)
-        net = cells.train @ np.bincount(keys, pull, cells.count * width).reshape(shape)
-        found |= ((np.abs(net) == count) & (count > 0)).any(axis=1)
+    for side in (-1, 1):
+        if (resisting := pull != side).all():
+            continue
+        others = np.flatnonzero(resisting)
+        for codes, width in _indicators(design):
+            # A few rows usually show every level, bar the empty slot that ends a factor.
+            if not trained_on(codes, width, others[:: len(others) // 40_000 + 1])[:, :-1].all():
+                lacking = trained_on(codes, width, slice(None)) & ~trained_on(codes, width, others)
+                found |= lacking.any(axis=1)
     return found
 
 
@@ -96,4 +105,4 @@ def has_one_sided_fold(design: Design, pull: Vector, labels: Integers) -> Mask:
 
 def _indicators(design: Design) -> list[tuple[Integers, int]]:
     runs = [(run.codes, run.width) for run in design.coded if run.values is None]
-    return [(np.zeros(design.size, dtype=np.uint8), 1), *runs]
+    return [(np.zeros(design.size, dtype=np.uint8), 2), *runs]

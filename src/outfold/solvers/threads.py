@@ -26,18 +26,24 @@ def thread_count() -> int:
 
 
 @cache
-def _blas() -> Any:
+def _blas_libraries() -> list[Any]:
     import scipy.linalg  # noqa: F401  # Its own BLAS must be loaded to be controlled.
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS on the calling thread: its idle threads would spin on the cores that ours need."""
-    with _blas().limit(limits=1):
+    changed = [(blas, count) for blas in _blas_libraries() if (count := blas.num_threads) > 1]
+    for blas, _ in changed:
+        blas.set_num_threads(1)
+    try:
         yield
+    finally:
+        for blas, count in changed:
+            blas.set_num_threads(count)
 
 
 @cache

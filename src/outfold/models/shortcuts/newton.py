@@ -1,11 +1,11 @@
-"""All folds of a GLM together, each starting from the fit to all rows."""
+"""All folds of a GLM together, each starting from near the fit to all rows."""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
+from outfold.arrays import Mask, Matrix, Vector
 from outfold.engine.shortcut import Job
 from outfold.folds.folds import Batch
 from outfold.formula.encoder import Encoder
@@ -26,34 +26,30 @@ from outfold.solvers.separation import has_one_sided_level
 
 ONE_SIDED = "a level has no events, or only events, so its fit is a limit"
 NOT_FINITE = "the optimum may not be finite"
+_NEAR_ENOUGH = 0.3
 
 
 @dataclass(frozen=True, eq=False)
 class WholeFit:
-    """The fit to all rows: its coefficients, the columns it can estimate, its deviance."""
+    """The fit to all rows: its coefficients, and the columns that it can estimate."""
 
     coefficients: Vector
     triangle: Triangle
-    deviance: float
 
 
-def fit_whole(problem: Problem, sums: GlmSums) -> WholeFit | str:
-    """Return the fit to all rows, or why it is no safe place to start from."""
+def fit_whole(problem: Problem, sums: GlmSums, near: float = 0.0) -> WholeFit | str:
+    """Return the fit to all rows, or a point ``near`` it; or why that is no safe start."""
     design, start = problem.design, problem.cold_start()
-    everything = np.ones((1, len(sums.cell_weight)), dtype=bool)
-    hessian = sums.hessians(start, everything[0], expected=True)[0]
+    every = np.ones((1, len(sums.cell_weight)), dtype=bool)
+    hessian = sums.hessians(start, every[0], expected=True)[0]
     if not np.isfinite(hessian).all():
         return NOT_FINITE
     triangle = factorise(hessian, design.column_shift)
     if not is_sound(triangle, design, problem.weight):
         return POORLY_CONDITIONED
-    steppers = [PlainStepper(triangle)]
-    end = descend(sums, everything, start[None], steppers, patience=COLD_PATIENCE, passes=40)
-    return (
-        WholeFit(end.coefficients[0], triangle, end.deviance.sum())
-        if end.converged[0]
-        else NOT_FINITE
-    )
+    steppers, patience = [PlainStepper(triangle)], 0.5 if near else COLD_PATIENCE
+    end = descend(sums, every, start[None], steppers, patience=patience, passes=40, near=near)
+    return WholeFit(end.coefficients[0], triangle) if end.converged[0] else NOT_FINITE
 
 
 def is_one_sided(problem: Problem) -> bool:
@@ -78,61 +74,48 @@ class Newton(LinearShortcut):
                 if whole is None and is_one_sided(problem):
                     break
             sums = problem.rows(batch.cells)
-            if isinstance(found := whole or fit_whole(problem, sums), str):
+            # The fit to all rows is finished in the same passes as the folds, unless it must
+            # serve as the start for many batches.
+            near = _NEAR_ENOUGH if job.pending.sum() <= len(batch.splits) else 0.0
+            if isinstance(found := whole or fit_whole(problem, sums, near), str):
                 return found
-            whole, fits = found, dict[int, SplitFits]()
-            places = np.flatnonzero(~one_sided & (batch.splits != job.folds.count)).tolist()
-            if not self._fit_folds(problem, sums, batch, whole, places, fits):
-                reason = NOT_FINITE
-            if batch.splits[-1] == job.folds.count:
-                solution = Span(whole.triangle, problem.design, None).settle(whole.coefficients)
-                fits[len(batch.splits) - 1] = SplitFits([solution], np.full((1, 2), whole.deviance))
-            models = len(job.learners)
-            recorder.record(batch, {place: _repeated(own, models) for place, own in fits.items()})
+            whole = found
+            fits = _fit_splits(problem, sums, batch, whole, ~one_sided, len(job.learners))
+            del sums  # Its packed rows are as large as the data.
+            reason = NOT_FINITE if None in fits.values() else reason
+            recorder.record(batch, {place: fit for place, fit in fits.items() if fit})
         return reason
 
-    def _fit_folds(
-        self,
-        problem: Problem,
-        sums: GlmSums,
-        batch: Batch,
-        whole: WholeFit,
-        places: list[int],
-        fits: dict[int, SplitFits],
-    ) -> bool:
-        """Add the fits of the given splits to ``fits``, and return whether all converged."""
-        objective, spans, starts = problem.objective, {}, []
-        by_cell: Matrix | None = None
-        for place in places:
-            cells, weight = batch.cells.train[place], partial(train_weight, problem, batch, place)
-            if objective.is_convex:
-                start, expected = whole.coefficients, not objective.has_positive_curvature
-                by_cell = (
-                    sums.hessians(start, None, expected=expected) if by_cell is None else by_cell
-                )
-                hessian = combine(by_cell, cells)
-            else:  # There may be several optima, and a warm start could choose among them.
-                start = problem.cold_start(weight())
-                hessian = sums.hessians(start, cells, expected=True)[0]
-            if (span := Span.of(hessian, whole.triangle, problem.design, weight)) is not None:
-                spans[place] = span
-                starts.append(start)
-        if not spans:
-            return True
-        train, steppers = (
-            batch.cells.train[list(spans)],
-            [PlainStepper(s.triangle) for s in spans.values()],
-        )
-        patience = 0.3 if objective.is_convex else COLD_PATIENCE
-        end = descend(sums, train, np.array(starts), steppers, patience=patience, passes=30)
-        for at, (place, span) in enumerate(spans.items()):
-            if end.converged[at]:
-                deviances = train_and_overall(end.deviance[[at]], train[at])
-                fits[place] = SplitFits([span.settle(end.coefficients[at])], deviances)
-        return bool(end.converged.all())
 
-
-def _repeated(fits: SplitFits, models: int) -> SplitFits:
-    """Return one model's fit as that of several that are the same."""
-    deviances = None if fits.deviances is None else np.repeat(fits.deviances, models, axis=0)
-    return SplitFits([*fits.solutions] * models, deviances)
+def _fit_splits(
+    problem: Problem, sums: GlmSums, batch: Batch, whole: WholeFit, wanted: Mask, models: int
+) -> dict[int, SplitFits | None]:
+    """Return the fit of each wanted split whose rank is sure; None if it did not converge."""
+    objective, spans, starts = problem.objective, {}, []
+    by_cell: Matrix | None = None
+    for place in np.flatnonzero(wanted).tolist():
+        cells, weight = batch.cells.train[place], partial(train_weight, problem, batch, place)
+        if objective.is_convex:
+            start, expected = whole.coefficients, not objective.has_positive_curvature
+            by_cell = sums.hessians(start, None, expected=expected) if by_cell is None else by_cell
+            hessian = combine(by_cell, cells)
+        else:  # There may be several optima, and a warm start could choose among them.
+            start = problem.cold_start(weight())
+            hessian = sums.hessians(start, cells, expected=True)[0]
+        if (span := Span.of(hessian, whole.triangle, problem.design, weight)) is not None:
+            spans[place] = span
+            starts.append(start)
+    if not spans:
+        return {}
+    train, steppers = (
+        batch.cells.train[list(spans)],
+        [PlainStepper(s.triangle) for s in spans.values()],
+    )
+    patience = 0.4 if objective.is_convex else COLD_PATIENCE
+    end = descend(sums, train, np.array(starts), steppers, patience=patience, passes=30)
+    fits: dict[int, SplitFits | None] = dict.fromkeys(spans)
+    for at, (place, span) in enumerate(spans.items()):
+        if end.converged[at]:
+            deviances = train_and_overall(end.deviance[[at] * models], train[at])
+            fits[place] = SplitFits([span.settle(end.coefficients[at])] * models, deviances)
+    return fits

@@ -12,6 +12,7 @@ from outfold.folds.folds import Batch
 from outfold.formula.encoder import Encoder
 from outfold.models.linear import LinearFit
 from outfold.solvers.glm import Problem
+from outfold.solvers.likelihood import Likelihood, least_squares_sums, likelihood_from
 from outfold.solvers.solution import Solution
 from outfold.solvers.threads import share_out
 
@@ -42,33 +43,59 @@ class Recorder:
         """Store the fits, which are keyed by their position in the batch."""
         if not fits:
             return
-        job, places = self.job, list(fits)
-        splits, train = batch.splits[places], batch.cells.train[places]
-        models = [self._models(batch, place, fits[place]) for place in places]
-        deviances = [fits[place].deviances for place in places]
-        own_loss = job.setting.loss.is_deviance_of(self.problem.objective.family)
-        known = own_loss and not self.encoder.formula.log_response
-        known = known and all(d is not None and np.isfinite(d).all() for d in deviances)
-        totals, fitted = self._scan(batch, places, models, with_losses=job.detail and not known)
+        job = self.job
+        models = {place: self._models(batch, place, own) for place, own in fits.items()}
+        totals = {place: self._known_losses(own) for place, own in fits.items()}
+        unknown = {place for place, own in totals.items() if own is None and job.detail}
+        if (
+            unknown
+            or self.encoder.formula.log_response
+            or not self._predict_by_lookup(batch, models)
+        ):
+            totals |= self._scan(batch, models, unknown)
         weight = np.bincount(batch.cells.labels, self.problem.weight, batch.cells.count)
-        for at, split in enumerate(splits.tolist()):
-            own = deviances[at] if known else totals[at]
-            assert own is not None
-            means = own / [weight[train[at]].sum(), weight.sum()]
-            for outcome, model, mean in zip(job.outcomes, models[at], means.tolist(), strict=True):
+        for place, own in models.items():
+            split, total = int(batch.splits[place]), totals[place]
+            for outcome in job.outcomes:
                 outcome.pending[split] = False
-                if job.detail:
-                    outcome.train_losses[split], outcome.overall_losses[split] = mean
-                    if outcome.keeps_coefficients(split):
-                        outcome.coefficients[split] = model.coefficients()
-                    if model.chosen:
-                        outcome.choices[split] = model.chosen
-            if split == job.folds.count:
-                for outcome, model, values in zip(job.outcomes, models[at], fitted, strict=False):
-                    outcome.likelihood = model.likelihood(job.data, values)
-            elif job.detail and any(model.solution.unseen is not None for model in models[at]):
-                self._remark(split, models[at])
-        job.advance(len(places))
+            if job.detail and total is not None:
+                means = total / [weight @ batch.cells.train[place], weight.sum()]
+                self._record_detail(split, own, means, fits[place])
+        job.advance(len(fits))
+
+    def _record_detail(
+        self, split: int, models: Sequence[LinearFit], losses: Matrix, fits: SplitFits
+    ) -> None:
+        job, is_whole = self.job, split == self.job.folds.count
+        for outcome, model, own in zip(job.outcomes, models, losses.tolist(), strict=True):
+            outcome.train_losses[split], outcome.overall_losses[split] = own
+            if outcome.keeps_coefficients(split):
+                outcome.coefficients[split] = model.coefficients()
+            if model.chosen:
+                outcome.choices[split] = model.chosen
+            if is_whole and model.maximised:
+                outcome.likelihood = self._likelihood(model, fits)
+        if not is_whole and any(model.solution.unseen is not None for model in models):
+            held_out = job.folds.held_out(split)
+            design, rows = self.problem.design.take(held_out), job.data.features.select(())
+            for outcome, model in zip(job.outcomes, models, strict=True):
+                outcome.remarks += model.remarks(design, rows.take(held_out), np.zeros(design.size))
+
+    def _likelihood(self, model: LinearFit, fits: SplitFits) -> Likelihood | None:
+        problem, deviance = self.problem, np.nan if fits.deviances is None else fits.deviances[0, 0]
+        if problem.objective.is_least_squares and model.smearing is None and np.isfinite(deviance):
+            sums = least_squares_sums(problem.weight, deviance)
+            return likelihood_from(problem.objective.family, sums, model.solution.rank or 0)
+        eta = problem.with_offset(problem.design.times(model.solution.coefficients))
+        return model.likelihood(self.job.data, model.mean(eta))
+
+    def _known_losses(self, fits: SplitFits) -> Matrix | None:
+        """Return the solver's deviances, if they are the study's losses of the predictions."""
+        same_loss = self.job.setting.loss.is_deviance_of(self.problem.objective.family)
+        if not same_loss or self.encoder.formula.log_response or fits.deviances is None:
+            return None
+        refilled = any(solution.unseen is not None for solution in fits.solutions)
+        return None if refilled or not np.isfinite(fits.deviances).all() else fits.deviances
 
     def _models(self, batch: Batch, place: int, fits: SplitFits) -> list[LinearFit]:
         train = None
@@ -81,57 +108,61 @@ class Recorder:
             for model, chosen in zip(models, choices, strict=True)
         ]
 
-    def _remark(self, split: int, models: Sequence[LinearFit]) -> None:
-        held_out = self.job.folds.held_out(split)
-        design, rows = (
-            self.problem.design.take(held_out),
-            self.job.data.features.select(()).take(held_out),
-        )
-        for outcome, model in zip(self.job.outcomes, models, strict=True):
-            outcome.remarks += model.remarks(design, rows, np.zeros(len(held_out)))
+    def _predict_by_lookup(self, batch: Batch, models: Mapping[int, Sequence[LinearFit]]) -> bool:
+        """Predict each row by its own fold's fit, if one model's folds cover all the rows."""
+        job, problem = self.job, self.problem
+        folds = [place for place in models if batch.held[place].any()]
+        if not job.folds.exhaustive or len(job.outcomes) > 1 or len(folds) < batch.cells.count:
+            return False
+        by_cell = np.empty((batch.cells.count, problem.design.width))
+        by_cell[batch.held[folds].argmax(axis=1)] = [
+            models[p][0].solution.coefficients for p in folds
+        ]
+        eta = problem.with_offset(problem.design.times_by_cell(by_cell, batch.cells.labels))
+        start = job.folds.repeat_and_fold(batch.splits[folds[0]])[0] * len(eta)
+        job.outcomes[0].predicted[start : start + len(eta)] = problem.objective.link.mean(eta)
+        return True
 
     def _scan(
-        self, batch: Batch, places: list[int], models: list[list[LinearFit]], *, with_losses: bool
-    ) -> tuple[Matrix, Matrix]:
-        """Write held-out predictions; return any losses, and the fitted values of all rows."""
+        self, batch: Batch, models: Mapping[int, Sequence[LinearFit]], with_losses: set[int]
+    ) -> dict[int, Matrix]:
+        """Write held-out predictions, and return the asked-for totals of the loss."""
         job, problem, data = self.job, self.problem, self.job.data
-        splits, held = batch.splits[places].tolist(), batch.held[places]
-        coefficients = np.array([[model.solution.coefficients for model in own] for own in models])
-        smearing = np.array([[model.smearing or 1.0 for model in own] for own in models])[..., None]
-        needs_fitted = splits[-1] == job.folds.count and models[-1][0].maximised
-        fitted = np.empty((len(job.outcomes) * needs_fitted, len(data)))
-
-        def means(eta: Matrix, factors: Matrix) -> Matrix:
-            if self.encoder.formula.log_response:
-                return np.exp(eta) * factors
-            return problem.objective.link.mean(eta)
+        coefficients = {
+            p: np.array([m.solution.coefficients for m in own]) for p, own in models.items()
+        }
+        smearing = {p: np.array([[m.smearing or 1.0] for m in own]) for p, own in models.items()}
+        needed = [[p for p in models if held[p] or p in with_losses] for held in batch.held.T]
 
         def scan(blocks: Iterator[slice]) -> Matrix:
-            losses = np.zeros((*coefficients.shape[:2], batch.cells.count))
+            losses = np.zeros((len(batch.splits), len(job.outcomes), batch.cells.count))
             for block in blocks:
                 for cell, rows, packed in batch.cells.pieces(problem.design, block):
-                    for at in range(len(splits)):
-                        is_whole = needs_fitted and at == len(splits) - 1
-                        if not (held[at, cell] or is_whole or with_losses):
-                            continue
-                        eta = problem.with_offset(packed.times(coefficients[at]), rows)
-                        values = means(eta, smearing[at])
-                        if is_whole:
-                            fitted[:, rows] = values
-                        elif held[at, cell]:
-                            entries, scored = job.folds.entries(splits[at], rows)
-                            for outcome, own in zip(job.outcomes, values, strict=True):
-                                outcome.predicted[entries] = own[scored]
-                        if with_losses:
+                    for place in needed[cell]:
+                        eta = problem.with_offset(packed.times(coefficients[place]), rows)
+                        if self.encoder.formula.log_response:
+                            values = np.exp(eta) * smearing[place]
+                        else:
+                            values = problem.objective.link.mean(eta)
+                        if batch.held[place, cell]:
+                            entries, scored = job.folds.entries(batch.splits[place], rows)
+                            for outcome, own in zip(job.outcomes, values[:, scored], strict=True):
+                                outcome.predicted[entries] = own
+                        if place in with_losses:
                             y, weight = data.response[rows], data.weight[rows]
                             per_row = [job.setting.loss.per_row(y, own) for own in values]
-                            losses[at, :, cell] += np.array(per_row) @ weight
+                            losses[place, :, cell] += np.array(per_row) @ weight
             return losses
 
-        work = problem.design.size * problem.design.row_cost * (job.setting.loss.function is None)
-        losses: Matrix = np.sum(share_out(scan, problem.design.blocks(), work), axis=0)
-        on_train = losses.sum(axis=2, where=batch.cells.train[places][:, None])
-        return np.stack([on_train, losses.sum(axis=2)], axis=2), fitted
+        # With many models, long blocks keep each write worth its call. A user's loss may not
+        # be safe on threads.
+        design, models_per_row = problem.design, len(job.outcomes)
+        blocks = design.blocks(max(design.row_cost // min(models_per_row, 4), 1))
+        work = (
+            design.size * (design.row_cost + models_per_row) * (job.setting.loss.function is None)
+        )
+        losses = np.sum(share_out(scan, blocks, work), axis=0)
+        return {p: train_and_overall(losses[p], batch.cells.train[p]) for p in with_losses}
 
 
 def train_and_overall(by_cell: Matrix, train: Mask) -> Matrix:

@@ -14,6 +14,7 @@ from outfold.formula.terms import Formula
 from outfold.models.linear import linear_problem
 from outfold.solvers.design import Design
 from outfold.solvers.glm import Problem
+from outfold.solvers.net_rows import is_wide
 from outfold.solvers.objective import Objective
 from outfold.solvers.rank import (
     SOUND_PIVOT,
@@ -23,6 +24,7 @@ from outfold.solvers.rank import (
     live_columns,
 )
 from outfold.solvers.solution import Solution, settle
+from outfold.solvers.threads import one_blas_thread
 
 POORLY_CONDITIONED = "its columns are nearly collinear, which calls for QR"
 LOST_RANK = "some folds lose rank or are poorly conditioned"
@@ -40,10 +42,13 @@ class LinearShortcut(Shortcut):
         if reason := self.decline(job):
             return reason
         encoder, problem = linear_problem(self.formula, self.objective, job.data)
+        if is_wide(problem.design):
+            return "there are more columns than rows"
         matrices = 4 * min(job.folds.partitions[0].count, 32) if self.name != "leverage" else 4
         if 8 * matrices * problem.design.width**2 > _MOST_MATRIX_BYTES:
             return "a matrix for each fold would take too much memory"
-        return self.run_shared(job, encoder, problem)
+        with one_blas_thread():
+            return self.run_shared(job, encoder, problem)
 
     def decline(self, job: Job) -> str | None:
         """Return why the folds cannot share one design, if they cannot."""

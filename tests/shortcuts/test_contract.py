@@ -1,0 +1,157 @@
+"""Every shortcut equals refitting, cannot see held-out rows, and ignores what should not matter."""
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from shortcut_cases import CASES, SCHEMES, Case, predictions, simulate
+
+import outfold as of
+from outfold.solvers import design
+
+seeds = st.integers(0, 10_000)
+every_case = pytest.mark.parametrize("case", CASES, ids=str)
+FIXED = {"folds": "column(fold)", "weight": "w", "interval": "none"}
+
+
+def assert_equals_refitting(case, data, options):
+    fast = case.run(data, interval="none", **options)
+    slow = case.run(data, interval="none", method="refit", **options)
+    wanted = case.loo_method if options["folds"] == "loo" and case.loo_method else case.method
+    by_name = {model["name"]: model for model in slow.to_dict()["models"]}
+    for model in fast.to_dict()["models"]:
+        assert model["method"] == wanted  # Otherwise refitting is compared with itself.
+        assert by_name[model["name"]]["method"] == "refit"
+        assert model["train"] == pytest.approx(by_name[model["name"]]["train"], rel=1e-7)
+        assert model["choices"] == by_name[model["name"]]["choices"]
+    assert_allclose(predictions(fast), predictions(slow), atol=case.tolerance, rtol=0)
+    return fast, slow
+
+
+@every_case
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_shortcut_predicts_what_refitting_predicts(case, scheme):
+    size = 70 if scheme == "rows_out" else 150
+    fast, slow = assert_equals_refitting(case, simulate(1, size), SCHEMES[scheme])
+    for quick, plain in zip(fast.scored.outcomes, slow.scored.outcomes, strict=True):
+        assert_allclose(quick.train_losses, plain.train_losses, rtol=1e-6)
+        if fast.scored.study.folds.exhaustive:
+            assert_allclose(quick.overall_losses, plain.overall_losses, rtol=1e-6)
+    assert {n["code"] for n in fast.notes} == {n["code"] for n in slow.notes}
+
+
+@settings(max_examples=60)
+@given(seeds, st.sampled_from(CASES), st.sampled_from(["kfold", "grouped", "rolling"]))
+def test_shortcut_equals_refitting_on_any_table(seed, case, scheme):
+    assert_equals_refitting(case, simulate(seed, 200), SCHEMES[scheme])
+
+
+@every_case
+def test_compiled_kernels_on_many_blocks_equal_plain_algebra(case, monkeypatch):
+    data = simulate(2, 700)
+    runs = [SCHEMES["grouped"], *([SCHEMES["groups_out"]] if case.loo_method else [])]
+    runs += [{"folds": "loo"}] if case.loo_method else []
+    plain = [case.run(data, interval="none", **options) for options in runs]
+    monkeypatch.setattr(design, "COMPILED_FROM", 0)
+    monkeypatch.setattr(design, "BLOCK_CELLS", 1)
+    for options, expected in zip(runs, plain, strict=True):
+        compiled = case.run(data, interval="none", **options)
+        assert compiled.to_dict()["models"][0]["method"] != "refit"
+        assert_allclose(predictions(compiled), predictions(expected), atol=case.tolerance / 10)
+
+
+def with_other_responses(data, response, held_out):
+    other = 1 - pl.col(response) if response == "event" else 3 * pl.col(response).reverse() + 1
+    return data.with_columns(
+        pl.when(pl.Series(held_out)).then(other).otherwise(response).alias(response)
+    )
+
+
+@every_case
+@settings(max_examples=2)
+@given(seed=seeds)
+def test_held_out_responses_cannot_move_their_predictions(case, seed):
+    data = simulate(seed)
+    held_out = data["fold"].to_numpy() == seed % 5
+    before = predictions(case.run(data, **FIXED))
+    after = predictions(case.run(with_other_responses(data, case.response, held_out), **FIXED))
+    assert_allclose(after[held_out], before[held_out], atol=case.tolerance, rtol=0)
+    assert not np.allclose(after[~held_out], before[~held_out], atol=1e-3)
+
+
+def test_a_warm_start_that_stops_early_is_caught_as_a_leak(monkeypatch):
+    from outfold.solvers import newton
+
+    monkeypatch.setattr(newton, "TOLERANCE", 1.0)
+    case, data = Case("count ~ x + g", "newton", "poisson"), simulate(3)
+    held_out = data["fold"].to_numpy() == 0
+    before = predictions(case.run(data, **FIXED))
+    after = predictions(case.run(with_other_responses(data, "count", held_out), **FIXED))
+    assert not np.allclose(after[held_out], before[held_out], atol=1e-4, rtol=0)
+
+
+@every_case
+@pytest.mark.parametrize("value", [4.0, 1e9])
+def test_one_held_out_row_cannot_move_the_others(case, value):
+    data = simulate(4)
+    held_out = data["fold"].to_numpy() == data["fold"][10]
+    changed = data.with_columns(data["x"].scatter(10, value), data["g"].scatter(10, "new"))
+    before, after = (predictions(case.run(d, **FIXED)) for d in (simulate(4), changed))
+    held_out[10] = False
+    assert_allclose(after[held_out], before[held_out], atol=case.tolerance, rtol=0)
+
+
+@every_case
+@settings(max_examples=2)
+@given(seed=seeds)
+def test_row_order_level_names_units_and_weight_scale_change_nothing(case, seed):
+    data = simulate(seed)
+    order = np.random.default_rng(seed).permutation(len(data))
+    renamed = {"a": "z", "b": "m", "u": "y", "p": "zz", "a_once": "r", "z_once": "b"}
+    changed = data[order].with_columns(
+        pl.col("g", "h", "rare").replace(renamed),
+        pl.col("x", "sum") * 1e7,
+        pl.col("z") * 1e-5,
+        pl.col("w") * 1000,
+    )
+    before, after = (predictions(case.run(d, **FIXED)) for d in (data, changed))
+    assert_allclose(after, before[order], atol=case.tolerance, rtol=0)
+
+
+def test_ridge_keeps_the_leverage_shortcut_only_where_it_is_exact():
+    case = Case("ridge(real ~ x + z + sum, penalty={2, 0.1}, standardize=false)", "gram")
+    assert_equals_refitting(case, simulate(5, 60), {"folds": "loo", "weight": "w"})
+    exact = Case(case.model, "gram", loo_method="leverage")
+    assert_equals_refitting(exact, simulate(5, 60), {"folds": "loo"})
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "reason"),
+    [
+        ("real ~ ns(x, 3)", {}, "ns(x, 3) depend on the training rows"),
+        ("real ~ 0 + poly(x, 2)", {}, "poly(x, 2) depend on the training rows"),
+        ("lasso(real ~ poly(x, 2), penalty=0.1)", {}, "depend on the training rows"),
+        ("real ~ x + I(x + z / 1e5)", {}, "nearly collinear"),
+        ("count ~ x", {"family": "negative_binomial"}, "theta is fitted in each fold"),
+    ],
+)
+def test_a_declined_shortcut_says_why(model, options, reason):
+    summary = of.cross_validate(model, simulate(6), **options).to_dict()["models"][0]
+    assert summary["method"] == "refit"
+    assert reason in summary["declined"][0]
+
+
+@pytest.mark.parametrize("options", [{}, {"group": "id"}], ids=["rows", "groups"])
+def test_approximate_leave_one_out_is_labelled_and_within_its_measured_error(options):
+    data = simulate(7, 600).with_columns(pl.col("id") + 30 * (pl.int_range(600) % 7))
+    case = Case("count ~ x + z + rare", "newton", "poisson", "years")
+    options = {"folds": "loo", "interval": "none", **options}
+    rough, exact = case.run(data, method="approximate", **options), case.run(data, **options)
+    model = rough.to_dict()["models"][0]
+    assert (model["method"], exact.to_dict()["models"][0]["method"]) == ("approximate", "newton")
+    assert "approximate" in {note["code"] for note in rough.notes}
+    errors = np.abs(predictions(rough) / predictions(exact) - 1)
+    assert 0 < errors.max() <= 2 * model["approximation"]["largest_relative_error"] < 1e-2
+    assert errors[:2].max() < 1e-6  # The levels seen once are doubted, and refitted.
