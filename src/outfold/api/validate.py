@@ -7,8 +7,9 @@ from outfold.api.result import Result
 from outfold.report.progress import ProgressBar
 from outfold.study.options import Keywords, Options
 from outfold.study.plan import plan_study
-from outfold.study.running import make_engine, run_study
+from outfold.study.running import claim_out, open_engine, run_study
 from outfold.study.summary import Scored, summarise
+from outfold.study.uncertainty import check_inference
 
 
 def cross_validate(models: Any, data: Any, y: Any = None, **options: Unpack[Keywords]) -> Result:
@@ -27,9 +28,11 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Unpack[Keyw
     settled = Options.of(options)
     check_outputs(settled, data)
     study = plan_study(models, data, y, settled)
-    with ProgressBar([candidate.name for candidate in study.candidates], settled.progress) as bar:
-        engine = make_engine(study, bar)
-        scored = Scored(study, run_study(study, engine))
-        result = Result(summarise(scored, engine), scored)
-    write_outputs(result, settled)
+    check_inference(study)
+    names = [candidate.name for candidate in study.candidates]
+    with claim_out(settled) as folder:
+        with ProgressBar(names, settled.progress) as bar, open_engine(study, bar, folder) as engine:
+            scored = Scored(study, run_study(study, engine))
+            result = Result(summarise(scored, engine), scored)
+        write_outputs(result, settled)
     return result

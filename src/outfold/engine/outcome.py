@@ -1,6 +1,7 @@
 """What cross-validation leaves behind for one model. Everything later only reads this."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -88,3 +89,18 @@ class OutOfFold:
             self.choices[split] = fit.choices
         if fit.coefficients is not None and self.keeps_coefficients(split):
             self.coefficients[split] = fit.coefficients
+
+    def record_refit(self, folds: Folds, split: int, fit: FoldFit) -> None:
+        """Store one split's fit, and count it as a plain refit."""
+        self.record(folds, split, fit)
+        self.refitted += split != self.whole
+
+    def put_in_order(self) -> None:
+        """Remove any trace of the order in which the splits were finished."""
+        self.remarks.sort(key=lambda own: (own.code, own.columns, own.rows[:1].tolist()))
+        self.warnings, self.failures = _by_split(self.warnings), _by_split(self.failures)
+        self.choices, self.coefficients = _by_split(self.choices), _by_split(self.coefficients)
+
+
+def _by_split(values: dict[int, Any]) -> dict[int, Any]:
+    return {split: values[split] for split in sorted(values)}

@@ -16,7 +16,7 @@ class Monitor:
         """Hear that fits were finished for the model at ``place``."""
 
     def warn(self, place: int, message: str) -> None:
-        """Hear that the model at ``place`` will take very long."""
+        """Hear that the model at ``place`` will take very long, or cannot be saved."""
 
 
 @dataclass

@@ -25,6 +25,10 @@ class Shared:
     setting: Setting
     detail: bool
 
+    def for_sending(self) -> "Shared":
+        """Return a copy without what the folds have cached, which workers do not need."""
+        return replace(self, folds=replace(self.folds))
+
 
 @dataclass(frozen=True, eq=False)
 class Task:

@@ -1,13 +1,26 @@
 """Where refits run. The numbers do not depend on it."""
 
+import os
+import signal
+import threading
+import time
+import warnings
 from collections.abc import Generator, Iterable
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
+from pickle import PicklingError
 from typing import Protocol, TypeAlias
 
 from outfold.engine.outcome import FoldFit
-from outfold.engine.refit import Shared, Task, run_task
+from outfold.engine.refit import Shared, Task, describe_error, run_task
+from outfold.errors import ModelError
 
 Finished: TypeAlias = Generator[tuple[Task, list[FoldFit]], None, None]
+
+WORKER_DIED = (
+    "The process fitting it died, and again when it was retried: it may have crashed or run out of "
+    "memory. Use fewer workers, or a smaller model."
+)
 
 
 class Workers(Protocol):
@@ -21,6 +34,33 @@ class Workers(Protocol):
         """Yield each task with its fits."""
 
 
+def died(task: Task) -> list[FoldFit]:
+    """Return the fits of a task that kills whichever worker takes it."""
+    return [FoldFit(failure=WORKER_DIED)] * len(task.learners)
+
+
+def cannot_send(error: Exception) -> ModelError:
+    """Return the error for a model or loss that pickle refuses."""
+    cause = describe_error(error).rstrip(".")
+    return ModelError(
+        f"A model or the loss cannot be sent to another process ({cause}). Open any file, lock or "
+        "connection inside its fit, or leave out --jobs and --dask."
+    )
+
+
+def core_count() -> int:
+    """Return how many cores this process may use."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
+def threads_each(workers: int) -> int:
+    """Return the threads for each of so many workers. ``OMP_NUM_THREADS`` caps them."""
+    share, cap = max(core_count() // workers, 1), os.environ.get("OMP_NUM_THREADS", "")
+    return min(share, max(int(cap), 1)) if cap.isdigit() else share
+
+
 @dataclass(frozen=True)
 class LocalWorkers:
     """This process or, with ``jobs`` above 1, that many worker processes."""
@@ -32,6 +72,16 @@ class LocalWorkers:
         if self.jobs == 1:
             yield from ((task, run_task(shared, task)) for task in tasks)
             return
+        shared, waiting = shared.for_sending(), iter(tasks)
+        while suspects := (yield from self._until_a_death(shared, waiting)):
+            for task in suspects:  # One at a time, so that a second death names the culprit.
+                if (yield from self._until_a_death(shared, [task])):
+                    yield task, died(task)
+
+    def _until_a_death(
+        self, shared: Shared, tasks: Iterable[Task]
+    ) -> Generator[tuple[Task, list[FoldFit]], None, list[Task]]:
+        """Yield finished tasks. If a worker dies, stop and return those that were under way."""
         import joblib
 
         sent: dict[int, Task] = {}
@@ -39,12 +89,41 @@ class LocalWorkers:
             joblib.delayed(_numbered)(number, shared, sent.setdefault(number, task))
             for number, task in enumerate(tasks)
         )
-        threads = max(joblib.cpu_count() // self.jobs, 1)
-        with joblib.parallel_config("loky", inner_max_num_threads=threads):
+        with joblib.parallel_config(
+            "loky",
+            inner_max_num_threads=threads_each(self.jobs),
+            initializer=_follow_parent,
+        ):
             parallel = joblib.Parallel(self.jobs, return_as="generator_unordered")
-            for number, fits in parallel(calls):
+        results = None
+        try:
+            for number, fits in (results := parallel(calls)):
                 yield sent.pop(number), fits
+        except PicklingError as error:
+            raise cannot_send(error) from error
+        except BrokenExecutor as error:
+            if "un-serialize" in str(error):
+                raise cannot_send(error) from error
+            return list(sent.values())
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # That tasks were abandoned.
+                if results is not None:
+                    results.close()
+        return []
 
 
 def _numbered(number: int, shared: Shared, task: Task) -> tuple[int, list[FoldFit]]:
     return number, run_task(shared, task)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and stop working if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    parent = os.getppid()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

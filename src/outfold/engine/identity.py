@@ -1,0 +1,156 @@
+"""Digests of everything that a fit depends on, so that saved work is never reused wrongly."""
+
+import hashlib
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from outfold.engine.learner import Learner, columns_of
+from outfold.engine.refit import Shared
+from outfold.folds.scheme import Scheme
+
+_LIBRARIES = ("outfold", "numpy", "scipy", "scikit-learn")
+
+
+class UnknownIdentityError(Exception):
+    """The value could behave differently next time without looking any different."""
+
+
+class Digest:
+    """A hash of values by their content. ``markers`` gathers the columns that schemes read."""
+
+    def __init__(self, *values: object) -> None:
+        self._hash, self.markers = hashlib.sha256(), set[str]()
+        self.add(values)
+
+    def __str__(self) -> str:
+        return self._hash.hexdigest()
+
+    def add(self, value: Any) -> None:
+        """Take in a value, or raise ``UnknownIdentityError``."""
+        kind = type(value)
+        if value is None or kind in (bool, int, float, complex, str, bytes, range, slice):
+            self._write(kind.__name__, repr(value))
+        elif kind is np.ndarray or isinstance(value, np.generic):
+            self._add_array(np.asarray(value))
+        elif kind in (list, tuple) or (isinstance(value, tuple) and _is_ours(kind)):
+            self._add_all(kind.__name__, value)
+        elif kind in (set, frozenset):
+            self._add_all("set", sorted(str(Digest(item)) for item in value))
+        elif isinstance(value, Mapping) and (kind is dict or _origin(kind)):
+            self._add_all("mapping", value.items())
+        elif is_dataclass(value) and _is_ours(kind):
+            self.markers.update(value.markers() if isinstance(value, Scheme) else ())
+            own = (getattr(value, field.name) for field in fields(value) if field.init)
+            self._add_all(kind.__qualname__, own)
+        else:
+            self._add_all("foreign", _describe(value))
+
+    def _write(self, *texts: str) -> None:
+        self._hash.update(repr(texts).encode(errors="backslashreplace"))
+
+    def _add_all(self, name: str, values: Iterable[object]) -> None:
+        self._write("open", name)
+        for value in values:
+            self.add(value)
+        self._write("close")
+
+    def _add_array(self, array: Any) -> None:
+        self._write("array", str(array.dtype), str(array.shape))
+        if array.dtype.hasobject:
+            self.add(array.tolist())
+        else:
+            self._hash.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "outfold"
+
+
+def _origin(named: Any) -> tuple[str, str, str]:
+    """Return the module, name and release of a class or function from an installed package."""
+    module = getattr(named, "__module__", None) or ""
+    name = getattr(named, "__qualname__", None) or getattr(named, "__name__", "")
+    package = sys.modules.get(module.partition(".")[0])
+    folders = Path(getattr(package, "__file__", None) or "").parts
+    installed = "site-packages" in folders or "dist-packages" in folders
+    if getattr(sys.modules.get(module), name, None) is named:
+        if module == "builtins":
+            return module, name, ""
+        if installed and (release := getattr(package, "__version__", None)):
+            return module, name, str(release)
+    raise UnknownIdentityError(name or type(named).__name__)
+
+
+def _describe(value: Any) -> Sequence[object]:
+    """Return what settles the behaviour of another library's object."""
+    if isinstance(value, type) or (callable(value) and hasattr(value, "__name__")):
+        return _origin(value)
+    if isinstance(value, np.dtype):
+        return [str(value)]
+    if isinstance(value, pl.DataType):  # A categorical's name for its levels can be random.
+        return ["categorical" if isinstance(value, pl.Categorical) else repr(value)]
+    origin = _origin(type(value))
+    if origin[0].startswith("pandas") and hasattr(value, "construct_array_type"):
+        levels = getattr(value, "categories", None)
+        return [repr(value), None if levels is None else [*map(repr, levels)]]
+    if hasattr(value, "get_params") and _is_cloned_afresh(value):
+        output = getattr(value, "_sklearn_output_config", None)
+        return [origin, value.get_params(deep=False), output]
+    if origin[0].startswith("sklearn.model_selection") and hasattr(value, "get_n_splits"):
+        return [origin, vars(value)]
+    raise UnknownIdentityError(origin[1])
+
+
+def _is_cloned_afresh(estimator: Any) -> bool:
+    """Return whether a clone keeps only the parameters; a frozen estimator's keeps its fit."""
+    clone = getattr(type(estimator), "__sklearn_clone__", None)
+    return clone is None or clone.__qualname__.startswith("BaseEstimator.")
+
+
+@cache
+def _releases() -> tuple[str, ...]:
+    from importlib.metadata import version
+
+    return tuple(map(version, _LIBRARIES))
+
+
+def unknown_part(*values: object) -> str | None:
+    """Return the name of a part of the values whose identity cannot be established, if any."""
+    try:
+        Digest(*values)
+    except UnknownIdentityError as unknown:
+        return str(unknown)
+    except RecursionError:
+        return "an object that holds itself"
+    return None
+
+
+def work_keys(learners: Sequence[Learner], shared: Shared) -> list[str | None]:
+    """Return the key of each model's work; None for one that must always be computed again.
+
+    A key covers only the columns that its model reads, so other models can come and go.
+    """
+    data, features = shared.data, shared.data.features
+    bare = replace(features, columns={}, incomplete=frozenset())
+    rows = replace(data, features=bare, markers={})
+    if unknown_part(shared.setting):
+        return [None] * len(learners)
+    common = Digest(_releases(), replace(shared, data=rows))
+
+    @cache
+    def column(name: str) -> str:
+        return str(Digest(name, features.columns[name], name in features.incomplete))
+
+    def key(learner: Learner) -> str:
+        digest = Digest(str(common), learner, [*map(column, columns_of([learner]))])
+        digest.add([data.markers.get(name) for name in sorted(digest.markers | common.markers)])
+        return str(digest)[:32]
+
+    return [None if unknown_part(learner) else key(learner) for learner in learners]
