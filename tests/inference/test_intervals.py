@@ -67,10 +67,11 @@ def test_repeats_do_not_shrink_the_interval(rows, compare):
 
 
 def test_sums_of_separate_rows_add_to_those_of_all_rows():
-    weights, own = np.random.default_rng(0).lognormal(size=(2, 90))
+    weights, own = np.random.default_rng(0).lognormal(size=(2, 70_000))
     totals = weights * own
     whole = PowerSums.of(totals, weights, totals.sum() / weights.sum())
     added = PowerSums.of(totals[:20], weights[:20], 0) + PowerSums.of(totals[20:], weights[20:], 0)
+    assert whole.largest[2] == np.argmax(totals - whole.mean * weights)
     assert added.mean == pytest.approx(whole.mean)
     assert Spread.of([added]) == pytest.approx(Spread.of([whole]))
 

@@ -1,13 +1,15 @@
 """The small sums from which every interval is made. Those of separate rows add with ``+``."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 
 from outfold.arrays import Vector, totals_by
 
 MOST_BLOCKS = 10
+_CHUNK = 32_768  # Small enough that its powers stay in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,17 @@ class PowerSums:
     @classmethod
     def of(cls, totals: Vector, weights: Vector | None, centre: float) -> "PowerSums":
         """Return the sums, given each unit's weighted loss and weight (None for all ones)."""
+        parts = (slice(start, start + _CHUNK) for start in range(0, len(totals), _CHUNK))
+        sums = (
+            cls._of_chunk(totals[at], None if weights is None else weights[at], centre, at.start)
+            for at in parts
+        )
+        return reduce(add, sums)
+
+    @classmethod
+    def _of_chunk(
+        cls, totals: Vector, weights: Vector | None, centre: float, first: int
+    ) -> "PowerSums":
         powers = np.zeros((4, 4))
         with np.errstate(all="ignore"):
             if weights is None:
@@ -73,15 +86,15 @@ class PowerSums:
                 powers[2, 1] = squares @ weights
             fourth, top = float(squares @ squares), int(excess.argmax())
         weight = 1.0 if weights is None else float(weights[top])
-        return cls(centre, powers, fourth, (float(excess[top]), weight, top))
+        return cls(centre, powers, fourth, (float(excess[top]), weight, first + top))
 
     def __add__(self, other: "PowerSums") -> "PowerSums":
         if other.centre != self.centre:
             raise ValueError("Power sums add only about the same centre.")
+        with np.errstate(all="ignore"):
+            powers = self.powers + other.powers
         largest = max(self.largest, other.largest)
-        return PowerSums(
-            self.centre, self.powers + other.powers, self.fourth + other.fourth, largest
-        )
+        return PowerSums(self.centre, powers, self.fourth + other.fourth, largest)
 
     @property
     def count(self) -> int:

@@ -100,7 +100,7 @@ class Reducer:
         if self.bundled and blocks is not None and len(blocks.weights) > 4:
             bundles = blocks
         elif self.bundled:
-            bundles = SplitSums(self._bundle_weights, np.mean([*map(_bundle, totals)], axis=0))
+            bundles = SplitSums(self._bundle_weights, np.mean([*map(self._bundle, totals)], axis=0))
         return Evidence(
             splits,
             tuple(PowerSums.of(own, self.weights, score.mean) for own in totals),
@@ -126,16 +126,27 @@ class Reducer:
         return [own if self.codes is None else totals_by(self.codes, own) for own in repeats]
 
     @cached_property
+    def _bundle_codes(self) -> Integers | None:
+        """Each unit's bundle, by its first row's input position; None if that is its number."""
+        data, folds = self.held_out.data, self.held_out.folds
+        rows = data.features.rows if folds.exhaustive else data.features.rows[folds.entry_rows]
+        if self.codes is not None:
+            first = np.full(int(self.codes.max()) + 1, rows.max())
+            np.minimum.at(first, self.codes, rows)
+            rows = first
+        elif folds.exhaustive and rows[-1] == len(rows) - 1:
+            return None
+        return compact_codes(Factor(rows % _BUNDLES, ()))
+
+    @cached_property
     def _bundle_weights(self) -> Vector:
         units = len(self.held_out.weight) // self.held_out.folds.repeats
-        return _bundle(np.ones(units) if self.weights is None else self.weights)
+        return self._bundle(np.ones(units) if self.weights is None else self.weights)
 
-
-def _bundle(values: Vector) -> Vector:
-    """Return the sums of every ``_BUNDLES``-th value."""
-    whole = len(values) - len(values) % _BUNDLES
-    if not whole:
-        return values
-    sums: Vector = values[:whole].reshape(-1, _BUNDLES).sum(axis=0)
-    sums[: len(values) - whole] += values[whole:]
-    return sums
+    def _bundle(self, values: Vector) -> Vector:
+        if self._bundle_codes is not None:
+            return totals_by(self._bundle_codes, values)
+        whole = len(values) - len(values) % _BUNDLES
+        sums: Vector = values[:whole].reshape(-1, _BUNDLES).sum(axis=0)
+        sums[: len(values) - whole] += values[whole:]
+        return sums[: len(values)]

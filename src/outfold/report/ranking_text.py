@@ -52,6 +52,15 @@ def fitting_table(models: Sequence[ModelSummary], columns: Columns) -> list[str]
             kept.popitem()
 
 
+def error_digits(models: Sequence[ModelSummary]) -> Digits:
+    """Return the format of the models' errors: no finer than the surest difference supports."""
+    digits = Digits(model["cv"] for model in models)
+    if spreads := [2 * se for model in models if (se := model["diff_se"])]:
+        supported = digits.for_width(min(spreads)).significant
+        digits.significant = max(min(digits.significant, supported), 4)
+    return digits
+
+
 def ranking(summary: Summary, digits: Digits, *, detail: bool) -> list[list[str]]:
     """Return the tables of the errors, their verdicts and the measures of fit."""
     models = summary["models"][:MOST_LINES]

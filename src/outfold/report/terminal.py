@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from outfold.errors import counted
 from outfold.report.detail_text import details
-from outfold.report.ranking_text import MOST_LINES, ranking
+from outfold.report.ranking_text import MOST_LINES, error_digits, ranking
 from outfold.report.text import Digits, clip, paragraph, table
 from outfold.study.schema import ModelSummary, Note, Summary, SweepSummary
 
@@ -35,7 +35,7 @@ def render(summary: Summary, *, detail: bool = False) -> str:
     ``detail`` adds the interval methods, AIC and BIC, tests and coefficients.
     """
     models = summary["models"]
-    digits = Digits(model["cv"] for model in models[:MOST_LINES])
+    digits = error_digits(models[:MOST_LINES])
     blocks = [[paragraph(heading(summary))], *ranking(summary, digits, detail=detail)]
     blocks += details(summary, digits) if detail else []
     blocks += [_curve(sweep, {m["name"]: m for m in models}, digits) for sweep in summary["sweeps"]]
