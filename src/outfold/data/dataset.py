@@ -66,7 +66,8 @@ class Dataset:
 
     Under exposure, ``response`` is the rate and ``weight`` is exposure times the prior weight.
     With ``classes``, the response holds positions in that tuple. ``markers`` are the columns
-    that the fold scheme reads, and ``dated`` says that ``time`` counts days since 1970.
+    that the fold scheme reads, and ``dated`` says that ``time`` counts days since 1970, on the
+    calendar of ``time_zone`` if it has one.
     """
 
     features: Features
@@ -78,6 +79,7 @@ class Dataset:
     dated: bool = False
     classes: tuple[str, ...] = ()
     markers: Mapping[str, Column] = field(default_factory=dict)
+    time_zone: str | None = None
 
     def __len__(self) -> int:
         return len(self.response)

@@ -5,6 +5,16 @@ from collections.abc import Iterable
 from outfold.errors import DataError, list_some, shorten, suggest
 
 
+def quote_name(name: str) -> str:
+    """Return a column's name as it is typed in a formula.
+
+    >>> quote_name("GNP.deflator"), quote_name("a b")
+    ('GNP.deflator', '`a b`')
+    """
+    plain = name.replace(".", "_").isidentifier() and not name.startswith(".")
+    return name if plain and name not in ("and", "or", "in") else f"`{name}`"
+
+
 class Names:
     """The columns of a table. A name matches exactly, or else in any letter case."""
 
@@ -24,5 +34,6 @@ class Names:
     def resolve(self, name: str) -> str:
         """Return the column that ``name`` means, or raise an error that offers the nearest."""
         if (column := self.find(name)) is None:
-            raise DataError(f"There is no column {shorten(name)!r}. {suggest(name, self.columns)}")
+            remedy = suggest(name, self.columns) if self.columns else "The data has no columns."
+            raise DataError(f"There is no column {shorten(name)!r}. {remedy}")
         return column

@@ -17,3 +17,7 @@ class Table:
     frame: pl.DataFrame
     faults: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    def column(self, name: str) -> pl.Series:
+        """Return a column without its name, which polars would read as a pattern if ``^a.*$``."""
+        return self.frame.get_column(name).alias("")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 
 import numpy as np
+import polars as pl
 
 from outfold.arrays import Integers, Vector
 from outfold.data.columns import number_label, rank_values
@@ -42,6 +43,8 @@ class Rolling(Scheme):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), name, 1, 10**9)
         require_count(self.gap, "gap", 0, 10**9)
+        if self.new_groups not in (True, False):
+            raise SplitError(f"new_groups must be true or false, not {self.new_groups!r}.")
         if self.every is not None and self.every not in PERIODS:
             raise SplitError(f"every cannot be {self.every!r}. {suggest(str(self.every), PERIODS)}")
 
@@ -63,7 +66,7 @@ class Rolling(Scheme):
                 f"every={self.every} needs dates, but {data.roles.time!r} holds numbers. "
                 "Leave it out to count in distinct times."
             )
-        periods, labels = self._periods(data.time)
+        periods, labels = self._periods(data.time, data.time_zone)
         windows = self._windows(len(periods))
         below = np.append(0, np.cumsum(np.bincount(labels)))
         trained, scored = (below[windows[:, i + 1]] - below[windows[:, i]] for i in (0, 2))
@@ -87,10 +90,11 @@ class Rolling(Scheme):
         names = tuple(first if first == last else f"{first} to {last}" for first, last in ends)
         return Folds((partition,), "rolling", str(self), names=names)
 
-    def _periods(self, time: Vector) -> tuple[Vector, Integers]:
+    def _periods(self, time: Vector, zone: str | None) -> tuple[Vector, Integers]:
         if self.every is None:
-            return rank_values(time)
-        days = np.floor(time).astype(np.int64)
+            times, labels = rank_values(time)
+            return _on_the_clock(times, zone), labels
+        days = np.floor(_on_the_clock(time, zone)).astype(np.int64)
         months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
         counts = {"day": days, "week": (days + 3) // 7, "month": months, "quarter": months // 3}
         index = counts.get(self.every, months // 12)
@@ -124,3 +128,12 @@ class Rolling(Scheme):
         origin = start - self.gap
         oldest = np.maximum(origin - (self.window or periods), 0)
         return np.column_stack([oldest, origin, start, stop])
+
+
+def _on_the_clock(days: Vector, zone: str | None) -> Vector:
+    """Return instants as local time, so that midnight on the 1st falls in its own month."""
+    if zone is None:
+        return days
+    instants = pl.Series(np.round(days * 86_400e3).astype(np.int64)).cast(pl.Datetime("ms", "UTC"))
+    local = instants.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+    return np.asarray(local.dt.epoch("ms").to_numpy() / 86_400e3)

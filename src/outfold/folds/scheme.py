@@ -12,8 +12,15 @@ from outfold.data.dataset import Dataset, Roles
 from outfold.data.frames import attach, load_table
 from outfold.data.names import Names
 from outfold.data.prepare import prepare_rows
+from outfold.data.table import Table
 from outfold.errors import SplitError
 from outfold.folds.folds import Folds
+
+
+def with_time_zone(data: Dataset, table: Table) -> Dataset:
+    """Return the rows with the zone of their time column, by which calendar periods are cut."""
+    kind = None if data.roles.time is None else table.frame.schema[data.roles.time]
+    return replace(data, time_zone=zone) if (zone := getattr(kind, "time_zone", None)) else data
 
 
 class Scheme(ABC):
@@ -55,9 +62,18 @@ class Scheme(ABC):
             raise SplitError(f"The number of splits of {self} depends on the data. Pass X.")
         return self._realise_for(X, y, groups).count
 
+    def get_metadata_routing(self) -> Any:
+        """Ask scikit-learn for ``groups``, when its metadata routing is on."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.split.add_request(param="groups", alias=True)
+        return request
+
     def _realise_for(self, X: Any, y: Any, groups: Any) -> Folds:
         size = X.shape[0] if hasattr(X, "shape") else len(X)
         table = load_table(X if self.markers() else {"row": np.arange(size)})
+        y = None if np.ndim(y) > 1 and np.shape(y)[1] > 1 else y  # Several responses: no strata.
         table, response = attach(table, None, "y", np.zeros(size) if y is None else y)
         roles = Roles(response)
         if groups is not None or self.needs_time:
@@ -66,10 +82,10 @@ class Scheme(ABC):
             )
             roles = replace(roles, time=name) if self.needs_time else replace(roles, group=name)
         scheme = self.resolve(Names(table.frame.columns).resolve)
-        as_classes = y is not None and table.frame[response].n_unique() == 2
+        as_classes = y is not None and table.column(response).n_unique() == 2
         data, dropped = prepare_rows(
             table, roles, (), markers=scheme.markers(), as_classes=as_classes
         )
         if dropped.total:
             raise SplitError(f"y is missing in {dropped.total:,} rows. Remove them first.")
-        return scheme.realise(data, 0)
+        return scheme.realise(with_time_zone(data, table), 0)

@@ -7,11 +7,12 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask
-from outfold.data.columns import Column, Factor, as_factor, compact_codes
+from outfold.arrays import Integers, Mask, Vector
+from outfold.data.columns import Column, Factor, as_factor, compact_codes, number_label
 from outfold.data.dataset import Dataset
+from outfold.data.names import quote_name
 from outfold.data.prepare import describe_rows
-from outfold.errors import SplitError, counted, list_some
+from outfold.errors import DataError, SplitError, counted, list_some, shorten
 from outfold.folds.assign import Units, assign_folds, stratified_order
 from outfold.folds.folds import Folds, Kind, Partition
 from outfold.folds.scheme import Scheme
@@ -19,7 +20,13 @@ from outfold.folds.scheme import Scheme
 Stratify: TypeAlias = bool | str | Sequence[str] | None
 
 MOST_REPEATS = 1_000
-_ROLE_WORDS = ("response", "exposure", "weight")
+
+
+class _Role(str):
+    """A role to balance, where the table has no column of that name."""
+
+
+_RESPONSE = _Role("response")
 
 
 def require_count(value: Any, what: str, least: int, most: float = np.inf) -> None:
@@ -30,38 +37,41 @@ def require_count(value: Any, what: str, least: int, most: float = np.inf) -> No
         or not least <= int(value) <= most
     ):
         span = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
-        raise SplitError(f"{what} must be a whole number {span}, not {list_some([value])}.")
+        raise SplitError(f"{what} must be a whole number {span}, not {shorten(repr(value))}.")
 
 
 def _stratify_names(stratify: Stratify) -> tuple[str, ...]:
     if stratify is None or isinstance(stratify, bool):
-        return ("response",) if stratify else ()
-    return tuple(map(str, stratify)) if isinstance(stratify, list | tuple) else (str(stratify),)
+        return (_RESPONSE,) if stratify else ()
+    names = stratify if isinstance(stratify, list | tuple) else (stratify,)
+    return tuple(name if isinstance(name, str) else str(name) for name in names)
 
 
-def _resolve_strata(stratify: Stratify, column_of: Callable[[str], str]) -> Stratify:
-    if stratify is None or isinstance(stratify, bool):
-        return stratify
-    return tuple(n if n in _ROLE_WORDS else column_of(n) for n in _stratify_names(stratify))
+def _resolve_stratum(name: str, column_of: Callable[[str], str]) -> str:
+    try:
+        return _RESPONSE if name == _RESPONSE else column_of(name)
+    except DataError:
+        if name not in ("exposure", "weight"):
+            raise
+        return _Role(name)
+
+
+def _stratum(name: str, data: Dataset) -> Column:
+    if name in (_RESPONSE, data.roles.response):
+        return Factor(data.response.astype(np.intp), data.classes) if data.classes else data.totals
+    if name in data.markers:
+        return data.markers[name]
+    if name not in data.roles.columns():
+        raise SplitError(f"stratify={name} needs --{name}. Declare that column first.")
+    exposure = data.features.exposure
+    return exposure if name == "exposure" and exposure is not None else data.prior_weight
 
 
 def _strata(stratify: Stratify, data: Dataset) -> tuple[list[Column], bool]:
     """Return the columns to balance, and whether the response is among them."""
     names = _stratify_names(bool(data.classes) if stratify is None else stratify)
-    response = ("response", data.roles.response)
-    columns: list[Column] = []
-    for name in names:
-        if name in response:
-            classes = Factor(data.response.astype(np.intp), data.classes)
-            columns.append(classes if data.classes else data.totals)
-        elif name in _ROLE_WORDS:
-            if not data.weighted:
-                raise SplitError(f"stratify={name} needs --{name}. Declare that column first.")
-            exposure = data.features.exposure
-            columns.append(exposure if name == "exposure" and exposure is not None else data.weight)
-        else:
-            columns.append(data.markers[name])
-    return columns, any(name in response for name in names)
+    on_response = any(name in (_RESPONSE, data.roles.response) for name in names)
+    return [_stratum(name, data) for name in names], on_response
 
 
 def _too_few(units: Units, k: int) -> SplitError:
@@ -79,13 +89,23 @@ def _too_few(units: Units, k: int) -> SplitError:
 
 class _Stratifiable(Scheme):
     stratify: Stratify
+    seed: int | None
+
+    def _shared_options(self) -> str:
+        """Return the text of ``stratify`` and ``seed``, each after a comma."""
+        names = [quote_name(name) for name in _stratify_names(self.stratify)]
+        strata = f"[{', '.join(names)}]" if len(names) > 1 else "".join(names) or "false"
+        seed = "" if self.seed is None else f", seed={self.seed}"
+        return seed if self.stratify is None else f", stratify={strata}{seed}"
 
     def resolve(self, column_of: Callable[[str], str]) -> Self:
-        strata = _resolve_strata(self.stratify, column_of)
+        if self.stratify is None or isinstance(self.stratify, bool):
+            return self
+        strata = tuple(_resolve_stratum(n, column_of) for n in _stratify_names(self.stratify))
         return replace(self, stratify=strata)  # type: ignore[type-var]
 
     def markers(self) -> tuple[str, ...]:
-        return tuple(name for name in _stratify_names(self.stratify) if name not in _ROLE_WORDS)
+        return tuple(name for name in _stratify_names(self.stratify) if not isinstance(name, _Role))
 
     def fold_columns(self) -> tuple[str, ...]:
         return ()
@@ -114,9 +134,7 @@ class KFold(_Stratifiable):
 
     def __str__(self) -> str:
         repeats = f", repeats={self.repeats}" if self.repeats > 1 else ""
-        names = ", ".join(_stratify_names(self.stratify))
-        strata = f"[{names}]" if "," in names else names or "false"
-        return f"kfold({self.k}{repeats}{'' if self.stratify is None else f', stratify={strata}'})"
+        return f"kfold({self.k}{repeats}{self._shared_options()})"
 
     def realise(self, data: Dataset, seed: int) -> Folds:
         units, seed = Units.of(data), seed if self.seed is None else self.seed
@@ -150,6 +168,14 @@ def single_split(held_out: Mask) -> Partition:
     return Partition(held_out.astype(np.int8), 1, np.array([[0, 1, 1, 2]]))
 
 
+def _latest(units: Integers, time: Vector, share: float) -> Mask:
+    """Return the rows of the latest units, which hold as nearly as possible the given share."""
+    sizes = np.bincount(units)
+    order = np.argsort(np.bincount(units, time) / sizes)
+    earlier = np.cumsum(sizes[order])[:-1] / len(units)
+    return np.isin(units, order[np.abs(earlier - (1 - share)).argmin() + 1 :])
+
+
 @dataclass(frozen=True)
 class Holdout(_Stratifiable):
     """One split: a ``share`` of the rows (the latest, under a time) or those true in ``column``."""
@@ -160,6 +186,7 @@ class Holdout(_Stratifiable):
     seed: int | None = None
 
     def __post_init__(self) -> None:
+        require_count(self.seed or 0, "seed", 0)
         if self.share is not None and self.column is not None:
             raise SplitError("holdout takes a share or a column, not both. Remove one.")
         if self.share is not None and not (isinstance(self.share, Real) and 0 < self.share < 1):
@@ -169,9 +196,9 @@ class Holdout(_Stratifiable):
             )
 
     def __str__(self) -> str:
-        return (
-            f"holdout(column={self.column})" if self.column else f"holdout({self.share or 0.3:g})"
-        )
+        if self.column:
+            return f"holdout(column={quote_name(self.column)})"
+        return f"holdout({number_label(self.share or 0.3)}{self._shared_options()})"
 
     def resolve(self, column_of: Callable[[str], str]) -> Self:
         return replace(super().resolve(column_of), column=self.column and column_of(self.column))
@@ -192,19 +219,15 @@ class Holdout(_Stratifiable):
             raise _too_few(units, 2)
         share = self.share or 0.3
         if data.time is not None and units.codes is not None:
-            start = np.bincount(units.codes, data.time) / np.bincount(units.codes)
-            order = np.argsort(start)
-            shares = np.cumsum(np.bincount(units.codes)[order])[:-1] / len(data)
-            held = np.isin(units.codes, order[np.abs(shares - (1 - share)).argmin() + 1 :])
+            held = _latest(units.codes, data.time, share)
             return Folds((single_split(held),), "holdout", str(self))
         rng, (strata, on_response) = np.random.default_rng(seed), _strata(self.stratify, data)
         size = min(max(round(share * units.count), 1), units.count - 1)
         evenly = ((np.arange(size) + rng.random()) * units.count / size).astype(np.intp)
         chosen = np.zeros(units.count, dtype=np.int8)
         chosen[stratified_order(units, strata, rng)[evenly]] = 1
-        return Folds(
-            (single_split(units.spread(chosen) > 0),), "holdout", str(self), seed, on_response
-        )
+        partition = single_split(units.spread(chosen) > 0)
+        return Folds((partition,), "holdout", str(self), seed, on_response)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return 1
@@ -217,7 +240,7 @@ class FoldColumn(Scheme):
     column: str
 
     def __str__(self) -> str:
-        return f"column({self.column})"
+        return f"column({quote_name(str(self.column))})"
 
     def resolve(self, column_of: Callable[[str], str]) -> Self:
         return replace(self, column=column_of(str(self.column)))
@@ -260,7 +283,7 @@ def _as_truth(name: str, column: Column) -> Mask:
     if odd := [word for word in words if word not in (*true, *false)]:
         raise SplitError(
             f"The holdout column {name!r} must be true or false, but holds {list_some(odd)}. "
-            f"Recode it, or use column({name}) to make each value a fold."
+            f"Recode it, or use column({quote_name(name)}) to make each value a fold."
         )
     held: Mask = np.isin(words, true)[factor.codes]
     if held.all() or not held.any():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from outfold.arrays import Integers
+from outfold.data.columns import compact_codes
 from outfold.data.dataset import Dataset
 from outfold.errors import SplitError, shorten
 from outfold.folds.folds import Folds, Kind, Partition
@@ -31,15 +32,41 @@ class Splitter(Scheme):
             return "given splits"
         return shorten(" ".join(repr(self.source).split()), 80)
 
+    @property
+    def splits_any_rows(self) -> bool:
+        """Whether the source is a rule, rather than a list made for one table."""
+        return hasattr(self.source, "split") and not hasattr(self.source, "test_fold")
+
+    def check_positions(self, rows: int) -> None:
+        """Refuse listed splits that were made for a table with another number of rows."""
+        if self.splits_any_rows:
+            return
+        if hasattr(self.source, "test_fold"):
+            fits = len(self.source.test_fold) == rows
+        elif not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in self.source):
+            raise SplitError(
+                "A list of folds must hold (train, held out) pairs of positions. For a label per "
+                "row, put the labels in a column and use folds='column(NAME)'."
+            )
+        else:
+            fits = all(_lies_within(np.asarray(own), rows) for pair in self.source for own in pair)
+        if not fits:
+            raise SplitError(
+                f"The splits do not match the data's {rows:,} rows. Give positions from 0 to "
+                f"{rows - 1:,}, or one value for each row."
+            )
+
     def realise(self, data: Dataset, seed: int) -> Folds:
         name = type(self.source).__name__
         if name == ("LeaveOneOut" if data.group is None else "LeaveOneGroupOut"):
             return LeaveOneOut().realise(data, seed)
         splits = []
-        for labels in self._label(data, seed):
-            splits.append(labels)
-            if len(splits) * len(data) > _MOST_LABELS or len(splits) > 100_000:
-                raise SplitError(f"{self} makes too many splits. Use fewer, or folds='loo'.")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The groups parameter is ignored")
+            for labels in self._label(data, seed):
+                splits.append(labels)
+                if len(splits) * len(data) > _MOST_LABELS or len(splits) > 100_000:
+                    raise SplitError(f"{self} makes too many splits. Use fewer, or folds='loo'.")
         if not splits:
             raise SplitError(f"{self} made no splits. A generator can be used only once.")
         kind: Kind = "kfold"
@@ -63,28 +90,36 @@ class Splitter(Scheme):
                     raise SplitError("a split is empty, repeats rows, or trains on held-out rows")
                 yield labels
         except (ValueError, IndexError, TypeError) as error:
-            raise SplitError(f"Cannot use {self}: {error}. Correct it, or use folds=10.") from None
+            cause = str(error).rstrip(".")
+            remedy = "Name the column with group=" if "'groups'" in cause else "Use folds=10"
+            raise SplitError(f"Cannot use {self}: {cause}. {remedy}, or correct it.") from None
 
     def _pairs(self, data: Dataset, seed: int) -> Iterable[tuple[Integers, Integers]]:
         rows, source = data.features.rows, copy.copy(self.source)
-        if not hasattr(source, "split") or hasattr(source, "test_fold"):
+        if not self.splits_any_rows:
             pairs = source.split() if hasattr(source, "split") else source
             return ((_positions(a, rows), _positions(b, rows)) for a, b in pairs)
         if getattr(source, "random_state", 0) is None and getattr(source, "shuffle", True):
             source.random_state = seed
-        # A splitter for time series goes by position, so it is shown the rows in time order.
-        order = np.arange(len(data))
-        if data.time is not None and "Time" in type(source).__name__:
-            order = np.argsort(data.time, kind="stable")
-        arguments = [
-            order[:, None],
-            data.totals[order],
-            None if data.group is None else data.group[order],
-        ]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            pairs = source.split(*arguments[: len(inspect.signature(source.split).parameters)])
-        return ((order[train], order[held_out]) for train, held_out in pairs)
+        if data.time is not None and type(source).__name__ == "TimeSeriesSplit":
+            # It goes by position, so it is shown the distinct times in order.
+            times = compact_codes(data.time)
+            pairs = source.split(np.arange(times.max() + 1))
+            return ((_rows_at(times, a), _rows_at(times, b)) for a, b in pairs)
+        arguments = [np.arange(len(data))[:, None], data.totals, data.group]
+        return source.split(*arguments[: len(inspect.signature(source.split).parameters)])  # type: ignore[no-any-return]
+
+
+def _rows_at(times: Integers, wanted: Integers) -> Integers:
+    return np.flatnonzero(np.isin(times, wanted))
+
+
+def _lies_within(listed: Any, rows: int) -> bool:
+    if listed.dtype == bool:
+        return bool(listed.shape == (rows,))
+    return not listed.size or (
+        listed.dtype.kind in "iu" and 0 <= listed.min() <= listed.max() < rows
+    )
 
 
 def _positions(listed: Any, rows: Integers) -> Integers:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from outfold.errors import ModelError, list_some, shorten, suggest
-from outfold.formula.nodes import Brackets, Call, Listing, Name, Node, Number, Prefix, Text
+from outfold.formula.nodes import Brackets, Call, Listing, Name, Node, Number, Prefix, Text, Word
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": float("inf")}
 
@@ -15,10 +17,10 @@ def constant(node: Node) -> Any:
     match node:
         case Number(value, text):
             return int(value) if text.removeprefix("-").isdecimal() and value < 1e18 else value
+        case Name(word) | Word(word):
+            return _WORDS.get(word.lower(), word)
         case Text(word):
             return word
-        case Name(word):
-            return _WORDS.get(word.lower(), word)
         case Listing(parts):
             return [constant(part) for part in parts]
         case Brackets((part,)):
@@ -40,8 +42,9 @@ def named_arguments(call: Call, names: Sequence[str], *, others: bool = False) -
                 f"{call.function}() has no option {keyword!r}. {suggest(keyword, names)}"
             )
         if not keyword and not free:
+            takes = ", ".join(names) or "none"
             raise ModelError(
-                f"{shorten(str(call))} has too many unnamed arguments. It takes {', '.join(names)}."
+                f"{shorten(str(call))} has too many unnamed arguments. It takes {takes}."
             )
         if (name := keyword or free.pop(0)) in found:
             raise ModelError(f"{shorten(str(call))} sets {name!r} twice. Remove one.")
@@ -54,7 +57,7 @@ def whole_number(value: Any, what: str, least: int, most: float = float("inf")) 
     whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if isinstance(value, bool) or not whole or not least <= int(value) <= most:
         span = f"of at least {least}" if most == float("inf") else f"from {least} to {most:,.0f}"
-        raise ModelError(f"{what} must be a whole number {span}, not {list_some([value])}.")
+        raise _refusal(what, f"a whole number {span}", value)
     return int(value)
 
 
@@ -62,8 +65,14 @@ def real_number(value: Any, what: str, least: float, most: float = 1e300) -> flo
     """Return ``value``, which must be a number in the given range."""
     if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most:
         span = f"of at least {least:g}" if most == 1e300 else f"from {least:g} to {most:g}"
-        raise ModelError(f"{what} must be a number {span}, not {list_some([value])}.")
+        raise _refusal(what, "a number" if least <= -1e300 else f"a number {span}", value)
     return float(value)
+
+
+def _refusal(what: str, wanted: str, value: Any) -> ModelError:
+    several = isinstance(value, list | tuple | range | np.ndarray)
+    remedy = " To try several, write {1, 2, 3}, or Sweep(values) in Python." if several else ""
+    return ModelError(f"{what} must be {wanted}, not {shorten(list_some([value]))}.{remedy}")
 
 
 def one_of(value: Any, what: str, words: Sequence[str]) -> str:
@@ -75,6 +84,6 @@ def one_of(value: Any, what: str, words: Sequence[str]) -> str:
 
 def yes_or_no(value: Any, what: str) -> bool:
     """Return ``value``, which must be true or false."""
-    if value not in (True, False):
-        raise ModelError(f"{what} must be true or false, not {list_some([value])}.")
+    if np.ndim(value) or value not in (True, False):
+        raise _refusal(what, "true or false", value)
     return bool(value)

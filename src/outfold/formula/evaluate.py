@@ -14,14 +14,36 @@ from outfold.data.columns import Column, Factor, as_factor, number_label
 from outfold.data.dataset import Features
 from outfold.data.prepare import LARGEST_VALUE, describe_rows
 from outfold.errors import DataError, FitError, ModelError, list_some, shorten, suggest
-from outfold.formula.arguments import constant, real_number, whole_number
+from outfold.formula.arguments import real_number, whole_number, yes_or_no
 from outfold.formula.bases import Polynomial, Spline, Standardiser
 from outfold.formula.functions import ELEMENTWISE, options_of
-from outfold.formula.nodes import Brackets, Call, Chain, Name, Node, Number, Prefix, Text
+from outfold.formula.nodes import Brackets, Call, Chain, Listing, Name, Node, Number, Prefix, Text
 
 Value: TypeAlias = Column | Matrix  # A matrix is a basis, with a row for each of its columns.
 
-_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
+
+def _both(first: Vector, second: Vector) -> Vector:
+    return np.where((first == 0) | (second == 0), 0.0, np.abs(np.sign(first) * np.sign(second)))
+
+
+def _negation(condition: Vector) -> Vector:
+    return np.asarray(1 - np.abs(np.sign(condition)))
+
+
+def _either(first: Vector, second: Vector) -> Vector:
+    return _negation(_both(_negation(first), _negation(second)))
+
+
+_BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    "&": _both,
+    "|": _either,
+}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -38,6 +60,16 @@ def cut(x: Vector, edges: Vector) -> Factor:
     ends = ["-inf", *map(number_label, edges.tolist()), "inf"]
     labels = tuple(f"({low}, {high}]" for low, high in pairwise(ends))
     return Factor(np.searchsorted(edges, x), labels)
+
+
+def factor_with_gaps(column: Column) -> Factor:
+    """Return the column with each distinct value as a level, and NaN as missing."""
+    if isinstance(column, Factor):
+        return column
+    known = ~np.isnan(column)
+    factor, codes = as_factor(column[known]), np.full(len(column), -1)
+    codes[known] = factor.codes
+    return Factor(codes, factor.levels)
 
 
 @dataclass
@@ -67,9 +99,7 @@ class Evaluator:
             case Brackets((part,)) | Prefix((part,), "+"):
                 return self.value(part)
             case Prefix((part,), sign):
-                return (
-                    1 - np.abs(np.sign(self.numbers(part))) if sign == "!" else -self.numbers(part)
-                )
+                return _negation(self.numbers(part)) if sign == "!" else -self.numbers(part)
             case Chain(parts, operators):
                 return self._chain(parts, operators)
             case Call():
@@ -117,38 +147,33 @@ class Evaluator:
 
     def _chain(self, parts: tuple[Node, ...], operators: tuple[str, ...]) -> Vector:
         if operators[0] == "in":
-            levels = parts[1].children or (parts[1],)
-            return reduce(np.maximum, (self._compare(parts[0], "==", level) for level in levels))
+            if not (isinstance(parts[1], Listing) and parts[1].parts):
+                raise ModelError(f"{parts[0]} in {parts[1]} needs a list, as in ['a', 'b'].")
+            matches = (self._compare(parts[0], "==", level) for level in parts[1].parts)
+            return reduce(np.maximum, matches)
         if operators[0] in COMPARISONS:
             return self._compare(parts[0], operators[0], parts[1])
         total = self.numbers(parts[0])
         for sign, part in zip(operators, parts[1:], strict=True):
-            other = self.numbers(part)
-            if sign in _ARITHMETIC:
-                total = _ARITHMETIC[sign](total, other)
-            else:
-                first, second, decisive = (
-                    np.abs(np.sign(total)),
-                    np.abs(np.sign(other)),
-                    sign == "|",
-                )
-                total = np.where(
-                    (first == decisive) | (second == decisive), decisive, first * second
-                )
+            total = _BINARY[sign](total, self.numbers(part))
         return total
 
     def _compare(self, left: Node, sign: str, right: Node) -> Vector:
-        compare = COMPARISONS[sign]
-        if isinstance(left, Text):
-            left, right, compare = right, left, lambda a, b: COMPARISONS[sign](b, a)
-        value = self.value(left)
-        if isinstance(value, Factor) and isinstance(right, Text | Number):
-            level = str(constant(right))
-            outcomes = [float(compare(own, level)) for own in value.levels]
-            return np.array([*outcomes, np.nan])[value.codes]
+        if isinstance(left, Text | Number):
+            left, sign, right = right, _MIRRORED.get(sign, sign), left
+        compare, value = COMPARISONS[sign], self.value(left)
+        if isinstance(value, Factor):
+            # Text sorts "10" before "5", so only equality with a number is safe.
+            if isinstance(right, Text) or (isinstance(right, Number) and sign in ("==", "!=")):
+                level = _level(right, value.levels)
+                outcomes = [float(compare(own, level)) for own in value.levels]
+                return np.array([*outcomes, np.nan])[value.codes]
+            if isinstance(other := self.value(right), Factor):
+                outcomes = compare(np.array(value.labels()), np.array(other.labels()))
+                return np.where((value.codes < 0) | (other.codes < 0), np.nan, outcomes)
         first = self.numbers(left)
         second = _as_number(right.value, left) if isinstance(right, Text) else self.numbers(right)
-        return np.where(np.isnan(first + second), np.nan, compare(first, second))
+        return np.where(np.isnan(first) | np.isnan(second), np.nan, compare(first, second))
 
     def _call(self, call: Call) -> Value:
         name, argument = call.function, call.parts[0]
@@ -164,15 +189,12 @@ class Evaluator:
         if name in ELEMENTWISE:
             return np.asarray(ELEMENTWISE[name](x))
         if name == "log":
-            return (
-                np.log(x) / np.log(real_number(options["base"], "base", 0))
-                if options
-                else np.log(x)
-            )
+            base = real_number(options.get("base", np.e), f"The base of {call}", 1e-300)
+            return np.asarray(np.log(x) / np.log(base))
         self._require_finite(argument, x)
         if name == "cut":
             return cut(x, np.array(_numbers(options.get("breaks"), f"the breaks of {call}")))
-        if name == "poly" and options.get("raw"):
+        if name == "poly" and yes_or_no(options.get("raw", False), f"raw in {call}"):
             return x ** np.arange(1.0, _degree(options, call) + 1)[:, None]
         if call not in self.learned:
             try:
@@ -183,12 +205,7 @@ class Evaluator:
 
     def _factor(self, argument: Node) -> Factor:
         if isinstance(argument, Name) and argument.name in self.features.incomplete:
-            raw = self.features.columns[argument.name]
-            if not isinstance(raw, Factor):
-                known = as_factor(np.nan_to_num(raw))
-                return Factor(
-                    np.where(np.isnan(raw), -1, known.codes), known.levels
-                ).with_missing_level()
+            return factor_with_gaps(self.features.columns[argument.name]).with_missing_level()
         value = self.value(argument)
         return value if isinstance(value, Factor) else as_factor(self.finite_numbers(argument))
 
@@ -197,18 +214,30 @@ def require_known_levels(node: Node, features: Features) -> None:
     """Refuse a comparison with a level that its column never holds: it is nearly always a typo."""
     for part in node.walk():
         match part:
-            case Chain((Name(name), right), ("==" | "!=" | "in",)):
-                levels = getattr(features.columns[name], "levels", ())
-                for text in right.walk() if levels else ():
-                    if isinstance(text, Text) and text.value not in levels:
+            case Chain((Name(name), other), ("==" | "!=" | "in",)) | Chain(
+                (other, Name(name)), ("==" | "!=",)
+            ) if levels := getattr(features.columns[name], "levels", ()):
+                for value in other.parts if isinstance(other, Listing) else (other,):
+                    if isinstance(value, Text | Number) and _level(value, levels) not in levels:
+                        typed = _level(value, levels)
                         raise DataError(
-                            f"Column {name!r} never holds {shorten(text.value)!r}. "
-                            f"{suggest(text.value, levels[:5000])}"
+                            f"Column {name!r} never holds {shorten(typed)!r}. "
+                            f"{suggest(typed, levels[:5000])}"
                         )
+
+
+def _level(value: Text | Number, levels: tuple[str, ...]) -> str:
+    """Return the level that a value means. ``01`` and ``true`` may be spelt as the levels are."""
+    if isinstance(value, Text):
+        return value.value
+    spellings = (value.text, value.text.lower(), value.text.title(), number_label(value.value))
+    return next((own for own in spellings if own in levels), value.text)
 
 
 def _as_number(text: str, compared_with: Node) -> float:
     try:
+        if text.lower() in ("true", "false"):
+            return float(text.lower() == "true")
         if text[4:5] != "-":
             return float(text)
         return float(np.datetime64(text, "us").astype(np.int64)) / 86_400e6
@@ -236,8 +265,11 @@ def _learn_basis(call: Call, x: Vector, options: dict[str, Any]) -> Callable[[Ve
         return Polynomial.learn(x, _degree(options, call))
     natural = call.function == "ns"
     degree = whole_number(options.get("degree", 3), f"The degree of {call}", 1, 10)
-    if "knots" in options:
-        return Spline.learn(x, _numbers(options["knots"], f"the knots of {call}"), degree, natural)
+    if (knots := options.get("knots")) is not None:
+        if "df" in options:
+            raise ModelError(f"{call} sets both df and knots. Remove one.")
+        knots = _numbers(knots if isinstance(knots, list) else [knots], f"the knots of {call}")
+        return Spline.learn(x, knots, degree, natural)
     fewest = 1 if natural else degree
     df = whole_number(options.get("df", fewest), f"The df of {call}", fewest, 200)
     return Spline.learn(x, df - fewest, degree, natural)

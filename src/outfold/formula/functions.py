@@ -17,7 +17,7 @@ from outfold.formula.nodes import (
     Node,
     Number,
     Prefix,
-    Text,
+    Word,
 )
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -45,11 +45,7 @@ FROM_ROWS = ("poly", "ns", "bs", "scale")
 def options_of(call: Call) -> dict[str, Any]:
     """Return the options of a checked call, whose first part is the column."""
     named = named_arguments(call, ("x", *OPTIONS[call.function]))
-    values = {name: node for name, node in named.items() if name != "x"}
-    return {
-        name: constant(Name(node.value) if isinstance(node, Text) else node)
-        for name, node in values.items()
-    }
+    return {name: constant(node) for name, node in named.items() if name != "x"}
 
 
 def check_expression(node: Node, column_of: Callable[[str], str], *, top: bool = False) -> Node:
@@ -70,17 +66,24 @@ def check_expression(node: Node, column_of: Callable[[str], str], *, top: bool =
                 raise ModelError(f"{shorten(str(part))} is not arithmetic. Multiply with *.")
             case Dot() | Braces() | Prefix(_, "~"):
                 raise ModelError(f"{shorten(str(part))} cannot be used in {shorten(str(node))}.")
-            case Listing(parts):
-                return Listing(tuple(Text(p.name) if isinstance(p, Name) else p for p in parts))
+            case Listing():
+                return _with_words(part)
         return None
 
     return node.rewrite(checked)
+
+
+def _with_words(node: Node) -> Node:
+    """Return the node with its bare words as text, so that every remaining name is a column."""
+    return node.rewrite(lambda part: Word(part.name) if isinstance(part, Name) else None)
 
 
 def _check_call(call: Call, column_of: Callable[[str], str], top: bool) -> Call:
     function = {"C": "factor", "as.factor": "factor"}.get(call.function, call.function)
     if function in VARIADIC and len(call.parts) >= 2:
         return Call.of(function, *(check_expression(part, column_of) for part in call.parts))
+    if function in ("log10", "log2"):
+        raise ModelError(f"Formulas have no function {function!r}. Write log(x, {function[3:]}).")
     if function == "offset" or (function in FROM_RESPONSE and not top):
         raise ModelError(f"{shorten(str(call))} must be a term of its own, added with +.")
     if function not in (*OPTIONS, *VARIADIC):
@@ -91,8 +94,7 @@ def _check_call(call: Call, column_of: Callable[[str], str], top: bool) -> Call:
         )
     if function in VARIADIC or not call.parts or call.keywords[0] not in ("", "x"):
         raise ModelError(f"{shorten(str(call))} lacks a column, or the values to compare it with.")
-    # Bare words among the options become text, so that every remaining name is a column.
-    options = [Text(p.name) if isinstance(p, Name) else p for p in call.parts[1:]]
+    options = map(_with_words, call.parts[1:])
     call = Call((check_expression(call.parts[0], column_of), *options), function, call.keywords)
     options_of(call)
     return call

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from outfold.data.names import quote_name
+
 
 @dataclass(frozen=True)
 class Node:
@@ -57,14 +59,21 @@ class Text(Node):
 
 
 @dataclass(frozen=True)
+class Word(Text):
+    """Text typed without quotes where no column can be meant, as in ``monotone=true``."""
+
+    def __str__(self) -> str:
+        return quote_name(self.value)
+
+
+@dataclass(frozen=True)
 class Name(Node):
     """A column, an earlier model or a bare word."""
 
     name: str
 
     def __str__(self) -> str:
-        plain = self.name.replace(".", "_").isidentifier() and not self.name.startswith(".")
-        return self.name if plain and self.name not in ("and", "or", "in") else f"`{self.name}`"
+        return quote_name(self.name)
 
     @property
     def label(self) -> str:

@@ -63,6 +63,11 @@ STRING: /"[^"]*"|'[^']*'/
 %ignore /\s+/
 """
 _SPELLINGS = {"**": "^", "||": "|", "or": "|", "&&": "&", "and": "&", "%in%": "in"}
+_REMEDIES = {
+    "=": "Write == to compare.",
+    "~": "A formula has one ~.",
+    **dict.fromkeys("<>", "Join two comparisons with &, as in x > 0 & x < 1."),
+}
 
 
 @v_args(inline=True)
@@ -103,16 +108,22 @@ class _Builder(Transformer[Token, Node]):
     def entry(self, first: Node, last: Node | None = None) -> list[Node]:
         if last is None:
             return [first]
-        if not all(str(end).removeprefix("-").isdecimal() for end in (first, last)):
-            raise ModelError(f"The range {first}..{last} needs whole numbers, as in {{1..10}}.")
-        check_sweep_size(abs(float(str(last)) - float(str(first))) + 1)
-        start, stop = int(float(str(first))), int(float(str(last)))
+        start, stop = _range_end(first), _range_end(last)
+        check_sweep_size(abs(stop - start) + 1)
         step = 1 if stop >= start else -1
         return [Number(value, str(value)) for value in range(start, stop + step, step)]
 
     def braces(self, *entries: list[Node]) -> Node:
         check_sweep_size(sum(map(len, entries)))
         return Braces(tuple(part for entry in entries for part in entry))
+
+
+def _range_end(node: Node) -> int:
+    match node:
+        case Number(value, text) | Prefix((Number(value, text),), "-") if text.isdecimal():
+            if value < 1e15:
+                return -int(value) if isinstance(node, Prefix) else int(value)
+    raise ModelError("A range needs two whole numbers of up to 15 digits, as in {1..10}.")
 
 
 def check_sweep_size(count: float) -> None:
@@ -136,6 +147,8 @@ def parse(text: str) -> Node:
     >>> print(parse("y~a*b+I(x**2)"))
     y ~ a * b + I(x^2)
     """
+    if not text.strip():
+        raise ModelError("A model or an option is empty. Fill it in, or leave it out.")
     if len(text) > LONGEST_TEXT:
         raise ModelError(
             f"The text {shorten(text)!r} has {len(text):,} characters, and the limit is "
@@ -159,11 +172,10 @@ def _describe_fault(text: str, error: UnexpectedInput) -> str:
     if getattr(getattr(error, "token", None), "type", "") == "$END":
         return f"Cannot read {shorten(text, 120)!r}: it ends too soon. Check the brackets."
     at = error.pos_in_stream or 0
-    remedy = (
-        "Write == to compare."
-        if text[at : at + 1] == "="
-        else "Put names with spaces or symbols in `backticks`; Python code is not evaluated."
-    )
+    remedy = "Put names with spaces or symbols in `backticks`; Python code is not evaluated."
+    if text[:at].split()[-1:] == ["not"]:
+        remedy = "Write ! to negate, as in !(x > 0)."
+    remedy = _REMEDIES.get(text[at : at + 1], remedy)
     return (
         f"Cannot read {shorten(text[max(at - 70, 0) :], 120)!r}: "
         f"unexpected {shorten(text[at:], 15)!r} at character {at + 1}. {remedy}"

@@ -181,7 +181,9 @@ class _Expansion:
             case Call((part,), "offset"):
                 return {self._term(Call.of("offset", check_expression(part, self.column_of))): None}
         variable = check_expression(node, self.column_of, top=True)
-        self.named.update(columns_in(variable))
+        _refuse_ambiguous(variable)
+        if isinstance(variable, Name):
+            self.named.add(variable.name)
         return {self._term(variable): None}
 
     def _term(self, variable: Node) -> frozenset[int]:
@@ -195,7 +197,8 @@ class _Expansion:
                 terms.update(own)
             elif isinstance(part, Number):
                 self.intercept = not self.intercept
-            elif not self.saw_dot and not own.keys() & terms.keys():
+            # "." leaves out the role columns, so removing one of them is no mistake.
+            elif not (own.keys() & terms.keys() or (self.saw_dot and _only_columns(part))):
                 variables = list(self.variables)
                 labels = (term_label(tuple(variables[i] for i in sorted(term))) for term in terms)
                 raise ModelError(
@@ -250,6 +253,30 @@ class _Expansion:
         if len(terms) > limit:
             raise _too_many(limit)
         return terms
+
+
+def _only_columns(node: Node) -> bool:
+    return not any(isinstance(part, Call) for part in node.walk())
+
+
+def _refuse_ambiguous(variable: Node) -> None:
+    """Refuse a condition that has swallowed other terms, and lme4's ``(1 | group)``."""
+    if not isinstance(variable, Chain | Prefix):
+        return
+    shown = shorten(str(variable))
+    if isinstance(variable, Chain) and variable.operators[0] == "|":
+        raise ModelError(
+            f"({shown}) is not a term. For a random intercept, use credibility"
+            f"({shorten(str(variable.parts[-1]))}); for a condition, write I({shown})."
+        )
+    for part in variable.children:
+        if isinstance(part, Chain) and part.operators[0] in "+-*/":
+            raise ModelError(
+                f"{shown} reads as one condition on arithmetic. Put the condition in I(), "
+                "as in a + I(x > 0)."
+            )
+        if isinstance(part, Chain):
+            _refuse_ambiguous(part)
 
 
 def _too_many(limit: int) -> ModelError:

@@ -34,6 +34,11 @@ class Loss:
     @classmethod
     def named(cls, name: str, parameter: float | None = None) -> "Loss":
         """Return the loss with the given name."""
+        if name in ("auc", "roc_auc", "gini"):
+            raise ModelError(
+                f"{name} is not a loss per row, and is reported beside the loss. Rank by log_loss "
+                "or by the family's deviance."
+            )
         if name not in LOSSES:
             raise ModelError(f"There is no loss {name!r}. {suggest(name, LOSSES)}")
         if name in FAMILIES:
@@ -123,7 +128,14 @@ class Loss:
     def _of_function(
         self, function: Callable[[Vector, Vector], Any], observed: Vector, predicted: Vector
     ) -> Vector:
-        losses = np.asarray(function(observed.copy(), predicted.copy()), dtype=np.float64)
+        try:
+            with np.errstate(all="ignore"):
+                losses = np.asarray(function(observed.copy(), predicted.copy()), dtype=np.float64)
+        except Exception as error:
+            raise ModelError(
+                f"The loss function {self} raised {type(error).__name__}: {error}. It must take "
+                "arrays (observed, predicted) and return a number for each row."
+            ) from error
         if losses.shape != observed.shape:
             raise ModelError(
                 f"The loss function {self} returned shape {losses.shape} for {len(observed):,} "

@@ -9,6 +9,7 @@ import numpy as np
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.errors import ModelError, suggest
+from outfold.formula.arguments import yes_or_no
 from outfold.models.checks import require_modelled
 from outfold.models.estimator import fit_estimator
 from outfold.models.external import ExternalLearner, Predictor, Training, as_class_rows
@@ -74,11 +75,9 @@ class BuiltinLearner(ExternalLearner):
             estimator = getattr(ensemble, f"RandomForest{role}")()
         if self.kind in ("tree", "forest") and not _SIZE_OPTIONS.intersection(self.options):
             defaults["min_samples_leaf"] = min(20 if self.kind == "tree" else 5, max(rows // 10, 1))
-        options = {
-            name: value
-            for name, value in self.options.items()
-            if (self.kind, name) != ("knn", "scale")
-        }
+        options = dict(self.options)
+        if self.kind == "knn":
+            yes_or_no(options.pop("scale", True), "scale")
         for name in options.keys() - (known := estimator.get_params()).keys():
             raise ModelError(f"{self.title} has no option {name!r}. {suggest(name, known)}")
         return estimator.set_params(**defaults | options)

@@ -48,13 +48,12 @@ class ExternalFit(Fitted):
         values = np.asarray(self.predictor(X), dtype=np.float64)
         if values.shape == (len(rows), 1) or (self.classes <= 2 and values.shape == (len(rows), 2)):
             values = values[:, -1]
-        if values.shape != (
-            wanted := (len(rows), self.classes) if self.classes > 2 else (len(rows),)
-        ):
+        wanted = (len(rows), self.classes) if self.classes > 2 else (len(rows),)
+        if values.shape != wanted:
             raise FitError(f"It predicted an array of shape {values.shape}, not {wanted}.")
-        return Prediction(
-            values if self.smearing is None else np.exp(values) * self.smearing, remarks
-        )
+        if self.smearing is not None:
+            values = np.exp(values) * self.smearing
+        return Prediction(values, remarks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,13 +109,12 @@ class ExternalLearner(Learner):
             inputs, codes = RawInputs.learn(self.formula, train, self.style), list[int]()
         else:
             inputs = MatrixInputs.learn(self.formula, train, ordinal=self.encoding == "ordinal")
-            codes = inputs.code_columns(inputs.encoder.encode(train.features).design)
+            codes = inputs.code_columns
         y = np.log(train.response) if self.formula.log_response else train.response.copy()
         # Many estimators regularise by absolute weight; the prior weight's scale must not matter.
         weight = train.weight / train.prior_weight.mean() if train.weighted else None
-        training = Training(
-            inputs.make(train.features)[0], y, weight, train.classes, setting.seed, codes
-        )
+        X = inputs.make(train.features)[0]
+        training = Training(X, y, weight, train.classes, setting.seed, codes)
         fit = ExternalFit(inputs, *self.train(training), len(train.classes))
         if not self.formula.log_response:
             return fit

@@ -10,6 +10,7 @@ import polars as pl
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Features
+from outfold.data.frames import level_label
 from outfold.engine.learner import Remark
 from outfold.errors import ModelError
 from outfold.formula.encoder import Encoder
@@ -17,7 +18,6 @@ from outfold.formula.evaluate import Evaluator
 from outfold.formula.nodes import Node
 from outfold.formula.terms import Formula, term_label
 from outfold.models.linear import unseen_remarks
-from outfold.solvers.design import Design
 
 Encoding: TypeAlias = Literal["onehot", "ordinal", "raw"]
 
@@ -29,57 +29,68 @@ _MOST_CELLS = 1.5e9
 class MatrixInputs:
     """Numeric columns, with each factor as dummies or as one column of codes.
 
-    Levels are ordered by training weight, so their names do not matter. An unseen level has the
-    training mean of each dummy, or a NaN code.
+    Columns follow the formula's terms. Levels are ordered by training weight, then by total
+    response, so their names do not matter. An unseen level has the training mean of each dummy,
+    or a NaN code.
     """
 
     encoder: Encoder
     ordinal: bool
     heaviest: tuple[Integers, ...]
     shares: Vector
+    code_columns: list[int]
 
     @classmethod
     def learn(cls, formula: Formula, train: Dataset, *, ordinal: bool) -> "MatrixInputs":
         """Return the encoding for these training rows."""
         encoder, encoded = Encoder.learn(formula, train.features)
-        shares = encoded.design.level_weights(train.weight) / train.weight.sum()
+        design, weighted = encoded.design, train.weight * train.response
+        shares = design.level_weights(train.weight) / train.weight.sum()
+        totals = design.level_weights(weighted) / (np.abs(weighted).sum() or 1)
         # Rounding lets equal weights tie whatever the order in which they were added.
-        ranks = (-shares[run.span][:-1].round(12) for run in encoded.design.coded)
-        return cls(encoder, ordinal, tuple(np.argsort(r, kind="stable") for r in ranks), shares)
-
-    def code_columns(self, design: Design) -> list[int]:
-        """Return the positions of the columns that hold codes."""
-        coded = [run for run in design.coded if run.values is None and self.ordinal]
-        return list(range(len(design.dense), len(design.dense) + len(coded)))
+        keys = np.array([totals, -shares]).round(12)
+        heaviest = tuple(np.lexsort(keys[:, run.span][:, :-1]) for run in design.coded)
+        code_columns, before = [], 0
+        for run in design.coded:
+            if is_code := ordinal and run.values is None:
+                code_columns.append(before + int((design.dense_at < run.start).sum()))
+            before += 1 if is_code else run.width - 1
+        return cls(encoder, ordinal, heaviest, shares, code_columns)
 
     def make(self, rows: Features) -> tuple[Matrix, tuple[Remark, ...]]:
         """Return the matrix, and remarks on any unseen levels."""
         design = self.encoder.encode(rows).design
-        codes, dummies = list[Vector](), list[Vector]()
+        blocks = {at: [column] for at, column in zip(design.dense_at, design.dense, strict=True)}
+        dummies = 0
         for run, order in zip(design.coded, self.heaviest, strict=True):
             if self.ordinal and run.values is None:
                 code_of = np.full(run.width, np.nan)
                 code_of[order] = np.minimum(np.arange(len(order)), MOST_CODES - 1)
-                codes.append(code_of[run.codes])
+                blocks[run.start] = [code_of[run.codes]]
                 continue
-            if design.size * (len(dummies) + len(order)) > _MOST_CELLS:
+            if design.size * (dummies := dummies + len(order)) > _MOST_CELLS:
                 raise ModelError(
                     f"Dummies for {', '.join(self.encoder.columns_behind(run.start))} would take "
                     "over 12 GB. Use credibility() or band() for it, or boost()."
                 )
             block = (run.codes == order[:, None]).astype(np.float64)
             block[:, run.codes == run.width - 1] = self.shares[run.span][order, None]
-            dummies += list(block if run.values is None else block * run.values)
-        matrix = np.array([*design.dense, *codes, *dummies] or [np.zeros(design.size)]).T
+            blocks[run.start] = list(block if run.values is None else block * run.values)
+        columns = [column for at in sorted(blocks) for column in blocks[at]]
+        matrix = np.array(columns or [np.zeros(design.size)]).T
         return matrix, tuple(unseen_remarks(self.encoder, design, self.shares == 0, rows))
 
 
 @dataclass(frozen=True, eq=False)
 class FrameStyle:
-    """The kind of table that the user gave, with its column types."""
+    """The kind of table that the user gave, with its column types.
+
+    With ``categorical``, text columns are handed on as categories.
+    """
 
     kind: Literal["polars", "pandas", "numpy"] = "polars"
     types: Mapping[str, Any] = field(default_factory=dict)
+    categorical: bool = False
 
     def make(self, columns: Mapping[str, Column]) -> Any:
         """Return the columns as the user's kind of table."""
@@ -89,21 +100,18 @@ class FrameStyle:
             import pandas
 
             return pandas.DataFrame({name: self._pandas(name, c) for name, c in columns.items()})
-        frame = pl.DataFrame([self._polars(name, column) for name, column in columns.items()])
+        frame = pl.DataFrame([self._polars(name, c).alias(name) for name, c in columns.items()])
         return frame.to_numpy() if self.kind == "numpy" else frame
 
     def _polars(self, name: str, column: Column) -> pl.Series:
         own = self.types.get(name, pl.Null())
         if isinstance(column, Factor):
-            series = pl.Series(name, column.levels, pl.String).gather(column.codes)
-            return (
-                series.cast(pl.Categorical) if isinstance(own, pl.Categorical | pl.Enum) else series
-            )
+            categorical = self.categorical or isinstance(own, pl.Categorical | pl.Enum)
+            kind = pl.Enum(column.levels) if categorical else pl.String
+            return pl.Series(column.levels, dtype=kind).gather(column.codes)
         if isinstance(own, pl.Date | pl.Datetime):
-            return pl.Series(name, _timestamps(column)).cast(own)
-        return pl.Series(name, column).cast(
-            own if own.is_integer() or own == pl.Boolean else pl.Float64
-        )
+            return pl.Series(_timestamps(column)).cast(own)
+        return pl.Series(column).cast(own if own.is_integer() or own == pl.Boolean else pl.Float64)
 
     def _pandas(self, name: str, column: Column) -> Any:
         import pandas
@@ -111,17 +119,19 @@ class FrameStyle:
         own = self.types.get(name)
         if not isinstance(column, Factor):
             kind = getattr(own, "kind", "f")
-            return (
-                _timestamps(column)
-                if kind == "M"
-                else pandas.Series(column, dtype=own if kind in "biu" else None)
-            )
-        if str(own) != "category":
-            return pandas.Series(np.array(column.levels, dtype=object)[column.codes], dtype=own)
-        original = {str(level): level for level in getattr(own, "categories", ())}
-        levels = [original.get(level, level) for level in column.levels]
-        categories = list(dict.fromkeys([*original.values(), *levels]))
-        return pandas.Categorical(np.array(levels, dtype=object)[column.codes], categories)
+            if kind != "M":
+                return pandas.Series(column, dtype=own if kind in "biu" else None)
+            times, zone = pandas.Series(_timestamps(column)), getattr(own, "tz", None)
+            return times if zone is None else times.dt.tz_localize("UTC").dt.tz_convert(zone)
+        if str(own) != "category" and not self.categorical:
+            labels = np.array(column.levels, dtype=object)[column.codes]
+            return pandas.Series(labels, dtype=own if str(own).startswith("str") else object)
+        original = {level_label(level): level for level in getattr(own, "categories", ())}
+        categories = {**original, **{level: original.get(level, level) for level in column.levels}}
+        place_of = {level: place for place, level in enumerate(categories)}
+        codes = np.array([place_of[level] for level in column.levels])[column.codes]
+        ordered = getattr(own, "ordered", False)
+        return pandas.Categorical.from_codes(codes, list(categories.values()), ordered)
 
 
 def _timestamps(days: Vector) -> Any:

@@ -70,9 +70,7 @@ class Bands:
         if self.scores is None:
             return {"bands": count, "cuts": self.cuts.tolist()}
         band_of = {level: np.searchsorted(self.cuts, own) for level, own in self.scores.items()}
-        members = [
-            [level for level, own in band_of.items() if own == band] for band in range(count)
-        ]
+        members = [[level for level in band_of if band_of[level] == b] for b in range(count)]
         return {"bands": count, "levels": members}
 
 
@@ -90,17 +88,10 @@ def learn_bands(
     column: Column, exposure: Vector, residuals: Residuals, options: BandOptions
 ) -> Bands:
     """Return the bands that best separate the residuals."""
-    scores = None
     if isinstance(column, Factor):
-        # Raw means would put small levels at both ends, and find bands in pure noise.
-        constant = credibility_constant(residuals, column)
-        if options.bands and np.isinf(constant):
-            constant = float(residuals.weight.sum())
-        by_level = shrunk_means(residuals, column, constant).round(12)
-        scores = {column.levels[code]: by_level[code] for code in np.unique(column.codes)}
-        x = by_level[column.codes]
+        scores, x = _level_scores(column, residuals, options)
     else:
-        x = column
+        scores, x = None, column
     edges = even_cuts(x, exposure, _FINE_BINS)
     bins = np.searchsorted(edges, x)
     signal = residuals if scores is None else replace(residuals, values=x)
@@ -113,9 +104,8 @@ def learn_bands(
     totals, choices = _best_partitions(gains, options.bands or _MOST_CHOSEN)
     if options.bands is None:
         levels = column.codes if isinstance(column, Factor) else bins
-        noise = residuals.within_variance(levels, int(levels.max()) + 1) or 1e-12 * abs(
-            totals.max()
-        )
+        noise = residuals.within_variance(levels, int(levels.max()) + 1)
+        noise = noise or 1e-12 * abs(totals.max())
         cost = max(np.log(len(x)), _LEAST_COST) * noise
         count = int(np.argmax(totals - cost * np.arange(len(totals)))) + 1
     else:
@@ -124,6 +114,21 @@ def learn_bands(
     for band in range(count - 1, 0, -1):
         ends.append(int(choices[band, ends[-1]]))
     return Bands(edges[allowed[ends[:0:-1]] - 1], scores, direction)
+
+
+def _level_scores(
+    factor: Factor, residuals: Residuals, options: BandOptions
+) -> tuple[dict[str, float], Vector]:
+    """Return the score by which each level is ordered, and each row's."""
+    # Raw means would put small levels at both ends, and find bands in pure noise.
+    constant = credibility_constant(residuals, factor)
+    if options.bands and np.isinf(constant):
+        constant = float(residuals.weight.sum())
+    shrunk = shrunk_means(residuals, factor, constant)
+    largest = np.abs(shrunk).max() or 1.0
+    by_level = (shrunk / largest).round(12)  # Equal scores tie, in any unit of the response.
+    scores = {factor.levels[code]: by_level[code] * largest for code in np.unique(factor.codes)}
+    return scores, (by_level * largest)[factor.codes]
 
 
 def _monotone_edges(weights: Vector, means: Vector, direction: int) -> tuple[int, Integers]:

@@ -37,7 +37,12 @@ def inner_folds(asked: InnerFolds, train: Dataset, setting: Setting) -> Folds:
     try:
         return scheme.realise(train, setting.seed)
     except SplitError as error:
-        raise FitError(f"Its inner folds cannot be made. {error}") from None
+        if not isinstance(scheme, Rolling) or train.time is None:
+            raise FitError(f"Its inner folds cannot be made. {error}") from None
+        raise FitError(
+            "Its inner folds cannot be made: they follow time, and its training rows span too few "
+            "periods. Start later with rolling(min_train=...), lower gap, or use a finer time."
+        ) from None
 
 
 def inner_scores(
@@ -92,7 +97,12 @@ class Chosen(Fitted):
         return self.fitted.predict(rows)
 
     def choices(self) -> Choices:
-        return {**self.chosen, **self.fitted.choices()}
+        choices = dict(self.chosen)
+        for key, value in self.fitted.choices().items():
+            while key in choices and key != "terms":  # Of terms, the last selection is what counts.
+                key = f"inner {key}"
+            choices[key] = value
+        return choices
 
     def coefficients(self) -> Coefficients | None:
         return self.fitted.coefficients()

@@ -15,7 +15,7 @@ from outfold.folds.shuffled import KFold
 from outfold.formula.arguments import real_number
 from outfold.formula.evaluate import Evaluator, cut
 from outfold.formula.functions import options_of
-from outfold.formula.nodes import Call, Name, Node
+from outfold.formula.nodes import Call, Name, Node, columns_in
 from outfold.formula.terms import Formula
 from outfold.models.external import ExternalLearner
 from outfold.models.glm import GlmLearner
@@ -66,9 +66,9 @@ class LearnedFit(Fitted):
 
     def predict(self, rows: Features) -> Prediction:
         prediction = self.fitted.predict(self.lessons.apply(rows))
-        sources = {call.label: call.parts[0].label for call in self.lessons.terms}
+        sources = {call.label: columns_in(call) for call in self.lessons.terms}
         remarks = (
-            replace(r, columns=tuple(sources.get(c, c) for c in r.columns))
+            replace(r, columns=tuple(name for c in r.columns for name in sources.get(c, [c])))
             for r in prediction.remarks
         )
         return replace(prediction, remarks=tuple(remarks))
@@ -107,6 +107,8 @@ class LearnedTerms(Learner):
         for call in formula.from_response:
             if len(data.classes) > 2:
                 raise ModelError(f"{call} needs a numeric response or two classes. Remove it.")
+            if call.label in data.features.columns:
+                raise ModelError(f"A column is named {call.label!r}, like the term. Rename it.")
             is_factor = isinstance(_input(call, evaluator), Factor)
             if call.function == "credibility":
                 _constant(call)
@@ -136,29 +138,22 @@ class LearnedTerms(Learner):
         }
         columns, terms = dict(deciles), dict[Call, Bands | Credibility]()
         for call in calls:
-            others = {other: column for other, column in columns.items() if other != call}
+            column = inputs[call]
+            others = {other: own for other, own in columns.items() if other != call}
             if call.function == "band":
-                residuals = self._residuals(others, train)
-                terms[call] = learn_bands(
-                    inputs[call], train.weight, residuals, BandOptions.of(call)
-                )
+                terms[call] = self._bands(call, column, others, train)
+                columns[call] = terms[call](column)
+            elif self._flexible:  # Learned bands hold the rows' responses, so deciles stand in.
+                terms[call] = self._credibility(call, column, deciles, train)
+                columns[call] = self._cross_fitted(call, column, deciles, train, setting)
             else:
-                terms[call] = self._credibility(
-                    call, inputs[call], deciles if self._flexible else others, train
-                )
-            columns[call] = terms[call](inputs[call])
-            if call.function == "credibility" and self._flexible:
-                columns[call] = self._cross_fitted(call, inputs[call], deciles, train, setting)
-        while not self._flexible and (
-            breach := self._breach_of_monotony(terms, columns, train, setting)
-        ):
+                terms[call] = self._credibility(call, column, others, train)
+                columns[call] = terms[call](column)
+        while breach := self._breach_of_monotony(terms, columns, train, setting):
             call, terms[call] = breach
             columns[call] = terms[call](inputs[call])
-        return (
-            Lessons(terms, evaluator.learned),
-            self._with_columns(calls),
-            _extended(train, columns),
-        )
+        lessons = Lessons(terms, evaluator.learned)
+        return lessons, self._with_columns(calls), _extended(train, columns)
 
     def _with_columns(self, ready: Sequence[Call]) -> Formula:
         """Return the formula with the ready terms as columns, and without the others."""
@@ -173,11 +168,19 @@ class LearnedTerms(Learner):
         formula = replace(self._with_columns(list(columns)), intercept=True)
         return Residuals.of(formula, self.objective, _extended(train, columns))
 
+    def _bands(
+        self, call: Call, column: Column, others: dict[Call, Column], train: Dataset
+    ) -> Bands:
+        options = BandOptions.of(call)
+        if options.direction and self.objective.link.name == "inverse":  # It reverses the order.
+            options = replace(options, direction=-options.direction)
+        return learn_bands(column, train.weight, self._residuals(others, train), options)
+
     def _credibility(
         self, call: Call, column: Column, others: dict[Call, Column], train: Dataset
     ) -> Credibility:
-        residuals, log_link = self._residuals(others, train), self.objective.link.name == "log"
-        return Credibility.learn(column, residuals, _constant(call), log_link=log_link)
+        residuals = self._residuals(others, train)
+        return Credibility.learn(column, residuals, _constant(call), self.objective.link)
 
     def _cross_fitted(
         self,
@@ -197,9 +200,8 @@ class LearnedTerms(Learner):
         for split in range(count):
             seen, held_out = folds.train(split), folds.held_out(split)
             own = {other: banded[seen] for other, banded in others.items()}
-            values[held_out] = self._credibility(call, column[seen], own, train.take(seen))(
-                column[held_out]
-            )
+            credibility = self._credibility(call, column[seen], own, train.take(seen))
+            values[held_out] = credibility(column[held_out])
         return values
 
     def _breach_of_monotony(
@@ -213,16 +215,17 @@ class LearnedTerms(Learner):
         monotone = {
             c: b for c, b in terms.items() if isinstance(b, Bands) and b.direction and len(b.cuts)
         }
-        if not monotone:
+        if not monotone or self._flexible:
             return None
         glm = GlmLearner(self._with_columns(list(columns)), self.objective)
         fitted = glm.fit(_extended(train, columns), setting).coefficients()
+        keys = zip(fitted.terms, fitted.levels, strict=True)
         effects = dict(
-            zip(zip(fitted.terms, fitted.levels, strict=True), fitted.values, strict=True)
+            zip(keys, np.nan_to_num(fitted.values, posinf=1e9, neginf=-1e9), strict=True)
         )
         for call, bands in monotone.items():
             own = [effects.get((call.label, level), 0.0) for level in bands(bands.cuts).levels]
-            steps = np.nan_to_num(np.diff(own) * (bands.direction or 0))
+            steps = np.diff(own) * (bands.direction or 0)
             if steps.min() < 0:
                 return call, bands.without_cut(int(steps.argmin()))
         return None

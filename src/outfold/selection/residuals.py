@@ -20,13 +20,17 @@ class Residuals:
     """Working residuals and their weights.
 
     Under a log link, their weighted mean over some rows is actual over expected, less 1.
-    ``pull`` marks the rows whose response is at the edge of its range.
+    ``pull`` marks the rows whose response is at the edge of its range. ``actual`` and ``expected``
+    are the response and its fitted mean, and ``prior`` is the rows' own weight.
     """
 
     values: Vector
     weight: Vector
     pull: Vector
     group: Integers | None
+    actual: Vector
+    expected: Vector
+    prior: Vector
 
     @classmethod
     def of(cls, formula: Formula, objective: Objective, train: Dataset) -> "Residuals":
@@ -40,7 +44,9 @@ class Residuals:
             values = objective.terms(problem.y, eta)[1] / information
         usable = np.isfinite(eta) & np.isfinite(values)
         weight = np.where(usable, information, 0) * train.weight / train.prior_weight.mean()
-        return cls(np.where(usable, values, 0), weight, objective.pull(problem.y), train.group)
+        values, pull = np.where(usable, values, 0), objective.pull(problem.y)
+        expected, prior = np.where(usable, objective.link.mean(eta), 0), usable * train.weight
+        return cls(values, weight, pull, train.group, problem.y, expected, prior)
 
     def by_level(self, codes: Integers, count: int) -> tuple[Vector, Vector]:
         """Return each level's weight and mean residual."""

@@ -51,11 +51,8 @@ class Screened(Learner):
         stand_ins: dict[Node, Node] = {
             call: _stand_in(call, data.features) for call in formula.from_response
         }
-        rest = [
-            term
-            for term in formula.substitute(stand_ins).terms
-            if _plain(term, data.features) is None
-        ]
+        terms = formula.substitute(stand_ins).terms
+        rest = [term for term in terms if _plain(term, data.features) is None]
         check_width(formula.with_terms(rest), data.features)
 
     def kin(self) -> Hashable:
@@ -73,10 +70,8 @@ class Screened(Learner):
 def associations(formula: Formula, objective: Objective, train: Dataset) -> Vector:
     """Return each term's evidence as a normal score. Among numbers it rises with |correlation|."""
     if len(train.classes) > 2:
-        targets, weight = (
-            np.equal.outer(np.unique(train.response), train.response) * 1.0,
-            train.weight,
-        )
+        targets = np.equal.outer(np.unique(train.response), train.response) * 1.0
+        weight = train.weight
     else:
         residuals = Residuals.of(replace(formula, terms=(), intercept=True), objective, train)
         targets, weight = residuals.values[None], residuals.weight
@@ -86,27 +81,28 @@ def associations(formula: Formula, objective: Objective, train: Dataset) -> Vect
     targets = targets - (targets @ weight)[:, None]
     scores = targets * weight / np.sqrt(np.maximum(np.square(targets) @ weight, 1e-300))[:, None]
     explained, freedom = np.zeros(len(formula.terms)), np.ones(len(formula.terms))
-    plain = {
-        p: x
-        for p, term in enumerate(formula.terms)
-        if (x := _plain(term, train.features)) is not None
-    }
-    places, step = list(plain), 1_000_000 // len(train) + 1
-    for some in (places[at : at + step] for at in range(0, len(places), step)):
-        columns = np.array([plain[place] - plain[place][0] for place in some])
-        columns -= (columns @ weight)[:, None]
-        variances = np.square(columns) @ weight
-        explained[some] = np.square(scores @ columns.T).mean(axis=0) / np.where(
-            variances > 0, variances, np.inf
-        )
+    plain = {}
     for place, term in enumerate(formula.terms):
-        if place not in plain:
+        if (column := _plain(term, train.features)) is not None:
+            plain[place] = column
+        else:
             alone = Formula(formula.response, (tuple(_stand_in(v, train.features) for v in term),))
             explained[place], freedom[place] = _explained(alone, train.features, scores, weight)
+    places, step = list(plain), 1_000_000 // len(train) + 1
+    for some in (places[at : at + step] for at in range(0, len(places), step)):
+        explained[some] = _squared_correlations(np.array([plain[p] for p in some]), scores, weight)
     # The cube root of a chi-squared statistic is nearly normal, whatever its degrees of freedom.
     spread = 2 / (9 * freedom)
     strength = (np.cbrt(len(train) * explained / freedom) - 1 + spread) / np.sqrt(spread)
     return np.where(explained > 0, strength, -1e6)
+
+
+def _squared_correlations(columns: Matrix, scores: Matrix, weight: Vector) -> Vector:
+    columns = columns - columns[:, :1]  # A constant column becomes exactly zero.
+    columns -= (columns @ weight)[:, None]
+    variances = np.square(columns) @ weight
+    squares = np.square(scores @ columns.T).mean(axis=0)
+    return np.asarray(squares / np.where(variances > 0, variances, np.inf))
 
 
 def _plain(term: Term, features: Features) -> Vector | None:
@@ -120,11 +116,11 @@ def _stand_in(variable: Node, features: Features) -> Node:
     """Return a variable that can show what a learned term would find, without the response."""
     match variable:
         case Call((argument, *_), "band" | "credibility"):
-            if variable.function == "credibility" or isinstance(
-                Evaluator(features).variable(argument), Factor
-            ):
+            value = Evaluator(features).variable(argument)
+            if variable.function == "credibility" or isinstance(value, Factor):
                 return Call.of("factor", argument)
-            return Call.of("ns", argument, Number(4, "4"))
+            varies = value.min() < value.max()
+            return Call.of("ns", argument, Number(4, "4")) if varies else argument
     return variable
 
 
@@ -135,9 +131,8 @@ def _explained(
     if not design.dense and len(design.coded) == 1 and design.coded[0].values is None:
         totals = np.bincount(codes := design.coded[0].codes, weight)
         means = np.array([np.bincount(codes, score) for score in scores])[:, totals > 0]
-        return (np.square(means) / totals[totals > 0]).sum(axis=1).mean(), max(
-            means.shape[1] - 1, 1
-        )
+        explained = (np.square(means) / totals[totals > 0]).sum(axis=1).mean()
+        return explained, max(means.shape[1] - 1, 1)
     triangle = factorise(cross_products(design, weight)[0], design.column_shift)
     pulls = project(design, scores).T
     return (pulls * triangle.solve(pulls)).sum(axis=0).mean(), max(triangle.rank - 1, 1)

@@ -1,15 +1,22 @@
 """The public constructors of single models. Model text is only a spelling of these."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from dataclasses import replace
+from typing import Any, ClassVar, TypeAlias, cast, get_args
 
 from outfold.engine.learner import Learner
-from outfold.errors import ModelError
+from outfold.errors import ModelError, shorten
 from outfold.formula.arguments import one_of, real_number, yes_or_no
 from outfold.formula.nodes import Name
 from outfold.formula.terms import Formula
 from outfold.models.builtin import BuiltinLearner, Kind
-from outfold.models.estimator import EstimatorLearner, FunctionLearner, is_classifier, parts_of
+from outfold.models.estimator import (
+    EstimatorLearner,
+    FunctionLearner,
+    is_classifier,
+    parts_of,
+    will_offer,
+)
 from outfold.models.given import GivenLearner
 from outfold.models.glm import GlmLearner
 from outfold.models.inputs import Encoding
@@ -69,20 +76,14 @@ class ElasticNet(Model):
         formula, own = context.formula(self.parts[0]), self.settings
         objective = context.objective(formula, own["family"], own["link"])
         ratio = real_number(own.get("l1_ratio", self._l1_ratio), "l1_ratio", 0, 1)
-        mix, rule = (
-            Mix(ratio, yes_or_no(own["standardize"], "standardize")),
-            one_of(own["rule"], "rule", RULES),
-        )
+        mix = Mix(ratio, yes_or_no(own["standardize"], "standardize"))
+        rule = one_of(own["rule"], "rule", RULES)
         if own["penalty"] is None:
             net = NetLearner(formula, objective, mix, 0.0)
             return TunedPenalty(net, context.inner_folds(own["folds"]), rule)
         penalty = real_number(own["penalty"], "penalty", 0, 1e100)
-        model = (
-            NetLearner(formula, objective, mix, penalty)
-            if penalty
-            else GlmLearner(formula, objective)
-        )
-        return with_learned_terms(model, objective)
+        net = NetLearner(formula, objective, mix, penalty)
+        return with_learned_terms(net if penalty else GlmLearner(formula, objective), objective)
 
 
 class _FixedRatio(ElasticNet):
@@ -97,16 +98,8 @@ class _FixedRatio(ElasticNet):
         family: str | None = None,
         link: str | None = None,
     ) -> None:
-        super().__init__(
-            formula,
-            0,
-            penalty,
-            rule,
-            folds=folds,
-            standardize=standardize,
-            family=family,
-            link=link,
-        )
+        rest: Any = {"folds": folds, "standardize": standardize, "family": family, "link": link}
+        super().__init__(formula, penalty=penalty, rule=rule, **rest)
 
 
 class Lasso(_FixedRatio):
@@ -134,6 +127,8 @@ class _Builtin(Model):
         formula, options = context.formula(self.parts[0]), dict(self.settings)
         objective = context.objective(formula, options.pop("family"))
         if self.word == "knn" and "k" in options:
+            if "n_neighbors" in options:
+                raise ModelError("knn() has both k and n_neighbors, which are one. Remove one.")
             options["n_neighbors"] = options.pop("k")
         encoding: Encoding = "ordinal" if self.word == "boost" else "onehot"
         model = BuiltinLearner(
@@ -203,11 +198,11 @@ class Estimator(Model):
         encode: Encoding | None = None,
         **params: Any,
     ) -> None:
-        if isinstance(estimator, type) or not (
-            hasattr(estimator, "fit") and hasattr(estimator, "predict")
-        ):
+        complete = hasattr(estimator, "fit") and will_offer(estimator, "predict")
+        if isinstance(estimator, type) or not complete:
             raise ModelError(
-                f"{spell(estimator)} is not an estimator. Pass an object with fit and predict."
+                f"{shorten(spell(estimator))} is not an estimator. Pass an object with fit and "
+                "predict, such as Ridge(), or a formula."
             )
         super().__init__(formula, encode=encode, **params)
         self.estimator = estimator
@@ -222,33 +217,40 @@ class Estimator(Model):
         return is_classifier(self.estimator)
 
     def build(self, context: Context) -> Learner:
-        formula, params, estimator = (
-            context.formula(self.parts[0]),
-            dict(self.settings),
-            self.estimator,
+        formula, params = context.formula(self.parts[0]), dict(self.settings)
+        estimator = self.estimator
+        encoding = _encoding(
+            params.pop("encode") or ("raw" if _wants_frame(estimator) else "onehot")
         )
-        encoding: Any = params.pop("encode") or ("raw" if _wants_frame(estimator) else "onehot")
-        encoding = one_of(encoding, "encode", ("onehot", "ordinal", "raw"))
         if params:
             from sklearn.base import clone
 
             try:
                 estimator = clone(estimator).set_params(**params)
-            except ValueError as error:
+            except (ValueError, TypeError) as error:
                 raise ModelError(str(error)) from None
-        model = EstimatorLearner(formula, encoding, context.style, estimator)
+        style = replace(context.style, categorical=_wants_categories(estimator))
+        model = EstimatorLearner(formula, encoding, style, estimator)
         return with_learned_terms(model, context.objective(formula))
 
 
+def _encoding(word: Any) -> Encoding:
+    return cast(Encoding, one_of(word, "encode", get_args(Encoding)))
+
+
 def _wants_frame(estimator: Any) -> bool:
+    endings = ("Encoder", "ColumnTransformer", "FunctionTransformer", "Vectorizer")
     for part in parts_of(estimator):
-        name = type(part).__name__
-        if name.endswith(("Encoder", "ColumnTransformer", "FunctionTransformer", "Vectorizer")):
+        listed = not isinstance(getattr(part, "categorical_features", None), str | None)
+        if listed or type(part).__name__.endswith(endings):
             return True
-        listed = getattr(part, "categorical_features", None)
-        if getattr(part, "enable_categorical", False) or not isinstance(listed, str | None):
-            return True
-    return False
+    return any(getattr(part, "enable_categorical", False) for part in parts_of(estimator))
+
+
+def _wants_categories(estimator: Any) -> bool:
+    """Return whether the estimator itself takes factors, but only in a categorical type."""
+    library = type(estimator).__module__.partition(".")[0]
+    return library in ("xgboost", "lightgbm") or hasattr(estimator, "categorical_features")
 
 
 class Function(Model):
@@ -270,6 +272,6 @@ class Function(Model):
 
     def build(self, context: Context) -> Learner:
         formula = context.formula(self.parts[0])
-        encoding: Any = one_of(self.settings["encode"], "encode", ("onehot", "ordinal", "raw"))
+        encoding = _encoding(self.settings["encode"])
         model = FunctionLearner(formula, encoding, context.style, self.function)
         return with_learned_terms(model, context.objective(formula))

@@ -9,6 +9,7 @@ from outfold.data.prepare import missing_flag
 from outfold.errors import ModelError
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import KFold
+from outfold.folds.splitter import Splitter
 from outfold.formula.nodes import Name, Node, columns_in
 from outfold.formula.terms import Formula, build_formula, read_response, split_formula
 from outfold.models.inputs import FrameStyle
@@ -49,8 +50,10 @@ class Context:
                     f"offset({offset}) would count the exposure {self.roles.exposure!r} twice. "
                     "Remove the offset: --exposure already handles it."
                 )
-        flagged = (name for name in formula.columns if name in self.incomplete)
-        flags = tuple((Name(missing_flag(name)),) for name in flagged)
+        flagged = [missing_flag(name) for name in formula.columns if name in self.incomplete]
+        for taken in self.names.columns.keys() & flagged:
+            raise ModelError(f"--missing fill needs the name {taken!r} for a flag. Rename it.")
+        flags = tuple((Name(name),) for name in flagged)
         return replace(formula, terms=formula.terms + flags) if flags else formula
 
     def objective(self, formula: Formula, family: Any = None, link: Any = None) -> Objective:
@@ -72,7 +75,7 @@ class Context:
         scheme = read_scheme(folds).resolve(self.names.resolve)
         if not isinstance(folds, Scheme) and str(folds).isdecimal() and isinstance(scheme, KFold):
             return scheme.k
-        if isinstance(folds, list | tuple):
+        if isinstance(scheme, Splitter) and not scheme.splits_any_rows:
             raise ModelError("Inner folds cannot be a list of rows. Give a number or a scheme.")
         self.markers.update(scheme.markers())
         return scheme

@@ -2,17 +2,17 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from outfold.arrays import Integers, Mask, Vector
-from outfold.data.columns import Column, Factor, as_factor
+from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Features
 from outfold.data.files import ReadOptions
-from outfold.data.frames import FrameKind, export_frame, load_table
+from outfold.data.frames import FrameKind, export_frame, level_label, load_table, require_same_index
 from outfold.data.names import Names
 from outfold.data.prepare import (
     describe_rows,
@@ -22,9 +22,11 @@ from outfold.data.prepare import (
     read_column,
 )
 from outfold.data.table import Table
-from outfold.engine.learner import Choices, Fitted, Prediction, Remark
+from outfold.engine.learner import Choices, Fitted, Remark
 from outfold.errors import DataError, ModelError, counted, list_some
+from outfold.formula.evaluate import factor_with_gaps
 from outfold.study.model import Model
+from outfold.study.notes import row_notes
 from outfold.study.options import Options
 from outfold.study.plan import Study, plan_study
 
@@ -41,6 +43,8 @@ class FittedModel:
     classes: Any
     """The labels, in the order of the probabilities; empty for a numeric response."""
     kind: FrameKind
+    matrix_width: int | None = None
+    """The number of columns, if it was fitted to a matrix, whose columns have no names."""
 
     def __repr__(self) -> str:
         return f"<fitted model {self.name!r}>"
@@ -56,7 +60,7 @@ class FittedModel:
         if (own := self.fitted.coefficients()) is None:
             return None
         frame = pl.DataFrame(
-            {"term": own.names, "estimate": own.values}, {"term": pl.String, "estimate": pl.Float64}
+            {"term": pl.Series(own.names, dtype=pl.String), "estimate": own.values}
         )
         return export_frame(frame.filter(~own.pinned & ~np.isnan(own.values)), self.kind)
 
@@ -74,7 +78,17 @@ class FittedModel:
         ``exposure`` replaces the exposure column; pass 1 for rates. A row that lacks a value the
         model cannot fill gets NaN. Such rows, and unseen levels, raise a warning.
         """
-        values, notes = self.predict_table(load_table(data, self.reading()), exposure)
+        require_same_index("exposure", exposure, data)
+        table = load_table(data, self.reading())
+        if isinstance(data, np.ndarray | list) and self.matrix_width not in (
+            None,
+            table.frame.width,
+        ):
+            raise DataError(
+                f"The model was fitted to {self.matrix_width} columns, and the matrix has "
+                f"{table.frame.width}. Pass the same columns, in the same order."
+            )
+        values, notes = self.predict_table(table, exposure)
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return values
@@ -97,17 +111,14 @@ class FittedModel:
         fill_columns(columns, self.filled)
         incomplete = frozenset(name for name in self.filled if not self.inputs[name])
         # A rate does not depend on the exposure, which may be zero here.
-        features = Features(
-            columns, rows, None if scale is None else np.where(scale > 0, scale, 1), incomplete
-        )
-        prediction = (
-            self.fitted.predict(features.take(rows[usable]))
-            if usable.any()
-            else Prediction(np.empty(0))
-        )
-        values = np.full((len(rows), *prediction.values.shape[1:]), np.nan)
-        values[usable] = prediction.values
-        notes = [_describe(remark) for remark in prediction.remarks if remark.code != "separation"]
+        positive = None if scale is None else np.where(scale > 0, scale, 1)
+        features, remarks = Features(columns, rows, positive, incomplete), tuple[Remark, ...]()
+        by_class = (len(self.classes),) if len(self.classes) > 2 else ()
+        values = np.full((len(rows), *by_class), np.nan)
+        if usable.any():
+            prediction = self.fitted.predict(features.take(rows[usable]))
+            values[usable], remarks = prediction.values, prediction.remarks
+        notes = [_describe(remark) for remark in remarks if remark.code != "separation"]
         if lacking:
             notes.append(
                 f"{describe_rows(rows[~usable])} lack {list_some(lacking)}, so have no prediction."
@@ -116,18 +127,21 @@ class FittedModel:
 
     def _column(self, table: Table, names: Names, name: str) -> Column:
         column = read_column(table, names.resolve(name))
-        if isinstance(column, Factor) and not self.inputs[name]:
+        if self.inputs[name]:
+            return factor_with_gaps(column)
+        if not isinstance(column, Factor):
+            return column
+        if column.levels:
             raise DataError(
                 f"Column {name!r} held numbers when the model was fitted, and now holds text "
                 f"({list_some(column.levels)}). Correct it."
             )
-        if isinstance(column, Factor) or not self.inputs[name]:
-            return column
-        factor = as_factor(np.nan_to_num(column))
-        return Factor(np.where(np.isnan(column), -1, factor.codes), factor.levels)
+        return np.full(len(column), np.nan)  # An empty column has no type.
 
     def _exposure(self, table: Table, names: Names, given: Any, rows: Integers) -> Vector | None:
         if self.exposure is None:
+            if given is not None and not np.array_equal(given, 1):
+                raise DataError(f"The model {self.name!r} was fitted without exposure. Remove it.")
             return None
         if given is None and names.find(self.exposure) is None:
             raise DataError(
@@ -162,29 +176,59 @@ def refit(study: Study, place: int) -> FittedModel:
     flags = {missing_flag(name) for name in data.features.incomplete}
     used = [name for formula in candidate.learner.formulas for name in formula.columns]
     fitted = candidate.learner.fit(data.select(dict.fromkeys(used)), study.setting)
-    inputs = {
-        name: isinstance(data.features.columns[name], Factor) for name in used if name not in flags
-    }
+    columns = data.features.columns
+    inputs = {name: isinstance(columns[name], Factor) for name in used if name not in flags}
     filled = tuple(name for name in study.dropped.filled if name in inputs)
+    width = (
+        load_table(study.source[:1]).frame.width if study.context.style.kind == "numpy" else None
+    )
     return FittedModel(
-        candidate.name, fitted, inputs, filled, data.roles.exposure, _labels(study), study.kind
+        candidate.name,
+        fitted,
+        inputs,
+        filled,
+        data.roles.exposure,
+        _labels(study),
+        study.kind,
+        width,
     )
 
 
 def _labels(study: Study) -> Any:
     """Return the classes in the response's own type."""
-    kind, labels = (
-        study.table.frame.schema[study.data.roles.response],
-        pl.Series(study.data.classes, dtype=pl.String),
-    )
+    kind = study.table.frame.schema[study.data.roles.response]
+    labels = pl.Series(study.data.classes, dtype=pl.String)
     if kind.is_numeric() or kind == pl.Boolean:
         return labels.cast(pl.Float64).cast(kind).to_numpy()
     return labels.to_numpy()
 
 
 def fit_model(model: Model, data: Any, y: Any, keywords: Mapping[str, Any]) -> FittedModel:
-    """Return one model fitted to all rows of the data."""
-    study = plan_study({"model": model}, data, y, Options.of(keywords))
+    """Return one model fitted to all rows of the data, warning of any rows left out."""
+    options, labels = Options.of(keywords), {}
+    if str(options.family).lower() == "binomial" and options.exposure is None and np.ndim(y) == 1:
+        y, labels = _as_labels(y, data)
+    study = plan_study({"model": model}, data, y, options)
     if len(study.candidates) > 1:
         raise ModelError("A sweep is several models. Wrap it in Tune to fit one.")
-    return refit(study, 0)
+    for code, message in row_notes(study):
+        if code == "rows_dropped":
+            warnings.warn(message, stacklevel=3)
+    fitted = refit(study, 0)
+    if not labels:
+        return fitted
+    return replace(fitted, classes=np.array([labels[name] for name in study.data.classes]))
+
+
+def _as_labels(y: Any, data: Any) -> tuple[Any, dict[str, Any]]:
+    """Return whole numbers as text, since to scikit-learn they are labels; and the way back."""
+    require_same_index("y", y, data)
+    values = np.asarray(y)
+    if values.dtype.kind not in "biuf" or not (values == np.round(values * 1.0)).all():
+        return y, {}
+    distinct, codes = np.unique(values, return_inverse=True)
+    names = [level_label(label * 1.0) for label in distinct.tolist()]
+    name = own if isinstance(own := getattr(y, "name", None), str) else ""
+    if set(names) <= {"0", "1"}:
+        return pl.Series(name, values), {}
+    return pl.Series(names).gather(codes).alias(name), dict(zip(names, distinct, strict=True))

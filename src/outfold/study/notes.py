@@ -1,55 +1,72 @@
 """What the user should know about the rows and the fits, in plain words with a remedy."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Integers
+from outfold.arrays import Integers, Vector
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset
 from outfold.data.prepare import describe_rows
+from outfold.engine.learner import Learner
 from outfold.engine.outcome import OutOfFold
 from outfold.errors import counted, list_some, shorten
+from outfold.folds.folds import Folds
 from outfold.inference.scores import HeldOut, Score
 from outfold.models.estimator import EstimatorLearner, parts_of
 from outfold.models.given import GivenLearner
 from outfold.study.plan import Study
 from outfold.study.schema import Note, SweepSummary
 
+Messages: TypeAlias = list[tuple[str, str]]
+
+_MOST_WARNINGS = 5
+
 
 def study_notes(study: Study) -> list[Note]:
     """Return notes on how the rows were read, kept and split."""
+    data, messages = study.data, row_notes(study)
+    if len(data.classes) == 2 and data.classes != ("0", "1"):
+        other, event = data.classes
+        message = f"The event in {data.roles.response!r} is {event!r}, rather than {other!r}."
+        messages.append(("event", message))
+    if data.time is not None and _trains_on_the_future(study.folds, data.time):
+        message = f"These folds train on later values of {data.roles.time!r} than they score."
+        messages.append(("time_ignored", f"{message} To measure a forecast, use --folds rolling."))
+    return [Note(code=code, message=message) for code, message in messages]
+
+
+def _trains_on_the_future(folds: Folds, time: Vector) -> bool:
+    if folds.exhaustive or folds.kind == "rolling":
+        return folds.exhaustive
+    return any(
+        time[folds.train(s)].max() > time[folds.held_out(s)].min() for s in range(folds.count)
+    )
+
+
+def row_notes(study: Study) -> Messages:
+    """Return the code and message of each note on the rows that were left out or filled."""
     data, dropped, options = study.data, study.dropped, study.options
     messages = [("file", note) for note in study.table.notes]
     if options.where is not None:
         met, total = len(data) + dropped.total, study.table.frame.height
         messages.append(("where", f"{met:,} of {counted(total, 'row')} meet {options.where}."))
     if dropped.missing:
-        fillable = options.missing != "fill" and set(dropped.missing_by_column) != {
-            data.roles.response
-        }
-        remedy = " To keep rows that lack only predictors, use --missing fill." if fillable else ""
         causes = _by_column(dropped.missing_by_column)
         message = f"{counted(dropped.missing, 'row')} dropped for all models: missing {causes}."
-        messages.append(("rows_dropped", message + remedy))
+        if options.missing != "fill" and dropped.missing_by_column.keys() - {data.roles.response}:
+            message += " To keep rows that lack only predictors, use --missing fill."
+        messages.append(("rows_dropped", message))
     for role, count in (("exposure", dropped.zero_exposure), ("weight", dropped.zero_weight)):
         if count:
             column = data.roles.columns()[role]
-            messages.append(
-                (f"zero_{role}", f"{counted(count, 'row')} dropped, for zero {role} in {column!r}.")
-            )
+            message = f"{counted(count, 'row')} dropped, for zero {role} in {column!r}."
+            messages.append((f"zero_{role}", message))
     if dropped.filled:
         how = "the training median and a flag, or a level of their own"
         messages.append(("filled", f"Missing values in {_by_column(dropped.filled)} got {how}."))
-    if len(data.classes) == 2 and data.classes != ("0", "1"):
-        other, event = data.classes
-        messages.append(
-            ("event", f"The event in {data.roles.response!r} is {event!r}, rather than {other!r}.")
-        )
-    if data.time is not None and study.folds.exhaustive:
-        message = f"These folds train on later values of {data.roles.time!r} than they score."
-        messages.append(("time_ignored", f"{message} To measure a forecast, use --folds rolling."))
-    return [Note(code=code, message=message) for code, message in messages]
+    return messages
 
 
 def _by_column(counts: dict[str, int]) -> str:
@@ -60,45 +77,8 @@ def _by_column(counts: dict[str, int]) -> str:
 
 def fit_notes(study: Study, place: int, outcome: OutOfFold) -> list[Note]:
     """Return notes on one candidate's fits."""
-    folds, learner, messages = study.folds, study.candidates[place].learner, []
-    if isinstance(learner, GivenLearner):
-        message = "These predictions were not cross-validated: if they were fitted to these rows"
-        messages.append(("not_cross_validated", f"{message}, their error is too low."))
-    if isinstance(learner, EstimatorLearner) and (
-        role := study.data.roles.group or study.data.roles.time
-    ):
-        for part in parts_of(learner.estimator):
-            if hasattr(part, "cv") or getattr(part, "early_stopping", False) is True:
-                message = (
-                    f"{type(part).__name__} splits its training rows without regard to {role!r}."
-                )
-                messages.append(
-                    (
-                        "inner_split",
-                        f"{message} The error is honest, but of.Tune would tune it better.",
-                    )
-                )
-    if outcome.failures:
-        first = min(outcome.failures)
-        others = (
-            f" and {counted(len(outcome.failures) - 1, 'other fit')}"
-            if len(outcome.failures) > 1
-            else ""
-        )
-        effect = "It has no training error" if first == outcome.whole else "It is not ranked"
-        messages.append(
-            (
-                "fit_failed",
-                f"{effect}: {folds.describe(first)}{others} failed. {outcome.failures[first]}",
-            )
-        )
-    splits_by_warning: dict[str, list[int]] = {}
-    for split in sorted(outcome.warnings):
-        for text in outcome.warnings[split]:
-            splits_by_warning.setdefault(text, []).append(split)
-    for text, splits in list(splits_by_warning.items())[:5]:
-        where = folds.describe(splits[0]) if len(splits) == 1 else f"{len(splits):,} fits"
-        messages.append(("fit_warning", f"In {where}: {text}"))
+    candidate = study.candidates[place]
+    messages = _cautions(candidate.learner, study.data) + _troubles(study.folds, outcome)
     messages += _remarks(study.data, outcome)
     if own := outcome.approximation:
         message = (
@@ -107,9 +87,49 @@ def fit_notes(study: Study, place: int, outcome: OutOfFold) -> list[Note]:
             f"predictions differed by at most {own['largest_relative_error']:.1e} of their size."
         )
         messages.append(("approximate", message))
-    return [
-        Note(code=code, message=text, model=study.candidates[place].name) for code, text in messages
-    ]
+    return [Note(code=code, message=text, model=candidate.name) for code, text in messages]
+
+
+def _cautions(learner: Learner, data: Dataset) -> Messages:
+    """Return what a model does that cross-validation cannot put right."""
+    if isinstance(learner, GivenLearner):
+        message = "These predictions were not cross-validated: if they were fitted to these rows"
+        return [("not_cross_validated", f"{message}, their error is too low.")]
+    while hasattr(learner, "model"):
+        learner = learner.model
+    role = data.roles.group or data.roles.time
+    if not (isinstance(learner, EstimatorLearner) and role):
+        return []
+    messages = []
+    for part in parts_of(learner.estimator):
+        stops = getattr(part, "early_stopping", False)
+        if hasattr(part, "cv") or stops is True or (stops == "auto" and len(data) > 10_000):
+            message = (
+                f"{type(part).__name__} splits its training rows without regard to {role!r}. "
+                "The error is honest, but of.Tune would tune it better."
+            )
+            messages.append(("inner_split", message))
+    return messages
+
+
+def _troubles(folds: Folds, outcome: OutOfFold) -> Messages:
+    """Return the failures and warnings of a model's fits."""
+    messages = []
+    if outcome.failures:
+        first, more = min(outcome.failures), len(outcome.failures) - 1
+        where = folds.describe(first) + (f" and {counted(more, 'other fit')}" if more else "")
+        effect = "It has no training error" if first == outcome.whole else "It is not ranked"
+        messages.append(("fit_failed", f"{effect}: {where} failed. {outcome.failures[first]}"))
+    splits_by_warning: dict[str, list[int]] = {}
+    for split in sorted(outcome.warnings):
+        for text in outcome.warnings[split]:
+            splits_by_warning.setdefault(text, []).append(split)
+    for text, splits in list(splits_by_warning.items())[:_MOST_WARNINGS]:
+        where = folds.describe(splits[0]) if len(splits) == 1 else f"{len(splits):,} fits"
+        messages.append(("fit_warning", f"In {where}: {text}"))
+    if (unlisted := len(splits_by_warning) - _MOST_WARNINGS) > 0:
+        messages.append(("fit_warning", f"Its fits gave {counted(unlisted, 'other warning')}."))
+    return messages
 
 
 def _grouped_rows(outcome: OutOfFold, code: str) -> dict[tuple[str, ...], Integers]:
@@ -130,7 +150,7 @@ def _levels_at(data: Dataset, columns: tuple[str, ...], rows: Integers) -> str:
     return f"{shorten(':'.join(columns))} = {list_some(shown)}"
 
 
-def _remarks(data: Dataset, outcome: OutOfFold) -> list[tuple[str, str]]:
+def _remarks(data: Dataset, outcome: OutOfFold) -> Messages:
     messages = []
     for columns, rows in _grouped_rows(outcome, "unseen_level").items():
         message = (
@@ -172,19 +192,15 @@ def infinite_notes(
             for columns, own in _grouped_rows(outcome, "separation").items()
             if columns and len(shared := np.intersect1d(own, rows))
         ]
-        cause = (
-            f"Training rows had no events, or only events, for {'; '.join(causes)}. "
-            if causes
-            else ""
-        )
-        remedy = (
-            "Use credibility(), band() or a penalty."
-            if causes
-            else "Use a model whose predictions stay in range."
-        )
+        advice = "Use a model whose predictions stay in range."
+        if causes:
+            advice = (
+                f"Training rows had no events, or only events, for {'; '.join(causes)}. "
+                "Use credibility(), band() or a penalty."
+            )
         message = (
             f"Its loss is infinite, so it ranks last: the outcome of {describe_rows(rows)} was "
-            f"impossible under its prediction. {cause}{remedy}"
+            f"impossible under its prediction. {advice}"
         )
         notes.append(Note(code="infinite_loss", message=message, model=candidate.name))
     if notes and others.any():
@@ -195,14 +211,10 @@ def infinite_notes(
             if score is not None
         }
         listed = ", ".join(
-            f"{name} {mean:.6g}" for name, mean in sorted(means.items(), key=lambda item: item[1])
+            f"{name} {means[name]:.6g}" for name in sorted(means, key=means.__getitem__)
         )
-        notes.append(
-            Note(
-                code="other_rows",
-                message=f"Losses on the other {counted(int(others.sum()), 'row')}: {listed}.",
-            )
-        )
+        message = f"Losses on the other {counted(int(others.sum()), 'row')}: {listed}."
+        notes.append(Note(code="other_rows", message=message))
     return notes
 
 

@@ -13,16 +13,12 @@ from outfold.data.names import Names
 from outfold.data.prepare import Dropped, prepare_rows
 from outfold.data.table import Table
 from outfold.engine.learner import Learner, Setting, columns_of
-from outfold.errors import (
-    ModelError,
-    SplitError,
-    shorten,
-    suggest,
-)
+from outfold.errors import ModelError, SplitError, shorten, suggest
 from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
-from outfold.folds.scheme import Scheme
+from outfold.folds.scheme import Scheme, with_time_zone
 from outfold.folds.shuffled import KFold
+from outfold.folds.splitter import Splitter
 from outfold.formula.evaluate import require_known_levels
 from outfold.formula.nodes import columns_in
 from outfold.formula.syntax import check_sweep_size
@@ -75,12 +71,8 @@ class Study:
     def folds(self) -> Folds:
         """The folds that all candidates share."""
         folds = self.scheme.realise(self.data, self.options.seed)
-        entries = (
-            len(self.data)
-            * folds.repeats
-            * len(self.candidates)
-            * max(len(self.data.classes) - 1, 1)
-        )
+        scored = folds.repeats * len(self.data) if folds.exhaustive else len(folds.entry_rows)
+        entries = scored * len(self.candidates) * max(len(self.data.classes) - 1, 1)
         if entries > _MOST_PREDICTIONS:
             raise SplitError(
                 f"The study would keep {entries:,} predictions, and the limit is "
@@ -120,7 +112,10 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     table, roles = settle_roles(table, source, y, specs, options)
     names = Names(table.frame.columns)
     scheme = settle_scheme(options, roles).resolve(names.resolve)
-    family, as_classes = settle_family(table, roles, specs, options)
+    if isinstance(scheme, Splitter):
+        scheme.check_positions(table.frame.height)
+    selected = select_rows(table, names, options.where)
+    family, as_classes = settle_family(table, roles, specs, options, selected)
     reserved = {*roles.columns().values(), *scheme.fold_columns()}
     dot = tuple(name for name in names.columns if name not in reserved)
     context = Context(names, roles, family, dot, _style(source, table))
@@ -136,10 +131,11 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
         roles,
         predictors,
         markers=sorted({*scheme.markers(), *context.markers}),
-        selected=select_rows(table, names, options.where),
+        selected=selected,
         fill=set(predictors) - offsets if options.missing == "fill" else (),
         as_classes=as_classes,
     )
+    data = with_time_zone(data, table)
     if data.features.incomplete:
         context = replace(context, incomplete=data.features.incomplete)
         candidates = _build(specs, context)

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain, count
 from typing import Any
 
 from outfold.data.names import Names
@@ -17,6 +18,7 @@ from outfold.study.constructors import GLM, Estimator, Function, Given
 from outfold.study.model import Model, Sweep
 
 PREDICTION_COLUMNS = ("row", "repeat", "fold", "observed")
+MOST_WRAPPERS = 6
 
 _BY_WORD: dict[str, type[Model]] = {
     kind.word: kind
@@ -72,11 +74,12 @@ def _default_name(value: Any, model: Model, taken: Mapping[str, Model]) -> str:
     elif isinstance(model, Function):
         name = getattr(model.function, "__name__", "function").strip("<>")
     name = shorten(name, 120)
-    return next(
-        own
-        for n in range(1, len(taken) + 2)
-        if (own := f"{name} ({n})" if n > 1 else name) not in taken
-    )
+    numbered = (f"{name} ({number})" for number in count(2))
+    return next(own for own in chain([name], numbered) if own not in taken)
+
+
+def _depth(model: Model) -> int:
+    return 1 + max(map(_depth, model.parts)) if model.wraps else 0
 
 
 class _Reader:
@@ -96,14 +99,17 @@ class _Reader:
         elif isinstance(value, Node):
             value = GLM(value)  # type: ignore[arg-type]
         elif not isinstance(value, Model):
-            value = (
-                Function(value)
-                if callable(value) and not hasattr(value, "fit")
-                else Estimator(value)
-            )
+            is_function = callable(value) and not hasattr(value, "fit")
+            value = Function(value) if is_function else Estimator(value)
         model: Model = value
         if model.wraps:
-            return model.replace([self.model(part, whole=model.tunes) for part in model.parts])
+            model = model.replace([self.model(part, whole=model.tunes) for part in model.parts])
+            if _depth(model) > MOST_WRAPPERS:  # Each level multiplies the number of fits.
+                raise ModelError(
+                    f"{model.word}() is nested more than {MOST_WRAPPERS} wrappers deep. "
+                    "List the candidates in one choose() instead."
+                )
+            return model
         return model.replace([self.formula(part, model.word) for part in model.parts])
 
     def formula(self, value: Any, word: str) -> Node:
@@ -129,12 +135,11 @@ class _Reader:
         right = right.rewrite(substituted) if self.earlier else right
         if bare and not lefts:
             first = next((part.name for part in value.walk() if isinstance(part, Name)), "")
-            hint = (
-                f" Or, to build on an earlier model: {suggest(first, self.earlier)}"
-                if self.earlier
-                else ""
+            hint = f" Or, to build on an earlier model: {suggest(first, self.earlier)}"
+            raise ModelError(
+                f"{shorten(str(value))!r} has no response. Write it as y ~ x."
+                f"{hint if self.earlier else ''}"
             )
-            raise ModelError(f"{shorten(str(value))!r} has no response. Write it as y ~ x.{hint}")
         left = lefts[0] if bare else left
         whole = Prefix((right,), "~") if left is None else Chain((left, right), ("~",))
         return parse(str(whole)) if lefts else whole  # Parsing again applies the limits on size.
@@ -154,29 +159,25 @@ def _construct(call: Call) -> Model:
             f"There is no model {shorten(call.function)!r}. {suggest(call.function, _BY_WORD)}"
         )
     parameters = inspect.signature(kind).parameters.values()
-    names = [
-        own.name for own in parameters if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)
-    ]
-    listed: list[Any] = []
+    names = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    listed: list[Node] = []
     if kind is wrappers.Choose:
-        listed = [
-            part for keyword, part in zip(call.keywords, call.parts, strict=True) if not keyword
-        ]
-        rest = {
-            keyword: part
-            for keyword, part in zip(call.keywords, call.parts, strict=True)
-            if keyword
-        }
-        call = Call(tuple(rest.values()), call.function, tuple(rest))
+        pairs = list(zip(call.keywords, call.parts, strict=True))
+        listed, rest = [part for key, part in pairs if not key], [own for own in pairs if own[0]]
+        call = Call(tuple(part for _, part in rest), call.function, tuple(key for key, _ in rest))
     arguments: dict[str, Any] = named_arguments(call, names, others=kind.open_ended)
+    if "self" in arguments:
+        raise ModelError(f"{call.function}() has no option 'self'. Remove it.")
     if kind is not wrappers.Choose and names[0] not in arguments:
         example = "tariff" if kind is Given else "y ~ x"
         raise ModelError(f"{call.function}() needs a {names[0]}, as in {call.function}({example}).")
     for name, part in arguments.items():
         if kind is Given:
             arguments[name] = part.value if isinstance(part, Text) else part.label
+        elif name in ("formula", "model"):
+            continue
         elif isinstance(part, Braces):
             arguments[name] = Sweep(*map(constant, part.parts), texts=[*map(str, part.parts)])
-        elif name not in ("formula", "model"):
+        else:
             arguments[name] = constant(part)
     return kind(*listed, **arguments)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers
+from outfold.arrays import Integers, Vector
+from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features, Roles
-from outfold.data.frames import attach
-from outfold.data.names import Names
+from outfold.data.frames import attach, frame_kind
+from outfold.data.names import Names, quote_name
 from outfold.data.prepare import describe_rows, read_column
 from outfold.data.table import Table
 from outfold.errors import (
@@ -18,6 +19,7 @@ from outfold.errors import (
     ModelError,
     OutfoldError,
     SplitError,
+    counted,
     list_some,
     shorten,
 )
@@ -38,16 +40,44 @@ from outfold.study.reading_models import formulas_in
 from outfold.study.spelling import read_family, read_loss, read_scheme
 
 _MOST_CLASSES = 1_000
+_ROLES = ("weight", "exposure", "group", "time")
 
 
 def settle_roles(
     table: Table, source: Any, y: Any, specs: Mapping[str, Model], options: Options
 ) -> tuple[Table, Roles]:
     """Return the table with any roles that were passed as values, and the roles' columns."""
+    names, roles = Names(table.frame.columns), {r: getattr(options, r) for r in _ROLES}
+    # Beside an array, the first Series sets the index that the others must share.
+    indexed = (own for own in (source, y, *roles.values()) if frame_kind(own) == "pandas")
+    source = next(indexed, source)
+    table, response = _settle_response(table, source, y, specs)
+    columns: dict[str, str] = {}
+    for role, value in roles.items():
+        if isinstance(value, str):
+            columns[role] = names.resolve(value)
+        elif value is not None:
+            table, columns[role] = attach(table, source, role, value)
+    for role, name in columns.items():
+        if name == response:
+            raise DataError(
+                f"Column {name!r} is the response, so cannot be the {role}. Use another."
+            )
+        if table.frame.schema[name] == pl.Object:
+            raise DataError(f"The {role} column {name!r} holds Python objects. Convert it.")
+    if "weight" in columns and columns["weight"] == columns.get("exposure"):
+        raise DataError(
+            f"Column {columns['weight']!r} has two roles. Give it one: --exposure already weights "
+            "the rows."
+        )
+    return table, Roles(response, **columns)
+
+
+def _settle_response(
+    table: Table, source: Any, y: Any, specs: Mapping[str, Model]
+) -> tuple[Table, str]:
     names = Names(table.frame.columns)
-    lefts = (
-        split_formula(formula)[0] for model in specs.values() for formula in formulas_in(model)
-    )
+    lefts = [split_formula(own)[0] for model in specs.values() for own in formulas_in(model)]
     typed = [read_response(left)[0] for left in lefts if left is not None]
     typed += [y] if isinstance(y, str) else []
     responses = list(dict.fromkeys(names.find(name) or name for name in typed))
@@ -56,31 +86,18 @@ def settle_roles(
             f"All models must predict the same column, but these predict {list_some(responses)}. "
             "Compare them in separate studies."
         )
-    if y is not None and not isinstance(y, str):
+    if y is None or isinstance(y, str):
+        if not responses:
+            raise ModelError("No model names the response. Write a formula like y ~ x, or pass y.")
+        return table, names.resolve(responses[0])
+    if responses and responses[0] in names.columns:
         # The y that was passed is the response, even if the table has a column of that name.
-        table = replace(table, frame=table.frame.drop(n for n in responses if n in names.columns))
-        name = next(
-            n for n in (*responses, getattr(y, "name", None), "y") if n and isinstance(n, str)
-        )
-        table, response = attach(table, source, name, y)
-    elif responses:
-        response = names.resolve(responses[0])
-    else:
-        raise ModelError("No model names the response. Write a formula such as y ~ x, or pass y.")
-    columns: dict[str, str] = {}
-    for role in ("weight", "exposure", "group", "time"):
-        if isinstance(value := getattr(options, role), str):
-            columns[role] = names.resolve(value)
-        elif value is not None:
-            table, columns[role] = attach(table, source, role, value)
-    if response in columns.values() or (
-        "weight" in columns and columns["weight"] == columns.get("exposure")
-    ):
-        raise DataError(
-            f"Column {response if response in columns.values() else columns['weight']!r} has two "
-            "roles. Give it one: --exposure already weights the rows."
-        )
-    return table, Roles(response, **columns)
+        frame = table.frame.clone()
+        frame.drop_in_place(responses[0])
+        faults = {name: fault for name, fault in table.faults.items() if name != responses[0]}
+        table = replace(table, frame=frame, faults=faults)
+    name = next(n for n in (*responses, getattr(y, "name", None), "y") if n and isinstance(n, str))
+    return attach(table, source, name, y)
 
 
 def settle_scheme(options: Options, roles: Roles) -> Scheme:
@@ -95,13 +112,10 @@ def settle_scheme(options: Options, roles: Roles) -> Scheme:
 
 
 def settle_family(
-    table: Table, roles: Roles, specs: Mapping[str, Model], options: Options
+    table: Table, roles: Roles, specs: Mapping[str, Model], options: Options, rows: Integers | None
 ) -> tuple[Family, bool]:
-    """Return the study's family, and whether the response is a class."""
-    if roles.response in table.faults:
-        raise DataError(table.faults[roles.response])
-    series = table.frame.get_column(roles.response)
-    is_text = isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum)
+    """Return the study's family, and whether the response is a class in the given rows."""
+    response = read_column(table, roles.response, rows)
     classifies = any(model.classifies() for model in specs.values())
     if options.family is not None:
         family = read_family(options.family)
@@ -111,13 +125,12 @@ def settle_family(
             "for counts, tweedie for costs, or binomial for successes out of trials."
         )
     else:
-        family = Family(
-            "binomial" if is_text or classifies or series.dtype == pl.Boolean else "gaussian"
-        )
+        is_label = isinstance(response, Factor) or table.frame.schema[roles.response] == pl.Boolean
+        family = Family("binomial" if is_label or classifies else "gaussian")
     if family.name != "binomial":
         return family, False
     # Numbers other than 0 and 1 are labels only to a classifier; otherwise they are shares.
-    values = np.zeros(1) if is_text else series.drop_nulls().cast(pl.Float64).drop_nans().to_numpy()
+    values = np.zeros(1) if isinstance(response, Factor) else response[~np.isnan(response)]
     labels = classifies and bool((values == values.round()).all())
     return family, roles.exposure is None and (labels or bool(np.isin(values, (0, 1)).all()))
 
@@ -127,7 +140,7 @@ def settle_loss(options: Options, family: Family, data: Dataset) -> Loss:
     name, classes = data.roles.response, data.classes
     if len(classes) == 1 or len(classes) > _MOST_CLASSES:
         raise DataError(
-            f"The response {name!r} has {len(classes):,} distinct labels ({list_some(classes)}), "
+            f"The response {name!r} has {counted(len(classes), 'label')} ({list_some(classes)}), "
             f"and classes must number from 2 to {_MOST_CLASSES:,}. If it holds numbers, convert it."
         )
     if options.loss is not None:
@@ -148,28 +161,33 @@ def settle_loss(options: Options, family: Family, data: Dataset) -> Loss:
         require_in_range(family, data)
     if (own := Family("binomial") if loss.kind in CLASS_LOSSES else loss.family) is not None:
         require_in_range(own, data)
-    exposure = data.features.exposure
-    if (
-        family.name == "binomial"
-        and exposure is not None
-        and (odd := exposure != exposure.round()).any()
-    ):
-        raise DataError(
-            f"For the binomial family, the exposure {data.roles.exposure!r} must count trials, and "
-            f"is not whole in {describe_rows(data.features.rows[odd], exposure[odd])}. For time at "
-            f"risk, use glm(... + offset(log({data.roles.exposure})), link=cloglog) instead."
-        )
+    if family.name == "binomial" and data.features.exposure is not None:
+        _require_trials(data, data.features.exposure)
+    if loss.function is not None:  # A function of the wrong shape is refused before any fit.
+        some = data.response[:100]
+        loss.per_row(some, np.full_like(some, data.response.mean()))
     return loss
+
+
+def _require_trials(data: Dataset, exposure: Vector) -> None:
+    if (odd := exposure != exposure.round()).any():
+        name = str(data.roles.exposure)
+        raise DataError(
+            f"For the binomial family, the exposure {name!r} must count trials, and is not whole "
+            f"in {describe_rows(data.features.rows[odd], exposure[odd])}. For time at risk, use "
+            f"glm(... + offset(log({quote_name(name)})), link=cloglog) instead."
+        )
 
 
 def select_rows(table: Table, names: Names, where: str | None) -> Integers | None:
     """Return the rows that meet the condition, or None if there is none."""
     if where is None:
         return None
-    condition, rows = (
-        check_expression(parse(str(where)), names.resolve),
-        np.arange(table.frame.height),
-    )
+    where, rows = str(where), np.arange(table.frame.height)
+    try:
+        condition = check_expression(parse(where), names.resolve)
+    except DataError as error:
+        raise DataError(f"{error} In --where, put levels in quotes: area == 'city'.") from None
     features = Features({name: read_column(table, name) for name in columns_in(condition)}, rows)
     require_known_levels(condition, features)
     with np.errstate(all="ignore"):

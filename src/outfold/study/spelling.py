@@ -23,16 +23,18 @@ _SCHEMES: dict[str, Any] = {
     "rolling": Rolling,
     "column": FoldColumn,
 }
+_SYNONYMS = {"normal": "gaussian", "logistic": "binomial", "bernoulli": "binomial"}
 
 
 def _word_and_number(text: Any, what: str) -> tuple[str, float | None]:
-    match parse(
-        str(text).strip().lower().replace(" ", "_") if "(" not in str(text) else str(text).lower()
-    ):
+    word, bracket, rest = str(text).lower().partition("(")
+    match parse("_".join(word.split()) + bracket + rest):
         case Name(word) | Call((), word):
-            return word, None
+            return _SYNONYMS.get(word, word), None
         case Call((part,), word):
-            return word, real_number(constant(part), f"The parameter of {word}", -1e300)
+            return _SYNONYMS.get(word, word), real_number(
+                constant(part), f"The parameter of {word}", -1e300
+            )
     raise ModelError(
         f"Cannot read the {what} {shorten(str(text))!r}. Write a name, as in tweedie(1.5)."
     )
@@ -59,7 +61,7 @@ def read_scheme(value: Any) -> Scheme:
     if isinstance(value, Real):
         return KFold(value)  # type: ignore[arg-type]
     if not isinstance(value, str):
-        if not (hasattr(value, "split") or isinstance(value, Iterable)):
+        if isinstance(value, type) or not (hasattr(value, "split") or isinstance(value, Iterable)):
             raise SplitError(
                 f"Cannot make folds from {shorten(repr(value))}. Give a number or a splitter."
             )

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from math import prod
+from math import isfinite, prod
 from numbers import Real
 from typing import Any
 
-from outfold.errors import ModelError
+from outfold.errors import ModelError, shorten
 from outfold.formula.arguments import constant, named_arguments
 from outfold.formula.functions import OPTIONS
-from outfold.formula.nodes import Braces, Call, Listing, Node, Number, Prefix
+from outfold.formula.nodes import Braces, Call, Node, Number, Prefix
 from outfold.formula.syntax import check_sweep_size
 from outfold.study.model import Model, Sweep
 
@@ -54,7 +54,8 @@ class Variant:
         values: dict[str, Any] = {}
         for place, pick in enumerate(self.picks, 1):
             name = f"{pick.parameter} {place}" if pick.parameter in values else pick.parameter
-            plain = isinstance(pick.value, int | float | str | None) and pick.text != "inf"
+            plain = isinstance(pick.value, int | str | None)
+            plain |= isinstance(pick.value, float) and isfinite(pick.value)
             values[name] = pick.value if plain else pick.text
         return values
 
@@ -65,7 +66,9 @@ def _picks(parameter: str, values: tuple[Any, ...], texts: tuple[str, ...]) -> l
     name, order = parameter.rsplit("__")[-1], list(range(len(values)))
     sign = (name in _SMALLER_IS_SIMPLER) - (name in _LARGER_IS_SIMPLER)
     if sign and all(value is None or isinstance(value, Real) for value in values):
-        order.sort(key=lambda at: float("inf") if values[at] is None else sign * values[at])
+        # None, or LightGBM's -1, lifts a limit.
+        unlimited = [value is None or (value == -1 and name == "max_depth") for value in values]
+        order.sort(key=lambda at: float("inf") if unlimited[at] else sign * values[at])
     rank_of = {at: rank for rank, at in enumerate(order)}
     return [Pick(parameter, values[at], texts[at], rank_of[at]) for at in range(len(values))]
 
@@ -79,32 +82,35 @@ def _grid(axes: list[list[Variant]]) -> Iterator[tuple[list[Any], tuple[Pick, ..
 def expand(value: Any, parameter: str = "value") -> list[Variant]:
     """Return every combination of the sweeps in a model, a formula or a setting."""
     if isinstance(value, set):
-        value = Sweep(*sorted(value, key=lambda own: (own is None, own)))
+        value = Sweep(value)
     if isinstance(value, Sweep):
-        return [
-            Variant(pick.value, (pick,)) for pick in _picks(parameter, value.values, value.texts)
-        ]
+        picks = _picks(parameter, value.values, value.texts)
+        return [Variant(pick.value, (pick,)) for pick in picks]
     if isinstance(value, Node):
         return _expand_formula(value, parameter)
     if not isinstance(value, Model):
         return [Variant(value)]
     parts = [[Variant(part)] if value.tunes else expand(part) for part in value.parts]
     settings = [expand(own, name) for name, own in value.settings.items()]
-    count = len(parts)
-    return [
-        Variant(
-            value.replace(own[:count], **dict(zip(value.settings, own[count:], strict=True))), picks
-        )
-        for own, picks in _grid(parts + settings)
-    ]
+    variants = []
+    for own, picked in _grid(parts + settings):
+        chosen = dict(zip(value.settings, own[len(parts) :], strict=True))
+        variants.append(Variant(value.replace(own[: len(parts)], **chosen), picked))
+    return variants
+
+
+def _value_of(node: Node) -> Any:
+    match node:
+        case Number() | Prefix((Number(),), "-" | "+"):
+            return constant(node)
+    return str(node)
 
 
 def _expand_formula(node: Node, parameter: str) -> list[Variant]:
     if isinstance(node, Braces):
-        plain = (Number, Prefix, Listing)
-        values = tuple(
-            constant(part) if isinstance(part, plain) else str(part) for part in node.parts
-        )
+        if any(isinstance(own, Braces) for part in node.parts for own in part.walk()):
+            raise ModelError(f"{shorten(str(node))} has braces inside braces. List each value.")
+        values = tuple(map(_value_of, node.parts))
         picks = _picks(parameter, values, tuple(map(str, node.parts)))
         return [Variant(part, (pick,)) for part, pick in zip(node.parts, picks, strict=True)]
     if not any(isinstance(part, Braces) for part in node.walk()):

@@ -1,9 +1,10 @@
 """The public constructors of models that choose something inside each fold."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from outfold.engine.learner import Learner
+from outfold.engine.learner import Choices, Learner
 from outfold.errors import ModelError, shorten
 from outfold.formula.arguments import one_of, whole_number
 from outfold.formula.syntax import check_sweep_size
@@ -15,6 +16,16 @@ from outfold.selection.tune import RULES, Tuned
 from outfold.study.context import Context
 from outfold.study.model import Model, Sweep
 from outfold.study.sweeps import expand
+
+_KEEP_GRID = (0, 1, 2, 3, 5, 10, 20, 50, 100)
+
+
+def _tuned(
+    wrapper: Model, context: Context, candidates: Sequence[Learner], labels: Sequence[Choices]
+) -> Tuned:
+    folds = context.inner_folds(wrapper.settings["folds"])
+    rule = one_of(wrapper.settings["rule"], "rule", RULES)
+    return Tuned(tuple(candidates), tuple(labels), folds, rule)
 
 
 def _one_formula(wrapper: Model, context: Context) -> Learner:
@@ -43,9 +54,14 @@ class Screen(Model):
     word, wraps = "screen", True
 
     def __init__(
-        self, model: Any, keep: int | Sweep | set[int] | None = None, *, folds: Any = None
+        self,
+        model: Any,
+        keep: int | Sweep | set[int] | None = None,
+        *,
+        folds: Any = None,
+        rule: str = "min",
     ) -> None:
-        super().__init__(model, keep=keep, folds=folds)
+        super().__init__(model, keep=keep, folds=folds, rule=rule)
 
     def build(self, context: Context) -> Learner:
         model, keep = _one_formula(self, context), self.settings["keep"]
@@ -53,13 +69,9 @@ class Screen(Model):
         objective = getattr(model, "objective", None) or context.objective(formula, self.family())
         if keep is not None:
             return Screened(model, objective, whole_number(keep, "keep", 0))
-        counts = sorted(
-            {min(count, len(formula.terms)) for count in (0, 1, 2, 3, 5, 10, 20, 50, 100)}
-        )
-        screens = tuple(Screened(model, objective, count) for count in counts)
-        return Tuned(
-            screens, tuple({"keep": n} for n in counts), context.inner_folds(self.settings["folds"])
-        )
+        counts = sorted({min(count, len(formula.terms)) for count in _KEEP_GRID})
+        screens = [Screened(model, objective, count) for count in counts]
+        return _tuned(self, context, screens, [{"keep": count} for count in counts])
 
 
 class Stepwise(Model):
@@ -78,15 +90,12 @@ class Stepwise(Model):
         super().__init__(model, by=by, direction=direction, folds=folds)
 
     def build(self, context: Context) -> Learner:
-        model, by = (
-            _one_formula(self, context),
-            one_of(self.settings["by"], "by", ("aic", "bic", "cv")),
-        )
+        model = _one_formula(self, context)
+        by = one_of(self.settings["by"], "by", ("aic", "bic", "cv"))
         direction = one_of(self.settings["direction"], "direction", stepwise.DIRECTIONS)
         if by == "cv":
-            return stepwise.StepwiseByCv(
-                model, direction, context.inner_folds(self.settings["folds"])
-            )
+            folds = context.inner_folds(self.settings["folds"])
+            return stepwise.StepwiseByCv(model, direction, folds)
         glm = _plain_glm(model, f"stepwise by {by.upper()}")
         return _in_place_of(model, stepwise.Stepwise(glm, by, direction))
 
@@ -112,12 +121,8 @@ class BestSubset(Model):
         if size is not None:
             return _in_place_of(model, best_subset.BestSubset(glm, whole_number(size, "size", 0)))
         sizes = range(min(len(glm.formula.terms), best_subset.LARGEST_TUNED_SIZE) + 1)
-        searches = tuple(_in_place_of(model, best_subset.BestSubset(glm, own)) for own in sizes)
-        folds, rule = (
-            context.inner_folds(self.settings["folds"]),
-            one_of(self.settings["rule"], "rule", RULES),
-        )
-        return Tuned(searches, tuple({"size": own} for own in sizes), folds, rule)
+        searches = [_in_place_of(model, best_subset.BestSubset(glm, own)) for own in sizes]
+        return _tuned(self, context, searches, [{"size": own} for own in sizes])
 
 
 class Choose(Model):
@@ -135,23 +140,16 @@ class Choose(Model):
         for place, part in enumerate(self.parts):
             name = part.alias or shorten(repr(part), 80)
             name += f" ({place + 1})" if any(label.get("model") == name for label in labels) else ""
-            for variant in sorted(
-                expand(self._passed_down(part)), key=lambda own: own.complexity or 0
-            ):
+            variants = expand(self._passed_down(part))
+            for variant in sorted(variants, key=lambda own: own.complexity or 0):
                 learners.append(variant.model.build(context))
                 labels.append(({"model": name} if len(self.parts) > 1 else {}) | variant.values)
             check_sweep_size(len(learners))
-        folds, rule = (
-            context.inner_folds(self.settings["folds"]),
-            one_of(self.settings["rule"], "rule", RULES),
-        )
-        return Tuned(tuple(learners), tuple(labels), folds, rule)
+        return _tuned(self, context, learners, labels)
 
     def _passed_down(self, part: Model) -> Model:
         """Let a model that tunes itself, as in ``tune(lasso(F), folds=10)``, use these settings."""
-        if len(self.parts) > 1:
-            return part
-        defaults = {"folds": None, "rule": "min"}
+        defaults = {"folds": None, "rule": "min"} if len(self.parts) == 1 else {}
         unset = (name for name, value in defaults.items() if part.settings.get(name, "") == value)
         return part.replace(**{name: self.settings[name] for name in unset})
 
