@@ -17,6 +17,7 @@ from outfold.solvers.separation import find_separation, peel_levels
 from outfold.solvers.solution import Solution, settle
 
 COLD_PATIENCE = 0.03
+_MOST_SUSPECT_CELLS = 5_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +79,9 @@ def fit_glm(problem: Problem) -> Solution:
     left, limits = peel_levels(design, objective.pull(problem.y))
     rest = problem.take(np.flatnonzero(left)) if limits else problem
     coefficients, triangle, converged = _descend_cold(rest, passes=40)
-    if not converged and (found := _separation(rest, coefficients)):
-        rest, limits = rest.take(np.flatnonzero(~found[0])), [*limits, found[1]]
     if not converged:
+        if found := _separation(rest, coefficients):
+            rest, limits = rest.take(np.flatnonzero(~found[0])), [*limits, found[1]]
         coefficients, triangle, converged = _descend_cold(rest, passes=400)
     if not converged:
         raise not_converged(objective)
@@ -128,7 +129,10 @@ def _descend_cold(problem: Problem, passes: int) -> tuple[Vector, Triangle, bool
 
 def _separation(problem: Problem, coefficients: Vector) -> tuple[Mask, Vector] | None:
     pull = problem.objective.pull(problem.y)
-    mean = problem.mean(Solution(coefficients, coefficients))
-    typical = problem.weight @ np.abs(problem.y) / problem.weight.sum()
-    near_edge = np.where(pull < 0, mean < 0.01 * typical, mean > 0.99) | (typical == 0)
-    return find_separation(problem.design, pull, problem.weight, near_edge)
+    suspects = pull != 0
+    if suspects.sum() * problem.design.width > _MOST_SUSPECT_CELLS:
+        # Separated rows are by now fitted closely, unless they lie almost on the boundary.
+        mean = problem.mean(Solution(coefficients, coefficients))
+        typical = problem.weight @ np.abs(problem.y) / problem.weight.sum()
+        suspects &= np.where(pull < 0, mean < 0.1 * typical, mean > 0.9)
+    return find_separation(problem.design, pull, problem.weight, suspects)

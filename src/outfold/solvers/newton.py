@@ -20,6 +20,7 @@ from outfold.solvers.rank import Triangle, factorise_columns
 TOLERANCE = 1e-7
 _MOST_HALVINGS = 40
 _NEARLY_LINEAR = 0.3
+_SAME_HESSIAN = 1e-4  # Over steps this short, a new Hessian would be no better.
 _MEMORY = 4
 
 
@@ -78,6 +79,7 @@ class _Fit:
         self.sums, self.cells, self.stepper, self.patience = sums, cells, stepper, patience
         self.point, self.move = start.copy(), np.zeros_like(start)
         self.value, self.last_size, self.halvings = np.inf, np.inf, 0
+        self.renewed_at = np.inf
         self.history: list[tuple[Vector, Vector]] = []
         self.converged = self.failed = False
         link, family = sums.objective.link, sums.objective.family
@@ -105,12 +107,13 @@ class _Fit:
         self.point, self.value = trial, value
         step = self.stepper.step(trial, score)
         size = self.size(step)
-        if size > self.tolerance and (self.halvings or size > self.patience * self.last_size):
+        slow = self.halvings or size > self.patience * self.last_size
+        if slow and size > self.tolerance and max(size, self.renewed_at) > _SAME_HESSIAN:
             if not self._renew():
                 self.failed = True
                 return
             step, self.history = self.stepper.step(trial, score), []
-            size = self.size(step)
+            self.renewed_at = size = self.size(step)
         # With nearly aliased columns, rounding moves the coefficients but not the fit.
         at_noise = self.last_size / 2 < size < 1e-4 and abs(step @ score) < 1e-20 * self.magnitude
         self.converged = bool(size <= self.tolerance or at_noise)
@@ -129,7 +132,7 @@ class _Fit:
         gram.flat[:: len(gram) + 1] *= 1 + 1e-10
         _, mixture, failed = lapack.dposv(gram, changes @ (steps[-1] * self.reach))
         correction = mixture @ (ends[-1] - ends[:-1]) * (ends[-1] != 0)  # Zeros stay zero.
-        if not failed and self.size(correction) < self.last_size:
+        if not failed and self.size(correction) < max(self.last_size, _SAME_HESSIAN):
             self.move = self.move - correction
 
     def _renew(self) -> bool:
