@@ -13,29 +13,41 @@ import numpy as np
 import outfold as of
 from benchmarks.leaks.plants import PLANTS
 from benchmarks.leaks.tables import DECOYS, draw, sources
+from outfold.engine.run import Engine
+from outfold.inference.scores import HeldOut
 from outfold.report.text import table
+from outfold.study.leak_notes import leak_notes
+from outfold.study.options import Options
+from outfold.study.plan import plan_study
 
 MATERIAL = 0.05
 
 
+def planned(case):
+    arguments = case.arguments()
+    return plan_study(arguments.pop("models"), arguments.pop("data"), None, Options.of(arguments))
+
+
+def held_out_losses(study):
+    (outcome,) = Engine().run(study.learners, study.data, study.folds, study.setting, detail=False)
+    return HeldOut(study.data, study.folds, study.setting.loss).losses(outcome.predicted)
+
+
 def understatement(leaky, honest):
     """Return the share by which the leak lowers the error, on the rows that both studies score."""
-    runs = [of.cross_validate(**case.arguments()).scored for case in (leaky, honest)]
-    rows = runs[1].study.folds.entry_rows
-    weight = runs[1].study.data.weight[rows]
-    before, after = (run.held_out.losses(run.outcomes[0].predicted) for run in runs)
+    study = planned(honest)
+    rows = study.folds.entry_rows
+    weight = study.data.weight[rows]
     with np.errstate(all="ignore"):
-        return 1 - (weight @ before[rows]) / (weight @ after)
+        return 1 - weight @ held_out_losses(planned(leaky))[rows] / (
+            weight @ held_out_losses(study)
+        )
 
 
 def verdicts(case):
     """Return the codes that the audit finds, and those that compare gives as notes."""
-    arguments = case.arguments()
-    found = {finding["code"] for finding in of.audit(**arguments).findings}
-    # The notes do not depend on the kind of model, so the quickest will do.
-    quick = {"m": f"tree(y ~ {' + '.join(case.terms)}, max_depth=1)"}
-    notes = {note["code"] for note in of.cross_validate(**arguments | {"models": quick}).notes}
-    return found, notes & {plant.__name__ for plant in PLANTS}
+    found = {finding["code"] for finding in of.audit(**case.arguments()).findings}
+    return found, {note["code"] for note in leak_notes(planned(case))}
 
 
 def planted(seeds, verbose):
@@ -83,7 +95,7 @@ def show(heading, counts, keys):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102])
     parser.add_argument("--only", choices=["planted", "clean"])
     parser.add_argument("--verbose", action="store_true", help="list each miss and false alarm")
     options = parser.parse_args()

@@ -75,7 +75,11 @@ def draw(source, rng):
     """Return an honest study of a few hundred or thousand rows."""
     case = _real(source, rng) if source in REAL else _simulated(source, rng)
     flexible = source == "classes" or rng.random() < 0.6
-    return replace(case, model="boost({}, max_iter=40)") if flexible else case
+    return (
+        replace(case, model="boost({}, max_iter=12, learning_rate=0.3, max_bins=32)")
+        if flexible
+        else case
+    )
 
 
 @cache

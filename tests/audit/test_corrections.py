@@ -66,7 +66,7 @@ def test_every_scheme_gets_a_correction_that_keeps_groups_apart(panel, options):
     audit = of.audit("y ~ a", frame, **options)
     assert [finding["code"] for finding in audit.findings] == ["repeated_groups"]
     assert audit.findings[0]["costs"][0]["honest_cv"] > 0
-    folds, customer = of.cross_validate(**audit.corrected).scored.study.folds, frame["customer"]
+    folds, customer = of.cross_validate(**audit.arguments()).scored.study.folds, frame["customer"]
     assert not set(customer[folds.train(0)]) & set(customer[folds.held_out(0)])
     json.dumps(audit.to_dict(), allow_nan=False)
 
@@ -74,7 +74,7 @@ def test_every_scheme_gets_a_correction_that_keeps_groups_apart(panel, options):
 def test_an_id_with_gaps_is_still_measured(panel):
     frame = panel.with_columns(pl.col("customer").replace(3, None))
     audit = of.audit(KNN, frame)
-    assert audit.findings[0]["costs"][0]["honest_cv"] == pytest.approx(cv(**audit.corrected))
+    assert audit.findings[0]["costs"][0]["honest_cv"] == pytest.approx(cv(**audit.arguments()))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_proxy_leaves_every_term_that_reads_it(plain, model, corrected):
     frame = plain.with_columns(z=pl.col("y") ** 2)
     audit = of.audit(model, frame)
     assert audit.findings[0]["costs"][0]["honest_cv"] == pytest.approx(cv(corrected, frame))
-    assert cv(**audit.corrected) == pytest.approx(cv(corrected, frame))
+    assert cv(**audit.arguments()) == pytest.approx(cv(corrected, frame))
 
 
 def test_one_proxy_does_not_hide_anothers_cost(plain):
@@ -114,8 +114,10 @@ def test_an_estimator_on_arrays_gets_corrected_arguments(plain):
     X, y = plain.select("a", "b", z=pl.col("y").exp()).to_numpy(), plain["y"].to_numpy()
     audit = of.audit(LinearRegression(), X, y)
     assert audit.summary["corrected"]["command"] is None
-    assert audit.summary["corrected"]["python"] in repr(audit)
-    assert cv(**audit.corrected) == pytest.approx(cv(LinearRegression(), X[:, :2], y=y))
+    python = audit.findings[0]["fixes"][0]["python"]
+    assert python in repr(audit)
+    assert eval(python, {"outfold": of, "audit": audit}).best == "LinearRegression"
+    assert cv(**audit.arguments()) == pytest.approx(cv(LinearRegression(), X[:, :2], y=y))
 
 
 def test_the_printed_command_runs_and_nothing_is_written(plain, tmp_path, monkeypatch):
@@ -154,3 +156,17 @@ def test_a_sample_keeps_groups_whole_and_is_declared(rng, monkeypatch):
     assert cost["rows"] < 2_000
     assert cost["honest_cv"] > 3 * cost["leaky_cv"]
     assert "sampled" in {note["code"] for note in audit.summary["notes"]}
+
+
+def test_a_baseline_follows_its_corrected_model(plain):
+    frame = plain.with_columns(z=2 * pl.col("y"))
+    audit = of.audit(["y ~ a + z", "y ~ b"], frame, baseline="y ~ a + z")
+    python = audit.summary["corrected"]["python"]
+    assert python == "outfold.cross_validate(['y ~ a', 'y ~ b'], data, baseline='y ~ a')"
+
+
+def test_rows_that_only_a_proxy_kept_out_stay_out(plain):
+    frame = plain.with_columns(y=(pl.col("y") - 10).clip(0))
+    frame = frame.with_columns(z=pl.when(pl.col("y") > 0).then(2 * pl.col("y")))
+    audit = of.audit("y ~ a + z", frame, family="gamma")
+    assert audit.summary["corrected"]["keywords"] == {"where": "y > 0"}

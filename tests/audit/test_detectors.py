@@ -157,3 +157,10 @@ def test_public_data_is_clean_except_where_it_leaks(
     public_data, found, name, model, options, expected
 ):
     assert found(model, public_data / name, **options) == expected
+
+
+def test_noise_shows_which_of_two_skewed_columns_came_first(rng, found):
+    skewed = rng.gamma(1, 1, 1000)
+    blurred = skewed + rng.normal(0, 0.4, 1000)
+    assert found("y ~ z", {"y": skewed, "z": blurred}) == {"response_proxy": ["z"]}
+    assert found("y ~ z", {"y": blurred, "z": skewed}) == {}

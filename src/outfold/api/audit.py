@@ -3,9 +3,10 @@
 import copy
 from typing import Any, Unpack
 
-from outfold.auditing.audit import run_audit
+from outfold.auditing.audit import CORRECTED, run_audit
 from outfold.auditing.request import Request
 from outfold.auditing.schema import AuditSummary, Check, Finding, Optimism
+from outfold.errors import OutfoldError, suggest
 from outfold.report.audit_text import render_audit, render_audit_notes
 from outfold.report.progress import ProgressBar
 from outfold.study.options import Keywords
@@ -15,10 +16,8 @@ from outfold.study.running import open_engine
 class Audit:
     """The leaks that were found in a study. Print it for their costs and remedies."""
 
-    def __init__(self, summary: AuditSummary, corrected: dict[str, Any]) -> None:
-        self.summary = summary
-        self.corrected = corrected
-        """The arguments of the corrected study: ``cross_validate(**audit.corrected)``."""
+    def __init__(self, summary: AuditSummary, arguments: dict[str, dict[str, Any]]) -> None:
+        self.summary, self._arguments = summary, arguments
 
     def __repr__(self) -> str:
         parts = render_audit(self.summary), render_audit_notes(self.summary)
@@ -44,6 +43,15 @@ class Audit:
         """The experiments on the user's own estimators."""
         return self.summary["checks"]
 
+    def arguments(self, purpose: str = CORRECTED) -> dict[str, Any]:
+        """Return a corrected study, for ``cross_validate(**audit.arguments())``.
+
+        Give the ``purpose`` of one of the findings' fixes to get that one instead.
+        """
+        if purpose not in self._arguments:
+            raise OutfoldError(f"There is no fix {purpose!r}. {suggest(purpose, self._arguments)}")
+        return dict(self._arguments[purpose])
+
     def to_dict(self) -> dict[str, Any]:
         """Return a copy of everything that ``--json`` prints."""
         return copy.deepcopy(dict(self.summary))
@@ -61,5 +69,5 @@ def audit(models: Any, data: Any, y: Any = None, **options: Unpack[Keywords]) ->
     study = request.study
     names = [candidate.name for candidate in study.candidates]
     with ProgressBar(names, study.options.progress) as bar, open_engine(study, bar) as engine:
-        summary, corrected = run_audit(request, engine)
-    return Audit(summary, corrected.arguments())
+        summary, offered = run_audit(request, engine)
+    return Audit(summary, {purpose: own.arguments() for purpose, own in offered.items()})

@@ -15,6 +15,7 @@ from outfold.study.leak_notes import subject_of
 from outfold.study.notes import study_notes
 from outfold.study.schema import Note
 
+CORRECTED = "Corrected"
 LIMITS = (
     "columns screened, or models tried and discarded, before this file was made",
     "a predictor recorded after the outcome that looks like an honest one",
@@ -23,8 +24,8 @@ LIMITS = (
 )
 
 
-def run_audit(request: Request, engine: Engine) -> tuple[AuditSummary, Request]:
-    """Return the audit, and the request that corrects what it found."""
+def run_audit(request: Request, engine: Engine) -> tuple[AuditSummary, dict[str, Request]]:
+    """Return the audit, and each corrected study by its purpose."""
     study = request.study
     subject, meter = subject_of(study, THOROUGH), Meter(study, engine)
     inquiry = Inquiry(meter, request, dating_column(subject))
@@ -40,13 +41,13 @@ def run_audit(request: Request, engine: Engine) -> tuple[AuditSummary, Request]:
         "scheme": study.folds.scheme,
         "definite": any(finding["definite"] for finding in findings),
         "findings": findings,
-        "corrected": inquiry.corrected.fix("Corrected") if inquiry.corrected else None,
+        "corrected": inquiry.offer(inquiry.corrected, CORRECTED) if inquiry.corrected else None,
         "optimism": optimism,
         "checks": checks,
         "notes": [*study_notes(study), *inquiry.notes, *failures, *_notes(request, subject, meter)],
         "limits": list(LIMITS),
     }
-    return summary, inquiry.corrected or request
+    return summary, {CORRECTED: request} | inquiry.offered
 
 
 def _finding(check: Check) -> Finding:

@@ -21,6 +21,7 @@ _VERDICTS = {
     "time_order": "That is a leak when predicting the future, and fair when filling in the same "
     "periods.",
 }
+_MOST_QUESTIONS = 5
 _IN_COLUMNS = ("response_proxy", "response_encoded")
 
 
@@ -37,10 +38,23 @@ class Inquiry:
     findings: list[Finding] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     corrected: Request | None = None
+    offered: dict[str, Request] = field(default_factory=dict)
+    """Each corrected study, by its purpose."""
+
+    def offer(self, request: Request, purpose: str) -> Fix:
+        """Return the study as a fix, and keep its arguments."""
+        self.offered[purpose] = request
+        return request.fix(purpose)
 
     def weigh(self, signs: Sequence[Sign]) -> None:
         """Turn each sign into a finding, or a note that it does no harm."""
-        self._columns([sign for sign in signs if sign.code in _IN_COLUMNS])
+        for sign in [own for own in signs if own.strength == "undecided"][:_MOST_QUESTIONS]:
+            message = (
+                f"{sign.evidence} The data cannot tell a strong cause from a noisy copy: check "
+                "that it is known before the response."
+            )
+            self.notes.append(Note(code="strong_predictor", message=message))
+        self._columns([s for s in signs if s.code in _IN_COLUMNS and s.strength != "undecided"])
         without_columns = self.mended
         for sign in signs:
             if sign.code == "duplicate_rows":
@@ -61,33 +75,32 @@ class Inquiry:
             self.mended = self.corrected = fixed
             names = list_some(sign.columns[0] for sign in kept)
             for finding in self.findings:
-                finding["fixes"].append(fixed.fix(f"Without {names}"))
+                finding["fixes"].append(self.offer(fixed, f"Without {names}"))
 
     def _copies(self, sign: Sign) -> None:
         fixed = remedies.with_copies_together(self.mended, sign)
         if self._record(sign, self._compare(self.mended, fixed, sign.columns)) and fixed:
-            self.findings[-1]["fixes"].append(fixed.fix("With the copies in one fold"))
+            self.findings[-1]["fixes"].append(self.offer(fixed, "With the copies in one fold"))
             self.mended = self.corrected = fixed
 
     def _groups(self, sign: Sign, without_columns: Request) -> None:
         column = sign.columns[0]
-        if self.mended.keywords.get("group") is not without_columns.keywords.get("group"):
-            # Whole groups also keep the copies together, if they are copies of the id too.
-            copies = next(f for f in self.findings if f["code"] == "duplicate_rows")
-            start = without_columns if column in copies["columns"] else self.mended
-        else:
-            start = self.mended
+        # Whole groups also keep copies together, if those are equal in the id.
+        copied = [f["columns"] for f in self.findings if f["code"] == "duplicate_rows"]
+        start = without_columns if copied and column in copied[0] else self.mended
         fixed = remedies.for_new_groups(start, column)
         if self._record(sign, self._compare(start, fixed, [column])):
-            fixes: list[Fix] = [fixed.fix("For new customers")] if fixed else []
-            fixes.append(remedies.for_renewals(start, column, self.time).fix("For renewals"))
+            fixes: list[Fix] = [self.offer(fixed, "For new customers")] if fixed else []
+            fixes.append(
+                self.offer(remedies.for_renewals(start, column, self.time), "For renewals")
+            )
             self.findings[-1]["fixes"] = fixes
             self.corrected = fixed or self.corrected
 
     def _time(self, sign: Sign) -> None:
         fixed = remedies.for_forecast(self.mended, sign.columns[0])
         if self._record(sign, self._compare(self.mended, fixed, [])) and fixed:
-            self.findings[-1]["fixes"].append(fixed.fix("For a forecast"))
+            self.findings[-1]["fixes"].append(self.offer(fixed, "For a forecast"))
             if self.corrected in (None, self.mended):
                 self.corrected = fixed
 
@@ -101,13 +114,13 @@ class Inquiry:
     def _record(self, sign: Sign, comparison: Comparison) -> bool:
         """Add the sign as a finding, unless it is faint and costs nothing, and say which."""
         if sign.strength == "faint" and not comparison.material:
-            subject = "repeated records" if sign.code == "duplicate_rows" else repr(sign.columns[0])
+            where = "" if sign.code == "duplicate_rows" else f" in {sign.columns[0]!r}"
             outcome = (
-                "changes no model's error materially" if comparison.costs else "is not possible"
+                "raises no model's error beyond noise" if comparison.costs else "cannot be run"
             )
             message = (
-                f"There is a faint sign of {sign.code.replace('_', ' ')} in {subject}, but "
-                f"correcting for it {outcome}."
+                f"A faint sign of {sign.code.replace('_', ' ')}{where} was set aside: the "
+                f"corrected study {outcome}."
             )
             self.notes.append(Note(code="faint_sign", message=message))
             return False

@@ -135,7 +135,9 @@ class Meter:
 
 def _is_material(cost: Cost, before: Losses, after: Losses, rows: Mask) -> bool:
     leaky, honest = cost["leaky_cv"], cost["honest_cv"]
-    if leaky is None or honest is None or honest - leaky <= _MATERIAL_SHARE * abs(honest):
+    if leaky is None or honest is None:
+        return leaky is not None and cost["name"] in after.by_model  # The error became infinite.
+    if honest - leaky <= _MATERIAL_SHARE * abs(honest):
         return False
     weight = after.weight[rows]
     gaps = after.by_model[cost["name"]][rows]

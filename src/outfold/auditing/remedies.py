@@ -31,7 +31,12 @@ def without_leaky_column(request: Request, sign: Sign) -> Request | None:
     if sign.code == "response_encoded" and sign.key not in (None, *study.data.features.columns):
         stand_ins.insert(0, Call.of("credibility", Name(str(sign.key))))
     edited = (without_column(study, sign.columns[0], own) for own in stand_ins)
-    return _first_that_runs(request.with_models(models) for models in edited if models)
+    requests = [request.with_models(models) for models in edited if models]
+    if study.options.where is None and sign.columns[0] in study.dropped.missing_by_column:
+        # An average cost is missing without a claim, which may be all that kept those rows out.
+        where = f"{Name(study.data.roles.response)} > 0"
+        requests += [own.with_keywords(where=where) for own in requests]
+    return _first_that_runs(requests)
 
 
 def with_copies_together(request: Request, sign: Sign) -> Request | None:

@@ -83,7 +83,7 @@ class Request:
         return {
             "purpose": purpose,
             "command": self._command(),
-            "python": self._python(),
+            "python": self._python(purpose),
             "keywords": {
                 name: None if name not in self.keywords else _or(self.keywords[name], "<values>")
                 for name in changed
@@ -92,7 +92,7 @@ class Request:
         }
 
     def _command(self) -> str | None:
-        values = {k: _literal(v) for k, v in self.keywords.items() if k not in _PYTHON_ONLY}
+        values = {k: v for k, v in self._literals.items() if k not in _PYTHON_ONLY}
         if not _is_path(self.data) or self.y is not None or None in values.values():
             return None
         if (texts := self._texts) is None:
@@ -100,25 +100,32 @@ class Request:
         path = os.fspath(self.data)
         words = ["outfold", "compare", f"./{path}" if path.startswith("-") else path]
         for name, value in values.items():
-            # An unnamed model is known by its text, which a correction changes.
-            if name == "baseline" and value not in read_models(texts, self._names):
-                continue
             option = f"--{name.replace('_', '-')}"
             for one in value if isinstance(value, list) else [value]:
                 words += [option] if one is True else [] if one is False else [option, str(one)]
         return shlex.join([*words, *(word for text in texts for word in ("-m", text))])
 
-    def _python(self) -> str:
-        texts = self._texts
-        if texts is None and "models" in self.changed:
-            return "outfold.cross_validate(**audit.corrected)"
+    def _python(self, purpose: str) -> str:
+        texts, values = self._texts, self._literals
+        unspelt = {name for name, value in values.items() if value is None}
+        if self.changed & (unspelt | ({"models"} if texts is None else set())):
+            return f"outfold.cross_validate(**audit.arguments({purpose!r}))"
         data = repr(os.fspath(self.data)) if _is_path(self.data) else "data"
         parts = ["models" if texts is None else repr(texts), data]
         parts += [] if self.y is None else [repr(self.y) if isinstance(self.y, str) else "y"]
-        for name, value in self.keywords.items():
-            own = f"audit.corrected[{name!r}]" if name in self.changed else name
-            parts.append(f"{name}={own if _literal(value) is None else repr(_literal(value))}")
+        parts += [f"{k}={k if k in unspelt else repr(v)}" for k, v in values.items()]
         return f"outfold.cross_validate({', '.join(parts)})"
+
+    @cached_property
+    def _literals(self) -> dict[str, Any]:
+        """Each keyword's value as it can be typed, or None."""
+        values = {name: _literal(value) for name, value in self.keywords.items()}
+        # An unnamed model is known by its text, which a correction changes.
+        if "baseline" in values and "models" in self.changed and self._texts:
+            renamed = zip(self.study.models, read_models(self._texts, self._names), strict=True)
+            parent = self.study.candidates[self.study.place_of(values["baseline"])].parent
+            values["baseline"] = values["baseline"].replace(parent, dict(renamed)[parent], 1)
+        return values
 
     @cached_property
     def _names(self) -> Names:

@@ -10,11 +10,11 @@ from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.columns import is_date
 from outfold.leaks.naming import hint_of
 from outfold.leaks.residuals import regressors, resemblance, residuals
-from outfold.leaks.sample import MISSING, Sample, Subject, neighbours
+from outfold.leaks.sample import MISSING, Sample, Subject, neighbours, rank_scores
 from outfold.leaks.sign import Sign, Strength
 
 _BLOCKS, _SLOPES = 8, 4
-_CLEAR_P, _FAINT_P = 1e-5, 2e-3
+_CLEAR_P, _FAINT_P = 1e-5, 0.01
 _CLEAR_SHARE = 0.02
 _SORTABLE_PERIOD = r"^(19|20)\d\d([-/ _]?[QqWwMmHh]\d\d?|[-/]\d\d([-/]\d\d.*)?)?$"
 
@@ -62,7 +62,8 @@ def _candidates(sample: Sample) -> list[tuple[int, Vector, bool]]:
         wanted = roles.time is None and (possible[place] or hint_of(name) == "time")
         if wanted and name not in (roles.weight, roles.exposure) and (own := _times(sample, place)):
             found.append((place, *own))
-    return sorted(found, key=lambda own: (not own[2], -sample.distinct[own[0]]))
+    sure = [own for own in found if own[2]]
+    return sorted(sure or found, key=lambda own: -sample.distinct[own[0]])
 
 
 def _times(sample: Sample, place: int) -> tuple[Vector, bool] | None:
@@ -82,9 +83,10 @@ def _times(sample: Sample, place: int) -> tuple[Vector, bool] | None:
     if hint != "time":
         return (values, False) if years and sample.whole[place] else None
     if _is_cycle(name, known.max()):
-        return None
-    # A number that a formula names, or one with fractions, may be a duration.
-    return values, years or bool(sample.whole[place] and not subject.is_measure(name))
+        return values, False
+    # A time or a day that a formula names, or a number with fractions, may be a duration.
+    duration = ("time" in name.lower() or "day" in name.lower()) and subject.is_measure(name)
+    return values, years or bool(sample.whole[place] and not duration)
 
 
 def _is_cycle(name: str, largest: float) -> bool:
@@ -126,6 +128,10 @@ def _drift(sample: Sample, times: Vector, without: Collection[str]) -> tuple[flo
     edges = np.unique(starts[np.searchsorted(starts, wanted, side="right") - 1])
     lines = np.vstack([left, *(left * line for line in design[:_SLOPES])])[:, order]
     tests = _between_blocks(lines, edges) if len(edges) > 1 else []
+    trend = rank_scores(times[None])
+    for line in left:  # A steady trend is the commonest drift, and needs the fewest rows.
+        correlation, z = resemblance(line[None] / max(line.std(), 1e-12), trend)
+        tests.append((float(chdtrc(1, z**2)), correlation**2))
     if (groups := sample.subject.data.group) is not None:
         apart = groups[sample.rows[first]] != groups[sample.rows[second]]
         first, second = first[apart], second[apart]

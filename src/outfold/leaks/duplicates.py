@@ -10,7 +10,7 @@ from outfold.leaks.sign import Sign, Strength
 _FEWEST_COPIES = 5
 _MOST_TESTED = 12
 # How many times likelier than by chance two rows must be to agree in any one column.
-_FAINT_ODDS, _CLEAR_ODDS = 4, 50
+_FAINT_ODDS, _CLEAR_ODDS, _DEFINITE_ODDS = 4, 8, 30
 _LEAST_SHARE = 0.01
 
 
@@ -78,8 +78,9 @@ def _examine(subject: Subject, places: list[int], *, whole: bool) -> Sign | None
         f"{where}, equal in {equal_in}. Chance does not explain so many."
     )
     columns = (subject.data.roles.response, *(sample.names[place] for place in sorted(places)))
-    definite = whole and odds >= _CLEAR_ODDS
-    strength: Strength = "definite" if definite else "faint"
+    strength: Strength = "definite" if odds >= _DEFINITE_ODDS else "clear"
+    if not whole or odds < _CLEAR_ODDS:
+        strength = "faint"
     return Sign("duplicate_rows", columns, evidence, strength, sample.names[places[0]])
 
 
@@ -90,7 +91,7 @@ def _hashes(sample: Sample, places: list[int]) -> Integers:
     for _ in range(2):
         bits ^= bits >> np.uint64(32)
         bits *= SCRAMBLE
-    return bits
+    return np.asarray(bits)
 
 
 def _share_of_variation(sample: Sample, rows: Mask) -> float:

@@ -7,6 +7,7 @@ from scipy.special import ndtri
 
 from outfold.arrays import Matrix, Vector
 from outfold.errors import list_some
+from outfold.leaks.naming import names_an_outcome
 from outfold.leaks.proxies import proxy_sign
 from outfold.leaks.residuals import left_out_fit, regressors, residuals
 from outfold.leaks.sample import MISSING, Sample, Subject, codes_of
@@ -14,6 +15,7 @@ from outfold.leaks.sign import Sign
 
 _MOST_PARTS = 200
 _LEAST_CORRELATION = 0.85
+_BANDS = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
 def echoes(subject: Subject, leaky: Collection[str]) -> list[Sign]:
@@ -26,7 +28,27 @@ def echoes(subject: Subject, leaky: Collection[str]) -> list[Sign]:
     ]
     if subject.data.classes:
         return _separators(sample, places)
-    return _identity(sample, places) or _noisy_copies(sample, places, leaky)
+    return (
+        _identity(sample, places)
+        or _blurred_counts(sample, places)
+        or _noisy_copies(sample, places, leaky)
+    )
+
+
+def _blurred_counts(sample: Sample, places: list[int]) -> list[Sign]:
+    """Find numbers that give each count back when rounded. Chance hides a count from its causes."""
+    counts, found = sample.totals, []
+    unusual = counts != np.median(counts)
+    if (counts != np.rint(counts)).any() or unusual.sum() < 20 or counts.std() == 0:
+        return []
+    for place in places:
+        values = sample.values[place]
+        slope = np.cov(values, counts, bias=True)[0, 1] / counts.var()
+        right = np.rint((values - values.mean()) / slope + counts.mean()) == counts
+        if min(right.mean(), right[unusual].mean()) >= 0.95:
+            evidence = f"gives {sample.subject.data.roles.response!r} back when scaled and rounded."
+            found.append(proxy_sign(sample, place, evidence, "clear"))
+    return found
 
 
 def _separators(sample: Sample, places: list[int]) -> list[Sign]:
@@ -83,41 +105,68 @@ def _standardised(lines: Matrix) -> Matrix:
 
 
 def _noisy_copies(sample: Sample, places: list[int], leaky: Collection[str]) -> list[Sign]:
-    """Find near copies of the response that the other predictors reach only through it.
-
-    Given the response, a cause stays related to the other causes, and a copy does not.
-    """
-    found, noise = [], 1 / np.sqrt(len(sample))
-    response = _standardised(np.array([_normal_scores(sample.totals), sample.totals]))
+    """Find near copies of the response, where something shows that it is the copy's cause."""
+    found, name = [], sample.subject.data.roles.response
+    response = _on_both_scales(sample.totals)
     for place in places:
         if sample.values[place].min() == MISSING:
             continue
-        column = _standardised(
-            np.array([_normal_scores(sample.values[place]), sample.values[place]])
-        )
         # A copy was made on some scale: that of the ranks or of the values, whichever is closer.
+        column = _on_both_scales(sample.values[place])
         correlations = np.abs((column * response).mean(axis=1))
         scale = int(correlations.argmax())
         if correlations[scale] < _LEAST_CORRELATION:
             continue
-        design = regressors(sample, {sample.names[place], *leaky})
-        others = _standardised(left_out_fit(sample.targets[0], design)[None])[0]
-        x, y = column[scale], response[scale]
-        explained = float((others * y).mean())
-        beyond, backwards = _partial(y, others, x[None]), abs(_partial(x, others, response))
-        if (
-            explained > 6 * noise
-            and 1 - correlations[scale] ** 2 < (1 - explained**2) / 2
-            and beyond > 4 * noise
-            and backwards < min(beyond / 3, 2.5 * noise + 0.01)
-        ):
-            evidence = (
-                f"behaves like {sample.subject.data.roles.response!r} plus noise (correlation "
-                f"{correlations[scale]:.3f}): other predictors bear on it only through the "
-                "response."
-            )
-            found.append(proxy_sign(sample, place, evidence, "faint"))
+        if _is_screened(sample, column[scale], response, scale, {sample.names[place], *leaky}):
+            reason = "other predictors bear on it only through the response"
+        elif _noise_follows(column[1], response[1]):
+            reason = "the noise is unrelated to the response, and not to this column"
+        elif correlations[scale] >= 0.9 and names_an_outcome(sample.names[place], name):
+            reason = "it is also named like an outcome"
+        else:
+            if correlations[scale] >= 0.95:
+                evidence = f"has a correlation of {correlations[scale]:.3f} with {name!r}."
+                found.append(proxy_sign(sample, place, evidence, "undecided"))
+            continue
+        evidence = f"behaves like {name!r} plus noise (correlation {correlations[scale]:.3f}):"
+        found.append(proxy_sign(sample, place, f"{evidence} {reason}.", "faint"))
     return found
+
+
+def _on_both_scales(values: Vector) -> Matrix:
+    return _standardised(np.array([_normal_scores(values), values]))
+
+
+def _is_screened(
+    sample: Sample, column: Vector, response: Matrix, scale: int, without: Collection[str]
+) -> bool:
+    """Given the response, a cause stays related to the other causes, and a copy does not."""
+    others = _standardised(left_out_fit(sample.targets[0], regressors(sample, without))[None])[0]
+    y, noise = response[scale], 1 / np.sqrt(len(sample))
+    explained, own = (others * y).mean(), (column * y).mean()
+    beyond, backwards = _partial(y, others, column[None]), abs(_partial(column, others, response))
+    return bool(
+        explained > 6 * noise
+        and 1 - own**2 < (1 - explained**2) / 2
+        and beyond > 4 * noise
+        and backwards < min(beyond / 3, 2.5 * noise + 0.01)
+    )
+
+
+def _noise_follows(column: Vector, response: Vector) -> bool:
+    """Noise is independent of what it was added to and, unless that is normal, of nothing else."""
+    slope = (column * response).mean()
+    forwards = _dependence(column - slope * response, response)
+    return forwards < 2 and _dependence(response - slope * column, column) > 4
+
+
+def _dependence(first: Vector, second: Vector) -> float:
+    """Return chi-squared per degree of freedom, between the two in bands: 1 if unrelated."""
+    a, b = (codes_of(np.searchsorted(np.quantile(own, _BANDS), own)) for own in (first, second))
+    counts = np.zeros((a.max() + 1, b.max() + 1))
+    np.add.at(counts, (a, b), 1)
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(a)
+    return float((np.square(counts - expected) / expected).sum() / (a.max() * b.max()))
 
 
 def _normal_scores(values: Vector) -> Vector:

@@ -26,14 +26,13 @@ def response_encodings(subject: Subject, leaky: Collection[str]) -> list[Sign]:
     for place in _candidates(sample, leaky)[: 2 * subject.effort.candidates]:
         name, level_size = sample.names[place], sample.match_chance(place) * len(subject.data)
         if sample.complete or 20 * level_size <= subject.size:
-            whole = subject.sample_by(name)
-            sign = _level_means(whole, place) if whole else None
-        elif subject.effort.thorough or len(subject.data) <= subject.effort.cells:
-            # Too few whole levels fit in a sample, so take every row of fewer columns.
-            names = [name, *(sample.names[own] for own in _sources(sample, place))]
-            sign = _level_means(Sample(subject, np.arange(len(subject.data)), names), 0)
-        else:
-            continue
+            whole, at = subject.sample_by(name), place
+        else:  # Too few whole levels would fit, so trade columns for rows.
+            whole, at = (
+                subject.sample_by(name, [sample.names[p] for p in _sources(sample, place)]),
+                0,
+            )
+        sign = _level_means(whole, at) if whole else None
         found += [sign] if sign else []
     if subject.effort.thorough:
         found += _left_out_means(sample, {*leaky, *(sign.columns[0] for sign in found)})
@@ -55,15 +54,14 @@ def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
     if not places:
         return []
     strength = np.abs(rank_scores(sample.values[places]) @ sample.targets.T).max(axis=1)
-    least = 0 if subject.effort.thorough else 3 * np.sqrt(len(sample))
-    return [places[at] for at in np.argsort(-strength) if strength[at] >= least]
+    return [places[at] for at in np.argsort(-strength)]
 
 
 def _on_the_response_scale(sample: Sample, place: int) -> bool:
-    """Return whether a column has the centre of the response, and less than its spread."""
+    """Return whether a column has the centre of the response, and no wider a spread."""
     centre, spread = sample.values[place].mean(), sample.values[place].std()
     return any(
-        max(4 * abs(centre - own @ weight / weight.sum()), spread) < own.std()
+        max(4 * abs(centre - own @ weight / weight.sum()), spread / 2) < own.std()
         for own, weight in _averaged(sample)
     )
 
@@ -166,19 +164,23 @@ def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
     count, found = len(sample.subject.predictors), dict[int, Sign]()
     labels = sample.whole & (sample.distinct > 1) & (sample.distinct < len(sample))
     fractions = [p for p in range(count) if not sample.whole[p] and sample.names[p] not in known]
+    weight = sample.subject.data.weight[sample.rows]
+    surplus = weight * (sample.response - np.average(sample.response, weights=weight))
+    responses = (*(event * 1.0 for event in sample.events), sample.response, sample.totals, surplus)
     for source in np.flatnonzero(labels)[:100].tolist() if fractions else ():
         first, second, equal = neighbours(sample.values[source])
         a, b = first[equal][:5000], second[equal][:5000]
         steps = np.sign(sample.values[:, a][fractions] - sample.values[:, b][fractions])
-        for response in (*(e * 1.0 for e in sample.events), sample.response, sample.totals):
+        for response in responses:
             moves = np.sign(response[a] - response[b])
             moved = np.count_nonzero(moves)
-            for at in np.flatnonzero((steps @ moves <= -0.97 * moved) & (moved >= 30)):
+            for at in np.flatnonzero((steps @ moves <= -0.9 * moved) & (moved >= 30)):
                 # A strong negative effect would hold between the levels too.
                 column = sample.values[fractions[at]]
                 between = np.sign(column[1:] - column[:-1]) @ np.sign(response[1:] - response[:-1])
                 if between > -0.3 * np.count_nonzero(np.diff(response)):
-                    sign = _sign(sample, fractions[at], source, "leave-one-out mean", exact=True)
+                    exact = bool(steps[at] @ moves <= -0.99 * moved)
+                    sign = _sign(sample, fractions[at], source, "leave-one-out mean", exact=exact)
                     found.setdefault(fractions[at], sign)
     return list(found.values())
 

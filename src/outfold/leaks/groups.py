@@ -63,7 +63,8 @@ def _examine(sample: Sample, place: int, leaky: Collection[str]) -> Sign | None:
     apart = sample.subject.across_folds(sample.rows[a], sample.rows[b])
     a, b = a[apart], b[apart]
     # Outright copies are another finding.
-    differ = (sample.values[:, a] != sample.values[:, b]).any(axis=0)
+    recorded = sample.values[~sample.whole | (sample.distinct < len(sample))]
+    differ = (recorded[:, a] != recorded[:, b]).any(axis=0)
     differ |= sample.response[a] != sample.response[b]
     a, b = a[differ], b[differ]
     if len(a) < _FEWEST_PAIRS:
@@ -124,8 +125,10 @@ def _strength(hint: str, shared: float, z: float, sizes: Integers, rows: int) ->
     """
     small = sizes @ sizes / sizes.sum() <= np.sqrt(rows)
     usual = sizes[sizes > 1].sum() >= sizes.sum() / 2
+    if hint == "entity" and shared >= 1 / 2:
+        return "clear"  # Rare claims can hide a resemblance that the other columns make plain.
     if hint == "entity" or (hint == "id" and (small or shared >= 1 / 3)):
         return "clear" if z >= _CLEAR_Z else "faint" if z >= _FAINT_Z or shared >= 1 / 3 else None
-    if z < _FAINT_Z or shared < (1 / 4 if small else 1 / 2):
-        return None
-    return "clear" if z >= _CLEAR_Z and small and usual and shared >= 1 / 2 else "faint"
+    if small and usual and shared >= 1 / 2:
+        return "clear" if z >= _CLEAR_Z else "faint"
+    return "faint" if z >= _FAINT_Z and shared >= (1 / 4 if small else 1 / 2) else None

@@ -31,7 +31,29 @@ _SPANS = _words(
     "age of per since to in at on duration term tenure spent wait waiting response reaction "
     "survival lead full part"
 )
+_OUTCOMES = _words(
+    "outcome result target final after post settled settlement paid incurred reserve recovered"
+)
+_FORESIGHT = _words(
+    "prior previous prev last lag lagged past before pre baseline initial expected predicted pred "
+    "forecast true"
+)
 _WORD = re.compile(r"[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]{2,}|[A-Z]?[a-z]+|[A-Z]")
+
+
+def _split(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name[:200])]
+
+
+def names_an_outcome(name: str, response: str) -> bool:
+    """Return whether a column is named after an outcome or the response, and not an earlier one.
+
+    >>> [names_an_outcome(n, "cost") for n in ("log_cost", "reserve", "cost_last_year", "size")]
+    [True, True, False, False]
+    """
+    words, own = set(_split(name)), set(_split(response))
+    echoes = len(response) > 2 and own < words
+    return (echoes or not _OUTCOMES.isdisjoint(words)) and _FORESIGHT.isdisjoint(words)
 
 
 @lru_cache(maxsize=4096)
@@ -41,7 +63,7 @@ def hint_of(name: str) -> Hint:
     >>> [hint_of(n) for n in ("PolicyNum", "IDpol", "policy_year", "region_id", "birth_date")]
     ['entity', 'entity', 'time', 'factor', 'attribute']
     """
-    words = [word.lower() for word in _WORD.findall(name[:200])]
+    words = _split(name)
     if len(words) == 1 and words[0].endswith("id") and words[0][:-2] in _ENTITIES:
         return "entity"
     if {"fold", "folds", "split"}.intersection(words):

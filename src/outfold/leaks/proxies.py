@@ -16,6 +16,8 @@ _FEW_LEVELS = 20
 _SLIPS = 0.03
 """The share of chance's disorder that a transform may show, through rounding or stray cells."""
 _LEAST_EXPECTED = 15
+_VALLEY_STEPS = 20
+"""Five steps across a cut are a valley if they span this many usual ones."""
 
 
 def response_proxies(subject: Subject) -> list[Sign]:
@@ -78,8 +80,10 @@ def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
     # Tied responses lie a whole step apart, however dense they are.
     steps = np.diff(ordered)
     usual = max(spacing.max(), float(np.median(steps[steps > 0])))
+    if np.count_nonzero(steps) < len(steps) / 4 and np.median(steps[cuts]) > 3 * usual:
+        return True
     around = ordered[np.minimum(cuts + 3, len(ordered) - 1)] - ordered[np.maximum(cuts - 2, 0)]
-    return bool(np.median(around) > 5 * 4 * usual)
+    return bool(np.median(around) > _VALLEY_STEPS * usual)
 
 
 def _outcomes(sample: Sample) -> dict[int, Sign]:
@@ -88,7 +92,9 @@ def _outcomes(sample: Sample) -> dict[int, Sign]:
     name, response = data.roles.response, sample.response
     if data.classes:
         labels = [int(response[own][0]) for own in sample.events if own.any()] or [0, 1]
-        quiet = [(response != k, f"is not {data.classes[k]!r}") for k in labels[::-1]]
+        quiet = [(response == k, f"is {data.classes[k]!r}") for k in labels]
+        if sample.events:
+            quiet += [(response != k, f"is not {data.classes[k]!r}") for k in labels]
     else:
         quiet = [(response == 0, "is 0")]
     for rows, words in quiet:
@@ -119,9 +125,13 @@ def _switched_on(sample: Sample, quiet: Mask) -> dict[int, tuple[float, Strength
     for place in np.flatnonzero(suspects).tolist():
         # A cause of large counts marks few of the smallest events. A result marks them too.
         sizes = sample.totals[~quiet]
-        smallest = moved[place, ~quiet][sizes <= np.quantile(sizes, 0.25)]
+        few = 3 if sample.distinct[place] <= _FEW_LEVELS else max(len(sizes) // 4, 3)
+        smallest = moved[place, ~quiet][sizes <= np.partition(sizes, few)[few]]
         if smallest.mean() >= rate_event[place] / 2:
             complete = rate_event[place] >= 0.9 or sample.distinct[place] > _FEW_LEVELS
             exact = slips[place] <= 0.002 * total[place] and complete
-            found[place] = (rest[place], "definite" if exact else "clear")
+            # An honest mark, such as a symptom, may well occur in some classes only.
+            partial = sample.subject.data.classes and rate_event[place] < 0.9
+            if not (partial and sample.events and quiet.mean() < 0.5):
+                found[place] = rest[place], "faint" if partial else "definite" if exact else "clear"
     return found

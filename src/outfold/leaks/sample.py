@@ -88,21 +88,25 @@ class Subject:
         rows = np.random.default_rng(0).choice(count, size, replace=False)
         return Sample(self, rows)
 
-    def sample_by(self, name: str) -> "Sample | None":
+    def sample_by(self, name: str, beside: list[str] | None = None) -> "Sample | None":
         """Return all the rows with some values of a column, at the cost of one pass over it.
 
-        Return None if none of those values repeats.
+        With only a few columns ``beside`` it, more rows fit. Return None if no value repeats.
         """
         if len(self.data) <= self.size:
             return self.sample
+        names = None if beside is None else [name, *beside]
+        size = self.size if names is None else self.effort.cells // 3
+        if len(self.data) <= size:
+            return Sample(self, np.arange(len(self.data)), names)
         hashes, used = _hashes(self.table.frame.get_column(name)), self.data.features.rows
-        rows = np.flatnonzero(hashes < np.uint64(2**64 * self.size // len(used)))
+        rows = np.flatnonzero(hashes < np.uint64(2**64 * size // len(used)))
         if np.diff(np.sort(hashes[rows])).all():
             return None
         if len(used) < len(hashes):
             places = np.searchsorted(used[:-1], rows)
             rows = places[used[places] == rows]
-        return Sample(self, np.random.default_rng(0).permutation(rows)[: 3 * self.size])
+        return Sample(self, np.random.default_rng(0).permutation(rows)[: 3 * size], names)
 
     def read(self, names: Sequence[str], rows: Integers) -> list[tuple[Vector | Integers, bool]]:
         """Return columns' values at some of the data's rows, and whether they stand for text."""
@@ -217,7 +221,9 @@ class Sample:
     @cached_property
     def targets(self) -> Matrix:
         """The response as standardised ranks, which no outlier can sway; a line for each class."""
-        return rank_scores(np.array(self.events) * 1.0 if self.events else self.response[None])
+        return rank_scores(
+            np.array(self.events, np.float64) if self.events else self.response[None]
+        )
 
     def places(self, names: Sequence[str]) -> list[int]:
         """Return the lines of ``values`` that hold those of the named columns that it has."""

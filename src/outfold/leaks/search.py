@@ -33,4 +33,4 @@ def find_signs(subject: Subject) -> list[Sign]:
 
 
 def _columns(signs: list[Sign]) -> set[str]:
-    return {name for sign in signs for name in sign.columns}
+    return {name for sign in signs if sign.strength != "undecided" for name in sign.columns}

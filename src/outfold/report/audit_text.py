@@ -101,7 +101,10 @@ def _optimism(lines: Sequence[Optimism]) -> list[str]:
 
 def _fix(fix: Fix) -> str:
     spelt = printable(fix["python"]) if fix["command"] is None else _wrapped(fix["command"])
-    return f"{printable(fix['purpose'])}:\n  {spelt}"
+    where = ""
+    if fix["command"] is None and "audit.arguments(" in spelt:
+        where = ", in Python, with the result of outfold.audit"
+    return f"{printable(fix['purpose'])}{where}:\n  {spelt}"
 
 
 def _wrapped(command: str) -> str:
