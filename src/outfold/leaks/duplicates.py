@@ -43,16 +43,19 @@ def _sample_with_copies(subject: Subject, places: list[int]) -> Sample | None:
     sample = subject.sample
     if sample.complete:
         return sample
-    share = len(sample) / len(subject.data)
-    levels, name = max(
-        (int(sample.distinct[places[0]]), sample.names[places[0]]),
-        (len(np.unique(sample.response)), subject.data.roles.response),
+    sizes = np.unique(sample.response, return_counts=True)[1]
+    chance, name = min(
+        (sample.match_chance(places[0]), sample.names[places[0]]),
+        (sizes @ (sizes - 1) / len(sample) ** 2, subject.data.roles.response),
     )
-    return subject.sample_by(name) if levels >= min(len(sample) / 4, 20 / share) else sample
+    # Where a few values would fill the sample, a random one is better.
+    return subject.sample_by(name) if 2 * chance * len(subject.data) <= subject.size else sample
 
 
 def _examine(subject: Subject, places: list[int], *, whole: bool) -> Sign | None:
     places = sorted(places, key=lambda place: -subject.sample.distinct[place])
+    # A cost has many values, but most rows share one of them.
+    places[:_MOST_TESTED] = sorted(places[:_MOST_TESTED], key=subject.sample.match_chance)
     if not (sample := _sample_with_copies(subject, places)):
         return None
     parts = _hashes(sample, places)

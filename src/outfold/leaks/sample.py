@@ -100,7 +100,8 @@ class Subject:
         if len(self.data) <= size:
             return Sample(self, np.arange(len(self.data)), names)
         hashes, used = _hashes(self.table.frame.get_column(name)), self.data.features.rows
-        rows = np.flatnonzero(hashes < np.uint64(2**64 * size // len(used)))
+        # Zero hashes to zero, and is often the commonest value. The top of the range avoids it.
+        rows = np.flatnonzero(hashes > np.uint64(2**64 - 2**64 * size // len(used)))
         if np.diff(np.sort(hashes[rows])).all():
             return None
         if len(used) < len(hashes):

@@ -37,7 +37,7 @@ def render_audit(summary: AuditSummary) -> str:
         blocks += _finding(number, finding, summary["rows"])
         blocks += [] if shared else map(_fix, finding["fixes"])
     if summary["optimism"]:
-        blocks += _optimism(summary["optimism"])
+        blocks += _optimism(summary["optimism"], has_findings=bool(findings))
     if checks := [own for own in summary["checks"] if own["passed"] is not False]:
         lines = (paragraph(f"- {own['name']}: {own['message']}", "  ") for own in checks)
         blocks.append("\n".join(["Checks of your own estimators:", *lines]))
@@ -91,11 +91,12 @@ def _shortfall(cost: Cost | Optimism) -> str:
     return f"{share:.1%}" if share >= 0.0005 else "nothing"
 
 
-def _optimism(lines: Sequence[Optimism]) -> list[str]:
+def _optimism(lines: Sequence[Optimism], *, has_findings: bool) -> list[str]:
     text = (
         "Optimism. These models select, band or tune inside each fold, which is honest. The leaky "
         "figure does that once, on all rows, as is common. Never report it."
     )
+    text += " Neither figure corrects the findings above." if has_findings else ""
     return [paragraph(text), "\n".join(_errors(lines, "leaky", "honest"))]
 
 
