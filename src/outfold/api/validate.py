@@ -1,5 +1,6 @@
 """``cross_validate``: the whole job, from models and data to a result."""
 
+import os
 from typing import Any, Unpack
 
 from outfold.api.outputs import check_outputs, write_outputs
@@ -18,7 +19,8 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Unpack[Keyw
     Args:
         models: One model, a list, or a dict by name. A model is text such as ``"y ~ x"``, a
             constructor such as ``Lasso``, a scikit-learn estimator, or a ``fit`` function.
-        data: A pandas, polars or Arrow table, a NumPy matrix, or a file's path.
+        data: A pandas, polars or Arrow table, a NumPy matrix, or a file's path. With ``dask``,
+            also a folder of Parquet files or a Dask frame, which is never held whole.
         y: The response's values or column, if no formula names it.
         options: The command's options, by the same names.
 
@@ -26,6 +28,10 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Unpack[Keyw
         OutfoldError: For bad input, with the fault and its remedy.
     """
     settled = Options.of(options)
+    if _is_partitioned(data):
+        from outfold.api.partitioned import validate_partitioned
+
+        return validate_partitioned(models, data, y, settled)
     check_outputs(settled, data)
     study = plan_study(models, data, y, settled)
     check_inference(study)
@@ -36,3 +42,9 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Unpack[Keyw
             result = Result(summarise(scored, engine), scored)
         write_outputs(result, settled)
     return result
+
+
+def _is_partitioned(data: object) -> bool:
+    if isinstance(data, str | os.PathLike):
+        return data != "" and os.path.isdir(os.path.expanduser(data))  # noqa: PTH111, PTH112
+    return hasattr(data, "__dask_graph__") and hasattr(data, "columns")

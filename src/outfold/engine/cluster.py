@@ -19,6 +19,11 @@ FIRST_WORKER_SECONDS = 10
 _ADDRESS = re.compile(r"(\w+://)?[^\s/]+:\d{1,5}/?")
 _THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
 _SET_BY_DASK = ("MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED")
+_LOCAL_SETTINGS = {
+    "distributed.worker.profile.enabled": False,
+    # By default, a worker that is slow to restart is given up for good.
+    "distributed.deploy.lost-worker-timeout": "24h",
+}
 _VERSION = "outfold:__version__"
 
 
@@ -57,7 +62,7 @@ def local_cluster(workers: int, memory_limit: str | None = None) -> Iterator[Any
 
     before = {name: os.environ.get(name) for name in (*_THREAD_CAPS, *_SET_BY_DASK)}
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+        stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
         # Workers take their caps from this process, where Dask sets them at every restart.
         stack.callback(_restore_environment, before)
         os.environ.update(dict.fromkeys(_THREAD_CAPS, str(threads_each(workers))))

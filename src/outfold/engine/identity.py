@@ -115,7 +115,7 @@ def _is_cloned_afresh(estimator: Any) -> bool:
 
 
 @cache
-def _releases() -> tuple[str, ...]:
+def releases() -> tuple[str, ...]:
     from importlib.metadata import version
 
     return tuple(map(version, _LIBRARIES))
@@ -142,7 +142,7 @@ def work_keys(learners: Sequence[Learner], shared: Shared) -> list[str | None]:
     rows = replace(data, features=bare, markers={})
     if unknown_part(shared.setting):
         return [None] * len(learners)
-    common = Digest(_releases(), replace(shared, data=rows))
+    common = Digest(releases(), replace(shared, data=rows))
 
     @cache
     def column(name: str) -> str:

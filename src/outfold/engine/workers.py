@@ -5,9 +5,10 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
+from functools import partial
 from pickle import PicklingError
 from typing import Protocol, TypeAlias
 
@@ -16,6 +17,8 @@ from outfold.engine.refit import Shared, Task, describe_error, run_task
 from outfold.errors import ModelError
 
 Finished: TypeAlias = Generator[tuple[Task, list[FoldFit]], None, None]
+UntilDeath: TypeAlias = Generator[tuple[Task, list[FoldFit]], None, list[Task]]
+"""Yields finished tasks. If a worker dies, it stops and returns those that were lost."""
 
 WORKER_DIED = (
     "The process fitting it died, and again when it was retried: it may have crashed or run out of "
@@ -34,9 +37,14 @@ class Workers(Protocol):
         """Yield each task with its fits."""
 
 
-def died(task: Task) -> list[FoldFit]:
-    """Return the fits of a task that kills whichever worker takes it."""
-    return [FoldFit(failure=WORKER_DIED)] * len(task.learners)
+def retrying(attempt: Callable[[Iterable[Task]], UntilDeath], tasks: Iterable[Task]) -> Finished:
+    """Yield every task. Those lost with a worker are tried alone, which shows the culprit."""
+    waiting, guilty = iter(tasks), set[tuple[int, ...]]()
+    while suspects := (yield from attempt(waiting)):
+        for task in sorted(suspects, key=lambda own: own.split):
+            if task.places in guilty or (yield from attempt([task])):
+                guilty.add(task.places)
+                yield task, [FoldFit(failure=WORKER_DIED)] * len(task.learners)
 
 
 def cannot_send(error: Exception) -> ModelError:
@@ -72,16 +80,9 @@ class LocalWorkers:
         if self.jobs == 1:
             yield from ((task, run_task(shared, task)) for task in tasks)
             return
-        shared, waiting = shared.for_sending(), iter(tasks)
-        while suspects := (yield from self._until_a_death(shared, waiting)):
-            for task in suspects:  # One at a time, so that a second death names the culprit.
-                if (yield from self._until_a_death(shared, [task])):
-                    yield task, died(task)
+        yield from retrying(partial(self._until_a_death, shared.for_sending()), tasks)
 
-    def _until_a_death(
-        self, shared: Shared, tasks: Iterable[Task]
-    ) -> Generator[tuple[Task, list[FoldFit]], None, list[Task]]:
-        """Yield finished tasks. If a worker dies, stop and return those that were under way."""
+    def _until_a_death(self, shared: Shared, tasks: Iterable[Task]) -> UntilDeath:
         import joblib
 
         sent: dict[int, Task] = {}
@@ -93,6 +94,7 @@ class LocalWorkers:
             "loky",
             inner_max_num_threads=threads_each(self.jobs),
             initializer=_follow_parent,
+            initargs=(os.getpid(),),
         ):
             parallel = joblib.Parallel(self.jobs, return_as="generator_unordered")
         results = None
@@ -116,7 +118,7 @@ def _numbered(number: int, shared: Shared, task: Task) -> tuple[int, list[FoldFi
     return number, run_task(shared, task)
 
 
-def _follow_parent() -> None:
+def _follow_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and stop working if it is killed."""
 
     def watch() -> None:
@@ -124,6 +126,6 @@ def _follow_parent() -> None:
             time.sleep(0.5)
         os._exit(1)
 
-    parent = os.getppid()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    if os.name == "posix":  # Elsewhere, an orphan keeps its parent's id.
+        threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,153 @@
+"""``cross_validate`` for a folder of Parquet files or a Dask frame."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from outfold.api.backing import Backing
+from outfold.api.outputs import check_outputs, write_outputs
+from outfold.api.result import Result
+from outfold.data.dataset import Dataset
+from outfold.engine.cluster import connect
+from outfold.engine.learner import Fitted, Learner, Setting
+from outfold.engine.run import Engine
+from outfold.errors import FitError, OutfoldError
+from outfold.formula.terms import Formula
+from outfold.partitioned.outputs import check_predictions_folder, exhibit_tables, write_predictions
+from outfold.partitioned.planning import open_source, plan_partitioned, require_supported_options
+from outfold.partitioned.scored import PartitionedScored, run_partitioned
+from outfold.report.progress import ProgressBar
+from outfold.report.record import Record, record_study
+from outfold.study.final import FittedModel, refit
+from outfold.study.options import Options
+from outfold.study.running import claim_out
+from outfold.study.schema import Summary
+from outfold.study.summary import summarise
+from outfold.study.uncertainty import check_inference
+
+
+def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Result:
+    """Return the result of a study whose rows stay on the workers."""
+    data = Path(data).expanduser() if isinstance(data, str | PathLike) else data
+    require_supported_options(options, y)
+    predictions = _check_outputs(options, data)
+    with claim_out(options) as folder, connect(_cluster(options, data), options.jobs) as client:
+        plan = plan_partitioned(models, open_source(data, client), y, options, client, folder)
+        check_inference(plan.study)
+        names = [candidate.name for candidate in plan.study.candidates]
+        with ProgressBar(names, options.progress) as bar:
+            scored = run_partitioned(plan, bar)
+            summary = summarise(scored, Engine())
+            result = Result(summary, Partitioned(scored, exhibit_tables(scored, summary), data))
+            if predictions is not None:
+                write_predictions(scored, predictions)
+        write_outputs(result, replace(options, predictions=None))
+    return result
+
+
+def _cluster(options: Options, data: Any) -> Any:
+    if options.dask is not None:
+        return options.dask
+    if not isinstance(data, Path):
+        with suppress(ImportError, ValueError):
+            from distributed import default_client
+
+            return default_client()
+    what = (
+        f"{str(data)!r} is a folder, whose Parquet files are"
+        if isinstance(data, Path)
+        else "A Dask frame is"
+    )
+    raise OutfoldError(
+        f"{what} read in partitions by Dask workers. Add --dask local, or --dask ADDRESS (in "
+        "Python, dask=). To work in memory, name one file."
+    )
+
+
+def _check_outputs(options: Options, data: Any) -> Path | None:
+    """Refuse paths that must not be written, and return the folder for predictions."""
+    check_outputs(replace(options, predictions=None), data)
+    paths = {
+        name: Path(path).expanduser()
+        for name in ("out", "predictions")
+        if (path := getattr(options, name)) is not None
+    }
+    for name, path in paths.items():
+        if isinstance(data, Path) and path.resolve().is_relative_to(data.resolve()):
+            raise OutfoldError(
+                f"--{name} lies in the data's folder, where its files would be read as data. "
+                "Choose a folder outside it."
+            )
+    if (folder := paths.get("predictions")) is not None:
+        if "out" in paths and paths["out"].resolve().is_relative_to(folder.resolve()):
+            raise OutfoldError("--out cannot lie in the folder of predictions. Choose another.")
+        if (
+            not ("out" in paths and folder.resolve().parent == paths["out"].resolve())
+            or folder.exists()
+        ):
+            check_predictions_folder(folder)
+    return folder
+
+
+class Partitioned(Backing):
+    """What is left of a partitioned study once its cluster has gone: tables and fitted models."""
+
+    def __init__(
+        self, scored: PartitionedScored, tables: Mapping[str, pl.DataFrame], data: Any
+    ) -> None:
+        study, source = scored.plan.study, scored.plan.source
+        self._study, self._tables = study.without_rows(), tables
+        self._fits = [fits[-1] for fits in scored.fits]
+        self.kind = "polars" if isinstance(data, Path) else "pandas"
+        self._record = record_study(
+            study,
+            {
+                "path": str(data) if isinstance(data, Path) else None,
+                "rows": source.rows,
+                "columns": len(source.schema),
+                "sha256": None,
+                "file_sha256": None,
+            },
+        )
+
+    def record(self) -> Record:
+        return self._record
+
+    def tables(self, summary: Summary) -> Mapping[str, pl.DataFrame]:
+        return self._tables
+
+    def predictions(self) -> None:
+        return None
+
+    def refit(self, name: str, data: Any) -> FittedModel:
+        if data is not None:
+            raise OutfoldError("This model is already fitted to all partitions. Pass no data.")
+        place = self._study.place_of(name)
+        if isinstance(fitted := self._fits[place], str):
+            raise FitError(f"{name!r} could not be fitted to all rows. {fitted}")
+        own = self._study.candidates[place]
+        only = (replace(own, learner=_Finished(own.learner, fitted)),)
+        return replace(refit(replace(self._study, candidates=only), 0), kind=self.kind)
+
+
+@dataclass(frozen=True, eq=False)
+class _Finished(Learner):
+    """A learner whose fit to all rows has been made."""
+
+    learner: Learner
+    fitted: Fitted
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return self.learner.formulas
+
+    def fit(self, train: Dataset, setting: Setting) -> Fitted:
+        return self.fitted
+
+    def with_formula(self, formula: Formula) -> Self:
+        return self.learner.with_formula(formula)  # type: ignore[return-value]

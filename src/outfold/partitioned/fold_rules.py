@@ -1,0 +1,137 @@
+"""Folds as rules that any partition can apply to its own rows."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from outfold.arrays import Integers, Vector
+from outfold.data.columns import Column, Factor
+from outfold.data.dataset import Dataset, Roles
+from outfold.errors import SplitError
+from outfold.folds.folds import Folds
+from outfold.folds.rolling import Rolling
+from outfold.folds.scheme import Scheme
+from outfold.folds.shuffled import FoldColumn, Holdout, KFold, LeaveOneOut
+from outfold.partitioned.loader import DAY
+
+MOST_SPLITS = 1_000
+
+
+def uniform(keys: Integers, *seeds: int) -> Vector:
+    """Return a number from 0 to 1 that depends only on the key and the seeds (by SplitMix64)."""
+    bits = keys.astype(np.int64, copy=False).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits += np.random.SeedSequence(seeds).generate_state(1, np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+def unit_keys(data: Dataset) -> Integers:
+    """Return a key for each row's group or else its time, or else the row's position."""
+    if data.group is not None:
+        return data.group
+    return data.features.rows if data.time is None else (data.time + 0.0).view(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class FoldRule(ABC):
+    """``shape`` is the folds of no rows: their kind, number, names and windows."""
+
+    shape: Folds
+
+    @abstractmethod
+    def labels(self, data: Dataset, repeat: int) -> Integers:
+        """Return each row's label."""
+
+    def folds(self, data: Dataset) -> Folds:
+        """Return the folds of these rows. Some may hold none of them."""
+        partitions = enumerate(self.shape.partitions)
+        own = tuple(replace(one, labels=self.labels(data, repeat)) for repeat, one in partitions)
+        return replace(self.shape, partitions=own)
+
+
+@dataclass(frozen=True, eq=False)
+class Hashed(FoldRule):
+    """Shuffled folds or, with a ``share``, a holdout."""
+
+    share: float | None = None
+
+    def labels(self, data: Dataset, repeat: int) -> Integers:
+        draws = uniform(unit_keys(data), self.shape.seed or 0, repeat)
+        if self.share is not None:
+            return (draws < self.share).astype(np.int8)
+        return (draws * self.shape.partitions[0].count).astype(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class LookedUp(FoldRule):
+    """Folds that follow from a marker's value or, with no ``column``, from the time."""
+
+    column: str | None
+    values: Any
+    label_of: Integers
+
+    def labels(self, data: Dataset, repeat: int) -> Integers:
+        own = _deciding_column(data, self.column)
+        values = np.array(own.levels) if isinstance(own, Factor) else own
+        at = np.minimum(np.searchsorted(self.values, values), len(self.values) - 1)
+        found = self.values[at] == values
+        if isinstance(own, Factor):
+            at, found = at[own.codes], found[own.codes]
+        if not found.all():
+            raise SplitError(
+                f"The inner folds {self.shape.scheme} cannot be made on partitioned data. Leave "
+                "them out, or give their number."
+            )
+        return self.label_of[at]
+
+
+def _deciding_column(data: Dataset, column: str | None) -> Column:
+    if column is not None:
+        return data.markers[column]
+    assert data.time is not None
+    return data.markers.get(DAY, data.time)
+
+
+def is_shuffled(scheme: Scheme) -> bool:
+    """Return whether the scheme draws its folds at random."""
+    return isinstance(scheme, KFold) or (isinstance(scheme, Holdout) and scheme.column is None)
+
+
+def require_by_partition(scheme: Scheme, roles: Roles) -> None:
+    """Refuse folds that a row cannot work out from its own values."""
+    own_column = "Put the folds in a column, and use column(NAME)"
+    fault = None
+    if isinstance(scheme, LeaveOneOut):
+        fault = "Use --folds 10: on so many rows it gives nearly the same answer"
+    elif not isinstance(scheme, KFold | Holdout | Rolling | FoldColumn):
+        fault = own_column
+    elif getattr(scheme, "stratify", None):
+        fault = "Leave out stratify: folds of so many rows are balanced anyway"
+    elif isinstance(scheme, Rolling) and scheme.new_groups:
+        fault = "Mark the rows to score in a column, and use holdout(column=NAME)"
+    elif is_shuffled(scheme) and roles.time and (roles.group or isinstance(scheme, Holdout)):
+        fault = f"{own_column}; or, with --time, use --folds rolling"
+    if fault:
+        raise SplitError(f"The folds {scheme} cannot be made on partitioned data. {fault}.")
+
+
+def rule_for(scheme: Scheme, folds: Folds, stand_in: Dataset) -> FoldRule:
+    """Return the rule, given the scheme's folds on rows that show every value it reads."""
+    if folds.count > MOST_SPLITS:
+        raise SplitError(
+            f"{scheme} makes {folds.count:,} splits, and the limit on partitioned data is "
+            f"{MOST_SPLITS:,}. Use fewer folds or repeats, or a longer step."
+        )
+    no_rows = tuple(replace(one, labels=np.empty(0, np.intp)) for one in folds.partitions)
+    kind = "kfold" if folds.kind == "loo" else folds.kind
+    shape = replace(folds, partitions=no_rows, kind=kind, stratified=False)
+    if is_shuffled(scheme):
+        return Hashed(shape, (scheme.share or 0.3) if isinstance(scheme, Holdout) else None)
+    column = next(iter(scheme.fold_columns()), None)
+    own = _deciding_column(stand_in, column)
+    values, first = np.unique(own.labels() if isinstance(own, Factor) else own, return_index=True)
+    return LookedUp(shape, column, values, folds.partitions[0].labels[first])

@@ -1,0 +1,111 @@
+"""From a partition's columns to its rows with their roles, by the same rules as in memory."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Integers
+from outfold.data.dataset import Dataset, Features, Roles
+from outfold.data.prepare import Dropped, describe_rows, prepare_rows, read_column
+from outfold.data.table import Table
+from outfold.errors import DataError, shorten
+from outfold.formula.evaluate import Evaluator
+from outfold.formula.nodes import Node, columns_in
+from outfold.partitioned.source import Schema
+
+DAY = "(day)"
+
+
+@dataclass(frozen=True, eq=False)
+class Loader:
+    """How to load any partition. A row's ``group`` is a 64-bit key that is the same in all.
+
+    With ``by_day``, the marker ``DAY`` holds the time's calendar day. ``gappy`` columns are
+    missing somewhere, so they decide which rows are used even when no model reads them.
+    """
+
+    schema: Schema
+    roles: Roles
+    predictors: tuple[str, ...]
+    markers: tuple[str, ...] = ()
+    where: Node | None = None
+    by_day: bool = False
+    classes: tuple[str, ...] = ()
+    gappy: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> Schema:
+        """The columns to read."""
+        asked = () if self.where is None else columns_in(self.where)
+        names = (*self.roles.columns().values(), *self.predictors, *self.markers, *asked)
+        return {name: self.schema[name] for name in names}
+
+    def only(self, predictors: Iterable[str]) -> "Loader":
+        """Return a loader of the same rows with fewer predictors."""
+        return replace(self, predictors=tuple(dict.fromkeys((*predictors, *self.gappy))))
+
+    def load(self, frame: pl.DataFrame, first_row: int = 0) -> tuple[Dataset | None, Dropped]:
+        """Return the usable rows, if there are any, and a count of the others."""
+        selected = None if self.where is None else self._meeting(self.where, frame)
+        if selected is not None and not len(selected):
+            return None, Dropped()
+        roles, markers = self.roles, self.markers
+        if self.by_day and roles.time is not None:
+            frame, markers = frame.hstack([frame[roles.time].dt.date().alias(DAY)]), (*markers, DAY)
+        data, dropped = prepare_rows(
+            Table(frame),
+            replace(roles, group=None),
+            self.predictors,
+            markers=markers,
+            selected=selected,
+            first_row=first_row,
+            may_be_empty=True,
+        )
+        if not len(data):
+            return None, dropped
+        if roles.group is not None:
+            rows = data.features.rows
+            keys = _group_keys(frame[roles.group].gather(rows - first_row), rows)
+            data = replace(data, roles=roles, group=keys)
+        return self._with_classes(data), dropped
+
+    def _with_classes(self, data: Dataset) -> Dataset:
+        if not self.classes:
+            return data
+        codes = np.array([self.classes.index(own) for own in data.classes], dtype=np.float64)
+        response = codes[data.response.astype(np.intp)] if data.classes else data.response
+        return replace(data, response=response, classes=self.classes)
+
+    def _meeting(self, where: Node, frame: pl.DataFrame) -> Integers:
+        with np.errstate(all="ignore"):
+            met = Evaluator(features_of(frame, columns_in(where))).numbers(where)
+        if not np.isin(met[~np.isnan(met)], (0, 1)).all():
+            raise DataError(
+                f"--where {shorten(str(where))!r} is not a condition. Compare it with a value."
+            )
+        return np.flatnonzero(met == 1)
+
+
+def features_of(frame: pl.DataFrame, names: Collection[str]) -> Features:
+    """Return the named columns of every row, missing values and all."""
+    table = Table(frame)
+    return Features({name: read_column(table, name) for name in names}, np.arange(frame.height))
+
+
+def _group_keys(ids: pl.Series, rows: Integers) -> Integers:
+    ids = ids.fill_nan(None) if ids.dtype.is_float() else ids
+    if ids.has_nulls():
+        raise DataError(
+            f"The group {ids.name!r} is missing in {describe_rows(rows[ids.is_null().to_numpy()])}."
+            " Fill it in, or leave those rows out."
+        )
+    if ids.dtype.is_float():
+        return (ids.cast(pl.Float64).to_numpy() + 0.0).view(np.int64)
+    if ids.dtype in (pl.Int64, pl.UInt64):
+        return ids.to_numpy().view(np.int64)
+    from pandas.util import hash_array  # Unlike polars', it is the same in every release.
+
+    keys: Integers = hash_array(ids.cast(pl.String).to_numpy(), categorize=False).view(np.int64)
+    return keys

@@ -1,0 +1,127 @@
+"""Exhibits summed by partition, and predictions written by partition."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from outfold.data.dataset import Dataset
+from outfold.engine.learner import columns_of
+from outfold.engine.outcome import OutOfFold
+from outfold.errors import OutfoldError, list_some
+from outfold.partitioned.fold_rules import FoldRule
+from outfold.partitioned.planning import Portion
+from outfold.partitioned.predicting import HeldOutRows, SplitFits
+from outfold.partitioned.scored import PartitionedScored
+from outfold.report import exhibits
+from outfold.report.atomic import UNFINISHED
+from outfold.report.exhibits.in_memory import whole_piece
+from outfold.report.frame_files import is_our_frame
+from outfold.study.reading_models import PREDICTION_COLUMNS
+from outfold.study.schema import Summary
+from outfold.study.scored import Scored
+from outfold.study.summary import prediction_frame
+
+_PART = re.compile(r"rows-from-\d{12}\.parquet")
+
+
+def exhibit_tables(scored: PartitionedScored, summary: Summary) -> dict[str, pl.DataFrame]:
+    """Return the exhibits' tables. Their bins are placed on the stand-in, and hold all rows."""
+    study, rule = scored.plan.study, scored.plan.study.rule
+    models = {name: scored.fits[study.place_of(name)] for name in exhibits.featured_models(summary)}
+    outline = replace(whole_piece(scored)[1], error_bars=study.data.group is None)
+    if outline.train_rows is not None:
+        trained, labelled = scored.plan.rows.total((), _count_rows, rule)
+        windows = rule.shape.partitions[0].windows
+        spans = None if outline.spans is None else np.append(0, np.cumsum(labelled))[windows]
+        outline = replace(outline, train_rows=trained, spans=spans)
+    plan = exhibits.plan_exhibits(_piece(study.data, rule, models), summary, outline)
+    sums = scored.plan.rows.total(columns_of(study.learners), _sum_exhibits, plan, rule, models)
+    tables = exhibits.finish_exhibits(plan, sums)
+    if (group := study.data.roles.group) and (worst := tables.get("worst_rows")) is not None:
+        labels = pl.Series("group", scored.cells(group, worst["row"].to_list()))
+        worst.insert_column(2, labels.cast(pl.String))
+    return tables
+
+
+def _count_rows(data: Dataset, rule: FoldRule) -> tuple[Any, Any]:
+    """Return the number of each split's training rows, and of the rows with each label."""
+    folds = rule.folds(data)
+    partition = folds.partitions[0]
+    labels = 0 if partition.windows is None else int(partition.windows.max())
+    trained = np.array([len(folds.train(split)) for split in range(folds.count)])
+    return trained, np.bincount(partition.labels, minlength=labels)[:labels]
+
+
+def _piece(data: Dataset, rule: FoldRule, models: Mapping[str, SplitFits]) -> exhibits.Piece:
+    folds = rule.folds(data)
+    entries = HeldOutRows(data, folds)
+    predicted = {name: entries.predicted(fits) for name, fits in models.items()}
+    # Group keys are not codes, and a group's rows need not all be here.
+    return exhibits.Piece(
+        replace(data, group=None), folds.entry_rows, folds.entry_splits, predicted
+    )
+
+
+def _sum_exhibits(
+    data: Dataset, plan: exhibits.Plan, rule: FoldRule, models: Mapping[str, SplitFits]
+) -> exhibits.Sums | None:
+    piece = _piece(data, rule, models)
+    return exhibits.sum_piece(plan, piece) if len(piece.rows) else None
+
+
+def check_predictions_folder(folder: Path) -> None:
+    """Refuse a path that is neither new nor a folder of outfold's predictions."""
+    fault = None
+    if folder.suffix.lower() in (".csv", ".tsv", ".xlsx") or folder.is_file():
+        fault = "on partitioned data they go to a folder, as Parquet files. Name a folder"
+    elif not os.access(folder.resolve().parent, os.W_OK):
+        fault = f"{str(folder.parent)!r} is not a folder that can be written. Choose another"
+    elif others := [own.name for own in folder.glob("*") if not _is_ours(own)]:
+        fault = f"it holds files that outfold did not write ({list_some(others)}). Choose another"
+    if fault:
+        raise OutfoldError(f"Cannot write predictions to {str(folder)!r}: {fault}.")
+
+
+def _is_ours(path: Path) -> bool:
+    return _PART.fullmatch(path.name) is not None and is_our_frame(path, PREDICTION_COLUMNS)
+
+
+def write_predictions(scored: PartitionedScored, folder: Path) -> None:
+    """Have each worker write its partitions' predictions. The folder is replaced once all are."""
+    study, target = scored.plan.study, folder.resolve()
+    fresh = target.with_name(f"{UNFINISHED}{os.urandom(6).hex()}")
+    models = {place: scored.fits[place] for place in scored.totals}
+    try:
+        fresh.mkdir()
+        columns = columns_of(study.learners)
+        scored.plan.rows.total(columns, _write_part, study.without_rows(), models, fresh)
+        check_predictions_folder(target)
+        if target.exists():
+            shutil.rmtree(target)
+        fresh.rename(target)
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise OutfoldError(
+            f"Cannot write predictions to {str(folder)!r}: {getattr(error, 'strerror', None) or error}"
+            ". Every worker must be able to write there: use a shared disk with enough room."
+        ) from None
+    finally:
+        shutil.rmtree(fresh, ignore_errors=True)
+
+
+def _write_part(
+    data: Dataset, study: Portion, models: Mapping[int, SplitFits], folder: Path
+) -> None:
+    own = study.on(data)
+    entries = HeldOutRows(data, own.folds)
+    outcomes = [OutOfFold.empty(data, own.folds, with_whole=False) for _ in study.candidates]
+    for place, fits in models.items():
+        outcomes[place].predicted = entries.predicted(fits)
+    if (frame := prediction_frame(Scored(own, outcomes))).height:
+        frame.write_parquet(folder / f"rows-from-{data.features.rows[0]:012d}.parquet", mkdir=False)

@@ -1,0 +1,187 @@
+"""The first pass: count the rows, and gather a stand-in that shows every level, fold and period."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Integers
+from outfold.data.columns import Column, Factor
+from outfold.data.dataset import Dataset, Features
+from outfold.data.prepare import Dropped
+from outfold.engine.identity import Digest, releases
+from outfold.errors import DataError, ModelError, SplitError
+from outfold.formula.encoder import Encoder
+from outfold.formula.evaluate import Evaluator, require_known_levels
+from outfold.formula.nodes import Text, columns_in
+from outfold.formula.terms import Formula, term_label
+from outfold.partitioned.fold_rules import uniform
+from outfold.partitioned.loader import DAY, Loader, features_of
+from outfold.partitioned.passes import checksum
+from outfold.partitioned.source import Place, read_part
+
+ROW = "(row)"
+MOST_COLUMNS = 1_000
+MOST_TIMES = 100_000
+_MOST_LEVELS = 20_000
+_VALUES_FOR_A_BASIS = 32
+
+
+def sample_draws(rows: Integers) -> Any:
+    """Return each row's draw. The sample is the rows whose draw is below some share."""
+    return uniform(rows, 0, 0, 1)
+
+
+def first_of_each(*columns: Column | Integers) -> Integers:
+    """Return the first row at each distinct combination of the columns' values."""
+    keys = {str(at): c.codes if isinstance(c, Factor) else c for at, c in enumerate(columns)}
+    return np.flatnonzero(pl.DataFrame(keys).select(pl.struct("*").is_first_distinct()).to_series())
+
+
+def witnesses(formula: Formula, features: Features) -> Iterator[Integers]:
+    """Yield the first rows that show each term's levels, and enough values to place any basis."""
+    bare = formula.substitute({own: own.children[0] for own in formula.from_rows})
+    for variable in formula.from_rows:
+        values = Evaluator(features).finite_numbers(variable.children[0])
+        yield first_of_each(values)[:_VALUES_FOR_A_BASIS]
+    encoder, encoded = Encoder.learn(replace(bare, offsets=()), features)
+    for run in encoded.design.coded:
+        if run.width > MOST_COLUMNS:
+            raise too_wide(f"{term_label(formula.terms[encoder.term_of[run.start]])} has")
+        yield first_of_each(run.codes)
+
+
+def too_wide(subject: str) -> ModelError:
+    """Return the error for more columns than partitions can pass around."""
+    return ModelError(
+        f"{subject} over {MOST_COLUMNS:,} columns, which is the limit on partitioned data. Merge "
+        "some levels, or run in memory on a sample."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What some partitions hold. ``checksums`` has, by first row, those with usable rows.
+
+    ``compared`` has some levels of each text column in the ``where`` condition.
+    """
+
+    stand_in: pl.DataFrame
+    rows: int
+    dropped: Dropped
+    checksums: dict[int, int]
+    compared: dict[str, frozenset[str]]
+    digests: dict[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What to look for. ``share`` of the rows are sampled; ``times`` asks for each distinct one."""
+
+    loader: Loader
+    formulas: Sequence[Formula]
+    share: float
+    times: bool
+    digests: bool
+
+    def examine(self, holder: Any, place: Place) -> Findings:
+        """Return one partition's findings."""
+        frame = read_part(holder, place, self.loader.columns)
+        data, dropped = self.loader.load(frame, place.first_row)
+        frame = frame.hstack([pl.Series(ROW, np.arange(frame.height) + place.first_row)])
+        if data is None:
+            return Findings(frame.clear(), 0, dropped, {}, self._compared(frame), {})
+        rows = data.features.rows
+        return Findings(
+            frame[rows[self._telling(data, rows)] - place.first_row],
+            len(data),
+            dropped,
+            {place.first_row: checksum(data)},
+            self._compared(frame),
+            _digests(data) if self.digests else {},
+        )
+
+    def merge(self, first: Findings, second: Findings) -> Findings:
+        """Return the findings of consecutive runs of partitions."""
+        frame = pl.concat([first.stand_in, second.stand_in], rechunk=True)
+        if frame.height and (data := self.loader.load(frame)[0]) is not None:
+            frame = frame[self._telling(data, frame[ROW].to_numpy())]
+        a, b = first.dropped, second.dropped
+        return Findings(
+            frame,
+            first.rows + second.rows,
+            Dropped(
+                a.missing + b.missing,
+                dict(Counter(a.missing_by_column) + Counter(b.missing_by_column)),
+                a.zero_exposure + b.zero_exposure,
+                a.zero_weight + b.zero_weight,
+            ),
+            first.checksums | second.checksums,
+            {name: self._few(own | second.compared[name]) for name, own in first.compared.items()},
+            {
+                name: str(Digest(first.digests.get(name), second.digests.get(name)))
+                for name in first.digests | second.digests
+            },
+        )
+
+    def _telling(self, data: Dataset, positions: Integers) -> Integers:
+        """Return the sampled rows, and the first that shows each thing that planning must see."""
+        columns = data.features.columns
+        found = [np.flatnonzero(sample_draws(positions) < self.share)]
+        found += _responses_to_check(data)
+        texts = {name: own for name, own in columns.items() if isinstance(own, Factor)}
+        found += [rows for own in self.formulas for rows in witnesses(own, data.features)]
+        found += [first_of_each(own) for own in texts.values()]
+        if max(map(len, found[1:])) > _MOST_LEVELS:
+            raise DataError(
+                f"A text column has over {_MOST_LEVELS:,} distinct values, which is the limit on "
+                "partitioned data. Leave it out of the models, or merge some."
+            )
+        deciding = [*data.markers.values()]
+        if self.times and data.time is not None and DAY not in data.markers:
+            deciding.append(data.time)
+        found += [first_of_each(*deciding)] if deciding else []
+        if deciding and len(found[-1]) > MOST_TIMES:
+            raise SplitError(
+                f"The folds depend on over {MOST_TIMES:,} distinct times or values, which is the "
+                "limit on partitioned data. Use rolling(every=day), or a coarser column."
+            )
+        return np.unique(np.concatenate(found))
+
+    def _compared(self, frame: pl.DataFrame) -> dict[str, frozenset[str]]:
+        where, schema = self.loader.where, self.loader.schema
+        names = [name for name in (columns_in(where) if where else ()) if schema[name] == pl.String]
+        columns = features_of(frame, names).columns.items()
+        return {name: self._few(frozenset(getattr(own, "levels", ()))) for name, own in columns}
+
+    def _few(self, levels: frozenset[str]) -> frozenset[str]:
+        nodes = self.loader.where.walk() if self.loader.where else ()
+        typed = {node.value for node in nodes if isinstance(node, Text)}
+        return levels.intersection(typed).union(sorted(levels)[:200])
+
+    def require_rows(self, findings: Findings) -> None:
+        """Refuse a condition with a mistyped level, or a study with no rows left."""
+        none = np.empty(0, dtype=np.intp)
+        if (where := self.loader.where) is not None:
+            columns: dict[str, Column] = {name: np.empty(0) for name in columns_in(where)}
+            columns |= {n: Factor(none, tuple(sorted(v))) for n, v in findings.compared.items()}
+            require_known_levels(where, Features(columns, none))
+        if not findings.rows:
+            cause = "lacks a value or has no weight" if findings.dropped.total else "fails --where"
+            raise DataError(f"No rows are left: every one {cause}. Check the data and the options.")
+
+
+def _responses_to_check(data: Dataset) -> Iterator[Integers]:
+    """Yield a row for each class, or for each side of every family's limits."""
+    y, exposure = data.response, data.features.exposure
+    yield first_of_each(y if data.classes else np.sign(y) + 3 * np.sign(y - 1))
+    if exposure is not None:
+        yield first_of_each(np.sign(exposure % 1))
+
+
+def _digests(data: Dataset) -> dict[str, str]:
+    columns = {name: str(Digest(name, own)) for name, own in data.features.columns.items()}
+    return {**columns, "": str(Digest(releases(), data.select(())))}
