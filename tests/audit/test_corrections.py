@@ -170,3 +170,10 @@ def test_rows_that_only_a_proxy_kept_out_stay_out(plain):
     frame = frame.with_columns(z=pl.when(pl.col("y") > 0).then(2 * pl.col("y")))
     audit = of.audit("y ~ a + z", frame, family="gamma")
     assert audit.summary["corrected"]["keywords"] == {"where": "y > 0"}
+
+
+def test_every_fix_runs_whatever_interval_was_asked_for(panel):
+    audit = of.audit("y ~ a", panel, interval="corrected_t")
+    for fix in audit.findings[0]["fixes"]:
+        assert cv(**audit.arguments(fix["purpose"])) > 0
+    assert "time" in audit.arguments("For renewals")

@@ -22,7 +22,13 @@ _FEWEST_GROUPS = 50
 
 
 def _first_that_runs(requests: Iterable[Request]) -> Request | None:
-    return next((request for request in requests if request.runs()), None)
+    for request in requests:
+        if request.runs():
+            return request
+        # The interval that was asked for may not cover the new folds.
+        if "interval" in request.keywords and (own := request.with_keywords(interval=None)).runs():
+            return own
+    return None
 
 
 def without_leaky_column(request: Request, sign: Sign) -> Request | None:

@@ -17,6 +17,7 @@ from outfold.study.options import Options
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import read_models
 from outfold.study.spelling import read_scheme
+from outfold.study.uncertainty import check_inference
 
 OUTPUTS = ("out", "report", "predictions")
 
@@ -48,7 +49,9 @@ class Request:
     def study(self) -> Study:
         """The planned study, which writes nothing."""
         kept = {name: value for name, value in self.keywords.items() if name not in OUTPUTS}
-        return plan_study(self.models, self.loaded, self.y, Options.of(kept))
+        study = plan_study(self.models, self.loaded, self.y, Options.of(kept))
+        check_inference(study)
+        return study
 
     def runs(self) -> bool:
         """Return whether the study can be planned and its folds made."""

@@ -46,7 +46,7 @@ def _sample_with_copies(subject: Subject, places: list[int]) -> Sample | None:
     sizes = np.unique(sample.response, return_counts=True)[1]
     chance, name = min(
         (sample.match_chance(places[0]), sample.names[places[0]]),
-        (sizes @ (sizes - 1) / len(sample) ** 2, subject.data.roles.response),
+        (float(sizes @ (sizes - 1)) / len(sample) ** 2, subject.data.roles.response),
     )
     # Where a few values would fill the sample, a random one is better.
     return subject.sample_by(name) if 2 * chance * len(subject.data) <= subject.size else sample

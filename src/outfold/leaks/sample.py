@@ -113,8 +113,9 @@ class Subject:
         """Return columns' values at some of the data's rows, and whether they stand for text."""
         used, columns = self.data.features.columns, dict[str, tuple[Vector | Integers, bool]]()
         if others := [name for name in names if name not in used]:
-            gathered = self.table.frame[others][self.data.features.rows[rows]]
-            columns = dict(zip(others, map(_numbers, gathered.get_columns()), strict=True))
+            # Column by column, since a frame's gather waits on polars' thread pool.
+            at = pl.Series(self.data.features.rows[rows].astype(np.uint32))
+            columns = {name: _numbers(self.table.frame.get_column(name)[at]) for name in others}
         for name in used.keys() & names:
             own = used[name]
             columns[name] = (
