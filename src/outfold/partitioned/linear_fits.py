@@ -137,9 +137,9 @@ def fit_nets(sums: PartitionSums, train: Mask, kin: Sequence[NetLearner]) -> lis
     elif varied := [at for at, cells in enumerate(train) if not sums.one_sided(cells)[0]]:
         starts = np.array([sums.cold_start(train[at]) for at in varied])
         descents = glm_paths(sums, sums.grams, train[varied], starts, mix, penalties)
-        for own, at in enumerate(varied):
-            converged = all(descent.converged[own] for descent in descents)
-            path = np.array([descent.coefficients[own] for descent in descents])
+        for fit, at in enumerate(varied):
+            converged = all(descent.converged[fit] for descent in descents)
+            path = np.array([descent.coefficients[fit] for descent in descents])
             paths[at] = path if converged else str(not_converged(sums.objective))
     solutions = [
         path if isinstance(path, str) else path_solutions(path[places], design, weights)
@@ -149,7 +149,7 @@ def fit_nets(sums: PartitionSums, train: Mask, kin: Sequence[NetLearner]) -> lis
     for at, (own, found) in enumerate(zip(fits, paths, strict=True)):
         if not (isinstance(own, str) or isinstance(found, str)):
             pairs = zip(own, path_choices(sums.recipe.encoder, mix, found[places]), strict=True)
-            fits[at] = [replace(fit, maximised=False, chosen=chosen) for fit, chosen in pairs]
+            fits[at] = [replace(one, maximised=False, chosen=chosen) for one, chosen in pairs]
     return fits
 
 

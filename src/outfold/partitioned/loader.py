@@ -102,9 +102,9 @@ def _group_keys(ids: pl.Series, rows: Integers) -> Integers:
             " Fill it in, or leave those rows out."
         )
     if ids.dtype.is_float():
-        return (ids.cast(pl.Float64).to_numpy() + 0.0).view(np.int64)
+        return np.asarray(ids.cast(pl.Float64).to_numpy() + 0.0).view(np.int64)
     if ids.dtype in (pl.Int64, pl.UInt64):
-        return ids.to_numpy().view(np.int64)
+        return np.asarray(ids.to_numpy()).view(np.int64)
     from pandas.util import hash_array  # Unlike polars', it is the same in every release.
 
     keys: Integers = hash_array(ids.cast(pl.String).to_numpy(), categorize=False).view(np.int64)

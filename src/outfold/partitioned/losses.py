@@ -20,7 +20,7 @@ from outfold.models.linear import LinearFit
 from outfold.partitioned.fold_rules import FoldRule
 from outfold.partitioned.loader import DAY
 from outfold.partitioned.predicting import HeldOutRows, Predictor, SplitFits
-from outfold.partitioned.survey import ROW
+from outfold.partitioned.survey import ROW, first_of_each
 from outfold.solvers.likelihood import Likelihood, likelihood_from, likelihood_sums
 
 MOST_REMARKED = 100_000
@@ -76,7 +76,7 @@ def block_starts(data: Dataset, folds: Folds) -> Vector:
         return np.empty(0)
     if folds.count > 1 and not rescored:
         return np.empty(0)
-    if DAY in data.markers and len(np.unique(data.time)) > len(np.unique(data.markers[DAY])):
+    if DAY in data.markers and len(np.unique(data.time)) > len(first_of_each(data.markers[DAY])):
         raise SplitError(
             f"On partitioned data, {folds.scheme} needs {data.roles.time!r} to hold whole days, or "
             "else several origins that score each row once. Cut it to dates, or change the step."
@@ -114,18 +114,21 @@ def total_losses(
                 likelihood = _likelihood_sums(fit, data, values) if split == folds.count else None
         return Totals(
             *on_entries(held_out.weight * losses),
-            *by_fit.T,
+            train=by_fit[:, 0],
+            overall=by_fit[:, 1],
             outcome=float(held_out.weight @ predicted),
-            negative=np.count_nonzero(losses < 0),
-            infinite=np.count_nonzero(~np.isfinite(losses)),
+            negative=int(np.count_nonzero(losses < 0)),
+            infinite=int(np.count_nonzero(~np.isfinite(losses))),
             likelihood=0 if likelihood is None else likelihood,
         )
 
+    by_split = np.array([on_rows(split, data.weight) for split in range(folds.count + 1)])
     weights = Totals(
         *on_entries(held_out.weight),
-        *np.array([on_rows(split, data.weight) for split in range(folds.count + 1)]).T,
+        train=by_split[:, 0],
+        overall=by_split[:, 1],
         outcome=float(held_out.weight @ held_out.observed),
-        negative=np.count_nonzero(held_out.observed < 0),
+        negative=int(np.count_nonzero(held_out.observed < 0)),
     )
     totals, remarks = {}, {}
     with np.errstate(all="ignore"):

@@ -107,9 +107,10 @@ def write_predictions(scored: PartitionedScored, folder: Path) -> None:
             shutil.rmtree(target)
         fresh.rename(target)
     except (OSError, pl.exceptions.ComputeError) as error:
+        cause = getattr(error, "strerror", None) or error
         raise OutfoldError(
-            f"Cannot write predictions to {str(folder)!r}: {getattr(error, 'strerror', None) or error}"
-            ". Every worker must be able to write there: use a shared disk with enough room."
+            f"Cannot write predictions to {str(folder)!r}: {cause}. Every worker must be able to "
+            "write there: use a shared disk with enough room."
         ) from None
     finally:
         shutil.rmtree(fresh, ignore_errors=True)

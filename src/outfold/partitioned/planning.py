@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from outfold.folds.shuffled import FoldColumn
 from outfold.formula.functions import check_expression
 from outfold.formula.syntax import parse
 from outfold.formula.terms import Formula, is_call
+from outfold.models.checks import require_modelled
 from outfold.models.given import GivenLearner
 from outfold.models.glm import GlmLearner
 from outfold.models.inputs import FrameStyle
@@ -31,11 +32,12 @@ from outfold.partitioned.passes import Rows, compute, merged, on_parts
 from outfold.partitioned.source import Part, Source, agree, describe, parquet_files
 from outfold.partitioned.survey import ROW, Findings, Survey
 from outfold.selection.tune import Tuned, TunedPenalty
+from outfold.solvers.families import Family
 from outfold.study.context import Context
 from outfold.study.options import Options
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import read_models
-from outfold.study.settle import settle_family, settle_roles, settle_scheme
+from outfold.study.settle import settle_family, settle_loss, settle_roles, settle_scheme
 from outfold.study.spelling import read_loss
 from outfold.study.sweeps import expand
 
@@ -155,8 +157,29 @@ class Sketch:
         times = tuned or not (is_shuffled(scheme) or isinstance(scheme, FoldColumn))
         sample = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // len(loader.columns), SAMPLE_ROWS // 10))
         formulas = list(dict.fromkeys(formula for own in learners for formula in own.formulas))
-        survey = Survey(loader, formulas, sample / source.rows, times, options.out is not None)
+        check = partial(_check_response, replace(options, dask=None), family, learners)
+        share, digests = sample / source.rows, options.out is not None
+        survey = Survey(loader, formulas, share, times, digests, check)
         return cls(survey, source.parts(len(loader.columns)))
+
+
+def _check_response(
+    options: Options, family: Family, learners: Sequence[Learner], data: Dataset
+) -> None:
+    if data.classes:  # They are known only once all partitions have been seen.
+        return
+    settle_loss(options, family, data)
+    plain = (own for learner in learners for own in _plain_models(learner))
+    for own in {(one.formula.log_response, one.objective): one for one in plain}.values():
+        require_modelled(own.formula, own.objective.family, data)
+
+
+def _plain_models(learner: Learner) -> Iterator[GlmLearner | NetLearner]:
+    if isinstance(learner, GlmLearner | NetLearner):
+        yield learner
+    elif isinstance(learner, Tuned | TunedPenalty):
+        for own in learner.candidates if isinstance(learner, Tuned) else [learner.net]:
+            yield from _plain_models(own)
 
 
 def _obstacles(learner: Learner, roles: Roles, options: Options) -> Iterator[str]:
@@ -213,7 +236,7 @@ def plan_partitioned(
     assert data is not None
     features = replace(data.features, rows=found.stand_in[ROW].to_numpy())
     data = replace(study.data, features=features, group=data.group, markers=data.markers)
-    changes = {"options": options, "data": data, "dropped": found.dropped}
+    changes: dict[str, Any] = {"options": options, "data": data, "dropped": found.dropped}
     settled = {own.name: getattr(study, own.name) for own in fields(study)} | changes
     parts = [
         replace(part, place=replace(part.place, checksum=found.checksums[part.place.first_row]))

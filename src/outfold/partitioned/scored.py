@@ -12,6 +12,7 @@ from outfold.engine.learner import Fitted, Learner, columns_of
 from outfold.engine.outcome import FoldFit, OutOfFold
 from outfold.engine.progress import Monitor
 from outfold.errors import counted, list_some
+from outfold.formula.terms import Formula
 from outfold.inference.evidence import Evidence
 from outfold.inference.scores import Score
 from outfold.inference.sums import PowerSums, SplitSums
@@ -27,6 +28,7 @@ from outfold.partitioned.losses import (
     finish_likelihood,
     total_losses,
 )
+from outfold.partitioned.nesting import nests_everywhere
 from outfold.partitioned.notes import partitioned_notes
 from outfold.partitioned.passes import compute, on_parts
 from outfold.partitioned.planning import Plan, Portion
@@ -176,7 +178,7 @@ class PartitionedScored(Scored):
 
     def cells(self, column: str, rows: Sequence[int]) -> list[Any]:
         """Return a column's values at a few positions in the input."""
-        everything, found = self.plan.rows, {}
+        everything, found = self.plan.rows, dict[int, Any]()
         for part in everything.parts:
             if own := [row for row in rows if 0 <= row - part.place.first_row < part.place.size]:
                 schema = {column: everything.loader.schema[column]}
@@ -192,6 +194,9 @@ class PartitionedScored(Scored):
     @property
     def all_features(self) -> None:
         return None
+
+    def has_design_within(self, small: Formula, big: Formula) -> bool:
+        return nests_everywhere(small, big, self.plan.rows)
 
     def actual_over_expected(self, place: int) -> float | None:
         expected = self.totals[place].outcome

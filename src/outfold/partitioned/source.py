@@ -167,7 +167,7 @@ def _plain(schema: Schema) -> Schema:
 
 def agree(holders: Mapping[str, Any], descriptions: Sequence[tuple[int, Schema, object]]) -> Source:
     """Return the source, given each named holder's description. Their schemas must match."""
-    wholes, first_row, schemas = [], 0, {}
+    wholes, first_row, schemas = [], 0, dict[str, Schema]()
     for (name, holder), (size, schema, stamp) in zip(holders.items(), descriptions, strict=True):
         wholes.append(Part(holder, Place(name, first_row, size, stamp=stamp)))
         first_row += size

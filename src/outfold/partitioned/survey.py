@@ -1,8 +1,8 @@
 """The first pass: count the rows, and gather a stand-in that shows every level, fold and period."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def witnesses(formula: Formula, features: Features) -> Iterator[Integers]:
     for variable in formula.from_rows:
         values = Evaluator(features).finite_numbers(variable.children[0])
         yield first_of_each(values)[:_VALUES_FOR_A_BASIS]
-    encoder, encoded = Encoder.learn(replace(bare, offsets=()), features)
+    encoder, encoded = Encoder.learn(bare, features)
     for run in encoded.design.coded:
         if run.width > MOST_COLUMNS:
             raise too_wide(f"{term_label(formula.terms[encoder.term_of[run.start]])} has")
@@ -79,21 +79,32 @@ class Findings:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What to look for. ``share`` of the rows are sampled; ``times`` asks for each distinct one."""
+    """What to look for. ``share`` of the rows are sampled; ``times`` asks for each distinct one.
+
+    ``check`` refuses a partition's bad responses, at their true positions.
+    """
 
     loader: Loader
     formulas: Sequence[Formula]
     share: float
     times: bool
     digests: bool
+    check: Callable[[Dataset], None]
 
     def examine(self, holder: Any, place: Place) -> Findings:
         """Return one partition's findings."""
         frame = read_part(holder, place, self.loader.columns)
+        try:
+            return self._examine(frame, place)
+        except DataError as error:  # Its count of rows covers this partition alone.
+            raise DataError(f"In {place.name}: {error}") from None
+
+    def _examine(self, frame: pl.DataFrame, place: Place) -> Findings:
         data, dropped = self.loader.load(frame, place.first_row)
         frame = frame.hstack([pl.Series(ROW, np.arange(frame.height) + place.first_row)])
         if data is None:
             return Findings(frame.clear(), 0, dropped, {}, self._compared(frame), {})
+        self.check(data)
         rows = data.features.rows
         return Findings(
             frame[rows[self._telling(data, rows)] - place.first_row],
@@ -129,9 +140,9 @@ class Survey:
 
     def _telling(self, data: Dataset, positions: Integers) -> Integers:
         """Return the sampled rows, and the first that shows each thing that planning must see."""
-        columns = data.features.columns
-        found = [np.flatnonzero(sample_draws(positions) < self.share)]
-        found += _responses_to_check(data)
+        y, columns = data.response, data.features.columns
+        found: list[Integers] = [np.flatnonzero(sample_draws(positions) < self.share)]
+        found.append(first_of_each(y if data.classes else (y == 0) + 2 * (y == 1)))
         texts = {name: own for name, own in columns.items() if isinstance(own, Factor)}
         found += [rows for own in self.formulas for rows in witnesses(own, data.features)]
         found += [first_of_each(own) for own in texts.values()]
@@ -172,14 +183,6 @@ class Survey:
         if not findings.rows:
             cause = "lacks a value or has no weight" if findings.dropped.total else "fails --where"
             raise DataError(f"No rows are left: every one {cause}. Check the data and the options.")
-
-
-def _responses_to_check(data: Dataset) -> Iterator[Integers]:
-    """Yield a row for each class, or for each side of every family's limits."""
-    y, exposure = data.response, data.features.exposure
-    yield first_of_each(y if data.classes else np.sign(y) + 3 * np.sign(y - 1))
-    if exposure is not None:
-        yield first_of_each(np.sign(exposure % 1))
 
 
 def _digests(data: Dataset) -> dict[str, str]:

@@ -34,11 +34,6 @@ def open_engine(
         yield Engine(workers, monitor, folder)
 
 
-def make_engine(study: Study, monitor: Monitor) -> Engine:
-    """Return an engine on this machine's cores."""
-    return Engine(LocalWorkers(study.options.jobs), monitor)
-
-
 def run_study(study: Study, engine: Engine) -> list[OutOfFold]:
     """Return each candidate's out-of-fold predictions."""
     if engine.folder is not None:
