@@ -14,7 +14,7 @@ from outfold.inference.evidence import Evidence
 from outfold.inference.scores import HeldOut, Score
 from outfold.inference.sums import MOST_BLOCKS, PowerSums, SplitSums
 
-_BUNDLES = 211  # A prime, so that no regular pattern in the rows' order lines up with it.
+BUNDLES = 211  # A prime, so that no regular pattern in the rows' order lines up with it.
 
 
 def design_of(folds: Folds, data: Dataset) -> str:
@@ -136,7 +136,7 @@ class Reducer:
             rows = first
         elif folds.exhaustive and rows[-1] == len(rows) - 1:
             return None
-        return compact_codes(Factor(rows % _BUNDLES, ()))
+        return compact_codes(Factor(rows % BUNDLES, ()))
 
     @cached_property
     def _bundle_weights(self) -> Vector:
@@ -146,7 +146,7 @@ class Reducer:
     def _bundle(self, values: Vector) -> Vector:
         if self._bundle_codes is not None:
             return totals_by(self._bundle_codes, values)
-        whole = len(values) - len(values) % _BUNDLES
-        sums: Vector = values[:whole].reshape(-1, _BUNDLES).sum(axis=0)
+        whole = len(values) - len(values) % BUNDLES
+        sums: Vector = values[:whole].reshape(-1, BUNDLES).sum(axis=0)
         sums[: len(values) - whole] += values[whole:]
         return sums[: len(values)]

@@ -37,29 +37,34 @@ def render_curve(curve: CurveSummary) -> str:
 
 
 def draw_curve(curve: CurveSummary) -> "Figure":
-    """Return the held-out errors with their intervals, and the training errors dashed."""
+    """Return the held-out errors with the best model's interval, and the training errors."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes, lines, labels = figure.subplots(), [], []
+    known = [point for point in curve["points"] if point["cv"] is not None]
+    best = min(known, key=lambda point: (-point["share"], point["cv"]))["model"]
     for name, points in groupby(curve["points"], lambda point: point["model"]):
         listed = [(p["rows"], p["cv"], p["lower"], p["upper"], p["train"]) for p in points]
         rows, cv, lower, upper, train = np.array(listed, dtype=np.float64).T
         lines += axes.plot(rows, cv, marker="o", markersize=4)
         labels.append(printable(clip(name, 40)))
         colour = lines[-1].get_color()
-        axes.fill_between(rows, lower, upper, color=colour, alpha=0.12, linewidth=0)
+        if name == best:
+            axes.fill_between(rows, lower, upper, color=colour, alpha=0.12, linewidth=0)
         axes.plot(rows, train, color=colour, linestyle="--", linewidth=1)
     # One wild fit at a small size must not flatten the rest.
     errors = [point["cv"] for point in curve["points"] if point["cv"] is not None]
     if 0 < (top := 4 * float(np.median(errors))) < axes.get_ylim()[1]:
         shown = [v for p in curve["points"] for v in (p["cv"], p["upper"]) if v and v <= top]
-        low = min(v for p in curve["points"] for v in (p["cv"], p["train"]) if v is not None)
+        low = min(v for p in known for v in (p["lower"] or p["cv"], p["train"]) if v is not None)
         margin = (max(shown) - low) / 5 or top / 20
         axes.set_ylim(low - margin, max(shown) + margin)
     for label in axes.legend(lines, labels, frameon=False).get_texts():
         label.set_parse_math(False)
-    axes.set_title("Held-out error (solid) and training error (dashed)", loc="left")
+    axes.set_title(
+        "Held-out error (solid; interval for the best) and training error (dashed)", loc="left"
+    )
     axes.set_ylabel(printable(curve["loss_title"]), parse_math=False)
     axes.set_xlabel("training rows")
     axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import isclose, sqrt
 from typing import Literal, NamedTuple
 
-from outfold.inference.nesting import has_design_within, has_terms_within, ratio_test
+from outfold.inference.nesting import has_terms_within, ratio_test
 from outfold.models.glm import GlmLearner
 from outfold.solvers.likelihood import Likelihood, has_dispersion
 from outfold.study.error_bars import Models
@@ -94,8 +94,8 @@ def _nested_pairs(scored: Scored, fits: list[_Fit]) -> Iterator[tuple[_Fit, _Fit
             formulas, end = (small.learner.formula, big.learner.formula), at + gap
             found = any({(at, via), (via, end)} <= nested for via in range(at + 1, end))
             found = found or has_terms_within(*formulas)
-            if not found and checks and (features := scored.all_features) is not None:
-                found, checks = has_design_within(*formulas, features), checks - 1
+            if not found and checks:
+                found, checks = scored.has_design_within(*formulas), checks - 1
             if found:
                 nested.add((at, end))
                 yield small, big

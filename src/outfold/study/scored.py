@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from outfold.arrays import Matrix
-from outfold.data.dataset import Features
 from outfold.engine.outcome import OutOfFold
 from outfold.errors import list_some
+from outfold.formula.terms import Formula
 from outfold.inference.evidence import Evidence, Sampling
 from outfold.inference.jackknife import fold_sizes, is_stratified
 from outfold.inference.methods import choose_method
+from outfold.inference.nesting import has_design_within
 from outfold.inference.scores import HeldOut, Score
 from outfold.inference.sums import PowerSums
 from outfold.inference.units import Reducer, design_of, unit_of
@@ -115,10 +116,9 @@ class Scored:
         data, folds = self.study.data, self.study.folds
         return None if is_stratified(folds, data) else fold_sizes(folds, data)
 
-    @property
-    def all_features(self) -> Features | None:
-        """The predictors of every row, in which to look for nested designs."""
-        return self.study.data.features
+    def has_design_within(self, small: Formula, big: Formula) -> bool:
+        """Return whether ``big`` can reproduce any linear predictor of ``small`` on every row."""
+        return has_design_within(small, big, self.study.data.features)
 
     def actual_over_expected(self, place: int) -> float | None:
         """Return the held-out total over its prediction, for a response that is never negative."""
