@@ -183,7 +183,7 @@ def _from_vector(array: Any) -> pl.Series:
 def _as_array(values: Any) -> Any:
     """Return an array in which numbers stay numbers beside text, and masked cells are missing."""
     if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), None, values.data)
+        return np.asarray(values.tolist(), dtype=object)
     if not isinstance(values, list | tuple):
         return np.asarray(values)
     if len(widths := {len(row) for row in values if isinstance(row, list | tuple)}) > 1:

@@ -133,7 +133,8 @@ class Evaluator:
             return column
         missing = np.isnan(column)
         if node not in self.learned:
-            self.learned[node] = 0.0 if missing.all() else np.median(column[~missing])
+            # With nothing to go by, 1 is a constant that log and division accept.
+            self.learned[node] = 1.0 if missing.all() else np.median(column[~missing])
         return np.where(missing, self.learned[node], column)
 
     def _require_finite(self, node: Node, value: Matrix) -> None:

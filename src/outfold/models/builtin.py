@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from outfold.arrays import Matrix
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.errors import ModelError, suggest
@@ -86,18 +87,26 @@ class BuiltinLearner(ExternalLearner):
         estimator = self._estimator(len(training.y))
         if self.kind == "boost" and training.code_columns:
             estimator.set_params(categorical_features=training.code_columns)
-        if self.kind == "knn" and self.options.get("scale", True):
+        grows_trees, whole = self.kind in ("tree", "forest"), estimator
+        by_distance = self.kind == "knn" and self.options.get("scale", True)
+        if by_distance or (grows_trees and _needs_double_precision(training.X)):
             from sklearn.pipeline import make_pipeline
             from sklearn.preprocessing import StandardScaler
 
-            estimator = make_pipeline(StandardScaler(), estimator)
-        predictor = fit_estimator(estimator, training)
-        if self.kind in ("tree", "forest") and self.family.power != 0:
+            whole = make_pipeline(StandardScaler(), estimator)
+        predictor = fit_estimator(whole, training)
+        if grows_trees and self.family.power != 0:
+            rows = as_class_rows(training) if self.family.name == "binomial" else training
             for one in getattr(estimator, "estimators_", [estimator]):
                 if hasattr(one, "tree_"):
-                    rows = as_class_rows(training) if self.family.name == "binomial" else training
                     _soften_empty_leaves(one.tree_, rows)
-        return estimator, predictor
+        return whole, predictor
+
+
+def _needs_double_precision(X: Matrix) -> bool:
+    """Return whether a column would be lost on trees, which split in single precision."""
+    spread, size = np.ptp(X, axis=0), np.abs(X).max(axis=0)
+    return bool(((spread > 0) & (spread < 1e-3 * np.maximum(size, 1)) | (size > 1e30)).any())
 
 
 def _soften_empty_leaves(tree: Any, training: Training) -> None:

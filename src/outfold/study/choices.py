@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from outfold.data.columns import number_label
 from outfold.engine.learner import Choices
@@ -19,6 +20,19 @@ def _values(choices: Choices) -> Iterator[tuple[str, Iterable[str]]]:
             yield key, [number_label(value) if isinstance(value, float) else str(value)]
 
 
+def _range_of(penalty: str) -> str:
+    """Return the step of the series 1, 2, 5, 10 that holds a penalty.
+
+    >>> _range_of("0.00043")
+    '0.0002 to 0.0005'
+    """
+    leading, power = f"{float(penalty):.15e}".split("e")
+    for low, high in pairwise((1, 2, 5, 10)):
+        if low <= float(leading) < high:
+            return f"{float(f'{low}e{power}'):g} to {float(f'{high}e{power}'):g}"
+    return penalty
+
+
 def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
     """Return, for each thing chosen, how many folds chose each value, the commonest first.
 
@@ -29,4 +43,7 @@ def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
     for choices in by_fold:
         for key, values in _values(choices):
             counts.setdefault(key, Counter()).update(values)
+    # Each fold tunes on a grid of its own, so exact penalties hardly ever recur.
+    if len(penalties := counts.get("penalty", Counter())) > max(penalties.total() / 2, 3):
+        counts["penalty"] = Counter(map(_range_of, penalties.elements()))
     return {key: dict(counter.most_common()) for key, counter in counts.items() if counter}

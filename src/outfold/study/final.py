@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Integers, Mask, Vector
-from outfold.data.columns import Column, Factor
+from outfold.data.columns import Column, Factor, is_date
 from outfold.data.dataset import Features
 from outfold.data.files import ReadOptions
 from outfold.data.frames import FrameKind, export_frame, level_label, load_table, require_same_index
@@ -45,6 +45,8 @@ class FittedModel:
     kind: FrameKind
     matrix_width: int | None = None
     """The number of columns, if it was fitted to a matrix, whose columns have no names."""
+    dates: frozenset[str] = frozenset()
+    """The inputs that held dates."""
 
     def __repr__(self) -> str:
         return f"<fitted model {self.name!r}>"
@@ -130,6 +132,15 @@ class FittedModel:
         if self.inputs[name]:
             return factor_with_gaps(column)
         if not isinstance(column, Factor):
+            was_date = name in self.dates
+            if (
+                was_date != is_date(table.column(names.resolve(name)))
+                and not np.isnan(column).all()
+            ):
+                raise DataError(
+                    f"Column {name!r} held {'dates' if was_date else 'numbers'} when the model was "
+                    "fitted, and does not now. Convert it."
+                )
             return column
         if column.levels:
             raise DataError(
@@ -179,9 +190,7 @@ def refit(study: Study, place: int) -> FittedModel:
     columns = data.features.columns
     inputs = {name: isinstance(columns[name], Factor) for name in used if name not in flags}
     filled = tuple(name for name in study.dropped.filled if name in inputs)
-    width = (
-        load_table(study.source[:1]).frame.width if study.context.style.kind == "numpy" else None
-    )
+    from_matrix = study.context.style.kind == "numpy"
     return FittedModel(
         candidate.name,
         fitted,
@@ -190,7 +199,8 @@ def refit(study: Study, place: int) -> FittedModel:
         data.roles.exposure,
         _labels(study),
         study.kind,
-        width,
+        load_table(study.source[:1]).frame.width if from_matrix else None,
+        frozenset(name for name in inputs if is_date(study.table.column(name))),
     )
 
 
@@ -205,7 +215,7 @@ def _labels(study: Study) -> Any:
 
 def fit_model(model: Model, data: Any, y: Any, keywords: Mapping[str, Any]) -> FittedModel:
     """Return one model fitted to all rows of the data, warning of any rows left out."""
-    options, labels = Options.of(keywords), {}
+    options, labels = Options.of(keywords), dict[str, Any]()
     if str(options.family).lower() == "binomial" and options.exposure is None and np.ndim(y) == 1:
         y, labels = _as_labels(y, data)
     study = plan_study({"model": model}, data, y, options)

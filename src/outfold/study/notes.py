@@ -97,13 +97,16 @@ def _cautions(learner: Learner, data: Dataset) -> Messages:
         return [("not_cross_validated", f"{message}, their error is too low.")]
     while hasattr(learner, "model"):
         learner = learner.model
-    role = data.roles.group or data.roles.time
-    if not (isinstance(learner, EstimatorLearner) and role):
+    if not isinstance(learner, EstimatorLearner):
         return []
-    messages = []
+    role, messages = data.roles.group or data.roles.time, []
     for part in parts_of(learner.estimator):
         stops = getattr(part, "early_stopping", False)
-        if hasattr(part, "cv") or stops is True or (stops == "auto" and len(data) > 10_000):
+        splits = hasattr(part, "cv") or stops is True or (stops == "auto" and len(data) > 10_000)
+        if data.weighted and type(part).__name__ == "TargetEncoder":
+            message = "TargetEncoder takes no weights, so every row counts alike in its means."
+            messages.append(("unweighted_step", f"{message} Use credibility() instead."))
+        if role and splits:
             message = (
                 f"{type(part).__name__} splits its training rows without regard to {role!r}. "
                 "The error is honest, but of.Tune would tune it better."

@@ -16,6 +16,7 @@ from outfold.formula.terms import split_formula
 from outfold.study import constructors, wrappers
 from outfold.study.constructors import GLM, Estimator, Function, Given
 from outfold.study.model import Model, Sweep
+from outfold.study.sweeps import expand
 
 PREDICTION_COLUMNS = ("row", "repeat", "fold", "observed")
 MOST_WRAPPERS = 6
@@ -178,6 +179,9 @@ def _construct(call: Call) -> Model:
             continue
         elif isinstance(part, Braces):
             arguments[name] = Sweep(*map(constant, part.parts), texts=[*map(str, part.parts)])
+        elif len(variants := expand(part)) > 1:  # As in family=tweedie({1.2, 1.5}).
+            texts = [own.suffix[1:-1] for own in variants]
+            arguments[name] = Sweep(*(constant(own.model) for own in variants), texts=texts)
         else:
-            arguments[name] = constant(part)
+            arguments[name] = constant(variants[0].model)
     return kind(*listed, **arguments)
