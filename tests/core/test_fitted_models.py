@@ -1,0 +1,140 @@
+"""Fitted models on new rows, and outfold's models and folds inside scikit-learn."""
+
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from small_study import TABLE, changed, fitted, run, scored
+
+import outfold as of
+
+X, Y = TABLE.select("x", "z").to_numpy(), TABLE["y"].to_numpy()
+EVENT, GROUP, TIME = (TABLE[name].to_numpy() for name in ("event", "g", "t"))
+MSE = {"scoring": "neg_mean_squared_error", "error_score": "raise"}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "count ~ ns(x, 3) + band(z, 2) + credibility(f)",
+        "tune(screen(lasso(count ~ x + z + f, penalty=0.01), keep={1, 2}), folds=2)",
+        "forest(count ~ x + credibility(f), n_estimators=3)",
+        "best_subset(count ~ x + z + f, size=2)",
+    ],
+)
+def test_refit_is_the_fit_behind_the_training_error_and_survives_pickling(model):
+    result = run({"m": model}, family="poisson", exposure="e", loss="mae")
+    final, line = pickle.loads(pickle.dumps(result.refit("m"))), result.to_dict()["models"][0]
+    assert final.choices == line["final_choice"]
+    error = np.abs(final.predict(TABLE) - TABLE["count"].to_numpy()).sum() / TABLE["e"].sum()
+    assert error == pytest.approx(line["train"])
+    assert_allclose(final.predict(TABLE[5:6].to_pandas()), final.predict(TABLE)[5:6])
+
+
+def test_predictions_are_totals_unless_rates_are_asked_for():
+    model = fitted("count ~ x", family="poisson", exposure="e")
+    assert_allclose(model.predict(TABLE), model.predict(TABLE.select("x"), 1) * TABLE["e"])
+    with pytest.raises(of.OutfoldError, match="exposure=1"):
+        model.predict(TABLE.select("x"))
+    with pytest.raises(of.OutfoldError, match="without exposure"):
+        fitted("y ~ x").predict(TABLE, exposure="e")
+
+
+def test_no_new_row_is_lost_and_unusual_ones_warn():
+    new = changed(changed(TABLE.head(3), "x", [0], None), "f", [1], "new")
+    with pytest.warns(UserWarning, match="new level of 'f'|lack 'x'") as said:
+        values = fitted("y ~ x + f").predict(new)
+    assert np.isnan(values).tolist() == [True, False, False]
+    assert len(said) == 2
+
+
+def test_an_empty_column_gives_a_missing_row_of_probabilities():
+    with pytest.warns(UserWarning, match="lack 'x'"):
+        values = fitted("tree(kind ~ x)").predict(pl.DataFrame({"x": [None]}, {"x": pl.String}))
+    assert_array_equal(values, [[np.nan] * 3])
+
+
+def test_new_data_of_another_shape_is_refused():
+    with pytest.raises(of.OutfoldError, match="now holds text"):
+        fitted("y ~ x").predict({"x": ["a"]})
+    with pytest.raises(of.OutfoldError, match="held dates"):
+        fitted("y ~ t", TABLE.cast({"t": pl.Date})).predict({"t": [2024]})
+    with pytest.raises(of.OutfoldError, match="fitted to 2 columns"):
+        of.GLM().fit(X, Y).predict(np.hstack([X, X]))
+    with pytest.raises(NotFittedError):
+        of.GLM().predict(X)
+
+
+def test_fit_warns_of_the_rows_it_drops():
+    with pytest.warns(UserWarning, match="1 row dropped"):
+        of.GLM("y ~ x").fit(changed(TABLE, "x", [0], None))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_cross_val_score_agrees_with_cross_validate(routing):
+    groups = {"params": {"groups": GROUP}} if routing else {"groups": GROUP}
+    with sklearn.config_context(enable_metadata_routing=routing):
+        model = make_pipeline(StandardScaler(), of.GLM())
+        scores = cross_val_score(model, X, Y, cv=of.KFold(3), **groups, **MSE)
+    assert_allclose(-scores, scored("y ~ x + z", group="g")["fold_losses"])
+
+
+@pytest.mark.parametrize(
+    "labels", [(0, 1), (-1, 1), (2, 10), (False, True), ("Yes", "no"), (1.0, 2.0)], ids=str
+)
+def test_a_binomial_model_is_a_classifier_of_any_labels(labels):
+    y, ours = np.array(labels)[EVENT], of.GLM(family="binomial")
+    theirs = LogisticRegression(C=1e12, tol=1e-10).fit(X, y)
+    assert is_classifier(ours)
+    assert_array_equal(ours.fit(X, y).classes_, theirs.classes_)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
+    assert ours.score(X, y) == theirs.score(X, y)
+
+
+def test_a_tree_classifies_several_numbered_classes():
+    y = np.digitize(X[:, 0], [-0.5, 0.5]) * 5
+    assert of.Tree(family="binomial", max_depth=2).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "bad", "good"),
+    [
+        (of.Lasso(), "penalty", 9, 0.01),
+        (of.Tree(), "formula", "~ x1", "~ x0"),
+        (of.Screen(of.Ridge(), 1), "model__penalty", 99, 0.01),
+        (of.Estimator(Ridge()), "alpha", 1e6, 1),
+    ],
+    ids=str,
+)
+def test_grid_search_sets_any_setting_and_leaves_the_model_alone(model, name, bad, good):
+    before = repr(model)
+    search = GridSearchCV(model, {name: [bad, good]}, cv=of.KFold(2), **MSE).fit(X, Y)
+    assert search.best_params_ == {name: good}
+    assert repr(model) == repr(clone(model)) == before
+    assert not hasattr(clone(search.best_estimator_), "fitted_")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "groups", "options"),
+    [
+        (of.Holdout(0.3), None, {}),
+        (of.LeaveOneOut(), TIME, {"group": "t"}),
+        (of.Rolling(min_train=9), TIME, {"time": "t"}),
+        (of.FoldColumn("fold"), None, {}),
+    ],
+    ids=["holdout", "loo", "rolling", "column"],
+)
+def test_every_scheme_is_a_scikit_learn_splitter(scheme, groups, options):
+    frame = TABLE.select("x", "fold").to_pandas()
+    scores = cross_val_score(of.GLM("y ~ x"), frame, Y, groups=groups, cv=scheme, **MSE)
+    assert len(scores) == scheme.get_n_splits(frame, Y, groups)
+    assert_allclose(-scores, scored("y ~ x", folds=scheme, **options)["fold_losses"])
