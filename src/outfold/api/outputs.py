@@ -33,7 +33,7 @@ def _path(options: Options, name: str) -> Path | None:
         return None
     if not isinstance(value, str | PathLike) or value == "":
         raise OutfoldError(f"--{name} must be a path, not {shorten(repr(value))}.")
-    return Path(value)
+    return Path(value).expanduser()
 
 
 def _in_new_folder(path: Path, out: Path | None) -> bool:
@@ -54,9 +54,10 @@ def write_outputs(result: Result, options: Options) -> None:
     """Write the saved run, the predictions and the report, where asked."""
     if options.out is not None:
         result.save(options.out)
-    if options.predictions is not None and (frame := result.backing.predictions()) is not None:
+    path = _path(options, "predictions")
+    if path is not None and (frame := result.backing.predictions()) is not None:
         # Checked again, since a long run leaves time for a file to appear.
-        check_writable(Path(options.predictions), _holds_predictions, result.backing.data_file)
-        write_frame(frame, Path(options.predictions))
+        check_writable(path, _holds_predictions, result.backing.data_file)
+        write_frame(frame, path)
     if options.report is not None:
         result.report(options.report)

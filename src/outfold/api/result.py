@@ -129,7 +129,7 @@ class Result:
 
     def report(self, path: FilePath) -> None:
         """Write the report: one ``.html`` page, or its tables as an ``.xlsx`` workbook."""
-        check_report_suffix(path := Path(path))
+        check_report_suffix(path := Path(path).expanduser())
         check_writable(path, is_our_report, self.backing.data_file)
         exhibits = list(self.exhibits.values())
         if path.suffix.lower() == ".xlsx":
@@ -147,7 +147,9 @@ class Result:
         """Save the run, as ``out=`` does, for ``load``, ``outfold report`` and ``predict``."""
         predictions = self.backing.predictions()
         tables = {**self._tables, **({} if predictions is None else {PREDICTIONS: predictions})}
-        write_run(Path(folder), self.summary, self.record, tables, self.backing.data_file)
+        write_run(
+            Path(folder).expanduser(), self.summary, self.record, tables, self.backing.data_file
+        )
 
     def refit(self, name: str | None = None, *, data: Any = None) -> FittedModel:
         """Return the named model, or else the best, fitted to all rows.

@@ -102,8 +102,9 @@ def write_run(
     check_folder(folder)
     earlier = _read_json(folder) if (folder / _RUN).exists() else {}
     data_path = None
-    with suppress(ValueError):  # No path leads from one Windows drive to another.
-        data_path = data_file and Path(os.path.relpath(data_file, folder.resolve())).as_posix()
+    if data_file is not None:
+        with suppress(ValueError):  # No path leads from one Windows drive to another.
+            data_path = Path(os.path.relpath(data_file, folder.resolve())).as_posix()
     run = Run(
         outfold_format=FORMAT,
         study=record,

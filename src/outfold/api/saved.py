@@ -30,8 +30,8 @@ def load(folder: FilePath) -> Result:
     Raises:
         OutfoldError: If the folder holds no run, or a damaged one, or one of a later format.
     """
-    run = read_run(Path(folder))
-    return Result(run["result"], SavedRun(Path(folder).absolute(), run))
+    run = read_run(path := Path(folder).expanduser())
+    return Result(run["result"], SavedRun(path.absolute(), run))
 
 
 class SavedRun(Backing):

@@ -1,9 +1,9 @@
 """Scoring a new file with a saved run's model."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from outfold.data.files import ReadOptions, read_table
@@ -35,8 +35,13 @@ def check_scored_file(path: Path, table: Table, *inputs: object) -> None:
     check_writable(path, lambda own: is_our_frame(own, header), *inputs)
 
 
-def with_text_inputs(model: FittedModel, table: Table, path: Path, options: ReadOptions) -> Table:
-    """Return the table with the model's factors as they are written, so that 1.10 is not 1.1."""
+def with_text_inputs(
+    model: FittedModel, table: Table, path: Path, options: ReadOptions, as_text: Collection[str]
+) -> Table:
+    """Return the table with the model's factors as they are written, so that 1.10 is not 1.1.
+
+    ``as_text`` names the columns that ``--text`` named when the model was fitted.
+    """
     names = Names(table.frame.columns)
     if lacking := [name for name in model.inputs if names.find(name) is None]:
         raise DataError(
@@ -44,14 +49,16 @@ def with_text_inputs(model: FittedModel, table: Table, path: Path, options: Read
             f"needs. Add it: the file has {list_some(table.frame.columns, 12)}."
         )
     factors = [names.resolve(name) for name, is_text in model.inputs.items() if is_text]
-    typed = [n for n in factors if n in table.faults or table.frame[n].dtype != pl.String]
-    if not typed:
+    folded = {name.strip().casefold() for name in as_text}
+    literal = {name for name in factors if name.casefold() in folded} | table.faults.keys()
+    again = tuple(n for n in factors if n in literal or table.frame[n].dtype != pl.String)
+    if not again:
         return table
-    again = read_table(path, replace(options, text=(*options.text, *typed)))
+    written = read_table(path, replace(options, text=again))
     # As text, NA would be a level. It was missing to the first reading, as it was in training.
-    sound = (table.frame[name] for name in typed if name not in table.faults)
+    sound = (table.frame[name] for name in again if name not in literal)
     kept = [pl.when(own.is_not_null()).then(pl.col(own.name)).alias(own.name) for own in sound]
-    return replace(again, frame=again.frame.with_columns(kept))
+    return replace(written, frame=written.frame.with_columns(kept))
 
 
 def score_table(
@@ -73,10 +80,7 @@ def score_table(
     values, notes = model.predict_table(table, exposure if number is None else number)
     row, name = _own_columns(table)
     if len(model.classes) > 2:
-        by_class = np.broadcast_to(
-            values.reshape(len(values), -1), (len(values), len(model.classes))
-        )
-        columns = {f"{name}:{c}": own for c, own in zip(model.classes, by_class.T, strict=True)}
+        columns = {f"{name}:{c}": own for c, own in zip(model.classes, values.T, strict=True)}
     else:
         columns = {name: values}
     added = pl.DataFrame(columns, nan_to_null=True)

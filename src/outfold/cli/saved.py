@@ -85,7 +85,8 @@ def predict(
     if target is not None:
         check_scored_file(target, table, new, data, result.backing.data_file)
     fitted = result.refit(model, data=data)
-    table = with_text_inputs(fitted, table, Path(new), options)
+    as_text = result.record["options"].get("text", ())
+    table = with_text_inputs(fitted, table, Path(new), options, as_text)
     scored, notes = score_table(fitted, table, exposure)
     if target is None:
         print_csv(scored)

@@ -1,5 +1,7 @@
 """Predictions as CSV or Parquet."""
 
+import io
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -8,9 +10,11 @@ import polars as pl
 
 from outfold.errors import OutfoldError
 from outfold.report.atomic import replacing
+from outfold.report.text import printable
 
 _SUFFIXES = (".csv", ".parquet")
 _MARK = "outfold"
+_BLOCK_ROWS = 100_000
 # A spreadsheet runs a cell that opens like this, unless it is a plain number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -31,9 +35,10 @@ def _inert(text: pl.Series) -> pl.Series:
     return text.cast(pl.String).to_frame().select(quoted).to_series().alias(text.name)
 
 
-def write_csv(frame: pl.DataFrame, file: IO[bytes]) -> None:
+def _write_csv(frame: pl.DataFrame, file: IO[bytes], *, header: bool = True) -> None:
     """Write the frame, with an apostrophe before any text that a spreadsheet would run."""
-    file.write(_header(frame.columns) + b"\n")
+    file.write(_header(frame.columns) + b"\n" if header else b"")
+    file.flush()
     columns = []
     for series in frame:
         if isinstance(series.dtype, pl.Duration):
@@ -45,6 +50,17 @@ def write_csv(frame: pl.DataFrame, file: IO[bytes]) -> None:
     pl.DataFrame(columns).write_csv(file, include_header=False)
 
 
+def print_csv(frame: pl.DataFrame) -> None:
+    """Write the frame to standard output. On a terminal, control characters are spelt out."""
+    for number, block in enumerate(frame.iter_slices(_BLOCK_ROWS)):
+        _write_csv(block, content := io.BytesIO(), header=number == 0)
+        if sys.stdout.isatty():
+            print(*map(printable, content.getvalue().decode().split("\n")), sep="\n", end="")
+        else:
+            sys.stdout.buffer.write(content.getvalue())
+    sys.stdout.flush()
+
+
 def _header(names: Sequence[str]) -> bytes:
     cells = _inert(pl.Series(names)).to_frame().transpose()
     return cells.write_csv(include_header=False).removesuffix("\n").encode()
@@ -54,7 +70,7 @@ def write_frame(frame: pl.DataFrame, path: Path) -> None:
     """Write the frame in the format that the name asks for."""
     with replacing(path) as file:
         if path.suffix.lower() == ".csv":
-            write_csv(frame, file)
+            _write_csv(frame, file)
         else:
             frame.write_parquet(file, metadata={_MARK: "1"})
 

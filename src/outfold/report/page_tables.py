@@ -7,14 +7,13 @@ from typing import Any
 import polars as pl
 
 from outfold.report.detail_text import significant
-from outfold.report.ranking_text import Columns, fixed, interval_title, span
+from outfold.report.ranking_text import Columns, error_digits, fixed, interval_title, span
 from outfold.report.summary_tables import leading_models
 from outfold.report.text import Digits, clip
 from outfold.study.schema import ModelSummary, Summary
 
 _MOST_ROWS, _LONGEST_CELL = 250, 300
 _MOST_TESTS = 20
-_COUNTED_FROM_ZERO = ("row",)
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ def _cells(items: Sequence[Any], columns: Columns, text: Collection[str], total:
 
 
 def loss_digits(summary: Summary) -> Digits:
-    """Return the format of the models' errors."""
-    return Digits(model["cv"] for model in leading_models(summary))
+    """Return the format of the listed models' errors."""
+    return error_digits(leading_models(summary))
 
 
 def error_interval(model: ModelSummary, digits: Digits) -> str:
@@ -106,6 +105,8 @@ def nested_test_cells(summary: Summary) -> Cells:
 def frame_cells(frame: pl.DataFrame) -> Cells:
     """Return the first rows of an exhibit's table."""
     shown = frame.head(_MOST_ROWS)
+    if "row" in shown.columns:  # Those rows are all of one model, which the caption names.
+        shown = shown.drop("model")
     columns = {name.replace("_", " "): _column(shown[name]) for name in shown.columns}
     text = [name.replace("_", " ") for name, kind in shown.schema.items() if not kind.is_numeric()]
     by_title = {title: own.__getitem__ for title, own in columns.items()}
@@ -120,7 +121,7 @@ def _column(series: pl.Series) -> list[str]:
             return "yes" if value else ""
         if isinstance(value, str):
             return clip(value, _LONGEST_CELL)
-        if series.name in _COUNTED_FROM_ZERO:
+        if series.name == "row":
             return str(value)
         if series.name.startswith("share_"):
             return f"{100 * value:#.3g}".rstrip(".") + "%"

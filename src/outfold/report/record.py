@@ -2,9 +2,12 @@
 
 import hashlib
 import platform
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from datetime import UTC, datetime
+from itertools import pairwise
 from numbers import Real
 from os import PathLike, fspath
 from pathlib import Path
@@ -26,6 +29,7 @@ from outfold.study.options import Options
 from outfold.study.plan import Study
 from outfold.study.reading_models import formulas_in, read_models
 
+_MOST_NAMED = 50
 _PACKAGES = ("outfold", "numpy", "scipy", "polars", "numba", "scikit-learn")
 _WITHOUT_EFFECT = ("jobs", "dask", "progress", "predictions", "report", "out", "reading")
 
@@ -135,16 +139,40 @@ def _has_text(value: Any) -> bool:
 
 
 def _texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
-    """Return the text of each model that can be read back from text."""
+    """Return the shortest text of each model that can be read back from text."""
     texts: dict[str, str] = {}
     for name, model in models.items():
-        # A model that was given no name is named by its text, as it was typed.
-        for text in (name, repr(model)) if _has_text(model) else ():
-            earlier = {own: models[own] for own in texts if own in text}
-            try:
-                if repr(read_models({**earlier, name: text}, names)[name]) == repr(model):
+        earlier = {own: models[own] for own in list(texts)[:_MOST_NAMED]}
+        for text in _spellings(name, repr(model), earlier) if _has_text(model) else ():
+            named = {own: earlier[own] for own in earlier if own in text}
+            with suppress(OutfoldError):
+                if repr(read_models({**named, name: text}, names)[name]) == repr(model):
                     texts[name] = text
                     break
-            except OutfoldError:
-                continue
     return texts
+
+
+def _spellings(name: str, text: str, earlier: Mapping[str, Model]) -> Iterator[str]:
+    """Yield what may have been typed for a model, whose ``text`` has everything written out."""
+    yield name  # A model that was given no name is named by its text.
+    for own, model in sorted(earlier.items(), key=lambda item: -len(repr(item[1]))):
+        for formula in formulas_in(model):
+            left, right = split_formula(formula)
+            if (spelt_out := f"{left} ~ ({right})") in text:
+                yield _with_ranges(text.replace(spelt_out, own))
+    yield from (_with_ranges(text), text)
+
+
+def _with_ranges(text: str) -> str:
+    """Return the text with runs of whole numbers as ranges.
+
+    >>> _with_ranges("poly(x, {1, 2, 3, 4}) + ns(z, {2, 4, 6, 8})")
+    'poly(x, {1..4}) + ns(z, {2, 4, 6, 8})'
+    """
+
+    def shorter(braces: re.Match[str]) -> str:
+        values = [int(own) for own in braces[1].split(",")]
+        is_run = all(after == before + 1 for before, after in pairwise(values))
+        return f"{{{values[0]}..{values[-1]}}}" if is_run else braces[0]
+
+    return re.sub(r"\{(\d+(?:, \d+){3,})\}", shorter, text)

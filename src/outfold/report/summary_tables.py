@@ -8,7 +8,7 @@ import polars as pl
 from outfold.study.schema import ModelSummary, Summary
 
 ALL_ROWS = "all rows"
-_MOST_LISTED_FOLDS = 200
+_MOST_LISTED_MODELS, _MOST_LISTED_FOLDS = 20, 200
 
 
 def _frame(lines: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
@@ -20,6 +20,22 @@ def models_named(summary: Summary, names: Sequence[str]) -> list[ModelSummary]:
     """Return the named models, in the order given."""
     by_name = {model["name"]: model for model in summary["models"]}
     return [by_name[name] for name in names]
+
+
+def leading_models(summary: Summary) -> list[ModelSummary]:
+    """Return the models to list, best first: all of them, or the best of very many.
+
+    The baseline, each sweep's choices and the models outside sweeps are kept first.
+    """
+    swept = {name for sweep in summary["sweeps"] for name in sweep["models"]}
+    chosen = {name for sweep in summary["sweeps"] for name in (sweep["best"], sweep["one_se"])}
+    first = (summary["best"], summary.get("baseline"), summary["one_se"])
+    names = sorted(
+        (model["name"] for model in summary["models"]),
+        key=lambda name: (name not in first, name in swept and name not in chosen),
+    )
+    kept = set(names[:_MOST_LISTED_MODELS])
+    return [model for model in summary["models"] if model["name"] in kept]
 
 
 def model_table(summary: Summary) -> pl.DataFrame:

@@ -11,16 +11,22 @@ from outfold.report.exhibits.piece import Piece
 
 # Equal rows can differ in the last bits, depending on where in a block they were computed.
 _TIED = 1e-12
+_CAPPINGS = 4
 
 
-def _gaps(values: Vector, weight: Vector) -> tuple[Vector, Vector]:
-    """Return a point between each two distinct values, and the middle of each one's weight."""
+def _distinct(values: Vector, weight: Vector) -> tuple[Vector, Vector]:
+    """Return a point between each two distinct values, and the weight of each value."""
     known = np.isfinite(values)
     distinct, codes = rank_values(values[known])
     gaps = np.flatnonzero(np.diff(distinct) > _TIED * np.abs(distinct[1:]))
-    below = np.cumsum(totals_by(codes, weight[known]))
-    shares = np.concatenate([[0], below[gaps] / below[-1:], [1]])
-    return distinct[gaps] / 2 + distinct[gaps + 1] / 2, (shares[1:] + shares[:-1]) / 2
+    weights = np.add.reduceat(totals_by(codes, weight[known], 1), np.append(0, gaps + 1))
+    return distinct[gaps] / 2 + distinct[gaps + 1] / 2, weights
+
+
+def _below_edges(weights: Vector, count: int) -> Integers:
+    """Return how many values lie below each edge: those whose middle does."""
+    middles = np.cumsum(weights) - weights / 2
+    return np.asarray(np.searchsorted(middles, weights.sum() * np.arange(1, count) / count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +36,21 @@ class Edges:
     edges: Vector
 
     @classmethod
-    def even(cls, values: Vector, weight: Vector, count: int, few: int) -> "Edges":
-        """Return up to ``count`` bins of nearly equal weight, or a bin each for ``few`` values.
+    def even(cls, values: Vector, weight: Vector, count: int, few: int = 0) -> "Edges":
+        """Return up to ``count`` bins of nearly equal weight. Ties are never split.
 
-        Edges lie between values, so ties are never split.
+        With ``few``, that many values get a bin each, and a common value takes only one bin's share
+        of the ``count``, so that the rarer ones are still seen in detail.
 
-        >>> Edges.even(np.array([1.0, 1, 1, 2, 3, 4]), np.ones(6), 3, 3).edges.tolist()
+        >>> Edges.even(np.array([1.0, 1, 1, 2, 3, 4]), np.ones(6), 3).edges.tolist()
         [1.5, 2.5]
         """
-        gaps, middles = _gaps(values, weight)
-        if len(gaps) < few:
+        gaps, weights = _distinct(values, weight)
+        if len(gaps) < (few or count):
             return cls(gaps)
-        return cls(gaps[np.unique(np.searchsorted(middles[1:-1], np.arange(1, count) / count))])
+        for _ in range(_CAPPINGS if few else 0):
+            weights = np.minimum(weights, weights.sum() / count)
+        return cls(gaps[np.unique(np.clip(_below_edges(weights, count), 1, len(gaps)) - 1)])
 
     @property
     def count(self) -> int:
@@ -69,9 +78,8 @@ class SplitEdges:
         """Return bins of nearly equal weight. Tied values go where the middle of them falls."""
         edges = np.full((splits, count - 1), np.inf)
         for split, at in sample.by_split.items():
-            gaps, middles = _gaps(values[at], sample.weight[at])
-            below = np.searchsorted(middles, np.arange(1, count) / count)
-            edges[split] = np.concatenate([[-np.inf], gaps, [np.inf]])[below]
+            gaps, weights = _distinct(values[at], sample.weight[at])
+            edges[split] = np.concatenate([[-np.inf], gaps, [np.inf]])[_below_edges(weights, count)]
         return cls(edges)
 
     @property

@@ -1,5 +1,6 @@
 """The last step: from sums to tables."""
 
+from itertools import pairwise
 from statistics import NormalDist
 
 import numpy as np
@@ -74,8 +75,8 @@ def _interval(plan: Plan, tally: Tally, actual: Vector) -> tuple[Vector, Vector]
     units, squares, crossed, weights = tally.moments
     gap = actual - tally.expected[0] / tally.weight
     spread = (squares - 2 * gap * crossed + gap**2 * weights) * units / (units - 1)
-    reach = NormalDist().inv_cdf(0.5 + (interval["level"] if interval else 0.95) / 2)
-    reach = reach * np.sqrt(spread) / tally.weight
+    quantile = NormalDist().inv_cdf(0.5 + (interval["level"] if interval else 0.95) / 2)
+    reach = quantile * np.sqrt(spread) / tally.weight
     family = plan.summary["family"]
     rarer = tally.events
     if plan.classes:
@@ -91,10 +92,14 @@ def _ranges(plan: Plan, binning: Binning, tally: Tally) -> list[str]:
     if isinstance(binning.bins, Levels):
         return [*binning.bins.levels, OTHER_LEVELS]
     dated = binning.column in plan.outline.dates
-    ends = [
-        (value_label(low, dated), value_label(high, dated))
-        for low, high in zip(tally.low.tolist(), tally.high.tolist(), strict=True)
-    ]
+    for digits in range(3, 16):  # As few as keep the bins apart.
+        lows, highs = (
+            [value_label(v, dated, digits) for v in own] for own in (tally.low, tally.high)
+        )
+        filled = np.flatnonzero(tally.entries)
+        if all(highs[before] != lows[after] for before, after in pairwise(filled)):
+            break
+    ends = zip(lows, highs, strict=True)
     return [low if low == high else f"{low} to {high}" for low, high in ends]
 
 

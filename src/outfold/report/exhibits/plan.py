@@ -53,7 +53,7 @@ class Outline:
         if folds.exhaustive or folds.count > MOST_SPLITS:
             return outline
         first = folds.partitions[0]
-        if folds.kind == "rolling" and first.windows is not None:
+        if folds.kind == "rolling" and len(folds.partitions) == 1 and first.windows is not None:
             spans = np.append(0, np.cumsum(np.bincount(first.labels)))[first.windows]
             return replace(outline, train_rows=spans[:, 1] - spans[:, 0], spans=spans)
         sizes = [len(folds.train(split)) for split in range(folds.count)]
@@ -105,7 +105,7 @@ class Binning:
             # Equal predictions in two folds, as a fixed tariff makes, must share a bin.
             if entries["value"].n_unique() == entries.n_unique():
                 return replace(self, bins=SplitEdges.even(values, sample, splits, count))
-        return replace(self, bins=Edges.even(values, sample.weight, count, count))
+        return replace(self, bins=Edges.even(values, sample.weight, count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,8 +169,10 @@ def plan_exhibits(
             for name in varying
         ]
     else:
-        wishes = _by_prediction(sample, shown, varying) + _by_column(sample, shown, outline)
-    events = np.count_nonzero(sample.observed) // summary["folds"]["repeats"]
+        wishes = _by_prediction(sample, shown, varying, summary["family"]) + _by_column(
+            sample, shown, outline
+        )
+    events = int(np.count_nonzero(sample.observed)) // summary["folds"]["repeats"]
     most = max(min(rows, 3 * events) // _ROWS_PER_BIN, 3)
     binnings = tuple(
         binning.settle(sample, outline.splits, min(count, most)) for binning, count in wishes
@@ -185,16 +187,15 @@ def plan_exhibits(
 
 
 def _by_prediction(
-    sample: Piece, shown: tuple[str, ...], varying: Sequence[str]
+    sample: Piece, shown: tuple[str, ...], varying: Sequence[str], family: str
 ) -> list[tuple[Binning, int]]:
     wishes = [(Binning("calibration", "prediction", (name,)), 20) for name in varying]
     wishes += [(Binning("lift", "prediction", (name,)), 10) for name in varying]
     for rival in shown[1:]:
         pair = (shown[0], rival)
-        positive = all(sample.predicted[name].min() > 0 for name in pair)
-        if set(pair) & set(varying) and not np.allclose(
-            *(sample.predicted[name] for name in pair), rtol=1e-7, atol=0
-        ):
+        first, second = (sample.predicted[name] for name in pair)
+        positive = family != "gaussian" and min(first.min(), second.min()) > 0
+        if set(pair) & set(varying) and not np.allclose(first, second, rtol=1e-7, atol=0):
             wishes.append((Binning("double_lift", "ratio" if positive else "difference", pair), 10))
     return wishes
 

@@ -1,17 +1,20 @@
 """Held-out rows sorted by their predictions: calibration, lift, double lift and Lorenz curves."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from outfold.report.exhibits.sums import value_label
 from outfold.report.figures import strokes
 from outfold.report.figures.exhibit import BLUE, GREY, INK, Exhibit, Mark, Panel, View, label
 from outfold.report.figures.strokes import numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_SKEWED = 8
 
 
 def calibration(view: View) -> Exhibit | None:
@@ -28,7 +31,7 @@ def calibration(view: View) -> Exhibit | None:
     ]
     what = "share of the class" if by_class else view.response
     caption = (
-        f"Held-out rows are sorted by prediction, into bins of about equal {view.weight}. Where a "
+        f"Held-out rows are sorted by prediction, into {view.bins}. Where a "
         f"model is right on average, the actual {what} lies on the diagonal. Points that rise "
         "less steeply than it mean that the model overstates the differences between rows."
     )
@@ -41,11 +44,25 @@ def calibration(view: View) -> Exhibit | None:
 
 def _diagonal(view: View, table: pl.DataFrame, alike: pl.DataFrame, axes: "Axes") -> None:
     limits = strokes.padded(*(numbers(alike, c) for c in ("expected", "actual", "lower", "upper")))
-    axes.plot(limits, limits, color=GREY, linewidth=0.8)
     for name, own in strokes.parts(table, "model").items():
         strokes.actuals(axes, numbers(own, "expected"), own, view.mark(name).colour)
-    across = strokes.padded(numbers(alike, "expected"))
-    axes.set(xlim=across, ylim=limits, xlabel="predicted", ylabel="actual")
+    expected = numbers(alike, "expected")
+    across, scale = strokes.padded(expected), ""
+    lowest = min(expected.min(), numbers(alike, "actual").min())
+    if lowest >= 0 and expected.max() > _SKEWED * np.median(expected) > 0:
+        # Otherwise the top bin would push all the others into a corner.
+        across, limits, scale = (0, across[1]), (0, limits[1]), ", on a square-root scale"
+        for side, top in (("x", across[1]), ("y", limits[1])):
+            ladder = np.outer(10 ** (np.floor(np.log10(top)) - np.array([2, 1, 0])), [1, 3]).ravel()
+            ticks = [0, *ladder[(top / 60 < ladder) & (ladder < top)]]
+            getattr(axes, f"set_{side}scale")("function", functions=(_root, np.square))
+            getattr(axes, f"set_{side}ticks")(ticks, [f"{tick:,.12g}" for tick in ticks])
+    axes.plot(limits, limits, color=GREY, linewidth=0.8, zorder=1)
+    axes.set(xlim=across, ylim=limits, xlabel=f"predicted{scale}", ylabel="actual")
+
+
+def _root(values: Any) -> Any:
+    return np.sqrt(np.maximum(values, 0))
 
 
 def lift(view: View) -> Exhibit | None:
@@ -57,13 +74,14 @@ def lift(view: View) -> Exhibit | None:
     for name, own in strokes.parts(table, "model").items():
         low, high = own["actual"][0], own["actual"][-1]
         ratio = view.summary["family"] != "gaussian" and low > 0
-        spread = f"{high / low:.2f} times" if ratio else f"{high - low:,.4g} above"
+        gap = value_label(high / low if ratio else high - low, digits=3)
+        spread = f"{gap} {'times' if ratio else 'above'}"
         draw = partial(_ladder, view, own, "prediction", limits)
         panels.append(Panel(f"{name}: top bin {spread} the bottom", draw))
     caption = (
-        f"The same order in up to ten bins of about equal {view.weight}; tied predictions stay "
-        f"together. The more steeply the actual {view.response} climbs, the better the model "
-        "separates high from low."
+        f"Rows from the lowest prediction to the highest, in up to ten {view.bins}; tied "
+        f"predictions stay together. The more steeply the actual {view.response} climbs, the "
+        "better the model separates high from low."
     )
     return Exhibit("Lift", caption, table, panels, [view.actual_mark(table), *view.marks(table)])
 
@@ -80,8 +98,8 @@ def double_lift(view: View) -> Exhibit | None:
         for order, own in strokes.parts(table, "sorted_by").items()
     ]
     caption = (
-        f"Rows are sorted by how far {table['model'][0]} lies above another model, into bins of "
-        f"about equal {view.weight}. The two disagree most at the ends, and the one that follows "
+        f"Rows are sorted by how far {table['model'][0]} lies above another model, into "
+        f"{view.bins}. The two disagree most at the ends, and the one that follows "
         "the actual values there is the better."
     )
     legend = [view.actual_mark(table), *view.marks(table)]

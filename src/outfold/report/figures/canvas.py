@@ -42,7 +42,7 @@ def _draw(panel: Panel, axes: Axes) -> None:
     axes.tick_params(color="#b6bec8", labelcolor="#4a5563", labelsize=8, length=2.5, width=0.7)
     axes.grid(axis="y", color="#edf0f3", linewidth=0.7)
     axes.set_axisbelow(True)
-    axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
+    axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     panel.draw(axes)
     for axis in (axes.xaxis, axes.yaxis):
         if not isinstance(axis.get_major_formatter(), ScalarFormatter):

@@ -73,7 +73,7 @@ def _forest(view: View, table: pl.DataFrame, columns: tuple[str, ...], axes: "Ax
     if paired:
         strokes.rule(axes, x=0)
     strokes.name_rows(axes, table["name"].to_list())
-    sides = "\N{LEFTWARDS ARROW} better     worse \N{RIGHTWARDS ARROW}"
+    sides = "\N{LEFTWARDS ARROW} better \N{MIDDLE DOT} worse \N{RIGHTWARDS ARROW}"
     axes.set(xlim=limits, xlabel=sides if paired else label(view.summary["loss_title"], 44))
 
 

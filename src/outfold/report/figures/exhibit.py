@@ -112,6 +112,11 @@ class View:
         return "exposure" if "exposure" in roles else "rows"
 
     @property
+    def bins(self) -> str:
+        """What rows are sorted into."""
+        return f"bins of about equal {'size' if self.weight == 'rows' else self.weight}"
+
+    @property
     def level(self) -> str:
         """The level of every interval, as a percentage."""
         interval = self.summary.get("interval")

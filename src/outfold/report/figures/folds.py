@@ -34,11 +34,11 @@ def folds(view: View) -> Exhibit | None:
         caption += f"All rows of one {roles['group']} stay on the same side of every split."
     else:
         caption += "It is scored only on the rows that it holds out."
-    if "mean_response" in table.columns:
+    if "mean_response" in table.columns and first.height > 1:
         draw = partial(_balance, view, first, shown)
         panels.append(Panel(f"Held-out {view.response}", draw, height))
     if first.height > 1:
-        shares = 100 * numbers(first, "weight") / first["weight"].sum()
+        shares = 100 * numbers(first, "weight") / numbers(first, "weight").sum()
         caption += (
             f" A fold holds from {shares.min():.3g}% to {shares.max():.3g}% of the held-out "
             f"{view.weight}. One whose mean response is far from the others' will have an "
@@ -54,7 +54,7 @@ def folds(view: View) -> Exhibit | None:
 def _layout(view: View, table: pl.DataFrame, axes: "Axes") -> None:
     for side, colour in (("train", PALE), ("held_out", BLUE)):
         start, stop = numbers(table, f"{side}_from"), numbers(table, f"{side}_to")
-        axes.barh(range(table.height), stop - start, 0.68, start, color=colour, linewidth=0)
+        axes.barh(range(table.height), stop - start, 0.68, start, color=colour, ec=colour, lw=0.4)
     strokes.name_rows(axes, table["fold"].to_list())
     strokes.percentages(axes, "x")
     order = label(view.summary["roles"]["time"]) if view.rolling else "fold"

@@ -1,5 +1,6 @@
 """Inside the models: their coefficients, what they chose, and the rows that they miss most."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ import polars as pl
 from outfold.errors import counted
 from outfold.report.exhibits.sums import value_label
 from outfold.report.figures import strokes
-from outfold.report.figures.exhibit import BLUE, GREY, Exhibit, Mark, Panel, View
+from outfold.report.figures.exhibit import BLUE, GREY, PALE, Exhibit, Mark, Panel, View
 from outfold.report.figures.strokes import numbers
 from outfold.report.summary_tables import choice_table, coefficient_table, flat_choices
 from outfold.study.schema import ModelSummary
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PANELS, _MOST_LINES, _MOST_CHOOSERS = 12, 20, 8
+_MOST_SHARED_LEVELS = 8
 _NOT_KEPT = "#a9bfda"
 
 
@@ -31,53 +33,81 @@ def _candidates(view: View) -> list[ModelSummary]:
 
 def relativities(view: View) -> Exhibit | None:
     """Return the leading linear model's coefficients, as relativities where its link allows."""
-    linear = [model for model in _candidates(view) if model.get("coefficients")]
+    linear = [model for model in _candidates(view) if model["coefficients"]]
     if not linear:
         return None
-    model, table = linear[0], coefficient_table(linear[:_MOST_CHOOSERS])
-    own = table.filter(pl.col("model") == model["name"])
-    relative = own["relativity"].count() > 0
-    groups = _term_groups(own, relative)
-    mark = view.mark(model["name"])
-    panels = [
-        Panel(
-            title if rows.height <= _MOST_LINES else f"{title}: {_MOST_LINES} of {rows.height:,}",
-            partial(_effects, _spread(rows), relative, mark),
-            strokes.rows_height(min(rows.height, _MOST_LINES)),
-        )
-        for title, rows in groups[:_MOST_PANELS]
+    # If the leader selects or shrinks, it has no intervals: the first model that has is drawn too.
+    sure = [
+        m
+        for m in linear
+        if m["status"] == "ok" and any(c["lower"] is not None for c in m["coefficients"][1:])
     ]
-    odds = " (or its odds, under a logit link)" if view.summary["family"] == "binomial" else ""
-    effect = f"multiplies the prediction{odds}" if relative else "adds on the scale of the link"
-    caption = f"What each level or unit {effect} in {model['name']}, fitted to all rows."
+    drawn = list({model["name"]: model for model in (linear[0], *sure[:1])}.values())
+    table = coefficient_table(
+        list({m["name"]: m for m in (*drawn, *linear)}.values())[:_MOST_CHOOSERS]
+    )
+    own = table.filter(pl.col("model").is_in([model["name"] for model in drawn]))
+    relative = own["relativity"].count() > 0
+    panels, lines = [], 0
+    for name, rows in strokes.parts(own, "model").items():
+        as_ratios = rows["relativity"].count() > 0
+        for title, group in _term_groups(rows, as_ratios)[: _MOST_PANELS // len(drawn)]:
+            draw, lines = partial(_effects, group, as_ratios, view.mark(name)), lines + group.height
+            panels.append(Panel(f"{name}: {title}", draw, strokes.rows_height(group.height)))
+    panels.sort(key=lambda panel: -panel.height)  # Like heights stand side by side.
+    odds = " (its odds, under a logit link)" if view.summary["family"] == "binomial" else ""
+    effect = f"multiplies the prediction{odds} by" if relative else "adds on the scale of the link"
+    caption = f"What a level, or one more unit, {effect}, in the fit to all rows."
     if own["lower"].count():
         caption += f" Bars are {view.level} jackknife intervals, from the fits to the folds."
     if own["reference"].any():
         caption += " A hollow point is a reference level."
-    if reason := model.get("reasons", {}).get("jackknife"):
-        caption += f" {reason[0].upper()}{reason[1:].rstrip('.')}."
-    if sum(rows.height for _, rows in groups[:_MOST_PANELS]) < own.height - 1:
-        caption += " Other coefficients, such as a curve's, are in the table."
+    if reason := linear[0]["reasons"].get("jackknife"):
+        caption += f" Intervals are missing for {linear[0]['name']}: {reason}."
+    if 0 < lines < own.height - len(drawn):
+        caption += " The table also has what is not drawn, such as the columns of a curve."
     return Exhibit("Relativities" if relative else "Coefficients", caption, table, panels)
 
 
 def _term_groups(table: pl.DataFrame, relative: bool) -> list[tuple[str, pl.DataFrame]]:
-    """Return each factor's levels, and the plain numeric terms together."""
+    """Return what each panel lists, with its title: the factors, then the plain numeric terms."""
     known = table.filter(pl.col("relativity" if relative else "estimate").is_not_null())
     known = known.filter(pl.col("term").str.to_lowercase().str.strip_chars("()") != "intercept")
-    levels = known.filter(pl.col("level").is_not_null()).with_columns(text="level")
+    groups, shared = [], list[pl.DataFrame]()
+    for name, rows in strokes.parts(
+        known.filter(pl.col("level").is_not_null()), "variable"
+    ).items():
+        rows = rows[sorted(range(rows.height), key=[*map(_natural, rows["level"])].__getitem__)]
+        if rows.height > _MOST_SHARED_LEVELS:
+            groups.append(_spread(name, rows.with_columns(text="level")))
+        elif shared and shared[-1].height + rows.height <= _MOST_LINES:
+            shared[-1] = pl.concat([shared[-1], rows])
+        else:
+            shared.append(rows)
+    text = pl.col("variable").str.replace(r"^(?:factor|C)\((.*)\)$", "$1") + " " + pl.col("level")
+    groups += [("factors", rows.with_columns(text=text)) for rows in shared]
     plain = known.filter(pl.col("level").is_null(), pl.len().over("variable") == 1)
-    groups = [("Numeric terms, per unit", plain.with_columns(text="term"))] if plain.height else []
-    groups += strokes.parts(levels, "variable").items()
-    # Panels of like height stand side by side.
-    return sorted(groups, key=lambda group: -min(group[1].height, _MOST_LINES))
+    if plain.height:
+        groups.append(_spread("numeric terms, per unit", plain.with_columns(text="term")))
+    return groups
 
 
-def _spread(rows: pl.DataFrame) -> pl.DataFrame:
+def _natural(level: str) -> tuple[str, float]:
+    """Return a key that puts 9 before 10, and bands in their order.
+
+    >>> sorted(["(9, 10]", "(10, inf]", "(-inf, 9]"], key=_natural)
+    ['(-inf, 9]', '(9, 10]', '(10, inf]']
+    """
+    number = re.search(r"-inf\b|-?\d+\.?\d*(e[+-]?\d+)?", level)
+    return (level[: number.start()].lstrip("(["), float(number[0])) if number else (level, 0.0)
+
+
+def _spread(title: str, rows: pl.DataFrame) -> tuple[str, pl.DataFrame]:
     """Return all the rows if they fit, and else some from the lowest estimate to the highest."""
     if rows.height <= _MOST_LINES:
-        return rows
-    return rows.sort("estimate")[np.linspace(0, rows.height - 1, _MOST_LINES).round().astype(int)]
+        return title, rows
+    at = np.linspace(0, rows.height - 1, _MOST_LINES).round().astype(int)
+    return f"{title} ({_MOST_LINES} of {rows.height:,}, in order)", rows.sort("estimate")[at]
 
 
 def _effects(rows: pl.DataFrame, relative: bool, mark: Mark, axes: "Axes") -> None:
@@ -91,13 +121,19 @@ def _effects(rows: pl.DataFrame, relative: bool, mark: Mark, axes: "Axes") -> No
     axes.plot(value[held], at[held], "o", color=mark.colour, mfc="white", ms=4.2)
     strokes.rule(axes, x=neutral)
     strokes.name_rows(axes, rows["text"].to_list())
+    if rows["level"].count():
+        for first in np.flatnonzero(np.diff(rows["variable"].rle_id())):
+            axes.axhline(first + 0.5, color=PALE, linewidth=0.6)
     # One level with a huge interval must not squeeze the others into a line.
     reach = 3 * max(np.ptp(np.append(value, neutral)), np.nanmedian(np.append(upper - lower, 0)))
     ends = np.clip([lower, upper], value.min() - reach, value.max() + reach)
     axes.set(xlim=strokes.padded(value, ends, neutral))
     axes.set_xlabel("relativity" if relative else "coefficient")
     for place, own in enumerate(value.tolist()):
-        text = f"{own:.3f}" if relative and abs(own - 1) > 0.005 else value_label(own, digits=5)
+        near_one = 0 < abs(own - 1) < 0.01 and rows["level"][place] is None
+        text = (
+            f"{own:.{5 if near_one else 3}f}" if relative and 0.01 < own < 1e3 else value_label(own)
+        )
         where = axes.get_yaxis_transform()
         axes.text(1.02, place, text, transform=where, va="center", color=GREY, size=8)
 
@@ -116,20 +152,40 @@ def choices(view: View) -> Exhibit | None:
         "the choosing. A choice that most folds repeat is stable; one that few repeat is chance, "
         "even if the fit to all rows makes it."
     )
-    legend = [Mark("also chosen on all rows", BLUE, "area"), Mark("not so", _NOT_KEPT, "area")]
+    if agreed := [
+        f"{m['name']}: {key} {value}" for m in models for key, value in _agreed(m).items()
+    ]:
+        caption += f" All folds agreed on {'; '.join(agreed)}."
+    legend = [
+        Mark("also chosen on all rows", BLUE, "area"),
+        Mark("by folds only", _NOT_KEPT, "area"),
+    ]
     table = choice_table(models, names)
     panels.sort(key=lambda panel: -panel.height)
-    counted_any = any(model["choice_counts"] for model in models)
+    counted_any = any(model["choice_counts"].keys() - _agreed(model) for model in models)
     return Exhibit("What each fold chose", caption, table, panels, legend if counted_any else ())
+
+
+def _agreed(model: ModelSummary) -> dict[str, str]:
+    """Return the choices that every fold made alike, which need no picture."""
+    return {
+        key: value
+        for key, counts in model["choice_counts"].items()
+        for value, count in counts.items()
+        if len(counts) == 1 and count == len(model["choices"]) and key != "terms"
+    }
 
 
 def _choice_panels(model: ModelSummary) -> Iterator[Panel]:
     final, folds = dict(flat_choices(model["final_choice"])), len(model["choices"])
     by_fold = [dict(flat_choices(own)) for own in model["choices"]]
     for key in dict.fromkeys([*model["choice_counts"], *final]):
+        if key in _agreed(model):
+            continue
         title, counts = f"{model['name']}: {key}", model["choice_counts"].get(key, {})
         values = [own for fold in by_fold if isinstance(own := fold.get(key), float)]
         if values and (not counts or len(counts) > folds / 2):
+            title += f" (none in {folds - len(values)} of {folds})" if len(values) < folds else ""
             yield Panel(title, partial(_estimates, values, final.get(key)), strokes.rows_height(3))
         elif counts:
             shown = dict(list(counts.items())[:_MOST_LINES])

@@ -1,20 +1,25 @@
 """Actual against expected, along each predictor and along the exposure."""
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
+from outfold.arrays import Vector
 from outfold.report.exhibits.finish import OTHER_LEVELS
+from outfold.report.exhibits.sums import value_label
 from outfold.report.figures import strokes
-from outfold.report.figures.exhibit import Exhibit, Mark, Panel, View, label
+from outfold.report.figures.exhibit import INK, Exhibit, Mark, Panel, View, label
 from outfold.report.figures.strokes import numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_DRAWN = 16
+_SHORT_RANGE = re.compile(r"[\d.]{1,4} to [\d.]{1,4}|[\d.-]{1,8}|\(missing\)")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _BARS = "#e6eaef"
 
 
@@ -37,9 +42,13 @@ def by_predictor(view: View) -> Exhibit | None:
             f" Of {len(names):,} predictors, the {_MOST_DRAWN} along which {first} strays most "
             "are drawn."
         )
+    if 0 < table["lower"].null_count() < table.height:
+        caption += " A band with few rows or events has no interval."
     if (table["range"] == OTHER_LEVELS).any():
         caption += " A factor with many levels shows its largest, and pools the others."
-    panels = [Panel(name, partial(_levels, view, by_name[name])) for name in names[:_MOST_DRAWN]]
+    panels = [
+        Panel(name, partial(_levels, view, by_name[name]), 2.45) for name in names[:_MOST_DRAWN]
+    ]
     return Exhibit("Actual and expected, by predictor", caption, table, panels, _key(view, table))
 
 
@@ -63,23 +72,43 @@ def _key(view: View, table: pl.DataFrame) -> list[Mark]:
     return [view.actual_mark(table), *view.marks(table), Mark(view.weight, _BARS, "area")]
 
 
-def _series(view: View, table: pl.DataFrame, column: str, axes: "Axes") -> pl.DataFrame:
-    """Draw a column for each model, and return the first model's bins."""
+def _series(
+    view: View, table: pl.DataFrame, column: str, axes: "Axes"
+) -> tuple[pl.DataFrame, Vector]:
+    """Draw a column for each model. Return the first model's bins, and where actuals belong."""
     by_model = strokes.parts(table, "model")
-    ordered = table["mean"].count() > 0
-    for place, (name, own) in reversed(list(enumerate(by_model.items()))):
-        aside = 0 if ordered else min(0.04 * own.height, 0.5) * (place + 1) / len(by_model)
-        values, at = numbers(own, column), np.arange(own.height) + aside
-        known = own["mean"].is_not_null().to_numpy()
-        strokes.series(axes, at[known], values[known], view.mark(name))
-        strokes.series(axes, at[~known], values[~known], view.mark(name), joined=False)
-    strokes.name_columns(axes, [text.replace(" to ", "\N{EN DASH}") for text in own["range"]])
-    return own
+    bins = next(iter(by_model.values()))
+    # A line between two values, such as a flag's, would suggest that there is something between.
+    joined = bins["mean"].is_not_null().to_numpy() & (bins["mean"].count() > 2)
+    step = np.where(joined, 0, min(0.03 * bins.height, 0.15))
+    first = np.arange(bins.height) - step * len(by_model) / 2
+    for place, (name, own) in reversed(list(enumerate(by_model.items(), 1))):
+        values, at = numbers(own, column), first + place * step
+        strokes.series(axes, at[joined], values[joined], view.mark(name))
+        strokes.series(axes, at[~joined], values[~joined], view.mark(name), joined=False)
+    _name_bins(bins, axes)
+    return bins, first
+
+
+def _name_bins(bins: pl.DataFrame, axes: "Axes") -> None:
+    ranges = bins["range"].to_list()
+    if not bins["mean"].count():
+        strokes.name_columns(axes, ranges)
+    elif all(_SHORT_RANGE.fullmatch(text) for text in ranges):
+        strokes.name_columns(axes, [text.replace(" to ", "\N{EN DASH}") for text in ranges])
+    elif _DATE.match(ranges[0]):
+        strokes.name_columns(axes, [text.partition(" to ")[0] for text in ranges])
+        axes.set_xlabel("first day of the band")
+    else:
+        means = numbers(bins, "mean").tolist()
+        spellings = ([value_label(mean, digits=digits) for mean in means] for digits in range(3, 9))
+        strokes.name_columns(axes, next((s for s in spellings if len(set(s)) == len(s)), ranges))
+        axes.set_xlabel("mean of the band")
 
 
 def _levels(view: View, table: pl.DataFrame, axes: "Axes") -> None:
-    bins = _series(view, table, "expected", axes)
-    at, weight = np.arange(bins.height), numbers(bins, "weight")
+    bins, at = _series(view, table, "expected", axes)
+    weight = numbers(bins, "weight")
     strokes.actuals(axes, at, bins)
     # A band too thin for an interval must not set the scale for all the others.
     solid = (bins["lower"].is_not_null() | (bins["lower"].count() < bins.height / 2)).to_numpy()
@@ -88,10 +117,11 @@ def _levels(view: View, table: pl.DataFrame, axes: "Axes") -> None:
         numbers(table, "expected"), actual[solid], numbers(bins, "lower"), numbers(bins, "upper")
     )
     for beyond, edge, shape in ((actual > high, high, "^"), (actual < low, low, "v")):
-        axes.plot(at[beyond], 0 * at[beyond] + edge, shape, mfc="white", mec="k", clip_on=False)
+        for place in at[beyond]:
+            axes.plot(place, edge, shape, mfc="white", mec=INK, clip_on=False, in_layout=False)
     floor = low - 0.25 * (high - low)
     heights = 0.22 * (high - low) * weight / weight.max()
-    axes.bar(at, heights, 0.8, floor, color=_BARS, linewidth=0, zorder=0.8)
+    axes.bar(range(bins.height), heights, 0.8, floor, color=_BARS, linewidth=0, zorder=0.8)
     axes.set_yticks([tick for tick in _ticks(axes, low, high) if low <= tick <= high])
     axes.set(ylim=(floor, high), ylabel=label(view.response, 30))
 
@@ -101,11 +131,11 @@ def _ticks(axes: "Axes", low: float, high: float) -> list[float]:
 
 
 def _ratios(view: View, table: pl.DataFrame, axes: "Axes") -> None:
-    bins = _series(view, table, "actual_over_expected", axes)
+    bins, _ = _series(view, table, "actual_over_expected", axes)
     expected = numbers(bins, "expected")
     lower, upper = (
         numbers(bins, end) / np.where(expected > 0, expected, np.nan) for end in ("lower", "upper")
     )
-    colour = view.mark(bins["model"][0]).colour
-    axes.vlines(np.arange(bins.height), lower, upper, colour, linewidth=0.9, alpha=0.55)
+    at = axes.lines[-2 if bins["mean"].count() > 2 else -1].get_xdata()  # The first model's.
+    axes.vlines(at, lower, upper, view.mark(bins["model"][0]).colour, linewidth=0.9, alpha=0.55)
     strokes.rule(axes, y=1)

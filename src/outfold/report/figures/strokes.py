@@ -28,13 +28,13 @@ def parts(table: pl.DataFrame, column: str) -> dict[str, pl.DataFrame]:
 
 def rows_height(count: int) -> float:
     """Return the height of a panel that lists ``count`` things down its side."""
-    return 0.6 + 0.21 * max(count, 3)
+    return 0.7 + 0.2 * max(count, 2)
 
 
 def name_rows(axes: "Axes", names: Sequence[str], width: int = 24) -> None:
     """Label rows from the top, and turn the grid to suit."""
     axes.set_yticks(range(len(names)), [label(name, width) for name in names])
-    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.set_ylim(max(len(names), 2) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="y", visible=False)
@@ -79,9 +79,9 @@ def actuals(axes: "Axes", x: Any, bins: pl.DataFrame, colour: str = INK) -> None
 def ceiling(values: Vector) -> float:
     """Return the largest value worth showing: one wild model must not flatten the others."""
     known = np.sort(values[np.isfinite(values)])
-    usual = known[(len(known) * 3 - 1) // 4] - known[0]
-    limit = known[0] + max(10 * usual, 0.5 * abs(known[0]))
-    return float(known[known <= limit][-1]) if len(known) > 3 else float(known[-1])
+    best, usual = known[0], known[(len(known) - 1) // 2] - known[0]
+    limit = best + np.clip(10 * usual, 2 * abs(best), 20 * abs(best))
+    return float(known[known <= limit][-1] if best else known[-1])
 
 
 def padded(*values: Any) -> tuple[float, float]:

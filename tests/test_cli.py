@@ -1,0 +1,113 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+from command_line import outfold
+
+import outfold as of
+from outfold.data import simulated
+from outfold.study.options import Keywords
+
+COMMANDS = ("demo", "compare", "audit", "report", "predict")
+OUTFOLD = [sys.executable, "-m", "outfold"]
+
+
+@pytest.fixture(autouse=True)
+def _with_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    simulated.motor_portfolio(200).write_csv("motor.csv")
+
+
+def test_help_lists_every_command_and_option(capsys):
+    assert set(COMMANDS) <= set(outfold("--help", capsys).out.split())
+    assert all(outfold(f"{command} -h", capsys).code == 0 for command in COMMANDS)
+    flags = set(re.findall(r"--([\w-]+)", outfold("compare --help", capsys).out))
+    assert {name.replace("_", "-") for name in Keywords.__annotations__} - flags == {"progress"}
+
+
+def test_the_version_is_the_package_s(capsys):
+    assert outfold("--version", capsys)[:2] == (0, f"outfold {of.__version__}\n")
+
+
+@pytest.mark.parametrize("line", ["--help", "compare --help"])
+def test_help_imports_no_numerical_library(line):
+    command = [sys.executable, "-X", "importtime", "-m", "outfold", *line.split()]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = set(re.findall(r"\| +(\w+)", ran.stderr))
+    assert "typer" in imported
+    assert imported.isdisjoint(("numpy", "scipy", "polars", "numba", "sklearn", "matplotlib"))
+
+
+def test_results_go_to_standard_output_and_notes_to_standard_error(capsys):
+    ran = outfold("compare motor.csv -m 'power ~ age' --where 'age > 30' --json", capsys)
+    expected = of.cross_validate("power ~ age", "motor.csv", where="age > 30").to_dict()
+    assert (ran.code, json.loads(ran.out)) == (0, expected)
+    assert "meet age > 30" in ran.err
+
+
+def test_detail_adds_the_coefficients(capsys):
+    assert "Coefficients" not in outfold("compare motor.csv -m 'power ~ age'", capsys).out
+    assert "Coefficients" in outfold("compare motor.csv -m 'power ~ age' --detail", capsys).out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compare motor.cvs -m 'power ~ age'", "Did you mean 'motor.csv'?"),
+        ("compare motor.csv -m 'power ~ agee'", "Did you mean 'age'?"),
+        ("compare motor.csv", "no model"),
+        ("compare motor.csv -m 'power ~ age' --seed many", "--seed"),
+        ("compare motor.csv -m 'power ~ age' --famly poisson", "--family"),
+        ("compare study.toml", "Cannot read the study"),
+        ("report motor.csv", "no saved run"),
+        ("predict run motor.csv", "no saved run"),
+        ("demo --save motor.csv", "did not write"),
+    ],
+)
+def test_bad_input_exits_with_2_and_one_message(capsys, line, message):
+    ran = outfold(line, capsys)
+    assert (ran.code, ran.out, ran.err.count("Error:")) == (2, "", 1)
+    assert message in ran.err
+
+
+def test_the_demo_prints_a_command_that_repeats_it(capsys, monkeypatch):
+    monkeypatch.setattr(simulated, "motor_portfolio", partial(simulated.motor_portfolio, 1_000))
+    Path("motor.csv").unlink()
+    demo = outfold("demo", capsys)
+    assert (demo.code, os.listdir()) == (0, [])  # noqa: PTH208
+    assert "Simulated" in demo.err
+    assert "outfold demo --report review.html" in demo.out
+    save, compare = re.findall(r"^  outfold (.*)", demo.out.replace("\\\n", ""), re.MULTILINE)
+    assert outfold(save, capsys).code == 0
+    assert demo.out.startswith(outfold(compare, capsys).out)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX signals.")
+def test_ctrl_c_stops_the_command_without_a_traceback():
+    line = ["compare", "motor.csv", "-m", "forest(power ~ age)", "--folds", "loo", "--out", "run"]
+    # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*OUTFOLD, *line], stderr=subprocess.PIPE, preexec_fn=heed) as process:
+        try:
+            while process.poll() is None and not Path("run/lock").exists():
+                time.sleep(0.05)
+            process.send_signal(signal.SIGINT)
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert b"Traceback" not in errors
+
+
+def test_a_reader_that_stops_early_causes_no_traceback():
+    line = ["compare", "motor.csv", "-m", "power ~ age", "--json"]
+    with subprocess.Popen([*OUTFOLD, *line], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as own:
+        own.stdout.close()
+        assert own.stderr.read() == b""
