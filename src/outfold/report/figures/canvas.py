@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import ScalarFormatter
@@ -66,12 +67,12 @@ def draw_figure(exhibit: Exhibit) -> Figure:
     panels = exhibit.panels or [Panel("", _nothing_to_draw, 0.6)]
     across = min(len(panels), 2 if len(panels) <= 8 else 3)
     heights = [
-        max(panel.height for panel in panels[at : at + across]) + 0.3
+        max(panel.height for panel in panels[at : at + across]) + 0.45
         for at in range(0, len(panels), across)
     ]
     with matplotlib.rc_context(_STYLE):
         size = (max(_WIDTH * across, 6), sum(heights) + 0.8)
-        figure = pyplot.figure(figsize=size, layout="constrained")
+        figure = pyplot.figure(figsize=size, layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.1))
         grid = figure.add_gridspec(len(heights), across, height_ratios=heights, wspace=0.06)
         for at, panel in enumerate(panels):
             axes = figure.add_subplot(grid[divmod(at, across)])
@@ -93,7 +94,9 @@ def draw_figure(exhibit: Exhibit) -> Figure:
 
 def _nothing_to_draw(axes: Axes) -> None:
     axes.set_axis_off()
-    axes.text(0, 0.5, "There is nothing to draw: see the table.", color=GREY)
+    axes.text(
+        0, 0.5, "There is nothing to draw: see the table.", color=GREY, transform=axes.transAxes
+    )
 
 
 def draw_svg(panel: Panel, salt: str) -> str:

@@ -41,7 +41,7 @@ class Panel:
 
     title: str
     draw: Callable[["Axes"], None]
-    height: float = 2.7
+    height: float = 2.45
     """In inches."""
 
 

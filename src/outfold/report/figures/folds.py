@@ -39,10 +39,10 @@ def folds(view: View) -> Exhibit | None:
         panels.append(Panel(f"Held-out {view.response}", draw, height))
     if first.height > 1:
         shares = 100 * numbers(first, "weight") / numbers(first, "weight").sum()
+        ends = dict.fromkeys(f"{share:.3g}%" for share in (shares.min(), shares.max()))
         caption += (
-            f" A fold holds from {shares.min():.3g}% to {shares.max():.3g}% of the held-out "
-            f"{view.weight}. One whose mean response is far from the others' will have an "
-            "unusual error under every model."
+            f" A fold holds {' to '.join(ends)} of the held-out {view.weight}. One whose mean "
+            "response is far from the others' will have an unusual error under every model."
         )
     if shown.height < table.height:
         among = " of the first repeat" if first.height < table.height else ""

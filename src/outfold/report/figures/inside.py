@@ -153,9 +153,9 @@ def choices(view: View) -> Exhibit | None:
         "even if the fit to all rows makes it."
     )
     if agreed := [
-        f"{m['name']}: {key} {value}" for m in models for key, value in _agreed(m).items()
+        f"{key} = {value} in {m['name']}" for m in models for key, value in _agreed(m).items()
     ]:
-        caption += f" All folds agreed on {'; '.join(agreed)}."
+        caption += f" Every fold chose {'; '.join(agreed)}."
     legend = [
         Mark("also chosen on all rows", BLUE, "area"),
         Mark("by folds only", _NOT_KEPT, "area"),
@@ -184,7 +184,8 @@ def _choice_panels(model: ModelSummary) -> Iterator[Panel]:
             continue
         title, counts = f"{model['name']}: {key}", model["choice_counts"].get(key, {})
         values = [own for fold in by_fold if isinstance(own := fold.get(key), float)]
-        if values and (not counts or len(counts) > folds / 2):
+        # Estimates seldom recur: they are then counted in ranges, or not at all.
+        if values and (not counts or len(set(values)) > min(len(counts), folds / 2)):
             title += f" (none in {folds - len(values)} of {folds})" if len(values) < folds else ""
             yield Panel(title, partial(_estimates, values, final.get(key)), strokes.rows_height(3))
         elif counts:

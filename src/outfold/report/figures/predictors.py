@@ -46,9 +46,7 @@ def by_predictor(view: View) -> Exhibit | None:
         caption += " A band with few rows or events has no interval."
     if (table["range"] == OTHER_LEVELS).any():
         caption += " A factor with many levels shows its largest, and pools the others."
-    panels = [
-        Panel(name, partial(_levels, view, by_name[name]), 2.45) for name in names[:_MOST_DRAWN]
-    ]
+    panels = [Panel(name, partial(_levels, view, by_name[name])) for name in names[:_MOST_DRAWN]]
     return Exhibit("Actual and expected, by predictor", caption, table, panels, _key(view, table))
 
 
@@ -74,8 +72,11 @@ def _key(view: View, table: pl.DataFrame) -> list[Mark]:
 
 def _series(
     view: View, table: pl.DataFrame, column: str, axes: "Axes"
-) -> tuple[pl.DataFrame, Vector]:
-    """Draw a column for each model. Return the first model's bins, and where actuals belong."""
+) -> tuple[pl.DataFrame, Vector, Vector]:
+    """Draw a column for each model.
+
+    Return the first model's bins, where the actuals belong, and where that model's points are.
+    """
     by_model = strokes.parts(table, "model")
     bins = next(iter(by_model.values()))
     # A line between two values, such as a flag's, would suggest that there is something between.
@@ -87,7 +88,7 @@ def _series(
         strokes.series(axes, at[joined], values[joined], view.mark(name))
         strokes.series(axes, at[~joined], values[~joined], view.mark(name), joined=False)
     _name_bins(bins, axes)
-    return bins, first
+    return bins, first, first + step
 
 
 def _name_bins(bins: pl.DataFrame, axes: "Axes") -> None:
@@ -107,7 +108,7 @@ def _name_bins(bins: pl.DataFrame, axes: "Axes") -> None:
 
 
 def _levels(view: View, table: pl.DataFrame, axes: "Axes") -> None:
-    bins, at = _series(view, table, "expected", axes)
+    bins, at, _ = _series(view, table, "expected", axes)
     weight = numbers(bins, "weight")
     strokes.actuals(axes, at, bins)
     # A band too thin for an interval must not set the scale for all the others.
@@ -131,11 +132,10 @@ def _ticks(axes: "Axes", low: float, high: float) -> list[float]:
 
 
 def _ratios(view: View, table: pl.DataFrame, axes: "Axes") -> None:
-    bins, _ = _series(view, table, "actual_over_expected", axes)
+    bins, _, at = _series(view, table, "actual_over_expected", axes)
     expected = numbers(bins, "expected")
     lower, upper = (
         numbers(bins, end) / np.where(expected > 0, expected, np.nan) for end in ("lower", "upper")
     )
-    at = axes.lines[-2 if bins["mean"].count() > 2 else -1].get_xdata()  # The first model's.
     axes.vlines(at, lower, upper, view.mark(bins["model"][0]).colour, linewidth=0.9, alpha=0.55)
     strokes.rule(axes, y=1)
