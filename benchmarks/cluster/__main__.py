@@ -2,7 +2,7 @@
 
     python -m benchmarks.cluster [MILLIONS ...] [--group]
 
-Each size runs in a new process, on files in a temporary folder (about 7 MB a million rows).
+Each size runs in a new process, on files in a temporary folder (about 8 MB a million rows).
 """
 
 import argparse

@@ -18,11 +18,12 @@ CONNECT_SECONDS = 4
 FIRST_WORKER_SECONDS = 10
 _ADDRESS = re.compile(r"(\w+://)?[^\s/]+:\d{1,5}/?")
 _THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
-_SET_BY_DASK = ("MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED")
 _LOCAL_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     # By default, a worker that is slow to restart is given up for good.
     "distributed.deploy.lost-worker-timeout": "24h",
+    # Dask's own value makes malloc ask the system afresh for each array, which halves the speed.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
 _VERSION = "outfold:__version__"
 
@@ -60,7 +61,7 @@ def local_cluster(workers: int, memory_limit: str | None = None) -> Iterator[Any
     import dask
     import distributed
 
-    before = {name: os.environ.get(name) for name in (*_THREAD_CAPS, *_SET_BY_DASK)}
+    before = {name: os.environ.get(name) for name in (*_THREAD_CAPS, "PYTHONHASHSEED")}
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
         # Workers take their caps from this process, where Dask sets them at every restart.
@@ -153,14 +154,16 @@ def _require_outfold(client: Any) -> None:
 
 
 @contextmanager
-def explain_losses() -> Iterator[None]:
+def explain_losses(client: Any) -> Iterator[None]:
     """Turn Dask's errors for a scheduler that went away into one that gives the remedy."""
     from distributed.client import ClosedClientError
     from distributed.comm import CommClosedError
 
     try:
         yield
-    except (CancelledError, ClosedClientError, CommClosedError) as error:
+    except (CancelledError, ClosedClientError, OSError) as error:
+        if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
+            raise
         raise ClusterError(
             "The Dask scheduler went away, or cancelled the work. Check the cluster and run the "
             "same command again; with --out, finished work is kept."

@@ -39,7 +39,7 @@ class DaskWorkers:
 
     def run(self, shared: Shared, tasks: Iterable[Task]) -> Finished:
         """Yield each task with its fits."""
-        with explain_losses():
+        with explain_losses(self.client):
             yield from retrying(_Dispatch(self, shared).until_a_death, tasks)
 
     def count(self) -> int:

@@ -37,6 +37,8 @@ class Digest:
         kind = type(value)
         if value is None or kind in (bool, int, float, complex, str, bytes, range, slice):
             self._write(kind.__name__, repr(value))
+        elif isinstance(value, str) and _is_ours(kind):
+            self._write(kind.__qualname__, value)
         elif kind is np.ndarray or isinstance(value, np.generic):
             self._add_array(np.asarray(value))
         elif kind in (list, tuple) or (isinstance(value, tuple) and _is_ours(kind)):

@@ -40,7 +40,7 @@ def compute(client: Any, promise: Any) -> Any:
     """Return the value of a Dask promise."""
     from distributed import KilledWorker
 
-    with explain_losses():
+    with explain_losses(client):
         future = client.compute(promise, optimize_graph=False)
         try:
             return future.result()

@@ -191,10 +191,6 @@ class PartitionedScored(Scored):
             return self._units[0][1].sizes
         return self.entries.reshape(self.study.folds.repeats, -1)
 
-    @property
-    def all_features(self) -> None:
-        return None
-
     def has_design_within(self, small: Formula, big: Formula) -> bool:
         return nests_everywhere(small, big, self.plan.rows)
 

@@ -12,7 +12,7 @@ import polars as pl
 from outfold.data.frames import load_table
 from outfold.errors import DataError, list_some, shorten
 
-MOST_ROWS = 500_000
+MOST_ROWS = 250_000
 _MOST_CELLS = 8_000_000
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _INDEX_COLUMN = re.compile(r"__null_dask_index__|__index_level_\d+__")

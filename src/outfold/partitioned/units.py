@@ -12,13 +12,11 @@ from outfold.data.dataset import Dataset
 from outfold.errors import SplitError, counted
 from outfold.inference.scores import HeldOut
 from outfold.inference.sums import PowerSums
-from outfold.inference.units import unit_of
+from outfold.inference.units import BUNDLES, unit_of
 from outfold.losses.loss import Loss
 from outfold.partitioned.fold_rules import FoldRule, unit_keys
 from outfold.partitioned.passes import KEY, Rows
 from outfold.partitioned.predicting import HeldOutRows, SplitFits
-
-_BUNDLES = 211
 
 
 class UnitSums(NamedTuple):
@@ -84,12 +82,12 @@ class UnitPass:
             sums = PowerSums.of(totals, weight, centre)
             return replace(sums, largest=(*sums.largest[:2], int(first_row[sums.largest[2]])))
 
-        bundle, powers = first_row % _BUNDLES, []
-        bundles = [totals_by(bundle, weight, _BUNDLES)]
+        bundle, powers = first_row % BUNDLES, []
+        bundles = [totals_by(bundle, weight, BUNDLES)]
         for at, centre in enumerate(self.centres):
             totals = [units[f"loss {at} {repeat}"] for repeat in repeats]
             powers.append(tuple(power_sums(own, centre) for own in totals))
-            bundles.append(totals_by(bundle, np.mean(totals, axis=0), _BUNDLES))
+            bundles.append(totals_by(bundle, np.mean(totals, axis=0), BUNDLES))
         sizes = [
             np.bincount(units[f"first fold {repeat}"], minlength=partition.count)
             for repeat, partition in enumerate(shape.partitions if shape.exhaustive else ())
