@@ -1,13 +1,13 @@
 """Scoring a new file with a saved run's model."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
-from outfold.data.files import ReadOptions, read_table
+from outfold.data.files import ReadOptions
 from outfold.data.names import Names
+from outfold.data.new_rows import with_factors_as_text
 from outfold.data.table import Table
 from outfold.errors import DataError, list_some
 from outfold.report.atomic import check_writable
@@ -38,27 +38,15 @@ def check_scored_file(path: Path, table: Table, *inputs: object) -> None:
 def with_text_inputs(
     model: FittedModel, table: Table, path: Path, options: ReadOptions, as_text: Collection[str]
 ) -> Table:
-    """Return the table with the model's factors as they are written, so that 1.10 is not 1.1.
-
-    ``as_text`` names the columns that ``--text`` named when the model was fitted.
-    """
+    """Return the table with the model's factors as text, refusing one that lacks an input."""
     names = Names(table.frame.columns)
     if lacking := [name for name in model.inputs if names.find(name) is None]:
         raise DataError(
             f"{str(path)!r} has no column {list_some(lacking)}, which the model {model.name!r} "
             f"needs. Add it: the file has {list_some(table.frame.columns, 12)}."
         )
-    factors = [names.resolve(name) for name, is_text in model.inputs.items() if is_text]
-    folded = {name.strip().casefold() for name in as_text}
-    literal = {name for name in factors if name.casefold() in folded} | table.faults.keys()
-    again = tuple(n for n in factors if n in literal or table.frame[n].dtype != pl.String)
-    if not again:
-        return table
-    written = read_table(path, replace(options, text=again))
-    # As text, NA would be a level. It was missing to the first reading, as it was in training.
-    sound = (table.frame[name] for name in again if name not in literal)
-    kept = [pl.when(own.is_not_null()).then(pl.col(own.name)).alias(own.name) for own in sound]
-    return replace(written, frame=written.frame.with_columns(kept))
+    factors = [name for name, is_text in model.inputs.items() if is_text]
+    return with_factors_as_text(table, path, options, factors, as_text)
 
 
 def score_table(

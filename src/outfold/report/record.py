@@ -35,7 +35,10 @@ _WITHOUT_EFFECT = ("jobs", "dask", "progress", "predictions", "report", "out", "
 
 
 class DataRecord(TypedDict):
-    """``sha256`` is of the table's values, and ``file_sha256`` of the file when the run ended."""
+    """``sha256`` is of the table's values, and ``file_sha256`` of the file when the run ended.
+
+    Partitioned data has neither.
+    """
 
     path: str | None
     rows: int

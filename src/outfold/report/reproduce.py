@@ -20,9 +20,14 @@ def reproduction(record: Record) -> str:
     return _command(record, path) if path and typeable and not objects else _python(record)
 
 
+def _options(record: Record) -> dict[str, Any]:
+    partitioned = record["data"]["sha256"] is None
+    return record["options"] | ({"dask": "local"} if partitioned else {})
+
+
 def _command(record: Record, path: str) -> str:
     lines = [f"outfold compare {shlex.quote(f'./{path}' if path.startswith('-') else path)}"]
-    for name, value in record["options"].items():
+    for name, value in _options(record).items():
         flag = f"--{name.replace('_', '-')}"
         for own in value if isinstance(value, list) else [value]:
             words = flag if own is True else f"{flag} {shlex.quote(str(own))}"
@@ -45,7 +50,7 @@ def _python(record: Record) -> str:
 
     data = record["data"]
     table = f"the table of {data['rows']:,} rows and {data['columns']:,} columns"
-    keywords = ({"y": record["y"]} if record["y"] else {}) | record["options"]
+    keywords = ({"y": record["y"]} if record["y"] else {}) | _options(record)
     arguments = [
         "{",
         *(
