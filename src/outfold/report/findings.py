@@ -8,7 +8,8 @@ from outfold.study.schema import Summary
 
 _LEAKS = ("repeated_groups", "duplicate_rows", "time_order", "response_proxy", "response_encoded")
 # These can overturn the verdict, so they stand beside it.
-_CAUTIONS = (*_LEAKS, "time_ignored", "dominated_loss", "not_cross_validated", "fit_failed")
+_CAUTIONS: tuple[str, ...] = (*_LEAKS, "time_ignored", "dominated_loss", "not_cross_validated")
+_CAUTIONS += ("fit_failed", "infinite_loss")
 _MOST_NAMES = 4
 
 

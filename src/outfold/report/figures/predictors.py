@@ -34,6 +34,8 @@ def by_predictor(view: View) -> Exhibit | None:
         "expected of those held-out rows. A run of points on one side of a model's line is a "
         "pattern that it misses; one point alone outside its interval is often chance."
     )
+    if not view.rolling and table["mean"].null_count():
+        caption += " A GLM will match the levels of its own factors closely, even if it overfits."
     if len(names) > _MOST_DRAWN:
         misfit = ((pl.col("actual") - pl.col("expected")) ** 2 * pl.col("weight")).sum()
         worst = table.filter(pl.col("model") == first).group_by("predictor").agg(misfit=misfit)

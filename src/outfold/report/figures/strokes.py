@@ -81,7 +81,7 @@ def ceiling(values: Vector) -> float:
     known = np.sort(values[np.isfinite(values)])
     best, usual = known[0], known[(len(known) - 1) // 2] - known[0]
     limit = best + np.clip(10 * usual, 2 * abs(best), 20 * abs(best))
-    return float(known[known <= limit][-1] if best else known[-1])
+    return float(known[known <= limit][-1] if best and len(known) > 3 else known[-1])
 
 
 def padded(*values: Any) -> tuple[float, float]:
