@@ -11,6 +11,7 @@ from outfold.data.columns import Column, Factor, compact_codes, is_date, to_colu
 from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.table import Table
 from outfold.errors import DataError, counted, list_some
+from outfold.threads import map_threads
 
 LARGEST_VALUE = 1e100
 
@@ -103,9 +104,15 @@ def prepare_rows(
     if not len(rows) and not may_be_empty:
         raise DataError("There are no rows to work on. Check the data and any --where condition.")
     numeric_roles = [name for name in (roles.weight, roles.exposure, roles.time) if name]
-    names = dict.fromkeys([roles.response, *predictors, *numeric_roles, *markers])
-    columns = {name: read_column(table, name, selected) for name in names}
-    gaps = {name: find_missing(name, column, rows) for name, column in columns.items()}
+    names = list(dict.fromkeys([roles.response, *predictors, *numeric_roles, *markers]))
+
+    def read(name: str) -> tuple[Column, Mask | None]:
+        column = read_column(table, name, selected)
+        return column, find_missing(name, column, rows)
+
+    found = map_threads(read, names, len(names) * len(rows) * (len(rows) > 50_000))
+    columns = {name: column for name, (column, _) in zip(names, found, strict=True)}
+    gaps = {name: gap for name, (_, gap) in zip(names, found, strict=True)}
     group = None if roles.group is None else _read_group(table, roles.group, own_rows, rows)
     for name in (*numeric_roles, *markers):
         if name != roles.response:

@@ -250,8 +250,8 @@ class FoldColumn(Scheme):
 
     def realise(self, data: Dataset, seed: int) -> Folds:
         factor = as_factor(data.markers[self.column])
-        labels = compact_codes(factor)
         names = tuple(factor.levels[code] for code in np.flatnonzero(np.bincount(factor.codes)))
+        labels = factor.codes if names == factor.levels else compact_codes(factor)
         if len(names) < 2:
             raise SplitError(
                 f"Column {self.column!r} holds only {names[0]!r}, so nothing is left to train on. "

@@ -236,7 +236,7 @@ class Encoder:
         labels: list[tuple[str, str | None]] = [(INTERCEPT, None)] * formula.intercept
         labels += [label for coding in self._codings for label in coding.names()]
         named = np.array([bool(name) for name, _ in labels], dtype=bool)
-        term_of, terms = self.term_of[named], [*map(term_label, formula.terms), INTERCEPT]
+        term_of, terms = self.term_of[named], [*formula.labels, INTERCEPT]
         moving = set(formula.from_rows)
         bases = [set(term) for term in formula.terms if moving.intersection(term)]
         stable = [

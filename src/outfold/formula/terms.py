@@ -47,6 +47,11 @@ class Formula:
         return hash((self.response, len(self.terms), self.terms[:3]))
 
     @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The name of each term."""
+        return tuple(map(term_label, self.terms))
+
+    @cached_property
     def variables(self) -> tuple[Node, ...]:
         """The distinct expressions of which the terms are made."""
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term))

@@ -19,7 +19,7 @@ from outfold.models.shortcuts.record import SplitFits
 from outfold.solvers.glm import fit_glm
 from outfold.solvers.likelihood import fit_theta
 from outfold.solvers.objective import Objective
-from outfold.solvers.threads import one_blas_thread
+from outfold.threads import one_blas_thread
 
 MOST_GLM_COLUMNS = 10_000
 

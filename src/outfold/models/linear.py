@@ -54,6 +54,8 @@ class LinearFit(Fitted):
         solution: Solution,
         loss: Loss,
         train: Integers | None = None,
+        maximised: bool = True,
+        chosen: Choices | None = None,
     ) -> "LinearFit":
         """Return the fit. ``train`` holds the training rows' positions, if not all rows are."""
         smearing = None
@@ -61,7 +63,8 @@ class LinearFit(Fitted):
             rows = slice(None) if train is None else train
             residuals = problem.y - problem.mean(solution)
             smearing = smearing_factor(residuals[rows], problem.weight[rows], loss)
-        return cls(encoder, solution, problem.objective, problem.design.column_shift, smearing)
+        objective, shift = problem.objective, problem.design.column_shift
+        return cls(encoder, solution, objective, shift, smearing, maximised, chosen=chosen or {})
 
     def mean(self, eta: Vector) -> Vector:
         """Return the prediction for a linear predictor that includes any offset."""

@@ -12,7 +12,7 @@ from outfold.engine.learner import Choices, Learner, Setting
 from outfold.engine.shortcut import Job, Shortcut
 from outfold.errors import ModelError
 from outfold.formula.encoder import Encoder, check_width
-from outfold.formula.terms import Formula, term_label
+from outfold.formula.terms import Formula
 from outfold.models.checks import require_modelled
 from outfold.models.linear import LinearFit, linear_problem
 from outfold.models.shortcuts.gram import FoldMoments, Gram
@@ -28,7 +28,7 @@ from outfold.solvers.net import Mix, glm_paths, least_squares_path
 from outfold.solvers.net_rows import fit_path
 from outfold.solvers.objective import Objective
 from outfold.solvers.solution import Solution, fill_unseen
-from outfold.solvers.threads import one_blas_thread
+from outfold.threads import one_blas_thread
 
 _MOST_CELLS = 1e9
 
@@ -117,7 +117,7 @@ def path_choices(encoder: Encoder, mix: Mix, path: Matrix) -> list[Choices]:
     """Return the terms that are nonzero at each point."""
     if not mix.l1_ratio:
         return [{}] * len(path)
-    labels = np.array([*map(term_label, encoder.formula.terms)], dtype=object)
+    labels = np.array(encoder.formula.labels, dtype=object)
     starts = np.flatnonzero(np.diff(encoder.term_of)) + 1
     kept = np.logical_or.reduceat(path != 0, starts, axis=1) if len(starts) else path[:, :0] != 0
     return [{"terms": labels[own].tolist()} for own in kept]

@@ -26,7 +26,7 @@ from outfold.selection.subset_fits import (
     subset_fits,
 )
 from outfold.solvers.solution import settle
-from outfold.solvers.threads import one_blas_thread
+from outfold.threads import one_blas_thread
 
 
 @lru_cache(maxsize=8)

@@ -8,7 +8,7 @@ import numpy as np
 
 from outfold.arrays import Integers, Mask, Matrix, Vector
 from outfold.solvers.design import Design, Packed
-from outfold.solvers.threads import share_out
+from outfold.threads import share_out
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from outfold.arrays import Integers, Mask, Matrix, Rows, Vector
-from outfold.solvers.threads import map_threads
+from outfold.threads import map_threads
 
 if TYPE_CHECKING:
     from outfold.solvers.column_kernels import ColumnReader

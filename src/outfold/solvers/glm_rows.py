@@ -12,7 +12,7 @@ from outfold.solvers.cells import Cells, complete_halves
 from outfold.solvers.design import Design, Packed
 from outfold.solvers.merging import merge_small_factors
 from outfold.solvers.objective import Objective
-from outfold.solvers.threads import map_threads, share_out
+from outfold.threads import map_threads, share_out
 
 _PIECE_ROWS = 12_000
 

@@ -45,10 +45,11 @@ class Moments:
 
     def squared_errors(self, coefficients: Matrix) -> Vector:
         """Return each fit's sum of squared residuals; NaN where rounding would spoil it."""
-        residual = np.hstack([coefficients, np.full((len(coefficients), 1), -1.0)])
+        residual = np.empty((len(coefficients), len(self.matrix)))
+        residual[:, :-1], residual[:, -1] = coefficients, -1
         residual[:, 0] -= self.shift
-        errors = np.einsum("kp,kp->k", residual @ self.matrix, residual)
-        magnitude = np.square(residual) @ np.diagonal(self.matrix)
+        errors = np.vecdot(residual @ self.matrix, residual)
+        magnitude = np.square(residual) @ self.matrix.diagonal()
         return np.where(errors > 1e-6 * magnitude, errors, np.nan)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.solvers.design import Design
-from outfold.solvers.threads import map_threads
+from outfold.threads import map_threads
 
 
 class LeftOut(NamedTuple):

@@ -15,7 +15,7 @@ from outfold.solvers.cells import combine
 from outfold.solvers.glm_rows import GlmSums
 from outfold.solvers.least_squares import Moments
 from outfold.solvers.newton import Descent, descend
-from outfold.solvers.rank import cholesky
+from outfold.solvers.rank import Triangle, cholesky, factorise_columns
 
 _STEPS_PER_HESSIAN = 4
 
@@ -44,6 +44,7 @@ class NetStepper:
         self.scales, self.strength = scales[self.live], 0.0
         size = len(self.live) if mix.l1_ratio else 0
         self._order, self._lower = np.zeros(size, dtype=np.intp), np.zeros((size, size))
+        self._factor: Triangle | None = None
         self.renew(gram)
 
     def renew(self, hessian: Matrix) -> bool:
@@ -56,7 +57,6 @@ class NetStepper:
             return False
         self._corner, self._edge, self._matrix = corner, edge, np.ascontiguousarray(matrix)
         self._count, self._ridge, self._signs = -1, np.nan, np.zeros(len(edge), dtype=bool)
-        self._spectrum: tuple[Vector, Matrix] | None = None
         return True
 
     def penalty(self, coefficients: Vector) -> float:
@@ -80,7 +80,15 @@ class NetStepper:
         return steps
 
     def _dense(self, cross: Vector, start: Vector, penalties: Sequence[float]) -> Matrix:
-        values, axes = self._spectrum = self._spectrum or tuple(np.linalg.eigh(self._matrix))  # type: ignore[assignment]
+        if len(penalties) == 1 and penalties[0] != self._ridge:
+            ridged = self._matrix + penalties[0] * np.eye(len(cross))
+            self._ridge, self._factor = (
+                penalties[0],
+                factorise_columns(ridged, np.arange(len(cross)), 1e-10),
+            )
+        if len(penalties) == 1 and self._factor is not None:
+            return self._factor.solve(cross)[None]
+        values, axes = np.linalg.eigh(self._matrix)  # This serves every penalty of a path.
         shrunk = cross @ axes / (np.maximum(values, 0) + np.array(penalties)[:, None])
         return np.asarray(shrunk @ axes.T)
 

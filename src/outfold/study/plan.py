@@ -37,6 +37,7 @@ from outfold.study.settle import (
     settle_scheme,
 )
 from outfold.study.sweeps import Variant, expand
+from outfold.threads import one_blas_thread
 
 INNER_FOLDS = 5
 _MOST_PREDICTIONS = 2e9
@@ -105,6 +106,7 @@ class Study:
         return names.index(name)
 
 
+@one_blas_thread()
 def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     """Return the study, having checked everything that can be checked without fitting."""
     table = load_table(source, options.reading)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Matrix
+from outfold.arrays import Integers, Matrix, Vector
 from outfold.engine.outcome import OutOfFold
 from outfold.errors import list_some
 from outfold.formula.terms import Formula
@@ -18,11 +18,11 @@ from outfold.inference.scores import HeldOut, Score
 from outfold.inference.sums import PowerSums
 from outfold.inference.units import Reducer, design_of, unit_of
 from outfold.losses.ranking import auc, gini
-from outfold.solvers.threads import map_threads
 from outfold.study.leak_notes import leak_notes
 from outfold.study.notes import fit_notes, infinite_notes, study_notes
 from outfold.study.plan import Study
 from outfold.study.schema import Note, finite
+from outfold.threads import map_threads
 
 MANY_CANDIDATES = 3
 _MOST_RANKED_FOLDS = 2_000
@@ -87,7 +87,9 @@ class Scored:
     @cached_property
     def reduced(self) -> list[tuple[Score | None, Evidence | None]]:
         """Each candidate's score and evidence, from one computation of its losses."""
-        return [self._reduce(outcome) for outcome in self.outcomes]
+        own_loss = self.study.setting.loss.function is None  # A user's may not be safe on threads.
+        work = own_loss * len(self.outcomes) * len(self.study.folds.entry_rows)
+        return map_threads(self._reduce, self.outcomes, work)
 
     def _reduce(self, outcome: OutOfFold) -> tuple[Score | None, Evidence | None]:
         if outcome.failures.keys() - {outcome.whole}:
@@ -135,24 +137,26 @@ class Scored:
 
     def ranking(self, place: int) -> list[float] | None:
         """Return the AUC, or else the Gini, of the folds that have one; None if neither applies."""
-        held_out, family, predicted = (
-            self.held_out,
-            self.study.family,
-            self.outcomes[place].predicted,
-        )
+        family, predicted = self.study.family, self.outcomes[place].predicted
         if family.power == 0 or predicted.ndim > 1:
             return None
         if self.study.folds.count > _MOST_RANKED_FOLDS:
             return []
-        if min(map(len, held_out.entries_by_split)) < 2:
+        if min(map(len, self.held_out.entries_by_split)) < 2:
             return []
         measure = auc if family.name == "binomial" else gini
         found = map_threads(
-            lambda at: measure(held_out.observed[at], predicted[at], held_out.weight[at]),
-            held_out.entries_by_split,
+            lambda split: measure(split[1], predicted.take(split[0]), split[2]),
+            self._by_split,
             10 * len(predicted),
         )
         return [value for value in found if value is not None]
+
+    @cached_property
+    def _by_split(self) -> list[tuple[Integers, Vector, Vector]]:
+        """Each split's entries, with their response and weight."""
+        own = self.held_out
+        return [(at, own.observed.take(at), own.weight.take(at)) for at in own.entries_by_split]
 
     def row_notes(self) -> list[Note]:
         """Return the notes on the rows, on leaks and on the fits."""

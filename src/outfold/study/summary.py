@@ -15,8 +15,10 @@ from outfold.study.plan import sequences
 from outfold.study.schema import ModelSummary, Note, Summary, SweepSummary, finite, finite_list
 from outfold.study.scored import Scored as Scored
 from outfold.study.uncertainty import add_uncertainty
+from outfold.threads import one_blas_thread
 
 
+@one_blas_thread()
 def summarise(scored: Scored, engine: Engine) -> Summary:
     """Return the result. ``engine`` makes any further fits that a statistic needs."""
     study, folds, ranked = scored.study, scored.study.folds, scored.ranked
@@ -60,12 +62,8 @@ def summarise(scored: Scored, engine: Engine) -> Summary:
 
 
 def _model(scored: Scored, place: int, notes: list[Note]) -> ModelSummary:
-    candidate, outcome, score = (
-        scored.study.candidates[place],
-        scored.outcomes[place],
-        scored.scores[place],
-    )
-    finish = scored.study.setting.loss.finish
+    candidate, outcome = scored.study.candidates[place], scored.outcomes[place]
+    score, finish = scored.scores[place], scored.study.setting.loss.finish
     by_fold = [
         dict(outcome.choices.get(split, {}))
         for split in range(outcome.whole if outcome.choices else 0)
@@ -168,10 +166,8 @@ def _sweep(scored: Scored, name: str, places: Sequence[int], notes: list[Note]) 
 def prediction_frame(scored: Scored) -> pl.DataFrame:
     """Return a line for each held-out row and split, with predictions on the response's scale."""
     data, folds = scored.study.data, scored.study.folds
-    rows, (repeat, fold) = (
-        folds.entry_rows,
-        np.divmod(folds.entry_splits, folds.count // folds.repeats),
-    )
+    rows = folds.entry_rows
+    repeat, fold = np.divmod(folds.entry_splits, folds.count // folds.repeats)
     labels = pl.Series(fold + 1)
     if folds.names is not None and folds.kind != "rolling":
         names = pl.Series(folds.names)

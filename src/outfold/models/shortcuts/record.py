@@ -1,7 +1,7 @@
 """From each fold's coefficients to held-out predictions and training losses, in one pass."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from outfold.models.linear import LinearFit
 from outfold.solvers.glm import Problem
 from outfold.solvers.likelihood import Likelihood, least_squares_sums, likelihood_from
 from outfold.solvers.solution import Solution
-from outfold.solvers.threads import share_out
+from outfold.threads import share_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +102,9 @@ class Recorder:
         if self.encoder.formula.log_response:
             train = np.flatnonzero(batch.cells.train[place][batch.cells.labels])
         loss, choices = self.job.setting.loss, fits.choices or [{}] * len(fits.solutions)
-        models = (LinearFit.of(self.encoder, self.problem, s, loss, train) for s in fits.solutions)
         return [
-            replace(model, maximised=fits.maximised, chosen=chosen)
-            for model, chosen in zip(models, choices, strict=True)
+            LinearFit.of(self.encoder, self.problem, solution, loss, train, fits.maximised, chosen)
+            for solution, chosen in zip(fits.solutions, choices, strict=True)
         ]
 
     def _predict_by_lookup(self, batch: Batch, models: Mapping[int, Sequence[LinearFit]]) -> bool:

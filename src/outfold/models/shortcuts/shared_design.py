@@ -24,7 +24,7 @@ from outfold.solvers.rank import (
     live_columns,
 )
 from outfold.solvers.solution import Solution, settle
-from outfold.solvers.threads import one_blas_thread
+from outfold.threads import one_blas_thread
 
 POORLY_CONDITIONED = "its columns are nearly collinear, which calls for QR"
 LOST_RANK = "some folds lose rank or are poorly conditioned"
