@@ -117,7 +117,8 @@ def main() -> None:
             print(
                 f"| {own['rows']:,} | {own['columns']:.0f} | {own['passes']} "
                 f"| {own['seconds']:.0f} | {own['seconds'] / millions:.2f} "
-                f"| {own['processor'] / millions:.2f} | {own['worker']:.0f} | {own['client']:.0f} |",
+                f"| {own['processor'] / millions:.2f} "
+                f"| {own['worker']:.0f} | {own['client']:.0f} |",
                 flush=True,
             )
 

@@ -14,7 +14,7 @@ from outfold.data.simulated import motor_portfolio
 
 pytest.importorskip("distributed")
 
-from outfold.partitioned import passes, planning, source
+from outfold.partitioned import passes, planning, source, survey
 
 COUNTS = {"family": "poisson", "exposure": "years"}
 BY_COLUMN = {"folds": "column(fold)"}
@@ -167,7 +167,15 @@ def test_hashed_folds_keep_groups_whole_whatever_the_partitions(
     assert first.table["cv"][0] == pytest.approx(np.mean(alike), rel=1e-10)
 
 
-def test_a_hashed_holdout_takes_its_share(table, compare, tmp_path):
+def test_a_narrow_condition_still_has_rows_to_plan_on(table, compare, monkeypatch):
+    monkeypatch.setattr(planning, "SAMPLE_ROWS", 250)
+    monkeypatch.setattr(survey, "sample_draws", lambda rows: np.ones(len(rows)))
+    found = compare("spend ~ power", where="policy < 30", folds=3)
+    assert found.summary["rows"] == (table["policy"] < 30).sum()
+
+
+def test_a_hashed_holdout_takes_its_share_and_replaces_older_predictions(table, compare, tmp_path):
+    compare("spend ~ power", folds=2, predictions=tmp_path / "predicted")
     compare("spend ~ power", folds="holdout(0.2)", predictions=tmp_path / "predicted")
     assert 0.17 < pl.read_parquet(tmp_path / "predicted").height / table.height < 0.23
 

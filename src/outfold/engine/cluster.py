@@ -50,6 +50,8 @@ def connect(dask: Any, jobs: int = 1) -> Iterator[Any]:
         elif dask == "local":
             client = stack.enter_context(local_cluster(jobs if jobs > 1 else core_count()))
         else:
+            # Dask would log a traceback for a lost scheduler, which has a message of its own here.
+            stack.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL))
             client = stack.enter_context(_join(getattr(dask, "scheduler_address", dask)))
         _require_outfold(client)
         yield client

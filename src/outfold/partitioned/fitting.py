@@ -73,8 +73,11 @@ class Fitter:
             for batch in shape.batches(np.ones(shape.count + 1, dtype=bool)):
                 sums, train = self._sums(first, rows, rule, batch.splits), batch.cells.train
                 _require_rows(sums, train, batch.held, rule)
-                is_net = isinstance(first, NetLearner)
-                found = fit_nets(sums, train, kin) if is_net else fit_glms(sums, train)
+                try:
+                    is_net = isinstance(first, NetLearner)
+                    found = fit_nets(sums, train, kin) if is_net else fit_glms(sums, train)
+                except FitError as error:
+                    found = [str(error)] * len(train)
                 yield from zip(batch.splits.tolist(), found, strict=True)
             return
         for split in range(shape.count + 1):

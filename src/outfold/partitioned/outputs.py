@@ -22,7 +22,7 @@ from outfold.partitioned.scored import PartitionedScored
 from outfold.report import exhibits
 from outfold.report.atomic import UNFINISHED
 from outfold.report.exhibits.in_memory import whole_piece
-from outfold.report.frame_files import is_our_frame
+from outfold.report.frame_files import is_our_frame, write_frame
 from outfold.study.reading_models import PREDICTION_COLUMNS
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
@@ -81,8 +81,8 @@ def check_predictions_folder(folder: Path) -> None:
     fault = None
     if folder.suffix.lower() in (".csv", ".tsv", ".xlsx") or folder.is_file():
         fault = "on partitioned data they go to a folder, as Parquet files. Name a folder"
-    elif not os.access(folder.resolve().parent, os.W_OK):
-        fault = f"{str(folder.parent)!r} is not a folder that can be written. Choose another"
+    elif not os.access(folder if folder.exists() else folder.resolve().parent, os.W_OK):
+        fault = "it is read-only, or its parent folder does not exist. Choose another"
     elif others := [own.name for own in folder.glob("*") if not _is_ours(own)]:
         fault = f"it holds files that outfold did not write ({list_some(others)}). Choose another"
     if fault:
@@ -90,27 +90,27 @@ def check_predictions_folder(folder: Path) -> None:
 
 
 def _is_ours(path: Path) -> bool:
+    if path.name.startswith(UNFINISHED):
+        return True
     return _PART.fullmatch(path.name) is not None and is_our_frame(path, PREDICTION_COLUMNS)
 
 
 def write_predictions(scored: PartitionedScored, folder: Path) -> None:
-    """Have each worker write its partitions' predictions. The folder is replaced once all are."""
-    study, target = scored.plan.study, folder.resolve()
-    fresh = target.with_name(f"{UNFINISHED}{os.urandom(6).hex()}")
+    """Have each worker write its partitions' predictions. Earlier ones go once all are written."""
+    study, fresh = scored.plan.study, folder.resolve() / f"{UNFINISHED}{os.urandom(6).hex()}"
     models = {place: scored.fits[place] for place in scored.totals}
     try:
-        fresh.mkdir()
+        fresh.mkdir(parents=True)
         columns = columns_of(study.learners)
         scored.plan.rows.total(columns, _write_part, study.without_rows(), models, fresh)
-        check_predictions_folder(target)
-        if target.exists():
-            shutil.rmtree(target)
-        fresh.rename(target)
-    except (OSError, pl.exceptions.ComputeError) as error:
-        cause = getattr(error, "strerror", None) or error
+        check_predictions_folder(folder)
+        for earlier in set(fresh.parent.iterdir()) - {fresh}:
+            (shutil.rmtree if earlier.is_dir() else os.unlink)(earlier)
+        for part in list(fresh.glob("rows-from-*")):
+            part.rename(fresh.parent / part.name)
+    except OSError as error:
         raise OutfoldError(
-            f"Cannot write predictions to {str(folder)!r}: {cause}. Every worker must be able to "
-            "write there: use a shared disk with enough room."
+            f"Cannot write predictions to {str(folder)!r}: {error.strerror}. Choose another folder."
         ) from None
     finally:
         shutil.rmtree(fresh, ignore_errors=True)
@@ -125,4 +125,4 @@ def _write_part(
     for place, fits in models.items():
         outcomes[place].predicted = entries.predicted(fits)
     if (frame := prediction_frame(Scored(own, outcomes))).height:
-        frame.write_parquet(folder / f"rows-from-{data.features.rows[0]:012d}.parquet", mkdir=False)
+        write_frame(frame, folder / f"rows-from-{data.features.rows[0]:012d}.parquet")

@@ -159,7 +159,7 @@ class Sketch:
         formulas = list(dict.fromkeys(formula for own in learners for formula in own.formulas))
         check = partial(_check_response, replace(options, dask=None), family, learners)
         share, digests = sample / source.rows, options.out is not None
-        survey = Survey(loader, formulas, share, times, digests, check)
+        survey = Survey(loader, formulas, share, sample // 50, times, digests, check)
         return cls(survey, source.parts(len(loader.columns)))
 
 

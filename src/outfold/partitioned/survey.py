@@ -18,7 +18,7 @@ from outfold.formula.encoder import Encoder
 from outfold.formula.evaluate import Evaluator, require_known_levels
 from outfold.formula.nodes import Text, columns_in
 from outfold.formula.terms import Formula, term_label
-from outfold.partitioned.fold_rules import uniform
+from outfold.partitioned.fold_rules import uniform, unit_keys
 from outfold.partitioned.loader import DAY, Loader, features_of
 from outfold.partitioned.passes import checksum
 from outfold.partitioned.source import Place, read_part
@@ -79,7 +79,8 @@ class Findings:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What to look for. ``share`` of the rows are sampled; ``times`` asks for each distinct one.
+    """What to look for: a ``share`` of the rows but no fewer than ``fewest``, and if ``times``,
+    each distinct time.
 
     ``check`` refuses a partition's bad responses, at their true positions.
     """
@@ -87,6 +88,7 @@ class Survey:
     loader: Loader
     formulas: Sequence[Formula]
     share: float
+    fewest: int
     times: bool
     digests: bool
     check: Callable[[Dataset], None]
@@ -141,7 +143,7 @@ class Survey:
     def _telling(self, data: Dataset, positions: Integers) -> Integers:
         """Return the sampled rows, and the first that shows each thing that planning must see."""
         y, columns = data.response, data.features.columns
-        found: list[Integers] = [np.flatnonzero(sample_draws(positions) < self.share)]
+        found = [self._sampled(data, positions)]
         found.append(first_of_each(y if data.classes else (y == 0) + 2 * (y == 1)))
         texts = {name: own for name, own in columns.items() if isinstance(own, Factor)}
         found += [rows for own in self.formulas for rows in witnesses(own, data.features)]
@@ -161,6 +163,13 @@ class Survey:
                 "limit on partitioned data. Use rolling(every=day), or a coarser column."
             )
         return np.unique(np.concatenate(found))
+
+    def _sampled(self, data: Dataset, positions: Integers) -> Integers:
+        """Return the sample. However few rows meet ``where``, it has enough units to make folds."""
+        draws = sample_draws(positions)
+        lowest = np.argpartition(draws, min(self.fewest, len(draws) - 1))[: self.fewest]
+        units = first_of_each(unit_keys(data))[: self.fewest]
+        return np.concatenate([np.flatnonzero(draws < self.share), lowest, units])
 
     def _compared(self, frame: pl.DataFrame) -> dict[str, frozenset[str]]:
         where, schema = self.loader.where, self.loader.schema
