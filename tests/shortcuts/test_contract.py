@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from shortcut_cases import CASES, SCHEMES, Case, predictions, simulate
 
 import outfold as of
+from outfold import threads
 from outfold.solvers import design
 
 seeds = st.integers(0, 10_000)
@@ -155,3 +156,21 @@ def test_approximate_leave_one_out_is_labelled_and_within_its_measured_error(opt
     errors = np.abs(predictions(rough) / predictions(exact) - 1)
     assert 0 < errors.max() <= 2 * model["approximation"]["largest_relative_error"] < 1e-2
     assert errors[:2].max() < 1e-6  # The levels seen once are doubted, and refitted.
+
+
+def test_a_wide_glm_fits_a_few_folds_at_a_time_to_the_same_answer(monkeypatch):
+    from outfold.models.shortcuts import newton
+
+    monkeypatch.setattr(newton, "WIDE", 0)
+    assert_equals_refitting(
+        Case("count ~ x + rare", "newton", "poisson"), simulate(8), {"folds": 7}
+    )
+
+
+@pytest.mark.parametrize("model", ["real ~ x * g", "glm(count ~ x + g + h, family=poisson)"])
+def test_the_number_of_threads_changes_only_rounding(model, monkeypatch):
+    data, runs = simulate(9, 200_000), []
+    for count in (1, 3):
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        runs.append(predictions(of.cross_validate(model, data, interval="none")))
+    assert_allclose(*runs, rtol=0, atol=1e-9)

@@ -137,3 +137,13 @@ def test_a_fold_that_holds_a_levels_only_claim_is_refitted_to_the_limit():
     model = fast.to_dict()["models"][0]
     assert (model["method"], model["refitted_folds"], model["status"]) == ("newton", 1, "infinite")
     assert_allclose(predictions(fast), predictions(slow), atol=1e-7)
+
+
+def test_long_text_columns_get_the_same_levels_as_short_ones():
+    from outfold.data.columns import to_factor
+
+    rng = np.random.default_rng(0)
+    labels = [None if n == 1 else f"level {n}" for n in rng.zipf(1.3, 60_000)]
+    factor = to_factor(pl.Series(labels))
+    assert factor.levels == tuple(sorted(set(labels) - {None}))
+    assert factor.labels() == [label or "(missing)" for label in labels]

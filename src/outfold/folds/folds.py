@@ -141,6 +141,8 @@ class Folds:
     @cached_property
     def entry_splits(self) -> Integers:
         """Each entry's split."""
+        if self.exhaustive and self.repeats == 1:
+            return self.partitions[0].labels.astype(np.intp, copy=False)
         if self.exhaustive:
             pairs = zip(self.partitions, self._first_splits, strict=False)
             return np.concatenate([partition.labels + first for partition, first in pairs])

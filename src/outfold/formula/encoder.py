@@ -50,7 +50,7 @@ class _Levels:
         seen = np.flatnonzero(present)
         firsts = sum(codes == codes.min() for codes in np.unravel_index(seen, shape))
         seen = seen[np.argsort(firsts, kind="stable")]
-        slot_of = np.full(len(present) + 1, len(seen), dtype=np.int32)
+        slot_of = np.full(len(present) + 1, len(seen), dtype=np.min_scalar_type(len(seen)))
         slot_of[seen] = np.arange(len(seen))
         return cls(tuple(factor.levels for factor in factors), seen, slot_of)
 
@@ -64,7 +64,7 @@ class _Levels:
             codes.append(np.array([position.get(own, -1) for own in factor.levels])[factor.codes])
             new = new | (codes[-1] < 0)
         keys = _keys(codes, [len(levels) for levels in self.levels])
-        return self.slot_of[np.where(new, -1, keys) if new.any() else keys]
+        return self.slot_of.take(np.where(new, -1, keys) if new.any() else keys)
 
     def labels(self) -> list[tuple[str, ...]]:
         codes = np.unravel_index(self.seen, [len(levels) for levels in self.levels])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
@@ -32,13 +33,8 @@ class Cells:
     def _small_labels(self) -> Integers:
         return self.labels.astype(np.min_scalar_type(self.count), copy=False)
 
-    def pieces(
-        self, design: Design, block: slice, *, kept: bool = False
-    ) -> Iterator[tuple[int, Integers, Packed]]:
-        """Yield the cell, the rows and their packed columns, for each cell in a block of rows.
-
-        Pieces to be ``kept`` are contiguous, and do not hold on to the block.
-        """
+    def pieces(self, design: Design, block: slice) -> Iterator[tuple[int, Integers, Packed]]:
+        """Yield the cell, the rows and their packed columns, for each cell in a block of rows."""
         if self.count == 1:
             yield 0, np.arange(block.start, block.stop), design.pack(block)
             return
@@ -47,7 +43,7 @@ class Cells:
         packed, rows, start = design.pack(block, order), order + block.start, 0
         for cell, stop in enumerate(np.cumsum(np.bincount(labels)).tolist()):
             if stop > start:
-                yield cell, rows[start:stop], packed.part(slice(start, stop), copy=kept)
+                yield cell, rows[start:stop], packed.part(slice(start, stop))
             start = stop
 
 
@@ -60,6 +56,11 @@ def combine(by_cell: Matrix, cells: Mask) -> Matrix:
     for cell in np.flatnonzero(cells).tolist():
         total += by_cell[cell]
     return total
+
+
+def work_for_matrices(work: float, shape: tuple[int, ...]) -> float:
+    """Return ``work`` for ``share_out``; none if each thread's matrices would be too large."""
+    return work if prod(shape) <= 4_000_000 else 0
 
 
 def complete_halves(halves: list[Matrix]) -> Matrix:
@@ -75,16 +76,17 @@ def complete_halves(halves: list[Matrix]) -> Matrix:
 def cross_products(design: Design, weight: Vector, cells: Cells | None = None) -> Matrix:
     """Return ``X.T @ diag(weight) @ X`` for each cell, from one pass over the rows."""
     by = cells or Cells.whole(design.size)
-    unweighted = bool((weight == 1).all())
+    unweighted, shape = bool((weight == 1).all()), (by.count, design.width, design.width)
 
     def add_up(blocks: Iterator[slice]) -> Matrix:
-        halves = np.zeros((by.count, design.width, design.width))
+        halves = np.zeros(shape)
         for block in blocks:
             for cell, rows, packed in by.pieces(design, block):
                 packed.add_half_gram(None if unweighted else weight[rows], halves[cell])
         return halves
 
-    return complete_halves(share_out(add_up, design.blocks(), design.size * design.row_cost))
+    work = work_for_matrices(design.size * design.row_cost, shape)
+    return complete_halves(share_out(add_up, design.blocks(), work))
 
 
 def project(design: Design, scores: Matrix) -> Matrix:

@@ -70,7 +70,8 @@ class ColumnReader:
     def __reduce__(self) -> tuple[Any, ...]:
         return ColumnReader, (self._columns, self._shift)  # Addresses hold only in this process.
 
-    def _at(self, start: int, size: int) -> Integers:
+    def addresses(self, start: int, size: int) -> Integers:
+        """Return where each column holds the given rows."""
         if self._columns and not 0 <= start <= start + size <= len(self._columns[0]):
             raise IndexError("The rows lie outside the columns.")
         return self._addresses + 8 * start
@@ -78,9 +79,9 @@ class ColumnReader:
     def write(self, start: int, order: Integers | None, places: Integers, out: Matrix) -> None:
         """Fill rows ``places`` of ``out`` from ``start`` on, permuted by any ``order``."""
         order = np.empty(0, np.intp) if order is None else order
-        _scatter(self._at(start, out.shape[1]), self._shift, order, places, out)
+        _scatter(self.addresses(start, out.shape[1]), self._shift, order, places, out)
 
     def add_times(self, start: int, slopes: Matrix, cells: Integers | int, out: Vector) -> None:
         """Add to ``out`` the shifted columns, from ``start`` on, times each row's cell's slopes."""
         cells = np.empty(0, np.intp) if isinstance(cells, int) else cells
-        _add_times(self._at(start, len(out)), self._shift, slopes, cells, out)
+        _add_times(self.addresses(start, len(out)), self._shift, slopes, cells, out)

@@ -95,10 +95,15 @@ class Design:
         return shift
 
     @cached_property
+    def numeric_columns(self) -> Integers:
+        """The intercept and the dense columns."""
+        return np.append(np.zeros(int(self.intercept), np.intp), self.dense_at)
+
+    @cached_property
     def runs(self) -> Integers:
         """The first column of each factor, and every other column."""
-        starts = [0] * self.intercept + [run.start for run in self.coded]
-        return np.sort(np.append(self.dense_at, np.array(starts, dtype=np.intp)))
+        starts = np.array([run.start for run in self.coded], dtype=np.intp)
+        return np.sort(np.append(self.numeric_columns, starts))
 
     def reach(self) -> Vector:
         """Return the largest absolute value in each column."""
@@ -196,15 +201,17 @@ class Design:
             return Packed(self.width, self.expand(rows, order))
         dense = np.empty((len(self.dense) + self.intercept, size))
         self._write_dense(dense, np.arange(len(self.dense)) + self.intercept, rows, order)
-        runs = sorted(self.coded, key=lambda run: run.values is None)
+        return Packed(self.width, dense, self.numeric_columns, *self.pack_factors(rows, order))
+
+    def pack_factors(self, rows: Rows, order: Integers | None = None) -> tuple[Integers, Matrix]:
+        """Return each factor's column for each row, and the values of those that have any."""
+        runs, size = sorted(self.coded, key=lambda run: run.values is None), self._count(rows)
         codes = np.empty((len(runs), size), dtype=np.uint32)
         for line, run in zip(codes, runs, strict=True):
-            np.add(_pick(run.codes, rows, order), run.start, out=line, casting="unsafe")
-        values = np.array(
-            [_pick(run.values, rows, order) for run in runs if run.values is not None]
-        )
-        dense_at = np.append(0, self.dense_at) if self.intercept else self.dense_at
-        return Packed(self.width, dense, dense_at, codes, values.reshape(-1, size))
+            line[:] = _pick(run.codes, rows, order)
+            line += run.start
+        values = [_pick(run.values, rows, order) for run in runs if run.values is not None]
+        return codes, np.array(values, dtype=np.float64).reshape(len(values), size)
 
     def _count(self, rows: Rows) -> int:
         return len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
@@ -239,10 +246,10 @@ class Packed:
     codes: Integers | None = None
     values: Matrix = field(default_factory=lambda: _NO_VALUES)
 
-    def part(self, rows: slice, *, copy: bool = False) -> "Packed":
+    def part(self, rows: slice) -> "Packed":
         """Return a run of the rows."""
         if self.codes is None:
-            return Packed(self.width, self.dense[:, rows].copy() if copy else self.dense[:, rows])
+            return Packed(self.width, self.dense[:, rows])
         dense, values = self.dense[:, rows].copy(), self.values[:, rows].copy()
         return Packed(self.width, dense, self.dense_at, self.codes[:, rows].copy(), values)
 

@@ -5,12 +5,17 @@ row for each column of the design, and a lane for each fit.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
+import numba
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector
+from outfold.arrays import Integers, Mask, Matrix, Vector
+from outfold.solvers.cells import Cells
+from outfold.solvers.column_kernels import ColumnReader, doubles_at
 from outfold.solvers.compiled import ordered_kernel
+from outfold.solvers.design import Design
 from outfold.solvers.lanes import from_exponent, load, store
 
 LOGIT = -1.0  # In place of a power.
@@ -59,72 +64,118 @@ def _logistic(eta: Vector, softplus: Vector, event: Vector, other: Vector) -> No
 
 
 @ordered_kernel
-def add_slopes(
+def _add_slopes(
     like: Any,
-    dense: Matrix,
-    dense_at: Integers,
-    codes: Integers,
-    values: Matrix,
-    y: Vector,
-    weight: Vector,
-    offset: Vector,
+    columns: tuple[Integers, Vector, Integers, Integers, Matrix],
+    rows: tuple[Vector, Vector, Vector, Integers],
+    block: tuple[int, int],
     power: float,
-    coefficients: Matrix,
-    half: Matrix,
-    score: Matrix,
+    fits: tuple[Matrix, Matrix, Matrix, Matrix],
 ) -> None:
-    """Add the weighted ``Objective.terms`` to ``half``, and their projection to ``score``."""
-    buffers = np.zeros((4, _STAGE * len(like)))
+    """Add the weighted ``Objective.terms`` to ``half`` by cell, and training scores to ``score``."""
+    addresses, shift, dense_at, codes, values = columns
+    y, weight, offset, labels = rows
+    coefficients, trains, half, score = fits
+    buffers, dense = np.zeros((4, _STAGE * len(like))), np.ones((len(dense_at), _STAGE))
     eta, first, second, third = buffers[0], buffers[1], buffers[2], buffers[3]
-    total, zero = load(half, 0, like), load(eta, 0, like)
+    zero, intercept = load(eta, 0, like), len(dense_at) - len(addresses)
     plain = range(np.uint64(len(values)), np.uint64(len(codes)))
-    for start in range(np.uint64(0), np.uint64(len(y)), np.uint64(_STAGE)):
-        rows = range(start, min(start + np.uint64(_STAGE), np.uint64(len(y))))
-        for row in rows:
-            own = zero + (offset[row] if len(offset) else 0.0)
+    for start in range(np.uint64(block[0]), np.uint64(block[1]), np.uint64(_STAGE)):
+        stage = range(np.uint64(0), min(np.uint64(_STAGE), np.uint64(block[1]) - start))
+        for j in range(len(addresses)):
+            column, centre = numba.carray(doubles_at(addresses[j]), len(y)), shift[j]
+            for i in stage:
+                dense[np.uint64(j + intercept), i] = column[start + i] - centre
+        for i in stage:
+            own = zero + (offset[start + i] if len(offset) else 0.0)
             for j in range(len(dense)):
-                own = own + load(coefficients, dense_at[j], like) * dense[j, row]
+                own = own + load(coefficients, dense_at[j], like) * dense[j, i]
             for j in range(len(values)):
-                own = own + load(coefficients, codes[j, row], like) * values[j, row]
+                own = own + load(coefficients, codes[j, start + i], like) * values[j, start + i]
             for k in plain:
-                own = own + load(coefficients, codes[k, row], like)
-            store(eta, row - start, own)
+                own = own + load(coefficients, codes[k, start + i], like)
+            store(eta, i, own)
 
-        # Each branch leaves the weighted score in ``eta``.
-        if power == 1:
-            exponentials(eta, 1.0, first)
-            for row in rows:
-                mean = load(first, row - start, like)
-                total = total + (mean - load(eta, row - start, like) * y[row]) * weight[row]
-                store(eta, row - start, (y[row] - mean) * weight[row])
-        elif power == LOGIT:
+        if power == LOGIT:
             _logistic(eta, first, second, third)
-            for row in rows:
-                term = load(first, row - start, like) - load(eta, row - start, like) * y[row]
-                total = total + term * weight[row]
-                up, down = load(third, row - start, like), load(second, row - start, like)
-                store(eta, row - start, (up * y[row] - down * (1 - y[row])) * weight[row])
+        elif power == 1:
+            exponentials(eta, 1.0, first)
         else:
             exponentials(eta, 1 - power, first)
             exponentials(eta, 2 - power, second)
-            for row in rows:
-                observed = load(first, row - start, like) * y[row]
-                expected = load(second, row - start, like)
-                rest = load(eta, row - start, like) if power == 2 else expected * (1 / (2 - power))
-                total = total + (observed * (1 / (power - 1)) + rest) * weight[row]
-                store(eta, row - start, (observed - expected) * weight[row])
+        for i in stage:
+            own, one, observed = load(eta, i, like), load(first, i, like), y[start + i]
+            if power == 1:
+                term, slope = one - own * observed, observed - one
+            elif power == LOGIT:
+                term = one - own * observed
+                slope = load(third, i, like) * observed - load(second, i, like) * (1 - observed)
+            else:
+                expected = load(second, i, like)
+                rest = own if power == 2 else expected * (1 / (2 - power))
+                term, slope = one * (observed / (power - 1)) + rest, one * observed - expected
+            cell, w = labels[start + i], weight[start + i]
+            store(half, cell, load(half, cell, like) + term * w)
+            store(eta, i, slope * (load(trains, cell, like) * w))
 
         for j in range(len(dense)):
             own = load(score, dense_at[j], like)
-            for row in rows:
-                own = own + load(eta, row - start, like) * dense[j, row]
+            for i in stage:
+                own = own + load(eta, i, like) * dense[j, i]
             store(score, dense_at[j], own)
-        for row in rows:
-            slope = load(eta, row - start, like)
+        for i in stage:
+            slope = load(eta, i, like)
             for j in range(len(values)):
-                column = codes[j, row]
-                store(score, column, load(score, column, like) + slope * values[j, row])
+                at = codes[j, start + i]
+                store(score, at, load(score, at, like) + slope * values[j, start + i])
             for k in plain:
-                column = codes[k, row]
-                store(score, column, load(score, column, like) + slope)
-    store(half, 0, total)
+                at = codes[k, start + i]
+                store(score, at, load(score, at, like) + slope)
+
+
+class CompiledSlopes:
+    """The rows as the kernel takes them. Without a variance ``power``, the link is the logit."""
+
+    def __init__(
+        self,
+        design: Design,
+        y: Vector,
+        weight: Vector,
+        offset: Vector | None,
+        cells: Cells,
+        power: float | None,
+    ) -> None:
+        self._reader, self._power = ColumnReader(design.dense, design.shift), power or LOGIT
+        addresses, places = self._reader.addresses(0, design.size), design.numeric_columns
+        self._columns = addresses, design.shift, places, *design.pack_factors(slice(None))
+        vectors = y, weight, np.empty(0) if offset is None else offset
+        # One kind of array for each argument means one compilation.
+        labels = cells.labels.astype(np.uint16)
+        self._rows: Any = *(_read_only(own) for own in vectors), labels
+
+    def add_up(
+        self, blocks: Iterator[slice], coefficients: Matrix, train: Mask
+    ) -> tuple[Matrix, Matrix]:
+        """Return each fit's terms by cell, and its score on the cells it trains on."""
+        count = len(coefficients)
+        lanes = min(-(-count // 4) * 4, 12)  # Each width is compiled once.
+        coefficients, trains = (_by_lane(own, lanes) for own in (coefficients, train))
+        halves, scores = np.zeros(trains.shape), np.zeros(coefficients.shape)
+        for block in blocks:
+            span = block.start, block.stop
+            for fits in zip(coefficients, trains, halves, scores, strict=True):
+                _add_slopes((0,) * lanes, self._columns, self._rows, span, self._power, fits)
+        return np.hstack(list(halves)).T[:count], np.hstack(list(scores)).T[:count]
+
+
+def _read_only(values: Vector) -> Vector:
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+def _by_lane(by_fit: Matrix | Mask, lanes: int) -> Matrix:
+    """Return a matrix for each group of fits, with a column for each fit and zeros beyond."""
+    padded = np.zeros((-(-len(by_fit) // lanes) * lanes, by_fit.shape[1]))
+    padded[: len(by_fit)] = by_fit
+    return padded.reshape(-1, lanes, by_fit.shape[1]).transpose(0, 2, 1).copy()

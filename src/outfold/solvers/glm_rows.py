@@ -1,20 +1,20 @@
 """The passes over the rows that Newton's method needs, for many fits at once."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Matrix, Vector
-from outfold.solvers.cells import Cells, complete_halves
+from outfold.arrays import Integers, Mask, Matrix, Vector, totals_by
+from outfold.solvers.cells import Cells, complete_halves, work_for_matrices
 from outfold.solvers.design import Design, Packed
 from outfold.solvers.merging import merge_small_factors
 from outfold.solvers.objective import Objective
-from outfold.threads import map_threads, share_out
+from outfold.threads import share_out
 
-_PIECE_ROWS = 12_000
+if TYPE_CHECKING:
+    from outfold.solvers.glm_kernels import CompiledSlopes
 
 
 class GlmSums(Protocol):
@@ -37,34 +37,21 @@ class GlmSums(Protocol):
         """Return the Hessian of each cell or, if ``cells`` are given, a stack of just their sum."""
 
 
-@dataclass(frozen=True, eq=False)
-class _Piece:
+class _Piece(NamedTuple):
     cell: int
     columns: Packed
     y: Vector
     weight: Vector
-    offset: Vector | None
+    offset: Vector | float
 
     def predictor(self, coefficients: Matrix) -> Matrix:
         eta = self.columns.times(coefficients)
-        if self.offset is not None:
-            eta += self.offset
+        eta += self.offset
         return eta
-
-    @cached_property
-    def arrays(self) -> tuple[Any, ...]:
-        """The piece as the compiled pass takes it."""
-        own, offset = self.columns, np.empty(0) if self.offset is None else self.offset
-        columns: tuple[Any, ...]
-        if own.codes is None:
-            columns = own.dense, np.arange(own.width), np.empty((0, 0), np.uint32), own.values
-        else:
-            columns = own.dense, own.dense_at, own.codes, own.values
-        return *columns, self.y, self.weight, offset
 
 
 class GlmRows:
-    """``GlmSums`` for rows in memory, packed once by cell."""
+    """``GlmSums`` for rows in memory. A large design is read where it lies, and never copied."""
 
     def __init__(
         self,
@@ -76,88 +63,87 @@ class GlmRows:
         cells: Cells,
     ) -> None:
         self.objective, self.runs, self.reach = objective, design.runs, design.reach()
-        exponential = objective.link.name == "logit" or (objective.log_power or 0) >= 1
-        self._compiled = design.is_large and exponential
-        design, self._mapping = merge_small_factors(design)
-        self._width, self._work = design.width, design.size * design.row_cost
+        self._is_large, self._work = design.is_large, design.size * design.row_cost
+        self._design, self._mapping = merge_small_factors(design)
+        self._y, self._weight, self._offset, self._cells = y, weight, offset, cells
+        self._blocks = self._design.blocks(most=40_000)
+        self._kept: dict[int, list[_Piece]] = {}
+        totals = np.sum(share_out(self._totals, self._blocks, self._work), axis=0)
+        self.cell_weight, self.cell_response, self._constant = totals
 
-        def pack(block: slice) -> tuple[list[_Piece], Matrix]:
-            pieces, totals = [], np.zeros((cells.count, 3))
-            for cell, rows, packed in cells.pieces(design, block, kept=True):
-                own, w = y.take(rows), weight.take(rows)
-                pieces.append(
-                    _Piece(cell, packed, own, w, None if offset is None else offset[rows])
-                )
-                totals[cell] = w.sum(), w @ own, w @ objective.constant(own)
-            return pieces, totals
+    def _totals(self, blocks: Iterator[slice]) -> Matrix:
+        totals = np.zeros((3, self._cells.count))
+        for block in blocks:
+            labels, y, w = (
+                self._cells.labels[block].astype(np.intp),
+                self._y[block],
+                self._weight[block],
+            )
+            parts = w, w * y, w * self.objective.constant(y)
+            totals += [totals_by(labels, part, self._cells.count) for part in parts]
+        return totals
 
-        # Blocks are longer than usual, so that each cell's piece outweighs the cost of a call.
-        blocks = design.blocks(max(design.row_cost // 8, 1), _PIECE_ROWS * min(cells.count, 8))
-        packed = map_threads(pack, blocks, self._work)
-        self._pieces = [piece for pieces, _ in packed for piece in pieces]
-        totals = np.sum([own for _, own in packed], axis=0)
-        self.cell_weight, self.cell_response, self._constant = totals.T
+    def _piece(self, cell: int, rows: Integers | slice, columns: Packed) -> _Piece:
+        offset = 0.0 if self._offset is None else self._offset[rows]
+        return _Piece(cell, columns, self._y[rows], self._weight[rows], offset)
+
+    def _pieces(self, blocks: Iterator[slice], cells: Mask | None = None) -> Iterator[_Piece]:
+        """Yield the blocks' rows by cell, of all cells or of those marked."""
+        for block in blocks:
+            if (pieces := self._kept.get(block.start)) is None:
+                pieces = [self._piece(*own) for own in self._cells.pieces(self._design, block)]
+                if not self._is_large:
+                    self._kept[block.start] = pieces
+            yield from (piece for piece in pieces if cells is None or cells[piece.cell])
+
+    @cached_property
+    def _compiled(self) -> "CompiledSlopes | None":
+        logit, power = self.objective.link.name == "logit", self.objective.log_power
+        if not self._is_large or not (logit or (power or 0) >= 1):
+            return None
+        from outfold.solvers.glm_kernels import CompiledSlopes
+
+        return CompiledSlopes(self._design, self._y, self._weight, self._offset, self._cells, power)
 
     def slopes(self, coefficients: Matrix, train: Mask) -> tuple[Matrix, Matrix]:
         """Return each fit's half deviance by cell, and its score on the cells it trains on."""
-        mapping = self._mapping
+        mapping, compiled = self._mapping, self._compiled
         mapped = coefficients if mapping is None else coefficients @ mapping.T
-        add_up = partial(self._compiled_slopes if self._compiled else self._slopes, mapped)
-        shares = share_out(add_up, self._pieces, self._work * len(coefficients))
+
+        def add_up(blocks: Iterator[slice]) -> tuple[Matrix, Matrix]:
+            if compiled is not None:
+                return compiled.add_up(blocks, mapped, train)
+            halves, scores = np.zeros(train.shape), np.zeros(mapped.shape)
+            for piece in self._pieces(blocks):
+                terms, own = self.objective.terms(piece.y, piece.predictor(mapped))
+                halves[:, piece.cell] += terms @ piece.weight
+                own *= piece.weight
+                np.add(scores, piece.columns.project(own), scores, where=train[:, [piece.cell]])
+            return halves, scores
+
+        shares = share_out(add_up, self._blocks, self._work * len(coefficients))
         with np.errstate(invalid="ignore", over="ignore"):
-            halves, by_cell = (sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
-            scores = by_cell.sum(axis=0, where=train.T[..., None])
-            return halves.T + self._constant, scores if mapping is None else scores @ mapping
-
-    def _slopes(self, coefficients: Matrix, pieces: Iterator[_Piece]) -> tuple[Matrix, Matrix]:
-        cells = len(self.cell_weight)
-        halves, scores = (
-            np.zeros((cells, len(coefficients))),
-            np.zeros((cells, *coefficients.shape)),
-        )
-        for piece in pieces:
-            terms, own = self.objective.terms(piece.y, piece.predictor(coefficients))
-            halves[piece.cell] += terms @ piece.weight
-            own *= piece.weight
-            scores[piece.cell] += piece.columns.project(own)
-        return halves, scores
-
-    def _compiled_slopes(
-        self, coefficients: Matrix, pieces: Iterator[_Piece]
-    ) -> tuple[Matrix, Matrix]:
-        from outfold.solvers.glm_kernels import LOGIT, add_slopes
-
-        fits, cells = len(coefficients), len(self.cell_weight)
-        lanes = min(-(-fits // 4) * 4, 12)  # Each width is compiled once.
-        groups, like, power = -(-fits // lanes), (0,) * lanes, self.objective.log_power or LOGIT
-        padded = np.zeros((groups * lanes, self._width))
-        padded[:fits] = coefficients
-        by_lane = padded.reshape(groups, lanes, -1).transpose(0, 2, 1).copy()
-        halves, scores = np.zeros((cells, groups, lanes)), np.zeros((cells, *by_lane.shape))
-        for piece in pieces:
-            for group, own in enumerate(by_lane):
-                sums = power, own, halves[piece.cell, group], scores[piece.cell, group]
-                add_slopes(like, *piece.arrays + sums)
-        by_fit = scores.transpose(0, 1, 3, 2).reshape(cells, groups * lanes, -1)
-        return halves.reshape(cells, -1)[:, :fits], by_fit[:, :fits]
+            halves, scores = (sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
+            return halves + self._constant, scores if mapping is None else scores @ mapping
 
     def hessians(self, coefficients: Vector, cells: Mask | None, *, expected: bool) -> Matrix:
         """Return the Hessian of each cell or, if ``cells`` are given, a stack of just their sum."""
-        mapping = self._mapping
+        mapping, design = self._mapping, self._design
         mapped = coefficients if mapping is None else mapping @ coefficients
+        shape = (self._cells.count if cells is None else 1, design.width, design.width)
+        unsorted = self._is_large and cells is not None and cells.all()
 
-        def add_up(pieces: Iterator[_Piece]) -> Matrix:
-            count = len(self.cell_weight) if cells is None else 1
-            halves = np.zeros((count, self._width, self._width))
-            for piece in pieces:
+        def add_up(blocks: Iterator[slice]) -> Matrix:
+            halves = np.zeros(shape)
+            whole_blocks = (self._piece(0, block, design.pack(block)) for block in blocks)
+            for piece in whole_blocks if unsorted else self._pieces(blocks, cells):
                 eta = piece.predictor(mapped[None])[0]
                 weight = piece.weight * self.objective.curvature(piece.y, eta, expected=expected)
                 piece.columns.add_half_gram(weight, halves[piece.cell if cells is None else 0])
             return halves
 
-        pieces = [piece for piece in self._pieces if cells is None or cells[piece.cell]]
         with np.errstate(invalid="ignore", over="ignore"):
-            shares = share_out(add_up, pieces, self._work)
+            shares = share_out(add_up, self._blocks, work_for_matrices(self._work, shape))
             if mapping is not None:
                 shares = [mapping.T @ sum(shares[1:], shares[0]) @ mapping]
             return complete_halves(shares)

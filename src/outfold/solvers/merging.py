@@ -23,8 +23,7 @@ def merge_small_factors(design: Design) -> tuple[Design, Matrix | None]:
         groups[-1].append((run, levels))
     if len(groups) == len(plain):
         return design, None
-    numeric = np.append(np.zeros(int(design.intercept), np.intp), design.dense_at)
-    parts, coded = [np.eye(design.width)[numeric]], list[Coded]()
+    parts, coded = [np.eye(design.width)[design.numeric_columns]], list[Coded]()
     for group in groups:
         codes, part = np.zeros(design.size, np.uint16), np.zeros((1, design.width))
         for run, levels in group:

@@ -27,6 +27,7 @@ from outfold.solvers.separation import has_one_sided_level
 ONE_SIDED = "a level has no events, or only events, so its fit is a limit"
 NOT_FINITE = "the optimum may not be finite"
 _NEAR_ENOUGH = 0.3
+WIDE = 1_000  # With more columns, matrices outweigh passes: only a few are held at a time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +53,13 @@ def fit_whole(problem: Problem, sums: GlmSums, near: float = 0.0) -> WholeFit | 
     return WholeFit(end.coefficients[0], triangle) if end.converged[0] else NOT_FINITE
 
 
+def _one_sided(problem: Problem, cells: Cells) -> Mask:
+    return has_one_sided_level(problem.design, problem.objective.pull(problem.y), cells)
+
+
 def is_one_sided(problem: Problem) -> bool:
     """Return whether some level is separated even when all rows are fitted."""
-    pull, cells = problem.objective.pull(problem.y), Cells.whole(problem.design.size)
-    return bool(has_one_sided_level(problem.design, pull, cells)[0])
+    return bool(_one_sided(problem, Cells.whole(problem.design.size))[0])
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,9 @@ class Newton(LinearShortcut):
 
     def run_shared(self, job: Job, encoder: Encoder, problem: Problem) -> str | None:
         recorder, reason = Recorder(job, encoder, problem), LOST_RANK
-        pull, whole = problem.objective.pull(problem.y), None
+        whole = None
         for batch in job.folds.batches(job.pending):
-            one_sided = has_one_sided_level(problem.design, pull, batch.cells)
+            one_sided = _one_sided(problem, batch.cells)
             if one_sided.any():
                 reason = ONE_SIDED
                 if whole is None and is_one_sided(problem):
@@ -80,28 +84,33 @@ class Newton(LinearShortcut):
             if isinstance(found := whole or fit_whole(problem, sums, near), str):
                 return found
             whole = found
-            fits = _fit_splits(problem, sums, batch, whole, ~one_sided, len(job.learners))
-            del sums  # Its packed rows are as large as the data.
+            places, fits = np.flatnonzero(~one_sided).tolist(), dict[int, SplitFits | None]()
+            together = 3 if problem.design.width > WIDE else len(batch.splits)
+            for at in range(0, len(places), together):
+                some = places[at : at + together]
+                fits |= _fit_splits(problem, sums, batch, whole, some, len(job.learners))
             reason = NOT_FINITE if None in fits.values() else reason
             recorder.record(batch, {place: fit for place, fit in fits.items() if fit})
         return reason
 
 
 def _fit_splits(
-    problem: Problem, sums: GlmSums, batch: Batch, whole: WholeFit, wanted: Mask, models: int
+    problem: Problem, sums: GlmSums, batch: Batch, whole: WholeFit, places: list[int], models: int
 ) -> dict[int, SplitFits | None]:
-    """Return the fit of each wanted split whose rank is sure; None if it did not converge."""
+    """Return the fit of each given split whose rank is sure; None if it did not converge."""
     objective, spans, starts = problem.objective, {}, []
     by_cell: Matrix | None = None
-    for place in np.flatnonzero(wanted).tolist():
+    for place in places:
         cells, weight = batch.cells.train[place], partial(train_weight, problem, batch, place)
         if objective.is_convex:
             start, expected = whole.coefficients, not objective.has_positive_curvature
+        else:  # There may be several optima, and a warm start could choose among them.
+            start, expected = problem.cold_start(weight()), True
+        if objective.is_convex and problem.design.width <= WIDE:
             by_cell = sums.hessians(start, None, expected=expected) if by_cell is None else by_cell
             hessian = combine(by_cell, cells)
-        else:  # There may be several optima, and a warm start could choose among them.
-            start = problem.cold_start(weight())
-            hessian = sums.hessians(start, cells, expected=True)[0]
+        else:
+            hessian = sums.hessians(start, cells, expected=expected)[0]
         if (span := Span.of(hessian, whole.triangle, problem.design, weight)) is not None:
             spans[place] = span
             starts.append(start)
