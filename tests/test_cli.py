@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import re
@@ -111,3 +112,53 @@ def test_a_reader_that_stops_early_causes_no_traceback():
     with subprocess.Popen([*OUTFOLD, *line], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as own:
         own.stdout.close()
         assert own.stderr.read() == b""
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelt_out():
+    line = ["compare", "motor.csv", "-m", "größe: power ~ age"]
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    ran = subprocess.run([*OUTFOLD, *line], capture_output=True, env=environment, check=True)
+    assert rb"gr\xf6\xdfe" in ran.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Needs file names that are not text.")
+def test_bytes_that_are_not_text_are_taken_in_a_path_and_refused_in_a_model(capsys):
+    Path("motor.csv").rename("m\udcf6tor.csv")
+    line = "compare m\udcf6tor.csv --report r.xlsx -m"
+    assert outfold(f"{line} 'power ~ age'", capsys).code == 0
+    assert "terminal's encoding" in outfold(f"{line} '\udcf6: power ~ age'", capsys).err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Needs /dev/full.")
+def test_a_full_disk_behind_standard_output_gets_one_message():
+    line = [*OUTFOLD, "compare", "motor.csv", "-m", "power ~ age"]
+    with Path("/dev/full").open("wb") as full:
+        ran = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, check=False)
+    assert (ran.returncode, ran.stderr.count(b"\n")) == (2, 1)
+    assert b"No space left" in ran.stderr
+
+
+def test_a_failed_write_loses_neither_the_table_nor_the_other_files(capsys, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    monkeypatch.setattr("polars.DataFrame.write_parquet", fail)
+    files = "--predictions p.parquet --report r.xlsx"
+    ran = outfold(f"compare motor.csv -m 'power ~ age' {files}", capsys)
+    assert (ran.code, Path("r.xlsx").exists(), Path("p.parquet").exists()) == (2, True, False)
+    assert "CV error" in ran.out
+    with pytest.raises(of.OutfoldError, match="No space left") as raised:
+        of.cross_validate("power ~ age", "motor.csv", predictions="p.parquet")
+    assert raised.value.result.best == "power ~ age"
+
+
+def test_a_tilde_is_the_home_folder_or_else_part_of_a_name(capsys, monkeypatch, tmp_path):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    line = "compare ~/motor.csv -m 'power ~ age'"
+    assert outfold(f"{line} --out ~/run", capsys).code == 0
+    assert outfold("predict ~/run ~/motor.csv", capsys).code == 0
+    assert "is the input data" in outfold(f"{line} --predictions motor.csv", capsys).err
+    if sys.platform != "win32":
+        assert outfold(f"{line} --predictions ~old.csv", capsys).code == 0
+        assert Path("~old.csv").exists()

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from outfold.data.files import user_path
 from outfold.data.frames import FrameKind
 from outfold.errors import OutfoldError
 from outfold.report.record import Record, file_stamp, record_data, record_study
@@ -53,7 +54,7 @@ class InMemory(Backing):
     def __init__(self, scored: Scored) -> None:
         self.scored, self.kind = scored, scored.study.kind
         self._stamp = file_stamp(scored.study.source)
-        self.data_file = None if self._stamp is None else Path(scored.study.source).resolve()
+        self.data_file = None if self._stamp is None else user_path(scored.study.source).resolve()
 
     def record(self) -> Record:
         return record_study(self.scored.study, record_data(self.scored.study, self._stamp))

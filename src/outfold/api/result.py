@@ -3,13 +3,13 @@
 import pickle
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from outfold.api.backing import Backing, InMemory
 from outfold.api.run_folder import PREDICTIONS, write_run
+from outfold.data.files import user_path
 from outfold.data.frames import export_frame
 from outfold.errors import ModelError, OutfoldError, shorten, suggest
 from outfold.report.atomic import check_writable, replacing
@@ -111,10 +111,9 @@ class Result:
         from outfold.report.exhibits.plan import MOST_FEATURED
         from outfold.report.figures import FROM_SUMMARY, find_exhibit
 
-        names = [
-            self._known(own) for own in ([models] if isinstance(models, str) else models or ())
-        ]
-        if len(names := list(dict.fromkeys(names))) > MOST_FEATURED:
+        asked = [models] if isinstance(models, str) else models or ()
+        names = list(dict.fromkeys(map(self._known, asked)))
+        if len(names) > MOST_FEATURED:
             raise OutfoldError(f"An exhibit shows up to {MOST_FEATURED} models. Name fewer.")
         tables: Mapping[str, pl.DataFrame] = {}
         if name not in FROM_SUMMARY:
@@ -129,7 +128,7 @@ class Result:
 
     def report(self, path: FilePath) -> None:
         """Write the report: one ``.html`` page, or its tables as an ``.xlsx`` workbook."""
-        check_report_suffix(path := Path(path).expanduser())
+        check_report_suffix(path := user_path(path))
         check_writable(path, is_our_report, self.backing.data_file)
         exhibits = list(self.exhibits.values())
         if path.suffix.lower() == ".xlsx":
@@ -147,9 +146,7 @@ class Result:
         """Save the run, as ``out=`` does, for ``load``, ``outfold report`` and ``predict``."""
         predictions = self.backing.predictions()
         tables = {**self._tables, **({} if predictions is None else {PREDICTIONS: predictions})}
-        write_run(
-            Path(folder).expanduser(), self.summary, self.record, tables, self.backing.data_file
-        )
+        write_run(user_path(folder), self.summary, self.record, tables, self.backing.data_file)
 
     def refit(self, name: str | None = None, *, data: Any = None) -> FittedModel:
         """Return the named model, or else the best, fitted to all rows.

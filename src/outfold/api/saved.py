@@ -12,6 +12,7 @@ from outfold.api.backing import Backing
 from outfold.api.result import Result
 from outfold.api.run_folder import PREDICTIONS, Run, read_run, read_table
 from outfold.data.content_hash import content_hash
+from outfold.data.files import user_path
 from outfold.data.frames import frame_kind, load_table
 from outfold.data.table import Table
 from outfold.errors import DataError, ModelError, OutfoldError, list_some, shorten
@@ -30,7 +31,7 @@ def load(folder: FilePath) -> Result:
     Raises:
         OutfoldError: If the folder holds no run, or a damaged one, or one of a later format.
     """
-    run = read_run(path := Path(folder).expanduser())
+    run = read_run(path := user_path(folder))
     return Result(run["result"], SavedRun(path.absolute(), run))
 
 
@@ -42,7 +43,8 @@ class SavedRun(Backing):
         names = (name for name in run["tables"] if name != PREDICTIONS)
         self._tables = {name: read_table(folder, run, name) for name in names}
         paths = (run["data_path"] and folder / run["data_path"], self._record["data"]["path"])
-        self.data_file = next((Path(p).resolve() for p in paths if p and Path(p).is_file()), None)
+        files = (user_path(path) for path in paths if path)
+        self.data_file = next((own.resolve() for own in files if own.is_file()), None)
 
     def record(self) -> Record:
         return self._record

@@ -1,15 +1,12 @@
 """Scoring a new file with a saved run's model."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 import polars as pl
 
-from outfold.data.files import ReadOptions
 from outfold.data.names import Names
-from outfold.data.new_rows import with_factors_as_text
 from outfold.data.table import Table
-from outfold.errors import DataError, list_some
+from outfold.errors import DataError
 from outfold.report.atomic import check_writable
 from outfold.report.frame_files import check_suffix, is_our_frame
 from outfold.study.final import FittedModel
@@ -30,23 +27,10 @@ def _own_columns(table: Table) -> tuple[str, str]:
 def check_scored_file(path: Path, table: Table, *inputs: object) -> None:
     """Refuse to write the table's scores over anything but earlier scores of the same columns."""
     row, prediction = _own_columns(table)
-    header = (row, *table.frame.columns, prediction)
+    header = (row, *table.frame.columns)
+    later = f"{prediction}(:.*)?"
     check_suffix(path)
-    check_writable(path, lambda own: is_our_frame(own, header), *inputs)
-
-
-def with_text_inputs(
-    model: FittedModel, table: Table, path: Path, options: ReadOptions, as_text: Collection[str]
-) -> Table:
-    """Return the table with the model's factors as text, refusing one that lacks an input."""
-    names = Names(table.frame.columns)
-    if lacking := [name for name in model.inputs if names.find(name) is None]:
-        raise DataError(
-            f"{str(path)!r} has no column {list_some(lacking)}, which the model {model.name!r} "
-            f"needs. Add it: the file has {list_some(table.frame.columns, 12)}."
-        )
-    factors = [name for name, is_text in model.inputs.items() if is_text]
-    return with_factors_as_text(table, path, options, factors, as_text)
+    check_writable(path, lambda own: is_our_frame(own, header, later), *inputs)
 
 
 def score_table(

@@ -1,58 +1,38 @@
 """The ``outfold`` command. It holds no statistics, and imports numerical code only to run it."""
 
+import errno
+import io
 import sys
-from typing import Annotated
+from typing import NoReturn
 
-import typer
-
-from outfold.cli.audit import AUDIT_EXAMPLES, audit
-from outfold.cli.compare import COMPARE_EXAMPLES, compare
-from outfold.cli.demo import demo
-from outfold.cli.saved import PREDICT_EXAMPLES, REPORT_EXAMPLES, predict, report
 from outfold.errors import OutfoldError
 
 BAD_INPUT, INTERRUPTED = 2, 130
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Start with 'outfold demo'. For examples, see 'outfold compare --help'.",
-)
-app.command()(demo)
-app.command(epilog=COMPARE_EXAMPLES)(compare)
-app.command(epilog=AUDIT_EXAMPLES)(audit)
-app.command(epilog=REPORT_EXAMPLES)(report)
-app.command(epilog=PREDICT_EXAMPLES)(predict)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        import outfold
+def _fail(message: str) -> NoReturn:
+    from outfold.report.text import printable
 
-        print(f"outfold {outfold.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _outfold(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Find which model will predict new data best, and how sure you can be."""
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(BAD_INPUT)
 
 
 def main() -> None:
     """Run the command. Bad input gets one message and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks is spelt out, as on standard error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        from outfold.cli.commands import app  # Here, so that an early Ctrl-C is caught too.
+
         app()
     except OutfoldError as error:
-        from outfold.report.text import printable
-
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        _fail(str(error))
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        sys.stdout = None  # Or Python would try to flush it again on leaving.
+        _fail(f"Cannot write the output: {error.strerror}. Free some space, or write elsewhere.")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

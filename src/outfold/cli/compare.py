@@ -42,10 +42,17 @@ def compare(
     **options: Any,
 ) -> None:
     """Rank models by their error on held-out rows."""
+    from outfold.api.outputs import OutputError
     from outfold.api.validate import cross_validate
 
     specs, source, keywords = study_arguments(data, models, options)
-    show(cross_validate(specs, source, **keywords), as_json=as_json, detail=detail)
+    try:
+        result = cross_validate(specs, source, **keywords)
+    except OutputError as error:
+        if error.result is not None:
+            show(error.result, as_json=as_json, detail=detail)
+        raise
+    show(result, as_json=as_json, detail=detail)
 
 
 def show(result: "Result", *, as_json: bool = False, detail: bool = False) -> None:

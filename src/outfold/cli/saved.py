@@ -73,20 +73,20 @@ def predict(
 ) -> None:
     """Refit a saved run's model on its data, and score a new file."""
     from outfold.api.saved import load
-    from outfold.api.scoring import check_scored_file, score_table, with_text_inputs
-    from outfold.data.files import ReadOptions, read_table
+    from outfold.api.scoring import check_scored_file, score_table
+    from outfold.data.files import ReadOptions, user_path
+    from outfold.data.new_rows import NewFile
     from outfold.errors import counted
     from outfold.report.frame_files import print_csv, write_frame
     from outfold.report.text import paragraph
 
     result = load(folder)
-    table = read_table(Path(new), options := ReadOptions(**reading))
-    target = None if predictions is None else Path(predictions).expanduser()
+    file = NewFile(Path(new), ReadOptions(**reading))
+    target = None if predictions is None else user_path(predictions)
     if target is not None:
-        check_scored_file(target, table, new, data, result.backing.data_file)
+        check_scored_file(target, file.table, new, data, result.backing.data_file)
     fitted = result.refit(model, data=data)
-    as_text = result.record["options"].get("text", ())
-    table = with_text_inputs(fitted, table, Path(new), options, as_text)
+    table, respelt = fitted.read_file(file)
     scored, notes = score_table(fitted, table, exposure)
     if target is None:
         print_csv(scored)
@@ -96,5 +96,5 @@ def predict(
         f"Scored {counted(scored.height, 'row')} with {fitted.name}, refitted on "
         f"{counted(result.summary['rows'], 'row')}."
     )
-    lines = [paragraph(done), *(paragraph(f"- {note}", "  ") for note in notes)]
+    lines = [paragraph(done), *(paragraph(f"- {note}", "  ") for note in (*respelt, *notes))]
     print("\n".join(lines), file=sys.stderr)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from outfold.data.files import user_path
 from outfold.errors import OutfoldError, shorten, suggest
 
 _LARGEST = 1_000_000
@@ -26,8 +27,9 @@ class StudyFile:
 
 def read_study_file(path: Path, kinds: Mapping[str, Any]) -> StudyFile:
     """Return the study in a file. ``kinds`` has the type of each option."""
+    file = user_path(path)
     try:
-        return _study(_parse(path), path.parent, {"data": str, **kinds})
+        return _study(_parse(file), file.parent, {"data": str, **kinds})
     except OutfoldError as error:
         raise OutfoldError(f"Cannot read the study {str(path)!r}. {error}") from None
 
@@ -63,7 +65,7 @@ def _study(content: dict[str, Any], folder: Path, kinds: Mapping[str, Any]) -> S
     for name in given.keys() & _PATHS:
         if "\0" in given[name] or not given[name]:
             raise OutfoldError(f"{name} must be a path, not {shorten(repr(given[name]))}.")
-        given[name] = str(folder / Path(given[name]).expanduser())
+        given[name] = str(folder / user_path(given[name]))
     return StudyFile(given.pop("data"), given.pop("models", []), given)
 
 

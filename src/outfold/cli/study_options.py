@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from outfold.errors import OutfoldError, shorten
+
 # Each option's type, placeholder and help. Unset options are None, so that defaults live once.
 _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "family": (
@@ -126,6 +128,12 @@ def study_arguments(
 ) -> tuple[Any, Any, dict[str, Any]]:
     """Return the models, the data and the keywords that the command line asks for."""
     given = {name: value for name, value in options.items() if value is not None}
+    for model in models or ():
+        if model != (legible := model.encode(errors="replace").decode()):
+            raise OutfoldError(
+                f"The model {shorten(legible)!r} is not in the terminal's encoding. Set the "
+                "terminal to UTF-8, or put the model in a study file."
+            )
     if not data.lower().endswith(".toml"):
         return models or [], data, given
     from outfold.cli.study_file import read_study_file

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import polars as pl
 
+from outfold.data.files import user_path
 from outfold.errors import OutfoldError
 
 UNFINISHED = ".outfold-unfinished-"
@@ -39,17 +40,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def check_writable(path: Path, is_ours: Callable[[Path], bool], *inputs: object) -> None:
     """Refuse a path that cannot be written, is one of ``inputs``, or holds another's file."""
+    files = [user_path(own) for own in inputs if isinstance(own, str | os.PathLike)]
     try:
-        fault = _fault(path, is_ours, [own for own in inputs if isinstance(own, str | os.PathLike)])
+        fault = _fault(path, is_ours, files)
     except (OSError, RuntimeError) as error:
         fault = f"{getattr(error, 'strerror', error)}. Choose another path"
     if fault:
         raise OutfoldError(f"Cannot write {str(path)!r}: {fault}.")
 
 
-def _fault(
-    path: Path, is_ours: Callable[[Path], bool], inputs: list[str | os.PathLike[str]]
-) -> str | None:
+def _fault(path: Path, is_ours: Callable[[Path], bool], inputs: list[Path]) -> str | None:
     folder = path.resolve().parent
     if not folder.is_dir():
         return f"there is no folder {str(path.parent)!r}. Create it, or choose another"
@@ -59,7 +59,7 @@ def _fault(
         return None
     if not path.is_file():
         return "it is not a file. Choose another name"
-    if any(Path(own).exists() and path.samefile(own) for own in inputs):
+    if any(own.exists() and path.samefile(own) for own in inputs):
         return "it is the input data. Choose another name"
     if path.stat().st_size and not is_ours(path):
         return "a file is there that outfold did not write. Move it, or choose another name"

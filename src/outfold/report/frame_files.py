@@ -1,6 +1,8 @@
 """Predictions as CSV or Parquet."""
 
+import csv
 import io
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +17,7 @@ from outfold.report.text import printable
 _SUFFIXES = (".csv", ".parquet")
 _MARK = "outfold"
 _BLOCK_ROWS = 100_000
+_LONGEST_HEADER = 131_072  # What the csv module takes as one cell.
 # A spreadsheet runs a cell that opens like this, unless it is a plain number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -75,13 +78,24 @@ def write_frame(frame: pl.DataFrame, path: Path) -> None:
             frame.write_parquet(file, metadata={_MARK: "1"})
 
 
-def is_our_frame(path: Path, first_columns: Sequence[str]) -> bool:
-    """Return whether outfold wrote the file. A CSV has no mark, so is known by its header."""
+def is_our_frame(path: Path, first_columns: Sequence[str], later: str = ".*") -> bool:
+    """Return whether outfold wrote the file. A CSV has no mark, so is known by its header.
+
+    That starts with ``first_columns``, and goes on with names that match the pattern ``later``.
+    """
     with path.open("rb") as file:
         if path.suffix.lower() == ".csv":
-            header = _header(first_columns)
-            return file.read(len(header) + 1) in (header + end for end in (b",", b":", b"\n"))
+            return _is_our_header(file.readline(_LONGEST_HEADER), first_columns, later)
         try:
             return _MARK in pl.read_parquet_metadata(file)
         except pl.exceptions.PolarsError:
             return False
+
+
+def _is_our_header(line: bytes, first_columns: Sequence[str], later: str) -> bool:
+    if b"\r" in line:  # A spreadsheet has saved it since.
+        return False
+    names = next(csv.reader([line.decode(errors="replace")]), [])
+    expected = _inert(pl.Series(first_columns)).to_list()
+    first, rest = names[: len(expected)], names[len(expected) :]
+    return first == expected and bool(rest) and all(re.fullmatch(later, name) for name in rest)

@@ -9,13 +9,13 @@ from dataclasses import fields
 from datetime import UTC, datetime
 from itertools import pairwise
 from numbers import Real
-from os import PathLike, fspath
-from pathlib import Path
+from os import PathLike
 from typing import Any, TypedDict
 
 import numpy as np
 
 from outfold.data.content_hash import content_hash
+from outfold.data.files import user_path
 from outfold.data.names import Names
 from outfold.engine.learner import columns_of
 from outfold.errors import OutfoldError
@@ -67,9 +67,9 @@ class Record(TypedDict):
 
 def file_stamp(source: object) -> tuple[int, int] | None:
     """Return what would show that the data's file has changed; None if it is not a file."""
-    if not isinstance(source, str | PathLike) or not Path(source).is_file():
+    if not isinstance(source, str | PathLike) or not user_path(source).is_file():
         return None
-    status = Path(source).stat()
+    status = user_path(source).stat()
     return status.st_size, status.st_mtime_ns
 
 
@@ -77,10 +77,10 @@ def record_data(study: Study, stamp: tuple[int, int] | None) -> DataRecord:
     """Return the record of a table in memory. Its file is hashed only if it still has ``stamp``."""
     frame, file_hash = study.table.frame, None
     if stamp is not None and stamp == file_stamp(study.source):
-        with Path(study.source).open("rb") as file:
+        with user_path(study.source).open("rb") as file:
             file_hash = hashlib.file_digest(file, "sha256").hexdigest()
     return {
-        "path": None if stamp is None else fspath(study.source),
+        "path": None if stamp is None else str(user_path(study.source)),
         "rows": frame.height,
         "columns": frame.width,
         "sha256": content_hash(frame),

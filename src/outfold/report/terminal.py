@@ -64,10 +64,8 @@ def _winner(summary: Summary, digits: Digits, *, detail: bool) -> list[str]:
 def _curve(sweep: SweepSummary, models: dict[str, ModelSummary], digits: Digits) -> list[str]:
     if sweep["best"] is None:
         return []
-    step, marked = (
-        len(sweep["models"]) // MOST_LINES + 1,
-        (sweep["best"], sweep["one_se"], sweep["models"][-1]),
-    )
+    step = len(sweep["models"]) // MOST_LINES + 1
+    marked = (sweep["best"], sweep["one_se"], sweep["models"][-1])
     points = [
         (value, models[name])
         for at, (value, name) in enumerate(zip(sweep["values"], sweep["models"], strict=True))

@@ -61,7 +61,8 @@ def _write_summary(workbook: Any, lines: Iterable[tuple[str, str]]) -> None:
     sheet.hide_gridlines(2)
     for row, line in enumerate(lines):
         for column, text in enumerate(line):
-            sheet.write_string(row, column, text)
+            # A file's name may hold bytes that are not text.
+            sheet.write_string(row, column, text.encode(errors="replace").decode())
 
 
 def _write_table(workbook: Any, name: str, table: pl.DataFrame) -> None:

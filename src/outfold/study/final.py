@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from outfold.data.dataset import Features
 from outfold.data.files import ReadOptions
 from outfold.data.frames import FrameKind, export_frame, level_label, load_table, require_same_index
 from outfold.data.names import Names
+from outfold.data.new_rows import NewFile
 from outfold.data.prepare import (
     describe_rows,
     fill_columns,
@@ -33,11 +36,12 @@ from outfold.study.plan import Study, plan_study
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """``inputs`` says of each column that the model reads whether it held text."""
+    """``inputs`` are the columns that the model reads, and ``levels`` those of the text ones."""
 
     name: str
     fitted: Fitted
-    inputs: Mapping[str, bool]
+    inputs: tuple[str, ...]
+    levels: Mapping[str, tuple[str, ...]]
     filled: tuple[str, ...]
     exposure: str | None
     classes: Any
@@ -74,30 +78,38 @@ class FittedModel:
             fitted = fitted.fitted
         return getattr(fitted, "estimator", None)
 
-    def predict(self, data: Any, exposure: Any = None) -> Vector:
+    def predict(self, data: Any, exposure: Any = None, **reading: Any) -> Vector:
         """Return a prediction for every row: totals under exposure, probabilities for classes.
 
-        ``exposure`` replaces the exposure column; pass 1 for rates. A row that lacks a value the
-        model cannot fill gets NaN. Such rows, and unseen levels, raise a warning.
+        ``exposure`` replaces the exposure column; pass 1 for rates. ``reading`` takes the options
+        for a file, such as ``sheet``. A row that lacks a value the model cannot fill gets NaN.
+        Such rows, and unseen levels, raise a warning.
         """
         require_same_index("exposure", exposure, data)
-        table = load_table(data, self.reading())
-        if isinstance(data, np.ndarray | list) and self.matrix_width not in (
-            None,
-            table.frame.width,
-        ):
+        if isinstance(data, str | PathLike):
+            table, respelt = self.read_file(NewFile(Path(data), ReadOptions(**reading)))
+        else:
+            table, respelt = load_table(data), []
+        width = table.frame.width
+        if isinstance(data, np.ndarray | list) and self.matrix_width not in (None, width):
             raise DataError(
                 f"The model was fitted to {self.matrix_width} columns, and the matrix has "
-                f"{table.frame.width}. Pass the same columns, in the same order."
+                f"{width}. Pass the same columns, in the same order."
             )
         values, notes = self.predict_table(table, exposure)
-        for note in notes:
+        for note in (*respelt, *notes):
             warnings.warn(note, stacklevel=2)
         return values
 
-    def reading(self) -> ReadOptions:
-        """Return how to read a new file so that levels such as ``01`` stay text."""
-        return ReadOptions(text=tuple(name for name, is_text in self.inputs.items() if is_text))
+    def read_file(self, file: NewFile) -> tuple[Table, list[str]]:
+        """Return a file's table with the model's own levels, and notes on any that were respelt."""
+        names = Names(file.table.frame.columns)
+        if lacking := [name for name in self.inputs if names.find(name) is None]:
+            raise DataError(
+                f"{str(file.path)!r} has no column {list_some(lacking)}, which the model "
+                f"{self.name!r} needs. Add it: the file has {list_some(names.columns, 12)}."
+            )
+        return file.with_levels(self.levels)
 
     def predict_table(self, table: Table, exposure: Any = None) -> tuple[Vector, list[str]]:
         """Return the predictions, and notes on the rows that were unusual."""
@@ -111,10 +123,11 @@ class FittedModel:
                 usable &= ~gap
                 lacking.append(name)
         fill_columns(columns, self.filled)
-        incomplete = frozenset(name for name in self.filled if not self.inputs[name])
+        incomplete = frozenset(name for name in self.filled if name not in self.levels)
         # A rate does not depend on the exposure, which may be zero here.
         positive = None if scale is None else np.where(scale > 0, scale, 1)
-        features, remarks = Features(columns, rows, positive, incomplete), tuple[Remark, ...]()
+        features = Features(columns, rows, positive, incomplete)
+        remarks: tuple[Remark, ...] = ()
         by_class = (len(self.classes),) if len(self.classes) > 2 else ()
         values = np.full((len(rows), *by_class), np.nan)
         if usable.any():
@@ -122,21 +135,17 @@ class FittedModel:
             values[usable], remarks = prediction.values, prediction.remarks
         notes = [_describe(remark) for remark in remarks if remark.code != "separation"]
         if lacking:
-            notes.append(
-                f"{describe_rows(rows[~usable])} lack {list_some(lacking)}, so have no prediction."
-            )
+            which = describe_rows(rows[~usable])
+            notes.append(f"Rows that lack {list_some(lacking)} have no prediction: {which}.")
         return values if scale is None else values * scale, notes
 
     def _column(self, table: Table, names: Names, name: str) -> Column:
-        column = read_column(table, names.resolve(name))
-        if self.inputs[name]:
+        column = read_column(table, own := names.resolve(name))
+        if name in self.levels:
             return factor_with_gaps(column)
         if not isinstance(column, Factor):
             was_date = name in self.dates
-            if (
-                was_date != is_date(table.column(names.resolve(name)))
-                and not np.isnan(column).all()
-            ):
+            if was_date != is_date(table.column(own)) and not np.isnan(column).all():
                 raise DataError(
                     f"Column {name!r} held {'dates' if was_date else 'numbers'} when the model was "
                     "fitted, and does not now. Convert it."
@@ -188,13 +197,15 @@ def refit(study: Study, place: int) -> FittedModel:
     used = [name for formula in candidate.learner.formulas for name in formula.columns]
     fitted = candidate.learner.fit(data.select(dict.fromkeys(used)), study.setting)
     columns = data.features.columns
-    inputs = {name: isinstance(columns[name], Factor) for name in used if name not in flags}
+    inputs = tuple(name for name in dict.fromkeys(used) if name not in flags)
+    levels = {name: own.levels for name in inputs if isinstance(own := columns[name], Factor)}
     filled = tuple(name for name in study.dropped.filled if name in inputs)
     from_matrix = study.context.style.kind == "numpy"
     return FittedModel(
         candidate.name,
         fitted,
         inputs,
+        levels,
         filled,
         data.roles.exposure,
         _labels(study),
@@ -215,7 +226,8 @@ def _labels(study: Study) -> Any:
 
 def fit_model(model: Model, data: Any, y: Any, keywords: Mapping[str, Any]) -> FittedModel:
     """Return one model fitted to all rows of the data, warning of any rows left out."""
-    options, labels = Options.of(keywords), dict[str, Any]()
+    options = Options.of(keywords)
+    labels: dict[str, Any] = {}
     if str(options.family).lower() == "binomial" and options.exposure is None and np.ndim(y) == 1:
         y, labels = _as_labels(y, data)
     study = plan_study({"model": model}, data, y, options)

@@ -32,6 +32,16 @@ def read_labels(column: Column) -> pl.Series:
     return text.set(pl.Series(column.having(mark.MISSING)) & ~text.is_in(kept), None)
 
 
+def is_missing_marker(text: str) -> bool:
+    """Return whether text such as ``NA`` marks a missing level, unless it is known as a level."""
+    return text.lower() in mark.MISSING_MARKERS and text not in _LEVELS_TOO
+
+
+def level_key(level: str) -> str:
+    """Return what the spellings of one level have in common."""
+    return " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
+
+
 def _are_regions(levels: list[str]) -> bool:
     """Return whether ``NA`` among these levels would be North America or Namibia."""
     regions = sum(bool(_REGION.fullmatch(level)) for level in levels)
@@ -55,8 +65,7 @@ def _check_one_spelling(column: Column, text: pl.Series, levels: list[str]) -> N
     """Refuse levels such as ``North`` and ``north``, which a model would take for two."""
     spellings: dict[str, str] = {}
     for level in levels:
-        key = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
-        if (other := spellings.setdefault(key, level)) != level:
+        if (other := spellings.setdefault(level_key(level), level)) != level:
             first, second = (column.quote(text.eq_missing(each)) for each in (other, level))
             raise ColumnFault(
                 f"spells one level in two ways: {first} and {second}. Correct one, or pass "

@@ -19,7 +19,8 @@ _YEAR = re.compile("(19|20)[0-9]{2}")
 
 def find_table(grid: Grid, header_row: int | None, notes: list[str]) -> Grid:
     """Return the rows of data under their column names, noting whatever else the grid holds."""
-    grid = grid.rows(np.asarray(grid.filled().any(axis=1)))
+    whole, has_cells = grid, np.asarray(grid.filled().any(axis=1))
+    grid = whole.rows(has_cells)
     if grid.cells.is_empty():
         raise DataError("It is empty.")
     start = 0 if header_row is None else int(np.searchsorted(grid.lines, header_row))
@@ -46,6 +47,9 @@ def find_table(grid: Grid, header_row: int | None, notes: list[str]) -> Grid:
     _check_one_table(body, head)
     _check_row_lengths(body, header)
     names = _name_columns(body, header, notes)
+    if len(names) == 1:  # In a single column, an empty row is how a missing value is saved.
+        inside = (whole.lines > header.lines[0]) & (whole.lines < body.lines[-1])
+        body = whole.rows(np.isin(whole.lines, body.lines) | (inside & ~has_cells))
     return body.columns(list(names), clean_names(list(names.values())))
 
 
@@ -149,7 +153,8 @@ def _drop_footer(body: Grid, notes: list[str]) -> Grid:
         position = int(filled[row].argmax())
         text = tail.cells.item(row, position)
         apart = tail.lines[row] - tail.lines[row - 1] > 1
-        is_remark = " " in text and filled[end - 1].sum() > 2
+        above = body.cells.to_series(position).head(end - len(filled)).tail(_HEAD_ROWS)
+        is_remark = " " in text and filled[end - 1].sum() > 2 and not _resembles(text, above)
         leftmost = position <= filled[end - 1].argmax()
         if leftmost and (text == "```" or (any(map(str.isalpha, text)) and (apart or is_remark))):
             count = len(filled) - row
@@ -158,6 +163,12 @@ def _drop_footer(body: Grid, notes: list[str]) -> Grid:
             )
             return body.rows(slice(-count))
     return body
+
+
+def _resembles(text: str, cells: pl.Series) -> bool:
+    """Return whether one of the cells has the same pattern of words, numbers and marks."""
+    shapes = pl.Series([text, *cells]).str.replace_all(r"\pL+", "a").str.replace_all("[0-9]+", "0")
+    return shapes[0] in shapes[1:]
 
 
 def _check_one_table(body: Grid, head: _Head) -> None:

@@ -3,9 +3,11 @@
 import gzip
 import io
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -16,6 +18,7 @@ from outfold.data.files.delimited import read_delimited
 from outfold.data.files.grid import Grid
 from outfold.data.files.layout import clean_names, find_table
 from outfold.data.files.options import ReadOptions
+from outfold.data.files.paths import user_path
 from outfold.data.files.totals import find_totals
 from outfold.data.table import Table
 from outfold.errors import DataError, counted, suggest
@@ -30,8 +33,21 @@ def read_table(path: Path, options: ReadOptions = _NO_OPTIONS) -> Table:
         DataError: If the file as a whole cannot be read safely. A fault of one column goes in
             the table's ``faults`` instead.
     """
+    with _naming(path):
+        return _read(_load(user_path(path)), options)
+
+
+def table_reader(path: Path) -> Callable[[ReadOptions], Table]:
+    """Return a function that reads the file with any options. It is opened once, as a pipe must."""
+    with _naming(path):
+        data = _load(user_path(path))
+    return _naming(path)(partial(_read, data))
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
     try:
-        return _read(_load(path), options)
+        yield
     except DataError as error:
         raise DataError(f"Cannot read {str(path)!r}. {error}") from None
 

@@ -37,7 +37,7 @@ CODE = 1 << 15  # C6, 2A, 5+ or 18-25
 MEASURE = 1 << 16  # 12.5 kg
 UNTIDY = 1 << 17  # has no-break spaces, or accents stored apart from their letters
 
-_MISSING = (
+MISSING_MARKERS = (
     *("na", "n/a", "#n/a", "#na", "n.a.", "<na>", "#nv"),
     *("nan", "-nan", "nat", "null", "(null)", "\\n", ".", "?"),
 )
@@ -58,7 +58,7 @@ _DATES = (
 )
 _DATE = f"^(?:{WEEKDAY})?(?:{'|'.join(_DATES)})(?:(?:t|:|,? +){CLOCK}[-+: a-z0-9]{{0,10}})?$"
 _NUMERIC = r"^(?:[^a-z]|eur|usd|gbp|chf|(?:us|r|a|c)\$|[0-9]e[-+0-9]|inf|inity)+$"
-_ERROR = r"^(?:#[A-ZÄÖÜ/0_]+[!?]|#{3,}|Err:5[0-9]{2})$"
+ERROR_PATTERN = r"^(?:#[A-ZÄÖÜ/0_]+[!?]|#{3,}|Err:5[0-9]{2})$"
 _CODE = r"^(?:[A-Za-z]+[-_]?[0-9]+[A-Za-z0-9]*|[0-9]+(?:[A-Z]+[0-9]*|\+| ?- ?[0-9]+)|[<>]=?[0-9]+)$"
 _MEASURE = r"^-?[0-9][0-9.,]* ?[A-Za-z°µ][A-Za-z/²³.]{0,7}$"
 _CELLS_AT_ONCE = 250_000
@@ -159,13 +159,13 @@ def _judge(cells: pl.DataFrame) -> pl.DataFrame:
     cells = cells.with_columns(folded=normal.str.to_lowercase())
     numeric = folded.str.contains(_NUMERIC)
     words = (
-        pl.when(folded.is_in(_MISSING))
+        pl.when(folded.is_in(MISSING_MARKERS))
         .then(MISSING)
         .when(folded.is_in(["true", "false"]))
         .then(TRUTH)
         .when(folded.str.contains(_DATE))
         .then(DATE)
-        .when(text.str.contains(_ERROR))
+        .when(text.str.contains(ERROR_PATTERN))
         .then(ERROR)
         .otherwise(
             _mark(text.str.contains(_CODE), CODE)

@@ -112,10 +112,8 @@ def _moments(
 ) -> Matrix:
     if units is not None:
         cells, cell_of = np.unique(units.astype(np.int64) * count + codes, return_inverse=True)
-        codes, residual, weight = (
-            cells % count,
-            *(totals_by(cell_of, v) for v in (residual, weight)),
-        )
+        codes = cells % count
+        residual, weight = totals_by(cell_of, residual), totals_by(cell_of, weight)
     with np.errstate(over="ignore"):
         products = (np.ones(len(codes)), residual * residual, residual * weight, weight * weight)
     return np.array([totals_by(codes, own, count) for own in products])
