@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
+import outfold as of
 from outfold.report.terminal import render, render_notes
 
 MODELS = {"good": "y ~ x", "noisy": "good + z", "poor": "y ~ 1"}
@@ -156,3 +157,23 @@ def test_reasons_for_nulls_are_printed_only_on_request(rows, compare):
     summary = compare({"t": "tree(y ~ x)"}, rows)[0].summary
     assert "AIC" not in render_notes(summary)
     assert "does not maximise a likelihood" in render_notes(summary, detail=True)
+
+
+@pytest.mark.parametrize(
+    ("rivals", "baseline", "expected"),
+    [
+        ({}, None, "Use 'log': the error of 'raw' is far higher"),
+        ({}, "raw", "Switch from 'raw' to 'log'"),
+        ({"twin": "claims ~ log(2 * value)"}, None, "avoid 'raw'"),
+    ],
+)
+def test_a_model_that_blows_up_in_one_fold_is_never_advised(rivals, baseline, expected):
+    rng = np.random.default_rng(1)
+    value = rng.lognormal(size=1000)
+    claims = rng.poisson(0.3 * value**0.7)
+    value[0], claims[0] = 300, 3
+    models = {"raw": "claims ~ value", "log": "claims ~ log(value)", **rivals}
+    data = {"value": value, "claims": claims}
+    result = of.cross_validate(models, data, family="poisson", baseline=baseline).to_dict()
+    assert result["models"][-1]["in_best_set"]
+    assert expected in result["verdict"]

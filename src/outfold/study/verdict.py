@@ -6,6 +6,8 @@ from outfold.errors import shorten
 from outfold.inference.evidence import Sampling
 from outfold.study.schema import ModelSummary, Summary, SweepSummary
 
+_ERRATIC = "varies too much between folds for the test to confirm it"
+
 
 def estimand(sampling: Sampling) -> str:
     """Return a sentence on what the cross-validated error estimates."""
@@ -57,6 +59,12 @@ def _among(ranked: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]) -> st
     best, rivals = ranked[0], ranked[1:]
     close = [model for model in rivals if model["in_best_set"]]
     worse = [model for model in rivals if not model["in_best_set"]]
+    erratic = [model for model in close if _is_far_behind(model, best)]
+    if erratic and erratic == close:
+        return (
+            f"Use {_names([best])}: the error of {_names(erratic)} is far higher, though the gap "
+            f"{_ERRATIC}."
+        )
     if not close:
         others = "the next best, " if rivals[1:] else ""
         return (
@@ -64,6 +72,9 @@ def _among(ranked: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]) -> st
             f"{_names(rivals[:1])}, and chance does not explain its lead."
         )
     rest = f"; {_names(worse)} {'are' if worse[1:] else 'is'} worse" if worse else ""
+    if erratic:
+        close = [model for model in close if model not in erratic]
+        rest += f"; avoid {_names(erratic)}, whose error is far higher but erratic"
     if all(model["verdict"] == "same" for model in close):
         return (
             f"Use whichever is simplest of {_names([best, *close])}: they tie in every fold{rest}."
@@ -72,6 +83,13 @@ def _among(ranked: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]) -> st
         f"{_names([best])} has the lowest error, but this data cannot tell it from "
         f"{_names(close, 'or')}, so {_advice(best, close, sweeps)}{rest}."
     )
+
+
+def _is_far_behind(model: ModelSummary, best: ModelSummary) -> bool:
+    """One wild fold widens a difference as much as it raises it, so no t test can see it."""
+    if best["lower"] is None or best["upper"] is None or best["lower"] < 0:
+        return False
+    return (model["cv"] or 0) > 2 * best["upper"]
 
 
 def _advice(
@@ -118,6 +136,11 @@ def _against(base: ModelSummary, ranked: Sequence[ModelSummary]) -> str:
     if best is base or best["verdict"] == "same":
         beaten = all(model["verdict"] == "worse" for model in ranked if model is not base)
         return f"Keep {name}: {'every other model is worse' if beaten else 'no model does better'}."
+    if _is_far_behind(base, best):
+        return (
+            f"Switch from {name} to {_names([best])}: its error is far lower, though the gap "
+            f"{_ERRATIC}."
+        )
     return (
         f"Keep {name} for now: the error of {_names([best])} is {_gap(best, base)} lower, but "
         "chance could explain that."
