@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import outfold as of
+from outfold.leaks.periods import period_ranks
 
 
 def test_a_clean_table_has_no_findings(plain, found):
@@ -164,3 +165,62 @@ def test_noise_shows_which_of_two_skewed_columns_came_first(rng, found):
     blurred = skewed + rng.normal(0, 0.4, 1000)
     assert found("y ~ z", {"y": skewed, "z": blurred}) == {"response_proxy": ["z"]}
     assert found("y ~ z", {"y": blurred, "z": skewed}) == {}
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
+@pytest.mark.parametrize("rows", [80, 2000])
+def test_a_flag_that_all_but_settles_the_response_is_no_leak(rng, found, family, rows):
+    flag = np.arange(rows) % 2
+    y = {
+        "binomial": np.where(np.arange(rows) % 80 == 1, 0, flag),
+        "poisson": rng.poisson(np.where(flag, 10, 0.005)),
+        "gamma": rng.gamma(5, np.where(flag, 40, 1)),
+    }[family]
+    frame = pl.DataFrame({"a": rng.normal(size=rows), "flag": flag, "y": y})
+    assert found("y ~ a + flag", frame, family=family) == {}
+    notes = of.cross_validate("y ~ a + flag", frame, family=family).to_dict()["notes"]
+    assert "response_proxy" not in {note["code"] for note in notes}
+
+
+@pytest.mark.parametrize(("name", "definite"), [("flag", False), ("has_claims", True)])
+def test_a_flag_made_from_the_response_is_definite_only_by_its_name(plain, rng, name, definite):
+    claims = rng.poisson(0.5, 600)
+    frame = plain.with_columns(pl.Series(name, claims > 0), claims=claims)
+    (finding,) = of.audit(f"claims ~ a + {name}", frame, family="poisson").findings
+    assert (finding["code"], finding["definite"]) == ("response_proxy", definite)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%b %Y", "%B %d, %Y", "%d/%m/%Y", "%m/%d/%Y", "%-m/%Y", "%YM%-m", "%Y%m", "%Y%m%d"]
+)
+def test_periods_are_put_in_calendar_order_however_written(plain, rng, spelling):
+    month = rng.integers(0, 30, 600)
+    dates = pl.Series([date(2018 + own // 12, own % 12 + 1, 15) for own in month.tolist()])
+    written = dates.dt.strftime(spelling)
+    written = written.cast(pl.Int64) if written[0].isdigit() else written
+    frame = plain.with_columns(c=written, y=plain["y"] + month / 10)
+    (finding,) = of.audit("y ~ a + b", frame).findings
+    expected = of.cross_validate("y ~ a + b", frame, time=month).to_dict()["models"][0]["cv"]
+    assert finding["code"] == "time_order"
+    assert finding["costs"][0]["honest_cv"] == pytest.approx(expected)
+
+
+def test_dates_that_read_two_ways_have_no_order():
+    assert period_ranks(pl.Series(["01/02/2020", "02/01/2020"])) is None
+
+
+def test_a_customers_steady_class_is_not_a_copied_record(panel, rng, found):
+    own = rng.normal(size=120)[panel["customer"].to_numpy()]
+    frame = panel.drop("year").with_columns(y=4 * own + rng.normal(size=600) > 0)
+    assert found("y ~ a", frame, family="binomial") == {"repeated_groups": ["customer"]}
+
+
+@pytest.mark.parametrize("rows", [80, 1000])
+def test_a_strong_cause_of_a_skewed_response_is_never_a_definite_leak(rng, rows):
+    level = np.arange(rows) % 3
+    for cause, y in (
+        (level, rng.gamma(8, 10.0**level)),
+        (level, rng.poisson(np.array([0.01, 10, 60])[level])),
+        (np.sign(level) * rng.gamma(2, 100, rows), rng.poisson(9 * np.sign(level))),
+    ):
+        assert not of.audit("y ~ cause", {"cause": cause, "y": y}).to_dict()["definite"]

@@ -70,7 +70,8 @@ class Inquiry:
         for sign in signs:
             alone = _without(start, [other for other in signs if other is not sign])
             comparison = self._compare(alone, clean, [sign.key] if sign.key else [])
-            kept += [sign] if self._record(sign, comparison) else []
+            if self._record(sign, comparison):
+                kept.append(sign)
         if kept and (fixed := clean if kept == signs else _without(start, kept)) is not None:
             self.mended = self.corrected = fixed
             names = list_some(sign.columns[0] for sign in kept)

@@ -15,7 +15,7 @@ from outfold.folds.assign import Units
 from outfold.folds.rolling import Rolling
 from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
 from outfold.formula.nodes import Call, Name
-from outfold.leaks.drift import period_ranks
+from outfold.leaks.periods import period_ranks
 from outfold.leaks.sign import Sign
 
 _FEWEST_GROUPS = 50

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 import numpy as np
-import polars as pl
 from scipy.special import chdtrc
 
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.columns import is_date
 from outfold.leaks.naming import hint_of
+from outfold.leaks.periods import are_calendar_numbers, period_ranks
 from outfold.leaks.residuals import regressors, resemblance, residuals
 from outfold.leaks.sample import MISSING, Sample, Subject, neighbours, rank_scores
 from outfold.leaks.sign import Sign, Strength
@@ -16,7 +16,6 @@ from outfold.leaks.sign import Sign, Strength
 _BLOCKS, _SLOPES = 8, 4
 _CLEAR_P, _FAINT_P = 1e-5, 0.01
 _CLEAR_SHARE = 0.02
-_SORTABLE_PERIOD = r"^(19|20)\d\d([-/ _]?[QqWwMmHh]\d\d?|[-/]\d\d([-/]\d\d.*)?)?$"
 
 
 def time_order(subject: Subject, leaky: Collection[str]) -> list[Sign]:
@@ -79,7 +78,7 @@ def _times(sample: Sample, place: int) -> tuple[Vector, bool] | None:
         ranks = period_ranks(series[subject.data.features.rows[sample.rows]])
         return None if ranks is None else (ranks, True)
     known = values[values != MISSING]
-    years = bool(known.min() >= 1900 and known.max() <= 2100)
+    years = are_calendar_numbers(known)
     if hint != "time":
         return (values, False) if years and sample.whole[place] else None
     if _is_cycle(name, known.max()):
@@ -93,14 +92,6 @@ def _is_cycle(name: str, largest: float) -> bool:
     """Return whether the numbers look like a place in the year or month, which comes round."""
     lengths = {"quarter": (4,), "month": (12,), "week": (52, 53), "day": (6, 7, 31, 365, 366)}
     return any(word in name.lower() and largest in own for word, own in lengths.items())
-
-
-def period_ranks(series: pl.Series) -> Vector | None:
-    """Return the order of periods written as text, such as 2021-03 or 2021Q1, if they all are."""
-    text = series.cast(pl.String)
-    if not text.str.contains(_SORTABLE_PERIOD).all():
-        return None
-    return text.rank("dense").fill_null(0).cast(pl.Float64).to_numpy()
 
 
 def _holds_out_the_latest(sample: Sample, times: Vector) -> bool:

@@ -28,12 +28,10 @@ def response_encodings(subject: Subject, leaky: Collection[str]) -> list[Sign]:
         if sample.complete or 20 * level_size <= subject.size:
             whole, at = subject.sample_by(name), place
         else:  # Too few whole levels would fit, so trade columns for rows.
-            whole, at = (
-                subject.sample_by(name, [sample.names[p] for p in _sources(sample, place)]),
-                0,
-            )
-        sign = _level_means(whole, at) if whole else None
-        found += [sign] if sign else []
+            sources = [sample.names[own] for own in _sources(sample, place)]
+            whole, at = subject.sample_by(name, sources), 0
+        if whole and (sign := _level_means(whole, at)):
+            found.append(sign)
     if subject.effort.thorough:
         found += _left_out_means(sample, {*leaky, *(sign.columns[0] for sign in found)})
     return found

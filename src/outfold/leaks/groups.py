@@ -64,7 +64,7 @@ def _examine(sample: Sample, place: int, leaky: Collection[str]) -> Sign | None:
     a, b = a[apart], b[apart]
     # Outright copies are another finding.
     recorded = sample.values[~sample.whole | (sample.distinct < len(sample))]
-    differ = (recorded[:, a] != recorded[:, b]).any(axis=0)
+    differ = (recorded.take(a, axis=1) != recorded.take(b, axis=1)).any(axis=0)
     differ |= sample.response[a] != sample.response[b]
     a, b = a[differ], b[differ]
     if len(a) < _FEWEST_PAIRS:
@@ -108,7 +108,10 @@ def _shared_columns(
     """Return the share of the other columns in which related rows are at most half as far apart."""
 
     def distances(first: Integers, second: Integers) -> Vector:
-        gaps = np.abs(sample.scores[:, first] - sample.scores[:, second])
+        if not sample.subject.effort.thorough:
+            step = 1 + len(first) // _ENOUGH_PAIRS
+            first, second = first[::step], second[::step]
+        gaps = np.abs(sample.scores.take(first, axis=1) - sample.scores.take(second, axis=1))
         gaps[sample.text] = gaps[sample.text] > 0
         return np.asarray(gaps.sum(axis=1) / max(len(first), 1))
 

@@ -3,12 +3,14 @@
 Strength alone never counts. Each test looks for a pattern that a cause does not leave.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from outfold.arrays import Integers, Mask, Vector
 from outfold.leaks.drift import is_time
+from outfold.leaks.naming import names_an_outcome
 from outfold.leaks.sample import MISSING, Sample, Subject
 from outfold.leaks.sign import Sign, Strength
 
@@ -16,6 +18,9 @@ _FEW_LEVELS = 20
 _SLIPS = 0.03
 """The share of chance's disorder that a transform may show, through rounding or stray cells."""
 _LEAST_EXPECTED = 15
+_LEAST_MISSED = 3
+"""How many exceptions a cause must be expected to show, for their absence to count."""
+_LARGEST_COUNT, _NEAREST = 100, 12
 _VALLEY_STEPS = 20
 """Five steps across a cut are a valley if they span this many usual ones."""
 
@@ -26,7 +31,49 @@ def response_proxies(subject: Subject) -> list[Sign]:
     found = _outcomes(sample) | _transforms(sample, sample.response)
     if subject.data.features.exposure is not None:
         found |= _transforms(sample, sample.totals)
-    return [found[place] for place in sorted(found)]
+    return [
+        _as_coarse(sample, place, sign) if sample.distinct[place] <= 3 else sign
+        for place, sign in sorted(found.items())
+    ]
+
+
+def _as_coarse(sample: Sample, place: int, sign: Sign) -> Sign:
+    """Weaken the sign of a column with two or three values: a strong cause can leave the same.
+
+    A flag made from the response has no exceptions, even where a cause would have had some.
+    """
+    response = sample.subject.data.roles.response
+    if names_an_outcome(sample.names[place], response):
+        return sign
+    is_flag = sample.distinct[place] == 2
+    if is_flag and sign.strength != "faint" and not _has_a_hard_edge(sample, place):
+        return proxy_sign(sample, place, f"all but settles {response!r}.", "undecided")
+    return replace(sign, strength="clear") if sign.strength == "definite" else sign
+
+
+def _has_a_hard_edge(sample: Sample, place: int) -> bool:
+    """Return whether the responses under one of a flag's values stop dead at some limit."""
+    raised = sample.values[place] == sample.values[place].max()
+    if sample.subject.data.classes:
+        return not np.intersect1d(sample.response[raised], sample.response[~raised]).size
+    for response in (sample.totals, sample.response):
+        low, high = sorted((response[raised], response[~raised]), key=np.mean)
+        if low.max() < high.min() or low.min() == 0 < high.min():
+            return not _fades_between(low, high)
+    return False
+
+
+def _fades_between(low: Vector, high: Vector) -> bool:
+    """Return whether so few responses lie near a cut that chance could leave it uncrossed."""
+    below, above, limit = np.unique(low)[-_NEAREST:], np.unique(high)[:_NEAREST], low.max()
+    are_counts = (np.diff(above) == 1).any() and (above == np.rint(above)).all()
+    if are_counts and 0 < np.median(high) < _LARGEST_COUNT:
+        # This is Chao's estimate of the counts that a cause would have left below the cut.
+        first, second = (np.count_nonzero(high == limit + step) for step in (1, 2))
+        return bool(first * (first - 1) / (2 * (second + 1)) < _LEAST_MISSED)
+    if min(len(below), len(above)) < _NEAREST:
+        return False
+    return bool(above[0] - limit > min(np.ptp(below), np.ptp(above)))
 
 
 def proxy_sign(sample: Sample, place: int, evidence: str, strength: Strength) -> Sign:
@@ -69,6 +116,8 @@ def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
     """
     if np.count_nonzero(np.diff(ordered)) < 5:
         return False
+    if np.mean([_fades_between(ordered[: at + 1], ordered[at + 1 :]) for at in cuts]) >= 1 / 2:
+        return True
     bounds = np.concatenate(([0], cuts, [len(ordered) - 1]))
     spacing = np.array(
         [
@@ -130,6 +179,7 @@ def _switched_on(sample: Sample, quiet: Mask) -> dict[int, tuple[float, Strength
         if smallest.mean() >= rate_event[place] / 2:
             complete = rate_event[place] >= 0.9 or sample.distinct[place] > _FEW_LEVELS
             exact = slips[place] <= 0.002 * total[place] and complete
+            exact = exact and not _fades_between(np.zeros(1), sizes)
             # An honest mark, such as a symptom, may well occur in some classes only.
             partial = sample.subject.data.classes and rate_event[place] < 0.9
             if not (partial and sample.events and quiet.mean() < 0.5):

@@ -18,7 +18,7 @@ def regressors(sample: Sample, without: Collection[str]) -> Matrix:
         if name in without:
             continue
         if not sample.text[place]:
-            lines.append(sample.scores[place])
+            lines.append(sample.predictor_scores[place])
         elif sample.distinct[place] * _ROWS_PER_REGRESSOR <= len(sample):
             codes = codes_of(sample.values[place])
             sizes = np.bincount(codes)
@@ -51,6 +51,5 @@ def resemblance(first: Matrix, second: Matrix) -> tuple[float, float]:
     size = (np.square(first).sum() + np.square(second).sum()) / 2
     if size < 1e-9 * first.size:
         return 0.0, 0.0
-    return float(products.sum() / size), float(
-        products.sum() / np.sqrt(products @ products + 1e-12)
-    )
+    total = products.sum()
+    return float(total / size), float(total / np.sqrt(products @ products + 1e-12))

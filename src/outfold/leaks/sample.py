@@ -22,6 +22,7 @@ SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 _MOST_CLASSES = 6
 _SHARE, _FEWEST_SAMPLED = 20, 600
+_SMALL_TABLE = 20_000
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Time)
 
 
@@ -77,15 +78,17 @@ class Subject:
         return min(self.effort.rows, self.effort.cells // max(len(self.names), 1))
 
     @cached_property
+    def _drawn(self) -> int:
+        """How many rows a sample aims at. In a glance, a smaller table has less time to spare."""
+        count = len(self.data)
+        if count <= self.size or self.effort.thorough:
+            return min(count, self.size)
+        return min(self.size, max(count // _SHARE, _FEWEST_SAMPLED))
+
+    @cached_property
     def sample(self) -> "Sample":
         """Rows drawn at random. They are in random order, so that ties break by chance."""
-        count = len(self.data)
-        size = count if count <= self.size else self.size
-        if (
-            count > self.size and not self.effort.thorough
-        ):  # A smaller table has less time to spare.
-            size = min(size, max(count // _SHARE, _FEWEST_SAMPLED))
-        rows = np.random.default_rng(0).choice(count, size, replace=False)
+        rows = np.random.default_rng(0).choice(len(self.data), self._drawn, replace=False)
         return Sample(self, rows)
 
     def sample_by(self, name: str, beside: list[str] | None = None) -> "Sample | None":
@@ -96,7 +99,7 @@ class Subject:
         if len(self.data) <= self.size:
             return self.sample
         names = None if beside is None else [name, *beside]
-        size = self.size if names is None else self.effort.cells // 3
+        size = self._drawn if names is None else self.effort.cells // 3
         if len(self.data) <= size:
             return Sample(self, np.arange(len(self.data)), names)
         hashes, used = _hashes(self.table.frame.get_column(name)), self.data.features.rows
@@ -111,17 +114,26 @@ class Subject:
 
     def read(self, names: Sequence[str], rows: Integers) -> list[tuple[Vector | Integers, bool]]:
         """Return columns' values at some of the data's rows, and whether they stand for text."""
-        used, columns = self.data.features.columns, dict[str, tuple[Vector | Integers, bool]]()
-        if others := [name for name in names if name not in used]:
-            # Column by column, since a frame's gather waits on polars' thread pool.
-            at = pl.Series(self.data.features.rows[rows].astype(np.uint32))
-            columns = {name: _numbers(self.table.frame.get_column(name)[at]) for name in others}
-        for name in used.keys() & names:
-            own = used[name]
-            columns[name] = (
-                (own.codes[rows], True) if isinstance(own, Factor) else (own[rows], False)
-            )
-        return [columns[name] for name in names]
+        at = self.data.features.rows[rows]
+        return [self._read(name, rows, at) for name in names]
+
+    def _read(self, name: str, rows: Integers, at: Integers) -> tuple[Vector | Integers, bool]:
+        """``at`` holds the rows' positions in the table."""
+        if (own := self.data.features.columns.get(name)) is not None:
+            return (own.codes[rows], True) if isinstance(own, Factor) else (own[rows], False)
+        if (numbers := self._converted.get(name)) is not None:
+            return numbers[0][at], numbers[1]
+        # Column by column, since a frame's gather waits on polars' thread pool.
+        return _numbers(self.table.frame.get_column(name)[at])
+
+    @cached_property
+    def _converted(self) -> dict[str, tuple[Vector, bool]]:
+        """A small table's unused numbers: converting them once is faster than each gather."""
+        frame = self.table.frame
+        if frame.height > _SMALL_TABLE:
+            return {}
+        others = map(frame.get_column, self.names[len(self.predictors) :])
+        return {own.name: _numbers(own) for own in others if own.dtype.is_numeric()}
 
     def across_folds(self, first: Integers, second: Integers) -> Mask:
         """Return whether the folds may train on one row of each pair and score the other."""
@@ -136,14 +148,12 @@ def _numbers(series: pl.Series) -> tuple[Vector, bool]:
     """Return a series as numbers, NaN where missing, and whether they only stand for labels."""
     if not isinstance(kind := series.dtype, _TEXT):
         values = np.asarray(to_column(series))
-        if not (
-            kind.is_integer() and np.abs(values).max(initial=0) > 2**53
-        ):  # Long ids would merge.
+        # Long ids would merge as floats.
+        if not (kind.is_integer() and (np.abs(values) > 2**53).any()):
             return values, False
     seen: dict[object, float] = {None: np.nan}
-    return np.array(
-        [seen.setdefault(own, len(seen)) for own in series.to_list()], dtype=np.float64
-    ), True
+    codes = [seen.setdefault(own, len(seen)) for own in series.to_list()]
+    return np.array(codes, dtype=np.float64), True
 
 
 def _hashes(series: pl.Series) -> Integers:
@@ -162,9 +172,7 @@ class Sample:
     def __init__(self, subject: Subject, rows: Integers, names: list[str] | None = None) -> None:
         self.subject, self.rows, self.names = subject, rows, names or subject.names
         columns = subject.read(self.names, rows)
-        values = np.array([own for own, _ in columns], dtype=np.float64).reshape(
-            len(columns), len(rows)
-        )
+        values = np.array([own for own, _ in columns], dtype=np.float64, ndmin=2)
         self.values: Matrix = np.minimum(np.fmax(values, MISSING), -MISSING)
         self.text: Mask = np.array([text for _, text in columns], dtype=bool)
         self.response: Vector = subject.data.response[rows]
@@ -208,9 +216,15 @@ class Sample:
         return float(sizes @ (sizes - 1)) / max(len(self) * (len(self) - 1), 1)
 
     @cached_property
+    def predictor_scores(self) -> Matrix:
+        """Each predictor's ranks, standardised."""
+        return rank_scores(self.values[: len(self.subject.predictors)])
+
+    @cached_property
     def scores(self) -> Matrix:
         """Each column's ranks, standardised."""
-        return rank_scores(self.values)
+        others = rank_scores(self.values[len(self.subject.predictors) :])
+        return np.vstack([self.predictor_scores, others])
 
     @cached_property
     def events(self) -> list[Mask]:

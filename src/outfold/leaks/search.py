@@ -1,5 +1,7 @@
 """All the detectors, in the order in which one leak can mask another."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from outfold.leaks.drift import time_order
@@ -24,12 +26,17 @@ def find_signs(subject: Subject) -> list[Sign]:
         if subject.effort.thorough:
             signs += echoes(subject, _columns(signs))
         leaky = _columns(signs)
-        return (
-            signs
-            + duplicate_rows(subject)
-            + repeated_groups(subject, leaky)
-            + time_order(subject, leaky)
-        )
+        repeats = _told_apart(duplicate_rows(subject), repeated_groups(subject, leaky))
+        return signs + repeats + time_order(subject, leaky)
+
+
+def _told_apart(copies: list[Sign], groups: list[Sign]) -> list[Sign]:
+    """An entity's rows may be equal without being copies, if its response is coarse and steady."""
+    if copies and groups:
+        (copy,), (group,) = copies, groups
+        if copy.strength == "clear" and group.columns[0] in copy.columns:
+            return [replace(group, strength="clear")]
+    return copies + groups
 
 
 def _columns(signs: list[Sign]) -> set[str]:

@@ -32,7 +32,8 @@ def leak_notes(study: Study) -> list[Note]:
         Note(code=sign.code, message=f"{sign.evidence} {_advice(sign)}")
         for sign in find_signs(subject_of(study, GLANCE))
         # Under a declared time, another note already says that the folds ignore it.
-        if sign.strength != "faint" and (sign.code != "time_order" or study.data.time is None)
+        if sign.strength in ("clear", "definite")
+        and (sign.code != "time_order" or study.data.time is None)
     ]
 
 
