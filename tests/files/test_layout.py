@@ -224,3 +224,11 @@ def test_public_data_loads_as_published(name):
     table = read_table(path)
     assert_frame_equal(table.frame, plain.with_columns(pl.col(pl.String).str.strip_chars()))
     assert (table.faults, table.notes) == ({}, ())
+
+
+def test_a_single_column_may_have_decimal_commas(load):
+    assert load("x\n1,5\n2\n-0,25\n").frame["x"].to_list() == [1.5, 2, -0.25]
+
+
+def test_the_third_of_three_numbered_rows_is_not_their_total(load):
+    assert load("id,age,area\n1,30,city\n2,45,town\n3,,city\n").frame.height == 3

@@ -104,3 +104,16 @@ def test_new_rows_may_come_through_a_pipe():
     os.close(writing)
     with os.fdopen(reading):
         assert_allclose(train({"01": 1, "10": 3}).predict(f"/dev/fd/{reading}"), 3)
+
+
+def test_text_passes_a_column_through_as_written(capsys):
+    train({"city": 1, "town": 3})
+    Path("new.csv").write_text("share,code\n5%,city\nNA,town\n")
+    lines = outfold("predict run new.csv --text share", capsys).out.splitlines()
+    assert [line.split(",")[1] for line in lines] == ["share", "5%", "NA"]
+
+
+def test_a_probability_names_its_class(capsys):
+    pl.DataFrame({"lapsed": ["yes", "no", "no"] * 10, "age": range(30)}).write_csv("old.csv")
+    of.cross_validate("lapsed ~ age", "old.csv", family="binomial", folds=2, out="run")
+    assert "probability of 'yes'" in outfold("predict run old.csv", capsys).err

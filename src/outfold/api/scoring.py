@@ -6,7 +6,7 @@ import polars as pl
 
 from outfold.data.names import Names
 from outfold.data.table import Table
-from outfold.errors import DataError
+from outfold.errors import DataError, shorten
 from outfold.report.atomic import check_writable
 from outfold.report.frame_files import check_suffix, is_our_frame
 from outfold.study.final import FittedModel
@@ -55,5 +55,7 @@ def score_table(
         columns = {f"{name}:{c}": own for c, own in zip(model.classes, values.T, strict=True)}
     else:
         columns = {name: values}
+    if len(model.classes) == 2 and isinstance(event := model.classes[1], str):
+        notes.insert(0, f"The prediction is the probability of {shorten(event)!r}.")
     added = pl.DataFrame(columns, nan_to_null=True)
     return table.frame.with_row_index(row).hstack(added), [*table.notes, *notes]

@@ -10,7 +10,8 @@ import typer
 from outfold.errors import OutfoldError, shorten
 
 # Each option's type, placeholder and help. Unset options are None, so that defaults live once.
-_OPTIONS: dict[str, tuple[Any, str | None, str]] = {
+_Option = tuple[Any, str | None, str]
+_STUDY: dict[str, _Option] = {
     "family": (
         str,
         "NAME",
@@ -56,6 +57,8 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "predictions": (str, "FILE", "Write the out-of-fold predictions (.csv or .parquet)."),
     "report": (str, "FILE", "Write a report (.html or .xlsx)."),
     "out": (str, "DIR", "Save the run, to resume it, report on it or predict from it."),
+}
+_READING: dict[str, _Option] = {
     "sheet": (str, "NAME", "The workbook's sheet."),
     "encoding": (str, "NAME", "A text file's encoding, such as cp1252 (default: UTF-8)."),
     "separator": (str, "CHARACTER", "What separates cells, if the file leaves it unclear."),
@@ -65,9 +68,7 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "totals": (str, "drop|keep", "What to do with a row that looks like totals."),
     "text": (list[str], "COLUMN", "Read this column as text. Repeat for several."),
 }
-
-
-READING = ("sheet", "encoding", "separator", "decimal", "date_format", "header_row", "totals")
+_OPTIONS = _STUDY | _READING
 
 
 def takes_study_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -77,7 +78,7 @@ def takes_study_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def takes_reading_options(command: Callable[..., None]) -> Callable[..., None]:
     """Declare only the options for reading a file."""
-    return _declare(command, READING)
+    return _declare(command, _READING)
 
 
 def _flag(name: str) -> str:

@@ -16,6 +16,7 @@ from outfold.data.files.options import ReadOptions
 from outfold.errors import DataError
 
 _QUOTE, _NEWLINE = b'"\n'
+_LONE_NUMBER = re.compile(r"-?[0-9]+(,[0-9]+)?")
 
 
 def read_delimited(data: bytes, options: ReadOptions, notes: list[str]) -> Grid:
@@ -66,6 +67,8 @@ def _find_separator(text: str) -> str:
     """Return the separator that cuts most of the first lines into the same number of cells."""
     sample = re.sub(r'"[^"]*"', "q", text[:500_000])
     lines = [line for line in sample.split("\n", 100)[:-1] if line.strip()] or [sample]
+    if "," not in lines[0] and all(map(_LONE_NUMBER.fullmatch, lines[1:])) and "," in sample:
+        return ";"  # A single column of numbers with decimal commas.
 
     def agreement(separator: str) -> float:
         counts = Counter(line.count(separator) for line in lines)

@@ -60,13 +60,18 @@ def _add_up(numbers: list[pl.Series], rows: Mask) -> bool:
     return False
 
 
+def _numbers_rows(column: pl.Series) -> bool:
+    """Return whether the column just counts up to 3, which is 1 + 2 by chance."""
+    return len(column) <= 4 and column.to_list() in ([1, 2, 3], [0, 1, 2, 3])
+
+
 def _last_row_sums(grid: Grid, numbers: list[pl.Series], data: Mask) -> bool:
     """Return whether an unlabelled last row is the sum of the others, by more than chance."""
     has_blanks = None in grid.cells.row(-1)
     evidence = 0
     for column in numbers:
         last = column[-1]
-        if not last or not np.isfinite(last):
+        if not last or not np.isfinite(last) or _numbers_rows(column):
             continue
         # Among mixed signs a sum need not be extreme, but a small one may match by chance.
         if last not in (column.max(), column.min()) and not (has_blanks and abs(last) >= 100):
