@@ -101,7 +101,7 @@ def test_a_scheduler_without_workers_is_a_clear_error(motor, monkeypatch):
 
 def test_a_missing_extra_is_named(motor, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(of.OutfoldError, match=r"pip install 'outfold\[dask\]'"):
+    with pytest.raises(of.OutfoldError, match=r"pip install '\.\[dask\]'"):
         of.cross_validate(SPLINE, motor, dask="local")
 
 

@@ -13,6 +13,7 @@ from outfold.api.backing import Backing
 from outfold.api.outputs import check_outputs, write_outputs
 from outfold.api.result import Result
 from outfold.data.dataset import Dataset
+from outfold.data.files import user_path
 from outfold.engine.cluster import connect
 from outfold.engine.learner import Fitted, Learner, Setting
 from outfold.engine.run import Engine
@@ -33,7 +34,7 @@ from outfold.study.uncertainty import check_inference
 
 def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Result:
     """Return the result of a study whose rows stay on the workers."""
-    data = Path(data).expanduser() if isinstance(data, str | PathLike) else data
+    data = user_path(data) if isinstance(data, str | PathLike) else data
     require_supported_options(options, y)
     predictions = _check_outputs(options, data)
     with claim_out(options) as folder, connect(_cluster(options, data), options.jobs) as client:
@@ -73,7 +74,7 @@ def _check_outputs(options: Options, data: Any) -> Path | None:
     """Refuse paths that must not be written, and return the folder for predictions."""
     check_outputs(replace(options, predictions=None), data)
     paths = {
-        name: Path(path).expanduser()
+        name: user_path(path)
         for name in ("out", "predictions")
         if (path := getattr(options, name)) is not None
     }

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 from outfold.api.outputs import check_outputs, write_outputs
 from outfold.api.result import Result
+from outfold.data.files import user_path
 from outfold.report.progress import ProgressBar
 from outfold.study.options import Keywords, Options
 from outfold.study.plan import plan_study
@@ -46,5 +47,5 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Unpack[Keyw
 
 def _is_partitioned(data: object) -> bool:
     if isinstance(data, str | os.PathLike):
-        return data != "" and os.path.isdir(os.path.expanduser(data))  # noqa: PTH111, PTH112
+        return data != "" and os.path.isdir(user_path(data))  # noqa: PTH112 - It never raises.
     return hasattr(data, "__dask_graph__") and hasattr(data, "columns")

@@ -42,7 +42,8 @@ def connect(dask: Any, jobs: int = 1) -> Iterator[Any]:
         import distributed
     except ImportError:
         raise ClusterError(
-            "--dask needs Dask, which is not installed. Run: pip install 'outfold[dask]'"
+            "--dask needs Dask, which is not installed. It is the extra outfold[dask]: in a copy "
+            "of the project, run pip install '.[dask]'"
         ) from None
     with ExitStack() as stack:
         if isinstance(dask, distributed.Client):
@@ -150,8 +151,8 @@ def _require_outfold(client: Any) -> None:
         first = next(iter(wrong.values()))
         fault = f"has version {first}" if isinstance(first, str) else "cannot be imported"
         raise ClusterError(
-            f"outfold {fault} on {list_some(wrong)}. On the scheduler and every worker, run: "
-            f"pip install 'outfold[dask]=={own}'"
+            f"outfold {fault} on {list_some(wrong)}. Install version {own} on the scheduler "
+            "and every worker: in a copy of the project, run pip install '.[dask]'"
         )
 
 

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from outfold.data.files import user_path
 from outfold.engine.records import read_record, write_record
 from outfold.errors import OutfoldError
 
@@ -47,7 +48,7 @@ def claim_folder(out: str | PathLike[str]) -> Iterator[WorkFolder]:
     """
     from filelock import FileLock, Timeout
 
-    out = Path(out).expanduser()
+    out = user_path(out)
     work, lock = out / "work", FileLock(out / "lock", blocking=False)
     with _explain_refusals(out):
         work.mkdir(parents=True, exist_ok=True)

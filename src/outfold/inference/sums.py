@@ -9,7 +9,7 @@ import numpy as np
 from outfold.arrays import Vector, totals_by
 
 MOST_BLOCKS = 10
-_CHUNK = 32_768  # Small enough that its powers stay in the processor's cache.
+_CHUNK = 131_072  # Small enough that its powers stay in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # Below this many cells, dummy columns and BLAS finish before the compiler has loaded.
 COMPILED_FROM = 2_000_000
-BLOCK_CELLS = 750_000
+BLOCK_CELLS = 600_000
 Picked = TypeVar("Picked", Vector, Integers)
 _NO_PLACES, _NO_VALUES = np.empty(0, dtype=np.intp), np.empty((0, 0))
 
@@ -134,7 +134,9 @@ class Design:
 
     def blocks(self, row_cost: int | None = None, most: int = 65_536) -> list[slice]:
         """Return runs of rows that are small enough to stay in the processor's cache."""
-        count = -(-self.size // min(max(BLOCK_CELLS // (row_cost or self.row_cost), 256), most))
+        fitting = BLOCK_CELLS // (row_cost or self.row_cost)
+        # Wide rows get more room, or each cell's share of a block would be too short for BLAS.
+        count = -(-self.size // min(max(fitting, min(3 * fitting, 8_192), 256), most))
         length = -(-self.size // (count + count % 2 if count > 1 else 1)) or 1  # Even for threads.
         return [slice(at, min(at + length, self.size)) for at in range(0, self.size, length)]
 

@@ -72,7 +72,7 @@ def _add_slopes(
     power: float,
     fits: tuple[Matrix, Matrix, Matrix, Matrix],
 ) -> None:
-    """Add the weighted ``Objective.terms`` to ``half`` by cell, and training scores to ``score``."""
+    """Add the weighted ``Objective.terms`` to ``half``, and training scores to ``score``."""
     addresses, shift, dense_at, codes, values = columns
     y, weight, offset, labels = rows
     coefficients, trains, half, score = fits

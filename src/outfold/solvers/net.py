@@ -17,7 +17,7 @@ from outfold.solvers.least_squares import Moments
 from outfold.solvers.newton import Descent, descend
 from outfold.solvers.rank import Triangle, cholesky, factorise_columns
 
-_STEPS_PER_HESSIAN = 4
+_STEPS_PER_HESSIAN = 6
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """Coefficients and relativities, with jackknife intervals from the fold fits."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 
 import numpy as np
@@ -22,6 +25,19 @@ _MOST_LISTED = 100_000
 _MOST_CELLS_FOR_A_SECOND_RUN = 10_000_000
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Pause the garbage collector, which would walk a long path's many small lists in vain."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_no_collection()
 def add_coefficients(
     scored: Scored, sampling: Sampling, auxiliary: Auxiliary, models: Models
 ) -> None:

@@ -4,6 +4,7 @@ import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import islice
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -55,6 +56,11 @@ def spell(value: Any) -> str:
     return " ".join(str(getattr(value, "__name__", value)).split())
 
 
+@cache
+def _defaults(constructor: type) -> dict[str, str]:
+    return {n: spell(p.default) for n, p in inspect.signature(constructor).parameters.items()}
+
+
 class Model(ABC):
     """A model specification. It is also a scikit-learn estimator.
 
@@ -90,8 +96,7 @@ class Model(ABC):
         return other
 
     def __repr__(self) -> str:
-        defaults = {n: p.default for n, p in inspect.signature(type(self)).parameters.items()}
-        usual = {name: spell(default) for name, default in defaults.items()}
+        usual = _defaults(type(self))
         changed = {n: v for n, v in self.settings.items() if spell(v) != usual.get(n)}
         arguments = [*map(str, self.parts), *(f"{n}={spell(v)}" for n, v in changed.items())]
         if self.word == "glm" and not changed:

@@ -216,5 +216,7 @@ def finite(value: float | None) -> float | None:
 def finite_list(values: Vector) -> list[float | None]:
     """Return ``finite`` of each value."""
     known = np.isfinite(values)
+    if values.ndim == 1 and not known.any():
+        return [None] * len(values)
     listed: list[float | None] = (values if known.all() else np.where(known, values, None)).tolist()  # type: ignore[call-overload]
     return listed

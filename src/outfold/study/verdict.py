@@ -103,7 +103,7 @@ def _advice(
         and (best["upper"] is None or (model["cv"] or 0) <= best["upper"])
     ]
     if _simplest([best, *close], sweeps) is best:
-        return "use it, since it is also the simplest"
+        return "simplicity decides, and that favours it too"
     simplest = _simplest([best, *near], sweeps) if near else best
     if simplest is None:
         return "let simplicity or cost decide"
