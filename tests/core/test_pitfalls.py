@@ -200,7 +200,9 @@ def test_workers_give_the_same_answer_with_shared_generators_and_large_arrays():
         "generator": RandomForestRegressor(1, max_depth=1, random_state=np.random.RandomState(0)),
         "in place": Ridge(copy_X=False),
     }
-    assert run(models, X, y, jobs=2).predictions.equals(run(models, X, y).predictions)
+    in_workers, here = (run(models, X, y, jobs=jobs).predictions.to_numpy() for jobs in (2, 1))
+    # Workers have fewer BLAS threads, which can move the last bit of Ridge's sums.
+    np.testing.assert_allclose(in_workers, here, rtol=0, atol=1e-14)
 
 
 def test_a_function_may_change_its_inputs():

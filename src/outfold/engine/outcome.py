@@ -61,7 +61,7 @@ class OutOfFold:
         pending = np.ones(folds.count + 1, dtype=bool)
         pending[-1] = with_whole
         unknown = np.full(len(pending), np.nan)
-        predicted = np.full((len(folds.entry_rows), *classes), np.nan)
+        predicted = np.full((folds.entry_count, *classes), np.nan)
         return cls(predicted, pending, unknown, unknown.copy())
 
     @property

@@ -131,11 +131,19 @@ class Folds:
         which, fold = self._locate(split)
         return self.partitions[which].held_out(fold)
 
+    @property
+    def entry_count(self) -> int:
+        """The number of entries."""
+        if self.exhaustive:
+            return len(self.partitions[0].labels) * self.repeats
+        return len(self.entry_rows)
+
     @cached_property
     def entry_rows(self) -> Integers:
         """Each entry's row. Exhaustive folds list every row in order, once for each repeat."""
         if self.exhaustive:
-            return np.tile(np.arange(len(self.partitions[0].labels)), self.repeats)
+            rows = np.arange(len(self.partitions[0].labels))
+            return rows if self.repeats == 1 else np.tile(rows, self.repeats)
         return np.concatenate([self.held_out(split) for split in range(self.count)])
 
     @cached_property

@@ -113,16 +113,18 @@ class LinearFit(Fitted):
     def coefficients(self) -> Coefficients:
         solution, layout = self.solution, self.encoder.layout
         values = solution.estimates.copy()
-        values[:1] -= values @ self.shift
+        if self.encoder.formula.intercept:
+            values[0] -= values.dot(self.shift)
         for direction in reversed(solution.limits):
             moved = np.abs(direction) > 1e-9 * np.abs(direction).max()
             values[moved] = np.copysign(np.inf, direction[moved])
-        pinned = np.zeros(len(values), dtype=bool) if solution.pinned is None else solution.pinned
         for absent in (solution.unseen, solution.omitted):
             if absent is not None:
                 values[absent] = np.nan
-        values, pinned = values[layout.named], pinned[layout.named]
-        pinned &= np.isfinite(values)
+        values = values[layout.named]
+        pinned = np.zeros(len(values), dtype=bool)
+        if solution.pinned is not None:
+            pinned = solution.pinned[layout.named] & np.isfinite(values)
         return Coefficients(
             layout.names, layout.terms, layout.levels, values, pinned, layout.stable
         )

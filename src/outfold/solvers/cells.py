@@ -52,6 +52,8 @@ def combine(by_cell: Matrix, cells: Mask) -> Matrix:
 
     Subtracting the others from the total would lose digits when they hold an outlier.
     """
+    if by_cell.size < 20_000:
+        return np.asarray(by_cell[cells].sum(axis=0))
     total = np.zeros(by_cell.shape[1:])
     for cell in np.flatnonzero(cells).tolist():
         total += by_cell[cell]

@@ -150,7 +150,7 @@ class CompiledSlopes:
         self._columns = addresses, design.shift, places, *design.pack_factors(slice(None))
         vectors = y, weight, np.empty(0) if offset is None else offset
         # One kind of array for each argument means one compilation.
-        labels = cells.labels.astype(np.uint16)
+        labels = cells.labels.astype(np.uint16, copy=False)
         self._rows: Any = *(_read_only(own) for own in vectors), labels
 
     def add_up(

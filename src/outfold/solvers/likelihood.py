@@ -11,7 +11,9 @@ from outfold.errors import FitError
 from outfold.solvers.families import Family
 from outfold.solvers.glm import Problem
 from outfold.solvers.solution import Solution
+from outfold.threads import map_threads
 
+_BLOCK = 65_536
 _THETA_RANGE = (1e-6, 1e6)
 
 
@@ -62,7 +64,13 @@ def likelihood_of(
     family: Family, y: Vector, mean: Vector, weight: Vector, exposure: Vector | None, rank: float
 ) -> Likelihood:
     """Return the likelihood of the totals, given rates and weights that include the exposure."""
-    return likelihood_from(family, likelihood_sums(family, y, mean, weight, exposure), rank)
+
+    def of_block(rows: slice) -> Vector:
+        own = None if exposure is None else exposure[rows]
+        return likelihood_sums(family, y[rows], mean[rows], weight[rows], own)
+
+    blocks = [slice(start, start + _BLOCK) for start in range(0, len(y), _BLOCK)]
+    return likelihood_from(family, np.sum(map_threads(of_block, blocks, 4 * len(y)), axis=0), rank)
 
 
 def likelihood_sums(

@@ -37,7 +37,7 @@ class Triangle:
     @property
     def smallest_pivot(self) -> float:
         """The least unexplained share of any kept column."""
-        return float(np.diagonal(self.lower).min(initial=1.0) ** 2)
+        return float(self.lower.diagonal().min(initial=1.0) ** 2)
 
     @cached_property
     def dropped(self) -> Integers:
@@ -78,11 +78,11 @@ def cholesky(matrix: Matrix, smallest: float) -> Matrix | None:
     if not len(matrix):
         return matrix
     lower, failed = lapack.dpotrf(matrix.T, lower=1)  # Symmetric, and so already in LAPACK's order.
-    return None if failed or not np.diagonal(lower).min() ** 2 > smallest else np.asarray(lower)
+    return None if failed or not lower.diagonal().min() ** 2 > smallest else np.asarray(lower)
 
 
 def _unit_scaled(gram: Matrix, columns: Integers) -> tuple[Matrix, Vector]:
-    diagonal = np.diagonal(gram)
+    diagonal = gram.diagonal()
     scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     chosen = gram.copy() if len(columns) == len(gram) else gram.take(columns, 0).take(columns, 1)
     chosen *= (inverse := 1 / scale[columns])
@@ -93,14 +93,14 @@ def _unit_scaled(gram: Matrix, columns: Integers) -> tuple[Matrix, Vector]:
 def factorise_columns(gram: Matrix, kept: Integers, smallest: float) -> Triangle | None:
     """Return the factor of the given columns, or None if a pivot is below ``smallest``."""
     scaled, scale = _unit_scaled(gram, kept)
-    lower = cholesky(scaled, smallest) if np.diagonal(gram)[kept].min(initial=1) > 0 else None
+    lower = cholesky(scaled, smallest) if gram.diagonal()[kept].min(initial=1) > 0 else None
     return None if lower is None else Triangle(kept, lower, scale, gram)
 
 
 def live_columns(gram: Matrix, shift: Vector) -> Integers:
     """Return the columns that differ from their shift by more than rounding error."""
     floor = gram[0, 0] * (1e-14 * shift) ** 2 if len(gram) else 0
-    return np.flatnonzero(np.diagonal(gram) > floor)
+    return np.flatnonzero(gram.diagonal() > floor)
 
 
 def factorise(gram: Matrix, shift: Vector) -> Triangle:
@@ -116,7 +116,7 @@ def factorise(gram: Matrix, shift: Vector) -> Triangle:
         if (1 - np.square(lower[chunk, :start]).sum(axis=1) > ALIASED_PIVOT).any():
             panel = rest[start:, chunk] - lower[start:, :start] @ lower[chunk, :start].T
             lower[start:, chunk] = _factorise_panel(panel)
-    kept = np.diagonal(lower) > 0
+    kept = lower.diagonal() > 0
     return Triangle(live[kept], np.asfortranarray(lower[kept][:, kept]), scale, gram)
 
 

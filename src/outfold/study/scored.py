@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector
+from outfold.arrays import Matrix, Vector
 from outfold.engine.outcome import OutOfFold
 from outfold.errors import list_some
 from outfold.formula.terms import Formula
@@ -88,7 +88,7 @@ class Scored:
     def reduced(self) -> list[tuple[Score | None, Evidence | None]]:
         """Each candidate's score and evidence, from one computation of its losses."""
         own_loss = self.study.setting.loss.function is None  # A user's may not be safe on threads.
-        work = own_loss * len(self.outcomes) * len(self.study.folds.entry_rows)
+        work = own_loss * len(self.outcomes) * self.study.folds.entry_count
         return map_threads(self._reduce, self.outcomes, work)
 
     def _reduce(self, outcome: OutOfFold) -> tuple[Score | None, Evidence | None]:
@@ -145,18 +145,22 @@ class Scored:
         if min(map(len, self.held_out.entries_by_split)) < 2:
             return []
         measure = auc if family.name == "binomial" else gini
-        found = map_threads(
-            lambda split: measure(split[1], predicted.take(split[0]), split[2]),
-            self._by_split,
-            10 * len(predicted),
-        )
+
+        def of_split(split: int) -> float | None:
+            at = self.held_out.entries_by_split[split]
+            if (own := self._by_split.get(split)) is None:
+                own = self.held_out.observed.take(at), self.held_out.weight.take(at)
+                if len(self.outcomes) > 1:
+                    self._by_split[split] = own
+            return measure(own[0], predicted.take(at), own[1])
+
+        found = map_threads(of_split, range(self.study.folds.count), 10 * len(predicted))
         return [value for value in found if value is not None]
 
     @cached_property
-    def _by_split(self) -> list[tuple[Integers, Vector, Vector]]:
-        """Each split's entries, with their response and weight."""
-        own = self.held_out
-        return [(at, own.observed.take(at), own.weight.take(at)) for at in own.entries_by_split]
+    def _by_split(self) -> dict[int, tuple[Vector, Vector]]:
+        """Each split's response and weight, kept when several candidates need them."""
+        return {}
 
     def row_notes(self) -> list[Note]:
         """Return the notes on the rows, on leaks and on the fits."""

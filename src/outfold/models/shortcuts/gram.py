@@ -1,7 +1,7 @@
 """Least squares for every fold from one pass: a fold's cross-products are sums of its cells'."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -92,4 +92,4 @@ class Gram(LinearShortcut):
 def _with_deviances(fits: SplitFits, fold: FoldMoments) -> SplitFits:
     coefficients = np.array([solution.coefficients for solution in fits.solutions])
     errors = [own.squared_errors(coefficients) for own in (fold.moments, fold.whole.moments)]
-    return replace(fits, deviances=np.column_stack(errors))
+    return SplitFits(fits.solutions, np.array(errors).T, fits.choices, fits.maximised)

@@ -89,6 +89,7 @@ class Newton(LinearShortcut):
             for at in range(0, len(places), together):
                 some = places[at : at + together]
                 fits |= _fit_splits(problem, sums, batch, whole, some, len(job.learners))
+            del sums  # So that its codes and the predictions are not held together.
             reason = NOT_FINITE if None in fits.values() else reason
             recorder.record(batch, {place: fit for place, fit in fits.items() if fit})
         return reason

@@ -86,8 +86,8 @@ class Recorder:
         if problem.objective.is_least_squares and model.smearing is None and np.isfinite(deviance):
             sums = least_squares_sums(problem.weight, deviance)
             return likelihood_from(problem.objective.family, sums, model.solution.rank or 0)
-        eta = problem.with_offset(problem.design.times(model.solution.coefficients))
-        return model.likelihood(self.job.data, model.mean(eta))
+        fitted = model.mean(problem.with_offset(problem.design.times(model.solution.coefficients)))
+        return model.likelihood(self.job.data, fitted)
 
     def _known_losses(self, fits: SplitFits) -> Matrix | None:
         """Return the solver's deviances, if they are the study's losses of the predictions."""
@@ -156,7 +156,9 @@ class Recorder:
         # With many models, long blocks keep each write worth its call. A user's loss may not
         # be safe on threads.
         design, models_per_row = problem.design, len(job.outcomes)
-        blocks = design.blocks(max(design.row_cost // min(models_per_row, 4), 1))
+        blocks = design.blocks(
+            max(design.row_cost // min(models_per_row, 4), models_per_row // 2, 1)
+        )
         work = (
             design.size * (design.row_cost + models_per_row) * (job.setting.loss.function is None)
         )
