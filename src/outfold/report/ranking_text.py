@@ -53,11 +53,21 @@ def fitting_table(models: Sequence[ModelSummary], columns: Columns) -> list[str]
 
 
 def error_digits(models: Sequence[ModelSummary]) -> Digits:
-    """Return the format of the models' errors: no finer than the surest difference supports."""
-    digits = Digits(model["cv"] for model in models)
+    """Return the format of the models' errors: what the surest difference supports.
+
+    It is finer where errors that differ would otherwise look the same.
+
+    >>> error_digits([{"cv": cv, "diff_se": 0.001} for cv in (0.60126, 0.60131)])(0.60126)
+    '0.60126'
+    """
+    digits = Digits(errors := [model["cv"] for model in models])
+    finest = min(digits.significant, 6)
     if spreads := [2 * se for model in models if (se := model["diff_se"])]:
         supported = digits.for_width(min(spreads)).significant
         digits.significant = max(min(digits.significant, supported), 4)
+    distinct = len({f"{error:.9g}" for error in errors if error is not None})
+    while digits.significant < finest and len({*map(digits, errors)} - {"-"}) < distinct:
+        digits.significant += 1
     return digits
 
 
