@@ -43,12 +43,18 @@ def _as_coarse(sample: Sample, place: int, sign: Sign) -> Sign:
     A flag made from the response has no exceptions, even where a cause would have had some.
     """
     response = sample.subject.data.roles.response
-    if names_an_outcome(sample.names[place], response):
+    if names_an_outcome(sample.names[place], response) or _is_a_copy(sample, place):
         return sign
     is_flag = sample.distinct[place] == 2
     if is_flag and sign.strength != "faint" and not _has_a_hard_edge(sample, place):
         return proxy_sign(sample, place, f"all but settles {response!r}.", "undecided")
     return replace(sign, strength="clear") if sign.strength == "definite" else sign
+
+
+def _is_a_copy(sample: Sample, place: int) -> bool:
+    """Return whether the column is the response itself, under the same labels or others."""
+    pairs = np.unique(sample.values[place] + 1j * sample.totals)
+    return bool(len(pairs) == sample.distinct[place] == len(np.unique(sample.totals)))
 
 
 def _has_a_hard_edge(sample: Sample, place: int) -> bool:
