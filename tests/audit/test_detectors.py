@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 import outfold as of
-from outfold.leaks.periods import period_ranks
 
 
 def test_a_clean_table_has_no_findings(plain, found):
@@ -203,10 +202,15 @@ def test_periods_are_put_in_calendar_order_however_written(plain, rng, spelling)
     expected = of.cross_validate("y ~ a + b", frame, time=month).to_dict()["models"][0]["cv"]
     assert finding["code"] == "time_order"
     assert finding["costs"][0]["honest_cv"] == pytest.approx(expected)
+    assert finding["fixes"][0]["keywords"]["time"] == "c"
 
 
-def test_dates_that_read_two_ways_have_no_order():
-    assert period_ranks(pl.Series(["01/02/2020", "02/01/2020"])) is None
+@pytest.mark.parametrize("labels", [(0, 1), (1, 0), ("open", "shut")])
+def test_a_copy_of_a_two_class_response_is_definite_under_any_name(plain, labels):
+    event = (plain["y"] > 10).cast(pl.Int8)
+    frame = plain.with_columns(y=event, flag=pl.Series(labels).gather(event))
+    (finding,) = of.audit("y ~ a + flag", frame, family="binomial").findings
+    assert (finding["columns"], finding["definite"]) == (["flag"], True)
 
 
 def test_a_customers_steady_class_is_not_a_copied_record(panel, rng, found):

@@ -257,6 +257,7 @@ def test_a_fit_that_sums_cannot_give_fails_with_its_reason(compare, model, optio
         (BASE, {"folds": "loo"}, "Use --folds 10"),
         (BASE, {"folds": "kfold(5, stratify=area)"}, "Leave out stratify"),
         (BASE, {"time": "year", "group": "policy", "folds": 3}, "use --folds rolling"),
+        (BASE, {"time": "holder"}, "must hold dates or numbers"),
         (BASE, {"missing": "fill"}, "Fill the gaps beforehand"),
         (BASE, {"method": "refit"}, "Leave it out"),
         (BASE, {"interval": "nested"}, "Leave out --interval"),

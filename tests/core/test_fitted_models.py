@@ -57,6 +57,15 @@ def test_no_new_row_is_lost_and_unusual_ones_warn():
     assert len(said) == 2
 
 
+@pytest.mark.parametrize("model", ["y ~ log(w) + ns(sqrt(e), 2)", "tree(y ~ log(w) + sqrt(e))"])
+def test_an_undefined_term_costs_only_its_own_rows(model):
+    model, clean = fitted(model), TABLE.head(4)
+    with pytest.warns(UserWarning, match=r"(log\(w\)|sqrt\(e\)) is infinite") as said:
+        values = model.predict(changed(changed(clean, "w", [2], 0.0), "e", [0], -1.0))
+    assert_allclose(values, np.where([1, 0, 1, 0], np.nan, model.predict(clean)))
+    assert len(said) == 2
+
+
 def test_an_empty_column_gives_a_missing_row_of_probabilities():
     with pytest.warns(UserWarning, match="lack 'x'"):
         values = fitted("tree(kind ~ x)").predict(pl.DataFrame({"x": [None]}, {"x": pl.String}))

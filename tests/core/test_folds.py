@@ -110,6 +110,37 @@ def test_calendar_periods_follow_the_local_clock(zone):
     assert [len(folds.held_out(split)) for split in range(3)] == [29, 31, 29]
 
 
+@pytest.mark.parametrize(
+    ("labels", "starts"),
+    [
+        ("Q4 2023|q1 2024|Q2-2024", "2024-01-01|2024-04-01"),
+        ("FY2023 Q4|2024Q1|2024-Q2", "2024-01-01|2024-04-01"),
+        ("4Q2023|1Q2024|2Q2024", "2024-01-01|2024-04-01"),
+        ("H2 2023|H1 2024|H2 2024", "2024-01-01|2024-07-01"),
+        ("2024-W9|2024-W10|2025-W01", "2024-03-04|2024-12-30"),
+        ("2010/11|2011/12|2012/13", "2011-01-01|2012-01-01"),
+        ("2010/11|2010/12|2011/1", "2010-12-01|2011-01-01"),
+        ("Nov 2023|January 2024|apr 2024", "2024-01-01|2024-04-01"),
+        ("13/01/2024|01/02/2024|02/02/2024", "2024-02-01|2024-02-02"),
+        ("01/13/2024|02/01/2024|02/02/2024", "2024-02-01|2024-02-02"),
+        ("2024-01-02 01:00+03:00|2024-01-01 23:00|2024-01-03", "2024-01-01T23:00:00|2024-01-03"),
+    ],
+)
+def test_a_time_written_as_text_is_put_in_calendar_order(labels, starts):
+    data = TABLE.with_columns(when=pl.Series(labels.split("|")).gather(TIME % 3))
+    folds = plan("y ~ x", data, time="when", folds="rolling(min_train=1)").folds
+    assert folds.names == tuple(starts.split("|"))
+    assert_array_equal(folds.held_out(0), np.flatnonzero(TIME % 3 == 1))
+    assert_array_equal(folds.train(0), np.flatnonzero(TIME % 3 == 0))
+
+
+@pytest.mark.parametrize("labels", ["01/02/2020|02/01/2020", "2024Q1|2024Q5", "2024Q1|soon"])
+def test_a_time_in_doubtful_text_is_refused(labels):
+    data = TABLE.with_columns(when=pl.Series(labels.split("|")).gather(TIME % 2))
+    with pytest.raises(of.OutfoldError, match="exactly one way"):
+        run("y ~ x", data, time="when")
+
+
 def test_new_groups_scores_only_groups_absent_from_training():
     for train, held in splits(time="t", group="g", folds="rolling(min_train=2, new_groups=true)"):
         assert len(held)

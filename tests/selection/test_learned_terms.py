@@ -33,6 +33,18 @@ def test_bands_find_the_steps_and_their_number():
     assert bands("band(age)") == {"bands": 3, "cuts": [25, 60]}
 
 
+def test_bands_of_dates_are_named_by_dates_that_cut_accepts():
+    data = PORTFOLIO.with_columns(day=pl.col("age").cast(pl.Date))
+    assert bands("band(day)", data)["cuts"] == ["1970-01-26", "1970-03-02"]
+    learned, fixed = (
+        fitted(f"n ~ {term}", data, **POISSON)
+        for term in ("band(day)", "cut(day, ['1970-01-26', '1970-03-02'])")
+    )
+    assert_allclose(learned.predict(data), fixed.predict(data))
+    for model in (learned, fixed):
+        assert model.coefficients["term"][-1].endswith("[(1970-03-02, inf]]")
+
+
 def test_levels_merge_by_their_relativities():
     assert bands("band(region)", rest="age")["levels"] == [list("abc"), list("def")]
 

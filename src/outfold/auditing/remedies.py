@@ -10,12 +10,12 @@ import polars as pl
 from outfold.arrays import Integers
 from outfold.auditing.edits import keeping_column, without_column
 from outfold.auditing.request import Request
-from outfold.data.columns import to_column
+from outfold.data.columns import Factor, to_column
+from outfold.data.periods import period_starts
 from outfold.folds.assign import Units
 from outfold.folds.rolling import Rolling
 from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
 from outfold.formula.nodes import Call, Name
-from outfold.leaks.periods import period_ranks
 from outfold.leaks.sign import Sign
 
 _FEWEST_GROUPS = 50
@@ -91,10 +91,10 @@ def for_forecast(request: Request, column: str) -> Request | None:
     changes: dict[str, Any] = {"folds": "rolling" if study.options.folds else None, "repeats": None}
     if study.data.time is not None:
         return _first_that_runs([request.with_keywords(**changes | {"folds": "rolling"})])
-    if not (series.dtype.is_numeric() or series.dtype.is_temporal()):
-        return _first_that_runs([request.with_keywords(time=period_ranks(series), **changes)])
+    values = to_column(series)
+    if (times := period_starts(values) if isinstance(values, Factor) else values) is None:
+        return None
     kept = request.with_models(keeping_column(study, column))
-    times = np.asarray(to_column(series))
     # Rows without a time are trained on, and never scored.
     earliest = np.where(np.isnan(times), np.nanmin(times), times)
     return _first_that_runs(

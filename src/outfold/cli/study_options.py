@@ -21,7 +21,7 @@ _STUDY: dict[str, _Option] = {
     "exposure": (str, "COLUMN", "The response is a total over this much exposure."),
     "weight": (str, "COLUMN", "Prior weights, used in every fit and score."),
     "group": (str, "COLUMN", "Never split these groups; they are the unit of every error bar."),
-    "time": (str, "COLUMN", "Dates or numbers. Makes the default folds rolling."),
+    "time": (str, "COLUMN", "Dates, periods or numbers. Makes the default folds rolling."),
     "where": (str, "CONDITION", "Keep only these rows, as in 'claims > 0'."),
     "missing": (str, "drop|fill", "What to do with rows that lack a predictor (default: drop)."),
     "folds": (

@@ -49,6 +49,16 @@ def number_label(value: float) -> str:
     return repr(float(value) + 0.0).removesuffix(".0")
 
 
+def date_label(days: float) -> str:
+    """Return days since 1970 as a date, with any time of day.
+
+    >>> date_label(31), date_label(31.5)
+    ('1970-02-01', '1970-02-01T12:00:00')
+    """
+    stamp = str(np.datetime64(round(days * _MICROSECONDS_PER_DAY), "us"))
+    return stamp.removesuffix(".000000").removesuffix("T00:00:00")
+
+
 def rank_values(values: Vector | Integers) -> tuple[Vector, Integers]:
     """Return the sorted distinct values, and each row's position among them."""
     low, high = (float(values.min()), float(values.max())) if len(values) else (1.0, 0.0)

@@ -30,26 +30,28 @@ class Features:
     """What a fitted model may see of some rows: never their response.
 
     ``rows`` holds positions in the input. ``incomplete`` names the numeric columns that may hold
-    NaN, to be filled from the training rows. ``memo`` keeps what was derived from these very rows.
+    NaN, to be filled from the training rows, and ``dates`` those that count days since 1970.
+    ``memo`` keeps what was derived from these very rows.
     """
 
     columns: Mapping[str, Column]
     rows: Integers
     exposure: Vector | None = None
     incomplete: frozenset[str] = frozenset()
+    dates: frozenset[str] = frozenset()
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Features, (self.columns, self.rows, self.exposure, self.incomplete)
+        return Features, (self.columns, self.rows, self.exposure, self.incomplete, self.dates)
 
     def take(self, rows: Rows) -> "Features":
         """Return the given rows."""
         columns = {name: column[rows] for name, column in self.columns.items()}
         exposure = None if self.exposure is None else self.exposure[rows]
-        return Features(columns, self.rows[rows], exposure, self.incomplete)
+        return Features(columns, self.rows[rows], exposure, self.incomplete, self.dates)
 
     def select(self, names: Iterable[str]) -> "Features":
         """Return only the named columns."""

@@ -1,66 +1,79 @@
-"""The order of periods as people write them: 2021Q1, Mar 2021, 15/03/2021 or 202103."""
+"""Times that a column holds as labels: 2021Q1, Mar 2021, 2021/22 or 15/03/2021."""
 
 import re
-from itertools import takewhile
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time, timedelta
 
 import numpy as np
-import polars as pl
 
 from outfold.arrays import Vector
+from outfold.data.columns import Factor
 
-_YEAR, _PART = r"(?P<year>(?:19|20)\d\d)", r"(?P<part>\d\d?)"
+_YEAR = r"(?:[fcaup]y ?)?(?P<year>(?:19|20)\d\d)"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?"
-_DAY, _GAP, _CLOCK = r"(?P<day>\d\d?)", r"[-/._ ]", r"(?P<clock>[t ]\d\d:.*)?"
-_MONTH = r"(?P<part>0?[1-9]|1[0-2])"
+_DAY, _MONTH = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)"
+_GAP, _CLOCK = r"[-/._ ]", r"(?:[t ](?P<clock>\d\d:.*))?"
+_PART = r"(?P<unit>[qwmh])(?P<part>\d\d?)"
+_MONTHS_IN = {"h": 6, "q": 3, "m": 1}
 _SPELLINGS = (
-    rf"(?:[fcaup]y ?)?{_YEAR}(?:(?:{_GAP}?[qwmh]|[-/]){_PART})?",
+    _YEAR,
+    rf"{_YEAR}[-/](?P<next>\d\d|\d{{4}})",
+    rf"{_YEAR}[-/]{_MONTH}",
+    rf"{_YEAR}{_GAP}?{_PART}",
     rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}{_CLOCK}",
     rf"{_YEAR}{_GAP}?{_NAME}",
-    rf"[qwmh]?{_PART}{_GAP}{_YEAR}",
-    rf"(?:{_DAY}{_GAP})?{_NAME}{_GAP}?{_YEAR}",
+    rf"{_MONTH}{_GAP}{_YEAR}",
+    rf"{_PART}{_GAP}{_YEAR}",
+    rf"(?P<part>\d)(?P<unit>[qh]){_GAP}?{_YEAR}",
+    rf"(?:{_DAY}{_GAP}?)?{_NAME}{_GAP}?{_YEAR}",
     rf"{_NAME} {_DAY},? {_YEAR}",
-    rf"{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}{_CLOCK}",
-    rf"{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}{_CLOCK}",
 )
+_DAY_FIRST = rf"{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}{_CLOCK}"
+_MONTH_FIRST = rf"{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}{_CLOCK}"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def period_ranks(series: pl.Series) -> Vector | None:
-    """Return the order of periods written as text, if all share a spelling. Missing ones are first.
+def period_starts(factor: Factor) -> Vector | None:
+    """Return each row's first day, counted from 1970, if all levels spell periods in one way.
 
-    >>> period_ranks(pl.Series(["2020-W10", "2020-W9", None, "2021-W1"])).tolist()
-    [2.0, 1.0, 0.0, 3.0]
+    >>> period_starts(Factor(np.array([1, 0, -1]), ("1970-Q1", "1970 q2"))).tolist()
+    [90.0, 0.0, nan]
     """
-    texts = series.cast(pl.String).to_list()
-    labels = {text: text.strip().lower() for text in set(texts) if text is not None}
-    orders = []
-    for spelling in _SPELLINGS:
-        matches = map(re.compile(spelling).fullmatch, labels.values())
-        keys = [_sort_key(match) for match in takewhile(bool, matches) if match]
-        if labels and len(keys) == len(labels):
-            ranks = {key: rank for rank, key in enumerate(sorted(set(keys)), 1)}
-            orders.append({text: ranks[key] for text, key in zip(labels, keys, strict=True)})
-    # Day first and month first may both fit, and disagree.
-    if not orders or orders[0] != orders[-1]:
+    used = np.unique(factor.codes[factor.codes >= 0])
+    labels = [factor.levels[code].strip().lower() for code in used]
+    starts = next(filter(None, (_read_all(own, labels) for own in _SPELLINGS)), None)
+    if starts is None:
+        by_day, by_month = _read_all(_DAY_FIRST, labels), _read_all(_MONTH_FIRST, labels)
+        if not (starts := by_day or by_month) or (by_month and by_month != starts):
+            return None
+    by_level = np.full(len(factor.levels) + 1, np.nan)
+    by_level[used] = starts
+    return by_level[factor.codes]
+
+
+def _read_all(spelling: str, labels: Sequence[str]) -> list[float] | None:
+    pattern, days = re.compile(spelling), []
+    for label in labels:
+        if not (match := pattern.fullmatch(label)) or (start := _start(match)) is None:
+            return None
+        days.append((start - _EPOCH) / timedelta(days=1))
+    return days
+
+
+def _start(match: re.Match[str]) -> datetime | None:
+    parts, year = match.groupdict(), int(match["year"])
+    if "next" in parts and not str(year + 1).endswith(parts["next"]):
         return None
-    return np.array([orders[0].get(text, 0) for text in texts], dtype=np.float64)
-
-
-def _sort_key(match: re.Match[str]) -> tuple[int, int, int, str]:
-    parts = match.groupdict()
-    part = _MONTHS.index(parts["name"]) + 1 if "name" in parts else int(parts["part"] or 0)
-    return int(parts["year"]), part, int(parts.get("day") or 0), parts.get("clock") or ""
-
-
-def are_calendar_numbers(values: Vector) -> bool:
-    """Return whether whole numbers all read as years, as yyyymm, or as yyyymmdd.
-
-    >>> [are_calendar_numbers(np.array(own)) for own in ([2020, 2021], [202012], [202013])]
-    [True, True, False]
-    """
-    for least, largest in ((19000101, 31), (190001, 12)):
-        if values.min() >= least:
-            values, part = np.divmod(values, 100)
-            if part.min() < 1 or part.max() > largest:
-                return False
-    return bool(values.min() >= 1900 and values.max() <= 2100)
+    month = _MONTHS.index(parts["name"]) + 1 if "name" in parts else int(parts.get("month", 1))
+    if months := _MONTHS_IN.get(parts.get("unit", "")):
+        month = months * (int(parts["part"]) - 1) + 1
+    try:
+        if parts.get("unit") == "w":
+            day = date.fromisocalendar(year, int(parts["part"]), 1)
+        else:
+            day = date(year, month, int(parts.get("day") or 1))
+        clock = time.fromisoformat((parts.get("clock") or "00:00").upper())
+    except ValueError:
+        return None
+    return datetime.combine(day, clock, clock.tzinfo or UTC)

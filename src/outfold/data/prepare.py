@@ -9,6 +9,7 @@ import polars as pl
 from outfold.arrays import Integers, Mask, Vector
 from outfold.data.columns import Column, Factor, compact_codes, is_date, to_column, to_factor
 from outfold.data.dataset import Dataset, Features, Roles
+from outfold.data.periods import period_starts
 from outfold.data.table import Table
 from outfold.errors import DataError, counted, list_some
 from outfold.threads import map_threads
@@ -143,14 +144,15 @@ def prepare_rows(
     exposure = _numbers(columns, roles.exposure, "exposure") if roles.exposure else None
     if exposure is not None:
         response, weight = response / exposure, weight * exposure
+    dates = frozenset(name for name in names if is_date(table.frame.get_column(name)))
     data = Dataset(
-        Features(features, rows, exposure, incomplete),
+        Features(features, rows, exposure, incomplete, dates),
         response,
         weight,
         roles,
         group=None if group is None else compact_codes(Factor(group, ())),
-        time=_numbers(columns, roles.time, "time") if roles.time else None,
-        dated=roles.time is not None and is_date(table.frame.get_column(roles.time)),
+        time=_times(roles.time, columns[roles.time]) if roles.time else None,
+        dated=roles.time in dates or isinstance(columns.get(roles.time or ""), Factor),
         classes=classes,
         markers={name: columns[name] for name in markers},
     )
@@ -190,12 +192,21 @@ def _refuse_no_rows(keep: Mask, dropped: Dropped) -> None:
 def _numbers(columns: Mapping[str, Column], name: str, role: str) -> Vector:
     column = columns[name]
     if isinstance(column, Factor):
-        wanted = "dates or numbers" if role == "time" else "numbers"
         raise DataError(
             f"The {role} column {name!r} holds text ({list_some(column.levels)}). "
-            f"Convert it to {wanted}."
+            "Convert it to numbers."
         )
     return column
+
+
+def _times(name: str, column: Column) -> Vector:
+    if (times := period_starts(column) if isinstance(column, Factor) else column) is None:
+        raise DataError(
+            f"The time column {name!r} holds text ({list_some(getattr(column, 'levels', ()))}) "
+            "that does not read as periods in exactly one way. Convert it to dates or numbers, or "
+            "write every value like 2024-01-31, 2024-01, 2024Q1 or 2024-W05."
+        )
+    return times
 
 
 def _drop_weightless(

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Integers, Vector
-from outfold.data.columns import number_label, rank_values
+from outfold.data.columns import date_label, number_label, rank_values
 from outfold.data.dataset import Dataset
 from outfold.errors import SplitError, counted, suggest
 from outfold.folds.folds import Folds, Partition
@@ -110,8 +110,8 @@ class Rolling(Scheme):
                 return f"{1970 + int(period) // 4}-Q{int(period) % 4 + 1}"
             case "month":
                 return str(np.datetime64(int(period), "M"))
-        seconds = round((7 * period - 3 if self.every == "week" else period) * 86_400)
-        return str(np.datetime64(seconds, "s")).removesuffix("T00:00:00")
+        days = 7 * period - 3 if self.every == "week" else period
+        return date_label(round(days * 86_400) / 86_400)
 
     def _windows(self, periods: int) -> Integers:
         first = (self.min_train or 0) + self.gap

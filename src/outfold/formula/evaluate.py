@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
-from outfold.data.columns import Column, Factor, as_factor, number_label
+from outfold.arrays import Integers, Matrix, Vector
+from outfold.data.columns import Column, Factor, as_factor, date_label, number_label
 from outfold.data.dataset import Features
 from outfold.data.prepare import LARGEST_VALUE, describe_rows
 from outfold.errors import DataError, FitError, ModelError, list_some, shorten, suggest
@@ -20,6 +20,13 @@ from outfold.formula.functions import ELEMENTWISE, options_of
 from outfold.formula.nodes import Brackets, Call, Chain, Listing, Name, Node, Number, Prefix, Text
 
 Value: TypeAlias = Column | Matrix  # A matrix is a basis, with a row for each of its columns.
+
+
+class UndefinedError(DataError):
+    """The expression ``label`` has no finite value in these ``rows`` of the input."""
+
+    label: str
+    rows: Integers
 
 
 def _both(first: Vector, second: Vector) -> Vector:
@@ -54,10 +61,10 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def cut(x: Vector, edges: Vector) -> Factor:
+def cut(x: Vector, edges: Vector, *, dated: bool = False) -> Factor:
     """Return the band of each value. Bands include their upper edge; the outer ones are open."""
     edges = np.unique(edges[np.isfinite(edges)])
-    ends = ["-inf", *map(number_label, edges.tolist()), "inf"]
+    ends = ["-inf", *map(date_label if dated else number_label, edges.tolist()), "inf"]
     labels = tuple(f"({low}, {high}]" for low, high in pairwise(ends))
     return Factor(np.searchsorted(edges, x), labels)
 
@@ -140,11 +147,13 @@ class Evaluator:
     def _require_finite(self, node: Node, value: Matrix) -> None:
         if not (fine := np.abs(value) <= LARGEST_VALUE).all():
             bad = ~np.atleast_2d(fine).all(axis=0)
-            raise DataError(
+            error = UndefinedError(
                 f"{shorten(node.label)} is infinite or undefined in "
                 f"{describe_rows(self.features.rows[bad], np.atleast_2d(value)[0, bad])}. Use "
                 "another transform, such as log1p or pmax, or leave them out with --where."
             )
+            error.label, error.rows = shorten(node.label), self.features.rows[bad]
+            raise error
 
     def _chain(self, parts: tuple[Node, ...], operators: tuple[str, ...]) -> Vector:
         if operators[0] == "in":
@@ -194,7 +203,10 @@ class Evaluator:
             return np.asarray(np.log(x) / np.log(base))
         self._require_finite(argument, x)
         if name == "cut":
-            return cut(x, np.array(_numbers(options.get("breaks"), f"the breaks of {call}")))
+            breaks = options.get("breaks")
+            if dated := isinstance(breaks, list) and all(map(_is_date_text, breaks)):
+                breaks = [_as_number(text, argument) for text in breaks]
+            return cut(x, np.array(_numbers(breaks, f"the breaks of {call}")), dated=dated)
         if name == "poly" and yes_or_no(options.get("raw", False), f"raw in {call}"):
             return x ** np.arange(1.0, _degree(options, call) + 1)[:, None]
         if call not in self.learned:
@@ -235,11 +247,15 @@ def _level(value: Text | Number, levels: tuple[str, ...]) -> str:
     return next((own for own in spellings if own in levels), value.text)
 
 
+def _is_date_text(value: object) -> bool:
+    return isinstance(value, str) and value[4:5] == "-"
+
+
 def _as_number(text: str, compared_with: Node) -> float:
     try:
         if text.lower() in ("true", "false"):
             return float(text.lower() == "true")
-        if text[4:5] != "-":
+        if not _is_date_text(text):
             return float(text)
         return float(np.datetime64(text, "us").astype(np.int64)) / 86_400e6
     except ValueError:

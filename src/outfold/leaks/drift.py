@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from outfold.arrays import Integers, Matrix, Vector
-from outfold.data.columns import is_date
+from outfold.data.columns import is_date, to_factor
+from outfold.data.periods import period_starts
 from outfold.leaks.naming import hint_of
-from outfold.leaks.periods import are_calendar_numbers, period_ranks
 from outfold.leaks.residuals import regressors, resemblance, residuals
 from outfold.leaks.sample import MISSING, Sample, Subject, neighbours, rank_scores
 from outfold.leaks.sign import Sign, Strength
@@ -75,10 +75,10 @@ def _times(sample: Sample, place: int) -> tuple[Vector, bool] | None:
     if hint != "time" and not (hint == "none" and subject.effort.thorough):
         return None
     if sample.text[place]:
-        ranks = period_ranks(series[subject.data.features.rows[sample.rows]])
-        return None if ranks is None else (ranks, True)
+        starts = period_starts(to_factor(series[subject.data.features.rows[sample.rows]]))
+        return None if starts is None else (np.nan_to_num(starts, nan=MISSING), True)
     known = values[values != MISSING]
-    years = are_calendar_numbers(known)
+    years = _are_calendar_numbers(known)
     if hint != "time":
         return (values, False) if years and sample.whole[place] else None
     if _is_cycle(name, known.max()):
@@ -86,6 +86,20 @@ def _times(sample: Sample, place: int) -> tuple[Vector, bool] | None:
     # A time or a day that a formula names, or a number with fractions, may be a duration.
     duration = ("time" in name.lower() or "day" in name.lower()) and subject.is_measure(name)
     return values, years or bool(sample.whole[place] and not duration)
+
+
+def _are_calendar_numbers(values: Vector) -> bool:
+    """Return whether whole numbers all read as years, as yyyymm, or as yyyymmdd.
+
+    >>> [_are_calendar_numbers(np.array(own)) for own in ([2020, 2021], [202012], [202013])]
+    [True, True, False]
+    """
+    for least, largest in ((19000101, 31), (190001, 12)):
+        if values.min() >= least:
+            values, part = np.divmod(values, 100)
+            if part.min() < 1 or part.max() > largest:
+                return False
+    return bool(values.min() >= 1900 and values.max() <= 2100)
 
 
 def _is_cycle(name: str, largest: float) -> bool:

@@ -14,7 +14,7 @@ from outfold.data.names import Names
 from outfold.data.table import Table
 from outfold.engine.learner import Learner, columns_of
 from outfold.engine.work_folder import WorkFolder
-from outfold.errors import ModelError, OutfoldError
+from outfold.errors import DataError, ModelError, OutfoldError
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import FoldColumn
@@ -145,6 +145,12 @@ class Sketch:
                 raise ModelError(f"The model {name!r} cannot run on partitioned data: {fault}.")
         where = options.where and check_expression(parse(str(options.where)), names.resolve)
         dated = roles.time is not None and source.schema[roles.time].is_temporal()
+        if roles.time and not (dated or source.schema[roles.time].is_numeric()):
+            # One partition cannot show how another spells its periods.
+            raise DataError(
+                f"On partitioned data, the time column {roles.time!r} must hold dates or numbers, "
+                "and it holds text. Convert it."
+            )
         loader = Loader(
             source.schema,
             roles,

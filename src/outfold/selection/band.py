@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from outfold.arrays import Integers, Matrix, Vector
-from outfold.data.columns import Column, Factor, as_factor, rank_values
+from outfold.data.columns import Column, Factor, as_factor, date_label, rank_values
 from outfold.errors import DataError
 from outfold.formula.arguments import one_of, real_number, whole_number
 from outfold.formula.evaluate import cut
@@ -48,12 +48,13 @@ class Bands:
     cuts: Vector
     scores: Mapping[str, float] | None = None
     direction: int | None = None
+    dated: bool = False
 
     def __call__(self, column: Column) -> Factor:
         if self.scores is None:
             if isinstance(column, Factor):
                 raise DataError("A banded column held numbers, and now holds text. Correct it.")
-            return cut(column, self.cuts)
+            return cut(column, self.cuts, dated=self.dated)
         factor = as_factor(column)
         scores = np.array([self.scores.get(level, np.nan) for level in factor.levels])
         band_of = np.where(np.isnan(scores), len(self.cuts) + 1, np.searchsorted(self.cuts, scores))
@@ -68,7 +69,8 @@ class Bands:
         """Return the number of bands, with the cuts or the levels in each."""
         count = len(self.cuts) + 1
         if self.scores is None:
-            return {"bands": count, "cuts": self.cuts.tolist()}
+            cuts = self.cuts.tolist()
+            return {"bands": count, "cuts": [*map(date_label, cuts)] if self.dated else cuts}
         band_of = {level: np.searchsorted(self.cuts, own) for level, own in self.scores.items()}
         members = [[level for level in band_of if band_of[level] == b] for b in range(count)]
         return {"bands": count, "levels": members}

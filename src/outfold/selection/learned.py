@@ -174,7 +174,9 @@ class LearnedTerms(Learner):
         options = BandOptions.of(call)
         if options.direction and self.objective.link.name == "inverse":  # It reverses the order.
             options = replace(options, direction=-options.direction)
-        return learn_bands(column, train.weight, self._residuals(others, train), options)
+        bands = learn_bands(column, train.weight, self._residuals(others, train), options)
+        dated = isinstance(x := call.parts[0], Name) and x.name in train.features.dates
+        return replace(bands, dated=dated)
 
     def _credibility(
         self, call: Call, column: Column, others: dict[Call, Column], train: Dataset

@@ -8,6 +8,10 @@ from outfold.data.columns import number_label
 from outfold.engine.learner import Choices
 
 
+def _label(value: object) -> str:
+    return number_label(value) if isinstance(value, float) else str(value)
+
+
 def _values(choices: Choices) -> Iterator[tuple[str, Iterable[str]]]:
     for key, value in choices.items():
         if key == "terms":
@@ -15,9 +19,9 @@ def _values(choices: Choices) -> Iterator[tuple[str, Iterable[str]]]:
         elif isinstance(value, dict):
             if "bands" in value:
                 yield f"{key} bands", [str(value["bands"])]
-                yield f"{key} cuts", map(number_label, value.get("cuts", ()))
+                yield f"{key} cuts", map(_label, value.get("cuts", ()))
         elif key != "theta":  # An estimate never recurs exactly.
-            yield key, [number_label(value) if isinstance(value, float) else str(value)]
+            yield key, [_label(value)]
 
 
 def _range_of(penalty: str) -> str:

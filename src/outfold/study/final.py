@@ -27,7 +27,7 @@ from outfold.data.prepare import (
 from outfold.data.table import Table
 from outfold.engine.learner import Choices, Fitted, Remark
 from outfold.errors import DataError, ModelError, counted, list_some
-from outfold.formula.evaluate import factor_with_gaps
+from outfold.formula.evaluate import UndefinedError, factor_with_gaps
 from outfold.study.model import Model
 from outfold.study.notes import row_notes
 from outfold.study.options import Options
@@ -82,8 +82,8 @@ class FittedModel:
         """Return a prediction for every row: totals under exposure, probabilities for classes.
 
         ``exposure`` replaces the exposure column; pass 1 for rates. ``reading`` takes the options
-        for a file, such as ``sheet``. A row that lacks a value the model cannot fill gets NaN.
-        Such rows, and unseen levels, raise a warning.
+        for a file, such as ``sheet``. A row gets NaN if it lacks a value that the model cannot
+        fill, or a term is undefined there. Such rows, and unseen levels, raise a warning.
         """
         require_same_index("exposure", exposure, data)
         if isinstance(data, str | PathLike):
@@ -127,17 +127,27 @@ class FittedModel:
         # A rate does not depend on the exposure, which may be zero here.
         positive = None if scale is None else np.where(scale > 0, scale, 1)
         features = Features(columns, rows, positive, incomplete)
+        unusable = []
+        if lacking:
+            which = describe_rows(rows[~usable])
+            unusable.append(f"Rows that lack {list_some(lacking)} have no prediction: {which}.")
         remarks: tuple[Remark, ...] = ()
         by_class = (len(self.classes),) if len(self.classes) > 2 else ()
         values = np.full((len(rows), *by_class), np.nan)
-        if usable.any():
-            prediction = self.fitted.predict(features.take(rows[usable]))
-            values[usable], remarks = prediction.values, prediction.remarks
+        while usable.any():
+            try:
+                prediction = self.fitted.predict(features.take(rows[usable]))
+            except UndefinedError as error:
+                usable[error.rows] = False
+                unusable.append(
+                    f"Rows in which {error.label} is infinite or undefined have no prediction: "
+                    f"{describe_rows(error.rows)}."
+                )
+            else:
+                values[usable], remarks = prediction.values, prediction.remarks
+                break
         notes = [_describe(remark) for remark in remarks if remark.code != "separation"]
-        if lacking:
-            which = describe_rows(rows[~usable])
-            notes.append(f"Rows that lack {list_some(lacking)} have no prediction: {which}.")
-        return values if scale is None else values * scale, notes
+        return values if scale is None else values * scale, notes + unusable
 
     def _column(self, table: Table, names: Names, name: str) -> Column:
         column = read_column(table, own := names.resolve(name))
@@ -211,7 +221,7 @@ def refit(study: Study, place: int) -> FittedModel:
         _labels(study),
         study.kind,
         load_table(study.source[:1]).frame.width if from_matrix else None,
-        frozenset(name for name in inputs if is_date(study.table.column(name))),
+        data.features.dates.intersection(inputs),
     )
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import polars as pl
 
-from outfold.data.columns import is_date
 from outfold.data.prepare import missing_flag
 from outfold.engine.learner import columns_of
 from outfold.report.exhibits.finish import finish_exhibits
@@ -25,7 +24,8 @@ def whole_piece(scored: Scored) -> tuple[Piece, Outline]:
         name: [column for column in columns_of([learner]) if column not in flags]
         for name, learner in zip(names, study.learners, strict=True)
     }
-    dates = frozenset(series.name for series in study.table.frame if is_date(series))
+    time = study.data.roles.time
+    dates = study.data.features.dates.union([time] if time and study.data.dated else [])
     predicted = {name: own.predicted for name, own in zip(names, scored.outcomes, strict=True)}
     return (
         Piece(study.data, folds.entry_rows, folds.entry_splits, predicted),

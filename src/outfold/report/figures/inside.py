@@ -201,6 +201,8 @@ def _counts(counts: dict[str, int], final: object, folds: int, axes: "Axes") -> 
     names = list(counts)
     if numeric := pl.Series(names).cast(pl.Float64, strict=False).null_count() == 0:
         names.sort(key=float)
+    elif pl.Series(names).str.contains(r"^\d{4}-\d\d-\d\d").all():
+        names.sort()
     colours = [BLUE if name in chosen else _NOT_KEPT for name in names]
     axes.barh(range(len(names)), [counts[name] for name in names], 0.62, color=colours)
     strokes.name_rows(axes, [value_label(float(n), digits=5) for n in names] if numeric else names)
