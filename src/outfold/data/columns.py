@@ -15,7 +15,10 @@ _MICROSECONDS_PER_DAY = 86_400e6
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """A column of levels, as a code per row. Missing rows have code -1."""
+    """A column of levels, as a code per row. Missing rows have code -1.
+
+    Codes may be as narrow as a byte, with room for one more level: widen them for arithmetic.
+    """
 
     codes: Integers
     levels: tuple[str, ...]
@@ -120,7 +123,7 @@ def to_factor(series: pl.Series) -> Factor:
     present = np.flatnonzero(any_row[:-1] >= 0)
     names = series.gather(any_row[present]).cast(pl.String)
     order = names.arg_sort().to_numpy()
-    recode = np.full(len(any_row), -1, dtype=np.int32)
+    recode = np.full(len(any_row), -1, dtype=np.min_scalar_type(-len(present) - 2))
     recode[present[order]] = np.arange(len(present))
     return Factor(recode.take(physical), tuple(names.gather(order).to_list()))
 

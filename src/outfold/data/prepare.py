@@ -140,15 +140,15 @@ def prepare_rows(
     incomplete = frozenset(n for n in dropped.filled if not isinstance(columns[n], Factor))
 
     response, classes = _encode_response(columns[roles.response], as_classes)
-    weight = _numbers(columns, roles.weight, "weight") if roles.weight else np.ones(len(rows))
+    weight = _numbers(columns, roles.weight, "weight") if roles.weight else None
     exposure = _numbers(columns, roles.exposure, "exposure") if roles.exposure else None
     if exposure is not None:
-        response, weight = response / exposure, weight * exposure
+        response, weight = response / exposure, exposure if weight is None else weight * exposure
     dates = frozenset(name for name in names if is_date(table.frame.get_column(name)))
     data = Dataset(
         Features(features, rows, exposure, incomplete, dates),
         response,
-        weight,
+        np.ones(len(rows)) if weight is None else weight,
         roles,
         group=None if group is None else compact_codes(Factor(group, ())),
         time=_times(roles.time, columns[roles.time]) if roles.time else None,

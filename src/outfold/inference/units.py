@@ -85,7 +85,8 @@ class Reducer:
     def row_of(self, unit: int) -> int:
         """Return the input position of a row of the unit."""
         entry = unit if self.codes is None else int(np.argmax(self.codes == unit))
-        return int(self.held_out.data.features.rows[self.held_out.folds.entry_rows[entry]])
+        data, folds = self.held_out.data, self.held_out.folds
+        return int(data.features.rows[entry if folds.exhaustive else folds.entry_rows[entry]])
 
     def reduce(self, losses: Vector, score: Score, outcome: OutOfFold) -> Evidence:
         """Return the evidence of finite losses."""

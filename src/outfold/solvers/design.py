@@ -208,7 +208,7 @@ class Design:
     def pack_factors(self, rows: Rows, order: Integers | None = None) -> tuple[Integers, Matrix]:
         """Return each factor's column for each row, and the values of those that have any."""
         runs, size = sorted(self.coded, key=lambda run: run.values is None), self._count(rows)
-        codes = np.empty((len(runs), size), dtype=np.uint32)
+        codes = np.empty((len(runs), size), dtype=np.uint16 if self.width < 2**16 else np.uint32)
         for line, run in zip(codes, runs, strict=True):
             line[:] = _pick(run.codes, rows, order)
             line += run.start

@@ -59,7 +59,7 @@ class Objective:
         """Return -1 or 1 for rows best fitted by an infinite predictor of that sign, else 0."""
         if not self.link.unitless:
             return np.zeros_like(y)
-        pull = -(y <= 0).astype(np.float64)
+        pull = np.where(y <= 0, -1.0, 0.0)
         return pull if self.link.name == "log" else pull + (y >= 1)
 
     def constant(self, y: Vector) -> Vector:

@@ -183,7 +183,7 @@ def infinite_notes(
     study: Study, held_out: HeldOut, outcomes: Sequence[OutOfFold], scores: Sequence[Score | None]
 ) -> list[Note]:
     """Return a note for each infinite loss, and one that compares all models on the other rows."""
-    notes, data, others = [], study.data, np.ones(len(study.folds.entry_rows), dtype=bool)
+    notes, data, others = [], study.data, np.ones(study.folds.entry_count, dtype=bool)
     for candidate, outcome, score in zip(study.candidates, outcomes, scores, strict=True):
         if score is None or np.isfinite(score.mean):
             continue
