@@ -46,7 +46,7 @@ def work(monkeypatch):
         return run_task(shared, task)
 
     def shortcut(self, job):
-        if job.detail and self.decline(job) is None:
+        if job.detail and self.decline() is None:
             done.note(self.name)
         return run_shortcut(self, job)
 

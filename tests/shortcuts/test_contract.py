@@ -5,11 +5,13 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from shortcut_cases import CASES, SCHEMES, Case, predictions, simulate
+from small_study import plan
 
 import outfold as of
 from outfold import threads
+from outfold.models.shortcuts.steady import steady_splits
 from outfold.solvers import design
 
 seeds = st.integers(0, 10_000)
@@ -119,6 +121,56 @@ def test_row_order_level_names_units_and_weight_scale_change_nothing(case, seed)
     )
     before, after = (predictions(case.run(d, **FIXED)) for d in (data, changed))
     assert_allclose(after, before[order], atol=case.tolerance, rtol=0)
+
+
+def with_ties(data, seed):
+    """Add ``age``, whose quantiles seldom move and whose extremes are single rows, and gaps."""
+    rng, size = np.random.default_rng(seed), len(data)
+    age = rng.choice([1.0, 2, 3, 5, 6, 8], size, p=[0.1, 0.1, 0.45, 0.2, 0.05, 0.1])
+    age[np.argsort(data["t"].to_numpy())[-2:]] = 0, 9
+    gappy = pl.Series(np.where(rng.random(size) < 0.1, np.nan, rng.permutation(age)))
+    return data.with_columns(age=age, gappy=gappy)
+
+
+TIED_CASES = [
+    Case("real ~ ns(age, 2) * h + x", "gram", loo_method="leverage"),
+    Case("real ~ bs(age, knots=[2.5], degree=2) + gappy", "gram", loo_method="leverage"),
+    Case("lasso(real ~ ns(age, 2) + gappy, penalty={0.1, 0.01})", "gram"),
+    Case("stepwise(real ~ ns(age, 2) + x + g)", "gram"),
+    Case("count ~ ns(age, 2) + ns(log1p(gappy), 2) + g", "newton", "poisson", "years"),
+    Case("ridge(event ~ ns(age, 2) + x, penalty=0.01)", "newton", "binomial"),
+]
+
+
+@pytest.mark.parametrize("case", TIED_CASES, ids=str)
+@pytest.mark.parametrize("scheme", ["many", "groups_out", "rows_out"])
+def test_folds_with_the_same_knots_and_medians_share_a_design(case, scheme):
+    data = with_ties(simulate(1, 100), 1)
+    fast, slow = assert_equals_refitting(case, data, SCHEMES[scheme] | {"missing": "fill"})
+    for model in fast.to_dict()["models"]:
+        assert 1 <= model["refitted_folds"] <= 4  # Those that hold an extreme.
+        assert "on the training rows" in model["declined"][0]
+    assert_allclose(*(own.scored.outcomes[0].train_losses for own in (fast, slow)), rtol=1e-6)
+    assert {n["code"] for n in fast.notes} == {n["code"] for n in slow.notes}
+
+
+@settings(max_examples=40)
+@given(seeds, st.integers(1, 5), st.sampled_from(sorted(SCHEMES)))
+def test_steady_splits_have_the_quantiles_of_all_rows(seed, df, scheme):
+    data = with_ties(simulate(seed, 60), seed).with_columns(pl.col("age").clip(1, 8))
+    study = plan(f"real ~ ns(age, {df})", data, **SCHEMES[scheme])
+    x, shares = data["age"].to_numpy(), np.linspace(0, 1, df + 1)
+    steady = steady_splits(study.learners[0].formula, study.data.features, study.folds)[0]
+    for split in np.flatnonzero(steady[:-1]):
+        assert_array_equal(np.quantile(x[study.folds.train(split)], shares), np.quantile(x, shares))
+
+
+def test_sharing_knots_that_moved_is_caught(monkeypatch):
+    from outfold.models.shortcuts import shared_design
+
+    monkeypatch.setattr(shared_design, "steady_splits", lambda *_: (None, None))
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_equals_refitting(Case("real ~ ns(x, 4)", "gram"), simulate(1), SCHEMES["kfold"])
 
 
 def test_ridge_keeps_the_leverage_shortcut_only_where_it_is_exact():

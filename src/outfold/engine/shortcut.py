@@ -19,7 +19,7 @@ class Job:
     """The models that share a shortcut, each with the outcome to fill in.
 
     Without ``detail``, only held-out predictions are needed. ``advance`` is told how many splits
-    were just finished.
+    were just finished. Splits outside ``only``, if it is given, are left alone.
     """
 
     learners: Sequence[Any]
@@ -29,11 +29,13 @@ class Job:
     setting: Setting
     detail: bool
     advance: Callable[[int], None]
+    only: Mask | None = None
 
     @property
     def pending(self) -> Mask:
         """The splits still to be fitted."""
-        return np.asarray(np.any([outcome.pending for outcome in self.outcomes], axis=0))
+        pending = np.asarray(np.any([outcome.pending for outcome in self.outcomes], axis=0))
+        return pending if self.only is None else pending & self.only
 
 
 class Shortcut(ABC):

@@ -131,6 +131,15 @@ class Folds:
         which, fold = self._locate(split)
         return self.partitions[which].held_out(fold)
 
+    def train_counts(self, codes: Integers, count: int) -> Integers:
+        """Return, for each split, how many training rows have each of ``count`` codes."""
+        if not self.exhaustive:
+            trained = (codes[self.train(split)] for split in range(self.count))
+            return np.array([np.bincount(own, minlength=count) for own in trained])
+        keys = self.entry_splits * count + np.tile(codes, self.repeats)
+        held_out = np.bincount(keys, minlength=self.count * count).reshape(-1, count)
+        return np.bincount(codes, minlength=count) - held_out
+
     @property
     def entry_count(self) -> int:
         """The number of entries."""

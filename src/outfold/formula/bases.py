@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from outfold.arrays import Matrix, Vector
+from outfold.data.columns import rank_values
 from outfold.errors import FitError
 
 Basis: TypeAlias = Callable[[Vector], Matrix]
+_GLANCE = 2_000
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,12 @@ class Spline:
         return cls(BSpline(every, mixture, degree), low, high, natural)
 
     def __call__(self, x: Vector) -> Matrix:
+        if len(x) > 2 * _GLANCE and len(np.unique(x[:: len(x) // _GLANCE])) < _GLANCE / 4:
+            distinct, codes = rank_values(x)  # Ages and the like: evaluate each value once.
+            return self._at(distinct).take(codes, axis=1)
+        return self._at(x)
+
+    def _at(self, x: Vector) -> Matrix:
         inside = np.clip(x, self.low, self.high) if self.natural else x
         columns = self.curves(inside)
         if len(beyond := np.flatnonzero(inside != x)):

@@ -280,13 +280,18 @@ def _learn_basis(call: Call, x: Vector, options: dict[str, Any]) -> Callable[[Ve
         return Standardiser.learn(x)
     if call.function == "poly":
         return Polynomial.learn(x, _degree(options, call))
-    natural = call.function == "ns"
+    return Spline.learn(x, *spline_knots(call), natural=call.function == "ns")
+
+
+def spline_knots(call: Call) -> tuple[int | list[float], int]:
+    """Return a spline's inner knots, or how many lie at quantiles; and its degree."""
+    options = options_of(call)
     degree = whole_number(options.get("degree", 3), f"The degree of {call}", 1, 10)
     if (knots := options.get("knots")) is not None:
         if "df" in options:
             raise ModelError(f"{call} sets both df and knots. Remove one.")
-        knots = _numbers(knots if isinstance(knots, list) else [knots], f"the knots of {call}")
-        return Spline.learn(x, knots, degree, natural)
-    fewest = 1 if natural else degree
+        listed = knots if isinstance(knots, list) else [knots]
+        return _numbers(listed, f"the knots of {call}"), degree
+    fewest = 1 if call.function == "ns" else degree
     df = whole_number(options.get("df", fewest), f"The df of {call}", fewest, 200)
-    return Spline.learn(x, df - fewest, degree, natural)
+    return df - fewest, degree

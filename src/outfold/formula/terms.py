@@ -1,6 +1,6 @@
 """A formula as its response, terms and offsets, expanded by R's rules."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
@@ -75,18 +75,26 @@ class Formula:
         nodes = (*self.variables, *self.offsets)
         return tuple(n for n in nodes if any(is_call(part, FROM_ROWS) for part in n.walk()))
 
-    def changing_variable(self) -> Node | None:
-        """Return a variable whose columns span another space in each fold, if there is one.
+    @cached_property
+    def splines(self) -> tuple[Call, ...]:
+        """The variables whose columns depend on the training rows only through their knots."""
+        calls = (own for own in self.from_rows if isinstance(own, Call) and not _nests(own))
+        return tuple(call for call in calls if call.function in ("ns", "bs"))
 
-        ``poly`` and ``scale`` only mix their columns with those of the term's margin.
+    def changing_variable(
+        self, *, penalised: bool = False, besides: Collection[Node] = ()
+    ) -> Node | None:
+        """Return a variable that gives each fold another model, if there is one.
+
+        ``poly`` and ``scale`` only mix their columns with those of the term's margin, which
+        matters only to a penalty.
         """
         present = {frozenset(term) for term in self.terms} if self.from_rows else set()
         present |= {frozenset()} if self.intercept else set()
-        for variable in self.from_rows:
-            nested = sum(is_call(part, FROM_ROWS) for part in variable.walk()) > 1
+        for variable in (own for own in self.from_rows if own not in besides):
             margins = {frozenset(term) - {variable} for term in self.terms if variable in term}
             mixes = is_call(variable, ("poly", "scale")) and variable not in self.offsets
-            if nested or not mixes or not margins <= present:
+            if penalised or _nests(variable) or not mixes or not margins <= present:
                 return variable
         return None
 
@@ -97,6 +105,10 @@ class Formula:
     def substitute(self, variables: Mapping[Node, Node]) -> "Formula":
         """Return the formula with some variables replaced."""
         return self.with_terms(tuple(variables.get(v, v) for v in term) for term in self.terms)
+
+
+def _nests(variable: Node) -> bool:
+    return sum(is_call(part, FROM_ROWS) for part in variable.walk()) > 1
 
 
 def split_formula(node: Node) -> tuple[Node | None, Node]:

@@ -123,18 +123,11 @@ def path_choices(encoder: Encoder, mix: Mix, path: Matrix) -> list[Choices]:
     return [{"terms": labels[own].tolist()} for own in kept]
 
 
-def _decline_path(shortcut: LinearShortcut, job: Job) -> str | None:
-    if shortcut.formula.from_rows:  # A penalty depends on the columns, not just on their span.
-        return f"the columns of {shortcut.formula.from_rows[0]} depend on the training rows"
-    return LinearShortcut.decline(shortcut, job)
-
-
 @dataclass(frozen=True)
 class GramPath(Gram):
     """Least-squares paths on each fold's cross-products."""
 
-    def decline(self, job: Job) -> str | None:
-        return _decline_path(self, job)
+    penalised = True
 
 
 @dataclass(frozen=True)
@@ -144,9 +137,7 @@ class NewtonPath(LinearShortcut):
     mix: Mix
 
     name = "newton"
-
-    def decline(self, job: Job) -> str | None:
-        return _decline_path(self, job)
+    penalised = True
 
     def run_shared(self, job: Job, encoder: Encoder, problem: Problem) -> str | None:
         design, (penalties, places) = problem.design, falling(job.learners)

@@ -213,7 +213,7 @@ def _obstacles(learner: Learner, roles: Roles, options: Options) -> Iterator[str
 def _changing_columns(formula: Formula, *, penalised: bool) -> Iterator[str]:
     if formula.from_response:
         yield f"{formula.from_response[0]} needs the rows themselves. Use cut(), or {_IN_MEMORY}"
-    variable = next(iter(formula.from_rows), None) if penalised else formula.changing_variable()
+    variable = formula.changing_variable(penalised=penalised)
     if variable is not None:
         others = "I(x^2)" if penalised or is_call(variable, ("poly", "scale")) else "poly()"
         yield (

@@ -120,7 +120,13 @@ def _descend_cold(problem: Problem, passes: int) -> tuple[Vector, Triangle, bool
         problem = replace(problem, design=Design.of_columns(columns, intercept=False))
         kept = factorise(np.eye(len(basis)), np.zeros(len(basis)))
     rows, stepper = problem.rows(), PlainStepper(kept)
-    if not stepper.renew(rows.hessians(start, everything[0], expected=True)[0]):
+    if basis is None and design.intercept and problem.offset is None:
+        # Every row starts with the same prediction, and so with the same curvature.
+        with np.errstate(all="ignore"):
+            hessian = gram * problem.objective.curvature(problem.y[:1], start[:1], expected=True)
+    else:
+        hessian = rows.hessians(start, everything[0], expected=True)[0]
+    if not stepper.renew(hessian):
         return start if basis is None else start @ basis, triangle, False
     end = descend(rows, everything, start[None], [stepper], patience=COLD_PATIENCE, passes=passes)
     coefficients = end.coefficients[0] if basis is None else end.coefficients[0] @ basis

@@ -12,6 +12,8 @@ from outfold.solvers.solution import centre_effects
 def peel_levels(design: Design, pull: Vector) -> tuple[Mask, list[Vector]]:
     """Return the rows left once levels that pull only one way are gone, and their directions."""
     left, directions = np.ones(design.size, dtype=bool), list[Vector]()
+    if design.is_large and not has_one_sided_level(design, pull, Cells.whole(design.size))[0]:
+        return left, directions
     while pull.any() and left.any():
         direction, count = np.zeros(design.width), left.astype(np.float64)
         if design.intercept and abs(pull @ count) == count.sum():

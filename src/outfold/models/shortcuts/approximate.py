@@ -61,7 +61,7 @@ class Approximate(LinearShortcut):
                 moves, labels, np.abs(left.moves / (1 if objective.link.unitless else eta))
             )
             predicted = model.mean(eta + left.moves)
-        trusted = (moves < _LARGEST_MOVE) & (left.slack > _LEAST_SLACK)
+        trusted = (moves < _LARGEST_MOVE) & (left.slack > _LEAST_SLACK) & job.pending[:-1]
         trusted &= ~has_one_sided_fold(design, objective.pull(problem.y), labels)
         ranked = np.flatnonzero(trusted)[np.argsort(-moves[trusted], kind="stable")]
         rest = np.random.default_rng(job.setting.seed).permutation(ranked[_CHECKED:])

@@ -74,7 +74,8 @@ class Leverage(LinearShortcut):
         residual = problem.y - fitted
         left = leave_out(job.folds, problem, triangle.whitening(), weight, weight * residual)
         record_whole(job, LinearFit.of(encoder, problem, solution, loss), fitted)
-        safe, labels = is_safe(left.slack, triangle), job.folds.partitions[0].labels
+        safe = is_safe(left.slack, triangle) & job.pending[:-1]
+        labels = job.folds.partitions[0].labels
         with np.errstate(all="ignore"):
             for outcome in job.outcomes:
                 record_safe(outcome, job.folds, fitted + left.moves, safe)
@@ -92,7 +93,7 @@ class RidgeLeverage(Leverage):
     """Exact for ridge when the penalty matrix is the same whichever fold is left out."""
 
     def run_shared(self, job: Job, encoder: Encoder, problem: Problem) -> str | None:
-        design, weight = problem.design, problem.weight
+        design, weight, wanted = problem.design, problem.weight, job.pending[:-1]
         left_out = np.bincount(job.folds.partitions[0].labels, weight)
         if design.coded or self.formula.from_rows or np.ptp(left_out) > 1e-12 * left_out[0]:
             return "the ridge penalty changes with the rows left out"
@@ -104,5 +105,6 @@ class RidgeLeverage(Leverage):
                 fitted = problem.with_offset(design.times(moments.solve(triangle)))
                 score = weight * (problem.y - fitted)
                 left = leave_out(job.folds, problem, triangle.whitening(), weight, score)
-                record_safe(outcome, job.folds, fitted + left.moves, is_safe(left.slack, triangle))
+                safe = is_safe(left.slack, triangle) & wanted
+                record_safe(outcome, job.folds, fitted + left.moves, safe)
         return HIGH_LEVERAGE

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from outfold.folds.folds import Batch
 from outfold.formula.encoder import Encoder
 from outfold.formula.terms import Formula
 from outfold.models.linear import linear_problem
+from outfold.models.shortcuts.steady import steady_splits
 from outfold.solvers.design import Design
 from outfold.solvers.glm import Problem
 from outfold.solvers.net_rows import is_wide
@@ -38,9 +39,20 @@ class LinearShortcut(Shortcut):
     formula: Formula
     objective: Objective
 
+    penalised = False
+
     def run(self, job: Job) -> str | None:
-        if reason := self.decline(job):
+        if reason := self.decline():
             return reason
+        steady, moved = steady_splits(self.formula, job.data.features, job.folds)
+        if moved is None:
+            return self._run(job)
+        if 2 * (job.pending & steady)[:-1].sum() < max(job.pending[:-1].sum(), 1):
+            return moved
+        reason = self._run(job := replace(job, only=steady))
+        return reason if job.pending.any() else moved
+
+    def _run(self, job: Job) -> str | None:
         encoder, problem = linear_problem(self.formula, self.objective, job.data)
         if is_wide(problem.design):
             return "there are more columns than rows"
@@ -50,14 +62,14 @@ class LinearShortcut(Shortcut):
         with one_blas_thread():
             return self.run_shared(job, encoder, problem)
 
-    def decline(self, job: Job) -> str | None:
+    def decline(self) -> str | None:
         """Return why the folds cannot share one design, if they cannot."""
         if self.objective.family.fits_theta:
             return "theta is fitted in each fold"
-        if (variable := self.formula.changing_variable()) is not None:
+        formula = self.formula
+        variable = formula.changing_variable(penalised=self.penalised, besides=formula.splines)
+        if variable is not None:
             return f"the columns of {variable} depend on the training rows"
-        if job.data.features.incomplete.intersection(self.formula.columns):
-            return "missing values are filled from the training rows"
         return None
 
     @abstractmethod
