@@ -39,19 +39,19 @@ class Work(list):
 
 @pytest.fixture
 def work(monkeypatch):
-    done, run_task, run_shortcut = Work(), workers.run_task, LinearShortcut.run
+    done, run_task, run_shortcut = Work(), workers.run_task, LinearShortcut._run
 
     def refit(shared, task):
         done.note(task.learners[0].formulas[0].columns) if shared.detail else None
         return run_task(shared, task)
 
     def shortcut(self, job):
-        if job.detail and self.decline() is None:
+        if job.detail:
             done.note(self.name)
         return run_shortcut(self, job)
 
     monkeypatch.setattr(workers, "run_task", refit)
-    monkeypatch.setattr(LinearShortcut, "run", shortcut)
+    monkeypatch.setattr(LinearShortcut, "_run", shortcut)
     return done
 
 
@@ -113,7 +113,7 @@ def test_adding_a_model_computes_only_that_model(run, work):
     run({"line": FORMULA, "spline": SPLINE})
     work.clear()
     run({"new": "cost ~ ns(bonus, 2)", "renamed": SPLINE, "line": FORMULA})
-    assert work == [("bonus",)] * 5
+    assert work == ["gram"]
 
 
 def test_auxiliary_runs_are_kept_too(run, motor, monkeypatch):

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from small_study import TABLE, changed, fitted, note, plan, predicted, run, splits
 
 import outfold as of
+from outfold.data.columns import to_factor
 
 PANDAS = TABLE.to_pandas()
 STEP = TABLE["t"].to_numpy()
@@ -190,3 +191,12 @@ def test_a_text_response_takes_the_later_value_as_the_event():
     result = run({"m": "answer ~ x"}, data)
     assert_allclose(result.predictions["m"], predicted("event ~ x", family="binomial"))
     assert "is 'Yes'" in note(result, "event")
+
+
+@pytest.mark.parametrize("count", [3, 126, 127, 128, 40_000])
+def test_long_text_keeps_every_level_however_narrow_its_codes(count):
+    labels = pl.Series([None, *(f"level {own}" for own in range(count))])
+    text = labels.gather(np.random.default_rng(0).permutation(150_000) % len(labels))
+    factor = to_factor(text)
+    assert len(factor.levels) == count
+    assert factor.with_missing_level().labels() == text.fill_null("(missing)").to_list()

@@ -173,6 +173,16 @@ def test_sharing_knots_that_moved_is_caught(monkeypatch):
         assert_equals_refitting(Case("real ~ ns(x, 4)", "gram"), simulate(1), SCHEMES["kfold"])
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["falling", "rising"])
+def test_a_long_sparse_path_equals_refitting(order):
+    noise = np.random.default_rng(0).normal(size=(30, 150))
+    data = simulate(10).hstack([pl.Series(f"n{j}", own) for j, own in enumerate(noise)])
+    terms = " + ".join(["x", "z", *data.columns[-30:]])
+    penalties = ", ".join(f"{own:.4f}" for own in np.geomspace(0.6, 0.01, 30)[::order])
+    case = Case(f"lasso(real ~ {terms}, penalty={{{penalties}}})", "gram")
+    assert_equals_refitting(case, data, SCHEMES["repeats"])
+
+
 def test_ridge_keeps_the_leverage_shortcut_only_where_it_is_exact():
     case = Case("ridge(real ~ x + z + sum, penalty={2, 0.1}, standardize=false)", "gram")
     assert_equals_refitting(case, simulate(5, 60), {"folds": "loo", "weight": "w"})

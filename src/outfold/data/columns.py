@@ -1,7 +1,7 @@
 """The two kinds of column that models see: numbers and factors."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,8 @@ from outfold.errors import DataError
 
 MISSING_LEVEL = "(missing)"
 _MICROSECONDS_PER_DAY = 86_400e6
+_BLOCK_ROWS = 65_536
+_NUMPY_INTEGERS = (pl.Int64, pl.Int32, pl.Int16, pl.Int8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +76,18 @@ def rank_values(values: Vector | Integers) -> tuple[Vector, Integers]:
     return distinct.astype(np.float64), codes
 
 
+def _code_type(levels: int) -> np.dtype[Any]:
+    return np.min_scalar_type(-levels - 2)
+
+
 def as_factor(column: Column) -> Factor:
     """Return the column with each distinct value as a level."""
     if isinstance(column, Factor):
         return column
     distinct, codes = rank_values(column)
-    return Factor(codes, tuple(map(number_label, distinct.tolist())))
+    return Factor(
+        codes.astype(_code_type(len(distinct))), tuple(map(number_label, distinct.tolist()))
+    )
 
 
 def compact_codes(column: Column) -> Integers:
@@ -96,7 +104,7 @@ def to_column(series: pl.Series) -> Column:
     """Return numbers (NaN where missing; dates as days since 1970) or a factor."""
     # polars reads a name such as ^a.*$ as a pattern.
     name, kind, series = series.name, series.dtype, series.alias("")
-    if kind == pl.Float64 or (kind == pl.Int64 and not series.has_nulls()):
+    if kind == pl.Float64 or (kind in _NUMPY_INTEGERS and not series.has_nulls()):
         return series.to_numpy().astype(np.float64, copy=False)
     if kind.is_numeric() or isinstance(kind, pl.Boolean | pl.Null):
         return series.cast(pl.Float64).to_numpy()
@@ -119,13 +127,19 @@ def to_factor(series: pl.Series) -> Factor:
     else:
         physical = _codes_by_category(series)
     any_row = np.full(int(physical.max(initial=-1)) + 2, -1)
-    any_row[physical] = np.arange(len(physical))
+    for block in _blocks(len(physical)):
+        any_row[physical[block]] = np.arange(block.start, block.stop)
     present = np.flatnonzero(any_row[:-1] >= 0)
     names = series.gather(any_row[present]).cast(pl.String)
     order = names.arg_sort().to_numpy()
-    recode = np.full(len(any_row), -1, dtype=np.min_scalar_type(-len(present) - 2))
+    recode = np.full(len(any_row), -1, dtype=_code_type(len(present)))
     recode[present[order]] = np.arange(len(present))
-    return Factor(recode.take(physical), tuple(names.gather(order).to_list()))
+    return Factor(recode[physical], tuple(names.gather(order).to_list()))
+
+
+def _blocks(size: int) -> list[slice]:
+    """Return runs of rows whose working arrays stay in the processor's cache."""
+    return [slice(at, min(at + _BLOCK_ROWS, size)) for at in range(0, size, _BLOCK_ROWS)]
 
 
 def _codes_by_category(series: pl.Series) -> Integers:
@@ -136,12 +150,16 @@ def _codes_by_category(series: pl.Series) -> Integers:
 
 def _codes_by_hash(series: pl.Series) -> Integers:
     """Give the common levels a slot by their hash, which is several times faster than a cast."""
-    hashes, table = series.hash().to_numpy(), np.full(2**12, 1, dtype=np.uint64)
+    codes, table = np.empty(len(series), dtype=np.int32), np.full(2**12, 1, dtype=np.uint64)
     table[1] = 0  # No hash can match a slot that is empty.
     common = series.gather_every(len(series) // 2_000).drop_nulls().hash().to_numpy()
     table[common % len(table)] = common
-    codes: Integers = (hashes & (len(table) - 1)).view(np.int64)
-    if len(others := np.flatnonzero(table.take(codes) != hashes)):
+    uncommon = []
+    for block in _blocks(len(series)):
+        hashes = series[block].hash().to_numpy()
+        codes[block] = slots = (hashes & (len(table) - 1)).view(np.int64)
+        uncommon.append(block.start + np.flatnonzero(table.take(slots) != hashes))
+    if len(others := np.concatenate(uncommon)):
         own = _codes_by_category(series.gather(others))
         codes[others] = np.where(own < 0, -1, own + len(table))
     return codes

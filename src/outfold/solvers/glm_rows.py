@@ -66,7 +66,7 @@ class GlmRows:
         self._is_large, self._work = design.is_large, design.size * design.row_cost
         self._design, self._mapping = merge_small_factors(design)
         self._y, self._weight, self._offset, self._cells = y, weight, offset, cells
-        self._blocks = self._design.blocks(most=40_000)
+        self._blocks = self._design.blocks(most=32_000)
         self._kept: dict[int, list[_Piece]] = {}
         totals = np.sum(share_out(self._totals, self._blocks, self._work), axis=0)
         self.cell_weight, self.cell_response, self._constant = totals

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from outfold.data.columns import as_factor
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, frame_kind, load_table
 from outfold.data.names import Names
@@ -137,7 +138,9 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
         fill=set(predictors) - offsets if options.missing == "fill" else (),
         as_classes=as_classes,
     )
-    data = with_time_zone(data, table)
+    # As codes, a fold column takes a byte for each row, and serves as the folds' own labels.
+    coded = {name: as_factor(data.markers[name]) for name in scheme.fold_columns()}
+    data = with_time_zone(replace(data, markers={**data.markers, **coded}), table)
     if data.features.incomplete:
         context = replace(context, incomplete=data.features.incomplete)
         candidates = _build(specs, context)

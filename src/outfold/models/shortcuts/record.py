@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.arrays import Mask, Matrix
+from outfold.arrays import Integers, Mask, Matrix, totals_by
 from outfold.engine.learner import Choices
 from outfold.engine.shortcut import Job
 from outfold.folds.folds import Batch
@@ -14,6 +14,7 @@ from outfold.models.linear import LinearFit
 from outfold.solvers.glm import Problem
 from outfold.solvers.likelihood import Likelihood, least_squares_sums, likelihood_from
 from outfold.solvers.solution import Solution
+from outfold.solvers.sparse_fits import SparseFits
 from outfold.threads import share_out
 
 
@@ -53,7 +54,7 @@ class Recorder:
             or not self._predict_by_lookup(batch, models)
         ):
             totals |= self._scan(batch, models, unknown)
-        weight = np.bincount(batch.cells.labels, self.problem.weight, batch.cells.count)
+        weight = totals_by(batch.cells.labels, self.problem.weight, batch.cells.count)
         for place, own in models.items():
             split, total = int(batch.splits[place]), totals[place]
             for outcome in job.outcomes:
@@ -128,7 +129,8 @@ class Recorder:
         """Write held-out predictions, and return the asked-for totals of the loss."""
         job, problem, data = self.job, self.problem, self.job.data
         coefficients = {
-            p: np.array([m.solution.coefficients for m in own]) for p, own in models.items()
+            p: SparseFits(np.array([m.solution.coefficients for m in own]))
+            for p, own in models.items()
         }
         smearing = {p: np.array([[m.smearing or 1.0] for m in own]) for p, own in models.items()}
         needed = [[p for p in models if held[p] or p in with_losses] for held in batch.held.T]
@@ -136,34 +138,40 @@ class Recorder:
         def scan(blocks: Iterator[slice]) -> Matrix:
             losses = np.zeros((len(batch.splits), len(job.outcomes), batch.cells.count))
             for block in blocks:
+                held_out: list[tuple[Integers, Matrix]] = []
                 for cell, rows, packed in batch.cells.pieces(problem.design, block):
                     for place in needed[cell]:
-                        eta = problem.with_offset(packed.times(coefficients[place]), rows)
+                        eta = problem.with_offset(coefficients[place].times(packed), rows)
                         if self.encoder.formula.log_response:
                             values = np.exp(eta) * smearing[place]
                         else:
                             values = problem.objective.link.mean(eta)
                         if batch.held[place, cell]:
                             entries, scored = job.folds.entries(batch.splits[place], rows)
-                            for outcome, own in zip(job.outcomes, values[:, scored], strict=True):
-                                outcome.predicted[entries] = own
+                            held_out.append((entries, values[:, scored]))
                         if place in with_losses:
                             y, weight = data.response[rows], data.weight[rows]
                             per_row = [job.setting.loss.per_row(y, own) for own in values]
                             losses[place, :, cell] += np.array(per_row) @ weight
+                self._write(held_out)
             return losses
 
         # With many models, long blocks keep each write worth its call. A user's loss may not
         # be safe on threads.
         design, models_per_row = problem.design, len(job.outcomes)
-        blocks = design.blocks(
-            max(design.row_cost // min(models_per_row, 4), models_per_row // 2, 1)
-        )
+        blocks = design.blocks(max(design.row_cost // min(models_per_row, 4), models_per_row))
         work = (
             design.size * (design.row_cost + models_per_row) * (job.setting.loss.function is None)
         )
         losses = np.sum(share_out(scan, blocks, work), axis=0)
         return {p: train_and_overall(losses[p], batch.cells.train[p]) for p in with_losses}
+
+    def _write(self, held_out: Sequence[tuple[Integers, Matrix]]) -> None:
+        """Store a block's predictions, all folds together: their entries interleave."""
+        if held_out:
+            entries = np.concatenate([own for own, _ in held_out])
+            for at, outcome in enumerate(self.job.outcomes):
+                outcome.predicted[entries] = np.concatenate([own[at] for _, own in held_out])
 
 
 def train_and_overall(by_cell: Matrix, train: Mask) -> Matrix:
