@@ -71,7 +71,7 @@ def peak_memory(name: str) -> Row:
 def memory(runs: int, only_outfold: bool) -> Iterator[Row]:
     for name in MEMORY_JOBS:
         try:
-            yield max((peak_memory(name) for _ in range(3)), key=lambda row: row.ratio or 0)
+            yield max((peak_memory(name) for _ in range(3)), key=lambda row: row.value or 0)
         except tables.Unavailable as reason:
             note(f"Memory, {name} skipped: {reason}")
 

@@ -125,3 +125,8 @@ def test_any_formula_is_fitted_or_refused_and_prints_as_it_reads(right):
         assert parse(str(tree)) == tree
         data = TABLE.select("x", "z", "f", "t", "y")
         assert np.isfinite(fitted(f"m: y ~ {right}", data).predict(data)).all()
+
+
+def test_without_an_intercept_a_condition_fits_its_false_rows_too():
+    without, usual = (fitted(f"y ~ {start} + I(x > 0) * w").predict(TABLE) for start in "01")
+    assert_allclose(without, usual)

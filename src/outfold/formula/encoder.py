@@ -14,9 +14,9 @@ from outfold.data.columns import Factor
 from outfold.data.dataset import Features
 from outfold.data.prepare import LARGEST_VALUE
 from outfold.errors import DataError, ModelError, list_some
-from outfold.formula.evaluate import COMPARISONS, Evaluator, Value
-from outfold.formula.nodes import Chain, Name, Node, columns_in
-from outfold.formula.terms import Formula, Term, is_call, term_label
+from outfold.formula.evaluate import Evaluator, Value
+from outfold.formula.nodes import Name, Node, columns_in
+from outfold.formula.terms import Formula, Term, is_condition, term_label
 from outfold.solvers.design import Coded, Design
 from outfold.solvers.least_squares import typical_value
 
@@ -133,15 +133,10 @@ def _products(term: Term, values: Sequence[Value]) -> list[Vector | None]:
     return [*products]
 
 
-def _is_condition(node: Node) -> bool:
-    node = node.children[0] if is_call(node, ("I",)) else node
-    return isinstance(node, Chain) and node.operators[0] in (*COMPARISONS, "in", "&", "|")
-
-
 def _values(term: Term, evaluator: Evaluator) -> list[Value]:
     values = [evaluator.variable(variable) for variable in term]
     for i, variable in enumerate(term if len(term) > 1 else ()):
-        if _is_condition(variable):  # As in R, a condition interacts as a factor.
+        if is_condition(variable):  # As in R, a condition interacts as a factor.
             values[i] = Factor(np.asarray(values[i]).astype(np.int32), ("false", "true"))
     return values
 

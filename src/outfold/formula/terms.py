@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from outfold.errors import ModelError, list_some, shorten
 from outfold.formula.arguments import constant, whole_number
+from outfold.formula.evaluate import COMPARISONS
 from outfold.formula.functions import FROM_RESPONSE, FROM_ROWS, check_expression
 from outfold.formula.nodes import Brackets, Call, Chain, Dot, Name, Node, Number, Prefix, columns_in
 
@@ -24,6 +25,12 @@ def term_label(term: Term) -> str:
 def is_call(node: Node, functions: Sequence[str]) -> bool:
     """Return whether the node calls one of the functions."""
     return isinstance(node, Call) and node.function in functions
+
+
+def is_condition(node: Node) -> bool:
+    """Return whether the node is true or false."""
+    node = node.children[0] if is_call(node, ("I",)) else node
+    return isinstance(node, Chain) and node.operators[0] in (*COMPARISONS, "in", "&", "|")
 
 
 @dataclass(frozen=True)
@@ -145,6 +152,8 @@ def build_formula(
     expansion = _Expansion(column_of, dot)
     terms = expansion.expand(right)
     variables = list(expansion.variables)
+    if not expansion.intercept:  # As in R, a condition's false rows then get an effect too.
+        variables = [Call.of("factor", own) if is_condition(own) else own for own in variables]
     ordered = [tuple(variables[i] for i in sorted(term)) for term in sorted(terms, key=len)]
     for term in ordered:
         if len(term) > 1 and any(is_call(v, ("offset", "credibility")) for v in term):

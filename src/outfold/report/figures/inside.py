@@ -84,7 +84,8 @@ def _term_groups(table: pl.DataFrame, relative: bool) -> list[tuple[str, pl.Data
             shared[-1] = pl.concat([shared[-1], rows])
         else:
             shared.append(rows)
-    text = pl.col("variable").str.replace(r"^(?:factor|C)\((.*)\)$", "$1") + " " + pl.col("level")
+    column = pl.col("variable").str.replace(r"^(?:factor|band|cut)\(([^,:]*)(?:,[^:]*)?\)$", "$1")
+    text = column + " " + pl.col("level")
     groups += [("factors", rows.with_columns(text=text)) for rows in shared]
     plain = known.filter(pl.col("level").is_null(), pl.len().over("variable") == 1)
     if plain.height:
