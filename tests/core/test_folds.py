@@ -134,10 +134,17 @@ def test_a_time_written_as_text_is_put_in_calendar_order(labels, starts):
     assert_array_equal(folds.train(0), np.flatnonzero(TIME % 3 == 0))
 
 
-@pytest.mark.parametrize("labels", ["01/02/2020|02/01/2020", "2024Q1|2024Q5", "2024Q1|soon"])
-def test_a_time_in_doubtful_text_is_refused(labels):
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ("01/02/2020|02/01/2020", "day or month"),
+        ("2024Q1|2024Q5", r"rest \('2024Q5'\)"),
+        ("2024Q1|soon", r"rest \('soon'\)"),
+    ],
+)
+def test_a_time_in_doubtful_text_is_refused(labels, message):
     data = TABLE.with_columns(when=pl.Series(labels.split("|")).gather(TIME % 2))
-    with pytest.raises(of.OutfoldError, match="exactly one way"):
+    with pytest.raises(of.OutfoldError, match=message):
         run("y ~ x", data, time="when")
 
 

@@ -52,6 +52,20 @@ def period_starts(factor: Factor) -> Vector | None:
     return by_level[factor.codes]
 
 
+def odd_periods(labels: Sequence[str]) -> list[str]:
+    """Return the labels that the commonest spelling leaves unread.
+
+    >>> odd_periods(["2021Q1", "2021Q2", "2021Q5", "Mar 2021"])
+    ['2021Q5', 'Mar 2021']
+    """
+
+    def unread(spelling: str, some: Sequence[str]) -> list[str]:
+        return [label for label in some if not _read_all(spelling, [label.strip().lower()])]
+
+    sample, spellings = labels[:: len(labels) // 500 + 1], (*_SPELLINGS, _DAY_FIRST, _MONTH_FIRST)
+    return unread(min(spellings, key=lambda own: len(unread(own, sample))), labels)
+
+
 def _read_all(spelling: str, labels: Sequence[str]) -> list[float] | None:
     pattern, days = re.compile(spelling), []
     for label in labels:

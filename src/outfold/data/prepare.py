@@ -9,7 +9,7 @@ import polars as pl
 from outfold.arrays import Integers, Mask, Vector
 from outfold.data.columns import Column, Factor, compact_codes, is_date, to_column, to_factor
 from outfold.data.dataset import Dataset, Features, Roles
-from outfold.data.periods import period_starts
+from outfold.data.periods import odd_periods, period_starts
 from outfold.data.table import Table
 from outfold.errors import DataError, counted, list_some
 from outfold.threads import map_threads
@@ -200,13 +200,19 @@ def _numbers(columns: Mapping[str, Column], name: str, role: str) -> Vector:
 
 
 def _times(name: str, column: Column) -> Vector:
-    if (times := period_starts(column) if isinstance(column, Factor) else column) is None:
-        raise DataError(
-            f"The time column {name!r} holds text ({list_some(getattr(column, 'levels', ()))}) "
-            "that does not read as periods in exactly one way. Convert it to dates or numbers, or "
-            "write every value like 2024-01-31, 2024-01, 2024Q1 or 2024-W05."
-        )
-    return times
+    if not isinstance(column, Factor):
+        return column
+    if (times := period_starts(column)) is not None:
+        return times
+    labels = [column.levels[code] for code in np.unique(column.codes)]
+    if odd := odd_periods(labels):
+        fault = f"text that is no period, or is not written like the rest ({list_some(odd)})"
+    else:
+        fault = f"text ({list_some(labels)}) that does not show whether day or month comes first"
+    raise DataError(
+        f"The time column {name!r} holds {fault}. Convert it to dates or numbers, or write every "
+        "value like 2024-01-31, 2024-01, 2024Q1 or 2024-W05."
+    )
 
 
 def _drop_weightless(

@@ -48,11 +48,24 @@ def _alone(model: ModelSummary, level: float, *, has_rivals: bool) -> str:
     if cv is None or lower is None or upper is None:
         return f"{start} an error of about {cv:.4g} on new data; how sure that is cannot be said."
     digits = next((d for d in range(3, 9) if f"{lower:.{d - 1}g}" != f"{upper:.{d - 1}g}"), 9)
-    shown = [f"{float(f'{value:.{digits}g}'):,.12g}" for value in (cv, lower, upper)]
+    shown = [_significant(value, digits) for value in (cv, lower, upper)]
     return (
         f"{start} an error of about {shown[0]} on new data, and between {shown[1]} and {shown[2]} "
         f"with {100 * level:g}% confidence."
     )
+
+
+def _significant(value: float, digits: int) -> str:
+    """Return a number to so many digits, trailing zeros included.
+
+    >>> _significant(2.1, 3), _significant(123456, 3), _significant(0, 3)
+    ('2.10', '123,000', '0')
+    """
+    rounded = f"{value:.{digits - 1}e}"
+    power = int(rounded.partition("e")[2])
+    if not (value and -5 < power < 12):
+        return f"{value:.{digits}g}"
+    return f"{float(rounded):,.{max(digits - 1 - power, 0)}f}"
 
 
 def _among(ranked: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]) -> str:
