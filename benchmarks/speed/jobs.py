@@ -93,6 +93,17 @@ def poisson_glm(scale: float = 1) -> Job:
     return Job("Poisson GLM, French motor claims", table, run, rivals, width=43)
 
 
+def spline_glm(scale: float = 1) -> Job:
+    table = tables.french(scale)
+    curves = "ns(VehAge, 4) + ns(DrivAge, 5) + ns(BonusMalus, 3)"
+    model = f"ClaimNb ~ VehPower + {curves} + log(Density) + {' + '.join(tables.FRENCH_FACTORS)}"
+    job = Job(
+        "Job A with splines", table, study(model, table, family="poisson", exposure="Exposure")
+    )
+    refit = {"": lambda: job.answer(job.outfold(method="refit"))}
+    return replace(job, rivals=lambda: iter([Rival('outfold, `method="refit"`', refit, NEWTON)]))
+
+
 def least_squares(scale: float = 1) -> Job:
     table = tables.linear(1_000_000 * scale, 50)
 
@@ -229,5 +240,6 @@ JOBS: dict[str, Callable[..., Job]] = {
     "G": estimator,
     "G2": estimator_on_two_workers,
     "H": small_study,
+    "splines": spline_glm,
     "levels": many_levels,
 }

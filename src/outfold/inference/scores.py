@@ -22,8 +22,16 @@ class HeldOut:
 
     def by_entry(self, values: Vector) -> Vector:
         """Return a value for each entry, given one for each row."""
-        one_pass = self.folds.exhaustive and self.folds.repeats == 1
-        return values if one_pass else values[self.folds.entry_rows]
+        return values if self._one_pass else values[self.folds.entry_rows]
+
+    @property
+    def _one_pass(self) -> bool:
+        return self.folds.exhaustive and self.folds.repeats == 1
+
+    @property
+    def _splits(self) -> Integers:
+        """Each entry's split, as narrow as the folds keep it."""
+        return self.folds.partitions[0].labels if self._one_pass else self.folds.entry_splits
 
     @cached_property
     def observed(self) -> Vector:
@@ -38,13 +46,14 @@ class HeldOut:
     @cached_property
     def split_weights(self) -> Vector:
         """Each split's held-out weight."""
-        return totals_by(self.folds.entry_splits, self.weight, self.folds.count)
+        return totals_by(self._splits, self.weight, self.folds.count)
 
     @cached_property
     def entries_by_split(self) -> list[Integers]:
         """Each split's entries. Meant for folds that are few."""
-        splits = self.folds.entry_splits.astype(np.min_scalar_type(self.folds.count))
-        return np.split(np.argsort(splits, kind="stable"), np.cumsum(np.bincount(splits))[:-1])
+        splits = self._splits.astype(np.min_scalar_type(self.folds.count))
+        ends = np.cumsum(np.bincount(splits))
+        return np.split(np.argsort(splits, kind="stable"), ends[:-1])
 
     def losses(self, predicted: Vector) -> Vector:
         """Return each entry's loss."""
@@ -54,7 +63,7 @@ class HeldOut:
         """Return the means of the entries' losses."""
         with np.errstate(over="ignore"):
             weighted = self.weight * losses if self.data.weighted else losses
-            totals = totals_by(self.folds.entry_splits, weighted, self.folds.count)
+            totals = totals_by(self._splits, weighted, self.folds.count)
             mean = float(totals.sum() / self.split_weights.sum())
         return Score(mean, totals / self.split_weights, self)
 

@@ -89,7 +89,8 @@ class Loss:
     def mean(self, observed: Vector, predicted: Vector, weight: Vector) -> float:
         """Return the weighted mean loss, before ``finish``."""
         with np.errstate(all="ignore"):
-            return float(weight @ self.per_row(observed, predicted) / weight.sum())
+            # Not a dot product: BLAS would leave threads spinning beside the next fit.
+            return float(np.einsum("i,i", weight, self.per_row(observed, predicted)) / weight.sum())
 
     def per_row(self, observed: Vector, predicted: Vector) -> Vector:
         """Return each row's loss. A matrix of predictions holds a probability for each class."""
