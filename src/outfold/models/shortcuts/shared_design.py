@@ -47,9 +47,10 @@ class LinearShortcut(Shortcut):
         steady, moved = steady_splits(self.formula, job.data.features, job.folds)
         if moved is None:
             return self._run(job)
-        if 2 * (job.pending & steady)[:-1].sum() < max(job.pending[:-1].sum(), 1):
+        job = replace(job, only=steady)
+        if steady[:-1].mean() < 1 / 2 or not job.pending.any():
             return moved
-        reason = self._run(job := replace(job, only=steady))
+        reason = self._run(job)
         return reason if job.pending.any() else moved
 
     def _run(self, job: Job) -> str | None:
