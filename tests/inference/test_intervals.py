@@ -201,3 +201,20 @@ def test_a_method_refuses_what_it_does_not_cover_before_any_fit(rows, options, w
     with pytest.raises(of.OutfoldError, match=words):
         of.cross_validate(of.Estimator(Counted(), "y ~ x"), rows, **options)
     assert not fits
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"weight": "w", "repeats": 2}, {"group": "group"}, {"time": "period"}]
+)
+def test_a_long_sweep_gets_the_same_statistics_from_kernels(rows, options, monkeypatch):
+    from outfold.study import scored
+
+    rows = rows.with_columns(w=np.linspace(0.5, 3, len(rows)), y=rows["y"].scatter(7, 300.0))
+    plain = of.cross_validate("y ~ poly(x, {1..10})", rows, **options)
+    monkeypatch.setattr(scored, "COMPILED_FROM", 0)
+    quick = of.cross_validate("y ~ poly(x, {1..10})", rows, **options)
+    assert quick.scored.held_out.compiled
+    assert quick.notes == plain.notes
+    for own, expected in zip(quick.to_dict()["models"], plain.to_dict()["models"], strict=True):
+        for key in ("cv", "fold_losses", "se", "lower", "upper", "diff_lower"):
+            assert own[key] == (expected[key] and pytest.approx(expected[key], rel=1e-9))

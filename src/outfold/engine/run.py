@@ -19,6 +19,7 @@ from outfold.engine.work_folder import SaveError, WorkFolder
 from outfold.engine.workers import WORKER_DIED, LocalWorkers, Workers
 from outfold.errors import OutfoldError
 from outfold.folds.folds import Folds
+from outfold.threads import map_threads
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,12 @@ class Engine:
         choices are kept.
         """
         shared = Shared(data, folds, setting, detail)
-        outcomes = [OutOfFold.empty(data, folds, with_whole=detail) for _ in learners]
+        # The first touch of a long path's predictions is slow enough to share out.
+        outcomes = map_threads(
+            lambda _: OutOfFold.empty(data, folds, with_whole=detail),
+            learners,
+            len(learners) * folds.entry_count // 4,
+        )
         journal = Journal(self.folder, learners, shared)
         journal.restore(outcomes)
         self.monitor.start(sum(int(outcome.pending.sum()) for outcome in outcomes))

@@ -19,6 +19,8 @@ class HeldOut:
     data: Dataset
     folds: Folds
     loss: Loss
+    compiled: bool = False
+    """Whether so many losses are to be summed that kernels repay their loading."""
 
     def by_entry(self, values: Vector) -> Vector:
         """Return a value for each entry, given one for each row."""
@@ -62,10 +64,18 @@ class HeldOut:
     def score(self, losses: Vector) -> "Score":
         """Return the means of the entries' losses."""
         with np.errstate(over="ignore"):
-            weighted = self.weight * losses if self.data.weighted else losses
-            totals = totals_by(self._splits, weighted, self.folds.count)
+            totals = self._split_totals(losses)
             mean = float(totals.sum() / self.split_weights.sum())
         return Score(mean, totals / self.split_weights, self)
+
+    def _split_totals(self, losses: Vector) -> Vector:
+        if self.compiled:
+            from outfold.inference.sum_kernels import split_totals
+
+            weight = self.weight if self.data.weighted else np.empty(0)
+            return split_totals(self._splits, losses, weight, self.folds.count)
+        weighted = self.weight * losses if self.data.weighted else losses
+        return totals_by(self._splits, weighted, self.folds.count)
 
 
 @dataclass(frozen=True, eq=False)

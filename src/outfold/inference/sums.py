@@ -65,6 +65,18 @@ class PowerSums:
         return reduce(add, sums)
 
     @classmethod
+    def compiled(cls, totals: Vector, weights: Vector | None, centre: float) -> "PowerSums":
+        """Return what ``of`` does, by a kernel."""
+        from outfold.inference.sum_kernels import add_powers
+
+        powers = np.zeros((4, 4))
+        fourth, top = add_powers(
+            totals, np.empty(0) if weights is None else weights, centre, powers
+        )
+        weight = 1.0 if weights is None else float(weights[top])
+        return cls(centre, powers, fourth, (float(totals[top]) - centre * weight, weight, top))
+
+    @classmethod
     def _of_chunk(
         cls, totals: Vector, weights: Vector | None, centre: float, first: int
     ) -> "PowerSums":

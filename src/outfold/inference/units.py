@@ -102,9 +102,10 @@ class Reducer:
             bundles = blocks
         elif self.bundled:
             bundles = SplitSums(self._bundle_weights, np.mean([*map(self._bundle, totals)], axis=0))
+        power_sums = PowerSums.compiled if held_out.compiled else PowerSums.of
         return Evidence(
             splits,
-            tuple(PowerSums.of(own, self.weights, score.mean) for own in totals),
+            tuple(power_sums(own, self.weights, score.mean) for own in totals),
             outcome.train_losses,
             outcome.overall_losses,
             blocks=blocks,

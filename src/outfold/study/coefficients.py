@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
+from typing import Any
 
 import numpy as np
 
@@ -156,7 +157,10 @@ def _listing(
         exponentials = np.exp(limits) if ratios else np.full(limits.shape, np.nan)
     exponentials[:, ~whole.stable] = np.nan
     error, estimate, lower, upper, ratio, low, high = map(finite_list, (se, *limits, *exponentials))
-    folds: list[list[float | None]] = finite_list(by_fold.T)  # type: ignore[assignment]
+    # Most of a sparse path is zeros, which need no number of their own.
+    zeros, nonzero = [0.0] * len(by_fold), (by_fold != 0).any(axis=0)
+    listed = iter(finite_list(by_fold.T[nonzero]))
+    folds: list[Any] = [next(listed) if own else zeros.copy() for own in nonzero.tolist()]
     pinned = whole.pinned.tolist()
     return [
         {

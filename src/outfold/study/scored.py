@@ -25,6 +25,7 @@ from outfold.study.schema import Note, finite
 from outfold.threads import map_threads
 
 MANY_CANDIDATES = 3
+_LONG_SWEEP, COMPILED_FROM = 10, 4_000_000
 _MOST_RANKED_FOLDS = 2_000
 
 
@@ -73,7 +74,9 @@ class Scored:
     @cached_property
     def held_out(self) -> HeldOut:
         """What the predictions are scored against."""
-        return HeldOut(self.study.data, self.study.folds, self.study.setting.loss)
+        study, count = self.study, len(self.outcomes)
+        compiled = count >= _LONG_SWEEP and count * study.folds.entry_count > COMPILED_FROM
+        return HeldOut(study.data, study.folds, study.setting.loss, compiled)
 
     @cached_property
     def _reducer(self) -> Reducer:
