@@ -84,13 +84,23 @@ def _term_groups(table: pl.DataFrame, relative: bool) -> list[tuple[str, pl.Data
             shared[-1] = pl.concat([shared[-1], rows])
         else:
             shared.append(rows)
-    column = pl.col("variable").str.replace(r"^(?:factor|band|cut)\(([^,:]*)(?:,[^:]*)?\)$", "$1")
-    text = column + " " + pl.col("level")
+    text = _unwrapped(pl.col("variable")) + " " + pl.col("level")
     groups += [("factors", rows.with_columns(text=text)) for rows in shared]
     plain = known.filter(pl.col("level").is_null(), pl.len().over("variable") == 1)
     if plain.height:
         groups.append(_spread("numeric terms, per unit", plain.with_columns(text="term")))
     return groups
+
+
+def _unwrapped(term: pl.Expr) -> pl.Expr:
+    """Return a term without the call that makes it a factor, which its levels already show.
+
+    >>> terms = pl.Series(["factor(pmin(x, 3))", "band(x, 3)", "band(pmin(x, 3))", "factor(a):b"])
+    >>> pl.select(_unwrapped(pl.lit(terms))).to_series().to_list()
+    ['pmin(x, 3)', 'x', 'band(pmin(x, 3))', 'factor(a):b']
+    """
+    pattern = r"^(?:factor\(([^:]*)|(?:band|cut)\(([^,:()]*)(?:,[^:]*)?)\)$"
+    return term.str.replace(pattern, "${1}${2}")
 
 
 def _natural(level: str) -> tuple[str, float]:
