@@ -14,10 +14,15 @@ Rows: TypeAlias = Integers | slice
 _BLOCK = 65_536
 
 
+def row_blocks(size: int) -> list[slice]:
+    """Return runs of rows whose working arrays stay in the processor's cache."""
+    return [slice(at, min(at + _BLOCK, size)) for at in range(0, size, _BLOCK)]
+
+
 def totals_by(codes: Integers, values: Vector | Mask, count: int = 0) -> Vector:
     """Return the sum of ``values`` at each code, for at least ``count`` codes."""
     if len(codes) > 2 * _BLOCK and 0 < count < _BLOCK // 64 and codes.max() < count:
         # bincount copies narrow codes and read-only values, so it is given a block at a time.
-        blocks = (slice(at, at + _BLOCK) for at in range(0, len(codes), _BLOCK))
+        blocks = row_blocks(len(codes))
         return np.asarray(sum(totals_by(codes[at], values[at], count) for at in blocks))
     return np.bincount(codes, values, count).astype(np.float64, copy=False)

@@ -6,12 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers, Mask, Rows, Vector
+from outfold.arrays import Integers, Mask, Rows, Vector, row_blocks
 from outfold.errors import DataError
 
 MISSING_LEVEL = "(missing)"
 _MICROSECONDS_PER_DAY = 86_400e6
-_BLOCK_ROWS = 65_536
 _NUMPY_INTEGERS = (pl.Int64, pl.Int32, pl.Int16, pl.Int8)
 
 
@@ -127,7 +126,7 @@ def to_factor(series: pl.Series) -> Factor:
     else:
         physical = _codes_by_category(series)
     any_row = np.full(int(physical.max(initial=-1)) + 2, -1)
-    for block in _blocks(len(physical)):
+    for block in row_blocks(len(physical)):
         any_row[physical[block]] = np.arange(block.start, block.stop)
     present = np.flatnonzero(any_row[:-1] >= 0)
     names = series.gather(any_row[present]).cast(pl.String)
@@ -135,11 +134,6 @@ def to_factor(series: pl.Series) -> Factor:
     recode = np.full(len(any_row), -1, dtype=_code_type(len(present)))
     recode[present[order]] = np.arange(len(present))
     return Factor(recode[physical], tuple(names.gather(order).to_list()))
-
-
-def _blocks(size: int) -> list[slice]:
-    """Return runs of rows whose working arrays stay in the processor's cache."""
-    return [slice(at, min(at + _BLOCK_ROWS, size)) for at in range(0, size, _BLOCK_ROWS)]
 
 
 def _codes_by_category(series: pl.Series) -> Integers:
@@ -155,7 +149,7 @@ def _codes_by_hash(series: pl.Series) -> Integers:
     common = series.gather_every(len(series) // 2_000).drop_nulls().hash().to_numpy()
     table[common % len(table)] = common
     uncommon = []
-    for block in _blocks(len(series)):
+    for block in row_blocks(len(series)):
         hashes = series[block].hash().to_numpy()
         codes[block] = slots = (hashes & (len(table) - 1)).view(np.int64)
         uncommon.append(block.start + np.flatnonzero(table.take(slots) != hashes))

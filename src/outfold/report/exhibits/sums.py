@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Integers, Matrix, Vector, totals_by
-from outfold.data.columns import Factor, number_label
+from outfold.data.columns import Factor, date_label, number_label
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.plan import Binning, Plan
 
@@ -173,6 +173,6 @@ def value_label(value: float, is_date: bool = False, digits: int = 4) -> str:
     if np.isnan(value):
         return "(missing)"
     if is_date:
-        return str(np.datetime64(int(np.floor(value)), "D"))
+        return date_label(float(np.floor(value)))
     whole = 10 ** (digits - 1) <= abs(value) < 1e15
     return number_label(round(value) if whole else float(f"{value:.{digits}g}"))
