@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 import outfold as of
-from outfold.study.options import Options
+from outfold.options.study import Options
 from outfold.study.plan import plan_study
 
 

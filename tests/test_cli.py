@@ -14,7 +14,7 @@ from command_line import outfold
 
 import outfold as of
 from outfold.data import simulated
-from outfold.study.options import Keywords
+from outfold.options.study import DECLARED
 
 COMMANDS = ("demo", "compare", "audit", "report", "predict")
 OUTFOLD = [sys.executable, "-m", "outfold"]
@@ -30,7 +30,7 @@ def test_help_lists_every_command_and_option(capsys):
     assert set(COMMANDS) <= set(outfold("--help", capsys).out.split())
     assert all(outfold(f"{command} -h", capsys).code == 0 for command in COMMANDS)
     flags = set(re.findall(r"--([\w-]+)", outfold("compare --help", capsys).out))
-    assert {name.replace("_", "-") for name in Keywords.__annotations__} - flags == {"progress"}
+    assert {name.replace("_", "-") for name in DECLARED} - flags == {"progress"}
 
 
 def test_the_version_is_the_package_s(capsys):

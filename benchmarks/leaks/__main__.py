@@ -13,11 +13,11 @@ import numpy as np
 import outfold as of
 from benchmarks.leaks.plants import PLANTS
 from benchmarks.leaks.tables import DECOYS, draw, sources
+from outfold.auditing.notes import leak_notes
 from outfold.engine.run import Engine
-from outfold.inference.scores import HeldOut
+from outfold.options.study import Options
 from outfold.report.text import table
-from outfold.study.leak_notes import leak_notes
-from outfold.study.options import Options
+from outfold.stats.scores import HeldOut
 from outfold.study.plan import plan_study
 
 MATERIAL = 0.05

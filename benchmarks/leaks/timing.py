@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 import outfold as of
+from outfold.auditing.notes import leak_notes
 from outfold.report.text import table
-from outfold.study.leak_notes import leak_notes
 
 FRENCH = (
     "ClaimNb ~ Area + VehPower + VehAge + DrivAge + BonusMalus + VehBrand + VehGas + log(Density)"

@@ -92,7 +92,7 @@ def test_odd_columns_never_raise(rows, picks, levels, model):
 
 def test_the_notes_import_nothing_heavy():
     code = (
-        "import sys, outfold.study.leak_notes;"
+        "import sys, outfold.auditing.notes;"
         "print([m for m in ('scipy.stats', 'sklearn', 'numba') if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

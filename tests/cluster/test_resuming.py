@@ -19,7 +19,7 @@ from outfold.engine import identity, journal, workers
 from outfold.engine.refit import Shared
 from outfold.engine.work_folder import claim_folder
 from outfold.models.shortcuts.shared_design import LinearShortcut
-from outfold.study.options import Options
+from outfold.options.study import Options
 from outfold.study.plan import plan_study
 
 SPLINE = "cost ~ ns(age, 3)"
@@ -228,7 +228,7 @@ def test_code_that_may_have_changed_is_run_again(run, work, capsys, model, optio
 
 
 def test_a_failure_is_tried_again(run, monkeypatch):
-    from outfold.models.builtin import BuiltinLearner
+    from outfold.estimators.builtin import BuiltinLearner
 
     models = [FORMULA, "tree(cost ~ age)"]
     with monkeypatch.context() as short_of_memory:

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
 
 import outfold as of
-from outfold.study.options import Options
+from outfold.options.study import Options
 from outfold.study.plan import plan_study
 from outfold.study.running import open_engine, run_study
 

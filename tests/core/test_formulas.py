@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from small_study import TABLE, fitted, plan, predicted
 
 import outfold as of
-from outfold.formula.syntax import parse
 from outfold.study.plan import sequences
+from outfold.terms.syntax import parse
 
 
 def formula(*models, data=TABLE):

@@ -1,6 +1,7 @@
 import pytest
 
-from outfold.data.files import ReadOptions, read_table
+from outfold.data.files import read_table
+from outfold.options.reading import ReadOptions
 
 
 @pytest.fixture

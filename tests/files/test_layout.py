@@ -13,8 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from outfold.data.files import ReadOptions, read_table
+from outfold.data.files import read_table
 from outfold.errors import DataError
+from outfold.options.reading import ReadOptions
 
 HEADER = "region,start,amount,claims\n"
 ROWS = [

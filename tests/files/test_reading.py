@@ -10,8 +10,9 @@ from dataclasses import asdict
 import polars as pl
 import pytest
 
-from outfold.data.files import ReadOptions, limits, read_table
+from outfold.data.files import limits, read_table
 from outfold.errors import DataError
+from outfold.options.reading import ReadOptions
 
 
 def parquet(**columns):

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import outfold as of
-from outfold.inference.intervals import Spread
-from outfold.inference.sums import PowerSums
+from outfold.stats.intervals import Spread
+from outfold.stats.sums import PowerSums
 
 
 def losses(result, name="m"):

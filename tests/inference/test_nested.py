@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from outfold.folds.folds import Partition
-from outfold.inference.nested import NestedSums, PairsOut
+from outfold.stats.nested import NestedSums, PairsOut
 from outfold.study.pair_fits import LeastSquaresPairs
 
 

@@ -1,7 +1,7 @@
 """``audit``: find the leaks in a study, and measure what each one costs."""
 
 import copy
-from typing import Any, Unpack
+from typing import Any
 
 from outfold.auditing.audit import CORRECTED, run_audit
 from outfold.auditing.request import Request
@@ -9,7 +9,6 @@ from outfold.auditing.schema import AuditSummary, Check, Finding, Optimism
 from outfold.errors import OutfoldError, suggest
 from outfold.report.audit_text import render_audit, render_audit_notes
 from outfold.report.progress import ProgressBar
-from outfold.study.options import Keywords
 from outfold.study.running import open_engine
 
 
@@ -57,7 +56,7 @@ class Audit:
         return copy.deepcopy(dict(self.summary))
 
 
-def audit(models: Any, data: Any, y: Any = None, **options: Unpack[Keywords]) -> Audit:
+def audit(models: Any, data: Any, y: Any = None, **options: Any) -> Audit:
     """Return the study's leaks, with their costs. Takes the arguments of ``cross_validate``.
 
     It writes no files: ``out``, ``report`` and ``predictions`` pass on to the corrected study.

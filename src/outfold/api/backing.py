@@ -13,7 +13,8 @@ from outfold.errors import OutfoldError
 from outfold.report.record import Record, file_stamp, record_data, record_study
 from outfold.study.final import FittedModel, refit
 from outfold.study.schema import Summary
-from outfold.study.summary import Scored, prediction_frame
+from outfold.study.scored import Scored
+from outfold.study.summary import prediction_frame
 
 
 class Backing(ABC):

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,17 +16,17 @@ from outfold.engine.refit import describe_error
 from outfold.errors import ModelError, OutfoldError, SplitError, list_some, shorten
 from outfold.folds.folds import Folds
 from outfold.folds.shuffled import KFold
-from outfold.inference.intervals import quantile
-from outfold.inference.jackknife import fold_sizes, is_stratified, jackknife_se
 from outfold.models.glm import GlmLearner
+from outfold.options.study import Options
 from outfold.report.detail_text import significant
 from outfold.report.progress import ProgressBar
 from outfold.report.ranking_text import Columns, column_table, span
 from outfold.report.terminal import list_notes
 from outfold.report.text import clip
+from outfold.stats.intervals import quantile
+from outfold.stats.jackknife import fold_sizes, is_stratified, jackknife_se
 from outfold.study.final import refit
 from outfold.study.notes import study_notes
-from outfold.study.options import Keywords, Options
 from outfold.study.plan import Study, plan_study
 from outfold.study.schema import Note, finite_list
 
@@ -71,7 +71,7 @@ def jackknife(
     y: Any = None,
     *,
     model: Any = None,
-    **options: Unpack[Keywords],
+    **options: Any,
 ) -> Jackknife:
     """Return a statistic's value on all rows, and its interval from leaving out each fold.
 

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from outfold.data.frames import FrameKind, export_frame
 from outfold.errors import FitError, OutfoldError, SplitError, list_some
-from outfold.inference.evidence import error_interval
+from outfold.options.study import Options
 from outfold.report.curve_views import draw_curve, render_curve
 from outfold.report.progress import ProgressBar
+from outfold.stats.evidence import error_interval
 from outfold.study.error_bars import enter_interval
 from outfold.study.learning import error_per_inverse_size, run_thinned
 from outfold.study.notes import study_notes
-from outfold.study.options import Keywords, Options
 from outfold.study.plan import Study, plan_study
 from outfold.study.running import open_engine
 from outfold.study.schema import CurvePoint, CurveSummary, FoldBias, ModelSummary, Note, finite
@@ -71,7 +71,7 @@ def learning_curve(
     y: Any = None,
     *,
     sizes: Sequence[float] = SIZES,
-    **options: Unpack[Keywords],
+    **options: Any,
 ) -> LearningCurve:
     """Return the models' errors when each fold trains on only a share of its rows.
 

@@ -9,10 +9,10 @@ from outfold.api.result import Result
 from outfold.api.run_folder import check_folder
 from outfold.data.files import user_path
 from outfold.errors import OutfoldError, shorten
+from outfold.options.study import Options
 from outfold.report.atomic import check_writable
 from outfold.report.documents import check_report_suffix, is_our_report
 from outfold.report.frame_files import check_suffix, is_our_frame, write_frame
-from outfold.study.options import Options
 from outfold.study.reading_models import PREDICTION_COLUMNS
 
 

@@ -18,18 +18,18 @@ from outfold.engine.cluster import connect
 from outfold.engine.learner import Fitted, Learner, Setting
 from outfold.engine.run import Engine
 from outfold.errors import FitError, OutfoldError
-from outfold.formula.terms import Formula
+from outfold.options.study import Options
 from outfold.partitioned.outputs import check_predictions_folder, exhibit_tables, write_predictions
 from outfold.partitioned.planning import open_source, plan_partitioned, require_supported_options
 from outfold.partitioned.scored import PartitionedScored, run_partitioned
 from outfold.report.progress import ProgressBar
 from outfold.report.record import Record, record_study
 from outfold.study.final import FittedModel, refit
-from outfold.study.options import Options
 from outfold.study.running import claim_out
 from outfold.study.schema import Summary
 from outfold.study.summary import summarise
 from outfold.study.uncertainty import check_inference
+from outfold.terms.formula import Formula
 
 
 def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Result:

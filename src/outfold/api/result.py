@@ -12,15 +12,15 @@ from outfold.api.run_folder import PREDICTIONS, write_run
 from outfold.data.files import user_path
 from outfold.data.frames import export_frame
 from outfold.errors import ModelError, OutfoldError, shorten, suggest
+from outfold.options.study import FilePath
 from outfold.report.atomic import check_writable, replacing
 from outfold.report.documents import check_report_suffix, is_our_report
 from outfold.report.record import Record
 from outfold.report.summary_tables import model_table
 from outfold.report.terminal import render, render_notes
 from outfold.study.final import FittedModel
-from outfold.study.options import FilePath
 from outfold.study.schema import Note, Summary
-from outfold.study.summary import Scored
+from outfold.study.scored import Scored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -16,9 +16,9 @@ from outfold.data.files import user_path
 from outfold.data.frames import frame_kind, load_table
 from outfold.data.table import Table
 from outfold.errors import DataError, ModelError, OutfoldError, list_some, shorten
+from outfold.options.study import FilePath, Options
 from outfold.report.record import Record
 from outfold.study.final import FittedModel, refit
-from outfold.study.options import FilePath, Options
 from outfold.study.plan import plan_study
 from outfold.study.schema import Summary
 
@@ -64,7 +64,7 @@ class SavedRun(Backing):
         # The other models matter too: a row that any of them could not use was dropped for all.
         models = {k: v for k, v in record["models"].items() if k not in record["python_models"]}
         table = self._recorded_table(data, options)
-        if record["python_models"] and options.missing == "drop":
+        if record["python_models"] and options.missing in (None, "drop"):
             used = [own for own in record["predictors"] if own in table.frame.columns]
             gaps = table.frame[used].with_columns(pl.selectors.float().fill_nan(None))
             complete = gaps.select(pl.all_horizontal(True, pl.all().is_not_null())).to_series()

@@ -1,20 +1,22 @@
 """``cross_validate``: the whole job, from models and data to a result."""
 
 import os
-from typing import Any, Unpack
+from typing import Any
 
 from outfold.api.outputs import check_outputs, write_outputs
 from outfold.api.result import Result
+from outfold.auditing.notes import with_leak_notes
 from outfold.data.files import user_path
+from outfold.options.study import Options
 from outfold.report.progress import ProgressBar
-from outfold.study.options import Keywords, Options
 from outfold.study.plan import plan_study
 from outfold.study.running import claim_out, open_engine, run_study
-from outfold.study.summary import Scored, summarise
+from outfold.study.scored import Scored
+from outfold.study.summary import summarise
 from outfold.study.uncertainty import check_inference
 
 
-def cross_validate(models: Any, data: Any, y: Any = None, **options: Unpack[Keywords]) -> Result:
+def cross_validate(models: Any, data: Any, y: Any = None, **options: Any) -> Result:
     """Return the models ranked by their error on held-out rows.
 
     Args:
@@ -40,7 +42,7 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Unpack[Keyw
     with claim_out(settled) as folder:
         with ProgressBar(names, settled.progress) as bar, open_engine(study, bar, folder) as engine:
             scored = Scored(study, run_study(study, engine))
-            result = Result(summarise(scored, engine), scored)
+            result = Result(with_leak_notes(summarise(scored, engine), study), scored)
         write_outputs(result, settled)
     return result
 

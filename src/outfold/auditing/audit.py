@@ -1,17 +1,17 @@
 """The whole audit of one study."""
 
 from outfold.auditing.findings import Inquiry
+from outfold.auditing.leaks.drift import dating_column
+from outfold.auditing.leaks.sample import THOROUGH, Subject
+from outfold.auditing.leaks.search import FEWEST_ROWS, find_signs
 from outfold.auditing.meter import Meter
+from outfold.auditing.notes import subject_of
 from outfold.auditing.optimism import measure_optimism
 from outfold.auditing.probes import check_estimators
 from outfold.auditing.request import OUTPUTS, Request
 from outfold.auditing.schema import AuditSummary, Check, Finding
 from outfold.engine.run import Engine
 from outfold.errors import list_some
-from outfold.leaks.drift import dating_column
-from outfold.leaks.sample import THOROUGH, Subject
-from outfold.leaks.search import FEWEST_ROWS, find_signs
-from outfold.study.leak_notes import subject_of
 from outfold.study.notes import study_notes
 from outfold.study.schema import Note
 

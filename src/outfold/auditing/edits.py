@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from outfold.data.names import Names
-from outfold.formula.nodes import Brackets, Chain, Dot, Name, Node, Number, Prefix, columns_in
-from outfold.formula.syntax import parse
-from outfold.formula.terms import split_formula
 from outfold.study.constructors import Given
 from outfold.study.model import Model
 from outfold.study.plan import Study
+from outfold.terms.formula import split_formula
+from outfold.terms.nodes import Brackets, Chain, Dot, Name, Node, Number, Prefix, columns_in
+from outfold.terms.syntax import parse
 
 
 def without_column(study: Study, column: str, instead: Node | None = None) -> dict[str, Model]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from outfold.auditing import remedies
+from outfold.auditing.leaks.sign import Sign
 from outfold.auditing.meter import Comparison, Meter
 from outfold.auditing.request import Request
 from outfold.auditing.schema import Finding, Fix
 from outfold.errors import list_some
-from outfold.leaks.sign import Sign
 from outfold.study.schema import Note
 
 _VERDICTS = {

@@ -12,7 +12,7 @@ from outfold.engine.learner import Learner, Setting
 from outfold.engine.run import Engine
 from outfold.errors import FitError, SplitError
 from outfold.folds.folds import Folds
-from outfold.inference.scores import HeldOut
+from outfold.stats.scores import HeldOut
 from outfold.study.plan import Study
 from outfold.study.schema import finite
 

@@ -9,8 +9,8 @@ from outfold.auditing.schema import Optimism
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Fitted, Learner
 from outfold.engine.refit import describe_error
-from outfold.models.estimator import EstimatorLearner
-from outfold.models.external import ExternalFit, ExternalLearner
+from outfold.estimators.estimator import EstimatorLearner
+from outfold.estimators.external import ExternalFit, ExternalLearner
 from outfold.models.given import GivenLearner
 from outfold.models.glm import GlmLearner
 from outfold.models.net import NetLearner

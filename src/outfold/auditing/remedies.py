@@ -9,14 +9,14 @@ import polars as pl
 
 from outfold.arrays import Integers
 from outfold.auditing.edits import keeping_column, without_column
+from outfold.auditing.leaks.sign import Sign
 from outfold.auditing.request import Request
 from outfold.data.columns import Factor, to_column
 from outfold.data.periods import period_starts
 from outfold.folds.assign import Units
 from outfold.folds.rolling import Rolling
 from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
-from outfold.formula.nodes import Call, Name
-from outfold.leaks.sign import Sign
+from outfold.terms.nodes import Call, Name
 
 _FEWEST_GROUPS = 50
 

@@ -12,8 +12,8 @@ from outfold.data.frames import load_table
 from outfold.data.names import Names
 from outfold.errors import OutfoldError
 from outfold.folds.scheme import Scheme
+from outfold.options.study import Options
 from outfold.study.model import Model
-from outfold.study.options import Options
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import read_models
 from outfold.study.spelling import read_scheme

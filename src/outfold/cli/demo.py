@@ -33,8 +33,8 @@ def demo(
     from outfold.api.outputs import check_outputs
     from outfold.api.validate import cross_validate
     from outfold.data.simulated import motor_portfolio
+    from outfold.options.study import Options
     from outfold.report.atomic import check_writable, replacing
-    from outfold.study.options import Options
 
     portfolio = motor_portfolio()
     check_outputs(Options(report=report), save)

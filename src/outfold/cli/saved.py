@@ -43,7 +43,7 @@ def report(
     """Show a saved run, or write its report, with no refit."""
     from outfold.api.outputs import check_outputs, write_outputs
     from outfold.api.saved import load
-    from outfold.study.options import Options
+    from outfold.options.study import Options
 
     result, options = load(folder), Options(report=report, predictions=predictions)
     check_outputs(options, result.backing.data_file)
@@ -74,9 +74,10 @@ def predict(
     """Refit a saved run's model on its data, and score a new file."""
     from outfold.api.saved import load
     from outfold.api.scoring import check_scored_file, score_table
-    from outfold.data.files import ReadOptions, user_path
+    from outfold.data.files import user_path
     from outfold.data.new_rows import NewFile
     from outfold.errors import counted
+    from outfold.options.reading import ReadOptions
     from outfold.report.frame_files import print_csv, write_frame
     from outfold.report.text import paragraph
 

@@ -8,67 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from outfold.errors import OutfoldError, shorten
+from outfold.options.declare import declarations, flag_of
+from outfold.options.reading import ReadOptions
+from outfold.options.study import DECLARED
 
-# Each option's type, placeholder and help. Unset options are None, so that defaults live once.
-_Option = tuple[Any, str | None, str]
-_STUDY: dict[str, _Option] = {
-    "family": (
-        str,
-        "NAME",
-        "gaussian (default), binomial, poisson, gamma, inverse_gaussian, tweedie(p) or "
-        "negative_binomial.",
-    ),
-    "exposure": (str, "COLUMN", "The response is a total over this much exposure."),
-    "weight": (str, "COLUMN", "Prior weights, used in every fit and score."),
-    "group": (str, "COLUMN", "Never split these groups; they are the unit of every error bar."),
-    "time": (str, "COLUMN", "Dates, periods or numbers. Makes the default folds rolling."),
-    "where": (str, "CONDITION", "Keep only these rows, as in 'claims > 0'."),
-    "missing": (str, "drop|fill", "What to do with rows that lack a predictor (default: drop)."),
-    "folds": (
-        str,
-        "SCHEME",
-        "10 (default), kfold(10, stratify=COLUMN), loo, holdout(0.3), holdout(column=NAME), "
-        "rolling(min_train=, horizon=, ...) or column(NAME).",
-    ),
-    "repeats": (int, "N", "Repeat k-fold with new shuffles."),
-    "seed": (int, "N", "Seeds the folds and the models (default: 0)."),
-    "loss": (
-        str,
-        "NAME",
-        "The family's deviance (default), mse, rmse, mae, pinball(q), log_loss, brier, error, "
-        "or another family's name.",
-    ),
-    "ordered": (bool, None, "Treat the models as one sequence, from the simplest."),
-    "baseline": (str, "MODEL", "Compare with this model instead of the best."),
-    "interval": (
-        str,
-        "METHOD",
-        "hall (default), blocks (default under time order), wald, corrected_t, fold_t, nested, "
-        "nested_hall or none.",
-    ),
-    "level": (float, "SHARE", "The level of every interval (default: 0.95)."),
-    "method": (
-        str,
-        "NAME",
-        "auto (default), refit (no shortcuts), or approximate (leave-one-out on large data).",
-    ),
-    "jobs": (int, "N", "Refit in this many processes; -1 for one per core."),
-    "dask": (str, "local|ADDRESS", "Run on a Dask cluster."),
-    "predictions": (str, "FILE", "Write the out-of-fold predictions (.csv or .parquet)."),
-    "report": (str, "FILE", "Write a report (.html or .xlsx)."),
-    "out": (str, "DIR", "Save the run, to resume it, report on it or predict from it."),
-}
-_READING: dict[str, _Option] = {
-    "sheet": (str, "NAME", "The workbook's sheet."),
-    "encoding": (str, "NAME", "A text file's encoding, such as cp1252 (default: UTF-8)."),
-    "separator": (str, "CHARACTER", "What separates cells, if the file leaves it unclear."),
-    "decimal": (str, ".|,", "The decimal mark, if the file leaves it unclear."),
-    "date_format": (str, "FORMAT", "How dates are written, such as %d/%m/%Y."),
-    "header_row": (int, "N", "The line that holds the column names, from 1."),
-    "totals": (str, "drop|keep", "What to do with a row that looks like totals."),
-    "text": (list[str], "COLUMN", "Read this column as text. Repeat for several."),
-}
-_OPTIONS = _STUDY | _READING
+_OPTIONS = {name: declared for name, declared in DECLARED.items() if declared.kind is not None}
 
 
 def takes_study_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -78,13 +22,13 @@ def takes_study_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def takes_reading_options(command: Callable[..., None]) -> Callable[..., None]:
     """Declare only the options for reading a file."""
-    return _declare(command, _READING)
+    return _declare(command, declarations(ReadOptions))
 
 
 def _flag(name: str) -> str:
-    flag = name.replace("_", "-")
+    flag = flag_of(name, _OPTIONS[name])
     # The negative form lets the command line override a study file.
-    return f"--{flag}/--no-{flag}" if _OPTIONS[name][0] is bool else f"--{flag}"
+    return f"{flag}/--no-{flag[2:]}" if _OPTIONS[name].kind is bool else flag
 
 
 def _declare(command: Callable[..., None], names: Collection[str]) -> Callable[..., None]:
@@ -96,10 +40,11 @@ def _declare(command: Callable[..., None], names: Collection[str]) -> Callable[.
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
             annotation=Annotated[
-                kind | None, typer.Option(_flag(name), metavar=metavar, help=text)
+                declared.kind | None,
+                typer.Option(_flag(name), metavar=declared.placeholder, help=declared.help),
             ],
         )
-        for name, (kind, metavar, text) in _OPTIONS.items()
+        for name, declared in _OPTIONS.items()
         if name in names
     ]
     command.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
@@ -139,5 +84,7 @@ def study_arguments(
         return models or [], data, given
     from outfold.cli.study_file import read_study_file
 
-    study = read_study_file(Path(data), {name: own[0] for name, own in _OPTIONS.items()})
+    study = read_study_file(
+        Path(data), {name: declared.kind for name, declared in _OPTIONS.items()}
+    )
     return models or study.models, study.data, study.options | given

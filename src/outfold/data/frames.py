@@ -12,9 +12,10 @@ import numpy as np
 import polars as pl
 
 from outfold.data.columns import number_label
-from outfold.data.files import ReadOptions, read_table
+from outfold.data.files import read_table
 from outfold.data.table import Table
 from outfold.errors import DataError, list_some
+from outfold.options.reading import ReadOptions
 
 FrameKind: TypeAlias = Literal["polars", "pandas", "pyarrow"]
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import polars as pl
 
-from outfold.data.files import ReadOptions
 from outfold.data.files.labels import is_missing_marker, level_key
 from outfold.data.files.reading import table_reader
 from outfold.data.files.spelling import ERROR_PATTERN
 from outfold.data.names import Names
 from outfold.data.table import Table
 from outfold.errors import shorten
+from outfold.options.reading import ReadOptions
 
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0)?")
 

@@ -10,9 +10,9 @@ import numpy as np
 from outfold.arrays import Integers, Mask, Vector
 from outfold.data.dataset import Dataset, Features
 from outfold.folds.scheme import Scheme
-from outfold.formula.terms import Formula
-from outfold.losses.loss import Loss
 from outfold.solvers.likelihood import Likelihood
+from outfold.stats.loss import Loss
+from outfold.terms.formula import Formula
 
 if TYPE_CHECKING:
     from outfold.engine.shortcut import Shortcut
@@ -47,10 +47,14 @@ class Remark:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """Predicted means (rates, under exposure), or a row of probabilities for several classes."""
+    """Predicted means (rates, under exposure), or a row of probabilities for several classes.
+
+    ``decided`` holds the position of the class that a classifier's own rule picks, if it has one.
+    """
 
     values: Vector
     remarks: tuple[Remark, ...] = ()
+    decided: Vector | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +112,21 @@ class Learner(ABC):
 
     def check(self, data: Dataset, setting: Setting) -> None:  # noqa: B027
         """Raise an error, before any fit, if the model cannot work on this study."""
+
+    @property
+    def parts(self) -> Sequence["Learner"]:
+        """The models that this one wraps."""
+        return ()
+
+    @property
+    def handles_gaps(self) -> bool:
+        """Whether the model takes missing predictors as they are."""
+        return bool(self.parts) and all(part.handles_gaps for part in self.parts)
+
+    @property
+    def fits_on_threads(self) -> bool:
+        """Whether folds may be fitted side by side in threads, each on one core."""
+        return bool(self.parts) and all(part.fits_on_threads for part in self.parts)
 
     def shortcuts(self) -> Sequence["Shortcut"]:
         """Return the faster routes to refitting's answer, best first."""

@@ -13,7 +13,7 @@ from outfold.engine.learner import Fitted, Learner, Prediction, Setting, columns
 from outfold.engine.outcome import FoldFit
 from outfold.errors import FitError, OutfoldError, shorten
 from outfold.folds.folds import Folds
-from outfold.losses.loss import Loss
+from outfold.stats.loss import Loss
 
 
 @dataclass(frozen=True, eq=False)

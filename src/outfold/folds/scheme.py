@@ -32,6 +32,10 @@ class Scheme(ABC):
     def realise(self, data: Dataset, seed: int) -> Folds:
         """Return the folds for these rows."""
 
+    def least_entries(self, rows: int) -> int:
+        """Return how many held-out rows, over all splits, there are sure to be."""
+        return 0
+
     def resolve(self, column_of: Callable[[str], str]) -> Self:
         """Return the scheme with the columns it names spelt as in the table."""
         return self

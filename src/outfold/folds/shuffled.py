@@ -136,6 +136,9 @@ class KFold(_Stratifiable):
         repeats = f", repeats={self.repeats}" if self.repeats > 1 else ""
         return f"kfold({self.k}{repeats}{self._shared_options()})"
 
+    def least_entries(self, rows: int) -> int:
+        return rows * self.repeats
+
     def realise(self, data: Dataset, seed: int) -> Folds:
         units, seed = Units.of(data), seed if self.seed is None else self.seed
         if units.count < self.k:

@@ -4,8 +4,8 @@ from outfold.data.dataset import Dataset
 from outfold.data.names import quote_name
 from outfold.data.prepare import describe_rows
 from outfold.errors import DataError, list_some
-from outfold.formula.terms import Formula
 from outfold.solvers.families import Family
+from outfold.terms.formula import Formula
 
 
 def require_in_range(family: Family, data: Dataset) -> None:

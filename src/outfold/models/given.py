@@ -6,8 +6,8 @@ from typing import Self
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.learner import Fitted, Learner, Prediction, Setting
 from outfold.errors import ModelError
-from outfold.formula.evaluate import Evaluator
-from outfold.formula.terms import Formula
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import Formula
 
 
 @dataclass(frozen=True)

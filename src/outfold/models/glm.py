@@ -7,8 +7,6 @@ from typing import Self
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Learner, Setting
 from outfold.engine.shortcut import Shortcut
-from outfold.formula.encoder import check_width
-from outfold.formula.terms import Formula
 from outfold.models.checks import require_modelled
 from outfold.models.linear import LinearFit, linear_problem
 from outfold.models.shortcuts.approximate import Approximate
@@ -19,6 +17,8 @@ from outfold.models.shortcuts.record import SplitFits
 from outfold.solvers.glm import fit_glm
 from outfold.solvers.likelihood import fit_theta
 from outfold.solvers.objective import Objective
+from outfold.terms.encoder import check_width
+from outfold.terms.formula import Formula
 from outfold.threads import one_blas_thread
 
 MOST_GLM_COLUMNS = 10_000

@@ -7,15 +7,15 @@ import numpy as np
 from outfold.arrays import Integers, Mask, Vector
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.learner import Choices, Coefficients, Fitted, Prediction, Remark
-from outfold.formula.encoder import Encoder
-from outfold.formula.terms import Formula
-from outfold.losses.loss import Loss
 from outfold.models.smearing import smearing_factor
 from outfold.solvers.design import Design
 from outfold.solvers.glm import Problem
 from outfold.solvers.likelihood import Likelihood, likelihood_of
 from outfold.solvers.objective import Objective
 from outfold.solvers.solution import Solution
+from outfold.stats.loss import Loss
+from outfold.terms.encoder import Encoder
+from outfold.terms.formula import Formula
 
 
 def linear_problem(

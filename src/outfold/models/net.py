@@ -11,8 +11,6 @@ from outfold.data.dataset import Dataset
 from outfold.engine.learner import Choices, Learner, Setting
 from outfold.engine.shortcut import Job, Shortcut
 from outfold.errors import ModelError
-from outfold.formula.encoder import Encoder, check_width
-from outfold.formula.terms import Formula
 from outfold.models.checks import require_modelled
 from outfold.models.linear import LinearFit, linear_problem
 from outfold.models.shortcuts.gram import FoldMoments, Gram
@@ -28,6 +26,8 @@ from outfold.solvers.net import Mix, glm_paths, least_squares_path
 from outfold.solvers.net_rows import fit_path
 from outfold.solvers.objective import Objective
 from outfold.solvers.solution import Solution, fill_unseen
+from outfold.terms.encoder import Encoder, check_width
+from outfold.terms.formula import Formula
 from outfold.threads import one_blas_thread
 
 _MOST_CELLS = 1e9

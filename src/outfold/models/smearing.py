@@ -3,7 +3,7 @@
 import numpy as np
 
 from outfold.arrays import Vector
-from outfold.losses.loss import Loss
+from outfold.stats.loss import Loss
 
 
 def smearing_factor(residuals: Vector, weight: Vector, loss: Loss) -> float:

@@ -8,13 +8,13 @@ import numpy as np
 
 from outfold.arrays import Matrix
 from outfold.data.dataset import Dataset
-from outfold.formula.bases import Polynomial, Standardiser
-from outfold.formula.encoder import Encoder
-from outfold.formula.evaluate import Evaluator
-from outfold.formula.nodes import Node
-from outfold.formula.terms import Formula
 from outfold.partitioned.passes import Rows
 from outfold.partitioned.survey import MOST_COLUMNS, sample_draws, too_wide, witnesses
+from outfold.terms.bases import Polynomial, Standardiser
+from outfold.terms.encoder import Encoder
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import Formula
+from outfold.terms.nodes import Node
 
 _ROWS_FOR_SHIFTS = 2_000
 

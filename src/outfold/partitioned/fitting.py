@@ -13,9 +13,6 @@ from outfold.engine.learner import Fitted, Learner, Setting, columns_of
 from outfold.engine.progress import Monitor
 from outfold.errors import FitError, SplitError
 from outfold.folds.scheme import Scheme
-from outfold.formula.encoder import Encoder
-from outfold.formula.terms import Formula
-from outfold.inference.scores import lowest, simplest_within_one_se
 from outfold.models.glm import GlmLearner
 from outfold.models.net import NetLearner
 from outfold.partitioned.columns import agreed_encoder
@@ -27,6 +24,9 @@ from outfold.partitioned.sums import PartitionSums, Recipe
 from outfold.selection.inner import Chosen, inner_folds
 from outfold.selection.tune import Tuned, TunedPenalty
 from outfold.solvers.least_squares import typical_value
+from outfold.stats.scores import lowest, simplest_within_one_se
+from outfold.terms.encoder import Encoder
+from outfold.terms.formula import Formula
 
 
 @dataclass(frozen=True, eq=False)

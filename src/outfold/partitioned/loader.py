@@ -11,9 +11,9 @@ from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.prepare import Dropped, describe_rows, prepare_rows, read_column
 from outfold.data.table import Table
 from outfold.errors import DataError, shorten
-from outfold.formula.evaluate import Evaluator
-from outfold.formula.nodes import Node, columns_in
 from outfold.partitioned.source import Schema
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.nodes import Node, columns_in
 
 DAY = "(day)"
 

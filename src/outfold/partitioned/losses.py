@@ -12,16 +12,16 @@ from outfold.data.dataset import Dataset
 from outfold.engine.learner import Remark
 from outfold.errors import SplitError
 from outfold.folds.folds import Folds
-from outfold.inference.scores import HeldOut
-from outfold.inference.sums import MOST_BLOCKS
-from outfold.inference.units import design_of
-from outfold.losses.loss import Loss
 from outfold.models.linear import LinearFit
 from outfold.partitioned.fold_rules import FoldRule
 from outfold.partitioned.loader import DAY
 from outfold.partitioned.predicting import HeldOutRows, Predictor, SplitFits
 from outfold.partitioned.survey import ROW, first_of_each
 from outfold.solvers.likelihood import Likelihood, likelihood_from, likelihood_sums
+from outfold.stats.loss import Loss
+from outfold.stats.scores import HeldOut
+from outfold.stats.sums import MOST_BLOCKS
+from outfold.stats.units import design_of
 
 MOST_REMARKED = 100_000
 

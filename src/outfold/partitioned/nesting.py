@@ -4,11 +4,11 @@ import numpy as np
 
 from outfold.arrays import Vector
 from outfold.data.dataset import Dataset
-from outfold.formula.encoder import Encoder
-from outfold.formula.terms import Formula
-from outfold.inference.nesting import has_design_within
 from outfold.partitioned.passes import Rows
 from outfold.solvers.least_squares import fit_least_squares
+from outfold.stats.nesting import has_design_within
+from outfold.terms.encoder import Encoder
+from outfold.terms.formula import Formula
 
 _TOLERANCE = 1e-8
 

@@ -15,17 +15,15 @@ from outfold.data.table import Table
 from outfold.engine.learner import Learner, columns_of
 from outfold.engine.work_folder import WorkFolder
 from outfold.errors import DataError, ModelError, OutfoldError
+from outfold.estimators.inputs import FrameStyle
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import FoldColumn
-from outfold.formula.functions import check_expression
-from outfold.formula.syntax import parse
-from outfold.formula.terms import Formula, is_call
 from outfold.models.checks import require_modelled
 from outfold.models.given import GivenLearner
 from outfold.models.glm import GlmLearner
-from outfold.models.inputs import FrameStyle
 from outfold.models.net import NetLearner
+from outfold.options.study import Options
 from outfold.partitioned.fold_rules import FoldRule, is_shuffled, require_by_partition, rule_for
 from outfold.partitioned.loader import Loader
 from outfold.partitioned.passes import Rows, compute, merged, on_parts
@@ -34,12 +32,14 @@ from outfold.partitioned.survey import ROW, Findings, Survey
 from outfold.selection.tune import Tuned, TunedPenalty
 from outfold.solvers.families import Family
 from outfold.study.context import Context
-from outfold.study.options import Options
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import read_models
 from outfold.study.settle import settle_family, settle_loss, settle_roles, settle_scheme
 from outfold.study.spelling import read_loss
 from outfold.study.sweeps import expand
+from outfold.terms.formula import Formula, is_call
+from outfold.terms.functions import check_expression
+from outfold.terms.syntax import parse
 
 SAMPLE_ROWS = 100_000
 _SAMPLE_CELLS = 2_000_000

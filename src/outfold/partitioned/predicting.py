@@ -10,12 +10,12 @@ from outfold.arrays import Matrix, Vector, totals_by
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.learner import Fitted, Remark
 from outfold.folds.folds import Folds
-from outfold.formula.encoder import Encoded
-from outfold.inference.scores import HeldOut, Score
-from outfold.losses.loss import Loss
 from outfold.models.linear import LinearFit
 from outfold.partitioned.fold_rules import FoldRule
 from outfold.selection.inner import Chosen
+from outfold.stats.loss import Loss
+from outfold.stats.scores import HeldOut, Score
+from outfold.terms.encoder import Encoded
 
 SplitFits: TypeAlias = list[Fitted | str]
 """One model's fit on each split and then on all rows, or why it has none."""

@@ -9,11 +9,11 @@ import polars as pl
 
 from outfold.arrays import Matrix, Vector
 from outfold.data.dataset import Dataset
-from outfold.losses.ranking import auc, gini
 from outfold.partitioned.fold_rules import FoldRule
 from outfold.partitioned.passes import KEY, Rows
 from outfold.partitioned.predicting import HeldOutRows, SplitFits
 from outfold.report.exhibits.bins import Edges
+from outfold.stats.ranking import auc, gini
 
 
 def fold_rankings(

@@ -12,11 +12,6 @@ from outfold.engine.learner import Fitted, Learner, columns_of
 from outfold.engine.outcome import FoldFit, OutOfFold
 from outfold.engine.progress import Monitor
 from outfold.errors import counted, list_some
-from outfold.formula.terms import Formula
-from outfold.inference.evidence import Evidence
-from outfold.inference.scores import Score
-from outfold.inference.sums import PowerSums, SplitSums
-from outfold.inference.units import design_of, unit_of
 from outfold.models.glm import GlmLearner
 from outfold.models.net import NetLearner
 from outfold.partitioned.fitting import Fitter, empty_fold
@@ -36,8 +31,13 @@ from outfold.partitioned.predicting import SplitFits, score_of
 from outfold.partitioned.ranking import fold_rankings
 from outfold.partitioned.source import Place, Schema, read_part
 from outfold.partitioned.units import UnitPass, UnitSums, require_whole_groups
+from outfold.stats.evidence import Evidence
+from outfold.stats.scores import Score
+from outfold.stats.sums import PowerSums, SplitSums
+from outfold.stats.units import design_of, unit_of
 from outfold.study.schema import Note, finite
 from outfold.study.scored import MANY_CANDIDATES, Scored
+from outfold.terms.formula import Formula
 
 MOST_SORTED = 400_000_000
 _COLUMNS_PER_PASS = 24

@@ -9,7 +9,6 @@ import numpy as np
 
 from outfold.arrays import Mask, Matrix, Vector, totals_by
 from outfold.data.dataset import Dataset
-from outfold.formula.encoder import Encoder
 from outfold.partitioned.fold_rules import FoldRule
 from outfold.partitioned.passes import Rows, add
 from outfold.solvers.cells import Cells, cross_products
@@ -17,6 +16,7 @@ from outfold.solvers.design import Design
 from outfold.solvers.glm import Problem
 from outfold.solvers.least_squares import CellMoments
 from outfold.solvers.objective import Objective
+from outfold.terms.encoder import Encoder
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,14 +14,15 @@ from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import Dropped
 from outfold.engine.identity import Digest, releases
 from outfold.errors import DataError, ModelError, SplitError
-from outfold.formula.encoder import Encoder
-from outfold.formula.evaluate import Evaluator, require_known_levels
-from outfold.formula.nodes import Text, columns_in
-from outfold.formula.terms import Formula, term_label
 from outfold.partitioned.fold_rules import uniform, unit_keys
 from outfold.partitioned.loader import DAY, Loader, features_of
 from outfold.partitioned.passes import checksum
 from outfold.partitioned.source import Place, read_part
+from outfold.terms.conditions import require_known_levels
+from outfold.terms.encoder import Encoder
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import Formula, term_label
+from outfold.terms.nodes import Text, columns_in
 
 ROW = "(row)"
 MOST_COLUMNS = 1_000

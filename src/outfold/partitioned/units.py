@@ -10,13 +10,13 @@ import numpy as np
 from outfold.arrays import Matrix, Vector, totals_by
 from outfold.data.dataset import Dataset
 from outfold.errors import SplitError, counted
-from outfold.inference.scores import HeldOut
-from outfold.inference.sums import PowerSums
-from outfold.inference.units import BUNDLES, unit_of
-from outfold.losses.loss import Loss
 from outfold.partitioned.fold_rules import FoldRule, unit_keys
 from outfold.partitioned.passes import KEY, Rows
 from outfold.partitioned.predicting import HeldOutRows, SplitFits
+from outfold.stats.loss import Loss
+from outfold.stats.scores import HeldOut
+from outfold.stats.sums import PowerSums
+from outfold.stats.units import BUNDLES, unit_of
 
 
 class UnitSums(NamedTuple):

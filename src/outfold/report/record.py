@@ -5,7 +5,6 @@ import platform
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields
 from datetime import UTC, datetime
 from itertools import pairwise
 from numbers import Real
@@ -21,17 +20,17 @@ from outfold.engine.learner import columns_of
 from outfold.errors import OutfoldError
 from outfold.folds.scheme import Scheme
 from outfold.folds.splitter import Splitter
-from outfold.formula.terms import split_formula
-from outfold.losses.loss import Loss
+from outfold.options.declare import declarations
+from outfold.options.study import Options
 from outfold.solvers.families import Family
+from outfold.stats.loss import Loss
 from outfold.study.model import Model, Sweep, spell
-from outfold.study.options import Options
 from outfold.study.plan import Study
 from outfold.study.reading_models import formulas_in, read_models
+from outfold.terms.formula import split_formula
 
 _MOST_NAMED = 50
 _PACKAGES = ("outfold", "numpy", "scipy", "polars", "numba", "scikit-learn")
-_WITHOUT_EFFECT = ("jobs", "dask", "progress", "predictions", "report", "out", "reading")
 
 
 class DataRecord(TypedDict):
@@ -113,7 +112,9 @@ def record_study(study: Study, data: DataRecord) -> Record:
 def _options(study: Study) -> dict[str, Any]:
     """Return the seed, and the options that were changed and can affect the result."""
     own, usual = study.options, Options()
-    given = {f.name: getattr(own, f.name) for f in fields(own) if f.name not in _WITHOUT_EFFECT}
+    given = {
+        name: getattr(own, name) for name, one in declarations(Options).items() if one.recorded
+    }
     given |= {role: name for role, name in study.data.roles.columns().items() if role in given}
     if not isinstance(own.folds, str | Real | None):
         given |= {"folds": study.scheme, "repeats": None}

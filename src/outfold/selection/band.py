@@ -9,12 +9,12 @@ import numpy as np
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.columns import Column, Factor, as_factor, date_label, rank_values
 from outfold.errors import DataError
-from outfold.formula.arguments import one_of, real_number, whole_number
-from outfold.formula.evaluate import cut
-from outfold.formula.functions import options_of
-from outfold.formula.nodes import Call
+from outfold.options.checks import one_of, real_number, whole_number
 from outfold.selection.credibility import credibility_constant, shrunk_means
 from outfold.selection.residuals import Residuals
+from outfold.terms.conditions import cut
+from outfold.terms.functions import options_of
+from outfold.terms.nodes import Call
 
 _FINE_BINS = 100
 _MOST_CHOSEN = 20

@@ -11,10 +11,10 @@ from outfold.arrays import Mask
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.errors import ModelError
-from outfold.inference.scores import lowest
 from outfold.models.glm import GlmLearner
 from outfold.selection.subset_fits import LeastSquaresSubsets, Subset, SubsetFits
 from outfold.selection.term_search import TermSearch, hierarchy
+from outfold.stats.scores import lowest
 
 LARGEST_TUNED_SIZE = 32
 

@@ -18,7 +18,7 @@ from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import KFold
-from outfold.inference.scores import HeldOut, Score
+from outfold.stats.scores import HeldOut, Score
 
 InnerFolds: TypeAlias = int | Scheme | None
 

@@ -10,19 +10,20 @@ from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.learner import Choices, Coefficients, Fitted, Learner, Prediction, Setting
 from outfold.errors import ModelError
+from outfold.estimators.external import ExternalLearner
 from outfold.folds.assign import Units
 from outfold.folds.shuffled import KFold
-from outfold.formula.arguments import real_number
-from outfold.formula.evaluate import Evaluator, cut
-from outfold.formula.functions import options_of
-from outfold.formula.nodes import Call, Name, Node, columns_in
-from outfold.formula.terms import Formula
-from outfold.models.external import ExternalLearner
 from outfold.models.glm import GlmLearner
+from outfold.options.checks import real_number
 from outfold.selection.band import BandOptions, Bands, even_cuts, learn_bands
 from outfold.selection.credibility import Credibility
 from outfold.selection.residuals import Residuals
 from outfold.solvers.objective import Objective
+from outfold.terms.conditions import cut
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import Formula
+from outfold.terms.functions import options_of
+from outfold.terms.nodes import Call, Name, Node, columns_in
 
 
 def with_learned_terms(model: Learner, objective: Objective) -> Learner:
@@ -87,6 +88,10 @@ class LearnedTerms(Learner):
 
     model: Learner
     objective: Objective
+
+    @property
+    def parts(self) -> Sequence[Learner]:
+        return (self.model,)
 
     @property
     def formulas(self) -> tuple[Formula, ...]:

@@ -7,10 +7,10 @@ import numpy as np
 from outfold.arrays import Integers, Vector, totals_by
 from outfold.data.columns import rank_values
 from outfold.data.dataset import Dataset
-from outfold.formula.terms import Formula
 from outfold.models.linear import linear_problem
 from outfold.solvers.glm import fit_glm
 from outfold.solvers.objective import Objective
+from outfold.terms.formula import Formula
 
 _WIDEST_BASE = 3_000
 

@@ -10,15 +10,15 @@ from outfold.arrays import Matrix, Vector
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.learner import Learner, Setting
-from outfold.formula.encoder import Encoder, check_width
-from outfold.formula.evaluate import Evaluator
-from outfold.formula.nodes import Call, Name, Node, Number
-from outfold.formula.terms import Formula, Term, term_label
 from outfold.selection.inner import Chosen
 from outfold.selection.residuals import Residuals
 from outfold.solvers.cells import cross_products, project
 from outfold.solvers.objective import Objective
 from outfold.solvers.rank import factorise
+from outfold.terms.encoder import Encoder, check_width
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import Formula, Term, term_label
+from outfold.terms.nodes import Call, Name, Node, Number
 
 
 def fit_terms(model: Learner, chosen: Sequence[int], train: Dataset, setting: Setting) -> Chosen:
@@ -36,6 +36,10 @@ class Screened(Learner):
     model: Learner
     objective: Objective
     keep: int
+
+    @property
+    def parts(self) -> Sequence[Learner]:
+        return (self.model,)
 
     @property
     def formulas(self) -> tuple[Formula, ...]:

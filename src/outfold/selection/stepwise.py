@@ -10,13 +10,13 @@ from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Learner, Setting
 from outfold.errors import FitError, ModelError
-from outfold.formula.terms import Formula
-from outfold.inference.scores import lowest
 from outfold.selection.inner import Chosen, InnerFolds, inner_folds, inner_scores
 from outfold.selection.screen import fit_terms
 from outfold.selection.subset_fits import Subset, SubsetFits
 from outfold.selection.term_search import TermSearch, hierarchy
 from outfold.solvers.likelihood import has_dispersion, misfit
+from outfold.stats.scores import lowest
+from outfold.terms.formula import Formula
 
 DIRECTIONS = ("forward", "backward", "both")
 _MOST_TERMS = 2_000
@@ -102,6 +102,10 @@ class StepwiseByCv(Learner):
     model: Learner
     direction: str
     folds: InnerFolds = None
+
+    @property
+    def parts(self) -> Sequence[Learner]:
+        return (self.model,)
 
     @property
     def formulas(self) -> tuple[Formula, ...]:

@@ -11,7 +11,6 @@ import numpy as np
 from outfold.arrays import Integers, Mask, Matrix, Vector
 from outfold.data.dataset import Dataset
 from outfold.errors import FitError
-from outfold.formula.encoder import Encoder
 from outfold.models.glm import GlmLearner
 from outfold.models.linear import linear_problem
 from outfold.solvers.cells import cross_products
@@ -21,6 +20,7 @@ from outfold.solvers.likelihood import fit_theta
 from outfold.solvers.newton import PlainStepper, descend
 from outfold.solvers.rank import ALIASED_PIVOT, SOUND_PIVOT, Triangle, factorise, live_columns
 from outfold.solvers.separation import peel_levels
+from outfold.terms.encoder import Encoder
 
 Subset: TypeAlias = frozenset[int]
 

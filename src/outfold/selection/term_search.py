@@ -12,7 +12,6 @@ from outfold.arrays import Mask
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Learner, Setting
 from outfold.engine.shortcut import Shortcut
-from outfold.formula.terms import Formula, term_label
 from outfold.models.glm import GlmLearner
 from outfold.models.shortcuts.gram import FoldMoments, Gram
 from outfold.models.shortcuts.record import SplitFits
@@ -26,6 +25,7 @@ from outfold.selection.subset_fits import (
     subset_fits,
 )
 from outfold.solvers.solution import settle
+from outfold.terms.formula import Formula, term_label
 from outfold.threads import one_blas_thread
 
 

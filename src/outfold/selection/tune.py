@@ -7,13 +7,13 @@ from typing import Self
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Choices, Learner, Setting
 from outfold.errors import ModelError
-from outfold.formula.terms import Formula
-from outfold.inference.scores import lowest, simplest_within_one_se
 from outfold.models.linear import linear_problem
 from outfold.models.net import NetLearner
 from outfold.selection.inner import Chosen, InnerFolds, inner_folds, inner_scores
 from outfold.selection.learned import LearnedTerms, with_learned_terms
 from outfold.solvers.net_rows import penalty_grid
+from outfold.stats.scores import lowest, simplest_within_one_se
+from outfold.terms.formula import Formula
 
 RULES = ("min", "one_se")
 
@@ -33,6 +33,10 @@ class Tuned(Learner):
     labels: tuple[Choices, ...]
     folds: InnerFolds = None
     rule: str = "min"
+
+    @property
+    def parts(self) -> Sequence[Learner]:
+        return self.candidates
 
     @property
     def formulas(self) -> tuple[Formula, ...]:

@@ -13,10 +13,10 @@ from outfold.engine.run import Engine
 from outfold.folds.assign import Units
 from outfold.folds.folds import Folds
 from outfold.folds.shuffled import KFold
-from outfold.inference.nested import NestedSums, PairsOut
-from outfold.inference.scores import HeldOut
-from outfold.inference.sums import SplitSums
-from outfold.inference.units import unit_codes
+from outfold.stats.nested import NestedSums, PairsOut
+from outfold.stats.scores import HeldOut
+from outfold.stats.sums import SplitSums
+from outfold.stats.units import unit_codes
 from outfold.study.pair_fits import LeastSquaresPairs
 from outfold.study.plan import Study
 

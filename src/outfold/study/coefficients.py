@@ -11,11 +11,11 @@ import numpy as np
 from outfold.arrays import Mask, Matrix, Vector
 from outfold.engine.learner import Coefficients, Learner
 from outfold.engine.outcome import OutOfFold
-from outfold.inference.evidence import Sampling
-from outfold.inference.intervals import quantile
-from outfold.inference.jackknife import fold_sizes, jackknife_se
 from outfold.models.glm import GlmLearner
 from outfold.solvers.objective import Objective
+from outfold.stats.evidence import Sampling
+from outfold.stats.intervals import quantile
+from outfold.stats.jackknife import fold_sizes, jackknife_se
 from outfold.study.auxiliary import Auxiliary
 from outfold.study.error_bars import Models
 from outfold.study.schema import CoefficientSummary, finite_list

@@ -6,26 +6,26 @@ from typing import Any, ClassVar, TypeAlias, cast, get_args
 
 from outfold.engine.learner import Learner
 from outfold.errors import ModelError, shorten
-from outfold.formula.arguments import one_of, real_number, yes_or_no
-from outfold.formula.nodes import Name
-from outfold.formula.terms import Formula
-from outfold.models.builtin import BuiltinLearner, Kind
-from outfold.models.estimator import (
+from outfold.estimators.builtin import BuiltinLearner, Kind
+from outfold.estimators.estimator import (
     EstimatorLearner,
     FunctionLearner,
     is_classifier,
     parts_of,
     will_offer,
 )
+from outfold.estimators.inputs import Encoding
 from outfold.models.given import GivenLearner
 from outfold.models.glm import GlmLearner
-from outfold.models.inputs import Encoding
 from outfold.models.net import NetLearner
+from outfold.options.checks import one_of, real_number, yes_or_no
 from outfold.selection.learned import with_learned_terms
 from outfold.selection.tune import RULES, TunedPenalty
 from outfold.solvers.net import Mix
 from outfold.study.context import Context
 from outfold.study.model import Model, Sweep, spell
+from outfold.terms.formula import Formula
+from outfold.terms.nodes import Name
 
 ALL_COLUMNS = "~ ."
 Number: TypeAlias = float | Sweep | set[float]

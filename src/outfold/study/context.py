@@ -7,17 +7,17 @@ from outfold.data.dataset import Roles
 from outfold.data.names import Names
 from outfold.data.prepare import missing_flag
 from outfold.errors import ModelError
+from outfold.estimators.inputs import FrameStyle
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import KFold
 from outfold.folds.splitter import Splitter
-from outfold.formula.nodes import Name, Node, columns_in
-from outfold.formula.terms import Formula, build_formula, read_response, split_formula
-from outfold.models.inputs import FrameStyle
 from outfold.selection.inner import InnerFolds
 from outfold.solvers.families import Family
 from outfold.solvers.links import Link
 from outfold.solvers.objective import Objective
 from outfold.study.spelling import read_family, read_scheme
+from outfold.terms.formula import Formula, build_formula, read_response, split_formula
+from outfold.terms.nodes import Name, Node, columns_in
 
 
 @dataclass(eq=False)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from math import isclose, sqrt
 from typing import Literal, NamedTuple
 
-from outfold.inference.nesting import has_terms_within, ratio_test
 from outfold.models.glm import GlmLearner
 from outfold.solvers.likelihood import Likelihood, has_dispersion
+from outfold.stats.nesting import has_terms_within, ratio_test
 from outfold.study.error_bars import Models
 from outfold.study.schema import NestedTest, Note, finite
 from outfold.study.scored import Scored

@@ -6,7 +6,7 @@ from functools import partial
 
 from outfold.engine.run import Engine
 from outfold.errors import counted
-from outfold.inference.evidence import (
+from outfold.stats.evidence import (
     Difference,
     Evidence,
     Sampling,
@@ -14,8 +14,8 @@ from outfold.inference.evidence import (
     error_interval,
     usable,
 )
-from outfold.inference.intervals import Interval, Spread, hall, symmetric
-from outfold.inference.nested import NestedSums
+from outfold.stats.intervals import Interval, Spread, hall, symmetric
+from outfold.stats.nested import NestedSums
 from outfold.study.auxiliary import FOLDS, Auxiliary, run_nested
 from outfold.study.schema import ModelSummary, Note, finite
 from outfold.study.scored import Scored

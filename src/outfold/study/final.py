@@ -13,7 +13,6 @@ import polars as pl
 from outfold.arrays import Integers, Mask, Vector
 from outfold.data.columns import Column, Factor, is_date
 from outfold.data.dataset import Features
-from outfold.data.files import ReadOptions
 from outfold.data.frames import FrameKind, export_frame, level_label, load_table, require_same_index
 from outfold.data.names import Names
 from outfold.data.new_rows import NewFile
@@ -27,11 +26,12 @@ from outfold.data.prepare import (
 from outfold.data.table import Table
 from outfold.engine.learner import Choices, Fitted, Remark
 from outfold.errors import DataError, ModelError, counted, list_some
-from outfold.formula.evaluate import UndefinedError, factor_with_gaps
+from outfold.options.reading import ReadOptions
+from outfold.options.study import Options
 from outfold.study.model import Model
 from outfold.study.notes import row_notes
-from outfold.study.options import Options
 from outfold.study.plan import Study, plan_study
+from outfold.terms.evaluate import UndefinedError, factor_with_gaps
 
 
 @dataclass(frozen=True, eq=False)

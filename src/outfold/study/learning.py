@@ -9,7 +9,7 @@ from outfold.arrays import Integers, Vector
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.run import Engine
 from outfold.folds.folds import Folds, Partition
-from outfold.inference.units import unit_codes
+from outfold.stats.units import unit_codes
 from outfold.study.plan import Study
 
 _TRAIN, _HELD_OUT, _UNUSED = 0, 1, 2

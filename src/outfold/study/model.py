@@ -13,7 +13,7 @@ import numpy as np
 
 from outfold.engine.learner import Learner
 from outfold.errors import ModelError, suggest
-from outfold.formula.syntax import LARGEST_SWEEP, check_sweep_size
+from outfold.terms.syntax import LARGEST_SWEEP, check_sweep_size
 
 if TYPE_CHECKING:
     from outfold.study.context import Context

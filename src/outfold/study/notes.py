@@ -12,10 +12,10 @@ from outfold.data.prepare import describe_rows
 from outfold.engine.learner import Learner
 from outfold.engine.outcome import OutOfFold
 from outfold.errors import counted, list_some, shorten
+from outfold.estimators.estimator import EstimatorLearner, parts_of
 from outfold.folds.folds import Folds
-from outfold.inference.scores import HeldOut, Score
-from outfold.models.estimator import EstimatorLearner, parts_of
 from outfold.models.given import GivenLearner
+from outfold.stats.scores import HeldOut, Score
 from outfold.study.plan import Study
 from outfold.study.schema import Note, SweepSummary
 

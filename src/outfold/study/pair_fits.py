@@ -7,13 +7,13 @@ import numpy as np
 from outfold.arrays import Integers, Matrix
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Learner, Setting
-from outfold.inference.nested import PairsOut
 from outfold.models.glm import GlmLearner
 from outfold.models.linear import linear_problem
 from outfold.solvers.cells import Cells
 from outfold.solvers.glm import Problem
 from outfold.solvers.least_squares import CellMoments, moments_of
 from outfold.solvers.rank import SOUND_PIVOT, factorise, is_sound
+from outfold.stats.nested import PairsOut
 
 # Beyond this width the solving outweighs the engine's cost for each fit, so nothing is gained.
 _MOST_COLUMNS = 150

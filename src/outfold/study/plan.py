@@ -15,20 +15,17 @@ from outfold.data.prepare import Dropped, prepare_rows
 from outfold.data.table import Table
 from outfold.engine.learner import Learner, Setting, columns_of
 from outfold.errors import ModelError, SplitError, shorten, suggest
+from outfold.estimators.inputs import FrameStyle
 from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme, with_time_zone
 from outfold.folds.shuffled import KFold
 from outfold.folds.splitter import Splitter
-from outfold.formula.evaluate import require_known_levels
-from outfold.formula.nodes import columns_in
-from outfold.formula.syntax import check_sweep_size
-from outfold.models.inputs import FrameStyle
+from outfold.options.study import Options
 from outfold.selection.tune import check_all
 from outfold.solvers.families import Family
 from outfold.study.context import Context
 from outfold.study.model import Model
-from outfold.study.options import Options
 from outfold.study.reading_models import read_models
 from outfold.study.settle import (
     select_rows,
@@ -38,6 +35,9 @@ from outfold.study.settle import (
     settle_scheme,
 )
 from outfold.study.sweeps import Variant, expand
+from outfold.terms.conditions import require_known_levels
+from outfold.terms.nodes import columns_in
+from outfold.terms.syntax import check_sweep_size
 from outfold.threads import one_blas_thread
 
 INNER_FOLDS = 5
@@ -72,15 +72,18 @@ class Study:
     @cached_property
     def folds(self) -> Folds:
         """The folds that all candidates share."""
+        self._require_room(self.scheme.least_entries(len(self.data)))
         folds = self.scheme.realise(self.data, self.options.seed)
-        scored = folds.repeats * len(self.data) if folds.exhaustive else len(folds.entry_rows)
+        self._require_room(folds.entry_count)
+        return folds
+
+    def _require_room(self, scored: int) -> None:
         entries = scored * len(self.candidates) * max(len(self.data.classes) - 1, 1)
         if entries > _MOST_PREDICTIONS:
             raise SplitError(
                 f"The study would keep {entries:,} predictions, and the limit is "
                 f"{_MOST_PREDICTIONS:,.0f}. Use fewer repeats or candidates."
             )
-        return folds
 
     @property
     def family(self) -> Family:

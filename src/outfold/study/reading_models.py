@@ -8,15 +8,15 @@ from typing import Any
 
 from outfold.data.names import Names
 from outfold.errors import ModelError, list_some, shorten, suggest
-from outfold.formula.arguments import constant, named_arguments
-from outfold.formula.functions import OPTIONS
-from outfold.formula.nodes import Braces, Brackets, Call, Chain, Name, Node, Prefix, Text
-from outfold.formula.syntax import LONGEST_TEXT, parse
-from outfold.formula.terms import split_formula
 from outfold.study import constructors, wrappers
 from outfold.study.constructors import GLM, Estimator, Function, Given
 from outfold.study.model import Model, Sweep
 from outfold.study.sweeps import expand
+from outfold.terms.arguments import constant, named_arguments
+from outfold.terms.formula import split_formula
+from outfold.terms.functions import OPTIONS
+from outfold.terms.nodes import Braces, Brackets, Call, Chain, Name, Node, Prefix, Text
+from outfold.terms.syntax import LONGEST_TEXT, parse
 
 PREDICTION_COLUMNS = ("row", "repeat", "fold", "observed")
 MOST_WRAPPERS = 6

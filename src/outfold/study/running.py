@@ -9,7 +9,7 @@ from outfold.engine.progress import Monitor
 from outfold.engine.run import Engine
 from outfold.engine.work_folder import WorkFolder, claim_folder
 from outfold.engine.workers import LocalWorkers, Workers
-from outfold.study.options import Options
+from outfold.options.study import Options
 from outfold.study.plan import Study
 
 

@@ -9,19 +9,18 @@ import numpy as np
 from outfold.arrays import Matrix, Vector
 from outfold.engine.outcome import OutOfFold
 from outfold.errors import list_some
-from outfold.formula.terms import Formula
-from outfold.inference.evidence import Evidence, Sampling
-from outfold.inference.jackknife import fold_sizes, is_stratified
-from outfold.inference.methods import choose_method
-from outfold.inference.nesting import has_design_within
-from outfold.inference.scores import HeldOut, Score
-from outfold.inference.sums import PowerSums
-from outfold.inference.units import Reducer, design_of, unit_of
-from outfold.losses.ranking import auc, gini
-from outfold.study.leak_notes import leak_notes
+from outfold.stats.evidence import Evidence, Sampling
+from outfold.stats.jackknife import fold_sizes, is_stratified
+from outfold.stats.methods import choose_method
+from outfold.stats.nesting import has_design_within
+from outfold.stats.ranking import auc, gini
+from outfold.stats.scores import HeldOut, Score
+from outfold.stats.sums import PowerSums
+from outfold.stats.units import Reducer, design_of, unit_of
 from outfold.study.notes import fit_notes, infinite_notes, study_notes
 from outfold.study.plan import Study
 from outfold.study.schema import Note, finite
+from outfold.terms.formula import Formula
 from outfold.threads import map_threads
 
 MANY_CANDIDATES = 3
@@ -166,8 +165,8 @@ class Scored:
         return {}
 
     def row_notes(self) -> list[Note]:
-        """Return the notes on the rows, on leaks and on the fits."""
-        notes = study_notes(self.study) + leak_notes(self.study)
+        """Return the notes on the rows and on the fits."""
+        notes = study_notes(self.study)
         for place, outcome in enumerate(self.outcomes):
             notes += fit_notes(self.study, place, outcome)
         return notes + infinite_notes(self.study, self.held_out, self.outcomes, self.scores)

@@ -26,18 +26,19 @@ from outfold.errors import (
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import KFold
-from outfold.formula.evaluate import Evaluator, require_known_levels
-from outfold.formula.functions import check_expression
-from outfold.formula.nodes import columns_in
-from outfold.formula.syntax import parse
-from outfold.formula.terms import read_response, split_formula
-from outfold.losses.loss import CLASS_LOSSES, Loss
 from outfold.models.checks import require_in_range
+from outfold.options.study import Options
 from outfold.solvers.families import Family
+from outfold.stats.loss import CLASS_LOSSES, Loss
 from outfold.study.model import Model
-from outfold.study.options import Options
 from outfold.study.reading_models import formulas_in
 from outfold.study.spelling import read_family, read_loss, read_scheme
+from outfold.terms.conditions import require_known_levels
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import read_response, split_formula
+from outfold.terms.functions import check_expression
+from outfold.terms.nodes import columns_in
+from outfold.terms.syntax import parse
 
 _MOST_CLASSES = 1_000
 _ROLES = ("weight", "exposure", "group", "time")

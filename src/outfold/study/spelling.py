@@ -10,11 +10,12 @@ from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import FoldColumn, Holdout, KFold, LeaveOneOut
 from outfold.folds.splitter import Splitter
-from outfold.formula.arguments import constant, named_arguments, real_number
-from outfold.formula.nodes import Call, Name, Number
-from outfold.formula.syntax import parse
-from outfold.losses.loss import Loss
+from outfold.options.checks import real_number
 from outfold.solvers.families import Family
+from outfold.stats.loss import Loss
+from outfold.terms.arguments import constant, named_arguments
+from outfold.terms.nodes import Call, Name, Number
+from outfold.terms.syntax import parse
 
 _SCHEMES: dict[str, Any] = {
     "kfold": KFold,

@@ -7,8 +7,8 @@ import polars as pl
 
 from outfold.engine.run import Engine
 from outfold.errors import FitError
-from outfold.inference.intervals import fold_t
-from outfold.inference.scores import lowest, simplest_within_one_se
+from outfold.stats.intervals import fold_t
+from outfold.stats.scores import lowest, simplest_within_one_se
 from outfold.study.choices import count_choices
 from outfold.study.notes import edge_note
 from outfold.study.plan import sequences

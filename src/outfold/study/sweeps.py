@@ -8,11 +8,11 @@ from numbers import Real
 from typing import Any
 
 from outfold.errors import ModelError, shorten
-from outfold.formula.arguments import constant, named_arguments
-from outfold.formula.functions import OPTIONS
-from outfold.formula.nodes import Braces, Call, Node, Number, Prefix
-from outfold.formula.syntax import check_sweep_size
 from outfold.study.model import Model, Sweep
+from outfold.terms.arguments import constant, named_arguments
+from outfold.terms.functions import OPTIONS
+from outfold.terms.nodes import Braces, Call, Node, Number, Prefix
+from outfold.terms.syntax import check_sweep_size
 
 _LARGER_IS_SIMPLER = {"penalty", "alpha", "k", "n_neighbors", "ccp_alpha", "min_share"}
 _LARGER_IS_SIMPLER |= {"min_samples_leaf", "min_samples_split", "min_child_samples"}

@@ -2,10 +2,10 @@
 
 from outfold.engine.run import Engine
 from outfold.errors import OutfoldError, counted
-from outfold.inference.evidence import Evidence, Sampling
-from outfold.inference.methods import choose_method
-from outfold.inference.units import design_of
-from outfold.inference.winner import optimism
+from outfold.stats.evidence import Evidence, Sampling
+from outfold.stats.methods import choose_method
+from outfold.stats.units import design_of
+from outfold.stats.winner import optimism
 from outfold.study.auxiliary import Auxiliary, nested_fold_count
 from outfold.study.coefficients import add_coefficients
 from outfold.study.criteria import add_criteria, disagreements, nested_tests

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from outfold.errors import shorten
-from outfold.inference.evidence import Sampling
+from outfold.stats.evidence import Sampling
 from outfold.study.schema import ModelSummary, Summary, SweepSummary
 
 _ERRATIC = "varies too much between folds for the test to confirm it"

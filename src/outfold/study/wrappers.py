@@ -6,9 +6,8 @@ from typing import Any
 
 from outfold.engine.learner import Choices, Learner
 from outfold.errors import ModelError, shorten
-from outfold.formula.arguments import one_of, whole_number
-from outfold.formula.syntax import check_sweep_size
 from outfold.models.glm import GlmLearner
+from outfold.options.checks import one_of, whole_number
 from outfold.selection import best_subset, stepwise
 from outfold.selection.learned import LearnedTerms
 from outfold.selection.screen import Screened
@@ -16,6 +15,7 @@ from outfold.selection.tune import RULES, Tuned
 from outfold.study.context import Context
 from outfold.study.model import Model, Sweep
 from outfold.study.sweeps import expand
+from outfold.terms.syntax import check_sweep_size
 
 _KEEP_GRID = (0, 1, 2, 3, 5, 10, 20, 50, 100)
 

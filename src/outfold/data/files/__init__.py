@@ -1,7 +1,6 @@
 """Reading CSV, Parquet and workbook files as people save them."""
 
-from outfold.data.files.options import ReadOptions
 from outfold.data.files.paths import user_path
 from outfold.data.files.reading import read_table
 
-__all__ = ["ReadOptions", "read_table", "user_path"]
+__all__ = ["read_table", "user_path"]

@@ -8,9 +8,9 @@ from outfold.data.files import spelling as mark
 from outfold.data.files.column import Column, ColumnFault
 from outfold.data.files.grid import Grid
 from outfold.data.files.labels import read_labels
-from outfold.data.files.options import ReadOptions
 from outfold.data.table import Table
 from outfold.errors import list_some
+from outfold.options.reading import ReadOptions
 
 _VALUES = mark.NUMBER | mark.DATE | mark.TRUTH | mark.WORD
 _NOTES = {

@@ -12,8 +12,8 @@ import polars as pl
 from outfold.arrays import Integers
 from outfold.data.files.grid import SPACES, Grid, trim
 from outfold.data.files.limits import MAX_CELLS, check_shape
-from outfold.data.files.options import ReadOptions
 from outfold.errors import DataError
+from outfold.options.reading import ReadOptions
 
 _QUOTE, _NEWLINE = b'"\n'
 _LONE_NUMBER = re.compile(r"-?[0-9]+(,[0-9]+)?")

@@ -17,11 +17,11 @@ from outfold.data.files.convert import convert
 from outfold.data.files.delimited import read_delimited
 from outfold.data.files.grid import Grid
 from outfold.data.files.layout import clean_names, find_table
-from outfold.data.files.options import ReadOptions
 from outfold.data.files.paths import user_path
 from outfold.data.files.totals import find_totals
 from outfold.data.table import Table
 from outfold.errors import DataError, counted, suggest
+from outfold.options.reading import ReadOptions
 
 _NO_OPTIONS = ReadOptions()
 

@@ -8,7 +8,6 @@ from outfold.arrays import Integers, Vector
 from outfold.engine.learner import Setting
 from outfold.engine.shortcut import Job
 from outfold.folds.folds import Folds
-from outfold.formula.encoder import Encoder
 from outfold.models.linear import LinearFit
 from outfold.models.shortcuts.leverage import leave_out, record_safe, record_whole
 from outfold.models.shortcuts.newton import NOT_FINITE, ONE_SIDED, Newton, fit_whole, is_one_sided
@@ -17,6 +16,7 @@ from outfold.solvers.cells import cross_products
 from outfold.solvers.glm import Problem
 from outfold.solvers.rank import factorise_columns
 from outfold.solvers.separation import has_one_sided_fold
+from outfold.terms.encoder import Encoder
 
 _LARGEST_MOVE = 0.1
 _LEAST_SLACK = 0.8

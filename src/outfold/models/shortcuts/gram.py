@@ -9,7 +9,6 @@ import numpy as np
 from outfold.arrays import Vector
 from outfold.engine.shortcut import Job
 from outfold.folds.folds import Batch
-from outfold.formula.encoder import Encoder
 from outfold.models.shortcuts.record import Recorder, SplitFits
 from outfold.models.shortcuts.shared_design import (
     LOST_RANK,
@@ -21,6 +20,7 @@ from outfold.models.shortcuts.shared_design import (
 from outfold.solvers.glm import Problem
 from outfold.solvers.least_squares import CellMoments, Moments
 from outfold.solvers.rank import Triangle, factorise, is_sound
+from outfold.terms.encoder import Encoder
 
 
 @dataclass(frozen=True, eq=False)

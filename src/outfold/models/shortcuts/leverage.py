@@ -9,13 +9,13 @@ from outfold.engine.learner import Setting
 from outfold.engine.outcome import FoldFit, OutOfFold
 from outfold.engine.shortcut import Job
 from outfold.folds.folds import Folds
-from outfold.formula.encoder import Encoder
 from outfold.models.linear import LinearFit
 from outfold.models.shortcuts.shared_design import POORLY_CONDITIONED, LinearShortcut, Span
 from outfold.solvers.glm import Problem
 from outfold.solvers.least_squares import moments_of
 from outfold.solvers.leverage import LeftOut, leave_groups_out, leave_rows_out
 from outfold.solvers.rank import Triangle, factorise, is_sound
+from outfold.terms.encoder import Encoder
 
 HIGH_LEVERAGE = "some rows have a leverage near 1"
 

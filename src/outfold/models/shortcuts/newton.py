@@ -8,7 +8,6 @@ import numpy as np
 from outfold.arrays import Mask, Matrix, Vector
 from outfold.engine.shortcut import Job
 from outfold.folds.folds import Batch
-from outfold.formula.encoder import Encoder
 from outfold.models.shortcuts.record import Recorder, SplitFits, train_and_overall
 from outfold.models.shortcuts.shared_design import (
     LOST_RANK,
@@ -23,6 +22,7 @@ from outfold.solvers.glm_rows import GlmSums
 from outfold.solvers.newton import PlainStepper, descend
 from outfold.solvers.rank import Triangle, factorise, is_sound
 from outfold.solvers.separation import has_one_sided_level
+from outfold.terms.encoder import Encoder
 
 ONE_SIDED = "a level has no events, or only events, so its fit is a limit"
 NOT_FINITE = "the optimum may not be finite"

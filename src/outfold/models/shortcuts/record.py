@@ -9,12 +9,12 @@ from outfold.arrays import Integers, Mask, Matrix, totals_by
 from outfold.engine.learner import Choices
 from outfold.engine.shortcut import Job
 from outfold.folds.folds import Batch
-from outfold.formula.encoder import Encoder
 from outfold.models.linear import LinearFit
 from outfold.solvers.glm import Problem
 from outfold.solvers.likelihood import Likelihood, least_squares_sums, likelihood_from
 from outfold.solvers.solution import Solution
 from outfold.solvers.sparse_fits import SparseFits
+from outfold.terms.encoder import Encoder
 from outfold.threads import share_out
 
 

@@ -9,8 +9,6 @@ import numpy as np
 from outfold.arrays import Mask, Matrix, Vector
 from outfold.engine.shortcut import Job, Shortcut
 from outfold.folds.folds import Batch
-from outfold.formula.encoder import Encoder
-from outfold.formula.terms import Formula
 from outfold.models.linear import linear_problem
 from outfold.models.shortcuts.steady import steady_splits
 from outfold.solvers.design import Design
@@ -25,6 +23,8 @@ from outfold.solvers.rank import (
     live_columns,
 )
 from outfold.solvers.solution import Solution, settle
+from outfold.terms.encoder import Encoder
+from outfold.terms.formula import Formula
 from outfold.threads import one_blas_thread
 
 POORLY_CONDITIONED = "its columns are nearly collinear, which calls for QR"

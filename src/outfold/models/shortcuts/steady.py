@@ -11,8 +11,8 @@ import numpy as np
 from outfold.arrays import Mask, Vector
 from outfold.data.dataset import Features
 from outfold.folds.folds import Folds
-from outfold.formula.evaluate import Evaluator, spline_knots
-from outfold.formula.terms import Formula
+from outfold.terms.evaluate import Evaluator, spline_knots
+from outfold.terms.formula import Formula
 
 _MARGIN = 1e-6  # In rows. It keeps rounding from moving a quantile off its run of ties.
 

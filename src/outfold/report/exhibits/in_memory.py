@@ -12,7 +12,7 @@ from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.plan import Outline, plan_exhibits
 from outfold.report.exhibits.sums import sum_piece
 from outfold.study.schema import Summary
-from outfold.study.summary import Scored
+from outfold.study.scored import Scored
 
 
 def whole_piece(scored: Scored) -> tuple[Piece, Outline]:

@@ -10,9 +10,9 @@ import polars as pl
 from outfold.arrays import Integers, totals_by
 from outfold.data.columns import Column, Factor
 from outfold.folds.folds import Folds
-from outfold.losses.loss import Loss
 from outfold.report.exhibits.bins import Bins, Edges, Levels, SplitEdges
 from outfold.report.exhibits.piece import Piece
+from outfold.stats.loss import Loss
 from outfold.study.schema import Summary
 
 MOST_FEATURED = 4

@@ -1,0 +1,128 @@
+"""Records that are repeated across the folds more often than chance explains."""
+
+import numpy as np
+
+from outfold.arrays import Integers, Mask, Vector
+from outfold.auditing.leaks.naming import hint_of
+from outfold.auditing.leaks.sample import SCRAMBLE, Sample, Subject, codes_of, neighbours
+from outfold.auditing.leaks.sign import Sign, Strength
+
+_FEWEST_COPIES = 5
+_MOST_TESTED = 12
+# How many times likelier than by chance two rows must be to agree in any one column.
+_FAINT_ODDS, _CLEAR_ODDS, _DEFINITE_ODDS = 4, 8, 30
+_LEAST_SHARE = 0.01
+
+
+def duplicate_rows(subject: Subject) -> list[Sign]:
+    """Return a sign if whole records are repeated or, failing that, the part the models see."""
+    sample, roles = subject.sample, subject.data.roles
+    used = set(subject.predictors) | {roles.weight, roles.exposure}
+    # A copy may have been given its own row number or fold.
+    numbering = sample.distinct == len(sample)
+    if sample.complete and (numbering & ~sample.whole)[: len(subject.predictors)].any():
+        return []
+    record = [
+        place
+        for place, name in enumerate(sample.names)
+        if name not in subject.data.markers
+        and hint_of(name) != "fold"
+        and not (
+            numbering[place] and (sample.whole[place] or (sample.complete and name not in used))
+        )
+    ]
+    seen = [place for place in record if sample.names[place] in used]
+    for places in (record, seen) if subject.effort.thorough and seen != record else (record,):
+        if places and (sign := _examine(subject, places, whole=places is record)) is not None:
+            return [sign]
+    return []
+
+
+def _sample_with_copies(subject: Subject, places: list[int]) -> Sample | None:
+    """Return a sample by the finest column: copies agree in it, so they stay together."""
+    sample = subject.sample
+    if sample.complete:
+        return sample
+    sizes = np.unique(sample.response, return_counts=True)[1]
+    chance, name = min(
+        (sample.match_chance(places[0]), sample.names[places[0]]),
+        (float(sizes @ (sizes - 1)) / len(sample) ** 2, subject.data.roles.response),
+    )
+    # Where a few values would fill the sample, a random one is better.
+    return subject.sample_by(name) if 2 * chance * len(subject.data) <= subject.size else sample
+
+
+def _examine(subject: Subject, places: list[int], *, whole: bool) -> Sign | None:
+    places = sorted(places, key=lambda place: -subject.sample.distinct[place])
+    # A cost has many values, but most rows share one of them.
+    places[:_MOST_TESTED] = sorted(places[:_MOST_TESTED], key=subject.sample.match_chance)
+    if not (sample := _sample_with_copies(subject, places)):
+        return None
+    parts = _hashes(sample, places)
+    records = parts.sum(axis=0)
+    first, second, equal = neighbours(records)
+    if equal.sum() < _FEWEST_COPIES:
+        return None
+    split = equal & subject.across_folds(sample.rows[first], sample.rows[second])
+    copied = np.isin(records, records[first[split]])
+    # Copies of the usual response, such as no claim, give little away.
+    share = min(copied.mean(), _share_of_variation(sample, copied))
+    if split.sum() < _FEWEST_COPIES or share < _LEAST_SHARE:
+        return None
+    if _copies_by_chance(parts) > equal.sum() / 2:
+        return None
+    odds = min(_odds(records, part) for part in parts[:_MOST_TESTED])
+    if odds < _FAINT_ODDS:
+        return None
+    where = "in another fold" if subject.folds.exhaustive else "across the split"
+    equal_in = "every column but row numbers" if whole else "the response and every predictor"
+    evidence = (
+        f"{'' if sample.complete else 'About '}{copied.mean():.0%} of the rows have a copy "
+        f"{where}, equal in {equal_in}. Chance does not explain so many."
+    )
+    columns = (subject.data.roles.response, *(sample.names[place] for place in sorted(places)))
+    strength: Strength = "definite" if odds >= _DEFINITE_ODDS else "clear"
+    if not whole or odds < _CLEAR_ODDS:
+        strength = "faint"
+    return Sign("duplicate_rows", columns, evidence, strength, sample.names[places[0]])
+
+
+def _hashes(sample: Sample, places: list[int]) -> Integers:
+    """Return a number for each cell, such that a row's sum identifies its values."""
+    lines = np.vstack([sample.response, sample.values[places]])
+    bits = (lines + 0.0).view(np.uint64) + np.arange(1, len(lines) + 1, dtype=np.uint64)[:, None]
+    for _ in range(2):
+        bits ^= bits >> np.uint64(32)
+        bits *= SCRAMBLE
+    return np.asarray(bits)
+
+
+def _share_of_variation(sample: Sample, rows: Mask) -> float:
+    squares = np.square(sample.targets).sum(axis=0)
+    return float(squares[rows].sum() / max(squares.sum(), 1e-12))
+
+
+def _copies_by_chance(parts: Integers) -> int:
+    """Return how many rows would repeat another if the columns were unrelated."""
+    shifted = sum(np.roll(part, 7 * place) for place, part in enumerate(parts))
+    return len(parts[0]) - len(np.unique(shifted))
+
+
+def _odds(records: Integers, part: Integers) -> float:
+    """Return the odds that rows equal in all other columns agree in this one, over chance's odds.
+
+    Rows of a coarse cell often differ in just one column. Copies hardly ever do.
+    """
+    mates = _others_equal(records - part)
+    near = mates > 0
+    agree = (_others_equal(records)[near] / mates[near]).sum()
+    chance = _others_equal(part)[near].sum() / (len(part) - 1)
+    count = near.sum()
+    if agree >= count - 1e-9:
+        return np.inf
+    return float(agree / (count - agree) * (count - chance) / chance)
+
+
+def _others_equal(values: Integers) -> Vector:
+    codes = codes_of(values)
+    return np.asarray(np.bincount(codes)[codes] - 1.0)

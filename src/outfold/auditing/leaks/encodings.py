@@ -1,0 +1,200 @@
+"""Columns computed from the response before loading: a level's mean, smoothed or left-one-out.
+
+Even a level's true effect misses the mean of its rows by sampling error. A column that misses by
+far less has seen those rows.
+"""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+from scipy.special import chdtr
+
+from outfold.arrays import Integers, Vector, totals_by
+from outfold.auditing.leaks.sample import (
+    MISSING,
+    Sample,
+    Subject,
+    codes_of,
+    neighbours,
+    rank_scores,
+)
+from outfold.auditing.leaks.sign import Sign
+
+_FEWEST_LEVELS = 4
+_P_VALUE = 1e-6
+# The most of the sampling error that may remain. Where all levels have the same size, as in an
+# experiment or a panel, the design itself cancels some of it.
+_REMAINING, _REMAINING_IF_BALANCED = 0.4, 0.01
+
+
+def response_encodings(subject: Subject, leaky: Collection[str]) -> list[Sign]:
+    """Return a sign for each predictor that holds its own rows' mean response."""
+    sample, found = subject.sample, []
+    for place in _candidates(sample, leaky)[: 2 * subject.effort.candidates]:
+        name, level_size = sample.names[place], sample.match_chance(place) * len(subject.data)
+        if sample.complete or 20 * level_size <= subject.size:
+            whole, at = subject.sample_by(name), place
+        else:  # Too few whole levels would fit, so trade columns for rows.
+            sources = [sample.names[own] for own in _sources(sample, place)]
+            whole, at = subject.sample_by(name, sources), 0
+        if whole and (sign := _level_means(whole, at)):
+            found.append(sign)
+    if subject.effort.thorough:
+        found += _left_out_means(sample, {*leaky, *(sign.columns[0] for sign in found)})
+    return found
+
+
+def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
+    """Return the numeric predictors with repeated values, those nearest the response first."""
+    subject = sample.subject
+    tied = (sample.distinct >= _FEWEST_LEVELS) & (sample.distinct <= len(sample) - _FEWEST_LEVELS)
+    tied &= ~sample.text if subject.effort.thorough else ~sample.whole
+    places = [
+        p
+        for p in np.flatnonzero(tied[: len(subject.predictors)]).tolist()
+        if sample.names[p] not in leaky
+    ]
+    if places and not subject.effort.thorough:
+        places = [place for place in places if _on_the_response_scale(sample, place)]
+    if not places:
+        return []
+    strength = np.abs(rank_scores(sample.values[places]) @ sample.targets.T).max(axis=1)
+    return [places[at] for at in np.argsort(-strength)]
+
+
+def _on_the_response_scale(sample: Sample, place: int) -> bool:
+    """Return whether a column has the centre of the response, and no wider a spread."""
+    centre, spread = sample.values[place].mean(), sample.values[place].std()
+    return any(
+        max(4 * abs(centre - own @ weight / weight.sum()), spread / 2) < own.std()
+        for own, weight in _averaged(sample)
+    )
+
+
+def _averaged(sample: Sample) -> Iterator[tuple[Vector, Vector]]:
+    """Yield the values that someone may have averaged, with their weights."""
+    data, ones = sample.subject.data, np.ones(len(sample))
+    weight = data.weight[sample.rows]
+    for event in sample.events:
+        yield event.astype(np.float64), ones
+    if sample.events:
+        return
+    yield sample.response, weight
+    if data.weighted:
+        yield sample.totals, ones
+    if not sample.subject.effort.thorough:
+        return
+    if data.features.exposure is not None:
+        yield sample.response, ones
+    if not data.classes and sample.totals.min() > 0:
+        yield np.log(sample.totals), ones
+    elif not data.classes and sample.totals.min() == 0:
+        yield np.log1p(sample.totals), ones
+        yield np.sign(sample.totals), ones
+
+
+def _level_means(sample: Sample, place: int) -> Sign | None:
+    values = sample.values[place]
+    if len(sample) < 4 * _FEWEST_LEVELS:
+        return None
+    # Levels with equal means merge, so the column they came from is better, if it is there.
+    for source in (*_sources(sample, place), place):
+        codes = codes_of(sample.values[source])
+        remaining = min(_remaining(codes, values, *own) for own in _averaged(sample))
+        sizes = np.bincount(codes)
+        balanced = sizes.std() < 0.1 * sizes.mean()
+        if remaining < (_REMAINING_IF_BALANCED if balanced else _REMAINING):
+            return _sign(sample, place, source, "mean", exact=remaining < _REMAINING_IF_BALANCED)
+    return None
+
+
+def _sources(sample: Sample, place: int) -> list[int]:
+    """Return the coarsest columns of labels that fix this one's value."""
+    distinct = sample.distinct
+    suited = (
+        sample.whole & (distinct >= distinct[place]) & (distinct <= len(sample) - _FEWEST_LEVELS)
+    )
+    suited[place] = False
+    places = np.flatnonzero(suited)
+    ranked = places[np.argsort(distinct[places], kind="stable")].tolist()
+    return [
+        own
+        for own in ranked[: 3 * sample.subject.effort.candidates]
+        if _determines(sample, own, place)
+    ][:2]
+
+
+def _determines(sample: Sample, source: int, place: int) -> bool:
+    first, second, equal = neighbours(sample.values[source, :5000])
+    return bool(
+        equal.any() and (sample.values[place, first] == sample.values[place, second])[equal].all()
+    )
+
+
+def _remaining(codes: Integers, values: Vector, response: Vector, weight: Vector) -> float:
+    """Return the share of the levels' sampling error that the column leaves, unless by chance."""
+    sizes, weights = np.bincount(codes), totals_by(codes, weight)
+    means = totals_by(codes, weight * response) / weights
+    squares = totals_by(codes, weight * np.square(response - means[codes]))
+    column = np.empty(len(sizes))
+    column[codes] = values
+    kept = (sizes > 1) & (np.abs(column) < -MISSING)
+    if kept.sum() < _FEWEST_LEVELS or np.ptp(column[kept]) == 0 or np.ptp(means[kept]) == 0:
+        return np.inf
+    z, weights, means = column[kept], weights[kept], means[kept]
+    z, spread = (z - z.mean()) / z.std(), squares[kept] / (sizes[kept] - 1)
+    # Smoothing by m rows gives mean = z + m * (z - prior) / weight. The powers allow for a link.
+    terms = [np.ones(len(z)), z, z / weights, 1 / weights, z * z, z**3]
+    terms += [z * z / weights, z**3 / weights, z**4]
+    best = np.inf
+    for count in (2, 4, 9) if len(z) > 18 else (2, 4):
+        basis, scales, _ = np.linalg.svd(
+            (np.array(terms[:count]) * np.sqrt(weights)).T, full_matrices=False
+        )
+        basis = basis[:, scales > 1e-9 * scales[0]]
+        target = means * np.sqrt(weights)
+        missed = np.square(target - basis @ (basis.T @ target)).sum()
+        expected = spread * (1 - np.square(basis).sum(axis=1))
+        if len(z) - basis.shape[1] < 2 or expected.sum() <= 1e-18 * (target @ target):
+            continue
+        # A few wild levels carry most of the error, and count as few.
+        freedom = min(expected.sum() ** 2 / (expected @ expected), len(z) - basis.shape[1])
+        if chdtr(freedom, freedom * missed / expected.sum()) < _P_VALUE:
+            best = min(best, missed / expected.sum())
+    return best
+
+
+def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
+    """Find columns that, within a level, fall exactly as the row's own response rises."""
+    count, found = len(sample.subject.predictors), dict[int, Sign]()
+    labels = sample.whole & (sample.distinct > 1) & (sample.distinct < len(sample))
+    fractions = [p for p in range(count) if not sample.whole[p] and sample.names[p] not in known]
+    weight = sample.subject.data.weight[sample.rows]
+    surplus = weight * (sample.response - np.average(sample.response, weights=weight))
+    responses = (*(event * 1.0 for event in sample.events), sample.response, sample.totals, surplus)
+    for source in np.flatnonzero(labels)[:100].tolist() if fractions else ():
+        first, second, equal = neighbours(sample.values[source])
+        a, b = first[equal][:5000], second[equal][:5000]
+        steps = np.sign(sample.values[:, a][fractions] - sample.values[:, b][fractions])
+        for response in responses:
+            moves = np.sign(response[a] - response[b])
+            moved = np.count_nonzero(moves)
+            for at in np.flatnonzero((steps @ moves <= -0.9 * moved) & (moved >= 30)):
+                # A strong negative effect would hold between the levels too.
+                column = sample.values[fractions[at]]
+                between = np.sign(column[1:] - column[:-1]) @ np.sign(response[1:] - response[:-1])
+                if between > -0.3 * np.count_nonzero(np.diff(response)):
+                    exact = bool(steps[at] @ moves <= -0.99 * moved)
+                    sign = _sign(sample, fractions[at], source, "leave-one-out mean", exact=exact)
+                    found.setdefault(fractions[at], sign)
+    return list(found.values())
+
+
+def _sign(sample: Sample, place: int, source: int, what: str, *, exact: bool) -> Sign:
+    name, key = sample.names[place], None if source == place else sample.names[source]
+    levels = "the rows that share its value" if key is None else f"each level of {key!r}"
+    evidence = (
+        f"{name!r} follows the {what} of {sample.subject.data.roles.response!r} over {levels}, "
+        "held-out rows included, more closely than any outside figure could."
+    )
+    return Sign("response_encoded", (name,), evidence, "definite" if exact else "clear", key)

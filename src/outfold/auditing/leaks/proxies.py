@@ -1,0 +1,193 @@
+"""Predictors that are outcomes: transforms of the response, or what follows from it.
+
+Strength alone never counts. Each test looks for a pattern that a cause does not leave.
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from outfold.arrays import Integers, Mask, Vector
+from outfold.auditing.leaks.drift import is_time
+from outfold.auditing.leaks.naming import names_an_outcome
+from outfold.auditing.leaks.sample import MISSING, Sample, Subject
+from outfold.auditing.leaks.sign import Sign, Strength
+
+_FEW_LEVELS = 20
+_SLIPS = 0.03
+"""The share of chance's disorder that a transform may show, through rounding or stray cells."""
+_LEAST_EXPECTED = 15
+_LEAST_MISSED = 3
+"""How many exceptions a cause must be expected to show, for their absence to count."""
+_LARGEST_COUNT, _NEAREST = 100, 12
+_VALLEY_STEPS = 20
+"""Five steps across a cut are a valley if they span this many usual ones."""
+
+
+def response_proxies(subject: Subject) -> list[Sign]:
+    """Return a sign for each predictor that the response determines, or switches on."""
+    sample = subject.sample
+    found = _outcomes(sample) | _transforms(sample, sample.response)
+    if subject.data.features.exposure is not None:
+        found |= _transforms(sample, sample.totals)
+    return [
+        _as_coarse(sample, place, sign) if sample.distinct[place] <= 3 else sign
+        for place, sign in sorted(found.items())
+    ]
+
+
+def _as_coarse(sample: Sample, place: int, sign: Sign) -> Sign:
+    """Weaken the sign of a column with two or three values: a strong cause can leave the same.
+
+    A flag made from the response has no exceptions, even where a cause would have had some.
+    """
+    response = sample.subject.data.roles.response
+    if names_an_outcome(sample.names[place], response) or _is_a_copy(sample, place):
+        return sign
+    is_flag = sample.distinct[place] == 2
+    if is_flag and sign.strength != "faint" and not _has_a_hard_edge(sample, place):
+        return proxy_sign(sample, place, f"all but settles {response!r}.", "undecided")
+    return replace(sign, strength="clear") if sign.strength == "definite" else sign
+
+
+def _is_a_copy(sample: Sample, place: int) -> bool:
+    """Return whether the column is the response itself, under the same labels or others."""
+    pairs = np.unique(sample.values[place] + 1j * sample.totals)
+    return bool(len(pairs) == sample.distinct[place] == len(np.unique(sample.totals)))
+
+
+def _has_a_hard_edge(sample: Sample, place: int) -> bool:
+    """Return whether the responses under one of a flag's values stop dead at some limit."""
+    raised = sample.values[place] == sample.values[place].max()
+    if sample.subject.data.classes:
+        return not np.intersect1d(sample.response[raised], sample.response[~raised]).size
+    for response in (sample.totals, sample.response):
+        low, high = sorted((response[raised], response[~raised]), key=np.mean)
+        if low.max() < high.min() or low.min() == 0 < high.min():
+            return not _fades_between(low, high)
+    return False
+
+
+def _fades_between(low: Vector, high: Vector) -> bool:
+    """Return whether so few responses lie near a cut that chance could leave it uncrossed."""
+    below, above, limit = np.unique(low)[-_NEAREST:], np.unique(high)[:_NEAREST], low.max()
+    are_counts = (np.diff(above) == 1).any() and (above == np.rint(above)).all()
+    if are_counts and 0 < np.median(high) < _LARGEST_COUNT:
+        # This is Chao's estimate of the counts that a cause would have left below the cut.
+        first, second = (np.count_nonzero(high == limit + step) for step in (1, 2))
+        return bool(first * (first - 1) / (2 * (second + 1)) < _LEAST_MISSED)
+    if min(len(below), len(above)) < _NEAREST:
+        return False
+    return bool(above[0] - limit > min(np.ptp(below), np.ptp(above)))
+
+
+def proxy_sign(sample: Sample, place: int, evidence: str, strength: Strength) -> Sign:
+    """Return the sign for a predictor, with evidence that follows its name."""
+    name = sample.names[place]
+    return Sign("response_proxy", (name,), f"{name!r} {evidence}", strength)
+
+
+def _transforms(sample: Sample, response: Vector) -> dict[int, Sign]:
+    """Find the predictors that hardly ever turn back when the rows are sorted by the response."""
+    count, name = len(sample.subject.predictors), sample.subject.data.roles.response
+    order = np.argsort(response, kind="stable")
+    values = sample.values[:count, order]
+    rises, falls = values[:, 1:] > values[:, :-1], values[:, 1:] < values[:, :-1]
+    zigzags = ((rises[:, 1:] & falls[:, :-1]) | (falls[:, 1:] & rises[:, :-1])).sum(axis=1)
+    found = {}
+    for place in np.flatnonzero(zigzags <= 2 + _SLIPS * len(sample)).tolist():
+        expected = len(sample) * (1 - sample.match_chance(place))
+        if expected < 2 * _LEAST_EXPECTED or zigzags[place] > 2 + _SLIPS * expected:
+            continue
+        moves = np.flatnonzero(rises[place] | falls[place])
+        if sample.distinct[place] <= _FEW_LEVELS:
+            slips = len(moves) - (sample.distinct[place] - 1)
+            follows = slips <= _SLIPS * expected and not _at_valleys(response[order], moves)
+            evidence = f"is {name!r} in bands, or under other labels."
+        else:
+            slips = np.count_nonzero(np.diff(rises[place, moves])) - 2
+            follows = slips <= _SLIPS * len(moves)
+            evidence = f"is a transform of {name!r}: the response fixes its value."
+        if follows and not is_time(sample, place):
+            exact = slips <= 0 or sample.distinct[place] > _FEW_LEVELS
+            found[place] = proxy_sign(sample, place, evidence, "definite" if exact else "clear")
+    return found
+
+
+def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
+    """Return whether the cuts fall where responses are sparse, as between a strong factor's levels.
+
+    Bands that were cut from the response fall where it is as dense as nearby.
+    """
+    if np.count_nonzero(np.diff(ordered)) < 5:
+        return False
+    if np.mean([_fades_between(ordered[: at + 1], ordered[at + 1 :]) for at in cuts]) >= 1 / 2:
+        return True
+    bounds = np.concatenate(([0], cuts, [len(ordered) - 1]))
+    spacing = np.array(
+        [
+            (ordered[(a + 3 * b) // 4] - ordered[(3 * a + b) // 4 + 1]) / max((b - a) / 2, 1)
+            for a, b in pairwise(bounds)
+            if a < b
+        ]
+    )
+    # Tied responses lie a whole step apart, however dense they are.
+    steps = np.diff(ordered)
+    usual = max(spacing.max(), float(np.median(steps[steps > 0])))
+    if np.count_nonzero(steps) < len(steps) / 4 and np.median(steps[cuts]) > 3 * usual:
+        return True
+    around = ordered[np.minimum(cuts + 3, len(ordered) - 1)] - ordered[np.maximum(cuts - 2, 0)]
+    return bool(np.median(around) > _VALLEY_STEPS * usual)
+
+
+def _outcomes(sample: Sample) -> dict[int, Sign]:
+    """Find the predictors that keep one value, such as 0 or missing, until an event happens."""
+    data, found = sample.subject.data, {}
+    name, response = data.roles.response, sample.response
+    if data.classes:
+        labels = [int(response[own][0]) for own in sample.events if own.any()] or [0, 1]
+        quiet = [(response == k, f"is {data.classes[k]!r}") for k in labels]
+        if sample.events:
+            quiet += [(response != k, f"is not {data.classes[k]!r}") for k in labels]
+    else:
+        quiet = [(response == 0, "is 0")]
+    for rows, words in quiet:
+        if min(rows.sum(), len(rows) - rows.sum()) >= 5:
+            for place, (value, strength) in _switched_on(sample, rows).items():
+                held = "one value" if sample.text[place] else f"the value {value:g}"
+                held = "is missing" if value == MISSING else f"has {held}"
+                nearly = "" if strength == "definite" else "nearly "
+                evidence = (
+                    f"{held} {nearly}whenever {name!r} {words}, and other values otherwise. "
+                    "It looks like a result of the outcome."
+                )
+                found[place] = proxy_sign(sample, place, evidence, strength)
+    return found
+
+
+def _switched_on(sample: Sample, quiet: Mask) -> dict[int, tuple[float, Strength]]:
+    values = sample.values[: len(sample.subject.predictors)]
+    resting = np.sort(values[:, np.flatnonzero(quiet)[:15]], axis=1)
+    rest = resting[:, resting.shape[1] // 2]
+    moved = values != rest[:, None]
+    total, slips = moved.sum(axis=1), (moved & quiet).sum(axis=1)
+    # The log of the chance that so many rows would all be events if the column were unrelated.
+    surprise = (total - slips) * -np.log(1 - quiet.mean())
+    rate_quiet, rate_event = slips / quiet.sum(), (total - slips) / (~quiet).sum()
+    suspects = (surprise >= 20) & (slips <= _SLIPS * total) & (rate_quiet <= _SLIPS * rate_event)
+    found: dict[int, tuple[float, Strength]] = {}
+    for place in np.flatnonzero(suspects).tolist():
+        # A cause of large counts marks few of the smallest events. A result marks them too.
+        sizes = sample.totals[~quiet]
+        few = 3 if sample.distinct[place] <= _FEW_LEVELS else max(len(sizes) // 4, 3)
+        smallest = moved[place, ~quiet][sizes <= np.partition(sizes, few)[few]]
+        if smallest.mean() >= rate_event[place] / 2:
+            complete = rate_event[place] >= 0.9 or sample.distinct[place] > _FEW_LEVELS
+            exact = slips[place] <= 0.002 * total[place] and complete
+            exact = exact and not _fades_between(np.zeros(1), sizes)
+            # An honest mark, such as a symptom, may well occur in some classes only.
+            partial = sample.subject.data.classes and rate_event[place] < 0.9
+            if not (partial and sample.events and quiet.mean() < 0.5):
+                found[place] = rest[place], "faint" if partial else "definite" if exact else "clear"
+    return found

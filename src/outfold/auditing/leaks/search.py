@@ -1,0 +1,43 @@
+"""All the detectors, in the order in which one leak can mask another."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from outfold.auditing.leaks.drift import time_order
+from outfold.auditing.leaks.duplicates import duplicate_rows
+from outfold.auditing.leaks.echoes import echoes
+from outfold.auditing.leaks.encodings import response_encodings
+from outfold.auditing.leaks.groups import repeated_groups
+from outfold.auditing.leaks.proxies import response_proxies
+from outfold.auditing.leaks.sample import Subject
+from outfold.auditing.leaks.sign import Sign
+
+FEWEST_ROWS = 20
+
+
+def find_signs(subject: Subject) -> list[Sign]:
+    """Return the signs of leaks: in columns first, then in the folds."""
+    if len(subject.data) < FEWEST_ROWS or not subject.names:
+        return []
+    with np.errstate(all="ignore"):  # Unused columns may hold any number; NaN passes no test.
+        signs = response_proxies(subject)
+        signs += response_encodings(subject, _columns(signs))
+        if subject.effort.thorough:
+            signs += echoes(subject, _columns(signs))
+        leaky = _columns(signs)
+        repeats = _told_apart(duplicate_rows(subject), repeated_groups(subject, leaky))
+        return signs + repeats + time_order(subject, leaky)
+
+
+def _told_apart(copies: list[Sign], groups: list[Sign]) -> list[Sign]:
+    """An entity's rows may be equal without being copies, if its response is coarse and steady."""
+    if copies and groups:
+        (copy,), (group,) = copies, groups
+        if copy.strength == "clear" and group.columns[0] in copy.columns:
+            return [replace(group, strength="clear")]
+    return copies + groups
+
+
+def _columns(signs: list[Sign]) -> set[str]:
+    return {name for sign in signs if sign.strength != "undecided" for name in sign.columns}

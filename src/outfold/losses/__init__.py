@@ -1,1 +1,0 @@
-"""Per-row losses, and measures of ranking."""

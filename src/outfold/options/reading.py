@@ -1,0 +1,95 @@
+"""The options that settle what a file leaves open."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from outfold.errors import DataError, shorten
+from outfold.options.checks import texts
+from outfold.options.declare import option
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. None is needed unless a message asks for it."""
+
+    sheet: str | None = option(None, str, "NAME", "The workbook's sheet.")
+    encoding: str | None = option(
+        None, str, "NAME", "A text file's encoding, such as cp1252 (default: UTF-8)."
+    )
+    separator: str | None = option(
+        None, str, "CHARACTER", "What separates cells, if the file leaves it unclear."
+    )
+    decimal: str | None = option(
+        None, str, ".|,", "The decimal mark, if the file leaves it unclear."
+    )
+    date_format: str | None = option(
+        None, str, "FORMAT", "How dates are written, such as %d/%m/%Y."
+    )
+    header_row: int | None = option(None, int, "N", "The line that holds the column names, from 1.")
+    totals: str | None = option(
+        None, str, "drop|keep", "What to do with a row that looks like totals."
+    )
+    text: tuple[str, ...] = option(
+        (), list[str], "COLUMN", "Read this column as text. Repeat for several."
+    )
+    missing_value: tuple[str, ...] = option(
+        (), list[str], "WORD", "One more spelling of a missing cell. Repeat for several."
+    )
+
+    def __post_init__(self) -> None:
+        # A study file or a saved run gives a list for `text`, and a number for a sheet "2024".
+        for name in ("text", "missing_value"):
+            listed: object = getattr(self, name) or ()
+            if isinstance(listed, str | list | tuple):
+                object.__setattr__(self, name, texts(listed, name))
+        sheet: object = self.sheet
+        if type(sheet) is int:
+            object.__setattr__(self, "sheet", str(self.sheet))
+        if isinstance(self.separator, str) and self.separator.lower() in _SEPARATORS:
+            object.__setattr__(self, "separator", _SEPARATORS[self.separator.lower()])
+
+        for name, (is_valid, wanted) in _RULES.items():
+            value = getattr(self, name)
+            if value is not None and not is_valid(value):
+                flag = "--" + name.replace("_", "-")
+                raise DataError(f"{flag} must be {wanted}, not {shorten(repr(value))}.")
+
+
+def _is_encoding(value: object) -> bool:
+    try:
+        return isinstance(value, str) and bool("a".encode(value))
+    except (LookupError, ValueError):
+        return False
+
+
+def _is_separator(value: object) -> bool:
+    return isinstance(value, str) and len(value) == 1 and value in "\t ,;:|~^!#$&*/@\\\x01\x1f"
+
+
+def _is_date_format(value: object) -> bool:
+    if not isinstance(value, str) or not any(year in value for year in ("%Y", "%y", "%F", "%D")):
+        return False
+    import polars as pl
+
+    try:
+        pl.Series(["x"]).str.to_datetime(value, strict=False)
+    except pl.exceptions.PolarsError:
+        return False
+    return True
+
+
+_RULES: dict[str, tuple[Callable[[object], bool], str]] = {
+    "sheet": (lambda value: isinstance(value, str), "the name of a sheet"),
+    "encoding": (_is_encoding, "a text encoding, such as cp1252 or utf-16"),
+    "separator": (_is_separator, "tab or one punctuation mark, such as ';'"),
+    "decimal": (lambda value: value in (".", ","), "'.' or ','"),
+    "date_format": (_is_date_format, "a pattern with a year, such as '%d/%m/%Y'"),
+    "header_row": (lambda value: type(value) is int and value > 0, "a row number, from 1"),
+    "totals": (lambda value: value in ("drop", "keep"), "'drop' or 'keep'"),
+    "text": (
+        lambda value: isinstance(value, tuple) and all(isinstance(name, str) for name in value),
+        "a list of column names",
+    ),
+}

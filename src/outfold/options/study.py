@@ -1,0 +1,158 @@
+"""The options of a study: one name each, for the command, the study file and Python."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from os import PathLike
+from typing import Any, TypeAlias
+
+from outfold.errors import OutfoldError, suggest
+from outfold.options.checks import one_of, real_number, whole_number, yes_or_no
+from outfold.options.declare import declarations, flag_of, option
+from outfold.options.reading import ReadOptions
+
+FilePath: TypeAlias = str | PathLike[str]
+
+_ELSEWHERE = {"cv": "folds", "groups": "group", "sample_weight": "weight", "weights": "weight"}
+_ELSEWHERE |= {"scoring": "loss", "n_jobs": "jobs", "random_state": "seed"}
+
+
+def _jobs(value: Any, flag: str) -> int:
+    if value == -1:
+        import joblib
+
+        return int(joblib.cpu_count())
+    return whole_number(value, flag, 1, 512)
+
+
+def _switch(text: str, **rest: Any) -> Any:
+    return option(False, bool, None, text, check=yes_or_no, **rest)
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The keywords of ``cross_validate``, checked as far as they can be without the data.
+
+    In Python, a role may be a column's values as well as its name.
+    """
+
+    family: str | None = option(
+        None,
+        str,
+        "NAME",
+        "gaussian (default), binomial, poisson, gamma, inverse_gaussian, tweedie(p) or "
+        "negative_binomial.",
+    )
+    exposure: Any = option(None, str, "COLUMN", "The response is a total over this much exposure.")
+    weight: Any = option(None, str, "COLUMN", "Prior weights, used in every fit and score.")
+    group: Any = option(
+        None, str, "COLUMN", "Never split these groups; they are the unit of every error bar."
+    )
+    time: Any = option(
+        None, str, "COLUMN", "Dates, periods or numbers. Makes the default folds rolling."
+    )
+    independent: bool = _switch("State that rows are independent, though some seem to form groups.")
+    where: str | None = option(None, str, "CONDITION", "Keep only these rows, as in 'claims > 0'.")
+    missing: str | None = option(
+        None,
+        str,
+        "drop|fill|keep",
+        "What to do with rows that lack a predictor (default: keep if every model handles gaps, "
+        "else drop).",
+        check=partial(one_of, words=("drop", "fill", "keep")),
+    )
+    folds: Any = option(
+        None,
+        str,
+        "SCHEME",
+        "10 (default), kfold(10, stratify=COLUMN), loo, holdout(0.3), holdout(column=NAME), "
+        "rolling(min_train=, horizon=, ...) or column(NAME).",
+    )
+    repeats: int | None = option(None, int, "N", "Repeat k-fold with new shuffles.")
+    seed: int = option(
+        0,
+        int,
+        "N",
+        "Seeds the folds and the models (default: 0).",
+        check=partial(whole_number, least=0, most=2**32 - 1),
+    )
+    loss: Any = option(
+        None,
+        str,
+        "NAME",
+        "The family's deviance (default), mse, rmse, mae, pinball(q), log_loss, brier, error, "
+        "or another family's name.",
+    )
+    ordered: bool = _switch("Treat the models as one sequence, from the simplest.")
+    baseline: str | None = option(
+        None, str, "MODEL", "Compare with this model instead of the best."
+    )
+    interval: str | None = option(
+        None,
+        str,
+        "METHOD",
+        "hall (default), blocks (default under time order), wald, corrected_t, fold_t, nested, "
+        "nested_hall or none.",
+    )
+    level: float = option(
+        0.95,
+        float,
+        "SHARE",
+        "The level of every interval (default: 0.95).",
+        check=partial(real_number, least=0.5, most=0.9999),
+    )
+    method: str = option(
+        "auto",
+        str,
+        "NAME",
+        "auto (default), refit (no shortcuts), or approximate (leave-one-out on large data).",
+        check=partial(one_of, words=("auto", "refit", "approximate")),
+    )
+    jobs: int = option(
+        1,
+        int,
+        "N",
+        "Refit in this many processes; -1 for one per core.",
+        check=_jobs,
+        recorded=False,
+    )
+    dask: Any = option(None, str, "local|ADDRESS", "Run on a Dask cluster.", recorded=False)
+    progress: bool | None = option(None, None, None, "Whether to show a bar.", recorded=False)
+    predictions: FilePath | None = option(
+        None, str, "FILE", "Write the out-of-fold predictions (.csv or .parquet).", recorded=False
+    )
+    report: FilePath | None = option(
+        None, str, "FILE", "Write a report (.html or .xlsx).", recorded=False
+    )
+    out: FilePath | None = option(
+        None,
+        str,
+        "DIR",
+        "Save the run, to resume it, report on it or predict from it.",
+        recorded=False,
+    )
+    overwrite: bool = _switch(
+        "Replace a run of other data, or an output that you have edited.", recorded=False
+    )
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
+        """Return the options, refusing a name that is not one. None means the default."""
+        for name in keywords.keys() - DECLARED.keys():
+            raise OutfoldError(
+                f"There is no option {name!r}. {suggest(_ELSEWHERE.get(name, name), DECLARED)}"
+            )
+        given = {
+            name: _checked(name, value) for name, value in keywords.items() if value is not None
+        }
+        reading = {name: given.pop(name) for name in declarations(ReadOptions) if name in given}
+        return cls(**given, reading=ReadOptions(**reading))
+
+
+DECLARED = declarations(Options, ReadOptions)
+
+
+def _checked(name: str, value: Any) -> Any:
+    declared = DECLARED[name]
+    return value if declared.check is None else declared.check(value, flag_of(name, declared))

@@ -1,0 +1,211 @@
+"""Computing a checked expression on some rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from outfold.arrays import Integers, Matrix, Vector
+from outfold.data.columns import Column, Factor, as_factor
+from outfold.data.dataset import Features
+from outfold.data.prepare import LARGEST_VALUE, describe_rows
+from outfold.errors import DataError, FitError, ModelError, list_some, shorten
+from outfold.options.checks import number_list, real_number, whole_number, yes_or_no
+from outfold.terms.bases import Polynomial, Spline, Standardiser
+from outfold.terms.conditions import COMPARISONS, compare, cut_at_breaks
+from outfold.terms.functions import ELEMENTWISE, options_of
+from outfold.terms.nodes import Brackets, Call, Chain, Listing, Name, Node, Number, Prefix
+
+Value: TypeAlias = Column | Matrix  # A matrix is a basis, with a row for each of its columns.
+
+
+class UndefinedError(DataError):
+    """The expression ``label`` has no finite value in these ``rows`` of the input."""
+
+    label: str
+    rows: Integers
+
+
+def _both(first: Vector, second: Vector) -> Vector:
+    return np.where((first == 0) | (second == 0), 0.0, np.abs(np.sign(first) * np.sign(second)))
+
+
+def _negation(condition: Vector) -> Vector:
+    return np.asarray(1 - np.abs(np.sign(condition)))
+
+
+def _either(first: Vector, second: Vector) -> Vector:
+    return _negation(_both(_negation(first), _negation(second)))
+
+
+_BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    "&": _both,
+    "|": _either,
+}
+
+
+def factor_with_gaps(column: Column) -> Factor:
+    """Return the column with each distinct value as a level, and NaN as missing."""
+    if isinstance(column, Factor):
+        return column
+    known = ~np.isnan(column)
+    factor, codes = as_factor(column[known]), np.full(len(column), -1)
+    codes[known] = factor.codes
+    return Factor(codes, factor.levels)
+
+
+@dataclass
+class Evaluator:
+    """Evaluates on ``features``. What is learned from rows is learned once, into ``learned``."""
+
+    features: Features
+    learned: dict[Node, Any] = field(default_factory=dict)
+
+    def variable(self, node: Node) -> Value:
+        """Return the value of one variable of a formula, refusing any that is not finite."""
+        if isinstance(node, Name):
+            return self._column(node)
+        with np.errstate(all="ignore"):
+            value = self.value(node)
+        if not isinstance(value, Factor):
+            self._require_finite(node, value)
+        return value
+
+    def value(self, node: Node) -> Value:
+        """Return the value of an expression. A condition is 1, 0, or NaN where it is unknown."""
+        match node:
+            case Name():
+                return self._column(node)
+            case Number(number):
+                return np.full(len(self.features), number, dtype=np.float64)
+            case Brackets((part,)) | Prefix((part,), "+"):
+                return self.value(part)
+            case Prefix((part,), sign):
+                return _negation(self.numbers(part)) if sign == "!" else -self.numbers(part)
+            case Chain(parts, operators):
+                return self._chain(parts, operators)
+            case Call():
+                return self._call(node)
+        raise ModelError(
+            f"{shorten(str(node))} is not a column or a number. Use `backticks` for names."
+        )
+
+    def numbers(self, node: Node) -> Vector:
+        """Return the value of an expression that must be one column of numbers."""
+        value = self.value(node)
+        if isinstance(value, Factor):
+            raise DataError(
+                f"{node.label!r} holds text ({list_some(value.levels)}) where numbers are needed. "
+                "Use it as a term of its own, or compare it with a quoted level."
+            )
+        if value.ndim != 1:
+            raise ModelError(f"{node} gives several columns, so it must be a term of its own.")
+        return value
+
+    def finite_numbers(self, node: Node) -> Vector:
+        """Return the value of an expression that must be one column of finite numbers."""
+        with np.errstate(all="ignore"):
+            value = self.numbers(node)
+        self._require_finite(node, value)
+        return value
+
+    def _column(self, node: Name) -> Column:
+        column = self.features.columns[node.name]
+        if isinstance(column, Factor) or node.name not in self.features.incomplete:
+            return column
+        missing = np.isnan(column)
+        if node not in self.learned:
+            # With nothing to go by, 1 is a constant that log and division accept.
+            self.learned[node] = 1.0 if missing.all() else np.median(column[~missing])
+        return np.where(missing, self.learned[node], column)
+
+    def _require_finite(self, node: Node, value: Matrix) -> None:
+        if not (fine := np.abs(value) <= LARGEST_VALUE).all():
+            bad = ~np.atleast_2d(fine).all(axis=0)
+            error = UndefinedError(
+                f"{shorten(node.label)} is infinite or undefined in "
+                f"{describe_rows(self.features.rows[bad], np.atleast_2d(value)[0, bad])}. Use "
+                "another transform, such as log1p or pmax, or leave them out with --where."
+            )
+            error.label, error.rows = shorten(node.label), self.features.rows[bad]
+            raise error
+
+    def _chain(self, parts: tuple[Node, ...], operators: tuple[str, ...]) -> Vector:
+        if operators[0] == "in":
+            if not (isinstance(parts[1], Listing) and parts[1].parts):
+                raise ModelError(f"{parts[0]} in {parts[1]} needs a list, as in ['a', 'b'].")
+            matches = (compare(self, parts[0], "==", level) for level in parts[1].parts)
+            return reduce(np.maximum, matches)
+        if operators[0] in COMPARISONS:
+            return compare(self, parts[0], operators[0], parts[1])
+        total = self.numbers(parts[0])
+        for sign, part in zip(operators, parts[1:], strict=True):
+            total = _BINARY[sign](total, self.numbers(part))
+        return total
+
+    def _call(self, call: Call) -> Value:
+        name, argument = call.function, call.parts[0]
+        if name in ("pmin", "pmax"):
+            return reduce(
+                np.minimum if name == "pmin" else np.maximum, map(self.numbers, call.parts)
+            )
+        if name == "I":
+            return self.value(argument)
+        if name == "factor":
+            return self._factor(argument)
+        x, options = self.numbers(argument), options_of(call)
+        if name in ELEMENTWISE:
+            return np.asarray(ELEMENTWISE[name](x))
+        if name == "log":
+            base = real_number(options.get("base", np.e), f"The base of {call}", 1e-300)
+            return np.asarray(np.log(x) / np.log(base))
+        self._require_finite(argument, x)
+        if name == "cut":
+            return cut_at_breaks(self, call, x)
+        if name == "poly" and yes_or_no(options.get("raw", False), f"raw in {call}"):
+            return x ** np.arange(1.0, _degree(options, call) + 1)[:, None]
+        if call not in self.learned:
+            try:
+                self.learned[call] = _learn_basis(call, x, options)
+            except FitError as error:
+                raise FitError(f"In {call}, {argument.label!r} {error}") from None
+        return np.asarray(self.learned[call](x))
+
+    def _factor(self, argument: Node) -> Factor:
+        if isinstance(argument, Name) and argument.name in self.features.incomplete:
+            return factor_with_gaps(self.features.columns[argument.name]).with_missing_level()
+        value = self.value(argument)
+        return value if isinstance(value, Factor) else as_factor(self.finite_numbers(argument))
+
+
+def _degree(options: dict[str, Any], call: Call) -> int:
+    return whole_number(options.get("degree", 1), f"The degree of {call}", 1, 30)
+
+
+def _learn_basis(call: Call, x: Vector, options: dict[str, Any]) -> Callable[[Vector], Matrix]:
+    if call.function == "scale":
+        return Standardiser.learn(x)
+    if call.function == "poly":
+        return Polynomial.learn(x, _degree(options, call))
+    return Spline.learn(x, *spline_knots(call), natural=call.function == "ns")
+
+
+def spline_knots(call: Call) -> tuple[int | list[float], int]:
+    """Return a spline's inner knots, or how many lie at quantiles; and its degree."""
+    options = options_of(call)
+    degree = whole_number(options.get("degree", 3), f"The degree of {call}", 1, 10)
+    if (knots := options.get("knots")) is not None:
+        if "df" in options:
+            raise ModelError(f"{call} sets both df and knots. Remove one.")
+        listed = knots if isinstance(knots, list) else [knots]
+        return number_list(listed, f"the knots of {call}"), degree
+    fewest = 1 if call.function == "ns" else degree
+    df = whole_number(options.get("df", fewest), f"The df of {call}", fewest, 200)
+    return df - fewest, degree

@@ -1,0 +1,313 @@
+"""A formula as its response, terms and offsets, expanded by R's rules."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from outfold.errors import ModelError, list_some, shorten
+from outfold.options.checks import whole_number
+from outfold.terms.arguments import constant
+from outfold.terms.conditions import COMPARISONS
+from outfold.terms.functions import FROM_RESPONSE, FROM_ROWS, check_expression
+from outfold.terms.nodes import Brackets, Call, Chain, Dot, Name, Node, Number, Prefix, columns_in
+
+Term: TypeAlias = tuple[Node, ...]
+
+MOST_TERMS = 100_000
+_MOST_INTERACTIONS = 20_000
+
+
+def term_label(term: Term) -> str:
+    """Return the name of a term."""
+    return ":".join(variable.label for variable in term)
+
+
+def is_call(node: Node, functions: Sequence[str]) -> bool:
+    """Return whether the node calls one of the functions."""
+    return isinstance(node, Call) and node.function in functions
+
+
+def is_condition(node: Node) -> bool:
+    """Return whether the node is true or false."""
+    node = node.children[0] if is_call(node, ("I",)) else node
+    return isinstance(node, Chain) and node.operators[0] in (*COMPARISONS, "in", "&", "|")
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula whose names are all columns of the data."""
+
+    response: str
+    terms: tuple[Term, ...]
+    intercept: bool = True
+    offsets: tuple[Node, ...] = ()
+    log_response: bool = False
+    dotted: frozenset[str] = field(default=frozenset(), compare=False)
+
+    def __str__(self) -> str:
+        parts = [":".join(map(str, term)) for term in self.terms]
+        parts += [f"offset({offset})" for offset in self.offsets]
+        left = Call.of("log", Name(self.response)) if self.log_response else Name(self.response)
+        return f"{left} ~ {' + '.join(parts if self.intercept else ['0', *parts]) or '1'}"
+
+    def __hash__(self) -> int:
+        return hash((self.response, len(self.terms), self.terms[:3]))
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The name of each term."""
+        return tuple(map(term_label, self.terms))
+
+    @cached_property
+    def variables(self) -> tuple[Node, ...]:
+        """The distinct expressions of which the terms are made."""
+        return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The predictor columns that the formula reads."""
+        nodes = (*self.variables, *self.offsets)
+        return tuple(dict.fromkeys(name for node in nodes for name in columns_in(node)))
+
+    @cached_property
+    def from_response(self) -> tuple[Call, ...]:
+        """The variables that are learned from the response."""
+        return tuple(
+            v for v in self.variables if isinstance(v, Call) and v.function in FROM_RESPONSE
+        )
+
+    @cached_property
+    def from_rows(self) -> tuple[Node, ...]:
+        """The variables and offsets whose columns depend on which rows are trained on."""
+        nodes = (*self.variables, *self.offsets)
+        return tuple(n for n in nodes if any(is_call(part, FROM_ROWS) for part in n.walk()))
+
+    @cached_property
+    def splines(self) -> tuple[Call, ...]:
+        """The variables whose columns depend on the training rows only through their knots."""
+        calls = (own for own in self.from_rows if isinstance(own, Call) and not _nests(own))
+        return tuple(call for call in calls if call.function in ("ns", "bs"))
+
+    def changing_variable(
+        self, *, penalised: bool = False, besides: Collection[Node] = ()
+    ) -> Node | None:
+        """Return a variable that gives each fold another model, if there is one.
+
+        ``poly`` and ``scale`` only mix their columns with those of the term's margin, which
+        matters only to a penalty.
+        """
+        present = {frozenset(term) for term in self.terms} if self.from_rows else set()
+        present |= {frozenset()} if self.intercept else set()
+        for variable in (own for own in self.from_rows if own not in besides):
+            margins = {frozenset(term) - {variable} for term in self.terms if variable in term}
+            mixes = is_call(variable, ("poly", "scale")) and variable not in self.offsets
+            if penalised or _nests(variable) or not mixes or not margins <= present:
+                return variable
+        return None
+
+    def with_terms(self, terms: Iterable[Term]) -> "Formula":
+        """Return the formula with only the given terms."""
+        return replace(self, terms=tuple(terms))
+
+    def substitute(self, variables: Mapping[Node, Node]) -> "Formula":
+        """Return the formula with some variables replaced."""
+        return self.with_terms(tuple(variables.get(v, v) for v in term) for term in self.terms)
+
+
+def _nests(variable: Node) -> bool:
+    return sum(is_call(part, FROM_ROWS) for part in variable.walk()) > 1
+
+
+def split_formula(node: Node) -> tuple[Node | None, Node]:
+    """Return the left side of a formula, if it has one, and the right."""
+    match node:
+        case Chain((left, right), ("~",)):
+            return left, right
+        case Prefix((right,), "~"):
+            return None, right
+    return None, node
+
+
+def read_response(left: Node) -> tuple[str, bool]:
+    """Return the response's name, and whether it is logged."""
+    match left:
+        case Name(name):
+            return name, False
+        case Call((Name(name),), "log"):
+            return name, True
+    raise ModelError(
+        f"The response must be a column or log(column), not {shorten(str(left))}. "
+        "Compute it as a column first; for a rate, use --exposure."
+    )
+
+
+def build_formula(
+    right: Node,
+    response: str,
+    log_response: bool,
+    column_of: Callable[[str], str],
+    dot: Sequence[str],
+) -> Formula:
+    """Return the formula with the given right side, where ``.`` stands for the ``dot`` columns."""
+    expansion = _Expansion(column_of, dot)
+    terms = expansion.expand(right)
+    variables = list(expansion.variables)
+    if not expansion.intercept:  # As in R, a condition's false rows then get an effect too.
+        variables = [Call.of("factor", own) if is_condition(own) else own for own in variables]
+    ordered = [tuple(variables[i] for i in sorted(term)) for term in sorted(terms, key=len)]
+    for term in ordered:
+        if len(term) > 1 and any(is_call(v, ("offset", "credibility")) for v in term):
+            raise ModelError(f"{term_label(term)} is not valid: an offset cannot interact. Use +.")
+    formula = Formula(
+        response,
+        tuple(term for term in ordered if not is_call(term[0], ("offset",))),
+        expansion.intercept,
+        tuple(term[0].children[0] for term in ordered if is_call(term[0], ("offset",))),
+        log_response,
+        frozenset(dot if expansion.saw_dot else ()) - expansion.named,
+    )
+    if response in formula.columns:
+        raise ModelError(
+            f"The response {response!r} is also a predictor. Remove it from the right."
+        )
+    return formula
+
+
+_Terms: TypeAlias = dict[frozenset[int], None]  # An ordered set of sets of variables.
+
+
+class _Expansion:
+    def __init__(self, column_of: Callable[[str], str], dot: Sequence[str]) -> None:
+        self.column_of, self.dot = column_of, dot
+        self.variables: dict[Node, int] = {}
+        self.named: set[str] = set()
+        self.intercept, self.saw_dot, self.work = True, False, 0
+
+    def expand(self, node: Node) -> _Terms:
+        match node:
+            case Dot():
+                self.saw_dot = True
+                self._spend(len(self.dot), 10 * MOST_TERMS)
+                return self._checked({self._term(Name(column)): None for column in self.dot})
+            case Number(value):
+                if value not in (0, 1):
+                    raise ModelError(
+                        f"{node} is not a term. For arithmetic, use I(), as in I(2*x)."
+                    )
+                self.intercept = value == 1
+                return {}
+            case Brackets((part,)):
+                return self.expand(part)
+            case Prefix((part,), "-" | "+"):
+                return self._sum((part,), (node.operator,))
+            case Chain(parts, ("+" | "-", *_)):
+                return self._sum(parts, ("+", *node.operators))
+            case Chain(parts, ("*" | ":" | "/" | "^", *_)):
+                return self._product(node)
+            case Call((part,), "offset"):
+                return {self._term(Call.of("offset", check_expression(part, self.column_of))): None}
+        variable = check_expression(node, self.column_of, top=True)
+        _refuse_ambiguous(variable)
+        if isinstance(variable, Name):
+            self.named.add(variable.name)
+        return {self._term(variable): None}
+
+    def _term(self, variable: Node) -> frozenset[int]:
+        return frozenset([self.variables.setdefault(variable, len(self.variables))])
+
+    def _sum(self, parts: Sequence[Node], signs: Sequence[str]) -> _Terms:
+        terms: _Terms = {}
+        for part, sign in zip(parts, signs, strict=True):
+            own = self.expand(part)
+            if sign == "+":
+                terms.update(own)
+            elif isinstance(part, Number):
+                self.intercept = not self.intercept
+            # "." leaves out the role columns, so removing one of them is no mistake.
+            elif not (own.keys() & terms.keys() or (self.saw_dot and _only_columns(part))):
+                variables = list(self.variables)
+                labels = (term_label(tuple(variables[i] for i in sorted(term))) for term in terms)
+                raise ModelError(
+                    f"Cannot remove {shorten(str(part))}: it is not among the terms before it "
+                    f"({list_some(labels, 12)}). To subtract numbers, use I()."
+                )
+            else:
+                for term in own:
+                    terms.pop(term, None)
+        return self._checked(terms)
+
+    def _product(self, chain: Chain) -> _Terms:
+        if any(
+            isinstance(part, Number)
+            for part in chain.parts[: -1 if "^" in chain.operators else None]
+        ):
+            raise ModelError(
+                f"{shorten(str(chain))} is not a term. For arithmetic, use I({chain})."
+            )
+        terms = self.expand(chain.parts[0])
+        for operator, part in zip(chain.operators, chain.parts[1:], strict=True):
+            if operator == "^":
+                terms = self._power(terms, chain)
+            elif operator == "/":
+                within = {frozenset[int]().union(*terms): None}
+                terms = terms | self._cross(within, self.expand(part))
+            else:
+                others = self.expand(part)
+                crossed = self._cross(terms, others)
+                terms = crossed if operator == ":" else terms | others | crossed
+        return terms
+
+    def _power(self, terms: _Terms, chain: Chain) -> _Terms:
+        if len(terms) == 1:
+            raise ModelError(f"In a formula, {chain} is just {chain.parts[0]}. Write I({chain}).")
+        crossed = terms
+        for _ in range(whole_number(constant(chain.parts[1]), f"The power in {chain}", 1, 20) - 1):
+            crossed = crossed | self._cross(crossed, terms)
+        return crossed
+
+    def _cross(self, left: _Terms, right: _Terms) -> _Terms:
+        self._spend(len(left) * len(right), 20 * _MOST_INTERACTIONS)
+        return self._checked({a | b: None for a in left for b in right}, _MOST_INTERACTIONS)
+
+    def _spend(self, amount: int, limit: int) -> None:
+        self.work += amount
+        if self.work > limit:
+            raise _too_many(_MOST_INTERACTIONS)
+
+    @staticmethod
+    def _checked(terms: _Terms, limit: int = MOST_TERMS) -> _Terms:
+        if len(terms) > limit:
+            raise _too_many(limit)
+        return terms
+
+
+def _only_columns(node: Node) -> bool:
+    return not any(isinstance(part, Call) for part in node.walk())
+
+
+def _refuse_ambiguous(variable: Node) -> None:
+    """Refuse a condition that has swallowed other terms, and lme4's ``(1 | group)``."""
+    if not isinstance(variable, Chain | Prefix):
+        return
+    shown = shorten(str(variable))
+    if isinstance(variable, Chain) and variable.operators[0] == "|":
+        raise ModelError(
+            f"({shown}) is not a term. For a random intercept, use credibility"
+            f"({shorten(str(variable.parts[-1]))}); for a condition, write I({shown})."
+        )
+    for part in variable.children:
+        if isinstance(part, Chain) and part.operators[0] in "+-*/":
+            raise ModelError(
+                f"{shown} reads as one condition on arithmetic. Put the condition in I(), "
+                "as in a + I(x > 0)."
+            )
+        if isinstance(part, Chain):
+            _refuse_ambiguous(part)
+
+
+def _too_many(limit: int) -> ModelError:
+    return ModelError(
+        f"The formula expands to more than {limit:,} terms, which is the limit. "
+        "Cross fewer variables, or let boost() find the interactions."
+    )
