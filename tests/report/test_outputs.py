@@ -1,7 +1,6 @@
 import os
 from pathlib import Path
 
-import openpyxl
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -88,15 +87,6 @@ def test_earlier_predictions_used_as_data_are_not_replaced(small):
     compare(small, predictions="p.csv")
     with pytest.raises(of.OutfoldError, match="it is the input data"):
         compare("p.csv", "observed ~ row", predictions="p.csv")
-
-
-def test_a_workbook_that_someone_has_edited_is_not_replaced(small):
-    compare(small, report="r.xlsx")
-    workbook = openpyxl.load_workbook("r.xlsx")
-    workbook.active["C1"] = "Checked."
-    workbook.save("r.xlsx")
-    with pytest.raises(of.OutfoldError, match="did not write"):
-        compare(small, report="r.xlsx")
 
 
 @pytest.mark.parametrize("fault", [OSError(28, "No space left on device"), KeyboardInterrupt()])

@@ -5,15 +5,15 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
+from outfold.api.replacing_runs import Origin, check_replaceable
 from outfold.api.result import Result
-from outfold.api.run_folder import check_folder
+from outfold.api.run_folder import check_folder, holds_a_run, mark_started
 from outfold.data.files import user_path
 from outfold.errors import OutfoldError, shorten
 from outfold.options.study import Options
-from outfold.report.atomic import check_writable
-from outfold.report.documents import check_report_suffix, is_our_report
-from outfold.report.frame_files import check_suffix, is_our_frame, write_frame
-from outfold.study.reading_models import PREDICTION_COLUMNS
+from outfold.report.frame_files import FrameFile, check_suffix
+from outfold.report.record import DataRecord
+from outfold.report.report_file import ReportFile, check_report_suffix
 
 
 class OutputError(OutfoldError):
@@ -32,11 +32,11 @@ def check_outputs(options: Options, source: object) -> None:
     if report is not None:
         check_report_suffix(report)
         if not _in_new_folder(report, out):
-            check_writable(report, is_our_report, source)
+            ReportFile(report, [source], options.overwrite).check()
     if predictions is not None:
         check_suffix(predictions)
         if not _in_new_folder(predictions, out):
-            check_writable(predictions, _holds_predictions, source)
+            FrameFile(predictions, [source], options.overwrite).check()
 
 
 def _path(options: Options, name: str) -> Path | None:
@@ -57,20 +57,30 @@ def _in_new_folder(path: Path, out: Path | None) -> bool:
     return path.resolve().parent in folders and not path.parent.exists()
 
 
-def _holds_predictions(path: Path) -> bool:
-    return is_our_frame(path, PREDICTION_COLUMNS)
+def begin_run(options: Options, response: str, describe_data: Callable[[], DataRecord]) -> None:
+    """Before any fit, refuse to replace a run of other data, or else note that this one has begun.
+
+    The caller holds the folder's lock. The data is hashed only if there is a run to compare with.
+    """
+    if (out := _path(options, "out")) is None:
+        return
+    if holds_a_run(out) and not options.overwrite:
+        check_replaceable(out, Origin(describe_data(), options.reading.sheet, response))
+    mark_started(out)
 
 
 def write_outputs(result: Result, options: Options) -> None:
     """Write the saved run, the predictions and the report, where asked.
 
+    The caller holds the lock of any folder for the run.
+
     Raises:
         OutputError: If any of them failed, once the others are written.
     """
     writers: dict[str, Callable[[Path], None]] = {
-        "out": result.save,
-        "predictions": partial(_write_predictions, result),
-        "report": result.report,
+        "out": partial(result.save_under_lock, overwrite=options.overwrite),
+        "predictions": partial(_write_predictions, result, overwrite=options.overwrite),
+        "report": partial(result.report, overwrite=options.overwrite),
     }
     faults = []
     for name, write in writers.items():
@@ -83,8 +93,6 @@ def write_outputs(result: Result, options: Options) -> None:
         raise OutputError(" ".join(faults), result)
 
 
-def _write_predictions(result: Result, path: Path) -> None:
+def _write_predictions(result: Result, path: Path, *, overwrite: bool) -> None:
     if (frame := result.backing.predictions()) is not None:
-        # Checked again, since a long run leaves time for a file to appear.
-        check_writable(path, _holds_predictions, result.backing.data_file)
-        write_frame(frame, path)
+        FrameFile(path, [result.backing.data_file], overwrite).write(frame)

@@ -1,5 +1,6 @@
 """``cross_validate`` for a folder of Parquet files or a Dask frame."""
 
+import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any, Self
 import polars as pl
 
 from outfold.api.backing import Backing
-from outfold.api.outputs import check_outputs, write_outputs
+from outfold.api.outputs import begin_run, check_outputs, write_outputs
 from outfold.api.result import Result
 from outfold.data.dataset import Dataset
 from outfold.data.files import user_path
@@ -23,7 +24,7 @@ from outfold.partitioned.outputs import check_predictions_folder, exhibit_tables
 from outfold.partitioned.planning import open_source, plan_partitioned, require_supported_options
 from outfold.partitioned.scored import PartitionedScored, run_partitioned
 from outfold.report.progress import ProgressBar
-from outfold.report.record import Record, record_study
+from outfold.report.record import DataRecord, Record, file_stamp, record_study
 from outfold.study.final import FittedModel, refit
 from outfold.study.running import claim_out
 from outfold.study.schema import Summary
@@ -40,15 +41,42 @@ def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Re
     with claim_out(options) as folder, connect(_cluster(options, data), options.jobs) as client:
         plan = plan_partitioned(models, open_source(data, client), y, options, client, folder)
         check_inference(plan.study)
+        described = _record_data(data, plan.source.rows, len(plan.source.schema))
+        begin_run(options, plan.study.data.roles.response, lambda: described)
         names = [candidate.name for candidate in plan.study.candidates]
         with ProgressBar(names, options.progress) as bar:
             scored = run_partitioned(plan, bar)
             summary = summarise(scored, Engine())
-            result = Result(summary, Partitioned(scored, exhibit_tables(scored, summary), data))
+            result = Result(
+                summary, Partitioned(scored, exhibit_tables(scored, summary), described)
+            )
             if predictions is not None:
-                write_predictions(scored, predictions)
+                write_predictions(scored, predictions, overwrite=options.overwrite)
         write_outputs(result, replace(options, predictions=None))
     return result
+
+
+def _record_data(data: Any, rows: int, columns: int) -> DataRecord:
+    """Return the record of partitioned data, which is known without reading its values."""
+    if isinstance(data, Path):
+        files = {path.relative_to(data): file_stamp(path) for path in sorted(data.rglob("*"))}
+        identity = repr([(path.parts, stamp) for path, stamp in files.items() if _is_data(path)])
+    else:
+        from dask.base import tokenize
+
+        identity = tokenize(data)
+    return {
+        "path": str(data) if isinstance(data, Path) else None,
+        "rows": rows,
+        "columns": columns,
+        "sha256": None,
+        "file_sha256": None,
+        "partitions_sha256": hashlib.sha256(identity.encode()).hexdigest(),
+    }
+
+
+def _is_data(path: Path) -> bool:
+    return not any(part.startswith(("_", ".")) for part in path.parts)
 
 
 def _cluster(options: Options, data: Any) -> Any:
@@ -75,7 +103,7 @@ def _check_outputs(options: Options, data: Any) -> Path | None:
     check_outputs(replace(options, predictions=None), data)
     paths = {
         name: user_path(path)
-        for name in ("out", "predictions")
+        for name in ("out", "predictions", "report")
         if (path := getattr(options, name)) is not None
     }
     for name, path in paths.items():
@@ -91,7 +119,7 @@ def _check_outputs(options: Options, data: Any) -> Path | None:
             not ("out" in paths and folder.resolve().parent == paths["out"].resolve())
             or folder.exists()
         ):
-            check_predictions_folder(folder)
+            check_predictions_folder(folder, overwrite=options.overwrite)
     return folder
 
 
@@ -99,22 +127,13 @@ class Partitioned(Backing):
     """What is left of a partitioned study once its cluster has gone: tables and fitted models."""
 
     def __init__(
-        self, scored: PartitionedScored, tables: Mapping[str, pl.DataFrame], data: Any
+        self, scored: PartitionedScored, tables: Mapping[str, pl.DataFrame], data: DataRecord
     ) -> None:
-        study, source = scored.plan.study, scored.plan.source
+        study = scored.plan.study
         self._study, self._tables = study.without_rows(), tables
         self._fits = [fits[-1] for fits in scored.fits]
-        self.kind = "polars" if isinstance(data, Path) else "pandas"
-        self._record = record_study(
-            study,
-            {
-                "path": str(data) if isinstance(data, Path) else None,
-                "rows": source.rows,
-                "columns": len(source.schema),
-                "sha256": None,
-                "file_sha256": None,
-            },
-        )
+        self.kind = "pandas" if data["path"] is None else "polars"
+        self._record = record_study(study, data)
 
     def record(self) -> Record:
         return self._record

@@ -3,19 +3,21 @@
 import pickle
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from outfold.api.backing import Backing, InMemory
-from outfold.api.run_folder import PREDICTIONS, write_run
+from outfold.api.replacing_runs import Origin, check_replaceable
+from outfold.api.run_folder import PREDICTIONS, check_folder, write_run
 from outfold.data.files import user_path
 from outfold.data.frames import export_frame
+from outfold.engine.work_folder import lock_folder
 from outfold.errors import ModelError, OutfoldError, shorten, suggest
 from outfold.options.study import FilePath
-from outfold.report.atomic import check_writable, replacing
-from outfold.report.documents import check_report_suffix, is_our_report
 from outfold.report.record import Record
+from outfold.report.report_file import ReportFile
 from outfold.report.summary_tables import model_table
 from outfold.report.terminal import render, render_notes
 from outfold.study.final import FittedModel
@@ -126,27 +128,32 @@ class Result:
         swept = any(sweep["best"] for sweep in self.summary["sweeps"])
         return self.exhibit(name or ("complexity" if swept else "comparison"), models).plot()
 
-    def report(self, path: FilePath) -> None:
-        """Write the report: one ``.html`` page, or its tables as an ``.xlsx`` workbook."""
-        check_report_suffix(path := user_path(path))
-        check_writable(path, is_our_report, self.backing.data_file)
-        exhibits = list(self.exhibits.values())
-        if path.suffix.lower() == ".xlsx":
-            from outfold.report.workbook import workbook_bytes
+    def report(self, path: FilePath, *, overwrite: bool = False) -> None:
+        """Write the report: one ``.html`` page, or its tables as an ``.xlsx`` workbook.
 
-            content = workbook_bytes(self.summary, exhibits, self.record)
-        else:
-            from outfold.report.page import page_html
+        Only with ``overwrite`` does it replace a file that someone has edited.
+        """
+        file = ReportFile(user_path(path), [self.backing.data_file], overwrite)
+        file.check()
+        file.write(self.summary, list(self.exhibits.values()), self.record)
 
-            content = page_html(self.summary, exhibits, self.record).encode(errors="replace")
-        with replacing(path) as file:
-            file.write(content)
+    def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
+        """Save the run, as ``out=`` does, for ``load``, ``outfold report`` and ``predict``.
 
-    def save(self, folder: FilePath) -> None:
-        """Save the run, as ``out=`` does, for ``load``, ``outfold report`` and ``predict``."""
-        predictions = self.backing.predictions()
-        tables = {**self._tables, **({} if predictions is None else {PREDICTIONS: predictions})}
-        write_run(user_path(folder), self.summary, self.record, tables, self.backing.data_file)
+        Only with ``overwrite`` does it replace a run of other data, or of another response.
+        """
+        check_folder(path := user_path(folder))
+        with lock_folder(path):
+            self.save_under_lock(path, overwrite=overwrite)
+
+    def save_under_lock(self, folder: Path, *, overwrite: bool) -> None:
+        """Save the run in a folder whose lock the caller holds."""
+        if not overwrite:
+            check_replaceable(folder, Origin.of(self.summary, self.record))
+        tables = dict(self._tables)
+        if (predictions := self.backing.predictions()) is not None:
+            tables[PREDICTIONS] = predictions
+        write_run(folder, self.summary, self.record, tables, self.backing.data_file)
 
     def refit(self, name: str | None = None, *, data: Any = None) -> FittedModel:
         """Return the named model, or else the best, fitted to all rows.

@@ -12,12 +12,14 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import polars as pl
 
+from outfold.engine.work_folder import LOCK, MARKER, WORK, explain_refusals
 from outfold.errors import OutfoldError, list_some
 from outfold.report.atomic import UNFINISHED, replacing
+from outfold.report.checksums import BLANK_CHECKSUM, checksum_inside, fill_checksum, is_unedited
 from outfold.report.record import Record
 from outfold.study.schema import Summary
 
@@ -25,7 +27,8 @@ FORMAT = 1
 PREDICTIONS = "predictions"
 
 _RUN, _MARK = "run.json", "outfold_format"
-_WORK_MARK = Path("work", "outfold-work.json")
+_WORK_MARK = Path(WORK, MARKER)
+_STARTED = Path(WORK, "unfinished")
 _TABLES = re.compile(r"tables-[0-9a-f]{12}")
 _SYSTEM_FILES = (".DS_Store", "Thumbs.db", "desktop.ini", "lost+found")
 
@@ -37,6 +40,7 @@ class Run(TypedDict):
     """
 
     outfold_format: int
+    checksum: NotRequired[str]
     study: Record
     data_path: str | None
     folder: str
@@ -57,27 +61,27 @@ def check_folder(folder: Path) -> None:
 
 
 def _fault(folder: Path) -> str | None:
-    nearest = next(own for own in (folder, *folder.absolute().parents) if os.path.lexists(own))
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
         return f"{str(nearest)!r} is not a folder"
     if not os.access(nearest, os.W_OK):
         return f"{str(nearest)!r} is read-only"
-    if (folder / _RUN).exists():
+    if holds_a_run(folder):
         found = _read_json(folder).get(_MARK)
         if found is None:
             return f"its {_RUN} is not one that outfold wrote"
         return None if found == FORMAT else f"it holds a run of format {found}"
     if nearest != folder or (folder / _WORK_MARK).is_file():
         return None
-    others = sorted(own.name for own in folder.iterdir() if not _is_leftover(own))
+    others = sorted(path.name for path in folder.iterdir() if not _is_leftover(path))
     return f"it holds files that outfold did not write ({list_some(others)})" if others else None
 
 
 def _is_leftover(path: Path) -> bool:
     """Return whether the path could be left by a run that was killed, or by a file browser."""
-    if path.name == "lock":
+    if path.name == LOCK:
         return path.is_file() and path.stat().st_size == 0
-    if path.name == "work":
+    if path.name == WORK:
         return path.is_dir() and not any(path.iterdir())
     unfinished = path.name.startswith(UNFINISHED) or _TABLES.fullmatch(path.name)
     return bool(unfinished) or path.name in _SYSTEM_FILES
@@ -91,6 +95,27 @@ def _read_json(folder: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
+def holds_a_run(folder: Path) -> bool:
+    """Return whether a run has finished in the folder."""
+    return (folder / _RUN).exists()
+
+
+def is_edited(folder: Path) -> bool:
+    """Return whether ``run.json`` fails its checksum, which format 1 does not require."""
+    return checksum_inside(folder / _RUN) is not None and not is_unedited(folder / _RUN)
+
+
+def mark_started(folder: Path) -> None:
+    """Note that a run has begun in the folder. Saving it removes the note."""
+    with explain_refusals(folder):
+        (folder / _STARTED).touch()
+
+
+def has_unfinished_run(folder: Path) -> bool:
+    """Return whether a run was begun after the last one that was saved."""
+    return (folder / _STARTED).exists()
+
+
 def write_run(
     folder: Path,
     summary: Summary,
@@ -100,13 +125,14 @@ def write_run(
 ) -> None:
     """Save a run in place of any earlier one. ``data_file`` is where its data now is."""
     check_folder(folder)
-    earlier = _read_json(folder) if (folder / _RUN).exists() else {}
+    earlier = _read_json(folder) if holds_a_run(folder) else {}
     data_path = None
     if data_file is not None:
         with suppress(ValueError):  # No path leads from one Windows drive to another.
             data_path = Path(os.path.relpath(data_file, folder.resolve())).as_posix()
     run = Run(
         outfold_format=FORMAT,
+        checksum=BLANK_CHECKSUM,
         study=record,
         data_path=data_path,
         folder=f"tables-{os.urandom(6).hex()}",
@@ -121,12 +147,13 @@ def write_run(
             with replacing(_table_path(folder, run, name)) as file:
                 file.write(content.getbuffer())
         with replacing(folder / _RUN) as file:
-            file.write(json.dumps(run, indent=1, allow_nan=False).encode() + b"\n")
+            file.write(fill_checksum(json.dumps(run, indent=1, allow_nan=False).encode() + b"\n"))
+        (folder / _STARTED).unlink(missing_ok=True)
     except OSError as error:
         raise OutfoldError(f"Cannot save the run in {str(folder)!r}: {error.strerror}.") from None
     finally:
         saved = (folder / _RUN).is_file() and _read_json(folder).get("folder") == run["folder"]
-        _remove_tables(folder, earlier if saved else run)
+        _remove_tables(folder, earlier if saved else run, data_file)
 
 
 def _table_path(folder: Path, run: Mapping[str, Any], name: str) -> Path:
@@ -139,13 +166,18 @@ def _has_tables(run: Mapping[str, Any]) -> bool:
     return names_only and _TABLES.fullmatch(folder) is not None
 
 
-def _remove_tables(folder: Path, run: Mapping[str, Any]) -> None:
-    """Remove the files that a run lists, and their folder unless someone has added to it."""
-    if _has_tables(run):
+def _remove_tables(folder: Path, run: Mapping[str, Any], data_file: Path | None) -> None:
+    """Remove a run's tables and their folder, but nothing edited, added or used as data."""
+    if not _has_tables(run):
+        return
+    for name, checksum in run["tables"].items():
+        path = _table_path(folder, run, name)
         with suppress(OSError):
-            for name in run["tables"]:
-                _table_path(folder, run, name).unlink(missing_ok=True)
-            (folder / run["folder"]).rmdir()
+            unedited = hashlib.sha256(path.read_bytes()).hexdigest() == checksum
+            if unedited and path.resolve() != data_file:
+                path.unlink()
+    with suppress(OSError):
+        (folder / run["folder"]).rmdir()
 
 
 def read_run(folder: Path) -> Run:
@@ -166,15 +198,14 @@ def read_run(folder: Path) -> Run:
             f"The run in {str(folder)!r} has format {run[_MARK]}, and this version of outfold "
             f"reads format {FORMAT}. Upgrade outfold."
         )
-    parts = ((run, Run), (run.get("study"), Record))
-    whole = all(
-        isinstance(own, dict) and own.keys() >= k.__annotations__.keys() for own, k in parts
-    )
-    if not (whole and _has_tables(run) and isinstance(run["result"], dict)):
-        raise _damaged(folder, _RUN)
-    if not run["result"].get("models"):
+    complete = _has_keys(run, Run) and _has_keys(run["study"], Record) and _has_tables(run)
+    if not (complete and isinstance(run["result"], dict) and run["result"].get("models")):
         raise _damaged(folder, _RUN)
     return run  # type: ignore[no-any-return]
+
+
+def _has_keys(content: object, shape: Any) -> bool:
+    return isinstance(content, dict) and content.keys() >= shape.__required_keys__
 
 
 def read_table(folder: Path, run: Run, name: str) -> pl.DataFrame:

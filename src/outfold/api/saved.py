@@ -1,5 +1,6 @@
 """``load``: a saved run as a result."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
@@ -10,14 +11,14 @@ import polars as pl
 
 from outfold.api.backing import Backing
 from outfold.api.result import Result
-from outfold.api.run_folder import PREDICTIONS, Run, read_run, read_table
+from outfold.api.run_folder import PREDICTIONS, Run, has_unfinished_run, read_run, read_table
 from outfold.data.content_hash import content_hash
 from outfold.data.files import user_path
 from outfold.data.frames import frame_kind, load_table
 from outfold.data.table import Table
 from outfold.errors import DataError, ModelError, OutfoldError, list_some, shorten
 from outfold.options.study import FilePath, Options
-from outfold.report.record import Record
+from outfold.report.record import Record, run_time
 from outfold.study.final import FittedModel, refit
 from outfold.study.plan import plan_study
 from outfold.study.schema import Summary
@@ -28,10 +29,19 @@ _ONLY_FOR_COMPARING = ("baseline", "interval", "ordered")
 def load(folder: FilePath) -> Result:
     """Return the result that ``out=`` or ``--out`` saved. It needs neither the data nor a refit.
 
+    It warns if a later run in the folder did not finish.
+
     Raises:
         OutfoldError: If the folder holds no run, or a damaged one, or one of a later format.
     """
     run = read_run(path := user_path(folder))
+    if has_unfinished_run(path):
+        warnings.warn(
+            f"A later run in {str(path)!r} did not finish: it was interrupted, or is still going. "
+            f"This is the earlier one, of {run_time(run['study'])}. To finish the later run, "
+            "repeat its command.",
+            stacklevel=2,
+        )
     return Result(run["result"], SavedRun(path.absolute(), run))
 
 

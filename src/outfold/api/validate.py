@@ -3,12 +3,13 @@
 import os
 from typing import Any
 
-from outfold.api.outputs import check_outputs, write_outputs
+from outfold.api.outputs import begin_run, check_outputs, write_outputs
 from outfold.api.result import Result
 from outfold.auditing.notes import with_leak_notes
 from outfold.data.files import user_path
 from outfold.options.study import Options
 from outfold.report.progress import ProgressBar
+from outfold.report.record import file_stamp, record_data
 from outfold.study.plan import plan_study
 from outfold.study.running import claim_out, open_engine, run_study
 from outfold.study.scored import Scored
@@ -40,6 +41,7 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Any) -> Res
     check_inference(study)
     names = [candidate.name for candidate in study.candidates]
     with claim_out(settled) as folder:
+        begin_run(settled, study.data.roles.response, lambda: record_data(study, file_stamp(data)))
         with ProgressBar(names, settled.progress) as bar, open_engine(study, bar, folder) as engine:
             scored = Scored(study, run_study(study, engine))
             result = Result(with_leak_notes(summarise(scored, engine), study), scored)

@@ -1,5 +1,6 @@
 """``outfold demo``."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from outfold.cli.compare import show
-from outfold.cli.study_options import Detail
+from outfold.cli.study_options import Detail, Overwrite
 
 _MODELS = (
     "base: claims ~ area + fuel + power + age + bonus",
@@ -27,6 +28,7 @@ def demo(
     report: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a report (.html or .xlsx).")
     ] = None,
+    overwrite: Overwrite = False,
     detail: Detail = False,
 ) -> None:
     """Compare five models on a simulated motor portfolio."""
@@ -34,18 +36,20 @@ def demo(
     from outfold.api.validate import cross_validate
     from outfold.data.simulated import motor_portfolio
     from outfold.options.study import Options
-    from outfold.report.atomic import check_writable, replacing
+    from outfold.report.atomic import replacing
+    from outfold.report.output_file import OutputFile
 
     portfolio = motor_portfolio()
-    check_outputs(Options(report=report), save)
+    check_outputs(Options(report=report, overwrite=overwrite), save)
     if save is not None:
         content = portfolio.write_csv().encode()
-        check_writable(save, lambda own: own.read_bytes() == content)
+        already_there = os.path.isfile(save) and save.read_bytes() == content  # noqa: PTH113
+        OutputFile(save, overwrite=overwrite or already_there).check()
         with replacing(save) as file:
             file.write(content)
     rows = f"{portfolio.height:,} years of motor policies"
     print(f"Simulated: {rows}, and their claims.\n", file=sys.stderr)
-    options: dict[str, Any] = {**_OPTIONS, "report": report}
+    options: dict[str, Any] = {**_OPTIONS, "report": report, "overwrite": overwrite}
     show(cross_validate(list(_MODELS), save or portfolio, **options), detail=detail)
     name = shlex.quote(str(save or "motor.csv"))
     flags = " ".join(f"--{option} {value}" for option, value in _OPTIONS.items())

@@ -64,6 +64,9 @@ Models = Annotated[
     typer.Option("--model", "-m", metavar="'NAME: MODEL'", help="A model. Repeat for each one."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a file that you have edited.")
+]
 Detail = Annotated[
     bool, typer.Option("--detail", help="Also print AIC and BIC, tests and coefficients.")
 ]

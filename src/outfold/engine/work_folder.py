@@ -12,7 +12,7 @@ from outfold.data.files import user_path
 from outfold.engine.records import read_record, write_record
 from outfold.errors import OutfoldError
 
-MARKER = "outfold-work.json"
+WORK, LOCK, MARKER = "work", "lock", "outfold-work.json"
 
 
 class SaveError(OutfoldError):
@@ -27,7 +27,7 @@ class WorkFolder:
 
     def save(self, key: str, name: str, value: object) -> None:
         """Store a record, replacing any of that name."""
-        with _explain_refusals(self.path.parent):
+        with explain_refusals(self.path.parent):
             (self.path / key).mkdir(exist_ok=True)
             write_record(self.path / key / f"{name}.npz", value)
 
@@ -41,34 +41,45 @@ class WorkFolder:
 
 
 @contextmanager
-def claim_folder(out: str | PathLike[str]) -> Iterator[WorkFolder]:
-    """Yield the work folder of ``out``, which no other process may use meanwhile.
+def lock_folder(out: Path) -> Iterator[None]:
+    """Keep other processes from writing to a run's folder, which is created if need be.
 
     The operating system holds the lock, so it ends with this process however that ends.
     """
     from filelock import FileLock, Timeout
 
-    out = user_path(out)
-    work, lock = out / "work", FileLock(out / "lock", blocking=False)
-    with _explain_refusals(out):
-        work.mkdir(parents=True, exist_ok=True)
-        if not (marker := work / MARKER).exists() or not marker.stat().st_size:
-            marker.write_text(json.dumps({"holds": "finished work, for resuming a study"}))
+    lock = FileLock(out / LOCK, blocking=False)
+    with explain_refusals(out):
+        out.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
         except Timeout:
             raise SaveError(
-                f"Another outfold process is using {str(out)!r}. Wait for it to end, or give "
-                "another --out."
+                f"Another outfold process is using {str(out)!r}. Wait for it to end, or choose "
+                "another folder."
             ) from None
     try:
-        yield WorkFolder(work)
+        yield
     finally:
         lock.release()
 
 
 @contextmanager
-def _explain_refusals(out: Path) -> Iterator[None]:
+def claim_folder(out: str | PathLike[str]) -> Iterator[WorkFolder]:
+    """Yield the work folder of ``out``, which no other process may use meanwhile."""
+    out = user_path(out)
+    with lock_folder(out):
+        marker = out / WORK / MARKER
+        with explain_refusals(out):
+            marker.parent.mkdir(exist_ok=True)
+            if not marker.exists() or not marker.stat().st_size:
+                marker.write_text(json.dumps({"holds": "finished work, for resuming a study"}))
+        yield WorkFolder(out / WORK)
+
+
+@contextmanager
+def explain_refusals(out: Path) -> Iterator[None]:
+    """Turn a failure to write in a run's folder into an error with a remedy."""
     try:
         yield
     except OSError as error:

@@ -21,9 +21,10 @@ from outfold.partitioned.predicting import HeldOutRows, SplitFits
 from outfold.partitioned.scored import PartitionedScored
 from outfold.report import exhibits
 from outfold.report.atomic import UNFINISHED
+from outfold.report.checksums import is_unedited
 from outfold.report.exhibits.in_memory import whole_piece
-from outfold.report.frame_files import is_our_frame, write_frame
-from outfold.study.reading_models import PREDICTION_COLUMNS
+from outfold.report.frame_files import write_frame
+from outfold.report.output_file import ADD_OVERWRITE
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
 from outfold.study.summary import prediction_frame
@@ -76,26 +77,33 @@ def _sum_exhibits(
     return exhibits.sum_piece(plan, piece) if len(piece.rows) else None
 
 
-def check_predictions_folder(folder: Path) -> None:
-    """Refuse a path that is neither new nor a folder of outfold's predictions."""
-    fault = None
-    if folder.suffix.lower() in (".csv", ".tsv", ".xlsx") or folder.is_file():
-        fault = "on partitioned data they go to a folder, as Parquet files. Name a folder"
-    elif not os.access(folder if folder.exists() else folder.resolve().parent, os.W_OK):
-        fault = "it is read-only, or its parent folder does not exist. Choose another"
-    elif others := [own.name for own in folder.glob("*") if not _is_ours(own)]:
-        fault = f"it holds files that outfold did not write ({list_some(others)}). Choose another"
-    if fault:
+def check_predictions_folder(folder: Path, *, overwrite: bool) -> None:
+    """Refuse a path that is neither new nor a folder of outfold's predictions.
+
+    Only with ``overwrite`` may those have been edited. No other file is ever removed.
+    """
+    if (fault := _folder_fault(folder, overwrite)) is not None:
         raise OutfoldError(f"Cannot write predictions to {str(folder)!r}: {fault}.")
 
 
-def _is_ours(path: Path) -> bool:
-    if path.name.startswith(UNFINISHED):
-        return True
-    return _PART.fullmatch(path.name) is not None and is_our_frame(path, PREDICTION_COLUMNS)
+def _folder_fault(folder: Path, overwrite: bool) -> str | None:
+    if folder.suffix.lower() in (".csv", ".tsv", ".xlsx") or folder.is_file():
+        return "on partitioned data they go to a folder, as Parquet files. Name a folder"
+    if not os.access(folder if folder.exists() else folder.resolve().parent, os.W_OK):
+        return "it is read-only, or its parent folder does not exist. Choose another"
+    found = sorted(path for path in folder.glob("*") if not path.name.startswith(UNFINISHED))
+    if others := [path.name for path in found if not _is_part(path)]:
+        return f"it holds files that outfold did not write ({list_some(others)}). Choose another"
+    if not overwrite and (edited := [path.name for path in found if not is_unedited(path)]):
+        return f"it holds edited files ({list_some(edited)}). Choose another, or {ADD_OVERWRITE}"
+    return None
 
 
-def write_predictions(scored: PartitionedScored, folder: Path) -> None:
+def _is_part(path: Path) -> bool:
+    return _PART.fullmatch(path.name) is not None and path.is_file()
+
+
+def write_predictions(scored: PartitionedScored, folder: Path, *, overwrite: bool) -> None:
     """Have each worker write its partitions' predictions. Earlier ones go once all are written."""
     study, fresh = scored.plan.study, folder.resolve() / f"{UNFINISHED}{os.urandom(6).hex()}"
     models = {place: scored.fits[place] for place in scored.totals}
@@ -103,7 +111,7 @@ def write_predictions(scored: PartitionedScored, folder: Path) -> None:
         fresh.mkdir(parents=True)
         columns = columns_of(study.learners)
         scored.plan.rows.total(columns, _write_part, study.without_rows(), models, fresh)
-        check_predictions_folder(folder)
+        check_predictions_folder(folder, overwrite=overwrite)
         for earlier in set(fresh.parent.iterdir()) - {fresh}:
             (shutil.rmtree if earlier.is_dir() else os.unlink)(earlier)
         for part in list(fresh.glob("rows-from-*")):

@@ -1,8 +1,6 @@
 """Predictions as CSV or Parquet."""
 
-import csv
 import io
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,15 +10,34 @@ import polars as pl
 
 from outfold.errors import OutfoldError
 from outfold.report.atomic import replacing
+from outfold.report.checksums import (
+    BLANK_CHECKSUM,
+    fill_checksum,
+    is_unedited,
+    write_checksum_beside,
+)
+from outfold.report.output_file import OutputFile
 from outfold.report.text import printable
 
 _SUFFIXES = (".csv", ".parquet")
-_MARK = "outfold"
 _BLOCK_ROWS = 100_000
-_LONGEST_HEADER = 131_072  # What the csv module takes as one cell.
 # A spreadsheet runs a cell that opens like this, unless it is a plain number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+class FrameFile(OutputFile):
+    """A file of predictions."""
+
+    def check(self) -> None:
+        """Refuse a path that cannot or must not be written, or that names no format."""
+        check_suffix(self.path)
+        super().check()
+
+    def write(self, frame: pl.DataFrame) -> None:
+        """Write the frame. The path is checked again, since work leaves time for an edit."""
+        self.check()
+        write_frame(frame, self.path)
 
 
 def check_suffix(path: Path) -> None:
@@ -70,32 +87,17 @@ def _header(names: Sequence[str]) -> bytes:
 
 
 def write_frame(frame: pl.DataFrame, path: Path) -> None:
-    """Write the frame in the format that the name asks for."""
-    with replacing(path) as file:
-        if path.suffix.lower() == ".csv":
+    """Write the frame in the format that the name asks for, with its checksum."""
+    if path.suffix.lower() == ".csv":
+        with replacing(path) as file:
             _write_csv(frame, file)
-        else:
-            frame.write_parquet(file, metadata={_MARK: "1"})
+        write_checksum_beside(path)
+        return
+    with replacing(path) as file:
+        frame.write_parquet(content := io.BytesIO(), metadata={"outfold": BLANK_CHECKSUM})
+        file.write(fill_checksum(content.getvalue()))
 
 
 def is_our_frame(path: Path, first_columns: Sequence[str], later: str = ".*") -> bool:
-    """Return whether outfold wrote the file. A CSV has no mark, so is known by its header.
-
-    That starts with ``first_columns``, and goes on with names that match the pattern ``later``.
-    """
-    with path.open("rb") as file:
-        if path.suffix.lower() == ".csv":
-            return _is_our_header(file.readline(_LONGEST_HEADER), first_columns, later)
-        try:
-            return _MARK in pl.read_parquet_metadata(file)
-        except pl.exceptions.PolarsError:
-            return False
-
-
-def _is_our_header(line: bytes, first_columns: Sequence[str], later: str) -> bool:
-    if b"\r" in line:  # A spreadsheet has saved it since.
-        return False
-    names = next(csv.reader([line.decode(errors="replace")]), [])
-    expected = _inert(pl.Series(first_columns)).to_list()
-    first, rest = names[: len(expected)], names[len(expected) :]
-    return first == expected and bool(rest) and all(re.fullmatch(later, name) for name in rest)
+    """Return whether outfold wrote the file."""
+    return is_unedited(path)

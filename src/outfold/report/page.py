@@ -8,6 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from outfold.report import page_tables
+from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
 from outfold.report.findings import basis, findings, verdict
 from outfold.report.record import Record
 from outfold.report.reproduce import provenance, reproduction
@@ -53,7 +54,7 @@ def notebook_html(summary: Summary) -> str:
     return _templates().get_template("notebook.html").render(_result(summary))
 
 
-def page_html(summary: Summary, exhibits: Sequence["Exhibit"], record: Record) -> str:
+def page_bytes(summary: Summary, exhibits: Sequence["Exhibit"], record: Record) -> bytes:
     """Return the whole report."""
     from outfold.report.figures.canvas import draw_svg
 
@@ -69,7 +70,7 @@ def page_html(summary: Summary, exhibits: Sequence["Exhibit"], record: Record) -
         }
         for own in exhibits
     ]
-    return (
+    page = (
         _templates()
         .get_template("report.html")
         .render(
@@ -86,5 +87,7 @@ def page_html(summary: Summary, exhibits: Sequence["Exhibit"], record: Record) -
             sections=sections,
             reproduction=reproduction(record).split("\n"),
             provenance=provenance(record),
+            checksum=BLANK_CHECKSUM,
         )
     )
+    return fill_checksum(page.encode(errors="replace"))

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from numbers import Real
 from os import PathLike
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -36,7 +36,8 @@ _PACKAGES = ("outfold", "numpy", "scipy", "polars", "numba", "scikit-learn")
 class DataRecord(TypedDict):
     """``sha256`` is of the table's values, and ``file_sha256`` of the file when the run ended.
 
-    Partitioned data has neither.
+    Partitioned data has neither. Its ``partitions_sha256`` is of its files' names, sizes and times,
+    or of the steps that make a Dask frame.
     """
 
     path: str | None
@@ -44,6 +45,7 @@ class DataRecord(TypedDict):
     columns: int
     sha256: str | None
     file_sha256: str | None
+    partitions_sha256: NotRequired[str]
 
 
 class Record(TypedDict):
@@ -107,6 +109,11 @@ def record_study(study: Study, data: DataRecord) -> Record:
         "python_models": [name for name in study.models if name not in texts],
         "python_options": [name for name, value in options.items() if not _has_text(value)],
     }
+
+
+def run_time(record: Record) -> str:
+    """Return when the study ran, for people to read."""
+    return record["created"].replace("T", " ").replace("+00:00", " UTC")
 
 
 def _options(study: Study) -> dict[str, Any]:

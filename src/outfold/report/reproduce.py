@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Any
 
-from outfold.report.record import Record
+from outfold.report.record import Record, run_time
 
 _TYPEABLE_NAME = re.compile(r"[^~:`(\s]([^~:`(]*[^~:`(\s])?")
 _WIDTH = 88
@@ -72,7 +72,7 @@ def provenance(record: Record) -> dict[str, str]:
         f"{data['columns']:,} columns",
         "SHA-256 of the file": data["file_sha256"],
         "SHA-256 of its values": data["sha256"],
-        "Run": record["created"].replace("T", " ").replace("+00:00", " UTC"),
+        "Run": run_time(record),
         "Versions": ", ".join(f"{name} {own}" for name, own in record["versions"].items()),
     }
     return {title: fact for title, fact in facts.items() if fact}

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import xlsxwriter
 
-from outfold.report.documents import WORKBOOK_MARK
+from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
 from outfold.report.figures import Exhibit
 from outfold.report.findings import basis, verdict
 from outfold.report.page_tables import loss_digits
@@ -44,8 +44,8 @@ def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record
             if table.height:
                 _write_table(workbook, name, table.head(_MOST_ROWS))
     with zipfile.ZipFile(content, "a") as archive:
-        archive.comment = WORKBOOK_MARK
-    return content.getvalue()
+        archive.comment = BLANK_CHECKSUM.encode()
+    return fill_checksum(content.getvalue())
 
 
 def _describe(exhibit: Exhibit) -> str:
