@@ -107,11 +107,45 @@ def test_ctrl_c_stops_the_command_without_a_traceback():
     assert b"Traceback" not in errors
 
 
-def test_a_reader_that_stops_early_causes_no_traceback():
-    line = ["compare", "motor.csv", "-m", "power ~ age", "--json"]
-    with subprocess.Popen([*OUTFOLD, *line], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as own:
-        own.stdout.close()
-        assert own.stderr.read() == b""
+def run_with_a_broken_stream(line, stream, fault):
+    """Run the command with one stream closed, or leading to a pipe that nobody reads."""
+    reading, writing = os.pipe()
+    os.close(reading)
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: writing}
+    close = partial(os.close, 1 if stream == "stdout" else 2) if fault == "closed" else None
+    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    with os.fdopen(writing):
+        command = [*OUTFOLD, *line.split()]
+        return subprocess.run(command, preexec_fn=close, env=buffered, text=True, **streams)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX pipes.")
+@pytest.mark.parametrize("fault", ["closed", "unread"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--version",
+        "--help",
+        "compare motor.csv -m power~age",
+        "audit motor.csv -m power~age",
+        "report run",
+        "predict run motor.csv",
+    ],
+)
+def test_output_that_nobody_reads_causes_no_traceback(line, fault):
+    of.cross_validate("power ~ age", "motor.csv", out="run")
+    ran = run_with_a_broken_stream(line, "stdout", fault)
+    assert ran.returncode == (0 if fault == "closed" else 1)
+    assert not re.search("Traceback|Exception|Error", ran.stderr)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX pipes.")
+def test_without_standard_error_the_output_and_the_exit_code_are_unchanged():
+    line = "compare motor.csv -m power~age --where age>30 --json"
+    ran = run_with_a_broken_stream(line, "stderr", "closed")
+    assert (ran.returncode, json.loads(ran.stdout)["best"]) == (0, "power~age")
+    assert run_with_a_broken_stream("compare none.toml", "stderr", "unread").returncode == 2
 
 
 def test_a_name_that_the_terminal_cannot_show_is_spelt_out():

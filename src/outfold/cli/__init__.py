@@ -2,37 +2,72 @@
 
 import errno
 import io
+import os
 import sys
+import warnings
+from contextlib import suppress
 from typing import NoReturn
 
 from outfold.errors import OutfoldError
+from outfold.report.text import paragraph, printable
 
-BAD_INPUT, INTERRUPTED = 2, 130
+READER_LEFT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def _fail(message: str) -> NoReturn:
-    from outfold.report.text import printable
-
-    print(f"Error: {printable(message)}", file=sys.stderr)
-    sys.exit(BAD_INPUT)
 
 
 def main() -> None:
     """Run the command. Bad input gets one message and no traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the terminal's encoding lacks is spelt out, as on standard error.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     try:
-        from outfold.cli.commands import app  # Here, so that an early Ctrl-C is caught too.
-
-        app()
+        _run()
     except OutfoldError as error:
         _fail(str(error))
+    except BrokenPipeError:
+        _exit(READER_LEFT)
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
-        sys.stdout = None  # Or Python would try to flush it again on leaving.
         _fail(f"Cannot write the output: {error.strerror}. Free some space, or write elsewhere.")
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        _exit(INTERRUPTED)
+
+
+def _run() -> None:
+    from outfold.cli.commands import app  # Here, so that an early Ctrl-C is caught too.
+
+    with warnings.catch_warnings():
+        warnings.showwarning = _print_warning
+        try:
+            app()
+        except SystemExit:
+            sys.stdout.flush()  # Python's own flush on leaving would fail with a traceback.
+            raise
+
+
+def _prepare_streams() -> None:
+    """Discard what is written to a closed stream, and spell out what an encoding lacks."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w", errors="replace"))  # noqa: PTH123, SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _print_warning(message: Warning | str, *source: object, **details: object) -> None:
+    print(paragraph(f"Warning: {message}"), file=sys.stderr)
+
+
+def _fail(message: str) -> NoReturn:
+    with suppress(OSError):
+        print(f"Error: {printable(message)}", file=sys.stderr)
+    _exit(BAD_INPUT)
+
+
+def _exit(code: int) -> NoReturn:
+    """Leave, dropping any output that cannot be written, which Python would try again."""
+    for name in ("stdout", "stderr"):
+        try:
+            getattr(sys, name).flush()
+        except OSError:
+            setattr(sys, name, None)
+    sys.exit(code)

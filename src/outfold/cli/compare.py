@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from outfold.cli.study_options import (
@@ -50,7 +51,8 @@ def compare(
         result = cross_validate(specs, source, **keywords)
     except OutputError as error:
         if error.result is not None:
-            show(error.result, as_json=as_json, detail=detail)
+            with suppress(BrokenPipeError):  # The failure must still be told.
+                show(error.result, as_json=as_json, detail=detail)
         raise
     show(result, as_json=as_json, detail=detail)
 
