@@ -1,19 +1,21 @@
 """The decorators for compiled kernels."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+
+from outfold.solvers.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compile(function: Function, liberties: set[str]) -> Function:
-    options: dict[str, Any] = {"nogil": True, "fastmath": liberties, "error_model": "numpy"}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return cast(Function, numba.njit(**options)(function))
+    compiled = numba.njit(nogil=True, fastmath=liberties, error_model="numpy")(function)
+    with suppress(RuntimeError):  # Neither the install nor the user's cache folder is writable.
+        compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:
