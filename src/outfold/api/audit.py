@@ -7,6 +7,7 @@ from outfold.auditing.audit import CORRECTED, run_audit
 from outfold.auditing.request import Request
 from outfold.auditing.schema import AuditSummary, Check, Finding, Optimism
 from outfold.errors import OutfoldError, suggest
+from outfold.forks import refuse_broken_fork
 from outfold.report.audit_text import render_audit, render_audit_notes
 from outfold.report.progress import ProgressBar
 from outfold.study.running import open_engine
@@ -64,6 +65,7 @@ def audit(models: Any, data: Any, y: Any = None, **options: Any) -> Audit:
     Raises:
         OutfoldError: For bad input, with the fault and its remedy.
     """
+    refuse_broken_fork()
     request = Request.of(models, data, y, options)
     study = request.study
     names = [candidate.name for candidate in study.candidates]

@@ -15,6 +15,7 @@ from outfold.data.files import user_path
 from outfold.data.frames import export_frame
 from outfold.engine.work_folder import lock_folder
 from outfold.errors import ModelError, OutfoldError, shorten, suggest
+from outfold.forks import refuse_broken_fork
 from outfold.options.study import FilePath
 from outfold.report.record import Record
 from outfold.report.report_file import ReportFile
@@ -35,7 +36,7 @@ class Result:
 
     def __init__(self, summary: Summary, backing: Scored | Backing) -> None:
         self.summary = summary
-        self.backing = backing if isinstance(backing, Backing) else InMemory(backing)
+        self._backing = backing if isinstance(backing, Backing) else InMemory(backing)
 
     def __repr__(self) -> str:
         return "\n\n".join(filter(None, (render(self.summary), render_notes(self.summary))))
@@ -44,6 +45,12 @@ class Result:
         from outfold.report.page import notebook_html
 
         return notebook_html(self.summary)
+
+    @property
+    def backing(self) -> Backing:
+        """What stands behind the summary. Every use of rows or tables starts here."""
+        refuse_broken_fork()
+        return self._backing
 
     @property
     def scored(self) -> Scored:
@@ -75,7 +82,8 @@ class Result:
     @cached_property
     def table(self) -> Any:
         """A frame with a line for each model, best first."""
-        return export_frame(model_table(self.summary), self.backing.kind)
+        kind = self.backing.kind
+        return export_frame(model_table(self.summary), kind)
 
     @cached_property
     def predictions(self) -> Any:

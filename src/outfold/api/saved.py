@@ -17,6 +17,7 @@ from outfold.data.files import user_path
 from outfold.data.frames import frame_kind, load_table
 from outfold.data.table import Table
 from outfold.errors import DataError, ModelError, OutfoldError, list_some, shorten
+from outfold.forks import refuse_broken_fork
 from outfold.options.study import FilePath, Options
 from outfold.report.record import Record, run_time
 from outfold.study.final import FittedModel, refit
@@ -34,6 +35,7 @@ def load(folder: FilePath) -> Result:
     Raises:
         OutfoldError: If the folder holds no run, or a damaged one, or one of a later format.
     """
+    refuse_broken_fork()
     run = read_run(path := user_path(folder))
     if has_unfinished_run(path):
         warnings.warn(

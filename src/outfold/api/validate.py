@@ -7,6 +7,7 @@ from outfold.api.outputs import begin_run, check_outputs, write_outputs
 from outfold.api.result import Result
 from outfold.auditing.notes import with_leak_notes
 from outfold.data.files import user_path
+from outfold.forks import refuse_broken_fork
 from outfold.options.study import Options
 from outfold.report.progress import ProgressBar
 from outfold.report.record import file_stamp, record_data
@@ -31,6 +32,7 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Any) -> Res
     Raises:
         OutfoldError: For bad input, with the fault and its remedy.
     """
+    refuse_broken_fork()
     settled = Options.of(options)
     if _is_partitioned(data):
         from outfold.api.partitioned import validate_partitioned
