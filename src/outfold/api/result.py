@@ -127,7 +127,7 @@ class Result:
             raise OutfoldError(f"An exhibit shows up to {MOST_FEATURED} models. Name fewer.")
         tables: Mapping[str, pl.DataFrame] = {}
         if name not in FROM_SUMMARY:
-            by_model = names and name not in ("folds", "fold_loss")
+            by_model = names and name not in ("folds", "fold_loss", "choices")
             tables = self.backing.tables_of(self.summary, names) if by_model else self._tables
         return find_exhibit(name, self.summary, tables, names or None, self.backing.kind)
 

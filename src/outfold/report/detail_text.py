@@ -65,7 +65,9 @@ def _tests(tests: list[NestedTest]) -> list[str]:
         "df": lambda t: ", ".join(str(df) for df in (t["df"], t["residual_df"]) if df),
         "p-value": lambda t: f"{t['p_value']:.2g}" if t["p_value"] >= 1e-15 else "< 1e-15",
     }
-    lines = column_table(steps, columns, ("smaller", "larger", "test")) if steps else []
+    lines = column_table(steps[:25], columns, ("smaller", "larger", "test")) if steps else []
+    if steps[25:]:
+        lines.append(f"... and {len(steps) - 25:,} more, in --json.")
     return ["Likelihood-ratio tests of nested models:", *lines] if lines else []
 
 

@@ -13,7 +13,7 @@ from outfold.report.text import Digits, clip
 from outfold.study.schema import ModelSummary, Summary
 
 _MOST_ROWS, _LONGEST_CELL = 250, 300
-_MOST_TESTS = 20
+_MOST_TESTS = 25
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def nested_test_cells(summary: Summary) -> Cells:
         "larger": lambda t: t["big"],
         "test": lambda t: t["test"],
         "statistic": lambda t: fixed(t["statistic"], 2),
-        "df": lambda t: str(t["df"]),
+        "df": lambda t: ", ".join(str(df) for df in (t["df"], t["residual_df"]) if df),
         "p-value": lambda t: f"{t['p_value']:.2g}" if t["p_value"] >= 1e-15 else "< 1e-15",
     }
     return _cells(steps[:_MOST_TESTS], columns, ("smaller", "larger", "test"), len(steps))

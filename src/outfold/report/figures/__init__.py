@@ -32,7 +32,7 @@ _EXHIBITS: dict[str, tuple[Callable[[View], Exhibit | None], str]] = {
     "choices": (inside.choices, "a model that selects, bands or tunes"),
     "worst_rows": (inside.worst_rows, "a model with some loss"),
 }
-FROM_SUMMARY = ("comparison", "complexity", "relativities", "choices")
+FROM_SUMMARY = ("comparison", "complexity", "relativities")
 
 
 def _make(name: str, view: View, kind: FrameKind) -> Exhibit | None:
