@@ -16,7 +16,7 @@ from benchmarks.leaks.tables import DECOYS, draw, sources
 from outfold.auditing.notes import leak_notes
 from outfold.engine.run import Engine
 from outfold.options.study import Options
-from outfold.report.text import table
+from outfold.report.text import aligned
 from outfold.stats.scores import HeldOut
 from outfold.study.plan import plan_study
 
@@ -82,12 +82,15 @@ def clean(seeds, verbose):
 def show(heading, counts, keys):
     counts["all"] = sum(counts.values(), Counter())
     rows = [
-        [name, *(str(own[key]) for key in keys)]
-        + [f"{own[key]} ({own[key] / max(own[keys[-1]], 1):.1%})" for key in ("found", "noted")]
-        for name, own in counts.items()
+        [name, *(str(count[key]) for key in keys)]
+        + [
+            f"{count[key]} ({count[key] / max(count[keys[-1]], 1):.1%})"
+            for key in ("found", "noted")
+        ]
+        for name, count in counts.items()
     ]
     print(
-        "\n".join(table([heading, *keys, "audit", "notes of compare"], rows)),
+        "\n".join(aligned([heading, *keys, "audit", "notes of compare"], rows)),
         end="\n\n",
         flush=True,
     )

@@ -30,7 +30,7 @@ def repeated_groups(case, strength, rng):
     y = y * rng.lognormal(0, 0.03, rows) if y.dtype.is_float() else y
     name = str(rng.choice(["customer_id", "PatientNo", "unit", "k"]))
     labels = rng.permutation(subjects)[subject] + 1000
-    labels = [f"A{own}" for own in labels] if rng.random() < 0.5 else labels
+    labels = [f"A{label}" for label in labels] if rng.random() < 0.5 else labels
     leaky = replace(case, frame=frame.with_columns(y)).adding(
         **{name: labels}, visit=np.arange(rows) % 7
     )
@@ -78,7 +78,7 @@ def response_proxy(case, strength, rng):
         proxy = y * rng.gamma(1, 900, rows).round(2) * (rng.random(rows) < (0.3, 0.7, 1)[strength])
     elif form == "bands":
         cuts = np.quantile(y, np.linspace(0, 1, (3, 5, 11)[strength])[1:-1])
-        proxy = [f"B{own}" for own in np.digitize(y, cuts)]
+        proxy = [f"B{band}" for band in np.digitize(y, cuts)]
     else:
         base = rng.lognormal(0, (1.0, 0.5, 0.2)[strength], rows)
         case, proxy = case.adding(["base"], base=base), y / base
@@ -104,7 +104,7 @@ def response_encoded(case, strength, rng):
         encoded = np.log(encoded - min(encoded.min() - 1, 0) * (encoded.min() <= 0))
     leaky = case.adding(["score"], score=encoded.round(rng.choice([4, 12])))
     if form.startswith("leave") or rng.random() < 0.7:
-        leaky = leaky.adding(branch=[f"L{own}" for own in level])
+        leaky = leaky.adding(branch=[f"L{number}" for number in level])
     return replace(leaky, source=f"{case.source}, {form}"), case
 
 

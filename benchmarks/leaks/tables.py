@@ -25,7 +25,7 @@ class Case:
         return {"models": {"m": self.model.format(formula)}, "data": self.frame, **self.options}
 
     def adding(self, terms=(), **columns):
-        frame = self.frame.with_columns(pl.Series(name, own) for name, own in columns.items())
+        frame = self.frame.with_columns(pl.Series(name, values) for name, values in columns.items())
         return replace(self, frame=frame, terms=(*self.terms, *terms))
 
     def with_options(self, **options):
@@ -171,7 +171,7 @@ def _last_years_means(case, rng):
     sector, effects = rng.integers(0, levels, case.frame.height), rng.normal(0, 0.6, levels)
     earlier = (effects + rng.normal(0, rng.choice([0, 0.2]), levels))[sector]
     case = _redrawn(case, effects[sector], rng)
-    return case.adding(["earlier"], earlier=earlier, sector=[f"S{own}" for own in sector])
+    return case.adding(["earlier"], earlier=earlier, sector=[f"S{number}" for number in sector])
 
 
 def _idle_date(case, rng):

@@ -9,7 +9,7 @@ import polars as pl
 
 import outfold as of
 from outfold.auditing.notes import leak_notes
-from outfold.report.text import table
+from outfold.report.text import aligned
 
 FRENCH = (
     "ClaimNb ~ Area + VehPower + VehAge + DrivAge + BonusMalus + VehBrand + VehGas + log(Density)"
@@ -25,7 +25,7 @@ def studies():
     rng = np.random.default_rng(0)
     for rows, columns in ((100, 20), (10_000, 20), (100_000, 200), (1_000_000, 50)):
         x = rng.normal(size=(columns, rows))
-        frame = pl.DataFrame({f"x{j}": own for j, own in enumerate(x)})
+        frame = pl.DataFrame({f"x{j}": column for j, column in enumerate(x)})
         frame = frame.with_columns(y=x[:5].sum(axis=0) + rng.normal(size=rows))
         yield f"simulated {rows:,} x {columns}", "y ~ .", frame, {}
     if folder := os.environ.get("OUTFOLD_DATA"):
@@ -52,9 +52,9 @@ def main():
         whole = fastest(repeats, of.cross_validate, model, frame, **options)
         notes = fastest(30, leak_notes, study)
         audit = fastest(1, of.audit, model, frame, **options)
-        times = (f"{1000 * own:,.1f}" for own in (whole, notes))
+        times = (f"{1000 * seconds:,.1f}" for seconds in (whole, notes))
         lines.append([name, *times, f"{notes / whole:.0%}", f"{audit:.2f}"])
-    print("\n".join(table(["table", "compare, ms", "its notes, ms", "share", "audit, s"], lines)))
+    print("\n".join(aligned(["table", "compare, ms", "its notes, ms", "share", "audit, s"], lines)))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold
 
 import outfold as of
-from outfold.auditing import meter
+from outfold.auditing import variants
 
 KNN = "m: knn(y ~ a + b, k=3)"
 
@@ -145,7 +145,7 @@ def test_a_leak_that_depends_on_purpose_exits_0_and_bad_input_2(panel, tmp_path)
 
 
 def test_a_sample_keeps_groups_whole_and_is_declared(rng, monkeypatch):
-    monkeypatch.setattr(meter, "MOST_ROWS", 1_500)
+    monkeypatch.setattr(variants, "MOST_ROWS", 1_500)
     customer = rng.permutation(np.arange(12_000) // 4)
     a, b, own = rng.normal(size=(3, 3_000))[:, customer]
     frame = pl.DataFrame(

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
@@ -10,9 +8,10 @@ from polars.testing import assert_frame_equal
 from sklearn.model_selection import TimeSeriesSplit
 
 import outfold as of
-from outfold.report.exhibits import Piece, finish_exhibits, plan_exhibits, sum_piece
-from outfold.report.exhibits.bins import Edges, SplitEdges
+from outfold.report.exhibits.bins import Edges
+from outfold.report.exhibits.catalogue import plan_exhibits
 from outfold.report.exhibits.in_memory import whole_piece
+from outfold.report.exhibits.piece import Piece
 
 COUNTS = {"family": "poisson", "exposure": "years"}
 
@@ -73,14 +72,9 @@ def test_bins_within_folds_do_not_show_a_sound_model_as_reversed():
     data = data.with_columns(y=pl.col("y") + 5 * (pl.col("x") == "b"))
     result = of.cross_validate("m: y ~ x", data)
     table = result.exhibit("calibration").table.filter(pl.col("rows") > 300)
-    piece, outline = whole_piece(result.scored)
-    plan = plan_exhibits(piece, result.summary, outline)
-    assert isinstance(plan.binnings[0].bins, SplitEdges)
     # The control sorts all folds together, which splits each level by its fold's luck.
-    pooled = replace(plan.binnings[0], bins=Edges.even(piece.predicted["m"], piece.weight, 20))
-    plan = replace(plan, binnings=(pooled,))
-    control = finish_exhibits(plan, sum_piece(plan, piece))["calibration"].head(10)
-    assert np.corrcoef(control["expected"], control["actual"])[0, 1] < -0.9
+    control = result.predictions.filter(pl.col("m") < 2).group_by("m").agg(pl.mean("observed"))
+    assert np.corrcoef(control["m"], control["observed"])[0, 1] < -0.9
     assert table.height <= 4
     assert_allclose(table["actual"], table["expected"], atol=0.06)
 
@@ -123,9 +117,9 @@ def test_sums_of_separate_pieces_give_the_same_tables(motor, options):
 
     # The last piece is empty, as a partition can be.
     parts = [np.flatnonzero(whole.data.group % 3 == part) for part in range(4)]
-    first, *others = (sum_piece(plan, piece(rows)) for rows in parts)
-    apart = finish_exhibits(plan, sum(others, first))
-    together = finish_exhibits(plan, sum_piece(plan, whole))
+    first, *others = (plan.sum(piece(rows)) for rows in parts)
+    apart = plan.finish(sum(others, first))
+    together = plan.finish(plan.sum(whole))
     assert list(apart) == list(together)
     assert len(together) == 8
     for name, table in together.items():

@@ -71,4 +71,4 @@ def audit(models: Any, data: Any, y: Any = None, **options: Any) -> Audit:
     names = [candidate.name for candidate in study.candidates]
     with ProgressBar(names, study.options.progress) as bar, open_engine(study, bar) as engine:
         summary, offered = run_audit(request, engine)
-    return Audit(summary, {purpose: own.arguments() for purpose, own in offered.items()})
+    return Audit(summary, {purpose: request.arguments() for purpose, request in offered.items()})

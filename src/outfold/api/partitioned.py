@@ -147,11 +147,11 @@ class Partitioned(Backing):
     def refit(self, name: str, data: Any) -> FittedModel:
         if data is not None:
             raise OutfoldError("This model is already fitted to all partitions. Pass no data.")
-        place = self._study.place_of(name)
-        if isinstance(fitted := self._fits[place], str):
+        index = self._study.place_of(name)
+        if isinstance(fitted := self._fits[index], str):
             raise FitError(f"{name!r} could not be fitted to all rows. {fitted}")
-        own = self._study.candidates[place]
-        only = (replace(own, learner=_Finished(own.learner, fitted)),)
+        candidate = self._study.candidates[index]
+        only = (replace(candidate, learner=_Finished(candidate.learner, fitted)),)
         return replace(refit(replace(self._study, candidates=only), 0), kind=self.kind)
 
 

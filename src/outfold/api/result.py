@@ -17,9 +17,12 @@ from outfold.engine.work_folder import lock_folder
 from outfold.errors import ModelError, OutfoldError, shorten, suggest
 from outfold.forks import refuse_broken_fork
 from outfold.options.study import FilePath
+from outfold.report.exhibits.catalogue import find_exhibit, make_exhibits
+from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.record import Record
 from outfold.report.report_file import ReportFile
-from outfold.report.summary_tables import model_table
+from outfold.report.selection import MOST_FEATURED
+from outfold.report.summary_tables import model_frame
 from outfold.report.terminal import render, render_notes
 from outfold.study.final import FittedModel
 from outfold.study.schema import Note, Summary
@@ -27,8 +30,6 @@ from outfold.study.scored import Scored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from outfold.report.figures import Exhibit
 
 
 class Result:
@@ -83,7 +84,7 @@ class Result:
     def table(self) -> Any:
         """A frame with a line for each model, best first."""
         kind = self.backing.kind
-        return export_frame(model_table(self.summary), kind)
+        return export_frame(model_frame(self.summary), kind)
 
     @cached_property
     def predictions(self) -> Any:
@@ -110,26 +111,20 @@ class Result:
         return self.backing.tables(self.summary)
 
     @cached_property
-    def exhibits(self) -> Mapping[str, "Exhibit"]:
+    def exhibits(self) -> Mapping[str, Exhibit]:
         """Each exhibit that suits the study, by name. It has a ``table`` and a ``plot``."""
-        from outfold.report.figures import make_exhibits
+        return make_exhibits(self.summary, self._tables, self.backing.kind)
 
-        return make_exhibits(self.summary, self._tables, kind=self.backing.kind)
-
-    def exhibit(self, name: str, models: str | Sequence[str] | None = None) -> "Exhibit":
+    def exhibit(self, name: str, models: str | Sequence[str] | None = None) -> Exhibit:
         """Return one exhibit, of the leading models or of up to four ``models`` in that order."""
-        from outfold.report.exhibits.plan import MOST_FEATURED
-        from outfold.report.figures import FROM_SUMMARY, find_exhibit
-
         asked = [models] if isinstance(models, str) else models or ()
         names = list(dict.fromkeys(map(self._known, asked)))
         if len(names) > MOST_FEATURED:
             raise OutfoldError(f"An exhibit shows up to {MOST_FEATURED} models. Name fewer.")
-        tables: Mapping[str, pl.DataFrame] = {}
-        if name not in FROM_SUMMARY:
-            by_model = names and name not in ("folds", "fold_loss", "choices")
-            tables = self.backing.tables_of(self.summary, names) if by_model else self._tables
-        return find_exhibit(name, self.summary, tables, names or None, self.backing.kind)
+        return find_exhibit(name, self.summary, self._tables_of, names, self.backing.kind)
+
+    def _tables_of(self, models: Sequence[str]) -> Mapping[str, pl.DataFrame]:
+        return self.backing.tables_of(self.summary, models) if models else self._tables
 
     def plot(self, name: str | None = None, models: str | Sequence[str] | None = None) -> "Figure":
         """Draw an exhibit. By default it is a sweep's complexity curve, or else the comparison."""

@@ -56,7 +56,7 @@ class SavedRun(Backing):
         self._tables = {name: read_table(folder, run, name) for name in names}
         paths = (run["data_path"] and folder / run["data_path"], self._record["data"]["path"])
         files = (user_path(path) for path in paths if path)
-        self.data_file = next((own.resolve() for own in files if own.is_file()), None)
+        self.data_file = next((file.resolve() for file in files if file.is_file()), None)
 
     def record(self) -> Record:
         return self._record
@@ -77,7 +77,7 @@ class SavedRun(Backing):
         models = {k: v for k, v in record["models"].items() if k not in record["python_models"]}
         table = self._recorded_table(data, options)
         if record["python_models"] and options.missing in (None, "drop"):
-            used = [own for own in record["predictors"] if own in table.frame.columns]
+            used = [column for column in record["predictors"] if column in table.frame.columns]
             gaps = table.frame[used].with_columns(pl.selectors.float().fill_nan(None))
             complete = gaps.select(pl.all_horizontal(True, pl.all().is_not_null())).to_series()
             table = replace(table, frame=table.frame.filter(complete)) if used else table
@@ -86,14 +86,17 @@ class SavedRun(Backing):
 
     def _require_text(self, name: str) -> None:
         record = self._record
-        if any(name == own or name.startswith(f"{own}[") for own in record["python_models"]):
-            others = [own for own in record["models"] if own not in record["python_models"]]
+        if any(
+            name == python_model or name.startswith(f"{python_model}[")
+            for python_model in record["python_models"]
+        ):
+            others = [other for other in record["models"] if other not in record["python_models"]]
             raise ModelError(
                 f"The model {name!r} was a Python object, and a saved run holds no code. Build it "
                 "again in Python, and call its fit or result.refit"
                 + (f"; or choose a model written as text: {list_some(others)}." if others else ".")
             )
-        model = next(own for own in self._run["result"]["models"] if own["name"] == name)
+        model = next(model for model in self._run["result"]["models"] if model["name"] == name)
         if record["python_options"] and model["final_choice"]:
             raise ModelError(
                 f"What {name!r} chooses may depend on {list_some(record['python_options'])}, which "

@@ -4,35 +4,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from outfold.auditing import remedies
+from outfold.auditing.kinds import LEAKS
 from outfold.auditing.leaks.sign import Sign
-from outfold.auditing.meter import Comparison, Meter
 from outfold.auditing.request import Request
 from outfold.auditing.schema import Finding, Fix
+from outfold.auditing.variants import Comparison, VariantRunner
 from outfold.errors import list_some
 from outfold.study.schema import Note
 
-_VERDICTS = {
-    "response_proxy": "It leaks unless it is known before the response is.",
-    "response_encoded": "Each held-out row helped to make its own predictor.",
-    "duplicate_rows": "A model is scored on records it was trained on. Remove the copies, or keep "
-    "them in one fold.",
-    "repeated_groups": "That is a leak when predicting new customers or subjects, and fair when "
-    "predicting renewals of known ones.",
-    "time_order": "That is a leak when predicting the future, and fair when filling in the same "
-    "periods.",
-}
 _MOST_QUESTIONS = 5
-_IN_COLUMNS = ("response_proxy", "response_encoded")
 
 
 @dataclass(eq=False)
-class Inquiry:
-    """Weighs signs in turn. One leak can hide another's cost, so each is measured with the earlier
-    ones that hold for every purpose corrected: that study is ``mended``.
+class FindingBuilder:
+    """Turns signs into findings.
+
+    One leak can hide another's cost. So each is measured on the ``cleaned`` study, in which the
+    earlier leaks that are wrong for every purpose have been corrected.
     """
 
-    meter: Meter
-    mended: Request
+    runner: VariantRunner
+    cleaned: Request
     time: str | None
     """The column that dates the rows, whether or not the response drifts along it."""
     findings: list[Finding] = field(default_factory=list)
@@ -46,16 +38,18 @@ class Inquiry:
         self.offered[purpose] = request
         return request.fix(purpose)
 
-    def weigh(self, signs: Sequence[Sign]) -> None:
+    def assess(self, signs: Sequence[Sign]) -> None:
         """Turn each sign into a finding, or a note that it does no harm."""
-        for sign in [own for own in signs if own.strength == "undecided"][:_MOST_QUESTIONS]:
+        undecided = [sign for sign in signs if sign.strength == "undecided"]
+        for sign in undecided[:_MOST_QUESTIONS]:
             message = (
                 f"{sign.evidence} The data cannot tell a strong cause from a noisy copy: check "
                 "that it is known before the response."
             )
             self.notes.append(Note(code="strong_predictor", message=message))
-        self._columns([s for s in signs if s.code in _IN_COLUMNS and s.strength != "undecided"])
-        without_columns = self.mended
+        decided = [sign for sign in signs if sign.strength != "undecided"]
+        self._columns([sign for sign in decided if LEAKS[sign.code].in_a_predictor])
+        without_columns = self.cleaned
         for sign in signs:
             if sign.code == "duplicate_rows":
                 self._copies(sign)
@@ -65,7 +59,7 @@ class Inquiry:
                 self._time(sign)
 
     def _columns(self, signs: list[Sign]) -> None:
-        start, kept = self.mended, []
+        start, kept = self.cleaned, []
         clean = _without(start, signs)
         for sign in signs:
             alone = _without(start, [other for other in signs if other is not sign])
@@ -73,22 +67,22 @@ class Inquiry:
             if self._record(sign, comparison):
                 kept.append(sign)
         if kept and (fixed := clean if kept == signs else _without(start, kept)) is not None:
-            self.mended = self.corrected = fixed
+            self.cleaned = self.corrected = fixed
             names = list_some(sign.columns[0] for sign in kept)
             for finding in self.findings:
                 finding["fixes"].append(self.offer(fixed, f"Without {names}"))
 
     def _copies(self, sign: Sign) -> None:
-        fixed = remedies.with_copies_together(self.mended, sign)
-        if self._record(sign, self._compare(self.mended, fixed, sign.columns)) and fixed:
+        fixed = remedies.with_copies_together(self.cleaned, sign)
+        if self._record(sign, self._compare(self.cleaned, fixed, sign.columns)) and fixed:
             self.findings[-1]["fixes"].append(self.offer(fixed, "With the copies in one fold"))
-            self.mended = self.corrected = fixed
+            self.cleaned = self.corrected = fixed
 
     def _groups(self, sign: Sign, without_columns: Request) -> None:
         column = sign.columns[0]
         # Whole groups also keep copies together, if those are equal in the id.
         copied = [f["columns"] for f in self.findings if f["code"] == "duplicate_rows"]
-        start = without_columns if copied and column in copied[0] else self.mended
+        start = without_columns if copied and column in copied[0] else self.cleaned
         fixed = remedies.for_new_groups(start, column)
         if self._record(sign, self._compare(start, fixed, [column])):
             fixes: list[Fix] = [self.offer(fixed, "For new customers")] if fixed else []
@@ -99,10 +93,10 @@ class Inquiry:
             self.corrected = fixed or self.corrected
 
     def _time(self, sign: Sign) -> None:
-        fixed = remedies.for_forecast(self.mended, sign.columns[0])
-        if self._record(sign, self._compare(self.mended, fixed, [])) and fixed:
+        fixed = remedies.for_forecast(self.cleaned, sign.columns[0])
+        if self._record(sign, self._compare(self.cleaned, fixed, [])) and fixed:
             self.findings[-1]["fixes"].append(self.offer(fixed, "For a forecast"))
-            if self.corrected in (None, self.mended):
+            if self.corrected in (None, self.cleaned):
                 self.corrected = fixed
 
     def _compare(
@@ -110,7 +104,7 @@ class Inquiry:
     ) -> Comparison:
         if leaky is None or honest is None:
             return Comparison([], material=False)
-        return self.meter.compare(leaky.study, honest.study, together)
+        return self.runner.compare(leaky.study, honest.study, together)
 
     def _record(self, sign: Sign, comparison: Comparison) -> bool:
         """Add the sign as a finding, unless it is faint and costs nothing, and say which."""
@@ -125,7 +119,7 @@ class Inquiry:
             )
             self.notes.append(Note(code="faint_sign", message=message))
             return False
-        message = f"{sign.evidence} {_VERDICTS[sign.code]}"
+        message = f"{sign.evidence} {LEAKS[sign.code].harm}"
         if not comparison.costs:
             message += " No corrected study can be run, so its cost is unknown."
         self.findings.append(

@@ -4,8 +4,8 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from outfold.auditing.meter import Meter
 from outfold.auditing.schema import Optimism
+from outfold.auditing.variants import VariantRunner
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Fitted, Learner
 from outfold.engine.refit import describe_error
@@ -20,13 +20,17 @@ from outfold.study.plan import Study
 from outfold.study.schema import Note
 
 
-def measure_optimism(meter: Meter, study: Study) -> tuple[list[Optimism], list[Note]]:
+def measure_optimism(runner: VariantRunner, study: Study) -> tuple[list[Optimism], list[Note]]:
     """Return a line for each candidate that learns a step from the response, and any failures."""
-    choosers = {own.name: own.learner for own in study.candidates if _chooses(own.learner)}
+    choosers = {
+        candidate.name: candidate.learner
+        for candidate in study.candidates
+        if _chooses(candidate.learner)
+    }
     if not choosers:
         return [], []
-    data, folds = meter.rows_of(study)
-    honest, lines, notes = meter.losses(study), list[Optimism](), []
+    data, folds = runner.rows_of(study)
+    honest, lines, notes = runner.losses(study), list[Optimism](), []
     for name, learner in choosers.items():
         leaky, steps, failure = None, list[str](), honest.failures.get(name)
         try:
@@ -36,8 +40,8 @@ def measure_optimism(meter: Meter, study: Study) -> tuple[list[Optimism], list[N
         except Exception as error:  # Users' own code may raise anything.
             failure = describe_error(error)
         else:
-            losses = meter.run({name: rest}, rows, folds, study.setting)
-            leaky, failure = meter.error(losses, name), failure or losses.failures.get(name)
+            losses = runner.run({name: rest}, rows, folds, study.setting)
+            leaky, failure = runner.error(losses, name), failure or losses.failures.get(name)
         if failure:
             message = f"Its optimism could not be measured. {failure}"
             notes.append(Note(code="fit_failed", message=message, model=name))
@@ -45,7 +49,7 @@ def measure_optimism(meter: Meter, study: Study) -> tuple[list[Optimism], list[N
             {
                 "name": name,
                 "leaky_cv": leaky,
-                "honest_cv": meter.error(honest, name),
+                "honest_cv": runner.error(honest, name),
                 "steps": steps,
             }
         )
@@ -66,7 +70,7 @@ def _supervised_steps(estimator: Any) -> int:
     """Return how many of a pipeline's steps lead up to its last selector or target encoder."""
     steps = [step for _, step in getattr(estimator, "steps", ())[:-1]]
     learns = [hasattr(s, "get_support") or type(s).__name__ == "TargetEncoder" for s in steps]
-    return max((at + 1 for at, own in enumerate(learns) if own), default=0)
+    return max((at + 1 for at, is_supervised in enumerate(learns) if is_supervised), default=0)
 
 
 def _unwrapped(

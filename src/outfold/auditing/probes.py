@@ -23,7 +23,11 @@ _BEYOND_CHANCE = 4
 
 def check_estimators(study: Study) -> list[Check]:
     """Return the checks of each model that runs the user's code. One stands for a whole sweep."""
-    firsts = {own.parent: own for own in reversed(study.candidates) if _is_own(own.variant.model)}
+    firsts = {
+        candidate.parent: candidate
+        for candidate in reversed(study.candidates)
+        if _runs_user_code(candidate.variant.model)
+    }
     checks = list[Check]()
     for candidate in reversed(firsts.values()):
         probe = _Probe.of(candidate.learner, study.data, study.setting)
@@ -43,9 +47,9 @@ def check_estimators(study: Study) -> list[Check]:
     return checks
 
 
-def _is_own(model: Model) -> bool:
+def _runs_user_code(model: Model) -> bool:
     inside = (part for part in model.parts if isinstance(part, Model))
-    return isinstance(model, Estimator | Function) or any(map(_is_own, inside))
+    return isinstance(model, Estimator | Function) or any(map(_runs_user_code, inside))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +89,7 @@ class _Probe:
         for data in (self.data, self.data, self._shuffled(self.held_out, 0)):
             self.learner.fit(data, self.setting)
             predictions.append(self._predict(data))
-        noise, moved = (float(np.abs(own - predictions[1]).mean()) for own in predictions[::2])
+        noise, moved = (float(np.abs(other - predictions[1]).mean()) for other in predictions[::2])
         if moved > 3 * noise + 1e-9 * float(np.abs(predictions[1]).mean()):
             return False, (
                 f"Changing only the held-out responses moved its predictions, by {moved:.3g} on "
@@ -98,17 +102,17 @@ class _Probe:
         """Train on shuffled responses, and score against the shuffled ones and the real ones."""
         real = self.data.take(self.held_out)
         full_gain = self._gain(real, self._predict(self.data), self.data)[0]
-        own, flat, beats, knows = [], [], [], []
+        errors, flat, beats, knows = [], [], [], []
         for seed in range(1, SHUFFLES + 1):
             data = self._shuffled(np.arange(len(self.data)), seed)
             predicted, held_out = self._predict(data), data.take(self.held_out)
             gain, z = self._gain(held_out, predicted, data)
             flat.append(self._error(held_out, self._mean(data)))
-            own.append(self._error(held_out, predicted))
+            errors.append(self._error(held_out, predicted))
             beats.append(z if gain > 0 else min(z, 0))
             gain, z = self._gain(real, predicted, data)
             knows.append(z > _BEYOND_CHANCE and gain > max(full_gain, 0) / 2)
-        figures = f"{np.mean(own):.4g}, against {np.mean(flat):.4g} for the mean"
+        figures = f"{np.mean(errors):.4g}, against {np.mean(flat):.4g} for the mean"
         if sum(beats) / np.sqrt(SHUFFLES) > _BEYOND_CHANCE:
             return (
                 False,

@@ -26,8 +26,11 @@ def _first_that_runs(requests: Iterable[Request]) -> Request | None:
         if request.runs():
             return request
         # The interval that was asked for may not cover the new folds.
-        if "interval" in request.keywords and (own := request.with_keywords(interval=None)).runs():
-            return own
+        if (
+            "interval" in request.keywords
+            and (usual := request.with_keywords(interval=None)).runs()
+        ):
+            return usual
     return None
 
 
@@ -36,12 +39,12 @@ def without_leaky_column(request: Request, sign: Sign) -> Request | None:
     study, stand_ins = request.study, list[Call | None]([None])
     if sign.code == "response_encoded" and sign.key not in (None, *study.data.features.columns):
         stand_ins.insert(0, Call.of("credibility", Name(str(sign.key))))
-    edited = (without_column(study, sign.columns[0], own) for own in stand_ins)
+    edited = (without_column(study, sign.columns[0], stand_in) for stand_in in stand_ins)
     requests = [request.with_models(models) for models in edited if models]
     if study.options.where is None and sign.columns[0] in study.dropped.missing_by_column:
         # An average cost is missing without a claim, which may be all that kept those rows out.
         where = f"{Name(study.data.roles.response)} > 0"
-        requests += [own.with_keywords(where=where) for own in requests]
+        requests += [other.with_keywords(where=where) for other in requests]
     return _first_that_runs(requests)
 
 

@@ -1,7 +1,6 @@
 """The arguments of a study, and their spelling for the shell and for Python."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +11,7 @@ from outfold.data.frames import load_table
 from outfold.data.names import Names
 from outfold.errors import OutfoldError
 from outfold.folds.scheme import Scheme
+from outfold.options.command import spell_command
 from outfold.options.study import Options
 from outfold.study.model import Model
 from outfold.study.plan import Study, plan_study
@@ -20,8 +20,6 @@ from outfold.study.spelling import read_scheme
 from outfold.study.uncertainty import check_inference
 
 OUTPUTS = ("out", "report", "predictions")
-
-_PYTHON_ONLY = ("progress",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,36 +86,34 @@ class Request:
             "command": self._command(),
             "python": self._python(purpose),
             "keywords": {
-                name: None if name not in self.keywords else _or(self.keywords[name], "<values>")
+                name: None if name not in self.keywords else _described(self.keywords[name])
                 for name in changed
             },
             "models": models if "models" in self.changed else None,
         }
 
     def _command(self) -> str | None:
-        values = {k: v for k, v in self._literals.items() if k not in _PYTHON_ONLY}
-        if not _is_path(self.data) or self.y is not None or None in values.values():
+        is_typeable = _is_path(self.data) and self.y is None and None not in self._literals.values()
+        if not is_typeable or self._texts is None:
             return None
-        if (texts := self._texts) is None:
-            return None
-        path = os.fspath(self.data)
-        words = ["outfold", "compare", f"./{path}" if path.startswith("-") else path]
-        for name, value in values.items():
-            option = f"--{name.replace('_', '-')}"
-            for one in value if isinstance(value, list) else [value]:
-                words += [option] if one is True else [] if one is False else [option, str(one)]
-        return shlex.join([*words, *(word for text in texts for word in ("-m", text))])
+        return spell_command(os.fspath(self.data), self._literals, self._texts)
 
     def _python(self, purpose: str) -> str:
-        texts, values = self._texts, self._literals
-        unspelt = {name for name, value in values.items() if value is None}
-        if self.changed & (unspelt | ({"models"} if texts is None else set())):
+        """Return the call, in which a variable stands for each of the user's own objects."""
+        objects = {name for name, value in self._literals.items() if value is None}
+        if self._texts is None:
+            objects.add("models")
+        if self.changed & objects:
             return f"outfold.cross_validate(**audit.arguments({purpose!r}))"
-        data = repr(os.fspath(self.data)) if _is_path(self.data) else "data"
-        parts = ["models" if texts is None else repr(texts), data]
-        parts += [] if self.y is None else [repr(self.y) if isinstance(self.y, str) else "y"]
-        parts += [f"{k}={k if k in unspelt else repr(v)}" for k, v in values.items()]
-        return f"outfold.cross_validate({', '.join(parts)})"
+        arguments = [
+            "models" if self._texts is None else repr(self._texts),
+            repr(os.fspath(self.data)) if _is_path(self.data) else "data",
+        ]
+        if self.y is not None:
+            arguments.append(repr(self.y) if isinstance(self.y, str) else "y")
+        for name, value in self._literals.items():
+            arguments.append(f"{name}={name if name in objects else repr(value)}")
+        return f"outfold.cross_validate({', '.join(arguments)})"
 
     @cached_property
     def _literals(self) -> dict[str, Any]:
@@ -157,8 +153,9 @@ def _is_path(data: Any) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
-def _or(value: Any, otherwise: str) -> Any:
-    return otherwise if (literal := _literal(value)) is None else literal
+def _described(value: Any) -> Any:
+    literal = _literal(value)
+    return "<values>" if literal is None else literal
 
 
 def _literal(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """``outfold demo``."""
 
 import os
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +9,8 @@ import typer
 
 from outfold.cli.compare import show
 from outfold.cli.study_options import Detail, Overwrite
+from outfold.options.command import spell_command
+from outfold.report.command_text import wrap_command
 
 _MODELS = (
     "base: claims ~ area + fuel + power + age + bonus",
@@ -51,15 +52,11 @@ def demo(
     print(f"Simulated: {rows}, and their claims.\n", file=sys.stderr)
     options: dict[str, Any] = {**_OPTIONS, "report": report, "overwrite": overwrite}
     show(cross_validate(list(_MODELS), save or portfolio, **options), detail=detail)
-    name = shlex.quote(str(save or "motor.csv"))
-    flags = " ".join(f"--{option} {value}" for option, value in _OPTIONS.items())
-    lines = [
-        f"outfold compare {name} {flags}",
-        *(f"  -m {shlex.quote(model)}" for model in _MODELS),
-    ]
-    steps = [] if save else [f"outfold demo --save {name}"]
+    name = str(save or "motor.csv")
     print("\nThe same comparison, as you would run it on a file:\n")
-    print("\n".join(f"  {step}" for step in (*steps, " \\\n  ".join(lines))))
+    if save is None:
+        print(f"  outfold demo --save {name}")
+    print(wrap_command(spell_command(name, _OPTIONS, _MODELS), "  "))
     if report is None:
         print("\nFor the report, run: outfold demo --report review.html")
     else:

@@ -33,7 +33,7 @@ def _flag(name: str) -> str:
 
 def _declare(command: Callable[..., None], names: Collection[str]) -> Callable[..., None]:
     signature = inspect.signature(command)
-    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    declared_here = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
     shared = [
         inspect.Parameter(
             name,
@@ -47,8 +47,8 @@ def _declare(command: Callable[..., None], names: Collection[str]) -> Callable[.
         for name, declared in _OPTIONS.items()
         if name in names
     ]
-    command.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
-    command.__annotations__ = {p.name: p.annotation for p in own + shared}
+    command.__signature__ = signature.replace(parameters=declared_here + shared)  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in declared_here + shared}
     return command
 
 

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,15 @@ from outfold.partitioned.fold_rules import FoldRule
 from outfold.partitioned.planning import Portion
 from outfold.partitioned.predicting import HeldOutRows, SplitFits
 from outfold.partitioned.scored import PartitionedScored
-from outfold.report import exhibits
 from outfold.report.atomic import UNFINISHED
 from outfold.report.checksums import is_unedited
+from outfold.report.exhibits.catalogue import Plan, Sums, plan_exhibits
 from outfold.report.exhibits.in_memory import whole_piece
+from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.worst_rows import add_groups
 from outfold.report.frame_files import write_frame
 from outfold.report.output_file import ADD_OVERWRITE
+from outfold.report.selection import featured_models
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
 from outfold.study.summary import prediction_frame
@@ -35,19 +39,18 @@ _PART = re.compile(r"rows-from-\d{12}\.parquet")
 def exhibit_tables(scored: PartitionedScored, summary: Summary) -> dict[str, pl.DataFrame]:
     """Return the exhibits' tables. Their bins are placed on the stand-in, and hold all rows."""
     study, rule = scored.plan.study, scored.plan.study.rule
-    models = {name: scored.fits[study.place_of(name)] for name in exhibits.featured_models(summary)}
+    models = {name: scored.fits[study.place_of(name)] for name in featured_models(summary)}
     outline = replace(whole_piece(scored)[1], error_bars=study.data.group is None)
     if outline.train_rows is not None:
         trained, labelled = scored.plan.rows.total((), _count_rows, rule)
         windows = rule.shape.partitions[0].windows
         spans = None if outline.spans is None else np.append(0, np.cumsum(labelled))[windows]
         outline = replace(outline, train_rows=trained, spans=spans)
-    plan = exhibits.plan_exhibits(_piece(study.data, rule, models), summary, outline)
+    plan = plan_exhibits(_piece(study.data, rule, models), summary, outline)
     sums = scored.plan.rows.total(columns_of(study.learners), _sum_exhibits, plan, rule, models)
-    tables = exhibits.finish_exhibits(plan, sums)
-    if (group := study.data.roles.group) and (worst := tables.get("worst_rows")) is not None:
-        labels = pl.Series("group", scored.cells(group, worst["row"].to_list()))
-        worst.insert_column(2, labels.cast(pl.String))
+    tables = plan.finish(sums)
+    if (group := study.data.roles.group) is not None:
+        add_groups(tables, partial(scored.cells, group))
     return tables
 
 
@@ -60,21 +63,19 @@ def _count_rows(data: Dataset, rule: FoldRule) -> tuple[Any, Any]:
     return trained, np.bincount(partition.labels, minlength=labels)[:labels]
 
 
-def _piece(data: Dataset, rule: FoldRule, models: Mapping[str, SplitFits]) -> exhibits.Piece:
+def _piece(data: Dataset, rule: FoldRule, models: Mapping[str, SplitFits]) -> Piece:
     folds = rule.folds(data)
     entries = HeldOutRows(data, folds)
     predicted = {name: entries.predicted(fits) for name, fits in models.items()}
     # Group keys are not codes, and a group's rows need not all be here.
-    return exhibits.Piece(
-        replace(data, group=None), folds.entry_rows, folds.entry_splits, predicted
-    )
+    return Piece(replace(data, group=None), folds.entry_rows, folds.entry_splits, predicted)
 
 
 def _sum_exhibits(
-    data: Dataset, plan: exhibits.Plan, rule: FoldRule, models: Mapping[str, SplitFits]
-) -> exhibits.Sums | None:
+    data: Dataset, plan: Plan, rule: FoldRule, models: Mapping[str, SplitFits]
+) -> Sums | None:
     piece = _piece(data, rule, models)
-    return exhibits.sum_piece(plan, piece) if len(piece.rows) else None
+    return plan.sum(piece) if len(piece.rows) else None
 
 
 def check_predictions_folder(folder: Path, *, overwrite: bool) -> None:
@@ -106,7 +107,7 @@ def _is_part(path: Path) -> bool:
 def write_predictions(scored: PartitionedScored, folder: Path, *, overwrite: bool) -> None:
     """Have each worker write its partitions' predictions. Earlier ones go once all are written."""
     study, fresh = scored.plan.study, folder.resolve() / f"{UNFINISHED}{os.urandom(6).hex()}"
-    models = {place: scored.fits[place] for place in scored.totals}
+    models = {index: scored.fits[index] for index in scored.totals}
     try:
         fresh.mkdir(parents=True)
         columns = columns_of(study.learners)
@@ -127,10 +128,10 @@ def write_predictions(scored: PartitionedScored, folder: Path, *, overwrite: boo
 def _write_part(
     data: Dataset, study: Portion, models: Mapping[int, SplitFits], folder: Path
 ) -> None:
-    own = study.on(data)
-    entries = HeldOutRows(data, own.folds)
-    outcomes = [OutOfFold.empty(data, own.folds, with_whole=False) for _ in study.candidates]
-    for place, fits in models.items():
-        outcomes[place].predicted = entries.predicted(fits)
-    if (frame := prediction_frame(Scored(own, outcomes))).height:
+    portion = study.on(data)
+    entries = HeldOutRows(data, portion.folds)
+    outcomes = [OutOfFold.empty(data, portion.folds, with_whole=False) for _ in study.candidates]
+    for index, fits in models.items():
+        outcomes[index].predicted = entries.predicted(fits)
+    if (frame := prediction_frame(Scored(portion, outcomes))).height:
         write_frame(frame, folder / f"rows-from-{data.features.rows[0]:012d}.parquet")

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from outfold.report.ranking_text import Columns, column_table, span
+from outfold.report.numbers import Digits, span
+from outfold.report.table import Column, Shown, Table
 from outfold.report.terminal import list_notes
-from outfold.report.text import Digits, clip, paragraph, printable, table
+from outfold.report.text import aligned, clip, paragraph, printable
 from outfold.study.schema import CurveSummary
 
 if TYPE_CHECKING:
@@ -17,23 +18,36 @@ if TYPE_CHECKING:
 def render_curve(curve: CurveSummary) -> str:
     """Return the errors by size, and the bias of each number of folds."""
     digits = Digits(point["cv"] for point in curve["points"][-2:])
-    columns: Columns = {
-        "model": lambda p: clip(p["model"], 28),
-        "share": lambda p: f"{100 * p['share']:.3g}%",
-        "rows": lambda p: f"{p['rows']:,}",
-        "CV error": lambda p: digits(p["cv"]),
-        f"{100 * curve['level']:g}% interval": lambda p: span(p["lower"], p["upper"], digits),
-        "training": lambda p: digits(p["train"]),
-    }
-    title = f"Error by training size: {curve['loss_title']}; lower is better."
-    blocks = [paragraph(title), "\n".join(column_table(curve["points"], columns))]
-    by_model = [(name, list(own)) for name, own in groupby(curve["bias"], lambda b: b["model"])]
-    if by_model:
-        header = ["model", *(f"k = {own['folds']:,}" for own in by_model[0][1])]
-        rows = [[clip(name, 28), *(digits(b["bias"], "+") for b in own)] for name, own in by_model]
-        title = f"By extrapolation, k folds overstate the error on all {curve['rows']:,} rows by:"
-        blocks.append("\n".join([title, *table(header, rows)]))
-    return "\n\n".join(filter(None, (*blocks, list_notes(curve["notes"]))))
+    columns = [
+        Column("model", lambda point: point["model"], is_text=True, widest=28),
+        Column("share", lambda point: f"{100 * point['share']:.3g}%"),
+        Column("rows", lambda point: f"{point['rows']:,}"),
+        Column("CV error", lambda point: digits(point["cv"])),
+        Column(
+            f"{100 * curve['level']:g}% interval", lambda p: span(p["lower"], p["upper"], digits)
+        ),
+        Column("training", lambda point: digits(point["train"])),
+    ]
+    blocks = [
+        paragraph(f"Error by training size: {curve['loss_title']}; lower is better."),
+        "\n".join(Table(curve["points"], columns).cells(Shown.TERMINAL).lines()),
+        "\n".join(_bias_lines(curve, digits)),
+        list_notes(curve["notes"]),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _bias_lines(curve: CurveSummary, digits: Digits) -> list[str]:
+    if not curve["bias"]:
+        return []
+    fold_counts = dict.fromkeys(line["folds"] for line in curve["bias"])
+    header = ["model", *(f"k = {count:,}" for count in fold_counts)]
+    rows = [
+        [clip(name, 28), *(digits(line["bias"], "+") for line in lines)]
+        for name, lines in groupby(curve["bias"], lambda line: line["model"])
+    ]
+    title = f"By extrapolation, k folds overstate the error on all {curve['rows']:,} rows by:"
+    return [title, *aligned(header, rows)]
 
 
 def draw_curve(curve: CurveSummary) -> "Figure":

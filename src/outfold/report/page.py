@@ -2,28 +2,72 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from outfold.report import page_tables
 from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
-from outfold.report.findings import basis, findings, verdict
+from outfold.report.exhibits.exhibit import Exhibit
+from outfold.report.notes import share_notes
+from outfold.report.numbers import error_digits
 from outfold.report.record import Record
 from outfold.report.reproduce import provenance, reproduction
-from outfold.report.summary_tables import leading_models
-from outfold.report.terminal import heading
+from outfold.report.selection import leading_models
+from outfold.report.summary_tables import error_interval, further_tables, measures, ranking
+from outfold.report.table import Shown
 from outfold.report.text import clip, printable
+from outfold.report.wording import basis, heading, verdict
 from outfold.study.schema import Summary
 
-if TYPE_CHECKING:
-    from outfold.report.figures import Exhibit
+
+def notebook_html(summary: Summary) -> str:
+    """Return the verdict, the table and the notes, in the notebook's own style."""
+    return _templates().get_template("notebook.html").render(_outcome(summary))
 
 
-def _visible(value: Any) -> Any:
-    """Return text with its control characters, which could reorder a sentence, spelt out."""
-    return printable(value) if type(value) is str else value
+def page_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record) -> bytes:
+    """Return the whole report."""
+    models, best = leading_models(summary), summary["models"][0]
+    digits = error_digits(models)
+    page = (
+        _templates()
+        .get_template("report.html")
+        .render(
+            _outcome(summary),
+            summary=summary,
+            record=record,
+            best=best if summary["best"] else None,
+            best_error=digits(best["cv"]),
+            best_interval=error_interval(digits, best),
+            tables=[measures(models), *further_tables(summary, models, Shown.PAGE)],
+            basis=basis(summary, digits),
+            sections=[{"exhibit": exhibit, "panels": _panels(exhibit)} for exhibit in exhibits],
+            reproduction=reproduction(record).split("\n"),
+            provenance=provenance(record),
+            checksum=BLANK_CHECKSUM,
+        )
+    )
+    return fill_checksum(page.encode(errors="replace"))
+
+
+def _outcome(summary: Summary) -> dict[str, Any]:
+    notes = share_notes(summary["notes"])
+    return {
+        "heading": heading(summary),
+        "verdict": verdict(summary),
+        "ranking": ranking(summary, leading_models(summary)),
+        "notes": sorted(notes, key=lambda note: (not note.is_leak, not note.is_caution)),
+    }
+
+
+def _panels(exhibit: Exhibit) -> list[tuple[str, Markup]]:
+    from outfold.report.drawing.canvas import draw_svg
+
+    return [
+        (panel.title, Markup(draw_svg(panel, f"{exhibit.name}{number}")))
+        for number, panel in enumerate(exhibit.panels if exhibit.drawn_on_page else ())
+    ]
 
 
 @cache
@@ -37,57 +81,10 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["clip"] = clip
+    environment.filters["cells"] = lambda table: table.cells(Shown.PAGE)
     return environment
 
 
-def _result(summary: Summary) -> dict[str, Any]:
-    return {
-        "heading": heading(summary),
-        "verdict": verdict(summary),
-        "ranking": page_tables.ranking_cells(summary),
-        "findings": findings(summary),
-    }
-
-
-def notebook_html(summary: Summary) -> str:
-    """Return the verdict, the table and the notes, in the notebook's own style."""
-    return _templates().get_template("notebook.html").render(_result(summary))
-
-
-def page_bytes(summary: Summary, exhibits: Sequence["Exhibit"], record: Record) -> bytes:
-    """Return the whole report."""
-    from outfold.report.figures.canvas import draw_svg
-
-    digits, best = page_tables.loss_digits(summary), summary["models"][0]
-    sections = [
-        {
-            "exhibit": own,
-            "panels": [
-                (panel.title, Markup(draw_svg(panel, f"{own.name}{at}")))
-                for at, panel in enumerate(() if own.name == "worst_rows" else own.panels)
-            ],
-            "table": page_tables.frame_cells(own.frame),
-        }
-        for own in exhibits
-    ]
-    page = (
-        _templates()
-        .get_template("report.html")
-        .render(
-            _result(summary),
-            summary=summary,
-            record=record,
-            best=best if summary["best"] else None,
-            best_error=digits(best["cv"]),
-            best_interval=page_tables.error_interval(best, digits),
-            models=leading_models(summary),
-            measures=page_tables.measure_cells(summary),
-            tests=page_tables.nested_test_cells(summary),
-            basis=basis(summary, digits),
-            sections=sections,
-            reproduction=reproduction(record).split("\n"),
-            provenance=provenance(record),
-            checksum=BLANK_CHECKSUM,
-        )
-    )
-    return fill_checksum(page.encode(errors="replace"))
+def _visible(value: Any) -> Any:
+    """Return text with its control characters, which could reorder a sentence, spelt out."""
+    return printable(value) if type(value) is str else value

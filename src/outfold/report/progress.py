@@ -36,16 +36,16 @@ class ProgressBar(Monitor):
     def start(self, fits: int) -> None:
         self._total += fits
 
-    def advance(self, place: int, fits: int) -> None:
-        self._done, self._place = self._done + fits, place
+    def advance(self, candidate: int, fits: int) -> None:
+        self._done, self._place = self._done + fits, candidate
         if self._bar is not None:
             self._bar.update(0, **self._state())
 
-    def warn(self, place: int, message: str) -> None:
-        print(paragraph(f"{self._name(place)}: {message}"), file=sys.stderr, flush=True)
+    def warn(self, candidate: int, message: str) -> None:
+        print(paragraph(f"{self._name(candidate)}: {message}"), file=sys.stderr, flush=True)
 
-    def _name(self, place: int) -> str:
-        return printable(clip(self._names[min(place, len(self._names) - 1)], 30))
+    def _name(self, candidate: int) -> str:
+        return printable(clip(self._names[min(candidate, len(self._names) - 1)], 30))
 
     def _state(self) -> dict[str, Any]:
         return {

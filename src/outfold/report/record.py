@@ -99,7 +99,7 @@ def record_study(study: Study, data: DataRecord) -> Record:
     unnamed = all(split_formula(formula)[0] is None for formula in formulas)
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {own: version(own) for own in _PACKAGES}
+        "versions": {package: version(package) for package in _PACKAGES}
         | {"python": platform.python_version()},
         "data": data,
         "models": {name: texts.get(name, repr(model)) for name, model in study.models.items()},
@@ -118,16 +118,16 @@ def run_time(record: Record) -> str:
 
 def _options(study: Study) -> dict[str, Any]:
     """Return the seed, and the options that were changed and can affect the result."""
-    own, usual = study.options, Options()
+    options, usual = study.options, Options()
     given = {
-        name: getattr(own, name) for name, one in declarations(Options).items() if one.recorded
+        name: getattr(options, name) for name, one in declarations(Options).items() if one.recorded
     }
     given |= {role: name for role, name in study.data.roles.columns().items() if role in given}
-    if not isinstance(own.folds, str | Real | None):
+    if not isinstance(options.folds, str | Real | None):
         given |= {"folds": study.scheme, "repeats": None}
     changed = {name: value for name, value in given.items() if value != getattr(usual, name)}
-    reading = {name: value for name, value in vars(own.reading).items() if value}
-    return {**changed, "seed": own.seed, **reading}
+    reading = {name: value for name, value in vars(options.reading).items() if value}
+    return {**changed, "seed": options.seed, **reading}
 
 
 def _as_text(value: Any) -> Any:
@@ -153,9 +153,9 @@ def _texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
     """Return the shortest text of each model that can be read back from text."""
     texts: dict[str, str] = {}
     for name, model in models.items():
-        earlier = {own: models[own] for own in list(texts)[:_MOST_NAMED]}
+        earlier = {other: models[other] for other in list(texts)[:_MOST_NAMED]}
         for text in _spellings(name, repr(model), earlier) if _has_text(model) else ():
-            named = {own: earlier[own] for own in earlier if own in text}
+            named = {other: earlier[other] for other in earlier if other in text}
             with suppress(OutfoldError):
                 if repr(read_models({**named, name: text}, names)[name]) == repr(model):
                     texts[name] = text
@@ -166,11 +166,11 @@ def _texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
 def _spellings(name: str, text: str, earlier: Mapping[str, Model]) -> Iterator[str]:
     """Yield what may have been typed for a model, whose ``text`` has everything written out."""
     yield name  # A model that was given no name is named by its text.
-    for own, model in sorted(earlier.items(), key=lambda item: -len(repr(item[1]))):
+    for other, model in sorted(earlier.items(), key=lambda item: -len(repr(item[1]))):
         for formula in formulas_in(model):
             left, right = split_formula(formula)
             if (spelt_out := f"{left} ~ ({right})") in text:
-                yield _with_ranges(text.replace(spelt_out, own))
+                yield _with_ranges(text.replace(spelt_out, other))
     yield from (_with_ranges(text), text)
 
 
@@ -182,7 +182,7 @@ def _with_ranges(text: str) -> str:
     """
 
     def shorter(braces: re.Match[str]) -> str:
-        values = [int(own) for own in braces[1].split(",")]
+        values = [int(number) for number in braces[1].split(",")]
         is_run = all(after == before + 1 for before, after in pairwise(values))
         return f"{{{values[0]}..{values[-1]}}}" if is_run else braces[0]
 

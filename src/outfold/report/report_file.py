@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from outfold.errors import OutfoldError
 from outfold.report.atomic import replacing
+from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.output_file import OutputFile
 from outfold.report.record import Record
 from outfold.study.schema import Summary
-
-if TYPE_CHECKING:
-    from outfold.report.figures import Exhibit
 
 _SUFFIXES = (".html", ".htm", ".xlsx")
 
@@ -24,7 +21,7 @@ class ReportFile(OutputFile):
         check_report_suffix(self.path)
         super().check()
 
-    def write(self, summary: Summary, exhibits: Sequence["Exhibit"], record: Record) -> None:
+    def write(self, summary: Summary, exhibits: Sequence[Exhibit], record: Record) -> None:
         """Write the report. The path is checked again, since work leaves time for an edit."""
         if self.path.suffix.lower() == ".xlsx":
             from outfold.report.workbook import workbook_bytes

@@ -2,13 +2,13 @@
 
 import json
 import re
-import shlex
 from typing import Any
 
+from outfold.options.command import spell_command
+from outfold.report.command_text import wrap_command
 from outfold.report.record import Record, run_time
 
 _TYPEABLE_NAME = re.compile(r"[^~:`(\s]([^~:`(]*[^~:`(\s])?")
-_WIDTH = 88
 
 
 def reproduction(record: Record) -> str:
@@ -26,18 +26,10 @@ def _options(record: Record) -> dict[str, Any]:
 
 
 def _command(record: Record, path: str) -> str:
-    lines = [f"outfold compare {shlex.quote(f'./{path}' if path.startswith('-') else path)}"]
-    for name, value in _options(record).items():
-        flag = f"--{name.replace('_', '-')}"
-        for own in value if isinstance(value, list) else [value]:
-            words = flag if own is True else f"{flag} {shlex.quote(str(own))}"
-            if len(lines[-1]) + len(words) > _WIDTH:
-                lines.append(words)
-            else:
-                lines[-1] += f" {words}"
-    for name, text in record["models"].items():
-        lines.append(f"-m {shlex.quote(text if name == text else f'{name}: {text}')}")
-    return " \\\n  ".join(lines)
+    models = (
+        text if name == text else f"{name}: {text}" for name, text in record["models"].items()
+    )
+    return wrap_command(spell_command(path, _options(record), models))
 
 
 def _literal(value: Any) -> str:
@@ -61,7 +53,9 @@ def _python(record: Record) -> str:
         line("", data["path"] or table, data["path"] is None),
         *(line(f"{k}=", value, k in record["python_options"]) for k, value in keywords.items()),
     ]
-    return "\n".join(["outfold.cross_validate(", *(f"    {own}" for own in arguments), ")"])
+    return "\n".join(
+        ["outfold.cross_validate(", *(f"    {argument}" for argument in arguments), ")"]
+    )
 
 
 def provenance(record: Record) -> dict[str, str]:
@@ -73,6 +67,6 @@ def provenance(record: Record) -> dict[str, str]:
         "SHA-256 of the file": data["file_sha256"],
         "SHA-256 of its values": data["sha256"],
         "Run": run_time(record),
-        "Versions": ", ".join(f"{name} {own}" for name, own in record["versions"].items()),
+        "Versions": ", ".join(f"{name} {number}" for name, number in record["versions"].items()),
     }
     return {title: fact for title, fact in facts.items() if fact}

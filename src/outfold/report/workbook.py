@@ -9,13 +9,14 @@ import polars as pl
 import xlsxwriter
 
 from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
-from outfold.report.figures import Exhibit
-from outfold.report.findings import basis, verdict
-from outfold.report.page_tables import loss_digits
+from outfold.report.exhibits.exhibit import Exhibit
+from outfold.report.numbers import error_digits
 from outfold.report.record import Record
 from outfold.report.reproduce import provenance, reproduction
-from outfold.report.summary_tables import nested_test_table
-from outfold.report.terminal import heading
+from outfold.report.selection import leading_models
+from outfold.report.summary_tables import further_tables
+from outfold.report.table import Shown
+from outfold.report.wording import basis, heading, verdict
 from outfold.study.schema import Summary
 
 _MOST_ROWS = 100_000
@@ -24,25 +25,21 @@ _WIDEST = 70
 
 def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record) -> bytes:
     """Return a workbook with a summary, and a sheet for each exhibit under its name."""
-    notes = [(note["code"], note.get("model"), note["message"]) for note in summary["notes"]]
-    tables = {own.name: own.frame for own in exhibits} | {
-        "tests": nested_test_table(summary),
-        "notes": pl.DataFrame(
-            notes, dict.fromkeys(("code", "model", "message"), str), orient="row"
-        ),
-    }
+    models = leading_models(summary)
+    tables = [exhibit.as_table() for exhibit in exhibits]
+    tables += further_tables(summary, models, Shown.WORKBOOK)
     lines = [
         ("Verdict", verdict(summary)),
-        ("What was run", " ".join([heading(summary), *basis(summary, loss_digits(summary))])),
-        *((f"Sheet {own.name}", _describe(own)) for own in exhibits),
+        ("What was run", " ".join([heading(summary), *basis(summary, error_digits(models))])),
+        *((f"Sheet {exhibit.name}", _describe(exhibit)) for exhibit in exhibits),
         ("To reproduce it", reproduction(record)),
         *provenance(record).items(),
     ]
     with xlsxwriter.Workbook(content := io.BytesIO(), {"in_memory": True}) as workbook:
         _write_summary(workbook, lines)
-        for name, table in tables.items():
-            if table.height:
-                _write_table(workbook, name, table.head(_MOST_ROWS))
+        for table in tables:
+            if table.rows:
+                _write_table(workbook, table.sheet, table.frame().head(_MOST_ROWS))
     with zipfile.ZipFile(content, "a") as archive:
         archive.comment = BLANK_CHECKSUM.encode()
     return fill_checksum(content.getvalue())

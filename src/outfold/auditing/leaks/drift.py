@@ -7,8 +7,9 @@ from scipy.special import chdtrc
 
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.auditing.leaks.naming import hint_of
-from outfold.auditing.leaks.residuals import regressors, resemblance, residuals
-from outfold.auditing.leaks.sample import MISSING, Sample, Subject, neighbours, rank_scores
+from outfold.auditing.leaks.ranks import neighbours, rank_scores
+from outfold.auditing.leaks.residuals import paired_correlation, regressors, residuals
+from outfold.auditing.leaks.sample import MISSING, Sample, Search
 from outfold.auditing.leaks.sign import Sign, Strength
 from outfold.data.columns import is_date, to_factor
 from outfold.data.periods import period_starts
@@ -18,16 +19,16 @@ _CLEAR_P, _FAINT_P = 1e-5, 0.01
 _CLEAR_SHARE = 0.02
 
 
-def time_order(subject: Subject, leaky: Collection[str]) -> list[Sign]:
+def time_order(search: Search, leaky: Collection[str]) -> list[Sign]:
     """Return the sign of the time with the strongest drift. ``leaky`` columns explain nothing."""
-    if subject.folds.kind == "rolling":
+    if search.folds.kind == "rolling":
         return []
     found = []
-    for place, times, certain in _candidates(subject.sample)[: subject.effort.candidates]:
-        name = subject.names[place]
-        if name in leaky or _holds_out_the_latest(subject.sample, times):
+    for index, times, certain in _candidates(search.sample)[: search.budget.candidates]:
+        name = search.names[index]
+        if name in leaky or _holds_out_the_latest(search.sample, times):
             continue
-        p_value, share = _drift(subject.sample, times, {name, *leaky})
+        p_value, share = _drift(search.sample, times, {name, *leaky})
         if p_value < _FAINT_P:
             clear = certain and p_value < _CLEAR_P and share >= _CLEAR_SHARE
             strength: Strength = "clear" if clear else "faint"
@@ -36,56 +37,60 @@ def time_order(subject: Subject, leaky: Collection[str]) -> list[Sign]:
                 "and the folds train on later rows than they score."
             )
             found.append(
-                (not clear, p_value, place, Sign("time_order", (name,), evidence, strength))
+                (not clear, p_value, index, Sign("time_order", (name,), evidence, strength))
             )
     return [min(found)[-1]] if found else []
 
 
-def is_time(sample: Sample, place: int) -> bool:
+def is_time(sample: Sample, index: int) -> bool:
     """Return whether a column is declared, typed or named as a time."""
-    name, subject = sample.names[place], sample.subject
-    if name == subject.data.roles.time:
+    name, search = sample.names[index], sample.search
+    if name == search.data.roles.time:
         return True
     hint = hint_of(name)
-    return hint == "time" or (hint != "attribute" and is_date(subject.table.frame[name]))
+    return hint == "time" or (hint != "attribute" and is_date(search.table.frame[name]))
 
 
 def _candidates(sample: Sample) -> list[tuple[int, Vector, bool]]:
     """Return each column that may date the rows, its times, and whether it surely does."""
-    roles, found = sample.subject.data.roles, []
+    roles, found = sample.search.data.roles, []
     # Dates count days since 1970, so only they and whole numbers need a closer look.
     possible = (sample.distinct >= 3) & (sample.whole | (np.abs(sample.values[:, 0]) > 1000))
-    for place, name in enumerate(sample.names):
+    for index, name in enumerate(sample.names):
         if name == roles.time:
-            return [(place, sample.values[place], True)]
-        wanted = roles.time is None and (possible[place] or hint_of(name) == "time")
-        if wanted and name not in (roles.weight, roles.exposure) and (own := _times(sample, place)):
-            found.append((place, *own))
-    sure = [own for own in found if own[2]]
-    return sorted(sure or found, key=lambda own: -sample.distinct[own[0]])
+            return [(index, sample.values[index], True)]
+        wanted = roles.time is None and (possible[index] or hint_of(name) == "time")
+        if (
+            wanted
+            and name not in (roles.weight, roles.exposure)
+            and (dated := _times(sample, index))
+        ):
+            found.append((index, *dated))
+    sure = [candidate for candidate in found if candidate[2]]
+    return sorted(sure or found, key=lambda candidate: -sample.distinct[candidate[0]])
 
 
-def _times(sample: Sample, place: int) -> tuple[Vector, bool] | None:
-    subject, name, values = sample.subject, sample.names[place], sample.values[place]
-    hint, series = hint_of(name), subject.table.frame.get_column(name)
-    if hint == "attribute" or sample.distinct[place] < 3:
+def _times(sample: Sample, index: int) -> tuple[Vector, bool] | None:
+    search, name, values = sample.search, sample.names[index], sample.values[index]
+    hint, series = hint_of(name), search.table.frame.get_column(name)
+    if hint == "attribute" or sample.distinct[index] < 3:
         return None
     if is_date(series):
         return values, True
-    if hint != "time" and not (hint == "none" and subject.effort.thorough):
+    if hint != "time" and not (hint == "none" and search.budget.thorough):
         return None
-    if sample.text[place]:
-        starts = period_starts(to_factor(series[subject.data.features.rows[sample.rows]]))
+    if sample.text[index]:
+        starts = period_starts(to_factor(series[search.data.features.rows[sample.rows]]))
         return None if starts is None else (np.nan_to_num(starts, nan=MISSING), True)
     known = values[values != MISSING]
     years = _are_calendar_numbers(known)
     if hint != "time":
-        return (values, False) if years and sample.whole[place] else None
+        return (values, False) if years and sample.whole[index] else None
     if _is_cycle(name, known.max()):
         return values, False
     # A time or a day that a formula names, or a number with fractions, may be a duration.
-    duration = ("time" in name.lower() or "day" in name.lower()) and subject.is_measure(name)
-    return values, years or bool(sample.whole[place] and not duration)
+    duration = ("time" in name.lower() or "day" in name.lower()) and search.is_used_as_number(name)
+    return values, years or bool(sample.whole[index] and not duration)
 
 
 def _are_calendar_numbers(values: Vector) -> bool:
@@ -105,11 +110,11 @@ def _are_calendar_numbers(values: Vector) -> bool:
 def _is_cycle(name: str, largest: float) -> bool:
     """Return whether the numbers look like a place in the year or month, which comes round."""
     lengths = {"quarter": (4,), "month": (12,), "week": (52, 53), "day": (6, 7, 31, 365, 366)}
-    return any(word in name.lower() and largest in own for word, own in lengths.items())
+    return any(word in name.lower() and largest in last for word, last in lengths.items())
 
 
 def _holds_out_the_latest(sample: Sample, times: Vector) -> bool:
-    folds = sample.subject.folds
+    folds = sample.search.folds
     if folds.exhaustive:
         return False
     labels = folds.partitions[0].labels[sample.rows]
@@ -135,13 +140,13 @@ def _drift(sample: Sample, times: Vector, without: Collection[str]) -> tuple[flo
     tests = _between_blocks(lines, edges) if len(edges) > 1 else []
     trend = rank_scores(times[None])
     for line in left:  # A steady trend is the commonest drift, and needs the fewest rows.
-        correlation, z = resemblance(line[None] / max(line.std(), 1e-12), trend)
+        correlation, z = paired_correlation(line[None] / max(line.std(), 1e-12), trend)
         tests.append((float(chdtrc(1, z**2)), correlation**2))
-    if (groups := sample.subject.data.group) is not None:
+    if (groups := sample.search.data.group) is not None:
         apart = groups[sample.rows[first]] != groups[sample.rows[second]]
         first, second = first[apart], second[apart]
     if len(first):
-        correlation, z = resemblance(left[:, first], left[:, second])
+        correlation, z = paired_correlation(left[:, first], left[:, second])
         tests.append((float(chdtrc(1, max(z, 0) ** 2)), correlation))
     p_value, share = min(tests, default=(1.0, 0.0))
     return p_value * len(tests), share
@@ -150,17 +155,15 @@ def _drift(sample: Sample, times: Vector, without: Collection[str]) -> tuple[flo
 def _between_blocks(lines: Matrix, edges: Integers) -> list[tuple[float, float]]:
     lines = lines - lines.mean(axis=1, keepdims=True)
     count, freedom = lines.shape[1], len(edges) - 1
-    sums, squares = (np.add.reduceat(own, edges, axis=1) for own in (lines, np.square(lines)))
+    sums, squares = (np.add.reduceat(terms, edges, axis=1) for terms in (lines, np.square(lines)))
     # A block's own spread, where larger, keeps a few extreme rows from passing as drift.
     pooled = squares.sum(axis=1, keepdims=True) * np.diff(edges, append=count) / count
     statistics = (np.square(sums) / np.maximum(np.maximum(squares, pooled), 1e-12)).sum(axis=1)
     return list(zip(chdtrc(freedom, statistics), (statistics - freedom) / count, strict=True))
 
 
-def dating_column(subject: Subject) -> str | None:
+def dating_column(search: Search) -> str | None:
     """Return the column that surely dates the rows, if one does."""
-    if not subject.names:
+    if not search.names:
         return None
-    return next(
-        (subject.names[p] for p, _, certain in _candidates(subject.sample) if certain), None
-    )
+    return next((search.names[p] for p, _, certain in _candidates(search.sample) if certain), None)

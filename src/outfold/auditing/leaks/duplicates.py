@@ -4,7 +4,8 @@ import numpy as np
 
 from outfold.arrays import Integers, Mask, Vector
 from outfold.auditing.leaks.naming import hint_of
-from outfold.auditing.leaks.sample import SCRAMBLE, Sample, Subject, codes_of, neighbours
+from outfold.auditing.leaks.ranks import codes_of, neighbours
+from outfold.auditing.leaks.sample import SCRAMBLE, Sample, Search
 from outfold.auditing.leaks.sign import Sign, Strength
 
 _FEWEST_COPIES = 5
@@ -14,56 +15,56 @@ _FAINT_ODDS, _CLEAR_ODDS, _DEFINITE_ODDS = 4, 8, 30
 _LEAST_SHARE = 0.01
 
 
-def duplicate_rows(subject: Subject) -> list[Sign]:
+def duplicate_rows(search: Search) -> list[Sign]:
     """Return a sign if whole records are repeated or, failing that, the part the models see."""
-    sample, roles = subject.sample, subject.data.roles
-    used = set(subject.predictors) | {roles.weight, roles.exposure}
+    sample, roles = search.sample, search.data.roles
+    used = set(search.predictors) | {roles.weight, roles.exposure}
     # A copy may have been given its own row number or fold.
     numbering = sample.distinct == len(sample)
-    if sample.complete and (numbering & ~sample.whole)[: len(subject.predictors)].any():
+    if sample.complete and (numbering & ~sample.whole)[: len(search.predictors)].any():
         return []
     record = [
-        place
-        for place, name in enumerate(sample.names)
-        if name not in subject.data.markers
+        index
+        for index, name in enumerate(sample.names)
+        if name not in search.data.markers
         and hint_of(name) != "fold"
         and not (
-            numbering[place] and (sample.whole[place] or (sample.complete and name not in used))
+            numbering[index] and (sample.whole[index] or (sample.complete and name not in used))
         )
     ]
-    seen = [place for place in record if sample.names[place] in used]
-    for places in (record, seen) if subject.effort.thorough and seen != record else (record,):
-        if places and (sign := _examine(subject, places, whole=places is record)) is not None:
+    seen = [index for index in record if sample.names[index] in used]
+    for indices in (record, seen) if search.budget.thorough and seen != record else (record,):
+        if indices and (sign := _examine(search, indices, whole=indices is record)) is not None:
             return [sign]
     return []
 
 
-def _sample_with_copies(subject: Subject, places: list[int]) -> Sample | None:
+def _sample_with_copies(search: Search, indices: list[int]) -> Sample | None:
     """Return a sample by the finest column: copies agree in it, so they stay together."""
-    sample = subject.sample
+    sample = search.sample
     if sample.complete:
         return sample
     sizes = np.unique(sample.response, return_counts=True)[1]
     chance, name = min(
-        (sample.match_chance(places[0]), sample.names[places[0]]),
-        (float(sizes @ (sizes - 1)) / len(sample) ** 2, subject.data.roles.response),
+        (sample.match_chance(indices[0]), sample.names[indices[0]]),
+        (float(sizes @ (sizes - 1)) / len(sample) ** 2, search.data.roles.response),
     )
     # Where a few values would fill the sample, a random one is better.
-    return subject.sample_by(name) if 2 * chance * len(subject.data) <= subject.size else sample
+    return search.sample_by(name) if 2 * chance * len(search.data) <= search.size else sample
 
 
-def _examine(subject: Subject, places: list[int], *, whole: bool) -> Sign | None:
-    places = sorted(places, key=lambda place: -subject.sample.distinct[place])
+def _examine(search: Search, indices: list[int], *, whole: bool) -> Sign | None:
+    indices = sorted(indices, key=lambda index: -search.sample.distinct[index])
     # A cost has many values, but most rows share one of them.
-    places[:_MOST_TESTED] = sorted(places[:_MOST_TESTED], key=subject.sample.match_chance)
-    if not (sample := _sample_with_copies(subject, places)):
+    indices[:_MOST_TESTED] = sorted(indices[:_MOST_TESTED], key=search.sample.match_chance)
+    if not (sample := _sample_with_copies(search, indices)):
         return None
-    parts = _hashes(sample, places)
+    parts = _hashes(sample, indices)
     records = parts.sum(axis=0)
     first, second, equal = neighbours(records)
     if equal.sum() < _FEWEST_COPIES:
         return None
-    split = equal & subject.across_folds(sample.rows[first], sample.rows[second])
+    split = equal & search.across_folds(sample.rows[first], sample.rows[second])
     copied = np.isin(records, records[first[split]])
     # Copies of the usual response, such as no claim, give little away.
     share = min(copied.mean(), _share_of_variation(sample, copied))
@@ -74,22 +75,22 @@ def _examine(subject: Subject, places: list[int], *, whole: bool) -> Sign | None
     odds = min(_odds(records, part) for part in parts[:_MOST_TESTED])
     if odds < _FAINT_ODDS:
         return None
-    where = "in another fold" if subject.folds.exhaustive else "across the split"
+    where = "in another fold" if search.folds.exhaustive else "across the split"
     equal_in = "every column but row numbers" if whole else "the response and every predictor"
     evidence = (
         f"{'' if sample.complete else 'About '}{copied.mean():.0%} of the rows have a copy "
         f"{where}, equal in {equal_in}. Chance does not explain so many."
     )
-    columns = (subject.data.roles.response, *(sample.names[place] for place in sorted(places)))
+    columns = (search.data.roles.response, *(sample.names[index] for index in sorted(indices)))
     strength: Strength = "definite" if odds >= _DEFINITE_ODDS else "clear"
     if not whole or odds < _CLEAR_ODDS:
         strength = "faint"
-    return Sign("duplicate_rows", columns, evidence, strength, sample.names[places[0]])
+    return Sign("duplicate_rows", columns, evidence, strength, sample.names[indices[0]])
 
 
-def _hashes(sample: Sample, places: list[int]) -> Integers:
+def _hashes(sample: Sample, indices: list[int]) -> Integers:
     """Return a number for each cell, such that a row's sum identifies its values."""
-    lines = np.vstack([sample.response, sample.values[places]])
+    lines = np.vstack([sample.response, sample.values[indices]])
     bits = (lines + 0.0).view(np.uint64) + np.arange(1, len(lines) + 1, dtype=np.uint64)[:, None]
     for _ in range(2):
         bits ^= bits >> np.uint64(32)
@@ -104,7 +105,7 @@ def _share_of_variation(sample: Sample, rows: Mask) -> float:
 
 def _copies_by_chance(parts: Integers) -> int:
     """Return how many rows would repeat another if the columns were unrelated."""
-    shifted = sum(np.roll(part, 7 * place) for place, part in enumerate(parts))
+    shifted = sum(np.roll(part, 7 * index) for index, part in enumerate(parts))
     return len(parts[0]) - len(np.unique(shifted))
 
 

@@ -10,14 +10,8 @@ import numpy as np
 from scipy.special import chdtr
 
 from outfold.arrays import Integers, Vector, totals_by
-from outfold.auditing.leaks.sample import (
-    MISSING,
-    Sample,
-    Subject,
-    codes_of,
-    neighbours,
-    rank_scores,
-)
+from outfold.auditing.leaks.ranks import codes_of, neighbours, rank_scores
+from outfold.auditing.leaks.sample import MISSING, Sample, Search
 from outfold.auditing.leaks.sign import Sign
 
 _FEWEST_LEVELS = 4
@@ -27,53 +21,53 @@ _P_VALUE = 1e-6
 _REMAINING, _REMAINING_IF_BALANCED = 0.4, 0.01
 
 
-def response_encodings(subject: Subject, leaky: Collection[str]) -> list[Sign]:
+def response_encodings(search: Search, leaky: Collection[str]) -> list[Sign]:
     """Return a sign for each predictor that holds its own rows' mean response."""
-    sample, found = subject.sample, []
-    for place in _candidates(sample, leaky)[: 2 * subject.effort.candidates]:
-        name, level_size = sample.names[place], sample.match_chance(place) * len(subject.data)
-        if sample.complete or 20 * level_size <= subject.size:
-            whole, at = subject.sample_by(name), place
+    sample, found = search.sample, []
+    for index in _candidates(sample, leaky)[: 2 * search.budget.candidates]:
+        name, level_size = sample.names[index], sample.match_chance(index) * len(search.data)
+        if sample.complete or 20 * level_size <= search.size:
+            whole, at = search.sample_by(name), index
         else:  # Too few whole levels would fit, so trade columns for rows.
-            sources = [sample.names[own] for own in _sources(sample, place)]
-            whole, at = subject.sample_by(name, sources), 0
+            sources = [sample.names[source] for source in _sources(sample, index)]
+            whole, at = search.sample_by(name, sources), 0
         if whole and (sign := _level_means(whole, at)):
             found.append(sign)
-    if subject.effort.thorough:
+    if search.budget.thorough:
         found += _left_out_means(sample, {*leaky, *(sign.columns[0] for sign in found)})
     return found
 
 
 def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
     """Return the numeric predictors with repeated values, those nearest the response first."""
-    subject = sample.subject
+    search = sample.search
     tied = (sample.distinct >= _FEWEST_LEVELS) & (sample.distinct <= len(sample) - _FEWEST_LEVELS)
-    tied &= ~sample.text if subject.effort.thorough else ~sample.whole
-    places = [
+    tied &= ~sample.text if search.budget.thorough else ~sample.whole
+    indices = [
         p
-        for p in np.flatnonzero(tied[: len(subject.predictors)]).tolist()
+        for p in np.flatnonzero(tied[: len(search.predictors)]).tolist()
         if sample.names[p] not in leaky
     ]
-    if places and not subject.effort.thorough:
-        places = [place for place in places if _on_the_response_scale(sample, place)]
-    if not places:
+    if indices and not search.budget.thorough:
+        indices = [index for index in indices if _on_the_response_scale(sample, index)]
+    if not indices:
         return []
-    strength = np.abs(rank_scores(sample.values[places]) @ sample.targets.T).max(axis=1)
-    return [places[at] for at in np.argsort(-strength)]
+    strength = np.abs(rank_scores(sample.values[indices]) @ sample.targets.T).max(axis=1)
+    return [indices[at] for at in np.argsort(-strength)]
 
 
-def _on_the_response_scale(sample: Sample, place: int) -> bool:
+def _on_the_response_scale(sample: Sample, index: int) -> bool:
     """Return whether a column has the centre of the response, and no wider a spread."""
-    centre, spread = sample.values[place].mean(), sample.values[place].std()
+    centre, spread = sample.values[index].mean(), sample.values[index].std()
     return any(
-        max(4 * abs(centre - own @ weight / weight.sum()), spread / 2) < own.std()
-        for own, weight in _averaged(sample)
+        max(4 * abs(centre - averaged @ weight / weight.sum()), spread / 2) < averaged.std()
+        for averaged, weight in _averaged(sample)
     )
 
 
 def _averaged(sample: Sample) -> Iterator[tuple[Vector, Vector]]:
     """Yield the values that someone may have averaged, with their weights."""
-    data, ones = sample.subject.data, np.ones(len(sample))
+    data, ones = sample.search.data, np.ones(len(sample))
     weight = data.weight[sample.rows]
     for event in sample.events:
         yield event.astype(np.float64), ones
@@ -82,7 +76,7 @@ def _averaged(sample: Sample) -> Iterator[tuple[Vector, Vector]]:
     yield sample.response, weight
     if data.weighted:
         yield sample.totals, ones
-    if not sample.subject.effort.thorough:
+    if not sample.search.budget.thorough:
         return
     if data.features.exposure is not None:
         yield sample.response, ones
@@ -93,41 +87,41 @@ def _averaged(sample: Sample) -> Iterator[tuple[Vector, Vector]]:
         yield np.sign(sample.totals), ones
 
 
-def _level_means(sample: Sample, place: int) -> Sign | None:
-    values = sample.values[place]
+def _level_means(sample: Sample, index: int) -> Sign | None:
+    values = sample.values[index]
     if len(sample) < 4 * _FEWEST_LEVELS:
         return None
     # Levels with equal means merge, so the column they came from is better, if it is there.
-    for source in (*_sources(sample, place), place):
+    for source in (*_sources(sample, index), index):
         codes = codes_of(sample.values[source])
-        remaining = min(_remaining(codes, values, *own) for own in _averaged(sample))
+        remaining = min(_remaining(codes, values, *averaged) for averaged in _averaged(sample))
         sizes = np.bincount(codes)
         balanced = sizes.std() < 0.1 * sizes.mean()
         if remaining < (_REMAINING_IF_BALANCED if balanced else _REMAINING):
-            return _sign(sample, place, source, "mean", exact=remaining < _REMAINING_IF_BALANCED)
+            return _sign(sample, index, source, "mean", exact=remaining < _REMAINING_IF_BALANCED)
     return None
 
 
-def _sources(sample: Sample, place: int) -> list[int]:
+def _sources(sample: Sample, index: int) -> list[int]:
     """Return the coarsest columns of labels that fix this one's value."""
     distinct = sample.distinct
     suited = (
-        sample.whole & (distinct >= distinct[place]) & (distinct <= len(sample) - _FEWEST_LEVELS)
+        sample.whole & (distinct >= distinct[index]) & (distinct <= len(sample) - _FEWEST_LEVELS)
     )
-    suited[place] = False
-    places = np.flatnonzero(suited)
-    ranked = places[np.argsort(distinct[places], kind="stable")].tolist()
+    suited[index] = False
+    indices = np.flatnonzero(suited)
+    ranked = indices[np.argsort(distinct[indices], kind="stable")].tolist()
     return [
-        own
-        for own in ranked[: 3 * sample.subject.effort.candidates]
-        if _determines(sample, own, place)
+        source
+        for source in ranked[: 3 * sample.search.budget.candidates]
+        if _determines(sample, source, index)
     ][:2]
 
 
-def _determines(sample: Sample, source: int, place: int) -> bool:
+def _determines(sample: Sample, source: int, index: int) -> bool:
     first, second, equal = neighbours(sample.values[source, :5000])
     return bool(
-        equal.any() and (sample.values[place, first] == sample.values[place, second])[equal].all()
+        equal.any() and (sample.values[index, first] == sample.values[index, second])[equal].all()
     )
 
 
@@ -166,10 +160,10 @@ def _remaining(codes: Integers, values: Vector, response: Vector, weight: Vector
 
 def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
     """Find columns that, within a level, fall exactly as the row's own response rises."""
-    count, found = len(sample.subject.predictors), dict[int, Sign]()
+    count, found = len(sample.search.predictors), dict[int, Sign]()
     labels = sample.whole & (sample.distinct > 1) & (sample.distinct < len(sample))
     fractions = [p for p in range(count) if not sample.whole[p] and sample.names[p] not in known]
-    weight = sample.subject.data.weight[sample.rows]
+    weight = sample.search.data.weight[sample.rows]
     surplus = weight * (sample.response - np.average(sample.response, weights=weight))
     responses = (*(event * 1.0 for event in sample.events), sample.response, sample.totals, surplus)
     for source in np.flatnonzero(labels)[:100].tolist() if fractions else ():
@@ -190,11 +184,11 @@ def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
     return list(found.values())
 
 
-def _sign(sample: Sample, place: int, source: int, what: str, *, exact: bool) -> Sign:
-    name, key = sample.names[place], None if source == place else sample.names[source]
+def _sign(sample: Sample, index: int, source: int, what: str, *, exact: bool) -> Sign:
+    name, key = sample.names[index], None if source == index else sample.names[source]
     levels = "the rows that share its value" if key is None else f"each level of {key!r}"
     evidence = (
-        f"{name!r} follows the {what} of {sample.subject.data.roles.response!r} over {levels}, "
+        f"{name!r} follows the {what} of {sample.search.data.roles.response!r} over {levels}, "
         "held-out rows included, more closely than any outside figure could."
     )
     return Sign("response_encoded", (name,), evidence, "definite" if exact else "clear", key)

@@ -6,8 +6,9 @@ import numpy as np
 
 from outfold.arrays import Integers, Vector
 from outfold.auditing.leaks.naming import hint_of
-from outfold.auditing.leaks.residuals import regressors, resemblance, residuals
-from outfold.auditing.leaks.sample import MISSING, Sample, Subject, neighbours
+from outfold.auditing.leaks.ranks import neighbours
+from outfold.auditing.leaks.residuals import paired_correlation, regressors, residuals
+from outfold.auditing.leaks.sample import MISSING, Sample, Search
 from outfold.auditing.leaks.sign import Sign, Strength
 
 _FEWEST_NAMED, _FEWEST_LEVELS, _FEWEST_PAIRS = 8, 20, 10
@@ -17,50 +18,50 @@ _PARTNERS = 4
 _CLEAR_Z, _FAINT_Z = 3.5, 2.5
 
 
-def repeated_groups(subject: Subject, leaky: Collection[str]) -> list[Sign]:
+def repeated_groups(search: Search, leaky: Collection[str]) -> list[Sign]:
     """Return the sign of the likeliest id. ``leaky`` columns explain nothing."""
     found = []
-    for place in _candidates(subject.sample, leaky)[: subject.effort.candidates]:
-        enough = len(subject.sample) - subject.sample.distinct[place] >= _ENOUGH_PAIRS
-        sample = subject.sample if enough else subject.sample_by(subject.names[place])
-        if sample and (sign := _examine(sample, place, leaky)):
+    for index in _candidates(search.sample, leaky)[: search.budget.candidates]:
+        enough = len(search.sample) - search.sample.distinct[index] >= _ENOUGH_PAIRS
+        sample = search.sample if enough else search.sample_by(search.names[index])
+        if sample and (sign := _examine(sample, index, leaky)):
             found.append(sign)
     return sorted(found, key=lambda sign: sign.strength == "faint")[:1]
 
 
 def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
     """Return the columns of labels with many values: those named as ids first, then the finest."""
-    subject, ranked = sample.subject, []
-    taken = {*subject.data.roles.columns().values(), *subject.data.markers, *leaky}
+    search, ranked = sample.search, []
+    taken = {*search.data.roles.columns().values(), *search.data.markers, *leaky}
     repeats = sample.distinct <= len(sample) - (_FEWEST_PAIRS if sample.complete else 0)
-    for place in np.flatnonzero(sample.whole & repeats & (sample.distinct >= _FEWEST_NAMED)):
-        name = sample.names[place]
+    for index in np.flatnonzero(sample.whole & repeats & (sample.distinct >= _FEWEST_NAMED)):
+        name = sample.names[index]
         hint = hint_of(name)
         if name in taken or hint not in ("entity", "id", "none"):
             continue
-        if hint != "entity" and sample.distinct[place] < _FEWEST_LEVELS:
+        if hint != "entity" and sample.distinct[index] < _FEWEST_LEVELS:
             continue
         if (
             hint == "none"
-            and not sample.text[place]
-            and (subject.is_measure(name) or subject.table.frame[name].dtype.is_temporal())
+            and not sample.text[index]
+            and (search.is_used_as_number(name) or search.table.frame[name].dtype.is_temporal())
         ):
             continue
-        unique = sample.distinct[place] == len(sample)
-        ranked.append((hint == "none", unique, -sample.distinct[place], int(place)))
-    return [place for *_, place in sorted(ranked)]
+        unique = sample.distinct[index] == len(sample)
+        ranked.append((hint == "none", unique, -sample.distinct[index], int(index)))
+    return [index for *_, index in sorted(ranked)]
 
 
-def _examine(sample: Sample, place: int, leaky: Collection[str]) -> Sign | None:
+def _examine(sample: Sample, index: int, leaky: Collection[str]) -> Sign | None:
     if len(sample) < 2 * _FEWEST_PAIRS:
         return None
-    name, values = sample.names[place], sample.values[place]
+    name, values = sample.names[index], sample.values[index]
     first, second, equal = neighbours(values)
     a = np.concatenate([first[: len(first) - lag] for lag in range(_PARTNERS)])
     b = np.concatenate([second[lag:] for lag in range(_PARTNERS)])
     linked = (values[a] == values[b]) & (values[a] != MISSING)
     a, b = a[linked], b[linked]
-    apart = sample.subject.across_folds(sample.rows[a], sample.rows[b])
+    apart = sample.search.across_folds(sample.rows[a], sample.rows[b])
     a, b = a[apart], b[apart]
     # Outright copies are another finding.
     recorded = sample.values[~sample.whole | (sample.distinct < len(sample))]
@@ -71,17 +72,17 @@ def _examine(sample: Sample, place: int, leaky: Collection[str]) -> Sign | None:
         return None
     hint = hint_of(name)
     # Rows with equal values of a quantity are alike, but so are rows with nearly equal values.
-    is_quantity = hint == "none" and not sample.text[place]
+    is_quantity = hint == "none" and not sample.text[index]
     unrelated = (first[~equal], second[~equal]) if is_quantity else (a, _shuffled(b))
-    if is_quantity and np.abs(sample.targets @ sample.scores[place]).max() > len(sample) / 2:
+    if is_quantity and np.abs(sample.targets @ sample.scores[index]).max() > len(sample) / 2:
         return None
-    shared = _shared_columns(sample, place, (a, b), unrelated, leaky)
+    shared = _shared_columns(sample, index, (a, b), unrelated, leaky)
     if hint == "none" and not shared:
         return None
     left = residuals(sample.targets, regressors(sample, {name, *leaky}))
-    correlation, z = resemblance(left[:, a], left[:, b])
-    sizes = sample.level_sizes(place)
-    strength = _strength(hint, shared, z, sizes, len(sample.subject.data))
+    correlation, z = paired_correlation(left[:, a], left[:, b])
+    sizes = sample.level_sizes(index)
+    strength = _strength(hint, shared, z, sizes, len(sample.search.data))
     if strength is None:
         return None
     alike = "their other columns"
@@ -100,7 +101,7 @@ def _shuffled(rows: Integers) -> Integers:
 
 def _shared_columns(
     sample: Sample,
-    place: int,
+    index: int,
     related: tuple[Integers, Integers],
     unrelated: tuple[Integers, Integers],
     leaky: Collection[str],
@@ -108,7 +109,7 @@ def _shared_columns(
     """Return the share of the other columns in which related rows are at most half as far apart."""
 
     def distances(first: Integers, second: Integers) -> Vector:
-        if not sample.subject.effort.thorough:
+        if not sample.search.budget.thorough:
             step = 1 + len(first) // _ENOUGH_PAIRS
             first, second = first[::step], second[::step]
         gaps = np.abs(sample.scores.take(first, axis=1) - sample.scores.take(second, axis=1))
@@ -117,7 +118,7 @@ def _shared_columns(
 
     near, far = distances(*related), distances(*unrelated)
     counted = far > 0
-    counted[[place, *sample.places([*leaky, *sample.subject.data.markers])]] = False
+    counted[[index, *sample.indices_of([*leaky, *sample.search.data.markers])]] = False
     return float((near < far / 2)[counted].sum() / max(counted.sum(), 1))
 
 

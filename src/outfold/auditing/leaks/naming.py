@@ -51,9 +51,9 @@ def names_an_outcome(name: str, response: str) -> bool:
     >>> [names_an_outcome(n, "cost") for n in ("log_cost", "reserve", "cost_last_year", "size")]
     [True, True, False, False]
     """
-    words, own = set(_split(name)), set(_split(response))
-    echoes = len(response) > 2 and own < words
-    return (echoes or not _OUTCOMES.isdisjoint(words)) and _FORESIGHT.isdisjoint(words)
+    words, response_words = set(_split(name)), set(_split(response))
+    repeats_it = len(response) > 2 and response_words < words
+    return (repeats_it or not _OUTCOMES.isdisjoint(words)) and _FORESIGHT.isdisjoint(words)
 
 
 @lru_cache(maxsize=4096)

@@ -11,7 +11,7 @@ import numpy as np
 from outfold.arrays import Integers, Mask, Vector
 from outfold.auditing.leaks.drift import is_time
 from outfold.auditing.leaks.naming import names_an_outcome
-from outfold.auditing.leaks.sample import MISSING, Sample, Subject
+from outfold.auditing.leaks.sample import MISSING, Sample, Search
 from outfold.auditing.leaks.sign import Sign, Strength
 
 _FEW_LEVELS = 20
@@ -25,42 +25,42 @@ _VALLEY_STEPS = 20
 """Five steps across a cut are a valley if they span this many usual ones."""
 
 
-def response_proxies(subject: Subject) -> list[Sign]:
+def response_proxies(search: Search) -> list[Sign]:
     """Return a sign for each predictor that the response determines, or switches on."""
-    sample = subject.sample
+    sample = search.sample
     found = _outcomes(sample) | _transforms(sample, sample.response)
-    if subject.data.features.exposure is not None:
+    if search.data.features.exposure is not None:
         found |= _transforms(sample, sample.totals)
     return [
-        _as_coarse(sample, place, sign) if sample.distinct[place] <= 3 else sign
-        for place, sign in sorted(found.items())
+        _weakened_if_coarse(sample, index, sign) if sample.distinct[index] <= 3 else sign
+        for index, sign in sorted(found.items())
     ]
 
 
-def _as_coarse(sample: Sample, place: int, sign: Sign) -> Sign:
+def _weakened_if_coarse(sample: Sample, index: int, sign: Sign) -> Sign:
     """Weaken the sign of a column with two or three values: a strong cause can leave the same.
 
     A flag made from the response has no exceptions, even where a cause would have had some.
     """
-    response = sample.subject.data.roles.response
-    if names_an_outcome(sample.names[place], response) or _is_a_copy(sample, place):
+    response = sample.search.data.roles.response
+    if names_an_outcome(sample.names[index], response) or _is_a_copy(sample, index):
         return sign
-    is_flag = sample.distinct[place] == 2
-    if is_flag and sign.strength != "faint" and not _has_a_hard_edge(sample, place):
-        return proxy_sign(sample, place, f"all but settles {response!r}.", "undecided")
+    is_flag = sample.distinct[index] == 2
+    if is_flag and sign.strength != "faint" and not _has_a_hard_edge(sample, index):
+        return proxy_sign(sample, index, f"all but settles {response!r}.", "undecided")
     return replace(sign, strength="clear") if sign.strength == "definite" else sign
 
 
-def _is_a_copy(sample: Sample, place: int) -> bool:
+def _is_a_copy(sample: Sample, index: int) -> bool:
     """Return whether the column is the response itself, under the same labels or others."""
-    pairs = np.unique(sample.values[place] + 1j * sample.totals)
-    return bool(len(pairs) == sample.distinct[place] == len(np.unique(sample.totals)))
+    pairs = np.unique(sample.values[index] + 1j * sample.totals)
+    return bool(len(pairs) == sample.distinct[index] == len(np.unique(sample.totals)))
 
 
-def _has_a_hard_edge(sample: Sample, place: int) -> bool:
+def _has_a_hard_edge(sample: Sample, index: int) -> bool:
     """Return whether the responses under one of a flag's values stop dead at some limit."""
-    raised = sample.values[place] == sample.values[place].max()
-    if sample.subject.data.classes:
+    raised = sample.values[index] == sample.values[index].max()
+    if sample.search.data.classes:
         return not np.intersect1d(sample.response[raised], sample.response[~raised]).size
     for response in (sample.totals, sample.response):
         low, high = sorted((response[raised], response[~raised]), key=np.mean)
@@ -82,36 +82,36 @@ def _fades_between(low: Vector, high: Vector) -> bool:
     return bool(above[0] - limit > min(np.ptp(below), np.ptp(above)))
 
 
-def proxy_sign(sample: Sample, place: int, evidence: str, strength: Strength) -> Sign:
+def proxy_sign(sample: Sample, index: int, evidence: str, strength: Strength) -> Sign:
     """Return the sign for a predictor, with evidence that follows its name."""
-    name = sample.names[place]
+    name = sample.names[index]
     return Sign("response_proxy", (name,), f"{name!r} {evidence}", strength)
 
 
 def _transforms(sample: Sample, response: Vector) -> dict[int, Sign]:
     """Find the predictors that hardly ever turn back when the rows are sorted by the response."""
-    count, name = len(sample.subject.predictors), sample.subject.data.roles.response
+    count, name = len(sample.search.predictors), sample.search.data.roles.response
     order = np.argsort(response, kind="stable")
     values = sample.values[:count, order]
     rises, falls = values[:, 1:] > values[:, :-1], values[:, 1:] < values[:, :-1]
     zigzags = ((rises[:, 1:] & falls[:, :-1]) | (falls[:, 1:] & rises[:, :-1])).sum(axis=1)
     found = {}
-    for place in np.flatnonzero(zigzags <= 2 + _SLIPS * len(sample)).tolist():
-        expected = len(sample) * (1 - sample.match_chance(place))
-        if expected < 2 * _LEAST_EXPECTED or zigzags[place] > 2 + _SLIPS * expected:
+    for index in np.flatnonzero(zigzags <= 2 + _SLIPS * len(sample)).tolist():
+        expected = len(sample) * (1 - sample.match_chance(index))
+        if expected < 2 * _LEAST_EXPECTED or zigzags[index] > 2 + _SLIPS * expected:
             continue
-        moves = np.flatnonzero(rises[place] | falls[place])
-        if sample.distinct[place] <= _FEW_LEVELS:
-            slips = len(moves) - (sample.distinct[place] - 1)
+        moves = np.flatnonzero(rises[index] | falls[index])
+        if sample.distinct[index] <= _FEW_LEVELS:
+            slips = len(moves) - (sample.distinct[index] - 1)
             follows = slips <= _SLIPS * expected and not _at_valleys(response[order], moves)
             evidence = f"is {name!r} in bands, or under other labels."
         else:
-            slips = np.count_nonzero(np.diff(rises[place, moves])) - 2
+            slips = np.count_nonzero(np.diff(rises[index, moves])) - 2
             follows = slips <= _SLIPS * len(moves)
             evidence = f"is a transform of {name!r}: the response fixes its value."
-        if follows and not is_time(sample, place):
-            exact = slips <= 0 or sample.distinct[place] > _FEW_LEVELS
-            found[place] = proxy_sign(sample, place, evidence, "definite" if exact else "clear")
+        if follows and not is_time(sample, index):
+            exact = slips <= 0 or sample.distinct[index] > _FEW_LEVELS
+            found[index] = proxy_sign(sample, index, evidence, "definite" if exact else "clear")
     return found
 
 
@@ -143,10 +143,10 @@ def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
 
 def _outcomes(sample: Sample) -> dict[int, Sign]:
     """Find the predictors that keep one value, such as 0 or missing, until an event happens."""
-    data, found = sample.subject.data, {}
+    data, found = sample.search.data, {}
     name, response = data.roles.response, sample.response
     if data.classes:
-        labels = [int(response[own][0]) for own in sample.events if own.any()] or [0, 1]
+        labels = [int(response[event][0]) for event in sample.events if event.any()] or [0, 1]
         quiet = [(response == k, f"is {data.classes[k]!r}") for k in labels]
         if sample.events:
             quiet += [(response != k, f"is not {data.classes[k]!r}") for k in labels]
@@ -154,20 +154,20 @@ def _outcomes(sample: Sample) -> dict[int, Sign]:
         quiet = [(response == 0, "is 0")]
     for rows, words in quiet:
         if min(rows.sum(), len(rows) - rows.sum()) >= 5:
-            for place, (value, strength) in _switched_on(sample, rows).items():
-                held = "one value" if sample.text[place] else f"the value {value:g}"
+            for index, (value, strength) in _constant_until_event(sample, rows).items():
+                held = "one value" if sample.text[index] else f"the value {value:g}"
                 held = "is missing" if value == MISSING else f"has {held}"
                 nearly = "" if strength == "definite" else "nearly "
                 evidence = (
                     f"{held} {nearly}whenever {name!r} {words}, and other values otherwise. "
                     "It looks like a result of the outcome."
                 )
-                found[place] = proxy_sign(sample, place, evidence, strength)
+                found[index] = proxy_sign(sample, index, evidence, strength)
     return found
 
 
-def _switched_on(sample: Sample, quiet: Mask) -> dict[int, tuple[float, Strength]]:
-    values = sample.values[: len(sample.subject.predictors)]
+def _constant_until_event(sample: Sample, quiet: Mask) -> dict[int, tuple[float, Strength]]:
+    values = sample.values[: len(sample.search.predictors)]
     resting = np.sort(values[:, np.flatnonzero(quiet)[:15]], axis=1)
     rest = resting[:, resting.shape[1] // 2]
     moved = values != rest[:, None]
@@ -177,17 +177,17 @@ def _switched_on(sample: Sample, quiet: Mask) -> dict[int, tuple[float, Strength
     rate_quiet, rate_event = slips / quiet.sum(), (total - slips) / (~quiet).sum()
     suspects = (surprise >= 20) & (slips <= _SLIPS * total) & (rate_quiet <= _SLIPS * rate_event)
     found: dict[int, tuple[float, Strength]] = {}
-    for place in np.flatnonzero(suspects).tolist():
+    for index in np.flatnonzero(suspects).tolist():
         # A cause of large counts marks few of the smallest events. A result marks them too.
         sizes = sample.totals[~quiet]
-        few = 3 if sample.distinct[place] <= _FEW_LEVELS else max(len(sizes) // 4, 3)
-        smallest = moved[place, ~quiet][sizes <= np.partition(sizes, few)[few]]
-        if smallest.mean() >= rate_event[place] / 2:
-            complete = rate_event[place] >= 0.9 or sample.distinct[place] > _FEW_LEVELS
-            exact = slips[place] <= 0.002 * total[place] and complete
+        few = 3 if sample.distinct[index] <= _FEW_LEVELS else max(len(sizes) // 4, 3)
+        smallest = moved[index, ~quiet][sizes <= np.partition(sizes, few)[few]]
+        if smallest.mean() >= rate_event[index] / 2:
+            complete = rate_event[index] >= 0.9 or sample.distinct[index] > _FEW_LEVELS
+            exact = slips[index] <= 0.002 * total[index] and complete
             exact = exact and not _fades_between(np.zeros(1), sizes)
             # An honest mark, such as a symptom, may well occur in some classes only.
-            partial = sample.subject.data.classes and rate_event[place] < 0.9
+            partial = sample.search.data.classes and rate_event[index] < 0.9
             if not (partial and sample.events and quiet.mean() < 0.5):
-                found[place] = rest[place], "faint" if partial else "definite" if exact else "clear"
+                found[index] = rest[index], "faint" if partial else "definite" if exact else "clear"
     return found

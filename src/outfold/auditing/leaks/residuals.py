@@ -5,7 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from outfold.arrays import Matrix, Vector, totals_by
-from outfold.auditing.leaks.sample import Sample, codes_of
+from outfold.auditing.leaks.ranks import codes_of
+from outfold.auditing.leaks.sample import Sample
 
 _MOST_REGRESSORS = 30
 _ROWS_PER_REGRESSOR = 10
@@ -14,13 +15,13 @@ _ROWS_PER_REGRESSOR = 10
 def regressors(sample: Sample, without: Collection[str]) -> Matrix:
     """Return the predictors most related to the response, as centred lines, strongest first."""
     lines = []
-    for place, name in enumerate(sample.subject.predictors):
+    for index, name in enumerate(sample.search.predictors):
         if name in without:
             continue
-        if not sample.text[place]:
-            lines.append(sample.predictor_scores[place])
-        elif sample.distinct[place] * _ROWS_PER_REGRESSOR <= len(sample):
-            codes = codes_of(sample.values[place])
+        if not sample.text[index]:
+            lines.append(sample.predictor_scores[index])
+        elif sample.distinct[index] * _ROWS_PER_REGRESSOR <= len(sample):
+            codes = codes_of(sample.values[index])
             sizes = np.bincount(codes)
             lines += [(totals_by(codes, target) / sizes)[codes] for target in sample.targets]
     design = np.array(lines).reshape(len(lines), len(sample))
@@ -45,7 +46,7 @@ def _gram(design: Matrix) -> Matrix:
     return np.asarray(design @ design.T + 1e-8 * design.shape[1] * np.eye(len(design)))
 
 
-def resemblance(first: Matrix, second: Matrix) -> tuple[float, float]:
+def paired_correlation(first: Matrix, second: Matrix) -> tuple[float, float]:
     """Return the correlation between paired residuals, and its standard errors from zero."""
     products = (first * second).sum(axis=0)
     size = (np.square(first).sum() + np.square(second).sum()) / 2

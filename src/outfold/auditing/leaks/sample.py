@@ -1,6 +1,6 @@
 """The rows and columns that the detectors look at, within a budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,10 +9,13 @@ import polars as pl
 
 from outfold.arrays import Integers, Mask, Matrix, Vector
 from outfold.auditing.leaks.naming import hint_of
+from outfold.auditing.leaks.ranks import rank_scores
 from outfold.data.columns import Factor, to_column
 from outfold.data.dataset import Dataset
 from outfold.data.table import Table
 from outfold.folds.folds import Folds
+from outfold.study.plan import Study
+from outfold.terms.nodes import Call, columns_in
 
 MISSING = -1e300
 """Stands for a missing value, so that missing values are equal and sort first."""
@@ -20,6 +23,7 @@ MISSING = -1e300
 SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 """A multiplier that spreads any run of numbers evenly."""
 
+_AS_LEVELS = ("factor", "C", "credibility")
 _MOST_CLASSES = 6
 _SHARE, _FEWEST_SAMPLED = 20, 600
 _SMALL_TABLE = 20_000
@@ -27,7 +31,7 @@ _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Time)
 
 
 @dataclass(frozen=True)
-class Effort:
+class Budget:
     """Limits on a search: the size of a sample, and how many columns get a closer look."""
 
     cells: int
@@ -37,28 +41,49 @@ class Effort:
     thorough: bool
 
 
-GLANCE = Effort(cells=30_000, rows=1_500, columns=200, candidates=1, thorough=False)
-THOROUGH = Effort(cells=4_000_000, rows=100_000, columns=5_000, candidates=40, thorough=True)
+QUICK = Budget(cells=30_000, rows=1_500, columns=200, candidates=1, thorough=False)
+THOROUGH = Budget(cells=4_000_000, rows=100_000, columns=5_000, candidates=40, thorough=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
-    """A study, as the detectors see it.
+class Search:
+    """A study, as the detectors see it within a budget."""
 
-    ``is_measure`` says whether a formula names a column, and not as a factor.
-    """
+    study: Study
+    budget: Budget
 
-    table: Table
-    data: Dataset
-    folds: Folds
-    is_measure: Callable[[str], bool]
-    effort: Effort
+    @property
+    def table(self) -> Table:
+        """The input, with the columns that no model reads."""
+        return self.study.table
+
+    @property
+    def data(self) -> Dataset:
+        """The rows that the study uses."""
+        return self.study.data
+
+    @property
+    def folds(self) -> Folds:
+        """The folds whose honesty is in question."""
+        return self.study.folds
+
+    def is_used_as_number(self, name: str) -> bool:
+        """Return whether a formula names a column, and not as a factor."""
+        learners = self.study.learners
+        formulas = {id(formula): formula for learner in learners for formula in learner.formulas}
+        return any(
+            name in columns_in(variable)
+            and not (isinstance(variable, Call) and variable.function in _AS_LEVELS)
+            for formula in formulas.values()
+            if name in formula.columns and name not in formula.dotted
+            for variable in (*formula.variables, *formula.offsets)
+        )
 
     @cached_property
     def predictors(self) -> list[str]:
-        """The columns that models read, as many as the effort allows."""
+        """The columns that models read, as many as the budget allows."""
         present = set(self.table.frame.columns)
-        return [n for n in self.data.features.columns if n in present][: self.effort.columns]
+        return [n for n in self.data.features.columns if n in present][: self.budget.columns]
 
     @cached_property
     def names(self) -> list[str]:
@@ -66,7 +91,7 @@ class Subject:
         data, frame = self.data, self.table.frame
         known = {*data.features.columns, *self.table.faults, data.roles.response}
         others = [name for name in frame.columns if name not in known]
-        if len(others) > (room := self.effort.columns // 8):
+        if len(others) > (room := self.budget.columns // 8):
             others = sorted(others, key=lambda n: hint_of(n) not in ("entity", "id", "time"))[:room]
         return self.predictors + [
             name for name in others if _is_usable(frame.get_column(name).dtype)
@@ -75,13 +100,13 @@ class Subject:
     @cached_property
     def size(self) -> int:
         """How many rows a sample may hold."""
-        return min(self.effort.rows, self.effort.cells // max(len(self.names), 1))
+        return min(self.budget.rows, self.budget.cells // max(len(self.names), 1))
 
     @cached_property
     def _drawn(self) -> int:
-        """How many rows a sample aims at. In a glance, a smaller table has less time to spare."""
+        """How many rows a sample aims at. In a quick search, a small table has less time."""
         count = len(self.data)
-        if count <= self.size or self.effort.thorough:
+        if count <= self.size or self.budget.thorough:
             return min(count, self.size)
         return min(self.size, max(count // _SHARE, _FEWEST_SAMPLED))
 
@@ -99,7 +124,7 @@ class Subject:
         if len(self.data) <= self.size:
             return self.sample
         names = None if beside is None else [name, *beside]
-        size = self._drawn if names is None else self.effort.cells // 3
+        size = self._drawn if names is None else self.budget.cells // 3
         if len(self.data) <= size:
             return Sample(self, np.arange(len(self.data)), names)
         hashes, used = _hashes(self.table.frame.get_column(name)), self.data.features.rows
@@ -108,8 +133,8 @@ class Subject:
         if np.diff(np.sort(hashes[rows])).all():
             return None
         if len(used) < len(hashes):
-            places = np.searchsorted(used[:-1], rows)
-            rows = places[used[places] == rows]
+            indices = np.searchsorted(used[:-1], rows)
+            rows = indices[used[indices] == rows]
         return Sample(self, np.random.default_rng(0).permutation(rows)[: 3 * size], names)
 
     def read(self, names: Sequence[str], rows: Integers) -> list[tuple[Vector | Integers, bool]]:
@@ -119,8 +144,10 @@ class Subject:
 
     def _read(self, name: str, rows: Integers, at: Integers) -> tuple[Vector | Integers, bool]:
         """``at`` holds the rows' positions in the table."""
-        if (own := self.data.features.columns.get(name)) is not None:
-            return (own.codes[rows], True) if isinstance(own, Factor) else (own[rows], False)
+        if (column := self.data.features.columns.get(name)) is not None:
+            return (
+                (column.codes[rows], True) if isinstance(column, Factor) else (column[rows], False)
+            )
         if (numbers := self._converted.get(name)) is not None:
             return numbers[0][at], numbers[1]
         # Column by column, since a frame's gather waits on polars' thread pool.
@@ -133,7 +160,7 @@ class Subject:
         if frame.height > _SMALL_TABLE:
             return {}
         others = map(frame.get_column, self.names[len(self.predictors) :])
-        return {own.name: _numbers(own) for own in others if own.dtype.is_numeric()}
+        return {series.name: _numbers(series) for series in others if series.dtype.is_numeric()}
 
     def across_folds(self, first: Integers, second: Integers) -> Mask:
         """Return whether the folds may train on one row of each pair and score the other."""
@@ -152,7 +179,7 @@ def _numbers(series: pl.Series) -> tuple[Vector, bool]:
         if not (kind.is_integer() and (np.abs(values) > 2**53).any()):
             return values, False
     seen: dict[object, float] = {None: np.nan}
-    codes = [seen.setdefault(own, len(seen)) for own in series.to_list()]
+    codes = [seen.setdefault(cell, len(seen)) for cell in series.to_list()]
     return np.array(codes, dtype=np.float64), True
 
 
@@ -167,15 +194,15 @@ def _is_usable(kind: pl.DataType) -> bool:
 
 
 class Sample:
-    """Some rows of a subject. ``values`` has a line for each of its names."""
+    """Some rows of a study. ``values`` has a line for each of its names."""
 
-    def __init__(self, subject: Subject, rows: Integers, names: list[str] | None = None) -> None:
-        self.subject, self.rows, self.names = subject, rows, names or subject.names
-        columns = subject.read(self.names, rows)
-        values = np.array([own for own, _ in columns], dtype=np.float64, ndmin=2)
+    def __init__(self, search: Search, rows: Integers, names: list[str] | None = None) -> None:
+        self.search, self.rows, self.names = search, rows, names or search.names
+        columns = search.read(self.names, rows)
+        values = np.array([column for column, _ in columns], dtype=np.float64, ndmin=2)
         self.values: Matrix = np.minimum(np.fmax(values, MISSING), -MISSING)
         self.text: Mask = np.array([text for _, text in columns], dtype=bool)
-        self.response: Vector = subject.data.response[rows]
+        self.response: Vector = search.data.response[rows]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -183,12 +210,12 @@ class Sample:
     @property
     def complete(self) -> bool:
         """Whether it holds every row of the study."""
-        return len(self) == len(self.subject.data)
+        return len(self) == len(self.search.data)
 
     @cached_property
     def totals(self) -> Vector:
         """The response as it was given."""
-        return self.subject.data.select(()).take(self.rows).totals
+        return self.search.data.select(()).take(self.rows).totals
 
     @cached_property
     def _steps(self) -> Mask:
@@ -205,31 +232,31 @@ class Sample:
         """Whether each column holds only whole numbers or text."""
         return np.asarray((self.values == np.rint(self.values)).all(axis=1))
 
-    def level_sizes(self, place: int) -> Integers:
+    def level_sizes(self, index: int) -> Integers:
         """Return how many rows have each of a column's values."""
-        ends = np.flatnonzero(self._steps[place])
+        ends = np.flatnonzero(self._steps[index])
         return np.concatenate((ends, [len(self) - 1])) - np.concatenate(([-1], ends))
 
-    def match_chance(self, place: int) -> float:
+    def match_chance(self, index: int) -> float:
         """Return the chance that two different rows have the same value in a column."""
-        sizes = self.level_sizes(place)
+        sizes = self.level_sizes(index)
         return float(sizes @ (sizes - 1)) / max(len(self) * (len(self) - 1), 1)
 
     @cached_property
     def predictor_scores(self) -> Matrix:
         """Each predictor's ranks, standardised."""
-        return rank_scores(self.values[: len(self.subject.predictors)])
+        return rank_scores(self.values[: len(self.search.predictors)])
 
     @cached_property
     def scores(self) -> Matrix:
         """Each column's ranks, standardised."""
-        others = rank_scores(self.values[len(self.subject.predictors) :])
+        others = rank_scores(self.values[len(self.search.predictors) :])
         return np.vstack([self.predictor_scores, others])
 
     @cached_property
     def events(self) -> list[Mask]:
         """The rows of each of the commonest classes, where there are more than two."""
-        if len(self.subject.data.classes) <= 2:
+        if len(self.search.data.classes) <= 2:
             return []
         commonest = np.argsort(-np.bincount(self.response.astype(np.intp)))[:_MOST_CLASSES]
         return [self.response == label for label in commonest]
@@ -241,35 +268,7 @@ class Sample:
             np.array(self.events, np.float64) if self.events else self.response[None]
         )
 
-    def places(self, names: Sequence[str]) -> list[int]:
+    def indices_of(self, names: Sequence[str]) -> list[int]:
         """Return the lines of ``values`` that hold those of the named columns that it has."""
         wanted = set(names)
-        return [place for place, name in enumerate(self.names) if name in wanted]
-
-
-def rank_scores(values: Matrix) -> Matrix:
-    """Return each line's ranks, with ties averaged, scaled to mean 0 and variance 1."""
-    lines, count = values.shape
-    order = (np.argsort(values, axis=1) + count * np.arange(lines)[:, None]).ravel()
-    ordered = values.ravel()[order]
-    first = np.ones(len(order) + 1, dtype=bool)
-    first[1:-1] = ordered[1:] != ordered[:-1]
-    first[::count] = True
-    edges = np.flatnonzero(first)
-    sizes = edges[1:] - edges[:-1]
-    ranks = np.empty(len(order))
-    ranks[order] = np.repeat(edges[:-1] % count + (sizes - count) / 2, sizes)
-    scores = ranks.reshape(lines, count)
-    spread = np.sqrt(np.einsum("ij,ij->i", scores, scores) / count)
-    return np.asarray(scores / np.maximum(spread, 1e-12)[:, None])
-
-
-def codes_of(values: Vector | Integers) -> Integers:
-    """Return each value's position among the sorted distinct ones."""
-    return np.unique(values, return_inverse=True)[1]
-
-
-def neighbours(values: Vector | Integers) -> tuple[Integers, Integers, Mask]:
-    """Return the pairs of rows that sorting puts side by side, and whether each pair is equal."""
-    order = np.argsort(values, kind="stable")
-    return order[:-1], order[1:], values[order[:-1]] == values[order[1:]]
+        return [index for index, name in enumerate(self.names) if name in wanted]

@@ -1,24 +1,11 @@
-"""Small tables computed from out-of-fold predictions, apart from how they are drawn.
+"""Exhibits: a small table, how to read it, and its plot.
 
-Those that need rows take three steps, so that the rows need never be in one place::
+Each is a module with an ``ExhibitKind``, listed in ``catalogue``. One that needs the held-out rows
+also plans ``Tabulator``s, which work in three steps, so that the rows need never be in one place::
 
     plan = plan_exhibits(sample, summary, outline)        # bin edges
-    sums = sum_piece(plan, first) + sum_piece(plan, second)
-    tables = finish_exhibits(plan, sums)
+    sums = plan.sum(first_piece) + plan.sum(second_piece)
+    tables = plan.finish(sums)
+
+Only those tables are saved with a run. Captions and plots are made from them and the summary.
 """
-
-from outfold.report.exhibits.finish import finish_exhibits
-from outfold.report.exhibits.piece import Piece
-from outfold.report.exhibits.plan import Outline, Plan, featured_models, plan_exhibits
-from outfold.report.exhibits.sums import Sums, sum_piece
-
-__all__ = [
-    "Outline",
-    "Piece",
-    "Plan",
-    "Sums",
-    "featured_models",
-    "finish_exhibits",
-    "plan_exhibits",
-    "sum_piece",
-]

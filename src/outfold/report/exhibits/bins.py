@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+import polars as pl
 
 from outfold.arrays import Integers, Matrix, Vector, totals_by
 from outfold.data.columns import Column, Factor, rank_values
 from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.tabulation import MOST_SPLITS
 
 # Equal rows can differ in the last bits, depending on where in a block they were computed.
 _TIED = 1e-12
 _CAPPINGS = 4
+_ROWS_PER_FOLD_BIN = 3
 
 
 def _distinct(values: Vector, weight: Vector) -> tuple[Vector, Vector]:
@@ -124,3 +127,13 @@ class Levels:
 
 
 Bins: TypeAlias = Edges | SplitEdges | Levels
+
+
+def rank_bins(values: Vector, sample: Piece, splits: int, count: int) -> Bins:
+    """Return bins of equal weight: within each split, unless those are small or share a value."""
+    if 1 < splits <= min(MOST_SPLITS, len(values) / count / _ROWS_PER_FOLD_BIN):
+        entries = pl.DataFrame({"value": values, "split": sample.splits})
+        # Equal predictions in two folds, as a fixed tariff makes, must share a bin.
+        if entries["value"].n_unique() == entries.n_unique():
+            return SplitEdges.even(values, sample, splits, count)
+    return Edges.even(values, sample.weight, count)

@@ -7,10 +7,10 @@ import polars as pl
 
 from outfold.data.prepare import missing_flag
 from outfold.engine.learner import columns_of
-from outfold.report.exhibits.finish import finish_exhibits
+from outfold.report.exhibits.catalogue import plan_exhibits
 from outfold.report.exhibits.piece import Piece
-from outfold.report.exhibits.plan import Outline, plan_exhibits
-from outfold.report.exhibits.sums import sum_piece
+from outfold.report.exhibits.tabulation import Outline
+from outfold.report.exhibits.worst_rows import add_groups
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
 
@@ -26,7 +26,9 @@ def whole_piece(scored: Scored) -> tuple[Piece, Outline]:
     }
     time = study.data.roles.time
     dates = study.data.features.dates.union([time] if time and study.data.dated else [])
-    predicted = {name: own.predicted for name, own in zip(names, scored.outcomes, strict=True)}
+    predicted = {
+        name: outcome.predicted for name, outcome in zip(names, scored.outcomes, strict=True)
+    }
     return (
         Piece(study.data, folds.entry_rows, folds.entry_splits, predicted),
         replace(Outline.of(folds, study.setting.loss, columns), dates=dates),
@@ -39,8 +41,7 @@ def exhibit_tables(
     """Return the tables that need rows, for ``models`` or else the featured ones."""
     piece, outline = whole_piece(scored)
     plan = plan_exhibits(piece, summary, outline, models)
-    tables = finish_exhibits(plan, sum_piece(plan, piece))
-    if (group := piece.data.roles.group) and (worst := tables.get("worst_rows")) is not None:
-        labels = scored.study.table.frame[group].gather(worst["row"]).cast(pl.String)
-        worst.insert_column(2, labels.alias("group"))
+    tables = plan.finish(plan.sum(piece))
+    if (group := piece.data.roles.group) is not None:
+        add_groups(tables, scored.study.table.frame[group].gather)
     return tables

@@ -59,5 +59,5 @@ class Piece:
     def of_class(self, label: int) -> "Piece":
         """Return the piece with one class of several as the event."""
         data = replace(self.data, response=(self.data.response == label).astype(np.float64))
-        chances = {name: own[:, label] for name, own in self.predicted.items()}
+        chances = {name: predicted[:, label] for name, predicted in self.predicted.items()}
         return replace(self, data=data, predicted=chances)

@@ -1,29 +1,93 @@
 """Actual against expected, along each predictor and along the exposure."""
 
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from outfold.arrays import Vector
-from outfold.report.exhibits.finish import OTHER_LEVELS
-from outfold.report.exhibits.sums import value_label
-from outfold.report.figures import strokes
-from outfold.report.figures.exhibit import INK, Exhibit, Mark, Panel, View, label
-from outfold.report.figures.strokes import numbers
+from outfold.data.columns import Column, Factor
+from outfold.report.drawing import strokes
+from outfold.report.drawing.panel import INK, Mark, Panel, label
+from outfold.report.drawing.strokes import numbers
+from outfold.report.exhibits.binned import Binned, BinSums, bin_count
+from outfold.report.exhibits.bins import Bins, Edges, Levels
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.tabulation import Scope, Tabulator
+from outfold.report.numbers import value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_BINS, _MOST_LEVELS, _MOST_PREDICTORS = 12, 16, 1_000
+_OTHER_LEVELS = "(all others)"
 _MOST_DRAWN = 16
 _SHORT_RANGE = re.compile(r"[\d.]{1,4} to [\d.]{1,4}|[\d.-]{1,8}|\(missing\)")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _BARS = "#e6eaef"
 
 
-def by_predictor(view: View) -> Exhibit | None:
+@dataclass(frozen=True, eq=False)
+class _ByColumn(Binned):
+    column: str
+
+    def sorted_by(self, piece: Piece) -> Column:
+        return piece.column(self.column)
+
+    def heading(self) -> dict[str, str]:
+        return {"predictor": self.column}
+
+    def describe_bins(self, sums: BinSums) -> dict[str, Any]:
+        return {"range": self._ranges(sums), "mean": sums.value / sums.weight}
+
+    def _ranges(self, sums: BinSums) -> list[str]:
+        if isinstance(self.bins, Levels):
+            return [*self.bins.levels, _OTHER_LEVELS]
+        is_date, filled = self.column in self.scope.outline.dates, np.flatnonzero(sums.entries)
+        for digits in range(3, 16):  # As few as keep the bins apart.
+            lows = [value_label(value, is_date, digits) for value in sums.low]
+            highs = [value_label(value, is_date, digits) for value in sums.high]
+            if all(highs[before] != lows[after] for before, after in pairwise(filled)):
+                break
+        ends = zip(lows, highs, strict=True)
+        return [low if low == high else f"{low} to {high}" for low, high in ends]
+
+
+def _by_column(scope: Scope, sample: Piece, column: str) -> Tabulator:
+    values = sample.column(column)
+    bins: Bins
+    if isinstance(values, Factor):
+        bins = Levels.heaviest(values, sample.weight, _MOST_LEVELS)
+    else:
+        bins = Edges.even(values, sample.weight, bin_count(scope, sample, _BINS), _MOST_LEVELS)
+    return _ByColumn(scope, scope.models, bins, column)
+
+
+def _tabulate_predictors(scope: Scope, sample: Piece) -> list[Tabulator]:
+    if not scope.can_bin_numbers(sample):
+        return []
+    roles, read_by = sample.data.roles, scope.outline.columns
+    # A predictor that only another model reads may show what the featured ones miss.
+    used = dict.fromkeys(name for model in (*scope.models, *read_by) for name in read_by[model])
+    names = [name for name in used if name not in (roles.exposure, roles.time)][:_MOST_PREDICTORS]
+    if roles.time is not None:
+        names.append(roles.time)
+    return [_by_column(scope, sample, name) for name in names]
+
+
+def _tabulate_exposure(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
+    exposure = sample.data.roles.exposure
+    if exposure is not None and scope.can_bin_numbers(sample):
+        yield _by_column(scope, sample, exposure)
+
+
+def _by_predictor(view: View) -> Exhibit | None:
     """Return the mean response and the mean predictions in each band of each predictor."""
     if (table := view.tables.get("by_predictor")) is None:
         return None
@@ -46,13 +110,15 @@ def by_predictor(view: View) -> Exhibit | None:
         )
     if 0 < table["lower"].null_count() < table.height:
         caption += " A band with few rows or events has no interval."
-    if (table["range"] == OTHER_LEVELS).any():
+    if (table["range"] == _OTHER_LEVELS).any():
         caption += " A factor with many levels shows its largest, and pools the others."
     panels = [Panel(name, partial(_levels, view, by_name[name])) for name in names[:_MOST_DRAWN]]
-    return Exhibit("Actual and expected, by predictor", caption, table, panels, _key(view, table))
+    return Exhibit(
+        "Actual and expected, by predictor", caption, table, panels, _legend(view, table)
+    )
 
 
-def by_exposure(view: View) -> Exhibit | None:
+def _by_exposure(view: View) -> Exhibit | None:
     """Return the mean response and the mean predictions in each band of exposure."""
     if (table := view.tables.get("by_exposure")) is None:
         return None
@@ -65,10 +131,10 @@ def by_exposure(view: View) -> Exhibit | None:
         "that holds, actual over expected is near 1 in every band. Short exposures often run "
         "higher, as when a claim ends the cover."
     )
-    return Exhibit("Actual and expected, by exposure", caption, table, panels, _key(view, table))
+    return Exhibit("Actual and expected, by exposure", caption, table, panels, _legend(view, table))
 
 
-def _key(view: View, table: pl.DataFrame) -> list[Mark]:
+def _legend(view: View, table: pl.DataFrame) -> list[Mark]:
     return [view.actual_mark(table), *view.marks(table), Mark(view.weight, _BARS, "area")]
 
 
@@ -85,8 +151,8 @@ def _series(
     joined = bins["mean"].is_not_null().to_numpy() & (bins["mean"].count() > 2)
     step = np.where(joined, 0, min(0.03 * bins.height, 0.15))
     first = np.arange(bins.height) - step * len(by_model) / 2
-    for place, (name, own) in reversed(list(enumerate(by_model.items(), 1))):
-        values, at = numbers(own, column), first + place * step
+    for order, (name, rows) in reversed(list(enumerate(by_model.items(), 1))):
+        values, at = numbers(rows, column), first + order * step
         strokes.series(axes, at[joined], values[joined], view.mark(name))
         strokes.series(axes, at[~joined], values[~joined], view.mark(name), joined=False)
     _name_bins(bins, axes)
@@ -104,9 +170,16 @@ def _name_bins(bins: pl.DataFrame, axes: "Axes") -> None:
         axes.set_xlabel("first day of the band")
     else:
         means = numbers(bins, "mean").tolist()
-        spellings = ([value_label(mean, digits=digits) for mean in means] for digits in range(3, 9))
-        strokes.name_columns(axes, next((s for s in spellings if len(set(s)) == len(s)), ranges))
+        strokes.name_columns(axes, _distinct_labels(means) or ranges)
         axes.set_xlabel("mean of the band")
+
+
+def _distinct_labels(values: Sequence[float]) -> list[str] | None:
+    for digits in range(3, 9):
+        labels = [value_label(value, digits=digits) for value in values]
+        if len(set(labels)) == len(labels):
+            return labels
+    return None
 
 
 def _levels(view: View, table: pl.DataFrame, axes: "Axes") -> None:
@@ -120,8 +193,8 @@ def _levels(view: View, table: pl.DataFrame, axes: "Axes") -> None:
         numbers(table, "expected"), actual[solid], numbers(bins, "lower"), numbers(bins, "upper")
     )
     for beyond, edge, shape in ((actual > high, high, "^"), (actual < low, low, "v")):
-        for place in at[beyond]:
-            axes.plot(place, edge, shape, mfc="white", mec=INK, clip_on=False, in_layout=False)
+        for position in at[beyond]:
+            axes.plot(position, edge, shape, mfc="white", mec=INK, clip_on=False, in_layout=False)
     floor = low - 0.25 * (high - low)
     heights = 0.22 * (high - low) * weight / weight.max()
     axes.bar(range(bins.height), heights, 0.8, floor, color=_BARS, linewidth=0, zorder=0.8)
@@ -141,3 +214,14 @@ def _ratios(view: View, table: pl.DataFrame, axes: "Axes") -> None:
     )
     axes.vlines(at, lower, upper, view.mark(bins["model"][0]).colour, linewidth=0.9, alpha=0.55)
     strokes.rule(axes, y=1)
+
+
+BY_PREDICTOR = ExhibitKind(
+    "by_predictor",
+    "a number or two classes to predict, and 20 rows",
+    _by_predictor,
+    _tabulate_predictors,
+)
+BY_EXPOSURE = ExhibitKind(
+    "by_exposure", "an exposure that varies", _by_exposure, _tabulate_exposure
+)

@@ -1,6 +1,6 @@
-"""What an exhibit is made from, and what it is."""
+"""What an exhibit is, what it is made from, and how a kind of exhibit is declared."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,52 +8,32 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from outfold.data.frames import FrameKind, export_frame
-from outfold.report.text import clip, printable
+from outfold.report.drawing.panel import GREY, INK, MODEL_STYLES, Mark, Panel
+from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.tabulation import Scope, Tabulator
+from outfold.report.selection import outside_sweeps
+from outfold.report.table import Table
+from outfold.report.wording import confidence_level
 from outfold.study.schema import ModelSummary, Summary
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-INK, GREY, PALE = "#1d2733", "#6b7684", "#dde2e8"
-BLUE, ORANGE = "#1f5a9e", "#d9741f"
-# Shapes differ too, for readers and printers without colour.
-_MODEL_STYLES = ((BLUE, "D"), (ORANGE, "s"), ("#2a9482", "^"), ("#9467b5", "v"))
-
-
-def label(text: object, width: int = 28) -> str:
-    """Return users' text as it can stand in a figure."""
-    return clip(printable(str(text)), width)
-
-
-@dataclass(frozen=True)
-class Mark:
-    """One entry of a legend. ``shape`` is a Matplotlib marker, ``area``, ``line`` or ``dashes``."""
-
-    text: str
-    colour: str
-    shape: str = "o"
-
-
-@dataclass(frozen=True)
-class Panel:
-    """One small plot. Panels stand two abreast, or alone on a narrow screen."""
-
-    title: str
-    draw: Callable[["Axes"], None]
-    height: float = 2.45
-    """In inches."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Exhibit:
-    """A table and its plot. ``caption`` says how to read them."""
+    """A table and its plot. ``caption`` says how to read them.
+
+    The page leaves out the ``unlisted`` columns, and shows only the table unless ``drawn_on_page``.
+    """
 
     title: str
     caption: str
     frame: pl.DataFrame
     panels: Sequence[Panel]
     legend: Sequence[Mark] = ()
+    drawn_on_page: bool = True
+    unlisted: Sequence[str] = ()
     name: str = ""
     kind: FrameKind = "polars"
 
@@ -67,9 +47,13 @@ class Exhibit:
 
     def plot(self) -> "Figure":
         """Draw the exhibit in a new Matplotlib figure."""
-        from outfold.report.figures.canvas import draw_figure
+        from outfold.report.drawing.canvas import draw_figure
 
-        return draw_figure(self)
+        return draw_figure(self.title, self.panels, self.legend)
+
+    def as_table(self) -> Table:
+        """Return the numbers, described for rendering."""
+        return Table.of_frame(self.name, self.frame, self.unlisted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,20 +61,31 @@ class View:
     """A result, with the few models to show. ``asked`` says that the user named them."""
 
     summary: Summary
-    tables: Mapping[str, pl.DataFrame]
+    make_tables: Callable[[], Mapping[str, pl.DataFrame]]
     models: Sequence[str]
     asked: bool = False
+
+    @cached_property
+    def tables(self) -> Mapping[str, pl.DataFrame]:
+        """The tabulated exhibits' tables, which may take a pass over the rows."""
+        return self.make_tables()
 
     @cached_property
     def by_name(self) -> dict[str, ModelSummary]:
         """Every model's summary."""
         return {model["name"]: model for model in self.summary["models"]}
 
+    def candidates(self) -> list[ModelSummary]:
+        """Return the models to show and, unless those were asked for, the others outside sweeps."""
+        others = [] if self.asked else outside_sweeps(self.summary, self.summary["models"])
+        names = dict.fromkeys([*self.models, *(model["name"] for model in others)])
+        return [self.by_name[name] for name in names]
+
     def mark(self, model: str) -> Mark:
         """Return how a model is drawn, which is the same in every exhibit."""
         if model not in self.models:
             return Mark(model, GREY)
-        return Mark(model, *_MODEL_STYLES[self.models.index(model)])
+        return Mark(model, *MODEL_STYLES[self.models.index(model)])
 
     def marks(self, table: pl.DataFrame) -> list[Mark]:
         """Return the marks of the models in a table."""
@@ -119,8 +114,7 @@ class View:
     @property
     def level(self) -> str:
         """The level of every interval, as a percentage."""
-        interval = self.summary.get("interval")
-        return f"{100 * (interval['level'] if interval else 0.95):g}%"
+        return f"{100 * confidence_level(self.summary):g}%"
 
     @property
     def rolling(self) -> bool:
@@ -131,3 +125,22 @@ class View:
         """Return how the mean response in a bin is drawn."""
         bars = f", with {self.level} interval" if table["lower"].count() else ""
         return Mark(f"actual{bars}", INK)
+
+
+@dataclass(frozen=True)
+class ExhibitKind:
+    """One kind of exhibit.
+
+    Attributes:
+        needs: What a study must have, to complete "The exhibit needs ...".
+        show: Returns the exhibit, or None if it does not suit the study.
+        tabulate: Given a sample of the rows, returns what makes ``view.tables[name]``.
+        tables_follow_models: False if the tables that it reads are the same for any models, so that
+            a saved run can show it for others than the featured ones.
+    """
+
+    name: str
+    needs: str
+    show: Callable[[View], Exhibit | None]
+    tabulate: Callable[[Scope, Piece], Iterable[Tabulator]] | None = None
+    tables_follow_models: bool = True

@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.style
@@ -13,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import ScalarFormatter
 
-from outfold.report.figures.exhibit import GREY, INK, Exhibit, Mark, Panel, label
+from outfold.report.drawing.panel import GREY, INK, Mark, Panel, label
 
 _WIDTH = 4.3
 _STYLE: dict[Any, Any] = {
@@ -60,11 +61,11 @@ def _handle(mark: Mark) -> Line2D | Patch:
     return Line2D([], [], color=mark.colour, marker=mark.shape, markersize=5, linestyle="")
 
 
-def draw_figure(exhibit: Exhibit) -> Figure:
-    """Return a new pyplot figure with all of an exhibit's panels."""
+def draw_figure(title: str, panels: Sequence[Panel], marks: Sequence[Mark]) -> Figure:
+    """Return a new pyplot figure with some panels, and a legend of ``marks``."""
     from matplotlib import pyplot
 
-    panels = exhibit.panels or [Panel("", _nothing_to_draw, 0.6)]
+    panels = panels or [Panel("", _nothing_to_draw, 0.6)]
     across = min(len(panels), 2 if len(panels) <= 8 else 3)
     heights = [
         max(panel.height for panel in panels[at : at + across]) + 0.45
@@ -78,8 +79,8 @@ def draw_figure(exhibit: Exhibit) -> Figure:
             axes = figure.add_subplot(grid[divmod(at, across)])
             axes.set_title(label(panel.title, 52))
             _draw(panel, axes)
-        figure.suptitle(label(exhibit.title, 70), x=0.01, ha="left", size=12, weight="bold")
-        if marks := exhibit.legend:
+        figure.suptitle(label(title, 70), x=0.01, ha="left", size=12, weight="bold")
+        if marks:
             legend = figure.legend(
                 [*map(_handle, marks)],
                 ["?"] * len(marks),

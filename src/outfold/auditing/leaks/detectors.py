@@ -6,31 +6,31 @@ import numpy as np
 
 from outfold.auditing.leaks.drift import time_order
 from outfold.auditing.leaks.duplicates import duplicate_rows
-from outfold.auditing.leaks.echoes import echoes
 from outfold.auditing.leaks.encodings import response_encodings
 from outfold.auditing.leaks.groups import repeated_groups
+from outfold.auditing.leaks.indirect_proxies import indirect_proxies
 from outfold.auditing.leaks.proxies import response_proxies
-from outfold.auditing.leaks.sample import Subject
+from outfold.auditing.leaks.sample import Search
 from outfold.auditing.leaks.sign import Sign
 
 FEWEST_ROWS = 20
 
 
-def find_signs(subject: Subject) -> list[Sign]:
+def find_signs(search: Search) -> list[Sign]:
     """Return the signs of leaks: in columns first, then in the folds."""
-    if len(subject.data) < FEWEST_ROWS or not subject.names:
+    if len(search.data) < FEWEST_ROWS or not search.names:
         return []
     with np.errstate(all="ignore"):  # Unused columns may hold any number; NaN passes no test.
-        signs = response_proxies(subject)
-        signs += response_encodings(subject, _columns(signs))
-        if subject.effort.thorough:
-            signs += echoes(subject, _columns(signs))
+        signs = response_proxies(search)
+        signs += response_encodings(search, _columns(signs))
+        if search.budget.thorough:
+            signs += indirect_proxies(search, _columns(signs))
         leaky = _columns(signs)
-        repeats = _told_apart(duplicate_rows(subject), repeated_groups(subject, leaky))
-        return signs + repeats + time_order(subject, leaky)
+        repeats = _groups_before_copies(duplicate_rows(search), repeated_groups(search, leaky))
+        return signs + repeats + time_order(search, leaky)
 
 
-def _told_apart(copies: list[Sign], groups: list[Sign]) -> list[Sign]:
+def _groups_before_copies(copies: list[Sign], groups: list[Sign]) -> list[Sign]:
     """An entity's rows may be equal without being copies, if its response is coarse and steady."""
     if copies and groups:
         (copy,), (group,) = copies, groups

@@ -41,7 +41,7 @@ class Comparison:
 
 
 @dataclass(eq=False)
-class Meter:
+class VariantRunner:
     """Measures variants of ``study``. ``sampled`` tells afterwards whether it took a sample."""
 
     study: Study
@@ -53,7 +53,9 @@ class Meter:
     def most_rows(self) -> int:
         """The size of any sample."""
         quick = self.study.setting.method != "refit"
-        quick &= all(own.shortcuts() or not own.formulas[0].terms for own in self.study.learners)
+        quick &= all(
+            learner.shortcuts() or not learner.formulas[0].terms for learner in self.study.learners
+        )
         return MOST_ROWS_WITH_SHORTCUTS if quick else MOST_ROWS
 
     def rows_of(self, study: Study, together: Sequence[str] = ()) -> tuple[Dataset, Folds]:
@@ -117,7 +119,7 @@ class Meter:
         """Return each model's error in both studies, on the rows that both score."""
         before, after = self.losses(leaky, together), self.losses(honest, together)
         common = (before.weight > 0) & (after.weight > 0)
-        fewest = min(np.count_nonzero(own.weight) for own in (before, after))
+        fewest = min(np.count_nonzero(losses.weight) for losses in (before, after))
         # Two holdouts may share next to nothing.
         rows = common if common.sum() >= min(fewest / 2, 500) else None
         count = int(np.count_nonzero(after.weight if rows is None else rows))
@@ -130,7 +132,7 @@ class Meter:
             }
             for candidate in leaky.candidates
         ]
-        return Comparison(costs, any(_is_material(own, before, after, common) for own in costs))
+        return Comparison(costs, any(_is_material(cost, before, after, common) for cost in costs))
 
 
 def _is_material(cost: Cost, before: Losses, after: Losses, rows: Mask) -> bool:

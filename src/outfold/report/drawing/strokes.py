@@ -1,5 +1,6 @@
 """Ways of drawing that several exhibits share."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Vector
-from outfold.report.figures.exhibit import GREY, INK, Mark, label
+from outfold.report.drawing.panel import GREY, INK, Mark, label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +24,7 @@ def numbers(table: pl.DataFrame, column: str) -> Vector:
 
 def parts(table: pl.DataFrame, column: str) -> dict[str, pl.DataFrame]:
     """Return the table's rows for each value of a column, in order."""
-    return {key[0]: own for key, own in table.partition_by(column, as_dict=True).items()}
+    return {key[0]: rows for key, rows in table.partition_by(column, as_dict=True).items()}
 
 
 def rows_height(count: int) -> float:
@@ -44,8 +45,8 @@ def name_rows(axes: "Axes", names: Sequence[str], width: int = 24) -> None:
 
 def name_columns(axes: "Axes", names: Sequence[str], most: int = 18) -> None:
     """Label up to ``most`` places along the bottom, slanting the labels if they would touch."""
-    at = range(0, len(names), -(-len(names) // most))
-    texts = [label(names[place], 18) for place in at]
+    at = range(0, len(names), math.ceil(len(names) / most))
+    texts = [label(names[index], 18) for index in at]
     crowded = (max(map(len, texts)) + 1) * len(texts) > _CHARACTERS_ACROSS
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(at, texts, **(slant if crowded else {}))
@@ -84,9 +85,14 @@ def ceiling(values: Vector) -> float:
     return float(known[known <= limit][-1] if best and len(known) > 3 else known[-1])
 
 
+def bin_limits(bins: pl.DataFrame) -> tuple[float, float]:
+    """Return limits that hold the bins' actual and expected means, and their intervals."""
+    return padded(*(numbers(bins, column) for column in ("expected", "actual", "lower", "upper")))
+
+
 def padded(*values: Any) -> tuple[float, float]:
     """Return limits that hold all the finite values, with a margin."""
-    known = np.concatenate([np.ravel(own) for own in values])
+    known = np.concatenate([np.ravel(array) for array in values])
     low, high = (float(end(known[np.isfinite(known)])) for end in (np.min, np.max))
     margin = max(0.06 * (high - low), 1e-9 * abs(high)) if high > low else 0.05 * abs(high) or 1
     return low - margin, high + margin

@@ -1,16 +1,21 @@
 """How the rows were split, and how each model fared in each fold."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
+from outfold.arrays import Matrix, totals_by
 from outfold.errors import counted
-from outfold.report.figures import strokes
-from outfold.report.figures.exhibit import BLUE, INK, PALE, Exhibit, Mark, Panel, View, label
-from outfold.report.figures.strokes import numbers
-from outfold.report.summary_tables import fold_loss_table
+from outfold.report.drawing import strokes
+from outfold.report.drawing.panel import BLUE, INK, PALE, Mark, Panel, label
+from outfold.report.drawing.strokes import numbers
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.tabulation import MOST_SPLITS, Scope, Tabulator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +24,52 @@ _MOST_DRAWN = 20
 _MOST_POINTS = 300
 
 
-def folds(view: View) -> Exhibit | None:
+@dataclass(frozen=True, eq=False)
+class _Splits(Tabulator):
+    scope: Scope
+
+    def sum(self, piece: Piece) -> Matrix:
+        """Return each split's entries, weight and weighted response, with shape (3, splits)."""
+        summed = (np.ones(len(piece.weight)), piece.weight, piece.weight * piece.observed)
+        splits = self.scope.outline.splits
+        return np.array([totals_by(piece.splits, values, splits) for values in summed])
+
+    def finish(self, sums: Matrix) -> pl.DataFrame:
+        outline, summary = self.scope.outline, self.scope.summary
+        rows, count = summary["rows"], summary["folds"]["count"]
+        held_out, weight, response = sums[0].astype(np.int64), sums[1], sums[2]
+        repeat, fold = np.divmod(np.arange(outline.splits), count)
+        zeros = np.zeros_like(held_out)
+        if outline.train_rows is None:
+            train, stop = rows - held_out, np.cumsum(held_out) - repeat * rows
+            spans = np.array([zeros, zeros + rows, stop - held_out, stop])
+        else:
+            train = outline.train_rows.astype(np.int64)
+            spans = np.array([zeros, train, train, train + held_out])
+        if outline.spans is not None:
+            spans = outline.spans.T
+        names = outline.fold_names or [str(number + 1) for number in range(count)]
+        columns = {
+            "repeat": repeat + 1,
+            "fold": [names[number] for number in fold],
+            "train_rows": train,
+            "held_out_rows": held_out,
+            "weight": weight,
+        }
+        if len(self.scope.classes) <= 2:
+            with np.errstate(all="ignore"):
+                columns["mean_response"] = response / weight
+        ends = ("train_from", "train_to", "held_out_from", "held_out_to")
+        return pl.DataFrame(columns | dict(zip(ends, spans / rows, strict=True)))
+
+
+def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
+    splits = scope.outline.splits
+    if splits <= MOST_SPLITS and splits < scope.summary["rows"] * scope.repeats:
+        yield _Splits(scope)
+
+
+def _folds(view: View) -> Exhibit | None:
     """Return the picture of the folds, and their balance."""
     if (table := view.tables.get("folds")) is None:
         return None
@@ -73,12 +123,12 @@ def _balance(view: View, table: pl.DataFrame, shown: pl.DataFrame, axes: "Axes")
     axes.set(xlim=strokes.padded(means, 0.85 * mean, 1.15 * mean), xlabel="mean in the fold")
 
 
-def fold_loss(view: View) -> Exhibit | None:
+def _fold_loss(view: View) -> Exhibit | None:
     """Return the loss in each fold or period."""
     names = [name for name in view.models if view.by_name[name]["status"] == "ok"]
     if (splits := view.tables.get("folds")) is None or splits.height < 2 or not names:
         return None
-    table, unit = fold_loss_table(view.summary, names, splits), "period" if view.rolling else "fold"
+    table, unit = _losses_by_fold(view, names, splits), "period" if view.rolling else "fold"
     panels = [Panel(f"Error in each {unit}", partial(_by_fold, view, table, "loss"))]
     caption = f"Error varies between {unit}s mostly because their rows do."
     if len(names) > 1:
@@ -95,16 +145,46 @@ def fold_loss(view: View) -> Exhibit | None:
     return Exhibit(f"Error by {unit}", caption, table, panels, view.marks(table))
 
 
+def _losses_by_fold(view: View, names: Sequence[str], splits: pl.DataFrame) -> pl.DataFrame:
+    """Return each model's loss in each fold, and its difference from the first model's."""
+    losses = [pl.Series(view.by_name[name]["fold_losses"], dtype=pl.Float64) for name in names]
+    return pl.concat(
+        splits.select(
+            pl.lit(name).alias("model"), "repeat", "fold", loss=loss, difference=loss - losses[0]
+        )
+        for name, loss in zip(names, losses, strict=True)
+    )
+
+
 def _by_fold(view: View, table: pl.DataFrame, column: str, axes: "Axes") -> None:
-    by_model = {name: own.tail(_MOST_POINTS) for name, own in strokes.parts(table, "model").items()}
-    for place, (name, own) in enumerate(by_model.items()):
-        aside = 0 if view.rolling else 0.15 * (place - (len(by_model) - 1) / 2)
-        at = np.arange(own.height) + aside
-        strokes.series(axes, at, numbers(own, column), view.mark(name), joined=view.rolling)
+    by_model = {
+        name: rows.tail(_MOST_POINTS) for name, rows in strokes.parts(table, "model").items()
+    }
+    for order, (name, rows) in enumerate(by_model.items()):
+        aside = 0 if view.rolling else 0.15 * (order - (len(by_model) - 1) / 2)
+        at = np.arange(rows.height) + aside
+        strokes.series(axes, at, numbers(rows, column), view.mark(name), joined=view.rolling)
     if column == "difference":
         strokes.rule(axes, y=0)
     repeated = view.summary["folds"]["repeats"] > 1
-    names = [f"{r}.{fold}" if repeated else fold for r, fold in own["repeat", "fold"].iter_rows()]
+    names = [f"{r}.{fold}" if repeated else fold for r, fold in rows["repeat", "fold"].iter_rows()]
     strokes.name_columns(axes, names, most=12)
-    along = view.summary["roles"]["time"] if view.rolling else "repeat.fold" if repeated else "fold"
+    along = "repeat.fold" if repeated else "fold"
+    if view.rolling:
+        along = view.summary["roles"]["time"]
     axes.set(xlabel=label(along), ylabel=label(view.summary["loss_title"], 36))
+
+
+FOLDS = ExhibitKind(
+    "folds",
+    "at most 2,000 folds, of more than one row",
+    _folds,
+    _tabulate,
+    tables_follow_models=False,
+)
+FOLD_LOSS = ExhibitKind(
+    "fold_loss",
+    "from 2 to 2,000 folds, of more than one row",
+    _fold_loss,
+    tables_follow_models=False,
+)

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 import numpy as np
-from scipy.special import ndtri
 
 from outfold.arrays import Matrix, Vector
 from outfold.auditing.leaks.naming import names_an_outcome
 from outfold.auditing.leaks.proxies import proxy_sign
+from outfold.auditing.leaks.ranks import codes_of, normal_scores, standardised
 from outfold.auditing.leaks.residuals import left_out_fit, regressors, residuals
-from outfold.auditing.leaks.sample import MISSING, Sample, Subject, codes_of
+from outfold.auditing.leaks.sample import MISSING, Sample, Search
 from outfold.auditing.leaks.sign import Sign
 from outfold.errors import list_some
 
@@ -18,136 +18,134 @@ _LEAST_CORRELATION = 0.85
 _BANDS = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
-def echoes(subject: Subject, leaky: Collection[str]) -> list[Sign]:
+def indirect_proxies(search: Search, leaky: Collection[str]) -> list[Sign]:
     """Return signs among the predictors that are not yet known to be ``leaky``."""
-    sample = subject.sample
-    places = [
-        place
-        for place, name in enumerate(subject.predictors)
-        if name not in leaky and not sample.text[place] and sample.distinct[place] > 2
+    sample = search.sample
+    indices = [
+        index
+        for index, name in enumerate(search.predictors)
+        if name not in leaky and not sample.text[index] and sample.distinct[index] > 2
     ]
-    if subject.data.classes:
-        return _separators(sample, places)
+    if search.data.classes:
+        return _separators(sample, indices)
     return (
-        _identity(sample, places)
-        or _blurred_counts(sample, places)
-        or _noisy_copies(sample, places, leaky)
+        _identity(sample, indices)
+        or _blurred_counts(sample, indices)
+        or _noisy_copies(sample, indices, leaky)
     )
 
 
-def _blurred_counts(sample: Sample, places: list[int]) -> list[Sign]:
+def _blurred_counts(sample: Sample, indices: list[int]) -> list[Sign]:
     """Find numbers that give each count back when rounded. Chance hides a count from its causes."""
     counts, found = sample.totals, []
     unusual = counts != np.median(counts)
     if (counts != np.rint(counts)).any() or unusual.sum() < 20 or counts.std() == 0:
         return []
-    for place in places:
-        values = sample.values[place]
+    for index in indices:
+        values = sample.values[index]
         slope = np.cov(values, counts, bias=True)[0, 1] / counts.var()
         right = np.rint((values - values.mean()) / slope + counts.mean()) == counts
         if min(right.mean(), right[unusual].mean()) >= 0.95:
-            evidence = f"gives {sample.subject.data.roles.response!r} back when scaled and rounded."
-            found.append(proxy_sign(sample, place, evidence, "clear"))
+            evidence = f"gives {sample.search.data.roles.response!r} back when scaled and rounded."
+            found.append(proxy_sign(sample, index, evidence, "clear"))
     return found
 
 
-def _separators(sample: Sample, places: list[int]) -> list[Sign]:
+def _separators(sample: Sample, indices: list[int]) -> list[Sign]:
     """Find numbers from which the classes were cut: they part them, with no gap at the cut."""
     classes, found = len(np.unique(sample.response)), []
     if classes < 2 or len(sample) - np.bincount(sample.response.astype(np.intp)).max() < 20:
         return []
-    for place in places:
-        order = np.argsort(sample.values[place], kind="stable")
+    for index in indices:
+        order = np.argsort(sample.values[index], kind="stable")
         if np.count_nonzero(np.diff(sample.response[order])) == classes - 1:
             evidence = (
-                f"separates the classes of {sample.subject.data.roles.response!r} without one "
+                f"separates the classes of {sample.search.data.roles.response!r} without one "
                 "exception, as if they had been cut from it."
             )
-            found.append(proxy_sign(sample, place, evidence, "clear"))
+            found.append(proxy_sign(sample, index, evidence, "clear"))
     return found
 
 
-def _identity(sample: Sample, places: list[int]) -> list[Sign]:
+def _identity(sample: Sample, indices: list[int]) -> list[Sign]:
     """Find predictors of which the response is an exact sum or product, as with a loss ratio."""
-    places = [place for place in places if sample.values[place].min() > MISSING][:_MOST_PARTS]
-    values, totals = sample.values[places], sample.totals
+    indices = [index for index in indices if sample.values[index].min() > MISSING][:_MOST_PARTS]
+    values, totals = sample.values[indices], sample.totals
     rows = totals > 0
     positive = np.flatnonzero((values[:, rows] > 0).all(axis=1))
     forms = (
-        ("sum", places, values, totals),
+        ("sum", indices, values, totals),
         (
             "product",
-            [places[at] for at in positive],
+            [indices[at] for at in positive],
             np.log(values[positive][:, rows]),
             np.log(totals[rows]),
         ),
     )
-    for word, own, lines, target in forms:
-        if len(np.unique(target)) < 20 or len(target) < 2 * len(own) + 20 or not own:
+    for word, candidates, lines, target in forms:
+        if len(np.unique(target)) < 20 or len(target) < 2 * len(candidates) + 20 or not candidates:
             continue
-        design, aim = _standardised(lines), _standardised(target[None])[0]
+        design, aim = standardised(lines), standardised(target[None])[0]
         weights = np.linalg.lstsq(design.T, aim)[0]
         parts = np.flatnonzero(np.abs(weights) > 1e-3)
         if np.square(aim - weights @ design).mean() < 1e-6 and len(parts):
-            culprit = own[parts[np.abs(design[parts] @ aim).argmax()]]
-            names = list_some(sample.names[own[at]] for at in parts)
+            culprit = candidates[parts[np.abs(design[parts] @ aim).argmax()]]
+            names = list_some(sample.names[candidates[at]] for at in parts)
             evidence = (
-                f"gives {sample.subject.data.roles.response!r} away: the response is an exact "
+                f"gives {sample.search.data.roles.response!r} away: the response is an exact "
                 f"{word} of terms in {names}."
             )
             return [proxy_sign(sample, culprit, evidence, "clear")]
     return []
 
 
-def _standardised(lines: Matrix) -> Matrix:
-    lines = lines - lines.mean(axis=1, keepdims=True)
-    return np.asarray(lines / np.maximum(lines.std(axis=1, keepdims=True), 1e-300))
-
-
-def _noisy_copies(sample: Sample, places: list[int], leaky: Collection[str]) -> list[Sign]:
+def _noisy_copies(sample: Sample, indices: list[int], leaky: Collection[str]) -> list[Sign]:
     """Find near copies of the response, where something shows that it is the copy's cause."""
-    found, name = [], sample.subject.data.roles.response
+    found, name = [], sample.search.data.roles.response
     response = _on_both_scales(sample.totals)
-    for place in places:
-        if sample.values[place].min() == MISSING:
+    for index in indices:
+        if sample.values[index].min() == MISSING:
             continue
         # A copy was made on some scale: that of the ranks or of the values, whichever is closer.
-        column = _on_both_scales(sample.values[place])
+        column = _on_both_scales(sample.values[index])
         correlations = np.abs((column * response).mean(axis=1))
         scale = int(correlations.argmax())
         if correlations[scale] < _LEAST_CORRELATION:
             continue
-        if _is_screened(sample, column[scale], response, scale, {sample.names[place], *leaky}):
+        if _is_screened(sample, column[scale], response, scale, {sample.names[index], *leaky}):
             reason = "other predictors bear on it only through the response"
         elif _noise_follows(column[1], response[1]):
             reason = "the noise is unrelated to the response, and not to this column"
-        elif correlations[scale] >= 0.9 and names_an_outcome(sample.names[place], name):
+        elif correlations[scale] >= 0.9 and names_an_outcome(sample.names[index], name):
             reason = "it is also named like an outcome"
         else:
             if correlations[scale] >= 0.95:
                 evidence = f"has a correlation of {correlations[scale]:.3f} with {name!r}."
-                found.append(proxy_sign(sample, place, evidence, "undecided"))
+                found.append(proxy_sign(sample, index, evidence, "undecided"))
             continue
         evidence = f"behaves like {name!r} plus noise (correlation {correlations[scale]:.3f}):"
-        found.append(proxy_sign(sample, place, f"{evidence} {reason}.", "faint"))
+        found.append(proxy_sign(sample, index, f"{evidence} {reason}.", "faint"))
     return found
 
 
 def _on_both_scales(values: Vector) -> Matrix:
-    return _standardised(np.array([_normal_scores(values), values]))
+    return standardised(np.array([normal_scores(values), values]))
 
 
 def _is_screened(
     sample: Sample, column: Vector, response: Matrix, scale: int, without: Collection[str]
 ) -> bool:
     """Given the response, a cause stays related to the other causes, and a copy does not."""
-    others = _standardised(left_out_fit(sample.targets[0], regressors(sample, without))[None])[0]
+    others = standardised(left_out_fit(sample.targets[0], regressors(sample, without))[None])[0]
     y, noise = response[scale], 1 / np.sqrt(len(sample))
-    explained, own = (others * y).mean(), (column * y).mean()
-    beyond, backwards = _partial(y, others, column[None]), abs(_partial(column, others, response))
+    explained, column_correlation = (others * y).mean(), (column * y).mean()
+    beyond, backwards = (
+        _partial_correlation(y, others, column[None]),
+        abs(_partial_correlation(column, others, response)),
+    )
     return bool(
         explained > 6 * noise
-        and 1 - own**2 < (1 - explained**2) / 2
+        and 1 - column_correlation**2 < (1 - explained**2) / 2
         and beyond > 4 * noise
         and backwards < min(beyond / 3, 2.5 * noise + 0.01)
     )
@@ -162,19 +160,15 @@ def _noise_follows(column: Vector, response: Vector) -> bool:
 
 def _dependence(first: Vector, second: Vector) -> float:
     """Return chi-squared per degree of freedom, between the two in bands: 1 if unrelated."""
-    a, b = (codes_of(np.searchsorted(np.quantile(own, _BANDS), own)) for own in (first, second))
+    a, b = (
+        codes_of(np.searchsorted(np.quantile(values, _BANDS), values)) for values in (first, second)
+    )
     counts = np.zeros((a.max() + 1, b.max() + 1))
     np.add.at(counts, (a, b), 1)
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(a)
     return float((np.square(counts - expected) / expected).sum() / (a.max() * b.max()))
 
 
-def _normal_scores(values: Vector) -> Vector:
-    codes = codes_of(values)
-    sizes = np.bincount(codes)
-    return np.asarray(ndtri((np.cumsum(sizes) - sizes / 2) / len(values))[codes])
-
-
-def _partial(first: Vector, second: Vector, given: Matrix) -> float:
+def _partial_correlation(first: Vector, second: Vector, given: Matrix) -> float:
     a, b = residuals(np.array([first, second]), given)
     return float(a @ b / max(np.sqrt((a @ a) * (b @ b)), 1e-12))

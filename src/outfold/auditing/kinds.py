@@ -1,0 +1,61 @@
+"""The kinds of leak, and what is said of each."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class LeakKind:
+    """The words for one kind of leak.
+
+    Attributes:
+        harm: When it matters, for an audit's finding.
+        advice: What to do, for a note of ``compare``, with ``{column}`` to be filled in.
+        headings: Those of the error with the leak, and without it.
+        in_a_predictor: Whether it lies in a column that models read, and not in the folds.
+    """
+
+    title: str
+    harm: str = ""
+    advice: str = ""
+    headings: tuple[str, str] = ("leaky", "honest")
+    in_a_predictor: bool = False
+
+
+LEAKS = {
+    "response_proxy": LeakKind(
+        "Outcome as a predictor",
+        harm="It leaks unless it is known before the response is.",
+        advice="Leave it out, unless it is known before the response.",
+        headings=("with it", "without it"),
+        in_a_predictor=True,
+    ),
+    "response_encoded": LeakKind(
+        "Predictor made from the response",
+        harm="Each held-out row helped to make its own predictor.",
+        advice="Use credibility(), which is learned in each fold.",
+        headings=("with it", "corrected"),
+        in_a_predictor=True,
+    ),
+    "duplicate_rows": LeakKind(
+        "Duplicate rows",
+        harm="A model is scored on records it was trained on. Remove the copies, or keep them in "
+        "one fold.",
+        advice="Remove the copies.",
+        headings=("present folds", "copies together"),
+    ),
+    "repeated_groups": LeakKind(
+        "Repeated groups",
+        harm="That is a leak when predicting new customers or subjects, and fair when predicting "
+        "renewals of known ones.",
+        advice="That is fair for renewals; for new customers, use --group {column}.",
+        headings=("present folds", "whole groups"),
+    ),
+    "time_order": LeakKind(
+        "Time order",
+        harm="That is a leak when predicting the future, and fair when filling in the same "
+        "periods.",
+        advice="To measure a forecast, use --time {column}.",
+        headings=("present folds", "rolling"),
+    ),
+    "estimator_leak": LeakKind("Leaky estimator"),
+}

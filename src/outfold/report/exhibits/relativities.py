@@ -1,0 +1,153 @@
+"""The leading linear models' coefficients, as relativities where the link allows."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from outfold.report.drawing import strokes
+from outfold.report.drawing.panel import GREY, PALE, Mark, Panel
+from outfold.report.drawing.strokes import numbers
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.numbers import value_label
+from outfold.report.table import to_frame
+from outfold.study.schema import ModelSummary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PANELS, _MOST_LINES, _MOST_MODELS = 12, 20, 8
+_MOST_SHARED_LEVELS = 8
+
+
+def _show(view: View) -> Exhibit | None:
+    linear = [model for model in view.candidates() if model["coefficients"]]
+    if not linear:
+        return None
+    # If the leader selects or shrinks, it has no intervals: the first model that has is drawn too.
+    with_intervals = [model["name"] for model in linear if _has_intervals(model)]
+    drawn = list(dict.fromkeys([linear[0]["name"], *with_intervals[:1]]))
+    listed = list(dict.fromkeys([*drawn, *(model["name"] for model in linear)]))[:_MOST_MODELS]
+    table = to_frame(
+        {"model": name, **coefficient}
+        for name in listed
+        for coefficient in map(_without_folds, view.by_name[name]["coefficients"])
+    )
+    shown = table.filter(pl.col("model").is_in(drawn))
+    relative = shown["relativity"].count() > 0
+    panels, lines = [], 0
+    for name, rows in strokes.parts(shown, "model").items():
+        as_ratios = rows["relativity"].count() > 0
+        for title, group in _term_groups(rows, as_ratios)[: _MOST_PANELS // len(drawn)]:
+            lines += group.height
+            draw = partial(_effects, group, as_ratios, view.mark(name))
+            panels.append(Panel(f"{name}: {title}", draw, strokes.rows_height(group.height)))
+    panels.sort(key=lambda panel: -panel.height)  # Like heights stand side by side.
+    odds = " (its odds, under a logit link)" if view.summary["family"] == "binomial" else ""
+    effect = f"multiplies the prediction{odds} by" if relative else "adds on the scale of the link"
+    caption = f"What a level, or one more unit, {effect}, in the fit to all rows."
+    if shown["lower"].count():
+        caption += f" Bars are {view.level} jackknife intervals, from the fits to the folds."
+    if shown["reference"].any():
+        caption += " A hollow point is a reference level."
+    if reason := linear[0]["reasons"].get("jackknife"):
+        caption += f" Intervals are missing for {linear[0]['name']}: {reason}."
+    if 0 < lines < shown.height - len(drawn):
+        caption += " The table also has what is not drawn, such as the columns of a curve."
+    return Exhibit("Relativities" if relative else "Coefficients", caption, table, panels)
+
+
+def _has_intervals(model: ModelSummary) -> bool:
+    slopes = model["coefficients"][1:]
+    return model["status"] == "ok" and any(slope["lower"] is not None for slope in slopes)
+
+
+def _without_folds(coefficient: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in coefficient.items() if key != "fold_estimates"}
+
+
+def _term_groups(table: pl.DataFrame, relative: bool) -> list[tuple[str, pl.DataFrame]]:
+    """Return what each panel lists, with its title: the factors, then the plain numeric terms."""
+    known = table.filter(pl.col("relativity" if relative else "estimate").is_not_null())
+    known = known.filter(pl.col("term").str.to_lowercase().str.strip_chars("()") != "intercept")
+    groups, shared = [], list[pl.DataFrame]()
+    with_levels = known.filter(pl.col("level").is_not_null())
+    for name, unordered in strokes.parts(with_levels, "variable").items():
+        keys = [_natural(level) for level in unordered["level"]]
+        rows = unordered[sorted(range(len(keys)), key=lambda row: keys[row])]
+        if rows.height > _MOST_SHARED_LEVELS:
+            groups.append(_spread(name, rows.with_columns(text="level")))
+        elif shared and shared[-1].height + rows.height <= _MOST_LINES:
+            shared[-1] = pl.concat([shared[-1], rows])
+        else:
+            shared.append(rows)
+    text = _unwrapped(pl.col("variable")) + " " + pl.col("level")
+    groups += [("factors", rows.with_columns(text=text)) for rows in shared]
+    plain = known.filter(pl.col("level").is_null(), pl.len().over("variable") == 1)
+    if plain.height:
+        groups.append(_spread("numeric terms, per unit", plain.with_columns(text="term")))
+    return groups
+
+
+def _unwrapped(term: pl.Expr) -> pl.Expr:
+    """Return a term without the call that makes it a factor, which its levels already show.
+
+    >>> terms = pl.Series(["factor(pmin(x, 3))", "band(x, 3)", "band(pmin(x, 3))", "factor(a):b"])
+    >>> pl.select(_unwrapped(pl.lit(terms))).to_series().to_list()
+    ['pmin(x, 3)', 'x', 'band(pmin(x, 3))', 'factor(a):b']
+    """
+    pattern = r"^(?:factor\(([^:]*)|(?:band|cut)\(([^,:()]*)(?:,[^:]*)?)\)$"
+    return term.str.replace(pattern, "${1}${2}")
+
+
+def _natural(level: str) -> tuple[str, float]:
+    """Return a key that puts 9 before 10, and bands in their order.
+
+    >>> sorted(["(9, 10]", "(10, inf]", "(-inf, 9]"], key=_natural)
+    ['(-inf, 9]', '(9, 10]', '(10, inf]']
+    """
+    number = re.search(r"-inf\b|-?\d+\.?\d*(e[+-]?\d+)?", level)
+    return (level[: number.start()].lstrip("(["), float(number[0])) if number else (level, 0.0)
+
+
+def _spread(title: str, rows: pl.DataFrame) -> tuple[str, pl.DataFrame]:
+    """Return all the rows if they fit, and else some from the lowest estimate to the highest."""
+    if rows.height <= _MOST_LINES:
+        return title, rows
+    at = np.linspace(0, rows.height - 1, _MOST_LINES).round().astype(int)
+    return f"{title} ({_MOST_LINES} of {rows.height:,}, in order)", rows.sort("estimate")[at]
+
+
+def _effects(rows: pl.DataFrame, relative: bool, mark: Mark, axes: "Axes") -> None:
+    columns = ("relativity", "relativity_lower", "relativity_upper")
+    value, lower, upper = (
+        numbers(rows, column)
+        for column in (columns if relative else ("estimate", "lower", "upper"))
+    )
+    at, held, neutral = np.arange(rows.height), rows["reference"].to_numpy(), float(relative)
+    axes.hlines(at, lower, upper, mark.colour)
+    axes.plot(value[~held], at[~held], "o", color=mark.colour, ms=4.2)
+    axes.plot(value[held], at[held], "o", color=mark.colour, mfc="white", ms=4.2)
+    strokes.rule(axes, x=neutral)
+    strokes.name_rows(axes, rows["text"].to_list())
+    if rows["level"].count():
+        for first in np.flatnonzero(np.diff(rows["variable"].rle_id())):
+            axes.axhline(first + 0.5, color=PALE, linewidth=0.6)
+    # One level with a huge interval must not squeeze the others into a line.
+    reach = 3 * max(np.ptp(np.append(value, neutral)), np.nanmedian(np.append(upper - lower, 0)))
+    ends = np.clip([lower, upper], value.min() - reach, value.max() + reach)
+    axes.set(xlim=strokes.padded(value, ends, neutral))
+    axes.set_xlabel("relativity" if relative else "coefficient")
+    beside = axes.get_yaxis_transform()
+    for row, number in enumerate(value.tolist()):
+        text = value_label(number)
+        if relative and 0.01 < number < 1e3:
+            is_slight = 0 < abs(number - 1) < 0.01 and rows["level"][row] is None
+            text = f"{number:.{5 if is_slight else 3}f}"
+        axes.text(1.02, row, text, transform=beside, va="center", color=GREY, size=8)
+
+
+RELATIVITIES = ExhibitKind("relativities", "a model with coefficients", _show)

@@ -1,0 +1,144 @@
+"""One description of a table, from which the terminal, the page and the workbook each render it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from outfold.report.numbers import significant
+from outfold.report.text import WIDTH, aligned, clip
+
+_MOST_FRAME_ROWS, _LONGEST_CELL = 250, 300
+_NARROWEST_NAMES = 16
+
+
+class Shown(Flag):
+    """Where a table or a column appears."""
+
+    TERMINAL = auto()
+    SPARE = auto()
+    """In the terminal, if its table has to stand apart and so has room."""
+    DETAIL = auto()
+    """In the terminal, under ``--detail``."""
+    PAGE = auto()
+    WORKBOOK = auto()
+    EVERYWHERE = TERMINAL | SPARE | DETAIL | PAGE | WORKBOOK
+
+
+@dataclass(frozen=True)
+class Column:
+    """``cell`` spells a row's value. The terminal takes ``short_title``, and cuts at ``widest``."""
+
+    title: str
+    cell: Callable[[Any], str]
+    shown: Shown = Shown.EVERYWHERE
+    is_text: bool = False
+    short_title: str | None = None
+    widest: int | None = None
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A table as text. ``is_text`` marks the columns to align left."""
+
+    header: Sequence[str]
+    is_text: Sequence[bool]
+    rows: Sequence[Sequence[str]]
+
+    def lines(self) -> list[str]:
+        """Return the table for a terminal."""
+        left = [index for index, is_text in enumerate(self.is_text) if is_text]
+        return aligned(self.header, self.rows, left)
+
+    def lines_within_width(self) -> list[str]:
+        """Return ``lines``, having cut the first column's text and then the last columns."""
+        cells = self
+        while (excess := len(cells.lines()[1]) - WIDTH) > 0:
+            longest = max(len(row[0]) for row in cells.rows)
+            if longest > _NARROWEST_NAMES:
+                room = max(longest - excess, _NARROWEST_NAMES)
+                rows = [[clip(name, room), *rest] for name, *rest in cells.rows]
+                cells = Cells(cells.header, cells.is_text, rows)
+            else:
+                rows = [list(row[:-1]) for row in cells.rows]
+                cells = Cells(cells.header[:-1], cells.is_text[:-1], rows)
+        return cells.lines()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """``rows`` to read, through ``columns``, and the ``records`` behind them.
+
+    Attributes:
+        hidden: How many further rows were too many to list.
+        note: How to read the table, for the page.
+        sheet: Its name in the workbook.
+        records: What the workbook holds, unrounded. By default, the rows themselves.
+    """
+
+    rows: Sequence[Any]
+    columns: Sequence[Column]
+    hidden: int = 0
+    title: str = ""
+    note: str = ""
+    sheet: str = ""
+    records: pl.DataFrame | Sequence[Mapping[str, Any]] | None = None
+
+    @classmethod
+    def of_frame(cls, sheet: str, frame: pl.DataFrame, unlisted: Sequence[str] = ()) -> "Table":
+        """Return a frame as a table. Only the workbook has the ``unlisted`` columns."""
+        listed = frame.head(_MOST_FRAME_ROWS).drop(unlisted)
+        columns = [_frame_column(series) for series in listed]
+        hidden = frame.height - listed.height
+        return cls(listed.to_dicts(), columns, hidden, sheet=sheet, records=frame)
+
+    def cells(self, where: Shown) -> Cells:
+        """Return the columns that are shown in a place, without those that are empty."""
+        header, is_text, columns = [], [], []
+        for column in self.columns:
+            if not column.shown & where:
+                continue
+            title, texts = column.title, [column.cell(row) for row in self.rows]
+            if Shown.PAGE not in where:
+                title = column.short_title or title
+                texts = [clip(text, column.widest or len(text)) for text in texts]
+            if set(texts) - {"-", ""}:
+                header.append(title)
+                is_text.append(column.is_text)
+                columns.append(texts)
+        return Cells(header, is_text, list(zip(*columns, strict=True)))
+
+    def frame(self) -> pl.DataFrame:
+        """Return the records."""
+        records = self.rows if self.records is None else self.records
+        return records if isinstance(records, pl.DataFrame) else to_frame(records)
+
+
+def to_frame(records: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+    """Return the records as a frame, in which a column of nothing but nulls is numeric."""
+    return pl.DataFrame(list(records), infer_schema_length=None).cast({pl.Null: pl.Float64})
+
+
+def _frame_column(series: pl.Series) -> Column:
+    known, is_number = series.drop_nulls(), series.dtype.is_numeric()
+    is_whole = is_number and ((known == known.round()) & (known.abs() < 1e15)).all()
+    cell = partial(_frame_cell, series.name, is_whole)
+    return Column(series.name.replace("_", " "), cell, is_text=not is_number)
+
+
+def _frame_cell(name: str, is_whole: bool, row: Mapping[str, Any]) -> str:
+    value = row[name]
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else ""
+    if isinstance(value, str):
+        return clip(value, _LONGEST_CELL)
+    if name == "row":
+        return str(value)
+    if name.startswith("share_"):
+        return f"{100 * value:#.3g}".rstrip(".") + "%"
+    return f"{value:,.0f}" if is_whole else significant(value)
