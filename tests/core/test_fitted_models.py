@@ -1,6 +1,9 @@
 """Fitted models on new rows, and outfold's models and folds inside scikit-learn."""
 
+import dataclasses
+import json
 import pickle
+import warnings
 
 import numpy as np
 import polars as pl
@@ -20,6 +23,7 @@ import outfold as of
 X, Y = TABLE.select("x", "z").to_numpy(), TABLE["y"].to_numpy()
 EVENT, GROUP, TIME = (TABLE[name].to_numpy() for name in ("event", "g", "t"))
 MSE = {"scoring": "neg_mean_squared_error", "error_score": "raise"}
+pytestmark = pytest.mark.filterwarnings("ignore:.*outside its training range")
 
 
 @pytest.mark.parametrize(
@@ -55,6 +59,80 @@ def test_no_new_row_is_lost_and_unusual_ones_warn():
         values = fitted("y ~ x + f").predict(new)
     assert np.isnan(values).tolist() == [True, False, False]
     assert len(said) == 2
+
+
+def warnings_of(model, new, **options):
+    with warnings.catch_warnings(record=True, action="always") as said:
+        values = model.predict(new, **options)
+    return values, [str(warning.message) for warning in said]
+
+
+@pytest.mark.parametrize(
+    ("model", "column", "value"),
+    [
+        ("y ~ factor(t)", "t", 40),
+        ("y ~ credibility(t)", "t", 40),
+        ("y ~ x:factor(t)", "t", 40),
+        ("y ~ band(factor(t), 2)", "t", 40),
+        ("y ~ credibility(f)", "f", "new"),
+        ("y ~ band(f, 2)", "f", "new"),
+        ("y ~ I(f == 'a')", "f", "new"),
+        ("tree(y ~ x + f)", "f", "new"),
+        ("lasso(y ~ x + f, penalty=0.1)", "f", "new"),
+    ],
+)
+def test_an_unseen_level_is_named_once_under_any_term(model, column, value):
+    model = fitted(model)
+    assert warnings_of(model, TABLE)[1] == []
+    values, (said,) = warnings_of(model, changed(TABLE, column, [3, 8], value))
+    assert f"new level of {column!r}" in said
+    assert f"2 rows (from 0: 3, 8; values {value!r})" in said
+    assert np.isfinite(values).all()
+
+
+def test_a_level_that_only_left_out_rows_held_is_unseen():
+    (said,) = warnings_of(
+        fitted("y ~ credibility(f)", changed(TABLE, "y", TABLE["f"].eq("c").arg_true(), None)),
+        TABLE,
+    )[1]
+    assert "values 'c'" in said
+
+
+def test_an_unseen_combination_is_named():
+    seen = TABLE.filter((pl.col("f") != "a") | (pl.col("h") != "u"))
+    (said,) = warnings_of(fitted("y ~ f:h", seen), {"f": ["b", "a"], "h": ["u", "u"]})[1]
+    assert "'f', 'h'" in said
+    assert "1 row (from 0: 1)" in said
+
+
+@pytest.mark.parametrize("model", ["y ~ t", "y ~ ns(t, 2)", "y ~ band(t, 2)", "tree(y ~ t)"])
+def test_rows_outside_the_training_range_are_named(model):
+    (said,) = warnings_of(fitted(model), {"t": [0, -1, 11, 99]})[1]
+    assert (
+        said
+        == "'t' is outside its training range, 0 to 11, in 2 rows (from 0: 1, 3; values -1, 99)."
+    )
+
+
+def test_an_offset_has_no_range_and_dates_are_named_as_dates():
+    model = fitted("y ~ t + offset(w)", TABLE.cast({"t": pl.Date}))
+    (said,) = warnings_of(model, {"t": ["1971-01-01"], "w": [99]})[1]
+    assert "1970-01-01 to 1970-01-12" in said
+
+
+@pytest.mark.parametrize(("x", "exposure"), [(1e6, 1), (np.inf, 1), (1e200, 1), (2, 1e308)])
+def test_a_prediction_is_never_infinite(x, exposure):
+    model = fitted("count ~ x", family="poisson", exposure="e")
+    values, said = warnings_of(model, {"x": [0, x]}, exposure=[1, exposure])
+    assert np.isnan(values).tolist() == [False, True]
+    assert "have no prediction: 1 row (from 0: 1)" in said[-1]
+
+
+def test_what_a_model_knows_of_its_columns_is_plain_data():
+    data = TABLE.cast({"f": pl.Enum(["c", "b", "a"])})
+    inputs = fitted("y ~ x + f + factor(t)", data).inputs
+    stored = json.loads(json.dumps({name: dataclasses.asdict(one) for name, one in inputs.items()}))
+    assert (stored["f"]["levels"], stored["t"]["values"]) == (["c", "b", "a"], list(range(12)))
 
 
 @pytest.mark.parametrize("model", ["y ~ log(w) + ns(sqrt(e), 2)", "tree(y ~ log(w) + sqrt(e))"])

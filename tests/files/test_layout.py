@@ -35,8 +35,31 @@ EXPECTED = pl.DataFrame(
     }
 )
 QUOTED = "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines())
+ALIGNED = """\
+region       start  amount claims
+North   2024-01-15  1234.5      0
+Süd     2024-02-01   20.25      2
+East    2024-03-28  -310.0     12
+North   2023-12-05    45.0      1
+"""
+FOOTNOTES = "".join(
+    f"{number}. A remark on the source, with a comma.\n" for number in range(1, 150)
+)
+
+
+def with_row_names(separator):
+    """Return the table as R's write.table saves it."""
+    header, *rows = (line.replace(",", separator) for line in QUOTED.splitlines(keepends=True))
+    return header + "".join(f'"{number}"{separator}{row}' for number, row in enumerate(rows, 1))
+
 
 SAME = {
+    "single spaces": CLEAN.replace(",", " "),
+    "aligned": ALIGNED,
+    "aligned with thousands": ALIGNED.replace(" 1234.5", "1,234.5"),
+    "aligned under a rule": ALIGNED.replace(
+        "claims\n", "claims\n------  ----------  ------ ------\n"
+    ),
     "clean": CLEAN,
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n") + "\x1a",
     "old mac": CLEAN.replace("\n", "\r"),
@@ -56,6 +79,13 @@ SAME = {
     "gzip": gzip.compress(CLEAN.encode()),
 }
 SKIPPED = {
+    "write.table": (with_row_names(" "), "first col"),
+    "write.table with tabs": (with_row_names("\t").replace('"', ""), "first col"),
+    "write.table with commas": (with_row_names(","), "first col"),
+    "aligned with a title": ("Claims by region, 2024\n\n" + ALIGNED, "line 1"),
+    "long footnotes": (CLEAN + "\n" + FOOTNOTES, "149 rows below"),
+    "long footnotes with no gap": (CLEAN + "Notes on the table\n" + FOOTNOTES, "150 rows below"),
+    "long footnotes under tabs": (CLEAN.replace(",", "\t") + "---\n" + FOOTNOTES, "150 rows below"),
     "title": ("Claims by region\n\n" + CLEAN, "line 1"),
     "padded title": ("Claims, 2024,,\n,,,\n" + CLEAN, "line 1"),
     "export details": ("Run,2024-05-01\nRows,4\n" + CLEAN, "2 rows above"),
@@ -65,6 +95,10 @@ SKIPPED = {
     "row index": ("," + HEADER + "".join(f"{i},{row}" for i, row in enumerate(ROWS)), "first col"),
 }
 REFUSED = {
+    "cut short under two columns": ("a,x\nk,1\nl,3\nNew York\n", "line 4 .* has 1"),
+    "every row shifted": ("id,x\n1,2,5\n2,3,5\n", "2 cells, but line 2"),
+    "open quote on the last line": (CLEAN + 'East,2024-01-01,1,"2\n', "quote .* line 6"),
+    "spaced and ragged": ("city size\nNew York 8\nRome 3\nOslo 1\n", "line 2 .* has 3"),
     "empty": ("", "is empty"),
     "only spaces": (" \n,,\n", "is empty"),
     "only a header": (HEADER, "no rows of data"),
@@ -137,6 +171,35 @@ def test_names_that_look_like_patterns_are_plain_names(load):
     table = load("^a.*$,*,text\nx,5%,2024-01-02\ny,6%,NA\nz,9%,2024-01-03\n")
     assert table.frame.columns == ["^a.*$", "*", "text"]
     assert table.frame.row(0) == ("x", 0.05, date(2024, 1, 2))
+
+
+def test_aligned_columns_may_have_gaps_and_inner_spaces(load):
+    lines = [
+        "city      sum insured  n",
+        "New York         12.5  1",
+        "Rome                   2",
+        "La Paz              3  5",
+    ]
+    table = load("\n".join(lines))
+    assert table.frame.columns == ["city", "sum insured", "n"]
+    assert table.frame.rows() == [("New York", 12.5, 1), ("Rome", None, 2), ("La Paz", 3, 5)]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["full name", "Ann Lee", "Bo Ray"],
+        ["term", "12 months", "24 months"],
+        ["area", "zone 1", "zone 2", "city"],
+    ],
+)
+def test_one_column_with_spaces_in_it_stays_one(load, lines):
+    assert load("\n".join(lines)).frame.to_dict(as_series=False) == {lines[0]: lines[1:]}
+
+
+def test_phrases_in_the_first_column_are_no_footnotes(load):
+    rows = "".join(f"Branch number {number},{number % 7},\n" for number in range(100))
+    assert load("name,x,z\nHQ,1,2\n\n" + rows).frame.height == 101
 
 
 def test_years_can_be_names(load):

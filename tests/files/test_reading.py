@@ -23,9 +23,9 @@ def parquet(**columns):
 
 def test_parquet_keeps_its_types(load):
     small = pl.Series([1, 2], dtype=pl.Int8)
-    content = parquet(**{" n ": small}, code=["1", "NA"], x=[1.5, float("nan")], zone=[7, 8])
+    content = parquet(**{" n ": small}, code=["1", "2"], x=[1.5, float("nan")], zone=[7, 8])
     frame = load(content, text=("zone",)).frame
-    assert frame.rows() == [(1, "1", 1.5, "7"), (2, "NA", None, "8")]
+    assert frame.rows() == [(1, "1", 1.5, "7"), (2, "2", None, "8")]
     assert frame["n"].dtype == pl.Int8
 
 

@@ -57,8 +57,14 @@ class InMemory(Backing):
         self._stamp = file_stamp(scored.study.source)
         self.data_file = None if self._stamp is None else user_path(scored.study.source).resolve()
 
+    def _unchanged(self) -> Scored:
+        """Return the study and its outcomes, having checked that its rows are as they were."""
+        self.scored.study.table.require_unchanged()
+        return self.scored
+
     def record(self) -> Record:
-        return record_study(self.scored.study, record_data(self.scored.study, self._stamp))
+        study = self._unchanged().study
+        return record_study(study, record_data(study, self._stamp))
 
     def tables(self, summary: Summary) -> Mapping[str, pl.DataFrame]:
         return self.tables_of(summary, ())
@@ -66,10 +72,10 @@ class InMemory(Backing):
     def tables_of(self, summary: Summary, models: Sequence[str]) -> Mapping[str, pl.DataFrame]:
         from outfold.report.exhibits.in_memory import exhibit_tables
 
-        return exhibit_tables(self.scored, summary, models or None)
+        return exhibit_tables(self._unchanged(), summary, models or None)
 
     def predictions(self) -> pl.DataFrame:
-        return prediction_frame(self.scored)
+        return prediction_frame(self._unchanged())
 
     def refit(self, name: str, data: Any) -> FittedModel:
         if data is not None:
@@ -77,4 +83,5 @@ class InMemory(Backing):
                 "This result still holds its rows, so refit takes no data. To fit other rows, "
                 "call the model's own fit."
             )
-        return refit(self.scored.study, self.scored.study.place_of(name))
+        study = self._unchanged().study
+        return refit(study, study.place_of(name))

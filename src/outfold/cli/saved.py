@@ -1,13 +1,12 @@
 """``outfold report`` and ``outfold predict``: the commands that start from a saved run."""
 
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from outfold.cli.compare import show
-from outfold.cli.study_options import AsJson, Detail, takes_reading_options
+from outfold.cli.study_options import AsJson, Detail, Overwrite, takes_reading_options
 
 REPORT_EXAMPLES = """\b
 Examples:
@@ -20,8 +19,8 @@ Examples:
   outfold predict run renewals.csv > scored.csv
   outfold predict run quotes.xlsx --model banded --exposure 1 --predictions scored.parquet
 
-The output has every row and column of NEW, between a row number and the prediction. The options
-for reading apply to NEW; the run's own data is read as it was before.
+The output has every row and column of NEW as written, between a row number and the prediction.
+Numbers and dates in NEW are read as they were in training, unless an option says otherwise.
 """
 
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder that --out has written.")]
@@ -39,13 +38,15 @@ def report(
     ] = None,
     as_json: AsJson = False,
     detail: Detail = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Show a saved run, or write its report, with no refit."""
     from outfold.api.outputs import check_outputs, write_outputs
     from outfold.api.saved import load
     from outfold.options.study import Options
 
-    result, options = load(folder), Options(report=report, predictions=predictions)
+    result = load(folder)
+    options = Options(report=report, predictions=predictions, overwrite=overwrite)
     check_outputs(options, result.backing.data_file)
     if predictions is not None:
         _ = result.predictions  # Says why, if the run has none.
@@ -69,33 +70,34 @@ def predict(
     predictions: Annotated[
         str | None, _option("FILE", "Write .csv or .parquet here, instead of printing CSV.")
     ] = None,
+    overwrite: Overwrite = False,
     **reading: Any,
 ) -> None:
     """Refit a saved run's model on its data, and score a new file."""
     from outfold.api.saved import load
-    from outfold.api.scoring import check_scored_file, score_table
+    from outfold.api.scoring import score_rows
     from outfold.data.files import user_path
-    from outfold.data.new_rows import NewFile
+    from outfold.data.new_rows import NewRows
     from outfold.errors import counted
     from outfold.options.reading import ReadOptions
-    from outfold.report.frame_files import print_csv, write_frame
+    from outfold.report.frame_files import FrameFile, print_csv
     from outfold.report.text import paragraph
 
     result = load(folder)
-    file = NewFile(Path(new), ReadOptions(**reading))
-    target = None if predictions is None else user_path(predictions)
-    if target is not None:
-        check_scored_file(target, file.table, new, data, result.backing.data_file)
+    target = None
+    if predictions is not None:
+        target = FrameFile(user_path(predictions), [new, data, result.backing.data_file], overwrite)
+        target.check()
+    rows = NewRows.load(new, ReadOptions(**reading))
     fitted = result.refit(model, data=data)
-    table, respelt = fitted.read_file(file)
-    scored, notes = score_table(fitted, table, exposure)
+    scored, notes = score_rows(fitted, rows, exposure)
     if target is None:
         print_csv(scored)
     else:
-        write_frame(scored, target)
+        target.write(scored)
     done = (
         f"Scored {counted(scored.height, 'row')} with {fitted.name}, refitted on "
         f"{counted(result.summary['rows'], 'row')}."
     )
-    lines = [paragraph(done), *(paragraph(f"- {note}", "  ") for note in (*respelt, *notes))]
+    lines = [paragraph(done), *(paragraph(f"- {note}", "  ") for note in notes)]
     print("\n".join(lines), file=sys.stderr)

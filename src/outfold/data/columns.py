@@ -1,15 +1,18 @@
 """The two kinds of column that models see: numbers and factors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from outfold.arrays import Integers, Mask, Rows, Vector, row_blocks
+from outfold.data.single_precision import widen
 from outfold.errors import DataError
 
 MISSING_LEVEL = "(missing)"
+EXACT_IN_A_FLOAT = 2**53
+LONG_DIGITS = 16  # Whole numbers of this many digits may be kept as text.
 _MICROSECONDS_PER_DAY = 86_400e6
 _NUMPY_INTEGERS = (pl.Int64, pl.Int32, pl.Int16, pl.Int8)
 
@@ -19,16 +22,19 @@ class Factor:
     """A column of levels, as a code per row. Missing rows have code -1.
 
     Codes may be as narrow as a byte, with room for one more level: widen them for arithmetic.
+    The first level has the lowest code. Ordered categories also have ``order``: every declared
+    level from the least, whether any row holds it or not.
     """
 
     codes: Integers
     levels: tuple[str, ...]
+    order: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Rows | Mask) -> "Factor":
-        return Factor(self.codes[rows], self.levels)
+        return Factor(self.codes[rows], self.levels, self.order)
 
     def labels(self) -> list[str]:
         """Return each row's level."""
@@ -38,7 +44,8 @@ class Factor:
     def with_missing_level(self) -> "Factor":
         """Return the factor with missing rows in a level of their own."""
         levels = tuple(dict.fromkeys((*self.levels, MISSING_LEVEL)))
-        return Factor(np.where(self.codes < 0, levels.index(MISSING_LEVEL), self.codes), levels)
+        codes = np.where(self.codes < 0, levels.index(MISSING_LEVEL), self.codes)
+        return Factor(codes, levels, self.order)
 
 
 Column: TypeAlias = Vector | Factor
@@ -51,6 +58,11 @@ def number_label(value: float) -> str:
     ('3', '0.25')
     """
     return repr(float(value) + 0.0).removesuffix(".0")
+
+
+def level_label(value: Any) -> str:
+    """Return the text by which a Python value is known as a level or a class."""
+    return number_label(float(value)) if isinstance(value, float | np.floating) else str(value)
 
 
 def date_label(days: float) -> str:
@@ -99,19 +111,26 @@ def is_date(series: pl.Series) -> bool:
     return isinstance(series.dtype, pl.Date | pl.Datetime)
 
 
+def is_text(series: pl.Series) -> bool:
+    """Return whether the series holds text or categories."""
+    return isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum)
+
+
 def to_column(series: pl.Series) -> Column:
     """Return numbers (NaN where missing; dates as days since 1970) or a factor."""
     # polars reads a name such as ^a.*$ as a pattern.
     name, kind, series = series.name, series.dtype, series.alias("")
     if kind == pl.Float64 or (kind in _NUMPY_INTEGERS and not series.has_nulls()):
         return series.to_numpy().astype(np.float64, copy=False)
+    if kind.is_float():
+        return widen(series)
     if kind.is_numeric() or isinstance(kind, pl.Boolean | pl.Null):
         return series.cast(pl.Float64).to_numpy()
     if is_date(series):
         return np.asarray(series.dt.epoch("us").to_numpy() / _MICROSECONDS_PER_DAY)
     if isinstance(kind, pl.Duration):
         return (series.dt.total_microseconds() / _MICROSECONDS_PER_DAY).to_numpy()
-    if isinstance(kind, pl.String | pl.Categorical | pl.Enum | pl.Time):
+    if is_text(series) or kind == pl.Time:
         return to_factor(series)
     raise DataError(
         f"Column {name!r} holds {kind} values, which no model can use. "
@@ -120,7 +139,32 @@ def to_column(series: pl.Series) -> Column:
 
 
 def to_factor(series: pl.Series) -> Factor:
-    """Return the series as a factor with its levels in sorted order."""
+    """Return the series as a factor, with its levels as declared or else in sorted order.
+
+    Blank text is missing, as an empty cell of a file is.
+
+    >>> to_factor(pl.Series(["high", "low"], dtype=pl.Enum(["low", "mid", "high"]))).levels
+    ('low', 'high')
+    """
+    factor = sorted_factor(series)
+    levels = tuple(filter(str.strip, factor.levels))
+    if not isinstance(series.dtype, pl.Enum):
+        return with_levels(factor, levels)
+    order, present = tuple(series.dtype.categories), set(levels)
+    return replace(with_levels(factor, tuple(filter(present.__contains__, order))), order=order)
+
+
+def with_levels(factor: Factor, levels: tuple[str, ...]) -> Factor:
+    """Return the factor coded by these levels. Rows of any other level become missing."""
+    if levels == factor.levels:
+        return factor
+    code_of = {level: code for code, level in enumerate(levels)}
+    recode = [*(code_of.get(level, -1) for level in factor.levels), -1]
+    return Factor(np.array(recode, _code_type(len(levels)))[factor.codes], levels, factor.order)
+
+
+def sorted_factor(series: pl.Series) -> Factor:
+    """Return each distinct text of the series as a level, in sorted order."""
     if series.dtype == pl.String and len(series) > 50_000:
         physical = _codes_by_hash(series)
     else:
@@ -154,6 +198,6 @@ def _codes_by_hash(series: pl.Series) -> Integers:
         codes[block] = slots = (hashes & (len(table) - 1)).view(np.int64)
         uncommon.append(block.start + np.flatnonzero(table.take(slots) != hashes))
     if len(others := np.concatenate(uncommon)):
-        own = _codes_by_category(series.gather(others))
-        codes[others] = np.where(own < 0, -1, own + len(table))
+        rare = _codes_by_category(series.gather(others))
+        codes[others] = np.where(rare < 0, -1, rare + len(table))
     return codes

@@ -6,10 +6,8 @@ import json
 import numpy as np
 import polars as pl
 
-from outfold.data.columns import Factor, to_column
+from outfold.data.columns import EXACT_IN_A_FLOAT, Column, Factor, is_text, sorted_factor, to_column
 from outfold.errors import DataError
-
-_EXACT_IN_A_FLOAT = 2**53
 
 
 def content_hash(frame: pl.DataFrame) -> str:
@@ -22,13 +20,7 @@ def content_hash(frame: pl.DataFrame) -> str:
     """
     digest = hashlib.sha256()
     for name in sorted(frame.columns):
-        series = frame[name]
-        if series.dtype.is_integer() and (series.cast(pl.Float64).abs() >= _EXACT_IN_A_FLOAT).any():
-            series = series.cast(pl.String)
-        try:
-            column = to_column(series)
-        except DataError:  # No model can read it, so its values cannot matter.
-            column = np.empty(0)
+        column = _hashed_values(frame.get_column(name).alias(""))
         if isinstance(column, Factor):
             levels, values = column.levels, column.codes.astype("<i4")
         else:
@@ -36,3 +28,16 @@ def content_hash(frame: pl.DataFrame) -> str:
         digest.update(json.dumps([name, len(values), levels]).encode())
         digest.update(values.data)
     return digest.hexdigest()
+
+
+def _hashed_values(series: pl.Series) -> Column:
+    """Return values as stored: text in sorted order, blanks and all, and floats bit for bit."""
+    is_long = (
+        series.dtype.is_integer() and (series.cast(pl.Float64).abs() >= EXACT_IN_A_FLOAT).any()
+    )
+    if is_long or is_text(series):
+        return sorted_factor(series.cast(pl.String) if is_long else series)
+    try:
+        return to_column(series.cast(pl.Float64) if series.dtype.is_float() else series)
+    except DataError:  # No model can read it, so its values cannot matter.
+        return np.empty(0)

@@ -1,6 +1,6 @@
 """Matching the column names that users type to those in the table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from outfold.errors import DataError, list_some, shorten, suggest
 
@@ -37,3 +37,23 @@ class Names:
             remedy = suggest(name, self.columns) if self.columns else "The data has no columns."
             raise DataError(f"There is no column {shorten(name)!r}. {remedy}")
         return column
+
+
+def text_option(name: str) -> str:
+    """Return the option that keeps a column as text."""
+    return f"--text {name if name.isidentifier() else repr(name)}"
+
+
+def stray_word_remedy(name: str) -> str:
+    """Return what to do about a word in a column of numbers or dates."""
+    return f"Correct it, name it with --missing-value, or pass {text_option(name)} for labels."
+
+
+def match_text_option(wanted: Sequence[str], columns: Sequence[str]) -> set[str]:
+    """Return the columns that ``--text`` names, in any letter case."""
+    names, matched = Names(columns), set()
+    for name in wanted:
+        if (column := names.find(name)) is None:
+            raise DataError(f"There is no column {name!r} for --text. {suggest(name, columns)}")
+        matched.add(column)
+    return matched

@@ -1,58 +1,258 @@
-"""Reading a file of new rows by the levels that a model was trained on.
+"""Rows to predict, read as the training rows were.
 
-A few new rows cannot show what the training file did: that ``1.10`` is a code, or ``NA`` a region.
+A few new rows cannot show what the training file did: that ``25.000`` is in thousands, ``1.10`` a
+code, or ``NA`` a region.
 """
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import polars as pl
 
+from outfold.arrays import Vector
+from outfold.data.columns import (
+    Column,
+    Factor,
+    is_date,
+    is_text,
+    number_label,
+    to_column,
+    to_factor,
+    with_levels,
+)
+from outfold.data.files.convert import convert
+from outfold.data.files.grid import Grid, grid_of_columns
 from outfold.data.files.labels import is_missing_marker, level_key
-from outfold.data.files.reading import table_reader
-from outfold.data.files.spelling import ERROR_PATTERN
+from outfold.data.files.reading import read_contents
+from outfold.data.files.spelling import ERROR_PATTERN, STORED_DATE
+from outfold.data.frames import view_table
+from outfold.data.missing import blank_out
 from outfold.data.names import Names
-from outfold.data.table import Table
-from outfold.errors import shorten
+from outfold.data.table import Convention, Table
+from outfold.data.training import TrainingColumn
+from outfold.errors import DataError, list_some, shorten
 from outfold.options.reading import ReadOptions
 
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0)?")
 
 
-class NewFile:
-    """A file to score. ``table`` is what it holds, judged by itself."""
+@dataclass(frozen=True)
+class NewRows:
+    """A file or frame to score.
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path, self._options, self._read = path, options, table_reader(path)
-        self.table = self._read(options)
+    Attributes:
+        table: What it holds, judged by itself.
+        grid: Its cells as written, if it is a text file or a workbook.
+        notes: What was skipped or assumed in finding the table.
+    """
 
-    def with_levels(self, levels: Mapping[str, Collection[str]]) -> tuple[Table, list[str]]:
-        """Return the table with its factors in these levels, and notes on any respelt ones."""
-        names = Names(self.table.frame.columns)
-        known = {names.resolve(name): own for name, own in levels.items()}
-        table = self._as_written(known)
-        faults = {name: fault for name, fault in table.faults.items() if name not in known}
-        columns, notes = [], []
-        for name, own in known.items():
-            text = table.column(name)
-            unknown = set(text.drop_nulls().unique()).difference(own)
-            if name in self.table.faults and any(re.match(ERROR_PATTERN, v) for v in unknown):
-                faults[name] = self.table.faults[name]
-            missing = dict.fromkeys(filter(is_missing_marker, unknown))
-            respelt = _respellings(unknown.difference(missing), own)
-            columns.append(text.replace(missing | respelt).alias(name))
-            if respelt:
-                cell, level = (repr(shorten(each)) for each in min(respelt.items()))
-                notes.append(f"Levels of {name!r} were spelt as in training: {cell} as {level}.")
-        return replace(table, frame=table.frame.with_columns(columns), faults=faults), notes
+    description: str
+    table: Table
+    grid: Grid | None
+    notes: tuple[str, ...]
+    options: ReadOptions
 
-    def _as_written(self, names: Collection[str]) -> Table:
-        columns = map(self.table.column, names)
-        if all(column.dtype == pl.String and not column.has_nulls() for column in columns):
-            return self.table
-        return self._read(replace(self._options, text=(*self._options.text, *names)))
+    @classmethod
+    def load(cls, data: Any, options: ReadOptions) -> "NewRows":
+        """Return the rows of a path, or of any data that a study takes."""
+        if not isinstance(data, str | PathLike):
+            return cls("The data", view_table(data), None, (), options)
+        contents = read_contents(Path(data), options)
+        return cls(repr(str(data)), contents.table, contents.grid, contents.notes, options)
+
+    def __len__(self) -> int:
+        return self.table.frame.height
+
+    @property
+    def names(self) -> Names:
+        """The names of the columns."""
+        return Names(self.table.frame.columns)
+
+    def as_written(self) -> pl.DataFrame:
+        """Return every column, as text wherever its type would change how a cell is written."""
+        if (grid := self.grid) is None:
+            return self.table.frame
+        columns = []
+        for index, (typed, text) in enumerate(zip(self.table.frame, grid.cells, strict=True)):
+            is_exact = typed.alias("").cast(pl.String).equals(text)
+            if grid.stored is not None and not is_exact:
+                is_stored = grid.stored[:, index] | text.is_null().to_numpy()
+                if is_date(typed):
+                    is_stored |= text.str.contains(STORED_DATE).fill_null(False).to_numpy()
+                is_exact = bool(is_stored.all()) and typed.null_count() == text.null_count()
+            columns.append(typed if is_exact else text.alias(typed.name))
+        return pl.DataFrame(columns)
+
+    def read(
+        self, wanted: Mapping[str, TrainingColumn], missing_values: Sequence[str] = ()
+    ) -> tuple[dict[str, Column], list[str]]:
+        """Return columns as they were read in training, and notes on any that differ from that."""
+        options = replace(
+            self.options, missing_value=(*missing_values, *self.options.missing_value)
+        )
+        names = self.names
+        found = {name: names.resolve(name) for name in wanted}
+        measures = {
+            found[name]: training for name, training in wanted.items() if training.kind != "text"
+        }
+        parsed = self._parse(measures, options)
+        notes = list(parsed.notes)
+        columns: dict[str, Column] = {}
+        for name, training in wanted.items():
+            if training.kind == "text":
+                columns[name] = self._levels(found[name], training, options, notes)
+            elif found[name] in parsed.frame:
+                columns[name] = _numbers(parsed, found[name], training)
+                convention = parsed.conventions.get(found[name], Convention())
+                _require_same_unit(name, np.asarray(columns[name]), convention, training)
+                notes += _changed_marks(name, convention, training.convention)
+            else:
+                stored = blank_out(self.table.column(found[name]), options.missing_value)
+                columns[name] = _numbers(Table(stored.to_frame(name)), name, training)
+        return columns, notes
+
+    def _parse(self, wanted: Mapping[str, TrainingColumn], options: ReadOptions) -> Table:
+        """Return those of the columns of numbers and dates that arrived as text."""
+        if self.grid is None:
+            texts = {}
+            for name, training in wanted.items():
+                series = self.table.column(name)
+                pattern = options.date_format or training.convention.date_format
+                is_coded_date = training.kind == "date" and pattern and series.dtype.is_integer()
+                if is_text(series) or is_coded_date:
+                    texts[name] = series.cast(pl.String)
+            grid = grid_of_columns(texts) if texts and len(self) else None
+        else:
+            indices = [index for index, name in enumerate(self.grid.names) if name in wanted]
+            names = [self.grid.names[index] for index in indices]
+            grid = self.grid.columns(indices, names) if names else None
+        if grid is None:
+            return Table(pl.DataFrame())
+        completed = {
+            name: _completed(training, self.table.conventions.get(name, Convention()))
+            for name, training in wanted.items()
+        }
+        return convert(grid, options, training=completed)
+
+    def _levels(
+        self, name: str, training: TrainingColumn, options: ReadOptions, notes: list[str]
+    ) -> Factor:
+        """Return a column with the levels of training first, in their order."""
+        if self.grid is None:
+            text = _as_labels(self.table.frame.get_column(name))
+        else:
+            text = self.grid.cells.to_series(self.grid.names.index(name))
+        factor, known = to_factor(text), set(training.levels)
+        unknown = pl.Series(
+            [level for level in factor.levels if level not in known], dtype=pl.String
+        )
+        kept = blank_out(unknown, options.missing_value).drop_nulls().to_list()
+        if self.grid is not None:
+            kept = [level for level in kept if not is_missing_marker(level)]
+            if name in self.table.faults and any(re.match(ERROR_PATTERN, level) for level in kept):
+                raise DataError(self.table.faults[name])
+        if respelt := _respellings(kept, training.levels):
+            cell, level = (repr(shorten(each)) for each in min(respelt.items()))
+            notes.append(f"Levels of {name!r} were spelt as in training: {cell} as {level}.")
+        labels = tuple(respelt.get(level, level) for level in factor.levels)
+        levels = (*training.levels, *(level for level in kept if level not in respelt))
+        return with_levels(Factor(factor.codes, labels, training.order), levels)
+
+
+def _completed(training: TrainingColumn, shown: Convention) -> TrainingColumn:
+    """Return the column, with what the new file shows where training showed nothing."""
+    trained = training.convention
+    convention = replace(
+        trained,
+        decimal=trained.decimal or shown.decimal,
+        date_order=trained.date_order or shown.date_order,
+    )
+    return replace(training, convention=convention)
+
+
+def _numbers(table: Table, name: str, training: TrainingColumn) -> Vector:
+    """Return a column that held numbers or dates in training, refusing any other kind."""
+    if name in table.faults:
+        raise DataError(table.faults[name])
+    series = table.frame.get_column(name)
+    column, held = to_column(series), f"{training.kind}s"
+    if isinstance(column, Factor):
+        if not column.levels:  # An empty column has no type.
+            return np.full(len(column), np.nan)
+        raise DataError(
+            f"Column {name!r} held {held} when the model was fitted, and now holds text "
+            f"({list_some(column.levels)}). Correct it."
+        )
+    if is_date(series) != (training.kind == "date") and not np.isnan(column).all():
+        raise DataError(
+            f"Column {name!r} held {held} when the model was fitted, and does not now. Convert it."
+        )
+    return column
+
+
+def _require_same_unit(
+    name: str, values: Vector, written: Convention, training: TrainingColumn
+) -> None:
+    """Refuse another currency, and numbers that seem to have lost or gained a per cent sign."""
+    trained = training.convention
+    if (
+        trained.currency
+        and written.currency
+        and not _same_currency(trained.currency, written.currency)
+    ):
+        raise DataError(
+            f"Column {name!r} was in {trained.currency} when the model was fitted, and is now in "
+            f"{written.currency}. Convert it."
+        )
+    values = values[np.isfinite(values) & (values != 0)]
+    if trained.percent == written.percent or training.bounds is None or not len(values):
+        return
+    # The two readings are a hundredfold apart, so the training rows tell which one is meant.
+    sizes, largest = np.abs(values), max(map(abs, training.bounds))
+    if trained.percent and sizes.max() > 2 * largest:
+        raise DataError(
+            f"Column {name!r} held percentages such as {100 * largest:.10g}% when the model was "
+            f"fitted, and now has {sizes.max():.10g} with no sign. Write percentages as before."
+        )
+    if written.percent and largest > 2 and sizes.max() * 10 < largest:
+        raise DataError(
+            f"Column {name!r} held plain numbers such as {largest:.10g} when the model was fitted, "
+            f"and now has percentages such as {100 * sizes.max():.10g}%. Write them as before."
+        )
+
+
+def _same_currency(first: str, second: str) -> bool:
+    """Return whether two signs or codes may mean one currency, as $ and USD do."""
+    signs = {"EUR": "€", "GBP": "£", "USD": "US$"}
+    first, second = signs.get(first, first), signs.get(second, second)
+    return first.endswith(second) or second.endswith(first)
+
+
+def _changed_marks(name: str, written: Convention, trained: Convention) -> list[str]:
+    notes = []
+    if trained.decimal and written.decimal and written.decimal != trained.decimal:
+        notes.append(
+            f"{name!r} was read with the decimal mark {written.decimal!r}, unlike in training."
+        )
+    if trained.date_order and written.date_order and written.date_order != trained.date_order:
+        notes.append(f"{name!r} was read with the {written.date_order} first, unlike in training.")
+    return notes
+
+
+def _as_labels(series: pl.Series) -> pl.Series:
+    """Return a column of any type as the text by which its values are known as levels."""
+    if is_text(series) or isinstance(column := to_column(series), Factor):
+        return series
+    if not (series.dtype.is_float() or series.dtype.is_decimal()):
+        return series.cast(pl.String)
+    distinct, codes = np.unique(column, return_inverse=True)
+    labels = [None if np.isnan(value) else number_label(value) for value in distinct]
+    return pl.Series(labels, dtype=pl.String).gather(codes)
 
 
 def _key(level: str) -> str:
@@ -63,6 +263,8 @@ def _key(level: str) -> str:
 
 def _respellings(unknown: Collection[str], levels: Collection[str]) -> dict[str, str]:
     """Return the level that each unknown value spells in another way."""
+    if not unknown:
+        return {}
     by_key = {_key(level): level for level in levels}
     if len(by_key) < len(levels):  # Training told such spellings apart.
         return {}

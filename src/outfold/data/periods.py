@@ -1,93 +1,110 @@
-"""Times that a column holds as labels: 2021Q1, Mar 2021, 2021/22 or 15/03/2021."""
+"""Times that a column holds as labels: periods such as 2021Q1 and 2021/22, or dates in text."""
 
 import re
-from collections.abc import Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Iterable, Sequence
+from datetime import date
 
 import numpy as np
+import polars as pl
 
 from outfold.arrays import Vector
-from outfold.data.columns import Factor
+from outfold.data.columns import Factor, to_column
+from outfold.data.dates import read_both_ways
+from outfold.data.table import ColumnFault
+from outfold.errors import list_some
 
 _YEAR = r"(?:[fcaup]y ?)?(?P<year>(?:19|20)\d\d)"
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NAME = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?"
-_DAY, _MONTH = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)"
-_GAP, _CLOCK = r"[-/._ ]", r"(?:[t ](?P<clock>\d\d:.*))?"
+_GAP = r"[-/._ ]"
 _PART = r"(?P<unit>[qwmh])(?P<part>\d\d?)"
 _MONTHS_IN = {"h": 6, "q": 3, "m": 1}
+_FISCAL_YEAR = rf"{_YEAR}[-/](?P<next>\d\d|\d{{4}})"
 _SPELLINGS = (
     _YEAR,
-    rf"{_YEAR}[-/](?P<next>\d\d|\d{{4}})",
-    rf"{_YEAR}[-/]{_MONTH}",
+    _FISCAL_YEAR,
     rf"{_YEAR}{_GAP}?{_PART}",
-    rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}{_CLOCK}",
-    rf"{_YEAR}{_GAP}?{_NAME}",
-    rf"{_MONTH}{_GAP}{_YEAR}",
     rf"{_PART}{_GAP}{_YEAR}",
     rf"(?P<part>\d)(?P<unit>[qh]){_GAP}?{_YEAR}",
-    rf"(?:{_DAY}{_GAP}?)?{_NAME}{_GAP}?{_YEAR}",
-    rf"{_NAME} {_DAY},? {_YEAR}",
 )
-_DAY_FIRST = rf"{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}{_CLOCK}"
-_MONTH_FIRST = rf"{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}{_CLOCK}"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class NotTimes(ColumnFault):
+    """Some labels are no times at all, as opposed to times that could be read in two ways."""
+
+
+def read_times(labels: Sequence[str]) -> pl.Series:
+    """Return the time at which each of some distinct labels starts.
+
+    Raises:
+        NotTimes: If they are not all dates, nor all periods that are spelt in one way.
+        ColumnFault: If they are dates whose order or century is unclear.
+    """
+    for spelling in _SPELLINGS:
+        if all(_start(spelling, label) for label in labels):
+            return pl.Series([_start(spelling, label) for label in labels], dtype=pl.Date)
+    readings = read_both_ways(pl.Series(labels), lambda texts: list_some(texts[:1]))
+    unread = readings.texts(pl.col("day").is_null() & pl.col("month").is_null())
+    if len(unread):
+        odd = min(_unread_periods(labels), unread.to_list(), key=len)
+        raise NotTimes(
+            f"holds text that is no period, or is not written like the rest ({list_some(odd)}). "
+            "Convert it to dates or numbers, or write every value like 2024-01-31, 2024-01, 2024Q1 "
+            "or 2024-W05."
+        )
+    order = readings.choose_order()
+    readings.require_clear_years(order)
+    return readings.times(order)
+
+
+def read_starts(factor: Factor) -> Vector:
+    """Return each row's time by ``read_times``, in days since 1970."""
+    used = np.unique(factor.codes[factor.codes >= 0])
+    by_level = np.full(len(factor.levels) + 1, np.nan)
+    by_level[used] = to_column(read_times([factor.levels[code] for code in used]))
+    return by_level[factor.codes]
 
 
 def period_starts(factor: Factor) -> Vector | None:
-    """Return each row's first day, counted from 1970, if all levels spell periods in one way.
+    """Return ``read_starts``, or None if the levels are not clearly times.
 
     >>> period_starts(Factor(np.array([1, 0, -1]), ("1970-Q1", "1970 q2"))).tolist()
     [90.0, 0.0, nan]
     """
-    used = np.unique(factor.codes[factor.codes >= 0])
-    labels = [factor.levels[code].strip().lower() for code in used]
-    starts = next(filter(None, (_read_all(own, labels) for own in _SPELLINGS)), None)
-    if starts is None:
-        by_day, by_month = _read_all(_DAY_FIRST, labels), _read_all(_MONTH_FIRST, labels)
-        if not (starts := by_day or by_month) or (by_month and by_month != starts):
-            return None
-    by_level = np.full(len(factor.levels) + 1, np.nan)
-    by_level[used] = starts
-    return by_level[factor.codes]
+    try:
+        return read_starts(factor)
+    except ColumnFault:
+        return None
 
 
-def odd_periods(labels: Sequence[str]) -> list[str]:
-    """Return the labels that the commonest spelling leaves unread.
+def are_fiscal_years(labels: Iterable[str]) -> bool:
+    """Return whether every label is a year and the next, and so no month.
 
-    >>> odd_periods(["2021Q1", "2021Q2", "2021Q5", "Mar 2021"])
-    ['2021Q5', 'Mar 2021']
+    >>> are_fiscal_years(["2008/09", "2009/10"]), are_fiscal_years(["2008/09", "2008/10"])
+    (True, False)
     """
+    return all(_start(_FISCAL_YEAR, label) for label in labels)
+
+
+def _unread_periods(labels: Sequence[str]) -> list[str]:
+    """Return the labels that the commonest spelling of periods leaves unread."""
 
     def unread(spelling: str, some: Sequence[str]) -> list[str]:
-        return [label for label in some if not _read_all(spelling, [label.strip().lower()])]
+        return [label for label in some if not _start(spelling, label)]
 
-    sample, spellings = labels[:: len(labels) // 500 + 1], (*_SPELLINGS, _DAY_FIRST, _MONTH_FIRST)
-    return unread(min(spellings, key=lambda own: len(unread(own, sample))), labels)
-
-
-def _read_all(spelling: str, labels: Sequence[str]) -> list[float] | None:
-    pattern, days = re.compile(spelling), []
-    for label in labels:
-        if not (match := pattern.fullmatch(label)) or (start := _start(match)) is None:
-            return None
-        days.append((start - _EPOCH) / timedelta(days=1))
-    return days
+    sample = labels[:: len(labels) // 500 + 1]
+    return unread(min(_SPELLINGS, key=lambda spelling: len(unread(spelling, sample))), labels)
 
 
-def _start(match: re.Match[str]) -> datetime | None:
+def _start(spelling: str, label: str) -> date | None:
+    if not (match := re.fullmatch(spelling, label.strip().lower())):
+        return None
     parts, year = match.groupdict(), int(match["year"])
     if "next" in parts and not str(year + 1).endswith(parts["next"]):
         return None
-    month = _MONTHS.index(parts["name"]) + 1 if "name" in parts else int(parts.get("month", 1))
-    if months := _MONTHS_IN.get(parts.get("unit", "")):
-        month = months * (int(parts["part"]) - 1) + 1
+    if "unit" not in parts:
+        return date(year, 1, 1)
     try:
-        if parts.get("unit") == "w":
-            day = date.fromisocalendar(year, int(parts["part"]), 1)
-        else:
-            day = date(year, month, int(parts.get("day") or 1))
-        clock = time.fromisoformat((parts.get("clock") or "00:00").upper())
+        if parts["unit"] == "w":
+            return date.fromisocalendar(year, int(parts["part"]), 1)
+        return date(year, _MONTHS_IN[parts["unit"]] * (int(parts["part"]) - 1) + 1, 1)
     except ValueError:
         return None
-    return datetime.combine(day, clock, clock.tzinfo or UTC)

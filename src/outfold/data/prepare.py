@@ -1,16 +1,25 @@
 """From a table to the one set of rows that all candidates share."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from outfold.arrays import Integers, Mask, Vector
-from outfold.data.columns import Column, Factor, compact_codes, is_date, to_column, to_factor
+from outfold.data.columns import (
+    LONG_DIGITS,
+    Column,
+    Factor,
+    compact_codes,
+    is_date,
+    is_text,
+    to_column,
+    to_factor,
+)
 from outfold.data.dataset import Dataset, Features, Roles
-from outfold.data.periods import odd_periods, period_starts
-from outfold.data.table import Table
+from outfold.data.periods import read_starts
+from outfold.data.table import ColumnFault, Table
 from outfold.errors import DataError, counted, list_some
 from outfold.threads import map_threads
 
@@ -54,7 +63,12 @@ def read_column(table: Table, name: str, rows: Integers | None = None) -> Column
     if name in table.faults:
         raise DataError(table.faults[name])
     series = table.frame.get_column(name)
-    return to_column(series if rows is None else series.alias("").gather(rows).alias(name))
+    column = to_column(series if rows is None else series.alias("").gather(rows).alias(name))
+    if isinstance(column, Factor) and name in table.unordered:
+        return replace(column, order=None)
+    if isinstance(column, Factor) and name in table.unknown_order:
+        return replace(column, order=())
+    return column
 
 
 def find_missing(name: str, column: Column, rows: Integers) -> Mask | None:
@@ -100,8 +114,8 @@ def prepare_rows(
     Rows missing only predictors named in ``fill`` are kept. A partition of a larger table gives
     its ``first_row``, and ``may_be_empty``.
     """
-    own_rows = np.arange(table.frame.height) if selected is None else selected
-    rows = own_rows + first_row if first_row else own_rows
+    positions = np.arange(table.frame.height) if selected is None else selected
+    rows = positions + first_row if first_row else positions
     if not len(rows) and not may_be_empty:
         raise DataError("There are no rows to work on. Check the data and any --where condition.")
     numeric_roles = [name for name in (roles.weight, roles.exposure, roles.time) if name]
@@ -114,7 +128,7 @@ def prepare_rows(
     found = map_threads(read, names, len(names) * len(rows) * (len(rows) > 50_000))
     columns = {name: column for name, (column, _) in zip(names, found, strict=True)}
     gaps = {name: gap for name, (_, gap) in zip(names, found, strict=True)}
-    group = None if roles.group is None else _read_group(table, roles.group, own_rows, rows)
+    group = None if roles.group is None else _read_group(table, roles.group, positions, rows)
     for name in (*numeric_roles, *markers):
         if name != roles.response:
             _refuse_missing(name, gaps[name], rows)
@@ -145,29 +159,38 @@ def prepare_rows(
     if exposure is not None:
         response, weight = response / exposure, exposure if weight is None else weight * exposure
     dates = frozenset(name for name in names if is_date(table.frame.get_column(name)))
+    time, dated = _times(roles.time, columns[roles.time], dates) if roles.time else (None, False)
     data = Dataset(
         Features(features, rows, exposure, incomplete, dates),
         response,
         np.ones(len(rows)) if weight is None else weight,
         roles,
         group=None if group is None else compact_codes(Factor(group, ())),
-        time=_times(roles.time, columns[roles.time]) if roles.time else None,
-        dated=roles.time in dates or isinstance(columns.get(roles.time or ""), Factor),
+        time=time,
+        dated=dated,
         classes=classes,
         markers={name: columns[name] for name in markers},
     )
     return data, dropped
 
 
-def _read_group(table: Table, name: str, own_rows: Integers, rows: Integers) -> Integers:
+def missing_ids(ids: pl.Series) -> Mask:
+    """Return which rows have no id: those that are null, NaN or blank."""
+    if is_text(ids):
+        return to_factor(ids).codes < 0
+    return (ids.fill_nan(None) if ids.dtype.is_float() else ids).is_null().to_numpy()
+
+
+def _read_group(table: Table, name: str, positions: Integers, rows: Integers) -> Integers:
     # Ids are only compared, so they stay as they are: a float would merge long ones.
-    series = table.frame.get_column(name).alias("").gather(own_rows)
-    if series.dtype.is_float():
-        series = series.fill_nan(None)
-    _refuse_missing(name, series.is_null().to_numpy(), rows)
-    if isinstance(series.dtype, pl.Categorical | pl.Enum | pl.String):
-        return to_factor(series).codes
-    return series.rank("dense").to_numpy().astype(np.intp) - 1
+    series = table.column(name).gather(positions)
+    if not is_text(series):
+        _refuse_missing(name, missing_ids(series), rows)
+        return series.rank("dense").to_numpy().astype(np.intp) - 1
+    # A declared order is ignored, so that the same ids get the same folds from any source.
+    factor = to_factor(series.cast(pl.String) if series.dtype == pl.Enum else series)
+    _refuse_missing(name, factor.codes < 0, rows)
+    return factor.codes
 
 
 def _refuse_missing(name: str, gap: Mask | None, rows: Integers) -> None:
@@ -199,20 +222,16 @@ def _numbers(columns: Mapping[str, Column], name: str, role: str) -> Vector:
     return column
 
 
-def _times(name: str, column: Column) -> Vector:
+def _times(name: str, column: Column, dates: Collection[str]) -> tuple[Vector, bool]:
+    """Return the times as numbers, and whether they count days since 1970."""
     if not isinstance(column, Factor):
-        return column
-    if (times := period_starts(column)) is not None:
-        return times
-    labels = [column.levels[code] for code in np.unique(column.codes)]
-    if odd := odd_periods(labels):
-        fault = f"text that is no period, or is not written like the rest ({list_some(odd)})"
-    else:
-        fault = f"text ({list_some(labels)}) that does not show whether day or month comes first"
-    raise DataError(
-        f"The time column {name!r} holds {fault}. Convert it to dates or numbers, or write every "
-        "value like 2024-01-31, 2024-01, 2024Q1 or 2024-W05."
-    )
+        return column, name in dates
+    if all(level.isdecimal() and len(level) >= LONG_DIGITS for level in column.levels):
+        return np.array(column.levels, dtype=np.float64)[column.codes], False
+    try:
+        return read_starts(column), True
+    except ColumnFault as fault:
+        raise DataError(f"The time column {name!r} {fault}") from None
 
 
 def _drop_weightless(
@@ -250,8 +269,9 @@ def _encode_response(column: Column, as_classes: bool) -> tuple[Vector, tuple[st
             return column, ("0", "1")
         distinct, codes = np.unique(column, return_inverse=True)
         return codes.astype(np.float64), tuple(f"{value:.15g}" for value in distinct)
+    # The alphabet, not a declared order, names the event: a CSV file of the same rows has no other.
     present = np.unique(column.codes[column.codes >= 0])
-    order = sorted(present, key=lambda code: (column.levels[code].casefold(), code))
+    order = sorted(present, key=lambda code: (column.levels[code].casefold(), column.levels[code]))
     position = np.zeros(len(column.levels) + 1)
     position[order] = np.arange(len(order))
     return position[column.codes], tuple(column.levels[code] for code in order)

@@ -1,23 +1,95 @@
 """A table as loaded, before any column has a role."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import polars as pl
+
+from outfold.data.ownership import SharedMemory
+
+
+class ColumnFault(Exception):
+    """A column cannot be read safely. The message follows the column's name."""
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a column of numbers or dates was written as text, whether given or detected.
+
+    Attributes:
+        decimal: The decimal mark.
+        percent: Whether the numbers had a per cent sign.
+        currency: The sign or code of their currency.
+        date_order: ``day`` or ``month``, whichever came first in a date that ends with its year.
+        date_format: The user's pattern, if it read this column.
+    """
+
+    decimal: str | None = None
+    percent: bool = False
+    currency: str | None = None
+    date_order: str | None = None
+    date_format: str | None = None
 
 
 @dataclass(frozen=True)
 class Table:
     """Typed columns, with what was learned while loading them.
 
-    A column in ``faults`` could not be read safely. Its message is raised only if a study uses
-    that column, so a stray cell elsewhere does not stop the work.
+    Attributes:
+        faults: Why a column could not be read safely. The message is raised only if a study uses
+            that column, so a stray cell elsewhere does not stop the work.
+        conventions: How each column that was read from text was written.
+        index_columns: Columns that label the rows, which ``.`` leaves out.
+        unordered: Enum columns that declare which level comes first, but not which is greater.
+        unknown_order: Ordered categories whose order could not be read.
+        mixed: For text that was mostly Python numbers or dates, those values.
+        originals: The columns that loading changed or left out, as they were stored.
+        shared: The columns that still lie in the caller's memory.
+        matrix_width: The number of columns, if they came as a matrix and so have no names.
     """
 
     frame: pl.DataFrame
     faults: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    conventions: Mapping[str, Convention] = field(default_factory=dict)
+    index_columns: frozenset[str] = frozenset()
+    unordered: frozenset[str] = frozenset()
+    unknown_order: frozenset[str] = frozenset()
+    mixed: Mapping[str, pl.Series] = field(default_factory=dict)
+    originals: Mapping[str, pl.Series] = field(default_factory=dict)
+    shared: SharedMemory | None = None
+    matrix_width: int | None = None
 
     def column(self, name: str) -> pl.Series:
         """Return a column without its name, which polars would read as a pattern if ``^a.*$``."""
         return self.frame.get_column(name).alias("")
+
+    def with_columns(self, columns: Mapping[str, pl.Series]) -> Self:
+        """Return the table with new values in some of its columns."""
+        if not columns:
+            return self
+        originals = {name: self.frame.get_column(name) for name in columns} | dict(self.originals)
+        return replace(self, frame=replace_columns(self.frame, columns), originals=originals)
+
+    def without(self, *names: str) -> Self:
+        """Return the table without these columns."""
+        frame = self.frame.clone()
+        dropped = {name: frame.drop_in_place(name) for name in names}
+        faults = {name: fault for name, fault in self.faults.items() if name not in names}
+        return replace(self, frame=frame, faults=faults, originals=dropped | dict(self.originals))
+
+    def with_notes(self, *notes: str) -> Self:
+        """Return the table with more notes."""
+        return replace(self, notes=(*self.notes, *notes))
+
+    def require_unchanged(self) -> None:
+        """Refuse to go on if the caller has since edited memory that the table shares."""
+        if self.shared is not None:
+            self.shared.require_unchanged()
+
+
+def replace_columns(frame: pl.DataFrame, columns: Mapping[str, pl.Series]) -> pl.DataFrame:
+    """Return the frame with these columns replaced, or added at the end."""
+    merged = {series.name: series for series in frame} | dict(columns)
+    return pl.DataFrame([series.alias(name) for name, series in merged.items()])

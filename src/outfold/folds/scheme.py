@@ -6,11 +6,14 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from outfold.arrays import Integers
+from outfold.data.columns import is_text
 from outfold.data.dataset import Dataset, Roles
 from outfold.data.frames import attach, load_table
 from outfold.data.names import Names
+from outfold.data.periods import read_times
 from outfold.data.prepare import prepare_rows
 from outfold.data.table import Table
 from outfold.errors import SplitError
@@ -19,8 +22,12 @@ from outfold.folds.folds import Folds
 
 def with_time_zone(data: Dataset, table: Table) -> Dataset:
     """Return the rows with the zone of their time column, by which calendar periods are cut."""
-    kind = None if data.roles.time is None else table.frame.schema[data.roles.time]
-    return replace(data, time_zone=zone) if (zone := getattr(kind, "time_zone", None)) else data
+    if data.roles.time is None or not data.dated:
+        return data
+    times = table.column(data.roles.time)
+    if is_text(times):
+        times = read_times(times.gather(data.features.rows).unique().cast(pl.String).to_list())
+    return replace(data, time_zone=getattr(times.dtype, "time_zone", None))
 
 
 class Scheme(ABC):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 
 from outfold.errors import DataError, shorten
 from outfold.options.checks import texts
@@ -12,7 +13,7 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space"
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a file. None is needed unless a message asks for it."""
+    """How to read the data. None is needed unless a message asks for it."""
 
     sheet: str | None = option(None, str, "NAME", "The workbook's sheet.")
     encoding: str | None = option(
@@ -40,10 +41,13 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         # A study file or a saved run gives a list for `text`, and a number for a sheet "2024".
-        for name in ("text", "missing_value"):
-            listed: object = getattr(self, name) or ()
-            if isinstance(listed, str | list | tuple):
-                object.__setattr__(self, name, texts(listed, name))
+        columns: object = self.text or ()
+        if isinstance(columns, str | list | tuple):
+            object.__setattr__(self, "text", texts(columns, "text"))
+        given: object = () if self.missing_value is None else self.missing_value
+        words = given if isinstance(given, list | tuple) else [given]
+        spelt = (str(word) if isinstance(word, Real) else word for word in words)
+        object.__setattr__(self, "missing_value", tuple(spelt))
         sheet: object = self.sheet
         if type(sheet) is int:
             object.__setattr__(self, "sheet", str(self.sheet))
@@ -62,6 +66,10 @@ def _is_encoding(value: object) -> bool:
         return isinstance(value, str) and bool("a".encode(value))
     except (LookupError, ValueError):
         return False
+
+
+def _are_texts(value: object) -> bool:
+    return isinstance(value, tuple) and all(isinstance(text, str) for text in value)
 
 
 def _is_separator(value: object) -> bool:
@@ -88,8 +96,6 @@ _RULES: dict[str, tuple[Callable[[object], bool], str]] = {
     "date_format": (_is_date_format, "a pattern with a year, such as '%d/%m/%Y'"),
     "header_row": (lambda value: type(value) is int and value > 0, "a row number, from 1"),
     "totals": (lambda value: value in ("drop", "keep"), "'drop' or 'keep'"),
-    "text": (
-        lambda value: isinstance(value, tuple) and all(isinstance(name, str) for name in value),
-        "a list of column names",
-    ),
+    "text": (_are_texts, "a list of column names"),
+    "missing_value": (_are_texts, "a list of words or numbers"),
 }

@@ -8,10 +8,10 @@ import polars as pl
 
 from outfold.arrays import Integers
 from outfold.data.dataset import Dataset, Features, Roles
-from outfold.data.prepare import Dropped, describe_rows, prepare_rows, read_column
+from outfold.data.prepare import Dropped, describe_rows, missing_ids, prepare_rows, read_column
 from outfold.data.table import Table
 from outfold.errors import DataError, shorten
-from outfold.partitioned.source import Schema
+from outfold.partitioned.types import Schema
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.nodes import Node, columns_in
 
@@ -74,7 +74,7 @@ class Loader:
     def _with_classes(self, data: Dataset) -> Dataset:
         if not self.classes:
             return data
-        codes = np.array([self.classes.index(own) for own in data.classes], dtype=np.float64)
+        codes = np.array([self.classes.index(label) for label in data.classes], dtype=np.float64)
         response = codes[data.response.astype(np.intp)] if data.classes else data.response
         return replace(data, response=response, classes=self.classes)
 
@@ -95,11 +95,10 @@ def features_of(frame: pl.DataFrame, names: Collection[str]) -> Features:
 
 
 def _group_keys(ids: pl.Series, rows: Integers) -> Integers:
-    ids = ids.fill_nan(None) if ids.dtype.is_float() else ids
-    if ids.has_nulls():
+    if (missing := missing_ids(ids.alias(""))).any():
         raise DataError(
-            f"The group {ids.name!r} is missing in {describe_rows(rows[ids.is_null().to_numpy()])}."
-            " Fill it in, or leave those rows out."
+            f"The group {ids.name!r} is missing in {describe_rows(rows[missing])}. Fill it in, or "
+            "leave those rows out."
         )
     if ids.dtype.is_float():
         return np.asarray(ids.cast(pl.Float64).to_numpy() + 0.0).view(np.int64)

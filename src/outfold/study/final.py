@@ -1,56 +1,55 @@
 """A model fitted to all rows, ready to predict new ones."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers, Mask, Vector
-from outfold.data.columns import Column, Factor, is_date
+from outfold.arrays import Mask, Vector
+from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Features
-from outfold.data.frames import FrameKind, export_frame, level_label, load_table, require_same_index
-from outfold.data.names import Names
-from outfold.data.new_rows import NewFile
-from outfold.data.prepare import (
-    describe_rows,
-    fill_columns,
-    find_missing,
-    missing_flag,
-    read_column,
-)
-from outfold.data.table import Table
+from outfold.data.frames import FrameKind, export_frame, level_label, name_of, require_same_index
+from outfold.data.new_rows import NewRows
+from outfold.data.prepare import LARGEST_VALUE, describe_rows, fill_columns, missing_flag
+from outfold.data.table import Convention
+from outfold.data.training import TrainingColumn, describe_column
 from outfold.engine.learner import Choices, Fitted, Remark
-from outfold.errors import DataError, ModelError, counted, list_some
+from outfold.errors import DataError, ModelError, list_some
+from outfold.forks import refuse_broken_fork
 from outfold.options.reading import ReadOptions
 from outfold.options.study import Options
 from outfold.study.model import Model
 from outfold.study.notes import row_notes
 from outfold.study.plan import Study, plan_study
-from outfold.terms.evaluate import UndefinedError, factor_with_gaps
+from outfold.study.unusual_rows import unusual_row_notes
+from outfold.terms.evaluate import UndefinedError
+from outfold.terms.formula import Formula
+from outfold.terms.nodes import Call, Name, Node, columns_in
+
+_TAKE_LEVELS = ("factor", "credibility", "random")
 
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """``inputs`` are the columns that the model reads, and ``levels`` those of the text ones."""
+    """A model fitted to all rows. Apart from ``fitted`` and ``classes``, it holds plain values."""
 
     name: str
     fitted: Fitted
-    inputs: tuple[str, ...]
-    levels: Mapping[str, tuple[str, ...]]
-    filled: tuple[str, ...]
+    inputs: Mapping[str, TrainingColumn]
+    """What each column that the model reads held in training."""
     exposure: str | None
     classes: Any
     """The labels, in the order of the probabilities; empty for a numeric response."""
     kind: FrameKind
     matrix_width: int | None = None
     """The number of columns, if it was fitted to a matrix, whose columns have no names."""
-    dates: frozenset[str] = frozenset()
-    """The inputs that held dates."""
+    exposure_column: TrainingColumn | None = None
+    """What the exposure held in training."""
+    missing_values: tuple[str, ...] = ()
+    """The further spellings of a missing cell that the study was given."""
 
     def __repr__(self) -> str:
         return f"<fitted model {self.name!r}>"
@@ -63,12 +62,12 @@ class FittedModel:
     @property
     def coefficients(self) -> Any:
         """A frame of ``term`` and ``estimate`` on the link scale; None if the model has none."""
-        if (own := self.fitted.coefficients()) is None:
+        if (found := self.fitted.coefficients()) is None:
             return None
         frame = pl.DataFrame(
-            {"term": pl.Series(own.names, dtype=pl.String), "estimate": own.values}
+            {"term": pl.Series(found.names, dtype=pl.String), "estimate": found.values}
         )
-        return export_frame(frame.filter(~own.pinned & ~np.isnan(own.values)), self.kind)
+        return export_frame(frame.filter(~found.pinned & ~np.isnan(found.values)), self.kind)
 
     @property
     def estimator(self) -> Any:
@@ -83,146 +82,187 @@ class FittedModel:
 
         ``exposure`` replaces the exposure column; pass 1 for rates. ``reading`` takes the options
         for a file, such as ``sheet``. A row gets NaN if it lacks a value that the model cannot
-        fill, or a term is undefined there. Such rows, and unseen levels, raise a warning.
+        fill, or the model has no finite value there. Such rows raise a warning, as do unseen
+        levels and values outside the training range.
         """
+        refuse_broken_fork()
         require_same_index("exposure", exposure, data)
-        if isinstance(data, str | PathLike):
-            table, respelt = self.read_file(NewFile(Path(data), ReadOptions(**reading)))
-        else:
-            table, respelt = load_table(data), []
-        width = table.frame.width
-        if isinstance(data, np.ndarray | list) and self.matrix_width not in (None, width):
+        rows = NewRows.load(data, ReadOptions(**reading))
+        width = rows.table.matrix_width
+        if width is not None and self.matrix_width not in (None, width):
             raise DataError(
                 f"The model was fitted to {self.matrix_width} columns, and the matrix has "
                 f"{width}. Pass the same columns, in the same order."
             )
-        values, notes = self.predict_table(table, exposure)
-        for note in (*respelt, *notes):
+        values, notes = self.predict_rows(rows, exposure)
+        for note in notes:
             warnings.warn(note, stacklevel=2)
         return values
 
-    def read_file(self, file: NewFile) -> tuple[Table, list[str]]:
-        """Return a file's table with the model's own levels, and notes on any that were respelt."""
-        names = Names(file.table.frame.columns)
-        if lacking := [name for name in self.inputs if names.find(name) is None]:
-            raise DataError(
-                f"{str(file.path)!r} has no column {list_some(lacking)}, which the model "
-                f"{self.name!r} needs. Add it: the file has {list_some(names.columns, 12)}."
-            )
-        return file.with_levels(self.levels)
-
-    def predict_table(self, table: Table, exposure: Any = None) -> tuple[Vector, list[str]]:
+    def predict_rows(self, rows: NewRows, exposure: Any = None) -> tuple[Vector, list[str]]:
         """Return the predictions, and notes on the rows that were unusual."""
-        names, rows = Names(table.frame.columns), np.arange(table.frame.height)
-        columns = {name: self._column(table, names, name) for name in self.inputs}
-        scale = self._exposure(table, names, exposure, rows)
-        usable: Mask = np.ones(len(rows), dtype=bool) if scale is None else ~np.isnan(scale)
-        lacking = [] if usable.all() else [str(self.exposure)]
-        for name, column in columns.items():
-            if name not in self.filled and (gap := find_missing(name, column, rows)) is not None:
-                usable &= ~gap
-                lacking.append(name)
-        fill_columns(columns, self.filled)
-        incomplete = frozenset(name for name in self.filled if name not in self.levels)
+        columns, scale, notes = self._read(rows, exposure)
+        usable = self._find_usable(columns, scale, len(rows), notes)
+        filled = [name for name, training in self.inputs.items() if training.filled]
+        fill_columns(columns, filled)
+        incomplete = frozenset(name for name in filled if self.inputs[name].kind != "text")
         # A rate does not depend on the exposure, which may be zero here.
         positive = None if scale is None else np.where(scale > 0, scale, 1)
-        features = Features(columns, rows, positive, incomplete)
-        unusable = []
-        if lacking:
-            which = describe_rows(rows[~usable])
-            unusable.append(f"Rows that lack {list_some(lacking)} have no prediction: {which}.")
-        remarks: tuple[Remark, ...] = ()
-        by_class = (len(self.classes),) if len(self.classes) > 2 else ()
-        values = np.full((len(rows), *by_class), np.nan)
-        while usable.any():
-            try:
-                prediction = self.fitted.predict(features.take(rows[usable]))
-            except UndefinedError as error:
-                usable[error.rows] = False
-                unusable.append(
-                    f"Rows in which {error.label} is infinite or undefined have no prediction: "
-                    f"{describe_rows(error.rows)}."
-                )
-            else:
-                values[usable], remarks = prediction.values, prediction.remarks
-                break
-        notes = [_describe(remark) for remark in remarks if remark.code != "separation"]
-        return values if scale is None else values * scale, notes + unusable
-
-    def _column(self, table: Table, names: Names, name: str) -> Column:
-        column = read_column(table, own := names.resolve(name))
-        if name in self.levels:
-            return factor_with_gaps(column)
-        if not isinstance(column, Factor):
-            was_date = name in self.dates
-            if was_date != is_date(table.column(own)) and not np.isnan(column).all():
-                raise DataError(
-                    f"Column {name!r} held {'dates' if was_date else 'numbers'} when the model was "
-                    "fitted, and does not now. Convert it."
-                )
-            return column
-        if column.levels:
-            raise DataError(
-                f"Column {name!r} held numbers when the model was fitted, and now holds text "
-                f"({list_some(column.levels)}). Correct it."
+        features = Features(columns, np.arange(len(rows)), positive, incomplete)
+        with np.errstate(all="ignore"):
+            values, usable, remarks = self._predict_defined(features, usable, notes)
+            if scale is not None:
+                values = values * scale
+        notes += unusual_row_notes(self.inputs, columns, usable, remarks)
+        is_finite = np.isfinite(values) if values.ndim == 1 else np.isfinite(values).all(axis=1)
+        if len(overflowing := np.flatnonzero(usable & ~is_finite)):
+            values[overflowing] = np.nan
+            notes.append(
+                "Rows for which the model gives no finite value have no prediction: "
+                f"{describe_rows(overflowing)}."
             )
-        return np.full(len(column), np.nan)  # An empty column has no type.
+        return values, notes
 
-    def _exposure(self, table: Table, names: Names, given: Any, rows: Integers) -> Vector | None:
+    def require_columns(self, rows: NewRows) -> None:
+        """Refuse rows that lack a column that the model reads."""
+        names = rows.names
+        if lacking := [name for name in self.inputs if names.find(name) is None]:
+            raise DataError(
+                f"{rows.description} has no column {list_some(lacking)}, which the model "
+                f"{self.name!r} needs. Add it: the columns are {list_some(names.columns, 12)}."
+            )
+
+    def _read(
+        self, rows: NewRows, exposure: Any
+    ) -> tuple[dict[str, Column], Vector | None, list[str]]:
+        """Return the model's columns, each row's exposure, and notes on how they were read."""
+        self.require_columns(rows)
         if self.exposure is None:
-            if given is not None and not np.array_equal(given, 1):
+            if exposure is not None and not np.array_equal(exposure, 1):
                 raise DataError(f"The model {self.name!r} was fitted without exposure. Remove it.")
-            return None
-        if given is None and names.find(self.exposure) is None:
+            columns, notes = rows.read(self.inputs, self.missing_values)
+            return columns, None, notes
+        if exposure is None and rows.names.find(self.exposure) is None:
             raise DataError(
                 f"Predictions are totals, which need the exposure column {self.exposure!r}. "
                 "Add it, or pass exposure=1 for rates."
             )
-        if given is None or isinstance(given, str):
-            given = read_column(table, names.resolve(given or self.exposure))
-        if isinstance(given, Factor) or np.size(given) not in (1, len(rows)):
-            raise DataError(
-                f"The exposure must be one number, or one for each of {len(rows):,} rows."
-            )
-        scale = np.broadcast_to(np.asarray(given, dtype=np.float64).ravel(), len(rows))
-        if (bad := (scale < 0) | np.isinf(scale)).any():
-            raise DataError(
-                f"The exposure is negative or infinite in {describe_rows(rows[bad], scale[bad])}. "
-                "Correct it."
-            )
-        return scale
+        wanted, source = dict(self.inputs), self.exposure if exposure is None else exposure
+        if isinstance(source, str):
+            wanted.setdefault(source, self.exposure_column or TrainingColumn("number"))
+        columns, notes = rows.read(wanted, self.missing_values)
+        scale = _as_exposure(columns[source] if isinstance(source, str) else source, len(rows))
+        return {name: columns[name] for name in self.inputs}, scale, notes
+
+    def _find_usable(
+        self, columns: Mapping[str, Column], scale: Vector | None, count: int, notes: list[str]
+    ) -> Mask:
+        """Return which rows have every value that the model needs, and note the others."""
+        gaps, infinite = {}, {}
+        if scale is not None:
+            gaps[str(self.exposure)] = np.isnan(scale)
+        for name, column in columns.items():
+            if not isinstance(column, Factor):
+                infinite[name] = np.abs(column) > LARGEST_VALUE
+            if not self.inputs[name].filled:
+                gaps[name] = column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
+        usable = np.ones(count, dtype=bool)
+        for fault, by_column in (("lack", gaps), ("have an infinite", infinite)):
+            if names := [name for name, rows in by_column.items() if rows.any()]:
+                affected = np.logical_or.reduce([by_column[name] for name in names])
+                usable &= ~affected
+                which = describe_rows(np.flatnonzero(affected))
+                notes.append(f"Rows that {fault} {list_some(names)} have no prediction: {which}.")
+        return usable
+
+    def _predict_defined(
+        self, features: Features, usable: Mask, notes: list[str]
+    ) -> tuple[Vector, Mask, Sequence[Remark]]:
+        """Return predictions for the usable rows in which every term is defined, and those rows."""
+        by_class = (len(self.classes),) if len(self.classes) > 2 else ()
+        values, defined = np.full((len(features), *by_class), np.nan), usable.copy()
+        while defined.any():
+            try:
+                prediction = self.fitted.predict(features.take(np.flatnonzero(defined)))
+            except UndefinedError as error:
+                defined[error.rows] = False
+                notes.append(
+                    f"Rows in which {error.label} is infinite or undefined have no prediction: "
+                    f"{describe_rows(error.rows)}."
+                )
+            else:
+                values[defined] = prediction.values
+                return values, defined, prediction.remarks
+        return values, defined, ()
 
 
-def _describe(remark: Remark) -> str:
-    rows = counted(len(remark.rows), "row")
-    if remark.code == "unseen_level":
-        return f"{rows} had a new level of {list_some(remark.columns)}, and got its mean effect."
-    return f"{rows} differed in columns that were aliased in fitting; the later one was ignored."
+def _as_exposure(given: Any, count: int) -> Vector:
+    if isinstance(given, Factor) or np.size(given) not in (1, count):
+        raise DataError(f"The exposure must be one number, or one for each of {count:,} rows.")
+    scale = np.broadcast_to(np.asarray(given, dtype=np.float64).ravel(), count)
+    if len(bad := np.flatnonzero((scale < 0) | np.isinf(scale))):
+        raise DataError(
+            f"The exposure is negative or infinite in {describe_rows(bad, scale[bad])}. Correct it."
+        )
+    return scale
 
 
-def refit(study: Study, place: int) -> FittedModel:
+def refit(study: Study, position: int) -> FittedModel:
     """Return one candidate of a study, fitted to all its rows."""
-    candidate, data = study.candidates[place], study.data
-    flags = {missing_flag(name) for name in data.features.incomplete}
-    used = [name for formula in candidate.learner.formulas for name in formula.columns]
-    fitted = candidate.learner.fit(data.select(dict.fromkeys(used)), study.setting)
-    columns = data.features.columns
-    inputs = tuple(name for name in dict.fromkeys(used) if name not in flags)
-    levels = {name: own.levels for name in inputs if isinstance(own := columns[name], Factor)}
-    filled = tuple(name for name in study.dropped.filled if name in inputs)
-    from_matrix = study.context.style.kind == "numpy"
+    candidate, data = study.candidates[position], study.data
+    formulas = candidate.learner.formulas
+    used = dict.fromkeys(name for formula in formulas for name in formula.columns)
+    fitted = candidate.learner.fit(data.select(used), study.setting)
+    exposure_column = None
+    if data.features.exposure is not None:
+        convention = study.table.conventions.get(str(data.roles.exposure), Convention())
+        exposure_column = describe_column(data.features.exposure, convention)
     return FittedModel(
         candidate.name,
         fitted,
-        inputs,
-        levels,
-        filled,
+        _describe_inputs(study, used, formulas),
         data.roles.exposure,
         _labels(study),
         study.kind,
-        load_table(study.source[:1]).frame.width if from_matrix else None,
-        data.features.dates.intersection(inputs),
+        study.table.matrix_width,
+        exposure_column,
+        study.options.reading.missing_value,
     )
+
+
+def _describe_inputs(
+    study: Study, used: Collection[str], formulas: Sequence[Formula]
+) -> dict[str, TrainingColumn]:
+    features = study.data.features
+    as_levels, as_numbers = set[str](), set[str]()
+    for variable in {variable for formula in formulas for variable in formula.variables}:
+        if (name := _column_of_levels(variable)) is not None:
+            as_levels.add(name)
+        else:
+            as_numbers.update(columns_in(variable))
+    flags = {missing_flag(name) for name in features.incomplete}
+    return {
+        name: describe_column(
+            features.columns[name],
+            study.table.conventions.get(name, Convention()),
+            dated=name in features.dates,
+            filled=name in study.dropped.filled,
+            as_levels=name in as_levels,
+            extrapolates=name in as_numbers,
+        )
+        for name in used
+        if name not in flags
+    }
+
+
+def _column_of_levels(variable: Node) -> str | None:
+    """Return the column whose every value the variable takes for a level, if there is one."""
+    match variable:
+        case Call((Name(name), *_), function) if function in _TAKE_LEVELS:
+            return name
+        case Call((Call() as inner, *_), function) if function in (*_TAKE_LEVELS, "band"):
+            return _column_of_levels(inner)
+    return None
 
 
 def _labels(study: Study) -> Any:
@@ -260,7 +300,7 @@ def _as_labels(y: Any, data: Any) -> tuple[Any, dict[str, Any]]:
         return y, {}
     distinct, codes = np.unique(values, return_inverse=True)
     names = [level_label(label * 1.0) for label in distinct.tolist()]
-    name = own if isinstance(own := getattr(y, "name", None), str) else ""
+    name = name_of(y) or ""
     if set(names) <= {"0", "1"}:
         return pl.Series(name, values), {}
     return pl.Series(names).gather(codes).alias(name), dict(zip(names, distinct, strict=True))

@@ -16,7 +16,6 @@ from outfold.data.prepare import describe_rows, read_column
 from outfold.data.table import Table
 from outfold.errors import (
     DataError,
-    ModelError,
     OutfoldError,
     SplitError,
     counted,
@@ -31,11 +30,10 @@ from outfold.options.study import Options
 from outfold.solvers.families import Family
 from outfold.stats.loss import CLASS_LOSSES, Loss
 from outfold.study.model import Model
-from outfold.study.reading_models import formulas_in
+from outfold.study.response import as_column_name, settle_response
 from outfold.study.spelling import read_family, read_loss, read_scheme
 from outfold.terms.conditions import require_known_levels
 from outfold.terms.evaluate import Evaluator
-from outfold.terms.formula import read_response, split_formula
 from outfold.terms.functions import check_expression
 from outfold.terms.nodes import columns_in
 from outfold.terms.syntax import parse
@@ -48,11 +46,12 @@ def settle_roles(
     table: Table, source: Any, y: Any, specs: Mapping[str, Model], options: Options
 ) -> tuple[Table, Roles]:
     """Return the table with any roles that were passed as values, and the roles' columns."""
-    names, roles = Names(table.frame.columns), {r: getattr(options, r) for r in _ROLES}
+    names = Names(table.frame.columns)
+    roles = {role: as_column_name(getattr(options, role)) for role in _ROLES}
     # Beside an array, the first Series sets the index that the others must share.
-    indexed = (own for own in (source, y, *roles.values()) if frame_kind(own) == "pandas")
+    indexed = (data for data in (source, y, *roles.values()) if frame_kind(data) == "pandas")
     source = next(indexed, source)
-    table, response = _settle_response(table, source, y, specs)
+    table, response = settle_response(table, source, y, specs, options)
     columns: dict[str, str] = {}
     for role, value in roles.items():
         if isinstance(value, str):
@@ -72,33 +71,6 @@ def settle_roles(
             "the rows."
         )
     return table, Roles(response, **columns)
-
-
-def _settle_response(
-    table: Table, source: Any, y: Any, specs: Mapping[str, Model]
-) -> tuple[Table, str]:
-    names = Names(table.frame.columns)
-    lefts = [split_formula(own)[0] for model in specs.values() for own in formulas_in(model)]
-    typed = [read_response(left)[0] for left in lefts if left is not None]
-    typed += [y] if isinstance(y, str) else []
-    responses = list(dict.fromkeys(names.find(name) or name for name in typed))
-    if len(responses) > 1:
-        raise ModelError(
-            f"All models must predict the same column, but these predict {list_some(responses)}. "
-            "Compare them in separate studies."
-        )
-    if y is None or isinstance(y, str):
-        if not responses:
-            raise ModelError("No model names the response. Write a formula like y ~ x, or pass y.")
-        return table, names.resolve(responses[0])
-    if responses and responses[0] in names.columns:
-        # The y that was passed is the response, even if the table has a column of that name.
-        frame = table.frame.clone()
-        frame.drop_in_place(responses[0])
-        faults = {name: fault for name, fault in table.faults.items() if name != responses[0]}
-        table = replace(table, frame=frame, faults=faults)
-    name = next(n for n in (*responses, getattr(y, "name", None), "y") if n and isinstance(n, str))
-    return attach(table, source, name, y)
 
 
 def settle_scheme(options: Options, roles: Roles) -> Scheme:
@@ -160,8 +132,9 @@ def settle_loss(options: Options, family: Family, data: Dataset) -> Loss:
         return loss
     if options.family is not None:
         require_in_range(family, data)
-    if (own := Family("binomial") if loss.kind in CLASS_LOSSES else loss.family) is not None:
-        require_in_range(own, data)
+    scored_as = Family("binomial") if loss.kind in CLASS_LOSSES else loss.family
+    if scored_as is not None:
+        require_in_range(scored_as, data)
     if family.name == "binomial" and data.features.exposure is not None:
         _require_trials(data, data.features.exposure)
     if loss.function is not None:  # A function of the wrong shape is refused before any fit.

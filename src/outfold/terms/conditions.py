@@ -1,15 +1,27 @@
 """Setting a column against typed values: comparisons, and the breaks of ``cut``."""
 
 import operator
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
 from outfold.arrays import Matrix, Vector
-from outfold.data.columns import Column, Factor, date_label, number_label
+from outfold.data.columns import (
+    LONG_DIGITS,
+    MISSING_LEVEL,
+    Column,
+    Factor,
+    date_label,
+    number_label,
+    to_column,
+)
 from outfold.data.dataset import Features
+from outfold.data.periods import NotTimes, read_times
+from outfold.data.table import ColumnFault
 from outfold.errors import DataError, shorten, suggest
 from outfold.options.checks import number_list
 from outfold.terms.functions import options_of
@@ -61,17 +73,103 @@ def compare(values: Values, left: Node, sign: str, right: Node) -> Vector:
         left, sign, right = right, _MIRRORED.get(sign, sign), left
     holds, value = COMPARISONS[sign], values.value(left)
     if isinstance(value, Factor):
-        # Text sorts "10" before "5", so only equality with a number is safe.
-        if isinstance(right, Text) or (isinstance(right, Number) and sign in ("==", "!=")):
-            level = _level(right, value.levels)
-            outcomes = [float(holds(own, level)) for own in value.levels]
-            return np.array([*outcomes, np.nan])[value.codes]
-        if isinstance(other := values.value(right), Factor):
-            outcomes = holds(np.array(value.labels()), np.array(other.labels()))
-            return np.where((value.codes < 0) | (other.codes < 0), np.nan, outcomes)
+        if isinstance(right, Text | Number):
+            if (outcomes := _compare_levels(left.label, value, sign, right)) is not None:
+                return np.append(outcomes, np.nan)[value.codes]
+        elif isinstance(other := values.value(right), Factor):
+            return _compare_factors(left.label, value, sign, other)
     first = values.numbers(left)
     second = _as_number(right.value, left) if isinstance(right, Text) else values.numbers(right)
     return np.where(np.isnan(first) | np.isnan(second), np.nan, holds(first, second))
+
+
+def _compare_levels(name: str, factor: Factor, sign: str, typed: Text | Number) -> Vector | None:
+    """Return the outcome for each level; None if levels cannot be set against this number."""
+    holds, levels = COMPARISONS[sign], factor.levels
+    level = _level(typed, factor.order or levels)
+    if factor.order and level not in factor.order and level != MISSING_LEVEL:
+        raise DataError(
+            f"Column {name!r} never holds {shorten(level)!r}. {suggest(level, factor.order[:5000])}"
+        )
+    if sign in ("==", "!="):
+        return np.array([holds(each, level) for each in levels], dtype=np.float64)
+    if isinstance(typed, Number) and factor.order is None:
+        # Text sorts "10" before "5". Only numbers that a float could not hold are text by force.
+        if not all(re.fullmatch("-?[0-9]+", each) for each in (*levels, typed.text)):
+            return None
+        if max(map(len, (*levels, typed.text))) < LONG_DIGITS:
+            return None
+        return np.array([holds(int(each), int(typed.text)) for each in levels], dtype=np.float64)
+    ranks, others = _ranks(name, levels, (level,), factor.order)
+    return _compare_ranks(ranks, sign, others)
+
+
+def _compare_factors(name: str, first: Factor, sign: str, second: Factor) -> Vector:
+    if sign in ("==", "!="):
+        ranks, others = _alphabetical(first.levels, second.levels)
+    elif first.order and second.order and first.order != second.order:
+        raise DataError(f"{name!r} and the column beside it declare different orders. Use one.")
+    else:
+        order = second.order if first.order is None else first.order
+        ranks, others = _ranks(name, first.levels, second.levels, order)
+    by_row = np.append(ranks, np.nan)[first.codes], np.append(others, np.nan)[second.codes]
+    return _compare_ranks(by_row[0], sign, by_row[1])
+
+
+def _compare_ranks(first: Vector, sign: str, second: Vector) -> Vector:
+    """Compare ranks, of which NaN is unknown, and minus infinity neither less nor greater."""
+    outcomes = COMPARISONS[sign](first, second) & ~np.isinf(first) & ~np.isinf(second)
+    return np.where(np.isnan(first) | np.isnan(second), np.nan, outcomes)
+
+
+def _ranks(
+    name: str, levels: tuple[str, ...], others: tuple[str, ...], order: tuple[str, ...] | None
+) -> tuple[Vector, Vector]:
+    """Return two sets of levels on one scale: the declared order, time, or else the alphabet."""
+    if order == ():
+        raise DataError(
+            f"The order of the categories in {name!r} was not read, so they cannot be compared. "
+            "Install pyarrow, or list the levels, as in x in ['a', 'b']."
+        )
+    if order is not None:
+        rank_of: Mapping[str, float] | None = {level: rank for rank, level in enumerate(order)}
+    else:
+        rank_of = _times_of(name, levels, others)
+    if rank_of is None:
+        return _alphabetical(levels, others)
+    known = {**rank_of, MISSING_LEVEL: -np.inf}
+    first, second = ([known.get(level, np.nan) for level in some] for some in (levels, others))
+    return np.array(first, dtype=np.float64), np.array(second, dtype=np.float64)
+
+
+def _alphabetical(levels: tuple[str, ...], others: tuple[str, ...]) -> tuple[Vector, Vector]:
+    labels = np.array([*levels, *others], dtype=object)
+    ranks = np.unique(labels, return_inverse=True)[1].astype(np.float64)
+    return ranks[: len(levels)], ranks[len(levels) :]
+
+
+@lru_cache(maxsize=16)  # Every fold asks again.
+def _times_of(
+    name: str, levels: tuple[str, ...], others: tuple[str, ...]
+) -> dict[str, float] | None:
+    """Return when each level starts, if both sets are dates or periods."""
+
+    def read(*labels: str) -> dict[str, float] | None:
+        distinct = [label for label in dict.fromkeys(labels) if label != MISSING_LEVEL]
+        try:
+            days = np.asarray(to_column(read_times(distinct)))
+        except NotTimes:
+            return None
+        except ColumnFault as fault:
+            raise DataError(f"Column {name!r} {fault}") from None
+        return dict(zip(distinct, days.tolist(), strict=True))
+
+    if not all(re.search("[0-9]{2}", label) or label == MISSING_LEVEL for label in others):
+        return None
+    if (together := read(*levels, *others)) is not None:
+        return together
+    first, second = read(*levels), read(*others)
+    return None if first is None or second is None else first | second
 
 
 def require_known_levels(node: Node, features: Features) -> None:
@@ -80,7 +178,8 @@ def require_known_levels(node: Node, features: Features) -> None:
         match part:
             case Chain((Name(name), other), ("==" | "!=" | "in",)) | Chain(
                 (other, Name(name)), ("==" | "!=",)
-            ) if levels := getattr(features.columns[name], "levels", ()):
+            ) if isinstance(column := features.columns[name], Factor) and column.levels:
+                levels = (*column.levels, *(column.order or ()))
                 for value in other.parts if isinstance(other, Listing) else (other,):
                     if isinstance(value, Text | Number) and _level(value, levels) not in levels:
                         typed = _level(value, levels)
@@ -95,7 +194,7 @@ def _level(value: Text | Number, levels: tuple[str, ...]) -> str:
     if isinstance(value, Text):
         return value.value
     spellings = (value.text, value.text.lower(), value.text.title(), number_label(value.value))
-    return next((own for own in spellings if own in levels), value.text)
+    return next((spelling for spelling in spellings if spelling in levels), value.text)
 
 
 def _is_date_text(value: object) -> bool:

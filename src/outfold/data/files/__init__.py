@@ -1,4 +1,4 @@
-"""Reading CSV, Parquet and workbook files as people save them."""
+"""Reading data files as people save them."""
 
 from outfold.data.files.paths import user_path
 from outfold.data.files.reading import read_table

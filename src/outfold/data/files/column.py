@@ -8,10 +8,7 @@ from numpy.typing import NDArray
 
 from outfold.arrays import Mask
 from outfold.data.files.grid import Grid
-
-
-class ColumnFault(Exception):
-    """A column cannot be read safely. The message follows the column's name."""
+from outfold.data.names import stray_word_remedy, text_option
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,10 @@ class Column:
         """Return which cells have any of these marks."""
         return np.asarray(self.marks & marks, dtype=bool)
 
+    def holding(self, texts: pl.Series) -> pl.Series:
+        """Return which cells hold one of these texts."""
+        return self.text.is_in(texts.implode()).fill_null(False)
+
     def count(self, marks: int) -> int:
         """Return how many cells have any of these marks."""
         return int(np.count_nonzero(self.marks & marks)) if self.seen & marks else 0
@@ -56,4 +57,9 @@ class Column:
     @property
     def as_text(self) -> str:
         """The option that keeps this column as text."""
-        return f"--text {self.name if self.name.isidentifier() else repr(self.name)}"
+        return text_option(self.name)
+
+    @property
+    def remedy(self) -> str:
+        """What to do about a word among numbers or dates."""
+        return stray_word_remedy(self.name)

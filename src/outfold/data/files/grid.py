@@ -1,8 +1,8 @@
 """A file's cells as text, with the place where the user sees each one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
@@ -18,16 +18,18 @@ class Grid:
     """Rows of trimmed text, null where a cell is empty.
 
     Attributes:
+        kind: Where the cells come from.
         cells: The text, with a String column for each column of the file.
-        lines: The line or sheet row on which each row starts, from 1.
+        lines: The line or sheet row on which each row starts, from 1; in a frame, its position.
         positions: Each column's position in the file, from 0.
-        separator: A text file's separator. None for a workbook.
+        separator: A text file's separator.
         fields: How many cells each row of a text file spells out.
         stored: Which cells of a workbook hold a number, as opposed to text that looks like one.
         names: The columns' names, once known. ``cells`` does not bear them, since polars takes
             some names for patterns.
     """
 
+    kind: Literal["text", "workbook", "frame"]
     cells: pl.DataFrame
     lines: Integers
     positions: Integers
@@ -35,6 +37,11 @@ class Grid:
     fields: Integers | None = None
     stored: Mask | None = None
     names: tuple[str, ...] = ()
+
+    @property
+    def favours_points(self) -> bool:
+        """Whether ``1.234`` is a decimal unless something shows otherwise."""
+        return self.kind == "frame" or self.separator in (",", " ")
 
     def rows(self, kept: slice | Mask) -> Self:
         """Return the grid with only some rows."""
@@ -69,7 +76,7 @@ class Grid:
 
     def line(self, row: int) -> str:
         """Return a row's place, such as ``line 7``."""
-        return f"{'line' if self.separator else 'row'} {self.lines[row]}"
+        return f"{'line' if self.kind == 'text' else 'row'} {self.lines[row]}"
 
     def quote_row(self, row: int) -> str:
         """Return a row's place and how it starts."""
@@ -79,9 +86,18 @@ class Grid:
     def quote_cell(self, row: int, column: int) -> str:
         """Return a cell's text and place, such as ``'abc' in cell C7``."""
         text = repr(shorten(self.cells.item(row, column), 40))
-        if self.separator:
+        if self.kind == "frame":
+            return f"{text} in {self.line(row)} (from 0)"
+        if self.kind == "text":
             return f"{text} on {self.line(row)}"
         return f"{text} in cell {column_letters(int(self.positions[column]))}{self.lines[row]}"
+
+
+def grid_of_columns(columns: Mapping[str, pl.Series]) -> Grid:
+    """Return columns of text that come from no file as a grid."""
+    cells = pl.DataFrame({str(index): text for index, text in enumerate(columns.values())})
+    rows, positions = np.arange(cells.height), np.arange(cells.width)
+    return Grid("frame", trim(cells), rows, positions, names=tuple(columns))
 
 
 def stack(cells: pl.DataFrame) -> pl.Series:

@@ -6,7 +6,9 @@ import unicodedata
 import polars as pl
 
 from outfold.data.files import spelling as mark
-from outfold.data.files.column import Column, ColumnFault
+from outfold.data.files.column import Column
+from outfold.data.missing import MISSING_MARKERS
+from outfold.data.table import ColumnFault
 
 # In a column of text these could as well be a level, a name or sodium.
 _LEVELS_TOO = (".", "?", "Na", "Nan", "Nat", "nat", "NAT", "Null")
@@ -34,7 +36,7 @@ def read_labels(column: Column) -> pl.Series:
 
 def is_missing_marker(text: str) -> bool:
     """Return whether text such as ``NA`` marks a missing level, unless it is known as a level."""
-    return text.lower() in mark.MISSING_MARKERS and text not in _LEVELS_TOO
+    return text.lower() in MISSING_MARKERS and text not in _LEVELS_TOO
 
 
 def level_key(level: str) -> str:

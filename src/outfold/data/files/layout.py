@@ -13,7 +13,9 @@ from outfold.data.files import spelling as mark
 from outfold.data.files.grid import Grid, column_letters
 from outfold.errors import DataError, counted, list_some
 
-_HEAD_ROWS, _HEAD_COLUMNS, _FOOTER_ROWS = 80, 100, 10
+_HEAD_ROWS, _HEAD_COLUMNS = 80, 100
+_FOOTER_ROWS, _MOST_FOOTER_ROWS = 10, 2_000
+_RULE = re.compile(r"```|[-=_*]{3,}")
 _YEAR = re.compile("(19|20)[0-9]{2}")
 
 
@@ -26,7 +28,7 @@ def find_table(grid: Grid, header_row: int | None, notes: list[str]) -> Grid:
     start = 0 if header_row is None else int(np.searchsorted(grid.lines, header_row))
     if header_row is not None and header_row not in grid.lines[start : start + 1]:
         raise DataError(f"--header-row is {header_row}, but nothing starts on that row.")
-    head = _survey(grid.rows(slice(start, start + _HEAD_ROWS)))
+    head = _survey(_first_rows(grid.rows(slice(start, None))))
     top = _find_header(grid, head) if header_row is None else start
     if top:
         notes.append(f"Skipped {counted(top, 'row')} above the header, from {grid.quote_row(0)}.")
@@ -51,6 +53,14 @@ def find_table(grid: Grid, header_row: int | None, notes: list[str]) -> Grid:
         inside = (whole.lines > header.lines[0]) & (whole.lines < body.lines[-1])
         body = whole.rows(np.isin(whole.lines, body.lines) | (inside & ~has_cells))
     return body.columns(list(names), clean_names(list(names.values())))
+
+
+def index_columns(table: Grid) -> frozenset[str]:
+    """Return the first column's name, if it is an index that pandas or R wrote with no name."""
+    name, labels = table.names[0], table.cells.to_series(0)
+    is_unnamed = name in (f"column_{column_letters(int(table.positions[0]))}", "Unnamed: 0")
+    is_index = is_unnamed and not labels.has_nulls() and labels.is_unique().all()
+    return frozenset([name] if is_index else [])
 
 
 def clean_names(names: list[str]) -> list[str]:
@@ -83,6 +93,15 @@ class _Head:
     def names(self) -> Mask:
         """Which rows have words, and no numbers, where the data has numbers."""
         return np.asarray((self.values == 0) & (self.words * 2 > self.numeric.sum()))
+
+
+def _first_rows(grid: Grid) -> Grid:
+    """Return the rows to survey, without notes that a short table leaves room for."""
+    head = grid.rows(slice(_HEAD_ROWS))
+    prose = _find_prose(head)
+    if prose.all() or not prose[-_FOOTER_ROWS:].all():
+        return head
+    return head.rows(slice(int(np.flatnonzero(~prose)[-1]) + 1))
 
 
 def _survey(head: Grid) -> _Head:
@@ -140,29 +159,55 @@ def _drop_repeated_headers(body: Grid, header: Grid, notes: list[str]) -> Grid:
     return body.rows(~repeated)
 
 
+def _find_prose(grid: Grid) -> Mask:
+    """Return which rows could be lines of a note: one cell, or a sentence cut at its commas."""
+    filled = grid.filled()
+    prose = np.asarray(filled.sum(axis=1) == 1)
+    if grid.kind != "text" or grid.cells.width < 2:
+        return prose
+    first = grid.cells.to_series(0)
+    is_sentence = first.str.contains(r"\pL.* .*\pL|^\W*\pL+:").fill_null(False).to_numpy()
+    return np.asarray(prose | is_sentence)
+
+
 def _drop_footer(body: Grid, notes: list[str]) -> Grid:
-    """Drop last rows that hold one remark, such as a source or a count of rows."""
-    tail = body.rows(slice(-_FOOTER_ROWS - 1, None))
-    filled = tail.filled()
-    end = len(filled)
-    while end and filled[end - 1].sum() == 1:
-        end -= 1
-    if end == 0:
+    """Drop the last rows if they hold remarks, such as a source, footnotes or a count of rows."""
+    tail = body.rows(slice(-_MOST_FOOTER_ROWS, None))
+    filled, prose = tail.filled(), _find_prose(tail)
+    if prose.all():  # The first column holds phrases, so only their cells tell rows from notes.
+        prose = np.asarray(filled.sum(axis=1) == 1)
+    if prose.all() or not prose[-1]:
         return body
+    end = int(np.flatnonzero(~prose)[-1]) + 1
+    last_row = filled[end - 1]
     for row in range(end, len(filled)):
         position = int(filled[row].argmax())
         text = tail.cells.item(row, position)
-        apart = tail.lines[row] - tail.lines[row - 1] > 1
-        above = body.cells.to_series(position).head(end - len(filled)).tail(_HEAD_ROWS)
-        is_remark = " " in text and filled[end - 1].sum() > 2 and not _resembles(text, above)
-        leftmost = position <= filled[end - 1].argmax()
-        if leftmost and (text == "```" or (any(map(str.isalpha, text)) and (apart or is_remark))):
+        if position > last_row.argmax():
+            continue
+        above = tail.cells.to_series(position).head(end).tail(_HEAD_ROWS)
+        is_apart = tail.lines[row] - tail.lines[row - 1] > 1
+        is_short = len(filled) - row <= _FOOTER_ROWS
+        if filled[row].sum() > 1:
+            opens = is_apart and _is_ragged(tail, row, end - 1) and not _resembles(text, above)
+        elif is_apart:
+            opens = is_short or not _resembles(text, above)
+        else:
+            # One short line under two columns may as well be a row that was cut off.
+            is_wide = last_row.sum() > 2 or (not is_short and _is_ragged(tail, row, end - 1))
+            opens = " " in text and is_wide and not _resembles(text, above)
+        if _RULE.fullmatch(text) or (opens and any(map(str.isalpha, text))):
             count = len(filled) - row
             notes.append(
                 f"Skipped {counted(count, 'row')} below the table, from {tail.quote_row(row)}."
             )
             return body.rows(slice(-count))
     return body
+
+
+def _is_ragged(grid: Grid, row: int, other: int) -> bool:
+    """Return whether two lines of a text file spell out different numbers of cells."""
+    return grid.fields is not None and bool(grid.fields[row] != grid.fields[other])
 
 
 def _resembles(text: str, cells: pl.Series) -> bool:

@@ -6,11 +6,14 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Vector
+from outfold.data.columns import EXACT_IN_A_FLOAT
 from outfold.data.files import spelling as mark
-from outfold.data.files.column import Column, ColumnFault
+from outfold.data.files.column import Column
+from outfold.data.table import ColumnFault, Convention
 
 _NOT_NUMBER = mark.WORD | mark.DATE | mark.TRUTH
 _SHOWN_BY = {".": mark.POINT, ",": mark.COMMA}
+_GROUPED_UNDER: dict[str | None, int] = {".": mark.EITHER_COMMA, ",": mark.EITHER_POINT}
 _FEW_LEVELS = 20
 _DATE_NAME = re.compile("date|datum|start|inception|expiry|effective|birth|dob", re.IGNORECASE)
 
@@ -55,38 +58,45 @@ def may_be_dates(column: Column) -> bool:
     return bool(np.nanmin(column.values) > 10_000 and np.nanmax(column.values) < 60_000)
 
 
-def decimal_marks(columns: list[Column]) -> set[str]:
-    """Return the decimal marks that these columns show beyond doubt."""
-    return {sign for sign, bit in _SHOWN_BY.items() if any(c.seen & bit for c in columns)}
+def decimal_marks(column: Column) -> set[str]:
+    """Return the decimal marks that a column shows beyond doubt."""
+    return {sign for sign, bit in _SHOWN_BY.items() if column.seen & bit}
 
 
-def read_numbers(column: Column, decimal: str | None, in_file: set[str]) -> pl.Series:
-    """Return a column as Int64 or Float64.
+def read_numbers(
+    column: Column, decimal: str | None, in_file: set[str], trained: Convention
+) -> tuple[pl.Series, Convention]:
+    """Return a column as Int64 or Float64, and how it was written.
 
     Args:
         decimal: The decimal mark, if the user gave it.
         in_file: The decimal marks that the file's columns of numbers show.
+        trained: How the column was written in the rows that a model was trained on.
     """
     if column.seen & _NOT_NUMBER:
         raise ColumnFault(
             f"holds numbers, but {column.quote_all(column.having(_NOT_NUMBER))} is not one. "
-            f"Correct or empty it, or pass {column.as_text} if these are labels."
+            f"{column.remedy}"
         )
     values, whole = column.values, not column.seen & mark.FRACTION
-    if thousands := _thousands(column, decimal, in_file):
+    decimal = _decimal_mark(column, decimal, in_file, trained.decimal)
+    if column.seen & (thousands := _GROUPED_UNDER.get(decimal, 0)):
         grouped = column.having(thousands)
         values = np.where(grouped, np.round(values * 1000), values)
         whole = not (column.having(mark.FRACTION) & ~grouped).any()
-    if column.seen & mark.CURRENCY:
-        _check_one_currency(column)
-    if column.seen & mark.PERCENT:
+    currency = _currency(column) if column.seen & mark.CURRENCY else None
+    if percent := bool(column.seen & mark.PERCENT):
         values, whole = _from_percent(column, values), False
     series = pl.Series(values, nan_to_null=True)
-    return series.cast(pl.Int64) if whole and not (np.abs(values) > 2**53).any() else series
+    if whole and not (np.abs(values) > EXACT_IN_A_FLOAT).any():
+        series = series.cast(pl.Int64)
+    return series, Convention(decimal, percent, currency)
 
 
-def _thousands(column: Column, decimal: str | None, in_file: set[str]) -> int:
-    """Return the mark of the cells, such as ``1,234``, that are to be read as thousands."""
+def _decimal_mark(
+    column: Column, given: str | None, in_file: set[str], trained: str | None
+) -> str | None:
+    """Return the column's decimal mark; None if nothing shows it and no cell depends on it."""
     point, comma = column.seen & mark.POINT, column.seen & mark.COMMA
     if point and comma:
         raise ColumnFault(
@@ -94,28 +104,54 @@ def _thousands(column: Column, decimal: str | None, in_file: set[str]) -> int:
             f"{column.quote(column.having(mark.COMMA))}. Write them one way."
         )
     shown = "." if point else "," if comma else None
-    if decimal and shown and decimal != shown:
+    if given and shown and given != shown:
         cell = column.quote(column.having(_SHOWN_BY[shown]))
-        raise ColumnFault(f"has {cell}, which does not fit --decimal {decimal!r}.")
+        raise ColumnFault(f"has {cell}, which does not fit --decimal {given!r}.")
+    if given or shown:
+        return given or shown
+
     either = column.seen & (mark.EITHER_POINT | mark.EITHER_COMMA)
+    likely = set(in_file)
+    if trained:
+        likely.add(trained)
+    elif (
+        either == mark.EITHER_POINT
+        and column.grid.favours_points
+        and (in_file or not _may_be_thousands(column))
+    ):
+        likely.add(".")
+    if len(likely) == 1:
+        return min(likely)
     if not either:
-        return 0
-    if either == mark.EITHER_POINT and column.grid.separator == ",":
-        in_file = in_file | {"."}
-    decimal = decimal or shown or (min(in_file) if len(in_file) == 1 else None)
-    if decimal is None:
-        raise ColumnFault(
-            f"has {column.quote(column.having(either))}, and nothing shows whether that mark "
-            "is for decimals or thousands. Give the decimal mark: --decimal '.' or --decimal ','."
-        )
-    return either & (mark.EITHER_COMMA if decimal == "." else mark.EITHER_POINT)
+        return None
+    raise ColumnFault(
+        f"has {column.quote(column.having(either))}, and nothing shows whether that mark "
+        "is for decimals or thousands. Give the decimal mark: --decimal '.' or --decimal ','."
+    )
 
 
-def _check_one_currency(column: Column) -> None:
+def _may_be_thousands(column: Column) -> bool:
+    """Return whether cells such as ``1.250`` stand beside whole numbers such as ``850``.
+
+    A program that writes 2 for 2.000 would write 1.25, and its whole numbers would be no larger
+    than the others.
+    """
+    dotted = column.having(mark.EITHER_POINT)
+    whole = column.having(mark.NUMBER) & ~column.having(mark.FRACTION)
+    if not whole.any():
+        return False
+    keeps_zeros = column.text.filter(dotted).str.contains(r"\.[0-9]{2}0").any()
+    sizes = np.abs(column.values)
+    return bool(keeps_zeros or sizes[whole].max() > sizes[dotted].max())
+
+
+def _currency(column: Column) -> str | None:
     signs = column.text.str.extract(f"({mark.CURRENCIES})").str.strip_chars()
-    if len(found := signs.drop_nulls().unique(maintain_order=True)) > 1:
+    found = signs.drop_nulls().unique(maintain_order=True).to_list()
+    if len(found) > 1:
         first, second = (column.quote(signs.eq_missing(sign)) for sign in found[:2])
         raise ColumnFault(f"mixes currencies: {first} and {second}. Convert them to one.")
+    return str(found[0]) if found else None
 
 
 def _from_percent(column: Column, values: Vector) -> Vector:

@@ -3,45 +3,64 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path
-
-import polars as pl
 
 from outfold.data.files import limits
 from outfold.data.files.convert import convert
 from outfold.data.files.delimited import read_delimited
+from outfold.data.files.formats import format_of
 from outfold.data.files.grid import Grid
-from outfold.data.files.layout import clean_names, find_table
+from outfold.data.files.layout import find_table, index_columns
+from outfold.data.files.parquet import read_parquet
 from outfold.data.files.paths import user_path
+from outfold.data.files.statistical import read_statistical
 from outfold.data.files.totals import find_totals
+from outfold.data.names import match_text_option
+from outfold.data.stored_types import interpret
 from outfold.data.table import Table
-from outfold.errors import DataError, counted, suggest
+from outfold.errors import DataError, counted
 from outfold.options.reading import ReadOptions
 
 _NO_OPTIONS = ReadOptions()
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What a file holds.
+
+    Attributes:
+        table: Its columns; in their stored types, if the format has types.
+        grid: Its cells as written, if the format has none.
+        notes: What was skipped or assumed in finding the table.
+    """
+
+    table: Table
+    grid: Grid | None
+    notes: tuple[str, ...]
+
+
 def read_table(path: Path, options: ReadOptions = _NO_OPTIONS) -> Table:
-    """Read a CSV, TSV, Parquet or xlsx file, which is known by its content and may be gzipped.
+    """Read a file, which is known by its content and may be gzipped.
 
     Raises:
         DataError: If the file as a whole cannot be read safely. A fault of one column goes in
             the table's ``faults`` instead.
     """
+    contents = read_contents(path, options)
+    if contents.grid is not None:
+        return replace(contents.table, notes=(*contents.notes, *contents.table.notes))
+    with _naming(path):
+        return interpret(contents.table, options)
+
+
+def read_contents(path: Path, options: ReadOptions) -> Contents:
+    """Return what a file holds. It is opened only once, as a pipe must be."""
     with _naming(path):
         return _read(_load(user_path(path)), options)
-
-
-def table_reader(path: Path) -> Callable[[ReadOptions], Table]:
-    """Return a function that reads the file with any options. It is opened once, as a pipe must."""
-    with _naming(path):
-        data = _load(user_path(path))
-    return _naming(path)(partial(_read, data))
 
 
 @contextmanager
@@ -87,29 +106,34 @@ def _near_name(path: Path) -> str:
     return f" Did you mean {near[0]!r}?" if near else ""
 
 
-def _read(data: bytes, options: ReadOptions) -> Table:
-    if data.startswith(b"PAR1") and b"\x00" in data[:1000]:
-        return _read_parquet(data, options)
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise DataError("It is an xls or password-protected workbook. Save it as plain xlsx.")
+def _read(data: bytes, options: ReadOptions) -> Contents:
     notes: list[str] = []
-    if data.startswith(b"PK\x03\x04"):
-        from outfold.data.files.workbook import read_workbook  # Loads fastexcel.
+    match format_of(data):
+        case "text":
+            grid = read_delimited(data, options, notes)
+        case "xlsx":
+            from outfold.data.files.workbook import read_workbook  # Loads fastexcel.
 
-        grid = read_workbook(data, options.sheet, notes)
-    else:
-        grid = read_delimited(data, options, notes)
+            grid = read_workbook(data, options.sheet, notes)
+        case "parquet":
+            table = read_parquet(data)
+            return Contents(table, None, table.notes)
+        case statistical:
+            table = read_statistical(data, statistical, options.encoding)
+            return Contents(table, None, table.notes)
     del data
     grid = find_table(grid, options.header_row, notes)
-    table = _convert_without_totals(grid, options, notes)
-    return replace(table, notes=(*notes, *table.notes))
+    grid, table = _convert_without_totals(grid, options, notes)
+    return Contents(replace(table, index_columns=index_columns(grid)), grid, tuple(notes))
 
 
-def _convert_without_totals(grid: Grid, options: ReadOptions, notes: list[str]) -> Table:
-    as_text = _match_names(options.text, grid.names)
+def _convert_without_totals(
+    grid: Grid, options: ReadOptions, notes: list[str]
+) -> tuple[Grid, Table]:
+    as_text = match_text_option(options.text, grid.names)
     table = convert(grid, options, as_text)
     if options.totals == "keep" or not (totals := find_totals(grid, table.frame)).any():
-        return table
+        return grid, table
     first, count = grid.quote_row(int(totals.argmax())), int(totals.sum())
     if options.totals is None:
         rows = "a totals row on" if count == 1 else f"{count:,} totals rows, from"
@@ -118,35 +142,5 @@ def _convert_without_totals(grid: Grid, options: ReadOptions, notes: list[str]) 
             "--totals keep if this is data."
         )
     notes.append(f"Dropped {counted(count, 'totals row')}, from {first}.")
-    return convert(grid.rows(~totals), options, as_text)
-
-
-def _read_parquet(data: bytes, options: ReadOptions) -> Table:
-    try:
-        scan = pl.scan_parquet(data)
-        limits.check_shape(scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-        frame = scan.with_columns(pl.selectors.float().fill_nan(None)).collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise DataError("It is a damaged or incomplete Parquet file. Copy it again.") from None
-    if frame.is_empty():
-        raise DataError("It has no rows of data.")
-    frame.columns = clean_names(frame.columns)
-    try:
-        as_text = [
-            frame[name].cast(pl.String) for name in _match_names(options.text, frame.columns)
-        ]
-    except pl.exceptions.PolarsError:
-        raise DataError("--text names a column whose type cannot be read as text.") from None
-    return Table(frame.with_columns(as_text))
-
-
-def _match_names(wanted: tuple[str, ...], names: Sequence[str]) -> set[str]:
-    """Return the columns that ``--text`` names, in any letter case."""
-    folded = {name.casefold(): name for name in names}
-    matched = set()
-    for name in wanted:
-        match = name if name in names else folded.get(name.strip().casefold())
-        if match is None:
-            raise DataError(f"It has no column {name!r} for --text. {suggest(name, names)}")
-        matched.add(match)
-    return matched
+    grid = grid.rows(~totals)
+    return grid, convert(grid, options, as_text)

@@ -11,9 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from outfold.data.dates import CLOCK, WEEKDAY
 from outfold.data.files.grid import Grid, stack
+from outfold.data.missing import MISSING_MARKERS
 
 UNCALCULATED = "#UNCALCULATED!"
+STORED_DATE = "^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:.]+$"  # As a workbook's reader spells one.
 
 # Each filled cell has exactly one of these marks.
 MISSING = 1 << 0
@@ -37,13 +40,7 @@ CODE = 1 << 15  # C6, 2A, 5+ or 18-25
 MEASURE = 1 << 16  # 12.5 kg
 UNTIDY = 1 << 17  # has no-break spaces, or accents stored apart from their letters
 
-MISSING_MARKERS = (
-    *("na", "n/a", "#n/a", "#na", "n.a.", "<na>", "#nv"),
-    *("nan", "-nan", "nat", "null", "(null)", "\\n", ".", "?"),
-)
 CURRENCIES = r"(?:US|R|A|C)?\$|[€£¥₹₩]|EUR |USD |GBP |CHF | EUR| USD| GBP| CHF"
-WEEKDAY = "(?:mon|tue|wed|thu|fri|sat|sun)(?:[a-z]*day)?,? "
-CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t)?"
 _MONTH += r"(?:ember|ober)?\.?"

@@ -1,15 +1,9 @@
-"""From the bytes of an xlsx workbook to the grid of one sheet.
-
-fastexcel reads the values. It gives null for error cells, merged cells and formulas that were
-never calculated, so those are looked up in the sheet's XML.
-"""
+"""From the bytes of an xlsx workbook to the grid of one sheet."""
 
 import io
-import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from functools import reduce
+from collections.abc import Iterable
 from typing import Literal
 from xml.etree import ElementTree
 
@@ -17,17 +11,12 @@ import fastexcel
 import numpy as np
 import polars as pl
 
+from outfold.data.files import sheet_xml
 from outfold.data.files.grid import Grid, column_letters, trim
 from outfold.data.files.limits import check_shape, check_unpacked
-from outfold.data.files.spelling import UNCALCULATED
+from outfold.data.files.spelling import STORED_DATE
 from outfold.errors import DataError, list_some, suggest
 
-_Cell = tuple[int, int, str]
-
-_NO_RESULT = "has a formula with no saved result. Recalculate the workbook and save it."
-_PLACE = re.compile(rb'\br="([A-Z]{1,3})([0-9]+)"')
-_VALUE = re.compile(rb"<(?:\w+:)?v(?: [^>]*)?>([^<]+)")
-_MERGE = re.compile(rb'mergeCell ref="([A-Z]+)([0-9]+):[A-Z]+([0-9]+)"')
 _DAMAGE = (
     fastexcel.FastExcelError,
     zipfile.BadZipFile,
@@ -61,18 +50,23 @@ class _Workbook:
                 "It is a zip archive but not an xlsx workbook. Unzip it, or save the table as "
                 "xlsx or CSV."
             )
-        index = self._archive.read("xl/workbook.xml")
+        index = ElementTree.fromstring(self._archive.read("xl/workbook.xml"))
         links = ElementTree.fromstring(self._archive.read("xl/_rels/workbook.xml.rels"))
         targets = {link.attrib["Id"]: link.attrib["Target"] for link in links}
-        self.awaits_calculation = bool(re.search(rb'fullCalcOnLoad="(1|true)"', index))
+        self.awaits_calculation = any(
+            settings.get("fullCalcOnLoad") in ("1", "true")
+            for settings in index.iterfind("{*}calcPr")
+        )
         self.parts: dict[str, str] = {}
         self.visible: list[str] = []
-        for sheet in ElementTree.fromstring(index).iterfind(".//{*}sheet"):
-            name, state = sheet.attrib["name"], sheet.get("state", "visible")
+        for sheet in index.iterfind(".//{*}sheet"):
+            name = sheet.attrib["name"]
             link = next((value for key, value in sheet.items() if key.endswith("}id")), "")
-            if "chartsheets/" not in (target := targets[link]):
-                self.parts[name] = target[1:] if target.startswith("/") else f"xl/{target}"
-                self.visible += [name] * (state == "visible")
+            if "chartsheets/" in (target := targets[link]):
+                continue
+            self.parts[name] = target[1:] if target.startswith("/") else f"xl/{target}"
+            if sheet.get("state", "visible") == "visible":
+                self.visible.append(name)
         self._reader = fastexcel.read_excel(data)
         self._text: dict[str, pl.DataFrame] = {}
 
@@ -82,25 +76,27 @@ class _Workbook:
     def text(self, name: str) -> pl.DataFrame:
         """Return a sheet's cells as text, in which numbers are rounded to nine decimals."""
         if name not in self._text:
-            check_shape(*_extent(self.xml(name)))
+            check_shape(*sheet_xml.extent(self.xml(name)))
             self._text[name] = self.load(name, "string").to_polars()
         return self._text[name]
 
-    def load(self, name: str, kind: Literal["string", "float", "boolean"]) -> fastexcel.ExcelSheet:
+    def load(
+        self, name: str, kind: Literal["string", "float", "boolean", "duration"]
+    ) -> fastexcel.ExcelSheet:
         """Return a sheet's cells as one type, from row 1 and from its first used column."""
         return self._reader.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
 
-
-def _position(letters: bytes) -> int:
-    return reduce(lambda total, letter: total * 26 + letter - ord("A") + 1, letters, 0) - 1
-
-
-def _extent(xml: bytes) -> tuple[int, int]:
-    """Return a bound on a sheet's rows and columns: the reader allots memory to all of them."""
-    far = set(re.findall(rb' r="([A-Z]{2,3})[0-9]+"[^>/]*>', xml))
-    end = max(xml.rfind(b"</c>"), xml.rfind(b":c>"), 0)
-    last = _PLACE.match(xml, xml.rfind(b' r="', 0, end) + 1)
-    return int(last[2]) if last else 0, max(map(_position, far), default=25) + 1
+    def types_in_row(self, name: str, row: int, columns: list[int]) -> dict[int, str]:
+        """Return the type that fastexcel gives each of some cells of one row."""
+        sheet = self._reader.load_sheet(
+            name,
+            header_row=None,
+            skip_rows=row,
+            n_rows=1,
+            schema_sample_rows=1,
+            use_columns=lambda column: column.index in columns,
+        )
+        return {column.index: column.dtype for column in sheet.selected_columns}
 
 
 def _find_sheet(book: _Workbook, wanted: str) -> str:
@@ -147,56 +143,55 @@ def _read_sheet(book: _Workbook, name: str, notes: list[str]) -> Grid:
         columns.append(number.cast(pl.String).str.strip_suffix(".0").zip_with(is_number, cells))
         stored[:, index] = is_number.to_numpy()
 
+    for index, days in _durations(book, name, text).items():
+        columns[index] = days.cast(pl.String).zip_with(days.is_not_null(), columns[index])
+        stored[:, index] |= days.is_not_null().to_numpy()
+
     xml = book.xml(name)
-    _fill_unread(columns, first, _unread_cells(xml, book.awaits_calculation))
-    for letters, top, bottom in _MERGE.findall(xml):
+    _fill_unread(columns, first, sheet_xml.unread_cells(xml, book.awaits_calculation))
+    for position, merged in sheet_xml.merged_cells(xml):
         # A value merged over several rows belongs to each of them.
-        index, rows = _position(letters) - first, range(int(top), min(int(bottom), text.height))
-        if rows and 0 <= index < len(columns):
-            columns[index].scatter(list(rows), columns[index][int(top) - 1])
-            stored[rows, index] = stored[int(top) - 1, index]
-    if hidden := len(re.findall(rb'row [^>]*hidden="(?:1|true)"', xml)):
+        index, below = position - first, range(merged.start + 1, min(merged.stop, text.height))
+        if below and 0 <= index < len(columns):
+            columns[index].scatter(list(below), columns[index][merged.start])
+            stored[below, index] = stored[merged.start, index]
+    if hidden := sheet_xml.count_hidden_rows(xml):
         notes.append(f"Hidden or filtered rows were read with the rest ({hidden:,} of them).")
 
     table = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
     lines = np.arange(1, text.height + 1)
-    return Grid(trim(table), lines, first + np.arange(text.width), stored=stored)
+    return Grid("workbook", trim(table), lines, first + np.arange(text.width), stored=stored)
 
 
-def _fill_unread(columns: list[pl.Series], first: int, cells: Iterable[_Cell]) -> None:
+def _durations(book: _Workbook, name: str, text: pl.DataFrame) -> dict[int, pl.Series]:
+    """Return the columns of durations, in days. As text, they look like dates after 1899."""
+    stamped = {
+        index: cells.str.contains(STORED_DATE).fill_null(False).to_numpy()
+        for index, cells in enumerate(text)
+    }
+    undecided = [index for index, is_stamp in stamped.items() if is_stamp.any()]
+    types: dict[int, str] = {}
+    while undecided:  # Each question reads the sheet again, so it covers all the columns it can.
+        rows = np.flatnonzero(stamped[undecided[0]])
+        row = int(rows[len(rows) // 2])
+        asked = [index for index in undecided if stamped[index][row]]
+        types |= book.types_in_row(name, row, asked)
+        undecided = [index for index in undecided if index not in asked]
+    if "duration" not in types.values():
+        return {}
+    spans = book.load(name, "duration").to_polars()
+    return {
+        index: spans.to_series(index).dt.total_milliseconds() / 86_400_000
+        for index, kind in types.items()
+        if kind == "duration"
+    }
+
+
+def _fill_unread(columns: list[pl.Series], first: int, cells: Iterable[sheet_xml.Cell]) -> None:
     by_column: dict[int, dict[int, str]] = {}
     for row, position, shown in cells:
         if not 0 <= position - first < len(columns) or row >= len(columns[0]):
-            raise DataError(f"Cell {column_letters(position)}{row + 1} {_NO_RESULT}")
+            raise DataError(f"Cell {column_letters(position)}{row + 1} {sheet_xml.NO_RESULT}")
         by_column.setdefault(position - first, {})[row] = shown
     for index, found in by_column.items():
         columns[index].scatter(list(found), list(found.values()))
-
-
-def _unread_cells(xml: bytes, awaits_calculation: bool) -> Iterator[_Cell]:
-    """Yield the row, column and text of each error cell and each formula with no saved result."""
-    table = re.search(rb"<(\w+:)?sheetData", xml)
-    prefix = (table and table[1]) or b""
-    errors = _cells_with(rb' t="e"', xml, prefix)
-    formulas = list(_cells_with(b"<" + prefix + b"f[ >/]", xml, prefix))
-    # Some libraries write 0 for every formula, and leave the sums to the next spreadsheet program.
-    all_zero = awaits_calculation and all(value in (b"0", None) for _, value in formulas)
-    unread = [(cell, (value or b"#ERROR!").decode(errors="replace")) for cell, value in errors]
-    unread += [
-        (cell, UNCALCULATED)
-        for cell, value in formulas
-        if (all_zero if value else not re.search(rb' t="(str|inlineStr)"', cell))
-    ]
-    for cell, shown in unread:
-        if not (place := _PLACE.search(cell)):
-            raise DataError(f"A cell holds an error or {_NO_RESULT}")
-        yield int(place[2]) - 1, _position(place[1]), shown
-
-
-def _cells_with(pattern: bytes, xml: bytes, prefix: bytes) -> Iterator[tuple[bytes, bytes | None]]:
-    """Yield the XML and the saved value of each cell whose XML holds ``pattern``."""
-    for match in re.compile(pattern).finditer(xml, 0, max(xml.rfind(b"sheetData>"), 0)):
-        start = xml.rfind(b"<" + prefix + b"c", 0, match.start())
-        cell = xml[start : xml.find(b"</" + prefix + b"c>", start)]
-        value = _VALUE.search(cell)
-        yield cell, value[1] if value else None

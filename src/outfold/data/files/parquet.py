@@ -1,0 +1,107 @@
+"""Parquet, as it was stored."""
+
+import io
+from base64 import b64decode
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from outfold.data.columns import EXACT_IN_A_FLOAT
+from outfold.data.files.layout import clean_names
+from outfold.data.files.limits import check_shape
+from outfold.data.from_arrow import PandasMarks, may_declare_levels, restore
+from outfold.data.from_python import with_declared_levels
+from outfold.data.table import Table
+from outfold.data.zones import accepting_offsets, names_an_offset
+from outfold.errors import DataError, list_some
+
+MAGIC = b"PAR1"
+UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+
+
+@contextmanager
+def scanning(source: bytes | Path) -> Iterator[tuple[pl.LazyFrame, PandasMarks]]:
+    """Yield a file's rows, unread, and pandas' marks on it. Collect the rows before leaving."""
+    metadata = pl.read_parquet_metadata(_as_file(source))
+    schema = b64decode(metadata.get("ARROW:schema", "")).decode("latin-1")
+    with accepting_offsets() if names_an_offset(schema) else nullcontext():
+        rows = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+        yield rows, PandasMarks.read(metadata.get("pandas"))
+
+
+def read_arrow_columns(source: bytes | Path, names: Sequence[str]) -> Mapping[str, Any]:
+    """Return some columns as pyarrow reads them, with their dictionaries; none without pyarrow."""
+    if not names or find_spec("pyarrow") is None:
+        return {}
+    from pyarrow.parquet import ParquetFile
+
+    with ParquetFile(_as_file(source)) as file:
+        table = file.read(list(names))
+    return {name: table[name] for name in names}
+
+
+def ordered_types(path: Path, names: Sequence[str]) -> dict[str, pl.DataType]:
+    """Return the type, with its declared levels, of each of these columns that is ordered text."""
+    if not names:
+        return {}
+    from pyarrow.parquet import read_schema
+
+    schema = read_schema(path)
+    ordered = [name for name in names if getattr(schema.field(name).type, "ordered", False)]
+    columns = read_arrow_columns(path, ordered)
+    return {name: with_declared_levels(column).dtype for name, column in columns.items()}
+
+
+def may_hold_long_numbers(path: Path, names: Sequence[str]) -> set[str]:
+    """Return the columns that the file's statistics do not show to be exact as floats."""
+    from pyarrow.parquet import read_metadata
+
+    metadata, found = read_metadata(path), set()
+    for index in range(metadata.num_columns):
+        if (name := metadata.schema.column(index).path) not in names:
+            continue
+        for group in range(metadata.num_row_groups):
+            known = metadata.row_group(group).column(index).statistics
+            if not (known and known.has_min_max) or max(-known.min, known.max) > EXACT_IN_A_FLOAT:
+                found.add(name)
+    return found
+
+
+def _as_file(source: bytes | Path) -> io.BytesIO | Path:
+    return io.BytesIO(source) if isinstance(source, bytes) else source
+
+
+def read_parquet(data: bytes) -> Table:
+    """Return the table that a Parquet file holds, in its stored types."""
+    try:
+        with scanning(data) as (rows, marks):
+            check_shape(rows.select(pl.len()).collect().item(), len(rows.collect_schema()))
+            frame = rows.with_columns(pl.selectors.float().fill_nan(None)).collect()
+        arrow_columns = read_arrow_columns(data, may_declare_levels(frame.schema, marks))
+    except UNREADABLE:
+        raise DataError("It is a damaged or incomplete Parquet file. Copy it again.") from None
+    if frame.is_empty():
+        raise DataError("It has no rows of data.")
+
+    cleaned = dict(zip(frame.columns, clean_names(frame.columns), strict=True))
+    frame.columns = list(cleaned.values())
+    marks = PandasMarks(
+        frozenset(cleaned[name] for name in marks.index if name in cleaned),
+        {cleaned[name]: ordered for name, ordered in marks.categories.items() if name in cleaned},
+    )
+    table = restore(frame, marks, {cleaned[name]: column for name, column in arrow_columns.items()})
+    schema = table.frame.schema
+    unread = [
+        name
+        for name, ordered in marks.categories.items()
+        if ordered and schema.get(name) == pl.Categorical
+    ]
+    if not unread:
+        return table
+    note = f"The order of the categories in {list_some(unread)} was not read: that needs pyarrow."
+    return replace(table.with_notes(note), unknown_order=frozenset(unread))

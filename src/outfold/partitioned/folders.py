@@ -1,0 +1,123 @@
+"""The files of a Parquet folder, and the columns that its subfolders name."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
+
+from outfold.data.files import parquet
+from outfold.data.files.convert import convert
+from outfold.data.files.grid import grid_of_columns
+from outfold.data.from_arrow import PandasMarks
+from outfold.errors import DataError, list_some
+from outfold.options.reading import ReadOptions
+
+_PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
+_OTHER_TABLES = {".csv", ".tsv", ".xlsx", ".feather", ".arrow", ".orc", ".avro", ".dta", ".sav"}
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True, eq=False)
+class ParquetFile:
+    """``constants`` are the values that its folders name, as in ``year=2024``; one row each."""
+
+    path: Path
+    constants: Mapping[str, pl.Series]
+
+    def stamp(self) -> tuple[int, int]:
+        """Return what would show that the file has changed."""
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    @contextmanager
+    def scanning(self) -> Iterator[tuple[pl.LazyFrame, PandasMarks]]:
+        """Yield the file's columns and its constants, unread, and pandas' marks on it."""
+        with parquet.scanning(self.path) as (rows, marks):
+            stored = rows.collect_schema()
+            added = {
+                name: pl.lit(value).first()
+                for name, value in self.constants.items()
+                if name not in stored
+            }
+            yield rows.with_columns(**added), marks
+
+
+def parquet_files(folder: Path) -> list[ParquetFile]:
+    """Return the folder's Parquet files in natural order, so that part 2 precedes part 10.
+
+    They are known by their content. Names that start with ``_`` or ``.`` are passed over.
+    """
+    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    listed = sorted((path for path in found if not any(map(_is_hidden, path.parts))), key=_natural)
+    paths = [path for path in listed if _is_parquet(folder / path)]
+    if not paths:
+        raise DataError(
+            f"The folder {str(folder)!r} holds no .parquet files. Name a file, or convert the "
+            "partitions to Parquet."
+        )
+    others = sorted(set(listed).difference(paths))
+    if tables := [str(path) for path in others if _suffixes(path) & _OTHER_TABLES]:
+        raise DataError(
+            f"Beside its Parquet files, the folder {str(folder)!r} holds {list_some(tables)}, "
+            "whose rows would be left out. Convert them to Parquet, or start their names with _."
+        )
+    texts = [_folder_values(path) for path in paths]
+    columns = _typed(texts)
+    return [
+        ParquetFile(
+            (folder / path).resolve(), {name: columns[name].gather([row]) for name in names}
+        )
+        for row, (path, names) in enumerate(zip(paths, texts, strict=True))
+    ]
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _suffixes(path: Path) -> set[str]:
+    return {suffix.lower() for suffix in path.suffixes}
+
+
+def _is_parquet(path: Path) -> bool:
+    """Return whether the file is Parquet, or is named so and will be refused when it is read."""
+    if path.suffix.lower() in (*_PARQUET_SUFFIXES, ".gz") and _suffixes(path) & _PARQUET_SUFFIXES:
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(len(parquet.MAGIC)) == parquet.MAGIC
+    except OSError:
+        return True
+
+
+def _natural(path: Path) -> list[tuple[str, int]]:
+    pairs = re.findall(r"(\D*)(\d*)", path.as_posix())
+    return [*((text, int(digits or -1)) for text, digits in pairs), (path.as_posix(), 0)]
+
+
+def _folder_values(path: Path) -> dict[str, str | None]:
+    pairs = (part.split("=", 1) for part in path.parent.parts if "=" in part)
+    return {
+        unquote(name): None if text in (_NO_VALUE, "") else unquote(text) for name, text in pairs
+    }
+
+
+def _typed(texts: Sequence[Mapping[str, str | None]]) -> dict[str, pl.Series]:
+    """Return each folder key's value for every file, as numbers or dates where CSV's are."""
+    names = dict.fromkeys(name for values in texts for name in values)
+    if not names:
+        return {}
+    written = {
+        name: pl.Series([values.get(name) for values in texts], dtype=pl.String) for name in names
+    }
+    table = convert(grid_of_columns(written), ReadOptions(decimal="."))
+    typed = {name: table.column(name) for name in names}
+    # A program wrote these, so text stays as it is: NA is no missing value among words.
+    return {
+        name: written[name] if series.dtype == pl.String else series
+        for name, series in typed.items()
+    }

@@ -1,0 +1,122 @@
+"""One type for each column of all partitions: the one that it would have in memory."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import polars as pl
+
+from outfold.data.columns import EXACT_IN_A_FLOAT, is_text
+from outfold.data.stored_types import are_numbers, may_be_numbers, text_to_numbers, would_merge
+from outfold.data.table import ColumnFault
+from outfold.errors import DataError, list_some
+
+Schema: TypeAlias = Mapping[str, pl.DataType]
+
+_ROWS_SEARCHED = 250_000
+_VALUES_KEPT = 2_000
+_PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?$"
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTypes:
+    """A partition's types, with some values of each column whose type may not be what it means."""
+
+    schema: Schema
+    samples: Mapping[str, pl.Series]
+
+
+def plain_types(schema: Schema, unordered: Collection[str] = ()) -> Schema:
+    """Return the types without the differences that change no value."""
+
+    def plain(name: str, kind: pl.DataType) -> pl.DataType:
+        if isinstance(kind, pl.Categorical) or name in unordered:
+            return pl.String()
+        return pl.Int64() if kind.is_integer() and kind not in (pl.UInt64, pl.Int128) else kind
+
+    return {name: plain(name, kind) for name, kind in schema.items()}
+
+
+def sample_doubtful(rows: pl.LazyFrame, whole_numbers: Collection[str]) -> dict[str, pl.Series]:
+    """Return telling values of text that may be numbers, and of long ``whole_numbers``."""
+    samples, cell = {}, pl.col("cell")
+    for head in rows.select(pl.selectors.string()).head(_VALUES_KEPT).collect():
+        if may_be_numbers(head):
+            odd = _distinct(rows, head.name, ~cell.str.contains(_PLAIN_NUMBER)).head(_VALUES_KEPT)
+            samples[head.name] = pl.concat([head.alias("cell"), odd]).unique()
+    for name in whole_numbers:
+        long = _distinct(rows, name, cell.cast(pl.Float64).abs() >= EXACT_IN_A_FLOAT).sort()
+        merging = long.filter(long.cast(pl.Float64).is_duplicated())
+        if len(long):
+            samples[name] = (merging if len(merging) else long).head(_VALUES_KEPT)
+    return samples
+
+
+def _distinct(rows: pl.LazyFrame, name: str, condition: pl.Expr) -> pl.Series:
+    cells = rows.select(cell=pl.selectors.by_name(name)).filter(condition).head(_ROWS_SEARCHED)
+    return cells.collect().to_series().unique()
+
+
+def common_schema(partitions: Mapping[str, StoredTypes]) -> Schema:
+    """Return the type of each column, given those of each named partition."""
+    first, *_ = partitions
+    columns = partitions[first].schema.keys()
+    for name, stored in partitions.items():
+        if odd := sorted(stored.schema.keys() ^ columns):
+            raise DataError(
+                f"The partitions have different columns: only one of {first} and {name} has "
+                f"{list_some(odd)}. Write them all with the same columns."
+            )
+    return {column: _common_type(column, partitions) for column in columns}
+
+
+def _common_type(column: str, partitions: Mapping[str, StoredTypes]) -> pl.DataType:
+    typed = {name: one for name, one in partitions.items() if one.schema[column] != pl.Null}
+    kinds = {name: stored.schema[column] for name, stored in typed.items()}
+    if not kinds:
+        return pl.Null()
+    samples = {name: one.samples[column] for name, one in typed.items() if column in one.samples}
+    texts = [sample for sample in samples.values() if sample.dtype == pl.String]
+    all_may_be_numbers = all(kind.is_numeric() or name in samples for name, kind in kinds.items())
+    if texts and all_may_be_numbers and are_numbers(pl.concat(texts).unique()):
+        return pl.Float64()
+
+    widest = max(kinds, key=lambda name: len(getattr(kinds[name], "categories", ())))
+    for name, kind in kinds.items():
+        if not _fits(kind, kinds[widest]):
+            raise DataError(
+                f"The partitions have different types: column {column!r} holds {kinds[widest]} in "
+                f"{widest} and {kind} in {name}. Write them all with the same types."
+            )
+    if samples and not texts and would_merge(pl.concat(samples.values())):
+        return pl.String()
+    return kinds[widest]
+
+
+def _fits(kind: pl.DataType, widest: pl.DataType) -> bool:
+    """Return whether the types are the same, but for declared levels that one of them lacks."""
+    if not isinstance(widest, pl.Enum):
+        return kind == widest
+    if not isinstance(kind, pl.Enum):
+        return kind == pl.String
+    declared = set(kind.categories)
+    return [level for level in widest.categories if level in declared] == list(kind.categories)
+
+
+def conform(series: pl.Series, kind: pl.DataType) -> pl.Series:
+    """Return a partition's column in the type of all partitions."""
+    name = series.name
+    if is_text(series) and kind == pl.Float64:
+        try:
+            return text_to_numbers(series).alias(name)
+        except ColumnFault as fault:
+            raise DataError(f"Column {name!r} {fault} Correct it.") from None
+    if not isinstance(kind, pl.Enum) or series.dtype == kind:
+        return series.cast(kind)
+    levels = series.cast(pl.String).cast(kind, strict=False)
+    if levels.null_count() > series.null_count():
+        raise DataError(
+            f"Column {name!r} has levels beyond those that another partition declares. Write them "
+            "all with the same types."
+        )
+    return levels

@@ -1,0 +1,185 @@
+"""Finding a study's response, and keeping it out of the predictors however it was passed."""
+
+from collections.abc import Iterator, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from outfold.data.columns import Factor, compact_codes, to_column
+from outfold.data.frames import add_column, load_values, name_of, same_values
+from outfold.data.names import Names
+from outfold.data.table import Table
+from outfold.errors import DataError, ModelError, list_some
+from outfold.options.study import Options
+from outfold.study.model import Model
+from outfold.study.reading_models import formulas_in
+from outfold.terms.formula import read_response, split_formula
+from outfold.terms.nodes import Dot, Name, Node
+from outfold.terms.syntax import parse
+
+_ROWS_SAMPLED = 50
+
+
+def as_column_name(value: Any) -> Any:
+    """Return a whole number as the name of a column, as pandas allows; anything else as it is."""
+    return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+
+
+def settle_response(
+    table: Table, source: Any, y: Any, specs: Mapping[str, Model], options: Options
+) -> tuple[Table, str]:
+    """Return the table with the response as one of its columns, and that column's name."""
+    names, y = Names(table.frame.columns), as_column_name(y)
+    lefts = [split_formula(formula)[0] for formula in _formulas(specs)]
+    typed = [read_response(left)[0] for left in lefts if left is not None]
+    if isinstance(y, str):
+        typed.append(y)
+    responses = list(dict.fromkeys(names.find(name) or name for name in typed))
+    if len(responses) > 1:
+        raise ModelError(
+            f"All models must predict the same column, but these predict {list_some(responses)}. "
+            "Compare them in separate studies."
+        )
+    if y is None or isinstance(y, str):
+        if not responses:
+            raise ModelError("No model names the response. Write a formula like y ~ x, or pass y.")
+        return table, names.resolve(responses[0])
+    return _attach_values(table, source, y, responses[0] if responses else None, specs, options)
+
+
+def _attach_values(
+    table: Table,
+    source: Any,
+    y: Any,
+    named: str | None,
+    specs: Mapping[str, Model],
+    options: Options,
+) -> tuple[Table, str]:
+    """Return the table with ``y`` in it once. ``named`` is the formulas' name for the response."""
+    label = name_of(y)
+    name = named or label or "y"
+    loaded = load_values(table, source, name, y)
+    values, columns = loaded.column(name), table.frame.columns
+    for known in (named, label):
+        if known in columns and named in (None, known) and same_values(table.column(known), values):
+            return table, known
+    if named in columns:  # The y that was passed is the response, whatever the table holds.
+        table = table.without(named)
+
+    copies = _copies(table, values)
+    if not copies and label in table.frame.columns and _is_source(table, label, values, specs):
+        copies = [label]
+    if not copies:
+        return add_column(table, loaded)
+    _refuse_as_predictors(copies, specs)
+    note = f"y was taken from {list_some(copies)}, which is therefore no predictor."
+    if named is None and len(copies) == 1 and same_values(table.column(copies[0]), values):
+        return table.with_notes(note), copies[0]
+    if all(_names_in(formula, Names(copies)) == set(copies) for formula in _with_dot(specs)):
+        return add_column(table, loaded)  # Every formula with a dot removes them already.
+    if needed := set(copies).intersection(_named_by_options(options, Names(columns))):
+        raise DataError(
+            f"y was taken from {list_some(needed)}, which an option reads too. Make y a column of "
+            f"the data, and leave {list_some(needed)} out of the predictors, as in y ~ . - x."
+        )
+    return add_column(table.without(*copies).with_notes(note), loaded)
+
+
+def _copies(table: Table, values: pl.Series) -> list[str]:
+    """Return the columns that hold the very values of the response."""
+    if values.dtype == pl.Object or values.n_unique() < 2:
+        return []
+    first = values[0]
+    sample = values.head(_ROWS_SAMPLED)
+    return [
+        series.name
+        for series in table.frame
+        if _may_equal(series[0], first)
+        and same_values(series.alias("").head(_ROWS_SAMPLED), sample)
+        and same_values(series.alias(""), values)
+    ]
+
+
+def _may_equal(first: object, second: object) -> bool:
+    """Rule out most columns of numbers by one value, which matters when there are thousands."""
+    if isinstance(first, int | float) and isinstance(second, int | float):
+        return not abs(first - second) > 1e-6 * abs(second)
+    return True
+
+
+def _is_source(table: Table, name: str, values: pl.Series, specs: Mapping[str, Model]) -> bool:
+    """Return whether the response was derived from the column whose name it bears.
+
+    A name alone does not settle it: ``2 * x + noise`` is still called ``x``.
+    """
+    if _follows_from(table.column(name), values):
+        return True
+    if not all(_names_in(formula, Names([name])) for formula in _with_dot(specs)):
+        raise DataError(
+            f"y bears the name of the column {name!r}, and has other values. If it was derived "
+            "from that column, drop the column from the data, since a model would see its answer. "
+            "If not, rename y or pass y.to_numpy()."
+        )
+    return False
+
+
+def _follows_from(source: pl.Series, values: pl.Series) -> bool:
+    """Return whether the values are a function of the source: monotone, or a recoding of levels."""
+    try:
+        x, y = (to_column(series) for series in (source, values))
+    except DataError:
+        return False
+    known = np.ones(len(x), dtype=bool)
+    for column in (x, y):
+        known &= column.codes >= 0 if isinstance(column, Factor) else np.isfinite(column)
+    if known.sum() < 3:
+        return False
+    x_codes, y_codes = compact_codes(x[known]), compact_codes(y[known])
+    by_level = np.zeros(x_codes.max() + 1, dtype=np.intp)
+    by_level[x_codes] = y_codes
+    if not y_codes.any() or (by_level[x_codes] != y_codes).any():
+        return False
+    steps = np.diff(by_level)
+    is_monotone = (steps >= 0).all() or (steps <= 0).all()
+    # Each label of a number covers one run of it, whatever the alphabet's order of the labels.
+    is_banding = np.count_nonzero(steps) == y_codes.max() and isinstance(y, Factor)
+    return bool(is_monotone or is_banding or 2 * len(by_level) <= len(x_codes))
+
+
+def _refuse_as_predictors(copies: list[str], specs: Mapping[str, Model]) -> None:
+    for formula in _formulas(specs):
+        # A name after a minus sign is being removed.
+        removes = any("-" in getattr(node, "operators", ()) for node in _predictor_nodes(formula))
+        if not removes and (named := _names_in(formula, Names(copies))):
+            raise ModelError(
+                f"y was taken from {list_some(sorted(named))}, which is also a predictor. Remove "
+                "it from the formula."
+            )
+
+
+def _formulas(specs: Mapping[str, Model]) -> Iterator[Node]:
+    return (formula for model in specs.values() for formula in formulas_in(model))
+
+
+def _with_dot(specs: Mapping[str, Model]) -> Iterator[Node]:
+    return (formula for formula in _formulas(specs) if Dot() in _predictor_nodes(formula))
+
+
+def _predictor_nodes(formula: Node) -> Iterator[Node]:
+    return split_formula(formula)[1].walk()
+
+
+def _names_in(formula: Node, names: Names) -> set[str]:
+    typed = (node.name for node in _predictor_nodes(formula) if isinstance(node, Name))
+    return {name for name in map(names.find, typed) if name is not None}
+
+
+def _named_by_options(options: Options, names: Names) -> set[str]:
+    roles = map(as_column_name, (options.weight, options.exposure, options.group, options.time))
+    typed = [role for role in roles if isinstance(role, str)]
+    for text in (options.where, options.folds):
+        if isinstance(text, str):
+            typed += [node.name for node in parse(text).walk() if isinstance(node, Name)]
+    return {name for name in map(names.find, typed) if name is not None}
