@@ -228,3 +228,65 @@ def test_a_strong_cause_of_a_skewed_response_is_never_a_definite_leak(rng, rows)
         (np.sign(level) * rng.gamma(2, 100, rows), rng.poisson(9 * np.sign(level))),
     ):
         assert not of.audit("y ~ cause", {"cause": cause, "y": y}).to_dict()["definite"]
+
+
+DESIGNS = {
+    "evenly spaced": lambda rng, rows: np.arange(1.0, rows + 1),
+    "whole numbers": lambda rng, rows: rng.integers(1, 10 * rows, rows) * 1.0,
+    "any numbers": lambda rng, rows: rng.uniform(0, rows, rows),
+    "replicates": lambda rng, rows: np.arange(rows) // 3 + 1.0,
+    "ten doses": lambda rng, rows: np.arange(rows) % 10 + 1.0,
+}
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("rows", [30, 60, 300])
+def test_a_precise_straight_line_is_no_leak_but_an_exact_one_is(rng, found, design, rows):
+    x = DESIGNS[design](rng, rows)
+    for noise in (0.03, 1, 2, 5):
+        assert found("y ~ x", {"x": x, "y": 20 + 10 * x + noise * rng.normal(size=rows)}) == {}
+    y = 20 + 10 * x + rng.normal(size=rows)
+    assert of.audit("y ~ z", {"z": y / 7 + 1, "y": y}).definite
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        np.log,
+        np.round,
+        lambda y: (1.37 * y).round(1),
+        lambda y: np.log(y).astype(np.float32),
+        lambda y: np.argsort(np.argsort(y)),
+        lambda y: np.maximum(y - 15, 0),
+        lambda y: y // 4,
+    ],
+    ids=["log", "rounded", "rescaled", "single precision", "rank", "excess", "bands"],
+)
+def test_a_column_computed_from_the_response_is_definite_however_rounded(rng, compute):
+    y = rng.gamma(4, 3, 300)
+    assert of.audit("y ~ z", {"z": compute(y), "y": y}).definite
+
+
+def mostly_zero(rng, rows, share):
+    return np.where(rng.random(rows) < share, 1 + rng.gamma(2, 5, rows), 0).round(2)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.02, 0.2])
+def test_a_measurement_that_is_mostly_zero_is_never_a_definite_leak(rng, found, share):
+    x = mostly_zero(rng, 2000, share)
+    assert found("y ~ x", {"x": x, "y": 10 + 200 * x + rng.normal(size=2000)}) == {}
+    for y in (
+        x * rng.lognormal(0, 0.5, 2000),
+        ((x > 0) | (rng.random(2000) < 0.3)) * rng.gamma(2, 9, 2000),
+        np.where((x > 0) | (rng.random(2000) < 0.01), "ill", "well"),
+        np.where(x > 0, "a", rng.choice(["b", "c"], 2000)),
+    ):
+        assert not of.audit("tree(y ~ x, max_depth=1)", {"x": x, "y": y}, folds=2).definite
+
+
+def test_what_only_an_event_can_switch_on_is_definite(rng):
+    claims = rng.poisson(0.4, 2000)
+    cost = claims * rng.gamma(2, 500, 2000)
+    data = {"n": claims, "x": cost, "event": claims > 0, "paid": cost * rng.random(2000)}
+    for model in ("n ~ x", "x ~ n", "event ~ x", "x ~ paid"):
+        assert of.audit(f"tree({model}, max_depth=1)", data, folds=2).definite

@@ -88,7 +88,9 @@ def _identity(sample: Sample, indices: list[int]) -> list[Sign]:
         design, aim = standardised(lines), standardised(target[None])[0]
         weights = np.linalg.lstsq(design.T, aim)[0]
         parts = np.flatnonzero(np.abs(weights) > 1e-3)
-        if np.square(aim - weights @ design).mean() < 1e-6 and len(parts):
+        # One column alone may be a precise measurement's honest cause.
+        tolerance = 1e-6 if len(parts) > 1 else 1e-14
+        if np.square(aim - weights @ design).mean() < tolerance and len(parts):
             culprit = candidates[parts[np.abs(design[parts] @ aim).argmax()]]
             names = list_some(sample.names[candidates[at]] for at in parts)
             evidence = (

@@ -10,14 +10,16 @@ import numpy as np
 
 from outfold.arrays import Integers, Mask, Vector
 from outfold.auditing.leaks.drift import is_time
+from outfold.auditing.leaks.exactness import Exactness, judge_bands, judge_curve
 from outfold.auditing.leaks.naming import names_an_outcome
+from outfold.auditing.leaks.ranks import codes_of
 from outfold.auditing.leaks.sample import MISSING, Sample, Search
 from outfold.auditing.leaks.sign import Sign, Strength
 
 _FEW_LEVELS = 20
 _SLIPS = 0.03
 """The share of chance's disorder that a transform may show, through rounding or stray cells."""
-_LEAST_EXPECTED = 15
+_LEAST_EXPECTED, _MANY_EVENTS = 15, 50
 _LEAST_MISSED = 3
 """How many exceptions a cause must be expected to show, for their absence to count."""
 _LARGEST_COUNT, _NEAREST = 100, 12
@@ -102,17 +104,38 @@ def _transforms(sample: Sample, response: Vector) -> dict[int, Sign]:
             continue
         moves = np.flatnonzero(rises[index] | falls[index])
         if sample.distinct[index] <= _FEW_LEVELS:
-            slips = len(moves) - (sample.distinct[index] - 1)
-            follows = slips <= _SLIPS * expected and not _at_valleys(response[order], moves)
+            strength = _as_bands(response[order], values[index], moves, expected)
             evidence = f"is {name!r} in bands, or under other labels."
         else:
-            slips = np.count_nonzero(np.diff(rises[index, moves])) - 2
-            follows = slips <= _SLIPS * len(moves)
+            strength = _as_function(response[order], values[index], moves, sample.text[index])
             evidence = f"is a transform of {name!r}: the response fixes its value."
-        if follows and not is_time(sample, index):
-            exact = slips <= 0 or sample.distinct[index] > _FEW_LEVELS
-            found[index] = proxy_sign(sample, index, evidence, "definite" if exact else "clear")
+        if strength is not None and not is_time(sample, index):
+            found[index] = proxy_sign(sample, index, evidence, strength)
     return found
+
+
+def _as_bands(response: Vector, column: Vector, moves: Integers, expected: float) -> Exactness:
+    """Judge a column of few values along the sorted response. ``moves`` are where it changes."""
+    codes = codes_of(column)
+    slips = len(moves) - int(codes.max())
+    if slips > _SLIPS * expected or _at_valleys(response, moves):
+        return None
+    # With two or three values there are too few cuts to judge, so the sign is weakened instead.
+    if codes.max() > 2 and judge_bands(response, codes, slips) is None:
+        return None
+    return "definite" if slips <= 0 else "clear"
+
+
+def _as_function(response: Vector, column: Vector, moves: Integers, is_text: bool) -> Exactness:
+    """Judge a column of many values along the sorted response. It may turn twice."""
+    rises = np.diff(column)[moves] > 0
+    slips = max(int(np.count_nonzero(np.diff(rises))) - 2, 0)
+    if slips > _SLIPS * len(moves):
+        return None
+    if is_text:
+        return judge_bands(response, codes_of(column), slips)
+    known = column != MISSING
+    return judge_curve(response[known], column[known], slips)
 
 
 def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
@@ -157,7 +180,7 @@ def _outcomes(sample: Sample) -> dict[int, Sign]:
             for index, (value, strength) in _constant_until_event(sample, rows).items():
                 held = "one value" if sample.text[index] else f"the value {value:g}"
                 held = "is missing" if value == MISSING else f"has {held}"
-                nearly = "" if strength == "definite" else "nearly "
+                nearly = "" if (sample.values[index, rows] == value).all() else "nearly "
                 evidence = (
                     f"{held} {nearly}whenever {name!r} {words}, and other values otherwise. "
                     "It looks like a result of the outcome."
@@ -183,11 +206,33 @@ def _constant_until_event(sample: Sample, quiet: Mask) -> dict[int, tuple[float,
         few = 3 if sample.distinct[index] <= _FEW_LEVELS else max(len(sizes) // 4, 3)
         smallest = moved[index, ~quiet][sizes <= np.partition(sizes, few)[few]]
         if smallest.mean() >= rate_event[index] / 2:
-            complete = rate_event[index] >= 0.9 or sample.distinct[index] > _FEW_LEVELS
-            exact = slips[index] <= 0.002 * total[index] and complete
-            exact = exact and not _fades_between(np.zeros(1), sizes)
+            exact = slips[index] <= 0.002 * total[index] and not _fades_between(np.zeros(1), sizes)
+            exact = exact and _can_only_follow(sample, index, float(rate_event[index]))
             # An honest mark, such as a symptom, may well occur in some classes only.
             partial = sample.search.data.classes and rate_event[index] < 0.9
             if not (partial and sample.events and quiet.mean() < 0.5):
                 found[index] = rest[index], "faint" if partial else "definite" if exact else "clear"
     return found
+
+
+def _can_only_follow(sample: Sample, index: int, share_marked: float) -> bool:
+    """Return whether a column that moves only at events, in this share of them, cannot be a cause.
+
+    A measurement that is mostly zero, such as rainfall or a symptom, can be needed for an amount,
+    or be enough for a class. But nothing makes a count sure to be at least one.
+    """
+    data, is_fine = sample.search.data, sample.distinct[index] > _FEW_LEVELS
+    if names_an_outcome(sample.names[index], data.roles.response):
+        return bool(share_marked >= 0.9 or is_fine)
+    if data.classes:
+        rarer = np.bincount(sample.response.astype(np.intp)).min()
+        return bool(len(data.classes) == 2 and share_marked >= 0.99 and rarer >= _MANY_EVENTS)
+    if _are_small_counts(sample.totals):
+        return bool(share_marked >= 0.9 or is_fine)
+    return share_marked >= 0.9 and _are_small_counts(sample.values[index])
+
+
+def _are_small_counts(values: Vector) -> bool:
+    """Return whether the values are whole, and 1 is the commonest after 0."""
+    distinct, sizes = np.unique(values[values > 0], return_counts=True)
+    return bool(len(distinct) and distinct[sizes.argmax()] == 1 and (distinct % 1 == 0).all())
