@@ -66,17 +66,50 @@ def test_a_tariff_keeps_its_ties_together_across_folds(motor):
     assert of_model(result, "lift", "t")["rows"].to_list() == sizes.to_list()
 
 
-def test_bins_within_folds_do_not_show_a_sound_model_as_reversed():
+def test_the_lift_of_random_folds_does_not_show_a_sound_model_as_reversed():
     rng = np.random.default_rng(0)
     data = pl.DataFrame({"x": rng.choice(["a", "b"], 4_000), "y": rng.normal(size=4_000)})
     data = data.with_columns(y=pl.col("y") + 5 * (pl.col("x") == "b"))
     result = of.cross_validate("m: y ~ x", data)
-    table = result.exhibit("calibration").table.filter(pl.col("rows") > 300)
+    table = result.exhibit("lift").table.filter(pl.col("rows") > 300)
     # The control sorts all folds together, which splits each level by its fold's luck.
     control = result.predictions.filter(pl.col("m") < 2).group_by("m").agg(pl.mean("observed"))
     assert np.corrcoef(control["m"], control["observed"])[0, 1] < -0.9
     assert table.height <= 4
     assert_allclose(table["actual"], table["expected"], atol=0.06)
+
+
+@pytest.mark.parametrize(
+    "options", [{"group": "site", "folds": "loo"}, {"folds": "column(site)"}, {"time": "site"}]
+)
+@pytest.mark.parametrize("exhibit", ["calibration", "lift"])
+def test_errors_between_sites_or_periods_are_not_ranked_away(options, exhibit):
+    rng = np.random.default_rng(0)
+    site, x = np.repeat(np.arange(6), 500), rng.normal(size=3_000)
+    size, effect = rng.normal(size=(2, 6))[:, site]
+    data = {"site": site, "x": x, "size": size, "y": x / 3 + effect + rng.normal(size=3_000)}
+    result = of.cross_validate("m: y ~ x + size", data, **options)
+    lowest = result.exhibit(exhibit).table.row(0, named=True)
+    by_hand = result.predictions.sort("m").head(lowest["rows"])
+    assert lowest["actual"] == pytest.approx(by_hand["observed"].mean())
+    assert lowest["expected"] == pytest.approx(by_hand["m"].mean())
+
+
+@pytest.mark.parametrize(("end", "sign"), [(0, 1), (-1, -1)])
+def test_a_thin_tail_of_a_predictor_has_a_band_of_its_own(end, sign):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60_000)
+    claims = rng.poisson(np.where(sign * x < -2.4, 0.6, 0.3))
+    result = of.cross_validate("claims ~ x", {"x": x, "claims": claims}, family="poisson")
+    table = result.exhibit("by_predictor").table
+    assert table["actual_over_expected"][end] > 1.4
+    assert table["lower"][end] > table["expected"][end]
+    assert table["rows"].sum() == 60_000
+
+
+def test_a_tail_is_not_cut_too_thin_for_an_interval(frequency):
+    table = of_model(frequency, "by_predictor", "base").filter(predictor="age")
+    assert table["lower"][[0, -1]].null_count() == 0
 
 
 def test_the_lorenz_curve_encloses_the_gini_that_is_reported(frequency):

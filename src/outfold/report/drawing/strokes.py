@@ -43,7 +43,7 @@ def name_rows(axes: "Axes", names: Sequence[str], width: int = 24) -> None:
     axes.locator_params(axis="x", nbins=4)
 
 
-def name_columns(axes: "Axes", names: Sequence[str], most: int = 18) -> None:
+def name_columns(axes: "Axes", names: Sequence[str], most: int = 19) -> None:
     """Label up to ``most`` places along the bottom, slanting the labels if they would touch."""
     at = range(0, len(names), math.ceil(len(names) / most))
     texts = [label(names[index], 18) for index in at]

@@ -13,7 +13,7 @@ from outfold.report.exhibits.tabulation import MOST_SPLITS
 
 # Equal rows can differ in the last bits, depending on where in a block they were computed.
 _TIED = 1e-12
-_CAPPINGS = 4
+_CAPPINGS, _TAIL_CUTS = 4, 3
 _ROWS_PER_FOLD_BIN = 3
 
 
@@ -30,6 +30,24 @@ def _below_edges(weights: Vector, count: int) -> Integers:
     """Return how many values lie below each edge: those whose middle does."""
     middles = np.cumsum(weights) - weights / 2
     return np.asarray(np.searchsorted(middles, weights.sum() * np.arange(1, count) / count))
+
+
+def _tail_edges(values: Vector, weight: Vector, edge: float, fewest: float) -> Vector:
+    """Return edges below ``edge``, each with a third of the weight that the one before it has."""
+    edges = []
+    for _ in range(_TAIL_CUTS):
+        in_tail = values < edge
+        values, weight = values[in_tail], weight[in_tail]
+        if len(values) < 2 * fewest:
+            break
+        gaps, weights = _distinct(values, weight)
+        if not len(gaps):
+            break
+        edge = gaps[np.abs(np.cumsum(weights[:-1]) - weights.sum() / 3).argmin()]
+        if not fewest <= np.count_nonzero(values < edge) <= len(values) - fewest:
+            break
+        edges.append(edge)
+    return np.array(edges)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +72,20 @@ class Edges:
         for _ in range(_CAPPINGS if few else 0):
             weights = np.minimum(weights, weights.sum() / count)
         return cls(gaps[np.unique(np.clip(_below_edges(weights, count), 1, len(gaps)) - 1)])
+
+    def with_tails(self, values: Vector, weight: Vector, fewest: float) -> "Edges":
+        """Return the bins with each outer one cut again and again, a third of the way from its end.
+
+        No cut leaves fewer than ``fewest`` entries on either side.
+
+        >>> Edges(np.array([8.5, 9.5])).with_tails(np.arange(11.0), np.ones(11), 3).edges.tolist()
+        [2.5, 8.5, 9.5]
+        """
+        if not len(self.edges):
+            return self
+        lower = _tail_edges(values, weight, self.edges[0], fewest)
+        upper = _tail_edges(-values, weight, -self.edges[-1], fewest)
+        return Edges(np.sort(np.concatenate([lower, self.edges, -upper])))
 
     @property
     def count(self) -> int:

@@ -1,4 +1,8 @@
-"""The mean response against the mean prediction, in bins of held-out rows."""
+"""The mean response against the mean prediction, in bins of held-out rows.
+
+All folds are sorted together, as predictions are used. Ranks within each fold would hide a model's
+errors between the sites or periods that make the folds.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +17,7 @@ from outfold.report.drawing import strokes
 from outfold.report.drawing.panel import GREY, Panel
 from outfold.report.drawing.strokes import numbers
 from outfold.report.exhibits.binned import Binned, BinSums, bin_count
-from outfold.report.exhibits.bins import rank_bins
+from outfold.report.exhibits.bins import Edges
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.tabulation import Scope, Tabulator
@@ -44,7 +48,7 @@ def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     if len(scope.classes) <= 2:
         count = bin_count(scope, sample, _BINS)
         for name in scope.varying:
-            bins = rank_bins(sample.predicted[name], sample, scope.outline.splits, count)
+            bins = Edges.even(sample.predicted[name], sample.weight, count)
             yield Binned(scope, [name], bins)
         return
     count = bin_count(scope, sample, _BINS_PER_CLASS)
@@ -52,7 +56,7 @@ def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     commonest = np.argsort(-weights, kind="stable")[:_MOST_CLASSES]
     for event in sorted(commonest.tolist()):
         for name in scope.varying:
-            bins = rank_bins(sample.predicted[name][:, event], sample, scope.outline.splits, count)
+            bins = Edges.even(sample.predicted[name][:, event], sample.weight, count)
             yield _OfClass(scope, [name], bins, event)
 
 

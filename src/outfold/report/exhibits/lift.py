@@ -13,7 +13,7 @@ from outfold.report.drawing import strokes
 from outfold.report.drawing.panel import Panel, label
 from outfold.report.drawing.strokes import numbers
 from outfold.report.exhibits.binned import Binned, BinSums, bin_count
-from outfold.report.exhibits.bins import Bins, rank_bins
+from outfold.report.exhibits.bins import Bins, Edges, rank_bins
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.tabulation import Scope, Tabulator
@@ -51,7 +51,11 @@ def _disagreement(piece: Piece, pair: Sequence[str], by_ratio: bool) -> Vector:
 
 
 def _bins(scope: Scope, sample: Piece, values: Vector) -> Bins:
-    return rank_bins(values, sample, scope.outline.splits, bin_count(scope, sample, _BINS))
+    """Return bins by rank within each fold, if the folds differ only by chance."""
+    summary, count = scope.summary, bin_count(scope, sample, _BINS)
+    if summary["folds"]["scheme"].startswith("kfold") and "group" not in summary["roles"]:
+        return rank_bins(values, sample, scope.outline.splits, count)
+    return Edges.even(values, sample.weight, count)
 
 
 def _tabulate_lift(scope: Scope, sample: Piece) -> Iterator[Tabulator]:

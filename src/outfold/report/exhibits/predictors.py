@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BINS, _MOST_LEVELS, _MOST_PREDICTORS = 12, 16, 1_000
+_FEWEST_TAIL_EVENTS = 20
 _OTHER_LEVELS = "(all others)"
 _MOST_DRAWN = 16
 _SHORT_RANGE = re.compile(r"[\d.]{1,4} to [\d.]{1,4}|[\d.-]{1,8}|\(missing\)")
@@ -66,7 +67,17 @@ def _by_column(scope: Scope, sample: Piece, column: str) -> Tabulator:
         bins = Levels.heaviest(values, sample.weight, _MOST_LEVELS)
     else:
         bins = Edges.even(values, sample.weight, bin_count(scope, sample, _BINS), _MOST_LEVELS)
+        # A model is most often wrong at the ends, which a wide band would average away.
+        bins = bins.with_tails(values, sample.weight, _fewest_in_a_tail(scope, sample))
     return _ByColumn(scope, scope.models, bins, column)
+
+
+def _fewest_in_a_tail(scope: Scope, sample: Piece) -> float:
+    """Return how many entries it takes, on average, for a band's mean to say something."""
+    share = float(np.mean(sample.observed != 0))
+    if scope.classes:
+        share = min(share, 1 - share)
+    return _FEWEST_TAIL_EVENTS * scope.repeats / share if share else np.inf
 
 
 def _tabulate_predictors(scope: Scope, sample: Piece) -> list[Tabulator]:
