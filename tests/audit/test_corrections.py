@@ -71,6 +71,11 @@ def test_every_scheme_gets_a_correction_that_keeps_groups_apart(panel, options):
     json.dumps(audit.to_dict(), allow_nan=False)
 
 
+def test_the_study_for_renewals_gives_advice_even_without_a_time(panel):
+    audit = of.audit([KNN, "y ~ a"], panel.drop("year"))
+    assert of.cross_validate(**audit.arguments("For renewals")).verdict.startswith("Use 'm'")
+
+
 def test_an_id_with_gaps_is_still_measured(panel):
     frame = panel.with_columns(pl.col("customer").replace(3, None))
     audit = of.audit(KNN, frame)

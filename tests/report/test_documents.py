@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from command_line import outfold
 from matplotlib.text import Text
+from sklearn.model_selection import ShuffleSplit
 
 import outfold as of
 
@@ -55,6 +56,27 @@ def test_a_leak_is_shown_beside_the_verdict(motor):
     assert "Possible leak" in header
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"folds": "holdout(0.3)"},
+        {"folds": ShuffleSplit(2, test_size=0.3, random_state=0)},
+        {"time": "year", "folds": "rolling(min_train=2, horizon=2, step=1)"},
+    ],
+    ids=["holdout", "repeated", "overlapping"],
+)
+def test_rows_that_were_only_trained_on_are_not_counted_as_scored(motor, options):
+    result = of.cross_validate("power ~ age", motor, **options)
+    scored = result.predictions["row"].n_unique()
+    assert result.to_dict()["rows_scored"] == scored < motor.height
+    assert f"{motor.height:,} rows ({scored:,} scored)" in repr(result)
+
+
+def test_a_holdout_s_page_leads_with_the_rows_scored(motor):
+    of.cross_validate("power ~ 1", motor.head(200), folds="holdout(0.3)", report="r.html")
+    assert "<dt>Rows scored</dt><dd>60<small>of 200" in Path("r.html").read_text(encoding="utf-8")
+
+
 def test_the_page_s_command_repeats_the_study(motor, capsys):
     motor.write_csv("my policies.csv", separator=";")
     models = [
@@ -77,6 +99,7 @@ def test_names_stay_text_in_the_page_and_the_notebook(odd_names, odd_page):
     assert ">$x$</text>" in odd_page.read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(shutil.which("chromium") is None, reason="Chromium is not installed.")
 def test_a_browser_makes_no_request_and_runs_no_script(odd_page, tmp_path):
     def opened(content):
@@ -158,6 +181,7 @@ def test_a_notebook_shows_the_result_without_matplotlib():
     assert printed.endswith("False\n")
 
 
+@pytest.mark.slow
 def test_the_page_for_the_french_portfolio_is_under_3_mb(public_data):
     formula = "ClaimNb ~ Area + VehPower + VehAge + DrivAge + BonusMalus + VehBrand + Region"
     models = [f"base: {formula}", "more: base + VehGas + log(Density)"]

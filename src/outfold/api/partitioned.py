@@ -20,11 +20,17 @@ from outfold.engine.learner import Fitted, Learner, Setting
 from outfold.engine.run import Engine
 from outfold.errors import FitError, OutfoldError
 from outfold.options.study import Options
-from outfold.partitioned.outputs import check_predictions_folder, exhibit_tables, write_predictions
+from outfold.partitioned.outputs import (
+    check_predictions_folder,
+    exhibit_tables,
+    rows_scored,
+    write_predictions,
+)
 from outfold.partitioned.planning import open_source, plan_partitioned, require_supported_options
 from outfold.partitioned.scored import PartitionedScored, run_partitioned
 from outfold.report.progress import ProgressBar
 from outfold.report.record import DataRecord, Record, file_stamp, record_study
+from outfold.study.caveats import note_rows_scored
 from outfold.study.final import FittedModel, refit
 from outfold.study.running import claim_out
 from outfold.study.schema import Summary
@@ -47,6 +53,7 @@ def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Re
         with ProgressBar(names, options.progress) as bar:
             scored = run_partitioned(plan, bar)
             summary = summarise(scored, Engine())
+            note_rows_scored(summary, rows_scored(scored))
             result = Result(
                 summary, Partitioned(scored, exhibit_tables(scored, summary), described)
             )

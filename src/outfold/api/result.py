@@ -1,6 +1,6 @@
 """The result of a comparison."""
 
-import pickle
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -103,8 +103,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Return a copy of everything that ``--json`` prints."""
-        # For plain values this is a deep copy, ten times faster than copy.deepcopy.
-        return dict(pickle.loads(pickle.dumps(self.summary)))
+        return copy.deepcopy(dict(self.summary))
 
     @cached_property
     def _tables(self) -> Mapping[str, pl.DataFrame]:

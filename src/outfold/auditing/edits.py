@@ -27,7 +27,8 @@ def without_column(study: Study, column: str, instead: Node | None = None) -> di
         if not (dotted or reads(right)):
             return right
         text = str(_pruned(right, reads) or Number(1, "1"))
-        text += f" - {Name(column)}" if dotted else ""
+        if dotted:
+            text += f" - {Name(column)}"
         return parse(text if instead is None else f"{text} + {instead}")
 
     edited = {name: _edited(model, edit, reads) for name, model in study.models.items()}

@@ -10,6 +10,7 @@ class LeakKind:
     Attributes:
         harm: When it matters, for an audit's finding.
         advice: What to do, for a note of ``compare``, with ``{column}`` to be filled in.
+        suspicion: What was seen, for a verdict that it puts in doubt; also with ``{column}``.
         headings: Those of the error with the leak, and without it.
         in_a_predictor: Whether it lies in a column that models read, and not in the folds.
     """
@@ -17,6 +18,7 @@ class LeakKind:
     title: str
     harm: str = ""
     advice: str = ""
+    suspicion: str = ""
     headings: tuple[str, str] = ("leaky", "honest")
     in_a_predictor: bool = False
 
@@ -26,6 +28,7 @@ LEAKS = {
         "Outcome as a predictor",
         harm="It leaks unless it is known before the response is.",
         advice="Leave it out, unless it is known before the response.",
+        suspicion="{column} looks like a result of the response",
         headings=("with it", "without it"),
         in_a_predictor=True,
     ),
@@ -33,6 +36,7 @@ LEAKS = {
         "Predictor made from the response",
         harm="Each held-out row helped to make its own predictor.",
         advice="Use credibility(), which is learned in each fold.",
+        suspicion="{column} looks made from the response",
         headings=("with it", "corrected"),
         in_a_predictor=True,
     ),
@@ -41,6 +45,7 @@ LEAKS = {
         harm="A model is scored on records it was trained on. Remove the copies, or keep them in "
         "one fold.",
         advice="Remove the copies.",
+        suspicion="copies of a row lie on both sides of the folds",
         headings=("present folds", "copies together"),
     ),
     "repeated_groups": LeakKind(
@@ -48,6 +53,7 @@ LEAKS = {
         harm="That is a leak when predicting new customers or subjects, and fair when predicting "
         "renewals of known ones.",
         advice="That is fair for renewals; for new customers, use --group {column}.",
+        suspicion="rows of one {column} lie on both sides of the folds",
         headings=("present folds", "whole groups"),
     ),
     "time_order": LeakKind(
@@ -55,6 +61,7 @@ LEAKS = {
         harm="That is a leak when predicting the future, and fair when filling in the same "
         "periods.",
         advice="To measure a forecast, use --time {column}.",
+        suspicion="the folds train on later values of {column} than they score",
         headings=("present folds", "rolling"),
     ),
     "estimator_leak": LeakKind("Leaky estimator"),

@@ -1,24 +1,35 @@
-"""The leak checks that ``compare`` shows as notes."""
+"""The leak checks of ``compare``: its notes, and the advice that it holds back."""
+
+import shlex
 
 from outfold.auditing.kinds import LEAKS
 from outfold.auditing.leaks.detectors import find_signs
 from outfold.auditing.leaks.sample import QUICK, Search
 from outfold.auditing.leaks.sign import Sign
+from outfold.auditing.suspicion import withhold_advice
 from outfold.study.plan import Study
 from outfold.study.schema import Note, Summary
 
 
 def with_leak_notes(summary: Summary, study: Study) -> Summary:
-    """Return the summary with a note on each sign of a leak, before the notes on models."""
-    notes = summary["notes"]
-    first = next((at for at, note in enumerate(notes) if "model" in note), len(notes))
-    return {**summary, "notes": [*notes[:first], *leak_notes(study), *notes[first:]]}
+    """Return the summary with a note on each sign of a leak, and no advice that rests on one."""
+    signs, notes = _quick_signs(study), summary["notes"]
+    on_models = next((index for index, note in enumerate(notes) if "model" in note), len(notes))
+    noted: Summary = {
+        **summary,
+        "notes": [*notes[:on_models], *map(_note, signs), *notes[on_models:]],
+    }
+    return withhold_advice(noted, study, signs)
 
 
 def leak_notes(study: Study) -> list[Note]:
     """Return a note for each sign of a leak that can be seen without extra fits."""
+    return [_note(sign) for sign in _quick_signs(study)]
+
+
+def _quick_signs(study: Study) -> list[Sign]:
     return [
-        Note(code=sign.code, message=f"{sign.evidence} {_advice(sign)}")
+        sign
         for sign in find_signs(Search(study, QUICK))
         # Under a declared time, another note already says that the folds ignore it.
         if sign.strength in ("clear", "definite")
@@ -26,6 +37,7 @@ def leak_notes(study: Study) -> list[Note]:
     ]
 
 
-def _advice(sign: Sign) -> str:
-    advice = LEAKS[sign.code].advice.format(column=sign.columns[0])
-    return f"{advice} To measure the cost, run outfold audit."
+def _note(sign: Sign) -> Note:
+    advice = LEAKS[sign.code].advice.format(column=shlex.quote(sign.columns[0]))
+    message = f"{sign.evidence} {advice} To measure the cost, run outfold audit."
+    return Note(code=sign.code, message=message)

@@ -81,8 +81,10 @@ def for_new_groups(request: Request, column: str) -> Request | None:
 def for_renewals(request: Request, column: str, time: str | None) -> Request:
     """Return the study that scores known groups: in later periods, where there is a time."""
     later = for_forecast(request, time) if time else None
-    if later is None or request.study.data.group is not None:
-        return later or request
+    if later is None:  # Known groups are then meant to be on both sides.
+        return request.with_keywords(independent=True)
+    if request.study.data.group is not None:
+        return later
     return _first_that_runs([later.with_keywords(group=column)]) or later
 
 

@@ -59,12 +59,19 @@ def compare(
 
 def show(result: "Result", *, as_json: bool = False, detail: bool = False) -> None:
     """Print the result to standard output, and its notes to standard error."""
+    from outfold.report.reproduce import settling_command
     from outfold.report.terminal import render, render_notes
 
     summary = result.summary
     if as_json:
         print(json.dumps(summary, indent=1, allow_nan=False), flush=True)
     else:
-        print(render(summary, detail=detail), flush=True)
+        text = render(summary, detail=detail)
+        # Checked first, since making the record hashes the data.
+        if "suspected_leak" in summary and (
+            command := settling_command(summary, result.record, "  ")
+        ):
+            text += f"\n\n{command}"
+        print(text, flush=True)
     if notes := render_notes(summary, detail=detail):
         print(f"\n{notes}", file=sys.stderr)

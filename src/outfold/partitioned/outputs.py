@@ -29,6 +29,7 @@ from outfold.report.exhibits.worst_rows import add_groups
 from outfold.report.frame_files import write_frame
 from outfold.report.output_file import ADD_OVERWRITE
 from outfold.report.selection import featured_models
+from outfold.study.caveats import count_scored
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
 from outfold.study.summary import prediction_frame
@@ -52,6 +53,17 @@ def exhibit_tables(scored: PartitionedScored, summary: Summary) -> dict[str, pl.
     if (group := study.data.roles.group) is not None:
         add_groups(tables, partial(scored.cells, group))
     return tables
+
+
+def rows_scored(scored: PartitionedScored) -> int:
+    """Return how many rows some fold holds out."""
+    if scored.plan.study.folds.exhaustive:
+        return scored.rows
+    return int(scored.plan.rows.total((), _count_scored, scored.plan.study.rule))
+
+
+def _count_scored(data: Dataset, rule: FoldRule) -> int:
+    return count_scored(rule.folds(data))
 
 
 def _count_rows(data: Dataset, rule: FoldRule) -> tuple[Any, Any]:

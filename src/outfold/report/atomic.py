@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -10,7 +10,6 @@ from typing import BinaryIO
 import polars as pl
 
 from outfold.errors import OutfoldError
-from outfold.report.output_file import OutputFile
 
 UNFINISHED = ".outfold-unfinished-"
 
@@ -36,8 +35,3 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         if os.path.lexists(temporary):
             temporary.unlink()
-
-
-def check_writable(path: Path, is_ours: Callable[[Path], bool], *inputs: object) -> None:
-    """Refuse a path that cannot be written, is one of ``inputs``, or holds another's file."""
-    OutputFile(path, inputs).check()

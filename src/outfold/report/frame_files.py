@@ -13,7 +13,6 @@ from outfold.report.atomic import replacing
 from outfold.report.checksums import (
     BLANK_CHECKSUM,
     fill_checksum,
-    is_unedited,
     write_checksum_beside,
 )
 from outfold.report.output_file import OutputFile
@@ -96,8 +95,3 @@ def write_frame(frame: pl.DataFrame, path: Path) -> None:
     with replacing(path) as file:
         frame.write_parquet(content := io.BytesIO(), metadata={"outfold": BLANK_CHECKSUM})
         file.write(fill_checksum(content.getvalue()))
-
-
-def is_our_frame(path: Path, first_columns: Sequence[str], later: str = ".*") -> bool:
-    """Return whether outfold wrote the file."""
-    return is_unedited(path)

@@ -12,7 +12,7 @@ from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.notes import share_notes
 from outfold.report.numbers import error_digits
 from outfold.report.record import Record
-from outfold.report.reproduce import provenance, reproduction
+from outfold.report.reproduce import provenance, reproduction, settling_command
 from outfold.report.selection import leading_models
 from outfold.report.summary_tables import error_interval, further_tables, measures, ranking
 from outfold.report.table import Shown
@@ -44,6 +44,7 @@ def page_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record) ->
             basis=basis(summary, digits),
             sections=[{"exhibit": exhibit, "panels": _panels(exhibit)} for exhibit in exhibits],
             reproduction=reproduction(record).split("\n"),
+            settling=(settling_command(summary, record) or "").splitlines(),
             provenance=provenance(record),
             checksum=BLANK_CHECKSUM,
         )
@@ -64,9 +65,11 @@ def _outcome(summary: Summary) -> dict[str, Any]:
 def _panels(exhibit: Exhibit) -> list[tuple[str, Markup]]:
     from outfold.report.drawing.canvas import draw_svg
 
+    if not exhibit.drawn_on_page:
+        return []
     return [
         (panel.title, Markup(draw_svg(panel, f"{exhibit.name}{number}")))
-        for number, panel in enumerate(exhibit.panels if exhibit.drawn_on_page else ())
+        for number, panel in enumerate(exhibit.panels)
     ]
 
 

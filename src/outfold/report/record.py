@@ -153,8 +153,10 @@ def _texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
     """Return the shortest text of each model that can be read back from text."""
     texts: dict[str, str] = {}
     for name, model in models.items():
+        if not _has_text(model):
+            continue
         earlier = {other: models[other] for other in list(texts)[:_MOST_NAMED]}
-        for text in _spellings(name, repr(model), earlier) if _has_text(model) else ():
+        for text in _spellings(name, repr(model), earlier):
             named = {other: earlier[other] for other in earlier if other in text}
             with suppress(OutfoldError):
                 if repr(read_models({**named, name: text}, names)[name]) == repr(model):

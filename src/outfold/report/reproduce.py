@@ -2,22 +2,30 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from outfold.options.command import spell_command
 from outfold.report.command_text import wrap_command
 from outfold.report.record import Record, run_time
+from outfold.study.caveats import caveats
+from outfold.study.schema import Summary
 
 _TYPEABLE_NAME = re.compile(r"[^~:`(\s]([^~:`(]*[^~:`(\s])?")
 
 
 def reproduction(record: Record) -> str:
     """Return the command, or else the Python, that repeats the study."""
-    objects = record["python_models"] or record["python_options"] or record["y"]
-    models = record["models"].items()
-    typeable = all(name == text or _TYPEABLE_NAME.fullmatch(name) for name, text in models)
-    path = record["data"]["path"]
-    return _command(record, path) if path and typeable and not objects else _python(record)
+    command = _command(record, "compare", {})
+    return _python(record) if command is None else wrap_command(command)
+
+
+def settling_command(summary: Summary, record: Record, indent: str = "") -> str | None:
+    """Return the command that settles a suspected leak, if there is one that a shell can spell."""
+    if (leak := caveats(summary).get("suspected_leak")) is None:
+        return None
+    command = _command(record, leak["command"], leak["options"])
+    return None if command is None else wrap_command(command, indent)
 
 
 def _options(record: Record) -> dict[str, Any]:
@@ -25,11 +33,16 @@ def _options(record: Record) -> dict[str, Any]:
     return record["options"] | ({"dask": "local"} if partitioned else {})
 
 
-def _command(record: Record, path: str) -> str:
-    models = (
-        text if name == text else f"{name}: {text}" for name, text in record["models"].items()
-    )
-    return wrap_command(spell_command(path, _options(record), models))
+def _command(record: Record, verb: str, added: Mapping[str, Any]) -> str | None:
+    path = record["data"]["path"]
+    if path is None or record["python_models"] or record["python_options"] or record["y"]:
+        return None
+    models = []
+    for name, text in record["models"].items():
+        if name != text and not _TYPEABLE_NAME.fullmatch(name):
+            return None
+        models.append(text if name == text else f"{name}: {text}")
+    return spell_command(path, {**_options(record), **added}, models, verb)
 
 
 def _literal(value: Any) -> str:

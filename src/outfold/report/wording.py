@@ -2,6 +2,7 @@
 
 from outfold.errors import counted
 from outfold.report.numbers import Digits
+from outfold.study.caveats import caveats
 from outfold.study.schema import Summary, WinnerSummary
 
 
@@ -24,7 +25,10 @@ def heading(summary: Summary) -> str:
         split += f", grouped by {roles['group']}"
     if folds["seed"] is not None:
         split += f", seed {folds['seed']}"
-    return f"{counted(summary['rows'], 'row')}, {split}. Error: {error}; lower is better."
+    rows = counted(summary["rows"], "row")
+    if (scored := caveats(summary).get("rows_scored")) is not None:
+        rows += f" ({scored:,} scored)"
+    return f"{rows}, {split}. Error: {error}; lower is better."
 
 
 def verdict(summary: Summary) -> str:

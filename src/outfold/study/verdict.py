@@ -40,6 +40,18 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
     return _among(ranked, summary["sweeps"]) if base is None else _against(base, ranked)
 
 
+def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:
+    """Return what replaces the closing sentence when a leak may explain the errors."""
+    ranked = [model for model in summary["models"] if model["cv"] is not None]
+    settle = f"To settle it, {remedy}."
+    if len(ranked) == 1:
+        return f"{summary['verdict']} But a leak may make that too low: {suspicion}. {settle}"
+    return (
+        f"Choose no model yet. {_names(ranked[:1])} has the lowest error, but a leak may explain "
+        f"the ranking: {suspicion}. {settle}"
+    )
+
+
 def _alone(model: ModelSummary, level: float, *, has_rivals: bool) -> str:
     start = f"Expect {_names([model])} to have"
     if has_rivals:

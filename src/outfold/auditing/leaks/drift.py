@@ -96,7 +96,7 @@ def _times(sample: Sample, index: int) -> tuple[Vector, bool] | None:
 def _are_calendar_numbers(values: Vector) -> bool:
     """Return whether whole numbers all read as years, as yyyymm, or as yyyymmdd.
 
-    >>> [_are_calendar_numbers(np.array(own)) for own in ([2020, 2021], [202012], [202013])]
+    >>> [_are_calendar_numbers(np.array(run)) for run in ([2020, 2021], [202012], [202013])]
     [True, True, False]
     """
     for least, largest in ((19000101, 31), (190001, 12)):

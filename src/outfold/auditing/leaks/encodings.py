@@ -163,10 +163,12 @@ def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
     count, found = len(sample.search.predictors), dict[int, Sign]()
     labels = sample.whole & (sample.distinct > 1) & (sample.distinct < len(sample))
     fractions = [p for p in range(count) if not sample.whole[p] and sample.names[p] not in known]
+    if not fractions:
+        return []
     weight = sample.search.data.weight[sample.rows]
     surplus = weight * (sample.response - np.average(sample.response, weights=weight))
     responses = (*(event * 1.0 for event in sample.events), sample.response, sample.totals, surplus)
-    for source in np.flatnonzero(labels)[:100].tolist() if fractions else ():
+    for source in np.flatnonzero(labels)[:100].tolist():
         first, second, equal = neighbours(sample.values[source])
         a, b = first[equal][:5000], second[equal][:5000]
         steps = np.sign(sample.values[:, a][fractions] - sample.values[:, b][fractions])

@@ -81,7 +81,7 @@ def _is_like_a_rank(y: Vector, x: Vector) -> bool:
     slopes = sliding_window_view(np.diff(y) / np.diff(x), 9)
     relative = slopes[:, 4] / np.median(slopes, axis=1)
     overshoots, reversals = np.count_nonzero(relative > 2), np.count_nonzero(relative < 0)
-    return bool(overshoots >= max(10 * (1 + reversals), len(relative) / 8))
+    return bool(overshoots >= 10 * (1 + reversals) and overshoots >= len(relative) / 8)
 
 
 def _judge_rounding(response: Vector, column: Vector, noise: float, slips: int) -> Exactness:
@@ -101,9 +101,8 @@ def _judge_rounding(response: Vector, column: Vector, noise: float, slips: int) 
     off_line = column - column.mean() - centred * (centred @ column) / (centred @ centred)
     if off_line.std() < unit + response_unit:
         # Rounding stops dead at half a unit, but it takes many points to see that noise does not.
-        width = float(np.ptp(off_line))
-        widest = min(float(1.15 * (unit + response_unit)), float(4.2 * off_line.std()))
-        stops_dead = 0.8 * finest <= width <= widest
+        width, widest = float(np.ptp(off_line)), 1.15 * (unit + response_unit)
+        stops_dead = 0.8 * finest <= width <= widest and width <= 4.2 * off_line.std()
         return "definite" if stops_dead and len(moves) >= _MANY_POINTS else None
     is_designed = np.mean(np.isclose(steps, np.median(steps))) > 0.8
     return None if is_designed else "clear"

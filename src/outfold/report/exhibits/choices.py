@@ -70,7 +70,8 @@ def _choice_panels(model: ModelSummary) -> Iterator[Panel]:
         values = [value for fold in by_fold if isinstance(value := fold.get(key), float)]
         # Estimates seldom recur: they are then counted in ranges, or not at all.
         if values and (not counts or len(set(values)) > min(len(counts), folds / 2)):
-            title += f" (none in {folds - len(values)} of {folds})" if len(values) < folds else ""
+            if len(values) < folds:
+                title += f" (none in {folds - len(values)} of {folds})"
             yield Panel(title, partial(_estimates, values, final.get(key)), strokes.rows_height(3))
         elif counts:
             shown = dict(list(counts.items())[:_MOST_LINES])

@@ -1,0 +1,86 @@
+"""Whether a sign of a leak could explain a study's ranking, and what would settle that."""
+
+import shlex
+from collections.abc import Sequence
+
+from outfold.auditing.kinds import LEAKS
+from outfold.auditing.leaks.sign import Sign
+from outfold.engine.learner import columns_of
+from outfold.errors import shorten
+from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
+from outfold.options.command import option_words
+from outfold.study.caveats import SuspectedLeak, caveats
+from outfold.study.plan import Study
+from outfold.study.schema import ModelSummary, Summary
+from outfold.study.verdict import doubting_sentences
+
+_FEWEST_GROUPS, _ROWS_COUNTED = 20, 10_000
+
+
+def withhold_advice(summary: Summary, study: Study, signs: Sequence[Sign]) -> Summary:
+    """Return the summary, with a verdict that recommends nothing if a sign could explain it."""
+    if summary["verdict"] is None or summary["best"] is None:
+        return summary
+    sign = next((sign for sign in signs if _could_mislead(sign, summary, study)), None)
+    if sign is None:
+        return summary
+    kind, suspected = LEAKS[sign.code], _suspected(sign, study)
+    suspicion = kind.suspicion.format(column=repr(shorten(sign.columns[0])))
+    remedy = "run outfold audit with the same arguments"
+    if suspected["options"]:
+        remedy = f"run it again with {shlex.join(option_words(suspected['options']))}"
+    if not kind.in_a_predictor:
+        remedy += "; or, if the rows are independent, add --independent"
+    doubted: Summary = {**summary, "verdict": doubting_sentences(summary, suspicion, remedy)}
+    caveats(doubted)["suspected_leak"] = suspected
+    return doubted
+
+
+def _could_mislead(sign: Sign, summary: Summary, study: Study) -> bool:
+    ranked = [model for model in summary["models"] if model["cv"] is not None]
+    best = ranked[0]
+
+    def reads_it(model: ModelSummary) -> bool:
+        learner = study.candidates[study.place_of(model["name"])].learner
+        return sign.columns[0] in columns_of([learner])
+
+    if LEAKS[sign.code].in_a_predictor:
+        return any(reads_it(model) for model in ranked if model is best or model["in_best_set"])
+    if study.options.independent:
+        return False
+    if sign.code == "time_order":
+        # Only a model that reads the time can gain by it. Among linear models that all do, none
+        # is likely to gain much more than the others.
+        is_linear = bool(best["coefficients"])
+        return reads_it(best) and not (is_linear and all(map(reads_it, ranked)))
+    if sign.code == "repeated_groups":
+        # Folds in time order meet known groups only as often as a forecast would.
+        return study.data.time is None or study.folds.kind not in ("rolling", "holdout")
+    return True
+
+
+def _suspected(sign: Sign, study: Study) -> SuspectedLeak:
+    """Return the sign with ``--group``, where that alone is sure to run, and else with an audit."""
+    column = sign.columns[0]
+    if sign.code == "repeated_groups" and _can_group_by(column, study):
+        command, options = "compare", {"group": column}
+    else:
+        command, options = "audit", {}
+    return SuspectedLeak(
+        code=sign.code, columns=list(sign.columns), command=command, options=options
+    )
+
+
+def _can_group_by(column: str, study: Study) -> bool:
+    scheme, data = study.scheme, study.data
+    is_drawn = isinstance(scheme, KFold | LeaveOneOut) or (
+        isinstance(scheme, Holdout) and not scheme.column
+    )
+    if not is_drawn or data.group is not None:
+        return False
+    labels = study.table.frame[column]
+    if labels.has_nulls():
+        return False
+    folds = study.folds.count // study.folds.repeats if isinstance(scheme, KFold) else 0
+    groups = labels.gather(data.features.rows[:_ROWS_COUNTED]).n_unique()
+    return groups >= max(folds, _FEWEST_GROUPS)
