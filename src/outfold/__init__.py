@@ -13,24 +13,9 @@ if TYPE_CHECKING:
     from outfold.folds.shuffled import Holdout as Holdout
     from outfold.folds.shuffled import KFold as KFold
     from outfold.folds.shuffled import LeaveOneOut as LeaveOneOut
-    from outfold.study.constructors import GLM as GLM
-    from outfold.study.constructors import KNN as KNN
-    from outfold.study.constructors import Boost as Boost
-    from outfold.study.constructors import ElasticNet as ElasticNet
-    from outfold.study.constructors import Estimator as Estimator
-    from outfold.study.constructors import Forest as Forest
-    from outfold.study.constructors import Function as Function
-    from outfold.study.constructors import Given as Given
-    from outfold.study.constructors import Lasso as Lasso
-    from outfold.study.constructors import Ridge as Ridge
-    from outfold.study.constructors import Tree as Tree
     from outfold.study.final import FittedModel as FittedModel
     from outfold.study.model import Sweep as Sweep
-    from outfold.study.wrappers import BestSubset as BestSubset
-    from outfold.study.wrappers import Choose as Choose
-    from outfold.study.wrappers import Screen as Screen
-    from outfold.study.wrappers import Stepwise as Stepwise
-    from outfold.study.wrappers import Tune as Tune
+    from outfold.study.public import *  # noqa: F403
 
 # Names load on first use, so that `outfold --help` imports no numerical library.
 _HOMES = {
@@ -42,12 +27,12 @@ _HOMES = {
     "api.validate": "cross_validate",
     "folds.rolling": "Rolling",
     "folds.shuffled": "FoldColumn Holdout KFold LeaveOneOut",
-    "study.constructors": (
-        "GLM KNN Boost ElasticNet Estimator Forest Function Given Lasso Ridge Tree"
-    ),
     "study.final": "FittedModel",
     "study.model": "Sweep",
-    "study.wrappers": "BestSubset Choose Screen Stepwise Tune",
+    "study.public": (
+        "GLM ElasticNet Lasso Ridge Tree Forest KNN Boost LightGBM Given Estimator Function "
+        "Screen Stepwise BestSubset Choose Tune"
+    ),
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 

@@ -7,14 +7,27 @@ import pytest
 import sklearn
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import clone
+from sklearn.cluster import KMeans
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_selection import SelectFromModel, SelectKBest, mutual_info_regression
+from sklearn.frozen import FrozenEstimator
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
-from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    PredefinedSplit,
+    ShuffleSplit,
+    cross_val_predict,
+)
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 from small_study import TABLE, changed, fitted, note, plan, predicted, run, scored
@@ -27,10 +40,10 @@ SPLITTER = PredefinedSplit(TABLE["fold"])
 SMALL = {"n_estimators": 4, "n_jobs": 1}
 
 
-def by_hand(estimator, keyword, y=Y, weight=W, prior=W):
+def by_hand(estimator, keyword, y=Y, weight=W):
     predictions = np.empty(len(y))
     for train, held in SPLITTER.split():
-        weights = {keyword: weight[train] / prior[train].mean()}
+        weights = {keyword: weight[train]}
         predictions[held] = clone(estimator).fit(X[train], y[train], **weights).predict(X[held])
     return predictions
 
@@ -45,8 +58,13 @@ def by_hand(estimator, keyword, y=Y, weight=W, prior=W):
         (GridSearchCV(Ridge(), {"alpha": [30]}, cv=2), "sample_weight"),
         (TransformedTargetRegressor(Ridge(30)), "sample_weight"),
         (ensemble.StackingRegressor([("a", Ridge())], cv=2), "sample_weight"),
+        (
+            make_pipeline(ensemble.AdaBoostRegressor(random_state=0, n_estimators=3)),
+            "adaboostregressor__sample_weight",
+        ),
+        (make_pipeline(RidgeCV(cv=2)), "ridgecv__sample_weight"),
     ],
-    ids=["plain", "pipeline", "nested", "search", "target", "stack"],
+    ids=["plain", "pipeline", "nested", "search", "target", "stack", "unrouted", "own search"],
 )
 def test_weights_reach_the_last_step_with_routing_on_or_off(estimator, keyword, routing):
     with sklearn.config_context(enable_metadata_routing=routing):
@@ -66,7 +84,7 @@ def test_boosting_libraries_fit_the_rate_weighted_by_exposure(estimator):
     count, e = TABLE["count", "e"].to_numpy().T
     model = of.Estimator(estimator, "count ~ x + z")
     ours = predicted(model, family="poisson", exposure="e", folds=SPLITTER)
-    assert_allclose(ours, e * by_hand(estimator, "sample_weight", count / e, e, np.ones(120)), 1e-5)
+    assert_allclose(ours, e * by_hand(estimator, "sample_weight", count / e, e), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +111,19 @@ def test_class_weights_follow_their_labels():
         (make_pipeline(StandardScaler(), KNeighborsRegressor()), {"weight": "w"}, "ignore .* 'w'"),
         (SVC(), {}, "no probabilities"),
         (Ridge, {}, "not an estimator"),
+        (
+            ensemble.VotingRegressor([("a", Ridge()), ("b", KNeighborsRegressor())]),
+            {"weight": "w"},
+            "KNeighborsRegressor cannot take weights",
+        ),
+        (Ridge(alpha=-1), {}, "'alpha' parameter of Ridge"),
+        (GridSearchCV(make_pipeline(Ridge()), {"alpha": [1]}), {}, "'alpha'.*'ridge__alpha'"),
+        (GridSearchCV(Ridge(), {}, cv=(pair for pair in [])), {}, "cannot be copied"),
+        (KMeans(), {}, "does not predict a response"),
+        (MultinomialNB(), {}, "no negative values, and 'x'"),
+        (make_pipeline(make_column_transformer(("drop", ["g"])), Ridge()), {}, "picks 'g'"),
+        (make_pipeline(CountVectorizer(), Ridge()), {}, "one column of text"),
+        (KernelRidge(kernel="precomputed"), {}, "each of the 120 rows, and X has 1"),
     ],
 )
 def test_an_estimator_that_cannot_do_the_job_is_refused(estimator, options, words):
@@ -181,13 +212,6 @@ def test_boosting_takes_more_levels_than_scikit_learn_allows():
     assert scored("boost(y ~ f, max_iter=2)", data)["status"] == "ok"
 
 
-def test_inner_splits_that_ignore_groups_are_refused_or_noted():
-    with pytest.raises(of.OutfoldError, match="ignoring 'g'"):
-        plan("boost(y ~ x, early_stopping=true)", group="g")
-    result = run(of.Screen(of.Estimator(RidgeCV(), "y ~ x"), 1), group="g")
-    assert "RidgeCV splits" in note(result, "inner_split")
-
-
 def test_given_predictions_are_totals_and_are_marked():
     result = run(["count ~ x", "m: given(z)"], family="poisson", exposure="e")
     assert_allclose(result.predictions["m"], TABLE["z"])
@@ -205,7 +229,172 @@ def test_a_tree_is_the_same_in_any_unit(x):
     assert_allclose(predicted("tree(count ~ x)", TABLE.with_columns(x), **options), expected)
 
 
-def test_a_target_encoder_that_ignores_the_weights_is_noted():
-    model = of.Estimator(make_pipeline(TargetEncoder(), Ridge()), "y ~ f")
-    assert "credibility()" in note(run(model, weight="w"), "unweighted_step")
-    assert not note(run(model), "unweighted_step")
+def test_steps_that_ignore_the_weights_or_the_time_are_named():
+    def cautions(estimator, **roles):
+        study = plan(of.Estimator(estimator, "y ~ f"), **roles)
+        return dict(study.learners[0].cautions(study.data))
+
+    encoded = make_pipeline(TargetEncoder(), Ridge())
+    assert "credibility()" in cautions(encoded, weight="w")["unweighted_step"]
+    assert "later ones" in cautions(encoded, time="t")["inner_split"]
+    assert not cautions(encoded, group="g")
+    search = GridSearchCV(Ridge(), {"alpha": [1]}, scoring=lambda model, X, y: 0)
+    assert "scorer of GridSearchCV" in cautions(search, weight="w")["unweighted_step"]
+    assert "credibility()" in note(
+        run(of.Estimator(encoded, "y ~ f"), weight="w"), "unweighted_step"
+    )
+
+
+LABELS = [(-1, 1), (2, 10), (False, True), ("Yes", "no"), (1.0, 2.0)]
+
+
+@pytest.mark.parametrize("labels", LABELS, ids=str)
+@pytest.mark.parametrize("wrap", [np.asarray, lambda y: pd.Series(y, dtype="category")])
+def test_a_classifier_is_fitted_to_the_labels_themselves(labels, wrap):
+    y = np.array(labels)[TABLE["event"]]
+    classifier = LogisticRegression(class_weight={labels[0]: 9, labels[1]: 1})
+    theirs = clone(classifier).fit(X, y)
+    ours = fitted(classifier, X, y=wrap(y)).estimator
+    assert ours.classes_.tolist() == theirs.classes_.tolist()
+    assert_allclose(ours.coef_, theirs.coef_)
+    assert_allclose(of.Estimator(classifier).fit(X, y).predict_proba(X), theirs.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    "classifier",
+    [
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.1),
+        ensemble.RandomForestClassifier(2, random_state=0),
+        SVC(),
+    ],
+    ids=["threshold", "ties", "no probabilities"],
+)
+def test_the_decision_is_the_classifiers_own(classifier):
+    y = np.array(["Yes", "no"])[TABLE["event"]]
+    study = plan(classifier, X, y, loss="error")
+    decided = study.learners[0].fit(study.data, study.setting).predict(study.data.features).decided
+    theirs = clone(classifier).fit(X, y).predict(X)
+    assert [study.data.classes[int(at)] for at in decided] == theirs.tolist()
+
+
+class Holder:
+    """Has no get_params, so a clone of it is a copy."""
+
+    def __init__(self, model):
+        self.model = model
+
+    def fit(self, X, y):
+        return self
+
+    def predict(self, X):
+        return self.model.predict(X)
+
+
+FITTED = DecisionTreeRegressor().fit(X, Y)
+
+
+def as_column(X, predict):
+    return predict(X)[:, None]
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        FrozenEstimator(FITTED),
+        ensemble.VotingRegressor([("old", FrozenEstimator(FITTED)), ("new", Ridge())]),
+        GridSearchCV(Pipeline([("m", Ridge())]), {"m": [FrozenEstimator(FITTED)]}, cv=2),
+        make_pipeline(SelectFromModel(FITTED, prefit=True), Ridge()),
+        make_pipeline(FunctionTransformer(as_column, kw_args={"predict": FITTED.predict}), Ridge()),
+        Holder(FITTED),
+        Holder(LGBMRegressor(verbose=-1, **SMALL).fit(X, Y).booster_),
+    ],
+    ids=["frozen", "member", "grid", "prefit", "method", "holder", "booster"],
+)
+def test_an_earlier_fit_is_refused_unless_it_is_declared(estimator):
+    with pytest.raises(of.OutfoldError, match="pretrained=True"):
+        plan(estimator, X, Y)
+    assert scored(of.Estimator(estimator, pretrained=True), X, Y)["status"] == "ok"
+
+
+def test_a_fit_that_cloning_drops_is_no_leak():
+    warm = ensemble.GradientBoostingRegressor(warm_start=True, n_estimators=5)
+    assert_allclose(predicted(clone(warm).fit(X, Y), X, Y), predicted(warm, X, Y))
+
+
+def test_an_estimator_that_is_its_own_clone_starts_afresh_in_each_fold():
+    class Hoarder:
+        def __init__(self):
+            self.known = {}
+
+        def __sklearn_clone__(self):
+            return self
+
+        def fit(self, X, y):
+            self.known.update(zip(X[:, 0], y, strict=True))
+            return self
+
+        def predict(self, X):
+            return [self.known.get(x, 0) for x in X[:, 0]]
+
+    assert not predicted(Hoarder(), X, Y).any()
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        GridSearchCV(
+            Ridge(),
+            {"alpha": np.logspace(0, 3, 9)},
+            cv=ShuffleSplit(1, test_size=3),
+            scoring="neg_mean_squared_error",
+        ),
+        GridSearchCV(Pipeline([("m", Ridge())]), {"m": [ensemble.ExtraTreesRegressor(1)]}, cv=2),
+        make_pipeline(TargetEncoder(), Ridge()),
+        make_pipeline(SelectKBest(mutual_info_regression, k=2), Ridge()),
+    ],
+    ids=["splitter", "grid member", "target encoder", "score function"],
+)
+def test_one_seed_gives_one_answer(estimator):
+    counts = np.random.default_rng(0).integers(0, 3, (120, 12)) * 1.0
+    first, again, *others = (
+        predicted(estimator, counts, TABLE["count"] + 0.5, folds=SPLITTER, seed=seed)
+        for seed in (0, 0, 1, 2)
+    )
+    assert_allclose(first, again, rtol=0)
+    assert not np.allclose(first, others)
+
+
+def test_editing_a_model_after_the_run_changes_nothing():
+    pipeline, signs, depths = make_pipeline(Ridge(1.0)), [1, 0], of.Sweep(1, 2)
+    models = {
+        "pipeline": of.Screen(of.Estimator(pipeline), 2),
+        "boost": of.Boost(max_iter=3, monotonic_cst=signs),
+        "tree": of.Tune(of.Tree(max_depth=depths), folds=2),
+    }
+    result, expected = run(models, X, Y), run(models, X, Y)
+    predictions, record = (
+        {name: expected.refit(name).predict(X) for name in models},
+        expected.record,
+    )
+    pipeline.set_params(ridge__alpha=1e6)
+    signs[0], depths.texts = -1, ("8", "9")
+    models["boost"].set_params(max_iter=1)
+    result.refit("pipeline").estimator.set_params(ridge__alpha=1e6)
+    assert result.record["models"] == record["models"]
+    for name in models:
+        assert_allclose(result.refit(name).predict(X), predictions[name])
+
+
+def test_saved_work_is_reused_only_for_the_same_inputs_and_requests(tmp_path):
+    def check(estimator, X):
+        options = {"weight": W, "out": tmp_path / "run", "overwrite": True}
+        assert_allclose(predicted(estimator, X, Y, **options), predicted(estimator, X, Y, weight=W))
+
+    check(Ridge(), sparse.csr_array(X))
+    check(Ridge(), sparse.csr_array(X**2))
+    check(make_pipeline(StandardScaler(), Ridge(30)), X)
+    with sklearn.config_context(enable_metadata_routing=True):
+        check(make_pipeline(StandardScaler().set_fit_request(sample_weight=True), Ridge(30)), X)
+    for seen in (Y, -Y):
+        old = SelectFromModel(Ridge().fit(X, seen * (X[:, 0] if seen is Y else 1)), prefit=True)
+        check(of.Estimator(make_pipeline(old, Ridge()), pretrained=True), X)

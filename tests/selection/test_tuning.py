@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, LeaveOneOut, PredefinedSplit, cross_val_predict
-from small_study import TABLE, fitted, note, predicted, run, scored, simulate
+from small_study import TABLE, fitted, note, plan, predicted, run, scored, simulate
 
 import outfold as of
 
@@ -110,6 +111,40 @@ def test_a_minimum_at_the_edge_of_an_ordered_list_is_noted():
     assert "most complex" in note(run(models, ordered=True), "sweep_edge")
     assert run(models).one_se is None
     assert run(models, ordered=True, folds="holdout").one_se is None
+
+
+def tried(model, **options):
+    return list(plan(model, **options).learners[0].labels)
+
+
+def test_trials_are_a_seeded_sample_of_a_grid_of_any_size():
+    model = (
+        "tune(tree(y ~ poly(x, {1..9}), max_depth={1..999}, min_samples_leaf={1..999}), trials=7)"
+    )
+    assert len({tuple(trial.values()) for trial in tried(model)}) == 7
+    assert tried(model) == tried(model) != tried(model, seed=1)
+    assert all(len({trial[name] for trial in tried(model)}) > 2 for name in tried(model)[0])
+
+
+def test_the_winner_of_the_trials_is_the_model_with_those_settings():
+    model = fitted("tune(tree(y ~ x, max_depth={1..9}, min_samples_leaf={1..30}), trials=4)")
+    assert_allclose(model.predict(TABLE), fitted(of.Tree("y ~ x", **model.choices)).predict(TABLE))
+
+
+def test_more_trials_than_cells_try_the_whole_grid():
+    assert tried("tune(y ~ poly(x, {1..3}), trials=9)") == tried("tune(y ~ poly(x, {1..3}))")
+
+
+def test_trials_may_draw_from_distributions_simplest_first():
+    ridge = of.Estimator(Ridge(), "y ~ x", alpha=stats.loguniform(0.01, 100))
+    alphas = [trial["alpha"] for trial in tried(of.Tune(ridge, trials=20))]
+    assert alphas == sorted(set(alphas), reverse=True)
+    assert (len(alphas), alphas[0] > 10, alphas[-1] < 0.1) == (20, True, True)
+    tree = of.Tree("y ~ x", max_depth=stats.randint(1, 3), min_samples_leaf={5, 9})
+    assert len(tried(of.Tune(tree, trials=40))) == 4
+    assert scored(of.Tune(tree, trials=2))["status"] == "ok"
+    with pytest.raises(of.OutfoldError, match=r"loguniform\(0.01, 100\).*trials="):
+        plan(of.Tune(ridge))
 
 
 def test_each_folds_penalty_is_counted():

@@ -48,9 +48,11 @@ class Digest:
         elif isinstance(value, Mapping) and (kind is dict or _origin(kind)):
             self._add_all("mapping", value.items())
         elif is_dataclass(value) and _is_ours(kind):
+            if getattr(value, "keeps_a_fit", False):
+                raise UnknownIdentityError("its fitted part")
             self.markers.update(value.markers() if isinstance(value, Scheme) else ())
-            own = (getattr(value, field.name) for field in fields(value) if field.init)
-            self._add_all(kind.__qualname__, own)
+            given = (getattr(value, field.name) for field in fields(value) if field.init)
+            self._add_all(kind.__qualname__, given)
         else:
             self._add_all("foreign", _describe(value))
 
@@ -102,9 +104,14 @@ def _describe(value: Any) -> Sequence[object]:
     if origin[0].startswith("pandas") and hasattr(value, "construct_array_type"):
         levels = getattr(value, "categories", None)
         return [repr(value), None if levels is None else [*map(repr, levels)]]
+    if origin[0].startswith("scipy.sparse") and value.format == "csr":
+        return [origin, value.shape, value.data, value.indices, value.indptr]
     if hasattr(value, "get_params") and _is_cloned_afresh(value):
+        from sklearn import get_config
+
         output = getattr(value, "_sklearn_output_config", None)
-        return [origin, value.get_params(deep=False), output]
+        requests = str(getattr(value, "_metadata_request", ""))
+        return [origin, value.get_params(deep=False), output, requests, get_config()]
     if origin[0].startswith("sklearn.model_selection") and hasattr(value, "get_n_splits"):
         return [origin, vars(value)]
     raise UnknownIdentityError(origin[1])

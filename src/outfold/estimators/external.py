@@ -3,49 +3,120 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
+from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.learner import Fitted, Learner, Prediction, Setting
+from outfold.engine.learner import Choices, Fitted, Learner, Prediction, Remark, Setting
 from outfold.errors import FitError, ModelError
-from outfold.estimators.inputs import Encoding, FrameStyle, MatrixInputs, RawInputs
+from outfold.estimators.inputs import Inputs
 from outfold.models.checks import require_modelled
 from outfold.models.smearing import smearing_factor
 from outfold.solvers.families import Family
-from outfold.terms.encoder import check_width
 from outfold.terms.formula import Formula
 
-Predictor = Callable[[Any], Any]
+Cautions: TypeAlias = list[tuple[str, str]]
+
+
+def take_rows(X: Any, rows: Integers) -> Any:
+    """Return some rows of a matrix, a frame or a list, by position."""
+    if isinstance(X, list):
+        return [X[row] for row in rows]
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.flags.f_contiguous:
+        return X.T.take(rows, axis=1).T  # Several times faster for a matrix laid out by columns.
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """One fit's inputs. ``weight`` is None when the study has no weight or exposure."""
+    """One fit's inputs. ``weight`` is None when the study has no weight or exposure.
+
+    ``rows`` has the same rows' groups and times, and the study's classes.
+    """
 
     X: Any
     y: Vector
     weight: Vector | None
-    classes: tuple[str, ...]
-    seed: int
-    code_columns: list[int]
+    rows: Dataset
+    setting: Setting
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Integers) -> "Training":
+        """Return the given rows."""
+        weight = None if self.weight is None else self.weight[rows]
+        X = take_rows(self.X, rows)
+        return Training(X, self.y[rows], weight, self.rows.take(rows), self.setting)
+
+    def in_time_order(self) -> "Training":
+        """Return the rows from the earliest, if they have a time. Ties keep their order."""
+        time = self.rows.time
+        if time is None or (np.diff(time) >= 0).all():
+            return self
+        ordered = self.take(np.argsort(time, kind="stable"))
+        if hasattr(ordered.X, "reset_index"):
+            return replace(ordered, X=ordered.X.reset_index(drop=True))
+        return ordered
+
+    def as_class_rows(self) -> "Training":
+        """Return the inputs with a share of events, as in 3 of 10 trials, as two weighted rows."""
+        if self.rows.classes or np.isin(self.y, (0, 1)).all():
+            return self
+        row_weight = 1 if self.weight is None else self.weight
+        weight = (np.array([1 - self.y, self.y]) * row_weight).ravel()
+        kept = np.flatnonzero(weight)
+        is_event, source = np.divmod(kept, len(self))
+        doubled = self.take(source)
+        rows = doubled.rows
+        if rows.group is None:  # No inner split may part a row's events from its other trials.
+            rows = replace(rows, group=source)
+        return replace(doubled, y=is_event.astype(np.float64), weight=weight[kept], rows=rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """What a fit made. ``estimator`` is the other library's own object.
+
+    ``predict`` gives values for ``X``, and ``decide`` a classifier's own choice of class from ``X``
+    and those values. ``on_training`` holds the training rows' values, if the fit had them anyway.
+    """
+
+    estimator: Any
+    predict: Callable[[Any], Any]
+    decide: Callable[[Any, Matrix], Vector] | None = None
+    rounds: int | None = None
+    on_training: Matrix | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class ExternalFit(Fitted):
-    """A fitted estimator with its encoding. ``estimator`` is the other library's own object."""
+    """A fitted estimator with its encoding."""
 
-    inputs: MatrixInputs | RawInputs
-    estimator: Any
-    predictor: Predictor
+    inputs: Inputs
+    trained: Trained
     classes: int
     smearing: float | None = None
 
+    @property
+    def estimator(self) -> Any:
+        """The other library's own object."""
+        return self.trained.estimator
+
+    def choices(self) -> Choices:
+        return {} if self.trained.rounds is None else {"rounds": self.trained.rounds}
+
     def predict(self, rows: Features) -> Prediction:
-        X, remarks = self.inputs.make(rows)
-        values = np.asarray(self.predictor(X), dtype=np.float64)
+        trained, decided = self.trained, None
+        remarks: tuple[Remark, ...] = ()
+        values = rows.memo.get(trained)
+        if values is None:
+            X, remarks = self.inputs.make(rows)
+            values = np.asarray(trained.predict(X), dtype=np.float64)
+            if trained.decide is not None:
+                decided = trained.decide(X, values)
         if values.shape == (len(rows), 1) or (self.classes <= 2 and values.shape == (len(rows), 2)):
             values = values[:, -1]
         wanted = (len(rows), self.classes) if self.classes > 2 else (len(rows),)
@@ -53,16 +124,18 @@ class ExternalFit(Fitted):
             raise FitError(f"It predicted an array of shape {values.shape}, not {wanted}.")
         if self.smearing is not None:
             values = np.exp(values) * self.smearing
-        return Prediction(values, remarks)
+        return Prediction(values, remarks, decided)
 
 
 @dataclass(frozen=True, eq=False)
 class ExternalLearner(Learner):
-    """A model with a formula for its columns, whose fitting is done by other code."""
+    """A model with a formula for its columns, whose fitting is done by other code.
+
+    With ``keeps_gaps``, it receives missing predictors as missing.
+    """
 
     formula: Formula
-    encoding: Encoding
-    style: FrameStyle
+    keeps_gaps: bool
 
     @property
     def formulas(self) -> tuple[Formula, ...]:
@@ -72,83 +145,64 @@ class ExternalLearner(Learner):
         return replace(self, formula=formula)
 
     @property
+    def handles_gaps(self) -> bool:
+        return self.keeps_gaps
+
+    @property
     @abstractmethod
     def title(self) -> str:
         """The model's name for a message."""
 
-    @abstractmethod
-    def takes_weights(self) -> bool:
-        """Return whether weights can reach the fit."""
+    def unweighted_part(self) -> str | None:
+        """Return the name of a part of the model that cannot take weights, if there is one."""
+        return None
+
+    def takes_offsets(self) -> bool:
+        """Return whether offsets can reach the fit."""
+        return False
+
+    def cautions(self, data: Dataset) -> Cautions:
+        """Return the code and message of what the model does that cannot be put right."""
+        return []
 
     @abstractmethod
-    def train(self, training: Training) -> tuple[Any, Predictor]:
-        """Return the fitted object, and the function that predicts with it."""
+    def learn_inputs(self, train: Dataset, setting: Setting) -> Inputs:
+        """Return the way from any rows to the model's ``X``."""
+
+    @abstractmethod
+    def train(self, training: Training, inputs: Any) -> Trained:
+        """Return the fit. ``inputs`` is what ``learn_inputs`` gave."""
+
+    def training_weight(self, train: Dataset) -> Vector:
+        """Return the weights that the fit receives."""
+        return train.weight.copy()
 
     def check(self, data: Dataset, setting: Setting) -> None:
-        if self.formula.offsets:
+        if self.formula.offsets and not self.takes_offsets():
             raise ModelError(
-                f"{self.title} cannot honour offset({self.formula.offsets[0]}). "
-                "For exposure, use --exposure; otherwise make the column a predictor."
+                f"{self.title} cannot honour offset({self.formula.offsets[0]}). For exposure, use "
+                "--exposure; otherwise make the column a predictor, or use lightgbm()."
             )
-        if data.weighted and not self.takes_weights():
+        if data.weighted and (part := self.unweighted_part()) is not None:
             role = "weight" if data.roles.weight else "exposure"
             raise ModelError(
-                f"{self.title} cannot take weights, so it would ignore the {role} column "
+                f"{part} cannot take weights, so it would ignore the {role} column "
                 f"{data.roles.columns()[role]!r}. Use a model that can, or leave out --{role}."
             )
         if self.formula.log_response:
             require_modelled(self.formula, Family(), data)
-        if self.encoding == "raw":
-            RawInputs.learn(self.formula, data, self.style)
-        else:
-            check_width(self.formula, data.features)
 
     def fit(self, train: Dataset, setting: Setting) -> ExternalFit:
-        inputs: MatrixInputs | RawInputs
-        if self.encoding == "raw":
-            inputs, codes = RawInputs.learn(self.formula, train, self.style), list[int]()
-        else:
-            inputs = MatrixInputs.learn(self.formula, train, ordinal=self.encoding == "ordinal")
-            codes = inputs.code_columns
+        inputs = self.learn_inputs(train, setting)
         y = np.log(train.response) if self.formula.log_response else train.response.copy()
-        # Many estimators regularise by absolute weight; the prior weight's scale must not matter.
-        weight = train.weight / train.prior_weight.mean() if train.weighted else None
+        weight = self.training_weight(train) if train.weighted else None
         X = inputs.make(train.features)[0]
-        training = Training(X, y, weight, train.classes, setting.seed, codes)
-        fit = ExternalFit(inputs, *self.train(training), len(train.classes))
+        trained = self.train(Training(X, y, weight, train.select(()), setting), inputs)
+        if (on_training := trained.on_training) is not None:
+            trained = replace(trained, on_training=None)
+            train.features.memo[trained] = on_training
+        fit = ExternalFit(inputs, trained, len(train.classes))
         if not self.formula.log_response:
             return fit
         residuals = np.log(train.response) - fit.predict(train.features).values
         return replace(fit, smearing=smearing_factor(residuals, train.weight, setting.loss))
-
-
-@dataclass(frozen=True, eq=False)
-class Probabilities:
-    """Predicts a column for every class of the study, from a classifier that saw only some."""
-
-    classifier: Any
-    seen: Any
-    classes: int
-
-    def __call__(self, X: Any) -> Matrix:
-        chances = np.zeros((X.shape[0], self.classes))
-        if len(self.seen) == 1:
-            chances[:, self.seen] = 1
-        elif hasattr(self.classifier, "predict_proba"):
-            chances[:, self.seen] = self.classifier.predict_proba(X)
-        else:
-            chances[np.arange(len(chances)), self.seen[self.classifier.predict(X).astype(int)]] = 1
-        return chances
-
-
-def as_class_rows(training: Training) -> Training:
-    """Return the inputs with a share of events, as in 3 of 10 trials, as two weighted rows."""
-    if training.classes or np.isin(training.y, (0, 1)).all():
-        return training
-    share, size = training.y, len(training.y)
-    weight = (
-        np.array([1 - share, share]) * (1 if training.weight is None else training.weight)
-    ).ravel()
-    kept = np.flatnonzero(weight)
-    X = training.X.iloc[kept % size] if hasattr(training.X, "iloc") else training.X[kept % size]
-    return replace(training, X=X, y=(kept >= size).astype(np.float64), weight=weight[kept])

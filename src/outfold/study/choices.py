@@ -24,17 +24,17 @@ def _values(choices: Choices) -> Iterator[tuple[str, Iterable[str]]]:
             yield key, [_label(value)]
 
 
-def _range_of(penalty: str) -> str:
-    """Return the step of the series 1, 2, 5, 10 that holds a penalty.
+def _range_of(number: str) -> str:
+    """Return the step of the series 1, 2, 5, 10 that holds a number.
 
     >>> _range_of("0.00043")
     '0.0002 to 0.0005'
     """
-    leading, power = f"{float(penalty):.15e}".split("e")
+    leading, power = f"{float(number):.15e}".split("e")
     for low, high in pairwise((1, 2, 5, 10)):
         if low <= float(leading) < high:
             return f"{float(f'{low}e{power}'):g} to {float(f'{high}e{power}'):g}"
-    return penalty
+    return number
 
 
 def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
@@ -47,7 +47,8 @@ def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
     for choices in by_fold:
         for key, values in _values(choices):
             counts.setdefault(key, Counter()).update(values)
-    # Each fold tunes on a grid of its own, so exact penalties hardly ever recur.
-    if len(penalties := counts.get("penalty", Counter())) > max(penalties.total() / 2, 3):
-        counts["penalty"] = Counter(map(_range_of, penalties.elements()))
+    # Each fold has a grid of penalties and a stopping point of its own, so these seldom recur.
+    for key in ("penalty", "rounds"):
+        if len(found := counts.get(key, Counter())) > max(found.total() / 2, 3):
+            counts[key] = Counter(map(_range_of, found.elements()))
     return {key: dict(counter.most_common()) for key, counter in counts.items() if counter}

@@ -1,20 +1,21 @@
-"""The public constructors of single models. Model text is only a spelling of these."""
+"""The single models. Model text is only a spelling of these.
+
+A class here whose ``word`` is in lower case can be written as text. ``public`` makes it a
+constructor for users.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, TypeAlias, cast, get_args
+from typing import Any, ClassVar, Self, TypeAlias
 
 from outfold.engine.learner import Learner
 from outfold.errors import ModelError, shorten
 from outfold.estimators.builtin import BuiltinLearner, Kind
-from outfold.estimators.estimator import (
-    EstimatorLearner,
-    FunctionLearner,
-    is_classifier,
-    parts_of,
-    will_offer,
-)
+from outfold.estimators.hist_boost import BoostLearner
 from outfold.estimators.inputs import Encoding
+from outfold.estimators.lightgbm_boost import LightGBMLearner, lightgbm_release
+from outfold.estimators.lightgbm_options import read_options
+from outfold.estimators.parts import exact_copy, is_classifier, will_offer
 from outfold.models.given import GivenLearner
 from outfold.models.glm import GlmLearner
 from outfold.models.net import NetLearner
@@ -22,13 +23,16 @@ from outfold.options.checks import one_of, real_number, yes_or_no
 from outfold.selection.learned import with_learned_terms
 from outfold.selection.tune import RULES, TunedPenalty
 from outfold.solvers.net import Mix
+from outfold.study.booster_settings import read_directions, read_rounds
 from outfold.study.context import Context
 from outfold.study.model import Model, Sweep, spell
+from outfold.study.users_models import estimator_learner, function_learner
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Name
 
 ALL_COLUMNS = "~ ."
 Number: TypeAlias = float | Sweep | set[float]
+Names: TypeAlias = str | list[str] | Sweep | None
 
 
 class GLM(Model):
@@ -43,6 +47,10 @@ class GLM(Model):
         link: str | Sweep | None = None,
     ) -> None:
         super().__init__(formula, family=family, link=link)
+
+    def __repr__(self) -> str:
+        formula, *changed = self.arguments()
+        return super().__repr__() if changed else formula
 
     def build(self, context: Context) -> Learner:
         formula = context.formula(self.parts[0])
@@ -73,15 +81,15 @@ class ElasticNet(Model):
         super().__init__(formula, **ratio, penalty=penalty, rule=rule, **settings)
 
     def build(self, context: Context) -> Learner:
-        formula, own = context.formula(self.parts[0]), self.settings
-        objective = context.objective(formula, own["family"], own["link"])
-        ratio = real_number(own.get("l1_ratio", self._l1_ratio), "l1_ratio", 0, 1)
-        mix = Mix(ratio, yes_or_no(own["standardize"], "standardize"))
-        rule = one_of(own["rule"], "rule", RULES)
-        if own["penalty"] is None:
+        formula, settings = context.formula(self.parts[0]), self.settings
+        objective = context.objective(formula, settings["family"], settings["link"])
+        ratio = real_number(settings.get("l1_ratio", self._l1_ratio), "l1_ratio", 0, 1)
+        mix = Mix(ratio, yes_or_no(settings["standardize"], "standardize"))
+        rule = one_of(settings["rule"], "rule", RULES)
+        if settings["penalty"] is None:
             net = NetLearner(formula, objective, mix, 0.0)
-            return TunedPenalty(net, context.inner_folds(own["folds"]), rule)
-        penalty = real_number(own["penalty"], "penalty", 0, 1e100)
+            return TunedPenalty(net, context.inner_folds(settings["folds"]), rule)
+        penalty = real_number(settings["penalty"], "penalty", 0, 1e100)
         net = NetLearner(formula, objective, mix, penalty)
         return with_learned_terms(net if penalty else GlmLearner(formula, objective), objective)
 
@@ -124,17 +132,18 @@ class _Builtin(Model):
         super().__init__(formula, family=family, **options)
 
     def build(self, context: Context) -> Learner:
-        formula, options = context.formula(self.parts[0]), dict(self.settings)
+        options = dict(self.settings)
+        # scikit-learn's trees take gaps, unless they are monotone.
+        takes_gaps = self.word != "knn" and options.get("monotonic_cst") is None
+        keeps_gaps = takes_gaps and context.keeps_gaps
+        formula = context.formula(self.parts[0], keeps_gaps=keeps_gaps)
         objective = context.objective(formula, options.pop("family"))
         if self.word == "knn" and "k" in options:
             if "n_neighbors" in options:
                 raise ModelError("knn() has both k and n_neighbors, which are one. Remove one.")
             options["n_neighbors"] = options.pop("k")
-        encoding: Encoding = "ordinal" if self.word == "boost" else "onehot"
-        model = BuiltinLearner(
-            formula, encoding, context.style, self.word, objective.family, options
-        )
-        return with_learned_terms(model, objective)
+        learner = BuiltinLearner(formula, keeps_gaps, objective.family, options, self.word)
+        return with_learned_terms(learner, objective)
 
 
 class Tree(_Builtin):
@@ -149,16 +158,108 @@ class Forest(_Builtin):
     word = "forest"
 
 
-class Boost(_Builtin):
-    """Histogram gradient boosting. ``options`` go to scikit-learn."""
-
-    word = "boost"
-
-
 class KNN(_Builtin):
     """The ``k`` nearest neighbours, on standardised columns unless ``scale=False``."""
 
     word = "knn"
+
+
+class Boost(Model):
+    """Histogram gradient boosting, stopped early unless ``max_iter`` is given.
+
+    ``increasing`` and ``decreasing`` name monotone terms. ``options`` go to scikit-learn.
+    """
+
+    word, open_ended = "boost", True
+
+    def __init__(
+        self,
+        formula: str = ALL_COLUMNS,
+        *,
+        family: str | None = None,
+        increasing: Names = None,
+        decreasing: Names = None,
+        **options: Any,
+    ) -> None:
+        monotone = {"increasing": increasing, "decreasing": decreasing}
+        super().__init__(formula, family=family, **monotone, **options)
+
+    def build(self, context: Context) -> Learner:
+        options = dict(self.settings)
+        formula = context.formula(self.parts[0], keeps_gaps=context.keeps_gaps)
+        objective = context.objective(formula, options.pop("family"))
+        directions = read_directions(options, formula, context.names)
+        if directions and options.get("monotonic_cst") is not None:
+            raise ModelError(
+                "boost() has monotonic_cst beside increasing or decreasing. Remove it."
+            )
+        rounds, stopping = read_rounds(options, "max_iter", "n_iter_no_change")
+        learner = BoostLearner(
+            formula, context.keeps_gaps, objective.family, options, rounds, stopping, directions
+        )
+        return with_learned_terms(learner, objective)
+
+
+class LightGBM(Model):
+    """LightGBM with the family's objective, stopped early unless ``n_estimators`` is given.
+
+    It boosts on top of the model ``start``, which is fitted to the same rows. ``increasing`` and
+    ``decreasing`` name monotone terms. ``options`` go to LightGBM.
+    """
+
+    word, open_ended = "lightgbm", True
+
+    def __init__(
+        self,
+        formula: str = ALL_COLUMNS,
+        *,
+        start: Any = None,
+        family: str | None = None,
+        increasing: Names = None,
+        decreasing: Names = None,
+        **options: Any,
+    ) -> None:
+        parts = [formula] if start is None else [formula, start]
+        monotone = {"increasing": increasing, "decreasing": decreasing}
+        super().__init__(*parts, family=family, **monotone, **options)
+
+    def arguments(self) -> list[str]:
+        arguments = super().arguments()
+        if len(self.parts) > 1:
+            arguments[1] = f"start={arguments[1]}"
+        return arguments
+
+    def build(self, context: Context) -> Learner:
+        options = dict(self.settings)
+        formula = context.formula(self.parts[0], keeps_gaps=context.keeps_gaps)
+        objective = context.objective(formula, options.pop("family"))
+        directions = read_directions(options, formula, context.names)
+        options = read_options(options)
+        rounds, stopping = read_rounds(options, "num_iterations", "early_stopping_round")
+        start = self.parts[1].build(context) if len(self.parts) > 1 else None
+        if start is not None:
+            if formula.log_response:
+                raise ModelError(
+                    f"start= predicts {formula.response!r}, not its log. Remove the log, and use "
+                    "family=gamma."
+                )
+            # An offset that the two share is already in the start's predictions.
+            applied = start.formulas[0].offsets
+            formula = replace(
+                formula, offsets=tuple(o for o in formula.offsets if o not in applied)
+            )
+        learner = LightGBMLearner(
+            formula,
+            context.keeps_gaps,
+            objective.family,
+            options,
+            rounds,
+            stopping,
+            directions,
+            start,
+            lightgbm_release(),
+        )
+        return with_learned_terms(learner, objective)
 
 
 class Given(Model):
@@ -185,7 +286,8 @@ class Estimator(Model):
     """Any scikit-learn-compatible estimator or pipeline, on the formula's columns.
 
     ``encode`` is ``"onehot"``, ``"ordinal"`` or ``"raw"`` (a frame, with factors as they are). By
-    default, a pipeline that picks or encodes columns gets ``"raw"``. ``params`` may be sweeps.
+    default, only what the estimator cannot take is encoded. ``pretrained`` states that a frozen or
+    fitted part never saw these rows. ``params`` may be sweeps.
     """
 
     word, open_ended = "Estimator", True
@@ -196,19 +298,25 @@ class Estimator(Model):
         formula: str = ALL_COLUMNS,
         *,
         encode: Encoding | None = None,
+        pretrained: bool = False,
         **params: Any,
     ) -> None:
-        complete = hasattr(estimator, "fit") and will_offer(estimator, "predict")
-        if isinstance(estimator, type) or not complete:
+        is_complete = hasattr(estimator, "fit") and will_offer(estimator, "predict")
+        if isinstance(estimator, type) or not is_complete:
             raise ModelError(
                 f"{shorten(spell(estimator))} is not an estimator. Pass an object with fit and "
                 "predict, such as Ridge(), or a formula."
             )
-        super().__init__(formula, encode=encode, **params)
+        super().__init__(formula, encode=encode, pretrained=pretrained, **params)
         self.estimator = estimator
 
-    def __repr__(self) -> str:
-        return super().__repr__().replace("(", f"({spell(self.estimator)}, ", 1)
+    def arguments(self) -> list[str]:
+        return [spell(self.estimator), *super().arguments()]
+
+    def detached(self) -> Self:
+        other = super().detached()
+        other.estimator = exact_copy(self.estimator)
+        return other
 
     def family(self) -> Any:
         return "binomial" if self.classifies() else None
@@ -217,46 +325,15 @@ class Estimator(Model):
         return is_classifier(self.estimator)
 
     def build(self, context: Context) -> Learner:
-        formula, params = context.formula(self.parts[0]), dict(self.settings)
-        estimator = self.estimator
-        encoding = _encoding(
-            params.pop("encode") or ("raw" if _wants_frame(estimator) else "onehot")
-        )
-        if params:
-            from sklearn.base import clone
-
-            try:
-                estimator = clone(estimator).set_params(**params)
-            except (ValueError, TypeError) as error:
-                raise ModelError(str(error)) from None
-        style = replace(context.style, categorical=_wants_categories(estimator))
-        model = EstimatorLearner(formula, encoding, style, estimator)
-        return with_learned_terms(model, context.objective(formula))
-
-
-def _encoding(word: Any) -> Encoding:
-    return cast(Encoding, one_of(word, "encode", get_args(Encoding)))
-
-
-def _wants_frame(estimator: Any) -> bool:
-    endings = ("Encoder", "ColumnTransformer", "FunctionTransformer", "Vectorizer")
-    for part in parts_of(estimator):
-        listed = not isinstance(getattr(part, "categorical_features", None), str | None)
-        if listed or type(part).__name__.endswith(endings):
-            return True
-    return any(getattr(part, "enable_categorical", False) for part in parts_of(estimator))
-
-
-def _wants_categories(estimator: Any) -> bool:
-    """Return whether the estimator itself takes factors, but only in a categorical type."""
-    library = type(estimator).__module__.partition(".")[0]
-    return library in ("xgboost", "lightgbm") or hasattr(estimator, "categorical_features")
+        learner = estimator_learner(self.estimator, self.parts[0], self.settings, context)
+        return with_learned_terms(learner, context.objective(learner.formula))
 
 
 class Function(Model):
-    """A function ``fit(X, y)``, or ``fit(X, y, weight)``, that returns a function of new ``X``.
+    """A function ``fit(X, y)`` that returns a function of new ``X``.
 
-    ``X`` is the kind of table that was passed in or, with ``encode="onehot"``, a numeric matrix.
+    It may also name ``weight``, ``group`` and ``time``. ``X`` is the kind of table that was passed
+    in or, with ``encode="onehot"``, a numeric matrix.
     """
 
     word = "Function"
@@ -267,11 +344,9 @@ class Function(Model):
         super().__init__(formula, encode=encode)
         self.function = fit
 
-    def __repr__(self) -> str:
-        return super().__repr__().replace("(", f"({spell(self.function)}, ", 1)
+    def arguments(self) -> list[str]:
+        return [spell(self.function), *super().arguments()]
 
     def build(self, context: Context) -> Learner:
-        formula = context.formula(self.parts[0])
-        encoding = _encoding(self.settings["encode"])
-        model = FunctionLearner(formula, encoding, context.style, self.function)
-        return with_learned_terms(model, context.objective(formula))
+        learner = function_learner(self.function, self.parts[0], self.settings["encode"], context)
+        return with_learned_terms(learner, context.objective(learner.formula))

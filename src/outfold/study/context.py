@@ -1,13 +1,18 @@
 """What a model needs to know about its study in order to become a learner."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
+
+import polars as pl
 
 from outfold.data.dataset import Roles
 from outfold.data.names import Names
 from outfold.data.prepare import missing_flag
-from outfold.errors import ModelError
+from outfold.data.table import Table
+from outfold.errors import DataError, ModelError
 from outfold.estimators.inputs import FrameStyle
+from outfold.estimators.stored import StoredInputs
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import KFold
 from outfold.folds.splitter import Splitter
@@ -30,15 +35,53 @@ class Context:
     dot: tuple[str, ...]
     style: FrameStyle
     incomplete: frozenset[str] = frozenset()
+    keeps_gaps: bool = False
+    """Whether a model that handles missing predictors is to receive them."""
+    seed: int = 0
+    table: Table = field(default_factory=lambda: Table(pl.DataFrame()))
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    """The response's own value for each class."""
+    has_x_and_y: bool = False
+    """Whether the user passed a frame or an array, and the response's values beside it."""
+    is_texts: bool = False
+    """Whether that ``X`` was one list of texts."""
+    stored: StoredInputs | None = None
+    """That ``X``, if no table can hold it."""
     markers: set[str] = field(default_factory=set)
     """The columns that inner fold schemes read, gathered as models are built."""
     _formulas: dict[Node, Formula] = field(default_factory=dict, init=False)
 
-    def formula(self, node: Node) -> Formula:
-        """Return the formula on the study's columns."""
+    def formula(
+        self, node: Node, *, keeps_gaps: bool = False, takes_stored: bool = False
+    ) -> Formula:
+        """Return the formula on the study's columns, with a flag for each column that is filled.
+
+        A model that ``keeps_gaps`` has only the columns of its learned terms filled.
+        """
         if (formula := self._formulas.get(node)) is None:
             formula = self._formulas[node] = self._build(node)
-        return formula
+        if self.stored is not None and formula.terms and not takes_stored:
+            raise DataError(
+                f"X is sparse or has over two dimensions (shape {self.stored.matrix.shape}), so "
+                "only an estimator or a function can take it. Pass a dense matrix of rows by "
+                "columns."
+            )
+        if not self.incomplete:
+            return formula
+        filled = formula.columns
+        if keeps_gaps:
+            filled = tuple(name for call in formula.from_response for name in columns_in(call))
+        flags = [missing_flag(name) for name in dict.fromkeys(filled) if name in self.incomplete]
+        for taken in self.names.columns.keys() & flags:
+            raise ModelError(f"--missing fill needs the name {taken!r} for a flag. Rename it.")
+        return formula.with_terms([*formula.terms, *((Name(flag),) for flag in flags)])
+
+    def has_gaps(self, name: str) -> bool:
+        """Return whether the input has a column of this name with a value missing."""
+        if name not in self.names.columns:
+            return False
+        column = self.table.column(name)
+        return column.has_nulls() or (column.dtype.is_float() and column.is_nan().any())
 
     def _build(self, node: Node) -> Formula:
         left, right = split_formula(node)
@@ -50,23 +93,21 @@ class Context:
                     f"offset({offset}) would count the exposure {self.roles.exposure!r} twice. "
                     "Remove the offset: --exposure already handles it."
                 )
-        flagged = [missing_flag(name) for name in formula.columns if name in self.incomplete]
-        for taken in self.names.columns.keys() & flagged:
-            raise ModelError(f"--missing fill needs the name {taken!r} for a flag. Rename it.")
-        flags = tuple((Name(name),) for name in flagged)
-        return replace(formula, terms=formula.terms + flags) if flags else formula
+        return formula
 
     def objective(self, formula: Formula, family: Any = None, link: Any = None) -> Objective:
         """Return the model's family and link. A logged response means least squares."""
-        own = self.family if family is None else read_family(family)
+        fitted_by = self.family if family is None else read_family(family)
         if formula.log_response:
-            if link is not None or (family is not None and own.power != 0):
+            if link is not None or (family is not None and fitted_by.power != 0):
                 raise ModelError(
                     f"log({formula.response}) is fitted by least squares, so it takes no family "
                     f"or link. To use one, model {formula.response} itself."
                 )
-            own = Family()
-        return Objective(own, Link(own.default_link if link is None else str(link).lower()))
+            fitted_by = Family()
+        return Objective(
+            fitted_by, Link(fitted_by.default_link if link is None else str(link).lower())
+        )
 
     def inner_folds(self, folds: Any) -> InnerFolds:
         """Return the folds that a wrapper asks for. A bare number keeps the study's kind."""

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from outfold.data.columns import as_factor
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, frame_kind, load_table
@@ -15,7 +13,7 @@ from outfold.data.prepare import Dropped, prepare_rows
 from outfold.data.table import Table
 from outfold.engine.learner import Learner, Setting, columns_of
 from outfold.errors import ModelError, SplitError, shorten, suggest
-from outfold.estimators.inputs import FrameStyle
+from outfold.estimators.stored import StoredInputs, needs_storing
 from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme, with_time_zone
@@ -34,6 +32,7 @@ from outfold.study.settle import (
     settle_roles,
     settle_scheme,
 )
+from outfold.study.source import class_labels, frame_style, is_texts, is_x_and_y
 from outfold.study.sweeps import Variant, expand
 from outfold.terms.conditions import require_known_levels
 from outfold.terms.nodes import columns_in
@@ -113,7 +112,8 @@ class Study:
 @one_blas_thread()
 def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     """Return the study, having checked everything that can be checked without fitting."""
-    table = load_table(source, options.reading)
+    stored = StoredInputs.of(source) if needs_storing(source) else None
+    table = load_table(source if stored is None else stored.stand_in(), options.reading)
     specs = read_models(models, Names(table.frame.columns))
     table, roles = settle_roles(table, source, y, specs, options)
     names = Names(table.frame.columns)
@@ -122,9 +122,21 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
         scheme.check_positions(table.frame.height)
     selected = select_rows(table, names, options.where)
     family, as_classes = settle_family(table, roles, specs, options, selected)
-    reserved = {*roles.columns().values(), *scheme.fold_columns()}
+    reserved = {*roles.columns().values(), *scheme.fold_columns(), *table.index_columns}
     dot = tuple(name for name in names.columns if name not in reserved)
-    context = Context(names, roles, family, dot, _style(source, table))
+    context = Context(
+        names,
+        roles,
+        family,
+        dot,
+        frame_style(source if stored is None else None, table),
+        keeps_gaps=options.missing != "fill",
+        seed=options.seed,
+        table=table,
+        has_x_and_y=is_x_and_y(source, y),
+        is_texts=is_texts(source),
+        stored=stored,
+    )
 
     candidates = _build(specs, context)
     formulas = [formula for candidate in candidates for formula in candidate.learner.formulas]
@@ -132,20 +144,25 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     offsets = {
         name for formula in formulas for node in formula.offsets for name in columns_in(node)
     }
+    all_handle_gaps = all(candidate.learner.handles_gaps for candidate in candidates)
+    missing = options.missing or ("keep" if all_handle_gaps else "drop")
     data, dropped = prepare_rows(
         table,
         roles,
         predictors,
         markers=sorted({*scheme.markers(), *context.markers}),
         selected=selected,
-        fill=set(predictors) - offsets if options.missing == "fill" else (),
+        fill=() if missing == "drop" else set(predictors) - offsets,
         as_classes=as_classes,
     )
     # As codes, a fold column takes a byte for each row, and serves as the folds' own labels.
     coded = {name: as_factor(data.markers[name]) for name in scheme.fold_columns()}
     data = with_time_zone(replace(data, markers={**data.markers, **coded}), table)
-    if data.features.incomplete:
-        context = replace(context, incomplete=data.features.incomplete)
+    if dropped.filled:  # The record must give the same rows with any of these models.
+        options = replace(options, missing=missing)
+    labels = class_labels(data.classes, table, roles.response, source, y)
+    if data.features.incomplete or (labels and any(model.classifies() for model in specs.values())):
+        context = replace(context, incomplete=data.features.incomplete, labels=labels)
         candidates = _build(specs, context)
 
     loss = settle_loss(options, family, data)
@@ -170,34 +187,26 @@ def _build(specs: Mapping[str, Model], context: Context) -> tuple[Candidate, ...
         variants += [(name, variant) for variant in expand(model)]
         check_sweep_size(len(variants))
     candidates = tuple(
-        Candidate(name + v.suffix, name, v, v.model.build(context)) for name, v in variants
+        Candidate(name + variant.suffix, name, variant, variant.model.build(context))
+        for name, variant in variants
     )
     if len({candidate.name for candidate in candidates}) < len(candidates):
         raise ModelError("A model has the same name as a candidate in a sweep. Rename it.")
     return candidates
 
 
-def _style(source: Any, table: Table) -> FrameStyle:
-    if frame_kind(source) == "pandas" and source.ndim == 2:
-        return FrameStyle("pandas", {str(name): kind for name, kind in source.dtypes.items()})
-    return FrameStyle(
-        "numpy" if isinstance(source, np.ndarray | list) else "polars", table.frame.schema
-    )
-
-
 def sequences(study: Study) -> dict[str, Sequence[int]]:
     """Return each ordered sequence of candidates by name, as positions from the simplest."""
-    places: dict[str, list[int]] = {}
-    for place, candidate in enumerate(study.candidates):
-        places.setdefault(candidate.parent, []).append(place)
-    ordered = {
-        name: sorted(own, key=lambda place: study.candidates[place].variant.complexity or 0)
-        for name, own in places.items()
-    }
+    by_parent: dict[str, list[int]] = {}
+    for index, candidate in enumerate(study.candidates):
+        by_parent.setdefault(candidate.parent, []).append(index)
+    complexity = [candidate.variant.complexity for candidate in study.candidates]
+    for indices in by_parent.values():
+        indices.sort(key=lambda index: complexity[index] or 0)
     if study.options.ordered:
-        return {"models": [place for own in ordered.values() for place in own]}
+        return {"models": [index for indices in by_parent.values() for index in indices]}
     return {
-        name: own
-        for name, own in ordered.items()
-        if len(own) > 1 and study.candidates[own[0]].variant.complexity is not None
+        name: indices
+        for name, indices in by_parent.items()
+        if len(indices) > 1 and complexity[indices[0]] is not None
     }

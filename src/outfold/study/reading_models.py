@@ -23,12 +23,11 @@ MOST_WRAPPERS = 6
 
 _BY_WORD: dict[str, type[Model]] = {
     kind.word: kind
-    for kind in (
-        *(GLM, constructors.Lasso, constructors.Ridge, constructors.ElasticNet, Given),
-        *(constructors.Tree, constructors.Forest, constructors.Boost, constructors.KNN),
-        *(wrappers.Screen, wrappers.Stepwise, wrappers.BestSubset, wrappers.Tune, wrappers.Choose),
-    )
+    for module in (constructors, wrappers)
+    for kind in vars(module).values()
+    if isinstance(kind, type) and issubclass(kind, Model) and vars(kind).get("word", "").islower()
 }
+_MODEL_ARGUMENTS = ("formula", "model", "start")
 # A colon also crosses terms, so it ends a name only after one word or before a space.
 _NAMED = re.compile(r"\s*(?:([\w.]+)\s*:|([^~:`(]+?)\s*:\s)(.*)", re.DOTALL)
 
@@ -57,6 +56,15 @@ def formulas_in(model: Model) -> Iterator[Node]:
         yield from formulas_in(part) if isinstance(part, Model) else (part,)
 
 
+def _own_formulas(model: Model) -> Iterator[Node]:
+    """Yield a model's formulas, without those of a model that it only starts from."""
+    if model.wraps:
+        for part in model.parts:
+            yield from _own_formulas(part)
+    else:
+        yield from model.parts[:1]
+
+
 def _named(models: Any) -> Iterator[tuple[str | None, Any]]:
     if isinstance(models, Mapping):
         yield from ((str(name), value) for name, value in models.items())
@@ -76,11 +84,11 @@ def _default_name(value: Any, model: Model, taken: Mapping[str, Model]) -> str:
         name = getattr(model.function, "__name__", "function").strip("<>")
     name = shorten(name, 120)
     numbered = (f"{name} ({number})" for number in count(2))
-    return next(own for own in chain([name], numbered) if own not in taken)
+    return next(free for free in chain([name], numbered) if free not in taken)
 
 
 def _depth(model: Model) -> int:
-    return 1 + max(map(_depth, model.parts)) if model.wraps else 0
+    return max((1 + _depth(part) for part in model.parts if isinstance(part, Model)), default=0)
 
 
 class _Reader:
@@ -102,16 +110,19 @@ class _Reader:
         elif not isinstance(value, Model):
             is_function = callable(value) and not hasattr(value, "fit")
             value = Function(value) if is_function else Estimator(value)
-        model: Model = value
+        model: Model = value.detached()
         if model.wraps:
-            model = model.replace([self.model(part, whole=model.tunes) for part in model.parts])
-            if _depth(model) > MOST_WRAPPERS:  # Each level multiplies the number of fits.
-                raise ModelError(
-                    f"{model.word}() is nested more than {MOST_WRAPPERS} wrappers deep. "
-                    "List the candidates in one choose() instead."
-                )
-            return model
-        return model.replace([self.formula(part, model.word) for part in model.parts])
+            parts: list[Any] = [self.model(part, whole=model.tunes) for part in model.parts]
+        else:
+            parts = [self.formula(part, model.word) for part in model.parts[:1]]
+            parts += [self.model(start, whole=True) for start in model.parts[1:]]
+        model = model.replace(parts)
+        if _depth(model) > MOST_WRAPPERS:  # Each level multiplies the number of fits.
+            raise ModelError(
+                f"{model.word}() is nested more than {MOST_WRAPPERS} wrappers deep. "
+                "List the candidates in one choose() instead."
+            )
+        return model
 
     def formula(self, value: Any, word: str) -> Node:
         if isinstance(value, str | Text):
@@ -128,9 +139,9 @@ class _Reader:
             if isinstance(node, Name) and node.name in self.earlier:
                 leads = bare and not lefts
                 if leads or node.name not in self.names.columns:
-                    own_left, own_right = split_formula(self._formula_of(node.name))
-                    lefts.append(own_left)
-                    return Brackets((own_right,))
+                    named_left, named_right = split_formula(self._formula_of(node.name))
+                    lefts.append(named_left)
+                    return Brackets((named_right,))
             return None
 
         right = right.rewrite(substituted) if self.earlier else right
@@ -146,7 +157,7 @@ class _Reader:
         return parse(str(whole)) if lefts else whole  # Parsing again applies the limits on size.
 
     def _formula_of(self, name: str) -> Node:
-        formulas = set(formulas_in(self.earlier[name]))
+        formulas = set(_own_formulas(self.earlier[name]))
         if len(formulas) != 1:
             raise ModelError(
                 f"The model {name!r} has no single formula to stand for. Write it out."
@@ -164,7 +175,8 @@ def _construct(call: Call) -> Model:
     listed: list[Node] = []
     if kind is wrappers.Choose:
         pairs = list(zip(call.keywords, call.parts, strict=True))
-        listed, rest = [part for key, part in pairs if not key], [own for own in pairs if own[0]]
+        listed = [part for key, part in pairs if not key]
+        rest = [(key, part) for key, part in pairs if key]
         call = Call(tuple(part for _, part in rest), call.function, tuple(key for key, _ in rest))
     arguments: dict[str, Any] = named_arguments(call, names, others=kind.open_ended)
     if "self" in arguments:
@@ -175,13 +187,13 @@ def _construct(call: Call) -> Model:
     for name, part in arguments.items():
         if kind is Given:
             arguments[name] = part.value if isinstance(part, Text) else part.label
-        elif name in ("formula", "model"):
+        elif name in _MODEL_ARGUMENTS:
             continue
         elif isinstance(part, Braces):
             arguments[name] = Sweep(*map(constant, part.parts), texts=[*map(str, part.parts)])
         elif len(variants := expand(part)) > 1:  # As in family=tweedie({1.2, 1.5}).
-            texts = [own.suffix[1:-1] for own in variants]
-            arguments[name] = Sweep(*(constant(own.model) for own in variants), texts=texts)
+            texts = [variant.suffix[1:-1] for variant in variants]
+            arguments[name] = Sweep(*(constant(variant.model) for variant in variants), texts=texts)
         else:
             arguments[name] = constant(variants[0].model)
     return kind(*listed, **arguments)

@@ -1,4 +1,4 @@
-"""The public constructors of models that choose something inside each fold."""
+"""The models that choose something inside each fold."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,8 +14,8 @@ from outfold.selection.screen import Screened
 from outfold.selection.tune import RULES, Tuned
 from outfold.study.context import Context
 from outfold.study.model import Model, Sweep
-from outfold.study.sweeps import expand
-from outfold.terms.syntax import check_sweep_size
+from outfold.study.sweeps import Variant, expand, sample
+from outfold.terms.syntax import LARGEST_SWEEP, check_sweep_size
 
 _KEEP_GRID = (0, 1, 2, 3, 5, 10, 20, 50, 100)
 
@@ -121,8 +121,8 @@ class BestSubset(Model):
         if size is not None:
             return _in_place_of(model, best_subset.BestSubset(glm, whole_number(size, "size", 0)))
         sizes = range(min(len(glm.formula.terms), best_subset.LARGEST_TUNED_SIZE) + 1)
-        searches = [_in_place_of(model, best_subset.BestSubset(glm, own)) for own in sizes]
-        return _tuned(self, context, searches, [{"size": own} for own in sizes])
+        searches = [_in_place_of(model, best_subset.BestSubset(glm, size)) for size in sizes]
+        return _tuned(self, context, searches, [{"size": size} for size in sizes])
 
 
 class Choose(Model):
@@ -137,15 +137,19 @@ class Choose(Model):
 
     def build(self, context: Context) -> Learner:
         learners, labels = list[Learner](), list[dict[str, Any]]()
-        for place, part in enumerate(self.parts):
+        for number, part in enumerate(self.parts, 1):
             name = part.alias or shorten(repr(part), 80)
-            name += f" ({place + 1})" if any(label.get("model") == name for label in labels) else ""
-            variants = expand(self._passed_down(part))
-            for variant in sorted(variants, key=lambda own: own.complexity or 0):
+            if any(label.get("model") == name for label in labels):
+                name += f" ({number})"
+            variants = self._variants(self._passed_down(part), context)
+            for variant in sorted(variants, key=lambda variant: variant.complexity or 0):
                 learners.append(variant.model.build(context))
                 labels.append(({"model": name} if len(self.parts) > 1 else {}) | variant.values)
             check_sweep_size(len(learners))
         return _tuned(self, context, learners, labels)
+
+    def _variants(self, part: Model, context: Context) -> list[Variant]:
+        return expand(part)
 
     def _passed_down(self, part: Model) -> Model:
         """Let a model that tunes itself, as in ``tune(lasso(F), folds=10)``, use these settings."""
@@ -155,9 +159,21 @@ class Choose(Model):
 
 
 class Tune(Choose):
-    """The best of a model's sweep, by inner cross-validation: 5 folds of the study's kind."""
+    """The best of a model's sweep, by inner cross-validation: 5 folds of the study's kind.
+
+    With ``trials``, only so many combinations are tried, drawn by the study's seed. A setting may
+    then also be a SciPy distribution.
+    """
 
     word = "tune"
 
-    def __init__(self, model: Any, folds: Any = None, rule: str = "min") -> None:
+    def __init__(
+        self, model: Any, folds: Any = None, rule: str = "min", *, trials: int | None = None
+    ) -> None:
         super().__init__(model, folds=folds, rule=rule)
+        self.settings["trials"] = trials
+
+    def _variants(self, part: Model, context: Context) -> list[Variant]:
+        if (trials := self.settings["trials"]) is None:
+            return expand(part)
+        return sample(part, whole_number(trials, "trials", 1, LARGEST_SWEEP), context.seed)

@@ -1,0 +1,290 @@
+"""lightgbm: LightGBM with the family's objective, on top of offsets or another model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from outfold.arrays import Integers, Matrix, Vector
+from outfold.data.dataset import Dataset, Features
+from outfold.engine.learner import Fitted, Learner, Remark, Setting
+from outfold.errors import FitError, ModelError
+from outfold.estimators.boosting import BoosterLearner, TreeSize
+from outfold.estimators.external import Trained, Training, take_rows
+from outfold.estimators.inputs import MatrixInputs
+from outfold.solvers.links import Link
+from outfold.terms.formula import Formula
+
+_MOST_CODES = 2**31 - 1
+_ROW_WISE_UP_TO = 100  # Columns. Either way gives the same trees; unset, LightGBM times both.
+_LEAST_SHARE = 1e-9
+
+
+@cache
+def lightgbm_release() -> str:
+    """Return LightGBM's version, or say how to install it."""
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise ModelError(
+            f"lightgbm() needs LightGBM, which cannot be loaded ({error}). "
+            "Install it with pip install 'outfold[lightgbm]', or use boost()."
+        ) from None
+    return str(lightgbm.__version__)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """A matrix, with the margin on the link scale from which each row's boosting starts."""
+
+    matrix: Matrix
+    margin: Matrix | None
+
+    def __getitem__(self, rows: Integers) -> "_Rows":
+        margin = None if self.margin is None else self.margin[rows]
+        return _Rows(take_rows(self.matrix, rows), margin)
+
+
+@dataclass(frozen=True, eq=False)
+class _MarginInputs:
+    """``floor`` is the least mean taken from ``start``, which may predict zero."""
+
+    columns: MatrixInputs
+    link: Link
+    start: Fitted | None
+    floor: float
+
+    def make(self, rows: Features) -> tuple[_Rows, tuple[Remark, ...]]:
+        matrix, remarks = self.columns.make(rows)
+        margin = self.columns.encoder.encode(rows).offset
+        if self.start is not None:
+            started = self._margin(self.start.predict(rows).values)
+            margin = started if margin is None else margin + started
+        return _Rows(matrix, margin), remarks
+
+    def _margin(self, means: Vector) -> Vector:
+        if not np.isfinite(means).all():
+            raise FitError("The model in start= predicts values that are not finite. Use another.")
+        if self.link.name == "identity":
+            return means
+        if means.ndim > 1 or self.link.name == "log":
+            return np.log(np.maximum(means, self.floor))
+        return self.link.predictor(np.clip(means, self.floor, 1 - self.floor))
+
+
+@dataclass(frozen=True, eq=False)
+class _Predictor:
+    """``intercept`` joins any margin. ``centre`` was taken off the response before fitting."""
+
+    booster: Any
+    link: Link
+    intercept: float
+    centre: float
+
+    def __call__(self, X: _Rows) -> Matrix:
+        margin = self.booster.predict(X.matrix, raw_score=True, num_threads=1)
+        if X.margin is not None:
+            margin += X.margin + self.intercept
+        elif self.centre:
+            margin += self.centre
+        if margin.ndim > 1:
+            return np.asarray(special.softmax(margin, axis=1))
+        return self.link.mean(margin)
+
+
+@dataclass(frozen=True, eq=False)
+class LightGBMLearner(BoosterLearner):
+    """``options`` go by LightGBM's own names. ``release`` is its version, on which fits depend."""
+
+    start: Learner | None
+    release: str
+
+    @property
+    def title(self) -> str:
+        return "lightgbm()"
+
+    @property
+    def parts(self) -> Sequence[Learner]:
+        return () if self.start is None else (self.start,)
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return (self.formula, *(formula for part in self.parts for formula in part.formulas))
+
+    @property
+    def handles_gaps(self) -> bool:
+        return self.keeps_gaps and all(part.handles_gaps for part in self.parts)
+
+    @property
+    def fits_on_threads(self) -> bool:
+        return all(part.fits_on_threads for part in self.parts)
+
+    @property
+    def link(self) -> Link:
+        """The scale on which the trees add up."""
+        return Link("identity" if "objective" in self.options else self.family.default_link)
+
+    def takes_offsets(self) -> bool:
+        return True
+
+    def check(self, data: Dataset, setting: Setting) -> None:
+        super().check(data, setting)
+        if self.formula.offsets and len(data.classes) > 2:
+            raise ModelError(
+                f"An offset is one number, and {len(data.classes)} classes need one each. "
+                f"Make {self.formula.offsets[0]} a predictor."
+            )
+        if "objective" in self.options and self.classifies:
+            raise ModelError("lightgbm() fits classes by log loss. Remove objective.")
+        if self.start is not None:
+            self.start.check(data, setting)
+
+    def learn_inputs(self, train: Dataset, setting: Setting) -> _MarginInputs:
+        columns = MatrixInputs.learn(
+            self.formula, train, most_codes=_MOST_CODES, keeps_gaps=self.keeps_gaps
+        )
+        start = None if self.start is None else self.start.fit(train, setting)
+        scale = 1.0 if self.classifies else np.average(train.response, weights=train.weight)
+        return _MarginInputs(columns, self.link, start, _LEAST_SHARE * float(scale))
+
+    def matrix_of(self, training: Training) -> Matrix:
+        return np.asarray(training.X.matrix)
+
+    def _objective(self, classes: int) -> dict[str, Any]:
+        power = self.family.power
+        if classes > 2:
+            return {"objective": "multiclass", "num_class": classes}
+        if self.classifies:
+            return {"objective": "binary" if classes else "cross_entropy"}
+        if power == 0:
+            return {"objective": "regression"}
+        if power is None or power == 1:
+            return {"objective": "poisson"}
+        if power < 2:
+            return {"objective": "tweedie", "tweedie_variance_power": power}
+        return {"objective": "gamma"}
+
+    def _settings(
+        self, training: Training, columns: MatrixInputs, size: TreeSize | None
+    ) -> dict[str, Any]:
+        is_narrow = len(columns.term_of_column) <= _ROW_WISE_UP_TO
+        settings = self._objective(len(training.rows.classes)) | {
+            "num_threads": 1,
+            "force_row_wise" if is_narrow else "force_col_wise": True,
+            "verbosity": -1,
+            "seed": training.setting.seed % _MOST_CODES,
+        }
+        if size is not None:
+            settings |= {"learning_rate": size.learning_rate, "min_data_in_leaf": size.rows_in_leaf}
+            if settings["objective"] == "poisson":  # LightGBM halves the steps of this one.
+                settings["learning_rate"] *= 2
+            if "max_depth" not in self.options:
+                settings["num_leaves"] = size.leaves
+        if "bagging_fraction" in self.options:
+            settings["bagging_freq"] = 1  # LightGBM's own default turns it off.
+        if self.directions:
+            settings["monotone_constraints"] = self.monotone_signs(columns)
+        return settings | dict(self.options)
+
+    def boost(
+        self,
+        training: Training,
+        inputs: _MarginInputs,
+        size: TreeSize | None,
+        rounds: int,
+        watched: Training | None = None,
+    ) -> Trained:
+        import lightgbm
+
+        if self.link.name == "log" and not training.y.any():
+            raise FitError("The response is zero in all its training rows. Use fewer folds.")
+        settings = self._settings(training, inputs.columns, size)
+        if watched is None:
+            settings["metric"] = "None"
+        intercept = 0.0 if self.start is not None else _balancing_intercept(training, self.link)
+        centre = _centre(training.y) if self.link.name == "identity" else 0.0
+
+        def dataset(rows: Training, reference: Any = None) -> Any:
+            margin = None if rows.X.margin is None else rows.X.margin + (intercept - centre)
+            return lightgbm.Dataset(
+                rows.X.matrix,
+                rows.y - centre,
+                reference,
+                weight=rows.weight,
+                init_score=margin,
+                categorical_feature=inputs.columns.code_columns,
+                params=settings,
+            )
+
+        fitting = dataset(training)
+        booster = lightgbm.Booster(settings, fitting)
+        if watched is None or self.stopping is None:
+            _grow(booster, rounds)
+        else:
+            booster.add_valid(dataset(watched, fitting), "watched")
+            rounds = _grow_until_no_gain(booster, rounds, self.stopping.patience)
+        on_training = _current_means(booster) + centre
+        # A booster read back from text holds the trees, and none of the training data.
+        booster = lightgbm.Booster(model_str=booster.model_to_string())
+        predictor = _Predictor(booster, self.link, intercept, centre)
+        return Trained(booster, predictor, rounds=rounds, on_training=on_training)
+
+
+def _grow(booster: Any, rounds: int) -> None:
+    for _ in range(rounds):
+        booster.update()
+
+
+def _grow_until_no_gain(booster: Any, most_rounds: int, patience: int) -> int:
+    """Leave the booster at the round that did best on its watched rows, and return that round."""
+    best_loss, best_round = np.inf, 1
+    for number in range(1, most_rounds + 1):
+        booster.update()
+        if (loss := booster.eval_valid()[0][2]) < best_loss:
+            best_loss, best_round = loss, booster.current_iteration()
+        if number - best_round >= patience:
+            break
+    while booster.current_iteration() > max(best_round, 1):
+        booster.rollback_one_iter()
+    return max(best_round, 1)
+
+
+def _current_means(booster: Any) -> Matrix:
+    """Return the predictions that the booster holds for its fitted and then its watched rows."""
+    found = []
+
+    def keep(means: Matrix, _: Any) -> tuple[str, float, bool]:
+        found.append(means.copy())
+        return "", 0.0, False
+
+    booster.eval_train(keep)
+    booster.eval_valid(keep)
+    return np.concatenate(found)
+
+
+def _centre(y: Vector) -> float:
+    """Return the mean of a response that varies too little for LightGBM's single precision."""
+    mean = float(y.mean())
+    return mean if np.ptp(y) < 1e-2 * abs(mean) else 0.0
+
+
+def _balancing_intercept(training: Training, link: Link) -> float:
+    """Return the constant that makes the offsets alone predict the training rows' total."""
+    offset = training.X.margin
+    if offset is None:
+        return 0.0  # LightGBM then starts from the mean by itself.
+
+    def average(values: Vector) -> float:
+        return float(np.average(values, weights=training.weight))
+
+    mean = average(training.y)
+    if link.name == "identity":
+        return mean - average(offset)
+    if link.name == "log":
+        return float(np.log(mean / average(np.exp(offset - offset.max()))) - offset.max())
+    target = np.clip(mean, _LEAST_SHARE, 1 - _LEAST_SHARE)
+    low, high = -offset.max() - 40, -offset.min() + 40
+    return float(optimize.brentq(lambda c: average(link.mean(offset + c)) - target, low, high))
