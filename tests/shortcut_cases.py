@@ -1,5 +1,6 @@
 """Simulated tables, and the models that each shortcut must get right on them."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,7 @@ def simulate(seed, size=150):
             "amount": rng.gamma(6, (3 + signal) / 6),
             "cost": rng.gamma(2.0 * rng.poisson(np.exp(signal)), 1.0),
             "event": (rng.random(size) < 1 / (1 + np.exp(0.5 - signal))).astype(int),
+            "spread": rng.poisson(rng.gamma(2, 2 * years * np.exp(signal))),
         }
     )
 
@@ -51,10 +53,14 @@ class Case:
 
     @property
     def response(self):
-        return next(y for y in ("real", "count", "amount", "cost", "event") if y in self.model)
+        return next(
+            y for y in ("real", "count", "amount", "cost", "event", "spread") if y in self.model
+        )
 
     @property
     def tolerance(self):
+        if re.search(r"\b(s|random)\(", self.model):
+            return 1e-4  # REML's criterion is flat at its optimum.
         return 1e-8 if self.method == "gram" else 1e-6
 
     def run(self, data, **options):
@@ -94,6 +100,32 @@ CASES = [
     Case("lasso(count ~ x + g + rare, penalty={0.5, 0.1, 0.01})", "newton", "poisson", "years"),
     Case("elastic_net(event ~ x + z + g, penalty={0.05, 0.005})", "newton", "binomial"),
     Case("ridge(amount ~ x + z + sum + h, penalty=0.05)", "newton", "gamma"),
+    Case("sqrt(amount) ~ x + g", "gram"),
+    Case("spread ~ x + g", "newton", "negative_binomial", "years"),
+]
+
+# Their columns, offsets or choices differ from fold to fold.
+MOVING_CASES = [
+    Case("real ~ ns(x, 3) * h + bs(z, 4)", "gram"),
+    Case("real ~ 0 + poly(x, 2)", "gram"),
+    Case("lasso(real ~ poly(x, 2) + ns(z, 2) + g, penalty={0.1, 0.01})", "gram"),
+    Case("count ~ ns(x, 3) + bs(z, 4) + g", "newton", "poisson", "years"),
+    Case("ridge(event ~ ns(x, 2) + z, penalty=0.01)", "newton", "binomial"),
+    Case("real ~ band(x, 3) + band(g, 2) + z", "gram"),
+    Case("count ~ band(x, 4, monotone=true) + band(z, 2) + h", "newton", "poisson", "years"),
+    Case("count ~ x + credibility(g)", "newton", "poisson", "years"),
+    Case("amount ~ band(x, 2) + credibility(g)", "newton", "gamma"),
+    Case("lasso(real ~ x + z + g, folds=3)", "gram"),
+    Case("lasso(count ~ x + z + g, folds=2, rule=one_se)", "newton", "poisson", "years"),
+    Case("tune(count ~ ns(x, {1, 3}) + g, folds=2)", "newton", "poisson"),
+    Case("stepwise(count ~ x + z + o + h)", "newton", "poisson", "years"),
+    Case("real ~ s(x) + s(z, k=5) + h", "gram"),
+    Case("real ~ s(x, z, k=16) + random(g)", "gram"),
+    Case("count ~ s(x, monotone=increasing) + s(z, k=4, by=h)", "newton", "poisson", "years"),
+    Case("amount ~ s(x) + random(g)", "newton", "gamma"),
+    Case("cost ~ s(x, k=5) + random(h)", "newton", "tweedie(1.4)", "years"),
+    Case("spread ~ s(x, k=5) + h", "newton", "negative_binomial"),
+    Case("event ~ s(x, k=5) + random(h)", "newton", "binomial"),
 ]
 
 SCHEMES = {
@@ -103,6 +135,7 @@ SCHEMES = {
     "grouped": {"folds": 4, "group": "id", "weight": "w"},
     "groups_out": {"folds": "loo", "group": "id", "weight": "w"},
     "rows_out": {"folds": "loo", "weight": "w"},
+    "bootstrap": {"folds": "bootstrap(4)", "weight": "w"},
     "holdout": {"folds": "holdout(0.3)"},
     "rolling": {"folds": "rolling(min_train=4, horizon=2, step=1, gap=1, window=5)", "time": "t"},
 }
@@ -110,4 +143,6 @@ SCHEMES = {
 
 def predictions(result):
     """Return a column for each candidate, in the order in which they were listed."""
-    return result.predictions.drop("row", "repeat", "fold", "observed").to_numpy()
+    return result.predictions.drop(
+        "row", "repeat", "fold", "horizon", "observed", strict=False
+    ).to_numpy()

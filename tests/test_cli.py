@@ -30,7 +30,7 @@ def test_help_lists_every_command_and_option(capsys):
     assert set(COMMANDS) <= set(outfold("--help", capsys).out.split())
     assert all(outfold(f"{command} -h", capsys).code == 0 for command in COMMANDS)
     flags = set(re.findall(r"--([\w-]+)", outfold("compare --help", capsys).out))
-    assert {name.replace("_", "-") for name in DECLARED} - flags == {"progress"}
+    assert {name.replace("_", "-") for name in DECLARED} - flags == {"metrics", "progress"}
 
 
 def test_the_version_is_the_package_s(capsys):

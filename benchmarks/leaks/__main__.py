@@ -17,7 +17,7 @@ from outfold.auditing.notes import leak_notes
 from outfold.engine.run import Engine
 from outfold.options.study import Options
 from outfold.report.text import aligned
-from outfold.stats.scores import HeldOut
+from outfold.stats.scores import held_out
 from outfold.study.plan import plan_study
 
 MATERIAL = 0.05
@@ -29,8 +29,8 @@ def planned(case):
 
 
 def held_out_losses(study):
-    (outcome,) = Engine().run(study.learners, study.data, study.folds, study.setting, detail=False)
-    return HeldOut(study.data, study.folds, study.setting.loss).losses(outcome.predicted)
+    (outcome,) = Engine().run(study.learners, study.rows, study.folds, study.setting, "predictions")
+    return study.setting.loss.losses(held_out(study.data, study.folds).values, outcome.forecast)
 
 
 def understatement(leaky, honest):

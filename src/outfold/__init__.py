@@ -8,6 +8,7 @@ from outfold.errors import OutfoldError
 if TYPE_CHECKING:
     from outfold.api.result import Result as Result
     from outfold.api.validate import cross_validate as cross_validate
+    from outfold.folds.bootstrap import Bootstrap as Bootstrap
     from outfold.folds.rolling import Rolling as Rolling
     from outfold.folds.shuffled import FoldColumn as FoldColumn
     from outfold.folds.shuffled import Holdout as Holdout
@@ -25,13 +26,14 @@ _HOMES = {
     "api.result": "Result",
     "api.saved": "load",
     "api.validate": "cross_validate",
+    "folds.bootstrap": "Bootstrap",
     "folds.rolling": "Rolling",
     "folds.shuffled": "FoldColumn Holdout KFold LeaveOneOut",
     "study.final": "FittedModel",
     "study.model": "Sweep",
     "study.public": (
         "GLM ElasticNet Lasso Ridge Tree Forest KNN Boost LightGBM Given Estimator Function "
-        "Screen Stepwise BestSubset Choose Tune"
+        "Screen Stepwise BestSubset Choose Tune Cap Product"
     ),
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}

@@ -9,7 +9,9 @@ Vector: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
-Rows: TypeAlias = Integers | slice
+Counts: TypeAlias = NDArray[Any]
+"""How often something is taken: booleans, or whole numbers."""
+RowIndex: TypeAlias = Integers | slice
 
 _BLOCK = 65_536
 

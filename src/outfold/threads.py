@@ -1,10 +1,12 @@
 """Sharing blocks of rows among the cores, without BLAS adding threads of its own."""
 
 import os
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -33,17 +35,44 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+_blas_lock = threading.Lock()
+_blas_users = 0
+_blas_counts: list[tuple[Any, int]] = []
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS on the calling thread: its idle threads would spin on the cores that ours need."""
-    changed = [(blas, count) for blas in _blas_libraries() if (count := blas.num_threads) > 1]
-    for blas, _ in changed:
-        blas.set_num_threads(1)
+    global _blas_users
+    with _blas_lock:
+        if not _blas_users:
+            _blas_counts[:] = [
+                (blas, count) for blas in _blas_libraries() if (count := blas.num_threads) > 1
+            ]
+            for blas, _ in _blas_counts:
+                blas.set_num_threads(1)
+        _blas_users += 1
     try:
         yield
     finally:
-        for blas, count in changed:
-            blas.set_num_threads(count)
+        with _blas_lock:
+            _blas_users -= 1
+            for blas, count in () if _blas_users else _blas_counts:
+                blas.set_num_threads(count)
+
+
+def spare_threads() -> int:
+    """Return how many threads this one may share its work among: 1 if it is already a share."""
+    return 1 if _serial.get() else thread_count()
+
+
+def alone(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Return the function's result, with no further threads beneath it."""
+    token = _serial.set(True)
+    try:
+        return function(*arguments)
+    finally:
+        _serial.reset(token)
 
 
 @cache
@@ -72,7 +101,9 @@ def share_out(
     if count == 1:
         return [run(0)]
     with one_blas_thread():
-        others = [_pool(os.getpid()).submit(run, start) for start in range(1, count)]
+        others = [
+            _pool(os.getpid()).submit(copy_context().run, run, start) for start in range(1, count)
+        ]
         return [run(0), *(future.result() for future in others)]
 
 
@@ -80,5 +111,16 @@ def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], work: float
 ) -> list[Result]:
     """Return ``function`` of each item, in order."""
-    shares = share_out(lambda share: [function(item) for item in share], items, work)
-    return [shares[i % len(shares)][i // len(shares)] for i in range(len(items))]
+    results: list[Any] = [None] * len(items)
+    waiting = iter(range(len(items)))
+
+    def work_through(_: Iterator[Item]) -> None:
+        # Each thread takes the next item, so that a slow or busy core holds nothing up.
+        try:
+            for at in waiting:
+                results[at] = function(items[at])
+        finally:
+            deque(waiting, maxlen=0)  # After an error or Ctrl-C, the others stop too.
+
+    share_out(work_through, items, work)
+    return results

@@ -55,7 +55,7 @@ def test_reading_the_scored_responses_beats_the_mean_on_shuffled_ones(plain, mon
 def test_a_model_fitted_beforehand_is_caught(plain):
     frame = plain.drop("kind")
     fitted = LinearRegression().fit(frame.drop("y").to_numpy(), frame["y"].to_numpy())
-    audit = of.audit(FrozenEstimator(fitted), frame, "y")
+    audit = of.audit(of.Estimator(FrozenEstimator(fitted), pretrained=True), frame, "y")
     assert [finding["code"] for finding in audit.findings] == ["estimator_leak"]
     assert not audit.definite
 

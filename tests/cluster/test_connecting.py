@@ -16,6 +16,8 @@ distributed = pytest.importorskip("distributed")
 
 from outfold.engine import cluster  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 SPLINE = "cost ~ ns(age, 3)"
 
 
@@ -48,7 +50,9 @@ def test_the_local_cluster_listens_on_loopback_and_serves_no_pages(client):
 def test_the_rows_go_to_each_worker_once(motor, client, monkeypatch):
     sent, scatter = [], client.scatter
     monkeypatch.setattr(client, "scatter", lambda v, **k: sent.extend(v) or scatter(v, **k))
-    of.cross_validate([SPLINE, "cost ~ ns(power, 2)"], motor.head(60), folds="loo", dask=client)
+    of.cross_validate(
+        ["tree(cost ~ age)", "tree(cost ~ power)"], motor.head(60), folds="loo", dask=client
+    )
     assert sum(not isinstance(value, bytes) for value in sent) == 1
 
 

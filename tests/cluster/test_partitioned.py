@@ -14,7 +14,9 @@ from outfold.data.simulated import motor_portfolio
 
 pytest.importorskip("distributed")
 
-from outfold.partitioned import passes, planning, source, survey
+from outfold.partitioned import planning, source, survey
+
+pytestmark = pytest.mark.slow
 
 COUNTS = {"family": "poisson", "exposure": "years"}
 BY_COLUMN = {"folds": "column(fold)"}
@@ -64,6 +66,13 @@ def comparable(result):
     summary = result.to_dict()
     for model in summary["models"]:
         del model["method"], model["declined"], model["refitted_folds"]
+        # On partitions these come from the folds, since no pass can sort a group's rows together.
+        for key in ("auc_lower", "auc_upper", "gini_lower", "gini_upper"):
+            del model[key]
+        for coefficient in model["coefficients"] if "group" in summary["roles"] else ():
+            for key in ("se", "lower", "upper", "relativity_lower", "relativity_upper"):
+                del coefficient[key]
+        model["reasons"].pop("se", None)
     kept = ("where", "event", "unseen_level", "not_estimable", "dominated_loss", "zero_exposure")
     summary["notes"] = [note for note in summary["notes"] if note["code"] in kept]
     return summary
@@ -90,6 +99,23 @@ CASES = {
     "nets": (
         ["lasso(claims ~ postcode + age, penalty={0.02, 0.005})"],
         COUNTS | BY_COLUMN,
+    ),
+    "learned terms": (
+        ["claims ~ band(age, 3) + ns(power, 2) + credibility(postcode)", "claims ~ band(area, 2)"],
+        COUNTS | BY_COLUMN,
+    ),
+    "credibility in groups": (
+        ["glm(spend ~ power + credibility(postcode), family=gamma)"],
+        BY_COLUMN | {"group": "holder"},
+    ),
+    "smooths": (["claims ~ s(age) + random(postcode)"], COUNTS | BY_COLUMN),
+    "metrics": (
+        ["claimed ~ age + area", "claimed ~ bonus"],
+        BY_COLUMN | {"metrics": ["brier", "deviance_explained", "f1"], "event": "no"},
+    ),
+    "log score": (
+        ["glm(claims ~ age, family=negative_binomial)", "claims ~ age"],
+        COUNTS | BY_COLUMN | {"loss": "log_score"},
     ),
     "tuned": (
         ["lasso(spend ~ power + area, folds=column(inner), rule=one_se)"],
@@ -142,7 +168,8 @@ def test_exhibits_equal_those_in_memory(table, compare, tmp_path):
     found = of.load(tmp_path / "run").exhibits
     assert found.keys() == wanted.keys() >= {"lift", "calibration"}
     for name, exhibit in wanted.items():
-        assert_frame_equal(found[name].table, exhibit.table, abs_tol=1e-6)
+        same = pl.exclude("gini_lower", "gini_upper")
+        assert_frame_equal(found[name].table.select(same), exhibit.table.select(same), abs_tol=1e-6)
 
 
 def test_hashed_folds_keep_groups_whole_whatever_the_partitions(
@@ -209,21 +236,19 @@ def test_a_worker_killed_mid_pass_changes_nothing(client, compare, tmp_path, ass
     assert first.to_dict() == compare("spend ~ power", loss=loss).to_dict()
 
 
-def test_saved_passes_resume_and_a_change_is_noticed(table, compare, tmp_path, monkeypatch):
-    made, total = [], passes.Rows.total
+def test_saved_passes_resume_and_a_change_is_noticed(table, compare, tmp_path):
+    data, out = write(table, tmp_path / "data"), tmp_path / "run"
+    options = {"family": "gamma", "out": out, "overwrite": True}
 
-    def counting(self, columns, function, *arguments, **keywords):
-        if function.__module__.endswith("sums"):
-            made.append(columns)
-        return total(self, columns, function, *arguments, **keywords)
+    def passes_saved():
+        return {path: path.stat().st_mtime_ns for path in out.rglob("*.npz")}
 
-    monkeypatch.setattr(passes.Rows, "total", counting)
-    data, options = write(table, tmp_path / "data"), {"family": "gamma", "out": tmp_path / "run"}
-    first = compare("spend ~ power", data, **options)
-    assert len(made) > 3
-    made.clear()
+    first, saved = compare("spend ~ power", data, **options), passes_saved()
+    assert len(saved) > 3
+    compare("spend ~ power", data, **options)
+    assert passes_saved() == saved
     second = compare(["spend ~ power", "spend ~ area"], data, **options)
-    assert set(made) == {("area",)}
+    assert passes_saved().items() > saved.items()
     assert second.table["cv"][0] == first.table["cv"][0]
     last = data / "part.2.parquet"
     pl.read_parquet(last).with_columns(pl.col("power").reverse()).write_parquet(last)
@@ -233,7 +258,7 @@ def test_saved_passes_resume_and_a_change_is_noticed(table, compare, tmp_path, m
 @pytest.mark.parametrize(
     ("model", "options", "reason"),
     [
-        ("claims ~ postcode", COUNTS, r"no events.*postcode\[P\d+\].*ridge"),
+        ("claims ~ postcode", COUNTS, "a level of postcode has no events.*ridge"),
         ("spend ~ year + I(year^2) + I(year^3)", {}, "nearly collinear"),
         ("spend ~ power + I(power + age / 1e5)", {}, "nearly collinear"),
     ],
@@ -249,11 +274,8 @@ def test_a_fit_that_sums_cannot_give_fails_with_its_reason(compare, model, optio
         ("boost(spend ~ age)", {}, "only GLMs.*in memory on a sample"),
         ("stepwise(spend ~ age)", {}, "only GLMs"),
         ("choose(spend ~ age, tree(spend ~ age))", {}, "only GLMs"),
-        ("spend ~ band(age)", {}, r"band\(age\) needs the rows.*cut"),
-        ("spend ~ ns(age, 3)", {}, "depend on each fold's rows.*poly"),
-        ("lasso(spend ~ poly(age, 3))", {}, "depend on each fold's rows"),
         ("log(spend) ~ age", {"loss": "mae"}, "quantile of all rows"),
-        (BASE, {"family": "negative_binomial"}, r"negative_binomial\(2\)"),
+        (BASE, {"metrics": ["auc"]}, "no sum over rows"),
         (BASE, {"folds": "loo"}, "Use --folds 10"),
         (BASE, {"folds": "kfold(5, stratify=area)"}, "Leave out stratify"),
         (BASE, {"time": "year", "group": "policy", "folds": 3}, "use --folds rolling"),

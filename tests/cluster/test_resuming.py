@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -13,21 +14,18 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeRegressor
 
 import outfold as of
-from outfold.engine import identity, journal, workers
-from outfold.engine.refit import Shared
+from outfold.engine import identity
 from outfold.engine.work_folder import claim_folder
-from outfold.models.shortcuts.shared_design import LinearShortcut
-from outfold.options.study import Options
-from outfold.study.plan import plan_study
 
-SPLINE = "cost ~ ns(age, 3)"
+TREE = "tree(cost ~ age + power, max_depth=3)"
 FORMULA = "cost ~ age + power"
 
 
 class Work(list):
-    """The refits and shortcuts that have run. It raises ``fault`` once it holds ``limit``."""
+    """The pieces of work that were saved. It raises ``fault`` once it holds ``limit``."""
 
     limit, fault = None, KeyboardInterrupt
 
@@ -39,26 +37,23 @@ class Work(list):
 
 @pytest.fixture
 def work(monkeypatch):
-    done, run_task, run_shortcut = Work(), workers.run_task, LinearShortcut._run
+    done, replace = Work(), Path.replace
 
-    def refit(shared, task):
-        done.note(task.learners[0].formulas[0].columns) if shared.detail else None
-        return run_task(shared, task)
+    def noting(path, target):
+        if target.suffix == ".npz":
+            done.note(target.stem)
+        return replace(path, target)
 
-    def shortcut(self, job):
-        if job.detail:
-            done.note(self.name)
-        return run_shortcut(self, job)
-
-    monkeypatch.setattr(workers, "run_task", refit)
-    monkeypatch.setattr(LinearShortcut, "_run", shortcut)
+    monkeypatch.setattr(Path, "replace", noting)
     return done
 
 
 @pytest.fixture
 def run(motor, tmp_path):
     def compare(models, data=motor, **options):
-        return of.cross_validate(models, data, **{"folds": 4, "out": tmp_path / "run", **options})
+        return of.cross_validate(
+            models, data, **{"folds": 4, "out": tmp_path / "run", "overwrite": True, **options}
+        )
 
     return compare
 
@@ -73,7 +68,7 @@ def test_a_second_run_fits_nothing_and_gives_the_same_result(run, work):
     ]
     options = {"family": "poisson", "exposure": "years", "group": "policy"}
     first = run(models, **options)
-    assert "newton" in work
+    assert len(work) >= len(models)
     work.clear()
     second = run(models, **options)
     assert not work
@@ -81,50 +76,41 @@ def test_a_second_run_fits_nothing_and_gives_the_same_result(run, work):
     assert second.predictions.equals(first.predictions)
 
 
-@pytest.mark.parametrize("folds", [4, "loo"])
-def test_an_interrupted_run_does_only_what_was_left(run, work, motor, folds):
-    options = {"data": motor.head(250), "folds": folds}
-    unbroken, fits = run(SPLINE, **options, out=None), len(work)
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (TREE, {}),
+        (TREE, {"folds": 30}),
+        ("claims ~ age + area", {"family": "poisson", "repeats": 4}),
+    ],
+)
+def test_an_interrupted_run_does_only_what_was_left(
+    run, work, tmp_path, assert_same, model, options
+):
+    unbroken, pieces = run(model, **options, out=tmp_path / "unbroken"), len(work)
     work.clear()
     work.limit = 3
     with pytest.raises(KeyboardInterrupt):
-        run(SPLINE, **options)
+        run(model, **options)
     work.limit = None
-    assert run(SPLINE, **options).to_dict() == unbroken.to_dict()
-    assert len(work) == fits
-
-
-def test_a_long_shortcut_resumes_part_way(run, monkeypatch, assert_same):
-    from outfold.engine.progress import Pace
-
-    options, steps, advance = {"family": "poisson", "repeats": 3}, Work(), Pace.advance
-    unbroken = run("claims ~ age + area", **options, out=None)
-    monkeypatch.setattr(journal, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(Pace, "advance", lambda self, n, *a: steps.note(n) or advance(self, n, *a))
-    steps.limit = 1
-    with pytest.raises(KeyboardInterrupt):
-        run("claims ~ age + area", **options)
-    steps.limit = None
-    assert_same(run("claims ~ age + area", **options).to_dict(), unbroken.to_dict(), rel=1e-7)
-    assert sum(steps) == 13
+    assert_same(run(model, **options).to_dict(), unbroken.to_dict(), rel=1e-7)
+    assert len(work) == pieces
 
 
 def test_adding_a_model_computes_only_that_model(run, work):
-    run({"line": FORMULA, "spline": SPLINE})
+    run({"line": FORMULA, "tree": TREE})
     work.clear()
-    run({"new": "cost ~ ns(bonus, 2)", "renamed": SPLINE, "line": FORMULA})
-    assert work == ["gram"]
+    run({"new": "cost ~ ns(bonus, 2)", "renamed": TREE, "line": FORMULA})
+    assert len(work) == 1
 
 
-def test_auxiliary_runs_are_kept_too(run, motor, monkeypatch):
-    options = {"data": motor.head(200), "interval": "nested"}
-    fits, run_task = [], workers.run_task
-    monkeypatch.setattr(workers, "run_task", lambda *a: fits.append(1) or run_task(*a))
-    first = run(SPLINE, **options)
-    assert len(fits) > 5
-    fits.clear()
-    assert run(SPLINE, **options).to_dict() == first.to_dict()
-    assert not fits
+def test_auxiliary_runs_are_kept_too(run, motor, work):
+    options = {"data": motor.head(200), "interval": "nested(2)"}
+    first = run(TREE, **options)
+    assert len(work) > 5
+    work.clear()
+    assert run(TREE, **options).to_dict() == first.to_dict()
+    assert not work
 
 
 def _nudged(column):
@@ -148,12 +134,12 @@ def _nudged(column):
     ],
     ids=lambda change: next(iter(change)),
 )
-def test_a_changed_study_reuses_nothing(run, work, motor, change):
-    models = [FORMULA, SPLINE, of.Estimator(Ridge(), FORMULA)]
+def test_a_changed_study_reuses_nothing(run, work, motor, change, tmp_path):
+    models = [FORMULA, TREE, of.Estimator(Ridge(), FORMULA)]
     run(models, weight="years")
     options = {"weight": "years", **change, "data": change.get("data", pl.DataFrame)(motor)}
     work.clear()
-    fresh, fits = run(models, **options, out=None), len(work)
+    fresh, fits = run(models, **options, out=tmp_path / "fresh"), len(work)
     assert run(models, **options).to_dict() == fresh.to_dict()
     assert len(work) == 2 * fits
 
@@ -165,7 +151,7 @@ def _piped(function, alpha=1.0):
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        (SPLINE, "cost ~ ns(age, 4)"),
+        ("cost ~ ns(age, 3)", "cost ~ ns(age, 4)"),
         ("ridge(cost ~ age, penalty=1)", "ridge(cost ~ age, penalty=1.0000001)"),
         ("tree(cost ~ age, max_depth=1)", "tree(cost ~ age, max_depth=2)"),
         ("ridge(cost ~ age)", "ridge(cost ~ age, rule=one_se)"),
@@ -183,26 +169,30 @@ def test_only_a_model_with_the_same_settings_is_reused(run, work, before, after)
 
 
 @pytest.mark.parametrize("kind", ["polars", "pandas"])
-def test_every_model_and_scheme_of_our_own_can_be_saved(motor, kind):
+def test_every_model_and_scheme_of_our_own_can_be_saved(run, motor, work, capsys, kind):
     data = motor.cast({"area": pl.Categorical})
     models = [
         "claims ~ credibility(postcode) + band(age) + cut(power, [70]) + I(area == 'city')",
         "choose(lasso(claims ~ age), boost(claims ~ area), knn(claims ~ age), folds=column(fuel))",
         "screen(best_subset(claims ~ age + power), keep=1)",
         "stepwise(glm(claims ~ age, family=negative_binomial), by=cv)",
+        "claims ~ s(age, k=4) + random(area)",
         "given(years)",
         of.Estimator(GridSearchCV(Ridge(), {"alpha": np.ones(2)}, cv=KFold(3)), "claims ~ age"),
     ]
-    options = Options.of({"folds": "kfold(3, stratify=response)", "loss": "pinball(0.9)"})
-    study = plan_study(models, data if kind == "polars" else data.to_pandas(), None, options)
-    keys = identity.work_keys(study.learners, Shared(study.data, study.folds, study.setting, True))
-    assert len(set(keys) - {None}) == len(models)
+    data = data.head(300) if kind == "polars" else data.head(300).to_pandas()
+    options = {"folds": "kfold(2, stratify=response)", "loss": "pinball(0.9)"}
+    first = run(models, data, **options)
+    work.clear()
+    assert run(models, data, **options).to_dict() == first.to_dict()
+    assert not work
+    assert "resuming" not in capsys.readouterr().err
 
 
 def test_another_release_reuses_nothing(run, work, monkeypatch):
-    run(SPLINE)
+    run(TREE)
     monkeypatch.setattr(identity, "releases", lambda: ("9.9",))
-    run(SPLINE)
+    run(TREE)
     assert len(work) == 10
 
 
@@ -216,42 +206,42 @@ class OwnRidge(Ridge):
         (of.Function(lambda X, y: lambda new: np.zeros(len(new)), FORMULA), {}),
         (of.Estimator(OwnRidge(), FORMULA), {}),
         (_piped(lambda X: X), {}),
-        (of.Estimator(FrozenEstimator(Ridge().fit(np.eye(2), [0, 1])), FORMULA), {}),
-        (SPLINE, {"loss": lambda y, p: np.abs(y - p)}),
+        (
+            of.Estimator(FrozenEstimator(Ridge().fit(np.eye(2), [0, 1])), FORMULA, pretrained=True),
+            {},
+        ),
+        (TREE, {"loss": lambda y, p: np.abs(y - p)}),
     ],
 )
-def test_code_that_may_have_changed_is_run_again(run, work, capsys, model, options):
+def test_code_that_may_have_changed_is_not_kept(run, work, capsys, model, options):
     run(model, **options)
-    run(model, **options)
-    assert len(work) == 10
+    assert not work
     assert "resuming" in capsys.readouterr().err
 
 
 def test_a_failure_is_tried_again(run, monkeypatch):
-    from outfold.estimators.builtin import BuiltinLearner
-
     models = [FORMULA, "tree(cost ~ age)"]
     with monkeypatch.context() as short_of_memory:
-        short_of_memory.setattr(BuiltinLearner, "train", lambda *_: bytearray(2**62))
+        short_of_memory.setattr(DecisionTreeRegressor, "fit", lambda *_, **__: bytearray(2**62))
         assert run(models).summary["models"][1]["status"] == "failed"
     assert run(models).to_dict() == run(models, out=None).to_dict()
 
 
 def test_work_is_arrays_and_json_and_a_damaged_file_is_done_again(run, work, tmp_path):
-    first = run(SPLINE)
-    files = sorted((tmp_path / "run/work").glob("*/refits*"))
+    first = run(TREE)
+    files = sorted((tmp_path / "run/work").glob("*/*.npz"))
     for path in files:
         with np.load(path, allow_pickle=False) as arrays:
             assert json.loads(dict(arrays)["json"].tobytes())
     files[0].write_bytes(files[0].read_bytes()[:-40])
     files[1].write_bytes(b"")
-    assert run(SPLINE).to_dict() == first.to_dict()
+    assert run(TREE).to_dict() == first.to_dict()
     assert len(work) == 5 + 2
 
 
 @pytest.mark.parametrize("room", [0, 1, 4])
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(run, work, monkeypatch, tmp_path, room):
-    writes, models = Work(), [FORMULA, SPLINE]
+    writes, models = Work(), [FORMULA, TREE]
     writes.limit, writes.fault = room, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     with monkeypatch.context() as full:
         full.setattr(os, "fsync", writes.note)
@@ -259,10 +249,11 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(run, work, monkeypatch, 
             run(models)
     assert not list(tmp_path.rglob("*.partial"))
     resumed = run(models)
-    assert len(work) <= 6 + 1  # Only the fit that could not be written is repeated.
+    assert len(work) == 6  # What was written is not made again.
     assert resumed.to_dict() == run(models, out=None).to_dict()
 
 
+@pytest.mark.slow
 def test_a_killed_command_frees_its_folder_and_resumes(motor, tmp_path, launch, wait_until, work):
     motor.write_parquet(data := tmp_path / "motor.parquet")
     out, model = tmp_path / "run", "forest(cost ~ age + power, n_estimators=30, max_depth=4)"
@@ -285,7 +276,9 @@ def test_a_second_run_in_this_process_is_refused_too(run, tmp_path):
         run(FORMULA)
 
 
+@pytest.mark.slow
 def test_work_done_on_a_cluster_resumes_without_one(run, work, client):
-    first = run(SPLINE, dask=client)
-    assert run(SPLINE).to_dict() == first.to_dict()
+    first = run(TREE, dask=client)
+    work.clear()
+    assert run(TREE).to_dict() == first.to_dict()
     assert not work

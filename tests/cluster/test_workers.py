@@ -16,6 +16,8 @@ from outfold.options.study import Options
 from outfold.study.plan import plan_study
 from outfold.study.running import open_engine, run_study
 
+pytestmark = pytest.mark.slow
+
 FORMULA = "cost ~ age + power"
 
 
@@ -75,7 +77,7 @@ def test_fits_run_elsewhere_and_progress_counts_them(motor, elsewhere, heard):
     where = of.Function(lambda X, y: lambda new: np.full(len(new), os.getpid()), FORMULA)
     study = plan_study(where, motor, None, Options.of({"folds": 6, **elsewhere}))
     with open_engine(study, heard) as engine:
-        (outcome,) = run_study(study, engine)
+        (outcome,) = run_study(study, engine).outcomes
     assert outcome.predicted.min() > 0
     assert os.getpid() not in outcome.predicted
     assert heard.done == heard.total == 7

@@ -116,7 +116,7 @@ def test_terms_are_monotone_by_name(kind):
         ("lightgbm(y ~ x, num_leaves=1)", "num_leaves must be a whole number from 2"),
         ("lightgbm(y ~ x, forcedsplits_filename='splits.json')", "no option"),
         ("lightgbm(y ~ x, reg_lambda=1, lambda_l2=2)", "which are one"),
-        ("lightgbm(log(amount) ~ x, start=amount ~ z)", "Remove the log"),
+        ("lightgbm(log(amount) ~ x, start=amount ~ z)", "not its log"),
         ("lightgbm(y ~ x, start=z ~ x)", "same column"),
         ("boost(y ~ x + offset(z))", "lightgbm"),
     ],

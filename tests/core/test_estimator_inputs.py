@@ -303,6 +303,17 @@ def test_a_sparse_matrix_stays_sparse_and_belongs_to_the_result(wrap):
     assert {line["code"] for line in result.notes} <= {"few_splits", "no_aic", "no_tests"}
 
 
+def test_a_model_of_a_sparse_matrix_predicts_new_sparse_rows():
+    matrix, new = sparse.csr_array(X), sparse.csr_array(-X[:5])
+    tuned = fitted(of.Tune(of.Estimator(Ridge(), alpha={1, 1e6})), matrix, y=Y)
+    assert_allclose(tuned.predict(new), Ridge().fit(matrix, Y).predict(new))
+    rates = fitted(Ridge(), matrix, y=Y, family="gaussian", exposure=TABLE["e"])
+    assert_allclose(rates.predict(new, exposure=2), 2 * rates.estimator.predict(new))
+    for wrong, words in ((X, "in that form"), (new[:, :1], "same columns")):
+        with pytest.raises(of.OutfoldError, match=words):
+            tuned.predict(wrong)
+
+
 def test_an_array_of_images_reaches_the_step_that_flattens_it():
     flatten = FunctionTransformer(lambda images: images.reshape(len(images), -1))
     assert_same_as_by_hand(make_pipeline(flatten, Ridge()), np.stack([X, X**2], axis=2))

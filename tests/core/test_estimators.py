@@ -213,7 +213,7 @@ def test_boosting_takes_more_levels_than_scikit_learn_allows():
 
 
 def test_given_predictions_are_totals_and_are_marked():
-    result = run(["count ~ x", "m: given(z)"], family="poisson", exposure="e")
+    result = run(["count ~ x", "m: given(z, rate=false)"], family="poisson", exposure="e")
     assert_allclose(result.predictions["m"], TABLE["z"])
     assert "not cross-validated" in note(result, "not_cross_validated")
 

@@ -1,7 +1,5 @@
 """Formulas, model text and sweeps mean what they say."""
 
-import contextlib
-
 import numpy as np
 import polars as pl
 import pytest
@@ -117,14 +115,48 @@ EXPRESSIONS = st.recursive(
 )
 
 
-@settings(max_examples=300)
+NUMBERS = st.recursive(
+    st.sampled_from(["x", "`z`", "t"]),
+    lambda inner: (
+        st.builds("({} {} {})".format, inner, st.sampled_from("+-*"), inner | st.just("2.5"))
+        | st.builds("{}({})".format, st.sampled_from(["abs", "-"]), inner)
+        | st.builds("pmin({}, 1)".format, inner)
+    ),
+    max_leaves=3,
+)
+VARIABLES = st.sampled_from(["x", "f", "`z`", "factor(t)", "poly(x, 2)", "ns(z, 3)"]) | st.builds(
+    str.format, st.sampled_from(["I({})", "I({} > 0)", "cut({}, [0, 1])", "scale({})"]), NUMBERS
+)
+VALID = st.recursive(
+    VARIABLES,
+    lambda inner: st.builds("({}) {} ({})".format, inner, st.sampled_from("+*:"), inner),
+    max_leaves=3,
+)
+
+
+def assert_fits_and_prints_as_it_reads(right):
+    tree = parse(f"y ~ {right}")
+    assert parse(str(tree)) == tree
+    data = TABLE.select("x", "z", "f", "t", "y")
+    assert np.isfinite(fitted(f"m: y ~ {right}", data).predict(data)).all()
+
+
+@settings(max_examples=100)
+@given(VALID)
+def test_a_valid_formula_is_fitted_and_prints_as_it_reads(right):
+    assert_fits_and_prints_as_it_reads(right)
+
+
+@settings(max_examples=200)
 @given(EXPRESSIONS)
-def test_any_formula_is_fitted_or_refused_and_prints_as_it_reads(right):
-    with contextlib.suppress(of.OutfoldError):
-        tree = parse(f"y ~ {right}")
-        assert parse(str(tree)) == tree
-        data = TABLE.select("x", "z", "f", "t", "y")
-        assert np.isfinite(fitted(f"m: y ~ {right}", data).predict(data)).all()
+def test_any_other_text_is_fitted_too_or_refused_with_a_sentence(right):
+    try:
+        assert_fits_and_prints_as_it_reads(right)
+    except of.OutfoldError as error:
+        refusal = str(error)
+    else:
+        return
+    assert refusal.rstrip().endswith((".", "?", "^"))
 
 
 def test_without_an_intercept_a_condition_fits_its_false_rows_too():

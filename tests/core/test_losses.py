@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from sklearn import metrics
 from sklearn.linear_model import TweedieRegressor
-from small_study import TABLE, fitted, run
+from small_study import TABLE, fitted, note, run
 
 
 def tweedie(power):
@@ -102,3 +102,24 @@ def test_theta_is_per_unit_of_exposure_and_maximises_the_likelihood():
     model = fitted("count ~ x", data, family="negative_binomial", exposure="e")
     assert_allclose(model.coefficients["estimate"], best[:2], rtol=1e-4)
     assert model.choices["theta"] == pytest.approx(np.exp(best[2]), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("left", "forward", "back"),
+    [
+        ("log10(amount)", np.log10, lambda z: 10**z),
+        ("log(amount, 2)", np.log2, np.exp2),
+        ("log1p(amount)", np.log1p, np.expm1),
+        ("sqrt(amount)", np.sqrt, np.square),
+    ],
+)
+def test_a_transformed_response_is_smeared_back(left, forward, back):
+    x, z = TABLE["x"].to_numpy(), forward(TABLE["amount"].to_numpy())
+    line = np.polyval(np.polyfit(x, z, 1), x)
+    expected = back(line[:, None] + (z - line)).mean(axis=1)
+    assert fitted(f"{left} ~ x").predict(TABLE) == pytest.approx(expected)
+
+
+def test_an_aliased_column_is_named():
+    assert "'I(2 * x)' was dropped" in note(run("y ~ x + f + I(2 * x)"), "aliased")
+    assert not note(run("y ~ x + f * h"), "aliased")

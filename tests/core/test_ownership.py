@@ -144,10 +144,11 @@ def test_a_column_may_be_named_by_a_whole_number():
         assert predictors("~ .", numbered, 2, weight=weight) == ["0"]
 
 
-def test_a_name_that_may_be_an_accident_is_not_guessed_at():
+def test_a_name_that_may_be_an_accident_keeps_its_column_with_a_note():
     y = 2 * PANDAS["x"] + TABLE["y"].to_numpy()
-    with pytest.raises(of.OutfoldError, match="bears the name of the column 'x'"):
-        run("~ .", PANDAS, y)
+    result = run("~ .", PANDAS, y)
+    assert "x" in result.record["predictors"]
+    assert "bears the name of the column 'x'" in note(result, "file")
     assert scored("~ x", PANDAS, y)["cv"] == scored("~ x", PANDAS, y.to_numpy())["cv"]
 
 

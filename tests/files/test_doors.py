@@ -407,3 +407,26 @@ def test_durations_in_a_workbook_are_days():
     frame = table(span=spans, day=pd.Timestamp("2024-01-01") + pd.to_timedelta(CYCLE // 2 % 3, "D"))
     first, second = (of.cross_validate("y ~ span", data, **options) for data in ("t.xlsx", frame))
     assert_allclose(first.refit().coefficients["estimate"], second.refit().coefficients["estimate"])
+
+
+@pytest.mark.parametrize("door", ["parquet", "arrow", "csv"])
+def test_a_stored_index_serves_by_name_and_is_no_predictor(door):
+    frame = table(x=CYCLE).rename_axis(None if door == "csv" else "rank")
+    frame = frame.set_axis(frame.index + 5)
+    data = saved("t.csv", frame.to_csv) if door == "csv" else TYPED[door](frame)
+    assert outcome("y ~ .", data, **FIXED) == outcome("y ~ x", frame, **FIXED)
+    assert outcome("y ~ .", data, where=f"{frame.index.name or 'column_A'} < 53")[0] == 24
+
+
+@pytest.mark.slow
+def test_a_stored_index_is_no_predictor_in_a_folder(cluster):
+    frame = table(x=CYCLE).rename_axis("rank")
+    found = outcome("y ~ .", as_folder(frame), dask=cluster, **FIXED)
+    assert found == outcome("y ~ x", frame, **FIXED)
+
+
+def test_a_frames_run_refits_from_its_parquet_file():
+    frame = table(x=CYCLE).rename_axis("rank")
+    expected = of.cross_validate("y ~ .", frame, out="run", **FIXED).refit().coefficients
+    found = of.load("run").refit(data=TYPED["parquet"](frame)).coefficients
+    assert_allclose(found["estimate"], expected["estimate"])

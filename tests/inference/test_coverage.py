@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def study(monkeypatch):

@@ -19,9 +19,36 @@ def test_a_mean_with_unequal_folds_has_the_closed_form(rows, compare):
     se = np.sqrt(np.mean(sizes * (np.bincount(fold, y) / sizes - y.mean()) ** 2 / (240 - sizes)))
     own = compare({"m": "y ~ 1"}, rows, folds="column(fold)")[1]["m"]["coefficients"][0]
     assert own["jackknife_se"] == pytest.approx(se)
-    assert own["upper"] == pytest.approx(y.mean() + stats.t.ppf(0.975, 5) * se)
+    half = stats.t.ppf(0.975, 5) * se
     found = of.jackknife(lambda own: own["y"].mean(), rows, folds="column(fold)").table
-    assert found.row(0)[1:] == pytest.approx((y.mean(), se, own["lower"], own["upper"]))
+    assert found.row(0)[1:] == pytest.approx((y.mean(), se, y.mean() - half, y.mean() + half))
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_coefficients_error_is_that_of_leaving_out_each_unit(rows, compare, grouped):
+    X = (
+        np.column_stack([np.ones(240), rows["x"], rows["z"]])
+        * np.sqrt(rows["years"].to_numpy())[:, None]
+    )
+    y, unit = (
+        (rows["y"] * rows["years"].sqrt()).to_numpy(),
+        rows["group"].to_numpy() if grouped else np.arange(240),
+    )
+    fits = np.array([np.linalg.lstsq(X[unit != k], y[unit != k])[0] for k in np.unique(unit)])
+    expected = np.sqrt(np.square(fits - np.linalg.lstsq(X, y)[0]).sum(axis=0))
+    for seed in (0, 1):
+        roles = {"weight": "years", "group": "group" if grouped else None}
+        found = compare({"m": "y ~ x + z"}, rows, seed=seed, **roles)[1]["m"]["coefficients"]
+        assert [one["se"] for one in found] == pytest.approx(expected)
+
+
+def test_a_band_leaves_the_other_terms_their_intervals(rows, compare):
+    found = by_term(compare({"m": "y ~ band(x, 3) + area"}, rows)[1]["m"])
+    assert [name for name, one in found.items() if one["se"] and "(Int" not in name] == [
+        "area[b]",
+        "area[c]",
+        "area[d]",
+    ]
 
 
 def test_relativities_are_exponentials_against_a_reference(rows, compare):

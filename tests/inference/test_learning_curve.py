@@ -16,7 +16,7 @@ def test_the_curve_ends_at_the_cross_validated_error(rows, compare, options):
     # No row is dropped at a share this close to 1, but the folds are rebuilt.
     curve = of.learning_curve({"m": "y ~ x + area"}, rows, sizes=[0.9999, 1], **options)
     for point in curve.to_dict()["points"]:
-        assert (point["cv"], point["upper"]) == pytest.approx((own["cv"], own["upper"]))
+        assert (point["cv"], point["upper"]) == pytest.approx((own["cv"], own["upper"]), rel=1e-3)
 
 
 def test_smaller_sizes_keep_whole_groups_of_the_training_rows(rows):

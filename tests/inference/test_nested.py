@@ -5,7 +5,6 @@ import pytest
 
 from outfold.folds.folds import Partition
 from outfold.stats.nested import NestedSums, PairsOut
-from outfold.study.pair_fits import LeastSquaresPairs
 
 
 def test_sums_follow_the_published_steps():
@@ -34,26 +33,19 @@ def test_no_prediction_comes_from_a_fit_that_saw_either_fold():
 
 
 @pytest.mark.parametrize(
-    ("model", "options", "from_cross_products"),
+    ("model", "options"),
     [
-        ("y ~ x + area + offset(z)", {"weight": "years", "group": "group"}, True),
-        ("y ~ poly(x, 2)", {}, True),
-        ("y ~ x + factor(group)", {}, False),
-        ("claims ~ x + area", {"family": "poisson", "exposure": "years"}, False),
+        ("y ~ x + area + offset(z)", {"weight": "years", "group": "group"}),
+        ("y ~ poly(x, 2)", {}),
+        ("y ~ x + factor(group)", {}),
+        ("claims ~ x + area", {"family": "poisson", "exposure": "years"}),
     ],
 )
-def test_shortcuts_give_the_interval_of_refitting(
-    rows, compare, monkeypatch, model, options, from_cross_products
-):
-    tables, predict = [], LeastSquaresPairs.predict
-    monkeypatch.setattr(
-        LeastSquaresPairs, "predict", lambda *given: tables.append(predict(*given)) or tables[-1]
-    )
+def test_shortcuts_give_the_interval_of_refitting(rows, compare, model, options):
     fast, slow = (
         compare({"m": model}, rows, folds=4, interval="nested(2)", method=method, **options)[1]["m"]
         for method in ("auto", "refit")
     )
-    assert any(table is not None for table in tables) == from_cross_products
     assert fast["lower"] < fast["upper"]
     assert (fast["lower"], fast["upper"]) == pytest.approx((slow["lower"], slow["upper"]), rel=1e-6)
 

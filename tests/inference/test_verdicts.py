@@ -42,25 +42,54 @@ def test_every_scheme_tells_a_real_gap_from_noise(rows, compare, options):
     json.dumps(result.to_dict(), allow_nan=False)
 
 
-def test_repeats_average_the_variance_and_keep_the_degrees_of_freedom(rows, compare):
-    found = compare(MODELS, rows, folds=5, repeats=4, baseline="good")[1]
+def test_under_the_published_test_repeats_average_the_variance_and_keep_the_degrees_of_freedom(
+    rows, compare
+):
+    found = compare(MODELS, rows, folds=5, repeats=4, baseline="good", paired="corrected_t")[1]
     gaps = np.subtract(found["poor"]["fold_losses"], found["good"]["fold_losses"]).reshape(4, 5)
     half = stats.t.ppf(0.975, 4) * np.sqrt(gaps.var(axis=1, ddof=1).mean() * (1 / 5 + 1 / 4))
     assert found["poor"]["diff_upper"] - found["poor"]["diff"] == pytest.approx(half)
 
 
-def test_a_holdout_gets_the_paired_t_on_its_rows(rows, compare):
-    result, found = compare(MODELS, rows, folds="holdout(0.3)", baseline="good")
+def test_under_the_published_test_a_holdout_gets_the_paired_t_on_its_rows(rows, compare):
+    result, found = compare(
+        MODELS, rows, folds="holdout(0.3)", baseline="good", paired="corrected_t"
+    )
     table = result.predictions
     losses = [(table["observed"] - table[name]).to_numpy() ** 2 for name in ("poor", "good")]
     limits = stats.ttest_rel(*losses).confidence_interval()
     assert (found["poor"]["diff_lower"], found["poor"]["diff_upper"]) == pytest.approx(limits)
 
 
-def test_leave_one_out_is_never_narrower_than_ten_folds(rows, compare):
-    loo, ten = (compare(MODELS, rows, folds=k, baseline="good")[1]["noisy"] for k in ("loo", 10))
-    assert loo["diff_se"] >= ten["diff_se"] * (1 - 1e-9)
-    assert loo["diff"] != pytest.approx(ten["diff"])
+def test_the_default_paired_interval_follows_its_formula(rows, compare):
+    result, found = compare({"a": "y ~ x", "b": "y ~ 1"}, rows, folds="column(fold)")
+    x, y, fold = (rows[name].to_numpy() for name in ("x", "y", "fold"))
+    table = np.zeros((6, 6))
+    for k in range(6):
+        line = np.polyval(np.polyfit(x[fold != k], y[fold != k], 1), x)
+        table[k] = np.bincount(fold, (y - y[fold != k].mean()) ** 2 - (y - line) ** 2) / 240
+    shares, overall = np.bincount(fold) / 240, table.sum(axis=1).var(ddof=1)
+    table -= np.diag(shares) * (np.trace(table) - (table.sum() - np.trace(table)) / 5)
+    table -= table.mean(axis=0)
+    table -= np.outer(table.sum(axis=1), shares)
+    disagreement = 1.5 * np.square(table).sum()
+    covariance = 1.5 * ((table * table.T).sum() - np.square(table.diagonal()).sum())
+    gaps = (y - result.predictions["b"].to_numpy()) ** 2 - (
+        y - result.predictions["a"].to_numpy()
+    ) ** 2
+    influence = (gaps - gaps.mean()) / 240
+    variance = influence @ influence
+    half = stats.t.ppf(0.975, variance**2 / (influence**4).sum()) * np.sqrt(
+        variance + min(disagreement, max(variance, covariance)) + overall
+    )
+    assert found["b"]["diff_upper"] - found["b"]["diff"] == pytest.approx(half)
+
+
+def test_a_verdict_under_leave_one_out_does_not_depend_on_the_seed(rows, compare):
+    first, second = (compare(MODELS, rows, folds="loo", seed=seed)[1] for seed in (0, 1))
+    for name in MODELS:
+        assert first[name]["diff_upper"] == second[name]["diff_upper"]
+    assert first["poor"]["diff_lower"] > 0
 
 
 def test_the_baseline_moves_the_differences_but_not_the_best_set(rows, compare):
@@ -87,7 +116,9 @@ def test_the_closing_sentence_says_what_to_do(rows, compare, models, options, wo
 
 
 def test_a_simpler_model_is_advised_only_if_it_is_nearly_as_good(rows, compare):
-    weak = compare({"a": "y ~ x", "b": "y ~ 1"}, rows, folds=2, level=0.999)[0].summary
+    weak = compare({"a": "y ~ x", "b": "y ~ 1"}, rows, folds=2, level=0.999, paired="corrected_t")[
+        0
+    ].summary
     assert weak["models"][1]["in_best_set"]
     assert weak["verdict"].endswith("the best bet, but not a sure one.")
     slight = rows.with_columns(y=pl.col("y") + 0.3 * pl.col("z"))

@@ -107,7 +107,7 @@ def test_new_rows_may_come_through_a_pipe():
         assert_allclose(train({"01": 1, "10": 3}).predict(f"/dev/fd/{reading}"), 3)
 
 
-WRITTEN = "share,id,day,n,flag,code\n5%,1.10,31/01/2024,3,TRUE,CITY\nNA,1.1,01/02/2024,4,,town\n"
+WRITTEN = "share,id,day,n,flag,code\n5%,1.10,31/01/2024,3,TRUE,CITY\n-5%,1.1,01/02/2024,4,,town\n"
 
 
 def test_columns_pass_through_as_written(capsys):

@@ -1,5 +1,6 @@
 """Changing a fold's held-out rows leaves that fold's choices and fit as they were."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,8 @@ WRAPPED = [
     "{y} ~ band(x, 4, monotone=true) + band(f, 2)",
     "{y} ~ x + credibility(f)",
     "boost({y} ~ band(x, 3) + credibility(f), max_iter=3)",
+    "{y} ~ s(x, k=5, monotone=increasing) + random(f)",
+    "stepwise({y} ~ s(x, k=4) + z + random(f))",
     "tune({y} ~ ns(x, {1..3}), folds=2)",
     "choose({y} ~ x, tree({y} ~ x + f), folds=2)",
     f"tune(screen({F}, keep={{1, 2, 3}}), folds=2)",
@@ -58,18 +61,22 @@ def disturbed(held_out):
 
 def first_fold(model, data, options):
     study = plan({"m": model}, data, **{"folds": "column(fold)"} | options)
-    [outcome] = Engine().run(study.learners, study.data, study.folds, study.setting)
+    [outcome] = Engine().run(study.learners, study.rows, study.folds, study.setting)
     assert not outcome.failures
     entries = np.flatnonzero(study.folds.entry_splits == 0)
     witnesses = entries[study.folds.entry_rows[entries] < 3]
     assert len(witnesses)
-    return outcome.choices.get(0), outcome.predicted[witnesses]
+    return outcome.fits[0].choices, outcome.predicted[witnesses]
+
+
+def rounded(choices):
+    return json.loads(json.dumps(choices), parse_float=lambda text: f"{float(text):.3g}"[:5])
 
 
 def assert_no_leak(model, held_out=FIRST, **options):
     choices, predictions = first_fold(model, TABLE, options)
     later_choices, later_predictions = first_fold(model, disturbed(held_out), options)
-    assert later_choices == choices
+    assert rounded(later_choices) == rounded(choices)
     assert_allclose(later_predictions, predictions, rtol=1e-6)
 
 
@@ -108,11 +115,10 @@ class Leaky(Model):
             def check(self, data, setting):
                 seen.append(honest.fit(data, setting))
 
-            def fit_kin(self, kin, train, setting):
+            def fit_together(self, candidates, train, setting):
                 return seen
 
-            def shortcuts(self):
-                return ()
+            has_fast_route = False
 
         seen = []
         return Peeking(**vars(honest))

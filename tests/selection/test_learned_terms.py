@@ -180,3 +180,26 @@ def test_postcode_credibility_gains_what_it_should_on_the_belgian_data(public_da
     models, path = [base, "base + credibility(postcode)"], public_data / "bemtpl97.parquet"
     errors = run(models, path, family="poisson", exposure="expo", folds="column(fold)").table["cv"]
     assert errors[1] - errors[0] == pytest.approx(0.0027, abs=0.0003)
+
+
+def test_a_monotone_band_takes_a_second_cut_that_gains():
+    """The best free pair of cuts is not monotone, which must not hide the best monotone pair."""
+    x = np.repeat(np.arange(5), 400)
+    noise = np.random.default_rng(0).normal(0, 0.2, 2_000)
+    data = pl.DataFrame({"x": x, "y": np.array([0, 1, 1, 6, 2])[x] + noise})
+    assert fitted("y ~ band(x, monotone=increasing)", data).choices["band(x, monotone=increasing)"][
+        "cuts"
+    ] == [0, 2]
+
+
+def test_credibility_on_claim_sizes_sees_nothing_in_shuffled_levels_and_keeps_the_balance():
+    spreads = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        data = pl.DataFrame(
+            {"f": rng.integers(0, 300, 6_000).astype(str), "y": rng.lognormal(0, 1.8, 6_000)}
+        )
+        prices = fitted("y ~ credibility(f)", data, family="gamma").predict(data)
+        assert prices.mean() == pytest.approx(data["y"].mean(), rel=1e-3)
+        spreads.append(prices.max() / np.median(prices))
+    assert np.sort(spreads)[-2] < 1.05

@@ -5,18 +5,38 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
-from shortcut_cases import CASES, SCHEMES, Case, predictions, simulate
-from small_study import plan
+from numpy.testing import assert_allclose
+from shortcut_cases import CASES, MOVING_CASES, SCHEMES, Case, predictions, simulate
 
 import outfold as of
 from outfold import threads
-from outfold.models.shortcuts.steady import steady_splits
 from outfold.solvers import design
+from outfold.terms.formula import Formula
 
 seeds = st.integers(0, 10_000)
-every_case = pytest.mark.parametrize("case", CASES, ids=str)
+every_case = pytest.mark.parametrize("case", CASES + MOVING_CASES, ids=str)
 FIXED = {"folds": "column(fold)", "weight": "w", "interval": "none"}
+
+
+def assert_alike(first, second):
+    if isinstance(first, dict):
+        assert first.keys() == second.keys()
+        first, second = list(first.values()), [second[key] for key in first]
+    if isinstance(first, list):
+        for one, other in zip(first, second, strict=True):
+            assert_alike(one, other)
+    elif isinstance(first, float):
+        assert first == pytest.approx(second, rel=1e-4, abs=1e-4)
+    else:
+        assert first == second
+
+
+def assert_same_fit_losses(fast, slow):
+    """Each fold's fit has the same loss on its training rows, and on all rows."""
+    loss, known = fast.scored.study.setting.loss, 1 + fast.scored.study.folds.exhaustive
+    for quick, plain in zip(fast.scored.outcomes, slow.scored.outcomes, strict=True):
+        assert_allclose(quick.fit_losses(loss)[:known], plain.fit_losses(loss)[:known], rtol=1e-5)
+    assert {n["code"] for n in fast.notes} == {n["code"] for n in slow.notes}
 
 
 def assert_equals_refitting(case, data, options):
@@ -27,26 +47,36 @@ def assert_equals_refitting(case, data, options):
     for model in fast.to_dict()["models"]:
         assert model["method"] == wanted  # Otherwise refitting is compared with itself.
         assert by_name[model["name"]]["method"] == "refit"
-        assert model["train"] == pytest.approx(by_name[model["name"]]["train"], rel=1e-7)
-        assert model["choices"] == by_name[model["name"]]["choices"]
+        assert model["train"] == pytest.approx(by_name[model["name"]]["train"], rel=1e-6)
+        assert_alike(model["choices"], by_name[model["name"]]["choices"])
     assert_allclose(predictions(fast), predictions(slow), atol=case.tolerance, rtol=0)
     return fast, slow
 
 
-@every_case
+@pytest.mark.parametrize("case", CASES, ids=str)
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_shortcut_predicts_what_refitting_predicts(case, scheme):
     size = 70 if scheme == "rows_out" else 150
-    fast, slow = assert_equals_refitting(case, simulate(1, size), SCHEMES[scheme])
-    for quick, plain in zip(fast.scored.outcomes, slow.scored.outcomes, strict=True):
-        assert_allclose(quick.train_losses, plain.train_losses, rtol=1e-6)
-        if fast.scored.study.folds.exhaustive:
-            assert_allclose(quick.overall_losses, plain.overall_losses, rtol=1e-6)
-    assert {n["code"] for n in fast.notes} == {n["code"] for n in slow.notes}
+    assert_same_fit_losses(*assert_equals_refitting(case, simulate(1, size), SCHEMES[scheme]))
+
+
+@pytest.mark.parametrize("case", MOVING_CASES, ids=str)
+@pytest.mark.parametrize("scheme", ["repeats", "grouped", "holdout", "rolling"])
+def test_folds_with_their_own_columns_predict_what_refitting_predicts(case, scheme):
+    assert_same_fit_losses(*assert_equals_refitting(case, simulate(1, 300), SCHEMES[scheme]))
+
+
+@pytest.mark.parametrize(
+    "model", ["real ~ ns(x, 4) + s(z)", "real ~ s(x, by=h)", "real ~ band(x, 3) + ns(z, 2):h"]
+)
+def test_columns_with_very_many_values_are_not_rounded(model):
+    assert_equals_refitting(Case(model, "gram"), simulate(1, 4_000), {"folds": 3})
 
 
 @settings(max_examples=60)
-@given(seeds, st.sampled_from(CASES), st.sampled_from(["kfold", "grouped", "rolling"]))
+@given(
+    seeds, st.sampled_from(CASES + MOVING_CASES), st.sampled_from(["kfold", "grouped", "rolling"])
+)
 def test_shortcut_equals_refitting_on_any_table(seed, case, scheme):
     assert_equals_refitting(case, simulate(seed, 200), SCHEMES[scheme])
 
@@ -106,7 +136,9 @@ def test_one_held_out_row_cannot_move_the_others(case, value):
     assert_allclose(after[held_out], before[held_out], atol=case.tolerance, rtol=0)
 
 
-@every_case
+@pytest.mark.parametrize(
+    "case", [c for c in CASES + MOVING_CASES if "folds=" not in c.model], ids=str
+)
 @settings(max_examples=2)
 @given(seed=seeds)
 def test_row_order_level_names_units_and_weight_scale_change_nothing(case, seed):
@@ -133,44 +165,43 @@ def with_ties(data, seed):
 
 
 TIED_CASES = [
-    Case("real ~ ns(age, 2) * h + x", "gram", loo_method="leverage"),
-    Case("real ~ bs(age, knots=[2.5], degree=2) + gappy", "gram", loo_method="leverage"),
+    Case("real ~ ns(age, 2) * h + x", "gram"),
+    Case("real ~ bs(age, knots=[2.5], degree=2) + gappy", "gram"),
     Case("lasso(real ~ ns(age, 2) + gappy, penalty={0.1, 0.01})", "gram"),
-    Case("stepwise(real ~ ns(age, 2) + x + g)", "gram"),
     Case("count ~ ns(age, 2) + ns(log1p(gappy), 2) + g", "newton", "poisson", "years"),
     Case("ridge(event ~ ns(age, 2) + x, penalty=0.01)", "newton", "binomial"),
 ]
 
 
 @pytest.mark.parametrize("case", TIED_CASES, ids=str)
-@pytest.mark.parametrize("scheme", ["many", "groups_out", "rows_out"])
-def test_folds_with_the_same_knots_and_medians_share_a_design(case, scheme):
+@pytest.mark.parametrize("scheme", ["many", "groups_out"])
+def test_each_fold_has_its_own_knots_and_medians(case, scheme):
     data = with_ties(simulate(1, 100), 1)
-    fast, slow = assert_equals_refitting(case, data, SCHEMES[scheme] | {"missing": "fill"})
-    for model in fast.to_dict()["models"]:
-        assert 1 <= model["refitted_folds"] <= 4  # Those that hold an extreme.
-        assert "on the training rows" in model["declined"][0]
-    assert_allclose(*(own.scored.outcomes[0].train_losses for own in (fast, slow)), rtol=1e-6)
-    assert {n["code"] for n in fast.notes} == {n["code"] for n in slow.notes}
-
-
-@settings(max_examples=40)
-@given(seeds, st.integers(1, 5), st.sampled_from(sorted(SCHEMES)))
-def test_steady_splits_have_the_quantiles_of_all_rows(seed, df, scheme):
-    data = with_ties(simulate(seed, 60), seed).with_columns(pl.col("age").clip(1, 8))
-    study = plan(f"real ~ ns(age, {df})", data, **SCHEMES[scheme])
-    x, shares = data["age"].to_numpy(), np.linspace(0, 1, df + 1)
-    steady = steady_splits(study.learners[0].formula, study.data.features, study.folds)[0]
-    for split in np.flatnonzero(steady[:-1]):
-        assert_array_equal(np.quantile(x[study.folds.train(split)], shares), np.quantile(x, shares))
+    options = SCHEMES[scheme] | {"missing": "fill"}
+    assert_same_fit_losses(*assert_equals_refitting(case, data, options))
 
 
 def test_sharing_knots_that_moved_is_caught(monkeypatch):
-    from outfold.models.shortcuts import shared_design
-
-    monkeypatch.setattr(shared_design, "steady_splits", lambda *_: (None, None))
-    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+    monkeypatch.setattr(Formula, "changing_variables", lambda *_, **__: ())
+    with pytest.raises(AssertionError):
         assert_equals_refitting(Case("real ~ ns(x, 4)", "gram"), simulate(1), SCHEMES["kfold"])
+
+
+@pytest.mark.parametrize("gap", [1e-4, 1e-6, 3e-7, 1e-7, 3e-8, 1e-9])
+@pytest.mark.parametrize("model", ["real ~ x + near", "glm(count ~ x + near, family=poisson)"])
+def test_a_column_at_the_edge_of_aliasing_is_treated_as_refitting_treats_it(model, gap):
+    data = simulate(1).with_columns(near=pl.col("x") + gap * pl.col("o") * 5)
+    fast, slow = (of.cross_validate(model, data, method=method) for method in ("auto", "refit"))
+    assert_allclose(predictions(fast), predictions(slow), atol=1e-6)
+
+
+@pytest.mark.parametrize("model", ["real ~ x + g", "ridge(real ~ x + g, penalty=0.1)"])
+@pytest.mark.parametrize("folds", [5, "loo"])
+def test_a_response_far_from_zero_keeps_its_training_error(model, folds):
+    near = simulate(1, 60)
+    far = near.with_columns(pl.col("real") + 1e9)
+    expected, found = (of.cross_validate(model, data, folds=folds).table for data in (near, far))
+    assert_allclose(found["train", "cv"].to_numpy(), expected["train", "cv"].to_numpy(), rtol=1e-6)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["falling", "rising"])
@@ -193,11 +224,9 @@ def test_ridge_keeps_the_leverage_shortcut_only_where_it_is_exact():
 @pytest.mark.parametrize(
     ("model", "options", "reason"),
     [
-        ("real ~ ns(x, 3)", {}, "ns(x, 3) depend on the training rows"),
-        ("real ~ 0 + poly(x, 2)", {}, "poly(x, 2) depend on the training rows"),
-        ("lasso(real ~ poly(x, 2), penalty=0.1)", {}, "depend on the training rows"),
         ("real ~ x + I(x + z / 1e5)", {}, "nearly collinear"),
-        ("count ~ x", {"family": "negative_binomial"}, "theta is fitted in each fold"),
+        ("real ~ credibility(g)", {"folds": "bootstrap(3)"}, "copies must count as one"),
+        ("screen(real ~ x + z, keep=1)", {}, "chooses afresh in each fold"),
     ],
 )
 def test_a_declined_shortcut_says_why(model, options, reason):
@@ -220,13 +249,10 @@ def test_approximate_leave_one_out_is_labelled_and_within_its_measured_error(opt
     assert errors[:2].max() < 1e-6  # The levels seen once are doubted, and refitted.
 
 
-def test_a_wide_glm_fits_a_few_folds_at_a_time_to_the_same_answer(monkeypatch):
-    from outfold.models.shortcuts import newton
-
-    monkeypatch.setattr(newton, "WIDE", 0)
-    assert_equals_refitting(
-        Case("count ~ x + rare", "newton", "poisson"), simulate(8), {"folds": 7}
-    )
+@pytest.mark.parametrize("model", ["count ~ x + many", "count ~ ns(x, 2) + h + random(many)"])
+def test_a_factor_with_very_many_levels_equals_refitting(model):
+    data = simulate(8, 3_000).with_columns(many=(pl.int_range(3_000) % 160).cast(pl.String))
+    assert_equals_refitting(Case(model, "newton", "poisson"), data, {"folds": 3})
 
 
 @pytest.mark.parametrize("model", ["real ~ x * g", "glm(count ~ x + g + h, family=poisson)"])

@@ -13,11 +13,12 @@ from shortcut_cases import predictions, simulate
 import outfold as of
 from outfold.solvers.design import Design
 from outfold.solvers.families import Family
-from outfold.solvers.glm import Problem, fit_glm
+from outfold.solvers.glm import fit_glm
 from outfold.solvers.links import Link
-from outfold.solvers.net import Mix
 from outfold.solvers.net_rows import fit_path, penalty_grid
 from outfold.solvers.objective import Objective
+from outfold.solvers.penalty import Mix
+from outfold.solvers.problem import Problem
 
 seeds = st.integers(0, 10_000)
 PAIRS = [

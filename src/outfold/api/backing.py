@@ -12,9 +12,10 @@ from outfold.data.frames import FrameKind
 from outfold.errors import OutfoldError
 from outfold.report.record import Record, file_stamp, record_data, record_study
 from outfold.study.final import FittedModel, refit
+from outfold.study.prediction_frame import kept_predictions, prediction_frame
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
-from outfold.study.summary import prediction_frame
+from outfold.study.summary import with_coefficients, with_ranking_limits
 
 
 class Backing(ABC):
@@ -32,6 +33,14 @@ class Backing(ABC):
     @abstractmethod
     def tables(self, summary: Summary) -> Mapping[str, pl.DataFrame]:
         """Return the finished tables of the exhibits that need rows."""
+
+    def with_ranking_limits(self, summary: Summary) -> Summary:
+        """Return the summary with the Gini's interval, if that was left until it is wanted."""
+        return summary
+
+    def with_coefficients(self, summary: Summary) -> Summary:
+        """Return the summary with the coefficients, if they were left until they are wanted."""
+        return summary
 
     def tables_of(self, summary: Summary, models: Sequence[str]) -> Mapping[str, pl.DataFrame]:
         """Return those tables for other models than the featured ones."""
@@ -75,7 +84,14 @@ class InMemory(Backing):
         return exhibit_tables(self._unchanged(), summary, models or None)
 
     def predictions(self) -> pl.DataFrame:
-        return prediction_frame(self._unchanged())
+        scored = self._unchanged()
+        return prediction_frame(scored.study.data, scored.study.folds, kept_predictions(scored))
+
+    def with_ranking_limits(self, summary: Summary) -> Summary:
+        return with_ranking_limits(summary, self._unchanged())
+
+    def with_coefficients(self, summary: Summary) -> Summary:
+        return with_coefficients(summary, self._unchanged())
 
     def refit(self, name: str, data: Any) -> FittedModel:
         if data is not None:

@@ -16,11 +16,11 @@ from outfold.engine.refit import describe_error
 from outfold.errors import ModelError, OutfoldError, SplitError, list_some, shorten
 from outfold.folds.folds import Folds
 from outfold.folds.shuffled import KFold
-from outfold.models.glm import GlmLearner
+from outfold.linear.glm import GlmLearner
 from outfold.options.study import Options
-from outfold.report.detail_text import significant
+from outfold.report.numbers import significant, span
 from outfold.report.progress import ProgressBar
-from outfold.report.ranking_text import Columns, column_table, span
+from outfold.report.table import Column, Shown, Table
 from outfold.report.terminal import list_notes
 from outfold.report.text import clip
 from outfold.stats.intervals import quantile
@@ -45,13 +45,16 @@ class Jackknife:
     kind: FrameKind
 
     def __repr__(self) -> str:
-        columns: Columns = {
-            "name": lambda e: clip(e["name"], 40),
-            "estimate": lambda e: significant(e["estimate"]),
-            "jackknife SE": lambda e: significant(e["se"]),
-            f"{100 * self.level:g}% interval": lambda e: span(e["lower"], e["upper"], significant),
-        }
-        lines = "\n".join(column_table(self.estimates, columns, ("name",)))
+        columns = [
+            Column("name", lambda line: clip(line["name"], 40), is_text=True),
+            Column("estimate", lambda line: significant(line["estimate"])),
+            Column("jackknife SE", lambda line: significant(line["se"])),
+            Column(
+                f"{100 * self.level:g}% interval",
+                lambda line: span(line["lower"], line["upper"], significant),
+            ),
+        ]
+        lines = "\n".join(Table(self.estimates, columns).cells(Shown.TERMINAL).lines())
         return "\n\n".join(filter(None, (lines, list_notes(self.notes))))
 
     @property
@@ -66,12 +69,7 @@ class Jackknife:
 
 
 def jackknife(
-    statistic: Callable[..., Any],
-    data: Any,
-    y: Any = None,
-    *,
-    model: Any = None,
-    **options: Any,
+    statistic: Callable[..., Any], data: Any, y: Any = None, *, model: Any = None, **options: Any
 ) -> Jackknife:
     """Return a statistic's value on all rows, and its interval from leaving out each fold.
 

@@ -1,6 +1,6 @@
 """``learning_curve``: how the error falls with the training size, and what k folds cost."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
@@ -14,15 +14,13 @@ from outfold.errors import FitError, OutfoldError, SplitError, list_some
 from outfold.options.study import Options
 from outfold.report.curve_views import draw_curve, render_curve
 from outfold.report.progress import ProgressBar
-from outfold.stats.evidence import error_interval
-from outfold.study.error_bars import enter_interval
+from outfold.study.estimates import Estimate, estimates
 from outfold.study.learning import error_per_inverse_size, run_thinned
 from outfold.study.notes import study_notes
 from outfold.study.plan import Study, plan_study
-from outfold.study.running import open_engine
-from outfold.study.schema import CurvePoint, CurveSummary, FoldBias, ModelSummary, Note, finite
-from outfold.study.scored import Scored
-from outfold.study.uncertainty import check_inference
+from outfold.study.running import check_inference, open_engine
+from outfold.study.schema import CurvePoint, CurveSummary, FoldBias, Note, finite
+from outfold.study.scored import Scored, sampling_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,12 +64,7 @@ class LearningCurve:
 
 
 def learning_curve(
-    models: Any,
-    data: Any,
-    y: Any = None,
-    *,
-    sizes: Sequence[float] = SIZES,
-    **options: Any,
+    models: Any, data: Any, y: Any = None, *, sizes: Sequence[float] = SIZES, **options: Any
 ) -> LearningCurve:
     """Return the models' errors when each fold trains on only a share of its rows.
 
@@ -92,9 +85,17 @@ def learning_curve(
         for share in shares:
             size, outcomes = run_thinned(study, engine, share)
             scored = Scored(study, outcomes)
-            points += [_point(scored, place, share, size, notes) for place in range(len(names))]
+            found = estimates(scored.measured(study.setting.loss), compared=False)[0]
+            points += [
+                _point(scored, index, share, size, found, notes) for index in range(len(names))
+            ]
             rows.append(size)
-            losses.append([np.nan if score is None else score.mean for score in scored.scores])
+            losses.append(
+                [
+                    scored.scores[at].mean if at in scored.scores else np.nan
+                    for at in range(len(names))
+                ]
+            )
     if all(point["cv"] is None for point in points):
         raise FitError(f"No model has a finite error at any size. {notes[-1]['message']}")
     summary = CurveSummary(
@@ -132,30 +133,43 @@ def _check(study: Study) -> None:
             f"A learning curve refits every split at every size, and the limit is {_MOST_SPLITS} "
             f"splits, not {study.folds.count:,}. Use folds=10: the curve tells what n folds give."
         )
+    if study.folds.kind == "bootstrap":
+        raise SplitError("A learning curve cannot thin resamples. Use folds=10.")
     check_inference(study)
-    if (sampling := Scored(study, []).sampling) is not None and sampling.method.repeats:
+    if (sampling := sampling_of(study, study.setting.loss)) is not None and sampling.method.repeats:
         raise OutfoldError("A learning curve has no nested interval. Leave out interval=.")
 
 
-def _point(scored: Scored, place: int, share: float, rows: float, notes: list[Note]) -> CurvePoint:
-    name, outcome = scored.study.candidates[place].name, scored.outcomes[place]
-    finish, score = scored.study.setting.loss.finish, scored.ranked.get(place)
-    model = ModelSummary(cv=None if score is None else float(finish(score.mean)), reasons={})
-    if score is None:
+def _point(
+    scored: Scored,
+    index: int,
+    share: float,
+    rows: float,
+    found: Mapping[int, Estimate],
+    notes: list[Note],
+) -> CurvePoint:
+    name = scored.study.candidates[index].name
+    outcome = scored.outcomes[index]
+    loss = scored.study.setting.loss
+    estimate = found.get(index, Estimate())
+    if index not in scored.ranked:
         cause = next(iter(outcome.failures.values()), "Its loss was infinite.")
-        message = f"It has no error at a share of {share:g}. {cause}"
-        notes.append(Note(code="size_failed", message=message, model=name))
-    elif (sampling := scored.sampling) is not None:
-        evidence = scored.evidence[place]
-        enter_interval(model, error_interval(evidence, sampling), evidence, sampling)
+        notes.append(
+            Note(
+                code="size_failed",
+                message=f"It has no error at a share of {share:g}. {cause}",
+                model=name,
+            )
+        )
+    train = finite(loss.finish(outcome.fit_losses(loss)[0, :-1].mean()))
     return CurvePoint(
         model=name,
         share=share,
         rows=round(rows),
-        cv=model["cv"],
-        lower=model.get("lower"),
-        upper=model.get("upper"),
-        train=finite(finish(outcome.train_losses[:-1].mean())),
+        cv=estimate.value,
+        lower=estimate.lower,
+        upper=estimate.upper,
+        train=train,
     )
 
 

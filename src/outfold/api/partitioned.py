@@ -16,26 +16,26 @@ from outfold.api.result import Result
 from outfold.data.dataset import Dataset
 from outfold.data.files import user_path
 from outfold.engine.cluster import connect
-from outfold.engine.learner import Fitted, Learner, Setting
+from outfold.engine.fitted import Fitted
+from outfold.engine.learner import Learner
 from outfold.engine.run import Engine
+from outfold.engine.setting import Setting
 from outfold.errors import FitError, OutfoldError
 from outfold.options.study import Options
-from outfold.partitioned.outputs import (
-    check_predictions_folder,
-    exhibit_tables,
-    rows_scored,
-    write_predictions,
+from outfold.partitioned.outputs import check_predictions_folder, exhibit_tables, write_predictions
+from outfold.partitioned.planning import (
+    PartitionedStudy,
+    open_source,
+    plan_partitioned,
+    require_supported_options,
 )
-from outfold.partitioned.planning import open_source, plan_partitioned, require_supported_options
-from outfold.partitioned.scored import PartitionedScored, run_partitioned
 from outfold.report.progress import ProgressBar
 from outfold.report.record import DataRecord, Record, file_stamp, record_study
-from outfold.study.caveats import note_rows_scored
 from outfold.study.final import FittedModel, refit
-from outfold.study.running import claim_out
+from outfold.study.running import check_inference, claim_out, run_study
 from outfold.study.schema import Summary
-from outfold.study.summary import summarise
-from outfold.study.uncertainty import check_inference
+from outfold.study.scored import Scored
+from outfold.study.summary import summarise, with_coefficients, with_ranking_limits
 from outfold.terms.formula import Formula
 
 
@@ -45,20 +45,21 @@ def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Re
     require_supported_options(options, y)
     predictions = _check_outputs(options, data)
     with claim_out(options) as folder, connect(_cluster(options, data), options.jobs) as client:
-        plan = plan_partitioned(models, open_source(data, client), y, options, client, folder)
-        check_inference(plan.study)
-        described = _record_data(data, plan.source.rows, len(plan.source.schema))
-        begin_run(options, plan.study.data.roles.response, lambda: described)
-        names = [candidate.name for candidate in plan.study.candidates]
-        with ProgressBar(names, options.progress) as bar:
-            scored = run_partitioned(plan, bar)
-            summary = summarise(scored, Engine())
-            note_rows_scored(summary, rows_scored(scored))
+        study = plan_partitioned(models, open_source(data, client), y, options, client, folder)
+        check_inference(study)
+        described = _record_data(data, study.origin.rows, len(study.origin.schema))
+        begin_run(options, study.data.roles.response, lambda: described)
+        with ProgressBar(
+            [candidate.name for candidate in study.candidates], options.progress
+        ) as bar:
+            scored = run_study(study, Engine(monitor=bar))
+            summary = with_coefficients(with_ranking_limits(summarise(scored), scored), scored)
             result = Result(
-                summary, Partitioned(scored, exhibit_tables(scored, summary), described)
+                summary,
+                Partitioned(study, scored, exhibit_tables(study, scored, summary), described),
             )
             if predictions is not None:
-                write_predictions(scored, predictions, overwrite=options.overwrite)
+                write_predictions(study, scored, predictions, overwrite=options.overwrite)
         write_outputs(result, replace(options, predictions=None))
     return result
 
@@ -134,11 +135,16 @@ class Partitioned(Backing):
     """What is left of a partitioned study once its cluster has gone: tables and fitted models."""
 
     def __init__(
-        self, scored: PartitionedScored, tables: Mapping[str, pl.DataFrame], data: DataRecord
+        self,
+        study: PartitionedStudy,
+        scored: Scored,
+        tables: Mapping[str, pl.DataFrame],
+        data: DataRecord,
     ) -> None:
-        study = scored.plan.study
-        self._study, self._tables = study.without_rows(), tables
-        self._fits = [fits[-1] for fits in scored.fits]
+        self._study, self._tables = study, tables
+        self._fits = [
+            one.fitted.get(one.whole) or one.failures[one.whole] for one in scored.outcomes
+        ]
         self.kind = "pandas" if data["path"] is None else "polars"
         self._record = record_study(study, data)
 

@@ -36,11 +36,12 @@ class Result:
     """Models ranked by their error on held-out rows. Print it for the table."""
 
     def __init__(self, summary: Summary, backing: Scored | Backing) -> None:
-        self.summary = summary
+        self.brief = summary
+        """The summary without its details: the coefficients, and the Gini's interval."""
         self._backing = backing if isinstance(backing, Backing) else InMemory(backing)
 
     def __repr__(self) -> str:
-        return "\n\n".join(filter(None, (render(self.summary), render_notes(self.summary))))
+        return "\n\n".join(filter(None, (render(self.brief), render_notes(self.brief))))
 
     def _repr_html_(self) -> str:
         from outfold.report.page import notebook_html
@@ -53,6 +54,15 @@ class Result:
         refuse_broken_fork()
         return self._backing
 
+    @cached_property
+    def _with_ranking_limits(self) -> Summary:
+        return self.backing.with_ranking_limits(self.brief)
+
+    @cached_property
+    def summary(self) -> Summary:
+        """All that ``--json`` prints."""
+        return self.backing.with_coefficients(self._with_ranking_limits)
+
     @property
     def scored(self) -> Scored:
         """The study and its outcomes, if its rows are in memory."""
@@ -63,17 +73,17 @@ class Result:
     @property
     def best(self) -> str | None:
         """The name of the model with the lowest error."""
-        return self.summary["best"]
+        return self.brief["best"]
 
     @property
     def one_se(self) -> str | None:
         """The simplest candidate in the best model's sweep within one standard error of it."""
-        return self.summary["one_se"]
+        return self.brief["one_se"]
 
     @property
     def verdict(self) -> str | None:
         """What the comparison shows, in words."""
-        return self.summary.get("verdict")
+        return self.brief.get("verdict")
 
     @property
     def notes(self) -> list[Note]:
@@ -84,7 +94,7 @@ class Result:
     def table(self) -> Any:
         """A frame with a line for each model, best first."""
         kind = self.backing.kind
-        return export_frame(model_frame(self.summary), kind)
+        return export_frame(model_frame(self._with_ranking_limits), kind)
 
     @cached_property
     def predictions(self) -> Any:
@@ -155,7 +165,7 @@ class Result:
         tables = dict(self._tables)
         if (predictions := self.backing.predictions()) is not None:
             tables[PREDICTIONS] = predictions
-        write_run(folder, self.summary, self.record, tables, self.backing.data_file)
+        write_run(folder, self.summary, self.record, tables, self.backing)
 
     def refit(self, name: str | None = None, *, data: Any = None) -> FittedModel:
         """Return the named model, or else the best, fitted to all rows.

@@ -16,6 +16,7 @@ from typing import Any, NotRequired, TypedDict
 
 import polars as pl
 
+from outfold.api.backing import Backing
 from outfold.engine.work_folder import LOCK, MARKER, WORK, explain_refusals
 from outfold.errors import OutfoldError, list_some
 from outfold.report.atomic import UNFINISHED, replacing
@@ -121,13 +122,13 @@ def write_run(
     summary: Summary,
     record: Record,
     tables: Mapping[str, pl.DataFrame],
-    data_file: Path | None,
+    backing: Backing,
 ) -> None:
-    """Save a run in place of any earlier one. ``data_file`` is where its data now is."""
+    """Save a run in place of any earlier one."""
     check_folder(folder)
     earlier = _read_json(folder) if holds_a_run(folder) else {}
     data_path = None
-    if data_file is not None:
+    if (data_file := backing.data_file) is not None:
         with suppress(ValueError):  # No path leads from one Windows drive to another.
             data_path = Path(os.path.relpath(data_file, folder.resolve())).as_posix()
     run = Run(

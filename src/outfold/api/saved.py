@@ -14,7 +14,8 @@ from outfold.api.result import Result
 from outfold.api.run_folder import PREDICTIONS, Run, has_unfinished_run, read_run, read_table
 from outfold.data.content_hash import content_hash
 from outfold.data.files import user_path
-from outfold.data.frames import frame_kind, load_table
+from outfold.data.frames import frame_kind
+from outfold.data.recorded import load_recorded
 from outfold.data.table import Table
 from outfold.errors import DataError, ModelError, OutfoldError, list_some, shorten
 from outfold.forks import refuse_broken_fork
@@ -119,8 +120,10 @@ class SavedRun(Backing):
             )
             raise DataError(f"The run's data {cause} with --data (in Python, data=).")
         source = self.data_file if data is None else data
-        table = load_table(source, options.reading)
-        if (found := content_hash(table.frame)) != recorded["sha256"]:
+        hashes = recorded["sha256"], recorded["file_sha256"]
+        table, is_recorded = load_recorded(source, options.reading, *hashes)
+        if not is_recorded:
+            found = content_hash(table.frame)
             what = shorten(repr(str(source)), 200) if isinstance(source, str | PathLike) else "This"
             raise DataError(
                 f"{what} is not the data of this run, or has changed: its hash starts {found[:12]} "

@@ -11,12 +11,9 @@ from outfold.forks import refuse_broken_fork
 from outfold.options.study import Options
 from outfold.report.progress import ProgressBar
 from outfold.report.record import file_stamp, record_data
-from outfold.study.caveats import count_scored, note_rows_scored
 from outfold.study.plan import plan_study
-from outfold.study.running import claim_out, open_engine, run_study
-from outfold.study.scored import Scored
+from outfold.study.running import check_inference, claim_out, open_engine, run_study
 from outfold.study.summary import summarise
-from outfold.study.uncertainty import check_inference
 
 
 def cross_validate(models: Any, data: Any, y: Any = None, **options: Any) -> Result:
@@ -46,11 +43,8 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Any) -> Res
     with claim_out(settled) as folder:
         begin_run(settled, study.data.roles.response, lambda: record_data(study, file_stamp(data)))
         with ProgressBar(names, settled.progress) as bar, open_engine(study, bar, folder) as engine:
-            scored = Scored(study, run_study(study, engine))
-            summary = summarise(scored, engine)
-        if not study.folds.exhaustive:
-            note_rows_scored(summary, count_scored(study.folds))
-        result = Result(with_leak_notes(summary, study), scored)
+            scored = run_study(study, engine)
+        result = Result(with_leak_notes(summarise(scored), study), scored)
         write_outputs(result, settled)
     return result
 

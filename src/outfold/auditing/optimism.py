@@ -7,13 +7,14 @@ from typing import Any
 from outfold.auditing.schema import Optimism
 from outfold.auditing.variants import VariantRunner
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Fitted, Learner
+from outfold.engine.fitted import Fitted, Scaled
+from outfold.engine.learner import Learner
 from outfold.engine.refit import describe_error
 from outfold.estimators.estimator import EstimatorLearner
 from outfold.estimators.external import ExternalFit, ExternalLearner
+from outfold.linear.glm import GlmLearner
+from outfold.linear.net import NetLearner
 from outfold.models.given import GivenLearner
-from outfold.models.glm import GlmLearner
-from outfold.models.net import NetLearner
 from outfold.selection.inner import Chosen
 from outfold.selection.learned import LearnedFit
 from outfold.study.plan import Study
@@ -78,13 +79,16 @@ def _unwrapped(
 ) -> tuple[Learner, Dataset, list[str]]:
     """Return what is left to fit once every choice is made, its rows, and the choices' names."""
     steps = list[str]()
-    while isinstance(fitted, Chosen | LearnedFit):
+    while isinstance(fitted, Chosen | LearnedFit | Scaled):
+        if isinstance(fitted, Scaled):
+            fitted = fitted.fitted
+            continue
         if isinstance(fitted, LearnedFit):
-            data = replace(data, features=fitted.lessons.apply(data.features))
-            steps += [call.label for call in fitted.lessons.terms]
+            data = replace(data, features=fitted.columns.apply(data.features))
+            steps += [call.label for call in fitted.columns.calls]
         else:
             steps += list(fitted.chosen)
-        learner, fitted = fitted.learner, fitted.fitted
+        learner, fitted = fitted.learner or learner, fitted.fitted
     if isinstance(learner, EstimatorLearner) and isinstance(fitted, ExternalFit):
         learner = replace(learner, estimator=_settled(fitted.estimator, steps))
     return learner, data, list(dict.fromkeys(steps))

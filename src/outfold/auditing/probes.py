@@ -8,9 +8,14 @@ import numpy as np
 from outfold.arrays import Integers, Vector
 from outfold.auditing.schema import Check
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Learner, Setting
-from outfold.engine.refit import checked_prediction, describe_error
+from outfold.engine.learner import Learner
+from outfold.engine.predicting import forecast_of
+from outfold.engine.refit import describe_error
+from outfold.engine.setting import Setting
+from outfold.stats.loss import Loss
+from outfold.stats.metric import Forecast, Observed
 from outfold.study.constructors import Estimator, Function
+from outfold.study.metrics import row_loss
 from outfold.study.model import Model
 from outfold.study.plan import Study
 
@@ -30,7 +35,10 @@ def check_estimators(study: Study) -> list[Check]:
     }
     checks = list[Check]()
     for candidate in reversed(firsts.values()):
-        probe = _Probe.of(candidate.learner, study.data, study.setting)
+        setting = replace(
+            study.setting, loss=row_loss(study.setting.loss, study.family, study.data), metrics=()
+        )
+        probe = _Probe.of(candidate.learner, study.data, setting)
         for code, test in (
             ("held_out_responses", probe.held_out_responses),
             ("shuffled_responses", probe.shuffled_responses),
@@ -73,7 +81,7 @@ class _Probe:
 
     def _predict(self, data: Dataset) -> Vector:
         fitted = self.learner.fit(data.take(self.train), self.setting)
-        return checked_prediction(fitted, data.features.take(self.held_out)).values
+        return forecast_of(fitted, data.take(self.held_out), self.setting)[0].values
 
     def _shuffled(self, rows: Integers, seed: int) -> Dataset:
         """Return the data with these rows' responses, and their weights, dealt out afresh."""
@@ -134,7 +142,7 @@ class _Probe:
 
     def _error(self, rows: Dataset, predicted: Vector) -> float:
         loss = self.setting.loss
-        return float(loss.finish(loss.mean(rows.response, predicted, rows.weight)))
+        return float(loss.finish(loss.of(Observed.of(rows), Forecast(predicted))))
 
     def _gain(self, rows: Dataset, predicted: Vector, data: Dataset) -> tuple[float, float]:
         """Return the gain over the mean, and the evidence that predictions belong to their rows.
@@ -142,6 +150,7 @@ class _Probe:
         The evidence is the gain over the same predictions on other rows, in standard errors. A
         constant that suits the loss better than the mean does, such as a median, has none.
         """
+        assert isinstance(self.setting.loss, Loss)
         per_row, gain = self.setting.loss.per_row, self._error(rows, self._mean(data))
         with np.errstate(all="ignore"):
             elsewhere = np.random.default_rng(0).permutation(predicted)

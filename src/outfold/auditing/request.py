@@ -16,8 +16,8 @@ from outfold.options.study import Options
 from outfold.study.model import Model
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import read_models
+from outfold.study.running import check_inference
 from outfold.study.spelling import read_scheme
-from outfold.study.uncertainty import check_inference
 
 OUTPUTS = ("out", "report", "predictions")
 

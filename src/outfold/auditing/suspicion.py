@@ -9,9 +9,8 @@ from outfold.engine.learner import columns_of
 from outfold.errors import shorten
 from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
 from outfold.options.command import option_words
-from outfold.study.caveats import SuspectedLeak, caveats
 from outfold.study.plan import Study
-from outfold.study.schema import ModelSummary, Summary
+from outfold.study.schema import ModelSummary, Summary, SuspectedLeak
 from outfold.study.verdict import doubting_sentences
 
 _FEWEST_GROUPS, _ROWS_COUNTED = 20, 10_000
@@ -32,7 +31,7 @@ def withhold_advice(summary: Summary, study: Study, signs: Sequence[Sign]) -> Su
     if not kind.in_a_predictor:
         remedy += "; or, if the rows are independent, add --independent"
     doubted: Summary = {**summary, "verdict": doubting_sentences(summary, suspicion, remedy)}
-    caveats(doubted)["suspected_leak"] = suspected
+    doubted["suspected_leak"] = suspected
     return doubted
 
 

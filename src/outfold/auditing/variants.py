@@ -8,11 +8,13 @@ import numpy as np
 from outfold.arrays import Mask, Vector, totals_by
 from outfold.auditing.schema import Cost
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Learner, Setting
+from outfold.engine.learner import Learner
 from outfold.engine.run import Engine
+from outfold.engine.setting import Setting
 from outfold.errors import FitError, SplitError
 from outfold.folds.folds import Folds
-from outfold.stats.scores import HeldOut
+from outfold.rows import MemoryRows
+from outfold.stats.scores import held_out
 from outfold.study.plan import Study
 from outfold.study.schema import finite
 
@@ -54,7 +56,8 @@ class VariantRunner:
         """The size of any sample."""
         quick = self.study.setting.method != "refit"
         quick &= all(
-            learner.shortcuts() or not learner.formulas[0].terms for learner in self.study.learners
+            learner.has_fast_route or not learner.formulas[0].terms
+            for learner in self.study.learners
         )
         return MOST_ROWS_WITH_SHORTCUTS if quick else MOST_ROWS
 
@@ -87,17 +90,22 @@ class VariantRunner:
         self, learners: dict[str, Learner], data: Dataset, folds: Folds, setting: Setting
     ) -> Losses:
         """Return the held-out losses of any models."""
-        outcomes = self.engine.run(list(learners.values()), data, folds, setting, detail=False)
-        held_out, size = HeldOut(data, folds, setting.loss), self.study.table.frame.height
+        outcomes = self.engine.run(
+            list(learners.values()), MemoryRows(data), folds, setting, "predictions"
+        )
+        observed, loss, size = held_out(data, folds), setting.loss, self.study.table.frame.height
         rows, by_model, failures = data.features.rows[folds.entry_rows], {}, {}
         for name, outcome in zip(learners, outcomes, strict=True):
             if outcome.failures:
                 failures[name] = next(iter(outcome.failures.values()))
                 continue
             with np.errstate(over="ignore"):
-                weighted = held_out.weight * held_out.losses(outcome.predicted)
+                pooled = loss.sums(observed, outcome.forecast).sum(axis=0)
+                weighted = observed.weighted(loss.pseudo_losses(observed, outcome.forecast, pooled))
             by_model[name] = totals_by(rows, weighted, size)
-        return Losses(totals_by(rows, held_out.weight, size), by_model, failures)
+        return Losses(
+            totals_by(rows, observed.weighted(np.ones(len(rows))), size), by_model, failures
+        )
 
     def require_a_fit(self) -> None:
         """Refuse, as ``compare`` does, a study in which every model failed."""

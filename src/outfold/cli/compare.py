@@ -29,7 +29,8 @@ Examples:
 \b
 Models:
   y ~ terms, glm(F, family=, link=), lasso(F), ridge(F), elastic_net(F, l1_ratio=),
-  tree(F), forest(F), boost(F), knn(F), given(COLUMN), screen(M, keep=),
+  tree(F), forest(F), boost(F), lightgbm(F, start=M), knn(F),
+  given(COLUMN), screen(M, keep=),
   stepwise(M, by=), best_subset(M, size=), tune(M), choose(M1, M2)
 """
 

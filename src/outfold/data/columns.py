@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers, Mask, Rows, Vector, row_blocks
+from outfold.arrays import Integers, Mask, RowIndex, Vector, row_blocks
 from outfold.data.single_precision import widen
 from outfold.errors import DataError
 
@@ -33,7 +33,7 @@ class Factor:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Rows | Mask) -> "Factor":
+    def __getitem__(self, rows: RowIndex | Mask) -> "Factor":
         return Factor(self.codes[rows], self.levels, self.order)
 
     def labels(self) -> list[str]:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from outfold.arrays import Integers, Rows, Vector
+from outfold.arrays import Integers, RowIndex, Vector
 from outfold.data.columns import Column
+from outfold.stored import Stored
 
 
 @dataclass(frozen=True)
-class Roles:
+class Roles(Stored):
     """The names of the columns that have a role."""
 
     response: str
@@ -47,7 +48,7 @@ class Features:
     def __reduce__(self) -> tuple[Any, ...]:
         return Features, (self.columns, self.rows, self.exposure, self.incomplete, self.dates)
 
-    def take(self, rows: Rows) -> "Features":
+    def take(self, rows: RowIndex) -> "Features":
         """Return the given rows."""
         columns = {name: column[rows] for name, column in self.columns.items()}
         exposure = None if self.exposure is None else self.exposure[rows]
@@ -60,6 +61,40 @@ class Features:
     def with_columns(self, columns: Mapping[str, Column]) -> "Features":
         """Return the rows with columns added or replaced."""
         return replace(self, columns={**self.columns, **columns})
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A response to fit: rates under an ``exposure``, or positions in ``classes``.
+
+    ``weight`` is the exposure times the prior weight.
+    """
+
+    values: Vector
+    weight: Vector
+    exposure: Vector | None = None
+    classes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_totals(cls, totals: Vector, prior_weight: Vector, exposure: Vector | None) -> "Target":
+        """Return the target for totals over some exposure."""
+        if exposure is None:
+            return cls(totals, prior_weight)
+        return cls(totals / exposure, prior_weight * exposure, exposure)
+
+    @property
+    def prior_weight(self) -> Vector:
+        """The weight without the exposure."""
+        return self.weight if self.exposure is None else self.weight / self.exposure
+
+    @property
+    def totals(self) -> Vector:
+        """The response as it was given."""
+        if self.exposure is None:
+            return self.values
+        totals = self.values * self.exposure
+        whole = np.round(totals)
+        return np.where(np.abs(totals - whole) <= 4e-16 * np.abs(whole), whole, totals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,20 +129,31 @@ class Dataset:
     @property
     def prior_weight(self) -> Vector:
         """The weight without the exposure."""
-        exposure = self.features.exposure
-        return self.weight if exposure is None else self.weight / exposure
+        return self.target.prior_weight
 
     @property
     def totals(self) -> Vector:
         """The response as it was given."""
-        exposure = self.features.exposure
-        if exposure is None:
-            return self.response
-        totals = self.response * exposure
-        whole = np.round(totals)
-        return np.where(np.abs(totals - whole) <= 4e-16 * np.abs(whole), whole, totals)
+        return self.target.totals
 
-    def take(self, rows: Rows) -> "Dataset":
+    @property
+    def target(self) -> Target:
+        """The response, with its weight and exposure."""
+        return Target(self.response, self.weight, self.features.exposure, self.classes)
+
+    def with_target(self, target: Target, roles: Roles) -> "Dataset":
+        """Return the same rows with another response, which ``roles`` names."""
+        features = self.features
+        if target.exposure is not features.exposure:
+            features = replace(features, exposure=target.exposure)
+        changes: dict[str, Any] = {
+            "response": target.values,
+            "weight": target.weight,
+            "classes": target.classes,
+        }
+        return replace(self, features=features, roles=roles, **changes)
+
+    def take(self, rows: RowIndex) -> "Dataset":
         """Return the given rows, with all their roles."""
         return replace(
             self,

@@ -222,6 +222,15 @@ def _numbers(columns: Mapping[str, Column], name: str, role: str) -> Vector:
     return column
 
 
+def read_time(table: Table, name: str) -> tuple[Vector, str | None]:
+    """Return every row's time, NaN where it is missing, and the times' zone."""
+    series, column = table.column(name), read_column(table, name)
+    known = column.codes >= 0 if isinstance(column, Factor) else ~np.isnan(column)
+    time = np.full(len(column), np.nan)
+    time[known] = _times(name, column[known], ())[0]
+    return time, getattr(series.dtype, "time_zone", None)
+
+
 def _times(name: str, column: Column, dates: Collection[str]) -> tuple[Vector, bool]:
     """Return the times as numbers, and whether they count days since 1970."""
     if not isinstance(column, Factor):

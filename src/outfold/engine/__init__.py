@@ -1,1 +1,1 @@
-"""The only fold loop. It cannot name a model."""
+"""The fold loop, and what it asks of a model. It cannot name one."""

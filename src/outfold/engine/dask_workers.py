@@ -10,7 +10,7 @@ from typing import Any
 
 from outfold.data.dataset import Dataset
 from outfold.engine.cluster import ClusterError, explain_losses
-from outfold.engine.outcome import FoldFit
+from outfold.engine.outcome import Record
 from outfold.engine.refit import Shared, Task, describe_error, run_task
 from outfold.engine.workers import Finished, UntilDeath, cannot_send, retrying
 
@@ -74,7 +74,9 @@ class _Dispatch:
 
     def __init__(self, workers: DaskWorkers, shared: Shared) -> None:
         self.workers, self.data = workers, shared.data
-        self.rest = pickled((replace(shared.folds), shared.setting, shared.detail))
+        self.rest = pickled(
+            (replace(shared.folds), shared.setting, shared.wanted, shared.configuration)
+        )
         self.copies: tuple[Any, Any] | None = None
         self.bundle, self.slowest = 1, 1e-4
 
@@ -113,11 +115,11 @@ class _Dispatch:
         return self.workers.copies_of(self.data, afresh=afresh), self.workers.send(self.rest)
 
     def _submit(self, bundle: list[Task]) -> Any:
-        if self.copies is None or any(own.status != "finished" for own in self.copies):
+        if self.copies is None or any(copy.status != "finished" for copy in self.copies):
             self.copies = self._send(afresh=False)
         return self.workers.client.submit(fit_folds, *self.copies, pickled(bundle), pure=False)
 
-    def _resize_bundles(self, results: list[list[FoldFit]]) -> None:
+    def _resize_bundles(self, results: list[list[Record]]) -> None:
         self.slowest = max(0.9 * self.slowest, *(fits[0].seconds for fits in results), 1e-4)
         fitting = int(_BUNDLE_SECONDS / self.slowest)
         self.bundle = max(min(fitting, self.bundle + 1, _MOST_BUNDLED), 1)
@@ -144,7 +146,7 @@ def unpickled(content: bytes) -> Any:
         ) from None
 
 
-def fit_folds(data: Dataset, rest: bytes, tasks: bytes) -> list[list[FoldFit]]:
+def fit_folds(data: Dataset, rest: bytes, tasks: bytes) -> list[list[Record]]:
     """Run tasks on a worker."""
     with _one_fit_at_a_time:
         shared = Shared(data, *unpickled(rest))

@@ -2,21 +2,20 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from outfold.engine.identity import work_keys
 from outfold.engine.learner import Learner
-from outfold.engine.outcome import MOST_KEPT_FITS, FoldFit, OutOfFold
+from outfold.engine.outcome import MOST_KEPT_FITS, Record
 from outfold.engine.refit import Shared
 from outfold.engine.work_folder import WorkFolder
 
-_SHORTCUTS = "shortcuts"
 _SECONDS_PER_FILE = 0.5
-CHECKPOINT_SECONDS = 10.0
 
 
 class Journal:
-    """One run's records: each model's outcome after its shortcuts, then its refits.
+    """One run's records, under a key for each model.
 
     Without a ``folder`` it keeps nothing. Failures are never kept, as their cause may pass.
     """
@@ -24,56 +23,41 @@ class Journal:
     def __init__(
         self, folder: WorkFolder | None, learners: Sequence[Learner], shared: Shared
     ) -> None:
-        keys = work_keys(learners, shared) if folder else []
-        self._folder, self._folds = folder, shared.folds
-        self._keys = {place: key for place, key in enumerate(keys) if isinstance(key, str)}
-        self.turns: dict[int, int] = defaultdict(int)
-        """How many of its shortcuts each model has been through."""
-        self._unsaved: dict[int, dict[int, FoldFit]] = defaultdict(dict)
-        self._unsaved_seconds, self._checkpoint = 0.0, time.monotonic()
+        keys = work_keys(learners, replace(shared, configuration=None)) if folder else []
+        self._folder, self._shares_files = folder, shared.folds.count > MOST_KEPT_FITS
+        self._keys = {index: key for index, key in enumerate(keys) if key is not None}
+        self._unsaved: dict[int, list[Record]] = defaultdict(list)
+        self._last_save = time.monotonic()
 
-    def restore(self, outcomes: list[OutOfFold]) -> None:
-        """Fill in the outcomes with what earlier runs finished."""
+    def saved(self) -> Iterator[tuple[int, Record]]:
+        """Yield what earlier runs finished, with the position of its model."""
         if self._folder is None:
             return
-        for place, key in self._keys.items():
-            if (saved := self._folder.load(key, _SHORTCUTS)) is not None:
-                self.turns[place], outcomes[place] = saved
+        for index, key in self._keys.items():
+            # The route that was tried first gives the model's method, so it is read first.
+            names = sorted(
+                self._folder.names(key),
+                key=lambda name: not name.startswith(("leverage", "approximate")),
+            )
+            for name in names:
+                yield from ((index, record) for record in self._folder.load(key, name) or ())
 
-    def restore_refits(self, outcomes: Sequence[OutOfFold]) -> dict[int, int]:
-        """Add the saved refits to outcomes that are through their shortcuts, and count them."""
-        counts: dict[int, int] = defaultdict(int)
-        if self._folder is None:
-            return counts
-        for place, key in self._keys.items():
-            for name in set(self._folder.names(key)) - {_SHORTCUTS}:
-                for split, fit in (self._folder.load(key, name) or {}).items():
-                    if outcomes[place].pending[split]:
-                        outcomes[place].record_refit(self._folds, split, fit)
-                        counts[place] += 1
-        return counts
-
-    def is_due(self) -> bool:
-        """Return whether a long shortcut should save what it has so far."""
-        return bool(self._keys) and time.monotonic() - self._checkpoint > CHECKPOINT_SECONDS
-
-    def save_outcome(self, place: int, outcome: OutOfFold) -> None:
-        """Save what a model's shortcuts have done."""
-        if self._folder is not None and place in self._keys:
-            self._folder.save(self._keys[place], _SHORTCUTS, (self.turns[place], outcome))
-        self._checkpoint = time.monotonic()
-
-    def save_refit(self, place: int, split: int, fit: FoldFit) -> None:
-        """Save one refit. Where splits are very many, quick ones share a file."""
-        if place in self._keys and fit.failure is None:
-            self._unsaved[place][split] = fit
-            self._unsaved_seconds += fit.seconds
-            if self._folds.count <= MOST_KEPT_FITS or self._unsaved_seconds > _SECONDS_PER_FILE:
+    def save(self, index: int, record: Record) -> None:
+        """Save one record. Where splits are very many, quick ones share a file."""
+        if (
+            index in self._keys
+            and (len(record.splits) or record.declined)
+            and not any(fit.failure for fit in record.fits.values())
+        ):
+            self._unsaved[index].append(record)
+            if not self._shares_files or time.monotonic() - self._last_save > _SECONDS_PER_FILE:
                 self.flush()
 
     def flush(self) -> None:
-        """Save any refits that were waiting to share a file."""
-        unsaved, self._unsaved, self._unsaved_seconds = self._unsaved, defaultdict(dict), 0.0
-        for place, fits in unsaved.items():
+        """Save any records that were waiting to share a file."""
+        unsaved, self._unsaved, self._last_save = self._unsaved, defaultdict(list), time.monotonic()
+        for index, records in unsaved.items():
             assert self._folder is not None
-            self._folder.save(self._keys[place], f"refits-{min(fits)}", fits)
+            first = records[0]
+            name = f"{first.method}-{first.splits[0]}" if len(first.splits) else "declined"
+            self._folder.save(self._keys[index], name, records)

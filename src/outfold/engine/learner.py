@@ -1,97 +1,17 @@
 """What the engine needs from a model. Leaks are prevented by what these methods are given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Self
 
-import numpy as np
-
-from outfold.arrays import Integers, Mask, Vector
-from outfold.data.dataset import Dataset, Features
-from outfold.folds.scheme import Scheme
-from outfold.solvers.likelihood import Likelihood
-from outfold.stats.loss import Loss
+from outfold.data.dataset import Dataset
+from outfold.engine.fitted import Fitted
+from outfold.engine.setting import Setting
+from outfold.engine.splits import LeftOut, SplitFit, Splits
 from outfold.terms.formula import Formula
 
-if TYPE_CHECKING:
-    from outfold.engine.shortcut import Shortcut
-
-Method: TypeAlias = Literal["auto", "refit", "approximate"]
-Choices: TypeAlias = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What a fit may know besides its rows. ``inner`` is a scheme, never the outer folds."""
-
-    loss: Loss
-    inner: Scheme
-    seed: int = 0
-    method: Method = "auto"
-
-    def for_fold(self, repeat: int, fold: int) -> "Setting":
-        """Return the setting with a seed that depends only on the study's and on the fold."""
-        state = np.random.SeedSequence([self.seed, repeat, fold]).generate_state(1)
-        return replace(self, seed=int(state[0] >> 1))
-
-
-@dataclass(frozen=True, eq=False)
-class Remark:
-    """Something to tell about predictions: the columns behind it and the input rows it touched."""
-
-    code: Literal["unseen_level", "not_estimable", "separation"]
-    columns: tuple[str, ...]
-    rows: Integers
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """Predicted means (rates, under exposure), or a row of probabilities for several classes.
-
-    ``decided`` holds the position of the class that a classifier's own rule picks, if it has one.
-    """
-
-    values: Vector
-    remarks: tuple[Remark, ...] = ()
-    decided: Vector | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Coefficients:
-    """A linear model's coefficients on the link scale, with an entry for each column.
-
-    A value is NaN where the training rows did not have the column, and infinite under separation.
-    ``pinned`` columns are held at zero: reference levels and aliased columns. Only ``stable``
-    ones mean the same in every fold; a spline's, say, move with its knots.
-    """
-
-    names: tuple[str, ...]
-    terms: tuple[str, ...]
-    levels: tuple[str | None, ...]
-    values: Vector
-    pinned: Mask
-    stable: Mask
-
-
-class Fitted(ABC):
-    """A fitted model."""
-
-    @abstractmethod
-    def predict(self, rows: Features) -> Prediction:
-        """Return predictions for rows whose response it never sees."""
-
-    def choices(self) -> Choices:
-        """Return what was selected, banded or tuned, in values that JSON can hold."""
-        return {}
-
-    def coefficients(self) -> Coefficients | None:
-        """Return the coefficients, if the model has any."""
-        return None
-
-    def likelihood(self, train: Dataset, fitted: Vector) -> Likelihood | None:
-        """Return the likelihood of the training rows, if the model maximised one."""
-        return None
+NO_ROUTE = "it chooses afresh in each fold, in a way that has no faster route"
 
 
 class Learner(ABC):
@@ -128,20 +48,57 @@ class Learner(ABC):
         """Whether folds may be fitted side by side in threads, each on one core."""
         return bool(self.parts) and all(part.fits_on_threads for part in self.parts)
 
-    def shortcuts(self) -> Sequence["Shortcut"]:
-        """Return the faster routes to refitting's answer, best first."""
-        return ()
+    def cautions(self, data: Dataset) -> list[tuple[str, str]]:
+        """Return the code and message of each flaw that cross-validation cannot put right."""
+        return list(
+            dict.fromkeys(caution for part in self.parts for caution in part.cautions(data))
+        )
 
-    def kin(self) -> Hashable | None:
-        """Return a key shared by the models that ``fit_kin`` can fit together."""
+    def batch_key(self) -> Hashable | None:
+        """Return a key shared by the candidates that can be fitted together, as on a path."""
         return None
 
-    def fit_kin(self, kin: Sequence[Self], train: Dataset, setting: Setting) -> Sequence[Fitted]:
-        """Return what fitting each of ``kin`` would, sharing work between them."""
-        return [learner.fit(train, setting) for learner in kin]
+    def fit_together(
+        self, candidates: Sequence[Self], train: Dataset, setting: Setting
+    ) -> Sequence[Fitted]:
+        """Return what fitting each candidate would, sharing work between them."""
+        return [candidate.fit(train, setting) for candidate in candidates]
+
+    @property
+    def has_fast_route(self) -> bool:
+        """Whether ``fit_splits`` is worth asking."""
+        return False
+
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+        """Return, for each split, what ``fit_together`` would give; or why it must be refitted."""
+        return [NO_ROUTE] * len(splits)
+
+    def leave_one_out(
+        self, candidates: Sequence[Self], splits: Splits
+    ) -> Sequence[LeftOut] | str | None:
+        """Return each candidate's prediction of every left-out row, if one fit can give them all.
+
+        ``splits`` is the fit to all rows. Returns a reason if the way exists but is not safe here.
+        """
+        return None
+
+
+def by_batch_key(learners: Sequence[Learner]) -> list[list[int]]:
+    """Return the positions of the candidates that can be fitted together."""
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for index, learner in enumerate(learners):
+        groups[learner.batch_key() or index].append(index)
+    return list(groups.values())
 
 
 def columns_of(learners: Sequence[Learner]) -> list[str]:
     """Return the predictor columns that any of the models reads."""
     formulas = dict.fromkeys(formula for learner in learners for formula in learner.formulas)
     return list(dict.fromkeys(name for formula in formulas for name in formula.columns))
+
+
+def within(learner: Learner) -> Iterator[Learner]:
+    """Yield a model and every model inside it."""
+    yield learner
+    for part in learner.parts:
+        yield from within(part)

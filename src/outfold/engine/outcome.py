@@ -1,106 +1,148 @@
 """What cross-validation leaves behind for one model. Everything later only reads this."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Mask, Vector
-from outfold.data.dataset import Dataset
-from outfold.engine.learner import Choices, Coefficients, Remark
+from outfold.arrays import Integers, Matrix, RowIndex, Vector
+from outfold.engine.fitted import Choices, Fitted, Remark
 from outfold.folds.folds import Folds
 from outfold.solvers.likelihood import Likelihood
+from outfold.stats.metric import Forecast, Metric
+from outfold.stored import Stored
 
 MOST_KEPT_FITS = 200
+REFIT = "refit"
 
 
 @dataclass(frozen=True, eq=False)
-class FoldFit:
-    """One model on one split. Losses are weighted means, before any root is taken."""
+class FitRecord(Stored):
+    """One model on one split.
 
-    predicted: Vector | None = None
-    train_loss: float = np.nan
-    overall_loss: float = np.nan
+    ``sums`` has, by metric, a row for its training rows, one for all rows, and perhaps one for each
+    fold of its repeat. ``held`` has the loss's on its held-out rows, if no predictions are kept.
+    The ``fit`` itself is kept if it is data.
+    """
+
+    sums: Mapping[str, Matrix] = field(default_factory=dict)
+    held: Vector | None = None
     remarks: tuple[Remark, ...] = ()
     warnings: tuple[str, ...] = ()
     failure: str | None = None
     choices: Choices = field(default_factory=dict)
-    coefficients: Coefficients | None = None
+    fit: Fitted | None = None
     likelihood: Likelihood | None = None
+    on_all_rows: Forecast | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Record(Stored):
+    """One model's work on some ``splits``, by one ``method``: the unit that is saved for resuming.
+
+    ``predictions`` pairs entries with their forecast. ``fits`` may lack splits that were never
+    fitted one by one; ``losses`` then has each split's training and overall loss.
+    """
+
+    method: str
+    splits: Integers
+    predictions: Sequence[tuple[RowIndex, Forecast]] = ()
+    fits: Mapping[int, FitRecord] = field(default_factory=dict)
+    declined: tuple[str, ...] = ()
+    losses: Matrix | None = None
+    approximation: dict[str, float] | None = None
     seconds: float = 0.0
+    refitted: tuple[int, ...] = ()
+    """The splits that were refitted although the method is another."""
+
+    @classmethod
+    def failed(cls, split: int, cause: str) -> "Record":
+        """Return the record of a fit that could not be made."""
+        return cls(REFIT, np.array([split]), fits={split: FitRecord(failure=cause)})
 
 
-@dataclass(eq=False)
 class OutOfFold:
     """One model's held-out predictions, an entry each, and what is known of each split.
 
-    Arrays and mappings by split end with the fit to all rows. ``train_losses`` are on the split's
-    training rows and, for exhaustive folds, ``overall_losses`` on all rows; NaN is not computed.
-    Coefficients of the folds are kept only when there are at most ``MOST_KEPT_FITS``.
+    Arrays and mappings by split end with the fit to all rows, which is split number ``whole``.
     """
 
-    predicted: Vector
-    pending: Mask
-    train_losses: Vector
-    overall_losses: Vector
-    method: str = "refit"
-    declined: list[str] = field(default_factory=list)
-    refitted: int = 0
-    approximation: dict[str, float] | None = None
-    likelihood: Likelihood | None = None
-    remarks: list[Remark] = field(default_factory=list)
-    warnings: dict[int, tuple[str, ...]] = field(default_factory=dict)
-    failures: dict[int, str] = field(default_factory=dict)
-    choices: dict[int, Choices] = field(default_factory=dict)
-    coefficients: dict[int, Coefficients] = field(default_factory=dict)
+    def __init__(self, folds: Folds, *, with_whole: bool) -> None:
+        self.whole, self._entry_count = folds.count, folds.entry_count
+        self.pending = np.append(np.ones(folds.count, dtype=bool), with_whole)
+        self._left_out_losses: list[tuple[Integers, Matrix]] = []
+        self.method, self.refitted = REFIT, 0
+        self.declined: list[str] = []
+        self.approximation: dict[str, float] | None = None
+        self._fits: dict[int, FitRecord] = {}
+        self._predictions: list[tuple[RowIndex, Forecast]] = []
 
-    @classmethod
-    def empty(cls, data: Dataset, folds: Folds, *, with_whole: bool) -> "OutOfFold":
-        """Return an outcome with every split still to be fitted."""
-        classes = (len(data.classes),) if len(data.classes) > 2 else ()
-        pending = np.ones(folds.count + 1, dtype=bool)
-        pending[-1] = with_whole
-        unknown = np.full(len(pending), np.nan)
-        predicted = np.full((folds.entry_count, *classes), np.nan)
-        return cls(predicted, pending, unknown, unknown.copy())
+    def add(self, record: Record) -> None:
+        """Take in finished work."""
+        folds = int(np.count_nonzero(self.pending[record.splits] & (record.splits != self.whole)))
+        self.refitted += sum(
+            bool(self.pending[split]) for split in record.refitted if split != self.whole
+        )
+        if record.method == REFIT:
+            self.refitted += folds
+        elif folds and self.method == REFIT:
+            self.method = record.method
+        self.pending[record.splits] = False
+        self.declined = list(dict.fromkeys((*self.declined, *record.declined)))
+        self.approximation = record.approximation or self.approximation
+        self._predictions += record.predictions
+        self._fits.update(record.fits)
+        if record.losses is not None:
+            self._left_out_losses.append((record.splits, record.losses))
+
+    @cached_property
+    def fits(self) -> dict[int, FitRecord]:
+        """What is known of each split that was fitted by itself, in order."""
+        return dict(sorted(self._fits.items()))
+
+    @cached_property
+    def failures(self) -> dict[int, str]:
+        """Why each failed split did."""
+        return {split: fit.failure for split, fit in self.fits.items() if fit.failure is not None}
 
     @property
-    def whole(self) -> int:
-        """The split number of the fit to all rows."""
-        return len(self.pending) - 1
+    def is_complete(self) -> bool:
+        """Whether every fold was fitted. The fit to all rows may still have failed."""
+        return not self.failures.keys() - {self.whole}
 
-    def keeps_coefficients(self, split: int) -> bool:
-        """Return whether the split's coefficients are worth their memory."""
-        return split == self.whole or self.whole <= MOST_KEPT_FITS
+    @cached_property
+    def fitted(self) -> dict[int, Fitted]:
+        """The fits that were kept."""
+        return {split: one.fit for split, one in self.fits.items() if one.fit is not None}
 
-    def record(self, folds: Folds, split: int, fit: FoldFit) -> None:
-        """Store one split's fit."""
-        self.pending[split] = False
-        if fit.predicted is not None:
-            self.predicted[folds.entries(split, folds.held_out(split))[0]] = fit.predicted
-        self.train_losses[split], self.overall_losses[split] = fit.train_loss, fit.overall_loss
-        self.remarks += fit.remarks
-        self.likelihood = fit.likelihood or self.likelihood
-        if fit.warnings:
-            self.warnings[split] = fit.warnings
-        if fit.failure is not None:
-            self.failures[split] = fit.failure
-        if fit.choices:
-            self.choices[split] = fit.choices
-        if fit.coefficients is not None and self.keeps_coefficients(split):
-            self.coefficients[split] = fit.coefficients
+    @cached_property
+    def forecast(self) -> Forecast:
+        """Each entry's prediction, if the rows are in memory; NaN where a fold failed."""
+        forecast = Forecast.joined(self._entry_count, self._predictions)
+        self._predictions = [(slice(None), forecast)]
+        return forecast
 
-    def record_refit(self, folds: Folds, split: int, fit: FoldFit) -> None:
-        """Store one split's fit, and count it as a plain refit."""
-        self.record(folds, split, fit)
-        self.refitted += split != self.whole
+    @property
+    def predicted(self) -> Vector:
+        """The forecast's values."""
+        return self.forecast.values
 
-    def put_in_order(self) -> None:
-        """Remove any trace of the order in which the splits were finished."""
-        self.remarks.sort(key=lambda own: (own.code, own.columns, own.rows[:1].tolist()))
-        self.warnings, self.failures = _by_split(self.warnings), _by_split(self.failures)
-        self.choices, self.coefficients = _by_split(self.choices), _by_split(self.coefficients)
+    def fit_losses(self, metric: Metric, *, is_loss: bool = True) -> Matrix:
+        """Return each fit's mean on its training rows and on all: (2, splits), NaN if unknown."""
+        losses, name = np.full((2, self.whole + 1), np.nan), str(metric)
+        for splits, known in self._left_out_losses if is_loss else ():
+            losses[:, splits] = known
+        if known_sums := {
+            split: fit.sums[name][:2] for split, fit in self.fits.items() if name in fit.sums
+        }:
+            losses[:, list(known_sums)] = metric.mean(np.array(list(known_sums.values()))).T
+        return losses
 
-
-def _by_split(values: dict[int, Any]) -> dict[int, Any]:
-    return {split: values[split] for split in sorted(values)}
+    def table(self, metric: Metric) -> Matrix | None:
+        """Return each fold's fit's sums on each fold of its repeat: (splits, folds, sums)."""
+        sums = [
+            fit.sums.get(str(metric), ()) for split, fit in self.fits.items() if split != self.whole
+        ]
+        tables = [one[2:] for one in sums if len(one) > 2]
+        return np.array(tables) if len(tables) == self.whole else None

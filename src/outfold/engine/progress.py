@@ -12,11 +12,11 @@ class Monitor:
     def start(self, fits: int) -> None:
         """Hear how many fits the run has."""
 
-    def advance(self, place: int, fits: int) -> None:
-        """Hear that fits were finished for the model at ``place``."""
+    def advance(self, index: int, fits: int) -> None:
+        """Hear that fits were finished for the model at ``index``."""
 
-    def warn(self, place: int, message: str) -> None:
-        """Hear that the model at ``place`` will take very long, or cannot be saved."""
+    def warn(self, index: int, message: str) -> None:
+        """Hear that the model at ``index`` will take very long, or cannot be saved."""
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Pace:
     """Watches one stretch of work, of ``total`` splits for each of ``models`` models."""
 
     monitor: Monitor
-    place: int
+    index: int
     total: int
     remedy: str
     models: int = 1
@@ -38,7 +38,7 @@ class Pace:
 
         Give their ``seconds`` if other work has been going on since this stretch began.
         """
-        self.monitor.advance(self.place, splits * self.models)
+        self.monitor.advance(self.index, splits * self.models)
         self.done += splits
         self.spent = time.monotonic() - self.started if seconds is None else self.spent + seconds
         left = self.spent * (self.total - self.done) / max(self.done, 1)
@@ -47,5 +47,5 @@ class Pace:
             self.warned = True
             span = f"{left / 3600:,.1f} hours" if left > 5400 else f"{left / 60:.0f} minutes"
             self.monitor.warn(
-                self.place, f"its {self.total:,} fits will take about {span}. {self.remedy}"
+                self.index, f"its {self.total:,} fits will take about {span}. {self.remedy}"
             )

@@ -1,41 +1,58 @@
 """Plain refitting of one split: the definition of the right answer."""
 
+import sys
 import time
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from outfold.data.dataset import Dataset, Features
-from outfold.data.prepare import describe_rows
-from outfold.engine.learner import Fitted, Learner, Prediction, Setting, columns_of
-from outfold.engine.outcome import FoldFit
-from outfold.errors import FitError, OutfoldError, shorten
+from outfold.arrays import RowIndex
+from outfold.data.dataset import Dataset
+from outfold.engine.fitted import Remark
+from outfold.engine.learner import Learner, columns_of
+from outfold.engine.outcome import REFIT, FitRecord, Record
+from outfold.engine.predicting import forecast_of
+from outfold.engine.scoring import Judge, Wanted, fit_record, keeps_all_rows
+from outfold.engine.setting import Setting
+from outfold.errors import OutfoldError, shorten
 from outfold.folds.folds import Folds
-from outfold.stats.loss import Loss
+from outfold.rows import MemoryRows
+from outfold.stats.metric import Forecast
+from outfold.warned import caught_warnings
 
 
 @dataclass(frozen=True, eq=False)
 class Shared:
-    """What every task of a run needs, so that it can go to each worker once."""
+    """What every task of a run needs, so that it can go to each worker once.
+
+    ``configuration`` is scikit-learn's, which no other thread or process would otherwise have.
+    """
 
     data: Dataset
     folds: Folds
     setting: Setting
-    detail: bool
+    wanted: Wanted
+    configuration: Mapping[str, Any] | None = None
 
     def for_sending(self) -> "Shared":
         """Return a copy without what the folds have cached, which workers do not need."""
         return replace(self, folds=replace(self.folds))
 
 
+def sklearn_configuration() -> Mapping[str, Any] | None:
+    """Return this thread's configuration of scikit-learn, if that is in use."""
+    return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else None
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Models of one kin to fit on one split. ``places`` are their positions in the run."""
+    """Candidates with one batch key, to fit on one split. ``indices`` place them in the run."""
 
     learners: tuple[Learner, ...]
-    places: tuple[int, ...]
+    indices: tuple[int, ...]
     split: int
 
 
@@ -45,62 +62,61 @@ def describe_error(error: Exception) -> str:
     return text if isinstance(error, OutfoldError) else f"{type(error).__name__}: {text}"
 
 
-def run_task(shared: Shared, task: Task) -> list[FoldFit]:
-    """Return each model's fit. A failure or a warning is part of the result, never lost."""
+def run_task(shared: Shared, task: Task) -> list[Record]:
+    """Return each model's record. A failure or a warning is part of it, never lost."""
     started = time.monotonic()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for category in (DeprecationWarning, PendingDeprecationWarning, ResourceWarning):
-            warnings.simplefilter("ignore", category)
+    with caught_warnings() as caught, _configured(shared.configuration):
         try:
-            fits = _fit_and_score(shared, task.learners, task.split)
+            records = _fit_and_score(shared, task.learners, task.split)
         except Exception as error:
-            fits = [FoldFit(failure=describe_error(error))]
-    if len(fits) < len(task.learners):  # Find out which of the kin is at fault.
+            records = [Record.failed(task.split, describe_error(error))]
+    if len(records) < len(task.learners):  # Find out which candidate is at fault.
         return [run_task(shared, replace(task, learners=(one,)))[0] for one in task.learners]
-    said = tuple(dict.fromkeys(shorten(" ".join(str(w.message).split()), 300) for w in caught))
-    seconds = time.monotonic() - started
-    return [replace(fit, warnings=said, seconds=seconds) for fit in fits]
+    said, seconds = tuple(dict.fromkeys(caught)), time.monotonic() - started
+    return [
+        replace(
+            one, fits={task.split: replace(one.fits[task.split], warnings=said)}, seconds=seconds
+        )
+        for one in records
+    ]
 
 
-def checked_prediction(fitted: Fitted, rows: Features) -> Prediction:
-    """Return the model's prediction, refusing NaN."""
-    prediction = fitted.predict(rows)
-    if (undefined := np.isnan(prediction.values).reshape(len(rows), -1).any(axis=1)).any():
-        raise FitError(f"It predicted NaN for {describe_rows(rows.rows[undefined])}.")
-    return prediction
+def _configured(configuration: Mapping[str, Any] | None) -> AbstractContextManager[Any]:
+    if configuration is None or configuration == sklearn_configuration():
+        return nullcontext()
+    import sklearn
+
+    context: AbstractContextManager[Any] = sklearn.config_context(**configuration)
+    return context
 
 
-def _fit_and_score(shared: Shared, kin: Sequence[Learner], split: int) -> list[FoldFit]:
-    folds, setting = shared.folds, shared.setting
-    train = data = shared.data.select(columns_of(kin))
-    held_out = None
-    if split != folds.count:
-        train, held_out = data.take(folds.train(split)), data.take(folds.held_out(split))
-        setting = setting.for_fold(*folds.repeat_and_fold(split))
-    fits = kin[0].fit_kin(kin, train, setting)
-    return [_score(fitted, train, held_out, setting.loss, shared.detail) for fitted in fits]
-
-
-def _score(
-    fitted: Fitted, train: Dataset, held_out: Dataset | None, loss: Loss, detail: bool
-) -> FoldFit:
-    if held_out is None:
-        own = checked_prediction(fitted, train.features).values
-        mean = loss.mean(train.response, own, train.weight)
-        fit = FoldFit(None, mean, mean, likelihood=fitted.likelihood(train, own))
-    else:
-        prediction = checked_prediction(fitted, held_out.features)
-        fit = FoldFit(prediction.values, remarks=prediction.remarks)
-        if detail:
-            own = checked_prediction(fitted, train.features).values
-            on_train = loss.mean(train.response, own, train.weight)
-            on_held_out = loss.mean(held_out.response, prediction.values, held_out.weight)
-            share = held_out.weight.sum() / (held_out.weight.sum() + train.weight.sum())
-            overall = (1 - share) * on_train + share * on_held_out
-            fit = replace(fit, train_loss=on_train, overall_loss=overall)
-    return (
-        replace(fit, choices=fitted.choices(), coefficients=fitted.coefficients())
-        if detail
-        else fit
-    )
+def _fit_and_score(shared: Shared, candidates: Sequence[Learner], split: int) -> list[Record]:
+    folds, setting = shared.folds, shared.setting.for_split(shared.folds, split)
+    data = shared.data.select(columns_of(candidates))
+    train, judge = folds.training(data, split), Judge(data, folds, setting)
+    rows, entries = (np.arange(0), slice(0)) if split == folds.count else folds.entries(split)
+    held_out, records = data.take(rows), []
+    for fitted in candidates[0].fit_together(candidates, train, setting):
+        record, pieces = FitRecord(), list[tuple[RowIndex, Forecast]]()
+        remarks: tuple[Remark, ...] = ()
+        if len(rows):
+            forecast, remarks = forecast_of(fitted, held_out, setting)
+            pieces = [(rows, forecast)]
+        if shared.wanted == "scores":
+            record, pieces = FitRecord(held=judge.held(split, forecast)), []
+        elif shared.wanted == "detail":
+            trained = slice(None) if split == folds.count else folds.train(split)
+            everywhere = Forecast.joined(
+                len(data), [(trained, forecast_of(fitted, train, setting)[0]), *pieces]
+            )
+            record = fit_record(
+                fitted, judge.sums(split, everywhere), split, folds, MemoryRows(train)
+            )
+            record = replace(
+                record, on_all_rows=everywhere if keeps_all_rows(folds, split) else None
+            )
+        predictions = [(entries, forecast) for _, forecast in pieces]
+        records.append(
+            Record(REFIT, np.array([split]), predictions, {split: replace(record, remarks=remarks)})
+        )
+    return records

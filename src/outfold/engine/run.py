@@ -1,25 +1,26 @@
-"""Cross-validating models on shared folds: by shortcuts where they are safe, else by refits."""
+"""The fold loop: ask for fits by a fast route, refit what was declined, and record both."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from outfold.arrays import Mask
-from outfold.data.dataset import Dataset
 from outfold.engine.journal import Journal
-from outfold.engine.learner import Learner, Setting
-from outfold.engine.outcome import OutOfFold
+from outfold.engine.learner import NO_ROUTE, Learner, by_batch_key, columns_of
+from outfold.engine.outcome import REFIT, FitRecord, OutOfFold, Record
 from outfold.engine.progress import Monitor, Pace
-from outfold.engine.refit import Shared, Task, describe_error
-from outfold.engine.shortcut import Job, Shortcut
-from outfold.engine.work_folder import SaveError, WorkFolder
+from outfold.engine.refit import Shared, Task, describe_error, sklearn_configuration
+from outfold.engine.scoring import Wanted, left_out_records, score_splits
+from outfold.engine.setting import Setting
+from outfold.engine.splits import SplitFit, Splits, needs_rows
+from outfold.engine.work_folder import WorkFolder
 from outfold.engine.workers import WORKER_DIED, LocalWorkers, Workers
-from outfold.errors import OutfoldError
-from outfold.folds.folds import Folds
-from outfold.threads import map_threads
+from outfold.errors import DataError, FitError, ModelError
+from outfold.folds.folds import Batch, Folds
+from outfold.rows import Rows
+from outfold.threads import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -33,136 +34,157 @@ class Engine:
     def run(
         self,
         learners: Sequence[Learner],
-        data: Dataset,
+        rows: Rows,
         folds: Folds,
         setting: Setting,
-        *,
-        detail: bool = True,
+        wanted: Wanted = "detail",
     ) -> list[OutOfFold]:
-        """Return each model's out-of-fold predictions.
-
-        With ``detail``, each is also fitted to all rows, and training losses, coefficients and
-        choices are kept.
-        """
-        shared = Shared(data, folds, setting, detail)
-        # The first touch of a long path's predictions is slow enough to share out.
-        outcomes = map_threads(
-            lambda _: OutOfFold.empty(data, folds, with_whole=detail),
+        """Return each model's outcome on the folds."""
+        run = _Run(
+            self,
             learners,
-            len(learners) * folds.entry_count // 4,
+            rows,
+            Shared(rows.sample, folds, setting, wanted, sklearn_configuration()),
         )
-        journal = Journal(self.folder, learners, shared)
-        journal.restore(outcomes)
-        self.monitor.start(sum(int(outcome.pending.sum()) for outcome in outcomes))
-        run = _Run(self, learners, shared, outcomes, journal)
-        for turn, shortcut, places in _by_shortcut(learners, folds, setting):
-            untried = [place for place in places if journal.turns[place] <= turn]
-            if waiting := [place for place in untried if outcomes[place].pending.any()]:
-                run.take_shortcut(shortcut, waiting)
-        for place, count in journal.restore_refits(outcomes).items():
-            self.monitor.advance(place, count)
-        run.refit()
-        for outcome in outcomes:
-            outcome.put_in_order()
-        return outcomes
+        try:
+            for group in by_batch_key(learners):
+                if setting.method != "refit":
+                    run.take_fast_route(group)
+            run.refit()
+        finally:
+            run.journal.flush()
+        return run.outcomes
 
 
-@dataclass(frozen=True, eq=False)
 class _Run:
-    engine: Engine
-    learners: Sequence[Learner]
-    shared: Shared
-    outcomes: Sequence[OutOfFold]
-    journal: Journal
-    deadly: set[int] = field(default_factory=set)
+    def __init__(
+        self, engine: Engine, learners: Sequence[Learner], rows: Rows, shared: Shared
+    ) -> None:
+        self.engine, self.learners, self.rows, self.shared = engine, learners, rows, shared
+        self.outcomes = [
+            OutOfFold(shared.folds, with_whole=shared.wanted == "detail") for _ in learners
+        ]
+        self.journal = Journal(engine.folder if rows.in_memory else None, learners, shared)
+        for index, record in self.journal.saved():
+            self.outcomes[index].add(record)
+        engine.monitor.start(sum(int(outcome.pending.sum()) for outcome in self.outcomes))
 
-    def take_shortcut(self, shortcut: Shortcut, places: list[int]) -> None:
-        own, shared, folds = [self.outcomes[p] for p in places], self.shared, self.shared.folds
-        untouched = [outcome for outcome in own if outcome.pending[:-1].all()]
-        splits = int(own[0].pending.sum())
+    def record(self, indices: Sequence[int], records: Sequence[Record]) -> None:
+        """Add finished work to the outcomes, and save it."""
+        for index, record in zip(indices, records, strict=True):
+            self.outcomes[index].add(record)
+            self.journal.save(index, record)
+
+    def pending(self, group: Sequence[int]) -> Mask:
+        """Return the splits that any of the models still lacks."""
+        return np.asarray(np.any([self.outcomes[index].pending for index in group], axis=0))
+
+    def take_fast_route(self, group: Sequence[int]) -> None:
+        """Record what the candidates' fast route can fit, and why it leaves the rest."""
+        if not (group := [index for index in group if self.outcomes[index].pending.any()]):
+            return
+        candidates = [self.learners[index] for index in group]
+        folds = self.shared.folds
+        wanted = self.shared.wanted
+        if not candidates[0].has_fast_route:
+            if any(part.has_fast_route for part in candidates[0].parts):
+                self.record(group, [_declined([NO_ROUTE])] * len(group))
+            return
         remedy = (
             "Use --folds 10, or --method approximate."
             if folds.kind == "loo"
             else "Use fewer folds."
         )
-        pace = Pace(self.engine.monitor, places[0], splits, remedy, len(places))
+        pace = Pace(
+            self.engine.monitor, group[0], int(self.pending(group).sum()), remedy, len(group)
+        )
+        with one_blas_thread():
+            if (
+                folds.kind == "loo"
+                and self.pending(group)[:-1].all()
+                and not self.shared.setting.needs_density
+            ):
+                self.record(
+                    group, left_out_records(candidates, self._splits(folds.whole_batch()), wanted)
+                )
+                pace.advance(pace.total - int(self.pending(group).sum()))
+            for batch in folds.batches(self.pending(group)):
+                records = _fast_records(candidates, self._splits(batch), wanted)
+                self.record(group, records)
+                pace.advance(len(records[0].splits))
 
-        def save() -> None:
-            for outcome in untouched:
-                outcome.method = outcome.method if outcome.pending[:-1].all() else shortcut.name
-            for place in places:
-                self.journal.save_outcome(place, self.outcomes[place])
-
-        def advance(finished: int) -> None:
-            pace.advance(finished)
-            # An approximation is checked as a whole, so half of one is worth nothing.
-            if shared.setting.method == "auto" and self.journal.is_due():
-                save()
-
-        models = [self.learners[place] for place in places]
-        job = Job(models, own, shared.data, folds, shared.setting, shared.detail, advance)
-        try:
-            reason = shortcut.run(job)
-        except SaveError:
-            raise
-        except OutfoldError as error:  # Refitting meets it again, and reports it by fold.
-            reason = describe_error(error)
-        pace.advance(splits - int(own[0].pending.sum()) - pace.done)
-        for place, outcome in zip(places, own, strict=True):
-            self.journal.turns[place] += 1
-            if reason is not None and outcome.pending.any() and reason not in outcome.declined:
-                outcome.declined.append(reason)
-        save()
+    def _splits(self, batch: Batch) -> Splits:
+        return Splits(
+            self.rows, batch, self.shared.setting, for_scores=self.shared.wanted == "scores"
+        )
 
     def refit(self) -> None:
-        pending = np.array([outcome.pending for outcome in self.outcomes])
-        if not pending.any():
+        """Refit every split that is still pending, from its own training rows."""
+        groups = [group for group in by_batch_key(self.learners) if self.pending(group).any()]
+        remedy = (
+            "Use --folds 10."
+            if self.shared.folds.count > 20
+            else "Use --jobs, fewer folds or a smaller grid."
+        )
+        paces, workers, deadly = dict[int, Pace](), self.engine.workers, set[int]()
+        for group in groups:
+            paces |= dict.fromkeys(
+                group,
+                Pace(
+                    self.engine.monitor,
+                    group[0],
+                    int(self.pending(group).sum()),
+                    remedy,
+                    len(group),
+                ),
+            )
+        if not groups:
             return
-        kins = [places for places in _by_kin(self.learners) if pending[places].any()]
-        paces, workers = self._paces(kins, pending), self.engine.workers
-        try:
-            with closing(workers.run(self.shared, self._tasks(kins, pending))) as finished:
-                for task, fits in finished:
-                    for place, fit in zip(task.places, fits, strict=True):
-                        self.outcomes[place].record_refit(self.shared.folds, task.split, fit)
-                        self.journal.save_refit(place, task.split, fit)
-                    self.deadly.update(task.places if fits[0].failure == WORKER_DIED else ())
-                    paces[task.places[0]].advance(1, fits[0].seconds / workers.jobs)
-        finally:
-            self.journal.flush()
+        with closing(workers.run(self.shared, self._tasks(groups, deadly))) as finished:
+            for task, records in finished:
+                self.record(task.indices, records)
+                deadly.update(
+                    task.indices if records[0].fits[task.split].failure == WORKER_DIED else ()
+                )
+                paces[task.indices[0]].advance(1, records[0].seconds / workers.jobs)
 
-    def _paces(self, kins: list[list[int]], pending: Mask) -> dict[int, Pace]:
-        many, paces = self.shared.folds.count > 20, dict[int, Pace]()
-        remedy = "Use --folds 10." if many else "Use --jobs, fewer folds or a smaller grid."
-        for places in kins:
-            splits = int(np.count_nonzero(pending[places].any(axis=0)))
-            pace = Pace(self.engine.monitor, places[0], splits, remedy, len(places))
-            paces.update(dict.fromkeys(places, pace))
-        return paces
-
-    def _tasks(self, kins: list[list[int]], pending: Mask) -> Iterator[Task]:
+    def _tasks(self, groups: Sequence[Sequence[int]], deadly: set[int]) -> Iterator[Task]:
+        pending = np.array([outcome.pending for outcome in self.outcomes])
         # Split by split, so that every model's pace is known early.
         for split in np.flatnonzero(pending.any(axis=0)).tolist():
-            for places in kins:
-                own = tuple(place for place in places if pending[place, split])
+            for group in groups:
+                indices = tuple(index for index in group if pending[index, split])
                 # A model that kills workers is already unranked, and each death costs a restart.
-                if own and own[0] not in self.deadly:
-                    yield Task(tuple(self.learners[place] for place in own), own, split)
+                if indices and indices[0] not in deadly:
+                    yield Task(tuple(self.learners[index] for index in indices), indices, split)
 
 
-def _by_shortcut(
-    learners: Sequence[Learner], folds: Folds, setting: Setting
-) -> list[tuple[int, Shortcut, list[int]]]:
-    places = defaultdict(list)
-    for place, learner in enumerate(learners if setting.method != "refit" else ()):
-        suited = [one for one in learner.shortcuts() if one.suits(folds, setting)]
-        for turn, shortcut in enumerate(suited):
-            places[turn, shortcut].append(place)
-    return [(*key, places[key]) for key in sorted(places, key=lambda key: key[0])]
+def _declined(reasons: Iterable[str]) -> Record:
+    return Record(REFIT, np.arange(0), declined=tuple(dict.fromkeys(reasons)))
 
 
-def _by_kin(learners: Sequence[Learner]) -> list[list[int]]:
-    places: dict[Hashable, list[int]] = defaultdict(list)
-    for place, learner in enumerate(learners):
-        places[learner.kin() or place].append(place)
-    return list(places.values())
+def _fast_records(candidates: Sequence[Learner], splits: Splits, wanted: Wanted) -> list[Record]:
+    """Return each candidate's record of one batch. On partitions, a declined split has failed."""
+    records = [_declined([])] * len(candidates)
+    try:
+        results = candidates[0].fit_splits(candidates, splits)
+        if found := {at: one for at, one in enumerate(results) if isinstance(one, SplitFit)}:
+            records = score_splits(columns_of(candidates), splits, found, wanted)
+    except (FitError, DataError, ModelError) as error:
+        if not splits.rows.in_memory and not isinstance(error, FitError):
+            raise
+        results = [describe_error(error)] * len(splits)  # Refitting reports it by fold.
+    reasons = {
+        int(split): one
+        for split, one in zip(splits.batch.splits, results, strict=True)
+        if isinstance(one, str)
+    }
+    if splits.rows.in_memory:
+        return [
+            replace(one, declined=(*one.declined, *dict.fromkeys(reasons.values())))
+            for one in records
+        ]
+    failed = {split: FitRecord(failure=needs_rows(reason)) for split, reason in reasons.items()}
+    return [
+        replace(one, splits=splits.batch.splits, fits={**one.fits, **failed}) for one in records
+    ]

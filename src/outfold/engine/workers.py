@@ -6,18 +6,20 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from pickle import PicklingError
 from typing import Protocol, TypeAlias
 
-from outfold.engine.outcome import FoldFit
+from outfold.engine.outcome import Record
 from outfold.engine.refit import Shared, Task, describe_error, run_task
 from outfold.errors import ModelError
+from outfold.threads import alone, one_blas_thread, spare_threads
+from outfold.warned import filters_restored
 
-Finished: TypeAlias = Generator[tuple[Task, list[FoldFit]], None, None]
-UntilDeath: TypeAlias = Generator[tuple[Task, list[FoldFit]], None, list[Task]]
+Finished: TypeAlias = Generator[tuple[Task, list[Record]], None, None]
+UntilDeath: TypeAlias = Generator[tuple[Task, list[Record]], None, list[Task]]
 """Yields finished tasks. If a worker dies, it stops and returns those that were lost."""
 
 WORKER_DIED = (
@@ -41,10 +43,10 @@ def retrying(attempt: Callable[[Iterable[Task]], UntilDeath], tasks: Iterable[Ta
     """Yield every task. Those lost with a worker are tried alone, which shows the culprit."""
     waiting, guilty = iter(tasks), set[tuple[int, ...]]()
     while suspects := (yield from attempt(waiting)):
-        for task in sorted(suspects, key=lambda own: own.split):
-            if task.places in guilty or (yield from attempt([task])):
-                guilty.add(task.places)
-                yield task, [FoldFit(failure=WORKER_DIED)] * len(task.learners)
+        for task in sorted(suspects, key=lambda one: one.split):
+            if task.indices in guilty or (yield from attempt([task])):
+                guilty.add(task.indices)
+                yield task, [Record.failed(task.split, WORKER_DIED)] * len(task.learners)
 
 
 def cannot_send(error: Exception) -> ModelError:
@@ -78,7 +80,8 @@ class LocalWorkers:
     def run(self, shared: Shared, tasks: Iterable[Task]) -> Finished:
         """Yield each task with its fits."""
         if self.jobs == 1:
-            yield from ((task, run_task(shared, task)) for task in tasks)
+            with filters_restored():
+                yield from _in_this_process(shared, tasks)
             return
         yield from retrying(partial(self._until_a_death, shared.for_sending()), tasks)
 
@@ -114,7 +117,40 @@ class LocalWorkers:
         return []
 
 
-def _numbered(number: int, shared: Shared, task: Task) -> tuple[int, list[FoldFit]]:
+def _in_this_process(shared: Shared, tasks: Iterable[Task]) -> Finished:
+    """Yield every task. Models that allow it are fitted a fold to a thread, and others alone."""
+    count, running = spare_threads(), dict[Future[list[Record]], Task]()
+    if any(metric.is_users for metric in (shared.setting.loss, *shared.setting.metrics)):
+        count = 1
+
+    def until(most: int) -> Finished:
+        while len(running) > most:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()
+
+    pool, alone_later = ThreadPoolExecutor(count), list[Task]()
+    try:
+        for task in tasks:
+            if not task.learners[0].fits_on_threads or count == 1:
+                if running:  # It may have threads of its own, which would fight with ours.
+                    alone_later.append(task)
+                else:
+                    yield task, run_task(shared, task)
+                continue
+            running[pool.submit(alone, _with_one_blas_thread, shared, task)] = task
+            yield from until(count)
+        yield from until(0)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    yield from ((task, run_task(shared, task)) for task in alone_later)
+
+
+def _with_one_blas_thread(shared: Shared, task: Task) -> list[Record]:
+    with one_blas_thread():
+        return run_task(shared, task)
+
+
+def _numbered(number: int, shared: Shared, task: Task) -> tuple[int, list[Record]]:
     return number, run_task(shared, task)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from outfold.arrays import Integers, Mask
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Setting
+from outfold.engine.setting import Setting
 from outfold.errors import FitError
 from outfold.estimators import libraries
 from outfold.estimators.external import take_rows

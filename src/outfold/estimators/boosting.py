@@ -10,7 +10,7 @@ import numpy as np
 from outfold.arrays import Integers, Mask, Matrix
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Setting
+from outfold.engine.setting import Setting
 from outfold.errors import ModelError
 from outfold.estimators.builtin import FamilyLearner
 from outfold.estimators.external import Trained, Training

@@ -8,14 +8,14 @@ import numpy as np
 
 from outfold.arrays import Matrix, Vector
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Setting
+from outfold.engine.setting import Setting
 from outfold.errors import ModelError, suggest
 from outfold.estimators.classes import Classifier
 from outfold.estimators.external import ExternalLearner, Trained, Training
 from outfold.estimators.inputs import Inputs, MatrixInputs
-from outfold.models.checks import require_modelled
 from outfold.options.checks import yes_or_no
 from outfold.solvers.families import Family
+from outfold.stats.checks import require_modelled
 from outfold.terms.encoder import check_width
 
 Kind: TypeAlias = Literal["tree", "forest", "knn"]

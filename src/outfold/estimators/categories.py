@@ -10,7 +10,7 @@ import numpy as np
 from outfold.arrays import Mask
 from outfold.data.columns import Column, Factor, with_levels
 from outfold.data.dataset import Features
-from outfold.engine.learner import Remark
+from outfold.engine.fitted import Remark
 from outfold.estimators.inputs import FrameStyle, Variables
 from outfold.estimators.needs import Needs
 from outfold.terms.nodes import columns_in

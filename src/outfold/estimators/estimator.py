@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Setting
+from outfold.engine.setting import Setting
 from outfold.errors import ModelError
 from outfold.estimators import refusals
 from outfold.estimators.adapter import Fold, fit_adapted
@@ -27,8 +27,8 @@ from outfold.estimators.parts import (
 )
 from outfold.estimators.parts import parts_of as parts_of
 from outfold.estimators.stored import is_sparse
-from outfold.models.checks import require_in_range
 from outfold.solvers.families import Family
+from outfold.stats.checks import require_in_range
 
 # Their predict is the likeliest label, and asking for it would double the cost of predicting.
 _PICK_THE_LIKELIEST = (
@@ -85,7 +85,7 @@ class EstimatorLearner(ExternalLearner):
             return
         if not data.classes:
             require_in_range(Family("binomial"), data)
-        if not will_offer(self.estimator, "predict_proba") and setting.loss.kind != "error":
+        if not will_offer(self.estimator, "predict_proba") and setting.loss.needs_chances:
             raise ModelError(
                 f"{self.title} gives no probabilities, which the {setting.loss.title} needs. "
                 "Use loss='error', or wrap it in CalibratedClassifierCV."

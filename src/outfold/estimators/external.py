@@ -9,13 +9,16 @@ import numpy as np
 
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.learner import Choices, Fitted, Learner, Prediction, Remark, Setting
+from outfold.engine.fitted import Choices, Fitted, Prediction, Remark
+from outfold.engine.learner import Learner
+from outfold.engine.setting import Setting
 from outfold.errors import FitError, ModelError
 from outfold.estimators.inputs import Inputs
-from outfold.models.checks import require_modelled
-from outfold.models.smearing import smearing_factor
+from outfold.linear.fit import modelled_response
 from outfold.solvers.families import Family
+from outfold.stats.checks import require_modelled
 from outfold.terms.formula import Formula
+from outfold.terms.scale import Smearing
 
 Cautions: TypeAlias = list[tuple[str, str]]
 
@@ -89,6 +92,7 @@ class Trained:
     decide: Callable[[Any, Matrix], Vector] | None = None
     rounds: int | None = None
     on_training: Matrix | None = None
+    in_time_order: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,12 +102,16 @@ class ExternalFit(Fitted):
     inputs: Inputs
     trained: Trained
     classes: int
-    smearing: float | None = None
+    smearing: Smearing | None = None
 
     @property
     def estimator(self) -> Any:
         """The other library's own object."""
         return self.trained.estimator
+
+    @property
+    def needs_time_order(self) -> bool:
+        return self.trained.in_time_order
 
     def choices(self) -> Choices:
         return {} if self.trained.rounds is None else {"rounds": self.trained.rounds}
@@ -123,7 +131,7 @@ class ExternalFit(Fitted):
         if values.shape != wanted:
             raise FitError(f"It predicted an array of shape {values.shape}, not {wanted}.")
         if self.smearing is not None:
-            values = np.exp(values) * self.smearing
+            values = self.smearing(values)
         return Prediction(values, remarks, decided)
 
 
@@ -161,10 +169,6 @@ class ExternalLearner(Learner):
         """Return whether offsets can reach the fit."""
         return False
 
-    def cautions(self, data: Dataset) -> Cautions:
-        """Return the code and message of what the model does that cannot be put right."""
-        return []
-
     @abstractmethod
     def learn_inputs(self, train: Dataset, setting: Setting) -> Inputs:
         """Return the way from any rows to the model's ``X``."""
@@ -189,12 +193,17 @@ class ExternalLearner(Learner):
                 f"{part} cannot take weights, so it would ignore the {role} column "
                 f"{data.roles.columns()[role]!r}. Use a model that can, or leave out --{role}."
             )
-        if self.formula.log_response:
+        for call in self.formula.penalised:
+            raise ModelError(
+                f"{call} is fitted with a penalty, which {self.title} does not have. Give it the "
+                "column as it is, or use ns() or credibility()."
+            )
+        if self.formula.scale is not None:
             require_modelled(self.formula, Family(), data)
 
     def fit(self, train: Dataset, setting: Setting) -> ExternalFit:
         inputs = self.learn_inputs(train, setting)
-        y = np.log(train.response) if self.formula.log_response else train.response.copy()
+        y = modelled_response(self.formula, train).copy()
         weight = self.training_weight(train) if train.weighted else None
         X = inputs.make(train.features)[0]
         trained = self.train(Training(X, y, weight, train.select(()), setting), inputs)
@@ -202,7 +211,8 @@ class ExternalLearner(Learner):
             trained = replace(trained, on_training=None)
             train.features.memo[trained] = on_training
         fit = ExternalFit(inputs, trained, len(train.classes))
-        if not self.formula.log_response:
+        if (scale := self.formula.scale) is None:
             return fit
-        residuals = np.log(train.response) - fit.predict(train.features).values
-        return replace(fit, smearing=smearing_factor(residuals, train.weight, setting.loss))
+        residuals = scale.forward(train.response) - fit.predict(train.features).values
+        smearing = Smearing.of(scale, residuals, train.weight, setting.loss.quantile)
+        return replace(fit, smearing=smearing)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Setting
+from outfold.engine.setting import Setting
 from outfold.errors import FitError, ModelError
 from outfold.estimators.classes import Classifier
 from outfold.estimators.external import ExternalLearner, Trained, Training
@@ -75,10 +75,10 @@ class FunctionLearner(ExternalLearner):
         if classes and hasattr(fitted, "classes_"):
             classifier = Classifier.of(fitted, np.arange(len(classes)), codes)
             decide = classifier.decide if hasattr(fitted, "predict") else None
-            return Trained(fitted, classifier.probabilities, decide)
+            return Trained(fitted, classifier.probabilities, decide, in_time_order=True)
         for name in ("predict_proba", "predict", "__call__"):
             if hasattr(fitted, name):
-                return Trained(fitted, getattr(fitted, name))
+                return Trained(fitted, getattr(fitted, name), in_time_order=True)
         raise FitError(
             f"{self.title} returned {type(fitted).__name__}. It must return a function of new X, "
             "or an object with predict."

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Setting
+from outfold.engine.setting import Setting
 from outfold.estimators.boosting import BoosterLearner, TreeSize
 from outfold.estimators.builtin import as_trained, configure
 from outfold.estimators.external import Trained, Training

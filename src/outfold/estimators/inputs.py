@@ -10,10 +10,10 @@ import polars as pl
 from outfold.arrays import Integers, Mask, Matrix, Vector
 from outfold.data.columns import MISSING_LEVEL, Column, Factor, with_levels
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.learner import Remark
+from outfold.engine.fitted import Remark
 from outfold.errors import ModelError
 from outfold.estimators.tables import is_whole, labels_of, pandas_column, polars_column
-from outfold.models.linear import unseen_remarks
+from outfold.linear.fit import unseen_remarks
 from outfold.terms.encoder import Encoder
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula, term_label

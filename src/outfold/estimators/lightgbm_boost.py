@@ -10,7 +10,9 @@ from scipy import optimize, special
 
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.learner import Fitted, Learner, Remark, Setting
+from outfold.engine.fitted import Fitted, Remark
+from outfold.engine.learner import Learner
+from outfold.engine.setting import Setting
 from outfold.errors import FitError, ModelError
 from outfold.estimators.boosting import BoosterLearner, TreeSize
 from outfold.estimators.external import Trained, Training, take_rows

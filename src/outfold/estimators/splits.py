@@ -9,7 +9,7 @@ import numpy as np
 from outfold.arrays import Integers, Mask, Vector
 from outfold.data.columns import compact_codes, rank_values
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Setting
+from outfold.engine.setting import Setting
 from outfold.errors import FitError, SplitError
 from outfold.estimators.parts import is_familiar
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from outfold.data.dataset import Features
-from outfold.engine.learner import Remark
+from outfold.engine.fitted import Remark
 from outfold.errors import DataError
 
 STAND_IN = "(matrix)"

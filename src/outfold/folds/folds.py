@@ -1,18 +1,21 @@
 """Realised folds, stored as labels and ranges so that leave-one-out takes O(n) memory."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask
+from outfold.arrays import Counts, Integers, Mask, RowIndex
+from outfold.data.dataset import Dataset
 from outfold.solvers.cells import Cells
 
-Kind: TypeAlias = Literal["kfold", "loo", "holdout", "rolling", "splits"]
+Kind: TypeAlias = Literal["kfold", "loo", "holdout", "rolling", "splits", "bootstrap"]
 
-_BATCH = 32
+BATCH = 32
+HORIZON = "horizon"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +47,22 @@ class Partition:
             return rows
         return rows[~np.isin(self.new_groups[rows], self.new_groups[self.train(fold)])]
 
+    def take(self, rows: Integers) -> Self:
+        """Return the partition of some of the rows."""
+        groups = None if self.new_groups is None else self.new_groups[rows]
+        return replace(self, labels=self.labels[rows], new_groups=groups)
+
     def _between(self, start: int, stop: int) -> Integers:
         return np.flatnonzero((self.labels >= start) & (self.labels < stop))
 
-    def cells(self, folds: Integers) -> tuple[Integers, Mask, Mask]:
-        """Return the coarsest labels for some folds, and which each trains on and holds out."""
+    def cells(self, folds: Integers) -> tuple[Integers, Counts, Mask]:
+        """Return few cells for some folds: each row's, and which each fold trains on and holds out.
+
+        If the folds are few enough for one batch, each is a cell.
+        """
+        if self.windows is None and self.count <= BATCH:
+            held = np.eye(self.count, dtype=bool)[folds]
+            return self.labels, ~held, held
         if self.windows is None:
             cell_of = np.full(self.count, len(folds), dtype=np.uint8)
             cell_of[folds] = np.arange(len(folds))
@@ -60,13 +74,32 @@ class Partition:
         return np.searchsorted(edges, self.labels, side="right") - 1, train, held
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """Splits that can share passes over the rows. ``held`` marks the cells each one holds out."""
+class FoldRule(ABC):
+    """How any rows find their own labels, for folds that are not tied to one table."""
 
-    splits: Integers
-    cells: Cells
-    held: Mask
+    @abstractmethod
+    def apply(self, partition: Partition, data: Dataset, repeat: int) -> Partition:
+        """Return the partition of these rows. Some folds may hold none of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class OneCell(FoldRule):
+    """The same label for every row."""
+
+    def apply(self, partition: Partition, data: Dataset, repeat: int) -> Partition:
+        return replace(partition, labels=np.zeros(len(data), dtype=np.uint8))
+
+
+@dataclass(frozen=True, eq=False)
+class ByPosition(FoldRule):
+    """The labels of a table whose rows had these positions in the input."""
+
+    rows: Integers
+
+    def apply(self, partition: Partition, data: Dataset, repeat: int) -> Partition:
+        if len(data) == len(self.rows):
+            return partition
+        return partition.take(np.searchsorted(self.rows, data.features.rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +118,16 @@ class Folds:
     """Whether the response was used to make the folds."""
     names: tuple[str, ...] | None = None
     """The user's label or the period of each fold, where there is one."""
+    rule: FoldRule | None = None
+
+    def on(self, data: Dataset) -> "Folds":
+        """Return the folds of some of the rows, such as one partition of a large table."""
+        if self.rule is None:
+            return self
+        partitions = (
+            self.rule.apply(one, data, repeat) for repeat, one in enumerate(self.partitions)
+        )
+        return replace(self, partitions=tuple(partitions), rule=None)
 
     @cached_property
     def _first_splits(self) -> Integers:
@@ -117,28 +160,30 @@ class Folds:
         name = f"fold {self.names[fold] if self.names else fold + 1}"
         return f"{name} of repeat {repeat + 1}" if self.repeats > 1 else name
 
-    def _locate(self, split: int) -> tuple[int, int]:
+    def locate(self, split: int) -> tuple[int, int]:
+        """Return the split's partition, and its fold there."""
         which = int(np.searchsorted(self._first_splits, split, side="right")) - 1
         return which, split - int(self._first_splits[which])
 
     def train(self, split: int) -> Integers:
         """Return the split's training rows."""
-        which, fold = self._locate(split)
+        which, fold = self.locate(split)
         return self.partitions[which].train(fold)
 
     def held_out(self, split: int) -> Integers:
         """Return the split's held-out rows, in order."""
-        which, fold = self._locate(split)
+        which, fold = self.locate(split)
         return self.partitions[which].held_out(fold)
 
-    def train_counts(self, codes: Integers, count: int) -> Integers:
-        """Return, for each split, how many training rows have each of ``count`` codes."""
-        if not self.exhaustive:
-            trained = (codes[self.train(split)] for split in range(self.count))
-            return np.array([np.bincount(own, minlength=count) for own in trained])
-        keys = self.entry_splits * count + np.tile(codes, self.repeats)
-        held_out = np.bincount(keys, minlength=self.count * count).reshape(-1, count)
-        return np.bincount(codes, minlength=count) - held_out
+    def training(self, data: Dataset, split: int) -> Dataset:
+        """Return the rows that a split trains on. Copies of a resampled row form a group."""
+        if split == self.count:
+            return data
+        rows = self.on(data).train(split)
+        train = data.take(rows)
+        return (
+            replace(train, group=rows) if self.kind == "bootstrap" and data.group is None else train
+        )
 
     @property
     def entry_count(self) -> int:
@@ -153,7 +198,15 @@ class Folds:
         if self.exhaustive:
             rows = np.arange(len(self.partitions[0].labels))
             return rows if self.repeats == 1 else np.tile(rows, self.repeats)
-        return np.concatenate([self.held_out(split) for split in range(self.count)])
+        return np.concatenate(self._held_out_rows)
+
+    @cached_property
+    def _held_out_rows(self) -> list[Integers]:
+        return [self.held_out(split) for split in range(self.count)]
+
+    @cached_property
+    def _first_entries(self) -> Integers:
+        return np.cumsum([0, *map(len, self._held_out_rows)])
 
     @cached_property
     def entry_splits(self) -> Integers:
@@ -163,30 +216,70 @@ class Folds:
         if self.exhaustive:
             pairs = zip(self.partitions, self._first_splits, strict=False)
             return np.concatenate([partition.labels + first for partition, first in pairs])
-        return np.repeat(np.arange(self.count), [len(self.held_out(s)) for s in range(self.count)])
+        return np.repeat(np.arange(self.count), np.diff(self._first_entries))
 
-    def entries(self, split: int, rows: Integers) -> tuple[Integers, Mask | slice]:
-        """Return the entries of those ``rows`` that the split holds out, and which rows those are.
+    @property
+    def entry_horizons(self) -> Integers | None:
+        """Under rolling origins, each entry's period among those that its split scores, from 1."""
+        partition = self.partitions[0]
+        if self.kind != "rolling" or partition.windows is None:
+            return None
+        first = partition.windows[self.entry_splits, 2]
+        return np.asarray(partition.labels[self.entry_rows] - first + 1)
 
-        The rows must lie in cells that the split holds out.
-        """
-        if self.exhaustive:
-            return rows + self._locate(split)[0] * len(self.partitions[0].labels), slice(None)
-        start, stop = np.searchsorted(self.entry_splits, [split, split + 1])
-        at = start + np.searchsorted(self.entry_rows[start : stop - 1], rows)
-        scored = self.entry_rows[at] == rows
-        return at[scored], scored
+    def entries(self, split: int) -> tuple[Integers, RowIndex]:
+        """Return the split's held-out rows, and their entries."""
+        if not self.exhaustive:
+            return self._held_out_rows[split], slice(
+                *self._first_entries[split : split + 2].tolist()
+            )
+        rows = self.held_out(split)
+        return rows, rows + self.locate(split)[0] * len(self.partitions[0].labels)
 
-    def batches(self, wanted: Mask) -> Iterator[Batch]:
+    def whole_batch(self) -> "Batch":
+        """Return the batch of just the fit to all rows."""
+        return next(self.batches(np.arange(self.count + 1) == self.count))
+
+    def batches(self, wanted: Mask) -> Iterator["Batch"]:
         """Yield the wanted splits in batches. The fit to all rows, if wanted, ends the first."""
         whole = bool(wanted[self.count])
-        for partition, first in zip(self.partitions, self._first_splits, strict=False):
+        for index, (partition, first) in enumerate(
+            zip(self.partitions, self._first_splits, strict=False)
+        ):
             folds = np.flatnonzero(wanted[first : first + partition.count])
-            for at in range(0, max(len(folds), whole), _BATCH):
-                labels, train, held = partition.cells(folds[at : at + _BATCH])
-                splits = folds[at : at + _BATCH] + first
+            for at in range(0, max(len(folds), whole), BATCH):
+                among = folds[at : at + BATCH]
+                _, train, held = partition.take(among[:0]).cells(among)
+                splits = among + first
                 if whole:
-                    everything = np.ones((1, train.shape[1]), dtype=bool)
-                    train, held = np.vstack([train, everything]), np.vstack([held, ~everything])
+                    train = np.vstack([train, np.ones((1, train.shape[1]), dtype=train.dtype)])
+                    held = np.vstack([held, np.zeros((1, train.shape[1]), dtype=bool)])
                     splits, whole = np.append(splits, self.count), False
-                yield Batch(splits, Cells(labels, train), held)
+                yield Batch(self, index, among, splits, train, held)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Splits that can share passes over the rows: those of one ``partition``, or all rows.
+
+    The rows fall into the cells that the folds ``among`` need. For each split, ``train`` says how
+    often it trains on each cell, and ``held`` whether it holds that cell out.
+    """
+
+    folds: Folds
+    partition: int
+    among: Integers
+    splits: Integers
+    train: Counts
+    held: Mask
+
+    def cells(self, data: Dataset) -> Cells:
+        """Return the cells of some of the rows."""
+        partition, rule = self.folds.partitions[self.partition], self.folds.rule
+        partition = partition if rule is None else rule.apply(partition, data, self.partition)
+        return Cells(partition.cells(self.among)[0], self.train)
+
+    def take(self, positions: Sequence[int]) -> "Batch":
+        """Return some of the splits, on the same cells."""
+        at = list(positions)
+        return replace(self, splits=self.splits[at], train=self.train[at], held=self.held[at])

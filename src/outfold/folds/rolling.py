@@ -94,10 +94,7 @@ class Rolling(Scheme):
         if self.every is None:
             times, labels = rank_values(time)
             return _on_the_clock(times, zone), labels
-        days = np.floor(_on_the_clock(time, zone)).astype(np.int64)
-        months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
-        counts = {"day": days, "week": (days + 3) // 7, "month": months, "quarter": months // 3}
-        index = counts.get(self.every, months // 12)
+        index = calendar_periods(time, zone, self.every)
         return np.arange(index.min(), index.max() + 1, dtype=np.float64), index - index.min()
 
     def _name(self, period: float, dated: bool) -> str:
@@ -128,6 +125,14 @@ class Rolling(Scheme):
         origin = start - self.gap
         oldest = np.maximum(origin - (self.window or periods), 0)
         return np.column_stack([oldest, origin, start, stop])
+
+
+def calendar_periods(time: Vector, zone: str | None, every: str) -> Integers:
+    """Return the number of each instant's day, week, month, quarter or year."""
+    days = np.floor(_on_the_clock(time, zone)).astype(np.int64)
+    months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
+    counts = {"day": days, "week": (days + 3) // 7, "month": months, "quarter": months // 3}
+    return counts.get(every, months // 12)
 
 
 def _on_the_clock(days: Vector, zone: str | None) -> Vector:

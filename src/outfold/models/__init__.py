@@ -1,1 +1,1 @@
-"""GLMs, the elastic net and other libraries' estimators, as learners."""
+"""Models that are made from other models, or from predictions made elsewhere."""

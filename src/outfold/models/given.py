@@ -1,24 +1,56 @@
-"""Predictions made elsewhere."""
+"""Predictions made elsewhere, such as the tariff in force."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
+from outfold.arrays import Vector
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.learner import Fitted, Learner, Prediction, Setting
-from outfold.errors import ModelError
+from outfold.data.names import quote_name
+from outfold.engine.fitted import Fitted, Prediction, Scaled
+from outfold.engine.learner import Learner
+from outfold.engine.setting import Setting
+from outfold.engine.splits import SplitFit, Splits
+from outfold.errors import FitError, ModelError
+from outfold.rows import MemoryRows
+from outfold.stats.conventions import exposure_power
+from outfold.stored import Stored
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula
+from outfold.terms.nodes import Name
 
 
 @dataclass(frozen=True)
-class GivenLearner(Learner, Fitted):
-    """Reads its predictions, which are totals under exposure, from the formula's one offset."""
+class GivenFit(Fitted, Stored):
+    """Reads a ``column``, which under exposure is a total unless it is a ``rate``."""
 
-    formula: Formula
+    column: str
+    rate: bool
+
+    def predict(self, rows: Features) -> Prediction:
+        values = Evaluator(rows).finite_numbers(Name(self.column))
+        return Prediction(values if self.rate or rows.exposure is None else values / rows.exposure)
+
+
+@dataclass(frozen=True)
+class GivenLearner(Learner):
+    """A column of predictions. With ``rebase``, it is scaled to each training set's total."""
+
+    response: str
+    column: str
+    rate: bool | None = None
+    rebase: bool = False
 
     @property
     def formulas(self) -> tuple[Formula, ...]:
-        return (self.formula,)
+        # As an offset, the column is never filled where it is missing.
+        return (Formula(self.response, (), offsets=(Name(self.column),)),)
+
+    @property
+    def _fit(self) -> GivenFit:
+        return GivenFit(self.column, bool(self.rate))
 
     def with_formula(self, formula: Formula) -> Self:
         raise ModelError("given() has no terms to select. Use it as a candidate of its own.")
@@ -26,11 +58,59 @@ class GivenLearner(Learner, Fitted):
     def check(self, data: Dataset, setting: Setting) -> None:
         if len(data.classes) > 2:
             raise ModelError("given() holds one value per row, so it needs at most two classes.")
-        self.predict(data.features)
+        if self.rebase and data.classes:
+            raise ModelError("rebase would scale chances past 1. Remove it, or fit an intercept.")
+        limits, name = self._exposure_power(data), quote_name(self.column)
+        if self.rate is None and limits is not None and limits[1] < 0.7:
+            raise ModelError(
+                f"given({name}) is read as a total, but it does not grow in step with the exposure "
+                f"{data.roles.exposure!r}. If it is per unit of exposure, as an annual premium is, "
+                f"write given({name}, rate=true); if it is a total, write rate=false."
+            )
 
-    def fit(self, train: Dataset, setting: Setting) -> Self:
-        return self
+    def _exposure_power(self, data: Dataset) -> tuple[float, float] | None:
+        values, exposure = (
+            Evaluator(data.features).finite_numbers(Name(self.column)),
+            data.features.exposure,
+        )
+        with np.errstate(all="ignore"):
+            return None if exposure is None else exposure_power(np.log(values), exposure)
 
-    def predict(self, rows: Features) -> Prediction:
-        totals = Evaluator(rows).finite_numbers(self.formula.offsets[0])
-        return Prediction(totals if rows.exposure is None else totals / rows.exposure)
+    def cautions(self, data: Dataset) -> list[tuple[str, str]]:
+        message = "These predictions were not cross-validated: if they were fitted to these rows"
+        cautions = [("not_cross_validated", f"{message}, their error is too low.")]
+        if self.rate and (limits := self._exposure_power(data)) is not None and limits[0] > 0.7:
+            message = (
+                f"{self.column!r} grows in step with the exposure, as a total would. If it is "
+                "one, remove rate=true."
+            )
+            cautions.append(("convention", message))
+        return cautions
+
+    def fit(self, train: Dataset, setting: Setting) -> Fitted:
+        return self._fits(Splits.of_all(MemoryRows(train), setting))[0]
+
+    @property
+    def has_fast_route(self) -> bool:
+        return True
+
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+        return [SplitFit([fit], "given") for fit in self._fits(splits)]
+
+    def _fits(self, splits: Splits) -> list[Fitted]:
+        if not self.rebase:
+            return [self._fit] * len(splits)
+        actual, expected = splits.totals([self.column], ActualAndExpected(self._fit)).T
+        if not (expected > 0).all():
+            raise FitError(f"{self.column!r} has no positive total to scale. Remove rebase.")
+        return [Scaled(self._fit, factor, "rebased by") for factor in (actual / expected).tolist()]
+
+
+@dataclass(frozen=True)
+class ActualAndExpected:
+    """Each row's weighted response, and its weighted prediction."""
+
+    fit: Fitted
+
+    def __call__(self, data: Dataset) -> list[Vector]:
+        return [data.weight * data.response, data.weight * self.fit.predict(data.features).values]

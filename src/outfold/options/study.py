@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any, TypeAlias
 
 from outfold.errors import OutfoldError, suggest
-from outfold.options.checks import one_of, real_number, whole_number, yes_or_no
+from outfold.options.checks import one_of, real_number, texts, whole_number, yes_or_no
 from outfold.options.declare import declarations, flag_of, option
 from outfold.options.reading import ReadOptions
 
@@ -66,7 +66,7 @@ class Options:
         str,
         "SCHEME",
         "10 (default), kfold(10, stratify=COLUMN), loo, holdout(0.3), holdout(column=NAME), "
-        "rolling(min_train=, horizon=, ...) or column(NAME).",
+        "rolling(min_train=, horizon=, ...), column(NAME) or bootstrap(200).",
     )
     repeats: int | None = option(None, int, "N", "Repeat k-fold with new shuffles.")
     seed: int = option(
@@ -80,8 +80,32 @@ class Options:
         None,
         str,
         "NAME",
-        "The family's deviance (default), mse, rmse, mae, pinball(q), log_loss, brier, error, "
-        "or another family's name.",
+        "What ranks and tunes: the family's deviance (default), another family's name, mse, "
+        "rmse, mae, mape, pinball(q), log_loss, log_score, brier, error, accuracy, "
+        "balanced_accuracy, f1, auc, gini, average_precision, r2 or deviance_explained.",
+    )
+    metrics: tuple[Any, ...] = option(
+        (),
+        list[str],
+        "NAME",
+        "Also report this metric, such as auc, brier or r2. Repeat for several.",
+        check=texts,
+        flag="--metric",
+    )
+    event: Any = option(None, str, "LABEL", "Which of two labels is the event.")
+    by: tuple[Any, ...] = option(
+        (),
+        list[str],
+        "EXPR",
+        "Also show the results in each segment of this column or term. Repeat for several.",
+        check=texts,
+    )
+    paired: str | None = option(
+        None,
+        str,
+        "corrected_t",
+        "Test differences by Nadeau and Bengio's corrected t, instead of the default.",
+        check=partial(one_of, words=("corrected_t",)),
     )
     ordered: bool = _switch("Treat the models as one sequence, from the simplest.")
     baseline: str | None = option(

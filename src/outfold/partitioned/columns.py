@@ -1,49 +1,40 @@
 """One encoder for every partition: all levels, and bases placed on all rows."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from outfold.arrays import Matrix
-from outfold.data.dataset import Dataset
-from outfold.partitioned.passes import Rows
-from outfold.partitioned.survey import MOST_COLUMNS, sample_draws, too_wide, witnesses
-from outfold.terms.bases import Polynomial, Standardiser
+from outfold.data.dataset import Dataset, Features
+from outfold.partitioned.survey import MOST_COLUMNS, too_wide
+from outfold.rows import Rows
+from outfold.terms.bases import Polynomial, Powers, Standardiser
 from outfold.terms.encoder import Encoder
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Node
 
-_ROWS_FOR_SHIFTS = 2_000
 
-
-def agreed_encoder(formula: Formula, rows: Rows, total: int) -> tuple[Encoder, Dataset]:
-    """Return the encoder, and a few of the ``total`` rows that show every one of its levels.
-
-    Neither depends on the study's other models, so saved passes outlive changes to those.
-    """
-    features = rows.stand_in.features.select(formula.columns)
-    sampled = np.flatnonzero(sample_draws(features.rows) < _ROWS_FOR_SHIFTS / total)
-    at = np.unique(np.concatenate([[0], sampled, *witnesses(formula, features)]))
-    few = replace(rows.stand_in, features=features).take(at)
-    evaluator = Evaluator(few.features)
+def agreed_encoder(formula: Formula, few: Features, rows: Rows) -> Encoder:
+    """Return the encoder, given a few rows that show every one of its levels."""
+    evaluator = Evaluator(few)
     for variable in formula.from_rows:
         evaluator.variable(variable)
-    encoder, encoded = Encoder.learn(
-        formula, few.features, _placed(evaluator.learned, rows, formula)
-    )
-    if encoded.design.width > MOST_COLUMNS:
+    rough = {
+        node: basis for node, basis in evaluator.learned.items() if not isinstance(basis, Powers)
+    }
+    encoder = Encoder.learn(formula, few, _placed(rough, rows, formula))[0]
+    if np.count_nonzero(~encoder.random_columns) > MOST_COLUMNS:
         raise too_wide("The formula has")
-    return encoder, few
+    return encoder
 
 
 def _placed(rough: Mapping[Node, Any], rows: Rows, formula: Formula) -> dict[Node, Any]:
     """Return the bases that all rows would give, from cross-products of those of a few."""
     if not rough:
         return {}
-    sums = rows.saved_total(formula.columns, basis_sums, dict(rough))
+    sums = rows.reduce(formula.columns, basis_sums, dict(rough))
     return {
         node: _place(basis, own) for (node, basis), own in zip(rough.items(), sums, strict=True)
     }

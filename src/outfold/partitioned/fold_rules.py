@@ -1,6 +1,5 @@
 """Folds as rules that any partition can apply to its own rows."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,7 @@ from outfold.arrays import Integers, Vector
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Roles
 from outfold.errors import SplitError
-from outfold.folds.folds import Folds
+from outfold.folds.folds import FoldRule, Folds, Partition
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import FoldColumn, Holdout, KFold, LeaveOneOut
@@ -38,56 +37,40 @@ def unit_keys(data: Dataset) -> Integers:
 
 
 @dataclass(frozen=True, eq=False)
-class FoldRule(ABC):
-    """``shape`` is the folds of no rows: their kind, number, names and windows."""
-
-    shape: Folds
-
-    @abstractmethod
-    def labels(self, data: Dataset, repeat: int) -> Integers:
-        """Return each row's label."""
-
-    def folds(self, data: Dataset) -> Folds:
-        """Return the folds of these rows. Some may hold none of them."""
-        partitions = enumerate(self.shape.partitions)
-        own = tuple(replace(one, labels=self.labels(data, repeat)) for repeat, one in partitions)
-        return replace(self.shape, partitions=own)
-
-
-@dataclass(frozen=True, eq=False)
 class Hashed(FoldRule):
     """Shuffled folds or, with a ``share``, a holdout."""
 
+    seed: int
     share: float | None = None
 
-    def labels(self, data: Dataset, repeat: int) -> Integers:
-        draws = uniform(unit_keys(data), self.shape.seed or 0, repeat)
-        if self.share is not None:
-            return (draws < self.share).astype(np.int8)
-        return (draws * self.shape.partitions[0].count).astype(np.int32)
+    def apply(self, partition: Partition, data: Dataset, repeat: int) -> Partition:
+        draws = uniform(unit_keys(data), self.seed, repeat)
+        labels = draws * partition.count if self.share is None else draws < self.share
+        return replace(partition, labels=labels.astype(np.int32))
 
 
 @dataclass(frozen=True, eq=False)
 class LookedUp(FoldRule):
     """Folds that follow from a marker's value or, with no ``column``, from the time."""
 
+    scheme: str
     column: str | None
     values: Any
     label_of: Integers
 
-    def labels(self, data: Dataset, repeat: int) -> Integers:
-        own = _deciding_column(data, self.column)
-        values = np.array(own.levels) if isinstance(own, Factor) else own
+    def apply(self, partition: Partition, data: Dataset, repeat: int) -> Partition:
+        deciding = _deciding_column(data, self.column)
+        values = np.array(deciding.levels) if isinstance(deciding, Factor) else deciding
         at = np.minimum(np.searchsorted(self.values, values), len(self.values) - 1)
         found = self.values[at] == values
-        if isinstance(own, Factor):
-            at, found = at[own.codes], found[own.codes]
+        if isinstance(deciding, Factor):
+            at, found = at[deciding.codes], found[deciding.codes]
         if not found.all():
             raise SplitError(
-                f"The inner folds {self.shape.scheme} cannot be made on partitioned data. Leave "
+                f"The inner folds {self.scheme} cannot be made on partitioned data. Leave "
                 "them out, or give their number."
             )
-        return self.label_of[at]
+        return replace(partition, labels=self.label_of[at])
 
 
 def _deciding_column(data: Dataset, column: str | None) -> Column:
@@ -120,8 +103,11 @@ def require_by_partition(scheme: Scheme, roles: Roles) -> None:
         raise SplitError(f"The folds {scheme} cannot be made on partitioned data. {fault}.")
 
 
-def rule_for(scheme: Scheme, folds: Folds, stand_in: Dataset) -> FoldRule:
-    """Return the rule, given the scheme's folds on rows that show every value it reads."""
+def folds_by_rule(scheme: Scheme, seed: int, stand_in: Dataset) -> Folds:
+    """Return folds of no rows, with their rule, given rows with every value the scheme reads."""
+    if stand_in.group is not None:  # Partitions know a group by a hash.
+        stand_in = replace(stand_in, group=np.unique(stand_in.group, return_inverse=True)[1])
+    folds = scheme.realise(stand_in, seed)
     if folds.count > MOST_SPLITS:
         raise SplitError(
             f"{scheme} makes {folds.count:,} splits, and the limit on partitioned data is "
@@ -131,8 +117,17 @@ def rule_for(scheme: Scheme, folds: Folds, stand_in: Dataset) -> FoldRule:
     kind = "kfold" if folds.kind == "loo" else folds.kind
     shape = replace(folds, partitions=no_rows, kind=kind, stratified=False)
     if is_shuffled(scheme):
-        return Hashed(shape, (scheme.share or 0.3) if isinstance(scheme, Holdout) else None)
+        return replace(
+            shape,
+            rule=Hashed(
+                folds.seed or 0, (scheme.share or 0.3) if isinstance(scheme, Holdout) else None
+            ),
+        )
     column = next(iter(scheme.fold_columns()), None)
-    own = _deciding_column(stand_in, column)
-    values, first = np.unique(own.labels() if isinstance(own, Factor) else own, return_index=True)
-    return LookedUp(shape, column, values, folds.partitions[0].labels[first])
+    deciding = _deciding_column(stand_in, column)
+    values, first = np.unique(
+        deciding.labels() if isinstance(deciding, Factor) else deciding, return_index=True
+    )
+    return replace(
+        shape, rule=LookedUp(folds.scheme, column, values, folds.partitions[0].labels[first])
+    )

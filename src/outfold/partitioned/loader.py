@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Integers
+from outfold.data.columns import Factor, as_factor
 from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.prepare import Dropped, describe_rows, missing_ids, prepare_rows, read_column
 from outfold.data.table import Table
@@ -69,14 +70,19 @@ class Loader:
             rows = data.features.rows
             keys = _group_keys(frame[roles.group].gather(rows - first_row), rows)
             data = replace(data, roles=roles, group=keys)
-        return self._with_classes(data), dropped
+        return data, dropped
 
-    def _with_classes(self, data: Dataset) -> Dataset:
+    def with_classes(self, data: Dataset) -> Dataset:
+        """Return loaded rows with the classes of the whole table, in the study's order."""
         if not self.classes:
             return data
-        codes = np.array([self.classes.index(label) for label in data.classes], dtype=np.float64)
-        response = codes[data.response.astype(np.intp)] if data.classes else data.response
-        return replace(data, response=response, classes=self.classes)
+        found = (
+            Factor(data.response.astype(np.intp), data.classes)
+            if data.classes
+            else as_factor(data.response)
+        )
+        codes = np.array([self.classes.index(label) for label in found.levels], dtype=np.float64)
+        return replace(data, response=codes[found.codes], classes=self.classes)
 
     def _meeting(self, where: Node, frame: pl.DataFrame) -> Integers:
         with np.errstate(all="ignore"):

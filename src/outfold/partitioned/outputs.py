@@ -14,79 +14,66 @@ import polars as pl
 
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import columns_of
-from outfold.engine.outcome import OutOfFold
+from outfold.engine.predicting import Predictions
 from outfold.errors import OutfoldError, list_some
-from outfold.partitioned.fold_rules import FoldRule
-from outfold.partitioned.planning import Portion
-from outfold.partitioned.predicting import HeldOutRows, SplitFits
-from outfold.partitioned.scored import PartitionedScored
+from outfold.folds.folds import Folds
+from outfold.partitioned.planning import PartitionedStudy
 from outfold.report.atomic import UNFINISHED
 from outfold.report.checksums import is_unedited
 from outfold.report.exhibits.catalogue import Plan, Sums, plan_exhibits
-from outfold.report.exhibits.in_memory import whole_piece
+from outfold.report.exhibits.in_memory import outline_of
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.worst_rows import add_groups
 from outfold.report.frame_files import write_frame
 from outfold.report.output_file import ADD_OVERWRITE
 from outfold.report.selection import featured_models
-from outfold.study.caveats import count_scored
+from outfold.study.prediction_frame import prediction_frame
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
-from outfold.study.summary import prediction_frame
 
 _PART = re.compile(r"rows-from-\d{12}\.parquet")
 
 
-def exhibit_tables(scored: PartitionedScored, summary: Summary) -> dict[str, pl.DataFrame]:
+def exhibit_tables(
+    study: PartitionedStudy, scored: Scored, summary: Summary
+) -> dict[str, pl.DataFrame]:
     """Return the exhibits' tables. Their bins are placed on the stand-in, and hold all rows."""
-    study, rule = scored.plan.study, scored.plan.study.rule
-    models = {name: scored.fits[study.place_of(name)] for name in featured_models(summary)}
-    outline = replace(whole_piece(scored)[1], error_bars=study.data.group is None)
+    folds = study.folds
+    models = {name: scored.predictions[study.place_of(name)] for name in featured_models(summary)}
+    outline = replace(outline_of(study), error_bars=study.data.group is None)
     if outline.train_rows is not None:
-        trained, labelled = scored.plan.rows.total((), _count_rows, rule)
-        windows = rule.shape.partitions[0].windows
+        trained, labelled = study.rows.reduce((), _count_rows, folds)
+        windows = folds.partitions[0].windows
         spans = None if outline.spans is None else np.append(0, np.cumsum(labelled))[windows]
         outline = replace(outline, train_rows=trained, spans=spans)
-    plan = plan_exhibits(_piece(study.data, rule, models), summary, outline)
-    sums = scored.plan.rows.total(columns_of(study.learners), _sum_exhibits, plan, rule, models)
+    plan = plan_exhibits(_piece(study.data, folds, models), summary, outline)
+    sums = study.rows.reduce(columns_of(study.learners), _sum_exhibits, plan, folds, models)
     tables = plan.finish(sums)
     if (group := study.data.roles.group) is not None:
-        add_groups(tables, partial(scored.cells, group))
+        add_groups(tables, partial(study.values_at, group))
     return tables
 
 
-def rows_scored(scored: PartitionedScored) -> int:
-    """Return how many rows some fold holds out."""
-    if scored.plan.study.folds.exhaustive:
-        return scored.rows
-    return int(scored.plan.rows.total((), _count_scored, scored.plan.study.rule))
-
-
-def _count_scored(data: Dataset, rule: FoldRule) -> int:
-    return count_scored(rule.folds(data))
-
-
-def _count_rows(data: Dataset, rule: FoldRule) -> tuple[Any, Any]:
+def _count_rows(data: Dataset, folds: Folds) -> tuple[Any, Any]:
     """Return the number of each split's training rows, and of the rows with each label."""
-    folds = rule.folds(data)
+    folds = folds.on(data)
     partition = folds.partitions[0]
     labels = 0 if partition.windows is None else int(partition.windows.max())
     trained = np.array([len(folds.train(split)) for split in range(folds.count)])
     return trained, np.bincount(partition.labels, minlength=labels)[:labels]
 
 
-def _piece(data: Dataset, rule: FoldRule, models: Mapping[str, SplitFits]) -> Piece:
-    folds = rule.folds(data)
-    entries = HeldOutRows(data, folds)
-    predicted = {name: entries.predicted(fits) for name, fits in models.items()}
+def _piece(data: Dataset, folds: Folds, models: Mapping[str, Predictions]) -> Piece:
+    folds = folds.on(data)
+    predicted = {name: model.held_out(data, folds).values for name, model in models.items()}
     # Group keys are not codes, and a group's rows need not all be here.
     return Piece(replace(data, group=None), folds.entry_rows, folds.entry_splits, predicted)
 
 
 def _sum_exhibits(
-    data: Dataset, plan: Plan, rule: FoldRule, models: Mapping[str, SplitFits]
+    data: Dataset, plan: Plan, folds: Folds, models: Mapping[str, Predictions]
 ) -> Sums | None:
-    piece = _piece(data, rule, models)
+    piece = _piece(data, folds, models)
     return plan.sum(piece) if len(piece.rows) else None
 
 
@@ -116,14 +103,19 @@ def _is_part(path: Path) -> bool:
     return _PART.fullmatch(path.name) is not None and path.is_file()
 
 
-def write_predictions(scored: PartitionedScored, folder: Path, *, overwrite: bool) -> None:
+def write_predictions(
+    study: PartitionedStudy, scored: Scored, folder: Path, *, overwrite: bool
+) -> None:
     """Have each worker write its partitions' predictions. Earlier ones go once all are written."""
-    study, fresh = scored.plan.study, folder.resolve() / f"{UNFINISHED}{os.urandom(6).hex()}"
-    models = {index: scored.fits[index] for index in scored.totals}
+    fresh = folder.resolve() / f"{UNFINISHED}{os.urandom(6).hex()}"
+    models = {
+        candidate.name: scored.predictions.get(index)
+        for index, candidate in enumerate(study.candidates)
+    }
     try:
         fresh.mkdir(parents=True)
         columns = columns_of(study.learners)
-        scored.plan.rows.total(columns, _write_part, study.without_rows(), models, fresh)
+        study.rows.reduce(columns, _write_part, study.folds, models, fresh)
         check_predictions_folder(folder, overwrite=overwrite)
         for earlier in set(fresh.parent.iterdir()) - {fresh}:
             (shutil.rmtree if earlier.is_dir() else os.unlink)(earlier)
@@ -138,12 +130,13 @@ def write_predictions(scored: PartitionedScored, folder: Path, *, overwrite: boo
 
 
 def _write_part(
-    data: Dataset, study: Portion, models: Mapping[int, SplitFits], folder: Path
+    data: Dataset, folds: Folds, models: Mapping[str, Predictions | None], folder: Path
 ) -> None:
-    portion = study.on(data)
-    entries = HeldOutRows(data, portion.folds)
-    outcomes = [OutOfFold.empty(data, portion.folds, with_whole=False) for _ in study.candidates]
-    for index, fits in models.items():
-        outcomes[index].predicted = entries.predicted(fits)
-    if (frame := prediction_frame(Scored(portion, outcomes))).height:
+    folds = folds.on(data)
+    failed = np.full(folds.entry_count, np.nan)
+    predicted = {
+        name: failed if model is None else model.held_out(data, folds).values
+        for name, model in models.items()
+    }
+    if (frame := prediction_frame(data, folds, predicted)).height:
         write_frame(frame, folder / f"rows-from-{data.features.rows[0]:012d}.parquet")

@@ -1,43 +1,54 @@
 """Planning a study of partitioned data. What cannot run on sums is refused before any pass."""
 
 import pickle
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from outfold.arrays import Matrix
 from outfold.data.dataset import Dataset, Roles
 from outfold.data.names import Names
 from outfold.data.table import Table
-from outfold.engine.learner import Learner, columns_of
+from outfold.engine.learner import Learner, columns_of, within
+from outfold.engine.predicting import Predictions
 from outfold.engine.work_folder import WorkFolder
-from outfold.errors import DataError, ModelError, OutfoldError
+from outfold.errors import DataError, ModelError, OutfoldError, counted
 from outfold.estimators.inputs import FrameStyle
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import FoldColumn
-from outfold.models.checks import require_modelled
-from outfold.models.given import GivenLearner
-from outfold.models.glm import GlmLearner
-from outfold.models.net import NetLearner
+from outfold.linear.glm import GlmLearner
+from outfold.linear.net import NetLearner
 from outfold.options.study import Options
-from outfold.partitioned.fold_rules import FoldRule, is_shuffled, require_by_partition, rule_for
+from outfold.partitioned.checks import require_sound_folds
+from outfold.partitioned.fold_rules import Hashed, is_shuffled, require_by_partition
+from outfold.partitioned.folders import parquet_files
 from outfold.partitioned.loader import Loader
-from outfold.partitioned.passes import Rows, compute, merged, on_parts
-from outfold.partitioned.source import Part, Source, agree, describe, parquet_files
+from outfold.partitioned.passes import compute, merged, on_parts
+from outfold.partitioned.ranking import sorted_sums
+from outfold.partitioned.rows import PartitionedRows
+from outfold.partitioned.source import Part, Source, agree, describe
 from outfold.partitioned.survey import ROW, Findings, Survey
+from outfold.rows import Rows
+from outfold.selection.stepwise import StepwiseByCv
+from outfold.selection.term_search import TermSearch
 from outfold.selection.tune import Tuned, TunedPenalty
 from outfold.solvers.families import Family
+from outfold.stats.checks import require_modelled
+from outfold.stats.metric import Metric
+from outfold.stats.ranking import Concordance
 from outfold.study.context import Context
+from outfold.study.metrics import settle_metrics
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import read_models
+from outfold.study.schema import Note
 from outfold.study.settle import settle_family, settle_loss, settle_roles, settle_scheme
 from outfold.study.spelling import read_loss
 from outfold.study.sweeps import expand
-from outfold.terms.formula import Formula, is_call
 from outfold.terms.functions import check_expression
 from outfold.terms.syntax import parse
 
@@ -47,35 +58,40 @@ _IN_MEMORY = "run in memory on a sample"
 
 
 @dataclass(frozen=True, eq=False)
-class Portion(Study):
-    """The study as some of its rows see it: the stand-in, or one partition."""
+class PartitionedStudy(Study):
+    """A study whose ``data`` is only the stand-in for the rows in ``partitions``."""
 
-    rule: FoldRule
+    partitions: PartitionedRows = field(kw_only=True)
+    origin: Source = field(kw_only=True)
+
+    @property
+    def rows(self) -> Rows:
+        return self.partitions
+
+    @property
+    def input_rows(self) -> int:
+        return self.origin.rows
 
     @cached_property
     def folds(self) -> Folds:
-        """The folds of these rows; with none, just their kind and names."""
-        return self.rule.folds(self.data) if len(self.data) else self.rule.shape
+        """The folds of no rows, with the rule by which any find their own."""
+        return self.partitions.folds(self.scheme, self.options.seed)
 
-    def without_rows(self) -> "Portion":
-        """Return a copy that is light enough to send to workers."""
-        options = replace(self.options, dask=None)
-        table, data = Table(self.table.frame.clear()), self.data.take(slice(0))
-        return replace(self, options=options, source=None, table=table, data=data)
+    def values_at(self, column: str, rows: Sequence[int]) -> list[Any]:
+        return self.partitions.values_at(column, rows)
 
-    def on(self, data: Dataset) -> "Portion":
-        """Return the study on other rows."""
-        return replace(self, data=data)
+    def sorted_sums(self, metric: Metric, models: Mapping[int, Predictions]) -> dict[int, Matrix]:
+        assert isinstance(metric, Concordance)
+        return sorted_sums(self.partitions, self.folds, metric, models)
 
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """A study on its stand-in, with the way to all ``used`` rows."""
-
-    study: Portion
-    rows: Rows
-    source: Source
-    used: int
+    def source_notes(self) -> list[Note]:
+        message = f"The rows were read in {counted(len(self.partitions.parts), 'partition')}."
+        if isinstance(self.folds.rule, Hashed):
+            message += (
+                " Folds come from a seeded hash, so they differ from those of a run in memory."
+            )
+        message += " No leak checks were made: for those, run 'outfold audit' on a sample."
+        return [Note(code="partitioned", message=message)]
 
 
 def require_supported_options(options: Options, y: Any) -> None:
@@ -84,12 +100,24 @@ def require_supported_options(options: Options, y: Any) -> None:
     fault = None
     if passed := [role for role, value in roles.items() if not isinstance(value, str | None)]:
         fault = f"Values for {passed[0]}", "Put them in a column, and give its name"
-    elif options.missing == "fill":
-        fault = "--missing fill", "Fill the gaps beforehand, or let those rows be dropped"
+    elif options.missing in ("fill", "keep"):
+        fault = (
+            f"--missing {options.missing}",
+            "Fill the gaps beforehand, or let those rows be dropped",
+        )
     elif options.method != "auto":
         fault = f"--method {options.method}", "Leave it out: the fits from sums are exact"
     elif str(options.interval).strip().lower().startswith("nested"):
         fault = "A nested interval", "Leave out --interval: on so many rows the default serves"
+    elif ranked := [
+        one
+        for one in map(read_loss, filter(None, (options.loss, *options.metrics)))
+        if not one.adds
+    ]:
+        fault = (
+            f"{ranked[0]}, which is no sum over rows,",
+            "Use another: the AUC or Gini is reported anyway",
+        )
     elif any(vars(options.reading).values()):
         fault = "Options for reading text and workbooks", "Leave them out: Parquet has types"
     if fault:
@@ -134,7 +162,7 @@ class Sketch:
         roles = settle_roles(table, None, y, specs, options)[1]
         scheme = settle_scheme(options, roles).resolve(names.resolve)
         require_by_partition(scheme, roles)
-        reserved = (*roles.columns().values(), *scheme.fold_columns())
+        reserved = (*roles.columns().values(), *scheme.fold_columns(), *source.index_columns)
         dot = tuple(name for name in source.schema if name not in reserved)
         family = settle_family(table, roles, specs, options, None)[0]
         context = Context(names, roles, family, dot, FrameStyle())
@@ -143,6 +171,8 @@ class Sketch:
             learners += (own := [variant.model.build(context) for variant in expand(model)])
             if fault := next((f for one in own for f in _obstacles(one, roles, options)), None):
                 raise ModelError(f"The model {name!r} cannot run on partitioned data: {fault}.")
+        for label in context.lags:
+            raise ModelError(f"{label} cannot be made on partitioned data. Compute it as a column.")
         where = options.where and check_expression(parse(str(options.where)), names.resolve)
         dated = roles.time is not None and source.schema[roles.time].is_temporal()
         if roles.time and not (dated or source.schema[roles.time].is_numeric()):
@@ -159,10 +189,15 @@ class Sketch:
             where or None,
             by_day=dated and getattr(scheme, "every", None) is not None,
         )
-        tuned = any(isinstance(own, Tuned | TunedPenalty) for own in learners)
+        tuned = any(
+            isinstance(part, Tuned | TunedPenalty) for one in learners for part in within(one)
+        )
         times = tuned or not (is_shuffled(scheme) or isinstance(scheme, FoldColumn))
         sample = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // len(loader.columns), SAMPLE_ROWS // 10))
-        formulas = list(dict.fromkeys(formula for own in learners for formula in own.formulas))
+        nets = {
+            part.formula for one in learners for part in within(one) if isinstance(part, NetLearner)
+        }
+        formulas = {formula: formula in nets for one in learners for formula in one.formulas}
         check = partial(_check_response, replace(options, dask=None), family, learners)
         share, digests = sample / source.rows, options.out is not None
         survey = Survey(loader, formulas, share, sample // 50, times, digests, check)
@@ -174,58 +209,39 @@ def _check_response(
 ) -> None:
     if data.classes:  # They are known only once all partitions have been seen.
         return
-    settle_loss(options, family, data)
-    plain = (own for learner in learners for own in _plain_models(learner))
-    for own in {(one.formula.log_response, one.objective): one for one in plain}.values():
+    for metric in (settle_loss(options, family, data), *map(read_loss, options.metrics)):
+        metric.for_study(family, data, float)
+    plain = (
+        own
+        for learner in learners
+        for own in within(learner)
+        if isinstance(own, GlmLearner | NetLearner)
+    )
+    for own in {(one.formula.scale, one.objective): one for one in plain}.values():
         require_modelled(own.formula, own.objective.family, data)
 
 
-def _plain_models(learner: Learner) -> Iterator[GlmLearner | NetLearner]:
-    if isinstance(learner, GlmLearner | NetLearner):
-        yield learner
-    elif isinstance(learner, Tuned | TunedPenalty):
-        for own in learner.candidates if isinstance(learner, Tuned) else [learner.net]:
-            yield from _plain_models(own)
-
-
 def _obstacles(learner: Learner, roles: Roles, options: Options) -> Iterator[str]:
-    if isinstance(learner, Tuned | TunedPenalty):
-        if isinstance(learner.folds, Scheme):
-            require_by_partition(learner.folds, roles)
-        for own in learner.candidates if isinstance(learner, Tuned) else [learner.net]:
-            yield from _obstacles(own, roles, options)
-    elif type(learner) is GlmLearner or type(learner) is NetLearner:
-        formula, quantile = learner.formula, options.loss and read_loss(options.loss).quantile
-        if learner.objective.family.fits_theta:
-            yield "theta is not fitted there. Give it, as in negative_binomial(2)"
-        if formula.log_response and quantile:
-            yield f"its smearing needs a quantile of all rows. Use another loss, or {_IN_MEMORY}"
-        yield from _changing_columns(formula, penalised=type(learner) is NetLearner)
-    elif type(learner) is not GivenLearner:
-        if learned := [own for formula in learner.formulas for own in formula.from_response]:
-            yield f"{learned[0]} needs the rows themselves. Use cut() or ridge(), or {_IN_MEMORY}"
-        yield (
-            "only GLMs, the elastic net, and tune() or choose() among them are fitted from sums. "
-            f"Use one of those, or {_IN_MEMORY}"
-        )
-
-
-def _changing_columns(formula: Formula, *, penalised: bool) -> Iterator[str]:
-    if formula.from_response:
-        yield f"{formula.from_response[0]} needs the rows themselves. Use cut(), or {_IN_MEMORY}"
-    variable = formula.changing_variable(penalised=penalised)
-    if variable is not None:
-        others = "I(x^2)" if penalised or is_call(variable, ("poly", "scale")) else "poly()"
-        yield (
-            f"the columns of {variable} depend on each fold's rows. Use cut(), pmin() and pmax() "
-            f"or {others}, or {_IN_MEMORY}"
-        )
+    for part in within(learner):
+        if isinstance(inner := getattr(part, "folds", None), Scheme):
+            require_by_partition(inner, roles)
+        if not part.has_fast_route or isinstance(part, TermSearch | StepwiseByCv):
+            yield (
+                "only GLMs, the elastic net, and tune() or choose() among them are fitted from "
+                f"sums. Use one of those, or {_IN_MEMORY}"
+            )
+    if (
+        any(formula.scale for formula in learner.formulas)
+        and options.loss
+        and read_loss(options.loss).quantile
+    ):
+        yield f"its smearing needs a quantile of all rows. Use another loss, or {_IN_MEMORY}"
 
 
 def plan_partitioned(
     models: Any, source: Source, y: Any, options: Options, client: Any, folder: WorkFolder | None
-) -> Plan:
-    """Return the plan, after one pass over the rows."""
+) -> PartitionedStudy:
+    """Return the study, after one pass over the rows."""
     sketch = Sketch.of(models, source, y, options)
     survey = sketch.survey
     found: Findings = compute(client, merged(on_parts(sketch.parts, survey.examine), survey.merge))
@@ -235,7 +251,8 @@ def plan_partitioned(
         found.stand_in[name] if name in found.stand_in else pl.lit(None, kind).alias(name)
         for name, kind in source.schema.items()
     )
-    study = plan_study(models, Table(frame), y, replace(options, where=None))
+    table = Table(frame, index_columns=source.index_columns)
+    study = plan_study(models, table, y, replace(options, where=None))
     gappy = tuple(n for n in survey.loader.predictors if n in found.dropped.missing_by_column)
     loader = replace(survey.loader, classes=study.data.classes, gappy=gappy)
     data = loader.load(frame)[0]
@@ -249,9 +266,10 @@ def plan_partitioned(
         for part in sketch.parts
         if part.place.first_row in found.checksums
     ]
-    return Plan(
-        Portion(**settled, rule=rule_for(study.scheme, study.folds, data)),
-        Rows(client, parts, loader, data, folder, found.digests),
-        source,
-        found.rows,
+    rows = PartitionedRows(client, parts, loader, data, data, found.rows, folder, found.digests)
+    study = PartitionedStudy(**settled, partitions=rows, origin=source)
+    require_sound_folds(rows, study.folds)
+    return replace(
+        study,
+        setting=settle_metrics(study.setting, options, study.family, rows, lambda: study.folds),
     )

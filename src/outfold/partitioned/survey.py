@@ -1,8 +1,8 @@
 """The first pass: count the rows, and gather a stand-in that shows every level, fold and period."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,9 @@ from outfold.terms.conditions import require_known_levels
 from outfold.terms.encoder import Encoder
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula, term_label
+from outfold.terms.grid import input_column, inputs_behind
 from outfold.terms.nodes import Text, columns_in
+from outfold.terms.term import crossed
 
 ROW = "(row)"
 MOST_COLUMNS = 1_000
@@ -42,16 +44,39 @@ def first_of_each(*columns: Column | Integers) -> Integers:
     return np.flatnonzero(pl.DataFrame(keys).select(pl.struct("*").is_first_distinct()).to_series())
 
 
-def witnesses(formula: Formula, features: Features) -> Iterator[Integers]:
-    """Yield the first rows that show each term's levels, and enough values to place any basis."""
-    bare = formula.substitute({own: own.children[0] for own in formula.from_rows})
-    for variable in formula.from_rows:
+def witnesses(formula: Formula, features: Features, *, net: bool = False) -> Iterator[Integers]:
+    """Yield the first rows that show each term's levels, and enough values to place any basis.
+
+    A term that differs by fold needs every one of its values.
+    """
+    moving = {*formula.changing_variables(penalised=net), *formula.from_response}
+    for term in (
+        term
+        for term in (*formula.terms, *((one,) for one in formula.offsets))
+        if moving.intersection(term)
+    ):
+        rows = first_of_each(
+            *(input_column(node, features) for node in inputs_behind(crossed(term), ()))
+        )
+        if len(rows) > _MOST_LEVELS:
+            raise ModelError(
+                f"The columns of {term_label(term)} differ by fold, and it has over "
+                f"{_MOST_LEVELS:,} distinct values, which is the limit on partitioned data. Round "
+                "them, use cut() or poly(), or run in memory on a sample."
+            )
+        yield rows
+    fixed = replace(
+        formula.with_terms(term for term in formula.terms if moving.isdisjoint(term)), offsets=()
+    )
+    for variable in fixed.from_rows:
         values = Evaluator(features).finite_numbers(variable.children[0])
         yield first_of_each(values)[:_VALUES_FOR_A_BASIS]
-    encoder, encoded = Encoder.learn(bare, features)
+    encoder, encoded = Encoder.learn(
+        fixed.substitute({one: one.children[0] for one in fixed.from_rows}), features
+    )
     for run in encoded.design.coded:
-        if run.width > MOST_COLUMNS:
-            raise too_wide(f"{term_label(formula.terms[encoder.term_of[run.start]])} has")
+        if run.width > MOST_COLUMNS and not encoder.random_columns[run.start]:
+            raise too_wide(f"{term_label(fixed.terms[encoder.term_of[run.start]])} has")
         yield first_of_each(run.codes)
 
 
@@ -87,7 +112,8 @@ class Survey:
     """
 
     loader: Loader
-    formulas: Sequence[Formula]
+    formulas: Mapping[Formula, bool]
+    """Each formula, and whether any model puts it under the elastic net."""
     share: float
     fewest: int
     times: bool
@@ -147,7 +173,11 @@ class Survey:
         found = [self._sampled(data, positions)]
         found.append(first_of_each(y if data.classes else (y == 0) + 2 * (y == 1)))
         texts = {name: own for name, own in columns.items() if isinstance(own, Factor)}
-        found += [rows for own in self.formulas for rows in witnesses(own, data.features)]
+        found += [
+            rows
+            for one, net in self.formulas.items()
+            for rows in witnesses(one, data.features, net=net)
+        ]
         found += [first_of_each(own) for own in texts.values()]
         if max(map(len, found[1:])) > _MOST_LEVELS:
             raise DataError(

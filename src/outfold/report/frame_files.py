@@ -20,9 +20,9 @@ from outfold.report.text import printable
 
 _SUFFIXES = (".csv", ".parquet")
 _BLOCK_ROWS = 100_000
-# A spreadsheet runs a cell that opens like this, unless it is a plain number.
+# A spreadsheet runs a cell that opens like this, unless it is a number, as people write one.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_NUMBER = r"^[+-]?[$€£]?[\d.,' ]*\d[.,]?([eE][+-]?\d+)? ?[%$€£]?$|^-$"
 
 
 class FrameFile(OutputFile):

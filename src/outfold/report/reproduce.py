@@ -8,7 +8,6 @@ from typing import Any
 from outfold.options.command import spell_command
 from outfold.report.command_text import wrap_command
 from outfold.report.record import Record, run_time
-from outfold.study.caveats import caveats
 from outfold.study.schema import Summary
 
 _TYPEABLE_NAME = re.compile(r"[^~:`(\s]([^~:`(]*[^~:`(\s])?")
@@ -22,7 +21,7 @@ def reproduction(record: Record) -> str:
 
 def settling_command(summary: Summary, record: Record, indent: str = "") -> str | None:
     """Return the command that settles a suspected leak, if there is one that a shell can spell."""
-    if (leak := caveats(summary).get("suspected_leak")) is None:
+    if (leak := summary.get("suspected_leak")) is None:
         return None
     command = _command(record, leak["command"], leak["options"])
     return None if command is None else wrap_command(command, indent)

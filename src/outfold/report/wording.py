@@ -2,7 +2,6 @@
 
 from outfold.errors import counted
 from outfold.report.numbers import Digits
-from outfold.study.caveats import caveats
 from outfold.study.schema import Summary, WinnerSummary
 
 
@@ -26,7 +25,7 @@ def heading(summary: Summary) -> str:
     if folds["seed"] is not None:
         split += f", seed {folds['seed']}"
     rows = counted(summary["rows"], "row")
-    if (scored := caveats(summary).get("rows_scored")) is not None:
+    if (scored := summary.get("rows_scored")) is not None:
         rows += f" ({scored:,} scored)"
     return f"{rows}, {split}. Error: {error}; lower is better."
 

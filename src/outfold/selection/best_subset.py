@@ -9,9 +9,9 @@ import numpy as np
 
 from outfold.arrays import Mask
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Setting
+from outfold.engine.setting import Setting
 from outfold.errors import ModelError
-from outfold.models.glm import GlmLearner
+from outfold.linear.glm import GlmLearner
 from outfold.selection.subset_fits import LeastSquaresSubsets, Subset, SubsetFits
 from outfold.selection.term_search import TermSearch, hierarchy
 from outfold.stats.scores import lowest
@@ -21,7 +21,8 @@ LARGEST_TUNED_SIZE = 32
 
 def _require_feasible(model: GlmLearner, size: int) -> None:
     """Refuse a search that could not finish."""
-    terms, least_squares = len(model.formula.terms), model.objective.is_least_squares
+    terms = len(model.formula.terms)
+    least_squares = model.objective.is_least_squares and model.is_plain
     any_size, most_subsets = (LARGEST_TUNED_SIZE, 5_000_000) if least_squares else (20, 20_000)
     sizes = range(min(size, terms, 40) + 1)
     if terms > any_size and sum(comb(terms, k) for k in sizes) > most_subsets:
@@ -38,16 +39,16 @@ class BestSubset(TermSearch):
 
     size: int
 
-    def kin(self) -> Hashable:
+    def batch_key(self) -> Hashable:
         return replace(self, size=0)
 
     def check(self, data: Dataset, setting: Setting) -> None:
         _require_feasible(self.model, self.size)
         super().check(data, setting)
 
-    def search(self, kin: Sequence[Self], fits: SubsetFits) -> list[Subset]:
+    def search(self, candidates: Sequence[Self], fits: SubsetFits) -> list[Subset]:
         needs = hierarchy(self.model.formula)
-        sizes = [min(learner.size, len(needs)) for learner in kin]
+        sizes = [min(learner.size, len(needs)) for learner in candidates]
         order = _forward_order(fits, needs, max(sizes))
         if isinstance(fits, LeastSquaresSubsets):
             from outfold.solvers.subsets import search
@@ -102,7 +103,7 @@ class _Search:
             ]
             if not reach:
                 return
-            if len(rest) - at <= 20:
+            if len(rest) - at <= 20 and self.fits.is_monotone:
                 widest = current.union(rest[at:])
                 bound = self.fits.fit([widest], current.union(rest[max(at - 1, 0) :]))[0, 0]
                 if np.isfinite(bound) and bound >= max(self.best[size][0] for size in reach):

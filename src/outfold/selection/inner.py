@@ -1,29 +1,39 @@
 """Cross-validation inside one fold's training rows."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Mask
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.learner import Choices, Coefficients, Fitted, Learner, Prediction, Setting
-from outfold.engine.outcome import OutOfFold
+from outfold.engine.fitted import Choices, Fitted, Prediction, Wrapped
+from outfold.engine.learner import Learner
+from outfold.engine.outcome import REFIT, OutOfFold
 from outfold.engine.run import Engine
+from outfold.engine.setting import Setting
+from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import FitError, SplitError, list_some
 from outfold.folds.assign import Units
 from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import KFold
-from outfold.stats.scores import HeldOut, Score
+from outfold.rows import MemoryRows, Rows
+from outfold.stats.loss import Loss
+from outfold.stats.scores import Score, held_out
+from outfold.stored import NOT_STORED
+from outfold.threads import map_threads
+from outfold.warned import caught_warnings
 
 InnerFolds: TypeAlias = int | Scheme | None
 
 
-def inner_folds(asked: InnerFolds, train: Dataset, setting: Setting) -> Folds:
+def inner_folds(asked: InnerFolds, train: Rows, setting: Setting) -> Folds:
     """Return folds of the training rows that inherit the study's groups, time and strata."""
     scheme = setting.inner
     if isinstance(asked, KFold) and asked.stratify is None and isinstance(scheme, KFold):
@@ -33,11 +43,11 @@ def inner_folds(asked: InnerFolds, train: Dataset, setting: Setting) -> Folds:
     elif isinstance(scheme, Rolling):
         scheme = replace(scheme, blocks=asked or scheme.blocks)
     elif isinstance(scheme, KFold):
-        scheme = replace(scheme, k=asked or max(min(scheme.k, Units.of(train).count), 2))
+        scheme = replace(scheme, k=asked or max(min(scheme.k, Units.of(train.sample).count), 2))
     try:
-        return scheme.realise(train, setting.seed)
+        return train.folds(scheme, setting.seed)
     except SplitError as error:
-        if not isinstance(scheme, Rolling) or train.time is None:
+        if not isinstance(scheme, Rolling) or train.sample.time is None:
             raise FitError(f"Its inner folds cannot be made. {error}") from None
         raise FitError(
             "Its inner folds cannot be made: they follow time, and its training rows span too few "
@@ -48,7 +58,7 @@ def inner_folds(asked: InnerFolds, train: Dataset, setting: Setting) -> Folds:
 def inner_scores(
     learners: Sequence[Learner],
     names: Sequence[str],
-    train: Dataset,
+    train: Rows,
     folds: Folds,
     setting: Setting,
     *,
@@ -58,43 +68,80 @@ def inner_scores(
 
     If one ``must_choose`` and every score is infinite, the rows behind that are set aside.
     """
-    outcomes = Engine().run(learners, train, folds, setting, detail=False)
-    said = (text for outcome in outcomes for own in outcome.warnings.values() for text in own)
-    for message in dict.fromkeys(said):
-        warnings.warn(message, stacklevel=1)
-    if failed := {name: own for name, own in zip(names, outcomes, strict=True) if own.failures}:
-        cause = next(iter(next(iter(failed.values())).failures.values()))
-        if must_choose and all(outcome.failures for outcome in outcomes):
-            raise FitError(f"Every candidate failed in an inner fold. {cause}")
-        message = f"{list_some(failed)} failed in an inner fold, so could not be chosen. {cause}"
-        warnings.warn(message, stacklevel=1)
-    held_out = HeldOut(train, folds, setting.loss)
+    setting = replace(setting, metrics=())
+    by_rows = folds.kind in ("loo", "bootstrap")  # Their scores are no plain sums of splits' own.
+    outcomes = Engine().run(learners, train, folds, setting, "predictions" if by_rows else "scores")
+    _pass_on_troubles(dict(zip(names, outcomes, strict=True)), must_choose, train.in_memory)
+    loss, unknown = setting.loss, Score.infinite(folds)
+    entries = cache(partial(held_out, train.sample, folds))
 
-    def score(outcome: OutOfFold, counted: Mask | None = None) -> Score:
-        if outcome.failures:
-            return Score(np.inf, np.full(folds.count, np.inf), held_out)
-        losses = held_out.losses(outcome.predicted)
-        return held_out.score(losses if counted is None else np.where(counted, losses, 0))
+    def score(outcome: OutOfFold) -> Score:
+        if by_rows:
+            return Score.of(loss, loss.sums(entries(), outcome.forecast), folds)
+        return Score.of(loss, np.array([fit.held for fit in outcome.fits.values()]), folds)
 
-    scores = [score(outcome) for outcome in outcomes]
-    if not must_choose or any(np.isfinite(own.mean) for own in scores):
+    scores = [unknown if outcome.failures else score(outcome) for outcome in outcomes]
+    scores = [unknown if np.isnan(one.mean) else one for one in scores]
+    if not must_choose or any(np.isfinite(one.mean) for one in scores):
         return scores
+    if not (train.in_memory and isinstance(loss, Loss)) or loss.needs_density:
+        raise FitError(
+            f"No candidate had a finite {loss.title} in the inner folds. Use another loss, or "
+            "fewer folds."
+        )
     message = "Every candidate had an infinite inner loss, so they were compared on the other rows."
     warnings.warn(message, stacklevel=1)
-    finite = [np.isfinite(held_out.losses(own.predicted)) for own in outcomes if not own.failures]
-    return [score(outcome, np.all(finite, axis=0)) for outcome in outcomes]
+    observed, outcomes = entries(), Engine().run(learners, train, folds, setting, "predictions")
+    losses = [
+        None if one.failures else loss.losses(observed.values, one.forecast) for one in outcomes
+    ]
+    finite = np.all([np.isfinite(one) for one in losses if one is not None], axis=0)
+    totals = (None if one is None else observed.totals(np.where(finite, one, 0)) for one in losses)
+    return [
+        unknown
+        if one is None
+        else Score.of(loss, np.column_stack([one, observed.part_weights]), folds)
+        for one in totals
+    ]
+
+
+def _pass_on_troubles(
+    outcomes: Mapping[str, OutOfFold], must_choose: bool, in_memory: bool
+) -> None:
+    said = (
+        text
+        for outcome in outcomes.values()
+        for fit in outcome.fits.values()
+        for text in fit.warnings
+    )
+    for message in dict.fromkeys(said):
+        warnings.warn(message, stacklevel=1)
+    if not (failed := {name: one for name, one in outcomes.items() if one.failures}):
+        return
+    cause = next(iter(next(iter(failed.values())).failures.values()))
+    if not in_memory:  # With its rows at hand, the candidate might have been fitted, and chosen.
+        raise FitError(f"A candidate failed in an inner fold. {cause}")
+    if must_choose and len(failed) == len(outcomes):
+        raise FitError(f"Every candidate failed in an inner fold. {cause}")
+    warnings.warn(
+        f"{list_some(failed)} failed in an inner fold, so could not be chosen. {cause}",
+        stacklevel=1,
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class Chosen(Fitted):
-    """The ``learner`` that a wrapper chose, and its fit."""
+class Chosen(Wrapped):
+    """The fit of the ``learner`` that a wrapper chose, and what it chose."""
 
-    learner: Learner
-    fitted: Fitted
     chosen: Choices
+    learner: Learner | None = field(default=None, metadata=NOT_STORED)
 
     def predict(self, rows: Features) -> Prediction:
         return self.fitted.predict(rows)
+
+    @property
+    def predictor(self) -> Fitted:
+        return self.fitted.predictor
 
     def choices(self) -> Choices:
         choices = dict(self.chosen)
@@ -104,5 +151,62 @@ class Chosen(Fitted):
             choices[key] = value
         return choices
 
-    def coefficients(self) -> Coefficients | None:
-        return self.fitted.coefficients()
+
+Chooser: TypeAlias = Callable[[Rows, Setting], tuple[Learner, Choices]]
+
+
+def choose_and_fit(choose: Chooser, train: Dataset, setting: Setting) -> Chosen:
+    """Return the fit of the model that ``choose`` picks from the training rows."""
+    learner, chosen = choose(MemoryRows(train), setting)
+    return Chosen(learner.fit(train, setting), chosen, learner)
+
+
+def choose_in_splits(choose: Chooser, splits: Splits) -> list[SplitFit | str]:
+    """Return ``choose_and_fit`` of each split. Those that pick one model fit it together."""
+
+    def of_split(position: int) -> tuple[Learner, Choices, tuple[str, ...]] | str:
+        with caught_warnings() as caught:
+            try:
+                return *choose(*splits.training(position)), tuple(dict.fromkeys(caught))
+            except FitError as error:
+                return str(error)
+
+    on_threads = splits.rows.in_memory and not splits.setting.loss.is_users
+    picks = map_threads(
+        of_split, range(len(splits)), on_threads * 20 * splits.rows.size * len(splits)
+    )
+    results: list[SplitFit | str] = [pick if isinstance(pick, str) else "" for pick in picks]
+    by_learner: dict[Learner, list[tuple[int, Choices, tuple[str, ...]]]] = defaultdict(list)
+    for position, pick in enumerate(picks):
+        if not isinstance(pick, str):
+            by_learner[pick[0]].append((position, *pick[1:]))
+
+    def fit_picked(learner: Learner) -> None:
+        members = by_learner[learner]
+        found = fit_or_refit(learner, splits.take([position for position, _, _ in members]))
+        for (position, chosen, said), one in zip(members, found, strict=True):
+            if isinstance(one, SplitFit):
+                one = one.wrapped(
+                    partial(Chosen, chosen=chosen, learner=learner), same_predictions=True
+                )
+                one = replace(one, warnings=(*said, *one.warnings))
+            results[position] = one
+
+    map_threads(fit_picked, list(by_learner), on_threads * 20 * splits.rows.size * len(by_learner))
+    return results
+
+
+def fit_or_refit(learner: Learner, splits: Splits) -> list[SplitFit | str]:
+    """Return the fits. Refitting a declined one here spares making its choice again."""
+    try:
+        found = learner.fit_splits([learner], splits)
+    except FitError as error:
+        found = [str(error)] * len(splits)
+    for position, one in enumerate(found):
+        if isinstance(one, str) and splits.rows.in_memory:
+            train, setting = splits.training(position)
+            with suppress(FitError), caught_warnings() as caught:
+                found[position] = SplitFit(
+                    [learner.fit(train.sample, setting)], REFIT, None, tuple(caught), one
+                )
+    return found

@@ -1,29 +1,40 @@
 """Terms that use the response, ``band()`` and ``credibility()``, learned from the training rows."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from outfold.data.columns import Column, Factor
+from outfold.arrays import Vector
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.learner import Choices, Coefficients, Fitted, Learner, Prediction, Setting
+from outfold.engine.fitted import Choices, Fitted, Prediction, Scaled, Wrapped
+from outfold.engine.learner import Learner
+from outfold.engine.outcome import REFIT
+from outfold.engine.setting import Setting
+from outfold.engine.splits import SplitFit, Splits, rows_and_prior_weight
 from outfold.errors import ModelError
-from outfold.estimators.external import ExternalLearner
 from outfold.folds.assign import Units
 from outfold.folds.shuffled import KFold
-from outfold.models.glm import GlmLearner
-from outfold.options.checks import real_number
-from outfold.selection.band import BandOptions, Bands, even_cuts, learn_bands
-from outfold.selection.credibility import Credibility
-from outfold.selection.residuals import Residuals
+from outfold.linear.glm import GlmLearner
+from outfold.linear.shared_design import tally
+from outfold.rows import MemoryRows, Rows
+from outfold.selection.inner import fit_or_refit
+from outfold.selection.pilot import Pilot, PointLevels
+from outfold.solvers.covariance import Covariance
+from outfold.solvers.families import Family
 from outfold.solvers.objective import Objective
-from outfold.terms.conditions import cut
+from outfold.stored import NOT_STORED
+from outfold.terms.band import Bands
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula
-from outfold.terms.functions import options_of
+from outfold.terms.functions import BASES, inputs_of
+from outfold.terms.grid import Grid, inputs_behind, is_fixed
+from outfold.terms.learned import LearnedColumns
 from outfold.terms.nodes import Call, Name, Node, columns_in
+from outfold.terms.residuals import Experience, LevelSums, ResponseBasis
+from outfold.threads import one_blas_thread
 
 
 def with_learned_terms(model: Learner, objective: Objective) -> Learner:
@@ -31,55 +42,53 @@ def with_learned_terms(model: Learner, objective: Objective) -> Learner:
     return LearnedTerms(model, objective) if model.formulas[0].from_response else model
 
 
-def _input(call: Call, evaluator: Evaluator) -> Column:
-    argument = call.parts[0]
-    if call.function == "credibility":
-        argument = Call.of("factor", argument)
-    value = evaluator.variable(argument)
-    return value if isinstance(value, Factor) or value.ndim == 1 else evaluator.numbers(argument)
-
-
-def _constant(call: Call) -> float | None:
-    given = options_of(call).get("k")
-    return None if given is None else real_number(given, f"k in {call}", 1e-12)
+def _kind(call: Call) -> type[ResponseBasis]:
+    kind = BASES[call.function]
+    assert issubclass(kind, ResponseBasis)
+    return kind
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
-    """What each term learned, and what its input needed (such as a median to fill with)."""
+class LearnedFit(Wrapped):
+    """The fit of the ``learner`` on the learned columns."""
 
-    terms: dict[Call, Bands | Credibility]
-    inputs: dict[Node, Any]
-
-    def apply(self, rows: Features) -> Features:
-        """Return the rows with a column for each learned term."""
-        evaluator = Evaluator(rows, dict(self.inputs))
-        return rows.with_columns({c.label: f(_input(c, evaluator)) for c, f in self.terms.items()})
-
-
-@dataclass(frozen=True, eq=False)
-class LearnedFit(Fitted):
-    """The ``learner`` on the learned columns, and its fit."""
-
-    lessons: Lessons
-    learner: Learner
-    fitted: Fitted
+    columns: LearnedColumns
+    learner: Learner | None = field(default=None, metadata=NOT_STORED)
 
     def predict(self, rows: Features) -> Prediction:
-        prediction = self.fitted.predict(self.lessons.apply(rows))
-        sources = {call.label: columns_in(call) for call in self.lessons.terms}
+        prediction = self.fitted.predict(self.columns.apply(rows))
+        sources = {call.label: columns_in(call) for call in self.columns.calls}
         remarks = (
-            replace(r, columns=tuple(name for c in r.columns for name in sources.get(c, [c])))
-            for r in prediction.remarks
+            replace(
+                one,
+                columns=tuple(
+                    name for column in one.columns for name in sources.get(column, [column])
+                ),
+            )
+            for one in prediction.remarks
         )
         return replace(prediction, remarks=tuple(remarks))
 
     def choices(self) -> Choices:
-        own = {call.label: lesson.describe() for call, lesson in self.lessons.terms.items()}
-        return {**own, **self.fitted.choices()}
+        learned = {call.label: self.columns.learned[call].describe() for call in self.columns.calls}
+        return {**learned, **self.fitted.choices()}
 
-    def coefficients(self) -> Coefficients | None:
-        return self.fitted.coefficients()
+    def covariance(self, train: Rows) -> Covariance | str:
+        """Return the covariance given what was learned, which says nothing of the learned terms."""
+        found, listed = self.fitted.covariance(train.derive(self.columns)), self.coefficients()
+        if isinstance(found, str) or listed is None:
+            return found
+        is_learned = [
+            any(call.label in term for call in self.columns.calls) for term in listed.terms
+        ]
+        return replace(found, of_coefficients=np.where(is_learned, np.nan, found.of_coefficients))
+
+
+class Learned(NamedTuple):
+    """Each split's columns, and its total of what the other terms alone expect, if that counts."""
+
+    columns: tuple[LearnedColumns, ...]
+    expected: Vector | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,146 +107,256 @@ class LearnedTerms(Learner):
         return self.model.formulas
 
     @property
-    def _flexible(self) -> bool:
-        return isinstance(self.model, ExternalLearner)
+    def _is_linear(self) -> bool:
+        return self.model.has_fast_route
+
+    @cached_property
+    def _calls(self) -> list[Call]:
+        """The terms in the order in which they are learned: offsets last."""
+        return sorted(self.formulas[0].from_response, key=lambda call: _kind(call).is_offset)
+
+    @property
+    def final_formula(self) -> Formula:
+        """The formula on the learned columns."""
+        return self._with_columns(self._calls)
 
     def with_formula(self, formula: Formula) -> Self:
         return replace(self, model=self.model.with_formula(formula))
 
-    def kin(self) -> Hashable | None:
-        return (own := self.model.kin()) and (LearnedTerms, own)
+    def batch_key(self) -> Hashable | None:
+        return (key := self.model.batch_key()) and (LearnedTerms, key)
 
     def check(self, data: Dataset, setting: Setting) -> None:
-        formula, evaluator = self.formulas[0], Evaluator(data.features)
-        for call in formula.from_response:
+        evaluator = Evaluator(data.features)
+        for call in self._calls:
             if len(data.classes) > 2:
                 raise ModelError(f"{call} needs a numeric response or two classes. Remove it.")
             if call.label in data.features.columns:
                 raise ModelError(f"A column is named {call.label!r}, like the term. Rename it.")
-            is_factor = isinstance(_input(call, evaluator), Factor)
-            if call.function == "credibility":
-                _constant(call)
-            elif BandOptions.of(call).direction is not None and is_factor:
-                raise ModelError(f"In {call}, the levels have no order to follow. Remove monotone.")
+            _kind(call).check(call, evaluator.column(inputs_of(call)[0]))
         self.model.with_formula(self._with_columns(())).check(data, setting)
 
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
-        return self.fit_kin([self], train, setting)[0]
+        return self.fit_together([self], train, setting)[0]
 
-    def fit_kin(self, kin: Sequence[Self], train: Dataset, setting: Setting) -> list[Fitted]:
-        lessons, formula, rows = self.learn(train, setting)
-        models = [learner.model.with_formula(formula) for learner in kin]
-        fits = models[0].fit_kin(models, rows, setting)
-        return [LearnedFit(lessons, *pair) for pair in zip(models, fits, strict=True)]
+    @one_blas_thread()
+    def fit_together(
+        self, candidates: Sequence[Self], train: Dataset, setting: Setting
+    ) -> list[Fitted]:
+        whole = Splits.of_all(MemoryRows(train), setting)
+        learned, models = self.learn(whole), self._models(candidates)
+        rows = learned.columns[0](train)
+        if not self._is_linear:
+            rows = self._cross_fitted(rows, setting)
+        found = SplitFit(models[0].fit_together(models, rows, setting), REFIT)
+        (wrapped,) = self._wrapped([found], models, learned, whole)
+        assert isinstance(wrapped, SplitFit)
+        return list(wrapped.fits)
 
-    def learn(self, train: Dataset, setting: Setting) -> tuple[Lessons, Formula, Dataset]:
-        """Return what was learned, with the formula and the training rows that use it."""
-        calls = sorted(self.formulas[0].from_response, key=lambda call: call.function)
-        evaluator = Evaluator(train.features)
-        inputs = {call: _input(call, evaluator) for call in calls}
-        # Until a number has been banded, its deciles stand in for it among the "other terms".
-        deciles: dict[Call, Column] = {
-            call: cut(x, even_cuts(x, train.weight, 10))
-            for call, x in inputs.items()
-            if call.function == "band" and not isinstance(x, Factor)
-        }
-        columns, terms = dict(deciles), dict[Call, Bands | Credibility]()
-        for call in calls:
-            column = inputs[call]
-            others = {other: own for other, own in columns.items() if other != call}
-            if call.function == "band":
-                terms[call] = self._bands(call, column, others, train)
-                columns[call] = terms[call](column)
-            elif self._flexible:  # Learned bands hold the rows' responses, so deciles stand in.
-                terms[call] = self._credibility(call, column, deciles, train)
-                columns[call] = self._cross_fitted(call, column, deciles, train, setting)
-            else:
-                terms[call] = self._credibility(call, column, others, train)
-                columns[call] = terms[call](column)
-        while breach := self._breach_of_monotony(terms, columns, train, setting):
-            call, terms[call] = breach
-            columns[call] = terms[call](inputs[call])
-        lessons = Lessons(terms, evaluator.learned)
-        return lessons, self._with_columns(calls), _extended(train, columns)
+    @property
+    def has_fast_route(self) -> bool:
+        return self._is_linear
+
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+        if splits.batch.folds.kind == "bootstrap":
+            return ["a row's copies must count as one when its terms are learned"] * len(splits)
+        learned, models = self.learn(splits), self._models(candidates)
+        found = models[0].fit_splits(models, replace(splits, learned=learned.columns))
+        return self._wrapped(found, models, learned, splits)
+
+    def _models(self, candidates: Sequence[Self]) -> list[Learner]:
+        return [candidate.model.with_formula(self.final_formula) for candidate in candidates]
+
+    def _wrapped(
+        self,
+        found: Sequence[SplitFit | str],
+        models: Sequence[Learner],
+        learned: Learned,
+        splits: Splits,
+    ) -> list[SplitFit | str]:
+        results = list(found)
+        for at, one in enumerate(found):
+            if isinstance(one, str):
+                continue
+            pairs = zip(one.fits, models, strict=True)
+            fits: list[Fitted] = [
+                LearnedFit(fit, learned.columns[at], model) for fit, model in pairs
+            ]
+            results[at] = replace(one, fits=fits)
+            if learned.expected is not None:
+                totals = splits.take([at]).totals(
+                    self.formulas[0].columns, WeightedPredictions(fits)
+                )[0]
+                scaled = [*map(Scaled, fits, (learned.expected[at] / totals).tolist())]
+                results[at] = replace(one, fits=scaled, losses=None)
+        return results
+
+    def learn(self, splits: Splits) -> Learned:
+        """Return what each split learns. Until a number is banded, its deciles stand in for it."""
+        seen = {call: _experience(call, self.objective, splits) for call in self._calls}
+        columns = [
+            LearnedColumns(
+                (),
+                {key: value for _, _, states in seen.values() for key, value in states[at].items()},
+            )
+            for at in range(len(splits))
+        ]
+        for call, (_, experiences, _) in seen.items():
+            for at, experience in enumerate(experiences):
+                if (stand_in := _kind(call).stand_in(experience)) is not None:
+                    columns[at] = columns[at].with_basis(call, stand_in)
+        stand_ins, expected = list(columns), None
+        for call, (grid, experiences, _) in seen.items():
+            # Learned bands hold the rows' responses, which another library's model could read.
+            given = stand_ins if _kind(call).is_offset and not self._is_linear else columns
+            bases, sums = self._learn_term(
+                call, grid, experiences, replace(splits, learned=tuple(given))
+            )
+            columns = [
+                one.with_basis(call, basis) for one, basis in zip(columns, bases, strict=True)
+            ]
+            if _kind(call).is_offset and self._rebalances and expected is None:
+                expected = np.array([one.outcomes[2].sum() for one in sums])
+        ordered = [replace(one, calls=tuple(self._calls)) for one in columns]
+        return Learned(self._kept_monotone(ordered, splits), expected)
+
+    @property
+    def _rebalances(self) -> bool:
+        """Whether offsets that hold each row's own response would pull the fitted total off.
+
+        Only under the canonical link does the intercept restore it.
+        """
+        objective = self.objective
+        return (
+            self._is_linear
+            and objective.link.name == "log"
+            and objective.family.name not in ("poisson", "binomial")
+        )
+
+    def _learn_term(
+        self, call: Call, grid: Grid, seen: Sequence[Experience], splits: Splits
+    ) -> tuple[list[ResponseBasis], list[LevelSums]]:
+        """Return each split's term, from the residuals of the other terms that it has learned."""
+        kind, link = _kind(call), self.objective.link
+        others = self._with_columns([one for one in splits.learned[0].calls if one != call])
+        outcomes = kind.is_offset and (self._rebalances or link.name not in ("identity", "log"))
+        # A theta that is still to be fitted is taken at its Poisson limit.
+        objective = (
+            Objective(Family("poisson"), link)
+            if self.objective.family.fits_theta
+            else self.objective
+        )
+        levels = [PointLevels(grid, *kind.levels(one), objective, outcomes) for one in seen]
+        sums = Pilot(others, objective, splits).level_sums(levels)
+        sums = [
+            one.scaled(rows / prior)
+            for one, (rows, prior) in zip(
+                sums, splits.totals((), rows_and_prior_weight), strict=True
+            )
+        ]
+        return [
+            kind.from_residuals(call, *pair, link) for pair in zip(seen, sums, strict=True)
+        ], sums
 
     def _with_columns(self, ready: Sequence[Call]) -> Formula:
         """Return the formula with the ready terms as columns, and without the others."""
         formula = self.formulas[0]
-        as_offsets = [c for c in ready if c.function == "credibility" and not self._flexible]
+        as_offsets = [call for call in ready if _kind(call).is_offset and self._is_linear]
         gone = set(formula.from_response).difference(ready).union(as_offsets)
         formula = formula.with_terms(term for term in formula.terms if gone.isdisjoint(term))
         offsets = (*formula.offsets, *(Name(call.label) for call in as_offsets))
         return replace(formula.substitute({c: Name(c.label) for c in ready}), offsets=offsets)
 
-    def _residuals(self, columns: dict[Call, Column], train: Dataset) -> Residuals:
-        formula = replace(self._with_columns(list(columns)), intercept=True)
-        return Residuals.of(formula, self.objective, _extended(train, columns))
-
-    def _bands(
-        self, call: Call, column: Column, others: dict[Call, Column], train: Dataset
-    ) -> Bands:
-        options = BandOptions.of(call)
-        if options.direction and self.objective.link.name == "inverse":  # It reverses the order.
-            options = replace(options, direction=-options.direction)
-        bands = learn_bands(column, train.weight, self._residuals(others, train), options)
-        dated = isinstance(x := call.parts[0], Name) and x.name in train.features.dates
-        return replace(bands, dated=dated)
-
-    def _credibility(
-        self, call: Call, column: Column, others: dict[Call, Column], train: Dataset
-    ) -> Credibility:
-        residuals = self._residuals(others, train)
-        return Credibility.learn(column, residuals, _constant(call), self.objective.link)
-
-    def _cross_fitted(
-        self,
-        call: Call,
-        column: Column,
-        others: dict[Call, Column],
-        train: Dataset,
-        setting: Setting,
-    ) -> Column:
-        """Return training values learned without the row's own response, or its group's."""
+    def _cross_fitted(self, train: Dataset, setting: Setting) -> Dataset:
+        """Return the rows with offsets learned without each row's own response, or its group's."""
+        calls = [call for call in self._calls if _kind(call).is_offset]
         # Over time a group recurs, so its other rows are fair evidence.
         rows = replace(train, time=None, group=train.group if train.time is None else None)
-        values, count = np.zeros(len(train)), min(5, Units.of(rows).count)
-        if count < 2:
-            return values
-        folds = KFold(count, stratify=False).realise(rows, setting.seed)
-        for split in range(count):
-            seen, held_out = folds.train(split), folds.held_out(split)
-            own = {other: banded[seen] for other, banded in others.items()}
-            credibility = self._credibility(call, column[seen], own, train.take(seen))
-            values[held_out] = credibility(column[held_out])
-        return values
+        if not calls:
+            return train
+        values = {call.label: np.zeros(len(train)) for call in calls}
+        count = min(5, Units.of(rows).count)
+        if count > 1:
+            folds = KFold(count, stratify=False).realise(rows, setting.seed)
+            source = MemoryRows(train.select(self.formulas[0].columns))
+            inner = Splits(source, next(folds.batches(np.arange(count + 1) < count)), setting)
+            for split, learned in enumerate(self.learn(inner).columns):
+                held_out = folds.held_out(split)
+                columns = (
+                    replace(learned, calls=tuple(calls))
+                    .apply(source.sample.features.take(held_out))
+                    .columns
+                )
+                for label, column in values.items():
+                    column[held_out] = np.asarray(columns[label])
+        return replace(train, features=train.features.with_columns(values))
 
-    def _breach_of_monotony(
-        self,
-        terms: dict[Call, Bands | Credibility],
-        columns: dict[Call, Column],
-        train: Dataset,
-        setting: Setting,
-    ) -> tuple[Call, Bands] | None:
-        """Return a term with two bands merged, if the joint fit reversed their order."""
-        monotone = {
-            c: b for c, b in terms.items() if isinstance(b, Bands) and b.direction and len(b.cuts)
-        }
-        if not monotone or self._flexible:
-            return None
-        glm = GlmLearner(self._with_columns(list(columns)), self.objective)
-        fitted = glm.fit(_extended(train, columns), setting).coefficients()
-        keys = zip(fitted.terms, fitted.levels, strict=True)
-        effects = dict(
-            zip(keys, np.nan_to_num(fitted.values, posinf=1e9, neginf=-1e9), strict=True)
-        )
-        for call, bands in monotone.items():
-            own = [effects.get((call.label, level), 0.0) for level in bands(bands.cuts).levels]
-            steps = np.diff(own) * (bands.direction or 0)
-            if steps.min() < 0:
-                return call, bands.without_cut(int(steps.argmin()))
+    def _kept_monotone(
+        self, columns: list[LearnedColumns], splits: Splits
+    ) -> tuple[LearnedColumns, ...]:
+        """Return the columns with any bands merged whose order the joint fit reverses."""
+        glm = GlmLearner(self.final_formula, self.objective)
+        unsure = [at for at, one in enumerate(columns) if self._is_linear and _monotone(one)]
+        while unsure:
+            fits = fit_or_refit(glm, replace(splits, learned=tuple(columns)).take(unsure))
+            merged = {at: _merged(columns[at], fit) for at, fit in zip(unsure, fits, strict=True)}
+            unsure = [at for at, one in merged.items() if one is not None and _monotone(one)]
+            columns = [merged.get(at) or one for at, one in enumerate(columns)]
+        return tuple(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedPredictions:
+    """Each fit's prediction of some rows, times their weight."""
+
+    fits: Sequence[Fitted]
+
+    def __call__(self, data: Dataset) -> list[Vector]:
+        return [data.weight * fit.predict(data.features).values for fit in self.fits]
+
+
+def _experience(
+    call: Call, objective: Objective, splits: Splits
+) -> tuple[Grid, list[Experience], list[dict[Node, Any]]]:
+    """Return a term's grid, what each split holds on it, and any median that each fills with."""
+    catalogue, (node,) = splits.rows.catalogue, inputs_of(call)
+    grid = Grid.of(inputs_behind([call], catalogue.incomplete), catalogue)
+    states: list[dict[Node, Any]] = [{}] * len(splits)
+    if not is_fixed(node, catalogue.incomplete):
+        states = [grid.learn([node], counts) for counts in tally(splits, grid, "rows")]
+    exposure = tally(splits, grid, "weight")
+    resisting = np.stack([tally(splits, grid, edge, objective) for edge in ("low", "high")], axis=1)
+    dated = isinstance(node, Name) and node.name in catalogue.dates
+    points = (
+        [grid.evaluator(state).column(node) for state in states]
+        if states[0]
+        else [grid.evaluator({}).column(node)] * len(splits)
+    )
+    return (
+        grid,
+        [Experience(*parts, dated) for parts in zip(points, exposure, resisting, strict=True)],
+        states,
+    )
+
+
+def _monotone(columns: LearnedColumns) -> dict[Call, Bands]:
+    bases = {call: columns.learned[call] for call in columns.calls}
+    return {
+        call: one
+        for call, one in bases.items()
+        if isinstance(one, Bands) and one.direction and len(one.cuts)
+    }
+
+
+def _merged(columns: LearnedColumns, found: SplitFit | str) -> LearnedColumns | None:
+    """Return the columns with two bands merged, if the joint fit reversed their order."""
+    if isinstance(found, str) or (fitted := found.fits[0].coefficients()) is None:
         return None
-
-
-def _extended(train: Dataset, columns: dict[Call, Column]) -> Dataset:
-    named = {call.label: column for call, column in columns.items()}
-    return replace(train, features=train.features.with_columns(named))
+    values = np.nan_to_num(fitted.values, posinf=1e9, neginf=-1e9)
+    effects = dict(zip(zip(fitted.terms, fitted.levels, strict=True), values, strict=True))
+    for call, bands in _monotone(columns).items():
+        by_band = [effects.get((call.label, level), 0.0) for level in bands(bands.cuts).levels]
+        steps = np.diff(by_band) * (bands.direction or 0)
+        if steps.min() < 0:
+            return columns.with_basis(call, bands.without_cut(int(steps.argmin())))
+    return None

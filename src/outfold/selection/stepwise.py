@@ -8,10 +8,21 @@ import numpy as np
 
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Learner, Setting
+from outfold.engine.fitted import Choices
+from outfold.engine.learner import Learner
+from outfold.engine.setting import Setting
+from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import FitError, ModelError
-from outfold.selection.inner import Chosen, InnerFolds, inner_folds, inner_scores
-from outfold.selection.screen import fit_terms
+from outfold.rows import Rows
+from outfold.selection.inner import (
+    Chosen,
+    InnerFolds,
+    choose_and_fit,
+    choose_in_splits,
+    inner_folds,
+    inner_scores,
+)
+from outfold.selection.screen import on_terms
 from outfold.selection.subset_fits import Subset, SubsetFits
 from outfold.selection.term_search import TermSearch, hierarchy
 from outfold.solvers.likelihood import has_dispersion, misfit
@@ -76,7 +87,7 @@ class Stepwise(TermSearch):
         _require_few_terms(self.model.formula, _MOST_TERMS)
         super().check(data, setting)
 
-    def search(self, kin: Sequence[Self], fits: SubsetFits) -> list[Subset]:
+    def search(self, candidates: Sequence[Self], fits: SubsetFits) -> list[Subset]:
         family, cost = self.model.objective.family, 2.0 if self.by == "aic" else np.log(fits.rows)
 
         def criterion(found: Matrix) -> Vector:
@@ -92,7 +103,7 @@ class Stepwise(TermSearch):
             lambda subsets, near: criterion(fits.fit(subsets, near)) if subsets else np.empty(0),
             lambda current, terms: criterion(fits.additions(current, terms)),
         )
-        return [subset] * len(kin)
+        return [subset] * len(candidates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,11 +130,22 @@ class StepwiseByCv(Learner):
         self.model.with_formula(self.formulas[0]).check(data, setting)
 
     def fit(self, train: Dataset, setting: Setting) -> Chosen:
+        return choose_and_fit(self.choose, train, setting)
+
+    @property
+    def has_fast_route(self) -> bool:
+        return self.model.has_fast_route
+
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+        return choose_in_splits(self.choose, splits)
+
+    def choose(self, train: Rows, setting: Setting) -> tuple[Learner, Choices]:
+        """Return the model on the terms that do best within the training rows."""
         formula, folds = self.formulas[0], inner_folds(self.folds, train, setting)
 
         def of_subsets(subsets: list[Subset], near: Subset) -> Vector:
             formulas = [formula.with_terms(formula.terms[t] for t in sorted(s)) for s in subsets]
-            learners = [self.model.with_formula(own) for own in formulas]
+            learners = [self.model.with_formula(one) for one in formulas]
             scores = inner_scores(learners, [*map(str, formulas)], train, folds, setting)
             return np.array([score.mean for score in scores])
 
@@ -131,4 +153,4 @@ class StepwiseByCv(Learner):
             return of_subsets([current | {term} for term in terms.tolist()], current)
 
         subset = step_through(formula, self.direction, of_subsets, of_additions)
-        return fit_terms(self.model, list(subset), train, setting)
+        return on_terms(self.model, subset)

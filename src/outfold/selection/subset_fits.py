@@ -2,36 +2,44 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from outfold.arrays import Integers, Mask, Matrix, Vector
 from outfold.data.dataset import Dataset
+from outfold.engine.setting import Setting
+from outfold.engine.splits import Splits, rows_and_prior_weight
 from outfold.errors import FitError
-from outfold.models.glm import GlmLearner
-from outfold.models.linear import linear_problem
-from outfold.solvers.cells import cross_products
-from outfold.solvers.glm import Problem, fit_glm
-from outfold.solvers.least_squares import Moments, moments_of
-from outfold.solvers.likelihood import fit_theta
+from outfold.linear.batch import LinearBatch
+from outfold.linear.glm import GlmLearner
+from outfold.rows import Rows
+from outfold.solvers.bordered import as_matrix
+from outfold.solvers.cholesky import Cholesky
+from outfold.solvers.least_squares import Moments
 from outfold.solvers.newton import PlainStepper, descend
-from outfold.solvers.rank import ALIASED_PIVOT, SOUND_PIVOT, Triangle, factorise, live_columns
-from outfold.solvers.separation import peel_levels
+from outfold.solvers.rank import ALIASED_PIVOT, SOUND_PIVOT, factorise, live_columns
 from outfold.terms.encoder import Encoder
 
 Subset: TypeAlias = frozenset[int]
 
+_SAME_CURVATURE = 0.5
+_NEAR_ENOUGH = 1e-3  # The deviance's error is of the third order in this.
 
-def factorise_subset(gram: Matrix, columns: Mask, shift: Vector) -> Triangle:
+
+def factorise_subset(gram: Matrix, columns: Mask, shift: Vector) -> Cholesky:
     """Return the factor of only the marked columns."""
     return factorise(gram * np.outer(columns, columns), shift)
 
 
 class SubsetFits(ABC):
     """Fits on one set of training rows, whose weights total ``total``."""
+
+    is_monotone = True
+    """Whether more terms never fit worse."""
 
     def __init__(self, encoder: Encoder, rows: int, total: float) -> None:
         self.term_of, self.rows, self.total = encoder.term_of, rows, total
@@ -78,8 +86,8 @@ class LeastSquaresSubsets(SubsetFits):
     def fit(self, subsets: Sequence[Subset], near: Subset) -> Matrix:
         found = []
         for subset in subsets:
-            own = np.flatnonzero(self.columns(subset)[self.starts[0] :]) + self.starts[0]
-            found.append(_error_and_rank(self.unexplained, own, self._base_rank))
+            one = np.flatnonzero(self.columns(subset)[self.starts[0] :]) + self.starts[0]
+            found.append(_error_and_rank(self.unexplained, one, self._base_rank))
         return np.array(found).reshape(-1, 2).T
 
     def additions(self, current: Subset, terms: Integers) -> Matrix:
@@ -109,80 +117,109 @@ def _sweep(matrix: Matrix, columns: range) -> tuple[Matrix, int]:
 
 def _error_and_rank(matrix: Matrix, columns: Integers, rank: int) -> tuple[float, int]:
     columns = columns[matrix[columns, columns] > ALIASED_PIVOT]
-    triangle, cross = (
-        factorise(matrix[columns][:, columns], np.zeros(len(columns))),
-        matrix[columns, -1],
-    )
-    return max(matrix[-1, -1] - cross @ triangle.solve(cross), _EXACT), rank + triangle.rank
+    factor = factorise(matrix[columns][:, columns], np.zeros(len(columns)))
+    cross = matrix[columns, -1]
+    return max(matrix[-1, -1] - cross @ factor.solve(cross), _EXACT), rank + factor.rank
 
 
-class GlmSubsets(SubsetFits):
-    """Newton's method for all the subsets together, started from the fit that they resemble."""
+class SubsetsAlone(SubsetFits):
+    """Each subset fitted by itself. With penalised terms, the rank is their degrees of freedom."""
+
+    def __init__(self, model: GlmLearner, encoder: Encoder, splits: Splits) -> None:
+        self.model, self.splits, self.is_monotone = model, splits, model.is_plain
+        rows, prior, weight = splits.totals((), _counts)[0].tolist()
+        self.unit = prior / rows  # The scale of the prior weights must not change what is selected.
+        super().__init__(encoder, round(rows), weight / self.unit)
+        self.known: dict[Subset, tuple[float, float]] = {}
+
+    def fit(self, subsets: Sequence[Subset], near: Subset) -> Matrix:
+        for subset in subsets:
+            if subset not in self.known:
+                self.known[subset] = self._fit_alone(subset)
+        return np.array([self.known[subset] for subset in subsets]).reshape(-1, 2).T
+
+    @cached_property
+    def _training(self) -> tuple[Rows, Setting]:
+        return self.splits.training(0)
+
+    def _fit_alone(self, subset: Subset) -> tuple[float, float]:
+        formula = self.model.formula.with_terms(self.model.formula.terms[t] for t in sorted(subset))
+        train, setting = self._training[0].sample, self._training[1]
+        try:
+            fit = self.model.with_formula(formula).fit(train, setting)
+        except FitError as error:
+            warnings.warn(f"The search could not use {formula}. {error}", stacklevel=1)
+            return np.inf, 0
+        likelihood = fit.likelihood(self._training[0])
+        assert likelihood is not None
+        return likelihood.deviance / self.unit, likelihood.rank
+
+
+def _counts(data: Dataset) -> list[Vector]:
+    return [*rows_and_prior_weight(data), data.weight]
+
+
+class GlmSubsets(SubsetsAlone):
+    """Newton's method for all the subsets together, started from the fit that they resemble.
+
+    Subsets with any of the ``unsafe`` terms, which may be separated, are fitted alone.
+    """
 
     def __init__(
-        self, model: GlmLearner, encoder: Encoder, problem: Problem, train: Dataset
+        self,
+        model: GlmLearner,
+        batch: LinearBatch,
+        position: int,
+        gram: Matrix,
+        unsafe: Collection[int],
     ) -> None:
-        super().__init__(encoder, len(train), float(problem.weight.sum()))
-        self.model, self.problem, self.train = model, problem, train
-        self.sums, self.gram = problem.rows(), cross_products(problem.design, problem.weight)[0]
-        directions = peel_levels(problem.design, problem.objective.pull(problem.y))[1]
-        self.one_sided = set(self.term_of[directions[0] != 0].tolist()) if directions else set()
-        self.known: dict[Subset, tuple[float, float]] = {}
+        super().__init__(model, batch.designs[position].encoder, batch.splits.take([position]))
+        self.sums, self.gram, self.unsafe = batch.sums, gram, set(unsafe)
+        self.lane = replace(batch.lanes([position])[0], objective=model.objective)
         self.coefficients: dict[Subset, Vector] = {}
+        self._curved: tuple[Vector, Matrix] | None = None
 
     def fit(self, subsets: Sequence[Subset], near: Subset) -> Matrix:
         new = [subset for subset in subsets if subset not in self.known]
         for start in range(0, len(new), 32):
             self._fit_together(new[start : start + 32], near)
-        for subset in new:
-            if subset not in self.known:
-                self.known[subset] = self._fit_alone(subset)
-        return np.array([self.known[subset] for subset in subsets]).reshape(-1, 2).T
+        return super().fit(subsets, near)
+
+    def hessian_near(self, centre: Vector) -> Matrix:
+        """Return the Hessian at some point that is close enough to ``centre`` to steer by."""
+        if (
+            self._curved is None
+            or self.lane.largest_move(centre - self._curved[0]) > _SAME_CURVATURE
+        ):
+            self._curved = (
+                centre,
+                as_matrix(self.sums.hessians([self.lane.at(centre)], expected=False)[0]),
+            )
+        return self._curved[1]
 
     def _fit_together(self, subsets: Sequence[Subset], near: Subset) -> None:
-        objective, shift = self.problem.objective, self.problem.design.column_shift
-        if not (objective.has_positive_curvature and self.problem.design.intercept):
+        design = self.lane.columns.design
+        if not (self.lane.objective.has_positive_curvature and design.intercept):
             return
-        centre = self.coefficients.get(near, self.problem.cold_start())
-        hessian = self.sums.hessians(centre, None, expected=False)[0]
-        steppers, starts = {}, []
+        centre = self.coefficients.get(near, self.lane.coefficients)
+        hessian, steppers, lanes = self.hessian_near(centre), {}, []
         for subset in subsets:
-            stepper = PlainStepper(factorise_subset(self.gram, self.columns(subset), shift))
-            sound = stepper.triangle.smallest_pivot > SOUND_PIVOT
-            if sound and self.one_sided.isdisjoint({*subset, -1}) and stepper.renew(hessian):
+            stepper = PlainStepper(self.factor(subset))
+            sound = stepper.factor.smallest_pivot > SOUND_PIVOT
+            if sound and self.unsafe.isdisjoint({*subset, -1}) and stepper.renew(hessian):
                 steppers[subset] = stepper
-                starts.append(stepper.triangle.solve(hessian @ centre))
-        if steppers:
-            train = np.ones((len(steppers), 1), dtype=bool)
-            end = descend(
-                self.sums, train, np.array(starts), [*steppers.values()], patience=0.3, passes=25
-            )
-            for at, (subset, stepper) in enumerate(steppers.items()):
-                if end.converged[at]:
-                    self.known[subset] = end.deviance[at, 0], stepper.triangle.rank
-                    self.coefficients[subset] = end.coefficients[at]
+                lanes.append(self.lane.at(stepper.factor.solve(hessian @ centre)))
+        ends = descend(
+            self.sums, lanes, [*steppers.values()], patience=0.3, passes=25, near=_NEAR_ENOUGH
+        )
+        for (subset, stepper), end in zip(steppers.items(), ends, strict=True):
+            if end.converged:  # The last step lowers the deviance by what the quadratic model says.
+                deviance = end.deviance - end.score @ (end.lane.coefficients - end.last_point)
+                self.known[subset] = deviance / self.unit, stepper.factor.rank
+                self.coefficients[subset] = end.lane.coefficients
 
-    def _fit_alone(self, subset: Subset) -> tuple[float, float]:
-        formula = self.model.formula.with_terms(self.model.formula.terms[t] for t in sorted(subset))
-        problem = linear_problem(formula, self.problem.objective, self.train)[1]
-        problem = replace(problem, weight=self.problem.weight)
-        try:
-            solution = fit_glm(problem)
-        except FitError as error:
-            warnings.warn(f"The search could not use {formula}. {error}", stacklevel=1)
-            return np.inf, 0
-        deviance = problem.objective.family.deviance(problem.y, problem.mean(solution))
-        return float(problem.weight @ deviance), solution.rank or 0
-
-
-def subset_fits(model: GlmLearner, train: Dataset) -> SubsetFits:
-    """Return the way to fit the model's subsets. Theta is fitted once, on all terms."""
-    encoder, problem = linear_problem(model.formula, model.objective, train)
-    if model.objective.is_least_squares:
-        moments = moments_of(problem.design, problem.target, problem.weight)
-        return LeastSquaresSubsets(encoder, moments, problem.design.column_shift, len(train))
-    # The scale of the prior weights must not change what is selected.
-    problem = replace(problem, weight=problem.weight / train.prior_weight.mean())
-    if model.objective.family.fits_theta:
-        problem = fit_theta(problem, train.features.exposure, fit_glm)
-    return GlmSubsets(model, encoder, problem, train)
+    def factor(self, subset: Subset) -> Cholesky:
+        """Return the factor of the subset's cross-products."""
+        return factorise_subset(
+            self.gram, self.columns(subset), self.lane.columns.design.column_shift
+        )

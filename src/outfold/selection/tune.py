@@ -5,13 +5,22 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Choices, Learner, Setting
+from outfold.engine.fitted import Choices
+from outfold.engine.learner import Learner
+from outfold.engine.setting import Setting
+from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import ModelError
-from outfold.models.linear import linear_problem
-from outfold.models.net import NetLearner
-from outfold.selection.inner import Chosen, InnerFolds, inner_folds, inner_scores
+from outfold.linear.net import NetLearner
+from outfold.rows import Rows
+from outfold.selection.inner import (
+    Chosen,
+    InnerFolds,
+    choose_and_fit,
+    choose_in_splits,
+    inner_folds,
+    inner_scores,
+)
 from outfold.selection.learned import LearnedTerms, with_learned_terms
-from outfold.solvers.net_rows import penalty_grid
 from outfold.stats.scores import lowest, simplest_within_one_se
 from outfold.terms.formula import Formula
 
@@ -20,7 +29,9 @@ RULES = ("min", "one_se")
 
 def check_all(learners: Sequence[Learner], data: Dataset, setting: Setting) -> None:
     """Check each model. Those on one penalty path differ in nothing that is checked."""
-    distinct = {(isinstance(own, NetLearner) and own.kin()) or id(own): own for own in learners}
+    distinct = {
+        (isinstance(one, NetLearner) and one.batch_key()) or id(one): one for one in learners
+    }
     for learner in distinct.values():
         learner.check(data, setting)
 
@@ -53,16 +64,28 @@ class Tuned(Learner):
     def check(self, data: Dataset, setting: Setting) -> None:
         check_all(self.candidates, data, setting)
 
-    def fit(self, train: Dataset, setting: Setting) -> Chosen:
-        names = [", ".join(f"{key}={value}" for key, value in own.items()) for own in self.labels]
-        place = 0
+    def choose(self, train: Rows, setting: Setting) -> tuple[Learner, Choices]:
+        """Return the candidate that does best within the training rows, and its label."""
+        names = [
+            ", ".join(f"{key}={value}" for key, value in label.items()) for label in self.labels
+        ]
+        best = 0
         if len(self.candidates) > 1:
             folds = inner_folds(self.folds, train, setting)
             scores = inner_scores(self.candidates, names, train, folds, setting, must_choose=True)
             simplest = simplest_within_one_se(scores) if self.rule == "one_se" else None
-            place = lowest([score.mean for score in scores]) if simplest is None else simplest
-        winner = self.candidates[place]
-        return Chosen(winner, winner.fit(train, setting), self.labels[place])
+            best = lowest([score.mean for score in scores]) if simplest is None else simplest
+        return self.candidates[best], self.labels[best]
+
+    def fit(self, train: Dataset, setting: Setting) -> Chosen:
+        return choose_and_fit(self.choose, train, setting)
+
+    @property
+    def has_fast_route(self) -> bool:
+        return all(candidate.has_fast_route for candidate in self.candidates)
+
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+        return choose_in_splits(self.choose, splits)
 
 
 @dataclass(frozen=True)
@@ -83,11 +106,32 @@ class TunedPenalty(Learner):
     def check(self, data: Dataset, setting: Setting) -> None:
         with_learned_terms(self.net, self.net.objective).check(data, setting)
 
+    @property
+    def parts(self) -> Sequence[Learner]:
+        return (self.net,)
+
+    def choose(self, train: Rows, setting: Setting) -> tuple[Learner, Choices]:
+        """Return the net at the best penalty on a grid from the training rows."""
+        net, objective = self.net, self.net.objective
+        whole = Splits.of_all(train, setting)
+        if net.formula.from_response:
+            learner = LearnedTerms(net, objective)
+            net = net.with_formula(learner.final_formula)
+            whole = replace(whole, learned=learner.learn(whole).columns)
+        grid = net.grid(whole)
+        nets = tuple(
+            with_learned_terms(replace(self.net, penalty=penalty), objective) for penalty in grid
+        )
+        return Tuned(
+            nets, tuple({"penalty": penalty} for penalty in grid), self.folds, self.rule
+        ).choose(train, setting)
+
     def fit(self, train: Dataset, setting: Setting) -> Chosen:
-        objective, formula, rows = self.net.objective, self.net.formula, train
-        if formula.from_response:
-            _, formula, rows = LearnedTerms(self.net, objective).learn(train, setting)
-        grid = penalty_grid(linear_problem(formula, objective, rows)[1], self.net.mix)
-        nets = tuple(with_learned_terms(replace(self.net, penalty=p), objective) for p in grid)
-        labels = tuple({"penalty": penalty} for penalty in grid)
-        return Tuned(nets, labels, self.folds, self.rule).fit(train, setting)
+        return choose_and_fit(self.choose, train, setting)
+
+    @property
+    def has_fast_route(self) -> bool:
+        return True
+
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+        return choose_in_splits(self.choose, splits)

@@ -7,17 +7,22 @@ from math import prod
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Matrix, Vector
+from outfold.arrays import Counts, Integers, Matrix, RowIndex, Vector, totals_by
 from outfold.solvers.design import Design, Packed
 from outfold.threads import share_out
+
+FEW_CELLS = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Each row's cell, and for each fit (a row of ``train``) the cells it trains on."""
+    """Each row's cell, and how often each fit (a row of ``train``) trains on each cell.
+
+    That is once or never, except in a bootstrap, whose cells are single rows or groups.
+    """
 
     labels: Integers
-    train: Mask
+    train: Counts
 
     @classmethod
     def whole(cls, size: int) -> "Cells":
@@ -28,6 +33,29 @@ class Cells:
     def count(self) -> int:
         """The number of cells."""
         return int(self.train.shape[1])
+
+    def totals(self, values: Vector) -> Vector:
+        """Return each fit's total of ``values`` over its training rows."""
+        by_cell = totals_by(self.labels, values, self.count)
+        return np.array([by_cell @ times for times in self.train])
+
+    def level_totals(
+        self, codes: Integers, width: int, values: Vector | None, rows: RowIndex = slice(None)
+    ) -> Matrix:
+        """Return each fit's training total at each code; without ``values``, a count of rows.
+
+        Give ``rows`` to count only those.
+        """
+        labels, codes = self.labels[rows], codes[rows]
+        values = None if values is None else values[rows]
+        if self.count * width > max(len(codes), 100_000):
+            weights = (
+                times[labels] if values is None else times[labels] * values for times in self.train
+            )
+            return np.array([totals_by(codes, weight, width) for weight in weights])
+        keys = labels.astype(np.intp) * width + codes
+        by_cell = np.bincount(keys, values, self.count * width).reshape(self.count, width)
+        return np.asarray(self.train @ by_cell.astype(np.float64))
 
     @cached_property
     def _small_labels(self) -> Integers:
@@ -47,15 +75,16 @@ class Cells:
             start = stop
 
 
-def combine(by_cell: Matrix, cells: Mask) -> Matrix:
-    """Return the sum of the marked cells' matrices.
+def combine(by_cell: Matrix, times: Counts) -> Matrix:
+    """Return the sum of the cells' matrices, each taken so many ``times``.
 
     Subtracting the others from the total would lose digits when they hold an outlier.
     """
+    taken = np.repeat(np.arange(len(times)), times)
     if by_cell.size < 20_000:
-        return np.asarray(by_cell[cells].sum(axis=0))
+        return np.asarray(by_cell[taken].sum(axis=0))
     total = np.zeros(by_cell.shape[1:])
-    for cell in np.flatnonzero(cells).tolist():
+    for cell in taken.tolist():
         total += by_cell[cell]
     return total
 
@@ -65,20 +94,28 @@ def work_for_matrices(work: float, shape: tuple[int, ...]) -> float:
     return work if prod(shape) <= 4_000_000 else 0
 
 
+def complete_half(half: Matrix) -> Matrix:
+    """Turn the sums of ``add_half_gram``, in place, into the cross-products."""
+    narrow = half.shape[1] - (len(half) > half.shape[1])
+    half[:narrow, :narrow] += half[:narrow, :narrow].T.copy()
+    half[narrow:, narrow:] *= 2
+    return half
+
+
 def complete_halves(halves: list[Matrix]) -> Matrix:
     """Return the cross-products by cell, from each thread's ``add_half_gram`` sums."""
     total = halves[0]
     for half in halves[1:]:
         total += half
     for matrix in total:
-        matrix += matrix.T.copy()
+        complete_half(matrix)
     return total
 
 
 def cross_products(design: Design, weight: Vector, cells: Cells | None = None) -> Matrix:
     """Return ``X.T @ diag(weight) @ X`` for each cell, from one pass over the rows."""
     by = cells or Cells.whole(design.size)
-    unweighted, shape = bool((weight == 1).all()), (by.count, design.width, design.width)
+    unweighted, shape = bool((weight == 1).all()), (by.count, *design.table_shape)
 
     def add_up(blocks: Iterator[slice]) -> Matrix:
         halves = np.zeros(shape)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Matrix, Rows, Vector
+from outfold.arrays import Integers, Mask, Matrix, RowIndex, Vector
 from outfold.threads import map_threads
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 COMPILED_FROM = 2_000_000
 BLOCK_CELLS = 600_000
 Picked = TypeVar("Picked", Vector, Integers)
-_NO_PLACES, _NO_VALUES = np.empty(0, dtype=np.intp), np.empty((0, 0))
+_NO_COLUMNS, _NO_VALUES = np.empty(0, dtype=np.intp), np.empty((0, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,8 @@ class Design:
     """A model matrix that is never expanded whole. Column 0 is the intercept, if there is one.
 
     ``dense[j] - shift[j]`` is column ``dense_at[j]``: shifting keeps cross-products accurate.
+    If ``ends_long``, the last columns are one factor with so many levels that its block of the
+    cross-products is kept as a diagonal.
     """
 
     size: int
@@ -49,13 +51,14 @@ class Design:
     dense_at: Integers
     shift: Vector
     coded: tuple[Coded, ...] = ()
+    ends_long: bool = False
 
     @classmethod
     def of_columns(cls, columns: Matrix, *, intercept: bool) -> "Design":
         """Return the design whose columns are the rows of ``columns``."""
         count, size = columns.shape
-        places = np.arange(count) + intercept
-        return cls(size, count + intercept, intercept, tuple(columns), places, np.zeros(count))
+        dense_at = np.arange(count) + intercept
+        return cls(size, count + intercept, intercept, tuple(columns), dense_at, np.zeros(count))
 
     @property
     def is_large(self) -> bool:
@@ -65,7 +68,12 @@ class Design:
     @property
     def is_compact(self) -> bool:
         """Whether factors stay as codes when rows are packed."""
-        return bool(self.coded) and self.is_large
+        return self.ends_long or (bool(self.coded) and self.is_large)
+
+    @property
+    def table_shape(self) -> tuple[int, int]:
+        """The shape of the cross-products. A long factor's diagonal is their last column."""
+        return self.width, self.coded[-1].start + 1 if self.ends_long else self.width
 
     @cached_property
     def _stacked(self) -> Matrix | None:
@@ -108,8 +116,8 @@ class Design:
     def reach(self) -> Vector:
         """Return the largest absolute value in each column."""
         reach = np.ones(self.width)
-        for column, place, shift in zip(self.dense, self.dense_at, self.shift, strict=True):
-            reach[place] = max(column.max() - shift, shift - column.min())
+        for column, index, shift in zip(self.dense, self.dense_at, self.shift, strict=True):
+            reach[index] = max(column.max() - shift, shift - column.min())
         for run in self.coded:
             reach[run.span] = 1 if run.values is None else np.abs(run.values).max()
         return reach
@@ -146,24 +154,25 @@ class Design:
 
     def times_by_cell(self, coefficients: Matrix, labels: Integers | None) -> Vector:
         """Return each row of X times the row of ``coefficients`` that its label names."""
-        eta, slopes = np.empty(self.size), np.ascontiguousarray(coefficients[:, self.dense_at].T)
+        eta = np.empty(self.size)
+        dense_part = np.ascontiguousarray(coefficients[:, self.dense_at].T)
         stacked = self._stacked
         reader = self._reader if stacked is None else None
-        used = np.flatnonzero(slopes.any(axis=1)).tolist() if stacked is None else []
+        used = np.flatnonzero(dense_part.any(axis=1)).tolist() if stacked is None else []
 
         def fill(rows: slice) -> None:
-            own, cells = eta[rows], 0 if labels is None else labels[rows].astype(np.intp)
-            own[:] = coefficients[cells, 0] if self.intercept else 0
+            total, cells = eta[rows], 0 if labels is None else labels[rows].astype(np.intp)
+            total[:] = coefficients[cells, 0] if self.intercept else 0
             if stacked is not None:
-                own += (slopes.T @ stacked)[cells, np.arange(self.size)]
+                total += (dense_part.T @ stacked)[cells, np.arange(self.size)]
             if reader is not None:
-                reader.add_times(rows.start, slopes, cells, own)
+                reader.add_times(rows.start, dense_part, cells, total)
             for j in used if reader is None else ():
-                own += (self.dense[j][rows] - self.shift[j]) * slopes[j][cells]
+                total += (self.dense[j][rows] - self.shift[j]) * dense_part[j][cells]
             for run in self.coded:
                 at = run.codes[rows] if labels is None else cells * run.width + run.codes[rows]
                 effect = coefficients[:, run.span].take(at)
-                own += effect if run.values is None else effect * run.values[rows]
+                total += effect if run.values is None else effect * run.values[rows]
 
         map_threads(
             fill,
@@ -185,7 +194,7 @@ class Design:
             if levels[run.span].any() and (rows := levels[run.span][run.codes]).any():
                 yield run, rows
 
-    def expand(self, rows: Rows = slice(None), order: Integers | None = None) -> Matrix:
+    def expand(self, rows: RowIndex = slice(None), order: Integers | None = None) -> Matrix:
         """Return ``X[rows][order].T`` with a dummy column for every level."""
         size = self._count(rows)
         matrix = np.zeros((self.width, size)) if self.coded else np.empty((self.width, size))
@@ -196,7 +205,7 @@ class Design:
             matrix[columns, np.arange(size)] = values
         return matrix
 
-    def pack(self, rows: Rows, order: Integers | None = None) -> "Packed":
+    def pack(self, rows: RowIndex, order: Integers | None = None) -> "Packed":
         """Return the given rows, permuted by any ``order``, laid out for fast products."""
         size = self._count(rows)
         if not self.is_compact:
@@ -205,7 +214,9 @@ class Design:
         self._write_dense(dense, np.arange(len(self.dense)) + self.intercept, rows, order)
         return Packed(self.width, dense, self.numeric_columns, *self.pack_factors(rows, order))
 
-    def pack_factors(self, rows: Rows, order: Integers | None = None) -> tuple[Integers, Matrix]:
+    def pack_factors(
+        self, rows: RowIndex, order: Integers | None = None
+    ) -> tuple[Integers, Matrix]:
         """Return each factor's column for each row, and the values of those that have any."""
         runs, size = sorted(self.coded, key=lambda run: run.values is None), self._count(rows)
         codes = np.empty((len(runs), size), dtype=np.uint16 if self.width < 2**16 else np.uint32)
@@ -215,26 +226,26 @@ class Design:
         values = [_pick(run.values, rows, order) for run in runs if run.values is not None]
         return codes, np.array(values, dtype=np.float64).reshape(len(values), size)
 
-    def _count(self, rows: Rows) -> int:
+    def _count(self, rows: RowIndex) -> int:
         return len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
 
     def _write_dense(
-        self, out: Matrix, places: Integers, rows: Rows, order: Integers | None
+        self, out: Matrix, columns: Integers, rows: RowIndex, order: Integers | None
     ) -> None:
         if self.intercept:
             out[0] = 1
         if self._stacked is not None:
-            out[places] = (
+            out[columns] = (
                 self._stacked[:, rows] if order is None else self._stacked[:, rows][:, order]
             )
         elif isinstance(rows, slice) and self._reader is not None:
-            self._reader.write(rows.start or 0, order, places, out)
+            self._reader.write(rows.start or 0, order, columns, out)
         else:
-            for column, place, shift in zip(self.dense, places, self.shift, strict=True):
-                np.subtract(_pick(column, rows, order), shift, out=out[place])
+            for column, index, shift in zip(self.dense, columns, self.shift, strict=True):
+                np.subtract(_pick(column, rows, order), shift, out=out[index])
 
 
-def _pick(column: Picked, rows: Rows, order: Integers | None) -> Picked:
+def _pick(column: Picked, rows: RowIndex, order: Integers | None) -> Picked:
     return column[rows] if order is None else column[rows].take(order)
 
 
@@ -244,7 +255,7 @@ class Packed:
 
     width: int
     dense: Matrix
-    dense_at: Integers = field(default_factory=lambda: _NO_PLACES)
+    dense_at: Integers = field(default_factory=lambda: _NO_COLUMNS)
     codes: Integers | None = None
     values: Matrix = field(default_factory=lambda: _NO_VALUES)
 
@@ -275,6 +286,17 @@ class Packed:
         out[:, self.dense_at] = scores @ self.dense.T
         add_projection(self.codes, self.values, np.ascontiguousarray(scores), out)
         return out
+
+    def quadratic_forms(self, table: Matrix) -> Vector:
+        """Return ``x @ V @ x`` for each row, given V in the shape of the cross-products."""
+        if self.codes is None:
+            return np.asarray(np.einsum("pn,pn->n", table @ self.dense, self.dense))
+        from outfold.solvers.factor_kernels import add_quadratic_forms
+
+        among_dense = table[self.dense_at[:, None], self.dense_at]
+        forms: Vector = np.einsum("pn,pn->n", among_dense @ self.dense, self.dense)
+        add_quadratic_forms(self.codes, self.values, self.dense, self.dense_at, table, forms)
+        return forms
 
     def add_half_gram(self, weight: Vector | None, out: Matrix) -> None:
         """Add to ``out`` a matrix that, plus its transpose, is ``X.T @ diag(weight) @ X``."""

@@ -47,15 +47,36 @@ def add_factor_products(
     """Add each factor's products with the ``weighted`` dense columns and the earlier factors.
 
     Its products with itself are halved, so ``out`` plus its transpose gains the cross-products.
+    A long factor comes last, and its diagonal goes to the last column of ``out``.
     """
+    last = np.uint64(out.shape[1] - 1)
     for first in range(len(codes)):
         for row in range(codes.shape[1]):
             value = values[first, row] if first < len(values) else 1.0
             column = codes[first, row]
             for j in range(len(weighted)):
                 out[column, np.uint64(dense_at[j])] += value * weighted[j, row]
-            own = value * weight[row]
-            out[column, column] += 0.5 * value * own
+            weighted_value = value * weight[row]
+            out[column, min(np.uint64(column), last)] += 0.5 * value * weighted_value
             for second in range(first):
                 other = values[second, row] if second < len(values) else 1.0
-                out[column, codes[second, row]] += own * other
+                out[column, codes[second, row]] += weighted_value * other
+
+
+@kernel
+def add_quadratic_forms(
+    codes: Integers, values: Matrix, dense: Matrix, dense_at: Integers, table: Matrix, out: Vector
+) -> None:
+    """Add to each row's ``x @ V @ x`` the products that involve a factor."""
+    last = np.uint64(table.shape[1] - 1)
+    for first in range(len(codes)):
+        for row in range(codes.shape[1]):
+            value = values[first, row] if first < len(values) else 1.0
+            column = codes[first, row]
+            crossed = 0.5 * value * table[column, min(np.uint64(column), last)]
+            for j in range(len(dense)):
+                crossed += table[column, np.uint64(dense_at[j])] * dense[j, row]
+            for second in range(first):
+                other = values[second, row] if second < len(values) else 1.0
+                crossed += other * table[column, codes[second, row]]
+            out[row] += 2 * value * crossed

@@ -7,13 +7,14 @@ from scipy.special import xlog1py, xlogy
 
 from outfold.arrays import Mask, Vector
 from outfold.errors import ModelError, suggest
+from outfold.stored import Stored
 
 _POWERS = {"gaussian": 0.0, "poisson": 1.0, "gamma": 2.0, "inverse_gaussian": 3.0}
 FAMILIES = (*_POWERS, "binomial", "tweedie", "negative_binomial")
 
 
 @dataclass(frozen=True)
-class Family:
+class Family(Stored):
     """A family, by name. ``parameter`` is Tweedie's power or the negative binomial's theta."""
 
     name: str = "gaussian"

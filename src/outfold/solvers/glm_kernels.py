@@ -1,24 +1,26 @@
 """One compiled pass over the rows that gives every fit's deviance and score.
 
-It covers the log link with a power variance, and the logit link. Coefficients and scores have a
+It covers the logit link, and the log link with a power or negative binomial variance.
+ Coefficients and scores have a
 row for each column of the design, and a lane for each fit.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numba
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Matrix, Vector
-from outfold.solvers.cells import Cells
+from outfold.arrays import Counts, Integers, Matrix, Vector
+from outfold.solvers.cells import FEW_CELLS, Cells
 from outfold.solvers.column_kernels import ColumnReader, doubles_at
 from outfold.solvers.compiled import ordered_kernel
 from outfold.solvers.design import Design
 from outfold.solvers.lanes import from_exponent, load, store
+from outfold.solvers.objective import Objective
 
-LOGIT = -1.0  # In place of a power.
+LOGIT, NEGATIVE_BINOMIAL = -1.0, -2.0  # In place of a power.
 _STAGE = 64  # Rows go through each short loop together, so that their latencies overlap.
 _ROUNDER = 1.5 * 2**52 + 1023  # Adding it leaves a whole number, biased, in the low bits.
 _C = tuple(1 / math.factorial(power) for power in range(13))
@@ -64,21 +66,25 @@ def _logistic(eta: Vector, softplus: Vector, event: Vector, other: Vector) -> No
 
 
 @ordered_kernel
-def _add_slopes(
+def _add_scores(
     like: Any,
     columns: tuple[Integers, Vector, Integers, Integers, Matrix],
     rows: tuple[Vector, Vector, Vector, Integers],
     block: tuple[int, int],
     power: float,
-    fits: tuple[Matrix, Matrix, Matrix, Matrix],
+    fits: tuple[Matrix, Matrix, Matrix, Matrix, Matrix],
 ) -> None:
-    """Add the weighted ``Objective.terms`` to ``half``, and training scores to ``score``."""
+    """Add the weighted ``Objective.terms`` to ``half``, and training scores to ``score``.
+
+    ``labels`` has the cell of each row in the block. ``thetas`` has two rows: theta and its log.
+    """
     addresses, shift, dense_at, codes, values = columns
     y, weight, offset, labels = rows
-    coefficients, trains, half, score = fits
+    coefficients, thetas, trains, half, score = fits
     buffers, dense = np.zeros((4, _STAGE * len(like))), np.ones((len(dense_at), _STAGE))
     eta, first, second, third = buffers[0], buffers[1], buffers[2], buffers[3]
-    zero, intercept = load(eta, 0, like), len(dense_at) - len(addresses)
+    theta, base = load(thetas, 0, like), load(eta, 0, like) - load(thetas, 1, like)
+    intercept = len(dense_at) - len(addresses)
     plain = range(np.uint64(len(values)), np.uint64(len(codes)))
     for start in range(np.uint64(block[0]), np.uint64(block[1]), np.uint64(_STAGE)):
         stage = range(np.uint64(0), min(np.uint64(_STAGE), np.uint64(block[1]) - start))
@@ -87,16 +93,18 @@ def _add_slopes(
             for i in stage:
                 dense[np.uint64(j + intercept), i] = column[start + i] - centre
         for i in stage:
-            own = zero + (offset[start + i] if len(offset) else 0.0)
+            linear = base + (offset[start + i] if len(offset) else 0.0)
             for j in range(len(dense)):
-                own = own + load(coefficients, dense_at[j], like) * dense[j, i]
+                linear = linear + load(coefficients, dense_at[j], like) * dense[j, i]
             for j in range(len(values)):
-                own = own + load(coefficients, codes[j, start + i], like) * values[j, start + i]
+                linear = (
+                    linear + load(coefficients, codes[j, start + i], like) * values[j, start + i]
+                )
             for k in plain:
-                own = own + load(coefficients, codes[k, start + i], like)
-            store(eta, i, own)
+                linear = linear + load(coefficients, codes[k, start + i], like)
+            store(eta, i, linear)
 
-        if power == LOGIT:
+        if power < 0:
             _logistic(eta, first, second, third)
         elif power == 1:
             exponentials(eta, 1.0, first)
@@ -104,68 +112,85 @@ def _add_slopes(
             exponentials(eta, 1 - power, first)
             exponentials(eta, 2 - power, second)
         for i in stage:
-            own, one, observed = load(eta, i, like), load(first, i, like), y[start + i]
+            linear, one, observed = load(eta, i, like), load(first, i, like), y[start + i]
             if power == 1:
-                term, slope = one - own * observed, observed - one
+                term, residual = one - linear * observed, observed - one
             elif power == LOGIT:
-                term = one - own * observed
-                slope = load(third, i, like) * observed - load(second, i, like) * (1 - observed)
+                term = one - linear * observed
+                residual = load(third, i, like) * observed - load(second, i, like) * (1 - observed)
+            elif power == NEGATIVE_BINOMIAL:
+                term = one * (theta + observed) - linear * observed
+                residual = load(third, i, like) * observed - load(second, i, like) * theta
             else:
                 expected = load(second, i, like)
-                rest = own if power == 2 else expected * (1 / (2 - power))
-                term, slope = one * (observed / (power - 1)) + rest, one * observed - expected
-            cell, w = labels[start + i], weight[start + i]
+                rest = linear if power == 2 else expected * (1 / (2 - power))
+                term, residual = one * (observed / (power - 1)) + rest, one * observed - expected
+            cell, w = labels[start + i - np.uint64(block[0])], weight[start + i]
             store(half, cell, load(half, cell, like) + term * w)
-            store(eta, i, slope * (load(trains, cell, like) * w))
+            store(eta, i, residual * (load(trains, cell, like) * w))
 
         for j in range(len(dense)):
-            own = load(score, dense_at[j], like)
+            total = load(score, dense_at[j], like)
             for i in stage:
-                own = own + load(eta, i, like) * dense[j, i]
-            store(score, dense_at[j], own)
+                total = total + load(eta, i, like) * dense[j, i]
+            store(score, dense_at[j], total)
         for i in stage:
-            slope = load(eta, i, like)
+            residual = load(eta, i, like)
             for j in range(len(values)):
                 at = codes[j, start + i]
-                store(score, at, load(score, at, like) + slope * values[j, start + i])
+                store(score, at, load(score, at, like) + residual * values[j, start + i])
             for k in plain:
                 at = codes[k, start + i]
-                store(score, at, load(score, at, like) + slope)
+                store(score, at, load(score, at, like) + residual)
 
 
-class CompiledSlopes:
-    """The rows as the kernel takes them. Without a variance ``power``, the link is the logit."""
+class CompiledScores:
+    """The rows as the kernel takes them."""
 
-    def __init__(
-        self,
-        design: Design,
-        y: Vector,
-        weight: Vector,
-        offset: Vector | None,
-        cells: Cells,
-        power: float | None,
-    ) -> None:
-        self._reader, self._power = ColumnReader(design.dense, design.shift), power or LOGIT
-        addresses, places = self._reader.addresses(0, design.size), design.numeric_columns
-        self._columns = addresses, design.shift, places, *design.pack_factors(slice(None))
-        vectors = y, weight, np.empty(0) if offset is None else offset
+    def __init__(self, design: Design, y: Vector, weight: Vector, offset: Vector | None) -> None:
+        self._reader = ColumnReader(design.dense, design.shift)
+        addresses = self._reader.addresses(0, design.size)
+        self._columns = (
+            addresses,
+            design.shift,
+            design.numeric_columns,
+            *design.pack_factors(slice(None)),
+        )
         # One kind of array for each argument means one compilation.
-        labels = cells.labels.astype(np.uint16, copy=False)
-        self._rows: Any = *(_read_only(own) for own in vectors), labels
+        self._rows = [
+            _read_only(one) for one in (y, weight, np.empty(0) if offset is None else offset)
+        ]
 
     def add_up(
-        self, blocks: Iterator[slice], coefficients: Matrix, train: Mask
+        self, blocks: Iterator[slice], points: Matrix, cells: Cells, objectives: Sequence[Objective]
     ) -> tuple[Matrix, Matrix]:
-        """Return each fit's terms by cell, and its score on the cells it trains on."""
-        count = len(coefficients)
+        """Return each fit's terms by cell, and its score on its training rows.
+
+        If the cells are many, each fit's terms are one total over its training rows.
+        """
+        count, is_binomial = len(points), objectives[0].log_theta is None
         lanes = min(-(-count // 4) * 4, 12)  # Each width is compiled once.
-        coefficients, trains = (_by_lane(own, lanes) for own in (coefficients, train))
-        halves, scores = np.zeros(trains.shape), np.zeros(coefficients.shape)
+        power = objectives[0].log_power or (LOGIT if is_binomial else NEGATIVE_BINOMIAL)
+        logs = np.array([objective.log_theta or 0.0 for objective in objectives])
+        points = _by_lane(points, lanes)
+        thetas = _by_lane(np.column_stack([np.exp(logs), logs]), lanes)
+        few, scores = cells.count <= FEW_CELLS, np.zeros(points.shape)
+        trains = _by_lane(cells.train if few else cells.train[:, :1], lanes)
+        halves = totals = np.zeros(trains.shape)
         for block in blocks:
-            span = block.start, block.stop
-            for fits in zip(coefficients, trains, halves, scores, strict=True):
-                _add_slopes((0,) * lanes, self._columns, self._rows, span, self._power, fits)
-        return np.hstack(list(halves)).T[:count], np.hstack(list(scores)).T[:count]
+            labels = cells.labels[block]
+            if not few:  # Each row of the block serves as a cell.
+                trains = _by_lane(cells.train.take(labels, axis=1), lanes)
+                labels = np.arange(len(labels))
+                halves = np.zeros(trains.shape)
+            rows: Any = *self._rows, labels.astype(np.uint16)
+            for fits in zip(points, thetas, trains, halves, scores, strict=True):
+                _add_scores(
+                    (0,) * lanes, self._columns, rows, (block.start, block.stop), power, fits
+                )
+            if not few:
+                totals[:, 0] += np.einsum("gnl,gnl->gl", halves, trains)
+        return np.hstack(list(totals)).T[:count], np.hstack(list(scores)).T[:count]
 
 
 def _read_only(values: Vector) -> Vector:
@@ -174,8 +199,10 @@ def _read_only(values: Vector) -> Vector:
     return view
 
 
-def _by_lane(by_fit: Matrix | Mask, lanes: int) -> Matrix:
+def _by_lane(by_fit: Matrix | Counts, lanes: int) -> Matrix:
     """Return a matrix for each group of fits, with a column for each fit and zeros beyond."""
-    padded = np.zeros((-(-len(by_fit) // lanes) * lanes, by_fit.shape[1]))
-    padded[: len(by_fit)] = by_fit
-    return padded.reshape(-1, lanes, by_fit.shape[1]).transpose(0, 2, 1).copy()
+    groups = np.zeros((-(-len(by_fit) // lanes), by_fit.shape[1], lanes))
+    for group, start in zip(groups, range(0, len(by_fit), lanes), strict=True):
+        members = by_fit[start : start + lanes]
+        group[:, : len(members)] = members.T
+    return groups

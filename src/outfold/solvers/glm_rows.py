@@ -1,149 +1,328 @@
 """The passes over the rows that Newton's method needs, for many fits at once."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from math import prod
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Matrix, Vector, totals_by
-from outfold.solvers.cells import Cells, complete_halves, work_for_matrices
-from outfold.solvers.design import Design, Packed
-from outfold.solvers.merging import merge_small_factors
+from outfold.arrays import Counts, Integers, Matrix, Vector, totals_by
+from outfold.solvers.bordered import Gram, as_matrix
+from outfold.solvers.cells import (
+    FEW_CELLS,
+    Cells,
+    combine,
+    complete_half,
+    cross_products,
+    work_for_matrices,
+)
+from outfold.solvers.column_map import ColumnMap
+from outfold.solvers.design import Packed
 from outfold.solvers.objective import Objective
-from outfold.threads import share_out
+from outfold.solvers.problem import Problem
+from outfold.threads import map_threads, share_out
 
 if TYPE_CHECKING:
-    from outfold.solvers.glm_kernels import CompiledSlopes
+    from outfold.solvers.glm_kernels import CompiledScores
+
+
+Result = TypeVar("Result")
+
+_MOST_ENTRIES_BY_CELL = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    """One fit among those that share passes, at some ``coefficients`` of its own columns.
+
+    ``train`` says how often it trains on each cell. Its training rows have a total ``weight`` and
+    a response of typical ``size``, and ``reach`` is each column's largest absolute value.
+    """
+
+    train: Counts
+    columns: ColumnMap
+    objective: Objective
+    weight: float
+    size: float
+    reach: Vector
+    coefficients: Vector
+
+    def at(self, coefficients: Vector) -> "Lane":
+        """Return the fit at other coefficients."""
+        return Lane(
+            self.train,
+            self.columns,
+            self.objective,
+            self.weight,
+            self.size,
+            self.reach,
+            coefficients,
+        )
+
+    @classmethod
+    def of(
+        cls,
+        train: Counts,
+        columns: ColumnMap,
+        objective: Objective,
+        weight: float,
+        size: float,
+        reach: Vector,
+        coefficients: Vector,
+    ) -> "Lane":
+        """Return the fit, with ``reach`` relative to the linear predictor if that has units."""
+        size, link = abs(size) or 1.0, objective.link
+        reach = reach if link.unitless else reach / link.predictor(np.array(size))
+        return cls(train, columns, objective, weight, size, reach, coefficients)
+
+    def largest_move(self, step: Vector) -> float:
+        """Return a bound on how far the step moves any row. A row has one level of each factor."""
+        return float(np.maximum.reduceat(np.abs(step) * self.reach, self.columns.design.runs).sum())
+
+    @property
+    def point(self) -> Vector:
+        """The coefficients of the shared columns."""
+        return self.columns.lift(self.coefficients)
 
 
 class GlmSums(Protocol):
-    """Sums over rows, by cell. They add up across machines as well as across threads."""
+    """Sums over the rows, which add up across machines as well as across threads."""
 
-    objective: Objective
-    cell_weight: Vector
-    """Each cell's total weight."""
-    cell_response: Vector
-    """Each cell's weighted total response."""
-    reach: Vector
-    """The largest absolute value in each column."""
-    runs: Integers
-    """``Design.runs``."""
+    def scores(
+        self, points: Matrix, train: Counts, objectives: Sequence[Objective]
+    ) -> tuple[Matrix, Matrix]:
+        """Return each fit's half deviance by cell, (fits, cells), and its score, (fits, q).
 
-    def slopes(self, coefficients: Matrix, train: Mask) -> tuple[Matrix, Matrix]:
-        """Return each fit's half deviance by cell, and its score on the cells it trains on."""
+        If the cells are many, the half deviance is one total over the fit's training rows. It
+        is right only up to a constant for an objective that is not the sums' own.
+        """
 
-    def hessians(self, coefficients: Vector, cells: Mask | None, *, expected: bool) -> Matrix:
-        """Return the Hessian of each cell or, if ``cells`` are given, a stack of just their sum."""
+    def hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
+        """Return the Hessian of each fit's half deviance, in its own columns."""
 
+    def near_hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
+        """Return ``hessians``, but all at the last fit's predictions if one pass can then serve."""
 
-class _Piece(NamedTuple):
-    cell: int
-    columns: Packed
-    y: Vector
-    weight: Vector
-    offset: Vector | float
+    def curvature_drifts(
+        self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool
+    ) -> list[Vector]:
+        """Return, for each fit, the gradient of ``trace(V @ hessian)`` in its coefficients.
 
-    def predictor(self, coefficients: Matrix) -> Matrix:
-        eta = self.columns.times(coefficients)
-        eta += self.offset
-        return eta
+        That is X'(w' * diag(X V X')), where w' is the derivative of a row's curvature.
+        """
 
 
 class GlmRows:
     """``GlmSums`` for rows in memory. A large design is read where it lies, and never copied."""
 
-    def __init__(
-        self,
-        design: Design,
-        y: Vector,
-        weight: Vector,
-        offset: Vector | None,
-        objective: Objective,
-        cells: Cells,
-    ) -> None:
-        self.objective, self.runs, self.reach = objective, design.runs, design.reach()
-        self._is_large, self._work = design.is_large, design.size * design.row_cost
-        self._design, self._mapping = merge_small_factors(design)
-        self._y, self._weight, self._offset, self._cells = y, weight, offset, cells
-        self._blocks = self._design.blocks(most=32_000)
-        self._kept: dict[int, list[_Piece]] = {}
-        totals = np.sum(share_out(self._totals, self._blocks, self._work), axis=0)
-        self.cell_weight, self.cell_response, self._constant = totals
-
-    def _totals(self, blocks: Iterator[slice]) -> Matrix:
-        totals = np.zeros((3, self._cells.count))
-        for block in blocks:
-            labels, y, w = (
-                self._cells.labels[block].astype(np.intp),
-                self._y[block],
-                self._weight[block],
-            )
-            parts = w, w * y, w * self.objective.constant(y)
-            totals += [totals_by(labels, part, self._cells.count) for part in parts]
-        return totals
-
-    def _piece(self, cell: int, rows: Integers | slice, columns: Packed) -> _Piece:
-        offset = 0.0 if self._offset is None else self._offset[rows]
-        return _Piece(cell, columns, self._y[rows], self._weight[rows], offset)
-
-    def _pieces(self, blocks: Iterator[slice], cells: Mask | None = None) -> Iterator[_Piece]:
-        """Yield the blocks' rows by cell, of all cells or of those marked."""
-        for block in blocks:
-            if (pieces := self._kept.get(block.start)) is None:
-                pieces = [self._piece(*own) for own in self._cells.pieces(self._design, block)]
-                if not self._is_large:
-                    self._kept[block.start] = pieces
-            yield from (piece for piece in pieces if cells is None or cells[piece.cell])
+    def __init__(self, problem: Problem, labels: Integers, cell_count: int) -> None:
+        self.problem, self.labels, self._cell_count = problem, labels, cell_count
+        design = problem.design
+        self._blocks, self._work = design.blocks(most=32_000), design.size * design.row_cost
+        self._kept: dict[int, Packed] = {}
 
     @cached_property
-    def _compiled(self) -> "CompiledSlopes | None":
-        logit, power = self.objective.link.name == "logit", self.objective.log_power
-        if not self._is_large or not (logit or (power or 0) >= 1):
-            return None
-        from outfold.solvers.glm_kernels import CompiledSlopes
-
-        return CompiledSlopes(self._design, self._y, self._weight, self._offset, self._cells, power)
-
-    def slopes(self, coefficients: Matrix, train: Mask) -> tuple[Matrix, Matrix]:
-        """Return each fit's half deviance by cell, and its score on the cells it trains on."""
-        mapping, compiled = self._mapping, self._compiled
-        mapped = coefficients if mapping is None else coefficients @ mapping.T
-
-        def add_up(blocks: Iterator[slice]) -> tuple[Matrix, Matrix]:
-            if compiled is not None:
-                return compiled.add_up(blocks, mapped, train)
-            halves, scores = np.zeros(train.shape), np.zeros(mapped.shape)
-            for piece in self._pieces(blocks):
-                terms, own = self.objective.terms(piece.y, piece.predictor(mapped))
-                halves[:, piece.cell] += terms @ piece.weight
-                own *= piece.weight
-                np.add(scores, piece.columns.project(own), scores, where=train[:, [piece.cell]])
-            return halves, scores
-
-        shares = share_out(add_up, self._blocks, self._work * len(coefficients))
-        with np.errstate(invalid="ignore", over="ignore"):
-            halves, scores = (sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
-            return halves + self._constant, scores if mapping is None else scores @ mapping
-
-    def hessians(self, coefficients: Vector, cells: Mask | None, *, expected: bool) -> Matrix:
-        """Return the Hessian of each cell or, if ``cells`` are given, a stack of just their sum."""
-        mapping, design = self._mapping, self._design
-        mapped = coefficients if mapping is None else mapping @ coefficients
-        shape = (self._cells.count if cells is None else 1, design.width, design.width)
-        unsorted = self._is_large and cells is not None and cells.all()
+    def cell_totals(self) -> Matrix:
+        """Each cell's weight, weighted response and ``Objective.constant``, as three rows."""
+        problem = self.problem
 
         def add_up(blocks: Iterator[slice]) -> Matrix:
-            halves = np.zeros(shape)
-            whole_blocks = (self._piece(0, block, design.pack(block)) for block in blocks)
-            for piece in whole_blocks if unsorted else self._pieces(blocks, cells):
-                eta = piece.predictor(mapped[None])[0]
-                weight = piece.weight * self.objective.curvature(piece.y, eta, expected=expected)
-                piece.columns.add_half_gram(weight, halves[piece.cell if cells is None else 0])
-            return halves
+            totals = np.zeros((3, self._cell_count))
+            for block in blocks:
+                labels = self.labels[block].astype(np.intp)
+                y = problem.y[block]
+                weight = problem.weight[block]
+                parts = weight, weight * y, weight * problem.objective.constant(y)
+                totals += [totals_by(labels, part, self._cell_count) for part in parts]
+            return totals
 
+        return np.asarray(sum(share_out(add_up, self._blocks, self._work)))
+
+    def _packed(self, block: slice) -> Packed:
+        if (packed := self._kept.get(block.start)) is None:
+            packed = self.problem.design.pack(block)
+            if not self.problem.design.is_large:
+                self._kept[block.start] = packed
+        return packed
+
+    @cached_property
+    def _compiled(self) -> "CompiledScores":
+        from outfold.solvers.glm_kernels import CompiledScores
+
+        problem = self.problem
+        runs = (*problem.design.coded, *problem.offset_runs)
+        width = max((run.span.stop for run in problem.offset_runs), default=problem.design.width)
+        design = replace(problem.design, width=width, coded=runs)
+        return CompiledScores(design, problem.y, problem.weight, problem.offset)
+
+    def scores(
+        self, points: Matrix, train: Counts, objectives: Sequence[Objective]
+    ) -> tuple[Matrix, Matrix]:
+        """Return ``GlmSums.scores``."""
+        first, cells = objectives[0], Cells(self.labels, train)
+        has_kernel = (
+            first.link.name == "logit" or (first.log_power or 0) >= 1 or first.log_theta is not None
+        )
+        add_up = (
+            self._compiled.add_up
+            if has_kernel and self.problem.design.is_large
+            else self._add_scores
+        )
+        shares = share_out(
+            lambda blocks: add_up(blocks, points, cells, objectives),
+            self._blocks,
+            self._work * len(points),
+        )
+        constant = self.cell_totals[2]
         with np.errstate(invalid="ignore", over="ignore"):
-            shares = share_out(add_up, self._blocks, work_for_matrices(self._work, shape))
-            if mapping is not None:
-                shares = [mapping.T @ sum(shares[1:], shares[0]) @ mapping]
-            return complete_halves(shares)
+            halves, scores = (sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
+            scores = scores[:, : self.problem.design.width]
+            if self._cell_count > FEW_CELLS:
+                return halves + np.array([[constant @ times] for times in train]), scores
+            return halves + constant, scores
+
+    def _add_scores(
+        self, blocks: Iterator[slice], points: Matrix, cells: Cells, objectives: Sequence[Objective]
+    ) -> tuple[Matrix, Matrix]:
+        problem, few = self.problem, cells.count <= FEW_CELLS
+        halves = np.zeros((len(points), cells.count if few else 1))
+        scores = np.zeros((len(points), problem.design.width))
+        for block in blocks:
+            packed, y, labels = self._packed(block), problem.y[block], cells.labels[block]
+            eta = problem.predictors(points, block, packed)
+            if all(objective is objectives[0] for objective in objectives):
+                terms, residuals = objectives[0].terms(y, eta)
+            else:
+                pairs = [one.terms(y, line) for one, line in zip(objectives, eta, strict=True)]
+                terms, residuals = np.array(pairs).transpose(1, 0, 2)
+            weights = cells.train.take(labels, axis=1) * problem.weight[block]
+            # A row that a fit leaves out may be impossible under it.
+            scores += packed.project(np.where(weights > 0, residuals * weights, 0))
+            if few:
+                keys = labels + np.arange(0, halves.size, cells.count)[:, None]
+                by_key = np.bincount(
+                    keys.ravel(), (terms * problem.weight[block]).ravel(), halves.size
+                )
+                halves += by_key.reshape(halves.shape)
+            else:
+                halves[:, 0] += np.where(weights > 0, terms * weights, 0).sum(axis=1)
+        return halves, scores
+
+    def training_blocks(
+        self, lane: Lane, blocks: Iterable[slice] | None = None
+    ) -> Iterator[tuple[slice, Packed, Vector, Vector]]:
+        """Yield each block with its columns, and the fit's linear predictor and weights."""
+        point = lane.point[None]
+        for block in self._blocks if blocks is None else blocks:
+            packed, weight = self._packed(block), self.problem.weight[block]
+            eta = self.problem.predictors(point, block, packed)[0]
+            yield block, packed, eta, weight * lane.train.take(self.labels[block])
+
+    def for_each(self, function: Callable[[int], Result], count: int) -> list[Result]:
+        """Return ``function`` of each of so many fits, which take a pass each."""
+        return map_threads(function, range(count), count * self._work)
+
+    def weighted_gram(
+        self, lane: Lane, weigh: Callable[[slice, Packed, Vector, Vector], Vector]
+    ) -> Gram:
+        """Return ``X.T @ diag(w) @ X``, where ``weigh`` gives w from ``training_blocks``' items."""
+        design, matrix = self.problem.design, lane.columns.matrix
+        # Dummy columns are multiplied out faster in the fit's few columns than in the shared ones.
+        mapped_first = matrix is not None and not design.is_compact
+        shape = (lane.columns.design.width,) * 2 if mapped_first else design.table_shape
+
+        def add_up(blocks: Iterator[slice]) -> Matrix:
+            half = np.zeros(shape)
+            for block, packed, eta, weight in self.training_blocks(lane, blocks):
+                weights = np.where(weight > 0, weigh(block, packed, eta, weight), 0)
+                if mapped_first and matrix is not None:
+                    packed = Packed(len(half), matrix.T @ packed.dense)
+                packed.add_half_gram(weights, half)
+            return half
+
+        halves = share_out(add_up, self._blocks, work_for_matrices(self._work, shape))
+        with np.errstate(invalid="ignore", over="ignore"):
+            table = complete_half(sum(halves[1:], halves[0]))
+            return table if mapped_first else lane.columns.gram(table)
+
+    def hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
+        """Return ``GlmSums.hessians``."""
+
+        def of_lane(at: int) -> Gram:
+            curvature = partial(lanes[at].objective.curvature, expected=expected)
+            y = self.problem.y
+            return self.weighted_gram(
+                lanes[at], lambda block, _, eta, weight: weight * curvature(y[block], eta)
+            )
+
+        return self.for_each(of_lane, len(lanes))
+
+    def sums_by_cell(self, fits: int) -> bool:
+        """Return whether cross-products by cell are the quickest way to those of so many fits."""
+        entries = self._cell_count * prod(self.problem.design.table_shape)
+        return fits > 1 and self._cell_count <= FEW_CELLS and entries <= _MOST_ENTRIES_BY_CELL
+
+    def near_hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
+        """Return ``GlmSums.near_hessians``."""
+        if not self.sums_by_cell(len(lanes)):
+            return self.hessians(lanes, expected=expected)
+        problem, last, weight = self.problem, lanes[-1], np.empty(len(self.labels))
+
+        def weigh(blocks: Iterator[slice]) -> None:
+            for block, _, eta, _ in self.training_blocks(last, blocks):
+                curvature = last.objective.curvature(problem.y[block], eta, expected=expected)
+                np.multiply(problem.weight[block], curvature, out=weight[block])
+
+        share_out(weigh, self._blocks, self._work)
+        return self._from_cells(lanes, weight)
+
+    def grams(self, lanes: Sequence[Lane]) -> list[Gram]:
+        """Return each fit's ``X.T @ diag(weight) @ X``."""
+        if self.sums_by_cell(len(lanes)):
+            return self._from_cells(lanes, self.problem.weight)
+        return self.for_each(
+            lambda at: self.weighted_gram(lanes[at], lambda *block: block[-1]), len(lanes)
+        )
+
+    def _from_cells(self, lanes: Sequence[Lane], weight: Vector) -> list[Gram]:
+        cells = Cells(self.labels, np.array([lane.train for lane in lanes]))
+        with np.errstate(invalid="ignore", over="ignore"):
+            tables, columns = cross_products(self.problem.design, weight, cells), lanes[0].columns
+            if columns.long is None and all(lane.columns is columns for lane in lanes):
+                mapped = as_matrix(columns.gram(tables))
+                return [combine(mapped, lane.train) for lane in lanes]
+            return map_threads(
+                lambda lane: lane.columns.gram(combine(tables, lane.train)),
+                lanes,
+                tables.size * len(lanes),
+            )
+
+    def curvature_drifts(
+        self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool
+    ) -> list[Vector]:
+        """Return ``GlmSums.curvature_drifts``."""
+
+        def of_lane(at: int) -> Vector:
+            lane, drift = lanes[at], np.zeros(self.problem.design.width)
+            leverages = self.leverages(lane.columns, inverses[at])
+            for block, packed, eta, weight in self.training_blocks(lane):
+                change = lane.objective.curvature_derivative(
+                    self.problem.y[block], eta, expected=expected
+                )
+                drift += packed.project(
+                    np.where(weight > 0, weight * change * leverages(packed), 0)[None]
+                )[0]
+            return lane.columns.lower(drift)
+
+        return self.for_each(of_lane, len(lanes))
+
+    def leverages(
+        self, columns: ColumnMap, inverse: tuple[Vector, Matrix]
+    ) -> Callable[[Packed], Vector]:
+        """Return the function that gives ``x @ V @ x`` for a block, given ``Cholesky.inverse``."""
+        if self.problem.design.is_compact:
+            return partial(Packed.quadratic_forms, table=columns.inverse_table(*inverse))
+        white = columns.combination(inverse[1].T).T
+        return lambda packed: np.square(packed.times(white)).sum(axis=0)

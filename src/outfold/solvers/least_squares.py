@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.arrays import Mask, Matrix, Vector
-from outfold.solvers.cells import Cells, combine, cross_products, project
+from outfold.arrays import Matrix, Vector
+from outfold.solvers.cells import cross_products, project
+from outfold.solvers.cholesky import Cholesky
+from outfold.solvers.column_map import ColumnMap
 from outfold.solvers.design import Design
-from outfold.solvers.rank import Triangle, factorise_rows
-from outfold.solvers.solution import Solution, settle
+from outfold.solvers.rank import factorise_rows
+from outfold.solvers.solution import Solution, solution_from
 
 
 def typical_value(values: Vector) -> float:
@@ -39,51 +41,46 @@ class Moments:
         coefficients[..., :1] += self.shift
         return coefficients
 
-    def solve(self, triangle: Triangle) -> Vector:
+    def solve(self, factor: Cholesky) -> Vector:
         """Return the least-squares coefficients."""
-        return self.unshift(triangle.solve(self.cross))
+        return self.unshift(factor.solve(self.cross))
 
-    def squared_errors(self, coefficients: Matrix) -> Vector:
-        """Return each fit's sum of squared residuals; NaN where rounding would spoil it."""
-        residual = np.empty((len(coefficients), len(self.matrix)))
+    def through(self, columns: ColumnMap) -> "Moments":
+        """Return the moments of a fit's own columns, given those of the shared ones."""
+        if columns.matrix is None:
+            return self
+        mapping = np.zeros((len(self.matrix), columns.design.width + 1))
+        mapping[:-1, :-1], mapping[-1, -1] = columns.matrix, 1
+        return Moments(mapping.T @ self.matrix @ mapping, self.shift)
+
+    def squared_errors(self, coefficients: Matrix) -> Matrix:
+        """Return each fit's sum of squared residuals; NaN where rounding would spoil it.
+
+        The moments may be a stack, such as one for each cell: the result is then (cells, fits).
+        """
+        residual = np.empty((len(coefficients), self.matrix.shape[-1]))
         residual[:, :-1], residual[:, -1] = coefficients, -1
         residual[:, 0] -= self.shift
         errors = np.vecdot(residual @ self.matrix, residual)
-        magnitude = np.square(residual) @ self.matrix.diagonal()
-        return np.where(errors > 1e-6 * magnitude, errors, np.nan)
-
-
-@dataclass(frozen=True, eq=False)
-class CellMoments:
-    """``Moments`` for each cell."""
-
-    matrices: Matrix
-    shift: float
-
-    @classmethod
-    def of(cls, design: Design, target: Vector, weight: Vector, cells: Cells) -> "CellMoments":
-        """Return the moments from one pass over the rows."""
-        shift = typical_value(target) if design.intercept else 0.0
-        return cls(cross_products(design.with_column(target, shift), weight, cells), shift)
-
-    def over(self, cells: Mask) -> Moments:
-        """Return the moments of the rows in the marked cells."""
-        return Moments(combine(self.matrices, cells), self.shift)
+        squares = np.diagonal(self.matrix, axis1=-2, axis2=-1)
+        # Predictions near a large shift are themselves rounded, which these sums cannot know.
+        rounding = 1e-6 * squares @ np.square(residual).T + 1e-12 * self.shift**2 * squares[..., :1]
+        return np.where(errors > rounding, errors, np.nan)
 
 
 def moments_of(design: Design, target: Vector, weight: Vector) -> Moments:
     """Return the moments of all rows."""
-    by_cell = CellMoments.of(design, target, weight, Cells.whole(design.size))
-    return Moments(by_cell.matrices[0], by_cell.shift)
+    shift = typical_value(target) if design.intercept else 0.0
+    return Moments(cross_products(design.with_column(target, shift), weight)[0], shift)
 
 
 def fit_least_squares(design: Design, target: Vector, weight: Vector) -> Solution:
     """Return the weighted least-squares fit."""
     moments = moments_of(design, target, weight)
-    triangle = factorise_rows(design, weight, moments.gram)
-    coefficients = moments.solve(triangle)
+    factor = factorise_rows(design, weight, moments.gram)
+    coefficients = moments.solve(factor)
     # Correcting from the residuals recovers the digits that the normal equations lose.
-    for _ in range(3 if triangle.smallest_pivot < 1e-3 else 0):
+    for _ in range(3 if factor.smallest_pivot < 1e-3 else 0):
         residual = weight * (target - design.times(coefficients))
-        coefficients += triangle.solve(project(design, residual[None])[0])
-    return settle(coefficients, triangle, design, design.level_weights(weight))
+        coefficients += factor.solve(project(design, residual[None])[0])
+    return solution_from(coefficients, factor, design, design.level_weights(weight))

@@ -3,7 +3,8 @@
 The move is one Newton step from the fit to all rows: exact for least squares.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,8 +12,12 @@ from outfold.arrays import Integers, Matrix, Vector
 from outfold.solvers.design import Design
 from outfold.threads import map_threads
 
+Result = TypeVar("Result")
 
-class LeftOut(NamedTuple):
+NO_SLACK = 1e-8  # A row or group with less alone determines some coefficient.
+
+
+class Moves(NamedTuple):
     """Each row's move; and for each row or group left out, 1 minus its largest leverage and the
     rise in the deviance of all rows."""
 
@@ -26,26 +31,16 @@ def row_leverages(design: Design, whitening: Matrix) -> Vector:
     inverse = whitening.T @ whitening if design.is_compact else None
 
     def of_block(block: slice) -> Vector:
-        packed = design.pack(block)
-        if inverse is None or packed.codes is None:
-            white = packed.times(whitening)
-            return np.asarray(np.einsum("pn,pn->n", white, white))
-        # A row touches few columns, so only those entries of the inverse matter.
-        values = np.ones(packed.codes.shape)
-        values[: len(packed.values)] = packed.values
-        with_dense = inverse[packed.dense_at]
-        twice = 2 * with_dense
-        twice[:, packed.dense_at] = with_dense[:, packed.dense_at]
-        total = np.einsum("pn,pn->n", packed.times(twice), packed.dense)
-        for codes, value in zip(packed.codes, values, strict=True):
-            total += value * (inverse[codes, packed.codes] * values).sum(axis=0)
-        return np.asarray(total)
+        if inverse is not None:
+            return design.pack(block).quadratic_forms(inverse)
+        white = design.pack(block).times(whitening)
+        return np.asarray(np.einsum("pn,pn->n", white, white))
 
     blocks = design.blocks(most=4096)
     return np.concatenate(map_threads(of_block, blocks, design.size * design.row_cost))
 
 
-def leave_rows_out(design: Design, whitening: Matrix, curvature: Vector, score: Vector) -> LeftOut:
+def leave_rows_out(design: Design, whitening: Matrix, curvature: Vector, score: Vector) -> Moves:
     """Return each row's move when it is left out.
 
     For least squares, ``score`` is weight times residual, and the residual after the move is
@@ -55,40 +50,88 @@ def leave_rows_out(design: Design, whitening: Matrix, curvature: Vector, score: 
     slack = 1 - curvature * spread
     with np.errstate(all="ignore"):
         push = score / slack
-        return LeftOut(-spread * push, slack, spread * push * push)
+        return Moves(-spread * push, slack, spread * push * push)
 
 
-def leave_groups_out(
-    design: Design, whitening: Matrix, curvature: Vector, score: Vector, groups: Integers
-) -> LeftOut:
-    """Return each row's move when its group is left out."""
+class GroupSteps(NamedTuple):
+    """Some groups of one size, each left out in one Newton step, in orthonormal columns.
+
+    ``white`` is their rows' columns, (groups, size, rank), and ``changes`` the steps, (groups,
+    rank). ``alone`` has a row for each direction that only one of the groups determines.
+    """
+
+    members: Integers
+    rows: Integers
+    white: Matrix
+    changes: Matrix
+    slack: Vector
+    alone: Matrix
+
+
+def over_groups(
+    function: Callable[[GroupSteps], Result],
+    columns: Callable[[Integers], Design],
+    whitening: Matrix,
+    curvature: Vector,
+    score: Vector,
+    groups: Integers,
+) -> list[Result]:
+    """Return ``function`` of each batch of groups' steps. ``columns`` gives any rows' design."""
     sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
     starts, rank = np.cumsum(sizes) - sizes, len(whitening)
-    moves, slack, rise = np.zeros(design.size), np.zeros(len(sizes)), np.zeros(len(sizes))
 
-    def solve(members: Integers) -> None:
+    def solve(members: Integers) -> Result:
         size = sizes[members[0]]
         rows = order[starts[members, None] + np.arange(size)]
-        white = design.pack(rows.ravel()).times(whitening).T.reshape(len(members), size, rank)
+        white = (
+            columns(rows.ravel())
+            .pack(slice(None))
+            .times(whitening)
+            .T.reshape(len(members), size, rank)
+        )
         rooted = white * np.sqrt(curvature[rows])[..., None]
         across = rooted.transpose(0, 2, 1)
         pushed = white.transpose(0, 2, 1) @ score[rows][..., None]
         # Work on the smaller of the group's hat matrix and its share of X'WX.
-        hat = rooted @ across if size <= rank else across @ rooted
-        shares, axes = np.linalg.eigh(hat)
-        slack[members] = 1 - shares.max(axis=1, initial=0)
-        inverse = axes / np.maximum(1 - shares, 1e-300)[:, None, :] @ axes.transpose(0, 2, 1)
+        shares, axes = np.linalg.eigh(rooted @ across if size <= rank else across @ rooted)
+        is_alone = 1 - shares < NO_SLACK
+        inverse = (
+            axes * np.where(is_alone, 0, 1 / (1 - shares))[:, None, :] @ axes.transpose(0, 2, 1)
+        )
         change = (
             pushed + across @ (inverse @ (rooted @ pushed)) if size <= rank else inverse @ pushed
         )
-        moves[rows] = -(white @ change)[..., 0]
-        rise[members] = np.square(change).sum(axis=(1, 2))
+        alone = (
+            (across @ axes if size <= rank else axes).transpose(0, 2, 1)[is_alone]
+            if is_alone.any()
+            else np.zeros((0, rank))
+        )
+        return function(
+            GroupSteps(
+                members, rows, white, change[..., 0], 1 - shares.max(axis=1, initial=0), alone
+            )
+        )
 
     batches = [
         batch
-        for size in np.unique(sizes)
+        for size in np.unique(sizes[sizes > 0])
         for alike in [np.flatnonzero(sizes == size)]
         for batch in np.array_split(alike, min(len(alike), len(alike) * size * rank // 500_000 + 1))
     ]
-    map_threads(solve, batches, design.size * rank)
-    return LeftOut(moves, slack, rise)
+    return map_threads(solve, batches, len(groups) * rank)
+
+
+def leave_groups_out(
+    design: Design, whitening: Matrix, curvature: Vector, score: Vector, groups: Integers
+) -> Moves:
+    """Return each row's move when its group is left out."""
+    count = int(groups.max()) + 1
+    left = Moves(np.zeros(design.size), np.zeros(count), np.zeros(count))
+
+    def enter(steps: GroupSteps) -> None:
+        left.moves[steps.rows] = -np.einsum("gnp,gp->gn", steps.white, steps.changes)
+        left.slack[steps.members] = steps.slack
+        left.rise[steps.members] = np.square(steps.changes).sum(axis=1)
+
+    over_groups(enter, design.take, whitening, curvature, score, groups)
+    return left

@@ -1,24 +1,18 @@
-"""Log-likelihoods as R computes them, and the negative binomial's theta."""
+"""Log-likelihoods as R computes them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln, xlogy
+from scipy.special import betaln, gammaln, xlogy
 
-from outfold.arrays import Vector
-from outfold.errors import FitError
+from outfold.arrays import Vector, row_blocks
 from outfold.solvers.families import Family
-from outfold.solvers.glm import Problem
-from outfold.solvers.solution import Solution
+from outfold.stored import Stored
 from outfold.threads import map_threads
-
-_BLOCK = 65_536
-_THETA_RANGE = (1e-6, 1e6)
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class Likelihood(Stored):
     """What AIC, BIC and likelihood-ratio tests need from one fit.
 
     ``log_likelihood`` is None, with a ``reason``, where it is not defined. ``parameters`` counts
@@ -60,23 +54,24 @@ def misfit(family: Family, deviance: Vector, rows: int, total: float) -> Vector:
     return np.asarray(2 * total * (gammaln(shape) + shape + 0.5 - shape * np.log(shape)))
 
 
-def likelihood_of(
-    family: Family, y: Vector, mean: Vector, weight: Vector, exposure: Vector | None, rank: float
-) -> Likelihood:
-    """Return the likelihood of the totals, given rates and weights that include the exposure."""
-
-    def of_block(rows: slice) -> Vector:
-        own = None if exposure is None else exposure[rows]
-        return likelihood_sums(family, y[rows], mean[rows], weight[rows], own)
-
-    blocks = [slice(start, start + _BLOCK) for start in range(0, len(y), _BLOCK)]
-    return likelihood_from(family, np.sum(map_threads(of_block, blocks, 4 * len(y)), axis=0), rank)
-
-
 def likelihood_sums(
     family: Family, y: Vector, mean: Vector, weight: Vector, exposure: Vector | None
 ) -> Vector:
-    """Return sums that add across sets of rows, for ``likelihood_from``."""
+    """Return sums that add across sets of rows, for ``likelihood_from``.
+
+    The likelihood is of the totals, given rates and weights that include the exposure.
+    """
+
+    def of_block(rows: slice) -> Vector:
+        held = None if exposure is None else exposure[rows]
+        return _block_sums(family, y[rows], mean[rows], weight[rows], held)
+
+    return np.asarray(np.sum(map_threads(of_block, row_blocks(len(y)), 4 * len(y)), axis=0))
+
+
+def _block_sums(
+    family: Family, y: Vector, mean: Vector, weight: Vector, exposure: Vector | None
+) -> Vector:
     with np.errstate(all="ignore"):
         pearson = deviance = weight @ family.deviance(y, mean)
         if family.power != 0:
@@ -119,15 +114,21 @@ def _constant(family: Family, y: Vector, weight: Vector, exposure: Vector | None
     if family.name in ("gamma", "inverse_gaussian"):
         return -float(weight @ np.log(y)) * (1 if family.name == "gamma" else 1.5)
     # The rest is the likelihood of a perfect fit, to which a count of zero adds nothing.
-    some = np.flatnonzero((y > 0) & (y < 1) if family.name == "binomial" else y > 0)
+    some = np.flatnonzero(y > 0)
     y, weight = y[some], weight[some]
     units = np.ones(len(y)) if exposure is None else exposure[some]
     if family.name == "binomial" and exposure is None:
         units = weight  # As in R, the weights of a share count its trials.
+    return float((weight / units) @ perfect_counts(family, y, units))
+
+
+def perfect_counts(family: Family, y: Vector, units: Vector) -> Vector:
+    """Return the log probability of each count ``y * units`` at mean ``y``; NaN if not whole."""
+    perfect = np.zeros(len(y))
+    some = np.flatnonzero((y > 0) & (y < 1) if family.name == "binomial" else y > 0)
+    y, units = y[some], units[some]
     counts = y * units
-    if (np.abs(counts - np.round(counts)) > 1e-6).any():
-        return np.nan
-    if family.name == "poisson":
+    if family.power == 1:
         density = xlogy(counts, counts) - counts - gammaln(counts + 1)
     elif family.name == "binomial":
         ways = -np.log1p(units) - betaln(counts + 1, units - counts + 1)
@@ -136,41 +137,5 @@ def _constant(family: Family, y: Vector, weight: Vector, exposure: Vector | None
         size = family.theta * units
         ways = -np.log(counts) - betaln(counts, size)
         density = ways - counts * np.log1p(size / counts) - size * np.log1p(counts / size)
-    return float((weight / units) @ density)
-
-
-def best_theta(y: Vector, mean: Vector, weight: Vector, exposure: Vector | None) -> float:
-    """Return the theta, per unit of exposure, that makes the counts most likely."""
-    from scipy.optimize import brentq
-
-    some = np.flatnonzero(y)
-    scale = 1.0 if exposure is None else exposure[some]
-
-    def slope(log_theta: float) -> float:
-        theta = np.exp(log_theta)
-        of_counts = digamma(scale * (y[some] + theta)) - digamma(scale * theta)
-        of_all = (mean - y) / (mean + theta) - np.log1p(mean / theta)
-        return float(weight[some] @ of_counts + weight @ of_all)
-
-    typical = np.log(max(weight @ y / weight.sum(), 1e-12))
-    low, high = np.log(_THETA_RANGE) + typical
-    # Counts no more spread than Poisson's have no finite theta.
-    if weight @ (np.square(y - mean) - y / (1 if exposure is None else exposure)) <= 0:
-        return float(np.exp(high))
-    if slope(high) >= 0 or slope(low) <= 0:
-        return float(np.exp(high if slope(low) > 0 else low))
-    return float(np.exp(brentq(slope, low, high, xtol=1e-11)))
-
-
-def fit_theta(
-    problem: Problem, exposure: Vector | None, solve: Callable[[Problem], Solution]
-) -> Problem:
-    """Return the problem with theta settled, by improving it and the coefficients in turn."""
-    mean = problem.mean(solve(problem))
-    for _ in range(100):
-        family = Family("negative_binomial", best_theta(problem.y, mean, problem.weight, exposure))
-        problem = replace(problem, objective=replace(problem.objective, family=family))
-        previous, mean = mean, problem.mean(solve(problem))
-        if np.allclose(mean, previous, rtol=1e-7, atol=0):
-            return problem
-    raise FitError("theta did not converge. Give it, as in negative_binomial(2), or use poisson.")
+    perfect[some] = np.where(np.abs(counts - np.round(counts)) > 1e-6, np.nan, density)
+    return perfect

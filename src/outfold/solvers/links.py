@@ -7,13 +7,14 @@ from scipy import special
 
 from outfold.arrays import Vector
 from outfold.errors import ModelError, suggest
+from outfold.stored import Stored
 
 LINKS = ("identity", "log", "logit", "probit", "cloglog", "inverse", "sqrt")
 PROBABILITY_LINKS = ("logit", "probit", "cloglog")
 
 
 @dataclass(frozen=True)
-class Link:
+class Link(Stored):
     """A link, by name."""
 
     name: str

@@ -5,37 +5,26 @@ with a free intercept in column 0.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.arrays import Mask, Matrix, Vector
+from outfold.arrays import Matrix, Vector
 from outfold.errors import FitError
-from outfold.solvers.cells import combine
-from outfold.solvers.glm_rows import GlmSums
+from outfold.solvers.bordered import Gram, as_matrix
+from outfold.solvers.cholesky import Cholesky, cholesky
+from outfold.solvers.glm_rows import GlmSums, Lane
 from outfold.solvers.least_squares import Moments
-from outfold.solvers.newton import Descent, descend
-from outfold.solvers.rank import Triangle, cholesky, factorise_columns
+from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
+from outfold.solvers.penalty import Mix
+from outfold.solvers.rank import factorise_columns
 
 _STEPS_PER_HESSIAN = 6
 
 
-@dataclass(frozen=True)
-class Mix:
-    """The shape of the penalty."""
-
-    l1_ratio: float = 1.0
-    standardize: bool = True
-
-    def scales(self, total: float, sums: Vector, squares: Vector) -> Vector:
-        """Return what each column is divided by, given its weighted sums; 0 if it is constant."""
-        variance = squares / total - np.square(sums / total)
-        variance[variance <= 1e-13 * squares / total] = 0
-        return np.sqrt(variance) if self.standardize else np.sign(variance)
-
-
 class NetStepper:
     """Solves the penalised quadratic model of one fit, keeping its factor between calls."""
+
+    accelerates = True
 
     def __init__(self, gram: Matrix, mix: Mix, *, convex: bool = True) -> None:
         self.mix, self.convex, self.total = mix, convex, float(gram[0, 0])
@@ -44,10 +33,11 @@ class NetStepper:
         self.scales, self.strength = scales[self.live], 0.0
         size = len(self.live) if mix.l1_ratio else 0
         self._order, self._lower = np.zeros(size, dtype=np.intp), np.zeros((size, size))
-        self._factor: Triangle | None = None
+        self._factor: Cholesky | None = None
         self.renew(gram)
 
-    def renew(self, hessian: Matrix) -> bool:
+    def renew(self, hessian: Gram) -> bool:
+        hessian = as_matrix(hessian)
         corner, edge = hessian[0, 0], hessian[0, self.live]
         if not (corner > 0 and np.isfinite(hessian).all()):
             return False
@@ -82,10 +72,8 @@ class NetStepper:
     def _dense(self, cross: Vector, start: Vector, penalties: Sequence[float]) -> Matrix:
         if len(penalties) == 1 and penalties[0] != self._ridge:
             ridged = self._matrix + penalties[0] * np.eye(len(cross))
-            self._ridge, self._factor = (
-                penalties[0],
-                factorise_columns(ridged, np.arange(len(cross)), 1e-10),
-            )
+            self._ridge = penalties[0]
+            self._factor = factorise_columns(ridged, np.arange(len(cross)), 1e-10)
         if len(penalties) == 1 and self._factor is not None:
             return self._factor.solve(cross)[None]
         values, axes = np.linalg.eigh(self._matrix)  # This serves every penalty of a path.
@@ -117,35 +105,40 @@ def least_squares_path(moments: Moments, mix: Mix, penalties: Sequence[float]) -
 
 
 def glm_paths(
-    sums: GlmSums, grams: Matrix, train: Mask, start: Matrix, mix: Mix, penalties: Sequence[float]
-) -> list[Descent]:
-    """Return every fit's optimum under each of the falling ``penalties``.
+    sums: GlmSums,
+    lanes: Sequence[Lane],
+    grams: Sequence[Matrix],
+    mix: Mix,
+    penalties: Sequence[float],
+    near: float = 0.0,
+) -> list[list[Descent]]:
+    """Return every fit's optimum, as ``[penalty][fit]``, under each of the falling ``penalties``.
 
-    ``grams`` are the cells' cross-products. Each fit follows its own path from ``start``; they
-    share only passes over the rows and an approximate Hessian, which does not move the optimum.
+    ``grams`` are the fits' X'WX. Each fit follows its own path; they share only passes over the
+    rows and an approximate Hessian, which does not move the optimum.
     """
-    convex = sums.objective.is_convex
-    steppers = [NetStepper(combine(grams, cells), mix, convex=convex) for cells in train]
-    path: list[Descent] = []
+    objective = lanes[0].objective
+    steppers = [NetStepper(gram, mix, convex=objective.is_convex) for gram in grams]
+    path: list[list[Descent]] = []
     for step, penalty in enumerate(penalties):
-        if step > 1 and sums.objective.has_positive_curvature:  # Then no guess is out of range.
-            start = _extrapolate(path[-2:], penalties[step - 2 : step + 1])
+        if step > 1 and objective.has_positive_curvature:  # Then no guess is out of range.
+            recent = penalties[step - 2 : step + 1]
+            lanes = [_extrapolate(a, b, recent) for a, b in zip(path[-2], path[-1], strict=True)]
         if step % _STEPS_PER_HESSIAN == 0 or penalty < penalties[step - 1] / 2:
-            expected = not sums.objective.has_positive_curvature
-            hessians = sums.hessians(start[-1], None, expected=expected)
-            for stepper, cells in zip(steppers, train, strict=True):
-                stepper.renew(combine(hessians, cells))
+            hessians = sums.near_hessians(lanes, expected=not objective.has_positive_curvature)
+            for stepper, hessian in zip(steppers, hessians, strict=True):
+                stepper.renew(hessian)
         for stepper in steppers:
             stepper.strength = penalty
-        path.append(descend(sums, train, start, steppers, patience=0.4, passes=200))
-        start = path[-1].coefficients
+        path.append(descend(sums, lanes, steppers, patience=WARM_PATIENCE, passes=200, near=near))
+        lanes = [descent.lane for descent in path[-1]]
     return path
 
 
-def _extrapolate(path: Sequence[Descent], penalties: Sequence[float]) -> Matrix:
+def _extrapolate(earlier: Descent, latest: Descent, penalties: Sequence[float]) -> Lane:
     """Return a guess at the next point: between kinks, a lasso path is nearly straight."""
-    before, last = (descent.coefficients for descent in path)
+    before, last = earlier.lane.coefficients, latest.lane.coefficients
     gap = penalties[0] - penalties[1]
     guess = last + (last - before) * (min((penalties[1] - penalties[2]) / gap, 1) if gap else 0)
-    guess[:, 1:] *= guess[:, 1:] * last[:, 1:] > 0
-    return guess
+    guess[1:] *= guess[1:] * last[1:] > 0
+    return latest.lane.at(guess)

@@ -7,19 +7,22 @@ import numpy as np
 
 from outfold.arrays import Matrix, Vector
 from outfold.errors import FitError
-from outfold.solvers.cells import cross_products, project
+from outfold.solvers.bordered import as_matrix
+from outfold.solvers.cells import project
 from outfold.solvers.design import Design
-from outfold.solvers.glm import Problem, fit_glm, not_converged
+from outfold.solvers.glm import fit_glm, not_converged, single_fit
 from outfold.solvers.least_squares import moments_of
-from outfold.solvers.net import Mix, glm_paths, least_squares_path
+from outfold.solvers.net import glm_paths, least_squares_path
+from outfold.solvers.penalty import Mix
+from outfold.solvers.problem import Problem
 
 GRID_POINTS = 50
-_NARROW = 300
+NARROW = 300
 
 
 def is_wide(design: Design) -> bool:
     """Return whether the rows take less room than the cross-products."""
-    return design.width > max(design.size, _NARROW)
+    return design.width > max(design.size, NARROW)
 
 
 def fit_path(problem: Problem, mix: Mix, penalties: Sequence[float]) -> Matrix:
@@ -32,11 +35,11 @@ def _fit_narrow(problem: Problem, mix: Mix, penalties: Sequence[float]) -> Matri
         moments = moments_of(problem.design, problem.target, problem.weight)
         return least_squares_path(moments, mix, penalties)
     _intercept_only(problem)
-    grams, everything = cross_products(problem.design, problem.weight), np.ones((1, 1), dtype=bool)
-    path = glm_paths(problem.rows(), grams, everything, problem.cold_start()[None], mix, penalties)
-    if not all(descent.converged[0] for descent in path):
+    rows, lane = single_fit(problem)
+    path = glm_paths(rows, [lane], [as_matrix(rows.grams([lane])[0])], mix, penalties)
+    if not all(descent.converged for (descent,) in path):
         raise not_converged(problem.objective)
-    return np.array([descent.coefficients[0] for descent in path])
+    return np.array([descent.lane.coefficients for (descent,) in path])
 
 
 def penalty_grid(problem: Problem, mix: Mix) -> list[float]:
@@ -44,11 +47,11 @@ def penalty_grid(problem: Problem, mix: Mix) -> list[float]:
     design, weight, objective = problem.design, problem.weight, problem.objective
     eta = _intercept_only(problem)
     if mix.l1_ratio:
-        unit = _pulls(problem, eta[None], _scales(design, weight, mix)).max(initial=0)
+        unit = _score_sizes(problem, eta[None], column_scales(design, weight, mix)).max(initial=0)
     else:
         unit = weight @ objective.curvature(problem.y, eta, expected=True) / weight.sum()
         if not mix.standardize:
-            unit *= np.square(_scales(design, weight, Mix())).mean()
+            unit *= np.square(column_scales(design, weight, Mix())).mean()
     return grid_from(float(unit), mix, design.width / design.size)
 
 
@@ -76,7 +79,8 @@ def _intercept_only(problem: Problem) -> Vector:
     return problem.with_offset(solution.predictor(design))
 
 
-def _scales(design: Design, weight: Vector, mix: Mix) -> Vector:
+def column_scales(design: Design, weight: Vector, mix: Mix) -> Vector:
+    """Return what each column is divided by; 0 for one that is constant."""
     sums, squares = project(design, weight[None])[0], np.zeros(design.width)
     for column, place, shift in zip(design.dense, design.dense_at, design.shift, strict=True):
         squares[place] = weight @ np.square(column - shift)
@@ -86,7 +90,7 @@ def _scales(design: Design, weight: Vector, mix: Mix) -> Vector:
     return mix.scales(weight.sum(), sums, squares)
 
 
-def _pulls(problem: Problem, eta: Matrix, scales: Vector) -> Matrix:
+def _score_sizes(problem: Problem, eta: Matrix, scales: Vector) -> Matrix:
     """Return the size of each standardised column's mean score, for each linear predictor."""
     with np.errstate(all="ignore"):
         scores = problem.objective.terms(problem.y, eta)[1] * (
@@ -97,7 +101,7 @@ def _pulls(problem: Problem, eta: Matrix, scales: Vector) -> Matrix:
 
 def _fit_wide(problem: Problem, mix: Mix, penalties: Sequence[float]) -> Matrix:
     design, weight = problem.design, problem.weight
-    scales, columns = _scales(design, weight, mix), design.expand()
+    scales, columns = column_scales(design, weight, mix), design.expand()
     means = columns @ weight / weight.sum()
     columns = (columns - means[:, None]) / np.where(scales > 0, scales, np.inf)[:, None]
 
@@ -111,12 +115,12 @@ def _fit_wide(problem: Problem, mix: Mix, penalties: Sequence[float]) -> Matrix:
         # Solve on the likeliest columns, then add any that the solution shows should enter.
         limits = mix.l1_ratio * np.array(penalties)[:, None] * (1 + 1e-9)
         working = np.zeros(design.width, dtype=bool)
-        excess = _pulls(problem, _intercept_only(problem)[None], scales)[0]
+        excess = _score_sizes(problem, _intercept_only(problem)[None], scales)[0]
         while True:
             likeliest = np.argsort(-excess, kind="stable")[: max(working.sum() // 2, 100)]
             working[likeliest[excess[likeliest] > 0]] = True
             path, eta = path_on(columns[working])
-            excess = (_pulls(problem, eta, scales) / limits).max(axis=0) * ~working - 1
+            excess = (_score_sizes(problem, eta, scales) / limits).max(axis=0) * ~working - 1
             if excess.max() <= 0:
                 break
         coefficients[:, working] = path[:, 1:]

@@ -7,17 +7,21 @@ remember its held-out rows.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
 from typing import Protocol
 
 import numpy as np
 from scipy.linalg import lapack
 
-from outfold.arrays import Mask, Matrix, Vector
-from outfold.solvers.glm_rows import GlmSums
-from outfold.solvers.rank import Triangle, factorise_columns
+from outfold.arrays import Vector
+from outfold.solvers.bordered import Gram
+from outfold.solvers.cholesky import Cholesky
+from outfold.solvers.glm_rows import GlmSums, Lane
+from outfold.solvers.rank import factorise_columns
 
 # On the largest change in any row's prediction, relative and absolute, before the last step.
 TOLERANCE = 1e-7
+COLD_PATIENCE, WARM_PATIENCE = 0.03, 0.4
 _MOST_HALVINGS = 40
 _NEARLY_LINEAR = 0.3
 _SAME_HESSIAN = 1e-4  # Over steps this short, a new Hessian would be no better.
@@ -27,10 +31,13 @@ _MEMORY = 4
 class Stepper(Protocol):
     """Turns a score into a step, using a Hessian that it keeps."""
 
+    accelerates: bool
+    """Whether any mixture of the points that it steps to is allowed."""
+
     def step(self, coefficients: Vector, score: Vector) -> Vector:
         """Return the step to the optimum of the local quadratic model."""
 
-    def renew(self, hessian: Matrix) -> bool:
+    def renew(self, hessian: Gram) -> bool:
         """Adopt a new Hessian, or return False if it is not positive definite."""
 
     def penalty(self, coefficients: Vector) -> float:
@@ -39,17 +46,18 @@ class Stepper(Protocol):
 
 @dataclass
 class PlainStepper:
-    """Steps without a penalty, moving only the columns that ``triangle`` keeps."""
+    """Steps without a penalty, moving only the columns that ``factor`` keeps."""
 
-    triangle: Triangle
+    factor: Cholesky
+    accelerates = True
 
     def step(self, coefficients: Vector, score: Vector) -> Vector:
-        return self.triangle.solve(score)
+        return self.factor.solve(score)
 
-    def renew(self, hessian: Matrix) -> bool:
-        triangle = factorise_columns(hessian, self.triangle.kept, 1e-12)
-        self.triangle = triangle or self.triangle
-        return triangle is not None
+    def renew(self, hessian: Gram) -> bool:
+        factor = factorise_columns(hessian, self.factor.kept, 1e-12)
+        self.factor = factor or self.factor
+        return factor is not None
 
     def penalty(self, coefficients: Vector) -> float:
         return 0.0
@@ -57,69 +65,76 @@ class PlainStepper:
 
 @dataclass(frozen=True, eq=False)
 class Descent:
-    """Where each fit ended, and its deviance there by cell."""
+    """Where one fit ended, with its training deviance and, if the cells are few, each cell's.
 
-    coefficients: Matrix
-    converged: Mask
-    deviance: Matrix
+    The deviances and the ``score`` are those at ``last_point``, just before the final step.
+    """
+
+    lane: Lane
+    converged: bool
+    deviance: float
+    cell_deviances: Vector | None
+    last_point: Vector
+    score: Vector
 
 
 class _Fit:
     """One fit's progress: the best point so far, and the move being tried from it."""
 
-    def __init__(
-        self,
-        sums: GlmSums,
-        cells: Mask,
-        start: Vector,
-        stepper: Stepper,
-        patience: float,
-        near: float,
-    ) -> None:
-        self.sums, self.cells, self.stepper, self.patience = sums, cells, stepper, patience
-        self.point, self.move = start.copy(), np.zeros_like(start)
-        self.value, self.last_size, self.halvings = np.inf, np.inf, 0
-        self.renewed_at = np.inf
+    def __init__(self, lane: Lane, stepper: Stepper, patience: float, near: float) -> None:
+        self.lane, self.stepper, self.patience = lane, stepper, patience
+        self.point = lane.coefficients
+        self.move = self.score = np.zeros_like(self.point)
+        self.value = self.last_size = self.renewed_at = self.half_deviance = np.inf
+        self.cell_halves: Vector | None = None
+        self.halvings = 0
         self.history: list[tuple[Vector, Vector]] = []
-        self.converged = self.failed = False
-        link, family = sums.objective.link, sums.objective.family
-        weight = sums.cell_weight @ cells
-        mean = abs(float(sums.cell_response @ cells / weight)) or 1.0
-        self.reach = sums.reach / (1.0 if link.unitless else link.predictor(np.array(mean)))
-        self.tolerance = max(TOLERANCE / min(max(mean, 1), 1e4), near)
+        self.converged = self.failed = self.wants_hessian = False
+        power = lane.objective.family.power
+        self.tolerance = max(TOLERANCE / min(max(lane.size, 1), 1e4), near)
         # The size of the terms that cancel in the deviance, and so of its rounding error.
-        self.magnitude = weight * mean ** (2 - (2 if family.power is None else family.power))
+        self.magnitude = lane.weight * lane.size ** (0 if power is None else 2 - power)
 
-    def size(self, step: Vector) -> float:
-        """Return a bound on how far the step moves any row. A row has one level of each factor."""
-        return float(np.maximum.reduceat(np.abs(step) * self.reach, self.sums.runs).sum())
-
-    def advance(self, half_deviance: float, score: Vector) -> None:
-        trial = self.point + self.move
+    def arrive(self, halves: Vector, score: Vector) -> None:
+        """Take in the sums at the end of the move, and plan the next unless a Hessian is due."""
+        trial, by_cell = self.point + self.move, len(halves) == len(self.lane.train)
+        half_deviance = float(halves.repeat(self.lane.train).sum() if by_cell else halves[0])
         value = half_deviance + self.stepper.penalty(trial)
         slack = 1e-11 * (abs(self.value) + self.magnitude)
-        if not (value <= self.value + slack and np.isfinite(value + score.sum())):
+        if not (value <= self.value + slack and isfinite(value + score.sum())):
             # An accelerated move need not lead downhill; the plain step does.
             self.move = self.history[-1][1] if len(self.history) > 1 else self.move / 2
             self.halvings, self.history = self.halvings + 1, []
             self.failed = self.halvings > _MOST_HALVINGS or np.isinf(self.value)
             return
-        self.point, self.value = trial, value
+        self.point, self.value, self.score = trial, value, score
+        self.half_deviance, self.cell_halves = half_deviance, halves if by_cell else None
         step = self.stepper.step(trial, score)
-        size = self.size(step)
-        slow = self.halvings or size > self.patience * self.last_size
-        if slow and size > self.tolerance and max(size, self.renewed_at) > _SAME_HESSIAN:
-            if not self._renew():
-                self.failed = True
-                return
-            step, self.history = self.stepper.step(trial, score), []
-            self.renewed_at = size = self.size(step)
+        size = self.lane.largest_move(step)
+        slow = self.halvings > 0 or size > self.patience * self.last_size
+        self.wants_hessian = (
+            slow and size > self.tolerance and max(size, self.renewed_at) > _SAME_HESSIAN
+        )
+        if not self.wants_hessian:
+            self._plan(step, size)
+
+    def renew(self, hessian: Gram) -> None:
+        """Plan the next move with a new Hessian, if that is positive definite."""
+        if self.stepper.renew(hessian):
+            step = self.stepper.step(self.point, self.score)
+            self.wants_hessian = False
+            self.history = []
+            self.renewed_at = self.lane.largest_move(step)
+            self._plan(step, self.renewed_at)
+
+    def _plan(self, step: Vector, size: float) -> None:
         # With nearly aliased columns, rounding moves the coefficients but not the fit.
-        at_noise = self.last_size / 2 < size < 1e-4 and abs(step @ score) < 1e-20 * self.magnitude
+        stalled = self.last_size / 2 < size < 1e-4
+        at_noise = stalled and abs(step @ self.score) < 1e-20 * self.magnitude
         self.converged = bool(size <= self.tolerance or at_noise)
         self.move, self.last_size, self.halvings = step, size, 0
-        if not self.converged and size < _NEARLY_LINEAR:
-            self.history = [*self.history[1 - _MEMORY :], (trial + step, step)]
+        if not self.converged and size < _NEARLY_LINEAR and self.stepper.accelerates:
+            self.history = [*self.history[1 - _MEMORY :], (self.point + step, step)]
             self._accelerate()
 
     def _accelerate(self) -> None:
@@ -127,48 +142,58 @@ class _Fit:
         if len(self.history) < 2:
             return
         ends, steps = np.array(self.history).transpose(1, 0, 2)
-        changes = (steps[-1] - steps[:-1]) * self.reach
+        changes = (steps[-1] - steps[:-1]) * self.lane.reach
         gram = changes @ changes.T
         gram.flat[:: len(gram) + 1] *= 1 + 1e-10
-        _, mixture, failed = lapack.dposv(gram, changes @ (steps[-1] * self.reach))
+        _, mixture, failed = lapack.dposv(gram, changes @ (steps[-1] * self.lane.reach))
         correction = mixture @ (ends[-1] - ends[:-1]) * (ends[-1] != 0)  # Zeros stay zero.
-        if not failed and self.size(correction) < max(self.last_size, _SAME_HESSIAN):
+        if not failed and self.lane.largest_move(correction) < max(self.last_size, _SAME_HESSIAN):
             self.move = self.move - correction
 
-    def _renew(self) -> bool:
-        return any(
-            self.stepper.renew(self.sums.hessians(self.point, self.cells, expected=expected)[0])
-            for expected in (False, True)
+    def end(self) -> Descent:
+        """Return where the fit has got to."""
+        lane = self.lane.at(self.point + self.move if self.converged else self.point)
+        by_cell = None if self.cell_halves is None else 2 * self.cell_halves
+        return Descent(
+            lane, self.converged, 2 * self.half_deviance, by_cell, self.point, self.score
         )
 
 
 def descend(
     sums: GlmSums,
-    train: Mask,
-    start: Matrix,
+    lanes: Sequence[Lane],
     steppers: Sequence[Stepper],
     *,
     patience: float,
     passes: int,
     near: float = 0.0,
-) -> Descent:
-    """Return the optimum of each fit, on the cells marked in its row of ``train``.
+) -> list[Descent]:
+    """Return the minimum of each fit's half deviance plus its penalty, from where its lane is.
 
     A fit's Hessian is renewed when its step is more than ``patience`` times the one before.
     To get only a starting point, give a step that is ``near`` enough.
     """
-    fits = [_Fit(sums, *own, patience, near) for own in zip(train, start, steppers, strict=True)]
-    deviance = np.zeros(train.shape)
+    fits = [
+        _Fit(lane, stepper, patience, near) for lane, stepper in zip(lanes, steppers, strict=True)
+    ]
     with np.errstate(all="ignore"):
         for _ in range(passes):
-            active = [k for k, fit in enumerate(fits) if not (fit.converged or fit.failed)]
-            if not active:
+            if not (active := [fit for fit in fits if not (fit.converged or fit.failed)]):
                 break
-            trials = np.array([fits[k].point + fits[k].move for k in active])
-            halves, scores = sums.slopes(trials, train[active])
-            deviance[active] = 2 * halves
-            own_halves = halves.sum(axis=1, where=train[active]).tolist()
-            for k, half, score in zip(active, own_halves, scores, strict=True):
-                fits[k].advance(half, score)
-    ends = np.array([fit.point + fit.move if fit.converged else fit.point for fit in fits])
-    return Descent(ends, np.array([fit.converged for fit in fits]), deviance)
+            points = np.array([fit.lane.columns.lift(fit.point + fit.move) for fit in active])
+            train = np.array([fit.lane.train for fit in active])
+            halves, scores = sums.scores(points, train, [fit.lane.objective for fit in active])
+            for fit, half, score in zip(active, halves, scores, strict=True):
+                fit.arrive(half, fit.lane.columns.lower(score))
+            _renew_hessians(sums, active)
+    return [fit.end() for fit in fits]
+
+
+def _renew_hessians(sums: GlmSums, fits: Sequence[_Fit]) -> None:
+    for expected in (False, True):
+        if fits := [fit for fit in fits if fit.wants_hessian]:
+            hessians = sums.hessians([fit.lane.at(fit.point) for fit in fits], expected=expected)
+            for fit, hessian in zip(fits, hessians, strict=True):
+                fit.renew(hessian)
+    for fit in fits:
+        fit.failed |= fit.wants_hessian

@@ -9,10 +9,11 @@ from outfold.arrays import Vector
 from outfold.errors import ModelError
 from outfold.solvers.families import Family
 from outfold.solvers.links import PROBABILITY_LINKS, Link
+from outfold.stored import Stored
 
 
 @dataclass(frozen=True)
-class Objective:
+class Objective(Stored):
     """A family with a link. Callers silence floating-point warnings: bad steps give infinity."""
 
     family: Family
@@ -29,6 +30,13 @@ class Objective:
     def is_least_squares(self) -> bool:
         """Whether the objective is the squared residual."""
         return self.family.power == 0 and self.link.name == "identity"
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the curvature does not depend on the response."""
+        if self.family.name == "binomial":
+            return self.link.name == "logit"
+        return (self.family.power, self.link.name) in ((0, "identity"), (1, "log"), (2, "inverse"))
 
     @property
     def is_convex(self) -> bool:
@@ -55,17 +63,30 @@ class Objective:
         """The variance power, if the link is the log: then the terms are plain exponentials."""
         return self.family.power if self.link.name == "log" else None
 
-    def pull(self, y: Vector) -> Vector:
+    @property
+    def log_theta(self) -> float | None:
+        """The log of the negative binomial's theta, if it is known and the link is the log."""
+        known = self.family.name == "negative_binomial" and not self.family.fits_theta
+        return float(np.log(self.family.theta)) if known and self.link.name == "log" else None
+
+    def with_theta(self, theta: float) -> "Objective":
+        """Return the negative binomial with this link."""
+        return Objective(Family("negative_binomial", theta), self.link)
+
+    def edge(self, y: Vector) -> Vector:
         """Return -1 or 1 for rows best fitted by an infinite predictor of that sign, else 0."""
         if not self.link.unitless:
             return np.zeros_like(y)
-        pull = np.where(y <= 0, -1.0, 0.0)
-        return pull if self.link.name == "log" else pull + (y >= 1)
+        edge = np.where(y <= 0, -1.0, 0.0)
+        return edge if self.link.name == "log" else edge + (y >= 1)
 
     def constant(self, y: Vector) -> Vector:
         """Return the part of the half deviance that ``terms`` leaves out."""
         if self.link.name in PROBABILITY_LINKS:
             return np.asarray(xlogy(y, y) + xlogy(1 - y, 1 - y))
+        if self.log_theta is not None:
+            ratio = y / self.family.theta
+            return np.asarray(xlogy(y, ratio) - (y + self.family.theta) * np.log1p(ratio))
         match self.log_power:
             case None:
                 return np.zeros_like(y)
@@ -86,6 +107,9 @@ class Objective:
             first = -y * eta if power == 1 else observed / (power - 1)
             second = eta if power == 2 else expected / (2 - power)
             return first + second, observed - expected
+        if self.log_theta is not None:  # As y events and theta failures, at these log odds.
+            log_p, log_q, failure, event = Link("logit").tails(eta - self.log_theta)
+            return -y * log_p - self.family.theta * log_q, y * failure - self.family.theta * event
         mean = self.link.mean(eta)
         half = 0.5 * self.family.deviance(y, mean)
         if self.link.name == "sqrt":
@@ -113,6 +137,14 @@ class Objective:
         if expected:
             return fisher
         return fisher - (y - mean) * (bend - fisher * variance_slope) / variance
+
+    def curvature_derivative(self, y: Vector, eta: Vector, *, expected: bool = False) -> Vector:
+        """Return the derivative of ``curvature`` in the linear predictor."""
+        if self.log_power == 1:
+            return np.exp(eta)
+        step = 1e-4 if self.link.unitless else 1e-4 * np.abs(eta) + 1e-300
+        above, below = (self.curvature(y, eta + move, expected=expected) for move in (step, -step))
+        return (above - below) / (2 * step)
 
     @staticmethod
     def _exponentials(y: Vector, eta: Vector, power: float) -> tuple[Vector, Vector]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from outfold.arrays import Mask, Matrix, Vector
+from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.design import Design
-from outfold.solvers.rank import Triangle
+from outfold.stored import Stored
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Solution(Stored):
     """One fit.
 
     ``coefficients`` predict. ``estimates`` fit equally well with zeros at the ``pinned`` columns,
@@ -56,7 +57,7 @@ def fill_unseen(coefficients: Vector, design: Design, level_weights: Vector) -> 
 
 
 def centre_effects(
-    coefficients: Vector, triangle: Triangle, design: Design, level_weights: Vector
+    coefficients: Vector, factor: Cholesky, design: Design, level_weights: Vector
 ) -> Vector:
     """Return the equally good coefficients whose later factor effects are smallest.
 
@@ -64,38 +65,38 @@ def centre_effects(
     """
     centred = coefficients.copy()
     for run in reversed(design.coded):
-        dropped = triangle.dropped
-        own = (dropped >= run.start) & (dropped < run.span.stop) & (level_weights[dropped] > 0)
-        if own.any():
-            directions, root = triangle.null_space[own], np.sqrt(level_weights[run.span])
+        dropped = factor.dropped
+        in_run = (dropped >= run.start) & (dropped < run.span.stop) & (level_weights[dropped] > 0)
+        if in_run.any():
+            directions, root = factor.null_space[in_run], np.sqrt(level_weights[run.span])
             moves = (directions[:, run.span] * root).T
             centred -= np.linalg.lstsq(moves, centred[run.span] * root)[0] @ directions
     return fill_unseen(centred, design, level_weights)
 
 
-def settle(
-    coefficients: Vector, triangle: Triangle, design: Design, level_weights: Vector | None
+def solution_from(
+    coefficients: Vector, factor: Cholesky, design: Design, level_weights: Vector | None
 ) -> Solution:
-    """Return the solution that any optimum ``coefficients`` stands for.
+    """Return the solution in R's coding, given any optimal ``coefficients``, shape (p,).
 
     Pass no ``level_weights`` when every row to be predicted is known to be estimable.
     """
-    dropped = triangle.dropped
+    dropped = factor.dropped
     if coefficients[dropped].any():
-        coefficients = coefficients - coefficients[dropped] @ triangle.null_space
+        coefficients = coefficients - coefficients[dropped] @ factor.null_space
     pinned = np.zeros(design.width, dtype=bool)
     pinned[dropped] = True
     if level_weights is None or not len(dropped):
-        return Solution(coefficients, coefficients, triangle.rank, pinned)
+        return Solution(coefficients, coefficients, factor.rank, pinned)
     unseen = level_weights == 0
     aliased = ~unseen[dropped]
-    typical = triangle.scale[dropped] / np.sqrt(level_weights.max(initial=0) or 1.0)
-    typical[np.diagonal(triangle.gram)[dropped] == 0] = 1e-6
+    typical = factor.scale[dropped] / np.sqrt(level_weights.max(initial=0) or 1.0)
+    typical[factor.gram.diagonal()[dropped] == 0] = 1e-6
     return Solution(
-        centre_effects(coefficients, triangle, design, level_weights),
+        centre_effects(coefficients, factor, design, level_weights),
         coefficients,
-        triangle.rank,
+        factor.rank,
         pinned & ~unseen,
         unseen,
-        triangle.null_space[aliased] / typical[aliased, None],
+        factor.null_space[aliased] / typical[aliased, None],
     )

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from outfold.arrays import Matrix
-from outfold.solvers.design import Packed
+from outfold.arrays import Integers, Matrix
+from outfold.solvers.cells import Cells
+from outfold.solvers.design import Design, Packed
+from outfold.threads import map_threads
 
 _COST_OF_A_COPY = 8  # Copying a column takes about as long as multiplying it by this many fits.
 
@@ -37,3 +39,30 @@ class SparseFits:
         np.matmul(self._sparse, rows.dense[self._columns], out=eta[sparse])
         np.matmul(self._all[dense], rows.dense, out=eta[dense])
         return eta
+
+
+def predictors_by_label(design: Design, coefficients: Matrix, labels: Integers | None) -> Matrix:
+    """Return, for each candidate c, row i of X times ``coefficients[labels[i], c]``."""
+    count = coefficients.shape[1]
+    if count == 1:
+        return design.times_by_cell(coefficients[:, 0], labels)[None]
+    cells = (
+        Cells.whole(design.size)
+        if labels is None
+        else Cells(labels, np.ones((1, len(coefficients)), dtype=bool))
+    )
+    fits, eta = [*map(SparseFits, coefficients)], np.empty((count, design.size))
+
+    def fill(block: slice) -> None:
+        pieces = [
+            (rows, fits[cell].times(packed)) for cell, rows, packed in cells.pieces(design, block)
+        ]
+        back = np.empty(block.stop - block.start, dtype=np.intp)
+        back[np.concatenate([rows for rows, _ in pieces]) - block.start] = np.arange(len(back))
+        for line, by_cell in zip(eta, np.hstack([values for _, values in pieces]), strict=True):
+            by_cell.take(back, out=line[block], mode="clip")
+
+    # With many candidates, long blocks keep each write worth its call.
+    blocks = design.blocks(max(design.row_cost // min(count, 4), count))
+    map_threads(fill, blocks, design.size * (design.row_cost + count))
+    return eta

@@ -1,18 +1,18 @@
 """One model's interval, and two models' difference, from sums alone. No row is needed here."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import isfinite, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from outfold.arrays import Vector
+from outfold.arrays import Matrix, Vector
 from outfold.stats.intervals import (
     Interval,
     Spread,
     enclosing,
     fold_t,
+    fold_variance,
     hall,
     none_observed,
     overfit_inflation,
@@ -20,7 +20,16 @@ from outfold.stats.intervals import (
 )
 from outfold.stats.loss import Loss
 from outfold.stats.methods import Method
-from outfold.stats.sums import PowerSums, SplitSums
+from outfold.stats.metric import Metric
+from outfold.stats.rules import (
+    Instability,
+    by_table,
+    of_holdout_difference,
+    of_one_error,
+    over_blocks,
+    without_table,
+)
+from outfold.stats.sums import Influences, SplitSums
 
 _ROUNDING = 1e-9
 
@@ -29,39 +38,57 @@ _ROUNDING = 1e-9
 class Sampling:
     """How the held-out losses arose, and which intervals are wanted.
 
-    ``design`` is ``kfold``, ``loo``, ``holdout``, ``splits`` or ``ordered``. ``unit`` is ``row``,
+    ``design`` is ``kfold``, ``loo``, ``holdout``, ``splits``, ``bootstrap`` or ``ordered``.
+    ``unit`` is ``row``,
     ``group`` or ``time``. For ``splits``, ``overlap`` is the ratio of held-out to training size.
     Mean losses up to ``floor`` are rounding error.
     """
 
     design: str
     method: Method
-    loss: Loss
+    loss: Metric
     level: float = 0.95
     repeats: int = 1
     unit: str = "row"
     overlap: float = 0.0
     floor: float = 0.0
+    corrected_t: bool = False
+    """Whether differences get the published test instead of the default."""
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """One model's losses, reduced to sums.
 
-    ``units`` has an item for each repeat. ``train_losses`` and ``overall_losses`` are as in
-    ``OutOfFold``. An ordered design has ``blocks`` of time, and leave-one-out has ``coarse``
-    sums from a 10-fold run to compare by. ``bundles`` are resampled for the winner's optimism.
-    ``signed`` says that some loss was negative.
+    ``units`` has an item for each repeat; none if the metric's influences cannot be had.
+    ``train_losses`` and ``overall_losses`` are each fit's, ending with the fit to all rows, and
+    ``table`` has each fold's fit's total on each fold. An ordered design has ``blocks`` of time,
+    and leave-one-out has a ``coarse`` 10-fold run. ``bundles`` are resampled for the winner's
+    optimism. ``signed`` says that losses may be negative.
     """
 
     splits: SplitSums
-    units: tuple[PowerSums, ...]
+    units: tuple[Influences, ...]
     train_losses: Vector
     overall_losses: Vector
+    table: Matrix | None = None
     blocks: SplitSums | None = None
-    coarse: SplitSums | None = None
+    coarse: "Evidence | None" = None
     bundles: SplitSums | None = None
     signed: bool = False
+
+    def instability(self, other: "Evidence | None" = None) -> Instability | None:
+        """Return the instability of this model, or of its difference from another, if known."""
+        tables = [one.table for one in (self, other) if one is not None]
+        known = [table for table in tables if table is not None and np.isfinite(table).all()]
+        if len(known) < len(tables):
+            return None
+        count = known[0].shape[1]
+        weights = self.splits.weights.reshape(-1, count)
+        totals = weights.sum(axis=1, keepdims=True)
+        gaps = (known[0] - sum(known[1:])).reshape(-1, count, count) / totals[:, None]
+        with np.errstate(all="ignore"):
+            return Instability.of(gaps, weights / totals) if totals.all() else None
 
     @property
     def train_loss(self) -> float:
@@ -80,8 +107,14 @@ class Evidence:
 
 def error_interval(evidence: Evidence, sampling: Sampling) -> Interval | str:
     """Return the interval for the mean loss, before any root is taken, or why there is none."""
-    mean, units, level = evidence.splits.mean, evidence.units[0].count, sampling.level
-    if sampling.loss.kind == "error" and mean in (0.0, 1.0) and units > 1:
+    mean, level = evidence.splits.mean, sampling.level
+    units = evidence.units[0].count if evidence.units else 0
+    if (
+        isinstance(sampling.loss, Loss)
+        and sampling.loss.kind == "error"
+        and mean in (0.0, 1.0)
+        and units > 1
+    ):
         bound = none_observed(units, level)
         return Interval(sqrt(bound * (1 - bound) / units), *sorted((mean, abs(mean - bound))))
     if abs(mean) <= sampling.floor and not evidence.signed:
@@ -104,19 +137,56 @@ def _by_method(evidence: Evidence, sampling: Sampling) -> Interval | str:
     if name in ("corrected_t", "fold_t"):
         overlap = _overlap(evidence.splits, sampling) if name == "corrected_t" else 0.0
         return fold_t(mean, evidence.splits.means, level, repeats=sampling.repeats, overlap=overlap)
-    spread, by_units = Spread.of(evidence.units), None
-    if spread.units > 1 and name == "wald":
-        by_units = symmetric(mean, spread.se, level)
-    elif spread.units > 1 and name == "plain_hall":
-        by_units = hall(mean, spread, level)
-    elif spread.units > 1:
-        inflation = 2.0 if evidence.signed else overfit_inflation(mean, evidence.train_loss)
-        # A few large groups leave the spread less well known than the count of groups suggests.
-        count = spread.units if sampling.unit == "row" else evidence.units[0].effective_count
-        by_units = hall(mean, spread, level, inflation, max(count - 1, 1))
-    if evidence.blocks is not None and len(evidence.blocks.weights) > 1:
-        return _over_time(fold_t(mean, evidence.blocks.means, level), by_units, sampling)
+    if not evidence.units:  # Only the folds' own values are known.
+        if len(evidence.splits.weights) < 2:
+            return "on partitions it needs several folds"
+        return fold_t(
+            mean,
+            evidence.splits.means,
+            level,
+            repeats=sampling.repeats,
+            overlap=_overlap(evidence.splits, sampling),
+        )
+    by_units = _from_units(evidence, sampling) if evidence.units[0].count > 1 else None
+    if evidence.blocks is not None and np.count_nonzero(evidence.blocks.weights) > 1:
+        relative = not (evidence.signed or sampling.loss.higher_is_better)
+        return _over_time(
+            over_blocks(mean, evidence.blocks.means, level, relative=relative), by_units, sampling
+        )
     return by_units or _one_unit(sampling)
+
+
+def _from_units(evidence: Evidence, sampling: Sampling) -> Interval:
+    name = sampling.method.name
+    mean = evidence.splits.mean
+    level = sampling.level
+    spread = Spread.of(evidence.units)
+    if name == "wald":
+        return symmetric(mean, spread.se, level)
+    if name == "plain_hall":
+        return hall(mean, spread, level)
+    if not sampling.loss.ranks:
+        return symmetric(mean, spread.se, level, evidence.units[0].freedom)
+    if sampling.loss.within_folds:
+        if sampling.design in ("kfold", "loo") and (instability := evidence.instability()):
+            return by_table(mean, evidence.units, instability, level)
+        means = (
+            evidence.splits.means
+            if sampling.design in ("kfold", "loo")
+            else np.zeros(sampling.repeats)
+        )
+        return without_table(mean, evidence.units, means, level)
+    overall, bias = evidence.overall_losses[:-1], mean - evidence.adjusted
+    exhaustive = sampling.design in ("kfold", "loo") and bool(np.isfinite(overall).all())
+    return of_one_error(
+        mean,
+        evidence.units,
+        level,
+        inflation=2.0 if evidence.signed else overfit_inflation(mean, evidence.train_loss),
+        instability=fold_variance(overall, sampling.repeats)[0] if exhaustive else 0.0,
+        bias=max(bias, 0.0) if exhaustive and isfinite(bias) else 0.0,
+        grouped=sampling.unit != "row",
+    )
 
 
 def _over_time(by_blocks: Interval, by_units: Interval | None, sampling: Sampling) -> Interval:
@@ -142,32 +212,28 @@ class Difference(NamedTuple):
     verdict: str
 
 
-def difference(
-    own: Evidence, other: Evidence, sampling: Sampling, by_unit: Callable[[], PowerSums | None]
-) -> Difference:
-    """Return the paired difference of two models on the same folds.
+class Paired(NamedTuple):
+    """The influences of two models' difference in each repeat, and a holdout's ``moves``."""
 
-    ``by_unit`` gives the sums of the units' differences in loss. It is called only where the
-    splits cannot give the spread: for a holdout, leave-one-out, groups in time order, or ties.
-    """
-    value = own.splits.mean - other.splits.mean
-    noise = max(_ROUNDING * max(abs(own.splits.mean), abs(other.splits.mean)), sampling.floor)
-    if abs(value) <= noise and np.abs(own.splits.means - other.splits.means).max() <= 10 * noise:
+    units: tuple[Influences, ...]
+    moves: Vector | None = None
+
+
+def difference(first: Evidence, second: Evidence, paired: Paired, sampling: Sampling) -> Difference:
+    """Return the paired difference of two models on the same folds."""
+    value = first.splits.mean - second.splits.mean
+    noise = max(_ROUNDING * max(abs(first.splits.mean), abs(second.splits.mean)), sampling.floor)
+    gaps = first.splits.means - second.splits.means
+    if abs(value) <= noise and np.abs(gaps[~np.isnan(gaps)]).max(initial=0) <= 10 * noise:
         return Difference(value, "the two models have the same error in every fold", "same")
-    found = _by_splits(value, own, other, sampling)
+    rule = (
+        _published
+        if sampling.corrected_t or sampling.design == "splits" or not paired.units
+        else _default
+    )
+    found = rule(value, first, second, paired, sampling)
     if isinstance(found, str):
         return Difference(value, found, "cannot tell")
-    tied = found is not None and found.se <= noise * 1e-3
-    if found is None or tied or (sampling.design, sampling.unit) == ("ordered", "group"):
-        paired = _by_units(value, by_unit(), sampling)
-        found = paired if found is None or tied else _over_time(found, paired, sampling)
-    elif own.coarse is not None and (paired := _by_units(value, by_unit(), sampling)):
-        # Ten folds can agree by luck, and leave-one-out's own difference does not share that luck.
-        df = len(own.coarse.weights) - 1
-        found = symmetric(value, max(found.se, paired.se), sampling.level, df)
-    if found is None:
-        reason = "the difference is the same in every fold" if tied else _one_unit(sampling)
-        return Difference(value, reason, "cannot tell")
     if not all(map(isfinite, found)):
         return Difference(value, usable(found, value), "cannot tell")
     verdict = "worse" if found.lower > 0 else "better" if found.upper < 0 else "cannot tell"
@@ -176,28 +242,70 @@ def difference(
     return Difference(value, found, verdict)
 
 
-def _by_splits(
-    value: float, own: Evidence, other: Evidence, sampling: Sampling
-) -> Interval | str | None:
-    level = sampling.level
-    if own.blocks is not None and other.blocks is not None:
-        gaps = own.blocks.means - other.blocks.means
-        return fold_t(value, gaps, level) if len(gaps) > 1 else None
-    if sampling.design == "holdout":
+def _block_gaps(first: Evidence, second: Evidence) -> Vector | None:
+    if first.blocks is None or second.blocks is None:
         return None
-    if own.coarse is not None and other.coarse is not None:
-        if not (isfinite(own.coarse.mean) and isfinite(other.coarse.mean)):
+    gaps = first.blocks.means - second.blocks.means
+    return gaps if np.count_nonzero(~np.isnan(gaps)) > 1 else None
+
+
+def _default(
+    value: float, first: Evidence, second: Evidence, paired: Paired, sampling: Sampling
+) -> Interval | str:
+    level, units = sampling.level, paired.units
+    if sampling.design in ("holdout", "ordered"):
+        by_units = (
+            of_holdout_difference(value, units[0], paired.moves, level)
+            if units[0].count > 1
+            else None
+        )
+        if (gaps := _block_gaps(first, second)) is None:
+            return by_units or _one_unit(sampling)
+        return _over_time(over_blocks(value, gaps, level, relative=False), by_units, sampling)
+    if not sampling.loss.ranks:
+        return symmetric(value, Spread.of(units).se, level, units[0].freedom)
+    if sampling.design == "bootstrap":
+        return by_table(value, units, Instability(np.inf, 0.0, 0.0), level)
+    instability = (
+        first.instability(second)
+        if first.coarse is None
+        else first.coarse.instability(second.coarse)
+    )
+    if instability is not None:
+        return by_table(value, units, instability, level)
+    if first.coarse is not None:  # Single rows' means would only repeat the units' variance.
+        return by_table(value, units, Instability(np.inf, 0.0, 0.0), level)
+    return without_table(value, units, first.splits.means - second.splits.means, level)
+
+
+def _published(
+    value: float, first: Evidence, second: Evidence, paired: Paired, sampling: Sampling
+) -> Interval | str:
+    """Return Nadeau and Bengio's corrected t, or the plain t where training sets do not overlap."""
+    level, by_units, by_splits = sampling.level, None, None
+    if paired.units and (spread := Spread.of(paired.units)).units > 1:
+        # Where training sets overlap the variance is doubled, as the corrected t doubles it.
+        overlapping = sampling.design not in ("holdout", "ordered")
+        by_units = symmetric(value, spread.se * sqrt(1 + overlapping), level, spread.units - 1)
+    if (gaps := _block_gaps(first, second)) is not None:
+        return _over_time(fold_t(value, gaps, level), by_units, sampling)
+    if first.coarse is not None and second.coarse is not None:
+        if not (isfinite(first.coarse.splits.mean) and isfinite(second.coarse.splits.mean)):
             return "a fit failed, or had an infinite loss, in the 10-fold run that gives its width"
-        gaps = own.coarse.means - other.coarse.means
-        return fold_t(value, gaps, level, overlap=1 / (len(gaps) - 1))
-    gaps, overlap = own.splits.means - other.splits.means, _overlap(own.splits, sampling)
-    return fold_t(value, gaps, level, repeats=sampling.repeats, overlap=overlap)
-
-
-def _by_units(value: float, sums: PowerSums | None, sampling: Sampling) -> Interval | None:
-    if sums is None or sums.count < 2:
-        return None
-    # Where training sets overlap the variance is doubled, as the corrected t doubles it.
-    overlapping = sampling.design not in ("holdout", "ordered")
-    se = Spread.of([sums]).se * sqrt(1 + overlapping)
-    return symmetric(value, se, sampling.level, sums.count - 1)
+        gaps = first.coarse.splits.means - second.coarse.splits.means
+        # Ten folds can agree by luck, and leave-one-out's own difference does not share that luck.
+        se = max(
+            fold_t(value, gaps, level, overlap=1 / (len(gaps) - 1)).se,
+            by_units.se if by_units else 0,
+        )
+        return symmetric(value, se, level, len(gaps) - 1)
+    if sampling.design in ("kfold", "loo", "splits"):
+        gaps, overlap = first.splits.means - second.splits.means, _overlap(first.splits, sampling)
+        by_splits = fold_t(value, gaps, level, repeats=sampling.repeats, overlap=overlap)
+    if by_splits is not None and by_splits.se > 1e-12 * max(
+        abs(first.splits.mean), abs(second.splits.mean)
+    ):
+        return by_splits
+    return by_units or (
+        "the difference is the same in every fold" if by_splits else _one_unit(sampling)
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from outfold.arrays import Vector
-from outfold.stats.sums import PowerSums
+from outfold.stats.sums import Influences
 
 
 class Interval(NamedTuple):
@@ -27,13 +27,12 @@ class Spread(NamedTuple):
     units: int
 
     @classmethod
-    def of(cls, repeats: Sequence[PowerSums]) -> "Spread":
+    def of(cls, repeats: Sequence[Influences]) -> "Spread":
         """Return the average spread. Repeats score the same units, so they do not shrink it."""
-        second, third = (
-            sum(own) / len(repeats) for own in zip(*(r.moments for r in repeats), strict=True)
-        )
-        units, cubed = repeats[0].count, second * sqrt(second)
-        return cls(sqrt(second / max(units - 1, 1)), third / cubed if cubed else 0.0, units)
+        count, second, third, _ = np.mean([one.powers for one in repeats], axis=0).tolist()
+        cubed = second * sqrt(second)
+        skewness = third * sqrt(count) / cubed if cubed else 0.0
+        return cls(sqrt(second * count / max(count - 1, 1)), skewness, int(count))
 
 
 def quantile(level: float, df: float | None = None) -> float:
@@ -42,7 +41,7 @@ def quantile(level: float, df: float | None = None) -> float:
     return float(ndtri(share) if df is None else stdtrit(df, share))
 
 
-def symmetric(centre: float, se: float, level: float, df: int | None = None) -> Interval:
+def symmetric(centre: float, se: float, level: float, df: float | None = None) -> Interval:
     """Return the centre, plus and minus a multiple of the standard error."""
     half = quantile(level, df) * se
     return Interval(se, centre - half, centre + half)
@@ -53,8 +52,9 @@ def hall(
 ) -> Interval:
     """Return Hall's skewness-corrected t interval, with the variance times ``inflation``.
 
+    >>> from outfold.stats.sums import LossUnits
     >>> losses = np.array([0.1, 0.2, 0.3, 0.5, 0.8, 1, 1.2, 2, 3, 7])
-    >>> spread = Spread.of([PowerSums.of(losses, None, 0.0)])
+    >>> spread = Spread.of([Influences.of(losses, LossUnits(None, np.arange(10), None), 1.61, 10)])
     >>> [round(value, 6) for value in hall(1.61, spread, 0.95, inflation=1.5)[1:]]
     [0.311757, 8.716609]
     """
@@ -74,6 +74,17 @@ def overfit_inflation(held_out_loss: float, train_loss: float) -> float:
     return min(max(held_out_loss / train_loss, 1.0), 2.0) if train_loss > 0 else 2.0
 
 
+def fold_variance(means: Vector, repeats: int) -> tuple[float, float]:
+    """Return the variance of the folds' means within a repeat, and how many folds have one."""
+    table = means.reshape(repeats, -1)
+    known = ~np.isnan(table)
+    count = np.count_nonzero(known) / repeats
+    with np.errstate(all="ignore"):
+        centres = table.sum(axis=1, keepdims=True, where=known) / known.sum(axis=1, keepdims=True)
+        deviations = (table - centres)[known]
+        return float(deviations @ deviations / np.float64(repeats * (count - 1))), max(count, 1)
+
+
 def fold_t(
     centre: float, means: Vector, level: float, *, repeats: int = 1, overlap: float = 0.0
 ) -> Interval:
@@ -81,11 +92,7 @@ def fold_t(
 
     With ``overlap``, the ratio of held-out to training size, it is Nadeau and Bengio's corrected t.
     """
-    table = means.reshape(repeats, -1)
-    count = table.shape[1]
-    with np.errstate(all="ignore"):
-        deviations = (table - table.sum(axis=1, keepdims=True) / count).ravel()
-        variance = float(deviations @ deviations) / (repeats * (count - 1))
+    variance, count = fold_variance(means, repeats)
     return symmetric(centre, sqrt(variance * (1 / count + overlap)), level, count - 1)
 
 

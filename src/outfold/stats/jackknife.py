@@ -5,7 +5,9 @@ import numpy as np
 from outfold.arrays import Matrix, Vector
 from outfold.data.dataset import Dataset
 from outfold.folds.folds import Folds
-from outfold.stats.units import unit_codes
+from outfold.rows import MemoryRows
+from outfold.stats.measures import FoldSizes
+from outfold.stats.units import Reader
 
 
 def jackknife_se(whole: Vector, without: Matrix, sizes: Matrix) -> Vector:
@@ -31,14 +33,15 @@ def jackknife_se(whole: Vector, without: Matrix, sizes: Matrix) -> Vector:
 
 def fold_sizes(folds: Folds, data: Dataset) -> Matrix:
     """Return the number of rows, or of groups, in each fold of each repeat."""
-    codes, sizes = None if data.group is None else unit_codes(folds, data, slice(None)), []
-    for partition in folds.partitions:
-        labels = partition.labels
-        if codes is not None:
-            labels = np.empty(int(codes.max()) + 1, dtype=labels.dtype)
-            labels[codes] = partition.labels
-        sizes.append(np.bincount(labels, minlength=partition.count))
-    return np.array(sizes, dtype=np.float64)
+    if data.group is None:
+        return np.array(
+            [np.bincount(one.labels, minlength=one.count) for one in folds.partitions],
+            dtype=np.float64,
+        )
+    (sizes,) = Reader(MemoryRows(data), folds).over_units(
+        (), FoldSizes(folds.partitions[0].count), on_threads=False
+    )
+    return np.asarray(sizes)
 
 
 def is_stratified(folds: Folds, data: Dataset) -> bool:

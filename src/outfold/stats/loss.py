@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 from scipy.special import xlog1py, xlogy
 
-from outfold.arrays import Vector
-from outfold.errors import ModelError, suggest
+from outfold.arrays import Matrix, Vector
+from outfold.data.dataset import Dataset
+from outfold.data.prepare import describe_rows
+from outfold.errors import DataError, ModelError
 from outfold.solvers.families import FAMILIES, Family
+from outfold.stats.checks import require_in_range, require_numbers
+from outfold.stats.metric import Forecast, Metric, Observed
 
 CLASS_LOSSES = ("log_loss", "brier", "error")
-LOSSES = ("mse", "rmse", "mae", "pinball", *CLASS_LOSSES, *FAMILIES)
+LOSSES = ("mse", "rmse", "mae", "mape", "pinball", "log_score", *CLASS_LOSSES, *FAMILIES)
 
 
 @dataclass(frozen=True)
-class Loss:
+class Loss(Metric):
     """A loss per row. Its weighted mean, passed through ``finish``, is the reported figure."""
 
     kind: str
     family: Family | None = None
-    quantile: float | None = None
+    level: float | None = None
     function: Callable[[Vector, Vector], Any] | None = None
 
     @classmethod
@@ -34,23 +38,16 @@ class Loss:
     @classmethod
     def named(cls, name: str, parameter: float | None = None) -> "Loss":
         """Return the loss with the given name."""
-        if name in ("auc", "roc_auc", "gini"):
-            raise ModelError(
-                f"{name} is not a loss per row, and is reported beside the loss. Rank by log_loss "
-                "or by the family's deviance."
-            )
-        if name not in LOSSES:
-            raise ModelError(f"There is no loss {name!r}. {suggest(name, LOSSES)}")
         if name in FAMILIES:
             return cls.of_family(Family(name, parameter))
         if name == "pinball":
             if parameter is None or not 0 < parameter < 1:
                 raise ModelError("pinball needs a quantile between 0 and 1, as in pinball(0.9).")
-            return cls(name, quantile=parameter)
+            return cls(name, level=parameter)
         if parameter is not None:
             raise ModelError(f"The loss {name} takes no parameter. Write just {name}.")
         if name == "mae":
-            return cls(name, quantile=0.5)
+            return cls(name, level=0.5)
         return cls(name, Family() if name in ("mse", "rmse") else None)
 
     def __str__(self) -> str:
@@ -72,6 +69,8 @@ class Loss:
             "mse": "mean squared error",
             "rmse": "root mean squared error",
             "mae": "mean absolute error",
+            "mape": "mean absolute percentage error",
+            "log_score": "log score",
             "log_loss": "log loss",
             "brier": "Brier score",
             "error": "share misclassified",
@@ -81,16 +80,75 @@ class Loss:
         """Return the reported figure for a mean loss. Pool first, then take any root."""
         return np.sqrt(mean) if self.kind == "rmse" else mean
 
-    def is_deviance_of(self, family: Family) -> bool:
-        """Return whether the loss of a row is its deviance in ``family``."""
-        own = self.family
-        return own is not None and (own.power == family.power is not None or own == family)
+    def __post_init__(self) -> None:
+        if self.kind in ("function", "log_score"):
+            object.__setattr__(self, "lowest", -np.inf)
+        if self.kind == "error":
+            object.__setattr__(self, "highest", 1.0)
+        object.__setattr__(self, "needs_chances", self.kind != "error")
+        object.__setattr__(self, "needs_density", self.kind == "log_score")
 
-    def mean(self, observed: Vector, predicted: Vector, weight: Vector) -> float:
-        """Return the weighted mean loss, before ``finish``."""
-        with np.errstate(all="ignore"):
-            # Not a dot product: BLAS would leave threads spinning beside the next fit.
-            return float(np.einsum("i,i", weight, self.per_row(observed, predicted)) / weight.sum())
+    @property
+    def quantile(self) -> float | None:
+        return self.level
+
+    @property
+    def is_users(self) -> bool:
+        return self.function is not None
+
+    def deviance_share(self, family: Family) -> float | None:
+        if self.family is None:
+            return None
+        return (
+            1.0 if self.family.power == family.power is not None or self.family == family else None
+        )
+
+    def for_study(
+        self, family: Family, data: Dataset, mean_response: Callable[[], float]
+    ) -> Metric:
+        if self.kind == "log_score" and data.classes:
+            return ClassLogScore("log_loss")
+        if len(data.classes) > 2:
+            if self.kind not in (*CLASS_LOSSES, "function"):
+                require_numbers(self, data)
+            return self
+        if needed := Family("binomial") if self.kind in CLASS_LOSSES else self.family:
+            require_in_range(needed, data)
+        if self.kind == "mape" and (zero := data.response == 0).any():
+            raise DataError(
+                f"mape divides by the response {data.roles.response!r}, which is zero in "
+                f"{describe_rows(data.features.rows[zero])}. Use mae or the deviance."
+            )
+        if self.function is not None:  # A function of the wrong shape is refused before any fit.
+            some = data.response[:100]
+            self.per_row(some, np.full_like(some, data.response.mean()))
+        return self
+
+    def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
+        return np.column_stack(
+            [observed.totals(self.losses(observed.values, forecast)), observed.part_weights]
+        )
+
+    def pseudo_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
+        return self.losses(observed.values, forecast)
+
+    def losses(self, observed: Vector, forecast: Forecast) -> Vector:
+        """Return each row's loss, using the classifier's decision or the density if needed."""
+        if self.needs_density:
+            return (
+                np.full(len(observed), np.nan)
+                if forecast.log_density is None
+                else -forecast.log_density
+            )
+        losses = self.per_row(observed, forecast.values)
+        if self.kind != "error" or forecast.decided is None:
+            return losses
+        wrong = (
+            np.abs(observed - forecast.decided)
+            if forecast.values.ndim == 1
+            else observed != forecast.decided
+        )
+        return np.where(np.isnan(forecast.decided), losses, wrong)
 
     def per_row(self, observed: Vector, predicted: Vector) -> Vector:
         """Return each row's loss. A matrix of predictions holds a probability for each class."""
@@ -98,6 +156,8 @@ class Loss:
             return self._of_function(self.function, observed, predicted)
         if self.family is not None:
             return self.family.deviance(observed, predicted)
+        if self.kind == "mape":
+            return np.abs(1 - predicted / observed)
         if self.quantile is not None:
             miss = observed - predicted
             if self.kind == "mae":
@@ -118,13 +178,13 @@ class Loss:
         return np.where((chance < 0) | (chance > 1), np.inf, losses + 0.0)
 
     def _of_classes(self, labels: Any, chances: Vector) -> Vector:
-        own: Vector = chances[np.arange(len(labels)), labels]
+        given: Vector = chances[np.arange(len(labels)), labels]
         if self.kind == "brier":
-            return np.asarray(np.square(chances).sum(axis=1) - 2 * own + 1)
+            return np.asarray(np.square(chances).sum(axis=1) - 2 * given + 1)
         if self.kind == "error":
             top = chances.max(axis=1)
-            return np.asarray(1 - (own == top) / (chances == top[:, None]).sum(axis=1))
-        return 0.0 - np.log(own)
+            return np.asarray(1 - (given == top) / (chances == top[:, None]).sum(axis=1))
+        return 0.0 - np.log(given)
 
     def _of_function(
         self, function: Callable[[Vector, Vector], Any], observed: Vector, predicted: Vector
@@ -143,3 +203,11 @@ class Loss:
                 "rows. It must return one loss per row, not their mean."
             )
         return np.where(np.isnan(losses) | np.isneginf(losses), np.inf, losses)
+
+
+@dataclass(frozen=True)
+class ClassLogScore(Loss):
+    """The log score of classes, which is their log loss."""
+
+    def __str__(self) -> str:
+        return "log_score"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from outfold.errors import OutfoldError, shorten, suggest
 
 # The designs: "kfold", "loo", "holdout", "splits" (random and overlapping) and "ordered" (in time).
-_INDEPENDENT = ("kfold", "loo", "holdout")
+_INDEPENDENT = ("kfold", "loo", "holdout", "bootstrap")
 _METHODS = {
     "hall": ("inflated Hall", _INDEPENDENT),
     "plain_hall": ("Hall", _INDEPENDENT),
@@ -22,6 +22,7 @@ _DESIGNS = {
     "loo": "leave-one-out",
     "holdout": "a single holdout",
     "splits": "overlapping splits",
+    "bootstrap": "the bootstrap",
     "ordered": "folds in time order",
 }
 _NESTED_REPEATS = {"nested": 25, "nested_hall": 5}

@@ -40,6 +40,9 @@ class PairsOut(Partition):
     def held_out(self, fold: int) -> Integers:
         return np.flatnonzero(self.held[fold][self.labels])
 
+    def take(self, rows: Integers) -> "PairsOut":
+        return PairsOut(self.labels[rows], self.count)
+
     def cells(self, folds: Integers) -> tuple[Integers, Mask, Mask]:
         return self.labels, ~self.held[folds], self.held[folds]
 

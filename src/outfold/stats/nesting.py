@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc
 
 from outfold.arrays import Integers, Vector
-from outfold.data.dataset import Features
+from outfold.data.dataset import Dataset, Features
+from outfold.rows import Rows
 from outfold.solvers.families import Family
 from outfold.solvers.least_squares import fit_least_squares
 from outfold.solvers.likelihood import Likelihood, has_dispersion
@@ -25,7 +26,40 @@ def has_terms_within(small: Formula, big: Formula) -> bool:
     return set(map(frozenset, small.terms)) <= set(map(frozenset, big.terms))
 
 
-def has_design_within(small: Formula, big: Formula, features: Features) -> bool:
+def has_design_within(small: Formula, big: Formula, rows: Rows) -> bool:
+    """Return whether ``big`` can reproduce any linear predictor of ``small`` on every row.
+
+    On partitions, a random predictor is matched on the sample, and then checked on all rows.
+    """
+    few = rows.sample
+    if not (found := _within_on(small, big, few.features)) or rows.in_memory:
+        return found
+    (inner, encoded), (outer, wider) = (Encoder.learn(one, few.features) for one in (small, big))
+    reach = encoded.design.reach()
+    mixture = np.random.default_rng(0).uniform(1, 2, len(reach)) / np.where(reach > 0, reach, 1)
+    target = _gaps(few, (inner, mixture), (outer, np.zeros(wider.design.width)))
+    match = fit_least_squares(wider.design, target, np.ones(len(few))).coefficients
+    largest = rows.reduce(
+        (*small.columns, *big.columns), _largest_gap, (inner, mixture), (outer, match), merge=max
+    )
+    return bool(largest <= _TOLERANCE * np.abs(target).max())
+
+
+def _gaps(data: Dataset, *pair: tuple[Encoder, Vector]) -> Vector:
+    """Return the first linear predictor minus the second, offsets included."""
+    predictors = []
+    for encoder, coefficients in pair:
+        encoded = encoder.encode(data.features)
+        offset = 0.0 if encoded.offset is None else encoded.offset
+        predictors.append(encoded.design.times(coefficients) + offset)
+    return predictors[0] - predictors[1]
+
+
+def _largest_gap(data: Dataset, *pair: tuple[Encoder, Vector]) -> float:
+    return float(np.abs(_gaps(data, *pair)).max())
+
+
+def _within_on(small: Formula, big: Formula, features: Features) -> bool:
     """Return whether ``big`` can reproduce any linear predictor of ``small`` on these rows.
 
     So a factor nests its groupings and its linear trend. One random predictor is fitted on a few
@@ -62,8 +96,8 @@ def _mixture(encoded: Encoded, rows: Integers, rng: np.random.Generator) -> Vect
     """Return random coefficients under which every column counts about equally."""
     design = encoded.design
     mixture = rng.uniform(1, 2, design.width)
-    for place, column, shift in zip(design.dense_at, design.dense, design.shift, strict=True):
-        mixture[place] /= np.abs(column[rows] - shift).max() or np.abs(column - shift).max() or 1
+    for index, column, shift in zip(design.dense_at, design.dense, design.shift, strict=True):
+        mixture[index] /= np.abs(column[rows] - shift).max() or np.abs(column - shift).max() or 1
     for run in design.coded:
         mixture[run.span] /= 1 if run.values is None else np.abs(run.values).max() or 1
     return mixture

@@ -6,97 +6,69 @@ from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector, totals_by
+from outfold.arrays import Matrix, Vector
 from outfold.data.dataset import Dataset
 from outfold.folds.folds import Folds
-from outfold.stats.loss import Loss
+from outfold.stats.metric import Metric, Observed
 
 
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """The response and weight of every entry: what all models' predictions are scored against."""
+def held_out(data: Dataset, folds: Folds) -> Observed:
+    """Return the outcome and weight of every entry, by split. ``folds`` are of these rows.
 
-    data: Dataset
-    folds: Folds
-    loss: Loss
-    compiled: bool = False
-    """Whether so many losses are to be summed that kernels repay their loading."""
-
-    def by_entry(self, values: Vector) -> Vector:
-        """Return a value for each entry, given one for each row."""
-        return values if self._one_pass else values[self.folds.entry_rows]
-
-    @property
-    def _one_pass(self) -> bool:
-        return self.folds.exhaustive and self.folds.repeats == 1
-
-    @property
-    def _splits(self) -> Integers:
-        """Each entry's split, as narrow as the folds keep it."""
-        return self.folds.partitions[0].labels if self._one_pass else self.folds.entry_splits
-
-    @cached_property
-    def observed(self) -> Vector:
-        """Each entry's response (a rate, under exposure)."""
-        return self.by_entry(self.data.response)
-
-    @cached_property
-    def weight(self) -> Vector:
-        """Each entry's weight."""
-        return self.by_entry(self.data.weight)
-
-    @cached_property
-    def split_weights(self) -> Vector:
-        """Each split's held-out weight."""
-        return totals_by(self._splits, self.weight, self.folds.count)
-
-    @cached_property
-    def entries_by_split(self) -> list[Integers]:
-        """Each split's entries. Meant for folds that are few."""
-        splits = self._splits.astype(np.min_scalar_type(self.folds.count))
-        ends = np.cumsum(np.bincount(splits))
-        return np.split(np.argsort(splits, kind="stable"), ends[:-1])
-
-    def losses(self, predicted: Vector) -> Vector:
-        """Return each entry's loss."""
-        return self.loss.per_row(self.observed, predicted)
-
-    def score(self, losses: Vector) -> "Score":
-        """Return the means of the entries' losses."""
-        with np.errstate(over="ignore"):
-            totals = self._split_totals(losses)
-            mean = float(totals.sum() / self.split_weights.sum())
-        return Score(mean, totals / self.split_weights, self)
-
-    def _split_totals(self, losses: Vector) -> Vector:
-        if self.compiled:
-            from outfold.stats.sum_kernels import split_totals
-
-            weight = self.weight if self.data.weighted else np.empty(0)
-            return split_totals(self._splits, losses, weight, self.folds.count)
-        weighted = self.weight * losses if self.data.weighted else losses
-        return totals_by(self._splits, weighted, self.folds.count)
+    In a bootstrap, a row's weight is shared among the resamples that leave it out.
+    """
+    if folds.exhaustive and folds.repeats == 1:
+        return Observed.of(data, folds.partitions[0].labels, folds.count)
+    rows, weight = folds.entry_rows, data.weight if data.weighted else None
+    if folds.kind == "bootstrap":
+        weight = data.weight / np.maximum(np.bincount(rows, minlength=len(data)), 1)
+    return Observed(
+        data.response[rows],
+        None if weight is None else weight[rows],
+        folds.entry_splits,
+        folds.count,
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """The weighted mean loss over all entries and in each split, before any root is taken."""
+    """A metric's mean over all entries and in each split, before ``Metric.finish``.
+
+    A split in which the metric is undefined has no weight.
+    """
 
     mean: float
     by_split: Vector
-    held_out: HeldOut
+    weights: Vector
+    repeats: int
+
+    @classmethod
+    def of(cls, metric: Metric, sums: Matrix, folds: Folds) -> "Score":
+        """Return the score, given the metric's sums in each split."""
+        with np.errstate(all="ignore"):
+            return cls(
+                float(metric.mean(sums.sum(axis=0))), metric.mean(sums), sums[:, -1], folds.repeats
+            )
+
+    @classmethod
+    def infinite(cls, folds: Folds) -> "Score":
+        """Return the score of a candidate that cannot be chosen."""
+        return cls(np.inf, np.full(folds.count, np.inf), np.ones(folds.count), folds.repeats)
 
     @cached_property
     def fold_se(self) -> float | None:
         """The fold-to-fold standard error of ``cv.glmnet``. Repeats do not shrink it."""
-        repeats = self.held_out.folds.repeats
-        means = self.by_split.reshape(repeats, -1)
-        if means.shape[1] < 2 or not self.mean < 1e150:
+        defined = ~np.isnan(self.by_split) & (self.weights > 0)
+        count = np.count_nonzero(defined) / self.repeats
+        if count < 2 or not self.mean < 1e150:
             return None
-        shares = self.held_out.split_weights.reshape(repeats, -1)
-        shares = shares / shares.sum(axis=1, keepdims=True)
+        means, shares = (
+            np.where(defined, one, 0).reshape(self.repeats, -1)
+            for one in (self.by_split, self.weights)
+        )
+        shares = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
         spread = np.square(means - (shares * means).sum(axis=1, keepdims=True))
-        return float(np.sqrt((shares * spread).sum() / repeats / (means.shape[1] - 1)))
+        return float(np.sqrt((shares * spread).sum() / self.repeats / (count - 1)))
 
 
 def lowest(means: Sequence[float] | Vector) -> int:
@@ -111,4 +83,4 @@ def simplest_within_one_se(scores: Sequence[Score]) -> int | None:
     if best.fold_se is None:
         return None
     limit = best.mean + max(best.fold_se, 1e-11 * abs(best.mean))
-    return next(place for place, score in enumerate(scores) if score.mean <= limit)
+    return next(index for index, score in enumerate(scores) if score.mean <= limit)

@@ -1,15 +1,13 @@
 """The small sums from which every interval is made. Those of separate rows add with ``+``."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Vector, totals_by
+from outfold.arrays import Integers, Vector, row_blocks, totals_by
 
 MOST_BLOCKS = 10
-_CHUNK = 131_072  # Small enough that its powers stay in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +23,14 @@ class SplitSums:
     @cached_property
     def means(self) -> Vector:
         """Each split's mean loss."""
-        return self.totals / self.weights
+        with np.errstate(all="ignore"):
+            return self.totals / self.weights
 
     @cached_property
     def mean(self) -> float:
         """The pooled mean loss."""
-        return float(self.totals.sum() / self.weights.sum())
+        with np.errstate(all="ignore"):
+            return float(self.totals.sum() / self.weights.sum())
 
     def in_blocks(self) -> "SplitSums":
         """Return the sums of at most ``MOST_BLOCKS`` runs of consecutive splits."""
@@ -40,78 +40,70 @@ class SplitSums:
 
 
 @dataclass(frozen=True, eq=False)
-class PowerSums:
-    """Power sums over independent units: rows, or whole groups.
+class Influences:
+    """Sums over independent units, rows or whole groups, of their influence on a weighted mean.
 
-    A unit has a weight ``w`` and an excess ``a``: its weighted loss minus ``centre * w``.
-    ``powers[i, j]`` is the sum of ``a**i * w**j`` for ``i + j <= 3``. Any centre near the mean
-    loss will do, and sums about the same centre add. ``fourth`` (the sum of ``a**4``) and
-    ``largest`` (the greatest excess, with its unit's weight and label) only detect heavy tails.
+    A unit of weight w and weighted loss u has the influence (u - mean * w) / W, where W is the
+    total weight. ``powers`` has the count, and the sums of its squares, cubes and fourth powers.
+    ``weights`` has those of w / W squared and cubed. ``largest`` is the greatest influence, with
+    its unit's u / W and first row.
     """
 
-    centre: float
     powers: Vector
-    fourth: float
+    weights: Vector
     largest: tuple[float, float, int]
 
     @classmethod
-    def of(cls, totals: Vector, weights: Vector | None, centre: float) -> "PowerSums":
-        """Return the sums, given each unit's weighted loss and weight (None for all ones)."""
-        parts = (slice(start, start + _CHUNK) for start in range(0, len(totals), _CHUNK))
-        sums = (
-            cls._of_chunk(totals[at], None if weights is None else weights[at], centre, at.start)
-            for at in parts
-        )
-        return reduce(add, sums)
+    def of(
+        cls,
+        totals: Vector,
+        units: "LossUnits",
+        mean: float,
+        weight: float,
+        *,
+        leave_out: bool = False,
+    ) -> "Influences":
+        """Return the sums, given each unit's u.
 
-    @classmethod
-    def compiled(cls, totals: Vector, weights: Vector | None, centre: float) -> "PowerSums":
-        """Return what ``of`` does, by a kernel."""
-        from outfold.stats.sum_kernels import add_powers
-
-        powers = np.zeros((4, 4))
-        fourth, top = add_powers(
-            totals, np.empty(0) if weights is None else weights, centre, powers
-        )
-        weight = 1.0 if weights is None else float(weights[top])
-        return cls(centre, powers, fourth, (float(totals[top]) - centre * weight, weight, top))
-
-    @classmethod
-    def _of_chunk(
-        cls, totals: Vector, weights: Vector | None, centre: float, first: int
-    ) -> "PowerSums":
-        powers = np.zeros((4, 4))
+        With ``leave_out``, an influence is divided by 1 - w / W, as leaving its unit out would.
+        """
+        powers, top, largest = np.zeros(4), 0, -np.inf
         with np.errstate(all="ignore"):
-            if weights is None:
-                excess = totals - centre
-            else:
-                excess = weights * -centre
-                excess += totals
-            squares = excess * excess
-            powers[:, 0] = len(excess), excess.sum(), squares.sum(), squares @ excess
-            if weights is None:
-                powers[:] = powers[:, :1]
-            else:
-                heavy = weights * weights
-                powers[0, 1:] = weights.sum(), heavy.sum(), heavy @ weights
-                powers[1, 1:3] = excess @ weights, excess @ heavy
-                powers[2, 1] = squares @ weights
-            fourth, top = float(squares @ squares), int(excess.argmax())
-        weight = 1.0 if weights is None else float(weights[top])
-        return cls(centre, powers, fourth, (float(excess[top]), weight, first + top))
+            for block in row_blocks(len(totals)):
+                w = 1.0 if units.weights is None else units.weights[block]
+                excess = totals[block] - mean * w
+                excess *= 1 / np.maximum(weight - w, 1e-9 * weight) if leave_out else 1 / weight
+                squares, at = excess * excess, int(excess.argmax())
+                powers += np.array(
+                    [len(excess), squares.sum(), squares @ excess, squares @ squares]
+                )
+                if excess[at] > largest:
+                    top, largest = block.start + at, float(excess[at])
+        shares = units.weight_powers / [weight**2, weight**3]
+        return cls(powers, shares, (largest, float(totals[top]) / weight, units.first_row(top)))
 
-    def __add__(self, other: "PowerSums") -> "PowerSums":
-        if other.centre != self.centre:
-            raise ValueError("Power sums add only about the same centre.")
+    def __add__(self, other: "Influences") -> "Influences":
         with np.errstate(all="ignore"):
-            powers = self.powers + other.powers
-        largest = max(self.largest, other.largest)
-        return PowerSums(self.centre, powers, self.fourth + other.fourth, largest)
+            return Influences(
+                self.powers + other.powers,
+                self.weights + other.weights,
+                max(self.largest, other.largest),
+            )
 
     @property
     def count(self) -> int:
         """The number of units."""
-        return int(self.powers[0, 0])
+        return int(self.powers[0])
+
+    @property
+    def variance(self) -> float:
+        """The variance of the mean, were the units' losses independent."""
+        return float(self.powers[1])
+
+    @property
+    def freedom(self) -> float:
+        """How many units the variance really rests on."""
+        return float(self.powers[1] ** 2 / self.powers[3]) if 0 < self.powers[3] < np.inf else 1.0
 
     @property
     def effective_count(self) -> float:
@@ -120,32 +112,85 @@ class PowerSums:
         It is close to Satterthwaite's, for a variance that grows as weight to the power 1.5:
         halfway between a group of independent rows and a group of identical ones.
         """
-        return float(self.powers[0, 1] * (self.powers[0, 2] / self.powers[0, 3]))
+        return float(self.weights[0] / self.weights[1])
 
-    @property
-    def mean(self) -> float:
-        """The weighted mean loss."""
-        return self.centre + float(self.powers[1, 0] / self.powers[0, 1])
-
-    @cached_property
-    def moments(self) -> tuple[float, float]:
-        """The second and third moments of a unit's influence on the mean, with divisor n."""
-        p = self.powers
-        with np.errstate(all="ignore"):
-            shift, scale = p[1, 0] / p[0, 1], p[0, 0] / p[0, 1]
-            second = p[2, 0] - shift * (2 * p[1, 1] - shift * p[0, 2])
-            third = p[3, 0] - shift * (3 * p[2, 1] - shift * (3 * p[1, 2] - shift * p[0, 3]))
-            return float(max(second, 0) * scale**2 / p[0, 0]), float(third * scale**3 / p[0, 0])
-
-    @property
-    def dominant_share(self) -> float | None:
-        """The largest unit's share of the loss, if a few units make nearly all of its variance.
+    def dominant_share(self, mean: float) -> float | None:
+        """Return the largest unit's share of the loss, if a few make nearly all of its variance.
 
         The limits let about one in fifty samples of squared normal errors through.
         """
-        excess, weight, _ = self.largest
-        total, squares = self.mean * float(self.powers[0, 1]), float(self.powers[2, 0])
-        if not (total > 0 and excess > 0 and squares * squares < 5 * self.fourth):
+        influence, total, _ = self.largest
+        if not (mean > 0 and influence > 0 and self.freedom < 5):
             return None
-        share = (excess + self.centre * weight) / total
+        share = total / mean
         return share if share > min(max(15 / self.count, 0.02), 0.7) and self.count > 4 else None
+
+
+BUNDLES = 211  # A prime, so that no regular pattern in the rows' order lines up with it.
+
+
+@dataclass(frozen=True, eq=False)
+class LossUnits:
+    """Entries gathered into independent units. Without ``codes``, each entry is one.
+
+    ``rows`` has each entry's position in the input, and ``entry_weights`` is None if all are 1.
+    """
+
+    codes: Integers | None
+    rows: Integers
+    entry_weights: Vector | None
+
+    def totals(self, values: Vector) -> Vector:
+        """Return each unit's total."""
+        return values if self.codes is None else totals_by(self.codes, values)
+
+    @cached_property
+    def weights(self) -> Vector | None:
+        """Each unit's weight; None if all are 1."""
+        if self.codes is None:
+            return self.entry_weights
+        return np.bincount(self.codes, self.entry_weights).astype(np.float64)
+
+    @cached_property
+    def weight_powers(self) -> Vector:
+        """The sums of the units' weights squared and cubed."""
+        if self.weights is None:
+            return np.full(2, float(len(self.rows)))
+        squares = np.square(self.weights)
+        return np.array([squares.sum(), squares @ self.weights])
+
+    @cached_property
+    def first_rows(self) -> Integers:
+        """Each unit's first position in the input."""
+        if self.codes is None:
+            return self.rows
+        first = np.full(int(self.codes.max()) + 1, self.rows.max())
+        np.minimum.at(first, self.codes, self.rows)
+        return first
+
+    def first_row(self, unit: int) -> int:
+        """Return one unit's first position in the input."""
+        return int(self.first_rows[unit])
+
+    @cached_property
+    def _bundle_codes(self) -> Integers | None:
+        in_order = (
+            self.codes is None
+            and self.rows[-1] == len(self.rows) - 1
+            and (np.diff(self.rows) > 0).all()
+        )
+        return None if in_order else self.first_rows % BUNDLES
+
+    def bundled(self, totals: Vector) -> Vector:
+        """Return the units' totals in a fixed number of bundles, which can be resampled."""
+        if self._bundle_codes is not None:
+            return totals_by(self._bundle_codes, totals, BUNDLES)
+        whole = len(totals) - len(totals) % BUNDLES
+        sums: Vector = totals[:whole].reshape(-1, BUNDLES).sum(axis=0)
+        sums[: len(totals) - whole] += totals[whole:]
+        return sums
+
+    @cached_property
+    def bundle_weights(self) -> Vector:
+        """Each bundle's weight."""
+        return self.bundled(np.ones(len(self.rows)) if self.weights is None else self.weights)

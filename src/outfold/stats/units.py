@@ -1,20 +1,21 @@
 """Reducing the losses of held-out rows to the sums that intervals are made from."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector, totals_by
-from outfold.data.columns import Factor, compact_codes
+from outfold.arrays import Integers, RowIndex, Vector
+from outfold.data.columns import Factor, compact_codes, rank_values
 from outfold.data.dataset import Dataset
-from outfold.engine.outcome import OutOfFold
 from outfold.folds.folds import Folds
-from outfold.stats.evidence import Evidence
-from outfold.stats.scores import HeldOut, Score
-from outfold.stats.sums import MOST_BLOCKS, PowerSums, SplitSums
-
-BUNDLES = 211  # A prime, so that no regular pattern in the rows' order lines up with it.
+from outfold.rows import KEY, Lines, Rows
+from outfold.stats.metric import Forecast
+from outfold.stats.scores import held_out
+from outfold.stats.sums import MOST_BLOCKS, LossUnits
+from outfold.threads import map_threads
 
 
 def design_of(folds: Folds, data: Dataset) -> str:
@@ -40,115 +41,159 @@ def unit_codes(folds: Folds, data: Dataset, rows: Integers | slice) -> Integers 
     return None
 
 
-@dataclass(frozen=True, eq=False)
-class Reducer:
-    """Turns one model's losses into its evidence. ``bundled`` also makes sums to resample."""
+def block_starts(data: Dataset, folds: Folds) -> Vector | None:
+    """Return the first time of each block, where the origins cannot serve as blocks of time.
 
-    held_out: HeldOut
-    bundled: bool = False
+    They cannot if there is one, or if they overlap. The rows must show every distinct time.
+    """
+    if design_of(folds, data) != "ordered":
+        return None
+    rows = folds.on(data).entry_rows
+    if folds.count > 1 and np.bincount(rows).max(initial=0) <= 1:
+        return None
+    times = np.unique(time_of(data)[rows])
+    block = np.arange(len(times)) * min(len(times), MOST_BLOCKS) // len(times)
+    return np.asarray(times[np.unique(block, return_index=True)[1]])
+
+
+def time_of(data: Dataset) -> Vector:
+    """Return each row's time or, with none, its position."""
+    return data.features.rows.astype(np.float64) if data.time is None else data.time
+
+
+def _keys(data: Dataset, folds: Folds) -> Integers:
+    if data.group is not None:
+        return data.group
+    if data.time is not None and unit_of(folds, data) == "time":
+        return (data.time + 0.0).view(np.int64)
+    return data.features.rows
+
+
+class Entries:
+    """Some rows' entries, with what all models' sums over them share."""
+
+    def __init__(self, data: Dataset, folds: Folds) -> None:
+        self.data, self.folds = data, folds.on(data)
+        self.observed = held_out(data, self.folds)
 
     @cached_property
-    def codes(self) -> Integers | None:
-        """The unit of each entry of one repeat; None if each is a unit of its own."""
-        data, folds = self.held_out.data, self.held_out.folds
-        if folds.exhaustive:
-            return unit_codes(folds, data, slice(None))
-        codes = unit_codes(folds, data, folds.entry_rows)
-        if codes is None and self._rescored:
-            return compact_codes(Factor(folds.entry_rows, ()))
-        return codes
+    def rows(self) -> RowIndex:
+        """The row of each entry of one repeat."""
+        return slice(None) if self.folds.exhaustive else self.folds.entry_rows
+
+    def units(self, rows: RowIndex, weights: Vector | None) -> LossUnits:
+        """Return the units of some rows, which may recur."""
+        codes = None
+        recur = not isinstance(rows, slice) and self.folds.count > 1
+        if recur or unit_of(self.folds, self.data) != "row":
+            keys = _keys(self.data, self.folds)[rows]
+            is_small = keys.min(initial=0) >= 0 and keys.max(initial=0) < 2**52  # Not from a hash.
+            codes = rank_values(keys)[1] if is_small else np.unique(keys, return_inverse=True)[1]
+        return LossUnits(codes, self.data.features.rows[rows], weights)
 
     @cached_property
-    def _rescored(self) -> bool:
-        folds = self.held_out.folds
-        return folds.count > 1 and bool(np.bincount(folds.entry_rows).max() > 1)
-
-    @cached_property
-    def weights(self) -> Vector | None:
-        """Each unit's weight; None if all are 1."""
-        weight = self.held_out.weight[: len(self.held_out.weight) // self.held_out.folds.repeats]
-        if self.codes is not None:
-            return totals_by(self.codes, weight)
-        return weight if self.held_out.data.weighted else None
-
-    @cached_property
-    def _entry_blocks(self) -> Integers | None:
-        """Each entry's block of time, where the origins cannot serve: one, or overlapping."""
-        data, folds = self.held_out.data, self.held_out.folds
-        if folds.count > 1 and not self._rescored:
-            return None
-        time = folds.entry_rows if data.time is None else data.time[folds.entry_rows]
-        rank = compact_codes(time.astype(np.float64)).astype(np.intp)
-        periods = int(rank.max()) + 1
-        return rank * min(periods, MOST_BLOCKS) // periods
-
-    def row_of(self, unit: int) -> int:
-        """Return the input position of a row of the unit."""
-        entry = unit if self.codes is None else int(np.argmax(self.codes == unit))
-        data, folds = self.held_out.data, self.held_out.folds
-        return int(data.features.rows[entry if folds.exhaustive else folds.entry_rows[entry]])
-
-    def reduce(self, losses: Vector, score: Score, outcome: OutOfFold) -> Evidence:
-        """Return the evidence of finite losses."""
-        held_out, weighted = self.held_out, self._weighted(losses)
-        splits = SplitSums(held_out.split_weights, score.by_split * held_out.split_weights)
-        totals = self._unit_totals(weighted)
-        blocks = bundles = None
-        if design_of(held_out.folds, held_out.data) == "ordered":
-            blocks = splits.in_blocks()
-            if (codes := self._entry_blocks) is not None:
-                blocks = SplitSums(totals_by(codes, held_out.weight), totals_by(codes, weighted))
-        if self.bundled and blocks is not None and len(blocks.weights) > 4:
-            bundles = blocks
-        elif self.bundled:
-            bundles = SplitSums(self._bundle_weights, np.mean([*map(self._bundle, totals)], axis=0))
-        power_sums = PowerSums.compiled if held_out.compiled else PowerSums.of
-        return Evidence(
-            splits,
-            tuple(power_sums(own, self.weights, score.mean) for own in totals),
-            outcome.train_losses,
-            outcome.overall_losses,
-            blocks=blocks,
-            bundles=bundles,
-            signed=held_out.loss.function is not None and bool(losses.min() < 0),
+    def held_units(self) -> LossUnits:
+        """The units of one repeat's entries."""
+        weight = self.observed.weight
+        return self.units(
+            self.rows, None if weight is None else weight[: len(weight) // self.folds.repeats]
         )
 
-    def differences(self, predicted: Vector, other: Vector) -> PowerSums:
-        """Return the sums of two models' differences in loss, averaged over repeats."""
-        gaps = self.held_out.losses(predicted) - self.held_out.losses(other)
-        totals = np.mean(self._unit_totals(self._weighted(gaps)), axis=0)
-        weight = len(totals) if self.weights is None else self.weights.sum()
-        return PowerSums.of(totals, self.weights, float(totals.sum() / weight))
 
-    def _weighted(self, losses: Vector) -> Vector:
-        return self.held_out.weight * losses if self.held_out.data.weighted else losses
+class Source(Protocol):
+    """One model's forecasts of any of the study's rows."""
 
-    def _unit_totals(self, weighted: Vector) -> list[Vector]:
-        repeats = weighted.reshape(self.held_out.folds.repeats, -1)
-        return [own if self.codes is None else totals_by(self.codes, own) for own in repeats]
+    def held_out(self, data: Dataset, folds: Folds) -> Forecast:
+        """Return the forecast of each entry."""
+
+    def on_all_rows(self, data: Dataset, split: int) -> Forecast | None:
+        """Return one split's forecast of every row, if it is known."""
+
+
+UnitValues: TypeAlias = tuple[LossUnits, Sequence[Callable[[], Sequence[Vector]]]]
+
+
+class UnitMeasure(Protocol):
+    """Something that is summed by unit before it is squared, for each of some models."""
+
+    def values(self, entries: Entries) -> UnitValues:
+        """Return the units, and for each model a way to its weighted values there."""
+
+    def summarise(self, model: int, units: LossUnits, totals: Sequence[Vector]) -> Any:
+        """Return sums that add, given whole units' totals of the values."""
+
+
+class Reader:
+    """Sums over a study's entries, in memory or on partitions."""
+
+    def __init__(self, rows: Rows, folds: Folds) -> None:
+        self.rows, self.folds = rows, folds
 
     @cached_property
-    def _bundle_codes(self) -> Integers | None:
-        """Each unit's bundle, by its first row's input position; None if that is its number."""
-        data, folds = self.held_out.data, self.held_out.folds
-        rows = data.features.rows if folds.exhaustive else data.features.rows[folds.entry_rows]
-        if self.codes is not None:
-            first = np.full(int(self.codes.max()) + 1, rows.max())
-            np.minimum.at(first, self.codes, rows)
-            rows = first
-        elif folds.exhaustive and rows[-1] == len(rows) - 1:
-            return None
-        return compact_codes(Factor(rows % BUNDLES, ()))
+    def entries(self) -> Entries:
+        """The entries of the rows at hand: all, if they are in memory."""
+        return Entries(self.rows.sample, self.folds)
 
-    @cached_property
-    def _bundle_weights(self) -> Vector:
-        units = len(self.held_out.weight) // self.held_out.folds.repeats
-        return self._bundle(np.ones(units) if self.weights is None else self.weights)
+    def reduce(self, columns: Iterable[str], function: Callable[..., Any], *arguments: Any) -> Any:
+        """Return the sum of ``function(entries, *arguments)``."""
+        if self.rows.in_memory:
+            return function(self.entries, *arguments)
+        return self.rows.reduce(columns, _on_entries, self.folds, function, arguments)
 
-    def _bundle(self, values: Vector) -> Vector:
-        if self._bundle_codes is not None:
-            return totals_by(self._bundle_codes, values)
-        whole = len(values) - len(values) % BUNDLES
-        sums: Vector = values[:whole].reshape(-1, BUNDLES).sum(axis=0)
-        sums[: len(values) - whole] += values[whole:]
-        return sums[: len(values)]
+    def over_units(
+        self, columns: Iterable[str], measure: UnitMeasure, *, on_threads: bool
+    ) -> list[Any]:
+        """Return the measure's summary for each model. A unit may span partitions."""
+        if self.rows.in_memory or unit_of(self.folds, self.rows.sample) == "row":
+            return list(self.reduce(columns, _of_whole_units, measure, on_threads))
+        return list(
+            self.rows.reduce_by_key(
+                columns, partial(_lines, self.folds, measure), partial(_of_lines, measure)
+            )
+        )
+
+
+def _on_entries(
+    data: Dataset, folds: Folds, function: Callable[..., Any], arguments: tuple[Any, ...]
+) -> Any:
+    return function(Entries(data, folds), *arguments)
+
+
+def _of_whole_units(entries: Entries, measure: UnitMeasure, on_threads: bool) -> list[Any] | None:
+    units, models = measure.values(entries)
+    if not len(units.rows):
+        return None
+
+    def of_model(at: int) -> Any:
+        return measure.summarise(at, units, [*map(units.totals, models[at]())])
+
+    return map_threads(of_model, range(len(models)), on_threads * 4 * len(models) * len(units.rows))
+
+
+def _lines(folds: Folds, measure: UnitMeasure, data: Dataset) -> Lines:
+    units, models = measure.values(Entries(data, folds))
+    if not len(units.rows):
+        return {}
+    lines = {
+        KEY: _keys(data, folds)[np.searchsorted(data.features.rows, units.first_rows)],
+        "row": units.first_rows,
+        "weight": units.weights,
+    }
+    return lines | {
+        f"{at} {part}": units.totals(values)
+        for at, model in enumerate(models)
+        for part, values in enumerate(model())
+    }
+
+
+def _of_lines(measure: UnitMeasure, lines: Lines) -> list[Any]:
+    order = np.argsort(lines["row"])  # So that the sums do not depend on how the lines arrived.
+    units = LossUnits(
+        np.unique(lines[KEY][order], return_inverse=True)[1],
+        lines["row"][order],
+        lines["weight"][order],
+    )
+    by_model: dict[int, list[Vector]] = defaultdict(list)
+    for name in (name for name in lines if name[0].isdecimal()):
+        by_model[int(name.split()[0])].append(units.totals(lines[name][order]))
+    return [measure.summarise(at, units, totals) for at, totals in by_model.items()]

@@ -1,61 +1,73 @@
 """The further fits that some statistics need, beyond those on the study's own folds."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
-from outfold.arrays import Matrix, totals_by
+from outfold.arrays import totals_by
 from outfold.data.dataset import Dataset
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.run import Engine
 from outfold.folds.assign import Units
-from outfold.folds.folds import Folds
 from outfold.folds.shuffled import KFold
+from outfold.linear.glm import GlmLearner
+from outfold.stats.jackknife import is_stratified
+from outfold.stats.loss import Loss
+from outfold.stats.metric import Forecast
 from outfold.stats.nested import NestedSums, PairsOut
-from outfold.stats.scores import HeldOut
-from outfold.stats.sums import SplitSums
 from outfold.stats.units import unit_codes
-from outfold.study.pair_fits import LeastSquaresPairs
 from outfold.study.plan import Study
+from outfold.study.scored import Run, compares_by_coarse_folds
 
 FOLDS = 10
 _MOST_ENTRIES = 5e7
 
 
-@dataclass(frozen=True, eq=False)
-class Auxiliary:
-    """A run on ten unstratified folds, or as many as there can be. Each model is run once."""
+_MOST_CELLS_FOR_A_SECOND_RUN = 10_000_000
 
-    study: Study
-    engine: Engine
-    outcomes: dict[int, OutOfFold] = field(default_factory=dict)
 
-    @cached_property
-    def folds(self) -> Folds:
-        """The folds."""
-        data = _to_split(self.study)
-        scheme = KFold(min(FOLDS, Units.of(data).count), stratify=False)
-        return scheme.realise(data, self.study.options.seed)
+def has_jackknife(study: Study, index: int) -> bool:
+    """Return whether leaving out folds can give a model's coefficients standard errors."""
+    learner = study.candidates[index].learner
+    return isinstance(learner, GlmLearner) and learner.is_plain and study.folds.exhaustive
 
-    def run(self, places: Sequence[int]) -> list[OutOfFold]:
-        """Return the outcomes of the candidates at ``places``."""
-        study = self.study
-        if new := [place for place in places if place not in self.outcomes]:
-            learners = [study.candidates[place].learner for place in new]
-            found = self.engine.run(learners, study.data, self.folds, study.setting)
-            self.outcomes.update(zip(new, found, strict=True))
-        return [self.outcomes[place] for place in places]
 
-    def split_sums(self, places: Sequence[int]) -> Iterator[SplitSums]:
-        """Yield each candidate's losses by fold, which are not finite where a fit failed."""
-        held_out = HeldOut(self.study.data, self.folds, self.study.setting.loss)
-        for outcome in self.run(places):
-            means = np.full(self.folds.count, np.nan)
-            if not outcome.failures.keys() - {outcome.whole}:
-                means = held_out.score(held_out.losses(outcome.predicted)).by_split
-            yield SplitSums(held_out.split_weights, means * held_out.split_weights)
+def own_folds_serve(study: Study, outcome: OutOfFold) -> bool:
+    """Return whether every fold's fit was kept, from folds that the response did not shape."""
+    kept = len(outcome.fitted) + len(outcome.failures) > outcome.whole
+    return kept and not (study.rows.in_memory and is_stratified(study.folds, study.data))
+
+
+def run_coarse(study: Study, engine: Engine, outcomes: Sequence[OutOfFold]) -> Run | None:
+    """Return a run on ten unstratified folds, of the models whose statistics need one.
+
+    Those folds do not depend on the seed, so neither does a verdict under leave-one-out.
+    """
+    complete = [index for index, outcome in enumerate(outcomes) if outcome.is_complete]
+
+    def for_jackknife(index: int) -> bool:
+        cells = len(study.data) * (len(study.learners[index].formulas[0].terms) + 1)
+        too_long = outcomes[index].method == "leverage" and cells > _MOST_CELLS_FOR_A_SECOND_RUN
+        return (
+            has_jackknife(study, index)
+            and not too_long
+            and not own_folds_serve(study, outcomes[index])
+        )
+
+    wanted = (
+        complete
+        if len(complete) > 1 and compares_by_coarse_folds(study)
+        else [*filter(for_jackknife, complete)]
+    )
+    if not wanted or not study.rows.in_memory:
+        return None
+    data = _to_split(study)
+    folds = KFold(min(FOLDS, Units.of(data).count), stratify=False).realise(data, 0)
+    found = engine.run(
+        [study.learners[index] for index in wanted], study.rows, folds, study.setting
+    )
+    return Run(folds, dict(zip(wanted, found, strict=True)))
 
 
 def _to_split(study: Study) -> Dataset:
@@ -73,49 +85,48 @@ def nested_fold_count(study: Study) -> int:
 
 
 def run_nested(
-    study: Study, engine: Engine, places: Sequence[int], repeats: int
+    study: Study, engine: Engine, indices: Sequence[int], repeats: int
 ) -> dict[int, NestedSums]:
     """Return the sums of nested cross-validation, for the candidates whose fits all succeed."""
     data, loss, count = _to_split(study), study.setting.loss, nested_fold_count(study)
+    assert isinstance(loss, Loss)
     codes = unit_codes(study.folds, data, slice(None))
     weights = data.weight if codes is None else totals_by(codes, data.weight)
     a_row = np.arange(len(data)) if codes is None else np.unique(codes, return_index=True)[1]
-    sums = {place: NestedSums(count, len(weights)) for place in places}
-    fast = {
-        p: LeastSquaresPairs.of(study.candidates[p].learner, data, study.setting) for p in places
-    }
+    sums = {index: NestedSums(count, len(weights)) for index in indices}
     observed = np.tile(data.response, count)
     for repeat in range(repeats):
         folds = KFold(count, stratify=False).realise(data, study.setting.for_fold(repeat, 0).seed)
         pairs = PairsOut.of(folds.partitions[0])
-        for place, table in _pair_predictions(study, engine, pairs, {p: fast[p] for p in sums}):
-            if table is not None:
-                losses = loss.per_row(observed, table.reshape(len(observed), *table.shape[2:]))
-                totals = losses.reshape(count, -1) * data.weight
-            if table is None or not np.isfinite(totals).all():
-                del sums[place]
+        for index, forecast in _pair_forecasts(study, engine, pairs, list(sums)):
+            if forecast is not None:
+                totals = loss.losses(observed, forecast).reshape(count, -1) * data.weight
+            if forecast is None or not np.isfinite(totals).all():
+                del sums[index]
                 continue
             if codes is not None:
                 totals = np.array([np.bincount(codes, own) for own in totals])
             with np.errstate(all="ignore"):
-                sums[place].add(totals, weights, pairs.labels[a_row])
+                sums[index].add(totals, weights, pairs.labels[a_row])
     return sums
 
 
-def _pair_predictions(
-    study: Study, engine: Engine, pairs: PairsOut, fast: dict[int, LeastSquaresPairs | None]
-) -> Iterator[tuple[int, Matrix | None]]:
-    """Yield each candidate's predictions, as ``PairsOut.arrange`` lays them out."""
-    others = []
-    for place, own in fast.items():
-        if own is not None and (table := own.predict(pairs)) is not None:
-            yield place, table
-        else:
-            others.append(place)
+def _pair_forecasts(
+    study: Study, engine: Engine, pairs: PairsOut, indices: Sequence[int]
+) -> Iterator[tuple[int, Forecast | None]]:
+    """Yield each candidate's forecast, in the order in which ``PairsOut.arrange`` lays it out."""
     step = max(int(_MOST_ENTRIES / (len(study.data) * len(pairs.fit_lacking))), 1)
-    for start in range(0, len(others), step):
-        places = others[start : start + step]
-        learners = [study.candidates[place].learner for place in places]
-        outcomes = engine.run(learners, study.data, pairs.folds, study.setting, detail=False)
-        for place, outcome in zip(places, outcomes, strict=True):
-            yield place, None if outcome.failures else pairs.arrange(outcome.predicted)
+    order = (
+        pairs.arrange(np.arange(pairs.folds.entry_count, dtype=np.float64)).ravel().astype(np.intp)
+    )
+    for start in range(0, len(indices), step):
+        some = indices[start : start + step]
+        outcomes = engine.run(
+            [study.learners[index] for index in some],
+            study.rows,
+            pairs.folds,
+            study.setting,
+            "predictions",
+        )
+        for index, outcome in zip(some, outcomes, strict=True):
+            yield index, None if outcome.failures else outcome.forecast.take(order)

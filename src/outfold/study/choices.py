@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from outfold.data.columns import number_label
-from outfold.engine.learner import Choices
+from outfold.engine.fitted import Choices
+
+_ESTIMATES = ("theta", "excess loading", "rebased by")  # They never recur exactly.
 
 
 def _label(value: object) -> str:
@@ -14,13 +16,14 @@ def _label(value: object) -> str:
 
 def _values(choices: Choices) -> Iterator[tuple[str, Iterable[str]]]:
     for key, value in choices.items():
-        if key == "terms":
+        name = key.rpartition(": ")[2]  # The parts of a product have a prefix.
+        if name == "terms":
             yield key, value
         elif isinstance(value, dict):
             if "bands" in value:
                 yield f"{key} bands", [str(value["bands"])]
                 yield f"{key} cuts", map(_label, value.get("cuts", ()))
-        elif key != "theta":  # An estimate never recurs exactly.
+        elif name not in _ESTIMATES:
             yield key, [_label(value)]
 
 
@@ -48,7 +51,7 @@ def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
         for key, values in _values(choices):
             counts.setdefault(key, Counter()).update(values)
     # Each fold has a grid of penalties and a stopping point of its own, so these seldom recur.
-    for key in ("penalty", "rounds"):
-        if len(found := counts.get(key, Counter())) > max(found.total() / 2, 3):
+    for key, found in counts.items():
+        if key.endswith(("penalty", "rounds")) and len(found) > max(found.total() / 2, 3):
             counts[key] = Counter(map(_range_of, found.elements()))
     return {key: dict(counter.most_common()) for key, counter in counts.items() if counter}

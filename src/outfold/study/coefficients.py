@@ -1,116 +1,113 @@
-"""Coefficients and relativities, with jackknife intervals from the fold fits."""
+"""Coefficients and relativities, with their intervals and their values in each fold."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from outfold.arrays import Mask, Matrix, Vector
-from outfold.engine.learner import Coefficients, Learner
+from outfold.engine.fitted import AFTER_CHOICE, Coefficients
 from outfold.engine.outcome import OutOfFold
-from outfold.models.glm import GlmLearner
-from outfold.solvers.objective import Objective
-from outfold.stats.evidence import Sampling
 from outfold.stats.intervals import quantile
 from outfold.stats.jackknife import fold_sizes, jackknife_se
-from outfold.study.auxiliary import Auxiliary
-from outfold.study.error_bars import Models
+from outfold.stats.measures import FoldSizes
+from outfold.study.auxiliary import has_jackknife, own_folds_serve
+from outfold.study.plan import Study
 from outfold.study.schema import CoefficientSummary, finite_list
 from outfold.study.scored import Scored
 
-NOT_SMOOTH = "the jackknife does not hold after selection, tuning or shrinkage"
 _MOST_LISTED = 100_000
-_MOST_CELLS_FOR_A_SECOND_RUN = 10_000_000
+_SOME_LACK_ONE = "some are learned from the response, infinite, or rest on one row or group"
 
 
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Pause the garbage collector, which would walk a long path's many small lists in vain."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+class Listing(NamedTuple):
+    """A model's coefficients, and why any lacks its ``se`` or its ``jackknife`` error."""
+
+    coefficients: list[CoefficientSummary]
+    reasons: dict[str, str]
 
 
-@_no_collection()
-def add_coefficients(
-    scored: Scored, sampling: Sampling, auxiliary: Auxiliary, models: Models
-) -> None:
-    """Enter the coefficients of every model that has any, best first."""
-    wholes, room = dict[int, Coefficients](), _MOST_LISTED
-    for place, model in models.items():
-        outcome = scored.outcomes[place]
-        if (whole := outcome.coefficients.get(outcome.whole)) is not None and room > 0:
-            wholes[place], room = whole, room - len(whole.names)
-        elif whole is not None:
-            model["reasons"]["jackknife"] = (
-                f"only the first {_MOST_LISTED:,} coefficients of a study are listed"
-            )
-    obstacles = {place: _obstacle(scored, sampling, auxiliary, place) for place in wholes}
-    rerun = [p for p in wholes if obstacles[p] is None and not _own_folds_serve(scored, p)]
-    second = dict(zip(rerun, auxiliary.run(rerun), strict=True))
-    for place, whole in wholes.items():
-        by_fold, reason = fold_estimates(whole, scored.outcomes[place]), obstacles[place]
-        se, df = np.full(len(whole.names), np.nan), 1
-        if reason is None:
-            without, sizes = by_fold, None if place in second else scored.jackknife_sizes
-            if sizes is None:
-                without = fold_estimates(whole, second[place])
-                sizes = fold_sizes(auxiliary.folds, scored.study.data)
-            se, df = jackknife_se(whole.values, without, sizes), sizes.shape[1] - 1
-            se[whole.pinned | (se <= 1e-12 * np.abs(whole.values))] = np.nan
-            reason = _gaps(whole, se)
-        if reason is not None:
-            models[place]["reasons"]["jackknife"] = reason
-        ratios = _has_relativities(scored.study.candidates[place].learner)
-        half = se * quantile(sampling.level, df)
-        models[place]["coefficients"] = _listing(whole, by_fold, se, half, ratios=ratios)
+def coefficient_listings(scored: Scored, order: Sequence[int]) -> dict[int, Listing]:
+    """Return the coefficients of every model that has any, and why any lacks an interval."""
+    listings, room = dict[int, Listing](), _MOST_LISTED
+    sizes = cache(partial(_fold_sizes, scored))
+    for index in order:
+        if (fit := scored.whole_fit(index)) is None or (whole := fit.coefficients()) is None:
+            continue
+        if room <= 0:
+            reason = f"only the first {_MOST_LISTED:,} coefficients of a study are listed"
+            listings[index] = Listing([], {"se": reason, "jackknife": reason})
+            continue
+        room -= len(whole.names)
+        by_fold = fold_estimates(whole, scored.outcomes[index])
+        covariance = scored.covariance(index)
+        jackknife, folds = _jackknife(scored, index, whole, by_fold, sizes)
+        se, df = (
+            (jackknife, folds - 1)
+            if isinstance(covariance, str)
+            else (covariance.of_coefficients, covariance.df)
+        )
+        se = np.where(whole.pinned | ~(se > 1e-12 * np.abs(whole.values)), np.nan, se)
+        estimated, reasons = ~whole.pinned & ~np.isnan(whole.values), {}
+        if np.isnan(se[estimated]).any():
+            reasons["se"] = covariance if isinstance(covariance, str) else _SOME_LACK_ONE
+        if np.isnan(jackknife[estimated]).any():
+            reasons["jackknife"] = _why_no_jackknife(scored.study, index)
+        half = se * quantile(scored.study.options.level, df)
+        listings[index] = Listing(_listing(whole, by_fold, jackknife, se, half), reasons)
+    return listings
 
 
-def _obstacle(scored: Scored, sampling: Sampling, auxiliary: Auxiliary, place: int) -> str | None:
-    outcome = scored.outcomes[place]
-    if not isinstance(scored.study.candidates[place].learner, GlmLearner):
-        return NOT_SMOOTH
-    if sampling.design not in ("kfold", "loo"):
-        return "the jackknife needs folds that hold out every row once"
-    cells = scored.rows * len(outcome.coefficients[outcome.whole].names)
-    one_fit = outcome.method == "leverage" and place not in auxiliary.outcomes
-    if one_fit and cells > _MOST_CELLS_FOR_A_SECOND_RUN:
-        return "on so many rows it would double the time of leave-one-out; use --folds 10"
-    return None
+def _why_no_jackknife(study: Study, index: int) -> str:
+    if has_jackknife(study, index):
+        return "some columns are absent, infinite or coded otherwise in a fold"
+    if study.folds.exhaustive:
+        return AFTER_CHOICE
+    return "the jackknife needs folds that hold out every row once"
 
 
-def _own_folds_serve(scored: Scored, place: int) -> bool:
-    outcome = scored.outcomes[place]
-    complete = len(outcome.coefficients) + len(outcome.failures) > outcome.whole
-    return complete and scored.jackknife_sizes is not None
+def _fold_sizes(scored: Scored) -> Matrix:
+    study = scored.study
+    if study.rows.in_memory:
+        return fold_sizes(study.folds, study.data)
+    return np.asarray(
+        scored.reader.over_units((), FoldSizes(study.folds.partitions[0].count), on_threads=False)[
+            0
+        ]
+    )
 
 
-def _gaps(whole: Coefficients, se: Vector) -> str | None:
-    if not (missing := np.isnan(se) & ~whole.pinned).any():
-        return None
-    if not whole.stable[missing].any():
-        return "a spline, polynomial or scaled term has other columns in each fold"
-    return "some coefficients do not vary, or are infinite, absent or coded otherwise in a fold"
+def _jackknife(
+    scored: Scored, index: int, whole: Coefficients, by_fold: Matrix, sizes: Callable[[], Matrix]
+) -> tuple[Vector, int]:
+    """Return the standard errors from leaving out each fold, NaN where it fails; and the folds."""
+    study, coarse = scored.study, scored.coarse
+    if not has_jackknife(study, index):
+        return np.full(len(whole.names), np.nan), 2
+    if own_folds_serve(study, scored.outcomes[index]):
+        counts = sizes()
+    elif coarse is not None and index in coarse.outcomes:
+        by_fold = fold_estimates(whole, coarse.outcomes[index])
+        counts = fold_sizes(coarse.folds, study.data)
+    else:
+        return np.full(len(whole.names), np.nan), 2
+    se = jackknife_se(whole.values, by_fold, counts)
+    se[whole.pinned | (se <= 1e-12 * np.abs(whole.values))] = np.nan
+    return se, counts.shape[1]
 
 
 def fold_estimates(whole: Coefficients, outcome: OutOfFold) -> Matrix:
     """Return a row for each split, with NaN where it has no like estimate; none if none is kept."""
-    if len(outcome.coefficients) < 2 and not outcome.failures:
+    if len(outcome.fitted) < 2 and not outcome.failures:
         return np.empty((0, len(whole.names)))
     table = np.full((outcome.whole, len(whole.names)), np.nan)
-    for split, own in outcome.coefficients.items():
-        if split == outcome.whole:
+    for split, fit in outcome.fitted.items():
+        if split == outcome.whole or (found := fit.coefficients()) is None:
             continue
-        values, pinned = own.values, own.pinned
-        if own.names is not whole.names and own.names != whole.names:
-            position = {name: at for at, name in enumerate(own.names)}
+        values, pinned = found.values, found.pinned
+        if found.names is not whole.names and found.names != whole.names:
+            position = {name: at for at, name in enumerate(found.names)}
             at = np.array([position.get(name, -1) for name in whole.names], dtype=np.intp)
             values, pinned = np.append(values, np.nan)[at], np.append(pinned, False)[at]
         table[split] = values
@@ -132,35 +129,16 @@ def _recoded(whole: Coefficients, values: Vector, pinned: Mask) -> Mask:
     return np.array([not touched.isdisjoint(term.split(":")) for term in whole.terms])
 
 
-def _objectives(part: object) -> set[Objective]:
-    if isinstance(own := getattr(part, "objective", None), Objective):
-        return {own}
-    inner = part if isinstance(part, tuple) else ()
-    if isinstance(part, Learner) and is_dataclass(part):
-        inner = tuple(getattr(part, field.name) for field in fields(part))
-    return {found for own in inner for found in _objectives(own)}
-
-
-def _has_relativities(learner: Learner) -> bool:
-    """Return whether the exponential of a coefficient is a ratio of means, or of odds."""
-    if all(formula.log_response for formula in learner.formulas):
-        return True
-    links = {objective.link.name for objective in _objectives(learner)}
-    return bool(links) and links <= {"log", "logit"}
-
-
 def _listing(
-    whole: Coefficients, by_fold: Matrix, se: Vector, half: Vector, *, ratios: bool
+    whole: Coefficients, by_fold: Matrix, jackknife: Vector, se: Vector, half: Vector
 ) -> list[CoefficientSummary]:
+    ratios, by_folds = whole.link in ("log", "logit"), finite_list(jackknife)
     limits = np.array([whole.values, whole.values - half, whole.values + half])
     with np.errstate(over="ignore"):
         exponentials = np.exp(limits) if ratios else np.full(limits.shape, np.nan)
     exponentials[:, ~whole.stable] = np.nan
     error, estimate, lower, upper, ratio, low, high = map(finite_list, (se, *limits, *exponentials))
-    # Most of a sparse path is zeros, which need no number of their own.
-    zeros, nonzero = [0.0] * len(by_fold), (by_fold != 0).any(axis=0)
-    listed = iter(finite_list(by_fold.T[nonzero]))
-    folds: list[Any] = [next(listed) if own else zeros.copy() for own in nonzero.tolist()]
+    folds: list[Any] = finite_list(by_fold.T)
     pinned = whole.pinned.tolist()
     return [
         {
@@ -170,7 +148,8 @@ def _listing(
             "reference": pinned[at],
             "estimate": estimate[at],
             "fold_estimates": folds[at],
-            "jackknife_se": error[at],
+            "jackknife_se": by_folds[at],
+            "se": error[at],
             "lower": lower[at],
             "upper": upper[at],
             "relativity": ratio[at],

@@ -16,23 +16,22 @@ from outfold.estimators.inputs import Encoding
 from outfold.estimators.lightgbm_boost import LightGBMLearner, lightgbm_release
 from outfold.estimators.lightgbm_options import read_options
 from outfold.estimators.parts import exact_copy, is_classifier, will_offer
+from outfold.linear.glm import GlmLearner
+from outfold.linear.net import NetLearner
 from outfold.models.given import GivenLearner
-from outfold.models.glm import GlmLearner
-from outfold.models.net import NetLearner
 from outfold.options.checks import one_of, real_number, yes_or_no
 from outfold.selection.learned import with_learned_terms
 from outfold.selection.tune import RULES, TunedPenalty
-from outfold.solvers.net import Mix
+from outfold.solvers.penalty import Mix
 from outfold.study.booster_settings import read_directions, read_rounds
 from outfold.study.context import Context
 from outfold.study.model import Model, Sweep, spell
 from outfold.study.users_models import estimator_learner, function_learner
-from outfold.terms.formula import Formula
 from outfold.terms.nodes import Name
 
 ALL_COLUMNS = "~ ."
 Number: TypeAlias = float | Sweep | set[float]
-Names: TypeAlias = str | list[str] | Sweep | None
+TermNames: TypeAlias = str | list[str] | Sweep | None
 
 
 class GLM(Model):
@@ -177,8 +176,8 @@ class Boost(Model):
         formula: str = ALL_COLUMNS,
         *,
         family: str | None = None,
-        increasing: Names = None,
-        decreasing: Names = None,
+        increasing: TermNames = None,
+        decreasing: TermNames = None,
         **options: Any,
     ) -> None:
         monotone = {"increasing": increasing, "decreasing": decreasing}
@@ -215,8 +214,8 @@ class LightGBM(Model):
         *,
         start: Any = None,
         family: str | None = None,
-        increasing: Names = None,
-        decreasing: Names = None,
+        increasing: TermNames = None,
+        decreasing: TermNames = None,
         **options: Any,
     ) -> None:
         parts = [formula] if start is None else [formula, start]
@@ -238,10 +237,10 @@ class LightGBM(Model):
         rounds, stopping = read_rounds(options, "num_iterations", "early_stopping_round")
         start = self.parts[1].build(context) if len(self.parts) > 1 else None
         if start is not None:
-            if formula.log_response:
+            if formula.scale is not None:
                 raise ModelError(
-                    f"start= predicts {formula.response!r}, not its log. Remove the log, and use "
-                    "family=gamma."
+                    f"start= predicts {formula.response!r}, not its {formula.scale.function}. "
+                    "Remove that, and use family=gamma."
                 )
             # An offset that the two share is already in the start's predictions.
             applied = start.formulas[0].offsets
@@ -263,23 +262,29 @@ class LightGBM(Model):
 
 
 class Given(Model):
-    """Predictions made elsewhere, on the response's scale: totals, under exposure."""
+    """Predictions made elsewhere, on the response's scale.
+
+    Under exposure, the column is a total unless it is a ``rate``. With ``rebase``, it is scaled
+    to each training set's total, so that a loaded premium is judged on its shape.
+    """
 
     word = "given"
 
-    def __init__(self, column: str) -> None:
-        super().__init__(column=column)
+    def __init__(self, column: str, rate: bool | None = None, rebase: bool = False) -> None:
+        super().__init__(column=column, rate=rate, rebase=rebase)
 
-    def __repr__(self) -> str:
-        return f"given({Name(str(self.settings['column']))})"
+    def arguments(self) -> list[str]:
+        return [str(Name(str(self.settings["column"]))), *super().arguments()[1:]]
 
     def build(self, context: Context) -> Learner:
-        column = context.names.resolve(str(self.settings["column"]))
+        column, rate = context.names.resolve(str(self.settings["column"])), self.settings["rate"]
         if column == context.roles.response:
             raise ModelError(
                 f"given({column}) is the response itself. Name a column of predictions."
             )
-        return GivenLearner(Formula(context.roles.response, (), offsets=(Name(column),)))
+        rate = None if rate is None else yes_or_no(rate, "rate")
+        rebase = yes_or_no(self.settings["rebase"], "rebase")
+        return GivenLearner(context.roles.response, column, rate, rebase)
 
 
 class Estimator(Model):

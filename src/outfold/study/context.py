@@ -20,9 +20,10 @@ from outfold.selection.inner import InnerFolds
 from outfold.solvers.families import Family
 from outfold.solvers.links import Link
 from outfold.solvers.objective import Objective
+from outfold.study.lags import Lag
 from outfold.study.spelling import read_family, read_scheme
 from outfold.terms.formula import Formula, build_formula, read_response, split_formula
-from outfold.terms.nodes import Name, Node, columns_in
+from outfold.terms.nodes import Call, Name, Node, columns_in
 
 
 @dataclass(eq=False)
@@ -49,6 +50,10 @@ class Context:
     """That ``X``, if no table can hold it."""
     markers: set[str] = field(default_factory=set)
     """The columns that inner fold schemes read, gathered as models are built."""
+    lags: dict[str, Lag] = field(default_factory=dict)
+    """The lagged columns that the formulas ask for, gathered likewise."""
+    outcomes: set[str] = field(default_factory=set)
+    """The columns besides the response that a part of a model predicts."""
     _formulas: dict[Node, Formula] = field(default_factory=dict, init=False)
 
     def formula(
@@ -85,24 +90,35 @@ class Context:
 
     def _build(self, node: Node) -> Formula:
         left, right = split_formula(node)
-        logged = left is not None and read_response(left)[1]
-        formula = build_formula(right, self.roles.response, logged, self.names.resolve, self.dot)
+        scale = None if left is None else read_response(left)[1]
+        right = right.rewrite(self._lag_as_column)
+        formula = build_formula(right, self.roles.response, scale, self._resolve, self.dot)
         for offset in formula.offsets:
-            if self.roles.exposure in columns_in(offset):
+            if list(columns_in(offset)) == [self.roles.exposure]:
                 raise ModelError(
                     f"offset({offset}) would count the exposure {self.roles.exposure!r} twice. "
                     "Remove the offset: --exposure already handles it."
                 )
         return formula
 
+    def _lag_as_column(self, node: Node) -> Node | None:
+        if not (isinstance(node, Call) and node.function == "lag"):
+            return None
+        lag = Lag.of(node, self.names, self.roles)
+        self.lags[lag.label] = lag
+        return Name(lag.label)
+
+    def _resolve(self, name: str) -> str:
+        return name if name in self.lags else self.names.resolve(name)
+
     def objective(self, formula: Formula, family: Any = None, link: Any = None) -> Objective:
-        """Return the model's family and link. A logged response means least squares."""
+        """Return the model's family and link. A transformed response means least squares."""
         fitted_by = self.family if family is None else read_family(family)
-        if formula.log_response:
+        if formula.scale is not None:
             if link is not None or (family is not None and fitted_by.power != 0):
                 raise ModelError(
-                    f"log({formula.response}) is fitted by least squares, so it takes no family "
-                    f"or link. To use one, model {formula.response} itself."
+                    f"{formula.scale.spell(formula.response)} is fitted by least squares, so it "
+                    f"takes no family or link. To use one, model {formula.response} itself."
                 )
             fitted_by = Family()
         return Objective(

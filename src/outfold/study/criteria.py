@@ -1,18 +1,20 @@
 """AIC, BIC and likelihood-ratio tests, and where they disagree with cross-validation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import isclose, sqrt
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-from outfold.models.glm import GlmLearner
+from outfold.linear.glm import GlmLearner
 from outfold.solvers.likelihood import Likelihood, has_dispersion
-from outfold.stats.nesting import has_terms_within, ratio_test
-from outfold.study.error_bars import Models
-from outfold.study.schema import NestedTest, Note, finite
+from outfold.stats.nesting import has_design_within, has_terms_within, ratio_test
+from outfold.study.schema import ModelSummary, NestedTest, Note, finite
 from outfold.study.scored import Scored
 
 _MOST_TESTED = 12
 _MOST_DESIGN_CHECKS = 30
+
+
+Models: TypeAlias = Mapping[int, ModelSummary]
 
 
 class _Fit(NamedTuple):
@@ -21,22 +23,31 @@ class _Fit(NamedTuple):
     likelihood: Likelihood
 
 
-def add_criteria(scored: Scored, models: Models) -> None:
-    """Enter each model's AIC and BIC, or why it has none."""
-    for place, model in models.items():
-        outcome = scored.outcomes[place]
-        if (likelihood := outcome.likelihood) is not None:
-            model["aic"], model["bic"] = (finite(likelihood.criterion(by)) for by in ("aic", "bic"))
-            model["parameters"] = finite(likelihood.parameters)
-            reason = likelihood.reason
-        elif outcome.whole in outcome.failures:
-            reason = "the fit to all rows failed"
-        elif outcome.whole in outcome.coefficients:
-            reason = "a selected, tuned or penalised model has no fixed number of parameters"
-        else:
-            reason = "the model does not maximise a likelihood"
-        if reason is not None:
-            model["reasons"]["aic"] = reason
+def criteria(
+    scored: Scored, index: int
+) -> tuple[float | None, float | None, float | None, str | None]:
+    """Return a model's AIC, BIC and number of parameters, and why it may have none."""
+    if scored.measured(scored.study.setting.loss).sampling is None:
+        return None, None, None, None
+    if (likelihood := _likelihood(scored, index)) is not None:
+        aic, bic = (finite(likelihood.criterion(by)) for by in ("aic", "bic"))
+        return aic, bic, finite(likelihood.parameters), likelihood.reason
+    outcome, fit = scored.outcomes[index], scored.whole_fit(index)
+    if outcome.whole in outcome.failures:
+        return None, None, None, "the fit to all rows failed"
+    if fit is not None and fit.coefficients() is not None:
+        return (
+            None,
+            None,
+            None,
+            "a selected, tuned or penalised model has no fixed number of parameters",
+        )
+    return None, None, None, "the model does not maximise a likelihood"
+
+
+def _likelihood(scored: Scored, index: int) -> Likelihood | None:
+    outcome = scored.outcomes[index]
+    return outcome.fits[outcome.whole].likelihood if outcome.whole in outcome.fits else None
 
 
 def nested_tests(scored: Scored, models: Models) -> tuple[list[NestedTest], list[Note]]:
@@ -48,9 +59,10 @@ def nested_tests(scored: Scored, models: Models) -> tuple[list[NestedTest], list
         return [], [_detail("no_tests", f"There are no likelihood-ratio tests: {reason}.")]
     fits = [
         _Fit(model["name"], learner, likelihood)
-        for place, model in models.items()
-        if isinstance(learner := scored.study.candidates[place].learner, GlmLearner)
-        and (likelihood := scored.outcomes[place].likelihood) is not None
+        for index, model in models.items()
+        if isinstance(learner := scored.study.candidates[index].learner, GlmLearner)
+        and learner.is_plain
+        and (likelihood := _likelihood(scored, index)) is not None
     ]
     tests, notes, tested = list[NestedTest](), [], fits[:_MOST_TESTED]
     for small, big in _nested_pairs(scored, tested):
@@ -95,14 +107,14 @@ def _nested_pairs(scored: Scored, fits: list[_Fit]) -> Iterator[tuple[_Fit, _Fit
             found = any({(at, via), (via, end)} <= nested for via in range(at + 1, end))
             found = found or has_terms_within(*formulas)
             if not found and checks:
-                found, checks = scored.has_design_within(*formulas), checks - 1
+                found, checks = has_design_within(*formulas, scored.study.rows), checks - 1
             if found:
                 nested.add((at, end))
                 yield small, big
 
 
 def _may_nest(small: _Fit, big: _Fit) -> bool:
-    kinds = {(f.learner.objective, f.learner.formula.log_response) for f in (small, big)}
+    kinds = {(f.learner.objective, f.learner.formula.scale) for f in (small, big)}
     fits_better = big.likelihood.deviance <= small.likelihood.deviance * (1 + 1e-9)
     return (
         len(kinds) == 1
@@ -131,15 +143,15 @@ def disagreements(
 ) -> list[Note]:
     """Return a note if AIC, BIC or a test prefers a model with a higher cross-validated error."""
     rated = {
-        model["name"]: (model, _is_discrete(scored, place))
-        for place, model in models.items()
+        model["name"]: (model, _is_discrete(scored, index))
+        for index, model in models.items()
         if model["aic"] is not None and model["cv"] is not None
     }
     if not rated:
         return []
     # A probability and a density are not on one scale.
     first, discrete = next(iter(rated.values()))
-    alike = [model for model, own in rated.values() if own == discrete]
+    alike = [model for model, kind in rated.values() if kind == discrete]
     backers: dict[str, list[str]] = {}
     keys: tuple[Literal["aic", "bic"], ...] = ("aic", "bic")
     for key in keys:
@@ -166,6 +178,6 @@ def disagreements(
     return [Note(code="criteria_disagree", message=message)]
 
 
-def _is_discrete(scored: Scored, place: int) -> bool:
-    learner = scored.study.candidates[place].learner
+def _is_discrete(scored: Scored, index: int) -> bool:
+    learner = scored.study.candidates[index].learner
     return isinstance(learner, GlmLearner) and not has_dispersion(learner.objective.family)

@@ -9,18 +9,20 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Mask, Vector
-from outfold.data.columns import Column, Factor
+from outfold.data.columns import Column, Factor, level_label
 from outfold.data.dataset import Features
-from outfold.data.frames import FrameKind, export_frame, level_label, name_of, require_same_index
+from outfold.data.frames import FrameKind, export_frame, name_of, require_same_index
 from outfold.data.new_rows import NewRows
 from outfold.data.prepare import LARGEST_VALUE, describe_rows, fill_columns, missing_flag
 from outfold.data.table import Convention
 from outfold.data.training import TrainingColumn, describe_column
-from outfold.engine.learner import Choices, Fitted, Remark
+from outfold.engine.fitted import Choices, Fitted, Remark
 from outfold.errors import DataError, ModelError, list_some
+from outfold.estimators.stored import STAND_IN, StoredInputs, needs_storing
 from outfold.forks import refuse_broken_fork
 from outfold.options.reading import ReadOptions
 from outfold.options.study import Options
+from outfold.study.lags import Timeline
 from outfold.study.model import Model
 from outfold.study.notes import row_notes
 from outfold.study.plan import Study, plan_study
@@ -50,6 +52,8 @@ class FittedModel:
     """What the exposure held in training."""
     missing_values: tuple[str, ...] = ()
     """The further spellings of a missing cell that the study was given."""
+    timeline: Timeline | None = None
+    """The way to any lagged columns of new rows."""
 
     def __repr__(self) -> str:
         return f"<fitted model {self.name!r}>"
@@ -87,6 +91,8 @@ class FittedModel:
         """
         refuse_broken_fork()
         require_same_index("exposure", exposure, data)
+        if needs_storing(data) and self.inputs.keys() <= {STAND_IN}:
+            return self._predict_stored(StoredInputs.of(data), exposure)
         rows = NewRows.load(data, ReadOptions(**reading))
         width = rows.table.matrix_width
         if width is not None and self.matrix_width not in (None, width):
@@ -98,6 +104,11 @@ class FittedModel:
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return values
+
+    def _predict_stored(self, stored: StoredInputs, exposure: Any) -> Vector:
+        scale = self._read(NewRows.load(stored.stand_in(), ReadOptions()), exposure)[1]
+        values = self.fitted.predict(stored.features()).values
+        return values if scale is None else values * scale
 
     def predict_rows(self, rows: NewRows, exposure: Any = None) -> tuple[Vector, list[str]]:
         """Return the predictions, and notes on the rows that were unusual."""
@@ -125,8 +136,16 @@ class FittedModel:
 
     def require_columns(self, rows: NewRows) -> None:
         """Refuse rows that lack a column that the model reads."""
-        names = rows.names
-        if lacking := [name for name in self.inputs if names.find(name) is None]:
+        names, needed = rows.names, list(self.inputs)
+        if (timeline := self.timeline) is not None:
+            needed = [name for name in needed if name not in {lag.label for lag in timeline.lags}]
+            needed += filter(None, (timeline.roles.time, timeline.roles.group))
+        if STAND_IN in self.inputs and names.find(STAND_IN) is None:
+            raise DataError(
+                f"The model {self.name!r} was fitted to a sparse matrix, or an array of over two "
+                "dimensions. Pass new rows in that form."
+            )
+        if lacking := [name for name in needed if names.find(name) is None]:
             raise DataError(
                 f"{rows.description} has no column {list_some(lacking)}, which the model "
                 f"{self.name!r} needs. Add it: the columns are {list_some(names.columns, 12)}."
@@ -137,6 +156,17 @@ class FittedModel:
     ) -> tuple[dict[str, Column], Vector | None, list[str]]:
         """Return the model's columns, each row's exposure, and notes on how they were read."""
         self.require_columns(rows)
+        lagged = {} if self.timeline is None else self.timeline.lagged(rows.table)
+        plain = replace(self, inputs={n: one for n, one in self.inputs.items() if n not in lagged})
+        columns, scale, notes = plain._read_plain(rows, exposure)
+        if lagged:
+            lags = NewRows.load(pl.DataFrame(lagged), ReadOptions())
+            columns |= lags.read({name: self.inputs[name] for name in lagged})[0]
+        return columns, scale, notes
+
+    def _read_plain(
+        self, rows: NewRows, exposure: Any
+    ) -> tuple[dict[str, Column], Vector | None, list[str]]:
         if self.exposure is None:
             if exposure is not None and not np.array_equal(exposure, 1):
                 raise DataError(f"The model {self.name!r} was fitted without exposure. Remove it.")
@@ -227,6 +257,7 @@ def refit(study: Study, position: int) -> FittedModel:
         study.table.matrix_width,
         exposure_column,
         study.options.reading.missing_value,
+        study.timeline.remembering(study.table, used),
     )
 
 

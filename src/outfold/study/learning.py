@@ -1,11 +1,10 @@
 """The error at smaller training sizes, always scored on the study's own held-out rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector
+from outfold.arrays import Vector
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.run import Engine
 from outfold.folds.folds import Folds, Partition
@@ -37,16 +36,17 @@ def thinned_folds(study: Study, share: float) -> Folds:
 
 def run_thinned(study: Study, engine: Engine, share: float) -> tuple[float, list[OutOfFold]]:
     """Return the mean number of training rows, and the outcomes as entries of the study's folds."""
-    own = study.folds
-    folds = own if share == 1 else thinned_folds(study, share)
-    outcomes = engine.run(study.learners, study.data, folds, study.setting)
-    if folds is not own:
-        entries: Integers = np.concatenate(
-            [own.entries(split, own.held_out(split))[0] for split in range(own.count)]
+    usual = study.folds
+    folds = usual if share == 1 else thinned_folds(study, share)
+    outcomes = engine.run(study.learners, study.rows, folds, study.setting)
+    if folds is not usual:
+        every = np.arange(usual.entry_count)
+        order = np.argsort(
+            np.concatenate([every[usual.entries(split)[1]] for split in range(usual.count)])
         )
-        order = np.argsort(entries)
-        outcomes = [replace(outcome, predicted=outcome.predicted[order]) for outcome in outcomes]
-    return float(np.mean([len(folds.train(split)) for split in range(own.count)])), outcomes
+        for outcome in outcomes:
+            outcome.forecast = outcome.forecast.take(order)
+    return float(np.mean([len(folds.train(split)) for split in range(usual.count)])), outcomes
 
 
 def error_per_inverse_size(rows: Sequence[float], losses: Vector) -> float | None:

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from numbers import Real
@@ -14,6 +14,7 @@ import numpy as np
 from outfold.engine.learner import Learner
 from outfold.errors import ModelError
 from outfold.study.context import Context
+from outfold.terms.nodes import Node
 from outfold.terms.syntax import LARGEST_SWEEP, check_sweep_size
 
 
@@ -86,6 +87,9 @@ class Model(ABC):
     """Whether its parts are models rather than a formula."""
     tunes: ClassVar[bool] = False
     """Whether sweeps in its parts are resolved inside each fold."""
+    keeps_named_models: ClassVar[bool] = False
+    """Whether an earlier model's name, as a part, stands for that model and not for its formula."""
+    part_names: ClassVar[tuple[str, ...]] = ("formula", "start")
     open_ended: ClassVar[bool] = False
     """Whether it passes any other settings on to an estimator."""
 
@@ -120,6 +124,15 @@ class Model(ABC):
         texts = {name: spell(value) for name, value in self.settings.items()}
         changed = [f"{name}={text}" for name, text in texts.items() if text != usual.get(name)]
         return [*map(str, self.parts), *changed]
+
+    def parts_of_response(self) -> Sequence[Any]:
+        """Return the parts that predict what the whole does."""
+        return self.parts
+
+    def response_formulas(self) -> Iterator[Node]:
+        """Yield the formulas whose left side, if any, names what the model predicts."""
+        for part in self.parts_of_response():
+            yield from part.response_formulas() if isinstance(part, Model) else (part,)
 
     def family(self) -> Any:
         """Return the family that the model, or one it wraps, names for itself."""

@@ -1,23 +1,26 @@
 """What the user should know about the rows and the fits, in plain words with a remedy."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector
-from outfold.data.columns import Factor
-from outfold.data.dataset import Dataset
+from outfold.arrays import Vector
 from outfold.data.prepare import describe_rows
-from outfold.engine.learner import Learner
+from outfold.engine.fitted import Remark
+from outfold.engine.learner import Learner, within
 from outfold.engine.outcome import OutOfFold
+from outfold.engine.predicting import values_at
 from outfold.errors import counted, list_some, shorten
-from outfold.estimators.estimator import EstimatorLearner, parts_of
+from outfold.estimators.external import ExternalLearner
 from outfold.folds.folds import Folds
-from outfold.models.given import GivenLearner
-from outfold.stats.scores import HeldOut, Score
+from outfold.stats.loss import Loss
+from outfold.stats.metric import Observed
+from outfold.study.metrics import default_ranking
 from outfold.study.plan import Study
 from outfold.study.schema import Note, SweepSummary
+from outfold.study.scored import Scored
 
 Messages: TypeAlias = list[tuple[str, str]]
 
@@ -31,15 +34,15 @@ def study_notes(study: Study) -> list[Note]:
         other, event = data.classes
         message = f"The event in {data.roles.response!r} is {event!r}, rather than {other!r}."
         messages.append(("event", message))
-    if data.time is not None and _trains_on_the_future(study.folds, data.time):
+    if data.time is not None and _trains_on_the_future(study.folds.on(data), data.time):
         message = f"These folds train on later values of {data.roles.time!r} than they score."
         messages.append(("time_ignored", f"{message} To measure a forecast, use --folds rolling."))
     return [Note(code=code, message=message) for code, message in messages]
 
 
 def _trains_on_the_future(folds: Folds, time: Vector) -> bool:
-    if folds.exhaustive or folds.kind == "rolling":
-        return folds.exhaustive
+    if folds.exhaustive or folds.kind in ("rolling", "bootstrap"):
+        return folds.kind != "rolling"
     return any(
         time[folds.train(s)].max() > time[folds.held_out(s)].min() for s in range(folds.count)
     )
@@ -50,12 +53,16 @@ def row_notes(study: Study) -> Messages:
     data, dropped, options = study.data, study.dropped, study.options
     messages = [("file", note) for note in study.table.notes]
     if options.where is not None:
-        met, total = len(data) + dropped.total, study.table.frame.height
+        met, total = study.rows.size + dropped.total, study.input_rows
         messages.append(("where", f"{met:,} of {counted(total, 'row')} meet {options.where}."))
     if dropped.missing:
         causes = _by_column(dropped.missing_by_column)
         message = f"{counted(dropped.missing, 'row')} dropped for all models: missing {causes}."
-        if options.missing != "fill" and dropped.missing_by_column.keys() - {data.roles.response}:
+        if (
+            study.rows.in_memory
+            and options.missing in (None, "drop")
+            and dropped.missing_by_column.keys() - {data.roles.response}
+        ):
             message += " To keep rows that lack only predictors, use --missing fill."
         messages.append(("rows_dropped", message))
     for role, count in (("exposure", dropped.zero_exposure), ("weight", dropped.zero_weight)):
@@ -65,7 +72,13 @@ def row_notes(study: Study) -> Messages:
             messages.append((f"zero_{role}", message))
     if dropped.filled:
         how = "the training median and a flag, or a level of their own"
-        messages.append(("filled", f"Missing values in {_by_column(dropped.filled)} got {how}."))
+        columns = _by_column(dropped.filled)
+        message = f"Missing values in {columns} got {how}."
+        if options.missing == "keep":
+            message = f"Rows that lack {columns} were kept."
+            if not all(learner.handles_gaps for learner in study.learners):
+                message += f" Models that cannot take gaps got {how}."
+        messages.append(("filled", message))
     return messages
 
 
@@ -75,44 +88,91 @@ def _by_column(counts: dict[str, int]) -> str:
     return ", ".join(f"{name!r} ({count:,})" for name, count in ranked[:8]) + more
 
 
-def fit_notes(study: Study, place: int, outcome: OutOfFold) -> list[Note]:
-    """Return notes on one candidate's fits."""
-    candidate = study.candidates[place]
-    messages = _cautions(candidate.learner, study.data) + _troubles(study.folds, outcome)
-    messages += _remarks(study.data, outcome)
-    if own := outcome.approximation:
+def row_and_fit_notes(scored: Scored) -> list[Note]:
+    """Return the notes on the rows, on each model's fits, and on infinite losses."""
+    notes = study_notes(scored.study) + scored.study.source_notes()
+    for index, outcome in enumerate(scored.outcomes):
+        notes += fit_notes(scored.study, index, outcome)
+    return notes + infinite_notes(scored)
+
+
+def metric_notes(scored: Scored) -> list[Note]:
+    """Return notes on the folds in which a metric that compares rows is undefined."""
+    study, notes, folds = scored.study, [], scored.study.folds
+    asked = [study.setting.loss, *study.setting.metrics]
+    for metric in (one for one in asked if one.within_folds):
+        sums = next(iter(scored.measured(metric).sums.values()), np.ones((1, 1)))
+        if len(undefined := np.flatnonzero(sums[:, -1] == 0)):
+            where = ", ".join(map(folds.describe, undefined[:5].tolist())) + (
+                ", ..." if undefined[5:].size else ""
+            )
+            message = (
+                f"The {metric.title} is undefined in {where}, for want of both classes or of any "
+                "response. It averages the other folds."
+            )
+            notes.append(Note(code="undefined_in_folds", message=message))
+    if (ranking := default_ranking(study.family, study.data)) is None or not scored.scores:
+        return notes
+    found = scored.measured(ranking)
+    if not found.scores and not any(str(ranking) == str(one) for one in asked):
         message = (
-            f"{own['approximated']:,.0f} folds were approximated by one Newton step, and "
-            f"{own['exact']:,.0f} fitted exactly. In {own['checked']:.0f} folds done both ways, "
-            f"predictions differed by at most {own['largest_relative_error']:.1e} of their size."
+            f"There is no {ranking.title}: it compares rows within a fold, and these folds hold "
+            "too few. Use --folds 10 to get it."
+        )
+        notes.append(Note(code="no_ranking", message=message))
+    elif len(found.sums) < len(scored.predictions):
+        message = (
+            f"Only the best {counted(len(found.sums), 'model')} have a Gini or AUC, since each "
+            "takes a sort of all its predictions. Compare fewer models to get the others'."
+        )
+        notes.append(Note(code="no_ranking", message=message))
+    return notes
+
+
+def fit_notes(study: Study, index: int, outcome: OutOfFold) -> list[Note]:
+    """Return notes on one candidate's fits."""
+    candidate = study.candidates[index]
+    messages = candidate.learner.cautions(study.data) + _troubles(study.folds, outcome)
+    messages += _remarks(outcome, candidate.learner) + _aliased(outcome)
+    if found := outcome.approximation:
+        message = (
+            f"{found['approximated']:,.0f} folds were approximated by one Newton step, and "
+            f"{found['exact']:,.0f} fitted exactly. In {found['checked']:.0f} folds done both "
+            f"ways, predictions differed by at most {found['largest_relative_error']:.1e} of "
+            "their size."
         )
         messages.append(("approximate", message))
     return [Note(code=code, message=text, model=candidate.name) for code, text in messages]
 
 
-def _cautions(learner: Learner, data: Dataset) -> Messages:
-    """Return what a model does that cross-validation cannot put right."""
-    if isinstance(learner, GivenLearner):
-        message = "These predictions were not cross-validated: if they were fitted to these rows"
-        return [("not_cross_validated", f"{message}, their error is too low.")]
-    while hasattr(learner, "model"):
-        learner = learner.model
-    if not isinstance(learner, EstimatorLearner):
+def _aliased(outcome: OutOfFold) -> Messages:
+    """Return a note on the columns that the fit to all rows dropped, but for reference levels."""
+    fit = outcome.fitted.get(outcome.whole)
+    if fit is None or (found := fit.coefficients()) is None or not found.pinned.any():
         return []
-    role, messages = data.roles.group or data.roles.time, []
-    for part in parts_of(learner.estimator):
-        stops = getattr(part, "early_stopping", False)
-        splits = hasattr(part, "cv") or stops is True or (stops == "auto" and len(data) > 10_000)
-        if data.weighted and type(part).__name__ == "TargetEncoder":
-            message = "TargetEncoder takes no weights, so every row counts alike in its means."
-            messages.append(("unweighted_step", f"{message} Use credibility() instead."))
-        if role and splits:
-            message = (
-                f"{type(part).__name__} splits its training rows without regard to {role!r}. "
-                "The error is honest, but of.Tune would tune it better."
-            )
-            messages.append(("inner_split", message))
-    return messages
+    dropped: dict[str, list[int]] = defaultdict(list)
+    for column in np.flatnonzero(found.pinned).tolist():
+        dropped[found.terms[column]].append(column)
+    # A factor loses its first level to the intercept, and an interaction several to its margins.
+    names = [
+        found.names[column]
+        for term, columns in dropped.items()
+        for column in (
+            columns
+            if found.levels[columns[0]] is None
+            else []
+            if ":" in term or "by=" in term
+            else columns[:-1]
+        )
+    ]
+    if not names:
+        return []
+    message = (
+        f"{list_some(names)} {'were' if names[1:] else 'was'} dropped, since earlier columns "
+        "already give it to seven digits. If what is left over matters, as between two times, "
+        "make that difference a term."
+    )
+    return [("aliased", message)]
 
 
 def _troubles(folds: Folds, outcome: OutOfFold) -> Messages:
@@ -124,8 +184,8 @@ def _troubles(folds: Folds, outcome: OutOfFold) -> Messages:
         effect = "It has no training error" if first == outcome.whole else "It is not ranked"
         messages.append(("fit_failed", f"{effect}: {where} failed. {outcome.failures[first]}"))
     splits_by_warning: dict[str, list[int]] = {}
-    for split in sorted(outcome.warnings):
-        for text in outcome.warnings[split]:
+    for split, fit in outcome.fits.items():
+        for text in fit.warnings:
             splits_by_warning.setdefault(text, []).append(split)
     for text, splits in list(splits_by_warning.items())[:_MOST_WARNINGS]:
         where = folds.describe(splits[0]) if len(splits) == 1 else f"{len(splits):,} fits"
@@ -135,65 +195,83 @@ def _troubles(folds: Folds, outcome: OutOfFold) -> Messages:
     return messages
 
 
-def _grouped_rows(outcome: OutOfFold, code: str) -> dict[tuple[str, ...], Integers]:
-    parts: dict[tuple[str, ...], list[Integers]] = {}
-    for remark in outcome.remarks:
-        if remark.code == code:
-            parts.setdefault(remark.columns, []).append(remark.rows)
-    return {columns: np.unique(np.concatenate(parts[columns])) for columns in sorted(parts)}
+def _grouped(outcome: OutOfFold, code: str) -> list[Remark]:
+    """Return one remark for each set of columns, over all splits."""
+    parts: dict[tuple[str, ...], list[Remark]] = defaultdict(list)
+    for remark in (
+        remark for fit in outcome.fits.values() for remark in fit.remarks if remark.code == code
+    ):
+        parts[remark.columns].append(remark)
+    grouped = []
+    for columns in sorted(parts):
+        alike = parts[columns]
+        values = tuple(sorted({value for remark in alike for value in remark.values}, key=str))
+        grouped.append(
+            replace(
+                alike[0], rows=np.unique(np.concatenate([one.rows for one in alike])), values=values
+            )
+        )
+    return grouped
 
 
-def _levels_at(data: Dataset, columns: tuple[str, ...], rows: Integers) -> str:
-    """Return the columns, with their values in the given input rows."""
-    at = np.searchsorted(data.features.rows, rows[:1_000])
-    own = [data.features.columns[name][at] for name in columns if name in data.features.columns]
-    values = [column.labels() if isinstance(column, Factor) else column.tolist() for column in own]
-    distinct = dict.fromkeys(zip(*values, strict=True))
-    shown = (cell[0] if len(cell) == 1 else ":".join(map(str, cell)) for cell in distinct)
-    return f"{shorten(':'.join(columns))} = {list_some(shown)}"
+def _levels(remark: Remark) -> str:
+    """Return the remark's columns, with their values."""
+    shown = (cell[0] if len(cell) == 1 else ":".join(map(str, cell)) for cell in remark.values)
+    return f"{shorten(':'.join(remark.columns))} = {list_some(shown)}"
 
 
-def _remarks(data: Dataset, outcome: OutOfFold) -> Messages:
+def _remarks(outcome: OutOfFold, learner: Learner) -> Messages:
     messages = []
-    for columns, rows in _grouped_rows(outcome, "unseen_level").items():
+    is_external = any(isinstance(part, ExternalLearner) for part in within(learner))
+    effect = "what the estimator gives a new level" if is_external else "the term's mean effect"
+    for remark in _grouped(outcome, "unseen_level"):
         message = (
-            f"{counted(len(rows), 'held-out row')} had a level absent from training "
-            f"({_levels_at(data, columns, rows)}), and got the term's mean effect. "
+            f"{counted(len(remark.rows), 'held-out row')} had a level absent from training "
+            f"({_levels(remark)}), and got {effect}. "
             "For rare levels, consider credibility() or band()."
         )
         messages.append(("unseen_level", message))
-    for rows in _grouped_rows(outcome, "not_estimable").values():
+    for remark in _grouped(outcome, "not_estimable"):
         message = (
-            f"Some columns were aliased in training but not in {describe_rows(rows)} held out, so "
-            "the later column was ignored there. Remove one of the aliased terms."
+            f"Some columns were aliased in training but not in {describe_rows(remark.rows)} held "
+            "out, so the later column was ignored there. Remove one of the aliased terms."
         )
         messages.append(("not_estimable", message))
-    for columns, rows in _grouped_rows(outcome, "separation").items():
-        cause = _levels_at(data, columns, rows) if columns else "all rows"
+    for remark in _grouped(outcome, "separation"):
+        cause = _levels(remark) if remark.columns else "all rows"
         message = (
             f"Training rows had no events, or only events, for {cause}, so "
-            f"{counted(len(rows), 'held-out row')} got the limit of 0 or 1. "
+            f"{counted(len(remark.rows), 'held-out row')} got the limit of 0 or 1. "
             "Use credibility(), band() or a penalty."
         )
         messages.append(("separation", message))
     return messages
 
 
-def infinite_notes(
-    study: Study, held_out: HeldOut, outcomes: Sequence[OutOfFold], scores: Sequence[Score | None]
-) -> list[Note]:
+def infinite_notes(scored: Scored) -> list[Note]:
     """Return a note for each infinite loss, and one that compares all models on the other rows."""
-    notes, data, others = [], study.data, np.ones(study.folds.entry_count, dtype=bool)
-    for candidate, outcome, score in zip(study.candidates, outcomes, scores, strict=True):
-        if score is None or np.isfinite(score.mean):
-            continue
-        infinite = ~np.isfinite(held_out.losses(outcome.predicted))
-        others &= ~infinite
-        rows = np.unique(data.features.rows[study.folds.entry_rows[infinite]])
+    study, loss = scored.study, scored.study.setting.loss
+    if not (infinite := [index for index in scored.scores if index not in scored.ranked]):
+        return []
+    if not (study.rows.in_memory and isinstance(loss, Loss)):
+        message = (
+            "Its loss is infinite, so it ranks last: some held-out outcome could not happen "
+            "under its prediction. Use a model that stays in range."
+        )
+        return [
+            Note(code="infinite_loss", message=message, model=study.candidates[index].name)
+            for index in infinite
+        ]
+    notes, features, observed = [], study.data.features, scored.reader.entries.observed
+    others = np.ones(len(observed.values), dtype=bool)
+    for index in infinite:
+        impossible = ~np.isfinite(loss.losses(observed.values, scored.outcomes[index].forecast))
+        others &= ~impossible
+        rows = np.unique(features.rows[study.folds.entry_rows[impossible]])
         causes = [
-            _levels_at(data, columns, shared)
-            for columns, own in _grouped_rows(outcome, "separation").items()
-            if columns and len(shared := np.intersect1d(own, rows))
+            _levels(replace(remark, values=values_at(features, remark.columns, shared)))
+            for remark in _grouped(scored.outcomes[index], "separation")
+            if remark.columns and len(shared := np.intersect1d(remark.rows, rows))
         ]
         advice = "Use a model whose predictions stay in range."
         if causes:
@@ -205,19 +283,29 @@ def infinite_notes(
             f"Its loss is infinite, so it ranks last: the outcome of {describe_rows(rows)} was "
             f"impossible under its prediction. {advice}"
         )
-        notes.append(Note(code="infinite_loss", message=message, model=candidate.name))
-    if notes and others.any():
-        observed, weight, loss = held_out.observed[others], held_out.weight[others], held_out.loss
+        notes.append(
+            Note(code="infinite_loss", message=message, model=study.candidates[index].name)
+        )
+    if others.any():
+        rest = Observed(
+            observed.values[others], None if observed.weight is None else observed.weight[others]
+        )
+        kept = np.flatnonzero(others)
         means = {
-            candidate.name: loss.finish(loss.mean(observed, outcome.predicted[others], weight))
-            for candidate, outcome, score in zip(study.candidates, outcomes, scores, strict=True)
-            if score is not None
+            study.candidates[at].name: loss.finish(
+                loss.of(rest, scored.outcomes[at].forecast.take(kept))
+            )
+            for at in scored.scores
         }
         listed = ", ".join(
             f"{name} {means[name]:.6g}" for name in sorted(means, key=means.__getitem__)
         )
-        message = f"Losses on the other {counted(int(others.sum()), 'row')}: {listed}."
-        notes.append(Note(code="other_rows", message=message))
+        notes.append(
+            Note(
+                code="other_rows",
+                message=f"Losses on the other {counted(len(kept), 'row')}: {listed}.",
+            )
+        )
     return notes
 
 

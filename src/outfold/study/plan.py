@@ -5,26 +5,39 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from outfold.data.columns import as_factor
+import numpy as np
+
+from outfold.arrays import Matrix
+from outfold.data.columns import as_factor, level_label
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, frame_kind, load_table
 from outfold.data.names import Names
 from outfold.data.prepare import Dropped, prepare_rows
 from outfold.data.table import Table
-from outfold.engine.learner import Learner, Setting, columns_of
+from outfold.engine.learner import Learner, columns_of, within
+from outfold.engine.predicting import Predictions
+from outfold.engine.setting import Setting
 from outfold.errors import ModelError, SplitError, shorten, suggest
 from outfold.estimators.stored import StoredInputs, needs_storing
-from outfold.folds.folds import Folds
+from outfold.folds.assign import Units
+from outfold.folds.folds import HORIZON, Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme, with_time_zone
 from outfold.folds.shuffled import KFold
 from outfold.folds.splitter import Splitter
+from outfold.models.given import GivenLearner
 from outfold.options.study import Options
+from outfold.rows import MemoryRows, Rows
 from outfold.selection.tune import check_all
 from outfold.solvers.families import Family
+from outfold.stats.conventions import require_offsets_per_unit
+from outfold.stats.metric import Metric
 from outfold.study.context import Context
+from outfold.study.lags import Timeline
+from outfold.study.metrics import settle_metrics, with_event
 from outfold.study.model import Model
 from outfold.study.reading_models import read_models
+from outfold.study.schema import Note
 from outfold.study.settle import (
     select_rows,
     settle_family,
@@ -35,12 +48,13 @@ from outfold.study.settle import (
 from outfold.study.source import class_labels, frame_style, is_texts, is_x_and_y
 from outfold.study.sweeps import Variant, expand
 from outfold.terms.conditions import require_known_levels
-from outfold.terms.nodes import columns_in
+from outfold.terms.nodes import Node, columns_in
 from outfold.terms.syntax import check_sweep_size
 from outfold.threads import one_blas_thread
 
 INNER_FOLDS = 5
 _MOST_PREDICTIONS = 2e9
+_MOST_NAMED_FOLDS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +88,48 @@ class Study:
         self._require_room(self.scheme.least_entries(len(self.data)))
         folds = self.scheme.realise(self.data, self.options.seed)
         self._require_room(folds.entry_count)
-        return folds
+        return replace(folds, names=self._unit_names(folds)) if folds.names is None else folds
+
+    def _unit_names(self, folds: Folds) -> tuple[str, ...] | None:
+        """Return each fold's name, if each holds one group or one time."""
+        column = self.data.roles.group or self.data.roles.time
+        if (
+            column is None
+            or not folds.exhaustive
+            or folds.repeats > 1
+            or folds.count > _MOST_NAMED_FOLDS
+        ):
+            return None
+        if Units.of(self.data).count != folds.count or (
+            self.data.group is not None and self.data.time is not None
+        ):
+            return None
+        first = np.unique(folds.partitions[0].labels, return_index=True)[1]
+        return tuple(
+            map(level_label, self.values_at(column, self.data.features.rows[first].tolist()))
+        )
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The rows that are used."""
+        return MemoryRows(self.data)
+
+    @property
+    def input_rows(self) -> int:
+        """The number of rows in the input, used or not."""
+        return self.table.frame.height
+
+    def values_at(self, column: str, rows: Sequence[int]) -> list[Any]:
+        """Return a column's values at a few positions in the input."""
+        return self.table.column(column).gather(list(rows)).to_list()
+
+    def sorted_sums(self, metric: Metric, models: Mapping[int, Predictions]) -> dict[int, Matrix]:
+        """Return the sums of a metric that compares rows, where those are not in memory."""
+        return {}
+
+    def source_notes(self) -> list[Note]:
+        """Return notes on how the rows were reached."""
+        return []
 
     def _require_room(self, scored: int) -> None:
         entries = scored * len(self.candidates) * max(len(self.data.classes) - 1, 1)
@@ -83,6 +138,12 @@ class Study:
                 f"The study would keep {entries:,} predictions, and the limit is "
                 f"{_MOST_PREDICTIONS:,.0f}. Use fewer repeats or candidates."
             )
+
+    @property
+    def timeline(self) -> Timeline:
+        """The way to the lagged columns."""
+        every = getattr(self.scheme, "every", None)
+        return Timeline(self.data.roles, every, tuple(self.context.lags.values()))
 
     @property
     def family(self) -> Family:
@@ -146,8 +207,9 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     }
     all_handle_gaps = all(candidate.learner.handles_gaps for candidate in candidates)
     missing = options.missing or ("keep" if all_handle_gaps else "drop")
+    timeline = Timeline(roles, getattr(scheme, "every", None), tuple(context.lags.values()))
     data, dropped = prepare_rows(
-        table,
+        timeline.with_lags(table),
         roles,
         predictors,
         markers=sorted({*scheme.markers(), *context.markers}),
@@ -158,6 +220,7 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     # As codes, a fold column takes a byte for each row, and serves as the folds' own labels.
     coded = {name: as_factor(data.markers[name]) for name in scheme.fold_columns()}
     data = with_time_zone(replace(data, markers={**data.markers, **coded}), table)
+    data = with_event(data, options.event)
     if dropped.filled:  # The record must give the same rows with any of these models.
         options = replace(options, missing=missing)
     labels = class_labels(data.classes, table, roles.response, source, y)
@@ -169,16 +232,32 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     usual = KFold(INNER_FOLDS) if data.time is None else Rolling(blocks=INNER_FOLDS)
     method: Any = options.method
     setting = Setting(loss, scheme.inner(data, INNER_FOLDS) or usual, options.seed, method)
+    setting = settle_metrics(
+        setting, options, family, MemoryRows(data), lambda: scheme.realise(data, options.seed)
+    )
     for formula in dict.fromkeys(formulas):
         for variable in formula.variables:
             require_known_levels(variable, data.features)
+    if family.default_link == "log":
+        require_offsets_per_unit(_offsets_to_rates(candidates), data)
     check_all([candidate.learner for candidate in candidates], data, setting)
     study = Study(
         options, source, table, specs, candidates, context, data, dropped, scheme, setting
     )
+    if timeline.lags:
+        timeline.require_known(table, study.data, study.folds, {roles.response, *context.outcomes})
+    if study.scheme.needs_time and any(one.name == HORIZON for one in candidates):
+        raise ModelError(f"Rolling predictions have a column {HORIZON!r}. Rename that model.")
     if options.baseline is not None:
         study.place_of(options.baseline)
     return study
+
+
+def _offsets_to_rates(candidates: Sequence[Candidate]) -> list[Node]:
+    """Return the distinct offsets of the models that are fitted."""
+    parts = (part for candidate in candidates for part in within(candidate.learner))
+    fitted = (part for part in parts if not (part.parts or isinstance(part, GivenLearner)))
+    return list(dict.fromkeys(one for part in fitted for f in part.formulas for one in f.offsets))
 
 
 def _build(specs: Mapping[str, Model], context: Context) -> tuple[Candidate, ...]:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from outfold.errors import ModelError, suggest
-from outfold.study import constructors, wrappers
+from outfold.study import constructors, pricing, wrappers
 from outfold.study.final import FittedModel, fit_model
 from outfold.study.model import Model
 
@@ -48,22 +48,22 @@ class Fittable(Model):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the settings, with the ``formula`` or the wrapped ``model`` and its own."""
-        params = dict(
-            zip(["model"] if self.wraps else ["formula", "start"], self.parts, strict=False)
-        )
-        if deep and isinstance(inner := params.get("model"), Fittable):
-            params |= {f"model__{name}": value for name, value in inner.get_params().items()}
+        params = dict(zip(self.part_names, self.parts, strict=False))
+        for part_name, part in list(params.items()):
+            if deep and isinstance(part, Fittable):
+                params |= {f"{part_name}__{name}": one for name, one in part.get_params().items()}
         return params | self.settings
 
     def set_params(self, /, **params: Any) -> Self:
         """Change settings in place, as scikit-learn's searches do."""
-        if self.parts:
-            first = params.pop("model" if self.wraps else "formula", self.parts[0])
-            nested = [name for name in params if name.startswith("model__")]
-            if nested and isinstance(first, Fittable):
-                inner = {name.removeprefix("model__"): params.pop(name) for name in nested}
-                first = first.replace().set_params(**inner)
-            self.parts = (first, *self.parts[1:])
+        parts = list(self.parts)
+        for at, part_name in enumerate(self.part_names[: len(parts)]):
+            parts[at] = params.pop(part_name, parts[at])
+            nested = [name for name in params if name.startswith(f"{part_name}__")]
+            if nested and isinstance(parts[at], Fittable):
+                inner = {name.removeprefix(f"{part_name}__"): params.pop(name) for name in nested}
+                parts[at] = parts[at].replace().set_params(**inner)
+        self.parts = tuple(part for part in parts if part is not None)
         if isinstance(self, constructors.LightGBM) and "start" in params:
             start = params.pop("start")
             self.parts = self.parts[:1] if start is None else (self.parts[0], start)
@@ -170,3 +170,9 @@ class Choose(wrappers.Choose, Fittable): ...
 
 
 class Tune(wrappers.Tune, Fittable): ...
+
+
+class Cap(pricing.Cap, Fittable): ...
+
+
+class Product(pricing.Product, Fittable): ...

@@ -8,7 +8,7 @@ from typing import Any
 
 from outfold.data.names import Names
 from outfold.errors import ModelError, list_some, shorten, suggest
-from outfold.study import constructors, wrappers
+from outfold.study import constructors, pricing, wrappers
 from outfold.study.constructors import GLM, Estimator, Function, Given
 from outfold.study.model import Model, Sweep
 from outfold.study.sweeps import expand
@@ -23,11 +23,11 @@ MOST_WRAPPERS = 6
 
 _BY_WORD: dict[str, type[Model]] = {
     kind.word: kind
-    for module in (constructors, wrappers)
+    for module in (constructors, wrappers, pricing)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Model) and vars(kind).get("word", "").islower()
 }
-_MODEL_ARGUMENTS = ("formula", "model", "start")
+_EXAMPLES = {"given": "tariff", "cap": "cost ~ x, at=20000", "product": "claims ~ x, cost ~ x"}
 # A colon also crosses terms, so it ends a name only after one word or before a space.
 _NAMED = re.compile(r"\s*(?:([\w.]+)\s*:|([^~:`(]+?)\s*:\s)(.*)", re.DOTALL)
 
@@ -112,7 +112,9 @@ class _Reader:
             value = Function(value) if is_function else Estimator(value)
         model: Model = value.detached()
         if model.wraps:
-            parts: list[Any] = [self.model(part, whole=model.tunes) for part in model.parts]
+            parts: list[Any] = [
+                self.model(part, whole=model.keeps_named_models) for part in model.parts
+            ]
         else:
             parts = [self.formula(part, model.word) for part in model.parts[:1]]
             parts += [self.model(start, whole=True) for start in model.parts[1:]]
@@ -181,13 +183,20 @@ def _construct(call: Call) -> Model:
     arguments: dict[str, Any] = named_arguments(call, names, others=kind.open_ended)
     if "self" in arguments:
         raise ModelError(f"{call.function}() has no option 'self'. Remove it.")
-    if kind is not wrappers.Choose and names[0] not in arguments:
-        example = "tariff" if kind is Given else "y ~ x"
-        raise ModelError(f"{call.function}() needs a {names[0]}, as in {call.function}({example}).")
+    for name in (p.name for p in parameters if p.name in names and p.name not in arguments):
+        is_needed = (
+            name == names[0]
+            or inspect.signature(kind).parameters[name].default is inspect.Parameter.empty
+        )
+        if is_needed and kind is not wrappers.Choose:
+            example = _EXAMPLES.get(kind.word, "y ~ x")
+            raise ModelError(
+                f"{call.function}() needs its {name!r}, as in {call.function}({example})."
+            )
     for name, part in arguments.items():
-        if kind is Given:
+        if kind is Given and name == "column":
             arguments[name] = part.value if isinstance(part, Text) else part.label
-        elif name in _MODEL_ARGUMENTS:
+        elif name in kind.part_names:
             continue
         elif isinstance(part, Braces):
             arguments[name] = Sweep(*map(constant, part.parts), texts=[*map(str, part.parts)])

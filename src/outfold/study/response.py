@@ -32,7 +32,8 @@ def settle_response(
 ) -> tuple[Table, str]:
     """Return the table with the response as one of its columns, and that column's name."""
     names, y = Names(table.frame.columns), as_column_name(y)
-    lefts = [split_formula(formula)[0] for formula in _formulas(specs)]
+    formulas = (formula for model in specs.values() for formula in model.response_formulas())
+    lefts = [split_formula(formula)[0] for formula in formulas]
     typed = [read_response(left)[0] for left in lefts if left is not None]
     if isinstance(y, str):
         typed.append(y)
@@ -69,8 +70,15 @@ def _attach_values(
         table = table.without(named)
 
     copies = _copies(table, values)
-    if not copies and label in table.frame.columns and _is_source(table, label, values, specs):
-        copies = [label]
+    if not copies and label in table.frame.columns:
+        # A name alone does not settle it: 2 * x + noise is still called x.
+        if _follows_from(table.column(label), values):
+            copies = [label]
+        elif not all(_names_in(formula, Names([label])) for formula in _with_dot(specs)):
+            table = table.with_notes(
+                f"y bears the name of the column {label!r}, but does not follow from it, so that "
+                "column stays a predictor. If y was derived from it, drop it from the data."
+            )
     if not copies:
         return add_column(table, loaded)
     _refuse_as_predictors(copies, specs)
@@ -107,22 +115,6 @@ def _may_equal(first: object, second: object) -> bool:
     if isinstance(first, int | float) and isinstance(second, int | float):
         return not abs(first - second) > 1e-6 * abs(second)
     return True
-
-
-def _is_source(table: Table, name: str, values: pl.Series, specs: Mapping[str, Model]) -> bool:
-    """Return whether the response was derived from the column whose name it bears.
-
-    A name alone does not settle it: ``2 * x + noise`` is still called ``x``.
-    """
-    if _follows_from(table.column(name), values):
-        return True
-    if not all(_names_in(formula, Names([name])) for formula in _with_dot(specs)):
-        raise DataError(
-            f"y bears the name of the column {name!r}, and has other values. If it was derived "
-            "from that column, drop the column from the data, since a model would see its answer. "
-            "If not, rename y or pass y.to_numpy()."
-        )
-    return False
 
 
 def _follows_from(source: pl.Series, values: pl.Series) -> bool:

@@ -21,12 +21,13 @@ class Note(TypedDict):
 
 
 class FoldsSummary(TypedDict):
-    """``count`` is the number of folds in each repeat."""
+    """``count`` is the number of folds in each repeat, and ``names`` any site or period of each."""
 
     scheme: str
     count: int
     repeats: int
     seed: int | None
+    names: list[str] | None
 
 
 class CoefficientSummary(TypedDict):
@@ -45,6 +46,7 @@ class CoefficientSummary(TypedDict):
     estimate: float | None
     fold_estimates: list[float | None]
     jackknife_se: float | None
+    se: float | None
     lower: float | None
     upper: float | None
     relativity: float | None
@@ -52,12 +54,34 @@ class CoefficientSummary(TypedDict):
     relativity_upper: float | None
 
 
+class MetricSummary(TypedDict):
+    """One model's value of a metric, and its difference from the baseline's, on the usual scale."""
+
+    name: str
+    value: float | None
+    lower: float | None
+    upper: float | None
+    diff: float | None
+    diff_lower: float | None
+    diff_upper: float | None
+    verdict: str | None
+
+
+class BootstrapSummary(TypedDict):
+    """Estimates that blend the leave-one-out bootstrap error with the training error."""
+
+    point_632: float | None
+    point_632_plus: float | None
+    optimism_corrected: float | None
+
+
 class ModelSummary(TypedDict, total=False):
     """One candidate. ``status`` is ``ok``, ``infinite`` or ``failed``.
 
     ``verdict`` words the difference: ``best`` or ``baseline`` for the model that it is measured
     from, else ``better``, ``worse``, ``cannot tell`` or ``same``. ``reasons`` says why a value is
-    null, under ``interval``, ``diff``, ``cv_adjusted``, ``aic`` or ``jackknife``.
+    null, under ``interval``, ``diff``, ``cv_adjusted``, ``aic``, a metric's name, or a
+    coefficient's ``se`` or ``jackknife``.
     """
 
     name: str
@@ -92,6 +116,8 @@ class ModelSummary(TypedDict, total=False):
     gini: float | None
     gini_lower: float | None
     gini_upper: float | None
+    metrics: list[MetricSummary]
+    bootstrap: BootstrapSummary | None
     coefficients: list[CoefficientSummary]
     reasons: dict[str, str]
     choices: list[dict[str, Any]]
@@ -149,19 +175,31 @@ class NestedTest(TypedDict):
     p_value: float
 
 
+class SuspectedLeak(TypedDict):
+    """Why the verdict gives no advice. To settle it, run ``command`` with ``options`` added."""
+
+    code: str
+    columns: list[str]
+    command: str
+    options: dict[str, str]
+
+
 class Summary(TypedDict, total=False):
     """A whole result. ``models`` is ordered best first.
 
     ``baseline`` names the model that differences are measured from. ``verdict`` is the closing
-    sentence. Both are null, as ``interval`` is, when inference is switched off.
+    sentence. Both are null, as ``interval`` is, when inference is switched off. ``rows_scored``
+    counts the rows that some fold holds out; it and ``suspected_leak`` appear where they apply.
     """
 
     rows: int
+    rows_scored: int
     rows_dropped: int
     roles: dict[str, str]
     family: str
     loss: str
     loss_title: str
+    higher_is_better: bool
     folds: FoldsSummary
     best: str | None
     one_se: str | None
@@ -172,6 +210,7 @@ class Summary(TypedDict, total=False):
     models: list[ModelSummary]
     sweeps: list[SweepSummary]
     tests: list[NestedTest]
+    suspected_leak: SuspectedLeak
     notes: list[Note]
 
 

@@ -1,172 +1,417 @@
-"""A study with its outcomes: the only way by which the summary reaches the rows."""
+"""A study with its outcomes, and the sums over its rows that the summary reads."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
 from outfold.arrays import Matrix, Vector
+from outfold.engine.fitted import AFTER_CHOICE, Fitted
+from outfold.engine.learner import columns_of
 from outfold.engine.outcome import OutOfFold
-from outfold.errors import list_some
-from outfold.stats.evidence import Evidence, Sampling
-from outfold.stats.jackknife import fold_sizes, is_stratified
-from outfold.stats.methods import choose_method
-from outfold.stats.nesting import has_design_within
-from outfold.stats.ranking import auc, gini
-from outfold.stats.scores import HeldOut, Score
-from outfold.stats.sums import PowerSums
-from outfold.stats.units import Reducer, design_of, unit_of
-from outfold.study.notes import fit_notes, infinite_notes, study_notes
+from outfold.engine.predicting import Predictions, forecasts_of
+from outfold.engine.scoring import Judge, is_tabled
+from outfold.folds.assign import Units
+from outfold.folds.folds import Folds
+from outfold.solvers.covariance import Covariance
+from outfold.stats.evidence import Evidence, Paired, Sampling
+from outfold.stats.loss import Loss
+from outfold.stats.measures import InfluenceMeasure, RefitMeasure, UnitSums, block_sums, split_sums
+from outfold.stats.methods import Method, choose_method
+from outfold.stats.metric import Metric
+from outfold.stats.nested import NestedSums
+from outfold.stats.scores import Score, held_out
+from outfold.stats.sums import SplitSums
+from outfold.stats.units import Entries, Reader, Source, block_starts, design_of, unit_of
 from outfold.study.plan import Study
-from outfold.study.schema import Note, finite
-from outfold.terms.formula import Formula
-from outfold.threads import map_threads
+
+Result = TypeVar("Result")
 
 MANY_CANDIDATES = 3
-_LONG_SWEEP, COMPILED_FROM = 10, 4_000_000
-_MOST_RANKED_FOLDS = 2_000
+_MODELS_PER_PASS = 12
+_MOST_TABLED = 300_000  # Rows times candidates.
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The outcomes of some candidates, by their position in the study, on some folds."""
+
+    folds: Folds
+    outcomes: Mapping[int, OutOfFold]
 
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """A study with its outcomes. Lists by candidate follow ``study.candidates``.
+    """Everything that the engine has made for a study. ``outcomes`` follow ``study.candidates``.
 
-    For rows that are not in memory, override every member from ``rows`` on.
+    ``coarse`` is a run on ten unstratified folds, and ``nested`` has the sums of nested
+    cross-validation, for the candidates whose statistics need them.
     """
 
     study: Study
     outcomes: Sequence[OutOfFold]
+    coarse: Run | None = None
+    nested: Mapping[int, NestedSums] | None = None
+    _measured: dict[str, "Measured"] = field(default_factory=dict, init=False)
+    _covariances: dict[int, Covariance | str] = field(default_factory=dict, init=False)
 
     @cached_property
-    def scores(self) -> list[Score | None]:
-        """Each candidate's mean losses; None if any of its folds failed."""
-        return [score for score, _ in self.reduced]
+    def reader(self) -> Reader:
+        """The way to sums over the entries."""
+        return Reader(self.study.rows, self.study.folds)
 
     @cached_property
-    def evidence(self) -> dict[int, Evidence]:
-        """The sums of the ranked candidates, best first; empty if inference is off."""
-        return {place: own for place in self.ranked if (own := self.reduced[place][1]) is not None}
+    def predictions(self) -> dict[int, Predictions]:
+        """The predictions of each candidate whose folds were all fitted."""
+        study = self.study
+        return {
+            index: Predictions.of(outcome, study.rows, study.setting)
+            for index, outcome in enumerate(self.outcomes)
+            if outcome.is_complete
+        }
+
+    def measured(self, metric: Metric) -> "Measured":
+        """Return the sums of one metric."""
+        if str(metric) not in self._measured:
+            self._measured[str(metric)] = Measured(self, metric)
+        return self._measured[str(metric)]
+
+    @property
+    def scores(self) -> dict[int, Score]:
+        """The loss of each candidate that has one."""
+        return self.measured(self.study.setting.loss).scores
 
     @cached_property
     def ranked(self) -> dict[int, Score]:
         """The candidates with a finite loss, best first. Ties go to the one listed first."""
-        own = {p: s for p, s in enumerate(self.scores) if s is not None and np.isfinite(s.mean)}
-        return dict(sorted(own.items(), key=lambda item: float(f"{item[1].mean:.11e}")))
+        finite = ((index, score) for index, score in self.scores.items() if np.isfinite(score.mean))
+        return dict(sorted(finite, key=lambda item: float(f"{item[1].mean:.11e}")))
+
+    @property
+    def baseline(self) -> int | None:
+        """The candidate that differences are measured from."""
+        chosen = self.study.options.baseline
+        return next(iter(self.ranked), None) if chosen is None else self.study.place_of(chosen)
+
+    @cached_property
+    def is_never_negative(self) -> bool:
+        """Whether the response is a number that is zero or more in every held-out row."""
+        return len(self.study.data.classes) <= 2 and not self.reader.reduce((), _negative_outcomes)
+
+    def whole_fit(self, index: int) -> Fitted | None:
+        """Return a candidate's fit to all rows, if it was kept."""
+        return self.outcomes[index].fitted.get(self.outcomes[index].whole)
+
+    def covariance(self, index: int) -> Covariance | str:
+        """Return the covariance of a candidate's coefficients, or why there is none."""
+        if index not in self._covariances:
+            fit = self.whole_fit(index)
+            self._covariances[index] = (
+                AFTER_CHOICE if fit is None else fit.covariance(self.study.rows)
+            )
+        return self._covariances[index]
+
+    def columns(self, indices: Iterable[int]) -> list[str]:
+        """Return the predictors that those candidates read."""
+        return columns_of([self.study.learners[index] for index in indices])
+
+
+def sampling_of(study: Study, metric: Metric) -> Sampling | None:
+    """Return how a metric's intervals are to be made; None if inference is off."""
+    data, folds, options = study.data, study.folds, study.options
+    design, overlap, floor = design_of(folds, data), 0.0, 0.0
+    if (method := choose_method(options.interval, design)) is None:
+        return None
+    if method.repeats and metric is not study.setting.loss:
+        method = Method("hall")
+    if design == "splits":
+        overlap = len(folds.entry_rows) / sum(
+            len(folds.train(split)) for split in range(folds.count)
+        )
+    if isinstance(metric, Loss) and metric.kind in ("mse", "rmse", "mae", "pinball"):
+        rounding = 1e-13 * float(np.abs(data.response[:: len(data) // 64 + 1]).mean())
+        floor = rounding if metric.quantile else rounding * rounding
+    published = options.paired == "corrected_t"
+    return Sampling(
+        design,
+        method,
+        metric,
+        options.level,
+        folds.repeats,
+        unit_of(folds, data),
+        overlap,
+        floor,
+        published,
+    )
+
+
+class Measured:
+    """One metric's sums for every candidate, each made when it is first wanted."""
+
+    def __init__(self, scored: Scored, metric: Metric) -> None:
+        self.scored, self.metric, self.study = scored, metric, scored.study
+        self.is_loss = str(metric) == str(self.study.setting.loss)
+        self._unit_sums: dict[int | None, dict[int, UnitSums]] = {}
 
     @cached_property
     def sampling(self) -> Sampling | None:
-        """How the intervals are to be made; None if inference is off."""
-        data, folds, loss = self.study.data, self.study.folds, self.study.setting.loss
-        design, overlap, floor = design_of(folds, data), 0.0, 0.0
-        if (method := choose_method(self.study.options.interval, design)) is None:
+        """How its intervals are to be made."""
+        return sampling_of(self.study, self.metric)
+
+    def _in_passes(
+        self, indices: Sequence[int], of_some: Callable[[Sequence[int]], Sequence[Result]]
+    ) -> dict[int, Result]:
+        step = (
+            max(len(indices), 1)
+            if self.study.rows.in_memory
+            else max(_MODELS_PER_PASS // self.study.folds.repeats, 1)
+        )
+        found = [
+            one
+            for start in range(0, len(indices), step)
+            for one in of_some(indices[start : start + step])
+        ]
+        return dict(zip(indices, found, strict=True))
+
+    @cached_property
+    def sums(self) -> dict[int, Matrix]:
+        """Each candidate's sums in each split."""
+        scored, metric, rows = self.scored, self.metric, self.study.rows
+        if not (metric.adds or rows.in_memory):
+            return self.study.sorted_sums(
+                metric,
+                {
+                    index: scored.predictions[index]
+                    for index in dict.fromkeys((*scored.ranked, *scored.predictions))
+                },
+            )
+
+        def of_some(indices: Sequence[int]) -> Sequence[Matrix]:
+            return list(
+                scored.reader.reduce(
+                    scored.columns(indices),
+                    split_sums,
+                    metric,
+                    [scored.predictions[at] for at in indices],
+                )
+            )
+
+        return self._in_passes(list(scored.predictions), of_some)
+
+    @cached_property
+    def scores(self) -> dict[int, Score]:
+        """The score of each candidate for which the metric is defined."""
+        scores = {
+            index: Score.of(self.metric, sums, self.study.folds)
+            for index, sums in self.sums.items()
+        }
+        return {index: score for index, score in scores.items() if not np.isnan(score.mean)}
+
+    @cached_property
+    def _finite(self) -> dict[int, tuple[Source, Vector]]:
+        finite = (index for index, score in self.scores.items() if np.isfinite(score.mean))
+        return {
+            index: (self.scored.predictions[index], self.sums[index].sum(axis=0))
+            for index in finite
+        }
+
+    def _splits(self, sums: Matrix, index: int) -> SplitSums:
+        return SplitSums(sums[:, -1], self.metric.linearised(sums, self._finite[index][1]))
+
+    def units(self, base: int | None) -> dict[int, UnitSums]:
+        """Return each candidate's influences, and those of its difference from ``base``."""
+        if base not in self._unit_sums:
+            self._unit_sums[base] = self._in_passes(
+                list(self._finite), partial(self._units_of, base)
+            )
+        return self._unit_sums[base]
+
+    def _units_of(self, base: int | None, indices: Sequence[int]) -> list[UnitSums]:
+        sampling, repeats = self.sampling, self.study.folds.repeats
+        assert sampling is not None
+        if not (self.metric.adds or self.study.rows.in_memory):
+            return [UnitSums((), (), None)] * len(indices)
+        every = [*indices, indices[0] if base is None else base]
+        splits = [self._splits(self.sums[index], index) for index in every]
+        with np.errstate(all="ignore"):
+            means = np.array(
+                [
+                    one.totals.reshape(repeats, -1).sum(axis=1)
+                    / one.weights.reshape(repeats, -1).sum(axis=1)
+                    for one in splits
+                ]
+            )
+        weights = (
+            self.scored.reader.entries.observed.part_weights
+            if self.metric.within_folds
+            else splits[0].weights
+        )
+        grouped = sampling.unit != "row"
+        leave_out = (
+            grouped and sampling.method.name in ("hall", "blocks"),
+            grouped and not sampling.corrected_t and sampling.design != "holdout",
+        )
+        bundled = (
+            self.is_loss and len(self.scored.outcomes) >= MANY_CANDIDATES and not self._unit_sums
+        )
+        models = [self._finite[index] for index in indices]
+        measure = InfluenceMeasure(
+            self.metric,
+            models,
+            None if base is None else self._finite[base],
+            means,
+            float(weights.sum()) / repeats,
+            leave_out,
+            bundled,
+        )
+        found = self.scored.reader.over_units(
+            self.scored.columns(every), measure, on_threads=not self.metric.is_users
+        )
+        return [UnitSums(*one) for one in found]
+
+    def evidence(self, base: int | None) -> dict[int, Evidence]:
+        """Return the evidence of each candidate with a finite value. ``base`` only saves a pass."""
+        units = self.units(base if base in self._finite else None)
+        evidence = {}
+        blocks = self._blocks()
+        for index, sums in units.items():
+            one = self._of_outcome(self.scored.outcomes[index], self.sums[index], index)
+            by_block = blocks.get(index) or (
+                one.splits.in_blocks()
+                if design_of(self.study.folds, self.study.data) == "ordered"
+                else None
+            )
+            bundles = sums.bundles
+            if bundles is not None:
+                filled = bundles.weights > 0
+                bundles = (
+                    by_block
+                    if by_block and len(by_block.weights) > 4
+                    else SplitSums(bundles.weights[filled], bundles.totals[filled])
+                )
+            evidence[index] = replace(
+                one,
+                units=sums.own,
+                blocks=by_block,
+                bundles=bundles,
+                coarse=self._coarse(index),
+                signed=self._is_signed(index),
+            )
+        return evidence
+
+    def _of_outcome(self, outcome: OutOfFold, sums: Matrix, index: int) -> Evidence:
+        table, pooled = outcome.table(self.metric), self._finite[index][1]
+        if table is None and outcome is self.scored.outcomes[index]:
+            table = self._table_from_fits(outcome)
+        if table is not None:
+            with np.errstate(all="ignore"):
+                table = self.metric.linearised(table, pooled)
+        train, overall = outcome.fit_losses(self.metric, is_loss=self.is_loss)
+        return Evidence(self._splits(sums, index), (), train, overall, table)
+
+    def _table_from_fits(self, outcome: OutOfFold) -> Matrix | None:
+        """Return the table of a metric that was not asked for, if the kept fits give it quickly."""
+        study, fits = self.study, outcome.fitted
+        is_quick = (
+            study.rows.in_memory and study.rows.size * len(self.scored.outcomes) <= _MOST_TABLED
+        )
+        if not (
+            self.metric.within_folds
+            and is_quick
+            and is_tabled(study.folds)
+            and all(split in fits for split in range(outcome.whole))
+        ):
             return None
-        if design == "splits":
-            trained = sum(len(folds.train(split)) for split in range(folds.count))
-            overlap = len(folds.entry_rows) / trained
-        if loss.kind in ("mse", "rmse", "mae", "pinball"):
-            rounding = 1e-13 * float(np.abs(data.response[:: len(data) // 64 + 1]).mean())
-            floor = rounding if loss.quantile else rounding * rounding
-        level, unit = self.study.options.level, unit_of(folds, data)
-        return Sampling(design, method, loss, level, folds.repeats, unit, overlap, floor)
+        judge = Judge(study.data, study.folds, replace(study.setting, loss=self.metric, metrics=()))
+        forecasts = (
+            forecasts_of([fits[split]], study.data, judge.setting)[0]
+            for split in range(outcome.whole)
+        )
+        return np.array(
+            [judge.sums(split, one)[str(self.metric)][2:] for split, one in enumerate(forecasts)]
+        )
 
-    @cached_property
-    def held_out(self) -> HeldOut:
-        """What the predictions are scored against."""
-        study, count = self.study, len(self.outcomes)
-        compiled = count >= _LONG_SWEEP and count * study.folds.entry_count > COMPILED_FROM
-        return HeldOut(study.data, study.folds, study.setting.loss, compiled)
+    def _is_signed(self, index: int) -> bool:
+        if self.metric.lowest == 0 or not (isinstance(self.metric, Loss) and self.metric.is_users):
+            return self.metric.lowest < 0
+        return bool(
+            self.scored.reader.reduce(
+                self.scored.columns([index]), _negative_losses, self.metric, self._finite[index][0]
+            )
+        )
 
-    @cached_property
-    def _reducer(self) -> Reducer:
-        return Reducer(self.held_out, bundled=len(self.outcomes) >= MANY_CANDIDATES)
+    def _blocks(self) -> dict[int, SplitSums]:
+        if (starts := block_starts(self.study.data, self.study.folds)) is None or not (
+            self.metric.adds or self.study.rows.in_memory
+        ):
+            return {}
 
-    @property
-    def rows(self) -> int:
-        """The number of rows used."""
-        return len(self.study.data)
+        def of_some(indices: Sequence[int]) -> Sequence[SplitSums]:
+            return list(
+                self.scored.reader.reduce(
+                    self.scored.columns(indices),
+                    block_sums,
+                    self.metric,
+                    [self._finite[at] for at in indices],
+                    starts,
+                )
+            )
 
-    @cached_property
-    def reduced(self) -> list[tuple[Score | None, Evidence | None]]:
-        """Each candidate's score and evidence, from one computation of its losses."""
-        own_loss = self.study.setting.loss.function is None  # A user's may not be safe on threads.
-        work = own_loss * len(self.outcomes) * self.study.folds.entry_count
-        return map_threads(self._reduce, self.outcomes, work)
+        return self._in_passes(list(self._finite), of_some)
 
-    def _reduce(self, outcome: OutOfFold) -> tuple[Score | None, Evidence | None]:
-        if outcome.failures.keys() - {outcome.whole}:
-            return None, None
-        losses = self.held_out.losses(outcome.predicted)
-        score = self.held_out.score(losses)
-        if self.sampling is None or not np.isfinite(score.mean):
-            return score, None
-        return score, self._reducer.reduce(losses, score, outcome)
-
-    def unit_differences(self, place: int, other: int) -> PowerSums | None:
-        """Return the sums of the units' differences in loss between two candidates."""
-        return self._reducer.differences(*(self.outcomes[p].predicted for p in (place, other)))
-
-    def name_unit(self, label: int) -> str:
-        """Return the name of the row or group that ``PowerSums.largest`` labels so."""
-        row, unit = self._reducer.row_of(label), unit_of(self.study.folds, self.study.data)
-        if unit == "row":
-            return f"row {row:,} (from 0)"
-        column = self.study.data.roles.columns()[unit]
-        return f"{column} {list_some([self.study.table.frame[column][row]])}"
-
-    @cached_property
-    def jackknife_sizes(self) -> Matrix | None:
-        """The units in each fold of each repeat; None if the response shaped the folds."""
-        data, folds = self.study.data, self.study.folds
-        return None if is_stratified(folds, data) else fold_sizes(folds, data)
-
-    def has_design_within(self, small: Formula, big: Formula) -> bool:
-        """Return whether ``big`` can reproduce any linear predictor of ``small`` on every row."""
-        return has_design_within(small, big, self.study.data.features)
-
-    def actual_over_expected(self, place: int) -> float | None:
-        """Return the held-out total over its prediction, for a response that is never negative."""
-        held_out, predicted = self.held_out, self.outcomes[place].predicted
-        if predicted.ndim > 1 or self._actual is None:
+    def _coarse(self, index: int) -> Evidence | None:
+        run = self.scored.coarse
+        if run is None or index not in run.outcomes or not compares_by_coarse_folds(self.study):
             return None
-        expected = float(held_out.weight @ predicted)
-        return finite(self._actual / expected) if expected > 0 else None
+        outcome = run.outcomes[index]
+        sums = np.full((run.folds.count, self.sums[index].shape[1]), np.nan)
+        if outcome.is_complete:
+            sums = self.metric.sums(held_out(self.study.data, run.folds), outcome.forecast)
+        return self._of_outcome(outcome, sums, index)
 
-    @cached_property
-    def _actual(self) -> float | None:
-        observed = self.held_out.observed
-        return float(self.held_out.weight @ observed) if observed.min() >= 0 else None
+    def paired(self, base: int) -> dict[int, Paired]:
+        """Return the sums of each other candidate's difference from ``base``."""
+        units, moves = self.units(base), dict[int, Vector]()
+        others = [index for index in units if index != base]
+        if (
+            self.sampling
+            and self.sampling.design == "holdout"
+            and not self.sampling.corrected_t
+            and (self.metric.adds or self.study.rows.in_memory)
+        ):
 
-    def ranking(self, place: int) -> list[float] | None:
-        """Return the AUC, or else the Gini, of the folds that have one; None if neither applies."""
-        family, predicted = self.study.family, self.outcomes[place].predicted
-        if family.power == 0 or predicted.ndim > 1:
-            return None
-        if self.study.folds.count > _MOST_RANKED_FOLDS:
-            return []
-        if min(map(len, self.held_out.entries_by_split)) < 2:
-            return []
-        measure = auc if family.name == "binomial" else gini
+            def of_some(indices: Sequence[int]) -> Sequence[Vector]:
+                measure = RefitMeasure(
+                    self.metric, [self._finite[at] for at in indices], self._finite[base]
+                )
+                return self.scored.reader.over_units(
+                    self.scored.columns([*indices, base]), measure, on_threads=False
+                )
 
-        def of_split(split: int) -> float | None:
-            at = self.held_out.entries_by_split[split]
-            if (own := self._by_split.get(split)) is None:
-                own = self.held_out.observed.take(at), self.held_out.weight.take(at)
-                if len(self.outcomes) > 1:
-                    self._by_split[split] = own
-            return measure(own[0], predicted.take(at), own[1])
+            moves = self._in_passes(others, of_some)
+        return {index: Paired(units[index].paired, moves.get(index)) for index in others}
 
-        found = map_threads(of_split, range(self.study.folds.count), 10 * len(predicted))
-        return [value for value in found if value is not None]
 
-    @cached_property
-    def _by_split(self) -> dict[int, tuple[Vector, Vector]]:
-        """Each split's response and weight, kept when several candidates need them."""
-        return {}
+def _negative_outcomes(entries: Entries) -> int:
+    return int(entries.observed.values.min(initial=0) < 0)
 
-    def row_notes(self) -> list[Note]:
-        """Return the notes on the rows and on the fits."""
-        notes = study_notes(self.study)
-        for place, outcome in enumerate(self.outcomes):
-            notes += fit_notes(self.study, place, outcome)
-        return notes + infinite_notes(self.study, self.held_out, self.outcomes, self.scores)
+
+def _negative_losses(entries: Entries, loss: Loss, source: Source) -> int:
+    return int(
+        np.count_nonzero(
+            loss.losses(entries.observed.values, source.held_out(entries.data, entries.folds)) < 0
+        )
+    )
+
+
+def compares_by_coarse_folds(study: Study) -> bool:
+    """Return whether the folds are too small to show how differences vary, as single rows are."""
+    folds = study.folds
+    if not (folds.exhaustive and study.rows.in_memory):
+        return False
+    if folds.kind == "loo":
+        return True
+    count = folds.count // folds.repeats
+    return count > 10 and 2 * count > Units.of(study.data).count

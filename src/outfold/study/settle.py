@@ -25,10 +25,11 @@ from outfold.errors import (
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import KFold
-from outfold.models.checks import require_in_range
 from outfold.options.study import Options
 from outfold.solvers.families import Family
-from outfold.stats.loss import CLASS_LOSSES, Loss
+from outfold.stats.checks import require_in_range
+from outfold.stats.loss import Loss
+from outfold.stats.metric import Metric
 from outfold.study.model import Model
 from outfold.study.response import as_column_name, settle_response
 from outfold.study.spelling import read_family, read_loss, read_scheme
@@ -108,7 +109,7 @@ def settle_family(
     return family, roles.exposure is None and (labels or bool(np.isin(values, (0, 1)).all()))
 
 
-def settle_loss(options: Options, family: Family, data: Dataset) -> Loss:
+def settle_loss(options: Options, family: Family, data: Dataset) -> Metric:
     """Return the loss, refusing a response that it or the family does not allow."""
     name, classes = data.roles.response, data.classes
     if len(classes) == 1 or len(classes) > _MOST_CLASSES:
@@ -123,7 +124,7 @@ def settle_loss(options: Options, family: Family, data: Dataset) -> Loss:
     else:
         loss = Loss.of_family(family)
     if len(classes) > 2:
-        if loss.kind not in (*CLASS_LOSSES, "function") or family.name != "binomial":
+        if family.name != "binomial":
             raise DataError(
                 f"The response {name!r} holds {len(classes):,} labels ({list_some(classes)}). "
                 "Convert it to numbers or, for classes, use log_loss, brier or error, with no "
@@ -132,14 +133,8 @@ def settle_loss(options: Options, family: Family, data: Dataset) -> Loss:
         return loss
     if options.family is not None:
         require_in_range(family, data)
-    scored_as = Family("binomial") if loss.kind in CLASS_LOSSES else loss.family
-    if scored_as is not None:
-        require_in_range(scored_as, data)
     if family.name == "binomial" and data.features.exposure is not None:
         _require_trials(data, data.features.exposure)
-    if loss.function is not None:  # A function of the wrong shape is refused before any fit.
-        some = data.response[:100]
-        loss.per_row(some, np.full_like(some, data.response.mean()))
     return loss
 
 

@@ -6,13 +6,17 @@ from numbers import Real
 from typing import Any
 
 from outfold.errors import ModelError, SplitError, shorten, suggest
+from outfold.folds.bootstrap import Bootstrap
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import FoldColumn, Holdout, KFold, LeaveOneOut
 from outfold.folds.splitter import Splitter
 from outfold.options.checks import real_number
 from outfold.solvers.families import Family
+from outfold.stats.catalogue import metric_named
 from outfold.stats.loss import Loss
+from outfold.stats.metric import Metric
+from outfold.stats.scorer import Scorer, is_scorer
 from outfold.terms.arguments import constant, named_arguments
 from outfold.terms.nodes import Call, Name, Number
 from outfold.terms.syntax import parse
@@ -23,6 +27,7 @@ _SCHEMES: dict[str, Any] = {
     "holdout": Holdout,
     "rolling": Rolling,
     "column": FoldColumn,
+    "bootstrap": Bootstrap,
 }
 _SYNONYMS = {"normal": "gaussian", "logistic": "binomial", "bernoulli": "binomial"}
 
@@ -46,13 +51,15 @@ def read_family(text: Any) -> Family:
     return text if isinstance(text, Family) else Family(*_word_and_number(text, "family"))
 
 
-def read_loss(value: Any) -> Loss:
+def read_loss(value: Any) -> Metric:
     """Return the loss that ``value`` spells, or that a per-row function computes."""
-    if isinstance(value, Loss):
+    if isinstance(value, Metric):
         return value
+    if is_scorer(value):
+        return Scorer(value)
     if callable(value):
         return Loss("function", function=value)
-    return Loss.named(*_word_and_number(value, "loss"))
+    return metric_named(*_word_and_number(value, "loss"))
 
 
 def read_scheme(value: Any) -> Scheme:

@@ -1,196 +1,297 @@
-"""From out-of-fold predictions to the ranked result."""
+"""From a study's outcomes to the ranked result. Nothing here fits a model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
-import polars as pl
 
-from outfold.engine.run import Engine
 from outfold.errors import FitError
-from outfold.stats.intervals import fold_t
+from outfold.stats.evidence import Evidence
+from outfold.stats.metric import Metric
+from outfold.stats.ratios import ActualOverExpected
 from outfold.stats.scores import lowest, simplest_within_one_se
+from outfold.stats.units import Entries
+from outfold.stats.winner import optimism
+from outfold.study.bootstrap import bootstrap_estimates
 from outfold.study.choices import count_choices
-from outfold.study.notes import edge_note
+from outfold.study.coefficients import Listing, coefficient_listings
+from outfold.study.criteria import criteria, disagreements, nested_tests
+from outfold.study.estimates import Estimate, estimates
+from outfold.study.interval_notes import (
+    describe_intervals,
+    dominance_notes,
+    few_splits,
+    reason_notes,
+)
+from outfold.study.metrics import default_ranking, why_undefined
+from outfold.study.notes import edge_note, metric_notes, row_and_fit_notes
 from outfold.study.plan import sequences
-from outfold.study.schema import ModelSummary, Note, Summary, SweepSummary, finite, finite_list
-from outfold.study.scored import Scored as Scored
-from outfold.study.uncertainty import add_uncertainty
+from outfold.study.schema import (
+    MetricSummary,
+    ModelSummary,
+    Summary,
+    SweepSummary,
+    WinnerSummary,
+    finite,
+    finite_list,
+)
+from outfold.study.scored import MANY_CANDIDATES, Scored
+from outfold.study.verdict import closing_sentence
 from outfold.threads import one_blas_thread
 
 
 @one_blas_thread()
-def summarise(scored: Scored, engine: Engine) -> Summary:
-    """Return the result. ``engine`` makes any further fits that a statistic needs."""
-    study, folds, ranked = scored.study, scored.study.folds, scored.ranked
-    names = [candidate.name for candidate in study.candidates]
-    if not any(scored.scores):
-        split, cause = next(iter(sorted(scored.outcomes[0].failures.items())))
-        raise FitError(
-            f"No model could be fitted. {names[0]!r} failed in {folds.describe(split)}: {cause}"
-        )
-    unranked = sorted(set(range(len(names))) - set(ranked), key=lambda p: (not scored.scores[p], p))
-    notes = scored.row_notes()
-    sweeps = [_sweep(scored, name, places, notes) for name, places in sequences(study).items()]
-    best = next((names[place] for place in ranked), None)
-    models = {place: _model(scored, place, notes) for place in (*ranked, *unranked)}
+def summarise(scored: Scored) -> Summary:
+    """Return the result, but for what ``with_ranking_limits`` and ``with_coefficients`` add."""
+    study, folds, loss = scored.study, scored.study.folds, scored.study.setting.loss
+    _require_a_result(scored)
+    measured, names = scored.measured(loss), [candidate.name for candidate in study.candidates]
+    order = [
+        *scored.ranked,
+        *sorted(
+            set(range(len(names))) - set(scored.ranked),
+            key=lambda at: (at not in scored.scores, at),
+        ),
+    ]
+    found, unordered = estimates(measured)
+    evidence = {index: unordered[index] for index in order if index in unordered}
+    sampling = measured.sampling
+    metrics = {metric: estimates(scored.measured(metric))[0] for metric in study.setting.metrics}
+    models = {
+        index: _model(scored, index, found.get(index, Estimate()), metrics) for index in order
+    }
+    sweeps = [_sweep(scored, name, indices) for name, indices in sequences(study).items()]
+    best = next((names[index] for index in scored.ranked), None)
+    leading = next(iter(evidence.values()), None)
+    tests, test_notes = nested_tests(scored, models) if sampling else ([], [])
     summary: Summary = {
-        "rows": scored.rows,
+        "rows": study.rows.size,
         "rows_dropped": study.dropped.total,
         "roles": study.data.roles.columns(),
         "family": str(study.family),
-        "loss": str(study.setting.loss),
-        "loss_title": study.setting.loss.title,
+        "loss": str(loss),
+        "loss_title": loss.title,
+        "higher_is_better": loss.higher_is_better,
         "folds": {
             "scheme": folds.scheme,
             "count": folds.count // folds.repeats,
             "repeats": folds.repeats,
             "seed": folds.seed,
+            "names": None if folds.names is None else list(folds.names),
         },
         "best": best,
         "one_se": next((sweep["one_se"] for sweep in sweeps if best in sweep["models"]), None),
-        "baseline": None,
+        "baseline": names[scored.baseline] if evidence and scored.baseline is not None else None,
         "verdict": None,
-        "interval": None,
-        "winner": None,
+        "interval": describe_intervals(leading, sampling) if leading and sampling else None,
+        "winner": _winner(scored, evidence),
         "models": list(models.values()),
         "sweeps": sweeps,
-        "tests": [],
-        "notes": notes,
+        "tests": tests,
+        "notes": [
+            *row_and_fit_notes(scored),
+            *(note for sweep in sweeps for note in edge_note(sweep)),
+            *metric_notes(scored),
+        ],
     }
-    add_uncertainty(summary, models, scored, engine)
-    return summary
+    if not folds.exhaustive and (count := scored.reader.reduce((), _rows_scored)) < study.rows.size:
+        summary["rows_scored"] = count
+    if sampling is None:
+        return summary
+    notes = dominance_notes(study, evidence, sampling)
+    notes += few_splits(leading, sampling, compared=len(evidence) > 1) if leading else []
+    notes += disagreements(scored, models, tests, sampling.level) + test_notes
+    notes += reason_notes(
+        models.values(), ("interval", "diff", "cv_adjusted", "aic", *map(str, metrics))
+    )
+    verdict = closing_sentence(summary, study.options.baseline, sampling.level)
+    return {**summary, "verdict": verdict, "notes": summary["notes"] + notes}
 
 
-def _model(scored: Scored, place: int, notes: list[Note]) -> ModelSummary:
-    candidate, outcome = scored.study.candidates[place], scored.outcomes[place]
-    score, finish = scored.scores[place], scored.study.setting.loss.finish
-    by_fold = [
-        dict(outcome.choices.get(split, {}))
-        for split in range(outcome.whole if outcome.choices else 0)
-    ]
-    model: ModelSummary = {
+@one_blas_thread()
+def with_ranking_limits(summary: Summary, scored: Scored) -> Summary:
+    """Return the result with intervals for the AUC or Gini that is reported unasked."""
+    study = scored.study
+    if (metric := default_ranking(study.family, study.data)) is None:
+        return summary
+    found, models = estimates(scored.measured(metric), compared=False)[0], []
+    by_name = {study.candidates[index].name: one for index, one in found.items()}
+    for model in summary["models"]:
+        estimate = by_name.get(model["name"], Estimate())
+        limits = _ranking_limits(estimate, is_auc=model["auc"] is not None)
+        models.append(cast(ModelSummary, {**model, **limits}))
+    return {**summary, "models": models}
+
+
+@one_blas_thread()
+def with_coefficients(summary: Summary, scored: Scored) -> Summary:
+    """Return the result with each linear model's coefficients, whose intervals take more passes."""
+    study, models = scored.study, list[ModelSummary]()
+    if scored.measured(study.setting.loss).sampling is None:
+        return summary
+    index_of = {candidate.name: index for index, candidate in enumerate(study.candidates)}
+    listed = coefficient_listings(scored, [index_of[model["name"]] for model in summary["models"]])
+    for model in summary["models"]:
+        coefficients, missing = listed.get(index_of[model["name"]], Listing([], {}))
+        models.append(
+            {**model, "coefficients": coefficients, "reasons": model["reasons"] | missing}
+        )
+    return {**summary, "models": models, "notes": summary["notes"] + reason_notes(models, ("se",))}
+
+
+def _rows_scored(entries: Entries) -> int:
+    return int(np.count_nonzero(np.bincount(entries.folds.entry_rows)))
+
+
+def _ranking_limits(found: Estimate, *, is_auc: bool) -> dict[str, float | None]:
+    if found.lower is None or found.upper is None:
+        return {}
+    if not is_auc:
+        return {"gini_lower": found.lower, "gini_upper": found.upper}
+    return {
+        "auc_lower": found.lower,
+        "auc_upper": found.upper,
+        "gini_lower": 2 * found.lower - 1,
+        "gini_upper": 2 * found.upper - 1,
+    }
+
+
+def _require_a_result(scored: Scored) -> None:
+    if scored.scores:
+        return
+    study, first = scored.study, scored.outcomes[0]
+    if first.is_complete:
+        raise FitError(
+            f"No model has a {study.setting.loss.title}: {why_undefined(study.setting.loss)}. Use "
+            "another --loss."
+        )
+    split, cause = next(iter(first.failures.items()))
+    raise FitError(
+        f"No model could be fitted. {study.candidates[0].name!r} failed in "
+        f"{study.folds.describe(split)}: {cause}"
+    )
+
+
+def _model(
+    scored: Scored, index: int, estimate: Estimate, metrics: Mapping[Metric, Mapping[int, Estimate]]
+) -> ModelSummary:
+    study, outcome = scored.study, scored.outcomes[index]
+    candidate, loss, score = study.candidates[index], study.setting.loss, scored.scores.get(index)
+    chosen = {split: dict(fit.choices) for split, fit in outcome.fits.items() if fit.choices}
+    by_fold = [chosen.get(split, {}) for split in range(outcome.whole if chosen else 0)]
+    by_split = np.zeros(0) if score is None else loss.finish(score.by_split)
+    defined = by_split[~np.isnan(by_split)]
+    aic, bic, parameters, no_aic = criteria(scored, index)
+    ranking, auc, gini = default_ranking(study.family, study.data), None, None
+    if ranking is not None and (ranked := scored.measured(ranking).scores.get(index)) is not None:
+        auc, gini = 1 - ranked.mean if str(ranking) == "auc" else None, 1 - 2 * ranked.mean
+    undefined = {
+        str(metric): why_undefined(metric)
+        for metric, found in metrics.items()
+        if score and index not in found
+    }
+    return {
         "name": candidate.name,
         "model": repr(candidate.variant.model),
-        "status": "failed" if score is None else "ok" if place in scored.ranked else "infinite",
+        "status": "failed" if score is None else "ok" if index in scored.ranked else "infinite",
         "method": outcome.method,
         "declined": outcome.declined,
         "refitted_folds": outcome.refitted,
         "approximation": outcome.approximation,
-        "cv": None if score is None else finite(finish(score.mean)),
-        "cv_fold_mean": None if score is None else finite(finish(score.by_split).mean()),
-        "fold_losses": [] if score is None else finite_list(finish(score.by_split)),
-        "fold_se": None,
-        "train": finite(finish(outcome.train_losses[-1])),
-        "cv_adjusted": None,
-        "se": None,
-        "lower": None,
-        "upper": None,
-        "diff": None,
-        "diff_se": None,
-        "diff_lower": None,
-        "diff_upper": None,
-        "verdict": None,
-        "in_best_set": None,
-        "aic": None,
-        "bic": None,
-        "parameters": None,
-        "actual_over_expected": None,
-        "auc": None,
+        "cv": estimate.value,
+        "cv_fold_mean": finite(defined.mean()) if len(defined) else None,
+        "fold_losses": finite_list(by_split),
+        "fold_se": None
+        if score is None or score.fold_se is None
+        else finite(abs(loss.finish(score.mean + score.fold_se) - loss.finish(score.mean))),
+        "train": finite(loss.finish(outcome.fit_losses(loss)[0, -1])),
+        "cv_adjusted": estimate.adjusted,
+        "se": estimate.se,
+        "lower": estimate.lower,
+        "upper": estimate.upper,
+        "diff": estimate.diff,
+        "diff_se": estimate.diff_se,
+        "diff_lower": estimate.diff_lower,
+        "diff_upper": estimate.diff_upper,
+        "verdict": estimate.verdict,
+        "in_best_set": estimate.in_best_set,
+        "aic": aic,
+        "bic": bic,
+        "parameters": parameters,
+        "actual_over_expected": _actual_over_expected(scored, index),
+        "auc": auc,
         "auc_lower": None,
         "auc_upper": None,
-        "gini": None,
+        "gini": gini,
         "gini_lower": None,
         "gini_upper": None,
+        "metrics": [
+            _metric(str(metric), found.get(index, Estimate())) for metric, found in metrics.items()
+        ],
+        "bootstrap": bootstrap_estimates(scored, index),
         "coefficients": [],
-        "reasons": {},
+        "reasons": {**estimate.reasons, **({"aic": no_aic} if no_aic else {}), **undefined},
         "choices": by_fold,
-        "final_choice": dict(outcome.choices.get(outcome.whole, {})),
+        "final_choice": chosen.get(outcome.whole, {}),
         "choice_counts": count_choices(by_fold),
     }
-    if score is not None and score.fold_se is not None:
-        model["fold_se"] = finite(finish(score.mean + score.fold_se) - finish(score.mean))
-    if score is not None:
-        model["actual_over_expected"] = scored.actual_over_expected(place)
-        _add_ranking(scored, scored.ranking(place), model, notes)
-    return model
 
 
-def _add_ranking(
-    scored: Scored, values: list[float] | None, model: ModelSummary, notes: list[Note]
-) -> None:
-    """Enter the AUC and the Gini: means over the folds that have one, with t intervals."""
-    binary, sampling = scored.study.family.name == "binomial", scored.sampling
-    if values == []:
-        message = (
-            f"There is no {'AUC' if binary else 'Gini'}: it compares rows within a fold, and these "
-            "folds hold too few. Use --folds 10 to get it."
-        )
-        notes += [] if (note := Note(code="no_ranking", message=message)) in notes else [note]
-    if not values:
-        return
-    mean = float(np.mean(values))
-    model["auc"], model["gini"] = (mean, 2 * mean - 1) if binary else (None, mean)
-    if sampling is None or sampling.design == "splits":
-        return
-    if len(values) > sampling.repeats and not len(values) % sampling.repeats:
-        se, lower, upper = fold_t(mean, np.array(values), sampling.level, repeats=sampling.repeats)
-        if se > 1e-12 and binary:
-            model["auc_lower"], model["auc_upper"] = max(lower, 0.0), min(upper, 1.0)
-            lower, upper = 2 * lower - 1, 2 * upper - 1
-        if se > 1e-12:
-            model["gini_lower"], model["gini_upper"] = max(lower, -1.0), min(upper, 1.0)
+def _metric(name: str, found: Estimate) -> MetricSummary:
+    return MetricSummary(
+        name=name,
+        value=found.value,
+        lower=found.lower,
+        upper=found.upper,
+        diff=found.diff,
+        diff_lower=found.diff_lower,
+        diff_upper=found.diff_upper,
+        verdict=found.verdict,
+    )
 
 
-def _sweep(scored: Scored, name: str, places: Sequence[int], notes: list[Note]) -> SweepSummary:
-    candidates = [scored.study.candidates[place] for place in places]
+def _actual_over_expected(scored: Scored, index: int) -> float | None:
+    """Return the held-out total over its prediction, for a response that is never negative."""
+    if index not in scored.scores or not scored.is_never_negative:
+        return None
+    actual, expected, _ = scored.measured(ActualOverExpected()).sums[index].sum(axis=0).tolist()
+    return finite(actual / expected) if expected > 0 else None
+
+
+def _winner(scored: Scored, evidence: Mapping[int, Evidence]) -> WinnerSummary | None:
+    bundles = [one.bundles for one in evidence.values() if one.bundles is not None]
+    if (
+        len(bundles) < MANY_CANDIDATES
+        or (extra := optimism(bundles, scored.study.options.seed)) is None
+    ):
+        return None
+    (index, score), finish = next(iter(scored.ranked.items())), scored.study.setting.loss.finish
+    cv, corrected = (float(finish(mean)) for mean in (score.mean, score.mean + extra))
+    return WinnerSummary(
+        name=scored.study.candidates[index].name,
+        candidates=len(bundles),
+        cv=cv,
+        cv_corrected=corrected,
+        optimism=abs(corrected - cv),
+    )
+
+
+def _sweep(scored: Scored, name: str, indices: Sequence[int]) -> SweepSummary:
+    candidates = [scored.study.candidates[index] for index in indices]
     swept = not scored.study.options.ordered
     sweep: SweepSummary = {
         "name": name,
         "parameter": candidates[0].variant.picks[0].parameter if swept else None,
-        "models": [own.name for own in candidates],
-        "values": [own.variant.picks[0].text if swept else own.name for own in candidates],
+        "models": [one.name for one in candidates],
+        "values": [one.variant.picks[0].text if swept else one.name for one in candidates],
         "best": None,
         "one_se": None,
     }
     if ranked := {
-        scored.study.candidates[p].name: scored.ranked[p] for p in places if p in scored.ranked
+        scored.study.candidates[p].name: scored.ranked[p] for p in indices if p in scored.ranked
     }:
         names, scores = list(ranked), list(ranked.values())
         sweep["best"] = names[lowest([score.mean for score in scores])]
         simplest = simplest_within_one_se(scores)
         sweep["one_se"] = None if simplest is None else names[simplest]
-        notes += edge_note(sweep)
     return sweep
-
-
-def prediction_frame(scored: Scored) -> pl.DataFrame:
-    """Return a line for each held-out row and split, with predictions on the response's scale."""
-    data, folds = scored.study.data, scored.study.folds
-    rows = folds.entry_rows
-    repeat, fold = np.divmod(folds.entry_splits, folds.count // folds.repeats)
-    labels = pl.Series(fold + 1)
-    if folds.names is not None and folds.kind != "rolling":
-        names = pl.Series(folds.names)
-        whole = names.cast(pl.Int64, strict=False)
-        labels = (whole if whole.cast(pl.String).equals(names) else names).gather(fold)
-    observed = pl.Series(data.totals[rows])
-    if len(data.classes) > 2:
-        observed = pl.Series(data.classes).gather(observed.cast(pl.Int64))
-    columns = {
-        "row": data.features.rows[rows],
-        "repeat": repeat + 1,
-        "fold": labels,
-        "observed": observed,
-    }
-    exposure = data.features.exposure
-    for candidate, outcome in zip(scored.study.candidates, scored.outcomes, strict=True):
-        if outcome.predicted.ndim == 2:
-            columns |= {
-                f"{candidate.name}:{c}": p
-                for c, p in zip(data.classes, outcome.predicted.T, strict=True)
-            }
-        else:
-            columns[candidate.name] = (
-                outcome.predicted if exposure is None else outcome.predicted * exposure[rows]
-            )
-    return pl.DataFrame(columns, nan_to_null=True)

@@ -21,8 +21,9 @@ _LARGER_IS_SIMPLER = {"penalty", "alpha", "k", "n_neighbors", "ccp_alpha", "min_
 _LARGER_IS_SIMPLER |= {"min_samples_leaf", "min_samples_split", "min_child_samples"}
 _LARGER_IS_SIMPLER |= {"l2_regularization", "reg_alpha", "reg_lambda", "min_child_weight"}
 _LARGER_IS_SIMPLER |= {"min_data_in_leaf", "lambda_l1", "lambda_l2"}
-_SMALLER_IS_SIMPLER = {"degree", "df", "bands", "keep", "size", "C", "learning_rate"}
+_SMALLER_IS_SIMPLER = {"degree", "df", "bands", "keep", "size", "at", "C", "learning_rate"}
 _SMALLER_IS_SIMPLER |= {"max_depth", "max_leaf_nodes", "num_leaves", "max_iter", "n_estimators"}
+_FREEDOM = "k of a smooth"  # Unlike the k of knn() or credibility(), it adds complexity.
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ def _picks(parameter: str, values: tuple[Any, ...], texts: tuple[str, ...]) -> l
     if len(set(texts)) < len(texts):
         raise ModelError(f"The sweep of {parameter} lists a value twice. Remove one.")
     name, order = parameter.rsplit("__")[-1], list(range(len(values)))
+    if parameter == _FREEDOM:
+        name, parameter = "df", "k"
     sign = (name in _SMALLER_IS_SIMPLER) - (name in _LARGER_IS_SIMPLER)
     if sign and all(value is None or isinstance(value, Real) for value in values):
         # None, or LightGBM's -1, lifts a limit.
@@ -191,5 +194,7 @@ def _expand_formula(node: Node, parameter: str, axis: Axis) -> list[Variant]:
     if isinstance(node, Call) and node.function in OPTIONS:
         named = named_arguments(node, ("x", *OPTIONS[node.function]))
         names = {id(part): name for name, part in named.items()}
+        if node.function == "s" and "k" in named:
+            names[id(named["k"])] = _FREEDOM
     axes = [_expand_formula(part, names.get(id(part), "value"), axis) for part in node.children]
     return [Variant(node.with_children(parts), picks) for parts, picks in _grid(axes)]

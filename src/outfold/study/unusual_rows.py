@@ -8,7 +8,7 @@ from outfold.arrays import Integers, Mask
 from outfold.data.columns import Column, Factor, date_label, number_label
 from outfold.data.prepare import describe_rows
 from outfold.data.training import TrainingColumn
-from outfold.engine.learner import Remark
+from outfold.engine.fitted import Remark
 from outfold.errors import counted, list_some
 
 _COLUMNS_DESCRIBED = 6

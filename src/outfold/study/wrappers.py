@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from outfold.engine.learner import Choices, Learner
+from outfold.engine.fitted import Choices
+from outfold.engine.learner import Learner
 from outfold.errors import ModelError, shorten
-from outfold.models.glm import GlmLearner
+from outfold.linear.glm import GlmLearner
 from outfold.options.checks import one_of, whole_number
 from outfold.selection import best_subset, stepwise
 from outfold.selection.learned import LearnedTerms
@@ -51,7 +52,7 @@ def _in_place_of(model: Learner, search: Learner) -> Learner:
 class Screen(Model):
     """Any model, on the ``keep`` terms most associated with the response. By default, tuned."""
 
-    word, wraps = "screen", True
+    word, wraps, part_names = "screen", True, ("model",)
 
     def __init__(
         self,
@@ -77,7 +78,7 @@ class Screen(Model):
 class Stepwise(Model):
     """Stepwise selection of whole terms ``by`` AIC, BIC or inner cross-validation."""
 
-    word, wraps = "stepwise", True
+    word, wraps, part_names = "stepwise", True, ("model",)
 
     def __init__(
         self,
@@ -103,7 +104,7 @@ class Stepwise(Model):
 class BestSubset(Model):
     """A GLM on the ``size`` terms that fit best. By default, the size is tuned."""
 
-    word, wraps = "best_subset", True
+    word, wraps, part_names = "best_subset", True, ("model",)
 
     def __init__(
         self,
@@ -128,7 +129,8 @@ class BestSubset(Model):
 class Choose(Model):
     """Whichever of several models does best in inner cross-validation. List the simplest first."""
 
-    word, wraps, tunes = "choose", True, True
+    word, wraps, part_names = "choose", True, ("model",)
+    tunes = keeps_named_models = True
 
     def __init__(self, *models: Any, folds: Any = None, rule: str = "min") -> None:
         if not models:

@@ -1,6 +1,6 @@
 """Reading constants and named arguments out of a syntax tree."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from numbers import Real
 from typing import Any
 
@@ -48,3 +48,11 @@ def named_arguments(call: Call, names: Sequence[str], *, others: bool = False) -
             raise ModelError(f"{shorten(str(call))} sets {name!r} twice. Remove one.")
         found[name] = part
     return found
+
+
+def read_options(call: Call, names: Sequence[str], skip: Collection[str] = ()) -> dict[str, Any]:
+    """Return the constant options of a term function, whose first argument is its column."""
+    named = named_arguments(call, ("x", *names))
+    return {
+        name: constant(node) for name, node in named.items() if name != "x" and name not in skip
+    }

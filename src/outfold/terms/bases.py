@@ -1,105 +1,176 @@
 """Polynomial and spline bases, placed on the training rows as R places them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
 from outfold.arrays import Matrix, Vector
 from outfold.data.columns import rank_values
-from outfold.errors import FitError
+from outfold.errors import FitError, ModelError
+from outfold.options.checks import number_list, whole_number, yes_or_no
+from outfold.terms.arguments import read_options
+from outfold.terms.basis import Basis, quantiles
+from outfold.terms.nodes import Call
 
-Basis: TypeAlias = Callable[[Vector], Matrix]
 _GLANCE = 2_000
+_NO_BREAKS = np.empty(0)
 
 
 @dataclass(frozen=True)
-class Polynomial:
+class Polynomial(Basis):
     """Polynomials that are orthonormal on the training rows, as a three-term recurrence."""
 
     origin: float
     steps: tuple[tuple[float, float], ...]
     first: float
 
+    options, keeps_span = ("degree", "raw"), True
+
     @classmethod
-    def learn(cls, x: Vector, degree: int) -> "Polynomial":
-        """Return the basis of the given degree."""
+    def learn(cls, call: Call, inputs: Sequence[Vector], counts: Vector | None) -> Basis:
+        x, options = inputs[0], read_options(call, cls.options)
+        degree = whole_number(options.get("degree", 1), f"The degree of {call}", 1, 30)
+        if yes_or_no(options.get("raw", False), f"raw in {call}"):
+            return Powers(degree)
         if len(np.unique(x[:1000])) <= degree and (distinct := len(np.unique(x))) <= degree:
             raise FitError(f"has only {distinct} distinct values. Use a degree below {distinct}.")
-        origin, first, steps = float(x.mean()), len(x) ** -0.5, []
+        counts = np.ones(len(x)) if counts is None else counts
+        origin, first, steps = float(counts @ x / counts.sum()), float(counts.sum()) ** -0.5, []
         x, previous, current, length = x - origin, np.zeros_like(x), np.full_like(x, first), 0.0
         for _ in range(degree):
-            centre = float(x @ np.square(current))
+            centre = float((counts * x) @ np.square(current))
             following = (x - centre) * current - length * previous
-            length = float(np.linalg.norm(following))
+            length = float(np.sqrt(counts @ np.square(following)))
             previous, current = current, following / length
             steps.append((centre, length))
         return cls(origin, tuple(steps), first)
 
-    def __call__(self, x: Vector) -> Matrix:
-        x, columns, before = x - self.origin, [np.zeros_like(x), np.full_like(x, self.first)], 0.0
+    def __call__(self, *inputs: Vector) -> Matrix:
+        x = inputs[0] - self.origin
+        columns, before = [np.zeros_like(x), np.full_like(x, self.first)], 0.0
         for centre, length in self.steps:
             columns.append(((x - centre) * columns[-1] - before * columns[-2]) / length)
             before = length
         return np.array(columns[2:])
 
+    def pieces(self, axis: int) -> tuple[Vector, int]:
+        return _NO_BREAKS, len(self.steps)
+
 
 @dataclass(frozen=True)
-class Spline:
-    """B-splines. Beyond the training range, a natural one is straight and others continue."""
+class Powers(Basis):
+    """The plain powers of a column, up to ``degree``."""
 
-    curves: Any
-    low: float
-    high: float
-    natural: bool
+    degree: int
+
+    def __call__(self, *inputs: Vector) -> Matrix:
+        return inputs[0] ** np.arange(1.0, self.degree + 1)[:, None]
+
+    def pieces(self, axis: int) -> tuple[Vector, int]:
+        return _NO_BREAKS, self.degree
+
+
+@dataclass(frozen=True, eq=False)
+class Spline(Basis):
+    """Mixtures of B-splines. Beyond the ``knots``, the end pieces continue."""
+
+    knots: Vector
+    mixture: Matrix
+    degree: int
+
+    options: ClassVar[tuple[str, ...]] = ("df", "knots", "degree")
 
     @classmethod
-    def learn(cls, x: Vector, knots: int | Sequence[float], degree: int, natural: bool) -> "Spline":
-        """Return the basis with the given inner knots, or with that many at quantiles."""
-        from scipy.interpolate import BSpline
-
+    def learn(cls, call: Call, inputs: Sequence[Vector], counts: Vector | None) -> Basis:
+        x, options = inputs[0], read_options(call, cls.options)
+        degree = whole_number(options.get("degree", 3), f"The degree of {call}", 1, 10)
+        if (listed := options.get("knots")) is None:
+            fewest = degree if "degree" in cls.options else 1
+            df = whole_number(options.get("df", fewest), f"The df of {call}", fewest, 200)
+            inner = quantiles(x, counts, np.linspace(0, 1, df - fewest + 2)[1:-1])
+        elif "df" in options:
+            raise ModelError(f"{call} sets both df and knots. Remove one.")
+        else:
+            listed = listed if isinstance(listed, list) else [listed]
+            inner = np.sort(number_list(listed, f"the knots of {call}"))
         low, high = float(x.min()), float(x.max())
         if low == high:
             raise FitError("has only one value. Remove the term.")
-        if isinstance(knots, int):
-            inner = np.quantile(x, np.linspace(0, 1, knots + 2)[1:-1])
-        else:
-            inner = np.sort(np.array(knots, dtype=np.float64))
         inner = inner[(inner > low) & (inner < high)]
-        every = np.concatenate([np.full(degree + 1, low), inner, np.full(degree + 1, high)])
-        mixture = np.eye(len(every) - degree - 1)[:, 1:]
-        if natural:
-            bends = BSpline(every, mixture, degree)([low, high], nu=2)
-            mixture = mixture @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:]
-        return cls(BSpline(every, mixture, degree), low, high, natural)
+        return cls.on_knots(
+            np.concatenate([[low] * (degree + 1), inner, [high] * (degree + 1)]), degree
+        )
 
-    def __call__(self, x: Vector) -> Matrix:
+    @classmethod
+    def on_knots(cls, knots: Vector, degree: int) -> "Spline":
+        """Return all the B-splines but the first, which the intercept replaces."""
+        return cls(knots, np.eye(len(knots) - degree - 1)[:, 1:], degree)
+
+    @cached_property
+    def curves(self) -> Any:
+        """The columns, as SciPy's spline."""
+        from scipy.interpolate import BSpline
+
+        return BSpline.construct_fast(self.knots, np.ascontiguousarray(self.mixture), self.degree)
+
+    def __call__(self, *inputs: Vector) -> Matrix:
+        (x,) = inputs
         if len(x) > 2 * _GLANCE and len(np.unique(x[:: len(x) // _GLANCE])) < _GLANCE / 4:
             distinct, codes = rank_values(x)  # Ages and the like: evaluate each value once.
-            return self._at(distinct).take(codes, axis=1)
-        return self._at(x)
+            return self.at(distinct).T.take(codes, axis=1)
+        return np.ascontiguousarray(self.at(x).T)
 
-    def _at(self, x: Vector) -> Matrix:
-        inside = np.clip(x, self.low, self.high) if self.natural else x
-        columns = self.curves(inside)
+    def at(self, x: Vector) -> Matrix:
+        """Return a row of the columns for each value."""
+        return np.asarray(self.curves(x))
+
+    def pieces(self, axis: int) -> tuple[Vector, int]:
+        return self.knots, self.degree
+
+
+@dataclass(frozen=True, eq=False)
+class NaturalSpline(Spline):
+    """A cubic spline that does not bend at its end knots, and is straight beyond them."""
+
+    options = ("df", "knots")
+
+    @classmethod
+    def on_knots(cls, knots: Vector, degree: int) -> "NaturalSpline":
+        plain = Spline.on_knots(knots, degree)
+        bends = plain.curves(knots[[0, -1]], nu=2)
+        return cls(knots, plain.mixture @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:], degree)
+
+    def at(self, x: Vector) -> Matrix:
+        inside = np.clip(x, self.knots[0], self.knots[-1])
+        columns: Matrix = self.curves(inside)
         if len(beyond := np.flatnonzero(inside != x)):
             columns[beyond] += self.curves(inside[beyond], nu=1) * (x - inside)[beyond, None]
-        return np.ascontiguousarray(columns.T)
+        return columns
 
 
 @dataclass(frozen=True)
-class Standardiser:
+class Standardiser(Basis):
     """Subtracts the training mean and divides by the training standard deviation."""
 
     mean: float
     spread: float
 
-    @classmethod
-    def learn(cls, x: Vector) -> "Standardiser":
-        """Return the transform. A constant column is only centred."""
-        varies = x.min() < x.max()
-        return cls(float(x.mean()), float(x.std(ddof=1))) if varies else cls(float(x[0]), 1.0)
+    keeps_span = True
 
-    def __call__(self, x: Vector) -> Vector:
-        return (x - self.mean) / self.spread
+    @classmethod
+    def learn(cls, call: Call, inputs: Sequence[Vector], counts: Vector | None) -> Basis:
+        x = inputs[0]
+        if x.min() == x.max():  # A constant column is only centred.
+            return cls(float(x[0]), 1.0)
+        counts = np.ones(len(x)) if counts is None else counts
+        mean = float(counts @ x / counts.sum())
+        return cls(mean, float(np.sqrt(counts @ np.square(x - mean) / (counts.sum() - 1))))
+
+    def __call__(self, *inputs: Vector) -> Vector:
+        return (inputs[0] - self.mean) / self.spread
+
+    def pieces(self, axis: int) -> tuple[Vector, int]:
+        return _NO_BREAKS, 1

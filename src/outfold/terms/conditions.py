@@ -24,7 +24,7 @@ from outfold.data.periods import NotTimes, read_times
 from outfold.data.table import ColumnFault
 from outfold.errors import DataError, shorten, suggest
 from outfold.options.checks import number_list
-from outfold.terms.functions import options_of
+from outfold.terms.arguments import read_options
 from outfold.terms.nodes import Call, Chain, Listing, Name, Node, Number, Text
 
 
@@ -61,7 +61,7 @@ def cut(x: Vector, edges: Vector, *, dated: bool = False) -> Factor:
 
 def cut_at_breaks(values: Values, call: Call, x: Vector) -> Factor:
     """Return the bands that a call of ``cut`` asks for. ``x`` is its column."""
-    breaks = options_of(call).get("breaks")
+    breaks = read_options(call, ("breaks",)).get("breaks")
     if dated := isinstance(breaks, list) and all(map(_is_date_text, breaks)):
         breaks = [_as_number(text, call.parts[0]) for text in breaks]
     return cut(x, np.array(number_list(breaks, f"the breaks of {call}")), dated=dated)

@@ -1,24 +1,22 @@
 """Computing a checked expression on some rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector
+from outfold.arrays import Integers, Mask, Matrix, Vector
 from outfold.data.columns import Column, Factor, as_factor
 from outfold.data.dataset import Features
 from outfold.data.prepare import LARGEST_VALUE, describe_rows
 from outfold.errors import DataError, FitError, ModelError, list_some, shorten
-from outfold.options.checks import number_list, real_number, whole_number, yes_or_no
-from outfold.terms.bases import Polynomial, Spline, Standardiser
+from outfold.options.checks import real_number
+from outfold.terms.basis import Basis, Value, quantiles
 from outfold.terms.conditions import COMPARISONS, compare, cut_at_breaks
-from outfold.terms.functions import ELEMENTWISE, options_of
+from outfold.terms.functions import BASES, ELEMENTWISE, inputs_of, options_of
 from outfold.terms.nodes import Brackets, Call, Chain, Listing, Name, Node, Number, Prefix
-
-Value: TypeAlias = Column | Matrix  # A matrix is a basis, with a row for each of its columns.
 
 
 class UndefinedError(DataError):
@@ -63,10 +61,16 @@ def factor_with_gaps(column: Column) -> Factor:
 
 @dataclass
 class Evaluator:
-    """Evaluates on ``features``. What is learned from rows is learned once, into ``learned``."""
+    """Evaluates on ``features``. What is learned from rows is learned once, into ``learned``.
+
+    The rows may be distinct points that stand for so many ``counts`` of training rows, and at
+    which some expressions' values are ``given``.
+    """
 
     features: Features
     learned: dict[Node, Any] = field(default_factory=dict)
+    counts: Vector | None = None
+    given: Mapping[Node, Column] = field(default_factory=dict)
 
     def variable(self, node: Node) -> Value:
         """Return the value of one variable of a formula, refusing any that is not finite."""
@@ -80,6 +84,8 @@ class Evaluator:
 
     def value(self, node: Node) -> Value:
         """Return the value of an expression. A condition is 1, 0, or NaN where it is unknown."""
+        if self.given and node in self.given:
+            return self.given[node]
         match node:
             case Name():
                 return self._column(node)
@@ -122,9 +128,23 @@ class Evaluator:
             return column
         missing = np.isnan(column)
         if node not in self.learned:
+            (known,), counts = self._training([column], ~missing)
             # With nothing to go by, 1 is a constant that log and division accept.
-            self.learned[node] = 1.0 if missing.all() else np.median(column[~missing])
+            median = quantiles(np.asarray(known), counts, np.array([0.5]))[0] if len(known) else 1.0
+            self.learned[node] = float(median)
         return np.where(missing, self.learned[node], column)
+
+    def _training(
+        self, columns: Sequence[Column], among: Mask | None = None
+    ) -> tuple[list[Column], Vector | None]:
+        """Return the columns at the training rows, and how many rows each stands for."""
+        if self.counts is not None:
+            among = self.counts > 0 if among is None else among & (self.counts > 0)
+        if among is None:
+            return list(columns), None
+        return [column[among] for column in columns], None if self.counts is None else self.counts[
+            among
+        ]
 
     def _require_finite(self, node: Node, value: Matrix) -> None:
         if not (fine := np.abs(value) <= LARGEST_VALUE).all():
@@ -160,6 +180,10 @@ class Evaluator:
             return self.value(argument)
         if name == "factor":
             return self._factor(argument)
+        if name in BASES:
+            inputs = self._basis_inputs(call)
+            basis: Basis = self.learned[call]
+            return basis(*inputs)
         x, options = self.numbers(argument), options_of(call)
         if name in ELEMENTWISE:
             return np.asarray(ELEMENTWISE[name](x))
@@ -167,45 +191,36 @@ class Evaluator:
             base = real_number(options.get("base", np.e), f"The base of {call}", 1e-300)
             return np.asarray(np.log(x) / np.log(base))
         self._require_finite(argument, x)
-        if name == "cut":
-            return cut_at_breaks(self, call, x)
-        if name == "poly" and yes_or_no(options.get("raw", False), f"raw in {call}"):
-            return x ** np.arange(1.0, _degree(options, call) + 1)[:, None]
+        return cut_at_breaks(self, call, x)
+
+    def column(self, node: Node) -> Column:
+        """Return an expression that must be a factor or one column of finite numbers."""
+        value = self.variable(node)
+        return value if isinstance(value, Factor) or value.ndim == 1 else self.numbers(node)
+
+    def learn(self, node: Node) -> None:
+        """Learn what an expression needs, without making the columns of an outermost basis."""
+        if isinstance(node, Call) and node.function in BASES:
+            self._basis_inputs(node)
+        else:
+            self.variable(node)
+
+    def _basis_inputs(self, call: Call) -> list[Column]:
+        kind, nodes = BASES[call.function], inputs_of(call)
+        inputs = [self.column(node) for node in nodes]
+        for node, column in zip(nodes, inputs, strict=True):
+            if isinstance(column, Factor) and not (kind.takes_levels or kind.from_response):
+                self.numbers(node)  # It refuses text.
         if call not in self.learned:
             try:
-                self.learned[call] = _learn_basis(call, x, options)
+                self.learned[call] = kind.learn(call, *self._training(inputs))
             except FitError as error:
-                raise FitError(f"In {call}, {argument.label!r} {error}") from None
-        return np.asarray(self.learned[call](x))
+                named = " or ".join(repr(node.label) for node in nodes)
+                raise FitError(f"In {call}, {named} {error}") from None
+        return inputs
 
     def _factor(self, argument: Node) -> Factor:
         if isinstance(argument, Name) and argument.name in self.features.incomplete:
             return factor_with_gaps(self.features.columns[argument.name]).with_missing_level()
         value = self.value(argument)
         return value if isinstance(value, Factor) else as_factor(self.finite_numbers(argument))
-
-
-def _degree(options: dict[str, Any], call: Call) -> int:
-    return whole_number(options.get("degree", 1), f"The degree of {call}", 1, 30)
-
-
-def _learn_basis(call: Call, x: Vector, options: dict[str, Any]) -> Callable[[Vector], Matrix]:
-    if call.function == "scale":
-        return Standardiser.learn(x)
-    if call.function == "poly":
-        return Polynomial.learn(x, _degree(options, call))
-    return Spline.learn(x, *spline_knots(call), natural=call.function == "ns")
-
-
-def spline_knots(call: Call) -> tuple[int | list[float], int]:
-    """Return a spline's inner knots, or how many lie at quantiles; and its degree."""
-    options = options_of(call)
-    degree = whole_number(options.get("degree", 3), f"The degree of {call}", 1, 10)
-    if (knots := options.get("knots")) is not None:
-        if "df" in options:
-            raise ModelError(f"{call} sets both df and knots. Remove one.")
-        listed = knots if isinstance(knots, list) else [knots]
-        return number_list(listed, f"the knots of {call}"), degree
-    fewest = 1 if call.function == "ns" else degree
-    df = whole_number(options.get("df", fewest), f"The df of {call}", fewest, 200)
-    return df - fewest, degree

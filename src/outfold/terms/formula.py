@@ -1,24 +1,28 @@
 """A formula as its response, terms and offsets, expanded by R's rules."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
 from outfold.errors import ModelError, list_some, shorten
 from outfold.options.checks import whole_number
+from outfold.stored import Stored
 from outfold.terms.arguments import constant
+from outfold.terms.basis import Basis
 from outfold.terms.conditions import COMPARISONS
-from outfold.terms.functions import FROM_RESPONSE, FROM_ROWS, check_expression
+from outfold.terms.functions import basis_of, by_factor, check_expression
 from outfold.terms.nodes import Brackets, Call, Chain, Dot, Name, Node, Number, Prefix, columns_in
+from outfold.terms.scale import Scale
 
-Term: TypeAlias = tuple[Node, ...]
+Crossing: TypeAlias = tuple[Node, ...]
+"""A term as it was typed: the variables that it multiplies together."""
 
 MOST_TERMS = 100_000
 _MOST_INTERACTIONS = 20_000
 
 
-def term_label(term: Term) -> str:
+def term_label(term: Crossing) -> str:
     """Return the name of a term."""
     return ":".join(variable.label for variable in term)
 
@@ -35,20 +39,20 @@ def is_condition(node: Node) -> bool:
 
 
 @dataclass(frozen=True)
-class Formula:
+class Formula(Stored):
     """A formula whose names are all columns of the data."""
 
     response: str
-    terms: tuple[Term, ...]
+    terms: tuple[Crossing, ...]
     intercept: bool = True
     offsets: tuple[Node, ...] = ()
-    log_response: bool = False
+    scale: Scale | None = None
     dotted: frozenset[str] = field(default=frozenset(), compare=False)
 
     def __str__(self) -> str:
         parts = [":".join(map(str, term)) for term in self.terms]
         parts += [f"offset({offset})" for offset in self.offsets]
-        left = Call.of("log", Name(self.response)) if self.log_response else Name(self.response)
+        left = Name(self.response) if self.scale is None else self.scale.spell(self.response)
         return f"{left} ~ {' + '.join(parts if self.intercept else ['0', *parts]) or '1'}"
 
     def __hash__(self) -> int:
@@ -73,40 +77,48 @@ class Formula:
     @cached_property
     def from_response(self) -> tuple[Call, ...]:
         """The variables that are learned from the response."""
-        return tuple(
-            v for v in self.variables if isinstance(v, Call) and v.function in FROM_RESPONSE
-        )
+        return self._calls(lambda kind: kind.from_response)
+
+    @cached_property
+    def penalised(self) -> tuple[Call, ...]:
+        """The smooth and random variables."""
+        return self._calls(lambda kind: kind.penalised)
+
+    def _calls(self, wanted: Callable[[type[Basis]], bool]) -> tuple[Call, ...]:
+        calls = (variable for variable in self.variables if isinstance(variable, Call))
+        return tuple(call for call in calls if (kind := basis_of(call)) and wanted(kind))
 
     @cached_property
     def from_rows(self) -> tuple[Node, ...]:
         """The variables and offsets whose columns depend on which rows are trained on."""
-        nodes = (*self.variables, *self.offsets)
-        return tuple(n for n in nodes if any(is_call(part, FROM_ROWS) for part in n.walk()))
+        return tuple(node for node in (*self.variables, *self.offsets) if bases_in(node))
 
-    @cached_property
-    def splines(self) -> tuple[Call, ...]:
-        """The variables whose columns depend on the training rows only through their knots."""
-        calls = (own for own in self.from_rows if isinstance(own, Call) and not _nests(own))
-        return tuple(call for call in calls if call.function in ("ns", "bs"))
-
-    def changing_variable(
-        self, *, penalised: bool = False, besides: Collection[Node] = ()
-    ) -> Node | None:
-        """Return a variable that gives each fold another model, if there is one.
+    def changing_variables(self, *, penalised: bool = False) -> list[Node]:
+        """Return the variables and offsets that give each fold another model.
 
         ``poly`` and ``scale`` only mix their columns with those of the term's margin, which
         matters only to a penalty.
         """
         present = {frozenset(term) for term in self.terms} if self.from_rows else set()
         present |= {frozenset()} if self.intercept else set()
-        for variable in (own for own in self.from_rows if own not in besides):
-            margins = {frozenset(term) - {variable} for term in self.terms if variable in term}
-            mixes = is_call(variable, ("poly", "scale")) and variable not in self.offsets
-            if penalised or _nests(variable) or not mixes or not margins <= present:
-                return variable
-        return None
 
-    def with_terms(self, terms: Iterable[Term]) -> "Formula":
+        def only_mixes(variable: Node) -> bool:
+            margins = {frozenset(term) - {variable} for term in self.terms if variable in term}
+            kind = basis_of(variable)
+            alone = kind is not None and kind.keeps_span and bases_in(variable) == 1
+            crosses_penalty = any(
+                variable in term and set(term) & set(self.penalised) for term in self.terms
+            )
+            return (
+                alone
+                and variable not in self.offsets
+                and margins <= present
+                and not crosses_penalty
+            )
+
+        return [variable for variable in self.from_rows if penalised or not only_mixes(variable)]
+
+    def with_terms(self, terms: Iterable[Crossing]) -> "Formula":
         """Return the formula with only the given terms."""
         return replace(self, terms=tuple(terms))
 
@@ -115,8 +127,10 @@ class Formula:
         return self.with_terms(tuple(variables.get(v, v) for v in term) for term in self.terms)
 
 
-def _nests(variable: Node) -> bool:
-    return sum(is_call(part, FROM_ROWS) for part in variable.walk()) > 1
+def bases_in(node: Node) -> int:
+    """Return how many parts of an expression are placed on the training rows."""
+    kinds = filter(None, map(basis_of, node.walk()))
+    return sum(kind.from_rows and not kind.from_response for kind in kinds)
 
 
 def split_formula(node: Node) -> tuple[Node | None, Node]:
@@ -129,23 +143,23 @@ def split_formula(node: Node) -> tuple[Node | None, Node]:
     return None, node
 
 
-def read_response(left: Node) -> tuple[str, bool]:
-    """Return the response's name, and whether it is logged."""
+def read_response(left: Node) -> tuple[str, Scale | None]:
+    """Return the response's name, and any scale on which it is modelled."""
     match left:
         case Name(name):
-            return name, False
-        case Call((Name(name),), "log"):
-            return name, True
+            return name, None
+        case Call((Name(name), *rest), function) if scale := Scale.named(function, rest):
+            return name, scale
     raise ModelError(
-        f"The response must be a column or log(column), not {shorten(str(left))}. "
-        "Compute it as a column first; for a rate, use --exposure."
+        "The response must be a column, or its log, log10, log1p or sqrt, not "
+        f"{shorten(str(left))}. Compute it as a column first; for a rate, use --exposure."
     )
 
 
 def build_formula(
     right: Node,
     response: str,
-    log_response: bool,
+    scale: Scale | None,
     column_of: Callable[[str], str],
     dot: Sequence[str],
 ) -> Formula:
@@ -154,17 +168,22 @@ def build_formula(
     terms = expansion.expand(right)
     variables = list(expansion.variables)
     if not expansion.intercept:  # As in R, a condition's false rows then get an effect too.
-        variables = [Call.of("factor", own) if is_condition(own) else own for own in variables]
+        variables = [Call.of("factor", one) if is_condition(one) else one for one in variables]
     ordered = [tuple(variables[i] for i in sorted(term)) for term in sorted(terms, key=len)]
     for term in ordered:
         if len(term) > 1 and any(is_call(v, ("offset", "credibility")) for v in term):
             raise ModelError(f"{term_label(term)} is not valid: an offset cannot interact. Use +.")
+        if sum(kind.penalised for kind in filter(None, map(basis_of, term))) > 1:
+            raise ModelError(
+                f"{term_label(term)} crosses two penalised terms. Write s(x, z) or s(x, by=f)."
+            )
+    ordered = _with_level_effects(ordered)
     formula = Formula(
         response,
         tuple(term for term in ordered if not is_call(term[0], ("offset",))),
         expansion.intercept,
         tuple(term[0].children[0] for term in ordered if is_call(term[0], ("offset",))),
-        log_response,
+        scale or None,
         frozenset(dot if expansion.saw_dot else ()) - expansion.named,
     )
     if response in formula.columns:
@@ -172,6 +191,16 @@ def build_formula(
             f"The response {response!r} is also a predictor. Remove it from the right."
         )
     return formula
+
+
+def _with_level_effects(terms: list[Crossing]) -> list[Crossing]:
+    """Return the terms, with an effect for each level that has a curve of its own."""
+    added: dict[Crossing, None] = {}
+    for factor in filter(None, (by_factor(variable) for term in terms for variable in term)):
+        column = factor.children[0]
+        if not {(factor,), (column,), (Call.of("random", column),)} & set(terms):
+            added[(factor,)] = None
+    return [*added, *terms]
 
 
 _Terms: TypeAlias = dict[frozenset[int], None]  # An ordered set of sets of variables.
@@ -219,13 +248,13 @@ class _Expansion:
     def _sum(self, parts: Sequence[Node], signs: Sequence[str]) -> _Terms:
         terms: _Terms = {}
         for part, sign in zip(parts, signs, strict=True):
-            own = self.expand(part)
+            one = self.expand(part)
             if sign == "+":
-                terms.update(own)
+                terms.update(one)
             elif isinstance(part, Number):
                 self.intercept = not self.intercept
             # "." leaves out the role columns, so removing one of them is no mistake.
-            elif not (own.keys() & terms.keys() or (self.saw_dot and _only_columns(part))):
+            elif not (one.keys() & terms.keys() or (self.saw_dot and _only_columns(part))):
                 variables = list(self.variables)
                 labels = (term_label(tuple(variables[i] for i in sorted(term))) for term in terms)
                 raise ModelError(
@@ -233,7 +262,7 @@ class _Expansion:
                     f"({list_some(labels, 12)}). To subtract numbers, use I()."
                 )
             else:
-                for term in own:
+                for term in one:
                     terms.pop(term, None)
         return self._checked(terms)
 
@@ -293,7 +322,7 @@ def _refuse_ambiguous(variable: Node) -> None:
     shown = shorten(str(variable))
     if isinstance(variable, Chain) and variable.operators[0] == "|":
         raise ModelError(
-            f"({shown}) is not a term. For a random intercept, use credibility"
+            f"({shown}) is not a term. For a random intercept, use random"
             f"({shorten(str(variable.parts[-1]))}); for a condition, write I({shown})."
         )
     for part in variable.children:

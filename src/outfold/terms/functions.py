@@ -6,19 +6,13 @@ from typing import Any
 import numpy as np
 
 from outfold.errors import ModelError, shorten, suggest
-from outfold.terms.arguments import constant, named_arguments
-from outfold.terms.nodes import (
-    Braces,
-    Call,
-    Chain,
-    Dot,
-    Listing,
-    Name,
-    Node,
-    Number,
-    Prefix,
-    Word,
-)
+from outfold.terms.arguments import named_arguments, read_options
+from outfold.terms.band import Bands
+from outfold.terms.bases import NaturalSpline, Polynomial, Spline, Standardiser
+from outfold.terms.basis import Basis
+from outfold.terms.credibility import Credibility
+from outfold.terms.nodes import Braces, Call, Chain, Dot, Listing, Name, Node, Number, Prefix, Word
+from outfold.terms.smooths import RandomEffect, Smooth
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "log1p": np.log1p,
@@ -26,32 +20,61 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "sqrt": np.sqrt,
     "abs": np.abs,
 }
+BASES: dict[str, type[Basis]] = {
+    "poly": Polynomial,
+    "ns": NaturalSpline,
+    "bs": Spline,
+    "scale": Standardiser,
+    "s": Smooth,
+    "random": RandomEffect,
+    "band": Bands,
+    "credibility": Credibility,
+}
 # The options of each function, after the column itself.
 OPTIONS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys([*ELEMENTWISE, "I", "factor", "scale"], ()),
+    **dict.fromkeys([*ELEMENTWISE, "I", "factor"], ()),
     "log": ("base",),
-    "poly": ("degree", "raw"),
-    "ns": ("df", "knots"),
-    "bs": ("df", "knots", "degree"),
     "cut": ("breaks",),
-    "band": ("bands", "min_share", "monotone"),
-    "credibility": ("k",),
+    **{name: kind.options for name, kind in BASES.items()},
 }
 VARIADIC = ("pmin", "pmax")
-FROM_RESPONSE = ("band", "credibility")
-FROM_ROWS = ("poly", "ns", "bs", "scale")
+
+
+def basis_of(node: Node) -> type[Basis] | None:
+    """Return the kind of basis that the node asks for, if it calls one."""
+    return BASES.get(node.function) if isinstance(node, Call) else None
 
 
 def options_of(call: Call) -> dict[str, Any]:
     """Return the options of a checked call, whose first part is the column."""
-    named = named_arguments(call, ("x", *OPTIONS[call.function]))
-    return {name: constant(node) for name, node in named.items() if name != "x"}
+    return read_options(call, OPTIONS[call.function], getattr(basis_of(call), "column_options", ()))
+
+
+def _column_options(call: Call) -> dict[str, Node]:
+    if not (kind := basis_of(call)) or not kind.column_options:
+        return {}
+    named = named_arguments(call, ("x", *kind.options))
+    return {name: named[name] for name in kind.column_options if name in named}
+
+
+def inputs_of(call: Call) -> tuple[Node, ...]:
+    """Return the expressions of which a basis is a function."""
+    if BASES[call.function].takes_levels:
+        return (Call.of("factor", call.parts[0]),)
+    return call.parts[0], *(node for name, node in _column_options(call).items() if name != "by")
+
+
+def by_factor(node: Node) -> Node | None:
+    """Return the factor that has its own copy of a basis at each level, if there is one."""
+    by = _column_options(node).get("by") if isinstance(node, Call) else None
+    return None if by is None else Call.of("factor", by)
 
 
 def check_expression(node: Node, column_of: Callable[[str], str], *, top: bool = False) -> Node:
     """Return the expression with its columns resolved, refusing anything not on the list.
 
-    Only at the ``top`` of a formula's term may a function learn from the response.
+    Only at the ``top`` of a formula's term may a function learn from the response, or be
+    penalised.
     """
 
     def checked(part: Node) -> Node | None:
@@ -84,17 +107,30 @@ def _check_call(call: Call, column_of: Callable[[str], str], top: bool) -> Call:
         return Call.of(function, *(check_expression(part, column_of) for part in call.parts))
     if function in ("log10", "log2"):
         raise ModelError(f"Formulas have no function {function!r}. Write log(x, {function[3:]}).")
-    if function == "offset" or (function in FROM_RESPONSE and not top):
+    if function == "lag":
+        raise ModelError(f"{shorten(str(call))} can be used only in a model's formula.")
+    kind = BASES.get(function)
+    if function == "offset" or (kind and (kind.from_response or kind.penalised) and not top):
         raise ModelError(f"{shorten(str(call))} must be a term of its own, added with +.")
     if function not in (*OPTIONS, *VARIADIC):
-        known = [*OPTIONS, *VARIADIC, "offset"]
+        known = [*OPTIONS, *VARIADIC, "lag", "offset"]
         raise ModelError(
             f"Formulas have no function {shorten(function)!r}. {suggest(function, known)} "
             "For anything else, compute a column first."
         )
     if function in VARIADIC or not call.parts or call.keywords[0] not in ("", "x"):
         raise ModelError(f"{shorten(str(call))} lacks a column, or the values to compare it with.")
-    options = map(_with_words, call.parts[1:])
-    call = Call((check_expression(call.parts[0], column_of), *options), function, call.keywords)
+    columns = [call.parts[0], *_column_options(call).values()]
+    if kind and any(isinstance(part, Number) for part in columns[1:]):
+        raise ModelError(
+            f"{shorten(str(call))} has a number in place of a column. Name it, as in k=5."
+        )
+    parts = tuple(
+        check_expression(part, column_of)
+        if any(part is one for one in columns)
+        else _with_words(part)
+        for part in call.parts
+    )
+    call = Call(parts, function, call.keywords)
     options_of(call)
     return call

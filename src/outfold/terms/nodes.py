@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from outfold.data.names import quote_name
+from outfold.stored import Stored
 
 
 @dataclass(frozen=True)
-class Node:
+class Node(Stored):
     """Any part of an expression."""
 
     @property

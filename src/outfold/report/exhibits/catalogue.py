@@ -10,17 +10,16 @@ import polars as pl
 from outfold.data.frames import FrameKind
 from outfold.errors import OutfoldError, shorten, suggest
 from outfold.report.exhibits.calibration import CALIBRATION
-from outfold.report.exhibits.choices import CHOICES
 from outfold.report.exhibits.comparison import COMPARISON
 from outfold.report.exhibits.complexity import COMPLEXITY
 from outfold.report.exhibits.confusion import CONFUSION
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.folds import FOLD_LOSS, FOLDS
+from outfold.report.exhibits.inside import INSIDE_THE_MODELS
 from outfold.report.exhibits.lift import DOUBLE_LIFT, LIFT
 from outfold.report.exhibits.lorenz import LORENZ
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.predictors import BY_EXPOSURE, BY_PREDICTOR
-from outfold.report.exhibits.relativities import RELATIVITIES
 from outfold.report.exhibits.tabulation import Outline, Scope, Tabulator
 from outfold.report.exhibits.worst_rows import WORST_ROWS
 from outfold.report.selection import featured_models
@@ -38,8 +37,7 @@ _IN_REPORT_ORDER = (
     CONFUSION,
     BY_PREDICTOR,
     BY_EXPOSURE,
-    RELATIVITIES,
-    CHOICES,
+    *INSIDE_THE_MODELS,
     WORST_ROWS,
 )
 _KINDS = {kind.name: kind for kind in _IN_REPORT_ORDER}

@@ -11,28 +11,32 @@ from outfold.report.exhibits.catalogue import plan_exhibits
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.tabulation import Outline
 from outfold.report.exhibits.worst_rows import add_groups
+from outfold.study.metrics import row_loss
+from outfold.study.plan import Study
+from outfold.study.prediction_frame import kept_predictions
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
+
+
+def outline_of(study: Study) -> Outline:
+    """Return what the exhibits need to know of a study."""
+    flags = {missing_flag(name) for name in study.data.features.incomplete}
+    columns = {
+        one.name: [column for column in columns_of([one.learner]) if column not in flags]
+        for one in study.candidates
+    }
+    time = study.data.roles.time
+    dates = study.data.features.dates.union([time] if time and study.data.dated else [])
+    loss = row_loss(study.setting.loss, study.family, study.data)
+    return replace(Outline.of(study.folds.on(study.data), loss, columns), dates=dates)
 
 
 def whole_piece(scored: Scored) -> tuple[Piece, Outline]:
     """Return all of a study's entries as one piece, and its outline."""
     study, folds = scored.study, scored.study.folds
-    names = [candidate.name for candidate in study.candidates]
-    flags = {missing_flag(name) for name in study.data.features.incomplete}
-    columns = {
-        name: [column for column in columns_of([learner]) if column not in flags]
-        for name, learner in zip(names, study.learners, strict=True)
-    }
-    time = study.data.roles.time
-    dates = study.data.features.dates.union([time] if time and study.data.dated else [])
-    predicted = {
-        name: outcome.predicted for name, outcome in zip(names, scored.outcomes, strict=True)
-    }
-    return (
-        Piece(study.data, folds.entry_rows, folds.entry_splits, predicted),
-        replace(Outline.of(folds, study.setting.loss, columns), dates=dates),
-    )
+    return Piece(
+        study.data, folds.entry_rows, folds.entry_splits, kept_predictions(scored)
+    ), outline_of(study)
 
 
 def exhibit_tables(

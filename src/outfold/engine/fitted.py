@@ -1,0 +1,171 @@
+"""A fitted model, and what it can tell."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from outfold.arrays import Integers, Mask, Matrix, Vector
+from outfold.data.dataset import Dataset, Features
+from outfold.rows import Rows
+from outfold.solvers.covariance import Covariance
+from outfold.solvers.likelihood import Likelihood
+from outfold.stored import Stored
+from outfold.terms.encoder import INTERCEPT
+
+Choices: TypeAlias = Mapping[str, Any]
+
+AFTER_CHOICE = "no interval holds after selection, tuning or shrinkage"
+
+
+@dataclass(frozen=True, eq=False)
+class Remark(Stored):
+    """Something to tell about predictions: the columns behind it and the input rows it touched.
+
+    ``values`` has the first few combinations that those columns hold there.
+    """
+
+    code: Literal["unseen_level", "not_estimable", "separation"]
+    columns: tuple[str, ...]
+    rows: Integers
+    values: tuple[tuple[Any, ...], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Predicted means (rates, under exposure), or a row of probabilities for several classes.
+
+    ``decided`` holds the position of the class that a classifier's own rule picks, if it has one.
+    """
+
+    values: Vector
+    remarks: tuple[Remark, ...] = ()
+    decided: Vector | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """A linear model's coefficients on the link scale, with an entry for each column.
+
+    A value is NaN where the training rows did not have the column, and infinite under separation.
+    ``pinned`` columns are held at zero: reference levels and aliased columns. Only ``stable``
+    ones mean the same in every fold; a spline's, say, move with its knots. Under the ``link``
+    log or logit, their exponentials are ratios.
+    """
+
+    names: tuple[str, ...]
+    terms: tuple[str, ...]
+    levels: tuple[str | None, ...]
+    values: Vector
+    pinned: Mask
+    stable: Mask
+    link: str
+
+
+class Fitted(ABC):
+    """A fitted model."""
+
+    @abstractmethod
+    def predict(self, rows: Features) -> Prediction:
+        """Return predictions for rows whose response it never sees."""
+
+    def predict_together(
+        self, fits: Sequence[Sequence["Fitted"]], labels: Integers | None, rows: Features
+    ) -> Matrix | None:
+        """Return, for each candidate, row i's prediction by ``fits[labels[i]][candidate]``.
+
+        This model is among the ``fits``. Returns None if they cannot share one pass.
+        """
+        return None
+
+    @property
+    def predictor(self) -> "Fitted":
+        """The innermost fit that makes the very same predictions."""
+        return self
+
+    @property
+    def knows_all_rows(self) -> bool:
+        """Whether it is sure to have nothing to remark on any row of the study."""
+        return False
+
+    @property
+    def needs_time_order(self) -> bool:
+        """Whether it must be given rows from the earliest, as a user's forecaster may."""
+        return False
+
+    @property
+    def is_data(self) -> bool:
+        """Whether it is small, and can be stored without any code."""
+        return isinstance(self, Stored)
+
+    def choices(self) -> Choices:
+        """Return what was selected, banded or tuned, in values that JSON can hold."""
+        return {}
+
+    def coefficients(self) -> Coefficients | None:
+        """Return the coefficients, if the model has any."""
+        return None
+
+    def likelihood(self, train: Rows) -> Likelihood | None:
+        """Return the likelihood of the training rows, if the model maximised one."""
+        return None
+
+    def covariance(self, train: Rows) -> Covariance | str:
+        """Return the covariance of its coefficients, or why it has none."""
+        return AFTER_CHOICE
+
+    def log_density(self, rows: Dataset, predicted: Vector) -> Vector | None:
+        """Return each outcome's log density, per unit of exposure, if it has a distribution."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Wrapped(Fitted, Stored):
+    """A fit that is another, with something done before or after it."""
+
+    fitted: Fitted
+
+    @property
+    def is_data(self) -> bool:
+        return self.fitted.is_data
+
+    @property
+    def needs_time_order(self) -> bool:
+        return self.fitted.needs_time_order
+
+    def choices(self) -> Choices:
+        return self.fitted.choices()
+
+    def coefficients(self) -> Coefficients | None:
+        return self.fitted.coefficients()
+
+    def log_density(self, rows: Dataset, predicted: Vector) -> Vector | None:
+        return self.fitted.log_density(rows, predicted)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(Wrapped):
+    """A fit whose predictions are multiplied by a ``factor``, which a ``label`` makes a choice."""
+
+    factor: float
+    label: str | None = None
+
+    def choices(self) -> Choices:
+        return {**self.fitted.choices(), **({self.label: self.factor} if self.label else {})}
+
+    def predict(self, rows: Features) -> Prediction:
+        prediction = self.fitted.predict(rows)
+        return replace(prediction, values=prediction.values * self.factor)
+
+    def covariance(self, train: Rows) -> Covariance | str:
+        return self.fitted.covariance(train)
+
+    def coefficients(self) -> Coefficients | None:
+        found = self.fitted.coefficients()
+        if found is None or found.link != "log" or found.names[:1] != (INTERCEPT,):
+            return found
+        return replace(
+            found, values=np.append(found.values[0] + np.log(self.factor), found.values[1:])
+        )

@@ -1,0 +1,148 @@
+"""GLMs with smooth and random terms, for a batch of training sets or for one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from outfold.arrays import Matrix
+from outfold.data.dataset import Dataset
+from outfold.engine.setting import Setting
+from outfold.engine.splits import SplitFit, Splits, rows_and_prior_weight
+from outfold.errors import FitError
+from outfold.folds.folds import Batch
+from outfold.linear.batch import CONSTANT, LinearBatch, in_order
+from outfold.linear.fit import LinearFit, learn_problem
+from outfold.linear.plain import improve_thetas
+from outfold.rows import MemoryRows
+from outfold.solvers.densities import PRECISION_BINS, effective_rows, precision_bins
+from outfold.solvers.families import Family
+from outfold.solvers.glm_rows import Lane
+from outfold.solvers.likelihood import has_dispersion
+from outfold.solvers.objective import Objective
+from outfold.solvers.reml import Dispersion
+from outfold.solvers.separation import peel_levels
+from outfold.solvers.smoothing import SmoothFit, fit_smooths
+from outfold.terms.formula import Formula
+
+
+def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
+    """Return each split's fit, with its strengths chosen by REML; or why it has none."""
+    reasons = batch.one_sided()
+    if not (positions := [at for at in range(len(batch.splits)) if at not in reasons]):
+        return in_order(len(batch.splits), {}, reasons)
+    sums, objective, lanes = batch.sums, batch.objective, batch.lanes(positions)
+    hessians = [
+        gram * _level_curvature(lane) for lane, gram in zip(lanes, sums.grams(lanes), strict=True)
+    ]
+    penalties = [batch.designs[at].encoder.penalties() for at in positions]
+
+    def settle_objectives(lanes: Sequence[Lane]) -> list[tuple[Lane, bool]]:
+        return (
+            improve_thetas(sums, lanes)
+            if objective.family.fits_theta
+            else [(lane, True) for lane in lanes]
+        )
+
+    found = fit_smooths(
+        sums, lanes, hessians, penalties, _dispersions(batch, positions), settle_objectives
+    )
+    reasons |= {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, str)}
+    ends = {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, SmoothFit)}
+    spans = batch.complete_spans({at: end.factor for at, end in ends.items()})
+    solutions = batch.solutions(
+        {at: (end.descent.lane.coefficients, spans[at]) for at, end in ends.items()}
+    )
+    fits, deviances = {}, dict[int, Matrix | None]()
+    for at, end in ends.items():
+        fit = LinearFit(batch.designs[at].encoder, solutions[at], end.descent.lane.objective)
+        fits[at] = [
+            replace(
+                fit,
+                fitted_theta=objective.family.fits_theta,
+                strengths=end.strengths,
+                freedom=end.freedom,
+            )
+        ]
+        deviances[at] = (
+            None if end.descent.cell_deviances is None else end.descent.cell_deviances[None]
+        )
+    return in_order(len(batch.splits), batch.finish(fits, deviances), reasons)
+
+
+def _level_curvature(lane: Lane) -> float:
+    """Return the curvature of a row that is predicted at the mean response."""
+    size = np.array([lane.size])
+    with np.errstate(all="ignore"):
+        return float(
+            lane.objective.curvature(size, lane.objective.link.predictor(size), expected=True)[0]
+        )
+
+
+def _binned_precisions(data: Dataset, batch: Batch, family: Family) -> Matrix:
+    cells, bins = batch.cells(data), precision_bins(family, data.response, data.weight)
+    return np.asarray(
+        sum(cells.level_totals(codes, PRECISION_BINS, shares) for codes, shares in bins)
+    )
+
+
+def _dispersions(batch: LinearBatch, positions: Sequence[int]) -> list[Dispersion]:
+    family, splits = batch.objective.family, batch.splits.take(positions)
+    if 1 < (family.power or 0) <= 2:
+        binned = splits.rows.reduce((), _binned_precisions, splits.batch, family)
+        return [Dispersion(None, partial(effective_rows, family, one)) for one in binned]
+    # Where the dispersion is known, the scale of the prior weights must still play no part.
+    return [
+        Dispersion(None if has_dispersion(family) else prior / rows, partial(_same, rows))
+        for rows, prior in splits.totals((), rows_and_prior_weight).tolist()
+    ]
+
+
+def _same(rows: float, dispersion: float) -> float:
+    return rows
+
+
+def fit_smooth_alone(
+    formula: Formula, objective: Objective, train: Dataset, setting: Setting
+) -> LinearFit:
+    """Return the fit to all these rows. Levels that lie at one edge are fitted as limits."""
+    levels = formula.with_terms(
+        term
+        for term in formula.terms
+        if set(term).isdisjoint((*formula.penalised, *formula.from_rows))
+    )
+    problem = learn_problem(levels, objective, train)[1]
+    left, limits = peel_levels(problem.design, objective.edge(problem.y))
+    if not left.any():
+        raise FitError(CONSTANT)
+    (found,) = fit_smooth(
+        LinearBatch(formula, objective, Splits.of_all(MemoryRows(train), setting, ~left))
+    )
+    if isinstance(found, str):
+        raise FitError(
+            found
+            if found[0].isupper()
+            else f"It cannot be fitted, since {found}. Merge that level."
+        )
+    fit = found.fits[0]
+    assert isinstance(fit, LinearFit)
+    if not limits:
+        return fit
+    spans = {
+        term.variables: span
+        for term, span in zip(fit.encoder.terms, fit.encoder.spans, strict=True)
+    }
+    columns = np.concatenate(
+        [
+            np.arange(int(formula.intercept)),
+            *(np.arange(spans[term].start, spans[term].stop) for term in levels.terms),
+        ]
+    )
+    directions = np.zeros((len(limits), len(fit.solution.estimates)))
+    unseen = np.array(fit.solution.unseen)
+    directions[:, columns] = limits
+    unseen[columns] = problem.design.level_weights(problem.weight) == 0
+    return replace(
+        fit, solution=replace(fit.solution, limits=tuple(directions), unseen=unseen), deviance=None
+    )

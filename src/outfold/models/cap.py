@@ -1,0 +1,86 @@
+"""Large losses: fit to a capped response, and spread the excess over all rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from outfold.arrays import Vector
+from outfold.data.dataset import Dataset
+from outfold.data.prepare import describe_rows
+from outfold.engine.fitted import Fitted, Scaled
+from outfold.engine.learner import Learner
+from outfold.engine.setting import Setting
+from outfold.engine.splits import SplitFit, Splits
+from outfold.errors import DataError, ModelError
+from outfold.terms.formula import Formula
+
+
+@dataclass(frozen=True)
+class Capping:
+    """The step from any rows to the same rows with each one's total capped."""
+
+    at: float
+
+    def __call__(self, data: Dataset) -> Dataset:
+        capped = np.minimum(data.totals, self.at)
+        exposure = data.features.exposure
+        values = capped if exposure is None else capped / exposure
+        return data.with_target(replace(data.target, values=values), data.roles)
+
+    def totals(self, data: Dataset) -> list[Vector]:
+        """Return each row's weighted response, as it is and capped."""
+        return [data.weight * data.response, data.weight * self(data).response]
+
+
+@dataclass(frozen=True)
+class Capped(Learner):
+    """Any ``model`` of the capped response, scaled up to the training rows' uncapped total."""
+
+    model: Learner
+    capping: Capping
+
+    @property
+    def parts(self) -> Sequence[Learner]:
+        return (self.model,)
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return self.model.formulas
+
+    def with_formula(self, formula: Formula) -> Self:
+        return replace(self, model=self.model.with_formula(formula))
+
+    def check(self, data: Dataset, setting: Setting) -> None:
+        name = data.roles.response
+        if data.classes:
+            raise ModelError(f"cap() needs amounts, and {name!r} holds classes. Remove it.")
+        if (negative := data.response < 0).any():
+            raise DataError(
+                f"cap() needs amounts of zero or more, and {name!r} is negative in "
+                f"{describe_rows(data.features.rows[negative], data.totals[negative])}. Correct "
+                "them, or leave them out with --where."
+            )
+        self.model.check(self.capping(data), setting)
+
+    def fit(self, train: Dataset, setting: Setting) -> Fitted:
+        whole, capped = (part.sum() for part in self.capping.totals(train))
+        return _scaled(self.model.fit(self.capping(train), setting), whole, capped)
+
+    @property
+    def has_fast_route(self) -> bool:
+        return self.model.has_fast_route
+
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+        results = self.model.fit_splits([self.model], splits.derive(self.capping))
+        for at, (whole, capped) in enumerate(splits.totals((), self.capping.totals).tolist()):
+            if isinstance(found := results[at], SplitFit):
+                scale = partial(_scaled, whole=whole, capped=capped)
+                results[at] = found.wrapped(scale, same_predictions=False)
+        return results
+
+
+def _scaled(fit: Fitted, whole: float, capped: float) -> Fitted:
+    return Scaled(fit, float(whole / capped) if capped else 1.0, "excess loading")

@@ -1,0 +1,194 @@
+"""Frequency times severity, as one model of the cost."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from outfold.arrays import Vector
+from outfold.data.columns import Factor
+from outfold.data.dataset import Dataset, Features, Target
+from outfold.data.names import quote_name
+from outfold.data.prepare import describe_rows
+from outfold.engine.fitted import Choices, Fitted, Prediction
+from outfold.engine.learner import Learner
+from outfold.engine.setting import Setting
+from outfold.engine.splits import SplitFit, Splits
+from outfold.errors import DataError, FitError, ModelError, list_some
+from outfold.selection.inner import fit_or_refit
+from outfold.stats.loss import Loss
+from outfold.stored import Stored
+from outfold.terms.formula import Formula
+
+
+@dataclass(frozen=True)
+class Claims:
+    """The column that counts each row's claims, and the two targets that it gives."""
+
+    column: str
+
+    def counts(self, data: Dataset) -> Vector:
+        """Return each row's count, refusing one that cannot be, or a cost without a claim."""
+        counts, rows, cost = data.markers[self.column], data.features.rows, data.roles.response
+        if isinstance(counts, Factor):
+            raise DataError(
+                f"The count {self.column!r} holds text ({list_some(counts.levels)}). Convert it."
+            )
+        if (bad := ~(counts >= 0)).any():
+            raise DataError(
+                f"The count {self.column!r} is missing or negative in "
+                f"{describe_rows(rows[bad], counts[bad])}. Correct it, or leave them out with "
+                "--where."
+            )
+        if (bad := (data.response < 0) | ((counts == 0) & (data.response > 0))).any():
+            raise DataError(
+                f"{cost!r} is negative, or is a cost without a claim in {self.column!r}, in "
+                f"{describe_rows(rows[bad], data.totals[bad])}. Correct them, or leave them out "
+                f"with --where '{quote_name(cost)} == 0 | ({quote_name(cost)} > 0 & "
+                f"{quote_name(self.column)} > 0)'."
+            )
+        return counts
+
+    def frequency(self, data: Dataset) -> Dataset:
+        """Return the rows with the count as their response."""
+        counts, exposure = self.counts(data), data.features.exposure
+        target = replace(data.target, values=counts if exposure is None else counts / exposure)
+        return data.with_target(target, replace(data.roles, response=self.column))
+
+    def severity(self, data: Dataset) -> Dataset:
+        """Return the rows that have a cost, with the count as their exposure."""
+        paid = data.take(np.flatnonzero(data.response > 0))
+        target = Target.of_totals(paid.totals, paid.prior_weight, self.counts(paid))
+        return paid.with_target(target, replace(data.roles, exposure=self.column))
+
+    def weighted(self, data: Dataset) -> list[Vector]:
+        """Return each row's weighted count of the claims that have a cost, and of all."""
+        counts = data.prior_weight * self.counts(data)
+        return [counts * (data.response > 0), counts]
+
+
+@dataclass(frozen=True, eq=False)
+class ProductFit(Fitted, Stored):
+    """The rate of claims, times the ``paid_share`` of them that have a cost, times their size."""
+
+    count: Fitted
+    size: Fitted
+    paid_share: float
+
+    def predict(self, rows: Features) -> Prediction:
+        count, size = self.count.predict(rows), self.size.predict(_per_claim(rows))
+        return Prediction(
+            count.values * size.values * self.paid_share, count.remarks + size.remarks
+        )
+
+    @property
+    def knows_all_rows(self) -> bool:
+        return self.count.predictor.knows_all_rows and self.size.predictor.knows_all_rows
+
+    @property
+    def is_data(self) -> bool:
+        return self.count.is_data and self.size.is_data
+
+    def choices(self) -> Choices:
+        parts = {"count": self.count, "size": self.size}
+        return {
+            f"{name}: {key}": value
+            for name, fit in parts.items()
+            for key, value in fit.choices().items()
+        }
+
+
+def _per_claim(rows: Features) -> Features:
+    return rows if rows.exposure is None else replace(rows, exposure=None)
+
+
+@dataclass(frozen=True)
+class ProductLearner(Learner):
+    """A model of the ``count`` times one of the ``size``. Each tunes by its own ``losses`` entry.
+
+    Claims without a cost count as claims. The sizes are fitted without them, and then scaled by
+    the training rows' share of claims that have a cost.
+    """
+
+    count: Learner
+    size: Learner
+    claims: Claims
+    losses: tuple[Loss, Loss]
+
+    @property
+    def parts(self) -> Sequence[Learner]:
+        return self.count, self.size
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return (*self.count.formulas, *self.size.formulas)
+
+    def with_formula(self, formula: Formula) -> Self:
+        raise ModelError(
+            "product() has two sets of terms, so they cannot be selected around it. Put the "
+            "selection inside, as in product(stepwise(...), ...)."
+        )
+
+    def _stages(
+        self, setting: Setting
+    ) -> Iterator[tuple[Learner, Callable[[Dataset], Dataset], Setting]]:
+        steps = self.claims.frequency, self.claims.severity
+        for part, step, loss in zip(self.parts, steps, self.losses, strict=True):
+            yield part, step, replace(setting, loss=loss, metrics=())
+
+    def check(self, data: Dataset, setting: Setting) -> None:
+        if data.classes or not data.response.any():
+            raise ModelError(
+                f"product() predicts a cost, and {data.roles.response!r} holds none. Use one model."
+            )
+        for part, step, own in self._stages(setting):
+            part.check(step(data), own)
+
+    def cautions(self, data: Dataset) -> list[tuple[str, str]]:
+        cautions = self.count.cautions(self.claims.frequency(data))
+        cautions += self.size.cautions(self.claims.severity(data))
+        if (unpaid := (self.claims.counts(data) > 0) & (data.response == 0)).any():
+            message = (
+                f"There are claims without a cost in {describe_rows(data.features.rows[unpaid])}. "
+                "They count as claims. Sizes are fitted without them, and scaled by the share of "
+                "claims that have a cost."
+            )
+            cautions.append(("claims_without_cost", message))
+        return list(dict.fromkeys(cautions))
+
+    def fit(self, train: Dataset, setting: Setting) -> Fitted:
+        paid, claims = (float(part.sum()) for part in self.claims.weighted(train))
+        if not paid:
+            raise FitError(_NO_COST)
+        count, size = (part.fit(step(train), own) for part, step, own in self._stages(setting))
+        return ProductFit(count, size, paid / claims)
+
+    @property
+    def has_fast_route(self) -> bool:
+        return self.count.has_fast_route or self.size.has_fast_route
+
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+        totals = splits.totals((), self.claims.weighted)
+        if not totals.all():
+            return [_NO_COST] * len(splits)
+        counts, sizes = (
+            fit_or_refit(part, replace(splits.derive(step), setting=own))
+            for part, step, own in self._stages(splits.setting)
+        )
+        return [*map(_joined, counts, sizes, (totals[:, 0] / totals[:, 1]).tolist())]
+
+
+_NO_COST = "The training rows hold no claim with a cost. Use fewer folds or more data."
+
+
+def _joined(count: SplitFit | str, size: SplitFit | str, paid_share: float) -> SplitFit | str:
+    if isinstance(count, str) or isinstance(size, str):
+        return count if isinstance(count, str) else size
+    fit, method = (
+        ProductFit(count.fits[0], size.fits[0], paid_share),
+        size.method if count.declined else count.method,
+    )
+    return SplitFit(
+        [fit], method, None, count.warnings + size.warnings, count.declined or size.declined
+    )

@@ -1,1 +1,0 @@
-"""Fast routes to the fold fits of linear models. Each equals refitting or steps aside."""

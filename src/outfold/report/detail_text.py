@@ -1,3 +1,0 @@
-"""The format of an estimate, for ``api.jackknife``."""
-
-from outfold.report.numbers import significant as significant

@@ -1,0 +1,124 @@
+"""A study's rows as chunks whose sums add: one chunk in memory, or many on a cluster."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from outfold.data.dataset import Dataset, Features
+from outfold.folds.folds import Folds
+from outfold.folds.scheme import Scheme
+from outfold.terms.encoder import Encoder
+from outfold.terms.formula import Formula
+
+Merge: TypeAlias = Callable[[Any, Any], Any]
+Lines: TypeAlias = Mapping[str, Any]
+"""Arrays of one length, by name. That under ``KEY`` says which lines belong together."""
+KEY = "key"
+_FEW_ROWS = 256
+
+
+def add(first: Any, second: Any) -> Any:
+    """Return the sum of two results: arrays or objects that add, or collections of them."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, tuple | list):
+        sums = [add(one, other) for one, other in zip(first, second, strict=True)]
+        return tuple(sums) if isinstance(first, tuple) else sums
+    if isinstance(first, dict):
+        return {key: add(first.get(key), second.get(key)) for key in first | second}
+    with np.errstate(all="ignore"):
+        return first + second
+
+
+class Rows(ABC):
+    """Whatever reads rows does so through ``reduce``, and so works wherever they are.
+
+    ``sample`` holds some of them, or all if they are ``in_memory``, and ``size`` counts them.
+    """
+
+    sample: Dataset
+    size: int
+    in_memory: ClassVar[bool]
+
+    @property
+    @abstractmethod
+    def catalogue(self) -> Features:
+        """Rows that show every level, and every value of a term that differs by fold."""
+
+    @abstractmethod
+    def reduce(
+        self,
+        columns: Iterable[str],
+        function: Callable[..., Any],
+        *arguments: Any,
+        merge: Merge = add,
+    ) -> Any:
+        """Return the sum of ``function(chunk, *arguments)``. Chunks hold at least ``columns``."""
+
+    @abstractmethod
+    def reduce_by_key(
+        self,
+        columns: Iterable[str],
+        tabulate: Callable[[Dataset], Lines],
+        summarise: Callable[[Lines], Any],
+    ) -> Any:
+        """Return the sum of ``summarise`` over tables that each hold all the lines of some keys."""
+
+    @abstractmethod
+    def derive(self, step: Callable[[Dataset], Dataset]) -> "Rows":
+        """Return the rows that ``step`` makes of each chunk: a subset, or with another target."""
+
+    def few(self, columns: Iterable[str]) -> Dataset:
+        """Return a few typical rows."""
+        return self.sample.select(columns).take(
+            slice(None, None, len(self.sample) // _FEW_ROWS + 1)
+        )
+
+    @abstractmethod
+    def folds(self, scheme: Scheme, seed: int) -> Folds:
+        """Return folds of these rows."""
+
+    @abstractmethod
+    def encoder(self, formula: Formula) -> Encoder:
+        """Return the formula's encoder, as all these rows settle it."""
+
+
+class MemoryRows(Rows):
+    """Rows that are all at hand. Their one chunk shares out its own work among threads."""
+
+    in_memory = True
+
+    def __init__(self, data: Dataset) -> None:
+        self.sample, self.size = data, len(data)
+
+    @property
+    def catalogue(self) -> Features:
+        return self.sample.features
+
+    def reduce(
+        self,
+        columns: Iterable[str],
+        function: Callable[..., Any],
+        *arguments: Any,
+        merge: Merge = add,
+    ) -> Any:
+        return function(self.sample, *arguments)
+
+    def reduce_by_key(
+        self,
+        columns: Iterable[str],
+        tabulate: Callable[[Dataset], Lines],
+        summarise: Callable[[Lines], Any],
+    ) -> Any:
+        return summarise(tabulate(self.sample))
+
+    def derive(self, step: Callable[[Dataset], Dataset]) -> "MemoryRows":
+        return MemoryRows(step(self.sample))
+
+    def folds(self, scheme: Scheme, seed: int) -> Folds:
+        return scheme.realise(self.sample, seed)
+
+    def encoder(self, formula: Formula) -> Encoder:
+        return Encoder.learn(formula, self.sample.features)[0]

@@ -1,0 +1,45 @@
+"""What may be added to a fit's half deviance, or asked of its coefficients."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from outfold.arrays import Integers, Matrix, Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """``strength * sum(weights * b[columns]**2) / 2``, with the strength chosen by REML.
+
+    Smooth terms are built on columns that make their roughness diagonal.
+    """
+
+    columns: Integers
+    weights: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class SignConstraint:
+    """``matrix @ b[columns] >= 0``."""
+
+    columns: Integers
+    matrix: Matrix
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The elastic net: a mixture of L1 and ridge, on every column but the intercept."""
+
+    l1_ratio: float = 1.0
+    standardize: bool = True
+
+    def scales(self, total: float, sums: Vector, squares: Vector) -> Vector:
+        """Return what each column is divided by, given its weighted sums; 0 if it is constant."""
+        variance = squares / total - np.square(sums / total)
+        variance[variance <= 1e-13 * squares / total] = 0
+        return np.sqrt(variance) if self.standardize else np.sign(variance)
+
+
+Penalty: TypeAlias = Quadratic | SignConstraint
+"""What a term asks of its own block of columns."""

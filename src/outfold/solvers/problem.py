@@ -1,0 +1,70 @@
+"""The arrays of one GLM."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from outfold.arrays import Integers, Matrix, Vector
+from outfold.solvers.design import Coded, Design, Packed
+from outfold.solvers.least_squares import fit_least_squares
+from outfold.solvers.objective import Objective
+from outfold.solvers.solution import Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A design, with a response, prior weights, any offset, and a family and link.
+
+    ``offset_runs`` are further offsets whose value at each code differs from fit to fit. They
+    are numbered on from the design's columns.
+    """
+
+    design: Design
+    y: Vector
+    weight: Vector
+    offset: Vector | None
+    objective: Objective
+    offset_runs: tuple[Coded, ...] = ()
+
+    @property
+    def target(self) -> Vector:
+        """The response less the offset, which is what least squares fits."""
+        return self.y if self.offset is None else self.y - self.offset
+
+    def take(self, rows: Integers) -> "Problem":
+        """Return the given rows."""
+        offset = None if self.offset is None else self.offset[rows]
+        design = self.design.take(rows)
+        return Problem(design, self.y[rows], self.weight[rows], offset, self.objective)
+
+    def with_offset(self, eta: Vector, rows: Integers | slice = slice(None)) -> Vector:
+        """Return a linear predictor for the given rows, plus their offset."""
+        return eta if self.offset is None else eta + self.offset[rows]
+
+    def predictors(self, points: Matrix, rows: slice, packed: Packed) -> Matrix:
+        """Return the linear predictor of a block of rows, for each row of ``points``."""
+        eta = self.with_offset(packed.times(points[:, : self.design.width]), rows)
+        for run in self.offset_runs:
+            eta += points[:, run.span].take(run.codes[rows], axis=1) * (
+                1 if run.values is None else run.values[rows]
+            )
+        return eta
+
+    def mean(self, solution: Solution) -> Vector:
+        """Return the fitted means."""
+        return self.objective.link.mean(self.with_offset(solution.predictor(self.design)))
+
+    def level_start(self, mean: float) -> Vector:
+        """Return coefficients that predict about ``mean``, on average over these rows."""
+        link, total = self.objective.link, self.weight.sum()
+        with np.errstate(all="ignore"):
+            level = link.predictor(np.array([mean]))[0]
+            if self.offset is not None and link.name == "log":
+                top = self.offset.max()
+                level -= top + np.log(self.weight @ np.exp(self.offset - top) / total)
+            elif self.offset is not None:
+                level -= self.weight @ self.offset / total
+        level = level if np.isfinite(level) else 0.0
+        if self.design.intercept:
+            return np.append(level, np.zeros(self.design.width - 1))
+        return fit_least_squares(self.design, np.full(len(self.y), level), self.weight).estimates

@@ -1,0 +1,207 @@
+"""Choosing the strengths of quadratic penalties by REML, on a cached quadratic model of the fit.
+
+With H the Hessian of the half deviance, S the penalty and b the penalised optimum, the criterion
+is Laplace's approximation (Wood 2011), as a function of the log strengths:
+
+    (deviance + b'Sb) / (2 dispersion) + log|H + S| / 2 - log|S|+ / 2 + t'b / 2
+
+The last term carries the change of H with b. No pass over the rows is needed here.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from outfold.arrays import Integers, Mask, Matrix, Vector
+from outfold.solvers.bordered import Gram, plus_diagonal
+from outfold.solvers.cholesky import Cholesky
+from outfold.solvers.penalty import Quadratic
+from outfold.solvers.rank import factorise_columns
+
+_BELOW, _ABOVE = 15.0, 25.0  # How far a log strength may move from its start.
+_LONGEST_STEP = 4.0
+_MOST_STEPS = 200
+_FLAT = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Dispersion:
+    """How a fit's dispersion is found: it is ``known``, or ``rows_at`` it gives the rows' count."""
+
+    known: float | None
+    rows_at: Callable[[float], float]
+
+
+@dataclass(frozen=True, eq=False)
+class LocalModel:
+    """The deviance near ``coefficients``: its value, ``score`` and ``hessian`` there, and t."""
+
+    coefficients: Vector
+    deviance: float
+    score: Vector
+    hessian: Gram
+    drift: Vector
+
+
+class _Trial(NamedTuple):
+    logs: Vector
+    criterion: float
+    factor: Cholesky
+    coefficients: Vector
+    penalised_deviance: float
+
+
+class Reml:
+    """One fit's log strengths, which ``improve`` moves to the optimum of each local model."""
+
+    def __init__(
+        self, quadratics: Sequence[Quadratic], hessian: Gram, dispersion: Dispersion
+    ) -> None:
+        self._quadratics, self._dispersion = quadratics, dispersion
+        self._weights = np.zeros((len(quadratics), len(hessian)))
+        for row, quadratic in zip(self._weights, quadratics, strict=True):
+            row[quadratic.columns] = quadratic.weights
+        self._is_penalised: Mask = self._weights.sum(axis=0) > 0
+        # At the start, penalty and data weigh about the same.
+        diagonal = hessian.diagonal()
+        sizes = [
+            diagonal[one.columns].mean() / np.exp(np.log(one.weights).mean()) for one in quadratics
+        ]
+        self.logs = np.log([size or 1.0 for size in sizes])
+        self._lowest, self._highest = self.logs - _BELOW, self.logs + _ABOVE
+        self.dispersion, self._freedom = dispersion.known or np.nan, np.nan
+
+    @property
+    def strengths(self) -> Vector:
+        """The diagonal of S."""
+        return np.asarray(np.exp(self.logs) @ self._weights)
+
+    def improve(self, model: LocalModel, kept: Integers) -> Vector | None:
+        """Move to the best strengths, and return the coefficients there; None if there are none."""
+        free = int(np.count_nonzero(~self._is_penalised[kept]))
+        trial = self._try(model, kept, self.logs)
+        # The count of rows is held still within a search, or its criterion would shift under it.
+        for _ in range(_MOST_STEPS):
+            if trial is None:
+                break
+            before = self._freedom
+            if self._dispersion.known is None:
+                self._count_freedom(trial.penalised_deviance, free)
+                trial = trial._replace(criterion=self._criterion(model, trial))
+            trial = self._minimise(model, kept, trial)
+            settled = self._dispersion.known is not None or abs(self._freedom / before - 1) < 1e-8
+            if trial is not None and settled:
+                self.logs = trial.logs
+                return trial.coefficients
+        return None
+
+    def _minimise(self, model: LocalModel, kept: Integers, trial: _Trial) -> _Trial | None:
+        for _ in range(_MOST_STEPS):
+            if self._dispersion.known is None:
+                self.dispersion = trial.penalised_deviance / self._freedom
+            step, largest_slope = self._newton_step(model, trial)
+            is_moving = np.abs(step).max(initial=0) > 1e-6
+            if not is_moving or (following := self._search(model, kept, trial, step)) is None:
+                exact = trial.penalised_deviance <= self._floor(model)
+                return trial if largest_slope < 1e-2 or exact else None
+            trial = following
+        return None
+
+    def _count_freedom(self, penalised_deviance: float, free: int) -> None:
+        """Set the residual degrees of freedom, which in some families move with the dispersion."""
+        dispersion = penalised_deviance if np.isnan(self.dispersion) else self.dispersion
+        for _ in range(50):
+            self._freedom = max(self._dispersion.rows_at(dispersion) - free, 0.5)
+            dispersion, before = penalised_deviance / self._freedom, dispersion
+            if abs(dispersion / before - 1) < 1e-10:
+                break
+
+    @staticmethod
+    def _floor(model: LocalModel) -> float:
+        """Return the deviance below which the fit is exact, but for rounding."""
+        return 1e-20 * float(model.hessian.diagonal() @ np.square(model.coefficients)) + 1e-300
+
+    def _try(self, model: LocalModel, kept: Integers, logs: Vector) -> _Trial | None:
+        strengths = np.exp(logs) @ self._weights
+        factor = factorise_columns(plus_diagonal(model.hessian, strengths), kept, 1e-13)
+        if factor is None:
+            return None
+        # Solving for the unpenalised columns' change keeps the digits of a large intercept.
+        shrunk = model.coefficients * self._is_penalised
+        coefficients = factor.solve(model.hessian @ shrunk + model.score)
+        change = coefficients - shrunk
+        coefficients += model.coefficients - shrunk
+        deviance = model.deviance + change @ (model.hessian @ change - 2 * model.score)
+        penalised = max(float(deviance + strengths @ np.square(coefficients)), self._floor(model))
+        trial = _Trial(logs, np.nan, factor, coefficients, penalised)
+        return trial._replace(criterion=self._criterion(model, trial))
+
+    def _criterion(self, model: LocalModel, trial: _Trial) -> float:
+        """Return twice the criterion, up to a constant."""
+        if self._dispersion.known is None:
+            misfit = self._freedom * np.log(trial.penalised_deviance / max(model.deviance, 1e-300))
+        else:
+            misfit = (trial.penalised_deviance - model.deviance) / self.dispersion
+        prior = np.log((np.exp(trial.logs) @ self._weights)[self._is_penalised]).sum()
+        moved = model.drift @ (trial.coefficients - model.coefficients)
+        return float(misfit + trial.factor.log_determinant() - prior + moved)
+
+    def _newton_step(self, model: LocalModel, trial: _Trial) -> tuple[Vector, float]:
+        """Return a downhill step in the log strengths, and the largest free slope."""
+        gradient, hessian = self._derivatives(model, trial)
+        # Where a term has shrunk all the way, the criterion levels off and has no minimum.
+        stuck = (gradient <= 0) & ((trial.logs >= self._highest) | (gradient > -_FLAT))
+        stuck |= (gradient >= 0) & ((trial.logs <= self._lowest) | (gradient < 1e-4 * _FLAT))
+        step, moving = np.zeros(len(gradient)), np.flatnonzero(~stuck)
+        if not len(moving):
+            return step, 0.0
+        scale = 1 / np.sqrt(np.maximum(np.abs(hessian.diagonal()), 0.1 * np.abs(gradient))[moving])
+        values, axes = np.linalg.eigh(hessian[moving][:, moving] * np.outer(scale, scale))
+        step[moving] = -scale * (
+            axes @ ((gradient[moving] * scale) @ axes / np.maximum(np.abs(values), 1e-3))
+        )
+        levelling = (np.abs(gradient) < 1e-2) & (np.abs(step - 1) < 0.02)
+        step = np.clip(np.where(levelling, _LONGEST_STEP, step), -_LONGEST_STEP, _LONGEST_STEP)
+        if step @ gradient >= 0:  # Clipping has turned it uphill.
+            step[moving] = np.clip(-gradient[moving] * np.square(scale), -1, 1)
+        return step, float(np.abs(gradient[moving]).max())
+
+    def _derivatives(self, model: LocalModel, trial: _Trial) -> tuple[Vector, Matrix]:
+        """Return the gradient and the Hessian of ``_criterion``."""
+        parts, b = np.exp(trial.logs)[:, None] * self._weights, trial.coefficients
+        total = parts.sum(axis=0)
+        shares = parts / np.where(total > 0, total, 1)
+        diagonal, rows = trial.factor.inverse()
+        lengths = np.square(rows).sum(axis=0)
+        pushes = parts * b
+        roughness, solved = pushes @ b, trial.factor.solve(pushes.T)
+        gradient = roughness / self.dispersion + parts @ (diagonal + lengths) - shares.sum(axis=1)
+        gradient -= model.drift @ solved
+        blocks = np.array(
+            [
+                ((rows[:, one.columns] * part[one.columns]) @ rows[:, one.columns].T).ravel()
+                for one, part in zip(self._quadratics, parts, strict=True)
+            ]
+        )
+        hessian = np.diag(gradient) - 2 * pushes @ solved / self.dispersion + shares @ shares.T
+        hessian -= blocks @ blocks.T + (parts * (diagonal * (diagonal + 2 * lengths))) @ parts.T
+        drifts = (parts * trial.factor.solve(model.drift)) @ solved
+        hessian += drifts + drifts.T
+        if self._dispersion.known is None:
+            hessian -= np.outer(roughness, roughness) / (self.dispersion * trial.penalised_deviance)
+        return gradient, hessian
+
+    def _search(
+        self, model: LocalModel, kept: Integers, trial: _Trial, step: Vector
+    ) -> _Trial | None:
+        slack = 1e-10 + 1e-14 * model.deviance / self.dispersion
+        for halvings in range(12):
+            logs = np.clip(trial.logs + step / 2**halvings, self._lowest, self._highest)
+            following = self._try(model, kept, logs)
+            if following is not None and following.criterion < trial.criterion + slack * (
+                not halvings
+            ):
+                return following
+        return None

@@ -1,0 +1,228 @@
+"""Fits with smooth and random terms: REML's strengths and the coefficients, improved in turn.
+
+Every fit starts cold and sees only its own rows, since REML may have several optima. The fits
+share their passes for the score; each has its own Hessian.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import numpy as np
+
+from outfold.arrays import Matrix, Vector
+from outfold.solvers.bordered import Gram, plus_diagonal
+from outfold.solvers.cholesky import Cholesky
+from outfold.solvers.glm import not_converged
+from outfold.solvers.glm_rows import GlmSums, Lane
+from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
+from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
+from outfold.solvers.rank import factorise, factorise_columns
+from outfold.solvers.reml import Dispersion, LocalModel, Reml
+from outfold.threads import map_threads
+
+NOT_SETTLED = "The smoothness did not converge. Lower k, or use fewer smooth and random terms."
+_MOST_ROUNDS = 60
+_SETTLED = 3e-6  # On the largest move of any row. The next round's would be far smaller.
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothFit:
+    """A fit's end, with the factor of its penalised Hessian and the diagonal of its penalty.
+
+    ``freedom`` is each column's share of the effective degrees of freedom.
+    """
+
+    descent: Descent
+    factor: Cholesky
+    strengths: Vector
+    freedom: Vector
+
+
+class RidgeStepper:
+    """Steps under a diagonal quadratic penalty, and under ``constraints @ b >= 0`` once given."""
+
+    def __init__(self, factor: Cholesky, strengths: Vector, hessian: Gram) -> None:
+        self.factor, self.strengths, self.hessian = factor, strengths, hessian
+        self.constraints: Matrix | None = None
+        self.active = np.zeros(0, dtype=bool)
+        self.accelerates = True
+
+    def step(self, coefficients: Vector, score: Vector) -> Vector:
+        step = self.factor.solve(score - self.strengths * coefficients)
+        if self.constraints is None:
+            return step
+        pushes = self.factor.solve(self.constraints.T)
+        multipliers = _multipliers(
+            self.constraints @ pushes, self.constraints @ (coefficients + step)
+        )
+        self.active = multipliers > 0
+        return np.asarray(step + pushes @ multipliers)
+
+    def renew(self, hessian: Gram) -> bool:
+        factor = factorise_columns(plus_diagonal(hessian, self.strengths), self.factor.kept, 1e-13)
+        if factor is not None:
+            self.factor, self.hessian = factor, hessian
+        return factor is not None
+
+    def penalty(self, coefficients: Vector) -> float:
+        return float(self.strengths @ np.square(coefficients)) / 2
+
+    def freedom(self) -> Vector:
+        """Return the diagonal of (H + S)^-1 H, with any active constraints held as equalities."""
+        diagonal, rows = self.factor.inverse()
+        freedom = 1 - self.strengths * (diagonal + np.square(rows).sum(axis=0))
+        freedom[self.factor.dropped] = 0
+        if self.constraints is not None and self.active.any():
+            held = self.constraints[self.active]
+            pushes = self.factor.solve(held.T)
+            freedom -= (
+                (pushes @ np.linalg.pinv(held @ pushes, 1e-14)) * (self.hessian @ pushes)
+            ).sum(axis=1)
+        return np.asarray(freedom)
+
+
+def _multipliers(dual: Matrix, slack: Vector) -> Vector:
+    """Return u >= 0 that minimises u'Gu / 2 + slack'u, the dual of the constrained step."""
+    from scipy.optimize import nnls
+
+    if slack.min() >= 0:
+        return np.zeros(len(slack))
+    scale = 1 / np.sqrt(np.maximum(dual.diagonal(), 1e-300))
+    lower = np.linalg.cholesky(dual * np.outer(scale, scale) + 1e-13 * np.eye(len(dual)))
+    target = -np.linalg.solve(lower, slack * scale)
+    return np.asarray(nnls(lower.T, target, maxiter=50 * len(slack))[0] * scale)
+
+
+class _Fit:
+    def __init__(
+        self, lane: Lane, hessian: Gram, penalties: Sequence[Penalty], dispersion: Dispersion
+    ) -> None:
+        self.lane, self.penalties = lane, penalties
+        self.reml = Reml(
+            [one for one in penalties if isinstance(one, Quadratic)], hessian, dispersion
+        )
+        strengths = self.reml.strengths
+        factor = factorise(plus_diagonal(hessian, strengths), lane.columns.design.column_shift)
+        self.stepper, self.move = RidgeStepper(factor, strengths, hessian), np.inf
+        self.descent: Descent
+        self.failure: str | None = None
+
+    def improve(self, hessian: Gram, drift: Vector) -> None:
+        """Choose new strengths, and move to the coefficients that the local model gives them."""
+        end, stepper = self.descent, self.stepper
+        model = LocalModel(end.last_point, end.deviance, end.score, hessian, drift)
+        coefficients = self.reml.improve(model, stepper.factor.kept)
+        stepper.strengths = self.reml.strengths
+        if coefficients is None or not stepper.renew(hessian):
+            self.failure = NOT_SETTLED
+            return
+        self.move = self.lane.largest_move(coefficients - self.lane.coefficients)
+        if self.lane.objective.has_positive_curvature or self.lane.objective.is_least_squares:
+            self.lane = self.lane.at(coefficients)  # Under other links it might be out of range.
+
+    def constrain(self) -> bool:
+        """Impose the sign constraints from an allowed start; return whether any is needed."""
+        signs = [one for one in self.penalties if isinstance(one, SignConstraint)]
+        rows = np.zeros((sum(len(one.matrix) for one in signs), len(self.lane.coefficients)))
+        for one, start in zip(
+            signs, accumulate((len(one.matrix) for one in signs), initial=0), strict=False
+        ):
+            rows[start : start + len(one.matrix), one.columns] = one.matrix
+        point = self.lane.coefficients
+        if (rows @ point).min(initial=0) >= 0:
+            return False
+        self.stepper.constraints, self.stepper.accelerates = rows, False
+        self.lane = self.lane.at(point + self.stepper.step(point, self.stepper.strengths * point))
+        return True
+
+    def result(self) -> SmoothFit | str:
+        """Return the fit, with no constraint broken even by rounding; or why there is none."""
+        if self.failure is not None:
+            return self.failure
+        point = self.lane.coefficients.copy()
+        for one in self.penalties:
+            if (
+                isinstance(one, SignConstraint)
+                and (steps := one.matrix @ point[one.columns]).min() < 0
+            ):
+                point[one.columns] = np.linalg.solve(one.matrix, np.maximum(steps, 0))
+        descent = replace(self.descent, lane=self.lane.at(point))
+        return SmoothFit(
+            descent, self.stepper.factor, self.stepper.strengths, self.stepper.freedom()
+        )
+
+
+def fit_smooths(
+    sums: GlmSums,
+    lanes: Sequence[Lane],
+    hessians: Sequence[Gram],
+    penalties: Sequence[Sequence[Penalty]],
+    dispersions: Sequence[Dispersion],
+    settle_objectives: Callable[[Sequence[Lane]], Sequence[tuple[Lane, bool]]],
+) -> list[SmoothFit | str]:
+    """Return each fit, or why it has none. ``hessians`` are the expected ones at the lanes' start.
+
+    ``settle_objectives`` improves any theta, and says whether it has settled. Sign constraints
+    are imposed last, at the strengths that the free curves chose.
+    """
+    fits = [_Fit(*each) for each in zip(lanes, hessians, penalties, dispersions, strict=True)]
+    moving = _descend(sums, fits, near=0.02)
+    for _ in range(_MOST_ROUNDS):
+        if not moving:
+            break
+        settled = settle_objectives([fit.lane for fit in moving])
+        if any(lane is not fit.lane for fit, (lane, _) in zip(moving, settled, strict=True)):
+            for fit, (lane, _) in zip(moving, settled, strict=True):
+                fit.lane = lane
+            _descend(sums, moving, near=1.0)
+        _choose_strengths(sums, moving)
+        going = [
+            fit
+            for fit, (_, done) in zip(moving, settled, strict=True)
+            if not fit.failure and (fit.move > _SETTLED or not done)
+        ]
+        # A strength that is still moving needs only rough coefficients.
+        moving = _descend(sums, going, near=min([0.02, *(fit.move / 100 for fit in going)]))
+    for fit in moving:
+        fit.failure = NOT_SETTLED
+    _descend(sums, fits, near=0.0)
+    _descend(sums, [fit for fit in fits if not fit.failure and fit.constrain()], near=0.0)
+    if not lanes[0].objective.is_canonical:  # Degrees of freedom use the expected Hessian.
+        _renew(sums, [fit for fit in fits if not fit.failure], expected=True)
+    return [fit.result() for fit in fits]
+
+
+def _descend(sums: GlmSums, fits: Sequence[_Fit], near: float) -> list[_Fit]:
+    """Fit the coefficients at the present strengths, and return the fits that converged."""
+    fits = [fit for fit in fits if fit.failure is None]
+    lanes, steppers = [fit.lane for fit in fits], [fit.stepper for fit in fits]
+    ends = descend(sums, lanes, steppers, patience=WARM_PATIENCE, passes=80, near=near)
+    for fit, end in zip(fits, ends, strict=True):
+        fit.lane, fit.descent = end.lane, end
+        if not end.converged:
+            fit.failure = str(not_converged(end.lane.objective))
+    return [fit for fit in fits if fit.failure is None]
+
+
+def _choose_strengths(sums: GlmSums, fits: Sequence[_Fit]) -> None:
+    drifts = {fit: np.zeros(len(fit.lane.reach)) for fit in fits}
+    # Under least squares the Hessian never changes. Far from the optimum, the observed one may
+    # not be positive definite, and the expected one stands in.
+    stale = [] if fits[0].lane.objective.is_least_squares else list(fits)
+    for expected in (False, True):
+        if renewed := _renew(sums, stale, expected=expected):
+            inverses = [fit.stepper.factor.inverse() for fit in renewed]
+            lanes = [fit.lane for fit in renewed]
+            drifts |= zip(
+                renewed, sums.curvature_drifts(lanes, inverses, expected=expected), strict=True
+            )
+        stale = [fit for fit in stale if fit not in renewed]
+    work = sum(len(fit.lane.reach) for fit in fits) * 1_000
+    map_threads(lambda fit: fit.improve(fit.stepper.hessian, drifts[fit]), fits, work)
+
+
+def _renew(sums: GlmSums, fits: Sequence[_Fit], *, expected: bool) -> list[_Fit]:
+    """Give the fits their Hessians, and return those for which that was positive definite."""
+    hessians = sums.hessians([fit.lane for fit in fits], expected=expected) if fits else []
+    return [fit for fit, one in zip(fits, hessians, strict=True) if fit.stepper.renew(one)]

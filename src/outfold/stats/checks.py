@@ -1,0 +1,77 @@
+"""Refusing a response that a family, a scale or a metric does not suit."""
+
+import numpy as np
+
+from outfold.data.dataset import Dataset
+from outfold.data.names import quote_name
+from outfold.data.prepare import describe_rows
+from outfold.errors import DataError, list_some
+from outfold.solvers.families import Family
+from outfold.terms.formula import Formula
+
+
+def require_in_range(family: Family, data: Dataset) -> None:
+    """Refuse a response that the family does not allow."""
+    name = data.roles.response
+    if len(data.classes) > 2:
+        raise DataError(
+            f"The response {name!r} has {len(data.classes):,} classes ({list_some(data.classes)}), "
+            f"which the {family} family cannot model. Leave out the family; or, if it holds "
+            "numbers, convert it."
+        )
+    if (outside := ~family.allows(data.response)).any():
+        remedy = "Correct those values, or choose another family."
+        if family.name == "binomial":
+            remedy = "For counts out of several trials, name the trials with --exposure."
+            if data.roles.exposure:
+                remedy = f"{data.roles.exposure!r} must count the trials, and be no smaller."
+        elif (data.response[outside] == 0).all():
+            remedy = f"Use --family tweedie, or {_only_positive(name)}"
+        raise DataError(
+            f"For the {family} family, the response {name!r} must be {family.response_range}"
+            f"{' per trial' if family.name == 'binomial' and data.roles.exposure else ''}, and is "
+            f"not in {describe_rows(data.features.rows[outside], data.totals[outside])}. {remedy}"
+        )
+
+
+def require_modelled(formula: Formula, family: Family, data: Dataset) -> None:
+    """Refuse a response that the formula's left side, or else the family, does not allow."""
+    if (scale := formula.scale) is None:
+        require_in_range(family, data)
+        return
+    name = data.roles.response
+    if data.classes:
+        raise DataError(
+            f"{scale.spell(name)} needs numbers, and the response holds the classes "
+            f"{list_some(data.classes)}. Remove the {scale.function}."
+        )
+    if (outside := ~np.isfinite(scale.forward(data.response))).any():
+        raise DataError(
+            f"{scale.spell(name)} needs {name!r} {scale.allowed}, and it is not in "
+            f"{describe_rows(data.features.rows[outside], data.totals[outside])}. "
+            f"Use a GLM with a log link, or {_only_positive(name)}"
+        )
+
+
+def require_numbers(metric: object, data: Dataset) -> None:
+    """Refuse more than two classes."""
+    if len(data.classes) > 2:
+        raise DataError(
+            f"The response {data.roles.response!r} holds {len(data.classes):,} labels "
+            f"({list_some(data.classes)}), which {metric} cannot score. Convert it to numbers or, "
+            "for classes, use log_loss, brier or error."
+        )
+
+
+def require_classes(metric: object, family: Family, data: Dataset) -> None:
+    """Refuse a response that is neither classes nor a share of events."""
+    if not (data.classes or family.name == "binomial" or np.isin(data.response, (0, 1)).all()):
+        raise DataError(
+            f"{metric} is for classes, and the response {data.roles.response!r} holds numbers "
+            f"({list_some(np.unique(data.response[:1_000]).tolist())}). Use gini, r2 or the "
+            "deviance; or, for a share of events, --family binomial."
+        )
+
+
+def _only_positive(name: str) -> str:
+    return f"keep only the others with --where '{quote_name(name)} > 0'."

@@ -1,0 +1,166 @@
+"""The passes over held-out predictions from which every estimate and interval is made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from outfold.arrays import Matrix, Vector
+from outfold.data.dataset import Dataset
+from outfold.stats.metric import Metric, Observed
+from outfold.stats.sums import Influences, LossUnits, SplitSums
+from outfold.stats.units import Entries, Source, UnitValues, time_of
+from outfold.threads import map_threads
+
+
+def split_sums(entries: Entries, metric: Metric, sources: Sequence[Source]) -> list[Matrix]:
+    """Return each model's sums of the metric in each split: the one sum of held-out losses."""
+
+    def of_model(source: Source) -> Matrix:
+        return metric.sums(entries.observed, source.held_out(entries.data, entries.folds))
+
+    return map_threads(
+        of_model, sources, (not metric.is_users) * 2 * len(sources) * len(entries.observed.values)
+    )
+
+
+def block_sums(
+    entries: Entries, metric: Metric, models: Sequence[tuple[Source, Vector]], starts: Vector
+) -> list[SplitSums]:
+    """Return each model's pseudo-losses in each block of time, given its pooled sums."""
+    labels = np.searchsorted(starts, time_of(entries.data)[entries.rows], side="right") - 1
+    by_block = Observed(entries.observed.values, entries.observed.weight, labels, len(starts))
+    losses = (
+        metric.pseudo_losses(entries.observed, source.held_out(entries.data, entries.folds), pooled)
+        for source, pooled in models
+    )
+    return [SplitSums(by_block.part_weights, by_block.totals(one)) for one in losses]
+
+
+class UnitSums(NamedTuple):
+    """One model's influences in each repeat; those of its difference from a base; its bundles."""
+
+    own: tuple[Influences, ...]
+    paired: tuple[Influences, ...]
+    bundles: SplitSums | None
+
+
+@dataclass(frozen=True, eq=False)
+class InfluenceMeasure:
+    """The influences of ``models``, each given with its pooled sums, and their gaps to a ``base``.
+
+    ``weight`` is that of one repeat's entries, and ``means`` has each model's mean in each repeat,
+    and last the base's.
+    """
+
+    metric: Metric
+    models: Sequence[tuple[Source, Vector]]
+    base: tuple[Source, Vector] | None
+    means: Matrix
+    weight: float
+    leave_out: tuple[bool, bool]
+    bundled: bool
+
+    def _weighted(self, entries: Entries, model: tuple[Source, Vector]) -> Matrix:
+        losses = self.metric.pseudo_losses(
+            entries.observed, model[0].held_out(entries.data, entries.folds), model[1]
+        )
+        return entries.observed.weighted(losses).reshape(entries.folds.repeats, -1)
+
+    def values(self, entries: Entries) -> UnitValues:
+        """Return ``UnitMeasure.values``: the losses in each repeat, and then the differences."""
+        base = (
+            None
+            if self.base is None or not len(entries.observed.values)
+            else self._weighted(entries, self.base)
+        )
+
+        def of_model(model: tuple[Source, Vector]) -> Sequence[Vector]:
+            if base is not None and model is self.base:
+                return [*base]
+            weighted = self._weighted(entries, model)
+            return [*weighted] if base is None else [*weighted, *(weighted - base)]
+
+        return entries.held_units, [partial(of_model, model) for model in self.models]
+
+    def summarise(self, model: int, units: LossUnits, totals: Sequence[Vector]) -> tuple[Any, ...]:
+        """Return ``UnitSums``, as a plain tuple."""
+        means = self.means[model]
+        own, gaps = totals[: len(means)], totals[len(means) :]
+        of = partial(Influences.of, units=units, weight=self.weight)
+        bundles = (
+            SplitSums(units.bundle_weights, np.mean([*map(units.bundled, own)], axis=0))
+            if self.bundled
+            else None
+        )
+        return (
+            tuple(
+                of(one, mean=mean, leave_out=self.leave_out[0])
+                for one, mean in zip(own, means, strict=True)
+            ),
+            tuple(
+                of(one, mean=mean, leave_out=self.leave_out[1])
+                for one, mean in zip(gaps, means - self.means[-1], strict=False)
+            ),
+            bundles,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class RefitMeasure:
+    """How each difference from a base moves, on all rows, when the holdout is fitted too."""
+
+    metric: Metric
+    models: Sequence[tuple[Source, Vector]]
+    base: tuple[Source, Vector]
+
+    def _moves(self, data: Dataset, model: tuple[Source, Vector]) -> Vector:
+        observed, losses = Observed.of(data), []
+        for split in (1, 0):
+            forecast = model[0].on_all_rows(data, split)
+            if forecast is None:
+                return np.full(len(data), np.nan)
+            pooled = model[1] if self.metric.adds else self.metric.sums(observed, forecast)[0]
+            losses.append(self.metric.pseudo_losses(observed, forecast, pooled))
+        return observed.weighted(losses[0] - losses[1])
+
+    def values(self, entries: Entries) -> UnitValues:
+        """Return ``UnitMeasure.values``."""
+        data = entries.data
+        with np.errstate(all="ignore"):
+            base = self._moves(data, self.base)
+
+        def of_model(model: tuple[Source, Vector]) -> Sequence[Vector]:
+            with np.errstate(all="ignore"):
+                return [self._moves(data, model) - base]
+
+        return entries.units(slice(None), data.weight), [
+            partial(of_model, model) for model in self.models
+        ]
+
+    def summarise(self, model: int, units: LossUnits, totals: Sequence[Vector]) -> Vector:
+        """Return the weight, the total move, and the sum of the units' squared moves."""
+        assert units.weights is not None
+        return np.array([np.sum(units.weights), totals[0].sum(), totals[0] @ totals[0]])
+
+
+class FoldSizes:
+    """Counts the units in each fold of each repeat."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def values(self, entries: Entries) -> UnitValues:
+        """Return ``UnitMeasure.values``: each row's fold."""
+        units = entries.units(slice(None), np.ones(len(entries.data)))
+        return units, [lambda: [one.labels.astype(np.float64) for one in entries.folds.partitions]]
+
+    def summarise(self, model: int, units: LossUnits, totals: Sequence[Vector]) -> Matrix:
+        """Return the counts, (repeats, folds)."""
+        assert units.weights is not None
+        labels = (np.round(one / units.weights).astype(np.intp) for one in totals)
+        return np.array(
+            [np.bincount(one, minlength=self.count) for one in labels], dtype=np.float64
+        )

@@ -1,0 +1,180 @@
+"""What every measure of predictions offers.
+
+Inside, each is a *mean* that is better when lower, such as 1 - AUC. ``finish`` puts it on its
+usual scale. Its ``pseudo_losses`` average to that mean and vary as it does, so that one set of
+interval rules serves them all.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from outfold.arrays import Integers, Matrix, RowIndex, Vector, totals_by
+from outfold.data.dataset import Dataset
+from outfold.solvers.families import Family
+from outfold.stored import Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast(Stored):
+    """Predicted means, or a row of probabilities for several classes.
+
+    A classifier's own rule may have ``decided`` on a class (NaN where none did). ``log_density``
+    is that of the outcome, per unit of exposure, where a metric needs it.
+    """
+
+    values: Vector
+    decided: Vector | None = None
+    log_density: Vector | None = None
+
+    def take(self, rows: RowIndex) -> "Forecast":
+        """Return some of the rows."""
+        return Forecast(
+            self.values[rows],
+            *(None if one is None else one[rows] for one in (self.decided, self.log_density)),
+        )
+
+    @classmethod
+    def joined(cls, size: int, pieces: Sequence[tuple[RowIndex, "Forecast"]]) -> "Forecast":
+        """Return the forecast of so many rows from those of some; the rest are NaN."""
+        if (
+            len(pieces) == 1
+            and isinstance(pieces[0][0], slice)
+            and len(pieces[0][1].values) == size
+        ):
+            return pieces[0][1]
+        arrays: dict[str, Vector] = {"values": np.full(size, np.nan)} if not pieces else {}
+        for rows, piece in pieces:
+            for name, part in vars(piece).items():
+                if part is not None:
+                    if name not in arrays:
+                        arrays[name] = np.full((size, *part.shape[1:]), np.nan)
+                    arrays[name][rows] = part
+        return cls(**arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """The outcomes that predictions are judged by, in ``count`` parts, such as folds.
+
+    ``weight`` is None where all are 1, and ``labels`` where there is one part.
+    """
+
+    values: Vector
+    weight: Vector | None
+    labels: Integers | None = None
+    count: int = 1
+
+    @classmethod
+    def of(cls, data: Dataset, labels: Integers | None = None, count: int = 1) -> "Observed":
+        """Return the outcomes of these rows."""
+        return cls(data.response, data.weight if data.weighted else None, labels, count)
+
+    def weighted(self, values: Vector) -> Vector:
+        """Return the values times the weights."""
+        return values if self.weight is None else self.weight * values
+
+    def totals(self, values: Vector) -> Vector:
+        """Return the weighted total of the values in each part."""
+        with np.errstate(all="ignore"):
+            if self.labels is None:
+                return np.array([self.weighted(values).sum()])
+            return totals_by(self._wide_labels, self.weighted(values), self.count)
+
+    @cached_property
+    def _wide_labels(self) -> Integers:
+        assert self.labels is not None
+        return (
+            self.labels if len(self.labels) > 500_000 else self.labels.astype(np.intp, copy=False)
+        )
+
+    @cached_property
+    def part_weights(self) -> Vector:
+        """Each part's weight."""
+        return self.totals(np.broadcast_to(1.0, len(self.values)))
+
+    @cached_property
+    def parts(self) -> list[tuple[RowIndex, Vector, Vector]]:
+        """Each part's rows, with their outcomes and weights. Meant for parts that are few."""
+        members: list[RowIndex] = [slice(None)]
+        if self.labels is not None:
+            labels = self.labels.astype(np.min_scalar_type(self.count))
+            ends = np.cumsum(np.bincount(labels, minlength=self.count))
+            if (labels[1:] >= labels[:-1]).all():
+                members = [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
+            else:
+                members = [*np.split(np.argsort(labels, kind="stable"), ends[:-1])]
+        weight = np.ones(len(self.values)) if self.weight is None else self.weight
+        return [(rows, self.values[rows], weight[rows]) for rows in members]
+
+
+class Metric(ABC):
+    """A frozen dataclass whose ``str`` is its name. List a new one in ``catalogue.METRICS``."""
+
+    higher_is_better = False
+    ranks = True
+    """Whether a lower mean is better, so that it can rank and tune."""
+    adds = True
+    """Whether ``sums`` of separate rows add, so that it works on partitions."""
+    within_folds = False
+    """Whether it compares rows with each other, and so is averaged over the folds."""
+    needs_density = False
+    needs_chances = True
+    """Whether a classifier's decisions alone are too little to score."""
+    lowest, highest = 0.0, np.inf
+    """The range of the mean."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """The metric in words."""
+
+    @abstractmethod
+    def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
+        """Return a row of sums for each part. Such rows add, and end with the weight."""
+
+    def mean(self, sums: Matrix) -> Any:
+        """Return the mean that each row of sums gives; NaN where it is undefined."""
+        with np.errstate(all="ignore"):
+            return sums[..., 0] / sums[..., -1]
+
+    def linearised(self, sums: Matrix, pooled: Vector) -> Matrix:
+        """Return the total pseudo-loss behind each row of sums, given the ``pooled`` row."""
+        return sums[..., 0]
+
+    @abstractmethod
+    def pseudo_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
+        """Return each row's loss or, if the mean is no plain average, its linear stand-in."""
+
+    def finish(self, mean: Any) -> Any:
+        """Return the reported figure for a mean."""
+        return 1 - mean if self.higher_is_better else mean
+
+    def for_study(
+        self, family: Family, data: Dataset, mean_response: Callable[[], float]
+    ) -> "Metric":
+        """Return the metric as it applies to a study, refusing a response that it does not suit."""
+        return self
+
+    def deviance_share(self, family: Family) -> float | None:
+        """Return the factor that turns a row's deviance in ``family`` into its loss, if any."""
+        return None
+
+    @property
+    def quantile(self) -> float | None:
+        """The quantile that it is best to predict, if that is not the mean."""
+        return None
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it runs the user's code, which may not be safe on threads."""
+        return False
+
+    def of(self, observed: Observed, forecast: Forecast) -> float:
+        """Return the mean over all the rows."""
+        return float(self.mean(self.sums(observed, forecast).sum(axis=0)))

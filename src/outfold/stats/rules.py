@@ -1,0 +1,145 @@
+"""The default intervals. They are this project's own, with constants chosen by simulation."""
+
+import math
+from collections.abc import Sequence
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from outfold.arrays import Matrix, Vector
+from outfold.stats.intervals import (
+    Interval,
+    Spread,
+    fold_t,
+    fold_variance,
+    hall,
+    quantile,
+    symmetric,
+)
+from outfold.stats.sums import Influences
+
+_TAIL_ALLOWANCE, _MOST_TAILS, _GROUP_TAILS = 50.0, 5.0, 2.0
+_MOST_CORRELATION = 0.6
+
+
+class Instability(NamedTuple):
+    """How the folds' fits differ on the same rows, in units of the variance of a mean.
+
+    ``disagreement`` is how much they do, ``covariance`` how that ties the folds together, and
+    ``overall`` the variance of their losses on all rows.
+    """
+
+    disagreement: float
+    covariance: float
+    overall: float
+
+    @classmethod
+    def of(cls, tables: Matrix, shares: Matrix) -> "Instability":
+        """Return the average over repeats.
+
+        ``tables[r, k, j]`` is the loss on fold j of the fit that lacks fold k, over the total
+        weight; ``shares[r, j]`` is fold j's share of that.
+
+        >>> table = np.array([[[3, -2, 1, 4], [2, -1, 0, 5], [1, -2, 1, 3], [2, 0, -1, 5]]]) / 8
+        >>> [round(value, 6) for value in Instability.of(table, np.full((1, 4), 0.25))]
+        [0.188802, 0.085286, 0.035156]
+        """
+        count = tables.shape[1]
+        trace = np.trace(tables, axis1=1, axis2=2)
+        optimism = trace - (tables.sum(axis=(1, 2)) - trace) / (count - 1)
+        left = tables - np.eye(count) * (optimism[:, None] * shares)[:, None]
+        left -= left.mean(axis=1, keepdims=True)
+        left -= shares[:, None] * left.sum(axis=2, keepdims=True)
+        crossed = left * left.transpose(0, 2, 1) * (1 - np.eye(count))
+        overall = float(tables.sum(axis=2).var(axis=1, ddof=1).mean())
+        if count == 2:  # Two folds cannot show these, so they are taken at their worst.
+            return cls(np.inf, 0.0, overall)
+        scale = count / (count - 2) / len(tables)
+        return cls(scale * float(np.square(left).sum()), scale * float(crossed.sum()), overall)
+
+
+def by_table(
+    centre: float, repeats: Sequence[Influences], instability: Instability, level: float
+) -> Interval:
+    """Return the interval for a difference, or for a ranking metric.
+
+    Stable models get about the units' own variance, and unstable ones twice that.
+    """
+    variance = float(np.mean([one.variance for one in repeats]))
+    shared = min(instability.disagreement, max(variance, instability.covariance))
+    return symmetric(
+        centre, sqrt(variance + shared + instability.overall), level, repeats[0].freedom
+    )
+
+
+def without_table(
+    centre: float, repeats: Sequence[Influences], fold_means: Vector, level: float
+) -> Interval:
+    """Return the interval from the units' variance and the folds', where no table was kept."""
+    variance = float(np.mean([one.variance for one in repeats]))
+    between, count = fold_variance(fold_means, len(repeats))
+    if count < 2:
+        return symmetric(centre, sqrt(variance), level, repeats[0].freedom)
+    return symmetric(centre, sqrt(variance + between / (count - 1)), level, 2 * count - 2)
+
+
+def of_one_error(
+    centre: float,
+    repeats: Sequence[Influences],
+    level: float,
+    *,
+    inflation: float,
+    instability: float,
+    bias: float,
+    grouped: bool,
+) -> Interval:
+    """Return the interval for one model's mean loss.
+
+    The lower limit is Hall's, less half the ``bias`` from training on fewer rows. The upper one
+    allows for large losses that the sample lacks. ``instability`` is the variance of the folds'
+    fits' losses on all rows.
+    """
+    spread, first = Spread.of(repeats), repeats[0]
+    variance = spread.se**2 * ((spread.units - 1) / spread.units if grouped else 1)
+    # A few large groups leave the spread less well known than the count of groups suggests.
+    df = max((first.effective_count if grouped else spread.units) - 1, 1)
+    se = sqrt(inflation * variance + instability)
+    lower = hall(centre, spread._replace(se=se), level, df=df).lower - bias / 2
+    tails = _GROUP_TAILS if grouped else min(max(_TAIL_ALLOWANCE / first.freedom, 1), _MOST_TAILS)
+    largest = float(np.mean([one.largest[0] for one in repeats]))
+    return Interval(se, lower, centre + quantile(level, df) * se + tails * largest)
+
+
+def of_holdout_difference(
+    centre: float, held: Influences, moves: Vector | None, level: float
+) -> Interval:
+    """Return the interval for a difference on one split.
+
+    ``moves`` has the weight of all rows, and the sum and sum of squares of how far each unit's
+    difference moves when the held-out rows are fitted too.
+    """
+    variance = Spread.of([held]).se ** 2
+    if moves is not None and np.isfinite(moves).all():
+        weight, total, squares = moves.tolist()
+        variance += 2 * squares / weight**2 + (total / weight) ** 2 / 4
+    return symmetric(centre, sqrt(variance), level, held.count - 1)
+
+
+def over_blocks(centre: float, means: Vector, level: float, *, relative: bool) -> Interval:
+    """Return the t interval on blocks of time, widened for their autocorrelation.
+
+    An error's is ``relative``: symmetric in its logarithm.
+    """
+    means = means[~np.isnan(means)]
+    plain, deviations = fold_t(centre, means, level), means - means.mean()
+    with np.errstate(all="ignore"):
+        lagged = np.nan_to_num(deviations[1:] @ deviations[:-1] / (deviations @ deviations))
+    correlation = min(max(lagged + 0.1, 0), _MOST_CORRELATION)
+    widening = sqrt((1 + correlation) / (1 - correlation))
+    half = (plain.upper - centre) * widening
+    if not (relative and centre > 0 and half < 30 * centre):
+        return Interval(plain.se * widening, centre - half, centre + half)
+    return Interval(
+        plain.se * widening, centre * math.exp(-half / centre), centre * math.exp(half / centre)
+    )

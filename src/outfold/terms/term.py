@@ -1,0 +1,219 @@
+"""One term of a formula, with what it learned from the training rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from outfold.arrays import Integers, Vector
+from outfold.data.columns import Factor
+from outfold.data.prepare import LARGEST_VALUE
+from outfold.errors import DataError, ModelError
+from outfold.solvers.least_squares import typical_value
+from outfold.solvers.penalty import Penalty
+from outfold.stored import Stored
+from outfold.terms.basis import Basis, Value
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import Crossing, is_condition, term_label
+from outfold.terms.functions import basis_of, by_factor
+from outfold.terms.grid import combined
+from outfold.terms.nodes import Node
+
+_MOST_COMBINATIONS = 20_000_000
+MOST_PRODUCTS = 2_000
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Stored):
+    """The combinations of levels seen in training, each with a slot. The last slot is for others.
+
+    Combinations with a first level come last, so that dropping aliased columns gives R's coding.
+    """
+
+    levels: tuple[tuple[str, ...], ...]
+    seen: Integers
+    slot_of: Integers
+
+    @classmethod
+    def learn(cls, factors: Sequence[Factor], label: str) -> "Levels":
+        shape = [len(factor.levels) for factor in factors]
+        if prod(shape) > _MOST_COMBINATIONS:
+            raise ModelError(
+                f"{label} has {prod(shape):,} combinations of levels, and the limit is "
+                f"{_MOST_COMBINATIONS:,}. Cross fewer factors, or band them first."
+            )
+        present = np.zeros(prod(shape), dtype=bool)
+        present[combined([factor.codes for factor in factors], shape)] = True
+        seen = np.flatnonzero(present)
+        firsts = sum(codes == codes.min() for codes in np.unravel_index(seen, shape))
+        seen = seen[np.argsort(firsts, kind="stable")]
+        slot_of = np.full(len(present) + 1, len(seen), dtype=np.min_scalar_type(len(seen)))
+        slot_of[seen] = np.arange(len(seen))
+        return cls(tuple(factor.levels for factor in factors), seen, slot_of)
+
+    def slots(self, factors: Sequence[Factor]) -> Integers:
+        codes, new = [], np.zeros(1, dtype=bool)
+        for factor, levels in zip(factors, self.levels, strict=True):
+            if factor.levels == levels:
+                codes.append(factor.codes)
+                continue
+            position = {level: code for code, level in enumerate(levels)}
+            codes.append(np.array([position.get(one, -1) for one in factor.levels])[factor.codes])
+            new = new | (codes[-1] < 0)
+        keys = combined(codes, [len(levels) for levels in self.levels])
+        return self.slot_of.take(np.where(new, -1, keys) if new.any() else keys)
+
+    def labels(self) -> list[tuple[str, ...]]:
+        codes = np.unravel_index(self.seen, [len(levels) for levels in self.levels])
+        named = ([one[c] for c in column] for one, column in zip(self.levels, codes, strict=True))
+        return list(zip(*named, strict=True))
+
+
+class TermColumns(NamedTuple):
+    """One term on some rows: its slots if it has a factor, times each of its numeric products."""
+
+    slots: Integers | None
+    products: list[Vector | None]
+
+
+def crossed(variables: Crossing) -> Crossing:
+    """Return a term's variables, and then any factor that one of them is split by."""
+    return *variables, *filter(None, map(by_factor, variables))
+
+
+@dataclass(frozen=True, eq=False)
+class Term(Stored):
+    """A term's columns for any rows, and any penalties on them.
+
+    ``widths`` has, for each of ``crossed(variables)``, None for a factor, 0 for one column, or the
+    number of columns of a basis. The columns are each product of the numeric ones, within each of
+    which come the slots of the ``levels``. Without levels, they are taken less their ``shifts``.
+    """
+
+    variables: Crossing
+    learned: dict[Node, Any]
+    levels: Levels | None
+    widths: tuple[int | None, ...]
+    shifts: tuple[float, ...]
+
+    @classmethod
+    def learn(cls, variables: Crossing, evaluator: Evaluator) -> tuple["Term", TermColumns]:
+        """Return the term as the evaluator's rows settle it, and its columns on those rows."""
+        values, label = _values(variables, evaluator), term_label(variables)
+        factors = [value for value in values if isinstance(value, Factor)]
+        widths = tuple(None if isinstance(v, Factor) else len(v) * (v.ndim - 1) for v in values)
+        if (count := prod(width or 1 for width in widths)) > min(
+            MOST_PRODUCTS, 2e9 / len(evaluator.features)
+        ):
+            raise ModelError(
+                f"{label} has {count:,} numeric columns, and the limit for a term is "
+                f"{MOST_PRODUCTS:,}, or 16 GB. Use fewer degrees of freedom."
+            )
+        levels = Levels.learn(factors, label) if factors else None
+        columns = TermColumns(
+            levels.slots(factors) if levels else None, _products(variables, values)
+        )
+        shifts = (
+            () if levels else tuple(typical_value(p) for p in columns.products if p is not None)
+        )
+        return cls(variables, evaluator.learned, levels, widths, shifts), columns
+
+    @property
+    def label(self) -> str:
+        """The text by which results name the term."""
+        return term_label(self.variables)
+
+    @property
+    def slots(self) -> int:
+        """The number of columns for each numeric product. The last level is for unseen ones."""
+        return len(self.levels.seen) + 1 if self.levels else 1
+
+    @cached_property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.slots * prod(width or 1 for width in self.widths)
+
+    def columns(self, evaluator: Evaluator) -> TermColumns:
+        """Return the columns on the evaluator's rows."""
+        values = _values(self.variables, replace(evaluator, learned=dict(self.learned)))
+        for variable, value, width in zip(
+            crossed(self.variables), values, self.widths, strict=True
+        ):
+            if isinstance(value, Factor) != (width is None):
+                raise DataError(
+                    f"{variable.label!r} held {'text' if width is None else 'numbers'} when the "
+                    "model was fitted, and does not now. Correct the column."
+                )
+        factors = [value for value in values if isinstance(value, Factor)]
+        return TermColumns(
+            self.levels.slots(factors) if self.levels else None, _products(self.variables, values)
+        )
+
+    def penalties(self) -> list[Penalty]:
+        """Return the penalties on the term's own columns. Each copy of a curve has its own."""
+        positions = [
+            at
+            for at, variable in enumerate(self.variables)
+            if getattr(basis_of(variable), "penalised", False)
+        ]
+        if not positions:
+            return []
+        basis: Basis = self.learned[self.variables[positions[0]]]
+        numeric = [at for at, width in enumerate(self.widths) if width is not None]
+        grid = np.arange(self.width).reshape(*(self.widths[at] or 1 for at in numeric), self.slots)
+        if positions[0] in numeric:
+            grid = np.moveaxis(
+                grid[..., :-1] if self.levels else grid, numeric.index(positions[0]), -1
+            )
+        return [
+            replace(penalty, columns=copy[penalty.columns])
+            for copy in grid.reshape(-1, grid.shape[-1])
+            for penalty in basis.penalties(len(copy))
+        ]
+
+    @property
+    def is_random(self) -> bool:
+        """Whether its levels are shrunk to zero, which is then the effect of an unseen one."""
+        kinds = filter(None, map(basis_of, self.variables))
+        return any(kind.penalised and kind.takes_levels for kind in kinds)
+
+    def names(self) -> list[tuple[str, str | None]]:
+        """Return each column's name and level; the slot for unseen levels has no name."""
+        names: list[tuple[str, str | None]] = []
+        for numbers in product(*(range(1, (width or 1) + 1) for width in self.widths)):
+            for cell in self.levels.labels() if self.levels else [()]:
+                levels = iter(cell)
+                tags = [
+                    f"[{next(levels)}]" if width is None else f"[{number}]" if width else ""
+                    for width, number in zip(self.widths, numbers, strict=True)
+                ]
+                name = ":".join(
+                    v.label + tag for v, tag in zip(crossed(self.variables), tags, strict=True)
+                )
+                names.append((name, ":".join(cell) if cell else None))
+            names += [("", None)] if self.levels else []
+        return names
+
+
+def _products(term: Crossing, values: Sequence[Value]) -> list[Vector | None]:
+    numeric = [[v] if v.ndim == 1 else list(v) for v in values if not isinstance(v, Factor)]
+    if len(numeric) < 2:
+        return [*numeric[0]] if numeric else [None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        products = [reduce(np.multiply, parts) for parts in product(*numeric)]
+    if not all(np.abs(one).max(initial=0) <= LARGEST_VALUE for one in products):
+        raise DataError(f"{term_label(term)} exceeds {LARGEST_VALUE:g}. Rescale its columns.")
+    return [*products]
+
+
+def _values(variables: Crossing, evaluator: Evaluator) -> list[Value]:
+    variables = crossed(variables)
+    values = [evaluator.variable(variable) for variable in variables]
+    for at, variable in enumerate(variables if len(variables) > 1 else ()):
+        if is_condition(variable):  # As in R, a condition interacts as a factor.
+            values[at] = Factor(np.asarray(values[at]).astype(np.int32), ("false", "true"))
+    return values
