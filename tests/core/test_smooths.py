@@ -1,0 +1,133 @@
+"""Smooth, monotone, spatial and random terms."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from small_study import TABLE, fitted, note, run, scored, simulate
+
+import outfold as of
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*outside its training range")
+BENT = simulate(400, seed=1).with_columns(
+    pl.col("y") + 2 * pl.col("x").sin(),
+    pl.col("count") + (2 * pl.col("x").abs()).cast(int),
+    pl.col("amount") * (1 + pl.col("x") ** 2),
+    cost=pl.col("count") * pl.col("amount") * (1 + pl.col("x") ** 2),
+    event=(pl.col("x").abs() + pl.col("y") / 4 > 1).cast(int),
+)
+TERMS = 's(x, bs = "cr") + s(f, bs = "re")'
+AS_IN_MGCV = {
+    "y": ({"weight": "w"}, ", weights = w / mean(w)"),
+    "count": ({"family": "poisson", "exposure": "e"}, " + offset(log(e)), family = poisson"),
+    "amount": ({"family": "gamma"}, ", family = Gamma(log)"),
+    "cost": ({"family": "tweedie(1.4)"}, ", family = Tweedie(1.4, link = log)"),
+    "event": ({"family": "binomial"}, ", family = binomial"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed.")
+def test_fits_and_degrees_of_freedom_are_those_of_mgcv(tmp_path):
+    BENT.write_csv(tmp_path / "rows.csv")
+    lines = ["library(mgcv)", 'd <- read.csv("rows.csv", stringsAsFactors = TRUE)'] + [
+        f'm <- gam({y} ~ {TERMS}{rest}, data = d, method = "REML"); '
+        'cat(sum(m$edf), fitted(m), "\\n")'
+        for y, (_, rest) in AS_IN_MGCV.items()
+    ]
+    (tmp_path / "fit.R").write_text("\n".join(lines))
+    done = subprocess.run(
+        ["Rscript", "fit.R"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    for (y, (options, _)), line in zip(AS_IN_MGCV.items(), done.stdout.splitlines(), strict=True):
+        edf, *expected = map(float, line.split())
+        model = fitted(f"{y} ~ s(x) + random(f)", BENT, **options)
+        assert_allclose(model.predict(BENT), expected, atol=1e-3 * np.std(expected))
+        assert 1 + sum(one["edf"] for one in model.choices.values()) == pytest.approx(edf, abs=0.01)
+
+
+def test_a_line_stays_a_line_and_a_factor_without_an_effect_vanishes():
+    rng = np.random.default_rng(0)
+    x, noise = np.tile(rng.uniform(size=200), 2), rng.normal(size=200)
+    level = np.tile(rng.choice(list("abcdef"), 200), 2)
+    data = pl.DataFrame({"x": x, "f": level, "y": x + np.append(noise, -noise)})
+    choices = fitted("y ~ s(x) + random(f)", data).choices
+    assert (choices["s(x)"]["edf"], choices["random(f)"]["edf"]) == pytest.approx((1, 0), abs=1e-3)
+
+
+@pytest.mark.parametrize(("word", "sign"), [("increasing", 1), ("decreasing", -1)])
+def test_a_monotone_curve_never_turns_even_beyond_the_data(word, sign):
+    data = BENT.with_columns(y=sign * (pl.col("x") + (3 * pl.col("x")).sin()) + pl.col("z") / 5)
+    grid = {"x": np.linspace(-8, 8, 2_001)}
+    assert (sign * np.diff(fitted("y ~ s(x)", data).predict(grid))).min() < -1e-4
+    assert (sign * np.diff(fitted(f"y ~ s(x, monotone={word})", data).predict(grid))).min() > -1e-10
+
+
+def test_a_surface_finds_an_interaction_in_any_units():
+    data = BENT.with_columns(y=(2 * pl.col("x")).sin() * (pl.col("z") - 2) * 3 + pl.col("w"))
+    surface = scored("y ~ s(x, z)", data)["cv"]
+    assert surface < scored("y ~ s(x) + s(z)", data)["cv"] / 3
+    assert scored("y ~ s(x, z)", data.with_columns(pl.col("z") * 1e4))["cv"] == pytest.approx(
+        surface, rel=1e-4
+    )
+
+
+def test_an_unseen_level_of_a_random_term_gets_zero():
+    model = fitted("y ~ random(f)")
+    with pytest.warns(UserWarning, match="new level"):
+        assert model.predict({"f": ["other"]}) == pytest.approx(model.coefficients["estimate"][0])
+
+
+def test_aic_counts_effective_degrees_of_freedom():
+    found = scored("y ~ s(x)", BENT)
+    assert found["parameters"] == pytest.approx(found["final_choice"]["s(x)"]["edf"] + 2)
+
+
+def test_k_shrinks_to_the_distinct_values():
+    data = BENT.with_columns(pl.col("x").clip(-1, 1).round())
+    assert fitted("y ~ s(x, k=30)", data).choices["s(x, k=30)"]["edf"] <= 2 + 1e-9
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "tune(y ~ s(x, k={3, 8}))",
+        "stepwise(y ~ s(x) + z)",
+        "screen(y ~ s(x) + z, keep=1)",
+        "choose(y ~ x, y ~ s(x))",
+    ],
+)
+def test_a_curve_is_found_inside_every_wrapper(model):
+    data = BENT.with_columns(pl.col("y") + 2 * pl.col("x") ** 2)
+    assert scored(model, data)["cv"] < scored("y ~ x", data)["cv"] / 2
+
+
+def test_a_sweep_of_k_starts_from_the_smallest():
+    assert run({"m": "y ~ s(x, k={8, 3})"}).summary["sweeps"][0]["values"] == ["3", "8"]
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        ("y ~ s(f)", "'f' holds text"),
+        ("y ~ s(x, k=5000)", "200"),
+        ("y ~ s(I(0 * x))", "only one value"),
+        ("y ~ s(x, z, monotone=increasing)", "surface"),
+        ("lasso(y ~ s(x))", "penalty of its own"),
+        ("tree(y ~ random(f))", "credibility"),
+    ],
+)
+def test_a_term_that_cannot_be_fitted_is_refused_before_any_fit(model, words):
+    with pytest.raises(of.OutfoldError, match=words) as refusal:
+        run(model, TABLE)
+    assert "fold" not in str(refusal.value)
+
+
+def test_smoothness_that_does_not_converge_is_reported(monkeypatch):
+    monkeypatch.setattr("outfold.solvers.smoothing._MOST_ROUNDS", 1)
+    result = run(["count ~ s(x)", "count ~ x"], BENT, family="poisson")
+    assert "did not converge" in note(result, "fit_failed")
+    assert result.best == "count ~ x"
