@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from outfold.arrays import Vector
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.fitted import Choices, Fitted, Prediction, Wrapped
 from outfold.engine.learner import Learner
@@ -26,7 +27,7 @@ from outfold.folds.shuffled import KFold
 from outfold.rows import MemoryRows, Rows
 from outfold.stats.loss import Loss
 from outfold.stats.scores import Score, held_out
-from outfold.stored import NOT_STORED
+from outfold.stored import NOT_STORED, Stored
 from outfold.threads import map_threads
 from outfold.warned import caught_warnings
 
@@ -130,11 +131,21 @@ def _pass_on_troubles(
 
 
 @dataclass(frozen=True, eq=False)
+class PenaltyCurve(Stored):
+    """Each penalty's inner ``Score.mean`` and ``Score.fold_se`` (NaN if none), simplest first."""
+
+    penalties: Vector
+    means: Vector
+    fold_ses: Vector
+
+
+@dataclass(frozen=True, eq=False)
 class Chosen(Wrapped):
     """The fit of the ``learner`` that a wrapper chose, and what it chose."""
 
     chosen: Choices
     learner: Learner | None = field(default=None, metadata=NOT_STORED)
+    curve: PenaltyCurve | None = None
 
     def predict(self, rows: Features) -> Prediction:
         return self.fitted.predict(rows)
@@ -152,22 +163,27 @@ class Chosen(Wrapped):
         return choices
 
 
-Chooser: TypeAlias = Callable[[Rows, Setting], tuple[Learner, Choices]]
+Pick: TypeAlias = tuple[Learner, Choices] | tuple[Learner, Choices, PenaltyCurve]
+Chooser: TypeAlias = Callable[[Rows, Setting], Pick]
 
 
 def choose_and_fit(choose: Chooser, train: Dataset, setting: Setting) -> Chosen:
     """Return the fit of the model that ``choose`` picks from the training rows."""
-    learner, chosen = choose(MemoryRows(train), setting)
-    return Chosen(learner.fit(train, setting), chosen, learner)
+    pick = choose(MemoryRows(train), setting)
+    return _chosen(pick, pick[0].fit(train, setting))
+
+
+def _chosen(pick: Pick, fitted: Fitted) -> Chosen:
+    return Chosen(fitted, pick[1], pick[0], *pick[2:])
 
 
 def choose_in_splits(choose: Chooser, splits: Splits) -> list[SplitFit | str]:
     """Return ``choose_and_fit`` of each split. Those that pick one model fit it together."""
 
-    def of_split(position: int) -> tuple[Learner, Choices, tuple[str, ...]] | str:
+    def of_split(position: int) -> tuple[Pick, tuple[str, ...]] | str:
         with caught_warnings() as caught:
             try:
-                return *choose(*splits.training(position)), tuple(dict.fromkeys(caught))
+                return choose(*splits.training(position)), tuple(dict.fromkeys(caught))
             except FitError as error:
                 return str(error)
 
@@ -176,19 +192,17 @@ def choose_in_splits(choose: Chooser, splits: Splits) -> list[SplitFit | str]:
         of_split, range(len(splits)), on_threads * 20 * splits.rows.size * len(splits)
     )
     results: list[SplitFit | str] = [pick if isinstance(pick, str) else "" for pick in picks]
-    by_learner: dict[Learner, list[tuple[int, Choices, tuple[str, ...]]]] = defaultdict(list)
+    by_learner: dict[Learner, list[tuple[int, Pick, tuple[str, ...]]]] = defaultdict(list)
     for position, pick in enumerate(picks):
         if not isinstance(pick, str):
-            by_learner[pick[0]].append((position, *pick[1:]))
+            by_learner[pick[0][0]].append((position, *pick))
 
     def fit_picked(learner: Learner) -> None:
         members = by_learner[learner]
         found = fit_or_refit(learner, splits.take([position for position, _, _ in members]))
-        for (position, chosen, said), one in zip(members, found, strict=True):
+        for (position, pick, said), one in zip(members, found, strict=True):
             if isinstance(one, SplitFit):
-                one = one.wrapped(
-                    partial(Chosen, chosen=chosen, learner=learner), same_predictions=True
-                )
+                one = one.wrapped(partial(_chosen, pick), same_predictions=True)
                 one = replace(one, warnings=(*said, *one.warnings))
             results[position] = one
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Choices
 from outfold.engine.learner import Learner
@@ -15,6 +17,8 @@ from outfold.rows import Rows
 from outfold.selection.inner import (
     Chosen,
     InnerFolds,
+    PenaltyCurve,
+    Pick,
     choose_and_fit,
     choose_in_splits,
     inner_folds,
@@ -34,6 +38,10 @@ def check_all(learners: Sequence[Learner], data: Dataset, setting: Setting) -> N
     }
     for learner in distinct.values():
         learner.check(data, setting)
+
+
+def _is_one_penalty(label: Choices) -> bool:
+    return list(label) == ["penalty"] and isinstance(label["penalty"], int | float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,18 +72,25 @@ class Tuned(Learner):
     def check(self, data: Dataset, setting: Setting) -> None:
         check_all(self.candidates, data, setting)
 
-    def choose(self, train: Rows, setting: Setting) -> tuple[Learner, Choices]:
-        """Return the candidate that does best within the training rows, and its label."""
+    def choose(self, train: Rows, setting: Setting) -> Pick:
+        """Return the best candidate within the training rows, its label and any penalty curve."""
+        if len(self.candidates) == 1:
+            return self.candidates[0], self.labels[0]
         names = [
             ", ".join(f"{key}={value}" for key, value in label.items()) for label in self.labels
         ]
-        best = 0
-        if len(self.candidates) > 1:
-            folds = inner_folds(self.folds, train, setting)
-            scores = inner_scores(self.candidates, names, train, folds, setting, must_choose=True)
-            simplest = simplest_within_one_se(scores) if self.rule == "one_se" else None
-            best = lowest([score.mean for score in scores]) if simplest is None else simplest
-        return self.candidates[best], self.labels[best]
+        folds = inner_folds(self.folds, train, setting)
+        scores = inner_scores(self.candidates, names, train, folds, setting, must_choose=True)
+        simplest = simplest_within_one_se(scores) if self.rule == "one_se" else None
+        best = lowest([score.mean for score in scores]) if simplest is None else simplest
+        if not all(map(_is_one_penalty, self.labels)):
+            return self.candidates[best], self.labels[best]
+        curve = PenaltyCurve(
+            np.array([label["penalty"] for label in self.labels], dtype=np.float64),
+            np.array([score.mean for score in scores]),
+            np.array([score.fold_se for score in scores], dtype=np.float64),
+        )
+        return self.candidates[best], self.labels[best], curve
 
     def fit(self, train: Dataset, setting: Setting) -> Chosen:
         return choose_and_fit(self.choose, train, setting)
@@ -110,7 +125,7 @@ class TunedPenalty(Learner):
     def parts(self) -> Sequence[Learner]:
         return (self.net,)
 
-    def choose(self, train: Rows, setting: Setting) -> tuple[Learner, Choices]:
+    def choose(self, train: Rows, setting: Setting) -> Pick:
         """Return the net at the best penalty on a grid from the training rows."""
         net, objective = self.net, self.net.objective
         whole = Splits.of_all(train, setting)
