@@ -179,8 +179,10 @@ def test_the_text_stays_within_100_columns(rows, compare, scale, detail):
     summary = compare(models, rows.with_columns(y=(pl.col("y") + 20) * scale))[0].summary
     text = render(summary, detail=detail)
     assert max(map(len, text.splitlines())) <= 100
-    for title in ("CV error", "95% interval", "verdict", "fold mean", "training", "A/E"):
+    for title in ("CV error", "95% interval", "difference", "verdict"):
         assert title in text
+    assert ("fold mean" in text) == detail
+    assert (text.count("\n---") == 1) != detail
     assert ("jackknife SE" in text) == ("Likelihood-ratio" in text) == detail
 
 

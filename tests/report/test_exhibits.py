@@ -248,7 +248,7 @@ DESIGNS = {
     "classes": (
         "tree(area ~ age, max_depth=2)",
         {"folds": 3},
-        "comparison folds fold_loss calibration confusion worst_rows",
+        "comparison folds fold_loss calibration roc precision_recall confusion worst_rows",
     ),
     "leave one out": (
         ["power ~ age", "power ~ 1"],
@@ -261,12 +261,16 @@ DESIGNS = {
         USUAL.replace("fold_loss", "lorenz by_exposure"),
     ),
     "another library's folds": ("power ~ age", {"folds": TimeSeriesSplit(3)}, USUAL),
-    "two labels": ("fuel ~ age", {"interval": "none"}, USUAL.replace("relativities", "lorenz")),
+    "two labels": (
+        "fuel ~ age",
+        {"interval": "none"},
+        USUAL.replace("relativities", "lorenz roc precision_recall net_benefit"),
+    ),
     "a failed model": (["power ~ age", fails], {"folds": 2}, USUAL),
     "only an infinite loss": (
         "claims ~ postcode",
         {"family": "poisson", "folds": 2},
-        USUAL.replace("fold_loss", "lorenz"),
+        f"{USUAL} lorenz",
     ),
     "a handful of rows": (
         "power ~ age",

@@ -8,7 +8,8 @@ from outfold.auditing.request import Request
 from outfold.auditing.schema import AuditSummary, Check, Finding, Optimism
 from outfold.errors import OutfoldError, suggest
 from outfold.forks import refuse_broken_fork
-from outfold.report.audit_text import render_audit, render_audit_notes
+from outfold.report.audit_text import audit_blocks, render_audit, render_audit_notes
+from outfold.report.blocks import note_block
 from outfold.report.progress import ProgressBar
 from outfold.study.running import open_engine
 
@@ -22,6 +23,11 @@ class Audit:
     def __repr__(self) -> str:
         parts = render_audit(self.summary), render_audit_notes(self.summary)
         return "\n\n".join(filter(None, parts))
+
+    def _repr_html_(self) -> str:
+        from outfold.report.html import blocks_html
+
+        return blocks_html([*audit_blocks(self.summary), note_block(self.summary["notes"])])
 
     @property
     def findings(self) -> list[Finding]:

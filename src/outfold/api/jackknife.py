@@ -18,10 +18,10 @@ from outfold.folds.folds import Folds
 from outfold.folds.shuffled import KFold
 from outfold.linear.glm import GlmLearner
 from outfold.options.study import Options
+from outfold.report.blocks import Block, blocks_text, note_block
 from outfold.report.numbers import significant, span
 from outfold.report.progress import ProgressBar
-from outfold.report.table import Column, Shown, Table
-from outfold.report.terminal import list_notes
+from outfold.report.table import Column, Table
 from outfold.report.text import clip
 from outfold.stats.intervals import quantile
 from outfold.stats.jackknife import fold_sizes, is_stratified, jackknife_se
@@ -30,7 +30,7 @@ from outfold.study.notes import study_notes
 from outfold.study.plan import Study, plan_study
 from outfold.study.schema import Note, finite_list
 
-_UNUSED = ("baseline", "interval", "predictions", "report", "out", "dask")
+_UNUSED = ("baseline", "metrics", "by", "interval", "predictions", "report", "out", "dask")
 _FOR_MODELS = ("family", "weight", "exposure", "loss")
 _MOST_FITS = 100_000
 
@@ -45,6 +45,14 @@ class Jackknife:
     kind: FrameKind
 
     def __repr__(self) -> str:
+        return blocks_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        from outfold.report.html import blocks_html
+
+        return blocks_html(self._blocks())
+
+    def _blocks(self) -> list[Block]:
         columns = [
             Column("name", lambda line: clip(line["name"], 40), is_text=True),
             Column("estimate", lambda line: significant(line["estimate"])),
@@ -54,8 +62,7 @@ class Jackknife:
                 lambda line: span(line["lower"], line["upper"], significant),
             ),
         ]
-        lines = "\n".join(Table(self.estimates, columns).cells(Shown.TERMINAL).lines())
-        return "\n\n".join(filter(None, (lines, list_notes(self.notes))))
+        return [Block(table=Table(self.estimates, columns)), note_block(self.notes)]
 
     @property
     def table(self) -> Any:

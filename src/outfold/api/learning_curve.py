@@ -12,7 +12,8 @@ import polars as pl
 from outfold.data.frames import FrameKind, export_frame
 from outfold.errors import FitError, OutfoldError, SplitError, list_some
 from outfold.options.study import Options
-from outfold.report.curve_views import draw_curve, render_curve
+from outfold.report.blocks import blocks_text
+from outfold.report.curve_views import curve_blocks, draw_curve
 from outfold.report.progress import ProgressBar
 from outfold.study.estimates import Estimate, estimates
 from outfold.study.learning import error_per_inverse_size, run_thinned
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SIZES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
+_UNUSED = ("baseline", "metrics", "by", "predictions", "report", "out")
 _MOST_SIZES = 100
 _MOST_SPLITS = 200
 
@@ -38,7 +40,12 @@ class LearningCurve:
     kind: FrameKind
 
     def __repr__(self) -> str:
-        return render_curve(self.summary)
+        return blocks_text(curve_blocks(self.summary))
+
+    def _repr_html_(self) -> str:
+        from outfold.report.html import blocks_html
+
+        return blocks_html(curve_blocks(self.summary))
 
     @property
     def table(self) -> Any:
@@ -58,9 +65,9 @@ class LearningCurve:
         """Return a copy of everything, in values that JSON can hold."""
         return dict(deepcopy(self.summary))
 
-    def plot(self) -> "Figure":
-        """Return a Matplotlib figure of the held-out and training errors."""
-        return draw_curve(self.summary)
+    def plot(self, ax: Any = None) -> "Figure":
+        """Draw the held-out and training errors, in a new figure or in ``ax``."""
+        return draw_curve(self.summary, ax)
 
 
 def learning_curve(
@@ -76,7 +83,7 @@ def learning_curve(
         OutfoldError: For bad input, with the fault and its remedy.
     """
     settled, shares = Options.of(options), _shares(sizes)
-    refuse_options(settled, "learning_curve", ("baseline", "predictions", "report", "out"))
+    refuse_options(settled, "learning_curve", _UNUSED)
     study = plan_study(models, data, y, settled)
     _check(study)
     points, notes, rows, losses = [], study_notes(study), [], []
@@ -97,10 +104,13 @@ def learning_curve(
                 ]
             )
     if all(point["cv"] is None for point in points):
-        raise FitError(f"No model has a finite error at any size. {notes[-1]['message']}")
+        raise FitError(
+            f"No model has a finite {study.setting.loss.title} at any size. {notes[-1]['message']}"
+        )
     summary = CurveSummary(
         rows=len(study.data),
         loss_title=study.setting.loss.title,
+        higher_is_better=study.setting.loss.higher_is_better,
         level=settled.level,
         points=sorted(points, key=lambda point: names.index(point["model"])),
         bias=_fold_bias(study, rows, np.array(losses)),
@@ -112,7 +122,8 @@ def learning_curve(
 def refuse_options(options: Options, caller: str, names: Sequence[str]) -> None:
     """Refuse the options of ``cross_validate`` that mean nothing to another function."""
     for name in names:
-        if getattr(options, name) is not None:
+        value = getattr(options, name)
+        if value is not None and not (isinstance(value, tuple) and not value):
             raise OutfoldError(f"{caller} does not take {name}=. Remove it.")
 
 
@@ -153,11 +164,14 @@ def _point(
     loss = scored.study.setting.loss
     estimate = found.get(index, Estimate())
     if index not in scored.ranked:
-        cause = next(iter(outcome.failures.values()), "Its loss was infinite.")
+        cause = next(iter(outcome.failures.values()), "Its loss was infinite or undefined.")
         notes.append(
             Note(
                 code="size_failed",
-                message=f"It has no error at a share of {share:g}. {cause}",
+                message=(
+                    f"It has no {'score' if loss.higher_is_better else 'error'} at a share of "
+                    f"{share:g}. {cause}"
+                ),
                 model=name,
             )
         )

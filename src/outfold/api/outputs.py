@@ -94,5 +94,5 @@ def write_outputs(result: Result, options: Options) -> None:
 
 
 def _write_predictions(result: Result, path: Path, *, overwrite: bool) -> None:
-    if (frame := result.backing.predictions()) is not None:
+    if (frame := result.predictions_to_write()) is not None:
         FrameFile(path, [result.backing.data_file], overwrite).write(frame)

@@ -13,6 +13,7 @@ from outfold.api.replacing_runs import Origin, check_replaceable
 from outfold.api.run_folder import PREDICTIONS, check_folder, write_run
 from outfold.data.files import user_path
 from outfold.data.frames import export_frame
+from outfold.data.row_labels import IndexLabels
 from outfold.engine.work_folder import lock_folder
 from outfold.errors import ModelError, OutfoldError, shorten, suggest
 from outfold.forks import refuse_broken_fork
@@ -22,8 +23,9 @@ from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.record import Record
 from outfold.report.report_file import ReportFile
 from outfold.report.selection import MOST_FEATURED
-from outfold.report.summary_tables import model_frame
+from outfold.report.summary_tables import metric_frame, model_frame
 from outfold.report.terminal import render, render_notes
+from outfold.study.direction import Direction
 from outfold.study.final import FittedModel
 from outfold.study.schema import Note, Summary
 from outfold.study.scored import Scored
@@ -46,7 +48,7 @@ class Result:
     def _repr_html_(self) -> str:
         from outfold.report.page import notebook_html
 
-        return notebook_html(self.summary)
+        return notebook_html(self.brief)
 
     @property
     def backing(self) -> Backing:
@@ -72,8 +74,13 @@ class Result:
 
     @property
     def best(self) -> str | None:
-        """The name of the model with the lowest error."""
+        """The name of the model with the lowest error, or the highest score."""
         return self.brief["best"]
+
+    @property
+    def higher_is_better(self) -> bool:
+        """Whether the loss that ranks the models is a score, such as the AUC."""
+        return Direction.of(self.brief).higher_is_better
 
     @property
     def one_se(self) -> str | None:
@@ -97,14 +104,35 @@ class Result:
         return export_frame(model_frame(self._with_ranking_limits), kind)
 
     @cached_property
+    def metrics(self) -> Any:
+        """A frame with a line for each model and each of the ``metrics`` that were asked for."""
+        return export_frame(metric_frame(self.brief), self.backing.kind)
+
+    @property
+    def _index(self) -> IndexLabels | None:
+        return self.scored.study.index if isinstance(self.backing, InMemory) else None
+
+    def predictions_to_write(self) -> pl.DataFrame | None:
+        """Return ``predictions`` as files hold them; None if they were never in one place."""
+        frame = self.backing.predictions()
+        return frame if frame is None or self._index is None else self._index.in_frame(frame)
+
+    @cached_property
     def predictions(self) -> Any:
-        """A frame with a line for each held-out row and split, and a column for each model."""
+        """A frame with a line for each held-out row and split, and a column for each model.
+
+        ``row`` counts from 0 in the input. Any other pandas index is beside it, as ``index``.
+        """
         if (frame := self.backing.predictions()) is None:
             raise OutfoldError(
                 "Predictions on partitioned data are never gathered. Pass predictions=FOLDER to "
                 "have them written by partition."
             )
-        return export_frame(frame, self.backing.kind)
+        if self._index is None:
+            return export_frame(frame, self.backing.kind)
+        if self.backing.kind == "pandas":
+            return self._index.in_pandas(export_frame(frame, "pandas"))
+        return export_frame(self._index.in_frame(frame), self.backing.kind)
 
     @cached_property
     def record(self) -> Record:
@@ -135,10 +163,18 @@ class Result:
     def _tables_of(self, models: Sequence[str]) -> Mapping[str, pl.DataFrame]:
         return self.backing.tables_of(self.summary, models) if models else self._tables
 
-    def plot(self, name: str | None = None, models: str | Sequence[str] | None = None) -> "Figure":
-        """Draw an exhibit. By default it is a sweep's complexity curve, or else the comparison."""
-        swept = any(sweep["best"] for sweep in self.summary["sweeps"])
-        return self.exhibit(name or ("complexity" if swept else "comparison"), models).plot()
+    def plot(
+        self, name: str | None = None, models: str | Sequence[str] | None = None, *, ax: Any = None
+    ) -> "Figure":
+        """Draw an exhibit, in a new figure or in ``ax``: one axes, or one for each panel.
+
+        By default it is the complexity curve of a sweep, or of a lone model's tuned penalty, or
+        else the comparison.
+        """
+        summary = self.brief
+        has_curve = any(sweep["best"] for sweep in summary["sweeps"])
+        has_curve |= "penalty_curves" in summary and len(summary["models"]) == 1
+        return self.exhibit(name or ("complexity" if has_curve else "comparison"), models).plot(ax)
 
     def report(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write the report: one ``.html`` page, or its tables as an ``.xlsx`` workbook.
@@ -163,7 +199,7 @@ class Result:
         if not overwrite:
             check_replaceable(folder, Origin.of(self.summary, self.record))
         tables = dict(self._tables)
-        if (predictions := self.backing.predictions()) is not None:
+        if (predictions := self.predictions_to_write()) is not None:
             tables[PREDICTIONS] = predictions
         write_run(folder, self.summary, self.record, tables, self.backing)
 
@@ -178,7 +214,7 @@ class Result:
         return self.backing.refit(self._known(name), data)
 
     def _known(self, name: str) -> str:
-        names = [model["name"] for model in self.summary["models"]]
+        names = [model["name"] for model in self.brief["models"]]
         if name not in names:
             raise ModelError(
                 f"There is no model {shorten(str(name))!r}. {suggest(str(name), names)}"

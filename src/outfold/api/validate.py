@@ -11,8 +11,9 @@ from outfold.forks import refuse_broken_fork
 from outfold.options.study import Options
 from outfold.report.progress import ProgressBar
 from outfold.report.record import file_stamp, record_data
-from outfold.study.plan import plan_study
+from outfold.study.plan import Study, plan_study
 from outfold.study.running import check_inference, claim_out, open_engine, run_study
+from outfold.study.schema import Note, Summary
 from outfold.study.summary import summarise
 
 
@@ -44,9 +45,22 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Any) -> Res
         begin_run(settled, study.data.roles.response, lambda: record_data(study, file_stamp(data)))
         with ProgressBar(names, settled.progress) as bar, open_engine(study, bar, folder) as engine:
             scored = run_study(study, engine)
-        result = Result(with_leak_notes(summarise(scored), study), scored)
+        result = Result(
+            _with_index_labels(with_leak_notes(summarise(scored), scored), study), scored
+        )
         write_outputs(result, settled)
     return result
+
+
+def _with_index_labels(summary: Summary, study: Study) -> Summary:
+    """Return the summary with any pandas index beside the rows that its words name."""
+    if (index := study.index) is None:
+        return summary
+    notes: list[Note] = [
+        {**note, "message": index.in_text(note["message"])} for note in summary["notes"]
+    ]
+    verdict = summary["verdict"] and index.in_text(summary["verdict"])
+    return {**summary, "notes": notes, "verdict": verdict}
 
 
 def _is_partitioned(data: object) -> bool:

@@ -7,6 +7,7 @@ from outfold.data.names import Names
 from outfold.study.constructors import Given
 from outfold.study.model import Model
 from outfold.study.plan import Study
+from outfold.study.pricing import Product
 from outfold.terms.formula import split_formula
 from outfold.terms.nodes import Brackets, Chain, Dot, Name, Node, Number, Prefix, columns_in
 from outfold.terms.syntax import parse
@@ -26,10 +27,12 @@ def without_column(study: Study, column: str, instead: Node | None = None) -> di
         dotted = _has_dot(right) and column in study.context.dot
         if not (dotted or reads(right)):
             return right
-        text = str(_pruned(right, reads) or Number(1, "1"))
+        pruned = _pruned(right, reads) or Number(1, "1")
+        text = str(pruned)
         if dotted:
             text += f" - {Name(column)}"
-        return parse(text if instead is None else f"{text} + {instead}")
+        is_there = instead is None or str(instead) in map(str, (pruned, *pruned.children))
+        return parse(text if is_there else f"{text} + {instead}")
 
     edited = {name: _edited(model, edit, reads) for name, model in study.models.items()}
     return {name: model for name, model in edited.items() if model is not None}
@@ -65,6 +68,8 @@ def _edited(
             right = edit(right)
             parts.append(Prefix((right,), "~") if left is None else Chain((left, right), ("~",)))
     kept = [part for part in parts if part is not None]
+    if isinstance(model, Product) and len(kept) < len(parts):
+        return None
     return model.replace(kept) if kept else None
 
 

@@ -9,7 +9,7 @@ from outfold.auditing.leaks.sign import Sign
 from outfold.auditing.request import Request
 from outfold.auditing.schema import Finding, Fix
 from outfold.auditing.variants import Comparison, VariantRunner
-from outfold.errors import list_some
+from outfold.errors import counted, list_some
 from outfold.study.schema import Note
 
 _MOST_QUESTIONS = 5
@@ -71,6 +71,17 @@ class FindingBuilder:
             names = list_some(sign.columns[0] for sign in kept)
             for finding in self.findings:
                 finding["fixes"].append(self.offer(fixed, f"Without {names}"))
+        if backs := [sign.periods_back for sign in kept if sign.periods_back]:
+            self._offer_short_horizon(
+                _without(start, [s for s in kept if not s.periods_back]), min(backs)
+            )
+
+    def _offer_short_horizon(self, request: Request | None, periods: int) -> None:
+        if request and (shorter := remedies.for_short_horizon(request, periods)):
+            fix = self.offer(shorter, f"For forecasts of {counted(periods, 'period')} ahead")
+            for finding in self.findings:
+                if finding["code"] == "recent_response":
+                    finding["fixes"].append(fix)
 
     def _copies(self, sign: Sign) -> None:
         fixed = remedies.with_copies_together(self.cleaned, sign)
@@ -110,9 +121,7 @@ class FindingBuilder:
         """Add the sign as a finding, unless it is faint and costs nothing, and say which."""
         if sign.strength == "faint" and not comparison.material:
             where = "" if sign.code == "duplicate_rows" else f" in {sign.columns[0]!r}"
-            outcome = (
-                "raises no model's error beyond noise" if comparison.costs else "cannot be run"
-            )
+            outcome = "makes no model worse beyond noise" if comparison.costs else "cannot be run"
             message = (
                 f"A faint sign of {sign.code.replace('_', ' ')}{where} was set aside: the "
                 f"corrected study {outcome}."

@@ -9,7 +9,7 @@ class LeakKind:
 
     Attributes:
         harm: When it matters, for an audit's finding.
-        advice: What to do, for a note of ``compare``, with ``{column}`` to be filled in.
+        advice: What to do, for a note of ``compare``, with ``{column}`` or ``{lag}`` to fill in.
         suspicion: What was seen, for a verdict that it puts in doubt; also with ``{column}``.
         headings: Those of the error with the leak, and without it.
         in_a_predictor: Whether it lies in a column that models read, and not in the folds.
@@ -37,6 +37,15 @@ LEAKS = {
         harm="Each held-out row helped to make its own predictor.",
         advice="Use credibility(), which is learned in each fold.",
         suspicion="{column} looks made from the response",
+        headings=("with it", "corrected"),
+        in_a_predictor=True,
+    ),
+    "recent_response": LeakKind(
+        "Response too recent to be known",
+        harm="The forecaster would not have it yet, so the later periods of each fold are really "
+        "forecast from nearby.",
+        advice="The forecaster would not have it yet: use {lag} instead, or a shorter horizon.",
+        suspicion="{column} holds responses that the forecaster would not have yet",
         headings=("with it", "corrected"),
         in_a_predictor=True,
     ),

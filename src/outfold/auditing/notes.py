@@ -9,17 +9,18 @@ from outfold.auditing.leaks.sign import Sign
 from outfold.auditing.suspicion import withhold_advice
 from outfold.study.plan import Study
 from outfold.study.schema import Note, Summary
+from outfold.study.scored import Scored
 
 
-def with_leak_notes(summary: Summary, study: Study) -> Summary:
+def with_leak_notes(summary: Summary, scored: Scored) -> Summary:
     """Return the summary with a note on each sign of a leak, and no advice that rests on one."""
-    signs, notes = _quick_signs(study), summary["notes"]
+    signs, notes = _quick_signs(scored.study), summary["notes"]
     on_models = next((index for index, note in enumerate(notes) if "model" in note), len(notes))
     noted: Summary = {
         **summary,
         "notes": [*notes[:on_models], *map(_note, signs), *notes[on_models:]],
     }
-    return withhold_advice(noted, study, signs)
+    return withhold_advice(noted, scored, signs)
 
 
 def leak_notes(study: Study) -> list[Note]:
@@ -38,6 +39,7 @@ def _quick_signs(study: Study) -> list[Sign]:
 
 
 def _note(sign: Sign) -> Note:
-    advice = LEAKS[sign.code].advice.format(column=shlex.quote(sign.columns[0]))
+    lag = sign.known_lag and sign.known_lag.label
+    advice = LEAKS[sign.code].advice.format(column=shlex.quote(sign.columns[0]), lag=lag)
     message = f"{sign.evidence} {advice} To measure the cost, run outfold audit."
     return Note(code=sign.code, message=message)

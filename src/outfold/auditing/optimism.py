@@ -1,6 +1,7 @@
 """How much lower the error looks when a model selects, bands or tunes once, on all rows."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +15,15 @@ from outfold.estimators.estimator import EstimatorLearner
 from outfold.estimators.external import ExternalFit, ExternalLearner
 from outfold.linear.glm import GlmLearner
 from outfold.linear.net import NetLearner
+from outfold.models.cap import Capped
 from outfold.models.given import GivenLearner
+from outfold.models.product import ProductFit, ProductLearner
 from outfold.selection.inner import Chosen
 from outfold.selection.learned import LearnedFit
 from outfold.study.plan import Study
 from outfold.study.schema import Note
+from outfold.terms.formula import Formula
+from outfold.terms.nodes import Name, Node
 
 
 def measure_optimism(runner: VariantRunner, study: Study) -> tuple[list[Optimism], list[Note]]:
@@ -42,7 +47,7 @@ def measure_optimism(runner: VariantRunner, study: Study) -> tuple[list[Optimism
             failure = describe_error(error)
         else:
             losses = runner.run({name: rest}, rows, folds, study.setting)
-            leaky, failure = runner.error(losses, name), failure or losses.failures.get(name)
+            leaky, failure = losses.error(name), failure or losses.failures.get(name)
         if failure:
             message = f"Its optimism could not be measured. {failure}"
             notes.append(Note(code="fit_failed", message=message, model=name))
@@ -50,7 +55,7 @@ def measure_optimism(runner: VariantRunner, study: Study) -> tuple[list[Optimism
             {
                 "name": name,
                 "leaky_cv": leaky,
-                "honest_cv": runner.error(honest, name),
+                "honest_cv": honest.error(name),
                 "steps": steps,
             }
         )
@@ -58,6 +63,8 @@ def measure_optimism(runner: VariantRunner, study: Study) -> tuple[list[Optimism
 
 
 def _chooses(learner: Learner) -> bool:
+    if isinstance(learner, Capped | ProductLearner):
+        return any(map(_chooses, learner.parts))
     if isinstance(learner, EstimatorLearner):
         return _searches(learner.estimator) or _supervised_steps(learner.estimator) > 0
     return not isinstance(learner, GlmLearner | NetLearner | ExternalLearner | GivenLearner)
@@ -79,19 +86,45 @@ def _unwrapped(
 ) -> tuple[Learner, Dataset, list[str]]:
     """Return what is left to fit once every choice is made, its rows, and the choices' names."""
     steps = list[str]()
-    while isinstance(fitted, Chosen | LearnedFit | Scaled):
-        if isinstance(fitted, Scaled):
-            fitted = fitted.fitted
-            continue
+    while isinstance(fitted, Chosen | LearnedFit):
         if isinstance(fitted, LearnedFit):
             data = replace(data, features=fitted.columns.apply(data.features))
             steps += [call.label for call in fitted.columns.calls]
         else:
             steps += list(fitted.chosen)
         learner, fitted = fitted.learner or learner, fitted.fitted
-    if isinstance(learner, EstimatorLearner) and isinstance(fitted, ExternalFit):
+    if isinstance(learner, Capped) and isinstance(fitted, Scaled):
+        model, data, inner = _unwrapped(learner.model, fitted.fitted, data)
+        learner, steps = replace(learner, model=model), steps + inner
+    elif isinstance(learner, ProductLearner) and isinstance(fitted, ProductFit):
+        learner, data, inner = _unwrapped_product(learner, fitted, data)
+        steps += inner
+    elif isinstance(learner, EstimatorLearner) and isinstance(fitted, ExternalFit):
         learner = replace(learner, estimator=_settled(fitted.estimator, steps))
     return learner, data, list(dict.fromkeys(steps))
+
+
+def _unwrapped_product(
+    learner: ProductLearner, fitted: ProductFit, data: Dataset
+) -> tuple[Learner, Dataset, list[str]]:
+    """Return ``_unwrapped`` of both parts. Each may have learned its own column of one name."""
+    count, for_count, steps = _unwrapped(learner.count, fitted.count, data)
+    size, for_size, more = _unwrapped(learner.size, fitted.size, data)
+    columns = for_size.features.columns
+    names = {name: f"size: {name}" for name in columns if name not in data.features.columns}
+    if names:
+        size = size.with_formula(_renamed(size.formulas[0], names))
+    features = for_count.features.with_columns({new: columns[old] for old, new in names.items()})
+    steps = [f"count: {step}" for step in steps] + [f"size: {step}" for step in more]
+    return replace(learner, count=count, size=size), replace(data, features=features), steps
+
+
+def _renamed(formula: Formula, names: Mapping[str, str]) -> Formula:
+    def rename(node: Node) -> Node | None:
+        return Name(names[node.name]) if isinstance(node, Name) and node.name in names else None
+
+    renamed = formula.substitute({one: one.rewrite(rename) for one in formula.variables})
+    return replace(renamed, offsets=tuple(one.rewrite(rename) for one in formula.offsets))
 
 
 def _settled(estimator: Any, steps: list[str]) -> Any:

@@ -84,12 +84,18 @@ class _Probe:
         return forecast_of(fitted, data.take(self.held_out), self.setting)[0].values
 
     def _shuffled(self, rows: Integers, seed: int) -> Dataset:
-        """Return the data with these rows' responses, and their weights, dealt out afresh."""
+        """Return the data with these rows' responses, weights and claim counts dealt out afresh."""
         order = np.arange(len(self.data))
         order[rows] = np.random.default_rng([self.setting.seed, seed]).permutation(rows)
         dealt = self.data.select(()).take(order)
         features = replace(self.data.features, exposure=dealt.features.exposure)
-        return replace(self.data, features=features, response=dealt.response, weight=dealt.weight)
+        return replace(
+            self.data,
+            features=features,
+            response=dealt.response,
+            weight=dealt.weight,
+            markers=dealt.markers,
+        )
 
     def held_out_responses(self) -> tuple[bool, str]:
         """Show the estimator all rows, as other folds do, with two sets of held-out responses."""

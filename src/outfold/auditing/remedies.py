@@ -14,9 +14,11 @@ from outfold.auditing.request import Request
 from outfold.data.columns import Factor, to_column
 from outfold.data.periods import period_starts
 from outfold.folds.assign import Units
+from outfold.folds.bootstrap import Bootstrap
 from outfold.folds.rolling import Rolling
 from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
-from outfold.terms.nodes import Call, Name
+from outfold.terms.nodes import Call, Name, Node
+from outfold.terms.syntax import parse
 
 _FEWEST_GROUPS = 50
 
@@ -35,17 +37,30 @@ def _first_that_runs(requests: Iterable[Request]) -> Request | None:
 
 
 def without_leaky_column(request: Request, sign: Sign) -> Request | None:
-    """Return the study without the column; an encoding is learned in each fold instead."""
-    study, stand_ins = request.study, list[Call | None]([None])
+    """Return the study without the column; an encoding or a lag is made honestly instead."""
+    study, stand_ins = request.study, list[Node | None]([None])
+    if sign.known_lag is not None:
+        stand_ins.insert(0, parse(sign.known_lag.label))
     if sign.code == "response_encoded" and sign.key not in (None, *study.data.features.columns):
         stand_ins.insert(0, Call.of("credibility", Name(str(sign.key))))
     edited = (without_column(study, sign.columns[0], stand_in) for stand_in in stand_ins)
     requests = [request.with_models(models) for models in edited if models]
+    if sign.known_lag is not None:  # Its gaps only mark the start of each series.
+        return _first_that_runs(requests)
     if study.options.where is None and sign.columns[0] in study.dropped.missing_by_column:
         # An average cost is missing without a claim, which may be all that kept those rows out.
         where = f"{Name(study.data.roles.response)} > 0"
         requests += [other.with_keywords(where=where) for other in requests]
     return _first_that_runs(requests)
+
+
+def for_short_horizon(request: Request, periods: int) -> Request | None:
+    """Return the study that forecasts only so many periods ahead."""
+    scheme = request.study.scheme
+    start = scheme if isinstance(scheme, Rolling) else Rolling()
+    gap = min(start.gap, periods - 1)
+    shorter = replace(start, horizon=periods - gap, gap=gap)
+    return _first_that_runs([request.with_keywords(folds=str(shorter))])
 
 
 def with_copies_together(request: Request, sign: Sign) -> Request | None:
@@ -115,7 +130,7 @@ def _grouped(request: Request, group: Any) -> Iterator[Request]:
     scheme, grouped = request.study.scheme, request.with_keywords(group=group)
     if isinstance(scheme, Rolling):
         yield grouped.with_keywords(folds=str(replace(scheme, new_groups=True)))
-    elif isinstance(scheme, KFold | LeaveOneOut) or (
+    elif isinstance(scheme, KFold | LeaveOneOut | Bootstrap) or (
         isinstance(scheme, Holdout) and not scheme.column
     ):
         yield grouped

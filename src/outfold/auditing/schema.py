@@ -63,6 +63,7 @@ class AuditSummary(TypedDict):
     rows: int
     loss: str
     loss_title: str
+    higher_is_better: bool
     scheme: str
     definite: bool
     findings: list[Finding]

@@ -7,23 +7,25 @@ from outfold.auditing.kinds import LEAKS
 from outfold.auditing.leaks.sign import Sign
 from outfold.engine.learner import columns_of
 from outfold.errors import shorten
+from outfold.folds.bootstrap import Bootstrap
 from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
 from outfold.options.command import option_words
 from outfold.study.plan import Study
 from outfold.study.schema import ModelSummary, Summary, SuspectedLeak
+from outfold.study.scored import Scored
 from outfold.study.verdict import doubting_sentences
 
 _FEWEST_GROUPS, _ROWS_COUNTED = 20, 10_000
 
 
-def withhold_advice(summary: Summary, study: Study, signs: Sequence[Sign]) -> Summary:
+def withhold_advice(summary: Summary, scored: Scored, signs: Sequence[Sign]) -> Summary:
     """Return the summary, with a verdict that recommends nothing if a sign could explain it."""
     if summary["verdict"] is None or summary["best"] is None:
         return summary
-    sign = next((sign for sign in signs if _could_mislead(sign, summary, study)), None)
+    sign = next((sign for sign in signs if _could_mislead(sign, summary, scored)), None)
     if sign is None:
         return summary
-    kind, suspected = LEAKS[sign.code], _suspected(sign, study)
+    kind, suspected = LEAKS[sign.code], _suspected(sign, scored.study)
     suspicion = kind.suspicion.format(column=repr(shorten(sign.columns[0])))
     remedy = "run outfold audit with the same arguments"
     if suspected["options"]:
@@ -35,13 +37,15 @@ def withhold_advice(summary: Summary, study: Study, signs: Sequence[Sign]) -> Su
     return doubted
 
 
-def _could_mislead(sign: Sign, summary: Summary, study: Study) -> bool:
+def _could_mislead(sign: Sign, summary: Summary, scored: Scored) -> bool:
     ranked = [model for model in summary["models"] if model["cv"] is not None]
-    best = ranked[0]
+    best, study = ranked[0], scored.study
 
     def reads_it(model: ModelSummary) -> bool:
         learner = study.candidates[study.place_of(model["name"])].learner
-        return sign.columns[0] in columns_of([learner])
+        lags = study.context.lags
+        read = {lags[name].column if name in lags else name for name in columns_of([learner])}
+        return sign.columns[0] in read
 
     if LEAKS[sign.code].in_a_predictor:
         return any(reads_it(model) for model in ranked if model is best or model["in_best_set"])
@@ -50,7 +54,8 @@ def _could_mislead(sign: Sign, summary: Summary, study: Study) -> bool:
     if sign.code == "time_order":
         # Only a model that reads the time can gain by it. Among linear models that all do, none
         # is likely to gain much more than the others.
-        is_linear = bool(best["coefficients"])
+        fit = scored.whole_fit(study.place_of(best["name"]))
+        is_linear = fit is not None and fit.coefficients() is not None
         return reads_it(best) and not (is_linear and all(map(reads_it, ranked)))
     if sign.code == "repeated_groups":
         # Folds in time order meet known groups only as often as a forecast would.
@@ -72,7 +77,7 @@ def _suspected(sign: Sign, study: Study) -> SuspectedLeak:
 
 def _can_group_by(column: str, study: Study) -> bool:
     scheme, data = study.scheme, study.data
-    is_drawn = isinstance(scheme, KFold | LeaveOneOut) or (
+    is_drawn = isinstance(scheme, KFold | LeaveOneOut | Bootstrap) or (
         isinstance(scheme, Holdout) and not scheme.column
     )
     if not is_drawn or data.group is not None:

@@ -1,11 +1,11 @@
 """Running a study's variants, on a sample where it is large, and comparing their errors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from outfold.arrays import Mask, Vector, totals_by
+from outfold.arrays import Integers, Mask, Vector, totals_by
 from outfold.auditing.schema import Cost
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Learner
@@ -14,6 +14,7 @@ from outfold.engine.setting import Setting
 from outfold.errors import FitError, SplitError
 from outfold.folds.folds import Folds
 from outfold.rows import MemoryRows
+from outfold.stats.metric import Forecast, Metric, Observed
 from outfold.stats.scores import held_out
 from outfold.study.plan import Study
 from outfold.study.schema import finite
@@ -27,11 +28,33 @@ _MATERIAL_SHARE, _MATERIAL_Z = 0.03, 2
 
 @dataclass(frozen=True, eq=False)
 class Losses:
-    """Each input row's weight over all its splits, and each model's weighted loss on it."""
+    """Each input row's weight over all its splits, and each model's weighted loss on it.
+
+    Where the ``metric`` is no mean over rows, those are its linear stand-ins. Errors themselves
+    come from the ``forecasts`` of the entries, whose input ``rows`` are given.
+    """
 
     weight: Vector
     by_model: dict[str, Vector]
     failures: dict[str, str]
+    metric: Metric
+    observed: Observed
+    rows: Integers
+    forecasts: dict[str, Forecast]
+
+    def error(self, name: str, among: Mask | None = None) -> float | None:
+        """Return a model's error, on some input rows or on all that were scored."""
+        if name not in self.forecasts:
+            return None
+        observed, forecast = self.observed, self.forecasts[name]
+        if among is not None and not among[self.rows].all():
+            kept = np.flatnonzero(among[self.rows])
+            weight = None if observed.weight is None else observed.weight[kept]
+            labels = None if observed.labels is None else observed.labels[kept]
+            observed = Observed(observed.values[kept], weight, labels, observed.count)
+            forecast = forecast.take(kept)
+        with np.errstate(all="ignore"):
+            return finite(self.metric.finish(self.metric.of(observed, forecast)))
 
 
 @dataclass(frozen=True)
@@ -91,21 +114,26 @@ class VariantRunner:
     ) -> Losses:
         """Return the held-out losses of any models."""
         outcomes = self.engine.run(
-            list(learners.values()), MemoryRows(data), folds, setting, "predictions"
+            list(learners.values()),
+            MemoryRows(data),
+            folds,
+            replace(setting, metrics=()),
+            "predictions",
         )
         observed, loss, size = held_out(data, folds), setting.loss, self.study.table.frame.height
         rows, by_model, failures = data.features.rows[folds.entry_rows], {}, {}
+        forecasts = {}
         for name, outcome in zip(learners, outcomes, strict=True):
             if outcome.failures:
                 failures[name] = next(iter(outcome.failures.values()))
                 continue
-            with np.errstate(over="ignore"):
+            forecasts[name] = outcome.forecast
+            with np.errstate(all="ignore"):
                 pooled = loss.sums(observed, outcome.forecast).sum(axis=0)
                 weighted = observed.weighted(loss.pseudo_losses(observed, outcome.forecast, pooled))
             by_model[name] = totals_by(rows, weighted, size)
-        return Losses(
-            totals_by(rows, observed.weighted(np.ones(len(rows))), size), by_model, failures
-        )
+        weight = totals_by(rows, observed.weighted(np.ones(len(rows))), size)
+        return Losses(weight, by_model, failures, loss, observed, rows, forecasts)
 
     def require_a_fit(self) -> None:
         """Refuse, as ``compare`` does, a study in which every model failed."""
@@ -113,15 +141,6 @@ class VariantRunner:
             if study is self.study and not losses.by_model:
                 name, cause = next(iter(losses.failures.items()))
                 raise FitError(f"No model could be fitted. {name!r} failed: {cause}")
-
-    def error(self, losses: Losses, name: str, rows: Mask | None = None) -> float | None:
-        """Return a model's error, on some input rows or on all that were scored."""
-        if name not in losses.by_model:
-            return None
-        at = slice(None) if rows is None else rows
-        with np.errstate(over="ignore"):
-            mean = losses.by_model[name][at].sum() / losses.weight[at].sum()
-        return finite(self.study.setting.loss.finish(mean))
 
     def compare(self, leaky: Study, honest: Study, together: Sequence[str] = ()) -> Comparison:
         """Return each model's error in both studies, on the rows that both score."""
@@ -134,8 +153,8 @@ class VariantRunner:
         costs: list[Cost] = [
             {
                 "name": candidate.name,
-                "leaky_cv": self.error(before, candidate.name, rows),
-                "honest_cv": self.error(after, candidate.name, rows),
+                "leaky_cv": before.error(candidate.name, rows),
+                "honest_cv": after.error(candidate.name, rows),
                 "rows": count,
             }
             for candidate in leaky.candidates
@@ -147,7 +166,10 @@ def _is_material(cost: Cost, before: Losses, after: Losses, rows: Mask) -> bool:
     leaky, honest = cost["leaky_cv"], cost["honest_cv"]
     if leaky is None or honest is None:
         return leaky is not None and cost["name"] in after.by_model  # The error became infinite.
-    if honest - leaky <= _MATERIAL_SHARE * abs(honest):
+    rise, size = honest - leaky, abs(honest)
+    if after.metric.higher_is_better:  # A score's size is what it has gained, or has left to gain.
+        rise, size = -rise, min(size, abs(1 - honest))
+    if rise <= _MATERIAL_SHARE * size:
         return False
     weight = after.weight[rows]
     gaps = after.by_model[cost["name"]][rows]

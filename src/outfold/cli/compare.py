@@ -24,14 +24,15 @@ Examples:
   outfold compare policies.csv --family poisson --exposure years --group policy \\
       -m 'base: claims ~ area + factor(power) + age' \\
       -m 'banded: base - age + band(age)' -m 'boost: boost(base)' --report review.html
+  outfold compare patients.csv -m 'died ~ s(age) + sex' --loss auc --metric brier --by site
   outfold compare study.toml --out run
 
 \b
 Models:
   y ~ terms, glm(F, family=, link=), lasso(F), ridge(F), elastic_net(F, l1_ratio=),
-  tree(F), forest(F), boost(F), lightgbm(F, start=M), knn(F),
-  given(COLUMN), screen(M, keep=),
-  stepwise(M, by=), best_subset(M, size=), tune(M), choose(M1, M2)
+  tree(F), forest(F), boost(F), lightgbm(F, start=M), knn(F), screen(M, keep=),
+  stepwise(M, by=), best_subset(M, size=), tune(M), choose(M1, M2),
+  given(COLUMN, rate=, rebase=), product(COUNT, SIZE), cap(M, at=)
 """
 
 
@@ -63,7 +64,7 @@ def show(result: "Result", *, as_json: bool = False, detail: bool = False) -> No
     from outfold.report.reproduce import settling_command
     from outfold.report.terminal import render, render_notes
 
-    summary = result.summary
+    summary = result.summary if as_json or detail else result.brief
     if as_json:
         print(json.dumps(summary, indent=1, allow_nan=False), flush=True)
     else:

@@ -14,9 +14,9 @@ from outfold.report.command_text import wrap_command
 
 _MODELS = (
     "base: claims ~ area + fuel + power + age + bonus",
-    "spline: base - age + ns(age, 5)",
+    "smooth: base - age + s(age)",
     "banded: base - age + band(age)",
-    "postcode: spline + credibility(postcode)",
+    "postcode: smooth + random(postcode)",
     "boost: boost(base, max_depth=3)",
 )
 _OPTIONS = {"family": "poisson", "exposure": "years", "group": "policy"}

@@ -12,7 +12,8 @@ from outfold.errors import OutfoldError, shorten, suggest
 
 _LARGEST = 1_000_000
 _PATHS = ("data", "predictions", "report", "out")
-_ALSO_NUMBERS = ("folds", "sheet")
+_ALSO_NUMBERS = ("folds", "sheet", "event")
+_AS_THE_FLAG = {"model": "models", "metric": "metrics"}
 _IN_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -52,7 +53,7 @@ def _parse(path: Path) -> dict[str, Any]:
 def _study(content: dict[str, Any], folder: Path, kinds: Mapping[str, Any]) -> StudyFile:
     given: dict[str, Any] = {}
     for key, value in content.items():
-        name = "models" if key == "model" else key.replace("-", "_")
+        name = _AS_THE_FLAG.get(key, key.replace("-", "_"))
         if name in given:
             raise OutfoldError(f"It sets {name} twice. Remove one.")
         if name != "models" and name not in kinds:
@@ -74,6 +75,8 @@ def _value(name: str, value: Any, kinds: Mapping[str, Any]) -> Any:
     if kind not in _IN_WORDS or type(value) is kind:  # The options check their own lists.
         return value
     if type(value) is int and (kind is float or name in _ALSO_NUMBERS):
+        return value
+    if type(value) is bool and name == "event":
         return value
     raise OutfoldError(f"{name} must be {_IN_WORDS[kind]}, not {shorten(repr(value))}.")
 

@@ -68,7 +68,10 @@ Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace a file that you have edited.")
 ]
 Detail = Annotated[
-    bool, typer.Option("--detail", help="Also print AIC and BIC, tests and coefficients.")
+    bool,
+    typer.Option(
+        "--detail", help="Also print AIC and BIC, tests, coefficients, and each fold's choices."
+    ),
 ]
 
 

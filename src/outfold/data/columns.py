@@ -65,6 +65,11 @@ def level_label(value: Any) -> str:
     return number_label(float(value)) if isinstance(value, float | np.floating) else str(value)
 
 
+def value_name(value: Any) -> str:
+    """Return ``level_label``, without the midnight of a timestamp that is only a day."""
+    return level_label(value).removesuffix(" 00:00:00")
+
+
 def date_label(days: float) -> str:
     """Return days since 1970 as a date, with any time of day.
 

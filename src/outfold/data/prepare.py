@@ -19,8 +19,9 @@ from outfold.data.columns import (
 )
 from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.periods import read_starts
+from outfold.data.row_labels import describe_some_rows
 from outfold.data.table import ColumnFault, Table
-from outfold.errors import DataError, counted, list_some
+from outfold.errors import DataError, list_some
 from outfold.threads import map_threads
 
 LARGEST_VALUE = 1e100
@@ -54,8 +55,8 @@ def quoted(name: str) -> str:
 
 def describe_rows(rows: Integers, values: Vector | None = None) -> str:
     """Return a count of rows with the first few positions and values, for a message."""
-    where = f"{counted(len(rows), 'row')} (from 0: {list_some(rows[:6].tolist())}"
-    return f"{where})" if values is None else f"{where}; values {list_some(values[:6].tolist())})"
+    where = describe_some_rows(len(rows), rows[:6].tolist())
+    return where if values is None else f"{where[:-1]}; values {list_some(values[:6].tolist())})"
 
 
 def read_column(table: Table, name: str, rows: Integers | None = None) -> Column:

@@ -14,7 +14,7 @@ from outfold.data.columns import EXACT_IN_A_FLOAT, is_date, is_text
 from outfold.data.dates import order_of, read_with_pattern
 from outfold.data.missing import MISSING_MARKERS, blank_out
 from outfold.data.names import match_text_option, stray_word_remedy
-from outfold.data.table import ColumnFault, Convention, Table
+from outfold.data.table import ColumnFault, ColumnNote, Convention, Table
 from outfold.errors import DataError, list_some
 from outfold.options.reading import ReadOptions
 
@@ -59,7 +59,7 @@ def interpret(table: Table, options: ReadOptions) -> Table:
                 noted["numbers"].append(name)
         if series is not stored:
             changed[name] = series
-    notes = [_NOTES[kind].format(list_some(names)) for kind, names in noted.items() if names]
+    notes = [ColumnNote.of(_NOTES[kind], names) for kind, names in noted.items() if names]
     table = table.with_columns(changed).with_notes(*notes)
     return replace(table, faults=faults, conventions=conventions)
 

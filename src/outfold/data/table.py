@@ -1,16 +1,36 @@
 """A table as loaded, before any column has a role."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
 
 from outfold.data.ownership import SharedMemory
+from outfold.errors import list_some
 
 
 class ColumnFault(Exception):
     """A column cannot be read safely. The message follows the column's name."""
+
+
+class ColumnNote(str):
+    """A note on how some ``columns`` were read, which a study cuts down to those that it uses."""
+
+    template: str
+    columns: tuple[str, ...]
+
+    @classmethod
+    def of(cls, template: str, columns: Sequence[str]) -> "ColumnNote":
+        """Return the note, with the columns' names in place of ``{}``."""
+        note = cls(template.format(list_some(columns)))
+        note.template, note.columns = template, tuple(columns)
+        return note
+
+    def about(self, used: Collection[str]) -> str | None:
+        """Return the note on those of its columns that are used; None if there are none."""
+        kept = [name for name in self.columns if name in used]
+        return self.template.format(list_some(kept)) if kept else None
 
 
 @dataclass(frozen=True)

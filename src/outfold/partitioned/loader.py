@@ -13,6 +13,7 @@ from outfold.data.prepare import Dropped, describe_rows, missing_ids, prepare_ro
 from outfold.data.table import Table
 from outfold.errors import DataError, shorten
 from outfold.partitioned.types import Schema
+from outfold.study.segments import By, with_segment_columns
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.nodes import Node, columns_in
 
@@ -24,7 +25,8 @@ class Loader:
     """How to load any partition. A row's ``group`` is a 64-bit key that is the same in all.
 
     With ``by_day``, the marker ``DAY`` holds the time's calendar day. ``gappy`` columns are
-    missing somewhere, so they decide which rows are used even when no model reads them.
+    missing somewhere, so they decide which rows are used even when no model reads them. The
+    columns of ``by`` decide nothing.
     """
 
     schema: Schema
@@ -35,12 +37,14 @@ class Loader:
     by_day: bool = False
     classes: tuple[str, ...] = ()
     gappy: tuple[str, ...] = ()
+    by: tuple[By, ...] = ()
 
     @property
     def columns(self) -> Schema:
         """The columns to read."""
         asked = () if self.where is None else columns_in(self.where)
         names = (*self.roles.columns().values(), *self.predictors, *self.markers, *asked)
+        names += tuple(name for one in self.by for name in one.columns)
         return {name: self.schema[name] for name in names}
 
     def only(self, predictors: Iterable[str]) -> "Loader":
@@ -70,6 +74,8 @@ class Loader:
             rows = data.features.rows
             keys = _group_keys(frame[roles.group].gather(rows - first_row), rows)
             data = replace(data, roles=roles, group=keys)
+        if self.by:
+            data = with_segment_columns(data, self.by, Table(frame), data.features.rows - first_row)
         return data, dropped
 
     def with_classes(self, data: Dataset) -> Dataset:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,8 @@ from outfold.partitioned.planning import PartitionedStudy
 from outfold.report.atomic import UNFINISHED
 from outfold.report.checksums import is_unedited
 from outfold.report.exhibits.catalogue import Plan, Sums, plan_exhibits
-from outfold.report.exhibits.in_memory import outline_of
+from outfold.report.exhibits.dislocation import old_and_new
+from outfold.report.exhibits.in_memory import dislocation_segments, outline_of, piece_of
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.worst_rows import add_groups
 from outfold.report.frame_files import write_frame
@@ -30,6 +31,7 @@ from outfold.report.selection import featured_models
 from outfold.study.prediction_frame import prediction_frame
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
+from outfold.study.segments import Segmentation
 
 _PART = re.compile(r"rows-from-\d{12}\.parquet")
 
@@ -39,15 +41,19 @@ def exhibit_tables(
 ) -> dict[str, pl.DataFrame]:
     """Return the exhibits' tables. Their bins are placed on the stand-in, and hold all rows."""
     folds = study.folds
-    models = {name: scored.predictions[study.place_of(name)] for name in featured_models(summary)}
+    names = featured_models(summary)
+    names += old_and_new(summary, study.options.baseline, names)
+    models = {name: scored.predictions[study.place_of(name)] for name in names}
     outline = replace(outline_of(study), error_bars=study.data.group is None)
     if outline.train_rows is not None:
         trained, labelled = study.rows.reduce((), _count_rows, folds)
         windows = folds.partitions[0].windows
         spans = None if outline.spans is None else np.append(0, np.cumsum(labelled))[windows]
         outline = replace(outline, train_rows=trained, spans=spans)
-    plan = plan_exhibits(_piece(study.data, folds, models), summary, outline)
-    sums = study.rows.reduce(columns_of(study.learners), _sum_exhibits, plan, folds, models)
+    plan = plan_exhibits(_piece(study.data, folds, models, ()), summary, outline)
+    by = dislocation_segments(study)
+    rows = study.segment_rows if by else study.rows
+    sums = rows.reduce(columns_of(study.learners), _sum_exhibits, plan, folds, models, by)
     tables = plan.finish(sums)
     if (group := study.data.roles.group) is not None:
         add_groups(tables, partial(study.values_at, group))
@@ -63,17 +69,23 @@ def _count_rows(data: Dataset, folds: Folds) -> tuple[Any, Any]:
     return trained, np.bincount(partition.labels, minlength=labels)[:labels]
 
 
-def _piece(data: Dataset, folds: Folds, models: Mapping[str, Predictions]) -> Piece:
+def _piece(
+    data: Dataset, folds: Folds, models: Mapping[str, Predictions], by: Sequence[Segmentation]
+) -> Piece:
     folds = folds.on(data)
     predicted = {name: model.held_out(data, folds).values for name, model in models.items()}
     # Group keys are not codes, and a group's rows need not all be here.
-    return Piece(replace(data, group=None), folds.entry_rows, folds.entry_splits, predicted)
+    return piece_of(replace(data, group=None), folds, predicted, by)
 
 
 def _sum_exhibits(
-    data: Dataset, plan: Plan, folds: Folds, models: Mapping[str, Predictions]
+    data: Dataset,
+    plan: Plan,
+    folds: Folds,
+    models: Mapping[str, Predictions],
+    by: Sequence[Segmentation],
 ) -> Sums | None:
-    piece = _piece(data, folds, models)
+    piece = _piece(data, folds, models, by)
     return plan.sum(piece) if len(piece.rows) else None
 
 

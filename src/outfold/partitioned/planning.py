@@ -46,6 +46,7 @@ from outfold.study.metrics import settle_metrics
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import read_models
 from outfold.study.schema import Note
+from outfold.study.segments import read_by
 from outfold.study.settle import settle_family, settle_loss, settle_roles, settle_scheme
 from outfold.study.spelling import read_loss
 from outfold.study.sweeps import expand
@@ -67,6 +68,12 @@ class PartitionedStudy(Study):
     @property
     def rows(self) -> Rows:
         return self.partitions
+
+    @cached_property
+    def segment_rows(self) -> Rows:
+        """The same rows, with the columns that ``--by`` reads. No saved pass knows of those."""
+        loader = replace(self.partitions.loader, by=self.by)
+        return replace(self.partitions, loader=loader, folder=None)
 
     @property
     def input_rows(self) -> int:
@@ -242,6 +249,7 @@ def plan_partitioned(
     models: Any, source: Source, y: Any, options: Options, client: Any, folder: WorkFolder | None
 ) -> PartitionedStudy:
     """Return the study, after one pass over the rows."""
+    by = read_by(options.by, source.schema)
     sketch = Sketch.of(models, source, y, options)
     survey = sketch.survey
     found: Findings = compute(client, merged(on_parts(sketch.parts, survey.examine), survey.merge))
@@ -252,14 +260,14 @@ def plan_partitioned(
         for name, kind in source.schema.items()
     )
     table = Table(frame, index_columns=source.index_columns)
-    study = plan_study(models, table, y, replace(options, where=None))
+    study = plan_study(models, table, y, replace(options, where=None, by=()))
     gappy = tuple(n for n in survey.loader.predictors if n in found.dropped.missing_by_column)
     loader = replace(survey.loader, classes=study.data.classes, gappy=gappy)
     data = loader.load(frame)[0]
     assert data is not None
     features = replace(data.features, rows=found.stand_in[ROW].to_numpy())
     data = replace(study.data, features=features, group=data.group, markers=data.markers)
-    changes: dict[str, Any] = {"options": options, "data": data, "dropped": found.dropped}
+    changes: dict[str, Any] = {"options": options, "data": data, "dropped": found.dropped, "by": by}
     settled = {own.name: getattr(study, own.name) for own in fields(study)} | changes
     parts = [
         replace(part, place=replace(part.place, checksum=found.checksums[part.place.first_row]))
@@ -269,7 +277,8 @@ def plan_partitioned(
     rows = PartitionedRows(client, parts, loader, data, data, found.rows, folder, found.digests)
     study = PartitionedStudy(**settled, partitions=rows, origin=source)
     require_sound_folds(rows, study.folds)
-    return replace(
-        study,
-        setting=settle_metrics(study.setting, options, study.family, rows, lambda: study.folds),
-    )
+    setting = settle_metrics(study.setting, options, study.family, rows, lambda: study.folds)
+    study = replace(study, setting=setting)
+    if by:
+        _ = study.segmentations  # Refuses too many.
+    return study

@@ -1,41 +1,50 @@
-"""An audit as plain text."""
+"""An audit as a document, for the terminal and for a notebook."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from outfold.auditing.kinds import LEAKS
 from outfold.auditing.schema import AuditSummary, Cost, Finding, Fix, Optimism
 from outfold.errors import counted
+from outfold.report.blocks import Block, blocks_text
 from outfold.report.command_text import wrap_command
 from outfold.report.numbers import Digits
-from outfold.report.text import aligned, clip, paragraph, printable
+from outfold.report.table import Column, Table
+from outfold.report.text import clip, paragraph
+from outfold.study.direction import Direction
 
 _MOST_MODELS = 8
 
 
 def render_audit(summary: AuditSummary) -> str:
+    """Return the audit for a terminal, without its notes."""
+    return blocks_text(audit_blocks(summary))
+
+
+def audit_blocks(summary: AuditSummary) -> list[Block]:
     """Return the findings with their costs and commands, then the optimism and the checks."""
-    findings = summary["findings"]
+    findings, words = summary["findings"], Direction.of(summary)
     definite = sum(finding["definite"] for finding in findings)
     kinds = ((definite, "definite leak"), (len(findings) - definite, "possible leak"))
     verdict = " and ".join(counted(count, kind) for count, kind in kinds if count) or "no leak"
+    direction = "; higher is better" if words.higher_is_better else ""
     blocks = [
-        paragraph(
+        Block(
             f"Found {verdict} in {counted(summary['rows'], 'row')}. "
-            f"Folds: {summary['scheme']}. Error: {summary['loss_title']}."
+            f"Folds: {summary['scheme']}. {words.label}: {summary['loss_title']}{direction}."
         )
     ]
     for number, finding in enumerate(findings, 1):
         shared = number < len(findings) and findings[number]["fixes"] == finding["fixes"]
-        blocks += _finding(number, finding, summary["rows"])
+        blocks += _finding(number, finding, summary)
         if not shared:
             blocks += map(_fix, finding["fixes"])
     if summary["optimism"]:
-        blocks += _optimism(summary["optimism"], has_findings=bool(findings))
+        blocks += _optimism(summary)
     if checks := [check for check in summary["checks"] if check["passed"] is not False]:
-        lines = (paragraph(f"- {check['name']}: {check['message']}", "  ") for check in checks)
-        blocks.append("\n".join(["Checks of your own estimators:", *lines]))
-    limits = (paragraph(f"- {limit}", "  ") for limit in summary["limits"])
-    return "\n\n".join([*blocks, "\n".join(["An audit cannot see:", *limits])])
+        items = [f"{check['name']}: {check['message']}" for check in checks]
+        blocks.append(Block("Checks of your own estimators:", items=items))
+    return [*blocks, Block("An audit cannot see:", items=summary["limits"])]
 
 
 def render_audit_notes(summary: AuditSummary) -> str:
@@ -46,67 +55,70 @@ def render_audit_notes(summary: AuditSummary) -> str:
     )
 
 
-def _finding(number: int, finding: Finding, rows: int) -> list[str]:
+def _finding(number: int, finding: Finding, summary: AuditSummary) -> list[Block]:
     kind = LEAKS[finding["code"]]
     title = kind.title
     if len(finding["columns"]) == 1:
         title += f": {clip(finding['columns'][0], 40)}"
     heading = f"{number}. {title} ({'definite' if finding['definite'] else 'possible'})"
-    blocks = [f"{printable(heading)}\n{paragraph(finding['message'])}"]
+    blocks = [Block(heading, finding["message"])]
     if costs := finding["costs"]:
-        lines = _errors(costs, *kind.headings)
-        if costs[0]["rows"] != rows:
-            lines.append(f"  On the {counted(costs[0]['rows'], 'row')} scored.")
-        blocks.append("\n".join(lines))
+        rows = costs[0]["rows"]
+        note = "" if rows == summary["rows"] else f"On the {counted(rows, 'row')} scored."
+        blocks.append(_errors(costs, kind.headings, Direction.of(summary), note))
     return blocks
 
 
-def _errors(costs: Sequence[Cost | Optimism], leaky: str, honest: str) -> list[str]:
+def _errors(
+    costs: Sequence[Cost | Optimism], headings: tuple[str, str], words: Direction, note: str = ""
+) -> Block:
     """Return a table of the models that look best with the leak."""
-    shown = sorted(costs, key=lambda cost: (cost["leaky_cv"] is None, cost["leaky_cv"]))[
-        :_MOST_MODELS
-    ]
+    ranked = sorted(
+        costs, key=lambda one: (one["leaky_cv"] is None, words.sign * (one["leaky_cv"] or 0))
+    )
+    shown = ranked[:_MOST_MODELS]
     largest = max((cost["honest_cv"] or cost["leaky_cv"] or 0 for cost in shown), key=abs)
     digits = Digits([largest])
-    cells = [
-        [
-            clip(cost["name"], 50),
-            digits(cost["leaky_cv"]),
-            digits(cost["honest_cv"]),
-            _shortfall(cost),
-        ]
-        for cost in shown
+    columns = [
+        Column("model", lambda cost: cost["name"], is_text=True, widest=50),
+        Column(headings[0], lambda cost: digits(cost["leaky_cv"])),
+        Column(headings[1], lambda cost: digits(cost["honest_cv"])),
+        Column(
+            "overstated by" if words.higher_is_better else "understated by",
+            partial(_flattery, words, digits),
+        ),
     ]
-    lines = aligned(["model", leaky, honest, "understated by"], cells)
-    if len(costs) > len(shown):
-        lines.append(f"and {len(costs) - len(shown):,} more, in --json")
+    notes = [f"And {len(costs) - len(shown):,} more, in --json."] if ranked[_MOST_MODELS:] else []
     if any(cost["leaky_cv"] is None or cost["honest_cv"] is None for cost in shown):
-        lines.append("A dash: the model failed, had an infinite loss, or is the leak itself.")
-    return [f"  {line}" for line in lines]
+        notes.append("No figure: the model failed, had an infinite loss, or is the leak itself.")
+    return Block(table=Table(shown, columns, note=" ".join([*notes, note]).strip()), indent="  ")
 
 
-def _shortfall(cost: Cost | Optimism) -> str:
+def _flattery(words: Direction, digits: Digits, cost: Cost | Optimism) -> str:
     leaky, honest = cost["leaky_cv"], cost["honest_cv"]
     if leaky is None or not honest:
         return "-"
-    share = (honest - leaky) / abs(honest)
-    return f"{share:.1%}" if share >= 0.0005 else "nothing"
+    share = words.sign * (honest - leaky) / abs(honest)
+    if share < 0.0005:
+        return "nothing"
+    return digits(leaky - honest) if words.higher_is_better else f"{share:.1%}"
 
 
-def _optimism(lines: Sequence[Optimism], *, has_findings: bool) -> list[str]:
+def _optimism(summary: AuditSummary) -> list[Block]:
     text = (
         "Optimism. These models select, band or tune inside each fold, which is honest. The leaky "
         "figure does that once, on all rows, as is common. Never report it."
     )
-    if has_findings:
+    if summary["findings"]:
         text += " Neither figure corrects the findings above."
-    return [paragraph(text), "\n".join(_errors(lines, "leaky", "honest"))]
+    table = _errors(summary["optimism"], ("leaky", "honest"), Direction.of(summary))
+    return [Block(text=text), table]
 
 
-def _fix(fix: Fix) -> str:
-    purpose = printable(fix["purpose"])
+def _fix(fix: Fix) -> Block:
+    purpose = fix["purpose"]
     if fix["command"] is not None:
-        return f"{purpose}:\n{wrap_command(fix['command'], '  ')}"
+        return Block(f"{purpose}:", code=wrap_command(fix["command"], "  ").split("\n"))
     if "audit.arguments(" in fix["python"]:
         purpose += ", in Python, with the result of outfold.audit"
-    return f"{purpose}:\n  {printable(fix['python'])}"
+    return Block(f"{purpose}:", code=[f"  {fix['python']}"])

@@ -1,86 +1,97 @@
-"""A learning curve as text and as a figure."""
+"""A learning curve as tables and as a figure."""
 
-from itertools import groupby
-from typing import TYPE_CHECKING
+from functools import partial
+from itertools import cycle, groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from outfold.report.blocks import Block, note_block
+from outfold.report.drawing import strokes
+from outfold.report.drawing.panel import GREY, MODEL_STYLES, Mark, Panel, label
 from outfold.report.numbers import Digits, span
-from outfold.report.table import Column, Shown, Table
-from outfold.report.terminal import list_notes
-from outfold.report.text import aligned, clip, paragraph, printable
+from outfold.report.table import Column, Table
+from outfold.study.direction import Direction
 from outfold.study.schema import CurveSummary
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_FURTHER_COLOURS = ("#b5484d", "#7a8a2e", "#8a6d4b", "#c667a4", "#3aa0c9", "#555555")
 
-def render_curve(curve: CurveSummary) -> str:
-    """Return the errors by size, and the bias of each number of folds."""
-    digits = Digits(point["cv"] for point in curve["points"][-2:])
+
+def curve_blocks(curve: CurveSummary) -> list[Block]:
+    """Return the errors by size, the bias of each number of folds, and the notes."""
+    digits, words = Digits(point["cv"] for point in curve["points"][-2:]), Direction.of(curve)
     columns = [
         Column("model", lambda point: point["model"], is_text=True, widest=28),
         Column("share", lambda point: f"{100 * point['share']:.3g}%"),
         Column("rows", lambda point: f"{point['rows']:,}"),
-        Column("CV error", lambda point: digits(point["cv"])),
+        Column(f"CV {words.noun}", lambda point: digits(point["cv"])),
         Column(
             f"{100 * curve['level']:g}% interval", lambda p: span(p["lower"], p["upper"], digits)
         ),
         Column("training", lambda point: digits(point["train"])),
     ]
-    blocks = [
-        paragraph(f"Error by training size: {curve['loss_title']}; lower is better."),
-        "\n".join(Table(curve["points"], columns).cells(Shown.TERMINAL).lines()),
-        "\n".join(_bias_lines(curve, digits)),
-        list_notes(curve["notes"]),
+    return [
+        Block(f"{words.label} by training size: {curve['loss_title']}; {words.better} is better."),
+        Block(table=Table(curve["points"], columns)),
+        _bias(curve, digits),
+        note_block(curve["notes"]),
     ]
-    return "\n\n".join(filter(None, blocks))
 
 
-def _bias_lines(curve: CurveSummary, digits: Digits) -> list[str]:
+def _bias(curve: CurveSummary, digits: Digits) -> Block:
     if not curve["bias"]:
-        return []
-    fold_counts = dict.fromkeys(line["folds"] for line in curve["bias"])
-    header = ["model", *(f"k = {count:,}" for count in fold_counts)]
-    rows = [
-        [clip(name, 28), *(digits(line["bias"], "+") for line in lines)]
-        for name, lines in groupby(curve["bias"], lambda line: line["model"])
-    ]
-    title = f"By extrapolation, k folds overstate the error on all {curve['rows']:,} rows by:"
-    return [title, *aligned(header, rows)]
-
-
-def draw_curve(curve: CurveSummary) -> "Figure":
-    """Return the held-out errors with the best model's interval, and the training errors."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
-    axes, lines, labels = figure.subplots(), [], []
-    known = [point for point in curve["points"] if point["cv"] is not None]
-    best = min(known, key=lambda point: (-point["share"], point["cv"]))["model"]
-    for name, points in groupby(curve["points"], lambda point: point["model"]):
-        listed = [(p["rows"], p["cv"], p["lower"], p["upper"], p["train"]) for p in points]
-        rows, cv, lower, upper, train = np.array(listed, dtype=np.float64).T
-        lines += axes.plot(rows, cv, marker="o", markersize=4)
-        labels.append(printable(clip(name, 40)))
-        colour = lines[-1].get_color()
-        if name == best:
-            axes.fill_between(rows, lower, upper, color=colour, alpha=0.12, linewidth=0)
-        axes.plot(rows, train, color=colour, linestyle="--", linewidth=1)
-    # One wild fit at a small size must not flatten the rest.
-    errors = [point["cv"] for point in curve["points"] if point["cv"] is not None]
-    if 0 < (top := 4 * float(np.median(errors))) < axes.get_ylim()[1]:
-        shown = [v for p in curve["points"] for v in (p["cv"], p["upper"]) if v and v <= top]
-        low = min(v for p in known for v in (p["lower"] or p["cv"], p["train"]) if v is not None)
-        margin = (max(shown) - low) / 5 or top / 20
-        axes.set_ylim(low - margin, max(shown) + margin)
-    for label in axes.legend(lines, labels, frameon=False).get_texts():
-        label.set_parse_math(False)
-    axes.set_title(
-        "Held-out error (solid; interval for the best) and training error (dashed)", loc="left"
+        return Block()
+    words, lines = Direction.of(curve), list[dict[Any, str]]()
+    for name, of_model in groupby(curve["bias"], lambda line: line["model"]):
+        biases = {line["folds"]: line["bias"] and words.sign * line["bias"] for line in of_model}
+        lines.append({"model": name} | {k: digits(bias, "+z") for k, bias in biases.items()})
+    columns = [Column("model", itemgetter("model"), is_text=True, widest=28)]
+    columns += [Column(f"k = {count:,}", itemgetter(count)) for count in biases]
+    title = (
+        f"By extrapolation, k folds {'understate' if words.higher_is_better else 'overstate'} the "
+        f"{words.noun} on all {curve['rows']:,} rows by:"
     )
-    axes.set_ylabel(printable(curve["loss_title"]), parse_math=False)
-    axes.set_xlabel("training rows")
+    return Block(title, table=Table(lines, columns))
+
+
+def draw_curve(curve: CurveSummary, ax: Any = None) -> "Figure":
+    """Return the held-out errors with the best model's interval, and the training errors."""
+    from outfold.report.drawing.canvas import draw_figure
+
+    noun = Direction.of(curve).noun
+    colours = cycle([*(colour for colour, _ in MODEL_STYLES), *_FURTHER_COLOURS])
+    names = dict.fromkeys(point["model"] for point in curve["points"])
+    marks = {name: Mark(name, next(colours)) for name in names}
+    panel = Panel(
+        f"Held-out {noun}, with the best model's interval", partial(_draw, curve, marks), 3.2
+    )
+    legend = [*marks.values(), Mark(f"training {noun}", GREY, "dashes")]
+    return draw_figure("The learning curve", [panel], legend, ax)
+
+
+def _draw(curve: CurveSummary, marks: dict[str, Mark], axes: "Axes") -> None:
+    words, points = Direction.of(curve), curve["points"]
+    listed = [(p["rows"], p["cv"], p["lower"], p["upper"], p["train"]) for p in points]
+    rows, cv, lower, upper, train = np.array(listed, dtype=np.float64).T
+    names = np.array([point["model"] for point in points])
+    known = np.flatnonzero(np.isfinite(cv))
+    is_best = names == names[min(known, key=lambda at: (-rows[at], words.sign * cv[at]))]
+    for name, mark in marks.items():
+        at = names == name
+        strokes.series(axes, rows[at], cv[at], mark)
+        axes.plot(rows[at], train[at], color=mark.colour, linestyle="--", linewidth=1)
+    colour = marks[names[is_best][0]].colour
+    axes.fill_between(rows[is_best], lower[is_best], upper[is_best], color=colour, alpha=0.12, lw=0)
+    # One wild fit at a small size must not flatten the rest.
+    shown = strokes.worth_showing(cv, higher_is_better=words.higher_is_better)
+    ends = np.array([lower, upper])[:, is_best & shown].ravel()
+    reach = np.ptp(strokes.padded(cv[shown], train[shown]))
+    ends = np.clip(ends, cv[shown].min() - reach, cv[shown].max() + reach)
+    axes.set(ylim=strokes.padded(cv[shown], train[shown], ends), xlabel="training rows")
+    axes.set_ylabel(label(curve["loss_title"], 36))
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure

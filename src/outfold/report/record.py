@@ -24,6 +24,7 @@ from outfold.options.declare import declarations
 from outfold.options.study import Options
 from outfold.solvers.families import Family
 from outfold.stats.loss import Loss
+from outfold.stats.scorer import Scorer, is_scorer
 from outfold.study.model import Model, Sweep, spell
 from outfold.study.plan import Study
 from outfold.study.reading_models import formulas_in, read_models
@@ -125,6 +126,8 @@ def _options(study: Study) -> dict[str, Any]:
     given |= {role: name for role, name in study.data.roles.columns().items() if role in given}
     if not isinstance(options.folds, str | Real | None):
         given |= {"folds": study.scheme, "repeats": None}
+    if options.event is not None:  # It may have been given as a number, or as True.
+        given["event"] = study.data.classes[1]
     changed = {name: value for name, value in given.items() if value != getattr(usual, name)}
     reading = {name: value for name, value in vars(options.reading).items() if value}
     return {**changed, "seed": options.seed, **reading}
@@ -134,7 +137,9 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, tuple):
-        return list(value)
+        return [*map(_as_text, value)]
+    if is_scorer(value):
+        return str(Scorer(value))
     return value if isinstance(value, str | int | float) else spell(value)
 
 

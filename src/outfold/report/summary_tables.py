@@ -11,13 +11,25 @@ from typing import Any
 import polars as pl
 
 from outfold.report.numbers import Digits, error_digits, fixed, interval_digits, significant, span
-from outfold.report.selection import outside_sweeps
+from outfold.report.segment_tables import asked_segments, unasked_segments
+from outfold.report.selection import featured_models, outside_sweeps
 from outfold.report.table import Column, Shown, Table, to_frame
-from outfold.study.schema import CoefficientSummary, ModelSummary, NestedTest, Summary
+from outfold.report.text import clip
+from outfold.study.direction import Direction
+from outfold.study.leading import leading_models
+from outfold.study.schema import (
+    CoefficientSummary,
+    MetricSummary,
+    ModelSummary,
+    NestedTest,
+    Summary,
+)
 
 _MOST_TESTS, _MOST_COEFFICIENTS, _MOST_LINEAR_MODELS = 25, 80, 5
+_MOST_MODELS_WITH_METRICS, _MOST_FOLDS = 8, 40
 _MODEL = Column("model", lambda model: model["name"], is_text=True, widest=34)
 _TERMINAL, _SPARE, _DETAIL, _PAGE = Shown.TERMINAL, Shown.SPARE, Shown.DETAIL, Shown.PAGE
+_METRIC_OF = {"AUC": "auc", "Gini": "gini", "actual / expected": "actual_over_expected"}
 
 Models = Sequence[ModelSummary]
 
@@ -25,43 +37,74 @@ Models = Sequence[ModelSummary]
 def model_frame(summary: Summary) -> pl.DataFrame:
     """Return a line for each model, best first, with all its single values."""
     models: list[Any] = summary["models"]
-    nested = {"approximation"}
+    nested = {"approximation", "bootstrap"}
     for model in models:
         nested |= {key for key, value in model.items() if isinstance(value, list | dict)}
     keys = [key for key in models[0] if key not in nested]
-    return to_frame({key: model[key] for key in keys} for model in models)
+    return to_frame(
+        {key: model[key] for key in keys} | (model.get("bootstrap") or {}) for model in models
+    )
+
+
+def metric_frame(summary: Summary) -> pl.DataFrame:
+    """Return a line for each model and metric."""
+    numbers = ("value", "lower", "upper", "diff", "diff_lower", "diff_upper")
+    schema = {"model": pl.String, "name": pl.String, **dict.fromkeys(numbers, pl.Float64)}
+    lines = [
+        {"model": model["name"], **metric}
+        for model in summary["models"]
+        for metric in model.get("metrics", ())
+    ]
+    return pl.DataFrame(lines, {**schema, "verdict": pl.String})
 
 
 def ranking(summary: Summary, models: Models) -> Table:
     """Return the errors, differences and verdicts. The terminal's columns are the narrower."""
-    digits, interval = error_digits(models), _interval_title(summary)
-    shared_digits = interval_digits(models[0], digits)
+    digits, title = error_digits(models), f"CV {Direction.of(summary).noun}"
+    rows = [_with_digits(model, digits, models[0]) for model in models]
     columns = [
         _MODEL,
         Column("verdict", _verdict_or_status, _PAGE, is_text=True),
-        Column("CV error", lambda model: digits(model["cv"]), _PAGE),
-        Column("CV error", partial(_error_or_status, digits), _TERMINAL),
-        Column(interval, partial(error_interval, digits), _PAGE),
-        Column(interval, lambda m: span(m["lower"], m["upper"], shared_digits), _TERMINAL),
+        Column(title, lambda model: digits(model["cv"]), _PAGE),
+        Column(title, _error_or_status, _TERMINAL),
+        *_evidence_columns(summary),
+    ]
+    return Table(rows, columns, hidden=len(summary["models"]) - len(models))
+
+
+def _with_digits(model: ModelSummary, digits: Digits, first: ModelSummary) -> dict[str, Any]:
+    """Return a line with its format, and the one for intervals that the terminal's lines share."""
+    return {**model, "digits": digits, "interval_digits": interval_digits(first, digits)}
+
+
+def _evidence_columns(summary: Summary) -> list[Column]:
+    """Return the interval, the difference and the verdict, of a loss or of any other metric."""
+    interval = _interval_title(summary)
+    columns = [
+        Column(interval, lambda line: error_interval(line["digits"], line), _PAGE),
+        Column(interval, lambda x: span(x["lower"], x["upper"], x["interval_digits"]), _TERMINAL),
     ]
     if len(summary["models"]) > 1:
         columns += [
-            Column("difference", partial(_difference, digits), _PAGE),
-            Column(f"its {interval}", partial(_difference_interval, digits), _PAGE),
-            Column("difference", partial(_difference_and_margin, digits), _TERMINAL),
-            Column("verdict", lambda model: model["verdict"] or "-", _TERMINAL, is_text=True),
+            Column("difference", _difference, _PAGE),
+            Column(f"its {interval}", _difference_interval, _PAGE),
+            Column("difference", _difference_and_margin, _TERMINAL),
+            Column("verdict", lambda line: line["verdict"] or "-", _TERMINAL, is_text=True),
         ]
-    return Table(models, columns, hidden=len(summary["models"]) - len(models))
+    return columns
 
 
-def measures(models: Models) -> Table:
+def measures(summary: Summary, models: Models) -> Table:
     """Return the other measures of each model's fit."""
-    digits, usual = error_digits(models), _TERMINAL | _PAGE
+    digits, usual = error_digits(models), _SPARE | _DETAIL | _PAGE
+    words = Direction.of(summary)
     in_best_set = {True: "in", False: "out", None: "-"}
     columns = [
         _MODEL,
-        Column("fold mean", lambda m: digits(m["cv_fold_mean"]), _TERMINAL),
-        Column("training error", lambda m: digits(m["train"]), usual, short_title="training"),
+        Column("fold mean", lambda m: digits(m["cv_fold_mean"]), _DETAIL),
+        Column(
+            f"training {words.noun}", lambda m: digits(m["train"]), usual, short_title="training"
+        ),
         Column("SE", lambda m: digits(m["se"]), _DETAIL),
         Column("adjusted CV", lambda m: digits(m["cv_adjusted"]), _DETAIL | _PAGE),
         Column(
@@ -74,13 +117,15 @@ def measures(models: Models) -> Table:
         Column("Gini", lambda m: fixed(m["gini"] if m["auc"] is None else None), usual),
         Column("best set", lambda m: in_best_set[m["in_best_set"]], _DETAIL),
         Column("parameters", lambda m: fixed(m["parameters"], 0), _DETAIL),
-        Column("AIC", lambda m: fixed(m["aic"], 1), _SPARE | _DETAIL | _PAGE),
+        Column("AIC", lambda m: fixed(m["aic"], 1), _DETAIL | _PAGE),
         Column("BIC", lambda m: fixed(m["bic"], 1), _DETAIL | _PAGE),
-        Column("method", lambda m: m["method"], _SPARE | _DETAIL, is_text=True),
+        Column("method", lambda m: m["method"], _DETAIL, is_text=True),
         Column("Gini range", lambda m: span(m["gini_lower"], m["gini_upper"], fixed), _DETAIL),
     ]
+    elsewhere = {summary["loss"], *(metric["name"] for metric in summary.get("metric_info", ()))}
+    columns = [column for column in columns if _METRIC_OF.get(column.title) not in elsewhere]
     has_criteria = any(model["aic"] is not None for model in models)
-    in_sample = "Training error, AIC and BIC come" if has_criteria else "Training error comes"
+    in_sample = f"Training {words.noun}{', AIC and BIC come' if has_criteria else ' comes'}"
     note = f"{in_sample} from the fit to all rows, and the rest from held-out rows."
     if any(model["cv_adjusted"] is not None for model in models):
         note += " Adjusted CV allows for each fold's having trained on fewer rows."
@@ -101,33 +146,120 @@ def _verdict_or_status(model: ModelSummary) -> str:
     return (model["verdict"] or "-") if model["status"] == "ok" else model["status"]
 
 
-def _error_or_status(digits: Digits, model: ModelSummary) -> str:
-    return digits(model["cv"]) if model["status"] == "ok" else model["status"]
+def _error_or_status(line: Any) -> str:
+    return str(line["digits"](line["cv"]) if line["status"] == "ok" else line["status"])
 
 
-def _is_reference(model: ModelSummary) -> bool:
-    return model["verdict"] in ("best", "baseline")
+def _is_reference(line: Any) -> bool:
+    return line["verdict"] in ("best", "baseline")
 
 
-def _difference(digits: Digits, model: ModelSummary) -> str:
-    return "" if _is_reference(model) else digits(model["diff"], "+z")
+def _difference(line: Any) -> str:
+    return "" if _is_reference(line) else line["digits"](line["diff"], "+z")
 
 
-def _difference_interval(digits: Digits, model: ModelSummary) -> str:
-    if _is_reference(model):
+def _difference_interval(line: Any) -> str:
+    if _is_reference(line):
         return ""
-    return span(model["diff_lower"], model["diff_upper"], partial(digits, sign="+z"))
+    return span(line["diff_lower"], line["diff_upper"], partial(line["digits"], sign="+z"))
 
 
-def _difference_and_margin(digits: Digits, model: ModelSummary) -> str:
-    value, upper = model["diff"], model["diff_upper"]
+def _difference_and_margin(line: Any) -> str:
+    value, upper, digits = line["diff"], line["diff_upper"], line["digits"]
     if value is None:
         return "-"
-    if _is_reference(model):
+    if _is_reference(line):
         return ""
     if upper is None:
-        return "0" if model["verdict"] == "same" else digits(value, "+")
+        return "0" if line["verdict"] == "same" else str(digits(value, "+"))
     return f"{digits(value, '+')} +/- {digits(upper - value)}"
+
+
+def _metrics(summary: Summary, models: Models) -> Iterator[Table]:
+    described, rows = summary.get("metric_info", []), list[dict[str, Any]]()
+    if not described:
+        return
+    listed = leading_models(summary, _MOST_MODELS_WITH_METRICS)
+    for at, metric in enumerate(described):
+        lines = [_as_error(model, model["metrics"][at]) for model in listed]
+        digits = error_digits(lines)
+        for line in lines:
+            title = metric["name"] if line is lines[0] else ""
+            rows.append({**_with_digits(line, digits, lines[0]), "metric": title})
+    columns = [
+        Column("metric", lambda line: line["metric"], is_text=True, widest=24),
+        _MODEL,
+        Column("verdict", lambda line: line["verdict"] or "-", _PAGE, is_text=True),
+        Column("value", lambda line: line["digits"](line["cv"])),
+        *_evidence_columns(summary),
+    ]
+    by_direction: dict[str, list[str]] = {}
+    for metric in described:
+        by_direction.setdefault(metric["better"], []).append(metric["name"])
+    note = "; ".join(f"{better} for {', '.join(names)}" for better, names in by_direction.items())
+    note = f"Better is {note}."
+    if summary["baseline"] and len(listed) > 1:
+        note += f" Differences are from {summary['baseline']}."
+    yield Table(
+        rows,
+        columns,
+        hidden=(len(summary["models"]) - len(listed)) * len(described),
+        title="Other metrics",
+        note=note,
+        sheet="metrics",
+        records=metric_frame(summary),
+        names=2,
+    )
+
+
+def _as_error(model: ModelSummary, metric: MetricSummary) -> Any:
+    """Return a model's metric under the keys of its loss, so that both are spelt alike."""
+    lower, upper = metric["diff_lower"], metric["diff_upper"]
+    se = None if lower is None or upper is None else (upper - lower) / 4
+    return {**metric, "name": model["name"], "cv": metric["value"], "diff_se": se}
+
+
+def _bootstrap(summary: Summary, models: Models) -> Iterator[Table]:
+    lines = [
+        {"model": model["name"], "train": model["train"], "cv": model["cv"], **estimates}
+        for model in summary["models"]
+        if (estimates := model.get("bootstrap"))
+    ]
+    listed, digits = {model["name"] for model in models}, error_digits(models)
+    titles = {"train": "training", "cv": "left out", "point_632": ".632", "point_632_plus": ".632+"}
+    titles["optimism_corrected"] = "optimism-corrected"
+    columns = [Column("model", lambda line: line["model"], is_text=True, widest=34)]
+    columns += [Column(title, partial(_spelt, digits, key)) for key, title in titles.items()]
+    noun = Direction.of(summary).noun
+    yield Table(
+        [line for line in lines if line["model"] in listed],
+        columns,
+        title=f"The bootstrap's estimates of the {noun}",
+        note=f"The {noun} on the rows left out ranks the models. It errs on the poor side, since a "
+        "resample holds about 63% of the rows; the last three allow for that.",
+        sheet="bootstrap",
+        records=lines,
+    )
+
+
+def _spelt(digits: Digits, key: str, line: Any) -> str:
+    return digits(line[key])
+
+
+def _named_folds(summary: Summary, models: Models) -> Iterator[Table]:
+    names, featured = summary["folds"].get("names") or [], featured_models(summary)
+    if summary["folds"]["repeats"] > 1 or len(names) < 2:
+        return
+    losses = {model["name"]: model["fold_losses"] for model in summary["models"]}
+    digits = Digits([summary["models"][0]["cv"]])
+
+    def loss_of(model: str, fold: int) -> str:
+        return digits(losses[model][fold])
+
+    columns = [Column("fold", names.__getitem__, is_text=True, widest=34)]
+    columns += [Column(clip(name, 24), partial(loss_of, name)) for name in featured]
+    title = f"{Direction.of(summary).heading} in each fold"
+    yield Table(range(len(names))[:_MOST_FOLDS], columns, len(names[_MOST_FOLDS:]), title)
 
 
 def _nested_tests(summary: Summary, models: Models) -> Iterator[Table]:
@@ -175,6 +307,7 @@ def _coefficients(summary: Summary, models: Models) -> Iterator[Table]:
         columns = [
             Column("term", lambda row: row["term"], is_text=True, widest=34),
             Column("estimate", _estimate),
+            Column("SE", lambda row: significant(row.get("se"))),
             Column("jackknife SE", lambda row: significant(row["jackknife_se"])),
             Column("relativity", lambda row: significant(row["relativity"])),
             Column(_interval_title(summary), partial(_coefficient_interval, prefix)),
@@ -199,6 +332,11 @@ def _notes(summary: Summary, models: Models) -> Iterator[Table]:
 
 
 _FURTHER_TABLES: tuple[tuple[Callable[[Summary, Models], Iterator[Table]], Shown], ...] = (
+    (_metrics, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
+    (_bootstrap, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
+    (asked_segments, Shown.TERMINAL),  # The page and the workbook have these three as exhibits.
+    (unasked_segments, Shown.DETAIL),
+    (_named_folds, Shown.DETAIL),
     (_nested_tests, Shown.DETAIL | Shown.PAGE | Shown.WORKBOOK),
     (_coefficients, Shown.DETAIL),  # The page and the workbook have them as an exhibit.
     (_notes, Shown.WORKBOOK),

@@ -5,11 +5,27 @@ from typing import Any
 from outfold.report.exhibits.complexity import sweep_points
 from outfold.report.numbers import Digits
 from outfold.report.text import aligned, clip, paragraph
+from outfold.study.direction import Direction
 from outfold.study.schema import Summary, SweepSummary
 
 _MOST_LINES = 25
 _PLOT_WIDTH = 24
-_CHOICES = {"minimum": "minimum", "one_se": "one SE"}
+
+
+def sweep_sentence(summary: Summary, sweep: SweepSummary) -> str | None:
+    """Return a sweep's best candidate and its one-SE choice, if it has one."""
+    best, simplest, words = sweep["best"], sweep["one_se"], Direction.of(summary)
+    if simplest is None:
+        return None
+    if simplest == best:
+        return (
+            f"Along {sweep['name']}, {best} has the {words.best} {words.noun}, and nothing "
+            "simpler is within one SE."
+        )
+    return (
+        f"Along {sweep['name']}, {best} has the {words.best} {words.noun}, and {simplest} is the "
+        "simplest within one SE."
+    )
 
 
 def sweep_lines(summary: Summary, sweep: SweepSummary, digits: Digits) -> list[str]:
@@ -27,18 +43,21 @@ def sweep_lines(summary: Summary, sweep: SweepSummary, digits: Digits) -> list[s
     lowest, upper_quartile = errors[0], errors[len(errors) * 3 // 4]
     # One wild candidate must not flatten the rest of the curve.
     scale = min(errors[-1] - lowest, 8 * (upper_quartile - lowest)) or 1.0
+    words = Direction.of(summary)
+    choices = {"minimum": words.optimum, "one_se": "one SE"}
     rows = [
         [
             clip(point["value"], 20),
             *(digits(point[key]) for key in ("train", "cv", "gap")),
             _plot(point, lowest, scale),
-            ", ".join(words for key, words in _CHOICES.items() if point[key]),
+            ", ".join(text for key, text in choices.items() if point[key]),
         ]
         for point in points
     ]
     swept = sweep["parameter"] or "model"
-    header = [swept, "training", "CV error", "gap", ". training  * CV", "choice"]
-    return [paragraph(f"{sweep['name']}, from the simplest:"), *aligned(header, rows, (0, 4, 5))]
+    header = [swept, "training", f"CV {words.noun}", "gap", ". training  * CV", "choice"]
+    order = "from the simplest" if sweep.get("by_complexity", True) else "as listed"
+    return [paragraph(f"{sweep['name']}, {order}:"), *aligned(header, rows, (0, 4, 5))]
 
 
 def _plot(point: dict[str, Any], lowest: float, scale: float) -> str:

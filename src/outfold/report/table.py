@@ -20,7 +20,7 @@ class Shown(Flag):
 
     TERMINAL = auto()
     SPARE = auto()
-    """In the terminal, if its table has to stand apart and so has room."""
+    """In the terminal's first table, if there is room."""
     DETAIL = auto()
     """In the terminal, under ``--detail``."""
     PAGE = auto()
@@ -53,19 +53,43 @@ class Cells:
         left = [index for index, is_text in enumerate(self.is_text) if is_text]
         return aligned(self.header, self.rows, left)
 
-    def lines_within_width(self) -> list[str]:
-        """Return ``lines``, having cut the first column's text and then the last columns."""
+    @property
+    def width(self) -> int:
+        """How many columns of a terminal it takes."""
+        return len(self.lines()[1])
+
+    def only(self, columns: Sequence[int]) -> "Cells":
+        """Return some of the columns."""
+        header, is_text, *rows = ([line[at] for at in columns] for line in self._all_lines())
+        return Cells(header, is_text, rows)
+
+    def _all_lines(self) -> list[Sequence[Any]]:
+        return [self.header, self.is_text, *self.rows]
+
+    def narrowed(self, names: int = 1) -> "Cells":
+        """Return the table with the text of its first few columns cut, as far as it must be."""
         cells = self
-        while (excess := len(cells.lines()[1]) - WIDTH) > 0:
-            longest = max(len(row[0]) for row in cells.rows)
-            if longest > _NARROWEST_NAMES:
-                room = max(longest - excess, _NARROWEST_NAMES)
-                rows = [[clip(name, room), *rest] for name, *rest in cells.rows]
-                cells = Cells(cells.header, cells.is_text, rows)
-            else:
-                rows = [list(row[:-1]) for row in cells.rows]
-                cells = Cells(cells.header[:-1], cells.is_text[:-1], rows)
-        return cells.lines()
+        while cells.width > WIDTH:
+            longest = max(len(text) for row in cells.rows for text in row[:names])
+            if longest <= _NARROWEST_NAMES:
+                break
+            rows = [
+                [*(clip(t, longest - 1) for t in row[:names]), *row[names:]] for row in cells.rows
+            ]
+            cells = Cells(cells.header, cells.is_text, rows)
+        return cells
+
+    def lines_within_width(self, names: int = 1) -> list[str]:
+        """Return ``lines``. A table that is too wide is continued below, with its ``names``."""
+        cells = self.narrowed(names) if self.narrowed(names).width <= WIDTH else self
+        parts = [list(range(min(names, len(self.header))))]
+        for column in range(names, len(self.header)):
+            if parts[-1][names:] and cells.only([*parts[-1], column]).width > WIDTH:
+                parts.append(list(range(names)))
+            parts[-1].append(column)
+        return [line for part in parts for line in ("", *cells.only(part).narrowed(names).lines())][
+            1:
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +98,7 @@ class Table:
 
     Attributes:
         hidden: How many further rows were too many to list.
+        names: How many of the first columns say what a line is about.
         note: How to read the table, for the page.
         sheet: Its name in the workbook.
         records: What the workbook holds, unrounded. By default, the rows themselves.
@@ -86,6 +111,7 @@ class Table:
     note: str = ""
     sheet: str = ""
     records: pl.DataFrame | Sequence[Mapping[str, Any]] | None = None
+    names: int = 1
 
     @classmethod
     def of_frame(cls, sheet: str, frame: pl.DataFrame, unlisted: Sequence[str] = ()) -> "Table":
@@ -110,6 +136,10 @@ class Table:
                 is_text.append(column.is_text)
                 columns.append(texts)
         return Cells(header, is_text, list(zip(*columns, strict=True)))
+
+    def lines(self, where: Shown = Shown.TERMINAL) -> list[str]:
+        """Return the table for a terminal, within its width."""
+        return self.cells(where).lines_within_width(self.names)
 
     def frame(self) -> pl.DataFrame:
         """Return the records."""
@@ -137,7 +167,7 @@ def _frame_cell(name: str, is_whole: bool, row: Mapping[str, Any]) -> str:
         return "yes" if value else ""
     if isinstance(value, str):
         return clip(value, _LONGEST_CELL)
-    if name == "row":
+    if name in ("row", "index"):
         return str(value)
     if name.startswith("share_"):
         return f"{100 * value:#.3g}".rstrip(".") + "%"

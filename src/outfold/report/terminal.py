@@ -1,65 +1,82 @@
 """The result as text."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from outfold.errors import counted
-from outfold.report.notes import share_notes
+from outfold.report.blocks import blocks_text, note_block
+from outfold.report.choice_text import counts_by_fold, final_choices
 from outfold.report.numbers import Digits, error_digits
+from outfold.report.segment_tables import horizon_sentence
 from outfold.report.selection import outside_sweeps
 from outfold.report.summary_tables import further_tables, measures, ranking
-from outfold.report.sweep_text import sweep_lines
+from outfold.report.sweep_text import sweep_lines, sweep_sentence
 from outfold.report.table import Shown, Table
-from outfold.report.text import WIDTH, first_few, paragraph
-from outfold.report.wording import heading, interval_methods, lucky_winner
+from outfold.report.text import WIDTH, paragraph
+from outfold.report.wording import heading, interval_methods, luck, lucky_winner
+from outfold.study.leading import leading_models
 from outfold.study.schema import ModelSummary, Note, Summary
+from outfold.study.verdict import infinite_sentence
 
-_MOST_MODELS, _MOST_MODELS_MEASURED = 25, 10
-_MOST_CHOICES = 12
+_MOST_MODELS, _MOST_SENTENCES = 25, 5
 _MANY_CANDIDATES = 6
 
 
 def render(summary: Summary, *, detail: bool = False) -> str:
-    """Return the ranked table, each sweep's curve, what the folds chose, and the verdict.
+    """Return the ranked table, any metrics and segments that were asked for, and the verdict.
 
-    ``detail`` adds the interval methods, AIC and BIC, tests and coefficients.
+    ``detail`` adds the other measures, the interval methods, each sweep's curve, what the folds
+    chose, tests and coefficients.
     """
-    models = summary["models"][:_MOST_MODELS]
+    models = leading_models(summary, _MOST_MODELS)
     digits, where = error_digits(models), Shown.TERMINAL
-    blocks = [[paragraph(heading(summary))], *_ranking(summary, models, detail=detail)]
+    blocks = [[paragraph(heading(summary))], _ranking(summary, models, spare=not detail)]
     if detail:
         where |= Shown.DETAIL
-        blocks += [measures(models).cells(Shown.DETAIL).lines_within_width(), _methods(summary)]
+        blocks += [measures(summary, models).lines(Shown.DETAIL), _methods(summary)]
     blocks += [_titled(table, where) for table in further_tables(summary, models, where)]
-    blocks += [sweep_lines(summary, sweep, digits) for sweep in summary["sweeps"]]
-    blocks += [_choices(model) for model in outside_sweeps(summary, models)]
+    if detail:
+        blocks += [sweep_lines(summary, sweep, digits) for sweep in summary["sweeps"]]
+        blocks += map(counts_by_fold, outside_sweeps(summary, models))
+    else:
+        blocks.append([paragraph(sentence, "  ") for sentence in remarks(summary, models)])
     blocks.append(_winner(summary, digits, detail=detail))
-    if summary["verdict"]:
-        blocks.append([paragraph(summary["verdict"])])
+    if closing := summary["verdict"] or infinite_sentence(summary):
+        blocks.append([paragraph(closing)])
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _ranking(summary: Summary, models: Sequence[ModelSummary], *, detail: bool) -> list[list[str]]:
-    """Return the errors and the measures as one table if that fits, and otherwise as two."""
-    errors, others = ranking(summary, models), measures(models)
-    more = [f"... and {errors.hidden:,} more, in --json or result.table."] if errors.hidden else []
-    joined = replace(errors, columns=[*errors.columns, *others.columns[1:]])
-    lines = joined.cells(Shown.TERMINAL).lines()
-    if len(lines[1]) <= WIDTH:
-        return [lines + more]
-    if detail:
-        second = others.cells(Shown.TERMINAL)
-    else:
-        leading = replace(others, rows=models[:_MOST_MODELS_MEASURED])
-        second = leading.cells(Shown.TERMINAL | Shown.SPARE)
-    return [errors.cells(Shown.TERMINAL).lines_within_width() + more, second.lines_within_width()]
+def _ranking(summary: Summary, models: Sequence[ModelSummary], *, spare: bool) -> list[str]:
+    """Return the one table, with as many of the ``spare`` measures as there is room for."""
+    table, where = ranking(summary, models), Shown.TERMINAL | Shown.SPARE
+    for column in measures(summary, models).columns[1:] if spare else ():
+        wider = replace(table, columns=[*table.columns, column])
+        if wider.cells(where).width <= WIDTH:
+            table = wider
+    cells = table.cells(where).narrowed()
+    if cells.width > WIDTH:  # Only the interval can go: the verdict rests on the difference.
+        cells = cells.only([at for at, title in enumerate(cells.header) if "interval" not in title])
+    more = [f"... and {table.hidden:,} more, in --json or result.table."] if table.hidden else []
+    return cells.lines() + more
+
+
+def remarks(summary: Summary, models: Sequence[ModelSummary]) -> list[str]:
+    """Return a sentence in place of each table that only ``detail`` shows and a choice rests on."""
+    sweeps = filter(None, (sweep_sentence(summary, sweep) for sweep in summary["sweeps"]))
+    chosen = [
+        f"On all rows, {model['name']} chose: {final}."
+        for model in outside_sweeps(summary, models)
+        if (final := final_choices(model, estimates=False))
+    ]
+    horizon = filter(None, [horizon_sentence(summary)])
+    return [*list(sweeps)[:_MOST_SENTENCES], *chosen[:_MOST_SENTENCES], *horizon]
 
 
 def _titled(table: Table, where: Shown) -> list[str]:
-    lines = [paragraph(f"{table.title}:"), *table.cells(where).lines()]
+    lines = [paragraph(f"{table.title}:"), *table.lines(where)]
     if table.hidden:
         lines.append(f"... and {table.hidden:,} more, in --json.")
-    return lines
+    return [*lines, paragraph(table.note)] if table.note else lines
 
 
 def _methods(summary: Summary) -> list[str]:
@@ -72,58 +89,16 @@ def _winner(summary: Summary, digits: Digits, *, detail: bool) -> list[str]:
     winner = lucky_winner(summary, digits)
     if winner is None or (winner["candidates"] < _MANY_CANDIDATES and not detail):
         return []
-    text = (
-        f"The lowest of {winner['candidates']:,} errors is partly luck. Corrected for having been "
-        f"picked, it is {digits(winner['cv_corrected'])}, not {digits(winner['cv'])}."
-    )
-    return [paragraph(text)]
-
-
-def _choices(model: ModelSummary) -> list[str]:
-    lines = []
-    for key, counts in model["choice_counts"].items():
-        chosen = [f"{value} ({count})" for value, count in counts.items()]
-        lines.append(paragraph(f"  {key}: {first_few(chosen, _MOST_CHOICES)}", "    "))
-    if final := "; ".join(_final_choices(model["final_choice"])):
-        lines.append(paragraph(f"  on all rows: {final}", "    "))
-    if not lines:
-        return []
-    title = f"What {model['name']} chose"
-    if model["choice_counts"]:
-        title += f" (in how many of {counted(len(model['choices']), 'fold')})"
-    return [paragraph(f"{title}:"), *lines]
-
-
-def _final_choices(choices: Mapping[str, object]) -> Iterator[str]:
-    for key, value in choices.items():
-        if isinstance(value, dict):
-            parts = {name: part for name, part in value.items() if name != "levels"}
-            yield from (f"{key} {text}" for text in _final_choices(parts))
-        elif isinstance(value, list):
-            texts = [f"{item:.6g}" if isinstance(item, float) else str(item) for item in value]
-            yield f"{key} {first_few(texts, _MOST_CHOICES) or 'none'}"
-        elif isinstance(value, float):
-            yield f"{key} {value:.4g}"
-        else:
-            yield f"{key} {'none' if value is None else value}"
+    return [paragraph(luck(summary, winner, digits))]
 
 
 def render_notes(summary: Summary, *, detail: bool = False) -> str:
-    """Return the notes, and with ``detail`` also those that only say why a value is null."""
+    """Return the notes that could change a decision or, with ``detail``, all of them."""
     notes = [note for note in summary["notes"] if detail or not note.get("detail")]
-    for model in summary["models"]:
+    for model in summary["models"] if detail else ():
         if model["declined"] and model["refitted_folds"]:
             some = counted(model["refitted_folds"], "fold")
             folds = "each fold" if model["method"] == "refit" else some
             message = f"Refitted {folds}, since {model['declined'][0]}."
             notes.append(Note(code="declined", message=message, model=model["name"]))
-    return list_notes(notes)
-
-
-def list_notes(notes: Iterable[Note]) -> str:
-    """Return notes as a list, with those that several models share said once."""
-    lines = []
-    for note in share_notes(notes):
-        about = f"{note.name_models(3, 40)}: " if note.models else ""
-        lines.append(paragraph(f"- {about}{note.message}", "  "))
-    return "\n".join(["Notes:", *lines]) if lines else ""
+    return blocks_text([note_block(notes)])

@@ -2,7 +2,9 @@
 
 from outfold.errors import counted
 from outfold.report.numbers import Digits
+from outfold.study.direction import Direction
 from outfold.study.schema import Summary, WinnerSummary
+from outfold.study.verdict import describe_period, infinite_sentence
 
 
 def heading(summary: Summary) -> str:
@@ -13,30 +15,52 @@ def heading(summary: Summary) -> str:
         error += f" per unit of {roles['exposure']}"
     if "weight" in roles:
         error += f", weighted by {roles['weight']}"
-    split = counted(folds["count"], "fold")
-    if folds["repeats"] > 1:
-        split += f" x {folds['repeats']} repeats"
-    if not folds["scheme"].startswith("kfold"):
-        split += f" by {folds['scheme']}"
-    if "time" in roles:
+    split = _splits(summary)
+    if "time" in roles and not _has_a_fold_each(summary):
         split += f" on {roles['time']}"
-    if "group" in roles:
+    if "group" in roles and not _has_a_fold_each(summary):
         split += f", grouped by {roles['group']}"
     if folds["seed"] is not None:
         split += f", seed {folds['seed']}"
     rows = counted(summary["rows"], "row")
     if (scored := summary.get("rows_scored")) is not None:
         rows += f" ({scored:,} scored)"
-    return f"{rows}, {split}. Error: {error}; lower is better."
+    words, period = Direction.of(summary), describe_period(summary)
+    if period is not None:
+        error += f", in the period scored ({period})"
+    return f"{rows}, {split}. {words.label}: {error}; {words.better} is better."
+
+
+def _has_a_fold_each(summary: Summary) -> bool:
+    """Return whether each group, or each time, is a fold of its own."""
+    folds = summary["folds"]
+    return bool(folds.get("names")) and folds["scheme"].startswith(("kfold", "loo"))
+
+
+def _splits(summary: Summary) -> str:
+    roles, folds = summary["roles"], summary["folds"]
+    if folds["scheme"].startswith("bootstrap"):
+        return counted(folds["count"], "bootstrap resample")
+    splits = counted(folds["count"], "fold")
+    if _has_a_fold_each(summary):
+        return f"{splits}, one for each {roles.get('group') or roles.get('time')}"
+    if folds["repeats"] > 1:
+        splits += f" x {folds['repeats']} repeats"
+    return splits if folds["scheme"].startswith("kfold") else f"{splits} by {folds['scheme']}"
 
 
 def verdict(summary: Summary) -> str:
     """Return the verdict, or what can be said without one."""
     if summary["verdict"]:
         return summary["verdict"]
-    if summary["best"] is None:
-        return "No model has a finite error on the held-out rows, so none can be recommended."
-    return f"{summary['best']} has the lowest error. No intervals were made to say how surely."
+    words = Direction.of(summary)
+    said = f"No model has a finite {words.noun} on the held-out rows, so none can be recommended."
+    if summary["best"] is not None:
+        said = (
+            f"{summary['best']} has the {words.best} {words.noun}. No intervals were made to say "
+            "how surely."
+        )
+    return f"{infinite_sentence(summary)} {said}".lstrip()
 
 
 def confidence_level(summary: Summary) -> float:
@@ -70,8 +94,15 @@ def basis(summary: Summary, digits: Digits) -> list[str]:
     if (interval := summary["interval"]) is not None:
         sentences += [interval["estimand"], *interval_methods(summary)]
     if (winner := lucky_winner(summary, digits)) is not None:
-        sentences.append(
-            f"The lowest of {winner['candidates']:,} errors is partly luck: corrected for having "
-            f"been picked, that of {winner['name']} is {digits(winner['cv_corrected'])}."
-        )
+        sentences.append(luck(summary, winner, digits))
     return sentences
+
+
+def luck(summary: Summary, winner: WinnerSummary, digits: Digits) -> str:
+    """Return what the best model's error is, once corrected for its having been picked."""
+    words = Direction.of(summary)
+    return (
+        f"The {words.best} of {winner['candidates']:,} {words.label.lower()}s is partly luck. "
+        f"Corrected for having been picked, it is {digits(winner['cv_corrected'])}, not "
+        f"{digits(winner['cv'])}."
+    )

@@ -13,10 +13,10 @@ from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.numbers import error_digits
 from outfold.report.record import Record
 from outfold.report.reproduce import provenance, reproduction
-from outfold.report.selection import leading_models
 from outfold.report.summary_tables import further_tables
 from outfold.report.table import Shown
 from outfold.report.wording import basis, heading, verdict
+from outfold.study.leading import leading_models
 from outfold.study.schema import Summary
 
 _MOST_ROWS = 100_000
@@ -27,11 +27,13 @@ def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record
     """Return a workbook with a summary, and a sheet for each exhibit under its name."""
     models = leading_models(summary)
     tables = [exhibit.as_table() for exhibit in exhibits]
-    tables += further_tables(summary, models, Shown.WORKBOOK)
+    further = further_tables(summary, models, Shown.WORKBOOK)
+    tables += further
     lines = [
         ("Verdict", verdict(summary)),
         ("What was run", " ".join([heading(summary), *basis(summary, error_digits(models))])),
         *((f"Sheet {exhibit.name}", _describe(exhibit)) for exhibit in exhibits),
+        *((f"Sheet {one.sheet}", f"{one.title}. {one.note}") for one in further if one.title),
         ("To reproduce it", reproduction(record)),
         *provenance(record).items(),
     ]

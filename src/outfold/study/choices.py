@@ -10,6 +10,11 @@ from outfold.engine.fitted import Choices
 _ESTIMATES = ("theta", "excess loading", "rebased by")  # They never recur exactly.
 
 
+def is_estimate(key: str) -> bool:
+    """Return whether a choice is a figure that was estimated, rather than an option picked."""
+    return key.rpartition(": ")[2] in _ESTIMATES or key.endswith(" edf")
+
+
 def _label(value: object) -> str:
     return number_label(value) if isinstance(value, float) else str(value)
 
@@ -23,7 +28,7 @@ def _values(choices: Choices) -> Iterator[tuple[str, Iterable[str]]]:
             if "bands" in value:
                 yield f"{key} bands", [str(value["bands"])]
                 yield f"{key} cuts", map(_label, value.get("cuts", ()))
-        elif name not in _ESTIMATES:
+        elif not is_estimate(key):
             yield key, [_label(value)]
 
 

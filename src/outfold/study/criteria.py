@@ -175,7 +175,7 @@ def disagreements(
         f"{', and '.join(parts)}. Those trust the family and take rows as independent; "
         "cross-validation measures the predictions."
     )
-    return [Note(code="criteria_disagree", message=message)]
+    return [_detail("criteria_disagree", message)]
 
 
 def _is_discrete(scored: Scored, index: int) -> bool:

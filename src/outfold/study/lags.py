@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Vector
+from outfold.arrays import Integers, Vector
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Roles
 from outfold.data.names import Names, quote_name
@@ -171,10 +171,34 @@ class Timeline(Stored):
             )
 
 
-def periods_ahead(periods: Vector, folds: Folds) -> int | None:
+def _origins(folds: Folds) -> Integers | None:
+    """Return the windows of folds whose labels count periods. A splitter's do not."""
+    is_by_period = folds.kind == "rolling" and folds.names is not None
+    return folds.partitions[0].windows if is_by_period else None
+
+
+def longest_horizon(folds: Folds) -> int:
+    """Return the most periods that one origin scores; 0 if the folds have no origins."""
+    windows = _origins(folds)
+    return 0 if windows is None else int((windows[:, 3] - windows[:, 2]).max())
+
+
+def entry_horizons(folds: Folds) -> Integers | None:
+    """Return each entry's period among those that its origin scores, if the folds have origins."""
+    return None if _origins(folds) is None else folds.entry_horizons
+
+
+def periods_ahead(periods: Vector | Integers, folds: Folds) -> int | None:
     """Return how far past its training rows any split scores; None if one does not look ahead."""
     if folds.exhaustive or folds.kind == "bootstrap":
         return None
+    if (windows := _origins(folds)) is not None and folds.partitions[0].new_groups is None:
+        latest = np.full(
+            max(int(windows.max()), int(folds.partitions[0].labels.max()) + 1), -np.inf
+        )
+        latest[folds.partitions[0].labels] = periods
+        latest = np.maximum.accumulate(latest)  # A period with no rows has the one before it.
+        return int((latest[windows[:, 3] - 1] - latest[windows[:, 1] - 1]).max())
     furthest = 0
     for split in range(folds.count):
         last, scored = periods[folds.train(split)].max(), periods[folds.held_out(split)]

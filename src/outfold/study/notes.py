@@ -7,7 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from outfold.arrays import Vector
+from outfold.data.names import Names
 from outfold.data.prepare import describe_rows
+from outfold.data.table import ColumnNote
 from outfold.engine.fitted import Remark
 from outfold.engine.learner import Learner, within
 from outfold.engine.outcome import OutOfFold
@@ -17,10 +19,13 @@ from outfold.estimators.external import ExternalLearner
 from outfold.folds.folds import Folds
 from outfold.stats.loss import Loss
 from outfold.stats.metric import Observed
+from outfold.study.direction import Direction
 from outfold.study.metrics import default_ranking
 from outfold.study.plan import Study
-from outfold.study.schema import Note, SweepSummary
+from outfold.study.schema import Note, Summary, SweepSummary
 from outfold.study.scored import Scored
+from outfold.terms.nodes import columns_in
+from outfold.terms.syntax import parse
 
 Messages: TypeAlias = list[tuple[str, str]]
 
@@ -30,7 +35,7 @@ _MOST_WARNINGS = 5
 def study_notes(study: Study) -> list[Note]:
     """Return notes on how the rows were read, kept and split."""
     data, messages = study.data, row_notes(study)
-    if len(data.classes) == 2 and data.classes != ("0", "1"):
+    if len(data.classes) == 2 and data.classes != ("0", "1") and study.options.event is None:
         other, event = data.classes
         message = f"The event in {data.roles.response!r} is {event!r}, rather than {other!r}."
         messages.append(("event", message))
@@ -51,7 +56,7 @@ def _trains_on_the_future(folds: Folds, time: Vector) -> bool:
 def row_notes(study: Study) -> Messages:
     """Return the code and message of each note on the rows that were left out or filled."""
     data, dropped, options = study.data, study.dropped, study.options
-    messages = [("file", note) for note in study.table.notes]
+    messages = [("file", note) for note in _file_notes(study)]
     if options.where is not None:
         met, total = study.rows.size + dropped.total, study.input_rows
         messages.append(("where", f"{met:,} of {counted(total, 'row')} meet {options.where}."))
@@ -61,7 +66,7 @@ def row_notes(study: Study) -> Messages:
         if (
             study.rows.in_memory
             and options.missing in (None, "drop")
-            and dropped.missing_by_column.keys() - {data.roles.response}
+            and dropped.missing_by_column.keys() - {data.roles.response, *study.context.lags}
         ):
             message += " To keep rows that lack only predictors, use --missing fill."
         messages.append(("rows_dropped", message))
@@ -80,6 +85,21 @@ def row_notes(study: Study) -> Messages:
                 message += f" Models that cannot take gaps got {how}."
         messages.append(("filled", message))
     return messages
+
+
+def _file_notes(study: Study) -> list[str]:
+    """Return the notes on how the table was read, without the columns that nothing uses."""
+    data, notes = study.data, study.table.notes
+    if not any(isinstance(note, ColumnNote) for note in notes):
+        return list(notes)
+    used = {*data.features.columns, *data.roles.columns().values(), *data.markers}
+    used |= {lag.column for lag in study.context.lags.values()}
+    used |= {name for one in study.by for name in one.columns}
+    if study.options.where is not None:
+        names = Names(study.table.frame.columns)
+        used |= {names.find(name) or name for name in columns_in(parse(str(study.options.where)))}
+    kept = (note.about(used) if isinstance(note, ColumnNote) else note for note in notes)
+    return [note for note in kept if note]
 
 
 def _by_column(counts: dict[str, int]) -> str:
@@ -119,13 +139,13 @@ def metric_notes(scored: Scored) -> list[Note]:
             f"There is no {ranking.title}: it compares rows within a fold, and these folds hold "
             "too few. Use --folds 10 to get it."
         )
-        notes.append(Note(code="no_ranking", message=message))
+        notes.append(Note(code="no_ranking", message=message, detail=True))
     elif len(found.sums) < len(scored.predictions):
         message = (
             f"Only the best {counted(len(found.sums), 'model')} have a Gini or AUC, since each "
             "takes a sort of all its predictions. Compare fewer models to get the others'."
         )
-        notes.append(Note(code="no_ranking", message=message))
+        notes.append(Note(code="no_ranking", message=message, detail=True))
     return notes
 
 
@@ -309,14 +329,20 @@ def infinite_notes(scored: Scored) -> list[Note]:
     return notes
 
 
-def edge_note(sweep: SweepSummary) -> list[Note]:
-    """Return a note if the sweep's minimum is at one of its ends."""
-    best, models = sweep["best"], sweep["models"]
+def edge_note(sweep: SweepSummary, summary: Summary) -> list[Note]:
+    """Return a note if the sweep's best candidate is at one of its ends."""
+    best, models, words = sweep["best"], sweep["models"], Direction.of(summary)
     if best is None or len(models) < 2 or best not in (models[0], models[-1]):
         return []
-    end, beyond = ("simplest", "simpler") if best == models[0] else ("most complex", "more complex")
-    message = (
-        f"The lowest error is at the edge of the sweep, at its {end} candidate. "
-        f"A {beyond} one, if there is any, may do better: extend the sweep."
-    )
-    return [Note(code="sweep_edge", message=message, model=best)]
+    message = f"The {words.best} {words.noun} is at the edge of the sweep"
+    if sweep["by_complexity"]:
+        is_first = best == models[0]
+        end, beyond = ("simplest", "simpler") if is_first else ("most complex", "more complex")
+        message += f", at its {end} candidate. A {beyond} one"
+    else:
+        message += ". A value beyond it"
+    message += ", if there is any, may do better: extend the sweep."
+    note = Note(code="sweep_edge", message=message, model=best)
+    if not sweep["by_complexity"]:  # Its values may have no order at all, as links do not.
+        note["detail"] = True
+    return [note]

@@ -3,16 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from outfold.arrays import Matrix
-from outfold.data.columns import as_factor, level_label
+from outfold.data.columns import as_factor, value_name
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, frame_kind, load_table
 from outfold.data.names import Names
 from outfold.data.prepare import Dropped, prepare_rows
+from outfold.data.row_labels import IndexLabels
 from outfold.data.table import Table
 from outfold.engine.learner import Learner, columns_of, within
 from outfold.engine.predicting import Predictions
@@ -32,12 +33,21 @@ from outfold.selection.tune import check_all
 from outfold.solvers.families import Family
 from outfold.stats.conventions import require_offsets_per_unit
 from outfold.stats.metric import Metric
+from outfold.stats.units import Reader
 from outfold.study.context import Context
 from outfold.study.lags import Timeline
 from outfold.study.metrics import settle_metrics, with_event
 from outfold.study.model import Model
 from outfold.study.reading_models import read_models
 from outfold.study.schema import Note
+from outfold.study.segments import (
+    By,
+    Segmentation,
+    find_segments,
+    read_by,
+    require_typed_levels,
+    with_segment_columns,
+)
 from outfold.study.settle import (
     select_rows,
     settle_family,
@@ -81,6 +91,8 @@ class Study:
     dropped: Dropped
     scheme: Scheme
     setting: Setting
+    by: tuple[By, ...] = ()
+    index: IndexLabels | None = None
 
     @cached_property
     def folds(self) -> Folds:
@@ -106,13 +118,30 @@ class Study:
             return None
         first = np.unique(folds.partitions[0].labels, return_index=True)[1]
         return tuple(
-            map(level_label, self.values_at(column, self.data.features.rows[first].tolist()))
+            map(value_name, self.values_at(column, self.data.features.rows[first].tolist()))
         )
 
     @cached_property
     def rows(self) -> Rows:
         """The rows that are used."""
         return MemoryRows(self.data)
+
+    @cached_property
+    def segment_rows(self) -> Rows:
+        """The same rows, with the columns that ``--by`` reads."""
+        data = self.data
+        return MemoryRows(with_segment_columns(data, self.by, self.table, data.features.rows))
+
+    @cached_property
+    def segmentations(self) -> tuple[Segmentation, ...]:
+        """The segments of each ``--by``, and of a horizon over 1."""
+        return find_segments(self.by, Reader(self.segment_rows, self.folds))
+
+    def with_candidates(self, candidates: Sequence[Candidate], options: Options) -> Self:
+        """Return a study of other candidates on the very same folds."""
+        other = replace(self, candidates=tuple(candidates), options=options)
+        vars(other)["folds"] = self.folds
+        return other
 
     @property
     def input_rows(self) -> int:
@@ -181,6 +210,8 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     scheme = settle_scheme(options, roles).resolve(names.resolve)
     if isinstance(scheme, Splitter):
         scheme.check_positions(table.frame.height)
+    by = read_by(options.by, table.frame.schema if options.by else {})
+    require_typed_levels(by, table)
     selected = select_rows(table, names, options.where)
     family, as_classes = settle_family(table, roles, specs, options, selected)
     reserved = {*roles.columns().values(), *scheme.fold_columns(), *table.index_columns}
@@ -242,7 +273,18 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
         require_offsets_per_unit(_offsets_to_rates(candidates), data)
     check_all([candidate.learner for candidate in candidates], data, setting)
     study = Study(
-        options, source, table, specs, candidates, context, data, dropped, scheme, setting
+        options,
+        source,
+        table,
+        specs,
+        candidates,
+        context,
+        data,
+        dropped,
+        scheme,
+        setting,
+        by,
+        IndexLabels.of(source, y),
     )
     if timeline.lags:
         timeline.require_known(table, study.data, study.folds, {roles.response, *context.outcomes})
@@ -250,6 +292,8 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
         raise ModelError(f"Rolling predictions have a column {HORIZON!r}. Rename that model.")
     if options.baseline is not None:
         study.place_of(options.baseline)
+    if by:
+        _ = study.segmentations  # Refuses too many.
     return study
 
 

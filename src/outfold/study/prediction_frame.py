@@ -8,6 +8,7 @@ import polars as pl
 from outfold.arrays import Vector
 from outfold.data.dataset import Dataset
 from outfold.folds.folds import HORIZON, Folds
+from outfold.study.lags import entry_horizons, longest_horizon
 from outfold.study.scored import Scored
 
 
@@ -16,7 +17,7 @@ def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector
     rows = folds.entry_rows
     repeat, fold = np.divmod(folds.entry_splits, folds.count // folds.repeats)
     labels = pl.Series(fold + 1)
-    if folds.names is not None and folds.kind != "rolling":
+    if folds.names is not None and longest_horizon(folds) <= 1:
         names = pl.Series(folds.names)
         whole = names.cast(pl.Int64, strict=False)
         labels = (whole if whole.cast(pl.String).equals(names) else names).gather(fold)
@@ -28,7 +29,7 @@ def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector
         "repeat": repeat + 1,
         "fold": labels,
     }
-    if (horizons := folds.entry_horizons) is not None:
+    if (horizons := entry_horizons(folds)) is not None:
         columns[HORIZON] = horizons.astype(np.int64)
     columns["observed"] = observed
     exposure = data.features.exposure

@@ -11,7 +11,8 @@ from outfold.arrays import Vector
 class Note(TypedDict):
     """Something the user should know, with its remedy.
 
-    A ``detail`` note only says why a value is null. It is shown on request.
+    A ``detail`` note could not change a decision, as when it says why a value is null. The
+    terminal shows it on request.
     """
 
     code: str
@@ -65,6 +66,42 @@ class MetricSummary(TypedDict):
     diff_lower: float | None
     diff_upper: float | None
     verdict: str | None
+
+
+class MetricInfo(TypedDict):
+    """A metric in words. ``better`` is ``lower``, ``higher`` or ``nearer to 1``."""
+
+    name: str
+    title: str
+    better: str
+
+
+class SegmentSummary(TypedDict):
+    """One model's results on the held-out rows of one ``segment`` of ``by``.
+
+    ``actual`` and ``expected`` are weighted means, and null for more than two classes.
+    """
+
+    by: str
+    segment: str
+    model: str
+    rows: int
+    weight: float
+    cv: float | None
+    actual: float | None
+    expected: float | None
+    metrics: dict[str, float | None]
+
+
+class PenaltyPoint(TypedDict):
+    """One penalty's error in the inner folds of the fit to all rows."""
+
+    model: str
+    penalty: float
+    cv: float | None
+    fold_se: float | None
+    best: bool
+    one_se: bool
 
 
 class BootstrapSummary(TypedDict):
@@ -126,10 +163,11 @@ class ModelSummary(TypedDict, total=False):
 
 
 class SweepSummary(TypedDict):
-    """An ordered sequence of candidates, simplest first."""
+    """A sequence of candidates: simplest first, unless it is not ``by_complexity``."""
 
     name: str
     parameter: str | None
+    by_complexity: NotRequired[bool]
     models: list[str]
     values: list[str]
     best: str | None
@@ -184,12 +222,45 @@ class SuspectedLeak(TypedDict):
     options: dict[str, str]
 
 
+class Period(TypedDict):
+    """The first and the last time that folds in time order score."""
+
+    first: str
+    last: str
+
+
+class ImpossibleRows(TypedDict):
+    """The held-out ``rows`` that made the loss of some ``models`` infinite, and a ``few`` of them.
+
+    ``best_elsewhere`` is the best model on all the other rows.
+    """
+
+    models: list[str]
+    rows: int
+    few: list[int]
+    best_elsewhere: str | None
+
+
+class Rebased(TypedDict):
+    """A ``given`` model once it is scaled to each training set's total, as ``text`` would do.
+
+    ``beaten_by`` lists the models that are still shown to be better than it, best first.
+    """
+
+    model: str
+    text: str
+    cv: float
+    beaten_by: list[str]
+
+
 class Summary(TypedDict, total=False):
     """A whole result. ``models`` is ordered best first.
 
     ``baseline`` names the model that differences are measured from. ``verdict`` is the closing
     sentence. Both are null, as ``interval`` is, when inference is switched off. ``rows_scored``
-    counts the rows that some fold holds out; it and ``suspected_leak`` appear where they apply.
+    counts the rows that some fold holds out, and ``by`` names the segments that were asked for.
+    They, and the keys after ``tests`` but for ``notes``, appear where they apply. Runs that an
+    older version saved also lack the keys about metrics, the bootstrap and the folds' names.
     """
 
     rows: int
@@ -210,6 +281,13 @@ class Summary(TypedDict, total=False):
     models: list[ModelSummary]
     sweeps: list[SweepSummary]
     tests: list[NestedTest]
+    scored_period: Period
+    metric_info: list[MetricInfo]
+    by: list[str]
+    segments: list[SegmentSummary]
+    penalty_curves: list[PenaltyPoint]
+    impossible_rows: ImpossibleRows
+    rebased: Rebased
     suspected_leak: SuspectedLeak
     notes: list[Note]
 
@@ -241,6 +319,7 @@ class CurveSummary(TypedDict):
 
     rows: int
     loss_title: str
+    higher_is_better: bool
     level: float
     points: list[CurvePoint]
     bias: list[FoldBias]

@@ -1,4 +1,4 @@
-"""From a study's outcomes to the ranked result. Nothing here fits a model."""
+"""From a study's outcomes to the ranked result."""
 
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -17,16 +17,21 @@ from outfold.study.choices import count_choices
 from outfold.study.coefficients import Listing, coefficient_listings
 from outfold.study.criteria import criteria, disagreements, nested_tests
 from outfold.study.estimates import Estimate, estimates
+from outfold.study.impossible import impossible_rows
 from outfold.study.interval_notes import (
     describe_intervals,
     dominance_notes,
     few_splits,
     reason_notes,
 )
+from outfold.study.level import level_notes, rebased
 from outfold.study.metrics import default_ranking, why_undefined
 from outfold.study.notes import edge_note, metric_notes, row_and_fit_notes
+from outfold.study.penalty_curves import penalty_curves
+from outfold.study.period import scored_period
 from outfold.study.plan import sequences
 from outfold.study.schema import (
+    MetricInfo,
     MetricSummary,
     ModelSummary,
     Summary,
@@ -36,6 +41,8 @@ from outfold.study.schema import (
     finite_list,
 )
 from outfold.study.scored import MANY_CANDIDATES, Scored
+from outfold.study.segment_scores import segment_lines
+from outfold.study.sweeps import orders_by_complexity
 from outfold.study.verdict import closing_sentence
 from outfold.threads import one_blas_thread
 
@@ -88,24 +95,50 @@ def summarise(scored: Scored) -> Summary:
         "models": list(models.values()),
         "sweeps": sweeps,
         "tests": tests,
-        "notes": [
-            *row_and_fit_notes(scored),
-            *(note for sweep in sweeps for note in edge_note(sweep)),
-            *metric_notes(scored),
-        ],
+        "notes": row_and_fit_notes(scored),
     }
-    if not folds.exhaustive and (count := scored.reader.reduce((), _rows_scored)) < study.rows.size:
-        summary["rows_scored"] = count
+    _add_what_applies(summary, scored, order)
+    summary["notes"] += [note for sweep in sweeps for note in edge_note(sweep, summary)]
+    summary["notes"] += metric_notes(scored)
     if sampling is None:
         return summary
     notes = dominance_notes(study, evidence, sampling)
     notes += few_splits(leading, sampling, compared=len(evidence) > 1) if leading else []
     notes += disagreements(scored, models, tests, sampling.level) + test_notes
-    notes += reason_notes(
-        models.values(), ("interval", "diff", "cv_adjusted", "aic", *map(str, metrics))
-    )
+    notes += reason_notes(models.values(), ("interval", "cv_adjusted", "aic", *map(str, metrics)))
+    notes += reason_notes((one for one in models.values() if one["verdict"] != "same"), ("diff",))
+    ties = reason_notes((one for one in models.values() if one["verdict"] == "same"), ("diff",))
+    notes += [{**note, "detail": True} for note in ties]
+    if (balanced := rebased(scored, summary)) is not None:
+        summary["rebased"] = balanced
     verdict = closing_sentence(summary, study.options.baseline, sampling.level)
-    return {**summary, "verdict": verdict, "notes": summary["notes"] + notes}
+    return {**summary, "verdict": verdict, "notes": summary["notes"] + level_notes(summary) + notes}
+
+
+def _add_what_applies(summary: Summary, scored: Scored, order: list[int]) -> None:
+    """Add the keys that only some studies have."""
+    study = scored.study
+    if not study.folds.exhaustive:
+        count = scored.reader.reduce((), _rows_scored)
+        if count < study.rows.size:
+            summary["rows_scored"] = count
+    if (period := scored_period(scored)) is not None:
+        summary["scored_period"] = period
+    if study.setting.metrics:
+        summary["metric_info"] = [*map(_metric_info, study.setting.metrics)]
+    if (impossible := impossible_rows(scored)) is not None:
+        summary["impossible_rows"] = impossible
+    if curves := penalty_curves(scored, order):
+        summary["penalty_curves"] = curves
+    if study.by:
+        summary["by"] = [one.name for one in study.by]
+    if study.segmentations:
+        summary["segments"] = segment_lines(scored, summary)
+
+
+def _metric_info(metric: Metric) -> MetricInfo:
+    better = "nearer to 1" if not metric.ranks else "higher" if metric.higher_is_better else "lower"
+    return MetricInfo(name=str(metric), title=metric.title, better=better)
 
 
 @one_blas_thread()
@@ -186,9 +219,11 @@ def _model(
     if ranking is not None and (ranked := scored.measured(ranking).scores.get(index)) is not None:
         auc, gini = 1 - ranked.mean if str(ranking) == "auc" else None, 1 - 2 * ranked.mean
     undefined = {
-        str(metric): why_undefined(metric)
+        str(metric): "it is infinite, since the model held some outcome impossible"
+        if index in found
+        else why_undefined(metric)
         for metric, found in metrics.items()
-        if score and index not in found
+        if score and found.get(index, Estimate()).value is None
     }
     return {
         "name": candidate.name,
@@ -279,9 +314,12 @@ def _winner(scored: Scored, evidence: Mapping[int, Evidence]) -> WinnerSummary |
 def _sweep(scored: Scored, name: str, indices: Sequence[int]) -> SweepSummary:
     candidates = [scored.study.candidates[index] for index in indices]
     swept = not scored.study.options.ordered
+    parameter = candidates[0].variant.picks[0].parameter if swept else None
+    by_complexity = parameter is None or orders_by_complexity(parameter)
     sweep: SweepSummary = {
         "name": name,
-        "parameter": candidates[0].variant.picks[0].parameter if swept else None,
+        "parameter": parameter,
+        "by_complexity": by_complexity,
         "models": [one.name for one in candidates],
         "values": [one.variant.picks[0].text if swept else one.name for one in candidates],
         "best": None,
@@ -292,6 +330,8 @@ def _sweep(scored: Scored, name: str, indices: Sequence[int]) -> SweepSummary:
     }:
         names, scores = list(ranked), list(ranked.values())
         sweep["best"] = names[lowest([score.mean for score in scores])]
-        simplest = simplest_within_one_se(scores)
+        # The resamples' own standard error would shrink to nothing as more were drawn.
+        has_rule = by_complexity and scored.study.folds.kind != "bootstrap"
+        simplest = simplest_within_one_se(scores) if has_rule else None
         sweep["one_se"] = None if simplest is None else names[simplest]
     return sweep

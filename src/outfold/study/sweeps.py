@@ -23,6 +23,8 @@ _LARGER_IS_SIMPLER |= {"l2_regularization", "reg_alpha", "reg_lambda", "min_chil
 _LARGER_IS_SIMPLER |= {"min_data_in_leaf", "lambda_l1", "lambda_l2"}
 _SMALLER_IS_SIMPLER = {"degree", "df", "bands", "keep", "size", "at", "C", "learning_rate"}
 _SMALLER_IS_SIMPLER |= {"max_depth", "max_leaf_nodes", "num_leaves", "max_iter", "n_estimators"}
+_NO_SIMPLER = {"family", "link", "power", "tweedie_variance_power", "l1_ratio", "quantile"}
+_NO_SIMPLER |= {"loss", "objective", "random_state", "seed"}
 _FREEDOM = "k of a smooth"  # Unlike the k of knn() or credibility(), it adds complexity.
 
 
@@ -63,6 +65,11 @@ class Variant:
             plain |= isinstance(pick.value, float) and isfinite(pick.value)
             values[name] = pick.value if plain else pick.text
         return values
+
+
+def orders_by_complexity(parameter: str) -> bool:
+    """Return whether some values of a parameter are simpler than others. No Tweedie power is."""
+    return parameter.rsplit("__")[-1] not in _NO_SIMPLER
 
 
 def _picks(parameter: str, values: tuple[Any, ...], texts: tuple[str, ...]) -> list[Pick]:

@@ -2,68 +2,124 @@
 
 from collections.abc import Sequence
 
+from outfold.data.row_labels import describe_some_rows
 from outfold.errors import shorten
 from outfold.stats.evidence import Sampling
+from outfold.study.direction import Direction
 from outfold.study.schema import ModelSummary, Summary, SweepSummary
 
 _ERRATIC = "varies too much between folds for the test to confirm it"
+_ALL_BUT_NOTHING = 0.1
+"""The share of a lead that may outlast scaling, for the level to be called its whole cause."""
 
 
 def estimand(sampling: Sampling) -> str:
     """Return a sentence on what the cross-validated error estimates."""
     new = f"new {'groups' if sampling.unit == 'group' else 'rows'}"
+    noun = Direction.of(
+        {"loss_title": sampling.loss.title, "higher_is_better": sampling.loss.higher_is_better}
+    ).noun
     if sampling.design == "ordered":
         return (
-            "The CV error estimates the error in later periods of a model trained on earlier ones, "
-            "if the future changes no faster than the past did."
+            f"The CV {noun} and its interval describe the periods that were scored, each forecast "
+            "by a model trained on earlier ones. No interval covers later periods."
         )
     if sampling.design == "holdout":
         return (
-            f"The CV error estimates the error on {new} of the model fitted to the training part. "
-            "The fit to all rows is usually a little better."
+            f"The CV {noun} estimates the {noun} on {new} of the model fitted to the training "
+            "part. The fit to all rows is usually a little better."
         )
     return (
-        f"The CV error estimates the error on {new}, averaged over training sets like this one. "
-        "The interval is made to cover the error of the one model fitted to these rows as well."
+        f"The CV {noun} estimates the {noun} on {new}, averaged over training sets like this one. "
+        f"The interval is made to cover the {noun} of the one model fitted to these rows as well."
     )
 
 
 def closing_sentence(summary: Summary, baseline: str | None, level: float) -> str:
-    """Return one sentence to act on. ``baseline`` is the model in use, if the user named one."""
-    models = summary["models"]
+    """Return what to act on. ``baseline`` is the model in use, if the user named one."""
+    models, words = summary["models"], Direction.of(summary)
     ranked = [model for model in models if model["cv"] is not None]
-    if not ranked:
-        return "No model has a finite error, so none can be recommended."
-    if len(ranked) == 1:
-        return _alone(ranked[0], level, has_rivals=len(models) > 1)
     base = next((model for model in ranked if model["name"] == baseline), None)
-    return _among(ranked, summary["sweeps"]) if base is None else _against(base, ranked)
+    limit = _period_limit(summary) if ranked else ""
+    if not ranked:
+        advice = f"No model has a finite {words.noun}, so none can be recommended."
+    elif len(ranked) == 1:
+        advice, limit = _alone(ranked[0], summary, level), ""
+    elif _rests_on_the_level(summary, base):
+        advice = _level_alone(summary, ranked[0], is_baseline=base is not None)
+    else:
+        advice = _among(ranked, summary) if base is None else _against(base, ranked, summary)
+    return " ".join(filter(None, (infinite_sentence(summary), advice, limit)))
 
 
 def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:
     """Return what replaces the closing sentence when a leak may explain the errors."""
     ranked = [model for model in summary["models"] if model["cv"] is not None]
-    settle = f"To settle it, {remedy}."
+    settle, words = f"To settle it, {remedy}.", Direction.of(summary)
     if len(ranked) == 1:
-        return f"{summary['verdict']} But a leak may make that too low: {suspicion}. {settle}"
-    return (
-        f"Choose no model yet. {_names(ranked[:1])} has the lowest error, but a leak may explain "
-        f"the ranking: {suspicion}. {settle}"
+        flattered = "high" if words.higher_is_better else "low"
+        return (
+            f"{summary['verdict']} But a leak may make that too {flattered}: {suspicion}. {settle}"
+        )
+    doubt = (
+        f"Choose no model yet. {_names(ranked[:1])} has the {words.best} {words.noun}, but a leak "
+        f"may explain the ranking: {suspicion}. {settle}"
     )
+    level = ""
+    if (found := summary.get("rebased")) is not None and not found["beaten_by"]:
+        level = (
+            f"Its lead over {_quoted([found['model']])} may also come from the level alone: write "
+            f"{found['text']}."
+        )
+    return " ".join(filter(None, (infinite_sentence(summary), doubt, level)))
 
 
-def _alone(model: ModelSummary, level: float, *, has_rivals: bool) -> str:
-    start = f"Expect {_names([model])} to have"
-    if has_rivals:
-        start = f"Only {_names([model])} has a finite error: expect"
+def infinite_sentence(summary: Summary) -> str:
+    """Return which rows made which models' loss infinite, and whether that upset the ranking."""
+    if (found := summary.get("impossible_rows")) is None:
+        return ""
+    words, names, best = Direction.of(summary), found["models"], found["best_elsewhere"]
+    rows = describe_some_rows(found["rows"], found["few"])
+    sentence = (
+        f"The {words.noun} of {_quoted(names)} is infinite because of {rows}, whose outcome "
+        f"{'they' if names[1:] else 'it'} held impossible."
+    )
+    if best in names and len(summary["models"]) > 1:
+        sentence += (
+            f" On the other rows {_quoted([best]) if names[1:] else 'it'} has the {words.best} "
+            f"{words.noun}, so mend it as the notes say before you choose."
+        )
+    return sentence
+
+
+def describe_period(summary: Summary) -> str | None:
+    """Return the period that folds in time order scored."""
+    if (period := summary.get("scored_period")) is None:
+        return None
+    return " to ".join(dict.fromkeys((period["first"], period["last"])))
+
+
+def _period_limit(summary: Summary) -> str:
+    period = describe_period(summary)
+    return f"That holds for the period scored, {period}; later ones may differ." if period else ""
+
+
+def _alone(model: ModelSummary, summary: Summary, level: float) -> str:
+    words, name, period = Direction.of(summary), _names([model]), describe_period(summary)
+    start = f"{name} had" if period else f"Expect {name} to have"
+    if len(summary["models"]) > 1:
+        start = f"Only {name} has a finite {words.noun}: {'it had' if period else 'expect'}"
+    start += f" {words.with_article} of about"
+    where = f"in the period scored, {period}" if period else "on new data"
+    limit = " Later periods may differ by more." if period else ""
     cv, lower, upper = model["cv"], model["lower"], model["upper"]
     if cv is None or lower is None or upper is None:
-        return f"{start} an error of about {cv:.4g} on new data; how sure that is cannot be said."
+        return f"{start} {cv:.4g} {where}; how sure that is cannot be said."
     digits = next((d for d in range(3, 9) if f"{lower:.{d - 1}g}" != f"{upper:.{d - 1}g}"), 9)
     shown = [_significant(value, digits) for value in (cv, lower, upper)]
     return (
-        f"{start} an error of about {shown[0]} on new data, and between {shown[1]} and {shown[2]} "
-        f"with {100 * level:g}% confidence."
+        f"{start} {shown[0]} {where}, and between {shown[1]} and {shown[2]} with "
+        f"{100 * level:g}% confidence.{limit}"
     )
 
 
@@ -80,61 +136,76 @@ def _significant(value: float, digits: int) -> str:
     return f"{float(rounded):,.{max(digits - 1 - power, 0)}f}"
 
 
-def _among(ranked: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]) -> str:
-    best, rivals = ranked[0], ranked[1:]
+def _among(ranked: Sequence[ModelSummary], summary: Summary) -> str:
+    best, rivals, words = ranked[0], ranked[1:], Direction.of(summary)
     close = [model for model in rivals if model["in_best_set"]]
     worse = [model for model in rivals if not model["in_best_set"]]
-    erratic = [model for model in close if _is_far_behind(model, best)]
+    erratic = [model for model in close if _is_far_behind(model, best, words)]
     if erratic and erratic == close:
         return (
-            f"Use {_names([best])}: the error of {_names(erratic)} is far higher, though the gap "
-            f"{_ERRATIC}."
+            f"Use {_names([best])}: the {words.noun} of {_names(erratic)} is far {words.worse}, "
+            f"though the gap {_ERRATIC}."
         )
     if not close:
         others = "the next best, " if rivals[1:] else ""
         return (
-            f"Use {_names([best])}: its error is {_gap(best, rivals[0])} below that of {others}"
-            f"{_names(rivals[:1])}, and chance does not explain its lead."
+            f"Use {_names([best])}: its {words.noun} is {_gap(best, rivals[0]['cv'], words)} "
+            f"{words.ahead_of} that of {others}{_names(rivals[:1])}, and chance does not explain "
+            f"its lead.{_beyond_the_level(summary, best)}"
         )
     rest = f"; {_names(worse)} {'are' if worse[1:] else 'is'} worse" if worse else ""
     if erratic:
         close = [model for model in close if model not in erratic]
-        rest += f"; avoid {_names(erratic)}, whose error is far higher but erratic"
+        rest += f"; avoid {_names(erratic)}, whose {words.noun} is far {words.worse} but erratic"
     if all(model["verdict"] == "same" for model in close):
         return (
             f"Use whichever is simplest of {_names([best, *close])}: they tie in every fold{rest}."
         )
     return (
-        f"{_names([best])} has the lowest error, but this data cannot tell it from "
-        f"{_names(close, 'or')}, so {_advice(best, close, sweeps)}{rest}."
+        f"{_names([best])} has the {words.best} {words.noun}, but this data cannot tell it from "
+        f"{_names(close, 'or')}, so {_advice(best, close, summary)}{rest}."
     )
 
 
-def _is_far_behind(model: ModelSummary, best: ModelSummary) -> bool:
+def _is_far_behind(model: ModelSummary, best: ModelSummary, words: Direction) -> bool:
     """One wild fold widens a difference as much as it raises it, so no t test can see it."""
-    if best["lower"] is None or best["upper"] is None or best["lower"] < 0:
+    lower, upper, cv = best["lower"], best["upper"], model["cv"] or 0
+    if lower is None or upper is None:
         return False
-    return (model["cv"] or 0) > 2 * best["upper"]
+    if words.higher_is_better:  # What is lost is the distance from 1.
+        return upper <= 1 and 1 - cv > 2 * (1 - lower)
+    return lower >= 0 and cv > 2 * upper
 
 
-def _advice(
-    best: ModelSummary, close: Sequence[ModelSummary], sweeps: Sequence[SweepSummary]
-) -> str:
+def _advice(best: ModelSummary, close: Sequence[ModelSummary], summary: Summary) -> str:
+    sign = Direction.of(summary).sign
+    sweeps = [sweep for sweep in summary["sweeps"] if sweep["by_complexity"]]
+    limit = best["upper"] if sign > 0 else best["lower"]
     # A weak test leaves poor models in the best set, and those must not be recommended.
     near = [
         model
         for model in close
-        if (model["diff"] or 0) <= (model["diff_se"] or 0)
-        and (best["upper"] is None or (model["cv"] or 0) <= best["upper"])
+        if sign * (model["diff"] or 0) <= (model["diff_se"] or 0)
+        and (limit is None or sign * (model["cv"] or 0) <= sign * limit)
     ]
     if _simplest([best, *close], sweeps) is best:
         return "simplicity decides, and that favours it too"
     simplest = _simplest([best, *near], sweeps) if near else best
     if simplest is None:
-        return "let simplicity or cost decide"
+        return (
+            "any of them will do"
+            if _are_alike([best, *near], summary)
+            else "let simplicity or cost decide"
+        )
     if simplest is best:
         return "it is the best bet, but not a sure one"
     return f"{_names([simplest])}, which is simpler and nearly as good, is a fair choice"
+
+
+def _are_alike(models: Sequence[ModelSummary], summary: Summary) -> bool:
+    """Return whether the models differ only in a setting of which no value is simpler."""
+    names = {model["name"] for model in models}
+    return any(names <= set(one["models"]) for one in summary["sweeps"] if not one["by_complexity"])
 
 
 def _simplest(
@@ -149,39 +220,94 @@ def _simplest(
     return models[counts.index(min(counts))] if 0 < min(counts) < sorted(counts)[1] else None
 
 
-def _against(base: ModelSummary, ranked: Sequence[ModelSummary]) -> str:
-    best, name = ranked[0], _names([base])
-    if better := next((model for model in ranked if model["verdict"] == "better"), None):
+def _against(base: ModelSummary, ranked: Sequence[ModelSummary], summary: Summary) -> str:
+    best, name, words = ranked[0], _names([base]), Direction.of(summary)
+    ahead = [model for model in ranked if model["verdict"] == "better"]
+    if "rebased" in summary:
+        ahead = [model for model in ahead if model["name"] in summary["rebased"]["beaten_by"]]
+    if better := next(iter(ahead), None):
         close = [m for m in ranked if m["in_best_set"] and m is not better and m is not base]
         rest = f"; {_names(close)} may be as good" if close else ""
         return (
-            f"Switch from {name} to {_names([better])}: its error is {_gap(better, base)} lower, "
-            f"and chance does not explain the gain{rest}."
+            f"Switch from {name} to {_names([better])}: its {words.noun} is "
+            f"{_gap(better, base['cv'], words)} {words.better}, and chance does not explain the "
+            f"gain{rest}.{_beyond_the_level(summary, better)}"
         )
     if best is base or best["verdict"] == "same":
         beaten = all(model["verdict"] == "worse" for model in ranked if model is not base)
         return f"Keep {name}: {'every other model is worse' if beaten else 'no model does better'}."
-    if _is_far_behind(base, best):
+    if _is_far_behind(base, best, words):
         return (
-            f"Switch from {name} to {_names([best])}: its error is far lower, though the gap "
-            f"{_ERRATIC}."
+            f"Switch from {name} to {_names([best])}: its {words.noun} is far {words.better}, "
+            f"though the gap {_ERRATIC}."
         )
     return (
-        f"Keep {name} for now: the error of {_names([best])} is {_gap(best, base)} lower, but "
-        "chance could explain that."
+        f"Keep {name} for now: the {words.noun} of {_names([best])} is "
+        f"{_gap(best, base['cv'], words)} {words.better}, but chance could explain that."
     )
 
 
-def _gap(low: ModelSummary, high: ModelSummary) -> str:
-    small, large = low["cv"] or 0.0, high["cv"] or 0.0
-    if small < 0 or large <= 0:
-        return f"{large - small:.3g}"
-    percent = 100 * (1 - small / large)
+def _rests_on_the_level(summary: Summary, base: ModelSummary | None) -> bool:
+    """Return whether a lead over a given model would be claimed that scaling it takes away."""
+    if (found := summary.get("rebased")) is None or found["beaten_by"]:
+        return False
+    given, best = _model_named(found["model"], summary), summary["models"][0]
+    is_beaten = not given["in_best_set"] or _is_far_behind(given, best, Direction.of(summary))
+    return is_beaten or (
+        base is not None and any(m["verdict"] == "better" for m in summary["models"])
+    )
+
+
+def _level_alone(summary: Summary, best: ModelSummary, *, is_baseline: bool) -> str:
+    found, words = summary["rebased"], Direction.of(summary)
+    given = _model_named(found["model"], summary)
+    name, cv, ratio = _names([given]), best["cv"] or 0.0, given["actual_over_expected"]
+    left = (found["cv"] - cv) / ((given["cv"] or 0.0) - cv)
+    source = "comes" if left < _ALL_BUT_NOTHING else "may come"
+    imbalance = f" (actual over expected is {ratio:.2f})" if ratio else ""
+    outcome = "it does as well"
+    if left > 0:
+        outcome = (
+            f"it is behind by only {_gap(best, found['cv'], words)}, which chance could explain"
+        )
+    opening = f"The lead of {_names([best])} over {name}"
+    if is_baseline:
+        opening = f"Keep {name} for now: the lead of {_names([best])}"
+    return (
+        f"{opening} {source} from the level alone{imbalance}. Once {name} is scaled to balance, "
+        f"{outcome}. To compare the shapes, write {found['text']}."
+    )
+
+
+def _beyond_the_level(summary: Summary, model: ModelSummary) -> str:
+    if (found := summary.get("rebased")) is None or model["name"] not in found["beaten_by"]:
+        return ""
+    gap = _gap(model, found["cv"], Direction.of(summary))
+    return (
+        f" With {_quoted([found['model']])} scaled to balance the lead is {gap}, and still clear."
+    )
+
+
+def _model_named(name: str, summary: Summary) -> ModelSummary:
+    return next(model for model in summary["models"] if model["name"] == name)
+
+
+def _gap(leader: ModelSummary, other: float | None, words: Direction) -> str:
+    ahead, behind = leader["cv"] or 0.0, other or 0.0
+    if words.higher_is_better:
+        return f"{ahead - behind:.2g}" if ahead - behind < 10 else _significant(ahead - behind, 3)
+    if ahead < 0 or behind <= 0:
+        return f"{behind - ahead:.3g}"
+    percent = 100 * (1 - ahead / behind)
     return f"{percent:.0f}%" if percent >= 10 else f"{percent:.2g}%"
 
 
 def _names(models: Sequence[ModelSummary], word: str = "and") -> str:
-    names = [repr(shorten(model["name"], 40)) for model in models[:4]]
-    if len(models) > 4:
-        names[3] = f"{len(models) - 3:,} others"
+    return _quoted([model["name"] for model in models], word)
+
+
+def _quoted(every: Sequence[str], word: str = "and") -> str:
+    names = [repr(shorten(name, 40)) for name in every[:4]]
+    if len(every) > 4:
+        names[3] = f"{len(every) - 3:,} others"
     return f" {word} ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -10,6 +10,7 @@ from outfold.auditing.leaks.encodings import response_encodings
 from outfold.auditing.leaks.groups import repeated_groups
 from outfold.auditing.leaks.indirect_proxies import indirect_proxies
 from outfold.auditing.leaks.proxies import response_proxies
+from outfold.auditing.leaks.recent_responses import recent_responses
 from outfold.auditing.leaks.sample import Search
 from outfold.auditing.leaks.sign import Sign
 
@@ -21,7 +22,9 @@ def find_signs(search: Search) -> list[Sign]:
     if len(search.data) < FEWEST_ROWS or not search.names:
         return []
     with np.errstate(all="ignore"):  # Unused columns may hold any number; NaN passes no test.
-        signs = response_proxies(search)
+        signs = recent_responses(search)
+        lagged = _columns(signs)
+        signs += [sign for sign in response_proxies(search) if sign.columns[0] not in lagged]
         signs += response_encodings(search, _columns(signs))
         if search.budget.thorough:
             signs += indirect_proxies(search, _columns(signs))

@@ -115,7 +115,7 @@ def _is_cycle(name: str, largest: float) -> bool:
 
 def _holds_out_the_latest(sample: Sample, times: Vector) -> bool:
     folds = sample.search.folds
-    if folds.exhaustive:
+    if folds.exhaustive or folds.kind == "bootstrap":
         return False
     labels = folds.partitions[0].labels[sample.rows]
     trained, scored = times[labels == 0], times[labels == 1]

@@ -11,6 +11,7 @@ import polars as pl
 from outfold.arrays import Integers, Mask
 from outfold.data.files import spelling as mark
 from outfold.data.files.grid import Grid, column_letters
+from outfold.data.table import ColumnNote
 from outfold.errors import DataError, counted, list_some
 
 _HEAD_ROWS, _HEAD_COLUMNS = 80, 100
@@ -273,7 +274,7 @@ def _name_columns(body: Grid, header: Grid, notes: list[str]) -> dict[int, str]:
             names[index] = f"column_{column_letters(int(body.positions[index]))}"
             unnamed.append(names[index])
     if unnamed:
-        notes.append(f"Columns with no name were called {list_some(unnamed)}.")
+        notes.append(ColumnNote.of("Columns with no name were called {}.", unnamed))
     return names
 
 

@@ -16,9 +16,9 @@ from outfold.data.files.layout import clean_names
 from outfold.data.files.limits import check_shape
 from outfold.data.from_arrow import PandasMarks, may_declare_levels, restore
 from outfold.data.from_python import with_declared_levels
-from outfold.data.table import Table
+from outfold.data.table import ColumnNote, Table
 from outfold.data.zones import accepting_offsets, names_an_offset
-from outfold.errors import DataError, list_some
+from outfold.errors import DataError
 
 MAGIC = b"PAR1"
 UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
@@ -103,5 +103,7 @@ def read_parquet(data: bytes) -> Table:
     ]
     if not unread:
         return table
-    note = f"The order of the categories in {list_some(unread)} was not read: that needs pyarrow."
+    note = ColumnNote.of(
+        "The order of the categories in {} was not read: that needs pyarrow.", unread
+    )
     return replace(table.with_notes(note), unknown_order=frozenset(unread))

@@ -10,8 +10,8 @@ from outfold.data.files.formats import Statistical
 from outfold.data.files.layout import clean_names
 from outfold.data.files.limits import check_shape
 from outfold.data.from_python import declared_levels
-from outfold.data.table import Table
-from outfold.errors import DataError, list_some
+from outfold.data.table import ColumnNote, Table
+from outfold.errors import DataError
 
 _PROGRAMS = {"dta": "Stata", "sav": "SPSS", "por": "SPSS", "sas7bdat": "SAS", "xport": "SAS"}
 _NOTES = {
@@ -37,7 +37,7 @@ def read_statistical(data: bytes, kind: Statistical, encoding: str | None) -> Ta
             noted["partly" if labelled is None else "labelled"].append(name)
             series = series if labelled is None else labelled
         columns.append(series.alias(name))
-    notes = [_NOTES[key].format(list_some(names)) for key, names in noted.items() if names]
+    notes = [ColumnNote.of(_NOTES[key], names) for key, names in noted.items() if names]
     return Table(pl.DataFrame(columns), notes=tuple(notes))
 
 

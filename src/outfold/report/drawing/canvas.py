@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -14,6 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import ScalarFormatter
 
+from outfold.errors import OutfoldError, shorten
+from outfold.report.drawing.fonts import use_fonts_that_cover
 from outfold.report.drawing.panel import GREY, INK, Mark, Panel, label
 
 _WIDTH = 4.3
@@ -51,6 +54,9 @@ def _draw(panel: Panel, axes: Axes) -> None:
             # Ticks that are made later, on drawing, would not have this style.
             for text in axis.get_ticklabels():
                 text.set_parse_math(False)
+    for text in (axes.xaxis.label, axes.yaxis.label):  # The user's axes made theirs beforehand.
+        text.set_parse_math(False)
+    use_fonts_that_cover(axes)
 
 
 def _handle(mark: Mark) -> Line2D | Patch:
@@ -61,36 +67,76 @@ def _handle(mark: Mark) -> Line2D | Patch:
     return Line2D([], [], color=mark.colour, marker=mark.shape, markersize=5, linestyle="")
 
 
-def draw_figure(title: str, panels: Sequence[Panel], marks: Sequence[Mark]) -> Figure:
-    """Return a new pyplot figure with some panels, and a legend of ``marks``."""
+class _ShownOnce(Figure):
+    """A notebook shows a cell's value, and then every open figure. This one closes in between."""
+
+    def _repr_html_(self) -> Any:
+        from matplotlib import pyplot
+
+        if "inline" in matplotlib.get_backend():
+            pyplot.close(self)
+        return super()._repr_html_()
+
+
+def draw_figure(
+    title: str, panels: Sequence[Panel], marks: Sequence[Mark], ax: Any = None
+) -> Figure:
+    """Return a figure with some panels, and a legend of ``marks``.
+
+    It is a new pyplot figure or, given ``ax``, the one that holds those axes.
+    """
     from matplotlib import pyplot
 
     panels = panels or [Panel("", _nothing_to_draw, 0.6)]
+    if ax is not None:
+        return _draw_into(ax, panels, marks)
     across = min(len(panels), 2 if len(panels) <= 8 else 3)
     heights = [
         max(panel.height for panel in panels[at : at + across]) + 0.45
         for at in range(0, len(panels), across)
     ]
+    # A backend that starts inside the style's context would lose its own settings with it.
+    figure = pyplot.figure(
+        figsize=(max(_WIDTH * across, 6), sum(heights) + 0.8),
+        facecolor="white",
+        layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.1),
+        FigureClass=_ShownOnce,
+    )
     with matplotlib.rc_context(_STYLE):
-        size = (max(_WIDTH * across, 6), sum(heights) + 0.8)
-        figure = pyplot.figure(figsize=size, layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.1))
         grid = figure.add_gridspec(len(heights), across, height_ratios=heights, wspace=0.06)
         for at, panel in enumerate(panels):
             axes = figure.add_subplot(grid[divmod(at, across)])
             axes.set_title(label(panel.title, 52))
             _draw(panel, axes)
         figure.suptitle(label(title, 70), x=0.01, ha="left", size=12, weight="bold")
-        if marks:
-            legend = figure.legend(
-                [*map(_handle, marks)],
-                ["?"] * len(marks),
-                loc="outside lower center",
-                ncols=min(len(marks), 3 * across),
-            )
-            # Set afterwards, since a legend drops a label that starts with an underscore.
-            for text, mark in zip(legend.get_texts(), marks, strict=True):
-                text.set_text(label(mark.text, 36))
+        _add_legend(figure, marks, loc="outside lower center", ncols=min(len(marks), 3 * across))
+        use_fonts_that_cover(figure)
     return figure
+
+
+def _draw_into(ax: Any, panels: Sequence[Panel], marks: Sequence[Mark]) -> Figure:
+    """Draw a panel in each of the user's axes, for as long as both last."""
+    given = np.ravel(np.array(ax, dtype=object)).tolist()
+    if not given or not all(isinstance(axes, Axes) for axes in given):
+        raise OutfoldError(
+            f"ax must be Matplotlib axes, or a list of them, not {shorten(repr(ax))}."
+        )
+    with matplotlib.rc_context(_STYLE):
+        for axes, panel in zip(given, panels, strict=False):
+            axes.set_title(label(panel.title, 52), loc="center", parse_math=False)
+            _draw(panel, axes)
+        _add_legend(given[0], marks, loc="best")
+        use_fonts_that_cover(given[0])
+    figure: Figure = given[0].get_figure(root=True)
+    return figure
+
+
+def _add_legend(owner: Figure | Axes, marks: Sequence[Mark], **placing: Any) -> None:
+    if marks:
+        legend = owner.legend([*map(_handle, marks)], ["?"] * len(marks), **placing)
+        # Set afterwards, since a legend drops a label that starts with an underscore.
+        for text, mark in zip(legend.get_texts(), marks, strict=True):
+            text.set_text(label(mark.text, 36))
 
 
 def _nothing_to_draw(axes: Axes) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Vector
+from outfold.arrays import Mask, Vector
 from outfold.report.drawing.panel import GREY, INK, Mark, label
 
 if TYPE_CHECKING:
@@ -83,6 +83,12 @@ def ceiling(values: Vector) -> float:
     best, usual = known[0], known[(len(known) - 1) // 2] - known[0]
     limit = best + np.clip(10 * usual, 2 * abs(best), 20 * abs(best))
     return float(known[known <= limit][-1] if best and len(known) > 3 else known[-1])
+
+
+def worth_showing(values: Vector, *, higher_is_better: bool) -> Mask:
+    """Return which models' errors or scores are not so poor that they would flatten the others."""
+    losses = 1 - values if higher_is_better else values
+    return losses <= ceiling(losses) if np.isfinite(losses).any() else np.isfinite(losses)
 
 
 def bin_limits(bins: pl.DataFrame) -> tuple[float, float]:

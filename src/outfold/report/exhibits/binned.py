@@ -22,8 +22,8 @@ _FEWEST_UNITS, _FEWEST_EVENTS = 20, 5
 
 def bin_count(scope: Scope, sample: Piece, wanted: int) -> int:
     """Return the wanted number of bins, or fewer where rows or non-zero responses are few."""
-    by_rows = len(sample.rows) // scope.repeats // ROWS_PER_BIN
-    by_events = int(np.count_nonzero(sample.observed)) // scope.repeats // EVENTS_PER_BIN
+    by_rows = round(sample.counts.sum()) // scope.repeats // ROWS_PER_BIN
+    by_events = round(sample.counts @ (sample.observed != 0)) // scope.repeats // EVENTS_PER_BIN
     return min(wanted, max(min(by_rows, by_events), 3))
 
 
@@ -86,8 +86,8 @@ class Binned(Tabulator):
         return BinSums(
             low=low,
             high=high,
-            entries=np.bincount(codes, minlength=count).astype(np.float64),
-            events=totals_by(codes, piece.observed != 0, count),
+            entries=totals_by(codes, piece.counts, count),
+            events=totals_by(codes, piece.counts * (piece.observed != 0), count),
             weight=totals_by(codes, weight, count),
             value=value,
             actual=totals_by(codes, weight * piece.observed, count),

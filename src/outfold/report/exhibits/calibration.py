@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import totals_by
+from outfold.arrays import Matrix
 from outfold.report.drawing import strokes
 from outfold.report.drawing.panel import GREY, Panel
 from outfold.report.drawing.strokes import numbers
@@ -20,44 +20,67 @@ from outfold.report.exhibits.binned import Binned, BinSums, bin_count
 from outfold.report.exhibits.bins import Edges
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.slope import Slope
 from outfold.report.exhibits.tabulation import Scope, Tabulator
+from outfold.report.numbers import fixed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BINS, _BINS_PER_CLASS, _MOST_CLASSES = 20, 10, 6
+_BINS, _BINS_PER_CLASS = 20, 10
 _SKEWED = 8
 
 
 @dataclass(frozen=True, eq=False)
-class _OfClass(Binned):
-    """One class of several, as the event."""
+class _Sums:
+    bins: BinSums
+    line: Matrix
 
-    event: int
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums(self.bins + other.bins, self.line + other.line)
 
-    def sum(self, piece: Piece) -> BinSums:
-        return super().sum(piece.of_class(self.event))
 
-    def heading(self) -> dict[str, str]:
-        return {"class": self.scope.classes[self.event]}
+@dataclass(frozen=True, eq=False)
+class _Calibration(Tabulator):
+    """One model's bins and slope. Of several classes, one is the ``event``."""
+
+    binned: Binned
+    slope: Slope | None
+    event: int | None
+
+    def sum(self, piece: Piece) -> _Sums:
+        piece = piece if self.event is None else piece.of_class(self.event)
+        line = np.zeros((2, 3)) if self.slope is None else self.slope.sum(piece)
+        return _Sums(self.binned.sum(piece), line)
+
+    def finish(self, sums: _Sums) -> pl.DataFrame | None:
+        if (table := self.binned.finish(sums.bins)) is None:
+            return None
+        slope = np.nan if self.slope is None else self.slope.finish(sums.line)
+        if self.event is not None:
+            table = table.select(pl.lit(self.binned.scope.classes[self.event]).alias("class"), "*")
+        return table.with_columns(slope=pl.lit(slope, pl.Float64))
 
 
 def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     if not scope.can_bin(sample):
         return
-    if len(scope.classes) <= 2:
-        count = bin_count(scope, sample, _BINS)
+    several = len(scope.classes) > 2
+    count = bin_count(scope, sample, _BINS_PER_CLASS if several else _BINS)
+    for event in scope.commonest_classes(sample) if several else [None]:
+        piece = sample if event is None else sample.of_class(event)
         for name in scope.varying:
-            bins = Edges.even(sample.predicted[name], sample.weight, count)
-            yield Binned(scope, [name], bins)
-        return
-    count = bin_count(scope, sample, _BINS_PER_CLASS)
-    weights = totals_by(sample.observed.astype(np.intp), sample.weight, len(scope.classes))
-    commonest = np.argsort(-weights, kind="stable")[:_MOST_CLASSES]
-    for event in sorted(commonest.tolist()):
-        for name in scope.varying:
-            bins = Edges.even(sample.predicted[name][:, event], sample.weight, count)
-            yield _OfClass(scope, [name], bins, event)
+            binned = Binned(scope, [name], Edges.even(piece.predicted[name], piece.weight, count))
+            yield _Calibration(binned, Slope.of(piece, name, scope.outline.family), event)
+
+
+def _title(name: str, rows: pl.DataFrame) -> str:
+    """Return a panel's title with the slope of each model in it. Older runs have no slopes."""
+    models = rows.unique("model", maintain_order=True)
+    if "slope" not in rows.columns or not models["slope"].count():
+        return name
+    slopes = ", ".join(fixed(slope, 2) for slope in models["slope"])
+    return f"{name}: {'slopes' if models.height > 1 else 'slope'} {slopes}"
 
 
 def _show(view: View) -> Exhibit | None:
@@ -66,7 +89,7 @@ def _show(view: View) -> Exhibit | None:
     by_class = "class" in table.columns
     panels = [
         Panel(
-            f"Class {name}" if by_class else name,
+            _title(f"Class {name}" if by_class else name, rows),
             partial(_diagonal, view, rows, rows if by_class else table),
         )
         for name, rows in strokes.parts(table, "class" if by_class else "model").items()
@@ -77,6 +100,8 @@ def _show(view: View) -> Exhibit | None:
         f"model is right on average, the actual {what} lies on the diagonal. Points that rise "
         "less steeply than it mean that the model overstates the differences between rows."
     )
+    if "slope" in table.columns and table["slope"].count():
+        caption += " The slope, fitted on the link scale, is then below 1."
     if table["lower"].count():
         caption += f" Bars are {view.level} intervals for each bin alone."
     if view.summary["loss"].startswith(("mae", "pinball")):

@@ -13,14 +13,18 @@ from outfold.report.exhibits.calibration import CALIBRATION
 from outfold.report.exhibits.comparison import COMPARISON
 from outfold.report.exhibits.complexity import COMPLEXITY
 from outfold.report.exhibits.confusion import CONFUSION
+from outfold.report.exhibits.dislocation import DISLOCATION
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.folds import FOLD_LOSS, FOLDS
 from outfold.report.exhibits.inside import INSIDE_THE_MODELS
 from outfold.report.exhibits.lift import DOUBLE_LIFT, LIFT
 from outfold.report.exhibits.lorenz import LORENZ
+from outfold.report.exhibits.net_benefit import NET_BENEFIT
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.predictors import BY_EXPOSURE, BY_PREDICTOR
+from outfold.report.exhibits.segments import SEGMENTS
 from outfold.report.exhibits.tabulation import Outline, Scope, Tabulator
+from outfold.report.exhibits.thresholds import PRECISION_RECALL, ROC
 from outfold.report.exhibits.worst_rows import WORST_ROWS
 from outfold.report.selection import featured_models
 from outfold.study.schema import Summary
@@ -30,9 +34,14 @@ _IN_REPORT_ORDER = (
     COMPLEXITY,
     FOLDS,
     FOLD_LOSS,
+    SEGMENTS,
     CALIBRATION,
+    ROC,
+    PRECISION_RECALL,
+    NET_BENEFIT,
     LIFT,
     DOUBLE_LIFT,
+    DISLOCATION,
     LORENZ,
     CONFUSION,
     BY_PREDICTOR,

@@ -1,13 +1,14 @@
 """What each fold selected, banded or tuned."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from outfold.errors import counted
+from outfold.report.choice_text import absent, flat_choices
 from outfold.report.drawing import strokes
 from outfold.report.drawing.panel import BLUE, GREY, Mark, Panel
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
@@ -27,9 +28,7 @@ def _show(view: View) -> Exhibit | None:
     models = [m for m in view.candidates() if m["choices"] or m["final_choice"]][:_MOST_MODELS]
     if not models:
         return None
-    names: list[str] = []
-    if (folds := view.tables.get("folds")) is not None and view.summary["folds"]["repeats"] == 1:
-        names = folds["fold"].to_list()
+    names = view.fold_names if view.summary["folds"]["repeats"] == 1 else []
     panels = [panel for model in models for panel in _choice_panels(model)][:_MOST_PANELS]
     caption = (
         "Each fold made its own choices from its training rows, so the errors above allow for "
@@ -61,8 +60,8 @@ def _agreed(model: ModelSummary) -> dict[str, str]:
 
 
 def _choice_panels(model: ModelSummary) -> Iterator[Panel]:
-    final, folds = dict(_flat_choices(model["final_choice"])), len(model["choices"])
-    by_fold = [dict(_flat_choices(choices)) for choices in model["choices"]]
+    final, folds = dict(flat_choices(model["final_choice"])), len(model["choices"])
+    by_fold = [dict(flat_choices(choices)) for choices in model["choices"]]
     for key in dict.fromkeys([*model["choice_counts"], *final]):
         if key in _agreed(model):
             continue
@@ -71,7 +70,7 @@ def _choice_panels(model: ModelSummary) -> Iterator[Panel]:
         # Estimates seldom recur: they are then counted in ranges, or not at all.
         if values and (not counts or len(set(values)) > min(len(counts), folds / 2)):
             if len(values) < folds:
-                title += f" (none in {folds - len(values)} of {folds})"
+                title += f" ({absent(key).partition(',')[0]} in {folds - len(values)} of {folds})"
             yield Panel(title, partial(_estimates, values, final.get(key)), strokes.rows_height(3))
         elif counts:
             shown = dict(list(counts.items())[:_MOST_LINES])
@@ -114,23 +113,15 @@ def _choice_table(models: Sequence[ModelSummary], fold_names: Sequence[str]) -> 
             *zip(names, by_fold, strict=False),
         ):
             lines += [
-                {"model": model["name"], "fold": fold, "choice": key, "value": _spell(value)}
-                for key, value in _flat_choices(choices)
+                {
+                    "model": model["name"],
+                    "fold": fold,
+                    "choice": key,
+                    "value": absent(key) if value is None else _spell(value),
+                }
+                for key, value in flat_choices(choices)
             ]
     return to_frame(lines)
-
-
-def _flat_choices(choices: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield each choice under the name that ``choice_counts`` gives it.
-
-    >>> list(_flat_choices({"band(x)": {"cuts": [2.0]}}))
-    [('band(x) cuts', [2.0])]
-    """
-    for key, value in choices.items():
-        if isinstance(value, dict):
-            yield from ((f"{key} {part}", chosen) for part, chosen in value.items())
-        else:
-            yield key, value
 
 
 def _spell(value: Any) -> str:

@@ -10,32 +10,36 @@ from outfold.report.drawing import strokes
 from outfold.report.drawing.panel import GREY, Panel, label
 from outfold.report.drawing.strokes import numbers
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.selection import leading_models
 from outfold.report.summary_tables import model_frame
+from outfold.study.leading import leading_models
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_LEFT, _RIGHT = "\N{LEFTWARDS ARROW}", "\N{RIGHTWARDS ARROW}"
 
 
 def _show(view: View) -> Exhibit:
     """Return each model's error, and its paired difference from the baseline."""
     table = model_frame(view.summary)
     names = view.models if view.asked else [m["name"] for m in leading_models(view.summary)]
-    shown = table.filter(pl.col("name").is_in(names), pl.col("status") == "ok")
-    height, panels = strokes.rows_height(shown.height), []
-    caption = "Each model's error on rows that it was not fitted to; lower is better."
-    if shown.height:
+    shown = table.filter(pl.col("name").is_in(names), pl.col("status") != "failed")
+    height, panels, words = strokes.rows_height(shown.height), [], view.words
+    caption = (
+        f"Each model's {words.noun} on rows that it was not fitted to; {words.better} is better."
+    )
+    if _has(shown, "cv"):
         bars = f", with {view.level} interval" if _has(shown, "lower") else ""
         draw = partial(_forest, view, shown, ("cv", "lower", "upper"))
-        panels.append(Panel(f"Cross-validated error{bars}", draw, height))
+        panels.append(Panel(f"Cross-validated {words.noun}{bars}", draw, height))
     if shown.height > 1 and _has(shown, "diff"):
         draw = partial(_forest, view, shown, ("diff", "diff_lower", "diff_upper"))
         panels.append(Panel(f"Difference from {view.summary['baseline']}", draw, height))
     if _has(shown, "diff_lower"):
         caption += (
-            " Judge by the differences: all models are scored on the same rows, so their errors "
-            "rise and fall together. If a difference's interval holds zero, these data cannot "
-            "tell the two models apart."
+            " Judge by the differences: all models are scored on the same rows, so their "
+            f"{words.label.lower()}s rise and fall together. If a difference's interval holds "
+            "zero, these data cannot tell the two models apart."
         )
     return Exhibit("The comparison", caption, table, panels)
 
@@ -49,21 +53,24 @@ def _forest(view: View, table: pl.DataFrame, columns: tuple[str, ...], axes: "Ax
         numbers(table, column) if column in table.columns else np.full(table.height, np.nan)
         for column in columns
     )
-    near = numbers(table, "cv") <= strokes.ceiling(numbers(table, "cv"))
-    paired = columns[0] == "diff"
+    higher, paired = view.words.higher_is_better, columns[0] == "diff"
+    near = strokes.worth_showing(numbers(table, "cv"), higher_is_better=higher)
     limits = strokes.padded(value[near], lower[near], upper[near], 0 if paired else np.nan)
-    for at, name in enumerate(table["name"]):
+    for at, (name, status) in enumerate(table["name", "status"].iter_rows()):
         mark = view.mark(name)
-        if value[at] > limits[1]:
-            text = f"{value[at]:.3g} \N{RIGHTWARDS ARROW}"
-            axes.text(limits[1], at, text, ha="right", va="center", color=GREY, size=8)
+        if status == "infinite" or value[at] < limits[0] or value[at] > limits[1]:
+            text = "infinite" if status == "infinite" else f"{value[at]:.3g}"
+            text = f"{_LEFT} {text}" if higher else f"{text} {_RIGHT}"
+            edge, side = (limits[0], "left") if higher else (limits[1], "right")
+            axes.text(edge, at, text, ha=side, va="center", color=GREY, size=8)
             continue
         axes.plot([lower[at], upper[at]], [at, at], color=mark.colour, solid_capstyle="butt")
         axes.plot(value[at], at, color=mark.colour, marker=mark.shape, ms=4.6)
     if paired:
         strokes.rule(axes, x=0)
     strokes.name_rows(axes, table["name"].to_list())
-    sides = "\N{LEFTWARDS ARROW} better \N{MIDDLE DOT} worse \N{RIGHTWARDS ARROW}"
+    left, right = ("worse", "better") if higher else ("better", "worse")
+    sides = f"{_LEFT} {left} \N{MIDDLE DOT} {right} {_RIGHT}"
     axes.set(xlim=limits, xlabel=sides if paired else label(view.summary["loss_title"], 44))
 
 

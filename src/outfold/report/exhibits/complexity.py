@@ -1,16 +1,26 @@
-"""Training and cross-validated error along each sweep."""
+"""Training and cross-validated error along each sweep, and along each tuned penalty."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from outfold.arrays import Vector
 from outfold.report.drawing import strokes
 from outfold.report.drawing.panel import BLUE, GREY, ORANGE, Mark, Panel, label
 from outfold.report.drawing.strokes import numbers
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.penalty import (
+    draw_penalty_curve,
+    mark_choices,
+    penalty_axis,
+    swept_penalties,
+)
+from outfold.report.numbers import value_label
 from outfold.report.table import to_frame
+from outfold.study.direction import Direction
 from outfold.study.schema import Summary, SweepSummary
 
 if TYPE_CHECKING:
@@ -23,6 +33,7 @@ _GAP = "#e4ecf6"
 def sweep_points(summary: Summary, sweep: SweepSummary) -> list[dict[str, Any]]:
     """Return a sweep's candidates from the simplest, with the gap from training to CV error."""
     by_name, points = {model["name"]: model for model in summary["models"]}, []
+    sign = Direction.of(summary).sign
     for value, name in zip(sweep["values"], sweep["models"], strict=True):
         cv, train = by_name[name]["cv"], by_name[name]["train"]
         points.append(
@@ -32,7 +43,7 @@ def sweep_points(summary: Summary, sweep: SweepSummary) -> list[dict[str, Any]]:
                 "model": name,
                 "train": train,
                 "cv": cv,
-                "gap": None if cv is None or train is None else cv - train,
+                "gap": None if cv is None or train is None else sign * (cv - train),
                 "fold_se": by_name[name]["fold_se"],
                 "minimum": name == sweep["best"],
                 "one_se": name == sweep["one_se"],
@@ -41,74 +52,145 @@ def sweep_points(summary: Summary, sweep: SweepSummary) -> list[dict[str, Any]]:
     return points
 
 
+def _tuned_points(view: View) -> list[dict[str, Any]]:
+    """Return the inner errors of each tuned penalty, under the keys of a sweep's points."""
+    return [
+        {
+            "sweep": point["model"],
+            "value": value_label(point["penalty"]),
+            "model": point["model"],
+            "train": None,
+            "cv": point["cv"],
+            "gap": None,
+            "fold_se": point["fold_se"],
+            "minimum": point["best"],
+            "one_se": point["one_se"],
+            "penalty": point["penalty"],
+        }
+        for point in view.summary.get("penalty_curves", ())
+        if not view.asked or point["model"] in view.models
+    ]
+
+
 def _show(view: View) -> Exhibit | None:
     sweeps = {sweep["name"]: sweep for sweep in view.summary["sweeps"] if sweep["best"] is not None}
-    if not sweeps:
+    points, tuned = [], _tuned_points(view)
+    for sweep in sweeps.values():
+        of_sweep = sweep_points(view.summary, sweep)
+        for point, penalty in zip(of_sweep, swept_penalties(sweep), strict=False):
+            point["penalty"] = penalty
+        points += of_sweep
+    if not (points or tuned):
         return None
-    table = to_frame(
-        point for sweep in sweeps.values() for point in sweep_points(view.summary, sweep)
-    )
+    table, words = to_frame(points + tuned), view.words
     curves, panels = strokes.parts(table, "sweep"), []
     for name, curve in list(curves.items())[:_MOST_SWEEPS]:
-        along = f"{sweeps[name]['parameter'] or 'model'}, from the simplest"
-        panels += [
-            Panel(f"{name}: training and CV error", partial(_curve, view, curve, along)),
-            Panel(f"{name}: near the minimum", partial(_minimum, view, curve, along)),
-        ]
-    caption = (
-        "Training error falls as a model grows. Cross-validated error turns up once it starts to "
-        "fit noise, and the gap between the two is how much training error flatters it."
-    )
-    legend = [
-        Mark("CV error", BLUE, "line"),
-        Mark("training error", GREY, "dashes"),
-        Mark("gap", _GAP, "area"),
-        Mark("minimum", BLUE, "D"),
-    ]
+        panels += _panels(view, name, curve, sweeps.get(name))
+    legend = [Mark(f"CV {words.noun}", BLUE, "line")]
+    if sweeps:
+        legend += [Mark(f"training {words.noun}", GREY, "dashes"), Mark("gap", _GAP, "area")]
+    legend.append(Mark(words.optimum, BLUE, "D"))
     if table["one_se"].any():
-        caption += (
-            " The one-SE choice is the simplest candidate within one fold-to-fold standard error "
-            "of the minimum: under the dotted line."
-        )
         legend.append(Mark("one-SE choice", ORANGE, "s"))
-    edges = [name for name, curve in curves.items() if curve["minimum"][[0, -1]].any()]
-    if edges:
-        caption += f" The minimum of {', '.join(edges[:_MOST_SWEEPS])} is at the edge of the sweep."
-    if len(curves) > _MOST_SWEEPS:
-        caption += f" The first {_MOST_SWEEPS} of {len(curves)} sweeps are drawn."
+    caption = _caption(view, table, list(sweeps.values()), has_tuned=bool(tuned))
     return Exhibit("The complexity curve", caption, table, panels, legend)
 
 
+def _panels(view: View, name: str, curve: pl.DataFrame, sweep: SweepSummary | None) -> list[Panel]:
+    words = view.words
+    if sweep is None:
+        draw = partial(draw_penalty_curve, view, curve, "penalty")
+        return [Panel(f"{name}: inner CV on all rows", draw)]
+    along, both = sweep["parameter"] or "model", f"{name}: training and CV {words.noun}"
+    if swept_penalties(sweep):
+        draw = partial(draw_penalty_curve, view, curve, along)
+        return [
+            Panel(f"{name}: CV {words.noun}", draw),
+            Panel(both, partial(_curve, view, curve, along)),
+        ]
+    along += ", from the simplest" if sweep.get("by_complexity", True) else ""
+    return [
+        Panel(both, partial(_curve, view, curve, along)),
+        Panel(f"{name}: near the {words.optimum}", partial(_optimum, view, curve, along)),
+    ]
+
+
+def _caption(
+    view: View, table: pl.DataFrame, sweeps: Sequence[SweepSummary], *, has_tuned: bool
+) -> str:
+    words, curves, sentences = view.words, strokes.parts(table, "sweep"), []
+    noun, rises = words.noun, words.higher_is_better
+    if any(sweep.get("by_complexity", True) for sweep in sweeps):
+        sentences.append(
+            f"Training {noun} {'rises' if rises else 'falls'} as a model grows. Cross-validated "
+            f"{noun} turns {'down' if rises else 'up'} once it starts to fit noise, and the gap "
+            f"between the two is how much training {noun} flatters it."
+        )
+    elif sweeps:
+        sentences.append(f"Training and cross-validated {noun} at each value. None is simpler.")
+    if has_tuned:
+        sentences.append(
+            f"A tuned model's curve is the inner cross-validation that chose its penalty on all "
+            f"rows. Its {words.optimum} was picked, so quote the {noun} in the comparison instead."
+        )
+    if "penalty" in table.columns:
+        sentences.append("Along a penalty, each bar is one fold-to-fold standard error either way.")
+    if table["one_se"].any():
+        sentences.append(
+            "The one-SE choice is the simplest candidate within one fold-to-fold standard error "
+            f"of the {words.optimum}."
+        )
+    if edges := [name for name, curve in curves.items() if curve["minimum"][[0, -1]].any()]:
+        names = ", ".join(edges[:_MOST_SWEEPS])
+        sentences.append(f"The {words.optimum} of {names} is at the edge of the sweep.")
+    if len(curves) > _MOST_SWEEPS:
+        sentences.append(f"The first {_MOST_SWEEPS} of {len(curves)} sweeps are drawn.")
+    return " ".join(sentences)
+
+
+def _positions(curve: pl.DataFrame, along: str, axes: "Axes") -> Vector:
+    """Label the bottom of a plot, and return where each candidate stands."""
+    if "penalty" in curve.columns and curve["penalty"].count():
+        return penalty_axis(numbers(curve, "penalty"), along, axes)
+    strokes.name_columns(axes, curve["value"].to_list(), most=12)
+    axes.set_xlabel(label(along, 50))
+    return np.arange(curve.height, dtype=np.float64)
+
+
 def _curve(view: View, curve: pl.DataFrame, along: str, axes: "Axes") -> None:
-    at, cv, train = np.arange(curve.height), numbers(curve, "cv"), numbers(curve, "train")
+    at, cv, train = _positions(curve, along, axes), numbers(curve, "cv"), numbers(curve, "train")
     axes.fill_between(at, train, cv, color=_GAP, linewidth=0)
     axes.plot(at, train, "--", color=GREY)
-    top = max(strokes.ceiling(cv), cv[np.isfinite(cv)][0])
-    _cv_line(view, curve, along, strokes.padded(cv[cv <= top], train[train <= top]), axes)
+    sign, shown = (
+        view.words.sign,
+        strokes.worth_showing(cv, higher_is_better=view.words.higher_is_better),
+    )
+    poorest = max((sign * cv[shown]).max(), sign * cv[np.isfinite(cv)][0])
+    limits = strokes.padded(cv[sign * cv <= poorest], train[sign * train <= poorest])
+    _cv_line(view, curve, at, limits, axes)
 
 
-def _minimum(view: View, curve: pl.DataFrame, along: str, axes: "Axes") -> None:
+def _optimum(view: View, curve: pl.DataFrame, along: str, axes: "Axes") -> None:
     cv, se = numbers(curve, "cv"), np.nan_to_num(numbers(curve, "fold_se"))
-    best = int(curve["minimum"].arg_max() or 0)
-    reach = se[best] or float(np.nanmedian(cv)) - cv[best]
+    best, sign = int(curve["minimum"].arg_max() or 0), view.words.sign
+    reach = se[best] or abs(float(np.nanmedian(cv)) - cv[best])
     if se[best]:
         axes.vlines(best, cv[best] - reach, cv[best] + reach, BLUE, linewidth=0.9)
-        axes.axhline(cv[best] + reach, color=ORANGE, linewidth=1, linestyle=":")
-    near = cv[cv <= cv[best] + 4 * reach]
-    limits = strokes.padded(near, cv[best] - se[best], cv[best] + 1.5 * reach)
-    _cv_line(view, curve, along, limits, axes)
+    if curve["one_se"].any():
+        axes.axhline(cv[best] + sign * reach, color=ORANGE, linewidth=1, linestyle=":")
+    near = cv[np.abs(cv - cv[best]) <= 4 * reach]
+    limits = strokes.padded(near, cv[best] - sign * se[best], cv[best] + sign * 1.5 * reach)
+    _cv_line(view, curve, _positions(curve, along, axes), limits, axes)
 
 
 def _cv_line(
-    view: View, curve: pl.DataFrame, along: str, limits: tuple[float, float], axes: "Axes"
+    view: View, curve: pl.DataFrame, at: Vector, limits: tuple[float, float], axes: "Axes"
 ) -> None:
-    at, cv = np.arange(curve.height), numbers(curve, "cv")
-    strokes.series(axes, at, cv, Mark("", BLUE))
-    for column, colour, shape, size in (("one_se", ORANGE, "s", 8.5), ("minimum", BLUE, "D", 6)):
-        chosen = curve[column].to_numpy()
-        axes.plot(at[chosen], cv[chosen], shape, color=colour, ms=size, mec="white", mew=0.7)
-    strokes.name_columns(axes, curve["value"].to_list(), most=12)
-    axes.set(ylim=limits, xlabel=label(along, 50), ylabel=label(view.summary["loss_title"], 36))
+    strokes.series(axes, at, numbers(curve, "cv"), Mark("", BLUE))
+    mark_choices(curve, at, axes)
+    axes.set(ylim=limits, ylabel=label(view.summary["loss_title"], 36))
 
 
-COMPLEXITY = ExhibitKind("complexity", "a sweep, as in poly(x, {1..5}), or ordered=True", _show)
+COMPLEXITY = ExhibitKind(
+    "complexity", "a sweep, as in poly(x, {1..5}), a tuned penalty, or ordered=True", _show
+)

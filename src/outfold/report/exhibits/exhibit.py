@@ -1,23 +1,28 @@
 """What an exhibit is, what it is made from, and how a kind of exhibit is declared."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from outfold.data.frames import FrameKind, export_frame
+from outfold.report.blocks import Block, blocks_text
 from outfold.report.drawing.panel import GREY, INK, MODEL_STYLES, Mark, Panel
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.tabulation import Scope, Tabulator
 from outfold.report.selection import outside_sweeps
 from outfold.report.table import Table
 from outfold.report.wording import confidence_level
+from outfold.study.direction import Direction
 from outfold.study.schema import ModelSummary, Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_MOST_PRINTED, _WIDEST_PRINTED = 20, 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,18 +43,40 @@ class Exhibit:
     kind: FrameKind = "polars"
 
     def __repr__(self) -> str:
-        return f"<exhibit {self.name!r}: {self.title}; see .table and .plot()>"
+        table = Table.of_frame(self.name, self.frame.head(_MOST_PRINTED), self.unlisted)
+        columns = [replace(column, widest=_WIDEST_PRINTED) for column in table.columns]
+        more = self.frame.height - len(table.rows)
+        note = f"{f'... and {more:,} more. ' if more else ''}See .table and .plot()."
+        table = replace(table, columns=columns, note=note)
+        return blocks_text(
+            [Block(f"{self.title} ({self.name!r})", self.caption), Block(table=table)]
+        )
+
+    def _repr_html_(self) -> str:
+        from outfold.report.html import figures, render
+
+        # One notebook may show it twice, and the drawings' ids must then differ.
+        panels = figures(self.page_panels, os.urandom(6).hex())
+        return render("exhibit.html", exhibit=self, panels=panels)
+
+    @property
+    def page_panels(self) -> Sequence[Panel]:
+        """The panels that a page draws."""
+        return self.panels if self.drawn_on_page else ()
 
     @cached_property
     def table(self) -> Any:
         """The numbers, as the kind of frame that the data came in."""
         return export_frame(self.frame, self.kind)
 
-    def plot(self) -> "Figure":
-        """Draw the exhibit in a new Matplotlib figure."""
+    def plot(self, ax: Any = None) -> "Figure":
+        """Draw the exhibit in a new Matplotlib figure, or in ``ax``, and return that figure.
+
+        One axes takes the first panel. A list or an array of them takes a panel each.
+        """
         from outfold.report.drawing.canvas import draw_figure
 
-        return draw_figure(self.title, self.panels, self.legend)
+        return draw_figure(self.title, self.panels, self.legend, ax)
 
     def as_table(self) -> Table:
         """Return the numbers, described for rendering."""
@@ -91,6 +118,25 @@ class View:
         """Return the marks of the models in a table."""
         return [self.mark(name) for name in table["model"].unique(maintain_order=True)]
 
+    def metric(self, model: str, name: str) -> float | None:
+        """Return a model's value of a metric, if the study has it under any heading."""
+        found: Any = self.by_name[model]
+        values = {one["name"]: one["value"] for one in found.get("metrics", ())}
+        value: float | None = values.get(name, found.get(name))
+        return found["cv"] if self.summary["loss"] == name else value
+
+    @property
+    def words(self) -> Direction:
+        """The words for the loss."""
+        return Direction.of(self.summary)
+
+    @property
+    def fold_names(self) -> list[str]:
+        """Each fold's site or period, if it has one. An older run has them only in a table."""
+        if "names" in self.summary["folds"]:
+            return self.summary["folds"]["names"] or []
+        return [] if (folds := self.tables.get("folds")) is None else folds["fold"].to_list()
+
     @property
     def response(self) -> str:
         """What is predicted, in words."""
@@ -120,6 +166,11 @@ class View:
     def rolling(self) -> bool:
         """Whether each fold is a period."""
         return self.summary["folds"]["scheme"].startswith("rolling")
+
+    @property
+    def resampled(self) -> bool:
+        """Whether each fold is a resample of the bootstrap."""
+        return self.summary["folds"]["scheme"].startswith("bootstrap")
 
     def actual_mark(self, table: pl.DataFrame) -> Mark:
         """Return how the mean response in a bin is drawn."""

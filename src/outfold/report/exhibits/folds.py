@@ -30,7 +30,8 @@ class _Splits(Tabulator):
 
     def sum(self, piece: Piece) -> Matrix:
         """Return each split's entries, weight and weighted response, with shape (3, splits)."""
-        summed = (np.ones(len(piece.weight)), piece.weight, piece.weight * piece.observed)
+        weight = piece.data.weight[piece.rows]
+        summed = (np.ones(len(weight)), weight, weight * piece.observed)
         splits = self.scope.outline.splits
         return np.array([totals_by(piece.splits, values, splits) for values in summed])
 
@@ -46,6 +47,8 @@ class _Splits(Tabulator):
         else:
             train = outline.train_rows.astype(np.int64)
             spans = np.array([zeros, train, train, train + held_out])
+        if outline.resampled:  # Rows that were drawn twice take no more room.
+            spans = np.array([zeros, rows - held_out, rows - held_out, zeros + rows])
         if outline.spans is not None:
             spans = outline.spans.T
         names = outline.fold_names or [str(number + 1) for number in range(count)]
@@ -80,6 +83,9 @@ def _folds(view: View) -> Exhibit | None:
     caption = "Each bar is one fit. "
     if view.rolling:
         caption += f"It trains on earlier values of {roles['time']} and is scored on later ones."
+    elif view.resampled:
+        drawn = f"values of {roles['group']}" if "group" in roles else "rows"
+        caption += f"It trains on {drawn} drawn with replacement, and is scored on those left out."
     elif "group" in roles:
         caption += f"All rows of one {roles['group']} stay on the same side of every split."
     else:
@@ -87,12 +93,12 @@ def _folds(view: View) -> Exhibit | None:
     if "mean_response" in table.columns and first.height > 1:
         draw = partial(_balance, view, first, shown)
         panels.append(Panel(f"Held-out {view.response}", draw, height))
-    if first.height > 1:
+    if first.height > 1 and not view.resampled:
         shares = 100 * numbers(first, "weight") / numbers(first, "weight").sum()
         ends = dict.fromkeys(f"{share:.3g}%" for share in (shares.min(), shares.max()))
         caption += (
             f" A fold holds {' to '.join(ends)} of the held-out {view.weight}. One whose mean "
-            "response is far from the others' will have an unusual error under every model."
+            "response is far from the others' may look unusual under every model."
         )
     if shown.height < table.height:
         among = " of the first repeat" if first.height < table.height else ""
@@ -108,7 +114,7 @@ def _layout(view: View, table: pl.DataFrame, axes: "Axes") -> None:
     strokes.name_rows(axes, table["fold"].to_list())
     strokes.percentages(axes, "x")
     order = label(view.summary["roles"]["time"]) if view.rolling else "fold"
-    axes.set(xlim=(0, 1), xlabel=f"rows, in order of {order}")
+    axes.set(xlim=(0, 1), xlabel="rows" if view.resampled else f"rows, in order of {order}")
     axes.grid(visible=False)
 
 
@@ -125,24 +131,30 @@ def _balance(view: View, table: pl.DataFrame, shown: pl.DataFrame, axes: "Axes")
 
 def _fold_loss(view: View) -> Exhibit | None:
     """Return the loss in each fold or period."""
-    names = [name for name in view.models if view.by_name[name]["status"] == "ok"]
+    names = [name for name in view.models if view.by_name[name]["status"] != "failed"]
     if (splits := view.tables.get("folds")) is None or splits.height < 2 or not names:
         return None
-    table, unit = _losses_by_fold(view, names, splits), "period" if view.rolling else "fold"
-    panels = [Panel(f"Error in each {unit}", partial(_by_fold, view, table, "loss"))]
-    caption = f"Error varies between {unit}s mostly because their rows do."
+    table, words = _losses_by_fold(view, names, splits), view.words
+    unit = "period" if view.rolling else "resample" if view.resampled else "fold"
+    panels = [Panel(f"{words.heading} in each {unit}", partial(_by_fold, view, table, "loss"))]
+    caption = f"{words.heading} varies between {unit}s mostly because their rows do."
+    if any(view.by_name[name]["status"] == "infinite" for name in names):
+        caption += f" A {unit} in which a model's {words.noun} is infinite has no point for it."
     if len(names) > 1:
         rivals = table.filter(pl.col("model") != names[0])
         draw = partial(_by_fold, view, rivals, "difference")
         panels.append(Panel(f"Difference from {names[0]}", draw))
-        wins = rivals.filter(pl.col("model") == names[1], pl.col("difference") > 0).height
+        wins = rivals.filter(
+            pl.col("model") == names[1], words.sign * pl.col("difference") > 0
+        ).height
         caption += (
-            f" Differences cancel that: a point above zero is a {unit} that {names[0]} won. It "
-            f"beat {names[1]} in {wins:,} of {splits.height:,}."
+            f" Differences cancel that: a point {'below' if words.higher_is_better else 'above'} "
+            f"zero is a {unit} that {names[0]} won. It beat {names[1]} in {wins:,} of "
+            f"{splits.height:,}."
         )
     if splits.height > _MOST_POINTS:
         caption += f" The last {_MOST_POINTS} are drawn."
-    return Exhibit(f"Error by {unit}", caption, table, panels, view.marks(table))
+    return Exhibit(f"{words.heading} by {unit}", caption, table, panels, view.marks(table))
 
 
 def _losses_by_fold(view: View, names: Sequence[str], splits: pl.DataFrame) -> pl.DataFrame:
@@ -168,11 +180,12 @@ def _by_fold(view: View, table: pl.DataFrame, column: str, axes: "Axes") -> None
         strokes.rule(axes, y=0)
     repeated = view.summary["folds"]["repeats"] > 1
     names = [f"{r}.{fold}" if repeated else fold for r, fold in rows["repeat", "fold"].iter_rows()]
-    strokes.name_columns(axes, names, most=12)
-    along = "repeat.fold" if repeated else "fold"
+    starts = [name.partition(" to ")[0] for name in names] if view.rolling else names
+    strokes.name_columns(axes, starts, most=12)
+    along = "repeat.fold" if repeated else "resample" if view.resampled else "fold"
     if view.rolling:
-        along = view.summary["roles"]["time"]
-    axes.set(xlabel=label(along), ylabel=label(view.summary["loss_title"], 36))
+        along = view.summary["roles"]["time"] + (", at the start" if starts != names else "")
+    axes.set(xlabel=label(along, 44), ylabel=label(view.summary["loss_title"], 36))
 
 
 FOLDS = ExhibitKind(

@@ -1,21 +1,26 @@
 """The three steps, for a study whose rows are all at hand."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
 
+from outfold.arrays import Vector
+from outfold.data.dataset import Dataset
 from outfold.data.prepare import missing_flag
 from outfold.engine.learner import columns_of
+from outfold.folds.folds import Folds
 from outfold.report.exhibits.catalogue import plan_exhibits
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.tabulation import Outline
 from outfold.report.exhibits.worst_rows import add_groups
+from outfold.stats.loss import Loss
 from outfold.study.metrics import row_loss
 from outfold.study.plan import Study
 from outfold.study.prediction_frame import kept_predictions
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
+from outfold.study.segments import Segmentation
 
 
 def outline_of(study: Study) -> Outline:
@@ -28,15 +33,36 @@ def outline_of(study: Study) -> Outline:
     time = study.data.roles.time
     dates = study.data.features.dates.union([time] if time and study.data.dated else [])
     loss = row_loss(study.setting.loss, study.family, study.data)
-    return replace(Outline.of(study.folds.on(study.data), loss, columns), dates=dates)
+    asked = {str(metric) for metric in (study.setting.loss, *study.setting.metrics)}
+    return replace(
+        Outline.of(study.folds.on(study.data), loss, columns),
+        dates=dates,
+        family=Loss.of_family(study.family).family or study.family,
+        has_events=study.family.name == "binomial" or bool(asked & {"auc", "average_precision"}),
+        baseline=study.options.baseline,
+        segments={one.by.name: one.labels for one in dislocation_segments(study)},
+    )
+
+
+def dislocation_segments(study: Study) -> Sequence[Segmentation]:
+    """Return the segments that a piece must know: those of ``--by``, if there is a baseline."""
+    return study.segmentations[: len(study.by)] if study.options.baseline and study.by else ()
+
+
+def piece_of(
+    data: Dataset, folds: Folds, predicted: Mapping[str, Vector], by: Sequence[Segmentation]
+) -> Piece:
+    """Return the entries of some rows. ``folds`` are of these rows."""
+    segments = [one.codes(data, folds) for one in by]
+    resampled = folds.kind == "bootstrap"
+    return Piece(data, folds.entry_rows, folds.entry_splits, predicted, resampled, segments)
 
 
 def whole_piece(scored: Scored) -> tuple[Piece, Outline]:
     """Return all of a study's entries as one piece, and its outline."""
-    study, folds = scored.study, scored.study.folds
-    return Piece(
-        study.data, folds.entry_rows, folds.entry_splits, kept_predictions(scored)
-    ), outline_of(study)
+    study, by = scored.study, dislocation_segments(scored.study)
+    data = study.segment_rows.sample if by else study.data
+    return piece_of(data, study.folds, kept_predictions(scored), by), outline_of(study)
 
 
 def exhibit_tables(
@@ -48,4 +74,6 @@ def exhibit_tables(
     tables = plan.finish(plan.sum(piece))
     if (group := piece.data.roles.group) is not None:
         add_groups(tables, scored.study.table.frame[group].gather)
+    if scored.study.index is not None and "worst_rows" in tables:
+        tables["worst_rows"] = scored.study.index.in_frame(tables["worst_rows"])
     return tables

@@ -1,6 +1,6 @@
 """Some held-out rows with their predictions: all of a study's, or one partition's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,13 +16,17 @@ class Piece:
     """An entry is one held-out row of one split, and a row's entries are all in one piece.
 
     ``rows`` gives each entry's position in ``data``. ``predicted`` holds, for at least the featured
-    models, a mean for each entry (a rate, under exposure) or a row of probabilities.
+    models, a mean for each entry (a rate, under exposure) or a row of probabilities. If the rows
+    were ``resampled``, a row's weight is shared among its entries. ``segments`` has each entry's
+    segment for each ``--by``, where an exhibit needs that.
     """
 
     data: Dataset
     rows: Integers
     splits: Integers
     predicted: Mapping[str, Vector]
+    resampled: bool = False
+    segments: Sequence[Integers] = ()
 
     @cached_property
     def observed(self) -> Vector:
@@ -32,7 +36,15 @@ class Piece:
     @cached_property
     def weight(self) -> Vector:
         """Each entry's weight, which includes its exposure."""
-        return self.data.weight[self.rows]
+        weight = self.data.weight[self.rows]
+        return weight * self.counts if self.resampled else weight
+
+    @cached_property
+    def counts(self) -> Vector:
+        """How much of a row each entry counts as."""
+        if self.resampled:
+            return np.asarray(1 / np.bincount(self.rows)[self.rows])
+        return np.ones(len(self.rows))
 
     @cached_property
     def units(self) -> Integers | None:

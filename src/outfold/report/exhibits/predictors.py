@@ -77,7 +77,7 @@ def _fewest_in_a_tail(scope: Scope, sample: Piece) -> float:
     share = float(np.mean(sample.observed != 0))
     if scope.classes:
         share = min(share, 1 - share)
-    return _FEWEST_TAIL_EVENTS * scope.repeats / share if share else np.inf
+    return _FEWEST_TAIL_EVENTS * scope.repeats / sample.counts.mean() / share if share else np.inf
 
 
 def _tabulate_predictors(scope: Scope, sample: Piece) -> list[Tabulator]:

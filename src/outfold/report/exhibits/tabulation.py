@@ -2,20 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers
+from outfold.arrays import Integers, totals_by
 from outfold.folds.folds import Folds
 from outfold.report.exhibits.piece import Piece
+from outfold.solvers.families import Family
 from outfold.stats.loss import Loss
 from outfold.study.schema import Summary
 
 MOST_SPLITS = 2_000
-_FEWEST_ROWS = 20
+_FEWEST_ROWS, _MOST_CLASSES = 20, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,10 @@ class Outline:
         fold_names: The user's label or the period of each fold, if it has one.
         dates: The columns that count days since 1970.
         error_bars: False if a group can lie in several pieces, which would make them too narrow.
+        family: That whose link scale the calibration slope is measured on.
+        has_events: Whether the response is classes, or a share of events.
+        baseline: The model in use, if the user named one.
+        segments: The name of each ``--by``, with its segments' labels.
     """
 
     loss: Loss
@@ -41,11 +46,18 @@ class Outline:
     fold_names: Sequence[str] | None = None
     dates: frozenset[str] = frozenset()
     error_bars: bool = True
+    resampled: bool = False
+    family: Family = field(default_factory=Family)
+    has_events: bool = False
+    baseline: str | None = None
+    segments: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, folds: Folds, loss: Loss, columns: Mapping[str, Sequence[str]]) -> "Outline":
         """Return the outline of folds that are in memory."""
-        outline = cls(loss, columns, folds.count, fold_names=folds.names)
+        outline = cls(
+            loss, columns, folds.count, fold_names=folds.names, resampled=folds.kind == "bootstrap"
+        )
         if folds.exhaustive or folds.count > MOST_SPLITS:
             return outline
         first = folds.partitions[0]
@@ -77,7 +89,12 @@ class Scope:
 
     def can_bin(self, sample: Piece) -> bool:
         """Return whether there is a model to show, and enough rows to sort into bins."""
-        return bool(self.models) and len(sample.rows) // self.repeats >= _FEWEST_ROWS
+        return bool(self.models) and round(sample.counts.sum()) // self.repeats >= _FEWEST_ROWS
+
+    def commonest_classes(self, sample: Piece) -> list[int]:
+        """Return the few of several classes that get a panel each, in their own order."""
+        weights = totals_by(sample.observed.astype(np.intp), sample.weight, len(self.classes))
+        return sorted(np.argsort(-weights, kind="stable")[:_MOST_CLASSES].tolist())
 
     def can_bin_numbers(self, sample: Piece) -> bool:
         """Return ``can_bin``, unless there are more than two classes."""

@@ -117,6 +117,8 @@ def _show(view: View) -> Exhibit | None:
             f"These {counted(table.height, 'row')} make {100 * shares.sum():.3g}% of the loss of "
             f"{name}. If a few rows carry much of it, the comparison rests on them."
         )
+    if view.words.higher_is_better or view.summary["loss"] == "log_score":
+        caption += f" Here the loss is the deviance, not the {view.summary['loss_title']}."
     caption += " Check them for errors. Rows are counted from 0 in the input, after any header."
     draw = partial(_shares, table, view.mark(name))
     panels = [Panel(f"Share of the loss of {name}", draw, strokes.rows_height(table.height))]

@@ -1,0 +1,261 @@
+"""A predictor made from responses too recent for the forecaster to have seen them.
+
+Any series that moves slowly is correlated with its recent past, and so is an honest lag of it. So
+correlation never counts: the column must follow the recent responses all but exactly, and many
+times more closely than it follows any that are known in time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from outfold.arrays import Integers, Matrix, Vector, totals_by
+from outfold.auditing.leaks.sample import Search
+from outfold.auditing.leaks.sign import Sign
+from outfold.data.columns import Column, Factor, rank_values
+from outfold.data.prepare import read_time
+from outfold.errors import counted
+from outfold.folds.rolling import Rolling, calendar_periods
+from outfold.study.lags import Lag, periods_ahead
+from outfold.study.plan import Study
+
+_MOST_LAGS, _MOST_MIXED_LAGS = 400, 60
+_FEWEST_PAIRS, _FEWEST_MOVES = 15, 8
+_CLOSER = 20
+"""How many times more closely than any known response the column must follow a recent one."""
+_ROUNDING = 1e-9
+
+
+class _Budget(NamedTuple):
+    history: int
+    rows: int
+    series: int
+
+
+_QUICK, _THOROUGH = _Budget(20_000, 300, 2), _Budget(200_000, 1_000, 10)
+
+
+def recent_responses(search: Search) -> list[Sign]:
+    """Return a sign for each predictor that holds an outcome of too few periods earlier."""
+    study, folds = search.study, search.folds
+    if study.data.time is None or folds.kind not in ("rolling", "holdout"):
+        return []
+    periods = _periods(study)
+    if (ahead := periods_ahead(periods, folds)) is None or ahead < 2:
+        return []
+    budget = _THOROUGH if search.budget.thorough else _QUICK
+    found: dict[str, Sign] = {}
+    for series, within in _series(search, periods, budget):
+        history = _History.of(series, periods, ahead, budget)
+        columns = _predictors(search, history.rows)
+        for outcome, values in _outcomes(study):
+            for name, back in history.matches(values, columns):
+                sign = _sign(study, name, outcome, back, ahead, within)
+                found.setdefault(sign.columns[0], sign)
+    return list(found.values())
+
+
+def _periods(study: Study) -> Integers:
+    """Return each row's period, counting those that only dropped rows hold."""
+    data, every = study.data, getattr(study.scheme, "every", None)
+    assert data.time is not None
+    if every is not None:
+        periods = calendar_periods(data.time, data.time_zone, every)
+        return np.asarray(periods - periods.min())
+    if not study.dropped.total:
+        return rank_values(data.time)[1]
+    times = read_time(study.table, str(data.roles.time))[0]
+    return np.searchsorted(rank_values(times[~np.isnan(times)])[0], data.time)
+
+
+def _series(search: Search, periods: Integers, budget: _Budget) -> Iterator[tuple[Integers, str]]:
+    """Yield each way to tell the rows' series apart: by the group, or by a column that does."""
+    data = search.data
+    group = np.zeros(len(data), dtype=np.intp) if data.group is None else data.group
+    yield group, f" in the same {data.roles.group!r}" if data.roles.group else ""
+    busiest = np.flatnonzero(periods == np.bincount(periods).argmax())[: budget.history]
+    if len(np.unique(group[busiest])) == len(busiest):
+        return
+    sample, tried = search.sample, 0
+    for name, is_label in zip(sample.names, sample.whole, strict=True):
+        if not is_label or name in data.roles.columns().values() or tried == budget.series:
+            continue
+        pairs = np.nan_to_num(search.read([name], busiest)[0][0]) + 1j * group[busiest]
+        if len(np.unique(pairs)) == len(busiest):
+            tried += 1
+            labels = search.table.column(name).gather(data.features.rows).hash().to_numpy()
+            yield (
+                np.unique(labels + group.astype(np.uint64), return_inverse=True)[1],
+                f" in the same {name!r}",
+            )
+
+
+def _predictors(search: Search, rows: Integers) -> dict[str, Vector]:
+    """Return the models' columns at some rows, with labels as numbers where they can be classes."""
+    study, found = search.study, {}
+    checked = {study.data.roles.response, *study.context.outcomes}
+    for name, column in list(study.data.features.columns.items())[: search.budget.columns]:
+        if name in study.context.lags and study.context.lags[name].column in checked:
+            continue
+        if (values := _as_numbers(column[rows], study.data.classes)) is not None:
+            found[name] = values
+    return found
+
+
+def _as_numbers(column: Column, classes: tuple[str, ...]) -> Vector | None:
+    if not isinstance(column, Factor):
+        return column
+    if not set(classes) & set(column.levels):
+        return None
+    positions = [classes.index(level) if level in classes else np.nan for level in column.levels]
+    return np.asarray(np.array([*positions, np.nan])[column.codes])
+
+
+def _outcomes(study: Study) -> Iterator[tuple[str, Vector]]:
+    data = study.data
+    yield data.roles.response, data.totals
+    if data.features.exposure is not None:
+        yield data.roles.response, data.response
+    for name in sorted(study.context.outcomes):
+        if not isinstance(values := data.markers[name], Factor):
+            yield name, values
+
+
+@dataclass(frozen=True, eq=False)
+class _History:
+    """Some ``rows``, and the way to their series' outcomes at each of some ``lags``.
+
+    The ``kept`` rows fall in ``cells``, one for each series and period. ``earlier`` has shape
+    (lags, rows), and holds a cell, or -1 where that period has none.
+    """
+
+    ahead: int
+    lags: Integers
+    rows: Integers
+    kept: Integers
+    cells: Integers
+    earlier: Integers
+
+    @classmethod
+    def of(cls, series: Integers, periods: Integers, ahead: int, budget: _Budget) -> "_History":
+        span = int(periods.max()) + 1
+        keys = series.astype(np.int64) * span + periods
+        kept = np.arange(len(keys))
+        if len(keys) > budget.history:  # Whole series, or the latest periods of one.
+            step = len(keys) // budget.history + 1
+            kept = np.flatnonzero(keys >= np.quantile(keys[::step], 1 - 1 / step, method="lower"))
+        distinct, cells = np.unique(keys[kept], return_inverse=True)
+        rows = np.random.default_rng(0).permutation(kept)[: budget.rows]
+        lags = np.union1d(np.arange(min(ahead, _MOST_LAGS)), ahead + np.arange(_MOST_LAGS))
+        lags = lags[lags < span]
+        wanted = keys[rows] - lags[:, None]
+        at = np.searchsorted(distinct, wanted)
+        is_there = (distinct[at] == wanted) & (periods[rows] >= lags[:, None])
+        enough = is_there.sum(axis=1) >= max(_FEWEST_PAIRS, len(rows) // 5)
+        return cls(ahead, lags[enough], rows, kept, cells, np.where(is_there, at, -1)[enough])
+
+    @cached_property
+    def recent(self) -> Integers:
+        """Which of the lags are too short to be known."""
+        return np.flatnonzero((self.lags > 0) & (self.lags < self.ahead))
+
+    def matches(
+        self, outcome: Vector, columns: dict[str, Vector]
+    ) -> Iterator[tuple[str, int | None]]:
+        """Yield each column that leaks, with its lag; None if it mixes several."""
+        if not (len(self.recent) and columns):
+            return
+        means = totals_by(self.cells, outcome[self.kept]) / np.bincount(self.cells)
+        past = np.append(means, np.nan)[self.earlier]
+        scales = [past]
+        if means.min() >= 0:
+            scales += [np.log1p(past), np.sqrt(past), *([np.log(past)] if means.min() > 0 else [])]
+        values = np.array(list(columns.values()))
+        alike = np.max([_correlations(values, one[self.recent]) for one in scales], axis=0)
+        mixed = self._mixtures(past, values)
+        for name, column, correlations, is_mixed in zip(columns, values, alike, mixed, strict=True):
+            suspected = scales if correlations.max() > 0.9 else []
+            back = next(filter(None, (self._copied_lag(one, column) for one in suspected)), None)
+            if back is not None or is_mixed:
+                yield name, back
+
+    def _copied_lag(self, past: Matrix, column: Vector) -> int | None:
+        misfits = _misfits(past, column)
+        closest = self.recent[misfits[self.recent].argmin()]
+        known = np.delete(misfits, self.recent).min(initial=1.0)
+        seen = past[closest, ~np.isnan(past[closest] + column)]
+        moves = len(seen) - np.unique(seen, return_counts=True)[1].max(initial=0)
+        is_copy = moves >= _FEWEST_MOVES and _CLOSER * misfits[closest] + _ROUNDING < known
+        return int(self.lags[closest]) if is_copy else None
+
+    def _mixtures(self, past: Matrix, values: Matrix) -> list[bool]:
+        """Return which columns are sums of lags that need a recent one, as a moving average is."""
+        complete = np.logical_and.accumulate(~np.isnan(past), axis=0)
+        room = np.flatnonzero(complete.sum(axis=1) >= 3 * np.arange(len(past)) + _FEWEST_PAIRS)
+        count = min(len(room), _MOST_MIXED_LAGS)
+        if count < 3:
+            return [False] * len(values)
+        rows, recent = complete[count - 1], self.recent[self.recent < count]
+        lagged, values = past[:count, rows], values[:, rows]
+        values = np.where(np.isnan(values).any(axis=1, keepdims=True), 0.0, values)
+        with_recent, without = (
+            _unexplained(values, one) for one in (lagged[1:], np.delete(lagged, recent, axis=0))
+        )
+        varied = [len(np.unique(column)) > _FEWEST_MOVES for column in values]
+        return list((_CLOSER * with_recent + _ROUNDING < without) & varied)
+
+
+def _centred(lines: Matrix) -> Matrix:
+    """Return each line less its mean, with zero where it is unknown."""
+    known = ~np.isnan(lines)
+    filled = np.where(known, lines, 0.0)
+    means = filled.sum(axis=-1, keepdims=True) / known.sum(axis=-1, keepdims=True)
+    return np.where(known, filled - means, 0.0)
+
+
+def _correlations(columns: Matrix, past: Matrix) -> Matrix:
+    """Return the size of each column's correlation with each lag, where both are known."""
+    x, y, has_x, has_y = _centred(columns), _centred(past), ~np.isnan(columns), ~np.isnan(past)
+    pairs, sum_x, sum_y = (1.0 * has_x) @ has_y.T, x @ has_y.T, has_x @ y.T
+    spread_x, spread_y = (x * x) @ has_y.T - sum_x**2 / pairs, has_x @ (y * y).T - sum_y**2 / pairs
+    return np.nan_to_num(np.abs(x @ y.T - sum_x * sum_y / pairs) / np.sqrt(spread_x * spread_y))
+
+
+def _misfits(past: Matrix, column: Vector) -> Vector:
+    """Return the share of the column's spread that a line in each lag leaves.
+
+    Sizes are summed, not squares, so that one spike in both series proves nothing.
+    """
+    unknown = np.isnan(past + column)
+    x, y = (_centred(np.where(unknown, np.nan, one)) for one in (past, column))
+    slopes = np.nan_to_num((x * y).sum(axis=1) / (x * x).sum(axis=1))
+    left = np.abs(y - slopes[:, None] * x).sum(axis=1) / np.abs(y).sum(axis=1)
+    return np.where(np.isnan(left) | ((~unknown).sum(axis=1) < _FEWEST_PAIRS), 1.0, left)
+
+
+def _unexplained(columns: Matrix, lags: Matrix) -> Vector:
+    """Return the share of each column's spread that least squares on some lags leaves."""
+    x, y = _centred(lags).T, _centred(columns).T
+    left = y - x @ np.linalg.lstsq(x, y)[0]
+    return np.asarray(np.abs(left).sum(axis=0) / np.abs(y).sum(axis=0))
+
+
+def _sign(study: Study, name: str, outcome: str, back: int | None, ahead: int, within: str) -> Sign:
+    what = f"is made from the latest values of {outcome!r}{within}"
+    if back is not None:
+        what = f"follows from {outcome!r} of {counted(back, 'period')} earlier{within}"
+    evidence = f"{name!r} {what}, but these folds forecast up to {ahead:,} periods ahead."
+    scheme, lag = study.scheme, study.context.lags.get(name)
+    # Without a stated horizon, the user may mean to forecast one period at a time.
+    is_stated = isinstance(scheme, Rolling) and (scheme.horizon or 1) + scheme.gap > 1
+    return Sign(
+        "recent_response",
+        (name if lag is None else lag.column,),
+        evidence,
+        "definite" if is_stated else "clear",
+        known_lag=Lag(outcome, ahead),
+        periods_back=back or 1,
+    )

@@ -1,0 +1,158 @@
+"""ROC, and precision and recall: what a classifier catches, and at what cost, at each threshold.
+
+All folds are sorted together, since one threshold would serve for all new rows.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Matrix, Vector, totals_by
+from outfold.report.drawing import strokes
+from outfold.report.drawing.panel import GREY, Mark, Panel
+from outfold.report.drawing.strokes import numbers
+from outfold.report.exhibits.bins import Edges
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.tabulation import Scope, Tabulator
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_BINS, _BINS_PER_CLASS = 200, 100
+_NEEDS = "classes or events to predict, 20 held-out rows, and a model whose predictions vary"
+
+
+def events_by_bin(piece: Piece, model: str, thresholds: Vector) -> Matrix:
+    """Return the weight of the events and of the others, by how many thresholds a row reaches."""
+    codes = np.searchsorted(thresholds, piece.predicted[model], side="right")
+    sides = (piece.observed, 1 - piece.observed)
+    return np.array([totals_by(codes, piece.weight * one, len(thresholds) + 1) for one in sides])
+
+
+@dataclass(frozen=True, eq=False)
+class _Flagged(Tabulator):
+    """What is flagged at each threshold. Of several classes, one is the ``event``."""
+
+    scope: Scope
+    model: str
+    thresholds: Vector
+    event: int | None
+
+    def sum(self, piece: Piece) -> Matrix:
+        piece = piece if self.event is None else piece.of_class(self.event)
+        return events_by_bin(piece, self.model, self.thresholds)
+
+    def finish(self, sums: Matrix) -> pl.DataFrame | None:
+        caught, mistaken = np.cumsum(np.column_stack([[0, 0], sums[:, ::-1]]), axis=1)
+        if not (caught[-1] > 0 and mistaken[-1] > 0):
+            return None
+        heading = {} if self.event is None else {"class": self.scope.classes[self.event]}
+        with np.errstate(all="ignore"):
+            columns = {
+                "threshold": np.concatenate([[np.nan], self.thresholds[::-1], [np.nan]]),
+                "false_positive_rate": mistaken / mistaken[-1],
+                "true_positive_rate": caught / caught[-1],
+                "precision": caught / (caught + mistaken),
+            }
+        moves = np.append(True, np.diff(caught + mistaken) > 0)
+        return pl.DataFrame({**heading, "model": self.model, **columns}).filter(moves)
+
+
+def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
+    if not (scope.outline.has_events and scope.can_bin(sample)):
+        return
+    several = len(scope.classes) > 2
+    for event in scope.commonest_classes(sample) if several else [None]:
+        piece = sample if event is None else sample.of_class(event)
+        count, is_event = _BINS_PER_CLASS if several else _BINS, piece.observed > 0
+        for name in scope.varying:
+            # Rare events crowd into the top bins of all rows, so they get bins of their own.
+            edges = [
+                Edges.even(piece.predicted[name][rows], piece.weight[rows], count).edges
+                for rows in (np.ones_like(is_event), is_event)
+                if rows.any()
+            ]
+            yield _Flagged(scope, name, np.unique(np.concatenate(edges)), event)
+
+
+def _panels(view: View, table: pl.DataFrame, title: str, draw: Callable[..., None]) -> list[Panel]:
+    if "class" not in table.columns:
+        return [Panel(title, partial(draw, view, table), 3.2)]
+    by_class = strokes.parts(table, "class").items()
+    return [Panel(f"Class {name}", partial(draw, view, rows), 2.8) for name, rows in by_class]
+
+
+def _legend(view: View, table: pl.DataFrame, metric: str, title: str) -> list[Mark]:
+    marks = []
+    for mark in view.marks(table):
+        value = view.metric(mark.text, metric)
+        text = mark.text if value is None else f"{mark.text} ({title} {value:.3f})"
+        marks.append(Mark(text, mark.colour, "line"))
+    return marks
+
+
+def _shared_caption(table: pl.DataFrame) -> str:
+    against = " Each class is set against all the others." if "class" in table.columns else ""
+    return (
+        f"{against} The curve pools all held-out rows. Any figure in the legend is the mean over "
+        "the folds, so it can differ from the area."
+    )
+
+
+def _roc(view: View) -> Exhibit | None:
+    if (table := view.tables.get("roc")) is None:
+        return None
+    caption = (
+        "As the threshold falls, the share of events that are flagged, against the share of the "
+        "others that are flagged too. Nearer the top left is better, and the diagonal is chance."
+    )
+    table = table.drop("precision")
+    panels = _panels(view, table, "Sensitivity against 1 - specificity", _draw_roc)
+    legend = _legend(view, table, "auc", "AUC")
+    return Exhibit("ROC curve", caption + _shared_caption(table), table, panels, legend)
+
+
+def _draw_roc(view: View, table: pl.DataFrame, axes: "Axes") -> None:
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+    for name, rows in reversed(strokes.parts(table, "model").items()):
+        along, up = numbers(rows, "false_positive_rate"), numbers(rows, "true_positive_rate")
+        axes.plot(along, up, color=view.mark(name).colour)
+    strokes.percentages(axes, "xy")
+    axes.set(xlim=(0, 1), ylim=(0, 1.01), xlabel="false positive rate", ylabel="true positive rate")
+
+
+def _precision_recall(view: View) -> Exhibit | None:
+    if (table := view.tables.get("roc")) is None:
+        return None
+    table = table.drop("false_positive_rate").rename({"true_positive_rate": "recall"})
+    table = table.drop_nulls("precision")
+    caption = (
+        "The share of flagged rows that are events, against the share of events that are flagged. "
+        "Higher is better, and the flat line is chance. With rare events this says more than the "
+        "ROC curve does."
+    )
+    panels = _panels(view, table, "Precision against recall", _draw_precision)
+    legend = _legend(view, table, "average_precision", "AP")
+    return Exhibit("Precision and recall", caption + _shared_caption(table), table, panels, legend)
+
+
+def _draw_precision(view: View, table: pl.DataFrame, axes: "Axes") -> None:
+    strokes.rule(axes, y=table["precision"][-1])
+    for name, rows in reversed(strokes.parts(table, "model").items()):
+        recall, precision = numbers(rows, "recall"), numbers(rows, "precision")
+        steps = np.append(0, recall), np.append(precision[0], precision)
+        axes.plot(*steps, color=view.mark(name).colour, drawstyle="steps-pre")
+    # The first few rows flagged can all be events, and must not set the scale where those are rare.
+    settled = table.filter(pl.col("recall") >= 0.02)
+    top = min(1.01, 1.3 * float(numbers(settled, "precision").max()))
+    strokes.percentages(axes, "xy")
+    axes.set(xlim=(0, 1), ylim=(0, top), xlabel="recall", ylabel="precision")
+
+
+ROC = ExhibitKind("roc", _NEEDS, _roc, _tabulate)
+PRECISION_RECALL = ExhibitKind("precision_recall", _NEEDS, _precision_recall)
