@@ -81,13 +81,16 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def share_out(
-    function: Callable[[Iterator[Item]], Result], items: Sequence[Item], work: float
+    function: Callable[[Iterator[Item]], Result],
+    items: Sequence[Item],
+    work: float,
+    most: int = 1_000,
 ) -> list[Result]:
     """Return ``function`` of each thread's share of ``items``, with NumPy's warnings off.
 
     ``work`` is roughly the number of array cells touched; little work stays on one thread.
     """
-    count = int(min(len(items), work // _WORK_PER_THREAD))
+    count = int(min(len(items), most, work // _WORK_PER_THREAD))
     count = 1 if count < 2 or _serial.get() else min(count, thread_count())
 
     def run(start: int) -> Result:

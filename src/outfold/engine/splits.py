@@ -108,6 +108,11 @@ class SplitFit:
         losses = None if self.losses is None else self.losses.repeat(count, axis=0)
         return replace(self, fits=[*self.fits] * count, losses=losses)
 
+    def only(self, candidate: int) -> "SplitFit":
+        """Return one candidate's fit."""
+        losses = None if self.losses is None else self.losses[candidate : candidate + 1]
+        return replace(self, fits=[self.fits[candidate]], losses=losses)
+
     def wrapped(self, wrap: Callable[[Fitted], Fitted], *, same_predictions: bool) -> "SplitFit":
         """Return the fits inside a wrapper."""
         return replace(

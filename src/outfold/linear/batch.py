@@ -15,7 +15,7 @@ from outfold.linear.sums import Chunk, Recipe, RowSums
 from outfold.solvers.bordered import Gram
 from outfold.solvers.cells import FEW_CELLS, combine
 from outfold.solvers.cholesky import Cholesky
-from outfold.solvers.glm_rows import Lane
+from outfold.solvers.glm_sums import Lane
 from outfold.solvers.least_squares import Moments, typical_value
 from outfold.solvers.net_rows import NARROW
 from outfold.solvers.objective import Objective

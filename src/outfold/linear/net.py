@@ -19,10 +19,10 @@ from outfold.linear.fit import LinearFit, learn_problem, path_choices, path_solu
 from outfold.linear.leave_one_out import has_fixed_columns, ridge_left_out
 from outfold.linear.plain import with_theta
 from outfold.solvers.bordered import as_matrix
-from outfold.solvers.glm_rows import Lane
+from outfold.solvers.glm_sums import Lane
 from outfold.solvers.net import glm_paths, least_squares_path
 from outfold.solvers.net_rows import fit_path, grid_from, penalty_grid
-from outfold.solvers.newton import COLD_PATIENCE, Descent, PlainStepper, descend
+from outfold.solvers.newton import COLD_PATIENCE, Descent, PlainStepper, descend, deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Mix
 from outfold.solvers.problem import Problem
@@ -35,7 +35,7 @@ from outfold.terms.formula import Formula
 from outfold.threads import map_threads, one_blas_thread
 
 _MOST_CELLS = 1e9
-_NEAR_FOR_SCORES = 0.0
+_NEAR_FOR_SCORES = 1e-5  # Held-out losses are then right to about eight digits.
 
 
 @dataclass(frozen=True)
@@ -168,8 +168,13 @@ class NetLearner(Learner):
     def _newton_paths(
         self, batch: LinearBatch, positions: Sequence[int], penalties: Sequence[float]
     ) -> dict[int, "_Path"]:
-        lanes, near = batch.lanes(positions), _NEAR_FOR_SCORES if batch.splits.for_scores else 0.0
+        lanes, near = batch.lanes(positions), 0.0
         grams = [*map(as_matrix, batch.sums.grams(lanes))]
+        if batch.splits.for_scores and self.objective.link.unitless:
+            # A score depends on how far the rows move on average, and not on the furthest.
+            sizes = (np.sqrt(gram.diagonal() / gram[0, 0]) for gram in grams)
+            lanes = [replace(lane, reach=one) for lane, one in zip(lanes, sizes, strict=True)]
+            near = _NEAR_FOR_SCORES
         steps = glm_paths(batch.sums, lanes, grams, self.mix, penalties, near)
 
         def solve(lanes: Sequence[Lane], indices: Sequence[int]) -> list[Descent]:
@@ -182,16 +187,8 @@ class NetLearner(Learner):
         paths = {}
         for at, ends in zip(positions, zip(*steps, strict=True), strict=True):
             if all(end.converged for end in ends):
-                by_cell = (
-                    None
-                    if ends[0].cell_deviances is None
-                    else np.array([end.cell_deviances for end in ends])
-                )
-                paths[at] = (
-                    np.array([end.lane.coefficients for end in ends]),
-                    by_cell,
-                    ends[0].lane.objective,
-                )
+                points = np.array([end.lane.coefficients for end in ends])
+                paths[at] = points, deviances_by_cell(ends), ends[0].lane.objective
         return paths
 
     def leave_one_out(

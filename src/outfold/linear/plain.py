@@ -19,8 +19,15 @@ from outfold.linear.batch import (
 )
 from outfold.linear.fit import LinearFit
 from outfold.linear.sums import Chunk, RowSums
-from outfold.solvers.glm_rows import Lane
-from outfold.solvers.newton import COLD_PATIENCE, WARM_PATIENCE, Descent, PlainStepper, descend
+from outfold.solvers.glm_sums import Lane
+from outfold.solvers.newton import (
+    COLD_PATIENCE,
+    WARM_PATIENCE,
+    Descent,
+    PlainStepper,
+    descend,
+    deviances_by_cell,
+)
 from outfold.solvers.objective import Objective
 from outfold.solvers.rank import factorise
 from outfold.solvers.theta import MOST_ROUNDS, next_theta, theta_sums
@@ -47,7 +54,7 @@ def fit_plain(batch: LinearBatch) -> list[SplitFit | str]:
         for at, (end, span) in _descend(batch, positions).items():
             if end.converged:
                 optima[at], objectives[at] = (end.lane.coefficients, span), end.lane.objective
-                deviances[at] = None if end.cell_deviances is None else end.cell_deviances[None]
+                deviances[at] = deviances_by_cell([end])
             else:
                 reasons[at] = NOT_FINITE
     fits_theta = batch.objective.family.fits_theta

@@ -18,8 +18,9 @@ from outfold.linear.plain import improve_thetas
 from outfold.rows import MemoryRows
 from outfold.solvers.densities import PRECISION_BINS, effective_rows, precision_bins
 from outfold.solvers.families import Family
-from outfold.solvers.glm_rows import Lane
+from outfold.solvers.glm_sums import Lane
 from outfold.solvers.likelihood import has_dispersion
+from outfold.solvers.newton import deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.reml import Dispersion
 from outfold.solvers.separation import peel_levels
@@ -34,7 +35,7 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
         return in_order(len(batch.splits), {}, reasons)
     sums, objective, lanes = batch.sums, batch.objective, batch.lanes(positions)
     hessians = [
-        gram * _level_curvature(lane) for lane, gram in zip(lanes, sums.grams(lanes), strict=True)
+        gram * lane.typical_curvature() for lane, gram in zip(lanes, sums.grams(lanes), strict=True)
     ]
     penalties = [batch.designs[at].encoder.penalties() for at in positions]
 
@@ -65,19 +66,8 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
                 freedom=end.freedom,
             )
         ]
-        deviances[at] = (
-            None if end.descent.cell_deviances is None else end.descent.cell_deviances[None]
-        )
+        deviances[at] = deviances_by_cell([end.descent])
     return in_order(len(batch.splits), batch.finish(fits, deviances), reasons)
-
-
-def _level_curvature(lane: Lane) -> float:
-    """Return the curvature of a row that is predicted at the mean response."""
-    size = np.array([lane.size])
-    with np.errstate(all="ignore"):
-        return float(
-            lane.objective.curvature(size, lane.objective.link.predictor(size), expected=True)[0]
-        )
 
 
 def _binned_precisions(data: Dataset, batch: Batch, family: Family) -> Matrix:

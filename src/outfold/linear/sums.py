@@ -14,7 +14,8 @@ from outfold.linear.shared_design import SharedDesign, resisting_rows
 from outfold.rows import Merge, Rows, add
 from outfold.solvers.bordered import Gram
 from outfold.solvers.cells import FEW_CELLS, Cells, cross_products
-from outfold.solvers.glm_rows import GlmRows, Lane
+from outfold.solvers.glm_rows import GlmRows
+from outfold.solvers.glm_sums import Lane
 from outfold.solvers.objective import Objective
 from outfold.threads import map_threads
 

@@ -173,7 +173,7 @@ class ProductLearner(Learner):
         if not totals.all():
             return [_NO_COST] * len(splits)
         counts, sizes = (
-            fit_or_refit(part, replace(splits.derive(step), setting=own))
+            fit_or_refit([part] * len(splits), replace(splits.derive(step), setting=own))
             for part, step, own in self._stages(splits.setting)
         )
         return [*map(_joined, counts, sizes, (totals[:, 0] / totals[:, 1]).tolist())]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -192,35 +192,41 @@ def choose_in_splits(choose: Chooser, splits: Splits) -> list[SplitFit | str]:
         of_split, range(len(splits)), on_threads * 20 * splits.rows.size * len(splits)
     )
     results: list[SplitFit | str] = [pick if isinstance(pick, str) else "" for pick in picks]
-    by_learner: dict[Learner, list[tuple[int, Pick, tuple[str, ...]]]] = defaultdict(list)
-    for position, pick in enumerate(picks):
-        if not isinstance(pick, str):
-            by_learner[pick[0][0]].append((position, *pick))
+    made = {position: pick for position, pick in enumerate(picks) if not isinstance(pick, str)}
+    alike: dict[Hashable, list[int]] = defaultdict(list)
+    for position, (pick, _) in made.items():
+        alike[pick[0].batch_key() or pick[0]].append(position)
 
-    def fit_picked(learner: Learner) -> None:
-        members = by_learner[learner]
-        found = fit_or_refit(learner, splits.take([position for position, _, _ in members]))
-        for (position, pick, said), one in zip(members, found, strict=True):
+    def fit_picked(positions: Sequence[int]) -> None:
+        learners = [made[position][0][0] for position in positions]
+        found = fit_or_refit(learners, splits.take(positions))
+        for position, one in zip(positions, found, strict=True):
             if isinstance(one, SplitFit):
+                pick, said = made[position]
                 one = one.wrapped(partial(_chosen, pick), same_predictions=True)
                 one = replace(one, warnings=(*said, *one.warnings))
             results[position] = one
 
-    map_threads(fit_picked, list(by_learner), on_threads * 20 * splits.rows.size * len(by_learner))
+    map_threads(fit_picked, list(alike.values()), on_threads * 20 * splits.rows.size * len(alike))
     return results
 
 
-def fit_or_refit(learner: Learner, splits: Splits) -> list[SplitFit | str]:
-    """Return the fits. Refitting a declined one here spares making its choice again."""
+def fit_or_refit(learners: Sequence[Learner], splits: Splits) -> list[SplitFit | str]:
+    """Return each split's fit of its own learner, all of one batch key.
+
+    Refitting a declined split here spares making its choice again.
+    """
+    candidates = list(dict.fromkeys(learners))
     try:
-        found = learner.fit_splits([learner], splits)
+        found = candidates[0].fit_splits(candidates, splits)
     except FitError as error:
         found = [str(error)] * len(splits)
-    for position, one in enumerate(found):
-        if isinstance(one, str) and splits.rows.in_memory:
+    for position, (learner, one) in enumerate(zip(learners, found, strict=True)):
+        if isinstance(one, SplitFit):
+            found[position] = one.only(candidates.index(learner))
+        elif splits.rows.in_memory:
             train, setting = splits.training(position)
             with suppress(FitError), caught_warnings() as caught:
-                found[position] = SplitFit(
-                    [learner.fit(train.sample, setting)], REFIT, None, tuple(caught), one
-                )
+                fit = learner.fit(train.sample, setting)
+                found[position] = SplitFit([fit], REFIT, None, tuple(caught), one)
     return found

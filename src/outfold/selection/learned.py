@@ -298,7 +298,9 @@ class LearnedTerms(Learner):
         glm = GlmLearner(self.final_formula, self.objective)
         unsure = [at for at, one in enumerate(columns) if self._is_linear and _monotone(one)]
         while unsure:
-            fits = fit_or_refit(glm, replace(splits, learned=tuple(columns)).take(unsure))
+            fits = fit_or_refit(
+                [glm] * len(unsure), replace(splits, learned=tuple(columns)).take(unsure)
+            )
             merged = {at: _merged(columns[at], fit) for at, fit in zip(unsure, fits, strict=True)}
             unsure = [at for at, one in merged.items() if one is not None and _monotone(one)]
             columns = [merged.get(at) or one for at, one in enumerate(columns)]

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
@@ -19,14 +19,16 @@ from outfold.linear.glm import GlmLearner
 from outfold.rows import Rows
 from outfold.solvers.bordered import as_matrix
 from outfold.solvers.cholesky import Cholesky
+from outfold.solvers.glm_sums import Lane
 from outfold.solvers.least_squares import Moments
-from outfold.solvers.newton import PlainStepper, descend
+from outfold.solvers.newton import Descent, PlainStepper, descend
 from outfold.solvers.rank import ALIASED_PIVOT, SOUND_PIVOT, factorise, live_columns
 from outfold.terms.encoder import Encoder
 
 Subset: TypeAlias = frozenset[int]
 
 _SAME_CURVATURE = 0.5
+_LONGEST_FIRST_STEP = 3.0
 _NEAR_ENOUGH = 1e-3  # The deviance's error is of the third order in this.
 
 
@@ -160,9 +162,10 @@ def _counts(data: Dataset) -> list[Vector]:
 
 
 class GlmSubsets(SubsetsAlone):
-    """Newton's method for all the subsets together, started from the fit that they resemble.
+    """Newton's method for many subsets together, started from the fit that they resemble.
 
-    Subsets with any of the ``unsafe`` terms, which may be separated, are fitted alone.
+    The searches of other folds mostly ask for the same subsets, so those in ``company`` get them
+    in the same passes. Subsets with any ``unsafe`` term, which may be separated, are fitted alone.
     """
 
     def __init__(
@@ -176,50 +179,66 @@ class GlmSubsets(SubsetsAlone):
         super().__init__(model, batch.designs[position].encoder, batch.splits.take([position]))
         self.sums, self.gram, self.unsafe = batch.sums, gram, set(unsafe)
         self.lane = replace(batch.lanes([position])[0], objective=model.objective)
-        self.coefficients: dict[Subset, Vector] = {}
-        self._curved: tuple[Vector, Matrix] | None = None
+        self.company: Sequence[GlmSubsets] = ()
+        self.ends: dict[Subset, Descent] = {}
+        self.hessian = gram
+        self._curved_at: Vector | None = None
 
     def fit(self, subsets: Sequence[Subset], near: Subset) -> Matrix:
         new = [subset for subset in subsets if subset not in self.known]
-        for start in range(0, len(new), 32):
-            self._fit_together(new[start : start + 32], near)
+        if self.lane.objective.has_positive_curvature and self.lane.columns.design.intercept:
+            # A fold that has not come this way would start too far off.
+            fits = [self, *(one for one in self.company if near in one.ends or not self.ends)]
+            for some in (new[start : start + 32] for start in range(0, len(new), 32)):
+                fit_subsets([(one, s) for one in fits for s in some if s not in one.known], near)
         return super().fit(subsets, near)
 
-    def hessian_near(self, centre: Vector) -> Matrix:
-        """Return the Hessian at some point that is close enough to ``centre`` to steer by."""
-        if (
-            self._curved is None
-            or self.lane.largest_move(centre - self._curved[0]) > _SAME_CURVATURE
-        ):
-            self._curved = (
-                centre,
-                as_matrix(self.sums.hessians([self.lane.at(centre)], expected=False)[0]),
-            )
-        return self._curved[1]
+    def centre(self, near: Subset) -> Vector:
+        """Return the coefficients of a subset, if it has been fitted."""
+        return self.ends[near].last_point if near in self.ends else self.lane.coefficients
 
-    def _fit_together(self, subsets: Sequence[Subset], near: Subset) -> None:
-        design = self.lane.columns.design
-        if not (self.lane.objective.has_positive_curvature and design.intercept):
-            return
-        centre = self.coefficients.get(near, self.lane.coefficients)
-        hessian, steppers, lanes = self.hessian_near(centre), {}, []
-        for subset in subsets:
-            stepper = PlainStepper(self.factor(subset))
-            sound = stepper.factor.smallest_pivot > SOUND_PIVOT
-            if sound and self.unsafe.isdisjoint({*subset, -1}) and stepper.renew(hessian):
-                steppers[subset] = stepper
-                lanes.append(self.lane.at(stepper.factor.solve(hessian @ centre)))
-        ends = descend(
-            self.sums, lanes, [*steppers.values()], patience=0.3, passes=25, near=_NEAR_ENOUGH
-        )
-        for (subset, stepper), end in zip(steppers.items(), ends, strict=True):
-            if end.converged:  # The last step lowers the deviance by what the quadratic model says.
-                deviance = end.deviance - end.score @ (end.lane.coefficients - end.last_point)
-                self.known[subset] = deviance / self.unit, stepper.factor.rank
-                self.coefficients[subset] = end.lane.coefficients
+    def start(self, subset: Subset, near: Subset) -> tuple[Lane, PlainStepper] | None:
+        """Return where the quadratic model about ``near`` puts the subset; None if unsafe."""
+        stepper = PlainStepper(self.factor(subset))
+        is_sound = stepper.factor.smallest_pivot > SOUND_PIVOT
+        if not (is_sound and self.unsafe.isdisjoint({*subset, -1}) and stepper.renew(self.hessian)):
+            return None
+        centre, score = self.centre(near), self.ends[near].score if near in self.ends else 0
+        point = stepper.factor.solve(self.hessian @ centre + score)
+        if self.lane.largest_move(point - centre) > _LONGEST_FIRST_STEP:
+            point = stepper.factor.solve(self.hessian @ centre)
+        return self.lane.at(point), stepper
 
     def factor(self, subset: Subset) -> Cholesky:
         """Return the factor of the subset's cross-products."""
         return factorise_subset(
             self.gram, self.columns(subset), self.lane.columns.design.column_shift
         )
+
+    @staticmethod
+    def renew_hessians(fits: Iterable["GlmSubsets"], near: Subset) -> None:
+        """Give each search a Hessian that is close enough to its fit of ``near`` to steer by."""
+        stale = [
+            one
+            for one in fits
+            if one._curved_at is None
+            or one.lane.largest_move(one.centre(near) - one._curved_at) > _SAME_CURVATURE
+        ]
+        lanes = [one.lane.at(one.centre(near)) for one in stale]
+        hessians = stale[0].sums.near_hessians(lanes, expected=False) if stale else []
+        for one, lane, hessian in zip(stale, lanes, hessians, strict=True):
+            one.hessian, one._curved_at = as_matrix(hessian), lane.coefficients
+
+
+def fit_subsets(wanted: Sequence[tuple[GlmSubsets, Subset]], near: Subset) -> None:
+    """Fit each search's subset, in shared passes. One that is not safe here stays unknown."""
+    GlmSubsets.renew_hessians(dict.fromkeys(one for one, _ in wanted), near)
+    starts = {pair: start for pair in wanted if (start := pair[0].start(pair[1], near))}
+    lanes = [lane for lane, _ in starts.values()]
+    steppers = [stepper for _, stepper in starts.values()]
+    ends = descend(wanted[0][0].sums, lanes, steppers, patience=0.3, passes=40, near=_NEAR_ENOUGH)
+    for ((fits, subset), (_, stepper)), end in zip(starts.items(), ends, strict=True):
+        if end.converged:  # The last step lowers the deviance by what the quadratic model says.
+            deviance = end.deviance - end.score @ (end.lane.coefficients - end.last_point)
+            fits.known[subset] = deviance / fits.unit, stepper.factor.rank
+            fits.ends[subset] = end

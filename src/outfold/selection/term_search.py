@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -32,12 +33,12 @@ from outfold.selection.subset_fits import (
 from outfold.solvers.bordered import as_matrix
 from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.least_squares import moments_of
-from outfold.solvers.newton import WARM_PATIENCE, PlainStepper, descend
+from outfold.solvers.newton import WARM_PATIENCE, PlainStepper, descend, deviances_by_cell
 from outfold.solvers.separation import peel_levels
 from outfold.solvers.solution import solution_from
 from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
-from outfold.threads import map_threads, one_blas_thread
+from outfold.threads import one_blas_thread
 from outfold.warned import caught_warnings
 
 
@@ -183,32 +184,30 @@ class TermSearch(Learner):
     def _by_newton(
         self, candidates: Sequence[Self], batch: LinearBatch, grams: Mapping[int, Matrix]
     ) -> dict[int, "_Found"]:
-        def of_split(at: int) -> _Found | None:
-            fits = GlmSubsets(self.model, batch, at, grams[at], ())
+        searches = {at: GlmSubsets(self.model, batch, at, gram, ()) for at, gram in grams.items()}
+        chosen, waiting = dict[int, list[Subset]](), list(searches)
+        while waiting:  # From the last, which is the fit to all rows: it resembles every fold.
+            fits = searches[at := waiting.pop()]
+            fits.company = [searches[other] for other in waiting]
             with caught_warnings() as caught:
                 subsets = self.search(candidates, fits)
                 fits.fit(subsets, subsets[-1])
-            if caught or not all(subset in fits.coefficients for subset in subsets):
-                return None
-            steppers = [PlainStepper(fits.factor(subset)) for subset in subsets]
-            for stepper, subset in zip(steppers, subsets, strict=True):
-                stepper.renew(fits.hessian_near(fits.coefficients[subset]))
-            lanes = [fits.lane.at(fits.coefficients[subset]) for subset in subsets]
-            ends = descend(batch.sums, lanes, steppers, patience=WARM_PATIENCE, passes=40)
-            if not all(end.converged for end in ends):
-                return None
-            by_cell = (
-                None
-                if ends[0].cell_deviances is None
-                else np.array([end.cell_deviances for end in ends])
-            )
-            return [
-                (subset, fits.factor(subset), end.lane.coefficients)
-                for subset, end in zip(subsets, ends, strict=True)
-            ], by_cell
-
-        found = map_threads(of_split, list(grams), 20 * batch.splits.rows.size * len(grams))
-        return {at: one for at, one in zip(grams, found, strict=True) if one is not None}
+            if not caught and all(subset in fits.ends for subset in subsets):
+                chosen[at] = subsets
+        picks = [(searches[at], subset) for at, subsets in chosen.items() for subset in subsets]
+        steppers = [PlainStepper(fits.factor(subset)) for fits, subset in picks]
+        for stepper, (fits, _) in zip(steppers, picks, strict=True):
+            stepper.renew(fits.hessian)
+        lanes = [fits.ends[subset].lane for fits, subset in picks]
+        ends = iter(descend(batch.sums, lanes, steppers, patience=WARM_PATIENCE, passes=40))
+        found = dict[int, _Found]()
+        for at, subsets in chosen.items():
+            own = list(islice(ends, len(subsets)))
+            if all(end.converged for end in own):
+                factors = map(searches[at].factor, subsets)
+                optima = zip(subsets, factors, (end.lane.coefficients for end in own), strict=True)
+                found[at] = list(optima), deviances_by_cell(own)
+        return found
 
     def _fit(
         self,

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.solvers.bordered import BorderedGram, Gram
 from outfold.solvers.design import Design
+
+_LARGE = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,36 @@ class ColumnMap:
         return (
             slice(None) if self.long is None else np.delete(np.arange(self.design.width), self.long)
         )
+
+    @cached_property
+    def _blocks(self) -> list[tuple[slice, slice]]:
+        """Runs of M's rows, each with the run of columns outside which it is zero."""
+        assert self.matrix is not None
+        filled = self.matrix != 0
+        rows = np.flatnonzero(filled.any(axis=1))
+        if self.matrix.size < _LARGE or not len(rows):
+            return [(slice(None), slice(None))]
+        first, stop = (
+            filled[rows].argmax(axis=1),
+            filled.shape[1] - filled[rows, ::-1].argmax(axis=1),
+        )
+        # A block of many rows ends where no earlier row reaches the columns of any later one.
+        apart = np.maximum.accumulate(stop)[:-1] <= np.minimum.accumulate(first[::-1])[::-1][1:]
+        edges = np.flatnonzero(apart) + 1
+        edges = edges[np.diff(edges, prepend=0) > 16]
+        return [
+            (slice(rows[a], rows[b - 1] + 1), slice(first[a:b].min(), stop[a:b].max()))
+            for a, b in pairwise([0, *edges.tolist(), len(rows)])
+        ]
+
+    def _times(self, left: Matrix) -> Matrix:
+        """Return ``left @ matrix``, without multiplying by most of its zeros."""
+        if self.matrix is None:
+            return left
+        product = np.zeros((*left.shape[:-1], self.matrix.shape[1]))
+        for rows, columns in self._blocks:
+            product[..., columns] = left[..., rows] @ self.matrix[rows, columns]
+        return product
 
     def combination(self, coefficients: Matrix) -> Matrix:
         """Return ``M @ coefficients``."""
@@ -62,10 +95,14 @@ class ColumnMap:
     def gram(self, table: Matrix) -> Gram:
         """Return ``M.T @ table @ M``, given cross-products of Z."""
         if self.long is None:
-            return table if self.matrix is None else self.matrix.T @ (table @ self.matrix)
+            return (
+                self._times(self._times(table).swapaxes(-1, -2))
+                if self.matrix is not None
+                else table
+            )
         count = table.shape[1] - 1
-        mapped = table[:, :count] if self.matrix is None else table[:, :count] @ self.matrix
-        narrow = mapped[:count] if self.matrix is None else self.matrix.T @ mapped[:count]
+        mapped = self._times(table[:, :count])
+        narrow = self._times(mapped[:count].T)
         return BorderedGram(narrow, mapped[count:], table[count:, count].copy(), self.long)
 
     def inverse_table(self, diagonal: Vector, rows: Matrix) -> Matrix:

@@ -8,7 +8,8 @@ from outfold.arrays import Mask, Vector
 from outfold.errors import FitError
 from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.design import Design
-from outfold.solvers.glm_rows import GlmRows, Lane
+from outfold.solvers.glm_rows import GlmRows
+from outfold.solvers.glm_sums import Lane
 from outfold.solvers.layout import Layout
 from outfold.solvers.least_squares import fit_least_squares
 from outfold.solvers.newton import COLD_PATIENCE, PlainStepper, descend

@@ -1,8 +1,7 @@
 """One compiled pass over the rows that gives every fit's deviance and score.
 
-It covers the logit link, and the log link with a power or negative binomial variance.
- Coefficients and scores have a
-row for each column of the design, and a lane for each fit.
+It covers the logit link, and the log link with a power or negative binomial variance. Coefficients
+and scores have a row for each column of the design, and a lane for each fit.
 """
 
 import math
@@ -17,7 +16,7 @@ from outfold.solvers.cells import FEW_CELLS, Cells
 from outfold.solvers.column_kernels import ColumnReader, doubles_at
 from outfold.solvers.compiled import ordered_kernel
 from outfold.solvers.design import Design
-from outfold.solvers.lanes import from_exponent, load, store
+from outfold.solvers.lanes import aligned, by_lane, from_exponent, lane_width, load, store
 from outfold.solvers.objective import Objective
 
 LOGIT, NEGATIVE_BINOMIAL = -1.0, -2.0  # In place of a power.
@@ -72,20 +71,34 @@ def _add_scores(
     rows: tuple[Vector, Vector, Vector, Integers],
     block: tuple[int, int],
     power: float,
-    fits: tuple[Matrix, Matrix, Matrix, Matrix, Matrix],
+    fits: tuple[Matrix, Matrix, Counts, Matrix, Matrix],
+    buffers: Matrix,
+    by_cell: bool,
 ) -> None:
     """Add the weighted ``Objective.terms`` to ``half``, and training scores to ``score``.
 
-    ``labels`` has the cell of each row in the block. ``thetas`` has two rows: theta and its log.
+    ``labels`` has the cell of each row in the block. ``half`` is ``by_cell``, or else one row
+    for the training rows. ``thetas`` has two rows: theta and its log.
     """
     addresses, shift, dense_at, codes, values = columns
     y, weight, offset, labels = rows
     coefficients, thetas, trains, half, score = fits
-    buffers, dense = np.zeros((4, _STAGE * len(like))), np.ones((len(dense_at), _STAGE))
-    eta, first, second, third = buffers[0], buffers[1], buffers[2], buffers[3]
-    theta, base = load(thetas, 0, like), load(eta, 0, like) - load(thetas, 1, like)
+    size = _STAGE * len(like)
+    eta, first, second, third = (
+        buffers[0, :size],
+        buffers[1, :size],
+        buffers[2, :size],
+        buffers[3, :size],
+    )
+    theta, base = load(thetas, 0, like), 0.0 - load(thetas, 1, like)
     intercept = len(dense_at) - len(addresses)
+    # Numeric columns go four at a time, which keeps four sums in flight.
+    dense = np.ones((-(-len(dense_at) // 4) * 4, _STAGE))
+    slopes, totals = buffers[4], buffers[5]
+    totals[:] = 0
     plain = range(np.uint64(len(values)), np.uint64(len(codes)))
+    for j in range(len(dense_at)):
+        store(slopes, j, load(coefficients, dense_at[j], like))
     for start in range(np.uint64(block[0]), np.uint64(block[1]), np.uint64(_STAGE)):
         stage = range(np.uint64(0), min(np.uint64(_STAGE), np.uint64(block[1]) - start))
         for j in range(len(addresses)):
@@ -94,15 +107,18 @@ def _add_scores(
                 dense[np.uint64(j + intercept), i] = column[start + i] - centre
         for i in stage:
             linear = base + (offset[start + i] if len(offset) else 0.0)
-            for j in range(len(dense)):
-                linear = linear + load(coefficients, dense_at[j], like) * dense[j, i]
             for j in range(len(values)):
-                linear = (
-                    linear + load(coefficients, codes[j, start + i], like) * values[j, start + i]
-                )
+                effect = load(coefficients, codes[j, start + i], like)
+                linear = linear + effect * values[j, start + i]
             for k in plain:
                 linear = linear + load(coefficients, codes[k, start + i], like)
             store(eta, i, linear)
+        for j in range(0, len(dense), 4):
+            xa, xb, xc, xd = dense[j], dense[j + 1], dense[j + 2], dense[j + 3]
+            a, b = load(slopes, j, like), load(slopes, j + 1, like)
+            c, d = load(slopes, j + 2, like), load(slopes, j + 3, like)
+            for i in stage:
+                store(eta, i, load(eta, i, like) + a * xa[i] + b * xb[i] + c * xc[i] + d * xd[i])
 
         if power < 0:
             _logistic(eta, first, second, third)
@@ -126,14 +142,25 @@ def _add_scores(
                 rest = linear if power == 2 else expected * (1 / (2 - power))
                 term, residual = one * (observed / (power - 1)) + rest, one * observed - expected
             cell, w = labels[start + i - np.uint64(block[0])], weight[start + i]
-            store(half, cell, load(half, cell, like) + term * w)
-            store(eta, i, residual * (load(trains, cell, like) * w))
+            training_weight = load(trains, cell, like) * w
+            if by_cell:
+                store(half, cell, load(half, cell, like) + term * w)
+            else:
+                store(half, 0, load(half, 0, like) + term * training_weight)
+            store(eta, i, residual * training_weight)
 
-        for j in range(len(dense)):
-            total = load(score, dense_at[j], like)
+        for j in range(0, len(dense), 4):
+            xa, xb, xc, xd = dense[j], dense[j + 1], dense[j + 2], dense[j + 3]
+            a, b = load(totals, j, like), load(totals, j + 1, like)
+            c, d = load(totals, j + 2, like), load(totals, j + 3, like)
             for i in stage:
-                total = total + load(eta, i, like) * dense[j, i]
-            store(score, dense_at[j], total)
+                residual = load(eta, i, like)
+                a, b = a + residual * xa[i], b + residual * xb[i]
+                c, d = c + residual * xc[i], d + residual * xd[i]
+            store(totals, j, a)
+            store(totals, j + 1, b)
+            store(totals, j + 2, c)
+            store(totals, j + 3, d)
         for i in stage:
             residual = load(eta, i, like)
             for j in range(len(values)):
@@ -142,6 +169,8 @@ def _add_scores(
             for k in plain:
                 at = codes[k, start + i]
                 store(score, at, load(score, at, like) + residual)
+    for j in range(len(dense_at)):
+        store(score, dense_at[j], load(score, dense_at[j], like) + load(totals, j, like))
 
 
 class CompiledScores:
@@ -169,40 +198,30 @@ class CompiledScores:
         If the cells are many, each fit's terms are one total over its training rows.
         """
         count, is_binomial = len(points), objectives[0].log_theta is None
-        lanes = min(-(-count // 4) * 4, 12)  # Each width is compiled once.
         power = objectives[0].log_power or (LOGIT if is_binomial else NEGATIVE_BINOMIAL)
         logs = np.array([objective.log_theta or 0.0 for objective in objectives])
-        points = _by_lane(points, lanes)
-        thetas = _by_lane(np.column_stack([np.exp(logs), logs]), lanes)
-        few, scores = cells.count <= FEW_CELLS, np.zeros(points.shape)
-        trains = _by_lane(cells.train if few else cells.train[:, :1], lanes)
-        halves = totals = np.zeros(trains.shape)
+        thetas, lanes = np.column_stack([np.exp(logs), logs]), lane_width(count)
+        by_cell = cells.count <= FEW_CELLS
+        halves = aligned(-(-count // lanes), cells.count if by_cell else 1, lanes)
+        scores = aligned(len(halves), points.shape[1], lanes)
+        buffers = aligned(6, max(_STAGE, len(self._columns[2]) + 4) * lanes)
+        groups = [slice(start, start + lanes) for start in range(0, count, lanes)]
+        settings = [(by_lane(points[at], lanes), by_lane(thetas[at], lanes)) for at in groups]
         for block in blocks:
             labels = cells.labels[block]
-            if not few:  # Each row of the block serves as a cell.
-                trains = _by_lane(cells.train.take(labels, axis=1), lanes)
-                labels = np.arange(len(labels))
-                halves = np.zeros(trains.shape)
-            rows: Any = *self._rows, labels.astype(np.uint16)
-            for fits in zip(points, thetas, trains, halves, scores, strict=True):
-                _add_scores(
-                    (0,) * lanes, self._columns, rows, (block.start, block.stop), power, fits
-                )
-            if not few:
-                totals[:, 0] += np.einsum("gnl,gnl->gl", halves, trains)
-        return np.hstack(list(totals)).T[:count], np.hstack(list(scores)).T[:count]
+            first, last = (
+                (0, cells.count - 1) if by_cell else (int(labels.min()), int(labels.max()))
+            )
+            rows: Any = *self._rows, (labels - first).astype(np.uint32)
+            for at, setting, half, score in zip(groups, settings, halves, scores, strict=True):
+                trains = by_lane(cells.train[at, first : last + 1], lanes, counts=True)
+                fits = (*setting, trains, half, score)
+                span = block.start, block.stop
+                _add_scores((0,) * lanes, self._columns, rows, span, power, fits, buffers, by_cell)
+        return np.hstack(list(halves)).T[:count], np.hstack(list(scores)).T[:count]
 
 
 def _read_only(values: Vector) -> Vector:
     view = np.ascontiguousarray(values).view()
     view.flags.writeable = False
     return view
-
-
-def _by_lane(by_fit: Matrix | Counts, lanes: int) -> Matrix:
-    """Return a matrix for each group of fits, with a column for each fit and zeros beyond."""
-    groups = np.zeros((-(-len(by_fit) // lanes), by_fit.shape[1], lanes))
-    for group, start in zip(groups, range(0, len(by_fit), lanes), strict=True):
-        members = by_fit[start : start + lanes]
-        group[:, : len(members)] = members.T
-    return groups

@@ -1,10 +1,10 @@
 """The passes over the rows that Newton's method needs, for many fits at once."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from math import prod
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -20,98 +20,19 @@ from outfold.solvers.cells import (
 )
 from outfold.solvers.column_map import ColumnMap
 from outfold.solvers.design import Packed
+from outfold.solvers.glm_sums import Lane
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
 from outfold.threads import map_threads, share_out
 
 if TYPE_CHECKING:
     from outfold.solvers.glm_kernels import CompiledScores
+    from outfold.solvers.lane_tables import LaneTables
 
 
 Result = TypeVar("Result")
 
 _MOST_ENTRIES_BY_CELL = 4_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Lane:
-    """One fit among those that share passes, at some ``coefficients`` of its own columns.
-
-    ``train`` says how often it trains on each cell. Its training rows have a total ``weight`` and
-    a response of typical ``size``, and ``reach`` is each column's largest absolute value.
-    """
-
-    train: Counts
-    columns: ColumnMap
-    objective: Objective
-    weight: float
-    size: float
-    reach: Vector
-    coefficients: Vector
-
-    def at(self, coefficients: Vector) -> "Lane":
-        """Return the fit at other coefficients."""
-        return Lane(
-            self.train,
-            self.columns,
-            self.objective,
-            self.weight,
-            self.size,
-            self.reach,
-            coefficients,
-        )
-
-    @classmethod
-    def of(
-        cls,
-        train: Counts,
-        columns: ColumnMap,
-        objective: Objective,
-        weight: float,
-        size: float,
-        reach: Vector,
-        coefficients: Vector,
-    ) -> "Lane":
-        """Return the fit, with ``reach`` relative to the linear predictor if that has units."""
-        size, link = abs(size) or 1.0, objective.link
-        reach = reach if link.unitless else reach / link.predictor(np.array(size))
-        return cls(train, columns, objective, weight, size, reach, coefficients)
-
-    def largest_move(self, step: Vector) -> float:
-        """Return a bound on how far the step moves any row. A row has one level of each factor."""
-        return float(np.maximum.reduceat(np.abs(step) * self.reach, self.columns.design.runs).sum())
-
-    @property
-    def point(self) -> Vector:
-        """The coefficients of the shared columns."""
-        return self.columns.lift(self.coefficients)
-
-
-class GlmSums(Protocol):
-    """Sums over the rows, which add up across machines as well as across threads."""
-
-    def scores(
-        self, points: Matrix, train: Counts, objectives: Sequence[Objective]
-    ) -> tuple[Matrix, Matrix]:
-        """Return each fit's half deviance by cell, (fits, cells), and its score, (fits, q).
-
-        If the cells are many, the half deviance is one total over the fit's training rows. It
-        is right only up to a constant for an objective that is not the sums' own.
-        """
-
-    def hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
-        """Return the Hessian of each fit's half deviance, in its own columns."""
-
-    def near_hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
-        """Return ``hessians``, but all at the last fit's predictions if one pass can then serve."""
-
-    def curvature_drifts(
-        self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool
-    ) -> list[Vector]:
-        """Return, for each fit, the gradient of ``trace(V @ hessian)`` in its coefficients.
-
-        That is X'(w' * diag(X V X')), where w' is the derivative of a row's curvature.
-        """
 
 
 class GlmRows:
@@ -156,6 +77,15 @@ class GlmRows:
         width = max((run.span.stop for run in problem.offset_runs), default=problem.design.width)
         design = replace(problem.design, width=width, coded=runs)
         return CompiledScores(design, problem.y, problem.weight, problem.offset)
+
+    @cached_property
+    def _lane_tables(self) -> "LaneTables":
+        from outfold.solvers.lane_tables import LaneTables
+
+        return LaneTables(self.problem, self.labels)
+
+    def _shares_tables(self, fits: int) -> bool:
+        return self.problem.design.is_compact and self._lane_tables.serves(fits)
 
     def scores(
         self, points: Matrix, train: Counts, objectives: Sequence[Objective]
@@ -249,6 +179,8 @@ class GlmRows:
 
     def hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
         """Return ``GlmSums.hessians``."""
+        if self._shares_tables(len(lanes)):
+            return self._lane_tables.grams(lanes, partial(Objective.curvature, expected=expected))
 
         def of_lane(at: int) -> Gram:
             curvature = partial(lanes[at].objective.curvature, expected=expected)
@@ -282,6 +214,8 @@ class GlmRows:
         """Return each fit's ``X.T @ diag(weight) @ X``."""
         if self.sums_by_cell(len(lanes)):
             return self._from_cells(lanes, self.problem.weight)
+        if self._shares_tables(len(lanes)):
+            return self._lane_tables.grams(lanes, lambda _, y, eta: np.ones_like(eta))
         return self.for_each(
             lambda at: self.weighted_gram(lanes[at], lambda *block: block[-1]), len(lanes)
         )
@@ -303,6 +237,9 @@ class GlmRows:
         self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool
     ) -> list[Vector]:
         """Return ``GlmSums.curvature_drifts``."""
+        if self._shares_tables(len(lanes)):
+            change = partial(Objective.curvature_derivative, expected=expected)
+            return self._lane_tables.drifts(lanes, inverses, change)
 
         def of_lane(at: int) -> Vector:
             lane, drift = lanes[at], np.zeros(self.problem.design.width)

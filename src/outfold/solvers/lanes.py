@@ -1,34 +1,49 @@
 """A short vector of doubles for compiled kernels, with a lane for each fit.
 
 The compiler vectorises loops over rows, but a factor's coefficient is a lookup, which defeats it.
-With the fits' coefficients side by side, one lookup serves all fits. The lanes come in fours,
+With the fits' coefficients side by side, one lookup serves all fits. The lanes come in vectors,
 which LLVM maps onto whatever vector units the processor has.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-_FOUR = ir.VectorType(ir.DoubleType(), 4)
+from outfold.arrays import Matrix
+
+MOST_LANES = 12
+_VECTORS = {width: ir.VectorType(ir.DoubleType(), width) for width in (4, 8)}
 
 
 class Lanes(types.Type):  # type: ignore[misc]
-    """The compiler's type for ``width`` doubles, a multiple of four."""
+    """The compiler's type for ``width`` doubles, a multiple of four, as vectors of 8 or 4."""
 
     def __init__(self, width: int) -> None:
-        self.width, self.layout = width, ir.ArrayType(_FOUR, width // 4)
+        self.width, self.starts = width, range(0, width, 8)
+        self.vectors = [_VECTORS[min(width - start, 8)] for start in self.starts]
+        self.layout = ir.LiteralStructType(self.vectors)
         super().__init__(f"Lanes({width})")
 
-    def join(self, builder: Any, four_at: Callable[[int], Any]) -> Any:
-        """Emit a value from its fours."""
+    def join(self, builder: Any, vector_at: Callable[[int], Any]) -> Any:
+        """Emit a value from its vectors."""
         value = self.layout(ir.Undefined)
-        for place in range(self.layout.count):
-            value = builder.insert_value(value, four_at(place), place)
+        for index in range(len(self.vectors)):
+            value = builder.insert_value(value, vector_at(index), index)
         return value
+
+    def vector(self, builder: Any, value: Any, index: int) -> Any:
+        """Emit one vector of a value, which may be a plain number."""
+        if value.type == self.layout:
+            return builder.extract_value(value, index)
+        kind, position = self.vectors[index], ir.IntType(32)
+        first = builder.insert_element(kind(ir.Undefined), value, position(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(position, kind.count)(None))
 
 
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
@@ -39,18 +54,15 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 register_model(Lanes)(_Model)
 
 
-def _four(builder: Any, value: Any, place: int) -> Any:
-    if isinstance(value.type, ir.ArrayType):
-        return builder.extract_value(value, place)
-    first = builder.insert_element(_FOUR(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 4)(None))
-
-
 def _addresses(context: Any, builder: Any, signature: Any, values: Any, lanes: Lanes) -> list[Any]:
     data, row = context.make_array(signature.args[0])(context, builder, values[0]).data, values[1]
-    start = builder.gep(data, [builder.mul(row, row.type(lanes.width))])
-    fours = (builder.gep(start, [row.type(at)]) for at in range(0, lanes.width, 4))
-    return [builder.bitcast(address, _FOUR.as_pointer()) for address in fours]
+    first = builder.gep(data, [builder.mul(row, row.type(lanes.width))])
+    element = context.get_value_type(signature.args[0].dtype)
+    kinds = (ir.VectorType(element, vector.count) for vector in lanes.vectors)
+    return [
+        (builder.bitcast(builder.gep(first, [row.type(start)]), kind.as_pointer()), kind)
+        for start, kind in zip(lanes.starts, kinds, strict=True)
+    ]
 
 
 def _load(typing: Any, array: Any, row: Any, like: Any) -> Any:
@@ -58,22 +70,29 @@ def _load(typing: Any, array: Any, row: Any, like: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         addresses = _addresses(context, builder, signature, values, lanes)
-        return lanes.join(builder, lambda at: builder.load(addresses[at], align=8, typ=_FOUR))
+
+        def vector_at(index: int) -> Any:
+            address, kind = addresses[index]
+            vector = builder.load(address, align=array.dtype.bitwidth // 8, typ=kind)
+            is_count = isinstance(array.dtype, types.Integer)
+            return builder.uitofp(vector, lanes.vectors[index]) if is_count else vector
+
+        return lanes.join(builder, vector_at)
 
     return lanes(array, types.intp, like), build
 
 
 def _store(typing: Any, array: Any, row: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for at, address in enumerate(_addresses(context, builder, signature, values, lanes)):
-            builder.store(_four(builder, values[2], at), address, align=8)
+        for at, (address, _) in enumerate(_addresses(context, builder, signature, values, lanes)):
+            builder.store(lanes.vector(builder, values[2], at), address, align=8)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, lanes), build
 
 
 load = intrinsic(_load)
-"""``load(matrix, row, like)``: a row of a C-ordered matrix as wide as the tuple ``like``."""
+"""``load(matrix, row, like)``: a row of doubles or counts, as wide as the tuple ``like``."""
 store = intrinsic(_store)
 """``store(matrix, row, lanes)``."""
 
@@ -86,11 +105,11 @@ def _define(symbol: Any, instruction: str) -> None:
         operands = (own if isinstance(own, Lanes) else types.float64 for own in (left, right))
 
         def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            def four_at(place: int) -> Any:
-                fours = (_four(builder, value, place) for value in values)
-                return getattr(builder, instruction)(*fours, flags=("contract",))
+            def vector_at(index: int) -> Any:
+                vectors = (lanes.vector(builder, value, index) for value in values)
+                return getattr(builder, instruction)(*vectors, flags=("contract",))
 
-            return lanes.join(builder, four_at)
+            return lanes.join(builder, vector_at)
 
         return lanes(*operands), build
 
@@ -120,3 +139,24 @@ def _from_exponent(typing: Any, value: Any) -> Any:
 
 from_exponent = intrinsic(_from_exponent)
 """``from_exponent(x)``: the power of two whose biased exponent is in the low bits of ``x``."""
+
+
+def lane_width(fits: int) -> int:
+    """Return how many lanes serve so many fits. Each width is compiled once."""
+    return min(-(-fits // 4) * 4, MOST_LANES)
+
+
+def aligned(*shape: int) -> Matrix:
+    """Return zeros that start on a cache line, which a wide vector then never straddles."""
+    room = np.zeros(prod(shape) + 7)
+    start = -room.ctypes.data // 8 % 8
+    return room[start : start + prod(shape)].reshape(shape)
+
+
+def by_lane(by_fit: Sequence[Any] | Matrix, lanes: int, *, counts: bool = False) -> Any:
+    """Return a column for each of the fits' rows, and zeros in the spare lanes."""
+    size = len(by_fit[0])
+    matrix = np.zeros((size, lanes), dtype=np.uint8) if counts else aligned(size, lanes)
+    for lane, line in enumerate(by_fit):
+        matrix[:, lane] = line
+    return matrix

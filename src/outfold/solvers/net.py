@@ -4,7 +4,9 @@ It minimises weighted mean deviance / 2 + penalty * (l1_ratio * L1 + (1 - l1_rat
 with a free intercept in column 0.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,13 +14,15 @@ from outfold.arrays import Matrix, Vector
 from outfold.errors import FitError
 from outfold.solvers.bordered import Gram, as_matrix
 from outfold.solvers.cholesky import Cholesky, cholesky
-from outfold.solvers.glm_rows import GlmSums, Lane
+from outfold.solvers.glm_sums import GlmSums, Lane
 from outfold.solvers.least_squares import Moments
 from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
 from outfold.solvers.penalty import Mix
 from outfold.solvers.rank import factorise_columns
 
+_MOVE_PER_HESSIAN = 0.15  # On the typical row.
 _STEPS_PER_HESSIAN = 6
+_MOST_RESCALED = 300  # Columns. Each rescaling takes a new factorisation.
 
 
 class NetStepper:
@@ -41,7 +45,7 @@ class NetStepper:
         corner, edge = hessian[0, 0], hessian[0, self.live]
         if not (corner > 0 and np.isfinite(hessian).all()):
             return False
-        matrix = hessian[self.live][:, self.live] - np.outer(edge, edge / corner)
+        matrix = hessian.take(self.live, 0).take(self.live, 1) - np.outer(edge, edge / corner)
         matrix /= np.outer(self.scales, self.scales * self.total)
         if not self.convex and cholesky(matrix + np.diag(np.diagonal(matrix) * 1e-9), 0) is None:
             return False
@@ -84,7 +88,7 @@ class NetStepper:
         from outfold.solvers.active_set import minimise
 
         ends, ratio = np.empty((len(penalties), len(beta))), self.mix.l1_ratio
-        count = self._count if np.array_equal(beta != 0, self._signs) else -1
+        count = self._count if (beta != 0).tobytes() == self._signs.tobytes() else -1
         for end, penalty in zip(ends, penalties, strict=True):
             lasso, ridge = penalty * ratio, penalty * (1 - ratio)
             count = count if ridge == self._ridge else -1
@@ -120,25 +124,82 @@ def glm_paths(
     objective = lanes[0].objective
     steppers = [NetStepper(gram, mix, convex=objective.is_convex) for gram in grams]
     path: list[list[Descent]] = []
+    curvature = _Curvature(sums, lanes[0], grams[0])
     for step, penalty in enumerate(penalties):
-        if step > 1 and objective.has_positive_curvature:  # Then no guess is out of range.
-            recent = penalties[step - 2 : step + 1]
-            lanes = [_extrapolate(a, b, recent) for a, b in zip(path[-2], path[-1], strict=True)]
-        if step % _STEPS_PER_HESSIAN == 0 or penalty < penalties[step - 1] / 2:
-            hessians = sums.near_hessians(lanes, expected=not objective.has_positive_curvature)
-            for stepper, hessian in zip(steppers, hessians, strict=True):
-                stepper.renew(hessian)
         for stepper in steppers:
             stepper.strength = penalty
+        if step > 1 and objective.has_positive_curvature:  # Then no guess is out of range.
+            ends = zip(path[-2], path[-1], steppers, strict=True)
+            lanes = [_guess(*each, penalties[step - 2 : step + 1]) for each in ends]
+        curvature.follow(lanes, steppers)
         path.append(descend(sums, lanes, steppers, patience=WARM_PATIENCE, passes=200, near=near))
         lanes = [descent.lane for descent in path[-1]]
     return path
 
 
-def _extrapolate(earlier: Descent, latest: Descent, penalties: Sequence[float]) -> Lane:
-    """Return a guess at the next point: between kinks, a lasso path is nearly straight."""
-    before, last = earlier.lane.coefficients, latest.lane.coefficients
+class _Curvature:
+    """Keeps the Hessians fresh along a path, with few passes over the rows.
+
+    A rare level's effect moves far while the typical row hardly does. Its rows' curvature then
+    changes by a known factor, so the Hessians are rescaled for that instead of summed again.
+    """
+
+    def __init__(self, sums: GlmSums, lane: Lane, gram: Matrix) -> None:
+        self.sums, self.age = sums, 0
+        self.origins: Sequence[Lane] = ()
+        self.hessians: list[Matrix] = []
+        self.expected = not lane.objective.has_positive_curvature
+        self.rescales = (
+            bool(lane.columns.design.coded) and not self.expected and len(gram) <= _MOST_RESCALED
+        )
+        self.typical = replace(lane, reach=np.sqrt(gram.diagonal() / gram[0, 0]))
+        if self.rescales:
+            self.rate = math.log(lane.typical_curvature(0.1) / lane.typical_curvature(-0.1)) / 0.2
+
+    def follow(self, lanes: Sequence[Lane], steppers: Sequence[NetStepper]) -> None:
+        """Give each stepper a Hessian for where its lane now is."""
+        self.age += 1
+        if self._is_stale(lanes[0]):
+            sum_up = self.sums.hessians if self.rescales else self.sums.near_hessians
+            self.hessians = [*map(as_matrix, sum_up(lanes, expected=self.expected))]
+            self.origins, self.age = lanes, 0
+        elif not self.rescales:
+            return
+        for lane, origin, hessian, stepper in zip(
+            lanes, self.origins, self.hessians, steppers, strict=True
+        ):
+            stepper.renew(self._rescaled(hessian, lane, origin) if self.age else hessian)
+
+    def _is_stale(self, lane: Lane) -> bool:
+        if not self.origins or (self.age >= _STEPS_PER_HESSIAN and not self.rescales):
+            return True
+        move = self.typical.largest_move(lane.coefficients - self.origins[0].coefficients)
+        return lane.objective.link.unitless and move > _MOVE_PER_HESSIAN
+
+    def _rescaled(self, hessian: Matrix, lane: Lane, origin: Lane) -> Matrix:
+        """Return H + sum((r - 1) h h' / h[j]) over the levels j, where h is H's row for j."""
+        moves = lane.coefficients - origin.coefficients
+        # Only an indicator has the same product with the intercept as with itself.
+        diagonal = hessian.diagonal()
+        levels = np.flatnonzero(
+            (np.abs(diagonal - hessian[0]) <= 1e-9 * diagonal)
+            & (diagonal < 0.1 * diagonal[0])
+            & (diagonal > 0)
+        )
+        rows = hessian[levels]
+        return np.asarray(
+            hessian + (rows.T * (np.expm1(self.rate * moves[levels]) / diagonal[levels])) @ rows
+        )
+
+
+def _guess(
+    earlier: Descent, latest: Descent, stepper: NetStepper, penalties: Sequence[float]
+) -> Lane:
+    """Return about the next optimum: carry the point and its score straight on, and then step."""
     gap = penalties[0] - penalties[1]
-    guess = last + (last - before) * (min((penalties[1] - penalties[2]) / gap, 1) if gap else 0)
-    guess[1:] *= guess[1:] * last[1:] > 0
-    return latest.lane.at(guess)
+    onward = min((penalties[1] - penalties[2]) / gap, 1) if gap else 0
+    point = latest.last_point + onward * (latest.last_point - earlier.last_point)
+    score = latest.score + onward * (latest.score - earlier.score)
+    if not (latest.converged and earlier.converged):
+        return latest.lane
+    return latest.lane.at(point + stepper.step(point, score))

@@ -13,10 +13,10 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import lapack
 
-from outfold.arrays import Vector
+from outfold.arrays import Matrix, Vector
 from outfold.solvers.bordered import Gram
 from outfold.solvers.cholesky import Cholesky
-from outfold.solvers.glm_rows import GlmSums, Lane
+from outfold.solvers.glm_sums import GlmSums, Lane
 from outfold.solvers.rank import factorise_columns
 
 # On the largest change in any row's prediction, relative and absolute, before the last step.
@@ -197,3 +197,8 @@ def _renew_hessians(sums: GlmSums, fits: Sequence[_Fit]) -> None:
                 fit.renew(hessian)
     for fit in fits:
         fit.failed |= fit.wants_hessian
+
+
+def deviances_by_cell(ends: Sequence[Descent]) -> Matrix | None:
+    """Return a row for each fit, if the cells are few enough to have been kept apart."""
+    return None if ends[0].cell_deviances is None else np.array([e.cell_deviances for e in ends])

@@ -14,7 +14,7 @@ from outfold.arrays import Matrix, Vector
 from outfold.solvers.bordered import Gram, plus_diagonal
 from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.glm import not_converged
-from outfold.solvers.glm_rows import GlmSums, Lane
+from outfold.solvers.glm_sums import GlmSums, Lane
 from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
 from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
 from outfold.solvers.rank import factorise, factorise_columns
@@ -23,7 +23,7 @@ from outfold.threads import map_threads
 
 NOT_SETTLED = "The smoothness did not converge. Lower k, or use fewer smooth and random terms."
 _MOST_ROUNDS = 60
-_SETTLED = 3e-6  # On the largest move of any row. The next round's would be far smaller.
+_SETTLED = 1e-6  # On the largest move that the next round would give any row.
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +107,7 @@ class _Fit:
         self.stepper, self.move = RidgeStepper(factor, strengths, hessian), np.inf
         self.descent: Descent
         self.failure: str | None = None
+        self.is_settled = False
 
     def improve(self, hessian: Gram, drift: Vector) -> None:
         """Choose new strengths, and move to the coefficients that the local model gives them."""
@@ -117,7 +118,10 @@ class _Fit:
         if coefficients is None or not stepper.renew(hessian):
             self.failure = NOT_SETTLED
             return
-        self.move = self.lane.largest_move(coefficients - self.lane.coefficients)
+        before, self.move = self.move, self.lane.largest_move(coefficients - self.lane.coefficients)
+        # The moves shrink geometrically.
+        shrinking = min(max(self.move / (before or 1.0), 0.01), 1) if before < np.inf else 1
+        self.is_settled = self.move * shrinking <= _SETTLED
         if self.lane.objective.has_positive_curvature or self.lane.objective.is_least_squares:
             self.lane = self.lane.at(coefficients)  # Under other links it might be out of range.
 
@@ -180,7 +184,7 @@ def fit_smooths(
         going = [
             fit
             for fit, (_, done) in zip(moving, settled, strict=True)
-            if not fit.failure and (fit.move > _SETTLED or not done)
+            if not fit.failure and not (fit.is_settled and done)
         ]
         # A strength that is still moving needs only rough coefficients.
         moving = _descend(sums, going, near=min([0.02, *(fit.move / 100 for fit in going)]))
