@@ -72,9 +72,10 @@ class Rows(ABC):
 
     def few(self, columns: Iterable[str]) -> Dataset:
         """Return a few typical rows."""
-        return self.sample.select(columns).take(
-            slice(None, None, len(self.sample) // _FEW_ROWS + 1)
-        )
+        if len(self.sample) <= _FEW_ROWS:
+            return self.sample
+        every = len(self.sample) // _FEW_ROWS + 1
+        return self.sample.select(columns).take(slice(None, None, every))
 
     @abstractmethod
     def folds(self, scheme: Scheme, seed: int) -> Folds:

@@ -101,11 +101,17 @@ def predict_held_out(
         rows, entries = folds.entries(split)
         if not len(rows):
             return entries, []
-        held_out = data.take(rows)
-        if all(fit.predictor.knows_all_rows for fit in fits[split]):
-            return entries, [(one, ()) for one in forecasts_of(fits[split], held_out, setting)]
-        return entries, [forecast_of(fit, held_out, setting) for fit in fits[split]]
+        if not all(fit.predictor.knows_all_rows for fit in fits[split]):
+            held_out = data.take(rows)
+            return entries, [forecast_of(fit, held_out, setting) for fit in fits[split]]
+        if folds.kind == "bootstrap":  # All rows are encoded already, and a third are wanted.
+            forecasts = [one.take(rows) for one in forecasts_of(fits[split], data, setting)]
+        else:
+            forecasts = forecasts_of(fits[split], data.take(rows), setting)
+        return entries, [(one, ()) for one in forecasts]
 
+    if left and not folds.exhaustive:
+        folds.entries(left[0])  # Made once, before the threads want it.
     left = [
         s
         for s in left

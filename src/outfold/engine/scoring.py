@@ -70,9 +70,14 @@ class Judge:
                     by_fold,
                 ]
             )
+        on_all = folds.exhaustive or folds.kind == "bootstrap"
+        if on_all and metric.adds:  # One pass then serves both.
+            times = folds.times_trained(split)
+            by_times = metric.sums(Observed.of(data, times, int(times.max()) + 1), forecast)
+            with np.errstate(all="ignore"):
+                return np.vstack([np.arange(1, len(by_times)) @ by_times[1:], by_times.sum(axis=0)])
         rows = folds.train(split)
         train = metric.sums(Observed(data.response[rows], data.weight[rows]), forecast.take(rows))
-        on_all = folds.exhaustive or folds.kind == "bootstrap"
         return np.vstack(
             [train, metric.sums(Observed.of(data), forecast) if on_all else train * np.nan]
         )

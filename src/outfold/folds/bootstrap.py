@@ -1,11 +1,11 @@
 """The bootstrap: train on rows or groups drawn with replacement, and score those left out."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask
+from outfold.arrays import Counts, Integers, Mask
 from outfold.data.dataset import Dataset
 from outfold.errors import SplitError, counted
 from outfold.folds.assign import Units
@@ -22,12 +22,21 @@ class Resamples(Partition):
     """Each row's unit, and the ``times`` that each resample drew each unit."""
 
     times: Integers = field(kw_only=True)
+    of_rows: bool = field(kw_only=True)
+    """Whether the units are the rows, in order."""
+
+    def times_trained(self, fold: int) -> Counts:
+        times: Counts = self.times[fold]
+        return times if self.of_rows else times.take(self.labels)
+
+    def take(self, rows: Integers) -> Self:
+        return replace(super().take(rows), of_rows=False)
 
     def train(self, fold: int) -> Integers:
-        return np.repeat(np.arange(len(self.labels)), self.times[fold][self.labels])
+        return np.repeat(np.arange(len(self.labels)), self.times_trained(fold))
 
     def held_out(self, fold: int) -> Integers:
-        return np.flatnonzero(self.times[fold][self.labels] == 0)
+        return np.flatnonzero(self.times_trained(fold) == 0)
 
     def cells(self, folds: Integers) -> tuple[Integers, Integers, Mask]:
         return self.labels, self.times[folds], self.times[folds] == 0
@@ -69,7 +78,9 @@ class Bootstrap(Scheme):
             return times.astype(np.uint8)
 
         times = np.array(map_threads(draw, range(self.resamples), self.resamples * units.count))
-        partition = Resamples(units.spread(np.arange(units.count)), self.resamples, times=times)
+        labels = units.spread(np.arange(units.count))
+        of_rows = np.array_equal(labels, np.arange(len(labels)))
+        partition = Resamples(labels, self.resamples, times=times, of_rows=of_rows)
         return Folds((partition,), "bootstrap", str(self), seed)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from outfold.arrays import Counts, Integers, Mask, RowIndex
 from outfold.data.dataset import Dataset
 from outfold.solvers.cells import Cells
+from outfold.threads import map_threads
 
 Kind: TypeAlias = Literal["kfold", "loo", "holdout", "rolling", "splits", "bootstrap"]
 
@@ -37,6 +38,12 @@ class Partition:
         if self.windows is None:
             return np.flatnonzero(self.labels != fold)
         return self._between(*self.windows[fold, :2])
+
+    def times_trained(self, fold: int) -> Counts:
+        """Return how often the fold trains on each row."""
+        times = np.zeros(len(self.labels), dtype=np.uint8)
+        times[self.train(fold)] = 1
+        return times
 
     def held_out(self, fold: int) -> Integers:
         """Return the fold's held-out rows."""
@@ -175,6 +182,11 @@ class Folds:
         which, fold = self.locate(split)
         return self.partitions[which].held_out(fold)
 
+    def times_trained(self, split: int) -> Counts:
+        """Return how often the split trains on each row."""
+        which, fold = self.locate(split)
+        return self.partitions[which].times_trained(fold)
+
     def training(self, data: Dataset, split: int) -> Dataset:
         """Return the rows that a split trains on. Copies of a resampled row form a group."""
         if split == self.count:
@@ -198,15 +210,19 @@ class Folds:
         if self.exhaustive:
             rows = np.arange(len(self.partitions[0].labels))
             return rows if self.repeats == 1 else np.tile(rows, self.repeats)
-        return np.concatenate(self._held_out_rows)
+        return self._entries[0]
 
     @cached_property
-    def _held_out_rows(self) -> list[Integers]:
-        return [self.held_out(split) for split in range(self.count)]
+    def _entries(self) -> tuple[Integers, Integers]:
+        """Each entry's row, and each split's first entry."""
+        work = self.count * len(self.partitions[0].labels)
+        rows = map_threads(self.held_out, range(self.count), work)
+        return np.concatenate(rows), np.cumsum([0, *map(len, rows)])
 
     @cached_property
-    def _first_entries(self) -> Integers:
-        return np.cumsum([0, *map(len, self._held_out_rows)])
+    def times_held_out(self) -> Integers:
+        """How many splits hold out each row."""
+        return np.bincount(self.entry_rows, minlength=len(self.partitions[0].labels))
 
     @cached_property
     def entry_splits(self) -> Integers:
@@ -216,7 +232,8 @@ class Folds:
         if self.exhaustive:
             pairs = zip(self.partitions, self._first_splits, strict=False)
             return np.concatenate([partition.labels + first for partition, first in pairs])
-        return np.repeat(np.arange(self.count), np.diff(self._first_entries))
+        splits = np.arange(self.count, dtype=np.int16 if self.count < 2**15 else np.intp)
+        return np.repeat(splits, np.diff(self._entries[1]))
 
     @property
     def entry_horizons(self) -> Integers | None:
@@ -230,9 +247,8 @@ class Folds:
     def entries(self, split: int) -> tuple[Integers, RowIndex]:
         """Return the split's held-out rows, and their entries."""
         if not self.exhaustive:
-            return self._held_out_rows[split], slice(
-                *self._first_entries[split : split + 2].tolist()
-            )
+            entries = slice(*self._entries[1][split : split + 2].tolist())
+            return self.entry_rows[entries], entries
         rows = self.held_out(split)
         return rows, rows + self.locate(split)[0] * len(self.partitions[0].labels)
 

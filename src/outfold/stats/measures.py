@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ def split_sums(entries: Entries, metric: Metric, sources: Sequence[Source]) -> l
     """Return each model's sums of the metric in each split: the one sum of held-out losses."""
 
     def of_model(source: Source) -> Matrix:
-        return metric.sums(entries.observed, source.held_out(entries.data, entries.folds))
+        return metric.sums_in_blocks(entries.observed, source.held_out(entries.data, entries.folds))
 
     return map_threads(
         of_model, sources, (not metric.is_users) * 2 * len(sources) * len(entries.observed.values)
@@ -64,10 +64,9 @@ class InfluenceMeasure:
     bundled: bool
 
     def _weighted(self, entries: Entries, model: tuple[Source, Vector]) -> Matrix:
-        losses = self.metric.pseudo_losses(
-            entries.observed, model[0].held_out(entries.data, entries.folds), model[1]
-        )
-        return entries.observed.weighted(losses).reshape(entries.folds.repeats, -1)
+        forecast = model[0].held_out(entries.data, entries.folds)
+        losses = self.metric.weighted_losses(entries.observed, forecast, model[1])
+        return losses.reshape(entries.folds.repeats, -1)
 
     def values(self, entries: Entries) -> UnitValues:
         """Return ``UnitMeasure.values``: the losses in each repeat, and then the differences."""
@@ -91,7 +90,7 @@ class InfluenceMeasure:
         own, gaps = totals[: len(means)], totals[len(means) :]
         of = partial(Influences.of, units=units, weight=self.weight)
         bundles = (
-            SplitSums(units.bundle_weights, np.mean([*map(units.bundled, own)], axis=0))
+            SplitSums(units.bundle_weights, reduce(np.add, map(units.bundled, own)) / len(own))
             if self.bundled
             else None
         )

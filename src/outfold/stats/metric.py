@@ -10,14 +10,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, RowIndex, Vector, totals_by
+from outfold.arrays import Integers, Matrix, RowIndex, Vector, row_blocks, totals_by
 from outfold.data.dataset import Dataset
 from outfold.solvers.families import Family
 from outfold.stored import Stored
+from outfold.threads import map_threads
+
+Result = TypeVar("Result")
+_ROWS_FOR_BLOCKS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +73,24 @@ class Observed:
     weight: Vector | None
     labels: Integers | None = None
     count: int = 1
+    is_block: bool = False
 
     @classmethod
     def of(cls, data: Dataset, labels: Integers | None = None, count: int = 1) -> "Observed":
         """Return the outcomes of these rows."""
         return cls(data.response, data.weight if data.weighted else None, labels, count)
+
+    @cached_property
+    def blocks(self) -> list[tuple[slice, "Observed"]]:
+        """Runs of the rows that are short enough to stay in the processor's cache."""
+        if len(self.values) <= _ROWS_FOR_BLOCKS:
+            return [(slice(None), self)]
+        return [(rows, self._block(rows)) for rows in row_blocks(len(self.values))]
+
+    def _block(self, rows: slice) -> "Observed":
+        weight = None if self.weight is None else self.weight[rows]
+        labels = None if self.labels is None else self.labels[rows]
+        return Observed(self.values[rows], weight, labels, self.count, is_block=True)
 
     def weighted(self, values: Vector) -> Vector:
         """Return the values times the weights."""
@@ -84,14 +101,29 @@ class Observed:
         with np.errstate(all="ignore"):
             if self.labels is None:
                 return np.array([self.weighted(values).sum()])
-            return totals_by(self._wide_labels, self.weighted(values), self.count)
+            if (runs := self._runs) is not None:
+                return totals_by(
+                    self.labels[runs], np.add.reduceat(self.weighted(values), runs), self.count
+                )
+            return totals_by(
+                self.labels if self.is_block else self._wide_labels,
+                self.weighted(values),
+                self.count,
+            )
+
+    @cached_property
+    def _runs(self) -> Integers | None:
+        """Where each run of one label starts, if the runs are long: summing those is quicker."""
+        assert self.labels is not None
+        if len(self.labels) < 2_000 or np.count_nonzero(np.diff(self.labels[:200])) > 4:
+            return None
+        return np.append(0, np.flatnonzero(self.labels[1:] != self.labels[:-1]) + 1)
 
     @cached_property
     def _wide_labels(self) -> Integers:
         assert self.labels is not None
-        return (
-            self.labels if len(self.labels) > 500_000 else self.labels.astype(np.intp, copy=False)
-        )
+        is_large = len(self.labels) > _ROWS_FOR_BLOCKS
+        return self.labels if is_large else self.labels.astype(np.intp, copy=False)
 
     @cached_property
     def part_weights(self) -> Vector:
@@ -103,8 +135,11 @@ class Observed:
         """Each part's rows, with their outcomes and weights. Meant for parts that are few."""
         members: list[RowIndex] = [slice(None)]
         if self.labels is not None:
-            labels = self.labels.astype(np.min_scalar_type(self.count))
-            ends = np.cumsum(np.bincount(labels, minlength=self.count))
+            labels = self.labels.astype(np.min_scalar_type(self.count), copy=False)
+            sizes = (
+                np.bincount(labels[at], minlength=self.count) for at in row_blocks(len(labels))
+            )
+            ends = np.cumsum(sum(sizes, np.zeros(self.count, dtype=np.intp)))
             if (labels[1:] >= labels[:-1]).all():
                 members = [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
             else:
@@ -174,6 +209,31 @@ class Metric(ABC):
     def is_users(self) -> bool:
         """Whether it runs the user's code, which may not be safe on threads."""
         return False
+
+    def _in_blocks(
+        self, function: Callable[[slice, Observed], Result], observed: Observed
+    ) -> list[Result]:
+        splittable = self.adds and not self.is_users and observed.count <= 1_000
+        blocks = observed.blocks if splittable else [(slice(None), observed)]
+        return map_threads(lambda block: function(*block), blocks, 4 * len(observed.values))
+
+    def sums_in_blocks(self, observed: Observed, forecast: Forecast) -> Matrix:
+        """Return ``sums``, with no working array as long as very many rows."""
+        parts = self._in_blocks(lambda rows, some: self.sums(some, forecast.take(rows)), observed)
+        with np.errstate(all="ignore"):
+            return np.asarray(sum(parts[1:], parts[0]))
+
+    def weighted_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
+        """Return the ``pseudo_losses`` times the weights, likewise."""
+        if len(observed.blocks) == 1:
+            return observed.weighted(self.pseudo_losses(observed, forecast, pooled))
+        losses = np.empty(len(observed.values))
+
+        def fill(rows: slice, some: Observed) -> None:
+            losses[rows] = some.weighted(self.pseudo_losses(some, forecast.take(rows), pooled))
+
+        self._in_blocks(fill, observed)
+        return losses
 
     def of(self, observed: Observed, forecast: Forecast) -> float:
         """Return the mean over all the rows."""

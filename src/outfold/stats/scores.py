@@ -10,6 +10,7 @@ from outfold.arrays import Matrix, Vector
 from outfold.data.dataset import Dataset
 from outfold.folds.folds import Folds
 from outfold.stats.metric import Metric, Observed
+from outfold.threads import map_threads
 
 
 def held_out(data: Dataset, folds: Folds) -> Observed:
@@ -21,13 +22,12 @@ def held_out(data: Dataset, folds: Folds) -> Observed:
         return Observed.of(data, folds.partitions[0].labels, folds.count)
     rows, weight = folds.entry_rows, data.weight if data.weighted else None
     if folds.kind == "bootstrap":
-        weight = data.weight / np.maximum(np.bincount(rows, minlength=len(data)), 1)
-    return Observed(
-        data.response[rows],
-        None if weight is None else weight[rows],
-        folds.entry_splits,
-        folds.count,
+        weight = data.weight / np.maximum(folds.times_held_out, 1)
+    values, weights = map_threads(
+        lambda one: None if one is None else one.take(rows), [data.response, weight], len(rows)
     )
+    assert values is not None
+    return Observed(values, weights, folds.entry_splits, folds.count)
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,20 +67,11 @@ class Influences:
 
         With ``leave_out``, an influence is divided by 1 - w / W, as leaving its unit out would.
         """
-        powers, top, largest = np.zeros(4), 0, -np.inf
         with np.errstate(all="ignore"):
-            for block in row_blocks(len(totals)):
-                w = 1.0 if units.weights is None else units.weights[block]
-                excess = totals[block] - mean * w
-                excess *= 1 / np.maximum(weight - w, 1e-9 * weight) if leave_out else 1 / weight
-                squares, at = excess * excess, int(excess.argmax())
-                powers += np.array(
-                    [len(excess), squares.sum(), squares @ excess, squares @ squares]
-                )
-                if excess[at] > largest:
-                    top, largest = block.start + at, float(excess[at])
+            weights = np.ones(0) if units.weights is None else units.weights
+            powers, top, largest = _power_sums(totals, weights, mean, weight, leave_out)
         shares = units.weight_powers / [weight**2, weight**3]
-        return cls(powers, shares, (largest, float(totals[top]) / weight, units.first_row(top)))
+        return cls(powers, shares, (largest, float(totals[top]) / weight, int(units.rows[top])))
 
     def __add__(self, other: "Influences") -> "Influences":
         with np.errstate(all="ignore"):
@@ -126,6 +117,22 @@ class Influences:
         return share if share > min(max(15 / self.count, 0.02), 0.7) and self.count > 4 else None
 
 
+def _power_sums(
+    totals: Vector, weights: Vector, mean: float, weight: float, leave_out: bool
+) -> tuple[Vector, int, float]:
+    """Return ``Influences.powers``, and the position and size of the greatest influence."""
+    powers, top, largest = np.zeros(4), 0, -np.inf
+    for block in row_blocks(len(totals)):
+        w = weights[block] if len(weights) else 1.0
+        excess = totals[block] - mean * w
+        excess *= 1 / np.maximum(weight - w, 1e-9 * weight) if leave_out else 1 / weight
+        squares, at = excess * excess, int(excess.argmax())
+        powers += np.array([len(excess), squares.sum(), squares @ excess, squares @ squares])
+        if excess[at] > largest:
+            top, largest = block.start + at, float(excess[at])
+    return powers, top, largest
+
+
 BUNDLES = 211  # A prime, so that no regular pattern in the rows' order lines up with it.
 
 
@@ -133,7 +140,7 @@ BUNDLES = 211  # A prime, so that no regular pattern in the rows' order lines up
 class LossUnits:
     """Entries gathered into independent units. Without ``codes``, each entry is one.
 
-    ``rows`` has each entry's position in the input, and ``entry_weights`` is None if all are 1.
+    ``rows`` has each unit's first row of the input, and ``entry_weights`` is None if all are 1.
     """
 
     codes: Integers | None
@@ -160,26 +167,9 @@ class LossUnits:
         return np.array([squares.sum(), squares @ self.weights])
 
     @cached_property
-    def first_rows(self) -> Integers:
-        """Each unit's first position in the input."""
-        if self.codes is None:
-            return self.rows
-        first = np.full(int(self.codes.max()) + 1, self.rows.max())
-        np.minimum.at(first, self.codes, self.rows)
-        return first
-
-    def first_row(self, unit: int) -> int:
-        """Return one unit's first position in the input."""
-        return int(self.first_rows[unit])
-
-    @cached_property
     def _bundle_codes(self) -> Integers | None:
-        in_order = (
-            self.codes is None
-            and self.rows[-1] == len(self.rows) - 1
-            and (np.diff(self.rows) > 0).all()
-        )
-        return None if in_order else self.first_rows % BUNDLES
+        in_order = self.rows[-1] == len(self.rows) - 1 and (np.diff(self.rows) > 0).all()
+        return None if in_order else self.rows % BUNDLES
 
     def bundled(self, totals: Vector) -> Vector:
         """Return the units' totals in a fixed number of bundles, which can be resampled."""

@@ -83,13 +83,21 @@ class Entries:
 
     def units(self, rows: RowIndex, weights: Vector | None) -> LossUnits:
         """Return the units of some rows, which may recur."""
-        codes = None
+        codes: Any
         recur = not isinstance(rows, slice) and self.folds.count > 1
         if recur or unit_of(self.folds, self.data) != "row":
-            keys = _keys(self.data, self.folds)[rows]
+            present = np.flatnonzero(self.folds.times_held_out) if recur else rows
+            keys = _keys(self.data, self.folds)[present]
             is_small = keys.min(initial=0) >= 0 and keys.max(initial=0) < 2**52  # Not from a hash.
             codes = rank_values(keys)[1] if is_small else np.unique(keys, return_inverse=True)[1]
-        return LossUnits(codes, self.data.features.rows[rows], weights)
+            first_rows = np.full(int(codes.max(initial=-1)) + 1, np.iinfo(np.int64).max)
+            np.minimum.at(first_rows, codes, self.data.features.rows[present])
+            if recur:
+                by_row = np.zeros(len(self.data), dtype=np.intp)
+                by_row[present] = codes
+                codes = rows if np.array_equal(by_row, np.arange(len(by_row))) else by_row[rows]
+            return LossUnits(codes, first_rows, weights)
+        return LossUnits(None, self.data.features.rows[rows], weights)
 
     @cached_property
     def held_units(self) -> LossUnits:
@@ -175,8 +183,8 @@ def _lines(folds: Folds, measure: UnitMeasure, data: Dataset) -> Lines:
     if not len(units.rows):
         return {}
     lines = {
-        KEY: _keys(data, folds)[np.searchsorted(data.features.rows, units.first_rows)],
-        "row": units.first_rows,
+        KEY: _keys(data, folds)[np.searchsorted(data.features.rows, units.rows)],
+        "row": units.rows,
         "weight": units.weights,
     }
     return lines | {
@@ -188,11 +196,8 @@ def _lines(folds: Folds, measure: UnitMeasure, data: Dataset) -> Lines:
 
 def _of_lines(measure: UnitMeasure, lines: Lines) -> list[Any]:
     order = np.argsort(lines["row"])  # So that the sums do not depend on how the lines arrived.
-    units = LossUnits(
-        np.unique(lines[KEY][order], return_inverse=True)[1],
-        lines["row"][order],
-        lines["weight"][order],
-    )
+    _, first, codes = np.unique(lines[KEY][order], return_index=True, return_inverse=True)
+    units = LossUnits(codes, lines["row"][order][first], lines["weight"][order])
     by_model: dict[int, list[Vector]] = defaultdict(list)
     for name in (name for name in lines if name[0].isdecimal()):
         by_model[int(name.split()[0])].append(units.totals(lines[name][order]))
