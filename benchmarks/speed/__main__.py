@@ -2,7 +2,7 @@
 
 Times are medians of warm runs. Each peer gets ready-made columns and the same folds; its settings
 are tried, its answer is checked against outfold's, and its quickest setting is timed. Trials
-go to standard error. Jobs A and E read public data from the directory OUTFOLD_DATA; the rest is
+go to standard error. Jobs on motor claims read public data from OUTFOLD_DATA; the rest is
 simulated. The exit status is 1 if a job fails or a peer disagrees, not if a target is missed.
 """
 
@@ -18,15 +18,17 @@ from pathlib import Path
 
 import psutil
 
+from .catalogue import JOBS
 from .costs import COSTS
-from .jobs import JOBS
 from .rows import HEADER, Row
 from .tables import Unavailable
 from .timing import compare, note
 
-PACKAGES = ["outfold", "numpy", "scipy", "numba", "polars", "scikit-learn", "glum"]
+PACKAGES = ["outfold", "numpy", "scipy", "numba", "polars", "scikit-learn", "glum", "lightgbm"]
 R_VERSIONS = """cat(paste("R", getRversion()))
-if (nzchar(system.file(package = "glmnet"))) cat(", glmnet", format(packageVersion("glmnet")))"""
+for (name in c("glmnet", "mgcv")) {
+  if (nzchar(system.file(package = name))) cat(",", name, format(packageVersion(name)))
+}"""
 
 
 def hardware() -> str:

@@ -16,11 +16,12 @@ from pathlib import Path
 import psutil
 
 from . import tables
-from .jobs import JOBS
+from .catalogue import JOBS
 from .rows import Row, within
 from .timing import Stopwatch, note, race
 
 MEMORY_JOBS = ["A", "B", "C", "D", "E", "F", "levels"]
+SMOOTH_JOBS = ["smooths", "map", "random", "continuous"]  # They may take three times the table.
 PEER_IMPORTS = "import sklearn.linear_model, pandas"
 NUMERICAL_LIBRARIES = {"numba", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
 
@@ -37,7 +38,10 @@ def run_when_told(name: str, parent: Connection) -> None:
     time.sleep(1)  # polars hands freed memory back after a delay.
     predictions = job.table.height * job.candidates
     matrices = (tables.FOLDS + 1) * job.width**2
-    parent.send(1.5 * job.table.estimated_size() + 8 * (predictions + matrices))
+    parent.send(
+        (3 if name in SMOOTH_JOBS else 1.5) * job.table.estimated_size()
+        + 8 * (predictions + matrices)
+    )
     parent.recv()
     job.outfold()
     parent.send("done")
@@ -64,12 +68,12 @@ def peak_memory(name: str) -> Row:
     process.join()
     used = peak - loaded
     ours, theirs = f"{used / 1e6:.0f} MB", f"{allowance / 1e6:.0f} MB"
-    against = "1.5x the columns + predictions + p x p by fold"
+    against = f"{3 if name in SMOOTH_JOBS else 1.5}x the columns + predictions + p x p by fold"
     return Row(f"Memory, {name}", ours, against, theirs, used / allowance, within(1))
 
 
 def memory(runs: int, only_outfold: bool) -> Iterator[Row]:
-    for name in MEMORY_JOBS:
+    for name in MEMORY_JOBS + SMOOTH_JOBS:
         try:
             yield max((peak_memory(name) for _ in range(3)), key=lambda row: row.value or 0)
         except tables.Unavailable as reason:
@@ -83,8 +87,10 @@ def warm_race(watches: list[Stopwatch], runs: int) -> None:
 
 
 def scaling(runs: int, only_outfold: bool) -> Iterator[Row]:
-    for name in "BA":  # B needs no public data, so it runs even if A is skipped.
-        small, large = Stopwatch(JOBS[name]().outfold), Stopwatch(JOBS[name](10).outfold)
+    # The first need no public data, so they run even if the others are skipped.
+    for name in ("B", "random_levels", "continuous", "A", "band", "credibility", "smooths"):
+        scale = 0.1 if name == "continuous" else 1
+        small, large = (Stopwatch(JOBS[name](scale * times).outfold) for times in (1, 10))
         small.call()
         warm_race([small, large], runs)
         ratio = large.median / small.median
@@ -126,4 +132,23 @@ def start_up(runs: int, only_outfold: bool) -> Iterator[Row]:
         yield Row(title, str(watch), f"`{PEER_IMPORTS}`", str(peer), ratio, within(1))
 
 
-COSTS = {"memory": memory, "scaling": scaling, "startup": start_up}
+def shared_machine(runs: int, only_outfold: bool) -> Iterator[Row]:
+    demo = partial(
+        subprocess.run, [sys.executable, "-m", "outfold", "demo"], capture_output=True, check=True
+    )
+    idle, busy = Stopwatch(demo), Stopwatch(demo)
+    demo()
+    warm_race([idle], runs)
+    spin = [sys.executable, "-c", "while True: pass"]
+    others = [subprocess.Popen(spin) for _ in range(2 * (os.cpu_count() or 1))]
+    try:
+        warm_race([busy], runs)
+    finally:
+        for process in others:
+            process.kill()
+            process.wait()
+    title, ratio = "The demo beside two busy processes a core", busy.median / idle.median
+    yield Row(title, str(busy), "the demo alone", str(idle), ratio, within(4), within(3))
+
+
+COSTS = {"memory": memory, "scaling": scaling, "startup": start_up, "busy": shared_machine}

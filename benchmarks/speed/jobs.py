@@ -83,12 +83,13 @@ def poisson_glm(scale: float = 1) -> Job:
         data = rates(table, "ClaimNb", "Exposure")
         loop = partial(peers.fold_loop, loss=peers.poisson_deviance, **data)
         glum = loop(GeneralizedLinearRegressor(family="poisson", alpha=0), x, pool="openmp")
-        yield Rival("glum", glum, NEWTON, faster(8), faster(20))
+        yield Rival("glum", glum, NEWTON, faster(20), faster(30))
         newton = loop(PoissonRegressor(alpha=0, solver="newton-cholesky"), x.toarray())
         yield Rival("`PoissonRegressor`", newton, NEWTON, faster(8), faster(20))
         yield Rival(
-            'outfold, `interval="none"`', {"": partial(run, interval="none")}, None, within(1.2)
+            'outfold, `interval="none"`', {"": partial(run, interval="none")}, None, within(1.15)
         )
+        yield Rival("outfold, with every coefficient's interval", {"": lambda: run().summary})
 
     return Job("Poisson GLM, French motor claims", table, run, rivals, width=43)
 
@@ -112,6 +113,8 @@ def least_squares(scale: float = 1) -> Job:
         model = Ridge(alpha=0, solver="cholesky", copy_X=False)  # Each fold is a copy already.
         loop = peers.fold_loop(model, x, y, fold, workers="threads")
         yield Rival("`Ridge` by Cholesky", loop, ROUND_OFF, faster(8))
+        whole = {"": lambda: study("y ~ .", table)().summary}
+        yield Rival("outfold, with every coefficient's interval", whole)
         yield Rival("one X'X", peers.thread_settings(lambda: x.T @ x), aim=within(2))
 
     return Job("Least squares, 1,000,000 x 50", table, study("y ~ .", table), rivals, width=51)
@@ -123,7 +126,7 @@ def leave_one_out(scale: float = 1) -> Job:
 
     def rivals() -> Iterator[Rival]:
         x, y, _ = arrays(table)
-        yield Rival("`RidgeCV`", peers.ridge_cv(x, y), ROUND_OFF, faster(1.5), faster(3))
+        yield Rival("`RidgeCV`", peers.ridge_cv(x, y), ROUND_OFF, faster(2.5), faster(4))
 
     run = study("y ~ .", unfolded, folds="loo")
     return Job("Leave-one-out, 1,000,000 x 50", unfolded, run, rivals, width=51)
@@ -136,7 +139,7 @@ def lasso(scale: float = 1) -> Job:
 
     def rivals() -> Iterator[Rival]:
         x, y, fold = arrays(table)
-        targets = faster(15), faster(40)
+        targets = faster(25), faster(40)
         # LassoCV cannot standardise inside a fold, so it gets columns standardised on all rows.
         # That moves each column's penalty by about 7e-4 of itself, and the loss by under 1e-5.
         lasso_cv = peers.lasso_cv(standardised(x), y, fold, penalties)

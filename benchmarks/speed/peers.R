@@ -1,11 +1,11 @@
-# Usage: Rscript peers.R TASK DIRECTORY SETTING
+# Usage: Rscript peers.R DIRECTORY TASK SETTING
 # Reads arrays of doubles from DIRECTORY; prints the task's seconds, then its answer.
 arguments <- commandArgs(trailingOnly = TRUE)
-task <- arguments[1]
+task <- arguments[2]
 setting <- arguments[3]
 
 read_array <- function(name) {
-  path <- file.path(arguments[2], name)
+  path <- file.path(arguments[1], name)
   if (file.exists(path)) readBin(path, "double", file.size(path) / 8)
 }
 need <- function(package) {
@@ -35,10 +35,21 @@ if (task == "step") {
   if (grepl("sparse", setting)) x <- Matrix(x, sparse = TRUE)
   weights <- read_array("weights")
   penalties <- read_array("penalties")
-  seconds <- system.time(
-    fit <- cv.glmnet(x, y, weights, family = task, lambda = penalties, foldid = fold,
-                     parallel = parallel)
-  )[["elapsed"]]
-  answer <- fit$cvm
+  if (task == "nested") {
+    answer <- 0
+    seconds <- system.time(for (held_out in unique(fold)) {
+      train <- fold != held_out
+      fit <- cv.glmnet(x[train, ], y[train], weights[train], family = "poisson", nfolds = 5,
+                       nlambda = 50, parallel = parallel)
+      mean <- predict(fit, x[!train, ], s = "lambda.min", type = "response")
+      answer <- answer + sum(poisson()$dev.resids(y[!train], mean, weights[!train])) / sum(weights)
+    })[["elapsed"]]
+  } else {
+    seconds <- system.time(
+      fit <- cv.glmnet(x, y, weights, family = task, lambda = penalties, foldid = fold,
+                       parallel = parallel)
+    )[["elapsed"]]
+    answer <- fit$cvm
+  }
 }
 cat(sprintf("%.17g", c(seconds, answer)))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from scipy.special import xlogy
@@ -109,21 +110,46 @@ def bare_loop(model: Any, x: Array, y: Array, fold: Array) -> float:
     return squared_error(y, predicted).mean()
 
 
+def plain_loop(
+    model: Any, x: Array, y: Array, fold: Array, weights: Array, loss: Callable[..., Array]
+) -> Array:
+    """Fit the folds one after another, with the threads that the library takes by default."""
+    totals = (
+        held_out_total(model, x, y, weights, fold == label, loss) for label in np.unique(fold)
+    )
+    return sum(totals) / weights.sum()
+
+
+def run_r(script: str, write_inputs: Callable[[Path], None], *arguments: str) -> SelfTimed:
+    """Run a script on the files that ``write_inputs`` puts in a directory."""
+    if not shutil.which("Rscript"):
+        raise Unavailable("R is not installed")
+    with tempfile.TemporaryDirectory() as directory:
+        write_inputs(Path(directory))
+        command = ["Rscript", Path(__file__).with_name(script), directory, *arguments]
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode == R_PACKAGE_MISSING:
+        raise Unavailable("R lacks glmnet, doParallel or mgcv (Debian: r-cran-*)")
+    done.check_returncode()
+    seconds, *answer = map(float, done.stdout.split())
+    return SelfTimed(seconds, answer)
+
+
 def in_r(task: str, settings: list[str], **arrays: Array) -> dict[str, Call]:
     """Return a task of ``peers.R``, by setting."""
 
-    def run(setting: str) -> SelfTimed:
-        if not shutil.which("Rscript"):
-            raise Unavailable("R is not installed")
-        with tempfile.TemporaryDirectory() as directory:
-            for name, array in arrays.items():
-                np.ascontiguousarray(array, dtype=float).tofile(Path(directory, name))
-            command = ["Rscript", Path(__file__).with_name("peers.R"), task, directory, setting]
-            done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-        if done.returncode == R_PACKAGE_MISSING:
-            raise Unavailable("R lacks a package (Debian: r-cran-glmnet, r-cran-doparallel)")
-        done.check_returncode()
-        seconds, *answer = map(float, done.stdout.split())
-        return SelfTimed(seconds, answer)
+    def write(directory: Path) -> None:
+        for name, array in arrays.items():
+            np.ascontiguousarray(array, dtype=float).tofile(directory / name)
 
-    return {setting: partial(run, setting) for setting in settings}
+    return {setting: partial(run_r, "peers.R", write, task, setting) for setting in settings}
+
+
+def bam(formula: str, table: pl.DataFrame) -> dict[str, Call]:
+    """Return mgcv's quickest way to fit each fold of the Belgian policies, by setting."""
+
+    def write(directory: Path) -> None:
+        table.write_csv(directory / "rows.csv")
+
+    counts = {"1 thread": "1", "2 threads": "2"}
+    return {name: partial(run_r, "bam.R", write, formula, count) for name, count in counts.items()}

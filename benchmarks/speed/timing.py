@@ -47,7 +47,7 @@ class Rival:
 
 
 def best_cv(result: Any) -> float:
-    return result.to_dict()["models"][0]["cv"]
+    return result.brief["models"][0]["cv"]
 
 
 @dataclass(frozen=True)

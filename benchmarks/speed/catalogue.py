@@ -1,0 +1,5 @@
+"""Every job by name."""
+
+from . import jobs, pricing_jobs
+
+JOBS = jobs.JOBS | pricing_jobs.JOBS
