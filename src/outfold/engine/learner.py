@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 from outfold.data.dataset import Dataset
@@ -81,6 +82,24 @@ class Learner(ABC):
         ``splits`` is the fit to all rows. Returns a reason if the way exists but is not safe here.
         """
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class Wrapper(Learner):
+    """A learner that does something before or after fitting one ``model``, on the same terms."""
+
+    model: Learner
+
+    @property
+    def parts(self) -> Sequence[Learner]:
+        return (self.model,)
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return self.model.formulas
+
+    def with_formula(self, formula: Formula) -> Self:
+        return replace(self, model=self.model.with_formula(formula))
 
 
 def by_batch_key(learners: Sequence[Learner]) -> list[list[int]]:

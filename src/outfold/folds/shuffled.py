@@ -146,7 +146,7 @@ class KFold(_Stratifiable):
         strata, on_response = _strata(self.stratify, data)
         rngs = (np.random.default_rng([seed, repeat]) for repeat in range(self.repeats))
         labels = (units.spread(assign_folds(units, self.k, strata, rng)) for rng in rngs)
-        partitions = tuple(Partition(own, self.k) for own in labels)
+        partitions = tuple(Partition(of_repeat, self.k) for of_repeat in labels)
         return Folds(partitions, "kfold", str(self), seed, on_response)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:

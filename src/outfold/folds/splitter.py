@@ -49,7 +49,9 @@ class Splitter(Scheme):
                 "row, put the labels in a column and use folds='column(NAME)'."
             )
         else:
-            fits = all(_lies_within(np.asarray(own), rows) for pair in self.source for own in pair)
+            fits = all(
+                _lies_within(np.asarray(side), rows) for pair in self.source for side in pair
+            )
         if not fits:
             raise SplitError(
                 f"The splits do not match the data's {rows:,} rows. Give positions from 0 to "

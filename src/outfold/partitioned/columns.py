@@ -36,7 +36,8 @@ def _placed(rough: Mapping[Node, Any], rows: Rows, formula: Formula) -> dict[Nod
         return {}
     sums = rows.reduce(formula.columns, basis_sums, dict(rough))
     return {
-        node: _place(basis, own) for (node, basis), own in zip(rough.items(), sums, strict=True)
+        node: _place(basis, of_basis)
+        for (node, basis), of_basis in zip(rough.items(), sums, strict=True)
     }
 
 

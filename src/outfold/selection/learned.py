@@ -10,7 +10,7 @@ import numpy as np
 from outfold.arrays import Vector
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.fitted import Choices, Fitted, Prediction, Scaled, Wrapped
-from outfold.engine.learner import Learner
+from outfold.engine.learner import Learner, Wrapper
 from outfold.engine.outcome import REFIT
 from outfold.engine.setting import Setting
 from outfold.engine.splits import SplitFit, Splits, rows_and_prior_weight
@@ -92,19 +92,10 @@ class Learned(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class LearnedTerms(Learner):
+class LearnedTerms(Wrapper):
     """Learns each term given the others, by a GLM with ``objective``, and then fits ``model``."""
 
-    model: Learner
     objective: Objective
-
-    @property
-    def parts(self) -> Sequence[Learner]:
-        return (self.model,)
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return self.model.formulas
 
     @property
     def _is_linear(self) -> bool:
@@ -119,9 +110,6 @@ class LearnedTerms(Learner):
     def final_formula(self) -> Formula:
         """The formula on the learned columns."""
         return self._with_columns(self._calls)
-
-    def with_formula(self, formula: Formula) -> Self:
-        return replace(self, model=self.model.with_formula(formula))
 
     def batch_key(self) -> Hashable | None:
         return (key := self.model.batch_key()) and (LearnedTerms, key)

@@ -10,7 +10,7 @@ from outfold.arrays import Matrix, Vector
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.fitted import Choices
-from outfold.engine.learner import Learner
+from outfold.engine.learner import Learner, Wrapper
 from outfold.engine.setting import Setting
 from outfold.linear.fit import learn_problem
 from outfold.selection.inner import Chosen
@@ -40,23 +40,11 @@ def fit_terms(model: Learner, chosen: Iterable[int], train: Dataset, setting: Se
 
 
 @dataclass(frozen=True, eq=False)
-class Screened(Learner):
+class Screened(Wrapper):
     """``model`` on its ``keep`` strongest terms, by their score test against the intercept."""
 
-    model: Learner
     objective: Objective
     keep: int
-
-    @property
-    def parts(self) -> Sequence[Learner]:
-        return (self.model,)
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return self.model.formulas
-
-    def with_formula(self, formula: Formula) -> Self:
-        return replace(self, model=self.model.with_formula(formula))
 
     def check(self, data: Dataset, setting: Setting) -> None:
         # The model sees only ``keep`` terms, so its limits apply to that many.

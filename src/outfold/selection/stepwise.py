@@ -1,7 +1,7 @@
 """Adding and dropping whole terms, one at a time, while a criterion improves."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Choices
-from outfold.engine.learner import Learner
+from outfold.engine.learner import Learner, Wrapper
 from outfold.engine.setting import Setting
 from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import FitError, ModelError
@@ -107,23 +107,11 @@ class Stepwise(TermSearch):
 
 
 @dataclass(frozen=True, eq=False)
-class StepwiseByCv(Learner):
+class StepwiseByCv(Wrapper):
     """Stepwise selection of any model's terms by inner cross-validation."""
 
-    model: Learner
     direction: str
     folds: InnerFolds = None
-
-    @property
-    def parts(self) -> Sequence[Learner]:
-        return (self.model,)
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return self.model.formulas
-
-    def with_formula(self, formula: Formula) -> Self:
-        return replace(self, model=self.model.with_formula(formula))
 
     def check(self, data: Dataset, setting: Setting) -> None:
         _require_few_terms(self.formulas[0], _MOST_TERMS_BY_CV)

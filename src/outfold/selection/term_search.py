@@ -11,7 +11,7 @@ import numpy as np
 
 from outfold.arrays import Mask, Matrix, Vector
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import NO_ROUTE, Learner
+from outfold.engine.learner import NO_ROUTE, Wrapper
 from outfold.engine.setting import Setting
 from outfold.engine.splits import SplitFit, Splits, rows_and_prior_weight
 from outfold.linear.batch import LinearBatch, in_order
@@ -54,7 +54,7 @@ def hierarchy(formula: Formula) -> Mask:
 
 
 @dataclass(frozen=True)
-class TermSearch(Learner):
+class TermSearch(Wrapper):
     """A GLM on the subset of its terms that a search of the training rows finds."""
 
     model: GlmLearner
@@ -62,17 +62,6 @@ class TermSearch(Learner):
     @abstractmethod
     def search(self, candidates: Sequence[Self], fits: SubsetFits) -> list[Subset]:
         """Return the subset for each of ``candidates``."""
-
-    @property
-    def parts(self) -> Sequence[Learner]:
-        return (self.model,)
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return self.model.formulas
-
-    def with_formula(self, formula: Formula) -> Self:
-        return replace(self, model=self.model.with_formula(formula))
 
     def check(self, data: Dataset, setting: Setting) -> None:
         self.model.check(data, setting)
@@ -202,11 +191,13 @@ class TermSearch(Learner):
         ends = iter(descend(batch.sums, lanes, steppers, patience=WARM_PATIENCE, passes=40))
         found = dict[int, _Found]()
         for at, subsets in chosen.items():
-            own = list(islice(ends, len(subsets)))
-            if all(end.converged for end in own):
+            of_split = list(islice(ends, len(subsets)))
+            if all(end.converged for end in of_split):
                 factors = map(searches[at].factor, subsets)
-                optima = zip(subsets, factors, (end.lane.coefficients for end in own), strict=True)
-                found[at] = list(optima), deviances_by_cell(own)
+                optima = zip(
+                    subsets, factors, (end.lane.coefficients for end in of_split), strict=True
+                )
+                found[at] = list(optima), deviances_by_cell(of_split)
         return found
 
     def _fit(

@@ -33,12 +33,12 @@ def _append(gram: Matrix, ridge: float, order: Integers, lower: Matrix, count: i
 
 
 @kernel
-def _remove(order: Integers, lower: Matrix, count: int, place: int) -> None:
-    for i in range(place, count - 1):
+def _remove(order: Integers, lower: Matrix, count: int, leaving: int) -> None:
+    for i in range(leaving, count - 1):
         order[i] = order[i + 1]
         for j in range(i + 2):
             lower[i, j] = lower[i + 1, j]
-    for j in range(place, count - 1):
+    for j in range(leaving, count - 1):
         length = np.sqrt(lower[j, j] ** 2 + lower[j, j + 1] ** 2)
         cosine, sine = lower[j, j] / length, lower[j, j + 1] / length
         for i in range(j, count - 1):

@@ -23,7 +23,7 @@ doubles_at = intrinsic(_doubles_at)
 
 @kernel
 def _scatter(
-    addresses: Integers, shift: Vector, order: Integers, places: Integers, out: Matrix
+    addresses: Integers, shift: Vector, order: Integers, targets: Integers, out: Matrix
 ) -> None:
     # Reading in order and writing to a few places keeps the prefetcher busy; gathering does not.
     size = out.shape[1]
@@ -33,7 +33,7 @@ def _scatter(
     for j in range(len(addresses)):
         column, line, centre = (
             numba.carray(doubles_at(addresses[j]), size),
-            out[places[j]],
+            out[targets[j]],
             shift[j],
         )
         if len(order):
@@ -49,12 +49,16 @@ def _add_times(
     addresses: Integers, shift: Vector, slopes: Matrix, cells: Integers, out: Vector
 ) -> None:
     for j in range(len(addresses)):
-        column, centre, own = numba.carray(doubles_at(addresses[j]), len(out)), shift[j], slopes[j]
+        column, centre, by_cell = (
+            numba.carray(doubles_at(addresses[j]), len(out)),
+            shift[j],
+            slopes[j],
+        )
         if len(cells):
             for row in range(len(out)):
-                out[row] += (column[row] - centre) * own[np.uint64(cells[row])]
-        elif own[0] != 0:
-            slope = own[0]
+                out[row] += (column[row] - centre) * by_cell[np.uint64(cells[row])]
+        elif by_cell[0] != 0:
+            slope = by_cell[0]
             for row in range(len(out)):
                 out[row] += (column[row] - centre) * slope
 
@@ -76,10 +80,10 @@ class ColumnReader:
             raise IndexError("The rows lie outside the columns.")
         return self._addresses + 8 * start
 
-    def write(self, start: int, order: Integers | None, places: Integers, out: Matrix) -> None:
+    def write(self, start: int, order: Integers | None, targets: Integers, out: Matrix) -> None:
         """Fill rows ``places`` of ``out`` from ``start`` on, permuted by any ``order``."""
         order = np.empty(0, np.intp) if order is None else order
-        _scatter(self.addresses(start, out.shape[1]), self._shift, order, places, out)
+        _scatter(self.addresses(start, out.shape[1]), self._shift, order, targets, out)
 
     def add_times(self, start: int, slopes: Matrix, cells: Integers | int, out: Vector) -> None:
         """Add to ``out`` the shifted columns, from ``start`` on, times each row's cell's slopes."""

@@ -102,7 +102,9 @@ def _define(symbol: Any, instruction: str) -> None:
 
     def typed(typing: Any, left: Any, right: Any) -> Any:
         lanes = left if isinstance(left, Lanes) else right
-        operands = (own if isinstance(own, Lanes) else types.float64 for own in (left, right))
+        operands = (
+            operand if isinstance(operand, Lanes) else types.float64 for operand in (left, right)
+        )
 
         def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             def vector_at(index: int) -> Any:

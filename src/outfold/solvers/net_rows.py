@@ -82,8 +82,8 @@ def _intercept_only(problem: Problem) -> Vector:
 def column_scales(design: Design, weight: Vector, mix: Mix) -> Vector:
     """Return what each column is divided by; 0 for one that is constant."""
     sums, squares = project(design, weight[None])[0], np.zeros(design.width)
-    for column, place, shift in zip(design.dense, design.dense_at, design.shift, strict=True):
-        squares[place] = weight @ np.square(column - shift)
+    for column, index, shift in zip(design.dense, design.dense_at, design.shift, strict=True):
+        squares[index] = weight @ np.square(column - shift)
     for run in design.coded:
         values = 1.0 if run.values is None else np.square(run.values)
         squares[run.span] = np.bincount(run.codes, weight * values, run.width)

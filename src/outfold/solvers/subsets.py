@@ -16,9 +16,9 @@ def _nested_errors(
     target, rank = len(moments) - 1, 0
     columns, explained = np.zeros(len(lower), np.intp), np.zeros(len(lower))
     errors[0] = moments[target, target]
-    for place in range(count):
-        errors[place + 1] = errors[place]
-        for column in range(starts[terms[place]], starts[terms[place] + 1]):
+    for depth in range(count):
+        errors[depth + 1] = errors[depth]
+        for column in range(starts[terms[depth]], starts[terms[depth] + 1]):
             pivot, cross = moments[column, column], moments[column, target]
             for i in range(rank):
                 entry = moments[column, columns[i]]
@@ -30,7 +30,7 @@ def _nested_errors(
             if pivot > 1e-10:
                 lower[rank, rank] = np.sqrt(pivot)
                 columns[rank], explained[rank] = column, cross / lower[rank, rank]
-                errors[place + 1] -= explained[rank] ** 2
+                errors[depth + 1] -= explained[rank] ** 2
                 rank += 1
 
 

@@ -42,7 +42,7 @@ def block_sums(
 class UnitSums(NamedTuple):
     """One model's influences in each repeat; those of its difference from a base; its bundles."""
 
-    own: tuple[Influences, ...]
+    alone: tuple[Influences, ...]
     paired: tuple[Influences, ...]
     bundles: SplitSums | None
 
@@ -87,17 +87,17 @@ class InfluenceMeasure:
     def summarise(self, model: int, units: LossUnits, totals: Sequence[Vector]) -> tuple[Any, ...]:
         """Return ``UnitSums``, as a plain tuple."""
         means = self.means[model]
-        own, gaps = totals[: len(means)], totals[len(means) :]
+        alone, gaps = totals[: len(means)], totals[len(means) :]
         of = partial(Influences.of, units=units, weight=self.weight)
         bundles = (
-            SplitSums(units.bundle_weights, reduce(np.add, map(units.bundled, own)) / len(own))
+            SplitSums(units.bundle_weights, reduce(np.add, map(units.bundled, alone)) / len(alone))
             if self.bundled
             else None
         )
         return (
             tuple(
                 of(one, mean=mean, leave_out=self.leave_out[0])
-                for one, mean in zip(own, means, strict=True)
+                for one, mean in zip(alone, means, strict=True)
             ),
             tuple(
                 of(one, mean=mean, leave_out=self.leave_out[1])

@@ -74,11 +74,15 @@ class NestedSums:
     def add(self, totals: Matrix, weights: Vector, labels: Integers) -> None:
         """Add one repeat: each unit's weighted losses, laid out as by ``arrange``."""
         units, count = np.arange(self.units), self.folds
-        own, fold_weights = totals[labels, units], totals_by(labels, weights, count)
-        sizes, own_totals, weight = np.bincount(labels), totals_by(labels, own), weights.sum()
+        held_totals, fold_weights = totals[labels, units], totals_by(labels, weights, count)
+        sizes, own_totals, weight = (
+            np.bincount(labels),
+            totals_by(labels, held_totals),
+            weights.sum(),
+        )
         inner_totals = totals.sum(axis=1) - own_totals
         inner, outer = inner_totals / (weight - fold_weights), own_totals / fold_weights
-        squares = totals_by(labels, np.square(own - outer[labels] * weights))
+        squares = totals_by(labels, np.square(held_totals - outer[labels] * weights))
         noise = squares / np.square(fold_weights) * sizes / (sizes - 1)
         self.gaps.append(float(np.mean(np.square(inner - outer) - noise)))
         self.inner.append(float(inner_totals.sum() / (weight * (count - 1))))

@@ -16,7 +16,7 @@ def optimism(bundles: Sequence[SplitSums], seed: int) -> float | None:
     and score it on the others. Each score is taken less the first candidate's on the same units,
     which leaves the expectation as it is and removes most of the resampling noise.
     """
-    weights, totals = bundles[0].weights, np.array([own.totals for own in bundles])
+    weights, totals = bundles[0].weights, np.array([bundle.totals for bundle in bundles])
     if (count := len(weights)) < 2:
         return None
     draws = np.random.default_rng(seed).integers(count, size=(_RESAMPLES, count))

@@ -293,7 +293,7 @@ class Measured:
                 )
             evidence[index] = replace(
                 one,
-                units=sums.own,
+                units=sums.alone,
                 blocks=by_block,
                 bundles=bundles,
                 coarse=self._coarse(index),
