@@ -53,6 +53,17 @@ def test_results_go_to_standard_output_and_notes_to_standard_error(capsys):
     assert "meet age > 30" in ran.err
 
 
+def test_the_default_output_computes_no_coefficient(capsys, monkeypatch):
+    def refuse(*arguments):
+        raise AssertionError("Coefficients were computed.")
+
+    line = "compare motor.csv -m 'power ~ age'"
+    monkeypatch.setattr("outfold.study.summary.coefficient_listings", refuse)
+    assert outfold(line, capsys).code == 0
+    with pytest.raises(AssertionError, match="were computed"):
+        outfold(f"{line} --detail", capsys)
+
+
 def test_detail_adds_the_coefficients(capsys):
     assert "Coefficients" not in outfold("compare motor.csv -m 'power ~ age'", capsys).out
     assert "Coefficients" in outfold("compare motor.csv -m 'power ~ age' --detail", capsys).out

@@ -210,3 +210,53 @@ def test_a_model_that_blows_up_in_one_fold_is_never_advised(rivals, baseline, ex
     result = of.cross_validate(models, data, family="poisson", baseline=baseline).to_dict()
     assert result["models"][-1]["in_best_set"]
     assert expected in result["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "Use 'a': its R squared is 0.57 above"),
+        ({"baseline": "b"}, "higher, and chance does not explain the gain"),
+        ({"baseline": "a"}, "Keep 'a'"),
+    ],
+)
+def test_a_score_s_lead_is_worded_upwards(rows, compare, options, words):
+    assert words in compare({"a": "y ~ x", "b": "y ~ 1"}, rows, loss="r2", **options)[0].verdict
+
+
+@pytest.mark.parametrize("models", [MODELS, "y ~ x"], ids=["several", "one"])
+@pytest.mark.parametrize(("folds", "period"), [(None, "6 to 11"), ("holdout(0.25)", "9 to 11")])
+def test_folds_in_time_order_claim_only_the_period_scored(rows, compare, models, folds, period):
+    result = compare(models, rows, time="period", folds=folds)[0]
+    heading = " ".join(repr(result).partition("\n\n")[0].split())
+    assert f"period scored ({period})" in heading
+    assert f"period scored, {period}" in result.verdict
+    assert "new data" not in result.verdict
+
+
+def test_one_contradicted_row_is_said_first_and_the_model_is_still_shown(rows, compare):
+    at = pl.int_range(240)
+    data = rows.with_columns(
+        rare=at < 6, claims=pl.when(at < 6).then((at == 3).cast(pl.Int64)).otherwise("claims")
+    )
+    models = {"full": "claims ~ x + rare", "flat": "claims ~ 1"}
+    result = compare(models, data, family="poisson")[0]
+    assert result.verdict.startswith("The error of 'full' is infinite because of 1 row (from 0: 3)")
+    assert "On the other rows it has the lowest error" in result.verdict
+    for name in ("calibration", "by_predictor", "fold_loss"):
+        assert "full" in result.exhibit(name).table["model"]
+
+
+def test_no_tweedie_power_is_called_simpler(rows, compare):
+    result = compare("glm(claims ~ x, family=tweedie({1.2, 1.5, 1.8}))", rows, family="tweedie")[0]
+    assert result.one_se is None
+    assert "simpl" not in repr(result) + render(result.summary, detail=True)
+
+
+def test_the_default_text_leaves_out_what_could_not_change_a_decision(rows, compare):
+    spare = pl.Series(["NA", *map(str, range(239))])
+    data = rows.with_columns(spare=spare, level=pl.int_range(240) % 2, y=pl.int_range(240) // 2 % 2)
+    result = compare({"m": "y ~ credibility(level)"}, data)[0]
+    assert "credibility(level) with no adjustment" in repr(result)
+    assert "spare" not in repr(result)
+    assert "'spare' was read as missing" in " ".join(repr(compare("y ~ spare", data)[0]).split())

@@ -15,10 +15,14 @@ from outfold.study.scored import Scored
 def with_leak_notes(summary: Summary, scored: Scored) -> Summary:
     """Return the summary with a note on each sign of a leak, and no advice that rests on one."""
     signs, notes = _quick_signs(scored.study), summary["notes"]
+    found = [_note(sign) for sign in signs]
+    for note in found if scored.study.options.independent else ():
+        if not LEAKS[note["code"]].in_a_predictor:  # The user has answered it.
+            note["detail"] = True
     on_models = next((index for index, note in enumerate(notes) if "model" in note), len(notes))
     noted: Summary = {
         **summary,
-        "notes": [*notes[:on_models], *map(_note, signs), *notes[on_models:]],
+        "notes": [*notes[:on_models], *found, *notes[on_models:]],
     }
     return withhold_advice(noted, scored, signs)
 
@@ -39,7 +43,7 @@ def _quick_signs(study: Study) -> list[Sign]:
 
 
 def _note(sign: Sign) -> Note:
-    lag = sign.known_lag and sign.known_lag.label
+    lag = "an older value" if sign.known_lag is None else sign.known_lag.label
     advice = LEAKS[sign.code].advice.format(column=shlex.quote(sign.columns[0]), lag=lag)
     message = f"{sign.evidence} {advice} To measure the cost, run outfold audit."
     return Note(code=sign.code, message=message)

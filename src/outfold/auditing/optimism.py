@@ -86,7 +86,10 @@ def _unwrapped(
 ) -> tuple[Learner, Dataset, list[str]]:
     """Return what is left to fit once every choice is made, its rows, and the choices' names."""
     steps = list[str]()
-    while isinstance(fitted, Chosen | LearnedFit):
+    while isinstance(fitted, Chosen | LearnedFit | Scaled) and not isinstance(learner, Capped):
+        if isinstance(fitted, Scaled):
+            fitted = fitted.fitted
+            continue
         if isinstance(fitted, LearnedFit):
             data = replace(data, features=fitted.columns.apply(data.features))
             steps += [call.label for call in fitted.columns.calls]

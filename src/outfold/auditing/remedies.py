@@ -45,7 +45,7 @@ def without_leaky_column(request: Request, sign: Sign) -> Request | None:
         stand_ins.insert(0, Call.of("credibility", Name(str(sign.key))))
     edited = (without_column(study, sign.columns[0], stand_in) for stand_in in stand_ins)
     requests = [request.with_models(models) for models in edited if models]
-    if sign.known_lag is not None:  # Its gaps only mark the start of each series.
+    if sign.code == "recent_response":  # Its gaps only mark the start of each series.
         return _first_that_runs(requests)
     if study.options.where is None and sign.columns[0] in study.dropped.missing_by_column:
         # An average cost is missing without a claim, which may be all that kept those rows out.

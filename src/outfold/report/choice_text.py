@@ -15,19 +15,22 @@ def absent(key: str) -> str:
     """Return what it means that a choice has no value.
 
     >>> absent("credibility(postcode) k"), absent("max_depth")
-    ('no credibility, since its levels differ only by chance', 'no limit')
+    ('no adjustment, since its levels differ only by chance', 'no limit')
     """
     if "credibility(" in key and key.endswith(" k"):
-        return "no credibility, since its levels differ only by chance"
-    return "no limit" if "max_" in key else "not set"
+        return "no adjustment, since its levels differ only by chance"
+    return "no limit" if "max_" in key else "no value"
 
 
 def final_choices(model: ModelSummary, *, estimates: bool = True) -> str:
     """Return what was chosen on all rows; with ``estimates``, also figures such as an edf."""
+    choices = dict(flat_choices(model["final_choice"]))
+    said_by_cuts = {key.removesuffix("cuts") + "bands" for key in choices if key.endswith(" cuts")}
     chosen = [
         _phrase(key, value)
-        for key, value in flat_choices(model["final_choice"])
-        if not key.endswith(" levels") and (estimates or not is_estimate(key))
+        for key, value in choices.items()
+        if not (key.endswith(" levels") or key in said_by_cuts)
+        and (estimates or not is_estimate(key))
     ]
     more = f"; and {len(chosen) - _MOST_CHOICES:,} more" if chosen[_MOST_CHOICES:] else ""
     return "; ".join(chosen) if estimates else "; ".join(chosen[:_MOST_CHOICES]) + more
@@ -35,11 +38,15 @@ def final_choices(model: ModelSummary, *, estimates: bool = True) -> str:
 
 def _phrase(key: str, value: Any) -> str:
     if value is None:
-        return f"for {key.removesuffix(' k')}, {absent(key)}"
+        return f"{key.removesuffix(' k')} with {absent(key)}"
     if isinstance(value, list):
         texts = [f"{item:.6g}" if isinstance(item, float) else str(item) for item in value]
         owner, _, noun = key.rpartition(" ")
-        return f"{key} {first_few(texts, _MOST_VALUES)}" if texts else f"{owner} no {noun}".lstrip()
+        return (
+            f"{key} {first_few(texts, _MOST_VALUES)}"
+            if texts
+            else f"{owner} with no {noun}".removeprefix(" with ")
+        )
     return f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
 
 

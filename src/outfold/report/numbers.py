@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from outfold.data.columns import date_label, number_label
 from outfold.study.schema import ModelSummary
+
+_LONG_NUMBER = re.compile(r"-?\d+\.\d{5,}(e[+-]?\d+)?")
 
 
 def fixed(value: float | None, decimals: int = 3) -> str:
@@ -48,17 +51,35 @@ def value_label(value: float, is_date: bool = False, digits: int = 4) -> str:
     return number_label(round(value) if whole else float(f"{value:.{digits}g}"))
 
 
+def rounded_labels(texts: Sequence[str]) -> list[str]:
+    """Return a sweep's values with long numbers rounded, as far as keeps them apart.
+
+    >>> rounded_labels(["0.017433288221999882", "0.5", "none"])
+    ['0.0174', '0.5', 'none']
+    """
+    for digits in range(3, 8):
+        labels = [
+            value_label(float(text), digits=digits) if _LONG_NUMBER.fullmatch(text) else text
+            for text in texts
+        ]
+        if len(set(labels)) == len(set(texts)):
+            return labels
+    return list(texts)
+
+
 class Digits:
     """Formats losses alike, with enough digits to show how the given values differ.
+
+    Digits are counted from the first of ``size``, or else of the lowest value.
 
     >>> digits = Digits([0.79895, 0.79871, 0.80216])
     >>> digits(0.79895), digits(None)
     ('0.79895', '-')
     """
 
-    def __init__(self, values: Iterable[float | None]) -> None:
+    def __init__(self, values: Iterable[float | None], size: float | None = None) -> None:
         known = sorted(value for value in values if value is not None)
-        size = next((abs(value) for value in known if value), 1.0)
+        size = next((abs(value) for value in (size, *known) if value), 1.0)
         gaps = [b - a for a, b in pairwise(known) if b - a > 1e-9 * size]
         self.power = math.floor(math.log10(size))
         finest = math.floor(math.log10(min(gaps))) - 1 if gaps else self.power - 3
@@ -89,7 +110,7 @@ def error_digits(models: Sequence[ModelSummary]) -> Digits:
     '0.60126'
     """
     errors = [model["cv"] for model in models if model["cv"] is not None]
-    digits = Digits(errors)
+    digits = Digits(errors, next(iter(errors), None))  # The best, though it may be the highest.
     finest = min(digits.significant, 6)
     if spreads := [2 * se for model in models if (se := model["diff_se"])]:
         supported = digits.for_width(min(spreads)).significant

@@ -3,7 +3,7 @@
 from typing import Any
 
 from outfold.report.exhibits.complexity import sweep_points
-from outfold.report.numbers import Digits
+from outfold.report.numbers import Digits, rounded_labels
 from outfold.report.text import aligned, clip, paragraph
 from outfold.study.direction import Direction
 from outfold.study.schema import Summary, SweepSummary
@@ -32,7 +32,7 @@ def sweep_lines(summary: Summary, sweep: SweepSummary, digits: Digits) -> list[s
     """Return each candidate's errors beside a small plot; of very many, only some."""
     if sweep["best"] is None:
         return []
-    every = sweep_points(summary, sweep)
+    every = sweep_points(summary, {**sweep, "values": rounded_labels(sweep["values"])})
     step = len(every) // _MOST_LINES + 1
     points = [
         point

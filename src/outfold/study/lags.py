@@ -196,7 +196,7 @@ def periods_ahead(periods: Vector | Integers, folds: Folds) -> int | None:
         latest = np.full(
             max(int(windows.max()), int(folds.partitions[0].labels.max()) + 1), -np.inf
         )
-        latest[folds.partitions[0].labels] = periods
+        np.maximum.at(latest, folds.partitions[0].labels, periods.astype(np.float64))
         latest = np.maximum.accumulate(latest)  # A period with no rows has the one before it.
         return int((latest[windows[:, 3] - 1] - latest[windows[:, 1] - 1]).max())
     furthest = 0

@@ -49,7 +49,9 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
         advice = _level_alone(summary, ranked[0], is_baseline=base is not None)
     else:
         advice = _among(ranked, summary) if base is None else _against(base, ranked, summary)
-    return " ".join(filter(None, (infinite_sentence(summary), advice, limit)))
+    if (opening := infinite_sentence(summary)) and len(ranked) > 1:
+        advice = f"Among the rest, {advice[0].lower()}{advice[1:]}"
+    return " ".join(filter(None, (opening, advice, limit)))
 
 
 def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:

@@ -15,7 +15,7 @@ from outfold.auditing.leaks.sample import MISSING, Sample, Search
 from outfold.auditing.leaks.sign import Sign
 
 _FEWEST_LEVELS = 4
-_P_VALUE = 1e-6
+_P_VALUE, _ALL_BUT_EXACT = 1e-6, 0.9999
 # The most of the sampling error that may remain. Where all levels have the same size, as in an
 # experiment or a panel, the design itself cancels some of it.
 _REMAINING, _REMAINING_IF_BALANCED = 0.4, 0.01
@@ -91,6 +91,8 @@ def _level_means(sample: Sample, index: int) -> Sign | None:
     values = sample.values[index]
     if len(sample) < 4 * _FEWEST_LEVELS:
         return None
+    if _is_of_the_calendar(sample, values):
+        return None
     # Levels with equal means merge, so the column they came from is better, if it is there.
     for source in (*_sources(sample, index), index):
         codes = codes_of(sample.values[source])
@@ -100,6 +102,25 @@ def _level_means(sample: Sample, index: int) -> Sign | None:
         if remaining < (_REMAINING_IF_BALANCED if balanced else _REMAINING):
             return _sign(sample, index, source, "mean", exact=remaining < _REMAINING_IF_BALANCED)
     return None
+
+
+def _is_of_the_calendar(sample: Sample, values: Vector) -> bool:
+    """Return whether the time fixes a column, which is not simply the mean at each of its values.
+
+    Series that persist from period to period leave less sampling error than independent rows do,
+    so a trend or a season would pass for an encoding.
+    """
+    if (time := sample.search.data.time) is None:
+        return False
+    first, second, equal = neighbours(time[sample.rows])
+    if (values[first] != values[second])[equal].any():
+        return False
+    codes = codes_of(values)
+    means = (
+        (totals_by(codes, weight * response) / totals_by(codes, weight))[codes]
+        for response, weight in _averaged(sample)
+    )
+    return not any(np.corrcoef(values, one)[0, 1] > _ALL_BUT_EXACT for one in means)
 
 
 def _sources(sample: Sample, index: int) -> list[int]:

@@ -23,6 +23,7 @@ _LEAST_EXPECTED, _MANY_EVENTS = 15, 50
 _LEAST_MISSED = 3
 """How many exceptions a cause must be expected to show, for their absence to count."""
 _LARGEST_COUNT, _NEAREST = 100, 12
+_OUT_OF_STEP, _ROUNDING = 0.1, 1e-8
 _VALLEY_STEPS = 20
 """Five steps across a cut are a valley if they span this many usual ones."""
 
@@ -97,8 +98,10 @@ def _transforms(sample: Sample, response: Vector) -> dict[int, Sign]:
     values = sample.values[:count, order]
     rises, falls = values[:, 1:] > values[:, :-1], values[:, 1:] < values[:, :-1]
     zigzags = ((rises[:, 1:] & falls[:, :-1]) | (falls[:, 1:] & rises[:, :-1])).sum(axis=1)
-    found = {}
+    found, is_clock = {}, _only_grows(sample, order)
     for index in np.flatnonzero(zigzags <= 2 + _SLIPS * len(sample)).tolist():
+        if is_clock and not _is_in_proportion(values[index], response[order]):
+            continue
         expected = len(sample) * (1 - sample.match_chance(index))
         if expected < 2 * _LEAST_EXPECTED or zigzags[index] > 2 + _SLIPS * expected:
             continue
@@ -112,6 +115,23 @@ def _transforms(sample: Sample, response: Vector) -> dict[int, Sign]:
         if strength is not None and not is_time(sample, index):
             found[index] = proxy_sign(sample, index, evidence, strength)
     return found
+
+
+def _only_grows(sample: Sample, order: Integers) -> bool:
+    """Return whether the response rises or falls with the time, as a running total does.
+
+    Then so does every lag of it, and keeping its order shows nothing.
+    """
+    if (time := sample.search.data.time) is None:
+        return False
+    steps = np.diff(time[sample.rows[order]])
+    return bool(min(np.mean(steps >= 0), np.mean(steps <= 0)) < _OUT_OF_STEP)
+
+
+def _is_in_proportion(column: Vector, response: Vector) -> bool:
+    """Return whether a column is a line in the response, or in its log, but for rounding."""
+    scales = (response, np.log(response), np.log1p(response))
+    return any(1 - np.corrcoef(column, one)[0, 1] ** 2 < _ROUNDING for one in scales)
 
 
 def _as_bands(response: Vector, column: Vector, moves: Integers, expected: float) -> Exactness:

@@ -6,7 +6,7 @@ times more closely than it follows any that are known in time.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,11 +22,11 @@ from outfold.folds.rolling import Rolling, calendar_periods
 from outfold.study.lags import Lag, periods_ahead
 from outfold.study.plan import Study
 
-_MOST_LAGS, _MOST_MIXED_LAGS = 400, 60
+_MOST_LAGS, _MIXED_LAGS = 400, (30, 20, 12, 8, 6, 4)
 _FEWEST_PAIRS, _FEWEST_MOVES = 15, 8
 _CLOSER = 20
 """How many times more closely than any known response the column must follow a recent one."""
-_ROUNDING = 1e-9
+_ROUNDING, _SPIKE = 1e-9, 10
 
 
 class _Budget(NamedTuple):
@@ -43,32 +43,41 @@ def recent_responses(search: Search) -> list[Sign]:
     study, folds = search.study, search.folds
     if study.data.time is None or folds.kind not in ("rolling", "holdout"):
         return []
-    periods = _periods(study)
-    if (ahead := periods_ahead(periods, folds)) is None or ahead < 2:
-        return []
     budget = _THOROUGH if search.budget.thorough else _QUICK
     found: dict[str, Sign] = {}
-    for series, within in _series(search, periods, budget):
-        history = _History.of(series, periods, ahead, budget)
-        columns = _predictors(search, history.rows)
-        for outcome, values in _outcomes(study):
-            for name, back in history.matches(values, columns):
-                sign = _sign(study, name, outcome, back, ahead, within)
-                found.setdefault(sign.columns[0], sign)
+    for periods, as_lags_count in _periods(study):
+        if (ahead := periods_ahead(periods, folds)) is None or ahead < 2:
+            continue
+        for series, within in _series(search, periods, budget):
+            history = _History.of(series, periods, ahead, budget)
+            columns = _predictors(search, history.rows)
+            for outcome, values in _outcomes(study):
+                for name, back in history.matches(values, columns):
+                    sign = _sign(study, name, Lag(outcome, ahead), back, within)
+                    if not as_lags_count:
+                        sign = replace(sign, strength="clear", known_lag=None, periods_back=None)
+                    found.setdefault(sign.columns[0], sign)
     return list(found.values())
 
 
-def _periods(study: Study) -> Integers:
-    """Return each row's period, counting those that only dropped rows hold."""
+def _periods(study: Study) -> Iterator[tuple[Integers, bool]]:
+    """Yield each row's period, and whether ``lag()`` and the folds count in those periods.
+
+    Distinct times include those that only dropped rows hold. They also serve where they are finer
+    than the folds' calendar, as the months of a year are.
+    """
     data, every = study.data, getattr(study.scheme, "every", None)
     assert data.time is not None
+    distinct, times = rank_values(data.time)
     if every is not None:
-        periods = calendar_periods(data.time, data.time_zone, every)
-        return np.asarray(periods - periods.min())
-    if not study.dropped.total:
-        return rank_values(data.time)[1]
-    times = read_time(study.table, str(data.roles.time))[0]
-    return np.searchsorted(rank_values(times[~np.isnan(times)])[0], data.time)
+        periods = calendar_periods(distinct, data.time_zone, every)
+        yield (periods - periods[0])[times], True
+        if np.diff(periods).all():
+            return
+    if study.dropped.total:
+        every_time = read_time(study.table, str(data.roles.time))[0]
+        times = np.searchsorted(rank_values(every_time[~np.isnan(every_time)])[0], distinct)[times]
+    yield times, every is None
 
 
 def _series(search: Search, periods: Integers, budget: _Budget) -> Iterator[tuple[Integers, str]]:
@@ -187,25 +196,39 @@ class _History:
         closest = self.recent[misfits[self.recent].argmin()]
         known = np.delete(misfits, self.recent).min(initial=1.0)
         seen = past[closest, ~np.isnan(past[closest] + column)]
-        moves = len(seen) - np.unique(seen, return_counts=True)[1].max(initial=0)
-        is_copy = moves >= _FEWEST_MOVES and _CLOSER * misfits[closest] + _ROUNDING < known
-        return int(self.lags[closest]) if is_copy else None
+        # A flag for the period after each spike follows the spikes, and nothing else.
+        is_fine = len(np.unique(column)) >= min(len(np.unique(seen)), _FEWEST_MOVES)
+        is_copy = _CLOSER * misfits[closest] + _ROUNDING < known
+        return int(self.lags[closest]) if is_copy and is_fine and _moves(seen) else None
 
     def _mixtures(self, past: Matrix, values: Matrix) -> list[bool]:
         """Return which columns are sums of lags that need a recent one, as a moving average is."""
-        complete = np.logical_and.accumulate(~np.isnan(past), axis=0)
-        room = np.flatnonzero(complete.sum(axis=1) >= 3 * np.arange(len(past)) + _FEWEST_PAIRS)
-        count = min(len(room), _MOST_MIXED_LAGS)
-        if count < 3:
+        known = np.flatnonzero(self.lags >= self.ahead)
+        low, high = np.nanquantile(past[0], [0.1, 0.9])
+        if high > low:  # Each lag would otherwise fit the one row in which it holds a spike.
+            past = np.where(np.abs(past - low) > _SPIKE * (high - low), np.nan, past)
+        for count in _MIXED_LAGS:  # No fewer known lags than recent ones, so that the test is fair.
+            recent, earlier = past[self.recent[:count]], past[known[:count]]
+            rows = ~np.isnan(np.vstack([recent, earlier])).any(axis=0)
+            if len(earlier) == count and rows.sum() >= 3 * (len(recent) + count) + _FEWEST_PAIRS:
+                break
+        else:
             return [False] * len(values)
-        rows, recent = complete[count - 1], self.recent[self.recent < count]
-        lagged, values = past[:count, rows], values[:, rows]
+        values = values[:, rows]
         values = np.where(np.isnan(values).any(axis=1, keepdims=True), 0.0, values)
         with_recent, without = (
-            _unexplained(values, one) for one in (lagged[1:], np.delete(lagged, recent, axis=0))
+            _unexplained(values, np.vstack([first, earlier])[:, rows])
+            for first in (recent, past[:1])
         )
-        varied = [len(np.unique(column)) > _FEWEST_MOVES for column in values]
-        return list((_CLOSER * with_recent + _ROUNDING < without) & varied)
+        is_fine = np.array([len(np.unique(column)) >= _FEWEST_MOVES for column in values])
+        is_telling = (is_fine | (with_recent < _ROUNDING)) & [*map(_moves, values)]
+        return list((_CLOSER * with_recent + _ROUNDING < without) & is_telling)
+
+
+def _moves(values: Vector) -> bool:
+    """Return whether enough values differ from the commonest for a match to mean anything."""
+    commonest = np.unique(values, return_counts=True)[1].max(initial=0)
+    return bool(len(values) - commonest >= _FEWEST_MOVES)
 
 
 def _centred(lines: Matrix) -> Matrix:
@@ -243,7 +266,8 @@ def _unexplained(columns: Matrix, lags: Matrix) -> Vector:
     return np.asarray(np.abs(left).sum(axis=0) / np.abs(y).sum(axis=0))
 
 
-def _sign(study: Study, name: str, outcome: str, back: int | None, ahead: int, within: str) -> Sign:
+def _sign(study: Study, name: str, known: Lag, back: int | None, within: str) -> Sign:
+    outcome, ahead = known.column, known.periods
     what = f"is made from the latest values of {outcome!r}{within}"
     if back is not None:
         what = f"follows from {outcome!r} of {counted(back, 'period')} earlier{within}"
@@ -256,6 +280,6 @@ def _sign(study: Study, name: str, outcome: str, back: int | None, ahead: int, w
         (name if lag is None else lag.column,),
         evidence,
         "definite" if is_stated else "clear",
-        known_lag=Lag(outcome, ahead),
+        known_lag=known,
         periods_back=back or 1,
     )

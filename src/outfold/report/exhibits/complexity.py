@@ -18,7 +18,7 @@ from outfold.report.exhibits.penalty import (
     penalty_axis,
     swept_penalties,
 )
-from outfold.report.numbers import value_label
+from outfold.report.numbers import rounded_labels, value_label
 from outfold.report.table import to_frame
 from outfold.study.direction import Direction
 from outfold.study.schema import Summary, SweepSummary
@@ -93,7 +93,9 @@ def _show(view: View) -> Exhibit | None:
     if table["one_se"].any():
         legend.append(Mark("one-SE choice", ORANGE, "s"))
     caption = _caption(view, table, list(sweeps.values()), has_tuned=bool(tuned))
-    return Exhibit("The complexity curve", caption, table, panels, legend)
+    return Exhibit(
+        "The complexity curve", caption, table, panels, legend, headings={"minimum": words.optimum}
+    )
 
 
 def _panels(view: View, name: str, curve: pl.DataFrame, sweep: SweepSummary | None) -> list[Panel]:
@@ -152,7 +154,7 @@ def _positions(curve: pl.DataFrame, along: str, axes: "Axes") -> Vector:
     """Label the bottom of a plot, and return where each candidate stands."""
     if "penalty" in curve.columns and curve["penalty"].count():
         return penalty_axis(numbers(curve, "penalty"), along, axes)
-    strokes.name_columns(axes, curve["value"].to_list(), most=12)
+    strokes.name_columns(axes, rounded_labels(curve["value"].to_list()), most=12)
     axes.set_xlabel(label(along, 50))
     return np.arange(curve.height, dtype=np.float64)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,7 @@ class Exhibit:
     """A table and its plot. ``caption`` says how to read them.
 
     The page leaves out the ``unlisted`` columns, and shows only the table unless ``drawn_on_page``.
+    It gives some columns other ``headings`` than their names.
     """
 
     title: str
@@ -41,9 +42,10 @@ class Exhibit:
     unlisted: Sequence[str] = ()
     name: str = ""
     kind: FrameKind = "polars"
+    headings: Mapping[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        table = Table.of_frame(self.name, self.frame.head(_MOST_PRINTED), self.unlisted)
+        table = replace(self, frame=self.frame.head(_MOST_PRINTED)).as_table()
         columns = [replace(column, widest=_WIDEST_PRINTED) for column in table.columns]
         more = self.frame.height - len(table.rows)
         note = f"{f'... and {more:,} more. ' if more else ''}See .table and .plot()."
@@ -80,7 +82,7 @@ class Exhibit:
 
     def as_table(self) -> Table:
         """Return the numbers, described for rendering."""
-        return Table.of_frame(self.name, self.frame, self.unlisted)
+        return Table.of_frame(self.name, self.frame.rename(self.headings), self.unlisted)
 
 
 @dataclass(frozen=True, eq=False)
