@@ -5,7 +5,7 @@ correlation never counts: the column must follow the recent responses all but ex
 times more closely than it follows any that are known in time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from outfold.errors import counted
 from outfold.folds.rolling import Rolling, calendar_periods
 from outfold.study.lags import Lag, periods_ahead
 from outfold.study.plan import Study
+from outfold.threads import one_blas_thread
 
 _MOST_LAGS, _MIXED_LAGS = 400, (30, 20, 12, 8, 6, 4)
 _FEWEST_PAIRS, _FEWEST_MOVES = 15, 8
@@ -33,9 +34,10 @@ class _Budget(NamedTuple):
     history: int
     rows: int
     series: int
+    known_lags: int
 
 
-_QUICK, _THOROUGH = _Budget(20_000, 300, 2), _Budget(200_000, 1_000, 10)
+_QUICK, _THOROUGH = _Budget(20_000, 200, 2, 60), _Budget(200_000, 1_000, 10, 400)
 
 
 def recent_responses(search: Search) -> list[Sign]:
@@ -43,6 +45,12 @@ def recent_responses(search: Search) -> list[Sign]:
     study, folds = search.study, search.folds
     if study.data.time is None or folds.kind not in ("rolling", "holdout"):
         return []
+    return _signs(search)
+
+
+@one_blas_thread()
+def _signs(search: Search) -> list[Sign]:
+    study, folds = search.study, search.folds
     budget = _THOROUGH if search.budget.thorough else _QUICK
     found: dict[str, Sign] = {}
     for periods, as_lags_count in _periods(study):
@@ -158,7 +166,7 @@ class _History:
             kept = np.flatnonzero(keys >= np.quantile(keys[::step], 1 - 1 / step, method="lower"))
         distinct, cells = np.unique(keys[kept], return_inverse=True)
         rows = np.random.default_rng(0).permutation(kept)[: budget.rows]
-        lags = np.union1d(np.arange(min(ahead, _MOST_LAGS)), ahead + np.arange(_MOST_LAGS))
+        lags = np.union1d(np.arange(min(ahead, _MOST_LAGS)), ahead + np.arange(budget.known_lags))
         lags = lags[lags < span]
         wanted = keys[rows] - lags[:, None]
         at = np.searchsorted(distinct, wanted)
@@ -179,15 +187,19 @@ class _History:
             return
         means = totals_by(self.cells, outcome[self.kept]) / np.bincount(self.cells)
         past = np.append(means, np.nan)[self.earlier]
-        scales = [past]
+        scales: list[Callable[[Matrix], Matrix]] = [np.asarray]
         if means.min() >= 0:
-            scales += [np.log1p(past), np.sqrt(past), *([np.log(past)] if means.min() > 0 else [])]
+            scales += [np.log1p, np.sqrt, *([np.log] if means.min() > 0 else [])]
         values = np.array(list(columns.values()))
-        alike = np.max([_correlations(values, one[self.recent]) for one in scales], axis=0)
+        alike = np.max(
+            [_correlations(values, scale(past[self.recent])) for scale in scales], axis=0
+        )
         mixed = self._mixtures(past, values)
         for name, column, correlations, is_mixed in zip(columns, values, alike, mixed, strict=True):
             suspected = scales if correlations.max() > 0.9 else []
-            back = next(filter(None, (self._copied_lag(one, column) for one in suspected)), None)
+            back = next(
+                filter(None, (self._copied_lag(scale(past), column) for scale in suspected)), None
+            )
             if back is not None or is_mixed:
                 yield name, back
 

@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
@@ -125,6 +126,8 @@ def _draw_into(ax: Any, panels: Sequence[Panel], marks: Sequence[Mark]) -> Figur
         for axes, panel in zip(given, panels, strict=False):
             axes.set_title(label(panel.title, 52), loc="center", parse_math=False)
             _draw(panel, axes)
+        drawn = {to_hex(line.get_color()) for axes in given for line in axes.lines}
+        marks = [one for one in marks if one.shape in ("area", "dashes") or one.colour in drawn]
         _add_legend(given[0], marks, loc="best")
         use_fonts_that_cover(given[0])
     figure: Figure = given[0].get_figure(root=True)

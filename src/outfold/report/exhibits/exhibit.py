@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -49,7 +50,8 @@ class Exhibit:
         columns = [replace(column, widest=_WIDEST_PRINTED) for column in table.columns]
         more = self.frame.height - len(table.rows)
         note = f"{f'... and {more:,} more. ' if more else ''}See .table and .plot()."
-        table = replace(table, columns=columns, note=note)
+        names = len(list(takewhile(lambda column: column.is_text, columns[:2]))) or 1
+        table = replace(table, columns=columns, note=note, names=names)
         return blocks_text(
             [Block(f"{self.title} ({self.name!r})", self.caption), Block(table=table)]
         )
