@@ -15,14 +15,10 @@ from outfold.study.scored import Scored
 def with_leak_notes(summary: Summary, scored: Scored) -> Summary:
     """Return the summary with a note on each sign of a leak, and no advice that rests on one."""
     signs, notes = _quick_signs(scored.study), summary["notes"]
-    found = [_note(sign) for sign in signs]
-    for note in found if scored.study.options.independent else ():
-        if not LEAKS[note["code"]].in_a_predictor:  # The user has answered it.
-            note["detail"] = True
     on_models = next((index for index, note in enumerate(notes) if "model" in note), len(notes))
     noted: Summary = {
         **summary,
-        "notes": [*notes[:on_models], *found, *notes[on_models:]],
+        "notes": [*notes[:on_models], *map(_note, signs), *notes[on_models:]],
     }
     return withhold_advice(noted, scored, signs)
 
