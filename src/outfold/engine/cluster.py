@@ -146,12 +146,12 @@ def _require_outfold(client: Any) -> None:
         versions["the scheduler"] = client.run_on_scheduler(pkgutil.resolve_name, _VERSION)
     except ImportError as error:
         versions["the scheduler"] = error
-    version_here = pkgutil.resolve_name(_VERSION)
-    if wrong := {name: found for name, found in versions.items() if found != version_here}:
+    release = pkgutil.resolve_name(_VERSION)
+    if wrong := {name: found for name, found in versions.items() if found != release}:
         first = next(iter(wrong.values()))
         fault = f"has version {first}" if isinstance(first, str) else "cannot be imported"
         raise ClusterError(
-            f"outfold {fault} on {list_some(wrong)}. Install version {version_here} on the scheduler "
+            f"outfold {fault} on {list_some(wrong)}. Install version {release} on the scheduler "
             "and every worker: in a copy of the project, run pip install '.[dask]'"
         )
 
