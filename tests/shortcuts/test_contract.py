@@ -262,3 +262,9 @@ def test_the_number_of_threads_changes_only_rounding(model, monkeypatch):
         monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
         runs.append(predictions(of.cross_validate(model, data, interval="none")))
     assert_allclose(*runs, rtol=0, atol=1e-9)
+
+
+def test_a_pilot_is_as_wide_as_its_own_training_rows_allow():
+    case = Case("count ~ band(x, 2) + ns(z, 2):h", "newton", "poisson")
+    fast, slow = (case.run(simulate(3, 30), folds=2, method=one) for one in ("auto", "refit"))
+    assert fast.brief["models"][0]["choices"] == slow.brief["models"][0]["choices"]

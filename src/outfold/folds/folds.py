@@ -239,7 +239,7 @@ class Folds:
     def entry_horizons(self) -> Integers | None:
         """Under rolling origins, each entry's period among those that its split scores, from 1."""
         partition = self.partitions[0]
-        if self.kind != "rolling" or partition.windows is None:
+        if self.kind != "rolling" or self.names is None or partition.windows is None:
             return None
         first = partition.windows[self.entry_splits, 2]
         return np.asarray(partition.labels[self.entry_rows] - first + 1)

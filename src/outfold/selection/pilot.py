@@ -9,7 +9,7 @@ import numpy as np
 
 from outfold.arrays import Counts, Integers, Vector
 from outfold.data.dataset import Dataset
-from outfold.engine.splits import SplitFit, Splits, needs_rows
+from outfold.engine.splits import SplitFit, Splits, needs_rows, rows_and_prior_weight
 from outfold.errors import FitError
 from outfold.linear.batch import LinearBatch
 from outfold.linear.fit import LinearFit, modelled_response
@@ -20,6 +20,7 @@ from outfold.linear.smooth import fit_smooth
 from outfold.linear.sums import Chunk, Recipe, RowSums
 from outfold.rows import KEY, Lines
 from outfold.solvers.objective import Objective
+from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.grid import Grid
 from outfold.terms.nodes import columns_in
@@ -66,20 +67,30 @@ class Pilot:
         self._batch: LinearBatch | None = None
         self._points: dict[int, Vector] = {}
         with suppress(TooWideError):
-            self._batch = batch = LinearBatch(self.formula, objective, splits)
-            if (
-                batch.designs[0].few.design.width > min(splits.rows.size / 2, _WIDEST_PILOT)
-                and not formula.penalised
-            ):
-                self.formula = self.formula.with_terms(())
-                self._batch = batch = LinearBatch(self.formula, objective, splits)
-            for at, found in enumerate(
-                (fit_smooth if self.formula.penalised else fit_plain)(batch)
-            ):
-                if isinstance(found, SplitFit) and isinstance(fit := found.fits[0], LinearFit):
-                    self._points[at] = batch.designs[at].columns.lift(fit.solution.estimates)
-                elif not splits.rows.in_memory:
-                    raise FitError(needs_rows(str(found)))
+            self._fit_together()
+
+    def _fit_together(self) -> None:
+        splits, batch = self.splits, LinearBatch(self.formula, self.objective, self.splits)
+        fewest_rows = splits.totals((), rows_and_prior_weight)[:, 0].min()
+        if any(_is_too_wide(design.encoder, fewest_rows) for design in batch.designs):
+            if splits.rows.in_memory:  # Each split then judges by its own rows and levels.
+                return
+            batch = LinearBatch(self.formula.with_terms(()), self.objective, splits)
+        self._batch = batch
+        for at, found in enumerate((fit_smooth if batch.formula.penalised else fit_plain)(batch)):
+            if isinstance(found, SplitFit) and isinstance(fit := found.fits[0], LinearFit):
+                self._points[at] = batch.designs[at].columns.lift(fit.solution.estimates)
+            elif not splits.rows.in_memory:
+                raise FitError(needs_rows(str(found)))
+
+    def _sums_alone(self, position: int, levels: PointLevels) -> LevelSums:
+        rows, setting = self.splits.training(position)
+        train, formula = rows.sample, self.formula
+        if _is_too_wide(rows.encoder(formula), len(train)):
+            formula = formula.with_terms(())
+        fit = GlmLearner(formula, self.objective).fit_linear(train, setting)
+        eta = fit.linear_predictor(train.features)
+        return levels.sums(train, modelled_response(formula, train), eta, train.weight)
 
     def level_sums(self, levels: Sequence[PointLevels]) -> list[LevelSums]:
         """Return each split's sums of its training residuals."""
@@ -91,18 +102,11 @@ class Pilot:
                 _shared_sums(self._batch.sums, points, train, [levels[at] for at in fitted]),
                 strict=True,
             )
-        for at in set(range(len(self.splits))) - set(fitted):
-            rows, setting = self.splits.training(at)
-            train_rows = rows.sample
-            eta = (
-                GlmLearner(self.formula, self.objective)
-                .fit_linear(train_rows, setting)
-                .linear_predictor(train_rows.features)
-            )
-            found[at] = levels[at].sums(
-                train_rows, modelled_response(self.formula, train_rows), eta, train_rows.weight
-            )
-        return [found[at] for at in range(len(self.splits))]
+        return [found.get(at) or self._sums_alone(at, one) for at, one in enumerate(levels)]
+
+
+def _is_too_wide(encoder: Encoder, rows: float) -> bool:
+    return not encoder.formula.penalised and len(encoder.term_of) > min(rows / 2, _WIDEST_PILOT)
 
 
 def _of_chunk(chunk: Chunk, eta: Vector, train: Counts, levels: PointLevels) -> LevelSums:

@@ -183,11 +183,6 @@ def longest_horizon(folds: Folds) -> int:
     return 0 if windows is None else int((windows[:, 3] - windows[:, 2]).max())
 
 
-def entry_horizons(folds: Folds) -> Integers | None:
-    """Return each entry's period among those that its origin scores, if the folds have origins."""
-    return None if _origins(folds) is None else folds.entry_horizons
-
-
 def periods_ahead(periods: Vector | Integers, folds: Folds) -> int | None:
     """Return how far past its training rows any split scores; None if one does not look ahead."""
     if folds.exhaustive or folds.kind == "bootstrap":

@@ -8,7 +8,7 @@ import polars as pl
 from outfold.arrays import Vector
 from outfold.data.dataset import Dataset
 from outfold.folds.folds import HORIZON, Folds
-from outfold.study.lags import entry_horizons, longest_horizon
+from outfold.study.lags import longest_horizon
 from outfold.study.scored import Scored
 
 
@@ -29,7 +29,7 @@ def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector
         "repeat": repeat + 1,
         "fold": labels,
     }
-    if (horizons := entry_horizons(folds)) is not None:
+    if (horizons := folds.entry_horizons) is not None:
         columns[HORIZON] = horizons.astype(np.int64)
     columns["observed"] = observed
     exposure = data.features.exposure

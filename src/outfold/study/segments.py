@@ -28,7 +28,7 @@ from outfold.data.table import Table
 from outfold.errors import DataError, ModelError, OutfoldError, shorten
 from outfold.folds.folds import HORIZON, Folds
 from outfold.stats.units import Entries, Reader
-from outfold.study.lags import entry_horizons, longest_horizon
+from outfold.study.lags import longest_horizon
 from outfold.terms.conditions import COMPARISONS, require_known_levels
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.functions import basis_of, check_expression
@@ -73,7 +73,7 @@ class By:
         columns = {name: data.markers[_MARKER + name] for name in self.columns}
         features = Features(columns, data.features.rows, dates=self.dates)
         if self.reads_horizon:
-            horizons = np.asarray(entry_horizons(folds), dtype=np.float64)
+            horizons = np.asarray(folds.entry_horizons, dtype=np.float64)
             features = features.take(folds.entry_rows).with_columns({_AHEAD: horizons})
         codes, levels = self._levels_of(self.parts[0], features, folds)
         for part in self.parts[1:]:
