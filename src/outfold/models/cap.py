@@ -15,6 +15,8 @@ from outfold.engine.learner import Learner
 from outfold.engine.setting import Setting
 from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import DataError, ModelError
+from outfold.rows import Rows
+from outfold.solvers.covariance import Covariance
 from outfold.terms.formula import Formula
 
 
@@ -33,6 +35,16 @@ class Capping:
     def totals(self, data: Dataset) -> list[Vector]:
         """Return each row's weighted response, as it is and capped."""
         return [data.weight * data.response, data.weight * self(data).response]
+
+
+@dataclass(frozen=True, eq=False)
+class CappedFit(Scaled):
+    """A fit to the response capped ``at`` an amount, scaled up to the uncapped total."""
+
+    at: float = np.inf
+
+    def covariance(self, train: Rows) -> Covariance | str:
+        return self.fitted.covariance(train.derive(Capping(self.at)))
 
 
 @dataclass(frozen=True)
@@ -67,7 +79,7 @@ class Capped(Learner):
 
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
         whole, capped = (part.sum() for part in self.capping.totals(train))
-        return _scaled(self.model.fit(self.capping(train), setting), whole, capped)
+        return self._scaled(self.model.fit(self.capping(train), setting), whole, capped)
 
     @property
     def has_fast_route(self) -> bool:
@@ -77,10 +89,10 @@ class Capped(Learner):
         results = self.model.fit_splits([self.model], splits.derive(self.capping))
         for at, (whole, capped) in enumerate(splits.totals((), self.capping.totals).tolist()):
             if isinstance(found := results[at], SplitFit):
-                scale = partial(_scaled, whole=whole, capped=capped)
+                scale = partial(self._scaled, whole=whole, capped=capped)
                 results[at] = found.wrapped(scale, same_predictions=False)
         return results
 
-
-def _scaled(fit: Fitted, whole: float, capped: float) -> Fitted:
-    return Scaled(fit, float(whole / capped) if capped else 1.0, "excess loading")
+    def _scaled(self, fit: Fitted, whole: float, capped: float) -> Fitted:
+        loading = float(whole / capped) if capped else 1.0
+        return CappedFit(fit, loading, "excess loading", float(self.capping.at))

@@ -21,6 +21,8 @@ from outfold.stats.loss import Loss
 from outfold.stored import Stored
 from outfold.terms.formula import Formula
 
+_NO_COST = "The training rows hold no claim with a cost. Use fewer folds or more data."
+
 
 @dataclass(frozen=True)
 class Claims:
@@ -70,11 +72,15 @@ class Claims:
 
 @dataclass(frozen=True, eq=False)
 class ProductFit(Fitted, Stored):
-    """The rate of claims, times the ``paid_share`` of them that have a cost, times their size."""
+    """The rate of claims, times the ``paid_share`` of them that have a cost, times their size.
+
+    ``claims`` names the column that counted them.
+    """
 
     count: Fitted
     size: Fitted
     paid_share: float
+    claims: str
 
     def predict(self, rows: Features) -> Prediction:
         count, size = self.count.predict(rows), self.size.predict(_per_claim(rows))
@@ -162,7 +168,7 @@ class ProductLearner(Learner):
         if not paid:
             raise FitError(_NO_COST)
         count, size = (part.fit(step(train), own) for part, step, own in self._stages(setting))
-        return ProductFit(count, size, paid / claims)
+        return ProductFit(count, size, paid / claims, self.claims.column)
 
     @property
     def has_fast_route(self) -> bool:
@@ -176,19 +182,15 @@ class ProductLearner(Learner):
             fit_or_refit([part] * len(splits), replace(splits.derive(step), setting=own))
             for part, step, own in self._stages(splits.setting)
         )
-        return [*map(_joined, counts, sizes, (totals[:, 0] / totals[:, 1]).tolist())]
+        return [*map(self._joined, counts, sizes, (totals[:, 0] / totals[:, 1]).tolist())]
 
-
-_NO_COST = "The training rows hold no claim with a cost. Use fewer folds or more data."
-
-
-def _joined(count: SplitFit | str, size: SplitFit | str, paid_share: float) -> SplitFit | str:
-    if isinstance(count, str) or isinstance(size, str):
-        return count if isinstance(count, str) else size
-    fit, method = (
-        ProductFit(count.fits[0], size.fits[0], paid_share),
-        size.method if count.declined else count.method,
-    )
-    return SplitFit(
-        [fit], method, None, count.warnings + size.warnings, count.declined or size.declined
-    )
+    def _joined(
+        self, count: SplitFit | str, size: SplitFit | str, paid_share: float
+    ) -> SplitFit | str:
+        if isinstance(count, str) or isinstance(size, str):
+            return count if isinstance(count, str) else size
+        fit = ProductFit(count.fits[0], size.fits[0], paid_share, self.claims.column)
+        method = size.method if count.declined else count.method
+        return SplitFit(
+            [fit], method, None, count.warnings + size.warnings, count.declined or size.declined
+        )
