@@ -8,6 +8,7 @@ from outfold.errors import OutfoldError
 if TYPE_CHECKING:
     from outfold.api.result import Result as Result
     from outfold.api.validate import cross_validate as cross_validate
+    from outfold.effects.rating import RatingTable as RatingTable
     from outfold.folds.bootstrap import Bootstrap as Bootstrap
     from outfold.folds.rolling import Rolling as Rolling
     from outfold.folds.shuffled import FoldColumn as FoldColumn
@@ -26,6 +27,7 @@ _HOMES = {
     "api.result": "Result",
     "api.saved": "load",
     "api.validate": "cross_validate",
+    "effects.rating": "RatingTable",
     "folds.bootstrap": "Bootstrap",
     "folds.rolling": "Rolling",
     "folds.shuffled": "FoldColumn Holdout KFold LeaveOneOut",

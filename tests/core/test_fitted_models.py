@@ -44,6 +44,15 @@ def test_refit_is_the_fit_behind_the_training_error_and_survives_pickling(model)
     assert_allclose(final.predict(TABLE[5:6].to_pandas()), final.predict(TABLE)[5:6])
 
 
+@pytest.mark.parametrize("folds", [3, "loo", "holdout(0.3)"])
+@pytest.mark.parametrize("model", ["y ~ x + f * h", "ridge(y ~ f, penalty=0.1)", "y ~ band(f, 2)"])
+def test_the_studys_own_fit_treats_new_rows_as_a_plain_fit_does(model, folds):
+    new = changed(TABLE.head(4), "f", [1], "new")
+    own, plain = (warnings_of(one, new) for one in (run(model, folds=folds).refit(), fitted(model)))
+    assert_allclose(own[0], plain[0], rtol=1e-7)
+    assert own[1] == plain[1]
+
+
 def test_predictions_are_totals_unless_rates_are_asked_for():
     model = fitted("count ~ x", family="poisson", exposure="e")
     assert_allclose(model.predict(TABLE), model.predict(TABLE.select("x"), 1) * TABLE["e"])

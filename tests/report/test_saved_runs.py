@@ -44,14 +44,14 @@ def test_a_loaded_run_equals_the_result_and_needs_no_data(saved, capsys):
     assert pl.read_csv("p.csv").height == 600
 
 
-def test_a_run_records_its_data_seed_and_versions_in_json_and_parquet(saved):
+def test_a_run_records_its_data_seed_and_versions_as_data(saved):
     run = json.loads(Path("run/run.json").read_text())
-    assert run["outfold_format"] == 1
+    assert run["outfold_format"] == 2
     digest = hashlib.sha256(Path("motor.csv").read_bytes()).hexdigest()
     assert run["study"]["data"]["file_sha256"] == digest
     assert run["study"]["options"] == {"family": "poisson", "exposure": "years", "seed": 0}
     assert run["study"]["versions"]["numpy"] == np.__version__
-    assert {path.suffix for path in Path("run", run["folder"]).iterdir()} == {".parquet"}
+    assert {path.suffix for path in Path("run", run["folder"]).iterdir()} == {".parquet", ".zip"}
 
 
 def test_a_run_of_format_1_still_loads_reports_and_predicts(capsys):
@@ -64,6 +64,36 @@ def test_a_run_of_format_1_still_loads_reports_and_predicts(capsys):
     assert scored["prediction"].sum() == pytest.approx(scored["claims"].sum())
 
 
+def test_format_1_refits_what_its_models_meant_then(capsys):
+    shutil.copytree(FIXTURES / "format-1-defaults", "kept")
+    expected = json.loads(Path("kept/predictions.json").read_text())
+    of.load("kept/mixed").save("kept/copy")
+    expected["copy"] = expected["mixed"]
+    for run, by_model in expected.items():
+        for name, predictions in by_model.items():
+            scored, said = scores(f"kept/{run} kept/simulated.csv -m {name}", capsys)
+            assert "Warning" not in said
+            assert_allclose(scored["prediction"].drop_nulls()[:20], predictions, rtol=1e-6)
+    assert "offset(log(total))" in outfold("tariff kept/mixed -m offset", capsys).out
+    assert "not a sum of terms" in outfold("tariff kept/trees", capsys).err
+
+
+def test_a_refit_that_is_no_longer_the_validated_model_says_so():
+    shutil.copytree(FIXTURES / "format-1", "kept")
+    run = json.loads((path := Path("kept/run/run.json")).read_text())
+    run["result"]["models"][0]["train"] *= 1.0001
+    path.write_text(json.dumps(run))
+    with pytest.warns(UserWarning, match="not the model that was validated"):
+        of.load("kept/run").refit()
+
+
+def test_a_new_run_replaces_one_of_format_1_and_leaves_none_of_its_files():
+    shutil.copytree(FIXTURES / "format-1", "kept")
+    for _ in range(2):
+        of.cross_validate("claims ~ age", "kept/simulated.csv", folds=2, out="kept/run")
+    assert len(list(Path("kept/run").glob("tables-*"))) == 1
+
+
 def test_a_damaged_or_later_run_is_refused(saved):
     with pytest.raises(of.OutfoldError, match="no saved run"):
         of.load("elsewhere")
@@ -74,7 +104,7 @@ def test_a_damaged_or_later_run_is_refused(saved):
     path.write_text(text[:500])
     with pytest.raises(of.OutfoldError, match=r"run\.json is missing, damaged"):
         of.load("run")
-    path.write_text(text.replace('"outfold_format": 1', '"outfold_format": 2'))
+    path.write_text(text.replace('"outfold_format": 2', '"outfold_format": 3'))
     with pytest.raises(of.OutfoldError, match="Upgrade outfold"):
         of.load("run")
 
@@ -135,8 +165,19 @@ def test_predict_replaces_only_its_own_output(saved, capsys):
     assert len({Path(name).read_bytes() for name in ("motor.csv", "new.csv", "mine.csv")}) == 1
 
 
-def test_predict_finds_moved_data_and_refuses_changed_data(saved, capsys):
+def test_a_linear_model_scores_with_no_data_and_no_refit(saved, capsys):
+    Path("motor.csv").rename("new.csv")
+    scored, said = scores("run new.csv", capsys)
+    assert scored["prediction"].to_list() == saved.refit().predict("new.csv").tolist()
+    assert "as it was fitted on 600 rows" in said
+    pl.read_csv("new.csv").head(500).write_csv("other.csv")
+    assert "not the data of this run" in outfold("predict run new.csv --data other.csv", capsys).err
+
+
+def test_a_refit_finds_moved_data_and_refuses_changed_data(motor, capsys):
     Path("moved").mkdir()
+    motor.head(600).write_csv("motor.csv")
+    of.cross_validate("tree(power ~ age, max_depth=2)", "motor.csv", folds=2, out="run")
     for name in ("run", "motor.csv"):
         Path(name).rename(f"moved/{name}")
     expected = scores("moved/run moved/motor.csv", capsys)[0]
@@ -161,7 +202,7 @@ def test_predict_finds_moved_data_and_refuses_changed_data(saved, capsys):
     ],
     ids=repr,
 )
-def test_a_loaded_run_refits_the_very_same_model(motor, model):
+def test_a_loaded_run_gives_the_very_same_model(motor, model):
     data = motor.head(300).with_columns(cost=pl.when(pl.col("policy") % 5 > 0).then("cost"))
     result = of.cross_validate(
         {"m": model, "other": "power ~ cost"}, data, folds=2, seed=3, where="age > 25", out="run"
@@ -173,7 +214,7 @@ def test_a_loaded_run_refits_the_very_same_model(motor, model):
 
 def test_a_run_of_python_objects_loads_and_says_what_predicting_needs(motor, capsys):
     data = motor.head(300).with_columns(cost=pl.when(pl.col("policy") % 5 > 0).then("cost"))
-    models = {"object": of.Estimator(Ridge(), "power ~ cost"), "text": "power ~ age"}
+    models = {"object": of.Estimator(Ridge(), "power ~ cost"), "text": "tree(power ~ age)"}
     result = of.cross_validate(models, data, loss=lambda y, p: abs(y - p), out="run")
     data.write_parquet("data.parquet")
     assert of.load("run").to_dict() == result.to_dict()

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -11,16 +12,44 @@ from outfold.data.files import user_path
 from outfold.data.frames import FrameKind
 from outfold.errors import OutfoldError
 from outfold.report.record import Record, file_stamp, record_data, record_study
-from outfold.study.final import FittedModel, refit
+from outfold.report.selection import featured_models
+from outfold.study.final import FittedModel
+from outfold.study.final_models import FinalModels
+from outfold.study.leading import leading_models
 from outfold.study.prediction_frame import kept_predictions, prediction_frame
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
 from outfold.study.summary import with_coefficients, with_ranking_limits
 
+FORMAT = 2
+
+
+class ModelFile(NamedTuple):
+    """The ``content`` that holds a run's final models, and their ``names``."""
+
+    content: bytes
+    names: list[str]
+
+    @classmethod
+    def of(cls, models: Sequence[FittedModel]) -> "ModelFile":
+        """Return the file of as many of the models as there is room for, from the first."""
+        from outfold.api.saved_models import pack_models
+
+        return cls(*pack_models(models))
+
+
+def models_to_keep(finals: FinalModels, summary: Summary) -> list[FittedModel]:
+    """Return the models that are data, from the one most wanted, in a form that needs no rows."""
+    leading = [*featured_models(summary), *(model["name"] for model in leading_models(summary))]
+    names = dict.fromkeys([*leading, *(model["name"] for model in summary["models"])])
+    return finals.standing_alone(list(names), leading)
+
 
 class Backing(ABC):
     """Each method is called only when its answer is wanted."""
 
+    format = FORMAT
+    """The format in which to save it."""
     kind: FrameKind = "polars"
     """The kind of frame to hand back."""
     data_file: Path | None = None
@@ -54,6 +83,10 @@ class Backing(ABC):
         """Return the out-of-fold predictions; None if they were never in one place."""
 
     @abstractmethod
+    def saved_models(self, summary: Summary) -> ModelFile | None:
+        """Return the final models to save; None in a format that has none."""
+
+    @abstractmethod
     def refit(self, name: str, data: Any) -> FittedModel:
         """Return a candidate fitted to all rows. ``data`` is None, or where those rows now are."""
 
@@ -65,6 +98,10 @@ class InMemory(Backing):
         self.scored, self.kind = scored, scored.study.kind
         self._stamp = file_stamp(scored.study.source)
         self.data_file = None if self._stamp is None else user_path(scored.study.source).resolve()
+
+    @cached_property
+    def _finals(self) -> FinalModels:
+        return FinalModels(self.scored)
 
     def _unchanged(self) -> Scored:
         """Return the study and its outcomes, having checked that its rows are as they were."""
@@ -79,9 +116,15 @@ class InMemory(Backing):
         return self.tables_of(summary, ())
 
     def tables_of(self, summary: Summary, models: Sequence[str]) -> Mapping[str, pl.DataFrame]:
+        from outfold.report.exhibits.effect_tables import TablesWithEffects
         from outfold.report.exhibits.in_memory import exhibit_tables
 
-        return exhibit_tables(self._unchanged(), summary, models or None)
+        others = partial(exhibit_tables, self._unchanged(), summary, models or None)
+        return TablesWithEffects(others, self._finals, summary, models)
+
+    def saved_models(self, summary: Summary) -> ModelFile:
+        self._unchanged()
+        return ModelFile.of(models_to_keep(self._finals, summary))
 
     def predictions(self) -> pl.DataFrame:
         scored = self._unchanged()
@@ -99,5 +142,5 @@ class InMemory(Backing):
                 "This result still holds its rows, so refit takes no data. To fit other rows, "
                 "call the model's own fit."
             )
-        study = self._unchanged().study
-        return refit(study, study.place_of(name))
+        self._unchanged()
+        return self._finals.model(name)

@@ -3,23 +3,20 @@
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 
-from outfold.api.backing import Backing
+from outfold.api.backing import Backing, ModelFile, models_to_keep
 from outfold.api.outputs import begin_run, check_outputs, write_outputs
 from outfold.api.result import Result
-from outfold.data.dataset import Dataset
 from outfold.data.files import user_path
 from outfold.engine.cluster import connect
-from outfold.engine.fitted import Fitted
-from outfold.engine.learner import Learner
 from outfold.engine.run import Engine
-from outfold.engine.setting import Setting
 from outfold.errors import FitError, OutfoldError
 from outfold.options.study import Options
 from outfold.partitioned.outputs import check_predictions_folder, exhibit_tables, write_predictions
@@ -29,14 +26,15 @@ from outfold.partitioned.planning import (
     plan_partitioned,
     require_supported_options,
 )
+from outfold.report.exhibits.effect_tables import TablesWithEffects
 from outfold.report.progress import ProgressBar
 from outfold.report.record import DataRecord, Record, file_stamp, record_study
-from outfold.study.final import FittedModel, refit
+from outfold.study.final import FittedModel
+from outfold.study.final_models import FinalModels
 from outfold.study.running import check_inference, claim_out, run_study
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
 from outfold.study.summary import summarise, with_coefficients, with_ranking_limits
-from outfold.terms.formula import Formula
 
 
 def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Result:
@@ -54,10 +52,7 @@ def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Re
         ) as bar:
             scored = run_study(study, Engine(monitor=bar))
             summary = with_coefficients(with_ranking_limits(summarise(scored), scored), scored)
-            result = Result(
-                summary,
-                Partitioned(study, scored, exhibit_tables(study, scored, summary), described),
-            )
+            result = Result(summary, Partitioned(study, scored, summary, described))
             if predictions is not None:
                 write_predictions(study, scored, predictions, overwrite=options.overwrite)
         write_outputs(result, replace(options, predictions=None))
@@ -135,18 +130,15 @@ class Partitioned(Backing):
     """What is left of a partitioned study once its cluster has gone: tables and fitted models."""
 
     def __init__(
-        self,
-        study: PartitionedStudy,
-        scored: Scored,
-        tables: Mapping[str, pl.DataFrame],
-        data: DataRecord,
+        self, study: PartitionedStudy, scored: Scored, summary: Summary, data: DataRecord
     ) -> None:
-        self._study, self._tables = study, tables
-        self._fits = [
-            one.fitted.get(one.whole) or one.failures[one.whole] for one in scored.outcomes
-        ]
         self.kind = "pandas" if data["path"] is None else "polars"
         self._record = record_study(study, data)
+        finals = FinalModels(scored)
+        self._models = {model.name: model for model in models_to_keep(finals, summary)}
+        self._failures = {one.name: finals.failure(one.name) for one in study.candidates}
+        others = partial(exhibit_tables, study, scored, summary)
+        self._tables = dict(TablesWithEffects(others, finals, summary, ()))
 
     def record(self) -> Record:
         return self._record
@@ -157,30 +149,12 @@ class Partitioned(Backing):
     def predictions(self) -> None:
         return None
 
+    def saved_models(self, summary: Summary) -> ModelFile:
+        return ModelFile.of(list(self._models.values()))
+
     def refit(self, name: str, data: Any) -> FittedModel:
         if data is not None:
             raise OutfoldError("This model is already fitted to all partitions. Pass no data.")
-        index = self._study.place_of(name)
-        if isinstance(fitted := self._fits[index], str):
-            raise FitError(f"{name!r} could not be fitted to all rows. {fitted}")
-        candidate = self._study.candidates[index]
-        only = (replace(candidate, learner=_Finished(candidate.learner, fitted)),)
-        return replace(refit(replace(self._study, candidates=only), 0), kind=self.kind)
-
-
-@dataclass(frozen=True, eq=False)
-class _Finished(Learner):
-    """A learner whose fit to all rows has been made."""
-
-    learner: Learner
-    fitted: Fitted
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return self.learner.formulas
-
-    def fit(self, train: Dataset, setting: Setting) -> Fitted:
-        return self.fitted
-
-    def with_formula(self, formula: Formula) -> Self:
-        return self.learner.with_formula(formula)  # type: ignore[return-value]
+        if name not in self._models:
+            raise FitError(str(self._failures[name]))
+        return replace(self._models[name], kind=self.kind)

@@ -1,7 +1,7 @@
-"""A saved run on disk: JSON and Parquet, and nothing that can run code.
+"""A saved run on disk: JSON, Parquet and arrays, and nothing that can run code.
 
 ``run.json`` names a folder of tables that was complete before it was written, so replacing that
-one file replaces the whole run.
+one file replaces the whole run. Format 2 added the final models to that folder.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from typing import Any, NotRequired, TypedDict
 
 import polars as pl
 
-from outfold.api.backing import Backing
+from outfold.api.backing import FORMAT, Backing
 from outfold.engine.work_folder import LOCK, MARKER, WORK, explain_refusals
 from outfold.errors import OutfoldError, list_some
 from outfold.report.atomic import UNFINISHED, replacing
@@ -24,14 +24,21 @@ from outfold.report.checksums import BLANK_CHECKSUM, checksum_inside, fill_check
 from outfold.report.record import Record
 from outfold.study.schema import Summary
 
-FORMAT = 1
-PREDICTIONS = "predictions"
+PREDICTIONS, MODELS = "predictions", "models.zip"
 
 _RUN, _MARK = "run.json", "outfold_format"
 _WORK_MARK = Path(WORK, MARKER)
 _STARTED = Path(WORK, "unfinished")
 _TABLES = re.compile(r"tables-[0-9a-f]{12}")
+_LONGEST_LAID_OUT = 1_000_000
 _SYSTEM_FILES = (".DS_Store", "Thumbs.db", "desktop.ini", "lost+found")
+
+
+class SavedModels(TypedDict):
+    """The hash of the models' file, and the ``names`` of those in it."""
+
+    sha256: str
+    names: list[str]
 
 
 class Run(TypedDict):
@@ -46,6 +53,7 @@ class Run(TypedDict):
     data_path: str | None
     folder: str
     tables: dict[str, str]
+    models: NotRequired[SavedModels]
     result: Summary
 
 
@@ -71,11 +79,15 @@ def _fault(folder: Path) -> str | None:
         found = _read_json(folder).get(_MARK)
         if found is None:
             return f"its {_RUN} is not one that outfold wrote"
-        return None if found == FORMAT else f"it holds a run of format {found}"
+        return None if _is_known(found) else f"it holds a run of format {found}"
     if nearest != folder or (folder / _WORK_MARK).is_file():
         return None
     others = sorted(path.name for path in folder.iterdir() if not _is_leftover(path))
     return f"it holds files that outfold did not write ({list_some(others)})" if others else None
+
+
+def _is_known(format: object) -> bool:
+    return type(format) is int and 1 <= format <= FORMAT
 
 
 def _is_leftover(path: Path) -> bool:
@@ -132,7 +144,7 @@ def write_run(
         with suppress(ValueError):  # No path leads from one Windows drive to another.
             data_path = Path(os.path.relpath(data_file, folder.resolve())).as_posix()
     run = Run(
-        outfold_format=FORMAT,
+        outfold_format=backing.format,
         checksum=BLANK_CHECKSUM,
         study=record,
         data_path=data_path,
@@ -140,6 +152,7 @@ def write_run(
         tables={},
         result=summary,
     )
+    models = backing.saved_models(summary)
     try:
         (folder / run["folder"]).mkdir(parents=True)
         for name, table in tables.items():
@@ -147,14 +160,27 @@ def write_run(
             run["tables"][name] = hashlib.sha256(content.getbuffer()).hexdigest()
             with replacing(_table_path(folder, run, name)) as file:
                 file.write(content.getbuffer())
+        if models is not None:
+            checksum = hashlib.sha256(models.content).hexdigest()
+            run["models"] = {"sha256": checksum, "names": models.names}
+            with replacing(folder / run["folder"] / MODELS) as file:
+                file.write(models.content)
         with replacing(folder / _RUN) as file:
-            file.write(fill_checksum(json.dumps(run, indent=1, allow_nan=False).encode() + b"\n"))
+            file.write(fill_checksum(_as_json(run)))
         (folder / _STARTED).unlink(missing_ok=True)
     except OSError as error:
         raise OutfoldError(f"Cannot save the run in {str(folder)!r}: {error.strerror}.") from None
     finally:
         saved = (folder / _RUN).is_file() and _read_json(folder).get("folder") == run["folder"]
         _remove_tables(folder, earlier if saved else run, data_file)
+
+
+def _as_json(run: Run) -> bytes:
+    """Return the run laid out for reading, unless it is too long for anyone to read."""
+    text = json.dumps(run, separators=(",", ":"), allow_nan=False)
+    if len(text) < _LONGEST_LAID_OUT:
+        text = json.dumps(run, indent=1)
+    return text.encode() + b"\n"
 
 
 def _table_path(folder: Path, run: Mapping[str, Any], name: str) -> Path:
@@ -167,12 +193,18 @@ def _has_tables(run: Mapping[str, Any]) -> bool:
     return names_only and _TABLES.fullmatch(folder) is not None
 
 
+def _has_models(run: Mapping[str, Any]) -> bool:
+    return _has_keys(run.get("models"), SavedModels) and isinstance(run["models"]["names"], list)
+
+
 def _remove_tables(folder: Path, run: Mapping[str, Any], data_file: Path | None) -> None:
     """Remove a run's tables and their folder, but nothing edited, added or used as data."""
     if not _has_tables(run):
         return
-    for name, checksum in run["tables"].items():
-        path = _table_path(folder, run, name)
+    files = {_table_path(folder, run, name): checksum for name, checksum in run["tables"].items()}
+    if _has_models(run):
+        files[folder / run["folder"] / MODELS] = run["models"]["sha256"]
+    for path, checksum in files.items():
         with suppress(OSError):
             unedited = hashlib.sha256(path.read_bytes()).hexdigest() == checksum
             if unedited and path.resolve() != data_file:
@@ -194,14 +226,15 @@ def read_run(folder: Path) -> Run:
         raise OutfoldError(f"There is no saved run in {str(folder)!r}. {remedy}") from None
     except OSError as error:
         raise OutfoldError(f"Cannot read the run in {str(folder)!r}: {error.strerror}.") from None
-    if run.get(_MARK, FORMAT) != FORMAT:
+    if not _is_known(run.get(_MARK, FORMAT)):
         raise OutfoldError(
             f"The run in {str(folder)!r} has format {run[_MARK]}, and this version of outfold "
-            f"reads format {FORMAT}. Upgrade outfold."
+            f"reads up to format {FORMAT}. Upgrade outfold."
         )
     complete = _has_keys(run, Run) and _has_keys(run["study"], Record) and _has_tables(run)
+    complete = complete and (run[_MARK] == 1 or _has_models(run))
     if not (complete and isinstance(run["result"], dict) and run["result"].get("models")):
-        raise _damaged(folder, _RUN)
+        raise damaged(folder, _RUN)
     return run  # type: ignore[no-any-return]
 
 
@@ -215,10 +248,20 @@ def read_table(folder: Path, run: Run, name: str) -> pl.DataFrame:
     with suppress(OSError):
         if hashlib.sha256(content := path.read_bytes()).hexdigest() == run["tables"][name]:
             return pl.read_parquet(content)
-    raise _damaged(folder, path.name)
+    raise damaged(folder, path.name)
 
 
-def _damaged(folder: Path, name: str) -> OutfoldError:
+def read_model_file(folder: Path, run: Run) -> bytes:
+    """Return the file of a run's models, having checked its hash."""
+    with suppress(OSError):
+        content = (folder / run["folder"] / MODELS).read_bytes()
+        if hashlib.sha256(content).hexdigest() == run["models"]["sha256"]:
+            return content
+    raise damaged(folder, MODELS)
+
+
+def damaged(folder: Path, name: str) -> OutfoldError:
+    """Return the error for one of a run's files that cannot be used."""
     return OutfoldError(
         f"The run in {str(folder)!r} cannot be read: {name} is missing, damaged or has been "
         "replaced. Copy the folder again, or repeat the run."

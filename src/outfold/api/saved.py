@@ -3,29 +3,41 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from outfold.api.backing import Backing
+from outfold.api.backing import Backing, ModelFile
+from outfold.api.refitting import recorded_options, refit_recorded, require_text
 from outfold.api.result import Result
-from outfold.api.run_folder import PREDICTIONS, Run, has_unfinished_run, read_run, read_table
+from outfold.api.run_folder import (
+    MODELS,
+    PREDICTIONS,
+    Run,
+    damaged,
+    has_unfinished_run,
+    read_model_file,
+    read_run,
+    read_table,
+)
+from outfold.api.saved_models import gives_its_prices, unpack_models
+from outfold.arrays import Vector
 from outfold.data.content_hash import content_hash
 from outfold.data.files import user_path
 from outfold.data.frames import frame_kind
 from outfold.data.recorded import load_recorded
 from outfold.data.table import Table
-from outfold.errors import DataError, ModelError, OutfoldError, list_some, shorten
+from outfold.errors import DataError, OutfoldError, shorten
 from outfold.forks import refuse_broken_fork
-from outfold.options.study import FilePath, Options
+from outfold.options.study import FilePath
 from outfold.report.record import Record, run_time
-from outfold.study.final import FittedModel, refit
-from outfold.study.plan import plan_study
-from outfold.study.schema import Summary
-
-_ONLY_FOR_COMPARING = ("baseline", "interval", "ordered")
+from outfold.stored import DAMAGE
+from outfold.study.final import FittedModel
+from outfold.study.schema import ModelSummary, Summary
 
 
 def load(folder: FilePath) -> Result:
@@ -53,6 +65,7 @@ class SavedRun(Backing):
 
     def __init__(self, folder: Path, run: Run) -> None:
         self._folder, self._run, self._record = folder, run, run["study"]
+        self.format = run["outfold_format"]
         names = (name for name in run["tables"] if name != PREDICTIONS)
         self._tables = {name: read_table(folder, run, name) for name in names}
         paths = (run["data_path"] and folder / run["data_path"], self._record["data"]["path"])
@@ -69,48 +82,53 @@ class SavedRun(Backing):
         kept = PREDICTIONS in self._run["tables"]
         return read_table(self._folder, self._run, PREDICTIONS) if kept else None
 
+    def saved_models(self, summary: Summary) -> ModelFile | None:
+        if "models" not in self._run:
+            return None
+        content = read_model_file(self._folder, self._run)
+        return ModelFile(content, self._run["models"]["names"])
+
+    def holds(self, name: str) -> bool:
+        """Return whether the run holds the model's fit, so that it needs no refit."""
+        return "models" in self._run and name in self._run["models"]["names"]
+
+    def _summary_of(self, name: str) -> ModelSummary:
+        return next(model for model in self._run["result"]["models"] if model["name"] == name)
+
     def refit(self, name: str, data: Any) -> FittedModel:
-        record = self._record
-        self._require_text(name)
-        left_out = (*record["python_options"], *_ONLY_FOR_COMPARING)
-        options = Options.of({k: v for k, v in record["options"].items() if k not in left_out})
-        # The other models matter too: a row that any of them could not use was dropped for all.
-        models = {k: v for k, v in record["models"].items() if k not in record["python_models"]}
-        table = self._recorded_table(data, options)
-        if record["python_models"] and options.missing in (None, "drop"):
-            used = [column for column in record["predictors"] if column in table.frame.columns]
-            gaps = table.frame[used].with_columns(pl.selectors.float().fill_nan(None))
-            complete = gaps.select(pl.all_horizontal(True, pl.all().is_not_null())).to_series()
-            table = replace(table, frame=table.frame.filter(complete)) if used else table
-        study = plan_study(models, table, self._run["result"]["roles"]["response"], options)
-        return replace(refit(study, study.place_of(name)), kind=frame_kind(data))
+        if not self.holds(name):
+            require_text(self._record, self._summary_of(name))
+            model = refit_recorded(self._run, self._summary_of(name), self._recorded_table(data))
+            return replace(model, kind=frame_kind(data))
+        if data is not None:  # Other data must not pass for having been fitted.
+            self._recorded_table(data)
+        return replace(self._saved_model(name), kind=frame_kind(data))
 
-    def _require_text(self, name: str) -> None:
-        record = self._record
-        if any(
-            name == python_model or name.startswith(f"{python_model}[")
-            for python_model in record["python_models"]
-        ):
-            others = [other for other in record["models"] if other not in record["python_models"]]
-            raise ModelError(
-                f"The model {name!r} was a Python object, and a saved run holds no code. Build it "
-                "again in Python, and call its fit or result.refit"
-                + (f"; or choose a model written as text: {list_some(others)}." if others else ".")
-            )
-        model = next(model for model in self._run["result"]["models"] if model["name"] == name)
-        if record["python_options"] and model["final_choice"]:
-            raise ModelError(
-                f"What {name!r} chooses may depend on {list_some(record['python_options'])}, which "
-                "was a Python object, and a saved run holds no code. Run the study again in "
-                "Python, and call result.refit."
-            )
+    @cached_property
+    def _models(self) -> Mapping[str, tuple[FittedModel, Vector]]:
+        return unpack_models(read_model_file(self._folder, self._run))
 
-    def _recorded_table(self, data: Any, options: Options) -> Table:
+    def _saved_model(self, name: str) -> FittedModel:
+        try:
+            with np.errstate(all="ignore"):
+                model, prices = self._models[name]
+                is_same = gives_its_prices(model, prices)
+        except (*DAMAGE, AssertionError):
+            raise damaged(self._folder, MODELS) from None
+        if not is_same:
+            raise OutfoldError(
+                f"The model {name!r} in {str(self._folder)!r} no longer gives the prices that it "
+                f"gave when outfold {self._record['versions']['outfold']} saved it. Copy the "
+                "folder again, or use that version."
+            )
+        return model
+
+    def _recorded_table(self, data: Any) -> Table:
         recorded = self._record["data"]
         if recorded["sha256"] is None:
             raise OutfoldError(
                 "This run was made on partitioned data, which cannot be refitted from its record. "
-                "Run the study in Python, and call result.refit."
+                "Repeat the run, which then keeps its leading models; or pass no data."
             )
         if data is None and self.data_file is None:
             cause = (
@@ -121,7 +139,7 @@ class SavedRun(Backing):
             raise DataError(f"The run's data {cause} with --data (in Python, data=).")
         source = self.data_file if data is None else data
         hashes = recorded["sha256"], recorded["file_sha256"]
-        table, is_recorded = load_recorded(source, options.reading, *hashes)
+        table, is_recorded = load_recorded(source, recorded_options(self._run).reading, *hashes)
         if not is_recorded:
             found = content_hash(table.frame)
             what = shorten(repr(str(source)), 200) if isinstance(source, str | PathLike) else "This"

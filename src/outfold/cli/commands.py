@@ -8,6 +8,7 @@ from outfold.cli.audit import AUDIT_EXAMPLES, audit
 from outfold.cli.compare import COMPARE_EXAMPLES, compare
 from outfold.cli.demo import demo
 from outfold.cli.saved import PREDICT_EXAMPLES, REPORT_EXAMPLES, predict, report
+from outfold.cli.tariff import TARIFF_EXAMPLES, tariff
 
 app = typer.Typer(
     add_completion=False,
@@ -22,6 +23,7 @@ app.command(epilog=COMPARE_EXAMPLES)(compare)
 app.command(epilog=AUDIT_EXAMPLES)(audit)
 app.command(epilog=REPORT_EXAMPLES)(report)
 app.command(epilog=PREDICT_EXAMPLES)(predict)
+app.command(epilog=TARIFF_EXAMPLES)(tariff)
 
 
 def _print_version(asked: bool) -> None:

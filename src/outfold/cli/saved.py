@@ -30,6 +30,14 @@ def _option(metavar: str, text: str, *flags: str) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text)
 
 
+ModelName = Annotated[
+    str | None, _option("NAME", "The model (default: the best).", "--model", "-m")
+]
+RunData = Annotated[
+    str | None, _option("FILE", "The run's own data, if it has moved and a refit needs it.")
+]
+
+
 def report(
     folder: Folder,
     report: Annotated[str | None, _option("FILE", "Write a report (.html or .xlsx).")] = None,
@@ -60,10 +68,8 @@ def report(
 def predict(
     folder: Folder,
     new: Annotated[str, typer.Argument(metavar="NEW", help="The file of rows to score.")],
-    model: Annotated[
-        str | None, _option("NAME", "The model (default: the best).", "--model", "-m")
-    ] = None,
-    data: Annotated[str | None, _option("FILE", "The run's own data, if it has moved.")] = None,
+    model: ModelName = None,
+    data: RunData = None,
     exposure: Annotated[
         str | None, _option("COLUMN|NUMBER", "The new rows' exposure; 1 gives rates.")
     ] = None,
@@ -73,8 +79,8 @@ def predict(
     overwrite: Overwrite = False,
     **reading: Any,
 ) -> None:
-    """Refit a saved run's model on its data, and score a new file."""
-    from outfold.api.saved import load
+    """Score a new file with a saved run's model."""
+    from outfold.api.saved import SavedRun, load
     from outfold.api.scoring import score_rows
     from outfold.data.files import user_path
     from outfold.data.new_rows import NewRows
@@ -95,9 +101,10 @@ def predict(
         print_csv(scored)
     else:
         target.write(scored)
+    is_saved = isinstance(result.backing, SavedRun) and result.backing.holds(fitted.name)
     done = (
-        f"Scored {counted(scored.height, 'row')} with {fitted.name}, refitted on "
-        f"{counted(result.summary['rows'], 'row')}."
+        f"Scored {counted(scored.height, 'row')} with {fitted.name}, "
+        f"{'as it was fitted' if is_saved else 'refitted'} on {counted(fitted.rows, 'row')}."
     )
     lines = [paragraph(done), *(paragraph(f"- {note}", "  ") for note in notes)]
     print("\n".join(lines), file=sys.stderr)

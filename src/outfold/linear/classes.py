@@ -40,12 +40,14 @@ ONE_AT_A_TIME = "several classes are fitted a fold at a time"
 class MultinomialFit(Fitted, Stored):
     """A linear predictor for each of the classes ``present`` in training. The others get no chance.
 
-    ``trained`` is the likelihood of the training rows, if it was maximised.
+    ``trained`` is the likelihood of the training rows, if it was maximised. The coefficients are
+    then ``against_first``: those of the first class are zero.
     """
 
     classes: tuple[str, ...]
     present: Integers
     by_class: tuple[LinearFit, ...]
+    against_first: bool = False
     trained: Likelihood | None = None
     chosen: Choices = field(default_factory=dict)
 
@@ -60,7 +62,7 @@ class MultinomialFit(Fitted, Stored):
 
     def coefficients(self) -> Coefficients:
         """Return each class's coefficients in turn. Unpenalised, they are against the first."""
-        skipped = self.trained is not None and len(self.present) > 1
+        skipped = self.against_first and len(self.present) > 1
         parts = [fit.coefficients() for fit in self.by_class[skipped:]]
         labels = [self.classes[position] for position in self.present[skipped:]]
         return Coefficients(
@@ -128,7 +130,7 @@ def fit_classes(formula: Formula, train: Dataset) -> MultinomialFit:
     trained = Likelihood(
         log_likelihood, None, rank, rank, len(train), -2 * log_likelihood, len(train) - rank
     )
-    return replace(_fit(encoder, solutions, train), trained=trained)
+    return replace(_fit(encoder, solutions, train), against_first=True, trained=trained)
 
 
 def fit_class_path(

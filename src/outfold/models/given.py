@@ -78,7 +78,7 @@ class GivenLearner(Learner):
 
     def cautions(self, data: Dataset) -> list[tuple[str, str]]:
         message = "These predictions were not cross-validated: if they were fitted to these rows"
-        cautions = [("not_cross_validated", f"{message}, their error is too low.")]
+        cautions = [("not_cross_validated", f"{message}, they look better than they are.")]
         if self.rate and (limits := self._exposure_power(data)) is not None and limits[0] > 0.7:
             message = (
                 f"{self.column!r} grows in step with the exposure, as a total would. If it is "

@@ -1,7 +1,9 @@
 """Coefficients and relativities, with their intervals and their values in each fold."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from outfold.arrays import Mask, Matrix, Vector
 from outfold.engine.fitted import AFTER_CHOICE, Coefficients
 from outfold.engine.outcome import OutOfFold
+from outfold.errors import list_some
 from outfold.stats.intervals import quantile
 from outfold.stats.jackknife import fold_sizes, jackknife_se
 from outfold.stats.measures import FoldSizes
@@ -17,7 +20,7 @@ from outfold.study.plan import Study
 from outfold.study.schema import CoefficientSummary, finite_list
 from outfold.study.scored import Scored
 
-_MOST_LISTED = 100_000
+_MOST_LISTED, _MOST_RANDOM_LEVELS = 100_000, 2_000
 _SOME_LACK_ONE = "some are learned from the response, infinite, or rest on one row or group"
 
 
@@ -39,6 +42,10 @@ def coefficient_listings(scored: Scored, order: Sequence[int]) -> dict[int, List
             reason = f"only the first {_MOST_LISTED:,} coefficients of a study are listed"
             listings[index] = Listing([], {"se": reason, "jackknife": reason})
             continue
+        kept = np.ones(len(whole.terms), dtype=bool)
+        if unlisted := _long_random_terms(whole):
+            kept = np.array([term not in unlisted for term in whole.terms])
+            whole = _only(whole, kept)
         room -= len(whole.names)
         by_fold = fold_estimates(whole, scored.outcomes[index])
         covariance = scored.covariance(index)
@@ -46,7 +53,7 @@ def coefficient_listings(scored: Scored, order: Sequence[int]) -> dict[int, List
         se, df = (
             (jackknife, folds - 1)
             if isinstance(covariance, str)
-            else (covariance.of_coefficients, covariance.df)
+            else (covariance.of_coefficients[kept], covariance.df)
         )
         se = np.where(whole.pinned | ~(se > 1e-12 * np.abs(whole.values)), np.nan, se)
         estimated, reasons = ~whole.pinned & ~np.isnan(whole.values), {}
@@ -54,9 +61,29 @@ def coefficient_listings(scored: Scored, order: Sequence[int]) -> dict[int, List
             reasons["se"] = covariance if isinstance(covariance, str) else _SOME_LACK_ONE
         if np.isnan(jackknife[estimated]).any():
             reasons["jackknife"] = _why_no_jackknife(scored.study, index)
+        if unlisted:
+            reason = f"the levels of {list_some(unlisted)} are too many to list: see effects"
+            reasons["se"] = "; ".join(filter(None, (reasons.get("se"), reason)))
         half = se * quantile(scored.study.options.level, df)
         listings[index] = Listing(_listing(whole, by_fold, jackknife, se, half), reasons)
     return listings
+
+
+def _long_random_terms(whole: Coefficients) -> list[str]:
+    counts = Counter(whole.terms)
+    return [t for t in counts if counts[t] > _MOST_RANDOM_LEVELS and t.startswith("random(")]
+
+
+def _only(whole: Coefficients, kept: Mask) -> Coefficients:
+    return Coefficients(
+        tuple(compress(whole.names, kept)),
+        tuple(compress(whole.terms, kept)),
+        tuple(compress(whole.levels, kept)),
+        whole.values[kept],
+        whole.pinned[kept],
+        whole.stable[kept],
+        whole.link,
+    )
 
 
 def _why_no_jackknife(study: Study, index: int) -> str:

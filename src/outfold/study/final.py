@@ -1,8 +1,11 @@
 """A model fitted to all rows, ready to predict new ones."""
 
+import copy
 import warnings
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,39 +16,49 @@ from outfold.data.columns import Column, Factor, level_label
 from outfold.data.dataset import Features
 from outfold.data.frames import FrameKind, export_frame, name_of, require_same_index
 from outfold.data.new_rows import NewRows
-from outfold.data.prepare import LARGEST_VALUE, describe_rows, fill_columns, missing_flag
-from outfold.data.table import Convention
-from outfold.data.training import TrainingColumn, describe_column
-from outfold.engine.fitted import Choices, Fitted, Remark
-from outfold.errors import DataError, ModelError, list_some
+from outfold.data.prepare import LARGEST_VALUE, describe_rows, fill_columns
+from outfold.data.training import TrainingColumn
+from outfold.effects.additive import IS_GIVEN, Additive, as_additive, part_covariances
+from outfold.effects.display import Block, as_html, as_text, cell, frame_block
+from outfold.effects.evidence import MOST_TERMS_KEPT, Evidence
+from outfold.effects.profiles import effects_frame
+from outfold.effects.rating import RatingTable, no_rating_table, rating_table
+from outfold.effects.survey import Survey
+from outfold.engine.fitted import Choices, Coefficients, Fitted, Remark
+from outfold.engine.learner import columns_of
+from outfold.errors import DataError, ModelError, OutfoldError, counted, list_some, shorten
 from outfold.estimators.stored import STAND_IN, StoredInputs, needs_storing
 from outfold.forks import refuse_broken_fork
 from outfold.options.reading import ReadOptions
 from outfold.options.study import Options
+from outfold.solvers.covariance import Covariance
 from outfold.study.lags import Timeline
 from outfold.study.model import Model
 from outfold.study.notes import row_notes
 from outfold.study.plan import Study, plan_study
+from outfold.study.training import Training, TrainingColumns, key_types
 from outfold.study.unusual_rows import unusual_row_notes
 from outfold.terms.evaluate import UndefinedError
-from outfold.terms.formula import Formula
-from outfold.terms.nodes import Call, Name, Node, columns_in
 
-_TAKE_LEVELS = ("factor", "credibility", "random")
+_MOST_COEFFICIENTS_SHOWN = 24
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FittedModel:
-    """A model fitted to all rows. Apart from ``fitted`` and ``classes``, it holds plain values."""
+    """A model fitted to all ``rows``. ``text`` is the model as it could be typed."""
 
     name: str
+    text: str
+    rows: int
     fitted: Fitted
+    choices: Choices
+    """What the model selected, banded or tuned."""
     inputs: Mapping[str, TrainingColumn]
     """What each column that the model reads held in training."""
     exposure: str | None
     classes: Any
     """The labels, in the order of the probabilities; empty for a numeric response."""
-    kind: FrameKind
+    kind: FrameKind = "polars"
     matrix_width: int | None = None
     """The number of columns, if it was fitted to a matrix, whose columns have no names."""
     exposure_column: TrainingColumn | None = None
@@ -54,24 +67,116 @@ class FittedModel:
     """The further spellings of a missing cell that the study was given."""
     timeline: Timeline | None = None
     """The way to any lagged columns of new rows."""
+    evidence: Evidence | None = None
+    """What its effects and rating table need, if that has been gathered."""
+    training: Training | None = None
+    """The rows from which to gather it, while they are at hand."""
 
     def __repr__(self) -> str:
-        return f"<fitted model {self.name!r}>"
+        return as_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._blocks())
+
+    def _blocks(self) -> Iterator[Block]:
+        per = "" if self.exposure is None else f", per unit of {self.exposure}"
+        text = "" if self.text == self.name else f"{shorten(self.text, 2_000)}. "
+        about = f"{text}Fitted to {counted(self.rows, 'row')}{per}."
+        yield Block(f"Fitted model {self.name}", about, items=self.choice_lines())
+        if (found := self.fitted.coefficients()) is not None:
+            listed = _coefficient_frame(found, found.stable)
+            if listed.height:
+                title = f"Coefficients ({found.link} link)"
+                yield frame_block(title, listed, _MOST_COEFFICIENTS_SHOWN, measures=1)
+        table = "" if isinstance(self.additive, str) else " and .rating_table()"
+        if self.additive != IS_GIVEN:
+            yield Block("", f"For each predictor on its own scale, see .effects{table}.")
+
+    def choice_lines(self) -> list[str]:
+        """Return the first ``choices``, each in a few words."""
+        some = list(self.choices.items())[:_MOST_COEFFICIENTS_SHOWN]
+        return [f"{key}: {shorten(_in_brief(choice), 200)}" for key, choice in some]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the state without any training row, but with the evidence that they give."""
+        state = {one.name: getattr(self, one.name) for one in fields(self)} | {"training": None}
+        if "effects_frame" in vars(self):
+            state["effects_frame"] = self.effects_frame
+        if isinstance(self.additive, Additive) and len(self.additive.active) <= MOST_TERMS_KEPT:
+            with suppress(OutfoldError):
+                state["evidence"] = self.gathered
+        return state
+
+    @cached_property
+    def additive(self) -> Additive | str:
+        """The fit as a sum of terms, or why it is none."""
+        return as_additive(self.fitted, self._filled_numbers)
 
     @property
-    def choices(self) -> Choices:
-        """What the model selected, banded or tuned."""
-        return self.fitted.choices()
+    def _filled_numbers(self) -> frozenset[str]:
+        inputs = self.inputs.items()
+        return frozenset(name for name, one in inputs if one.filled and one.kind != "text")
+
+    @cached_property
+    def gathered(self) -> Evidence:
+        """The evidence on a fit that is a sum of terms."""
+        assert isinstance(self.additive, Additive)
+        return self.evidence or self._training().evidence(self.fitted, self.additive)
+
+    def _training(self) -> Training:
+        if self.training is None:
+            raise ModelError(
+                f"The training rows of {self.name!r} are needed for this, and a saved or pickled "
+                f"model can do without them only if it is a sum of up to {MOST_TERMS_KEPT} terms. "
+                "See the run's exhibit 'effects', or run the study in memory and call result.refit."
+            )
+        return self.training
+
+    @cached_property
+    def effects_frame(self) -> pl.DataFrame:
+        """``effects``, as a polars frame."""
+        if isinstance(self.additive, Additive):
+            return effects_frame(self.additive, self.gathered)
+        why = None
+        if self.additive == IS_GIVEN:
+            why = IS_GIVEN
+        elif STAND_IN in self.inputs:
+            why = "it was fitted to a matrix whose columns have no names"
+        elif self.fitted.needs_time_order and self._training().has_time:
+            why = "it forecasts from rows in time order, so they cannot be varied one by one"
+        if why is not None:
+            raise ModelError(f"The model {self.name!r} has no effects: {why}.")
+        return self._training().dependence(self.fitted, list(self.inputs))
+
+    @property
+    def effects(self) -> Any:
+        """A frame of how the prediction moves along each column, with the others at their base.
+
+        It has intervals, exposure, the actual experience and each fold's fit. For a model that is
+        no sum of terms, it is the partial dependence on the predictors that matter most.
+        """
+        return export_frame(self.effects_frame, self.kind)
+
+    def rating_table(self, base: Mapping[str, Any] | None = None) -> RatingTable:
+        """Return the model as a base rate and a table for each term.
+
+        ``base`` gives some columns' base levels. Those of the others are their heaviest.
+
+        Raises:
+            OutfoldError: If the model is no sum of terms, as a booster is not.
+        """
+        if isinstance(model := self.additive, str):
+            raise ModelError(no_rating_table(self.name, model))
+        return rating_table(
+            self.name, model, self.gathered, base, list(self.inputs), self.exposure, self.kind
+        )
 
     @property
     def coefficients(self) -> Any:
         """A frame of ``term`` and ``estimate`` on the link scale; None if the model has none."""
         if (found := self.fitted.coefficients()) is None:
             return None
-        frame = pl.DataFrame(
-            {"term": pl.Series(found.names, dtype=pl.String), "estimate": found.values}
-        )
-        return export_frame(frame.filter(~found.pinned & ~np.isnan(found.values)), self.kind)
+        return export_frame(_coefficient_frame(found, np.True_), self.kind)
 
     @property
     def estimator(self) -> Any:
@@ -113,13 +218,19 @@ class FittedModel:
     def predict_rows(self, rows: NewRows, exposure: Any = None) -> tuple[Vector, list[str]]:
         """Return the predictions, and notes on the rows that were unusual."""
         columns, scale, notes = self._read(rows, exposure)
-        usable = self._find_usable(columns, scale, len(rows), notes)
-        filled = [name for name, training in self.inputs.items() if training.filled]
-        fill_columns(columns, filled)
-        incomplete = frozenset(name for name in filled if self.inputs[name].kind != "text")
+        values, more = self.predict_columns(columns, scale, len(rows))
+        return values, notes + more
+
+    def predict_columns(
+        self, columns: dict[str, Column], scale: Vector | None, count: int
+    ) -> tuple[Vector, list[str]]:
+        """Return ``predict_rows`` of columns that have been read, and of any exposure."""
+        notes: list[str] = []
+        usable = self._find_usable(columns, scale, count, notes)
+        fill_columns(columns, [name for name, training in self.inputs.items() if training.filled])
         # A rate does not depend on the exposure, which may be zero here.
         positive = None if scale is None else np.where(scale > 0, scale, 1)
-        features = Features(columns, np.arange(len(rows)), positive, incomplete)
+        features = Features(columns, np.arange(count), positive, self._filled_numbers)
         with np.errstate(all="ignore"):
             values, usable, remarks = self._predict_defined(features, usable, notes)
             if scale is not None:
@@ -237,63 +348,68 @@ def _as_exposure(given: Any, count: int) -> Vector:
     return scale
 
 
+def _coefficient_frame(found: Coefficients, wanted: Mask | np.bool_) -> pl.DataFrame:
+    terms = pl.Series(found.names, dtype=pl.String)
+    frame = pl.DataFrame({"term": terms, "estimate": found.values})
+    return frame.filter(wanted & ~found.pinned & ~np.isnan(found.values))
+
+
+def _in_brief(choice: Any) -> str:
+    if isinstance(choice, Mapping):
+        return "; ".join(f"{key} {_in_brief(value)}" for key, value in choice.items())
+    if isinstance(choice, list):
+        return f"[{', '.join(map(_in_brief, choice[:50]))}]"
+    return cell(choice, missing="none")
+
+
+class Assembly:
+    """Makes a study's fits into models that can read new rows."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.survey = Survey(study.rows, key_types(study))
+        self._columns = TrainingColumns(study, self.survey)
+
+    def refit(self, position: int) -> FittedModel:
+        """Return one candidate, fitted to all the rows."""
+        study = self._study
+        learner = study.candidates[position].learner
+        fitted = learner.fit(study.data.select(columns_of([learner])), study.setting)
+        return self.model(position, fitted, partial(part_covariances, fitted, study.rows), ())
+
+    def model(
+        self,
+        position: int,
+        fitted: Fitted,
+        covariances: Callable[[], Sequence[Covariance | str]],
+        folds: tuple[Fitted, ...],
+    ) -> FittedModel:
+        """Return one candidate, given its fit to all the rows and any to the ``folds``."""
+        study, candidate = self._study, self._study.candidates[position]
+        used, link = columns_of([candidate.learner]), study.family.default_link
+        return FittedModel(
+            candidate.name,
+            repr(candidate.variant.model),
+            study.rows.size,
+            fitted,
+            copy.deepcopy(fitted.choices()),
+            self._columns.of(used, candidate.learner.formulas),
+            study.data.roles.exposure,
+            _labels(study),
+            study.kind,
+            study.table.matrix_width,
+            self._columns.exposure,
+            study.options.reading.missing_value,
+            study.timeline.remembering(study.table, used),
+            training=Training(
+                self.survey, study.options.level, link, covariances, folds, study.table.shared
+            ),
+        )
+
+
 def refit(study: Study, position: int) -> FittedModel:
     """Return one candidate of a study, fitted to all its rows."""
-    candidate, data = study.candidates[position], study.data
-    formulas = candidate.learner.formulas
-    used = dict.fromkeys(name for formula in formulas for name in formula.columns)
-    fitted = candidate.learner.fit(data.select(used), study.setting)
-    exposure_column = None
-    if data.features.exposure is not None:
-        convention = study.table.conventions.get(str(data.roles.exposure), Convention())
-        exposure_column = describe_column(data.features.exposure, convention)
-    return FittedModel(
-        candidate.name,
-        fitted,
-        _describe_inputs(study, used, formulas),
-        data.roles.exposure,
-        _labels(study),
-        study.kind,
-        study.table.matrix_width,
-        exposure_column,
-        study.options.reading.missing_value,
-        study.timeline.remembering(study.table, used),
-    )
-
-
-def _describe_inputs(
-    study: Study, used: Collection[str], formulas: Sequence[Formula]
-) -> dict[str, TrainingColumn]:
-    features = study.data.features
-    as_levels, as_numbers = set[str](), set[str]()
-    for variable in {variable for formula in formulas for variable in formula.variables}:
-        if (name := _column_of_levels(variable)) is not None:
-            as_levels.add(name)
-        else:
-            as_numbers.update(columns_in(variable))
-    flags = {missing_flag(name) for name in features.incomplete}
-    return {
-        name: describe_column(
-            features.columns[name],
-            study.table.conventions.get(name, Convention()),
-            dated=name in features.dates,
-            filled=name in study.dropped.filled,
-            as_levels=name in as_levels,
-            extrapolates=name in as_numbers,
-        )
-        for name in used
-        if name not in flags
-    }
-
-
-def _column_of_levels(variable: Node) -> str | None:
-    """Return the column whose every value the variable takes for a level, if there is one."""
-    match variable:
-        case Call((Name(name), *_), function) if function in _TAKE_LEVELS:
-            return name
-        case Call((Call() as inner, *_), function) if function in (*_TAKE_LEVELS, "band"):
-            return _column_of_levels(inner)
-    return None
+    return Assembly(study).refit(position)
 
 
 def _labels(study: Study) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,12 @@ import polars as pl
 from outfold.report.drawing import strokes
 from outfold.report.drawing.panel import GREY, PALE, Mark, Panel
 from outfold.report.drawing.strokes import numbers
+from outfold.report.exhibits.effect_tables import EFFECTS
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.numbers import value_label
-from outfold.report.table import to_frame
+from outfold.report.table import Table, to_frame
 from outfold.study.schema import ModelSummary
+from outfold.terms.encoder import INTERCEPT
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,14 +53,40 @@ def _show(view: View) -> Exhibit | None:
     effect = f"multiplies the prediction{odds} by" if relative else "adds on the scale of the link"
     caption = f"What a level, or one more unit, {effect}, in the fit to all rows."
     if shown["lower"].count():
-        caption += f" Bars are {view.level} jackknife intervals, from the fits to the folds."
+        caption += f" Intervals are at {view.level}."
+    if reason := linear[0]["reasons"].get("se"):
+        caption += f" Some are missing for {linear[0]['name']}: {reason}."
+    title = "Relativities" if relative else "Coefficients"
+    if EFFECTS in view.tables:
+        caption += (
+            " Levels and curves are under Effects, so a page lists only any straight lines. The "
+            "workbook has every coefficient."
+        )
+        return _BesideEffects(title, caption, table, panels, drawn_on_page=False)
     if shown["reference"].any():
         caption += " A hollow point is a reference level."
-    if reason := linear[0]["reasons"].get("jackknife"):
-        caption += f" Intervals are missing for {linear[0]['name']}: {reason}."
     if 0 < lines < shown.height - len(drawn):
         caption += " The table also has what is not drawn, such as the columns of a curve."
-    return Exhibit("Relativities" if relative else "Coefficients", caption, table, panels)
+    return Exhibit(title, caption, table, panels)
+
+
+class _BesideEffects(Exhibit):
+    """The exhibit on a page that draws the effects, and so need not list their levels."""
+
+    def as_table(self) -> Table:
+        frame, variable = self.frame, pl.col("variable")
+        slopes = frame.filter(
+            pl.col("term") == variable, variable != INTERCEPT, pl.col("reference").not_()
+        )
+        ratios = ["relativity", "relativity_lower", "relativity_upper"]
+        listed = ["model", "term", "estimate", "lower", "upper", *ratios]
+        table = Table.of_frame(self.name, slopes.select(listed))
+        # The workbook leaves out a table with no rows, and a page one with no columns.
+        return (
+            replace(table, records=frame)
+            if slopes.height
+            else Table([{}], [], sheet=self.name, records=frame)
+        )
 
 
 def _has_intervals(model: ModelSummary) -> bool:

@@ -1,0 +1,141 @@
+"""Fitting a saved run's model again from its text, where the run does not hold the fit."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import polars as pl
+
+from outfold.api.run_folder import Run
+from outfold.data.names import Names
+from outfold.data.table import Table
+from outfold.engine.learner import columns_of
+from outfold.engine.predicting import forecast_of
+from outfold.errors import ModelError, list_some
+from outfold.options.study import Options
+from outfold.report.record import Record
+from outfold.stats.metric import Observed
+from outfold.study.final import FittedModel, refit
+from outfold.study.model import Model
+from outfold.study.plan import Study, plan_study
+from outfold.study.reading_models import formulas_in, read_models
+from outfold.study.schema import ModelSummary
+from outfold.study.sweeps import expand
+from outfold.terms.formula import is_call
+from outfold.terms.nodes import Call, Node, columns_in
+
+_ONLY_FOR_COMPARING = ("baseline", "by", "metrics", "interval", "ordered")
+_SAME_ERROR = 1e-6
+
+
+def recorded_options(run: Run) -> Options:
+    """Return the run's options that bear on a fit."""
+    record = run["study"]
+    left_out = (*record["python_options"], *_ONLY_FOR_COMPARING)
+    given = {name: value for name, value in record["options"].items() if name not in left_out}
+    # Format 1 dropped rows with gaps even if every model could take them.
+    return Options.of({"missing": "drop", **given} if run["outfold_format"] == 1 else given)
+
+
+def require_text(record: Record, model: ModelSummary) -> None:
+    """Refuse a model that the record describes, but cannot build."""
+    name = model["name"]
+    if any(name == one or name.startswith(f"{one}[") for one in record["python_models"]):
+        others = [other for other in record["models"] if other not in record["python_models"]]
+        raise ModelError(
+            f"The model {name!r} was a Python object, and a saved run holds no code. Build it "
+            "again in Python, and call its fit or result.refit"
+            + (f"; or choose a model written as text: {list_some(others)}." if others else ".")
+        )
+    objects = [option for option in record["python_options"] if option not in _ONLY_FOR_COMPARING]
+    if objects and model["final_choice"]:
+        raise ModelError(
+            f"What {name!r} chooses may depend on {list_some(objects)}, which "
+            "was a Python object, and a saved run holds no code. Run the study again in "
+            "Python, and call result.refit."
+        )
+
+
+def refit_recorded(run: Run, model: ModelSummary, table: Table) -> FittedModel:
+    """Return the model fitted to the run's table. It warns unless that gives the recorded error."""
+    record, options = run["study"], recorded_options(run)
+    # The other models matter too: a row that any of them could not use was dropped for all.
+    texts = {k: v for k, v in record["models"].items() if k not in record["python_models"]}
+    if record["python_models"] and options.missing in (None, "drop"):
+        table = _complete_in(table, record["predictors"])
+    response = run["result"]["roles"]["response"]
+    if run["outfold_format"] == 1:
+        study = _plan_format_1(texts, table, response, options, model["name"])
+    else:
+        study = plan_study(texts, table, response, options)
+    position = study.place_of(model["name"])
+    fitted = refit(study, position)
+    if model["train"] is not None and "loss" not in record["python_options"]:
+        _warn_if_changed(study, position, fitted, model["train"])
+    return fitted
+
+
+def _complete_in(table: Table, columns: list[str]) -> Table:
+    """Return the rows that have a value in all of those columns that the table has."""
+    if not (used := [column for column in dict.fromkeys(columns) if column in table.frame.columns]):
+        return table
+    gaps = table.frame[used].with_columns(pl.selectors.float().fill_nan(None))
+    complete = gaps.select(pl.all_horizontal(True, pl.all().is_not_null())).to_series()
+    return replace(table, frame=table.frame.filter(complete))
+
+
+def _plan_format_1(
+    texts: dict[str, str], table: Table, response: str, options: Options, name: str
+) -> Study:
+    """Return the study that the texts meant in format 1.
+
+    An offset that seems to count the exposure twice was fitted all the same. So the rows are
+    planned with each offset as a plain term, and the model is then built as it was typed.
+    """
+    read = read_models(texts, Names(table.frame.columns))
+    models = {key: _with_old_defaults(model) for key, model in read.items()}
+    formulas = (formula for model in models.values() for formula in formulas_in(model))
+    offsets = [node for one in formulas for node in one.walk() if is_call(node, ("offset",))]
+    if not offsets or options.exposure is None:
+        return plan_study(models, table, response, options)
+    names = Names(table.frame.columns)
+    used = [names.find(column) or column for node in offsets for column in columns_in(node)]
+    stand_ins = {key: _without_offsets(model) for key, model in models.items()}
+    study = plan_study(stand_ins, _complete_in(table, used), response, options)
+    candidate = study.candidates[study.place_of(name)]
+    variant = next(
+        one for one in expand(models[candidate.parent]) if candidate.parent + one.suffix == name
+    )
+    typed = replace(candidate, variant=variant, learner=variant.model.build(study.context))
+    return replace(study, candidates=(typed,))
+
+
+def _with_old_defaults(model: Model) -> Model:
+    """Return the model with the settings that went without saying in format 1."""
+    parts = [_with_old_defaults(part) if isinstance(part, Model) else part for part in model.parts]
+    if model.word == "boost" and model.settings.keys().isdisjoint(("max_iter", "early_stopping")):
+        return model.replace(parts, early_stopping=False)
+    return model.replace(parts, rate=False) if model.word == "given" else model.replace(parts)
+
+
+def _without_offsets(model: Model) -> Model:
+    def as_term(node: Node) -> Node | None:
+        return Call.of("I", *node.children) if is_call(node, ("offset",)) else None
+
+    return model.replace(
+        _without_offsets(part) if isinstance(part, Model) else part.rewrite(as_term)
+        for part in model.parts
+    )
+
+
+def _warn_if_changed(study: Study, position: int, model: FittedModel, recorded: float) -> None:
+    data = study.data.select(columns_of([study.learners[position]]))
+    loss, forecast = study.setting.loss, forecast_of(model.fitted, data, study.setting)[0]
+    found = float(loss.finish(loss.of(Observed.of(data), forecast)))
+    if not math.isclose(found, recorded, rel_tol=_SAME_ERROR, abs_tol=1e-12 * data.response.var()):
+        warnings.warn(
+            f"The refit of {model.name!r} is not the model that was validated: its training error "
+            f"is {found:.7g}, and the run recorded {recorded:.7g}. outfold, or a library that it "
+            "uses, has changed since. Repeat the comparison before relying on it.",
+            stacklevel=5,
+        )

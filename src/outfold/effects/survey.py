@@ -1,0 +1,281 @@
+"""Choosing each term's grid, and tallying the training rows on it."""
+
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from outfold.arrays import Integers, Matrix, Vector, totals_by
+from outfold.data.columns import MISSING_LEVEL, Factor, rank_values
+from outfold.data.dataset import Dataset, Features
+from outfold.effects.additive import Summand
+from outfold.effects.census import Census, take_census
+from outfold.effects.edges import band_edges, is_stepwise, step_edges, takes_levels
+from outfold.effects.grids import Axis, Cells, Kind, cell_count, positions_in
+from outfold.effects.keys import KeyType
+from outfold.engine.fitted import Fitted
+from outfold.errors import ModelError, list_some
+from outfold.rows import Rows
+from outfold.terms.nodes import columns_in
+from outfold.threads import map_threads
+
+MOST_VALUES, MOST_PAIRS = 200, 10_000
+_MOST_COMBINATIONS = 100_000  # Up to so many, those that no row holds are listed too.
+_MOST_POSITIONS = 2**53
+_SAMPLE_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The wish for a grid of some ``columns``, on which to show the ``summands``.
+
+    With ``steps``, a column that they only cut gets a point for each step, not for each value.
+    """
+
+    columns: tuple[str, ...]
+    summands: Sequence[Summand]
+    steps: bool = False
+    most_values: int = MOST_VALUES
+
+    @cached_property
+    def key(self) -> Hashable:
+        """What the grid depends on. Terms of one text differ only in what the response taught."""
+        learned = (one.part.learned for one in self.summands if one.is_learned)
+        labels = tuple(one.label for one in self.summands)
+        return self.columns, labels, self.steps, self.most_values, *learned
+
+    def use_of(self, column: str) -> Kind:
+        """Return whether the terms take a column of numbers for levels, steps or values."""
+        readers = [
+            (variable, summand)
+            for summand in self.summands
+            for variable in summand.variables
+            if column in columns_in(variable)
+        ]
+        if any(takes_levels(*reader) for reader in readers):
+            return "levels"
+        only_cut = all(is_stepwise(*reader, conditions=False) for reader in readers)
+        return "steps" if self.steps and only_cut and self.is_stepwise(column) else "values"
+
+    def is_stepwise(self, column: str) -> bool:
+        """Return whether the terms change only at a few values of the column, whatever the rest."""
+        return all(
+            is_stepwise(variable, summand) and set(columns_in(variable)) == {column}
+            for summand in self.summands
+            for variable in summand.variables
+            if column in columns_in(variable)
+        )
+
+
+class Survey:
+    """One study's rows, with the grids that have been made of them. Models share these."""
+
+    def __init__(self, rows: Rows, types: Mapping[str, KeyType]) -> None:
+        self.rows, self._types = rows, types
+        self._censuses: dict[tuple[str, ...], Census] = {}
+        self._cells: dict[Hashable, Cells] = {}
+        self._axes: dict[Hashable, Axis] = {}
+        self._tallied: dict[tuple[Axis, ...], Cells] = {}
+
+    @cached_property
+    def sample(self) -> Features:
+        """Some rows, from all over."""
+        features = self.rows.sample.features
+        return features.take(slice(None, None, len(features) // _SAMPLE_ROWS + 1))
+
+    def is_text(self, column: str) -> bool:
+        """Return whether a column is a factor."""
+        return isinstance(self.rows.sample.features.columns[column], Factor)
+
+    def censuses(self, limits: Mapping[tuple[str, ...], float]) -> dict[tuple[str, ...], Census]:
+        """Return the census of each set of numeric columns, up to at least its limit."""
+        known = self._censuses
+        lacking = {
+            names: limit
+            for names, limit in limits.items()
+            if names not in known or (known[names].distinct is None and known[names].limit < limit)
+        }
+        known |= take_census(self.rows, lacking)
+        return {names: known[names] for names in limits}
+
+    def cells(self, requests: Sequence[Request]) -> list[Cells]:
+        """Return each request's grid. Those that are new take two passes between them."""
+        new = {request.key: request for request in requests if request.key not in self._cells}
+        limits: dict[tuple[str, ...], float] = {}
+        for request in new.values():
+            for name in (name for name in request.columns if not self.is_text(name)):
+                limit = np.inf if request.use_of(name) == "levels" else MOST_VALUES
+                limits[name,] = max(limit, limits.get((name,), 0))
+            if len(numbers := self._numbers(request)) > 1:
+                limits[numbers] = MOST_PAIRS
+        self.censuses(limits)
+        grids = {key: self._grid(request) for key, request in new.items()}
+        self._tally([axes for axes in dict.fromkeys(grids.values()) if axes not in self._tallied])
+        self._cells |= {key: self._tallied[axes] for key, axes in grids.items()}
+        return [self._cells[request.key] for request in requests]
+
+    def _numbers(self, request: Request) -> tuple[str, ...]:
+        numeric = (name for name in request.columns if not self.is_text(name))
+        return tuple(name for name in numeric if request.use_of(name) == "values")
+
+    def _grid(self, request: Request) -> tuple[Axis, ...]:
+        axes = tuple(self._shared(self._axis(request, column)) for column in request.columns)
+        if cell_count(axes) > _MOST_POSITIONS:
+            raise ModelError(
+                f"{list_some(request.columns)} have too many combinations to tabulate. Compute "
+                "their term as a column first."
+            )
+        return axes
+
+    def _shared(self, axis: Axis) -> Axis:
+        """Return an equal axis that was made before, so that its rows are tallied only once."""
+        arrays = (one for one in (axis.points, axis.edges) if isinstance(one, np.ndarray))
+        return self._axes.setdefault((axis.column, axis.kind, *map(bytes, arrays)), axis)
+
+    def _axis(self, request: Request, column: str) -> Axis:
+        if isinstance(text := self.rows.catalogue.columns[column], Factor):
+            known = self._axes.get((column, "levels"))
+            return known or Axis(column, "levels", _natural_levels(text), self._type(column))
+        census, use = self._censuses[column,], request.use_of(column)
+        values = self._listed_values(request, column)
+        if use == "steps" or values is None:
+            return self._cut_axis(request, column)
+        return Axis(column, use, values, self._type(column), None, census.bounds, census.is_whole)
+
+    def _type(self, column: str) -> KeyType:
+        return self._types.get(column, KeyType())
+
+    def _listed_values(self, request: Request, column: str) -> Vector | None:
+        """Return a column's distinct values, unless they are too many to give each a line."""
+        census, numbers = self._censuses[column,], self._numbers(request)
+        if column in numbers and len(numbers) > 1 and self._censuses[numbers].distinct is not None:
+            return self._censuses[numbers].values(numbers.index(column))
+        if census.distinct is None:
+            return None
+        are_few = len(census.distinct) <= request.most_values + census.has_gap
+        return census.values() if are_few or request.use_of(column) == "levels" else None
+
+    def _cut_axis(self, request: Request, column: str) -> Axis:
+        census = self._censuses[column,]
+        is_exact = request.steps and request.is_stepwise(column)
+        sample = np.asarray(self.sample.columns[column])
+        if is_exact and census.distinct is not None:
+            sample = census.values()
+        sample = np.sort(np.append(sample[~np.isnan(sample)], census.bounds))
+        seen = np.union1d(sample[:: len(sample) // MOST_VALUES + 1], census.bounds)
+        edges = step_edges(request.summands, column, seen, census.is_whole)
+        if not is_exact:
+            count = int(MOST_PAIRS ** (1 / len(self._numbers(request))) + 1e-9)
+            count = max(min(count, request.most_values) - len(edges), 2)
+            others = self.sample.take(slice(0, 1)).columns
+            bands = band_edges(request.summands, column, sample, others, count, census.is_whole)
+            edges = np.union1d(edges, bands)
+        points = _typical_values(edges, sample, census.is_whole, is_exact)
+        points = np.append(points, [np.nan] * census.has_gap)
+        kind: Kind = "steps" if is_exact else "bands"
+        return Axis(column, kind, points, self._type(column), edges, census.bounds, census.is_whole)
+
+    def _tally(self, grids: Sequence[tuple[Axis, ...]]) -> None:
+        if not grids:
+            return
+        columns = dict.fromkeys(axis.column for axes in grids for axis in axes)
+        for axes, sums in zip(grids, self.rows.reduce(columns, _experience, grids), strict=True):
+            is_surface = sum(axis.kind == "values" for axis in axes) > 1
+            is_listed = not is_surface and cell_count(axes) <= _MOST_COMBINATIONS
+            positions = np.arange(cell_count(axes)) if is_listed else sums.positions
+            self._tallied[axes] = Cells(axes, positions, *sums.at(positions))
+
+    def expected(
+        self, fits: Sequence[tuple[Fitted, Sequence[Cells]]], columns: Iterable[str]
+    ) -> list[list[Vector]]:
+        """Return each fit's weighted prediction in the cells of each of its grids, in one pass."""
+        wanted = [(fit, [cells.axes for cells in grids]) for fit, grids in fits]
+        found = self.rows.reduce(columns, _predicted, wanted) if wanted else []
+        return [
+            [sums.at(cells.positions)[0] for sums, cells in zip(by_grid, grids, strict=True)]
+            for by_grid, (_, grids) in zip(found, fits, strict=True)
+        ]
+
+
+def _natural_levels(factor: Factor) -> Factor:
+    """Return the levels that some row holds: as they were declared, or else with 9 before 10."""
+    held = np.flatnonzero(np.bincount(factor.codes[factor.codes >= 0].astype(np.intp)))
+    levels = [factor.levels[code] for code in held.tolist()]
+    named = [level for level in levels if level != MISSING_LEVEL]
+    if factor.order is None and named == sorted(named):
+        named.sort(key=_natural_key)
+    named += [MISSING_LEVEL] * (len(named) < len(levels))
+    return Factor(np.arange(len(named)), tuple(named), factor.order)
+
+
+def _natural_key(level: str) -> list[str | float]:
+    """Return a key that compares the numbers within text by their size.
+
+    >>> sorted(["B10", "b9", "A", "-1", "-2", "0.5"], key=_natural_key)
+    ['-2', '-1', '0.5', 'A', 'b9', 'B10']
+    """
+    parts = re.split(r"((?:^-)?[0-9]+(?:\.[0-9]+)?)", level.casefold())
+    return [float(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
+def _typical_values(edges: Vector, sample: Vector, is_whole: bool, is_exact: bool) -> Vector:
+    """Return a value within each band: its middle, or the median of a step or a heap of ties."""
+    if not len(edges):
+        return sample[[len(sample) // 2]]
+    above, up_to = np.append(-np.inf, edges), np.append(edges, np.inf)
+    middles = (np.maximum(above, sample[0]) + np.minimum(up_to, sample[-1])) / 2
+    middles = np.ceil(middles) if is_whole else np.array([float(f"{x:.12g}") for x in middles])
+    inside = np.append(edges, edges[-1:] + np.maximum(np.abs(edges[-1:]) * 1e-6, 1))
+    middles = np.where((middles > above) & (middles <= up_to), middles, inside)
+    first, last = (np.searchsorted(sample, ends, side="right") for ends in (above, up_to))
+    medians = sample[np.minimum((first + last) // 2, len(sample) - 1)]
+    ties = np.searchsorted(sample, medians, side="right") - np.searchsorted(sample, medians)
+    is_common = (ties > 5) & (2 * ties > last - first)
+    return np.where((last > first) & (is_exact | is_common), medians, middles)
+
+
+@dataclass(frozen=True, eq=False)
+class CellSums:
+    """Some ``totals``, a row each, at the ``positions`` that any row holds."""
+
+    positions: Integers
+    totals: Matrix
+
+    @classmethod
+    def of(cls, positions: Integers, values: Iterable[Vector]) -> "CellSums":
+        """Return the totals of rows at these positions."""
+        distinct, codes = rank_values(positions)
+        totals = [totals_by(codes, one, len(distinct)) for one in values]
+        return cls(distinct.astype(np.int64), np.array(totals))
+
+    def __add__(self, other: "CellSums") -> "CellSums":
+        positions = np.append(self.positions, other.positions)
+        return CellSums.of(positions, np.hstack([self.totals, other.totals]))
+
+    def at(self, positions: Integers) -> Matrix:
+        """Return the totals at some positions in order, among which are all of its own."""
+        totals = np.zeros((len(self.totals), len(positions)))
+        totals[:, np.searchsorted(positions, self.positions)] = self.totals
+        return totals
+
+
+def _sums(data: Dataset, grids: Sequence[tuple[Axis, ...]], values: list[Vector]) -> list[CellSums]:
+    def on_grid(axes: tuple[Axis, ...]) -> CellSums:
+        return CellSums.of(positions_in(axes, data.features.columns), values)
+
+    return map_threads(on_grid, grids, 20 * len(data) * len(grids))
+
+
+def _experience(data: Dataset, grids: Sequence[tuple[Axis, ...]]) -> list[CellSums]:
+    return _sums(data, grids, [data.weight, data.weight * data.response])
+
+
+def _predicted(
+    data: Dataset, wanted: Sequence[tuple[Fitted, Sequence[tuple[Axis, ...]]]]
+) -> list[list[CellSums]]:
+    return [
+        _sums(data, grids, [data.weight * fit.predict(data.features).values])
+        for fit, grids in wanted
+    ]

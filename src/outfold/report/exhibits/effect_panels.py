@@ -1,0 +1,443 @@
+"""Drawing one profile: as a curve, as steps, as levels or as a map."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from outfold.arrays import Vector, totals_by
+from outfold.effects.contrasts import FOLD_RANGE
+from outfold.effects.dependence import DEPENDENCE
+from outfold.effects.profiles import on_link
+from outfold.report.drawing import strokes
+from outfold.report.drawing.panel import GREY, INK, MODEL_STYLES, PALE, Mark, Panel, label
+from outfold.report.drawing.strokes import numbers
+from outfold.report.exhibits.effect_maps import draw_map
+from outfold.report.numbers import value_label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FOLD_COLOUR = "#aab3bf"
+_LINE_COLOURS = (*(colour for colour, _ in MODEL_STYLES), "#b3425a", "#8a7a1e")
+_MOST_NAMED, _MOST_IN_ORDER, _EXTREMES = 30, 120, 7
+_BARS, _POOLS, _RANKED_POINTS = 36, 22, 300
+_BAR_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """One model's ``rows`` for one term, with its values as ``y``. ``guests`` are laid over it."""
+
+    rows: pl.DataFrame
+    mark: Mark
+    is_ratio: bool
+    guests: tuple["Profile", ...] = ()
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame, mark: Mark) -> "Profile":
+        """Return the profile of some lines of the exhibit's table."""
+        is_ratio = "relativity" in rows.columns and rows["relativity"].count() > 0
+        split = [name for name in ("by", "class") if name in rows.columns and rows[name].count()]
+        line = pl.col(split[0]) if split else pl.lit("")
+        rows = rows.with_columns(y="relativity" if is_ratio else "effect", line=line)
+        absent = {"actual", "expected", "experience", "above", "up_to"}.difference(rows.columns)
+        return cls(
+            rows.with_columns(pl.lit(None, pl.Float64).alias(n) for n in absent), mark, is_ratio
+        )
+
+    def __getitem__(self, column: str) -> Any:
+        """Return what all its lines hold in a column."""
+        return self.rows[column][0]
+
+    @property
+    def is_dependence(self) -> bool:
+        """Whether it is a partial dependence."""
+        return bool(self["term"].endswith(DEPENDENCE))
+
+    @cached_property
+    def form(self) -> str:
+        """How it is drawn: as a ``map``, a ``curve``, ``named`` levels, or ``ranked`` ones."""
+        shape, count = self["shape"], self.rows["level"].n_unique()
+        if not shape.endswith("levels"):
+            return "map" if shape == "map" else "curve"
+        has_order = shape == "ordered levels" or self.rows["value"].count() > 0
+        if has_order and _MOST_NAMED // 2 < count <= _MOST_IN_ORDER:
+            return "curve"
+        return "named" if count <= _MOST_NAMED else "ranked"
+
+    @property
+    def takes_a_row(self) -> bool:
+        """Whether it has two panels."""
+        return self.form in ("map", "ranked")
+
+    @property
+    def size(self) -> float:
+        """How much it varies over the rows."""
+        with np.errstate(all="ignore"):
+            y = np.log(numbers(self.rows, "y")) if self.is_ratio else numbers(self.rows, "y")
+        known = np.isfinite(y)
+        weight = numbers(self.rows, "weight")[known] + 1e-300
+        return float(np.sqrt(np.cov(y[known], aweights=weight, bias=True))) if known.any() else 0
+
+    @property
+    def meaning(self) -> str:
+        """What its values do, to complete "What each value ..."."""
+        if self.is_ratio:
+            return f"multiplies the {'odds' if self['scale'] == 'logit' else 'prediction'} by"
+        is_plain = self["scale"] in ("identity", "response")
+        return "adds to the prediction" if is_plain else "adds on the scale of the link"
+
+    @property
+    def measure(self) -> str:
+        """The name of its axis."""
+        name = (
+            ("odds ratio" if self["scale"] == "logit" else "relativity")
+            if self.is_ratio
+            else "effect"
+        )
+        return f"{name}, with the {FOLD_RANGE}" if self["interval"] == FOLD_RANGE else name
+
+    def can_hold(self, other: "Profile") -> bool:
+        """Return whether another model's profile belongs in this one's panel."""
+        scales = {self["scale"], other["scale"]}
+        return (
+            self["column"] == other["column"]
+            and self.mark != other.mark
+            and (other.is_dependence or self["term"] == other["term"])
+            and self.form == other.form
+            and self.form in ("curve", "named")
+            and self["line"] == other["line"] == ""
+            and (len(scales) == 1 or scales == {"identity", "response"})
+        )
+
+    def lines(self) -> list[tuple[str, str, pl.DataFrame]]:
+        """Return the text, colour and rows of each line, or of the heaviest few."""
+        parts = strokes.parts(self.rows, "line")
+        heaviest = sorted(parts, key=lambda text: -parts[text]["weight"].sum())
+        kept = [text for text in parts if text in heaviest[: len(_LINE_COLOURS)]]
+        colours = _LINE_COLOURS if len(parts) > 1 else (self.mark.colour,)
+        return [(text, colour, parts[text]) for text, colour in zip(kept, colours, strict=False)]
+
+    def against(self, y: Vector, at_reference: float) -> Vector:
+        """Return a guest's values, measured from this profile's reference."""
+        with np.errstate(all="ignore"):
+            return y / at_reference if self.is_ratio else y - at_reference
+
+
+def panels_of(profile: Profile, prefix: str) -> list[Panel]:
+    """Return a profile's panels, whose titles start with the prefix."""
+    title, count = prefix + profile["term"], profile.rows.height
+    if (lines := profile.rows["line"].n_unique()) > len(_LINE_COLOURS) and profile.form != "ranked":
+        title += f" ({len(_LINE_COLOURS)} of {lines:,} lines)" * (profile.form != "map")
+    if profile.form == "curve":
+        return [Panel(title, partial(_curve, profile))]
+    if profile.form == "named":
+        height = profile.rows["level"].n_unique() * (1 + 0.4 * (len(profile.lines()) - 1))
+        return [
+            Panel(
+                title,
+                partial(_named, profile),
+                strokes.rows_height(round(height)) + 0.3 * (lines > 1),
+            )
+        ]
+    tall = strokes.rows_height(2 * _EXTREMES)
+    if profile.form == "map":
+        text, _, rows = max(profile.lines(), key=lambda line: float(line[2]["weight"].sum()))
+        draw = partial(draw_map, rows, profile.is_ratio, profile.measure.partition(",")[0])
+        return [
+            Panel(title + (f", at {text}" if text else ""), draw, tall),
+            Panel(f"{title}: its {count:,} points, ranked", partial(_ranked, profile), tall),
+        ]
+    return [
+        Panel(f"{title}: all {count:,}, ranked", partial(_ranked, profile), tall),
+        Panel(f"{title}: the highest and lowest", partial(_named, _extremes(profile)), tall),
+    ]
+
+
+def _extremes(profile: Profile) -> Profile:
+    line = pl.when(pl.col("line") != "").then(", " + pl.col("line")).otherwise(pl.lit(""))
+    rows = profile.rows.filter(pl.col("weight") > 0, pl.col("y").is_not_null())
+    rows = rows.with_columns(level=pl.col("level") + line, line=pl.lit("")).sort(
+        "y", descending=True
+    )
+    if rows.height > 2 * _EXTREMES:
+        rows = pl.concat([rows.head(_EXTREMES), rows.tail(_EXTREMES)])
+    return Profile(rows, profile.mark, profile.is_ratio)
+
+
+def _folds(rows: pl.DataFrame) -> np.ndarray:
+    """Return a column of values for each fold."""
+    kept = [name for name in rows.columns if name.startswith("fold_") and rows[name].count()]
+    return rows[kept].to_numpy() if kept else np.empty((rows.height, 0))
+
+
+def _limits(
+    profile: Profile,
+    rows: pl.DataFrame,
+    experience: Sequence[Vector],
+    guests: Sequence[Vector] = (),
+) -> tuple[float, float]:
+    """Return limits that hold the values. A wild interval or experience must not flatten them."""
+    y = np.concatenate([numbers(rows, "y"), [float(profile.is_ratio)], *guests])
+    y, seen = y[np.isfinite(y)], np.concatenate(experience)
+    ends = [numbers(rows, "lower"), numbers(rows, "upper")]
+    widths = np.nan_to_num(ends[1] - ends[0], posinf=0)
+    beyond = np.abs(seen - np.clip(seen, y.min(), y.max()))
+    usual = 1.5 * np.quantile(np.append(beyond[np.isfinite(beyond)], 0), 0.8)
+    reach = max(0.5 * float(np.ptp(y)), float(np.median(widths)), float(usual))
+    rest = np.concatenate([*ends, _folds(rows).ravel(), seen])
+    return strokes.padded(y, np.clip(rest, y.min() - reach, y.max() + reach) if reach else rest)
+
+
+def _dots(
+    axes: "Axes",
+    places: Vector,
+    values: Vector,
+    limits: tuple[float, float],
+    colour: str,
+    *,
+    upright: bool = True,
+) -> None:
+    """Draw the experience. What lies off the scale is an arrowhead at its end."""
+    margin = 0.02 * (limits[1] - limits[0])
+    low, high = limits[0] + margin, limits[1] - margin
+    sides = (values < low, (values >= low) & (values <= high), values > high)
+    for shape, among in zip("vo^" if upright else "<o>", sides, strict=True):
+        point = places[among], np.clip(values[among], low, high)
+        x, y = point if upright else point[::-1]
+        if among.any():
+            axes.plot(x, y, shape, color=colour, ms=2.4 if shape == "o" else 3.2, zorder=5)
+
+
+def _with_room_for_bars(limits: tuple[float, float]) -> tuple[float, float]:
+    return limits[0] - (limits[1] - limits[0]) * _BAR_SHARE, limits[1]
+
+
+def _finish_values(profile: Profile, axes: "Axes", limits: tuple[float, float]) -> None:
+    axes.set_ylim(*_with_room_for_bars(limits))
+    axes.set_yticks([tick for tick in axes.get_yticks() if limits[0] <= tick <= limits[1]])
+    axes.set_ylabel(profile.measure.replace(", ", ",\n"))
+    strokes.rule(axes, y=float(profile.is_ratio))
+
+
+def _bars(axes: "Axes", edges: Vector, weight: Vector) -> None:
+    heights = 0.9 * _BAR_SHARE / (1 + _BAR_SHARE) * weight / (weight.max() or 1)
+    along = axes.get_xaxis_transform()
+    axes.stairs(heights, edges, fill=True, color=PALE, transform=along, zorder=0.8, linewidth=0)
+
+
+def _pooled(profile: Profile, rows: pl.DataFrame, x: Vector, pools: Any) -> tuple[Vector, Vector]:
+    """Return the place and the experience of each pool of neighbouring rows."""
+    y, weight = numbers(rows, "y"), numbers(rows, "weight")
+    actual, expected = numbers(rows, "actual"), numbers(rows, "expected")
+    known = (weight > 0) & np.isfinite(y + actual + expected)
+    with np.errstate(all="ignore"):
+        totals = totals_by(pools[known], weight[known])
+        place, mean, actual, expected = (
+            totals_by(pools[known], (weight * one)[known]) / totals
+            for one in (x, y, actual, expected)
+        )
+        misfit = on_link(profile["scale"], actual) - on_link(profile["scale"], expected)
+        return place, mean * np.exp(misfit) if profile.is_ratio else mean + misfit
+
+
+def _pools(position: Vector, weight: Vector) -> Any:
+    """Return a pool for each row: narrow where rows are many, and never very wide."""
+    if len(position) <= _POOLS:
+        return np.arange(len(position))
+    shares = (np.cumsum(weight) - weight / 2) / (weight.sum() or 1)
+    along = (position - position[0]) / (np.ptp(position) or 1)
+    return ((0.7 * shares + 0.3 * along) * (_POOLS - 1e-9)).astype(np.intp)
+
+
+def _curve(profile: Profile, axes: "Axes") -> None:
+    is_named = profile.rows["value"].count() == 0
+    names = profile.rows["level"].unique(maintain_order=True).to_list()
+
+    def placed(rows: pl.DataFrame) -> pl.DataFrame:
+        rank = pl.col("level").replace_strict(names, range(len(names)), default=None)
+        return rows.with_columns(x=rank if is_named else "value").drop_nulls("x")
+
+    every = placed(profile.rows)
+    is_log = _is_skewed(profile, every)
+    forward = np.log if is_log else np.asarray
+    _exposure_along(axes, every, is_log)
+    lines = [(text, colour, placed(rows)) for text, colour, rows in profile.lines()]
+    reference, pooled, laid_over = every.filter("reference"), [], []
+    for _, colour, rows in lines:
+        x = numbers(rows, "x")
+        _trace(profile, axes, rows, colour, FOLD_COLOUR if len(lines) == 1 else colour)
+        pooled.append(_pooled(profile, rows, x, _pools(forward(x), numbers(rows, "weight"))))
+    for guest in profile.guests:
+        x, y = (numbers(placed(guest.rows), name) for name in ("x", "y"))
+        if reference.height and len(x):
+            laid_over.append(profile.against(y, float(np.interp(reference["x"][0], x, y))))
+            axes.plot(x, laid_over[-1], color=guest.mark.colour, lw=1, linestyle=(0, (4, 1.5)))
+    _hollow(axes, numbers(reference, "x"), numbers(reference, "y"), profile.mark.colour)
+    shown = pl.concat([rows for _, _, rows in lines])
+    limits = _limits(profile, shown, [experience for _, experience in pooled], laid_over)
+    for (_, colour, _), (places, experience) in zip(lines, pooled, strict=True):
+        _dots(axes, places, experience, limits, INK if len(lines) == 1 else colour)
+    _finish_values(profile, axes, limits)
+    _label_curve(profile, axes, is_log)
+    if is_named:
+        strokes.name_columns(axes, names)
+    _legend(axes, lines)
+
+
+def _is_skewed(profile: Profile, rows: pl.DataFrame) -> bool:
+    """Return whether most rows would be squeezed against the left edge."""
+    x, weight = numbers(rows.sort("x"), "x"), np.cumsum(numbers(rows.sort("x"), "weight"))
+    median = x[np.searchsorted(weight, weight[-1] / 2)]
+    return bool(x[0] > 0 and x[-1] > 20 * median and not profile["shape"].endswith("time"))
+
+
+def _exposure_along(axes: "Axes", rows: pl.DataFrame, is_log: bool) -> None:
+    """Draw the weight in bars of one width. A band's is spread evenly over it."""
+    summed = rows.group_by("x").agg(pl.col("weight").sum(), pl.col("above", "up_to").first())
+    x, weight, above, up_to = (numbers(summed.sort("x"), name) for name in summed.columns)
+    forward, back = (np.log, np.exp) if is_log else (np.asarray, np.asarray)
+    if np.isnan(up_to).any():
+        middles = (x[1:] + x[:-1]) / 2
+        ends = np.concatenate([x[:1], middles, x[-1:]])
+        if len(x) > 1 and not is_log:
+            ends[[0, -1]] = 2 * x[0] - middles[0], 2 * x[-1] - middles[-1]
+    else:
+        ends = np.append(above[0], up_to)
+    if len(x) > 1 and np.ptp(np.diff(ends)) < 1e-9 * np.ptp(ends) and not is_log:
+        _bars(axes, ends, weight)
+        return
+    edges = np.linspace(forward(ends[0]), forward(ends[-1]), _BARS + 1)
+    below = np.interp(edges, forward(ends), np.append(0, np.cumsum(weight)))
+    _bars(axes, back(edges), np.diff(np.append(0, below[1:])))
+
+
+def _trace(profile: Profile, axes: "Axes", rows: pl.DataFrame, colour: str, behind: str) -> None:
+    """Draw one line, over its interval and its folds."""
+    x, y, lower, upper = (numbers(rows, name) for name in ("x", "y", "lower", "upper"))
+    folds = _folds(rows)
+    if profile["shape"].endswith("levels"):
+        axes.plot(x, folds, "_", color=behind, ms=3, mew=0.5, alpha=0.6)
+        axes.vlines(x, lower, upper, colour, linewidth=0.8, alpha=0.6)
+        axes.plot(x, y, "o", color=colour, ms=3)
+        return
+    if profile["shape"].startswith("steps"):
+        inner = numbers(rows, "up_to")[:-1] if rows["up_to"].count() else (x[1:] + x[:-1]) / 2
+        x = np.concatenate([x[:1], inner.repeat(2), x[-1:]])
+        y, lower, upper, folds = (one.repeat(2, axis=0) for one in (y, lower, upper, folds))
+    axes.fill_between(x, lower, upper, color=colour, alpha=0.14, linewidth=0)
+    axes.plot(x, folds, color=behind, linewidth=0.5, alpha=0.8 if behind == FOLD_COLOUR else 0.25)
+    axes.plot(x, y, color=colour, linewidth=1.5)
+
+
+def _label_curve(profile: Profile, axes: "Axes", is_log: bool) -> None:
+    text = label(profile["column"], 40)
+    gaps = profile.rows.filter(pl.col("value").is_null(), pl.col("y").is_not_null())
+    if gaps.height == 1 and profile.rows["value"].count():
+        text += f" (where missing: {value_label(gaps['y'][0], digits=3)})"
+    axes.set_xlabel(text)
+    if is_log:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(lambda value, _: value_label(value))
+        axes.minorticks_off()
+    elif profile["shape"].endswith("time"):
+        dates: Any = import_module("matplotlib.dates")
+        axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
+def _hollow(axes: "Axes", x: Vector, y: Vector, colour: str) -> None:
+    axes.plot(x, y, "o", color=colour, mfc="white", ms=5.4, zorder=4)
+
+
+def _legend(axes: "Axes", lines: list[tuple[str, str, pl.DataFrame]]) -> None:
+    if len(lines) < 2:
+        return
+    handles = [axes.plot([], [], color=colour)[0] for _, colour, _ in lines]
+    texts = [text for text, _, _ in lines]
+    if max(map(len, texts)) > 24:  # The title has the columns' names.
+        texts = [re.sub("[^,]* = ", " ", text).strip() for text in texts]
+    across = 3 if max(map(len, texts)) < 14 else 2
+    legend = axes.legend(
+        handles,
+        ["?"] * len(lines),
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=across,
+        fontsize=7,
+        handlelength=1,
+        borderpad=0,
+        borderaxespad=0.2,
+        columnspacing=1,
+    )
+    # Set afterwards, since a legend drops a label that starts with an underscore.
+    for shown, text in zip(legend.get_texts(), texts, strict=True):
+        shown.set_text(label(text, 24))
+    axes.set_title(axes.get_title("left"), pad=6 + 11 * -(-len(lines) // across))
+
+
+def _named(profile: Profile, axes: "Axes") -> None:
+    names = profile.rows["level"].unique(maintain_order=True).to_list()
+    row_of, lines = {name: at for at, name in enumerate(names)}, profile.lines()
+
+    def places(rows: pl.DataFrame) -> Vector:
+        return np.array([row_of.get(name, np.nan) for name in rows["level"]], dtype=np.float64)
+
+    weight = totals_by(places(profile.rows).astype(np.intp), numbers(profile.rows, "weight"))
+    widths = 0.9 * _BAR_SHARE / (1 + _BAR_SHARE) * weight / weight.max()
+    across = axes.get_yaxis_transform()
+    axes.barh(range(len(names)), widths, 0.7, color=PALE, transform=across, zorder=0.8)
+    reference, laid_over = profile.rows.filter("reference")["level"].to_list(), []
+    for guest in profile.guests:
+        if (shared := guest.rows.filter(pl.col("level").is_in(reference))["y"]).count():
+            laid_over.append(profile.against(numbers(guest.rows, "y"), shared[0]))
+            at = places(guest.rows) - 0.27
+            axes.plot(laid_over[-1], at, guest.mark.shape, color=guest.mark.colour, ms=3)
+    shown, is_single = pl.concat([rows for _, _, rows in lines]), len(lines) == 1
+    limits = _limits(profile, shown, [numbers(shown, "experience")], laid_over)
+    for number, (_, colour, rows) in enumerate(lines):
+        at, y = places(rows) + 0.7 * ((number + 0.5) / len(lines) - 0.5), numbers(rows, "y")
+        axes.plot(_folds(rows), at, "|", color=FOLD_COLOUR, ms=7 if is_single else 4, mew=0.6)
+        axes.hlines(at, numbers(rows, "lower"), numbers(rows, "upper"), colour)
+        axes.plot(y, at, profile.mark.shape, color=colour, ms=3.8)
+        held = rows["reference"].to_numpy()
+        _hollow(axes, y[held], at[held], colour)
+        _dots(axes, at + 0.27 * is_single, numbers(rows, "experience"), limits, INK, upright=False)
+    strokes.rule(axes, x=float(profile.is_ratio))
+    strokes.name_rows(axes, names)
+    axes.locator_params(axis="x", nbins=6)
+    axes.set_xlim(*_with_room_for_bars(limits))
+    axes.set_xticks([tick for tick in axes.get_xticks() if limits[0] <= tick <= limits[1]])
+    axes.set_xlabel(profile.measure)
+    for row, value in enumerate(numbers(profile.rows, "y").tolist() if is_single else ()):
+        text = f"{value:.3f}" if profile.is_ratio and 0.01 < value < 1e3 else f"{value:z.4g}"
+        axes.text(1.02, row, text, transform=across, va="center", color=GREY, size=8)
+    _legend(axes, lines)
+
+
+def _ranked(profile: Profile, axes: "Axes") -> None:
+    """Draw the points from the lowest to the highest; of very many, evenly spaced ones."""
+    rows = profile.rows.filter(pl.col("weight") > 0, pl.col("y").is_not_null()).sort("y")
+    rank, weight = np.arange(1.0, rows.height + 1), numbers(rows, "weight")
+    edges = np.unique(np.linspace(0, rows.height, _BARS + 1).round())
+    _bars(axes, edges + 0.5, np.add.reduceat(weight, edges[:-1].astype(np.intp)) / np.diff(edges))
+    some = np.unique(np.linspace(0, rows.height - 1, _RANKED_POINTS).round().astype(np.intp))
+    drawn, colour = rows[some], profile.mark.colour
+    lower, upper = numbers(drawn, "lower"), numbers(drawn, "upper")
+    axes.fill_between(rank[some], lower, upper, color=colour, alpha=0.16, linewidth=0, step="mid")
+    few = slice(None, None, 4)
+    axes.plot(rank[some][few], _folds(drawn)[few], color=FOLD_COLOUR, linewidth=0.35, alpha=0.7)
+    axes.plot(rank[some], numbers(drawn, "y"), color=colour, linewidth=1.5)
+    place, experience = _pooled(profile, rows, rank, _pools(rank, weight))
+    limits = _limits(profile, drawn, [experience])
+    _dots(axes, place, experience, limits, INK)
+    held = rows["reference"].to_numpy()
+    _hollow(axes, rank[held], numbers(rows, "y")[held], colour)
+    _finish_values(profile, axes, limits)
+    axes.set_xlabel("rank")

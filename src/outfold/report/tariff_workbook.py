@@ -1,0 +1,262 @@
+"""A rating table as a workbook, with a sheet that prices one risk by live formulas.
+
+Users' text is always written as text. Formulas refer to cells, and never hold any of it.
+"""
+
+import io
+import math
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import polars as pl
+import xlsxwriter
+from xlsxwriter.utility import quote_sheetname, xl_col_to_name
+
+from outfold.data.columns import Factor
+from outfold.effects.grids import Axis
+from outfold.effects.rating import RatingTable
+from outfold.errors import OutfoldError, shorten
+from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
+
+_SUMMARY, _PRICE = "summary", "price"
+_MOST_LINES = 1_048_575
+_FIRST_INPUT = 4  # The row, counted from 0.
+_PREDICTION = "[>=10]#,##0.00;[<=-10]-#,##0.00;0.000000"
+_STYLES: dict[str, dict[str, Any]] = {
+    "title": {"bold": True, "font_size": 14},
+    "header": {"bold": True, "bottom": 1},
+    "number header": {"bold": True, "bottom": 1, "align": "right"},
+    "label": {"bold": True, "valign": "top"},
+    "prose": {"text_wrap": True, "valign": "top", "align": "left"},
+    "hint": {"font_color": "#5b6674", "indent": 1},
+    "text": {"num_format": "@"},  # It stays text even when someone edits it.
+    "key": {"align": "left"},
+    "date": {"num_format": "yyyy-mm-dd", "align": "left"},
+    "time": {"num_format": "yyyy-mm-dd hh:mm:ss", "align": "left"},
+    "ratio": {"num_format": "0.0000"},
+    "number": {},
+    "weight": {"num_format": "#,##0.0"},
+    "result": {"bold": True, "top": 1, "num_format": _PREDICTION},
+    "total": {"bold": True, "num_format": _PREDICTION},
+}
+_EDITABLE = {"bg_color": "#fff6d6", "border": 1, "border_color": "#d8cfa8", "align": "right"}
+
+
+def tariff_workbook(rating: RatingTable, facts: Mapping[str, str]) -> bytes:
+    """Return a workbook with a summary, the sheet that prices a risk, and a sheet for each term."""
+    for term, frame in rating.frames.items():
+        if frame.height > _MOST_LINES:
+            raise OutfoldError(
+                f"{shorten(term)} has {frame.height:,} lines, which no sheet can hold. Write a "
+                ".csv."
+            )
+    with xlsxwriter.Workbook(content := io.BytesIO(), {"in_memory": True}) as workbook:
+        writer = _Writer(workbook, rating)
+        writer.summary(facts)
+        writer.price()
+        for term in rating.frames:
+            writer.table(term)
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.comment = BLANK_CHECKSUM.encode()
+    return fill_checksum(content.getvalue())
+
+
+def _sheet_names(terms: Sequence[str]) -> dict[str, str]:
+    """Return a name for each term's sheet that any spreadsheet accepts."""
+    names, taken = {}, {_SUMMARY, _PRICE, "history"}
+    for term in terms:
+        plain = re.sub(r"[^\w(),.<>+ -]+", " ", term.replace(":", " x ").replace("=", " "))
+        name = stem = " ".join(plain.encode("utf-16-le")[:62].decode("utf-16-le", "ignore").split())
+        number = 1
+        while not name or name.casefold() in taken:
+            number += 1
+            name = f"{stem[:12]} ({number})".strip()
+        taken.add(name.casefold())
+        names[term] = name
+    return names
+
+
+class _Writer:
+    def __init__(self, workbook: Any, rating: RatingTable) -> None:
+        self._workbook, self._rating = workbook, rating
+        self._names = _sheet_names(list(rating.frames))
+        self._styles = {name: workbook.add_format(style) for name, style in _STYLES.items()}
+        for name in ("text", "key", "date", "time"):
+            self._styles[f"editable {name}"] = workbook.add_format(_STYLES[name] | _EDITABLE)
+        self._measure_style = "ratio" if rating.link == "log" else "number"
+
+    def _write(self, sheet: Any, row: int, column: int, value: Any, style: str) -> None:
+        cell, look = (row, column), self._styles[style]
+        if isinstance(value, timedelta):
+            value = value / timedelta(days=1)
+        if value is None:
+            sheet.write_blank(*cell, None, look)
+        elif isinstance(value, bool):
+            sheet.write_boolean(*cell, value, look)
+        elif isinstance(value, date):
+            naive = value.replace(tzinfo=None) if isinstance(value, datetime) else value
+            sheet.write_datetime(*cell, naive, look)
+        elif isinstance(value, int | float) and math.isfinite(value):
+            sheet.write_number(*cell, value, look)
+        else:  # A file's name may hold bytes that are not text.
+            sheet.write_string(*cell, str(value).encode(errors="replace").decode(), look)
+
+    def _write_row(self, sheet: Any, row: int, values: Sequence[Any], *styles: str) -> None:
+        for column, value in enumerate(values):
+            self._write(sheet, row, column, value, styles[min(column, len(styles) - 1)])
+
+    def summary(self, facts: Mapping[str, str]) -> None:
+        rating, sheet = self._rating, self._workbook.add_worksheet(_SUMMARY)
+        _set_up(sheet, (36, 110))
+        self._write(sheet, 0, 0, f"Rating table of {rating.model}", "title")
+        lines: list[tuple[str, Any]] = [
+            ("Base rate" if rating.rule is None else "Base", rating.base)
+        ]
+        lines += [
+            ("How to use it", f"{rating.heading} The sheet '{_PRICE}' does that for any risk.")
+        ]
+        lines += [("Notes" * (at == 0), note) for at, note in enumerate(rating.notes)]
+        for term, frame in rating.frames.items():
+            about = f"{term}: {frame.height:,} lines"
+            if (interval := rating.intervals[term]) is not None:
+                about += f"; lower and upper are the {interval}"
+            lines.append((f"Sheet {self._names[term]}", about))
+        for row, line in enumerate([*lines, *facts.items()], 2):
+            self._write_row(sheet, row, line, "label", "prose")
+            sheet.set_row(row, 15 * min(len(str(line[1])) // 110 + 1, 25))
+
+    def table(self, term: str) -> None:
+        frame, sheet = self._rating.frames[term], self._workbook.add_worksheet(self._names[term])
+        keys = frame.width - len(self._rating.measures)
+        styles = [_key_style(kind) for kind in frame.dtypes[:keys]]
+        styles += [self._measure_style] * 3 + ["weight"]
+        self._write_row(sheet, 0, frame.columns, *["header"] * keys, "number header")
+        for row, values in enumerate(frame.iter_rows(), 1):
+            self._write_row(sheet, row, values, *styles)
+        for column, series in enumerate(frame):
+            longest: Any = (
+                series.cast(pl.String).str.len_chars().max() if styles[column] == "text" else 10
+            )
+            longest = 18 if styles[column] == "time" else longest or 0
+            sheet.set_column(column, column, min(max(len(series.name) + 2, longest) + 2, 60))
+        sheet.freeze_panes(1, 0)
+        sheet.repeat_rows(0)
+        sheet.set_header("&L&A&RPage &P of &N")  # The sheet's own name, when it is printed.
+
+    def price(self) -> None:
+        """Write the sheet of formulas, with the values that they have at the base levels."""
+        rating, sheet = self._rating, self._workbook.add_worksheet(_PRICE)
+        _set_up(sheet, (38, 20, 16, 50))
+        self._write(sheet, 0, 0, "Price one risk", "title")
+        self._write(
+            sheet, 1, 0, "Change the shaded cells. #N/A means that no line holds the risk.", "key"
+        )
+        self._write_row(sheet, _FIRST_INPUT - 1, ["column", "value"], "header", "number header")
+        inputs = {name: f"$B${_FIRST_INPUT + at + 1}" for at, name in enumerate(rating.base_levels)}
+        for row, name in enumerate(inputs, _FIRST_INPUT):
+            self._input(sheet, row, name)
+        row = _FIRST_INPUT + len(inputs)
+        exposure = f"$B${row + 1}"
+        if rating.exposure is not None:
+            self._write_row(
+                sheet, row, [f"exposure ({rating.exposure})", 1], "text", "editable key"
+            )
+
+        row += 2
+        header = ["table", rating.measures[0], "row in its sheet"]
+        self._write_row(sheet, row, header, "header", "number header")
+        self._write_row(sheet, row + 1, ["base", rating.base], "text", self._measure_style)
+        first, row = row + 2, row + 2
+        for term in rating.frames:
+            self._lookup(sheet, row, term, inputs)
+            row += 1
+        span = f"$B${first}:$B${row}"
+        formula = f"=PRODUCT({span})"
+        if rating.rule is not None:
+            formula = "=" + rating.rule.replace("total", f"(SUM({span}))")
+        per = "" if rating.exposure is None else f" per unit of {rating.exposure}"
+        self._write(sheet, row, 0, f"prediction{per}", "result")
+        sheet.write_formula(row, 1, formula, self._styles["result"], rating.at_base)
+        if rating.exposure is not None:
+            self._write(sheet, row + 1, 0, "prediction for the exposure", "label")
+            sheet.write_formula(
+                row + 1, 1, f"=$B${row + 1}*{exposure}", self._styles["total"], rating.at_base
+            )
+
+    def _input(self, sheet: Any, row: int, name: str) -> None:
+        """Write a cell to edit, which offers a factor's levels."""
+        rating = self._rating
+        term, axis = min(
+            (
+                (term, axis)
+                for term, axes in rating.axes.items()
+                for axis in axes
+                if axis.column == name
+            ),
+            key=lambda found: len(rating.axes[found[0]]),
+        )
+        style = _key_style(axis.key_type.series(axis.points[:1]).dtype)
+        self._write_row(sheet, row, [name, rating.base_levels[name]], "text", f"editable {style}")
+        if axis.edges is None:
+            source = "=" + self._range(term, name)
+            sheet.data_validation(
+                row, 1, row, 1, {"validate": "list", "source": source, "show_error": False}
+            )
+        if axis.kind != "levels":
+            low, high = axis.bound_labels(6)
+            gaps = ", or blank" if axis.has_gap else ""
+            self._write(sheet, row, 2, f"{low} to {high}{gaps}", "hint")
+
+    def _range(self, term: str, column: str) -> str:
+        frame = self._rating.frames[term]
+        letter = xl_col_to_name(frame.columns.index(column))
+        return f"{quote_sheetname(self._names[term])}!${letter}$2:${letter}${frame.height + 1}"
+
+    def _lookup(self, sheet: Any, row: int, term: str, inputs: Mapping[str, str]) -> None:
+        """Write the row of a table that holds the risk, or 0 if none does; and the value there."""
+        rating, axes, line = self._rating, self._rating.axes[term], f"$C${row + 1}"
+        values = self._range(term, rating.measures[0])
+        matches = "*".join(self._matches(term, axis, inputs[axis.column]) for axis in axes)
+        otherwise, at_base = "NA()", rating.base_lines[term]
+        if term in rating.unseen:
+            otherwise = f'IF({inputs[axes[0].column]}="",NA(),{rating.unseen[term]!r})'
+        self._write(sheet, row, 0, term, "text")
+        # Multiplying by 1 turns a cell of text, which PRODUCT would skip, into an error.
+        found = f"=IF({line}=0,{otherwise},1*INDEX({values},{line}-1))"
+        shown = "#N/A" if at_base is None else float(rating.rule is None)
+        sheet.write_formula(row, 1, found, self._styles[self._measure_style], shown)
+        shown_line = 0 if at_base is None else at_base + 2
+        sheet.write_formula(row, 2, f"=SUMPRODUCT({matches}*ROW({values}))", None, shown_line)
+        if term in rating.unseen:
+            note = f'=IF({line}=0,"an unseen level","")'
+            sheet.write_formula(row, 3, note, self._styles["hint"], "")
+
+    def _matches(self, term: str, axis: Axis, cell: str) -> str:
+        """Return the formula that is 1 for each line whose keys hold a cell's value."""
+        if axis.edges is None:
+            keys = self._range(term, axis.column)
+            if isinstance(axis.points, Factor):  # Unlike a lookup, it has no wildcards.
+                return f"EXACT({keys},{cell})"
+            return f'({keys}={cell})*(({keys}="")=({cell}=""))'
+        above, up_to, *missing = (self._range(term, name) for name in axis.key_columns())
+        inside = (
+            f'ISNUMBER({cell})*(({above}="")+({above}<{cell})>0)*(({up_to}="")+({up_to}>={cell})>0)'
+        )
+        return f'({inside}+({cell}="")*{missing[0]})' if missing else inside
+
+
+def _key_style(kind: pl.DataType) -> str:
+    if kind.is_temporal() and kind != pl.Duration:
+        return "date" if kind == pl.Date else "time"
+    return "text" if isinstance(kind, pl.String | pl.Categorical | pl.Enum) else "key"
+
+
+def _set_up(sheet: Any, widths: Sequence[int]) -> None:
+    for column, width in enumerate(widths):
+        sheet.set_column(column, column, width)
+    sheet.hide_gridlines(2)
+    sheet.set_landscape()
+    sheet.fit_to_pages(1, 0)

@@ -1,0 +1,35 @@
+"""Pricing rows from a rating table by hand, as a rating engine would."""
+
+import numpy as np
+import polars as pl
+
+
+def lines_holding(table, rows):
+    """Return, for each row, which of a table's lines hold it."""
+    holds = np.ones((rows.height, table.height), dtype=bool)
+    for name in rows.columns:
+        values = rows[name].to_list()
+        if name in table.columns:
+            keys = table[name].to_list()
+            holds &= [[key == value for key in keys] for value in values]
+        elif f"{name}_above" in table.columns:
+            ends = list(zip(table[f"{name}_above"], table[f"{name}_up_to"], strict=True))
+            for_gaps = table.get_column(f"{name}_missing", default=pl.Series([False] * len(ends)))
+            holds &= [
+                for_gaps.to_list()
+                if value is None
+                else [(a is None or value > a) and (b is None or value <= b) for a, b in ends]
+                for value in values
+            ]
+    return holds
+
+
+def by_hand(rating, rows):
+    """Return the base times, or plus, each row's one line in every table."""
+    total = np.full(rows.height, rating.base)
+    for table in rating.tables.values():
+        holds = lines_holding(table, rows)
+        assert (holds.sum(axis=1) == 1).all()
+        values = table[rating.measures[0]].to_numpy()[holds.argmax(axis=1)]
+        total = total * values if rating.link == "log" else total + values
+    return total
