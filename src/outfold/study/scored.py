@@ -407,11 +407,11 @@ def _negative_losses(entries: Entries, loss: Loss, source: Source) -> int:
 
 
 def compares_by_coarse_folds(study: Study) -> bool:
-    """Return whether the folds are too small to show how differences vary, as single rows are."""
+    """Return whether the folds are too small, or too many, to show how differences vary."""
     folds = study.folds
     if not (folds.exhaustive and study.rows.in_memory):
         return False
-    if folds.kind == "loo":
+    if folds.kind == "loo" or not (is_tabled(folds) or study.options.paired == "corrected_t"):
         return True
     count = folds.count // folds.repeats
     return count > 10 and 2 * count > Units.of(study.data).count
