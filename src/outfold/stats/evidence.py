@@ -1,5 +1,6 @@
 """One model's interval, and two models' difference, from sums alone. No row is needed here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite, sqrt
 from typing import NamedTuple
@@ -21,12 +22,17 @@ from outfold.stats.intervals import (
 from outfold.stats.loss import Loss
 from outfold.stats.methods import Method
 from outfold.stats.metric import Metric
+from outfold.stats.ranking import Concordance
 from outfold.stats.rules import (
+    UNKNOWN_INSTABILITY,
     Instability,
+    allowing_for,
     by_table,
     of_holdout_difference,
     of_one_error,
+    of_resamples,
     over_blocks,
+    widened_for,
     without_table,
 )
 from outfold.stats.sums import Influences, SplitSums
@@ -39,9 +45,8 @@ class Sampling:
     """How the held-out losses arose, and which intervals are wanted.
 
     ``design`` is ``kfold``, ``loo``, ``holdout``, ``splits``, ``bootstrap`` or ``ordered``.
-    ``unit`` is ``row``,
-    ``group`` or ``time``. For ``splits``, ``overlap`` is the ratio of held-out to training size.
-    Mean losses up to ``floor`` are rounding error.
+    ``unit`` is ``row``, ``group`` or ``time``. For ``splits``, ``overlap`` is the ratio of held-out
+    to training size. Mean losses up to ``floor`` are rounding error.
     """
 
     design: str
@@ -54,6 +59,8 @@ class Sampling:
     floor: float = 0.0
     corrected_t: bool = False
     """Whether differences get the published test instead of the default."""
+    events: int = 0
+    """The number of rows with a positive response, or of the rarer class; 0 if not counted."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +70,8 @@ class Evidence:
     ``units`` has an item for each repeat; none if the metric's influences cannot be had.
     ``train_losses`` and ``overall_losses`` are each fit's, ending with the fit to all rows, and
     ``table`` has each fold's fit's total on each fold. An ordered design has ``blocks`` of time,
-    and leave-one-out has a ``coarse`` 10-fold run. ``bundles`` are resampled for the winner's
-    optimism. ``signed`` says that losses may be negative.
+    and folds too many for a table have a ``coarse`` 10-fold run. ``bundles`` are resampled for the
+    winner's optimism. ``signed`` says that losses may be negative.
     """
 
     splits: SplitSums
@@ -103,6 +110,12 @@ class Evidence:
         with np.errstate(all="ignore"):
             of_folds = weights @ self.overall_losses[:-1] / weights.sum()
             return float(self.splits.mean + self.train_losses[-1] - of_folds)
+
+    @property
+    def bias(self) -> float:
+        """How far the mean is above Burman's estimate; 0 if that is unknown."""
+        bias = self.splits.mean - self.adjusted
+        return bias if isfinite(bias) else 0.0
 
 
 def error_interval(evidence: Evidence, sampling: Sampling) -> Interval | str:
@@ -168,25 +181,52 @@ def _from_units(evidence: Evidence, sampling: Sampling) -> Interval:
     if not sampling.loss.ranks:
         return symmetric(mean, spread.se, level, evidence.units[0].freedom)
     if sampling.loss.within_folds:
-        if sampling.design in ("kfold", "loo") and (instability := evidence.instability()):
-            return by_table(mean, evidence.units, instability, level)
-        means = (
-            evidence.splits.means
-            if sampling.design in ("kfold", "loo")
-            else np.zeros(sampling.repeats)
-        )
-        return without_table(mean, evidence.units, means, level)
-    overall, bias = evidence.overall_losses[:-1], mean - evidence.adjusted
-    exhaustive = sampling.design in ("kfold", "loo") and bool(np.isfinite(overall).all())
+        return _of_ranking(evidence, sampling)
+    instability, bias, overall = 0.0, 0.0, evidence.overall_losses[:-1]
+    if sampling.design in ("kfold", "loo", "bootstrap") and np.isfinite(overall).all():
+        instability = fold_variance(overall, sampling.repeats)[0]
+        bias = max(evidence.bias, 0.0) * (1 if _trains_on_few(evidence, sampling) else 0.5)
     return of_one_error(
         mean,
         evidence.units,
         level,
         inflation=2.0 if evidence.signed else overfit_inflation(mean, evidence.train_loss),
-        instability=fold_variance(overall, sampling.repeats)[0] if exhaustive else 0.0,
-        bias=max(bias, 0.0) if exhaustive and isfinite(bias) else 0.0,
+        instability=instability,
+        bias=bias,
         grouped=sampling.unit != "row",
     )
+
+
+def _of_ranking(evidence: Evidence, sampling: Sampling) -> Interval:
+    """Return the interval for one model's metric, of those that are computed within folds."""
+    mean, units, level = evidence.splits.mean, evidence.units, sampling.level
+    if sampling.design == "bootstrap":
+        found = of_resamples(mean, units, evidence.overall_losses[:-1], level)
+    elif sampling.design not in ("kfold", "loo"):
+        return symmetric(mean, sqrt(units[0].variance), level, units[0].freedom)
+    elif instability := evidence.instability():
+        found = by_table(mean, units, instability, level, _event_freedom(evidence, sampling))
+    else:
+        found = without_table(mean, units, evidence.splits.means, level)
+    # Small folds flatter average precision, though not a concordance.
+    flattered = evidence.bias < 0 and not isinstance(sampling.loss, Concordance)
+    if flattered or _trains_on_few(evidence, sampling):
+        return allowing_for(evidence.bias, found)
+    return found
+
+
+def _event_freedom(evidence: Evidence, sampling: Sampling) -> float | None:
+    """Return the degrees of freedom of a concordance of independent rows: events less folds."""
+    if not (isinstance(sampling.loss, Concordance) and sampling.events and sampling.unit == "row"):
+        return None
+    return max(sampling.events - np.count_nonzero(evidence.splits.weights) / sampling.repeats, 1)
+
+
+def _trains_on_few(evidence: Evidence, sampling: Sampling) -> bool:
+    """Return whether each fit lacks so many rows that its error overstates the final model's."""
+    if sampling.design in ("kfold", "loo"):
+        return len(evidence.splits.weights) <= 3 * sampling.repeats
+    return sampling.design == "bootstrap"
 
 
 def _over_time(by_blocks: Interval, by_units: Interval | None, sampling: Sampling) -> Interval:
@@ -262,19 +302,29 @@ def _default(
         if (gaps := _block_gaps(first, second)) is None:
             return by_units or _one_unit(sampling)
         return _over_time(over_blocks(value, gaps, level, relative=False), by_units, sampling)
-    if not sampling.loss.ranks:
+    if not sampling.loss.ranks:  # These have no table. Refitting moves a slope, but hardly a total.
+        if not sampling.loss.adds:
+            return by_table(value, units, UNKNOWN_INSTABILITY, level)
         return symmetric(value, Spread.of(units).se, level, units[0].freedom)
+    found = _by_instability(value, first, second, units, sampling)
+    if _trains_on_few(first, sampling):
+        return widened_for(first.bias - second.bias, found)
+    return found
+
+
+def _by_instability(
+    value: float, first: Evidence, second: Evidence, units: Sequence[Influences], sampling: Sampling
+) -> Interval:
+    level, df = sampling.level, _event_freedom(first, sampling)
     if sampling.design == "bootstrap":
-        return by_table(value, units, Instability(np.inf, 0.0, 0.0), level)
-    instability = (
-        first.instability(second)
-        if first.coarse is None
-        else first.coarse.instability(second.coarse)
-    )
-    if instability is not None:
-        return by_table(value, units, instability, level)
-    if first.coarse is not None:  # Single rows' means would only repeat the units' variance.
-        return by_table(value, units, Instability(np.inf, 0.0, 0.0), level)
+        with np.errstate(all="ignore"):
+            overall = (first.overall_losses - second.overall_losses)[:-1]
+        return of_resamples(value, units, overall, level)
+    if first.coarse is not None and second.coarse is not None:
+        instability = first.coarse.instability(second.coarse) or UNKNOWN_INSTABILITY
+        return by_table(value, units, instability, level, df)
+    if (known := first.instability(second)) is not None:
+        return by_table(value, units, known, level, df)
     return without_table(value, units, first.splits.means - second.splits.means, level)
 
 

@@ -19,7 +19,6 @@ from outfold.stats.intervals import (
 )
 from outfold.stats.sums import Influences
 
-_TAIL_ALLOWANCE, _MOST_TAILS, _GROUP_TAILS = 50.0, 5.0, 2.0
 _MOST_CORRELATION = 0.6
 
 
@@ -59,25 +58,87 @@ class Instability(NamedTuple):
         return cls(scale * float(np.square(left).sum()), scale * float(crossed.sum()), overall)
 
 
+UNKNOWN_INSTABILITY = Instability(np.inf, 0.0, 0.0)
+
+
 def by_table(
-    centre: float, repeats: Sequence[Influences], instability: Instability, level: float
+    centre: float,
+    repeats: Sequence[Influences],
+    instability: Instability,
+    level: float,
+    df: float | None = None,
 ) -> Interval:
     """Return the interval for a difference, or for a ranking metric.
 
     Stable models get about the units' own variance, and unstable ones twice that.
+
+    >>> from outfold.stats.sums import LossUnits
+    >>> gaps, units = np.array([1.0, 2, -1, 0, 3, -2, 1, 4]), LossUnits(None, np.arange(8), None)
+    >>> instability = Instability(0.188802, 0.085286, 0.035156)
+    >>> found = by_table(1.0, [Influences.of(gaps, units, 1.0, 8)], instability, 0.95)
+    >>> round(found.lower, 5), round(found.upper, 5)
+    (-1.25808, 3.25808)
     """
-    variance = float(np.mean([one.variance for one in repeats]))
+    variance = _variance(repeats)
     shared = min(instability.disagreement, max(variance, instability.covariance))
-    return symmetric(
-        centre, sqrt(variance + shared + instability.overall), level, repeats[0].freedom
-    )
+    se = sqrt(variance + shared + _bounded(instability.overall, variance))
+    return symmetric(centre, se, level, df or repeats[0].freedom)
+
+
+def _variance(repeats: Sequence[Influences]) -> float:
+    return float(np.mean([one.variance for one in repeats]))
+
+
+def _bounded(overall: float, variance: float) -> float:
+    """Return the variance of the fits' losses on all rows, held to at most the units' variance.
+
+    Those losses are mostly of training rows. Where tuning or early stopping varies the fits'
+    complexity, they vary many times more than the error on new rows does.
+    """
+    return min(overall, variance)
+
+
+def of_resamples(
+    centre: float, repeats: Sequence[Influences], overall: Vector, level: float
+) -> Interval:
+    """Return the bootstrap's interval for a difference, or for a ranking metric.
+
+    ``overall`` has each resample's fit's value on all rows, or NaN where that is unknown.
+    """
+    variance, known = _variance(repeats), overall[np.isfinite(overall)]
+    between = float(known.var(ddof=1)) if len(known) > 1 else np.inf
+    se = sqrt(variance + 2 * _bounded(between, variance))
+    return symmetric(centre, se, level, repeats[0].freedom)
+
+
+def allowing_for(bias: float, interval: Interval) -> Interval:
+    """Return the interval with one limit moved to allow for the centre's estimated ``bias``.
+
+    It moves by at most a standard error: the estimate is far too high for models that overfit.
+
+    >>> allowing_for(0.5, Interval(1.0, -2.0, 2.0)), allowing_for(-3, Interval(1.0, -2.0, 2.0))
+    (Interval(se=1.0, lower=-2.5, upper=2.0), Interval(se=1.0, lower=-2.0, upper=3.0))
+    """
+    se, lower, upper = interval
+    return Interval(se, lower - min(max(bias, 0), se), upper + min(max(-bias, 0), se))
+
+
+def widened_for(bias: float, interval: Interval) -> Interval:
+    """Return a difference's interval with the squared ``bias`` in its variance: still symmetric.
+
+    As in ``allowing_for``, at most a standard error of it counts.
+    """
+    se, lower, upper = interval
+    factor = math.hypot(1, min(abs(bias) / se, 1)) if se > 0 else 1.0
+    extra = (factor - 1) * (upper - lower) / 2
+    return Interval(factor * se, lower - extra, upper + extra)
 
 
 def without_table(
     centre: float, repeats: Sequence[Influences], fold_means: Vector, level: float
 ) -> Interval:
     """Return the interval from the units' variance and the folds', where no table was kept."""
-    variance = float(np.mean([one.variance for one in repeats]))
+    variance = _variance(repeats)
     between, count = fold_variance(fold_means, len(repeats))
     if count < 2:
         return symmetric(centre, sqrt(variance), level, repeats[0].freedom)
@@ -96,19 +157,28 @@ def of_one_error(
 ) -> Interval:
     """Return the interval for one model's mean loss.
 
-    The lower limit is Hall's, less half the ``bias`` from training on fewer rows. The upper one
-    allows for large losses that the sample lacks. ``instability`` is the variance of the folds'
-    fits' losses on all rows.
+    The lower limit is Hall's, less the allowance for the ``bias`` from training on fewer rows. The
+    upper one allows for large losses that the sample lacks. ``instability`` is the variance of the
+    folds' fits' losses on all rows.
     """
     spread, first = Spread.of(repeats), repeats[0]
     variance = spread.se**2 * ((spread.units - 1) / spread.units if grouped else 1)
     # A few large groups leave the spread less well known than the count of groups suggests.
     df = max((first.effective_count if grouped else spread.units) - 1, 1)
-    se = sqrt(inflation * variance + instability)
-    lower = hall(centre, spread._replace(se=se), level, df=df).lower - bias / 2
-    tails = _GROUP_TAILS if grouped else min(max(_TAIL_ALLOWANCE / first.freedom, 1), _MOST_TAILS)
+    se = sqrt(inflation * variance + _bounded(instability, inflation * variance))
+    lower = hall(centre, spread._replace(se=se), level, df=df).lower - bias
     largest = float(np.mean([one.largest[0] for one in repeats]))
-    return Interval(se, lower, centre + quantile(level, df) * se + tails * largest)
+    unseen = 2 * largest if grouped else min(_unseen_rows(first) * largest, 3 * se)
+    return Interval(se, lower, centre + quantile(level, df) * se + unseen)
+
+
+def _unseen_rows(rows: Influences) -> float:
+    """Return how many more losses like the largest to allow for: more, the fewer make the variance.
+
+    The variance of a small sample rests on few rows even if its tails are light.
+    """
+    expected = min(max(rows.count / 3, 15), 50)
+    return min(max(expected / rows.freedom, 1), 5)
 
 
 def of_holdout_difference(

@@ -22,8 +22,6 @@ from outfold.study.scored import Run, compares_by_coarse_folds
 
 FOLDS = 10
 _MOST_ENTRIES = 5e7
-
-
 _MOST_CELLS_FOR_A_SECOND_RUN = 10_000_000
 
 
@@ -55,19 +53,23 @@ def run_coarse(study: Study, engine: Engine, outcomes: Sequence[OutOfFold]) -> R
             and not own_folds_serve(study, outcomes[index])
         )
 
-    wanted = (
-        complete
-        if len(complete) > 1 and compares_by_coarse_folds(study)
-        else [*filter(for_jackknife, complete)]
-    )
+    compared = len(complete) > 1 and compares_by_coarse_folds(study)
+    wanted = complete if compared else [*filter(for_jackknife, complete)]
     if not wanted or not study.rows.in_memory:
         return None
+    if compared and all(_is_coarse_already(study, outcomes[index]) for index in wanted):
+        return Run(study.folds, {index: outcomes[index] for index in wanted})
     data = _to_split(study)
     folds = KFold(min(FOLDS, Units.of(data).count), stratify=False).realise(data, 0)
     found = engine.run(
         [study.learners[index] for index in wanted], study.rows, folds, study.setting
     )
     return Run(folds, dict(zip(wanted, found, strict=True)))
+
+
+def _is_coarse_already(study: Study, outcome: OutOfFold) -> bool:
+    """Return whether new folds would only repeat these fits, as when a few sites are left out."""
+    return study.folds.count <= FOLDS and outcome.table(study.setting.loss) is not None
 
 
 def _to_split(study: Study) -> Dataset:

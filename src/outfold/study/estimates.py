@@ -156,13 +156,9 @@ def _with_difference(
     mean, other = evidence.splits.mean, base.splits.mean
     verdict = found.verdict
     if not metric.ranks and verdict in ("better", "worse"):  # For these, nearer to 1 is better.
-        verdict = (
-            "cannot tell"
-            if (mean - 1) * (other - 1) < 0
-            else "better"
-            if abs(mean - 1) < abs(other - 1)
-            else "worse"
-        )
+        verdict = "better" if abs(mean - 1) < abs(other - 1) else "worse"
+        if (mean - 1) * (other - 1) < 0:
+            verdict = "cannot tell"
     estimate = Estimate(diff=finite(metric.finish(mean) - metric.finish(other)), verdict=verdict)
     if isinstance(found.interval, str):
         return replace(estimate, reasons={"diff": found.interval})

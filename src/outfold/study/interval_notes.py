@@ -10,6 +10,7 @@ from outfold.study.plan import Study
 from outfold.study.schema import IntervalSummary, ModelSummary, Note
 from outfold.study.verdict import estimand
 
+_OF_RANKING = "t on the influences within folds"
 _MISSING = {
     "interval": "There is no interval for the error",
     "diff": "There is no interval for the difference",
@@ -29,10 +30,13 @@ def describe_intervals(evidence: Evidence, sampling: Sampling) -> IntervalSummar
     published = sampling.corrected_t or sampling.design == "splits"
     title = sampling.method.title
     paired = "corrected t" if published else "paired t, with the fits' instability"
+    if method == "hall" and sampling.loss.within_folds:
+        title = _OF_RANKING
     if _block_count(evidence) > 1:
         paired, unit, units = title, "block", _block_count(evidence)
     elif sampling.design == "ordered":
-        method, title, paired = "hall", Method("hall").title, "paired t"
+        method, paired = "hall", "paired t"
+        title = _OF_RANKING if sampling.loss.within_folds else Method("hall").title
     elif sampling.design == "holdout" and published:
         paired = "paired t"
     return IntervalSummary(
