@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from outfold.arrays import Matrix, Vector
+from outfold.data.dataset import Dataset
 from outfold.engine.fitted import AFTER_CHOICE, Fitted
 from outfold.engine.learner import columns_of
 from outfold.engine.outcome import OutOfFold
@@ -144,7 +145,15 @@ def sampling_of(study: Study, metric: Metric) -> Sampling | None:
         overlap,
         floor,
         published,
+        _event_count(data) if metric.within_folds and study.rows.in_memory else 0,
     )
+
+
+def _event_count(data: Dataset) -> int:
+    """Return the number of rows with a positive response, or of the rarest class."""
+    if data.classes:
+        return int(np.bincount(data.response.astype(np.intp)).min())
+    return int(np.count_nonzero(data.response))
 
 
 class Measured:
