@@ -1,1 +1,1 @@
-"""How often the intervals miss, on simulated data whose truth is known."""
+"""How often the intervals miss, how wide they are, and how often they decide."""

@@ -12,7 +12,7 @@ import numpy as np
 
 import outfold as of
 
-from .worlds import columns
+from .populations import columns
 
 ROWS, PREDICTORS, RELEVANT = 80, 20, 10
 FOLDS = (2, 5, 10, ROWS)
@@ -39,6 +39,17 @@ def one_training_set(seed, sizes):
         errors.append([by_name[f"subset[{size}]"] for size in sizes])
     fits = (result.refit(f"subset[{size}]").coefficients for size in sizes)
     return np.array([[risk(dict(fit.iter_rows())) for fit in fits], *errors]).T
+
+
+def screened_error(seed):
+    """Return the CV error of section 7.10.2: one neighbour, on the best 100 of 5,000 noise columns.
+
+    The true error is 0.5. Screening before the folds are made would show almost none.
+    """
+    data = columns(np.random.default_rng(seed).normal(size=(50, 5000)), y=np.arange(50) % 2)
+    model = "screen(knn(y ~ ., k=1), keep=100)"
+    result = of.cross_validate(model, data, family="binomial", loss="error", folds=5)
+    return result.brief["models"][0]["cv"]
 
 
 def lines(sets, sizes):
@@ -72,3 +83,5 @@ if __name__ == "__main__":
     parser.add_argument("--sizes", type=int, nargs="+", default=[2, 6, 10, 15, 20])
     options = parser.parse_args()
     print("\n".join(lines(options.sets, options.sizes)))
+    screened = np.mean([screened_error(seed) for seed in range(50)])
+    print(f"\nMean CV error after screening noise: {screened:.3f}")

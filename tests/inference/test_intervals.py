@@ -50,6 +50,77 @@ def test_the_default_follows_its_formula(rows, compare):
     )
 
 
+@pytest.mark.parametrize(("size", "expected"), [(30, 15), (90, 30), (240, 50)])
+@pytest.mark.parametrize("outlier", [0, 40])
+def test_the_allowance_for_unseen_losses_follows_its_formula(
+    rows, compare, size, expected, outlier
+):
+    data = rows.head(size).with_columns(y=pl.col("y") + outlier * (pl.col("group") == 17))
+    result, found = compare({"m": "y ~ x"}, data)
+    model, influence = found["m"], (losses(result) - found["m"]["cv"]) / size
+    freedom = (influence**2).sum() ** 2 / (influence**4).sum()
+    allowance = min(np.clip(expected / freedom, 1, 5) * influence.max(), 3 * model["se"])
+    half = stats.t.ppf(0.975, size - 1) * model["se"]
+    assert model["upper"] == pytest.approx(model["cv"] + half + allowance)
+
+
+def test_fits_of_varying_complexity_do_not_swamp_the_interval(rows, compare):
+    def fit(X, y):
+        """Predict zero, but remember the training rows in about half of the folds."""
+        known = dict(zip(X["x"], y, strict=True)) if round(1e6 * np.sum(y)) % 2 else {}
+        return lambda new: np.array([known.get(x, 0.0) for x in new["x"]])
+
+    models = {"m": of.Function(fit, "y ~ x"), "line": "y ~ x"}
+    result, found = compare(models, rows)
+    assert found["m"]["se"] <= 2 * stats.sem(losses(result)) * (1 + 1e-9)
+    assert found["m"]["verdict"] == "worse"
+
+
+def test_more_folds_than_are_tabled_get_the_width_of_a_ten_fold_run(rows, compare):
+    models = {"a": "y ~ x", "b": "a + z + area"}
+    many, single = (compare(models, rows, folds=k, baseline="a")[1]["b"] for k in (40, "loo"))
+    assert many["diff_se"] == pytest.approx(single["diff_se"], rel=0.05)
+
+
+def test_leaving_out_a_few_sites_fits_each_once(rows, compare):
+    fits = []
+
+    def fit(X, y):
+        fits.append(len(y))
+        return lambda new: np.full(len(new), np.mean(y))
+
+    models = {"m": of.Function(fit, "y ~ x"), "tree": "tree(y ~ x, max_depth=2)"}
+    found = compare(models, rows, group="fold", folds="loo")[1]
+    assert len(fits) == 6 + 1
+    by_column = compare(models, rows, group="fold", folds="column(fold)")[1]
+    assert found["m"]["diff_upper"] == pytest.approx(by_column["m"]["diff_upper"])
+
+
+@pytest.mark.parametrize("folds", [2, "bootstrap(20)"])
+def test_small_training_sets_leave_a_difference_symmetric(rows, compare, folds):
+    model = compare({"a": "y ~ x", "b": "tree(y ~ x)"}, rows, folds=folds, baseline="a")[1]["b"]
+    assert model["diff_upper"] - model["diff"] == pytest.approx(model["diff"] - model["diff_lower"])
+
+
+def test_the_auc_has_a_degree_of_freedom_for_each_event_less_the_folds(rows, compare):
+    data = rows.with_columns(event=pl.col("event") * (pl.int_range(240) < 50))
+    models = {"m": "event ~ x", "n": "event ~ z"}
+    result, found = compare(models, data, family="binomial", loss="auc", baseline="n")
+    quantile, model = stats.t.ppf(0.975, data["event"].sum() - 10), found["m"]
+    assert model["cv"] - model["lower"] == pytest.approx(quantile * model["se"])
+    assert model["diff_upper"] - model["diff"] == pytest.approx(quantile * model["diff_se"])
+    assert "Hall" not in result.summary["interval"]["title"]
+
+
+def test_average_precision_in_small_folds_reaches_down_to_that_of_all_rows(rows, compare):
+    from sklearn.metrics import average_precision_score
+
+    options = {"family": "binomial", "loss": "average_precision", "folds": 20}
+    model = compare({"m": "event ~ x"}, rows, **options)[1]["m"]
+    assert model["lower"] < average_precision_score(rows["event"], rows["x"]) < model["cv"]
+    assert model["cv"] - model["lower"] > 1.2 * (model["upper"] - model["cv"])
+
+
 def test_an_interpolating_model_gets_at_least_twice_the_variance(rows, compare):
     result, found = compare({"m": "knn(y ~ x + z, k=1)"}, rows)
     assert 1 <= found["m"]["se"] / (losses(result).std(ddof=1) * np.sqrt(2 / 240)) < 1.2
