@@ -1,8 +1,8 @@
 """Predictions from the fits of many splits, for the rows in memory or for one partition."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from outfold.threads import map_threads
 
 FitsBySplit: TypeAlias = Mapping[int, Sequence[Fitted]]
 """For each split, the fit of each candidate."""
+Result = TypeVar("Result")
 _VALUES_NAMED = 6
+_MOST_AT_ONCE = 1_500_000  # Rows times fits.
 
 
 def forecast_of(
@@ -69,6 +71,26 @@ def forecasts_of(fits: Sequence[Fitted], data: Dataset, setting: Setting) -> lis
     return [forecast_of(fit, data, setting)[0] for fit in fits]
 
 
+def use_forecasts(
+    use: Callable[[int, Forecast], Result], fits: FitsBySplit, data: Dataset, setting: Setting
+) -> dict[int, list[Result]]:
+    """Return ``use(split, forecast)`` for each fit's forecast of all the rows.
+
+    A few splits are predicted at a time, which shares the reading of the rows.
+    """
+    splits, count = list(fits), len(next(iter(fits.values()), ()))
+    step = min(max(_MOST_AT_ONCE // max(count * len(data), 1), 1), -(-len(splits) // 4) or 1)
+
+    def of_some(start: int) -> dict[int, list[Result]]:
+        some = splits[start : start + step]
+        forecasts = iter(forecasts_of([fit for at in some for fit in fits[at]], data, setting))
+        return {split: [use(split, next(forecasts)) for _ in range(count)] for split in some}
+
+    safe = not any(metric.is_users for metric in (setting.loss, *setting.metrics))
+    found = map_threads(of_some, range(0, len(splits), step), 5 * safe * len(data) * len(splits))
+    return {split: results for some in found for split, results in some.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class HeldOutForecasts:
     """For each candidate, its forecasts with their entries, and its remarks by split."""
@@ -104,14 +126,18 @@ def predict_held_out(
         if not all(fit.predictor.knows_all_rows for fit in fits[split]):
             held_out = data.take(rows)
             return entries, [forecast_of(fit, held_out, setting) for fit in fits[split]]
-        if folds.kind == "bootstrap":  # All rows are encoded already, and a third are wanted.
-            forecasts = [one.take(rows) for one in forecasts_of(fits[split], data, setting)]
-        else:
-            forecasts = forecasts_of(fits[split], data.take(rows), setting)
+        forecasts = forecasts_of(fits[split], data.take(rows), setting)
         return entries, [(one, ()) for one in forecasts]
 
     if left and not folds.exhaustive:
         folds.entries(left[0])  # Made once, before the threads want it.
+    if folds.kind == "bootstrap":  # All rows are encoded already, and a third are wanted.
+        plain = {s: fits[s] for s in left if all(fit.predictor.knows_all_rows for fit in fits[s])}
+        taken = use_forecasts(lambda s, one: one.take(folds.entries(s)[0]), plain, data, setting)
+        for split, forecasts in taken.items():
+            for pieces, forecast in zip(found.pieces, forecasts, strict=True):
+                pieces.append((folds.entries(split)[1], forecast))
+        shared.update(plain)
     left = [
         s
         for s in left

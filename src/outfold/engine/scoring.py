@@ -11,14 +11,19 @@ from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted, Remark
 from outfold.engine.learner import Learner, columns_of
 from outfold.engine.outcome import MOST_KEPT_FITS, REFIT, FitRecord, Record
-from outfold.engine.predicting import FitsBySplit, HeldOutForecasts, forecasts_of, predict_held_out
+from outfold.engine.predicting import (
+    FitsBySplit,
+    HeldOutForecasts,
+    forecasts_of,
+    predict_held_out,
+    use_forecasts,
+)
 from outfold.engine.setting import Setting
 from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import OutfoldError
 from outfold.folds.folds import BATCH, Batch, Folds
 from outfold.rows import Rows
 from outfold.stats.metric import Forecast, Metric, Observed
-from outfold.threads import map_threads
 
 Wanted: TypeAlias = Literal["scores", "predictions", "detail"]
 """Held-out losses alone; held-out predictions; or also every fit's details."""
@@ -250,17 +255,7 @@ def _held_sums(
 def _fit_sums(
     data: Dataset, folds: Folds, fits: FitsBySplit, setting: Setting
 ) -> dict[int, list[FitSums]]:
-    judge = Judge(data, folds.on(data), setting)
-
-    def of_split(split: int) -> list[FitSums]:
-        return [
-            judge.sums(split, forecast) for forecast in forecasts_of(fits[split], data, setting)
-        ]
-
-    safe = not any(metric.is_users for metric in (setting.loss, *setting.metrics))
-    return dict(
-        zip(fits, map_threads(of_split, list(fits), 5 * safe * len(data) * len(fits)), strict=True)
-    )
+    return use_forecasts(Judge(data, folds.on(data), setting).sums, fits, data, setting)
 
 
 def left_out_records(candidates: Sequence[Learner], whole: Splits, wanted: Wanted) -> list[Record]:

@@ -46,14 +46,13 @@ def predictors_by_label(design: Design, coefficients: Matrix, labels: Integers |
     count = coefficients.shape[1]
     if count == 1:
         return design.times_by_cell(coefficients[:, 0], labels)[None]
-    cells = (
-        Cells.whole(design.size)
-        if labels is None
-        else Cells(labels, np.ones((1, len(coefficients)), dtype=bool))
-    )
     fits, eta = [*map(SparseFits, coefficients)], np.empty((count, design.size))
 
     def fill(block: slice) -> None:
+        if labels is None:
+            eta[:, block] = fits[0].times(design.pack(block))
+            return
+        cells = Cells(labels, np.ones((1, len(coefficients)), dtype=bool))
         pieces = [
             (rows, fits[cell].times(packed)) for cell, rows, packed in cells.pieces(design, block)
         ]
