@@ -115,9 +115,7 @@ class _Writer:
         lines: list[tuple[str, Any]] = [
             ("Base rate" if rating.rule is None else "Base", rating.base)
         ]
-        lines += [
-            ("How to use it", f"{rating.heading} The sheet '{_PRICE}' does that for any risk.")
-        ]
+        lines += [("How to use it", f"{rating.heading} The sheet '{_PRICE}' does that.")]
         lines += [("Notes" * (at == 0), note) for at, note in enumerate(rating.notes)]
         for term, frame in rating.frames.items():
             about = f"{term}: {frame.height:,} lines"

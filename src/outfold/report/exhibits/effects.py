@@ -82,7 +82,10 @@ def _caption(
             "narrower."
         )
     if "experience" in table.columns:
-        yield "The actual experience is the effect at which those rows would be predicted exactly."
+        yield (
+            "The actual experience is the effect at which those rows would be predicted exactly; "
+            "an arrowhead means that it lies off the scale."
+        )
     if any(profile.is_dependence for profile in profiles):
         yield (
             "A model that is no sum of terms has its partial dependence on up to "
