@@ -18,7 +18,8 @@ from outfold.partitioned import planning
 pytestmark = pytest.mark.slow
 
 MODELS = {
-    "m": "cap(cost ~ area * fuel + s(age) + credibility(postcode) + cut(power, [70]), at=3000)",
+    "m": "product(claims ~ area * fuel + s(age) + credibility(postcode), "
+    "cap(cost ~ cut(power, [70]), at=3000))",
     "line": "cost ~ size + factor(bonus)",
 }
 OPTIONS = {"family": "tweedie", "exposure": "years", "folds": "column(fold)"}

@@ -45,9 +45,11 @@ def test_the_verdict_comes_first_and_every_figure_is_explained(frequency):
     frequency.report("review.html")
     page = html.unescape(Path("review.html").read_text(encoding="utf-8"))
     assert page.index(frequency.verdict) < min(page.index("<table"), page.index("<svg"))
-    assert re.findall(r'<section id="(\w+)"', page) == [*frequency.exhibits, "notes", "reproduce"]
-    assert all(own.caption in page for own in frequency.exhibits.values())
-    assert len(frequency.exhibits) == 12
+    shown = [own for own in frequency.exhibits.values() if own.name != "relativities"]
+    sections = re.findall(r'<section id="(\w+)"', page)
+    assert sections == [*(own.name for own in shown), "notes", "reproduce"]
+    assert all(own.caption in page for own in shown)
+    assert len(shown) == 12
 
 
 def test_a_leak_is_shown_beside_the_verdict(motor):

@@ -243,17 +243,17 @@ def fails(X, y):
     raise ValueError("No.")
 
 
-USUAL = "comparison folds fold_loss calibration lift by_predictor relativities worst_rows"
+USUAL = "comparison folds fold_loss calibration lift by_predictor effects relativities worst_rows"
 DESIGNS = {
     "classes": (
         "tree(area ~ age, max_depth=2)",
         {"folds": 3},
-        "comparison folds fold_loss calibration roc precision_recall confusion worst_rows",
+        "comparison folds fold_loss calibration roc precision_recall confusion effects worst_rows",
     ),
     "leave one out": (
         ["power ~ age", "power ~ 1"],
         {"folds": "loo"},
-        "comparison calibration lift double_lift by_predictor relativities worst_rows",
+        "comparison calibration lift double_lift by_predictor effects relativities worst_rows",
     ),
     "holdout": (
         "cost ~ age",
@@ -275,7 +275,7 @@ DESIGNS = {
     "a handful of rows": (
         "power ~ age",
         {"where": "policy < 6", "folds": 2},
-        "comparison folds fold_loss relativities worst_rows",
+        "comparison folds fold_loss effects relativities worst_rows",
     ),
 }
 

@@ -23,6 +23,7 @@ from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import FoldColumn
 from outfold.linear.glm import GlmLearner
 from outfold.linear.net import NetLearner
+from outfold.models.product import ProductLearner
 from outfold.options.study import Options
 from outfold.partitioned.checks import require_sound_folds
 from outfold.partitioned.fold_rules import Hashed, is_shuffled, require_by_partition
@@ -218,11 +219,14 @@ def _check_response(
         return
     for metric in (settle_loss(options, family, data), *map(read_loss, options.metrics)):
         metric.for_study(family, data, float)
+    parts = [own for learner in learners for own in within(learner)]
+    products = [own for own in parts if isinstance(own, ProductLearner)]
+    for claims in {own.claims for own in products}:
+        claims.counts(data)
+    # A product's models are fitted to other responses.
+    staged = {id(own) for product in products for own in within(product)}
     plain = (
-        own
-        for learner in learners
-        for own in within(learner)
-        if isinstance(own, GlmLearner | NetLearner)
+        own for own in parts if isinstance(own, GlmLearner | NetLearner) and id(own) not in staged
     )
     for own in {(one.formula.scale, one.objective): one for one in plain}.values():
         require_modelled(own.formula, own.objective.family, data)

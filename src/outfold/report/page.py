@@ -45,7 +45,7 @@ def page_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record) ->
         best_interval=error_interval(digits, best),
         tables=[measures(summary, models), *further_tables(summary, models, Shown.PAGE)],
         basis=basis(summary, digits),
-        sections=[*map(_section, exhibits)],
+        sections=[_section(exhibit) for exhibit in exhibits if exhibit.on_page],
         reproduction=reproduction(record).split("\n"),
         settling=(settling_command(summary, record) or "").splitlines(),
         provenance=provenance(record),

@@ -31,6 +31,7 @@ class Exhibit:
     """A table and its plot. ``caption`` says how to read them.
 
     The page leaves out the ``unlisted`` columns, and shows only the table unless ``drawn_on_page``.
+    One that would repeat another is not ``on_page`` at all.
     It gives some columns other ``headings`` than their names.
     """
 
@@ -41,6 +42,7 @@ class Exhibit:
     legend: Sequence[Mark] = ()
     drawn_on_page: bool = True
     unlisted: Sequence[str] = ()
+    on_page: bool = True
     name: str = ""
     kind: FrameKind = "polars"
     headings: Mapping[str, str] = field(default_factory=dict)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +14,8 @@ from outfold.report.drawing.strokes import numbers
 from outfold.report.exhibits.effect_tables import EFFECTS
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.numbers import value_label
-from outfold.report.table import Table, to_frame
+from outfold.report.table import to_frame
 from outfold.study.schema import ModelSummary
-from outfold.terms.encoder import INTERCEPT
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,36 +55,11 @@ def _show(view: View) -> Exhibit | None:
     if reason := linear[0]["reasons"].get("se"):
         caption += f" Some are missing for {linear[0]['name']}: {reason}."
     title = "Relativities" if relative else "Coefficients"
-    if EFFECTS in view.tables:
-        caption += (
-            " Levels and curves are under Effects, so a page lists only any straight lines. The "
-            "workbook has every coefficient."
-        )
-        return _BesideEffects(title, caption, table, panels, drawn_on_page=False)
     if shown["reference"].any():
         caption += " A hollow point is a reference level."
     if 0 < lines < shown.height - len(drawn):
         caption += " The table also has what is not drawn, such as the columns of a curve."
-    return Exhibit(title, caption, table, panels)
-
-
-class _BesideEffects(Exhibit):
-    """The exhibit on a page that draws the effects, and so need not list their levels."""
-
-    def as_table(self) -> Table:
-        frame, variable = self.frame, pl.col("variable")
-        slopes = frame.filter(
-            pl.col("term") == variable, variable != INTERCEPT, pl.col("reference").not_()
-        )
-        ratios = ["relativity", "relativity_lower", "relativity_upper"]
-        listed = ["model", "term", "estimate", "lower", "upper", *ratios]
-        table = Table.of_frame(self.name, slopes.select(listed))
-        # The workbook leaves out a table with no rows, and a page one with no columns.
-        return (
-            replace(table, records=frame)
-            if slopes.height
-            else Table([{}], [], sheet=self.name, records=frame)
-        )
+    return Exhibit(title, caption, table, panels, on_page=EFFECTS not in view.tables)
 
 
 def _has_intervals(model: ModelSummary) -> bool:
