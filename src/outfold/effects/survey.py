@@ -140,9 +140,12 @@ class Survey:
             return known or Axis(column, "levels", _natural_levels(text), self._type(column))
         census, use = self._censuses[column,], request.use_of(column)
         values = self._listed_values(request, column)
-        if use == "steps" or values is None:
+        # The user's own bands are the lines. A learned one's few values get a line each.
+        is_banded = use == "steps" and not any(one.is_learned for one in request.summands)
+        if is_banded or values is None:
             return self._cut_axis(request, column)
-        return Axis(column, use, values, self._type(column), None, census.bounds, census.is_whole)
+        kind: Kind = "levels" if use == "levels" else "values"
+        return Axis(column, kind, values, self._type(column), None, census.bounds, census.is_whole)
 
     def _type(self, column: str) -> KeyType:
         return self._types.get(column, KeyType())
