@@ -131,3 +131,14 @@ def test_smoothness_that_does_not_converge_is_reported(monkeypatch):
     result = run(["count ~ s(x)", "count ~ x"], BENT, family="poisson")
     assert "did not converge" in note(result, "fit_failed")
     assert result.best == "count ~ x"
+
+
+@pytest.mark.parametrize("family", ["gamma", "inverse_gaussian"])
+def test_smoothness_settles_on_few_heavy_tailed_rows(family):
+    rng = np.random.default_rng(3)
+    data = {"x": np.round(rng.lognormal(1.8, 0.6, 200)), "y": rng.lognormal(0, 1.5, 200)}
+    fast, slow = (
+        of.cross_validate("y ~ s(x)", data, family=family, interval="none", method=method).brief
+        for method in ("auto", "refit")
+    )
+    assert fast["models"][0]["cv"] == pytest.approx(slow["models"][0]["cv"], rel=1e-5)

@@ -24,6 +24,7 @@ _BELOW, _ABOVE = 15.0, 25.0  # How far a log strength may move from its start.
 _LONGEST_STEP = 4.0
 _MOST_STEPS = 200
 _FLAT = 1e-8
+_FREE_MOVES, _MOST_CUTS = 4, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +70,29 @@ class Reml:
         sizes = [
             diagonal[one.columns].mean() / np.exp(np.log(one.weights).mean()) for one in quadratics
         ]
-        self.logs = np.log([size or 1.0 for size in sizes])
-        self._lowest, self._highest = self.logs - _BELOW, self.logs + _ABOVE
+        self._start = np.log([size or 1.0 for size in sizes])
         self.dispersion, self._freedom = dispersion.known or np.nan, np.nan
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget every move."""
+        self.logs = self._start
+        self._limits = self._lowest, self._highest = self.logs - _BELOW, self.logs + _ABOVE
+        self._moves: list[Vector] = []
+        self._radius = np.full(len(self.logs), _BELOW + _ABOVE)
 
     @property
     def strengths(self) -> Vector:
         """The diagonal of S."""
         return np.asarray(np.exp(self.logs) @ self._weights)
 
-    def improve(self, model: LocalModel, kept: Integers) -> Vector | None:
-        """Move to the best strengths, and return the coefficients there; None if there are none."""
+    def improve(
+        self, model: LocalModel, kept: Integers, is_near: Callable[[Vector], bool]
+    ) -> Vector | None:
+        """Move to the best strengths, and return the coefficients there; None if there are none.
+
+        The move is cut short until ``is_near`` says that the model can be trusted there.
+        """
         free = int(np.count_nonzero(~self._is_penalised[kept]))
         trial = self._try(model, kept, self.logs)
         # The count of rows is held still within a search, or its criterion would shift under it.
@@ -93,9 +106,26 @@ class Reml:
             trial = self._minimise(model, kept, trial)
             settled = self._dispersion.known is not None or abs(self._freedom / before - 1) < 1e-8
             if trial is not None and settled:
-                self.logs = trial.logs
+                for _ in range(_MOST_CUTS):
+                    if not is_near(trial.coefficients):
+                        trial = self._try(model, kept, (self.logs + trial.logs) / 2) or trial
+                self._move_to(trial.logs)
                 return trial.coefficients
         return None
+
+    def _move_to(self, logs: Vector) -> None:
+        """Take new strengths, and set how far the next local model is trusted.
+
+        Where rows are few, each can overshoot for ever. So a turn halves the next move.
+        """
+        self._moves.append(logs - self.logs)
+        self.logs = logs
+        if len(self._moves) >= _FREE_MOVES:
+            directions, last = np.sign(self._moves[-3:]), np.abs(self._moves[-1])
+            self._radius[np.abs(directions.sum(axis=0)) == 3] *= 2
+            self._radius = np.where(directions[-1] * directions[-2] < 0, last / 2, self._radius)
+            self._lowest = np.maximum(self._limits[0], logs - self._radius)
+            self._highest = np.minimum(self._limits[1], logs + self._radius)
 
     def _minimise(self, model: LocalModel, kept: Integers, trial: _Trial) -> _Trial | None:
         for _ in range(_MOST_STEPS):

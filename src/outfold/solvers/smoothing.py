@@ -22,7 +22,8 @@ from outfold.solvers.reml import Dispersion, LocalModel, Reml
 from outfold.threads import map_threads
 
 NOT_SETTLED = "The smoothness did not converge. Lower k, or use fewer smooth and random terms."
-_MOST_ROUNDS = 60
+_PATIENCE, _MOST_ROUNDS = 25, 150
+_FURTHEST = 15.0  # On the link scale. Beyond it, a quadratic model of the deviance means little.
 _SETTLED = 1e-6  # On the largest move that the next round would give any row.
 
 
@@ -107,23 +108,38 @@ class _Fit:
         self.stepper, self.move = RidgeStepper(factor, strengths, hessian), np.inf
         self.descent: Descent
         self.failure: str | None = None
-        self.is_settled = False
+        self.is_settled, self.rounds = False, 0
+        self.needs_expected = False
+        """Whether REML has given up the observed Hessian, under which it may have no minimum."""
 
     def improve(self, hessian: Gram, drift: Vector) -> None:
         """Choose new strengths, and move to the coefficients that the local model gives them."""
         end, stepper = self.descent, self.stepper
         model = LocalModel(end.last_point, end.deviance, end.score, hessian, drift)
-        coefficients = self.reml.improve(model, stepper.factor.kept)
+        coefficients = self.reml.improve(model, stepper.factor.kept, self._is_near)
         stepper.strengths = self.reml.strengths
-        if coefficients is None or not stepper.renew(hessian):
+        self.rounds += 1
+        is_stuck = coefficients is None or not stepper.renew(hessian)
+        objective = self.lane.objective
+        is_definite = objective.has_positive_curvature or objective.is_least_squares
+        if not (is_definite or self.needs_expected) and (is_stuck or self.rounds > _PATIENCE):
+            self.needs_expected = True
+            self.reml.restart()
+            stepper.strengths = self.reml.strengths
+            return
+        if coefficients is None or is_stuck:
             self.failure = NOT_SETTLED
             return
         before, self.move = self.move, self.lane.largest_move(coefficients - self.lane.coefficients)
         # The moves shrink geometrically.
         shrinking = min(max(self.move / (before or 1.0), 0.01), 1) if before < np.inf else 1
         self.is_settled = self.move * shrinking <= _SETTLED
-        if self.lane.objective.has_positive_curvature or self.lane.objective.is_least_squares:
+        if is_definite:
             self.lane = self.lane.at(coefficients)  # Under other links it might be out of range.
+
+    def _is_near(self, coefficients: Vector) -> bool:
+        move = self.lane.largest_move(coefficients - self.lane.coefficients)
+        return self.lane.objective.is_least_squares or move <= _FURTHEST
 
     def constrain(self) -> bool:
         """Impose the sign constraints from an allowed start; return whether any is needed."""
@@ -215,7 +231,8 @@ def _choose_strengths(sums: GlmSums, fits: Sequence[_Fit]) -> None:
     # not be positive definite, and the expected one stands in.
     stale = [] if fits[0].lane.objective.is_least_squares else list(fits)
     for expected in (False, True):
-        if renewed := _renew(sums, stale, expected=expected):
+        wanting = [fit for fit in stale if expected or not fit.needs_expected]
+        if renewed := _renew(sums, wanting, expected=expected):
             inverses = [fit.stepper.factor.inverse() for fit in renewed]
             lanes = [fit.lane for fit in renewed]
             drifts |= zip(
