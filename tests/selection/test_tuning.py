@@ -158,3 +158,11 @@ def test_penalties_from_each_folds_own_grid_are_counted_in_ranges():
     for name, count in model["choice_counts"]["penalty"].items():
         low, high = map(float, name.split(" to "))
         assert count == sum(low <= fold["penalty"] < high for fold in model["choices"])
+
+
+def test_the_one_se_rule_refuses_inner_resamples():
+    with pytest.raises(of.OutfoldError, match="not resamples"):
+        of.cross_validate(
+            "tune(y ~ poly(x, {1..2}), rule=one_se, folds=bootstrap(20))",
+            {"x": np.arange(40.0), "y": np.sin(np.arange(40.0))},
+        )

@@ -101,10 +101,10 @@ def jackknife(
     folds, arguments = _folds(study), _argument_count(statistic)
 
     def evaluate(split: int) -> dict[str, float]:
-        own = study.data if split == folds.count else study.data.take(folds.train(split))
-        given = [] if model is None else [refit(replace(study, data=own), 0)]
+        train = study.data if split == folds.count else study.data.take(folds.train(split))
+        given = [] if model is None else [refit(replace(study, data=train), 0)]
         if model is None or arguments > 1:
-            given.append(_rows(data, table.frame, own.features.rows, study.kind))
+            given.append(_rows(data, table.frame, train.features.rows, study.kind))
         return _named(statistic(*given))
 
     whole, notes = evaluate(folds.count), study_notes(study)
@@ -179,7 +179,7 @@ def _named(value: Any) -> dict[str, float]:
     pairs = dict(value.items()) if isinstance(value, Mapping) or hasattr(value, "items") else None
     try:
         if pairs is not None:
-            named = {str(name): np.asarray(own, float).item() for name, own in pairs.items()}
+            named = {str(name): np.asarray(value, float).item() for name, value in pairs.items()}
         elif (numbers := np.asarray([] if value is None else value, float).ravel()).size == 1:
             named = {"statistic": numbers.item()}
         else:
@@ -200,7 +200,7 @@ def _doubts(
     """Return notes on where the jackknife does not hold, and blank the errors that say nothing."""
     notes, missing = [], np.isnan(se)
     still = np.isclose(without, values, rtol=1e-12, atol=0).mean(axis=0) >= 0.5
-    few = np.array([len(np.unique(own)) <= 3 < len(own) / 2 for own in without.T])
+    few = np.array([len(np.unique(values)) <= 3 < len(values) / 2 for values in without.T])
     rough = (still | few) & ~missing
     se[rough] = np.nan
     if not isinstance(study.candidates[0].learner, GlmLearner):

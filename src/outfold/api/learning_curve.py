@@ -190,11 +190,11 @@ def _point(
 def _fold_bias(study: Study, rows: list[float], losses: Any) -> list[FoldBias]:
     size, finish, found = len(study.data), study.setting.loss.finish, []
     units = size if study.data.group is None else len(np.unique(study.data.group))
-    for candidate, own in zip(study.candidates, losses.T, strict=True):
-        slope = error_per_inverse_size(rows, own)
-        if slope is None or not np.isfinite(own[-1]) or not study.folds.exhaustive:
+    for candidate, curve in zip(study.candidates, losses.T, strict=True):
+        slope = error_per_inverse_size(rows, curve)
+        if slope is None or not np.isfinite(curve[-1]) or not study.folds.exhaustive:
             continue
-        at_all = max(own[-1] + slope * (1 / size - 1 / rows[-1]), min(own[-1], 0))
+        at_all = max(curve[-1] + slope * (1 / size - 1 / rows[-1]), min(curve[-1], 0))
         for folds in sorted({min(k, units) for k in (2, 5, 10, units)}):
             trained = size * (1 - 1 / folds)
             error = finish(at_all + slope * (1 / trained - 1 / size))

@@ -114,7 +114,9 @@ class Summand:
         by_product = coefficients[self.span].reshape(-1, self.term.slots)
         slots = 0 if columns.slots is None else columns.slots
         pairs = zip(by_product, columns.products, strict=True)
-        return np.asarray(sum(own[slots] * (1 if one is None else one) for own, one in pairs))
+        return np.asarray(
+            sum(effects[slots] * (1 if one is None else one) for effects, one in pairs)
+        )
 
     def values(self, columns: TermColumns) -> Vector:
         """Return what its columns add to the whole."""

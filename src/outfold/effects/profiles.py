@@ -99,8 +99,8 @@ def on_link(link: str, means: Vector) -> Vector:
 
 
 def _title(summands: Sequence[Summand], cells: Cells) -> str:
-    own = [one for one in summands if set(one.columns) <= set(cells.columns)]
-    named = [one for one in own if not one.is_flag] or own
+    within_grid = [one for one in summands if set(one.columns) <= set(cells.columns)]
+    named = [one for one in within_grid if not one.is_flag] or within_grid
     named.sort(key=lambda one: len(one.columns))
     return " + ".join(dict.fromkeys(one.label for one in named))
 

@@ -94,10 +94,10 @@ class Tabulation:
         """Return a fit's summands for a table. A fold may have chosen another term for it."""
         if model is self.reading.model:
             return self._summands[label]
-        columns, own = self._columns[label], self._summands[label]
-        rivals = self.reading.model.reading(own[0].columns)
-        others = {one.label for one in rivals if one not in own}
-        alike = (one for one in model.reading(own[0].columns) if set(one.columns) == columns)
+        columns, summands = self._columns[label], self._summands[label]
+        rivals = self.reading.model.reading(summands[0].columns)
+        others = {one.label for one in rivals if one not in summands}
+        alike = (one for one in model.reading(summands[0].columns) if set(one.columns) == columns)
         return [one for one in alike if one.label not in others]
 
     def table(self, label: str) -> TermTable:

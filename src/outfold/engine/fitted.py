@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -121,6 +121,32 @@ class Fitted(ABC):
         return None
 
 
+Kind = TypeVar("Kind", bound=Fitted)
+
+
+def predict_together(
+    fits: Sequence[Sequence[Fitted]], labels: Integers | None, rows: Features
+) -> Matrix | None:
+    """Return ``Fitted.predict_together`` of the fits that make these ones' predictions."""
+    predictors = [[fit.predictor for fit in candidates] for candidates in fits]
+    return predictors[0][0].predict_together(predictors, labels, rows)
+
+
+def all_of_type(fits: Sequence[Sequence[Fitted]], kind: type[Kind]) -> list[list[Kind]] | None:
+    """Return the fits if they are all of one type."""
+    found = [[fit for fit in candidates if isinstance(fit, kind)] for candidates in fits]
+    return found if sum(map(len, found)) == sum(map(len, fits)) else None
+
+
+def scale_together(
+    values: Matrix, factors: Sequence[Sequence[float]], labels: Integers | None
+) -> Matrix:
+    """Multiply what ``predict_together`` gave by each fit's factor, in place."""
+    for line, by_label in zip(values, np.transpose(factors), strict=True):
+        line *= by_label[0 if labels is None else labels]
+    return values
+
+
 @dataclass(frozen=True, eq=False)
 class Wrapped(Fitted, Stored):
     """A fit that is another, with something done before or after it."""
@@ -158,6 +184,19 @@ class Scaled(Wrapped):
     def predict(self, rows: Features) -> Prediction:
         prediction = self.fitted.predict(rows)
         return replace(prediction, values=prediction.values * self.factor)
+
+    def predict_together(
+        self, fits: Sequence[Sequence[Fitted]], labels: Integers | None, rows: Features
+    ) -> Matrix | None:
+        if (scaled := all_of_type(fits, Scaled)) is None:
+            return None
+        values = predict_together([[fit.fitted for fit in line] for line in scaled], labels, rows)
+        factors = [[fit.factor for fit in line] for line in scaled]
+        return None if values is None else scale_together(values, factors, labels)
+
+    @property
+    def knows_all_rows(self) -> bool:
+        return self.fitted.predictor.knows_all_rows
 
     def covariance(self, train: Rows) -> Covariance | str:
         return self.fitted.covariance(train)

@@ -10,7 +10,7 @@ from outfold.arrays import Integers, Matrix, RowIndex
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import describe_rows
-from outfold.engine.fitted import Fitted, Remark
+from outfold.engine.fitted import Fitted, Remark, predict_together
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.setting import Setting
 from outfold.errors import FitError
@@ -58,10 +58,7 @@ def values_at(
 def _together(
     fits: Sequence[Sequence[Fitted]], labels: Integers | None, data: Dataset, setting: Setting
 ) -> Matrix | None:
-    if setting.needs_density:
-        return None
-    predictors = [[fit.predictor for fit in candidates] for candidates in fits]
-    return predictors[0][0].predict_together(predictors, labels, data.features)
+    return None if setting.needs_density else predict_together(fits, labels, data.features)
 
 
 def forecasts_of(fits: Sequence[Fitted], data: Dataset, setting: Setting) -> list[Forecast]:

@@ -11,13 +11,12 @@ from outfold.arrays import Vector
 from outfold.data.dataset import Dataset
 from outfold.data.prepare import describe_rows
 from outfold.engine.fitted import Fitted, Scaled
-from outfold.engine.learner import Learner
+from outfold.engine.learner import Wrapper
 from outfold.engine.setting import Setting
 from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import DataError, ModelError
 from outfold.rows import Rows
 from outfold.solvers.covariance import Covariance
-from outfold.terms.formula import Formula
 
 
 @dataclass(frozen=True)
@@ -48,22 +47,10 @@ class CappedFit(Scaled):
 
 
 @dataclass(frozen=True)
-class Capped(Learner):
+class Capped(Wrapper):
     """Any ``model`` of the capped response, scaled up to the training rows' uncapped total."""
 
-    model: Learner
     capping: Capping
-
-    @property
-    def parts(self) -> Sequence[Learner]:
-        return (self.model,)
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return self.model.formulas
-
-    def with_formula(self, formula: Formula) -> Self:
-        return replace(self, model=self.model.with_formula(formula))
 
     def check(self, data: Dataset, setting: Setting) -> None:
         name = data.roles.response

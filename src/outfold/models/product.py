@@ -2,16 +2,23 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
-from outfold.arrays import Vector
+from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features, Target
 from outfold.data.names import quote_name
 from outfold.data.prepare import describe_rows
-from outfold.engine.fitted import Choices, Fitted, Prediction
+from outfold.engine.fitted import (
+    Choices,
+    Fitted,
+    Prediction,
+    all_of_type,
+    predict_together,
+    scale_together,
+)
 from outfold.engine.learner import Learner
 from outfold.engine.setting import Setting
 from outfold.engine.splits import SplitFit, Splits
@@ -88,6 +95,22 @@ class ProductFit(Fitted, Stored):
             count.values * size.values * self.paid_share, count.remarks + size.remarks
         )
 
+    def predict_together(
+        self, fits: Sequence[Sequence[Fitted]], labels: Integers | None, rows: Features
+    ) -> Matrix | None:
+        if (products := all_of_type(fits, ProductFit)) is None:
+            return None
+        counts = predict_together([[fit.count for fit in line] for line in products], labels, rows)
+        if counts is None:
+            return None
+        parts = [[fit.size for fit in line] for line in products]
+        if (sizes := predict_together(parts, labels, _per_claim(rows))) is None:
+            return None
+        counts *= sizes
+        return scale_together(
+            counts, [[fit.paid_share for fit in line] for line in products], labels
+        )
+
     @property
     def knows_all_rows(self) -> bool:
         return self.count.predictor.knows_all_rows and self.size.predictor.knows_all_rows
@@ -106,7 +129,9 @@ class ProductFit(Fitted, Stored):
 
 
 def _per_claim(rows: Features) -> Features:
-    return rows if rows.exposure is None else replace(rows, exposure=None)
+    if rows.exposure is not None and "per claim" not in rows.memo:
+        rows.memo["per claim"] = replace(rows, exposure=None)  # It keeps its own encoded columns.
+    return cast(Features, rows.memo.get("per claim", rows))
 
 
 @dataclass(frozen=True)
@@ -148,8 +173,8 @@ class ProductLearner(Learner):
             raise ModelError(
                 f"product() predicts a cost, and {data.roles.response!r} holds none. Use one model."
             )
-        for part, step, own in self._stages(setting):
-            part.check(step(data), own)
+        for part, step, stage in self._stages(setting):
+            part.check(step(data), stage)
 
     def cautions(self, data: Dataset) -> list[tuple[str, str]]:
         cautions = self.count.cautions(self.claims.frequency(data))
@@ -167,7 +192,7 @@ class ProductLearner(Learner):
         paid, claims = (float(part.sum()) for part in self.claims.weighted(train))
         if not paid:
             raise FitError(_NO_COST)
-        count, size = (part.fit(step(train), own) for part, step, own in self._stages(setting))
+        count, size = (part.fit(step(train), stage) for part, step, stage in self._stages(setting))
         return ProductFit(count, size, paid / claims, self.claims.column)
 
     @property
@@ -179,8 +204,8 @@ class ProductLearner(Learner):
         if not totals.all():
             return [_NO_COST] * len(splits)
         counts, sizes = (
-            fit_or_refit([part] * len(splits), replace(splits.derive(step), setting=own))
-            for part, step, own in self._stages(splits.setting)
+            fit_or_refit([part] * len(splits), replace(splits.derive(step), setting=stage))
+            for part, step, stage in self._stages(splits.setting)
         )
         return [*map(self._joined, counts, sizes, (totals[:, 0] / totals[:, 1]).tolist())]
 

@@ -139,11 +139,11 @@ def open_source(data: Any, client: Any) -> Source:
     if isinstance(data, Path):
         root = data.resolve()
         files = parquet_files(data)
-        holders = {repr(str(own.path).removeprefix(f"{root}/")): own for own in files}
-        asked = [delayed(_describe_file)(pickle.dumps(own)) for own in files]
+        holders = {repr(str(file.path).removeprefix(f"{root}/")): file for file in files}
+        asked = [delayed(_describe_file)(pickle.dumps(file)) for file in files]
     else:
-        holders = {f"partition {at}": own for at, own in enumerate(data.to_delayed())}
-        asked = [delayed(_describe_frame)(own) for own in holders.values()]
+        holders = {f"partition {at}": frame for at, frame in enumerate(data.to_delayed())}
+        asked = [delayed(_describe_frame)(frame) for frame in holders.values()]
     return agree(holders, compute(client, merged(asked, list.__add__)))
 
 
@@ -219,17 +219,19 @@ def _check_response(
         return
     for metric in (settle_loss(options, family, data), *map(read_loss, options.metrics)):
         metric.for_study(family, data, float)
-    parts = [own for learner in learners for own in within(learner)]
-    products = [own for own in parts if isinstance(own, ProductLearner)]
-    for claims in {own.claims for own in products}:
+    parts = [part for learner in learners for part in within(learner)]
+    products = [part for part in parts if isinstance(part, ProductLearner)]
+    for claims in {part.claims for part in products}:
         claims.counts(data)
     # A product's models are fitted to other responses.
-    staged = {id(own) for product in products for own in within(product)}
+    staged = {id(part) for product in products for part in within(product)}
     plain = (
-        own for own in parts if isinstance(own, GlmLearner | NetLearner) and id(own) not in staged
+        part
+        for part in parts
+        if isinstance(part, GlmLearner | NetLearner) and id(part) not in staged
     )
-    for own in {(one.formula.scale, one.objective): one for one in plain}.values():
-        require_modelled(own.formula, own.objective.family, data)
+    for part in {(one.formula.scale, one.objective): one for one in plain}.values():
+        require_modelled(part.formula, part.objective.family, data)
 
 
 def _obstacles(learner: Learner, roles: Roles, options: Options) -> Iterator[str]:
@@ -272,7 +274,7 @@ def plan_partitioned(
     features = replace(data.features, rows=found.stand_in[ROW].to_numpy())
     data = replace(study.data, features=features, group=data.group, markers=data.markers)
     changes: dict[str, Any] = {"options": options, "data": data, "dropped": found.dropped, "by": by}
-    settled = {own.name: getattr(study, own.name) for own in fields(study)} | changes
+    settled = {one.name: getattr(study, one.name) for one in fields(study)} | changes
     parts = [
         replace(part, place=replace(part.place, checksum=found.checksums[part.place.first_row]))
         for part in sketch.parts

@@ -160,7 +160,10 @@ class Survey:
                 a.zero_weight + b.zero_weight,
             ),
             first.checksums | second.checksums,
-            {name: self._few(own | second.compared[name]) for name, own in first.compared.items()},
+            {
+                name: self._few(values | second.compared[name])
+                for name, values in first.compared.items()
+            },
             {
                 name: str(Digest(first.digests.get(name), second.digests.get(name)))
                 for name in first.digests | second.digests
@@ -172,13 +175,13 @@ class Survey:
         y, columns = data.response, data.features.columns
         found = [self._sampled(data, positions)]
         found.append(first_of_each(y if data.classes else (y == 0) + 2 * (y == 1)))
-        texts = {name: own for name, own in columns.items() if isinstance(own, Factor)}
+        texts = {name: column for name, column in columns.items() if isinstance(column, Factor)}
         found += [
             rows
             for one, net in self.formulas.items()
             for rows in witnesses(one, data.features, net=net)
         ]
-        found += [first_of_each(own) for own in texts.values()]
+        found += [first_of_each(column) for column in texts.values()]
         if max(map(len, found[1:])) > _MOST_LEVELS:
             raise DataError(
                 f"A text column has over {_MOST_LEVELS:,} distinct values, which is the limit on "
@@ -206,7 +209,9 @@ class Survey:
         where, schema = self.loader.where, self.loader.schema
         names = [name for name in (columns_in(where) if where else ()) if schema[name] == pl.String]
         columns = features_of(frame, names).columns.items()
-        return {name: self._few(frozenset(getattr(own, "levels", ()))) for name, own in columns}
+        return {
+            name: self._few(frozenset(getattr(column, "levels", ()))) for name, column in columns
+        }
 
     def _few(self, levels: frozenset[str]) -> frozenset[str]:
         nodes = self.loader.where.walk() if self.loader.where else ()
@@ -226,5 +231,5 @@ class Survey:
 
 
 def _digests(data: Dataset) -> dict[str, str]:
-    columns = {name: str(Digest(name, own)) for name, own in data.features.columns.items()}
+    columns = {name: str(Digest(name, column)) for name, column in data.features.columns.items()}
     return {**columns, "": str(Digest(releases(), data.select(())))}

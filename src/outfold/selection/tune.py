@@ -80,6 +80,11 @@ class Tuned(Learner):
             ", ".join(f"{key}={value}" for key, value in label.items()) for label in self.labels
         ]
         folds = inner_folds(self.folds, train, setting)
+        if self.rule == "one_se" and folds.kind == "bootstrap":
+            raise ModelError(
+                "rule=one_se needs inner folds, not resamples, whose standard error shrinks to "
+                "nothing as more are drawn. Use folds=10, or rule=min."
+            )
         scores = inner_scores(self.candidates, names, train, folds, setting, must_choose=True)
         simplest = simplest_within_one_se(scores) if self.rule == "one_se" else None
         best = lowest([score.mean for score in scores]) if simplest is None else simplest

@@ -126,6 +126,7 @@ class Family(Stored):
                 size = self.theta
                 half = xlogy(y, y / mean) - (y + size) * np.log1p((y - mean) / (mean + size))
             case p:
-                scaled = mean ** (1 - p)
-                half = y ** (2 - p) / ((1 - p) * (2 - p)) + scaled * (mean / (2 - p) - y / (1 - p))
+                half, some = mean ** (2 - p) / (2 - p), np.flatnonzero(y > 0)
+                y, mean = y[some], mean[..., some]
+                half[..., some] += (y ** (2 - p) / (2 - p) - y * mean ** (1 - p)) / (1 - p)
         return half

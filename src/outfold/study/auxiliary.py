@@ -107,7 +107,7 @@ def run_nested(
                 del sums[index]
                 continue
             if codes is not None:
-                totals = np.array([np.bincount(codes, own) for own in totals])
+                totals = np.array([np.bincount(codes, line) for line in totals])
             with np.errstate(all="ignore"):
                 sums[index].add(totals, weights, pairs.labels[a_row])
     return sums

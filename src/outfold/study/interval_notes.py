@@ -12,9 +12,9 @@ from outfold.study.verdict import estimand
 
 _OF_RANKING = "t on the influences within folds"
 _MISSING = {
-    "interval": "There is no interval for the error",
+    "interval": "There is no interval for the estimate",
     "diff": "There is no interval for the difference",
-    "cv_adjusted": "There is no adjusted CV error",
+    "cv_adjusted": "There is no adjusted estimate",
     "aic": "There is no AIC or BIC",
     "se": "Coefficients lack an interval",
 }

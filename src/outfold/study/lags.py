@@ -141,14 +141,14 @@ class Timeline(Stored):
         """Return the timeline for a model that reads these columns; None if it has no lag."""
         if not (lags := tuple(lag for lag in self.lags if lag.label in columns)):
             return None
-        own = replace(self, lags=lags)
-        lines = own._with_periods(own._lines(table))
+        lagged = replace(self, lags=lags)
+        lines = lagged._with_periods(lagged._lines(table))
         recent = lines.filter(
             pl.col(_PERIOD) > pl.col(_PERIOD).max() - max(lag.periods for lag in lags)
         )
         steps = np.diff(lines[_TIME].drop_nulls().unique().sort().to_numpy())
         history = recent.drop(_PERIOD).to_dict(as_series=False)
-        return replace(own, history=history, longest_step=float(steps.max(initial=0)))
+        return replace(lagged, history=history, longest_step=float(steps.max(initial=0)))
 
     def require_known(
         self, table: Table, data: Dataset, folds: Folds, outcomes: Collection[str]

@@ -86,7 +86,7 @@ def read_scheme(value: Any) -> Scheme:
             f"There are no folds {shorten(node.function)!r}. {suggest(node.function, _SCHEMES)} "
             f"For your own assignment, write column({Name(shorten(node.function))})."
         )
-    named = named_arguments(node, [own.name for own in fields(kind)])
+    named = named_arguments(node, [one.name for one in fields(kind)])
     if kind is FoldColumn and not named:
         raise SplitError("column() needs the name of the column that holds each row's fold.")
     settings = {name: constant(part) for name, part in named.items()}
