@@ -182,3 +182,24 @@ def test_the_workbook_and_python_still_have_every_coefficient(tariffs):
     workbook.close()
     assert "area[town]" in tariffs.exhibits["relativities"].table["term"]
     assert tariffs.exhibit("effects", "twin").table["model"].unique().to_list() == ["twin"]
+
+
+def test_an_overfitted_rival_does_not_crowd_out_the_best_model_s_effects():
+    X = np.random.default_rng(0).normal(size=(120, 8))
+    data = pl.DataFrame(X).with_columns(y=X[:, 0] + np.random.default_rng(1).normal(size=120))
+    result = of.cross_validate({"line": "y ~ .", "pairs": "y ~ .^2"}, data, folds=3)
+    titles = [panel.title for panel in result.exhibit("effects").panels]
+    assert result.best == "line"
+    assert {f"line: column_{at}" for at in range(8)} < {*titles}
+    assert len(titles) <= 32
+
+
+@pytest.mark.parametrize("term", ["x", "cut(x, [-1.5, 0, 1.5])", "factor(band)"])
+def test_only_ratios_that_span_a_power_of_ten_get_a_log_axis(patients, term):
+    data = patients.with_columns(band=pl.col("x").round().clip(-2, 2))
+    result = of.cross_validate(f"m: died ~ {term} + site", data, family="binomial", folds=3)
+    scales = {
+        axes.get_title("left"): {axes.get_xscale(), axes.get_yscale()}
+        for axes in result.plot("effects").axes
+    }
+    assert scales == {term: {"linear", "log"}, "site": {"linear"}}

@@ -28,6 +28,7 @@ _LINE_COLOURS = (*(colour for colour, _ in MODEL_STYLES), "#b3425a", "#8a7a1e")
 _MOST_NAMED, _MOST_IN_ORDER, _EXTREMES = 30, 120, 7
 _BARS, _POOLS, _RANKED_POINTS = 36, 22, 300
 _BAR_SHARE = 0.2
+_WIDEST_PLAIN_RATIO = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,26 @@ class Profile:
             return "curve"
         return "named" if count <= _MOST_NAMED else "ranked"
 
+    @cached_property
+    def is_logarithmic(self) -> bool:
+        """Whether its ratios span so much that a plain axis would flatten the lower ones."""
+        y = numbers(self.rows, "y")
+        y = y[np.isfinite(y)]
+        is_positive = self.is_ratio and len(y) > 0 and y.min() > 0
+        return bool(is_positive and y.max() > _WIDEST_PLAIN_RATIO * y.min())
+
+    def to_axis(self, values: Any) -> Vector:
+        """Return values on the scale along which its axis is even."""
+        with np.errstate(all="ignore"):
+            return np.asarray(np.log(values) if self.is_logarithmic else values)
+
+    def from_axis(self, low: float, high: float) -> tuple[float, float]:
+        """Return limits on that scale as values."""
+        if not self.is_logarithmic:
+            return low, high
+        ends = np.exp(np.clip([low, high], -700, 700))
+        return float(ends[0]), float(ends[1])
+
     @property
     def takes_a_row(self) -> bool:
         """Whether it has two panels."""
@@ -94,13 +115,16 @@ class Profile:
         return "adds to the prediction" if is_plain else "adds on the scale of the link"
 
     @property
+    def quantity(self) -> str:
+        """The name of its values."""
+        if not self.is_ratio:
+            return "effect"
+        return "odds ratio" if self["scale"] == "logit" else "relativity"
+
+    @property
     def measure(self) -> str:
         """The name of its axis."""
-        name = (
-            ("odds ratio" if self["scale"] == "logit" else "relativity")
-            if self.is_ratio
-            else "effect"
-        )
+        name = f"{self.quantity} (log scale)" if self.is_logarithmic else self.quantity
         return f"{name}, with the {FOLD_RANGE}" if self["interval"] == FOLD_RANGE else name
 
     def can_hold(self, other: "Profile") -> bool:
@@ -149,7 +173,7 @@ def panels_of(profile: Profile, prefix: str) -> list[Panel]:
     tall = strokes.rows_height(2 * _EXTREMES)
     if profile.form == "map":
         text, _, rows = max(profile.lines(), key=lambda line: float(line[2]["weight"].sum()))
-        draw = partial(draw_map, rows, profile.is_ratio, profile.measure.partition(",")[0])
+        draw = partial(draw_map, rows, profile.is_ratio, profile.quantity)
         return [
             Panel(title + (f", at {text}" if text else ""), draw, tall),
             Panel(f"{title}: its {count:,} points, ranked", partial(_ranked, profile), tall),
@@ -184,18 +208,21 @@ def _limits(
     guests: Sequence[Vector] = (),
 ) -> tuple[float, float]:
     """Return limits that hold the values. A wild interval or experience must not flatten them."""
-    y = np.concatenate([numbers(rows, "y"), [float(profile.is_ratio)], *guests])
-    y, seen = y[np.isfinite(y)], np.concatenate(experience)
-    ends = [numbers(rows, "lower"), numbers(rows, "upper")]
+    y = profile.to_axis(np.concatenate([numbers(rows, "y"), [float(profile.is_ratio)], *guests]))
+    y, seen = y[np.isfinite(y)], profile.to_axis(np.concatenate(experience))
+    ends = [profile.to_axis(numbers(rows, end)) for end in ("lower", "upper")]
     widths = np.nan_to_num(ends[1] - ends[0], posinf=0)
     beyond = np.abs(seen - np.clip(seen, y.min(), y.max()))
     usual = 1.5 * np.quantile(np.append(beyond[np.isfinite(beyond)], 0), 0.8)
     reach = max(0.5 * float(np.ptp(y)), float(np.median(widths)), float(usual))
-    rest = np.concatenate([*ends, _folds(rows).ravel(), seen])
-    return strokes.padded(y, np.clip(rest, y.min() - reach, y.max() + reach) if reach else rest)
+    rest = np.concatenate([*ends, profile.to_axis(_folds(rows).ravel()), seen])
+    if reach:
+        rest = np.clip(rest, y.min() - reach, y.max() + reach)
+    return profile.from_axis(*strokes.padded(y, rest))
 
 
 def _dots(
+    profile: Profile,
     axes: "Axes",
     places: Vector,
     values: Vector,
@@ -205,8 +232,8 @@ def _dots(
     upright: bool = True,
 ) -> None:
     """Draw the experience. What lies off the scale is an arrowhead at its end."""
-    margin = 0.02 * (limits[1] - limits[0])
-    low, high = limits[0] + margin, limits[1] - margin
+    low, high = profile.to_axis(limits)
+    low, high = profile.from_axis(low + 0.02 * (high - low), high - 0.02 * (high - low))
     sides = (values < low, (values >= low) & (values <= high), values > high)
     for shape, among in zip("vo^" if upright else "<o>", sides, strict=True):
         point = places[among], np.clip(values[among], low, high)
@@ -215,13 +242,29 @@ def _dots(
             axes.plot(x, y, shape, color=colour, ms=2.4 if shape == "o" else 3.2, zorder=5)
 
 
-def _with_room_for_bars(limits: tuple[float, float]) -> tuple[float, float]:
-    return limits[0] - (limits[1] - limits[0]) * _BAR_SHARE, limits[1]
+def _scale_values(profile: Profile, axes: "Axes", side: str, limits: tuple[float, float]) -> None:
+    """Scale the ``x`` or ``y`` axis to the limits, with room before them for the bars."""
+    axis, (low, high) = getattr(axes, f"{side}axis"), profile.to_axis(limits)
+    with_room = profile.from_axis(low - (high - low) * _BAR_SHARE, high)
+    if profile.is_logarithmic:
+        axes.set(**{f"{side}scale": "log"})
+        axes.minorticks_off()
+        axis.set_major_formatter(lambda value, _: value_label(value))
+    axes.set(**{f"{side}lim": with_room})
+    ticks = _ratio_ticks(*limits) if profile.is_logarithmic else axis.get_ticklocs()
+    axis.set_ticks([tick for tick in ticks if limits[0] <= tick <= limits[1]])
+
+
+def _ratio_ticks(low: float, high: float) -> Vector:
+    """Return round ratios, 1 among them, that reach across the limits of a log axis."""
+    powers = np.arange(np.floor(np.log10(low)), np.ceil(np.log10(high)) + 1)
+    if high < 300 * low:
+        return np.outer(10**powers, [1, 2, 5]).ravel()
+    return np.asarray(10 ** powers[powers % (len(powers) // 7 + 1) == 0])
 
 
 def _finish_values(profile: Profile, axes: "Axes", limits: tuple[float, float]) -> None:
-    axes.set_ylim(*_with_room_for_bars(limits))
-    axes.set_yticks([tick for tick in axes.get_yticks() if limits[0] <= tick <= limits[1]])
+    _scale_values(profile, axes, "y", limits)
     axes.set_ylabel(profile.measure.replace(", ", ",\n"))
     strokes.rule(axes, y=float(profile.is_ratio))
 
@@ -283,7 +326,7 @@ def _curve(profile: Profile, axes: "Axes") -> None:
     shown = pl.concat([rows for _, _, rows in lines])
     limits = _limits(profile, shown, [experience for _, experience in pooled], laid_over)
     for (_, colour, _), (places, experience) in zip(lines, pooled, strict=True):
-        _dots(axes, places, experience, limits, INK if len(lines) == 1 else colour)
+        _dots(profile, axes, places, experience, limits, INK if len(lines) == 1 else colour)
     _finish_values(profile, axes, limits)
     _label_curve(profile, axes, is_log)
     if is_named:
@@ -340,7 +383,7 @@ def _label_curve(profile: Profile, axes: "Axes", is_log: bool) -> None:
     text = label(profile["column"], 40)
     gaps = profile.rows.filter(pl.col("value").is_null(), pl.col("y").is_not_null())
     if gaps.height == 1 and profile.rows["value"].count():
-        text += f" (where missing: {value_label(gaps['y'][0], digits=3)})"
+        text += f" ({profile.quantity} if missing: {value_label(gaps['y'][0], digits=3)})"
     axes.set_xlabel(text)
     if is_log:
         axes.set_xscale("log")
@@ -408,12 +451,12 @@ def _named(profile: Profile, axes: "Axes") -> None:
         axes.plot(y, at, profile.mark.shape, color=colour, ms=3.8)
         held = rows["reference"].to_numpy()
         _hollow(axes, y[held], at[held], colour)
-        _dots(axes, at + 0.27 * is_single, numbers(rows, "experience"), limits, INK, upright=False)
+        experience = numbers(rows, "experience")
+        _dots(profile, axes, at + 0.27 * is_single, experience, limits, INK, upright=False)
     strokes.rule(axes, x=float(profile.is_ratio))
     strokes.name_rows(axes, names)
     axes.locator_params(axis="x", nbins=6)
-    axes.set_xlim(*_with_room_for_bars(limits))
-    axes.set_xticks([tick for tick in axes.get_xticks() if limits[0] <= tick <= limits[1]])
+    _scale_values(profile, axes, "x", limits)
     axes.set_xlabel(profile.measure)
     for row, value in enumerate(numbers(profile.rows, "y").tolist() if is_single else ()):
         text = f"{value:.3f}" if profile.is_ratio and 0.01 < value < 1e3 else f"{value:z.4g}"
@@ -436,7 +479,7 @@ def _ranked(profile: Profile, axes: "Axes") -> None:
     axes.plot(rank[some], numbers(drawn, "y"), color=colour, linewidth=1.5)
     place, experience = _pooled(profile, rows, rank, _pools(rank, weight))
     limits = _limits(profile, drawn, [experience])
-    _dots(axes, place, experience, limits, INK)
+    _dots(profile, axes, place, experience, limits, INK)
     held = rows["reference"].to_numpy()
     _hollow(axes, rank[held], numbers(rows, "y")[held], colour)
     _finish_values(profile, axes, limits)

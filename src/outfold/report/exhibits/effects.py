@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from outfold.report.exhibits.effect_panels import FOLD_COLOUR, Profile, panels_o
 from outfold.report.exhibits.effect_tables import EFFECT_NOTES, EFFECTS, MOST_LINES_PER_TERM
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 
-_MOST_DRAWN = 32
+_MOST_PANELS = 32
 _ONLY_FOR_DRAWING = ("column", "shape", "scale", "value", "above", "up_to")
 
 
@@ -27,8 +28,8 @@ def _show(view: View) -> Exhibit | None:
         for rows in table.partition_by("model", "term")
     ]
     hosts = _with_guests(profiles)
-    drawn = sorted(hosts, key=lambda one: (one.is_dependence, -one.size))[:_MOST_DRAWN]
     marks = view.marks(table)
+    drawn = _worth_drawing(hosts, marks)
     panels: list[Panel] = []
     for profile in sorted(drawn, key=lambda one: (not one.takes_a_row, hosts.index(one))):
         name = f"{label(profile.mark.text, 20)}: " if len(marks) > 1 else ""
@@ -58,6 +59,17 @@ def _with_guests(profiles: Sequence[Profile]) -> list[Profile]:
         else:
             hosts[at] = replace(hosts[at], guests=(*hosts[at].guests, profile))
     return hosts
+
+
+def _worth_drawing(hosts: Sequence[Profile], marks: Sequence[Mark]) -> list[Profile]:
+    """Return the leading models' largest profiles, since an overfitted rival's would be larger."""
+
+    def priority(host: Profile) -> tuple[int, float]:
+        return min(marks.index(one.mark) for one in (host, *host.guests)), -host.size
+
+    ordered = sorted(hosts, key=priority)
+    panels = accumulate(1 + profile.takes_a_row for profile in ordered)
+    return [one for one, count in zip(ordered, panels, strict=True) if count <= _MOST_PANELS]
 
 
 def _caption(
@@ -94,7 +106,7 @@ def _caption(
     if any(host.guests for host in hosts):
         yield "Another model's view of the same column is drawn in its own colour."
     if drawn < len(hosts):
-        yield f"The {drawn} largest are drawn, and the table has {len(hosts) - drawn} more."
+        yield f"The leading models' {drawn} largest are drawn, of {len(hosts)} in the table."
     if (
         table.group_by("model").agg(pl.col("term").n_unique())["term"] >= MOST_PROFILES_SHOWN
     ).any():
