@@ -158,6 +158,16 @@ def test_the_workbook_has_every_table_and_no_formula(odd_names):
     )
 
 
+def test_the_workbook_rounds_what_it_shows_but_never_to_zero(frequency):
+    frequency.report("tables.xlsx")
+    workbook = openpyxl.load_workbook("tables.xlsx")
+    cells = [cell for sheet in workbook for row in sheet.iter_rows() for cell in row]
+    rounded = [cell for cell in cells if cell.value and cell.number_format.startswith("#,##0")]
+    assert workbook["comparison"]["F2"] in rounded
+    for cell in rounded:
+        assert round(cell.value, len(cell.number_format.partition(".")[2])) != 0
+
+
 def test_a_csv_holds_nothing_that_a_spreadsheet_would_run():
     labels = ["=1+1", "@SUM(A1)", "-2+3", "-1", "plain"]
     data = pl.DataFrame({"y": labels * 20, "x": np.arange(100) % 7, "fold": ["+a", "b"] * 50})

@@ -31,6 +31,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "number header": {"bold": True, "bottom": 1, "align": "right"},
     "label": {"bold": True, "valign": "top"},
     "prose": {"text_wrap": True, "valign": "top", "align": "left"},
+    "base": {"align": "left", "num_format": _PREDICTION},
     "hint": {"font_color": "#5b6674", "indent": 1},
     "text": {"num_format": "@"},  # It stays text even when someone edits it.
     "key": {"align": "left"},
@@ -112,17 +113,16 @@ class _Writer:
         rating, sheet = self._rating, self._workbook.add_worksheet(_SUMMARY)
         _set_up(sheet, (36, 110))
         self._write(sheet, 0, 0, f"Rating table of {rating.model}", "title")
-        lines: list[tuple[str, Any]] = [
-            ("Base rate" if rating.rule is None else "Base", rating.base)
-        ]
-        lines += [("How to use it", f"{rating.heading} The sheet '{_PRICE}' does that.")]
+        base = ("Base rate" if rating.rule is None else "Base", rating.base)
+        self._write_row(sheet, 2, base, "label", "base")
+        lines = [("How to use it", f"{rating.heading} The sheet '{_PRICE}' does that.")]
         lines += [("Notes" * (at == 0), note) for at, note in enumerate(rating.notes)]
         for term, frame in rating.frames.items():
             about = f"{term}: {frame.height:,} lines"
             if (interval := rating.intervals[term]) is not None:
                 about += f"; lower and upper are the {interval}"
             lines.append((f"Sheet {self._names[term]}", about))
-        for row, line in enumerate([*lines, *facts.items()], 2):
+        for row, line in enumerate([*lines, *facts.items()], 3):
             self._write_row(sheet, row, line, "label", "prose")
             sheet.set_row(row, 15 * min(len(str(line[1])) // 110 + 1, 25))
 

@@ -1,6 +1,7 @@
 """The report's tables as a workbook. Text is always written as text, so none of it can run."""
 
 import io
+import math
 import zipfile
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -58,6 +59,8 @@ def _write_summary(workbook: Any, lines: Iterable[tuple[str, str]]) -> None:
     sheet.set_column(0, 0, 24, workbook.add_format({"bold": True, "valign": "top"}))
     sheet.set_column(1, 1, 110, workbook.add_format({"text_wrap": True, "valign": "top"}))
     sheet.hide_gridlines(2)
+    sheet.set_landscape()
+    sheet.fit_to_pages(1, 0)
     for row, line in enumerate(lines):
         for column, text in enumerate(line):
             # A file's name may hold bytes that are not text.
@@ -65,18 +68,38 @@ def _write_summary(workbook: Any, lines: Iterable[tuple[str, str]]) -> None:
 
 
 def _write_table(workbook: Any, name: str, table: pl.DataFrame) -> None:
-    sheet, title = workbook.add_worksheet(name), workbook.add_format({"bold": True, "bottom": 1})
-    # A cell formatted as text stays text even when someone edits it.
-    as_text = workbook.add_format({"num_format": "@"})
+    sheet = workbook.add_worksheet(name)
     for column, series in enumerate(table):
-        sheet.write_string(0, column, series.name, title)
         is_text = series.dtype == pl.String
-        longest: Any = series.str.len_chars().max() if is_text else 10
-        width = min(max(len(series.name) + 2, longest or 0) + 2, _WIDEST)
-        sheet.set_column(column, column, width, as_text if is_text else None)
+        # The indent keeps a heading clear of its filter's button.
+        side = {} if is_text else {"align": "right", "indent": 2}
+        title = workbook.add_format({"bold": True, "bottom": 1, **side})
+        sheet.write_string(0, column, series.name, title)
+        longest: Any = series.str.len_chars().max() if is_text else 12
+        width = min(max(len(series.name) + 3, longest or 0) + 2, _WIDEST)
+        style = workbook.add_format({"num_format": _number_format(series)})
+        sheet.set_column(column, column, width, style)
         write = sheet.write_string if is_text else sheet.write
         for row, value in enumerate(series, 1):
             if value is not None:
                 write(row, column, value)
     sheet.freeze_panes(1, 0)
     sheet.autofilter(0, 0, table.height, table.width - 1)
+    sheet.set_landscape()
+    sheet.repeat_rows(0)
+
+
+def _number_format(series: pl.Series) -> str:
+    """Return a format that shows five digits of a typical value. The cells keep all of theirs."""
+    if series.dtype == pl.String:
+        return "@"  # It stays text even when someone edits it.
+    if not series.dtype.is_float():
+        return "General"
+    sizes: Any = series.filter(series.is_finite() & (series != 0)).abs()
+    if sizes.is_empty() or (sizes == sizes.round()).all():
+        return "General"
+    decimals = max(4 - math.floor(math.log10(sizes.median())), 0)
+    # General turns to exponents, where fixed decimals would show a zero or overflow the cell.
+    if decimals > 8 or sizes.min() < 10**-decimals or sizes.max() >= 10 ** (10 - decimals):
+        return "General"
+    return f"#,##0.{'0' * decimals}".rstrip(".")
