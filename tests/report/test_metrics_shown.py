@@ -37,6 +37,22 @@ def test_metrics_reach_the_terminal_the_page_the_workbook_and_a_saved_run(clinic
     assert loaded.metrics.equals(clinical.metrics)
 
 
+def test_no_model_is_called_the_baseline_unless_the_user_named_it(clinical):
+    assert "reference" in repr(clinical)
+    assert "baseline" not in repr(clinical)
+
+
+@pytest.mark.parametrize(
+    ("terms", "said", "unsaid"),
+    [("age", "median", "level"), ("ward", "level", "median"), ("age + ward", "(factors)", "kept")],
+)
+def test_the_note_on_gaps_says_only_what_was_done_to_them(patients, terms, said, unsaid):
+    result = of.cross_validate(f"x ~ {terms}", patients, missing="fill", folds=2)
+    (note,) = (note["message"] for note in result.summary["notes"] if note["code"] == "filled")
+    assert said in note
+    assert unsaid not in note
+
+
 def test_the_bootstrap_s_estimates_are_shown(patients):
     result = of.cross_validate({"m": "knn(died ~ x, k=3)"}, patients, folds="bootstrap(5)")
     estimates = result.to_dict()["models"][0]["bootstrap"]

@@ -151,7 +151,7 @@ def _error_or_status(line: Any) -> str:
 
 
 def _is_reference(line: Any) -> bool:
-    return line["verdict"] in ("best", "baseline")
+    return line["verdict"] in ("best", "baseline", "reference")
 
 
 def _difference(line: Any) -> str:
@@ -199,7 +199,7 @@ def _metrics(summary: Summary, models: Models) -> Iterator[Table]:
     note = "; ".join(f"{better} for {', '.join(names)}" for better, names in by_direction.items())
     note = f"Better is {note}."
     if summary["baseline"] and len(listed) > 1:
-        note += f" Differences are from {summary['baseline']}."
+        note += f" Differences are from {summary['baseline']!r}."
     yield Table(
         rows,
         columns,
@@ -216,7 +216,10 @@ def _as_error(model: ModelSummary, metric: MetricSummary) -> Any:
     """Return a model's metric under the keys of its loss, so that both are spelt alike."""
     lower, upper = metric["diff_lower"], metric["diff_upper"]
     se = None if lower is None or upper is None else (upper - lower) / 4
-    return {**metric, "name": model["name"], "cv": metric["value"], "diff_se": se}
+    line = {**metric, "name": model["name"], "cv": metric["value"], "diff_se": se}
+    if metric["verdict"] == "baseline" and model["verdict"] != "baseline":
+        line["verdict"] = "reference"  # The user named no baseline: it is best by the loss.
+    return line
 
 
 def _bootstrap(summary: Summary, models: Models) -> Iterator[Table]:

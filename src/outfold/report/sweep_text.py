@@ -17,15 +17,10 @@ def sweep_sentence(summary: Summary, sweep: SweepSummary) -> str | None:
     best, simplest, words = sweep["best"], sweep["one_se"], Direction.of(summary)
     if simplest is None:
         return None
+    opening = f"In its sweep, {best} has the {words.best} {words.noun}"
     if simplest == best:
-        return (
-            f"Along {sweep['name']}, {best} has the {words.best} {words.noun}, and nothing "
-            "simpler is within one SE."
-        )
-    return (
-        f"Along {sweep['name']}, {best} has the {words.best} {words.noun}, and {simplest} is the "
-        "simplest within one SE."
-    )
+        return f"{opening}, and nothing simpler is within one SE."
+    return f"{opening}, and {simplest} is the simplest within one SE."
 
 
 def sweep_lines(summary: Summary, sweep: SweepSummary, digits: Digits) -> list[str]:

@@ -76,7 +76,7 @@ def row_notes(study: Study) -> Messages:
             message = f"{counted(count, 'row')} dropped, for zero {role} in {column!r}."
             messages.append((f"zero_{role}", message))
     if dropped.filled:
-        how = "the training median and a flag, or a level of their own"
+        how = _filling(study)
         columns = _by_column(dropped.filled)
         message = f"Missing values in {columns} got {how}."
         if options.missing == "keep":
@@ -85,6 +85,15 @@ def row_notes(study: Study) -> Messages:
                 message += f" Models that cannot take gaps got {how}."
         messages.append(("filled", message))
     return messages
+
+
+def _filling(study: Study) -> str:
+    """Return what took the place of the missing predictors."""
+    numbers, factors = "the training median and a flag", "a level of their own"
+    are_numbers = [name in study.data.features.incomplete for name in study.dropped.filled]
+    if all(are_numbers):
+        return numbers
+    return f"{numbers} (numbers), or {factors} (factors)" if any(are_numbers) else factors
 
 
 def _file_notes(study: Study) -> list[str]:
@@ -189,9 +198,15 @@ def _aliased(outcome: OutOfFold) -> Messages:
         return []
     message = (
         f"{list_some(names)} {'were' if names[1:] else 'was'} dropped, since earlier columns "
-        "already give it to seven digits. If what is left over matters, as between two times, "
-        "make that difference a term."
+        f"already give {'them' if names[1:] else 'it'}"
     )
+    if any(found.levels[columns[0]] is None for columns in dropped.values()):
+        message += (
+            " to seven digits. If what is left over matters, as between two times, make that "
+            "difference a term."
+        )
+    else:
+        message += ", as when one factor lies within another."
     return [("aliased", message)]
 
 

@@ -191,7 +191,7 @@ def _advice(best: ModelSummary, close: Sequence[ModelSummary], summary: Summary)
         and (limit is None or sign * (model["cv"] or 0) <= sign * limit)
     ]
     if _simplest([best, *close], sweeps) is best:
-        return "simplicity decides, and that favours it too"
+        return f"simplicity decides, and {_names([best])} is the simplest"
     simplest = _simplest([best, *near], sweeps) if near else best
     if simplest is None:
         return (

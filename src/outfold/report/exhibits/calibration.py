@@ -104,6 +104,8 @@ def _show(view: View) -> Exhibit | None:
         caption += " The slope, fitted on the link scale, is then below 1."
     if table["lower"].count():
         caption += f" Bars are {view.level} intervals for each bin alone."
+    elif view.summary["interval"] is not None and "group" in view.summary["roles"]:
+        caption += " There are no intervals, since each bin has too few groups or events."
     if view.summary["loss"].startswith(("mae", "pinball")):
         caption += " A model that aims at a quantile, not the mean, will lie off the diagonal."
     return Exhibit("Calibration", caption, table, panels, view.marks(table) if by_class else ())

@@ -35,8 +35,13 @@ def _show(view: View) -> Exhibit | None:
         "the choosing. A choice that most folds repeat is stable; one that few repeat is chance, "
         "even if the fit to all rows makes it."
     )
+    if any(key.endswith(" edf") for m in models for key, _ in flat_choices(m["final_choice"])):
+        caption += (
+            " A term's edf, or effective degrees of freedom, is how many free coefficients it is "
+            "worth after smoothing or shrinking."
+        )
     if agreed := [
-        f"{key} = {value} in {m['name']}" for m in models for key, value in _agreed(m).items()
+        f"{key} = {value} in {m['name']!r}" for m in models for key, value in _agreed(m).items()
     ]:
         caption += f" Every fold chose {'; '.join(agreed)}."
     legend = [

@@ -128,9 +128,9 @@ def _show(view: View) -> Exhibit | None:
     with np.errstate(all="ignore"):
         overall = numbers(bands, "new_price").sum() / numbers(bands, "old_price").sum() - 1
     caption = (
-        f"How each held-out row's prediction, or price, would change from {old} to {new}; in all, "
-        f"by {overall:+z.1%}. A change is earned where the actual {view.response} lies nearer to "
-        "the new price than to the old. The table holds totals."
+        f"How each held-out row's prediction, or price, would change from {old!r} to {new!r}. "
+        f"The total changes by {overall:+z.1%}. A change is earned where the actual "
+        f"{view.response} lies nearer to the new price than to the old. The table holds totals."
     )
     if abs(overall) > _OUT_OF_BALANCE and view.by_name[old]["model"].startswith("given("):
         caption += " To see the changes without any loading, write given(..., rebase=true)."

@@ -144,8 +144,15 @@ class View:
         return [] if (folds := self.tables.get("folds")) is None else folds["fold"].to_list()
 
     @property
+    def has_events(self) -> bool:
+        """Whether the chance of an event is what is predicted."""
+        return self.summary["family"] == "binomial" and "exposure" not in self.summary["roles"]
+
+    @property
     def response(self) -> str:
         """What is predicted, in words."""
+        if self.has_events:
+            return "event rate"
         roles = self.summary["roles"]
         per = f" per unit of {roles['exposure']}" if "exposure" in roles else ""
         return roles["response"] + per

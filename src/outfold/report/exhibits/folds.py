@@ -149,7 +149,7 @@ def _fold_loss(view: View) -> Exhibit | None:
         ).height
         caption += (
             f" Differences cancel that: a point {'below' if words.higher_is_better else 'above'} "
-            f"zero is a {unit} that {names[0]} won. It beat {names[1]} in {wins:,} of "
+            f"zero is a {unit} that {names[0]!r} won. It beat {names[1]!r} in {wins:,} of "
             f"{splits.height:,}."
         )
     if splits.height > _MOST_POINTS:

@@ -110,7 +110,7 @@ def _double_lift(view: View) -> Exhibit | None:
         for order, rows in strokes.parts(table, "sorted_by").items()
     ]
     caption = (
-        f"Rows are sorted by how far {table['model'][0]} lies above another model, into "
+        f"Rows are sorted by how far {table['model'][0]!r} lies above another model, into "
         f"{view.bins}. The two disagree most at the ends, and the one that follows "
         "the actual values there is the better."
     )

@@ -77,7 +77,7 @@ def _show(view: View) -> Exhibit | None:
         for mark in view.marks(table)
     ]
     caption = (
-        f"The share of {view.summary['roles']['response']} that falls in the {view.weight} "
+        f"The share of {_total(view)} that falls in the {view.weight} "
         "predicted lowest, averaged over folds. The further a curve sags below the diagonal, the "
         "better the model orders the rows. It says nothing of whether their level is right."
     )
@@ -89,6 +89,10 @@ def _ranking(view: View, model: str, measure: str) -> str:
     return f"AUC {summary['auc']:.3f}" if measure == "auc" else f"Gini {summary['gini']:z.3f}"
 
 
+def _total(view: View) -> str:
+    return "events" if view.has_events else view.summary["roles"]["response"]
+
+
 def _draw(view: View, table: pl.DataFrame, from_diagonal: bool, axes: "Axes") -> None:
     axes.plot([0, 1], [0, 0 if from_diagonal else 1], color=GREY, linewidth=0.8)
     for name, rows in reversed(strokes.parts(table, "model").items()):
@@ -98,7 +102,7 @@ def _draw(view: View, table: pl.DataFrame, from_diagonal: bool, axes: "Axes") ->
     axes.set(
         xlim=(0, 1),
         xlabel=f"{view.weight}, from the lowest prediction",
-        ylabel=f"share of {label(view.summary['roles']['response'])}",
+        ylabel=f"share of {label(_total(view))}",
     )
 
 
