@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from small_study import TABLE, fitted, note, run, scored, simulate
 
 import outfold as of
+from tests import shortcut_cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside its training range")
 BENT = simulate(400, seed=1).with_columns(
@@ -142,3 +143,18 @@ def test_smoothness_settles_on_few_heavy_tailed_rows(family):
         for method in ("auto", "refit")
     )
     assert fast["models"][0]["cv"] == pytest.approx(slow["models"][0]["cv"], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("seed", "model", "family"),
+    [
+        (2, "event ~ s(x)", "binomial"),
+        (3, "event ~ s(x)", "binomial"),
+        (4, "count ~ s(x)", "poisson"),
+    ],
+)
+def test_one_wild_value_does_not_stop_the_smoothness_from_settling(seed, model, family):
+    data = shortcut_cases.simulate(seed)
+    data = data.with_columns(data["x"].scatter(10, 999))
+    result = of.cross_validate(model, data, family=family, folds="column(fold)")
+    assert result.to_dict()["models"][0]["status"] in ("ok", "infinite")

@@ -64,7 +64,9 @@ def not_converged(objective: Objective) -> FitError:
     """Return the error for a fit that found no optimum."""
     usual = objective.family.default_link
     if objective.link.name == usual:
-        return FitError("The fit did not converge. Use fewer terms, or a penalty.")
+        return FitError(
+            "The fit did not converge. Cap any wild values, or use fewer terms or a penalty."
+        )
     return FitError(
         f"The fit did not converge: with the {objective.link.name} link, the best fit may lie on "
         f"the edge of the family's range. Use the {usual} link, or fewer terms."

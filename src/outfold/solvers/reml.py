@@ -25,6 +25,8 @@ _LONGEST_STEP = 4.0
 _MOST_STEPS = 200
 _FLAT = 1e-8
 _FREE_MOVES, _MOST_CUTS = 4, 5
+_SAFE_MOVE = 0.5
+_WINDOW, _NO_GAIN = 12, 1e-3  # Rounds, and the gain in twice the criterion over that many.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,15 @@ class _Trial(NamedTuple):
     penalised_deviance: float
 
 
+class _Visit(NamedTuple):
+    """The criterion where a round began, in parts, since the dispersion may still move."""
+
+    logs: Vector
+    coefficients: Vector
+    penalised_deviance: float
+    log_determinants: float
+
+
 class Reml:
     """One fit's log strengths, which ``improve`` moves to the optimum of each local model."""
 
@@ -79,6 +90,7 @@ class Reml:
         self.logs = self._start
         self._limits = self._lowest, self._highest = self.logs - _BELOW, self.logs + _ABOVE
         self._moves: list[Vector] = []
+        self._visits: list[_Visit] = []
         self._radius = np.full(len(self.logs), _BELOW + _ABOVE)
 
     @property
@@ -95,6 +107,11 @@ class Reml:
         """
         free = int(np.count_nonzero(~self._is_penalised[kept]))
         trial = self._try(model, kept, self.logs)
+        if trial is not None:
+            rest = self._log_determinants(model, trial)
+            self._visits.append(
+                _Visit(self.logs, model.coefficients, trial.penalised_deviance, rest)
+            )
         # The count of rows is held still within a search, or its criterion would shift under it.
         for _ in range(_MOST_STEPS):
             if trial is None:
@@ -107,11 +124,29 @@ class Reml:
             settled = self._dispersion.known is not None or abs(self._freedom / before - 1) < 1e-8
             if trial is not None and settled:
                 for _ in range(_MOST_CUTS):
-                    if not is_near(trial.coefficients):
+                    is_long = np.abs(trial.logs - self.logs).max(initial=0) > _SAFE_MOVE
+                    if is_long and not is_near(trial.coefficients):
                         trial = self._try(model, kept, (self.logs + trial.logs) / 2) or trial
                 self._move_to(trial.logs)
                 return trial.coefficients
         return None
+
+    def stop_if_level(self) -> Vector | None:
+        """If the criterion has stopped falling, go to its lowest point and return the fit there.
+
+        A wild value whose prediction is all but certain can keep moving, to no effect.
+        """
+        recent = self._visits[-2 * _WINDOW :]
+        if len(recent) < 2 * _WINDOW:
+            return None
+        criteria = np.array(
+            [one.penalised_deviance / self.dispersion + one.log_determinants for one in recent]
+        )
+        if not criteria[:_WINDOW].min() - criteria.min() < _NO_GAIN:
+            return None
+        best = recent[int(criteria.argmin())]
+        self.logs = best.logs
+        return best.coefficients
 
     def _move_to(self, logs: Vector) -> None:
         """Take new strengths, and set how far the next local model is trusted.
@@ -174,9 +209,12 @@ class Reml:
             misfit = self._freedom * np.log(trial.penalised_deviance / max(model.deviance, 1e-300))
         else:
             misfit = (trial.penalised_deviance - model.deviance) / self.dispersion
+        return float(misfit + self._log_determinants(model, trial))
+
+    def _log_determinants(self, model: LocalModel, trial: _Trial) -> float:
         prior = np.log((np.exp(trial.logs) @ self._weights)[self._is_penalised]).sum()
         moved = model.drift @ (trial.coefficients - model.coefficients)
-        return float(misfit + trial.factor.log_determinant() - prior + moved)
+        return float(trial.factor.log_determinant() - prior + moved)
 
     def _newton_step(self, model: LocalModel, trial: _Trial) -> tuple[Vector, float]:
         """Return a downhill step in the log strengths, and the largest free slope."""

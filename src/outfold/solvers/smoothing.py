@@ -21,7 +21,9 @@ from outfold.solvers.rank import factorise, factorise_columns
 from outfold.solvers.reml import Dispersion, LocalModel, Reml
 from outfold.threads import map_threads
 
-NOT_SETTLED = "The smoothness did not converge. Lower k, or use fewer smooth and random terms."
+NOT_SETTLED = (
+    "The smoothness did not converge. Cap any wild values, lower k, or use fewer smooth terms."
+)
 _PATIENCE, _MOST_ROUNDS = 25, 150
 _FURTHEST = 15.0  # On the link scale. Beyond it, a quadratic model of the deviance means little.
 _SETTLED = 1e-6  # On the largest move that the next round would give any row.
@@ -117,6 +119,7 @@ class _Fit:
         end, stepper = self.descent, self.stepper
         model = LocalModel(end.last_point, end.deviance, end.score, hessian, drift)
         coefficients = self.reml.improve(model, stepper.factor.kept, self._is_near)
+        level = self.reml.stop_if_level()
         stepper.strengths = self.reml.strengths
         self.rounds += 1
         is_stuck = coefficients is None or not stepper.renew(hessian)
@@ -130,11 +133,14 @@ class _Fit:
         if coefficients is None or is_stuck:
             self.failure = NOT_SETTLED
             return
+        if level is not None:
+            self.lane, self.is_settled = self.lane.at(level), True
+            return
         before, self.move = self.move, self.lane.largest_move(coefficients - self.lane.coefficients)
         # The moves shrink geometrically.
         shrinking = min(max(self.move / (before or 1.0), 0.01), 1) if before < np.inf else 1
         self.is_settled = self.move * shrinking <= _SETTLED
-        if is_definite:
+        if is_definite and self._is_near(coefficients):
             self.lane = self.lane.at(coefficients)  # Under other links it might be out of range.
 
     def _is_near(self, coefficients: Vector) -> bool:
