@@ -260,6 +260,7 @@ def test_saved_passes_resume_and_a_change_is_noticed(table, compare, tmp_path):
     [
         ("claims ~ postcode", COUNTS, "a level of postcode has no events.*ridge"),
         ("spend ~ year + I(year^2) + I(year^3)", {}, "nearly collinear"),
+        ("area ~ age", {}, "one class against the rest"),
         ("spend ~ power + I(power + age / 1e5)", {}, "nearly collinear"),
     ],
 )
@@ -277,6 +278,7 @@ def test_a_fit_that_sums_cannot_give_fails_with_its_reason(compare, model, optio
         ("log(spend) ~ age", {"loss": "mae"}, "quantile of all rows"),
         (BASE, {"metrics": ["auc"]}, "no sum over rows"),
         (BASE, {"folds": "loo"}, "Use --folds 10"),
+        (BASE, {"folds": "bootstrap(3)"}, "Use --folds 10"),
         (BASE, {"folds": "kfold(5, stratify=area)"}, "Leave out stratify"),
         (BASE, {"time": "year", "group": "policy", "folds": 3}, "use --folds rolling"),
         (BASE, {"time": "holder"}, "must hold dates or numbers"),

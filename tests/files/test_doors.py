@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -340,6 +340,7 @@ def test_long_numbers_that_floats_keep_apart_stay_numbers():
 
 
 @given(st.lists(st.floats(width=32), min_size=1))
+@example([3.87e-43, 0.0, 1e-30, 3e38])
 def test_single_precision_is_read_as_it_prints(values):
     single = np.array(values, dtype=np.float32)
     single = single[np.abs(single) < np.inf]

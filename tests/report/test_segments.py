@@ -110,6 +110,17 @@ def test_a_horizon_over_one_gets_its_errors_unasked(series):
     assert "By horizon, the error of m goes from" in repr(result)
 
 
+def test_a_model_may_be_named_horizon(series):
+    result = of.cross_validate("horizon: y ~ t", series, time="t", folds="rolling(horizon=2)")
+    assert result.predictions.columns[3:] == ["horizon_", "observed", "horizon"]
+
+
+@pytest.mark.parametrize("options", [{"folds": "holdout(0.3)"}, {"folds": 3}, {"time": "t"}])
+def test_predictions_of_any_folds_count_in_the_same_type(series, options):
+    predictions = of.cross_validate("y ~ t", series, **options).predictions
+    assert predictions["repeat"].dtype == predictions["row"].dtype == pl.Int64
+
+
 @pytest.mark.parametrize("folds", ["rolling(horizon=1)", TimeSeriesSplit(3)], ids=["one", "other"])
 def test_other_folds_in_time_order_have_no_horizons(series, folds):
     result = of.cross_validate("y ~ t", series, time="t", folds=folds)

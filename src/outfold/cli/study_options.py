@@ -56,7 +56,8 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet or xlsx file, a study.toml or, with --dask, a folder of Parquet.",
+        help="A CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS file, a study.toml or, with --dask, a "
+        "folder of Parquet.",
     ),
 ]
 Models = Annotated[

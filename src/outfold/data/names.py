@@ -1,6 +1,6 @@
 """Matching the column names that users type to those in the table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from outfold.errors import DataError, list_some, shorten, suggest
 
@@ -57,3 +57,10 @@ def match_text_option(wanted: Sequence[str], columns: Sequence[str]) -> set[str]
             raise DataError(f"There is no column {name!r} for --text. {suggest(name, columns)}")
         matched.add(column)
     return matched
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """Return the name, with underscores after it until it is none of those ``taken``."""
+    while name in taken:
+        name += "_"
+    return name

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from outfold.data.from_python import is_pandas
+from outfold.data.names import unused_name
 from outfold.errors import counted, list_some
 
 _POSITIONS = re.compile(r"(?<=\(from 0: )\d+(?:, \d+)*(?:, \.\.\.)?")
@@ -54,22 +55,15 @@ class IndexLabels:
         labels = self._index.take(frame["row"].to_numpy())
         is_number = isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iuf"
         values = labels.to_numpy() if is_number else [str(_plain(label)) for label in labels]
-        column = pl.Series(_unused_name(frame.columns), values)
+        column = pl.Series(unused_name("index", frame.columns), values)
         return frame.clone().insert_column(frame.columns.index("row") + 1, column)
 
     def in_pandas(self, frame: Any) -> Any:
         """Return the same for a pandas frame, with the labels in their own type."""
         labels = self._index.take(frame["row"].to_numpy())
-        frame.insert(frame.columns.get_loc("row") + 1, _unused_name(frame.columns), labels)
+        frame.insert(frame.columns.get_loc("row") + 1, unused_name("index", frame.columns), labels)
         return frame
 
 
 def _plain(label: Any) -> Any:
     return str(label).removesuffix(" 00:00:00") if hasattr(label, "isoformat") else label
-
-
-def _unused_name(columns: Sequence[str]) -> str:
-    name = "index"
-    while name in columns:
-        name += "_"
-    return name

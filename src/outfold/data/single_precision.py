@@ -42,13 +42,14 @@ def widen(series: pl.Series) -> Vector:
     wide = np.empty(len(narrow))
     for block in row_blocks(len(narrow)):
         wide[block] = _widen_by_rounding(narrow[block])
-    if len(extreme := np.flatnonzero(np.isnan(wide) & ~np.isnan(narrow))):
+    is_lost = (np.isnan(wide) & ~np.isnan(narrow)) | ((wide == 0) & (narrow != 0))
+    if len(extreme := np.flatnonzero(is_lost)):
         wide[extreme] = pl.Series(narrow[extreme]).cast(pl.String).cast(pl.Float64).to_numpy()
     return wide
 
 
 def _widen_by_rounding(narrow: NDArray[np.float32]) -> Vector:
-    """Return what a trip through text gives, ten times faster; NaN for very large or small values.
+    """Return what a trip through text gives, ten times faster; NaN or 0 for extreme values.
 
     On the coarse grid of decimals, at most one stands for each float. On the next, one always does.
     """

@@ -1,6 +1,5 @@
 """A column's values in the type that the data had them in."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,10 +81,3 @@ class KeyType:
         if self.name == "Boolean" and value in (0, 1):
             return "true" if value else "false"
         return date_label(value) if self.is_date else number_label(float(f"{value:.{digits}g}"))
-
-
-def unused_name(name: str, taken: Sequence[str]) -> str:
-    """Return the name, with underscores after it until it is none of those ``taken``."""
-    while name in taken:
-        name += "_"
-    return name

@@ -11,13 +11,13 @@ import polars as pl
 
 from outfold.arrays import Vector
 from outfold.data.frames import FrameKind, export_frame
+from outfold.data.names import unused_name
 from outfold.effects.additive import Additive
 from outfold.effects.base import model_base, read_base
 from outfold.effects.contrasts import FOLD_RANGE, Reading
 from outfold.effects.display import Block, as_html, as_text, cell, frame_block
 from outfold.effects.evidence import Evidence
 from outfold.effects.grids import Axis, Point
-from outfold.effects.keys import unused_name
 from outfold.effects.tabulation import Tabulation, TermTable
 from outfold.errors import ModelError, list_some
 from outfold.terms.evaluate import UndefinedError

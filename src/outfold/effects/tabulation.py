@@ -9,11 +9,11 @@ import numpy as np
 
 from outfold.arrays import Vector
 from outfold.data.columns import Column, Factor
+from outfold.data.names import unused_name
 from outfold.effects.additive import Additive, Summand
 from outfold.effects.contrasts import Contrast, Reading, Slice, Spread, against_base
 from outfold.effects.evidence import tables_of
 from outfold.effects.grids import Axis, Cells, Point
-from outfold.effects.keys import unused_name
 from outfold.terms.formula import is_call
 from outfold.terms.nodes import Node, columns_in
 

@@ -142,8 +142,8 @@ def needs_rows(reason: str) -> str:
     if reason[0].isupper():
         return reason
     return (
-        f"On partitioned data it cannot be fitted, since {reason}. Merge rare levels, remove a "
-        "near copy of a column, use ridge(), or run in memory on a sample."
+        f"On partitioned data it cannot be fitted, since {reason}. Run it in memory on a sample, "
+        "or simplify it: merge rare levels, round a column, drop a near copy, or use ridge()."
     )
 
 

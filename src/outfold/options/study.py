@@ -115,8 +115,8 @@ class Options:
         None,
         str,
         "METHOD",
-        "hall (default), blocks (default under time order), wald, corrected_t, fold_t, nested, "
-        "nested_hall or none.",
+        "hall (default), blocks (default under time order), plain_hall, wald, corrected_t, fold_t, "
+        "nested, nested_hall or none.",
     )
     level: float = option(
         0.95,

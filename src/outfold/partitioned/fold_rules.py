@@ -9,6 +9,7 @@ from outfold.arrays import Integers, Vector
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Roles
 from outfold.errors import SplitError
+from outfold.folds.bootstrap import Bootstrap
 from outfold.folds.folds import FoldRule, Folds, Partition
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
@@ -89,7 +90,7 @@ def require_by_partition(scheme: Scheme, roles: Roles) -> None:
     """Refuse folds that a row cannot work out from its own values."""
     own_column = "Put the folds in a column, and use column(NAME)"
     fault = None
-    if isinstance(scheme, LeaveOneOut):
+    if isinstance(scheme, LeaveOneOut | Bootstrap):
         fault = "Use --folds 10: on so many rows it gives nearly the same answer"
     elif not isinstance(scheme, KFold | Holdout | Rolling | FoldColumn):
         fault = own_column

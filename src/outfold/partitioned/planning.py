@@ -267,6 +267,11 @@ def plan_partitioned(
     )
     table = Table(frame, index_columns=source.index_columns)
     study = plan_study(models, table, y, replace(options, where=None, by=()))
+    if len(study.data.classes) > 2:
+        raise ModelError(
+            f"A response of {len(study.data.classes)} classes cannot be fitted on partitioned "
+            "data. Model one class against the rest, or run in memory on a sample."
+        )
     gappy = tuple(n for n in survey.loader.predictors if n in found.dropped.missing_by_column)
     loader = replace(survey.loader, classes=study.data.classes, gappy=gappy)
     data = loader.load(frame)[0]

@@ -50,8 +50,8 @@ class OutputFile:
         if self.overwrite or path.stat().st_size == 0 or is_unedited(path):
             return None
         return (
-            "a file is there that has been edited, or that outfold did not write. Move it, choose "
-            f"another name, or {ADD_OVERWRITE}"
+            "a file is there that has been edited, or that this version of outfold did not write. "
+            f"Move it, choose another name, or {ADD_OVERWRITE}"
         )
 
     def _is_an_input(self) -> bool:

@@ -17,6 +17,7 @@ _MISSING = {
     "cv_adjusted": "There is no adjusted estimate",
     "aic": "There is no AIC or BIC",
     "se": "Coefficients lack an interval",
+    "jackknife": "Coefficients lack a jackknife error",
 }
 
 
@@ -124,7 +125,7 @@ def reason_notes(models: Iterable[ModelSummary], keys: Collection[str] = _MISSIN
         )
         missing = _MISSING.get(key, f"There is no {key}")
         note = Note(code=f"no_{key}", message=f"{missing}{others}: {reason}.", model=affected[0])
-        if key in ("cv_adjusted", "aic", "se"):
+        if key in ("cv_adjusted", "aic", "se", "jackknife"):
             note["detail"] = True
         notes.append(note)
     return notes

@@ -21,7 +21,7 @@ from outfold.engine.setting import Setting
 from outfold.errors import ModelError, SplitError, shorten, suggest
 from outfold.estimators.stored import StoredInputs, needs_storing
 from outfold.folds.assign import Units
-from outfold.folds.folds import HORIZON, Folds
+from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme, with_time_zone
 from outfold.folds.shuffled import KFold
@@ -288,8 +288,6 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     )
     if timeline.lags:
         timeline.require_known(table, study.data, study.folds, {roles.response, *context.outcomes})
-    if study.scheme.needs_time and any(one.name == HORIZON for one in candidates):
-        raise ModelError(f"Rolling predictions have a column {HORIZON!r}. Rename that model.")
     if options.baseline is not None:
         study.place_of(options.baseline)
     if by:

@@ -7,6 +7,7 @@ import polars as pl
 
 from outfold.arrays import Vector
 from outfold.data.dataset import Dataset
+from outfold.data.names import unused_name
 from outfold.folds.folds import HORIZON, Folds
 from outfold.study.lags import longest_horizon
 from outfold.study.scored import Scored
@@ -15,7 +16,7 @@ from outfold.study.scored import Scored
 def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector]) -> pl.DataFrame:
     """Return a line for each held-out row and split, with predictions on the response's scale."""
     rows = folds.entry_rows
-    repeat, fold = np.divmod(folds.entry_splits, folds.count // folds.repeats)
+    repeat, fold = np.divmod(folds.entry_splits.astype(np.int64), folds.count // folds.repeats)
     labels = pl.Series(fold + 1)
     if folds.names is not None and longest_horizon(folds) <= 1:
         names = pl.Series(folds.names)
@@ -30,7 +31,7 @@ def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector
         "fold": labels,
     }
     if (horizons := folds.entry_horizons) is not None:
-        columns[HORIZON] = horizons.astype(np.int64)
+        columns[unused_name(HORIZON, predicted)] = horizons.astype(np.int64)
     columns["observed"] = observed
     exposure = data.features.exposure
     for name, values in predicted.items():

@@ -169,7 +169,8 @@ def with_coefficients(summary: Summary, scored: Scored) -> Summary:
         models.append(
             {**model, "coefficients": coefficients, "reasons": model["reasons"] | missing}
         )
-    return {**summary, "models": models, "notes": summary["notes"] + reason_notes(models, ("se",))}
+    notes = summary["notes"] + reason_notes(models, ("se", "jackknife"))
+    return {**summary, "models": models, "notes": notes}
 
 
 def _rows_scored(entries: Entries) -> int:
