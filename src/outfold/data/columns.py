@@ -84,10 +84,15 @@ def rank_values(values: Vector | Integers) -> tuple[Vector, Integers]:
     """Return the sorted distinct values, and each row's position among them."""
     low, high = (float(values.min()), float(values.max())) if len(values) else (1.0, 0.0)
     if 0 <= high - low <= 4 * len(values) and low.is_integer():
-        whole = (values - low).astype(np.intp)
-        if (whole + low == values).all():  # Counting is ten times faster than sorting.
+        whole, blocks = np.empty(len(values), np.intp), row_blocks(len(values))
+        np.subtract(values, low, out=whole, casting="unsafe")
+        # Counting is ten times faster than sorting.
+        if all((whole[at] + low == values[at]).all() for at in blocks):
             present = np.bincount(whole) > 0
-            return np.flatnonzero(present).astype(np.float64) + low, (np.cumsum(present) - 1)[whole]
+            ranks = np.cumsum(present) - 1
+            for at in () if present.all() else blocks:
+                whole[at] = ranks[whole[at]]
+            return np.flatnonzero(present).astype(np.float64) + low, whole
     distinct, codes = np.unique(values, return_inverse=True)
     return distinct.astype(np.float64), codes
 

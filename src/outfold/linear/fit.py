@@ -188,7 +188,11 @@ class LinearFit(Fitted, Stored):
         if encoded.offset is not None:
             values += encoded.offset
         if self.smearing is None:
-            return self.objective.link.mean(values)
+            for line in (
+                values if self.objective.link.name != "identity" else ()
+            ):  # In place: a penalty path has many.
+                line[:] = self.objective.link.mean(line)
+            return values
         for label, candidates in enumerate(alike):
             at = slice(None) if labels is None else labels == label
             for line, fit in zip(values, candidates, strict=True):

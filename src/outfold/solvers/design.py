@@ -212,19 +212,19 @@ class Design:
             return Packed(self.width, self.expand(rows, order))
         dense = np.empty((len(self.dense) + self.intercept, size))
         self._write_dense(dense, np.arange(len(self.dense)) + self.intercept, rows, order)
-        return Packed(self.width, dense, self.numeric_columns, *self.pack_factors(rows, order))
+        values = [_pick(run.values, rows, order) for run in self.coded if run.values is not None]
+        stacked = np.array(values, dtype=np.float64).reshape(len(values), size)
+        codes = self.pack_codes(rows, order)
+        return Packed(self.width, dense, self.numeric_columns, codes, stacked)
 
-    def pack_factors(
-        self, rows: RowIndex, order: Integers | None = None
-    ) -> tuple[Integers, Matrix]:
-        """Return each factor's column for each row, and the values of those that have any."""
+    def pack_codes(self, rows: RowIndex, order: Integers | None = None) -> Integers:
+        """Return each factor's column for each row. The factors with values come first."""
         runs, size = sorted(self.coded, key=lambda run: run.values is None), self._count(rows)
         codes = np.empty((len(runs), size), dtype=np.uint16 if self.width < 2**16 else np.uint32)
         for line, run in zip(codes, runs, strict=True):
             line[:] = _pick(run.codes, rows, order)
             line += run.start
-        values = [_pick(run.values, rows, order) for run in runs if run.values is not None]
-        return codes, np.array(values, dtype=np.float64).reshape(len(values), size)
+        return codes
 
     def _count(self, rows: RowIndex) -> int:
         return len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)

@@ -67,7 +67,7 @@ def _logistic(eta: Vector, softplus: Vector, event: Vector, other: Vector) -> No
 @ordered_kernel
 def _add_scores(
     like: Any,
-    columns: tuple[Integers, Vector, Integers, Integers, Matrix],
+    columns: tuple[Integers, Vector, Integers, Integers, Integers],
     rows: tuple[Vector, Vector, Vector, Integers],
     block: tuple[int, int],
     power: float,
@@ -78,9 +78,10 @@ def _add_scores(
     """Add the weighted ``Objective.terms`` to ``half``, and training scores to ``score``.
 
     ``labels`` has the cell of each row in the block. ``half`` is ``by_cell``, or else one row
-    for the training rows. ``thetas`` has two rows: theta and its log.
+    for the training rows. ``thetas`` has two rows: theta and its log. The first factors have
+    values, which lie at the addresses ``valued``.
     """
-    addresses, shift, dense_at, codes, values = columns
+    addresses, shift, dense_at, codes, valued = columns
     y, weight, offset, labels = rows
     coefficients, thetas, trains, half, score = fits
     size = _STAGE * len(like)
@@ -94,9 +95,10 @@ def _add_scores(
     intercept = len(dense_at) - len(addresses)
     # Numeric columns go four at a time, which keeps four sums in flight.
     dense = np.ones((-(-len(dense_at) // 4) * 4, _STAGE))
+    values = np.empty((len(valued), _STAGE))
     slopes, totals = buffers[4], buffers[5]
     totals[:] = 0
-    plain = range(np.uint64(len(values)), np.uint64(len(codes)))
+    plain = range(np.uint64(len(valued)), np.uint64(len(codes)))
     for j in range(len(dense_at)):
         store(slopes, j, load(coefficients, dense_at[j], like))
     for start in range(np.uint64(block[0]), np.uint64(block[1]), np.uint64(_STAGE)):
@@ -105,11 +107,15 @@ def _add_scores(
             column, centre = numba.carray(doubles_at(addresses[j]), len(y)), shift[j]
             for i in stage:
                 dense[np.uint64(j + intercept), i] = column[start + i] - centre
+        for j in range(len(valued)):
+            column = numba.carray(doubles_at(valued[j]), len(y))
+            for i in stage:
+                values[j, i] = column[start + i]
         for i in stage:
             linear = base + (offset[start + i] if len(offset) else 0.0)
             for j in range(len(values)):
                 effect = load(coefficients, codes[j, start + i], like)
-                linear = linear + effect * values[j, start + i]
+                linear = linear + effect * values[j, i]
             for k in plain:
                 linear = linear + load(coefficients, codes[k, start + i], like)
             store(eta, i, linear)
@@ -165,7 +171,7 @@ def _add_scores(
             residual = load(eta, i, like)
             for j in range(len(values)):
                 at = codes[j, start + i]
-                store(score, at, load(score, at, like) + residual * values[j, start + i])
+                store(score, at, load(score, at, like) + residual * values[j, i])
             for k in plain:
                 at = codes[k, start + i]
                 store(score, at, load(score, at, like) + residual)
@@ -179,11 +185,14 @@ class CompiledScores:
     def __init__(self, design: Design, y: Vector, weight: Vector, offset: Vector | None) -> None:
         self._reader = ColumnReader(design.dense, design.shift)
         addresses = self._reader.addresses(0, design.size)
+        valued = [run.values for run in design.coded if run.values is not None]
+        self._values = ColumnReader(valued, np.zeros(len(valued)))
         self._columns = (
             addresses,
             design.shift,
             design.numeric_columns,
-            *design.pack_factors(slice(None)),
+            design.pack_codes(slice(None)),
+            self._values.addresses(0, design.size),
         )
         # One kind of array for each argument means one compilation.
         self._rows = [
@@ -207,15 +216,18 @@ class CompiledScores:
         buffers = aligned(6, max(_STAGE, len(self._columns[2]) + 4) * lanes)
         groups = [slice(start, start + lanes) for start in range(0, count, lanes)]
         settings = [(by_lane(points[at], lanes), by_lane(thetas[at], lanes)) for at in groups]
+        trains: list[Counts] = []
         for block in blocks:
             labels = cells.labels[block]
             first, last = (
                 (0, cells.count - 1) if by_cell else (int(labels.min()), int(labels.max()))
             )
-            rows: Any = *self._rows, (labels - first).astype(np.uint32)
-            for at, setting, half, score in zip(groups, settings, halves, scores, strict=True):
-                trains = by_lane(cells.train[at, first : last + 1], lanes, counts=True)
-                fits = (*setting, trains, half, score)
+            if not (trains and by_cell):
+                counts = cells.train[:, first : last + 1]
+                trains = [by_lane(counts[at], lanes, counts=True) for at in groups]
+            rows: Any = *self._rows, (labels - first if first else labels).astype(np.uint32)
+            for setting, train, half, score in zip(settings, trains, halves, scores, strict=True):
+                fits = (*setting, train, half, score)
                 span = block.start, block.stop
                 _add_scores((0,) * lanes, self._columns, rows, span, power, fits, buffers, by_cell)
         return np.hstack(list(halves)).T[:count], np.hstack(list(scores)).T[:count]

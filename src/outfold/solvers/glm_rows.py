@@ -110,7 +110,8 @@ class GlmRows:
             halves, scores = (sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
             scores = scores[:, : self.problem.design.width]
             if self._cell_count > FEW_CELLS:
-                return halves + np.array([[constant @ times] for times in train]), scores
+                totals = map_threads(lambda times: [constant @ times], list(train), train.size)
+                return halves + totals, scores
             return halves + constant, scores
 
     def _add_scores(

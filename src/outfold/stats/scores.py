@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
+from outfold.arrays import Integers, Matrix, Vector, row_blocks
 from outfold.data.dataset import Dataset
 from outfold.folds.folds import Folds
 from outfold.stats.metric import Metric, Observed
@@ -23,11 +23,19 @@ def held_out(data: Dataset, folds: Folds) -> Observed:
     rows, weight = folds.entry_rows, data.weight if data.weighted else None
     if folds.kind == "bootstrap":
         weight = data.weight / np.maximum(folds.times_held_out, 1)
-    values, weights = map_threads(
-        lambda one: None if one is None else one.take(rows), [data.response, weight], len(rows)
+    weights = None if weight is None else _gather(weight, rows)
+    return Observed(_gather(data.response, rows), weights, folds.entry_splits, folds.count)
+
+
+def _gather(values: Vector, rows: Integers) -> Vector:
+    """Return ``values[rows]`` a block at a time, since NumPy first widens all of a narrow index."""
+    taken = np.empty(len(rows), values.dtype)
+    map_threads(
+        lambda at: values.take(rows[at], out=taken[at], mode="clip"),
+        row_blocks(len(rows)),
+        len(rows),
     )
-    assert values is not None
-    return Observed(values, weights, folds.entry_splits, folds.count)
+    return taken
 
 
 @dataclass(frozen=True, eq=False)
