@@ -5,8 +5,8 @@ A page's blocks run in order, in one namespace: ``python`` blocks whole, the ``$
 
 A look-up page starts in a folder with a small simulated ``motor.csv``. The README and the
 walk-throughs start in an empty one, as their readers do, and the ``outfold`` lines of their ``sh``
-blocks run too. They must print what they show: the lines after a ``$ outfold`` command, or a
-``text`` block after a ``python`` one. There, a line of ``...`` stands for any lines.
+blocks run too. Every page must print what it shows: the lines after a ``$ outfold`` command,
+or a ``text`` block after a ``python`` one. There, a line of ``...`` stands for any lines.
 """
 
 import re
@@ -148,7 +148,8 @@ def test_a_walk_through_prints_and_draws_what_it_shows(page, follow):
 @pytest.mark.parametrize("page", LOOK_UP_PAGES, ids=lambda page: page.name)
 def test_a_look_up_page_s_examples_run(page, follow):
     motor_portfolio(3_000).write_csv("motor.csv")
-    assert [example for example, _ in follow(page)] == list(examples(page))
+    for example, printed in follow(page):
+        assert not example.shown or is_shown_truly(example.shown, printed), printed
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import subprocess
 import numpy as np
 import polars as pl
 import pytest
+import shortcut_cases
 from numpy.testing import assert_allclose
 from small_study import TABLE, fitted, note, run, scored, simulate
 
 import outfold as of
-from tests import shortcut_cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside its training range")
 BENT = simulate(400, seed=1).with_columns(

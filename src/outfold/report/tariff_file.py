@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from outfold.effects.keys import unused_name
+from outfold.data.names import unused_name
 from outfold.effects.rating import RatingTable
 from outfold.errors import OutfoldError
 from outfold.report.atomic import replacing
