@@ -89,6 +89,7 @@ def test_bad_input_exits_with_2_and_one_message(capsys, line, message):
     assert message in ran.err
 
 
+@pytest.mark.slow
 def test_the_demo_prints_a_command_that_repeats_it(capsys, monkeypatch):
     monkeypatch.setattr(simulated, "motor_portfolio", partial(simulated.motor_portfolio, 1_000))
     Path("motor.csv").unlink()
@@ -101,6 +102,7 @@ def test_the_demo_prints_a_command_that_repeats_it(capsys, monkeypatch):
     assert demo.out.startswith(outfold(compare, capsys).out)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX signals.")
 def test_ctrl_c_stops_the_command_without_a_traceback():
     line = ["compare", "motor.csv", "-m", "forest(power ~ age)", "--folds", "loo", "--out", "run"]
@@ -151,6 +153,7 @@ def test_output_that_nobody_reads_causes_no_traceback(line, fault):
     assert not re.search("Traceback|Exception|Error", ran.stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX pipes.")
 def test_without_standard_error_the_output_and_the_exit_code_are_unchanged():
     line = "compare motor.csv -m power~age --where age>30 --json"
@@ -159,6 +162,7 @@ def test_without_standard_error_the_output_and_the_exit_code_are_unchanged():
     assert run_with_a_broken_stream("compare none.toml", "stderr", "unread").returncode == 2
 
 
+@pytest.mark.slow
 def test_a_name_that_the_terminal_cannot_show_is_spelt_out():
     line = ["compare", "motor.csv", "-m", "größe: power ~ age"]
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
@@ -174,6 +178,7 @@ def test_bytes_that_are_not_text_are_taken_in_a_path_and_refused_in_a_model(caps
     assert "terminal's encoding" in outfold(f"{line} '\udcf6: power ~ age'", capsys).err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Needs /dev/full.")
 def test_a_full_disk_behind_standard_output_gets_one_message():
     line = [*OUTFOLD, "compare", "motor.csv", "-m", "power ~ age"]

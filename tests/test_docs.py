@@ -49,7 +49,8 @@ def examples(page) -> Iterator[Example]:
         if language == "python":
             # Padding makes a traceback give the page's own line numbers.
             padding = "\n" * text.count("\n", 0, block.start(2))
-            shown = following[2] if following and following[1] == "text" else ""
+            is_next = following and not text[block.end() : following.start()].strip()
+            shown = following[2] if is_next and following[1] == "text" else ""
             yield Example("python", padding + body, shown)
         elif language == "console":
             for command, shown in COMMAND_AND_OUTPUT.findall(body):

@@ -26,6 +26,7 @@ def test_a_lead_that_rests_on_repeated_groups_is_not_advice(panel, options):
     assert "suspected_leak" not in trusted.to_dict()
 
 
+@pytest.mark.slow
 def test_the_command_that_is_given_settles_it(panel, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     panel.rename({"customer": "customer no"}).write_csv("my panel.csv")

@@ -125,6 +125,7 @@ def test_an_estimator_on_arrays_gets_corrected_arguments(plain):
     assert cv(**audit.arguments()) == pytest.approx(cv(LinearRegression(), X[:, :2], y=y))
 
 
+@pytest.mark.slow
 def test_the_printed_command_runs_and_nothing_is_written(plain, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame = plain.with_columns((2 * pl.col("y")).alias("it's $(z)\x1b"))
@@ -141,6 +142,7 @@ def test_the_printed_command_runs_and_nothing_is_written(plain, tmp_path, monkey
     assert (again.returncode, json.loads(again.stdout)["findings"]) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_leak_that_depends_on_purpose_exits_0_and_bad_input_2(panel, tmp_path):
     panel.write_csv(path := tmp_path / "panel.csv")
     done = shell(f"outfold audit {path} -m 'y ~ a'")

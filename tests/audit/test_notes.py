@@ -90,6 +90,7 @@ def test_odd_columns_never_raise(rows, picks, levels, model):
     assert of.audit(model, frame, folds=2).summary["rows"] == rows
 
 
+@pytest.mark.slow
 def test_the_notes_import_nothing_heavy():
     code = (
         "import sys, outfold.auditing.notes;"

@@ -117,6 +117,7 @@ def _nudged(column):
     return lambda data: data.with_columns(pl.col(column) + (pl.int_range(pl.len()) == 7))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [

@@ -45,6 +45,7 @@ def test_each_metric_equals_scikit_learns_and_has_an_interval_and_a_verdict(rows
     assert poor["auc"]["verdict"] == poor["log_score"]["verdict"] == "worse"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["auc", "f1", metrics.get_scorer("roc_auc")])
 def test_a_metric_that_is_better_when_higher_ranks_and_tunes(rows, compare, loss):
     result, found = compare(

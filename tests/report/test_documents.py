@@ -41,6 +41,7 @@ def odd_page(odd_names, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_the_verdict_comes_first_and_every_figure_is_explained(frequency):
     frequency.report("review.html")
     page = html.unescape(Path("review.html").read_text(encoding="utf-8"))
@@ -79,6 +80,7 @@ def test_a_holdout_s_page_leads_with_the_rows_scored(motor):
     assert "<dt>Rows scored</dt><dd>60<small>of 200" in Path("r.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_page_s_command_repeats_the_study(motor, capsys):
     motor.write_csv("my policies.csv", separator=";")
     models = [

@@ -157,6 +157,7 @@ def tariffs(motor):
     return study(models, motor.with_columns(premium=0.15), baseline="old")
 
 
+@pytest.mark.slow
 def test_the_page_draws_each_term_once_and_shows_no_column_of_a_basis(tariffs):
     tariffs.report("review.html")
     page = html.unescape(Path("review.html").read_text(encoding="utf-8"))

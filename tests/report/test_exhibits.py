@@ -280,6 +280,7 @@ DESIGNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", DESIGNS)
 def test_each_design_gets_the_exhibits_that_suit_it(motor, design):
     models, options, expected = DESIGNS[design]

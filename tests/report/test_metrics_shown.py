@@ -22,6 +22,7 @@ def sheet(name):
     return list(openpyxl.load_workbook("tables.xlsx")[name].values)
 
 
+@pytest.mark.slow
 def test_metrics_reach_the_terminal_the_page_the_workbook_and_a_saved_run(clinical):
     brier = clinical.metrics.filter(name="brier", model="one").row(0, named=True)
     assert brier["verdict"] == "worse"
@@ -62,6 +63,7 @@ def test_the_bootstrap_s_estimates_are_shown(patients):
     assert all(f"{value:.4f}" in repr(result) for value in estimates.values())
 
 
+@pytest.mark.slow
 def test_no_words_say_that_lower_is_better_for_a_score(patients):
     models = {"k": "knn(died ~ x + z, k={2, 5, 10, 20, 40})", "one": "died ~ x"}
     options = {"family": "binomial", "loss": "auc", "folds": 3}
@@ -86,6 +88,7 @@ def test_a_wild_score_does_not_flatten_the_comparison(patients):
     assert result.plot().axes[0].get_xlim()[0] > -1
 
 
+@pytest.mark.slow
 def test_python_metrics_are_recorded_as_objects(patients):
     def doubled(observed, predicted):
         return 2 * abs(observed - predicted)

@@ -32,6 +32,7 @@ def test_nothing_is_written_unless_a_path_is_given(small):
     assert contents() == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

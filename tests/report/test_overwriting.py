@@ -56,6 +56,7 @@ def edit_a_value_and_keep_the_metadata(path):
     pq.write_table(edited.replace_schema_metadata(pq.read_metadata(path).metadata), path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "name", "edit"),
     [

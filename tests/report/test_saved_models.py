@@ -158,6 +158,7 @@ def test_a_model_that_would_price_otherwise_is_refused(result):
         of.load("run").refit()
 
 
+@pytest.mark.slow
 def test_a_long_sweep_is_small_and_every_candidate_has_its_table(motor):
     sweep = of.Ridge("power ~ age + area + bonus", penalty=of.Sweep(np.geomspace(1, 1e-3, 200)))
     result = of.cross_validate(sweep, motor, folds=3, out="run")

@@ -29,6 +29,7 @@ def noise(rows, columns, seed=0):
     return pl.DataFrame(values, ["y", *(f"v{j}" for j in range(columns))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.parametrize(("response", "family"), [*STUDIES, ("count", "tweedie")])
 def test_best_subset_equals_brute_force_on_whole_terms(response, family, seed):

@@ -166,3 +166,17 @@ def test_the_one_se_rule_refuses_inner_resamples():
             "tune(y ~ poly(x, {1..2}), rule=one_se, folds=bootstrap(20))",
             {"x": np.arange(40.0), "y": np.sin(np.arange(40.0))},
         )
+
+
+def test_training_error_plays_no_part_in_the_choice():
+    def with_errors(train, held_out):
+        def fit(X, y):
+            return lambda new: np.sqrt(np.where(np.isin(new, X)[:, 0], train, held_out))
+
+        return fit
+
+    pairs = zip([520, 410, 350, 320, 305], [530, 430, 395, 415, 470], strict=True)
+    models = {f"size {size}": with_errors(*pair) for size, pair in enumerate(pairs, 1)}
+    result = of.cross_validate(models, np.arange(20.0), np.zeros(20), ordered=True)
+    assert result.best == result.one_se == "size 3"
+    assert result.table.sort("name")["train"].to_list() == pytest.approx([520, 410, 350, 320, 305])

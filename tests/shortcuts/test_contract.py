@@ -53,6 +53,7 @@ def assert_equals_refitting(case, data, options):
     return fast, slow
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=str)
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_shortcut_predicts_what_refitting_predicts(case, scheme):
@@ -60,6 +61,7 @@ def test_shortcut_predicts_what_refitting_predicts(case, scheme):
     assert_same_fit_losses(*assert_equals_refitting(case, simulate(1, size), SCHEMES[scheme]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", MOVING_CASES, ids=str)
 @pytest.mark.parametrize("scheme", ["repeats", "grouped", "holdout", "rolling"])
 def test_folds_with_their_own_columns_predict_what_refitting_predicts(case, scheme):
@@ -73,6 +75,7 @@ def test_columns_with_very_many_values_are_not_rounded(model):
     assert_equals_refitting(Case(model, "gram"), simulate(1, 4_000), {"folds": 3})
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     seeds, st.sampled_from(CASES + MOVING_CASES), st.sampled_from(["kfold", "grouped", "rolling"])
@@ -81,6 +84,7 @@ def test_shortcut_equals_refitting_on_any_table(seed, case, scheme):
     assert_equals_refitting(case, simulate(seed, 200), SCHEMES[scheme])
 
 
+@pytest.mark.slow
 @every_case
 def test_compiled_kernels_on_many_blocks_equal_plain_algebra(case, monkeypatch):
     data = simulate(2, 700)
@@ -125,6 +129,7 @@ def test_a_warm_start_that_stops_early_is_caught_as_a_leak(monkeypatch):
     assert not np.allclose(after[held_out], before[held_out], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @every_case
 @pytest.mark.parametrize("value", [4.0, 1e9])
 def test_one_held_out_row_cannot_move_the_others(case, value):
@@ -136,6 +141,7 @@ def test_one_held_out_row_cannot_move_the_others(case, value):
     assert_allclose(after[held_out], before[held_out], atol=case.tolerance, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", [c for c in CASES + MOVING_CASES if "folds=" not in c.model], ids=str
 )
