@@ -28,3 +28,10 @@ def totals_by(codes: Integers, values: Vector | Mask, count: int = 0) -> Vector:
         blocks = row_blocks(len(codes))
         return np.asarray(sum(totals_by(codes[at], values[at], count) for at in blocks))
     return np.bincount(codes, values, count).astype(np.float64, copy=False)
+
+
+def column_totals(matrix: Matrix) -> Vector:
+    """Return ``matrix.sum(axis=0)``, for which NumPy is slow when rows are many and short."""
+    if len(matrix) < _BLOCK:
+        return np.asarray(matrix.sum(axis=0))
+    return np.array([column.sum() for column in matrix.T])

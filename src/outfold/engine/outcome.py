@@ -132,7 +132,7 @@ class OutOfFold:
         """Return each fit's mean on its training rows and on all: (2, splits), NaN if unknown."""
         losses, name = np.full((2, self.whole + 1), np.nan), str(metric)
         for splits, known in self._left_out_losses if is_loss else ():
-            losses[:, splits] = known
+            losses[:, slice(None) if len(splits) > self.whole else splits] = known
         if known_sums := {
             split: fit.sums[name][:2] for split, fit in self.fits.items() if name in fit.sums
         }:

@@ -279,9 +279,8 @@ def left_out_records(candidates: Sequence[Learner], whole: Splits, wanted: Wante
             safe = np.append(safe, folds.count)
         declined = () if all_safe or left.why_not_safe is None else (left.why_not_safe,)
         predictions = [(rows, Forecast(left.predicted[rows]))]
+        losses = losses if len(safe) > folds.count else losses[:, safe]
         records.append(
-            Record(
-                left.method, safe, predictions, fits, declined, losses[:, safe], left.approximation
-            )
+            Record(left.method, safe, predictions, fits, declined, losses, left.approximation)
         )
     return records

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector, row_blocks
+from outfold.arrays import Integers, Matrix, Vector, column_totals, row_blocks
 from outfold.data.dataset import Dataset
 from outfold.folds.folds import Folds
 from outfold.stats.metric import Metric, Observed
@@ -55,7 +55,10 @@ class Score:
         """Return the score, given the metric's sums in each split."""
         with np.errstate(all="ignore"):
             return cls(
-                float(metric.mean(sums.sum(axis=0))), metric.mean(sums), sums[:, -1], folds.repeats
+                float(metric.mean(column_totals(sums))),
+                metric.mean(sums),
+                sums[:, -1],
+                folds.repeats,
             )
 
     @classmethod
@@ -70,13 +73,15 @@ class Score:
         count = np.count_nonzero(defined) / self.repeats
         if count < 2 or not self.mean < 1e150:
             return None
-        means, shares = (
-            np.where(defined, one, 0).reshape(self.repeats, -1)
-            for one in (self.by_split, self.weights)
-        )
-        shares = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
-        spread = np.square(means - (shares * means).sum(axis=1, keepdims=True))
-        return float(np.sqrt((shares * spread).sum() / self.repeats / (count - 1)))
+        means, weights = self.by_split, self.weights
+        if not defined.all():
+            means, weights = np.where(defined, means, 0), np.where(defined, weights, 0)
+        variance = 0.0
+        by_repeat = means.reshape(self.repeats, -1), weights.reshape(self.repeats, -1)
+        for mean, weight in zip(*by_repeat, strict=True):
+            total = max(weight.sum(), 1e-300)
+            variance += float(weight @ np.square(mean - weight @ mean / total) / total)
+        return float(np.sqrt(variance / self.repeats / (count - 1)))
 
 
 def lowest(means: Sequence[float] | Vector) -> int:

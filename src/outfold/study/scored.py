@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
+from outfold.arrays import Matrix, Vector, column_totals
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import AFTER_CHOICE, Fitted
 from outfold.engine.learner import columns_of
@@ -222,7 +222,7 @@ class Measured:
     def _finite(self) -> dict[int, tuple[Source, Vector]]:
         finite = (index for index, score in self.scores.items() if np.isfinite(score.mean))
         return {
-            index: (self.scored.predictions[index], self.sums[index].sum(axis=0))
+            index: (self.scored.predictions[index], column_totals(self.sums[index]))
             for index in finite
         }
 
