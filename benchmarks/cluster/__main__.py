@@ -21,7 +21,7 @@ import polars as pl
 
 import outfold as of
 from outfold.engine.cluster import local_cluster
-from outfold.partitioned import passes
+from outfold.partitioned.rows import PartitionedRows
 
 FILE_ROWS = 1_000_000
 MODEL = "claims ~ area + region + factor(bonus) + fuel + poly(age, 3) + log(power)"
@@ -59,13 +59,13 @@ def peak_megabytes() -> float:
 
 def measure(folder: Path, group: str | None) -> dict[str, float]:
     """Return the figures of one whole study: fits, intervals, Gini and exhibits."""
-    counted, each = Counter[str](), passes.Rows._each
+    counted, each = Counter[str](), PartitionedRows._each
 
-    def counting(self: passes.Rows, *arguments: object) -> object:
+    def counting(self: PartitionedRows, *arguments: object) -> object:
         counted["passes"] += 1
         return each(self, *arguments)
 
-    passes.Rows._each = counting
+    PartitionedRows._each = counting
     options = {"family": "poisson", "exposure": "years", "group": group}
     with local_cluster(2, memory_limit="2GB") as client:
         with tempfile.TemporaryDirectory() as small:  # Imports and compiling are not timed.
@@ -78,7 +78,7 @@ def measure(folder: Path, group: str | None) -> dict[str, float]:
         assert after.keys() == before.keys(), "A worker was restarted."
         workers = max(client.run(peak_megabytes).values())
     model = result.summary["models"][0]
-    power = next(own for own in model["coefficients"] if own["term"] == "log(power)")
+    power = next(found for found in model["coefficients"] if found["term"] == "log(power)")
     assert abs(power["estimate"] - POWER_EFFECT) < 5 * power["jackknife_se"]
     return {
         "rows": result.summary["rows"],
@@ -113,12 +113,12 @@ def main() -> None:
                 write_file(Path(name), number)
             command = [sys.executable, "-m", "benchmarks.cluster", "--measure", name]
             command += ["--group"] * bool(asked.group)
-            own = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+            found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
             print(
-                f"| {own['rows']:,} | {own['columns']:.0f} | {own['passes']} "
-                f"| {own['seconds']:.0f} | {own['seconds'] / millions:.2f} "
-                f"| {own['processor'] / millions:.2f} "
-                f"| {own['worker']:.0f} | {own['client']:.0f} |",
+                f"| {found['rows']:,} | {found['columns']:.0f} | {found['passes']} "
+                f"| {found['seconds']:.0f} | {found['seconds'] / millions:.2f} "
+                f"| {found['processor'] / millions:.2f} "
+                f"| {found['worker']:.0f} | {found['client']:.0f} |",
                 flush=True,
             )
 

@@ -26,14 +26,14 @@ PEER_IMPORTS = "import sklearn.linear_model, pandas"
 NUMERICAL_LIBRARIES = {"numba", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
 
 
-def run_when_told(name: str, parent: Connection) -> None:
+def run_when_told(name: str, scale: float, parent: Connection) -> None:
     """Load a job, send its memory allowance in bytes, and run it once the parent is watching."""
     try:
         JOBS[name](0.1).outfold()
     except tables.Unavailable as reason:
         parent.send(reason)
         return
-    job = JOBS[name]()
+    job = JOBS[name](scale)
     gc.collect()
     time.sleep(1)  # polars hands freed memory back after a delay.
     predictions = job.table.height * job.candidates
@@ -48,11 +48,11 @@ def run_when_told(name: str, parent: Connection) -> None:
     parent.recv()
 
 
-def peak_memory(name: str) -> Row:
+def peak_and_allowance(name: str, scale: float = 1) -> tuple[float, float]:
     """Sample a fresh process from outside, where a kernel that holds the GIL hides nothing."""
     context = multiprocessing.get_context("spawn")
     child, parent = context.Pipe()
-    process = context.Process(target=run_when_told, args=(name, parent))
+    process = context.Process(target=run_when_told, args=(name, scale, parent))
     process.start()
     parent.close()  # So that a child that fails ends the wait.
     allowance = child.recv()
@@ -66,7 +66,11 @@ def peak_memory(name: str) -> Row:
     child.recv()
     child.send("stop")
     process.join()
-    used = peak - loaded
+    return peak - loaded, allowance
+
+
+def peak_memory(name: str) -> Row:
+    used, allowance = peak_and_allowance(name)
     ours, theirs = f"{used / 1e6:.0f} MB", f"{allowance / 1e6:.0f} MB"
     against = f"{3 if name in SMOOTH_JOBS else 1.5}x the columns + predictions + p x p by fold"
     return Row(f"Memory, {name}", ours, against, theirs, used / allowance, within(1))
@@ -78,6 +82,13 @@ def memory(runs: int, only_outfold: bool) -> Iterator[Row]:
             yield max((peak_memory(name) for _ in range(3)), key=lambda row: row.value or 0)
         except tables.Unavailable as reason:
             note(f"Memory, {name} skipped: {reason}")
+
+
+def memory_scaling(runs: int, only_outfold: bool) -> Iterator[Row]:
+    for name in ("B", "A", "band", "credibility", "smooths"):
+        small, large = (peak_and_allowance(name, scale)[0] / 1e6 for scale in (1, 10))
+        title = f"Memory, {name}, ten times the rows"
+        yield Row(title, f"{large:.0f} MB", name, f"{small:.0f} MB", large / small, within(12))
 
 
 def warm_race(watches: list[Stopwatch], runs: int) -> None:
@@ -151,4 +162,10 @@ def shared_machine(runs: int, only_outfold: bool) -> Iterator[Row]:
     yield Row(title, str(busy), "the demo alone", str(idle), ratio, within(4), within(3))
 
 
-COSTS = {"memory": memory, "scaling": scaling, "startup": start_up, "busy": shared_machine}
+COSTS = {
+    "memory": memory,
+    "memory_scaling": memory_scaling,
+    "scaling": scaling,
+    "startup": start_up,
+    "busy": shared_machine,
+}
