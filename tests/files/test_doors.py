@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import outfold as of
+from outfold.data.columns import to_factor
 
 ROWS = 48
 CYCLE = np.arange(ROWS)
@@ -431,3 +432,11 @@ def test_a_frames_run_refits_from_its_parquet_file():
     expected = of.cross_validate("y ~ .", frame, out="run", **FIXED).refit().coefficients
     found = of.load("run").refit(data=TYPED["parquet"](frame)).coefficients
     assert_allclose(found["estimate"], expected["estimate"])
+
+
+def test_a_long_text_column_keeps_its_rare_levels_and_gaps():
+    words = np.random.default_rng(0).zipf(1.5, 70_000).astype(str).tolist()
+    words[0] = words[12_345] = None
+    factor = to_factor(pl.Series(words))
+    assert factor.levels == tuple(sorted(set(words) - {None}))
+    assert [None if code < 0 else factor.levels[code] for code in factor.codes] == words

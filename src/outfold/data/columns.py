@@ -176,18 +176,17 @@ def with_levels(factor: Factor, levels: tuple[str, ...]) -> Factor:
 def sorted_factor(series: pl.Series) -> Factor:
     """Return each distinct text of the series as a level, in sorted order."""
     if series.dtype == pl.String and len(series) > 50_000:
-        physical = _codes_by_hash(series)
+        physical, witnesses = _codes_by_hash(series)
     else:
-        physical = _codes_by_category(series)
+        physical, witnesses = _codes_by_category(series), np.arange(len(series))
     any_row = np.full(int(physical.max(initial=-1)) + 2, -1)
-    for block in row_blocks(len(physical)):
-        any_row[physical[block]] = np.arange(block.start, block.stop)
+    any_row[physical[witnesses]] = witnesses
     present = np.flatnonzero(any_row[:-1] >= 0)
     names = series.gather(any_row[present]).cast(pl.String)
     order = names.arg_sort().to_numpy()
     recode = np.full(len(any_row), -1, dtype=_code_type(len(present)))
     recode[present[order]] = np.arange(len(present))
-    return Factor(recode[physical], tuple(names.gather(order).to_list()))
+    return Factor(recode.take(physical), tuple(names.gather(order).to_list()))
 
 
 def _codes_by_category(series: pl.Series) -> Integers:
@@ -196,11 +195,15 @@ def _codes_by_category(series: pl.Series) -> Integers:
     return series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
 
 
-def _codes_by_hash(series: pl.Series) -> Integers:
-    """Give the common levels a slot by their hash, which is several times faster than a cast."""
+def _codes_by_hash(series: pl.Series) -> tuple[Integers, Integers]:
+    """Return the codes, and some rows that hold them all.
+
+    The common levels get a slot by their hash, which is several times faster than a cast.
+    """
     codes, table = np.empty(len(series), dtype=np.int32), np.full(2**12, 1, dtype=np.uint64)
     table[1] = 0  # No hash can match a slot that is empty.
-    common = series.gather_every(len(series) // 2_000).drop_nulls().hash().to_numpy()
+    sampled = np.arange(0, len(series), len(series) // 2_000)
+    common = series.gather(sampled).drop_nulls().hash().to_numpy()
     table[common % len(table)] = common
     uncommon = []
     for block in row_blocks(len(series)):
@@ -210,4 +213,4 @@ def _codes_by_hash(series: pl.Series) -> Integers:
     if len(others := np.concatenate(uncommon)):
         rare = _codes_by_category(series.gather(others))
         codes[others] = np.where(rare < 0, -1, rare + len(table))
-    return codes
+    return codes, np.append(sampled, others)

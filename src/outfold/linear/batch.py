@@ -118,14 +118,14 @@ class LinearBatch:
 
     def lanes(self, positions: Sequence[int]) -> list[Lane]:
         """Return the fits, each at a start that predicts about its own mean response."""
-        (weights, responses), reach = self.sums.census
+        totals, reach = self.sums.census
         lanes, reaches = [], dict[int, Vector]()
         for at in positions:
             design, train = self.designs[at], self.train[at]
-            weight = float(weights @ train)
+            weight, response = (totals @ train).tolist()
             if not weight:
                 raise FitError("A fold has no rows to train on. Use fewer folds.")
-            size = mean = float(responses @ train) / weight
+            size = mean = response / weight
             if self.objective.is_least_squares:
                 size = float(np.abs(design.few.target - design.few.target.mean()).mean())
             if id(design) not in reaches:

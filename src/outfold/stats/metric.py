@@ -145,7 +145,9 @@ class Observed:
             else:
                 members = [*np.split(np.argsort(labels, kind="stable"), ends[:-1])]
         weight = np.ones(len(self.values)) if self.weight is None else self.weight
-        return [(rows, self.values[rows], weight[rows]) for rows in members]
+        return map_threads(
+            lambda rows: (rows, self.values[rows], weight[rows]), members, 2 * len(weight)
+        )
 
 
 class Metric(ABC):

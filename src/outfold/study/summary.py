@@ -174,7 +174,7 @@ def with_coefficients(summary: Summary, scored: Scored) -> Summary:
 
 
 def _rows_scored(entries: Entries) -> int:
-    return int(np.count_nonzero(np.bincount(entries.folds.entry_rows)))
+    return int(np.count_nonzero(entries.folds.times_held_out))
 
 
 def _ranking_limits(found: Estimate, *, is_auc: bool) -> dict[str, float | None]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector
+from outfold.arrays import Integers, Vector, row_blocks
 from outfold.data.columns import Factor
 from outfold.data.prepare import LARGEST_VALUE
 from outfold.errors import DataError, ModelError
@@ -47,7 +47,11 @@ class Levels(Stored):
                 f"{_MOST_COMBINATIONS:,}. Cross fewer factors, or band them first."
             )
         present = np.zeros(prod(shape), dtype=bool)
-        present[combined([factor.codes for factor in factors], shape)] = True
+        keys = combined([factor.codes for factor in factors], shape)
+        for block in row_blocks(len(keys)):
+            present[keys[block]] = True
+            if present.all():
+                break
         seen = np.flatnonzero(present)
         firsts = sum(codes == codes.min() for codes in np.unravel_index(seen, shape))
         seen = seen[np.argsort(firsts, kind="stable")]
