@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
+from math import ceil
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 
 _MOST_THREADS = 8
 _WORK_PER_THREAD = 400_000
+_LONGEST_BLOCK = 200_000
 _serial = ContextVar("serial", default=False)
 
 
@@ -64,6 +66,16 @@ def one_blas_thread() -> Iterator[None]:
 def spare_threads() -> int:
     """Return how many threads this one may share its work among: 1 if it is already a share."""
     return 1 if _serial.get() else thread_count()
+
+
+def long_blocks(size: int) -> list[slice]:
+    """Return few runs of rows, the same number for each thread.
+
+    They suit a compiled kernel, which may wait for the interpreter's lock after every call.
+    """
+    threads = spare_threads()
+    count = threads * ceil(size / (threads * _LONGEST_BLOCK))
+    return [slice(size * at // count, size * (at + 1) // count) for at in range(count)]
 
 
 def alone(function: Callable[..., Result], *arguments: Any) -> Result:

@@ -28,7 +28,7 @@ from outfold.rows import MemoryRows, Rows
 from outfold.stats.loss import Loss
 from outfold.stats.scores import Score, held_out
 from outfold.stored import NOT_STORED, Stored
-from outfold.threads import map_threads
+from outfold.threads import map_threads, spare_threads
 from outfold.warned import caught_warnings
 
 InnerFolds: TypeAlias = int | Scheme | None
@@ -188,9 +188,10 @@ def choose_in_splits(choose: Chooser, splits: Splits) -> list[SplitFit | str]:
                 return str(error)
 
     on_threads = splits.rows.in_memory and not splits.setting.loss.is_users
-    picks = map_threads(
-        of_split, range(len(splits)), on_threads * 20 * splits.rows.size * len(splits)
-    )
+    # One split left over would keep a single thread busy, so it gets all of them to itself.
+    together = len(splits) - (len(splits) % spare_threads() == 1)
+    picks = map_threads(of_split, range(together), on_threads * 20 * splits.rows.size * together)
+    picks += map(of_split, range(together, len(splits)))
     results: list[SplitFit | str] = [pick if isinstance(pick, str) else "" for pick in picks]
     made = {position: pick for position, pick in enumerate(picks) if not isinstance(pick, str)}
     alike: dict[Hashable, list[int]] = defaultdict(list)

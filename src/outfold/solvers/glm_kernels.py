@@ -20,7 +20,7 @@ from outfold.solvers.lanes import aligned, by_lane, from_exponent, lane_width, l
 from outfold.solvers.objective import Objective
 
 LOGIT, NEGATIVE_BINOMIAL = -1.0, -2.0  # In place of a power.
-_STAGE = 64  # Rows go through each short loop together, so that their latencies overlap.
+_STAGE = 128  # Rows go through each short loop together, so that their latencies overlap.
 _ROUNDER = 1.5 * 2**52 + 1023  # Adding it leaves a whole number, biased, in the low bits.
 _C = tuple(1 / math.factorial(power) for power in range(13))
 
@@ -112,13 +112,14 @@ def _add_scores(
             for i in stage:
                 values[j, i] = column[start + i]
         for i in stage:
-            linear = base + (offset[start + i] if len(offset) else 0.0)
-            for j in range(len(values)):
+            store(eta, i, base + (offset[start + i] if len(offset) else 0.0))
+        for j in range(len(values)):
+            for i in stage:
                 effect = load(coefficients, codes[j, start + i], like)
-                linear = linear + effect * values[j, i]
-            for k in plain:
-                linear = linear + load(coefficients, codes[k, start + i], like)
-            store(eta, i, linear)
+                store(eta, i, load(eta, i, like) + effect * values[j, i])
+        for k in plain:
+            for i in stage:
+                store(eta, i, load(eta, i, like) + load(coefficients, codes[k, start + i], like))
         for j in range(0, len(dense), 4):
             xa, xb, xc, xd = dense[j], dense[j + 1], dense[j + 2], dense[j + 3]
             a, b = load(slopes, j, like), load(slopes, j + 1, like)
@@ -167,14 +168,14 @@ def _add_scores(
             store(totals, j + 1, b)
             store(totals, j + 2, c)
             store(totals, j + 3, d)
-        for i in stage:
-            residual = load(eta, i, like)
-            for j in range(len(values)):
+        for j in range(len(values)):
+            for i in stage:
                 at = codes[j, start + i]
-                store(score, at, load(score, at, like) + residual * values[j, i])
-            for k in plain:
+                store(score, at, load(score, at, like) + load(eta, i, like) * values[j, i])
+        for k in plain:
+            for i in stage:
                 at = codes[k, start + i]
-                store(score, at, load(score, at, like) + residual)
+                store(score, at, load(score, at, like) + load(eta, i, like))
     for j in range(len(dense_at)):
         store(score, dense_at[j], load(score, dense_at[j], like) + load(totals, j, like))
 

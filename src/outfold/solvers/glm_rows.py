@@ -23,7 +23,7 @@ from outfold.solvers.design import Packed
 from outfold.solvers.glm_sums import Lane
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
-from outfold.threads import map_threads, share_out
+from outfold.threads import long_blocks, map_threads, share_out
 
 if TYPE_CHECKING:
     from outfold.solvers.glm_kernels import CompiledScores
@@ -95,24 +95,26 @@ class GlmRows:
         has_kernel = (
             first.link.name == "logit" or (first.log_power or 0) >= 1 or first.log_theta is not None
         )
-        add_up = (
-            self._compiled.add_up
-            if has_kernel and self.problem.design.is_large
-            else self._add_scores
-        )
+        is_compiled = has_kernel and self.problem.design.is_large
+        add_up = self._compiled.add_up if is_compiled else self._add_scores
         shares = share_out(
             lambda blocks: add_up(blocks, points, cells, objectives),
-            self._blocks,
+            long_blocks(len(self.labels)) if is_compiled else self._blocks,
             self._work * len(points),
         )
-        constant = self.cell_totals[2]
         with np.errstate(invalid="ignore", over="ignore"):
             halves, scores = (sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
             scores = scores[:, : self.problem.design.width]
             if self._cell_count > FEW_CELLS:
-                totals = map_threads(lambda times: [constant @ times], list(train), train.size)
-                return halves + totals, scores
-            return halves + constant, scores
+                some, constants = self._nonzero_constants
+                return halves + [[constants @ times.take(some)] for times in train], scores
+            return halves + self.cell_totals[2], scores
+
+    @cached_property
+    def _nonzero_constants(self) -> tuple[Integers, Vector]:
+        """The cells whose constant is not zero, as it is for a count of zero; and the constants."""
+        some = np.flatnonzero(self.cell_totals[2])
+        return some, self.cell_totals[2, some]
 
     def _add_scores(
         self, blocks: Iterator[slice], points: Matrix, cells: Cells, objectives: Sequence[Objective]
