@@ -270,6 +270,21 @@ def test_the_number_of_threads_changes_only_rounding(model, monkeypatch):
     assert_allclose(*runs, rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize("scale", [0, 0.6, 1, 5])
+def test_a_sample_that_misleads_the_start_leaves_the_answer_alone(scale):
+    # With so many rows, the first Hessians come from every fifth.
+    rng, sampled = np.random.default_rng(4), np.arange(200_000) % 5 == 0
+    x = rng.uniform(-1, 1, len(sampled)) * np.where(sampled, scale, 1)
+    data = {"x": x, "f": rng.choice(list("abcdefghijkl"), len(x)), "y": rng.poisson(np.exp(x))}
+    fast, slow = (
+        of.cross_validate("y ~ x + f", data, family="poisson", folds=3, method=method)
+        for method in ("auto", "refit")
+    )
+    model = fast.brief["models"][0]
+    assert (model["method"], model["declined"]) == ("newton", [])
+    assert_allclose(predictions(fast), predictions(slow), rtol=1e-7)
+
+
 def test_a_pilot_is_as_wide_as_its_own_training_rows_allow():
     case = Case("count ~ band(x, 2) + ns(z, 2):h", "newton", "poisson")
     fast, slow = (case.run(simulate(3, 30), folds=2, method=one) for one in ("auto", "refit"))

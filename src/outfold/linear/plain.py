@@ -18,7 +18,7 @@ from outfold.linear.batch import (
     in_order,
 )
 from outfold.linear.fit import LinearFit
-from outfold.linear.sums import Chunk, RowSums
+from outfold.linear.sums import Chunk, RoughSums, RowSums
 from outfold.solvers.glm_sums import Lane
 from outfold.solvers.newton import (
     COLD_PATIENCE,
@@ -75,7 +75,7 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
     objective, sums = batch.objective, batch.sums
     lanes, expected = batch.lanes(positions), not objective.has_positive_curvature
     if objective.is_convex and not objective.is_least_squares:
-        lanes = _near_their_optima(sums, lanes)
+        lanes = _near_their_optima(RoughSums(sums.rows, sums.recipe), lanes)
     hessians = sums.near_hessians(lanes, expected=expected)
     usable = [
         index for index, hessian in enumerate(hessians) if np.isfinite(hessian.diagonal()).all()

@@ -1,7 +1,7 @@
 """The sums that the solvers need, each from one pass over the rows, wherever those are."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,8 @@ from outfold.solvers.glm_sums import Lane
 from outfold.solvers.objective import Objective
 from outfold.threads import map_threads
 
+_SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 40_000, 30
+
 
 class Chunk:
     """Some rows in the shared columns. Each method returns sums that add across chunks."""
@@ -34,9 +36,36 @@ class Chunk:
         """Return what a method of ``GlmRows`` does."""
         return getattr(self.rows, method)(*arguments, **keywords)
 
+    @cached_property
+    def _sample(self) -> GlmRows:
+        """Evenly spaced rows, weighted to stand for all.
+
+        If they would miss a rare level or a column's long tail, it is all the rows.
+        """
+        every = max(self.plain.size // _SAMPLED_ROWS, 1)
+        counts = (
+            np.bincount(run.codes[::every], minlength=run.width)[:-1] for run in self.plain.coded
+        )
+        if every < 5 or any((count < _SAMPLED_PER_LEVEL).any() for count in counts):
+            return self.rows
+        some = self.problem.take(rows := np.arange(0, self.plain.size, every))
+        if (2 * some.design.reach() < self._reach).any():
+            return self.rows
+        return GlmRows(
+            replace(some, weight=some.weight * every), self.cells.labels[rows], self.cells.count
+        )
+
+    @cached_property
+    def _reach(self) -> Vector:
+        return self.problem.design.reach()
+
+    def of_sample(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Return about what ``of_rows`` does, from a sample of the rows if they are many."""
+        return getattr(self._sample, method)(*arguments, **keywords)
+
     def census(self) -> tuple[Matrix, Vector]:
         """Return each cell's weight and weighted response, and each column's largest size."""
-        return self.rows.cell_totals[:2], self.problem.design.reach()
+        return self.rows.cell_totals[:2], self._reach
 
     def level_totals(self, train: Counts, what: str, every: int) -> tuple[Matrix, Vector]:
         """Return each fit's total at each level, and over all its rows.
@@ -52,10 +81,14 @@ class Chunk:
             rows = resisting_rows(self.problem.objective, self.problem.y[some], what)
             rows = some if isinstance(rows, slice) else rows * every
         totals = np.zeros((len(train), self.plain.width))
-        by_codes: dict[int, Matrix] = {}
+        distinct = {id(run.codes): run for run in self.plain.coded}
+        found = map_threads(
+            lambda run: cells.level_totals(run.codes, run.width, values, rows),
+            list(distinct.values()),
+            len(distinct) * size // every,
+        )
+        by_codes = dict(zip(distinct, found, strict=True))
         for run in self.plain.coded:
-            if id(run.codes) not in by_codes:
-                by_codes[id(run.codes)] = cells.level_totals(run.codes, run.width, values, rows)
             totals[:, run.span] = by_codes[id(run.codes)]
         if by_codes:
             return totals, next(iter(by_codes.values())).sum(axis=1)
@@ -204,3 +237,11 @@ class RowSums:
         """Return ``Chunk.for_fits`` of fits at their lanes' coefficients."""
         points, train = [lane.point for lane in lanes], np.array([lane.train for lane in lanes])
         return list(self.total(Chunk.for_fits, function, points, train, arguments))
+
+
+class RoughSums(RowSums):
+    """Exact scores, with Hessians from a sample of the rows: enough to get near an optimum."""
+
+    def _of_rows(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        route = Chunk.of_rows if method == "scores" else Chunk.of_sample
+        return self.total(route, method, arguments, keywords)

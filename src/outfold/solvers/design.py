@@ -34,6 +34,11 @@ class Coded:
         """The columns of the run."""
         return slice(self.start, self.start + self.width)
 
+    def take(self, rows: Integers) -> "Coded":
+        """Return the given rows."""
+        values = None if self.values is None else self.values[rows]
+        return replace(self, codes=self.codes[rows], values=values)
+
 
 @dataclass(frozen=True, eq=False)
 class Design:
@@ -124,10 +129,7 @@ class Design:
 
     def take(self, rows: Integers) -> "Design":
         """Return the given rows."""
-        coded = tuple(
-            replace(c, codes=c.codes[rows], values=None if c.values is None else c.values[rows])
-            for c in self.coded
-        )
+        coded = tuple(run.take(rows) for run in self.coded)
         return replace(self, size=len(rows), dense=tuple(c[rows] for c in self.dense), coded=coded)
 
     def with_column(self, values: Vector, shift: float = 0.0) -> "Design":

@@ -34,8 +34,8 @@ class Problem:
     def take(self, rows: Integers) -> "Problem":
         """Return the given rows."""
         offset = None if self.offset is None else self.offset[rows]
-        design = self.design.take(rows)
-        return Problem(design, self.y[rows], self.weight[rows], offset, self.objective)
+        design, runs = self.design.take(rows), tuple(run.take(rows) for run in self.offset_runs)
+        return Problem(design, self.y[rows], self.weight[rows], offset, self.objective, runs)
 
     def with_offset(self, eta: Vector, rows: Integers | slice = slice(None)) -> Vector:
         """Return a linear predictor for the given rows, plus their offset."""
