@@ -58,7 +58,7 @@ def predicted(model, data=TABLE, y=None, **options):
 
 def fitted(model, data=TABLE, **options):
     """Return one model fitted to all rows, without cross-validating it."""
-    from outfold.study.final import refit
+    from outfold.study.assembly import refit
 
     return refit(plan(model, data, **options), 0)
 

@@ -25,7 +25,7 @@ from outfold.report.table import Column, Table
 from outfold.report.text import clip
 from outfold.stats.intervals import quantile
 from outfold.stats.jackknife import fold_sizes, is_stratified, jackknife_se
-from outfold.study.final import refit
+from outfold.study.assembly import refit
 from outfold.study.notes import study_notes
 from outfold.study.plan import Study, plan_study
 from outfold.study.schema import Note, finite_list

@@ -15,7 +15,8 @@ from outfold.errors import ModelError, list_some
 from outfold.options.study import Options
 from outfold.report.record import Record
 from outfold.stats.metric import Observed
-from outfold.study.final import FittedModel, refit
+from outfold.study.assembly import refit
+from outfold.study.final import FittedModel
 from outfold.study.model import Model
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import formulas_in, read_models
@@ -92,13 +93,13 @@ def _plan_format_1(
     An offset that seems to count the exposure twice was fitted all the same. So the rows are
     planned with each offset as a plain term, and the model is then built as it was typed.
     """
-    read = read_models(texts, Names(table.frame.columns))
+    names = Names(table.frame.columns)
+    read = read_models(texts, names)
     models = {key: _with_old_defaults(model) for key, model in read.items()}
     formulas = (formula for model in models.values() for formula in formulas_in(model))
     offsets = [node for one in formulas for node in one.walk() if is_call(node, ("offset",))]
     if not offsets or options.exposure is None:
         return plan_study(models, table, response, options)
-    names = Names(table.frame.columns)
     used = [names.find(column) or column for node in offsets for column in columns_in(node)]
     stand_ins = {key: _without_offsets(model) for key, model in models.items()}
     study = plan_study(stand_ins, _complete_in(table, used), response, options)

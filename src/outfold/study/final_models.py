@@ -20,7 +20,8 @@ from outfold.engine.fitted import Fitted
 from outfold.engine.refit import describe_error
 from outfold.errors import FitError, ModelError, OutfoldError
 from outfold.solvers.covariance import Covariance
-from outfold.study.final import Assembly, FittedModel
+from outfold.study.assembly import Assembly
+from outfold.study.final import FittedModel
 from outfold.study.scored import Scored
 from outfold.warned import caught_warnings
 

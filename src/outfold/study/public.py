@@ -10,7 +10,8 @@ import numpy as np
 
 from outfold.errors import ModelError, suggest
 from outfold.study import constructors, pricing, wrappers
-from outfold.study.final import FittedModel, fit_model
+from outfold.study.assembly import fit_model
+from outfold.study.final import FittedModel
 from outfold.study.model import Model
 
 

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,154 +10,28 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Vector, totals_by
-from outfold.effects.contrasts import FOLD_RANGE
-from outfold.effects.dependence import DEPENDENCE
 from outfold.effects.profiles import on_link
 from outfold.report.drawing import strokes
-from outfold.report.drawing.panel import GREY, INK, MODEL_STYLES, PALE, Mark, Panel, label
+from outfold.report.drawing.panel import GREY, INK, PALE, Panel, label
 from outfold.report.drawing.strokes import numbers
 from outfold.report.exhibits.effect_maps import draw_map
+from outfold.report.exhibits.effect_profile import LINE_COLOURS, Profile
 from outfold.report.numbers import value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FOLD_COLOUR = "#aab3bf"
-_LINE_COLOURS = (*(colour for colour, _ in MODEL_STYLES), "#b3425a", "#8a7a1e")
-_MOST_NAMED, _MOST_IN_ORDER, _EXTREMES = 30, 120, 7
+_EXTREMES = 7
 _BARS, _POOLS, _RANKED_POINTS = 36, 22, 300
 _BAR_SHARE = 0.2
-_WIDEST_PLAIN_RATIO = 10
-
-
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """One model's ``rows`` for one term, with its values as ``y``. ``guests`` are laid over it."""
-
-    rows: pl.DataFrame
-    mark: Mark
-    is_ratio: bool
-    guests: tuple["Profile", ...] = ()
-
-    @classmethod
-    def of(cls, rows: pl.DataFrame, mark: Mark) -> "Profile":
-        """Return the profile of some lines of the exhibit's table."""
-        is_ratio = "relativity" in rows.columns and rows["relativity"].count() > 0
-        split = [name for name in ("by", "class") if name in rows.columns and rows[name].count()]
-        line = pl.col(split[0]) if split else pl.lit("")
-        rows = rows.with_columns(y="relativity" if is_ratio else "effect", line=line)
-        absent = {"actual", "expected", "experience", "above", "up_to"}.difference(rows.columns)
-        return cls(
-            rows.with_columns(pl.lit(None, pl.Float64).alias(n) for n in absent), mark, is_ratio
-        )
-
-    def __getitem__(self, column: str) -> Any:
-        """Return what all its lines hold in a column."""
-        return self.rows[column][0]
-
-    @property
-    def is_dependence(self) -> bool:
-        """Whether it is a partial dependence."""
-        return bool(self["term"].endswith(DEPENDENCE))
-
-    @cached_property
-    def form(self) -> str:
-        """How it is drawn: as a ``map``, a ``curve``, ``named`` levels, or ``ranked`` ones."""
-        shape, count = self["shape"], self.rows["level"].n_unique()
-        if not shape.endswith("levels"):
-            return "map" if shape == "map" else "curve"
-        has_order = shape == "ordered levels" or self.rows["value"].count() > 0
-        if has_order and _MOST_NAMED // 2 < count <= _MOST_IN_ORDER:
-            return "curve"
-        return "named" if count <= _MOST_NAMED else "ranked"
-
-    @cached_property
-    def is_logarithmic(self) -> bool:
-        """Whether its ratios span so much that a plain axis would flatten the lower ones."""
-        y = numbers(self.rows, "y")
-        y = y[np.isfinite(y)]
-        is_positive = self.is_ratio and len(y) > 0 and y.min() > 0
-        return bool(is_positive and y.max() > _WIDEST_PLAIN_RATIO * y.min())
-
-    def to_axis(self, values: Any) -> Vector:
-        """Return values on the scale along which its axis is even."""
-        with np.errstate(all="ignore"):
-            return np.asarray(np.log(values) if self.is_logarithmic else values)
-
-    def from_axis(self, low: float, high: float) -> tuple[float, float]:
-        """Return limits on that scale as values."""
-        if not self.is_logarithmic:
-            return low, high
-        ends = np.exp(np.clip([low, high], -700, 700))
-        return float(ends[0]), float(ends[1])
-
-    @property
-    def takes_a_row(self) -> bool:
-        """Whether it has two panels."""
-        return self.form in ("map", "ranked")
-
-    @property
-    def size(self) -> float:
-        """How much it varies over the rows."""
-        with np.errstate(all="ignore"):
-            y = np.log(numbers(self.rows, "y")) if self.is_ratio else numbers(self.rows, "y")
-        known = np.isfinite(y)
-        weight = numbers(self.rows, "weight")[known] + 1e-300
-        return float(np.sqrt(np.cov(y[known], aweights=weight, bias=True))) if known.any() else 0
-
-    @property
-    def meaning(self) -> str:
-        """What its values do, to complete "What each value ..."."""
-        if self.is_ratio:
-            return f"multiplies the {'odds' if self['scale'] == 'logit' else 'prediction'} by"
-        is_plain = self["scale"] in ("identity", "response")
-        return "adds to the prediction" if is_plain else "adds on the scale of the link"
-
-    @property
-    def quantity(self) -> str:
-        """The name of its values."""
-        if not self.is_ratio:
-            return "effect"
-        return "odds ratio" if self["scale"] == "logit" else "relativity"
-
-    @property
-    def measure(self) -> str:
-        """The name of its axis."""
-        name = f"{self.quantity} (log scale)" if self.is_logarithmic else self.quantity
-        return f"{name}, with the {FOLD_RANGE}" if self["interval"] == FOLD_RANGE else name
-
-    def can_hold(self, other: "Profile") -> bool:
-        """Return whether another model's profile belongs in this one's panel."""
-        scales = {self["scale"], other["scale"]}
-        return (
-            self["column"] == other["column"]
-            and self.mark != other.mark
-            and (other.is_dependence or self["term"] == other["term"])
-            and self.form == other.form
-            and self.form in ("curve", "named")
-            and self["line"] == other["line"] == ""
-            and (len(scales) == 1 or scales == {"identity", "response"})
-        )
-
-    def lines(self) -> list[tuple[str, str, pl.DataFrame]]:
-        """Return the text, colour and rows of each line, or of the heaviest few."""
-        parts = strokes.parts(self.rows, "line")
-        heaviest = sorted(parts, key=lambda text: -parts[text]["weight"].sum())
-        kept = [text for text in parts if text in heaviest[: len(_LINE_COLOURS)]]
-        colours = _LINE_COLOURS if len(parts) > 1 else (self.mark.colour,)
-        return [(text, colour, parts[text]) for text, colour in zip(kept, colours, strict=False)]
-
-    def against(self, y: Vector, at_reference: float) -> Vector:
-        """Return a guest's values, measured from this profile's reference."""
-        with np.errstate(all="ignore"):
-            return y / at_reference if self.is_ratio else y - at_reference
 
 
 def panels_of(profile: Profile, prefix: str) -> list[Panel]:
     """Return a profile's panels, whose titles start with the prefix."""
     title, count = prefix + profile["term"], profile.rows.height
-    if (lines := profile.rows["line"].n_unique()) > len(_LINE_COLOURS) and profile.form != "ranked":
-        title += f" ({len(_LINE_COLOURS)} of {lines:,} lines)" * (profile.form != "map")
+    if (lines := profile.rows["line"].n_unique()) > len(LINE_COLOURS) and profile.form != "ranked":
+        title += f" ({len(LINE_COLOURS)} of {lines:,} lines)" * (profile.form != "map")
     if profile.form == "curve":
         return [Panel(title, partial(_curve, profile))]
     if profile.form == "named":

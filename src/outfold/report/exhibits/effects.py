@@ -10,7 +10,8 @@ from outfold.effects.contrasts import FOLD_RANGE
 from outfold.effects.dependence import MOST_PREDICTORS, MOST_ROWS
 from outfold.effects.evidence import MOST_PROFILES_SHOWN
 from outfold.report.drawing.panel import INK, PALE, Mark, Panel, label
-from outfold.report.exhibits.effect_panels import FOLD_COLOUR, Profile, panels_of
+from outfold.report.exhibits.effect_panels import FOLD_COLOUR, panels_of
+from outfold.report.exhibits.effect_profile import Profile
 from outfold.report.exhibits.effect_tables import EFFECT_NOTES, EFFECTS, MOST_LINES_PER_TERM
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 
