@@ -244,20 +244,21 @@ def _has_keys(content: object, shape: Any) -> bool:
 
 def read_table(folder: Path, run: Run, name: str) -> pl.DataFrame:
     """Return one of a run's tables, having checked its hash."""
-    path = _table_path(folder, run, name)
-    with suppress(OSError):
-        if hashlib.sha256(content := path.read_bytes()).hexdigest() == run["tables"][name]:
-            return pl.read_parquet(content)
-    raise damaged(folder, path.name)
+    return pl.read_parquet(
+        _read_checked(folder, _table_path(folder, run, name), run["tables"][name])
+    )
 
 
 def read_model_file(folder: Path, run: Run) -> bytes:
     """Return the file of a run's models, having checked its hash."""
+    return _read_checked(folder, folder / run["folder"] / MODELS, run["models"]["sha256"])
+
+
+def _read_checked(folder: Path, path: Path, sha256: str) -> bytes:
     with suppress(OSError):
-        content = (folder / run["folder"] / MODELS).read_bytes()
-        if hashlib.sha256(content).hexdigest() == run["models"]["sha256"]:
+        if hashlib.sha256(content := path.read_bytes()).hexdigest() == sha256:
             return content
-    raise damaged(folder, MODELS)
+    raise damaged(folder, path.name)
 
 
 def damaged(folder: Path, name: str) -> OutfoldError:

@@ -1,5 +1,6 @@
 """The two kinds of column that models see: numbers and factors."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ from outfold.errors import DataError
 MISSING_LEVEL = "(missing)"
 EXACT_IN_A_FLOAT = 2**53
 LONG_DIGITS = 16  # Whole numbers of this many digits may be kept as text.
-_MICROSECONDS_PER_DAY = 86_400e6
+MICROSECONDS_PER_DAY = 86_400e6
 _NUMPY_INTEGERS = (pl.Int64, pl.Int32, pl.Int16, pl.Int8)
 
 
@@ -76,7 +77,7 @@ def date_label(days: float) -> str:
     >>> date_label(31), date_label(31.5)
     ('1970-02-01', '1970-02-01T12:00:00')
     """
-    stamp = str(np.datetime64(round(days * _MICROSECONDS_PER_DAY), "us"))
+    stamp = str(np.datetime64(round(days * MICROSECONDS_PER_DAY), "us"))
     return stamp.removesuffix(".000000").removesuffix("T00:00:00")
 
 
@@ -137,9 +138,9 @@ def to_column(series: pl.Series) -> Column:
     if kind.is_numeric() or isinstance(kind, pl.Boolean | pl.Null):
         return series.cast(pl.Float64).to_numpy()
     if is_date(series):
-        return np.asarray(series.dt.epoch("us").to_numpy() / _MICROSECONDS_PER_DAY)
+        return np.asarray(series.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY)
     if isinstance(kind, pl.Duration):
-        return (series.dt.total_microseconds() / _MICROSECONDS_PER_DAY).to_numpy()
+        return (series.dt.total_microseconds() / MICROSECONDS_PER_DAY).to_numpy()
     if is_text(series) or kind == pl.Time:
         return to_factor(series)
     raise DataError(
@@ -178,9 +179,11 @@ def sorted_factor(series: pl.Series) -> Factor:
     if series.dtype == pl.String and len(series) > 50_000:
         physical, witnesses = _codes_by_hash(series)
     else:
-        physical, witnesses = _codes_by_category(series), np.arange(len(series))
+        physical = _codes_by_category(series)
+        witnesses = (np.arange(block.start, block.stop) for block in row_blocks(len(series)))
     any_row = np.full(int(physical.max(initial=-1)) + 2, -1)
-    any_row[physical[witnesses]] = witnesses
+    for rows in witnesses:
+        any_row[physical[rows]] = rows
     present = np.flatnonzero(any_row[:-1] >= 0)
     names = series.gather(any_row[present]).cast(pl.String)
     order = names.arg_sort().to_numpy()
@@ -195,8 +198,8 @@ def _codes_by_category(series: pl.Series) -> Integers:
     return series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
 
 
-def _codes_by_hash(series: pl.Series) -> tuple[Integers, Integers]:
-    """Return the codes, and some rows that hold them all.
+def _codes_by_hash(series: pl.Series) -> tuple[Integers, Iterable[Integers]]:
+    """Return the codes, and sets of rows that hold them all between them.
 
     The common levels get a slot by their hash, which is several times faster than a cast.
     """
@@ -213,4 +216,4 @@ def _codes_by_hash(series: pl.Series) -> tuple[Integers, Integers]:
     if len(others := np.concatenate(uncommon)):
         rare = _codes_by_category(series.gather(others))
         codes[others] = np.where(rare < 0, -1, rare + len(table))
-    return codes, np.append(sampled, others)
+    return codes, (sampled, others)

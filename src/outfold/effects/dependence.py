@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Matrix, Vector
-from outfold.data.columns import Column, Factor
+from outfold.data.columns import Column, Factor, with_levels
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import missing_flag
 from outfold.effects.additive import features_of
@@ -137,8 +137,7 @@ def predict_with(fitted: Fitted, rows: Features, name: str, values: Column) -> V
     """Return the predictions of the rows with other values in one column; NaN if undefined."""
     changed = features_of({name: values}, rows.incomplete).columns
     if isinstance(values, Factor) and isinstance(usual := rows.columns[name], Factor):
-        code_of = {level: code for code, level in enumerate(usual.levels)}
-        codes = np.array([code_of.get(level, -1) for level in values.levels])[values.codes]
+        codes = with_levels(values, usual.levels).codes
         changed = {name: replace(usual, codes=codes.astype(usual.codes.dtype))}
     try:
         return fitted.predict(rows.with_columns(changed)).values

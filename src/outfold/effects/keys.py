@@ -7,9 +7,15 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Vector
-from outfold.data.columns import MISSING_LEVEL, Column, Factor, date_label, number_label
+from outfold.data.columns import (
+    MICROSECONDS_PER_DAY,
+    MISSING_LEVEL,
+    Column,
+    Factor,
+    date_label,
+    number_label,
+)
 
-_MICROSECONDS_PER_DAY = 86_400e6
 _WHOLE = ("Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64")
 _TYPES: dict[str, Any] = {
     name: getattr(pl, name)
@@ -67,7 +73,7 @@ class KeyType:
         if self.name not in ("Datetime", "Duration"):
             kind = pl.Float64 if self.name in ("String", "Categorical", "Enum") else None
             return pl.Series(values, nan_to_null=True).cast(kind or _TYPES[self.name])
-        ticks = pl.Series(np.round(values * _MICROSECONDS_PER_DAY), nan_to_null=True).cast(pl.Int64)
+        ticks = pl.Series(np.round(values * MICROSECONDS_PER_DAY), nan_to_null=True).cast(pl.Int64)
         zone = (self.zone,) if self.name == "Datetime" else ()
         return ticks.cast(_TYPES[self.name]("us", *zone)).cast(_TYPES[self.name](self.unit, *zone))
 

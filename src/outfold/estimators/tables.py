@@ -6,14 +6,12 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Vector
-from outfold.data.columns import Column, Factor, level_label
-
-_MICROSECONDS_PER_DAY = 86_400e6
+from outfold.data.columns import MICROSECONDS_PER_DAY, Column, Factor, level_label
 
 
 def _microseconds(days: Vector, unit: str) -> Any:
     """Return days as NumPy's timestamps (``unit`` M) or durations (m). NaN becomes NaT."""
-    return np.round(days * _MICROSECONDS_PER_DAY).astype(f"{unit}8[us]")
+    return np.round(days * MICROSECONDS_PER_DAY).astype(f"{unit}8[us]")
 
 
 def is_whole(values: Vector) -> bool:

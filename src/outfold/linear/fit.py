@@ -188,10 +188,9 @@ class LinearFit(Fitted, Stored):
         if encoded.offset is not None:
             values += encoded.offset
         if self.smearing is None:
-            for line in (
-                values if self.objective.link.name != "identity" else ()
-            ):  # In place: a penalty path has many.
-                line[:] = self.objective.link.mean(line)
+            if self.objective.link.name != "identity":
+                for line in values:  # In place: a penalty path has many.
+                    line[:] = self.objective.link.mean(line)
             return values
         for label, candidates in enumerate(alike):
             at = slice(None) if labels is None else labels == label

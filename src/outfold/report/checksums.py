@@ -5,7 +5,9 @@ file has nowhere to hold one, so its checksum is in a hidden file beside it.
 """
 
 import hashlib
+import io
 import re
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +25,13 @@ def fill_checksum(content: bytes) -> bytes:
     """
     checksum = _LABEL + hashlib.sha256(content).hexdigest()
     return content.replace(BLANK_CHECKSUM.encode(), checksum.encode(), 1)
+
+
+def archive_with_checksum(content: io.BytesIO) -> bytes:
+    """Return a zip archive, such as a workbook, with its checksum as its comment."""
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.comment = BLANK_CHECKSUM.encode()
+    return fill_checksum(content.getvalue())
 
 
 def write_checksum_beside(path: Path) -> None:

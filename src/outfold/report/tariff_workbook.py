@@ -6,7 +6,6 @@ Users' text is always written as text. Formulas refer to cells, and never hold a
 import io
 import math
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -19,7 +18,7 @@ from outfold.data.columns import Factor
 from outfold.effects.grids import Axis
 from outfold.effects.rating import RatingTable
 from outfold.errors import OutfoldError, shorten
-from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
+from outfold.report.checksums import archive_with_checksum
 
 _SUMMARY, _PRICE = "summary", "price"
 _MOST_LINES = 1_048_575
@@ -60,9 +59,7 @@ def tariff_workbook(rating: RatingTable, facts: Mapping[str, str]) -> bytes:
         writer.price()
         for term in rating.frames:
             writer.table(term)
-    with zipfile.ZipFile(content, "a") as archive:
-        archive.comment = BLANK_CHECKSUM.encode()
-    return fill_checksum(content.getvalue())
+    return archive_with_checksum(content)
 
 
 def _sheet_names(terms: Sequence[str]) -> dict[str, str]:

@@ -2,14 +2,13 @@
 
 import io
 import math
-import zipfile
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
 import xlsxwriter
 
-from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
+from outfold.report.checksums import archive_with_checksum
 from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.numbers import error_digits
 from outfold.report.record import Record
@@ -43,9 +42,7 @@ def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record
         for table in tables:
             if table.rows:
                 _write_table(workbook, table.sheet, table.frame().head(_MOST_ROWS))
-    with zipfile.ZipFile(content, "a") as archive:
-        archive.comment = BLANK_CHECKSUM.encode()
-    return fill_checksum(content.getvalue())
+    return archive_with_checksum(content)
 
 
 def _describe(exhibit: Exhibit) -> str:

@@ -28,7 +28,7 @@ def held_out(data: Dataset, folds: Folds) -> Observed:
 
 
 def _gather(values: Vector, rows: Integers) -> Vector:
-    """Return ``values[rows]`` a block at a time, since NumPy first widens all of a narrow index."""
+    """Return ``values[rows]``, with the blocks shared among threads."""
     taken = np.empty(len(rows), values.dtype)
     map_threads(
         lambda at: values.take(rows[at], out=taken[at], mode="clip"),

@@ -12,6 +12,7 @@ import numpy as np
 from outfold.arrays import Matrix, Vector
 from outfold.data.columns import (
     LONG_DIGITS,
+    MICROSECONDS_PER_DAY,
     MISSING_LEVEL,
     Column,
     Factor,
@@ -207,7 +208,7 @@ def _as_number(text: str, compared_with: Node) -> float:
             return float(text.lower() == "true")
         if not _is_date_text(text):
             return float(text)
-        return float(np.datetime64(text, "us").astype(np.int64)) / 86_400e6
+        return float(np.datetime64(text, "us").astype(np.int64)) / MICROSECONDS_PER_DAY
     except ValueError:
         raise DataError(
             f"{compared_with.label!r} holds numbers or dates, so it cannot be compared with "
