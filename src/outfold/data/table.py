@@ -1,12 +1,14 @@
 """A table as loaded, before any column has a role."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
 
+from outfold.data.columns import Factor, to_column
 from outfold.data.ownership import SharedMemory
+from outfold.data.value_labels import ValueLabels, as_numbers, numbered
 from outfold.errors import list_some
 
 
@@ -35,7 +37,7 @@ class ColumnNote(str):
 
 @dataclass(frozen=True)
 class Convention:
-    """How a column of numbers or dates was written as text, whether given or detected.
+    """How a column was written, whether given or detected. New rows are read by it.
 
     Attributes:
         decimal: The decimal mark.
@@ -43,6 +45,8 @@ class Convention:
         currency: The sign or code of their currency.
         date_order: ``day`` or ``month``, whichever came first in a date that ends with its year.
         date_format: The user's pattern, if it read this column.
+        zone: The time zone whose clock its dates show.
+        labels: Its value labels, if it was stored as codes.
     """
 
     decimal: str | None = None
@@ -50,6 +54,8 @@ class Convention:
     currency: str | None = None
     date_order: str | None = None
     date_format: str | None = None
+    zone: str | None = None
+    labels: ValueLabels = ()
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Table:
     Attributes:
         faults: Why a column could not be read safely. The message is raised only if a study uses
             that column, so a stray cell elsewhere does not stop the work.
-        conventions: How each column that was read from text was written.
+        conventions: How each column that was read from text or from codes was written.
         index_columns: Columns that label the rows, which ``.`` leaves out.
         unordered: Enum columns that declare which level comes first, but not which is greater.
         unknown_order: Ordered categories whose order could not be read.
@@ -84,6 +90,20 @@ class Table:
     def column(self, name: str) -> pl.Series:
         """Return a column without its name, which polars would read as a pattern if ``^a.*$``."""
         return self.frame.get_column(name).alias("")
+
+    def convention(self, name: str) -> Convention:
+        """Return how a column was written."""
+        zone = getattr(self.frame.schema.get(name), "time_zone", None)
+        return replace(self.conventions.get(name, Convention()), zone=zone)
+
+    def with_codes(self, names: Iterable[str]) -> Self:
+        """Return the table with numbers in those of these columns that hold value labels."""
+        codes = {}
+        for name in names:
+            labels = self.convention(name).labels
+            if numbered(labels) and isinstance(levels := to_column(self.column(name)), Factor):
+                codes[name] = pl.Series(as_numbers(levels, labels), nan_to_null=True)
+        return self.with_columns(codes)
 
     def with_columns(self, columns: Mapping[str, pl.Series]) -> Self:
         """Return the table with new values in some of its columns."""
