@@ -93,10 +93,10 @@ class Request:
         }
 
     def _command(self) -> str | None:
-        is_typeable = _is_path(self.data) and self.y is None and None not in self._literals.values()
-        if not is_typeable or self._texts is None:
+        options = ({} if self.y is None else {"response": _literal(self.y)}) | self._literals
+        if not _is_path(self.data) or None in options.values() or self._texts is None:
             return None
-        return spell_command(os.fspath(self.data), self._literals, self._texts)
+        return spell_command(os.fspath(self.data), options, self._texts)
 
     def _python(self, purpose: str) -> str:
         """Return the call, in which a variable stands for each of the user's own objects."""

@@ -1,6 +1,6 @@
 """From a table to the one set of rows that all candidates share."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -104,6 +104,7 @@ def prepare_rows(
     predictors: Collection[str],
     *,
     markers: Collection[str] = (),
+    counts: Collection[str] = (),
     selected: Integers | None = None,
     fill: Collection[str] = (),
     as_classes: bool = False,
@@ -112,7 +113,8 @@ def prepare_rows(
 ) -> tuple[Dataset, Dropped]:
     """Return the usable rows among ``selected``, and a count of the others.
 
-    Rows missing only predictors named in ``fill`` are kept. A partition of a larger table gives
+    Rows missing only predictors named in ``fill`` are kept. ``counts`` are the markers that
+    count claims: where there is none, a blank response is zero. A partition of a larger table gives
     its ``first_row``, and ``may_be_empty``.
     """
     positions = np.arange(table.frame.height) if selected is None else selected
@@ -130,9 +132,15 @@ def prepare_rows(
     columns = {name: column for name, (column, _) in zip(names, found, strict=True)}
     gaps = {name: gap for name, (_, gap) in zip(names, found, strict=True)}
     group = None if roles.group is None else _read_group(table, roles.group, positions, rows)
+    for name in counts:
+        _refuse_missing_counts(name, gaps[name], rows)
     for name in (*numeric_roles, *markers):
         if name != roles.response:
             _refuse_missing(name, gaps[name], rows)
+    if gaps[roles.response] is not None:
+        sizes = [columns[name] for name in (*counts, roles.exposure, roles.weight) if name]
+        columns[roles.response] = _with_known_zeros(columns[roles.response], sizes)
+        gaps[roles.response] = find_missing(roles.response, columns[roles.response], rows)
 
     dropped, keep = Dropped(), np.ones(len(rows), dtype=bool)
     for name, gap in gaps.items():
@@ -200,6 +208,25 @@ def _refuse_missing(name: str, gap: Mask | None, rows: Integers) -> None:
             f"Column {name!r} is missing in {describe_rows(rows[gap])}. It sets weights or folds, "
             "so every row needs a value. Fill them in, or remove those rows."
         )
+
+
+def _refuse_missing_counts(name: str, gap: Mask | None, rows: Integers) -> None:
+    if gap is not None:
+        raise DataError(
+            f"The count {name!r} is blank in {describe_rows(rows[gap])}. If a blank means no "
+            "claims, write 0 in those cells. If the count is unknown, leave them out with "
+            f"--where '{quoted(name)} >= 0'."
+        )
+
+
+def _with_known_zeros(response: Column, sizes: Iterable[Column]) -> Column:
+    """Return the response with 0 for each blank that is a total over nothing."""
+    if isinstance(response, Factor):
+        return response
+    for size in sizes:
+        if not isinstance(size, Factor):
+            response = np.where(np.isnan(response) & (size == 0), 0.0, response)
+    return response
 
 
 def _refuse_no_rows(keep: Mask, dropped: Dropped) -> None:
@@ -271,6 +298,11 @@ def _drop_weightless(
             )
 
 
+def alphabetical(label: str) -> tuple[str, str]:
+    """Return the key that sorts labels by the alphabet, whatever their case."""
+    return label.casefold(), label
+
+
 def _encode_response(column: Column, as_classes: bool) -> tuple[Vector, tuple[str, ...]]:
     if not isinstance(column, Factor):
         if not as_classes:
@@ -279,9 +311,11 @@ def _encode_response(column: Column, as_classes: bool) -> tuple[Vector, tuple[st
             return column, ("0", "1")
         distinct, codes = np.unique(column, return_inverse=True)
         return codes.astype(np.float64), tuple(f"{value:.15g}" for value in distinct)
-    # The alphabet, not a declared order, names the event: a CSV file of the same rows has no other.
-    present = np.unique(column.codes[column.codes >= 0])
-    order = sorted(present, key=lambda code: (column.levels[code].casefold(), column.levels[code]))
+    order = np.unique(column.codes[column.codes >= 0]).tolist()
+    # Of two classes the later is the event. Levels that were only sorted declare no order.
+    is_declared = bool(column.order) or list(column.levels) != sorted(column.levels)
+    if len(order) != 2 or not is_declared:
+        order.sort(key=lambda code: alphabetical(column.levels[code]))
     position = np.zeros(len(column.levels) + 1)
     position[order] = np.arange(len(order))
     return position[column.codes], tuple(column.levels[code] for code in order)

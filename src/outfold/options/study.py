@@ -25,6 +25,12 @@ def _jobs(value: Any, flag: str) -> int:
     return whole_number(value, flag, 1, 512)
 
 
+def _column_name(value: Any, flag: str) -> str:
+    if not isinstance(value, str):
+        raise OutfoldError("response takes a column's name as text. Give anything else as y.")
+    return value
+
+
 def _switch(text: str, **rest: Any) -> Any:
     return option(False, bool, None, text, check=yes_or_no, **rest)
 
@@ -33,15 +39,24 @@ def _switch(text: str, **rest: Any) -> Any:
 class Options:
     """The keywords of ``cross_validate``, checked as far as they can be without the data.
 
-    In Python, a role may be a column's values as well as its name.
+    In Python, a role may be a column's values as well as its name. ``response`` is another name
+    for the argument ``y``, under which a saved run records it.
     """
 
+    response: str | None = option(
+        None,
+        str,
+        "COLUMN",
+        "The column to predict, where no formula names it.",
+        check=_column_name,
+        recorded=False,
+    )
     family: str | None = option(
         None,
         str,
         "NAME",
-        "gaussian (default), binomial, poisson, gamma, inverse_gaussian, tweedie(p) or "
-        "negative_binomial.",
+        "gaussian (default), binomial (default for labels, or 0 and 1), poisson, gamma, "
+        "inverse_gaussian, tweedie(p) or negative_binomial.",
     )
     exposure: Any = option(None, str, "COLUMN", "The response is a total over this much exposure.")
     weight: Any = option(None, str, "COLUMN", "Prior weights, used in every fit and score.")
@@ -92,7 +107,9 @@ class Options:
         check=texts,
         flag="--metric",
     )
-    event: Any = option(None, str, "LABEL", "Which of two labels is the event.")
+    event: Any = option(
+        None, str, "LABEL", "Which of two labels or codes is the event (default: the later)."
+    )
     by: tuple[Any, ...] = option(
         (),
         list[str],

@@ -53,7 +53,8 @@ class Record(TypedDict):
     """A study as text. ``y`` names the response if no formula does.
 
     The models in ``python_models`` and the options in ``python_options`` were Python objects, so
-    their text only describes them.
+    their text only describes them. ``event`` is the later of two classes; a run that lacks the key
+    was saved under older defaults.
     """
 
     created: str
@@ -65,6 +66,7 @@ class Record(TypedDict):
     predictors: list[str]
     python_models: list[str]
     python_options: list[str]
+    event: NotRequired[str | None]
 
 
 def file_stamp(source: object) -> tuple[int, int] | None:
@@ -96,7 +98,7 @@ def record_study(study: Study, data: DataRecord) -> Record:
 
     texts = _texts(study.models, study.context.names)
     options = _options(study)
-    formulas = (formula for model in study.models.values() for formula in formulas_in(model))
+    formulas = (formula for model in study.models.values() for formula in model.response_formulas())
     unnamed = all(split_formula(formula)[0] is None for formula in formulas)
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -109,6 +111,7 @@ def record_study(study: Study, data: DataRecord) -> Record:
         "predictors": columns_of(study.learners),
         "python_models": [name for name in study.models if name not in texts],
         "python_options": [name for name, value in options.items() if not _has_text(value)],
+        "event": study.data.classes[1] if len(study.data.classes) == 2 else None,
     }
 
 

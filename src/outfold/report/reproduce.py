@@ -34,14 +34,15 @@ def _options(record: Record) -> dict[str, Any]:
 
 def _command(record: Record, verb: str, added: Mapping[str, Any]) -> str | None:
     path = record["data"]["path"]
-    if path is None or record["python_models"] or record["python_options"] or record["y"]:
+    if path is None or record["python_models"] or record["python_options"]:
         return None
     models = []
     for name, text in record["models"].items():
         if name != text and not _TYPEABLE_NAME.fullmatch(name):
             return None
         models.append(text if name == text else f"{name}: {text}")
-    return spell_command(path, {**_options(record), **added}, models, verb)
+    response = {"response": record["y"]} if record["y"] else {}
+    return spell_command(path, {**response, **_options(record), **added}, models, verb)
 
 
 def _literal(value: Any) -> str:

@@ -80,7 +80,12 @@ class Fittable(Model):
         # Another library's classifier settles the family itself, and keeps the labels as they are.
         family = None if self.classifies() and options.get("exposure") is None else self.family()
         options = {"family": family, "weight": sample_weight, **options}
-        self.fitted_ = fit_model(self, X, y, options)
+        fitted = fit_model(self, X, y, options)
+        says_classes = self.family() or options["family"] or options.get("event") is not None
+        if not says_classes and fitted.classes.dtype.kind in "iuf":
+            # scikit-learn was told that this is a regressor, so of 0 and 1 it predicts the mean.
+            fitted = replace(fitted, classes=fitted.classes[:0])
+        self.fitted_ = fitted
         return self
 
     def _fitted(self) -> FittedModel:

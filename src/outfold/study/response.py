@@ -40,12 +40,15 @@ def settle_response(
     responses = list(dict.fromkeys(names.find(name) or name for name in typed))
     if len(responses) > 1:
         raise ModelError(
-            f"All models must predict the same column, but these predict {list_some(responses)}. "
-            "Compare them in separate studies."
+            f"All models must predict the same column, but the study names {list_some(responses)}. "
+            "Name only one as the response, or run a study for each."
         )
     if y is None or isinstance(y, str):
         if not responses:
-            raise ModelError("No model names the response. Write a formula like y ~ x, or pass y.")
+            raise ModelError(
+                "No model names the response. Name its column with --response, or before the ~ "
+                "of a formula."
+            )
         return table, names.resolve(responses[0])
     return _attach_values(table, source, y, responses[0] if responses else None, specs, options)
 

@@ -1,6 +1,6 @@
 """Settling the roles, family, loss, folds and rows that a study's options ask for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +30,7 @@ from outfold.solvers.families import Family
 from outfold.stats.checks import require_in_range
 from outfold.stats.loss import Loss
 from outfold.stats.metric import Metric
+from outfold.study.constructors import Estimator
 from outfold.study.model import Model
 from outfold.study.response import as_column_name, settle_response
 from outfold.study.spelling import read_family, read_loss, read_scheme
@@ -47,6 +48,10 @@ def settle_roles(
     table: Table, source: Any, y: Any, specs: Mapping[str, Model], options: Options
 ) -> tuple[Table, Roles]:
     """Return the table with any roles that were passed as values, and the roles' columns."""
+    if options.response is not None:
+        if y is not None:
+            raise OutfoldError("y and response are two names for one argument. Give only one.")
+        y = options.response
     names = Names(table.frame.columns)
     roles = {role: as_column_name(getattr(options, role)) for role in _ROLES}
     # Beside an array, the first Series sets the index that the others must share.
@@ -89,24 +94,80 @@ def settle_family(
     table: Table, roles: Roles, specs: Mapping[str, Model], options: Options, rows: Integers | None
 ) -> tuple[Family, bool]:
     """Return the study's family, and whether the response is a class in the given rows."""
+    named = None if options.family is None else read_family(options.family)
     response = read_column(table, roles.response, rows)
-    classifies = any(model.classifies() for model in specs.values())
-    if options.family is not None:
-        family = read_family(options.family)
-    elif roles.exposure is not None:
-        raise OutfoldError(
-            f"--exposure needs --family, to say how {roles.response!r} varies with it. Use poisson "
-            "for counts, tweedie for costs, or binomial for successes out of trials."
-        )
-    else:
-        is_label = isinstance(response, Factor) or table.frame.schema[roles.response] == pl.Boolean
-        family = Family("binomial" if is_label or classifies else "gaussian")
+    if roles.exposure is not None:
+        if named is None:
+            raise OutfoldError(
+                f"--exposure needs --family, to say how {roles.response!r} varies with it. Use "
+                "poisson for counts, tweedie for costs, or binomial for successes out of trials."
+            )
+        return named, False
+    if isinstance(response, Factor):
+        return named or Family("binomial"), True
+
+    values, models = response[~np.isnan(response)], list(_fitted_parts(specs.values()))
+    pair = _two_values(values)
+    if pair and options.event is not None:
+        return named or Family("binomial"), True
+    has_classifier = any(model.classifies() for model in models)
+    is_binomial = (
+        has_classifier
+        or table.frame.schema[roles.response] == pl.Boolean
+        or (pair == (0, 1) and not all(map(_is_regression, models)))
+        or (bool(pair) and _are_whole(values) and any(map(_names_binomial, models)))
+    )
+    family = named or Family("binomial" if is_binomial else "gaussian")
     if family.name != "binomial":
         return family, False
-    # Numbers other than 0 and 1 are labels only to a classifier; otherwise they are shares.
-    values = np.zeros(1) if isinstance(response, Factor) else response[~np.isnan(response)]
-    labels = classifies and bool((values == values.round()).all())
-    return family, roles.exposure is None and (labels or bool(np.isin(values, (0, 1)).all()))
+    # Fractions are shares of events. Only a classifier takes over two whole numbers as labels.
+    are_codes = has_classifier or bool(pair) or bool(np.isin(values, (0, 1)).all())
+    return family, are_codes and _are_whole(values)
+
+
+def with_loss_for_regressions(
+    options: Options, specs: Mapping[str, Model], data: Dataset
+) -> Options:
+    """Return the options with the Brier score as the default loss, if log loss would be unfair.
+
+    A regression of two classes may predict beyond 0 and 1, where log loss is infinite.
+    """
+    if options.loss is not None or options.family is not None or len(data.classes) != 2:
+        return options
+    if any(map(_is_regression, _fitted_parts(specs.values()))):
+        return replace(options, loss="brier")
+    return options
+
+
+def _two_values(values: Vector) -> tuple[float, ...]:
+    """Return the lower and the higher value if there are just two, and otherwise nothing."""
+    if not len(values):
+        return ()
+    low, high = float(values.min()), float(values.max())
+    return (low, high) if low < high and ((values == low) | (values == high)).all() else ()
+
+
+def _are_whole(values: Vector) -> bool:
+    return bool((values == values.round()).all())
+
+
+def _fitted_parts(models: Iterable[Model]) -> Iterator[Model]:
+    """Yield the models, with each wrapper replaced by those inside it."""
+    for model in models:
+        if model.wraps:
+            yield from _fitted_parts(part for part in model.parts if isinstance(part, Model))
+        else:
+            yield model
+
+
+def _names_binomial(model: Model) -> bool:
+    return str(model.family()).lower() == "binomial"
+
+
+def _is_regression(model: Model) -> bool:
+    """Return whether it is another library's regressor, or names a family for numbers."""
+    is_settled = isinstance(model, Estimator) or model.family() is not None
+    return is_settled and not _names_binomial(model)
 
 
 def settle_loss(options: Options, family: Family, data: Dataset) -> Metric:
