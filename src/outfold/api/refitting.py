@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from outfold.api.old_defaults import with_recorded_response
 from outfold.api.run_folder import Run
 from outfold.data.names import Names
 from outfold.data.table import Table
@@ -59,7 +60,7 @@ def require_text(record: Record, model: ModelSummary) -> None:
 
 def refit_recorded(run: Run, model: ModelSummary, table: Table) -> FittedModel:
     """Return the model fitted to the run's table. It warns unless that gives the recorded error."""
-    record, options = run["study"], recorded_options(run)
+    record, options = run["study"], with_recorded_response(recorded_options(run), run, table)
     # The other models matter too: a row that any of them could not use was dropped for all.
     texts = {k: v for k, v in record["models"].items() if k not in record["python_models"]}
     if record["python_models"] and options.missing in (None, "drop"):

@@ -34,6 +34,7 @@ from outfold.solvers.families import Family
 from outfold.stats.conventions import require_offsets_per_unit
 from outfold.stats.metric import Metric
 from outfold.stats.units import Reader
+from outfold.study.blanks import refuse_blanks_for_zeros
 from outfold.study.context import Context
 from outfold.study.lags import Timeline
 from outfold.study.metrics import settle_metrics, with_event
@@ -54,6 +55,7 @@ from outfold.study.settle import (
     settle_loss,
     settle_roles,
     settle_scheme,
+    with_loss_for_regressions,
 )
 from outfold.study.source import class_labels, frame_style, is_texts, is_x_and_y
 from outfold.study.sweeps import Variant, expand
@@ -244,6 +246,7 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
         roles,
         predictors,
         markers=sorted({*scheme.markers(), *context.markers}),
+        counts=sorted(context.outcomes),
         selected=selected,
         fill=() if missing == "drop" else set(predictors) - offsets,
         as_classes=as_classes,
@@ -252,6 +255,8 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     coded = {name: as_factor(data.markers[name]) for name in scheme.fold_columns()}
     data = with_time_zone(replace(data, markers={**data.markers, **coded}), table)
     data = with_event(data, options.event)
+    refuse_blanks_for_zeros(data, dropped, len(data))
+    options = with_loss_for_regressions(options, specs, data)
     if dropped.filled:  # The record must give the same rows with any of these models.
         options = replace(options, missing=missing)
     labels = class_labels(data.classes, table, roles.response, source, y)

@@ -105,7 +105,7 @@ class TrainingColumns:
         return describe_column(data.features.exposure, self._convention(str(data.roles.exposure)))
 
     def _convention(self, name: str) -> Convention:
-        return self._study.table.conventions.get(name, Convention())
+        return self._study.table.convention(name)
 
     def _describe(self, name: str, as_levels: bool, extrapolates: bool) -> TrainingColumn:
         if (key := (name, as_levels, extrapolates)) not in self._described:
