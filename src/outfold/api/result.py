@@ -15,7 +15,7 @@ from outfold.data.files import user_path
 from outfold.data.frames import export_frame
 from outfold.data.row_labels import IndexLabels
 from outfold.engine.work_folder import lock_folder
-from outfold.errors import ModelError, OutfoldError, shorten, suggest
+from outfold.errors import ModelError, OutfoldError, list_some, shorten, suggest
 from outfold.forks import refuse_broken_fork
 from outfold.options.study import FilePath
 from outfold.report.exhibits.catalogue import find_exhibit, make_exhibits
@@ -207,11 +207,24 @@ class Result:
         """Return the named model, or else the best, fitted to all rows.
 
         A loaded run reads its data again and checks its hash. Pass ``data`` if that has moved, or
-        was never a file.
+        was never a file. If a leak is suspected, the model must be named.
         """
-        if (name := name or self.best) is None:
+        return self.backing.refit(self.model_to_use(name), data)
+
+    def model_to_use(self, name: str | None) -> str:
+        """Return the name that was given or else the best's, unless a leak puts that in doubt."""
+        if name:
+            return self._known(name)
+        if self.best is None:
             raise ModelError("No model has a finite error, so none is best. Name the one to fit.")
-        return self.backing.refit(self._known(name), data)
+        if (leak := self.brief.get("suspected_leak")) is not None:
+            names = [model["name"] for model in self.brief["models"]]
+            raise ModelError(
+                f"A suspected leak, in {list_some(leak['columns'])}, may be why "
+                f"{shorten(self.best)!r} leads, so no model is picked for you. Name one with "
+                f"--model NAME (in Python, refit(NAME)): {list_some(names)}."
+            )
+        return self.best
 
     def _known(self, name: str) -> str:
         names = [model["name"] for model in self.brief["models"]]

@@ -21,8 +21,8 @@ def model_to_tabulate(result: Result, name: str | None, data: Any) -> FittedMode
     run = result.backing
     assert isinstance(run, SavedRun)
     obstacles = {model["name"]: _obstacle(run, model) for model in result.summary["models"]}
-    name = name or result.best
-    if name is None or (why := obstacles.get(name)) is None:
+    name = result.model_to_use(name)
+    if (why := obstacles[name]) is None:
         fitted = result.refit(name, data=data)
         if not isinstance(fitted.additive, str):
             return fitted

@@ -31,7 +31,8 @@ def _option(metavar: str, text: str, *flags: str) -> Any:
 
 
 ModelName = Annotated[
-    str | None, _option("NAME", "The model (default: the best).", "--model", "-m")
+    str | None,
+    _option("NAME", "The model (default: the best, unless a leak is suspected).", "--model", "-m"),
 ]
 RunData = Annotated[
     str | None, _option("FILE", "The run's own data, if it has moved and a refit needs it.")

@@ -15,7 +15,7 @@ from outfold.data.prepare import fill_columns, missing_flag
 from outfold.engine.fitted import AFTER_CHOICE, Fitted, Scaled
 from outfold.linear.classes import MultinomialFit
 from outfold.linear.fit import LinearFit
-from outfold.models.cap import CappedFit, Capping
+from outfold.models.cap import CappedFit
 from outfold.models.given import GivenFit
 from outfold.models.product import Claims, ProductFit
 from outfold.rows import Rows
@@ -290,7 +290,7 @@ def _of_product(fit: ProductFit, filled: frozenset[str]) -> Additive | str:
 
 
 def part_covariances(fitted: Fitted, train: Rows) -> list[Covariance | str]:
-    """Return the covariance of each part of an additive fit, or why it has none."""
+    """Return the covariance of each part of a fit, or why it has none."""
     match fitted:
         case ProductFit():
             claims = Claims(fitted.claims)
@@ -299,8 +299,9 @@ def part_covariances(fitted: Fitted, train: Rows) -> list[Covariance | str]:
                 *part_covariances(fitted.size, train.derive(claims.severity)),
             ]
         case CappedFit():
-            return part_covariances(fitted.fitted, train.derive(Capping(fitted.at)))
+            return part_covariances(fitted.fitted, train.derive(fitted.capping))
         case Chosen():
-            inner = as_additive(fitted, frozenset())
-            return [AFTER_CHOICE] * (0 if isinstance(inner, str) else len(inner.parts))
+            coefficients = fitted.coefficients()
+            widths = () if coefficients is None else coefficients.part_widths
+            return [AFTER_CHOICE] * max(len(widths), 1)
     return [fitted.covariance(train)]

@@ -52,7 +52,8 @@ class Coefficients:
     A value is NaN where the training rows did not have the column, and infinite under separation.
     ``pinned`` columns are held at zero: reference levels and aliased columns. Only ``stable``
     ones mean the same in every fold; a spline's, say, move with its knots. Under the ``link``
-    log or logit, their exponentials are ratios.
+    log or logit, their exponentials are ratios. A product lists its parts' columns in turn, and
+    ``part_widths`` says how many each has.
     """
 
     names: tuple[str, ...]
@@ -62,6 +63,16 @@ class Coefficients:
     pinned: Mask
     stable: Mask
     link: str
+    part_widths: tuple[int, ...] = ()
+
+    def scaled(self, factor: float) -> "Coefficients":
+        """Return those of the model times a factor, which a log link puts in the last intercept."""
+        intercepts = [column for column, term in enumerate(self.terms) if term.endswith(INTERCEPT)]
+        if self.link != "log" or not intercepts:
+            return self
+        values = self.values.copy()
+        values[intercepts[-1]] += np.log(factor)
+        return replace(self, values=values)
 
 
 class Fitted(ABC):
@@ -202,9 +213,5 @@ class Scaled(Wrapped):
         return self.fitted.covariance(train)
 
     def coefficients(self) -> Coefficients | None:
-        found = self.fitted.coefficients()
-        if found is None or found.link != "log" or found.names[:1] != (INTERCEPT,):
-            return found
-        return replace(
-            found, values=np.append(found.values[0] + np.log(self.factor), found.values[1:])
-        )
+        coefficients = self.fitted.coefficients()
+        return None if coefficients is None else coefficients.scaled(self.factor)

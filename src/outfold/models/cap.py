@@ -15,21 +15,31 @@ from outfold.engine.learner import Wrapper
 from outfold.engine.setting import Setting
 from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import DataError, ModelError
+from outfold.models.product import Claims
 from outfold.rows import Rows
 from outfold.solvers.covariance import Covariance
 
 
 @dataclass(frozen=True)
 class Capping:
-    """The step from any rows to the same rows with each one's total capped."""
+    """The step from any rows to the same rows with each one's total capped.
+
+    If a column counts their ``claims``, it is each row's average claim that is capped.
+    """
 
     at: float
+    claims: str | None = None
 
     def __call__(self, data: Dataset) -> Dataset:
-        capped = np.minimum(data.totals, self.at)
+        capped = np.minimum(data.totals, self._limits(data))
         exposure = data.features.exposure
         values = capped if exposure is None else capped / exposure
         return data.with_target(replace(data.target, values=values), data.roles)
+
+    def _limits(self, data: Dataset) -> Vector | float:
+        if self.claims is None or self.at == np.inf:  # Infinity times no claims is undefined.
+            return self.at
+        return self.at * Claims(self.claims).counts(data)
 
     def totals(self, data: Dataset) -> list[Vector]:
         """Return each row's weighted response, as it is and capped."""
@@ -41,9 +51,15 @@ class CappedFit(Scaled):
     """A fit to the response capped ``at`` an amount, scaled up to the uncapped total."""
 
     at: float = np.inf
+    claims: str | None = None
+
+    @property
+    def capping(self) -> Capping:
+        """The step that its training rows took."""
+        return Capping(self.at, self.claims)
 
     def covariance(self, train: Rows) -> Covariance | str:
-        return self.fitted.covariance(train.derive(Capping(self.at)))
+        return self.fitted.covariance(train.derive(self.capping))
 
 
 @dataclass(frozen=True)
@@ -82,4 +98,6 @@ class Capped(Wrapper):
 
     def _scaled(self, fit: Fitted, whole: float, capped: float) -> Fitted:
         loading = float(whole / capped) if capped else 1.0
-        return CappedFit(fit, loading, "excess loading", float(self.capping.at))
+        return CappedFit(
+            fit, loading, "excess loading", float(self.capping.at), self.capping.claims
+        )

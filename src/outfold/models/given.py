@@ -33,6 +33,10 @@ class GivenFit(Fitted, Stored):
         values = Evaluator(rows).finite_numbers(Name(self.column))
         return Prediction(values if self.rate or rows.exposure is None else values / rows.exposure)
 
+    @property
+    def has_fixed_order(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class GivenLearner(Learner):

@@ -23,6 +23,7 @@ from outfold.engine.learner import Learner
 from outfold.engine.setting import Setting
 from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import DataError, FitError, ModelError, list_some
+from outfold.models.given import GivenLearner
 from outfold.selection.inner import fit_or_refit
 from outfold.stats.loss import Loss
 from outfold.stored import Stored
@@ -139,7 +140,7 @@ class ProductLearner(Learner):
     """A model of the ``count`` times one of the ``size``. Each tunes by its own ``losses`` entry.
 
     Claims without a cost count as claims. The sizes are fitted without them, and then scaled by
-    the training rows' share of claims that have a cost.
+    the training rows' share of claims that have a cost. A given size is taken as it is.
     """
 
     count: Learner
@@ -161,6 +162,14 @@ class ProductLearner(Learner):
             "selection inside, as in product(stepwise(...), ...)."
         )
 
+    @property
+    def _fits_sizes(self) -> bool:
+        """Whether the level of the sizes is learned from the claims that have a cost."""
+        return not isinstance(self.size, GivenLearner) or self.size.rebase
+
+    def _product(self, count: Fitted, size: Fitted, paid_share: float) -> ProductFit:
+        return ProductFit(count, size, paid_share if self._fits_sizes else 1.0, self.claims.column)
+
     def _stages(
         self, setting: Setting
     ) -> Iterator[tuple[Learner, Callable[[Dataset], Dataset], Setting]]:
@@ -179,7 +188,8 @@ class ProductLearner(Learner):
     def cautions(self, data: Dataset) -> list[tuple[str, str]]:
         cautions = self.count.cautions(self.claims.frequency(data))
         cautions += self.size.cautions(self.claims.severity(data))
-        if (unpaid := (self.claims.counts(data) > 0) & (data.response == 0)).any():
+        unpaid = (self.claims.counts(data) > 0) & (data.response == 0)
+        if self._fits_sizes and unpaid.any():
             message = (
                 f"There are claims without a cost in {describe_rows(data.features.rows[unpaid])}. "
                 "They count as claims. Sizes are fitted without them, and scaled by the share of "
@@ -193,7 +203,7 @@ class ProductLearner(Learner):
         if not paid:
             raise FitError(_NO_COST)
         count, size = (part.fit(step(train), stage) for part, step, stage in self._stages(setting))
-        return ProductFit(count, size, paid / claims, self.claims.column)
+        return self._product(count, size, paid / claims)
 
     @property
     def has_fast_route(self) -> bool:
@@ -214,7 +224,7 @@ class ProductLearner(Learner):
     ) -> SplitFit | str:
         if isinstance(count, str) or isinstance(size, str):
             return count if isinstance(count, str) else size
-        fit = ProductFit(count.fits[0], size.fits[0], paid_share, self.claims.column)
+        fit = self._product(count.fits[0], size.fits[0], paid_share)
         method = size.method if count.declined else count.method
         return SplitFit(
             [fit], method, None, count.warnings + size.warnings, count.declined or size.declined
