@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 
 from outfold.data.row_labels import describe_some_rows
-from outfold.errors import shorten
 from outfold.stats.evidence import Sampling
 from outfold.study.direction import Direction
 from outfold.study.schema import ModelSummary, Summary, SweepSummary
+from outfold.study.short_names import quoted
 
 _ERRATIC = "varies too much between folds for the test to confirm it"
 _ALL_BUT_NOTHING = 0.1
 """The share of a lead that may outlast scaling, for the level to be called its whole cause."""
+_MANY_DROPPED = 0.1
+"""The share of rows whose loss could change the advice, and so is said beside it."""
+_OVERFITTED = 0.5
+"""Training over out-of-bag error, below which the .632+ estimate is nearer the truth."""
 
 
 def estimand(sampling: Sampling) -> str:
@@ -49,9 +53,10 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
         advice = _level_alone(summary, ranked[0], is_baseline=base is not None)
     else:
         advice = _among(ranked, summary) if base is None else _against(base, ranked, summary)
+        advice += _expectation(ranked[0], summary)
     if (opening := infinite_sentence(summary)) and len(ranked) > 1:
         advice = f"Among the rest, {advice[0].lower()}{advice[1:]}"
-    return " ".join(filter(None, (opening, advice, limit)))
+    return " ".join(filter(None, (opening, advice, limit, _dropped_rows(summary))))
 
 
 def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:
@@ -64,16 +69,18 @@ def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:
             f"{summary['verdict']} But a leak may make that too {flattered}: {suspicion}. {settle}"
         )
     doubt = (
-        f"Choose no model yet. {_names(ranked[:1])} has the {words.best} {words.noun}, but a leak "
-        f"may explain the ranking: {suspicion}. {settle}"
+        f"Choose no model yet. {_names(ranked[:1], summary)} has the {words.best} {words.noun}, "
+        f"but a leak may explain the ranking: {suspicion}. {settle}"
     )
     level = ""
     if (found := summary.get("rebased")) is not None and not found["beaten_by"]:
         level = (
-            f"Its lead over {_quoted([found['model']])} may also come from the level alone: write "
-            f"{found['text']}."
+            f"Its lead over {_quoted([found['model']], summary)} may also come from the level "
+            f"alone: write {found['text']}."
         )
-    return " ".join(filter(None, (infinite_sentence(summary), doubt, level)))
+    return " ".join(
+        filter(None, (infinite_sentence(summary), doubt, level, _dropped_rows(summary)))
+    )
 
 
 def infinite_sentence(summary: Summary) -> str:
@@ -83,13 +90,13 @@ def infinite_sentence(summary: Summary) -> str:
     words, names, best = Direction.of(summary), found["models"], found["best_elsewhere"]
     rows = describe_some_rows(found["rows"], found["few"])
     sentence = (
-        f"The {words.noun} of {_quoted(names)} is infinite because of {rows}, whose outcome "
-        f"{'they' if names[1:] else 'it'} held impossible."
+        f"The {words.noun} of {_quoted(names, summary)} is infinite because of {rows}, whose "
+        f"outcome {'they' if names[1:] else 'it'} held impossible."
     )
     if best in names and len(summary["models"]) > 1:
         sentence += (
-            f" On the other rows {_quoted([best]) if names[1:] else 'it'} has the {words.best} "
-            f"{words.noun}, so mend it as the notes say before you choose."
+            f" On the other rows {_quoted([best], summary) if names[1:] else 'it'} has the "
+            f"{words.best} {words.noun}, so mend it as the notes say before you choose."
         )
     return sentence
 
@@ -102,26 +109,78 @@ def describe_period(summary: Summary) -> str | None:
 
 
 def _period_limit(summary: Summary) -> str:
-    period = describe_period(summary)
-    return f"That holds for the period scored, {period}; later ones may differ." if period else ""
+    if (period := describe_period(summary)) is None:
+        return ""
+    if any(note["code"] == "periods_disagree" for note in summary["notes"]):
+        return (
+            f"That holds for the whole period scored, {period}, but its parts disagree, so later "
+            "ones may well differ."
+        )
+    return f"That holds for the period scored, {period}; later ones may differ."
+
+
+def _dropped_rows(summary: Summary) -> str:
+    kept, dropped = summary["rows"], summary["rows_dropped"]
+    total = kept + dropped
+    if dropped < _MANY_DROPPED * total:
+        return ""
+    percent = min(round(100 * dropped / total), 99)
+    return (
+        f"This holds only for rows like those kept: {dropped:,} of {total:,} ({percent}%) were "
+        "dropped, as the notes explain."
+    )
+
+
+def _corrected(model: ModelSummary, words: Direction) -> tuple[float, str] | None:
+    """Return the bootstrap's estimate for the final fit, and a sentence on how it was made.
+
+    A model that reproduces its training rows hides most of its optimism from the resamples: one
+    neighbour's corrected error is a third of the truth. The .632+ rule is made for that case.
+    """
+    estimates, cv, train = model["bootstrap"], model["cv"], model["train"]
+    if estimates is None or (corrected := estimates["optimism_corrected"]) is None:
+        return None
+    if (plus := estimates["point_632_plus"]) is not None and cv is not None and train is not None:
+        if words.higher_is_better:  # What is lost is the distance from 1.
+            cv, train = 1 - cv, 1 - train
+        if 0 <= train < _OVERFITTED * cv:
+            return plus, (
+                "That is the .632+ estimate: the usual correction for optimism gives "
+                f"{_significant(corrected, 3)}, but flatters a model that overfits this much."
+            )
+    return corrected, "That estimate is corrected for optimism."
+
+
+def _expectation(model: ModelSummary, summary: Summary) -> str:
+    """Return what to expect of a model, if the bootstrap has a better figure than the table's."""
+    words = Direction.of(summary)
+    if (corrected := _corrected(model, words)) is None:
+        return ""
+    value, how = corrected
+    return (
+        f" Expect {_names([model], summary)} to have {words.with_article} of about "
+        f"{_significant(value, 3)} on new data. {how}"
+    )
 
 
 def _alone(model: ModelSummary, summary: Summary, level: float) -> str:
-    words, name, period = Direction.of(summary), _names([model]), describe_period(summary)
+    words, name, period = Direction.of(summary), _names([model], summary), describe_period(summary)
     start = f"{name} had" if period else f"Expect {name} to have"
     if len(summary["models"]) > 1:
         start = f"Only {name} has a finite {words.noun}: {'it had' if period else 'expect'}"
     start += f" {words.with_article} of about"
     where = f"in the period scored, {period}" if period else "on new data"
-    limit = " Later periods may differ by more." if period else ""
+    caveat = " Later periods may differ by more." if period else ""
     cv, lower, upper = model["cv"], model["lower"], model["upper"]
+    if (corrected := _corrected(model, words)) is not None:
+        cv, caveat = corrected[0], f" {corrected[1]}"
     if cv is None or lower is None or upper is None:
         return f"{start} {cv:.4g} {where}; how sure that is cannot be said."
     digits = next((d for d in range(3, 9) if f"{lower:.{d - 1}g}" != f"{upper:.{d - 1}g}"), 9)
     shown = [_significant(value, digits) for value in (cv, lower, upper)]
     return (
         f"{start} {shown[0]} {where}, and between {shown[1]} and {shown[2]} with "
-        f"{100 * level:g}% confidence.{limit}"
+        f"{100 * level:g}% confidence.{caveat}"
     )
 
 
@@ -140,32 +199,33 @@ def _significant(value: float, digits: int) -> str:
 
 def _among(ranked: Sequence[ModelSummary], summary: Summary) -> str:
     best, rivals, words = ranked[0], ranked[1:], Direction.of(summary)
+    name = _names([best], summary)
     close = [model for model in rivals if model["in_best_set"]]
     worse = [model for model in rivals if not model["in_best_set"]]
     erratic = [model for model in close if _is_far_behind(model, best, words)]
     if erratic and erratic == close:
         return (
-            f"Use {_names([best])}: the {words.noun} of {_names(erratic)} is far {words.worse}, "
+            f"Use {name}: the {words.noun} of {_names(erratic, summary)} is far {words.worse}, "
             f"though the gap {_ERRATIC}."
         )
     if not close:
         others = "the next best, " if rivals[1:] else ""
         return (
-            f"Use {_names([best])}: its {words.noun} is {_gap(best, rivals[0]['cv'], words)} "
-            f"{words.ahead_of} that of {others}{_names(rivals[:1])}, and chance does not explain "
-            f"its lead.{_beyond_the_level(summary, best)}"
+            f"Use {name}: its {words.noun} is {_gap(best, rivals[0]['cv'], words)} "
+            f"{words.ahead_of} that of {others}{_names(rivals[:1], summary)}, and chance does "
+            f"not explain its lead.{_beyond_the_level(summary, best)}"
         )
-    rest = f"; {_names(worse)} {'are' if worse[1:] else 'is'} worse" if worse else ""
+    rest = f"; {_names(worse, summary)} {'are' if worse[1:] else 'is'} worse" if worse else ""
     if erratic:
         close = [model for model in close if model not in erratic]
-        rest += f"; avoid {_names(erratic)}, whose {words.noun} is far {words.worse} but erratic"
+        avoided = _names(erratic, summary)
+        rest += f"; avoid {avoided}, whose {words.noun} is far {words.worse} but erratic"
     if all(model["verdict"] == "same" for model in close):
-        return (
-            f"Use whichever is simplest of {_names([best, *close])}: they tie in every fold{rest}."
-        )
+        tied = _names([best, *close], summary)
+        return f"Use whichever is simplest of {tied}: they tie in every fold{rest}."
     return (
-        f"{_names([best])} has the {words.best} {words.noun}, but this data cannot tell it from "
-        f"{_names(close, 'or')}, so {_advice(best, close, summary)}{rest}."
+        f"{name} has the {words.best} {words.noun}, but this data cannot tell it from "
+        f"{_names(close, summary, 'or')}, so {_advice(best, close, summary)}{rest}."
     )
 
 
@@ -191,7 +251,7 @@ def _advice(best: ModelSummary, close: Sequence[ModelSummary], summary: Summary)
         and (limit is None or sign * (model["cv"] or 0) <= sign * limit)
     ]
     if _simplest([best, *close], sweeps) is best:
-        return f"simplicity decides, and {_names([best])} is the simplest"
+        return f"simplicity decides, and {_names([best], summary)} is the simplest"
     simplest = _simplest([best, *near], sweeps) if near else best
     if simplest is None:
         return (
@@ -201,7 +261,7 @@ def _advice(best: ModelSummary, close: Sequence[ModelSummary], summary: Summary)
         )
     if simplest is best:
         return "it is the best bet, but not a sure one"
-    return f"{_names([simplest])}, which is simpler and nearly as good, is a fair choice"
+    return f"{_names([simplest], summary)}, which is simpler and nearly as good, is a fair choice"
 
 
 def _are_alike(models: Sequence[ModelSummary], summary: Summary) -> bool:
@@ -223,15 +283,15 @@ def _simplest(
 
 
 def _against(base: ModelSummary, ranked: Sequence[ModelSummary], summary: Summary) -> str:
-    best, name, words = ranked[0], _names([base]), Direction.of(summary)
+    best, name, words = ranked[0], _names([base], summary), Direction.of(summary)
     ahead = [model for model in ranked if model["verdict"] == "better"]
     if "rebased" in summary:
         ahead = [model for model in ahead if model["name"] in summary["rebased"]["beaten_by"]]
     if better := next(iter(ahead), None):
         close = [m for m in ranked if m["in_best_set"] and m is not better and m is not base]
-        rest = f"; {_names(close)} may be as good" if close else ""
+        rest = f"; {_names(close, summary)} may be as good" if close else ""
         return (
-            f"Switch from {name} to {_names([better])}: its {words.noun} is "
+            f"Switch from {name} to {_names([better], summary)}: its {words.noun} is "
             f"{_gap(better, base['cv'], words)} {words.better}, and chance does not explain the "
             f"gain{rest}.{_beyond_the_level(summary, better)}"
         )
@@ -240,11 +300,11 @@ def _against(base: ModelSummary, ranked: Sequence[ModelSummary], summary: Summar
         return f"Keep {name}: {'every other model is worse' if beaten else 'no model does better'}."
     if _is_far_behind(base, best, words):
         return (
-            f"Switch from {name} to {_names([best])}: its {words.noun} is far {words.better}, "
-            f"though the gap {_ERRATIC}."
+            f"Switch from {name} to {_names([best], summary)}: its {words.noun} is far "
+            f"{words.better}, though the gap {_ERRATIC}."
         )
     return (
-        f"Keep {name} for now: the {words.noun} of {_names([best])} is "
+        f"Keep {name} for now: the {words.noun} of {_names([best], summary)} is "
         f"{_gap(best, base['cv'], words)} {words.better}, but chance could explain that."
     )
 
@@ -263,7 +323,7 @@ def _rests_on_the_level(summary: Summary, base: ModelSummary | None) -> bool:
 def _level_alone(summary: Summary, best: ModelSummary, *, is_baseline: bool) -> str:
     found, words = summary["rebased"], Direction.of(summary)
     given = _model_named(found["model"], summary)
-    name, cv, ratio = _names([given]), best["cv"] or 0.0, given["actual_over_expected"]
+    name, cv, ratio = _names([given], summary), best["cv"] or 0.0, given["actual_over_expected"]
     left = (found["cv"] - cv) / ((given["cv"] or 0.0) - cv)
     source = "comes" if left < _ALL_BUT_NOTHING else "may come"
     imbalance = f" (actual over expected is {ratio:.2f})" if ratio else ""
@@ -272,9 +332,9 @@ def _level_alone(summary: Summary, best: ModelSummary, *, is_baseline: bool) -> 
         outcome = (
             f"it is behind by only {_gap(best, found['cv'], words)}, which chance could explain"
         )
-    opening = f"The lead of {_names([best])} over {name}"
+    opening = f"The lead of {_names([best], summary)} over {name}"
     if is_baseline:
-        opening = f"Keep {name} for now: the lead of {_names([best])}"
+        opening = f"Keep {name} for now: the lead of {_names([best], summary)}"
     return (
         f"{opening} {source} from the level alone{imbalance}. Once {name} is scaled to balance, "
         f"{outcome}. To compare the shapes, write {found['text']}."
@@ -285,9 +345,8 @@ def _beyond_the_level(summary: Summary, model: ModelSummary) -> str:
     if (found := summary.get("rebased")) is None or model["name"] not in found["beaten_by"]:
         return ""
     gap = _gap(model, found["cv"], Direction.of(summary))
-    return (
-        f" With {_quoted([found['model']])} scaled to balance the lead is {gap}, and still clear."
-    )
+    given = _quoted([found["model"]], summary)
+    return f" With {given} scaled to balance the lead is {gap}, and still clear."
 
 
 def _model_named(name: str, summary: Summary) -> ModelSummary:
@@ -304,12 +363,9 @@ def _gap(leader: ModelSummary, other: float | None, words: Direction) -> str:
     return f"{percent:.0f}%" if percent >= 10 else f"{percent:.2g}%"
 
 
-def _names(models: Sequence[ModelSummary], word: str = "and") -> str:
-    return _quoted([model["name"] for model in models], word)
+def _names(models: Sequence[ModelSummary], summary: Summary, word: str = "and") -> str:
+    return _quoted([model["name"] for model in models], summary, word)
 
 
-def _quoted(every: Sequence[str], word: str = "and") -> str:
-    names = [repr(shorten(name, 40)) for name in every[:4]]
-    if len(every) > 4:
-        names[3] = f"{len(every) - 3:,} others"
-    return f" {word} ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+def _quoted(names: Sequence[str], summary: Summary, word: str = "and") -> str:
+    return quoted(names, [model["name"] for model in summary["models"]], word)
