@@ -30,6 +30,17 @@ def totals_by(codes: Integers, values: Vector | Mask, count: int = 0) -> Vector:
     return np.bincount(codes, values, count).astype(np.float64, copy=False)
 
 
+def uniform(keys: Integers, *seeds: int) -> Vector:
+    """Return a number from 0 to 1 that depends only on the key and the seeds (by SplitMix64)."""
+    bits = keys.astype(np.int64, copy=False).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits += np.random.SeedSequence(seeds).generate_state(1, np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
+
+
 def column_totals(matrix: Matrix) -> Vector:
     """Return ``matrix.sum(axis=0)``, for which NumPy is slow when rows are many and short."""
     if len(matrix) < _BLOCK:

@@ -166,9 +166,10 @@ def test_time_order_uses_at_most_ten_blocks(rows, compare):
 
 
 def test_overlapping_horizons_keep_a_period_in_one_block(rows, compare):
-    folds = "rolling(min_train=6, horizon=3, step=1)"
+    rows = rows.with_columns(period=np.arange(240))
+    folds = "rolling(min_train=200, horizon=3, step=1)"
     result, found = compare({"m": "y ~ x"}, rows, time="period", folds=folds)
-    period = rows["period"].to_numpy()[result.predictions["row"]] - 6
+    period = (result.predictions["row"].to_numpy() - 200) // 4
     blocks = np.bincount(period, losses(result)) / np.bincount(period)
     assert found["m"]["se"] == pytest.approx(stats.sem(blocks) * widening(blocks))
 

@@ -5,7 +5,7 @@ from math import cbrt, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import gammaincinv, ndtri, stdtrit
 
 from outfold.arrays import Vector
 from outfold.stats.sums import Influences
@@ -17,6 +17,37 @@ class Interval(NamedTuple):
     se: float
     lower: float
     upper: float
+
+
+class StandardError(NamedTuple):
+    """A standard error with its degrees of freedom, which give an interval at any level.
+
+    ``units`` is given where ``df`` counts only those of the units that make up the variance.
+    """
+
+    se: float
+    df: float
+    units: int | None = None
+
+    def half_width(self, level: float) -> float:
+        """Return Student's margin or, where a few of many units make the variance, a count's.
+
+        A sum over so few units is like a count of rare events, whose exact limit is far nearer.
+
+        >>> [round(StandardError(1.0, 1, units).half_width(0.95), 2) for units in (None, 300)]
+        [12.71, 4.57]
+        """
+        multiplier = quantile(level, self.df)
+        if self.units is not None and self.units > 1:
+            poisson_limit = float(gammaincinv(self.df + 1, (1 + level) / 2))
+            as_count = (poisson_limit - self.df) / sqrt(self.df)
+            multiplier = min(multiplier, max(as_count, quantile(level, self.units - 1)))
+        return multiplier * self.se
+
+    def interval(self, centre: float, level: float) -> Interval:
+        """Return the symmetric interval about ``centre``."""
+        half = self.half_width(level)
+        return Interval(self.se, centre - half, centre + half)
 
 
 class Spread(NamedTuple):
@@ -85,15 +116,13 @@ def fold_variance(means: Vector, repeats: int) -> tuple[float, float]:
         return float(deviations @ deviations / np.float64(repeats * (count - 1))), max(count, 1)
 
 
-def fold_t(
-    centre: float, means: Vector, level: float, *, repeats: int = 1, overlap: float = 0.0
-) -> Interval:
-    """Return the t interval from the spread of the folds' means, averaged over repeats.
+def fold_t(means: Vector, *, repeats: int = 1, overlap: float = 0.0) -> StandardError:
+    """Return the standard error from the spread of the folds' means, averaged over repeats.
 
     With ``overlap``, the ratio of held-out to training size, it is Nadeau and Bengio's corrected t.
     """
     variance, count = fold_variance(means, repeats)
-    return symmetric(centre, sqrt(variance * (1 / count + overlap)), level, count - 1)
+    return StandardError(sqrt(variance * (1 / count + overlap)), count - 1)
 
 
 def none_observed(units: int, level: float) -> float:

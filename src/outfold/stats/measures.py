@@ -30,7 +30,7 @@ def block_sums(
     entries: Entries, metric: Metric, models: Sequence[tuple[Source, Vector]], starts: Vector
 ) -> list[SplitSums]:
     """Return each model's pseudo-losses in each block of time, given its pooled sums."""
-    labels = np.searchsorted(starts, time_of(entries.data)[entries.rows], side="right") - 1
+    labels = np.searchsorted(starts[1:], time_of(entries.data)[entries.rows], side="right")
     by_block = Observed(entries.observed.values, entries.observed.weight, labels, len(starts))
     losses = (
         metric.pseudo_losses(entries.observed, source.held_out(entries.data, entries.folds), pooled)
@@ -40,11 +40,15 @@ def block_sums(
 
 
 class UnitSums(NamedTuple):
-    """One model's influences in each repeat; those of its difference from a base; its bundles."""
+    """One model's influences in each repeat; those of its difference from a base; its bundles.
+
+    ``sketch`` is the ``LossUnits.sketch`` of that difference.
+    """
 
     alone: tuple[Influences, ...]
     paired: tuple[Influences, ...]
     bundles: SplitSums | None
+    sketch: Vector | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +66,7 @@ class InfluenceMeasure:
     weight: float
     leave_out: tuple[bool, bool]
     bundled: bool
+    sketched: bool
 
     def _weighted(self, entries: Entries, model: tuple[Source, Vector]) -> Matrix:
         forecast = model[0].held_out(entries.data, entries.folds)
@@ -94,6 +99,10 @@ class InfluenceMeasure:
             if self.bundled
             else None
         )
+        sketch = None
+        if self.sketched and gaps:
+            with np.errstate(all="ignore"):
+                sketch = units.sketch(reduce(np.add, gaps), float((means - self.means[-1]).sum()))
         return (
             tuple(
                 of(one, mean=mean, leave_out=self.leave_out[0])
@@ -104,6 +113,7 @@ class InfluenceMeasure:
                 for one, mean in zip(gaps, means - self.means[-1], strict=False)
             ),
             bundles,
+            sketch,
         )
 
 

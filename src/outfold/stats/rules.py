@@ -11,15 +11,12 @@ from outfold.arrays import Matrix, Vector
 from outfold.stats.intervals import (
     Interval,
     Spread,
-    fold_t,
+    StandardError,
     fold_variance,
     hall,
     quantile,
-    symmetric,
 )
 from outfold.stats.sums import Influences
-
-_MOST_CORRELATION = 0.6
 
 
 class Instability(NamedTuple):
@@ -61,28 +58,28 @@ class Instability(NamedTuple):
 UNKNOWN_INSTABILITY = Instability(np.inf, 0.0, 0.0)
 
 
+def on_units(se: float, units: Influences) -> StandardError:
+    """Return a standard error with a degree of freedom for each unit that makes its variance."""
+    return StandardError(se, units.freedom, units.count)
+
+
 def by_table(
-    centre: float,
-    repeats: Sequence[Influences],
-    instability: Instability,
-    level: float,
-    df: float | None = None,
-) -> Interval:
-    """Return the interval for a difference, or for a ranking metric.
+    repeats: Sequence[Influences], instability: Instability, df: float | None = None
+) -> StandardError:
+    """Return the standard error of a difference, or of a ranking metric.
 
     Stable models get about the units' own variance, and unstable ones twice that.
 
     >>> from outfold.stats.sums import LossUnits
     >>> gaps, units = np.array([1.0, 2, -1, 0, 3, -2, 1, 4]), LossUnits(None, np.arange(8), None)
     >>> instability = Instability(0.188802, 0.085286, 0.035156)
-    >>> found = by_table(1.0, [Influences.of(gaps, units, 1.0, 8)], instability, 0.95)
-    >>> round(found.lower, 5), round(found.upper, 5)
-    (-1.25808, 3.25808)
+    >>> round(by_table([Influences.of(gaps, units, 1.0, 8)], instability).half_width(0.95), 5)
+    2.25808
     """
     variance = _variance(repeats)
     shared = min(instability.disagreement, max(variance, instability.covariance))
     se = sqrt(variance + shared + _bounded(instability.overall, variance))
-    return symmetric(centre, se, level, df or repeats[0].freedom)
+    return StandardError(se, df) if df else on_units(se, repeats[0])
 
 
 def _variance(repeats: Sequence[Influences]) -> float:
@@ -98,17 +95,15 @@ def _bounded(overall: float, variance: float) -> float:
     return min(overall, variance)
 
 
-def of_resamples(
-    centre: float, repeats: Sequence[Influences], overall: Vector, level: float
-) -> Interval:
-    """Return the bootstrap's interval for a difference, or for a ranking metric.
+def of_resamples(repeats: Sequence[Influences], overall: Vector) -> StandardError:
+    """Return the bootstrap's standard error of a difference, or of a ranking metric.
 
     ``overall`` has each resample's fit's value on all rows, or NaN where that is unknown.
     """
     variance, known = _variance(repeats), overall[np.isfinite(overall)]
     between = float(known.var(ddof=1)) if len(known) > 1 else np.inf
     se = sqrt(variance + 2 * _bounded(between, variance))
-    return symmetric(centre, se, level, repeats[0].freedom)
+    return on_units(se, repeats[0])
 
 
 def allowing_for(bias: float, interval: Interval) -> Interval:
@@ -123,26 +118,21 @@ def allowing_for(bias: float, interval: Interval) -> Interval:
     return Interval(se, lower - min(max(bias, 0), se), upper + min(max(-bias, 0), se))
 
 
-def widened_for(bias: float, interval: Interval) -> Interval:
-    """Return a difference's interval with the squared ``bias`` in its variance: still symmetric.
+def widened_for(bias: float, error: StandardError) -> StandardError:
+    """Return a difference's standard error with the squared ``bias`` in its variance.
 
     As in ``allowing_for``, at most a standard error of it counts.
     """
-    se, lower, upper = interval
-    factor = math.hypot(1, min(abs(bias) / se, 1)) if se > 0 else 1.0
-    extra = (factor - 1) * (upper - lower) / 2
-    return Interval(factor * se, lower - extra, upper + extra)
+    return error._replace(se=math.hypot(error.se, min(abs(bias), error.se)))
 
 
-def without_table(
-    centre: float, repeats: Sequence[Influences], fold_means: Vector, level: float
-) -> Interval:
-    """Return the interval from the units' variance and the folds', where no table was kept."""
+def without_table(repeats: Sequence[Influences], fold_means: Vector) -> StandardError:
+    """Return the standard error from the units' variance and the folds', if no table was kept."""
     variance = _variance(repeats)
     between, count = fold_variance(fold_means, len(repeats))
     if count < 2:
-        return symmetric(centre, sqrt(variance), level, repeats[0].freedom)
-    return symmetric(centre, sqrt(variance + between / (count - 1)), level, 2 * count - 2)
+        return on_units(sqrt(variance), repeats[0])
+    return StandardError(sqrt(variance + between / (count - 1)), 2 * count - 2)
 
 
 def of_one_error(
@@ -181,10 +171,8 @@ def _unseen_rows(rows: Influences) -> float:
     return min(max(expected / rows.freedom, 1), 5)
 
 
-def of_holdout_difference(
-    centre: float, held: Influences, moves: Vector | None, level: float
-) -> Interval:
-    """Return the interval for a difference on one split.
+def of_holdout_difference(held: Influences, moves: Vector | None) -> StandardError:
+    """Return the standard error of a difference on one split.
 
     ``moves`` has the weight of all rows, and the sum and sum of squares of how far each unit's
     difference moves when the held-out rows are fitted too.
@@ -193,23 +181,4 @@ def of_holdout_difference(
     if moves is not None and np.isfinite(moves).all():
         weight, total, squares = moves.tolist()
         variance += 2 * squares / weight**2 + (total / weight) ** 2 / 4
-    return symmetric(centre, sqrt(variance), level, held.count - 1)
-
-
-def over_blocks(centre: float, means: Vector, level: float, *, relative: bool) -> Interval:
-    """Return the t interval on blocks of time, widened for their autocorrelation.
-
-    An error's is ``relative``: symmetric in its logarithm.
-    """
-    means = means[~np.isnan(means)]
-    plain, deviations = fold_t(centre, means, level), means - means.mean()
-    with np.errstate(all="ignore"):
-        lagged = np.nan_to_num(deviations[1:] @ deviations[:-1] / (deviations @ deviations))
-    correlation = min(max(lagged + 0.1, 0), _MOST_CORRELATION)
-    widening = sqrt((1 + correlation) / (1 - correlation))
-    half = (plain.upper - centre) * widening
-    if not (relative and centre > 0 and half < 30 * centre):
-        return Interval(plain.se * widening, centre - half, centre + half)
-    return Interval(
-        plain.se * widening, centre * math.exp(-half / centre), centre * math.exp(half / centre)
-    )
+    return StandardError(sqrt(variance), held.count - 1)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector, row_blocks, totals_by
+from outfold.arrays import Integers, Vector, row_blocks, totals_by, uniform
 
 MOST_BLOCKS = 10
 
@@ -134,6 +134,7 @@ def _power_sums(
 
 
 BUNDLES = 211  # A prime, so that no regular pattern in the rows' order lines up with it.
+SKETCH_SIZE = 256  # A sketch then gives a correlation to within about 0.06.
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +166,29 @@ class LossUnits:
             return np.full(2, float(len(self.rows)))
         squares = np.square(self.weights)
         return np.array([squares.sum(), squares @ self.weights])
+
+    def sketch(self, totals: Vector, mean: float) -> Vector:
+        """Return the units' deviations from ``mean``, hashed into a few sums with random signs.
+
+        Two sketches have about the inner product of the deviations, whatever the order of the
+        rows, so they give a covariance with no pass that holds every model. Sketches add.
+        """
+        return self._signed_sums(totals) - mean * self._sketch_of_weights
+
+    def _signed_sums(self, totals: Vector) -> Vector:
+        sums = totals_by(self._sketch_codes, totals, 2 * SKETCH_SIZE)
+        return sums[:SKETCH_SIZE] - sums[SKETCH_SIZE:]
+
+    @cached_property
+    def _sketch_codes(self) -> Integers:
+        codes = np.empty(len(self.rows), np.int16)
+        for block in row_blocks(len(codes)):
+            codes[block] = uniform(self.rows[block], 0) * (2 * SKETCH_SIZE)
+        return codes
+
+    @cached_property
+    def _sketch_of_weights(self) -> Vector:
+        return self._signed_sums(np.ones(len(self.rows)) if self.weights is None else self.weights)
 
     @cached_property
     def _bundle_codes(self) -> Integers | None:

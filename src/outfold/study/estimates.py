@@ -6,14 +6,8 @@ from functools import cache
 from math import sqrt
 from typing import Any
 
-from outfold.stats.evidence import (
-    Difference,
-    Evidence,
-    Sampling,
-    difference,
-    error_interval,
-    usable,
-)
+from outfold.stats.differences import Difference, differences
+from outfold.stats.evidence import Evidence, Sampling, error_interval, usable
 from outfold.stats.intervals import Interval, Spread, hall, symmetric
 from outfold.stats.loss import Loss
 from outfold.stats.metric import Metric
@@ -70,25 +64,22 @@ def estimates(
         return found, evidence
 
     @cache
-    def differences(base: int) -> dict[int, Difference]:
-        paired = measured.paired(base) if len(evidence) > 1 else {}
-        return {
-            index: difference(evidence[index], evidence[base], one, sampling)
-            for index, one in paired.items()
-        }
+    def against(base: int, is_picked: bool) -> dict[int, Difference]:
+        paired = measured.paired(base)
+        return differences(evidence, evidence[base], paired, sampling, is_picked=is_picked)
 
+    baseline_is_picked = scored.study.options.baseline is None
     for index in evidence:
         if measured.is_loss and best is not None:
             found[index] |= Estimate(
-                in_best_set=index == best or differences(best)[index].verdict != "worse"
+                in_best_set=index == best or against(best, True)[index].verdict != "worse"
             )
         if index == baseline:
-            is_best = scored.study.options.baseline is None and measured.is_loss
+            is_best = baseline_is_picked and measured.is_loss
             found[index] |= Estimate(diff=0.0, verdict="best" if is_best else "baseline")
         elif baseline is not None and baseline in evidence:
-            found[index] |= _with_difference(
-                differences(baseline)[index], evidence[index], evidence[baseline], metric
-            )
+            gap = against(baseline, baseline_is_picked)[index]
+            found[index] |= _with_difference(gap, evidence[index], evidence[baseline], metric)
         else:
             found[index] |= Estimate(reasons={"diff": "the baseline has no finite error"})
     return found, evidence

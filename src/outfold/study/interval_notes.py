@@ -6,6 +6,7 @@ from outfold.errors import counted, list_some
 from outfold.stats.evidence import Evidence, Sampling
 from outfold.stats.loss import Loss
 from outfold.stats.methods import Method
+from outfold.stats.periods import MOSTLY_BLOCKS
 from outfold.study.plan import Study
 from outfold.study.schema import IntervalSummary, ModelSummary, Note
 from outfold.study.verdict import estimand
@@ -25,6 +26,10 @@ def _block_count(evidence: Evidence) -> int:
     return 0 if evidence.blocks is None else len(evidence.blocks.weights)
 
 
+def _rests_on_blocks(evidence: Evidence, sampling: Sampling) -> bool:
+    return _block_count(evidence) > 1 and sampling.block_share >= MOSTLY_BLOCKS
+
+
 def describe_intervals(evidence: Evidence, sampling: Sampling) -> IntervalSummary:
     """Return the methods in words, with the number of independent units."""
     method, unit, units = sampling.method.name, sampling.unit, evidence.units[0].count
@@ -33,10 +38,11 @@ def describe_intervals(evidence: Evidence, sampling: Sampling) -> IntervalSummar
     paired = "corrected t" if published else "paired t, with the fits' instability"
     if method == "hall" and sampling.loss.within_folds:
         title = _OF_RANKING
-    if _block_count(evidence) > 1:
+    if _rests_on_blocks(evidence, sampling):
         paired, unit, units = title, "block", _block_count(evidence)
     elif sampling.design == "ordered":
-        method, paired = "hall", "paired t"
+        method = "hall"
+        paired = title if published and _block_count(evidence) > 1 else "paired t"
         title = _OF_RANKING if sampling.loss.within_folds else Method("hall").title
     elif sampling.design == "holdout" and published:
         paired = "paired t"
@@ -62,7 +68,7 @@ def few_splits(evidence: Evidence, sampling: Sampling, *, compared: bool) -> lis
             f"Only one period is scored, so the intervals come from its {sampling.unit}s and leave "
             "out change between periods. To measure that, score several."
         )
-    elif 1 < blocks < 4:
+    elif 1 < blocks < 4 and (by_folds or _rests_on_blocks(evidence, sampling)):
         message = (
             f"The intervals rest on only {counted(blocks, 'block')} of time, so they are very wide."
             " Score more periods, with a lower min_train or a finer time."

@@ -17,15 +17,17 @@ from outfold.engine.scoring import Judge, is_tabled
 from outfold.folds.assign import Units
 from outfold.folds.folds import Folds
 from outfold.solvers.covariance import Covariance
-from outfold.stats.evidence import Evidence, Paired, Sampling
+from outfold.stats.differences import Paired
+from outfold.stats.evidence import Evidence, Sampling
 from outfold.stats.loss import Loss
 from outfold.stats.measures import InfluenceMeasure, RefitMeasure, UnitSums, block_sums, split_sums
 from outfold.stats.methods import Method, choose_method
 from outfold.stats.metric import Metric
 from outfold.stats.nested import NestedSums
+from outfold.stats.periods import ScoredTimes
 from outfold.stats.scores import Score, held_out
 from outfold.stats.sums import SplitSums
-from outfold.stats.units import Entries, Reader, Source, block_starts, design_of, unit_of
+from outfold.stats.units import Entries, Reader, Source, design_of, unit_of
 from outfold.study.plan import Study
 
 Result = TypeVar("Result")
@@ -101,6 +103,14 @@ class Scored:
         """Whether the response is a number that is zero or more in every held-out row."""
         return len(self.study.data.classes) <= 2 and not self.reader.reduce((), _negative_outcomes)
 
+    @cached_property
+    def times(self) -> ScoredTimes | None:
+        """The times that are scored; None unless the folds follow time."""
+        if design_of(self.study.folds, self.study.data) != "ordered":
+            return None
+        times: ScoredTimes = self.reader.reduce((), ScoredTimes.of)
+        return times
+
     def whole_fit(self, index: int) -> Fitted | None:
         """Return a candidate's fit to all rows, if it was kept."""
         return self.outcomes[index].fitted.get(self.outcomes[index].whole)
@@ -167,7 +177,10 @@ class Measured:
     @cached_property
     def sampling(self) -> Sampling | None:
         """How its intervals are to be made."""
-        return sampling_of(self.study, self.metric)
+        sampling = sampling_of(self.study, self.metric)
+        if sampling is None or self.scored.times is None:
+            return sampling
+        return replace(sampling, block_share=self.scored.times.block_share)
 
     def _in_passes(
         self, indices: Sequence[int], of_some: Callable[[Sequence[int]], Sequence[Result]]
@@ -274,6 +287,7 @@ class Measured:
             float(weights.sum()) / repeats,
             leave_out,
             bundled,
+            sketched=len(self._finite) >= MANY_CANDIDATES,
         )
         found = self.scored.reader.over_units(
             self.scored.columns(every), measure, on_threads=not self.metric.is_users
@@ -284,14 +298,12 @@ class Measured:
         """Return the evidence of each candidate with a finite value. ``base`` only saves a pass."""
         units = self.units(base if base in self._finite else None)
         evidence = {}
-        blocks = self._blocks()
+        times, blocks = self.scored.times, dict[int, SplitSums]()
+        if times is not None and not times.are_blocked_by(self.study.folds.count):
+            blocks = self.blocks(list(self._finite), times.block_starts)
         for index, sums in units.items():
             one = self._of_outcome(self.scored.outcomes[index], self.sums[index], index)
-            by_block = blocks.get(index) or (
-                one.splits.in_blocks()
-                if design_of(self.study.folds, self.study.data) == "ordered"
-                else None
-            )
+            by_block = blocks.get(index) or (None if times is None else one.splits.in_blocks())
             bundles = sums.bundles
             if bundles is not None:
                 filled = bundles.weights > 0
@@ -351,10 +363,9 @@ class Measured:
             )
         )
 
-    def _blocks(self) -> dict[int, SplitSums]:
-        if (starts := block_starts(self.study.data, self.study.folds)) is None or not (
-            self.metric.adds or self.study.rows.in_memory
-        ):
+    def blocks(self, candidates: Sequence[int], starts: Vector) -> dict[int, SplitSums]:
+        """Return some candidates' sums in blocks of time, if the metric can be had by row."""
+        if not (self.metric.adds or self.study.rows.in_memory):
             return {}
 
         def of_some(indices: Sequence[int]) -> Sequence[SplitSums]:
@@ -368,7 +379,7 @@ class Measured:
                 )
             )
 
-        return self._in_passes(list(self._finite), of_some)
+        return self._in_passes(candidates, of_some)
 
     def _coarse(self, index: int) -> Evidence | None:
         run = self.scored.coarse
@@ -400,7 +411,10 @@ class Measured:
                 )
 
             moves = self._in_passes(others, of_some)
-        return {index: Paired(units[index].paired, moves.get(index)) for index in others}
+        return {
+            index: Paired(units[index].paired, moves.get(index), units[index].sketch)
+            for index in others
+        }
 
 
 def _negative_outcomes(entries: Entries) -> int:
