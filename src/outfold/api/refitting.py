@@ -18,6 +18,7 @@ from outfold.report.record import Record
 from outfold.stats.metric import Observed
 from outfold.study.assembly import refit
 from outfold.study.final import FittedModel
+from outfold.study.final_fits import final_study
 from outfold.study.model import Model
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import formulas_in, read_models
@@ -63,18 +64,35 @@ def refit_recorded(run: Run, model: ModelSummary, table: Table) -> FittedModel:
     record, options = run["study"], with_recorded_response(recorded_options(run), run, table)
     # The other models matter too: a row that any of them could not use was dropped for all.
     texts = {k: v for k, v in record["models"].items() if k not in record["python_models"]}
+    shared = table
     if record["python_models"] and options.missing in (None, "drop"):
-        table = _complete_in(table, record["predictors"])
+        shared = _complete_in(table, record["predictors"])
     response = run["result"]["roles"]["response"]
     if run["outfold_format"] == 1:
-        study = _plan_format_1(texts, table, response, options, model["name"])
+        study = _plan_format_1(texts, shared, response, options, model["name"])
     else:
-        study = plan_study(texts, table, response, options)
+        study = plan_study(texts, shared, response, options)
     position = study.place_of(model["name"])
     fitted = refit(study, position)
     if model["train"] is not None and "loss" not in record["python_options"]:
         _warn_if_changed(study, position, fitted, model["train"])
-    return fitted
+    if "final_rows" not in model:  # Then the study's rows are the final model's.
+        return fitted
+    if shared is not table:
+        study = plan_study(texts, table, response, options)
+    return _refit_to_final_rows(study, model)
+
+
+def _refit_to_final_rows(study: Study, model: ModelSummary) -> FittedModel:
+    name, recorded = model["name"], model["final_rows"]
+    final = final_study(study, [name])
+    if final.rows.size != recorded:
+        raise ModelError(
+            f"The final model of {name!r} has {recorded:,} rows, and the run's record gives "
+            f"{final.rows.size:,}, as it does if the folds were a Python object. Run the study "
+            "again in Python, and call result.refit."
+        )
+    return refit(final, final.place_of(name))
 
 
 def _complete_in(table: Table, columns: list[str]) -> Table:

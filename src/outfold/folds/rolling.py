@@ -19,6 +19,31 @@ _MOST_ENTRIES = 500_000_000
 
 
 @dataclass(frozen=True)
+class Since:
+    """The step from any rows to those of the ``first`` period and later ones."""
+
+    first: float
+    every: str | None = None
+
+    @classmethod
+    def last(cls, count: int, data: Dataset, every: str | None = None) -> "Since | None":
+        """Return the step to the last ``count`` periods; None if the rows span no more."""
+        periods = np.unique(_period_of_rows(data, every))
+        first = periods[-count:][0] if every is None else periods[-1] - count + 1
+        return cls(float(first), every) if first > periods[0] else None
+
+    def __call__(self, data: Dataset) -> Dataset:
+        return data.take(np.flatnonzero(_period_of_rows(data, self.every) >= self.first))
+
+
+def _period_of_rows(data: Dataset, every: str | None) -> Vector | Integers:
+    """Return each row's calendar period, or else its time, or else its position in the input."""
+    if data.time is None:
+        return data.features.rows
+    return data.time if every is None else calendar_periods(data.time, data.time_zone, every)
+
+
+@dataclass(frozen=True)
 class Rolling(Scheme):
     """Origins counted in distinct times, or in calendar periods with ``every``.
 
@@ -55,6 +80,9 @@ class Rolling(Scheme):
 
     def inner(self, data: Dataset, count: int) -> Scheme:
         return replace(self, min_train=None, horizon=None, step=None, blocks=count)
+
+    def latest_window(self, data: Dataset) -> Since | None:
+        return None if self.window is None else Since.last(self.window, data, self.every)
 
     def realise(self, data: Dataset, seed: int) -> Folds:
         if data.time is None:

@@ -59,6 +59,10 @@ class Scheme(ABC):
         """Return the scheme for tuning inside these folds, if the usual one will not do."""
         return None
 
+    def latest_window(self, data: Dataset) -> Callable[[Dataset], Dataset] | None:
+        """Return the step to the rows that a sliding window holds at the end; None for all."""
+        return None
+
     def split(
         self, X: Any, y: Any = None, groups: Any = None
     ) -> Iterator[tuple[Integers, Integers]]:

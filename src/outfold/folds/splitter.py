@@ -14,6 +14,7 @@ from outfold.data.columns import compact_codes
 from outfold.data.dataset import Dataset
 from outfold.errors import SplitError, shorten
 from outfold.folds.folds import Folds, Kind, Partition
+from outfold.folds.rolling import Since
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import LeaveOneOut, require_whole_groups
 
@@ -57,6 +58,10 @@ class Splitter(Scheme):
                 f"The splits do not match the data's {rows:,} rows. Give positions from 0 to "
                 f"{rows - 1:,}, or one value for each row."
             )
+
+    def latest_window(self, data: Dataset) -> Since | None:
+        window = getattr(self.source, "max_train_size", None)  # As ``TimeSeriesSplit`` names it.
+        return Since.last(window, data) if window else None
 
     def realise(self, data: Dataset, seed: int) -> Folds:
         name = type(self.source).__name__

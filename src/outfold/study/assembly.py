@@ -20,6 +20,7 @@ from outfold.errors import ModelError
 from outfold.options.study import Options
 from outfold.solvers.covariance import Covariance
 from outfold.study.final import FittedModel
+from outfold.study.final_fits import final_study, fit_to_rows
 from outfold.study.model import Model
 from outfold.study.notes import row_notes
 from outfold.study.plan import Study, plan_study
@@ -36,10 +37,8 @@ class Assembly:
 
     def refit(self, position: int) -> FittedModel:
         """Return one candidate, fitted to all the rows."""
-        study = self._study
-        learner = study.candidates[position].learner
-        fitted = learner.fit(study.data.select(columns_of([learner])), study.setting)
-        return self.model(position, fitted, partial(part_covariances, fitted, study.rows), ())
+        fitted = fit_to_rows(self._study, position)
+        return self.model(position, fitted, partial(part_covariances, fitted, self._study.rows), ())
 
     def model(
         self,
@@ -97,7 +96,7 @@ def fit_model(model: Model, data: Any, y: Any, keywords: Mapping[str, Any]) -> F
     for code, message in row_notes(study):
         if code == "rows_dropped":
             warnings.warn(message, stacklevel=3)
-    fitted = refit(study, 0)
+    fitted = refit(final_study(study, [study.candidates[0].name]), 0)
     if not labels:
         return fitted
     return replace(fitted, classes=np.array([labels[name] for name in study.data.classes]))

@@ -1,13 +1,13 @@
 """A study, assembled and checked before any fit. Bad input stops here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from outfold.arrays import Matrix
+from outfold.arrays import Integers, Matrix
 from outfold.data.columns import as_factor, value_name
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, frame_kind, load_table
@@ -93,6 +93,7 @@ class Study:
     dropped: Dropped
     scheme: Scheme
     setting: Setting
+    timeline: Timeline
     by: tuple[By, ...] = ()
     index: IndexLabels | None = None
 
@@ -145,6 +146,19 @@ class Study:
         vars(other)["folds"] = self.folds
         return other
 
+    def of_models(self, models: Mapping[str, Model]) -> "Study":
+        """Return the study in which to fit only these models, on the rows that they can use."""
+        options = replace(self.options, baseline=None, by=(), metrics=())
+        context = replace(self.context, incomplete=frozenset())
+        selected = select_rows(self.table, context.names, options.where)
+        as_classes = bool(self.data.classes)
+        planner = _Planner(self.source, None, options, context, self.scheme, selected, as_classes)
+        return planner.plan(models)
+
+    def narrowed(self, step: Callable[[Dataset], Dataset]) -> "Study":
+        """Return the study in which to fit the same models to the rows that ``step`` keeps."""
+        return replace(self, data=step(self.data))
+
     @property
     def input_rows(self) -> int:
         """The number of rows in the input, used or not."""
@@ -169,12 +183,6 @@ class Study:
                 f"The study would keep {entries:,} predictions, and the limit is "
                 f"{_MOST_PREDICTIONS:,.0f}. Use fewer repeats or candidates."
             )
-
-    @property
-    def timeline(self) -> Timeline:
-        """The way to the lagged columns."""
-        every = getattr(self.scheme, "every", None)
-        return Timeline(self.data.roles, every, tuple(self.context.lags.values()))
 
     @property
     def family(self) -> Family:
@@ -231,73 +239,113 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
         is_texts=is_texts(source),
         stored=stored,
     )
-
-    candidates = _build(specs, context)
-    formulas = [formula for candidate in candidates for formula in candidate.learner.formulas]
-    predictors = columns_of([candidate.learner for candidate in candidates])
-    offsets = {
-        name for formula in formulas for node in formula.offsets for name in columns_in(node)
-    }
-    all_handle_gaps = all(candidate.learner.handles_gaps for candidate in candidates)
-    missing = options.missing or ("keep" if all_handle_gaps else "drop")
-    timeline = Timeline(roles, getattr(scheme, "every", None), tuple(context.lags.values()))
-    data, dropped = prepare_rows(
-        timeline.with_lags(table),
-        roles,
-        predictors,
-        markers=sorted({*scheme.markers(), *context.markers}),
-        counts=sorted(context.outcomes),
-        selected=selected,
-        fill=() if missing == "drop" else set(predictors) - offsets,
-        as_classes=as_classes,
-    )
-    # As codes, a fold column takes a byte for each row, and serves as the folds' own labels.
-    coded = {name: as_factor(data.markers[name]) for name in scheme.fold_columns()}
-    data = with_time_zone(replace(data, markers={**data.markers, **coded}), table)
-    data = with_event(data, options.event)
-    refuse_blanks_for_zeros(data, dropped, len(data))
-    options = with_loss_for_regressions(options, specs, data)
-    if dropped.filled:  # The record must give the same rows with any of these models.
-        options = replace(options, missing=missing)
-    labels = class_labels(data.classes, table, roles.response, source, y)
-    if data.features.incomplete or (labels and any(model.classifies() for model in specs.values())):
-        context = replace(context, incomplete=data.features.incomplete, labels=labels)
-        candidates = _build(specs, context)
-
-    loss = settle_loss(options, family, data)
-    usual = KFold(INNER_FOLDS) if data.time is None else Rolling(blocks=INNER_FOLDS)
-    method: Any = options.method
-    setting = Setting(loss, scheme.inner(data, INNER_FOLDS) or usual, options.seed, method)
-    setting = settle_metrics(
-        setting, options, family, MemoryRows(data), lambda: scheme.realise(data, options.seed)
-    )
-    for formula in dict.fromkeys(formulas):
-        for variable in formula.variables:
-            require_known_levels(variable, data.features)
-    if family.default_link == "log":
-        require_offsets_per_unit(_offsets_to_rates(candidates), data)
-    check_all([candidate.learner for candidate in candidates], data, setting)
-    study = Study(
-        options,
-        source,
-        table,
-        specs,
-        candidates,
-        context,
-        data,
-        dropped,
-        scheme,
-        setting,
-        by,
-        IndexLabels.of(source, y),
-    )
-    if timeline.lags:
-        timeline.require_known(table, study.data, study.folds, {roles.response, *context.outcomes})
+    study = _Planner(source, y, options, context, scheme, selected, as_classes).plan(specs)
+    study = replace(study, by=by, index=IndexLabels.of(source, y))
+    if context.lags:
+        outcomes = {roles.response, *context.outcomes}
+        study.timeline.require_known(table, study.data, study.folds, outcomes)
     if options.baseline is not None:
         study.place_of(options.baseline)
     if by:
         _ = study.segmentations  # Refuses too many.
     return study
+
+
+@dataclass(frozen=True, eq=False)
+class _Planner:
+    """What is settled whichever models are compared. ``selected`` are the rows of ``--where``."""
+
+    source: Any
+    y: Any
+    options: Options
+    context: Context
+    scheme: Scheme
+    selected: Integers | None
+    as_classes: bool
+
+    def plan(self, specs: Mapping[str, Model]) -> Study:
+        """Return the study of some models, on the rows that they can all use."""
+        context, options, table = self.context, self.options, self.context.table
+        candidates = _build(specs, context)
+        learners = [candidate.learner for candidate in candidates]
+        timeline = Timeline(
+            context.roles, getattr(self.scheme, "every", None), tuple(context.lags.values())
+        )
+        data, dropped = self._rows(learners, timeline.with_lags(table))
+        options = with_loss_for_regressions(options, specs, data)
+        if dropped.filled:  # The record must give the same rows with any of these models.
+            options = replace(options, missing=missing_rule(learners, options))
+        labels = class_labels(data.classes, table, context.roles.response, self.source, self.y)
+        classifies = any(model.classifies() for model in specs.values())
+        if data.features.incomplete or (labels and classifies):
+            labels = {**context.labels, **labels}
+            context = replace(context, incomplete=data.features.incomplete, labels=labels)
+            candidates = _build(specs, context)
+
+        setting = self._setting(options, data)
+        for formula in dict.fromkeys(f for learner in learners for f in learner.formulas):
+            for variable in formula.variables:
+                require_known_levels(variable, data.features)
+        if context.family.default_link == "log":
+            require_offsets_per_unit(_offsets_to_rates(candidates), data)
+        check_all([candidate.learner for candidate in candidates], data, setting)
+        return Study(
+            options,
+            self.source,
+            table,
+            specs,
+            candidates,
+            context,
+            data,
+            dropped,
+            self.scheme,
+            setting,
+            timeline,
+        )
+
+    def _rows(self, learners: Sequence[Learner], table: Table) -> tuple[Dataset, Dropped]:
+        context, scheme = self.context, self.scheme
+        predictors = columns_of(learners)
+        data, dropped = prepare_rows(
+            table,
+            context.roles,
+            predictors,
+            markers=sorted({*scheme.markers(), *context.markers}),
+            counts=sorted(context.outcomes),
+            selected=self.selected,
+            fill=set(predictors) - required_columns(learners, self.options),
+            as_classes=self.as_classes,
+        )
+        # As codes, a fold column takes a byte for each row, and serves as the folds' own labels.
+        coded = {name: as_factor(data.markers[name]) for name in scheme.fold_columns()}
+        data = with_time_zone(replace(data, markers={**data.markers, **coded}), table)
+        data = with_event(data, self.options.event)
+        refuse_blanks_for_zeros(data, dropped, len(data))
+        return data, dropped
+
+    def _setting(self, options: Options, data: Dataset) -> Setting:
+        family, scheme = self.context.family, self.scheme
+        loss = settle_loss(options, family, data)
+        usual = KFold(INNER_FOLDS) if data.time is None else Rolling(blocks=INNER_FOLDS)
+        method: Any = options.method
+        setting = Setting(loss, scheme.inner(data, INNER_FOLDS) or usual, options.seed, method)
+        return settle_metrics(
+            setting, options, family, MemoryRows(data), lambda: scheme.realise(data, options.seed)
+        )
+
+
+def missing_rule(learners: Sequence[Learner], options: Options) -> str:
+    """Return what a study of these models does with missing predictors."""
+    all_handle_gaps = all(learner.handles_gaps for learner in learners)
+    return options.missing or ("keep" if all_handle_gaps else "drop")
+
+
+def required_columns(learners: Sequence[Learner], options: Options) -> set[str]:
+    """Return the predictors without which a study of these models drops a row."""
+    if missing_rule(learners, options) == "drop":
+        return set(columns_of(learners))
+    formulas = (formula for learner in learners for formula in learner.formulas)
+    return {name for formula in formulas for node in formula.offsets for name in columns_in(node)}
 
 
 def _offsets_to_rates(candidates: Sequence[Candidate]) -> list[Node]:
