@@ -7,6 +7,7 @@ import numpy as np
 
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.errors import FitError, list_some
+from outfold.estimators.parts import will_offer
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Classifier:
 
     def probabilities(self, X: Any) -> Matrix:
         """Return a column for every class of the study."""
-        chances = np.zeros((X.shape[0] if hasattr(X, "shape") else len(X), self.classes))
+        chances = np.zeros((_row_count(X), self.classes))
         if len(self.seen) == 1:
             chances[:, self.seen] = 1
         elif hasattr(self.estimator, "predict_proba"):
@@ -52,9 +53,36 @@ class Classifier:
             return self._predicted_classes(X).astype(np.float64)
         return np.asarray(self.seen[chances[:, self.seen].argmax(axis=1)], dtype=np.float64)
 
+    def scores(self, X: Any) -> Vector | None:
+        """Return ``decision_function`` for the event, or for every class of the study.
+
+        Returns None if there are probabilities, and NaN if the classifier gives only labels.
+        """
+        if will_offer(self.estimator, "predict_proba"):
+            return None
+        scores = np.full((_row_count(X), self.classes), -np.inf)
+        if len(self.seen) == 1:
+            scores[:, self.seen] = np.inf
+        elif not hasattr(self.estimator, "decision_function"):
+            scores[:] = np.nan
+        else:
+            given = np.asarray(self.estimator.decision_function(X)).reshape(len(scores), -1)
+            if given.shape[1] == 1:  # Of two labels, it scores only the later.
+                given = np.column_stack([-given, given])
+            by_pairs = getattr(self.estimator, "decision_function_shape", None) == "ovo"
+            has_each_label = given.shape[1] == len(self.seen) and not (
+                by_pairs and len(self.seen) > 2
+            )
+            scores[:, self.seen] = given if has_each_label else np.nan
+        return scores if self.classes > 2 else scores[:, 1]
+
     def _predicted_classes(self, X: Any) -> Integers:
         distinct, codes = np.unique(np.ravel(self.estimator.predict(X)), return_inverse=True)
         return np.asarray(self.seen[_positions(distinct, self.labels)][codes])
+
+
+def _row_count(X: Any) -> int:
+    return int(X.shape[0] if hasattr(X, "shape") else len(X))
 
 
 def _positions(labels: Any, known: Any) -> Integers:

@@ -28,20 +28,41 @@ _ROWS_FOR_BLOCKS = 500_000
 class Forecast(Stored):
     """Predicted means, or a row of probabilities for several classes.
 
-    A classifier's own rule may have ``decided`` on a class (NaN where none did). ``log_density``
-    is that of the outcome, per unit of exposure, where a metric needs it.
+    Attributes:
+        decided: The class that a classifier's own rule picks; NaN where it has no rule.
+        log_density: That of the outcome, per unit of exposure, where a metric needs it.
+        scores: The ``decision_function`` of a classifier without probabilities, whose ``values``
+            are only ones and zeros. They are NaN if it lacks that too.
+        common_scale: The ``ordering`` on a scale that all folds share, where rows of different
+            folds are to be compared.
+        is_constant: Whether the model gives all rows one value, so that any spread comes only
+            from refitting it.
     """
 
     values: Vector
     decided: Vector | None = None
     log_density: Vector | None = None
+    scores: Vector | None = None
+    common_scale: Vector | None = None
+    is_constant: bool = False
+
+    @property
+    def means(self) -> Vector:
+        """The predicted means or probabilities; NaN for a classifier that has none."""
+        return self.values if self.scores is None else np.full(self.values.shape, np.nan)
+
+    @property
+    def ordering(self) -> Vector:
+        """What the model sorts the rows by."""
+        return self.values if self.scores is None else self.scores
+
+    def _arrays(self) -> dict[str, Vector]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
 
     def take(self, rows: RowIndex) -> "Forecast":
         """Return some of the rows."""
-        return Forecast(
-            self.values[rows],
-            *(None if one is None else one[rows] for one in (self.decided, self.log_density)),
-        )
+        taken = {name: part[rows] for name, part in self._arrays().items()}
+        return Forecast(**taken, is_constant=self.is_constant)
 
     @classmethod
     def joined(cls, size: int, pieces: Sequence[tuple[RowIndex, "Forecast"]]) -> "Forecast":
@@ -54,12 +75,11 @@ class Forecast(Stored):
             return pieces[0][1]
         arrays: dict[str, Vector] = {"values": np.full(size, np.nan)} if not pieces else {}
         for rows, piece in pieces:
-            for name, part in vars(piece).items():
-                if part is not None:
-                    if name not in arrays:
-                        arrays[name] = np.full((size, *part.shape[1:]), np.nan)
-                    arrays[name][rows] = part
-        return cls(**arrays)
+            for name, part in piece._arrays().items():
+                if name not in arrays:
+                    arrays[name] = np.full((size, *part.shape[1:]), np.nan)
+                arrays[name][rows] = part
+        return cls(**arrays, is_constant=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +182,11 @@ class Metric(ABC):
     """Whether it compares rows with each other, and so is averaged over the folds."""
     needs_density = False
     needs_chances = True
-    """Whether a classifier's decisions alone are too little to score."""
+    """Whether it needs a classifier's probabilities."""
+    needs_ordering = False
+    """Whether it needs either a classifier's probabilities or its scores."""
+    needs_spread = False
+    """Whether it is undefined for a model that gives all rows one value."""
     lowest, highest = 0.0, np.inf
     """The range of the mean."""
 
