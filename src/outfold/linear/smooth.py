@@ -22,6 +22,7 @@ from outfold.solvers.glm_sums import Lane
 from outfold.solvers.likelihood import has_dispersion
 from outfold.solvers.newton import deviances_by_cell
 from outfold.solvers.objective import Objective
+from outfold.solvers.penalty import on_link_scale
 from outfold.solvers.reml import Dispersion
 from outfold.solvers.separation import peel_levels
 from outfold.solvers.smoothing import SmoothFit, fit_smooths
@@ -37,7 +38,9 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
     hessians = [
         gram * lane.typical_curvature() for lane, gram in zip(lanes, sums.grams(lanes), strict=True)
     ]
-    penalties = [batch.designs[at].encoder.penalties() for at in positions]
+    penalties = [
+        on_link_scale(batch.designs[at].encoder.penalties(), objective.link) for at in positions
+    ]
 
     def settle_objectives(lanes: Sequence[Lane]) -> list[tuple[Lane, bool]]:
         return (

@@ -28,6 +28,11 @@ class Link(Stored):
         """Whether steps in the linear predictor mean the same in any unit of the response."""
         return self.name == "log" or self.name in PROBABILITY_LINKS
 
+    @property
+    def is_decreasing(self) -> bool:
+        """Whether the mean falls as the linear predictor rises."""
+        return self.name == "inverse"
+
     def predictor(self, mean: Vector) -> Vector:
         """Return the linear predictor that gives ``mean``."""
         match self.name:

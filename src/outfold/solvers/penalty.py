@@ -1,11 +1,13 @@
 """What may be added to a fit's half deviance, or asked of its coefficients."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from outfold.arrays import Integers, Matrix, Vector
+from outfold.solvers.links import Link
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,3 +45,13 @@ class Mix:
 
 Penalty: TypeAlias = Quadratic | SignConstraint
 """What a term asks of its own block of columns."""
+
+
+def on_link_scale(penalties: Iterable[Penalty], link: Link) -> list[Penalty]:
+    """Return the penalties for a linear predictor, whose constraints were meant for the mean."""
+    return [
+        replace(penalty, matrix=-penalty.matrix)
+        if link.is_decreasing and isinstance(penalty, SignConstraint)
+        else penalty
+        for penalty in penalties
+    ]

@@ -77,7 +77,7 @@ class Bands(ResponseBasis):
     @classmethod
     def from_residuals(cls, call: Call, seen: Experience, sums: LevelSums, link: Link) -> "Bands":
         options = BandOptions.of(call)
-        if options.direction and link.name == "inverse":  # It reverses the order.
+        if options.direction and link.is_decreasing:
             options = replace(options, direction=-options.direction)
         return replace(_learn_bands(seen, sums, options), dated=seen.dated)
 

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from outfold.arrays import Integers, Mask, Matrix, Vector
-from outfold.data.columns import Column, Factor, as_factor
+from outfold.data.columns import Column, Factor, as_factor, rank_values
 from outfold.data.dataset import Features
 from outfold.data.prepare import LARGEST_VALUE, describe_rows
+from outfold.data.value_labels import as_numbers
 from outfold.errors import DataError, FitError, ModelError, list_some, shorten
 from outfold.options.checks import real_number
 from outfold.terms.basis import Basis, Value, quantiles
 from outfold.terms.conditions import COMPARISONS, compare, cut_at_breaks
-from outfold.terms.functions import BASES, ELEMENTWISE, inputs_of, options_of
+from outfold.terms.functions import BASES, ELEMENTWISE, inputs_of, level_parts, options_of
 from outfold.terms.nodes import Brackets, Call, Chain, Listing, Name, Node, Number, Prefix
+from outfold.terms.typed_nodes import Codes
 
 
 class UndefinedError(DataError):
@@ -59,6 +61,26 @@ def factor_with_gaps(column: Column) -> Factor:
     return Factor(codes, factor.levels)
 
 
+def combine_levels(first: Factor, second: Factor) -> Factor:
+    """Return a level for each combination that some row holds.
+
+    >>> combine_levels(Factor(np.arange(2), ("a", "b")), Factor(np.arange(2), ("x", "y"))).levels
+    ('a:x', 'b:y')
+    """
+    count = len(second.levels)
+    keys, codes = rank_values(first.codes.astype(np.int64) * count + second.codes)
+    pairs = (divmod(int(key), count) for key in keys)
+    return Factor(
+        codes, tuple(f"{first.levels[left]}:{second.levels[right]}" for left, right in pairs)
+    )
+
+
+def _with_colons_quoted(factor: Factor) -> Factor:
+    """Return the factor with labels that stay distinct when they are joined by colons."""
+    labels = (repr(level) if ":" in level else level for level in factor.levels)
+    return Factor(factor.codes, tuple(labels))
+
+
 @dataclass
 class Evaluator:
     """Evaluates on ``features``. What is learned from rows is learned once, into ``learned``.
@@ -91,6 +113,8 @@ class Evaluator:
                 return self._column(node)
             case Number(number):
                 return np.full(len(self.features), number, dtype=np.float64)
+            case Codes((part,), labels):
+                return as_numbers(as_factor(self.column(part)), labels)
             case Brackets((part,)) | Prefix((part,), "+"):
                 return self.value(part)
             case Prefix((part,), sign):
@@ -220,6 +244,8 @@ class Evaluator:
         return inputs
 
     def _factor(self, argument: Node) -> Factor:
+        if len(parts := level_parts(argument)) > 1:
+            return reduce(combine_levels, map(_with_colons_quoted, map(self._factor, parts)))
         if isinstance(argument, Name) and argument.name in self.features.incomplete:
             return factor_with_gaps(self.features.columns[argument.name]).with_missing_level()
         value = self.value(argument)

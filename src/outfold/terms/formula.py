@@ -5,13 +5,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
+import polars as pl
+
 from outfold.errors import ModelError, list_some, shorten
 from outfold.options.checks import whole_number
 from outfold.stored import Stored
 from outfold.terms.arguments import constant
 from outfold.terms.basis import Basis
+from outfold.terms.by import with_main_effects, with_multiplier
 from outfold.terms.conditions import COMPARISONS
-from outfold.terms.functions import basis_of, by_factor, check_expression
+from outfold.terms.functions import basis_of, check_expression
+from outfold.terms.monotone import with_monotone_kept
 from outfold.terms.nodes import Brackets, Call, Chain, Dot, Name, Node, Number, Prefix, columns_in
 from outfold.terms.scale import Scale
 
@@ -162,11 +166,17 @@ def build_formula(
     scale: Scale | None,
     column_of: Callable[[str], str],
     dot: Sequence[str],
+    frame: pl.DataFrame | None = None,
 ) -> Formula:
-    """Return the formula with the given right side, where ``.`` stands for the ``dot`` columns."""
+    """Return the formula with the given right side, on the columns of a ``frame``.
+
+    ``.`` stands for the ``dot`` columns.
+    """
     expansion = _Expansion(column_of, dot)
     terms = expansion.expand(right)
     variables = list(expansion.variables)
+    if frame is not None:
+        variables = [with_multiplier(variable, frame) for variable in variables]
     if not expansion.intercept:  # As in R, a condition's false rows then get an effect too.
         variables = [Call.of("factor", one) if is_condition(one) else one for one in variables]
     ordered = [tuple(variables[i] for i in sorted(term)) for term in sorted(terms, key=len)]
@@ -177,7 +187,7 @@ def build_formula(
             raise ModelError(
                 f"{term_label(term)} crosses two penalised terms. Write s(x, z) or s(x, by=f)."
             )
-    ordered = _with_level_effects(ordered)
+    ordered = with_monotone_kept(with_main_effects(ordered))
     formula = Formula(
         response,
         tuple(term for term in ordered if not is_call(term[0], ("offset",))),
@@ -191,16 +201,6 @@ def build_formula(
             f"The response {response!r} is also a predictor. Remove it from the right."
         )
     return formula
-
-
-def _with_level_effects(terms: list[Crossing]) -> list[Crossing]:
-    """Return the terms, with an effect for each level that has a curve of its own."""
-    added: dict[Crossing, None] = {}
-    for factor in filter(None, (by_factor(variable) for term in terms for variable in term)):
-        column = factor.children[0]
-        if not {(factor,), (column,), (Call.of("random", column),)} & set(terms):
-            added[(factor,)] = None
-    return [*added, *terms]
 
 
 _Terms: TypeAlias = dict[frozenset[int], None]  # An ordered set of sets of variables.
@@ -234,13 +234,25 @@ class _Expansion:
                 return self._sum(parts, ("+", *node.operators))
             case Chain(parts, ("*" | ":" | "/" | "^", *_)):
                 return self._product(node)
+            case Call((Chain(_, ("+" | "*" | "/" | ":", *_)), *_)) if _takes_levels(node):
+                return self._for_each_grouping(node)
             case Call((part,), "offset"):
                 return {self._term(Call.of("offset", check_expression(part, self.column_of))): None}
+        _refuse_ambiguous(node)
         variable = check_expression(node, self.column_of, top=True)
-        _refuse_ambiguous(variable)
         if isinstance(variable, Name):
             self.named.add(variable.name)
         return {self._term(variable): None}
+
+    def _for_each_grouping(self, call: Call) -> _Terms:
+        """Return ``random(a / b)`` as ``random(a)`` and ``random(a:b)``, by a formula's rules."""
+        inside, terms = _Expansion(self.column_of, ()), dict[frozenset[int], None]()
+        for term in sorted(inside.expand(call.parts[0]), key=len):
+            parts = tuple(part for part, position in inside.variables.items() if position in term)
+            grouping = Chain(parts, (":",) * (len(parts) - 1)) if parts[1:] else parts[0]
+            variable = call.with_children([grouping, *call.parts[1:]])
+            terms[self._term(check_expression(variable, self.column_of, top=True))] = None
+        return terms
 
     def _term(self, variable: Node) -> frozenset[int]:
         return frozenset([self.variables.setdefault(variable, len(self.variables))])
@@ -311,6 +323,11 @@ class _Expansion:
         return terms
 
 
+def _takes_levels(node: Node) -> bool:
+    kind = basis_of(node)
+    return kind is not None and kind.takes_levels
+
+
 def _only_columns(node: Node) -> bool:
     return not any(isinstance(part, Call) for part in node.walk())
 
@@ -322,8 +339,8 @@ def _refuse_ambiguous(variable: Node) -> None:
     shown = shorten(str(variable))
     if isinstance(variable, Chain) and variable.operators[0] == "|":
         raise ModelError(
-            f"({shown}) is not a term. For a random intercept, use random"
-            f"({shorten(str(variable.parts[-1]))}); for a condition, write I({shown})."
+            f"({shown}) is not a term. For random effects, use "
+            f"{shorten(_as_random_terms(variable), 200)}; for a condition, write I({shown})."
         )
     for part in variable.children:
         if isinstance(part, Chain) and part.operators[0] in "+-*/":
@@ -333,6 +350,16 @@ def _refuse_ambiguous(variable: Node) -> None:
             )
         if isinstance(part, Chain):
             _refuse_ambiguous(part)
+
+
+def _as_random_terms(bar: Chain) -> str:
+    """Return how lme4's ``(1 + x | group)`` is written here, where the effects are uncorrelated."""
+    effects, intercepts = bar.parts[0], f"random({bar.parts[-1]})"
+    is_sum = isinstance(effects, Chain) and set(effects.operators) == {"+"}
+    parts = effects.children if is_sum else (effects,)
+    slopes = [f"{intercepts}:{part}" for part in parts if not isinstance(part, Number)]
+    has_intercept = Number(0, "0") not in parts or not slopes
+    return " + ".join([intercepts] * has_intercept + slopes)
 
 
 def _too_many(limit: int) -> ModelError:

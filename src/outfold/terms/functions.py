@@ -50,7 +50,8 @@ def options_of(call: Call) -> dict[str, Any]:
     return read_options(call, OPTIONS[call.function], getattr(basis_of(call), "column_options", ()))
 
 
-def _column_options(call: Call) -> dict[str, Node]:
+def column_options(call: Call) -> dict[str, Node]:
+    """Return those of a call's options that are columns."""
     if not (kind := basis_of(call)) or not kind.column_options:
         return {}
     named = named_arguments(call, ("x", *kind.options))
@@ -61,13 +62,12 @@ def inputs_of(call: Call) -> tuple[Node, ...]:
     """Return the expressions of which a basis is a function."""
     if BASES[call.function].takes_levels:
         return (Call.of("factor", call.parts[0]),)
-    return call.parts[0], *(node for name, node in _column_options(call).items() if name != "by")
+    return call.parts[0], *(node for name, node in column_options(call).items() if name != "by")
 
 
-def by_factor(node: Node) -> Node | None:
-    """Return the factor that has its own copy of a basis at each level, if there is one."""
-    by = _column_options(node).get("by") if isinstance(node, Call) else None
-    return None if by is None else Call.of("factor", by)
+def level_parts(node: Node) -> tuple[Node, ...]:
+    """Return the expressions whose levels ``a:b`` combines; or else the node alone."""
+    return node.parts if isinstance(node, Chain) and node.operators[0] == ":" else (node,)
 
 
 def check_expression(node: Node, column_of: Callable[[str], str], *, top: bool = False) -> Node:
@@ -86,7 +86,10 @@ def check_expression(node: Node, column_of: Callable[[str], str], *, top: bool =
             case Call():
                 return _check_call(part, column_of, top and part is node)
             case Chain(_, operators) if {"~", ":"} & set(operators):
-                raise ModelError(f"{shorten(str(part))} is not arithmetic. Multiply with *.")
+                raise ModelError(
+                    f"{shorten(str(part))} is not arithmetic. A product of numbers is written "
+                    "a * b, and a combination of levels factor(a:b)."
+                )
             case Dot() | Braces() | Prefix(_, "~"):
                 raise ModelError(f"{shorten(str(part))} cannot be used in {shorten(str(node))}.")
             case Listing():
@@ -120,17 +123,20 @@ def _check_call(call: Call, column_of: Callable[[str], str], top: bool) -> Call:
         )
     if function in VARIADIC or not call.parts or call.keywords[0] not in ("", "x"):
         raise ModelError(f"{shorten(str(call))} lacks a column, or the values to compare it with.")
-    columns = [call.parts[0], *_column_options(call).values()]
+    columns = [call.parts[0], *column_options(call).values()]
     if kind and any(isinstance(part, Number) for part in columns[1:]):
         raise ModelError(
             f"{shorten(str(call))} has a number in place of a column. Name it, as in k=5."
         )
-    parts = tuple(
-        check_expression(part, column_of)
-        if any(part is one for one in columns)
-        else _with_words(part)
-        for part in call.parts
-    )
-    call = Call(parts, function, call.keywords)
+    takes_levels = function == "factor" or (kind is not None and kind.takes_levels)
+    with_levels = call.parts[0] if takes_levels else column_options(call).get("by")
+
+    def checked(part: Node) -> Node:
+        if part is with_levels and level_parts(part)[1:]:
+            return part.with_children([check_expression(side, column_of) for side in part.children])
+        is_column = any(part is column for column in columns)
+        return check_expression(part, column_of) if is_column else _with_words(part)
+
+    call = Call(tuple(map(checked, call.parts)), function, call.keywords)
     options_of(call)
     return call

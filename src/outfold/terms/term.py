@@ -17,14 +17,16 @@ from outfold.solvers.least_squares import typical_value
 from outfold.solvers.penalty import Penalty
 from outfold.stored import Stored
 from outfold.terms.basis import Basis, Value
+from outfold.terms.by import by_variable
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Crossing, is_condition, term_label
-from outfold.terms.functions import basis_of, by_factor
+from outfold.terms.functions import basis_of
 from outfold.terms.grid import combined
 from outfold.terms.nodes import Node
 
 _MOST_COMBINATIONS = 20_000_000
 MOST_PRODUCTS = 2_000
+_MOST_CURVES = 100  # REML's memory grows with their cube: about 650 MB a fold at this many.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +87,8 @@ class TermColumns(NamedTuple):
 
 
 def crossed(variables: Crossing) -> Crossing:
-    """Return a term's variables, and then any factor that one of them is split by."""
-    return *variables, *filter(None, map(by_factor, variables))
+    """Return a term's variables, and then the ``by`` of any smooth among them."""
+    return *variables, *filter(None, map(by_variable, variables))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +120,12 @@ class Term(Stored):
                 f"{MOST_PRODUCTS:,}, or 16 GB. Use fewer degrees of freedom."
             )
         levels = Levels.learn(factors, label) if factors else None
+        if levels and len(levels.seen) > _MOST_CURVES and any(map(_is_smooth, variables)):
+            raise ModelError(
+                f"{label} has a curve for each of {len(levels.seen):,} levels, and the limit is "
+                f"{_MOST_CURVES}. Merge levels, or give them one curve and their own shrunken "
+                "lines, as in s(x) + random(f) + random(f):x."
+            )
         columns = TermColumns(
             levels.slots(factors) if levels else None, _products(variables, values)
         )
@@ -201,6 +209,11 @@ class Term(Stored):
                 names.append((name, ":".join(cell) if cell else None))
             names += [("", None)] if self.levels else []
         return names
+
+
+def _is_smooth(variable: Node) -> bool:
+    kind = basis_of(variable)
+    return kind is not None and kind.penalised and not kind.takes_levels
 
 
 def _products(term: Crossing, values: Sequence[Value]) -> list[Vector | None]:
