@@ -38,11 +38,14 @@ class Prediction:
     """Predicted means (rates, under exposure), or a row of probabilities for several classes.
 
     ``decided`` holds the position of the class that a classifier's own rule picks, if it has one.
+    A classifier without probabilities has ``scores``, shaped like its ``values``, which are then
+    only ones and zeros.
     """
 
     values: Vector
     remarks: tuple[Remark, ...] = ()
     decided: Vector | None = None
+    scores: Vector | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,11 @@ class Fitted(ABC):
     @property
     def needs_time_order(self) -> bool:
         """Whether it must be given rows from the earliest, as a user's forecaster may."""
+        return False
+
+    @property
+    def has_fixed_order(self) -> bool:
+        """Whether it puts rows in the same order whatever it was trained on."""
         return False
 
     @property
@@ -208,6 +216,10 @@ class Scaled(Wrapped):
     @property
     def knows_all_rows(self) -> bool:
         return self.fitted.predictor.knows_all_rows
+
+    @property
+    def has_fixed_order(self) -> bool:
+        return self.fitted.has_fixed_order
 
     def covariance(self, train: Rows) -> Covariance | str:
         return self.fitted.covariance(train)
