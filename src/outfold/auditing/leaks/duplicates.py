@@ -13,6 +13,10 @@ _MOST_TESTED = 12
 # How many times likelier than by chance two rows must be to agree in any one column.
 _FAINT_ODDS, _CLEAR_ODDS, _DEFINITE_ODDS = 4, 8, 30
 _LEAST_SHARE = 0.01
+# Twins, replicates and holidays repeat a few honest records. A definite leak has more than this.
+_DEFINITE_COPIES, _DEFINITE_SHARE = 20, 0.05
+# Rows that agree in this many of the finest columns are near enough to show chance's work.
+_FINEST = 3
 
 
 def duplicate_rows(search: Search) -> list[Sign]:
@@ -82,7 +86,10 @@ def _examine(search: Search, indices: list[int], *, whole: bool) -> Sign | None:
         f"{where}, equal in {equal_in}. Chance does not explain so many."
     )
     columns = (search.data.roles.response, *(sample.names[index] for index in sorted(indices)))
-    strength: Strength = "definite" if odds >= _DEFINITE_ODDS else "clear"
+    shares_an_id = hint_of(sample.names[indices[0]]) in ("entity", "id")
+    are_many = split.sum() >= _DEFINITE_COPIES and (shares_an_id or share >= _DEFINITE_SHARE)
+    is_definite = odds >= _DEFINITE_ODDS and are_many and _near_rows_are_copies(parts)
+    strength: Strength = "definite" if is_definite else "clear"
     if not whole or odds < _CLEAR_ODDS:
         strength = "faint"
     return Sign("duplicate_rows", columns, evidence, strength, sample.names[indices[0]])
@@ -107,6 +114,16 @@ def _copies_by_chance(parts: Integers) -> int:
     """Return how many rows would repeat another if the columns were unrelated."""
     shifted = sum(np.roll(part, 7 * index) for index, part in enumerate(parts))
     return len(parts[0]) - len(np.unique(shifted))
+
+
+def _near_rows_are_copies(parts: Integers) -> bool:
+    """Return whether most rows that agree in the finest predictors agree in everything.
+
+    Where columns derive from each other, no rows differ in just one, so ``_odds`` sees no chance.
+    """
+    rows = parts.shape[1]
+    near = rows - len(np.unique(parts[1 : 1 + _FINEST].sum(axis=0)))
+    return 2 * (rows - len(np.unique(parts.sum(axis=0)))) > near
 
 
 def _odds(records: Integers, part: Integers) -> float:

@@ -1,24 +1,50 @@
 """Columns computed from the response before loading: a level's mean, smoothed or left-one-out.
 
 Even a level's true effect misses the mean of its rows by sampling error. A column that misses by
-far less has seen those rows.
+far less has seen those rows, unless the design cancels that error, as matching and panels do. So
+the column must also give what varies among the means, all but exactly.
 """
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtr
 
-from outfold.arrays import Integers, Vector, totals_by
+from outfold.arrays import Integers, Matrix, Vector, totals_by
 from outfold.auditing.leaks.ranks import codes_of, neighbours, rank_scores
 from outfold.auditing.leaks.sample import MISSING, Sample, Search
 from outfold.auditing.leaks.sign import Sign
 
-_FEWEST_LEVELS = 4
+_FEWEST_LEVELS, _FEWEST_VARYING = 4, 3
 _P_VALUE, _ALL_BUT_EXACT = 1e-6, 0.9999
 # The most of the sampling error that may remain. Where all levels have the same size, as in an
 # experiment or a panel, the design itself cancels some of it.
-_REMAINING, _REMAINING_IF_BALANCED = 0.4, 0.01
+_REMAINING, _REMAINING_IF_EXACT = 0.4, 0.01
+# The most of the means' variation that an exact encoding leaves, through rounding or a link. A
+# smooth trend in a panel, such as growth with age, leaves more.
+_UNEXPLAINED_IF_EXACT = 1e-4
+# Means that vary by less than this share of their sampling error were fixed by design.
+_LEAST_VARIATION = 0.1
+# Levels are balanced if their sizes vary by less than this share, which allows for dropouts.
+_UNEVENNESS = 0.25
+# The least rank correlation of a column with the leave-one-out mean. Heavy smoothing lowers it.
+_FOLLOWS, _FOLLOWS_IF_EXACT = 0.3, 0.6
+
+
+class Miss(NamedTuple):
+    """How far a column is from its levels' means, as two shares of squared error."""
+
+    of_sampling_error: float = np.inf
+    of_variation: float = np.inf
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the column reproduces the means."""
+        return (
+            self.of_sampling_error < _REMAINING_IF_EXACT
+            and self.of_variation < _UNEXPLAINED_IF_EXACT
+        )
 
 
 def response_encodings(search: Search, leaky: Collection[str]) -> list[Sign]:
@@ -96,12 +122,20 @@ def _level_means(sample: Sample, index: int) -> Sign | None:
     # Levels with equal means merge, so the column they came from is better, if it is there.
     for source in (*_sources(sample, index), index):
         codes = codes_of(sample.values[source])
-        remaining = min(_remaining(codes, values, *averaged) for averaged in _averaged(sample))
+        miss = min(_miss(codes, values, *averaged) for averaged in _averaged(sample))
         sizes = np.bincount(codes)
-        balanced = sizes.std() < 0.1 * sizes.mean()
-        if remaining < (_REMAINING_IF_BALANCED if balanced else _REMAINING):
-            return _sign(sample, index, source, "mean", exact=remaining < _REMAINING_IF_BALANCED)
+        is_balanced = sizes.std() < _UNEVENNESS * sizes.mean()
+        is_exact = miss.is_exact and not _counts_steps(sample, index)
+        if is_exact or (miss.of_sampling_error < _REMAINING and not is_balanced):
+            return _sign(sample, index, source, "mean", exact=is_exact)
     return None
+
+
+def _counts_steps(sample: Sample, index: int) -> bool:
+    """Return whether a column runs in even steps, as years do, off the response's scale."""
+    values = sample.values[index]
+    steps = np.diff(np.unique(values[values != MISSING]))
+    return np.allclose(steps, steps[0], atol=0) and not _on_the_response_scale(sample, index)
 
 
 def _is_of_the_calendar(sample: Sample, values: Vector) -> bool:
@@ -146,37 +180,53 @@ def _determines(sample: Sample, source: int, index: int) -> bool:
     )
 
 
-def _remaining(codes: Integers, values: Vector, response: Vector, weight: Vector) -> float:
-    """Return the share of the levels' sampling error that the column leaves, unless by chance."""
+def _miss(codes: Integers, values: Vector, response: Vector, weight: Vector) -> Miss:
+    """Return how far the column is from its levels' means; infinitely far if chance would do."""
     sizes, weights = np.bincount(codes), totals_by(codes, weight)
     means = totals_by(codes, weight * response) / weights
     squares = totals_by(codes, weight * np.square(response - means[codes]))
     column = np.empty(len(sizes))
     column[codes] = values
     kept = (sizes > 1) & (np.abs(column) < -MISSING)
-    if kept.sum() < _FEWEST_LEVELS or np.ptp(column[kept]) == 0 or np.ptp(means[kept]) == 0:
-        return np.inf
+    # A level of equal responses shows no sampling error. A mostly-zero column has few others.
+    varies = squares[kept] > 1e-18 * (weights * np.square(means))[kept]
+    if varies.sum() < _FEWEST_VARYING or kept.sum() < _FEWEST_LEVELS or np.ptp(column[kept]) == 0:
+        return Miss()
     z, weights, means = column[kept], weights[kept], means[kept]
     z, spread = (z - z.mean()) / z.std(), squares[kept] / (sizes[kept] - 1)
+    target, ones = means * np.sqrt(weights), np.ones(len(z))
+    negligible = 1e-18 * (target @ target)
+    # Matching fixes a level's mean by its size, and the column gets no credit for that.
+    variation = _left_over(target, _weighted_basis([ones, 1 / weights], weights))
+    if variation <= negligible:
+        return Miss()
     # Smoothing by m rows gives mean = z + m * (z - prior) / weight. The powers allow for a link.
-    terms = [np.ones(len(z)), z, z / weights, 1 / weights, z * z, z**3]
-    terms += [z * z / weights, z**3 / weights, z**4]
-    best = np.inf
-    for count in (2, 4, 9) if len(z) > 18 else (2, 4):
-        basis, scales, _ = np.linalg.svd(
-            (np.array(terms[:count]) * np.sqrt(weights)).T, full_matrices=False
-        )
-        basis = basis[:, scales > 1e-9 * scales[0]]
-        target = means * np.sqrt(weights)
-        missed = np.square(target - basis @ (basis.T @ target)).sum()
+    terms = [ones, z, z / weights, 1 / weights, z * z, z**3, z * z / weights, z**3 / weights, z**4]
+    best, counts = Miss(), [2, 4, 9] if len(z) > 18 else [2, 4]
+    if variation < _LEAST_VARIATION * spread.sum():
+        counts = [2]  # The design holds most means fixed, and a curve could pass through the rest.
+    for count in counts:
+        basis = _weighted_basis(terms[:count], weights)
+        missed, spare = _left_over(target, basis), len(z) - basis.shape[1]
         expected = spread * (1 - np.square(basis).sum(axis=1))
-        if len(z) - basis.shape[1] < 2 or expected.sum() <= 1e-18 * (target @ target):
+        if spare < 2 or expected.sum() <= negligible:
             continue
         # A few wild levels carry most of the error, and count as few.
-        freedom = min(expected.sum() ** 2 / (expected @ expected), len(z) - basis.shape[1])
-        if chdtr(freedom, freedom * missed / expected.sum()) < _P_VALUE:
-            best = min(best, missed / expected.sum())
+        freedom = min(expected.sum() ** 2 / (expected @ expected), spare)
+        share = missed / min(expected.sum(), variation)
+        if chdtr(freedom, freedom * share) < _P_VALUE:
+            best = min(best, Miss(share, missed / variation))
     return best
+
+
+def _weighted_basis(terms: list[Vector], weights: Vector) -> Matrix:
+    """Return orthonormal columns that span the terms, each times the root of the weights."""
+    basis, scales, _ = np.linalg.svd((np.array(terms) * np.sqrt(weights)).T, full_matrices=False)
+    return basis[:, scales > 1e-9 * scales[0]]
+
+
+def _left_over(target: Vector, basis: Matrix) -> float:
+    return float(np.square(target - basis @ (basis.T @ target)).sum())
 
 
 def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
@@ -198,13 +248,23 @@ def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
             moved = np.count_nonzero(moves)
             for at in np.flatnonzero((steps @ moves <= -0.9 * moved) & (moved >= 30)):
                 # A strong negative effect would hold between the levels too.
-                column = sample.values[fractions[at]]
+                index, column = fractions[at], sample.values[fractions[at]]
                 between = np.sign(column[1:] - column[:-1]) @ np.sign(response[1:] - response[:-1])
-                if between > -0.3 * np.count_nonzero(np.diff(response)):
-                    exact = bool(steps[at] @ moves <= -0.99 * moved)
-                    sign = _sign(sample, fractions[at], source, "leave-one-out mean", exact=exact)
-                    found.setdefault(fractions[at], sign)
+                follows = _follows_others(sample.values[source], column, response)
+                if between > -0.3 * np.count_nonzero(np.diff(response)) and follows > _FOLLOWS:
+                    exact = bool(steps[at] @ moves <= -0.99 * moved) and follows > _FOLLOWS_IF_EXACT
+                    sign = _sign(sample, index, source, "leave-one-out mean", exact=exact)
+                    found.setdefault(index, sign)
     return list(found.values())
+
+
+def _follows_others(levels: Vector, column: Vector, response: Vector) -> float:
+    """Return the column's rank correlation with the mean response of its level's other rows."""
+    codes = codes_of(levels)
+    others = np.bincount(codes)[codes] - 1
+    shared = others > 0
+    means = (totals_by(codes, response)[codes] - response)[shared] / others[shared]
+    return float(np.corrcoef(rank_scores(np.array([column[shared], means])))[0, 1])
 
 
 def _sign(sample: Sample, index: int, source: int, what: str, *, exact: bool) -> Sign:
