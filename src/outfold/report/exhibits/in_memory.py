@@ -62,7 +62,13 @@ def whole_piece(scored: Scored) -> tuple[Piece, Outline]:
     """Return all of a study's entries as one piece, and its outline."""
     study, by = scored.study, dislocation_segments(scored.study)
     data = study.segment_rows.sample if by else study.data
-    return piece_of(data, study.folds, kept_predictions(scored), by), outline_of(study)
+    scores = {
+        candidate.name: outcome.forecast.scores
+        for candidate, outcome in zip(study.candidates, scored.outcomes, strict=True)
+        if outcome.forecast.scores is not None
+    }
+    piece = piece_of(data, study.folds, kept_predictions(scored), by)
+    return replace(piece, scores=scores), outline_of(study)
 
 
 def exhibit_tables(
