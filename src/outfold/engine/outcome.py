@@ -69,7 +69,7 @@ class OutOfFold:
     """
 
     def __init__(self, folds: Folds, *, with_whole: bool) -> None:
-        self.whole, self._entry_count = folds.count, folds.entry_count
+        self.folds, self.whole = folds, folds.count
         self.pending = np.append(np.ones(folds.count, dtype=bool), with_whole)
         self._left_out_losses: list[tuple[Integers, Matrix]] = []
         self.method, self.refitted = REFIT, 0
@@ -119,7 +119,7 @@ class OutOfFold:
     @cached_property
     def forecast(self) -> Forecast:
         """Each entry's prediction, if the rows are in memory; NaN where a fold failed."""
-        forecast = Forecast.joined(self._entry_count, self._predictions)
+        forecast = Forecast.joined(self.folds.entry_count, self._predictions)
         self._predictions = [(slice(None), forecast)]
         return forecast
 

@@ -16,7 +16,9 @@ from outfold.engine.setting import Setting
 from outfold.errors import FitError
 from outfold.folds.folds import Folds
 from outfold.rows import Rows
+from outfold.stats.calibration import are_equal
 from outfold.stats.metric import Forecast
+from outfold.stats.ranking import percentiles
 from outfold.threads import map_threads
 
 FitsBySplit: TypeAlias = Mapping[int, Sequence[Fitted]]
@@ -42,7 +44,16 @@ def forecast_of(
     remarks = tuple(
         replace(one, values=values_at(rows, one.columns, one.rows)) for one in prediction.remarks
     )
-    return Forecast(prediction.values, prediction.decided, density), remarks
+    return Forecast(prediction.values, prediction.decided, density, prediction.scores), remarks
+
+
+def placed(everywhere: Forecast, rows: Integers, data: Dataset) -> Forecast:
+    """Return a fit's forecast of some rows, with each one's percentile in its forecast of all.
+
+    Percentiles are free of the fit's level and spread, so they are a scale that all folds share.
+    """
+    scale = percentiles(everywhere.ordering, data.weight)
+    return replace(everywhere.take(rows), common_scale=scale[rows])
 
 
 def values_at(
@@ -150,6 +161,11 @@ def predict_held_out(
     return found
 
 
+def _are_arbitrary(folds: Folds) -> bool:
+    """Return whether the folds are mere samples of the rows, and not sites or periods."""
+    return folds.kind in ("kfold", "bootstrap", "splits") and folds.names is None
+
+
 @dataclass(frozen=True, eq=False)
 class Predictions:
     """One model's out-of-fold forecasts: as kept or, for a partition, made from its fits."""
@@ -169,7 +185,14 @@ class Predictions:
             for split in (0, outcome.whole)
             if split in outcome.fits
         }
-        return cls(outcome.forecast, on_all_rows, {}, setting)
+        forecast, whole = outcome.forecast, on_all_rows.get(outcome.whole)
+        if whole is not None and are_equal(whole.values):
+            forecast = replace(forecast, is_constant=True)
+        final = outcome.fitted.get(outcome.whole)
+        if final is not None and final.has_fixed_order and _are_arbitrary(outcome.folds):
+            ordering = forecasts_of([final], rows.sample, setting)[0].ordering
+            forecast = replace(forecast, common_scale=ordering[outcome.folds.entry_rows])
+        return cls(forecast, on_all_rows, {}, setting)
 
     def held_out(self, data: Dataset, folds: Folds) -> Forecast:
         """Return the forecast of each entry of these rows."""

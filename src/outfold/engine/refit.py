@@ -14,7 +14,7 @@ from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Remark
 from outfold.engine.learner import Learner, columns_of
 from outfold.engine.outcome import REFIT, FitRecord, Record
-from outfold.engine.predicting import forecast_of
+from outfold.engine.predicting import forecast_of, placed
 from outfold.engine.scoring import Judge, Wanted, fit_record, keeps_all_rows
 from outfold.engine.setting import Setting
 from outfold.errors import OutfoldError, shorten
@@ -112,9 +112,10 @@ def _fit_and_score(shared: Shared, candidates: Sequence[Learner], split: int) ->
             record = fit_record(
                 fitted, judge.sums(split, everywhere), split, folds, MemoryRows(train)
             )
-            record = replace(
-                record, on_all_rows=everywhere if keeps_all_rows(folds, split) else None
-            )
+            if keeps_all_rows(folds, split, setting):
+                record = replace(record, on_all_rows=everywhere)
+            if setting.ranks_across_folds and len(rows):
+                pieces = [(rows, placed(everywhere, rows, data))]
         predictions = [(entries, forecast) for _, forecast in pieces]
         records.append(
             Record(REFIT, np.array([split]), predictions, {split: replace(record, remarks=remarks)})

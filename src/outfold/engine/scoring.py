@@ -15,6 +15,7 @@ from outfold.engine.predicting import (
     FitsBySplit,
     HeldOutForecasts,
     forecasts_of,
+    placed,
     predict_held_out,
     use_forecasts,
 )
@@ -32,15 +33,32 @@ Wanted: TypeAlias = Literal["scores", "predictions", "detail"]
 FitSums: TypeAlias = dict[str, Matrix]
 """``FitRecord.sums``."""
 
+_FEW_FOLDS = 5
+"""With more, each fit has over 80% of the rows, and is calibrated much as the final one is."""
+
 
 def is_tabled(folds: Folds) -> bool:
     """Return whether each fold's fit is scored on every fold, as the paired intervals ask."""
     return folds.exhaustive and folds.partitions[0].count <= BATCH
 
 
-def keeps_all_rows(folds: Folds, split: int) -> bool:
+def keeps_all_rows(folds: Folds, split: int, setting: Setting) -> bool:
     """Return whether statistics need the split's predictions of its training rows too."""
-    return folds.kind == "holdout" or (folds.kind == "bootstrap" and split == folds.count)
+    if folds.kind == "holdout":
+        return True
+    needs_spread = any(metric.needs_spread for metric in setting.metrics)
+    return split == folds.count and (folds.kind == "bootstrap" or needs_spread)
+
+
+def _metrics_of_fits(folds: Folds, setting: Setting) -> list[Metric]:
+    """Return the further metrics by which each fit is also scored on rows that it trained on.
+
+    One that cannot rank needs that only to correct for the fits' having far fewer rows.
+    """
+    trains_on_few = folds.kind == "bootstrap" or (
+        folds.exhaustive and folds.count <= _FEW_FOLDS * folds.repeats
+    )
+    return [metric for metric in setting.metrics if metric.ranks or trains_on_few]
 
 
 class Judge:
@@ -59,7 +77,7 @@ class Judge:
 
     def sums(self, split: int, forecast: Forecast) -> FitSums:
         """Return the sums of a split's fit, given its forecast of every row."""
-        metrics = (one for one in (self.setting.loss, *self.setting.metrics) if one.ranks)
+        metrics = (self.setting.loss, *_metrics_of_fits(self.folds, self.setting))
         return {str(metric): self._sums(metric, split, forecast) for metric in metrics}
 
     def _sums(self, metric: Metric, split: int, forecast: Forecast) -> Matrix:
@@ -124,6 +142,8 @@ def score_splits(
         records = {split: [FitRecord()] * len(first.fits) for split in fits}
         records |= _detail_records(columns, splits, fits, known) if wanted == "detail" else {}
         pieces = predicted.pieces
+        if wanted == "detail" and splits.setting.ranks_across_folds:
+            pieces = _on_a_common_scale(splits, fits)
         for at, by_remark in enumerate(predicted.remarks):
             for split, remarks in by_remark.items():
                 records[split][at] = replace(records[split][at], remarks=remarks)
@@ -144,6 +164,20 @@ def score_splits(
         )
         for at in range(len(first.fits))
     ]
+
+
+def _on_a_common_scale(splits: Splits, fits: FitsBySplit) -> list[list[tuple[RowIndex, Forecast]]]:
+    """Return each candidate's held-out forecasts with their entries, as ``placed`` gives them."""
+    data, folds = splits.rows.sample, splits.batch.folds
+
+    def held_out(split: int, forecast: Forecast) -> tuple[RowIndex, Forecast]:
+        rows, entries = folds.entries(split)
+        return entries, placed(forecast, rows, data)
+
+    of_folds = {split: candidates for split, candidates in fits.items() if split != folds.count}
+    by_split = use_forecasts(held_out, of_folds, data, splits.setting).values()
+    count = len(next(iter(fits.values())))
+    return [[pieces[candidate] for pieces in by_split] for candidate in range(count)]
 
 
 def _known_sums(splits: Splits, found: Mapping[int, SplitFit]) -> dict[int, Matrix]:
@@ -178,7 +212,7 @@ def _detail_records(
     sums: dict[int, list[FitSums]] = {}
     for split, train in zip(batch.splits.tolist(), batch.train, strict=True):
         tabled = is_tabled(folds) and split != folds.count
-        if split in known and not any(metric.ranks for metric in setting.metrics):
+        if split in known and not _metrics_of_fits(folds, setting):
             by_cell = known[split]
             parts = [
                 by_cell.repeat(train, axis=1).sum(axis=1, keepdims=True),
@@ -194,7 +228,7 @@ def _detail_records(
     for split, candidates in fits.items():
         pairs = zip(candidates, sums[split], strict=True)
         records[split] = [fit_record(fit, one, split, folds, rows) for fit, one in pairs]
-        if rows.in_memory and keeps_all_rows(folds, split):
+        if rows.in_memory and keeps_all_rows(folds, split, setting):
             everywhere = zip(
                 records[split], forecasts_of(candidates, rows.sample, setting), strict=True
             )
@@ -260,8 +294,10 @@ def _fit_sums(
 
 def left_out_records(candidates: Sequence[Learner], whole: Splits, wanted: Wanted) -> list[Record]:
     """Return each candidate's record of the folds that one fit to all rows can give."""
+    # A common scale needs each fold's fit's predictions of all rows.
+    needs_fits = wanted == "scores" or (wanted == "detail" and whole.setting.ranks_across_folds)
     try:
-        found = candidates[0].leave_one_out(candidates, whole) if wanted != "scores" else None
+        found = None if needs_fits else candidates[0].leave_one_out(candidates, whole)
     except OutfoldError:  # The next route meets it again, and reports it.
         found = None
     if found is None or isinstance(found, str):

@@ -16,7 +16,8 @@ Method: TypeAlias = Literal["auto", "refit", "approximate"]
 class Setting:
     """``loss`` ranks and tunes, and ``metrics`` are reported beside it.
 
-    ``inner`` is a scheme, never the outer folds.
+    ``inner`` is a scheme, never the outer folds. With ``ranks_across_folds``, held-out predictions
+    are put on a common scale, so that rows of different folds can be ranked together.
     """
 
     loss: Metric
@@ -24,6 +25,7 @@ class Setting:
     seed: int = 0
     method: Method = "auto"
     metrics: tuple[Metric, ...] = ()
+    ranks_across_folds: bool = False
 
     @property
     def needs_density(self) -> bool:

@@ -55,7 +55,13 @@ def metric_frame(summary: Summary) -> pl.DataFrame:
         for model in summary["models"]
         for metric in model.get("metrics", ())
     ]
-    return pl.DataFrame(lines, {**schema, "verdict": pl.String})
+    corrected = {"optimism_corrected": pl.Float64} if _is_corrected(summary) else {}
+    return pl.DataFrame(lines, {**schema, "verdict": pl.String, **corrected})
+
+
+def _is_corrected(summary: Summary) -> bool:
+    """Return whether the metrics are corrected for optimism, as they are under the bootstrap."""
+    return any("optimism_corrected" in line for line in summary["models"][0].get("metrics", ()))
 
 
 def ranking(summary: Summary, models: Models) -> Table:
@@ -200,6 +206,8 @@ def _metrics(summary: Summary, models: Models) -> Iterator[Table]:
     note = f"Better is {note}."
     if summary["baseline"] and len(listed) > 1:
         note += f" Differences are from {summary['baseline']!r}."
+    if _is_corrected(summary):
+        note += " Each value is from the rows left out."
     yield Table(
         rows,
         columns,
@@ -242,6 +250,27 @@ def _bootstrap(summary: Summary, models: Models) -> Iterator[Table]:
         "resample holds about 63% of the rows; the last three allow for that.",
         sheet="bootstrap",
         records=lines,
+    )
+
+
+def _corrected_metrics(summary: Summary, models: Models) -> Iterator[Table]:
+    if not _is_corrected(summary):
+        return
+
+    def corrected(position: int, digits: Digits, model: ModelSummary) -> str:
+        return digits(model["metrics"][position]["optimism_corrected"])
+
+    listed, columns = leading_models(summary, _MOST_MODELS_WITH_METRICS), [_MODEL]
+    for position, metric in enumerate(summary["metric_info"]):
+        digits = error_digits([_as_error(model, model["metrics"][position]) for model in listed])
+        columns.append(Column(clip(metric["name"], 24), partial(corrected, position, digits)))
+    yield Table(
+        listed,
+        columns,
+        hidden=len(summary["models"]) - len(listed),
+        title="Other metrics, corrected for optimism",
+        note="Each is the final fit's value on its own rows, less the amount by which a resample's "
+        "fit does better on that resample than on all the rows.",
     )
 
 
@@ -337,6 +366,7 @@ def _notes(summary: Summary, models: Models) -> Iterator[Table]:
 _FURTHER_TABLES: tuple[tuple[Callable[[Summary, Models], Iterator[Table]], Shown], ...] = (
     (_metrics, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
     (_bootstrap, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
+    (_corrected_metrics, Shown.TERMINAL | Shown.PAGE),  # The workbook's metrics have a column.
     (asked_segments, Shown.TERMINAL),  # The page and the workbook have these three as exhibits.
     (unasked_segments, Shown.DETAIL),
     (_named_folds, Shown.DETAIL),

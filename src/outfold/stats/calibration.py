@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
+from outfold.arrays import Mask, Matrix, Vector
 from outfold.data.dataset import Dataset
-from outfold.errors import FitError
+from outfold.errors import FitError, counted
 from outfold.solvers.design import Design
 from outfold.solvers.families import Family
 from outfold.solvers.glm import fit_glm
@@ -15,8 +15,42 @@ from outfold.solvers.links import Link
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
 from outfold.stats.checks import require_numbers
+from outfold.stats.intervals import Interval, enclosing
 from outfold.stats.loss import Loss
 from outfold.stats.metric import Forecast, Metric, Observed
+
+_ROUNDING = 1e-9
+"""Predictions that differ by less than this share of their size are taken to be equal."""
+
+
+def are_equal(predicted: Vector) -> bool:
+    """Return whether the predictions are all the same, but for rounding."""
+    return not len(predicted) or bool(np.ptp(predicted) <= _ROUNDING * np.abs(predicted).max())
+
+
+def beyond_any_slope(link_values: Vector, predicted: Vector, y: Vector) -> Mask:
+    """Return the rows whose prediction has no place on the link scale, and is wrong.
+
+    A prediction of 0 or 1 that comes true suits every positive slope, so it tells nothing.
+    """
+    return np.asarray(~np.isfinite(link_values) & (predicted != y))
+
+
+def for_final_model(interval: Interval, slope: float, adjusted: float) -> Interval:
+    """Return the interval, widened to hold the slope of the fit to all rows.
+
+    Fits to fewer rows overreach more, so their ``slope`` is the lower. ``adjusted`` is Burman's
+    estimate for all rows, or NaN. It is too high for a model that memorises, so it counts up to 1.
+
+    >>> for_final_model(Interval(0.125, 0.25, 0.75), 0.5, 0.75)
+    Interval(se=0.1875, lower=0.25, upper=1.125)
+    """
+    if not slope < (final := min(adjusted, 1.0)):
+        return interval
+    # The error grows with the slope, though no more than halving the fits' noise could make it.
+    growth = final / max(slope, final / 2) if final > 0 else 1.0
+    margin = growth * (interval.upper - slope)
+    return enclosing(interval, Interval(growth * interval.se, interval.lower, final + margin))
 
 
 @dataclass(frozen=True)
@@ -24,7 +58,7 @@ class CalibrationSlope(Metric):
     """The slope of a GLM of all held-out outcomes on their predictions, on the link scale."""
 
     family: Family = field(default_factory=Family)
-    ranks, adds, lowest = False, False, -np.inf
+    ranks, adds, needs_spread, lowest = False, False, True, -np.inf
 
     def __str__(self) -> str:
         return "calibration_slope"
@@ -39,6 +73,23 @@ class CalibrationSlope(Metric):
         require_numbers(self, data)
         return CalibrationSlope(Loss.of_family(family).family or family)
 
+    def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
+        if forecast.scores is not None:
+            return super().why_undefined(observed, forecast)
+        if forecast.is_constant or _vary_only_by_fold(observed, forecast):
+            return "the predictions vary only from one fold's fit to another's"
+        beyond = beyond_any_slope(self._link_values(forecast), forecast.values, observed.values)
+        if beyond.any():
+            return (
+                f"it made {counted(int(beyond.sum()), 'held-out prediction')} that no slope can "
+                "mend, being certain and wrong, or out of range"
+            )
+        return "the outcomes do not vary, or the predictions separate them perfectly"
+
+    def _link_values(self, forecast: Forecast) -> Vector:
+        with np.errstate(all="ignore"):
+            return Link(self.family.default_link).predictor(forecast.means)
+
     def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
         return np.column_stack(
             [observed.totals(self._slopes(observed, forecast)), observed.part_weights]
@@ -48,16 +99,14 @@ class CalibrationSlope(Metric):
         return self._slopes(observed, forecast)
 
     def _slopes(self, observed: Observed, forecast: Forecast) -> Vector:
-        """Return the slope plus each row's influence on it; NaN if there is no slope.
-
-        Rows predicted at a limit, 0 or 1, have no place on the link scale, and are left out.
-        """
+        """Return the slope plus each row's influence on it; NaN if there is no slope."""
         objective = Objective(self.family, Link(self.family.default_link))
         weight = np.ones(len(observed.values)) if observed.weight is None else observed.weight
-        with np.errstate(all="ignore"):
-            x = objective.link.predictor(forecast.values)
+        x = self._link_values(forecast)
         used, slopes = np.isfinite(x), np.full(len(x), np.nan)
-        if not used.any() or np.ptp(x[used]) <= 1e-9 * np.abs(x[used]).max():
+        if forecast.is_constant or are_equal(x[used]):
+            return slopes
+        if beyond_any_slope(x, forecast.values, observed.values).any():
             return slopes
         x, y = x[used] - x[used].mean(), observed.values[used]
         problem = Problem(
@@ -67,12 +116,24 @@ class CalibrationSlope(Metric):
             solution = fit_glm(problem)
         except FitError:
             return slopes
-        if not solution.limits:
-            eta = solution.predictor(problem.design)
-            curvature = problem.weight * objective.curvature(y, eta)
-            x -= curvature @ x / curvature.sum()
-            slopes[:] = solution.coefficients[1]
-            slopes[used] += (
-                weight.sum() * x * objective.terms(y, eta)[1] / (curvature @ np.square(x))
-            )
+        if solution.limits:
+            return slopes
+        # A fit's level falls as its held-out outcomes rise, which alone makes a negative slope.
+        if solution.coefficients[1] < 0 and _vary_only_by_fold(observed, forecast):
+            return slopes
+        eta = solution.predictor(problem.design)
+        curvature = problem.weight * objective.curvature(y, eta)
+        x -= curvature @ x / curvature.sum()
+        slopes[:] = solution.coefficients[1]
+        slopes[used] += weight.sum() * x * objective.terms(y, eta)[1] / (curvature @ np.square(x))
         return slopes
+
+
+def _vary_only_by_fold(observed: Observed, forecast: Forecast) -> bool:
+    """Return whether the folds hold several rows each, and give them all one prediction."""
+    if observed.labels is None:
+        return are_equal(forecast.values)
+    by_fold = np.zeros(observed.count)
+    by_fold[observed.labels] = forecast.values
+    is_flat = np.allclose(forecast.values, by_fold[observed.labels], rtol=_ROUNDING, atol=0)
+    return is_flat and observed.count < len(observed.values)

@@ -26,7 +26,7 @@ def require_in_range(family: Family, data: Dataset) -> None:
             if data.roles.exposure:
                 remedy = f"{data.roles.exposure!r} must count the trials, and be no smaller."
         elif (data.response[outside] == 0).all():
-            remedy = f"Use --family tweedie, or {_only_positive(name)}"
+            remedy = f"Use tweedie in place of {family}, or {_only_positive(name)}"
         raise DataError(
             f"For the {family} family, the response {name!r} must be {family.response_range}"
             f"{' per trial' if family.name == 'binomial' and data.roles.exposure else ''}, and is "
@@ -69,8 +69,24 @@ def require_classes(metric: object, family: Family, data: Dataset) -> None:
         raise DataError(
             f"{metric} is for classes, and the response {data.roles.response!r} holds numbers "
             f"({list_some(np.unique(data.response[:1_000]).tolist())}). Use gini, r2 or the "
-            "deviance; or, for a share of events, --family binomial."
+            "deviance; or, for two codes or a share of events, --family binomial."
         )
+
+
+def require_scorable(metric: object, family: Family, data: Dataset) -> None:
+    """Refuse a response outside the range of ``family``, which a metric needs but no model has."""
+    if (outside := ~family.allows(data.response)).any():
+        raise DataError(
+            f"{metric} scores only a response that is {family.response_range}, and "
+            f"{data.roles.response!r} is not in "
+            f"{describe_rows(data.features.rows[outside], data.totals[outside])}. Correct those "
+            "values, or use another loss or metric, such as mse."
+        )
+
+
+def require_not_negative(metric: object, data: Dataset) -> None:
+    """Refuse a negative response, for a metric of shares of its total."""
+    require_scorable(metric, Family("poisson"), data)
 
 
 def _only_positive(name: str) -> str:

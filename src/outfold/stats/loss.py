@@ -1,7 +1,7 @@
 """The losses by which models are scored. Lower is better."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,12 @@ from outfold.data.dataset import Dataset
 from outfold.data.prepare import describe_rows
 from outfold.errors import DataError, ModelError
 from outfold.solvers.families import FAMILIES, Family
-from outfold.stats.checks import require_in_range, require_numbers
+from outfold.stats.checks import (
+    require_classes,
+    require_in_range,
+    require_numbers,
+    require_scorable,
+)
 from outfold.stats.metric import Forecast, Metric, Observed
 
 CLASS_LOSSES = ("log_loss", "brier", "error")
@@ -27,6 +32,8 @@ class Loss(Metric):
     family: Family | None = None
     level: float | None = None
     function: Callable[[Vector, Vector], Any] | None = None
+    label: str | None = None
+    """The name of a function whose own is taken."""
 
     @classmethod
     def of_family(cls, family: Family) -> "Loss":
@@ -52,10 +59,10 @@ class Loss(Metric):
 
     def __str__(self) -> str:
         if self.function is not None:
-            return str(getattr(self.function, "__name__", "custom")).strip("<>")
+            return self.label or str(getattr(self.function, "__name__", "custom")).strip("<>")
         if self.kind == "deviance":
             return str(self.family)
-        return f"pinball({self.quantile:g})" if self.kind == "pinball" else self.kind
+        return f"pinball({self.quantile:.12g})" if self.kind == "pinball" else self.kind
 
     @property
     def title(self) -> str:
@@ -96,6 +103,9 @@ class Loss(Metric):
     def is_users(self) -> bool:
         return self.function is not None
 
+    def renamed(self, name: str) -> Metric:
+        return replace(self, label=name)
+
     def deviance_share(self, family: Family) -> float | None:
         if self.family is None:
             return None
@@ -112,8 +122,14 @@ class Loss(Metric):
             if self.kind not in (*CLASS_LOSSES, "function"):
                 require_numbers(self, data)
             return self
-        if needed := Family("binomial") if self.kind in CLASS_LOSSES else self.family:
-            require_in_range(needed, data)
+        if self.kind in CLASS_LOSSES:
+            if not Family("binomial").allows(data.response).all():
+                require_classes(self, family, data)
+            require_scorable(self, Family("binomial"), data)
+        elif self.family is not None and self.family == family:
+            require_in_range(family, data)
+        elif self.family is not None:
+            require_scorable(self, self.family, data)
         if self.kind == "mape" and (zero := data.response == 0).any():
             raise DataError(
                 f"mape divides by the response {data.roles.response!r}, which is zero in "
@@ -140,6 +156,8 @@ class Loss(Metric):
                 if forecast.log_density is None
                 else -forecast.log_density
             )
+        if self.needs_chances and forecast.scores is not None:
+            return np.full(len(observed), np.nan)
         losses = self.per_row(observed, forecast.values)
         if self.kind != "error" or forecast.decided is None:
             return losses

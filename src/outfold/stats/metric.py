@@ -179,7 +179,7 @@ class Metric(ABC):
     adds = True
     """Whether ``sums`` of separate rows add, so that it works on partitions."""
     within_folds = False
-    """Whether it compares rows with each other, and so is averaged over the folds."""
+    """Whether it compares rows with each other, and so must know their folds."""
     needs_density = False
     needs_chances = True
     """Whether it needs a classifier's probabilities."""
@@ -221,6 +221,22 @@ class Metric(ABC):
     ) -> "Metric":
         """Return the metric as it applies to a study, refusing a response that it does not suit."""
         return self
+
+    def renamed(self, name: str) -> "Metric":
+        """Return one of the user's metrics under another name. The others keep theirs."""
+        return self
+
+    def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
+        """Return why these predictions have no value of the metric."""
+        if forecast.scores is not None and self.needs_chances:
+            return "the classifier gives no probabilities; wrap it in CalibratedClassifierCV"
+        if self.needs_ordering and np.isnan(forecast.ordering).any():
+            return "the classifier gives neither probabilities nor a score for each class"
+        if self.needs_density:
+            return "the model has no distribution that can give these outcomes"
+        if self.within_folds:
+            return "it compares rows within a fold, and no fold holds enough of them"
+        return "the predictions or the outcomes do not vary"
 
     def deviance_share(self, family: Family) -> float | None:
         """Return the factor that turns a row's deviance in ``family`` into its loss, if any."""

@@ -10,7 +10,7 @@ import numpy as np
 from outfold.arrays import Matrix, Vector, totals_by
 from outfold.data.dataset import Dataset
 from outfold.solvers.families import Family
-from outfold.stats.checks import require_classes, require_in_range, require_numbers
+from outfold.stats.checks import require_classes, require_not_negative, require_numbers
 from outfold.stats.loss import Loss
 from outfold.stats.metric import Forecast, Metric, Observed
 
@@ -85,9 +85,9 @@ class Explained(OfMeans):
     def parts(self, observed: Vector, forecast: Forecast) -> Sequence[Vector]:
         if self.family is None:
             of_shares = -np.log(np.array(self.shares)[observed.astype(np.intp)])
-            return Loss("log_loss").per_row(observed, forecast.values), of_shares
+            return Loss("log_loss").per_row(observed, forecast.means), of_shares
         flat = np.full(len(observed), self.centre)
-        return self.family.deviance(observed, forecast.values), self.family.deviance(observed, flat)
+        return self.family.deviance(observed, forecast.means), self.family.deviance(observed, flat)
 
     def combine(self, means: Any) -> Any:
         return means[..., 0] / means[..., 1]
@@ -110,11 +110,11 @@ class ActualOverExpected(OfMeans):
         self, family: Family, data: Dataset, mean_response: Callable[[], float]
     ) -> Metric:
         require_numbers(self, data)
-        require_in_range(Family("poisson"), data)
+        require_not_negative(self, data)
         return self
 
     def parts(self, observed: Vector, forecast: Forecast) -> Sequence[Vector]:
-        return observed, forecast.values
+        return observed, forecast.means
 
     def combine(self, means: Any) -> Any:
         return means[..., 0] / means[..., 1]

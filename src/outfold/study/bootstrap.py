@@ -10,6 +10,8 @@ from outfold.study.schema import BootstrapSummary, finite
 from outfold.study.scored import Scored
 
 _PAIRS = 2_000_000
+_LEAST_SHARE_OF_RESAMPLES = 0.9
+"""The resamples in which a metric is undefined are the most overfitted, so few may be left out."""
 
 
 def bootstrap_estimates(scored: Scored, index: int) -> BootstrapSummary | None:
@@ -22,8 +24,8 @@ def bootstrap_estimates(scored: Scored, index: int) -> BootstrapSummary | None:
     ):
         return None
     loss, left_out = study.setting.loss, score.mean
-    train, overall = outcome.fit_losses(loss)
-    apparent, chance = float(train[-1]), _no_information(loss, study.data, whole)
+    apparent = float(outcome.fit_losses(loss)[0, -1])
+    chance = _no_information(loss, study.data, whole)
     # Efron and Tibshirani (1997) keep the relative overfitting between 0 and 1.
     bounded = min(left_out, chance)
     overfitting = (bounded - apparent) / (chance - apparent) if bounded > apparent else 0.0
@@ -31,12 +33,34 @@ def bootstrap_estimates(scored: Scored, index: int) -> BootstrapSummary | None:
     plus = point_632 + (bounded - apparent) * 0.368 * 0.632 * overfitting / (
         1 - 0.368 * overfitting
     )
-    optimism = (overall - train)[:-1]
-    corrected = apparent + float(optimism[~np.isnan(optimism)].mean())
-    values = [finite(loss.finish(max(mean, loss.lowest))) for mean in (point_632, plus, corrected)]
     return BootstrapSummary(
-        point_632=values[0], point_632_plus=values[1], optimism_corrected=values[2]
+        point_632=_reported(loss, point_632),
+        point_632_plus=_reported(loss, plus),
+        optimism_corrected=optimism_corrected(scored, index, loss),
     )
+
+
+def optimism_corrected(scored: Scored, index: int, metric: Metric) -> float | None:
+    """Return the final fit's value on its own rows, less the resamples' mean optimism.
+
+    A resample's optimism is how much better its fit does on the resample than on all the rows
+    (Harrell, Lee and Mark, 1996). Returns None under other folds.
+    """
+    if scored.study.folds.kind != "bootstrap" or index not in scored.measured(metric).scores:
+        return None
+    train, overall = scored.outcomes[index].fit_losses(metric, is_loss=False)
+    with np.errstate(all="ignore"):
+        optimism = (overall - train)[:-1]
+        if (is_known := ~np.isnan(optimism)).mean() < _LEAST_SHARE_OF_RESAMPLES:
+            return None
+        return _reported(metric, float(train[-1] + optimism[is_known].mean()))
+
+
+def _reported(metric: Metric, mean: float) -> float | None:
+    """Return the figure for a mean, which a correction may have pushed out of its range."""
+    if not np.isfinite(mean):
+        return None
+    return finite(metric.finish(min(max(mean, metric.lowest), metric.highest)))
 
 
 def _no_information(loss: Metric, data: Dataset, forecast: Forecast) -> float:

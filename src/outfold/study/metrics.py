@@ -1,6 +1,6 @@
 """The metrics that a study reports, and what to know about them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Real
 
@@ -11,15 +11,23 @@ from outfold.data.columns import number_label
 from outfold.data.dataset import Dataset
 from outfold.engine.setting import Setting
 from outfold.errors import DataError, ModelError, shorten, suggest
+from outfold.folds.assign import Units
 from outfold.folds.folds import Folds
 from outfold.options.study import Options
 from outfold.rows import Rows
 from outfold.solvers.families import Family
 from outfold.stats.loss import Loss
 from outfold.stats.metric import Metric
-from outfold.stats.ranking import Concordance
+from outfold.stats.ranking import MOST_RANKED_FOLDS, Concordance, Ranking
+from outfold.stats.scorer import Scorer
 from outfold.stats.units import Entries, Reader
 from outfold.study.spelling import read_loss
+
+_REPORTED_UNASKED = ("auc", "gini", "actual_over_expected")
+_FEW_GROUPS_A_FOLD = 20
+"""With more, under 5% of a fold's pairs of rows are from one group."""
+_ROWS_OF_A_SITE = 100
+"""Groups that average this many rows have an AUC of their own that is worth knowing."""
 
 
 def default_ranking(family: Family, data: Dataset) -> Metric | None:
@@ -38,20 +46,62 @@ def settle_metrics(
         total, weight = Reader(rows, folds()).reduce((), _response_and_weight)
         return float(total / weight)
 
-    loss, *metrics = (
-        one.for_study(family, rows.sample, mean_response)
-        for one in (setting.loss, *map(read_loss, options.metrics))
+    asked = [
+        replace(metric, follows_event=options.event is not None)
+        if isinstance(metric, Scorer)
+        else metric
+        for metric in (setting.loss, *map(read_loss, options.metrics))
+    ]
+    loss, *metrics = _named_apart(
+        [metric.for_study(family, rows.sample, mean_response) for metric in asked]
     )
     if not loss.ranks:
         raise ModelError(
             f"{loss} is best at 1, so it cannot rank models. Report it with --metric {loss}."
         )
-    by_name = {str(metric): metric for metric in metrics}
-    if len(set(metrics)) > len(by_name):
-        raise ModelError(
-            "Two of the metrics have the same name. Give each function a name of its own."
-        )
-    return replace(setting, loss=loss, metrics=tuple(by_name.values()))
+    is_ranked = default_ranking(family, rows.sample) is not None or any(
+        isinstance(metric, Ranking) for metric in asked
+    )
+    is_grouped = rows.in_memory and rows.sample.group is not None
+    return replace(
+        setting,
+        loss=loss,
+        metrics=tuple({str(metric): metric for metric in metrics}.values()),
+        ranks_across_folds=is_ranked and is_grouped and _holds_few_groups(folds(), rows.sample),
+    )
+
+
+def _named_apart(metrics: Sequence[Metric]) -> list[Metric]:
+    """Return the metrics, with a number after the name of any of the user's that is taken.
+
+    Sums are kept by name, so two different metrics must never share one.
+    """
+    taken = {*_REPORTED_UNASKED, *(str(metric) for metric in metrics if not metric.is_users)}
+    named: list[Metric] = []
+    for metric in metrics:
+        if (first := metrics.index(metric)) < len(named):
+            named.append(named[first])
+            continue
+        name, number = str(metric), 1
+        while metric.is_users and name in taken:
+            number += 1
+            name = f"{metric}_{number}"
+        taken.add(name)
+        named.append(metric if number == 1 else metric.renamed(name))
+    return named
+
+
+def _holds_few_groups(folds: Folds, data: Dataset) -> bool:
+    """Return whether a ranking within folds would too often set a group against itself.
+
+    The user's own splits are scored as they are, and so are large groups that are a fold each.
+    """
+    groups = Units.of(data).count
+    if not folds.exhaustive or folds.count > MOST_RANKED_FOLDS:
+        return False
+    if groups == (count := folds.count // folds.repeats):
+        return groups < len(data) < _ROWS_OF_A_SITE * groups
+    return folds.seed is not None and groups <= _FEW_GROUPS_A_FOLD * count
 
 
 def _response_and_weight(entries: Entries) -> Vector:
@@ -83,15 +133,6 @@ def with_event(data: Dataset, event: object) -> Dataset:
     return data.with_target(
         replace(data.target, values=1 - data.response, classes=data.classes[::-1]), data.roles
     )
-
-
-def why_undefined(metric: Metric) -> str:
-    """Return why a metric may have no value."""
-    if metric.needs_density:
-        return "the model has no distribution that can give these outcomes"
-    if metric.within_folds:
-        return "it compares rows within a fold, and no fold holds enough of them"
-    return "the predictions or the outcomes do not vary"
 
 
 def row_loss(metric: Metric, family: Family, data: Dataset) -> Loss:

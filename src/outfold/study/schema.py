@@ -56,7 +56,10 @@ class CoefficientSummary(TypedDict):
 
 
 class MetricSummary(TypedDict):
-    """One model's value of a metric, and its difference from the baseline's, on the usual scale."""
+    """One model's value of a metric, and its difference from the baseline's, on the usual scale.
+
+    ``optimism_corrected`` is there only under the bootstrap.
+    """
 
     name: str
     value: float | None
@@ -66,6 +69,7 @@ class MetricSummary(TypedDict):
     diff_lower: float | None
     diff_upper: float | None
     verdict: str | None
+    optimism_corrected: NotRequired[float | None]
 
 
 class MetricInfo(TypedDict):
@@ -117,7 +121,7 @@ class ModelSummary(TypedDict, total=False):
 
     ``verdict`` words the difference: ``best`` or ``baseline`` for the model that it is measured
     from, else ``better``, ``worse``, ``cannot tell`` or ``same``. ``reasons`` says why a value is
-    null, under ``interval``, ``diff``, ``cv_adjusted``, ``aic``, a metric's name, or a
+    null, under ``cv``, ``interval``, ``diff``, ``cv_adjusted``, ``aic``, a metric's name, or a
     coefficient's ``se`` or ``jackknife``.
     """
 

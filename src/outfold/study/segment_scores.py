@@ -146,7 +146,7 @@ def _sums(
     sums = []
     for (rows, values, weight), centre in zip(observed.parts, means, strict=True):
         segment = Observed(values, weight)
-        if metric.within_folds:
+        if not metric.adds:
             segment = Observed(values, weight, splits[rows], entries.folds.count)
         if isinstance(metric, Explained):
             shares = tuple(centre.tolist()) if metric.shares else ()

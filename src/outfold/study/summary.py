@@ -12,7 +12,7 @@ from outfold.stats.ratios import ActualOverExpected
 from outfold.stats.scores import lowest, simplest_within_one_se
 from outfold.stats.units import Entries
 from outfold.stats.winner import optimism
-from outfold.study.bootstrap import bootstrap_estimates
+from outfold.study.bootstrap import bootstrap_estimates, optimism_corrected
 from outfold.study.choices import count_choices
 from outfold.study.coefficients import Listing, coefficient_listings
 from outfold.study.criteria import criteria, disagreements, nested_tests
@@ -25,10 +25,10 @@ from outfold.study.interval_notes import (
     reason_notes,
 )
 from outfold.study.level import level_notes, rebased
-from outfold.study.metrics import default_ranking, why_undefined
+from outfold.study.metrics import default_ranking
 from outfold.study.notes import edge_note, metric_notes, row_and_fit_notes
 from outfold.study.penalty_curves import penalty_curves
-from outfold.study.period import scored_period
+from outfold.study.period import period_notes, scored_period
 from outfold.study.plan import sequences
 from outfold.study.schema import (
     MetricInfo,
@@ -43,6 +43,7 @@ from outfold.study.schema import (
 from outfold.study.scored import MANY_CANDIDATES, Scored
 from outfold.study.segment_scores import segment_lines
 from outfold.study.sweeps import orders_by_complexity
+from outfold.study.undefined import unranked_notes, why_undefined
 from outfold.study.verdict import closing_sentence
 from outfold.threads import one_blas_thread
 
@@ -95,17 +96,18 @@ def summarise(scored: Scored) -> Summary:
         "models": list(models.values()),
         "sweeps": sweeps,
         "tests": tests,
-        "notes": row_and_fit_notes(scored),
+        "notes": row_and_fit_notes(scored) + unranked_notes(scored),
     }
     _add_what_applies(summary, scored, order)
     summary["notes"] += [note for sweep in sweeps for note in edge_note(sweep, summary)]
-    summary["notes"] += metric_notes(scored)
+    summary["notes"] += metric_notes(scored) + period_notes(scored)
+    summary["notes"] += reason_notes(models.values(), [*map(str, metrics)])
     if sampling is None:
         return summary
     notes = dominance_notes(study, evidence, sampling)
     notes += few_splits(leading, sampling, compared=len(evidence) > 1) if leading else []
     notes += disagreements(scored, models, tests, sampling.level) + test_notes
-    notes += reason_notes(models.values(), ("interval", "cv_adjusted", "aic", *map(str, metrics)))
+    notes += reason_notes(models.values(), ("interval", "cv_adjusted", "aic"))
     notes += reason_notes((one for one in models.values() if one["verdict"] != "same"), ("diff",))
     ties = reason_notes((one for one in models.values() if one["verdict"] == "same"), ("diff",))
     notes += [{**note, "detail": True} for note in ties]
@@ -195,9 +197,9 @@ def _require_a_result(scored: Scored) -> None:
         return
     study, first = scored.study, scored.outcomes[0]
     if first.is_complete:
+        loss = study.setting.loss
         raise FitError(
-            f"No model has a {study.setting.loss.title}: {why_undefined(study.setting.loss)}. Use "
-            "another --loss."
+            f"No model has a {loss.title}: {why_undefined(scored, 0, loss)}. Use another --loss."
         )
     split, cause = next(iter(first.failures.items()))
     raise FitError(
@@ -222,10 +224,12 @@ def _model(
     undefined = {
         str(metric): "it is infinite, since the model held some outcome impossible"
         if index in found
-        else why_undefined(metric)
+        else why_undefined(scored, index, metric)
         for metric, found in metrics.items()
-        if score and found.get(index, Estimate()).value is None
+        if outcome.is_complete and found.get(index, Estimate()).value is None
     }
+    if score is None:
+        undefined["cv"] = why_undefined(scored, index, loss)
     return {
         "name": candidate.name,
         "model": repr(candidate.variant.model),
@@ -262,7 +266,8 @@ def _model(
         "gini_lower": None,
         "gini_upper": None,
         "metrics": [
-            _metric(str(metric), found.get(index, Estimate())) for metric, found in metrics.items()
+            _metric(scored, index, metric, found.get(index, Estimate()))
+            for metric, found in metrics.items()
         ],
         "bootstrap": bootstrap_estimates(scored, index),
         "coefficients": [],
@@ -273,9 +278,9 @@ def _model(
     }
 
 
-def _metric(name: str, found: Estimate) -> MetricSummary:
-    return MetricSummary(
-        name=name,
+def _metric(scored: Scored, index: int, metric: Metric, found: Estimate) -> MetricSummary:
+    summary = MetricSummary(
+        name=str(metric),
         value=found.value,
         lower=found.lower,
         upper=found.upper,
@@ -284,6 +289,9 @@ def _metric(name: str, found: Estimate) -> MetricSummary:
         diff_upper=found.diff_upper,
         verdict=found.verdict,
     )
+    if scored.study.folds.kind == "bootstrap":
+        summary["optimism_corrected"] = optimism_corrected(scored, index, metric)
+    return summary
 
 
 def _actual_over_expected(scored: Scored, index: int) -> float | None:

@@ -70,6 +70,8 @@ def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     for event in scope.commonest_classes(sample) if several else [None]:
         piece = sample if event is None else sample.of_class(event)
         for name in scope.varying:
+            if name in sample.scores:  # It has no probabilities.
+                continue
             binned = Binned(scope, [name], Edges.even(piece.predicted[name], piece.weight, count))
             yield _Calibration(binned, Slope.of(piece, name, scope.outline.family), event)
 

@@ -17,6 +17,7 @@ from outfold.solvers.glm import fit_glm
 from outfold.solvers.links import Link
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
+from outfold.stats.calibration import are_equal, beyond_any_slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class Slope:
         """Return the sample's own line; None if it has none."""
         objective = Objective(family, Link(family.default_link))
         x, y, weight = _on_link_scale(sample, model, objective)
-        if not len(x) or np.ptp(x) <= 1e-9 * np.abs(x).max() or not family.allows(y).all():
+        if are_equal(x) or not (np.isfinite(x).all() and family.allows(y).all()):
             return None
         design = Design.of_columns((x - x.mean())[None], intercept=True)
         try:
@@ -61,8 +62,12 @@ class Slope:
 
 
 def _on_link_scale(piece: Piece, model: str, objective: Objective) -> tuple[Vector, Vector, Vector]:
-    """Return the predictions, outcomes and weights, without the rows predicted at a limit."""
+    """Return the predictions, outcomes and weights, but for certain predictions that came true.
+
+    Any other that has no place on the link scale is NaN, and so leaves no slope.
+    """
     with np.errstate(all="ignore"):
         x = objective.link.predictor(piece.predicted[model])
-    used = np.isfinite(x)
-    return x[used], piece.observed[used], piece.weight[used]
+    beyond = beyond_any_slope(x, piece.predicted[model], piece.observed)
+    used = np.isfinite(x) | beyond
+    return np.where(beyond, np.nan, x)[used], piece.observed[used], piece.weight[used]

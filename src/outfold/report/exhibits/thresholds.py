@@ -4,7 +4,7 @@ All folds are sorted together, since one threshold would serve for all new rows.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BINS, _BINS_PER_CLASS = 200, 100
+_LARGEST = 1e30  # Stands for the infinite score of a class that a fit never saw.
 _NEEDS = "classes or events to predict, 20 held-out rows, and a model whose predictions vary"
 
 
@@ -32,6 +33,14 @@ def events_by_bin(piece: Piece, model: str, thresholds: Vector) -> Matrix:
     codes = np.searchsorted(thresholds, piece.predicted[model], side="right")
     sides = (piece.observed, 1 - piece.observed)
     return np.array([totals_by(codes, piece.weight * one, len(thresholds) + 1) for one in sides])
+
+
+def _ordered(piece: Piece) -> Piece:
+    """Return the piece with scores in place of the labels of a classifier without probabilities."""
+    if not piece.scores:
+        return piece
+    scores = {name: np.clip(values, -_LARGEST, _LARGEST) for name, values in piece.scores.items()}
+    return replace(piece, predicted={**piece.predicted, **scores})
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +53,7 @@ class _Flagged(Tabulator):
     event: int | None
 
     def sum(self, piece: Piece) -> Matrix:
+        piece = _ordered(piece)
         piece = piece if self.event is None else piece.of_class(self.event)
         return events_by_bin(piece, self.model, self.thresholds)
 
@@ -66,11 +76,12 @@ class _Flagged(Tabulator):
 def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     if not (scope.outline.has_events and scope.can_bin(sample)):
         return
-    several = len(scope.classes) > 2
+    several, sample = len(scope.classes) > 2, _ordered(sample)
+    ordering = [name for name in scope.varying if not np.isnan(sample.predicted[name]).any()]
     for event in scope.commonest_classes(sample) if several else [None]:
         piece = sample if event is None else sample.of_class(event)
         count, is_event = _BINS_PER_CLASS if several else _BINS, piece.observed > 0
-        for name in scope.varying:
+        for name in ordering:
             # Rare events crowd into the top bins of all rows, so they get bins of their own.
             edges = [
                 Edges.even(piece.predicted[name][rows], piece.weight[rows], count).edges
@@ -99,8 +110,8 @@ def _legend(view: View, table: pl.DataFrame, metric: str, title: str) -> list[Ma
 def _shared_caption(table: pl.DataFrame) -> str:
     against = " Each class is set against all the others." if "class" in table.columns else ""
     return (
-        f"{against} The curve pools all held-out rows. Any figure in the legend is the mean over "
-        "the folds, so it can differ from the area."
+        f"{against} The curve pools all held-out rows. Any figure in the legend allows for each "
+        "fold's having a fit of its own, so it can differ from the area."
     )
 
 
