@@ -16,6 +16,7 @@ from outfold.estimators.builtin import FamilyLearner
 from outfold.estimators.external import Trained, Training
 from outfold.estimators.inputs import MatrixInputs
 from outfold.estimators.splits import stopping_slice, usual_share
+from outfold.estimators.units import ResponseKind, Units
 from outfold.terms.evaluate import Evaluator
 
 USUAL_ROUNDS = 100
@@ -61,18 +62,25 @@ class BoosterLearner(FamilyLearner):
     def fits_on_threads(self) -> bool:
         return True
 
+    @property
+    @abstractmethod
+    def response_kind(self) -> ResponseKind:
+        """The changes of the response's unit that the booster's loss allows."""
+
     @abstractmethod
     def boost(
         self,
         training: Training,
         inputs: Any,
+        units: Units,
         size: TreeSize | None,
         rounds: int,
         watched: Training | None = None,
     ) -> Trained:
         """Return the fit of ``rounds``, or of as many of those as do best on the ``watched`` rows.
 
-        Its ``on_training`` has the values of ``training``, and then of ``watched``.
+        The rows are in ``units``, and the fit predicts in the response's own. Its ``on_training``
+        has the values of ``training``, and then of ``watched``.
         """
 
     def check(self, data: Dataset, setting: Setting) -> None:
@@ -102,6 +110,8 @@ class BoosterLearner(FamilyLearner):
         return np.asarray(training.X)
 
     def train(self, training: Training, inputs: Any) -> Trained:
+        units = Units.of(training, self.response_kind)
+        training = units.standardise(training)
         size = TreeSize.for_rows(len(training)) if self.rounds is None else None
         order: Integers = np.arange(len(training))
         # The user's own seed stands for particular draws of rows, by their position.
@@ -109,7 +119,7 @@ class BoosterLearner(FamilyLearner):
             order = _alike_together(self.matrix_of(training))
 
         def on_all_rows(rounds: int) -> Trained:
-            return _in_order(self.boost(training.take(order), inputs, size, rounds), order)
+            return _in_order(self.boost(training.take(order), inputs, units, size, rounds), order)
 
         if self.stopping is None:
             return replace(on_all_rows(self.rounds or 0), rounds=None)
@@ -118,7 +128,7 @@ class BoosterLearner(FamilyLearner):
             return on_all_rows(min(most_rounds, USUAL_ROUNDS))
         fitted_rows, watched_rows = order[~watched[order]], order[watched[order]]
         fitting, watching = training.take(fitted_rows), training.take(watched_rows)
-        stopped = self.boost(fitting, inputs, size, most_rounds, watching)
+        stopped = self.boost(fitting, inputs, units, size, most_rounds, watching)
         # The latest rows matter most to a forecast, and on a small table every row does.
         if training.rows.time is not None or len(training) < _LARGE:
             return on_all_rows(stopped.rounds or 1)

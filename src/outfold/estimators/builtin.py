@@ -1,7 +1,7 @@
 """tree, forest and knn: scikit-learn's estimators, set up for the family."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,9 +10,11 @@ from outfold.arrays import Matrix, Vector
 from outfold.data.dataset import Dataset
 from outfold.engine.setting import Setting
 from outfold.errors import ModelError, suggest
+from outfold.estimators import trees
 from outfold.estimators.classes import Classifier
 from outfold.estimators.external import ExternalLearner, Trained, Training
 from outfold.estimators.inputs import Inputs, MatrixInputs
+from outfold.estimators.units import ColumnUnits
 from outfold.options.checks import yes_or_no
 from outfold.solvers.families import Family
 from outfold.stats.checks import require_modelled
@@ -69,7 +71,8 @@ def as_trained(estimator: Any, training: Training, *, classifies: bool) -> Train
     if not classifies:
         return Trained(estimator, estimator.predict)
     labels = np.arange(max(len(training.rows.classes), 2))
-    return Trained(estimator, Classifier.of(estimator, labels, training.y).probabilities)
+    seen = np.array([0.0, 1.0]) if training.has_shares else training.y
+    return Trained(estimator, Classifier.of(estimator, labels, seen).probabilities)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,21 +94,21 @@ class BuiltinLearner(FamilyLearner):
 
     def check(self, data: Dataset, setting: Setting) -> None:
         super().check(data, setting)
-        self._estimator(len(data), setting.seed)
+        self._estimator(len(data), setting.seed, classifies=self.classifies)
 
     def learn_inputs(self, train: Dataset, setting: Setting) -> Inputs:
         return MatrixInputs.learn(self.formula, train, keeps_gaps=self.keeps_gaps)
 
-    def _estimator(self, rows: int, seed: int) -> Any:
+    def _estimator(self, rows: int, seed: int, *, classifies: bool) -> Any:
         from sklearn import ensemble, neighbors, tree
 
-        role = "Classifier" if self.classifies else "Regressor"
+        role = "Classifier" if classifies else "Regressor"
         options = dict(self.options)
         if self.kind == "knn":
             yes_or_no(options.pop("scale", True), "scale")
             return configure(getattr(neighbors, f"KNeighbors{role}")(), self.title, options)
         criterion = "squared_error" if self.family.power == 0 else "poisson"
-        defaults: dict[str, Any] = {"criterion": "log_loss" if self.classifies else criterion}
+        defaults: dict[str, Any] = {"criterion": "log_loss" if classifies else criterion}
         if not _SIZE_OPTIONS.intersection(options):
             defaults["min_samples_leaf"] = min(20 if self.kind == "tree" else 5, max(rows // 10, 1))
         if options.get("random_state") is None:
@@ -118,42 +121,31 @@ class BuiltinLearner(FamilyLearner):
 
     def train(self, training: Training, inputs: Inputs) -> Trained:
         from sklearn.pipeline import make_pipeline
-        from sklearn.preprocessing import StandardScaler
 
-        estimator = self._estimator(len(training), training.setting.seed)
-        if self.classifies:
-            training = training.as_class_rows()
+        # Neighbours take no weights, so they cannot have a share as two rows. They average it.
+        classifies = self.classifies and not (self.kind == "knn" and training.has_shares)
+        estimator = self._estimator(len(training), training.setting.seed, classifies=classifies)
+        scalers = self._scalers(training.X)
+        for scaler in scalers:
+            training = replace(training, X=scaler.fit_transform(training.X))
         if self.kind == "knn":
-            scales = self.options.get("scale", True)
+            estimator.fit(training.X, training.y.astype(np.intp) if classifies else training.y)
         else:
-            scales = _needs_double_precision(training.X)
-        X, whole = training.X, estimator
-        if scales:
-            scaler = StandardScaler().set_output(transform="default")
-            X, whole = scaler.fit_transform(X), make_pipeline(scaler, estimator)
-        y = training.y.astype(np.intp) if self.classifies else training.y
-        weights = {} if training.weight is None else {"sample_weight": training.weight}
-        estimator.fit(X, y, **weights)
-        if self.kind != "knn" and self.family.power != 0:
-            for tree in getattr(estimator, "estimators_", [estimator]):
-                _soften_empty_leaves(tree.tree_, training)
-        return as_trained(whole, training, classifies=self.classifies)
+            never_zero = self.family.power != 0
+            trees.grow(estimator, training, classifies=classifies, never_zero=never_zero)
+        whole = make_pipeline(*scalers, estimator) if scalers else estimator
+        return as_trained(whole, training, classifies=classifies)
 
+    def _scalers(self, X: Matrix) -> list[Any]:
+        """Return the steps that put the columns in the units that the estimator needs."""
+        from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-def _needs_double_precision(X: Matrix) -> bool:
-    """Return whether a column would be lost on trees, which split in single precision."""
-    lowest, highest = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
-    spread, size = highest - lowest, np.maximum(np.abs(lowest), np.abs(highest))
-    return bool(((spread > 0) & (spread < 1e-3 * np.maximum(size, 1)) | (size > 1e30)).any())
-
-
-def _soften_empty_leaves(tree: Any, training: Training) -> None:
-    """Add one average row to each leaf that predicts zero, where one event would cost infinity."""
-    values = tree.value[:, 0, :]
-    overall = values[0].copy()
-    empty = (values <= 1e-12 * overall).any(axis=1)
-    row_weight = 1.0 if training.weight is None else float(np.mean(training.weight))
-    leaf_weight = tree.weighted_n_node_samples[empty, None]
-    values[empty] = (values[empty] * leaf_weight + overall * row_weight) / (
-        leaf_weight + row_weight
-    )
+        units, scalers = ColumnUnits.of(X), list[Any]()
+        standardises = self.kind == "knn" and self.options.get("scale", True)
+        if not units.suit_single_precision():
+            if self.kind == "knn" and not standardises:  # One scale keeps the same neighbours.
+                units = replace(units, scales=np.full_like(units.scales, units.scales.max()))
+            scalers.append(FunctionTransformer(units))
+        if standardises:
+            scalers.append(StandardScaler())
+        return [scaler.set_output(transform="default") for scaler in scalers]

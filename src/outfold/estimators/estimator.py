@@ -85,10 +85,16 @@ class EstimatorLearner(ExternalLearner):
             return
         if not data.classes:
             require_in_range(Family("binomial"), data)
-        if not will_offer(self.estimator, "predict_proba") and setting.loss.needs_chances:
+        if will_offer(self.estimator, "predict_proba"):
+            return
+        has_scores = will_offer(self.estimator, "decision_function")
+        if setting.loss.needs_chances or (setting.loss.needs_ordering and not has_scores):
+            remedy = "Use loss='error'"
+            if has_scores:
+                remedy = "Use loss='auc' or loss='error', or wrap it in CalibratedClassifierCV"
             raise ModelError(
                 f"{self.title} gives no probabilities, which the {setting.loss.title} needs. "
-                "Use loss='error', or wrap it in CalibratedClassifierCV."
+                f"{remedy}."
             )
 
     def learn_inputs(self, train: Dataset, setting: Setting) -> Inputs:
@@ -116,7 +122,9 @@ class EstimatorLearner(ExternalLearner):
         last = _last_step(estimator)
         is_known = is_familiar(last) and is_a(last, *_PICK_THE_LIKELIEST)
         classifier = Classifier.of(estimator, labels, training.y, picks_likeliest=is_known)
-        return Trained(estimator, classifier.probabilities, classifier.decide, rounds)
+        return Trained(
+            estimator, classifier.probabilities, classifier.decide, rounds, scores=classifier.scores
+        )
 
     def _labels(self, classes: tuple[str, ...]) -> Any:
         """Return the response's own value for each class."""

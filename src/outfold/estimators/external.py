@@ -64,19 +64,31 @@ class Training:
             return replace(ordered, X=ordered.X.reset_index(drop=True))
         return ordered
 
+    @property
+    def has_shares(self) -> bool:
+        """Whether a binomial response holds shares of events, as in 3 of 10 trials."""
+        return not self.rows.classes and bool(((self.y > 0) & (self.y < 1)).any())
+
     def as_class_rows(self) -> "Training":
-        """Return the inputs with a share of events, as in 3 of 10 trials, as two weighted rows."""
-        if self.rows.classes or np.isin(self.y, (0, 1)).all():
+        """Return the inputs with each share as two weighted rows: its events and the rest."""
+        if not self.has_shares:
             return self
-        row_weight = 1 if self.weight is None else self.weight
-        weight = (np.array([1 - self.y, self.y]) * row_weight).ravel()
-        kept = np.flatnonzero(weight)
-        is_event, source = np.divmod(kept, len(self))
-        doubled = self.take(source)
+        sources = self.class_row_sources()
+        is_event = np.arange(len(sources)) >= np.count_nonzero(self.y < 1)
+        doubled = self.take(sources)
+        weight = np.where(is_event, doubled.y, 1 - doubled.y)
+        if doubled.weight is not None:
+            weight *= doubled.weight
         rows = doubled.rows
         if rows.group is None:  # No inner split may part a row's events from its other trials.
-            rows = replace(rows, group=source)
-        return replace(doubled, y=is_event.astype(np.float64), weight=weight[kept], rows=rows)
+            rows = replace(rows, group=sources)
+        return replace(doubled, y=is_event.astype(np.float64), weight=weight, rows=rows)
+
+    def class_row_sources(self) -> Integers:
+        """Return the row from which each row of ``as_class_rows`` comes."""
+        if not self.has_shares:
+            return np.arange(len(self))
+        return np.concatenate([np.flatnonzero(self.y < 1), np.flatnonzero(self.y > 0)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +97,8 @@ class Trained:
 
     ``predict`` gives values for ``X``, and ``decide`` a classifier's own choice of class from ``X``
     and those values. ``on_training`` holds the training rows' values, if the fit had them anyway.
+    ``scores`` ranks the rows, for a classifier without probabilities.
+    If ``estimator`` is not fit to hand to the user, ``export`` makes one that is.
     """
 
     estimator: Any
@@ -93,6 +107,8 @@ class Trained:
     rounds: int | None = None
     on_training: Matrix | None = None
     in_time_order: bool = False
+    export: Callable[[], Any] | None = None
+    scores: Callable[[Any], Vector | None] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +123,8 @@ class ExternalFit(Fitted):
     @property
     def estimator(self) -> Any:
         """The other library's own object."""
-        return self.trained.estimator
+        trained = self.trained
+        return trained.estimator if trained.export is None else trained.export()
 
     @property
     def needs_time_order(self) -> bool:
@@ -117,7 +134,7 @@ class ExternalFit(Fitted):
         return {} if self.trained.rounds is None else {"rounds": self.trained.rounds}
 
     def predict(self, rows: Features) -> Prediction:
-        trained, decided = self.trained, None
+        trained, decided, scores = self.trained, None, None
         remarks: tuple[Remark, ...] = ()
         values = rows.memo.get(trained)
         if values is None:
@@ -125,6 +142,8 @@ class ExternalFit(Fitted):
             values = np.asarray(trained.predict(X), dtype=np.float64)
             if trained.decide is not None:
                 decided = trained.decide(X, values)
+            if trained.scores is not None:
+                scores = trained.scores(X)
         if values.shape == (len(rows), 1) or (self.classes <= 2 and values.shape == (len(rows), 2)):
             values = values[:, -1]
         wanted = (len(rows), self.classes) if self.classes > 2 else (len(rows),)
@@ -132,7 +151,7 @@ class ExternalFit(Fitted):
             raise FitError(f"It predicted an array of shape {values.shape}, not {wanted}.")
         if self.smearing is not None:
             values = self.smearing(values)
-        return Prediction(values, remarks, decided)
+        return Prediction(values, remarks, decided, scores)
 
 
 @dataclass(frozen=True, eq=False)

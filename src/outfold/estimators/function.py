@@ -75,7 +75,13 @@ class FunctionLearner(ExternalLearner):
         if classes and hasattr(fitted, "classes_"):
             classifier = Classifier.of(fitted, np.arange(len(classes)), codes)
             decide = classifier.decide if hasattr(fitted, "predict") else None
-            return Trained(fitted, classifier.probabilities, decide, in_time_order=True)
+            return Trained(
+                fitted,
+                classifier.probabilities,
+                decide,
+                in_time_order=True,
+                scores=classifier.scores,
+            )
         for name in ("predict_proba", "predict", "__call__"):
             if hasattr(fitted, name):
                 return Trained(fitted, getattr(fitted, name), in_time_order=True)

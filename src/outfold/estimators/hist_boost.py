@@ -11,6 +11,16 @@ from outfold.estimators.boosting import BoosterLearner, TreeSize
 from outfold.estimators.builtin import as_trained, configure
 from outfold.estimators.external import Trained, Training
 from outfold.estimators.inputs import MOST_CODES, MatrixInputs
+from outfold.estimators.units import ResponseKind, Units
+
+# What each loss allows of the response, and the powers of its unit in the loss and the curvature.
+_LOSSES: dict[str, tuple[ResponseKind, int, int]] = {
+    "squared_error": ("real", 2, 0),
+    "absolute_error": ("real", 1, 0),
+    "quantile": ("real", 1, 0),
+    "poisson": ("positive", 1, 1),
+    "gamma": ("positive", 0, 0),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +30,13 @@ class BoostLearner(BoosterLearner):
     @property
     def title(self) -> str:
         return "boost()"
+
+    @property
+    def response_kind(self) -> ResponseKind:
+        return self._loss_units()[0]
+
+    def _loss_units(self) -> tuple[ResponseKind, int, int]:
+        return _LOSSES.get(str(self._estimator(None, 0).loss), ("unitless", 0, 0))
 
     def check(self, data: Dataset, setting: Setting) -> None:
         from outfold.estimators.hist_estimators import openmp_runtimes
@@ -57,6 +74,7 @@ class BoostLearner(BoosterLearner):
         self,
         training: Training,
         inputs: MatrixInputs,
+        units: Units,
         size: TreeSize | None,
         rounds: int,
         watched: Training | None = None,
@@ -64,6 +82,9 @@ class BoostLearner(BoosterLearner):
         from outfold.estimators.hist_estimators import one_openmp_thread
 
         estimator = self._estimator(size, training.setting.seed)
+        given, (_, loss_power, curvature_power) = estimator.get_params(), self._loss_units()
+        powers = {"l2_regularization": (1, curvature_power), "tol": (0, loss_power)}
+        estimator.set_params(**units.convert(given, powers))
         # Stopping is always on, since only then does the estimator show its training margins.
         estimator.set_params(max_iter=rounds, early_stopping=True, validation_fraction=None)
         if inputs.code_columns:
@@ -85,11 +106,14 @@ class BoostLearner(BoosterLearner):
             rounds = int(np.argmax(estimator.validation_score_[1:])) + 1
             del estimator._predictors[rounds:]
         estimator.set_params(max_iter=rounds, early_stopping=False)
+        estimator.set_params(**{name: given[name] for name in powers})
+        _restore_unit(estimator, units)
         trained = replace(as_trained(estimator, fitting, classifies=self.classifies), rounds=rounds)
         margins, estimator.best_margins = estimator.best_margins, None
         if margins is None or (self.classifies and not _has_every_class(training)):
             return trained
-        return replace(trained, on_training=self._means(estimator, np.concatenate(margins)))
+        means = self._means(estimator, np.concatenate(margins))
+        return replace(trained, on_training=units.restore(means))
 
     def _as_fitted(self, training: Training) -> Training:
         if not self.classifies:
@@ -101,6 +125,16 @@ class BoostLearner(BoosterLearner):
         if self.classifies:
             return estimator._loss.predict_proba(margins)
         return estimator._loss.link.inverse(margins.ravel())
+
+
+def _restore_unit(estimator: Any, units: Units) -> None:
+    """Make a booster that was fitted in standard units predict in the response's own."""
+    if units.kind == "positive":
+        estimator._baseline_prediction += np.log(units.scale)
+    elif units.kind == "real":
+        estimator._baseline_prediction = units.restore(estimator._baseline_prediction)
+        for (tree,) in estimator._predictors:
+            tree.nodes["value"] *= units.scale
 
 
 def _has_every_class(training: Training) -> bool:

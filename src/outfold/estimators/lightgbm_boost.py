@@ -1,8 +1,9 @@
 """lightgbm: LightGBM with the family's objective, on top of offsets or another model."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,15 @@ from outfold.errors import FitError, ModelError
 from outfold.estimators.boosting import BoosterLearner, TreeSize
 from outfold.estimators.external import Trained, Training, take_rows
 from outfold.estimators.inputs import MatrixInputs
+from outfold.estimators.lightgbm_options import option_units
+from outfold.estimators.units import ResponseKind, Units
 from outfold.solvers.links import Link
 from outfold.terms.formula import Formula
 
 _MOST_CODES = 2**31 - 1
 _ROW_WISE_UP_TO = 100  # Columns. Either way gives the same trees; unset, LightGBM times both.
 _LEAST_SHARE = 1e-9
+_TINY = 1e-20  # LightGBM reads a predictor below 1e-35 as zero.
 
 
 @cache
@@ -79,22 +83,36 @@ class _MarginInputs:
 
 @dataclass(frozen=True, eq=False)
 class _Predictor:
-    """``intercept`` joins any margin. ``centre`` was taken off the response before fitting."""
+    """``booster`` was fitted in ``units``, and ``intercept`` joins any margin in them."""
 
     booster: Any
     link: Link
+    units: Units
     intercept: float
-    centre: float
+    column_scales: Vector | None
 
     def __call__(self, X: _Rows) -> Matrix:
-        margin = self.booster.predict(X.matrix, raw_score=True, num_threads=1)
+        matrix = X.matrix if self.column_scales is None else X.matrix / self.column_scales
+        margin = self.booster.predict(matrix, raw_score=True, num_threads=1)
         if X.margin is not None:
-            margin += X.margin + self.intercept
-        elif self.centre:
-            margin += self.centre
+            margin += _standard_margin(X.margin, self.units) + self.intercept
         if margin.ndim > 1:
             return np.asarray(special.softmax(margin, axis=1))
-        return self.link.mean(margin)
+        return self.units.restore(self.link.mean(margin))
+
+    def in_own_unit(self, *, has_margin: bool) -> Any:
+        """Return a copy of the booster whose leaves are in the response's own unit."""
+        booster, units = copy.deepcopy(self.booster), self.units
+        factor, shift = units.scale, units.centre
+        if units.kind == "positive":
+            factor, shift = 1.0, float(np.log(units.scale))
+        for tree, described in enumerate(booster.dump_model()["tree_info"]):
+            # The first tree holds the level of the response, unless the margin does.
+            level = shift if tree == 0 and not has_margin else 0.0
+            for leaf in range(described["num_leaves"]):
+                output = booster.get_leaf_output(tree, leaf)
+                booster.set_leaf_output(tree, leaf, output * factor + level)
+        return booster
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +146,14 @@ class LightGBMLearner(BoosterLearner):
     def link(self) -> Link:
         """The scale on which the trees add up."""
         return Link("identity" if "objective" in self.options else self.family.default_link)
+
+    @property
+    def response_kind(self) -> ResponseKind:
+        if self.classifies:
+            return "unitless"
+        if self.link.name != "identity":
+            return "positive"
+        return "relative" if self.options.get("objective") == "mape" else "real"
 
     def takes_offsets(self) -> bool:
         return True
@@ -170,7 +196,7 @@ class LightGBMLearner(BoosterLearner):
         return {"objective": "gamma"}
 
     def _settings(
-        self, training: Training, columns: MatrixInputs, size: TreeSize | None
+        self, training: Training, columns: MatrixInputs, units: Units, size: TreeSize | None
     ) -> dict[str, Any]:
         is_narrow = len(columns.term_of_column) <= _ROW_WISE_UP_TO
         settings = self._objective(len(training.rows.classes)) | {
@@ -187,14 +213,18 @@ class LightGBMLearner(BoosterLearner):
                 settings["num_leaves"] = size.leaves
         if "bagging_fraction" in self.options:
             settings["bagging_freq"] = 1  # LightGBM's own default turns it off.
-        if self.directions:
-            settings["monotone_constraints"] = self.monotone_signs(columns)
-        return settings | dict(self.options)
+        settings |= self.options
+        if any(signs := self.monotone_signs(columns)):
+            settings["monotone_constraints"] = signs
+        else:  # The advanced method reads the constraints, and ends the process if there are none.
+            settings.pop("monotone_constraints_method", None)
+        return settings | units.convert(self.options, option_units(settings))
 
     def boost(
         self,
         training: Training,
         inputs: _MarginInputs,
+        units: Units,
         size: TreeSize | None,
         rounds: int,
         watched: Training | None = None,
@@ -203,20 +233,24 @@ class LightGBMLearner(BoosterLearner):
 
         if self.link.name == "log" and not training.y.any():
             raise FitError("The response is zero in all its training rows. Use fewer folds.")
-        settings = self._settings(training, inputs.columns, size)
+        settings = self._settings(training, inputs.columns, units, size)
         if watched is None:
             settings["metric"] = "None"
-        intercept = 0.0 if self.start is not None else _balancing_intercept(training, self.link)
-        centre = _centre(training.y) if self.link.name == "identity" else 0.0
+        intercept = 0.0  # With no margin, LightGBM starts from the mean by itself.
+        if self.start is None and training.X.margin is not None:
+            offset = _standard_margin(training.X.margin, units)
+            intercept = _balancing_intercept(training, offset, self.link)
+
+        column_scales = _tiny_column_scales(training.X.matrix)
 
         def dataset(rows: Training, reference: Any = None) -> Any:
-            margin = None if rows.X.margin is None else rows.X.margin + (intercept - centre)
+            margin = rows.X.margin
             return lightgbm.Dataset(
-                rows.X.matrix,
-                rows.y - centre,
+                rows.X.matrix if column_scales is None else rows.X.matrix / column_scales,
+                rows.y,
                 reference,
                 weight=rows.weight,
-                init_score=margin,
+                init_score=None if margin is None else _standard_margin(margin, units) + intercept,
                 categorical_feature=inputs.columns.code_columns,
                 params=settings,
             )
@@ -228,11 +262,12 @@ class LightGBMLearner(BoosterLearner):
         else:
             booster.add_valid(dataset(watched, fitting), "watched")
             rounds = _grow_until_no_gain(booster, rounds, self.stopping.patience)
-        on_training = _current_means(booster) + centre
+        on_training = units.restore(_current_means(booster))
         # A booster read back from text holds the trees, and none of the training data.
         booster = lightgbm.Booster(model_str=booster.model_to_string())
-        predictor = _Predictor(booster, self.link, intercept, centre)
-        return Trained(booster, predictor, rounds=rounds, on_training=on_training)
+        predictor = _Predictor(booster, self.link, units, intercept, column_scales)
+        export = partial(predictor.in_own_unit, has_margin=training.X.margin is not None)
+        return Trained(booster, predictor, rounds=rounds, on_training=on_training, export=export)
 
 
 def _grow(booster: Any, rounds: int) -> None:
@@ -267,17 +302,22 @@ def _current_means(booster: Any) -> Matrix:
     return np.concatenate(found)
 
 
-def _centre(y: Vector) -> float:
-    """Return the mean of a response that varies too little for LightGBM's single precision."""
-    mean = float(y.mean())
-    return mean if np.ptp(y) < 1e-2 * abs(mean) else 0.0
+def _tiny_column_scales(matrix: Matrix) -> Vector | None:
+    """Return the size of each column that is too small for LightGBM, and else 1; None if all 1."""
+    sizes = np.fmax(np.fmax.reduce(matrix, axis=0), -np.fmin.reduce(matrix, axis=0))
+    is_tiny = (sizes > 0) & (sizes < _TINY)
+    return np.where(is_tiny, sizes, 1.0) if is_tiny.any() else None
 
 
-def _balancing_intercept(training: Training, link: Link) -> float:
+def _standard_margin(margin: Matrix, units: Units) -> Matrix:
+    """Return a margin on the link scale of the standardised response."""
+    if units.kind == "positive":
+        return np.asarray(margin - np.log(units.scale))
+    return (margin - units.centre) / units.scale
+
+
+def _balancing_intercept(training: Training, offset: Vector, link: Link) -> float:
     """Return the constant that makes the offsets alone predict the training rows' total."""
-    offset = training.X.margin
-    if offset is None:
-        return 0.0  # LightGBM then starts from the mean by itself.
 
     def average(values: Vector) -> float:
         return float(np.average(values, weights=training.weight))

@@ -12,6 +12,14 @@ from outfold.options.checks import one_of, real_number, whole_number, yes_or_no
 
 _LARGEST = 2**31 - 1
 OBJECTIVES = ("l1", "huber", "fair", "quantile", "mape")
+# The power of the response's unit in an objective's gradient and curvature, where it is not 0.
+_DERIVATIVE_POWERS = {
+    "regression": (1, 0),
+    "huber": (1, 0),
+    "fair": (1, 0),
+    "mape": (-1, 0),
+    "poisson": (1, 1),
+}
 
 
 def _count(least: int, most: int = _LARGEST) -> Callable[[Any, str], Any]:
@@ -85,3 +93,24 @@ def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
             )
         settings[name], spelt[name] = check(value, spelling), spelling
     return settings
+
+
+def option_units(settings: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
+    """Return the unit of each setting that has one, as powers of the weight's and the response's.
+
+    They follow from the units of the objective's gradient and curvature.
+    """
+    objective = settings["objective"]
+    if objective == "tweedie":
+        gradient = curvature = 2 - settings["tweedie_variance_power"]
+    else:
+        gradient, curvature = _DERIVATIVE_POWERS.get(objective, (0, 0))
+    return {
+        "lambda_l1": (1, gradient),
+        "lambda_l2": (1, curvature),
+        "cat_l2": (1, curvature),
+        "min_sum_hessian_in_leaf": (1, curvature),
+        "min_gain_to_split": (1, 2 * gradient - curvature),
+        "max_delta_step": (0, gradient - curvature),
+        "alpha": (0, 1 if objective == "huber" else 0),
+    }

@@ -1,0 +1,100 @@
+"""Growing scikit-learn's trees and forests on weighted rows, and correcting their leaves."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from outfold.estimators.external import Training
+from outfold.estimators.units import ResponseKind, Units
+
+_SEEDS = 2**31 - 1
+# What each criterion allows of the response, and the power of its unit in the impurity.
+_CRITERIA: dict[str, tuple[ResponseKind, int]] = {
+    "squared_error": ("real", 2),
+    "friedman_mse": ("real", 2),
+    "absolute_error": ("real", 1),
+    "poisson": ("positive", 1),
+}
+
+
+def grow(estimator: Any, training: Training, *, classifies: bool, never_zero: bool) -> None:
+    """Fit a tree or a forest in place, so that it predicts in the response's own unit.
+
+    With ``never_zero``, no leaf predicts zero.
+    """
+    kind, impurity_power = _CRITERIA.get(estimator.criterion, ("unitless", 0))
+    units, settings = Units.of(training, kind), estimator.get_params()
+    powers = dict.fromkeys(("ccp_alpha", "min_impurity_decrease"), (0, impurity_power))
+    estimator.set_params(**units.convert(settings, powers))
+    standard = units.standardise(training)
+    fitting, sources = standard, np.arange(len(training))
+    if classifies:
+        fitting, sources = standard.as_class_rows(), standard.class_row_sources()
+    y = fitting.y.astype(np.intp) if classifies else fitting.y
+    if settings.get("bootstrap") and fitting.weight is not None:
+        _grow_weighted_forest(estimator, fitting.X, y, fitting.weight, sources)
+    else:
+        estimator.fit(fitting.X, y, sample_weight=fitting.weight)
+    estimator.set_params(**settings)
+
+    row_weight = 1.0 if standard.weight is None else float(standard.weight.mean())
+    smallest_event = _smallest_event(training, classifies=classifies) / units.weight
+    for tree in getattr(estimator, "estimators_", [estimator]):
+        nodes = tree.tree_
+        nodes.value[:] = units.restore(nodes.value)
+        if never_zero:
+            _soften_empty_leaves(nodes, row_weight, smallest_event)
+        nodes.impurity[:] *= units.scale**impurity_power
+
+
+def _grow_weighted_forest(forest: Any, X: Any, y: Any, weight: Any, sources: Any) -> None:
+    """Fit each tree to rows that are drawn with equal chances, and that keep their weights.
+
+    scikit-learn draws rows by weight and then drops the weights, so that 7 events in 1,000 trials
+    would become a couple of coin tosses. Rows with the same ``sources`` are drawn together.
+    """
+    from sklearn.base import clone
+    from sklearn.utils import check_random_state
+    from sklearn.utils.parallel import Parallel, delayed
+
+    rows, size = int(sources.max()) + 1, forest.max_samples
+    draws = size if isinstance(size, Integral) else max(int((size or 1) * rows), 1)
+    seeds = check_random_state(forest.random_state).randint(_SEEDS, size=forest.n_estimators)
+    X, jobs = np.asarray(X, dtype=np.float32), forest.n_jobs
+    forest.set_params(n_estimators=1, bootstrap=False, max_samples=None, oob_score=False, n_jobs=1)
+
+    def grow_one(single: Any, seed: int) -> Any:
+        drawn = np.bincount(np.random.default_rng(seed).integers(rows, size=draws), minlength=rows)
+        single.set_params(random_state=seed).fit(X, y, sample_weight=weight * drawn[sources])
+        return single.estimators_[0]
+
+    # The first tree is grown in the forest itself, which thereby learns its classes and columns.
+    singles = [forest, *(clone(forest) for _ in seeds[1:])]
+    tasks = map(delayed(grow_one), singles, seeds.tolist())
+    forest.estimators_ = Parallel(jobs, require="sharedmem")(tasks)
+
+
+def _smallest_event(training: Training, *, classifies: bool) -> float:
+    """Return the weighted size of one event, where a row may hold many; otherwise infinity."""
+    if classifies and not training.has_shares:
+        return np.inf
+    sizes = np.minimum(training.y, 1 - training.y) if classifies else training.y
+    events = sizes if training.weight is None else sizes * training.weight
+    return float(events[events > 0].min(initial=np.inf))
+
+
+def _soften_empty_leaves(nodes: Any, row_weight: float, smallest_event: float) -> None:
+    """Add an average row to each leaf that predicts zero, where one event would cost infinity.
+
+    Only so much of that row is added as holds the smallest event.
+    """
+    values = nodes.value[:, 0, :]
+    overall = values[0].copy()
+    is_lacking = values <= 1e-12 * overall
+    empty = is_lacking.any(axis=1)
+    lacking_rate = (is_lacking[empty] @ overall)[:, None]
+    with np.errstate(divide="ignore"):  # A tree's sample may have no event at all.
+        added = np.minimum(row_weight, smallest_event / lacking_rate)
+    leaf_weight = nodes.weighted_n_node_samples[empty, None]
+    values[empty] = (values[empty] * leaf_weight + overall * added) / (leaf_weight + added)
