@@ -246,27 +246,32 @@ def test_a_users_booster_stops_early_bare_or_inside_others(library):
         assert 1 <= fitted(model, ROWS, **roles).choices["rounds"] < 100
 
 
+STOPS = []  # The fitted rows, the watched rows and their weights, of each fit that stops early.
+
+
 class WatchedXGBoost(XGBRegressor):
     def fit(self, X, y, *, sample_weight=None, **keywords):
-        self.ids, self.watched = np.asarray(X)[:, 0], np.asarray(keywords["eval_set"][0][0])[:, 0]
-        self.watched_weight = keywords["sample_weight_eval_set"][0]
+        if "eval_set" in keywords:
+            STOPS.append((X, keywords["eval_set"][0][0], keywords["sample_weight_eval_set"][0]))
         return super().fit(X, y, sample_weight=sample_weight, **keywords)
 
 
 class WatchedHist(ensemble.HistGradientBoostingRegressor):
     def fit(self, X, y, sample_weight=None, **keywords):
-        self.ids, self.watched = np.asarray(X)[:, 0], np.asarray(keywords["X_val"])[:, 0]
-        self.watched_weight = keywords["sample_weight_val"]
+        if "X_val" in keywords:
+            STOPS.append((X, keywords["X_val"], keywords["sample_weight_val"]))
         return super().fit(X, y, sample_weight, **keywords)
 
 
 @pytest.mark.parametrize("booster", [WatchedXGBoost(**MANY), WatchedHist(early_stopping=True)])
 def test_the_rows_to_stop_on_are_whole_groups_or_the_latest(booster):
     def parts(data, **roles):
-        model = fitted(of.Estimator(booster, "y ~ id + x"), data, weight="w", **roles).estimator
-        assert sorted([*model.ids, *model.watched]) == list(range(120))
-        assert_allclose(model.watched_weight, W[model.watched.astype(int)])
-        return data[model.ids.astype(int)], data[model.watched.astype(int)]
+        fitted(of.Estimator(booster, "y ~ id + x"), data, weight="w", **roles)
+        *tables, watched_weight = STOPS.pop()
+        rest, watched = (np.asarray(table)[:, 0].astype(int) for table in tables)
+        assert sorted([*rest, *watched]) == list(range(120))
+        assert_allclose(watched_weight, W[watched])
+        return data[rest], data[watched]
 
     rest, watched = parts(ROWS, group="g")
     assert set(rest["g"]).isdisjoint(watched["g"])

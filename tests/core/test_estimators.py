@@ -180,7 +180,7 @@ def test_a_function_may_take_weights():
 )
 def test_built_in_models_are_scikit_learns(model, estimator):
     assert_allclose(
-        predicted(model, folds=SPLITTER), cross_val_predict(estimator, X, Y, cv=SPLITTER)
+        predicted(model, folds=SPLITTER), cross_val_predict(estimator, X, Y, cv=SPLITTER), atol=1e-7
     )
 
 

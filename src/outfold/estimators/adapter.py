@@ -17,7 +17,7 @@ from outfold.arrays import Integers, Mask
 from outfold.data.dataset import Dataset
 from outfold.engine.setting import Setting
 from outfold.errors import FitError
-from outfold.estimators import libraries
+from outfold.estimators import libraries, lightgbm_guards, stopping
 from outfold.estimators.external import take_rows
 from outfold.estimators.parts import (
     children_of,
@@ -238,43 +238,55 @@ class Adapter:
             keywords = _for_router(part, weight, positions, rows)
         else:
             keywords = _for_leaf(part, weight, rows)
-            X, y, keywords = self._for_booster(X, y, keywords, rows)
+            X, keywords = self._with_categories(X, keywords)
+            stopping.drop_idle_patience(part)
         with config_context(enable_metadata_routing=routes and bool(keywords)):
-            result = getattr(part, method)(X, y, **keywords)
-        if keywords.keys() & {"eval_set", "eval_X", "X_val"}:
-            self.rounds = libraries.rounds_kept(part)
-        return result
+            if (share := self._stopping_share(y, rows)) is not None:
+                self._stop_early(X, y, keywords, self._watched(y, rows, share))
+                if rows is None or rows.time is None:
+                    return self.wrapped
+                # The rows that it stopped on are the latest, which matter most to a forecast.
+                self.wrapped = stopping.with_fixed_rounds(part)
+            return getattr(self.wrapped, method)(X, y, **keywords)
 
-    def _for_booster(
-        self, X: Any, y: Any, keywords: dict[str, Any], rows: Dataset | None
-    ) -> tuple[Any, Any, dict[str, Any]]:
-        """Return the arguments of ``fit``, with categories declared and rows to stop on."""
+    def _with_categories(self, X: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Return the arguments of ``fit``, with a booster's categories declared."""
         part = self.wrapped
         if library_of(part) == "catboost":
             libraries.declare_categories(part, X)
         if library_of(part) == "lightgbm":
+            lightgbm_guards.make_constraints_safe(part, X)
             if levels := libraries.polars_levels(X):
                 self.levels = levels
-                keywords["categorical_feature"] = [X.columns.index(name) for name in levels]
+                keywords["categorical_feature"] = libraries.categorical_positions(part, X)
             X = libraries.with_codes(X, levels)
-        if rows is not None and libraries.accepts_stopping_rows(part, len(rows)):
-            share = part.validation_fraction
-            share = share if share < 1 else share / len(rows)
+        return X, keywords
+
+    def _stopping_share(self, y: Any, rows: Dataset | None) -> float | None:
+        """Return the share of the rows that the part must be given to stop on, if any."""
+        part = self.wrapped
+        if rows is not None and stopping.accepts_stopping_rows(part, rows):
             part.early_stopping = True
-        elif libraries.needs_stopping_rows(part):
-            share = usual_share(len(y))
-        else:
-            return X, y, keywords
-        watched = self._watched(y, rows, share)
+            share = float(part.validation_fraction)
+            return share if share < 1 else share / len(rows)
+        return usual_share(len(y)) if stopping.needs_stopping_rows(part) else None
+
+    def _stop_early(self, X: Any, y: Any, keywords: dict[str, Any], watched: Mask) -> None:
+        """Fit the part to the other rows, until it gains no more on the ``watched``."""
         fitted_rows, watched_rows = np.flatnonzero(~watched), np.flatnonzero(watched)
         y, watched_weight = np.asarray(y), None
         if (weight := keywords.get(_WEIGHT)) is not None:
-            keywords[_WEIGHT], watched_weight = weight[fitted_rows], weight[watched_rows]
-        fitted_y, watched_X = y[fitted_rows], take_rows(X, watched_rows)
-        keywords |= libraries.stopping_arguments(
+            watched_weight = weight[watched_rows]
+        keywords = {
+            name: value[fitted_rows] if isinstance(value, np.ndarray) else value
+            for name, value in keywords.items()
+        }
+        part, fitted_y, watched_X = self.wrapped, y[fitted_rows], take_rows(X, watched_rows)
+        keywords |= stopping.stopping_arguments(
             part, watched_X, y[watched_rows], watched_weight, fitted_y
         )
-        return take_rows(X, fitted_rows), fitted_y, keywords
+        part.fit(take_rows(X, fitted_rows), fitted_y, **keywords)
+        self.rounds = stopping.rounds_kept(part)
 
     def _watched(self, y: Any, rows: Dataset | None, share: float) -> Mask:
         as_classes, y = is_classifier(self.wrapped), np.asarray(y)

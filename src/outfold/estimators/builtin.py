@@ -12,6 +12,7 @@ from outfold.engine.setting import Setting
 from outfold.errors import ModelError, suggest
 from outfold.estimators import trees
 from outfold.estimators.classes import Classifier
+from outfold.estimators.column_settings import ColumnPlacer, is_column_setting
 from outfold.estimators.external import ExternalLearner, Trained, Training
 from outfold.estimators.inputs import Inputs, MatrixInputs
 from outfold.estimators.units import ColumnUnits
@@ -52,6 +53,12 @@ class FamilyLearner(ExternalLearner):
         check_width(self.formula, data.features)
         if len(data.classes) <= 2:
             require_modelled(self.formula, self.family, data)
+        if any(is_column_setting(name, value) for name, value in self.options.items()):
+            self.column_options(self.learn_inputs(data, setting))
+
+    def column_options(self, inputs: Any) -> dict[str, Any]:
+        """Return the options that refer to terms, as positions in the matrix of ``inputs``."""
+        return ColumnPlacer(self.title, self.written_terms, inputs.layout).place_all(self.options)
 
 
 def configure(estimator: Any, title: str, settings: Mapping[str, Any]) -> Any:
@@ -125,6 +132,7 @@ class BuiltinLearner(FamilyLearner):
         # Neighbours take no weights, so they cannot have a share as two rows. They average it.
         classifies = self.classifies and not (self.kind == "knn" and training.has_shares)
         estimator = self._estimator(len(training), training.setting.seed, classifies=classifies)
+        estimator.set_params(**self.column_options(inputs))
         scalers = self._scalers(training.X)
         for scaler in scalers:
             training = replace(training, X=scaler.fit_transform(training.X))

@@ -13,10 +13,12 @@ from outfold.errors import ModelError
 from outfold.estimators import refusals
 from outfold.estimators.adapter import Fold, fit_adapted
 from outfold.estimators.classes import Classifier
+from outfold.estimators.column_settings import ColumnPlacer
 from outfold.estimators.defaults import fill_defaults
 from outfold.estimators.external import Cautions, ExternalLearner, Trained, Training
-from outfold.estimators.feed import Feed
+from outfold.estimators.feed import Feed, layout_of
 from outfold.estimators.inputs import Inputs
+from outfold.estimators.lightgbm_guards import guard_users_code
 from outfold.estimators.parts import (
     exact_copy,
     is_a,
@@ -26,6 +28,7 @@ from outfold.estimators.parts import (
     will_offer,
 )
 from outfold.estimators.parts import parts_of as parts_of
+from outfold.estimators.placing import has_column_settings, place_column_settings
 from outfold.estimators.stored import is_sparse
 from outfold.solvers.families import Family
 from outfold.stats.checks import require_in_range
@@ -74,6 +77,14 @@ class EstimatorLearner(ExternalLearner):
             refusals.require_suited_columns(self.estimator, columns, data)
         elif is_sparse(self.feed.stored.matrix):
             refusals.require_sparse_support(self.estimator)
+        if has_column_settings(self.estimator):
+            self._place_column_settings(
+                exact_copy(self.estimator), self.learn_inputs(data, setting)
+            )
+
+    def _place_column_settings(self, estimator: Any, inputs: Inputs) -> None:
+        if (layout := layout_of(inputs)) is not None:
+            place_column_settings(estimator, ColumnPlacer(self.title, self.written_terms, layout))
 
     def _require_suited_loss(self, data: Dataset, setting: Setting) -> None:
         if not is_classifier(self.estimator):
@@ -104,6 +115,11 @@ class EstimatorLearner(ExternalLearner):
         estimator = exact_copy(self.estimator)
         parts, classifies = parts_of(estimator), is_classifier(estimator)
         fill_defaults(estimator, training.setting.seed, has_classes=classifies)
+        self._place_column_settings(estimator, inputs)
+        if not all(map(is_familiar, parts)) or any(
+            is_a(part, "FunctionTransformer") for part in parts
+        ):
+            guard_users_code(training.X)
         # The user's own code may read the rows as a series.
         if not all(map(is_familiar, parts)) and not self.feed.needs.pairwise:
             training = training.in_time_order()

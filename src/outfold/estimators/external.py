@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from outfold.arrays import Integers, Matrix, Vector
 from outfold.data.dataset import Dataset, Features
+from outfold.data.prepare import missing_flag
 from outfold.engine.fitted import Choices, Fitted, Prediction, Remark
 from outfold.engine.learner import Learner
 from outfold.engine.setting import Setting
@@ -158,11 +159,19 @@ class ExternalFit(Fitted):
 class ExternalLearner(Learner):
     """A model with a formula for its columns, whose fitting is done by other code.
 
-    With ``keeps_gaps``, it receives missing predictors as missing.
+    With ``keeps_gaps``, it receives missing predictors as missing. ``written_terms`` are the
+    labels of the formula as the user wrote it, which stay when a search changes ``formula``.
     """
 
     formula: Formula
     keeps_gaps: bool
+    written_terms: tuple[str, ...] = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not self.written_terms:
+            flags = set(map(missing_flag, self.formula.columns))
+            written = tuple(label for label in self.formula.labels if label not in flags)
+            object.__setattr__(self, "written_terms", written)
 
     @property
     def formulas(self) -> tuple[Formula, ...]:

@@ -12,6 +12,7 @@ from outfold.estimators.inputs import (
     FrameStyle,
     Inputs,
     KernelInputs,
+    Layout,
     MatrixInputs,
     RawInputs,
     Variables,
@@ -93,3 +94,10 @@ class Feed:
         if self._wants_users_table() or (self.encoding == "raw" and not needs.most_levels):
             return RawInputs(variables, style, needs.shape, needs.any_takes_categories)
         return CategoryInputs.learn(variables, train.features, style, needs)
+
+
+def layout_of(inputs: Inputs) -> Layout | None:
+    """Return the terms behind the columns of ``X``; None if it is the user's own matrix."""
+    if isinstance(inputs, MatrixInputs):
+        return inputs.layout
+    return inputs.variables.layout if isinstance(inputs, RawInputs | CategoryInputs) else None

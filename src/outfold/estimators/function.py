@@ -14,6 +14,7 @@ from outfold.estimators.classes import Classifier
 from outfold.estimators.external import ExternalLearner, Trained, Training
 from outfold.estimators.feed import Feed
 from outfold.estimators.inputs import Inputs
+from outfold.estimators.lightgbm_guards import guard_users_code
 
 _ROLE_OF_PARAMETER = {
     **dict.fromkeys(("w", "weight", "weights", "sample_weight"), "weight"),
@@ -71,6 +72,7 @@ class FunctionLearner(ExternalLearner):
     def train(self, training: Training, inputs: Inputs) -> Trained:
         training = training.in_time_order()
         classes, codes = training.rows.classes, training.y.copy()
+        guard_users_code(training.X)
         fitted = self.function(training.X, training.y, **self._roles(training))
         if classes and hasattr(fitted, "classes_"):
             classifier = Classifier.of(fitted, np.arange(len(classes)), codes)

@@ -9,6 +9,7 @@ from outfold.data.dataset import Dataset
 from outfold.engine.setting import Setting
 from outfold.estimators.boosting import BoosterLearner, TreeSize
 from outfold.estimators.builtin import as_trained, configure
+from outfold.estimators.column_settings import ColumnPlacer, is_column_setting, read_setting
 from outfold.estimators.external import Trained, Training
 from outfold.estimators.inputs import MOST_CODES, MatrixInputs
 from outfold.estimators.units import ResponseKind, Units
@@ -47,9 +48,21 @@ class BoostLearner(BoosterLearner):
 
     def learn_inputs(self, train: Dataset, setting: Setting) -> MatrixInputs:
         most_codes = self.options.get("max_bins", MOST_CODES)
-        return MatrixInputs.learn(
+        inputs = MatrixInputs.learn(
             self.formula, train, most_codes=most_codes, keeps_gaps=self.keeps_gaps
         )
+        if "interaction_cst" not in self.column_options(inputs):
+            return inputs
+        # scikit-learn moves the categories to the front, and forgets to move these constraints.
+        return inputs.with_first(self._categorical_columns(inputs))
+
+    def _categorical_columns(self, inputs: MatrixInputs) -> list[int]:
+        """Return the columns of factors, and of the numbers that the user calls categories."""
+        name, declared = "categorical_features", None
+        if is_column_setting(name, self.options.get(name)):
+            placer = ColumnPlacer(self.title, self.written_terms, inputs.layout)
+            declared = placer.picks(name, read_setting(name, self.options[name]))
+        return sorted({*inputs.code_columns, *(declared or ())})
 
     def _estimator(self, size: TreeSize | None, seed: int) -> Any:
         from outfold.estimators import hist_estimators
@@ -87,8 +100,8 @@ class BoostLearner(BoosterLearner):
         estimator.set_params(**units.convert(given, powers))
         # Stopping is always on, since only then does the estimator show its training margins.
         estimator.set_params(max_iter=rounds, early_stopping=True, validation_fraction=None)
-        if inputs.code_columns:
-            estimator.set_params(categorical_features=inputs.code_columns)
+        estimator.set_params(**self.column_options(inputs))
+        estimator.set_params(categorical_features=self._categorical_columns(inputs) or None)
         if self.directions:
             estimator.set_params(monotonic_cst=self.monotone_signs(inputs))
         fitting, watching = self._as_fitted(training), {}

@@ -1,6 +1,6 @@
 """The predictors as other libraries' estimators want them, encoded from the training rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -33,6 +33,23 @@ class Inputs(Protocol):
         """Return ``X``, and remarks on any unseen levels."""
 
 
+@dataclass(frozen=True)
+class Layout:
+    """The label of the term behind each column of ``X``, and those terms that hold a factor.
+
+    A table has the user's names and factors. A matrix has no names, and factors coded as numbers.
+    """
+
+    terms: tuple[str, ...]
+    factors: frozenset[str]
+    is_table: bool
+
+    @property
+    def coded_factors(self) -> frozenset[str]:
+        """The terms whose columns are dummies or codes."""
+        return frozenset() if self.is_table else self.factors
+
+
 def find_gaps(rows: Features, columns: Iterable[str]) -> Mask | None:
     """Return the rows that lack a number in any of the columns; None if none can."""
     incomplete = [name for name in columns if name in rows.incomplete]
@@ -49,6 +66,7 @@ class MatrixInputs:
     Columns follow the formula's terms. Levels are ordered by training weight, then by total
     response, so their names do not matter. An unseen level has the training mean of each dummy,
     or a NaN code. With ``keeps_gaps``, a term is NaN where a number behind it is missing.
+    ``order`` rearranges the columns, if it is given.
     """
 
     encoder: Encoder
@@ -58,6 +76,8 @@ class MatrixInputs:
     shares: Vector
     code_columns: list[int]
     term_of_column: Integers
+    factor_terms: frozenset[int]
+    order: Integers | None = None
 
     @classmethod
     def learn(
@@ -85,7 +105,24 @@ class MatrixInputs:
                 coded.append(run.start)
         code_columns = (np.cumsum(widths) - 1)[coded].tolist()
         term_of_column = np.repeat(encoder.term_of, widths)
-        return cls(encoder, most_codes, keeps_gaps, heaviest, shares, code_columns, term_of_column)
+        factors = frozenset(int(encoder.term_of[run.start]) for run in design.coded)
+        return cls(
+            encoder, most_codes, keeps_gaps, heaviest, shares, code_columns, term_of_column, factors
+        )
+
+    @property
+    def layout(self) -> Layout:
+        """The terms behind the columns. With no terms, there is one column of zeros."""
+        labels = self.encoder.formula.labels
+        terms = tuple(labels[term] for term in self.term_of_column) or ("",)
+        return Layout(terms, frozenset(labels[term] for term in self.factor_terms), is_table=False)
+
+    def with_first(self, columns: Sequence[int]) -> "MatrixInputs":
+        """Return the encoding with the given columns moved to the front."""
+        order = np.argsort(~np.isin(range(len(self.term_of_column)), columns), kind="stable")
+        code_columns = np.flatnonzero(np.isin(order, self.code_columns)).tolist()
+        terms = self.term_of_column[order]
+        return replace(self, order=order, code_columns=code_columns, term_of_column=terms)
 
     def make(self, rows: Features) -> tuple[Matrix, tuple[Remark, ...]]:
         design = self.encoder.encode(rows).design
@@ -111,6 +148,8 @@ class MatrixInputs:
                 if (gaps := find_gaps(rows, self.encoder.columns_behind(at))) is not None:
                     blocks[at] = [np.where(gaps, np.nan, column) for column in columns]
         columns = [column for at in sorted(blocks) for column in blocks[at]]
+        if self.order is not None:
+            columns = [columns[position] for position in self.order]
         matrix = np.array(columns or [np.zeros(design.size)]).T
         return matrix, tuple(unseen_remarks(self.encoder, design, self.shares == 0, rows))
 
@@ -199,6 +238,7 @@ class Variables:
     keeps_gaps: bool
     learned: dict[Node, Any]
     dates: frozenset[str]
+    layout: Layout
 
     @classmethod
     def learn(cls, formula: Formula, train: Features, *, keeps_gaps: bool) -> "Variables":
@@ -208,10 +248,15 @@ class Variables:
                 f"{term_label(crossed[0])} cannot be passed as a raw column. "
                 "List the columns with +, or use encode='onehot'."
             )
-        evaluator = Evaluator(train)
+        evaluator, terms, factors = Evaluator(train), list[str](), set[str]()
         for variable in formula.variables:
-            evaluator.variable(variable)
-        return cls(formula, keeps_gaps, evaluator.learned, train.dates)
+            value = evaluator.variable(variable)
+            if isinstance(value, Factor):
+                factors.add(variable.label)
+            is_one_column = isinstance(value, Factor) or value.ndim == 1
+            terms += [variable.label] * (1 if is_one_column else len(value))
+        layout = Layout(tuple(terms) or ("",), frozenset(factors), is_table=True)
+        return cls(formula, keeps_gaps, evaluator.learned, train.dates, layout)
 
     def columns(self, rows: Features) -> dict[str, Column]:
         """Return each variable's column by name. A basis gives several."""

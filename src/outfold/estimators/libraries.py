@@ -1,92 +1,17 @@
-"""What LightGBM, XGBoost, CatBoost and scikit-learn's booster each need in order to be fitted."""
+"""What LightGBM and CatBoost need in order to take a table's text."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from outfold.estimators.parts import is_a, is_classifier, library_of, names_parameter
-
-_STOPPING_SETTINGS = {
-    "lightgbm": (
-        "early_stopping_round",
-        "early_stopping_rounds",
-        "early_stopping",
-        "n_iter_no_change",
-    ),
-    "xgboost": ("early_stopping_rounds",),
-    "catboost": ("early_stopping_rounds", "od_wait", "od_type", "od_pval", "use_best_model"),
-}
-_AUTOMATIC_STOPPING_ROWS = 10_000
+from outfold.estimators.column_settings import CATEGORICAL_SETTINGS, is_column_setting, read_setting
+from outfold.estimators.parts import library_of
 
 
 def is_booster(part: Any) -> bool:
     """Return whether the part is from LightGBM, XGBoost or CatBoost."""
-    return library_of(part) in _STOPPING_SETTINGS
-
-
-def needs_stopping_rows(part: Any) -> bool:
-    """Return whether the part asks for early stopping, and must be given the rows to stop on."""
-    if not is_booster(part):
-        return False
-    settings = part.get_params()
-    if any(settings.get(name) for name in _STOPPING_SETTINGS[str(library_of(part))]):
-        return True
-    return any(is_a(callback, "EarlyStopping") for callback in settings.get("callbacks") or ())
-
-
-def accepts_stopping_rows(part: Any, rows: int) -> bool:
-    """Return whether the part would stop early on random rows, unless it is given others."""
-    if not is_a(part, "BaseHistGradientBoosting") or part.validation_fraction is None:
-        return False
-    if part.early_stopping == "auto":
-        return rows > _AUTOMATIC_STOPPING_ROWS
-    return bool(part.early_stopping)
-
-
-def stops_on_random_rows(part: Any) -> bool:
-    """Return whether the part stops early on random rows of its own, and accepts no others."""
-    if is_a(part, "BaseGradientBoosting"):
-        return part.n_iter_no_change is not None
-    return is_a(part, "BaseSGD", "BaseMultilayerPerceptron") and bool(part.early_stopping)
-
-
-def stopping_arguments(part: Any, X: Any, y: Any, weight: Any, fitted_y: Any) -> dict[str, Any]:
-    """Return the keywords of ``fit`` that give a booster the rows to stop on."""
-    weights = None if weight is None else [weight]
-    match library_of(part):
-        case "lightgbm" if names_parameter(part, "fit", "eval_X"):
-            # This release encodes a classifier's labels in y, but not in eval_y.
-            if is_classifier(part) and sys.modules["lightgbm"].__version__.startswith("4.7.0"):
-                y = np.searchsorted(np.unique(fitted_y), y)
-            return {"eval_X": (X,), "eval_y": (y,), "eval_sample_weight": weights}
-        case "lightgbm":
-            return {"eval_set": [(X, y)], "eval_sample_weight": weights}
-        case "xgboost":
-            return {"eval_set": [(X, y)], "sample_weight_eval_set": weights, "verbose": False}
-        case "catboost":
-            from catboost import Pool  # type: ignore[import-untyped, import-not-found, unused-ignore]
-
-            kinds = {
-                name: part.get_params().get(name) for name in ("cat_features", "text_features")
-            }
-            listed = {name: list(columns) for name, columns in kinds.items() if columns}
-            return {"eval_set": Pool(X, y, weight=weight, **listed)}
-    return {"X_val": X, "y_val": y, "sample_weight_val": weight}
-
-
-def rounds_kept(part: Any) -> int:
-    """Return how many rounds a booster that stopped early predicts with."""
-    match library_of(part):
-        case "lightgbm":
-            return int(part.best_iteration_ or part.n_iter_)
-        case "xgboost":
-            return int(part.best_iteration) + 1
-        case "catboost":
-            return int(part.tree_count_)
-    return int(part.n_iter_)
+    return library_of(part) in ("lightgbm", "xgboost", "catboost")
 
 
 def _is_text(dtype: Any) -> bool:
@@ -114,6 +39,18 @@ def declare_categories(catboost: Any, X: Any) -> None:
     others = [at for at in positions if at not in declared and names[at] not in declared]
     if others:
         catboost.set_params(cat_features=(*settings.get("cat_features", ()), *others))
+
+
+def categorical_positions(lightgbm: Any, X: Any) -> list[int]:
+    """Return the columns that a LightGBM model is told are categories, or that hold text."""
+    names, settings = list(getattr(X, "columns", ())), lightgbm.get_params()
+    positions = {names.index(name) for name in text_columns(X)}
+    for name in settings.keys() & CATEGORICAL_SETTINGS:
+        listed = (
+            read_setting(name, settings[name]) if is_column_setting(name, settings[name]) else ()
+        )
+        positions.update(column for column in listed if not isinstance(column, str))
+    return sorted(positions)
 
 
 def polars_levels(X: Any) -> dict[str, list[str]]:

@@ -1,6 +1,7 @@
 """Walking and copying another library's estimator, with every estimator inside it."""
 
 import copy
+import dis
 import inspect
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -96,14 +97,21 @@ def names_parameter(part: Any, method: str, name: str) -> bool:
 
 
 def fits_with_weights(part: Any) -> bool:
-    """Return whether the part's own ``fit`` names weights."""
+    """Return whether the part's own ``fit`` takes weights, by name or among any keywords."""
     if names_parameter(part, "fit", _WEIGHT):
         return True
     if is_a(part, "TransformedTargetRegressor"):
         return part.regressor is None  # It then hands them to a LinearRegression.
-    # A subclass often hands its keywords on to the library's fit.
-    bases = [base for base in part.__class__.__mro__ if _WEIGHT in _parameters(base, "fit")]
-    return bool(bases) and not is_familiar(part) and names_parameter(part, "fit", "kwargs")
+    return not is_familiar(part) and _reads_keywords(getattr(part.__class__, "fit", None))
+
+
+def _reads_keywords(method: Any) -> bool:
+    """Return whether a method has ``**keywords`` and uses them, rather than swallowing them."""
+    if not inspect.isfunction(method := inspect.unwrap(method)):
+        return False
+    name = inspect.getfullargspec(method).varkw
+    loads = [step.argval for step in dis.get_instructions(method) if "LOAD" in step.opname]
+    return name is not None and name in held_values(loads)
 
 
 def held_values(value: Any) -> Iterator[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset
 from outfold.errors import ModelError, list_some, shorten
-from outfold.estimators import libraries
+from outfold.estimators import libraries, stopping
 from outfold.estimators.adapter import (
     cross_fits,
     minds_groups,
@@ -20,6 +20,7 @@ from outfold.estimators.external import Cautions
 from outfold.estimators.needs import receivers
 from outfold.estimators.parts import (
     children_of,
+    exact_copy,
     fits_with_weights,
     held_values,
     is_a,
@@ -34,6 +35,8 @@ from outfold.estimators.parts import (
     tags_of,
 )
 from outfold.estimators.splits import asks_for_groups
+
+_SPLITTING_SETTINGS = stopping.SETTINGS | {"cv", "ensemble"}
 
 
 def _name(part: Any) -> str:
@@ -169,8 +172,23 @@ def require_sound_splits(part: Any, data: Dataset, *, hidden_by: Any = None) -> 
         return
     if hidden_by is None and not routes_to_children(part):
         hidden_by = part
-    for child in children_of(part):
+    for child in _ways_of_splitting(part) if is_search(part) else children_of(part):
         require_sound_splits(child, data, hidden_by=hidden_by)
+
+
+def _ways_of_splitting(search: Any) -> Iterator[Any]:
+    """Yield a search's estimator with each choice in its grids that bears on splitting rows."""
+    from sklearn.model_selection import ParameterGrid
+
+    for grid in search_grids(search):
+        choices = {}
+        for key, values in grid.items():
+            listed = [values.rvs(random_state=0)] if hasattr(values, "rvs") else list(values)
+            is_step = any(is_estimator(value) for value in held_values(listed))
+            if is_step or key.rpartition("__")[2] in _SPLITTING_SETTINGS:
+                choices[key] = listed
+        for settings in ParameterGrid(choices):
+            yield exact_copy(search.estimator).set_params(**exact_copy(settings))
 
 
 def _needs_groups(cv: Any) -> bool:
@@ -179,12 +197,12 @@ def _needs_groups(cv: Any) -> bool:
 
 def _require_following(part: Any, data: Dataset, hidden_by: Any) -> None:
     role = data.roles.time or data.roles.group or "the groups"
-    if libraries.stops_on_random_rows(part):
+    if stopping.stops_on_random_rows(part):
         raise ModelError(
             f"{_name(part)} would stop early on rows drawn at random, ignoring {role!r}. Turn off "
             "its early stopping and choose the iterations with of.Tune, or use boost()."
         )
-    stops = libraries.needs_stopping_rows(part) or libraries.accepts_stopping_rows(part, len(data))
+    stops = stopping.needs_stopping_rows(part) or stopping.accepts_stopping_rows(part, data)
     if hidden_by is not None and (stops or splits_rows(part)):
         raise ModelError(
             f"{_name(part)} would split its rows ignoring {role!r}, which cannot reach it inside "
