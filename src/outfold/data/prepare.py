@@ -151,7 +151,7 @@ def prepare_rows(
     _drop_weightless(columns, roles, rows, keep, dropped)
     if dropped.total:
         if not may_be_empty:
-            _refuse_no_rows(keep, dropped)
+            _refuse_no_rows(keep, dropped, roles.response)
         columns = {name: column[keep] for name, column in columns.items()}
         rows, group = rows[keep], None if group is None else group[keep]
 
@@ -229,15 +229,18 @@ def _with_known_zeros(response: Column, sizes: Iterable[Column]) -> Column:
     return response
 
 
-def _refuse_no_rows(keep: Mask, dropped: Dropped) -> None:
-    if not keep.any():
-        by_count = sorted(dropped.missing_by_column, key=lambda n: -dropped.missing_by_column[n])
+def _refuse_no_rows(keep: Mask, dropped: Dropped, response: str) -> None:
+    if keep.any():
+        return
+    gaps = dropped.missing_by_column
+    if gaps.get(response) == len(keep):
+        raise DataError(f"No rows are left: the response {response!r} is blank in all. Fill it in.")
+    if predictors := sorted(gaps.keys() - {response}, key=lambda name: (-gaps[name], name)):
         raise DataError(
-            f"No rows are left: values are missing in {list_some(by_count)}. Leave those columns "
+            f"No rows are left: values are missing in {list_some(predictors)}. Leave those columns "
             "out, or use --missing fill."
-            if by_count
-            else "No rows are left: every weight or exposure is zero. Check those columns."
         )
+    raise DataError("No rows are left: every weight or exposure is zero. Check those columns.")
 
 
 def _numbers(columns: Mapping[str, Column], name: str, role: str) -> Vector:

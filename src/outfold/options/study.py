@@ -31,6 +31,14 @@ def _column_name(value: Any, flag: str) -> str:
     return value
 
 
+def _all_conditions(value: Any, flag: str) -> str | None:
+    """Return one condition that is met where all of those given are."""
+    conditions = [*map(str, value if isinstance(value, list | tuple) else [value])]
+    if len(conditions) == 1:
+        return conditions[0]
+    return " & ".join(f"({condition})" for condition in conditions) or None
+
+
 def _switch(text: str, **rest: Any) -> Any:
     return option(False, bool, None, text, check=yes_or_no, **rest)
 
@@ -67,7 +75,13 @@ class Options:
         None, str, "COLUMN", "Dates, periods or numbers. Makes the default folds rolling."
     )
     independent: bool = _switch("State that rows are independent, though some seem to form groups.")
-    where: str | None = option(None, str, "CONDITION", "Keep only these rows, as in 'claims > 0'.")
+    where: str | None = option(
+        None,
+        list[str],
+        "CONDITION",
+        "Keep only these rows, as in 'claims > 0'. Repeat for several.",
+        check=_all_conditions,
+    )
     missing: str | None = option(
         None,
         str,

@@ -1,16 +1,19 @@
 """What the user should know about the rows and the fits, in plain words with a remedy."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import TypeAlias
 
 import numpy as np
 
 from outfold.arrays import Vector
+from outfold.data.columns import Factor
 from outfold.data.names import Names
 from outfold.data.prepare import describe_rows
 from outfold.data.table import ColumnNote
-from outfold.engine.fitted import Remark
+from outfold.engine.fitted import Coefficients, Remark
 from outfold.engine.learner import Learner, within
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import values_at
@@ -63,11 +66,7 @@ def row_notes(study: Study) -> Messages:
     if dropped.missing:
         causes = _by_column(dropped.missing_by_column)
         message = f"{counted(dropped.missing, 'row')} dropped for all models: missing {causes}."
-        if (
-            study.rows.in_memory
-            and options.missing in (None, "drop")
-            and dropped.missing_by_column.keys() - {data.roles.response, *study.context.lags}
-        ):
+        if study.rows.in_memory and options.missing in (None, "drop") and _can_fill(study):
             message += " To keep rows that lack only predictors, use --missing fill."
         messages.append(("rows_dropped", message))
     for role, count in (("exposure", dropped.zero_exposure), ("weight", dropped.zero_weight)):
@@ -85,6 +84,14 @@ def row_notes(study: Study) -> Messages:
                 message += f" Models that cannot take gaps got {how}."
         messages.append(("filled", message))
     return messages
+
+
+def _can_fill(study: Study) -> bool:
+    """Return whether ``--missing fill`` would keep any row. It fills no offset or given column."""
+    formulas = [formula for learner in study.learners for formula in learner.formulas]
+    offsets = {name for f in formulas for offset in f.offsets for name in columns_in(offset)}
+    unfilled = {study.data.roles.response, *study.context.lags, *offsets}
+    return bool(study.dropped.missing_by_column.keys() - unfilled)
 
 
 def _filling(study: Study) -> str:
@@ -162,7 +169,7 @@ def fit_notes(study: Study, index: int, outcome: OutOfFold) -> list[Note]:
     """Return notes on one candidate's fits."""
     candidate = study.candidates[index]
     messages = candidate.learner.cautions(study.data) + _troubles(study.folds, outcome)
-    messages += _remarks(outcome, candidate.learner) + _aliased(outcome)
+    messages += _remarks(study, outcome, candidate.learner) + _aliased(outcome)
     if found := outcome.approximation:
         message = (
             f"{found['approximated']:,.0f} folds were approximated by one Newton step, and "
@@ -177,37 +184,36 @@ def fit_notes(study: Study, index: int, outcome: OutOfFold) -> list[Note]:
 def _aliased(outcome: OutOfFold) -> Messages:
     """Return a note on the columns that the fit to all rows dropped, but for reference levels."""
     fit = outcome.fitted.get(outcome.whole)
-    if fit is None or (found := fit.coefficients()) is None or not found.pinned.any():
+    if fit is None or (coefficients := fit.coefficients()) is None:
         return []
-    dropped: dict[str, list[int]] = defaultdict(list)
-    for column in np.flatnonzero(found.pinned).tolist():
-        dropped[found.terms[column]].append(column)
-    # A factor loses its first level to the intercept, and an interaction several to its margins.
-    names = [
-        found.names[column]
-        for term, columns in dropped.items()
-        for column in (
-            columns
-            if found.levels[columns[0]] is None
-            else []
-            if ":" in term or "by=" in term
-            else columns[:-1]
-        )
-    ]
-    if not names:
+    if not (columns := _aliased_columns(coefficients)):
         return []
-    message = (
-        f"{list_some(names)} {'were' if names[1:] else 'was'} dropped, since earlier columns "
-        f"already give {'them' if names[1:] else 'it'}"
-    )
-    if any(found.levels[columns[0]] is None for columns in dropped.values()):
-        message += (
-            " to seven digits. If what is left over matters, as between two times, make that "
-            "difference a term."
+    names = [coefficients.names[column] for column in columns]
+    were, them = ("were", "them") if names[1:] else ("was", "it")
+    if np.isinf(coefficients.values).any():
+        cause = f"some rows are separated, and the others cannot estimate {them}."
+    elif any(coefficients.levels[column] is None for column in columns):
+        cause = (
+            f"earlier columns already give {them} to seven digits. If what is left over matters, "
+            "as between two times, make that difference a term."
         )
     else:
-        message += ", as when one factor lies within another."
-    return [("aliased", message)]
+        cause = f"earlier columns already give {them}, as when one factor lies within another."
+    return [("aliased", f"{list_some(names)} {were} dropped, since {cause}")]
+
+
+def _aliased_columns(coefficients: Coefficients) -> list[int]:
+    """Return the positions of the pinned columns that are no reference level."""
+    aliased = []
+    # With several classes a term comes once for each, and has its own reference each time.
+    for term, run in groupby(range(len(coefficients.terms)), key=coefficients.terms.__getitem__):
+        pinned = [column for column in run if coefficients.pinned[column]]
+        if pinned and coefficients.levels[pinned[0]] is None:
+            aliased += pinned
+        elif ":" not in term and "by=" not in term:
+            # A factor loses a level to the intercept, and an interaction several to its margins.
+            aliased += pinned[:-1]
+    return aliased
 
 
 def _troubles(folds: Folds, outcome: OutOfFold) -> Messages:
@@ -255,15 +261,29 @@ def _levels(remark: Remark) -> str:
     return f"{shorten(':'.join(remark.columns))} = {list_some(shown)}"
 
 
-def _remarks(outcome: OutOfFold, learner: Learner) -> Messages:
+def _separation(study: Study, remarks: Sequence[Remark]) -> tuple[str, str]:
+    """Return what separated the training rows, and the remedy."""
+    lacked = "no events, or only events," if study.family.name == "binomial" else "only zeros"
+    if not (named := [remark for remark in remarks if remark.columns]):
+        return f"Training rows had {lacked} throughout", "It needs more rows, or other folds."
+    cause = f"Training rows had {lacked} for {'; '.join(map(_levels, named))}"
+    columns = study.data.features.columns
+    if all(isinstance(columns.get(name), Factor) for remark in named for name in remark.columns):
+        return cause, "Use credibility(), band() or a penalty."
+    return cause, "Use a penalty, such as ridge()."
+
+
+def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
     messages = []
+    # Neither function takes several classes.
+    for_rare = "merging them" if len(study.data.classes) > 2 else "credibility() or band()"
     is_external = any(isinstance(part, ExternalLearner) for part in within(learner))
     effect = "what the estimator gives a new level" if is_external else "the term's mean effect"
     for remark in _grouped(outcome, "unseen_level"):
         message = (
             f"{counted(len(remark.rows), 'held-out row')} had a level absent from training "
             f"({_levels(remark)}), and got {effect}. "
-            "For rare levels, consider credibility() or band()."
+            f"For rare levels, consider {for_rare}."
         )
         messages.append(("unseen_level", message))
     for remark in _grouped(outcome, "not_estimable"):
@@ -273,13 +293,10 @@ def _remarks(outcome: OutOfFold, learner: Learner) -> Messages:
         )
         messages.append(("not_estimable", message))
     for remark in _grouped(outcome, "separation"):
-        cause = _levels(remark) if remark.columns else "all rows"
-        message = (
-            f"Training rows had no events, or only events, for {cause}, so "
-            f"{counted(len(remark.rows), 'held-out row')} got the limit of 0 or 1. "
-            "Use credibility(), band() or a penalty."
-        )
-        messages.append(("separation", message))
+        cause, remedy = _separation(study, [remark])
+        rows = counted(len(remark.rows), "held-out row")
+        limit = "0 or 1" if study.family.name == "binomial" else "0"
+        messages.append(("separation", f"{cause}, so {rows} got the limit of {limit}. {remedy}"))
     return messages
 
 
@@ -304,16 +321,13 @@ def infinite_notes(scored: Scored) -> list[Note]:
         others &= ~impossible
         rows = np.unique(features.rows[study.folds.entry_rows[impossible]])
         causes = [
-            _levels(replace(remark, values=values_at(features, remark.columns, shared)))
+            replace(remark, values=values_at(features, remark.columns, shared))
             for remark in _grouped(scored.outcomes[index], "separation")
             if remark.columns and len(shared := np.intersect1d(remark.rows, rows))
         ]
         advice = "Use a model whose predictions stay in range."
         if causes:
-            advice = (
-                f"Training rows had no events, or only events, for {'; '.join(causes)}. "
-                "Use credibility(), band() or a penalty."
-            )
+            advice = ". ".join(_separation(study, causes))
         message = (
             f"Its loss is infinite, so it ranks last: the outcome of {describe_rows(rows)} was "
             f"impossible under its prediction. {advice}"
@@ -321,7 +335,10 @@ def infinite_notes(scored: Scored) -> list[Note]:
         notes.append(
             Note(code="infinite_loss", message=message, model=study.candidates[index].name)
         )
-    if others.any():
+    # Repeats score a row several times. It is set aside whole, and counted once.
+    entry_rows = study.folds.entry_rows
+    others &= ~np.isin(entry_rows, entry_rows[~others])
+    if other_rows := len(np.unique(entry_rows[others])):
         rest = Observed(
             observed.values[others], None if observed.weight is None else observed.weight[others]
         )
@@ -335,12 +352,8 @@ def infinite_notes(scored: Scored) -> list[Note]:
         listed = ", ".join(
             f"{name} {means[name]:.6g}" for name in sorted(means, key=means.__getitem__)
         )
-        notes.append(
-            Note(
-                code="other_rows",
-                message=f"Losses on the other {counted(len(kept), 'row')}: {listed}.",
-            )
-        )
+        message = f"Losses on the other {counted(other_rows, 'row')}: {listed}."
+        notes.append(Note(code="other_rows", message=message))
     return notes
 
 

@@ -173,7 +173,13 @@ def _is_regression(model: Model) -> bool:
 def settle_loss(options: Options, family: Family, data: Dataset) -> Metric:
     """Return the loss, refusing a response that it or the family does not allow."""
     name, classes = data.roles.response, data.classes
-    if len(classes) == 1 or len(classes) > _MOST_CLASSES:
+    if len(classes) == 1:
+        raise DataError(
+            f"The response {name!r} has 1 label ({list_some(classes)}) in the rows that are used, "
+            "and classes need two. If a blank stands for the other, write it in. Otherwise check "
+            "any --where condition, and the predictors' gaps, which drop rows."
+        )
+    if len(classes) > _MOST_CLASSES:
         raise DataError(
             f"The response {name!r} has {counted(len(classes), 'label')} ({list_some(classes)}), "
             f"and classes must number from 2 to {_MOST_CLASSES:,}. If it holds numbers, convert it."
@@ -204,8 +210,8 @@ def _require_trials(data: Dataset, exposure: Vector) -> None:
         name = str(data.roles.exposure)
         raise DataError(
             f"For the binomial family, the exposure {name!r} must count trials, and is not whole "
-            f"in {describe_rows(data.features.rows[odd], exposure[odd])}. For time at risk, use "
-            f"glm(... + offset(log({quote_name(name)})), link=cloglog) instead."
+            f"in {describe_rows(data.features.rows[odd], exposure[odd])}. For time at risk, "
+            f"remove --exposure, and use glm(... + offset(log({quote_name(name)})), link=cloglog)."
         )
 
 

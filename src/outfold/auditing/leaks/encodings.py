@@ -132,10 +132,11 @@ def _level_means(sample: Sample, index: int) -> Sign | None:
 
 
 def _counts_steps(sample: Sample, index: int) -> bool:
-    """Return whether a column runs in even steps, as years do, off the response's scale."""
+    """Return whether a column runs in even steps, as years and doses do, and is no share."""
     values = sample.values[index]
     steps = np.diff(np.unique(values[values != MISSING]))
-    return np.allclose(steps, steps[0], atol=0) and not _on_the_response_scale(sample, index)
+    is_even = np.allclose(steps, steps[0], atol=0)
+    return is_even and bool(sample.whole[index] or not _on_the_response_scale(sample, index))
 
 
 def _is_of_the_calendar(sample: Sample, values: Vector) -> bool:
