@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from datetime import date, datetime, time
+from datetime import date, datetime
 
 import openpyxl
 import pytest
@@ -66,7 +66,6 @@ def test_not_available_is_missing(load):
         ([1, "=B2*2", 4], "no saved result in cell B3"),
         ([1, True, 4], "'true' in cell B3"),
         ([1, date(2024, 1, 2), 4], "in cell B3"),
-        ([time(3, 4), time(5, 6)], "times of day"),
         ([date(2024, 1, 2), "13/02/2024"], "swapped"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

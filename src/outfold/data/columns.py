@@ -128,7 +128,10 @@ def is_text(series: pl.Series) -> bool:
 
 
 def to_column(series: pl.Series) -> Column:
-    """Return numbers (NaN where missing; dates as days since 1970) or a factor."""
+    """Return numbers (NaN where missing; dates as days since 1970) or a factor.
+
+    Durations count days, and so do times of day, from midnight.
+    """
     # polars reads a name such as ^a.*$ as a pattern.
     name, kind, series = series.name, series.dtype, series.alias("")
     if kind == pl.Float64 or (kind in _NUMPY_INTEGERS and not series.has_nulls()):
@@ -141,7 +144,9 @@ def to_column(series: pl.Series) -> Column:
         return np.asarray(series.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY)
     if isinstance(kind, pl.Duration):
         return (series.dt.total_microseconds() / MICROSECONDS_PER_DAY).to_numpy()
-    if is_text(series) or kind == pl.Time:
+    if kind == pl.Time:
+        return np.asarray((series.to_physical() // 1000).to_numpy() / MICROSECONDS_PER_DAY)
+    if is_text(series):
         return to_factor(series)
     raise DataError(
         f"Column {name!r} holds {kind} values, which no model can use. "

@@ -35,7 +35,7 @@ def _hashed_values(series: pl.Series) -> Column:
     is_long = (
         series.dtype.is_integer() and (series.cast(pl.Float64).abs() >= EXACT_IN_A_FLOAT).any()
     )
-    if is_long or is_text(series):
+    if is_long or is_text(series) or series.dtype == pl.Time:
         return sorted_factor(series.cast(pl.String) if is_long else series)
     try:
         return to_column(series.cast(pl.Float64) if series.dtype.is_float() else series)

@@ -20,7 +20,6 @@ from outfold.data.columns import (
     Factor,
     is_date,
     is_text,
-    number_label,
     to_column,
     to_factor,
     with_levels,
@@ -35,6 +34,15 @@ from outfold.data.missing import blank_out
 from outfold.data.names import Names
 from outfold.data.table import Convention, Table
 from outfold.data.training import TrainingColumn
+from outfold.data.value_labels import (
+    ValueLabels,
+    as_levels,
+    code_text,
+    code_texts,
+    names_as_trained,
+    without_missing_codes,
+)
+from outfold.data.zones import on_clock_of, shows_zone
 from outfold.errors import DataError, list_some, shorten
 from outfold.options.reading import ReadOptions
 
@@ -76,7 +84,13 @@ class NewRows:
     def as_written(self) -> pl.DataFrame:
         """Return every column, as text wherever its type would change how a cell is written."""
         if (grid := self.grid) is None:
-            return self.table.frame
+            levels = {
+                name: as_levels(self.table.column(name), convention.labels)
+                for name, convention in self.table.conventions.items()
+                if convention.labels
+            }
+            labelled = {name: series for name, series in levels.items() if series is not None}
+            return self.table.with_columns(labelled).frame
         columns = []
         for index, (typed, text) in enumerate(zip(self.table.frame, grid.cells, strict=True)):
             is_exact = typed.alias("").cast(pl.String).equals(text)
@@ -107,14 +121,39 @@ class NewRows:
             if training.kind == "text":
                 columns[name] = self._levels(found[name], training, options, notes)
             elif found[name] in parsed.frame:
-                columns[name] = _numbers(parsed, found[name], training)
+                columns[name] = self._measures(parsed, found[name], training)
                 convention = parsed.conventions.get(found[name], Convention())
                 _require_same_unit(name, np.asarray(columns[name]), convention, training)
                 notes += _changed_marks(name, convention, training.convention)
             else:
-                stored = blank_out(self.table.column(found[name]), options.missing_value)
-                columns[name] = _numbers(Table(stored.to_frame(name)), name, training)
+                stored = self._stored(found[name], training, options)
+                columns[name] = self._measures(stored, found[name], training)
         return columns, notes
+
+    def _stored(self, name: str, training: TrainingColumn, options: ReadOptions) -> Table:
+        """Return a column that arrived with a type, without its missing values."""
+        labels = self.table.convention(name).labels or training.convention.labels
+        series = without_missing_codes(self.table.column(name), labels, options.missing_value)
+        return Table(series.to_frame(name), self.table.faults)
+
+    def _measures(self, table: Table, name: str, training: TrainingColumn) -> Vector:
+        """Return ``_numbers`` of a column, with any dates that show no zone on training's clock."""
+        series, zone = table.column(name), training.convention.zone
+        if zone and is_date(series) and not self._shows_zone(name):
+            table = table.with_columns({name: on_clock_of(series, zone)})
+        return _numbers(table, name, training)
+
+    def _shows_zone(self, name: str) -> bool:
+        written = self._written(name)
+        if is_text(written):
+            return shows_zone(written.cast(pl.String))
+        return getattr(written.dtype, "time_zone", None) is not None
+
+    def _written(self, name: str) -> pl.Series:
+        """Return a column's cells as text or, if the source has types, in its own."""
+        if self.grid is None:
+            return self.table.frame.get_column(name)
+        return self.grid.cells.to_series(self.grid.names.index(name))
 
     def _parse(self, wanted: Mapping[str, TrainingColumn], options: ReadOptions) -> Table:
         """Return those of the columns of numbers and dates that arrived as text."""
@@ -137,16 +176,16 @@ class NewRows:
             name: _completed(training, self.table.conventions.get(name, Convention()))
             for name, training in wanted.items()
         }
-        return convert(grid, options, training=completed)
+        return convert(_with_codes(grid, wanted), options, training=completed)
 
     def _levels(
         self, name: str, training: TrainingColumn, options: ReadOptions, notes: list[str]
     ) -> Factor:
         """Return a column with the levels of training first, in their order."""
-        if self.grid is None:
-            text = _as_labels(self.table.frame.get_column(name))
-        else:
-            text = self.grid.cells.to_series(self.grid.names.index(name))
+        text = _as_labels(self._written(name))
+        written, trained = self.table.convention(name).labels, training.convention.labels
+        if written or trained:
+            text = _labelled(text, written, training, options.missing_value)
         factor, known = to_factor(text), set(training.levels)
         unknown = pl.Series(
             [level for level in factor.levels if level not in known], dtype=pl.String
@@ -156,12 +195,35 @@ class NewRows:
             kept = [level for level in kept if not is_missing_marker(level)]
             if name in self.table.faults and any(re.match(ERROR_PATTERN, level) for level in kept):
                 raise DataError(self.table.faults[name])
-        if respelt := _respellings(kept, training.levels):
+        if respelt := respellings(kept, training.levels):
             cell, level = (repr(shorten(each)) for each in min(respelt.items()))
             notes.append(f"Levels of {name!r} were spelt as in training: {cell} as {level}.")
         labels = tuple(respelt.get(level, level) for level in factor.levels)
         levels = (*training.levels, *(level for level in kept if level not in respelt))
         return with_levels(Factor(factor.codes, labels, training.order), levels)
+
+
+def _labelled(
+    text: pl.Series, written: ValueLabels, training: TrainingColumn, missing_values: Sequence[str]
+) -> pl.Series:
+    """Return a column with the labels of training in place of its codes."""
+    trained = training.convention.labels
+    codes = without_missing_codes(
+        text.alias("").cast(pl.String), written or trained, missing_values
+    )
+    distinct = codes.drop_nulls().unique().to_list()
+    return codes.replace(names_as_trained(distinct, written, trained, set(training.levels)))
+
+
+def _with_codes(grid: Grid, wanted: Mapping[str, TrainingColumn]) -> Grid:
+    """Return the grid with codes in place of the labels of columns that were read as codes."""
+    columns = []
+    for name, cells in zip(grid.names, grid.cells, strict=True):
+        code_of = {label: code_text(code) for code, label in wanted[name].convention.labels}
+        spelt = set(code_of.values())
+        words = {label: code for label, code in code_of.items() if label not in spelt}
+        columns.append(cells.replace(words) if words else cells)
+    return replace(grid, cells=pl.DataFrame(columns))
 
 
 def _completed(training: TrainingColumn, shown: Convention) -> TrainingColumn:
@@ -246,13 +308,12 @@ def _changed_marks(name: str, written: Convention, trained: Convention) -> list[
 
 def _as_labels(series: pl.Series) -> pl.Series:
     """Return a column of any type as the text by which its values are known as levels."""
-    if is_text(series) or isinstance(column := to_column(series), Factor):
+    if is_text(series):
         return series
-    if not (series.dtype.is_float() or series.dtype.is_decimal()):
-        return series.cast(pl.String)
-    distinct, codes = np.unique(column, return_inverse=True)
-    labels = [None if np.isnan(value) else number_label(value) for value in distinct]
-    return pl.Series(labels, dtype=pl.String).gather(codes)
+    if series.dtype.is_float() or series.dtype.is_decimal():
+        return code_texts(series)
+    to_column(series)  # It refuses a type that no model can use.
+    return series.cast(pl.String)
 
 
 def _key(level: str) -> str:
@@ -261,7 +322,7 @@ def _key(level: str) -> str:
     return whole[1] if whole else level_key(level)
 
 
-def _respellings(unknown: Collection[str], levels: Collection[str]) -> dict[str, str]:
+def respellings(unknown: Collection[str], levels: Collection[str]) -> dict[str, str]:
     """Return the level that each unknown value spells in another way."""
     if not unknown:
         return {}

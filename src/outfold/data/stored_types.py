@@ -15,6 +15,7 @@ from outfold.data.dates import order_of, read_with_pattern
 from outfold.data.missing import MISSING_MARKERS, blank_out
 from outfold.data.names import match_text_option, stray_word_remedy
 from outfold.data.table import ColumnFault, ColumnNote, Convention, Table
+from outfold.data.value_labels import as_levels, without_missing_codes
 from outfold.errors import DataError, list_some
 from outfold.options.reading import ReadOptions
 
@@ -27,16 +28,29 @@ _NOTES = {
     "numbers": "Text such as 'NA' among the values of {} was read as missing; --text makes "
     "them all levels.",
     "ids": "Read as text, to keep long whole numbers apart: {}.",
+    "labelled": "Read as ordered categories, by their value labels: {}. Inside I(), or any other "
+    "arithmetic, they are their codes.",
+    "partly": "Read as their codes, since only some values have labels: {}. If a code means "
+    "missing, name it with --missing-value.",
 }
 
 
 def interpret(table: Table, options: ReadOptions) -> Table:
     """Return the table with the options applied, and its columns in the types that they mean."""
     as_text = match_text_option(options.text, table.frame.columns)
-    changed, faults, conventions = {}, dict(table.faults), {}
+    changed, faults, conventions = {}, dict(table.faults), dict(table.conventions)
     noted: dict[str, list[str]] = {kind: [] for kind in _NOTES}
     for stored in table.frame:
         name = stored.name
+        if labels := conventions.get(name, Convention()).labels:
+            codes = without_missing_codes(stored, labels, options.missing_value)
+            levels = as_levels(codes, labels)
+            changed[name] = codes if levels is None else levels
+            if name in as_text:
+                changed[name] = _as_text(changed[name])
+            else:
+                noted["partly" if levels is None else "labelled"].append(name)
+            continue
         if name in as_text:
             changed[name] = _as_text(stored)
             continue

@@ -93,7 +93,8 @@ class Table:
 
     def convention(self, name: str) -> Convention:
         """Return how a column was written."""
-        zone = getattr(self.frame.schema.get(name), "time_zone", None)
+        series = self.frame.get_column(name, default=None)
+        zone = None if series is None else getattr(series.dtype, "time_zone", None)
         return replace(self.conventions.get(name, Convention()), zone=zone)
 
     def with_codes(self, names: Iterable[str]) -> Self:

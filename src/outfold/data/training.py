@@ -17,7 +17,7 @@ class TrainingColumn:
     """One column of the training rows.
 
     Attributes:
-        convention: How its numbers or dates were written, if they were read from text.
+        convention: How it was written.
         filled: Whether rows that lacked it were kept.
         levels: The levels of text that some row held, from the first.
         order: Every declared level of ordered categories, from the least.
@@ -70,7 +70,7 @@ def describe_column(
             held = np.zeros(len(levels) + 1, dtype=bool)
             held[column.codes] = True
             levels = tuple(levels[code] for code in np.flatnonzero(held[:-1]))
-        return TrainingColumn("text", filled=filled, levels=levels, order=column.order)
+        return TrainingColumn("text", convention, filled, levels=levels, order=column.order)
     gaps = np.isnan(column)
     known = column[~gaps] if gaps.any() else column
     return TrainingColumn(

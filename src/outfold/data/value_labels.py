@@ -3,7 +3,7 @@
 Such a column is both: its labels serve as levels, and its codes wherever a number is needed.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ import polars as pl
 
 from outfold.arrays import Vector
 from outfold.data.columns import Factor, number_label, to_column, to_factor
+from outfold.data.missing import blank_out
 
 ValueLabels: TypeAlias = tuple[tuple[float | str, str], ...]
 """Each code with its label, from the lowest code."""
@@ -29,6 +30,13 @@ def code_texts(codes: pl.Series) -> pl.Series:
     distinct, positions = np.unique(np.asarray(to_column(codes)), return_inverse=True)
     texts = [None if np.isnan(code) else number_label(code) for code in distinct]
     return pl.Series(texts, dtype=pl.String).gather(positions)
+
+
+def without_missing_codes(codes: pl.Series, labels: ValueLabels, words: Sequence[str]) -> pl.Series:
+    """Return the codes with null where ``--missing-value`` names either the code or its label."""
+    folded = {word.strip().lower() for word in words}
+    named = [code_text(code) for code, label in labels if label.strip().lower() in folded]
+    return blank_out(codes, (*words, *named))
 
 
 def as_levels(codes: pl.Series, labels: ValueLabels) -> pl.Series | None:

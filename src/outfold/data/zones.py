@@ -57,6 +57,24 @@ def name_zone(series: pl.Series) -> pl.Series:
     return _at_offset(series.to_physical().cast(pl.Datetime(kind.time_unit)), minutes)
 
 
+def shows_zone(text: pl.Series) -> bool:
+    """Return whether any time in the text bears an offset, or says that it is in UTC."""
+    return bool(text.str.contains(f"{_CLOCK_WITH_OFFSET}|[0-9] ?(?:z|utc|gmt)$").any())
+
+
+def on_clock_of(times: pl.Series, zone: str) -> pl.Series:
+    """Return dates or times that bear no zone as the instants when its clock showed them.
+
+    A time that the clock shows twice is the first. One that it skips is an hour later.
+    """
+    clock = times.alias("").cast(pl.Datetime("us"))
+    shown, later = (
+        each.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        for each in (clock, clock + timedelta(hours=1))
+    )
+    return shown.fill_null(later)
+
+
 def in_written_zone(utc: pl.Series, text: pl.Series) -> pl.Series:
     """Return times in UTC in the zone that their text shows, if it shows one."""
     if not text.drop_nulls().head(1).str.contains(_CLOCK_WITH_OFFSET).any():

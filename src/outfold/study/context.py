@@ -22,6 +22,7 @@ from outfold.solvers.links import Link
 from outfold.solvers.objective import Objective
 from outfold.study.lags import Lag
 from outfold.study.spelling import read_family, read_scheme
+from outfold.study.typed_values import TypedValues
 from outfold.terms.formula import Formula, build_formula, read_response, split_formula
 from outfold.terms.nodes import Call, Name, Node, columns_in
 
@@ -92,7 +93,11 @@ class Context:
         left, right = split_formula(node)
         scale = None if left is None else read_response(left)[1]
         right = right.rewrite(self._lag_as_column)
-        formula = build_formula(right, self.roles.response, scale, self._resolve, self.dot)
+        formula = build_formula(
+            right, self.roles.response, scale, self._resolve, self.dot, self.table.frame
+        )
+        sources = {label: lag.column for label, lag in self.lags.items()}
+        formula = TypedValues(self.table, sources).formula(formula)
         for offset in formula.offsets:
             if list(columns_in(offset)) == [self.roles.exposure]:
                 raise ModelError(

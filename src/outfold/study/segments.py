@@ -24,11 +24,12 @@ from outfold.data.columns import (
 from outfold.data.dataset import Dataset, Features
 from outfold.data.names import Names, quote_name
 from outfold.data.prepare import read_column
-from outfold.data.table import Table
+from outfold.data.table import Convention, Table
 from outfold.errors import DataError, ModelError, OutfoldError, shorten
 from outfold.folds.folds import HORIZON, Folds
 from outfold.stats.units import Entries, Reader
 from outfold.study.lags import longest_horizon
+from outfold.study.typed_values import TypedValues
 from outfold.terms.conditions import COMPARISONS, require_known_levels
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.functions import basis_of, check_expression
@@ -161,8 +162,12 @@ def _is_condition(node: Node) -> bool:
     return isinstance(node, Prefix) and node.operator == "!"
 
 
-def read_by(asked: Sequence[Any], schema: Mapping[str, pl.DataType]) -> tuple[By, ...]:
-    """Return what ``--by`` asks for, given the table's columns and their types."""
+def read_by(
+    asked: Sequence[Any],
+    schema: Mapping[str, pl.DataType],
+    conventions: Mapping[str, Convention] | None = None,
+) -> tuple[By, ...]:
+    """Return what ``--by`` asks for, given the columns' types and any value labels."""
     if not all(isinstance(text, str) for text in asked):
         raise OutfoldError(
             "by takes the names of columns, or terms such as 'cut(age, [21, 25])'. Put the "
@@ -170,12 +175,14 @@ def read_by(asked: Sequence[Any], schema: Mapping[str, pl.DataType]) -> tuple[By
         )
     if len(asked) > _MOST_BY:
         raise OutfoldError(f"--by is given {len(asked):,} times, and the limit is {_MOST_BY}.")
+    typed = TypedValues(Table(pl.DataFrame(schema=schema), conventions=conventions or {}))
     dates = frozenset(name for name, kind in schema.items() if kind in (pl.Date, pl.Datetime))
     flags = frozenset(name for name, kind in schema.items() if kind == pl.Boolean)
     found = {}
     for text in asked:
         try:
             name, parts = _parts(text, Names(schema))
+            parts = tuple(map(typed.settle, parts))
         except OutfoldError as error:
             raise type(error)(f"Cannot use --by {shorten(text)!r}. {error}") from None
         found[name] = By(name, parts, dates, flags)

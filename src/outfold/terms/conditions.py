@@ -2,12 +2,13 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
+import polars as pl
 
 from outfold.arrays import Matrix, Vector
 from outfold.data.columns import (
@@ -23,10 +24,12 @@ from outfold.data.columns import (
 from outfold.data.dataset import Features
 from outfold.data.periods import NotTimes, read_times
 from outfold.data.table import ColumnFault
-from outfold.errors import DataError, shorten, suggest
+from outfold.data.zones import on_clock_of, shows_zone
+from outfold.errors import DataError, list_some, shorten, suggest
 from outfold.options.checks import number_list
-from outfold.terms.arguments import read_options
+from outfold.terms.arguments import named_arguments, read_options
 from outfold.terms.nodes import Call, Chain, Listing, Name, Node, Number, Text
+from outfold.terms.typed_nodes import Moment
 
 
 class Values(Protocol):
@@ -41,6 +44,7 @@ class Values(Protocol):
         """Return the value of an expression that must be one column of numbers."""
 
 
+_ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
@@ -55,14 +59,26 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 def cut(x: Vector, edges: Vector, *, dated: bool = False) -> Factor:
     """Return the band of each value. Bands include their upper edge; the outer ones are open."""
     edges = np.unique(edges[np.isfinite(edges)])
-    ends = ["-inf", *map(date_label if dated else number_label, edges.tolist()), "inf"]
+    return _bands(x, edges, map(date_label if dated else number_label, edges.tolist()))
+
+
+def _bands(x: Vector, edges: Vector, names: Iterable[str]) -> Factor:
+    ends = ["-inf", *names, "inf"]
     labels = tuple(f"({low}, {high}]" for low, high in pairwise(ends))
     return Factor(np.searchsorted(edges, x), labels)
 
 
 def cut_at_breaks(values: Values, call: Call, x: Vector) -> Factor:
     """Return the bands that a call of ``cut`` asks for. ``x`` is its column."""
+    listed = named_arguments(call, ("x", "breaks")).get("breaks", call)
+    typed = {part.value: part.text for part in listed.walk() if isinstance(part, Moment)}
     breaks = read_options(call, ("breaks",)).get("breaks")
+    if typed:  # Dates and times are named as typed, and so on their column's clock.
+        edges = np.unique(number_list(breaks, f"the breaks of {call}"))
+        edges = edges[np.isfinite(edges)]
+        names = (typed.get(edge, number_label(edge)).strip("'") for edge in edges.tolist())
+        return _bands(x, edges, names)
+    # Models saved by earlier releases hold their dates as text.
     if dated := isinstance(breaks, list) and all(map(_is_date_text, breaks)):
         breaks = [_as_number(text, call.parts[0]) for text in breaks]
     return cut(x, np.array(number_list(breaks, f"the breaks of {call}")), dated=dated)
@@ -154,23 +170,40 @@ def _times_of(
     name: str, levels: tuple[str, ...], others: tuple[str, ...]
 ) -> dict[str, float] | None:
     """Return when each level starts, if both sets are dates or periods."""
-
-    def read(*labels: str) -> dict[str, float] | None:
-        distinct = [label for label in dict.fromkeys(labels) if label != MISSING_LEVEL]
-        try:
-            days = np.asarray(to_column(read_times(distinct)))
-        except NotTimes:
-            return None
-        except ColumnFault as fault:
-            raise DataError(f"Column {name!r} {fault}") from None
-        return dict(zip(distinct, days.tolist(), strict=True))
-
     if not all(re.search("[0-9]{2}", label) or label == MISSING_LEVEL for label in others):
         return None
-    if (together := read(*levels, *others)) is not None:
-        return together
-    first, second = read(*levels), read(*others)
-    return None if first is None or second is None else first | second
+    first, second = (
+        [label for label in labels if label != MISSING_LEVEL] for labels in (levels, others)
+    )
+    zoned = shows_zone(pl.Series(first, dtype=pl.String))
+    both = list(dict.fromkeys([*first, *second]))
+    if not zoned and (together := _read_times(name, both)) is not None:
+        return _days_by_label(both, together)
+    times, other_times = _read_times(name, first), _read_times(name, second)
+    if times is None and first and second and all(map(_ISO_DATE.match, second)):
+        raise DataError(
+            f"Column {name!r} holds text that is not all dates ({list_some(first)}), so it cannot "
+            f"be compared with the date {shorten(second[0])!r}. Store it as dates."
+        )
+    if times is None or other_times is None:
+        return None
+    zone = getattr(times.dtype, "time_zone", None)
+    if zone and not shows_zone(pl.Series(second, dtype=pl.String)):
+        other_times = on_clock_of(other_times, zone)
+    return _days_by_label(first, times) | _days_by_label(second, other_times)
+
+
+def _read_times(name: str, labels: list[str]) -> pl.Series | None:
+    try:
+        return read_times(labels)
+    except NotTimes:
+        return None
+    except ColumnFault as fault:
+        raise DataError(f"Column {name!r} {fault}") from None
+
+
+def _days_by_label(labels: list[str], times: pl.Series) -> dict[str, float]:
+    return dict(zip(labels, np.asarray(to_column(times)).tolist(), strict=True))
 
 
 def require_known_levels(node: Node, features: Features) -> None:

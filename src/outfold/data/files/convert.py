@@ -9,6 +9,7 @@ import polars as pl
 from outfold.data.dates import order_of
 from outfold.data.files import dates, numbers
 from outfold.data.files import spelling as mark
+from outfold.data.files.clock_times import read_clock_times
 from outfold.data.files.column import Column
 from outfold.data.files.grid import Grid
 from outfold.data.files.labels import read_labels
@@ -60,7 +61,15 @@ def convert(
             faults[name] = f"Column {name!r} {fault}"
         typed.append(series.alias(name))
     notes = [_NOTES[kind].format(list_some(names)) for kind, names in reader.noted.items() if names]
-    return Table(pl.DataFrame(typed), faults, tuple(notes), reader.conventions)
+    # Runs saved when times of day were read as text know their data by that text.
+    as_written = {
+        column.name: column.text
+        for column, series in zip(columns, typed, strict=True)
+        if series.dtype == pl.Time
+    }
+    return Table(
+        pl.DataFrame(typed), faults, tuple(notes), reader.conventions, originals=as_written
+    )
 
 
 def _without_missing_words(grid: Grid, words: Sequence[str], as_text: Collection[str]) -> Grid:
@@ -144,6 +153,8 @@ class _Reader:
                 column, readings, self._options.date_format, self._orders, trained
             )
             return series
+        if (times := read_clock_times(column, held_numbers=held_numbers)) is not None:
+            return times
         if column.index in self._numeric:
             if held_numbers or not numbers.holds_ids(column):
                 return self._read_numbers(column)

@@ -90,8 +90,8 @@ def _check_workbook_dates(column: Column, readings: DateReadings, order: str) ->
     time = pl.col(order)
     if readings.cells.select((time.dt.year() <= 1900).all()).item():
         raise ColumnFault(
-            f"holds times of day, stored like {column.quote(column.having(mark.DATE))}. "
-            "Format the column as numbers."
+            f"holds small numbers formatted as dates, such as "
+            f"{column.quote(column.having(mark.DATE))}. Format the column as numbers."
         )
     is_typed = pl.col("date").str.contains(dates.YEAR_LAST)
     typed, stored = readings.texts(is_typed), readings.cells.filter(~is_typed)

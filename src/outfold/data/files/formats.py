@@ -11,7 +11,8 @@ Format: TypeAlias = Literal["text", "parquet", "xlsx"] | Statistical
 _READ: dict[Format, bytes] = {
     "parquet": rb"PAR1.*\x00",
     "xlsx": rb"PK\x03\x04",
-    "dta": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\x00",
+    # Before Stata 13: the release, the byte order, 1, a byte that is unused, and two counts.
+    "dta": rb"<stata_dta>|[\x66-\x73][\x00-\x02]\x01.*\x00",
     "sav": rb"\$FL[23]@",
     "por": rb".{40}ASCII SPSS PORT FILE",
     "sas7bdat": rb"\x00{12}\xc2\xea\x81\x60",

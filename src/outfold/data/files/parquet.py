@@ -45,16 +45,26 @@ def read_arrow_columns(source: bytes | Path, names: Sequence[str]) -> Mapping[st
     return {name: table[name] for name in names}
 
 
-def ordered_types(path: Path, names: Sequence[str]) -> dict[str, pl.DataType]:
-    """Return the type, with its declared levels, of each of these columns that is ordered text."""
+def declared_types(
+    path: Path, names: Sequence[str], marks: PandasMarks
+) -> tuple[dict[str, pl.DataType], frozenset[str]]:
+    """Return the type of each of these columns that declares levels, and which are unordered."""
     if not names:
-        return {}
+        return {}, frozenset()
     from pyarrow.parquet import read_schema
+    from pyarrow.types import is_dictionary, is_integer
 
     schema = read_schema(path)
-    ordered = [name for name in names if getattr(schema.field(name).type, "ordered", False)]
-    columns = read_arrow_columns(path, ordered)
-    return {name: with_declared_levels(column).dtype for name, column in columns.items()}
+    stored = {name: schema.field(name).type for name in names}
+    ordered = [name for name, kind in stored.items() if getattr(kind, "ordered", False)]
+    unordered = [
+        name
+        for name, kind in stored.items()
+        if marks.categories.get(name) is False and (is_dictionary(kind) or is_integer(kind))
+    ]
+    columns = read_arrow_columns(path, [*ordered, *unordered])
+    types = {name: with_declared_levels(column).dtype for name, column in columns.items()}
+    return types, frozenset(unordered)
 
 
 def may_hold_long_numbers(path: Path, names: Sequence[str]) -> set[str]:

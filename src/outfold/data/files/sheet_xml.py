@@ -51,7 +51,7 @@ def unread_cells(xml: bytes, awaits_calculation: bool) -> Iterator[Cell]:
     formulas = list(_cells_with(b"<" + prefix + b"f[ >/]", xml, prefix))
     # Some libraries write 0 for every formula, and leave the sums to the next spreadsheet program.
     all_zero = awaits_calculation and all(value in (b"0", None) for _, value in formulas)
-    unread = [(cell, (value or b"#ERROR!").decode(errors="readdress")) for cell, value in errors]
+    unread = [(cell, (value or b"#ERROR!").decode(errors="replace")) for cell, value in errors]
     unread += [
         (cell, UNCALCULATED)
         for cell, value in formulas

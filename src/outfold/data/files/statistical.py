@@ -2,43 +2,43 @@
 
 import io
 from collections.abc import Mapping
+from math import isfinite
 from typing import Any
 
 import polars as pl
 
+from outfold.data.files.display_formats import Program, read_formatted
 from outfold.data.files.formats import Statistical
 from outfold.data.files.layout import clean_names
 from outfold.data.files.limits import check_shape
-from outfold.data.from_python import declared_levels
-from outfold.data.table import ColumnNote, Table
+from outfold.data.table import ColumnFault, Convention, Table
+from outfold.data.value_labels import ValueLabels
 from outfold.errors import DataError
 
-_PROGRAMS = {"dta": "Stata", "sav": "SPSS", "por": "SPSS", "sas7bdat": "SAS", "xport": "SAS"}
-_NOTES = {
-    "labelled": "Read as ordered categories, by their value labels: {}.",
-    "partly": "Read as their codes, since only some values have labels: {}. If a code means "
-    "missing, name it with --missing-value.",
+_PROGRAMS: dict[Statistical, Program] = {
+    "dta": "Stata",
+    "sav": "SPSS",
+    "por": "SPSS",
+    "sas7bdat": "SAS",
+    "xport": "SAS",
 }
 
 
 def read_statistical(data: bytes, kind: Statistical, encoding: str | None) -> Table:
-    """Return the file's table. A column whose every value has a label holds those labels."""
+    """Return the file's table. Labelled columns hold their codes, and conventions their labels."""
     frame, metadata = _read(data, kind, encoding)
     if frame.is_empty():
         raise DataError("It has no rows of data.")
-    names = clean_names(frame.columns)
-    columns, noted = [], {key: list[str]() for key in _NOTES}
-    for name, series in zip(names, frame, strict=True):
-        labels = metadata.variable_value_labels.get(series.name)
-        if metadata.readstat_variable_types.get(series.name) == "float" and series.dtype.is_float():
-            series = series.cast(pl.Float32)  # As stored, so that 0.2 is read as 0.2.
-        if labels:
-            labelled = _as_labels(series.alias(""), labels)
-            noted["partly" if labelled is None else "labelled"].append(name)
-            series = series if labelled is None else labelled
+    columns, faults, conventions = [], {}, {}
+    for name, stored in zip(clean_names(frame.columns), frame, strict=True):
+        try:
+            series = _as_declared(stored, metadata, _PROGRAMS[kind])
+        except ColumnFault as fault:
+            series, faults[name] = stored, f"Column {name!r} {fault}"
+        if labels := _usable_labels(series, metadata.variable_value_labels.get(stored.name, {})):
+            conventions[name] = Convention(labels=labels)
         columns.append(series.alias(name))
-    notes = [ColumnNote.of(_NOTES[key], names) for key, names in noted.items() if names]
-    return Table(pl.DataFrame(columns), notes=tuple(notes))
+    return Table(pl.DataFrame(columns), faults, conventions=conventions)
 
 
 def _read(data: bytes, kind: Statistical, encoding: str | None) -> tuple[pl.DataFrame, Any]:
@@ -50,7 +50,7 @@ def _read(data: bytes, kind: Statistical, encoding: str | None) -> tuple[pl.Data
             "pip install 'outfold[readstat]', or save the table as CSV."
         ) from None
     read = getattr(pyreadstat, f"read_{kind}")
-    keywords = {"output_format": "polars"} | (
+    keywords = {"output_format": "polars", "disable_datetime_conversion": True} | (
         {"encoding": encoding} if encoding and kind != "por" else {}
     )
     try:
@@ -70,14 +70,23 @@ def _read(data: bytes, kind: Statistical, encoding: str | None) -> tuple[pl.Data
     return frame, metadata
 
 
-def _as_labels(codes: pl.Series, labels: Mapping[Any, str]) -> pl.Series | None:
-    """Return the labels in the order of their codes; None unless each code has one of its own."""
-    is_text = codes.dtype == pl.String
-    used = {code: label for code, label in labels.items() if isinstance(code, str) == is_text}
-    held = [code for code in codes.drop_nulls().unique() if code != ""]
-    if len({used[code] for code in held if code in used}) < len(held) or not held:
-        return None
-    ordered = sorted(used)
-    old = pl.Series(ordered, strict=False).cast(codes.dtype)
-    positions = codes.replace_strict(old, pl.Series(range(len(ordered))), default=None)
-    return declared_levels([used[code] for code in ordered], positions)
+def _as_declared(stored: pl.Series, metadata: Any, program: Program) -> pl.Series:
+    """Return a column in the type that its display format and its storage declare."""
+    if not stored.dtype.is_numeric():
+        return stored
+    display = metadata.original_variable_types.get(stored.name) or ""
+    if (times := read_formatted(stored, display, program)) is not None:
+        return times
+    if metadata.readstat_variable_types.get(stored.name) == "float" and stored.dtype.is_float():
+        return stored.cast(pl.Float32)  # As stored, so that 0.2 is read as 0.2.
+    return stored
+
+
+def _usable_labels(codes: pl.Series, labels: Mapping[Any, str]) -> ValueLabels:
+    """Return the labels of the column's values. Stata's missing codes, such as .a, are none."""
+    if codes.dtype == pl.String:
+        return tuple(sorted(pair for pair in labels.items() if isinstance(pair[0], str)))
+    if not codes.dtype.is_numeric():
+        return ()
+    numbers = ((float(code), label) for code, label in labels.items() if not isinstance(code, str))
+    return tuple(sorted(pair for pair in numbers if isfinite(pair[0])))

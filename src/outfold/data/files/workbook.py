@@ -4,6 +4,7 @@ import io
 import zipfile
 import zlib
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Literal
 from xml.etree import ElementTree
 
@@ -26,6 +27,7 @@ _DAMAGE = (
     KeyError,
     RuntimeError,
 )
+_MOST_HOURS = 48  # A night shift's times may run on past midnight.
 
 
 def read_workbook(data: bytes, sheet: str | None, notes: list[str]) -> Grid:
@@ -57,6 +59,11 @@ class _Workbook:
             settings.get("fullCalcOnLoad") in ("1", "true")
             for settings in index.iterfind("{*}calcPr")
         )
+        counts_from_1904 = any(
+            settings.get("date1904") in ("1", "true")
+            for settings in index.iterfind("{*}workbookPr")
+        )
+        self.day_zero = datetime(1904, 1, 1) if counts_from_1904 else datetime(1899, 12, 31)
         self.parts: dict[str, str] = {}
         self.visible: list[str] = []
         for sheet in index.iterfind(".//{*}sheet"):
@@ -147,6 +154,7 @@ def _read_sheet(book: _Workbook, name: str, notes: list[str]) -> Grid:
         columns[index] = days.cast(pl.String).zip_with(days.is_not_null(), columns[index])
         stored[:, index] |= days.is_not_null().to_numpy()
 
+    columns = [_with_clock_times(cells, book.day_zero) for cells in columns]
     xml = book.xml(name)
     _fill_unread(columns, first, sheet_xml.unread_cells(xml, book.awaits_calculation))
     for position, merged in sheet_xml.merged_cells(xml):
@@ -161,6 +169,18 @@ def _read_sheet(book: _Workbook, name: str, notes: list[str]) -> Grid:
     table = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
     lines = np.arange(1, text.height + 1)
     return Grid("workbook", trim(table), lines, first + np.arange(text.width), stored=stored)
+
+
+def _with_clock_times(cells: pl.Series, day_zero: datetime) -> pl.Series:
+    """Return a column with its times of day as ``09:30:00``. They come as dates of day zero."""
+    if not cells.str.starts_with(f"{day_zero:%Y-%m-%d} ").any():
+        return cells
+    stamps = cells.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
+    hours = (stamps - day_zero).dt.total_hours()
+    if (hours >= _MOST_HOURS).any():  # A zero among dates.
+        return cells
+    clock = hours.cast(pl.String).str.zfill(2) + stamps.dt.to_string(":%M:%S%.f")
+    return clock.zip_with(stamps.is_not_null(), cells)
 
 
 def _durations(book: _Workbook, name: str, text: pl.DataFrame) -> dict[int, pl.Series]:
