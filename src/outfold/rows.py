@@ -32,6 +32,15 @@ def add(first: Any, second: Any) -> Any:
         return first + second
 
 
+class ReadsColumns(ABC):
+    """A step for ``Rows.derive`` that needs some predictors, whichever a pass asks for."""
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The predictors that it reads."""
+
+
 class Rows(ABC):
     """Whatever reads rows does so through ``reduce``, and so works wherever they are.
 

@@ -19,6 +19,7 @@ from outfold.engine.cluster import connect
 from outfold.engine.run import Engine
 from outfold.errors import FitError, OutfoldError
 from outfold.options.study import Options
+from outfold.partitioned.folders import listed_files
 from outfold.partitioned.outputs import check_predictions_folder, exhibit_tables, write_predictions
 from outfold.partitioned.planning import (
     PartitionedStudy,
@@ -62,8 +63,8 @@ def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Re
 def _record_data(data: Any, rows: int, columns: int) -> DataRecord:
     """Return the record of partitioned data, which is known without reading its values."""
     if isinstance(data, Path):
-        files = {path.relative_to(data): file_stamp(path) for path in sorted(data.rglob("*"))}
-        identity = repr([(path.parts, stamp) for path, stamp in files.items() if _is_data(path)])
+        files = sorted(listed_files(data))
+        identity = repr([(path.parts, file_stamp(data / path)) for path in files])
     else:
         from dask.base import tokenize
 
@@ -76,10 +77,6 @@ def _record_data(data: Any, rows: int, columns: int) -> DataRecord:
         "file_sha256": None,
         "partitions_sha256": hashlib.sha256(identity.encode()).hexdigest(),
     }
-
-
-def _is_data(path: Path) -> bool:
-    return not any(part.startswith(("_", ".")) for part in path.parts)
 
 
 def _cluster(options: Options, data: Any) -> Any:

@@ -15,9 +15,11 @@ from outfold.data.files.grid import grid_of_columns
 from outfold.data.from_arrow import PandasMarks
 from outfold.errors import DataError, list_some
 from outfold.options.reading import ReadOptions
+from outfold.partitioned import delta
 
 _PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 _OTHER_TABLES = {".csv", ".tsv", ".xlsx", ".feather", ".arrow", ".orc", ".avro", ".dta", ".sav"}
+_VERSIONED_TABLES = {"an Iceberg": "metadata/*.metadata.json", "a Hudi": ".hoodie"}
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -51,9 +53,8 @@ def parquet_files(folder: Path) -> list[ParquetFile]:
 
     They are known by their content. Names that start with ``_`` or ``.`` are passed over.
     """
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    listed = sorted((path for path in found if not any(map(_is_hidden, path.parts))), key=_natural)
-    paths = [path for path in listed if _is_parquet(folder / path)]
+    listed = listed_files(folder)
+    paths = [path for path in sorted(listed, key=_natural) if _is_parquet(folder / path)]
     if not paths:
         raise DataError(
             f"The folder {str(folder)!r} holds no .parquet files. Name a file, or convert the "
@@ -65,7 +66,7 @@ def parquet_files(folder: Path) -> list[ParquetFile]:
             f"Beside its Parquet files, the folder {str(folder)!r} holds {list_some(tables)}, "
             "whose rows would be left out. Convert them to Parquet, or start their names with _."
         )
-    texts = [_folder_values(path) for path in paths]
+    texts = [listed[path] for path in paths]
     columns = _typed(texts)
     return [
         ParquetFile(
@@ -73,6 +74,57 @@ def parquet_files(folder: Path) -> list[ParquetFile]:
         )
         for row, (path, names) in enumerate(zip(paths, texts, strict=True))
     ]
+
+
+def listed_files(folder: Path) -> dict[Path, dict[str, str | None]]:
+    """Return the path within the folder of each file that may be data, and its constants as text.
+
+    Links are followed. Of a Delta table, only the current files are listed.
+    """
+    listed: dict[Path, dict[str, str | None]] = {}
+    _list_into(listed, folder, Path(), {})
+    return listed
+
+
+def _list_into(
+    listed: dict[Path, dict[str, str | None]], root: Path, within: Path, visited: dict[Path, Path]
+) -> None:
+    """Add one subfolder's files. ``visited`` has the first path by which each was reached."""
+    folder = root / within
+    _require_unvisited(folder, visited)
+    if (folder / delta.LOG).is_dir():
+        for path, values in delta.current_files(folder).items():
+            listed[within / path] = _folder_values(within / path) | values
+        return
+    for name, pattern in _VERSIONED_TABLES.items():
+        if any(folder.glob(pattern)):
+            raise DataError(
+                f"{str(folder)!r} is {name} table, which also keeps the files of its earlier "
+                "versions. Export its rows to a new folder of Parquet files, or pass a Dask frame."
+            )
+    try:
+        entries = sorted(path for path in folder.iterdir() if not _is_hidden(path.name))
+    except OSError as error:
+        raise DataError(f"Cannot list the folder {str(folder)!r}. {error.strerror}.") from None
+    for path in entries:
+        if path.is_dir():
+            _list_into(listed, root, within / path.name, visited)
+        elif path.is_file():
+            _require_unvisited(path, visited)
+            listed[within / path.name] = _folder_values(within / path.name)
+        elif not path.exists():
+            raise DataError(
+                f"The link {str(path)!r} leads nowhere, so its rows would be left out. Mend it, or "
+                "remove it."
+            )
+
+
+def _require_unvisited(path: Path, visited: dict[Path, Path]) -> None:
+    if (first := visited.setdefault(path.resolve(), path)) != path:
+        raise DataError(
+            f"{str(path)!r} and {str(first)!r} lead to the same rows, which would count twice. "
+            "Remove the link, or start its name with _."
+        )
 
 
 def _is_hidden(name: str) -> bool:

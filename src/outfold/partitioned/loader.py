@@ -38,6 +38,9 @@ class Loader:
     classes: tuple[str, ...] = ()
     gappy: tuple[str, ...] = ()
     by: tuple[By, ...] = ()
+    counts: tuple[str, ...] = ()
+    """The markers that count claims."""
+    unordered: frozenset[str] = frozenset()
 
     @property
     def columns(self) -> Schema:
@@ -51,6 +54,10 @@ class Loader:
         """Return a loader of the same rows with fewer predictors."""
         return replace(self, predictors=tuple(dict.fromkeys((*predictors, *self.gappy))))
 
+    def table(self, frame: pl.DataFrame) -> Table:
+        """Return a partition's columns as a table."""
+        return Table(frame, unordered=self.unordered)
+
     def load(self, frame: pl.DataFrame, first_row: int = 0) -> tuple[Dataset | None, Dropped]:
         """Return the usable rows, if there are any, and a count of the others."""
         selected = None if self.where is None else self._meeting(self.where, frame)
@@ -60,10 +67,11 @@ class Loader:
         if self.by_day and roles.time is not None:
             frame, markers = frame.hstack([frame[roles.time].dt.date().alias(DAY)]), (*markers, DAY)
         data, dropped = prepare_rows(
-            Table(frame),
+            self.table(frame),
             replace(roles, group=None),
             self.predictors,
             markers=markers,
+            counts=self.counts,
             selected=selected,
             first_row=first_row,
             may_be_empty=True,
@@ -75,7 +83,9 @@ class Loader:
             keys = _group_keys(frame[roles.group].gather(rows - first_row), rows)
             data = replace(data, roles=roles, group=keys)
         if self.by:
-            data = with_segment_columns(data, self.by, Table(frame), data.features.rows - first_row)
+            data = with_segment_columns(
+                data, self.by, self.table(frame), data.features.rows - first_row
+            )
         return data, dropped
 
     def with_classes(self, data: Dataset) -> Dataset:
@@ -92,7 +102,7 @@ class Loader:
 
     def _meeting(self, where: Node, frame: pl.DataFrame) -> Integers:
         with np.errstate(all="ignore"):
-            met = Evaluator(features_of(frame, columns_in(where))).numbers(where)
+            met = Evaluator(features_of(self.table(frame), columns_in(where))).numbers(where)
         if not np.isin(met[~np.isnan(met)], (0, 1)).all():
             raise DataError(
                 f"--where {shorten(str(where))!r} is not a condition. Compare it with a value."
@@ -100,10 +110,10 @@ class Loader:
         return np.flatnonzero(met == 1)
 
 
-def features_of(frame: pl.DataFrame, names: Collection[str]) -> Features:
+def features_of(table: Table, names: Collection[str]) -> Features:
     """Return the named columns of every row, missing values and all."""
-    table = Table(frame)
-    return Features({name: read_column(table, name) for name in names}, np.arange(frame.height))
+    columns = {name: read_column(table, name) for name in names}
+    return Features(columns, np.arange(table.frame.height))
 
 
 def _group_keys(ids: pl.Series, rows: Integers) -> Integers:

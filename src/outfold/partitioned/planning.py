@@ -1,7 +1,7 @@
 """Planning a study of partitioned data. What cannot run on sums is refused before any pass."""
 
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from outfold.arrays import Matrix
+from outfold.data.columns import is_date, is_text
 from outfold.data.dataset import Dataset, Roles
 from outfold.data.names import Names
 from outfold.data.table import Table
@@ -42,8 +43,10 @@ from outfold.solvers.families import Family
 from outfold.stats.checks import require_modelled
 from outfold.stats.metric import Metric
 from outfold.stats.ranking import Concordance
+from outfold.study.blanks import refuse_blanks_for_zeros
 from outfold.study.context import Context
 from outfold.study.metrics import settle_metrics
+from outfold.study.model import Model
 from outfold.study.plan import Study, plan_study
 from outfold.study.reading_models import read_models
 from outfold.study.schema import Note
@@ -51,6 +54,7 @@ from outfold.study.segments import read_by
 from outfold.study.settle import settle_family, settle_loss, settle_roles, settle_scheme
 from outfold.study.spelling import read_loss
 from outfold.study.sweeps import expand
+from outfold.study.typed_values import TypedValues
 from outfold.terms.functions import check_expression
 from outfold.terms.syntax import parse
 
@@ -84,6 +88,15 @@ class PartitionedStudy(Study):
     def folds(self) -> Folds:
         """The folds of no rows, with the rule by which any find their own."""
         return self.partitions.folds(self.scheme, self.options.seed)
+
+    def of_models(self, models: Mapping[str, Model]) -> Study:
+        rows, options = self.partitions, replace(self.options, baseline=None, by=(), metrics=())
+        response = self.data.roles.response
+        return plan_partitioned(models, self.origin, response, options, rows.client, rows.folder)
+
+    def narrowed(self, step: Callable[[Dataset], Dataset]) -> Study:
+        rows = self.partitions.derive(step)
+        return replace(self, data=rows.sample, partitions=replace(rows, size=rows.reduce((), len)))
 
     def values_at(self, column: str, rows: Sequence[int]) -> list[Any]:
         return self.partitions.values_at(column, rows)
@@ -165,7 +178,8 @@ class Sketch:
     @classmethod
     def of(cls, models: Any, source: Source, y: Any, options: Options) -> "Sketch":
         """Return the sketch, refusing any model or folds that cannot run on sums."""
-        table, names = Table(pl.DataFrame(schema=source.schema)), Names(list(source.schema))
+        table = Table(pl.DataFrame(schema=source.schema), unordered=source.unordered)
+        names = Names(list(source.schema))
         specs = read_models(models, names)
         roles = settle_roles(table, None, y, specs, options)[1]
         scheme = settle_scheme(options, roles).resolve(names.resolve)
@@ -173,7 +187,7 @@ class Sketch:
         reserved = (*roles.columns().values(), *scheme.fold_columns(), *source.index_columns)
         dot = tuple(name for name in source.schema if name not in reserved)
         family = settle_family(table, roles, specs, options, None)[0]
-        context = Context(names, roles, family, dot, FrameStyle())
+        context = Context(names, roles, family, dot, FrameStyle(), table=table)
         learners = []
         for name, model in specs.items():
             learners += (own := [variant.model.build(context) for variant in expand(model)])
@@ -181,9 +195,13 @@ class Sketch:
                 raise ModelError(f"The model {name!r} cannot run on partitioned data: {fault}.")
         for label in context.lags:
             raise ModelError(f"{label} cannot be made on partitioned data. Compute it as a column.")
-        where = options.where and check_expression(parse(str(options.where)), names.resolve)
-        dated = roles.time is not None and source.schema[roles.time].is_temporal()
-        if roles.time and not (dated or source.schema[roles.time].is_numeric()):
+        where = None
+        if options.where:
+            where = TypedValues(table).numbers(
+                check_expression(parse(str(options.where)), names.resolve)
+            )
+        dated = roles.time is not None and is_date(table.column(roles.time))
+        if roles.time and is_text(table.column(roles.time)):
             # One partition cannot show how another spells its periods.
             raise DataError(
                 f"On partitioned data, the time column {roles.time!r} must hold dates or numbers, "
@@ -194,7 +212,9 @@ class Sketch:
             roles,
             tuple(columns_of(learners)),
             tuple(sorted({*scheme.markers(), *context.markers})),
-            where or None,
+            where,
+            counts=tuple(sorted(context.outcomes)),
+            unordered=source.unordered,
             by_day=dated and getattr(scheme, "every", None) is not None,
         )
         tuned = any(
@@ -217,12 +237,14 @@ def _check_response(
 ) -> None:
     if data.classes:  # They are known only once all partitions have been seen.
         return
-    for metric in (settle_loss(options, family, data), *map(read_loss, options.metrics)):
-        metric.for_study(family, data, float)
     parts = [part for learner in learners for part in within(learner)]
     products = [part for part in parts if isinstance(part, ProductLearner)]
     for claims in {part.claims for part in products}:
         claims.counts(data)
+    if _may_be_codes(data):  # Likewise. If they are not, the stand-in has the extremes to check.
+        return
+    for metric in (settle_loss(options, family, data), *map(read_loss, options.metrics)):
+        metric.for_study(family, data, float)
     # A product's models are fitted to other responses.
     staged = {id(part) for product in products for part in within(product)}
     plain = (
@@ -232,6 +254,13 @@ def _check_response(
     )
     for part in {(one.formula.scale, one.objective): one for one in plain}.values():
         require_modelled(part.formula, part.objective.family, data)
+
+
+def _may_be_codes(data: Dataset) -> bool:
+    """Return whether a partition's responses could be the codes of two classes."""
+    low, high = float(data.response.min()), float(data.response.max())
+    is_pair = ((data.response == low) | (data.response == high)).all()
+    return bool(is_pair and low.is_integer() and high.is_integer() and data.roles.exposure is None)
 
 
 def _obstacles(learner: Learner, roles: Roles, options: Options) -> Iterator[str]:
@@ -265,8 +294,10 @@ def plan_partitioned(
         found.stand_in[name] if name in found.stand_in else pl.lit(None, kind).alias(name)
         for name, kind in source.schema.items()
     )
-    table = Table(frame, index_columns=source.index_columns)
+    table = Table(frame, index_columns=source.index_columns, unordered=source.unordered)
     study = plan_study(models, table, y, replace(options, where=None, by=()))
+    refuse_blanks_for_zeros(study.data, found.dropped, found.rows)
+    options = replace(options, loss=study.options.loss)
     if len(study.data.classes) > 2:
         raise ModelError(
             f"A response of {len(study.data.classes)} classes cannot be fitted on partitioned "

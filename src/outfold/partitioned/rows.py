@@ -23,7 +23,7 @@ from outfold.partitioned.passes import checksum, compute, merged, on_parts
 from outfold.partitioned.source import Part, Place, changed, read_part
 from outfold.partitioned.survey import sample_draws, witnesses
 from outfold.partitioned.types import Schema
-from outfold.rows import KEY, Lines, Merge, Rows, add
+from outfold.rows import KEY, Lines, Merge, ReadsColumns, Rows, add
 from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.learned import LearnedColumns
@@ -115,13 +115,12 @@ class PartitionedRows(Rows):
 
     def _read(self, columns: Iterable[str]) -> list[str]:
         """Return the predictors to load for some columns, which the steps may have made."""
-        for_steps = (
-            name
-            for step in self.steps
-            if isinstance(step, LearnedColumns)
-            for call in step.calls
-            for name in columns_in(call)
-        )
+        for_steps: list[str] = []
+        for step in self.steps:
+            if isinstance(step, LearnedColumns):
+                for_steps += (name for call in step.calls for name in columns_in(call))
+            elif isinstance(step, ReadsColumns):
+                for_steps += step.columns
         return [
             name for name in dict.fromkeys((*columns, *for_steps)) if name in self.loader.predictors
         ]

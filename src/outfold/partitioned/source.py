@@ -18,6 +18,7 @@ from outfold.partitioned.types import (
     StoredTypes,
     common_schema,
     conform,
+    is_unordered,
     plain_types,
     sample_doubtful,
 )
@@ -50,12 +51,14 @@ class Part:
 class Source:
     """Whole files, or a Dask frame's partitions, in the order of their rows.
 
-    ``index_columns`` label the rows, and ``.`` leaves them out.
+    ``index_columns`` label the rows, and ``.`` leaves them out. ``unordered`` categories declare
+    which level comes first, but not which is greater.
     """
 
     wholes: Sequence[Part]
     schema: Schema
     index_columns: frozenset[str] = frozenset()
+    unordered: frozenset[str] = frozenset()
 
     @property
     def rows(self) -> int:
@@ -92,9 +95,9 @@ def describe(holder: Any) -> Description:
         with _reading(holder):
             return _describe_file(holder)
     table = view_table(holder)
-    schema = plain_types(table.frame.schema, table.unordered)
+    schema = plain_types(table.frame.schema)
     samples = sample_doubtful(table.frame.lazy(), _whole_numbers(schema))
-    return Description(table.frame.height, StoredTypes(schema, samples))
+    return Description(table.frame.height, StoredTypes(schema, samples, table.unordered))
 
 
 def _describe_file(file: ParquetFile) -> Description:
@@ -105,12 +108,10 @@ def _describe_file(file: ParquetFile) -> Description:
         samples = sample_doubtful(rows, long)
     table = restore(empty, marks, {})
     categorical = may_declare_levels(table.frame.schema, marks)
-    schema = {
-        **plain_types(table.frame.schema, categorical),
-        **parquet.ordered_types(file.path, categorical),
-    }
+    declared, unordered = parquet.declared_types(file.path, categorical, marks)
+    schema = {**plain_types(table.frame.schema, categorical), **declared}
     samples = {name: sample for name, sample in samples.items() if name not in categorical}
-    return Description(size, StoredTypes(schema, samples), stamp, table.index_columns)
+    return Description(size, StoredTypes(schema, samples, unordered), stamp, table.index_columns)
 
 
 def _whole_numbers(schema: Schema) -> list[str]:
@@ -147,7 +148,9 @@ def agree(holders: Mapping[str, Any], descriptions: Sequence[Description]) -> So
     if not types:
         raise DataError("There are no rows to work on: every partition is empty.")
     index_columns = frozenset[str]().union(*(one.index_columns for one in descriptions))
-    return Source(wholes, common_schema(types), index_columns)
+    schema = common_schema(types)
+    unordered = frozenset(name for name in schema if is_unordered(name, types.values()))
+    return Source(wholes, schema, index_columns, unordered)
 
 
 def read_part(holder: Any, place: Place, schema: Schema) -> pl.DataFrame:

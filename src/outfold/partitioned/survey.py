@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers
+from outfold.arrays import Integers, Vector
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import Dropped
@@ -174,7 +174,7 @@ class Survey:
         """Return the sampled rows, and the first that shows each thing that planning must see."""
         y, columns = data.response, data.features.columns
         found = [self._sampled(data, positions)]
-        found.append(first_of_each(y if data.classes else (y == 0) + 2 * (y == 1)))
+        found.append(first_of_each(y if data.classes else _telling_values(y)))
         texts = {name: column for name, column in columns.items() if isinstance(column, Factor)}
         found += [
             rows
@@ -207,8 +207,12 @@ class Survey:
 
     def _compared(self, frame: pl.DataFrame) -> dict[str, frozenset[str]]:
         where, schema = self.loader.where, self.loader.schema
-        names = [name for name in (columns_in(where) if where else ()) if schema[name] == pl.String]
-        columns = features_of(frame, names).columns.items()
+        names = [
+            name
+            for name in (columns_in(where) if where else ())
+            if schema[name] == pl.String or name in self.loader.unordered
+        ]
+        columns = features_of(self.loader.table(frame), names).columns.items()
         return {
             name: self._few(frozenset(getattr(column, "levels", ()))) for name, column in columns
         }
@@ -228,6 +232,15 @@ class Survey:
         if not findings.rows:
             cause = "lacks a value or has no weight" if findings.dropped.total else "fails --where"
             raise DataError(f"No rows are left: every one {cause}. Check the data and the options.")
+
+
+def _telling_values(response: Vector) -> Integers:
+    """Return a key that sets apart 0, 1, the least value and the greatest from all the others.
+
+    A row for each key shows whether the response has just two values, and so may be classes.
+    """
+    telling = (0, 1, response.min(), response.max())
+    return np.select([response == value for value in telling], range(len(telling)), len(telling))
 
 
 def _digests(data: Dataset) -> dict[str, str]:

@@ -1,12 +1,12 @@
 """One type for each column of all partitions: the one that it would have in memory."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import polars as pl
 
-from outfold.data.columns import EXACT_IN_A_FLOAT, is_text
+from outfold.data.columns import EXACT_IN_A_FLOAT, is_text, to_column
 from outfold.data.stored_types import are_numbers, may_be_numbers, text_to_numbers, would_merge
 from outfold.data.table import ColumnFault
 from outfold.errors import DataError, list_some
@@ -24,13 +24,14 @@ class StoredTypes:
 
     schema: Schema
     samples: Mapping[str, pl.Series]
+    unordered: frozenset[str] = frozenset()
 
 
-def plain_types(schema: Schema, unordered: Collection[str] = ()) -> Schema:
+def plain_types(schema: Schema, as_text: Collection[str] = ()) -> Schema:
     """Return the types without the differences that change no value."""
 
     def plain(name: str, kind: pl.DataType) -> pl.DataType:
-        if isinstance(kind, pl.Categorical) or name in unordered:
+        if isinstance(kind, pl.Categorical) or name in as_text:
             return pl.String()
         return pl.Int64() if kind.is_integer() and kind not in (pl.UInt64, pl.Int128) else kind
 
@@ -81,6 +82,18 @@ def _common_type(column: str, partitions: Mapping[str, StoredTypes]) -> pl.DataT
     if texts and all_may_be_numbers and are_numbers(pl.concat(texts).unique()):
         return pl.Float64()
 
+    if is_unordered(column, typed.values()) and all(
+        kind in (pl.Enum, pl.String) for kind in kinds.values()
+    ):
+        return _merged_levels(kinds.values())
+    if len(set(kinds.values())) > 1:
+        # A writer that sees one partition at a time types it by the values that it happens to hold.
+        if not samples and all(kind.is_numeric() for kind in kinds.values()):
+            return pl.Float64()
+        zones = {getattr(kind, "time_zone", None) for kind in kinds.values()}
+        if len(zones) == 1 and all(kind in (pl.Date, pl.Datetime) for kind in kinds.values()):
+            return pl.Datetime("us", zones.pop())
+
     widest = max(kinds, key=lambda name: len(getattr(kinds[name], "categories", ())))
     for name, kind in kinds.items():
         if not _fits(kind, kinds[widest]):
@@ -91,6 +104,24 @@ def _common_type(column: str, partitions: Mapping[str, StoredTypes]) -> pl.DataT
     if samples and not texts and would_merge(pl.concat(samples.values())):
         return pl.String()
     return kinds[widest]
+
+
+def is_unordered(column: str, partitions: Iterable[StoredTypes]) -> bool:
+    """Return whether some partitions declare a column's levels, and none says that they rise."""
+    declaring = [stored for stored in partitions if stored.schema[column] == pl.Enum]
+    return bool(declaring) and all(column in stored.unordered for stored in declaring)
+
+
+def _merged_levels(kinds: Collection[pl.DataType]) -> pl.DataType:
+    """Return the type of unordered categories, of which each partition may declare only some."""
+    declared = [kind.categories for kind in kinds if isinstance(kind, pl.Enum)]
+    if len(declared) < len(kinds):  # The others may hold any level.
+        return pl.String()
+    levels = pl.concat(sorted(declared, key=len, reverse=True)).unique(maintain_order=True)
+    numbers = [each.cast(pl.Float64, strict=False) for each in declared]
+    if all(not each.has_nulls() and each.is_sorted() for each in numbers):
+        return pl.Enum(levels.gather(levels.cast(pl.Float64).arg_sort()))
+    return pl.String() if all(each.is_sorted() for each in declared) else pl.Enum(levels)
 
 
 def _fits(kind: pl.DataType, widest: pl.DataType) -> bool:
@@ -111,6 +142,8 @@ def conform(series: pl.Series, kind: pl.DataType) -> pl.Series:
             return text_to_numbers(series).alias(name)
         except ColumnFault as fault:
             raise DataError(f"Column {name!r} {fault} Correct it.") from None
+    if series.dtype == pl.Float32 and kind == pl.Float64:
+        return pl.Series(name, to_column(series), nan_to_null=True)
     if not isinstance(kind, pl.Enum) or series.dtype == kind:
         return series.cast(kind)
     levels = series.cast(pl.String).cast(kind, strict=False)
