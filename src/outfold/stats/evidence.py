@@ -6,6 +6,7 @@ from math import isfinite, sqrt
 import numpy as np
 
 from outfold.arrays import Matrix, Vector
+from outfold.stats.calibration import CalibrationSlope, for_final_model
 from outfold.stats.intervals import (
     Interval,
     Spread,
@@ -169,7 +170,10 @@ def _from_units(evidence: Evidence, sampling: Sampling) -> Interval:
     if name == "plain_hall":
         return hall(mean, spread, level)
     if not sampling.loss.ranks:
-        return on_units(spread.se, evidence.units[0]).interval(mean, level)
+        interval = on_units(spread.se, evidence.units[0]).interval(mean, level)
+        if isinstance(sampling.loss, CalibrationSlope):
+            return for_final_model(interval, mean, evidence.adjusted)
+        return interval
     if sampling.loss.within_folds:
         return _of_ranking(evidence, sampling)
     instability, bias, overall = 0.0, 0.0, evidence.overall_losses[:-1]

@@ -9,7 +9,7 @@ import numpy as np
 
 from outfold.arrays import Matrix, Vector, column_totals
 from outfold.data.dataset import Dataset
-from outfold.engine.fitted import AFTER_CHOICE, Fitted
+from outfold.engine.fitted import Fitted
 from outfold.engine.learner import columns_of
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import Predictions, forecasts_of
@@ -28,6 +28,7 @@ from outfold.stats.periods import ScoredTimes
 from outfold.stats.scores import Score, held_out
 from outfold.stats.sums import SplitSums
 from outfold.stats.units import Entries, Reader, Source, design_of, unit_of
+from outfold.study.final_fits import FinalFits
 from outfold.study.plan import Study
 
 Result = TypeVar("Result")
@@ -58,7 +59,6 @@ class Scored:
     coarse: Run | None = None
     nested: Mapping[int, NestedSums] | None = None
     _measured: dict[str, "Measured"] = field(default_factory=dict, init=False)
-    _covariances: dict[int, Covariance | str] = field(default_factory=dict, init=False)
 
     @cached_property
     def reader(self) -> Reader:
@@ -115,14 +115,14 @@ class Scored:
         """Return a candidate's fit to all rows, if it was kept."""
         return self.outcomes[index].fitted.get(self.outcomes[index].whole)
 
+    @cached_property
+    def final_fits(self) -> FinalFits:
+        """The fits that would ship, which may have other rows than the study."""
+        return FinalFits(self.study, self.whole_fit)
+
     def covariance(self, index: int) -> Covariance | str:
-        """Return the covariance of a candidate's coefficients, or why there is none."""
-        if index not in self._covariances:
-            fit = self.whole_fit(index)
-            self._covariances[index] = (
-                AFTER_CHOICE if fit is None else fit.covariance(self.study.rows)
-            )
-        return self._covariances[index]
+        """Return the covariance of a final fit's coefficients, or why there is none."""
+        return self.final_fits.covariance(index)
 
     def columns(self, indices: Iterable[int]) -> list[str]:
         """Return the predictors that those candidates read."""
