@@ -54,8 +54,7 @@ def test_future_rows_take_their_lags_from_training():
     with pytest.warns(UserWarning, match="lack"):
         found = model.predict({"t": [30, 31, 32, 33], "shop": ["b"] * 4})
     assert_allclose(found, [*(intercept + slope * PANEL["y"][-3:]), np.nan])
-    with pytest.raises(of.OutfoldError, match="skip some periods"):
-        model.predict({"t": [32], "shop": ["b"]})
+    assert model.predict({"t": [32], "shop": ["b"]}) == found[2]
 
 
 @pytest.mark.parametrize(

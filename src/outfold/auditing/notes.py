@@ -1,6 +1,7 @@
 """The leak checks of ``compare``: its notes, and the advice that it holds back."""
 
 import shlex
+from collections.abc import Sequence
 
 from outfold.auditing.kinds import LEAKS
 from outfold.auditing.leaks.detectors import find_signs
@@ -18,24 +19,24 @@ def with_leak_notes(summary: Summary, scored: Scored) -> Summary:
     on_models = next((index for index, note in enumerate(notes) if "model" in note), len(notes))
     noted: Summary = {
         **summary,
-        "notes": [*notes[:on_models], *map(_note, signs), *notes[on_models:]],
+        "notes": [*notes[:on_models], *_notes(signs, scored.study), *notes[on_models:]],
     }
     return withhold_advice(noted, scored, signs)
 
 
 def leak_notes(study: Study) -> list[Note]:
     """Return a note for each sign of a leak that can be seen without extra fits."""
-    return [_note(sign) for sign in _quick_signs(study)]
+    return _notes(_quick_signs(study), study)
 
 
 def _quick_signs(study: Study) -> list[Sign]:
-    return [
-        sign
-        for sign in find_signs(Search(study, QUICK))
-        # Under a declared time, another note already says that the folds ignore it.
-        if sign.strength in ("clear", "definite")
-        and (sign.code != "time_order" or study.data.time is None)
-    ]
+    signs = find_signs(Search(study, QUICK))
+    return [sign for sign in signs if sign.strength in ("clear", "definite")]
+
+
+def _notes(signs: Sequence[Sign], study: Study) -> list[Note]:
+    # Under a declared time, another note already says that the folds ignore it.
+    return [_note(sign) for sign in signs if sign.code != "time_order" or study.data.time is None]
 
 
 def _note(sign: Sign) -> Note:

@@ -3,8 +3,12 @@
 import shlex
 from collections.abc import Sequence
 
+import numpy as np
+
 from outfold.auditing.kinds import LEAKS
 from outfold.auditing.leaks.sign import Sign
+from outfold.data.columns import Factor
+from outfold.data.dataset import Dataset
 from outfold.engine.learner import columns_of
 from outfold.errors import shorten
 from outfold.folds.bootstrap import Bootstrap
@@ -16,6 +20,8 @@ from outfold.study.scored import Scored
 from outfold.study.verdict import doubting_sentences
 
 _FEWEST_GROUPS, _ROWS_COUNTED = 20, 10_000
+_CLOCK_CORRELATION = 0.9
+"""A date has more than this with its year, from three years on."""
 
 
 def withhold_advice(summary: Summary, scored: Scored, signs: Sequence[Sign]) -> Summary:
@@ -40,12 +46,13 @@ def withhold_advice(summary: Summary, scored: Scored, signs: Sequence[Sign]) -> 
 def _could_mislead(sign: Sign, summary: Summary, scored: Scored) -> bool:
     ranked = [model for model in summary["models"] if model["cv"] is not None]
     best, study = ranked[0], scored.study
+    suspects = {sign.columns[0], *(_other_clocks(study.data) if sign.code == "time_order" else ())}
 
     def reads_it(model: ModelSummary) -> bool:
         learner = study.candidates[study.place_of(model["name"])].learner
         lags = study.context.lags
         read = {lags[name].column if name in lags else name for name in columns_of([learner])}
-        return sign.columns[0] in read
+        return not read.isdisjoint(suspects)
 
     if LEAKS[sign.code].in_a_predictor:
         return any(reads_it(model) for model in ranked if model is best or model["in_best_set"])
@@ -63,16 +70,37 @@ def _could_mislead(sign: Sign, summary: Summary, scored: Scored) -> bool:
     return True
 
 
+def _other_clocks(data: Dataset) -> list[str]:
+    """Return the predictors that move with a declared time, as a date does with its year."""
+    if data.time is None:
+        return []
+    rows = slice(None, None, len(data) // _ROWS_COUNTED + 1)
+    with np.errstate(all="ignore"):  # A constant has no correlation.
+        return [
+            name
+            for name, column in data.features.columns.items()
+            if not isinstance(column, Factor)
+            and abs(np.corrcoef(column[rows], data.time[rows])[0, 1]) > _CLOCK_CORRELATION
+        ]
+
+
 def _suspected(sign: Sign, study: Study) -> SuspectedLeak:
-    """Return the sign with ``--group``, where that alone is sure to run, and else with an audit."""
+    """Return the sign with the one option that settles it, if that is sure to run; or an audit."""
     column = sign.columns[0]
     if sign.code == "repeated_groups" and _can_group_by(column, study):
         command, options = "compare", {"group": column}
+    elif sign.code == "time_order" and _can_roll(study):
+        command, options = "compare", {"folds": "rolling"}
     else:
         command, options = "audit", {}
     return SuspectedLeak(
         code=sign.code, columns=list(sign.columns), command=command, options=options
     )
+
+
+def _can_roll(study: Study) -> bool:
+    options = study.options
+    return study.data.time is not None and options.repeats is None and options.interval is None
 
 
 def _can_group_by(column: str, study: Study) -> bool:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 
 import numpy as np
-import polars as pl
 
 from outfold.arrays import Integers, Vector
+from outfold.data.calendar import calendar_periods, on_the_clock
 from outfold.data.columns import date_label, number_label, rank_values
 from outfold.data.dataset import Dataset
 from outfold.errors import SplitError, counted, suggest
@@ -16,6 +16,8 @@ from outfold.folds.shuffled import require_count
 
 PERIODS = ("day", "week", "month", "quarter", "year")
 _MOST_ENTRIES = 500_000_000
+_MOST_DEFAULT_ORIGINS = 500
+"""Each origin is a fit of every model, and ten years of days would otherwise take 1,826."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Rolling(Scheme):
 
     Each origin trains on earlier periods (the last ``window`` of them), skips ``gap``, and scores
     the next ``horizon``. With none of ``min_train``, ``horizon`` and ``step``, the later half of
-    the periods is scored in up to ``blocks`` runs.
+    the periods is scored in up to ``blocks`` runs. ``origins`` keeps only so many, drawn from all
+    along the time.
     """
 
     min_train: int | None = None
@@ -60,11 +63,12 @@ class Rolling(Scheme):
     every: str | None = None
     new_groups: bool = False
     blocks: int = 10
+    origins: int | None = None
 
     needs_time = True
 
     def __post_init__(self) -> None:
-        for name in ("min_train", "horizon", "step", "window", "blocks"):
+        for name in ("min_train", "horizon", "step", "window", "blocks", "origins"):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), name, 1, 10**9)
         require_count(self.gap, "gap", 0, 10**9)
@@ -79,7 +83,20 @@ class Rolling(Scheme):
         return f"rolling({', '.join(parts)})" if parts else "rolling"
 
     def inner(self, data: Dataset, count: int) -> Scheme:
-        return replace(self, min_train=None, horizon=None, step=None, blocks=count)
+        return replace(self, min_train=None, horizon=None, step=None, blocks=count, origins=None)
+
+    @property
+    def is_in_blocks(self) -> bool:
+        """Whether the number of periods decides the horizon, since the user has not."""
+        return self.min_train is None and self.horizon is None and self.step is None
+
+    def with_horizon(self, horizon: int, data: Dataset) -> "Rolling":
+        """Return the scheme with shorter runs than its blocks, but not so many as to be slow."""
+        shorter = replace(self, horizon=horizon)
+        count = len(shorter._windows(len(self._periods(data)[0])))
+        if self.origins is None and count > _MOST_DEFAULT_ORIGINS:
+            return replace(shorter, origins=_MOST_DEFAULT_ORIGINS)
+        return shorter
 
     def latest_window(self, data: Dataset) -> Since | None:
         return None if self.window is None else Since.last(self.window, data, self.every)
@@ -94,8 +111,12 @@ class Rolling(Scheme):
                 f"every={self.every} needs dates, but {data.roles.time!r} holds numbers. "
                 "Leave it out to count in distinct times."
             )
-        periods, labels = self._periods(data.time, data.time_zone)
+        periods, labels = self._periods(data)
         windows = self._windows(len(periods))
+        if self.origins is not None and len(windows) > self.origins:
+            # Equal steps could fall on one weekday or one hour every time.
+            edges = np.arange(self.origins + 1) * len(windows) // self.origins
+            windows = windows[np.random.default_rng(seed).integers(edges[:-1], edges[1:])]
         below = np.append(0, np.cumsum(np.bincount(labels)))
         trained, scored = (below[windows[:, i + 1]] - below[windows[:, i]] for i in (0, 2))
         if scored.sum() > _MOST_ENTRIES:
@@ -118,10 +139,13 @@ class Rolling(Scheme):
         names = tuple(first if first == last else f"{first} to {last}" for first, last in ends)
         return Folds((partition,), "rolling", str(self), names=names)
 
-    def _periods(self, time: Vector, zone: str | None) -> tuple[Vector, Integers]:
+    def _periods(self, data: Dataset) -> tuple[Vector, Integers]:
+        """Return the periods in order, and each row's position among them."""
+        time, zone = data.time, data.time_zone
+        assert time is not None
         if self.every is None:
             times, labels = rank_values(time)
-            return _on_the_clock(times, zone), labels
+            return on_the_clock(times, zone), labels
         index = calendar_periods(time, zone, self.every)
         return np.arange(index.min(), index.max() + 1, dtype=np.float64), index - index.min()
 
@@ -142,7 +166,7 @@ class Rolling(Scheme):
         first = (self.min_train or 0) + self.gap
         if self.min_train is None:
             first = max(periods - periods // 2, 1 + self.gap)
-        if self.min_train is None and self.horizon is None and self.step is None:
+        if self.is_in_blocks:
             count = max(min(self.blocks, periods - first), 0)
             held = list(pairwise(np.linspace(first, periods, count + 1).round().astype(int)))
         else:
@@ -153,20 +177,3 @@ class Rolling(Scheme):
         origin = start - self.gap
         oldest = np.maximum(origin - (self.window or periods), 0)
         return np.column_stack([oldest, origin, start, stop])
-
-
-def calendar_periods(time: Vector, zone: str | None, every: str) -> Integers:
-    """Return the number of each instant's day, week, month, quarter or year."""
-    days = np.floor(_on_the_clock(time, zone)).astype(np.int64)
-    months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
-    counts = {"day": days, "week": (days + 3) // 7, "month": months, "quarter": months // 3}
-    return counts.get(every, months // 12)
-
-
-def _on_the_clock(days: Vector, zone: str | None) -> Vector:
-    """Return instants as local time, so that midnight on the 1st falls in its own month."""
-    if zone is None:
-        return days
-    instants = pl.Series(np.round(days * 86_400e3).astype(np.int64)).cast(pl.Datetime("ms", "UTC"))
-    local = instants.dt.convert_time_zone(zone).dt.replace_time_zone(None)
-    return np.asarray(local.dt.epoch("ms").to_numpy() / 86_400e3)

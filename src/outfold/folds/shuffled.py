@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Vector
+from outfold.arrays import Integers, Mask
 from outfold.data.columns import Column, Factor, as_factor, compact_codes, number_label
 from outfold.data.dataset import Dataset
 from outfold.data.names import quote_name
@@ -171,12 +171,18 @@ def single_split(held_out: Mask) -> Partition:
     return Partition(held_out.astype(np.int8), 1, np.array([[0, 1, 1, 2]]))
 
 
-def _latest(units: Integers, time: Vector, share: float) -> Mask:
-    """Return the rows of the latest units, which hold as nearly as possible the given share."""
-    sizes = np.bincount(units)
-    order = np.argsort(np.bincount(units, time) / sizes)
-    earlier = np.cumsum(sizes[order])[:-1] / len(units)
-    return np.isin(units, order[np.abs(earlier - (1 - share)).argmin() + 1 :])
+def _latest(data: Dataset, share: float) -> Mask:
+    """Return the rows of the latest times, which hold as nearly as possible the given share."""
+    times = Units.of(replace(data, group=None))
+    if times.codes is None or times.count < 2:
+        raise _too_few(times, 2)
+    earlier = np.cumsum(np.bincount(times.codes))[:-1] / len(data)
+    return np.asarray(times.codes > np.abs(earlier - (1 - share)).argmin())
+
+
+def holds_out_the_latest(data: Dataset, train: Mask, held_out: Mask) -> bool:
+    """Return whether a split is a forecast. Then groups may lie on both sides, as in use."""
+    return data.time is not None and bool(data.time[train].max() < data.time[held_out].min())
 
 
 @dataclass(frozen=True)
@@ -215,15 +221,15 @@ class Holdout(_Stratifiable):
     def realise(self, data: Dataset, seed: int) -> Folds:
         if self.column is not None:
             held = _as_truth(self.column, data.markers[self.column])
-            require_whole_groups(data, held.astype(np.intp), f"Column {self.column!r}")
+            if not holds_out_the_latest(data, ~held, held):
+                require_whole_groups(data, held.astype(np.intp), f"Column {self.column!r}")
             return Folds((single_split(held),), "holdout", str(self))
+        share = self.share or 0.3
+        if data.time is not None:
+            return Folds((single_split(_latest(data, share)),), "holdout", str(self))
         units, seed = Units.of(data), seed if self.seed is None else self.seed
         if units.count < 2:
             raise _too_few(units, 2)
-        share = self.share or 0.3
-        if data.time is not None and units.codes is not None:
-            held = _latest(units.codes, data.time, share)
-            return Folds((single_split(held),), "holdout", str(self))
         rng, (strata, on_response) = np.random.default_rng(seed), _strata(self.stratify, data)
         size = min(max(round(share * units.count), 1), units.count - 1)
         evenly = ((np.arange(size) + rng.random()) * units.count / size).astype(np.intp)

@@ -3,9 +3,9 @@
 import copy
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from outfold.errors import SplitError, shorten
 from outfold.folds.folds import Folds, Kind, Partition
 from outfold.folds.rolling import Since
 from outfold.folds.scheme import Scheme
-from outfold.folds.shuffled import LeaveOneOut, require_whole_groups
+from outfold.folds.shuffled import LeaveOneOut, holds_out_the_latest, require_whole_groups
+
+Inputs: TypeAlias = Callable[[Integers], tuple[Any, Any, Any]]
 
 _MOST_LABELS = 2_000_000_000
 _TRAIN, _HELD_OUT, _UNUSED = 0, 1, 2
@@ -24,9 +26,13 @@ _TRAIN, _HELD_OUT, _UNUSED = 0, 1, 2
 
 @dataclass(frozen=True, eq=False)
 class Splitter(Scheme):
-    """Splits made elsewhere. Listed positions count rows of the input."""
+    """Splits made elsewhere. Listed positions count rows of the input.
+
+    ``inputs`` gives ``X``, ``y`` and ``groups`` at some rows of the input.
+    """
 
     source: Any
+    inputs: Inputs | None = None
 
     def __str__(self) -> str:
         if not hasattr(self.source, "split"):
@@ -37,6 +43,15 @@ class Splitter(Scheme):
     def splits_any_rows(self) -> bool:
         """Whether the source is a rule, rather than a list made for one table."""
         return hasattr(self.source, "split") and not hasattr(self.source, "test_fold")
+
+    def seeing(self, inputs: Inputs | None) -> Self:
+        """Return the splitter with the way to its arguments.
+
+        scikit-learn's own only count the rows of ``X``. Without the data they are cheap to send to
+        a worker, and their fits can be resumed.
+        """
+        is_sklearns = type(self.source).__module__.startswith("sklearn.")
+        return self if is_sklearns else replace(self, inputs=inputs)
 
     def check_positions(self, rows: int) -> None:
         """Refuse listed splits that were made for a table with another number of rows."""
@@ -82,7 +97,11 @@ class Splitter(Scheme):
             partitions = [Partition(labels, 1, window) for labels in splits]
             kind = "rolling" if _moves_forward(splits, data) else "splits"
             kind = "holdout" if len(splits) == 1 else kind
-        for partition in partitions if kind != "rolling" else ():
+        is_forecast = kind == "rolling" or (
+            kind == "holdout"
+            and holds_out_the_latest(data, splits[0] == _TRAIN, splits[0] == _HELD_OUT)
+        )
+        for partition in () if is_forecast else partitions:
             used = np.flatnonzero((partition.labels != _UNUSED) | (kind == "kfold"))
             require_whole_groups(data.select(()).take(used), partition.labels[used], str(self))
         return Folds(tuple(partitions), kind, str(self), stratified="Stratified" in name)
@@ -113,8 +132,21 @@ class Splitter(Scheme):
             times = compact_codes(data.time)
             pairs = source.split(np.arange(times.max() + 1))
             return ((_rows_at(times, a), _rows_at(times, b)) for a, b in pairs)
-        arguments = [np.arange(len(data))[:, None], data.totals, data.group]
-        return source.split(*arguments[: len(inspect.signature(source.split).parameters)])  # type: ignore[no-any-return]
+        if self.inputs is None:
+            X, y, groups = np.arange(len(data))[:, None], data.totals, data.group
+        else:
+            X, y, groups = self.inputs(rows)
+        # The copies of a resampled row form a group, though the study has none.
+        arguments = [X, y, data.group if groups is None else groups]
+        return source.split(*arguments[: _argument_count(source.split)])  # type: ignore[no-any-return]
+
+
+def _argument_count(split: Callable[..., Any]) -> int:
+    """Return how many of ``X``, ``y`` and ``groups`` a ``split`` method takes by position."""
+    kinds = [parameter.kind for parameter in inspect.signature(split).parameters.values()]
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return 3
+    return sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
 
 
 def _rows_at(times: Integers, wanted: Integers) -> Integers:

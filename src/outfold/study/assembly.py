@@ -67,6 +67,7 @@ class Assembly:
             training=Training(
                 self.survey, study.options.level, link, covariances, folds, study.table.shared
             ),
+            exposure_median=self._columns.exposure_median,
         )
 
 

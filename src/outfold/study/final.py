@@ -29,6 +29,7 @@ from outfold.forks import refuse_broken_fork
 from outfold.options.reading import ReadOptions
 from outfold.study.lags import Timeline
 from outfold.study.training import Training
+from outfold.study.unusual_exposure import unusual_exposure_notes
 from outfold.study.unusual_rows import unusual_row_notes
 from outfold.terms.evaluate import UndefinedError
 
@@ -63,6 +64,8 @@ class FittedModel:
     """What its effects and rating table need, if that has been gathered."""
     training: Training | None = None
     """The rows from which to gather it, while they are at hand."""
+    exposure_median: float | None = None
+    """The median exposure in training."""
 
     def __repr__(self) -> str:
         return as_text(self._blocks())
@@ -184,28 +187,32 @@ class FittedModel:
         ``exposure`` replaces the exposure column; pass 1 for rates. ``reading`` takes the options
         for a file, such as ``sheet``. A row gets NaN if it lacks a value that the model cannot
         fill, or the model has no finite value there. Such rows raise a warning, as do unseen
-        levels and values outside the training range.
+        levels, values outside the training range, and an exposure that seems to be in other units.
         """
         refuse_broken_fork()
         require_same_index("exposure", exposure, data)
         if needs_storing(data) and self.inputs.keys() <= {STAND_IN}:
-            return self._predict_stored(StoredInputs.of(data), exposure)
-        rows = NewRows.load(data, ReadOptions(**reading))
+            values, notes = self._predict_stored(StoredInputs.of(data), exposure)
+        else:
+            rows = NewRows.load(data, ReadOptions(**reading))
+            self._require_same_width(rows)
+            values, notes = self.predict_rows(rows, exposure)
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return values
+
+    def _require_same_width(self, rows: NewRows) -> None:
         width = rows.table.matrix_width
         if width is not None and self.matrix_width not in (None, width):
             raise DataError(
                 f"The model was fitted to {self.matrix_width} columns, and the matrix has "
                 f"{width}. Pass the same columns, in the same order."
             )
-        values, notes = self.predict_rows(rows, exposure)
-        for note in notes:
-            warnings.warn(note, stacklevel=2)
-        return values
 
-    def _predict_stored(self, stored: StoredInputs, exposure: Any) -> Vector:
-        scale = self._read(NewRows.load(stored.stand_in(), ReadOptions()), exposure)[1]
+    def _predict_stored(self, stored: StoredInputs, exposure: Any) -> tuple[Vector, list[str]]:
+        _, scale, notes = self._read(NewRows.load(stored.stand_in(), ReadOptions()), exposure)
         values = self.fitted.predict(stored.features()).values
-        return values if scale is None else values * scale
+        return values if scale is None else values * scale, notes
 
     def predict_rows(self, rows: NewRows, exposure: Any = None) -> tuple[Vector, list[str]]:
         """Return the predictions, and notes on the rows that were unusual."""
@@ -259,7 +266,7 @@ class FittedModel:
     ) -> tuple[dict[str, Column], Vector | None, list[str]]:
         """Return the model's columns, each row's exposure, and notes on how they were read."""
         self.require_columns(rows)
-        lagged = {} if self.timeline is None else self.timeline.lagged(rows.table)
+        lagged = {} if self.timeline is None else self.timeline.lagged(rows)
         plain = replace(self, inputs={n: one for n, one in self.inputs.items() if n not in lagged})
         columns, scale, notes = plain._read_plain(rows, exposure)
         if lagged:
@@ -285,6 +292,10 @@ class FittedModel:
             wanted.setdefault(source, self.exposure_column or TrainingColumn("number"))
         columns, notes = rows.read(wanted, self.missing_values)
         scale = _as_exposure(columns[source] if isinstance(source, str) else source, len(rows))
+        asks_for_rates = np.array_equal(source, 1)
+        bounds = None if self.exposure_column is None else self.exposure_column.bounds
+        if bounds is not None and not asks_for_rates:
+            notes += unusual_exposure_notes(self.exposure, scale, bounds, self.exposure_median)
         return {name: columns[name] for name in self.inputs}, scale, notes
 
     def _find_usable(

@@ -36,7 +36,7 @@ from outfold.stats.metric import Metric
 from outfold.stats.units import Reader
 from outfold.study.blanks import refuse_blanks_for_zeros
 from outfold.study.context import Context
-from outfold.study.lags import Timeline
+from outfold.study.lags import Lag, Timeline, require_known
 from outfold.study.metrics import settle_metrics, with_event
 from outfold.study.model import Model
 from outfold.study.reading_models import read_models
@@ -58,6 +58,7 @@ from outfold.study.settle import (
     with_loss_for_regressions,
 )
 from outfold.study.source import class_labels, frame_style, is_texts, is_x_and_y
+from outfold.study.splitter_inputs import SplitterInputs
 from outfold.study.sweeps import Variant, expand
 from outfold.terms.conditions import require_known_levels
 from outfold.terms.nodes import Node, columns_in
@@ -174,7 +175,7 @@ class Study:
 
     def source_notes(self) -> list[Note]:
         """Return notes on how the rows were reached."""
-        return []
+        return [Note(code="lags", message=self.timeline.describe())] if self.timeline.lags else []
 
     def _require_room(self, scored: int) -> None:
         entries = scored * len(self.candidates) * max(len(self.data.classes) - 1, 1)
@@ -214,12 +215,15 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     """Return the study, having checked everything that can be checked without fitting."""
     stored = StoredInputs.of(source) if needs_storing(source) else None
     table = load_table(source if stored is None else stored.stand_in(), options.reading)
-    specs = read_models(models, Names(table.frame.columns))
+    given_columns = tuple(table.frame.columns)
+    specs = read_models(models, Names(given_columns))
     table, roles = settle_roles(table, source, y, specs, options)
     names = Names(table.frame.columns)
     scheme = settle_scheme(options, roles).resolve(names.resolve)
+    splitter_inputs = SplitterInputs(source, y, options.group, table, given_columns, roles)
     if isinstance(scheme, Splitter):
         scheme.check_positions(table.frame.height)
+        scheme = scheme.seeing(splitter_inputs)
     by = read_by(options.by, table.frame.schema if options.by else {})
     require_typed_levels(by, table)
     selected = select_rows(table, names, options.where)
@@ -241,13 +245,24 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     )
     study = _Planner(source, y, options, context, scheme, selected, as_classes).plan(specs)
     study = replace(study, by=by, index=IndexLabels.of(source, y))
-    if context.lags:
-        outcomes = {roles.response, *context.outcomes}
-        study.timeline.require_known(table, study.data, study.folds, outcomes)
+    if (lag := study.timeline.shortest({roles.response, *context.outcomes})) is not None:
+        study = _within_reach_of(lag, study)
     if options.baseline is not None:
         study.place_of(options.baseline)
     if by:
         _ = study.segmentations  # Refuses too many.
+    return study
+
+
+def _within_reach_of(lag: Lag, study: Study) -> Study:
+    """Return the study with a horizon at which a lag of an outcome is known, or refuse it."""
+    scheme, ahead = study.scheme, study.timeline.reach(study.table, study.data, study.folds)
+    is_too_far = ahead is not None and ahead > lag.periods
+    if is_too_far and isinstance(scheme, Rolling) and scheme.is_in_blocks:
+        horizon = max(lag.periods - scheme.gap, 1)
+        study = replace(study, scheme=scheme.with_horizon(horizon, study.data))
+        ahead = study.timeline.reach(study.table, study.data, study.folds)
+    require_known(lag, ahead, scheme)
     return study
 
 
@@ -268,9 +283,8 @@ class _Planner:
         context, options, table = self.context, self.options, self.context.table
         candidates = _build(specs, context)
         learners = [candidate.learner for candidate in candidates]
-        timeline = Timeline(
-            context.roles, getattr(self.scheme, "every", None), tuple(context.lags.values())
-        )
+        every = getattr(self.scheme, "every", None)
+        timeline = Timeline.of(table, context.roles, every, context.lags.values())
         data, dropped = self._rows(learners, timeline.with_lags(table))
         options = with_loss_for_regressions(options, specs, data)
         if dropped.filled:  # The record must give the same rows with any of these models.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -23,7 +24,7 @@ from outfold.engine.fitted import Fitted
 from outfold.solvers.covariance import Covariance
 from outfold.study.plan import Study
 from outfold.terms.formula import Formula
-from outfold.terms.functions import basis_of
+from outfold.terms.functions import basis_of, level_parts
 from outfold.terms.nodes import Call, Name, Node, columns_in
 
 
@@ -104,6 +105,12 @@ class TrainingColumns:
             return None
         return describe_column(data.features.exposure, self._convention(str(data.roles.exposure)))
 
+    @cached_property
+    def exposure_median(self) -> float | None:
+        """The median exposure, if there is one. Of many rows, a sample's is near enough."""
+        exposure = self._survey.sample.exposure
+        return None if exposure is None else float(np.median(exposure))
+
     def _convention(self, name: str) -> Convention:
         return self._study.table.convention(name)
 
@@ -140,12 +147,21 @@ class TrainingColumns:
 def _uses(formulas: Sequence[Formula]) -> tuple[set[str], set[str]]:
     """Return the columns that some term takes for levels, and those that some takes for numbers."""
     as_levels, as_numbers = set[str](), set[str]()
-    for variable in {variable for formula in formulas for variable in formula.variables}:
+    variables = {variable for formula in formulas for variable in formula.variables}
+    for variable in chain.from_iterable(map(_by_column, variables)):
         if (name := _column_of_levels(variable)) is not None:
             as_levels.add(name)
         else:
             as_numbers.update(columns_in(variable))
     return as_levels, as_numbers
+
+
+def _by_column(variable: Node) -> list[Node]:
+    """Return a term such as ``random(a:b)`` as one for each column, and any other as it is."""
+    if not isinstance(variable, Call) or not variable.parts:
+        return [variable]
+    first, *others = variable.parts
+    return [variable.with_children([part, *others]) for part in level_parts(first)]
 
 
 def _column_of_levels(variable: Node) -> str | None:
