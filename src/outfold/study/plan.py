@@ -224,7 +224,7 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
     if isinstance(scheme, Splitter):
         scheme.check_positions(table.frame.height)
         scheme = scheme.seeing(splitter_inputs)
-    by = read_by(options.by, table.frame.schema if options.by else {})
+    by = read_by(options.by, table.frame.schema if options.by else {}, table.conventions)
     require_typed_levels(by, table)
     selected = select_rows(table, names, options.where)
     family, as_classes = settle_family(table, roles, specs, options, selected)
