@@ -11,6 +11,7 @@ import polars as pl
 from outfold.api.backing import Backing, InMemory
 from outfold.api.replacing_runs import Origin, check_replaceable
 from outfold.api.run_folder import PREDICTIONS, check_folder, write_run
+from outfold.auditing.kinds import LEAKS
 from outfold.data.files import user_path
 from outfold.data.frames import export_frame
 from outfold.data.row_labels import IndexLabels
@@ -27,7 +28,7 @@ from outfold.report.summary_tables import metric_frame, model_frame
 from outfold.report.terminal import render, render_notes
 from outfold.study.direction import Direction
 from outfold.study.final import FittedModel
-from outfold.study.schema import Note, Summary
+from outfold.study.schema import Note, Summary, SuspectedLeak
 from outfold.study.scored import Scored
 
 if TYPE_CHECKING:
@@ -207,7 +208,7 @@ class Result:
         """Return the named model, or else the best, fitted to all rows.
 
         A loaded run reads its data again and checks its hash. Pass ``data`` if that has moved, or
-        was never a file. If a leak is suspected, the model must be named.
+        was never a file. If a suspected leak puts the best in doubt, the model must be named.
         """
         return self.backing.refit(self.model_to_use(name), data)
 
@@ -217,14 +218,22 @@ class Result:
             return self._known(name)
         if self.best is None:
             raise ModelError("No model has a finite error, so none is best. Name the one to fit.")
-        if (leak := self.brief.get("suspected_leak")) is not None:
+        if (leak := self.brief.get("suspected_leak")) is not None and self._needs_a_name(leak):
             names = [model["name"] for model in self.brief["models"]]
             raise ModelError(
-                f"A suspected leak, in {list_some(leak['columns'])}, may be why "
-                f"{shorten(self.best)!r} leads, so no model is picked for you. Name one with "
+                f"A suspected leak, in {list_some(leak['columns'])}, may flatter "
+                f"{shorten(self.best)!r}, so no model is picked for you. Name one with "
                 f"--model NAME (in Python, refit(NAME)): {list_some(names)}."
             )
         return self.best
+
+    def _needs_a_name(self, leak: SuspectedLeak) -> bool:
+        """Return whether a leak could have chosen the model, or could ship in it unnoticed."""
+        if len(self.brief["models"]) > 1:
+            return True
+        # Whoever has just run one model has named it. A saved run may be in other hands.
+        in_the_model = leak["code"] in LEAKS and LEAKS[leak["code"]].in_a_predictor
+        return in_the_model and not isinstance(self.backing, InMemory)
 
     def _known(self, name: str) -> str:
         names = [model["name"] for model in self.brief["models"]]
