@@ -151,8 +151,8 @@ class _Reader:
             first = next((part.name for part in value.walk() if isinstance(part, Name)), "")
             hint = f" Or, to build on an earlier model: {suggest(first, self.earlier)}"
             raise ModelError(
-                f"{shorten(str(value))!r} has no response. Write it as y ~ x."
-                f"{hint if self.earlier else ''}"
+                f"{shorten(str(value))!r} has no response. Write it as y ~ x or, if --response "
+                f"names that, as ~ x.{hint if self.earlier else ''}"
             )
         left = lefts[0] if bare else left
         whole = Prefix((right,), "~") if left is None else Chain((left, right), ("~",))

@@ -12,6 +12,7 @@ from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.frames import attach, frame_kind
 from outfold.data.names import Names, quote_name
+from outfold.data.periods import period_starts
 from outfold.data.prepare import describe_rows, read_column
 from outfold.data.table import Table
 from outfold.errors import (
@@ -34,10 +35,12 @@ from outfold.study.constructors import Estimator
 from outfold.study.model import Model
 from outfold.study.response import as_column_name, settle_response
 from outfold.study.spelling import read_family, read_loss, read_scheme
+from outfold.study.typed_values import TypedValues
 from outfold.terms.conditions import require_known_levels
 from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import split_formula
 from outfold.terms.functions import check_expression
-from outfold.terms.nodes import columns_in
+from outfold.terms.nodes import Call, columns_in
 from outfold.terms.syntax import parse
 
 _MOST_CLASSES = 1_000
@@ -76,7 +79,28 @@ def settle_roles(
             f"Column {columns['weight']!r} has two roles. Give it one: --exposure already weights "
             "the rows."
         )
-    return table, Roles(response, **columns)
+    settled = Roles(response, **columns)
+    return table.with_codes(_roles_of_numbers(table, settled, specs, options)), settled
+
+
+def _roles_of_numbers(
+    table: Table, roles: Roles, specs: Mapping[str, Model], options: Options
+) -> Iterator[str]:
+    """Yield the columns whose roles need numbers, so that value labels give way to their codes."""
+    yield from filter(None, (roles.weight, roles.exposure))
+    if roles.time and table.convention(roles.time).labels:
+        times = read_column(table, roles.time)
+        if isinstance(times, Factor) and period_starts(times) is None:
+            yield roles.time
+    if table.convention(roles.response).labels and options.event is None:
+        formulas = (formula for model in specs.values() for formula in model.response_formulas())
+        is_transformed = any(isinstance(split_formula(node)[0], Call) for node in formulas)
+        if options.family is None:
+            is_number = all(map(_is_regression, _fitted_parts(specs.values())))
+        else:
+            is_number = read_family(options.family).name != "binomial"
+        if is_number or is_transformed or roles.exposure:
+            yield roles.response
 
 
 def settle_scheme(options: Options, roles: Roles) -> Scheme:
@@ -198,10 +222,10 @@ def settle_loss(options: Options, family: Family, data: Dataset) -> Metric:
                 "--family."
             )
         return loss
-    if options.family is not None:
-        require_in_range(family, data)
     if family.name == "binomial" and data.features.exposure is not None:
         _require_trials(data, data.features.exposure)
+    if options.family is not None:
+        require_in_range(family, data)
     return loss
 
 
@@ -224,6 +248,7 @@ def select_rows(table: Table, names: Names, where: str | None) -> Integers | Non
         condition = check_expression(parse(where), names.resolve)
     except DataError as error:
         raise DataError(f"{error} In --where, put levels in quotes: area == 'city'.") from None
+    condition = TypedValues(table).numbers(condition)
     features = Features({name: read_column(table, name) for name in columns_in(condition)}, rows)
     require_known_levels(condition, features)
     with np.errstate(all="ignore"):
