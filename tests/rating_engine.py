@@ -18,7 +18,10 @@ def lines_holding(table, rows):
             holds &= [
                 for_gaps.to_list()
                 if value is None
-                else [(a is None or value > a) and (b is None or value <= b) for a, b in ends]
+                else [
+                    not is_gap and (a is None or value > a) and (b is None or value <= b)
+                    for (a, b), is_gap in zip(ends, for_gaps, strict=True)
+                ]
                 for value in values
             ]
     return holds

@@ -62,7 +62,7 @@ def test_the_tables_multiply_out_to_the_model(model, options):
     model = final(model, **options)
     rating = model.rating_table()
     assert_allclose(*priced(model, rating, DATA[::7]), rtol=1e-9)
-    assert rating.largest_error == 0
+    assert (rating.largest_error == 0) == ("s(x, z" not in model.text)
     if model.inputs.keys() == rating.base_levels.keys() and model.inputs:
         at_base = {name: [value] for name, value in rating.base_levels.items()}
         assert rating.base == pytest.approx(model.predict(at_base, exposure=1)[0], rel=1e-9)
@@ -133,7 +133,7 @@ def test_the_base_is_the_heaviest_unless_chosen_and_changes_no_price():
     [
         ({"ff": "a"}, "Did you mean 'f'"),
         ({"f": "d"}, "no training row held"),
-        ({"t": 99}, "held 0 to 11"),
+        ({"t": float("inf")}, "finite value"),
         ({"t": "old"}, "must be a plain number"),
         ({"t": None}, "held 0 to 11"),
         ({"k": 2.5}, "nearest are 2, 3"),
@@ -145,6 +145,106 @@ def test_the_base_is_the_heaviest_unless_chosen_and_changes_no_price():
 def test_a_base_that_cannot_be_is_refused(base, words):
     with pytest.raises(of.OutfoldError, match=words):
         final("count ~ f + t + factor(k) + day", **COUNTS).rating_table(base)
+
+
+HOLED = DATA.filter(pl.col("t") != 5).with_columns(
+    half=pl.col("k") / 2 + 0.25, deductible=pl.col("k") % 3 * 2_000, small=pl.col("k").cast(pl.Int8)
+)
+NEW_RISKS = pl.DataFrame(
+    {
+        "t": [5, 5, 0, 11],
+        "k": [0, 6, 3, 1],
+        "half": [0.25, 0.3, 1.999, 3.25],
+        "deductible": [0, 1, 2_345, 4_000],
+        "day": [date(2024, 1, day) for day in (1, 2, 17, 31)],
+        "x": [-1.0, 0.0, 0.5, 1.0],
+        "z": [2.0, 1.0, 1.5, 2.5],
+        "h": HOLED["h"][:4],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("terms", "is_exact"),
+    [
+        ("s(t) + day", True),
+        ("t * k * h", True),
+        ("band(t, 3) + band(half, 2) + I(half > 2)", True),
+        ("half * h + log1p(deductible)", False),
+        ("t * half", False),
+        ("s(x, z, k=9)", False),
+    ],
+)
+def test_every_risk_in_the_training_range_has_a_line(terms, is_exact):
+    model = final(f"count ~ {terms}", HOLED, **COUNTS)
+    rating = model.rating_table()
+    assert (rating.largest_error == 0) == is_exact
+    assert_allclose(*priced(model, rating, NEW_RISKS), rtol=rating.largest_error + 1e-9)
+    assert_allclose(*priced(model, rating, HOLED[:20]), rtol=1e-9)
+    for table in rating.tables.values():
+        assert table["weight"].sum() == pytest.approx(HOLED["e"].sum())
+
+
+def test_learned_bands_are_shown_as_bands():
+    (bands,) = final("count ~ band(t, 3)", HOLED, **COUNTS).rating_table().tables.values()
+    assert (bands.columns[:2], bands.height) == (["t_above", "t_up_to"], 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*outside its training range")
+@pytest.mark.parametrize(
+    "base",
+    [
+        {"t": 14},
+        {"t": -2_000},
+        {"t": 3.5},
+        {"small": 130},
+        {"half": 4.0},
+        {"half": 0.3},
+        {"x": 6.0},
+        {"x": -6.0},
+        {"day": date(2025, 1, 1)},
+    ],
+    ids=str,
+)
+def test_any_base_is_shown_as_given_and_priced_as_the_model_prices_it(base):
+    (name,) = base
+    model = final(f"count ~ {name} + h", HOLED, **COUNTS)
+    rating, usual = model.rating_table(base), model.rating_table()
+    assert rating.base_levels[name] == base[name]
+    at_base = pl.DataFrame([rating.base_levels])
+    assert_allclose(priced(model, rating, at_base), rating.base, rtol=1e-9)
+    assert_allclose(*priced(model, rating, HOLED[:40]), rtol=rating.largest_error + 1e-9)
+    assert rating.largest_error <= 1.01 * usual.largest_error
+    assert ("beyond the training rows" in repr(rating)) == (base[name] not in (3.5, 0.3))
+
+
+def test_a_base_level_is_read_as_predict_reads_it():
+    data = DATA.with_columns(zone="00" + pl.col("k").cast(pl.String))
+    rating = final("count ~ zone + f", data, **COUNTS).rating_table({"zone": 3, "f": " B."})
+    assert rating.base_levels == {"zone": "003", "f": "b"}
+
+
+@pytest.mark.parametrize(
+    "model", ["cost ~ x + f", "cost ~ 1", "product(count ~ x, cost ~ z)", "cost ~ 0 + z"]
+)
+def test_the_balance_is_actual_over_expected_on_the_training_rows(model):
+    model = final(model, weight="w", **COSTS)
+    rating, weight = model.rating_table(), DATA["w"].to_numpy()
+    balance = weight @ DATA["cost"].to_numpy() / (weight @ model.predict(DATA))
+    assert rating.balance == pytest.approx(balance)
+    assert f"{balance:.4f}" in repr(rating)
+
+
+def test_a_response_that_totals_nothing_has_no_balance():
+    centred = DATA.with_columns(pl.col("y") - pl.mean("y"))
+    assert final("y ~ t", centred).rating_table().balance is None
+
+
+@pytest.mark.parametrize("term", ["cut(gappy, [3])", "band(gappy, 2)", "patchy"])
+def test_the_line_for_a_gap_has_no_band(term):
+    model = final(f"count ~ {term}", missing="fill", **COUNTS)
+    (name,), (table,) = model.inputs, model.rating_table().tables.values()
+    assert table.filter(f"{name}_missing")[:, :2].rows() == [(None, None)]
 
 
 def test_keys_are_named_and_typed_as_in_the_data_and_in_their_natural_order():
@@ -184,7 +284,8 @@ def test_a_product_has_the_uncertainty_of_its_counts_and_its_capped_sizes():
         found = final(model, data, **options).rating_table({"f": "a"}).tables["f"][1]
         return np.log(found["relativity"].item()), np.log(found["upper"] / found["lower"]).item()
 
-    paid = DATA.filter(pl.col("count") > 0).with_columns(pl.col("cost").clip(upper_bound=3))
+    capped = pl.col("cost").clip(upper_bound=3 * pl.col("count"))
+    paid = DATA.filter(pl.col("count") > 0).with_columns(capped)
     count, size = (
         line("count ~ f", DATA, **COUNTS),
         line("cost ~ f", paid, family="gamma", exposure="count"),

@@ -13,6 +13,7 @@ import pytest
 from command_line import outfold
 from numpy.testing import assert_allclose, assert_array_equal
 from polars.testing import assert_frame_equal
+from rating_engine import lines_holding
 
 import outfold as of
 from outfold.api import saved_models
@@ -66,6 +67,15 @@ def test_no_new_field_or_basis_is_left_out_unawares():
         assert every - set(names) == NOT_KEPT.get(kind.__name__, set())
 
 
+def sums_of_stored_lines(model, rating, term):
+    """Return a table's totals over the risks that the run tallied. It now has lines for others."""
+    table, cells = rating.tables[term], model.gathered.tables[term]
+    points = cells.points()
+    risks = {axis.column: axis.key_type.series(points[axis.column]) for axis in cells.axes}
+    lines = table[lines_holding(table, pl.DataFrame(risks)).argmax(axis=1)]
+    return (*lines[:, -4:-1].sum().row(0), table[:, -1].sum())
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("run", EXPECTED)
 def test_a_run_of_format_2_still_gives_the_same_prices_and_tables(run):
@@ -78,7 +88,7 @@ def test_a_run_of_format_2_still_gives_the_same_prices_and_tables(run):
             continue
         rating = model.rating_table()
         assert rating.base == pytest.approx(expected["base"], rel=1e-12)
-        sums = {term: table[:, -4:].sum().row(0) for term, table in rating.tables.items()}
+        sums = {term: sums_of_stored_lines(model, rating, term) for term in rating.tables}
         assert sums == {
             term: pytest.approx(one, rel=1e-9) for term, one in expected["sums"].items()
         }

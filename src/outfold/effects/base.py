@@ -12,6 +12,8 @@ import polars as pl
 from outfold.arrays import Vector
 from outfold.data.columns import MISSING_LEVEL, Column, Factor, level_label, to_column
 from outfold.data.names import Names
+from outfold.data.new_rows import respellings
+from outfold.data.prepare import LARGEST_VALUE
 from outfold.effects.additive import Additive
 from outfold.effects.evidence import Evidence
 from outfold.effects.grids import Axis, Cells, Point
@@ -114,8 +116,8 @@ def _base_value(axis: Axis, value: Any) -> Column:
         fault = (
             f"no training row held it. The nearest are {', '.join(axis.key_type.labels(nearest))}"
         )
-    elif not axis.bounds[0] <= number[0] <= axis.bounds[1]:
-        fault = f"the training rows held {low} to {high}. Choose a value between them"
+    elif not abs(number[0]) <= LARGEST_VALUE:
+        fault = f"the training rows held {low} to {high}. Choose a finite value"
     else:
         return number
     raise DataError(f"The base of {axis.column!r} cannot be {shorten(str(value))}: {fault}.")
@@ -123,11 +125,10 @@ def _base_value(axis: Axis, value: Any) -> Column:
 
 def _level_position(axis: Axis, points: Factor, value: Any) -> int:
     levels, label = points.labels(), MISSING_LEVEL if value is None else level_label(value)
+    if label not in levels:
+        label = respellings([label], levels).get(label, label)
     if label in levels:
         return levels.index(label)
-    folded = label.strip().casefold()
-    if len(alike := [at for at, one in enumerate(levels) if one.strip().casefold() == folded]) == 1:
-        return alike[0]
     remedy = suggest(label, levels) if len(levels) < 5_000 else f"Some are {list_some(levels)}."
     raise DataError(
         f"The base of {axis.column!r} cannot be {shorten(label)!r}, which no training row held. "

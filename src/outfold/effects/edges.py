@@ -164,3 +164,19 @@ def _change(summand: Summand, column: str, probes: Vector, others: Point) -> Vec
         moves = np.abs(np.diff(np.reshape(products, (-1, len(probes)))))
         return np.asarray(np.sum(moves / np.maximum(moves.sum(axis=1, keepdims=True), 1e-300), 0))
     return np.zeros(len(probes) - 1)
+
+
+def typical_values(edges: Vector, sample: Vector, is_whole: bool, is_exact: bool) -> Vector:
+    """Return a value within each band: its middle, or the median of a step or a heap of ties."""
+    if not len(edges):
+        return sample[[len(sample) // 2]]
+    above, up_to = np.append(-np.inf, edges), np.append(edges, np.inf)
+    middles = (np.maximum(above, sample[0]) + np.minimum(up_to, sample[-1])) / 2
+    middles = np.ceil(middles) if is_whole else np.array([float(f"{x:.12g}") for x in middles])
+    inside = np.append(edges, edges[-1:] + np.maximum(np.abs(edges[-1:]) * 1e-6, 1))
+    middles = np.where((middles > above) & (middles <= up_to), middles, inside)
+    first, last = (np.searchsorted(sample, ends, side="right") for ends in (above, up_to))
+    medians = sample[np.minimum((first + last) // 2, len(sample) - 1)]
+    ties = np.searchsorted(sample, medians, side="right") - np.searchsorted(sample, medians)
+    is_common = (ties > 5) & (2 * ties > last - first)
+    return np.where((last > first) & (is_exact | is_common), medians, middles)

@@ -8,7 +8,7 @@ import numpy as np
 from outfold.arrays import Vector
 from outfold.effects.additive import Additive, Summand
 from outfold.effects.grids import Cells
-from outfold.effects.survey import Request, Survey
+from outfold.effects.survey import Expected, Request, Survey
 from outfold.effects.uncertainty import Uncertainty
 from outfold.engine.fitted import Fitted
 from outfold.solvers.covariance import Covariance
@@ -25,7 +25,8 @@ class Evidence:
 
     ``expected`` has the weighted prediction in each profile's cells, if it was kept.
     ``uncertainties`` has that of each part of the model, or why it has none, for intervals at a
-    ``level``. ``folds`` are the fits to the folds' training rows.
+    ``level``. ``folds`` are the fits to the folds' training rows. ``balance`` is the training
+    rows' actual over expected, if the response has a positive total and the run kept it.
     """
 
     tables: Mapping[str, Cells]
@@ -34,6 +35,7 @@ class Evidence:
     uncertainties: tuple[Uncertainty | str, ...]
     folds: tuple[Fitted, ...]
     level: float
+    balance: float | None = None
 
     def bare(self) -> "Evidence":
         """Return only what prices need."""
@@ -98,7 +100,7 @@ def gather(
     """
     wishes = [_requests(subject.model, survey, most_profiles) for subject in subjects]
     survey.cells([one for tables, profiles in wishes for one in (*tables.values(), *profiles)])
-    found = [
+    bare = [
         Evidence(
             dict(zip(tables, survey.cells([*tables.values()]), strict=True)),
             tuple(survey.cells(profiles)),
@@ -109,17 +111,22 @@ def gather(
         )
         for subject, (tables, profiles) in zip(subjects, wishes, strict=True)
     ]
-    full = {at: one.covariances for at, one in enumerate(subjects) if one.covariances is not None}
-    columns = (name for at in full for one in subjects[at].model.summands for name in one.columns)
-    fits = [(subjects[at].fitted, found[at].profiles) for at in full]
-    for at, expected in zip(full, survey.expected(fits, dict.fromkeys(columns)), strict=True):
-        found[at] = replace(
-            found[at],
-            expected=tuple(expected),
-            uncertainties=tuple(_uncertainty(one, level) for one in full[at]()),
-            folds=subjects[at].folds,
-        )
-    return found
+    summands = (summand for subject in subjects for summand in subject.model.summands)
+    columns = dict.fromkeys(name for summand in summands for name in summand.columns)
+    fits = [
+        (subject.fitted, () if subject.covariances is None else evidence.profiles)
+        for subject, evidence in zip(subjects, bare, strict=True)
+    ]
+    return [*map(_completed, bare, subjects, survey.expected(fits, columns))]
+
+
+def _completed(bare: Evidence, subject: Subject, expected: Expected) -> Evidence:
+    """Return the evidence with its balance and, if the subject has covariances, all the rest."""
+    evidence = replace(bare, expected=expected.in_cells, balance=expected.balance)
+    if subject.covariances is None:
+        return evidence
+    uncertainties = (_uncertainty(covariance, bare.level) for covariance in subject.covariances())
+    return replace(evidence, uncertainties=tuple(uncertainties), folds=subject.folds)
 
 
 def _uncertainty(covariance: Covariance | str, level: float) -> Uncertainty | str:

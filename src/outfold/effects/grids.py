@@ -103,9 +103,7 @@ class Axis:
             return {self.column: self.key_type.series(self.points)}
         above, up_to = self.ends()
         keys = {}
-        if self.has_gap:  # Its band is empty, since one that is open at both ends holds any number.
-            assert self.bounds is not None
-            above[-1] = up_to[-1] = self.bounds[1]
+        if self.has_gap:
             keys[f"{self.column}_missing"] = pl.Series(np.isnan(np.asarray(self.points)))
         ends = self.key_type.edges(np.append(above, up_to))
         count = len(self)

@@ -48,6 +48,23 @@ class KeyType:
         """Whether its numbers count days since 1970."""
         return self.name in ("Date", "Datetime")
 
+    def holding(self, value: float) -> "KeyType":
+        """Return this type, or a wider one if it cannot hold the value.
+
+        >>> [KeyType("Int8").holding(value).name for value in (3, 3.5, 200)]
+        ['Int8', 'Float64', 'Int64']
+        """
+        if np.isnan(value):
+            return self
+        if self.name == "Date" and value % 1:
+            return KeyType("Datetime", "us")
+        if self.name not in (*_WHOLE, "Boolean"):
+            return self
+        for name in (self.name, "Int64"):
+            if pl.Series([float(value)]).cast(_TYPES[name], strict=False).item() == value:
+                return KeyType(name)
+        return KeyType()
+
     def series(self, column: Column) -> pl.Series:
         """Return the values in this type, with null where they are missing."""
         if not isinstance(column, Factor):

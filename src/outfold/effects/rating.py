@@ -14,10 +14,11 @@ from outfold.data.frames import FrameKind, export_frame
 from outfold.data.names import unused_name
 from outfold.effects.additive import Additive
 from outfold.effects.base import model_base, read_base
-from outfold.effects.contrasts import FOLD_RANGE, Reading
+from outfold.effects.contrasts import Reading
 from outfold.effects.display import Block, as_html, as_text, cell, frame_block
 from outfold.effects.evidence import Evidence
 from outfold.effects.grids import Axis, Point
+from outfold.effects.rating_notes import accuracy_notes, balance_notes, base_notes, line_notes
 from outfold.effects.tabulation import Tabulation, TermTable
 from outfold.errors import ModelError, list_some
 from outfold.terms.evaluate import UndefinedError
@@ -49,6 +50,8 @@ class RatingTable:
         intervals: What each table's ``lower`` and ``upper`` are; None if it has none.
         largest_error: The most by which bands move a price within the training range, as a share
             of it; under other links, on the link scale. It is 0 if the tables are exact.
+        balance: Actual over expected on the training rows; None unless the response has a clearly
+            positive total.
         at_base: The prediction at the base levels.
         base_lines: The position of the base levels' line in each table, if it has one.
         measures: The names of the columns after the keys. One that a key has ends in ``_``.
@@ -61,6 +64,7 @@ class RatingTable:
     unseen: Mapping[str, float]
     intervals: Mapping[str, str | None]
     largest_error: float
+    balance: float | None
     notes: Sequence[str]
     rule: str | None
     at_base: float
@@ -135,10 +139,10 @@ def rating_table(
     chosen = read_base({} if given is None else given, grids, inputs)
     base = model_base(model, evidence, chosen)
     tabulation = Tabulation(Reading(model, evidence, base))
-    axes = {axis.column: axis for cells in grids for axis in cells.axes}
     at_base = _predictor_at(name, model, base)
     tables = {term: tabulation.table(term) for term in evidence.tables}
     _require_separable(name, tables)
+    axes = {axis.column: axis for table in tables.values() for axis in table.cells.axes}
 
     def shown(values: Any) -> Any:
         with np.errstate(over="ignore"):
@@ -161,7 +165,13 @@ def rating_table(
         unseen,
         {term: table.spread.kind for term, table in tables.items()},
         error,
-        [*_notes(model, tables, error, unseen)],
+        evidence.balance,
+        [
+            *accuracy_notes(model, tables, error),
+            *balance_notes(model, evidence.balance),
+            *base_notes(axes.values(), base),
+            *line_notes(model, tables, unseen),
+        ],
         _rule(model),
         model.mean(at_base),
         {
@@ -220,65 +230,3 @@ def _rule(model: Additive) -> str | None:
     if model.factor != 1:
         rule = f"{model.factor!r}*({rule})"
     return f"{rule}+{model.added!r}" if model.added else rule
-
-
-def _notes(
-    model: Additive, tables: Mapping[str, TermTable], error: float, unseen: Mapping[str, float]
-) -> Iterator[str]:
-    def having(kind: str) -> list[str]:
-        return [t for t, one in tables.items() if any(a.kind == kind for a in one.cells.axes)]
-
-    if banded := having("bands"):
-        size = f"{_rounded_up(100 * error)}%" if model.link == "log" else _rounded_up(error)
-        what = "a rate" if model.link == "log" else "a total"
-        yield (
-            f"{_named(banded)}: banded, for having too many values. Within the training range, "
-            f"the largest error that banding causes in {what} is at most {size}. Beyond it, the "
-            "model goes on changing and the outer bands do not."
-        )
-    else:
-        yield "The tables give exactly what the model predicts."
-    if unseen:
-        some = [f"{cell(value)} in {term}" for term, value in list(unseen.items())[:_MOST_TABLES]]
-        yield f"An unseen level gets {', '.join(some)}{', ...' * (len(unseen) > len(some))}."
-    listed = {*having("levels"), *having("values")}
-    if unlisted := [term for term in tables if term in listed and term not in unseen]:
-        yield (
-            f"{_named(unlisted)}: the lines are those that the training rows held. Only "
-            "predict can price any other value, level or pair."
-        )
-    by_reason: dict[tuple[str | None, str], list[str]] = {}
-    for term, table in tables.items():
-        if table.spread.why is not None:
-            by_reason.setdefault((table.spread.kind, table.spread.why), []).append(term)
-    for (kind, why), terms in by_reason.items():
-        ends = f"are the {kind}, not a confidence interval" if kind == FOLD_RANGE else "are blank"
-        yield f"{_named(terms)}: lower and upper {ends} ({why})."
-    patchy = [
-        t for t, one in tables.items() if one.spread.kind and np.isnan(one.spread.lower).any()
-    ]
-    if patchy:
-        yield (
-            f"{_named(patchy)}: a line has no interval if the training rows do not determine it, "
-            "or if it rests on one row or group."
-        )
-    if infinite := [term for term, table in tables.items() if np.isinf(table.values).any()]:
-        yield (
-            f"{_named(infinite)}: some lines had no events in training, or only events, so the "
-            "model predicts the limit there. Merge them, or use credibility()."
-        )
-    idle = dict.fromkeys(one.label for one in model.summands if one.is_idle and not one.is_flag)
-    if dropped := [label for label in idle if label not in tables]:
-        yield f"{_named(dropped)}: no table, since the fit gives no effect."
-
-
-def _named(terms: Sequence[str]) -> str:
-    more = f" and {len(terms) - 8:,} more" if len(terms) > 8 else ""
-    return "; ".join(terms[:8]) + more
-
-
-def _rounded_up(value: float) -> str:
-    if not 0 < value < math.inf:
-        return "unknown" if value else "0"
-    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
-    return f"{math.ceil(value / unit) * unit:.6g}"

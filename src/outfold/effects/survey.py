@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from outfold.data.columns import MISSING_LEVEL, Factor, rank_values
 from outfold.data.dataset import Dataset, Features
 from outfold.effects.additive import Summand
 from outfold.effects.census import Census, take_census
-from outfold.effects.edges import band_edges, is_stepwise, step_edges, takes_levels
+from outfold.effects.edges import band_edges, is_stepwise, step_edges, takes_levels, typical_values
 from outfold.effects.grids import Axis, Cells, Kind, cell_count, positions_in
 from outfold.effects.keys import KeyType
 from outfold.engine.fitted import Fitted
@@ -22,9 +23,10 @@ from outfold.terms.nodes import columns_in
 from outfold.threads import map_threads
 
 MOST_VALUES, MOST_PAIRS = 200, 10_000
-_MOST_COMBINATIONS = 100_000  # Up to so many, those that no row holds are listed too.
+MOST_COMBINATIONS = 100_000  # Up to so many, those that no row holds are listed too.
 _MOST_POSITIONS = 2**53
 _SAMPLE_ROWS = 20_000
+_LEAST_NET_SHARE = 0.5  # Where gains and losses cancel more than this, a ratio of totals misleads.
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +142,7 @@ class Survey:
             return known or Axis(column, "levels", _natural_levels(text), self._type(column))
         census, use = self._censuses[column,], request.use_of(column)
         values = self._listed_values(request, column)
-        # The user's own bands are the lines. A learned one's few values get a line each.
+        # Learned bands differ between models, which can share a tally of the column's few values.
         is_banded = use == "steps" and not any(one.is_learned for one in request.summands)
         if is_banded or values is None:
             return self._cut_axis(request, column)
@@ -175,7 +177,7 @@ class Survey:
             others = self.sample.take(slice(0, 1)).columns
             bands = band_edges(request.summands, column, sample, others, count, census.is_whole)
             edges = np.union1d(edges, bands)
-        points = _typical_values(edges, sample, census.is_whole, is_exact)
+        points = typical_values(edges, sample, census.is_whole, is_exact)
         points = np.append(points, [np.nan] * census.has_gap)
         kind: Kind = "steps" if is_exact else "bands"
         return Axis(column, kind, points, self._type(column), edges, census.bounds, census.is_whole)
@@ -186,20 +188,35 @@ class Survey:
         columns = dict.fromkeys(axis.column for axes in grids for axis in axes)
         for axes, sums in zip(grids, self.rows.reduce(columns, _experience, grids), strict=True):
             is_surface = sum(axis.kind == "values" for axis in axes) > 1
-            is_listed = not is_surface and cell_count(axes) <= _MOST_COMBINATIONS
+            is_listed = not is_surface and cell_count(axes) <= MOST_COMBINATIONS
             positions = np.arange(cell_count(axes)) if is_listed else sums.positions
             self._tallied[axes] = Cells(axes, positions, *sums.at(positions))
 
     def expected(
         self, fits: Sequence[tuple[Fitted, Sequence[Cells]]], columns: Iterable[str]
-    ) -> list[list[Vector]]:
-        """Return each fit's weighted prediction in the cells of each of its grids, in one pass."""
+    ) -> list["Expected"]:
+        """Return what each fit predicts on its grids, and for all the rows, in one pass."""
         wanted = [(fit, [cells.axes for cells in grids]) for fit, grids in fits]
-        found = self.rows.reduce(columns, _predicted, wanted) if wanted else []
-        return [
-            [sums.at(cells.positions)[0] for sums, cells in zip(by_grid, grids, strict=True)]
-            for by_grid, (_, grids) in zip(found, fits, strict=True)
-        ]
+        sums_by_fit = self.rows.reduce(columns, _predicted, wanted) if wanted else []
+        expected = []
+        for (by_grid, totals), (_, grids) in zip(sums_by_fit, fits, strict=True):
+            pairs = zip(by_grid, grids, strict=True)
+            in_cells = tuple(sums.at(cells.positions)[0] for sums, cells in pairs)
+            expected.append(Expected(in_cells, _balance(*totals.tolist())))
+        return expected
+
+
+class Expected(NamedTuple):
+    """A fit's weighted prediction ``in_cells`` of some grids, and its actual over expected."""
+
+    in_cells: tuple[Vector, ...]
+    balance: float | None
+
+
+def _balance(actual: float, predicted: float, size: float) -> float | None:
+    """Return actual over expected, unless the response's total is not clearly above zero."""
+    is_positive = actual > _LEAST_NET_SHARE * size and 0 < predicted < np.inf
+    return actual / predicted if is_positive else None
 
 
 def _natural_levels(factor: Factor) -> Factor:
@@ -221,22 +238,6 @@ def _natural_key(level: str) -> list[str | float]:
     """
     parts = re.split(r"((?:^-)?[0-9]+(?:\.[0-9]+)?)", level.casefold())
     return [float(part) if at % 2 else part for at, part in enumerate(parts)]
-
-
-def _typical_values(edges: Vector, sample: Vector, is_whole: bool, is_exact: bool) -> Vector:
-    """Return a value within each band: its middle, or the median of a step or a heap of ties."""
-    if not len(edges):
-        return sample[[len(sample) // 2]]
-    above, up_to = np.append(-np.inf, edges), np.append(edges, np.inf)
-    middles = (np.maximum(above, sample[0]) + np.minimum(up_to, sample[-1])) / 2
-    middles = np.ceil(middles) if is_whole else np.array([float(f"{x:.12g}") for x in middles])
-    inside = np.append(edges, edges[-1:] + np.maximum(np.abs(edges[-1:]) * 1e-6, 1))
-    middles = np.where((middles > above) & (middles <= up_to), middles, inside)
-    first, last = (np.searchsorted(sample, ends, side="right") for ends in (above, up_to))
-    medians = sample[np.minimum((first + last) // 2, len(sample) - 1)]
-    ties = np.searchsorted(sample, medians, side="right") - np.searchsorted(sample, medians)
-    is_common = (ties > 5) & (2 * ties > last - first)
-    return np.where((last > first) & (is_exact | is_common), medians, middles)
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,8 +278,11 @@ def _experience(data: Dataset, grids: Sequence[tuple[Axis, ...]]) -> list[CellSu
 
 def _predicted(
     data: Dataset, wanted: Sequence[tuple[Fitted, Sequence[tuple[Axis, ...]]]]
-) -> list[list[CellSums]]:
-    return [
-        _sums(data, grids, [data.weight * fit.predict(data.features).values])
-        for fit, grids in wanted
-    ]
+) -> list[tuple[list[CellSums], Vector]]:
+    """Return each fit's sums on its grids, and the totals that ``_balance`` takes."""
+    actual, sums = data.weight * data.response, []
+    total, size = actual.sum(), np.abs(actual).sum()
+    for fit, grids in wanted:
+        predicted = data.weight * fit.predict(data.features).values
+        sums.append((_sums(data, grids, [predicted]), np.array([total, predicted.sum(), size])))
+    return sums

@@ -1,7 +1,7 @@
 """A model's terms as tables that are each 1, or 0, at the base."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
 
@@ -14,6 +14,7 @@ from outfold.effects.additive import Additive, Summand
 from outfold.effects.contrasts import Contrast, Reading, Slice, Spread, against_base
 from outfold.effects.evidence import tables_of
 from outfold.effects.grids import Axis, Cells, Point
+from outfold.effects.lines import lines_of
 from outfold.terms.formula import is_call
 from outfold.terms.nodes import Node, columns_in
 
@@ -26,7 +27,8 @@ class TermTable:
     """What one table adds on the link scale in each of its ``cells``.
 
     ``error`` is the most by which the model departs from that within a band. ``unseen`` is what a
-    new level adds, if that is one number.
+    new level adds, if that is one number. If it ``keeps_values``, its bands are exact at those
+    that the training rows held.
     """
 
     cells: Cells
@@ -35,6 +37,7 @@ class TermTable:
     error: float
     unseen: float | None
     sides: Sequence[Vector]
+    keeps_values: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +106,8 @@ class Tabulation:
     def table(self, label: str) -> TermTable:
         """Return one table."""
         reading = self.reading
-        cells = reading.evidence.tables[label].through(reading.base)
-        points, slices = cells.points(), self._slices(label, reading.model)
+        lines = lines_of(reading.evidence.tables[label], self._summands[label], reading.base)
+        cells, points, slices = lines.cells, lines.points, self._slices(label, reading.model)
         contrast = reading.contrast(slices, points)
         finite = contrast.finite_values()
         finite[cells.holding(reading.base) & (np.abs(finite) < 1e-12)] = 0
@@ -114,7 +117,8 @@ class Tabulation:
         in_folds = partial(reading.in_folds, partial(self._slices, label), points)
         spread = reading.spread([one.summand for one in slices], contrast, values, in_folds)
         error = self._banding_error(cells, slices, finite)
-        return TermTable(cells, values, spread, error, self._unseen(cells, slices), alone.sides)
+        unseen = self._unseen(cells, slices)
+        return TermTable(cells, values, spread, error, unseen, alone.sides, lines.keeps_values)
 
     def _banding_error(self, cells: Cells, slices: Sequence[Slice], values: Vector) -> float:
         banded = [at for at, axis in enumerate(cells.axes) if axis.kind == "bands"]
@@ -122,16 +126,14 @@ class Tabulation:
             return 0.0
         if len(banded) > _MOST_PROBED_AXES:
             return np.inf
-        is_held = (cells.weight > 0) | (len(banded) == 1)
-        held = replace(cells, positions=cells.positions[is_held])
         shares = np.linspace(0, 1, _PROBES_PER_BAND.get(len(banded), 2))
-        error, points = 0.0, held.points()
+        error, points = 0.0, cells.points()
         for corner in product(shares.tolist(), repeat=len(banded)):
             for at, share in zip(banded, corner, strict=True):
                 axis = cells.axes[at]
-                points[axis.column] = _within_bands(axis, share)[held.indices[at]]
+                points[axis.column] = _within_bands(axis, share)[cells.indices[at]]
             probed = self.reading.contrast(slices, points).finite_values()
-            error = float(np.fmax.reduce(np.abs(probed - values[is_held]), initial=error))
+            error = float(np.fmax.reduce(np.abs(probed - values), initial=error))
         return error
 
     def _unseen(self, cells: Cells, slices: Sequence[Slice]) -> float | None:
@@ -162,7 +164,8 @@ def _within_bands(axis: Axis, share: float) -> Vector:
     above, up_to = axis.ends_in_range()
     least = np.floor(above) + 1 if axis.is_whole else np.nextafter(above, np.inf)
     least = np.minimum(least, up_to)
-    least[0] = above[0]
+    lowest = axis.locate(above[:1])  # This band holds the lower bound itself.
+    least[lowest] = above[0]
     values = least * (1 - share) + up_to * share
     values = np.clip(np.floor(values) if axis.is_whole else values, least, up_to)
     return np.where(axis.locate(values) == np.arange(len(axis)), values, np.asarray(axis.points))

@@ -79,6 +79,7 @@ def _json(rating: RatingTable, facts: Mapping[str, str]) -> bytes:
         "exposure": rating.exposure,
         "rule": rating.rule,
         "largest_error": rating.largest_error,
+        "balance": rating.balance,
         "unseen": rating.unseen,
         "intervals": rating.intervals,
         "notes": rating.notes,
