@@ -145,6 +145,49 @@ def test_the_live_formulas_price_a_risk_as_the_model_does(model, data, capsys):
 
 @pytest.mark.slow
 @needs_libreoffice
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_sheet_reads_a_risk_as_predict_does(motor, capsys):
+    data = motor.with_columns(
+        zone="00" + (pl.col("policy") % 4).cast(pl.String),
+        gappy=pl.when(pl.col("policy") % 9 > 0).then("power"),
+    )
+    text = "claims ~ area + zone + cut(gappy, [100]) + log(age)"
+    options = {"family": "poisson", "missing": "fill", "folds": 2, "out": "run"}
+    model = of.cross_validate(text, data, **options).refit()
+    outfold("tariff run --base age=99 --out r.xlsx", capsys)
+    base = model.rating_table({"age": 99}).base_levels
+    changes = [{"area": level} for level in ("RURAL", "  City.", "cit*")]
+    changes += [{"zone": code} for code in ("2", 3, "1.0", "1001")]
+    changes += [{"gappy": None}, {"gappy": 60}, {"age": 97}]
+    prices = recalculated({f"r{number}": one for number, one in enumerate(changes)}, "r.xlsx")
+    expected = [model.predict(pl.DataFrame([base | change]))[0] for change in changes]
+    assert_allclose(prices, expected, rtol=1e-9)
+
+
+def test_a_name_like_a_pattern_reaches_every_file(motor, capsys):
+    data = motor.rename({"area": "^area$", "age": "^.*$", "power": "*"})
+    text = "claims ~ `^area$` * `^.*$` + cut(`*`, [100])"
+    of.cross_validate(text, data, family="poisson", folds=2, out="run", report="report.xlsx")
+    for words in ("", "--out r.xlsx", "--out r.csv", "--out r.json"):
+        assert outfold(f"tariff run {words}", capsys).code == 0
+    headers = [cell.value for sheet in openpyxl.load_workbook("r.xlsx") for cell in sheet[1]]
+    assert {"^area$", "^.*$", "*_above"} <= set(headers)
+    assert {"^area$", "^.*$", "*_above"} <= set(pl.read_csv("r.csv", n_rows=0).columns)
+
+
+def test_text_too_long_for_a_cell_is_never_cut_unsaid(motor, capsys):
+    data = motor.with_columns(pl.col("area").replace({"city": "x" * 40_000}))
+    of.cross_validate("power ~ area", data, folds=2, out="run", report="report.xlsx")
+    book = openpyxl.load_workbook("report.xlsx")
+    texts = [str(cell) for sheet in book for row in sheet.values for cell in row]
+    assert all(text.endswith("more characters]") for text in texts if "x" * 16_000 in text)
+    assert any("is cut" in str(text) for _, text in book["summary"].values)
+    assert "Write a .csv" in outfold("tariff run --out r.xlsx", capsys).err
+    assert outfold("tariff run --out r.csv", capsys).code == 0
+
+
+@pytest.mark.slow
+@needs_libreoffice
 def test_the_live_formulas_follow_other_links(motor, capsys):
     data = motor.with_columns(event=(pl.col("claims") > 0).cast(pl.Int8))
     studies = {

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -15,13 +16,16 @@ import xlsxwriter
 from xlsxwriter.utility import quote_sheetname, xl_col_to_name
 
 from outfold.data.columns import Factor
+from outfold.data.new_rows import respellings
 from outfold.effects.grids import Axis
 from outfold.effects.rating import RatingTable
 from outfold.errors import OutfoldError, shorten
 from outfold.report.checksums import archive_with_checksum
+from outfold.report.sheet_text import LONGEST_CELL, as_text, continued, cut_to_fit, fits_a_cell
 
 _SUMMARY, _PRICE = "summary", "price"
 _MOST_LINES = 1_048_575
+_SPARE_DIGITS = 30  # So that a longer code is not mistaken for its last digits.
 _FIRST_INPUT = 4  # The row, counted from 0.
 _PREDICTION = "[>=10]#,##0.00;[<=-10]-#,##0.00;0.000000"
 _STYLES: dict[str, dict[str, Any]] = {
@@ -52,6 +56,14 @@ def tariff_workbook(rating: RatingTable, facts: Mapping[str, str]) -> bytes:
             raise OutfoldError(
                 f"{shorten(term)} has {frame.height:,} lines, which no sheet can hold. Write a "
                 ".csv."
+            )
+        levels = (
+            axis.points.levels for axis in rating.axes[term] if isinstance(axis.points, Factor)
+        )
+        if not all(map(fits_a_cell, chain(frame.columns, *levels))):
+            raise OutfoldError(
+                f"{shorten(term)} has a name or a level of over {LONGEST_CELL:,} characters, which "
+                "no cell can hold. Write a .csv."
             )
     with xlsxwriter.Workbook(content := io.BytesIO(), {"in_memory": True}) as workbook:
         writer = _Writer(workbook, rating)
@@ -99,8 +111,8 @@ class _Writer:
             sheet.write_datetime(*cell, naive, look)
         elif isinstance(value, int | float) and math.isfinite(value):
             sheet.write_number(*cell, value, look)
-        else:  # A file's name may hold bytes that are not text.
-            sheet.write_string(*cell, str(value).encode(errors="replace").decode(), look)
+        else:
+            sheet.write_string(*cell, cut_to_fit(as_text(value)), look)
 
     def _write_row(self, sheet: Any, row: int, values: Sequence[Any], *styles: str) -> None:
         for column, value in enumerate(values):
@@ -119,7 +131,8 @@ class _Writer:
             if (interval := rating.intervals[term]) is not None:
                 about += f"; lower and upper are the {interval}"
             lines.append((f"Sheet {self._names[term]}", about))
-        for row, line in enumerate([*lines, *facts.items()], 3):
+        parts = (part for line in (*lines, *facts.items()) for part in continued(*line))
+        for row, line in enumerate(parts, 3):
             self._write_row(sheet, row, line, "label", "prose")
             sheet.set_row(row, 15 * min(len(str(line[1])) // 110 + 1, 25))
 
@@ -129,13 +142,13 @@ class _Writer:
         styles = [_key_style(kind) for kind in frame.dtypes[:keys]]
         styles += [self._measure_style] * 3 + ["weight"]
         self._write_row(sheet, 0, frame.columns, *["header"] * keys, "number header")
-        for row, values in enumerate(frame.iter_rows(), 1):
-            self._write_row(sheet, row, values, *styles)
-        for column, series in enumerate(frame):
-            longest: Any = (
-                series.cast(pl.String).str.len_chars().max() if styles[column] == "text" else 10
-            )
-            longest = 18 if styles[column] == "time" else longest or 0
+        for column, (series, style) in enumerate(zip(frame, styles, strict=True)):
+            values = series.to_list()
+            for row, value in enumerate(values, 1):
+                self._write(sheet, row, column, value, style)
+            longest = 18 if style == "time" else 10
+            if style == "text":
+                longest = max(len(text or "") for text in values)
             sheet.set_column(column, column, min(max(len(series.name) + 2, longest) + 2, 60))
         sheet.freeze_panes(1, 0)
         sheet.repeat_rows(0)
@@ -217,7 +230,12 @@ class _Writer:
         matches = "*".join(self._matches(term, axis, inputs[axis.column]) for axis in axes)
         otherwise, at_base = "NA()", rating.base_lines[term]
         if term in rating.unseen:
-            otherwise = f'IF({inputs[axes[0].column]}="",NA(),{rating.unseen[term]!r})'
+            cell, is_text = (
+                inputs[axes[0].column],
+                _key_style(rating.frames[term].dtypes[0]) == "text",
+            )
+            is_level = f'TRIM({cell})<>""' if is_text else f"ISNUMBER({cell})"
+            otherwise = f"IF({is_level},{rating.unseen[term]!r},NA())"
         self._write(sheet, row, 0, term, "text")
         # Multiplying by 1 turns a cell of text, which PRODUCT would skip, into an error.
         found = f"=IF({line}=0,{otherwise},1*INDEX({values},{line}-1))"
@@ -233,14 +251,39 @@ class _Writer:
         """Return the formula that is 1 for each line whose keys hold a cell's value."""
         if axis.edges is None:
             keys = self._range(term, axis.column)
-            if isinstance(axis.points, Factor):  # Unlike a lookup, it has no wildcards.
-                return f"EXACT({keys},{cell})"
+            if isinstance(axis.points, Factor):
+                return _same_level(keys, cell, axis.points.levels)
             return f'({keys}={cell})*(({keys}="")=({cell}=""))'
         above, up_to, *missing = (self._range(term, name) for name in axis.key_columns())
         inside = (
             f'ISNUMBER({cell})*(({above}="")+({above}<{cell})>0)*(({up_to}="")+({up_to}>={cell})>0)'
         )
-        return f'({inside}+({cell}="")*{missing[0]})' if missing else inside
+        if not missing:
+            return inside
+        return f'({inside}*(1-{missing[0]})+({cell}="")*{missing[0]})'
+
+
+def _same_level(keys: str, cell: str, levels: Sequence[str]) -> str:
+    """Return the formula that is 1 for the keys that a cell spells, as ``predict`` reads them.
+
+    Case, spare spaces, a last full stop and a code's leading zeros do not count, unless training
+    told two levels apart by them. Unlike a lookup, ``EXACT`` has no wildcards.
+    """
+    if not respellings(levels, levels):
+        return f"EXACT({keys},{cell})"
+    same_words = f"EXACT({_without_end(keys, '.')},{_without_end(cell, '.')})"
+    if not any(level.removesuffix(".0").isdecimal() for level in levels):
+        return same_words
+    width = max(map(len, levels)) + _SPARE_DIGITS
+    codes = (
+        f'RIGHT(REPT("0",{width})&{_without_end(text, ".0")},{width})' for text in (keys, cell)
+    )
+    return f'({same_words}+ISNUMBER(-({cell}&""))*({keys}<>"")*EXACT({",".join(codes)})>0)'
+
+
+def _without_end(text: str, end: str) -> str:
+    """Return the formula for some text in lower case, without spare spaces or a given ending."""
+    return f'SUBSTITUTE(LOWER(TRIM({text}))&"  ","{end}  ","  ")'  # Trimmed text has no such pair.
 
 
 def _key_style(kind: pl.DataType) -> str:

@@ -2,17 +2,19 @@
 
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 import xlsxwriter
 
+from outfold.errors import counted
 from outfold.report.checksums import archive_with_checksum
 from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.numbers import error_digits
 from outfold.report.record import Record
 from outfold.report.reproduce import provenance, reproduction
+from outfold.report.sheet_text import LONGEST_CELL, as_text, continued, cut_to_fit, fits_a_cell
 from outfold.report.summary_tables import further_tables
 from outfold.report.table import Shown
 from outfold.report.wording import basis, heading, verdict
@@ -29,19 +31,20 @@ def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record
     tables = [exhibit.as_table() for exhibit in exhibits]
     further = further_tables(summary, models, Shown.WORKBOOK)
     tables += further
+    sheets = {table.sheet: table.frame().head(_MOST_ROWS) for table in tables if table.rows}
     lines = [
         ("Verdict", verdict(summary)),
         ("What was run", " ".join([heading(summary), *basis(summary, error_digits(models))])),
         *((f"Sheet {exhibit.name}", _describe(exhibit)) for exhibit in exhibits),
         *((f"Sheet {one.sheet}", f"{one.title}. {one.note}") for one in further if one.title),
+        *_cut_cells(sheets),
         ("To reproduce it", reproduction(record)),
         *provenance(record).items(),
     ]
     with xlsxwriter.Workbook(content := io.BytesIO(), {"in_memory": True}) as workbook:
         _write_summary(workbook, lines)
-        for table in tables:
-            if table.rows:
-                _write_table(workbook, table.sheet, table.frame().head(_MOST_ROWS))
+        for name, frame in sheets.items():
+            _write_table(workbook, name, frame)
     return archive_with_checksum(content)
 
 
@@ -51,6 +54,18 @@ def _describe(exhibit: Exhibit) -> str:
     return f"{exhibit.title}. {exhibit.caption}{cut}"
 
 
+def _cut_cells(sheets: Mapping[str, pl.DataFrame]) -> Iterator[tuple[str, str]]:
+    """Yield a line for each sheet that has text too long for a cell."""
+    for name, frame in sheets.items():
+        texts = (text for series in frame if series.dtype == pl.String for text in series if text)
+        if count := sum(not fits_a_cell(text) for text in (*frame.columns, *texts)):
+            why = f"a cell holds only {LONGEST_CELL:,} characters. A saved run has all the text"
+            yield (
+                f"Sheet {name}",
+                f"The text is cut, and marked so, in {counted(count, 'cell')}: {why}.",
+            )
+
+
 def _write_summary(workbook: Any, lines: Iterable[tuple[str, str]]) -> None:
     sheet = workbook.add_worksheet("summary")
     sheet.set_column(0, 0, 24, workbook.add_format({"bold": True, "valign": "top"}))
@@ -58,28 +73,29 @@ def _write_summary(workbook: Any, lines: Iterable[tuple[str, str]]) -> None:
     sheet.hide_gridlines(2)
     sheet.set_landscape()
     sheet.fit_to_pages(1, 0)
-    for row, line in enumerate(lines):
-        for column, text in enumerate(line):
-            # A file's name may hold bytes that are not text.
-            sheet.write_string(row, column, text.encode(errors="replace").decode())
+    for row, cells in enumerate(part for line in lines for part in continued(*line)):
+        for column, text in enumerate(cells):
+            sheet.write_string(row, column, as_text(text))
 
 
 def _write_table(workbook: Any, name: str, table: pl.DataFrame) -> None:
     sheet = workbook.add_worksheet(name)
-    for column, series in enumerate(table):
+    for column, named in enumerate(table):
+        series = named.alias("")  # polars would take a name like ^a$ for a pattern.
         is_text = series.dtype == pl.String
         # The indent keeps a heading clear of its filter's button.
         side = {} if is_text else {"align": "right", "indent": 2}
         title = workbook.add_format({"bold": True, "bottom": 1, **side})
-        sheet.write_string(0, column, series.name, title)
+        sheet.write_string(0, column, cut_to_fit(named.name), title)
         longest: Any = series.str.len_chars().max() if is_text else 12
-        width = min(max(len(series.name) + 3, longest or 0) + 2, _WIDEST)
+        width = min(max(len(named.name) + 3, longest or 0) + 2, _WIDEST)
         style = workbook.add_format({"num_format": _number_format(series)})
         sheet.set_column(column, column, width, style)
-        write = sheet.write_string if is_text else sheet.write
         for row, value in enumerate(series, 1):
-            if value is not None:
-                write(row, column, value)
+            if isinstance(value, str):
+                sheet.write_string(row, column, cut_to_fit(value))
+            elif value is not None:
+                sheet.write(row, column, value)
     sheet.freeze_panes(1, 0)
     sheet.autofilter(0, 0, table.height, table.width - 1)
     sheet.set_landscape()
