@@ -48,6 +48,79 @@ def test_a_cap_fits_the_capped_cost_and_spreads_the_excess(method):
     assert_allclose(found, by_hand(predict), rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*outside its training range")
+@pytest.mark.parametrize("method", ["auto", "refit"])
+@pytest.mark.parametrize(
+    "model",
+    ["product(count ~ x, cap(cost ~ z, at=1.5))", "cap(product(count ~ x, cost ~ z), at=1.5)"],
+)
+def test_where_claims_are_counted_a_cap_limits_the_average_claim(model, method):
+    def predict(train, held_out):
+        capped = train.with_columns(cost=pl.col("count") * pl.col("amount").clip(0, 1.5))
+        loading = train["cost"].dot(train["w"]) / capped["cost"].dot(train["w"])
+        plain = fitted("product(count ~ x, cost ~ z)", capped, **COST | {"folds": 2})
+        return loading * plain.predict(held_out)
+
+    assert_allclose(predicted(model, POLICIES, method=method, **COST), by_hand(predict), rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*outside its training range")
+@pytest.mark.parametrize("method", ["auto", "refit"])
+def test_either_part_of_a_product_may_be_given(method):
+    data = changed(POLICIES, "cost", np.flatnonzero(POLICIES["count"] > 0)[:5], 0.0)
+    options = COST | {"y": "cost", "method": method}
+    counts = predicted("count ~ x", data, **COST | {"family": "poisson"})
+    sizes = predicted("product(count ~ 1, cost ~ z)", data, **options) / predicted(
+        "count ~ 1", data, **COST | {"family": "poisson"}
+    )
+    given_counts, given_sizes = (data["annual"] * data["e"]).to_numpy(), data["z"].to_numpy()
+    for model, expected in {
+        "product(count ~ x, given(z))": counts * given_sizes,
+        "product(given(annual, rate=true), cost ~ z, claims=count)": given_counts * sizes,
+        "product(given(annual, rate=true), given(z), claims=count)": given_counts * given_sizes,
+    }.items():
+        assert_allclose(predicted(model, data, **options), expected, rtol=1e-6)
+
+
+def test_a_given_size_is_rebased_per_claim_and_a_given_count_needs_its_column():
+    model = "product(given(annual, rate=true, rebase=true), given(z, rebase=true), claims=count)"
+    factors = run(model, POLICIES, "cost", **COST).refit().choices
+    expected = (POLICIES["count"] * POLICIES["z"]).dot(POLICIES["w"])
+    assert factors["size: rebased by"] == pytest.approx(
+        POLICIES["cost"].dot(POLICIES["w"]) / expected
+    )
+    with pytest.raises(of.OutfoldError, match="claims=COLUMN"):
+        run("product(given(annual, rate=true), cost ~ x)", POLICIES, **COST)
+
+
+def test_a_product_lists_the_coefficients_of_its_parts():
+    def listed(model, data, **options):
+        columns = ("estimate", "se", "lower", "relativity_upper")
+        lines = run(model, data, **options).to_dict()["models"][0]["coefficients"]
+        free = (line for line in lines if not line["reference"])
+        return {line["term"]: [line[column] for column in columns] for line in free}
+
+    paid, shared = POLICIES.filter(pl.col("count") > 0), {"weight": "w", "folds": 3}
+    parts = {
+        "count": listed("count ~ x + f", POLICIES, family="poisson", exposure="e", **shared),
+        "size": listed("cost ~ f", paid, family="gamma", exposure="count", **shared),
+    }
+    assert listed("product(count ~ x + f, cost ~ f)", POLICIES, **COST) == {
+        f"{part}: {term}": pytest.approx(values, rel=1e-5)
+        for part, lines in parts.items()
+        for term, values in lines.items()
+    }
+    half_given = listed("product(count ~ x + f, given(z))", POLICIES, y="cost", **COST)
+    assert half_given["count: x"] == pytest.approx(parts["count"]["x"], rel=1e-5)
+
+
+def test_a_products_intercepts_hold_its_loading_and_its_share_of_paid_claims():
+    data = changed(POLICIES, "cost", np.flatnonzero(POLICIES["count"] > 0)[:10], 0.0)
+    model = run("cap(product(count ~ 1, cost ~ 1), at=1)", data, **COST).refit()
+    rate = model.predict(data[:1], exposure=1)[0]
+    assert np.exp(model.coefficients["estimate"].sum()) == pytest.approx(rate)
+
+
 def test_each_part_keeps_its_fast_route_and_its_choices():
     found = scored("product(lasso(count ~ x + z), cap(cost ~ band(x, 2), at=5))", POLICIES, **COST)
     assert (found["method"], found["refitted_folds"]) == ("newton", 0)

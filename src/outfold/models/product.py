@@ -1,6 +1,6 @@
 """Frequency times severity, as one model of the cost."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
@@ -13,8 +13,10 @@ from outfold.data.names import quote_name
 from outfold.data.prepare import describe_rows
 from outfold.engine.fitted import (
     Choices,
+    Coefficients,
     Fitted,
     Prediction,
+    Scaled,
     all_of_type,
     predict_together,
     scale_together,
@@ -120,6 +122,11 @@ class ProductFit(Fitted, Stored):
     def is_data(self) -> bool:
         return self.count.is_data and self.size.is_data
 
+    def coefficients(self) -> Coefficients | None:
+        """Return the count's and then the size's, whose intercept takes in the ``paid_share``."""
+        size = Scaled(self.size, self.paid_share)
+        return _side_by_side({"count": self.count.coefficients(), "size": size.coefficients()})
+
     def choices(self) -> Choices:
         parts = {"count": self.count, "size": self.size}
         return {
@@ -127,6 +134,23 @@ class ProductFit(Fitted, Stored):
             for name, fit in parts.items()
             for key, value in fit.choices().items()
         }
+
+
+def _side_by_side(parts: Mapping[str, Coefficients | None]) -> Coefficients | None:
+    """Return the coefficients of those parts that have any, each after its part's name."""
+    linear = {name: part for name, part in parts.items() if part is not None}
+    if not linear:
+        return None
+    return Coefficients(
+        tuple(f"{name}: {column}" for name, part in linear.items() for column in part.names),
+        tuple(f"{name}: {term}" for name, part in linear.items() for term in part.terms),
+        tuple(level for part in linear.values() for level in part.levels),
+        np.concatenate([part.values for part in linear.values()]),
+        np.concatenate([part.pinned for part in linear.values()]),
+        np.concatenate([part.stable for part in linear.values()]),
+        " and ".join(dict.fromkeys(part.link for part in linear.values())),
+        tuple(0 if part is None else len(part.names) for part in parts.values()),
+    )
 
 
 def _per_claim(rows: Features) -> Features:

@@ -3,20 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from outfold.arrays import Mask, Matrix, Vector
-from outfold.engine.fitted import AFTER_CHOICE, Coefficients
+from outfold.effects.additive import part_covariances
+from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted
 from outfold.engine.outcome import OutOfFold
 from outfold.errors import list_some
+from outfold.models.product import ProductLearner
+from outfold.solvers.covariance import Covariance
 from outfold.stats.intervals import quantile
 from outfold.stats.jackknife import fold_sizes, jackknife_se
 from outfold.stats.measures import FoldSizes
 from outfold.study.auxiliary import has_jackknife, own_folds_serve
-from outfold.study.plan import Study
 from outfold.study.schema import CoefficientSummary, finite_list
 from outfold.study.scored import Scored
 
@@ -34,44 +36,71 @@ class Listing(NamedTuple):
 def coefficient_listings(scored: Scored, order: Sequence[int]) -> dict[int, Listing]:
     """Return the coefficients of every model that has any, and why any lacks an interval."""
     listings, room = dict[int, Listing](), _MOST_LISTED
-    sizes = cache(partial(_fold_sizes, scored))
+    sizes, level = cache(partial(_fold_sizes, scored)), scored.study.options.level
     for index in order:
-        if (fit := scored.whole_fit(index)) is None or (whole := fit.coefficients()) is None:
+        if (fit := scored.final_fits.fit(index)) is None or (whole := fit.coefficients()) is None:
             continue
         if room <= 0:
             reason = f"only the first {_MOST_LISTED:,} coefficients of a study are listed"
             listings[index] = Listing([], {"se": reason, "jackknife": reason})
             continue
+        errors = _errors(_covariances(scored, index, fit, whole), whole, level)
         kept = np.ones(len(whole.terms), dtype=bool)
         if unlisted := _long_random_terms(whole):
             kept = np.array([term not in unlisted for term in whole.terms])
             whole = _only(whole, kept)
         room -= len(whole.names)
         by_fold = fold_estimates(whole, scored.outcomes[index])
-        covariance = scored.covariance(index)
         jackknife, folds = _jackknife(scored, index, whole, by_fold, sizes)
-        se, df = (
-            (jackknife, folds - 1)
-            if isinstance(covariance, str)
-            else (covariance.of_coefficients[kept], covariance.df)
-        )
+        se, reach = errors.se[kept], errors.reach[kept]
+        if errors.why_none is not None and not np.isnan(jackknife).all():
+            se, reach = jackknife, np.full(len(se), quantile(level, folds - 1))
         se = np.where(whole.pinned | ~(se > 1e-12 * np.abs(whole.values)), np.nan, se)
         estimated, reasons = ~whole.pinned & ~np.isnan(whole.values), {}
         if np.isnan(se[estimated]).any():
-            reasons["se"] = covariance if isinstance(covariance, str) else _SOME_LACK_ONE
+            reasons["se"] = errors.why_none or _SOME_LACK_ONE
         if np.isnan(jackknife[estimated]).any():
-            reasons["jackknife"] = _why_no_jackknife(scored.study, index)
+            reasons["jackknife"] = _why_no_jackknife(scored, index)
         if unlisted:
             reason = f"the levels of {list_some(unlisted)} are too many to list: see effects"
             reasons["se"] = "; ".join(filter(None, (reasons.get("se"), reason)))
-        half = se * quantile(scored.study.options.level, df)
-        listings[index] = Listing(_listing(whole, by_fold, jackknife, se, half), reasons)
+        listings[index] = Listing(_listing(whole, by_fold, jackknife, se, se * reach), reasons)
     return listings
+
+
+class _Errors(NamedTuple):
+    """Each column's standard error, and how many of them its interval reaches out."""
+
+    se: Vector
+    reach: Vector
+    why_none: str | None
+    """Why some part of the model has no covariance, if one has none."""
+
+
+def _covariances(
+    scored: Scored, index: int, fit: Fitted, whole: Coefficients
+) -> Sequence[Covariance | str]:
+    """Return the covariance of each part of a product, or the one of any other model."""
+    if whole.part_widths:
+        return part_covariances(fit, scored.final_fits.study_of(index).rows)
+    return [scored.covariance(index)]
+
+
+def _errors(covariances: Sequence[Covariance | str], whole: Coefficients, level: float) -> _Errors:
+    se, reach = np.full((2, len(whole.names)), np.nan)
+    ends, why_none = np.cumsum([0, *(whole.part_widths or [len(se)])]), None
+    for (start, stop), covariance in zip(pairwise(ends), covariances, strict=True):
+        if not isinstance(covariance, str):
+            se[start:stop] = covariance.of_coefficients
+            reach[start:stop] = quantile(level, covariance.df)
+        elif stop > start:
+            why_none = covariance
+    return _Errors(se, reach, why_none)
 
 
 def _long_random_terms(whole: Coefficients) -> list[str]:
     counts = Counter(whole.terms)
-    return [t for t in counts if counts[t] > _MOST_RANDOM_LEVELS and t.startswith("random(")]
+    return [term for term in counts if counts[term] > _MOST_RANDOM_LEVELS and "random(" in term]
 
 
 def _only(whole: Coefficients, kept: Mask) -> Coefficients:
@@ -86,9 +115,14 @@ def _only(whole: Coefficients, kept: Mask) -> Coefficients:
     )
 
 
-def _why_no_jackknife(study: Study, index: int) -> str:
+def _why_no_jackknife(scored: Scored, index: int) -> str:
+    study = scored.study
+    if study.folds.exhaustive and scored.final_fits.has_other_rows(index):
+        return "the folds lack some rows of the final fit"
     if has_jackknife(study, index):
         return "some columns are absent, infinite or coded otherwise in a fold"
+    if isinstance(study.learners[index], ProductLearner):
+        return "a product has only its parts' standard errors"
     if study.folds.exhaustive:
         return AFTER_CHOICE
     return "the jackknife needs folds that hold out every row once"
@@ -110,7 +144,7 @@ def _jackknife(
 ) -> tuple[Vector, int]:
     """Return the standard errors from leaving out each fold, NaN where it fails; and the folds."""
     study, coarse = scored.study, scored.coarse
-    if not has_jackknife(study, index):
+    if not has_jackknife(study, index) or scored.final_fits.has_other_rows(index):
         return np.full(len(whole.names), np.nan), 2
     if own_folds_serve(study, scored.outcomes[index]):
         counts = sizes()

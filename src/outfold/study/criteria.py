@@ -35,7 +35,8 @@ def criteria(
     outcome, fit = scored.outcomes[index], scored.whole_fit(index)
     if outcome.whole in outcome.failures:
         return None, None, None, "the fit to all rows failed"
-    if fit is not None and fit.coefficients() is not None:
+    coefficients = None if fit is None else fit.coefficients()
+    if coefficients is not None and not coefficients.part_widths:
         return (
             None,
             None,

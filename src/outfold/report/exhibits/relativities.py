@@ -16,6 +16,7 @@ from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.numbers import value_label
 from outfold.report.table import to_frame
 from outfold.study.schema import ModelSummary
+from outfold.terms.encoder import INTERCEPT
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +50,7 @@ def _show(view: View) -> Exhibit | None:
     panels.sort(key=lambda panel: -panel.height)  # Like heights stand side by side.
     odds = " (its odds, under a logit link)" if view.summary["family"] == "binomial" else ""
     effect = f"multiplies the prediction{odds} by" if relative else "adds on the scale of the link"
-    caption = f"What a level, or one more unit, {effect}, in the fit to all rows."
+    caption = f"What a level, or one more unit, {effect}, in the final fit."
     if shown["lower"].count():
         caption += f" Intervals are at {view.level}."
     if reason := linear[0]["reasons"].get("se"):
@@ -74,7 +75,7 @@ def _without_folds(coefficient: Mapping[str, Any]) -> dict[str, Any]:
 def _term_groups(table: pl.DataFrame, relative: bool) -> list[tuple[str, pl.DataFrame]]:
     """Return what each panel lists, with its title: the factors, then the plain numeric terms."""
     known = table.filter(pl.col("relativity" if relative else "estimate").is_not_null())
-    known = known.filter(pl.col("term").str.to_lowercase().str.strip_chars("()") != "intercept")
+    known = known.filter(~pl.col("variable").str.ends_with(INTERCEPT))
     groups, shared = [], list[pl.DataFrame]()
     with_levels = known.filter(pl.col("level").is_not_null())
     for name, unordered in strokes.parts(with_levels, "variable").items():
