@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from command_line import outfold
 
 import outfold as of
 
@@ -64,11 +65,51 @@ def test_dislocation_holds_each_row_once(options):
 
 
 def test_a_band_of_change_holds_the_rows_that_change_so():
-    result = of.cross_validate(MODELS, portfolio(1, False), baseline="tariff", **COUNTS)
-    change = pl.col("new") / pl.col("tariff") - 1
-    rows = result.predictions.filter(change.is_between(0.1, 0.2))
-    band = result.exhibit("dislocation").table.filter(segment="+10% to +20%").row(0, named=True)
-    assert (band["rows"], band["new_price"]) == pytest.approx((rows.height, rows["new"].sum()))
+    data = portfolio(1, False)
+    models = MODELS | {"x only": "claims ~ x", "tree": "tree(claims ~ z, max_depth={1, 2})"}
+    result = of.cross_validate(models, data, baseline="tariff", out="run", **COUNTS)
+    old, saved = (data["premium"] * data["years"]).to_numpy(), of.load("run")
+    for name in ("new", "x only", "tree[1]", "tree[2]"):
+        new = result.refit(name).predict(data)
+        rising = new[(new > 1.1 * old) & (new <= 1.2 * old)]
+        for run in (result, saved):
+            table = run.exhibit("dislocation", name).table
+            band = table.filter(segment="+10% to +20%").select("rows", "new_price").sum()
+            assert table["model"].unique().to_list() == [name]
+            assert band.row(0) == pytest.approx((len(rising), rising.sum()))
+    assert saved.exhibit("dislocation").table["model"][0] == "new"
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": "holdout(0.3)"}, {"time": "x"}])
+@pytest.mark.parametrize("model", ["claims ~ s(x) + area", "tree(claims ~ x + z, max_depth=3)"])
+def test_a_model_does_not_dislocate_against_itself(model, options):
+    data, options = portfolio(1, False), COUNTS | options
+    data = data.with_columns(now=of.cross_validate(model, data, **options).refit().predict(data))
+    result = of.cross_validate({"now": "given(now)", "m": model}, data, baseline="now", **options)
+    assert result.exhibit("dislocation").table["segment", "rows"].rows() == [("-2% to +2%", 3_000)]
+
+
+def test_the_tariff_of_any_model_says_how_it_moves_prices(capsys):
+    data, models = portfolio(1, False), MODELS | {"flat": "claims ~ 1"}
+    of.cross_validate(models, data, baseline="tariff", out="run", **COUNTS)
+    change = data["claims"].sum() / (data["premium"] @ data["years"]) - 1
+    said = " ".join(outfold("tariff run --model flat", capsys).out.split())
+    assert f"From 'tariff', the total changes by {change:+.1%}" in said
+
+
+def test_no_model_is_picked_while_a_leak_is_suspected(capsys):
+    data = portfolio(1, False)
+    data.with_columns(cost=pl.col("claims") * (900 + pl.col("x").abs())).write_csv("d.csv")
+    models = {"honest": "claims ~ x", "leaky": "claims ~ x + log1p(cost)"}
+    result = of.cross_validate(models, "d.csv", out="run", **COUNTS)
+    with pytest.raises(of.OutfoldError, match="suspected leak, in 'cost'"):
+        result.refit()
+    for command in ("predict run d.csv", "tariff run"):
+        assert "--model NAME" in outfold(command, capsys).err
+        assert outfold(f"{command} --model leaky", capsys).code == 0
+    assert of.cross_validate(models["leaky"], "d.csv", out="alone", **COUNTS).refit()
+    assert "--model NAME" in outfold("predict alone d.csv", capsys).err
+    assert of.cross_validate({"honest": "claims ~ x", "flat": "claims ~ 1"}, data, **COUNTS).refit()
 
 
 def test_two_spellings_of_one_model_take_one_place():

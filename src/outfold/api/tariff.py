@@ -8,10 +8,12 @@ from outfold.api.saved import SavedRun
 from outfold.effects.additive import IS_GIVEN, NOT_LINEAR
 from outfold.effects.rating import no_rating_table
 from outfold.errors import ModelError, list_some
+from outfold.report.exhibits.price_changes import BY_CHANGE, PRICE_CHANGES
 from outfold.report.reproduce import provenance
 from outfold.study.final import FittedModel
 from outfold.study.schema import ModelSummary
 
+PRICES_MOVED = "Dislocation"
 _OTHER_MODELS = re.compile(r"\b(tree|forest|knn|boost|lightgbm|Estimator|Function)\(")
 _FIT_ONE = "Compare a GLM too: s(), band() and random() terms all have tables."
 
@@ -61,6 +63,23 @@ def facts_of(result: Result, model: FittedModel) -> dict[str, str]:
         facts["Validated"] = (
             f"{summary['loss_title']}: {line['cv']:.6g}, by {summary['folds']['scheme']}"
         )
+    if (changes := _price_changes(result, model.name)) is not None:
+        facts[PRICES_MOVED] = changes
     if result.verdict:
         facts["The run's verdict"] = result.verdict
     return facts | provenance(result.record)
+
+
+def _price_changes(result: Result, name: str) -> str | None:
+    """Return how far the model would move the baseline's prices, if the run holds that."""
+    if (table := result.backing.tables(result.summary).get(PRICE_CHANGES)) is None:
+        return None
+    if (bands := table.filter(model=name, by=BY_CHANGE)).is_empty():
+        return None
+    exposure, old, new = bands.select("exposure", "old_price", "new_price").sum().row(0)
+    shares = (
+        f"{segment}, {weight / exposure:.1%}"
+        for segment, weight in bands.select("segment", "exposure").iter_rows()
+    )
+    total = f", the total changes by {new / old - 1:+z.1%}" if old > 0 else ""
+    return f"From {bands['baseline'][0]!r}{total}. By change, the weight is: {'; '.join(shares)}."

@@ -38,9 +38,9 @@ def tariff(
 ) -> None:
     """Write a saved run's model as a base rate and a table for each term."""
     from outfold.api.saved import load
-    from outfold.api.tariff import facts_of, model_to_tabulate
+    from outfold.api.tariff import PRICES_MOVED, facts_of, model_to_tabulate
     from outfold.data.files import user_path
-    from outfold.effects.display import as_text
+    from outfold.effects.display import Block, as_text
     from outfold.errors import counted
     from outfold.report.tariff_file import TariffFile
     from outfold.report.text import paragraph
@@ -53,12 +53,14 @@ def tariff(
         target.check()
     fitted = model_to_tabulate(result, model, data)
     rating = fitted.rating_table(_read_pairs(base or (), list(fitted.inputs)))
-    if target is None:
-        print(f"{rating}\n\nFor every line, add: --out rates.xlsx")
-        return
-    target.write(rating, facts_of(result, fitted))
-    print(as_text(rating.blocks(tables=False)), end="\n\n")
-    print(paragraph(f"Wrote {counted(len(rating.frames), 'table')} to {out}."))
+    facts, blocks = facts_of(result, fitted), list(rating.blocks(tables=target is None))
+    if PRICES_MOVED in facts:
+        blocks.append(Block(PRICES_MOVED, facts[PRICES_MOVED]))
+    closing = "For every line, add: --out rates.xlsx"
+    if target is not None:
+        target.write(rating, facts)
+        closing = paragraph(f"Wrote {counted(len(rating.frames), 'table')} to {out}.")
+    print(as_text(blocks), closing, sep="\n\n")
 
 
 def _read_pairs(pairs: Sequence[str], columns: Sequence[str]) -> dict[str, str]:

@@ -100,7 +100,7 @@ def plan_exhibits(
 
 def make_exhibits(summary: Summary, tables: Tables, frame_kind: FrameKind) -> dict[str, Exhibit]:
     """Return the exhibits that suit the study, in the report's order."""
-    view = View(summary, lambda: tables, featured_models(summary))
+    view = View(summary, lambda _: tables, featured_models(summary))
     made = {name: _make(kind, view, frame_kind) for name, kind in _KINDS.items()}
     return {name: exhibit for name, exhibit in made.items() if exhibit is not None}
 
@@ -124,7 +124,7 @@ def find_exhibit(
     kind = _KINDS[name]
     tabulated = models if kind.tables_follow_models else ()
     shown = models or featured_models(summary)
-    view = View(summary, lambda: tables_of(tabulated), shown, asked=bool(models))
+    view = View(summary, tables_of, shown, bool(models), tabulated)
     if (exhibit := _make(kind, view, frame_kind)) is None:
         raise OutfoldError(
             f"The exhibit {name!r} needs {kind.needs}. See result.exhibits for those that suit "

@@ -1,4 +1,4 @@
-"""The tables behind the exhibit ``effects``. They come from fits, not from held-out rows."""
+"""The tables that come from final fits, not from held-out rows: effects, and changes of price."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -7,6 +7,7 @@ from math import inf
 import polars as pl
 
 from outfold.effects.profiles import joined
+from outfold.report.exhibits.price_changes import PRICE_CHANGES, price_changes
 from outfold.report.selection import MOST_FEATURED, featured_models, outside_sweeps
 from outfold.study.final_models import FinalModels
 from outfold.study.schema import ModelSummary, Summary
@@ -17,7 +18,7 @@ _MOST_TRIED = 12
 
 
 class TablesWithEffects(Mapping[str, pl.DataFrame]):
-    """The ``others`` of a study's tables, and those of its effects. Each is made when wanted.
+    """The ``others`` of a study's tables, and those of its final fits. Each is made when wanted.
 
     No ``models`` stands for the leading ones.
     """
@@ -40,14 +41,21 @@ class TablesWithEffects(Mapping[str, pl.DataFrame]):
     def _effects(self) -> Mapping[str, pl.DataFrame]:
         return effect_tables(self._finals, self._summary, self._models)
 
+    @cached_property
+    def _prices(self) -> Mapping[str, pl.DataFrame]:
+        changes = price_changes(self._finals, self._summary, self._models)
+        return {} if changes is None else {PRICE_CHANGES: changes}
+
     def __getitem__(self, name: str) -> pl.DataFrame:
+        if name == PRICE_CHANGES:
+            return self._prices[name]
         return (self._effects if name in (EFFECTS, EFFECT_NOTES) else self._others)[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*self._others, *self._effects])
+        return iter([*self._others, *self._effects, *self._prices])
 
     def __len__(self) -> int:
-        return len(self._others) + len(self._effects)
+        return len(self._others) + len(self._effects) + len(self._prices)
 
 
 def effect_tables(

@@ -94,14 +94,21 @@ class View:
     """A result, with the few models to show. ``asked`` says that the user named them."""
 
     summary: Summary
-    make_tables: Callable[[], Mapping[str, pl.DataFrame]]
+    tables_of: Callable[[Sequence[str]], Mapping[str, pl.DataFrame]]
     models: Sequence[str]
     asked: bool = False
+    tabulated: Sequence[str] = ()
+    """The models for which to make ``tables``. If empty, they are the featured ones."""
 
     @cached_property
     def tables(self) -> Mapping[str, pl.DataFrame]:
         """The tabulated exhibits' tables, which may take a pass over the rows."""
-        return self.make_tables()
+        return self.tables_of(self.tabulated)
+
+    @property
+    def featured_tables(self) -> Mapping[str, pl.DataFrame]:
+        """The tables as they are when no model is asked for, which a saved run holds."""
+        return self.tables_of(())
 
     @cached_property
     def by_name(self) -> dict[str, ModelSummary]:
