@@ -22,6 +22,9 @@ from outfold.folds.folds import Batch, Folds
 from outfold.rows import Rows
 from outfold.threads import one_blas_thread
 
+_FEWER_ORIGINS = "Score fewer origins, as in --folds 'rolling(origins=20)'."
+_FEWER_SPLITS = {"loo": "Use --folds 10, or --method approximate.", "rolling": _FEWER_ORIGINS}
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -90,11 +93,7 @@ class _Run:
             if any(part.has_fast_route for part in candidates[0].parts):
                 self.record(group, [_declined([NO_ROUTE])] * len(group))
             return
-        remedy = (
-            "Use --folds 10, or --method approximate."
-            if folds.kind == "loo"
-            else "Use fewer folds."
-        )
+        remedy = _FEWER_SPLITS.get(folds.kind, "Use fewer folds.")
         pace = Pace(
             self.engine.monitor, group[0], int(self.pending(group).sum()), remedy, len(group)
         )
@@ -121,11 +120,9 @@ class _Run:
     def refit(self) -> None:
         """Refit every split that is still pending, from its own training rows."""
         groups = [group for group in by_batch_key(self.learners) if self.pending(group).any()]
-        remedy = (
-            "Use --folds 10."
-            if self.shared.folds.count > 20
-            else "Use --jobs, fewer folds or a smaller grid."
-        )
+        folds, remedy = self.shared.folds, "Use --jobs, fewer folds or a smaller grid."
+        if folds.count > 20:
+            remedy = _FEWER_ORIGINS if folds.kind == "rolling" else "Use --folds 10."
         paces, workers, deadly = dict[int, Pace](), self.engine.workers, set[int]()
         for group in groups:
             paces |= dict.fromkeys(

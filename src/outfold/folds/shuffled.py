@@ -281,7 +281,7 @@ def require_whole_groups(data: Dataset, labels: Integers, source: str) -> None:
         raise SplitError(
             f"{source} splits {counted(len(np.unique(data.group[split])), 'group')} of "
             f"{data.roles.group!r} between folds, as in {describe_rows(data.features.rows[split])}."
-            " Give each group one fold, use --folds 10, or leave out --group."
+            " Give each group one fold, give --folds a number, or leave out --group."
         )
 
 

@@ -24,7 +24,6 @@ from outfold.errors import FitError, ModelError, OutfoldError
 from outfold.solvers.covariance import Covariance
 from outfold.study.assembly import Assembly
 from outfold.study.final import FittedModel
-from outfold.study.final_fits import FinalFits
 from outfold.study.plan import Study
 from outfold.study.scored import Scored
 from outfold.warned import caught_warnings
@@ -37,7 +36,7 @@ class FinalModels:
 
     def __init__(self, scored: Scored) -> None:
         self._scored, self.study = scored, scored.study
-        self._fits = FinalFits(scored.study, scored.whole_fit)
+        self._fits = scored.final_fits
         self._assemblies: dict[Study, Assembly] = {}
         self._index = {one.name: at for at, one in enumerate(scored.study.candidates)}
         self._models: dict[str, FittedModel] = {}
