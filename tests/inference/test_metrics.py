@@ -19,8 +19,9 @@ POOLED = {
     "deviance_explained": lambda y, p, w: metrics.d2_log_loss_score(y, p, sample_weight=w),
     "log_score": lambda y, p, w: metrics.log_loss(y, p, sample_weight=w),
     "actual_over_expected": lambda y, p, w: (w @ y) / (w @ p),
+    "average_precision": lambda y, p, w: metrics.average_precision_score(y, p, sample_weight=w),
 }
-WITHIN_FOLDS = {"auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
+WITHIN_FOLDS = {"auc": metrics.roc_auc_score}
 
 
 def by_name(model):
@@ -84,7 +85,7 @@ def test_a_fold_without_both_classes_is_named(rows, compare):
     data = rows.with_columns(
         site="s" + pl.col("fold").cast(str), event=pl.col("event") * (pl.col("fold") != 2)
     )
-    result = compare(MODELS, data, family="binomial", group="site", folds="loo", loss="auc")[0]
+    result = compare(MODELS, data, family="binomial", folds="column(site)", loss="auc")[0]
     assert "fold s2" in next(
         n["message"] for n in result.notes if n["code"] == "undefined_in_folds"
     )

@@ -161,9 +161,18 @@ def predict_held_out(
     return found
 
 
-def _are_arbitrary(folds: Folds) -> bool:
-    """Return whether the folds are mere samples of the rows, and not sites or periods."""
-    return folds.kind in ("kfold", "bootstrap", "splits") and folds.names is None
+def _with_fixed_order(
+    held_out: Forecast, final: Fitted | None, data: Dataset, folds: Folds, setting: Setting
+) -> Forecast:
+    """Return the forecast with a common scale, if the model's order owes nothing to the folds.
+
+    Folds that are sites or periods are no mere samples, so every model is ranked within them.
+    """
+    are_samples = folds.kind in ("kfold", "bootstrap", "splits") and folds.names is None
+    if final is None or not (final.has_fixed_order and are_samples):
+        return held_out
+    ordering = forecasts_of([final], data, setting)[0].ordering
+    return replace(held_out, common_scale=ordering[folds.entry_rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,9 +198,7 @@ class Predictions:
         if whole is not None and are_equal(whole.values):
             forecast = replace(forecast, is_constant=True)
         final = outcome.fitted.get(outcome.whole)
-        if final is not None and final.has_fixed_order and _are_arbitrary(outcome.folds):
-            ordering = forecasts_of([final], rows.sample, setting)[0].ordering
-            forecast = replace(forecast, common_scale=ordering[outcome.folds.entry_rows])
+        forecast = _with_fixed_order(forecast, final, rows.sample, outcome.folds, setting)
         return cls(forecast, on_all_rows, {}, setting)
 
     def held_out(self, data: Dataset, folds: Folds) -> Forecast:
@@ -199,9 +206,9 @@ class Predictions:
         if self.kept is not None:
             return self.kept
         fits = {split: [fit] for split, fit in self.fits.items()}
-        return Forecast.joined(
-            folds.entry_count, predict_held_out(data, folds, fits, self.setting).pieces[0]
-        )
+        pieces = predict_held_out(data, folds, fits, self.setting).pieces[0]
+        forecast = Forecast.joined(folds.entry_count, pieces)
+        return _with_fixed_order(forecast, self.fits.get(folds.count), data, folds, self.setting)
 
     def on_all_rows(self, data: Dataset, split: int) -> Forecast | None:
         """Return one split's forecast of all these rows, if it is known."""

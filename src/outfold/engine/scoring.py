@@ -33,9 +33,6 @@ Wanted: TypeAlias = Literal["scores", "predictions", "detail"]
 FitSums: TypeAlias = dict[str, Matrix]
 """``FitRecord.sums``."""
 
-_FEW_FOLDS = 5
-"""With more, each fit has over 80% of the rows, and is calibrated much as the final one is."""
-
 
 def is_tabled(folds: Folds) -> bool:
     """Return whether each fold's fit is scored on every fold, as the paired intervals ask."""
@@ -53,12 +50,13 @@ def keeps_all_rows(folds: Folds, split: int, setting: Setting) -> bool:
 def _metrics_of_fits(folds: Folds, setting: Setting) -> list[Metric]:
     """Return the further metrics by which each fit is also scored on rows that it trained on.
 
-    One that cannot rank needs that only to correct for the fits' having far fewer rows.
+    One that cannot rank needs that only to correct for the fits' having fewer rows.
     """
-    trains_on_few = folds.kind == "bootstrap" or (
-        folds.exhaustive and folds.count <= _FEW_FOLDS * folds.repeats
-    )
-    return [metric for metric in setting.metrics if metric.ranks or trains_on_few]
+    return [
+        metric
+        for metric in setting.metrics
+        if metric.ranks or folds.kind == "bootstrap" or (is_tabled(folds) and metric.needs_spread)
+    ]
 
 
 class Judge:

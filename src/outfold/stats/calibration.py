@@ -17,15 +17,12 @@ from outfold.solvers.problem import Problem
 from outfold.stats.checks import require_numbers
 from outfold.stats.intervals import Interval, enclosing
 from outfold.stats.loss import Loss
-from outfold.stats.metric import Forecast, Metric, Observed
-
-_ROUNDING = 1e-9
-"""Predictions that differ by less than this share of their size are taken to be equal."""
+from outfold.stats.metric import ROUNDING, Forecast, Metric, Observed
 
 
 def are_equal(predicted: Vector) -> bool:
     """Return whether the predictions are all the same, but for rounding."""
-    return not len(predicted) or bool(np.ptp(predicted) <= _ROUNDING * np.abs(predicted).max())
+    return not len(predicted) or bool(np.ptp(predicted) <= ROUNDING * np.abs(predicted).max())
 
 
 def beyond_any_slope(link_values: Vector, predicted: Vector, y: Vector) -> Mask:
@@ -40,11 +37,14 @@ def for_final_model(interval: Interval, slope: float, adjusted: float) -> Interv
     """Return the interval, widened to hold the slope of the fit to all rows.
 
     Fits to fewer rows overreach more, so their ``slope`` is the lower. ``adjusted`` is Burman's
-    estimate for all rows, or NaN. It is too high for a model that memorises, so it counts up to 1.
+    estimate for all rows. It is too high for a model that memorises, so it counts up to 1. Where it
+    is NaN, the rows may have doubled, and at most a standard error is allowed for that.
 
     >>> for_final_model(Interval(0.125, 0.25, 0.75), 0.5, 0.75)
     Interval(se=0.1875, lower=0.25, upper=1.125)
     """
+    if np.isnan(adjusted) and slope > 0:
+        adjusted = min(2 * slope / (1 + slope), slope + interval.se)
     if not slope < (final := min(adjusted, 1.0)):
         return interval
     # The error grows with the slope, though no more than halving the fits' noise could make it.
@@ -131,9 +131,4 @@ class CalibrationSlope(Metric):
 
 def _vary_only_by_fold(observed: Observed, forecast: Forecast) -> bool:
     """Return whether the folds hold several rows each, and give them all one prediction."""
-    if observed.labels is None:
-        return are_equal(forecast.values)
-    by_fold = np.zeros(observed.count)
-    by_fold[observed.labels] = forecast.values
-    is_flat = np.allclose(forecast.values, by_fold[observed.labels], rtol=_ROUNDING, atol=0)
-    return is_flat and observed.count < len(observed.values)
+    return observed.count < len(observed.values) and observed.is_flat_within_parts(forecast.values)

@@ -22,6 +22,8 @@ from outfold.threads import map_threads
 
 Result = TypeVar("Result")
 _ROWS_FOR_BLOCKS = 500_000
+ROUNDING = 1e-9
+"""Predictions that differ by less than this share of their size are taken to be equal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +132,13 @@ class Observed:
                 self.weighted(values),
                 self.count,
             )
+
+    def is_flat_within_parts(self, values: Vector) -> bool:
+        """Return whether each part gives all its rows one value, but for rounding."""
+        labels = np.zeros(len(values), dtype=np.intp) if self.labels is None else self.labels
+        by_part = np.zeros((self.count, *values.shape[1:]))
+        by_part[labels] = values
+        return np.allclose(values, by_part[labels], rtol=ROUNDING, atol=0)
 
     @cached_property
     def _runs(self) -> Integers | None:

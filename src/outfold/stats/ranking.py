@@ -1,7 +1,7 @@
 """Metrics of how well predictions order the rows.
 
-Each fold's fit has a level of its own, which is low just where the fold's outcomes are high. So raw
-predictions are compared only within a fold, and across folds only once they share a scale. Tied
+Each fold's fit has a level of its own, which is low just where the fold's outcomes are high. So
+predictions are compared within a fold, unless the metric's ``common_scale`` says otherwise. Tied
 predictions are pooled, so the order of the rows cannot help.
 """
 
@@ -275,16 +275,17 @@ class AveragePrecision(Ranking):
         return self
 
     def common_scale(self, observed: Observed, forecast: Forecast) -> Vector | None:
-        """Return each row's percentile in its fold, if the folds hold too few events each."""
+        """Return the predictions as they are, if the folds hold too few events each.
+
+        The folds' own levels then cost far less than scoring each fold alone would add.
+        """
         if forecast.common_scale is not None:
             return forecast.common_scale
-        if not 1 < observed.count <= MOST_RANKED_FOLDS or not _is_flattered(observed, forecast):
+        if observed.count == 1 or not _is_flattered(observed, forecast):
             return None
-        scale = np.empty(forecast.ordering.shape)
-        for rows, _, weight in observed.parts:
-            if len(weight):
-                scale[rows] = percentiles(forecast.ordering[rows], weight)
-        return scale
+        if observed.is_flat_within_parts(forecast.ordering):  # Those levels are all that it has.
+            return np.zeros(forecast.ordering.shape)
+        return forecast.ordering
 
     def credits(self, y: Vector, ordering: Vector, weight: Vector) -> tuple[Vector, Vector] | None:
         if not 0 < (total := float(weight @ y)) < weight.sum():

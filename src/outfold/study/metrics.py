@@ -26,6 +26,8 @@ from outfold.study.spelling import read_loss
 _REPORTED_UNASKED = ("auc", "gini", "actual_over_expected")
 _FEW_GROUPS_A_FOLD = 20
 """With more, under 5% of a fold's pairs of rows are from one group."""
+_MOST_PLAIN_FOLDS = 20
+"""Folds that are only samples of the rows are seldom more."""
 _ROWS_OF_A_SITE = 100
 """Groups that average this many rows have an AUC of their own that is worth knowing."""
 
@@ -62,12 +64,11 @@ def settle_metrics(
     is_ranked = default_ranking(family, rows.sample) is not None or any(
         isinstance(metric, Ranking) for metric in asked
     )
-    is_grouped = rows.in_memory and rows.sample.group is not None
     return replace(
         setting,
         loss=loss,
         metrics=tuple({str(metric): metric for metric in metrics}.values()),
-        ranks_across_folds=is_ranked and is_grouped and _holds_few_groups(folds(), rows.sample),
+        ranks_across_folds=is_ranked and _are_too_narrow(folds, rows, options),
     )
 
 
@@ -91,16 +92,23 @@ def _named_apart(metrics: Sequence[Metric]) -> list[Metric]:
     return named
 
 
-def _holds_few_groups(folds: Folds, data: Dataset) -> bool:
-    """Return whether a ranking within folds would too often set a group against itself.
+def _are_too_narrow(realise: Callable[[], Folds], rows: Rows, options: Options) -> bool:
+    """Return whether a ranking within folds would mostly set a few groups against themselves.
 
     The user's own splits are scored as they are, and so are large groups that are a fold each.
     """
-    groups = Units.of(data).count
+    data, is_plain = rows.sample, isinstance(options.folds, int | None)
+    if not rows.in_memory or (data.group is None and is_plain):
+        return False
+    folds = realise()
     if not folds.exhaustive or folds.count > MOST_RANKED_FOLDS:
         return False
-    if groups == (count := folds.count // folds.repeats):
-        return groups < len(data) < _ROWS_OF_A_SITE * groups
+    count = folds.count // folds.repeats
+    are_small = count < len(data) < _ROWS_OF_A_SITE * count
+    if data.group is None:  # A column of very many folds names groups, such as patients.
+        return are_small and folds.names is not None and count > _MOST_PLAIN_FOLDS
+    if (groups := Units.of(data).count) == count:
+        return are_small
     return folds.seed is not None and groups <= _FEW_GROUPS_A_FOLD * count
 
 

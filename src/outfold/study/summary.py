@@ -43,7 +43,7 @@ from outfold.study.schema import (
 from outfold.study.scored import MANY_CANDIDATES, Scored
 from outfold.study.segment_scores import segment_lines
 from outfold.study.sweeps import orders_by_complexity
-from outfold.study.undefined import unranked_notes, why_undefined
+from outfold.study.undefined import tied_notes, unranked_notes, why_undefined
 from outfold.study.verdict import closing_sentence
 from outfold.threads import one_blas_thread
 
@@ -100,7 +100,7 @@ def summarise(scored: Scored) -> Summary:
     }
     _add_what_applies(summary, scored, order)
     summary["notes"] += [note for sweep in sweeps for note in edge_note(sweep, summary)]
-    summary["notes"] += metric_notes(scored) + period_notes(scored)
+    summary["notes"] += metric_notes(scored) + tied_notes(scored) + period_notes(scored)
     summary["notes"] += reason_notes(models.values(), [*map(str, metrics)])
     if sampling is None:
         return summary

@@ -1,7 +1,8 @@
-"""Why a model has no value of the loss, or of another metric."""
+"""Why a model has no value of the loss or of another metric, or one that says nothing."""
 
 from outfold.stats.metric import Metric
 from outfold.stats.units import Entries
+from outfold.study.metrics import default_ranking
 from outfold.study.schema import Note
 from outfold.study.scored import Scored
 
@@ -28,4 +29,25 @@ def unranked_notes(scored: Scored) -> list[Note]:
             )
             model = scored.study.candidates[index].name
             notes.append(Note(code="no_loss", message=message, model=model))
+    return notes
+
+
+def tied_notes(scored: Scored) -> list[Note]:
+    """Return a note for each model whose predictors vary only between the sites or periods."""
+    study, notes = scored.study, list[Note]()
+    ranking = default_ranking(study.family, study.data)
+    if ranking is None or study.folds.names is None or not study.rows.in_memory:
+        return notes
+    for index in scored.measured(ranking).scores:
+        forecast = scored.outcomes[index].forecast
+        if not scored.columns([index]) or forecast.common_scale is not None:
+            continue
+        if scored.reader.entries.observed.is_flat_within_parts(forecast.ordering):
+            message = (
+                f"Its {ranking.title} is that of chance, since it compares rows within a fold, and "
+                "each fold gets one prediction. Judge this model by a loss, such as the deviance."
+            )
+            notes.append(
+                Note(code="tied_in_folds", message=message, model=study.candidates[index].name)
+            )
     return notes
