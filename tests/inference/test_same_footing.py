@@ -248,6 +248,6 @@ def test_the_bootstrap_corrects_each_metric_as_a_loop_by_hand_does(method):
 
 @pytest.mark.parametrize("metric", ["gini", "actual_over_expected", "brier"])
 def test_a_metric_that_does_not_suit_the_response_blames_no_family(metric):
-    with pytest.raises(of.DataError, match=metric) as refusal:
+    with pytest.raises(of.OutfoldError, match=metric) as refusal:
         of.cross_validate("x ~ z", simulated(), metrics=[metric])
     assert "For the" not in str(refusal.value)
