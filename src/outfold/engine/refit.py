@@ -2,6 +2,7 @@
 
 import sys
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -59,6 +60,9 @@ class Task:
 def describe_error(error: Exception) -> str:
     """Return an exception as one line for a note."""
     text = shorten(" ".join(str(error).split()), 400)
+    if not text and error.__traceback__ is not None:
+        function = traceback.extract_tb(error.__traceback__)[-1].name
+        return f"{type(error).__name__}, with no message, in {function}()."
     return text if isinstance(error, OutfoldError) else f"{type(error).__name__}: {text}"
 
 

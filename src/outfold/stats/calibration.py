@@ -74,7 +74,7 @@ class CalibrationSlope(Metric):
         return CalibrationSlope(Loss.of_family(family).family or family)
 
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
-        if forecast.scores is not None:
+        if self.lacks_input(forecast):
             return super().why_undefined(observed, forecast)
         if forecast.is_constant or _vary_only_by_fold(observed, forecast):
             return "the predictions vary only from one fold's fit to another's"

@@ -68,7 +68,7 @@ def require_classes(metric: object, family: Family, data: Dataset) -> None:
     if not (data.classes or family.name == "binomial" or np.isin(data.response, (0, 1)).all()):
         raise DataError(
             f"{metric} is for classes, and the response {data.roles.response!r} holds numbers "
-            f"({list_some(np.unique(data.response[:1_000]).tolist())}). Use gini, r2 or the "
+            f"({list_some(np.unique(data.response[:1_000]).tolist())}). Use r2 or the "
             "deviance; or, for two codes or a share of events, --family binomial."
         )
 

@@ -156,7 +156,7 @@ class Loss(Metric):
                 if forecast.log_density is None
                 else -forecast.log_density
             )
-        if self.needs_chances and forecast.scores is not None:
+        if self.lacks_input(forecast):
             return np.full(len(observed), np.nan)
         losses = self.per_row(observed, forecast.values)
         if self.kind != "error" or forecast.decided is None:

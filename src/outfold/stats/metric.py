@@ -235,12 +235,18 @@ class Metric(ABC):
         """Return one of the user's metrics under another name. The others keep theirs."""
         return self
 
+    def lacks_input(self, forecast: Forecast) -> bool:
+        """Return whether a classifier gives less than the metric needs."""
+        if forecast.scores is None:
+            return False
+        return self.needs_chances or (self.needs_ordering and bool(np.isnan(forecast.scores).any()))
+
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
         """Return why these predictions have no value of the metric."""
-        if forecast.scores is not None and self.needs_chances:
+        if forecast.scores is not None and self.lacks_input(forecast):
+            if np.isnan(forecast.scores).any():
+                return "the classifier gives neither probabilities nor a score for each class"
             return "the classifier gives no probabilities; wrap it in CalibratedClassifierCV"
-        if self.needs_ordering and np.isnan(forecast.ordering).any():
-            return "the classifier gives neither probabilities nor a score for each class"
         if self.needs_density:
             return "the model has no distribution that can give these outcomes"
         if self.within_folds:

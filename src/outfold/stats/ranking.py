@@ -141,7 +141,7 @@ class Ranking(WithinFolds):
         return np.array([shares - credits, shares, 1 - by_row[1].sum() - influence])
 
     def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
-        if forecast.scores is not None and np.isnan(forecast.scores).any():
+        if self.lacks_input(forecast):
             return np.full((observed.count, 4), np.nan)
         if (by_row := self._across_folds(observed, forecast)) is None:
             return super().sums(observed, forecast)

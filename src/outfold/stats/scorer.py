@@ -208,8 +208,7 @@ class Scorer(WithinFolds):
         return None if is_unscorable else np.nan
 
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
-        lacks_scores = self.needs_ordering and np.isnan(forecast.ordering).any()
-        if not (lacks_scores or (self.needs_chances and forecast.scores is not None)):
+        if not self.lacks_input(forecast):
             for rows, y, weight in observed.parts:
                 score = self.score(y, forecast.take(rows), weight) if len(y) > 1 else None
                 if score is not None and isnan(score):

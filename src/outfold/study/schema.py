@@ -163,6 +163,7 @@ class ModelSummary(TypedDict, total=False):
     reasons: dict[str, str]
     choices: list[dict[str, Any]]
     final_choice: dict[str, Any]
+    final_rows: int
     choice_counts: dict[str, dict[str, int]]
 
 

@@ -124,6 +124,10 @@ def _add_what_applies(summary: Summary, scored: Scored, order: list[int]) -> Non
         count = scored.reader.reduce((), _rows_scored)
         if count < study.rows.size:
             summary["rows_scored"] = count
+    for index, model in zip(order, summary["models"], strict=True):
+        if (final_rows := scored.final_fits.row_count(index)) is not None:
+            model["final_rows"] = final_rows
+    summary["notes"] += scored.final_fits.notes()
     if (period := scored_period(scored)) is not None:
         summary["scored_period"] = period
     if study.setting.metrics:
