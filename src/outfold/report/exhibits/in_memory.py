@@ -50,7 +50,7 @@ def dislocation_segments(study: Study) -> Sequence[Segmentation]:
 
 
 def piece_of(
-    data: Dataset, folds: Folds, predicted: Mapping[str, Vector], by: Sequence[Segmentation]
+    data: Dataset, folds: Folds, predicted: Mapping[str, Vector], by: Sequence[Segmentation] = ()
 ) -> Piece:
     """Return the entries of some rows. ``folds`` are of these rows."""
     segments = [one.codes(data, folds) for one in by]
