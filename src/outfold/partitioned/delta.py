@@ -38,6 +38,8 @@ def current_files(folder: Path) -> dict[Path, dict[str, str | None]]:
                 settings = _as_mapping(metadata.get("configuration"))
             elif action.get("sidecar"):
                 raise _unsupported(folder, "keeps its checkpoints in sidecar files")
+    except DataError:
+        raise
     except (ValueError, KeyError, AttributeError, TypeError, *UNREADABLE):
         raise _unsupported(folder, "has a damaged log") from None
     if any(added.get("deletionVector") for added in files.values()):
