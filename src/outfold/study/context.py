@@ -15,7 +15,7 @@ from outfold.estimators.inputs import FrameStyle
 from outfold.estimators.stored import StoredInputs
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import KFold
-from outfold.folds.splitter import Splitter
+from outfold.folds.splitter import Inputs, Splitter
 from outfold.selection.inner import InnerFolds
 from outfold.solvers.families import Family
 from outfold.solvers.links import Link
@@ -49,6 +49,8 @@ class Context:
     """Whether that ``X`` was one list of texts."""
     stored: StoredInputs | None = None
     """That ``X``, if no table can hold it."""
+    splitter_inputs: Inputs | None = None
+    """The way to the arguments of a user's splitter."""
     markers: set[str] = field(default_factory=set)
     """The columns that inner fold schemes read, gathered as models are built."""
     lags: dict[str, Lag] = field(default_factory=dict)
@@ -140,4 +142,4 @@ class Context:
         if isinstance(scheme, Splitter) and not scheme.splits_any_rows:
             raise ModelError("Inner folds cannot be a list of rows. Give a number or a scheme.")
         self.markers.update(scheme.markers())
-        return scheme
+        return scheme.seeing(self.splitter_inputs) if isinstance(scheme, Splitter) else scheme
