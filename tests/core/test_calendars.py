@@ -25,6 +25,8 @@ CALENDARS = {
     "yyyyww": WEEKS.strftime("%G%V").astype(int),
     "yyyymmdd": WORKING_DAYS.strftime("%Y%m%d").astype(int),
     "yyyy.q": 2000 + np.arange(COUNT) // 4 + (np.arange(COUNT) % 4 + 1) / 10,
+    "half years as numbers": 19901 + np.arange(COUNT) // 2 * 10 + np.arange(COUNT) % 2,
+    "accounting periods": 201501 + np.arange(COUNT) // 13 * 100 + np.arange(COUNT) % 13,
     "days": dates("2021-03-01", "D"),
     "local days": dates("2021-03-01", "D", "Europe/Berlin"),
     "working days": WORKING_DAYS,
@@ -84,9 +86,10 @@ def test_policies_that_renew_on_their_own_dates_lag_by_a_year():
     assert_allclose(result.refit().predict(future[["policy", "t"]]), future["y"] - 1)
 
 
-def test_a_stray_date_takes_no_period():
-    rows = pd.DataFrame({"t": MONTHS, "y": np.arange(float(COUNT))})
-    rows.loc[COUNT] = [pd.Timestamp("2018-06-15"), 1000.0]
+@pytest.mark.parametrize(("times", "stray"), [(MONTHS, "2018-06-15"), (WORKING_DAYS, "2021-05-01")])
+def test_a_stray_date_takes_no_period(times, stray):
+    rows = pd.DataFrame({"t": times, "y": np.arange(float(COUNT))})
+    rows.loc[COUNT] = [pd.Timestamp(stray), 1000.0]
     predictions = of.cross_validate(copying(3), rows, time="t").predictions
     assert_allclose(predictions["observed"] - predictions["m"], 3)
 

@@ -22,6 +22,8 @@ _SECONDS_A_DAY = 86_400
 _SPELLINGS: tuple[Spelling, ...] = ("yyyymmdd", "yyyymm", "yyyyww", "yyyyq", "yyyy.mm", "yyyy.q")
 _LONG_UNITS: tuple[Unit, ...] = ("year", "quarter", "month", "week")
 _ALL_WEEK, _WORKING_WEEK = "1111111", "1111100"
+_ROUNDING = 0.02  # Of the last digit. In single precision, 2024.12 is out by up to 0.006.
+_FIRST_YEAR, _LAST_YEAR = 1800, 2199  # Other digits are more likely a count than a year.
 
 _SLACK = 0.15
 """How far from a period a time may lie, in periods. Months as equal steps need 0.1."""
@@ -44,6 +46,8 @@ class Calendar(Stored):
         weekdays: For each weekday from Monday, 1 if its days are counted.
         clock_times: If a day has several periods, the seconds after midnight of each.
         spelling: How plain numbers spell dates, if they do.
+        parts_a_year: For numbers that spell a year and a part that no date names, such as one of
+            13 accounting periods, how many parts there are.
     """
 
     unit: Unit
@@ -52,10 +56,13 @@ class Calendar(Stored):
     weekdays: str = _ALL_WEEK
     clock_times: tuple[int, ...] = ()
     spelling: Spelling | None = None
+    parts_a_year: int | None = None
 
     def __str__(self) -> str:
         if self.clock_times:
             return f"the {len(self.clock_times)} times of each day that the rows hold"
+        if self.parts_a_year is not None:
+            return f"{self.parts_a_year} periods a year"
         if self.unit == "number":
             return "equal steps"
         kind = {_ALL_WEEK: "", _WORKING_WEEK: "working "}.get(self.weekdays, "open ")
@@ -75,6 +82,9 @@ class Calendar(Stored):
         return np.where(np.abs(exact - exact.round()) <= slack, exact.round(), np.nan)
 
     def _units(self, time: Vector, zone: str | None) -> Vector:
+        if self.spelling is not None and self.parts_a_year is not None:
+            year, part = _year_and_part(time, self.spelling)
+            return np.where(part <= self.parts_a_year, year * self.parts_a_year + part, np.nan)
         if self.unit == "number":
             return time
         days = time if self.spelling is None else _spelt_days(time, self.spelling)
@@ -142,14 +152,24 @@ def _ways_to_count(times: Vector, zone: str | None, dated: bool) -> Iterator[Cal
         yield from _ways_to_count_dates(on_the_clock(times, zone))
     else:
         for spelling in _SPELLINGS:
-            if np.isfinite(days := _spelt_days(times, spelling)).all():
-                yield from (replace(way, spelling=spelling) for way in _ways_to_count_dates(days))
+            yield from _ways_to_count_spelt(times, spelling)
     yield Calendar("number")
+
+
+def _ways_to_count_spelt(numbers: Vector, spelling: Spelling) -> Iterator[Calendar]:
+    if np.isnan(last_part := _year_and_part(numbers, spelling)[1].max()):
+        return
+    if np.isfinite(days := _spelt_days(numbers, spelling)).all():
+        yield from (replace(way, spelling=spelling) for way in _ways_to_count_dates(days))
+    # Halves or terms, in one digit; accounting periods or a firm's own weeks, in two.
+    if spelling.endswith("q") or (spelling == "yyyyww" and 12 < last_part <= 53):
+        yield Calendar("number", spelling=spelling, parts_a_year=int(last_part))
 
 
 def _ways_to_count_dates(days: Vector) -> Iterator[Calendar]:
     dates, seconds = _dates_and_seconds(days)
-    weekdays = "".join(str(int(day in _weekday(dates))) for day in range(7))
+    by_weekday = np.bincount(_weekday(dates), minlength=7)
+    weekdays = "".join(np.where(by_weekday > _MOST_STRAYS * by_weekday.max(), "1", "0"))
     if weekdays.count("1") == 1:  # A few periods of four weeks could pass for months.
         yield Calendar("week")
     yield from map(Calendar, _LONG_UNITS)
@@ -168,21 +188,22 @@ def _ways_to_count_dates(days: Vector) -> Iterator[Calendar]:
 
 def _with_step(way: Calendar, units: Vector) -> tuple[Calendar, float]:
     """Return the way with its step and origin, and the share of neighbours one period apart."""
-    steps = np.diff(units)
-    if not (steps > 0).all():  # Two times would share a period.
+    counted = units[~np.isnan(units)]
+    steps = np.diff(counted)
+    if not len(steps) or not steps.all():  # Two times would share a period.
         return way, 0.0
     # Absent periods lengthen steps and strays shorten a few, so this one is a single period.
     step = float(np.quantile(steps, _FEWEST_SINGLE_STEPS, method="lower"))
     is_single = np.abs(steps / step - 1) <= 2 * _SLACK if way.unit == "number" else steps == step
     if way.unit == "number":
         step = _refined(steps, float(steps[is_single].mean()))
-    origin = float(np.quantile(units[:-1][is_single], 0.5, method="lower"))
+    origin = float(np.quantile(counted[:-1][is_single], 0.5, method="lower"))
     calendar = replace(way, step=step, origin=origin)
     periods = calendar._nearest_period(units)
     apart = np.diff(periods[~np.isnan(periods)])
     if np.isnan(periods).mean() > _MOST_STRAYS or not apart.all():
         return way, 0.0
-    share = float(np.count_nonzero(apart == 1) / len(steps))
+    share = float(np.count_nonzero(apart == 1) / (len(units) - 1))
     has_closings = way.clock_times or way.weekdays not in (_ALL_WEEK, _WORKING_WEEK)
     return calendar, 0.0 if has_closings and share < _FULL_WHEN_OPEN else share
 
@@ -206,28 +227,38 @@ def _weekday(dates: np.ndarray) -> Integers:
     return (dates.astype(np.int64) + 3) % 7
 
 
+def _part_digits(spelling: Spelling) -> str:
+    return spelling.removeprefix("yyyy").removeprefix(".")
+
+
+def _year_and_part(numbers: Vector, spelling: Spelling) -> tuple[Vector, Vector]:
+    """Return each number's year and the digits after it; NaN if it is not spelt that way."""
+    base = 10 ** len(_part_digits(spelling))
+    scaled = np.nan_to_num(numbers * base if "." in spelling else numbers)
+    year, part = np.divmod(scaled.round(), base)
+    is_spelt = (np.abs(scaled - scaled.round()) < _ROUNDING) & (part > 0)
+    is_spelt &= (year >= _FIRST_YEAR) & (year <= _LAST_YEAR)
+    return np.where(is_spelt, year, np.nan), np.where(is_spelt, part, np.nan)
+
+
 def _spelt_days(numbers: Vector, spelling: Spelling) -> Vector:
     """Return the day on which each number's period starts; NaN if it is not spelt that way.
 
     >>> _spelt_days(np.array([197002.0, 197013]), "yyyymm").tolist()
     [31.0, nan]
     """
-    digits = spelling.removeprefix("yyyy").removeprefix(".")
-    scaled = numbers * 10 ** len(digits) if "." in spelling else numbers
-    year, part = np.divmod(np.nan_to_num(scaled).round(), 10 ** len(digits))
-    is_spelt = (
-        (np.abs(scaled - scaled.round()) < 1e-6) & (year >= 1800) & (year < 2200) & (part > 0)
-    )
-    year, part = (np.where(is_spelt, field, 1).astype(np.int64) for field in (year, part))
+    years, parts = _year_and_part(numbers, spelling)
+    is_spelt = ~np.isnan(years)
+    year, part = years[is_spelt].astype(np.int64), parts[is_spelt].astype(np.int64)
     month, day = np.divmod(part, 100)
     text, pattern = {
         "mmdd": (pl.format("{}-{}-{}", "year", "month", "day"), "%Y-%m-%d"),
         "mm": (pl.format("{}-{}-1", "year", "part"), "%Y-%m-%d"),
         "ww": (pl.format("{}-{}-1", "year", "part"), "%G-%V-%u"),
         "q": (pl.format("{}-{}-1", "year", 3 * pl.col("part") - 2), "%Y-%m-%d"),
-    }[digits]
+    }[_part_digits(spelling)]
     fields = pl.DataFrame({"year": year, "part": part, "month": month, "day": day})
-    dates = fields.filter(is_spelt).select(text.str.to_date(pattern, strict=False)).to_series()
+    dates = fields.select(text.str.to_date(pattern, strict=False)).to_series()
     days = np.full(len(numbers), np.nan)
     days[is_spelt] = dates.to_physical().cast(pl.Float64).to_numpy()
     return days
