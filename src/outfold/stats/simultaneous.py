@@ -87,8 +87,9 @@ def _largest_by_chance(sketches: Matrix, all_pairs: bool) -> Vector:
         later = slice(first + 1, None)
         errors = np.linalg.norm(models[later] - models[first], axis=1)
         errors[errors <= _ROUNDING * sizes[later]] = np.inf
-        standardised = np.abs(losses[later] - losses[first]) / errors[:, None]
-        np.maximum(largest, standardised.max(axis=0), out=largest)
+        standardised = losses[later] - losses[first]
+        standardised *= 1 / errors[:, None]
+        np.maximum(largest, np.abs(standardised, out=standardised).max(axis=0), out=largest)
     return largest
 
 

@@ -30,8 +30,8 @@ def _rests_on_blocks(evidence: Evidence, sampling: Sampling) -> bool:
     return _block_count(evidence) > 1 and sampling.block_share >= MOSTLY_BLOCKS
 
 
-def describe_intervals(evidence: Evidence, sampling: Sampling) -> IntervalSummary:
-    """Return the methods in words, with the number of independent units."""
+def describe_intervals(evidence: Evidence, sampling: Sampling, models: int = 1) -> IntervalSummary:
+    """Return the methods for so many ``models`` in words, with the number of independent units."""
     method, unit, units = sampling.method.name, sampling.unit, evidence.units[0].count
     published = sampling.corrected_t or sampling.design == "splits"
     title = sampling.method.title
@@ -46,6 +46,8 @@ def describe_intervals(evidence: Evidence, sampling: Sampling) -> IntervalSummar
         title = _OF_RANKING if sampling.loss.within_folds else Method("hall").title
     elif sampling.design == "holdout" and published:
         paired = "paired t"
+    if models > 2:
+        paired += f", allowing for {models:,} models"
     return IntervalSummary(
         method=method,
         title=title,
@@ -66,7 +68,7 @@ def few_splits(evidence: Evidence, sampling: Sampling, *, compared: bool) -> lis
     if blocks == 1:
         message = (
             f"Only one period is scored, so the intervals come from its {sampling.unit}s and leave "
-            "out change between periods. To measure that, score several."
+            "out change between periods. To see whether periods agree, score several."
         )
     elif 1 < blocks < 4 and (by_folds or _rests_on_blocks(evidence, sampling)):
         message = (
