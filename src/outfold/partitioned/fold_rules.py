@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector
+from outfold.arrays import Integers, uniform
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Roles
 from outfold.errors import SplitError
@@ -17,17 +17,6 @@ from outfold.folds.shuffled import FoldColumn, Holdout, KFold, LeaveOneOut
 from outfold.partitioned.loader import DAY
 
 MOST_SPLITS = 1_000
-
-
-def uniform(keys: Integers, *seeds: int) -> Vector:
-    """Return a number from 0 to 1 that depends only on the key and the seeds (by SplitMix64)."""
-    bits = keys.astype(np.int64, copy=False).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    bits += np.random.SeedSequence(seeds).generate_state(1, np.uint64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    bits ^= bits >> np.uint64(31)
-    return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
 
 
 def unit_keys(data: Dataset) -> Integers:

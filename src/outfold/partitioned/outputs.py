@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,8 +21,7 @@ from outfold.partitioned.planning import PartitionedStudy
 from outfold.report.atomic import UNFINISHED
 from outfold.report.checksums import is_unedited
 from outfold.report.exhibits.catalogue import Plan, Sums, plan_exhibits
-from outfold.report.exhibits.dislocation import old_and_new
-from outfold.report.exhibits.in_memory import dislocation_segments, outline_of, piece_of
+from outfold.report.exhibits.in_memory import outline_of, piece_of
 from outfold.report.exhibits.piece import Piece
 from outfold.report.exhibits.worst_rows import add_groups
 from outfold.report.frame_files import write_frame
@@ -31,7 +30,6 @@ from outfold.report.selection import featured_models
 from outfold.study.prediction_frame import prediction_frame
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
-from outfold.study.segments import Segmentation
 
 _PART = re.compile(r"rows-from-\d{12}\.parquet")
 
@@ -42,7 +40,6 @@ def exhibit_tables(
     """Return the exhibits' tables. Their bins are placed on the stand-in, and hold all rows."""
     folds = study.folds
     names = featured_models(summary)
-    names += old_and_new(summary, study.options.baseline, names)
     models = {name: scored.predictions[study.place_of(name)] for name in names}
     outline = replace(outline_of(study), error_bars=study.data.group is None)
     if outline.train_rows is not None:
@@ -50,10 +47,8 @@ def exhibit_tables(
         windows = folds.partitions[0].windows
         spans = None if outline.spans is None else np.append(0, np.cumsum(labelled))[windows]
         outline = replace(outline, train_rows=trained, spans=spans)
-    plan = plan_exhibits(_piece(study.data, folds, models, ()), summary, outline)
-    by = dislocation_segments(study)
-    rows = study.segment_rows if by else study.rows
-    sums = rows.reduce(columns_of(study.learners), _sum_exhibits, plan, folds, models, by)
+    plan = plan_exhibits(_piece(study.data, folds, models), summary, outline)
+    sums = study.rows.reduce(columns_of(study.learners), _sum_exhibits, plan, folds, models)
     tables = plan.finish(sums)
     if (group := study.data.roles.group) is not None:
         add_groups(tables, partial(study.values_at, group))
@@ -69,23 +64,17 @@ def _count_rows(data: Dataset, folds: Folds) -> tuple[Any, Any]:
     return trained, np.bincount(partition.labels, minlength=labels)[:labels]
 
 
-def _piece(
-    data: Dataset, folds: Folds, models: Mapping[str, Predictions], by: Sequence[Segmentation]
-) -> Piece:
+def _piece(data: Dataset, folds: Folds, models: Mapping[str, Predictions]) -> Piece:
     folds = folds.on(data)
     predicted = {name: model.held_out(data, folds).values for name, model in models.items()}
     # Group keys are not codes, and a group's rows need not all be here.
-    return piece_of(replace(data, group=None), folds, predicted, by)
+    return piece_of(replace(data, group=None), folds, predicted)
 
 
 def _sum_exhibits(
-    data: Dataset,
-    plan: Plan,
-    folds: Folds,
-    models: Mapping[str, Predictions],
-    by: Sequence[Segmentation],
+    data: Dataset, plan: Plan, folds: Folds, models: Mapping[str, Predictions]
 ) -> Sums | None:
-    piece = _piece(data, folds, models, by)
+    piece = _piece(data, folds, models)
     return plan.sum(piece) if len(piece.rows) else None
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers, Vector
+from outfold.arrays import Integers, Vector, uniform
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import Dropped
 from outfold.engine.identity import Digest, releases
 from outfold.errors import DataError, ModelError, SplitError
-from outfold.partitioned.fold_rules import uniform, unit_keys
+from outfold.partitioned.fold_rules import unit_keys
 from outfold.partitioned.loader import DAY, Loader, features_of
 from outfold.partitioned.passes import checksum
 from outfold.partitioned.source import Place, read_part

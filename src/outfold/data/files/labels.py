@@ -41,7 +41,7 @@ def is_missing_marker(text: str) -> bool:
 
 def level_key(level: str) -> str:
     """Return what the spellings of one level have in common."""
-    return " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
+    return " ".join(unicodedata.normalize("NFKC", level).casefold().strip().rstrip(".").split())
 
 
 def _are_regions(levels: list[str]) -> bool:
