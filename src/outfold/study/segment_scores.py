@@ -126,7 +126,7 @@ def _model_sums(
     divided, found = [_by_segment(entries, one) for one in segmentations], []
     for source in sources:
         forecast, of_model = source.held_out(entries.data, entries.folds), []
-        values = forecast.values
+        values = forecast.means
         predicted = values if values.ndim == 1 else np.full(len(values), np.nan)
         for observed, centres in zip(divided, means, strict=True):
             with np.errstate(all="ignore"):
