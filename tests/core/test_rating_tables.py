@@ -1,7 +1,7 @@
 """A rating table multiplies out to the model that it came from."""
 
 import pickle
-from datetime import date
+from datetime import date, time
 
 import numpy as np
 import pandas as pd
@@ -148,7 +148,10 @@ def test_a_base_that_cannot_be_is_refused(base, words):
 
 
 HOLED = DATA.filter(pl.col("t") != 5).with_columns(
-    half=pl.col("k") / 2 + 0.25, deductible=pl.col("k") % 3 * 2_000, small=pl.col("k").cast(pl.Int8)
+    half=pl.col("k") / 2 + 0.25,
+    deductible=pl.col("k") % 3 * 2_000,
+    small=pl.col("k").cast(pl.Int8),
+    clock=pl.time(pl.col("k") + 8),
 )
 NEW_RISKS = pl.DataFrame(
     {
@@ -157,6 +160,7 @@ NEW_RISKS = pl.DataFrame(
         "half": [0.25, 0.3, 1.999, 3.25],
         "deductible": [0, 1, 2_345, 4_000],
         "day": [date(2024, 1, day) for day in (1, 2, 17, 31)],
+        "clock": [time(8), time(9, 30), time(13, 59), time(14)],
         "x": [-1.0, 0.0, 0.5, 1.0],
         "z": [2.0, 1.0, 1.5, 2.5],
         "h": HOLED["h"][:4],
@@ -169,6 +173,9 @@ NEW_RISKS = pl.DataFrame(
     [
         ("s(t) + day", True),
         ("t * k * h", True),
+        ("random(h:cut(t, [3, 6])) + credibility(h:k)", True),
+        ("s(t, by=k) + random(h/k)", True),
+        ("clock", False),
         ("band(t, 3) + band(half, 2) + I(half > 2)", True),
         ("half * h + log1p(deductible)", False),
         ("t * half", False),

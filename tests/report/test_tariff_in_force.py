@@ -107,8 +107,8 @@ def test_no_model_is_picked_while_a_leak_is_suspected(capsys):
     for command in ("predict run d.csv", "tariff run"):
         assert "--model NAME" in outfold(command, capsys).err
         assert outfold(f"{command} --model leaky", capsys).code == 0
-    assert of.cross_validate(models["leaky"], "d.csv", out="alone", **COUNTS).refit()
-    assert "--model NAME" in outfold("predict alone d.csv", capsys).err
+    with pytest.warns(UserWarning, match="suspected leak"):
+        of.cross_validate(models["leaky"], "d.csv", **COUNTS).refit()
     assert of.cross_validate({"honest": "claims ~ x", "flat": "claims ~ 1"}, data, **COUNTS).refit()
 
 

@@ -1,6 +1,7 @@
 """The result of a comparison."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +29,7 @@ from outfold.report.summary_tables import metric_frame, model_frame
 from outfold.report.terminal import render, render_notes
 from outfold.study.direction import Direction
 from outfold.study.final import FittedModel
-from outfold.study.schema import Note, Summary, SuspectedLeak
+from outfold.study.schema import Note, Summary
 from outfold.study.scored import Scored
 
 if TYPE_CHECKING:
@@ -218,22 +219,21 @@ class Result:
             return self._known(name)
         if self.best is None:
             raise ModelError("No model has a finite error, so none is best. Name the one to fit.")
-        if (leak := self.brief.get("suspected_leak")) is not None and self._needs_a_name(leak):
-            names = [model["name"] for model in self.brief["models"]]
+        if (leak := self.brief.get("suspected_leak")) is None:
+            return self.best
+        names = [model["name"] for model in self.brief["models"]]
+        doubt = (
+            f"A suspected leak, in {list_some(leak['columns'])}, may flatter {shorten(self.best)!r}"
+        )
+        if len(names) > 1:
             raise ModelError(
-                f"A suspected leak, in {list_some(leak['columns'])}, may flatter "
-                f"{shorten(self.best)!r}, so no model is picked for you. Name one with "
-                f"--model NAME (in Python, refit(NAME)): {list_some(names)}."
+                f"{doubt}, so no model is picked for you. Name one with --model NAME (in Python, "
+                f"refit(NAME)): {list_some(names)}."
             )
+        # A lone model was the user's own pick, and a leak in the folds leaves its fit sound.
+        if LEAKS[leak["code"]].in_a_predictor:
+            warnings.warn(f"{doubt}. Check that new rows can know that column.", stacklevel=3)
         return self.best
-
-    def _needs_a_name(self, leak: SuspectedLeak) -> bool:
-        """Return whether a leak could have chosen the model, or could ship in it unnoticed."""
-        if len(self.brief["models"]) > 1:
-            return True
-        # Whoever has just run one model has named it. A saved run may be in other hands.
-        in_the_model = leak["code"] in LEAKS and LEAKS[leak["code"]].in_a_predictor
-        return in_the_model and not isinstance(self.backing, InMemory)
 
     def _known(self, name: str) -> str:
         names = [model["name"] for model in self.brief["models"]]

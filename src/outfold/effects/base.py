@@ -1,7 +1,7 @@
 """The base levels, against which every other is measured."""
 
 from collections.abc import Collection, Iterable, Mapping
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from numbers import Real
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -143,9 +143,11 @@ def _number(axis: Axis, value: Any) -> float:
     try:
         if isinstance(value, str) and is_date:
             parsed = _read_date(value.strip(), axis.key_type.zone)
+        elif isinstance(value, str) and axis.key_type.name == "Time" and ":" in value:
+            parsed = time.fromisoformat(value.strip())
         elif isinstance(value, str):
             parsed = float({"true": "1", "false": "0"}.get(value.strip().lower(), value))
-        if isinstance(parsed, date if is_date else Real | timedelta):
+        if isinstance(parsed, date if is_date else Real | time | timedelta):
             return float(np.asarray(to_column(pl.Series([parsed])))[0])
     except (ValueError, OverflowError, pl.exceptions.PolarsError):
         pass

@@ -14,12 +14,22 @@ from outfold.errors import DataError
 from outfold.terms.basis import Basis
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import is_call, is_condition
-from outfold.terms.functions import basis_of
-from outfold.terms.nodes import Brackets, Name, Node, Number, columns_in
+from outfold.terms.functions import basis_of, level_parts
+from outfold.terms.nodes import Brackets, Call, Name, Node, Number, columns_in
 
 _MOST_STEPS = 1_000
 _PROBES = 1_000
 _SHARES_OF_CHANGE_ROWS_AND_RANGE = (0.75, 0.2, 0.05)
+
+
+def readers(summands: Sequence[Summand], column: str) -> Iterator[tuple[Node, Summand]]:
+    """Yield the variables that read a column. Each side of ``random(a:b)`` counts as its own."""
+    for summand in summands:
+        for variable in summand.variables:
+            sides = [variable]
+            if isinstance(variable, Call) and len(parts := level_parts(variable.parts[0])) > 1:
+                sides = [Call.of("factor", part) for part in parts]
+            yield from ((side, summand) for side in sides if column in columns_in(side))
 
 
 def takes_levels(variable: Node, summand: Summand) -> bool:

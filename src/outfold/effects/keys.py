@@ -19,7 +19,7 @@ from outfold.data.columns import (
 _WHOLE = ("Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64")
 _TYPES: dict[str, Any] = {
     name: getattr(pl, name)
-    for name in (*_WHOLE, "Float32", "Float64", "Boolean", "Date", "Datetime", "Duration")
+    for name in (*_WHOLE, "Float32", "Float64", "Boolean", "Date", "Datetime", "Duration", "Time")
 } | {"String": pl.String, "Categorical": pl.Categorical, "Enum": pl.Enum}
 
 
@@ -56,6 +56,8 @@ class KeyType:
         """
         if np.isnan(value):
             return self
+        if self.name == "Time" and not 0 <= value < 1:
+            return KeyType()
         if self.name == "Date" and value % 1:
             return KeyType("Datetime", "us")
         if self.name not in (*_WHOLE, "Boolean"):
@@ -87,6 +89,9 @@ class KeyType:
     def _numbers(self, values: Vector) -> pl.Series:
         if self.name == "Date":
             return pl.Series(values, nan_to_null=True).cast(pl.Int32).cast(pl.Date)
+        if self.name == "Time":  # Its numbers are shares of a day, and polars counts nanoseconds.
+            ticks = pl.Series(1_000 * np.round(values * MICROSECONDS_PER_DAY), nan_to_null=True)
+            return ticks.cast(pl.Int64).cast(pl.Time)
         if self.name not in ("Datetime", "Duration"):
             kind = pl.Float64 if self.name in ("String", "Categorical", "Enum") else None
             return pl.Series(values, nan_to_null=True).cast(kind or _TYPES[self.name])
@@ -101,6 +106,8 @@ class KeyType:
     def _label(self, value: float, digits: int) -> str:
         if np.isnan(value):
             return MISSING_LEVEL
+        if self.name == "Time" and 0 <= value < 1:
+            return str(self._numbers(np.array([value])).item())
         if self.name == "Boolean" and value in (0, 1):
             return "true" if value else "false"
         return date_label(value) if self.is_date else number_label(float(f"{value:.{digits}g}"))

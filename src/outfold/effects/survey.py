@@ -13,7 +13,14 @@ from outfold.data.columns import MISSING_LEVEL, Factor, rank_values
 from outfold.data.dataset import Dataset, Features
 from outfold.effects.additive import Summand
 from outfold.effects.census import Census, take_census
-from outfold.effects.edges import band_edges, is_stepwise, step_edges, takes_levels, typical_values
+from outfold.effects.edges import (
+    band_edges,
+    is_stepwise,
+    readers,
+    step_edges,
+    takes_levels,
+    typical_values,
+)
 from outfold.effects.grids import Axis, Cells, Kind, cell_count, positions_in
 from outfold.effects.keys import KeyType
 from outfold.engine.fitted import Fitted
@@ -50,24 +57,17 @@ class Request:
 
     def use_of(self, column: str) -> Kind:
         """Return whether the terms take a column of numbers for levels, steps or values."""
-        readers = [
-            (variable, summand)
-            for summand in self.summands
-            for variable in summand.variables
-            if column in columns_in(variable)
-        ]
-        if any(takes_levels(*reader) for reader in readers):
+        reading = list(readers(self.summands, column))
+        if any(takes_levels(*reader) for reader in reading):
             return "levels"
-        only_cut = all(is_stepwise(*reader, conditions=False) for reader in readers)
+        only_cut = all(is_stepwise(*reader, conditions=False) for reader in reading)
         return "steps" if self.steps and only_cut and self.is_stepwise(column) else "values"
 
     def is_stepwise(self, column: str) -> bool:
         """Return whether the terms change only at a few values of the column, whatever the rest."""
         return all(
             is_stepwise(variable, summand) and set(columns_in(variable)) == {column}
-            for summand in self.summands
-            for variable in summand.variables
-            if column in columns_in(variable)
+            for variable, summand in readers(self.summands, column)
         )
 
 

@@ -7,7 +7,7 @@ import io
 import math
 import re
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from itertools import chain
 from typing import Any
 
@@ -40,6 +40,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "key": {"align": "left"},
     "date": {"num_format": "yyyy-mm-dd", "align": "left"},
     "time": {"num_format": "yyyy-mm-dd hh:mm:ss", "align": "left"},
+    "clock": {"num_format": "hh:mm:ss", "align": "left"},
     "ratio": {"num_format": "0.0000"},
     "number": {},
     "weight": {"num_format": "#,##0.0"},
@@ -94,7 +95,7 @@ class _Writer:
         self._workbook, self._rating = workbook, rating
         self._names = _sheet_names(list(rating.frames))
         self._styles = {name: workbook.add_format(style) for name, style in _STYLES.items()}
-        for name in ("text", "key", "date", "time"):
+        for name in ("text", "key", "date", "time", "clock"):
             self._styles[f"editable {name}"] = workbook.add_format(_STYLES[name] | _EDITABLE)
         self._measure_style = "ratio" if rating.link == "log" else "number"
 
@@ -106,7 +107,7 @@ class _Writer:
             sheet.write_blank(*cell, None, look)
         elif isinstance(value, bool):
             sheet.write_boolean(*cell, value, look)
-        elif isinstance(value, date):
+        elif isinstance(value, date | time):
             naive = value.replace(tzinfo=None) if isinstance(value, datetime) else value
             sheet.write_datetime(*cell, naive, look)
         elif isinstance(value, int | float) and math.isfinite(value):
@@ -287,6 +288,8 @@ def _without_end(text: str, end: str) -> str:
 
 
 def _key_style(kind: pl.DataType) -> str:
+    if kind == pl.Time:
+        return "clock"
     if kind.is_temporal() and kind != pl.Duration:
         return "date" if kind == pl.Date else "time"
     return "text" if isinstance(kind, pl.String | pl.Categorical | pl.Enum) else "key"
