@@ -160,7 +160,9 @@ def disagreements(
         tied = isclose(lowest["cv"] or 0.0, first["cv"] or 0.0, abs_tol=1e-25)
         if not tied and (lowest[key] or 0.0) < (first[key] or 0.0):
             backers.setdefault(lowest["name"], []).append(key.upper())
-    significant = [t for t in tests if t["small"] == first["name"] and t["p_value"] < 1 - level]
+    of_larger = [test for test in tests if test["small"] == first["name"]]
+    # Among many larger models one passes by chance, so the level is shared as Bonferroni would.
+    significant = [test for test in of_larger if test["p_value"] * len(of_larger) < 1 - level]
     if significant:
         strongest = min(significant, key=lambda test: test["p_value"])
         backers.setdefault(strongest["big"], []).append("the likelihood-ratio test")
