@@ -29,6 +29,9 @@ class Watching:
     def __init__(self):
         self.calls = []
 
+    def __deepcopy__(self, memo):
+        return self  # Models copy their settings, and the calls must reach the test.
+
     def split(self, X, y=None, groups=None):
         self.calls.append((X, y, groups))
         units = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
@@ -58,3 +61,10 @@ def test_scikit_learns_splitters_deal_the_same_groups_as_in_a_loop():
     ((_, held_out),) = splitter.split(FRAME, groups=FRAME["site"])
     result = of.cross_validate("east ~ x", FRAME, folds=splitter, group="site")
     assert_array_equal(result.predictions["row"], held_out)
+
+
+def test_an_inner_splitter_sees_only_its_own_training_rows():
+    model = of.Lasso("east ~ x", folds=(splitter := Watching()))
+    of.cross_validate(model, FRAME, folds=[(np.arange(40), np.arange(40, 60))])
+    seen = sorted((X for X, _, _ in splitter.calls), key=len)
+    pd.testing.assert_frame_equal(seen[0], FRAME[:40].drop(columns="east"))

@@ -242,6 +242,7 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
         has_x_and_y=is_x_and_y(source, y),
         is_texts=is_texts(source),
         stored=stored,
+        splitter_inputs=splitter_inputs,
     )
     study = _Planner(source, y, options, context, scheme, selected, as_classes).plan(specs)
     study = replace(study, by=by, index=IndexLabels.of(source, y))
