@@ -171,7 +171,8 @@ class Unpacker:
         if name == "texts":
             return tuple(content)
         kind = self._kinds[name]
-        if self._format is not None and content.keys() != set(self._format[kind]):
+        # A field that an earlier format lacks takes its default, and fails if it has none.
+        if self._format is not None and not content.keys() <= set(self._format[kind]):
             raise ValueError(f"{name} has other fields.")
         value = kind(**{field: self._unpack(one) for field, one in content.items()})
         self.check(value)

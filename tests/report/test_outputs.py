@@ -47,7 +47,7 @@ def test_a_rerun_replaces_its_own_output(small, options):
     compare(small, "power ~ bonus", **options)
     for name in ("predictions", "report"):
         assert Path(options[name]).read_bytes() != before[Path(options[name])]
-    assert len(list(Path().rglob("tables-*"))) == ("out" in options)
+    assert len(list(Path().glob("runs/one/tables-*"))) == ("out" in options)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_rerun_replaces_its_own_output(small, options):
         ({"report": True}, "must be a path"),
         ({"out": "."}, "files that outfold did not write"),
         ({"out": "data.csv"}, "not a folder"),
-        ({"out": "other"}, "run.json is not one that outfold wrote"),
+        ({"out": "other"}, "or is not one that outfold wrote"),
         ({"out": "x.html", "report": "x.html"}, "both a file and"),
     ],
 )

@@ -17,6 +17,7 @@ from rating_engine import lines_holding
 
 import outfold as of
 from outfold.api import saved_models
+from outfold.api.run_folder import as_json
 from outfold.terms.functions import BASES
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "format-2"
@@ -45,7 +46,7 @@ def archive(run):
     return next(Path(run).rglob("models.zip"))
 
 
-def test_the_stored_names_are_those_that_the_fixture_holds():
+def test_the_stored_names_include_those_that_the_fixture_holds():
     found = {}
 
     def note(content):
@@ -57,7 +58,8 @@ def test_the_stored_names_are_those_that_the_fixture_holds():
     for run in EXPECTED:
         with np.load(archive(FIXTURE / run)) as arrays:
             json.loads(arrays["json"].tobytes(), object_hook=note)
-    assert found == {kind.__name__: names for kind, names in saved_models.FORMAT.items()}
+    listed = {kind.__name__: set(names) for kind, names in saved_models.FORMAT.items()}
+    assert all(set(names) <= listed[kind] for kind, names in found.items())
 
 
 def test_no_new_field_or_basis_is_left_out_unawares():
@@ -120,7 +122,7 @@ def rewrite(change):
         np.savez(file, **arrays | {"json": np.frombuffer(text.encode(), np.uint8)})
     run = json.loads(Path("run/run.json").read_text())
     run["models"]["sha256"] = hashlib.sha256(archive("run").read_bytes()).hexdigest()
-    Path("run/run.json").write_text(json.dumps(run))
+    Path("run/run.json").write_bytes(as_json(run))
 
 
 def doubling(text, arrays):

@@ -46,7 +46,7 @@ def test_a_loaded_run_equals_the_result_and_needs_no_data(saved, capsys):
 
 def test_a_run_records_its_data_seed_and_versions_as_data(saved):
     run = json.loads(Path("run/run.json").read_text())
-    assert run["outfold_format"] == 2
+    assert run["outfold_format"] == 3
     digest = hashlib.sha256(Path("motor.csv").read_bytes()).hexdigest()
     assert run["study"]["data"]["file_sha256"] == digest
     assert run["study"]["options"] == {"family": "poisson", "exposure": "years", "seed": 0}
@@ -104,7 +104,7 @@ def test_a_damaged_or_later_run_is_refused(saved):
     path.write_text(text[:500])
     with pytest.raises(of.OutfoldError, match=r"run\.json is missing, damaged"):
         of.load("run")
-    path.write_text(text.replace('"outfold_format": 2', '"outfold_format": 3'))
+    path.write_text(text.replace('"outfold_format": 3', '"outfold_format": 4'))
     with pytest.raises(of.OutfoldError, match="Upgrade outfold"):
         of.load("run")
 

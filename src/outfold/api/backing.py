@@ -21,7 +21,7 @@ from outfold.study.schema import Summary
 from outfold.study.scored import Scored
 from outfold.study.summary import with_coefficients, with_ranking_limits
 
-FORMAT = 2
+FORMAT = 3
 
 
 class ModelFile(NamedTuple):

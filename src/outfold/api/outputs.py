@@ -5,9 +5,9 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from outfold.api.replacing_runs import Origin, check_replaceable
+from outfold.api.replacing_runs import Origin, check_folder, check_replaceable
 from outfold.api.result import Result
-from outfold.api.run_folder import check_folder, holds_a_run, mark_started
+from outfold.api.run_folder import holds_a_run, mark_started
 from outfold.data.files import user_path
 from outfold.errors import OutfoldError, shorten
 from outfold.options.study import Options

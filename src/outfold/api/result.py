@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from outfold.api.backing import Backing, InMemory
-from outfold.api.replacing_runs import Origin, check_replaceable
-from outfold.api.run_folder import PREDICTIONS, check_folder, write_run
+from outfold.api.replacing_runs import Origin, check_folder, check_replaceable
+from outfold.api.run_folder import PREDICTIONS
+from outfold.api.saving_runs import write_run
 from outfold.auditing.kinds import LEAKS
 from outfold.data.files import user_path
 from outfold.data.frames import export_frame
@@ -198,6 +199,7 @@ class Result:
 
     def save_under_lock(self, folder: Path, *, overwrite: bool) -> None:
         """Save the run in a folder whose lock the caller holds."""
+        check_folder(folder)
         if not overwrite:
             check_replaceable(folder, Origin.of(self.summary, self.record))
         tables = dict(self._tables)

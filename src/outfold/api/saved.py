@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from outfold.api.backing import Backing, ModelFile
+from outfold.api.old_defaults import with_recorded_family
 from outfold.api.refitting import recorded_options, refit_recorded, require_text
 from outfold.api.result import Result
 from outfold.api.run_folder import (
@@ -49,7 +50,7 @@ def load(folder: FilePath) -> Result:
         OutfoldError: If the folder holds no run, or a damaged one, or one of a later format.
     """
     refuse_broken_fork()
-    run = read_run(path := user_path(folder))
+    run = with_recorded_family(read_run(path := user_path(folder)))
     if has_unfinished_run(path):
         warnings.warn(
             f"A later run in {str(path)!r} did not finish: it was interrupted, or is still going. "

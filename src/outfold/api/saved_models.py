@@ -1,7 +1,8 @@
-"""A run's final models as data: format 2's ``models.zip``, an archive of JSON and arrays.
+"""A run's final models as data: ``models.zip``, an archive of JSON and arrays.
 
 ``FORMAT`` lists every class and field that it may hold. Users' files have these names, so a
 change to one needs a new format and a migration. A field that is not listed is not kept.
+Format 3 only added classes and fields to format 2, and the fields' defaults give its behaviour.
 """
 
 import io
@@ -15,6 +16,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import numpy as np
 
 from outfold.arrays import Vector
+from outfold.data.calendar import Calendar
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Roles
 from outfold.data.table import Convention
@@ -49,14 +51,16 @@ from outfold.terms.learned import LearnedColumns
 from outfold.terms.scale import Scale, Smearing
 from outfold.terms.smooths import RandomEffect, Smooth, Surface
 from outfold.terms.term import MOST_PRODUCTS, Levels, Term
+from outfold.terms.typed_nodes import Codes, Moment, Multiplier
 
 _FIELDS: dict[type, str] = {
     # A model, and how it reads new rows.
     FittedModel: "name text rows fitted choices inputs exposure classes matrix_width "
-    "exposure_column missing_values timeline evidence",
+    "exposure_column missing_values timeline evidence exposure_median",
     TrainingColumn: "kind convention filled levels order bounds values extrapolates",
-    Convention: "decimal percent currency date_order date_format",
-    Timeline: "roles every lags history longest_step",
+    Convention: "decimal percent currency date_order date_format zone labels",
+    Timeline: "roles every lags history longest_step calendar time_column counts_blank_times",
+    Calendar: "unit step origin weekdays clock_times spelling parts_a_year",
     Roles: "response weight exposure group time",
     Lag: "column periods",
     # Fits.
@@ -65,7 +69,7 @@ _FIELDS: dict[type, str] = {
     ProductFit: "count size paid_share claims",
     GivenFit: "column rate",
     Scaled: "fitted factor label",
-    CappedFit: "fitted factor label at",
+    CappedFit: "fitted factor label at claims",
     Chosen: "fitted chosen",
     LearnedFit: "fitted columns",
     Solution: "coefficients estimates pinned unseen unknown limits omitted",
@@ -100,8 +104,11 @@ _FIELDS: dict[type, str] = {
     nodes.Brackets: "parts",
     nodes.Listing: "parts",
     nodes.Call: "parts function keywords",
+    Multiplier: "parts",
+    Codes: "parts labels",
+    Moment: "value text",
     # What effects and rating tables need.
-    Evidence: "tables profiles expected uncertainties folds level",
+    Evidence: "tables profiles expected uncertainties folds level balance",
     Cells: "axes positions weight total",
     Axis: "column kind points key_type edges bounds is_whole",
     Factor: "codes levels order",
