@@ -144,12 +144,13 @@ def test_other_settings_of_a_column_follow_it_too(estimator):
         (xgboost(monotone_constraints=(1, 0, 0)), "keep 'f' monotone"),
         (xgboost(monotone_constraints=(0, 0, 0, 0, 1)), "5 values.*3 terms"),
         (xgboost(monotone_constraints={"age": 1}), "'age', which is not a term"),
+        (lightgbm(interaction_constraints=[0, 1]), "list of lists"),
         (
             make_pipeline(SelectKBest(f_regression, k=3), xgboost(monotone_constraints=(0, 0, 1))),
             "comes after SelectKBest.*ColumnTransformer",
         ),
     ],
-    ids=["factor", "length", "name", "selector"],
+    ids=["factor", "length", "name", "flat", "selector"],
 )
 def test_a_setting_that_cannot_be_placed_is_refused(estimator, words):
     with pytest.raises(of.OutfoldError, match=words):

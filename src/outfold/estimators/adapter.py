@@ -258,7 +258,7 @@ class Adapter:
             lightgbm_guards.make_constraints_safe(part, X)
             if levels := libraries.polars_levels(X):
                 self.levels = levels
-                keywords["categorical_feature"] = libraries.categorical_positions(part, X)
+                keywords["categorical_feature"] = [X.columns.index(name) for name in levels]
             X = libraries.with_codes(X, levels)
         return X, keywords
 

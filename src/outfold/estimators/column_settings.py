@@ -7,7 +7,7 @@ as positions in that ``X``.
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -47,13 +47,13 @@ def is_column_setting(name: str, value: Any) -> bool:
     """Return whether a setting refers to particular columns."""
     if name not in _NAMES or (isinstance(value, str) and value in _WORDS_FOR_ALL_COLUMNS):
         return False
-    return isinstance(value, str | Mapping | Sequence | set | np.ndarray) and len(value) > 0
+    return isinstance(value, Collection) and len(value) > 0
 
 
 def read_setting(name: str, value: Any) -> Any:
     """Return a setting as a list or a dict, which the boosters also accept as text."""
     if not isinstance(value, str):
-        return value.tolist() if isinstance(value, np.ndarray) else value
+        return value.tolist() if hasattr(value, "tolist") else value
     if name in _GROUPS:
         return [_items(group) for group in re.findall(r"[\[(]([^][()]*)[])]", value)]
     if name in _PICKS:
@@ -86,6 +86,11 @@ class ColumnPlacer:
 
     def place(self, name: str, value: Any, library: str | None) -> Any:
         """Return a setting in positions of ``X``, in the form that the library reads."""
+        if name in _GROUPS and not all(map(_is_group, read_setting(name, value))):
+            raise ModelError(
+                f"{name} of {self.title} is {shorten(repr(value))}, and must be a list of lists of "
+                "terms. Write it as in [[0, 1], [2]]."
+            )
         is_as_given = self.keeps_positions and not self.layout.coded_factors
         if is_as_given and not self._mentions_names(name, value):
             return value
@@ -174,6 +179,10 @@ class ColumnPlacer:
                 f"{len(terms)} terms: {list_some(terms, 12)}. Give one for each, in that order."
             )
         return dict(zip(self.written, values, strict=False))
+
+
+def _is_group(item: Any) -> bool:
+    return isinstance(item, Collection) and not isinstance(item, str)
 
 
 def _items(text: str) -> list[Any]:

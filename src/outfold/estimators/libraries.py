@@ -5,7 +5,6 @@ from typing import Any
 
 import polars as pl
 
-from outfold.estimators.column_settings import CATEGORICAL_SETTINGS, is_column_setting, read_setting
 from outfold.estimators.parts import library_of
 
 
@@ -39,18 +38,6 @@ def declare_categories(catboost: Any, X: Any) -> None:
     others = [at for at in positions if at not in declared and names[at] not in declared]
     if others:
         catboost.set_params(cat_features=(*settings.get("cat_features", ()), *others))
-
-
-def categorical_positions(lightgbm: Any, X: Any) -> list[int]:
-    """Return the columns that a LightGBM model is told are categories, or that hold text."""
-    names, settings = list(getattr(X, "columns", ())), lightgbm.get_params()
-    positions = {names.index(name) for name in text_columns(X)}
-    for name in settings.keys() & CATEGORICAL_SETTINGS:
-        listed = (
-            read_setting(name, settings[name]) if is_column_setting(name, settings[name]) else ()
-        )
-        positions.update(column for column in listed if not isinstance(column, str))
-    return sorted(positions)
 
 
 def polars_levels(X: Any) -> dict[str, list[str]]:

@@ -1,34 +1,45 @@
 """Keeping from LightGBM the inputs on which it ends the process, rather than raising an error."""
 
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
 from typing import Any
 
 import polars as pl
 
 from outfold.errors import FitError, list_some
-from outfold.estimators.column_settings import MONOTONE_SETTINGS, is_column_setting, read_setting
-from outfold.estimators.libraries import categorical_positions
+from outfold.estimators.column_settings import (
+    CATEGORICAL_SETTINGS,
+    MONOTONE_SETTINGS,
+    is_column_setting,
+    read_setting,
+)
+from outfold.estimators.libraries import text_columns
 
 _METHOD = ("monotone_constraints_method", "monotone_constraining_method", "mc_method")
 
 
 def make_constraints_safe(model: Any, X: Any) -> None:
     """Refuse a monotone category, and drop a method for constraints that the model lacks."""
-    settings, signs = model.get_params(), []
-    for name in MONOTONE_SETTINGS:
-        if is_column_setting(name, settings.get(name)):
-            signs = read_setting(name, settings[name])
-    if not len(signs):
+    settings, names = model.get_params(), list(getattr(X, "columns", ()))
+    signs = _listed(settings, MONOTONE_SETTINGS)
+    if not signs:
         model.set_params(**dict.fromkeys(settings.keys() & _METHOD, "basic"))
-    for position in categorical_positions(model, X):
-        if position < len(signs) and signs[position]:
-            column = X.columns[position] if hasattr(X, "columns") else position
+    # A table's own categories overrule those that the settings list.
+    categories = list(map(names.index, text_columns(X))) or _listed(settings, CATEGORICAL_SETTINGS)
+    for position, sign in enumerate(signs):
+        if sign and position in categories:
+            column = names[position] if names else position
             raise FitError(
                 f"monotone_constraints would keep the column {column!r} monotone, which holds "
                 "categories. Give it 0, or code its levels as numbers in their order."
             )
+
+
+def _listed(settings: Mapping[str, Any], spellings: Sequence[str]) -> list[Any]:
+    """Return the items of a setting that has several spellings."""
+    given = [name for name in spellings if is_column_setting(name, settings.get(name))]
+    return list(read_setting(given[0], settings[given[0]])) if given else []
 
 
 def guard_users_code(X: Any) -> None:

@@ -9,6 +9,7 @@ from outfold.estimators.external import Training
 from outfold.estimators.units import ResponseKind, Units
 
 _SEEDS = 2**31 - 1
+_FEW = 0.1  # A low quantile rather than the least, which one tiny claim or weight would set.
 # What each criterion allows of the response, and the power of its unit in the impurity.
 _CRITERIA: dict[str, tuple[ResponseKind, int]] = {
     "squared_error": ("real", 2),
@@ -28,23 +29,24 @@ def grow(estimator: Any, training: Training, *, classifies: bool, never_zero: bo
     powers = dict.fromkeys(("ccp_alpha", "min_impurity_decrease"), (0, impurity_power))
     estimator.set_params(**units.convert(settings, powers))
     standard = units.standardise(training)
-    fitting, sources = standard, np.arange(len(training))
-    if classifies:
-        fitting, sources = standard.as_class_rows(), standard.class_row_sources()
+    fitting = standard.as_class_rows() if classifies else standard
+    if isinstance(leaf := estimator.min_samples_leaf, Integral):  # A share may be two rows now.
+        estimator.set_params(min_samples_leaf=int(leaf) * len(fitting) // len(standard))
     y = fitting.y.astype(np.intp) if classifies else fitting.y
     if settings.get("bootstrap") and fitting.weight is not None:
+        sources = standard.class_row_sources() if classifies else np.arange(len(standard))
         _grow_weighted_forest(estimator, fitting.X, y, fitting.weight, sources)
     else:
         estimator.fit(fitting.X, y, sample_weight=fitting.weight)
     estimator.set_params(**settings)
 
     row_weight = 1.0 if standard.weight is None else float(standard.weight.mean())
-    smallest_event = _smallest_event(training, classifies=classifies) / units.weight
+    few_events = _few_events(training, classifies=classifies) / units.weight
     for tree in getattr(estimator, "estimators_", [estimator]):
         nodes = tree.tree_
         nodes.value[:] = units.restore(nodes.value)
         if never_zero:
-            _soften_empty_leaves(nodes, row_weight, smallest_event)
+            _soften_empty_leaves(nodes, row_weight, few_events)
         nodes.impurity[:] *= units.scale**impurity_power
 
 
@@ -75,19 +77,19 @@ def _grow_weighted_forest(forest: Any, X: Any, y: Any, weight: Any, sources: Any
     forest.estimators_ = Parallel(jobs, require="sharedmem")(tasks)
 
 
-def _smallest_event(training: Training, *, classifies: bool) -> float:
-    """Return the weighted size of one event, where a row may hold many; otherwise infinity."""
+def _few_events(training: Training, *, classifies: bool) -> float:
+    """Return the weighted events of a row that has few; infinity if a row is one trial."""
     if classifies and not training.has_shares:
         return np.inf
     sizes = np.minimum(training.y, 1 - training.y) if classifies else training.y
     events = sizes if training.weight is None else sizes * training.weight
-    return float(events[events > 0].min(initial=np.inf))
+    return float(np.quantile(events[events > 0], _FEW)) if (events > 0).any() else np.inf
 
 
-def _soften_empty_leaves(nodes: Any, row_weight: float, smallest_event: float) -> None:
+def _soften_empty_leaves(nodes: Any, row_weight: float, few_events: float) -> None:
     """Add an average row to each leaf that predicts zero, where one event would cost infinity.
 
-    Only so much of that row is added as holds the smallest event.
+    Where rows hold many events, only so much of that row is added as holds ``few_events``.
     """
     values = nodes.value[:, 0, :]
     overall = values[0].copy()
@@ -95,6 +97,6 @@ def _soften_empty_leaves(nodes: Any, row_weight: float, smallest_event: float) -
     empty = is_lacking.any(axis=1)
     lacking_rate = (is_lacking[empty] @ overall)[:, None]
     with np.errstate(divide="ignore"):  # A tree's sample may have no event at all.
-        added = np.minimum(row_weight, smallest_event / lacking_rate)
+        added = np.minimum(row_weight, few_events / lacking_rate)
     leaf_weight = nodes.weighted_n_node_samples[empty, None]
     values[empty] = (values[empty] * leaf_weight + overall * added) / (leaf_weight + added)
