@@ -55,9 +55,11 @@ def _of_models(
         ordered = (within + first * (np.cumsum(second, axis=0) - second)).sum(axis=0)
         pairs = first.sum(axis=0) * second.sum(axis=0)
         weights = weight.sum(axis=0) * (pairs > 0)
-        found.append(
-            np.column_stack([(1 - ordered / np.where(pairs > 0, pairs, 1)) * weights, weights])
-        )
+        losses = (1 - ordered / np.where(pairs > 0, pairs, 1)) * weights
+        if weights[-1] > 0:  # The folds then show only the spread about the value of all rows.
+            shift = losses[-1] / weights[-1] - losses[:-1].sum() / weights[:-1].sum()
+            losses += shift * weights
+        found.append(np.column_stack([losses, weights])[:-1])
     return found
 
 
@@ -70,7 +72,10 @@ class _Sorting:
     ranges: int
 
     def tabulate(self, data: Dataset) -> dict[str, Any]:
-        """Return a line for each model, split and distinct prediction, so that ties stay small."""
+        """Return a line for each model, split and distinct prediction, so that ties stay small.
+
+        Predictions on a common scale are listed again, under a split that stands for all rows.
+        """
         folds, tables = self.folds.on(data), []
         if not folds.entry_count:
             return {}
@@ -81,7 +86,13 @@ class _Sorting:
             "actual": weight * data.response[folds.entry_rows],
         }
         for at, (model, edges) in enumerate(zip(self.models, self.edges, strict=True)):
-            lines = pl.DataFrame({**shared, "predicted": model.held_out(data, folds).values})
+            forecast = model.held_out(data, folds)
+            lines = pl.DataFrame({**shared, "predicted": forecast.values})
+            if forecast.common_scale is not None:
+                together = lines.with_columns(
+                    split=pl.lit(folds.count, pl.Int16), predicted=forecast.common_scale
+                )
+                lines = pl.concat([lines, together])
             lines = lines.group_by("split", "predicted").sum()
             keys = at * self.ranges + np.searchsorted(edges, lines["predicted"].to_numpy())
             tables.append(lines.hstack([pl.Series(KEY, keys.astype(np.int32))]))
@@ -97,6 +108,6 @@ class _Sorting:
                 self.metric.score(actual / weight, Forecast(part["predicted"].to_numpy()), weight)
                 or 0.0
             )
-            by_split = sums.setdefault(int(key), np.zeros((4, self.folds.count)))
+            by_split = sums.setdefault(int(key), np.zeros((4, self.folds.count + 1)))
             by_split[:, split] = first, second, share * first * second, weight.sum()
         return sums
