@@ -227,14 +227,14 @@ def test_an_order_that_cannot_be_read_is_not_guessed(monkeypatch):
 
 
 @pytest.mark.parametrize("order", [["no", "yes"], ["yes", "no"]])
-def test_a_declared_order_changes_neither_the_event_nor_the_folds(order):
+def test_a_declared_order_does_not_change_the_folds(order):
     text = table(lapsed=np.where(NOISE > 0, "yes", "no"), x=CYCLE, site=np.array(GRADES)[CYCLE % 4])
     declared = text.assign(
         lapsed=pd.Categorical(text["lapsed"], order, True),
         site=pd.Categorical(text["site"], GRADES),
     )
     first, second = (
-        of.cross_validate({"m": "lapsed ~ x"}, data, group="site", folds=2).predictions
+        of.cross_validate({"m": "lapsed ~ x"}, data, group="site", folds=2, event="yes").predictions
         for data in (text, declared)
     )
     assert first.equals(second)

@@ -81,6 +81,19 @@ def date_label(days: float) -> str:
     return stamp.removesuffix(".000000").removesuffix("T00:00:00")
 
 
+def time_label(days: float, kind: pl.DataType) -> str:
+    """Return a number of a column of dates or times of day, as that column's clock shows it.
+
+    >>> time_label(0.5, pl.Time()), time_label(0.625, pl.Datetime("us", "Asia/Tokyo"))
+    ('12:00:00', '1970-01-02')
+    """
+    moment = pl.Series([round(days * MICROSECONDS_PER_DAY)]).cast(pl.Datetime("us", "UTC"))
+    if kind == pl.Time:
+        return str(moment.dt.time()[0])
+    clock = moment.dt.convert_time_zone(getattr(kind, "time_zone", None) or "UTC")
+    return date_label(clock.dt.replace_time_zone(None).dt.epoch("us")[0] / MICROSECONDS_PER_DAY)
+
+
 def rank_values(values: Vector | Integers) -> tuple[Vector, Integers]:
     """Return the sorted distinct values, and each row's position among them."""
     low, high = (float(values.min()), float(values.max())) if len(values) else (1.0, 0.0)

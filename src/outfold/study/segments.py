@@ -4,7 +4,7 @@ Their columns travel apart from the predictors, so a gap in one drops no row and
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil, inf
 from typing import Any, TypeAlias
@@ -17,9 +17,9 @@ from outfold.data.columns import (
     MISSING_LEVEL,
     Column,
     Factor,
-    date_label,
     number_label,
     rank_values,
+    time_label,
 )
 from outfold.data.dataset import Dataset, Features
 from outfold.data.names import Names, quote_name
@@ -50,13 +50,12 @@ Level: TypeAlias = tuple[tuple[tuple[float, str], ...], str]
 class By:
     """One way to divide the rows: by the values of some ``parts``, crossed.
 
-    ``dates`` and ``flags`` are the columns that hold dates, and true or false.
+    ``types`` has the type of each of the table's columns.
     """
 
     name: str
     parts: tuple[Node, ...]
-    dates: frozenset[str] = frozenset()
-    flags: frozenset[str] = frozenset()
+    types: Mapping[str, pl.DataType] = field(default_factory=dict, compare=False)
 
     @property
     def columns(self) -> list[str]:
@@ -72,7 +71,7 @@ class By:
     def divide(self, data: Dataset, folds: Folds) -> tuple[Integers, list[Level]]:
         """Return each entry's position in a list of levels. ``folds`` are of these rows."""
         columns = {name: data.markers[_MARKER + name] for name in self.columns}
-        features = Features(columns, data.features.rows, dates=self.dates)
+        features = Features(columns, data.features.rows)
         if self.reads_horizon:
             horizons = np.asarray(folds.entry_horizons, dtype=np.float64)
             features = features.take(folds.entry_rows).with_columns({_AHEAD: horizons})
@@ -106,10 +105,11 @@ class By:
         return codes, [*levels, (((inf, "\U0010ffff"),), MISSING_LEVEL)]
 
     def _label(self, part: Node, value: float) -> str:
-        if _is_condition(part) or (isinstance(part, Name) and part.name in self.flags):
+        kind = self.types.get(part.name, pl.Float64()) if isinstance(part, Name) else pl.Float64()
+        if _is_condition(part) or kind == pl.Boolean:
             return "true" if value else "false"
-        is_date = isinstance(part, Name) and part.name in self.dates
-        return date_label(value) if is_date else number_label(value)
+        is_time = kind in (pl.Date, pl.Datetime, pl.Time)
+        return time_label(value, kind) if is_time else number_label(value)
 
     def require_few(self, count: int, rows: float = inf) -> None:
         """Refuse more segments than the limit, or so many that most hold a single row."""
@@ -176,8 +176,6 @@ def read_by(
     if len(asked) > _MOST_BY:
         raise OutfoldError(f"--by is given {len(asked):,} times, and the limit is {_MOST_BY}.")
     typed = TypedValues(Table(pl.DataFrame(schema=schema), conventions=conventions or {}))
-    dates = frozenset(name for name, kind in schema.items() if kind in (pl.Date, pl.Datetime))
-    flags = frozenset(name for name, kind in schema.items() if kind == pl.Boolean)
     found = {}
     for text in asked:
         try:
@@ -185,7 +183,7 @@ def read_by(
             parts = tuple(map(typed.settle, parts))
         except OutfoldError as error:
             raise type(error)(f"Cannot use --by {shorten(text)!r}. {error}") from None
-        found[name] = By(name, parts, dates, flags)
+        found[name] = By(name, parts, schema)
     return tuple(found.values())
 
 
