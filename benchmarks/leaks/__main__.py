@@ -1,7 +1,7 @@
 """Run with ``python -m benchmarks.leaks``. Set OUTFOLD_DATA to include the real tables.
 
 A leak's cost comes from two plain cross-validations, not from the audit. The detectors were
-developed on seeds below 200; the manual reports the default seeds.
+developed on seeds below 300; the manual reports the default seeds.
 """
 
 import argparse
@@ -98,7 +98,7 @@ def show(heading, counts, keys):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[301, 302])
     parser.add_argument("--only", choices=["planted", "clean"])
     parser.add_argument("--verbose", action="store_true", help="list each miss and false alarm")
     options = parser.parse_args()

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtr
+from scipy.special import chdtr, expit
 
 from outfold.arrays import Integers, Matrix, Vector, totals_by
 from outfold.auditing.leaks.ranks import codes_of, neighbours, rank_scores
@@ -26,6 +26,7 @@ _REMAINING, _REMAINING_IF_EXACT = 0.4, 0.01
 _UNEXPLAINED_IF_EXACT = 1e-4
 # Means that vary by less than this share of their sampling error were fixed by design.
 _LEAST_VARIATION = 0.1
+_LARGEST_LOG = 25  # A mean of more than e to this power, 72 billion, is unlikely.
 # Levels are balanced if their sizes vary by less than this share, which allows for dropouts.
 _UNEVENNESS = 0.25
 # The least rank correlation of a column with the leave-one-out mean. Heavy smoothing lowers it.
@@ -122,13 +123,26 @@ def _level_means(sample: Sample, index: int) -> Sign | None:
     # Levels with equal means merge, so the column they came from is better, if it is there.
     for source in (*_sources(sample, index), index):
         codes = codes_of(sample.values[source])
-        miss = min(_miss(codes, values, *averaged) for averaged in _averaged(sample))
+        miss = min(
+            _miss(codes, form, *averaged)
+            for form in _forms(sample, values)
+            for averaged in _averaged(sample)
+        )
         sizes = np.bincount(codes)
         is_balanced = sizes.std() < _UNEVENNESS * sizes.mean()
         is_exact = miss.is_exact and not _counts_steps(sample, index)
         if is_exact or (miss.of_sampling_error < _REMAINING and not is_balanced):
             return _sign(sample, index, source, "mean", exact=is_exact)
     return None
+
+
+def _forms(sample: Sample, values: Vector) -> Iterator[Vector]:
+    """Yield the column and, in a thorough search, what it may be the log or the log odds of."""
+    yield values
+    if sample.search.budget.thorough and np.abs(values).max() < _LARGEST_LOG:
+        yield np.exp(values)
+        if sample.search.data.classes:
+            yield expit(values)
 
 
 def _counts_steps(sample: Sample, index: int) -> bool:

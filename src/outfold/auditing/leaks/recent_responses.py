@@ -15,10 +15,11 @@ import numpy as np
 from outfold.arrays import Integers, Matrix, Vector, totals_by
 from outfold.auditing.leaks.sample import Search
 from outfold.auditing.leaks.sign import Sign
+from outfold.data.calendar import calendar_periods
 from outfold.data.columns import Column, Factor, rank_values
 from outfold.data.prepare import read_time
 from outfold.errors import counted
-from outfold.folds.rolling import Rolling, calendar_periods
+from outfold.folds.rolling import Rolling
 from outfold.study.lags import Lag, periods_ahead
 from outfold.study.plan import Study
 from outfold.threads import one_blas_thread
