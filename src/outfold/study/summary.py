@@ -91,7 +91,9 @@ def summarise(scored: Scored) -> Summary:
         "one_se": next((sweep["one_se"] for sweep in sweeps if best in sweep["models"]), None),
         "baseline": names[scored.baseline] if evidence and scored.baseline is not None else None,
         "verdict": None,
-        "interval": describe_intervals(leading, sampling) if leading and sampling else None,
+        "interval": describe_intervals(leading, sampling, len(evidence))
+        if leading and sampling
+        else None,
         "winner": _winner(scored, evidence),
         "models": list(models.values()),
         "sweeps": sweeps,
