@@ -5,7 +5,6 @@ takes the weights and the rows' positions from a part to its children, through a
 each adapter turns them into what its own part accepts.
 """
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
@@ -19,6 +18,7 @@ from outfold.engine.setting import Setting
 from outfold.errors import FitError
 from outfold.estimators import libraries, lightgbm_guards, stopping
 from outfold.estimators.external import take_rows
+from outfold.estimators.inner_scorers import weighted_scoring
 from outfold.estimators.parts import (
     children_of,
     fits_with_weights,
@@ -361,7 +361,7 @@ def _adapt_children(part: Any, fold: Fold, has_metadata: bool, *, weighted: bool
     if is_routed and weighted and "scoring" in vars(part):
         if is_a(part, "RFECV") and part.scoring is None:  # It makes its own, unweighted.
             part.scoring = "accuracy" if is_classifier(part.estimator) else "r2"
-        part.scoring = _weighted_scoring(part.scoring)
+        part.scoring = weighted_scoring(part.scoring)
     return bool(adapted)
 
 
@@ -369,53 +369,6 @@ def _usual_final_estimator(stack: Any) -> Any:
     from sklearn.linear_model import LogisticRegression, RidgeCV
 
     return LogisticRegression() if tags_of(stack).estimator_type == "classifier" else RidgeCV()
-
-
-def scorer_takes_weights(scorer: Any) -> bool:
-    """Return whether a scorer, or the name of one, can be given weights."""
-    from sklearn.metrics import get_scorer
-
-    scorer = get_scorer(scorer)
-    if hasattr(scorer, "set_score_request"):
-        return _WEIGHT in scorer.get_metadata_routing().score.requests
-    return _WEIGHT in inspect.signature(scorer).parameters
-
-
-def _weighted_scoring(scoring: Any) -> Any:
-    """Return a ``scoring`` setting whose scorers ask for the weights, where they can take them."""
-    from sklearn import config_context
-    from sklearn.metrics import get_scorer
-
-    if isinstance(scoring, list | tuple | set):
-        scoring = {name: name for name in scoring}
-    if isinstance(scoring, dict):
-        return {name: _weighted_scoring(scorer) for name, scorer in scoring.items()}
-    if scoring is None or not scorer_takes_weights(scoring):
-        return scoring
-    scorer = get_scorer(scoring)
-    if not hasattr(scorer, "set_score_request"):
-        return _WeightedScorer(scorer)
-    requests = scorer.get_metadata_routing().score.requests
-    asked = {name: alias for name, alias in requests.items() if alias is not None}
-    with config_context(enable_metadata_routing=True):
-        return scorer.set_score_request(**asked | {_WEIGHT: asked.get(_WEIGHT) is not False})
-
-
-@dataclass(frozen=True)
-class _WeightedScorer:
-    """A plain function ``(estimator, X, y, sample_weight)``, which routing would pass by."""
-
-    function: Callable[..., Any]
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self.function(*arguments, **keywords)
-
-    def get_metadata_routing(self) -> Any:
-        from sklearn.utils.metadata_routing import MetadataRequest
-
-        request = MetadataRequest(owner=type(self).__name__)
-        request.score.add_request(param=_WEIGHT, alias=True)
-        return request
 
 
 def _final_rounds(part: Any) -> int | None:

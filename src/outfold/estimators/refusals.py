@@ -13,10 +13,10 @@ from outfold.estimators.adapter import (
     cross_fits,
     minds_groups,
     routes_to_children,
-    scorer_takes_weights,
     splits_rows,
 )
 from outfold.estimators.external import Cautions
+from outfold.estimators.inner_scorers import scorer_takes_weights
 from outfold.estimators.needs import receivers
 from outfold.estimators.parts import (
     children_of,
