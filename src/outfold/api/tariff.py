@@ -78,8 +78,8 @@ def _price_changes(result: Result, name: str) -> str | None:
         return None
     exposure, old, new = bands.select("exposure", "old_price", "new_price").sum().row(0)
     shares = (
-        f"{segment}, {weight / exposure:.1%}"
+        f"{weight / exposure:.1%} moves {segment}"
         for segment, weight in bands.select("segment", "exposure").iter_rows()
     )
     total = f", the total changes by {new / old - 1:+z.1%}" if old > 0 else ""
-    return f"From {bands['baseline'][0]!r}{total}. By change, the weight is: {'; '.join(shares)}."
+    return f"From {bands['baseline'][0]!r}{total}. Of the weight, {', '.join(shares)}."

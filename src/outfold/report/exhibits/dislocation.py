@@ -1,6 +1,5 @@
 """Whose price would change, and by how much, if a model replaced the baseline."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,20 +11,12 @@ from outfold.report.drawing.panel import GREY, INK, PALE, Mark, Panel, label
 from outfold.report.drawing.strokes import numbers
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.price_changes import BY_CHANGE, PRICE_CHANGES
-from outfold.study.schema import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_DRAWN = 20
 _OUT_OF_BALANCE, _THIN = 0.05, 0.01
-
-
-def old_and_new(summary: Summary, baseline: str | None, shown: Sequence[str]) -> list[str]:
-    """Return the baseline, and the first other model among those shown or else of all; or none."""
-    usable = [model["name"] for model in summary["models"] if model["status"] != "failed"]
-    new = next((name for name in (*shown, *usable) if name != baseline and name in usable), None)
-    return [baseline, new] if baseline in usable and baseline and new else []
 
 
 def _changes_of_one_model(view: View) -> pl.DataFrame | None:

@@ -20,7 +20,6 @@ from outfold.study.plan import Study
 from outfold.study.prediction_frame import kept_predictions
 from outfold.study.schema import Summary
 from outfold.study.scored import Scored
-from outfold.study.segments import Segmentation
 
 
 def outline_of(study: Study) -> Outline:
@@ -39,35 +38,24 @@ def outline_of(study: Study) -> Outline:
         dates=dates,
         family=Loss.of_family(study.family).family or study.family,
         has_events=study.family.name == "binomial" or bool(asked & {"auc", "average_precision"}),
-        baseline=study.options.baseline,
-        segments={one.by.name: one.labels for one in dislocation_segments(study)},
     )
 
 
-def dislocation_segments(study: Study) -> Sequence[Segmentation]:
-    """Return the segments that a piece must know: those of ``--by``, if there is a baseline."""
-    return study.segmentations[: len(study.by)] if study.options.baseline and study.by else ()
-
-
-def piece_of(
-    data: Dataset, folds: Folds, predicted: Mapping[str, Vector], by: Sequence[Segmentation] = ()
-) -> Piece:
+def piece_of(data: Dataset, folds: Folds, predicted: Mapping[str, Vector]) -> Piece:
     """Return the entries of some rows. ``folds`` are of these rows."""
-    segments = [one.codes(data, folds) for one in by]
     resampled = folds.kind == "bootstrap"
-    return Piece(data, folds.entry_rows, folds.entry_splits, predicted, resampled, segments)
+    return Piece(data, folds.entry_rows, folds.entry_splits, predicted, resampled)
 
 
 def whole_piece(scored: Scored) -> tuple[Piece, Outline]:
     """Return all of a study's entries as one piece, and its outline."""
-    study, by = scored.study, dislocation_segments(scored.study)
-    data = study.segment_rows.sample if by else study.data
+    study = scored.study
     scores = {
         candidate.name: outcome.forecast.scores
         for candidate, outcome in zip(study.candidates, scored.outcomes, strict=True)
         if outcome.forecast.scores is not None
     }
-    piece = piece_of(data, study.folds, kept_predictions(scored), by)
+    piece = piece_of(study.data, study.folds, kept_predictions(scored))
     return replace(piece, scores=scores), outline_of(study)
 
 

@@ -1,6 +1,6 @@
 """Some held-out rows with their predictions: all of a study's, or one partition's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,9 +17,8 @@ class Piece:
 
     ``rows`` gives each entry's position in ``data``. ``predicted`` holds, for at least the featured
     models, a mean for each entry (a rate, under exposure) or a row of probabilities. If the rows
-    were ``resampled``, a row's weight is shared among its entries. ``segments`` has each entry's
-    segment for each ``--by``, where an exhibit needs that. ``scores`` has the decision function of
-    each classifier without probabilities.
+    were ``resampled``, a row's weight is shared among its entries. ``scores`` has the decision
+    function of each classifier without probabilities.
     """
 
     data: Dataset
@@ -27,7 +26,6 @@ class Piece:
     splits: Integers
     predicted: Mapping[str, Vector]
     resampled: bool = False
-    segments: Sequence[Integers] = ()
     scores: Mapping[str, Vector] = field(default_factory=dict)
 
     @cached_property

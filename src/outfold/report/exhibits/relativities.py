@@ -60,7 +60,7 @@ def _show(view: View) -> Exhibit | None:
         caption += " A hollow point is a reference level."
     if 0 < lines < shown.height - len(drawn):
         caption += " The table also has what is not drawn, such as the columns of a curve."
-    return Exhibit(title, caption, table, panels, on_page=EFFECTS not in view.tables)
+    return Exhibit(title, caption, table, panels, on_page=EFFECTS not in view.featured_tables)
 
 
 def _has_intervals(model: ModelSummary) -> bool:
@@ -101,9 +101,11 @@ def _unwrapped(term: pl.Expr) -> pl.Expr:
     >>> terms = pl.Series(["factor(pmin(x, 3))", "band(x, 3)", "band(pmin(x, 3))", "factor(a):b"])
     >>> pl.select(_unwrapped(pl.lit(terms))).to_series().to_list()
     ['pmin(x, 3)', 'x', 'band(pmin(x, 3))', 'factor(a):b']
+    >>> pl.select(_unwrapped(pl.lit("size: cut(x, [1, 2])"))).item()
+    'size: x'
     """
-    pattern = r"^(?:factor\(([^:]*)|(?:band|cut)\(([^,:()]*)(?:,[^:]*)?)\)$"
-    return term.str.replace(pattern, "${1}${2}")
+    pattern = r"^(count: |size: )?(?:factor\(([^:]*)|(?:band|cut)\(([^,:()]*)(?:,[^:]*)?)\)$"
+    return term.str.replace(pattern, "${1}${2}${3}")
 
 
 def _natural(level: str) -> tuple[str, float]:

@@ -34,8 +34,6 @@ class Outline:
         error_bars: False if a group can lie in several pieces, which would make them too narrow.
         family: That whose link scale the calibration slope is measured on.
         has_events: Whether the response is classes, or a share of events.
-        baseline: The model in use, if the user named one.
-        segments: The name of each ``--by``, with its segments' labels.
     """
 
     loss: Loss
@@ -49,8 +47,6 @@ class Outline:
     resampled: bool = False
     family: Family = field(default_factory=Family)
     has_events: bool = False
-    baseline: str | None = None
-    segments: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, folds: Folds, loss: Loss, columns: Mapping[str, Sequence[str]]) -> "Outline":
