@@ -37,7 +37,7 @@ Models = Sequence[ModelSummary]
 def model_frame(summary: Summary) -> pl.DataFrame:
     """Return a line for each model, best first, with all its single values."""
     models: list[Any] = summary["models"]
-    nested = {"approximation", "bootstrap"}
+    nested = {"approximation", "bootstrap", "final_rows"}
     for model in models:
         nested |= {key for key, value in model.items() if isinstance(value, list | dict)}
     keys = [key for key in models[0] if key not in nested]
