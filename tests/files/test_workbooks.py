@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 import xlsxwriter
 
+from outfold.data.files.sheet_xml import unread_cells
 from outfold.errors import DataError
 
 TABLE = [["name", "x"], ["a", 1], ["b", 2], ["c", 5]]
@@ -52,6 +53,11 @@ def test_stored_values_come_back_exactly(load, cells):
 
 def test_stored_numbers_do_not_follow_the_decimal_mark_of_text(load):
     assert load(column(1.234, "2,5", "1.234")).frame["x"].to_list() == [1.234, 2.5, 1234]
+
+
+def test_an_error_cell_that_is_not_utf_8_is_still_located():
+    xml = b'<sheetData><c r="B2" t="e"><v>#\xdcBERLAUF!</v></c></sheetData>'
+    assert [cell[:2] for cell in unread_cells(xml, awaits_calculation=False)] == [(1, 1)]
 
 
 def test_not_available_is_missing(load):

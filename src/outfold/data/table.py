@@ -29,6 +29,11 @@ class ColumnNote(str):
         note.template, note.columns = template, tuple(columns)
         return note
 
+    def without(self, names: Collection[str]) -> "ColumnNote | None":
+        """Return the note on its other columns; None if there are none."""
+        kept = [name for name in self.columns if name not in names]
+        return ColumnNote.of(self.template, kept) if kept else None
+
     def about(self, used: Collection[str]) -> str | None:
         """Return the note on those of its columns that are used; None if there are none."""
         kept = [name for name in self.columns if name in used]
@@ -104,7 +109,10 @@ class Table:
             labels = self.convention(name).labels
             if numbered(labels) and isinstance(levels := to_column(self.column(name)), Factor):
                 codes[name] = pl.Series(as_numbers(levels, labels), nan_to_null=True)
-        return self.with_columns(codes)
+        notes = (
+            note.without(codes) if isinstance(note, ColumnNote) else note for note in self.notes
+        )
+        return replace(self.with_columns(codes), notes=tuple(filter(None, notes)))
 
     def with_columns(self, columns: Mapping[str, pl.Series]) -> Self:
         """Return the table with new values in some of its columns."""

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import polars as pl
 
-from outfold.data.columns import EXACT_IN_A_FLOAT, is_text, to_column
+from outfold.data.columns import EXACT_IN_A_FLOAT, is_text
+from outfold.data.single_precision import widen
 from outfold.data.stored_types import are_numbers, may_be_numbers, text_to_numbers, would_merge
 from outfold.data.table import ColumnFault
 from outfold.errors import DataError, list_some
@@ -143,7 +144,7 @@ def conform(series: pl.Series, kind: pl.DataType) -> pl.Series:
         except ColumnFault as fault:
             raise DataError(f"Column {name!r} {fault} Correct it.") from None
     if series.dtype == pl.Float32 and kind == pl.Float64:
-        return pl.Series(name, to_column(series), nan_to_null=True)
+        return pl.Series(name, widen(series.alias("")), nan_to_null=True)
     if not isinstance(kind, pl.Enum) or series.dtype == kind:
         return series.cast(kind)
     levels = series.cast(pl.String).cast(kind, strict=False)

@@ -1,5 +1,6 @@
 """A file's columns of times of day, such as ``09:30``."""
 
+import numpy as np
 import polars as pl
 
 from outfold.data.columns import to_column
@@ -40,7 +41,7 @@ def read_clock_times(column: Column, *, held_numbers: bool) -> pl.Series | None:
     if times.dtype == pl.Time:
         return times
     _require_one_form(column)
-    return pl.Series(to_column(times), nan_to_null=True)
+    return pl.Series(np.asarray(to_column(times)), nan_to_null=True)
 
 
 def _require_one_form(column: Column) -> None:
