@@ -55,7 +55,7 @@ def test_the_note_on_gaps_says_only_what_was_done_to_them(patients, terms, said,
 
 
 def test_the_bootstrap_s_estimates_are_shown(patients):
-    result = of.cross_validate({"m": "knn(died ~ x, k=3)"}, patients, folds="bootstrap(5)")
+    result = of.cross_validate("knn(died ~ x, k=3)", patients, folds="bootstrap(5)", loss="brier")
     estimates = result.to_dict()["models"][0]["bootstrap"]
     result.report("tables.xlsx")
     assert sheet("bootstrap")[1][-3:] == pytest.approx(tuple(estimates.values()))
