@@ -49,6 +49,7 @@ def test_a_final_model_is_the_same_with_any_rival(model, rival, options, tmp_pat
     alone = of.cross_validate({"m": model}, ROWS, folds=3, **options)
     together = of.cross_validate({"m": model, "rival": rival}, ROWS, folds=3, **options)
     assert together.summary["rows"] < alone.summary["rows"]
+    assert len(together.table) == 2
     for predicted in final_predictions(together, tmp_path):
         assert_allclose(predicted, alone.refit().predict(NEW), rtol=1e-6)
 

@@ -40,3 +40,9 @@ def test_naming_the_time_keeps_the_guard_and_its_remedy_settles_it(time, folds):
 def test_shuffled_times_without_drift_raise_no_suspicion():
     steady = WALK.with_columns(y=PANEL["y"])
     assert "suspected_leak" not in of.cross_validate(MODELS, steady, time="day", folds=5).summary
+
+
+def test_folds_from_a_column_of_dates_are_named_by_those_dates():
+    data = PANEL.with_columns(batch=pl.date(2024, 1, 1 + pl.col("shop") % 2))
+    folds = of.cross_validate("y ~ 1", data, folds="column(batch)").summary["folds"]
+    assert folds["names"] == ["2024-01-01", "2024-01-02"]

@@ -15,7 +15,8 @@ from outfold.engine.splits import Splits, needs_rows
 from outfold.errors import FitError, OutfoldError, counted, list_some
 from outfold.selection.inner import fit_or_refit
 from outfold.solvers.covariance import Covariance
-from outfold.study.plan import Study, missing_rule, required_columns
+from outfold.study.gaps import missing_rule, required_columns
+from outfold.study.plan import Study
 from outfold.study.schema import Note
 from outfold.threads import one_blas_thread
 from outfold.warned import caught_warnings

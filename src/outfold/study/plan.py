@@ -24,7 +24,7 @@ from outfold.folds.assign import Units
 from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme, with_time_zone
-from outfold.folds.shuffled import KFold
+from outfold.folds.shuffled import FoldColumn, KFold
 from outfold.folds.splitter import Splitter
 from outfold.models.given import GivenLearner
 from outfold.options.study import Options
@@ -36,6 +36,7 @@ from outfold.stats.metric import Metric
 from outfold.stats.units import Reader
 from outfold.study.blanks import refuse_blanks_for_zeros
 from outfold.study.context import Context
+from outfold.study.gaps import missing_rule, required_columns
 from outfold.study.lags import Lag, Timeline, require_known
 from outfold.study.metrics import settle_metrics, with_event
 from outfold.study.model import Model
@@ -61,7 +62,7 @@ from outfold.study.source import class_labels, frame_style, is_texts, is_x_and_y
 from outfold.study.splitter_inputs import SplitterInputs
 from outfold.study.sweeps import Variant, expand
 from outfold.terms.conditions import require_known_levels
-from outfold.terms.nodes import Node, columns_in
+from outfold.terms.nodes import Node
 from outfold.terms.syntax import check_sweep_size
 from outfold.threads import one_blas_thread
 
@@ -104,6 +105,9 @@ class Study:
         self._require_room(self.scheme.least_entries(len(self.data)))
         folds = self.scheme.realise(self.data, self.options.seed)
         self._require_room(folds.entry_count)
+        column = self.scheme.column if isinstance(self.scheme, FoldColumn) else None
+        if column is not None and self.table.frame.schema[column].is_temporal():
+            return replace(folds, names=self._first_values(column, folds))
         return replace(folds, names=self._unit_names(folds)) if folds.names is None else folds
 
     def _unit_names(self, folds: Folds) -> tuple[str, ...] | None:
@@ -120,6 +124,10 @@ class Study:
             self.data.group is not None and self.data.time is not None
         ):
             return None
+        return self._first_values(column, folds)
+
+    def _first_values(self, column: str, folds: Folds) -> tuple[str, ...]:
+        """Return a column's value in the first row of each fold, as the data spells it."""
         first = np.unique(folds.partitions[0].labels, return_index=True)[1]
         return tuple(
             map(value_name, self.values_at(column, self.data.features.rows[first].tolist()))
@@ -347,20 +355,6 @@ class _Planner:
         return settle_metrics(
             setting, options, family, MemoryRows(data), lambda: scheme.realise(data, options.seed)
         )
-
-
-def missing_rule(learners: Sequence[Learner], options: Options) -> str:
-    """Return what a study of these models does with missing predictors."""
-    all_handle_gaps = all(learner.handles_gaps for learner in learners)
-    return options.missing or ("keep" if all_handle_gaps else "drop")
-
-
-def required_columns(learners: Sequence[Learner], options: Options) -> set[str]:
-    """Return the predictors without which a study of these models drops a row."""
-    if missing_rule(learners, options) == "drop":
-        return set(columns_of(learners))
-    formulas = (formula for learner in learners for formula in learner.formulas)
-    return {name for formula in formulas for node in formula.offsets for name in columns_in(node)}
 
 
 def _offsets_to_rates(candidates: Sequence[Candidate]) -> list[Node]:
