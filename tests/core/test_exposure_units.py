@@ -34,6 +34,12 @@ def test_one_row_or_one_number_is_enough():
         model.predict(POLICIES.head(1), exposure=365)
 
 
+def test_one_year_is_not_taken_for_one_day():
+    model = of.cross_validate("claims ~ 1", scaled(365), **OPTIONS).refit()
+    with pytest.warns(UserWarning, match="median of 1,"):
+        model.predict({"term": [1]})
+
+
 def test_rates_short_terms_and_leap_years_give_none():
     model = of.cross_validate("claims ~ 1", scaled(365), **OPTIONS).refit()
     with warnings.catch_warnings():

@@ -100,3 +100,12 @@ def test_rows_that_a_final_model_cannot_take_do_not_stop_a_save(tmp_path):
     result.save(tmp_path / "run")
     with pytest.raises(of.OutfoldError, match=r"log\(size\)"):
         result.refit("m")
+
+
+def test_a_response_that_only_the_final_model_meets_is_refused_from_a_saved_run_too(tmp_path):
+    data = ROWS.with_columns(y=pl.col("lab").fill_null(-1))
+    models = {"m": "tree(y ~ x)", "rival": "y ~ log(lab)"}
+    result = of.cross_validate(models, data, family="gamma", folds=3, out=tmp_path / "run")
+    assert any("no final model" in note["message"] for note in result.notes)
+    with pytest.raises(of.OutfoldError, match="gamma"):
+        of.load(tmp_path / "run").refit("m", data=data)

@@ -95,9 +95,11 @@ class FinalFits:
         return final
 
     def row_count(self, index: int) -> int | None:
-        """Return the number of a candidate's final rows, if they are sound and not the study's."""
+        """Return the number of a candidate's final rows, if not the study's; 0 if unusable."""
         final = self._studies[self._study.candidates[index].name]
-        return None if isinstance(final, str) or final is self._study else final.rows.size
+        if isinstance(final, str):
+            return 0
+        return None if final is self._study else final.rows.size
 
     def fit(self, index: int) -> Fitted | None:
         """Return a candidate's final fit, if it is data and could be made."""
@@ -133,10 +135,18 @@ class FinalFits:
         return self._fits[index]
 
     def notes(self) -> list[Note]:
-        """Return a note on the models whose final rows are not the study's, if there are any."""
+        """Return notes on the models whose final rows are not the study's."""
+        failures = [
+            Note(code="final_rows", message=f"It has no final model. {final}", model=name)
+            for name, final in self._studies.items()
+            if isinstance(final, str)
+        ]
+        return self._size_notes() + failures
+
+    def _size_notes(self) -> list[Note]:
         study, names_by_count = self._study, defaultdict[int, list[str]](list)
         for index, candidate in enumerate(study.candidates):
-            if (count := self.row_count(index)) is not None:
+            if count := self.row_count(index):
                 names_by_count[count].append(candidate.name)
         if not names_by_count:
             return []

@@ -11,6 +11,8 @@ _OTHER_UNITS = 8
 """A ratio that shorter terms seldom explain. Close units, as months and years, give 12."""
 _ROWS_FOR_A_MEDIAN = 20
 """Fewer rows may all be short policies by chance."""
+_FAR_OTHER_UNITS = 100
+"""The ratio for those fewer rows. Days and years give 365; few policies last only three days."""
 
 
 def unusual_exposure_notes(
@@ -24,9 +26,10 @@ def unusual_exposure_notes(
     remedy = "Predictions grow with it, so check that it is in the same units."
     is_beyond = (exposure > _LARGER * high) | ((exposure > 0) & (exposure < low / _OTHER_UNITS))
     positive = exposure[exposure > 0]
-    if median is not None and len(positive) >= _ROWS_FOR_A_MEDIAN:
+    if median is not None and len(positive):
         typical = float(np.median(positive))
-        if not 1 / _OTHER_UNITS < typical / median < _OTHER_UNITS:
+        limit = _OTHER_UNITS if len(positive) >= _ROWS_FOR_A_MEDIAN else _FAR_OTHER_UNITS
+        if not 1 / limit < typical / median < limit:
             return [
                 f"The exposure {name!r} has a median of {typical:.4g}, and had {median:.4g} in "
                 f"training. {remedy}"
