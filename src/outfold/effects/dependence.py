@@ -47,7 +47,7 @@ class Dependence:
         base = base_point(grids, {})
         expected: Sequence[Vector | None] = [None] * len(grids)
         if len(data.classes) <= 2:
-            (expected,) = self.survey.expected([(self.fitted, grids)], self.columns)
+            expected = self.survey.expected([(self.fitted, grids)], self.columns)[0].in_cells
         frames = []
         for cells, totals in zip(grids, expected, strict=True):
             frames += self._profiles(data, cells.through(base), base, totals)

@@ -155,7 +155,9 @@ def _edge_between(low: float, high: float, is_whole: bool) -> float:
 def _held_points(tallied: Cells, columns: Sequence[str], base: Point) -> dict[str, Vector]:
     """Return the distinct combinations of some numbers that training held, and the base's."""
     points, is_held = tallied.points(), tallied.weight > 0
-    numbers = [np.append(np.asarray(points[name])[is_held], base[name]) for name in columns]
+    numbers = [
+        np.append(np.asarray(points[name])[is_held], np.asarray(base[name])) for name in columns
+    ]
     if not numbers:
         return {}
     # NaN differs from itself, so gaps are compared as infinities.

@@ -127,7 +127,7 @@ def _bands_of_change(old: Vector, new: Vector) -> Integers:
 def _totals(summed: Sequence[Vector], codes: Integers, levels: Sequence[Level]) -> Totals:
     sums = np.column_stack([totals_by(codes, values, len(levels)) for values in summed])
     totals: Totals = {}
-    for code in np.flatnonzero(sums[:, 0]):
+    for code in np.flatnonzero(sums[:, 0]).tolist():
         totals[levels[code]] = totals.get(levels[code], 0) + sums[code]
     return totals
 
