@@ -156,8 +156,8 @@ class TypedValues:
             raise _mismatch(subject, "times of day", typed, "Write a time in quotes, as '09:30'.")
         if days is not None and "-" in text:
             remedy = (
-                f"Write a number as the column holds it, such as {text[:4]} or "
-                f"{text[:10].replace('-', '')}, or store the column as dates."
+                "Store the column as dates, or compare it with a number. In one file or frame, "
+                "--date-format '%Y%m%d' reads numbers such as 20241231 as dates."
             )
             raise _mismatch(subject, "plain numbers", typed, remedy)
         return typed
