@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Integers, Vector
-from outfold.data.columns import Factor
+from outfold.data.columns import Factor, level_label
 from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.frames import attach, frame_kind
 from outfold.data.names import Names, quote_name
 from outfold.data.periods import period_starts
 from outfold.data.prepare import describe_rows, read_column
 from outfold.data.table import Table
+from outfold.data.value_labels import code_text, numbered
 from outfold.errors import (
     DataError,
     OutfoldError,
@@ -92,7 +93,12 @@ def _roles_of_numbers(
         times = read_column(table, roles.time)
         if isinstance(times, Factor) and period_starts(times) is None:
             yield roles.time
-    if table.convention(roles.response).labels and options.event is None:
+    labels = table.convention(roles.response).labels
+    if options.event is not None:
+        event = level_label(options.event)
+        if event not in numbered(labels) and any(code_text(code) == event for code, _ in labels):
+            yield roles.response
+    elif labels:
         formulas = (formula for model in specs.values() for formula in model.response_formulas())
         is_transformed = any(isinstance(split_formula(node)[0], Call) for node in formulas)
         if options.family is None:
