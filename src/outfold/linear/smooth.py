@@ -2,28 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from outfold.arrays import Matrix
 from outfold.data.dataset import Dataset
 from outfold.engine.setting import Setting
-from outfold.engine.splits import SplitFit, Splits, rows_and_prior_weight
+from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import FitError
-from outfold.folds.folds import Batch
 from outfold.linear.batch import CONSTANT, LinearBatch, in_order
+from outfold.linear.dispersion import starting_dispersions
 from outfold.linear.fit import LinearFit, learn_problem
 from outfold.linear.plain import improve_thetas
 from outfold.rows import MemoryRows
-from outfold.solvers.densities import PRECISION_BINS, effective_rows, precision_bins
-from outfold.solvers.families import Family
 from outfold.solvers.glm_sums import Lane
-from outfold.solvers.likelihood import has_dispersion
 from outfold.solvers.newton import deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import on_link_scale
-from outfold.solvers.reml import Dispersion
 from outfold.solvers.separation import peel_levels
 from outfold.solvers.smoothing import SmoothFit, fit_smooths
 from outfold.terms.formula import Formula
@@ -49,9 +44,8 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
             else [(lane, True) for lane in lanes]
         )
 
-    found = fit_smooths(
-        sums, lanes, hessians, penalties, _dispersions(batch, positions), settle_objectives
-    )
+    dispersions = starting_dispersions(batch, positions, lanes)
+    found = fit_smooths(sums, lanes, hessians, penalties, dispersions, settle_objectives)
     reasons |= {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, str)}
     ends = {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, SmoothFit)}
     spans = batch.complete_spans({at: end.factor for at, end in ends.items()})
@@ -71,29 +65,6 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
         ]
         deviances[at] = deviances_by_cell([end.descent])
     return in_order(len(batch.splits), batch.finish(fits, deviances), reasons)
-
-
-def _binned_precisions(data: Dataset, batch: Batch, family: Family) -> Matrix:
-    cells, bins = batch.cells(data), precision_bins(family, data.response, data.weight)
-    return np.asarray(
-        sum(cells.level_totals(codes, PRECISION_BINS, shares) for codes, shares in bins)
-    )
-
-
-def _dispersions(batch: LinearBatch, positions: Sequence[int]) -> list[Dispersion]:
-    family, splits = batch.objective.family, batch.splits.take(positions)
-    if 1 < (family.power or 0) <= 2:
-        binned = splits.rows.reduce((), _binned_precisions, splits.batch, family)
-        return [Dispersion(None, partial(effective_rows, family, one)) for one in binned]
-    # Where the dispersion is known, the scale of the prior weights must still play no part.
-    return [
-        Dispersion(None if has_dispersion(family) else prior / rows, partial(_same, rows))
-        for rows, prior in splits.totals((), rows_and_prior_weight).tolist()
-    ]
-
-
-def _same(rows: float, dispersion: float) -> float:
-    return rows
 
 
 def fit_smooth_alone(

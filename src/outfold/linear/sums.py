@@ -14,6 +14,7 @@ from outfold.linear.shared_design import SharedDesign, resisting_rows
 from outfold.rows import Merge, Rows, add
 from outfold.solvers.bordered import Gram
 from outfold.solvers.cells import FEW_CELLS, Cells, cross_products
+from outfold.solvers.dispersion import ScoreSums
 from outfold.solvers.glm_rows import GlmRows
 from outfold.solvers.glm_sums import Lane
 from outfold.solvers.objective import Objective
@@ -62,6 +63,17 @@ class Chunk:
     def of_sample(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Return about what ``of_rows`` does, from a sample of the rows if they are many."""
         return getattr(self._sample, method)(*arguments, **keywords)
+
+    @cached_property
+    def _with_squared_weights(self) -> GlmRows:
+        problem = replace(self.problem, weight=np.square(self.problem.weight))
+        return GlmRows(problem, self.cells.labels, self.cells.count)
+
+    def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
+        """Return ``GlmSums.squared_curvatures``."""
+        return self._with_squared_weights.weighted_grams(
+            lanes, lambda objective, y, eta: np.square(objective.curvature(y, eta, expected=True))
+        )
 
     def census(self) -> tuple[Matrix, Vector]:
         """Return each cell's weight and weighted response, and each column's largest size."""
@@ -168,6 +180,16 @@ def _on_chunk(data: Dataset, recipe: Recipe, method: str, arguments: tuple[Any, 
         return getattr(recipe.chunk(data), method)(*arguments)
 
 
+def _score_sums(chunk: Chunk, eta: Vector, train: Counts, objective: Objective) -> Vector:
+    problem, times = chunk.problem, train.take(chunk.cells.labels).astype(np.float64)
+    scores, curvatures = objective.score_and_information(problem.y, eta)
+    # A row that the fit leaves out may be impossible under it.
+    squares = np.square(np.where(times > 0, problem.weight * scores, 0))
+    curvatures = np.where(times > 0, problem.weight * curvatures, 0)
+    parts = squares, np.square(squares), curvatures, np.square(curvatures)
+    return np.array([times.sum(), *(times @ part for part in parts)])
+
+
 def _merge_censuses(
     first: tuple[Matrix, Vector], second: tuple[Matrix, Vector]
 ) -> tuple[Matrix, Vector]:
@@ -224,6 +246,15 @@ class RowSums:
     def grams(self, lanes: Sequence[Lane]) -> list[Gram]:
         """Return each fit's X'WX."""
         return list(self._of_rows("grams", lanes))
+
+    def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
+        """Return ``GlmSums.squared_curvatures``."""
+        return list(self.total(Chunk.squared_curvatures, lanes))
+
+    def score_sums(self, lanes: Sequence[Lane]) -> list[ScoreSums]:
+        """Return ``GlmSums.score_sums``."""
+        by_fit = self.for_lanes(_score_sums, lanes, [lane.objective for lane in lanes])
+        return [ScoreSums(*totals.tolist()) for totals in by_fit]
 
     def curvature_drifts(
         self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool

@@ -238,7 +238,8 @@ def fit_subsets(wanted: Sequence[tuple[GlmSubsets, Subset]], near: Subset) -> No
     steppers = [stepper for _, stepper in starts.values()]
     ends = descend(wanted[0][0].sums, lanes, steppers, patience=0.3, passes=40, near=_NEAR_ENOUGH)
     for ((fits, subset), (_, stepper)), end in zip(starts.items(), ends, strict=True):
-        if end.converged:  # The last step lowers the deviance by what the quadratic model says.
+        if end.converged and end.has_precise_deviance:
+            # The last step lowers the deviance by what the quadratic model says.
             deviance = end.deviance - end.score @ (end.lane.coefficients - end.last_point)
             fits.known[subset] = deviance / fits.unit, stepper.factor.rank
             fits.ends[subset] = end

@@ -111,22 +111,35 @@ class Family(Stored):
             return deviance
 
     def _half_deviance(self, y: Vector, mean: Vector) -> Vector:
+        """Return half the deviance, in forms that keep their digits when ``y`` is near ``mean``."""
         half: Vector
         match self.power:
             case 1:
                 half, some = mean - y, np.flatnonzero(y > 0)  # Most counts are zero.
-                half[..., some] += y[some] * np.log(y[some] / mean[..., some])
+                half[..., some] += y[some] * _log_ratio(y[some], mean[..., some])
             case 2:
-                half = np.log(mean / y) + y / mean - 1
+                half = (y - mean) / mean - _log_ratio(y, mean)
             case 3:
                 half = 0.5 * (y - mean) ** 2 / (y * mean * mean)
             case None if self.name == "binomial":
                 half = xlogy(y, y) + xlog1py(1 - y, -y) - xlogy(y, mean) - xlog1py(1 - y, -mean)
             case None:
-                size = self.theta
-                half = xlogy(y, y / mean) - (y + size) * np.log1p((y - mean) / (mean + size))
+                size, some = self.theta, np.flatnonzero(y > 0)
+                half = -size * _log_ratio(y + size, mean + size, y - mean)
+                y, mean = y[some], mean[..., some]
+                odds = _log_ratio(y * (mean + size), mean * (y + size), size * (y - mean))
+                half[..., some] += y * odds
             case p:
                 half, some = mean ** (2 - p) / (2 - p), np.flatnonzero(y > 0)
                 y, mean = y[some], mean[..., some]
-                half[..., some] += (y ** (2 - p) / (2 - p) - y * mean ** (1 - p)) / (1 - p)
+                bend = np.expm1((2 - p) * _log_ratio(y, mean)) - (2 - p) * (y - mean) / mean
+                half[..., some] *= bend / (1 - p)
         return half
+
+
+def _log_ratio(top: Vector, bottom: Vector, difference: Vector | None = None) -> Vector:
+    """Return ``log(top / bottom)``, from their ``difference``, which a ratio near 1 would lose."""
+    difference = top - bottom if difference is None else difference
+    return np.asarray(
+        np.copysign(np.log1p(np.abs(difference) / np.minimum(top, bottom)), difference)
+    )

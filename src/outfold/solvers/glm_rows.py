@@ -27,7 +27,7 @@ from outfold.threads import long_blocks, map_threads, share_out
 
 if TYPE_CHECKING:
     from outfold.solvers.glm_kernels import CompiledScores
-    from outfold.solvers.lane_tables import LaneTables
+    from outfold.solvers.lane_tables import LaneTables, Weigh
 
 
 Result = TypeVar("Result")
@@ -182,14 +182,17 @@ class GlmRows:
 
     def hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
         """Return ``GlmSums.hessians``."""
+        return self.weighted_grams(lanes, partial(Objective.curvature, expected=expected))
+
+    def weighted_grams(self, lanes: Sequence[Lane], weigh: "Weigh") -> list[Gram]:
+        """Return each fit's cross-products, with its rows' weights multiplied by ``weigh``."""
         if self._shares_tables(len(lanes)):
-            return self._lane_tables.grams(lanes, partial(Objective.curvature, expected=expected))
+            return self._lane_tables.grams(lanes, weigh)
 
         def of_lane(at: int) -> Gram:
-            curvature = partial(lanes[at].objective.curvature, expected=expected)
-            y = self.problem.y
+            objective, y = lanes[at].objective, self.problem.y
             return self.weighted_gram(
-                lanes[at], lambda block, _, eta, weight: weight * curvature(y[block], eta)
+                lanes[at], lambda block, _, eta, weight: weight * weigh(objective, y[block], eta)
             )
 
         return self.for_each(of_lane, len(lanes))

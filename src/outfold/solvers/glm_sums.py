@@ -9,6 +9,7 @@ import numpy as np
 from outfold.arrays import Counts, Matrix, Vector
 from outfold.solvers.bordered import Gram
 from outfold.solvers.column_map import ColumnMap
+from outfold.solvers.dispersion import ScoreSums
 from outfold.solvers.objective import Objective
 
 
@@ -61,6 +62,18 @@ class Lane:
         return float(np.maximum.reduceat(np.abs(step) * self.reach, self.columns.design.runs).sum())
 
     @property
+    def resolution(self) -> float:
+        """The ``largest_move`` that rounding the coefficients can make."""
+        return 4 * float(np.spacing(self.largest_move(self.coefficients)))
+
+    @property
+    def magnitude(self) -> float:
+        """The size of the terms that cancel in the deviance, and so of its rounding error."""
+        if (power := self.objective.family.power) is None:
+            return self.weight * max(self.size, 1)
+        return float(self.weight * self.size ** (2 - power))
+
+    @property
     def point(self) -> Vector:
         """The coefficients of the shared columns."""
         return self.columns.lift(self.coefficients)
@@ -83,6 +96,12 @@ class GlmSums(Protocol):
 
     def near_hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
         """Return ``hessians``, but all at the last fit's predictions if one pass can then serve."""
+
+    def score_sums(self, lanes: Sequence[Lane]) -> list[ScoreSums]:
+        """Return the sums from which each fit's dispersion is measured."""
+
+    def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
+        """Return each fit's cross-products, weighted by the square of each row's curvature."""
 
     def curvature_drifts(
         self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool

@@ -10,6 +10,8 @@ from outfold.solvers.families import Family
 from outfold.stored import Stored
 from outfold.threads import map_threads
 
+_LARGE_SHAPE = 1e4  # From here Stirling's series is exact, and the plain formula's terms cancel.
+
 
 @dataclass(frozen=True)
 class Likelihood(Stored):
@@ -51,7 +53,9 @@ def misfit(family: Family, deviance: Vector, rows: int, total: float) -> Vector:
     if family.name != "gamma":
         return (total if family.name == "inverse_gaussian" else rows) * np.log(deviance)
     shape = total / deviance
-    return np.asarray(2 * total * (gammaln(shape) + shape + 0.5 - shape * np.log(shape)))
+    exact = gammaln(shape) + shape - shape * np.log(shape)
+    stirling = np.log(2 * np.pi / shape) / 2 + 1 / (12 * shape)
+    return np.asarray(2 * total * (np.where(shape < _LARGE_SHAPE, exact, stirling) + 0.5))
 
 
 def likelihood_sums(

@@ -26,6 +26,7 @@ _MOST_HALVINGS = 40
 _NEARLY_LINEAR = 0.3
 _SAME_HESSIAN = 1e-4  # Over steps this short, a new Hessian would be no better.
 _MEMORY = 4
+_LEAST_PRECISE = 1e-6  # A deviance this small a share of its terms keeps about nine digits.
 
 
 class Stepper(Protocol):
@@ -77,6 +78,11 @@ class Descent:
     last_point: Vector
     score: Vector
 
+    @property
+    def has_precise_deviance(self) -> bool:
+        """Whether the deviances have digits to spare, which they lack when a fit is very close."""
+        return self.deviance > _LEAST_PRECISE * self.lane.magnitude
+
 
 class _Fit:
     """One fit's progress: the best point so far, and the move being tried from it."""
@@ -90,17 +96,15 @@ class _Fit:
         self.halvings = 0
         self.history: list[tuple[Vector, Vector]] = []
         self.converged = self.failed = self.wants_hessian = False
-        power = lane.objective.family.power
-        self.tolerance = max(TOLERANCE / min(max(lane.size, 1), 1e4), near)
-        # The size of the terms that cancel in the deviance, and so of its rounding error.
-        self.magnitude = lane.weight * lane.size ** (0 if power is None else 2 - power)
+        self.magnitude, self.resolution = lane.magnitude, lane.resolution
+        self.tolerance = max(TOLERANCE / min(max(lane.size, 1), 1e4), near, self.resolution)
 
     def arrive(self, halves: Vector, score: Vector) -> None:
         """Take in the sums at the end of the move, and plan the next unless a Hessian is due."""
         trial, by_cell = self.point + self.move, len(halves) == len(self.lane.train)
         half_deviance = float(halves.repeat(self.lane.train).sum() if by_cell else halves[0])
         value = half_deviance + self.stepper.penalty(trial)
-        slack = 1e-11 * (abs(self.value) + self.magnitude)
+        slack = max(1e-11, self.resolution) * (abs(self.value) + self.magnitude)
         if not (value <= self.value + slack and isfinite(value + score.sum())):
             # An accelerated move need not lead downhill; the plain step does.
             self.move = self.history[-1][1] if len(self.history) > 1 else self.move / 2
@@ -200,5 +204,10 @@ def _renew_hessians(sums: GlmSums, fits: Sequence[_Fit]) -> None:
 
 
 def deviances_by_cell(ends: Sequence[Descent]) -> Matrix | None:
-    """Return a row for each fit, if the cells are few enough to have been kept apart."""
-    return None if ends[0].cell_deviances is None else np.array([e.cell_deviances for e in ends])
+    """Return a row for each fit, if the cells are few enough to have been kept apart.
+
+    None also means that rounding has spoilt them, so that the rows must be scored one by one.
+    """
+    if ends[0].cell_deviances is None or not all(end.has_precise_deviance for end in ends):
+        return None
+    return np.array([end.cell_deviances for end in ends])

@@ -138,6 +138,13 @@ class Objective(Stored):
             return fisher
         return fisher - (y - mean) * (bend - fisher * variance_slope) / variance
 
+    def score_and_information(self, y: Vector, eta: Vector) -> tuple[Vector, Vector]:
+        """Return the score and the expected curvature, without the cost of the deviance."""
+        if (power := self.log_power) is not None:
+            observed, expected = self._exponentials(y, eta, power)
+            return observed - expected, expected
+        return self.terms(y, eta)[1], self.curvature(y, eta, expected=True)
+
     def curvature_derivative(self, y: Vector, eta: Vector, *, expected: bool = False) -> Vector:
         """Return the derivative of ``curvature`` in the linear predictor."""
         if self.log_power == 1:

@@ -26,15 +26,8 @@ _MOST_STEPS = 200
 _FLAT = 1e-8
 _FREE_MOVES, _MOST_CUTS = 4, 5
 _SAFE_MOVE = 0.5
+_SAME_DISPERSION = 0.01  # A change of this share moves a log strength by about as little.
 _WINDOW, _NO_GAIN = 12, 1e-3  # Rounds, and the gain in twice the criterion over that many.
-
-
-@dataclass(frozen=True, eq=False)
-class Dispersion:
-    """How a fit's dispersion is found: it is ``known``, or ``rows_at`` it gives the rows' count."""
-
-    known: float | None
-    rows_at: Callable[[float], float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +59,13 @@ class _Visit(NamedTuple):
 
 
 class Reml:
-    """One fit's log strengths, which ``improve`` moves to the optimum of each local model."""
+    """One fit's log strengths, which ``improve`` moves to the optimum of each local model.
 
-    def __init__(
-        self, quadratics: Sequence[Quadratic], hessian: Gram, dispersion: Dispersion
-    ) -> None:
-        self._quadratics, self._dispersion = quadratics, dispersion
+    Given the number of ``rows``, it estimates the ``dispersion`` too. Otherwise that must be set.
+    """
+
+    def __init__(self, quadratics: Sequence[Quadratic], hessian: Gram, rows: float | None) -> None:
+        self._quadratics, self._rows = quadratics, rows
         self._weights = np.zeros((len(quadratics), len(hessian)))
         for row, quadratic in zip(self._weights, quadratics, strict=True):
             row[quadratic.columns] = quadratic.weights
@@ -82,7 +76,7 @@ class Reml:
             diagonal[one.columns].mean() / np.exp(np.log(one.weights).mean()) for one in quadratics
         ]
         self._start = np.log([size or 1.0 for size in sizes])
-        self.dispersion, self._freedom = dispersion.known or np.nan, np.nan
+        self.dispersion, self._freedom = np.nan, np.nan
         self.restart()
 
     def restart(self) -> None:
@@ -98,6 +92,12 @@ class Reml:
         """The diagonal of S."""
         return np.asarray(np.exp(self.logs) @ self._weights)
 
+    def set_dispersion(self, dispersion: float) -> None:
+        """Take a new dispersion. If it has really moved, earlier rounds had another criterion."""
+        if not abs(dispersion / self.dispersion - 1) < _SAME_DISPERSION:
+            self._visits = []
+        self.dispersion = dispersion
+
     def improve(
         self, model: LocalModel, kept: Integers, is_near: Callable[[Vector], bool]
     ) -> Vector | None:
@@ -105,31 +105,20 @@ class Reml:
 
         The move is cut short until ``is_near`` says that the model can be trusted there.
         """
-        free = int(np.count_nonzero(~self._is_penalised[kept]))
-        trial = self._try(model, kept, self.logs)
-        if trial is not None:
-            rest = self._log_determinants(model, trial)
-            self._visits.append(
-                _Visit(self.logs, model.coefficients, trial.penalised_deviance, rest)
-            )
-        # The count of rows is held still within a search, or its criterion would shift under it.
-        for _ in range(_MOST_STEPS):
-            if trial is None:
-                break
-            before = self._freedom
-            if self._dispersion.known is None:
-                self._count_freedom(trial.penalised_deviance, free)
-                trial = trial._replace(criterion=self._criterion(model, trial))
-            trial = self._minimise(model, kept, trial)
-            settled = self._dispersion.known is not None or abs(self._freedom / before - 1) < 1e-8
-            if trial is not None and settled:
-                for _ in range(_MOST_CUTS):
-                    is_long = np.abs(trial.logs - self.logs).max(initial=0) > _SAFE_MOVE
-                    if is_long and not is_near(trial.coefficients):
-                        trial = self._try(model, kept, (self.logs + trial.logs) / 2) or trial
-                self._move_to(trial.logs)
-                return trial.coefficients
-        return None
+        if self._rows is not None:
+            self._freedom = max(self._rows - int(np.count_nonzero(~self._is_penalised[kept])), 0.5)
+        if (start := self._try(model, kept, self.logs)) is None:
+            return None
+        rest = self._log_determinants(model, start)
+        self._visits.append(_Visit(self.logs, model.coefficients, start.penalised_deviance, rest))
+        if (trial := self._minimise(model, kept, start)) is None:
+            return None
+        for _ in range(_MOST_CUTS):
+            is_long = np.abs(trial.logs - self.logs).max(initial=0) > _SAFE_MOVE
+            if is_long and not is_near(trial.coefficients):
+                trial = self._try(model, kept, (self.logs + trial.logs) / 2) or trial
+        self._move_to(trial.logs)
+        return trial.coefficients
 
     def stop_if_level(self) -> Vector | None:
         """If the criterion has stopped falling, go to its lowest point and return the fit there.
@@ -164,7 +153,7 @@ class Reml:
 
     def _minimise(self, model: LocalModel, kept: Integers, trial: _Trial) -> _Trial | None:
         for _ in range(_MOST_STEPS):
-            if self._dispersion.known is None:
+            if self._rows is not None:
                 self.dispersion = trial.penalised_deviance / self._freedom
             step, largest_slope = self._newton_step(model, trial)
             is_moving = np.abs(step).max(initial=0) > 1e-6
@@ -174,19 +163,12 @@ class Reml:
             trial = following
         return None
 
-    def _count_freedom(self, penalised_deviance: float, free: int) -> None:
-        """Set the residual degrees of freedom, which in some families move with the dispersion."""
-        dispersion = penalised_deviance if np.isnan(self.dispersion) else self.dispersion
-        for _ in range(50):
-            self._freedom = max(self._dispersion.rows_at(dispersion) - free, 0.5)
-            dispersion, before = penalised_deviance / self._freedom, dispersion
-            if abs(dispersion / before - 1) < 1e-10:
-                break
-
     @staticmethod
     def _floor(model: LocalModel) -> float:
         """Return the deviance below which the fit is exact, but for rounding."""
-        return 1e-20 * float(model.hessian.diagonal() @ np.square(model.coefficients)) + 1e-300
+        squares = model.hessian.diagonal() * np.square(model.coefficients)
+        # An intercept may be far larger than the residuals, and adds only its own rounding.
+        return float(1e-31 * squares[0] + 1e-20 * squares[1:].sum()) + 1e-300
 
     def _try(self, model: LocalModel, kept: Integers, logs: Vector) -> _Trial | None:
         strengths = np.exp(logs) @ self._weights
@@ -199,13 +181,15 @@ class Reml:
         change = coefficients - shrunk
         coefficients += model.coefficients - shrunk
         deviance = model.deviance + change @ (model.hessian @ change - 2 * model.score)
-        penalised = max(float(deviance + strengths @ np.square(coefficients)), self._floor(model))
+        penalised = float(deviance + strengths @ np.square(coefficients))
+        if self._rows is not None:  # Its log is taken.
+            penalised = max(penalised, self._floor(model))
         trial = _Trial(logs, np.nan, factor, coefficients, penalised)
         return trial._replace(criterion=self._criterion(model, trial))
 
     def _criterion(self, model: LocalModel, trial: _Trial) -> float:
         """Return twice the criterion, up to a constant."""
-        if self._dispersion.known is None:
+        if self._rows is not None:
             misfit = self._freedom * np.log(trial.penalised_deviance / max(model.deviance, 1e-300))
         else:
             misfit = (trial.penalised_deviance - model.deviance) / self.dispersion
@@ -257,14 +241,14 @@ class Reml:
         hessian -= blocks @ blocks.T + (parts * (diagonal * (diagonal + 2 * lengths))) @ parts.T
         drifts = (parts * trial.factor.solve(model.drift)) @ solved
         hessian += drifts + drifts.T
-        if self._dispersion.known is None:
+        if self._rows is not None:
             hessian -= np.outer(roughness, roughness) / (self.dispersion * trial.penalised_deviance)
         return gradient, hessian
 
     def _search(
         self, model: LocalModel, kept: Integers, trial: _Trial, step: Vector
     ) -> _Trial | None:
-        slack = 1e-10 + 1e-14 * model.deviance / self.dispersion
+        slack = 1e-10 + 1e-14 * abs(model.deviance) / self.dispersion
         for halvings in range(12):
             logs = np.clip(trial.logs + step / 2**halvings, self._lowest, self._highest)
             following = self._try(model, kept, logs)

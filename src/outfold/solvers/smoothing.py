@@ -13,12 +13,20 @@ import numpy as np
 from outfold.arrays import Matrix, Vector
 from outfold.solvers.bordered import Gram, plus_diagonal
 from outfold.solvers.cholesky import Cholesky
+from outfold.solvers.dispersion import (
+    Dispersion,
+    DispersionSearch,
+    Known,
+    Measured,
+    Profiled,
+    trace_of_product,
+)
 from outfold.solvers.glm import not_converged
 from outfold.solvers.glm_sums import GlmSums, Lane
 from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
 from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
 from outfold.solvers.rank import factorise, factorise_columns
-from outfold.solvers.reml import Dispersion, LocalModel, Reml
+from outfold.solvers.reml import LocalModel, Reml
 from outfold.threads import map_threads
 
 NOT_SETTLED = (
@@ -102,9 +110,12 @@ class _Fit:
         self, lane: Lane, hessian: Gram, penalties: Sequence[Penalty], dispersion: Dispersion
     ) -> None:
         self.lane, self.penalties = lane, penalties
-        self.reml = Reml(
-            [one for one in penalties if isinstance(one, Quadratic)], hessian, dispersion
-        )
+        quadratics = [penalty for penalty in penalties if isinstance(penalty, Quadratic)]
+        rows = dispersion.rows if isinstance(dispersion, Profiled) else None
+        self.reml = Reml(quadratics, hessian, rows)
+        self.search = DispersionSearch(dispersion) if isinstance(dispersion, Measured) else None
+        if isinstance(dispersion, Known):
+            self.reml.set_dispersion(dispersion.value)
         strengths = self.reml.strengths
         factor = factorise(plus_diagonal(hessian, strengths), lane.columns.design.column_shift)
         self.stepper, self.move = RidgeStepper(factor, strengths, hessian), np.inf
@@ -117,6 +128,8 @@ class _Fit:
     def improve(self, hessian: Gram, drift: Vector) -> None:
         """Choose new strengths, and move to the coefficients that the local model gives them."""
         end, stepper = self.descent, self.stepper
+        if self.search is not None:
+            self.reml.set_dispersion(self.search.value)
         model = LocalModel(end.last_point, end.deviance, end.score, hessian, drift)
         coefficients = self.reml.improve(model, stepper.factor.kept, self._is_near)
         level = self.reml.stop_if_level()
@@ -139,7 +152,7 @@ class _Fit:
         before, self.move = self.move, self.lane.largest_move(coefficients - self.lane.coefficients)
         # The moves shrink geometrically.
         shrinking = min(max(self.move / (before or 1.0), 0.01), 1) if before < np.inf else 1
-        self.is_settled = self.move * shrinking <= _SETTLED
+        self.is_settled = self.move * shrinking <= max(_SETTLED, self.lane.resolution)
         if is_definite and self._is_near(coefficients):
             self.lane = self.lane.at(coefficients)  # Under other links it might be out of range.
 
@@ -233,18 +246,26 @@ def _descend(sums: GlmSums, fits: Sequence[_Fit], near: float) -> list[_Fit]:
 
 def _choose_strengths(sums: GlmSums, fits: Sequence[_Fit]) -> None:
     drifts = {fit: np.zeros(len(fit.lane.reach)) for fit in fits}
+    inverses: dict[_Fit, tuple[Vector, Matrix]] = {}
     # Under least squares the Hessian never changes. Far from the optimum, the observed one may
     # not be positive definite, and the expected one stands in.
     stale = [] if fits[0].lane.objective.is_least_squares else list(fits)
     for expected in (False, True):
         wanting = [fit for fit in stale if expected or not fit.needs_expected]
         if renewed := _renew(sums, wanting, expected=expected):
-            inverses = [fit.stepper.factor.inverse() for fit in renewed]
-            lanes = [fit.lane for fit in renewed]
-            drifts |= zip(
-                renewed, sums.curvature_drifts(lanes, inverses, expected=expected), strict=True
+            inverses |= {fit: fit.stepper.factor.inverse() for fit in renewed}
+            changes = sums.curvature_drifts(
+                [fit.lane for fit in renewed], [inverses[fit] for fit in renewed], expected=expected
             )
+            drifts |= zip(renewed, changes, strict=True)
         stale = [fit for fit in stale if fit not in renewed]
+    if searches := {fit: fit.search for fit in inverses if fit.search}:
+        lanes = [fit.lane for fit in searches]
+        measured = zip(
+            searches, sums.score_sums(lanes), sums.squared_curvatures(lanes), strict=True
+        )
+        for fit, scores, gram in measured:
+            searches[fit].move_towards(scores, trace_of_product(inverses[fit], gram))
     work = sum(len(fit.lane.reach) for fit in fits) * 1_000
     map_threads(lambda fit: fit.improve(fit.stepper.hessian, drifts[fit]), fits, work)
 
