@@ -258,7 +258,6 @@ def test_saved_passes_resume_and_a_change_is_noticed(table, compare, tmp_path):
 @pytest.mark.parametrize(
     ("model", "options", "reason"),
     [
-        ("claims ~ postcode", COUNTS, "a level of postcode has no events.*ridge"),
         ("spend ~ year + I(year^2) + I(year^3)", {}, "nearly collinear"),
         ("area ~ age", {}, "one class against the rest"),
         ("spend ~ power + I(power + age / 1e5)", {}, "nearly collinear"),

@@ -17,6 +17,7 @@ from outfold.linear.leave_one_out import (
     has_fixed_columns,
     least_squares_left_out,
 )
+from outfold.linear.limits import with_limits
 from outfold.linear.plain import fit_plain
 from outfold.linear.smooth import fit_smooth, fit_smooth_alone
 from outfold.solvers.glm import fit_glm
@@ -85,7 +86,10 @@ class GlmLearner(Learner):
         batch = LinearBatch(self.formula, self.objective, splits)
         if reason := batch.obstacle():
             return [reason] * len(splits)
-        found = fit_plain(batch) if self.is_plain else fit_smooth(batch)
+        fit_all = fit_plain if self.is_plain else fit_smooth
+        found = fit_all(batch)
+        if not splits.rows.in_memory:  # In memory, a declined split is refitted.
+            found = with_limits(batch, found, fit_all)
         return [one if isinstance(one, str) else one.repeated(len(candidates)) for one in found]
 
     def leave_one_out(

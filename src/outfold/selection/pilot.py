@@ -14,6 +14,7 @@ from outfold.errors import FitError
 from outfold.linear.batch import LinearBatch
 from outfold.linear.fit import LinearFit, modelled_response
 from outfold.linear.glm import GlmLearner
+from outfold.linear.limits import separated_fits
 from outfold.linear.plain import fit_plain
 from outfold.linear.shared_design import TooWideError
 from outfold.linear.smooth import fit_smooth
@@ -66,6 +67,7 @@ class Pilot:
         self.formula = replace(formula, intercept=True)
         self._batch: LinearBatch | None = None
         self._points: dict[int, Vector] = {}
+        self._without_limits: list[tuple[Pilot, list[int]]] = []
         with suppress(TooWideError):
             self._fit_together()
 
@@ -77,10 +79,15 @@ class Pilot:
                 return
             batch = LinearBatch(self.formula.with_terms(()), self.objective, splits)
         self._batch = batch
-        for at, found in enumerate((fit_smooth if batch.formula.penalised else fit_plain)(batch)):
+        results = (fit_smooth if batch.formula.penalised else fit_plain)(batch)
+        for step, positions in [] if splits.rows.in_memory else separated_fits(batch, results):
+            pilot = Pilot(batch.formula, self.objective, splits.take(positions).derive(step))
+            self._without_limits.append((pilot, positions))
+        served = {position for _, positions in self._without_limits for position in positions}
+        for at, found in enumerate(results):
             if isinstance(found, SplitFit) and isinstance(fit := found.fits[0], LinearFit):
                 self._points[at] = batch.designs[at].columns.lift(fit.solution.estimates)
-            elif not splits.rows.in_memory:
+            elif not splits.rows.in_memory and at not in served:
                 raise FitError(needs_rows(str(found)))
 
     def _sums_alone(self, position: int, levels: PointLevels) -> LevelSums:
@@ -102,6 +109,9 @@ class Pilot:
                 _shared_sums(self._batch.sums, points, train, [levels[at] for at in fitted]),
                 strict=True,
             )
+        for pilot, positions in self._without_limits:  # Separated rows leave no residual.
+            sums = pilot.level_sums([levels[position] for position in positions])
+            found |= zip(positions, sums, strict=True)
         return [found.get(at) or self._sums_alone(at, one) for at, one in enumerate(levels)]
 
 
