@@ -82,6 +82,13 @@ def test_either_part_of_a_product_may_be_given(method):
         assert_allclose(predicted(model, data, **options), expected, rtol=1e-6)
 
 
+def test_a_capped_size_is_the_same_as_a_total_or_as_an_average():
+    paid, options = POLICIES.filter(pl.col("count") > 0), {"family": "gamma", "folds": 3}
+    totals = run("cap(cost ~ x, at=1.5)", paid, exposure="count", **options).refit()
+    averages = run("cap(amount ~ x, at=1.5)", paid, weight="count", **options).refit()
+    assert_allclose(totals.predict(paid, exposure=1), averages.predict(paid), rtol=1e-6)
+
+
 def test_a_given_size_is_rebased_per_claim_and_a_given_count_needs_its_column():
     model = "product(given(annual, rate=true, rebase=true), given(z, rebase=true), claims=count)"
     factors = run(model, POLICIES, "cost", **COST).refit().choices

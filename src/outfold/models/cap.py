@@ -39,6 +39,8 @@ class Capping:
     def _limits(self, data: Dataset) -> Vector | float:
         if self.claims is None or self.at == np.inf:  # Infinity times no claims is undefined.
             return self.at
+        if self.claims == data.roles.exposure and data.features.exposure is not None:
+            return self.at * data.features.exposure
         return self.at * Claims(self.claims).counts(data)
 
     def totals(self, data: Dataset) -> list[Vector]:

@@ -24,7 +24,7 @@ from outfold.terms.formula import read_response, split_formula
 class Cap(Model):
     """Any model of the response capped ``at`` an amount, scaled up to the uncapped total.
 
-    On a product's size, or around a product, the amount limits each row's average claim.
+    On a size, or around a product, the amount limits each row's average claim.
     """
 
     word, wraps, keeps_named_models, part_names = "cap", True, True, ("model",)
@@ -36,15 +36,18 @@ class Cap(Model):
         at = self.settings["at"]
         at = np.inf if at in (None, np.inf) else real_number(at, "at", 1e-300)
         learner = self.parts[0].build(context)
-        return Capped(learner, Capping(at, _count_of_claims(learner, context)))
+        family = read_family(self.family() or context.family)
+        return Capped(learner, Capping(at, _count_of_claims(learner, family, context)))
 
 
-def _count_of_claims(learner: Learner, context: Context) -> str | None:
-    """Return the column that counts claims, if the model is a product's size or holds a product."""
-    if context.roles.exposure in context.outcomes:
-        return context.roles.exposure
-    products = (part for part in within(learner) if isinstance(part, ProductLearner))
-    return next((product.claims.column for product in products), None)
+def _count_of_claims(learner: Learner, family: Family, context: Context) -> str | None:
+    """Return the column that counts claims, if the model is of their size or holds a product."""
+    for part in within(learner):
+        if isinstance(part, ProductLearner):
+            return part.claims.column
+    # A family with no zeros, such as the gamma, models sizes, and its exposure is their count.
+    is_size = context.roles.exposure in context.outcomes or (family.power or 0) >= 2
+    return context.roles.exposure if is_size else None
 
 
 class Product(Model):
