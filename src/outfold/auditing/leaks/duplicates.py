@@ -121,7 +121,7 @@ def _near_rows_are_copies(parts: Integers) -> bool:
 
     Where columns derive from each other, no rows differ in just one, so ``_odds`` sees no chance.
     """
-    rows = parts.shape[1]
+    rows = len(parts[0])
     near = rows - len(np.unique(parts[1 : 1 + _FINEST].sum(axis=0)))
     return 2 * (rows - len(np.unique(parts.sum(axis=0)))) > near
 

@@ -253,7 +253,8 @@ def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
         return []
     weight = sample.search.data.weight[sample.rows]
     surplus = weight * (sample.response - np.average(sample.response, weights=weight))
-    responses = (*(event * 1.0 for event in sample.events), sample.response, sample.totals, surplus)
+    events = (event.astype(np.float64) for event in sample.events)
+    responses = (*events, sample.response, sample.totals, surplus)
     for source in np.flatnonzero(labels)[:100].tolist():
         first, second, equal = neighbours(sample.values[source])
         a, b = first[equal][:5000], second[equal][:5000]
@@ -279,7 +280,8 @@ def _follows_others(levels: Vector, column: Vector, response: Vector) -> float:
     others = np.bincount(codes)[codes] - 1
     shared = others > 0
     means = (totals_by(codes, response)[codes] - response)[shared] / others[shared]
-    return float(np.corrcoef(rank_scores(np.array([column[shared], means])))[0, 1])
+    ranks = rank_scores(np.array([column[shared], means]))
+    return float(np.mean(ranks[0] * ranks[1]))
 
 
 def _sign(sample: Sample, index: int, source: int, what: str, *, exact: bool) -> Sign:
