@@ -97,6 +97,13 @@ def test_the_tariff_of_any_model_says_how_it_moves_prices(capsys):
     assert f"From 'tariff', the total changes by {change:+.1%}" in said
 
 
+def test_a_model_without_a_table_is_never_offered_in_place_of_another(capsys):
+    data = portfolio(1, False).with_columns(cost=pl.col("claims") * 9.0, size=9.0)
+    models = {"tree": "tree(cost ~ x, max_depth=1)", "half": "product(claims ~ x, given(size))"}
+    of.cross_validate(models, data, out="run", **COUNTS | {"family": "tweedie"})
+    assert "Compare a GLM too" in outfold("tariff run --model tree", capsys).err
+
+
 def test_no_model_is_picked_while_a_leak_is_suspected(capsys):
     data = portfolio(1, False)
     data.with_columns(cost=pl.col("claims") * (900 + pl.col("x").abs())).write_csv("d.csv")

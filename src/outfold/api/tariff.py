@@ -22,23 +22,26 @@ def model_to_tabulate(result: Result, name: str | None, data: Any) -> FittedMode
     """Return the named model or else the best, refusing with no refit one that has no table."""
     run = result.backing
     assert isinstance(run, SavedRun)
-    obstacles = {model["name"]: _obstacle(run, model) for model in result.summary["models"]}
+    models = {model["name"]: model for model in result.summary["models"]}
     name = result.model_to_use(name)
-    if (why := obstacles[name]) is None:
+    if (why := _obstacle(run, models[name])) is None:
         fitted = result.refit(name, data=data)
         if not isinstance(fitted.additive, str):
             return fitted
-        name, why = fitted.name, fitted.additive
-    others = [other for other, obstacle in obstacles.items() if other != name and obstacle is None]
+        why = fitted.additive
+    others = [other for other in models if other != name and not _obstacle(run, models[other])]
     remedy = f"With --model, try {list_some(others)}." if others else _FIT_ONE
     raise ModelError(f"{no_rating_table(name, why)} {remedy}")
 
 
 def _obstacle(run: SavedRun, model: ModelSummary) -> str | None:
-    """Return why a model has no table, where its text shows that."""
+    """Return why a model has no table, where its saved fit or its text shows that."""
+    if run.holds(model["name"]):
+        additive = run.refit(model["name"], None).additive
+        return additive if isinstance(additive, str) else None
     if model["model"].startswith("given("):
         return IS_GIVEN
-    is_linear = run.holds(model["name"]) or model["coefficients"]
+    is_linear = bool(model["coefficients"])
     return NOT_LINEAR if not is_linear and _OTHER_MODELS.search(model["model"]) else None
 
 
