@@ -32,7 +32,7 @@ def table():
         {"folds": "column(fold)", "metrics": ["mae"]},
         {"folds": "column(fold)", "group": "policy", "baseline": "y ~ x2"},
         {"time": "year", "group": "policy"},
-        {"time": "hour", "folds": "rolling(every=year, min_train=2)"},
+        {"time": "hour", "folds": "rolling(every=year, min_train=1, horizon=2, step=1)"},
     ],
     ids=lambda options: " ".join(map(str, options.values())),
 )

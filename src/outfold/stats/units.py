@@ -14,7 +14,7 @@ from outfold.folds.folds import Folds
 from outfold.rows import KEY, Lines, Rows
 from outfold.stats.metric import Forecast
 from outfold.stats.scores import held_out
-from outfold.stats.sums import MOST_BLOCKS, LossUnits
+from outfold.stats.sums import LossUnits
 from outfold.threads import map_threads
 
 
@@ -39,21 +39,6 @@ def unit_codes(folds: Folds, data: Dataset, rows: Integers | slice) -> Integers 
     if data.time is not None and unit_of(folds, data) == "time":
         return compact_codes(data.time[rows])
     return None
-
-
-def block_starts(data: Dataset, folds: Folds) -> Vector | None:
-    """Return the first time of each block, where the origins cannot serve as blocks of time.
-
-    They cannot if there is one, or if they overlap. The rows must show every distinct time.
-    """
-    if design_of(folds, data) != "ordered":
-        return None
-    rows = folds.on(data).entry_rows
-    if folds.count > 1 and np.bincount(rows).max(initial=0) <= 1:
-        return None
-    times = np.unique(time_of(data)[rows])
-    block = np.arange(len(times)) * min(len(times), MOST_BLOCKS) // len(times)
-    return np.asarray(times[np.unique(block, return_index=True)[1]])
 
 
 def time_of(data: Dataset) -> Vector:

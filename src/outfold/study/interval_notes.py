@@ -30,7 +30,7 @@ def _rests_on_blocks(evidence: Evidence, sampling: Sampling) -> bool:
     return _block_count(evidence) > 1 and sampling.block_share >= MOSTLY_BLOCKS
 
 
-def describe_intervals(evidence: Evidence, sampling: Sampling, models: int = 1) -> IntervalSummary:
+def describe_intervals(evidence: Evidence, sampling: Sampling, models: int) -> IntervalSummary:
     """Return the methods for so many ``models`` in words, with the number of independent units."""
     method, unit, units = sampling.method.name, sampling.unit, evidence.units[0].count
     published = sampling.corrected_t or sampling.design == "splits"
