@@ -10,6 +10,7 @@ from outfold.arrays import Counts, Mask, Matrix, Vector
 from outfold.engine.splits import SplitFit, Splits
 from outfold.errors import FitError
 from outfold.linear.fit import LinearFit, spread_sums
+from outfold.linear.gaps import find_gaps, gap_strength, reads_gaps, response_moments
 from outfold.linear.shared_design import share_design
 from outfold.linear.sums import Chunk, Recipe, RowSums
 from outfold.solvers.bordered import Gram
@@ -19,6 +20,7 @@ from outfold.solvers.glm_sums import Lane
 from outfold.solvers.least_squares import Moments, typical_value
 from outfold.solvers.net_rows import NARROW
 from outfold.solvers.objective import Objective
+from outfold.solvers.prior import Gaps, Prior
 from outfold.solvers.rank import (
     CLEARLY_ALIASED,
     SOUND_PIVOT,
@@ -28,6 +30,7 @@ from outfold.solvers.rank import (
     null_direction,
 )
 from outfold.solvers.solution import Solution, solution_from
+from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.scale import Scale, Smearing
 
@@ -65,8 +68,12 @@ class LinearBatch:
         self.objective = objective
         self.splits = splits
         self.train = splits.batch.train
+        # Like a net, the prior on a missing level's slopes sees how their columns are mixed.
+        crosses_gaps = any(term[1:] for term in formula.terms) and reads_gaps(
+            formula, splits.rows.catalogue
+        )
         self.shared, self.designs = share_design(
-            formula, objective, splits, net=net, eliminate=eliminate
+            formula, objective, splits, net=net or crosses_gaps, eliminate=eliminate
         )
         self.sums = RowSums(splits.rows, Recipe(self.shared, objective, splits.batch))
         self.method = "gram" if objective.is_least_squares else "newton"
@@ -146,6 +153,29 @@ class LinearBatch:
                 self._level_weights[at] = self.designs[at].level_totals(by_level, total)
         return [self._level_weights[at] for at in positions]
 
+    @cached_property
+    def _gaps(self) -> dict[Encoder, Gaps | None]:
+        encoders = {design.encoder for design in self.designs}
+        return {encoder: find_gaps(encoder, self.splits.rows.catalogue) for encoder in encoders}
+
+    def priors(self, positions: Sequence[int]) -> list[Prior | None]:
+        """Return each fit's prior on the effects of gaps, if it has any."""
+        if not any(self._gaps.values()):
+            return [None] * len(positions)
+        grams: Sequence[Gram]
+        if self.has_moments:
+            grams = [self.moments(position).gram for position in positions]
+        else:
+            grams = self.sums.grams(self.lanes(positions))
+        moments, priors = self.splits.take(positions).totals((), response_moments), []
+        for position, gram, totals in zip(positions, grams, moments, strict=True):
+            gaps, strength = (
+                self._gaps[self.designs[position].encoder],
+                gap_strength(self.objective, totals),
+            )
+            priors.append(gaps and replace(gaps, strength=strength).prior(gram, totals[1]))
+        return priors
+
     def one_sided(self, *, levels: bool = True) -> dict[int, str]:
         """Return, with a reason, the fits whose rows or one of whose ``levels`` lie at one edge."""
         found, fits = dict[int, str](), range(len(self.train))
@@ -175,6 +205,8 @@ class LinearBatch:
         is_level = np.zeros(design.few.design.width, dtype=bool)
         for run in design.few.design.coded if levels else ():
             is_level[run.start : run.span.stop - 1] = run.values is None
+        if levels and (gaps := self._gaps[design.encoder]):
+            is_level &= ~gaps.columns
         return np.asarray(
             is_level & ~design.encoder.random_columns & (design.level_totals(shared, total) == 0)
         )

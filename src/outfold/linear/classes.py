@@ -12,6 +12,7 @@ from outfold.data.dataset import Dataset, Features
 from outfold.engine.fitted import AFTER_CHOICE, Choices, Coefficients, Fitted, Prediction
 from outfold.errors import ModelError, list_some
 from outfold.linear.fit import LinearFit, path_choices, path_solutions
+from outfold.linear.gaps import find_gaps
 from outfold.rows import Rows
 from outfold.solvers.covariance import Covariance
 from outfold.solvers.families import Family
@@ -116,7 +117,7 @@ def _fit(encoder: Encoder, solutions: Iterable[Solution], train: Dataset) -> Mul
 def fit_classes(formula: Formula, train: Dataset) -> MultinomialFit:
     """Return the maximum-likelihood fit."""
     encoder, problem = _problem(formula, train)
-    coefficients, factor, is_finite = fit_multinomial(problem)
+    coefficients, factor, is_finite = fit_multinomial(problem, find_gaps(encoder, train.features))
     if not is_finite:
         warnings.warn(
             "Some classes are separated, so their chances tend to 0 or 1. Use ridge().",

@@ -12,6 +12,7 @@ from outfold.engine.splits import LeftOut, SplitFit, Splits
 from outfold.linear.batch import LinearBatch
 from outfold.linear.classes import ONE_AT_A_TIME, check_classes, fit_classes
 from outfold.linear.fit import LinearFit, learn_problem
+from outfold.linear.gaps import with_gaps
 from outfold.linear.leave_one_out import (
     approximate_left_out,
     has_fixed_columns,
@@ -71,6 +72,7 @@ class GlmLearner(Learner):
         if not self.is_plain:
             return fit_smooth_alone(self.formula, self.objective, train, setting)
         encoder, problem = learn_problem(self.formula, self.objective, train)
+        problem = with_gaps(problem, encoder, train)
         if fits_theta := self.objective.family.fits_theta:
             problem = fit_theta(problem, train.features.exposure, fit_glm)
         fit = LinearFit(encoder, fit_glm(problem), problem.objective, fitted_theta=fits_theta)

@@ -13,6 +13,7 @@ from outfold.engine.splits import LeftOut, SplitFit, Splits
 from outfold.folds.folds import Folds
 from outfold.linear.batch import NOT_FINITE, POORLY_CONDITIONED, LinearBatch
 from outfold.linear.fit import LinearFit, learn_problem, linear_problem
+from outfold.linear.gaps import reads_gaps
 from outfold.linear.plain import fit_plain
 from outfold.solvers.cells import cross_products
 from outfold.solvers.cholesky import Cholesky
@@ -34,7 +35,7 @@ _CHECKED = 16
 
 def has_fixed_columns(formula: Formula, splits: Splits) -> bool:
     """Return whether the model is the same whichever rows are left out."""
-    filled = splits.rows.sample.features.incomplete.intersection(formula.columns)
+    filled = reads_gaps(formula, splits.rows.sample.features)
     return not (formula.penalised or formula.changing_variables() or filled)
 
 

@@ -29,6 +29,7 @@ from outfold.solvers.newton import (
     deviances_by_cell,
 )
 from outfold.solvers.objective import Objective
+from outfold.solvers.prior import Prior
 from outfold.solvers.rank import factorise
 from outfold.solvers.theta import MOST_ROUNDS, next_theta, theta_sums
 
@@ -44,12 +45,16 @@ def fit_plain(batch: LinearBatch) -> list[SplitFit | str]:
     objectives = dict.fromkeys(positions, batch.objective)
     if positions and batch.has_moments:
         moments = [batch.moments(at) for at in positions]
-        for at, one, span in zip(
-            positions, moments, batch.spans(positions, [one.gram for one in moments]), strict=True
-        ):
+        spans, priors = (
+            batch.spans(positions, [one.gram for one in moments]),
+            batch.priors(positions),
+        )
+        for at, one, span, prior in zip(positions, moments, spans, priors, strict=True):
             if span is not None:
-                optima[at] = one.solve(span.factor), span
-                deviances[at] = batch.squared_errors(at, optima[at][0][None])
+                point = one.solve(span.factor)
+                if prior is not None:
+                    point += prior.shrinkage(span.factor, point)
+                optima[at], deviances[at] = (point, span), batch.squared_errors(at, point[None])
     elif positions:
         for at, (end, span) in _descend(batch, positions).items():
             if end.converged:
@@ -74,8 +79,9 @@ def fit_plain(batch: LinearBatch) -> list[SplitFit | str]:
 def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[Descent, Span]]:
     objective, sums = batch.objective, batch.sums
     lanes, expected = batch.lanes(positions), not objective.has_positive_curvature
+    priors = dict(zip(positions, batch.priors(positions), strict=True))
     if objective.is_convex and not objective.is_least_squares:
-        lanes = _near_their_optima(RoughSums(sums.rows, sums.recipe), lanes)
+        lanes = _near_their_optima(RoughSums(sums.rows, sums.recipe), lanes, [*priors.values()])
     hessians = sums.near_hessians(lanes, expected=expected)
     usable = [
         index for index, hessian in enumerate(hessians) if np.isfinite(hessian.diagonal()).all()
@@ -91,7 +97,7 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
         if span
     }
     lanes = [lane for lane, _ in found.values()]
-    steppers = [PlainStepper(span.factor) for _, span in found.values()]
+    steppers = [PlainStepper(span.factor, priors[at]) for at, (_, span) in found.items()]
     del hessians
 
     def solve(lanes: Sequence[Lane], indices: Sequence[int]) -> list[Descent]:
@@ -106,7 +112,9 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
     return {at: (end, span) for (at, (_, span)), end in zip(found.items(), ends, strict=True)}
 
 
-def _near_their_optima(sums: RowSums, lanes: Sequence[Lane]) -> list[Lane]:
+def _near_their_optima(
+    sums: RowSums, lanes: Sequence[Lane], priors: Sequence[Prior | None]
+) -> list[Lane]:
     """Return the fits where their Hessians will hardly change. If they can, all follow the last."""
     is_shared = all(lane.columns is lanes[-1].columns for lane in lanes)
     leaders = lanes[-1:] if is_shared else lanes
@@ -114,8 +122,8 @@ def _near_their_optima(sums: RowSums, lanes: Sequence[Lane]) -> list[Lane]:
     if not all(np.isfinite(hessian.diagonal()).all() for hessian in hessians):
         return list(lanes)
     steppers = [
-        PlainStepper(factorise(hessian, lane.columns.design.column_shift))
-        for lane, hessian in zip(leaders, hessians, strict=True)
+        PlainStepper(factorise(hessian, lane.columns.design.column_shift), prior)
+        for lane, hessian, prior in zip(leaders, hessians, priors[-len(leaders) :], strict=True)
     ]
     near = _NEAR_FOR_MANY if is_shared and len(lanes) > 20 else _NEAR_ENOUGH
     ends = descend(sums, leaders, steppers, patience=0.5, passes=20, near=near)

@@ -13,13 +13,14 @@ from outfold.errors import FitError
 from outfold.linear.batch import CONSTANT, LinearBatch, in_order
 from outfold.linear.dispersion import starting_dispersions
 from outfold.linear.fit import LinearFit, learn_problem
+from outfold.linear.gaps import with_gaps
 from outfold.linear.plain import improve_thetas
 from outfold.rows import MemoryRows
+from outfold.solvers.glm import find_limits
 from outfold.solvers.glm_sums import Lane
 from outfold.solvers.newton import deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import on_link_scale
-from outfold.solvers.separation import peel_levels
 from outfold.solvers.smoothing import SmoothFit, fit_smooths
 from outfold.terms.formula import Formula
 
@@ -44,8 +45,8 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
             else [(lane, True) for lane in lanes]
         )
 
-    dispersions = starting_dispersions(batch, positions, lanes)
-    found = fit_smooths(sums, lanes, hessians, penalties, dispersions, settle_objectives)
+    priors, dispersions = batch.priors(positions), starting_dispersions(batch, positions, lanes)
+    found = fit_smooths(sums, lanes, hessians, penalties, priors, dispersions, settle_objectives)
     reasons |= {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, str)}
     ends = {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, SmoothFit)}
     spans = batch.complete_spans({at: end.factor for at, end in ends.items()})
@@ -70,14 +71,14 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
 def fit_smooth_alone(
     formula: Formula, objective: Objective, train: Dataset, setting: Setting
 ) -> LinearFit:
-    """Return the fit to all these rows. Levels that lie at one edge are fitted as limits."""
+    """Return the fit to all these rows. Rows that the plain terms separate are fitted as limits."""
     levels = formula.with_terms(
         term
         for term in formula.terms
         if set(term).isdisjoint((*formula.penalised, *formula.from_rows))
     )
-    problem = learn_problem(levels, objective, train)[1]
-    left, limits = peel_levels(problem.design, objective.edge(problem.y))
+    encoder, problem = learn_problem(levels, objective, train)
+    left, limits = find_limits(with_gaps(problem, encoder, train))
     if not left.any():
         raise FitError(CONSTANT)
     (found,) = fit_smooth(
@@ -106,6 +107,7 @@ def fit_smooth_alone(
     directions = np.zeros((len(limits), len(fit.solution.estimates)))
     unseen = np.array(fit.solution.unseen)
     directions[:, columns] = limits
+    directions[:, 0] += directions[:, columns] @ (fit.encoder.shift[columns] - encoder.shift)
     unseen[columns] = problem.design.level_weights(problem.weight) == 0
     return replace(
         fit, solution=replace(fit.solution, limits=tuple(directions), unseen=unseen), deviance=None

@@ -17,6 +17,7 @@ from outfold.engine.splits import SplitFit, Splits, rows_and_prior_weight
 from outfold.linear.batch import LinearBatch, in_order
 from outfold.linear.classes import ONE_AT_A_TIME
 from outfold.linear.fit import LinearFit, learn_problem, linear_problem
+from outfold.linear.gaps import reads_gaps
 from outfold.linear.glm import GlmLearner
 from outfold.linear.shared_design import FitDesign
 from outfold.rows import MemoryRows
@@ -112,7 +113,8 @@ class TermSearch(Wrapper):
         is_safe = objective.is_least_squares or (
             objective.has_positive_curvature and formula.intercept
         )
-        if not (self.model.is_plain and is_safe) or objective.family.fits_theta:
+        is_shrunk = not self.model.is_plain or reads_gaps(formula, splits.rows.catalogue)
+        if is_shrunk or not is_safe or objective.family.fits_theta:
             return ["each subset of its terms must be fitted by itself"] * len(splits)
         batch = LinearBatch(formula, objective, splits, eliminate=False)
         if reason := batch.obstacle() or (

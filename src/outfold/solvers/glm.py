@@ -41,23 +41,40 @@ def fit_glm(problem: Problem) -> Solution:
     """Return the fit, which is a limit if some rows are separated."""
     design, objective = problem.design, problem.objective
     if objective.is_least_squares:
-        return fit_least_squares(design, problem.target, problem.weight)
-    left, limits = peel_levels(design, objective.edge(problem.y))
-    rest = problem.take(np.flatnonzero(left)) if limits else problem
-    coefficients, factor, converged = _descend_cold(rest, passes=40)
-    if not converged:
-        if found := _separation(rest, coefficients):
-            rest, limits = rest.take(np.flatnonzero(~found[0])), [*limits, found[1]]
-        coefficients, factor, converged = _descend_cold(rest, passes=400)
+        return fit_least_squares(design, problem.target, problem.weight, problem.gaps)
+    left, limits, (coefficients, factor, converged) = _fit_finite_part(problem)
     if not converged:
         raise not_converged(objective)
-    solution = solution_from(coefficients, factor, design, rest.design.level_weights(rest.weight))
+    solution = solution_from(
+        coefficients, factor, design, design.level_weights(problem.weight * left)
+    )
     if not limits:
         return solution
     rows, lane = single_fit(problem)
     rank = factorise(rows.grams([lane])[0], design.column_shift).rank
     unseen = design.level_weights(problem.weight) == 0
     return replace(solution, limits=tuple(limits), unseen=unseen, rank=rank)
+
+
+def find_limits(problem: Problem) -> tuple[Mask, list[Vector]]:
+    """Return the rows that are not separated, and the directions in which the others are."""
+    if not problem.objective.edge(problem.y).any():
+        return np.ones(problem.design.size, dtype=bool), []
+    return _fit_finite_part(problem)[:2]
+
+
+def _fit_finite_part(problem: Problem) -> tuple[Mask, list[Vector], tuple[Vector, Cholesky, bool]]:
+    """Return ``find_limits``, and ``_descend_cold`` of the rows that are left."""
+    left, limits = peel_levels(problem.design, problem.objective.edge(problem.y), problem.gaps)
+    rest = problem.take(np.flatnonzero(left)) if limits else problem
+    coefficients, _, converged = end = _descend_cold(rest, passes=40)
+    if converged:
+        return left, limits, end
+    if separation := _separation(rest, coefficients):
+        separated, direction = separation
+        left[np.flatnonzero(left)[separated]] = False
+        rest, limits = rest.take(np.flatnonzero(~separated)), [*limits, direction]
+    return left, limits, _descend_cold(rest, passes=400)
 
 
 def not_converged(objective: Objective) -> FitError:
@@ -86,7 +103,8 @@ def _descend_cold(problem: Problem, passes: int) -> tuple[Vector, Cholesky, bool
     factor = factorise_rows(design, problem.weight, gram)
     if not factor.rank:
         return np.zeros(design.width), factor, True
-    basis, stepper = None, PlainStepper(factor)
+    prior = problem.gaps and problem.gaps.prior(gram, lane.weight)
+    basis, stepper = None, PlainStepper(factor, prior)
     if factor.smallest_pivot < SOUND_PIVOT:  # Work on orthonormal columns instead.
         basis = factor.whitening()
         columns = np.array([design.times(row) for row in basis])
@@ -95,7 +113,8 @@ def _descend_cold(problem: Problem, passes: int) -> tuple[Vector, Cholesky, bool
             replace(problem, design=Design.of_columns(columns, intercept=False))
         )
         lane = lane.at(start)
-        stepper = PlainStepper(factorise(np.eye(len(basis)), np.zeros(len(basis))))
+        prior = prior and replace(prior, contrasts=prior.contrasts @ basis.T)
+        stepper = PlainStepper(factorise(np.eye(len(basis)), np.zeros(len(basis))), prior)
     if basis is None and design.intercept and problem.offset is None:
         # Every row starts with the same prediction, and so with the same curvature.
         with np.errstate(all="ignore"):
@@ -120,4 +139,4 @@ def _separation(problem: Problem, coefficients: Vector) -> tuple[Mask, Vector] |
         mean = problem.mean(Solution(coefficients, coefficients))
         typical = problem.weight @ np.abs(problem.y) / problem.weight.sum()
         suspects &= np.where(edge < 0, mean < 0.1 * typical, mean > 0.9)
-    return find_separation(problem.design, edge, problem.weight, suspects)
+    return find_separation(problem.design, edge, problem.weight, suspects, problem.gaps)

@@ -9,6 +9,7 @@ from outfold.solvers.cells import cross_products, project
 from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.column_map import ColumnMap
 from outfold.solvers.design import Design
+from outfold.solvers.prior import Gaps
 from outfold.solvers.rank import factorise_rows
 from outfold.solvers.solution import Solution, solution_from
 
@@ -74,8 +75,10 @@ def moments_of(design: Design, target: Vector, weight: Vector) -> Moments:
     return Moments(cross_products(design.with_column(target, shift), weight)[0], shift)
 
 
-def fit_least_squares(design: Design, target: Vector, weight: Vector) -> Solution:
-    """Return the weighted least-squares fit."""
+def fit_least_squares(
+    design: Design, target: Vector, weight: Vector, gaps: Gaps | None = None
+) -> Solution:
+    """Return the weighted least-squares fit, with the effects of any ``gaps`` shrunk."""
     moments = moments_of(design, target, weight)
     factor = factorise_rows(design, weight, moments.gram)
     coefficients = moments.solve(factor)
@@ -83,4 +86,6 @@ def fit_least_squares(design: Design, target: Vector, weight: Vector) -> Solutio
     for _ in range(3 if factor.smallest_pivot < 1e-3 else 0):
         residual = weight * (target - design.times(coefficients))
         coefficients += factor.solve(project(design, residual[None])[0])
+    if gaps is not None:
+        coefficients += gaps.prior(moments.gram, weight.sum()).shrinkage(factor, coefficients)
     return solution_from(coefficients, factor, design, design.level_weights(weight))

@@ -13,10 +13,12 @@ from scipy.special import log_softmax
 
 from outfold.arrays import Matrix, Vector
 from outfold.errors import FitError
+from outfold.solvers.bordered import as_matrix
 from outfold.solvers.cells import cross_products, project
 from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.design import Design
 from outfold.solvers.net_rows import is_wide
+from outfold.solvers.prior import Gaps, Prior
 from outfold.solvers.rank import factorise_rows
 
 MOST_COEFFICIENTS = 4_000
@@ -91,21 +93,31 @@ def _descend(
     return coefficients, False
 
 
-def fit_multinomial(problem: Softmax) -> tuple[Matrix, Cholesky, bool]:
+def fit_multinomial(problem: Softmax, gaps: Gaps | None = None) -> tuple[Matrix, Cholesky, bool]:
     """Return the coefficients against the first class, and the factor of X'WX.
 
     The last value says whether the optimum is finite, which it is not if classes are separated.
+    The effect of any ``gaps`` on each log odds has a prior variance of 1.
     """
-    design = problem.design
-    factor = factorise_rows(design, problem.weight, cross_products(design, problem.weight)[0])
+    design, count = problem.design, len(problem.indicators)
+    gram = cross_products(design, problem.weight)[0]
+    factor = factorise_rows(design, problem.weight, gram)
     # On orthonormal columns, one tiny ridge suits every direction of a flat Hessian.
-    basis = np.kron(np.eye(len(problem.indicators))[1:], factor.whitening())
+    basis = np.kron(np.eye(count)[1:], factor.whitening())
+    contrasts = np.zeros((0, design.width)) if gaps is None else gaps.prior(gram, 1.0).contrasts
+    # Centring the classes' effects treats all alike. The squared weights total 1 over the rows.
+    prior = Prior(
+        np.kron(np.eye(count) - 1 / count, contrasts), 2 * problem.weight @ problem.weight
+    )
 
-    def step_from(_: Matrix, score: Vector, hessian: Matrix) -> Vector:
-        white = basis @ hessian @ basis.T + 1e-14 * np.eye(len(basis))
-        return np.asarray(np.linalg.solve(white, basis @ score) @ basis)
+    def step_from(coefficients: Matrix, score: Vector, hessian: Matrix) -> Vector:
+        white = basis @ as_matrix(prior.added_to(hessian)) @ basis.T + 1e-14 * np.eye(len(basis))
+        pull = score - prior.slope(coefficients.ravel())
+        return np.asarray(np.linalg.solve(white, basis @ pull) @ basis)
 
-    coefficients, is_finite = _descend(problem, problem.start(), step_from, lambda _: 0.0)
+    coefficients, is_finite = _descend(
+        problem, problem.start(), step_from, lambda point: prior.penalty(point.ravel())
+    )
     return coefficients, factor, is_finite
 
 

@@ -17,6 +17,7 @@ from outfold.arrays import Matrix, Vector
 from outfold.solvers.bordered import Gram
 from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.glm_sums import GlmSums, Lane
+from outfold.solvers.prior import Prior
 from outfold.solvers.rank import factorise_columns
 
 # On the largest change in any row's prediction, relative and absolute, before the last step.
@@ -47,13 +48,17 @@ class Stepper(Protocol):
 
 @dataclass
 class PlainStepper:
-    """Steps without a penalty, moving only the columns that ``factor`` keeps."""
+    """Steps with no penalty but any ``prior``, moving only the columns that ``factor`` keeps."""
 
     factor: Cholesky
+    prior: Prior | None = None
     accelerates = True
 
     def step(self, coefficients: Vector, score: Vector) -> Vector:
-        return self.factor.solve(score)
+        step = self.factor.solve(score)
+        if self.prior is None:
+            return step
+        return step + self.prior.shrinkage(self.factor, coefficients + step)
 
     def renew(self, hessian: Gram) -> bool:
         factor = factorise_columns(hessian, self.factor.kept, 1e-12)
@@ -61,7 +66,7 @@ class PlainStepper:
         return factor is not None
 
     def penalty(self, coefficients: Vector) -> float:
-        return 0.0
+        return 0.0 if self.prior is None else self.prior.penalty(coefficients)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from outfold.arrays import Integers, Matrix, Vector
 from outfold.solvers.design import Coded, Design, Packed
 from outfold.solvers.least_squares import fit_least_squares
 from outfold.solvers.objective import Objective
+from outfold.solvers.prior import Gaps
 from outfold.solvers.solution import Solution
 
 
@@ -16,7 +17,7 @@ class Problem:
     """A design, with a response, prior weights, any offset, and a family and link.
 
     ``offset_runs`` are further offsets whose value at each code differs from fit to fit. They
-    are numbered on from the design's columns.
+    are numbered on from the design's columns. The effects of any ``gaps`` are shrunk.
     """
 
     design: Design
@@ -25,6 +26,7 @@ class Problem:
     offset: Vector | None
     objective: Objective
     offset_runs: tuple[Coded, ...] = ()
+    gaps: Gaps | None = None
 
     @property
     def target(self) -> Vector:
@@ -35,7 +37,8 @@ class Problem:
         """Return the given rows."""
         offset = None if self.offset is None else self.offset[rows]
         design, runs = self.design.take(rows), tuple(run.take(rows) for run in self.offset_runs)
-        return Problem(design, self.y[rows], self.weight[rows], offset, self.objective, runs)
+        y, weight = self.y[rows], self.weight[rows]
+        return Problem(design, y, weight, offset, self.objective, runs, self.gaps)
 
     def with_offset(self, eta: Vector, rows: Integers | slice = slice(None)) -> Vector:
         """Return a linear predictor for the given rows, plus their offset."""

@@ -18,6 +18,7 @@ from outfold.arrays import Integers, Mask, Matrix, Vector
 from outfold.solvers.bordered import Gram, plus_diagonal
 from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.penalty import Quadratic
+from outfold.solvers.prior import Prior
 from outfold.solvers.rank import factorise_columns
 
 _BELOW, _ABOVE = 15.0, 25.0  # How far a log strength may move from its start.
@@ -39,6 +40,12 @@ class LocalModel:
     score: Vector
     hessian: Gram
     drift: Vector
+
+    def with_prior(self, prior: Prior) -> "LocalModel":
+        """Return the model with a fixed prior counted as more data."""
+        point = self.coefficients
+        deviance, score = self.deviance + 2 * prior.penalty(point), self.score - prior.slope(point)
+        return LocalModel(point, deviance, score, prior.added_to(self.hessian), self.drift)
 
 
 class _Trial(NamedTuple):

@@ -5,12 +5,18 @@ import numpy as np
 from outfold.arrays import Integers, Mask, Vector
 from outfold.solvers.cells import cross_products
 from outfold.solvers.design import Design
+from outfold.solvers.prior import Gaps
 from outfold.solvers.rank import factorise
 from outfold.solvers.solution import centre_effects
 
 
-def peel_levels(design: Design, edge: Vector) -> tuple[Mask, list[Vector]]:
-    """Return the rows outside the levels that lie at one edge, and those levels' directions."""
+def peel_levels(
+    design: Design, edge: Vector, gaps: Gaps | None = None
+) -> tuple[Mask, list[Vector]]:
+    """Return the rows outside the levels that lie at one edge, and those levels' directions.
+
+    The levels of any ``gaps`` are shrunk instead.
+    """
     left, directions = np.ones(design.size, dtype=bool), list[Vector]()
     while edge.any() and left.any():
         direction, count = np.zeros(design.width), left.astype(np.float64)
@@ -22,6 +28,8 @@ def peel_levels(design: Design, edge: Vector) -> tuple[Mask, list[Vector]]:
                 net = np.bincount(run.codes, edge * count, run.width)
                 pure = np.abs(net) == np.bincount(run.codes, count, run.width)
                 direction[run.span] = np.sign(net) * pure
+        if gaps is not None:
+            direction[gaps.columns] = 0
         if not direction.any():
             break
         left &= design.times(direction) == 0
@@ -30,19 +38,20 @@ def peel_levels(design: Design, edge: Vector) -> tuple[Mask, list[Vector]]:
 
 
 def find_separation(
-    design: Design, edge: Vector, weight: Vector, suspects: Mask
+    design: Design, edge: Vector, weight: Vector, suspects: Mask, gaps: Gaps | None
 ) -> tuple[Mask, Vector] | None:
     """Return the separated rows among ``suspects``, and the direction with the widest margin.
 
     The margin is measured against the spread that the direction gives all rows, so it does not
-    depend on units or coding. Returns None if no row is separated.
+    depend on units or coding. It gives ``gaps`` no effect. Returns None if no row is separated.
     """
     from scipy.optimize import nnls
 
     gram = cross_products(design, weight / weight.sum())[0]
     suspects = suspects & (edge != 0)
+    held = np.zeros((0, design.width)) if gaps is None else gaps.prior(gram, 1.0).contrasts
     while suspects.any():
-        others = cross_products(design, weight * ~suspects)[0]
+        others = cross_products(design, weight * ~suspects)[0] + weight.mean() * held.T @ held
         free = factorise(others, design.column_shift).null_space
         lengths = np.sqrt(np.square(free) @ np.diagonal(gram))
         free = free[lengths > 0] / lengths[lengths > 0, None]

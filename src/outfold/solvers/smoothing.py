@@ -25,6 +25,7 @@ from outfold.solvers.glm import not_converged
 from outfold.solvers.glm_sums import GlmSums, Lane
 from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
 from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
+from outfold.solvers.prior import Prior
 from outfold.solvers.rank import factorise, factorise_columns
 from outfold.solvers.reml import LocalModel, Reml
 from outfold.threads import map_threads
@@ -39,9 +40,10 @@ _SETTLED = 1e-6  # On the largest move that the next round would give any row.
 
 @dataclass(frozen=True, eq=False)
 class SmoothFit:
-    """A fit's end, with the factor of its penalised Hessian and the diagonal of its penalty.
+    """A fit's end, with a ``factor`` that shows which columns it can estimate.
 
-    ``freedom`` is each column's share of the effective degrees of freedom.
+    ``strengths`` is the diagonal of its penalty, and ``freedom`` each column's share of the
+    effective degrees of freedom.
     """
 
     descent: Descent
@@ -51,16 +53,23 @@ class SmoothFit:
 
 
 class RidgeStepper:
-    """Steps under a diagonal quadratic penalty, and under ``constraints @ b >= 0`` once given."""
+    """Steps under a diagonal quadratic penalty, and under ``constraints @ b >= 0`` once given.
 
-    def __init__(self, factor: Cholesky, strengths: Vector, hessian: Gram) -> None:
-        self.factor, self.strengths, self.hessian = factor, strengths, hessian
+    ``hessian`` is that of the rows alone. ``factor`` also has the penalty and the ``prior``.
+    """
+
+    def __init__(
+        self, factor: Cholesky, strengths: Vector, hessian: Gram, prior: Prior | None
+    ) -> None:
+        self.factor, self.strengths, self.hessian, self.prior = factor, strengths, hessian, prior
+        if prior is not None:
+            self.renew(hessian)
         self.constraints: Matrix | None = None
         self.active = np.zeros(0, dtype=bool)
         self.accelerates = True
 
     def step(self, coefficients: Vector, score: Vector) -> Vector:
-        step = self.factor.solve(score - self.strengths * coefficients)
+        step = self.factor.solve(score - self.slope(coefficients))
         if self.constraints is None:
             return step
         pushes = self.factor.solve(self.constraints.T)
@@ -71,13 +80,22 @@ class RidgeStepper:
         return np.asarray(step + pushes @ multipliers)
 
     def renew(self, hessian: Gram) -> bool:
-        factor = factorise_columns(plus_diagonal(hessian, self.strengths), self.factor.kept, 1e-13)
+        with_prior = hessian if self.prior is None else self.prior.added_to(hessian)
+        factor = factorise_columns(
+            plus_diagonal(with_prior, self.strengths), self.factor.kept, 1e-13
+        )
         if factor is not None:
             self.factor, self.hessian = factor, hessian
         return factor is not None
 
     def penalty(self, coefficients: Vector) -> float:
-        return float(self.strengths @ np.square(coefficients)) / 2
+        penalty = float(self.strengths @ np.square(coefficients)) / 2
+        return penalty if self.prior is None else penalty + self.prior.penalty(coefficients)
+
+    def slope(self, coefficients: Vector) -> Vector:
+        """Return the gradient of the penalty."""
+        slope = self.strengths * coefficients
+        return slope if self.prior is None else slope + self.prior.slope(coefficients)
 
     def freedom(self) -> Vector:
         """Return the diagonal of (H + S)^-1 H, with any active constraints held as equalities."""
@@ -107,7 +125,12 @@ def _multipliers(dual: Matrix, slack: Vector) -> Vector:
 
 class _Fit:
     def __init__(
-        self, lane: Lane, hessian: Gram, penalties: Sequence[Penalty], dispersion: Dispersion
+        self,
+        lane: Lane,
+        hessian: Gram,
+        penalties: Sequence[Penalty],
+        prior: Prior | None,
+        dispersion: Dispersion,
     ) -> None:
         self.lane, self.penalties = lane, penalties
         quadratics = [penalty for penalty in penalties if isinstance(penalty, Quadratic)]
@@ -117,8 +140,8 @@ class _Fit:
         if isinstance(dispersion, Known):
             self.reml.set_dispersion(dispersion.value)
         strengths = self.reml.strengths
-        factor = factorise(plus_diagonal(hessian, strengths), lane.columns.design.column_shift)
-        self.stepper, self.move = RidgeStepper(factor, strengths, hessian), np.inf
+        self.span = factorise(plus_diagonal(hessian, strengths), lane.columns.design.column_shift)
+        self.stepper, self.move = RidgeStepper(self.span, strengths, hessian, prior), np.inf
         self.descent: Descent
         self.failure: str | None = None
         self.is_settled, self.rounds = False, 0
@@ -131,6 +154,8 @@ class _Fit:
         if self.search is not None:
             self.reml.set_dispersion(self.search.value)
         model = LocalModel(end.last_point, end.deviance, end.score, hessian, drift)
+        if stepper.prior is not None:
+            model = model.with_prior(stepper.prior)
         coefficients = self.reml.improve(model, stepper.factor.kept, self._is_near)
         level = self.reml.stop_if_level()
         stepper.strengths = self.reml.strengths
@@ -172,7 +197,7 @@ class _Fit:
         if (rows @ point).min(initial=0) >= 0:
             return False
         self.stepper.constraints, self.stepper.accelerates = rows, False
-        self.lane = self.lane.at(point + self.stepper.step(point, self.stepper.strengths * point))
+        self.lane = self.lane.at(point + self.stepper.step(point, self.stepper.slope(point)))
         return True
 
     def result(self) -> SmoothFit | str:
@@ -187,9 +212,7 @@ class _Fit:
             ):
                 point[one.columns] = np.linalg.solve(one.matrix, np.maximum(steps, 0))
         descent = replace(self.descent, lane=self.lane.at(point))
-        return SmoothFit(
-            descent, self.stepper.factor, self.stepper.strengths, self.stepper.freedom()
-        )
+        return SmoothFit(descent, self.span, self.stepper.strengths, self.stepper.freedom())
 
 
 def fit_smooths(
@@ -197,6 +220,7 @@ def fit_smooths(
     lanes: Sequence[Lane],
     hessians: Sequence[Gram],
     penalties: Sequence[Sequence[Penalty]],
+    priors: Sequence[Prior | None],
     dispersions: Sequence[Dispersion],
     settle_objectives: Callable[[Sequence[Lane]], Sequence[tuple[Lane, bool]]],
 ) -> list[SmoothFit | str]:
@@ -205,7 +229,9 @@ def fit_smooths(
     ``settle_objectives`` improves any theta, and says whether it has settled. Sign constraints
     are imposed last, at the strengths that the free curves chose.
     """
-    fits = [_Fit(*each) for each in zip(lanes, hessians, penalties, dispersions, strict=True)]
+    fits = [
+        _Fit(*each) for each in zip(lanes, hessians, penalties, priors, dispersions, strict=True)
+    ]
     moving = _descend(sums, fits, near=0.02)
     for _ in range(_MOST_ROUNDS):
         if not moving:

@@ -166,7 +166,7 @@ def build_formula(
     scale: Scale | None,
     column_of: Callable[[str], str],
     dot: Sequence[str],
-    frame: pl.DataFrame | None = None,
+    frame: pl.DataFrame,
 ) -> Formula:
     """Return the formula with the given right side, on the columns of a ``frame``.
 
@@ -174,9 +174,7 @@ def build_formula(
     """
     expansion = _Expansion(column_of, dot)
     terms = expansion.expand(right)
-    variables = list(expansion.variables)
-    if frame is not None:
-        variables = [with_multiplier(variable, frame) for variable in variables]
+    variables = [with_multiplier(variable, frame) for variable in expansion.variables]
     if not expansion.intercept:  # As in R, a condition's false rows then get an effect too.
         variables = [Call.of("factor", one) if is_condition(one) else one for one in variables]
     ordered = [tuple(variables[i] for i in sorted(term)) for term in sorted(terms, key=len)]
