@@ -1,0 +1,51 @@
+"""Features in pairs: each study equals refitting, and prints, saves, loads and predicts as one.
+
+The cases come from a greedy cover of every pair of features that outfold accepts together. Its first
+cases hold the most new pairs. The usual run takes those, and the long run takes all.
+"""
+
+import json
+from itertools import islice
+
+import numpy as np
+import pytest
+from laws import catalogue
+from laws.studies import FITS, IS_LONG_RUN, SEEDS, assert_same, covering, held_out, summary_of
+
+import outfold as of
+
+pytestmark = pytest.mark.slow
+
+FEATURES = FITS | {
+    "scheme": list(catalogue.SCHEMES),
+    "metric": ["default", *catalogue.METRIC_TEXTS],
+    "gaps": ["complete", "drop", "fill", "keep"],
+}
+USUAL_CASES = 100
+CASES = [
+    case
+    for seed in SEEDS
+    for case in islice(covering(FEATURES, 2, seed), None if IS_LONG_RUN else USUAL_CASES)
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_features_work_together(case, tmp_path):
+    rivals = {"simple": "y ~ z"}
+    result = case.run(rivals=rivals)
+    json.dumps(result.to_dict(), allow_nan=False)
+    if summary_of(result)["method"] != "refit":
+        plain = case.run(rivals=rivals, method="refit")
+        assert_same(held_out(result), held_out(plain), 1e-5)
+        assert summary_of(result)["cv"] == pytest.approx(summary_of(plain)["cv"], rel=1e-5)
+    predicted = result.refit("m").predict(case.new_rows)
+    assert np.isfinite(predicted).all()
+
+    result.save(tmp_path / "run")
+    loaded = of.load(tmp_path / "run")
+    assert (loaded.to_dict(), str(loaded)) == (result.to_dict(), str(result))
+    assert_same(held_out(loaded), held_out(result), 0)
+    if case.model not in catalogue.USERS_MODELS:
+        assert_same(loaded.refit("m", data=case.data).predict(case.new_rows), predicted, 1e-10)
+    if CASES.index(case) % 10 == 0:  # A report takes longer than all the rest.
+        loaded.report(tmp_path / "report.xlsx")
