@@ -31,7 +31,7 @@ def assert_refused(words, *arguments, **options):
         ("exp(y) ~ x", "or its log"),
         ("log(y) ~ x", "above zero ... values ... --where 'y > 0'"),
         ("log(h) ~ x", "holds the classes"),
-        ("y ~ log(x)", "log(x) is infinite or undefined ... log1p"),
+        ("y ~ log(x)", "log(x) is infinite or undefined ... pmax"),
         ("y ~ log10(z)", "log(x, 10)"),
         ("y ~ log(f)", "'f' holds text ('a', 'b', 'c')"),
         ("y ~ x^2", "Write I(x^2)"),

@@ -65,7 +65,7 @@ class Tuned(Learner):
         if len(self.formulas) > 1:
             raise ModelError(
                 "The candidates have different terms, so terms cannot be selected around them. "
-                "Put the selection inside, as in tune(screen(...))."
+                "Put the selection inside, as in tune(screen(...)) or choose(screen(...), ...)."
             )
         return replace(self, candidates=tuple(c.with_formula(formula) for c in self.candidates))
 

@@ -170,8 +170,9 @@ def check_width(formula: Formula, features: Features, limit: int = MOST_COLUMNS)
         if isinstance(column, Factor) and len(column.levels) > min(
             max(len(column) / 2, 20), 10_000
         ):
+            held = np.count_nonzero(np.bincount(column.codes))
             raise DataError(
-                f"'.' takes in {name!r}, which looks like an id: it has {len(column.levels):,} "
+                f"'.' takes in {name!r}, which looks like an id: it has {held:,} "
                 f"levels in {len(column):,} rows ({list_some(column.levels, 3)}). "
                 f"Write '. - {Name(name)}', or make it the --group."
             )
@@ -192,8 +193,8 @@ def check_width(formula: Formula, features: Features, limit: int = MOST_COLUMNS)
     if (total := sum(widths) + formula.intercept) > limit:
         widest = max(widths)
         remedy = (
-            f"{formula.labels[widths.index(widest)]} alone has {widest - 1:,}: use credibility() "
-            "or band() for it."
+            f"{formula.labels[widths.index(widest)]} alone has {widest - 1:,}: merge its "
+            "levels or, for a number or two classes, use credibility() or band() for it."
         )
         raise ModelError(
             f"The formula has {total:,} columns, and the limit for this model is "

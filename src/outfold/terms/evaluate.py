@@ -175,8 +175,9 @@ class Evaluator:
             bad = ~np.atleast_2d(fine).all(axis=0)
             error = UndefinedError(
                 f"{shorten(node.label)} is infinite or undefined in "
-                f"{describe_rows(self.features.rows[bad], np.atleast_2d(value)[0, bad])}. Use "
-                "another transform, such as log1p or pmax, or leave them out with --where."
+                f"{describe_rows(self.features.rows[bad], np.atleast_2d(value)[0, bad])}. Keep "
+                "its argument in range, as log(pmax(x, 0.01)) does, or leave those rows out "
+                "with a condition such as --where 'x > 0'."
             )
             error.label, error.rows = shorten(node.label), self.features.rows[bad]
             raise error

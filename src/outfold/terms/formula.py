@@ -336,9 +336,11 @@ def _refuse_ambiguous(variable: Node) -> None:
         return
     shown = shorten(str(variable))
     if isinstance(variable, Chain) and variable.operators[0] == "|":
+        is_lme4 = any(isinstance(part, Number) for part in _summands(variable.parts[0]))
+        as_condition = "" if is_lme4 else f"; for a condition, write I({shown})"
         raise ModelError(
             f"({shown}) is not a term. For random effects, use "
-            f"{shorten(_as_random_terms(variable), 200)}; for a condition, write I({shown})."
+            f"{shorten(_as_random_terms(variable), 200)}{as_condition}."
         )
     for part in variable.children:
         if isinstance(part, Chain) and part.operators[0] in "+-*/":
@@ -350,11 +352,13 @@ def _refuse_ambiguous(variable: Node) -> None:
             _refuse_ambiguous(part)
 
 
+def _summands(node: Node) -> tuple[Node, ...]:
+    return node.parts if isinstance(node, Chain) and set(node.operators) == {"+"} else (node,)
+
+
 def _as_random_terms(bar: Chain) -> str:
     """Return how lme4's ``(1 + x | group)`` is written here, where the effects are uncorrelated."""
-    effects, intercepts = bar.parts[0], f"random({bar.parts[-1]})"
-    is_sum = isinstance(effects, Chain) and set(effects.operators) == {"+"}
-    parts = effects.children if is_sum else (effects,)
+    parts, intercepts = _summands(bar.parts[0]), f"random({bar.parts[-1]})"
     slopes = [f"{intercepts}:{part}" for part in parts if not isinstance(part, Number)]
     has_intercept = Number(0, "0") not in parts or not slopes
     return " + ".join([intercepts] * has_intercept + slopes)

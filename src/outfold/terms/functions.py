@@ -109,7 +109,10 @@ def _check_call(call: Call, column_of: Callable[[str], str], top: bool) -> Call:
     if function in VARIADIC and len(call.parts) >= 2:
         return Call.of(function, *(check_expression(part, column_of) for part in call.parts))
     if function in ("log10", "log2"):
-        raise ModelError(f"Formulas have no function {function!r}. Write log(x, {function[3:]}).")
+        argument = shorten(str(call.parts[0])) if call.parts else "x"
+        raise ModelError(
+            f"Formulas have no function {function!r}. Write log({argument}, {function[3:]})."
+        )
     if function == "lag":
         raise ModelError(f"{shorten(str(call))} can be used only in a model's formula.")
     kind = BASES.get(function)
