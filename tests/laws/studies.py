@@ -131,7 +131,7 @@ class Case:
         return options
 
     def run(self, data=None, *, terms=None, rivals=None, source=None, **options):
-        """Return the study of the model, named ``m``, with whatever is passed in place of its own."""
+        """Return the study of the model, named ``m``. What is passed replaces the case's own."""
         data = self.data if data is None else data
         models = {**(rivals or {}), "m": self.model_for(data, terms)}
         return of.cross_validate(
@@ -168,7 +168,7 @@ class Case:
 
 
 def covering(features, strength, seed, **fixed):
-    """Yield accepted cases until they hold every feature (strength 1) or every pair (2) that can be."""
+    """Yield cases until they hold every accepted feature (strength 1) or pair of features (2)."""
     rng = random.Random(seed)
     values = [(name, value) for name in features for value in features[name]]
     wanted = [
@@ -232,7 +232,7 @@ def summary_of(result, name="m"):
 
 
 def held_out(result):
-    """Return the held-out predictions of ``m`` by row, with a column for each of several classes."""
+    """Return the held-out predictions of ``m`` by row. Several classes each get a column."""
     assert summary_of(result)["status"] != "failed", str(result)
     table = pl.DataFrame(result.predictions).sort("row", "repeat", "fold")
     return table.select(pl.col("^m(\\W.*|_.*)?$")).to_numpy().squeeze()

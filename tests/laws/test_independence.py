@@ -1,4 +1,4 @@
-"""Independence: a prediction, a metric and a final model do not depend on what stands beside them."""
+"""Independence: a prediction, a metric and a final model ignore what stands beside them."""
 
 import numpy as np
 import polars as pl

@@ -1,7 +1,7 @@
 """Features in pairs: each study equals refitting, and prints, saves, loads and predicts as one.
 
-The cases come from a greedy cover of every pair of features that outfold accepts together. Its first
-cases hold the most new pairs. The usual run takes those, and the long run takes all.
+The cases come from a greedy cover of every pair of features that outfold accepts together. Its
+first cases hold the most new pairs. The usual run takes those, and the long run takes all.
 """
 
 import json

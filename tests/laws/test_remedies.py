@@ -88,6 +88,7 @@ def test_a_remedy_ends_the_error_on_the_command_line(refused, remedy, mended, tm
     Case(response="poisson").data.write_csv(path := tmp_path / "d.csv")
     ran = outfold(f"compare {path} {refused}", capsys)
     assert ran.code == 2
-    assert (typed := re.search(remedy, ran.err)), ran.err
+    typed = re.search(remedy, ran.err)
+    assert typed, ran.err
     again = outfold(f"compare {path} {mended.format(typed[1])}", capsys)
     assert again.code == 0, again.err

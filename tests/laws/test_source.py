@@ -1,4 +1,4 @@
-"""Source: the same values give the same study, and the same predictions, from every kind of file."""
+"""Source: the same values give the same study, and the same predictions, from any file."""
 
 from datetime import date, timedelta
 from typing import get_args

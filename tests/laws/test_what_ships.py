@@ -1,4 +1,4 @@
-"""What was scored is what ships: the folds, ``refit``, a saved run and the tariff hold one model."""
+"""What was scored is what ships: the folds, ``refit``, a saved run and the tariff agree."""
 
 import numpy as np
 import polars as pl
