@@ -65,7 +65,7 @@ def simulated(response, seed):
             **{"unit": unit, "block": unit % 5, "fold": unit % 3},
             "period": np.arange(size) % PERIODS,
         }
-    )
+    ).with_columns(pl.col(pl.Float64).round_sig_figs(8))  # So that every kind of file holds them.
 
 
 @dataclass(frozen=True)

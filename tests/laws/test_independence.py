@@ -46,4 +46,4 @@ def test_a_metric_does_not_depend_on_the_other_metrics_or_the_loss(response, see
     for case in cases:
         (alone,) = summary_of(case.result)["metrics"]
         for key in ("value", "lower", "upper"):
-            assert by_name[alone["name"]][key] == pytest.approx(alone[key], rel=1e-6), alone["name"]
+            assert by_name[alone["name"]][key] == pytest.approx(alone[key]), alone["name"]

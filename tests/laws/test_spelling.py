@@ -69,5 +69,5 @@ def test_the_order_of_models_does_not_matter(case):
     )
     for name in models:
         first, second = summary_of(forward, name), summary_of(backward, name)
-        for key in ("cv", "lower", "upper", "diff_lower", "diff_upper", "verdict"):
-            assert first[key] == pytest.approx(second[key], rel=1e-6), (name, key)
+        keys = ("cv", "lower", "upper", "diff_lower", "diff_upper", "verdict")
+        assert [first[key] for key in keys] == pytest.approx([second[key] for key in keys]), name

@@ -52,7 +52,8 @@ def test_the_unit_of_a_predictor_does_not_matter(case, factor):
     assert_same(held_out(case.run(data)), held_out(case.result))
 
 
-@for_every_case(but=(*USERS_MODELS, *FROM_FIXED_ORIGIN))
+# LightGBM bins each side of zero apart.
+@for_every_case(but=(*USERS_MODELS, "lightgbm", *FROM_FIXED_ORIGIN))
 def test_the_origin_of_a_predictor_does_not_matter(case):
     # A penalty or a tree reads x:kind as columns, which do move with the origin of x.
     shifted = ("z", "north") if case.term == "interaction" else ("x", "z", "north")
