@@ -87,6 +87,15 @@ def fit_the_mean(X, y, sample_weight=None):
     return lambda new: np.full(len(new), mean)
 
 
+def fit_equal_chances(X, y, sample_weight=None):
+    count = len(np.unique(y))
+    return lambda new: np.full((len(new), count), 1 / count)
+
+
+def _function(response):
+    return fit_equal_chances if response == "three_classes" else fit_the_mean
+
+
 _MODELS_WITH_ARGUMENTS = {
     "forest": "forest(y ~ {terms}, n_estimators=3)",
     "boost": "boost(y ~ {terms}, max_iter=6)",
@@ -105,7 +114,7 @@ _MODELS_WITH_ARGUMENTS = {
 }
 _PYTHON_MODELS = {
     "Estimator": lambda terms, response: of.Estimator(_estimator(response), f"y ~ {terms}"),
-    "Function": lambda terms, response: of.Function(fit_the_mean, f"y ~ {terms}"),
+    "Function": lambda terms, response: of.Function(_function(response), f"y ~ {terms}"),
 }
 _PUBLIC = [getattr(of, name) for name in of.__all__]
 MODELS = [kind.word for kind in _PUBLIC if isinstance(kind, type) and issubclass(kind, Model)]

@@ -104,7 +104,7 @@ class BuiltinLearner(FamilyLearner):
         self._estimator(len(data), setting.seed, classifies=self.classifies)
 
     def learn_inputs(self, train: Dataset, setting: Setting) -> Inputs:
-        return MatrixInputs.learn(self.formula, train, keeps_gaps=self.keeps_gaps)
+        return MatrixInputs.learn(self.formula, train, keeps_gaps=self.keeps_gaps, flags_once=True)
 
     def _estimator(self, rows: int, seed: int, *, classifies: bool) -> Any:
         from sklearn import ensemble, neighbors, tree

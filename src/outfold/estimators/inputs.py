@@ -66,7 +66,8 @@ class MatrixInputs:
     Columns follow the formula's terms. Levels are ordered by training weight, then by total
     response, so their names do not matter. An unseen level has the training mean of each dummy,
     or a NaN code. With ``keeps_gaps``, a term is NaN where a number behind it is missing.
-    ``order`` rearranges the columns, if it is given.
+    With ``flags_once``, a factor of two levels has a dummy only for the lighter, and so counts as
+    much as 0 and 1 do. ``order`` rearranges the columns, if it is given.
     """
 
     encoder: Encoder
@@ -87,6 +88,7 @@ class MatrixInputs:
         *,
         most_codes: int | None = None,
         keeps_gaps: bool = False,
+        flags_once: bool = False,
     ) -> "MatrixInputs":
         """Return the encoding for these training rows."""
         encoder, encoded = Encoder.learn(formula, train.features)
@@ -96,11 +98,16 @@ class MatrixInputs:
         # Rounding lets equal weights tie whatever the order in which they were added.
         keys = np.array([totals, -shares]).round(12)
         heaviest = tuple(np.lexsort(keys[:, run.span][:, :-1]) for run in design.coded)
+        if flags_once:
+            heaviest = tuple(
+                levels[1:] if len(levels) == 2 and run.values is None else levels
+                for run, levels in zip(design.coded, heaviest, strict=True)
+            )
         widths, coded = np.zeros(design.width, dtype=np.intp), []
         widths[design.dense_at] = 1
-        for run in design.coded:
+        for run, levels in zip(design.coded, heaviest, strict=True):
             is_coded = most_codes is not None and run.values is None
-            widths[run.start] = 1 if is_coded else run.width - 1
+            widths[run.start] = 1 if is_coded else len(levels)
             if is_coded:
                 coded.append(run.start)
         code_columns = (np.cumsum(widths) - 1)[coded].tolist()
