@@ -158,23 +158,31 @@ class LinearBatch:
         encoders = {design.encoder for design in self.designs}
         return {encoder: find_gaps(encoder, self.splits.rows.catalogue) for encoder in encoders}
 
+    def gaps(self, positions: Sequence[int]) -> list[Gaps | None]:
+        """Return each fit's columns that stand for gaps, if it has any, with their strength."""
+        by_fit = [self._gaps[self.designs[position].encoder] for position in positions]
+        if not any(by_fit):
+            return by_fit
+        moments = self.splits.take(positions).totals((), response_moments)
+        return [
+            gaps and replace(gaps, strength=gap_strength(self.objective, totals))
+            for gaps, totals in zip(by_fit, moments, strict=True)
+        ]
+
     def priors(self, positions: Sequence[int]) -> list[Prior | None]:
         """Return each fit's prior on the effects of gaps, if it has any."""
-        if not any(self._gaps.values()):
+        if not any(by_fit := self.gaps(positions)):
             return [None] * len(positions)
-        grams: Sequence[Gram]
-        if self.has_moments:
-            grams = [self.moments(position).gram for position in positions]
-        else:
-            grams = self.sums.grams(self.lanes(positions))
-        moments, priors = self.splits.take(positions).totals((), response_moments), []
-        for position, gram, totals in zip(positions, grams, moments, strict=True):
-            gaps, strength = (
-                self._gaps[self.designs[position].encoder],
-                gap_strength(self.objective, totals),
-            )
-            priors.append(gaps and replace(gaps, strength=strength).prior(gram, totals[1]))
-        return priors
+        lanes = self.lanes(positions)
+        grams: Sequence[Gram] = (
+            [self.moments(position).gram for position in positions]
+            if self.has_moments
+            else self.sums.grams(lanes)
+        )
+        return [
+            gaps and gaps.prior(gram, lane.weight)
+            for gaps, gram, lane in zip(by_fit, grams, lanes, strict=True)
+        ]
 
     def one_sided(self, *, levels: bool = True) -> dict[int, str]:
         """Return, with a reason, the fits whose rows or one of whose ``levels`` lie at one edge."""

@@ -105,7 +105,8 @@ def check_classes(formula: Formula, objective: Objective, data: Dataset, *, net:
 
 def _problem(formula: Formula, train: Dataset) -> tuple[Encoder, Softmax]:
     encoder, encoded = Encoder.learn(formula, train.features)
-    return encoder, Softmax.of(encoded.design, train.response, train.weight)
+    gaps = find_gaps(encoder, train.features)
+    return encoder, Softmax.of(encoded.design, train.response, train.weight, gaps)
 
 
 def _fit(encoder: Encoder, solutions: Iterable[Solution], train: Dataset) -> MultinomialFit:
@@ -117,7 +118,7 @@ def _fit(encoder: Encoder, solutions: Iterable[Solution], train: Dataset) -> Mul
 def fit_classes(formula: Formula, train: Dataset) -> MultinomialFit:
     """Return the maximum-likelihood fit."""
     encoder, problem = _problem(formula, train)
-    coefficients, factor, is_finite = fit_multinomial(problem, find_gaps(encoder, train.features))
+    coefficients, factor, is_finite = fit_multinomial(problem)
     if not is_finite:
         warnings.warn(
             "Some classes are separated, so their chances tend to 0 or 1. Use ridge().",

@@ -16,6 +16,7 @@ from outfold.errors import FitError, ModelError
 from outfold.linear.batch import CONSTANT, NOT_FINITE, LinearBatch, in_order
 from outfold.linear.classes import ONE_AT_A_TIME, check_classes, class_grid, fit_class_path
 from outfold.linear.fit import LinearFit, learn_problem, path_choices, path_solutions
+from outfold.linear.gaps import with_gaps
 from outfold.linear.leave_one_out import has_fixed_columns, ridge_left_out
 from outfold.linear.plain import with_theta
 from outfold.solvers.bordered import as_matrix
@@ -25,6 +26,7 @@ from outfold.solvers.net_rows import fit_path, grid_from, penalty_grid
 from outfold.solvers.newton import COLD_PATIENCE, Descent, PlainStepper, descend, deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Mix
+from outfold.solvers.prior import Gaps, NetPrior
 from outfold.solvers.problem import Problem
 from outfold.solvers.rank import factorise_columns
 from outfold.solvers.solution import Solution
@@ -83,6 +85,7 @@ class NetLearner(Learner):
             fits = fit_class_path(self.formula, self.mix, penalties, train)
             return [fits[step] for step in steps]
         encoder, problem = learn_problem(self.formula, self.objective, train)
+        problem = with_gaps(problem, encoder, train)
 
         def solve(with_theta: Problem) -> Solution:
             return path_solutions(
@@ -158,8 +161,11 @@ class NetLearner(Learner):
     def _gram_paths(
         self, batch: LinearBatch, positions: Sequence[int], penalties: Sequence[float]
     ) -> dict[int, "_Path"]:
+        gaps = dict(zip(positions, batch.gaps(positions), strict=True))
+
         def of_fit(at: int) -> _Path:
-            path = least_squares_path(batch.moments(at), self.mix, penalties)
+            moments = batch.moments(at)
+            path = least_squares_path(moments, self.mix, _prior(gaps[at], moments.gram), penalties)
             return path, batch.squared_errors(at, path), self.objective
 
         work = len(positions) * len(penalties) * len(batch.moments(positions[0]).matrix) ** 2
@@ -170,17 +176,18 @@ class NetLearner(Learner):
     ) -> dict[int, "_Path"]:
         lanes, near = batch.lanes(positions), 0.0
         grams = [*map(as_matrix, batch.sums.grams(lanes))]
+        priors = [*map(_prior, batch.gaps(positions), grams)]
         if batch.splits.for_scores and self.objective.link.unitless:
             # A score depends on how far the rows move on average, and not on the furthest.
             sizes = (np.sqrt(gram.diagonal() / gram[0, 0]) for gram in grams)
             lanes = [replace(lane, reach=one) for lane, one in zip(lanes, sizes, strict=True)]
             near = _NEAR_FOR_SCORES
-        steps = glm_paths(batch.sums, lanes, grams, self.mix, penalties, near)
+        steps = glm_paths(batch.sums, lanes, grams, self.mix, priors, penalties, near)
 
         def solve(lanes: Sequence[Lane], indices: Sequence[int]) -> list[Descent]:
-            return glm_paths(
-                batch.sums, lanes, [grams[index] for index in indices], self.mix, penalties
-            )[0]
+            their_grams = [grams[index] for index in indices]
+            their_priors = [priors[index] for index in indices]
+            return glm_paths(batch.sums, lanes, their_grams, self.mix, their_priors, penalties)[0]
 
         if self.objective.family.fits_theta:  # Then there is one penalty.
             steps = [with_theta(batch.sums, steps[0], solve)]
@@ -235,6 +242,10 @@ class NetLearner(Learner):
 
 _Path: TypeAlias = tuple[Matrix, Matrix | None, Objective]
 """One fit's coefficients and deviances by cell, with a row for each penalty; and its objective."""
+
+
+def _prior(gaps: Gaps | None, gram: Matrix) -> NetPrior:
+    return NetPrior.flat(len(gram)) if gaps is None else gaps.net_prior(gram.diagonal(), gram[0, 0])
 
 
 def _falling(candidates: Sequence[NetLearner]) -> tuple[list[float], list[int]]:

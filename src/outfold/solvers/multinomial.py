@@ -13,12 +13,11 @@ from scipy.special import log_softmax
 
 from outfold.arrays import Matrix, Vector
 from outfold.errors import FitError
-from outfold.solvers.bordered import as_matrix
 from outfold.solvers.cells import cross_products, project
 from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.design import Design
-from outfold.solvers.net_rows import is_wide
-from outfold.solvers.prior import Gaps, Prior
+from outfold.solvers.net_rows import is_wide, net_prior
+from outfold.solvers.prior import Gaps, NetPrior
 from outfold.solvers.rank import factorise_rows
 
 MOST_COEFFICIENTS = 4_000
@@ -27,16 +26,24 @@ _MOST_STEPS = 100
 
 @dataclass(frozen=True, eq=False)
 class Softmax:
-    """A design, with each row's class as an indicator, (classes, n), and weights that total 1."""
+    """A design, with each row's class as an indicator, (classes, n), and weights that total 1.
+
+    The ``prior`` shrinks each class's effects of any gaps.
+    """
 
     design: Design
     indicators: Matrix
     weight: Vector
+    prior: NetPrior
 
     @classmethod
-    def of(cls, design: Design, labels: Vector, weight: Vector) -> "Softmax":
+    def of(cls, design: Design, labels: Vector, weight: Vector, gaps: Gaps | None) -> "Softmax":
         """Return the problem on the classes that are present."""
-        return cls(design, np.equal.outer(np.unique(labels), labels) * 1.0, weight / weight.sum())
+        weight = weight / weight.sum()
+        # This gives a gap's effect on each log odds a variance of 1.
+        gaps = gaps and replace(gaps, strength=2 * float(weight @ weight))
+        prior = net_prior(design, weight, gaps)
+        return cls(design, np.equal.outer(np.unique(labels), labels) * 1.0, weight, prior)
 
     def start(self) -> Matrix:
         """Return the coefficients that predict each class's share."""
@@ -93,30 +100,25 @@ def _descend(
     return coefficients, False
 
 
-def fit_multinomial(problem: Softmax, gaps: Gaps | None = None) -> tuple[Matrix, Cholesky, bool]:
+def fit_multinomial(problem: Softmax) -> tuple[Matrix, Cholesky, bool]:
     """Return the coefficients against the first class, and the factor of X'WX.
 
     The last value says whether the optimum is finite, which it is not if classes are separated.
-    The effect of any ``gaps`` on each log odds has a prior variance of 1.
     """
     design, count = problem.design, len(problem.indicators)
-    gram = cross_products(design, problem.weight)[0]
-    factor = factorise_rows(design, problem.weight, gram)
+    factor = factorise_rows(design, problem.weight, cross_products(design, problem.weight)[0])
     # On orthonormal columns, one tiny ridge suits every direction of a flat Hessian.
     basis = np.kron(np.eye(count)[1:], factor.whitening())
-    contrasts = np.zeros((0, design.width)) if gaps is None else gaps.prior(gram, 1.0).contrasts
-    # Centring the classes' effects treats all alike. The squared weights total 1 over the rows.
-    prior = Prior(
-        np.kron(np.eye(count) - 1 / count, contrasts), 2 * problem.weight @ problem.weight
-    )
+    prior, centring = problem.prior, np.eye(count) - 1 / count  # No class is the reference.
+    prior_hessian = np.kron(centring, prior.hessian())
 
     def step_from(coefficients: Matrix, score: Vector, hessian: Matrix) -> Vector:
-        white = basis @ as_matrix(prior.added_to(hessian)) @ basis.T + 1e-14 * np.eye(len(basis))
-        pull = score - prior.slope(coefficients.ravel())
+        white = basis @ (hessian + prior_hessian) @ basis.T + 1e-14 * np.eye(len(basis))
+        pull = score - prior.slope(centring @ coefficients).ravel()
         return np.asarray(np.linalg.solve(white, basis @ pull) @ basis)
 
     coefficients, is_finite = _descend(
-        problem, problem.start(), step_from, lambda point: prior.penalty(point.ravel())
+        problem, problem.start(), step_from, lambda point: prior.penalty(centring @ point)
     )
     return coefficients, factor, is_finite
 
@@ -138,7 +140,9 @@ def multinomial_path(
         return _rotated_ridge_path(problem, scales, penalties)
     coefficients, path = problem.start(), []
     for penalty in penalties:
-        working = (scales > 0) & (coefficients.any(axis=0) | (l1_ratio == 0))
+        working = (scales > 0) & (
+            coefficients.any(axis=0) | problem.prior.coupled | (l1_ratio == 0)
+        )
         while True:  # Solve on the likely columns, and then add any that should enter.
             coefficients = _on_columns(problem, coefficients, scales * working, l1_ratio, penalty)
             score = problem.score(np.exp(problem.log_chances(coefficients)))
@@ -156,11 +160,17 @@ def _rotated_ridge_path(
 ) -> list[Matrix]:
     """A ridge solution lies in the span of the rows, and rotating leaves its penalty alone."""
     divisors = np.where(scales > 0, scales, np.inf)[:, None]
-    axes, lengths, rotated = np.linalg.svd(problem.design.expand() / divisors, full_matrices=False)
-    narrow = replace(problem, design=Design.of_columns(rotated * lengths[:, None], intercept=True))
+    columns, prior = problem.design.expand() / divisors, problem.prior.standardised(scales)
+    # The columns under a prior have another penalty too, and so stay as they are.
+    kept = prior.columns
+    axes, lengths, rotated = np.linalg.svd(columns * ~kept[:, None], full_matrices=False)
+    axes = np.hstack([axes, np.equal.outer(np.arange(len(kept)), np.flatnonzero(kept))])
+    chosen = np.vstack([rotated * lengths[:, None], columns[kept]])
+    design = Design.of_columns(chosen, intercept=True)
+    narrow = replace(problem, design=design, prior=prior.on(kept, after=len(lengths) + 1))
     point, path = narrow.start(), []
     for penalty in penalties:
-        point = _penalised(narrow, point, np.append(0.0, np.ones(len(lengths))), 0.0, penalty)
+        point = _penalised(narrow, point, np.append(0.0, np.ones(len(chosen))), 0.0, penalty)
         path.append(point[:, 1:] @ (axes / divisors).T)
         path[-1][:, 0] = point[:, 0]
     return path
@@ -173,7 +183,8 @@ def _on_columns(
     columns = np.append(0, np.flatnonzero(scales))
     if start.size > 1_000 and len(columns) < problem.design.width / 2:
         chosen = problem.design.expand()[columns[1:]]
-        problem = replace(problem, design=Design.of_columns(chosen, intercept=True))
+        design = Design.of_columns(chosen, intercept=True)
+        problem = replace(problem, design=design, prior=problem.prior.on(scales > 0, after=1))
         fitted = np.zeros_like(start)
         fitted[:, columns] = _penalised(
             problem, start[:, columns], scales[columns], l1_ratio, penalty
@@ -195,13 +206,16 @@ def _penalised(
     every_scale = np.tile(scales, len(start))
     slopes, sizes = np.flatnonzero(every_scale), every_scale[every_scale > 0]
     intercepts = np.arange(1, len(start)) * len(scales)
+    prior_hessian = np.kron(np.eye(len(start)), problem.prior.hessian())
     lasso, ridge = penalty * l1_ratio, penalty * (1 - l1_ratio)
 
     def size_of(coefficients: Matrix) -> float:
         beta = coefficients.ravel()[slopes] * sizes
-        return float(lasso * np.abs(beta).sum() + ridge / 2 * beta @ beta)
+        of_gaps = problem.prior.penalty(coefficients)
+        return float(lasso * np.abs(beta).sum() + ridge / 2 * beta @ beta + of_gaps)
 
     def step_from(coefficients: Matrix, score: Vector, hessian: Matrix) -> Vector:
+        score, hessian = score - problem.prior.slope(coefficients).ravel(), hessian + prior_hessian
         edge = hessian[np.ix_(intercepts, slopes)]
         solved = np.linalg.solve(
             hessian[np.ix_(intercepts, intercepts)], np.column_stack([edge, score[intercepts]])

@@ -18,6 +18,7 @@ from outfold.solvers.glm_sums import GlmSums, Lane
 from outfold.solvers.least_squares import Moments
 from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
 from outfold.solvers.penalty import Mix
+from outfold.solvers.prior import NetPrior
 from outfold.solvers.rank import factorise_columns
 
 _MOVE_PER_HESSIAN = 0.15  # On the typical row.
@@ -30,7 +31,8 @@ class NetStepper:
 
     accelerates = True
 
-    def __init__(self, gram: Matrix, mix: Mix, *, convex: bool = True) -> None:
+    def __init__(self, gram: Matrix, mix: Mix, prior: NetPrior, *, convex: bool = True) -> None:
+        self.prior = prior if prior.columns.any() else None
         self.mix, self.convex, self.total = mix, convex, float(gram[0, 0])
         scales = mix.scales(self.total, gram[0], np.diagonal(gram))
         self.live = np.flatnonzero(scales)
@@ -46,6 +48,8 @@ class NetStepper:
         if not (corner > 0 and np.isfinite(hessian).all()):
             return False
         matrix = hessian.take(self.live, 0).take(self.live, 1) - np.outer(edge, edge / corner)
+        if self.prior is not None:
+            matrix += self.prior.hessian()[np.ix_(self.live, self.live)]
         matrix /= np.outer(self.scales, self.scales * self.total)
         if not self.convex and cholesky(matrix + np.diag(np.diagonal(matrix) * 1e-9), 0) is None:
             return False
@@ -56,7 +60,8 @@ class NetStepper:
     def penalty(self, coefficients: Vector) -> float:
         beta, ratio = coefficients[self.live] * self.scales, self.mix.l1_ratio
         size = ratio * np.abs(beta).sum() + (1 - ratio) / 2 * (beta @ beta)
-        return float(self.total * self.strength * size)
+        of_gaps = 0.0 if self.prior is None else self.prior.penalty(coefficients)
+        return float(self.total * self.strength * size + of_gaps)
 
     def step(self, coefficients: Vector, score: Vector) -> Vector:
         return np.asarray(self.steps(coefficients, score, [self.strength])[0])
@@ -64,6 +69,8 @@ class NetStepper:
     def steps(self, coefficients: Vector, score: Vector, penalties: Sequence[float]) -> Matrix:
         """Return the step to the optimum under each penalty, warm along the list."""
         start = coefficients[self.live] * self.scales
+        if self.prior is not None:
+            score = score - self.prior.slope(coefficients)
         centred = score[self.live] - self._edge * (score[0] / self._corner)
         cross = centred / (self.scales * self.total) + self._matrix @ start
         solve = self._sparse if self.mix.l1_ratio else self._dense
@@ -102,9 +109,11 @@ class NetStepper:
         return ends
 
 
-def least_squares_path(moments: Moments, mix: Mix, penalties: Sequence[float]) -> Matrix:
+def least_squares_path(
+    moments: Moments, mix: Mix, prior: NetPrior, penalties: Sequence[float]
+) -> Matrix:
     """Return the coefficients under each of the falling ``penalties``."""
-    stepper = NetStepper(moments.gram, mix)
+    stepper = NetStepper(moments.gram, mix, prior)
     return moments.unshift(stepper.steps(np.zeros(len(moments.cross)), moments.cross, penalties))
 
 
@@ -113,6 +122,7 @@ def glm_paths(
     lanes: Sequence[Lane],
     grams: Sequence[Matrix],
     mix: Mix,
+    priors: Sequence[NetPrior],
     penalties: Sequence[float],
     near: float = 0.0,
 ) -> list[list[Descent]]:
@@ -122,7 +132,10 @@ def glm_paths(
     rows and an approximate Hessian, which does not move the optimum.
     """
     objective = lanes[0].objective
-    steppers = [NetStepper(gram, mix, convex=objective.is_convex) for gram in grams]
+    steppers = [
+        NetStepper(gram, mix, prior, convex=objective.is_convex)
+        for gram, prior in zip(grams, priors, strict=True)
+    ]
     path: list[list[Descent]] = []
     curvature = _Curvature(sums, lanes[0], grams[0])
     for step, penalty in enumerate(penalties):

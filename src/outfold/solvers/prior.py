@@ -46,6 +46,55 @@ class Prior:
 
 
 @dataclass(frozen=True, eq=False)
+class NetPrior:
+    """Adds ``(ridge @ b^2 + |contrasts @ b|^2) / 2``. A net may have too many flags for a row each.
+
+    The coefficients may have a row for each of several classes.
+    """
+
+    ridge: Vector
+    contrasts: Matrix
+
+    @classmethod
+    def flat(cls, width: int) -> "NetPrior":
+        """Return the prior that adds nothing."""
+        return cls(np.zeros(width), np.zeros((0, width)))
+
+    @property
+    def coupled(self) -> Mask:
+        """The columns on which the prior may pull even while they are zero."""
+        return np.asarray(self.contrasts.any(axis=0))
+
+    @property
+    def columns(self) -> Mask:
+        """The columns on which the prior depends."""
+        return np.asarray(self.coupled | (self.ridge > 0))
+
+    def slope(self, coefficients: Matrix) -> Matrix:
+        """Return the gradient of the penalty."""
+        pull = coefficients @ self.contrasts.T @ self.contrasts
+        return np.asarray(self.ridge * coefficients + pull)
+
+    def penalty(self, coefficients: Matrix) -> float:
+        """Return what is added to the half deviance."""
+        return float(np.vdot(coefficients, self.slope(coefficients))) / 2
+
+    def hessian(self) -> Matrix:
+        """Return the Hessian of the penalty."""
+        return np.asarray(np.diag(self.ridge) + self.contrasts.T @ self.contrasts)
+
+    def standardised(self, scales: Vector) -> "NetPrior":
+        """Return the prior for columns that are divided by their ``scales``, where not zero."""
+        divisors = np.where(scales > 0, scales, np.inf)
+        return NetPrior(self.ridge / np.square(divisors), self.contrasts / divisors)
+
+    def on(self, columns: Mask, *, after: int) -> "NetPrior":
+        """Return the prior for so many new free columns, and ``after`` them some of its own."""
+        contrasts = np.pad(self.contrasts[:, columns], ((0, 0), (after, 0)))
+        return NetPrior(np.pad(self.ridge[columns], (after, 0)), contrasts)
+
+
+@dataclass(frozen=True, eq=False)
 class GapLevel:
     """The ``column`` of a factor's missing level, among the ``run`` of all the term's levels.
 
@@ -74,17 +123,23 @@ class Gaps:
         return shrunk
 
     def prior(self, gram: Gram, weight: float) -> Prior:
-        """Return the prior, given the training rows' X'WX and their total weight.
+        """Return the prior, given the training rows' X'WX and their total weight."""
+        flags = np.equal.outer(self.flags, np.arange(self.width))
+        return Prior(
+            np.vstack([flags, self._level_contrasts(gram.diagonal(), weight)]), self.strength
+        )
 
-        A flag is drawn towards no effect. A level is drawn towards the weighted mean of its peers,
-        so the choice of a reference level plays no part.
-        """
-        squares = gram.diagonal()
-        contrasts = np.zeros((len(self.flags) + len(self.levels), self.width))
-        contrasts[np.arange(len(self.flags)), list(self.flags)] = 1
-        for contrast, level in zip(contrasts[len(self.flags) :], self.levels, strict=True):
+    def net_prior(self, squares: Vector, weight: float) -> NetPrior:
+        """Return the same prior for an elastic net, given only the diagonal of X'WX."""
+        ridge = np.isin(np.arange(self.width), self.flags) * self.strength
+        return NetPrior(ridge, self._level_contrasts(squares, weight) * np.sqrt(self.strength))
+
+    def _level_contrasts(self, squares: Vector, weight: float) -> Matrix:
+        """Return each level less the weighted mean of its peers, whichever is the reference."""
+        contrasts = np.zeros((len(self.levels), self.width))
+        for contrast, level in zip(contrasts, self.levels, strict=True):
             if squares[level.column] and (shares := squares[level.peers]).any():
                 # This is 1 for a plain level. For a slope, it takes out the number's unit.
                 size = np.sqrt(squares[level.run].sum() / weight)
                 contrast[level.column], contrast[level.peers] = size, -size * shares / shares.sum()
-        return Prior(contrasts, self.strength)
+        return contrasts
