@@ -205,6 +205,11 @@ FITS = {
     "response": catalogue.RESPONSES,
     "weights": ["unweighted", "weighted"],
 }
+ALL_FEATURES = FITS | {
+    "scheme": list(catalogue.SCHEMES),
+    "metric": ["default", *catalogue.METRIC_TEXTS],
+    "gaps": ["complete", "drop", "fill", "keep"],
+}
 
 
 @cache

@@ -10,22 +10,25 @@ from itertools import islice
 import numpy as np
 import pytest
 from laws import catalogue
-from laws.studies import FITS, IS_LONG_RUN, SEEDS, assert_same, covering, held_out, summary_of
+from laws.studies import (
+    ALL_FEATURES,
+    IS_LONG_RUN,
+    SEEDS,
+    assert_same,
+    covering,
+    held_out,
+    summary_of,
+)
 
 import outfold as of
 
 pytestmark = pytest.mark.slow
 
-FEATURES = FITS | {
-    "scheme": list(catalogue.SCHEMES),
-    "metric": ["default", *catalogue.METRIC_TEXTS],
-    "gaps": ["complete", "drop", "fill", "keep"],
-}
 USUAL_CASES = 100
 CASES = [
     case
     for seed in SEEDS
-    for case in islice(covering(FEATURES, 2, seed), None if IS_LONG_RUN else USUAL_CASES)
+    for case in islice(covering(ALL_FEATURES, 2, seed), None if IS_LONG_RUN else USUAL_CASES)
 ]
 
 
