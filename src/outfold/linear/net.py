@@ -165,7 +165,13 @@ class NetLearner(Learner):
 
         def of_fit(at: int) -> _Path:
             moments = batch.moments(at)
-            path = least_squares_path(moments, self.mix, _prior(gaps[at], moments.gram), penalties)
+            path = least_squares_path(
+                batch.designs[at].few.design,
+                moments,
+                self.mix,
+                _prior(gaps[at], moments.gram),
+                penalties,
+            )
             return path, batch.squared_errors(at, path), self.objective
 
         work = len(positions) * len(penalties) * len(batch.moments(positions[0]).matrix) ** 2
@@ -229,14 +235,16 @@ class NetLearner(Learner):
             batch.sums, [lane], [PlainStepper(intercept)], patience=COLD_PATIENCE, passes=40
         )
         if self.mix.l1_ratio:
-            scales = self.mix.scales(lane.weight, gram[0], gram.diagonal())
+            scales = self.mix.scales(design.few.design, lane.weight, gram[0], gram.diagonal())
             unit = (np.abs(end.score) / np.where(scales > 0, scales, np.inf)).max() / lane.weight
         else:
             unit = batch.sums.hessians([end.lane], expected=True)[0].diagonal()[0] / lane.weight
         # A fold has no column for a level that it lacks.
         present = (batch.level_weights([0])[0] > 0) | ~design.encoder.layout.named
         if not (self.mix.l1_ratio or self.mix.standardize):
-            unit *= np.square(Mix().scales(lane.weight, gram[0], gram.diagonal())[present]).mean()
+            unit *= np.square(
+                Mix().scales(design.few.design, lane.weight, gram[0], gram.diagonal())[present]
+            ).mean()
         return grid_from(float(unit), self.mix, present.sum() / splits.rows.size)
 
 

@@ -15,12 +15,14 @@ from outfold.engine.setting import Setting
 from outfold.engine.splits import Splits, rows_and_prior_weight
 from outfold.errors import FitError
 from outfold.linear.batch import LinearBatch
+from outfold.linear.counts import event_sizes
 from outfold.linear.glm import GlmLearner
 from outfold.rows import Rows
 from outfold.solvers.bordered import as_matrix
 from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.glm_sums import Lane
 from outfold.solvers.least_squares import Moments
+from outfold.solvers.likelihood import has_dispersion
 from outfold.solvers.newton import Descent, PlainStepper, descend
 from outfold.solvers.rank import ALIASED_PIVOT, SOUND_PIVOT, factorise, live_columns
 from outfold.terms.encoder import Encoder
@@ -129,8 +131,12 @@ class SubsetsAlone(SubsetFits):
 
     def __init__(self, model: GlmLearner, encoder: Encoder, splits: Splits) -> None:
         self.model, self.splits, self.is_monotone = model, splits, model.is_plain
-        rows, prior, weight = splits.totals((), _counts)[0].tolist()
+        rows, prior, weight, rates = splits.totals((), _counts)[0].tolist()
         self.unit = prior / rows  # The scale of the prior weights must not change what is selected.
+        is_weighted_rate = rates and splits.rows.sample.roles.weight is not None
+        if is_weighted_rate and not has_dispersion(model.objective.family):
+            # Such weights are exposures, so their scale is that of one event.
+            self.unit = event_sizes(splits)[0] or self.unit
         super().__init__(encoder, round(rows), weight / self.unit)
         self.known: dict[Subset, tuple[float, float]] = {}
 
@@ -158,7 +164,8 @@ class SubsetsAlone(SubsetFits):
 
 
 def _counts(data: Dataset) -> list[Vector]:
-    return [*rows_and_prior_weight(data), data.weight]
+    totals = data.totals
+    return [*rows_and_prior_weight(data), data.weight, (totals != np.round(totals)) * 1.0]
 
 
 class GlmSubsets(SubsetsAlone):

@@ -14,6 +14,7 @@ from outfold.arrays import Matrix, Vector
 from outfold.errors import FitError
 from outfold.solvers.bordered import Gram, as_matrix
 from outfold.solvers.cholesky import Cholesky, cholesky
+from outfold.solvers.design import Design
 from outfold.solvers.glm_sums import GlmSums, Lane
 from outfold.solvers.least_squares import Moments
 from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
@@ -31,10 +32,12 @@ class NetStepper:
 
     accelerates = True
 
-    def __init__(self, gram: Matrix, mix: Mix, prior: NetPrior, *, convex: bool = True) -> None:
+    def __init__(
+        self, design: Design, gram: Matrix, mix: Mix, prior: NetPrior, *, convex: bool = True
+    ) -> None:
         self.prior = prior if prior.columns.any() else None
         self.mix, self.convex, self.total = mix, convex, float(gram[0, 0])
-        scales = mix.scales(self.total, gram[0], np.diagonal(gram))
+        scales = mix.scales(design, self.total, gram[0], np.diagonal(gram))
         self.live = np.flatnonzero(scales)
         self.scales, self.strength = scales[self.live], 0.0
         size = len(self.live) if mix.l1_ratio else 0
@@ -110,10 +113,10 @@ class NetStepper:
 
 
 def least_squares_path(
-    moments: Moments, mix: Mix, prior: NetPrior, penalties: Sequence[float]
+    design: Design, moments: Moments, mix: Mix, prior: NetPrior, penalties: Sequence[float]
 ) -> Matrix:
     """Return the coefficients under each of the falling ``penalties``."""
-    stepper = NetStepper(moments.gram, mix, prior)
+    stepper = NetStepper(design, moments.gram, mix, prior)
     return moments.unshift(stepper.steps(np.zeros(len(moments.cross)), moments.cross, penalties))
 
 
@@ -133,8 +136,8 @@ def glm_paths(
     """
     objective = lanes[0].objective
     steppers = [
-        NetStepper(gram, mix, prior, convex=objective.is_convex)
-        for gram, prior in zip(grams, priors, strict=True)
+        NetStepper(lane.columns.design, gram, mix, prior, convex=objective.is_convex)
+        for lane, gram, prior in zip(lanes, grams, priors, strict=True)
     ]
     path: list[list[Descent]] = []
     curvature = _Curvature(sums, lanes[0], grams[0])

@@ -42,7 +42,7 @@ def net_prior(design: Design, weight: Vector, gaps: Gaps | None) -> NetPrior:
 def _fit_narrow(problem: Problem, mix: Mix, prior: NetPrior, penalties: Sequence[float]) -> Matrix:
     if problem.objective.is_least_squares:
         moments = moments_of(problem.design, problem.target, problem.weight)
-        return least_squares_path(moments, mix, prior, penalties)
+        return least_squares_path(problem.design, moments, mix, prior, penalties)
     _intercept_only(problem)
     rows, lane = single_fit(problem)
     path = glm_paths(rows, [lane], [as_matrix(rows.grams([lane])[0])], mix, [prior], penalties)
@@ -89,8 +89,10 @@ def _intercept_only(problem: Problem) -> Vector:
 
 
 def column_scales(design: Design, weight: Vector, mix: Mix) -> Vector:
-    """Return what each column is divided by; 0 for one that is constant."""
-    return mix.scales(weight.sum(), project(design, weight[None])[0], _squares(design, weight))
+    """Return what each column is divided by; 0 for one that is left out."""
+    return mix.scales(
+        design, weight.sum(), project(design, weight[None])[0], _squares(design, weight)
+    )
 
 
 def _squares(design: Design, weight: Vector) -> Vector:

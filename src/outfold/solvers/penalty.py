@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from outfold.arrays import Integers, Matrix, Vector
+from outfold.solvers.design import Design
 from outfold.solvers.links import Link
 
 
@@ -36,10 +37,17 @@ class Mix:
     l1_ratio: float = 1.0
     standardize: bool = True
 
-    def scales(self, total: float, sums: Vector, squares: Vector) -> Vector:
-        """Return what each column is divided by, given its weighted sums; 0 if it is constant."""
+    def scales(self, design: Design, total: float, sums: Vector, squares: Vector) -> Vector:
+        """Return what each column is divided by, given its weighted sums; 0 if it is left out.
+
+        Constants are left out. So is the first of only two levels: with a column each, a ridge
+        would penalise them half as much as the same flag written as 0 and 1.
+        """
         variance = squares / total - np.square(sums / total)
         variance[variance <= 1e-13 * squares / total] = 0
+        for run in design.coded:
+            if run.values is None and len(levels := np.flatnonzero(variance[run.span])) == 2:
+                variance[run.start + levels[-1]] = 0  # The first level has the last column.
         return np.sqrt(variance) if self.standardize else np.sign(variance)
 
 
