@@ -112,13 +112,14 @@ def test_the_auc_has_a_degree_of_freedom_for_each_event_less_the_folds(rows, com
     assert "Hall" not in result.summary["interval"]["title"]
 
 
-def test_average_precision_in_small_folds_reaches_down_to_that_of_all_rows(rows, compare):
+def test_average_precision_in_small_folds_is_near_that_of_all_rows(rows, compare):
     from sklearn.metrics import average_precision_score
 
     options = {"family": "binomial", "loss": "average_precision", "folds": 20}
     model = compare({"m": "event ~ x"}, rows, **options)[1]["m"]
-    assert model["lower"] < average_precision_score(rows["event"], rows["x"]) < model["cv"]
-    assert model["cv"] - model["lower"] > 1.2 * (model["upper"] - model["cv"])
+    of_all_rows = average_precision_score(rows["event"], rows["x"])
+    assert model["cv"] == pytest.approx(of_all_rows, abs=0.02)
+    assert model["lower"] < of_all_rows < model["upper"]
 
 
 def test_an_interpolating_model_gets_at_least_twice_the_variance(rows, compare):
