@@ -32,7 +32,7 @@ def assert_refused(words, *arguments, **options):
         ("log(y) ~ x", "above zero ... values ... --where 'y > 0'"),
         ("log(h) ~ x", "holds the classes"),
         ("y ~ log(x)", "log(x) is infinite or undefined ... pmax"),
-        ("y ~ log10(z)", "log(x, 10)"),
+        ("y ~ log10(z)", "log(z, 10)"),
         ("y ~ log(f)", "'f' holds text ('a', 'b', 'c')"),
         ("y ~ x^2", "Write I(x^2)"),
         ("y ~ 2 * x", "use I(2 * x)"),

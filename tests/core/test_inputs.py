@@ -155,16 +155,16 @@ def test_rows_of_zero_weight_or_exposure_are_dropped_and_counted():
 
 def test_filling_uses_the_training_median_a_flag_and_a_level():
     data = changed(changed(TABLE, "x", range(0, 120, 7), None), "f", range(0, 120, 5), None)
-    train = pl.col("fold") != 0
-    by_hand = data.with_columns(
-        pl.col("x").fill_null(pl.col("x").filter(train).median()),
-        pl.col("f").fill_null("none"),
-        flag=pl.col("x").is_null(),
-        test=~train,
-    )
+    train, z = (data["fold"] != 0).to_numpy(), data["z"].to_numpy()
+    x = data["x"].fill_null(data["x"].filter(train).median()).to_numpy()
+    levels = np.equal.outer(data["f"].fill_null("none").to_numpy(), ["a", "b", "c", "none"])
+    X = np.c_[x, z, x * z, data["x"].is_null(), levels]
+    # One more row draws the flag towards zero, and one the gaps' level towards the others' mean.
+    shares = levels[train, :3].sum(axis=0) / levels[train, :3].sum()
+    prior = [[0, 0, 0, 1, 0, 0, 0, 0], [0, 0, 0, 0, *-shares, 1]]
+    beta = np.linalg.lstsq(np.r_[X[train], prior], np.r_[data["y"].filter(train), 0, 0])[0]
     filled = predicted("y ~ x * z + f", data, missing="fill", folds="column(fold)")
-    expected = predicted("y ~ x * z + f + flag", by_hand, folds="holdout(column=test)")
-    assert_allclose(filled[by_hand["test"].to_numpy()], expected)
+    assert_allclose(filled[~train], X[~train] @ beta)
 
 
 @pytest.mark.parametrize(

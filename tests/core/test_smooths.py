@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from small_study import TABLE, fitted, note, run, scored, simulate
 
 import outfold as of
+from outfold.solvers.reml import Reml
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside its training range")
 BENT = simulate(400, seed=1).with_columns(
@@ -23,7 +24,7 @@ BENT = simulate(400, seed=1).with_columns(
 TERMS = 's(x, bs = "cr") + s(f, bs = "re")'
 AS_IN_MGCV = {
     "y": ({"weight": "w"}, ", weights = w / mean(w)"),
-    "count": ({"family": "poisson", "exposure": "e"}, " + offset(log(e)), family = poisson"),
+    "count": ({"family": "poisson", "exposure": "e"}, " + offset(log(e)), family = quasipoisson"),
     "amount": ({"family": "gamma"}, ", family = Gamma(log)"),
     "cost": ({"family": "tweedie(1.4)"}, ", family = Tweedie(1.4, link = log)"),
     "event": ({"family": "binomial"}, ", family = binomial"),
@@ -32,10 +33,21 @@ AS_IN_MGCV = {
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed.")
-def test_fits_and_degrees_of_freedom_are_those_of_mgcv(tmp_path):
+def test_fits_and_degrees_of_freedom_are_those_of_mgcv_at_the_same_dispersion(
+    tmp_path, monkeypatch
+):
+    dispersions, models, set_dispersion = {"y": 0}, {}, Reml.set_dispersion  # At 0, mgcv finds it.
+
+    def record(reml, dispersion):
+        dispersions[y] = dispersion
+        set_dispersion(reml, dispersion)
+
+    monkeypatch.setattr(Reml, "set_dispersion", record)
+    for y, (options, _) in AS_IN_MGCV.items():
+        models[y] = fitted(f"{y} ~ s(x) + random(f)", BENT, **options)
     BENT.write_csv(tmp_path / "rows.csv")
     lines = ["library(mgcv)", 'd <- read.csv("rows.csv", stringsAsFactors = TRUE)'] + [
-        f'm <- gam({y} ~ {TERMS}{rest}, data = d, method = "REML"); '
+        f'm <- gam({y} ~ {TERMS}{rest}, data = d, method = "REML", scale = {dispersions[y]}); '
         'cat(sum(m$edf), fitted(m), "\\n")'
         for y, (_, rest) in AS_IN_MGCV.items()
     ]
@@ -43,9 +55,8 @@ def test_fits_and_degrees_of_freedom_are_those_of_mgcv(tmp_path):
     done = subprocess.run(
         ["Rscript", "fit.R"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
-    for (y, (options, _)), line in zip(AS_IN_MGCV.items(), done.stdout.splitlines(), strict=True):
+    for model, line in zip(models.values(), done.stdout.splitlines(), strict=True):
         edf, *expected = map(float, line.split())
-        model = fitted(f"{y} ~ s(x) + random(f)", BENT, **options)
         assert_allclose(model.predict(BENT), expected, atol=1e-3 * np.std(expected))
         assert 1 + sum(one["edf"] for one in model.choices.values()) == pytest.approx(edf, abs=0.01)
 

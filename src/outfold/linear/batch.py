@@ -180,7 +180,7 @@ class LinearBatch:
             else self.sums.grams(lanes)
         )
         return [
-            gaps and gaps.prior(gram, lane.weight)
+            None if gaps is None else gaps.prior(gram, lane.weight)
             for gaps, gram, lane in zip(by_fit, grams, lanes, strict=True)
         ]
 

@@ -70,7 +70,7 @@ class Chunk:
         return GlmRows(problem, self.cells.labels, self.cells.count)
 
     def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
-        """Return ``GlmSums.squared_curvatures``."""
+        """Return ``SmoothSums.squared_curvatures``."""
         return self._with_squared_weights.weighted_grams(
             lanes, lambda objective, y, eta: np.square(objective.curvature(y, eta, expected=True))
         )
@@ -197,7 +197,7 @@ def _merge_censuses(
 
 
 class RowSums:
-    """``GlmSums``, and the other sums of a ``Chunk``, over all the rows."""
+    """``SmoothSums``, and the other sums of a ``Chunk``, over all the rows."""
 
     def __init__(self, rows: Rows, recipe: Recipe) -> None:
         self.rows, self.recipe, self._columns = rows, recipe, recipe.shared.columns
@@ -248,11 +248,11 @@ class RowSums:
         return list(self._of_rows("grams", lanes))
 
     def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
-        """Return ``GlmSums.squared_curvatures``."""
+        """Return ``SmoothSums.squared_curvatures``."""
         return list(self.total(Chunk.squared_curvatures, lanes))
 
     def score_sums(self, lanes: Sequence[Lane]) -> list[ScoreSums]:
-        """Return ``GlmSums.score_sums``."""
+        """Return ``SmoothSums.score_sums``."""
         by_fit = self.for_lanes(_score_sums, lanes, [lane.objective for lane in lanes])
         return [ScoreSums(*totals.tolist()) for totals in by_fit]
 

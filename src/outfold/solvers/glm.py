@@ -103,7 +103,7 @@ def _descend_cold(problem: Problem, passes: int) -> tuple[Vector, Cholesky, bool
     factor = factorise_rows(design, problem.weight, gram)
     if not factor.rank:
         return np.zeros(design.width), factor, True
-    prior = problem.gaps and problem.gaps.prior(gram, lane.weight)
+    prior = None if problem.gaps is None else problem.gaps.prior(gram, lane.weight)
     basis, stepper = None, PlainStepper(factor, prior)
     if factor.smallest_pivot < SOUND_PIVOT:  # Work on orthonormal columns instead.
         basis = factor.whitening()
@@ -113,7 +113,8 @@ def _descend_cold(problem: Problem, passes: int) -> tuple[Vector, Cholesky, bool
             replace(problem, design=Design.of_columns(columns, intercept=False))
         )
         lane = lane.at(start)
-        prior = prior and replace(prior, contrasts=prior.contrasts @ basis.T)
+        if prior is not None:
+            prior = replace(prior, contrasts=prior.contrasts @ basis.T)
         stepper = PlainStepper(factorise(np.eye(len(basis)), np.zeros(len(basis))), prior)
     if basis is None and design.intercept and problem.offset is None:
         # Every row starts with the same prediction, and so with the same curvature.

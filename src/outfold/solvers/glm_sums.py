@@ -97,12 +97,6 @@ class GlmSums(Protocol):
     def near_hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
         """Return ``hessians``, but all at the last fit's predictions if one pass can then serve."""
 
-    def score_sums(self, lanes: Sequence[Lane]) -> list[ScoreSums]:
-        """Return the sums from which each fit's dispersion is measured."""
-
-    def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
-        """Return each fit's cross-products, weighted by the square of each row's curvature."""
-
     def curvature_drifts(
         self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool
     ) -> list[Vector]:
@@ -110,3 +104,13 @@ class GlmSums(Protocol):
 
         That is X'(w' * diag(X V X')), where w' is the derivative of a row's curvature.
         """
+
+
+class SmoothSums(GlmSums, Protocol):
+    """The further sums from which a smooth fit's dispersion is measured."""
+
+    def score_sums(self, lanes: Sequence[Lane]) -> list[ScoreSums]:
+        """Return each fit's sums of its rows' scores and curvatures."""
+
+    def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
+        """Return each fit's cross-products, weighted by the square of each row's curvature."""

@@ -175,16 +175,15 @@ def descend(
     *,
     patience: float,
     passes: int,
-    near: float = 0.0,
+    near: float | Sequence[float] = 0.0,
 ) -> list[Descent]:
     """Return the minimum of each fit's half deviance plus its penalty, from where its lane is.
 
     A fit's Hessian is renewed when its step is more than ``patience`` times the one before.
-    To get only a starting point, give a step that is ``near`` enough.
+    To get only a starting point, give a step that is ``near`` enough, for all or for each.
     """
-    fits = [
-        _Fit(lane, stepper, patience, near) for lane, stepper in zip(lanes, steppers, strict=True)
-    ]
+    starts = zip(lanes, steppers, np.broadcast_to(near, len(lanes)).tolist(), strict=True)
+    fits = [_Fit(lane, stepper, patience, enough) for lane, stepper, enough in starts]
     with np.errstate(all="ignore"):
         for _ in range(passes):
             if not (active := [fit for fit in fits if not (fit.converged or fit.failed)]):

@@ -131,7 +131,7 @@ class Gaps:
 
     def net_prior(self, squares: Vector, weight: float) -> NetPrior:
         """Return the same prior for an elastic net, given only the diagonal of X'WX."""
-        ridge = np.isin(np.arange(self.width), self.flags) * self.strength
+        ridge = np.where(np.isin(np.arange(self.width), self.flags), self.strength, 0.0)
         return NetPrior(ridge, self._level_contrasts(squares, weight) * np.sqrt(self.strength))
 
     def _level_contrasts(self, squares: Vector, weight: float) -> Matrix:

@@ -22,7 +22,7 @@ from outfold.solvers.dispersion import (
     trace_of_product,
 )
 from outfold.solvers.glm import not_converged
-from outfold.solvers.glm_sums import GlmSums, Lane
+from outfold.solvers.glm_sums import Lane, SmoothSums
 from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
 from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
 from outfold.solvers.prior import Prior
@@ -216,7 +216,7 @@ class _Fit:
 
 
 def fit_smooths(
-    sums: GlmSums,
+    sums: SmoothSums,
     lanes: Sequence[Lane],
     hessians: Sequence[Gram],
     penalties: Sequence[Sequence[Penalty]],
@@ -247,8 +247,9 @@ def fit_smooths(
             for fit, (_, done) in zip(moving, settled, strict=True)
             if not fit.failure and not (fit.is_settled and done)
         ]
-        # A strength that is still moving needs only rough coefficients.
-        moving = _descend(sums, going, near=min([0.02, *(fit.move / 100 for fit in going)]))
+        # A strength that is still moving needs only rough coefficients. Each fit sets its own
+        # roughness, so that it takes the same path to the same optimum in any company.
+        moving = _descend(sums, going, near=[min(0.02, fit.move / 100) for fit in going])
     for fit in moving:
         fit.failure = NOT_SETTLED
     _descend(sums, fits, near=0.0)
@@ -258,7 +259,7 @@ def fit_smooths(
     return [fit.result() for fit in fits]
 
 
-def _descend(sums: GlmSums, fits: Sequence[_Fit], near: float) -> list[_Fit]:
+def _descend(sums: SmoothSums, fits: Sequence[_Fit], near: float | list[float]) -> list[_Fit]:
     """Fit the coefficients at the present strengths, and return the fits that converged."""
     fits = [fit for fit in fits if fit.failure is None]
     lanes, steppers = [fit.lane for fit in fits], [fit.stepper for fit in fits]
@@ -270,7 +271,7 @@ def _descend(sums: GlmSums, fits: Sequence[_Fit], near: float) -> list[_Fit]:
     return [fit for fit in fits if fit.failure is None]
 
 
-def _choose_strengths(sums: GlmSums, fits: Sequence[_Fit]) -> None:
+def _choose_strengths(sums: SmoothSums, fits: Sequence[_Fit]) -> None:
     drifts = {fit: np.zeros(len(fit.lane.reach)) for fit in fits}
     inverses: dict[_Fit, tuple[Vector, Matrix]] = {}
     # Under least squares the Hessian never changes. Far from the optimum, the observed one may
@@ -296,7 +297,7 @@ def _choose_strengths(sums: GlmSums, fits: Sequence[_Fit]) -> None:
     map_threads(lambda fit: fit.improve(fit.stepper.hessian, drifts[fit]), fits, work)
 
 
-def _renew(sums: GlmSums, fits: Sequence[_Fit], *, expected: bool) -> list[_Fit]:
+def _renew(sums: SmoothSums, fits: Sequence[_Fit], *, expected: bool) -> list[_Fit]:
     """Give the fits their Hessians, and return those for which that was positive definite."""
     hessians = sums.hessians([fit.lane for fit in fits], expected=expected) if fits else []
     return [fit for fit, one in zip(fits, hessians, strict=True) if fit.stepper.renew(one)]
