@@ -67,6 +67,7 @@ NUMBERS = {
     "date": DAYS.date,
     "period": DAYS.to_period("D"),
     "duration": pd.to_timedelta(STEP, "h"),
+    "time": [dt.time(step) for step in STEP],
 }
 LEVELS = {
     **{name: pd.array(STEP.astype(str), name) for name in ("string", "string[pyarrow]", "object")},
@@ -75,7 +76,6 @@ LEVELS = {
     "cut": pd.cut(STEP, np.arange(-1, 12)),
     "uuid": [uuid.UUID(int=int(step)) for step in STEP],
     "mixed": [step if step % 2 else f"#{step}" for step in STEP.tolist()],
-    "time": [dt.time(step) for step in STEP],
 }
 
 

@@ -33,6 +33,7 @@ from outfold.terms.formula import Formula
 from outfold.terms.scale import Scale, Smearing
 
 _MOST_CELLS = 500_000
+_NO_FREEDOM = 1e-4  # Less is only where the search stopped, on a term that shrinks to nothing.
 
 
 def modelled_response(formula: Formula, data: Dataset) -> Vector:
@@ -238,7 +239,8 @@ class LinearFit(Fitted, Stored):
             return choices
         for term, span in zip(self.encoder.terms, self.encoder.spans, strict=True):
             if not set(term.variables).isdisjoint(self.encoder.formula.penalised):
-                choices[term.label] = {"edf": max(float(self.freedom[span].sum()), 0.0)}
+                edf = float(self.freedom[span].sum())
+                choices[term.label] = {"edf": edf if edf > _NO_FREEDOM else 0.0}
         return choices
 
     def coefficients(self) -> Coefficients:
