@@ -36,3 +36,12 @@ def by_hand(rating, rows):
         values = table[rating.measures[0]].to_numpy()[holds.argmax(axis=1)]
         total = total * values if rating.link == "log" else total + values
     return total
+
+
+def tallied_totals(model, rating, term):
+    """Return a table's totals over the risks that the run tallied. It has lines for others too."""
+    table, cells = rating.tables[term], model.gathered.tables[term]
+    points = cells.points()
+    risks = {axis.column: axis.key_type.series(points[axis.column]) for axis in cells.axes}
+    lines = table[lines_holding(table, pl.DataFrame(risks)).argmax(axis=1)]
+    return (*lines[:, -4:-1].sum().row(0), table[:, -1].sum())

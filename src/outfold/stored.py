@@ -1,57 +1,82 @@
-"""Fitted models and finished work as plain data. Reading them back runs no code."""
+"""Objects as plain data, from which reading runs no code.
 
-import hashlib
+A final model must open in every later release, so each of its parts has a tag and keys of its own,
+which ``stored_as`` declares. Finished work, kept for resuming, is read only by the release that
+wrote it, so it goes by the names of its classes and fields.
+"""
+
 import json
 import zipfile
 import zlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from math import isfinite
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
-Format: TypeAlias = Mapping[type, tuple[str, ...]]
-"""The only dataclasses that a file may hold, each with the fields that are kept."""
-
 NOT_STORED = {"stored": False}
-"""The metadata of a field that is left out, and so comes back as its default."""
+"""The metadata of a field that finished work leaves out, and so comes back as its default."""
 DAMAGE = (
     *(OSError, ValueError, LookupError, TypeError, EOFError, AttributeError, ArithmeticError),
     *(RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error),
 )
 """What reading a damaged file may raise."""
 
-_KINDS: dict[str, type] = {}
-_MANY = 16  # Items, from which a collection of texts is worth sharing.
-_BYTES_PER_VALUE = 12
-_MOST_REUSE = 100
-_MOST_BYTES = 2**32
+_Class = TypeVar("_Class", bound=type)
+_WORK_CLASSES: dict[str, type] = {}
+# How many times larger than the file a value may be, once its shared parts are spelled out.
+# Parts that each hold the last one twice would take for ever to walk.
+MOST_REUSE = 100
+
+
+class StoredForm(NamedTuple):
+    """How a part of a final model is stored: its ``tag``, and the attribute behind each key."""
+
+    tag: str
+    dataclass: type
+    attributes: Mapping[str, str]
+
+
+FORMS: dict[str, StoredForm] = {}
+"""Every part that a stored model may hold, by its tag."""
+
+
+def stored_as(tag: str, /, **attributes: str) -> Callable[[_Class], _Class]:
+    """Return a decorator that lets a dataclass be part of a saved run's models.
+
+    Each keyword is a key in users' files, and its value is the attribute that the key holds, as
+    in ``@stored_as("clip", low="floor", high="ceiling")``. A dotted attribute reaches into a field
+    that is itself a dataclass. A field with no key comes back as its default.
+
+    Once released, the tag and keys never change. The class and its attributes may.
+    """
+
+    def declare(dataclass: _Class) -> _Class:
+        if tag in FORMS:
+            raise ValueError(f"The tag {tag!r} is taken by {FORMS[tag].dataclass.__name__}.")
+        FORMS[tag] = StoredForm(tag, dataclass, attributes)
+        return dataclass
+
+    return declare
 
 
 class Stored:
-    """A dataclass that may be stored as finished work, which only the same release reads."""
+    """A dataclass that may be stored as finished work."""
 
     def __init_subclass__(cls) -> None:
-        _KINDS[cls.__name__] = cls
+        _WORK_CLASSES[cls.__name__] = cls
 
 
-class Packer:
-    """Turns values into what JSON can hold, with their arrays set aside by name.
+class _Packer:
+    """Turns work into what JSON can hold, with its arrays set aside and each object stored once."""
 
-    An object that occurs twice is stored once. Under a ``format``, so are equal arrays and texts.
-    ``size`` is about the number of bytes so far.
-    """
-
-    def __init__(self, format: Format | None = None) -> None:
+    def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
-        self.size = 0
-        self._format = format
-        self._seen: dict[Hashable, tuple[int, object]] = {}
+        # Each object is held beside its number, so that no other can take its ``id``.
+        self._shared: dict[int, tuple[int, object]] = {}
 
     def pack(self, value: Any) -> Any:
-        """Return the value as plain data."""
-        self.size += _BYTES_PER_VALUE
         if isinstance(value, np.generic):
             value = value.item()
         if isinstance(value, float) and not isfinite(value):
@@ -60,134 +85,80 @@ class Packer:
             return value
         if isinstance(value, list):
             return [self.pack(item) for item in value]
-        if isinstance(value, tuple) and not self._are_many_texts(value):
+        if isinstance(value, tuple):
             return {"tuple": self.pack(list(value))}
         if isinstance(value, frozenset):
             return {"set": self.pack(sorted(value, key=str))}
         if isinstance(value, slice):
             return {"slice": self.pack([value.start, value.stop])}
         if isinstance(value, Mapping):
-            return self._pack_mapping(value)
+            return {"pairs": self.pack([list(pair) for pair in value.items()])}
         return self._pack_shared(value)
 
-    def _are_many_texts(self, values: tuple[Any, ...]) -> bool:
-        return self._format is not None and len(values) >= _MANY and {*map(type, values)} == {str}
-
-    def _pack_mapping(self, value: Mapping[Any, Any]) -> Any:
-        keys, values = tuple(value), list(value.values())
-        if self._are_many_texts(keys) and {*map(type, values)} == {float}:
-            return {"numbers": self.pack([keys, np.array(values)])}
-        return {"pairs": self.pack([list(pair) for pair in value.items()])}
-
-    def _identity(self, value: Any) -> Hashable:
-        if isinstance(value, tuple):
-            return value
-        if self._format is not None and isinstance(value, np.ndarray):
-            return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
-        return id(value)
-
     def _pack_shared(self, value: Any) -> Any:
-        if (identity := self._identity(value)) in self._seen:
-            return {"same": self._seen[identity][0]}
+        if id(value) in self._shared:
+            return {"same": self._shared[id(value)][0]}
         packed: dict[str, Any]
-        if isinstance(value, tuple):
-            self.size += _BYTES_PER_VALUE * len(value)
-            packed = {"texts": list(value)}
-        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            self.size += value.nbytes
-            self.arrays[name := f"array{len(self.arrays)}"] = value
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            name = f"array{len(self.arrays)}"
+            self.arrays[name] = value
             packed = {"array": name}
+        elif isinstance(value, Stored) and is_dataclass(value):
+            kept = (field for field in fields(value) if field.init and field.metadata != NOT_STORED)
+            content = {field.name: self.pack(getattr(value, field.name)) for field in kept}
+            packed = {type(value).__name__: content}
         else:
-            kept = {name: self.pack(getattr(value, name)) for name in self._kept_fields(value)}
-            packed = {type(value).__name__: kept}
-        self._seen[identity] = len(self._seen), value
+            raise TypeError(f"{type(value).__name__} cannot be stored.")
+        self._shared[id(value)] = len(self._shared), value
         return packed
 
-    def _kept_fields(self, value: Any) -> tuple[str, ...]:
-        if self._format is not None and type(value) in self._format:
-            return self._format[type(value)]
-        if self._format is None and isinstance(value, Stored) and is_dataclass(value):
-            return tuple(f.name for f in fields(value) if f.init and f.metadata != NOT_STORED)
-        raise TypeError(f"{type(value).__name__} cannot be stored.")
 
-    def write(self, file: BinaryIO, packed: Any) -> None:
-        """Write what was packed as one archive of arrays and JSON."""
-        text = json.dumps(packed, allow_nan=False).encode()
-        save = np.savez if self._format is None else np.savez_compressed
-        save(file, json=np.frombuffer(text, dtype=np.uint8), **self.arrays)
+class _Unpacker:
+    """Turns what a ``_Packer`` made back into values. Damaged data raises one of ``DAMAGE``."""
 
-
-class Unpacker:
-    """Turns what a ``Packer`` made back into values. Damaged data raises one of ``DAMAGE``."""
-
-    def __init__(self, format: Format | None = None) -> None:
-        self._format = format
-        self._kinds = _KINDS if format is None else {kind.__name__: kind for kind in format}
-        self._arrays: Mapping[str, Any] = {}
-        self._seen = list[tuple[Any, int]]()
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
+        self._arrays = arrays
+        self._shared = list[tuple[Any, int]]()
         self._written = self._expanded = 0
 
-    def read(self, file: BinaryIO) -> Any:
-        """Return the value in an archive."""
-        with np.load(file, allow_pickle=False) as arrays:
-            if self._format and sum(one.file_size for one in arrays.zip.infolist()) > _MOST_BYTES:
-                raise ValueError("It unpacks to more than any run holds.")
-            self._arrays = arrays
-            return self._unpack(json.loads(arrays["json"].tobytes()))
-
-    def check(self, value: Any) -> None:
-        """Raise an error if an object that has just been made is not sound."""
-
-    def _unpack(self, data: Any) -> Any:
+    def unpack(self, data: Any) -> Any:
         self._written += 1
         self._expanded += 1
         if isinstance(data, list):
-            return [self._unpack(item) for item in data]
+            return [self.unpack(item) for item in data]
         if not isinstance(data, dict):
             return data
         ((kind, content),) = data.items()
         if kind == "same":
-            value, size = self._seen[content]
+            value, size = self._shared[content]
             self._expanded += size
             return value
         if kind == "slice":
             return slice(*content)
-        if kind == "numbers":
-            keys, values = self._unpack(content)
-            return dict(zip(keys, values.tolist(), strict=True))
         if plain := {"float": float, "tuple": tuple, "set": frozenset, "pairs": dict}.get(kind):
-            return plain(self._unpack(content))
+            return plain(self.unpack(content))
         start = self._expanded
-        value = self._unpack_shared(kind, content)
-        # Parts that each hold the last one twice would take for ever to walk.
-        if self._expanded - start > _MOST_REUSE * self._written:
+        if kind == "array":
+            value = self._arrays[content]
+        else:
+            value = _WORK_CLASSES[kind](**{name: self.unpack(content[name]) for name in content})
+        if self._expanded - start > MOST_REUSE * self._written:
             raise ValueError("Its parts hold each other too many times.")
-        self._seen.append((value, self._expanded - start))
-        return value
-
-    def _unpack_shared(self, name: str, content: Any) -> Any:
-        if name == "array":
-            return self._arrays[content]
-        if name == "texts":
-            return tuple(content)
-        kind = self._kinds[name]
-        # A field that an earlier format lacks takes its default, and fails if it has none.
-        if self._format is not None and not content.keys() <= set(self._format[kind]):
-            raise ValueError(f"{name} has other fields.")
-        value = kind(**{field: self._unpack(one) for field, one in content.items()})
-        self.check(value)
+        self._shared.append((value, self._expanded - start))
         return value
 
 
 def write_stored(file: BinaryIO, value: object) -> None:
-    """Write the value as one archive of arrays and JSON."""
-    packer = Packer()
-    packer.write(file, packer.pack(value))
+    """Write finished work as one archive of arrays and JSON."""
+    packer = _Packer()
+    text = json.dumps(packer.pack(value), allow_nan=False).encode()
+    np.savez(file, json=np.frombuffer(text, dtype=np.uint8), **packer.arrays)
 
 
 def read_stored(file: BinaryIO) -> Any:
     """Return what ``write_stored`` wrote, or None if it is damaged."""
     try:
-        return Unpacker().read(file)
+        with np.load(file, allow_pickle=False) as arrays:
+            return _Unpacker(arrays).unpack(json.loads(arrays["json"].tobytes()))
     except DAMAGE:
         return None

@@ -33,7 +33,7 @@ class ModelFile(NamedTuple):
     @classmethod
     def of(cls, models: Sequence[FittedModel]) -> "ModelFile":
         """Return the file of as many of the models as there is room for, from the first."""
-        from outfold.api.saved_models import pack_models
+        from outfold.api.stored_models.archive import pack_models
 
         return cls(*pack_models(models))
 

@@ -25,7 +25,7 @@ from outfold.api.run_folder import (
     read_run,
     read_table,
 )
-from outfold.api.saved_models import gives_its_prices, unpack_models
+from outfold.api.stored_models.archive import gives_its_prices, unpack_models
 from outfold.arrays import Vector
 from outfold.data.content_hash import content_hash
 from outfold.data.files import user_path
@@ -107,7 +107,7 @@ class SavedRun(Backing):
 
     @cached_property
     def _models(self) -> Mapping[str, tuple[FittedModel, Vector]]:
-        return unpack_models(read_model_file(self._folder, self._run))
+        return unpack_models(read_model_file(self._folder, self._run), self.format)
 
     def _saved_model(self, name: str) -> FittedModel:
         try:
