@@ -12,7 +12,7 @@ from small_study import TABLE, plan
 
 import outfold as of
 from outfold.engine.run import Engine
-from outfold.study.model import Model
+from outfold.study.model import Wrapper
 
 F = "{y} ~ x + z + f + h"
 WRAPPED = [
@@ -102,13 +102,13 @@ def test_no_choice_sees_the_future(model):
     assert_no_leak(model, pl.col("t") >= start, time="t", folds=folds)
 
 
-class Leaky(Model):
+class Leaky(Wrapper):
     """Fits its model once, to all rows, when the study is checked."""
 
-    word, wraps = "leaky", True
+    word = "leaky"
 
     def build(self, context):
-        honest = self.parts[0].build(context)
+        honest = self.model.build(context)
 
         @dataclass(frozen=True, eq=False)
         class Peeking(type(honest)):

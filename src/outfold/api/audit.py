@@ -1,13 +1,15 @@
 """``audit``: find the leaks in a study, and measure what each one costs."""
 
 import copy
-from typing import Any
+from typing import Any, Unpack
 
 from outfold.auditing.audit import CORRECTED, run_audit
 from outfold.auditing.request import Request
 from outfold.auditing.schema import AuditSummary, Check, Finding, Optimism
 from outfold.errors import OutfoldError, suggest
 from outfold.forks import refuse_broken_fork
+from outfold.options.keywords import StudyKeywords
+from outfold.options.signatures import takes_study_keywords
 from outfold.report.audit_text import audit_blocks, render_audit, render_audit_notes
 from outfold.report.blocks import note_block
 from outfold.report.progress import ProgressBar
@@ -63,7 +65,8 @@ class Audit:
         return copy.deepcopy(dict(self.summary))
 
 
-def audit(models: Any, data: Any, y: Any = None, **options: Any) -> Audit:
+@takes_study_keywords()
+def audit(models: Any, data: Any, y: Any = None, **options: Unpack[StudyKeywords]) -> Audit:
     """Return the study's leaks, with their costs. Takes the arguments of ``cross_validate``.
 
     It writes no files: ``out``, ``report`` and ``predictions`` pass on to the corrected study.

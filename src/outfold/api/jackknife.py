@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,8 @@ from outfold.errors import ModelError, OutfoldError, SplitError, list_some, shor
 from outfold.folds.folds import Folds
 from outfold.folds.shuffled import KFold
 from outfold.linear.glm import GlmLearner
+from outfold.options.keywords import StudyKeywords
+from outfold.options.signatures import takes_study_keywords
 from outfold.options.study import Options
 from outfold.report.blocks import Block, blocks_text, note_block
 from outfold.report.numbers import significant, span
@@ -75,8 +77,14 @@ class Jackknife:
         return deepcopy({"level": self.level, "estimates": self.estimates, "notes": self.notes})
 
 
+@takes_study_keywords(without=_UNUSED)
 def jackknife(
-    statistic: Callable[..., Any], data: Any, y: Any = None, *, model: Any = None, **options: Any
+    statistic: Callable[..., Any],
+    data: Any,
+    y: Any = None,
+    *,
+    model: Any = None,
+    **options: Unpack[StudyKeywords],
 ) -> Jackknife:
     """Return a statistic's value on all rows, and its interval from leaving out each fold.
 

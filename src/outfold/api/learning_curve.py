@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from outfold.data.frames import FrameKind, export_frame
 from outfold.errors import FitError, OutfoldError, SplitError, list_some
+from outfold.options.keywords import StudyKeywords
+from outfold.options.signatures import takes_study_keywords
 from outfold.options.study import Options
 from outfold.report.blocks import blocks_text
 from outfold.report.curve_views import curve_blocks, draw_curve
@@ -70,8 +72,14 @@ class LearningCurve:
         return draw_curve(self.summary, ax)
 
 
+@takes_study_keywords(without=_UNUSED)
 def learning_curve(
-    models: Any, data: Any, y: Any = None, *, sizes: Sequence[float] = SIZES, **options: Any
+    models: Any,
+    data: Any,
+    y: Any = None,
+    *,
+    sizes: Sequence[float] = SIZES,
+    **options: Unpack[StudyKeywords],
 ) -> LearningCurve:
     """Return the models' errors when each fold trains on only a share of its rows.
 

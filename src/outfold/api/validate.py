@@ -1,13 +1,15 @@
 """``cross_validate``: the whole job, from models and data to a result."""
 
 import os
-from typing import Any
+from typing import Any, Unpack
 
 from outfold.api.outputs import begin_run, check_outputs, write_outputs
 from outfold.api.result import Result
 from outfold.auditing.notes import with_leak_notes
 from outfold.data.files import user_path
 from outfold.forks import refuse_broken_fork
+from outfold.options.keywords import StudyKeywords
+from outfold.options.signatures import takes_study_keywords
 from outfold.options.study import Options
 from outfold.report.progress import ProgressBar
 from outfold.report.record import file_stamp, record_data
@@ -17,8 +19,13 @@ from outfold.study.schema import Note, Summary
 from outfold.study.summary import summarise
 
 
-def cross_validate(models: Any, data: Any, y: Any = None, **options: Any) -> Result:
+@takes_study_keywords()
+def cross_validate(
+    models: Any, data: Any, y: Any = None, **options: Unpack[StudyKeywords]
+) -> Result:
     """Return the models ranked by their error on held-out rows.
+
+    The keywords are the command's options. A role, such as ``group``, is a column's name or values.
 
     Args:
         models: One model, a list, or a dict by name. A model is text such as ``"y ~ x"``, a
@@ -26,7 +33,6 @@ def cross_validate(models: Any, data: Any, y: Any = None, **options: Any) -> Res
         data: A pandas, polars or Arrow table, a NumPy matrix, or a file's path. With ``dask``,
             also a folder of Parquet files or a Dask frame, which is never held whole.
         y: The response's values or column, if no formula names it.
-        options: The command's options, by the same names.
 
     Raises:
         OutfoldError: For bad input, with the fault and its remedy.

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from outfold.data.names import Names
-from outfold.study.constructors import Given
 from outfold.study.model import Model
+from outfold.study.models.given import Given
+from outfold.study.models.product import Product
 from outfold.study.plan import Study
-from outfold.study.pricing import Product
 from outfold.terms.formula import split_formula
 from outfold.terms.nodes import Brackets, Chain, Dot, Name, Node, Number, Prefix, columns_in
 from outfold.terms.syntax import parse
@@ -58,7 +58,7 @@ def _edited(
     model: Model, edit: Callable[[Node], Node], reads: Callable[[Node], bool]
 ) -> Model | None:
     if isinstance(model, Given):
-        return None if reads(Name(str(model.settings["column"]))) else model
+        return None if reads(Name(str(model.column))) else model
     parts: list[Model | Node | None] = []
     for part in model.parts:
         if isinstance(part, Model):

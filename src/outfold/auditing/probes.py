@@ -14,9 +14,9 @@ from outfold.engine.refit import describe_error
 from outfold.engine.setting import Setting
 from outfold.stats.loss import Loss
 from outfold.stats.metric import Forecast, Observed
-from outfold.study.constructors import Estimator, Function
 from outfold.study.metrics import row_loss
 from outfold.study.model import Model
+from outfold.study.models.external import Estimator, Function
 from outfold.study.plan import Study
 
 SHUFFLES = 5

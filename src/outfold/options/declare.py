@@ -12,7 +12,8 @@ class Declaration:
     ``kind`` is its type on the command line and in a study file; None if only Python has it.
     ``flag`` is for a flag that is not the option's name. ``check`` takes a value and the flag, and
     returns the value as the study uses it. An option that is not ``recorded`` cannot change a
-    result, so saved runs leave it out.
+    result, so saved runs leave it out. ``accepts`` is its type as a keyword in Python, if that is
+    wider than its field's. After changing an option, run ``python tests/keywords.py``.
     """
 
     kind: Any
@@ -21,6 +22,7 @@ class Declaration:
     check: Callable[[Any, str], Any] | None = None
     flag: str | None = None
     recorded: bool = True
+    accepts: Any = None
 
 
 def option(default: Any, kind: Any, placeholder: str | None, text: str, **rest: Any) -> Any:

@@ -1,6 +1,6 @@
 """The options that settle what a file leaves open."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
@@ -15,7 +15,7 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space"
 class ReadOptions:
     """How to read the data. None is needed unless a message asks for it."""
 
-    sheet: str | None = option(None, str, "NAME", "The workbook's sheet.")
+    sheet: str | None = option(None, str, "NAME", "The workbook's sheet.", accepts=str | int)
     encoding: str | None = option(
         None, str, "NAME", "A text file's encoding, such as cp1252 (default: UTF-8)."
     )
@@ -33,10 +33,18 @@ class ReadOptions:
         None, str, "drop|keep", "What to do with a row that looks like totals."
     )
     text: tuple[str, ...] = option(
-        (), list[str], "COLUMN", "Read this column as text. Repeat for several."
+        (),
+        list[str],
+        "COLUMN",
+        "Read this column as text. Repeat for several.",
+        accepts=str | Sequence[str],
     )
     missing_value: tuple[str, ...] = option(
-        (), list[str], "WORD", "One more spelling of a missing cell. Repeat for several."
+        (),
+        list[str],
+        "WORD",
+        "One more spelling of a missing cell. Repeat for several.",
+        accepts=str | float | Sequence[str | float],
     )
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """The options of a study: one name each, for the command, the study file and Python."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
@@ -81,6 +81,7 @@ class Options:
         "CONDITION",
         "Keep only these rows, as in 'claims > 0'. Repeat for several.",
         check=_all_conditions,
+        accepts=str | Sequence[str],
     )
     missing: str | None = option(
         None,
@@ -120,6 +121,7 @@ class Options:
         "Also report this metric, such as auc, brier or r2. Repeat for several.",
         check=texts,
         flag="--metric",
+        accepts=Any,
     )
     event: Any = option(
         None, str, "LABEL", "Which of two labels or codes is the event (default: the later)."
@@ -130,6 +132,7 @@ class Options:
         "EXPR",
         "Also show the results in each segment of this column or term. Repeat for several.",
         check=texts,
+        accepts=Any,
     )
     paired: str | None = option(
         None,

@@ -34,7 +34,7 @@ def _require_feasible(model: GlmLearner, size: int) -> None:
 
 
 @dataclass(frozen=True)
-class BestSubset(TermSearch):
+class BestSubsetSearch(TermSearch):
     """All sizes of one model share a search."""
 
     size: int

@@ -77,7 +77,7 @@ def _require_few_terms(formula: Formula, limit: int) -> None:
 
 
 @dataclass(frozen=True)
-class Stepwise(TermSearch):
+class StepwiseByCriterion(TermSearch):
     """Stepwise selection by AIC or BIC."""
 
     by: str

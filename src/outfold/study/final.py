@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -26,7 +26,9 @@ from outfold.engine.fitted import Choices, Coefficients, Fitted, Remark
 from outfold.errors import DataError, ModelError, OutfoldError, counted, list_some, shorten
 from outfold.estimators.stored import STAND_IN, StoredInputs, needs_storing
 from outfold.forks import refuse_broken_fork
+from outfold.options.keywords import ReadingKeywords
 from outfold.options.reading import ReadOptions
+from outfold.options.signatures import takes_reading_keywords
 from outfold.study.lags import Timeline
 from outfold.study.training import Training
 from outfold.study.unusual_exposure import unusual_exposure_notes
@@ -181,11 +183,14 @@ class FittedModel:
             fitted = fitted.fitted
         return getattr(fitted, "estimator", None)
 
-    def predict(self, data: Any, exposure: Any = None, **reading: Any) -> Vector:
+    @takes_reading_keywords
+    def predict(
+        self, data: Any, exposure: Any = None, **reading: Unpack[ReadingKeywords]
+    ) -> Vector:
         """Return a prediction for every row: totals under exposure, probabilities for classes.
 
-        ``exposure`` replaces the exposure column; pass 1 for rates. ``reading`` takes the options
-        for a file, such as ``sheet``. A row gets NaN if it lacks a value that the model cannot
+        ``exposure`` replaces the exposure column; pass 1 for rates. The other keywords say how to
+        read a file, as ``sheet`` does. A row gets NaN if it lacks a value that the model cannot
         fill, or the model has no finite value there. Such rows raise a warning, as do unseen
         levels, values outside the training range, and an exposure that seems to be in other units.
         """
@@ -194,7 +199,7 @@ class FittedModel:
         if needs_storing(data) and self.inputs.keys() <= {STAND_IN}:
             values, notes = self._predict_stored(StoredInputs.of(data), exposure)
         else:
-            rows = NewRows.load(data, ReadOptions(**reading))
+            rows = NewRows.load(data, ReadOptions(**cast(Any, reading)))
             self._require_same_width(rows)
             values, notes = self.predict_rows(rows, exposure)
         for note in notes:

@@ -8,9 +8,11 @@ from typing import Any
 
 from outfold.data.names import Names
 from outfold.errors import ModelError, list_some, shorten, suggest
-from outfold.study import constructors, pricing, wrappers
-from outfold.study.constructors import GLM, Estimator, Function, Given
-from outfold.study.model import Model, Sweep
+from outfold.public_names import HOMES, public_object
+from outfold.study import models as models_package
+from outfold.study.model import Model, OpenModel, Sweep
+from outfold.study.models.external import Estimator, Function
+from outfold.study.models.linear import GLM
 from outfold.study.sweeps import expand
 from outfold.terms.arguments import constant, named_arguments
 from outfold.terms.formula import split_formula
@@ -21,13 +23,12 @@ from outfold.terms.syntax import LONGEST_TEXT, parse
 PREDICTION_COLUMNS = ("row", "repeat", "fold", "observed")
 MOST_WRAPPERS = 6
 
-_BY_WORD: dict[str, type[Model]] = {
-    kind.word: kind
-    for module in (constructors, wrappers, pricing)
-    for kind in vars(module).values()
-    if isinstance(kind, type) and issubclass(kind, Model) and vars(kind).get("word", "").islower()
-}
-_EXAMPLES = {"given": "tariff", "cap": "cost ~ x, at=20000", "product": "claims ~ x, cost ~ x"}
+_PUBLIC = [
+    public_object(name)
+    for name, home in HOMES.items()
+    if home.startswith(f"{models_package.__name__}.")
+]
+_BY_WORD = {kind.word: kind for kind in _PUBLIC if issubclass(kind, Model) and kind.word.islower()}
 # A colon also crosses terms, so it ends a name only after one word or before a space.
 _NAMED = re.compile(r"\s*(?:([\w.]+)\s*:|([^~:`(]+?)\s*:\s)(.*)", re.DOTALL)
 
@@ -106,7 +107,7 @@ class _Reader:
         if isinstance(value, Call) and value.function not in OPTIONS:
             value = _construct(value)
         elif isinstance(value, Node):
-            value = GLM(value)  # type: ignore[arg-type]
+            value = GLM(value)
         elif not isinstance(value, Model):
             is_function = callable(value) and not hasattr(value, "fit")
             value = Function(value) if is_function else Estimator(value)
@@ -168,41 +169,41 @@ class _Reader:
 
 
 def _construct(call: Call) -> Model:
+    """Return the model that a call in model text stands for, by the signature of its class."""
     if (kind := _BY_WORD.get(call.function.lower())) is None:
         raise ModelError(
             f"There is no model {shorten(call.function)!r}. {suggest(call.function, _BY_WORD)}"
         )
-    parameters = inspect.signature(kind).parameters.values()
+    parameters = list(inspect.signature(kind).parameters.values())
     names = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     listed: list[Node] = []
-    if kind is wrappers.Choose:
+    if parameters[0].kind is inspect.Parameter.VAR_POSITIONAL:  # As in choose(a, b, c).
         pairs = list(zip(call.keywords, call.parts, strict=True))
         listed = [part for key, part in pairs if not key]
         rest = [(key, part) for key, part in pairs if key]
         call = Call(tuple(part for _, part in rest), call.function, tuple(key for key, _ in rest))
-    arguments: dict[str, Any] = named_arguments(call, names, others=kind.open_ended)
-    if "self" in arguments:
+    nodes = named_arguments(call, names, others=issubclass(kind, OpenModel))
+    if "self" in nodes:
         raise ModelError(f"{call.function}() has no option 'self'. Remove it.")
-    for name in (p.name for p in parameters if p.name in names and p.name not in arguments):
-        is_needed = (
-            name == names[0]
-            or inspect.signature(kind).parameters[name].default is inspect.Parameter.empty
+    # Text gives its first argument even where Python has a default.
+    needed = [p.name for p in parameters if p is parameters[0] or p.default is p.empty]
+    if missing := [name for name in needed if name in names and name not in nodes]:
+        raise ModelError(
+            f"{call.function}() needs its {missing[0]!r}, as in {call.function}({kind.example})."
         )
-        if is_needed and kind is not wrappers.Choose:
-            example = _EXAMPLES.get(kind.word, "y ~ x")
-            raise ModelError(
-                f"{call.function}() needs its {name!r}, as in {call.function}({example})."
-            )
-    for name, part in arguments.items():
-        if kind is Given and name == "column":
-            arguments[name] = part.value if isinstance(part, Text) else part.label
-        elif name in kind.part_names:
-            continue
-        elif isinstance(part, Braces):
-            arguments[name] = Sweep(*map(constant, part.parts), texts=[*map(str, part.parts)])
-        elif len(variants := expand(part)) > 1:  # As in family=tweedie({1.2, 1.5}).
-            texts = [variant.suffix[1:-1] for variant in variants]
-            arguments[name] = Sweep(*(constant(variant.model) for variant in variants), texts=texts)
-        else:
-            arguments[name] = constant(variants[0].model)
-    return kind(*listed, **arguments)
+    return kind(*listed, **{name: _argument(kind, name, node) for name, node in nodes.items()})
+
+
+def _argument(kind: type[Model], name: str, node: Node) -> Any:
+    """Return an argument in model text as Python would pass it. A part is read later."""
+    if name in kind.part_names:
+        return node
+    if name in kind.column_settings:
+        return node.value if isinstance(node, Text) else node.label
+    if isinstance(node, Braces):
+        return Sweep(*map(constant, node.parts), texts=[*map(str, node.parts)])
+    variants = expand(node)
+    if len(variants) == 1:
+        return constant(variants[0].model)
+    texts = [variant.suffix[1:-1] for variant in variants]  # As in family=tweedie({1.2, 1.5}).
+    return Sweep(*(constant(variant.model) for variant in variants), texts=texts)

@@ -32,8 +32,8 @@ from outfold.solvers.families import Family
 from outfold.stats.checks import require_in_range
 from outfold.stats.loss import Loss
 from outfold.stats.metric import Metric
-from outfold.study.constructors import Estimator
 from outfold.study.model import Model
+from outfold.study.models.external import Estimator
 from outfold.study.response import as_column_name, settle_response
 from outfold.study.spelling import read_family, read_loss, read_scheme
 from outfold.study.typed_values import TypedValues
@@ -191,12 +191,12 @@ def _fitted_parts(models: Iterable[Model]) -> Iterator[Model]:
 
 
 def _names_binomial(model: Model) -> bool:
-    return str(model.family()).lower() == "binomial"
+    return str(model.named_family()).lower() == "binomial"
 
 
 def _is_regression(model: Model) -> bool:
     """Return whether it is another library's regressor, or names a family for numbers."""
-    is_settled = isinstance(model, Estimator) or model.family() is not None
+    is_settled = isinstance(model, Estimator) or model.named_family() is not None
     return is_settled and not _names_binomial(model)
 
 
