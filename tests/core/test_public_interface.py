@@ -10,8 +10,10 @@ import keywords
 import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
 
 import outfold as of
+from outfold.engine.identity import unknown_part
 from outfold.options.declare import declarations
 from outfold.options.reading import ReadOptions
 from outfold.options.study import DECLARED
@@ -125,3 +127,8 @@ def test_a_models_fields_are_its_parameters():
     assert model.set_params(l1_ratio=0.2).l1_ratio == 0.2
     with pytest.raises(of.OutfoldError, match="Did you mean 'penalty'"):
         model.set_params(penalti=1)
+
+
+def test_work_is_never_resumed_for_a_model_inside_a_pipeline():
+    # Its fields alone would miss its options, and so take one depth's work for another's.
+    assert unknown_part(make_pipeline(of.Tree(max_depth=2))) == "Tree"

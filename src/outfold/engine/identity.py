@@ -47,7 +47,8 @@ class Digest:
             self._add_all("set", sorted(str(Digest(item)) for item in value))
         elif isinstance(value, Mapping) and (kind is dict or _origin(kind)):
             self._add_all("mapping", value.items())
-        elif is_dataclass(value) and _is_ours(kind):
+        # A model inside a pipeline is an estimator like any other, and may hold the user's code.
+        elif is_dataclass(value) and _is_ours(kind) and not hasattr(value, "get_params"):
             if getattr(value, "keeps_a_fit", False):
                 raise UnknownIdentityError("its fitted part")
             self.markers.update(value.markers() if isinstance(value, Scheme) else ())
