@@ -85,14 +85,15 @@ def test_the_reference_level_plays_no_part():
     assert_allclose(first, second, atol=1e-7)
 
 
+@pytest.mark.parametrize("term", ["number", "s(number)", "scale(number)"])
 @pytest.mark.parametrize("coding", [(0, 1), (1, 0), (1, 2)])
-def test_a_flag_without_events_beside_a_smooth_is_the_same_as_two_words(coding):
+def test_a_flag_without_events_beside_a_smooth_is_the_same_as_two_words(coding, term):
     is_rare = pl.int_range(240).is_in(QUIET[:9].tolist())
     data = ROWS.with_columns(
         number=pl.when(is_rare).then(coding[1]).otherwise(coding[0]), word=is_rare.cast(pl.String)
     )
     as_number, as_word = (
-        predicted(f"count ~ s(x) + {flag}", data, family="poisson") for flag in ("number", "word")
+        predicted(f"count ~ s(x) + {flag}", data, family="poisson") for flag in (term, "word")
     )
     assert (as_number[QUIET[:9]] == 0).all()
     assert_allclose(as_number, as_word, rtol=1e-5)

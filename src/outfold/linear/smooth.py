@@ -23,6 +23,7 @@ from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import on_link_scale
 from outfold.solvers.smoothing import SmoothFit, fit_smooths
 from outfold.terms.formula import Formula
+from outfold.terms.nodes import Call, Name, Node
 
 
 def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
@@ -68,6 +69,20 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
     return in_order(len(batch.splits), batch.finish(fits, deviances), reasons)
 
 
+def _flags_inside_bases(formula: Formula, train: Dataset) -> dict[Node, Node]:
+    """Return the column behind each ``s(x)`` or ``scale(x)`` that has only two values.
+
+    Such a term is just a line, and only as a line can it be fitted as a limit.
+    """
+    flags = dict[Node, Node]()
+    for variable in formula.variables:
+        match variable:
+            case Call((Name(name) as column,), "s" | "scale"):
+                if len(np.unique(np.asarray(train.features.columns[name]))) == 2:
+                    flags[variable] = column
+    return flags
+
+
 def fit_smooth_alone(
     formula: Formula, objective: Objective, train: Dataset, setting: Setting
 ) -> LinearFit:
@@ -85,6 +100,9 @@ def fit_smooth_alone(
         LinearBatch(formula, objective, Splits.of_all(MemoryRows(train), setting, ~left))
     )
     if isinstance(found, str):
+        if flags := _flags_inside_bases(formula, train):
+            lines = formula.with_terms(dict.fromkeys(formula.substitute(flags).terms))
+            return fit_smooth_alone(lines, objective, train, setting)
         raise FitError(
             found
             if found[0].isupper()
