@@ -28,7 +28,9 @@ _PUBLIC = [
     for name, home in HOMES.items()
     if home.startswith(f"{models_package.__name__}.")
 ]
-_BY_WORD = {kind.word: kind for kind in _PUBLIC if issubclass(kind, Model) and kind.word.islower()}
+_BY_WORD: dict[str, type[Model]] = {
+    kind.word: kind for kind in _PUBLIC if issubclass(kind, Model) and kind.word.islower()
+}
 # A colon also crosses terms, so it ends a name only after one word or before a space.
 _NAMED = re.compile(r"\s*(?:([\w.]+)\s*:|([^~:`(]+?)\s*:\s)(.*)", re.DOTALL)
 
