@@ -1,5 +1,6 @@
 """A formula as its response, terms and offsets, expanded by R's rules."""
 
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -154,6 +155,11 @@ def read_response(left: Node) -> tuple[str, Scale | None]:
             return name, None
         case Call((Name(name), *rest), function) if scale := Scale.named(function, rest):
             return name, scale
+        case Call((Name(name),), "factor" | "as.factor" | "C"):
+            raise ModelError(
+                f"The response must be a column, not {shorten(str(left))}. To read its codes as "
+                f"classes, write just its name, and use --text {shlex.quote(name)}."
+            )
     raise ModelError(
         "The response must be a column, or its log, log10, log1p or sqrt, not "
         f"{shorten(str(left))}. Compute it as a column first; for a rate, use --exposure."
