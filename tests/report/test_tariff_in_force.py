@@ -94,7 +94,7 @@ def test_the_tariff_of_any_model_says_how_it_moves_prices(capsys):
     of.cross_validate(models, data, baseline="tariff", out="run", **COUNTS)
     change = data["claims"].sum() / (data["premium"] @ data["years"]) - 1
     said = " ".join(outfold("tariff run --model flat", capsys).out.split())
-    assert f"From 'tariff', the total changes by {change:+.1%}" in said
+    assert f"From 'tariff'. The total changes by {change:+.1%}" in said
 
 
 def test_a_model_without_a_table_is_never_offered_in_place_of_another(capsys):

@@ -8,7 +8,12 @@ from outfold.api.saved import SavedRun
 from outfold.effects.additive import IS_GIVEN, NOT_LINEAR
 from outfold.effects.rating import no_rating_table
 from outfold.errors import ModelError, list_some
-from outfold.report.exhibits.price_changes import BY_CHANGE, PRICE_CHANGES
+from outfold.report.exhibits.price_changes import (
+    BY_CHANGE,
+    NO_OLD_PRICE,
+    PRICE_CHANGES,
+    describe_total,
+)
 from outfold.report.reproduce import provenance
 from outfold.study.final import FittedModel
 from outfold.study.schema import ModelSummary
@@ -79,10 +84,11 @@ def _price_changes(result: Result, name: str) -> str | None:
         return None
     if (bands := table.filter(model=name, by=BY_CHANGE)).is_empty():
         return None
-    exposure, old, new = bands.select("exposure", "old_price", "new_price").sum().row(0)
+    exposure = bands["exposure"].sum()
     shares = (
-        f"{weight / exposure:.1%} moves {segment}"
+        f"{weight / exposure:.1%} "
+        + ("had no old price" if segment == NO_OLD_PRICE else f"moves {segment}")
         for segment, weight in bands.select("segment", "exposure").iter_rows()
     )
-    total = f", the total changes by {new / old - 1:+z.1%}" if old > 0 else ""
-    return f"From {bands['baseline'][0]!r}{total}. Of the weight, {', '.join(shares)}."
+    total = describe_total(bands, result.summary)
+    return f"From {bands['baseline'][0]!r}. {total} Of the weight, {', '.join(shares)}."

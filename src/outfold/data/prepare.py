@@ -1,5 +1,6 @@
 """From a table to the one set of rows that all candidates share."""
 
+import shlex
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -114,8 +115,8 @@ def prepare_rows(
     """Return the usable rows among ``selected``, and a count of the others.
 
     Rows missing only predictors named in ``fill`` are kept. ``counts`` are the markers that
-    count claims: where there is none, a blank response is zero. A partition of a larger table gives
-    its ``first_row``, and ``may_be_empty``.
+    count claims: a blank response is zero where there is none, and refused where there are some. A
+    partition of a larger table gives its ``first_row``, and ``may_be_empty``.
     """
     positions = np.arange(table.frame.height) if selected is None else selected
     rows = positions + first_row if first_row else positions
@@ -141,6 +142,8 @@ def prepare_rows(
         sizes = [columns[name] for name in (*counts, roles.exposure, roles.weight) if name]
         columns[roles.response] = _with_known_zeros(columns[roles.response], sizes)
         gaps[roles.response] = find_missing(roles.response, columns[roles.response], rows)
+    for name in counts:
+        _refuse_claims_of_unknown_cost(roles.response, name, gaps[roles.response], rows)
 
     dropped, keep = Dropped(), np.ones(len(rows), dtype=bool)
     for name, gap in gaps.items():
@@ -216,6 +219,18 @@ def _refuse_missing_counts(name: str, gap: Mask | None, rows: Integers) -> None:
             f"The count {name!r} is blank in {describe_rows(rows[gap])}. If a blank means no "
             "claims, write 0 in those cells. If the count is unknown, leave them out with "
             f"--where '{quoted(name)} >= 0'."
+        )
+
+
+def _refuse_claims_of_unknown_cost(cost: str, count: str, gap: Mask | None, rows: Integers) -> None:
+    """Refuse the blank costs that are not known to be zero, since only claimants have them."""
+    if gap is not None:
+        raise DataError(
+            f"The cost {cost!r} is blank in {describe_rows(rows[gap])} with claims in {count!r}. "
+            "Leaving them out would lose those claims, and make every price too low. Write an "
+            "estimate for each open claim, and 0 for one that closed without payment. Or study the "
+            f"two parts of product() apart: {count!r} on all rows, and {cost!r} with --family "
+            f"gamma --exposure {shlex.quote(count)} --where '{quoted(cost)} > 0'."
         )
 
 

@@ -110,6 +110,11 @@ class Fitted(ABC):
         return False
 
     @property
+    def reads_totals(self) -> bool:
+        """Whether it gets its rates by dividing a column of totals by the rows' own exposure."""
+        return False
+
+    @property
     def has_fixed_order(self) -> bool:
         """Whether it puts rows in the same order whatever it was trained on."""
         return False
@@ -179,6 +184,10 @@ class Wrapped(Fitted, Stored):
     @property
     def needs_time_order(self) -> bool:
         return self.fitted.needs_time_order
+
+    @property
+    def reads_totals(self) -> bool:
+        return self.fitted.reads_totals
 
     def choices(self) -> Choices:
         return self.fitted.choices()

@@ -119,6 +119,10 @@ class ProductFit(Fitted, Stored):
         return self.count.predictor.knows_all_rows and self.size.predictor.knows_all_rows
 
     @property
+    def reads_totals(self) -> bool:
+        return self.count.reads_totals
+
+    @property
     def is_data(self) -> bool:
         return self.count.is_data and self.size.is_data
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import xlog1py, xlogy
 
-from outfold.arrays import Matrix, Vector
+from outfold.arrays import Mask, Matrix, Vector
 from outfold.data.dataset import Dataset
 from outfold.data.prepare import describe_rows
 from outfold.errors import DataError, ModelError
@@ -167,6 +167,30 @@ class Loss(Metric):
             else observed != forecast.decided
         )
         return np.where(np.isnan(forecast.decided), losses, wrong)
+
+    def certain_rows(self, observed: Vector, forecast: Forecast) -> Mask:
+        """Return the rows whose loss is infinite, or would have been at another outcome.
+
+        Models can be compared fairly only without all of them. To leave out just the infinite
+        losses would reward a model for being certain, by keeping only the bets that it won.
+        """
+        predicted = forecast.values
+        with np.errstate(all="ignore"):
+            certain = ~np.isfinite(self.losses(observed, forecast))
+            if self.needs_density:
+                return np.asarray(certain | (predicted == 0))
+            for outcome in self._telling_outcomes(predicted):
+                certain |= np.isinf(self.per_row(np.full(len(predicted), outcome), predicted))
+        return certain
+
+    def _telling_outcomes(self, predicted: Vector) -> list[float]:
+        """Return outcomes of which a prediction that rules out any must rule out one."""
+        if self.function is not None or self.kind == "mape":
+            return []
+        if predicted.ndim == 2:
+            return [float(label) for label in range(predicted.shape[1])]
+        is_of_amounts = self.family is not None and self.family.name != "binomial"
+        return [1.0] if is_of_amounts else [0.0, 1.0]
 
     def per_row(self, observed: Vector, predicted: Vector) -> Vector:
         """Return each row's loss. A matrix of predictions holds a probability for each class."""

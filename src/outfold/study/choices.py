@@ -7,12 +7,18 @@ from itertools import pairwise
 from outfold.data.columns import number_label
 from outfold.engine.fitted import Choices
 
-_ESTIMATES = ("theta", "excess loading", "rebased by")  # They never recur exactly.
+_REBASED_BY = "rebased by"
+_ESTIMATES = ("theta", "excess loading", _REBASED_BY)  # They never recur exactly.
 
 
 def is_estimate(key: str) -> bool:
     """Return whether a choice is a figure that was estimated, rather than an option picked."""
     return key.rpartition(": ")[2] in _ESTIMATES or key.endswith(" edf")
+
+
+def rebasing_factors(choices: Choices) -> list[float]:
+    """Return the factors by which a fit scaled given columns. A product may have two."""
+    return [factor for key, factor in choices.items() if key.rpartition(": ")[2] == _REBASED_BY]
 
 
 def _label(value: object) -> str:

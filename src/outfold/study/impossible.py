@@ -19,7 +19,7 @@ _FEW, _STRAY_SHARE = 6, 0.05
 
 @dataclass(frozen=True, eq=False)
 class _Found:
-    """How many rows were impossible, a few of them, and each model's sums on the others."""
+    """How many rows were impossible, a few of them, and each model's sums where none was certain."""
 
     count: int
     few: list[int]
@@ -58,10 +58,12 @@ def _find(entries: Entries, metric: Metric, by_row: Loss, sources: Sequence[Sour
     data, folds, observed = entries.data, entries.folds, entries.observed
     forecasts = [source.held_out(data, folds) for source in sources]
     possible = np.ones(len(observed.values), dtype=bool)
+    certain = ~possible
     with np.errstate(all="ignore"):
         for forecast in forecasts:
             possible &= np.isfinite(by_row.losses(observed.values, forecast))
-        kept = np.flatnonzero(possible)
+            certain |= by_row.certain_rows(observed.values, forecast)
+        kept = np.flatnonzero(~certain)
         rest = Observed(
             observed.values[kept], None if observed.weight is None else observed.weight[kept]
         )

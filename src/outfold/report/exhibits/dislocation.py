@@ -10,7 +10,14 @@ from outfold.report.drawing import strokes
 from outfold.report.drawing.panel import GREY, INK, PALE, Mark, Panel, label
 from outfold.report.drawing.strokes import numbers
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.exhibits.price_changes import BY_CHANGE, PRICE_CHANGES
+from outfold.report.exhibits.price_changes import (
+    BY_CHANGE,
+    OLD_SCALE,
+    PRICE_CHANGES,
+    describe_total,
+    total_change,
+)
+from outfold.study.choices import rebasing_factors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,18 +55,20 @@ def _show(view: View) -> Exhibit | None:
             Panel(f"Change, by {by}{some}", partial(_changes, view, shown), height),
             Panel(f"Prices and actual, by {by}", partial(_rates, view, shown), height),
         ]
-    with np.errstate(all="ignore"):
-        overall = numbers(bands, "new_price").sum() / numbers(bands, "old_price").sum() - 1
     caption = (
         f"How each row's prediction, or price, would change from {old!r} to {new!r}, each in its "
-        f"final fit. The total changes by {overall:+z.1%}. A fit has seen these rows' actual "
+        f"final fit. {describe_total(bands, view.summary)} A fit has seen these rows' actual "
         f"{view.response}, so judge by the double lift whether a change is earned. The table holds "
         "totals."
     )
-    if abs(overall) > _OUT_OF_BALANCE and view.by_name[old]["model"].startswith("given("):
+    baseline = view.by_name[old]
+    is_given = baseline["model"].startswith("given(")
+    is_out_of_balance = abs(total_change(bands) or 0) > _OUT_OF_BALANCE
+    if is_given and is_out_of_balance and not rebasing_factors(baseline["final_choice"]):
         caption += " To see the changes without any loading, write given(..., rebase=true)."
     legend = [Mark("actual", INK), _old_mark(view, old), view.mark(new)]
-    return Exhibit("Dislocation", caption, table, panels, legend, unlisted=["baseline", "model"])
+    unlisted = [name for name in ("baseline", "model", OLD_SCALE) if name in table.columns]
+    return Exhibit("Dislocation", caption, table, panels, legend, unlisted=unlisted)
 
 
 def _old_mark(view: View, old: str) -> Mark:

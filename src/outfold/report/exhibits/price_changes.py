@@ -1,9 +1,11 @@
 """The table behind the exhibit ``dislocation``: every row priced by the models that would ship.
 
 Held-out predictions would not do. They come from a different fit in each fold, so even an
-unchanged model would seem to move most prices.
+unchanged model would seem to move most prices. Under a sliding window only the latest window is
+priced, since the final fits know nothing of earlier rows.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -13,8 +15,10 @@ import polars as pl
 
 from outfold.arrays import Integers, Vector, totals_by
 from outfold.data.dataset import Dataset
+from outfold.errors import counted
 from outfold.folds.folds import Folds, Partition
 from outfold.report.selection import featured_models, outside_sweeps
+from outfold.study.choices import rebasing_factors
 from outfold.study.final import FittedModel
 from outfold.study.final_models import FinalModels
 from outfold.study.schema import Summary
@@ -23,12 +27,15 @@ from outfold.warned import caught_warnings
 
 PRICE_CHANGES = "price_changes"
 BY_CHANGE = "(change)"
+NO_OLD_PRICE = "(no old price)"
+OLD_SCALE = "old_rebased_by"
+"""The column of the factor that is in the old prices. Only a rebased baseline's table has it."""
 _EDGES = (-50, -30, -20, -10, -5, -2, 2, 5, 10, 20, 30, 50, 100)
 _BANDS = (
     f"below {_EDGES[0]:+}%",
     *(f"{low:+}% to {high:+}%" for low, high in pairwise(_EDGES)),
     f"above {_EDGES[-1]:+}%",
-    "(no old price)",
+    NO_OLD_PRICE,
 )
 _MOST_BEATEN_REFITS = 12  # A sweep may share one fit a fold, and so cost less than its refits.
 
@@ -54,6 +61,8 @@ def price_changes(
         if (old := models.pop(baseline, None)) is None or not models:
             return None
         columns = dict.fromkeys(name for model in (old, *models.values()) for name in model.inputs)
+        if (window := study.scheme.latest_window(study.data)) is not None:
+            study = study.narrowed(window)
         rows = study.segment_rows if by else study.rows
         totals = rows.reduce(columns, _Repricing(old, models, by))
     lines = [
@@ -62,7 +71,34 @@ def price_changes(
         if all(np.isfinite(sums).all() for sums in divisions[BY_CHANGE].values())
         for division, segments in divisions.items()
     ]
-    return pl.concat(lines) if lines else None
+    if not lines:
+        return None
+    table, factors = pl.concat(lines), rebasing_factors(old.choices)
+    return table.with_columns(pl.lit(math.prod(factors)).alias(OLD_SCALE)) if factors else table
+
+
+def total_change(bands: pl.DataFrame) -> float | None:
+    """Return the relative change in the total price, given one model's lines by band of change."""
+    old, new = bands.select("old_price", "new_price").sum().row(0)
+    return new / old - 1 if old > 0 else None
+
+
+def describe_total(bands: pl.DataFrame, summary: Summary) -> str:
+    """Return sentences on the change in the total: of which rows, and from which old prices."""
+    if (change := total_change(bands)) is None:
+        return "The old prices have no positive total."
+    sentences = [f"The total changes by {change:+z.1%}."]
+    if OLD_SCALE in bands.columns:
+        scale = bands[OLD_SCALE][0]
+        sentences.append(
+            f"That is after rebase=true scaled the old prices by {scale:.3g}. From the prices as "
+            f"given, it changes by {(1 + change) * scale - 1:+z.1%}."
+        )
+    if (priced := int(bands["rows"].sum())) < summary["rows"]:
+        sentences.append(
+            f"Only the latest window is priced ({counted(priced, 'row')}), as in the final fits."
+        )
+    return " ".join(sentences)
 
 
 def _affordable(finals: FinalModels, summary: Summary) -> list[str]:
