@@ -82,6 +82,14 @@ class Capped(Wrapper):
             )
         self.model.check(self.capping(data), setting)
 
+    def cautions(self, data: Dataset) -> list[tuple[str, str]]:
+        cost, claims = data.roles.response, self.capping.claims
+        if claims is None:
+            basis = f"each row's whole {cost!r}, however many claims or how much exposure it has"
+        else:
+            basis = f"each row's average claim: {cost!r} divided by {claims!r}"
+        return [("cap_basis", f"The cap limits {basis}."), *super().cautions(data)]
+
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
         whole, capped = (part.sum() for part in self.capping.totals(train))
         return self._scaled(self.model.fit(self.capping(train), setting), whole, capped)

@@ -19,7 +19,7 @@ _FEW, _STRAY_SHARE = 6, 0.05
 
 @dataclass(frozen=True, eq=False)
 class _Found:
-    """How many rows were impossible, a few of them, and each model's sums where none was certain."""
+    """The impossible rows' count, a few of them, and each model's sums where none was certain."""
 
     count: int
     few: list[int]

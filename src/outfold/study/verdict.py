@@ -15,6 +15,7 @@ _MANY_DROPPED = 0.1
 """The share of rows whose loss could change the advice, and so is said beside it."""
 _OVERFITTED = 0.5
 """Training over out-of-bag error, below which the .632+ estimate is nearer the truth."""
+_LEAST_SAVING = 0.5  # Of parameters. Effective counts that differ by less round to the same.
 
 
 def estimand(sampling: Sampling) -> str:
@@ -279,7 +280,23 @@ def _simplest(
         if by_name.keys() <= set(sweep["models"]):
             return next(by_name[name] for name in sweep["models"] if name in by_name)
     counts = [model["parameters"] or 0 for model in models]
-    return models[counts.index(min(counts))] if 0 < min(counts) < sorted(counts)[1] else None
+    if not min(counts):
+        return None
+    fewest = [
+        model
+        for model, count in zip(models, counts, strict=True)
+        if count < min(counts) + _LEAST_SAVING
+        and not any(_adds_terms_to(other, model) for other in models)
+    ]
+    return fewest[0] if len(fewest) == 1 else None
+
+
+def _adds_terms_to(other: ModelSummary, model: ModelSummary) -> bool:
+    """Return whether a model is another plus some terms, which is no simpler even if they idle."""
+    terms, other_terms = (
+        {line["variable"] for line in each["coefficients"]} for each in (model, other)
+    )
+    return bool(other_terms) and other_terms < terms
 
 
 def _against(base: ModelSummary, ranked: Sequence[ModelSummary], summary: Summary) -> str:
