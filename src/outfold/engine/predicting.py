@@ -168,7 +168,7 @@ def _with_fixed_order(
 
     Folds that are sites or periods are no mere samples, so every model is ranked within them.
     """
-    are_samples = folds.kind in ("kfold", "bootstrap", "splits") and folds.names is None
+    are_samples = folds.kind in ("kfold", "loo", "bootstrap", "splits") and folds.names is None
     if final is None or not (final.has_fixed_order and are_samples):
         return held_out
     ordering = forecasts_of([final], data, setting)[0].ordering

@@ -1,7 +1,7 @@
 """Predictions made elsewhere, such as the tariff in force."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,16 +21,25 @@ from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Name
 
+_FAR_FROM_A_CHANCE = 1.5
+"""The distance from a half of 2 and -1. A linear model's chances stray less far beyond 0 and 1."""
+
 
 @dataclass(frozen=True)
 class GivenFit(Fitted, Stored):
-    """Reads a ``column``, which under exposure is a total unless it is a ``rate``."""
+    """Reads a ``column``, which under exposure is a total unless it is a ``rate``.
+
+    If it ``is_score``, it orders the rows by their chance of an event, but is no probability.
+    """
 
     column: str
     rate: bool
+    is_score: bool = False
 
     def predict(self, rows: Features) -> Prediction:
         values = Evaluator(rows).finite_numbers(Name(self.column))
+        if self.is_score:
+            return Prediction(values, scores=values)
         return Prediction(values if self.rate or rows.exposure is None else values / rows.exposure)
 
     @property
@@ -83,6 +92,14 @@ class GivenLearner(Learner):
     def cautions(self, data: Dataset) -> list[tuple[str, str]]:
         message = "These predictions were not cross-validated: if they were fitted to these rows"
         cautions = [("not_cross_validated", f"{message}, they look better than they are.")]
+        if self._scores_in(data):
+            formula = f"{quote_name(self.response)} ~ {quote_name(self.column)}"
+            message = (
+                f"{self.column!r} lies far outside 0 to 1, so it is read as a score, which only "
+                "orders the rows. To rank it, use --loss auc. To turn it into probabilities, use "
+                f"the model {formula}."
+            )
+            cautions.append(("convention", message))
         if self.rate and (limits := self._exposure_power(data)) is not None and limits[0] > 0.7:
             message = (
                 f"{self.column!r} grows in step with the exposure, as a total would. If it is "
@@ -90,6 +107,13 @@ class GivenLearner(Learner):
             )
             cautions.append(("convention", message))
         return cautions
+
+    def _scores_in(self, data: Dataset) -> int:
+        """Return how many rows hold a value that cannot be meant as the chance of an event."""
+        if not data.classes:
+            return 0
+        values = self._fit.predict(data.features).values
+        return int(np.count_nonzero(np.abs(values - 0.5) >= _FAR_FROM_A_CHANCE))
 
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
         return self._fits(Splits.of_all(MemoryRows(train), setting))[0]
@@ -103,11 +127,18 @@ class GivenLearner(Learner):
 
     def _fits(self, splits: Splits) -> list[Fitted]:
         if not self.rebase:
-            return [self._fit] * len(splits)
+            has_classes = bool(splits.rows.sample.classes)
+            is_score = has_classes and splits.rows.reduce([self.column], self._scores_in) > 0
+            return [replace(self._fit, is_score=is_score)] * len(splits)
         actual, expected = splits.totals([self.column], ActualAndExpected(self._fit)).T
         if not (expected > 0).all():
             raise FitError(f"{self.column!r} has no positive total to scale. Remove rebase.")
         return [Scaled(self._fit, factor, "rebased by") for factor in (actual / expected).tolist()]
+
+
+def fits_nothing(learner: Learner) -> bool:
+    """Return whether a model's predictions owe nothing to the training rows."""
+    return isinstance(learner, GivenLearner) and not learner.rebase
 
 
 @dataclass(frozen=True)

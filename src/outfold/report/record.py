@@ -12,10 +12,12 @@ from os import PathLike
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
+import polars as pl
 
 from outfold.data.content_hash import content_hash
 from outfold.data.files import user_path
 from outfold.data.names import Names
+from outfold.data.table import replace_columns
 from outfold.engine.learner import columns_of
 from outfold.errors import OutfoldError
 from outfold.folds.scheme import Scheme
@@ -38,7 +40,8 @@ class DataRecord(TypedDict):
     """``sha256`` is of the table's values, and ``file_sha256`` of the file when the run ended.
 
     Partitioned data has neither. Its ``partitions_sha256`` is of its files' names, sizes and times,
-    or of the steps that make a Dask frame.
+    or of the steps that make a Dask frame. If a role was passed as values, it is one of the table's
+    columns, and ``passed_sha256`` is of the data as it was passed, without them.
     """
 
     path: str | None
@@ -47,6 +50,7 @@ class DataRecord(TypedDict):
     sha256: str | None
     file_sha256: str | None
     partitions_sha256: NotRequired[str]
+    passed_sha256: NotRequired[str]
 
 
 class Record(TypedDict):
@@ -83,13 +87,19 @@ def record_data(study: Study, stamp: tuple[int, int] | None) -> DataRecord:
     if stamp is not None and stamp == file_stamp(study.source):
         with user_path(study.source).open("rb") as file:
             file_hash = hashlib.file_digest(file, "sha256").hexdigest()
-    return {
+    record: DataRecord = {
         "path": None if stamp is None else str(user_path(study.source)),
         "rows": frame.height,
         "columns": frame.width,
         "sha256": content_hash(frame),
         "file_sha256": file_hash,
     }
+    inputs = study.context.splitter_inputs
+    if inputs is not None and not set(inputs.columns).issuperset(frame.columns):
+        as_stored = replace_columns(frame, study.table.originals)
+        passed = pl.DataFrame([as_stored.get_column(name) for name in inputs.columns])
+        record["passed_sha256"] = content_hash(passed)
+    return record
 
 
 def record_study(study: Study, data: DataRecord) -> Record:

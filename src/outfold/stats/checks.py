@@ -1,5 +1,7 @@
 """Refusing a response that a family, a scale or a metric does not suit."""
 
+import shlex
+
 import numpy as np
 
 from outfold.data.dataset import Dataset
@@ -8,6 +10,20 @@ from outfold.data.prepare import describe_rows
 from outfold.errors import DataError, list_some
 from outfold.solvers.families import Family
 from outfold.terms.formula import Formula
+
+_MOST_CODES = 10
+"""A response with more distinct whole numbers is a count or a measurement."""
+
+
+def remedy_for_codes(data: Dataset) -> str:
+    """Return what to do if the response may be three or more codes of classes; else nothing."""
+    values = np.unique(data.response)
+    if data.roles.exposure or not 2 < len(values) <= _MOST_CODES or (values % 1).any():
+        return ""
+    return (
+        f"If a code means unknown, name it, as in --missing-value {values[-1]:.0f}, which applies "
+        f"to every column. If each code is a class, use --text {shlex.quote(data.roles.response)}."
+    )
 
 
 def require_in_range(family: Family, data: Dataset) -> None:
@@ -23,6 +39,7 @@ def require_in_range(family: Family, data: Dataset) -> None:
         remedy = "Correct those values, or choose another family."
         if family.name == "binomial":
             remedy = "For counts out of several trials, name the trials with --exposure."
+            remedy = f"{remedy_for_codes(data)} {remedy}".lstrip()
             if data.roles.exposure:
                 remedy = f"{data.roles.exposure!r} must count the trials, and be no smaller."
         elif (data.response[outside] == 0).all():
@@ -66,10 +83,12 @@ def require_numbers(metric: object, data: Dataset) -> None:
 def require_classes(metric: object, family: Family, data: Dataset) -> None:
     """Refuse a response that is neither classes nor a share of events."""
     if not (data.classes or family.name == "binomial" or np.isin(data.response, (0, 1)).all()):
+        remedy = "Use r2 or the deviance; for two codes or a share of events, --family binomial."
+        if for_codes := remedy_for_codes(data):
+            remedy = f"{for_codes} For counts, use r2 or the deviance."
         raise DataError(
             f"{metric} is for classes, and the response {data.roles.response!r} holds numbers "
-            f"({list_some(np.unique(data.response[:1_000]).tolist())}). Use r2 or the "
-            "deviance; or, for two codes or a share of events, --family binomial."
+            f"({list_some(np.unique(data.response[:1_000]).tolist())}). {remedy}"
         )
 
 

@@ -194,9 +194,11 @@ def _from_units(evidence: Evidence, sampling: Sampling) -> Interval:
 def _of_ranking(evidence: Evidence, sampling: Sampling) -> Interval:
     """Return the interval for one model's metric, of those that are computed within folds."""
     mean, units, level = evidence.splits.mean, evidence.units, sampling.level
+    # Folds of one row are ranked only if nothing was fitted, so the rows are all that varies.
+    has_single_rows = sampling.design == "loo" and sampling.unit == "row"
     if sampling.design == "bootstrap":
         error = of_resamples(units, evidence.overall_losses[:-1])
-    elif sampling.design not in ("kfold", "loo"):
+    elif sampling.design not in ("kfold", "loo") or has_single_rows:
         return on_units(sqrt(units[0].variance), units[0]).interval(mean, level)
     elif instability := evidence.instability():
         error = by_table(units, instability, event_freedom(evidence, sampling))

@@ -34,7 +34,8 @@ class Forecast(Stored):
         decided: The class that a classifier's own rule picks; NaN where it has no rule.
         log_density: That of the outcome, per unit of exposure, where a metric needs it.
         scores: The ``decision_function`` of a classifier without probabilities, whose ``values``
-            are only ones and zeros. They are NaN if it lacks that too.
+            are only ones and zeros. They are NaN if it lacks that too. Of a score that was given,
+            such as points, they are the ``values`` too, and nothing is ``decided``.
         common_scale: The ``ordering`` on a scale that all folds share, where rows of different
             folds are to be compared.
         is_constant: Whether the model gives all rows one value, so that any spread comes only
@@ -57,6 +58,11 @@ class Forecast(Stored):
     def ordering(self) -> Vector:
         """What the model sorts the rows by."""
         return self.values if self.scores is None else self.scores
+
+    @property
+    def only_orders(self) -> bool:
+        """Whether it is a score with neither probabilities nor a rule that picks a class."""
+        return self.scores is not None and self.decided is None
 
     def _arrays(self) -> dict[str, Vector]:
         return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
@@ -239,10 +245,17 @@ class Metric(ABC):
         """Return whether a classifier gives less than the metric needs."""
         if forecast.scores is None:
             return False
+        if forecast.only_orders:
+            return not self.needs_ordering
         return self.needs_chances or (self.needs_ordering and bool(np.isnan(forecast.scores).any()))
 
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
         """Return why these predictions have no value of the metric."""
+        if forecast.only_orders and self.lacks_input(forecast):
+            return (
+                "it is a score, and no probability; rank it with --loss auc, or fit probabilities "
+                "with a formula that has the score as its predictor"
+            )
         if forecast.scores is not None and self.lacks_input(forecast):
             if np.isnan(forecast.scores).any():
                 return "the classifier gives neither probabilities nor a score for each class"

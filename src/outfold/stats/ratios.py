@@ -186,6 +186,8 @@ class OfConfusion(OfMeans):
 def decisions(forecast: Forecast) -> Vector:
     """Return each row's vote for the event, or for each class. Tied classes share it."""
     values, decided = forecast.values, forecast.decided
+    if forecast.only_orders:
+        return np.full(values.shape, np.nan)
     if values.ndim == 1:
         votes = np.where(np.abs(values - 0.5) < 1e-9, 0.5, values > 0.5)
         return votes if decided is None else np.where(np.isnan(decided), votes, decided)

@@ -156,10 +156,24 @@ def of_one_error(
     # A few large groups leave the spread less well known than the count of groups suggests.
     df = max((first.effective_count if grouped else spread.units) - 1, 1)
     se = sqrt(inflation * variance + _bounded(instability, inflation * variance))
-    lower = hall(centre, spread._replace(se=se), level, df=df).lower - bias
+    lower = hall(centre, spread._replace(se=se), level, df=df).lower
+    lower = max(lower, centre - _furthest_for_skew(level, df) * se) - bias
     largest = float(np.mean([one.largest[0] for one in repeats]))
     unseen = 2 * largest if grouped else min(_unseen_rows(first) * largest, 3 * se)
     return Interval(se, lower, centre + quantile(level, df) * se + unseen)
+
+
+def _furthest_for_skew(level: float, df: float) -> float:
+    """Return the most standard errors at which skewness can justify a limit.
+
+    Hall's cubic has a flat stretch, and with few units its inverse lands there and runs away. The
+    correction that it stands for is skewness * (2 z^2 + 1) / (6 sqrt(n)), and the skewness of n
+    values is below sqrt(n).
+
+    >>> round(_furthest_for_skew(0.95, 8), 2)
+    3.75
+    """
+    return quantile(level, df) + (2 * quantile(level) ** 2 + 1) / 6
 
 
 def _unseen_rows(rows: Influences) -> float:

@@ -192,6 +192,10 @@ class LossUnits:
 
     @cached_property
     def _bundle_codes(self) -> Integers | None:
+        if self.codes is not None:
+            # Groups may start at any regular step, so each run of rows begins at a random bundle.
+            turns = (uniform(self.rows // BUNDLES, 0) * BUNDLES).astype(np.intp)
+            return (self.rows + turns) % BUNDLES
         in_order = self.rows[-1] == len(self.rows) - 1 and (np.diff(self.rows) > 0).all()
         return None if in_order else self.rows % BUNDLES
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from outfold.data.dataset import Dataset
+from outfold.models.given import fits_nothing
 from outfold.stats.metric import Forecast, Metric, Observed
 from outfold.study.schema import BootstrapSummary, finite
 from outfold.study.scored import Scored
@@ -15,11 +16,15 @@ _LEAST_SHARE_OF_RESAMPLES = 0.9
 
 
 def bootstrap_estimates(scored: Scored, index: int) -> BootstrapSummary | None:
-    """Return the .632, .632+ and optimism-corrected estimates; None under other folds."""
+    """Return the .632, .632+ and optimism-corrected estimates; None under other folds.
+
+    Predictions that were given have none: nothing was fitted, so nothing can be corrected.
+    """
     study, outcome, score = scored.study, scored.outcomes[index], scored.ranked.get(index)
     if (
         study.folds.kind != "bootstrap"
         or score is None
+        or fits_nothing(study.learners[index])
         or (whole := outcome.fits[outcome.whole].on_all_rows) is None
     ):
         return None
@@ -49,6 +54,8 @@ def optimism_corrected(scored: Scored, index: int, metric: Metric) -> float | No
     if scored.study.folds.kind != "bootstrap" or index not in scored.measured(metric).scores:
         return None
     train, overall = scored.outcomes[index].fit_losses(metric, is_loss=False)
+    if fits_nothing(scored.study.learners[index]):
+        return _reported(metric, float(train[-1]))
     with np.errstate(all="ignore"):
         optimism = (overall - train)[:-1]
         if (is_known := ~np.isnan(optimism)).mean() < _LEAST_SHARE_OF_RESAMPLES:

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from numbers import Real
 
 import numpy as np
 
 from outfold.arrays import Vector
-from outfold.data.columns import number_label
 from outfold.data.dataset import Dataset
 from outfold.engine.setting import Setting
-from outfold.errors import DataError, ModelError, shorten, suggest
+from outfold.errors import ModelError
 from outfold.folds.assign import Units
 from outfold.folds.folds import Folds
 from outfold.options.study import Options
@@ -115,32 +113,6 @@ def _are_too_narrow(realise: Callable[[], Folds], rows: Rows, options: Options) 
 def _response_and_weight(entries: Entries) -> Vector:
     observed = entries.observed
     return np.array([observed.totals(observed.values).sum(), observed.part_weights.sum()])
-
-
-def with_event(data: Dataset, event: object) -> Dataset:
-    """Return the rows with the named label as the event, which is the later of two classes."""
-    if event is None:
-        return data
-    name = data.roles.response
-    label = number_label(float(event)) if isinstance(event, Real) else str(event)
-    if len(data.classes) != 2:
-        raise DataError(
-            f"--event picks one of two labels, and the response {name!r} does not hold two. "
-            "Remove it."
-        )
-    spellings = [label, {"true": "1", "false": "0"}.get(label.lower(), label)]
-    matches = [one for one in data.classes if one in spellings] or [
-        one for one in data.classes if one.casefold() == label.strip().casefold()
-    ]
-    if len(matches) != 1:
-        raise DataError(
-            f"The response {name!r} has no label {shorten(label)!r}. {suggest(label, data.classes)}"
-        )
-    if matches[0] == data.classes[1]:
-        return data
-    return data.with_target(
-        replace(data.target, values=1 - data.response, classes=data.classes[::-1]), data.roles
-    )
 
 
 def row_loss(metric: Metric, family: Family, data: Dataset) -> Loss:

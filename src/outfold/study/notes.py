@@ -1,7 +1,6 @@
 """What the user should know about the rows and the fits, in plain words with a remedy."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import TypeAlias
@@ -9,15 +8,13 @@ from typing import TypeAlias
 import numpy as np
 
 from outfold.arrays import Vector
-from outfold.data.columns import Factor
 from outfold.data.names import Names
-from outfold.data.prepare import describe_rows
+from outfold.data.prepare import describe_rows, missing_flag
 from outfold.data.table import ColumnNote
 from outfold.engine.fitted import Coefficients, Remark
 from outfold.engine.learner import Learner, within
 from outfold.engine.outcome import OutOfFold
-from outfold.engine.predicting import values_at
-from outfold.errors import counted, list_some, shorten
+from outfold.errors import counted, list_some
 from outfold.estimators.external import ExternalLearner
 from outfold.folds.folds import Folds
 from outfold.stats.loss import Loss
@@ -27,12 +24,15 @@ from outfold.study.metrics import default_ranking
 from outfold.study.plan import Study
 from outfold.study.schema import Note, Summary, SweepSummary
 from outfold.study.scored import Scored
-from outfold.terms.nodes import columns_in
+from outfold.study.separation import describe_levels, separation_notes, why_certain
+from outfold.terms.formula import is_call
+from outfold.terms.nodes import Name, columns_in
 from outfold.terms.syntax import parse
 
 Messages: TypeAlias = list[tuple[str, str]]
 
 _MOST_WARNINGS = 5
+_SHRINKING = "A linear model shrinks the effect of a gap, most where gaps are few."
 
 
 def study_notes(study: Study) -> list[Note]:
@@ -77,11 +77,11 @@ def row_notes(study: Study) -> Messages:
     if dropped.filled:
         how = _filling(study)
         columns = _by_column(dropped.filled)
-        message = f"Missing values in {columns} got {how}."
+        message = f"Missing values in {columns} got {how}. {_SHRINKING}"
         if options.missing == "keep":
             message = f"Rows that lack {columns} were kept."
             if not all(learner.handles_gaps for learner in study.learners):
-                message += f" Models that cannot take gaps got {how}."
+                message += f" Models that cannot take gaps got {how}. {_SHRINKING}"
         messages.append(("filled", message))
     return messages
 
@@ -97,7 +97,16 @@ def _can_fill(study: Study) -> bool:
 def _filling(study: Study) -> str:
     """Return what took the place of the missing predictors."""
     numbers, factors = "the training median and a flag", "a level of their own"
-    are_numbers = [name in study.data.features.incomplete for name in study.dropped.filled]
+    formulas = {formula for learner in study.learners for formula in learner.formulas}
+    read_as_numbers = {
+        name
+        for formula in formulas
+        for variable in formula.variables
+        if not (is_call(variable, ("factor",)) and isinstance(variable.children[0], Name))
+        for name in columns_in(variable)
+    }
+    filled_numbers = study.data.features.incomplete & read_as_numbers
+    are_numbers = [name in filled_numbers for name in study.dropped.filled]
     if all(are_numbers):
         return numbers
     return f"{numbers} (numbers), or {factors} (factors)" if any(are_numbers) else factors
@@ -128,7 +137,7 @@ def row_and_fit_notes(scored: Scored) -> list[Note]:
     """Return the notes on the rows, on each model's fits, and on infinite losses."""
     notes = study_notes(scored.study) + scored.study.source_notes()
     for index, outcome in enumerate(scored.outcomes):
-        notes += fit_notes(scored.study, index, outcome)
+        notes += fit_notes(scored.study, index, outcome) + separation_notes(scored, index)
     return notes + infinite_notes(scored)
 
 
@@ -169,7 +178,7 @@ def fit_notes(study: Study, index: int, outcome: OutOfFold) -> list[Note]:
     """Return notes on one candidate's fits."""
     candidate = study.candidates[index]
     messages = candidate.learner.cautions(study.data) + _troubles(study.folds, outcome)
-    messages += _remarks(study, outcome, candidate.learner) + _aliased(outcome)
+    messages += _remarks(study, outcome, candidate.learner) + _aliased(study, outcome)
     if found := outcome.approximation:
         message = (
             f"{found['approximated']:,.0f} folds were approximated by one Newton step, and "
@@ -181,12 +190,19 @@ def fit_notes(study: Study, index: int, outcome: OutOfFold) -> list[Note]:
     return [Note(code=code, message=text, model=candidate.name) for code, text in messages]
 
 
-def _aliased(outcome: OutOfFold) -> Messages:
+def _aliased(study: Study, outcome: OutOfFold) -> Messages:
     """Return a note on the columns that the fit to all rows dropped, but for reference levels."""
     fit = outcome.fitted.get(outcome.whole)
     if fit is None or (coefficients := fit.coefficients()) is None:
         return []
-    if not (columns := _aliased_columns(coefficients)):
+    # The user wrote no flag of a gap, and loses nothing if other columns already mark those rows.
+    flags = {missing_flag(name) for name in study.data.features.incomplete}
+    columns = [
+        column
+        for column in _aliased_columns(coefficients)
+        if coefficients.names[column] not in flags
+    ]
+    if not columns:
         return []
     names = [coefficients.names[column] for column in columns]
     were, them = ("were", "them") if names[1:] else ("was", "it")
@@ -255,24 +271,6 @@ def _grouped(outcome: OutOfFold, code: str) -> list[Remark]:
     return grouped
 
 
-def _levels(remark: Remark) -> str:
-    """Return the remark's columns, with their values."""
-    shown = (cell[0] if len(cell) == 1 else ":".join(map(str, cell)) for cell in remark.values)
-    return f"{shorten(':'.join(remark.columns))} = {list_some(shown)}"
-
-
-def _separation(study: Study, remarks: Sequence[Remark]) -> tuple[str, str]:
-    """Return what separated the training rows, and the remedy."""
-    lacked = "no events, or only events," if study.family.name == "binomial" else "only zeros"
-    if not (named := [remark for remark in remarks if remark.columns]):
-        return f"Training rows had {lacked} throughout", "It needs more rows, or other folds."
-    cause = f"Training rows had {lacked} for {'; '.join(map(_levels, named))}"
-    columns = study.data.features.columns
-    if all(isinstance(columns.get(name), Factor) for remark in named for name in remark.columns):
-        return cause, "Use credibility(), band() or a penalty."
-    return cause, "Use a penalty, such as ridge()."
-
-
 def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
     messages = []
     # Neither function takes several classes.
@@ -282,7 +280,7 @@ def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
     for remark in _grouped(outcome, "unseen_level"):
         message = (
             f"{counted(len(remark.rows), 'held-out row')} had a level absent from training "
-            f"({_levels(remark)}), and got {effect}. "
+            f"({describe_levels(remark.columns, remark.values)}), and got {effect}. "
             f"For rare levels, consider {for_rare}."
         )
         messages.append(("unseen_level", message))
@@ -292,11 +290,6 @@ def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
             "out, so the later column was ignored there. Remove one of the aliased terms."
         )
         messages.append(("not_estimable", message))
-    for remark in _grouped(outcome, "separation"):
-        cause, remedy = _separation(study, [remark])
-        rows = counted(len(remark.rows), "held-out row")
-        limit = "0 or 1" if study.family.name == "binomial" else "0"
-        messages.append(("separation", f"{cause}, so {rows} got the limit of {limit}. {remedy}"))
     return messages
 
 
@@ -320,14 +313,8 @@ def infinite_notes(scored: Scored) -> list[Note]:
         impossible = ~np.isfinite(loss.losses(observed.values, scored.outcomes[index].forecast))
         others &= ~impossible
         rows = np.unique(features.rows[study.folds.entry_rows[impossible]])
-        causes = [
-            replace(remark, values=values_at(features, remark.columns, shared))
-            for remark in _grouped(scored.outcomes[index], "separation")
-            if remark.columns and len(shared := np.intersect1d(remark.rows, rows))
-        ]
-        advice = "Use a model whose predictions stay in range."
-        if causes:
-            advice = ". ".join(_separation(study, causes))
+        advice = why_certain(study, index, scored.outcomes[index], rows)
+        advice = advice or "Use a model whose predictions stay in range."
         message = (
             f"Its loss is infinite, so it ranks last: the outcome of {describe_rows(rows)} was "
             f"impossible under its prediction. {advice}"

@@ -35,10 +35,11 @@ from outfold.stats.conventions import require_offsets_per_unit
 from outfold.stats.metric import Metric
 from outfold.stats.units import Reader
 from outfold.study.blanks import refuse_blanks_for_zeros
+from outfold.study.classes import require_two_classes, with_event
 from outfold.study.context import Context
 from outfold.study.gaps import missing_rule, required_columns
 from outfold.study.lags import Lag, Timeline, require_known
-from outfold.study.metrics import settle_metrics, with_event
+from outfold.study.metrics import settle_metrics
 from outfold.study.model import Model
 from outfold.study.reading_models import read_models
 from outfold.study.schema import Note
@@ -342,8 +343,9 @@ class _Planner:
         # As codes, a fold column takes a byte for each row, and serves as the folds' own labels.
         coded = {name: as_factor(data.markers[name]) for name in scheme.fold_columns()}
         data = with_time_zone(replace(data, markers={**data.markers, **coded}), table)
-        data = with_event(data, self.options.event)
         refuse_blanks_for_zeros(data, dropped, len(data))
+        require_two_classes(data, dropped)
+        data = with_event(data, self.options.event, table.convention(data.roles.response).labels)
         return data, dropped
 
     def _setting(self, options: Options, data: Dataset) -> Setting:

@@ -9,10 +9,11 @@ from outfold.engine.run import Engine
 from outfold.engine.work_folder import WorkFolder, claim_folder
 from outfold.engine.workers import LocalWorkers, Workers
 from outfold.errors import OutfoldError
+from outfold.models.given import fits_nothing
 from outfold.options.study import Options
 from outfold.stats.loss import Loss
 from outfold.stats.methods import choose_method
-from outfold.stats.ranking import MOST_RANKED_FOLDS
+from outfold.stats.ranking import MOST_RANKED_FOLDS, Ranking
 from outfold.stats.units import design_of
 from outfold.study.auxiliary import nested_fold_count, run_coarse, run_nested
 from outfold.study.plan import Study
@@ -44,9 +45,11 @@ def check_inference(study: Study) -> None:
     """Refuse, before any fit, an interval or a metric that does not cover the design."""
     folds = study.folds
     for metric in (study.setting.loss, *study.setting.metrics):
+        # Predictions that no fold has shaped can be ranked all together.
+        is_pooled = isinstance(metric, Ranking) and all(map(fits_nothing, study.learners))
+        has_single_rows = folds.kind == "loo" and folds.count == study.rows.size
         if metric.within_folds and (
-            folds.count > MOST_RANKED_FOLDS
-            or (folds.kind == "loo" and folds.count == study.rows.size)
+            folds.count > MOST_RANKED_FOLDS or (has_single_rows and not is_pooled)
         ):
             raise OutfoldError(
                 f"{metric} compares rows within a fold, and these folds hold too few. Use --folds "

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from outfold.errors import FitError
+from outfold.models.given import fits_nothing
 from outfold.stats.evidence import Evidence
 from outfold.stats.metric import Metric
 from outfold.stats.ratios import ActualOverExpected
@@ -295,7 +296,8 @@ def _metric(scored: Scored, index: int, metric: Metric, found: Estimate) -> Metr
         diff_upper=found.diff_upper,
         verdict=found.verdict,
     )
-    if scored.study.folds.kind == "bootstrap":
+    study = scored.study
+    if study.folds.kind == "bootstrap" and not all(map(fits_nothing, study.learners)):
         summary["optimism_corrected"] = optimism_corrected(scored, index, metric)
     return summary
 

@@ -13,10 +13,15 @@ from outfold.auditing.leaks.sample import MISSING, Sample, Search
 from outfold.auditing.leaks.sign import Sign, Strength
 from outfold.data.columns import is_date, to_factor
 from outfold.data.periods import period_starts
+from outfold.stats.metric import Forecast
+from outfold.stats.ranking import Concordance
 
 _BLOCKS, _SLOPES = 8, 4
 _CLEAR_P, _FAINT_P = 1e-5, 0.01
 _CLEAR_SHARE = 0.02
+_NEAR_ZERO = 0.1  # Of the longest time. Calendar numbers start far higher.
+_UNEVEN_STEPS = 5  # Weekends and holidays leave smaller gaps in a count of days.
+_TIED_AUC = 0.62  # Drift seldom tells the classes apart so well, and censoring nearly always does.
 
 
 def time_order(search: Search, leaky: Collection[str]) -> list[Sign]:
@@ -36,10 +41,18 @@ def time_order(search: Search, leaky: Collection[str]) -> list[Sign]:
                 f"The response drifts with {name!r}, beyond what the other predictors explain, "
                 "and the folds train on later rows than they score."
             )
+            if _may_be_follow_up(search, name):
+                evidence += " If it is a duration, such as a time of follow-up, ignore this."
             found.append(
                 (not clear, p_value, index, Sign("time_order", (name,), evidence, strength))
             )
     return [min(found)[-1]] if found else []
+
+
+def _may_be_follow_up(search: Search, name: str) -> bool:
+    """Return whether a column of plain numbers is named as a time until an event might be."""
+    is_number = search.table.frame.schema[name].is_numeric() and name != search.data.roles.time
+    return is_number and len(search.data.classes) == 2 and "time" in name.lower()
 
 
 def is_time(sample: Sample, index: int) -> bool:
@@ -88,9 +101,28 @@ def _times(sample: Sample, index: int) -> tuple[Vector, bool] | None:
         return (values, False) if years and sample.whole[index] else None
     if _is_cycle(name, known.max()):
         return values, False
+    if not years and _is_follow_up(sample, values):
+        return None
     # A time or a day that a formula names, or a number with fractions, may be a duration.
     duration = ("time" in name.lower() or "day" in name.lower()) and search.is_used_as_number(name)
     return values, years or bool(sample.whole[index] and not duration)
+
+
+def _is_follow_up(sample: Sample, values: Vector) -> bool:
+    """Return whether the numbers are plainly a time until the outcome, or until last seen.
+
+    Such times start near zero, are scattered where a count of periods has every step, and are far
+    shorter for one of two classes. Folds in their order would train on the early events alone.
+    """
+    data, is_known = sample.search.data, values != MISSING
+    times, outcomes = values[is_known], data.response[sample.rows][is_known]
+    if len(data.classes) != 2 or np.ptp(outcomes) == 0:
+        return False
+    starts_near_zero = 0 <= times.min() <= _NEAR_ZERO * times.max()
+    steps = np.diff(np.unique(times))
+    is_scattered = steps.max() > _UNEVEN_STEPS * steps.min()
+    auc = Concordance().score(outcomes, Forecast(times), np.ones(len(times))) or 0.5
+    return bool(starts_near_zero and is_scattered and max(auc, 1 - auc) >= _TIED_AUC)
 
 
 def _are_calendar_numbers(values: Vector) -> bool:

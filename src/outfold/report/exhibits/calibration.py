@@ -69,9 +69,7 @@ def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     count = bin_count(scope, sample, _BINS_PER_CLASS if several else _BINS)
     for event in scope.commonest_classes(sample) if several else [None]:
         piece = sample if event is None else sample.of_class(event)
-        for name in scope.varying:
-            if name in sample.scores:  # It has no probabilities.
-                continue
+        for name in sample.with_means(scope.varying):
             binned = Binned(scope, [name], Edges.even(piece.predicted[name], piece.weight, count))
             yield _Calibration(binned, Slope.of(piece, name, scope.outline.family), event)
 

@@ -26,6 +26,20 @@ _BINS = 10
 
 
 @dataclass(frozen=True, eq=False)
+class _ByScore(Binned):
+    """Bins of a score, which orders the rows but expects no share of events."""
+
+    def sorted_by(self, piece: Piece) -> Vector:
+        return piece.ordering(self.models[0])
+
+    def finish(self, sums: BinSums) -> pl.DataFrame | None:
+        table, unknown = super().finish(sums), pl.lit(None, pl.Float64)
+        if table is None:
+            return None
+        return table.with_columns(expected=unknown, actual_over_expected=unknown)
+
+
+@dataclass(frozen=True, eq=False)
 class _Disagreement(Binned):
     """Bins of two models' ratio or, if not ``by_ratio``, their difference."""
 
@@ -61,14 +75,16 @@ def _bins(scope: Scope, sample: Piece, values: Vector) -> Bins:
 def _tabulate_lift(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     if scope.can_bin_numbers(sample):
         for name in scope.varying:
-            yield Binned(scope, [name], _bins(scope, sample, sample.predicted[name]))
+            tabulator = _ByScore if name in sample.scores else Binned
+            yield tabulator(scope, [name], _bins(scope, sample, sample.ordering(name)))
 
 
 def _tabulate_double_lift(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     if not scope.can_bin_numbers(sample):
         return
-    for rival in scope.models[1:]:
-        pair = (scope.models[0], rival)
+    models = sample.with_means(scope.models)
+    for rival in models[1:]:
+        pair = (models[0], rival)
         first, second = (sample.predicted[name] for name in pair)
         if set(pair).isdisjoint(scope.varying) or np.allclose(first, second, rtol=1e-7, atol=0):
             continue

@@ -34,7 +34,7 @@ class _Lorenz(Tabulator):
     def sum(self, piece: Piece) -> Matrix:
         """Return the weight and the weighted response, with shape (2, splits, bins)."""
         splits, count = len(self.bins.edges), self.bins.count
-        codes = self.bins.codes(piece.predicted[self.model], piece)
+        codes = self.bins.codes(piece.ordering(self.model), piece)
         cells = piece.splits.astype(np.intp) * count + codes
         summed = (piece.weight, piece.weight * piece.observed)
         totals = np.array([totals_by(cells, values, splits * count) for values in summed])
@@ -60,7 +60,7 @@ def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     with_gini = {model["name"] for model in scope.summary["models"] if model["gini"] is not None}
     for name in scope.varying:
         if name in with_gini and scope.can_bin(sample):
-            bins = SplitEdges.even(sample.predicted[name], sample, scope.outline.splits, _BINS)
+            bins = SplitEdges.even(sample.ordering(name), sample, scope.outline.splits, _BINS)
             yield _Lorenz(name, bins)
 
 

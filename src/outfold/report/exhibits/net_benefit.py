@@ -57,9 +57,8 @@ def _thresholds(prevalence: float) -> Vector:
 def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     if scope.summary["family"] == "binomial" and scope.can_bin_numbers(sample):
         thresholds = _thresholds(float(np.average(sample.observed, weights=sample.weight)))
-        for name in scope.varying:
-            if name not in sample.scores:  # Those have no probabilities.
-                yield _NetBenefit(name, thresholds)
+        for name in sample.with_means(scope.varying):
+            yield _NetBenefit(name, thresholds)
 
 
 def _show(view: View) -> Exhibit | None:

@@ -1,6 +1,6 @@
 """Some held-out rows with their predictions: all of a study's, or one partition's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,6 +10,9 @@ from outfold.arrays import Integers, Vector
 from outfold.data.columns import Column
 from outfold.data.dataset import Dataset
 
+_LARGEST_SCORE = 1e30
+"""A class that a fit never saw has an infinite score, which no bin could hold."""
+
 
 @dataclass(frozen=True, eq=False)
 class Piece:
@@ -18,7 +21,7 @@ class Piece:
     ``rows`` gives each entry's position in ``data``. ``predicted`` holds, for at least the featured
     models, a mean for each entry (a rate, under exposure) or a row of probabilities. If the rows
     were ``resampled``, a row's weight is shared among its entries. ``scores`` has the decision
-    function of each classifier without probabilities.
+    function of each classifier without probabilities, and each given score.
     """
 
     data: Dataset
@@ -67,6 +70,17 @@ class Piece:
         roles = {data.roles.exposure: data.features.exposure, data.roles.time: data.time}
         values = roles.get(name)
         return (data.features.columns[name] if values is None else values)[self.rows]
+
+    def ordering(self, model: str) -> Vector:
+        """Return what a model sorts the entries by: its scores if it has any, made finite."""
+        scores = self.scores.get(model)
+        if scores is None or np.isnan(scores).any():
+            return self.predicted[model]
+        return np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
+
+    def with_means(self, models: Iterable[str]) -> list[str]:
+        """Return those of the models that predict a mean or probabilities, and not only scores."""
+        return [name for name in models if name not in self.scores]
 
     def of_class(self, label: int) -> "Piece":
         """Return the piece with one class of several as the event."""

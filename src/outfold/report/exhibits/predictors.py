@@ -69,7 +69,7 @@ def _by_column(scope: Scope, sample: Piece, column: str) -> Tabulator:
         bins = Edges.even(values, sample.weight, bin_count(scope, sample, _BINS), _MOST_LEVELS)
         # A model is most often wrong at the ends, which a wide band would average away.
         bins = bins.with_tails(values, sample.weight, _fewest_in_a_tail(scope, sample))
-    return _ByColumn(scope, scope.models, bins, column)
+    return _ByColumn(scope, sample.with_means(scope.models), bins, column)
 
 
 def _fewest_in_a_tail(scope: Scope, sample: Piece) -> float:
@@ -81,7 +81,7 @@ def _fewest_in_a_tail(scope: Scope, sample: Piece) -> float:
 
 
 def _tabulate_predictors(scope: Scope, sample: Piece) -> list[Tabulator]:
-    if not scope.can_bin_numbers(sample):
+    if not (scope.can_bin_numbers(sample) and sample.with_means(scope.models)):
         return []
     roles, read_by = sample.data.roles, scope.outline.columns
     # A predictor that only another model reads may show what the featured ones miss.

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BINS, _BINS_PER_CLASS = 200, 100
-_LARGEST = 1e30  # Stands for the infinite score of a class that a fit never saw.
 _NEEDS = "classes or events to predict, 20 held-out rows, and a model whose predictions vary"
 
 
@@ -39,7 +38,7 @@ def _ordered(piece: Piece) -> Piece:
     """Return the piece with scores in place of the labels of a classifier without probabilities."""
     if not piece.scores:
         return piece
-    scores = {name: np.clip(values, -_LARGEST, _LARGEST) for name, values in piece.scores.items()}
+    scores = {name: piece.ordering(name) for name in piece.scores}
     return replace(piece, predicted={**piece.predicted, **scores})
 
 
@@ -76,8 +75,8 @@ class _Flagged(Tabulator):
 def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
     if not (scope.outline.has_events and scope.can_bin(sample)):
         return
+    ordering = [name for name in scope.varying if not np.isnan(sample.scores.get(name, 0)).any()]
     several, sample = len(scope.classes) > 2, _ordered(sample)
-    ordering = [name for name in scope.varying if not np.isnan(sample.predicted[name]).any()]
     for event in scope.commonest_classes(sample) if several else [None]:
         piece = sample if event is None else sample.of_class(event)
         count, is_event = _BINS_PER_CLASS if several else _BINS, piece.observed > 0

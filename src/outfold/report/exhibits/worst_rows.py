@@ -95,8 +95,8 @@ class _WorstRows(Tabulator):
 
 
 def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
-    if scope.models:
-        yield _WorstRows(scope, scope.models[0])
+    if models := sample.with_means(scope.models):
+        yield _WorstRows(scope, models[0])
 
 
 def add_groups(tables: Mapping[str, pl.DataFrame], groups_of: Callable[[list[int]], Any]) -> None:
