@@ -43,6 +43,10 @@ class GivenFit(Fitted, Stored):
         return Prediction(values if self.rate or rows.exposure is None else values / rows.exposure)
 
     @property
+    def reads_totals(self) -> bool:
+        return not self.rate
+
+    @property
     def has_fixed_order(self) -> bool:
         return True
 

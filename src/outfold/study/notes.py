@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from outfold.arrays import Vector
-from outfold.data.names import Names
+from outfold.data.names import Names, quote_name
 from outfold.data.prepare import describe_rows, missing_flag
 from outfold.data.table import ColumnNote
 from outfold.engine.fitted import Coefficients, Remark
@@ -17,6 +17,7 @@ from outfold.engine.outcome import OutOfFold
 from outfold.errors import counted, list_some
 from outfold.estimators.external import ExternalLearner
 from outfold.folds.folds import Folds
+from outfold.models.given import GivenLearner
 from outfold.stats.loss import Loss
 from outfold.stats.metric import Observed
 from outfold.study.direction import Direction
@@ -271,6 +272,21 @@ def _grouped(outcome: OutOfFold, code: str) -> list[Remark]:
     return grouped
 
 
+def _keeping_in_range(study: Study, index: int) -> str:
+    """Return the remedy for a model whose predictions ruled out what happened."""
+    parts = within(study.candidates[index].learner)
+    columns = [quote_name(part.column) for part in parts if isinstance(part, GivenLearner)]
+    if not columns:
+        return "Use a model whose predictions stay in range."
+    conditions = [f"{column} > 0" for column in columns]
+    if study.family.name == "binomial":
+        conditions += [f"{column} < 1" for column in columns]
+    return (
+        "Correct the given values, or compare the models on the other rows with "
+        f"--where '{' & '.join(conditions)}'."
+    )
+
+
 def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
     messages = []
     # Neither function takes several classes.
@@ -301,20 +317,22 @@ def infinite_notes(scored: Scored) -> list[Note]:
     if not (study.rows.in_memory and isinstance(loss, Loss)):
         message = (
             "Its loss is infinite, so it ranks last: some held-out outcome could not happen "
-            "under its prediction. Use a model that stays in range."
+            "under its prediction."
         )
         return [
-            Note(code="infinite_loss", message=message, model=study.candidates[index].name)
+            Note(
+                code="infinite_loss",
+                message=f"{message} {_keeping_in_range(study, index)}",
+                model=study.candidates[index].name,
+            )
             for index in infinite
         ]
     notes, features, observed = [], study.data.features, scored.reader.entries.observed
-    others = np.ones(len(observed.values), dtype=bool)
     for index in infinite:
         impossible = ~np.isfinite(loss.losses(observed.values, scored.outcomes[index].forecast))
-        others &= ~impossible
         rows = np.unique(features.rows[study.folds.entry_rows[impossible]])
         advice = why_certain(study, index, scored.outcomes[index], rows)
-        advice = advice or "Use a model whose predictions stay in range."
+        advice = advice or _keeping_in_range(study, index)
         message = (
             f"Its loss is infinite, so it ranks last: the outcome of {describe_rows(rows)} was "
             f"impossible under its prediction. {advice}"
@@ -322,6 +340,8 @@ def infinite_notes(scored: Scored) -> list[Note]:
         notes.append(
             Note(code="infinite_loss", message=message, model=study.candidates[index].name)
         )
+    forecasts = (scored.outcomes[index].forecast for index in scored.scores)
+    others = ~np.any([loss.certain_rows(observed.values, each) for each in forecasts], axis=0)
     # Repeats score a row several times. It is set aside whole, and counted once.
     entry_rows = study.folds.entry_rows
     others &= ~np.isin(entry_rows, entry_rows[~others])
@@ -339,7 +359,8 @@ def infinite_notes(scored: Scored) -> list[Note]:
         listed = ", ".join(
             f"{name} {means[name]:.6g}" for name in sorted(means, key=means.__getitem__)
         )
-        message = f"Losses on the other {counted(other_rows, 'row')}: {listed}."
+        rest_count = counted(other_rows, "row")
+        message = f"Losses on the other {rest_count}, where no model was certain: {listed}."
         notes.append(Note(code="other_rows", message=message))
     return notes
 

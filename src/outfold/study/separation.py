@@ -14,6 +14,7 @@ from outfold.engine.fitted import Remark
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import forecast_of, values_at
 from outfold.errors import counted, list_some, shorten
+from outfold.folds.rolling import Rolling
 from outfold.study.plan import Study
 from outfold.study.schema import Note
 from outfold.study.scored import Scored
@@ -57,14 +58,18 @@ class _Cause:
 
     def remedy(self, study: Study) -> str:
         """Return what to do about it."""
+        # Early folds in time may span too few periods to tune a penalty.
+        ridge = (
+            "ridge(..., penalty=0.001)" if isinstance(study.setting.inner, Rolling) else "ridge()"
+        )
         if self.levels_of is None:
-            return "Leave out any predictor that follows from the outcome, or use ridge()."
+            return f"Leave out any predictor that follows from the outcome, or use {ridge}."
         if not self.levels_of:
             return "It needs more rows, or other folds."
         columns = study.data.features.columns
         if all(isinstance(columns.get(name), Factor) for name in self.levels_of):
             return "Use credibility(), band() or a penalty."
-        return "Use a penalty, such as ridge()."
+        return f"Use a penalty, such as {ridge}."
 
 
 def describe_levels(columns: Columns, values: Iterable[tuple[Any, ...]]) -> str:
