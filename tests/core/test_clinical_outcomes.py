@@ -1,6 +1,7 @@
 """Outcomes, scores and sites as a clinical study has them. All the data is simulated."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -151,3 +152,12 @@ def test_time_of_follow_up_is_not_taken_for_the_calendar(patients):
 def test_groups_of_any_regular_size_fall_in_many_bundles(first):
     groups = LossUnits(np.repeat(np.arange(30), 211), first + 211 * np.arange(30), None)
     assert np.count_nonzero(groups.bundle_weights) > 20
+
+
+def test_a_labelled_event_that_is_named_by_its_code_keeps_its_label(patients, tmp_path):
+    rows = pd.DataFrame({"status": 2 - patients["died"].to_numpy(), "age": patients["age"]})
+    path = tmp_path / "patients.dta"
+    rows.to_stata(path, write_index=False, value_labels={"status": {1: "Dead", 2: "Alive"}})
+    for event in (1, "1", "Dead"):
+        model = of.cross_validate("status ~ age", path, event=event).refit()
+        assert list(model.classes) == ["Alive", "Dead"]

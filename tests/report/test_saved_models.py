@@ -38,6 +38,7 @@ CONTAINERS = {"array", "map", "list", "texts", "float", "expression"}
 # None of these bears on a prediction, a coefficient or a table. Decide so before adding to it.
 NOT_KEPT = {
     "model": {"kind", "training"},
+    "given": {"is_score"},
     "glm": {
         "maximised",
         "fitted_theta",

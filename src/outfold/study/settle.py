@@ -8,14 +8,13 @@ import numpy as np
 import polars as pl
 
 from outfold.arrays import Integers, Vector
-from outfold.data.columns import Factor, level_label
+from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.frames import attach, frame_kind
 from outfold.data.names import Names, quote_name
 from outfold.data.periods import period_starts
 from outfold.data.prepare import describe_rows, read_column
 from outfold.data.table import Table
-from outfold.data.value_labels import code_text, numbered
 from outfold.errors import (
     DataError,
     OutfoldError,
@@ -93,12 +92,7 @@ def _roles_of_numbers(
         times = read_column(table, roles.time)
         if isinstance(times, Factor) and period_starts(times) is None:
             yield roles.time
-    labels = table.convention(roles.response).labels
-    if options.event is not None:
-        event = level_label(options.event)
-        if event not in numbered(labels) and any(code_text(code) == event for code, _ in labels):
-            yield roles.response
-    elif labels:
+    if options.event is None and table.convention(roles.response).labels:
         formulas = (formula for model in specs.values() for formula in model.response_formulas())
         is_transformed = any(isinstance(split_formula(node)[0], Call) for node in formulas)
         if options.family is None:
@@ -203,12 +197,6 @@ def _is_regression(model: Model) -> bool:
 def settle_loss(options: Options, family: Family, data: Dataset) -> Metric:
     """Return the loss, refusing a response that it or the family does not allow."""
     name, classes = data.roles.response, data.classes
-    if len(classes) == 1:
-        raise DataError(
-            f"The response {name!r} has 1 label ({list_some(classes)}) in the rows that are used, "
-            "and classes need two. If a blank stands for the other, write it in. Otherwise check "
-            "any --where condition, and the predictors' gaps, which drop rows."
-        )
     if len(classes) > _MOST_CLASSES:
         raise DataError(
             f"The response {name!r} has {counted(len(classes), 'label')} ({list_some(classes)}), "
