@@ -52,7 +52,8 @@ def inner_folds(asked: InnerFolds, train: Rows, setting: Setting) -> Folds:
             raise FitError(f"Its inner folds cannot be made. {error}") from None
         raise FitError(
             "Its inner folds cannot be made: they follow time, and its training rows span too few "
-            "periods. Start later with rolling(min_train=...), lower gap, or use a finer time."
+            "periods. Fix the setting, as in penalty=0.001, so that there is nothing to tune. Or "
+            "start later with rolling(min_train=...), lower gap, or use a finer time."
         ) from None
 
 
@@ -96,8 +97,9 @@ def inner_scores(
     losses = [
         None if one.failures else loss.losses(observed.values, one.forecast) for one in outcomes
     ]
-    finite = np.all([np.isfinite(one) for one in losses if one is not None], axis=0)
-    totals = (None if one is None else observed.totals(np.where(finite, one, 0)) for one in losses)
+    forecasts = (outcome.forecast for outcome in outcomes if not outcome.failures)
+    certain = np.any([loss.certain_rows(observed.values, each) for each in forecasts], axis=0)
+    totals = (None if one is None else observed.totals(np.where(certain, 0, one)) for one in losses)
     return [
         unknown
         if one is None
