@@ -94,10 +94,9 @@ def record_data(study: Study, stamp: tuple[int, int] | None) -> DataRecord:
         "sha256": content_hash(frame),
         "file_sha256": file_hash,
     }
-    inputs = study.context.splitter_inputs
-    if inputs is not None and not set(inputs.columns).issuperset(frame.columns):
+    if not set(study.passed_columns).issuperset(frame.columns):
         as_stored = replace_columns(frame, study.table.originals)
-        passed = pl.DataFrame([as_stored.get_column(name) for name in inputs.columns])
+        passed = pl.DataFrame([as_stored.get_column(name) for name in study.passed_columns])
         record["passed_sha256"] = content_hash(passed)
     return record
 

@@ -99,6 +99,8 @@ class Study:
     timeline: Timeline
     by: tuple[By, ...] = ()
     index: IndexLabels | None = None
+    passed_columns: tuple[str, ...] = ()
+    """Those that the data came with. The table also has any role that was passed as values."""
 
     @cached_property
     def folds(self) -> Folds:
@@ -254,7 +256,7 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
         splitter_inputs=splitter_inputs,
     )
     study = _Planner(source, y, options, context, scheme, selected, as_classes).plan(specs)
-    study = replace(study, by=by, index=IndexLabels.of(source, y))
+    study = replace(study, by=by, index=IndexLabels.of(source, y), passed_columns=given_columns)
     if (lag := study.timeline.shortest({roles.response, *context.outcomes})) is not None:
         study = _within_reach_of(lag, study)
     if options.baseline is not None:

@@ -147,7 +147,7 @@ def _causes(study: Study, index: int, remarks: Iterable[tuple[Remark, RowIndex]]
 
     @cache
     def levels_in(names: Sequence[str]) -> Integers:
-        levels = np.zeros(len(data), dtype=np.intp)
+        levels: Integers = np.zeros(len(data), dtype=np.intp)
         for name in names:
             column = columns[name]
             values = column.codes if isinstance(column, Factor) else column
