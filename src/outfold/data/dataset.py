@@ -104,7 +104,8 @@ class Dataset:
     Under exposure, ``response`` is the rate and ``weight`` is exposure times the prior weight.
     With ``classes``, the response holds positions in that tuple. ``markers`` are the columns
     that the fold scheme reads, and ``dated`` says that ``time`` counts days since 1970, on the
-    calendar of ``time_zone`` if it has one.
+    calendar of ``time_zone`` if it has one. In a study with lags, ``lag_periods`` numbers each
+    row's period as they count it.
     """
 
     features: Features
@@ -117,6 +118,7 @@ class Dataset:
     classes: tuple[str, ...] = ()
     markers: Mapping[str, Column] = field(default_factory=dict)
     time_zone: str | None = None
+    lag_periods: Integers | None = None
 
     def __len__(self) -> int:
         return len(self.response)
@@ -162,6 +164,7 @@ class Dataset:
             weight=self.weight[rows],
             group=None if self.group is None else self.group[rows],
             time=None if self.time is None else self.time[rows],
+            lag_periods=None if self.lag_periods is None else self.lag_periods[rows],
             markers={name: column[rows] for name, column in self.markers.items()},
         )
 

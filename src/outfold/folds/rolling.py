@@ -26,28 +26,35 @@ class Since:
 
     first: float
     every: str | None = None
+    as_lags_count: bool = False
 
     @classmethod
-    def last(cls, count: int, data: Dataset, every: str | None = None) -> "Since | None":
+    def last(
+        cls, count: int, data: Dataset, every: str | None = None, as_lags_count: bool = False
+    ) -> "Since | None":
         """Return the step to the last ``count`` periods; None if the rows span no more."""
-        periods = np.unique(_period_of_rows(data, every))
-        first = periods[-count:][0] if every is None else periods[-1] - count + 1
-        return cls(float(first), every) if first > periods[0] else None
+        periods = np.unique(_period_of_rows(data, every, as_lags_count))
+        counts_empty_periods = as_lags_count or every is not None
+        first = periods[-1] - count + 1 if counts_empty_periods else periods[-count:][0]
+        return cls(float(first), every, as_lags_count) if first > periods[0] else None
 
     def __call__(self, data: Dataset) -> Dataset:
-        return data.take(np.flatnonzero(_period_of_rows(data, self.every) >= self.first))
+        periods = _period_of_rows(data, self.every, self.as_lags_count)
+        return data.take(np.flatnonzero(periods >= self.first))
 
 
-def _period_of_rows(data: Dataset, every: str | None) -> Vector | Integers:
-    """Return each row's calendar period, or else its time, or else its position in the input."""
+def _period_of_rows(data: Dataset, every: str | None, as_lags_count: bool) -> Vector | Integers:
+    """Return each row's period, or else its time, or else its position in the input."""
     if data.time is None:
         return data.features.rows
-    return data.time if every is None else calendar_periods(data.time, data.time_zone, every)
+    if every is not None:
+        return calendar_periods(data.time, data.time_zone, every)
+    return data.lag_periods if as_lags_count and data.lag_periods is not None else data.time
 
 
 @dataclass(frozen=True)
 class Rolling(Scheme):
-    """Origins counted in distinct times, or in calendar periods with ``every``.
+    """Origins counted in the periods of ``every``, or else of any lags, or else in distinct times.
 
     Each origin trains on earlier periods (the last ``window`` of them), skips ``gap``, and scores
     the next ``horizon``. With none of ``min_train``, ``horizon`` and ``step``, the later half of
@@ -93,13 +100,15 @@ class Rolling(Scheme):
     def with_horizon(self, horizon: int, data: Dataset) -> "Rolling":
         """Return the scheme with shorter runs than its blocks, but not so many as to be slow."""
         shorter = replace(self, horizon=horizon)
-        count = len(shorter._windows(len(self._periods(data)[0])))
+        count = len(shorter._windows(self._periods(data)[0]))
         if self.origins is None and count > _MOST_DEFAULT_ORIGINS:
             return replace(shorter, origins=_MOST_DEFAULT_ORIGINS)
         return shorter
 
     def latest_window(self, data: Dataset) -> Since | None:
-        return None if self.window is None else Since.last(self.window, data, self.every)
+        if self.window is None:
+            return None
+        return Since.last(self.window, data, self.every, data.lag_periods is not None)
 
     def realise(self, data: Dataset, seed: int) -> Folds:
         if data.time is None:
@@ -112,7 +121,7 @@ class Rolling(Scheme):
                 "Leave it out to count in distinct times."
             )
         periods, labels = self._periods(data)
-        windows = self._windows(len(periods))
+        windows = self._windows(periods)
         if self.origins is not None and len(windows) > self.origins:
             # Equal steps could fall on one weekday or one hour every time.
             edges = np.arange(self.origins + 1) * len(windows) // self.origins
@@ -125,29 +134,58 @@ class Rolling(Scheme):
         partition = Partition(
             labels, len(windows), windows, data.group if self.new_groups else None
         )
+        if not len(windows):
+            unit = self.every or ("distinct time" if data.lag_periods is None else "period")
+            raise SplitError(
+                f"{self} leaves nothing to score: column {data.roles.time!r} has only "
+                f"{counted(len(periods), unit)}. Lower min_train or gap, or use a finer time."
+            )
         if self.new_groups:
             windows = windows[[len(partition.held_out(k)) > 0 for k in range(len(windows))]]
+            if not len(windows):
+                raise self._no_new_group(data, labels)
             partition = replace(partition, count=len(windows), windows=windows)
-        if not len(windows):
-            new = " with new groups" if self.new_groups else ""
-            raise SplitError(
-                f"{self} leaves nothing to score{new}: column {data.roles.time!r} has only "
-                f"{counted(len(periods), self.every or 'distinct time')}. Lower min_train or gap, "
-                "or use a finer time."
-            )
-        ends = ([self._name(periods[p], data.dated) for p in (a, b - 1)] for a, b in windows[:, 2:])
+        held = np.flatnonzero(~np.isnan(periods))
+        firsts, lasts = np.searchsorted(held, windows[:, 2:]).T
+        ends = (
+            [self._name(period, data.dated) for period in periods[held[[first, last - 1]]]]
+            for first, last in zip(firsts, lasts, strict=True)
+        )
         names = tuple(first if first == last else f"{first} to {last}" for first, last in ends)
         return Folds((partition,), "rolling", str(self), names=names)
 
+    def _no_new_group(self, data: Dataset, labels: Integers) -> SplitError:
+        """Return the refusal, with the latest first origin that would meet a new group."""
+        assert data.group is not None
+        in_time_order = np.argsort(labels, kind="stable")
+        first_rows = np.unique(data.group[in_time_order], return_index=True)[1]
+        min_train = int(labels[in_time_order][first_rows].max()) - self.gap
+        remedy = "Leave out new_groups."
+        if min_train > 0:
+            earlier = replace(self, min_train=min_train, origins=None)
+            remedy = f"Start where one does, with --folds '{earlier}', or leave out new_groups."
+        return SplitError(
+            f"{self} leaves nothing to score with new groups: no {data.roles.group!r} first "
+            f"appears in the periods that it scores. {remedy}"
+        )
+
     def _periods(self, data: Dataset) -> tuple[Vector, Integers]:
-        """Return the periods in order, and each row's position among them."""
+        """Return the periods in order, and each row's position among them.
+
+        A period of the lags stands as its first time, or as NaN if it has no row.
+        """
         time, zone = data.time, data.time_zone
         assert time is not None
-        if self.every is None:
+        if self.every is not None:
+            index = calendar_periods(time, zone, self.every)
+            return np.arange(index.min(), index.max() + 1, dtype=np.float64), index - index.min()
+        if data.lag_periods is None:
             times, labels = rank_values(time)
             return on_the_clock(times, zone), labels
-        index = calendar_periods(time, zone, self.every)
-        return np.arange(index.min(), index.max() + 1, dtype=np.float64), index - index.min()
+        labels = data.lag_periods - data.lag_periods.min()
+        starts = np.full(labels.max() + 1, np.nan)
+        np.fmin.at(starts, labels, on_the_clock(time, zone))
+        return starts, labels
 
     def _name(self, period: float, dated: bool) -> str:
         match self.every:
@@ -162,18 +200,20 @@ class Rolling(Scheme):
         days = 7 * period - 3 if self.every == "week" else period
         return date_label(round(days * 86_400) / 86_400)
 
-    def _windows(self, periods: int) -> Integers:
-        first = (self.min_train or 0) + self.gap
+    def _windows(self, starts: Vector) -> Integers:
+        periods, first = len(starts), (self.min_train or 0) + self.gap
         if self.min_train is None:
-            first = max(periods - periods // 2, 1 + self.gap)
+            # Half of the periods that have rows, so that a long break cannot be all the training.
+            held = np.append(np.flatnonzero(~np.isnan(starts)), periods)
+            first = max(int(held[len(held) // 2]), 1 + self.gap)
         if self.is_in_blocks:
             count = max(min(self.blocks, periods - first), 0)
-            held = list(pairwise(np.linspace(first, periods, count + 1).round().astype(int)))
+            runs = list(pairwise(np.linspace(first, periods, count + 1).round().astype(int)))
         else:
             horizon = self.horizon or 1
-            starts = range(first, periods, self.step or horizon)
-            held = [(start, min(start + horizon, periods)) for start in starts]
-        start, stop = np.array(held, dtype=np.intp).reshape(-1, 2).T
+            origins = range(first, periods, self.step or horizon)
+            runs = [(start, min(start + horizon, periods)) for start in origins]
+        start, stop = np.array(runs, dtype=np.intp).reshape(-1, 2).T
         origin = start - self.gap
         oldest = np.maximum(origin - (self.window or periods), 0)
         return np.column_stack([oldest, origin, start, stop])

@@ -262,7 +262,7 @@ class Metric(ABC):
             return "the classifier gives no probabilities; wrap it in CalibratedClassifierCV"
         if self.needs_density:
             return "the model has no distribution that can give these outcomes"
-        if self.within_folds:
+        if not self.scores_single_rows:
             return "it compares rows within a fold, and no fold holds enough of them"
         return "the predictions or the outcomes do not vary"
 
@@ -274,6 +274,11 @@ class Metric(ABC):
     def quantile(self) -> float | None:
         """The quantile that it is best to predict, if that is not the mean."""
         return None
+
+    @property
+    def scores_single_rows(self) -> bool:
+        """Whether a fold of one row has a value."""
+        return not self.within_folds
 
     @property
     def is_users(self) -> bool:

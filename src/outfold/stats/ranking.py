@@ -54,12 +54,14 @@ class WithinFolds(Metric):
         forecast: Forecast,
     ) -> list[Any]:
         def of_part(part: tuple[RowIndex, Vector, Vector]) -> Any:
-            return function(part[1], forecast.take(part[0]), part[2]) if len(part[1]) > 1 else None
+            if len(part[1]) < (1 if self.scores_single_rows else 2):
+                return None
+            return function(part[1], forecast.take(part[0]), part[2])
 
         return map_threads(of_part, observed.parts, 10 * len(observed.values) * (not self.is_users))
 
     def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
-        if observed.count > MOST_RANKED_FOLDS:
+        if observed.count > MOST_RANKED_FOLDS and not self.scores_single_rows:
             return np.zeros((observed.count, 4))
         scores = self._each(self.score, observed, forecast)
         weights = observed.part_weights * [score is not None for score in scores]

@@ -18,6 +18,7 @@ from outfold.stats.ratios import decisions
 from outfold.warned import caught_warnings
 
 _BUNDLES = 20
+_PROBED_OUTCOMES = 4  # Their ten pairs tell a mean over rows from a median, a root or a ratio.
 
 
 class _Replay:
@@ -88,6 +89,7 @@ class Scorer(WithinFolds):
 
     With ``follows_event``, the user has named the event, which is then the positive class.
     ``centre`` is the mean response, and ``label`` a name in place of one that is taken.
+    ``is_row_mean`` says that its score is the mean of what it gives each row alone.
     """
 
     scorer: Any
@@ -96,6 +98,7 @@ class Scorer(WithinFolds):
     weighted: bool = False
     centre: float = 0.0
     label: str | None = None
+    is_row_mean: bool = False
 
     lowest, highest = -np.inf, np.inf
 
@@ -129,6 +132,10 @@ class Scorer(WithinFolds):
     def is_users(self) -> bool:
         return True
 
+    @property
+    def scores_single_rows(self) -> bool:
+        return self.is_row_mean
+
     def renamed(self, name: str) -> Metric:
         return replace(self, label=name)
 
@@ -154,7 +161,21 @@ class Scorer(WithinFolds):
                 f"The scorer {self} does not suit this study ({shorten(str(error), 200)}). Use "
                 "another, or one of the named metrics."
             ) from None
-        return metric
+        return replace(metric, is_row_mean=metric._averages_rows(np.unique(y)))
+
+    def _averages_rows(self, outcomes: Vector) -> bool:
+        """Return whether some right and wrong predictions score the mean of their own scores."""
+        probed = outcomes[:: -(-len(outcomes) // _PROBED_OUTCOMES)]
+        y, predicted = probed[np.array(np.triu_indices(len(probed)))]
+        forecast, weight = self._sound_forecast(predicted), np.ones(len(y))
+        parts = [np.arange(len(y)), *np.arange(len(y))[:, None]]
+        try:
+            whole, *alone = (
+                self._call(y[rows], forecast.take(rows), weight[rows]) for rows in parts
+            )
+        except Exception:
+            return False
+        return len(y) > 1 and bool(np.isclose(whole, np.mean(alone), rtol=1e-9, atol=0))
 
     def _labels_for(self, family: Family, data: Dataset) -> tuple[Any, ...]:
         """Return the label that the scorer is to see for each class; none, for numbers."""
@@ -210,7 +231,8 @@ class Scorer(WithinFolds):
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
         if not self.lacks_input(forecast):
             for rows, y, weight in observed.parts:
-                score = self.score(y, forecast.take(rows), weight) if len(y) > 1 else None
+                is_scored = len(y) >= (1 if self.is_row_mean else 2)
+                score = self.score(y, forecast.take(rows), weight) if is_scored else None
                 if score is not None and isnan(score):
                     fault = self._score_or_fault(y, forecast.take(rows), weight)
                     return f"on some of this model's predictions the scorer {fault}"
@@ -222,6 +244,8 @@ class Scorer(WithinFolds):
         """Return the score, with influences from leaving out each of a few runs of rows."""
         if (score := self.score(y, forecast, weight)) is None or not isfinite(score):
             return None
+        if len(y) == 1:
+            return score, np.zeros(1)
         count = min(_BUNDLES, len(y))
         bundles, influence = np.arange(len(y)) * count // len(y), np.zeros(len(y))
         kept = (np.flatnonzero(bundles != bundle) for bundle in range(count))

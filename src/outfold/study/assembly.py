@@ -24,6 +24,7 @@ from outfold.study.final_fits import final_study, fit_to_rows
 from outfold.study.model import Model
 from outfold.study.notes import row_notes
 from outfold.study.plan import Study, plan_study
+from outfold.study.settle import select_rows
 from outfold.study.training import Training, TrainingColumns, key_types
 
 
@@ -34,6 +35,9 @@ class Assembly:
         self._study = study
         self.survey = Survey(study.rows, key_types(study))
         self._columns = TrainingColumns(study, self.survey)
+        self._selected = None
+        if study.timeline.lags:
+            self._selected = select_rows(study.table, study.context.names, study.options.where)
 
     def refit(self, position: int) -> FittedModel:
         """Return one candidate, fitted to all the rows."""
@@ -63,7 +67,7 @@ class Assembly:
             study.table.matrix_width,
             self._columns.exposure,
             study.options.reading.missing_value,
-            study.timeline.remembering(study.table, used),
+            study.timeline.remembering(study.table, self._selected, used),
             training=Training(
                 self.survey, study.options.level, link, covariances, folds, study.table.shared
             ),

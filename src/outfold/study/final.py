@@ -29,7 +29,7 @@ from outfold.forks import refuse_broken_fork
 from outfold.options.keywords import ReadingKeywords
 from outfold.options.reading import ReadOptions
 from outfold.options.signatures import takes_reading_keywords
-from outfold.study.lags import Timeline
+from outfold.study.lags import NewLags, Timeline
 from outfold.study.training import Training
 from outfold.study.unusual_exposure import unusual_exposure_notes
 from outfold.study.unusual_rows import unusual_row_notes
@@ -215,22 +215,35 @@ class FittedModel:
             )
 
     def _predict_stored(self, stored: StoredInputs, exposure: Any) -> tuple[Vector, list[str]]:
-        _, scale, notes = self._read(NewRows.load(stored.stand_in(), ReadOptions()), exposure)
+        stand_in = NewRows.load(stored.stand_in(), ReadOptions())
+        self.require_columns(stand_in)
+        _, scale, notes = self._read(stand_in, exposure, {})
         values = self.fitted.predict(stored.features()).values
         return values if scale is None else values * scale, notes
 
     def predict_rows(self, rows: NewRows, exposure: Any = None) -> tuple[Vector, list[str]]:
         """Return the predictions, and notes on the rows that were unusual."""
-        columns, scale, notes = self._read(rows, exposure)
-        values, more = self.predict_columns(columns, scale, len(rows))
-        return values, notes + more
+        self.require_columns(rows)
+        lags = NewLags({}, {}, [])
+        if self.timeline is not None:
+            lags = self.timeline.lagged(rows, self.missing_values)
+        columns, scale, notes = self._read(rows, exposure, lags.values)
+        values, more = self.predict_columns(columns, scale, len(rows), lags.unknown)
+        return values, list(dict.fromkeys(lags.notes + notes + more))
 
     def predict_columns(
-        self, columns: dict[str, Column], scale: Vector | None, count: int
+        self,
+        columns: dict[str, Column],
+        scale: Vector | None,
+        count: int,
+        unknown: Mapping[str, Mask] | None = None,
     ) -> tuple[Vector, list[str]]:
-        """Return ``predict_rows`` of columns that have been read, and of any exposure."""
+        """Return ``predict_rows`` of columns that have been read, and of any exposure.
+
+        ``unknown`` gives, by column, the rows whose missing value no model may fill.
+        """
         notes: list[str] = []
-        usable = self._find_usable(columns, scale, count, notes)
+        usable = self._find_usable(columns, scale, count, unknown or {}, notes)
         fill_columns(columns, [name for name, training in self.inputs.items() if training.filled])
         # A rate does not depend on the exposure, which may be zero here.
         positive = None if scale is None else np.where(scale > 0, scale, 1)
@@ -267,11 +280,9 @@ class FittedModel:
             )
 
     def _read(
-        self, rows: NewRows, exposure: Any
+        self, rows: NewRows, exposure: Any, lagged: Mapping[str, pl.Series]
     ) -> tuple[dict[str, Column], Vector | None, list[str]]:
         """Return the model's columns, each row's exposure, and notes on how they were read."""
-        self.require_columns(rows)
-        lagged = {} if self.timeline is None else self.timeline.lagged(rows)
         plain = replace(self, inputs={n: one for n, one in self.inputs.items() if n not in lagged})
         columns, scale, notes = plain._read_plain(rows, exposure)
         if lagged:
@@ -304,10 +315,15 @@ class FittedModel:
         return {name: columns[name] for name in self.inputs}, scale, notes
 
     def _find_usable(
-        self, columns: Mapping[str, Column], scale: Vector | None, count: int, notes: list[str]
+        self,
+        columns: Mapping[str, Column],
+        scale: Vector | None,
+        count: int,
+        unknown: Mapping[str, Mask],
+        notes: list[str],
     ) -> Mask:
         """Return which rows have every value that the model needs, and note the others."""
-        gaps, infinite = {}, {}
+        gaps, infinite = dict(unknown), {}
         if scale is not None:
             gaps[str(self.exposure)] = np.isnan(scale)
         for name, column in columns.items():

@@ -148,13 +148,13 @@ def metric_notes(scored: Scored) -> list[Note]:
     asked = [study.setting.loss, *study.setting.metrics]
     for metric in (one for one in asked if one.within_folds):
         sums = next(iter(scored.measured(metric).sums.values()), np.ones((1, 1)))
-        if len(undefined := np.flatnonzero(sums[:, -1] == 0)):
+        if 0 < len(undefined := np.flatnonzero(sums[:, -1] == 0)) < len(sums):
             where = ", ".join(map(folds.describe, undefined[:5].tolist())) + (
                 ", ..." if undefined[5:].size else ""
             )
             message = (
-                f"The {metric.title} is undefined in {where}, for want of both classes or of any "
-                "response. It averages the other folds."
+                f"The {metric.title} is undefined in {where}, for want of a second row, of both "
+                "classes or of any response. It averages the other folds."
             )
             notes.append(Note(code="undefined_in_folds", message=message))
     if (ranking := default_ranking(study.family, study.data)) is None or not scored.scores:

@@ -38,7 +38,8 @@ from outfold.study.blanks import refuse_blanks_for_zeros
 from outfold.study.classes import require_two_classes, with_event
 from outfold.study.context import Context
 from outfold.study.gaps import missing_rule, required_columns
-from outfold.study.lags import Lag, Timeline, require_known
+from outfold.study.horizons import describe_short_lags, reach, require_known
+from outfold.study.lags import Lag, Timeline
 from outfold.study.metrics import settle_metrics
 from outfold.study.model import Model
 from outfold.study.reading_models import read_models
@@ -186,7 +187,12 @@ class Study:
 
     def source_notes(self) -> list[Note]:
         """Return notes on how the rows were reached."""
-        return [Note(code="lags", message=self.timeline.describe())] if self.timeline.lags else []
+        if not self.timeline.lags:
+            return []
+        notes = [Note(code="lags", message=self.timeline.describe())]
+        if caution := describe_short_lags(self.timeline.lags, reach(self.data, self.folds)):
+            notes.append(Note(code="short_lag", message=caution))
+        return notes
 
     def _require_room(self, scored: int) -> None:
         entries = scored * len(self.candidates) * max(len(self.data.classes) - 1, 1)
@@ -268,12 +274,12 @@ def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
 
 def _within_reach_of(lag: Lag, study: Study) -> Study:
     """Return the study with a horizon at which a lag of an outcome is known, or refuse it."""
-    scheme, ahead = study.scheme, study.timeline.reach(study.table, study.data, study.folds)
+    scheme, ahead = study.scheme, reach(study.data, study.folds)
     is_too_far = ahead is not None and ahead > lag.periods
     if is_too_far and isinstance(scheme, Rolling) and scheme.is_in_blocks:
         horizon = max(lag.periods - scheme.gap, 1)
         study = replace(study, scheme=scheme.with_horizon(horizon, study.data))
-        ahead = study.timeline.reach(study.table, study.data, study.folds)
+        ahead = reach(study.data, study.folds)
     require_known(lag, ahead, scheme)
     return study
 
@@ -298,6 +304,8 @@ class _Planner:
         every = getattr(self.scheme, "every", None)
         timeline = Timeline.of(table, context.roles, every, context.lags.values())
         data, dropped = self._rows(learners, timeline.with_lags(table))
+        if timeline.lags:
+            data = replace(data, lag_periods=timeline.periods_of(table, data.features.rows))
         options = with_loss_for_regressions(options, specs, data)
         if dropped.filled:  # The record must give the same rows with any of these models.
             options = replace(options, missing=missing_rule(learners, options))

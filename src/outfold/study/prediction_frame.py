@@ -9,7 +9,7 @@ from outfold.arrays import Vector
 from outfold.data.dataset import Dataset
 from outfold.data.names import unused_name
 from outfold.folds.folds import HORIZON, Folds
-from outfold.study.lags import longest_horizon
+from outfold.study.horizons import longest_horizon
 from outfold.study.scored import Scored
 
 

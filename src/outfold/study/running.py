@@ -48,7 +48,7 @@ def check_inference(study: Study) -> None:
         # Predictions that no fold has shaped can be ranked all together.
         is_pooled = isinstance(metric, Ranking) and all(map(fits_nothing, study.learners))
         has_single_rows = folds.kind == "loo" and folds.count == study.rows.size
-        if metric.within_folds and (
+        if not metric.scores_single_rows and (
             folds.count > MOST_RANKED_FOLDS or (has_single_rows and not is_pooled)
         ):
             raise OutfoldError(

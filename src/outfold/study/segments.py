@@ -28,7 +28,7 @@ from outfold.data.table import Convention, Table
 from outfold.errors import DataError, ModelError, OutfoldError, shorten
 from outfold.folds.folds import HORIZON, Folds
 from outfold.stats.units import Entries, Reader
-from outfold.study.lags import longest_horizon
+from outfold.study.horizons import longest_horizon
 from outfold.study.typed_values import TypedValues
 from outfold.terms.conditions import COMPARISONS, require_known_levels
 from outfold.terms.evaluate import Evaluator

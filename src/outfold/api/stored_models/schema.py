@@ -84,7 +84,9 @@ stored_as(
     every="every",
     calendar="calendar",
     lags="lags",
+    inputs="inputs",
     history="history",
+    forgotten="forgotten",
     longest_step="longest_step",
     counts_blank_times="counts_blank_times",
 )(Timeline)

@@ -71,7 +71,13 @@ _KEYS = {
 _ADDED: dict[str, dict[str, Any]] = {
     "model": {"exposure_median": None},
     "notation": {"zone": None, "labels": []},
-    "timeline": {"calendar": None, "time_input": None, "counts_blank_times": True},
+    "timeline": {
+        "calendar": None,
+        "time_input": None,
+        "counts_blank_times": True,
+        "inputs": None,
+        "forgotten": None,
+    },
     "capped": {"claims": None},
     "experience": {"balance": None},
 }

@@ -20,7 +20,8 @@ from outfold.data.columns import Column, Factor, rank_values
 from outfold.data.prepare import read_time
 from outfold.errors import counted
 from outfold.folds.rolling import Rolling
-from outfold.study.lags import Lag, periods_ahead
+from outfold.study.horizons import periods_ahead
+from outfold.study.lags import Lag
 from outfold.study.plan import Study
 from outfold.threads import one_blas_thread
 
