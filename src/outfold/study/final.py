@@ -189,10 +189,11 @@ class FittedModel:
     ) -> Vector:
         """Return a prediction for every row: totals under exposure, probabilities for classes.
 
-        ``exposure`` replaces the exposure column; pass 1 for rates. The other keywords say how to
-        read a file, as ``sheet`` does. A row gets NaN if it lacks a value that the model cannot
-        fill, or the model has no finite value there. Such rows raise a warning, as do unseen
-        levels, values outside the training range, and an exposure that seems to be in other units.
+        ``exposure`` replaces the exposure column; pass 1 for rates. A ``given`` total is first
+        divided by that column. The other keywords say how to read a file, as ``sheet`` does. A row
+        gets NaN if it lacks a value that the model cannot fill, or the model has no finite value
+        there. Such rows raise a warning, as do unseen levels, values outside the training range,
+        and an exposure that seems to be in other units.
         """
         refuse_broken_fork()
         require_same_index("exposure", exposure, data)
@@ -228,8 +229,29 @@ class FittedModel:
         if self.timeline is not None:
             lags = self.timeline.lagged(rows, self.missing_values)
         columns, scale, notes = self._read(rows, exposure, lags.values)
-        values, more = self.predict_columns(columns, scale, len(rows), lags.unknown)
+        if exposure is None or not self._divides_by_exposure_of(rows, exposure):
+            values, more = self.predict_columns(columns, scale, len(rows), lags.unknown)
+        else:
+            covered = self._read(rows, None, lags.values)[1]
+            assert covered is not None
+            assert scale is not None
+            # A total for no exposure implies no rate.
+            covered = np.where(covered > 0, covered, np.nan)
+            totals, more = self.predict_columns(columns, covered, len(rows), lags.unknown)
+            values = totals / covered * scale
         return values, list(dict.fromkeys(lags.notes + notes + more))
+
+    def _divides_by_exposure_of(self, rows: NewRows, exposure: Any) -> bool:
+        """Return whether the model reads totals, and the rows say what exposure those are for."""
+        if self.exposure is None or not self.fitted.reads_totals:
+            return False
+        has_column = rows.names.find(self.exposure) is not None
+        if not has_column and np.array_equal(exposure, 1):
+            raise DataError(
+                f"The model {self.name!r} reads given totals, so its rates need the exposure "
+                f"column {self.exposure!r}. Add it."
+            )
+        return has_column
 
     def predict_columns(
         self,
