@@ -161,3 +161,11 @@ def test_a_labelled_event_that_is_named_by_its_code_keeps_its_label(patients, tm
     for event in (1, "1", "Dead"):
         model = of.cross_validate("status ~ age", path, event=event).refit()
         assert list(model.classes) == ["Alive", "Dead"]
+
+
+def test_a_run_with_weights_as_values_knows_its_own_data(patients, tmp_path):
+    of.cross_validate("died ~ age", patients, weight=np.linspace(1, 2, 300), out=tmp_path / "run")
+    saved = of.load(tmp_path / "run")
+    assert saved.refit(data=patients).rows == 300
+    with pytest.raises(of.OutfoldError, match="not the data of this run"):
+        saved.refit(data=patients.reverse())

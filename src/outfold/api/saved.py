@@ -32,7 +32,7 @@ from outfold.data.files import user_path
 from outfold.data.frames import frame_kind
 from outfold.data.recorded import load_recorded
 from outfold.data.table import Table
-from outfold.errors import DataError, OutfoldError, shorten
+from outfold.errors import DataError, OutfoldError, list_some, shorten
 from outfold.forks import refuse_broken_fork
 from outfold.options.study import FilePath
 from outfold.report.record import Record, run_time
@@ -102,7 +102,7 @@ class SavedRun(Backing):
             model = refit_recorded(self._run, self._summary_of(name), self._recorded_table(data))
             return replace(model, kind=frame_kind(data))
         if data is not None:  # Other data must not pass for having been fitted.
-            self._recorded_table(data)
+            self._recorded_table(data, to_fit=False)
         return replace(self._saved_model(name), kind=frame_kind(data))
 
     @cached_property
@@ -124,7 +124,7 @@ class SavedRun(Backing):
             )
         return model
 
-    def _recorded_table(self, data: Any) -> Table:
+    def _recorded_table(self, data: Any, *, to_fit: bool = True) -> Table:
         recorded = self._record["data"]
         if recorded["sha256"] is None:
             raise OutfoldError(
@@ -140,7 +140,16 @@ class SavedRun(Backing):
             raise DataError(f"The run's data {cause} with --data (in Python, data=).")
         source = self.data_file if data is None else data
         hashes = recorded["sha256"], recorded["file_sha256"]
-        table, is_recorded = load_recorded(source, recorded_options(self._run).reading, *hashes)
+        reading = recorded_options(self._run).reading
+        table, is_recorded = load_recorded(source, reading, *hashes)
+        if not is_recorded and "passed_sha256" in recorded:
+            table, is_recorded = load_recorded(source, reading, recorded["passed_sha256"], None)
+            if is_recorded and to_fit:
+                lacking = set(self._run["result"]["roles"].values()) - set(table.frame.columns)
+                raise DataError(
+                    f"The run was given {list_some(sorted(lacking))} as values, and did not keep "
+                    "them. Add them to the data, as columns with those names."
+                )
         if not is_recorded:
             found = content_hash(table.frame)
             what = shorten(repr(str(source)), 200) if isinstance(source, str | PathLike) else "This"
