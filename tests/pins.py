@@ -39,7 +39,9 @@ def pin_of_model(model, new_rows):
     return {
         "printed": str(model),
         "predictions": model.predict(new_rows).tolist(),
-        "coefficients": or_refusal(lambda: None if model.coefficients is None else model.coefficients.rows()),
+        "coefficients": or_refusal(
+            lambda: None if model.coefficients is None else model.coefficients.rows()
+        ),
         "rating_table": or_refusal(lambda: str(model.rating_table())),
     }
 

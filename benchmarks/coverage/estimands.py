@@ -34,7 +34,9 @@ def one_training_set(seed, sizes):
     data = columns(x, y=(x[:, :RELEVANT].sum(axis=1) > 5).astype(float))
     model, errors = of.BestSubset("y ~ .", size=of.Sweep(*sizes)), []
     for count in FOLDS:
-        result = of.cross_validate({"subset": model}, data, folds=count, seed=seed, interval="none")
+        result = of.cross_validate(
+            {"subset": model}, data, family="gaussian", folds=count, seed=seed, interval="none"
+        )
         by_name = {own["name"]: own["cv"] for own in result.summary["models"]}
         errors.append([by_name[f"subset[{size}]"] for size in sizes])
     fits = (result.refit(f"subset[{size}]").coefficients for size in sizes)

@@ -17,6 +17,8 @@ from sklearn.svm import LinearSVC
 
 import outfold as of
 
+pytestmark = pytest.mark.slow
+
 FOLDS = model_selection.KFold(3, shuffle=True, random_state=0)
 COLUMNS = ["x", "z", "east"]
 ARGUMENTS = {"n_splits": 3, "n_repeats": 2, "n_groups": 1, "p": 1, "random_state": 0}

@@ -6,6 +6,8 @@ import pytest
 from laws.catalogue import METRIC_TEXTS, RESPONSES
 from laws.studies import SEEDS, Case, assert_same, for_every_case, held_out, summary_of
 
+pytestmark = pytest.mark.slow
+
 
 @for_every_case()
 def test_a_prediction_does_not_depend_on_the_other_new_rows(case):

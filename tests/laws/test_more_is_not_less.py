@@ -8,6 +8,8 @@ from laws.studies import SEEDS, Case, assert_same, for_every_case, held_out, sim
 
 import outfold as of
 
+pytestmark = pytest.mark.slow
+
 MODELS = {"flat": "y ~ 1", "true": "y ~ x + z + kind + flag"}
 
 

@@ -8,6 +8,8 @@ from laws.studies import SEEDS, SITES, Case, for_every_case, summary_of
 
 import outfold as of
 
+pytestmark = pytest.mark.slow
+
 
 def with_long_tail(case, rng):
     """Return the rows with a response that varies more than its family says, as real ones do."""
@@ -74,7 +76,6 @@ def test_equal_models_are_seldom_told_apart(scheme, seed):
     assert false_verdicts <= 3
 
 
-@pytest.mark.slow
 @for_every_case(only={"model": ["glm", "tree", "Estimator"]})
 def test_honest_data_has_no_definite_leak(case):
     audit = of.audit({"m": case.model_for(case.data)}, case.data, "y", **case.options)

@@ -13,6 +13,8 @@ from laws.studies import Case
 import outfold as of
 from outfold.cli.commands import app
 
+pytestmark = pytest.mark.slow
+
 
 def sentences_in_the_source():
     for path in sorted(Path(of.__file__).parent.rglob("*.py")):

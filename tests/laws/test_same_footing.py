@@ -9,6 +9,8 @@ from sklearn.metrics import make_scorer
 
 import outfold as of
 
+pytestmark = pytest.mark.slow
+
 
 @for_every_case(but=("three_classes",))
 def test_every_model_is_scored_on_every_row(case):

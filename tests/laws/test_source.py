@@ -11,6 +11,8 @@ from laws.studies import SEEDS, Case, assert_same, covering, held_out
 
 from outfold.data.files.formats import Format
 
+pytestmark = pytest.mark.slow
+
 
 def _by_readstat(write, suffix, **settings):
     def save(data, path):

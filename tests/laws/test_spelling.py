@@ -8,6 +8,8 @@ from laws.studies import assert_same, for_every_case, held_out, summary_of
 
 import outfold as of
 
+pytestmark = pytest.mark.slow
+
 WITH_EXPOSURE = {"response": ["poisson", "tweedie", "binomial"]}
 # These read the response as a total: to cap it, lag it, split it into claims or quote it.
 ON_TOTALS = ("cap", "lag", "product", "given")

@@ -5,6 +5,8 @@ import pytest
 from laws.catalogue import USERS_MODELS
 from laws.studies import assert_same, for_every_case, held_out, summary_of
 
+pytestmark = pytest.mark.slow
+
 AMOUNTS = {"response": ["gaussian", "gamma", "inverse_gaussian", "tweedie"]}
 RATES = {"response": ["poisson", "tweedie", "negative_binomial"]}
 # These terms hold a number in the units of x, or are not the same curve in other units.
@@ -23,8 +25,9 @@ def test_the_unit_of_the_response_only_rescales_predictions(case, factor):
 def test_a_shift_of_the_response_only_shifts_predictions(case):
     result = case.run(case.data.with_columns(pl.col("y", "quote") + 1e9))
     assert_same(held_out(result) - 1e9, held_out(case.result))
+    # The shift rounds the response to seven decimals, which can turn a tree's tied split.
     for key in ("cv", "train", "lower", "upper"):
-        assert summary_of(result)[key] == pytest.approx(summary_of(case.result)[key], rel=1e-3)
+        assert summary_of(result)[key] == pytest.approx(summary_of(case.result)[key], rel=0.01)
 
 
 @pytest.mark.parametrize("factor", [365.25, 1e-6])

@@ -9,6 +9,8 @@ from rating_engine import by_hand
 
 import outfold as of
 
+pytestmark = pytest.mark.slow
+
 INVERSE_LINKS = {"log": lambda total: total, "identity": lambda total: total}
 INVERSE_LINKS["logit"] = lambda total: 1 / (1 + np.exp(-total))
 WITHOUT_TABLES = ("tree", "forest", "knn", "boost", "lightgbm", "given", *USERS_MODELS)

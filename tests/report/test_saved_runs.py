@@ -160,18 +160,21 @@ def test_predict_replaces_only_its_own_output(saved, capsys):
         ("motor.csv", 2),
         ("mine.csv", 2),
     ):
-        assert outfold(f"predict run new.csv --predictions {name}", capsys).code == code
+        assert outfold(f"predict run new.csv -m base --predictions {name}", capsys).code == code
     assert pl.read_csv("s.csv").height == 600
     assert len({Path(name).read_bytes() for name in ("motor.csv", "new.csv", "mine.csv")}) == 1
 
 
 def test_a_linear_model_scores_with_no_data_and_no_refit(saved, capsys):
     Path("motor.csv").rename("new.csv")
-    scored, said = scores("run new.csv", capsys)
-    assert scored["prediction"].to_list() == saved.refit().predict("new.csv").tolist()
+    scored, said = scores("run new.csv -m base", capsys)
+    assert scored["prediction"].to_list() == saved.refit("base").predict("new.csv").tolist()
     assert "as it was fitted on 600 rows" in said
     pl.read_csv("new.csv").head(500).write_csv("other.csv")
-    assert "not the data of this run" in outfold("predict run new.csv --data other.csv", capsys).err
+    assert (
+        "not the data of this run"
+        in outfold("predict run new.csv -m base --data other.csv", capsys).err
+    )
 
 
 def test_a_refit_finds_moved_data_and_refuses_changed_data(motor, capsys):

@@ -59,8 +59,9 @@ def settle_metrics(
         raise ModelError(
             f"{loss} is best at 1, so it cannot rank models. Report it with --metric {loss}."
         )
-    is_ranked = default_ranking(family, rows.sample) is not None or any(
-        isinstance(metric, Ranking) for metric in asked
+    # A common scale takes a fit for each fold, which is what an approximation is asked to avoid.
+    is_ranked = any(isinstance(metric, Ranking) for metric in asked) or (
+        default_ranking(family, rows.sample) is not None and setting.method != "approximate"
     )
     return replace(
         setting,
