@@ -46,6 +46,24 @@ def test_a_shuffled_factor_gets_no_effect_on_a_long_tail(family):
         assert edf(fitted("y ~ random(f)", data, family=family), "random(f)") < 10
 
 
+def test_a_few_huge_noisy_rows_do_not_flatten_the_small_levels():
+    rng = np.random.default_rng(0)
+    level, effect = np.repeat(np.arange(200), 5), rng.normal(0, 1, 200)
+    years = np.where(level < 4, 30.0, 1.0)
+    claims = rng.poisson(years * np.exp(effect[level]) * rng.gamma(5, 1 / 5, 1_000))
+    data = pl.DataFrame({"claims": claims, "f": level, "years": years})
+    model = fitted("claims ~ random(f)", data, family="poisson", exposure="years")
+    assert edf(model, "random(f)") > 80
+
+
+@pytest.mark.parametrize("seed", [2, 3, 5])
+def test_a_peak_too_sharp_for_the_curve_is_not_taken_for_noise(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(size=100)
+    data = pl.DataFrame({"x": x, "y": rng.poisson(2 + 500 * np.exp(-(((x - 0.5) / 0.04) ** 2)))})
+    assert scored("y ~ s(x)", data, family="poisson", folds=3)["cv"] < 10
+
+
 def test_one_claim_on_a_tiny_exposure_does_not_flatten_the_curve():
     data = CELLS.with_columns(CELLS["years"].cast(float).scatter(0, 1e-6))
     data = data.with_columns(data["claims"].clone().scatter(0, 1))

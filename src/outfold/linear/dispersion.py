@@ -30,7 +30,7 @@ def starting_dispersions(
         return [*map(_of_single_outcomes, weights, squared_weights)]
     events = [0.0] * len(lanes) if has_dispersion(family) else event_sizes(splits)
     dispersions = list[Dispersion]()
-    for index, scores in enumerate(batch.sums.score_sums(lanes)):
+    for index, scores in enumerate(batch.sums.score_sums(lanes, [np.inf] * len(lanes))):
         event = events[index]
         about_mean = scores.dispersion(event=event) or 1.0
         if family.name == "binomial" and not shares[index]:
@@ -41,7 +41,9 @@ def starting_dispersions(
         else:
             # A few events are easily fitted too closely, so counts never vary less than by chance.
             least = max(event, _EXACT * about_mean)
-            dispersions.append(Measured(least, max(about_mean, least)))
+            dispersions.append(
+                Measured(least, max(about_mean, least), scores.curvature, scores.rows)
+            )
     return dispersions
 
 

@@ -64,17 +64,6 @@ class Chunk:
         """Return about what ``of_rows`` does, from a sample of the rows if they are many."""
         return getattr(self._sample, method)(*arguments, **keywords)
 
-    @cached_property
-    def _with_squared_weights(self) -> GlmRows:
-        problem = replace(self.problem, weight=np.square(self.problem.weight))
-        return GlmRows(problem, self.cells.labels, self.cells.count)
-
-    def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
-        """Return ``SmoothSums.squared_curvatures``."""
-        return self._with_squared_weights.weighted_grams(
-            lanes, lambda objective, y, eta: np.square(objective.curvature(y, eta, expected=True))
-        )
-
     def census(self) -> tuple[Matrix, Vector]:
         """Return each cell's weight and weighted response, and each column's largest size."""
         return self.rows.cell_totals[:2], self._reach
@@ -180,13 +169,18 @@ def _on_chunk(data: Dataset, recipe: Recipe, method: str, arguments: tuple[Any, 
         return getattr(recipe.chunk(data), method)(*arguments)
 
 
-def _score_sums(chunk: Chunk, eta: Vector, train: Counts, objective: Objective) -> Vector:
+def _score_sums(
+    chunk: Chunk, eta: Vector, train: Counts, argument: tuple[Objective, float]
+) -> Vector:
+    objective, ceiling = argument
     problem, times = chunk.problem, train.take(chunk.cells.labels).astype(np.float64)
     scores, curvatures = objective.score_and_information(problem.y, eta)
     # A row that the fit leaves out may be impossible under it.
     squares = np.square(np.where(times > 0, problem.weight * scores, 0))
     curvatures = np.where(times > 0, problem.weight * curvatures, 0)
-    parts = squares, np.square(squares), curvatures, np.square(curvatures)
+    shares = 1 / (1 + curvatures / ceiling)
+    squares, curvatures = shares * squares, shares * curvatures
+    parts = squares, np.square(squares), shares * squares, curvatures, np.square(curvatures)
     return np.array([times.sum(), *(times @ part for part in parts)])
 
 
@@ -247,13 +241,10 @@ class RowSums:
         """Return each fit's X'WX."""
         return list(self._of_rows("grams", lanes))
 
-    def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
-        """Return ``SmoothSums.squared_curvatures``."""
-        return list(self.total(Chunk.squared_curvatures, lanes))
-
-    def score_sums(self, lanes: Sequence[Lane]) -> list[ScoreSums]:
+    def score_sums(self, lanes: Sequence[Lane], ceilings: Sequence[float]) -> list[ScoreSums]:
         """Return ``SmoothSums.score_sums``."""
-        by_fit = self.for_lanes(_score_sums, lanes, [lane.objective for lane in lanes])
+        arguments = list(zip((lane.objective for lane in lanes), ceilings, strict=True))
+        by_fit = self.for_lanes(_score_sums, lanes, arguments)
         return [ScoreSums(*totals.tolist()) for totals in by_fit]
 
     def curvature_drifts(

@@ -1,13 +1,17 @@
 """The dispersion under which REML chooses smoothness, outside least squares.
 
 REML weighs how far a term's rows pull on it against how far noise alone would. So the dispersion
-is measured on those pulls, the rows' scores s, against their curvatures c and leverages h:
+is measured on those pulls, the rows' scores s, against their curvatures c:
 
-    sum(s^2) / sum(c (1 - h))
+    sum(u s^2) / sum(u c),  where u = 1 / (1 + c / ceiling)
 
 Where the family's variance is right, that estimates what Pearson's statistic does. Unlike that, it
 is not inflated by one claim on a tiny exposure, and it holds when large rows are overdispersed.
 The deviance would not do: on claim amounts it is several times too small.
+
+The ceiling is about the curvature at which a row outweighs the penalty. Larger rows are fitted
+much the same under any strength, so their noise, or a curve's misfit to them, must not set it.
+Where terms are shrunk flat or rows are many, the ceiling is high and all rows count in full.
 """
 
 from dataclasses import dataclass
@@ -22,6 +26,11 @@ _SLOW = 0.3  # A gap that keeps more than this share of itself in a round is wor
 _MOST_HURRY = 2.0  # Times the last step. Further ahead, two rounds are a poor guide.
 _CAUTION = 2.0  # In standard errors. It keeps shuffled postcodes flat on claim amounts.
 _MOST_CAUTION = 1 / 3  # As a share. Much more would flatten real effects of a few large rows.
+_HALVING_LEVERAGE = 1 / 3  # A row with this leverage counts half. Chosen on held-out deviance.
+_LOWEST_CEILING = 0.02  # Of the mean curvature. A wild value can make the mean variance huge.
+# Fits start lightly penalised, where a level can fit one huge row and the ceiling would then hide
+# that noise. So many rounds without a ceiling are enough to flatten such a term first.
+_PLAIN_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -33,10 +42,15 @@ class Profiled:
 
 @dataclass(frozen=True)
 class Measured:
-    """A dispersion that is measured on each round's fit, and is never under ``least``."""
+    """A dispersion that is measured on each round's fit, and is never under ``least``.
+
+    Predicted at their mean, the ``rows`` have the dispersion ``start`` and a total ``curvature``.
+    """
 
     least: float
     start: float
+    curvature: float
+    rows: float
 
 
 @dataclass(frozen=True)
@@ -50,25 +64,27 @@ Dispersion: TypeAlias = Profiled | Measured | Known
 
 
 class ScoreSums(NamedTuple):
-    """Sums over one fit's training rows of 1, s^2, s^4, c and c^2."""
+    """Sums over one fit's training rows of 1, u s^2, (u s^2)^2, (u s)^2, u c and (u c)^2."""
 
     rows: float
     squares: float
     fourth_powers: float
+    squared_scores: float
     curvature: float
     squared_curvature: float
 
-    def dispersion(self, fitted_curvature: float = 0.0, event: float = 0.0) -> float:
-        """Return the dispersion, given the sum of c h and, for counts, the size of one ``event``.
+    def dispersion(self, freedom: float = 0.0, event: float = 0.0) -> float:
+        """Return the dispersion, given the fit's degrees of ``freedom`` and a count's ``event``.
 
         If a few large claims make up the squares, a level could fit them and so hide the noise.
         The result is therefore raised by the doubt that tails heavier than the family's cause.
 
-        >>> ScoreSums(100, 200, 1_200, 100, 100).dispersion()  # The tails of a normal score.
+        >>> ScoreSums(100, 200, 1_200, 200, 100, 100).dispersion()  # The tails of a normal score.
         2.0
         """
         normal = 3 * self.squared_curvature * (self.squares / self.curvature) ** 2
-        doubt = np.sqrt(max(self.fourth_powers - normal - event**2 * self.squares, 0))
+        doubt = np.sqrt(max(self.fourth_powers - normal - event**2 * self.squared_scores, 0))
+        fitted_curvature = freedom * self.squared_curvature / self.curvature
         # As in least squares, half a row is left however many are fitted.
         left = max(self.curvature - fitted_curvature, self.curvature / self.rows / 2)
         return float((self.squares + min(_CAUTION * doubt, _MOST_CAUTION * self.squares)) / left)
@@ -77,13 +93,33 @@ class ScoreSums(NamedTuple):
 class DispersionSearch:
     """Seeks the dispersion under which REML's fit measures that same dispersion."""
 
-    def __init__(self, dispersion: Measured) -> None:
+    def __init__(self, dispersion: Measured, hessian: Gram) -> None:
+        """Start the search. ``hessian`` is that of the rows when all are predicted at the mean."""
         self.least, self.value = dispersion.least, dispersion.start
+        self._at_mean, self._hessian = dispersion, hessian
         self._last_gap = self._last_step = 0.0
+        self._rounds = 0
 
-    def move_towards(self, scores: ScoreSums, fitted_curvature: float) -> None:
+    @property
+    def has_ceiling(self) -> bool:
+        """Whether the last value was measured under a ceiling, as the final one must be."""
+        return self._rounds > _PLAIN_ROUNDS
+
+    def ceiling(self, inverse: tuple[Vector, Matrix]) -> float:
+        """Return the ceiling for the next measure, given the fit's ``Cholesky.inverse``."""
+        if self._rounds < _PLAIN_ROUNDS:
+            return np.inf
+        curvature, rows = self._at_mean.curvature, self._at_mean.rows
+        # A row's leverage is its curvature times the variance of its linear predictor.
+        mean_variance = trace_of_product(inverse, self._hessian) / curvature
+        return max(_HALVING_LEVERAGE / mean_variance, _LOWEST_CEILING * curvature / rows)
+
+    def move_towards(self, scores: ScoreSums, freedom: float) -> None:
         """Go to the measured value or, where that converges slowly, along the secant."""
-        measured = scores.dispersion(fitted_curvature, self.least)
+        if self._rounds == _PLAIN_ROUNDS:
+            self._last_gap = 0.0  # Earlier gaps were to another target.
+        self._rounds += 1
+        measured = scores.dispersion(freedom, self.least)
         step = gap = float(np.log(max(measured, self.least) / self.value))
         if self._last_gap and abs(kept := gap / self._last_gap) > _SLOW:
             ahead = min(kept / (1 - kept), _MOST_HURRY) if kept < 1 else _MOST_HURRY

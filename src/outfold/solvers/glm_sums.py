@@ -109,8 +109,5 @@ class GlmSums(Protocol):
 class SmoothSums(GlmSums, Protocol):
     """The further sums from which a smooth fit's dispersion is measured."""
 
-    def score_sums(self, lanes: Sequence[Lane]) -> list[ScoreSums]:
-        """Return each fit's sums of its rows' scores and curvatures."""
-
-    def squared_curvatures(self, lanes: Sequence[Lane]) -> list[Gram]:
-        """Return each fit's cross-products, weighted by the square of each row's curvature."""
+    def score_sums(self, lanes: Sequence[Lane], ceilings: Sequence[float]) -> list[ScoreSums]:
+        """Return each fit's sums of scores and curvatures, with no row counting past a ceiling."""

@@ -136,7 +136,9 @@ class _Fit:
         quadratics = [penalty for penalty in penalties if isinstance(penalty, Quadratic)]
         rows = dispersion.rows if isinstance(dispersion, Profiled) else None
         self.reml = Reml(quadratics, hessian, rows)
-        self.search = DispersionSearch(dispersion) if isinstance(dispersion, Measured) else None
+        self.search = (
+            DispersionSearch(dispersion, hessian) if isinstance(dispersion, Measured) else None
+        )
         if isinstance(dispersion, Known):
             self.reml.set_dispersion(dispersion.value)
         strengths = self.reml.strengths
@@ -178,6 +180,8 @@ class _Fit:
         # The moves shrink geometrically.
         shrinking = min(max(self.move / (before or 1.0), 0.01), 1) if before < np.inf else 1
         self.is_settled = self.move * shrinking <= max(_SETTLED, self.lane.resolution)
+        if self.search is not None and not self.search.has_ceiling:
+            self.is_settled = False
         if is_definite and self._is_near(coefficients):
             self.lane = self.lane.at(coefficients)  # Under other links it might be out of range.
 
@@ -287,12 +291,10 @@ def _choose_strengths(sums: SmoothSums, fits: Sequence[_Fit]) -> None:
             drifts |= zip(renewed, changes, strict=True)
         stale = [fit for fit in stale if fit not in renewed]
     if searches := {fit: fit.search for fit in inverses if fit.search}:
-        lanes = [fit.lane for fit in searches]
-        measured = zip(
-            searches, sums.score_sums(lanes), sums.squared_curvatures(lanes), strict=True
-        )
-        for fit, scores, gram in measured:
-            searches[fit].move_towards(scores, trace_of_product(inverses[fit], gram))
+        ceilings = [search.ceiling(inverses[fit]) for fit, search in searches.items()]
+        measured = sums.score_sums([fit.lane for fit in searches], ceilings)
+        for (fit, search), scores in zip(searches.items(), measured, strict=True):
+            search.move_towards(scores, trace_of_product(inverses[fit], fit.stepper.hessian))
     work = sum(len(fit.lane.reach) for fit in fits) * 1_000
     map_threads(lambda fit: fit.improve(fit.stepper.hessian, drifts[fit]), fits, work)
 
