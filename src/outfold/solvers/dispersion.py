@@ -29,8 +29,8 @@ _MOST_CAUTION = 1 / 3  # As a share. Much more would flatten real effects of a f
 _HALVING_LEVERAGE = 1 / 3  # A row with this leverage counts half. Chosen on held-out deviance.
 _LOWEST_CEILING = 0.02  # Of the mean curvature. A wild value can make the mean variance huge.
 # Fits start lightly penalised, where a level can fit one huge row and the ceiling would then hide
-# that noise. So many rounds without a ceiling are enough to flatten such a term first.
-_PLAIN_ROUNDS = 3
+# that noise. So there is no ceiling until the gap is this small, or so many rounds have passed.
+_PLAIN_GAP, _PLAIN_ROUNDS = 0.02, 6
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,11 @@ class ScoreSums(NamedTuple):
         """
         normal = 3 * self.squared_curvature * (self.squares / self.curvature) ** 2
         doubt = np.sqrt(max(self.fourth_powers - normal - event**2 * self.squared_scores, 0))
-        fitted_curvature = freedom * self.squared_curvature / self.curvature
         # As in least squares, half a row is left however many are fitted.
-        left = max(self.curvature - fitted_curvature, self.curvature / self.rows / 2)
+        fitted_odds = freedom / max(self.rows - freedom, 0.5)
+        # The odds of a row's leverage grow with its curvature, so uneven rows leave less.
+        unevenness = self.rows * self.squared_curvature / self.curvature**2
+        left = self.curvature / (1 + unevenness * fitted_odds)
         return float((self.squares + min(_CAUTION * doubt, _MOST_CAUTION * self.squares)) / left)
 
 
@@ -98,16 +100,13 @@ class DispersionSearch:
         self.least, self.value = dispersion.least, dispersion.start
         self._at_mean, self._hessian = dispersion, hessian
         self._last_gap = self._last_step = 0.0
-        self._rounds = 0
-
-    @property
-    def has_ceiling(self) -> bool:
+        self._plain_rounds_left = _PLAIN_ROUNDS
+        self.has_ceiling = False
         """Whether the last value was measured under a ceiling, as the final one must be."""
-        return self._rounds > _PLAIN_ROUNDS
 
     def ceiling(self, inverse: tuple[Vector, Matrix]) -> float:
         """Return the ceiling for the next measure, given the fit's ``Cholesky.inverse``."""
-        if self._rounds < _PLAIN_ROUNDS:
+        if self._plain_rounds_left:
             return np.inf
         curvature, rows = self._at_mean.curvature, self._at_mean.rows
         # A row's leverage is its curvature times the variance of its linear predictor.
@@ -116,9 +115,8 @@ class DispersionSearch:
 
     def move_towards(self, scores: ScoreSums, freedom: float) -> None:
         """Go to the measured value or, where that converges slowly, along the secant."""
-        if self._rounds == _PLAIN_ROUNDS:
-            self._last_gap = 0.0  # Earlier gaps were to another target.
-        self._rounds += 1
+        if not (self._plain_rounds_left or self.has_ceiling):
+            self.has_ceiling, self._last_gap = True, 0.0  # Earlier gaps were to another target.
         measured = scores.dispersion(freedom, self.least)
         step = gap = float(np.log(max(measured, self.least) / self.value))
         if self._last_gap and abs(kept := gap / self._last_gap) > _SLOW:
@@ -128,6 +126,8 @@ class DispersionSearch:
         value = max(self.value * float(np.exp(step)), self.least)
         self._last_gap, self._last_step = gap, float(np.log(value / self.value))
         self.value = value
+        if self._plain_rounds_left:
+            self._plain_rounds_left = 0 if abs(gap) < _PLAIN_GAP else self._plain_rounds_left - 1
 
 
 def trace_of_product(inverse: tuple[Vector, Matrix], gram: Gram) -> float:
