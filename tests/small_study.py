@@ -58,7 +58,7 @@ def predicted(model, data=TABLE, y=None, **options):
 
 def fitted(model, data=TABLE, **options):
     """Return one model fitted to all rows, without cross-validating it."""
-    from outfold.study.assembly import refit
+    from outfold.final.fitting import refit
 
     return refit(plan(model, data, **options), 0)
 

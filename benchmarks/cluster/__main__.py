@@ -20,8 +20,8 @@ import numpy as np
 import polars as pl
 
 import outfold as of
-from outfold.engine.cluster import local_cluster
-from outfold.partitioned.rows import PartitionedRows
+from outfold.cluster.rows import PartitionedRows
+from outfold.engine.dask_workers import local_cluster
 
 FILE_ROWS = 1_000_000
 MODEL = "claims ~ area + region + factor(bonus) + fuel + poly(age, 3) + log(power)"

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from outfold import public_names
+from outfold.base import public_names
 
 __all__ = list(public_names.HOMES)
 

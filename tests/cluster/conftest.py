@@ -6,7 +6,7 @@ import time
 import pytest
 
 from outfold.data.simulated import motor_portfolio
-from outfold.engine.progress import Monitor
+from outfold.engine.run import Monitor
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def motor():
 def client():
     """A real cluster on loopback: a scheduler and two worker processes."""
     pytest.importorskip("distributed")
-    from outfold.engine.cluster import local_cluster
+    from outfold.engine.dask_workers import local_cluster
 
     with local_cluster(2) as own:
         yield own

@@ -14,7 +14,7 @@ import outfold as of
 
 distributed = pytest.importorskip("distributed")
 
-from outfold.engine import cluster  # noqa: E402
+from outfold.engine import dask_workers  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -83,7 +83,7 @@ def _in_this_process(workers):
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(motor, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(dask_workers, "CONNECT_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"tcp://127.0.0.1:{server.getsockname()[1]}"
     with pytest.raises(of.OutfoldError, match=f"No Dask scheduler answered at {address}"):
@@ -98,7 +98,7 @@ def test_what_is_not_an_address_is_refused_without_connecting(motor, value, monk
 
 
 def test_a_scheduler_without_workers_is_a_clear_error(motor, monkeypatch):
-    monkeypatch.setattr(cluster, "FIRST_WORKER_SECONDS", 0.2)
+    monkeypatch.setattr(dask_workers, "FIRST_WORKER_SECONDS", 0.2)
     with _in_this_process(workers=0) as empty, pytest.raises(of.OutfoldError, match="no workers"):
         of.cross_validate(SPLINE, motor, dask=empty)
 

@@ -14,7 +14,7 @@ from outfold.data.simulated import motor_portfolio
 
 pytest.importorskip("distributed")
 
-from outfold.partitioned import planning, source, survey
+from outfold.cluster import first_pass, planning, source
 
 pytestmark = pytest.mark.slow
 
@@ -196,7 +196,7 @@ def test_hashed_folds_keep_groups_whole_whatever_the_partitions(
 
 def test_a_narrow_condition_still_has_rows_to_plan_on(table, compare, monkeypatch):
     monkeypatch.setattr(planning, "SAMPLE_ROWS", 250)
-    monkeypatch.setattr(survey, "sample_draws", lambda rows: np.ones(len(rows)))
+    monkeypatch.setattr(first_pass, "sample_draws", lambda rows: np.ones(len(rows)))
     found = compare("spend ~ power", where="policy < 30", folds=3)
     assert found.summary["rows"] == (table["policy"] < 30).sum()
 

@@ -13,7 +13,7 @@ import outfold as of
 
 pytest.importorskip("distributed")
 
-from outfold.partitioned import planning
+from outfold.cluster import planning
 
 pytestmark = pytest.mark.slow
 

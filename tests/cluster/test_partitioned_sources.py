@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 import outfold as of
-from outfold.errors import DataError
+from outfold.base.errors import DataError
 
 pytest.importorskip("distributed")
 
-from outfold.partitioned.folders import parquet_files
+from outfold.cluster.folders import parquet_files
 
 FOLDS = {"folds": "column(fold)"}
 

@@ -17,8 +17,8 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor
 
 import outfold as of
-from outfold.engine import identity
-from outfold.engine.work_folder import claim_folder
+from outfold.engine import resuming
+from outfold.engine.resuming import claim_folder
 
 TREE = "tree(cost ~ age + power, max_depth=3)"
 FORMULA = "cost ~ age + power"
@@ -192,7 +192,7 @@ def test_every_model_and_scheme_of_our_own_can_be_saved(run, motor, work, capsys
 
 def test_another_release_reuses_nothing(run, work, monkeypatch):
     run(TREE)
-    monkeypatch.setattr(identity, "releases", lambda: ("9.9",))
+    monkeypatch.setattr(resuming, "releases", lambda: ("9.9",))
     run(TREE)
     assert len(work) == 10
 

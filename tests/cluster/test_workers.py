@@ -87,7 +87,7 @@ def test_workers_together_use_no_more_threads_than_cores(motor, elsewhere):
     def threads(X, y):
         from threadpoolctl import threadpool_info
 
-        from outfold.threads import thread_count
+        from outfold.base.threads import thread_count
 
         most = max(thread_count(), *(pool["num_threads"] for pool in threadpool_info()))
         return lambda new: np.full(len(new), most)

@@ -14,8 +14,8 @@ import polars as pl
 import pytest
 
 import outfold as of
-from outfold.stats.evidence import Evidence
-from outfold.stats.rules import Instability
+from outfold.inference.intervals import Instability
+from outfold.inference.model_error import LossSums
 
 pytestmark = pytest.mark.slow
 
@@ -92,7 +92,7 @@ def test_time_order_allows_for_autocorrelation(study, measure):
 def test_the_bootstrap_allows_for_its_smaller_training_sets(study, measure, monkeypatch):
     setting = alone(study.settings.OVERFIT).using(folds="bootstrap(15)")
     assert measure(setting, 50)[ERROR].miss < 15
-    monkeypatch.setattr(Evidence, "bias", 0.0)
+    monkeypatch.setattr(LossSums, "bias", 0.0)
     assert measure(setting, 50)[ERROR].miss > 15
 
 

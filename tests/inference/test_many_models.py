@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 import outfold as of
-from outfold.stats import differences
-from outfold.stats.simultaneous import simultaneous_level
-from outfold.stats.sums import SKETCH_SIZE, LossUnits
+from outfold.inference import differences
+from outfold.inference.differences import simultaneous_level
+from outfold.inference.sums import SKETCH_SIZE, LossUnits
 
 
 def guesses(seed, count=12, size=200):

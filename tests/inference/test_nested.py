@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from outfold.folds.folds import Partition
-from outfold.stats.nested import NestedSums, PairsOut
+from outfold.inference.nested_cv import NestedSums, PairsOut
 
 
 def test_sums_follow_the_published_steps():

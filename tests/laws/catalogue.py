@@ -9,11 +9,11 @@ from sklearn.linear_model import GammaRegressor, LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 import outfold as of
+from outfold.metrics.catalogue import METRICS
+from outfold.metrics.loss import LOSSES
+from outfold.models.model import Model
+from outfold.models.spelling import _SCHEMES
 from outfold.solvers.families import FAMILIES
-from outfold.stats.catalogue import METRICS
-from outfold.stats.loss import LOSSES
-from outfold.study.model import Model
-from outfold.study.spelling import _SCHEMES
 from outfold.terms.functions import BASES, OPTIONS, VARIADIC
 
 _TERMS_WITH_ARGUMENTS = {

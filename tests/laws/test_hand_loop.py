@@ -1,6 +1,7 @@
 """The hand loop: another library's object gives what a plain loop gives, or is refused.
 
-``tests/core/test_hand_loop.py`` holds every estimator to this. Here are the splitters and scorers.
+``tests/learners/external/test_hand_loop.py`` holds every estimator to this.
+Here are the splitters and scorers.
 """
 
 import inspect

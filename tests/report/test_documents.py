@@ -16,6 +16,8 @@ from sklearn.model_selection import ShuffleSplit
 
 import outfold as of
 
+pytestmark = pytest.mark.usefixtures("in_a_new_folder")
+
 SCRIPT = "<script>document.title='ran'</script>"
 IMAGE = "<img src=x.png onerror=\"document.title='ran'\">"
 LEVELS = [SCRIPT, IMAGE, "=1+1", "{=1+1}", "$x$", r"$\nonsense$", "[bold]", "\x1b[31m", "東京"]

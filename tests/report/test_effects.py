@@ -13,6 +13,8 @@ from sklearn.linear_model import LinearRegression
 
 import outfold as of
 
+pytestmark = pytest.mark.usefixtures("in_a_new_folder")
+
 COUNTS = {"family": "poisson", "exposure": "years", "folds": 3}
 FOLDS = ["fold_1", "fold_2", "fold_3"]
 

@@ -9,9 +9,10 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import outfold as of
 from outfold.report.exhibits.bins import Edges
-from outfold.report.exhibits.catalogue import plan_exhibits
-from outfold.report.exhibits.in_memory import whole_piece
-from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.catalogue import plan_exhibits, whole_piece
+from outfold.report.exhibits.exhibit import HeldOutRows
+
+pytestmark = pytest.mark.usefixtures("in_a_new_folder")
 
 COUNTS = {"family": "poisson", "exposure": "years"}
 
@@ -146,7 +147,7 @@ def test_sums_of_separate_pieces_give_the_same_tables(motor, options):
         kept = np.isin(whole.rows, rows)
         predicted = {name: own[kept] for name, own in whole.predicted.items()}
         at = np.searchsorted(rows, whole.rows[kept])
-        return Piece(whole.data.take(rows), at, whole.splits[kept], predicted)
+        return HeldOutRows(whole.data.take(rows), at, whole.splits[kept], predicted)
 
     # The last piece is empty, as a partition can be.
     parts = [np.flatnonzero(whole.data.group % 3 == part) for part in range(4)]

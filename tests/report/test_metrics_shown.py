@@ -13,6 +13,8 @@ from sklearn import metrics
 import outfold as of
 from outfold.report.terminal import render
 
+pytestmark = pytest.mark.usefixtures("in_a_new_folder")
+
 
 def of_model(result, exhibit, model="both"):
     return result.exhibit(exhibit).table.filter(pl.col("model") == model)

@@ -9,6 +9,8 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import outfold as of
 
+pytestmark = pytest.mark.usefixtures("in_a_new_folder")
+
 FIXED = {"folds": "column(fold)"}
 
 

@@ -7,6 +7,8 @@ from command_line import outfold
 
 import outfold as of
 
+pytestmark = pytest.mark.usefixtures("in_a_new_folder")
+
 COUNTS = {"family": "poisson", "exposure": "years", "folds": 4}
 MODELS = {"tariff": "given(premium, rate=true)", "new": "claims ~ x + z"}
 

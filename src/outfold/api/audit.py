@@ -4,14 +4,14 @@ import copy
 from typing import Any, Unpack
 
 from outfold.auditing.audit import CORRECTED, run_audit
-from outfold.auditing.request import Request
 from outfold.auditing.schema import AuditSummary, Check, Finding, Optimism
-from outfold.errors import OutfoldError, suggest
-from outfold.forks import refuse_broken_fork
+from outfold.auditing.variants import StudyArguments
+from outfold.base.errors import OutfoldError, suggest
+from outfold.base.threads import refuse_broken_fork
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
-from outfold.report.audit_text import audit_blocks, render_audit, render_audit_notes
-from outfold.report.blocks import note_block
+from outfold.report.audit import audit_blocks, render_audit, render_audit_notes
+from outfold.report.document import note_block
 from outfold.report.progress import ProgressBar
 from outfold.study.running import open_engine
 
@@ -75,7 +75,7 @@ def audit(models: Any, data: Any, y: Any = None, **options: Unpack[StudyKeywords
         OutfoldError: For bad input, with the fault and its remedy.
     """
     refuse_broken_fork()
-    request = Request.of(models, data, y, options)
+    request = StudyArguments.of(models, data, y, options)
     study = request.study
     names = [candidate.name for candidate in study.candidates]
     with ProgressBar(names, study.options.progress) as bar, open_engine(study, bar) as engine:

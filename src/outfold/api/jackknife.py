@@ -10,27 +10,26 @@ import numpy as np
 import polars as pl
 
 from outfold.api.learning_curve import refuse_options
-from outfold.arrays import Integers, Matrix, Vector
+from outfold.base.arrays import Integers, Matrix, Vector
+from outfold.base.errors import ModelError, Note, OutfoldError, SplitError, list_some, shorten
 from outfold.data.frames import FrameKind, export_frame, load_table
 from outfold.engine.refit import describe_error
-from outfold.errors import ModelError, OutfoldError, SplitError, list_some, shorten
+from outfold.final.fitting import refit
 from outfold.folds.folds import Folds
 from outfold.folds.shuffled import KFold
-from outfold.linear.glm import GlmLearner
+from outfold.inference.intervals import quantile
+from outfold.inference.measures import fold_sizes, is_stratified, jackknife_se
+from outfold.learners.linear.glm import GlmLearner
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.options.study import Options
-from outfold.report.blocks import Block, blocks_text, note_block
-from outfold.report.numbers import significant, span
+from outfold.report.document import Block, blocks_text, note_block
 from outfold.report.progress import ProgressBar
-from outfold.report.table import Column, Table
+from outfold.report.tables import ReportTable, TableColumn, significant, span
 from outfold.report.text import clip
-from outfold.stats.intervals import quantile
-from outfold.stats.jackknife import fold_sizes, is_stratified, jackknife_se
-from outfold.study.assembly import refit
-from outfold.study.notes import study_notes
 from outfold.study.plan import Study, plan_study
-from outfold.study.schema import Note, finite_list
+from outfold.summary.notes import study_notes
+from outfold.summary.schema import finite_list
 
 _UNUSED = ("baseline", "metrics", "by", "interval", "predictions", "report", "out", "dask")
 _FOR_MODELS = ("family", "weight", "exposure", "loss")
@@ -56,15 +55,15 @@ class Jackknife:
 
     def _blocks(self) -> list[Block]:
         columns = [
-            Column("name", lambda line: clip(line["name"], 40), is_text=True),
-            Column("estimate", lambda line: significant(line["estimate"])),
-            Column("jackknife SE", lambda line: significant(line["se"])),
-            Column(
+            TableColumn("name", lambda line: clip(line["name"], 40), is_text=True),
+            TableColumn("estimate", lambda line: significant(line["estimate"])),
+            TableColumn("jackknife SE", lambda line: significant(line["se"])),
+            TableColumn(
                 f"{100 * self.level:g}% interval",
                 lambda line: span(line["lower"], line["upper"], significant),
             ),
         ]
-        return [Block(table=Table(self.estimates, columns)), note_block(self.notes)]
+        return [Block(table=ReportTable(self.estimates, columns)), note_block(self.notes)]
 
     @property
     def table(self) -> Any:

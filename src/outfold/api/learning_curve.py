@@ -9,21 +9,20 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import polars as pl
 
+from outfold.base.errors import FitError, Note, OutfoldError, SplitError, list_some
 from outfold.data.frames import FrameKind, export_frame
-from outfold.errors import FitError, OutfoldError, SplitError, list_some
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.options.study import Options
-from outfold.report.blocks import blocks_text
-from outfold.report.curve_views import curve_blocks, draw_curve
+from outfold.report.document import blocks_text
+from outfold.report.learning_curve import curve_blocks, draw_curve
 from outfold.report.progress import ProgressBar
-from outfold.study.estimates import Estimate, estimates
-from outfold.study.learning import error_per_inverse_size, run_thinned
-from outfold.study.notes import study_notes
 from outfold.study.plan import Study, plan_study
-from outfold.study.running import check_inference, open_engine
-from outfold.study.schema import CurvePoint, CurveSummary, FoldBias, Note, finite
-from outfold.study.scored import Scored, sampling_of
+from outfold.study.running import check_inference, error_per_inverse_size, open_engine, run_thinned
+from outfold.study.scored import ScoredStudy, sampling_of
+from outfold.summary.estimates import Estimate, estimates
+from outfold.summary.notes import study_notes
+from outfold.summary.schema import CurvePoint, CurveSummary, FoldBias, finite
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -99,7 +98,7 @@ def learning_curve(
     with ProgressBar(names, settled.progress) as bar, open_engine(study, bar) as engine:
         for share in shares:
             size, outcomes = run_thinned(study, engine, share)
-            scored = Scored(study, outcomes)
+            scored = ScoredStudy(study, outcomes)
             found = estimates(scored.measured(study.setting.loss), compared=False)[0]
             points += [
                 _point(scored, index, share, size, found, notes) for index in range(len(names))
@@ -160,7 +159,7 @@ def _check(study: Study) -> None:
 
 
 def _point(
-    scored: Scored,
+    scored: ScoredStudy,
     index: int,
     share: float,
     rows: float,

@@ -5,15 +5,14 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from outfold.api.replacing_runs import Origin, check_folder, check_replaceable
 from outfold.api.result import Result
-from outfold.api.run_folder import holds_a_run, mark_started
-from outfold.data.files import user_path
-from outfold.errors import OutfoldError, shorten
+from outfold.base.errors import OutfoldError, shorten
+from outfold.data.files.reading import user_path
 from outfold.options.study import Options
-from outfold.report.frame_files import FrameFile, check_suffix
-from outfold.report.record import DataRecord
-from outfold.report.report_file import ReportFile, check_report_suffix
+from outfold.report.reproduce import DataRecord
+from outfold.storage.exports import FrameFile, ReportFile, check_report_suffix, check_suffix
+from outfold.storage.run_folder import holds_a_run, mark_started
+from outfold.storage.saving import Origin, check_folder, check_replaceable
 
 
 class OutputError(OutfoldError):

@@ -11,31 +11,31 @@ from typing import Any
 
 import polars as pl
 
-from outfold.api.backing import Backing, ModelFile, models_to_keep
 from outfold.api.outputs import begin_run, check_outputs, write_outputs
 from outfold.api.result import Result
-from outfold.data.files import user_path
-from outfold.engine.cluster import connect
-from outfold.engine.run import Engine
-from outfold.errors import FitError, OutfoldError
-from outfold.options.study import Options
-from outfold.partitioned.folders import listed_files
-from outfold.partitioned.outputs import check_predictions_folder, exhibit_tables, write_predictions
-from outfold.partitioned.planning import (
+from outfold.base.errors import FitError, OutfoldError
+from outfold.cluster.folders import listed_files
+from outfold.cluster.outputs import check_predictions_folder, exhibit_tables, write_predictions
+from outfold.cluster.planning import (
     PartitionedStudy,
     open_source,
     plan_partitioned,
     require_supported_options,
 )
-from outfold.report.exhibits.effect_tables import TablesWithEffects
+from outfold.data.files.reading import user_path
+from outfold.engine.dask_workers import connect
+from outfold.engine.run import Engine
+from outfold.final.fitted_model import FittedModel
+from outfold.final.fitting import FinalModels
+from outfold.options.study import Options
+from outfold.report.exhibits.effects import TablesWithEffects
 from outfold.report.progress import ProgressBar
-from outfold.report.record import DataRecord, Record, file_stamp, record_study
-from outfold.study.final import FittedModel
-from outfold.study.final_models import FinalModels
+from outfold.report.reproduce import DataRecord, StudyRecord, file_stamp, record_study
+from outfold.storage.result_data import ModelFile, ResultData, models_to_keep
 from outfold.study.running import check_inference, claim_out, run_study
-from outfold.study.schema import Summary
-from outfold.study.scored import Scored
-from outfold.study.summary import summarise, with_coefficients, with_ranking_limits
+from outfold.study.scored import ScoredStudy
+from outfold.summary.schema import Summary
+from outfold.summary.summarise import summarise, with_coefficients, with_ranking_limits
 
 
 def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Result:
@@ -123,11 +123,11 @@ def _check_outputs(options: Options, data: Any) -> Path | None:
     return folder
 
 
-class Partitioned(Backing):
+class Partitioned(ResultData):
     """What is left of a partitioned study once its cluster has gone: tables and fitted models."""
 
     def __init__(
-        self, study: PartitionedStudy, scored: Scored, summary: Summary, data: DataRecord
+        self, study: PartitionedStudy, scored: ScoredStudy, summary: Summary, data: DataRecord
     ) -> None:
         self.kind = "pandas" if data["path"] is None else "polars"
         self._record = record_study(study, data)
@@ -137,7 +137,7 @@ class Partitioned(Backing):
         others = partial(exhibit_tables, study, scored, summary)
         self._tables = dict(TablesWithEffects(others, finals, summary, ()))
 
-    def record(self) -> Record:
+    def record(self) -> StudyRecord:
         return self._record
 
     def tables(self, summary: Summary) -> Mapping[str, pl.DataFrame]:

@@ -9,29 +9,28 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from outfold.api.backing import Backing, InMemory
-from outfold.api.replacing_runs import Origin, check_folder, check_replaceable
-from outfold.api.run_folder import PREDICTIONS
-from outfold.api.saving_runs import write_run
-from outfold.auditing.kinds import LEAKS
-from outfold.data.files import user_path
+from outfold.auditing.schema import LEAKS
+from outfold.base.errors import ModelError, Note, OutfoldError, list_some, shorten, suggest
+from outfold.base.threads import refuse_broken_fork
+from outfold.data.files.reading import user_path
 from outfold.data.frames import export_frame
-from outfold.data.row_labels import IndexLabels
-from outfold.engine.work_folder import lock_folder
-from outfold.errors import ModelError, OutfoldError, list_some, shorten, suggest
-from outfold.forks import refuse_broken_fork
+from outfold.data.prepare import IndexLabels
+from outfold.engine.resuming import lock_folder
+from outfold.final.fitted_model import FittedModel
 from outfold.options.study import FilePath
 from outfold.report.exhibits.catalogue import find_exhibit, make_exhibits
 from outfold.report.exhibits.exhibit import Exhibit
-from outfold.report.record import Record
-from outfold.report.report_file import ReportFile
-from outfold.report.selection import MOST_FEATURED
+from outfold.report.reproduce import StudyRecord
 from outfold.report.summary_tables import metric_frame, model_frame
 from outfold.report.terminal import render, render_notes
-from outfold.study.direction import Direction
-from outfold.study.final import FittedModel
-from outfold.study.schema import Note, Summary
-from outfold.study.scored import Scored
+from outfold.report.wording import MOST_FEATURED
+from outfold.storage.exports import ReportFile
+from outfold.storage.result_data import InMemory, ResultData
+from outfold.storage.run_folder import PREDICTIONS
+from outfold.storage.saving import Origin, check_folder, check_replaceable, write_run
+from outfold.study.scored import ScoredStudy
+from outfold.summary.schema import Summary
+from outfold.summary.wording import Direction
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,10 +39,10 @@ if TYPE_CHECKING:
 class Result:
     """Models ranked by their error on held-out rows. Print it for the table."""
 
-    def __init__(self, summary: Summary, backing: Scored | Backing) -> None:
+    def __init__(self, summary: Summary, backing: ScoredStudy | ResultData) -> None:
         self.brief = summary
         """The summary without its details: the coefficients, and the Gini's interval."""
-        self._backing = backing if isinstance(backing, Backing) else InMemory(backing)
+        self._backing = backing if isinstance(backing, ResultData) else InMemory(backing)
 
     def __repr__(self) -> str:
         return "\n\n".join(filter(None, (render(self.brief), render_notes(self.brief))))
@@ -54,7 +53,7 @@ class Result:
         return notebook_html(self.brief)
 
     @property
-    def backing(self) -> Backing:
+    def backing(self) -> ResultData:
         """What stands behind the summary. Every use of rows or tables starts here."""
         refuse_broken_fork()
         return self._backing
@@ -69,7 +68,7 @@ class Result:
         return self.backing.with_coefficients(self._with_ranking_limits)
 
     @property
-    def scored(self) -> Scored:
+    def scored(self) -> ScoredStudy:
         """The study and its outcomes, if its rows are in memory."""
         if not isinstance(self.backing, InMemory):
             raise AttributeError("This result holds no rows.")
@@ -138,7 +137,7 @@ class Result:
         return export_frame(self._index.in_frame(frame), self.backing.kind)
 
     @cached_property
-    def record(self) -> Record:
+    def record(self) -> StudyRecord:
         """The models and options as text, the data's hashes, and the versions that ran."""
         return self.backing.record()
 

@@ -1,18 +1,18 @@
-"""The whole audit of one study."""
+"""The whole audit of one study: from signs of leaks to what each costs, and its correction."""
 
-from outfold.auditing.findings import FindingBuilder
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from outfold.auditing import remedies
 from outfold.auditing.leaks.detectors import FEWEST_ROWS, find_signs
 from outfold.auditing.leaks.drift import dating_column
-from outfold.auditing.leaks.sample import THOROUGH, Search
-from outfold.auditing.optimism import measure_optimism
-from outfold.auditing.probes import check_estimators
-from outfold.auditing.request import OUTPUTS, Request
-from outfold.auditing.schema import AuditSummary, Check, Finding
-from outfold.auditing.variants import VariantRunner
+from outfold.auditing.leaks.sample import THOROUGH, LeakSign, Search
+from outfold.auditing.refit_checks import check_estimators, measure_optimism
+from outfold.auditing.schema import LEAKS, AuditSummary, Check, Finding, Fix
+from outfold.auditing.variants import OUTPUTS, Comparison, StudyArguments, VariantRunner
+from outfold.base.errors import Note, counted, list_some
 from outfold.engine.run import Engine
-from outfold.errors import list_some
-from outfold.study.notes import study_notes
-from outfold.study.schema import Note
+from outfold.summary.notes import study_notes
 
 CORRECTED = "Corrected"
 LIMITS = (
@@ -22,8 +22,12 @@ LIMITS = (
     "scaling or filling done beforehand, or means computed on other folds",
 )
 
+_MOST_QUESTIONS = 5
 
-def run_audit(request: Request, engine: Engine) -> tuple[AuditSummary, dict[str, Request]]:
+
+def run_audit(
+    request: StudyArguments, engine: Engine
+) -> tuple[AuditSummary, dict[str, StudyArguments]]:
     """Return the audit, and each corrected study by its purpose."""
     study = request.study
     search, runner = Search(study, THOROUGH), VariantRunner(study, engine)
@@ -61,7 +65,7 @@ def _finding(check: Check) -> Finding:
     }
 
 
-def _notes(request: Request, search: Search, runner: VariantRunner) -> list[Note]:
+def _notes(request: StudyArguments, search: Search, runner: VariantRunner) -> list[Note]:
     """Return notes on what was left out: rows, columns and files."""
     rows, messages = len(search.data), []
     if rows < FEWEST_ROWS:
@@ -80,3 +84,140 @@ def _notes(request: Request, search: Search, runner: VariantRunner) -> list[Note
         message = f"An audit writes no files, so {' and '.join(asked)} had no effect here."
         messages.append(("not_written", f"{message} Any corrected command keeps them."))
     return [Note(code=code, message=message) for code, message in messages]
+
+
+@dataclass(eq=False)
+class FindingBuilder:
+    """Turns signs into findings.
+
+    One leak can hide another's cost. So each is measured on the ``cleaned`` study, in which the
+    earlier leaks that are wrong for every purpose have been corrected.
+    """
+
+    runner: VariantRunner
+    cleaned: StudyArguments
+    time: str | None
+    """The column that dates the rows, whether or not the response drifts along it."""
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    corrected: StudyArguments | None = None
+    offered: dict[str, StudyArguments] = field(default_factory=dict)
+    """Each corrected study, by its purpose."""
+
+    def offer(self, request: StudyArguments, purpose: str) -> Fix:
+        """Return the study as a fix, and keep its arguments."""
+        self.offered[purpose] = request
+        return request.fix(purpose)
+
+    def assess(self, signs: Sequence[LeakSign]) -> None:
+        """Turn each sign into a finding, or a note that it does no harm."""
+        undecided = [sign for sign in signs if sign.strength == "undecided"]
+        for sign in undecided[:_MOST_QUESTIONS]:
+            message = (
+                f"{sign.evidence} The data cannot tell a strong cause from a noisy copy: check "
+                "that it is known before the response."
+            )
+            self.notes.append(Note(code="strong_predictor", message=message))
+        decided = [sign for sign in signs if sign.strength != "undecided"]
+        self._columns([sign for sign in decided if LEAKS[sign.code].in_a_predictor])
+        without_columns = self.cleaned
+        for sign in signs:
+            if sign.code == "duplicate_rows":
+                self._copies(sign)
+            elif sign.code == "repeated_groups":
+                self._groups(sign, without_columns)
+            elif sign.code == "time_order":
+                self._time(sign)
+
+    def _columns(self, signs: list[LeakSign]) -> None:
+        start, kept = self.cleaned, []
+        clean = _without(start, signs)
+        for sign in signs:
+            alone = _without(start, [other for other in signs if other is not sign])
+            comparison = self._compare(alone, clean, [sign.key] if sign.key else [])
+            if self._record(sign, comparison):
+                kept.append(sign)
+        if kept and (fixed := clean if kept == signs else _without(start, kept)) is not None:
+            self.cleaned = self.corrected = fixed
+            names = list_some(sign.columns[0] for sign in kept)
+            for finding in self.findings:
+                finding["fixes"].append(self.offer(fixed, f"Without {names}"))
+        if backs := [sign.periods_back for sign in kept if sign.periods_back]:
+            self._offer_short_horizon(
+                _without(start, [s for s in kept if not s.periods_back]), min(backs)
+            )
+
+    def _offer_short_horizon(self, request: StudyArguments | None, periods: int) -> None:
+        if request and (shorter := remedies.for_short_horizon(request, periods)):
+            fix = self.offer(shorter, f"For forecasts of {counted(periods, 'period')} ahead")
+            for finding in self.findings:
+                if finding["code"] == "recent_response":
+                    finding["fixes"].append(fix)
+
+    def _copies(self, sign: LeakSign) -> None:
+        fixed = remedies.with_copies_together(self.cleaned, sign)
+        if self._record(sign, self._compare(self.cleaned, fixed, sign.columns)) and fixed:
+            self.findings[-1]["fixes"].append(self.offer(fixed, "With the copies in one fold"))
+            self.cleaned = self.corrected = fixed
+
+    def _groups(self, sign: LeakSign, without_columns: StudyArguments) -> None:
+        column = sign.columns[0]
+        # Whole groups also keep copies together, if those are equal in the id.
+        copied = [f["columns"] for f in self.findings if f["code"] == "duplicate_rows"]
+        start = without_columns if copied and column in copied[0] else self.cleaned
+        fixed = remedies.for_new_groups(start, column)
+        if self._record(sign, self._compare(start, fixed, [column])):
+            fixes: list[Fix] = [self.offer(fixed, "For new customers")] if fixed else []
+            fixes.append(
+                self.offer(remedies.for_renewals(start, column, self.time), "For renewals")
+            )
+            self.findings[-1]["fixes"] = fixes
+            self.corrected = fixed or self.corrected
+
+    def _time(self, sign: LeakSign) -> None:
+        fixed = remedies.for_forecast(self.cleaned, sign.columns[0])
+        if self._record(sign, self._compare(self.cleaned, fixed, [])) and fixed:
+            self.findings[-1]["fixes"].append(self.offer(fixed, "For a forecast"))
+            if self.corrected in (None, self.cleaned):
+                self.corrected = fixed
+
+    def _compare(
+        self, leaky: StudyArguments | None, honest: StudyArguments | None, together: Sequence[str]
+    ) -> Comparison:
+        if leaky is None or honest is None:
+            return Comparison([], material=False)
+        return self.runner.compare(leaky.study, honest.study, together)
+
+    def _record(self, sign: LeakSign, comparison: Comparison) -> bool:
+        """Add the sign as a finding, unless it is faint and costs nothing, and say which."""
+        if sign.strength == "faint" and not comparison.material:
+            where = "" if sign.code == "duplicate_rows" else f" in {sign.columns[0]!r}"
+            outcome = "makes no model worse beyond noise" if comparison.costs else "cannot be run"
+            message = (
+                f"A faint sign of {sign.code.replace('_', ' ')}{where} was set aside: the "
+                f"corrected study {outcome}."
+            )
+            self.notes.append(Note(code="faint_sign", message=message))
+            return False
+        message = f"{sign.evidence} {LEAKS[sign.code].harm}"
+        if not comparison.costs:
+            message += " No corrected study can be run, so its cost is unknown."
+        self.findings.append(
+            {
+                "code": sign.code,
+                "columns": list(sign.columns),
+                "message": message,
+                "definite": sign.strength == "definite",
+                "costs": comparison.costs,
+                "fixes": [],
+            }
+        )
+        return True
+
+
+def _without(request: StudyArguments, signs: Sequence[LeakSign]) -> StudyArguments | None:
+    for sign in signs:
+        if (fixed := remedies.without_leaky_column(request, sign)) is None:
+            return None
+        request = fixed
+    return request

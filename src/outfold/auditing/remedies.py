@@ -1,29 +1,34 @@
-"""The study that each kind of leak calls for. Only one that can be run is offered."""
+"""The study that each kind of leak calls for, and the edits to its models that make it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers
-from outfold.auditing.edits import keeping_column, without_column
-from outfold.auditing.leaks.sign import Sign
-from outfold.auditing.request import Request
+from outfold.auditing.leaks.sample import LeakSign
+from outfold.auditing.variants import StudyArguments
+from outfold.base.arrays import Integers
+from outfold.data.calendar import period_starts
 from outfold.data.columns import Factor, to_column
-from outfold.data.periods import period_starts
-from outfold.folds.assign import Units
+from outfold.data.names import Names
 from outfold.folds.bootstrap import Bootstrap
 from outfold.folds.rolling import Rolling
+from outfold.folds.scheme import SamplingUnits
 from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
-from outfold.terms.nodes import Call, Name, Node
+from outfold.models.given import Given
+from outfold.models.model import Model
+from outfold.models.product import Product
+from outfold.study.plan import Study
+from outfold.terms.formula import split_formula
+from outfold.terms.nodes import Brackets, Call, Chain, Dot, Name, Node, Number, Prefix, columns_in
 from outfold.terms.syntax import parse
 
 _FEWEST_GROUPS = 50
 
 
-def _first_that_runs(requests: Iterable[Request]) -> Request | None:
+def _first_that_runs(requests: Iterable[StudyArguments]) -> StudyArguments | None:
     for request in requests:
         if request.runs():
             return request
@@ -36,7 +41,7 @@ def _first_that_runs(requests: Iterable[Request]) -> Request | None:
     return None
 
 
-def without_leaky_column(request: Request, sign: Sign) -> Request | None:
+def without_leaky_column(request: StudyArguments, sign: LeakSign) -> StudyArguments | None:
     """Return the study without the column; an encoding or a lag is made honestly instead."""
     study, stand_ins = request.study, list[Node | None]([None])
     if sign.known_lag is not None:
@@ -54,7 +59,7 @@ def without_leaky_column(request: Request, sign: Sign) -> Request | None:
     return _first_that_runs(requests)
 
 
-def for_short_horizon(request: Request, periods: int) -> Request | None:
+def for_short_horizon(request: StudyArguments, periods: int) -> StudyArguments | None:
     """Return the study that forecasts only so many periods ahead."""
     scheme = request.study.scheme
     start = scheme if isinstance(scheme, Rolling) else Rolling()
@@ -63,7 +68,7 @@ def for_short_horizon(request: Request, periods: int) -> Request | None:
     return _first_that_runs([request.with_keywords(folds=str(shorter))])
 
 
-def with_copies_together(request: Request, sign: Sign) -> Request | None:
+def with_copies_together(request: StudyArguments, sign: LeakSign) -> StudyArguments | None:
     """Return the study with each record's copies in one fold, by a column if one will do."""
     study, key = request.study, str(sign.key)
     series = study.table.frame[key]
@@ -75,14 +80,14 @@ def with_copies_together(request: Request, sign: Sign) -> Request | None:
     return with_records_whole(request, sign)
 
 
-def with_records_whole(request: Request, sign: Sign) -> Request | None:
+def with_records_whole(request: StudyArguments, sign: LeakSign) -> StudyArguments | None:
     """Return the study grouped by the records themselves."""
     frame = request.study.table.frame
     records = frame[[name for name in sign.columns if name in frame.columns]].hash_rows()
     return _first_that_runs(_grouped(request, _joined_to_groups(request, records)))
 
 
-def for_new_groups(request: Request, column: str) -> Request | None:
+def for_new_groups(request: StudyArguments, column: str) -> StudyArguments | None:
     """Return the study that scores each group without having seen it."""
     study, series = request.study, request.study.table.frame[column]
     labels: Any = _joined_to_groups(request, series)
@@ -93,7 +98,7 @@ def for_new_groups(request: Request, column: str) -> Request | None:
     return _first_that_runs(_grouped(request, labels))
 
 
-def for_renewals(request: Request, column: str, time: str | None) -> Request:
+def for_renewals(request: StudyArguments, column: str, time: str | None) -> StudyArguments:
     """Return the study that scores known groups: in later periods, where there is a time."""
     later = for_forecast(request, time) if time else None
     if later is None:  # Known groups are then meant to be on both sides.
@@ -103,7 +108,7 @@ def for_renewals(request: Request, column: str, time: str | None) -> Request:
     return _first_that_runs([later.with_keywords(group=column)]) or later
 
 
-def for_forecast(request: Request, column: str) -> Request | None:
+def for_forecast(request: StudyArguments, column: str) -> StudyArguments | None:
     """Return the study that trains on earlier rows only."""
     study, series = request.study, request.study.table.frame[column]
     if study.folds.kind == "rolling":
@@ -125,7 +130,7 @@ def for_forecast(request: Request, column: str) -> Request | None:
     )
 
 
-def _grouped(request: Request, group: Any) -> Iterator[Request]:
+def _grouped(request: StudyArguments, group: Any) -> Iterator[StudyArguments]:
     """Yield ways to keep groups whole, those nearest to the user's own folds first."""
     scheme, grouped = request.study.scheme, request.with_keywords(group=group)
     if isinstance(scheme, Rolling):
@@ -140,13 +145,110 @@ def _grouped(request: Request, group: Any) -> Iterator[Request]:
         yield grouped.with_keywords(folds=str(count), repeats=None, time=None)
 
 
-def _joined_to_groups(request: Request, series: pl.Series) -> Integers:
+def _joined_to_groups(request: StudyArguments, series: pl.Series) -> Integers:
     """Return labels that keep both the series' values and any declared groups whole."""
     data = request.study.data
     labels = series.hash().rank("dense").to_numpy().astype(np.intp)
     missing = np.flatnonzero(series.is_null().to_numpy())
     labels[missing] = len(labels) + 1 + missing
     if data.group is not None:
-        linked = Units.of(replace(data, time=labels[data.features.rows].astype(np.float64)))
+        linked = SamplingUnits.of(replace(data, time=labels[data.features.rows].astype(np.float64)))
         labels[data.features.rows] = linked.spread(np.arange(linked.count))
     return labels
+
+
+def without_column(study: Study, column: str, instead: Node | None = None) -> dict[str, Model]:
+    """Return the models without any term that reads the column, and with ``instead`` in its place.
+
+    A model that is nothing but the column is left out.
+    """
+    names = Names(study.table.frame.columns)
+
+    def reads(node: Node) -> bool:
+        return any(names.find(name) == column for name in columns_in(node))
+
+    def edit(right: Node) -> Node:
+        dotted = _has_dot(right) and column in study.context.dot
+        if not (dotted or reads(right)):
+            return right
+        pruned = _pruned(right, reads) or Number(1, "1")
+        text = str(pruned)
+        if dotted:
+            text += f" - {Name(column)}"
+        is_there = instead is None or str(instead) in map(str, (pruned, *pruned.children))
+        return parse(text if is_there else f"{text} + {instead}")
+
+    edited = {name: _edited(model, edit, reads) for name, model in study.models.items()}
+    return {name: model for name, model in edited.items() if model is not None}
+
+
+def keeping_column(study: Study, column: str) -> dict[str, Model]:
+    """Return the models with the column named wherever ``.`` stood for it, as a role would end."""
+
+    def edit(right: Node) -> Node:
+        formula = study.context.formula(Prefix((right,), "~")) if _has_dot(right) else None
+        kept = formula is not None and column in formula.dotted and column in formula.columns
+        return parse(f"{right} + {Name(column)}") if kept else right
+
+    edited = {name: _edited(model, edit, lambda _: False) for name, model in study.models.items()}
+    return {name: model for name, model in edited.items() if model is not None}
+
+
+def _has_dot(node: Node) -> bool:
+    return any(isinstance(part, Dot) for part in node.walk())
+
+
+def _edited(
+    model: Model, edit: Callable[[Node], Node], reads: Callable[[Node], bool]
+) -> Model | None:
+    if isinstance(model, Given):
+        return None if reads(Name(str(model.column))) else model
+    parts: list[Model | Node | None] = []
+    for part in model.parts:
+        if isinstance(part, Model):
+            parts.append(_edited(part, edit, reads))
+        else:
+            left, right = split_formula(part)
+            right = edit(right)
+            parts.append(Prefix((right,), "~") if left is None else Chain((left, right), ("~",)))
+    kept = [part for part in parts if part is not None]
+    if isinstance(model, Product) and len(kept) < len(parts):
+        return None
+    return model.replace(kept) if kept else None
+
+
+def _pruned(node: Node, reads: Callable[[Node], bool]) -> Node | None:
+    """Return the right side of a formula without the terms that read a column."""
+    if not reads(node):
+        return node
+    match node:
+        case Brackets((part,)):
+            inner = _pruned(part, reads)
+            return inner and Brackets((inner,))
+        case Chain((base, *rest), ("^", *_)):
+            inner = _pruned(base, reads)
+            crossed = inner and any(isinstance(p, Chain | Dot) for p in inner.walk())
+            return replace(node, parts=(inner, *rest)) if inner and crossed else inner
+        case Chain(parts, ("+" | "-", *_)):
+            return _joined([_pruned(part, reads) for part in parts], ["+", *node.operators])
+        case Chain(parts, operators) if set(operators) <= {"*", ":", "/"}:
+            kept = [_pruned(part, reads) for part in parts]
+            if set(operators) == {"*"}:
+                return _joined(kept, ["*", *operators])
+            if None not in kept:
+                return _joined(kept, ["*", *operators])
+            gone = kept.index(None)  # In a * b:c and a / c, what stands before survives.
+            start = max((at for at in range(gone) if operators[at] != ":"), default=-1)
+            return _joined(kept[: start + 1], ["*", *operators[:start]]) if start >= 0 else None
+    return None
+
+
+def _joined(parts: list[Node | None], operators: list[str]) -> Node | None:
+    kept = [(sign, part) for sign, part in zip(operators, parts, strict=True) if part is not None]
+    while kept and kept[0][0] == "-" and not isinstance(kept[0][1], Number):
+        kept.pop(0)
+    if kept and kept[0][0] == "-":
+        kept.insert(0, ("+", Number(1, "1")))
+    if len(kept) <= 1:
+        return kept[0][1] if kept else None
+    return Chain(tuple(part for _, part in kept), tuple(sign for sign, _ in kept[1:]))

@@ -8,7 +8,7 @@ import warnings
 from contextlib import suppress
 from typing import NoReturn
 
-from outfold.errors import OutfoldError
+from outfold.base.errors import OutfoldError
 from outfold.report.text import paragraph, printable
 
 READER_LEFT, BAD_INPUT, INTERRUPTED = 1, 2, 130

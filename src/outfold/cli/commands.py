@@ -1,14 +1,104 @@
-"""The list of commands."""
+"""The commands: ``compare``, ``audit``, ``demo``, ``report``, ``predict`` and ``tariff``."""
 
-from typing import Annotated
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from outfold.cli.audit import AUDIT_EXAMPLES, audit
-from outfold.cli.compare import COMPARE_EXAMPLES, compare
-from outfold.cli.demo import demo
-from outfold.cli.saved import PREDICT_EXAMPLES, REPORT_EXAMPLES, predict, report
-from outfold.cli.tariff import TARIFF_EXAMPLES, tariff
+from outfold.base.errors import OutfoldError, shorten
+from outfold.cli.study_options import (
+    AsJson,
+    Data,
+    Detail,
+    Models,
+    Overwrite,
+    study_arguments,
+    takes_reading_options,
+    takes_study_options,
+)
+from outfold.options.study import spell_command
+from outfold.report.text import wrap_command
+
+if TYPE_CHECKING:
+    from outfold.api.result import Result
+
+COMPARE_EXAMPLES = """\b
+Examples:
+  outfold compare cars.csv -m 'line: mpg ~ hp' -m 'curve: mpg ~ poly(hp, {2..6})'
+  outfold compare cars.csv -m 'mpg ~ . - name' -m 'lasso(mpg ~ . - name)' --folds loo
+  outfold compare policies.csv --family poisson --exposure years --group policy \\
+      -m 'base: claims ~ area + factor(power) + age' \\
+      -m 'banded: base - age + band(age)' -m 'boost: boost(base)' --report review.html
+  outfold compare patients.csv -m 'died ~ s(age) + sex' --loss auc --metric brier --by site
+  outfold compare study.toml --out run
+
+\b
+Models:
+  y ~ terms, glm(F, family=, link=), lasso(F), ridge(F), elastic_net(F, l1_ratio=),
+  tree(F), forest(F), boost(F), lightgbm(F, start=M), knn(F), screen(M, keep=),
+  stepwise(M, by=), best_subset(M, size=), tune(M), choose(M1, M2),
+  given(COLUMN, rate=, rebase=), product(COUNT, SIZE), cap(M, at=, per=)
+"""
+
+DEFINITE_LEAK = 3
+
+AUDIT_EXAMPLES = """\b
+Examples:
+  outfold audit policies.csv --family poisson --exposure years -m 'boost(claims ~ age + area)'
+  outfold audit genes.csv -m 'screen(y ~ ., keep=10)' --json
+
+It takes the arguments of compare, and writes no files. It exits with 3 for a definite leak: one
+that is wrong whatever the model is for. Repeated groups and time order never are.
+"""
+
+_MODELS = (
+    "base: claims ~ area + fuel + power + age + bonus",
+    "smooth: base - age + s(age)",
+    "banded: base - age + band(age)",
+    "postcode: smooth + random(postcode)",
+    "boost: boost(base, max_depth=3)",
+)
+_OPTIONS = {"family": "poisson", "exposure": "years", "group": "policy"}
+
+REPORT_EXAMPLES = """\b
+Examples:
+  outfold report run
+  outfold report run --report review.html
+  outfold report run --report tables.xlsx --predictions held_out.csv
+"""
+PREDICT_EXAMPLES = """\b
+Examples:
+  outfold predict run renewals.csv > scored.csv
+  outfold predict run quotes.xlsx --model banded --exposure 1 --predictions scored.parquet
+
+The output has every row and column of NEW as written, between a row number and the prediction.
+Numbers and dates in NEW are read as they were in training, unless an option says otherwise.
+"""
+
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder that --out has written.")]
+
+TARIFF_EXAMPLES = """\b
+Examples:
+  outfold tariff run
+  outfold tariff run --model gam --base age=40 --base area=town --out rates.xlsx
+
+Under a log link, a risk's rate is the base rate times its line in each table. The workbook has a
+sheet that prices one risk with live formulas.
+"""
+
+Base = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN=VALUE", help="A base level (default: the heaviest). Repeatable."),
+]
+Out = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Write .xlsx, .csv or .json, instead of a summary."),
+]
 
 app = typer.Typer(
     add_completion=False,
@@ -18,6 +108,245 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Start with 'outfold demo'. For examples, see 'outfold compare --help'.",
 )
+
+
+@takes_study_options
+def compare(
+    data: Data,
+    models: Models = None,
+    as_json: AsJson = False,
+    detail: Detail = False,
+    **options: Any,
+) -> None:
+    """Rank models by their error on held-out rows."""
+    from outfold.api.cross_validate import cross_validate
+    from outfold.api.outputs import OutputError
+
+    specs, source, keywords = study_arguments(data, models, options)
+    try:
+        result = cross_validate(specs, source, **keywords)
+    except OutputError as error:
+        if error.result is not None:
+            with suppress(BrokenPipeError):  # The failure must still be told.
+                show(error.result, as_json=as_json, detail=detail)
+        raise
+    show(result, as_json=as_json, detail=detail)
+
+
+def show(result: "Result", *, as_json: bool = False, detail: bool = False) -> None:
+    """Print the result to standard output, and its notes to standard error."""
+    from outfold.report.reproduce import settling_command
+    from outfold.report.terminal import render, render_notes
+
+    summary = result.summary if as_json or detail else result.brief
+    if as_json:
+        print(json.dumps(summary, indent=1, allow_nan=False), flush=True)
+    else:
+        text = render(summary, detail=detail)
+        # Checked first, since making the record hashes the data.
+        if "suspected_leak" in summary and (
+            command := settling_command(summary, result.record, "  ")
+        ):
+            text += f"\n\n{command}"
+        print(text, flush=True)
+    if notes := render_notes(summary, detail=detail):
+        print(f"\n{notes}", file=sys.stderr)
+
+
+@takes_study_options
+def audit(data: Data, models: Models = None, as_json: AsJson = False, **options: Any) -> None:
+    """Find leaks in a study, and measure what each one costs."""
+    from outfold.api.audit import audit as audit_study
+    from outfold.report.audit import render_audit, render_audit_notes
+
+    specs, source, keywords = study_arguments(data, models, options)
+    summary = audit_study(specs, source, **keywords).summary
+    text = json.dumps(summary, indent=1, allow_nan=False) if as_json else render_audit(summary)
+    print(text, flush=True)
+    if notes := render_audit_notes(summary):
+        print(f"\n{notes}", file=sys.stderr)
+    if summary["definite"]:
+        raise typer.Exit(DEFINITE_LEAK)
+
+
+def demo(
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the simulated data, as CSV.")
+    ] = None,
+    report: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write a report (.html or .xlsx).")
+    ] = None,
+    overwrite: Overwrite = False,
+    detail: Detail = False,
+) -> None:
+    """Compare five models on a simulated motor portfolio."""
+    from outfold.api.cross_validate import cross_validate
+    from outfold.api.outputs import check_outputs
+    from outfold.data.simulated import motor_portfolio
+    from outfold.options.study import Options
+    from outfold.storage.safe_writing import OutputFile, replacing
+
+    portfolio = motor_portfolio()
+    check_outputs(Options(report=report, overwrite=overwrite), save)
+    if save is not None:
+        content = portfolio.write_csv().encode()
+        already_there = os.path.isfile(save) and save.read_bytes() == content  # noqa: PTH113
+        OutputFile(save, overwrite=overwrite or already_there).check()
+        with replacing(save) as file:
+            file.write(content)
+    rows = f"{portfolio.height:,} years of motor policies"
+    print(f"Simulated: {rows}, and their claims.\n", file=sys.stderr)
+    options: dict[str, Any] = {**_OPTIONS, "report": report, "overwrite": overwrite}
+    show(cross_validate(list(_MODELS), save or portfolio, **options), detail=detail)
+    name = str(save or "motor.csv")
+    print("\nThe same comparison, as you would run it on a file:\n")
+    if save is None:
+        print(f"  outfold demo --save {name}")
+    print(wrap_command(spell_command(name, _OPTIONS, _MODELS), "  "))
+    if report is None:
+        print("\nFor the report, run: outfold demo --report review.html")
+    else:
+        print(f"\nThe report is in {report}")
+
+
+def _option(metavar: str, text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text)
+
+
+ModelName = Annotated[
+    str | None,
+    _option("NAME", "The model (default: the best, unless a leak is suspected).", "--model", "-m"),
+]
+RunData = Annotated[
+    str | None, _option("FILE", "The run's own data, if it has moved and a refit needs it.")
+]
+
+
+def report(
+    folder: Folder,
+    report: Annotated[str | None, _option("FILE", "Write a report (.html or .xlsx).")] = None,
+    predictions: Annotated[
+        str | None, _option("FILE", "Write the out-of-fold predictions (.csv or .parquet).")
+    ] = None,
+    as_json: AsJson = False,
+    detail: Detail = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Show a saved run, or write its report, with no refit."""
+    from outfold.api.outputs import check_outputs, write_outputs
+    from outfold.api.saved_runs import load
+    from outfold.options.study import Options
+
+    result = load(folder)
+    options = Options(report=report, predictions=predictions, overwrite=overwrite)
+    check_outputs(options, result.backing.data_file)
+    if predictions is not None:
+        _ = result.predictions  # Says why, if the run has none.
+    write_outputs(result, options)
+    show(result, as_json=as_json, detail=detail)
+    if not (report or predictions or as_json):
+        print("\nFor the page, add: --report review.html", file=sys.stderr)
+
+
+@takes_reading_options
+def predict(
+    folder: Folder,
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The file of rows to score.")],
+    model: ModelName = None,
+    data: RunData = None,
+    exposure: Annotated[
+        str | None, _option("COLUMN|NUMBER", "The new rows' exposure; 1 gives rates.")
+    ] = None,
+    predictions: Annotated[
+        str | None, _option("FILE", "Write .csv or .parquet here, instead of printing CSV.")
+    ] = None,
+    overwrite: Overwrite = False,
+    **reading: Any,
+) -> None:
+    """Score a new file with a saved run's model."""
+    from outfold.api.saved_runs import SavedRun, load, score_rows
+    from outfold.base.errors import counted
+    from outfold.data.files.reading import user_path
+    from outfold.data.new_rows import NewRows
+    from outfold.options.study import ReadOptions
+    from outfold.report.text import paragraph
+    from outfold.storage.exports import FrameFile, print_csv
+
+    result = load(folder)
+    target = None
+    if predictions is not None:
+        target = FrameFile(user_path(predictions), [new, data, result.backing.data_file], overwrite)
+        target.check()
+    rows = NewRows.load(new, ReadOptions(**reading))
+    fitted = result.refit(model, data=data)
+    scored, notes = score_rows(fitted, rows, exposure)
+    if target is None:
+        print_csv(scored)
+    else:
+        target.write(scored)
+    is_saved = isinstance(result.backing, SavedRun) and result.backing.holds(fitted.name)
+    done = (
+        f"Scored {counted(scored.height, 'row')} with {fitted.name}, "
+        f"{'as it was fitted' if is_saved else 'refitted'} on {counted(fitted.rows, 'row')}."
+    )
+    lines = [paragraph(done), *(paragraph(f"- {note}", "  ") for note in notes)]
+    print("\n".join(lines), file=sys.stderr)
+
+
+def tariff(
+    folder: Folder,
+    model: ModelName = None,
+    base: Base = None,
+    out: Out = None,
+    data: RunData = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a saved run's model as a base rate and a table for each term."""
+    from outfold.api.saved_runs import PRICES_MOVED, facts_of, load, model_to_tabulate
+    from outfold.base.errors import counted
+    from outfold.data.files.reading import user_path
+    from outfold.final.display import DisplaySection, as_text
+    from outfold.report.text import paragraph
+    from outfold.storage.exports import TariffFile
+
+    result = load(folder)
+    target = None
+    if out is not None:
+        run_file = user_path(folder) / "run.json"
+        target = TariffFile(user_path(out), [data, result.backing.data_file, run_file], overwrite)
+        target.check()
+    fitted = model_to_tabulate(result, model, data)
+    rating = fitted.rating_table(_read_pairs(base or (), list(fitted.inputs)))
+    facts, blocks = facts_of(result, fitted), list(rating.blocks(tables=target is None))
+    if PRICES_MOVED in facts:
+        blocks.append(DisplaySection(PRICES_MOVED, facts[PRICES_MOVED]))
+    closing = "For every line, add: --out rates.xlsx"
+    if target is not None:
+        target.write(rating, facts)
+        closing = paragraph(f"Wrote {counted(len(rating.frames), 'table')} to {out}.")
+    print(as_text(blocks), closing, sep="\n\n")
+
+
+def _read_pairs(pairs: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
+    """Return the value of each column. Both may hold an equals sign."""
+    levels: dict[str, str] = {}
+    for pair in pairs:
+        named = max(
+            (name for name in columns if pair.startswith(f"{name}=")), key=len, default=None
+        )
+        name, sign, value = (
+            pair.partition("=") if named is None else (named, "=", pair[len(named) + 1 :])
+        )
+        if not (name and sign):
+            raise OutfoldError(
+                f"--base {shorten(pair)!r} lacks a column or a value. Write it as in --base age=40."
+            )
+        if name in levels:
+            raise OutfoldError(f"--base gives {shorten(name)!r} twice. Remove one.")
+        levels[name] = value
+    return levels
+
+
 app.command()(demo)
 app.command(epilog=COMPARE_EXAMPLES)(compare)
 app.command(epilog=AUDIT_EXAMPLES)(audit)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from outfold.data.files import user_path
-from outfold.errors import OutfoldError, shorten, suggest
+from outfold.base.errors import OutfoldError, shorten, suggest
+from outfold.data.files.reading import user_path
 
 _LARGEST = 1_000_000
 _PATHS = ("data", "predictions", "report", "out")

@@ -7,10 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from outfold.errors import OutfoldError, shorten
-from outfold.options.declare import declarations, flag_of
-from outfold.options.reading import ReadOptions
-from outfold.options.study import DECLARED
+from outfold.base.errors import OutfoldError, shorten
+from outfold.options.study import DECLARED, ReadOptions, declarations, flag_of
 
 _OPTIONS = {name: declared for name, declared in DECLARED.items() if declared.kind is not None}
 

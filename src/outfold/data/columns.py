@@ -1,21 +1,32 @@
-"""The two kinds of column that models see: numbers and factors."""
+"""The two kinds of column that models see, numbers and factors, and their missing cells.
 
-from collections.abc import Iterable
+Single-precision numbers are read as the decimals that they stand for. The nearest float32 to 0.2
+is 0.20000000298, which widened bit for bit would fail ``x <= 0.2``.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from outfold.arrays import Integers, Mask, RowIndex, Vector, row_blocks
-from outfold.data.single_precision import widen
-from outfold.errors import DataError
+from outfold.base.arrays import Integers, Mask, RowIndex, Vector, row_blocks
+from outfold.base.errors import DataError
 
 MISSING_LEVEL = "(missing)"
 EXACT_IN_A_FLOAT = 2**53
 LONG_DIGITS = 16  # Whole numbers of this many digits may be kept as text.
 MICROSECONDS_PER_DAY = 86_400e6
 _NUMPY_INTEGERS = (pl.Int64, pl.Int32, pl.Int16, pl.Int8)
+
+MISSING_MARKERS = (
+    *("na", "n/a", "#n/a", "#na", "n.a.", "<na>", "#nv"),
+    *("nan", "-nan", "nat", "null", "(null)", "\\n", ".", "?"),
+)
+
+_EXACT_POWERS = 22  # A double holds ten to this power exactly.
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,3 +246,74 @@ def _codes_by_hash(series: pl.Series) -> tuple[Integers, Iterable[Integers]]:
         rare = _codes_by_category(series.gather(others))
         codes[others] = np.where(rare < 0, -1, rare + len(table))
     return codes, (sampled, others)
+
+
+def blank_out(series: pl.Series, words: Sequence[str]) -> pl.Series:
+    """Return the series with null for the words of ``--missing-value``, in any letter case.
+
+    Numbers and dates match by value.
+
+    >>> blank_out(pl.Series([1.5, -999.0]), ["-999"]).to_list()
+    [1.5, None]
+    """
+    if not words:
+        return series
+    folded = pl.Series([word.strip().lower() for word in words])
+    if series.dtype.is_numeric():
+        numbers = folded.cast(pl.Float64, strict=False).drop_nulls().to_numpy()
+        matches = pl.Series(np.isin(np.asarray(to_column(series)), numbers))
+    elif is_text(series) or series.dtype == pl.Date or series.dtype == pl.Datetime:
+        text = series.alias("").cast(pl.String).str.strip_chars().str.to_lowercase()
+        day = text.str.replace(r"^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00(\.0+)?$", "${1}")
+        matches = text.is_in(folded.implode()) | day.is_in(folded.implode())
+    else:
+        return series
+    return series.alias("").set(matches.fill_null(False), None) if matches.any() else series
+
+
+def _decimal_scales() -> Vector:
+    """Return, by binary exponent, the largest power of ten that leaves floats at most 1 apart.
+
+    It is NaN where that power, or the next, is no exact double of at least 1.
+    """
+    spacing = 2.0 ** (np.arange(256) - 150.0)
+    powers = np.floor(-np.log10(spacing)).astype(int).tolist()
+    scales = np.array(
+        [10**power if 0 <= power < _EXACT_POWERS else np.nan for power in powers], float
+    )
+    scales[0] = 1.0  # Zero.
+    return scales
+
+
+_SCALES = _decimal_scales()
+
+
+def widen(series: pl.Series) -> Vector:
+    """Return each value as the double of its shortest decimal spelling, NaN where missing.
+
+    >>> widen(pl.Series([0.2, 1234.56, 1e12, None], dtype=pl.Float32)).tolist()
+    [0.2, 1234.56, 1000000000000.0, nan]
+    """
+    narrow = series.to_numpy()
+    if series.dtype != pl.Float32:
+        distinct, codes = np.unique(narrow.astype(np.float16), return_inverse=True)
+        return np.asarray(distinct.astype(str).astype(np.float64)[codes])
+    wide = np.empty(len(narrow))
+    for block in row_blocks(len(narrow)):
+        wide[block] = _widen_by_rounding(narrow[block])
+    is_lost = (np.isnan(wide) & ~np.isnan(narrow)) | ((wide == 0) & (narrow != 0))
+    if len(extreme := np.flatnonzero(is_lost)):
+        wide[extreme] = pl.Series(narrow[extreme]).cast(pl.String).cast(pl.Float64).to_numpy()
+    return wide
+
+
+def _widen_by_rounding(narrow: NDArray[np.float32]) -> Vector:
+    """Return what a trip through text gives, ten times faster; NaN or 0 for extreme values.
+
+    On the coarse grid of decimals, at most one stands for each float. On the next, one always does.
+    """
+    scale = _SCALES.take((narrow.view(np.uint32) >> 23) & 0xFF)
+    scaled = narrow * scale
+    coarse = np.rint(scaled) / scale
+    fine = np.rint(scaled * 10) / (scale * 10)
+    return np.where(coarse.astype(np.float32) == narrow, coarse, fine)

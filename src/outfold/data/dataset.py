@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from outfold.arrays import Integers, RowIndex, Vector
+from outfold.base.arrays import Integers, RowIndex, Vector
+from outfold.base.serialization import Stored
 from outfold.data.columns import Column
-from outfold.stored import Stored
 
 
 @dataclass(frozen=True)

@@ -10,23 +10,22 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
+from outfold.base.errors import DataError, list_some
+from outfold.base.threads import refuse_broken_fork
 from outfold.data.columns import is_text, to_column
 from outfold.data.columns import level_label as level_label
-from outfold.data.files import read_table
-from outfold.data.from_arrow import from_arrow
-from outfold.data.from_python import (
+from outfold.data.files.reading import read_table
+from outfold.data.stored_types import interpret
+from outfold.data.table import Table, copy_of, take_ownership
+from outfold.data.to_polars import (
     as_array,
+    from_arrow,
     is_pandas,
     is_unordered_category,
     to_series,
     without_stray_text,
 )
-from outfold.data.ownership import copy_of, take_ownership
-from outfold.data.stored_types import interpret
-from outfold.data.table import Table
-from outfold.errors import DataError, list_some
-from outfold.forks import refuse_broken_fork
-from outfold.options.reading import ReadOptions
+from outfold.options.study import ReadOptions
 
 FrameKind: TypeAlias = Literal["polars", "pandas", "pyarrow"]
 

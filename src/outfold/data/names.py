@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Sequence
 
-from outfold.errors import DataError, list_some, shorten, suggest
+from outfold.base.errors import DataError, list_some, shorten, suggest
 
 
 def quote_name(name: str) -> str:

@@ -14,26 +14,28 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Vector
+from outfold.base.arrays import Vector
+from outfold.base.errors import DataError, list_some, shorten
 from outfold.data.columns import (
     Column,
     Factor,
+    blank_out,
     is_date,
     is_text,
     to_column,
     to_factor,
     with_levels,
 )
+from outfold.data.dates import on_clock_of, shows_zone
 from outfold.data.files.convert import convert
-from outfold.data.files.grid import Grid, grid_of_columns
-from outfold.data.files.labels import is_missing_marker, level_key
+from outfold.data.files.grid import TextGrid, grid_of_columns
 from outfold.data.files.reading import read_contents
 from outfold.data.files.spelling import ERROR_PATTERN, STORED_DATE
+from outfold.data.files.text_columns import is_missing_marker, level_key
 from outfold.data.frames import view_table
-from outfold.data.missing import blank_out
 from outfold.data.names import Names
 from outfold.data.table import Convention, Table
-from outfold.data.training import TrainingColumn
+from outfold.data.training_columns import TrainingColumn
 from outfold.data.value_labels import (
     ValueLabels,
     as_levels,
@@ -42,9 +44,7 @@ from outfold.data.value_labels import (
     names_as_trained,
     without_missing_codes,
 )
-from outfold.data.zones import on_clock_of, shows_zone
-from outfold.errors import DataError, list_some, shorten
-from outfold.options.reading import ReadOptions
+from outfold.options.study import ReadOptions
 
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0)?")
 
@@ -61,7 +61,7 @@ class NewRows:
 
     description: str
     table: Table
-    grid: Grid | None
+    grid: TextGrid | None
     notes: tuple[str, ...]
     options: ReadOptions
 
@@ -215,7 +215,7 @@ def _labelled(
     return codes.replace(names_as_trained(distinct, written, trained, set(training.levels)))
 
 
-def _with_codes(grid: Grid, wanted: Mapping[str, TrainingColumn]) -> Grid:
+def _with_codes(grid: TextGrid, wanted: Mapping[str, TrainingColumn]) -> TextGrid:
     """Return the grid with codes in place of the labels of columns that were read as codes."""
     columns = []
     for name, cells in zip(grid.names, grid.cells, strict=True):

@@ -10,14 +10,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from outfold.data.columns import EXACT_IN_A_FLOAT, is_date, is_text
+from outfold.base.errors import DataError, list_some
+from outfold.data.columns import EXACT_IN_A_FLOAT, MISSING_MARKERS, blank_out, is_date, is_text
 from outfold.data.dates import order_of, read_with_pattern
-from outfold.data.missing import MISSING_MARKERS, blank_out
 from outfold.data.names import match_text_option, stray_word_remedy
 from outfold.data.table import ColumnFault, ColumnNote, Convention, Table
 from outfold.data.value_labels import as_levels, without_missing_codes
-from outfold.errors import DataError, list_some
-from outfold.options.reading import ReadOptions
+from outfold.options.study import ReadOptions
 
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|[+-]?inf(?:inity)?"
 _ID = "^(?:0[0-9]+|-?[0-9]{16,})$"

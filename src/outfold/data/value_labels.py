@@ -9,9 +9,8 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Vector
-from outfold.data.columns import Factor, number_label, to_column, to_factor
-from outfold.data.missing import blank_out
+from outfold.base.arrays import Vector
+from outfold.data.columns import Factor, blank_out, number_label, to_column, to_factor
 
 ValueLabels: TypeAlias = tuple[tuple[float | str, str], ...]
 """Each code with its label, from the lowest code."""

@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Matrix, Vector
+from outfold.base.arrays import Integers, Mask, Matrix, Vector
+from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
-from outfold.rows import Rows
-from outfold.solvers.covariance import Covariance
-from outfold.solvers.likelihood import Likelihood
-from outfold.stored import Stored
+from outfold.engine.rows import Rows
+from outfold.solvers.families import Likelihood
+from outfold.solvers.solution import Covariance
 from outfold.terms.encoder import INTERCEPT
 
 Choices: TypeAlias = Mapping[str, Any]

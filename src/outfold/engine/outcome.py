@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, RowIndex, Vector
+from outfold.base.arrays import Integers, Matrix, RowIndex, Vector
+from outfold.base.serialization import Stored
 from outfold.engine.fitted import Choices, Fitted, Remark
 from outfold.folds.folds import Folds
-from outfold.solvers.likelihood import Likelihood
-from outfold.stats.metric import Forecast, Metric
-from outfold.stored import Stored
+from outfold.metrics.metric import Forecast, Metric
+from outfold.solvers.families import Likelihood
 
 MOST_KEPT_FITS = 200
 REFIT = "refit"
@@ -38,7 +38,7 @@ class FitRecord(Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class Record(Stored):
+class WorkRecord(Stored):
     """One model's work on some ``splits``, by one ``method``: the unit that is saved for resuming.
 
     ``predictions`` pairs entries with their forecast. ``fits`` may lack splits that were never
@@ -57,7 +57,7 @@ class Record(Stored):
     """The splits that were refitted although the method is another."""
 
     @classmethod
-    def failed(cls, split: int, cause: str) -> "Record":
+    def failed(cls, split: int, cause: str) -> "WorkRecord":
         """Return the record of a fit that could not be made."""
         return cls(REFIT, np.array([split]), fits={split: FitRecord(failure=cause)})
 
@@ -78,7 +78,7 @@ class OutOfFold:
         self._fits: dict[int, FitRecord] = {}
         self._predictions: list[tuple[RowIndex, Forecast]] = []
 
-    def add(self, record: Record) -> None:
+    def add(self, record: WorkRecord) -> None:
         """Take in finished work."""
         folds = int(np.count_nonzero(self.pending[record.splits] & (record.splits != self.whole)))
         self.refitted += sum(

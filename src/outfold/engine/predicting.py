@@ -6,20 +6,20 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, RowIndex
+from outfold.base.arrays import Integers, Matrix, RowIndex
+from outfold.base.errors import FitError
+from outfold.base.threads import map_threads
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import describe_rows
 from outfold.engine.fitted import Fitted, Remark, predict_together
+from outfold.engine.learner import Setting
 from outfold.engine.outcome import OutOfFold
-from outfold.engine.setting import Setting
-from outfold.errors import FitError
+from outfold.engine.rows import Rows
 from outfold.folds.folds import Folds
-from outfold.rows import Rows
-from outfold.stats.calibration import are_equal
-from outfold.stats.metric import Forecast
-from outfold.stats.ranking import percentiles
-from outfold.threads import map_threads
+from outfold.metrics.calibration import are_equal
+from outfold.metrics.metric import Forecast
+from outfold.metrics.ranking import percentiles
 
 FitsBySplit: TypeAlias = Mapping[int, Sequence[Fitted]]
 """For each split, the fit of each candidate."""

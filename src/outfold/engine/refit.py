@@ -1,28 +1,48 @@
-"""Plain refitting of one split: the definition of the right answer."""
+"""Plain refitting, which defines the right answer, and the workers on which it runs.
 
+The numbers do not depend on where it runs.
+"""
+
+import os
+import signal
 import sys
+import threading
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from pickle import PicklingError
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import RowIndex
+from outfold.base.arrays import RowIndex
+from outfold.base.errors import ModelError, OutfoldError, shorten
+from outfold.base.threads import (
+    alone,
+    caught_warnings,
+    filters_restored,
+    one_blas_thread,
+    spare_threads,
+)
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Remark
-from outfold.engine.learner import Learner, columns_of
-from outfold.engine.outcome import REFIT, FitRecord, Record
+from outfold.engine.learner import Learner, Setting, columns_of
+from outfold.engine.outcome import REFIT, FitRecord, WorkRecord
 from outfold.engine.predicting import forecast_of, placed
+from outfold.engine.rows import MemoryRows
 from outfold.engine.scoring import Judge, Wanted, fit_record, keeps_all_rows
-from outfold.engine.setting import Setting
-from outfold.errors import OutfoldError, shorten
 from outfold.folds.folds import Folds
-from outfold.rows import MemoryRows
-from outfold.stats.metric import Forecast
-from outfold.warned import caught_warnings
+from outfold.metrics.metric import Forecast
+
+WORKER_DIED = (
+    "The process fitting it died, and again when it was retried: it may have crashed or run out of "
+    "memory. Use fewer workers, or a smaller model."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +86,14 @@ def describe_error(error: Exception) -> str:
     return text if isinstance(error, OutfoldError) else f"{type(error).__name__}: {text}"
 
 
-def run_task(shared: Shared, task: Task) -> list[Record]:
+def run_task(shared: Shared, task: Task) -> list[WorkRecord]:
     """Return each model's record. A failure or a warning is part of it, never lost."""
     started = time.monotonic()
     with caught_warnings() as caught, _configured(shared.configuration):
         try:
             records = _fit_and_score(shared, task.learners, task.split)
         except Exception as error:
-            records = [Record.failed(task.split, describe_error(error))]
+            records = [WorkRecord.failed(task.split, describe_error(error))]
     if len(records) < len(task.learners):  # Find out which candidate is at fault.
         return [run_task(shared, replace(task, learners=(one,)))[0] for one in task.learners]
     said, seconds = tuple(dict.fromkeys(caught)), time.monotonic() - started
@@ -94,7 +114,7 @@ def _configured(configuration: Mapping[str, Any] | None) -> AbstractContextManag
     return context
 
 
-def _fit_and_score(shared: Shared, candidates: Sequence[Learner], split: int) -> list[Record]:
+def _fit_and_score(shared: Shared, candidates: Sequence[Learner], split: int) -> list[WorkRecord]:
     folds, setting = shared.folds, shared.setting.for_split(shared.folds, split)
     data = shared.data.select(columns_of(candidates))
     train, judge = folds.training(data, split), Judge(data, folds, setting)
@@ -122,6 +142,152 @@ def _fit_and_score(shared: Shared, candidates: Sequence[Learner], split: int) ->
                 pieces = [(rows, placed(everywhere, rows, data))]
         predictions = [(entries, forecast) for _, forecast in pieces]
         records.append(
-            Record(REFIT, np.array([split]), predictions, {split: replace(record, remarks=remarks)})
+            WorkRecord(
+                REFIT, np.array([split]), predictions, {split: replace(record, remarks=remarks)}
+            )
         )
     return records
+
+
+Finished: TypeAlias = Generator[tuple[Task, list[WorkRecord]], None, None]
+UntilDeath: TypeAlias = Generator[tuple[Task, list[WorkRecord]], None, list[Task]]
+"""Yields finished tasks. If a worker dies, it stops and returns those that were lost."""
+
+
+class Workers(Protocol):
+    """Runs tasks, and yields each as it ends. Closing the generator abandons the rest."""
+
+    @property
+    def jobs(self) -> int:
+        """How many tasks run at once."""
+
+    def run(self, shared: Shared, tasks: Iterable[Task]) -> Finished:
+        """Yield each task with its fits."""
+
+
+def retrying(attempt: Callable[[Iterable[Task]], UntilDeath], tasks: Iterable[Task]) -> Finished:
+    """Yield every task. Those lost with a worker are tried alone, which shows the culprit."""
+    waiting, guilty = iter(tasks), set[tuple[int, ...]]()
+    while suspects := (yield from attempt(waiting)):
+        for task in sorted(suspects, key=lambda one: one.split):
+            if task.indices in guilty or (yield from attempt([task])):
+                guilty.add(task.indices)
+                yield task, [WorkRecord.failed(task.split, WORKER_DIED)] * len(task.learners)
+
+
+def cannot_send(error: Exception) -> ModelError:
+    """Return the error for a model or loss that pickle refuses."""
+    cause = describe_error(error).rstrip(".")
+    return ModelError(
+        f"A model or the loss cannot be sent to another process ({cause}). Open any file, lock or "
+        "connection inside its fit, or leave out --jobs and --dask."
+    )
+
+
+def core_count() -> int:
+    """Return how many cores this process may use."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
+def threads_each(workers: int) -> int:
+    """Return the threads for each of so many workers. ``OMP_NUM_THREADS`` caps them."""
+    share, cap = max(core_count() // workers, 1), os.environ.get("OMP_NUM_THREADS", "")
+    return min(share, max(int(cap), 1)) if cap.isdigit() else share
+
+
+@dataclass(frozen=True)
+class LocalWorkers:
+    """This process or, with ``jobs`` above 1, that many worker processes."""
+
+    jobs: int = 1
+
+    def run(self, shared: Shared, tasks: Iterable[Task]) -> Finished:
+        """Yield each task with its fits."""
+        if self.jobs == 1:
+            with filters_restored():
+                yield from _in_this_process(shared, tasks)
+            return
+        yield from retrying(partial(self._until_a_death, shared.for_sending()), tasks)
+
+    def _until_a_death(self, shared: Shared, tasks: Iterable[Task]) -> UntilDeath:
+        import joblib
+
+        sent: dict[int, Task] = {}
+        calls = (
+            joblib.delayed(_numbered)(number, shared, sent.setdefault(number, task))
+            for number, task in enumerate(tasks)
+        )
+        with joblib.parallel_config(
+            "loky",
+            inner_max_num_threads=threads_each(self.jobs),
+            initializer=_follow_parent,
+            initargs=(os.getpid(),),
+        ):
+            parallel = joblib.Parallel(self.jobs, return_as="generator_unordered")
+        results = None
+        try:
+            for number, fits in (results := parallel(calls)):
+                yield sent.pop(number), fits
+        except PicklingError as error:
+            raise cannot_send(error) from error
+        except BrokenExecutor as error:
+            if "un-serialize" in str(error):
+                raise cannot_send(error) from error
+            return list(sent.values())
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # That tasks were abandoned.
+                if results is not None:
+                    results.close()
+        return []
+
+
+def _in_this_process(shared: Shared, tasks: Iterable[Task]) -> Finished:
+    """Yield every task. Models that allow it are fitted a fold to a thread, and others alone."""
+    count, running = spare_threads(), dict[Future[list[WorkRecord]], Task]()
+    if any(metric.is_users for metric in (shared.setting.loss, *shared.setting.metrics)):
+        count = 1
+
+    def until(most: int) -> Finished:
+        while len(running) > most:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()
+
+    pool, alone_later = ThreadPoolExecutor(count), list[Task]()
+    try:
+        for task in tasks:
+            if not task.learners[0].fits_on_threads or count == 1:
+                if running:  # It may have threads of its own, which would fight with ours.
+                    alone_later.append(task)
+                else:
+                    yield task, run_task(shared, task)
+                continue
+            running[pool.submit(alone, _with_one_blas_thread, shared, task)] = task
+            yield from until(count)
+        yield from until(0)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    yield from ((task, run_task(shared, task)) for task in alone_later)
+
+
+def _with_one_blas_thread(shared: Shared, task: Task) -> list[WorkRecord]:
+    with one_blas_thread():
+        return run_task(shared, task)
+
+
+def _numbered(number: int, shared: Shared, task: Task) -> tuple[int, list[WorkRecord]]:
+    return number, run_task(shared, task)
+
+
+def _follow_parent(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and stop working if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":  # Elsewhere, an orphan keeps its parent's id.
+        threading.Thread(target=watch, daemon=True).start()

@@ -1,29 +1,57 @@
 """The fold loop: ask for fits by a fast route, refit what was declined, and record both."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from outfold.arrays import Mask
-from outfold.engine.journal import Journal
-from outfold.engine.learner import NO_ROUTE, Learner, by_batch_key, columns_of
-from outfold.engine.outcome import REFIT, FitRecord, OutOfFold, Record
-from outfold.engine.progress import Monitor, Pace
-from outfold.engine.refit import Shared, Task, describe_error, sklearn_configuration
+from outfold.base.arrays import Mask
+from outfold.base.errors import DataError, FitError, ModelError
+from outfold.base.threads import one_blas_thread
+from outfold.engine.learner import (
+    NO_ROUTE,
+    Learner,
+    Setting,
+    SplitFit,
+    Splits,
+    by_batch_key,
+    columns_of,
+    needs_rows,
+)
+from outfold.engine.outcome import REFIT, FitRecord, OutOfFold, WorkRecord
+from outfold.engine.refit import (
+    WORKER_DIED,
+    LocalWorkers,
+    Shared,
+    Task,
+    Workers,
+    describe_error,
+    sklearn_configuration,
+)
+from outfold.engine.resuming import Journal, WorkFolder
+from outfold.engine.rows import Rows
 from outfold.engine.scoring import Wanted, left_out_records, score_splits
-from outfold.engine.setting import Setting
-from outfold.engine.splits import SplitFit, Splits, needs_rows
-from outfold.engine.work_folder import WorkFolder
-from outfold.engine.workers import WORKER_DIED, LocalWorkers, Workers
-from outfold.errors import DataError, FitError, ModelError
 from outfold.folds.folds import Batch, Folds
-from outfold.rows import Rows
-from outfold.threads import one_blas_thread
 
 _FEWER_ORIGINS = "Score fewer origins, as in --folds 'rolling(origins=20)'."
 _FEWER_SPLITS = {"loo": "Use --folds 10, or --method approximate.", "rolling": _FEWER_ORIGINS}
+
+LONG_SECONDS = 1800
+
+
+class Monitor:
+    """Receives news of a run. This one ignores it."""
+
+    def start(self, fits: int) -> None:
+        """Hear how many fits the run has."""
+
+    def advance(self, index: int, fits: int) -> None:
+        """Hear that fits were finished for the model at ``index``."""
+
+    def warn(self, index: int, message: str) -> None:
+        """Hear that the model at ``index`` will take very long, or cannot be saved."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +100,7 @@ class _Run:
             self.outcomes[index].add(record)
         engine.monitor.start(sum(int(outcome.pending.sum()) for outcome in self.outcomes))
 
-    def record(self, indices: Sequence[int], records: Sequence[Record]) -> None:
+    def record(self, indices: Sequence[int], records: Sequence[WorkRecord]) -> None:
         """Add finished work to the outcomes, and save it."""
         for index, record in zip(indices, records, strict=True):
             self.outcomes[index].add(record)
@@ -156,11 +184,13 @@ class _Run:
                     yield Task(tuple(self.learners[index] for index in indices), indices, split)
 
 
-def _declined(reasons: Iterable[str]) -> Record:
-    return Record(REFIT, np.arange(0), declined=tuple(dict.fromkeys(reasons)))
+def _declined(reasons: Iterable[str]) -> WorkRecord:
+    return WorkRecord(REFIT, np.arange(0), declined=tuple(dict.fromkeys(reasons)))
 
 
-def _fast_records(candidates: Sequence[Learner], splits: Splits, wanted: Wanted) -> list[Record]:
+def _fast_records(
+    candidates: Sequence[Learner], splits: Splits, wanted: Wanted
+) -> list[WorkRecord]:
     """Return each candidate's record of one batch. On partitions, a declined split has failed."""
     records = [_declined([])] * len(candidates)
     try:
@@ -185,3 +215,35 @@ def _fast_records(candidates: Sequence[Learner], splits: Splits, wanted: Wanted)
     return [
         replace(one, splits=splits.batch.splits, fits={**one.fits, **failed}) for one in records
     ]
+
+
+@dataclass
+class Pace:
+    """Watches one stretch of work, of ``total`` splits for each of ``models`` models."""
+
+    monitor: Monitor
+    index: int
+    total: int
+    remedy: str
+    models: int = 1
+    done: int = 0
+    warned: bool = False
+    spent: float = 0.0
+    started: float = field(default_factory=time.monotonic)
+
+    def advance(self, splits: int, seconds: float | None = None) -> None:
+        """Count finished splits, and warn once if the rest will take too long.
+
+        Give their ``seconds`` if other work has been going on since this stretch began.
+        """
+        self.monitor.advance(self.index, splits * self.models)
+        self.done += splits
+        self.spent = time.monotonic() - self.started if seconds is None else self.spent + seconds
+        left = self.spent * (self.total - self.done) / max(self.done, 1)
+        # The first seconds may have gone on imports and compiling.
+        if left > LONG_SECONDS and self.spent > 4 and not self.warned:
+            self.warned = True
+            span = f"{left / 3600:,.1f} hours" if left > 5400 else f"{left / 60:.0f} minutes"
+            self.monitor.warn(
+                self.index, f"its {self.total:,} fits will take about {span}. {self.remedy}"
+            )

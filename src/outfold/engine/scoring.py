@@ -6,11 +6,12 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Matrix, RowIndex, Vector, totals_by
+from outfold.base.arrays import Matrix, RowIndex, Vector, totals_by
+from outfold.base.errors import OutfoldError
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted, Remark
-from outfold.engine.learner import Learner, columns_of
-from outfold.engine.outcome import MOST_KEPT_FITS, REFIT, FitRecord, Record
+from outfold.engine.learner import Learner, Setting, SplitFit, Splits, columns_of
+from outfold.engine.outcome import MOST_KEPT_FITS, REFIT, FitRecord, WorkRecord
 from outfold.engine.predicting import (
     FitsBySplit,
     HeldOutForecasts,
@@ -19,12 +20,9 @@ from outfold.engine.predicting import (
     predict_held_out,
     use_forecasts,
 )
-from outfold.engine.setting import Setting
-from outfold.engine.splits import SplitFit, Splits
-from outfold.errors import OutfoldError
+from outfold.engine.rows import Rows
 from outfold.folds.folds import BATCH, Batch, Folds
-from outfold.rows import Rows
-from outfold.stats.metric import Forecast, Metric, Observed
+from outfold.metrics.metric import Forecast, Metric, Observed
 
 Wanted: TypeAlias = Literal["scores", "predictions", "detail"]
 """Held-out losses alone; held-out predictions; or also every fit's details."""
@@ -127,7 +125,7 @@ def fit_record(fit: Fitted, sums: FitSums, split: int, folds: Folds, train: Rows
 
 def score_splits(
     columns: Sequence[str], splits: Splits, found: Mapping[int, SplitFit], wanted: Wanted
-) -> list[Record]:
+) -> list[WorkRecord]:
     """Return each candidate's record of the fits that a fast route has ``found``, by position."""
     by_split = {int(splits.batch.splits[at]): one for at, one in found.items()}
     fits, first = {split: one.fits for split, one in by_split.items()}, next(iter(found.values()))
@@ -152,7 +150,7 @@ def score_splits(
     declined = {split: one.declined for split, one in by_split.items() if one.declined is not None}
     refitted = tuple(declined) if method != REFIT else ()
     return [
-        Record(
+        WorkRecord(
             method,
             np.array(list(fits)),
             pieces[at],
@@ -290,7 +288,9 @@ def _fit_sums(
     return use_forecasts(Judge(data, folds.on(data), setting).sums, fits, data, setting)
 
 
-def left_out_records(candidates: Sequence[Learner], whole: Splits, wanted: Wanted) -> list[Record]:
+def left_out_records(
+    candidates: Sequence[Learner], whole: Splits, wanted: Wanted
+) -> list[WorkRecord]:
     """Return each candidate's record of the folds that one fit to all rows can give."""
     # A common scale needs each fold's fit's predictions of all rows.
     needs_fits = wanted == "scores" or (wanted == "detail" and whole.setting.ranks_across_folds)
@@ -299,7 +299,9 @@ def left_out_records(candidates: Sequence[Learner], whole: Splits, wanted: Wante
     except OutfoldError:  # The next route meets it again, and reports it.
         found = None
     if found is None or isinstance(found, str):
-        return [Record(REFIT, np.arange(0), declined=(found,) if found else ())] * len(candidates)
+        return [WorkRecord(REFIT, np.arange(0), declined=(found,) if found else ())] * len(
+            candidates
+        )
     folds, records = whole.batch.folds, []
     for left in found:
         safe, all_safe = np.flatnonzero(left.safe), bool(left.safe.all())
@@ -315,6 +317,6 @@ def left_out_records(candidates: Sequence[Learner], whole: Splits, wanted: Wante
         predictions = [(rows, Forecast(left.predicted[rows]))]
         losses = losses if len(safe) > folds.count else losses[:, safe]
         records.append(
-            Record(left.method, safe, predictions, fits, declined, losses, left.approximation)
+            WorkRecord(left.method, safe, predictions, fits, declined, losses, left.approximation)
         )
     return records

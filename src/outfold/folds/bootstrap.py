@@ -5,14 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from outfold.arrays import Counts, Integers, Mask
+from outfold.base.arrays import Counts, Integers, Mask
+from outfold.base.errors import SplitError, counted
+from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
-from outfold.errors import SplitError, counted
-from outfold.folds.assign import Units
 from outfold.folds.folds import Folds, Partition
-from outfold.folds.scheme import Scheme
+from outfold.folds.scheme import SamplingUnits, Scheme
 from outfold.folds.shuffled import require_count
-from outfold.threads import map_threads
 
 MOST_RESAMPLES = 10_000
 
@@ -60,7 +59,7 @@ class Bootstrap(Scheme):
         return rows * self.resamples // 3
 
     def realise(self, data: Dataset, seed: int) -> Folds:
-        units, seed = Units.of(data), seed if self.seed is None else self.seed
+        units, seed = SamplingUnits.of(data), seed if self.seed is None else self.seed
         if units.count < 3:
             raise SplitError(
                 f"Cannot resample: {units.source} only {counted(units.count, units.noun)}. Use "

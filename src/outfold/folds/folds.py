@@ -8,10 +8,10 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Counts, Integers, Mask, RowIndex
+from outfold.base.arrays import Counts, Integers, Mask, RowIndex
+from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
 from outfold.solvers.cells import Cells
-from outfold.threads import map_threads
 
 Kind: TypeAlias = Literal["kfold", "loo", "holdout", "rolling", "splits", "bootstrap"]
 

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector
+from outfold.base.arrays import Integers, Vector
+from outfold.base.errors import SplitError, counted, suggest
 from outfold.data.calendar import calendar_periods, on_the_clock
 from outfold.data.columns import date_label, number_label, rank_values
 from outfold.data.dataset import Dataset
-from outfold.errors import SplitError, counted, suggest
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import require_count

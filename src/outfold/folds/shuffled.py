@@ -7,15 +7,14 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask
+from outfold.base.arrays import Integers, Mask
+from outfold.base.errors import DataError, SplitError, counted, list_some, shorten
 from outfold.data.columns import Column, Factor, as_factor, compact_codes, number_label
 from outfold.data.dataset import Dataset
 from outfold.data.names import quote_name
 from outfold.data.prepare import describe_rows
-from outfold.errors import DataError, SplitError, counted, list_some, shorten
-from outfold.folds.assign import Units, assign_folds, stratified_order
 from outfold.folds.folds import Folds, Kind, Partition
-from outfold.folds.scheme import Scheme
+from outfold.folds.scheme import SamplingUnits, Scheme, assign_folds, stratified_order
 
 Stratify: TypeAlias = bool | str | Sequence[str] | None
 
@@ -74,7 +73,7 @@ def _strata(stratify: Stratify, data: Dataset) -> tuple[list[Column], bool]:
     return [_stratum(name, data) for name in names], on_response
 
 
-def _too_few(units: Units, k: int) -> SplitError:
+def _too_few(units: SamplingUnits, k: int) -> SplitError:
     remedy = f"Use --folds {units.count} or fewer" if units.count >= 2 else "Use more data"
     if units.noun in ("separate set", "distinct time"):
         remedy = "Use --folds rolling, or leave out --time"
@@ -140,7 +139,7 @@ class KFold(_Stratifiable):
         return rows * self.repeats
 
     def realise(self, data: Dataset, seed: int) -> Folds:
-        units, seed = Units.of(data), seed if self.seed is None else self.seed
+        units, seed = SamplingUnits.of(data), seed if self.seed is None else self.seed
         if units.count < self.k:
             raise _too_few(units, self.k)
         strata, on_response = _strata(self.stratify, data)
@@ -161,7 +160,7 @@ class LeaveOneOut(Scheme):
         return "loo"
 
     def realise(self, data: Dataset, seed: int) -> Folds:
-        if (units := Units.of(data)).count < 2:
+        if (units := SamplingUnits.of(data)).count < 2:
             raise _too_few(units, 2)
         return Folds((Partition(units.spread(np.arange(units.count)), units.count),), "loo", "loo")
 
@@ -173,7 +172,7 @@ def single_split(held_out: Mask) -> Partition:
 
 def _latest(data: Dataset, share: float) -> Mask:
     """Return the rows of the latest times, which hold as nearly as possible the given share."""
-    times = Units.of(replace(data, group=None))
+    times = SamplingUnits.of(replace(data, group=None))
     if times.codes is None or times.count < 2:
         raise _too_few(times, 2)
     earlier = np.cumsum(np.bincount(times.codes))[:-1] / len(data)
@@ -227,7 +226,7 @@ class Holdout(_Stratifiable):
         share = self.share or 0.3
         if data.time is not None:
             return Folds((single_split(_latest(data, share)),), "holdout", str(self))
-        units, seed = Units.of(data), seed if self.seed is None else self.seed
+        units, seed = SamplingUnits.of(data), seed if self.seed is None else self.seed
         if units.count < 2:
             raise _too_few(units, 2)
         rng, (strata, on_response) = np.random.default_rng(seed), _strata(self.stratify, data)

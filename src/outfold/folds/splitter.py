@@ -9,10 +9,10 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Integers
+from outfold.base.arrays import Integers
+from outfold.base.errors import SplitError, shorten
 from outfold.data.columns import compact_codes
 from outfold.data.dataset import Dataset
-from outfold.errors import SplitError, shorten
 from outfold.folds.folds import Folds, Kind, Partition
 from outfold.folds.rolling import Since
 from outfold.folds.scheme import Scheme

@@ -6,18 +6,86 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+import polars as pl
 
-from outfold.arrays import Vector
+from outfold.base.arrays import Vector
+from outfold.base.errors import DataError, ModelError
 from outfold.data.dataset import Dataset
 from outfold.data.prepare import describe_rows
 from outfold.engine.fitted import Fitted, Scaled
-from outfold.engine.learner import Wrapper
-from outfold.engine.setting import Setting
-from outfold.engine.splits import SplitFit, Splits
-from outfold.errors import DataError, ModelError
-from outfold.models.product import Claims
-from outfold.rows import Rows
-from outfold.solvers.covariance import Covariance
+from outfold.engine.learner import Learner, Setting, SplitFit, Splits, WrappingLearner, within
+from outfold.engine.rows import Rows
+from outfold.models.context import Context
+from outfold.models.model import Sweep, Wrapper
+from outfold.models.product import Claims, ProductLearner
+from outfold.models.spelling import read_family
+from outfold.options.checks import one_of, real_number
+from outfold.solvers.families import Family
+from outfold.solvers.solution import Covariance
+
+_MOST_USUAL_CLAIMS = 2  # Most claimants have one or two. More may be months, days or a cell's sum.
+
+
+@dataclass(eq=False, repr=False)
+class Cap(Wrapper):
+    """Any model of the capped response, scaled up to the uncapped total.
+
+    Args:
+        model: The model to fit to the capped response.
+        at: The cap.
+        per: ``"claim"`` limits each row's average claim, and ``"row"`` its total. By default it is
+            per claim in or around a product, or if a gamma model's exposure counts claims.
+    """
+
+    word = "cap"
+    example = "cost ~ x, at=20000"
+    keeps_named_models = True
+
+    at: float | Sweep | set[float]
+    per: str | None = None
+
+    def build(self, context: Context) -> Learner:
+        limit = np.inf if self.at in (None, np.inf) else real_number(self.at, "at", 1e-300)
+        learner = self.model.build(context)
+        family = read_family(self.named_family() or context.family)
+        per = None if self.per is None else one_of(self.per, "per", ("claim", "row"))
+        return Capped(learner, Capping(limit, _count_of_claims(per, learner, family, context)))
+
+
+def _count_of_claims(
+    per: str | None, learner: Learner, family: Family, context: Context
+) -> str | None:
+    """Return the column that counts claims, or None if the cap is on each row's whole response."""
+    if per == "row":
+        return None
+    for part in within(learner):
+        if isinstance(part, ProductLearner):
+            return part.claims.column
+    exposure = context.roles.exposure
+    if exposure is None:
+        if per == "claim":
+            raise ModelError(
+                "per=claim needs a count of claims. Name it with --exposure, or remove per=claim."
+            )
+        return None
+    if per == "claim" or exposure in context.outcomes:
+        return exposure
+    models_sizes = (family.power or 0) >= 2  # A family with no zeros, such as the gamma.
+    return exposure if models_sizes and _counts_claims(exposure, context) else None
+
+
+def _counts_claims(exposure: str, context: Context) -> bool:
+    """Return whether an exposure counts claims, refusing one that might as well count days."""
+    values = context.table.column(exposure).cast(pl.Float64, strict=False).to_numpy()
+    positive = values[np.isfinite(values) & (values > 0)]
+    if not len(positive) or (positive % 1).any():
+        return False
+    if np.median(positive) > _MOST_USUAL_CLAIMS:
+        raise ModelError(
+            f"cap() cannot tell whether the exposure {exposure!r} counts claims. If it does, add "
+            "per=claim, to cap each row's average claim. If not, add per=row, to cap its total."
+        )
+    return True
 
 
 @dataclass(frozen=True)
@@ -65,7 +133,7 @@ class CappedFit(Scaled):
 
 
 @dataclass(frozen=True)
-class Capped(Wrapper):
+class Capped(WrappingLearner):
     """Any ``model`` of the capped response, scaled up to the training rows' uncapped total."""
 
     capping: Capping

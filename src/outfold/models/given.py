@@ -1,4 +1,4 @@
-"""Predictions made elsewhere, such as the tariff in force."""
+"""Predictions that were made elsewhere, such as the tariff in force, as a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,23 +6,56 @@ from typing import Self
 
 import numpy as np
 
-from outfold.arrays import Vector
+from outfold.base.arrays import Vector
+from outfold.base.errors import FitError, ModelError
+from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
 from outfold.data.names import quote_name
 from outfold.engine.fitted import Fitted, Prediction, Scaled
-from outfold.engine.learner import Learner
-from outfold.engine.setting import Setting
-from outfold.engine.splits import SplitFit, Splits
-from outfold.errors import FitError, ModelError
-from outfold.rows import MemoryRows
-from outfold.stats.conventions import exposure_power
-from outfold.stored import Stored
+from outfold.engine.learner import Learner, Setting, SplitFit, Splits
+from outfold.engine.rows import MemoryRows
+from outfold.metrics.checks import exposure_power
+from outfold.models.context import Context
+from outfold.models.model import Model
+from outfold.options.checks import yes_or_no
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Name
 
 _FAR_FROM_A_CHANCE = 1.5
 """The distance from a half of 2 and -1. A linear model's chances stray less far beyond 0 and 1."""
+
+
+@dataclass(eq=False, repr=False)
+class Given(Model):
+    """Predictions made elsewhere, on the response's scale.
+
+    Args:
+        column: The column that holds them.
+        rate: Under exposure, whether the column is a rate and not a total.
+        rebase: Whether to scale it to each training set's total, so that a loaded premium is
+            judged on its shape.
+    """
+
+    word = "given"
+    example = "tariff"
+    column_settings = ("column",)
+
+    column: str
+    rate: bool | None = None
+    rebase: bool = False
+
+    def arguments(self) -> list[str]:
+        return [str(Name(str(self.column))), *super().arguments()[1:]]
+
+    def build(self, context: Context) -> Learner:
+        column = context.names.resolve(str(self.column))
+        if column == context.roles.response:
+            raise ModelError(
+                f"given({column}) is the response itself. Name a column of predictions."
+            )
+        rate = None if self.rate is None else yes_or_no(self.rate, "rate")
+        return GivenLearner(context.roles.response, column, rate, yes_or_no(self.rebase, "rebase"))
 
 
 @dataclass(frozen=True)

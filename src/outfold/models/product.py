@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector
+from outfold.base.arrays import Integers, Matrix, Vector
+from outfold.base.errors import DataError, FitError, ModelError, list_some
+from outfold.base.serialization import Stored
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features, Target
 from outfold.data.names import quote_name
@@ -21,17 +23,101 @@ from outfold.engine.fitted import (
     predict_together,
     scale_together,
 )
-from outfold.engine.learner import Learner
-from outfold.engine.setting import Setting
-from outfold.engine.splits import SplitFit, Splits
-from outfold.errors import DataError, FitError, ModelError, list_some
-from outfold.models.given import GivenLearner
-from outfold.selection.inner import fit_or_refit
-from outfold.stats.loss import Loss
-from outfold.stored import Stored
-from outfold.terms.formula import Formula
+from outfold.engine.learner import Learner, Setting, SplitFit, Splits, columns_of
+from outfold.learners.selection.inner_folds import fit_or_refit
+from outfold.metrics.loss import Loss
+from outfold.models.context import Context
+from outfold.models.given import Given, GivenLearner
+from outfold.models.model import Model
+from outfold.models.spelling import read_family
+from outfold.solvers.families import Family
+from outfold.terms.formula import Formula, read_response, split_formula
 
 _NO_COST = "The training rows hold no claim with a cost. Use fewer folds or more data."
+
+
+@dataclass(eq=False, repr=False)
+class Product(Model):
+    """Frequency times severity.
+
+    Args:
+        count: Any model of the number of claims. By default, it is Poisson.
+        size: Any model of their cost. By default, it is gamma with a log link.
+        claims: The column of counts, where no formula names it, as when the count is ``given``.
+    """
+
+    word = "product"
+    example = "claims ~ x, cost ~ x"
+    part_names = ("count", "size")
+    wraps = keeps_named_models = True
+
+    count: Any
+    size: Any
+    claims: str | None = None
+
+    def arguments(self) -> list[str]:
+        named = [] if self.claims is None else [f"claims={quote_name(str(self.claims))}"]
+        return [*map(str, self.parts), *named]
+
+    def named_family(self) -> Any:
+        return None
+
+    def parts_of_response(self) -> Sequence[Any]:
+        return (self.size,)
+
+    def build(self, context: Context) -> Learner:
+        column, roles = self._count_column(context), context.roles
+        context.markers.add(column)
+        context.outcomes.add(column)
+        dot = tuple(name for name in context.dot if name != column)
+        stages = (
+            (replace(roles, response=column), Family("poisson")),
+            (replace(roles, exposure=column), Family("gamma")),
+        )
+        learners, losses = list[Learner](), []
+        parts = self.count, _given_per_claim(self.size)
+        for part, (part_roles, family) in zip(parts, stages, strict=True):
+            learners.append(part.build(replace(context, roles=part_roles, family=family, dot=dot)))
+            losses.append(Loss.of_family(read_family(part.named_family() or family)))
+        if clashes := {column, roles.response}.intersection(columns_of(learners)):
+            raise ModelError(
+                f"product() predicts {min(clashes)!r}, so that cannot be one of its predictors. "
+                "Remove it."
+            )
+        return ProductLearner(learners[0], learners[1], Claims(column), (losses[0], losses[1]))
+
+    def _count_column(self, context: Context) -> str:
+        lefts = [split_formula(formula)[0] for formula in self.count.response_formulas()]
+        typed = [read_response(left)[0] for left in lefts if left is not None]
+        if self.claims is not None:
+            typed.append(str(self.claims))
+        names = set(map(context.names.resolve, typed))
+        if not names:
+            raise ModelError(
+                "product() needs the column that counts each row's claims, and its first model "
+                f"names none. Add it, as in product({', '.join(self.arguments())}, claims=COLUMN)."
+            )
+        if len(names) != 1 or names & set(context.roles.columns().values()):
+            raise ModelError(
+                "The first model in product() must predict the count of claims, and the second "
+                f"{context.roles.response!r}, as in product(claims ~ x, "
+                f"{quote_name(context.roles.response)} ~ x)."
+            )
+        return names.pop()
+
+
+def _given_per_claim(size: Any) -> Any:
+    """Return a model of the size in which any ``given`` column is read as the cost of one claim."""
+    if not isinstance(size, Model):
+        return size
+    if not isinstance(size, Given):
+        return size.replace(map(_given_per_claim, size.parts))
+    if size.rate is False:
+        raise ModelError(
+            "A given() size in product() is the cost of one claim, never a total. Remove "
+            "rate=false."
+        )
+    return size.replace(rate=True)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from outfold.errors import ModelError, list_some, shorten, suggest
+from outfold.base.errors import ModelError, list_some, shorten, suggest
 
 
 def whole_number(value: Any, what: str, least: int, most: float = float("inf")) -> int:

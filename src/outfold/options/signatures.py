@@ -6,9 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from outfold.options.declare import Declaration
-from outfold.options.reading import ReadOptions
-from outfold.options.study import Options
+from outfold.options.study import Declaration, Options, ReadOptions
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 

@@ -1,19 +1,158 @@
-"""The options of a study: one name each, for the command, the study file and Python."""
+"""The options of a study and of reading its file, each declared once, and spelt as a command."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import partial
+from numbers import Real
 from os import PathLike
 from typing import Any, TypeAlias
 
-from outfold.errors import OutfoldError, suggest
+from outfold.base.errors import DataError, OutfoldError, shorten, suggest
 from outfold.options.checks import one_of, real_number, texts, whole_number, yes_or_no
-from outfold.options.declare import declarations, flag_of, option
-from outfold.options.reading import ReadOptions
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
 FilePath: TypeAlias = str | PathLike[str]
 
 _ELSEWHERE = {"cv": "folds", "groups": "group", "sample_weight": "weight", "weights": "weight"}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """How an option is typed and explained.
+
+    ``kind`` is its type on the command line and in a study file; None if only Python has it.
+    ``flag`` is for a flag that is not the option's name. ``check`` takes a value and the flag, and
+    returns the value as the study uses it. An option that is not ``recorded`` cannot change a
+    result, so saved runs leave it out. ``accepts`` is its type as a keyword in Python, if that is
+    wider than its field's. After changing an option, run ``python tests/keywords.py``.
+    """
+
+    kind: Any
+    placeholder: str | None
+    help: str
+    check: Callable[[Any, str], Any] | None = None
+    flag: str | None = None
+    recorded: bool = True
+    accepts: Any = None
+
+
+def option(default: Any, kind: Any, placeholder: str | None, text: str, **rest: Any) -> Any:
+    """Return a dataclass field that declares an option."""
+    return field(
+        default=default, metadata={Declaration: Declaration(kind, placeholder, text, **rest)}
+    )
+
+
+def declarations(*classes: type) -> dict[str, Declaration]:
+    """Return the options that the dataclasses declare, by name."""
+    declared = (one for owner in classes for one in fields(owner) if Declaration in one.metadata)
+    return {one.name: one.metadata[Declaration] for one in declared}
+
+
+def flag_of(name: str, declaration: Declaration) -> str:
+    """Return the option as it is typed on the command line."""
+    return declaration.flag or f"--{name.replace('_', '-')}"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read the data. None is needed unless a message asks for it."""
+
+    sheet: str | None = option(None, str, "NAME", "The workbook's sheet.", accepts=str | int)
+    encoding: str | None = option(
+        None, str, "NAME", "A text file's encoding, such as cp1252 (default: UTF-8)."
+    )
+    separator: str | None = option(
+        None, str, "CHARACTER", "What separates cells, if the file leaves it unclear."
+    )
+    decimal: str | None = option(
+        None, str, ".|,", "The decimal mark, if the file leaves it unclear."
+    )
+    date_format: str | None = option(
+        None, str, "FORMAT", "How dates are written, such as %d/%m/%Y."
+    )
+    header_row: int | None = option(None, int, "N", "The line that holds the column names, from 1.")
+    totals: str | None = option(
+        None, str, "drop|keep", "What to do with a row that looks like totals."
+    )
+    text: tuple[str, ...] = option(
+        (),
+        list[str],
+        "COLUMN",
+        "Read this column as text. Repeat for several.",
+        accepts=str | Sequence[str],
+    )
+    missing_value: tuple[str, ...] = option(
+        (),
+        list[str],
+        "WORD",
+        "One more spelling of a missing cell. Repeat for several.",
+        accepts=str | float | Sequence[str | float],
+    )
+
+    def __post_init__(self) -> None:
+        # A study file or a saved run gives a list for `text`, and a number for a sheet "2024".
+        columns: object = self.text or ()
+        if isinstance(columns, str | list | tuple):
+            object.__setattr__(self, "text", texts(columns, "text"))
+        given: object = () if self.missing_value is None else self.missing_value
+        words = given if isinstance(given, list | tuple) else [given]
+        spelt = (str(word) if isinstance(word, Real) else word for word in words)
+        object.__setattr__(self, "missing_value", tuple(spelt))
+        sheet: object = self.sheet
+        if type(sheet) is int:
+            object.__setattr__(self, "sheet", str(self.sheet))
+        if isinstance(self.separator, str) and self.separator.lower() in _SEPARATORS:
+            object.__setattr__(self, "separator", _SEPARATORS[self.separator.lower()])
+
+        for name, (is_valid, wanted) in _RULES.items():
+            value = getattr(self, name)
+            if value is not None and not is_valid(value):
+                flag = "--" + name.replace("_", "-")
+                raise DataError(f"{flag} must be {wanted}, not {shorten(repr(value))}.")
+
+
+def _is_encoding(value: object) -> bool:
+    try:
+        return isinstance(value, str) and bool("a".encode(value))
+    except (LookupError, ValueError):
+        return False
+
+
+def _are_texts(value: object) -> bool:
+    return isinstance(value, tuple) and all(isinstance(text, str) for text in value)
+
+
+def _is_separator(value: object) -> bool:
+    return isinstance(value, str) and len(value) == 1 and value in "\t ,;:|~^!#$&*/@\\\x01\x1f"
+
+
+def _is_date_format(value: object) -> bool:
+    if not isinstance(value, str) or not any(year in value for year in ("%Y", "%y", "%F", "%D")):
+        return False
+    import polars as pl
+
+    try:
+        pl.Series(["x"]).str.to_datetime(value, strict=False)
+    except pl.exceptions.PolarsError:
+        return False
+    return True
+
+
+_RULES: dict[str, tuple[Callable[[object], bool], str]] = {
+    "sheet": (lambda value: isinstance(value, str), "the name of a sheet"),
+    "encoding": (_is_encoding, "a text encoding, such as cp1252 or utf-16"),
+    "separator": (_is_separator, "tab or one punctuation mark, such as ';'"),
+    "decimal": (lambda value: value in (".", ","), "'.' or ','"),
+    "date_format": (_is_date_format, "a pattern with a year, such as '%d/%m/%Y'"),
+    "header_row": (lambda value: type(value) is int and value > 0, "a row number, from 1"),
+    "totals": (lambda value: value in ("drop", "keep"), "'drop' or 'keep'"),
+    "text": (_are_texts, "a list of column names"),
+    "missing_value": (_are_texts, "a list of words or numbers"),
+}
+
 _ELSEWHERE |= {"scoring": "loss", "n_jobs": "jobs", "random_state": "seed"}
 
 
@@ -214,3 +353,33 @@ DECLARED = declarations(Options, ReadOptions)
 def _checked(name: str, value: Any) -> Any:
     declared = DECLARED[name]
     return value if declared.check is None else declared.check(value, flag_of(name, declared))
+
+
+def spell_command(
+    data: str, options: Mapping[str, Any], models: Iterable[str], verb: str = "compare"
+) -> str:
+    """Return the command on one line. ``models`` are as ``-m`` takes them.
+
+    >>> spell_command("my.csv", {"text": ["a", "b"], "ordered": True}, ["y ~ x"])
+    "outfold compare my.csv --text a --text b --ordered -m 'y ~ x'"
+    """
+    words = ["outfold", verb, f"./{data}" if data.startswith("-") else data]
+    words += option_words(options)
+    for model in models:
+        words += ["-m", model]
+    return shlex.join(words)
+
+
+def option_words(options: Mapping[str, Any]) -> list[str]:
+    """Return the flags and their values, without the options that only Python has."""
+    words = []
+    for name, given in options.items():
+        if DECLARED[name].kind is None:
+            continue
+        flag = flag_of(name, DECLARED[name])
+        for value in given if isinstance(given, list) else [given]:
+            if value is True:
+                words.append(flag)
+            elif value is not False:
+                words += [flag, str(value)]
+    return words

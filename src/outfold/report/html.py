@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from outfold.report.blocks import Block
-from outfold.report.drawing.panel import Panel
-from outfold.report.table import Shown
+from outfold.report.document import Block
+from outfold.report.strokes import Panel
+from outfold.report.tables import Shown
 from outfold.report.text import clip, printable
 
 
@@ -25,7 +25,7 @@ def blocks_html(blocks: Sequence[Block]) -> str:
 
 def figures(panels: Sequence[Panel], salt: str) -> list[tuple[str, Markup]]:
     """Return each panel's title and SVG. ``salt`` keeps their ids apart from any others'."""
-    from outfold.report.drawing.canvas import draw_svg
+    from outfold.report.canvas import draw_svg
 
     return [
         (panel.title, Markup(draw_svg(panel, f"{salt}{number}")))

@@ -4,20 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
+from outfold.report.document import share_notes
 from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.html import figures, render
-from outfold.report.notes import share_notes
-from outfold.report.numbers import error_digits
-from outfold.report.record import Record
-from outfold.report.reproduce import provenance, reproduction, settling_command
+from outfold.report.reproduce import StudyRecord, provenance, reproduction, settling_command
 from outfold.report.summary_tables import error_interval, further_tables, measures, ranking
-from outfold.report.table import Shown
+from outfold.report.tables import Shown, error_digits
 from outfold.report.terminal import remarks
 from outfold.report.wording import basis, heading, verdict
-from outfold.study.direction import Direction
-from outfold.study.leading import leading_models
-from outfold.study.schema import Summary
-from outfold.study.verdict import describe_period
+from outfold.summary.schema import Summary
+from outfold.summary.verdict import describe_period
+from outfold.summary.wording import Direction, leading_models
 
 
 def notebook_html(summary: Summary) -> str:
@@ -29,7 +26,7 @@ def notebook_html(summary: Summary) -> str:
     )
 
 
-def page_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record) -> bytes:
+def page_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: StudyRecord) -> bytes:
     """Return the whole report."""
     models, best = leading_models(summary), summary["models"][0]
     digits = error_digits(models)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any, Self
 
-from outfold.engine.progress import Monitor
+from outfold.engine.run import Monitor
 from outfold.report.text import clip, paragraph, printable
 
 _DELAY_SECONDS = 1.5

@@ -6,11 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from outfold.report.numbers import Digits
-from outfold.report.selection import featured_models
-from outfold.report.table import Column, Table
-from outfold.study.direction import Direction
-from outfold.study.schema import ModelSummary, SegmentSummary, Summary
+from outfold.report.tables import Digits, ReportTable, TableColumn
+from outfold.report.wording import featured_models
+from outfold.summary.schema import ModelSummary, SegmentSummary, Summary
+from outfold.summary.wording import Direction
 
 _MOST_LINES = 60
 _SCHEMA = {"by": pl.String, "segment": pl.String, "model": pl.String, "rows": pl.Int64}
@@ -37,21 +36,21 @@ def _lines_by(summary: Summary) -> dict[str, list[SegmentSummary]]:
     return found
 
 
-def asked_segments(summary: Summary, models: Sequence[ModelSummary]) -> Iterator[Table]:
+def asked_segments(summary: Summary, models: Sequence[ModelSummary]) -> Iterator[ReportTable]:
     """Yield a table for each ``--by``."""
     for by, lines in _lines_by(summary).items():
         if by in summary.get("by", ()):
             yield _table(summary, by, lines)
 
 
-def unasked_segments(summary: Summary, models: Sequence[ModelSummary]) -> Iterator[Table]:
+def unasked_segments(summary: Summary, models: Sequence[ModelSummary]) -> Iterator[ReportTable]:
     """Yield the table by horizon, where that came without being asked for."""
     for by, lines in _lines_by(summary).items():
         if by not in summary.get("by", ()):
             yield _table(summary, by, lines)
 
 
-def _table(summary: Summary, by: str, lines: Sequence[SegmentSummary]) -> Table:
+def _table(summary: Summary, by: str, lines: Sequence[SegmentSummary]) -> ReportTable:
     first = lines[0]["model"]
     weights = {line["segment"]: line["weight"] for line in lines}
     most = _MOST_LINES * len(weights) // len(lines)
@@ -62,26 +61,26 @@ def _table(summary: Summary, by: str, lines: Sequence[SegmentSummary]) -> Table:
     means = Digits([_typical([line["actual"] for line in lines])])
     errors = Digits([_typical([line["cv"] for line in lines])])
     columns = [
-        Column(
+        TableColumn(
             by,
             lambda line: line["segment"] if line["opens"] else "",
             is_text=True,
             widest=28,
             short_title=by[:28],
         ),
-        Column("model", lambda line: line["model"], is_text=True, widest=28),
-        Column("rows", lambda line: f"{line['rows']:,}" if line["opens"] else ""),
-        Column("actual", lambda line: means(line["actual"]) if line["opens"] else ""),
-        Column("expected", lambda line: means(line["expected"])),
-        Column(f"CV {Direction.of(summary).noun}", lambda line: errors(line["cv"])),
+        TableColumn("model", lambda line: line["model"], is_text=True, widest=28),
+        TableColumn("rows", lambda line: f"{line['rows']:,}" if line["opens"] else ""),
+        TableColumn("actual", lambda line: means(line["actual"]) if line["opens"] else ""),
+        TableColumn("expected", lambda line: means(line["expected"])),
+        TableColumn(f"CV {Direction.of(summary).noun}", lambda line: errors(line["cv"])),
     ]
     for name in lines[0]["metrics"]:
         digits = Digits([_typical([line["metrics"][name] for line in lines])])
-        columns.append(Column(name, partial(_metric_cell, name, digits)))
+        columns.append(TableColumn(name, partial(_metric_cell, name, digits)))
     title = f"By {by}"
     if len(heaviest) < len(weights):
         title += f" (the {len(heaviest)} largest of {len(weights):,} segments)"
-    return Table(rows, columns, len(lines) - len(rows), title, names=2)
+    return ReportTable(rows, columns, len(lines) - len(rows), title, names=2)
 
 
 def _metric_cell(name: str, digits: Digits, line: SegmentSummary) -> str:

@@ -1,6 +1,6 @@
 """The tables of a result, each described once for the terminal, the page and the workbook.
 
-A new measure of the models is one ``Column`` in ``measures``. A new table is one function, and
+A new measure of the models is one ``TableColumn`` in ``measures``. A new table is one function, and
 its line in ``_FURTHER_TABLES``.
 """
 
@@ -10,24 +10,33 @@ from typing import Any
 
 import polars as pl
 
-from outfold.report.numbers import Digits, error_digits, fixed, interval_digits, significant, span
 from outfold.report.segment_tables import asked_segments, unasked_segments
-from outfold.report.selection import featured_models, outside_sweeps
-from outfold.report.table import Column, Shown, Table, to_frame
+from outfold.report.tables import (
+    Digits,
+    ReportTable,
+    Shown,
+    TableColumn,
+    error_digits,
+    fixed,
+    interval_digits,
+    significant,
+    span,
+    to_frame,
+)
 from outfold.report.text import clip
-from outfold.study.direction import Direction
-from outfold.study.leading import leading_models
-from outfold.study.schema import (
+from outfold.report.wording import featured_models, outside_sweeps
+from outfold.summary.schema import (
     CoefficientSummary,
     MetricSummary,
     ModelSummary,
     NestedTest,
     Summary,
 )
+from outfold.summary.wording import Direction, leading_models
 
 _MOST_TESTS, _MOST_COEFFICIENTS, _MOST_LINEAR_MODELS = 25, 80, 5
 _MOST_MODELS_WITH_METRICS, _MOST_FOLDS = 8, 40
-_MODEL = Column("model", lambda model: model["name"], is_text=True, widest=34)
+_MODEL = TableColumn("model", lambda model: model["name"], is_text=True, widest=34)
 _TERMINAL, _SPARE, _DETAIL, _PAGE = Shown.TERMINAL, Shown.SPARE, Shown.DETAIL, Shown.PAGE
 _METRIC_OF = {"AUC": "auc", "Gini": "gini", "actual / expected": "actual_over_expected"}
 
@@ -64,18 +73,18 @@ def _is_corrected(summary: Summary) -> bool:
     return any("optimism_corrected" in line for line in summary["models"][0].get("metrics", ()))
 
 
-def ranking(summary: Summary, models: Models) -> Table:
+def ranking(summary: Summary, models: Models) -> ReportTable:
     """Return the errors, differences and verdicts. The terminal's columns are the narrower."""
     digits, title = error_digits(models), f"CV {Direction.of(summary).noun}"
     rows = [_with_digits(model, digits, models[0]) for model in models]
     columns = [
         _MODEL,
-        Column("verdict", _verdict_or_status, _PAGE, is_text=True),
-        Column(title, lambda model: digits(model["cv"]), _PAGE),
-        Column(title, _error_or_status, _TERMINAL),
+        TableColumn("verdict", _verdict_or_status, _PAGE, is_text=True),
+        TableColumn(title, lambda model: digits(model["cv"]), _PAGE),
+        TableColumn(title, _error_or_status, _TERMINAL),
         *_evidence_columns(summary),
     ]
-    return Table(rows, columns, hidden=len(summary["models"]) - len(models))
+    return ReportTable(rows, columns, hidden=len(summary["models"]) - len(models))
 
 
 def _with_digits(model: ModelSummary, digits: Digits, first: ModelSummary) -> dict[str, Any]:
@@ -83,50 +92,52 @@ def _with_digits(model: ModelSummary, digits: Digits, first: ModelSummary) -> di
     return {**model, "digits": digits, "interval_digits": interval_digits(first, digits)}
 
 
-def _evidence_columns(summary: Summary) -> list[Column]:
+def _evidence_columns(summary: Summary) -> list[TableColumn]:
     """Return the interval, the difference and the verdict, of a loss or of any other metric."""
     interval = _interval_title(summary)
     columns = [
-        Column(interval, lambda line: error_interval(line["digits"], line), _PAGE),
-        Column(interval, lambda x: span(x["lower"], x["upper"], x["interval_digits"]), _TERMINAL),
+        TableColumn(interval, lambda line: error_interval(line["digits"], line), _PAGE),
+        TableColumn(
+            interval, lambda x: span(x["lower"], x["upper"], x["interval_digits"]), _TERMINAL
+        ),
     ]
     if len(summary["models"]) > 1:
         columns += [
-            Column("difference", _difference, _PAGE),
-            Column(f"its {interval}", _difference_interval, _PAGE),
-            Column("difference", _difference_and_margin, _TERMINAL),
-            Column("verdict", lambda line: line["verdict"] or "-", _TERMINAL, is_text=True),
+            TableColumn("difference", _difference, _PAGE),
+            TableColumn(f"its {interval}", _difference_interval, _PAGE),
+            TableColumn("difference", _difference_and_margin, _TERMINAL),
+            TableColumn("verdict", lambda line: line["verdict"] or "-", _TERMINAL, is_text=True),
         ]
     return columns
 
 
-def measures(summary: Summary, models: Models) -> Table:
+def measures(summary: Summary, models: Models) -> ReportTable:
     """Return the other measures of each model's fit."""
     digits, usual = error_digits(models), _SPARE | _DETAIL | _PAGE
     words = Direction.of(summary)
     in_best_set = {True: "in", False: "out", None: "-"}
     columns = [
         _MODEL,
-        Column("fold mean", lambda m: digits(m["cv_fold_mean"]), _DETAIL),
-        Column(
+        TableColumn("fold mean", lambda m: digits(m["cv_fold_mean"]), _DETAIL),
+        TableColumn(
             f"training {words.noun}", lambda m: digits(m["train"]), usual, short_title="training"
         ),
-        Column("SE", lambda m: digits(m["se"]), _DETAIL),
-        Column("adjusted CV", lambda m: digits(m["cv_adjusted"]), _DETAIL | _PAGE),
-        Column(
+        TableColumn("SE", lambda m: digits(m["se"]), _DETAIL),
+        TableColumn("adjusted CV", lambda m: digits(m["cv_adjusted"]), _DETAIL | _PAGE),
+        TableColumn(
             "actual / expected",
             lambda m: fixed(m["actual_over_expected"]),
             usual,
             short_title="A/E",
         ),
-        Column("AUC", lambda m: fixed(m["auc"]), usual),
-        Column("Gini", lambda m: fixed(m["gini"] if m["auc"] is None else None), usual),
-        Column("best set", lambda m: in_best_set[m["in_best_set"]], _DETAIL),
-        Column("parameters", lambda m: fixed(m["parameters"], 0), _DETAIL),
-        Column("AIC", lambda m: fixed(m["aic"], 1), _DETAIL | _PAGE),
-        Column("BIC", lambda m: fixed(m["bic"], 1), _DETAIL | _PAGE),
-        Column("method", lambda m: m["method"], _DETAIL, is_text=True),
-        Column("Gini range", lambda m: span(m["gini_lower"], m["gini_upper"], fixed), _DETAIL),
+        TableColumn("AUC", lambda m: fixed(m["auc"]), usual),
+        TableColumn("Gini", lambda m: fixed(m["gini"] if m["auc"] is None else None), usual),
+        TableColumn("best set", lambda m: in_best_set[m["in_best_set"]], _DETAIL),
+        TableColumn("parameters", lambda m: fixed(m["parameters"], 0), _DETAIL),
+        TableColumn("AIC", lambda m: fixed(m["aic"], 1), _DETAIL | _PAGE),
+        TableColumn("BIC", lambda m: fixed(m["bic"], 1), _DETAIL | _PAGE),
+        TableColumn("method", lambda m: m["method"], _DETAIL, is_text=True),
+        TableColumn("Gini range", lambda m: span(m["gini_lower"], m["gini_upper"], fixed), _DETAIL),
     ]
     elsewhere = {summary["loss"], *(metric["name"] for metric in summary.get("metric_info", ()))}
     columns = [column for column in columns if _METRIC_OF.get(column.title) not in elsewhere]
@@ -135,7 +146,7 @@ def measures(summary: Summary, models: Models) -> Table:
     note = f"{in_sample} from the fit to all rows, and the rest from held-out rows."
     if any(model["cv_adjusted"] is not None for model in models):
         note += " Adjusted CV allows for each fold's having trained on fewer rows."
-    return Table(models, columns, title="Other measures", note=note)
+    return ReportTable(models, columns, title="Other measures", note=note)
 
 
 def _interval_title(summary: Summary) -> str:
@@ -181,7 +192,7 @@ def _difference_and_margin(line: Any) -> str:
     return f"{digits(value, '+')} +/- {digits(upper - value)}"
 
 
-def _metrics(summary: Summary, models: Models) -> Iterator[Table]:
+def _metrics(summary: Summary, models: Models) -> Iterator[ReportTable]:
     described, rows = summary.get("metric_info", []), list[dict[str, Any]]()
     if not described:
         return
@@ -193,10 +204,10 @@ def _metrics(summary: Summary, models: Models) -> Iterator[Table]:
             title = metric["name"] if line is lines[0] else ""
             rows.append({**_with_digits(line, digits, lines[0]), "metric": title})
     columns = [
-        Column("metric", lambda line: line["metric"], is_text=True, widest=24),
+        TableColumn("metric", lambda line: line["metric"], is_text=True, widest=24),
         _MODEL,
-        Column("verdict", lambda line: line["verdict"] or "-", _PAGE, is_text=True),
-        Column("value", lambda line: line["digits"](line["cv"])),
+        TableColumn("verdict", lambda line: line["verdict"] or "-", _PAGE, is_text=True),
+        TableColumn("value", lambda line: line["digits"](line["cv"])),
         *_evidence_columns(summary),
     ]
     by_direction: dict[str, list[str]] = {}
@@ -208,7 +219,7 @@ def _metrics(summary: Summary, models: Models) -> Iterator[Table]:
         note += f" Differences are from {summary['baseline']!r}."
     if _is_corrected(summary):
         note += " Each value is from the rows left out."
-    yield Table(
+    yield ReportTable(
         rows,
         columns,
         hidden=(len(summary["models"]) - len(listed)) * len(described),
@@ -230,7 +241,7 @@ def _as_error(model: ModelSummary, metric: MetricSummary) -> Any:
     return line
 
 
-def _bootstrap(summary: Summary, models: Models) -> Iterator[Table]:
+def _bootstrap(summary: Summary, models: Models) -> Iterator[ReportTable]:
     lines = [
         {"model": model["name"], "train": model["train"], "cv": model["cv"], **estimates}
         for model in summary["models"]
@@ -239,10 +250,10 @@ def _bootstrap(summary: Summary, models: Models) -> Iterator[Table]:
     listed, digits = {model["name"] for model in models}, error_digits(models)
     titles = {"train": "training", "cv": "left out", "point_632": ".632", "point_632_plus": ".632+"}
     titles["optimism_corrected"] = "optimism-corrected"
-    columns = [Column("model", lambda line: line["model"], is_text=True, widest=34)]
-    columns += [Column(title, partial(_spelt, digits, key)) for key, title in titles.items()]
+    columns = [TableColumn("model", lambda line: line["model"], is_text=True, widest=34)]
+    columns += [TableColumn(title, partial(_spelt, digits, key)) for key, title in titles.items()]
     noun = Direction.of(summary).noun
-    yield Table(
+    yield ReportTable(
         [line for line in lines if line["model"] in listed],
         columns,
         title=f"The bootstrap's estimates of the {noun}",
@@ -253,7 +264,7 @@ def _bootstrap(summary: Summary, models: Models) -> Iterator[Table]:
     )
 
 
-def _corrected_metrics(summary: Summary, models: Models) -> Iterator[Table]:
+def _corrected_metrics(summary: Summary, models: Models) -> Iterator[ReportTable]:
     if not _is_corrected(summary):
         return
 
@@ -263,8 +274,8 @@ def _corrected_metrics(summary: Summary, models: Models) -> Iterator[Table]:
     listed, columns = leading_models(summary, _MOST_MODELS_WITH_METRICS), [_MODEL]
     for position, metric in enumerate(summary["metric_info"]):
         digits = error_digits([_as_error(model, model["metrics"][position]) for model in listed])
-        columns.append(Column(clip(metric["name"], 24), partial(corrected, position, digits)))
-    yield Table(
+        columns.append(TableColumn(clip(metric["name"], 24), partial(corrected, position, digits)))
+    yield ReportTable(
         listed,
         columns,
         hidden=len(summary["models"]) - len(listed),
@@ -278,7 +289,7 @@ def _spelt(digits: Digits, key: str, line: Any) -> str:
     return digits(line[key])
 
 
-def _named_folds(summary: Summary, models: Models) -> Iterator[Table]:
+def _named_folds(summary: Summary, models: Models) -> Iterator[ReportTable]:
     names, featured = summary["folds"].get("names") or [], featured_models(summary)
     if summary["folds"]["repeats"] > 1 or len(names) < 2:
         return
@@ -288,23 +299,25 @@ def _named_folds(summary: Summary, models: Models) -> Iterator[Table]:
     def loss_of(model: str, fold: int) -> str:
         return digits(losses[model][fold])
 
-    columns = [Column("fold", names.__getitem__, is_text=True, widest=34)]
-    columns += [Column(clip(name, 24), partial(loss_of, name)) for name in featured]
+    columns = [TableColumn("fold", names.__getitem__, is_text=True, widest=34)]
+    columns += [TableColumn(clip(name, 24), partial(loss_of, name)) for name in featured]
     title = f"{Direction.of(summary).heading} in each fold"
-    yield Table(range(len(names))[:_MOST_FOLDS], columns, len(names[_MOST_FOLDS:]), title)
+    yield ReportTable(range(len(names))[:_MOST_FOLDS], columns, len(names[_MOST_FOLDS:]), title)
 
 
-def _nested_tests(summary: Summary, models: Models) -> Iterator[Table]:
+def _nested_tests(summary: Summary, models: Models) -> Iterator[ReportTable]:
     steps = _single_steps(summary["tests"])
     columns = [
-        Column("smaller", lambda test: test["small"], is_text=True, widest=24),
-        Column("larger", lambda test: test["big"], is_text=True, widest=24),
-        Column("test", lambda test: test["test"], is_text=True),
-        Column("statistic", lambda test: fixed(test["statistic"], 2)),
-        Column("df", lambda t: ", ".join(str(df) for df in (t["df"], t["residual_df"]) if df)),
-        Column("p-value", lambda t: f"{t['p_value']:.2g}" if t["p_value"] >= 1e-15 else "< 1e-15"),
+        TableColumn("smaller", lambda test: test["small"], is_text=True, widest=24),
+        TableColumn("larger", lambda test: test["big"], is_text=True, widest=24),
+        TableColumn("test", lambda test: test["test"], is_text=True),
+        TableColumn("statistic", lambda test: fixed(test["statistic"], 2)),
+        TableColumn("df", lambda t: ", ".join(str(df) for df in (t["df"], t["residual_df"]) if df)),
+        TableColumn(
+            "p-value", lambda t: f"{t['p_value']:.2g}" if t["p_value"] >= 1e-15 else "< 1e-15"
+        ),
     ]
-    yield Table(
+    yield ReportTable(
         steps[:_MOST_TESTS],
         columns,
         hidden=len(steps[_MOST_TESTS:]),
@@ -328,7 +341,7 @@ def _single_steps(tests: Sequence[NestedTest]) -> list[NestedTest]:
     ]
 
 
-def _coefficients(summary: Summary, models: Models) -> Iterator[Table]:
+def _coefficients(summary: Summary, models: Models) -> Iterator[ReportTable]:
     linear = [model for model in outside_sweeps(summary, models) if model["coefficients"]]
     for model in linear[:_MOST_LINEAR_MODELS]:
         rows = [row for row in model["coefficients"] if row["reference"] or row["estimate"] != 0]
@@ -337,15 +350,15 @@ def _coefficients(summary: Summary, models: Models) -> Iterator[Table]:
         rows.sort(key=lambda row: (order[row["variable"]], not row["reference"]))
         prefix = "relativity_" if any(row["relativity"] is not None for row in rows) else ""
         columns = [
-            Column("term", lambda row: row["term"], is_text=True, widest=34),
-            Column("estimate", _estimate),
-            Column("SE", lambda row: significant(row.get("se"))),
-            Column("jackknife SE", lambda row: significant(row["jackknife_se"])),
-            Column("relativity", lambda row: significant(row["relativity"])),
-            Column(_interval_title(summary), partial(_coefficient_interval, prefix)),
+            TableColumn("term", lambda row: row["term"], is_text=True, widest=34),
+            TableColumn("estimate", _estimate),
+            TableColumn("SE", lambda row: significant(row.get("se"))),
+            TableColumn("jackknife SE", lambda row: significant(row["jackknife_se"])),
+            TableColumn("relativity", lambda row: significant(row["relativity"])),
+            TableColumn(_interval_title(summary), partial(_coefficient_interval, prefix)),
         ]
         title = f"Coefficients of {model['name']}, from all rows"
-        yield Table(rows[:_MOST_COEFFICIENTS], columns, len(rows[_MOST_COEFFICIENTS:]), title)
+        yield ReportTable(rows[:_MOST_COEFFICIENTS], columns, len(rows[_MOST_COEFFICIENTS:]), title)
 
 
 def _estimate(row: CoefficientSummary) -> str:
@@ -358,12 +371,14 @@ def _coefficient_interval(prefix: str, row: Any) -> str:
     return span(row[f"{prefix}lower"], row[f"{prefix}upper"], significant)
 
 
-def _notes(summary: Summary, models: Models) -> Iterator[Table]:
+def _notes(summary: Summary, models: Models) -> Iterator[ReportTable]:
     schema = dict.fromkeys(("code", "model", "message"), pl.String)
-    yield Table(summary["notes"], (), sheet="notes", records=pl.DataFrame(summary["notes"], schema))
+    yield ReportTable(
+        summary["notes"], (), sheet="notes", records=pl.DataFrame(summary["notes"], schema)
+    )
 
 
-_FURTHER_TABLES: tuple[tuple[Callable[[Summary, Models], Iterator[Table]], Shown], ...] = (
+_FURTHER_TABLES: tuple[tuple[Callable[[Summary, Models], Iterator[ReportTable]], Shown], ...] = (
     (_metrics, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
     (_bootstrap, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
     (_corrected_metrics, Shown.TERMINAL | Shown.PAGE),  # The workbook's metrics have a column.
@@ -376,7 +391,7 @@ _FURTHER_TABLES: tuple[tuple[Callable[[Summary, Models], Iterator[Table]], Shown
 )
 
 
-def further_tables(summary: Summary, models: Models, where: Shown) -> list[Table]:
+def further_tables(summary: Summary, models: Models, where: Shown) -> list[ReportTable]:
     """Return the tables that follow the ranking and the measures in one place, if not empty."""
     makers = [make for make, shown in _FURTHER_TABLES if shown & where]
     return [table for make in makers for table in make(summary, models) if table.rows]

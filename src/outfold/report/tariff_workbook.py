@@ -15,13 +15,13 @@ import polars as pl
 import xlsxwriter
 from xlsxwriter.utility import quote_sheetname, xl_col_to_name
 
+from outfold.base.errors import OutfoldError, shorten
 from outfold.data.columns import Factor
 from outfold.data.new_rows import respellings
-from outfold.effects.grids import Axis
-from outfold.effects.rating import RatingTable
-from outfold.errors import OutfoldError, shorten
+from outfold.final.grids import Axis
+from outfold.final.rating_table import RatingTable
 from outfold.report.checksums import archive_with_checksum
-from outfold.report.sheet_text import LONGEST_CELL, as_text, continued, cut_to_fit, fits_a_cell
+from outfold.report.workbook import LONGEST_CELL, as_text, continued, cut_to_fit, fits_a_cell
 
 _SUMMARY, _PRICE = "summary", "price"
 _MOST_LINES = 1_048_575

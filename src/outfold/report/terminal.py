@@ -1,25 +1,34 @@
-"""The result as text."""
+"""The result as text, with the complexity curve of each sweep."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from outfold.errors import counted
-from outfold.report.blocks import blocks_text, note_block
-from outfold.report.choice_text import counts_by_fold, final_choices
-from outfold.report.numbers import Digits, error_digits
+from outfold.base.errors import Note, counted
+from outfold.report.document import blocks_text, note_block
+from outfold.report.exhibits.complexity import sweep_points
 from outfold.report.segment_tables import horizon_sentence
-from outfold.report.selection import outside_sweeps
 from outfold.report.summary_tables import further_tables, measures, ranking
-from outfold.report.sweep_text import sweep_lines, sweep_sentence
-from outfold.report.table import Shown, Table
-from outfold.report.text import WIDTH, paragraph
-from outfold.report.wording import heading, interval_methods, luck, lucky_winner
-from outfold.study.leading import leading_models
-from outfold.study.schema import ModelSummary, Note, Summary
-from outfold.study.verdict import infinite_sentence
+from outfold.report.tables import Digits, ReportTable, Shown, error_digits, rounded_labels
+from outfold.report.text import WIDTH, aligned, clip, paragraph
+from outfold.report.wording import (
+    counts_by_fold,
+    final_choices,
+    heading,
+    interval_methods,
+    luck,
+    lucky_winner,
+    outside_sweeps,
+)
+from outfold.summary.schema import ModelSummary, Summary, SweepSummary
+from outfold.summary.verdict import infinite_sentence
+from outfold.summary.wording import Direction, leading_models
 
 _MOST_MODELS, _MOST_SENTENCES = 25, 5
 _MANY_CANDIDATES = 6
+
+_MOST_LINES = 25
+_PLOT_WIDTH = 24
 
 
 def render(summary: Summary, *, detail: bool = False) -> str:
@@ -72,7 +81,7 @@ def remarks(summary: Summary, models: Sequence[ModelSummary]) -> list[str]:
     return [*list(sweeps)[:_MOST_SENTENCES], *chosen[:_MOST_SENTENCES], *horizon]
 
 
-def _titled(table: Table, where: Shown) -> list[str]:
+def _titled(table: ReportTable, where: Shown) -> list[str]:
     lines = [paragraph(f"{table.title}:"), *table.lines(where)]
     if table.hidden:
         lines.append(f"... and {table.hidden:,} more, in --json.")
@@ -102,3 +111,55 @@ def render_notes(summary: Summary, *, detail: bool = False) -> str:
             message = f"Refitted {folds}, since {model['declined'][0]}."
             notes.append(Note(code="declined", message=message, model=model["name"]))
     return blocks_text([note_block(notes)])
+
+
+def sweep_sentence(summary: Summary, sweep: SweepSummary) -> str | None:
+    """Return a sweep's best candidate and its one-SE choice, if it has one."""
+    best, simplest, words = sweep["best"], sweep["one_se"], Direction.of(summary)
+    if simplest is None:
+        return None
+    opening = f"In its sweep, {best} has the {words.best} {words.noun}"
+    if simplest == best:
+        return f"{opening}, and nothing simpler is within one SE."
+    return f"{opening}, and {simplest} is the simplest within one SE."
+
+
+def sweep_lines(summary: Summary, sweep: SweepSummary, digits: Digits) -> list[str]:
+    """Return each candidate's errors beside a small plot; of very many, only some."""
+    if sweep["best"] is None:
+        return []
+    every = sweep_points(summary, {**sweep, "values": rounded_labels(sweep["values"])})
+    step = len(every) // _MOST_LINES + 1
+    points = [
+        point
+        for index, point in enumerate(every)
+        if index % step == 0 or point["minimum"] or point["one_se"] or point is every[-1]
+    ]
+    errors = sorted(p[key] for p in points for key in ("cv", "train") if p[key] is not None)
+    lowest, upper_quartile = errors[0], errors[len(errors) * 3 // 4]
+    # One wild candidate must not flatten the rest of the curve.
+    scale = min(errors[-1] - lowest, 8 * (upper_quartile - lowest)) or 1.0
+    words = Direction.of(summary)
+    choices = {"minimum": words.optimum, "one_se": "one SE"}
+    rows = [
+        [
+            clip(point["value"], 20),
+            *(digits(point[key]) for key in ("train", "cv", "gap")),
+            _plot(point, lowest, scale),
+            ", ".join(text for key, text in choices.items() if point[key]),
+        ]
+        for point in points
+    ]
+    swept = sweep["parameter"] or "model"
+    header = [swept, "training", f"CV {words.noun}", "gap", ". training  * CV", "choice"]
+    order = "from the simplest" if sweep.get("by_complexity", True) else "as listed"
+    return [paragraph(f"{sweep['name']}, {order}:"), *aligned(header, rows, (0, 4, 5))]
+
+
+def _plot(point: dict[str, Any], lowest: float, scale: float) -> str:
+    line = [" "] * (_PLOT_WIDTH + 1)
+    for error, mark in ((point["train"], "."), (point["cv"], "*")):
+        if error is not None:
+            position = round((error - lowest) / scale * (_PLOT_WIDTH - 1))
+            line[min(position, _PLOT_WIDTH)] = mark if position < _PLOT_WIDTH else ">"
+    return "".join(line)

@@ -1,10 +1,21 @@
-"""What a result says in sentences: what was run, the verdict, and how sure it can be."""
+"""What a result says in sentences, and which of its models it has room to show."""
 
-from outfold.errors import counted
-from outfold.report.numbers import Digits
-from outfold.study.direction import Direction
-from outfold.study.schema import Summary, WinnerSummary
-from outfold.study.verdict import describe_period, infinite_sentence
+from collections.abc import Iterable, Iterator, Mapping
+from math import isclose
+from typing import Any
+
+from outfold.base.errors import counted
+from outfold.report.tables import Digits
+from outfold.report.text import first_few, paragraph
+from outfold.summary.choices import is_estimate
+from outfold.summary.schema import ModelSummary, Summary, WinnerSummary
+from outfold.summary.verdict import describe_period, infinite_sentence
+from outfold.summary.wording import Direction, best_elsewhere
+
+_MOST_VALUES, _MOST_CHOICES = 12, 6
+
+MOST_FEATURED = 4
+_SAME = 1e-7
 
 
 def heading(summary: Summary) -> str:
@@ -106,3 +117,128 @@ def luck(summary: Summary, winner: WinnerSummary, digits: Digits) -> str:
         f"Corrected for having been picked, it is {digits(winner['cv_corrected'])}, not "
         f"{digits(winner['cv'])}."
     )
+
+
+def absent(key: str) -> str:
+    """Return what it means that a choice has no value.
+
+    >>> absent("credibility(postcode) k"), absent("max_depth")
+    ('no adjustment, since its levels differ only by chance', 'no limit')
+    """
+    if "credibility(" in key and key.endswith(" k"):
+        return "no adjustment, since its levels differ only by chance"
+    return "no limit" if "max_" in key else "no value"
+
+
+def final_choices(model: ModelSummary, *, estimates: bool = True) -> str:
+    """Return what was chosen on all rows; with ``estimates``, also figures such as an edf."""
+    choices = dict(flat_choices(model["final_choice"]))
+    said_by_cuts = {key.removesuffix("cuts") + "bands" for key in choices if key.endswith(" cuts")}
+    chosen = [
+        _phrase(key, value)
+        for key, value in choices.items()
+        if not (key.endswith(" levels") or key in said_by_cuts)
+        and (estimates or not is_estimate(key))
+    ]
+    more = f"; and {len(chosen) - _MOST_CHOICES:,} more" if chosen[_MOST_CHOICES:] else ""
+    return "; ".join(chosen) if estimates else "; ".join(chosen[:_MOST_CHOICES]) + more
+
+
+def _phrase(key: str, value: Any) -> str:
+    if value is None:
+        return f"{key.removesuffix(' k')} with {absent(key)}"
+    if isinstance(value, list):
+        texts = [f"{item:.6g}" if isinstance(item, float) else str(item) for item in value]
+        owner, _, noun = key.rpartition(" ")
+        return (
+            f"{key} {first_few(texts, _MOST_VALUES)}"
+            if texts
+            else f"{owner} with no {noun}".removeprefix(" with ")
+        )
+    return f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
+
+
+def flat_choices(choices: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each choice under the name that ``choice_counts`` gives it.
+
+    >>> list(flat_choices({"band(x)": {"cuts": [2.0]}}))
+    [('band(x) cuts', [2.0])]
+    """
+    for key, value in choices.items():
+        if isinstance(value, dict):
+            yield from ((f"{key} {part}", chosen) for part, chosen in value.items())
+        else:
+            yield key, value
+
+
+def counts_by_fold(model: ModelSummary) -> list[str]:
+    """Return lines on how many folds made each choice, and on the choice of all rows."""
+    lines = []
+    for key, counts in model["choice_counts"].items():
+        chosen = [
+            f"{absent(key) if value == 'None' else value} ({count})"
+            for value, count in counts.items()
+        ]
+        lines.append(paragraph(f"  {key}: {first_few(chosen, _MOST_VALUES)}", "    "))
+    if final := final_choices(model):
+        lines.append(paragraph(f"  on all rows: {final}", "    "))
+    if not lines:
+        return []
+    title = f"What {model['name']} chose"
+    if model["choice_counts"]:
+        title += f" (in how many of {counted(len(model['choices']), 'fold')})"
+    return [paragraph(f"{title}:"), *lines]
+
+
+def featured_models(summary: Summary) -> list[str]:
+    """Return the few models that exhibits show, of which no two are the same model.
+
+    They are the best, the baseline, the one-SE choice, and the next best of other sweeps or models.
+    An infinite loss does not keep a model out.
+    """
+    usable = {model["name"]: model for model in summary["models"] if model["status"] != "failed"}
+    wanted = (summary["best"], summary.get("baseline"), best_elsewhere(summary), summary["one_se"])
+    featured: list[str] = []
+
+    def add(name: str) -> None:
+        if not any(_are_same(usable[name], usable[other]) for other in featured):
+            featured.append(name)
+
+    for name in wanted:
+        if name in usable and name:
+            add(name)
+    for name in usable:
+        if len(featured) < MOST_FEATURED and _parent(name) not in map(_parent, featured):
+            add(name)
+    for name in usable:
+        if len(featured) < 2:
+            add(name)
+    return featured
+
+
+def _are_same(first: ModelSummary, second: ModelSummary) -> bool:
+    """Return whether two models have the same results, as two spellings of one model do.
+
+    The totals tell apart those that only rank the rows alike.
+    """
+    return all(
+        one == other or (None not in (one, other) and isclose(one, other, rel_tol=_SAME))
+        for one, other in zip(_results(first), _results(second), strict=True)
+    )
+
+
+def _results(model: ModelSummary) -> Iterator[Any]:
+    yield from (model["cv"], model["train"], model["actual_over_expected"])
+    yield from model["fold_losses"]
+
+
+def _parent(name: str) -> str:
+    return name.rpartition("[")[0] or name
+
+
+def outside_sweeps(summary: Summary, models: Iterable[ModelSummary]) -> list[ModelSummary]:
+    """Return the models without each sweep's candidates, except its best."""
+    beaten = {
+        name for sweep in summary["sweeps"] for name in sweep["models"] if name != sweep["best"]
+    }
+    return [model for model in models if model["name"] not in beaten]

@@ -8,24 +8,24 @@ from typing import Any
 import polars as pl
 import xlsxwriter
 
-from outfold.errors import counted
+from outfold.base.errors import counted
 from outfold.report.checksums import archive_with_checksum
 from outfold.report.exhibits.exhibit import Exhibit
-from outfold.report.numbers import error_digits
-from outfold.report.record import Record
-from outfold.report.reproduce import provenance, reproduction
-from outfold.report.sheet_text import LONGEST_CELL, as_text, continued, cut_to_fit, fits_a_cell
+from outfold.report.reproduce import StudyRecord, provenance, reproduction
 from outfold.report.summary_tables import further_tables
-from outfold.report.table import Shown
+from outfold.report.tables import Shown, error_digits
 from outfold.report.wording import basis, heading, verdict
-from outfold.study.leading import leading_models
-from outfold.study.schema import Summary
+from outfold.summary.schema import Summary
+from outfold.summary.wording import leading_models
 
 _MOST_ROWS = 100_000
 _WIDEST = 70
 
+LONGEST_CELL = 32_767  # Counted in UTF-16, where an emoji takes two.
+_SURE_TO_FIT = 16_000
 
-def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: Record) -> bytes:
+
+def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: StudyRecord) -> bytes:
     """Return a workbook with a summary, and a sheet for each exhibit under its name."""
     models = leading_models(summary)
     tables = [exhibit.as_table() for exhibit in exhibits]
@@ -116,3 +116,38 @@ def _number_format(series: pl.Series) -> str:
     if decimals > 8 or sizes.min() < 10**-decimals or sizes.max() >= 10 ** (10 - decimals):
         return "General"
     return f"#,##0.{'0' * decimals}".rstrip(".")
+
+
+def as_text(value: object) -> str:
+    """Return a value as text that can be written. A file's name may hold bytes that are not."""
+    return str(value).encode(errors="replace").decode()
+
+
+def fits_a_cell(text: str) -> bool:
+    """Return whether one cell can hold the text."""
+    return len(text) <= _SURE_TO_FIT or len(text.encode("utf-16-le", "replace")) <= 2 * LONGEST_CELL
+
+
+def cut_to_fit(text: str) -> str:
+    """Return the text or, if no cell can hold it, its start and how much is left out.
+
+    >>> cut_to_fit("ab" * 20_000)[15_996:]
+    'abab [cut: 24,000 more characters]'
+    """
+    if fits_a_cell(text):
+        return text
+    return f"{text[:_SURE_TO_FIT]} [cut: {len(text) - _SURE_TO_FIT:,} more characters]"
+
+
+def continued(label: str, text: str) -> list[tuple[str, str]]:
+    """Return a labelled text as one line or, if no cell can hold it, as several.
+
+    >>> [(label, len(part)) for label, part in continued("Model", "x" * 40_000)]
+    [('Model', 16000), ('(continued)', 16000), ('(continued)', 8000)]
+    """
+    if fits_a_cell(text):
+        return [(label, text)]
+    starts = range(0, len(text), _SURE_TO_FIT)
+    return [
+        ("(continued)" if start else label, text[start : start + _SURE_TO_FIT]) for start in starts
+    ]

@@ -7,9 +7,9 @@ from math import prod
 
 import numpy as np
 
-from outfold.arrays import Counts, Integers, Matrix, RowIndex, Vector, totals_by
+from outfold.base.arrays import Counts, Integers, Matrix, RowIndex, Vector, totals_by
+from outfold.base.threads import share_out
 from outfold.solvers.design import Design, Packed
-from outfold.threads import share_out
 
 FEW_CELLS = 64
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Matrix, RowIndex, Vector
-from outfold.threads import map_threads
+from outfold.base.arrays import Integers, Mask, Matrix, RowIndex, Vector
+from outfold.base.threads import map_threads
 
 if TYPE_CHECKING:
-    from outfold.solvers.column_kernels import ColumnReader
+    from outfold.solvers.kernels.products import ColumnReader
 
 # Below this many cells, dummy columns and BLAS finish before the compiler has loaded.
 COMPILED_FROM = 2_000_000
@@ -91,7 +91,7 @@ class Design:
     def _reader(self) -> "ColumnReader | None":
         if not self.is_compact and self.size * len(self.dense) <= 5 * COMPILED_FROM:
             return None
-        from outfold.solvers.column_kernels import ColumnReader
+        from outfold.solvers.kernels.products import ColumnReader
 
         return ColumnReader(self.dense, self.shift)
 
@@ -272,7 +272,7 @@ class Packed:
         """Return ``coefficients @ X.T``: a linear predictor for each row of ``coefficients``."""
         if self.codes is None:
             return coefficients @ self.dense
-        from outfold.solvers.factor_kernels import add_times
+        from outfold.solvers.kernels.products import add_times
 
         eta = coefficients[:, self.dense_at] @ self.dense
         add_times(self.codes, self.values, np.ascontiguousarray(coefficients), eta)
@@ -282,7 +282,7 @@ class Packed:
         """Return ``scores @ X``."""
         if self.codes is None:
             return scores @ self.dense.T
-        from outfold.solvers.factor_kernels import add_projection
+        from outfold.solvers.kernels.products import add_projection
 
         out = np.zeros((len(scores), self.width))
         out[:, self.dense_at] = scores @ self.dense.T
@@ -293,7 +293,7 @@ class Packed:
         """Return ``x @ V @ x`` for each row, given V in the shape of the cross-products."""
         if self.codes is None:
             return np.asarray(np.einsum("pn,pn->n", table @ self.dense, self.dense))
-        from outfold.solvers.factor_kernels import add_quadratic_forms
+        from outfold.solvers.kernels.products import add_quadratic_forms
 
         among_dense = table[self.dense_at[:, None], self.dense_at]
         forms: Vector = np.einsum("pn,pn->n", among_dense @ self.dense, self.dense)
@@ -309,7 +309,7 @@ class Packed:
             else:
                 out += 0.5 * ((self.dense * weight) @ self.dense.T)
             return
-        from outfold.solvers.factor_kernels import add_factor_products
+        from outfold.solvers.kernels.products import add_factor_products
 
         weight = np.ones(self.dense.shape[1]) if weight is None else weight
         weighted = self.dense * weight

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from outfold.arrays import Counts, Integers, Matrix, Vector, totals_by
-from outfold.solvers.bordered import Gram, as_matrix
+from outfold.base.arrays import Counts, Integers, Matrix, Vector, totals_by
+from outfold.base.threads import long_blocks, map_threads, share_out
 from outfold.solvers.cells import (
     FEW_CELLS,
     Cells,
@@ -18,16 +18,16 @@ from outfold.solvers.cells import (
     cross_products,
     work_for_matrices,
 )
-from outfold.solvers.column_map import ColumnMap
+from outfold.solvers.cholesky import Gram, as_matrix
 from outfold.solvers.design import Packed
-from outfold.solvers.glm_sums import Lane
+from outfold.solvers.layout import ColumnMap
+from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
-from outfold.threads import long_blocks, map_threads, share_out
 
 if TYPE_CHECKING:
-    from outfold.solvers.glm_kernels import CompiledScores
-    from outfold.solvers.lane_tables import LaneTables, Weigh
+    from outfold.solvers.compiled_hessians import LaneTables, Weigh
+    from outfold.solvers.compiled_scores import CompiledScores
 
 
 Result = TypeVar("Result")
@@ -70,7 +70,7 @@ class GlmRows:
 
     @cached_property
     def _compiled(self) -> "CompiledScores":
-        from outfold.solvers.glm_kernels import CompiledScores
+        from outfold.solvers.compiled_scores import CompiledScores
 
         problem = self.problem
         runs = (*problem.design.coded, *problem.offset_runs)
@@ -80,7 +80,7 @@ class GlmRows:
 
     @cached_property
     def _lane_tables(self) -> "LaneTables":
-        from outfold.solvers.lane_tables import LaneTables
+        from outfold.solvers.compiled_hessians import LaneTables
 
         return LaneTables(self.problem, self.labels)
 

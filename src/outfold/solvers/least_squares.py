@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
+from outfold.base.arrays import Matrix, Vector
 from outfold.solvers.cells import cross_products, project
-from outfold.solvers.cholesky import Cholesky
-from outfold.solvers.column_map import ColumnMap
+from outfold.solvers.cholesky import Cholesky, factorise_rows
 from outfold.solvers.design import Design
-from outfold.solvers.prior import Gaps
-from outfold.solvers.rank import factorise_rows
+from outfold.solvers.layout import ColumnMap
+from outfold.solvers.penalty import Gaps
 from outfold.solvers.solution import Solution, solution_from
 
 

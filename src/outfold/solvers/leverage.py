@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector
+from outfold.base.arrays import Integers, Matrix, Vector
+from outfold.base.threads import map_threads
 from outfold.solvers.design import Design
-from outfold.threads import map_threads
 
 Result = TypeVar("Result")
 

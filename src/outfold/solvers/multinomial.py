@@ -11,14 +11,13 @@ from itertools import combinations
 import numpy as np
 from scipy.special import log_softmax
 
-from outfold.arrays import Matrix, Vector
-from outfold.errors import FitError
+from outfold.base.arrays import Matrix, Vector
+from outfold.base.errors import FitError
 from outfold.solvers.cells import cross_products, project
-from outfold.solvers.cholesky import Cholesky
+from outfold.solvers.cholesky import Cholesky, factorise_rows
 from outfold.solvers.design import Design
-from outfold.solvers.net_rows import is_wide, net_prior
-from outfold.solvers.prior import Gaps, NetPrior
-from outfold.solvers.rank import factorise_rows
+from outfold.solvers.elastic_net import is_wide, net_prior
+from outfold.solvers.penalty import Gaps, NetPrior
 
 MOST_COEFFICIENTS = 4_000
 _MOST_STEPS = 100
@@ -196,7 +195,7 @@ def _on_columns(
 def _penalised(
     problem: Softmax, start: Matrix, scales: Vector, l1_ratio: float, penalty: float
 ) -> Matrix:
-    from outfold.solvers.active_set import minimise
+    from outfold.solvers.kernels.active_set import minimise
 
     if start.size > MOST_COEFFICIENTS:
         raise FitError(

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector
+from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.solvers.design import Coded, Design, Packed
 from outfold.solvers.least_squares import fit_least_squares
 from outfold.solvers.objective import Objective
-from outfold.solvers.prior import Gaps
+from outfold.solvers.penalty import Gaps
 from outfold.solvers.solution import Solution
 
 

@@ -14,12 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Matrix, Vector
-from outfold.solvers.bordered import Gram, plus_diagonal
-from outfold.solvers.cholesky import Cholesky
-from outfold.solvers.penalty import Quadratic
-from outfold.solvers.prior import Prior
-from outfold.solvers.rank import factorise_columns
+from outfold.base.arrays import Integers, Mask, Matrix, Vector
+from outfold.solvers.cholesky import Cholesky, Gram, factorise_columns, plus_diagonal
+from outfold.solvers.penalty import Prior, Quadratic
 
 _BELOW, _ABOVE = 15.0, 25.0  # How far a log strength may move from its start.
 _LONGEST_STEP = 4.0

@@ -10,25 +10,21 @@ from itertools import accumulate
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
-from outfold.solvers.bordered import Gram, plus_diagonal
-from outfold.solvers.cholesky import Cholesky
+from outfold.base.arrays import Matrix, Vector
+from outfold.base.threads import map_threads
+from outfold.solvers.cholesky import Cholesky, Gram, factorise, factorise_columns, plus_diagonal
 from outfold.solvers.dispersion import (
     Dispersion,
     DispersionSearch,
     Known,
-    Measured,
+    MeasuredDispersion,
     Profiled,
     trace_of_product,
 )
 from outfold.solvers.glm import not_converged
-from outfold.solvers.glm_sums import Lane, SmoothSums
-from outfold.solvers.newton import WARM_PATIENCE, Descent, descend
-from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
-from outfold.solvers.prior import Prior
-from outfold.solvers.rank import factorise, factorise_columns
+from outfold.solvers.newton import WARM_PATIENCE, Descent, Lane, SmoothSums, descend
+from outfold.solvers.penalty import Penalty, Prior, Quadratic, SignConstraint
 from outfold.solvers.reml import LocalModel, Reml
-from outfold.threads import map_threads
 
 NOT_SETTLED = (
     "The smoothness did not converge. Cap any wild values, lower k, or use fewer smooth terms."
@@ -123,7 +119,7 @@ def _multipliers(dual: Matrix, slack: Vector) -> Vector:
     return np.asarray(nnls(lower.T, target, maxiter=50 * len(slack))[0] * scale)
 
 
-class _Fit:
+class _SmoothingProgress:
     def __init__(
         self,
         lane: Lane,
@@ -137,7 +133,9 @@ class _Fit:
         rows = dispersion.rows if isinstance(dispersion, Profiled) else None
         self.reml = Reml(quadratics, hessian, rows)
         self.search = (
-            DispersionSearch(dispersion, hessian) if isinstance(dispersion, Measured) else None
+            DispersionSearch(dispersion, hessian)
+            if isinstance(dispersion, MeasuredDispersion)
+            else None
         )
         if isinstance(dispersion, Known):
             self.reml.set_dispersion(dispersion.value)
@@ -234,7 +232,8 @@ def fit_smooths(
     are imposed last, at the strengths that the free curves chose.
     """
     fits = [
-        _Fit(*each) for each in zip(lanes, hessians, penalties, priors, dispersions, strict=True)
+        _SmoothingProgress(*each)
+        for each in zip(lanes, hessians, penalties, priors, dispersions, strict=True)
     ]
     moving = _descend(sums, fits, near=0.02)
     for _ in range(_MOST_ROUNDS):
@@ -263,7 +262,9 @@ def fit_smooths(
     return [fit.result() for fit in fits]
 
 
-def _descend(sums: SmoothSums, fits: Sequence[_Fit], near: float | list[float]) -> list[_Fit]:
+def _descend(
+    sums: SmoothSums, fits: Sequence[_SmoothingProgress], near: float | list[float]
+) -> list[_SmoothingProgress]:
     """Fit the coefficients at the present strengths, and return the fits that converged."""
     fits = [fit for fit in fits if fit.failure is None]
     lanes, steppers = [fit.lane for fit in fits], [fit.stepper for fit in fits]
@@ -275,9 +276,9 @@ def _descend(sums: SmoothSums, fits: Sequence[_Fit], near: float | list[float]) 
     return [fit for fit in fits if fit.failure is None]
 
 
-def _choose_strengths(sums: SmoothSums, fits: Sequence[_Fit]) -> None:
+def _choose_strengths(sums: SmoothSums, fits: Sequence[_SmoothingProgress]) -> None:
     drifts = {fit: np.zeros(len(fit.lane.reach)) for fit in fits}
-    inverses: dict[_Fit, tuple[Vector, Matrix]] = {}
+    inverses: dict[_SmoothingProgress, tuple[Vector, Matrix]] = {}
     # Under least squares the Hessian never changes. Far from the optimum, the observed one may
     # not be positive definite, and the expected one stands in.
     stale = [] if fits[0].lane.objective.is_least_squares else list(fits)
@@ -299,7 +300,9 @@ def _choose_strengths(sums: SmoothSums, fits: Sequence[_Fit]) -> None:
     map_threads(lambda fit: fit.improve(fit.stepper.hessian, drifts[fit]), fits, work)
 
 
-def _renew(sums: SmoothSums, fits: Sequence[_Fit], *, expected: bool) -> list[_Fit]:
+def _renew(
+    sums: SmoothSums, fits: Sequence[_SmoothingProgress], *, expected: bool
+) -> list[_SmoothingProgress]:
     """Give the fits their Hessians, and return those for which that was positive definite."""
     hessians = sums.hessians([fit.lane for fit in fits], expected=expected) if fits else []
     return [fit for fit, one in zip(fits, hessians, strict=True) if fit.stepper.renew(one)]

@@ -1,1 +1,1 @@
-"""A study: its models, rows and folds, how it is run, and what it found."""
+"""A study: its models, rows and folds, checked before any fit, and then run."""

@@ -9,17 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
+from outfold.base.errors import FitError, Note, OutfoldError, counted, list_some
+from outfold.base.threads import caught_warnings, one_blas_thread
 from outfold.engine.fitted import AFTER_CHOICE, Fitted
-from outfold.engine.learner import columns_of
-from outfold.engine.splits import Splits, needs_rows
-from outfold.errors import FitError, OutfoldError, counted, list_some
-from outfold.selection.inner import fit_or_refit
-from outfold.solvers.covariance import Covariance
-from outfold.study.gaps import missing_rule, required_columns
+from outfold.engine.learner import Splits, columns_of, needs_rows
+from outfold.learners.selection.inner_folds import fit_or_refit
+from outfold.solvers.solution import Covariance
 from outfold.study.plan import Study
-from outfold.study.schema import Note
-from outfold.threads import one_blas_thread
-from outfold.warned import caught_warnings
+from outfold.study.settle import missing_rule, required_columns
 
 _MOST_SIZES_LISTED = 4  # More would not fit in a note of a few lines.
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector
+from outfold.base.arrays import Integers, Vector
+from outfold.base.errors import ModelError, SplitError, counted, list_some
 from outfold.data.dataset import Dataset
-from outfold.errors import ModelError, SplitError, counted, list_some
 from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
-from outfold.study.lags import Lag
+from outfold.models.lags import Lag
 
 
 def reach(data: Dataset, folds: Folds) -> int | None:

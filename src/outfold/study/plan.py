@@ -7,43 +7,45 @@ from typing import Any, Self
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix
+from outfold.base.arrays import Integers, Matrix
+from outfold.base.errors import ModelError, Note, SplitError, shorten, suggest
+from outfold.base.threads import one_blas_thread
 from outfold.data.columns import as_factor, value_name
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, frame_kind, load_table
 from outfold.data.names import Names
-from outfold.data.prepare import Dropped, prepare_rows
-from outfold.data.row_labels import IndexLabels
+from outfold.data.prepare import Dropped, IndexLabels, prepare_rows
 from outfold.data.table import Table
-from outfold.engine.learner import Learner, columns_of, within
+from outfold.engine.learner import Learner, Setting, columns_of, within
 from outfold.engine.predicting import Predictions
-from outfold.engine.setting import Setting
-from outfold.errors import ModelError, SplitError, shorten, suggest
-from outfold.estimators.stored import StoredInputs, needs_storing
-from outfold.folds.assign import Units
+from outfold.engine.rows import MemoryRows, Rows
 from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
-from outfold.folds.scheme import Scheme, with_time_zone
+from outfold.folds.scheme import SamplingUnits, Scheme, with_time_zone
 from outfold.folds.shuffled import FoldColumn, KFold
 from outfold.folds.splitter import Splitter
+from outfold.inference.sums import Reader
+from outfold.learners.external.input_forms import StoredInputs, needs_storing
+from outfold.learners.selection.tune import check_all
+from outfold.metrics.checks import require_offsets_per_unit
+from outfold.metrics.metric import Metric
+from outfold.models.context import Context
 from outfold.models.given import GivenLearner
+from outfold.models.lags import Lag, Timeline
+from outfold.models.model import Model
+from outfold.models.reading import read_models
+from outfold.models.sweeps import Variant, expand
 from outfold.options.study import Options
-from outfold.rows import MemoryRows, Rows
-from outfold.selection.tune import check_all
 from outfold.solvers.families import Family
-from outfold.stats.conventions import require_offsets_per_unit
-from outfold.stats.metric import Metric
-from outfold.stats.units import Reader
-from outfold.study.blanks import refuse_blanks_for_zeros
-from outfold.study.classes import require_two_classes, with_event
-from outfold.study.context import Context
-from outfold.study.gaps import missing_rule, required_columns
+from outfold.study.given_inputs import (
+    SplitterInputs,
+    class_labels,
+    frame_style,
+    is_texts,
+    is_x_and_y,
+)
 from outfold.study.horizons import describe_short_lags, reach, require_known
-from outfold.study.lags import Lag, Timeline
-from outfold.study.metrics import settle_metrics
-from outfold.study.model import Model
-from outfold.study.reading_models import read_models
-from outfold.study.schema import Note
+from outfold.study.response import refuse_blanks_for_zeros, require_two_classes, with_event
 from outfold.study.segments import (
     By,
     Segmentation,
@@ -53,20 +55,19 @@ from outfold.study.segments import (
     with_segment_columns,
 )
 from outfold.study.settle import (
+    missing_rule,
+    required_columns,
     select_rows,
     settle_family,
     settle_loss,
+    settle_metrics,
     settle_roles,
     settle_scheme,
     with_loss_for_regressions,
 )
-from outfold.study.source import class_labels, frame_style, is_texts, is_x_and_y
-from outfold.study.splitter_inputs import SplitterInputs
-from outfold.study.sweeps import Variant, expand
 from outfold.terms.conditions import require_known_levels
 from outfold.terms.nodes import Node
 from outfold.terms.syntax import check_sweep_size
-from outfold.threads import one_blas_thread
 
 INNER_FOLDS = 5
 _MOST_PREDICTIONS = 2e9
@@ -124,7 +125,7 @@ class Study:
             or folds.count > _MOST_NAMED_FOLDS
         ):
             return None
-        if Units.of(self.data).count != folds.count or (
+        if SamplingUnits.of(self.data).count != folds.count or (
             self.data.group is not None and self.data.time is not None
         ):
             return None

@@ -1,20 +1,25 @@
-"""Finding a study's response, and keeping it out of the predictors however it was passed."""
+"""Finding the response, checking its blanks and classes, and keeping it from the predictors."""
 
 from collections.abc import Iterator, Mapping
-from numbers import Integral
+from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from outfold.data.columns import Factor, compact_codes, to_column
+from outfold.base.errors import DataError, ModelError, counted, list_some, shorten, suggest
+from outfold.data.columns import Factor, compact_codes, number_label, to_column
+from outfold.data.dataset import Dataset
 from outfold.data.frames import add_column, load_values, name_of, same_values
-from outfold.data.names import Names
+from outfold.data.names import Names, quote_name
+from outfold.data.prepare import Dropped
 from outfold.data.table import Table
-from outfold.errors import DataError, ModelError, list_some
+from outfold.data.value_labels import ValueLabels, code_text
+from outfold.metrics.checks import remedy_for_codes
+from outfold.models.model import Model
+from outfold.models.reading import formulas_in
 from outfold.options.study import Options
-from outfold.study.model import Model
-from outfold.study.reading_models import formulas_in
 from outfold.terms.formula import read_response, split_formula
 from outfold.terms.nodes import Dot, Name, Node
 from outfold.terms.syntax import parse
@@ -178,3 +183,87 @@ def _named_by_options(options: Options, names: Names) -> set[str]:
         if isinstance(text, str):
             typed += [node.name for node in parse(text).walk() if isinstance(node, Name)]
     return {name for name in map(names.find, typed) if name is not None}
+
+
+def refuse_blanks_for_zeros(data: Dataset, dropped: Dropped, rows_kept: int) -> None:
+    """Refuse an amount that is blank in most rows, and zero in none.
+
+    Joining claims to policies leaves such blanks. Dropping them would keep only the policies that
+    claimed, and so multiply every price. ``data`` may be a sample of the ``rows_kept``, if it
+    holds a zero whenever they do.
+    """
+    name = data.roles.response
+    blank = dropped.missing_by_column.get(name, 0)
+    rows = rows_kept + dropped.missing
+    if 2 * blank <= rows or data.classes or not data.response.all():
+        return
+    raise DataError(
+        f"The response {name!r} is blank in {blank:,} of {rows:,} rows, and zero in none. If a "
+        "blank means zero, as for a policy without claims, write 0 in those cells: leaving them "
+        "out would inflate every prediction. If they are unknown, or you mean to model only the "
+        f"other rows, keep those with --where '{quote_name(name)} != 0'."
+    )
+
+
+def require_two_classes(data: Dataset, dropped: Dropped) -> None:
+    """Refuse a response of classes of which the usable rows hold only one."""
+    if not data.classes or data.response.min() < data.response.max():
+        return
+    name, label = data.roles.response, data.classes[int(data.response[0])]
+    remedy = "If a blank stands for the other, write it in. Otherwise check any --where condition."
+    gaps = dropped.missing_by_column
+    if predictors := sorted(gaps.keys() - {name}, key=lambda column: -gaps[column]):
+        remedy = (
+            f"Gaps in {list_some(predictors)} dropped {counted(dropped.missing, 'row')}. A "
+            "predictor that is recorded for only one outcome gives the response away, so leave it "
+            "out. To keep the rows, use --missing fill."
+        )
+    raise DataError(
+        f"The response {name!r} has 1 label ({list_some([label])}) in the rows that are used, and "
+        f"classes need two. {remedy}"
+    )
+
+
+def with_event(data: Dataset, event: object, value_labels: ValueLabels) -> Dataset:
+    """Return the rows with the named class as the event, which is the later of two classes.
+
+    A class that has a value label may be named by its code.
+    """
+    if event is None:
+        return data
+    if len(data.classes) != 2:
+        raise _not_two_classes(data)
+    typed = number_label(float(event)) if isinstance(event, Real) else str(event)
+    spellings = [typed, {"true": "1", "false": "0"}.get(typed.lower(), typed)]
+    of_code = [label for code, label in value_labels if code_text(code) in spellings]
+    matches = (
+        [label for label in data.classes if label in spellings]
+        or [label for label in data.classes if label in of_code]
+        or [label for label in data.classes if label.casefold() == typed.strip().casefold()]
+    )
+    if len(matches) != 1:
+        raise DataError(
+            f"The response {data.roles.response!r} has no label {shorten(typed)!r}. "
+            f"{suggest(typed, data.classes)}"
+        )
+    if matches[0] == data.classes[1]:
+        return data
+    return data.with_target(
+        replace(data.target, values=1 - data.response, classes=data.classes[::-1]), data.roles
+    )
+
+
+def _not_two_classes(data: Dataset) -> DataError:
+    values = data.classes or np.unique(data.totals).tolist()
+    remedy = "Remove it."
+    if data.classes:
+        remedy = (
+            "If one of them means unknown, name it with --missing-value. To predict them all, "
+            "remove --event."
+        )
+    elif for_codes := remedy_for_codes(data):
+        remedy = f"{for_codes} Three or more classes take no --event."
+    return DataError(
+        f"--event picks one of two labels, and the response {data.roles.response!r} holds "
+        f"{counted(len(values), 'value')} ({list_some(values)}). {remedy}"
+    )

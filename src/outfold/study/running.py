@@ -1,23 +1,39 @@
-"""Running a planned study."""
+"""Running a planned study, and the further fits that some statistics and learning curves need."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 
-from outfold.engine.identity import unknown_part
-from outfold.engine.progress import Monitor
-from outfold.engine.run import Engine
-from outfold.engine.work_folder import WorkFolder, claim_folder
-from outfold.engine.workers import LocalWorkers, Workers
-from outfold.errors import OutfoldError
+import numpy as np
+
+from outfold.base.arrays import Vector, totals_by
+from outfold.base.errors import OutfoldError
+from outfold.data.dataset import Dataset
+from outfold.engine.outcome import OutOfFold
+from outfold.engine.refit import LocalWorkers, Workers
+from outfold.engine.resuming import WorkFolder, claim_folder, unknown_part
+from outfold.engine.run import Engine, Monitor
+from outfold.folds.folds import Folds, Partition
+from outfold.folds.scheme import SamplingUnits
+from outfold.folds.shuffled import KFold
+from outfold.inference.intervals import choose_method
+from outfold.inference.measures import is_stratified
+from outfold.inference.nested_cv import NestedSums, PairsOut
+from outfold.inference.sums import design_of, unit_codes
+from outfold.learners.linear.glm import GlmLearner
+from outfold.metrics.loss import Loss
+from outfold.metrics.metric import Forecast
+from outfold.metrics.ranking import MOST_RANKED_FOLDS, Ranking
 from outfold.models.given import fits_nothing
 from outfold.options.study import Options
-from outfold.stats.loss import Loss
-from outfold.stats.methods import choose_method
-from outfold.stats.ranking import MOST_RANKED_FOLDS, Ranking
-from outfold.stats.units import design_of
-from outfold.study.auxiliary import nested_fold_count, run_coarse, run_nested
 from outfold.study.plan import Study
-from outfold.study.scored import Scored, sampling_of
+from outfold.study.scored import FoldOutcomes, ScoredStudy, compares_by_coarse_folds, sampling_of
+
+FOLDS = 10
+_MOST_ENTRIES = 5e7
+_MOST_CELLS_FOR_A_SECOND_RUN = 10_000_000
+
+_TRAIN, _HELD_OUT, _UNUSED = 0, 1, 2
 
 
 def claim_out(options: Options) -> AbstractContextManager[WorkFolder | None]:
@@ -34,8 +50,7 @@ def open_engine(
     with ExitStack() as stack:
         workers: Workers = LocalWorkers(options.jobs)
         if options.dask is not None:
-            from outfold.engine.cluster import connect
-            from outfold.engine.dask_workers import DaskWorkers
+            from outfold.engine.dask_workers import DaskWorkers, connect
 
             workers = DaskWorkers(stack.enter_context(connect(options.dask, options.jobs)))
         yield Engine(workers, monitor, folder)
@@ -70,20 +85,20 @@ def check_inference(study: Study) -> None:
         )
 
 
-def run_study(study: Study, engine: Engine) -> Scored:
+def run_study(study: Study, engine: Engine) -> ScoredStudy:
     """Return the study with every fit that its result needs."""
     if engine.folder is not None and study.rows.in_memory:
         _tell_what_is_not_saved(study, engine.monitor)
     outcomes = engine.run(study.learners, study.rows, study.folds, study.setting)
     if (sampling := sampling_of(study, study.setting.loss)) is None:
-        return Scored(study, outcomes)
+        return ScoredStudy(study, outcomes)
     complete = [index for index, outcome in enumerate(outcomes) if outcome.is_complete]
     nested = (
         run_nested(study, engine, complete, sampling.method.repeats)
         if sampling.method.repeats
         else None
     )
-    return Scored(study, outcomes, run_coarse(study, engine, outcomes), nested)
+    return ScoredStudy(study, outcomes, run_coarse(study, engine, outcomes), nested)
 
 
 def _tell_what_is_not_saved(study: Study, monitor: Monitor) -> None:
@@ -98,3 +113,161 @@ def _tell_what_is_not_saved(study: Study, monitor: Monitor) -> None:
                 f"its fits will not be kept for resuming, since there is no telling next time "
                 f"whether {part} has changed.",
             )
+
+
+def has_jackknife(study: Study, index: int) -> bool:
+    """Return whether leaving out folds can give a model's coefficients standard errors."""
+    learner = study.candidates[index].learner
+    return isinstance(learner, GlmLearner) and learner.is_plain and study.folds.exhaustive
+
+
+def own_folds_serve(study: Study, outcome: OutOfFold) -> bool:
+    """Return whether every fold's fit was kept, from folds that the response did not shape."""
+    kept = len(outcome.fitted) + len(outcome.failures) > outcome.whole
+    return kept and not (study.rows.in_memory and is_stratified(study.folds, study.data))
+
+
+def run_coarse(study: Study, engine: Engine, outcomes: Sequence[OutOfFold]) -> FoldOutcomes | None:
+    """Return a run on ten unstratified folds, of the models whose statistics need one.
+
+    Those folds do not depend on the seed, so neither does a verdict under leave-one-out.
+    """
+    complete = [index for index, outcome in enumerate(outcomes) if outcome.is_complete]
+
+    def for_jackknife(index: int) -> bool:
+        cells = len(study.data) * (len(study.learners[index].formulas[0].terms) + 1)
+        too_long = outcomes[index].method == "leverage" and cells > _MOST_CELLS_FOR_A_SECOND_RUN
+        return (
+            has_jackknife(study, index)
+            and not too_long
+            and not own_folds_serve(study, outcomes[index])
+        )
+
+    compared = len(complete) > 1 and compares_by_coarse_folds(study)
+    wanted = complete if compared else [*filter(for_jackknife, complete)]
+    if not wanted or not study.rows.in_memory:
+        return None
+    if compared and all(_is_coarse_already(study, outcomes[index]) for index in wanted):
+        return FoldOutcomes(study.folds, {index: outcomes[index] for index in wanted})
+    data = _to_split(study)
+    folds = KFold(min(FOLDS, SamplingUnits.of(data).count), stratify=False).realise(data, 0)
+    found = engine.run(
+        [study.learners[index] for index in wanted], study.rows, folds, study.setting
+    )
+    return FoldOutcomes(folds, dict(zip(wanted, found, strict=True)))
+
+
+def _is_coarse_already(study: Study, outcome: OutOfFold) -> bool:
+    """Return whether new folds would only repeat these fits, as when a few sites are left out."""
+    return study.folds.count <= FOLDS and outcome.table(study.setting.loss) is not None
+
+
+def _to_split(study: Study) -> Dataset:
+    """Return the rows to deal into new folds. Times stay whole unless the user's folds cut them."""
+    data, count = study.data, study.folds.count // study.folds.repeats
+    if data.time is not None and SamplingUnits.of(data).count < count:
+        return replace(data, time=None)
+    return data
+
+
+def nested_fold_count(study: Study) -> int:
+    """Return the study's number of folds, at most ten, lowered until each holds two units."""
+    units = SamplingUnits.of(_to_split(study)).count
+    return min(study.folds.count // study.folds.repeats, FOLDS, units // 2)
+
+
+def run_nested(
+    study: Study, engine: Engine, indices: Sequence[int], repeats: int
+) -> dict[int, NestedSums]:
+    """Return the sums of nested cross-validation, for the candidates whose fits all succeed."""
+    data, loss, count = _to_split(study), study.setting.loss, nested_fold_count(study)
+    assert isinstance(loss, Loss)
+    codes = unit_codes(study.folds, data, slice(None))
+    weights = data.weight if codes is None else totals_by(codes, data.weight)
+    a_row = np.arange(len(data)) if codes is None else np.unique(codes, return_index=True)[1]
+    sums = {index: NestedSums(count, len(weights)) for index in indices}
+    observed = np.tile(data.response, count)
+    for repeat in range(repeats):
+        folds = KFold(count, stratify=False).realise(data, study.setting.for_fold(repeat, 0).seed)
+        pairs = PairsOut.of(folds.partitions[0])
+        for index, forecast in _pair_forecasts(study, engine, pairs, list(sums)):
+            if forecast is not None:
+                totals = loss.losses(observed, forecast).reshape(count, -1) * data.weight
+            if forecast is None or not np.isfinite(totals).all():
+                del sums[index]
+                continue
+            if codes is not None:
+                totals = np.array([np.bincount(codes, line) for line in totals])
+            with np.errstate(all="ignore"):
+                sums[index].add(totals, weights, pairs.labels[a_row])
+    return sums
+
+
+def _pair_forecasts(
+    study: Study, engine: Engine, pairs: PairsOut, indices: Sequence[int]
+) -> Iterator[tuple[int, Forecast | None]]:
+    """Yield each candidate's forecast, in the order in which ``PairsOut.arrange`` lays it out."""
+    step = max(int(_MOST_ENTRIES / (len(study.data) * len(pairs.fit_lacking))), 1)
+    order = (
+        pairs.arrange(np.arange(pairs.folds.entry_count, dtype=np.float64)).ravel().astype(np.intp)
+    )
+    for start in range(0, len(indices), step):
+        some = indices[start : start + step]
+        outcomes = engine.run(
+            [study.learners[index] for index in some],
+            study.rows,
+            pairs.folds,
+            study.setting,
+            "predictions",
+        )
+        for index, outcome in zip(some, outcomes, strict=True):
+            yield index, None if outcome.failures else outcome.forecast.take(order)
+
+
+def thinned_folds(study: Study, share: float) -> Folds:
+    """Return the study's splits, each training on a random share of its rows or whole groups.
+
+    Within a split, a smaller share's rows are among those of every larger one.
+    """
+    folds, partitions = study.folds, []
+    window = np.array([[_TRAIN, _HELD_OUT, _HELD_OUT, _UNUSED]])
+    for split in range(folds.count):
+        train = folds.train(split)
+        codes = unit_codes(folds, study.data, train)
+        count = len(train) if codes is None else int(codes.max()) + 1
+        order = np.random.default_rng([study.options.seed, split, 1]).permutation(count)
+        kept = order < max(round(share * count), 1)
+        labels = np.full(len(study.data), _UNUSED, dtype=np.int8)
+        labels[train[kept if codes is None else kept[codes]]] = _TRAIN
+        labels[folds.held_out(split)] = _HELD_OUT
+        partitions.append(Partition(labels, 1, window))
+    return Folds(tuple(partitions), "splits", f"{share:g} of {folds.scheme}")
+
+
+def run_thinned(study: Study, engine: Engine, share: float) -> tuple[float, list[OutOfFold]]:
+    """Return the mean number of training rows, and the outcomes as entries of the study's folds."""
+    usual = study.folds
+    folds = usual if share == 1 else thinned_folds(study, share)
+    outcomes = engine.run(study.learners, study.rows, folds, study.setting)
+    if folds is not usual:
+        every = np.arange(usual.entry_count)
+        order = np.argsort(
+            np.concatenate([every[usual.entries(split)[1]] for split in range(usual.count)])
+        )
+        for outcome in outcomes:
+            outcome.forecast = outcome.forecast.take(order)
+    return float(np.mean([len(folds.train(split)) for split in range(usual.count)])), outcomes
+
+
+def error_per_inverse_size(rows: Sequence[float], losses: Vector) -> float | None:
+    """Return b in ``loss = a + b / rows``, fitted to the larger sizes; None without two of them.
+
+    That is how a parametric model's expected loss falls, once it has many rows per parameter.
+    """
+    sizes = np.asarray(rows)
+    used = np.isfinite(losses) & (sizes >= 0.3 * sizes.max())
+    used[:-2] &= np.abs(losses[:-2]) <= 2 * abs(losses[-1])  # Wild fits are off that curve.
+    if len(np.unique(sizes[used])) < 2:
+        return None
+    inverse = 1 / sizes[used] - np.mean(1 / sizes[used])
+    return float(inverse @ losses[used] / (inverse @ inverse))

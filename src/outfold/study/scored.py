@@ -7,27 +7,31 @@ from typing import TypeVar
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector, column_totals
+from outfold.base.arrays import Matrix, Vector, column_totals
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
 from outfold.engine.learner import columns_of
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import Predictions, forecasts_of
 from outfold.engine.scoring import Judge, is_tabled
-from outfold.folds.assign import Units
 from outfold.folds.folds import Folds
-from outfold.solvers.covariance import Covariance
-from outfold.stats.differences import Paired
-from outfold.stats.evidence import Evidence, Sampling
-from outfold.stats.loss import Loss
-from outfold.stats.measures import InfluenceMeasure, RefitMeasure, UnitSums, block_sums, split_sums
-from outfold.stats.methods import Method, choose_method
-from outfold.stats.metric import Metric
-from outfold.stats.nested import NestedSums
-from outfold.stats.periods import ScoredTimes
-from outfold.stats.scores import Score, held_out
-from outfold.stats.sums import SplitSums
-from outfold.stats.units import Entries, Reader, Source, design_of, unit_of
+from outfold.folds.scheme import SamplingUnits
+from outfold.inference.differences import Paired
+from outfold.inference.intervals import Method, choose_method
+from outfold.inference.measures import (
+    InfluenceMeasure,
+    RefitMeasure,
+    UnitSums,
+    block_sums,
+    split_sums,
+)
+from outfold.inference.model_error import LossSums, Sampling
+from outfold.inference.nested_cv import NestedSums
+from outfold.inference.sums import Entries, ForecastSource, Reader, SplitSums, design_of, unit_of
+from outfold.inference.time_order import ScoredTimes
+from outfold.metrics.loss import Loss, Score, held_out
+from outfold.metrics.metric import Metric
+from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import FinalFits
 from outfold.study.plan import Study
 
@@ -39,7 +43,7 @@ _MOST_TABLED = 300_000  # Rows times candidates.
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class FoldOutcomes:
     """The outcomes of some candidates, by their position in the study, on some folds."""
 
     folds: Folds
@@ -47,7 +51,7 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
+class ScoredStudy:
     """Everything that the engine has made for a study. ``outcomes`` follow ``study.candidates``.
 
     ``coarse`` is a run on ten unstratified folds, and ``nested`` has the sums of nested
@@ -56,9 +60,9 @@ class Scored:
 
     study: Study
     outcomes: Sequence[OutOfFold]
-    coarse: Run | None = None
+    coarse: FoldOutcomes | None = None
     nested: Mapping[int, NestedSums] | None = None
-    _measured: dict[str, "Measured"] = field(default_factory=dict, init=False)
+    _measured: dict[str, "MetricSums"] = field(default_factory=dict, init=False)
 
     @cached_property
     def reader(self) -> Reader:
@@ -75,10 +79,10 @@ class Scored:
             if outcome.is_complete
         }
 
-    def measured(self, metric: Metric) -> "Measured":
+    def measured(self, metric: Metric) -> "MetricSums":
         """Return the sums of one metric."""
         if str(metric) not in self._measured:
-            self._measured[str(metric)] = Measured(self, metric)
+            self._measured[str(metric)] = MetricSums(self, metric)
         return self._measured[str(metric)]
 
     @property
@@ -166,10 +170,10 @@ def _event_count(data: Dataset) -> int:
     return int(np.count_nonzero(data.response))
 
 
-class Measured:
+class MetricSums:
     """One metric's sums for every candidate, each made when it is first wanted."""
 
-    def __init__(self, scored: Scored, metric: Metric) -> None:
+    def __init__(self, scored: ScoredStudy, metric: Metric) -> None:
         self.scored, self.metric, self.study = scored, metric, scored.study
         self.is_loss = str(metric) == str(self.study.setting.loss)
         self._unit_sums: dict[int | None, dict[int, UnitSums]] = {}
@@ -232,7 +236,7 @@ class Measured:
         return {index: score for index, score in scores.items() if not np.isnan(score.mean)}
 
     @cached_property
-    def _finite(self) -> dict[int, tuple[Source, Vector]]:
+    def _finite(self) -> dict[int, tuple[ForecastSource, Vector]]:
         finite = (index for index, score in self.scores.items() if np.isfinite(score.mean))
         return {
             index: (self.scored.predictions[index], column_totals(self.sums[index]))
@@ -294,7 +298,7 @@ class Measured:
         )
         return [UnitSums(*one) for one in found]
 
-    def evidence(self, base: int | None) -> dict[int, Evidence]:
+    def evidence(self, base: int | None) -> dict[int, LossSums]:
         """Return the evidence of each candidate with a finite value. ``base`` only saves a pass."""
         units = self.units(base if base in self._finite else None)
         evidence = {}
@@ -322,7 +326,7 @@ class Measured:
             )
         return evidence
 
-    def _of_outcome(self, outcome: OutOfFold, sums: Matrix, index: int) -> Evidence:
+    def _of_outcome(self, outcome: OutOfFold, sums: Matrix, index: int) -> LossSums:
         table, pooled = outcome.table(self.metric), self._finite[index][1]
         if table is None and outcome is self.scored.outcomes[index]:
             table = self._table_from_fits(outcome)
@@ -330,7 +334,7 @@ class Measured:
             with np.errstate(all="ignore"):
                 table = self.metric.linearised(table, pooled)
         train, overall = outcome.fit_losses(self.metric, is_loss=self.is_loss)
-        return Evidence(self._splits(sums, index), (), train, overall, table)
+        return LossSums(self._splits(sums, index), (), train, overall, table)
 
     def _table_from_fits(self, outcome: OutOfFold) -> Matrix | None:
         """Return the table of a metric that was not asked for, if the kept fits give it quickly."""
@@ -381,7 +385,7 @@ class Measured:
 
         return self._in_passes(candidates, of_some)
 
-    def _coarse(self, index: int) -> Evidence | None:
+    def _coarse(self, index: int) -> LossSums | None:
         run = self.scored.coarse
         if run is None or index not in run.outcomes or not compares_by_coarse_folds(self.study):
             return None
@@ -421,7 +425,7 @@ def _negative_outcomes(entries: Entries) -> int:
     return int(entries.observed.values.min(initial=0) < 0)
 
 
-def _negative_losses(entries: Entries, loss: Loss, source: Source) -> int:
+def _negative_losses(entries: Entries, loss: Loss, source: ForecastSource) -> int:
     return int(
         np.count_nonzero(
             loss.losses(entries.observed.values, source.held_out(entries.data, entries.folds)) < 0
@@ -437,4 +441,4 @@ def compares_by_coarse_folds(study: Study) -> bool:
     if folds.kind == "loo" or not (is_tabled(folds) or study.options.paired == "corrected_t"):
         return True
     count = folds.count // folds.repeats
-    return count > 10 and 2 * count > Units.of(study.data).count
+    return count > 10 and 2 * count > SamplingUnits.of(study.data).count

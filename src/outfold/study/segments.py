@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers
+from outfold.base.arrays import Integers
+from outfold.base.errors import DataError, ModelError, OutfoldError, shorten
 from outfold.data.columns import (
     MISSING_LEVEL,
     Column,
@@ -25,16 +26,15 @@ from outfold.data.dataset import Dataset, Features
 from outfold.data.names import Names, quote_name
 from outfold.data.prepare import read_column
 from outfold.data.table import Convention, Table
-from outfold.errors import DataError, ModelError, OutfoldError, shorten
 from outfold.folds.folds import HORIZON, Folds
-from outfold.stats.units import Entries, Reader
+from outfold.inference.sums import Entries, Reader
 from outfold.study.horizons import longest_horizon
-from outfold.study.typed_values import TypedValues
 from outfold.terms.conditions import COMPARISONS, require_known_levels
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.functions import basis_of, check_expression
 from outfold.terms.nodes import Brackets, Call, Chain, Name, Node, Prefix, columns_in
 from outfold.terms.syntax import parse
+from outfold.terms.typed_values import TypedValues
 
 MOST_SEGMENTS, _MOST_BY = 1_000, 20
 _ALWAYS_FEW = 100

@@ -1,50 +1,65 @@
-"""Settling the roles, family, loss, folds and rows that a study's options ask for."""
+"""Settling the roles, family, metrics, folds and rows that a study's options ask for."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers, Vector
-from outfold.data.columns import Factor
-from outfold.data.dataset import Dataset, Features, Roles
-from outfold.data.frames import attach, frame_kind
-from outfold.data.names import Names, quote_name
-from outfold.data.periods import period_starts
-from outfold.data.prepare import describe_rows, read_column
-from outfold.data.table import Table
-from outfold.errors import (
+from outfold.base.arrays import Integers, Vector
+from outfold.base.errors import (
     DataError,
+    ModelError,
     OutfoldError,
     SplitError,
     counted,
     list_some,
     shorten,
 )
+from outfold.data.calendar import period_starts
+from outfold.data.columns import Factor
+from outfold.data.dataset import Dataset, Features, Roles
+from outfold.data.frames import attach, frame_kind
+from outfold.data.names import Names, quote_name
+from outfold.data.prepare import describe_rows, read_column
+from outfold.data.table import Table
+from outfold.engine.learner import Learner, Setting, columns_of
+from outfold.engine.rows import Rows
+from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
-from outfold.folds.scheme import Scheme
+from outfold.folds.scheme import SamplingUnits, Scheme
 from outfold.folds.shuffled import KFold
+from outfold.inference.sums import Entries, Reader
+from outfold.metrics.checks import require_in_range
+from outfold.metrics.loss import Loss
+from outfold.metrics.metric import Metric
+from outfold.metrics.ranking import MOST_RANKED_FOLDS, Concordance, Ranking
+from outfold.metrics.scorer import Scorer
+from outfold.models.external import Estimator
+from outfold.models.model import Model
+from outfold.models.spelling import read_family, read_loss, read_scheme
 from outfold.options.study import Options
 from outfold.solvers.families import Family
-from outfold.stats.checks import require_in_range
-from outfold.stats.loss import Loss
-from outfold.stats.metric import Metric
-from outfold.study.model import Model
-from outfold.study.models.external import Estimator
 from outfold.study.response import as_column_name, settle_response
-from outfold.study.spelling import read_family, read_loss, read_scheme
-from outfold.study.typed_values import TypedValues
 from outfold.terms.conditions import require_known_levels
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import split_formula
 from outfold.terms.functions import check_expression
 from outfold.terms.nodes import Call, columns_in
 from outfold.terms.syntax import parse
+from outfold.terms.typed_values import TypedValues
 
 _MOST_CLASSES = 1_000
 _ROLES = ("weight", "exposure", "group", "time")
+
+_REPORTED_UNASKED = ("auc", "gini", "actual_over_expected")
+_FEW_GROUPS_A_FOLD = 20
+"""With more, under 5% of a fold's pairs of rows are from one group."""
+_MOST_PLAIN_FOLDS = 20
+"""Folds that are only samples of the rows are seldom more."""
+_ROWS_OF_A_SITE = 100
+"""Groups that average this many rows have an AUC of their own that is worth knowing."""
 
 
 def settle_roles(
@@ -254,3 +269,110 @@ def select_rows(table: Table, names: Names, where: str | None) -> Integers | Non
     if not (met == 1).any():
         raise DataError(f"No row meets --where {shorten(where)!r}. Loosen the condition.")
     return np.flatnonzero(met == 1)
+
+
+def default_ranking(family: Family, data: Dataset) -> Metric | None:
+    """Return the AUC or the Gini, which is reported unasked; None if neither applies."""
+    if family.power == 0 or len(data.classes) > 2:
+        return None
+    return Concordance("auc") if family.name == "binomial" else Concordance("gini", of_events=False)
+
+
+def settle_metrics(
+    setting: Setting, options: Options, family: Family, rows: Rows, folds: Callable[[], Folds]
+) -> Setting:
+    """Return the setting with its loss and metrics fitted to the study, or refuse one."""
+
+    def mean_response() -> float:
+        total, weight = Reader(rows, folds()).reduce((), _response_and_weight)
+        return float(total / weight)
+
+    asked = [
+        replace(metric, follows_event=options.event is not None)
+        if isinstance(metric, Scorer)
+        else metric
+        for metric in (setting.loss, *map(read_loss, options.metrics))
+    ]
+    loss, *metrics = _named_apart(
+        [metric.for_study(family, rows.sample, mean_response) for metric in asked]
+    )
+    if not loss.ranks:
+        raise ModelError(
+            f"{loss} is best at 1, so it cannot rank models. Report it with --metric {loss}."
+        )
+    # A common scale takes a fit for each fold, which is what an approximation is asked to avoid.
+    is_ranked = any(isinstance(metric, Ranking) for metric in asked) or (
+        default_ranking(family, rows.sample) is not None and setting.method != "approximate"
+    )
+    return replace(
+        setting,
+        loss=loss,
+        metrics=tuple({str(metric): metric for metric in metrics}.values()),
+        ranks_across_folds=is_ranked and _are_too_narrow(folds, rows, options),
+    )
+
+
+def _named_apart(metrics: Sequence[Metric]) -> list[Metric]:
+    """Return the metrics, with a number after the name of any of the user's that is taken.
+
+    Sums are kept by name, so two different metrics must never share one.
+    """
+    taken = {*_REPORTED_UNASKED, *(str(metric) for metric in metrics if not metric.is_users)}
+    named: list[Metric] = []
+    for metric in metrics:
+        if (first := metrics.index(metric)) < len(named):
+            named.append(named[first])
+            continue
+        name, number = str(metric), 1
+        while metric.is_users and name in taken:
+            number += 1
+            name = f"{metric}_{number}"
+        taken.add(name)
+        named.append(metric if number == 1 else metric.renamed(name))
+    return named
+
+
+def _are_too_narrow(realise: Callable[[], Folds], rows: Rows, options: Options) -> bool:
+    """Return whether a ranking within folds would mostly set a few groups against themselves.
+
+    The user's own splits are scored as they are, and so are large groups that are a fold each.
+    """
+    data, is_plain = rows.sample, isinstance(options.folds, int | None)
+    if not rows.in_memory or (data.group is None and is_plain):
+        return False
+    folds = realise()
+    if not folds.exhaustive or folds.count > MOST_RANKED_FOLDS:
+        return False
+    count = folds.count // folds.repeats
+    are_small = count < len(data) < _ROWS_OF_A_SITE * count
+    if data.group is None:  # A column of very many folds names groups, such as patients.
+        return are_small and folds.names is not None and count > _MOST_PLAIN_FOLDS
+    if (groups := SamplingUnits.of(data).count) == count:
+        return are_small
+    return folds.seed is not None and groups <= _FEW_GROUPS_A_FOLD * count
+
+
+def _response_and_weight(entries: Entries) -> Vector:
+    observed = entries.observed
+    return np.array([observed.totals(observed.values).sum(), observed.part_weights.sum()])
+
+
+def row_loss(metric: Metric, family: Family, data: Dataset) -> Loss:
+    """Return the loss that judges single rows: the study's if it can, else the deviance."""
+    if isinstance(metric, Loss) and not (metric.needs_density or metric.higher_is_better):
+        return metric
+    return Loss("log_loss") if data.classes else Loss.of_family(family)
+
+
+def missing_rule(learners: Sequence[Learner], options: Options) -> str:
+    """Return what a study of these models does with missing predictors."""
+    all_handle_gaps = all(learner.handles_gaps for learner in learners)
+    return options.missing or ("keep" if all_handle_gaps else "drop")
+
+
+def required_columns(learners: Sequence[Learner], options: Options) -> set[str]:
+    """Return the predictors without which a study of these models drops a row."""
+    if missing_rule(learners, options) == "drop":
+        return set(columns_of(learners))
+    formulas = (formula for learner in learners for formula in learner.formulas)
+    return {name for formula in formulas for node in formula.offsets for name in columns_in(node)}

@@ -6,16 +6,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector, totals_by
+from outfold.base.arrays import Integers, Matrix, Vector, totals_by
+from outfold.base.errors import DataError, ModelError
 from outfold.data.columns import Column, Factor, as_factor, date_label, rank_values
-from outfold.errors import DataError, ModelError
 from outfold.options.checks import one_of, real_number, whole_number
-from outfold.solvers.links import Link
-from outfold.terms.arguments import read_options
+from outfold.solvers.objective import Link
 from outfold.terms.conditions import cut
-from outfold.terms.credibility import credibility_constant, shrunk_means
-from outfold.terms.nodes import Call
-from outfold.terms.residuals import Experience, LevelSums, ResponseBasis
+from outfold.terms.credibility import (
+    Experience,
+    LevelSums,
+    ResponseBasis,
+    credibility_constant,
+    shrunk_means,
+)
+from outfold.terms.nodes import Call, read_options
 
 _FINE_BINS = 100
 _MOST_CHOSEN = 20

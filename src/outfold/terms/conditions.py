@@ -10,7 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Matrix, Vector
+from outfold.base.arrays import Matrix, Vector
+from outfold.base.errors import DataError, list_some, shorten, suggest
+from outfold.data.calendar import NotTimes, read_times
 from outfold.data.columns import (
     LONG_DIGITS,
     MICROSECONDS_PER_DAY,
@@ -22,14 +24,21 @@ from outfold.data.columns import (
     to_column,
 )
 from outfold.data.dataset import Features
-from outfold.data.periods import NotTimes, read_times
+from outfold.data.dates import on_clock_of, shows_zone
 from outfold.data.table import ColumnFault
-from outfold.data.zones import on_clock_of, shows_zone
-from outfold.errors import DataError, list_some, shorten, suggest
 from outfold.options.checks import number_list
-from outfold.terms.arguments import named_arguments, read_options
-from outfold.terms.nodes import Call, Chain, Listing, Name, Node, Number, Text
-from outfold.terms.typed_nodes import Moment
+from outfold.terms.nodes import (
+    Call,
+    Chain,
+    Listing,
+    Moment,
+    Name,
+    Node,
+    Number,
+    Text,
+    named_arguments,
+    read_options,
+)
 
 
 class Values(Protocol):

@@ -1,24 +1,25 @@
 """Learning a formula's columns from training rows, and replaying that on other rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Vector
+from outfold.base.arrays import Integers, Mask, Vector
+from outfold.base.errors import DataError, ModelError, list_some
+from outfold.base.serialization import Stored
 from outfold.data.columns import Factor
-from outfold.data.dataset import Features
-from outfold.errors import DataError, ModelError, list_some
+from outfold.data.dataset import Dataset, Features
 from outfold.solvers.design import Coded, Design
 from outfold.solvers.penalty import Penalty
-from outfold.stored import Stored
+from outfold.terms.bases import Basis
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Crossing, Formula, is_call
-from outfold.terms.grid import Grid, inputs_behind
-from outfold.terms.nodes import Name, Node, columns_in
+from outfold.terms.grid import InputGrid, inputs_behind
+from outfold.terms.nodes import Call, Name, Node, columns_in
 from outfold.terms.term import MOST_PRODUCTS, Term, TermColumns, crossed
 
 INTERCEPT = "(Intercept)"
@@ -209,6 +210,37 @@ def _term_width(variables: Crossing, changing: set[Node], features: Features) ->
             features.memo[variables] = Term.learn(variables, Evaluator(features))
         return int(features.memo[variables][0].width)
     # Each fold makes its own columns for such a term, so a few rows are enough to count them.
-    grid = Grid.of(inputs_behind(crossed(variables), features.incomplete), features)
+    grid = InputGrid.of(inputs_behind(crossed(variables), features.incomplete), features)
     learned = grid.learn(crossed(variables), np.bincount(grid.codes(features)).astype(np.float64))
     return Term.learn(variables, grid.evaluator(learned, grid.few_points()))[0].width
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedColumns(Stored):
+    """``learned`` has the basis of each of the ``calls``, and any median that their inputs need.
+
+    Each call gives a column that is named by its text.
+    """
+
+    calls: tuple[Call, ...] = ()
+    learned: dict[Node, Any] = field(default_factory=dict)
+
+    def with_basis(self, call: Call, basis: Basis) -> "LearnedColumns":
+        """Return the columns with one added or replaced."""
+        return LearnedColumns(
+            tuple(dict.fromkeys((*self.calls, call))), {**self.learned, call: basis}
+        )
+
+    def source(self, variable: Node) -> Node:
+        """Return the call behind a variable that names one of these columns, or else itself."""
+        return next((call for call in self.calls if Name(call.label) == variable), variable)
+
+    def apply(self, rows: Features) -> Features:
+        """Return the rows with the columns added."""
+        if not self.calls:
+            return rows
+        evaluator = Evaluator(rows, dict(self.learned))
+        return rows.with_columns({call.label: evaluator.column(call) for call in self.calls})
+
+    def __call__(self, data: Dataset) -> Dataset:
+        return replace(data, features=self.apply(data.features))

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from outfold.arrays import Integers, Mask, Matrix, Vector
+from outfold.base.arrays import Integers, Mask, Matrix, Vector
+from outfold.base.errors import DataError, FitError, ModelError, list_some, shorten
 from outfold.data.columns import Column, Factor, as_factor, rank_values
 from outfold.data.dataset import Features
 from outfold.data.prepare import LARGEST_VALUE, describe_rows
 from outfold.data.value_labels import as_numbers
-from outfold.errors import DataError, FitError, ModelError, list_some, shorten
 from outfold.options.checks import real_number
-from outfold.terms.basis import Basis, Value, quantiles
+from outfold.terms.bases import Basis, Value, quantiles
 from outfold.terms.conditions import COMPARISONS, compare, cut_at_breaks
 from outfold.terms.functions import BASES, ELEMENTWISE, inputs_of, level_parts, options_of
-from outfold.terms.nodes import Brackets, Call, Chain, Listing, Name, Node, Number, Prefix
-from outfold.terms.typed_nodes import Codes
+from outfold.terms.nodes import Brackets, Call, Chain, Codes, Listing, Name, Node, Number, Prefix
 
 
 class UndefinedError(DataError):

@@ -8,17 +8,31 @@ from typing import TypeAlias
 
 import polars as pl
 
-from outfold.errors import ModelError, list_some, shorten
+from outfold.base.errors import ModelError, list_some, shorten
+from outfold.base.serialization import Stored
 from outfold.options.checks import whole_number
-from outfold.stored import Stored
-from outfold.terms.arguments import constant
-from outfold.terms.basis import Basis
-from outfold.terms.by import with_main_effects, with_multiplier
+from outfold.terms.bases import Basis
 from outfold.terms.conditions import COMPARISONS
-from outfold.terms.functions import basis_of, check_expression
-from outfold.terms.monotone import with_monotone_kept
-from outfold.terms.nodes import Brackets, Call, Chain, Dot, Name, Node, Number, Prefix, columns_in
-from outfold.terms.scale import Scale
+from outfold.terms.functions import (
+    basis_of,
+    check_expression,
+    with_main_effects,
+    with_monotone_kept,
+    with_multiplier,
+)
+from outfold.terms.nodes import (
+    Brackets,
+    Call,
+    Chain,
+    Dot,
+    Name,
+    Node,
+    Number,
+    Prefix,
+    columns_in,
+    constant,
+)
+from outfold.terms.response_scale import Scale
 
 Crossing: TypeAlias = tuple[Node, ...]
 """A term as it was typed: the variables that it multiplies together."""

@@ -1,17 +1,32 @@
-"""The functions that a formula may use, and checking an expression against them."""
+"""The functions that a formula may use, and what their ``by=`` and ``monotone=`` mean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from outfold.errors import ModelError, shorten, suggest
-from outfold.terms.arguments import named_arguments, read_options
+from outfold.base.errors import ModelError, shorten, suggest
 from outfold.terms.band import Bands
-from outfold.terms.bases import NaturalSpline, Polynomial, Spline, Standardiser
-from outfold.terms.basis import Basis
+from outfold.terms.bases import Basis, NaturalSpline, Polynomial, Spline, Standardiser
 from outfold.terms.credibility import Credibility
-from outfold.terms.nodes import Braces, Call, Chain, Dot, Listing, Name, Node, Number, Prefix, Word
+from outfold.terms.nodes import (
+    Braces,
+    Brackets,
+    Call,
+    Chain,
+    Dot,
+    Listing,
+    Multiplier,
+    Name,
+    Node,
+    Number,
+    Prefix,
+    Word,
+    columns_in,
+    named_arguments,
+    read_options,
+)
 from outfold.terms.smooths import RandomEffect, Smooth
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -38,6 +53,8 @@ OPTIONS: dict[str, tuple[str, ...]] = {
     **{name: kind.options for name, kind in BASES.items()},
 }
 VARIADIC = ("pmin", "pmax")
+
+_ARITHMETIC = ("+", "-", "*", "/", "^")
 
 
 def basis_of(node: Node) -> type[Basis] | None:
@@ -143,3 +160,91 @@ def _check_call(call: Call, column_of: Callable[[str], str], top: bool) -> Call:
     call = Call(tuple(map(checked, call.parts)), function, call.keywords)
     options_of(call)
     return call
+
+
+def by_variable(node: Node) -> Node | None:
+    """Return the factor or the number with which a smooth is crossed, if it has a ``by``."""
+    by = column_options(node).get("by") if isinstance(node, Call) else None
+    if isinstance(by, Multiplier):
+        return by.parts[0]
+    return None if by is None else Call.of("factor", by)
+
+
+def with_multiplier(node: Node, frame: pl.DataFrame) -> Node:
+    """Return a checked variable with its ``by`` marked, if that is a number in the ``frame``."""
+    by = column_options(node).get("by") if isinstance(node, Call) else None
+    if by is None or _has_levels(by, frame):
+        return node
+    return node.with_children([Multiplier((by,)) if part is by else part for part in node.children])
+
+
+def _has_levels(node: Node, frame: pl.DataFrame) -> bool:
+    """Return whether an expression is text, bands or a flag, however the flag is coded."""
+    match node:
+        case Call(_, "factor" | "cut"):
+            return True
+        case Brackets((part,)) | Call((part,), "I"):
+            return _has_levels(part, frame)
+        case Chain(_, (operator, *_)) | Prefix(_, operator):
+            return operator not in _ARITHMETIC
+        case Name(name) if name in frame.schema:
+            column = frame.get_column(name).alias("")
+            if not (column.dtype.is_numeric() or column.dtype.is_temporal()):
+                return True
+            return column.drop_nulls().to_physical().drop_nans().n_unique() == 2
+    return False
+
+
+def with_main_effects(terms: Sequence[tuple[Node, ...]]) -> list[tuple[Node, ...]]:
+    """Return the terms, after a main effect for each ``by``: a curve has no constant of its own."""
+    added: dict[tuple[Node, ...], None] = {}
+    for by in filter(None, (by_variable(variable) for term in terms for variable in term)):
+        spellings = [by, Call.of("s", by)]
+        if isinstance(by, Call) and by.function == "factor":
+            spellings = [by, by.parts[0], Call.of("random", by.parts[0])]
+        if not any((spelling,) in terms for spelling in spellings):
+            added[(by,)] = None
+    return [*added, *terms]
+
+
+def with_monotone_kept(terms: Sequence[tuple[Node, ...]]) -> list[tuple[Node, ...]]:
+    """Return the terms without any line that a monotone curve includes, and refuse other rivals.
+
+    In ``x + s(x, monotone=increasing)`` the line would be free to fall.
+    """
+    kept = list(terms)
+    for term in terms:
+        for curve in (part for part in term if isinstance(part, Call) and _direction(part)):
+            argument = curve.parts[0]
+            # With a number as ``by``, what is monotone is the coefficient of that number.
+            multipliers = [part for part in curve.parts if isinstance(part, Multiplier)]
+            columns = {name for part in (argument, *multipliers) for name in columns_in(part)}
+            if curve.function == "s" and len(term) == 1 and not multipliers:
+                kept = [other for other in kept if other != (argument,)]
+            for other in kept:
+                if other != term and _can_turn(other, curve, columns):
+                    rival = ":".join(map(str, other))
+                    raise ModelError(
+                        f"{rival} could undo the direction that {curve} asks for. Remove that "
+                        "term, or remove monotone."
+                    )
+    return kept
+
+
+def _direction(variable: Node) -> str | None:
+    """Return what a variable's ``monotone`` is set to, if it is on."""
+    if not (isinstance(variable, Call) and basis_of(variable)):
+        return None
+    word = str(options_of(variable).get("monotone", False)).lower()
+    return None if word == "false" else word
+
+
+def _can_turn(term: tuple[Node, ...], curve: Node, columns: set[str]) -> bool:
+    """Return whether a term reads all the ``columns``, other than as the curve itself does."""
+    free = (
+        variable
+        for variable in term
+        if not (isinstance(variable, Call) and variable.function == "offset")
+        and (_direction(variable), variable.children[:1]) != (_direction(curve), curve.children[:1])
+    )
+    return bool(columns) and columns <= {name for part in free for name in columns_in(part)}

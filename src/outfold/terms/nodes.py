@@ -1,11 +1,19 @@
-"""The syntax tree of formulas, models, folds and conditions. It is data, never code."""
+"""The syntax tree of formulas, models, folds and conditions, and reading arguments out of it.
 
-from collections.abc import Callable, Iterator
+The tree is data, never code.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from numbers import Real
+from typing import Any, Self
 
+from outfold.base.errors import ModelError, shorten, suggest
+from outfold.base.serialization import Stored
 from outfold.data.names import quote_name
-from outfold.stored import Stored
+from outfold.data.value_labels import ValueLabels
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": float("inf")}
 
 
 @dataclass(frozen=True)
@@ -169,3 +177,78 @@ class Call(Branch):
 def columns_in(node: Node) -> list[str]:
     """Return the columns that an expression reads, once its words have been resolved."""
     return [part.name for part in node.walk() if isinstance(part, Name)]
+
+
+@dataclass(frozen=True)
+class Moment(Number):
+    """A typed date, as days since 1970 in UTC; or a typed time of day, as a share of the day."""
+
+
+@dataclass(frozen=True)
+class Codes(Branch):
+    """The numbers behind the value ``labels`` of one column, which is its only part."""
+
+    labels: ValueLabels
+
+    def __str__(self) -> str:
+        return str(self.parts[0])
+
+    @property
+    def label(self) -> str:
+        return self.parts[0].label
+
+
+@dataclass(frozen=True)
+class Multiplier(Branch):
+    """The ``z`` of ``s(x, by=z)`` when it is a number, which multiplies the curve."""
+
+    def __str__(self) -> str:
+        return str(self.parts[0])
+
+
+def constant(node: Node) -> Any:
+    """Return the Python value that a node spells. A bare word or a call is text."""
+    match node:
+        case Number(value, text):
+            return int(value) if text.removeprefix("-").isdecimal() and value < 1e18 else value
+        case Name(word) | Word(word):
+            return _WORDS.get(word.lower(), word)
+        case Text(word):
+            return word
+        case Listing(parts):
+            return [constant(part) for part in parts]
+        case Brackets((part,)):
+            return constant(part)
+        case Prefix((part,), "-" | "+") if isinstance(number := constant(part), Real):
+            return -number if node.operator == "-" else number
+        case Call():
+            return str(node)
+    raise ModelError(f"{shorten(str(node))!r} must be a number, a word or a [list] here.")
+
+
+def named_arguments(call: Call, names: Sequence[str], *, others: bool = False) -> dict[str, Node]:
+    """Return a call's arguments by name; unnamed ones take the free ``names`` in order."""
+    found: dict[str, Node] = {}
+    free = [name for name in names if name not in call.keywords]
+    for keyword, part in zip(call.keywords, call.parts, strict=True):
+        if keyword and keyword not in names and not others:
+            raise ModelError(
+                f"{call.function}() has no option {keyword!r}. {suggest(keyword, names)}"
+            )
+        if not keyword and not free:
+            takes = ", ".join(names) or "none"
+            raise ModelError(
+                f"{shorten(str(call))} has too many unnamed arguments. It takes {takes}."
+            )
+        if (name := keyword or free.pop(0)) in found:
+            raise ModelError(f"{shorten(str(call))} sets {name!r} twice. Remove one.")
+        found[name] = part
+    return found
+
+
+def read_options(call: Call, names: Sequence[str], skip: Collection[str] = ()) -> dict[str, Any]:
+    """Return the constant options of a term function, whose first argument is its column."""
+    named = named_arguments(call, ("x", *names))
+    return {
+        name: constant(node) for name, node in named.items() if name != "x" and name not in skip
+    }

@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
+from outfold.base.arrays import Matrix, Vector
+from outfold.base.errors import FitError, ModelError
 from outfold.data.columns import Factor, rank_values
-from outfold.errors import FitError, ModelError
 from outfold.options.checks import one_of, whole_number
 from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
-from outfold.terms.arguments import read_options
-from outfold.terms.bases import NaturalSpline
-from outfold.terms.basis import Basis
-from outfold.terms.nodes import Call
+from outfold.terms.bases import Basis, NaturalSpline
+from outfold.terms.nodes import Call, read_options
 
 MOST_CURVE_FREEDOM, MOST_SURFACE_FREEDOM = 200, 400
 _CURVE_FREEDOM, _SURFACE_FREEDOM = 10, 49

@@ -5,7 +5,7 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
-from outfold.errors import ModelError, shorten
+from outfold.base.errors import ModelError, shorten
 from outfold.terms.nodes import (
     Braces,
     Brackets,

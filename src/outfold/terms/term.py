@@ -9,18 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from outfold.arrays import Integers, Vector, row_blocks
+from outfold.base.arrays import Integers, Vector, row_blocks
+from outfold.base.errors import DataError, ModelError
+from outfold.base.serialization import Stored
 from outfold.data.columns import Factor
 from outfold.data.prepare import LARGEST_VALUE
-from outfold.errors import DataError, ModelError
 from outfold.solvers.least_squares import typical_value
 from outfold.solvers.penalty import Penalty
-from outfold.stored import Stored
-from outfold.terms.basis import Basis, Value
-from outfold.terms.by import by_variable
+from outfold.terms.bases import Basis, Value
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Crossing, is_condition, term_label
-from outfold.terms.functions import basis_of
+from outfold.terms.functions import basis_of, by_variable
 from outfold.terms.grid import combined
 from outfold.terms.nodes import Node
 

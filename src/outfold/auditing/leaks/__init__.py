@@ -1,1 +1,1 @@
-"""Checks for leaks that need no extra fits."""
+"""Checks for leaks that need no extra fits. ``detectors`` lists them."""

@@ -5,19 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from outfold.auditing.leaks.drift import time_order
-from outfold.auditing.leaks.duplicates import duplicate_rows
 from outfold.auditing.leaks.encodings import response_encodings
-from outfold.auditing.leaks.groups import repeated_groups
 from outfold.auditing.leaks.indirect_proxies import indirect_proxies
 from outfold.auditing.leaks.proxies import response_proxies
 from outfold.auditing.leaks.recent_responses import recent_responses
-from outfold.auditing.leaks.sample import Search
-from outfold.auditing.leaks.sign import Sign
+from outfold.auditing.leaks.repeated_records import duplicate_rows, repeated_groups
+from outfold.auditing.leaks.sample import LeakSign, Search
 
 FEWEST_ROWS = 20
 
 
-def find_signs(search: Search) -> list[Sign]:
+def find_signs(search: Search) -> list[LeakSign]:
     """Return the signs of leaks: in columns first, then in the folds."""
     if len(search.data) < FEWEST_ROWS or not search.names:
         return []
@@ -33,7 +31,7 @@ def find_signs(search: Search) -> list[Sign]:
         return signs + repeats + time_order(search, leaky)
 
 
-def _groups_before_copies(copies: list[Sign], groups: list[Sign]) -> list[Sign]:
+def _groups_before_copies(copies: list[LeakSign], groups: list[LeakSign]) -> list[LeakSign]:
     """An entity's rows may be equal without being copies, if its response is coarse and steady."""
     if copies and groups:
         (copy,), (group,) = copies, groups
@@ -42,5 +40,5 @@ def _groups_before_copies(copies: list[Sign], groups: list[Sign]) -> list[Sign]:
     return copies + groups
 
 
-def _columns(signs: list[Sign]) -> set[str]:
+def _columns(signs: list[LeakSign]) -> set[str]:
     return {name for sign in signs if sign.strength != "undecided" for name in sign.columns}

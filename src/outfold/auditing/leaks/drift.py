@@ -5,16 +5,24 @@ from collections.abc import Collection
 import numpy as np
 from scipy.special import chdtrc
 
-from outfold.arrays import Integers, Matrix, Vector
-from outfold.auditing.leaks.naming import hint_of
-from outfold.auditing.leaks.ranks import neighbours, rank_scores
-from outfold.auditing.leaks.residuals import paired_correlation, regressors, residuals
-from outfold.auditing.leaks.sample import MISSING, Sample, Search
-from outfold.auditing.leaks.sign import Sign, Strength
+from outfold.auditing.leaks.column_names import hint_of
+from outfold.auditing.leaks.sample import (
+    MISSING,
+    LeakSign,
+    Sample,
+    Search,
+    Strength,
+    neighbours,
+    paired_correlation,
+    rank_scores,
+    regressors,
+    residuals,
+)
+from outfold.base.arrays import Integers, Matrix, Vector
+from outfold.data.calendar import period_starts
 from outfold.data.columns import is_date, to_factor
-from outfold.data.periods import period_starts
-from outfold.stats.metric import Forecast
-from outfold.stats.ranking import Concordance
+from outfold.metrics.metric import Forecast
+from outfold.metrics.ranking import Concordance
 
 _BLOCKS, _SLOPES = 8, 4
 _CLEAR_P, _FAINT_P = 1e-5, 0.01
@@ -24,7 +32,7 @@ _UNEVEN_STEPS = 5  # Weekends and holidays leave smaller gaps in a count of days
 _TIED_AUC = 0.62  # Drift seldom tells the classes apart so well, and censoring nearly always does.
 
 
-def time_order(search: Search, leaky: Collection[str]) -> list[Sign]:
+def time_order(search: Search, leaky: Collection[str]) -> list[LeakSign]:
     """Return the sign of the time with the strongest drift. ``leaky`` columns explain nothing."""
     if search.folds.kind == "rolling":
         return []
@@ -44,7 +52,7 @@ def time_order(search: Search, leaky: Collection[str]) -> list[Sign]:
             if _may_be_follow_up(search, name):
                 evidence += " If it is a duration, such as a time of follow-up, ignore this."
             found.append(
-                (not clear, p_value, index, Sign("time_order", (name,), evidence, strength))
+                (not clear, p_value, index, LeakSign("time_order", (name,), evidence, strength))
             )
     return [min(found)[-1]] if found else []
 

@@ -11,10 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtr, expit
 
-from outfold.arrays import Integers, Matrix, Vector, totals_by
-from outfold.auditing.leaks.ranks import codes_of, neighbours, rank_scores
-from outfold.auditing.leaks.sample import MISSING, Sample, Search
-from outfold.auditing.leaks.sign import Sign
+from outfold.auditing.leaks.sample import (
+    MISSING,
+    LeakSign,
+    Sample,
+    Search,
+    codes_of,
+    neighbours,
+    rank_scores,
+)
+from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 
 _FEWEST_LEVELS, _FEWEST_VARYING = 4, 3
 _P_VALUE, _ALL_BUT_EXACT = 1e-6, 0.9999
@@ -48,7 +54,7 @@ class Miss(NamedTuple):
         )
 
 
-def response_encodings(search: Search, leaky: Collection[str]) -> list[Sign]:
+def response_encodings(search: Search, leaky: Collection[str]) -> list[LeakSign]:
     """Return a sign for each predictor that holds its own rows' mean response."""
     sample, found = search.sample, []
     for index in _candidates(sample, leaky)[: 2 * search.budget.candidates]:
@@ -114,7 +120,7 @@ def _averaged(sample: Sample) -> Iterator[tuple[Vector, Vector]]:
         yield np.sign(sample.totals), ones
 
 
-def _level_means(sample: Sample, index: int) -> Sign | None:
+def _level_means(sample: Sample, index: int) -> LeakSign | None:
     values = sample.values[index]
     if len(sample) < 4 * _FEWEST_LEVELS:
         return None
@@ -244,9 +250,9 @@ def _left_over(target: Vector, basis: Matrix) -> float:
     return float(np.square(target - basis @ (basis.T @ target)).sum())
 
 
-def _left_out_means(sample: Sample, known: Collection[str]) -> list[Sign]:
+def _left_out_means(sample: Sample, known: Collection[str]) -> list[LeakSign]:
     """Find columns that, within a level, fall exactly as the row's own response rises."""
-    count, found = len(sample.search.predictors), dict[int, Sign]()
+    count, found = len(sample.search.predictors), dict[int, LeakSign]()
     labels = sample.whole & (sample.distinct > 1) & (sample.distinct < len(sample))
     fractions = [p for p in range(count) if not sample.whole[p] and sample.names[p] not in known]
     if not fractions:
@@ -284,11 +290,11 @@ def _follows_others(levels: Vector, column: Vector, response: Vector) -> float:
     return float(np.mean(ranks[0] * ranks[1]))
 
 
-def _sign(sample: Sample, index: int, source: int, what: str, *, exact: bool) -> Sign:
+def _sign(sample: Sample, index: int, source: int, what: str, *, exact: bool) -> LeakSign:
     name, key = sample.names[index], None if source == index else sample.names[source]
     levels = "the rows that share its value" if key is None else f"each level of {key!r}"
     evidence = (
         f"{name!r} follows the {what} of {sample.search.data.roles.response!r} over {levels}, "
         "held-out rows included, more closely than any outside figure could."
     )
-    return Sign("response_encoded", (name,), evidence, "definite" if exact else "clear", key)
+    return LeakSign("response_encoded", (name,), evidence, "definite" if exact else "clear", key)

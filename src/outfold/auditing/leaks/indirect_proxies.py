@@ -4,21 +4,29 @@ from collections.abc import Collection
 
 import numpy as np
 
-from outfold.arrays import Matrix, Vector
-from outfold.auditing.leaks.naming import names_an_outcome
+from outfold.auditing.leaks.column_names import names_an_outcome
 from outfold.auditing.leaks.proxies import proxy_sign
-from outfold.auditing.leaks.ranks import codes_of, normal_scores, standardised
-from outfold.auditing.leaks.residuals import left_out_fit, regressors, residuals
-from outfold.auditing.leaks.sample import MISSING, Sample, Search
-from outfold.auditing.leaks.sign import Sign
-from outfold.errors import list_some
+from outfold.auditing.leaks.sample import (
+    MISSING,
+    LeakSign,
+    Sample,
+    Search,
+    codes_of,
+    left_out_fit,
+    normal_scores,
+    regressors,
+    residuals,
+    standardised,
+)
+from outfold.base.arrays import Matrix, Vector
+from outfold.base.errors import list_some
 
 _MOST_PARTS = 200
 _LEAST_CORRELATION = 0.85
 _BANDS = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
-def indirect_proxies(search: Search, leaky: Collection[str]) -> list[Sign]:
+def indirect_proxies(search: Search, leaky: Collection[str]) -> list[LeakSign]:
     """Return signs among the predictors that are not yet known to be ``leaky``."""
     sample = search.sample
     indices = [
@@ -35,7 +43,7 @@ def indirect_proxies(search: Search, leaky: Collection[str]) -> list[Sign]:
     )
 
 
-def _blurred_counts(sample: Sample, indices: list[int]) -> list[Sign]:
+def _blurred_counts(sample: Sample, indices: list[int]) -> list[LeakSign]:
     """Find numbers that give each count back when rounded. Chance hides a count from its causes."""
     counts, found = sample.totals, []
     unusual = counts != np.median(counts)
@@ -51,7 +59,7 @@ def _blurred_counts(sample: Sample, indices: list[int]) -> list[Sign]:
     return found
 
 
-def _separators(sample: Sample, indices: list[int]) -> list[Sign]:
+def _separators(sample: Sample, indices: list[int]) -> list[LeakSign]:
     """Find numbers from which the classes were cut: they part them, with no gap at the cut."""
     classes, found = len(np.unique(sample.response)), []
     if classes < 2 or len(sample) - np.bincount(sample.response.astype(np.intp)).max() < 20:
@@ -67,7 +75,7 @@ def _separators(sample: Sample, indices: list[int]) -> list[Sign]:
     return found
 
 
-def _identity(sample: Sample, indices: list[int]) -> list[Sign]:
+def _identity(sample: Sample, indices: list[int]) -> list[LeakSign]:
     """Find predictors of which the response is an exact sum or product, as with a loss ratio."""
     indices = [index for index in indices if sample.values[index].min() > MISSING][:_MOST_PARTS]
     values, totals = sample.values[indices], sample.totals
@@ -101,7 +109,7 @@ def _identity(sample: Sample, indices: list[int]) -> list[Sign]:
     return []
 
 
-def _noisy_copies(sample: Sample, indices: list[int], leaky: Collection[str]) -> list[Sign]:
+def _noisy_copies(sample: Sample, indices: list[int], leaky: Collection[str]) -> list[LeakSign]:
     """Find near copies of the response, where something shows that it is the copy's cause."""
     found, name = [], sample.search.data.roles.response
     response = _on_both_scales(sample.totals)

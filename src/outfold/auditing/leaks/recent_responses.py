@@ -12,18 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from outfold.arrays import Integers, Matrix, Vector, totals_by
-from outfold.auditing.leaks.sample import Search
-from outfold.auditing.leaks.sign import Sign
+from outfold.auditing.leaks.sample import LeakSign, Search
+from outfold.base.arrays import Integers, Matrix, Vector, totals_by
+from outfold.base.errors import counted
+from outfold.base.threads import one_blas_thread
 from outfold.data.calendar import calendar_periods
 from outfold.data.columns import Column, Factor, rank_values
 from outfold.data.prepare import read_time
-from outfold.errors import counted
 from outfold.folds.rolling import Rolling
+from outfold.models.lags import Lag
 from outfold.study.horizons import periods_ahead
-from outfold.study.lags import Lag
 from outfold.study.plan import Study
-from outfold.threads import one_blas_thread
 
 _MOST_LAGS, _MIXED_LAGS = 400, (30, 20, 12, 8, 6, 4)
 _FEWEST_PAIRS, _FEWEST_MOVES = 15, 8
@@ -42,7 +41,7 @@ class _Budget(NamedTuple):
 _QUICK, _THOROUGH = _Budget(20_000, 200, 2, 60), _Budget(200_000, 1_000, 10, 400)
 
 
-def recent_responses(search: Search) -> list[Sign]:
+def recent_responses(search: Search) -> list[LeakSign]:
     """Return a sign for each predictor that holds an outcome of too few periods earlier."""
     study, folds = search.study, search.folds
     if study.data.time is None or folds.kind not in ("rolling", "holdout"):
@@ -51,10 +50,10 @@ def recent_responses(search: Search) -> list[Sign]:
 
 
 @one_blas_thread()
-def _signs(search: Search) -> list[Sign]:
+def _signs(search: Search) -> list[LeakSign]:
     study, folds = search.study, search.folds
     budget = _THOROUGH if search.budget.thorough else _QUICK
-    found: dict[str, Sign] = {}
+    found: dict[str, LeakSign] = {}
     for periods, as_lags_count in _periods(study):
         if (ahead := periods_ahead(periods, folds)) is None or ahead < 2:
             continue
@@ -280,7 +279,7 @@ def _unexplained(columns: Matrix, lags: Matrix) -> Vector:
     return np.asarray(np.abs(left).sum(axis=0) / np.abs(y).sum(axis=0))
 
 
-def _sign(study: Study, name: str, known: Lag, back: int | None, within: str) -> Sign:
+def _sign(study: Study, name: str, known: Lag, back: int | None, within: str) -> LeakSign:
     outcome, ahead = known.column, known.periods
     what = f"is made from the latest values of {outcome!r}{within}"
     if back is not None:
@@ -289,7 +288,7 @@ def _sign(study: Study, name: str, known: Lag, back: int | None, within: str) ->
     scheme, lag = study.scheme, study.context.lags.get(name)
     # Without a stated horizon, the user may mean to forecast one period at a time.
     is_stated = isinstance(scheme, Rolling) and (scheme.horizon or 1) + scheme.gap > 1
-    return Sign(
+    return LeakSign(
         "recent_response",
         (name if lag is None else lag.column,),
         evidence,

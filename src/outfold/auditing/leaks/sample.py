@@ -1,21 +1,33 @@
-"""The rows and columns that the detectors look at, within a budget."""
+"""The rows that the detectors look at, a rough regression on them, and what each reports."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtri
 
-from outfold.arrays import Integers, Mask, Matrix, Vector
-from outfold.auditing.leaks.naming import hint_of
-from outfold.auditing.leaks.ranks import rank_scores
+from outfold.auditing.leaks.column_names import hint_of
+from outfold.base.arrays import Integers, Mask, Matrix, Vector, totals_by
 from outfold.data.columns import Factor, to_column
 from outfold.data.dataset import Dataset
 from outfold.data.table import Table
 from outfold.folds.folds import Folds
+from outfold.models.lags import Lag
 from outfold.study.plan import Study
 from outfold.terms.nodes import Call, columns_in
+
+Code: TypeAlias = Literal[
+    "repeated_groups",
+    "duplicate_rows",
+    "time_order",
+    "response_proxy",
+    "response_encoded",
+    "recent_response",
+]
+Strength: TypeAlias = Literal["undecided", "faint", "clear", "definite"]
 
 MISSING = -1e300
 """Stands for a missing value, so that missing values are equal and sort first."""
@@ -28,6 +40,29 @@ _MOST_CLASSES = 6
 _SHARE, _FEWEST_SAMPLED = 20, 600
 _SMALL_TABLE = 20_000
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Time)
+
+_MOST_REGRESSORS = 30
+_ROWS_PER_REGRESSOR = 10
+
+
+@dataclass(frozen=True)
+class LeakSign:
+    """Evidence of a leak, seen without fitting a model.
+
+    An ``undecided`` sign is only a question for the user.
+    A ``faint`` sign counts only if it turns out to cost something. A ``definite`` one is a leak
+    whatever the model is for. ``key`` is the column whose levels were encoded, or the one that
+    best tells repeated records apart. For a response of too few ``periods_back``, ``known_lag`` is
+    the shortest that would be known in time.
+    """
+
+    code: Code
+    columns: tuple[str, ...]
+    evidence: str
+    strength: Strength
+    key: str | None = None
+    known_lag: Lag | None = None
+    periods_back: int | None = None
 
 
 @dataclass(frozen=True)
@@ -272,3 +307,88 @@ class Sample:
         """Return the lines of ``values`` that hold those of the named columns that it has."""
         wanted = set(names)
         return [index for index, name in enumerate(self.names) if name in wanted]
+
+
+def rank_scores(values: Matrix) -> Matrix:
+    """Return each line's ranks, with ties averaged, scaled to mean 0 and variance 1."""
+    lines, count = values.shape
+    order = (np.argsort(values, axis=1) + count * np.arange(lines)[:, None]).ravel()
+    ordered = values.ravel()[order]
+    first = np.ones(len(order) + 1, dtype=bool)
+    first[1:-1] = ordered[1:] != ordered[:-1]
+    first[::count] = True
+    edges = np.flatnonzero(first)
+    sizes = edges[1:] - edges[:-1]
+    ranks = np.empty(len(order))
+    ranks[order] = np.repeat(edges[:-1] % count + (sizes - count) / 2, sizes)
+    scores = ranks.reshape(lines, count)
+    spread = np.sqrt(np.einsum("ij,ij->i", scores, scores) / count)
+    return np.asarray(scores / np.maximum(spread, 1e-12)[:, None])
+
+
+def codes_of(values: Vector | Integers) -> Integers:
+    """Return each value's position among the sorted distinct ones."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def neighbours(values: Vector | Integers) -> tuple[Integers, Integers, Mask]:
+    """Return the pairs of rows that sorting puts side by side, and whether each pair is equal."""
+    order = np.argsort(values, kind="stable")
+    return order[:-1], order[1:], values[order[:-1]] == values[order[1:]]
+
+
+def normal_scores(values: Vector) -> Vector:
+    """Return the normal quantile of each value's rank, with ties averaged."""
+    codes = codes_of(values)
+    sizes = np.bincount(codes)
+    return np.asarray(ndtri((np.cumsum(sizes) - sizes / 2) / len(values))[codes])
+
+
+def standardised(lines: Matrix) -> Matrix:
+    """Return each line scaled to mean 0 and variance 1."""
+    lines = lines - lines.mean(axis=1, keepdims=True)
+    return np.asarray(lines / np.maximum(lines.std(axis=1, keepdims=True), 1e-300))
+
+
+def regressors(sample: Sample, without: Collection[str]) -> Matrix:
+    """Return the predictors most related to the response, as centred lines, strongest first."""
+    lines = []
+    for index, name in enumerate(sample.search.predictors):
+        if name in without:
+            continue
+        if not sample.text[index]:
+            lines.append(sample.predictor_scores[index])
+        elif sample.distinct[index] * _ROWS_PER_REGRESSOR <= len(sample):
+            codes = codes_of(sample.values[index])
+            sizes = np.bincount(codes)
+            lines += [(totals_by(codes, target) / sizes)[codes] for target in sample.targets]
+    design = np.array(lines).reshape(len(lines), len(sample))
+    strength = np.square(design @ sample.targets.T).sum(axis=1)
+    strength /= np.maximum(np.einsum("ij,ij->i", design, design), 1e-12)
+    room = min(_MOST_REGRESSORS, len(sample) // _ROWS_PER_REGRESSOR)
+    return design[np.argsort(-strength)[:room]]
+
+
+def residuals(targets: Matrix, design: Matrix) -> Matrix:
+    """Return centred lines less their least-squares fit on the centred lines of ``design``."""
+    return np.asarray(targets - np.linalg.solve(_gram(design), design @ targets.T).T @ design)
+
+
+def left_out_fit(target: Vector, design: Matrix) -> Vector:
+    """Return each row's least-squares prediction from the other rows."""
+    leverage = np.einsum("ij,ij->j", design, np.linalg.solve(_gram(design), design))
+    return np.asarray(target - residuals(target[None], design)[0] / np.maximum(1 - leverage, 0.05))
+
+
+def _gram(design: Matrix) -> Matrix:
+    return np.asarray(design @ design.T + 1e-8 * design.shape[1] * np.eye(len(design)))
+
+
+def paired_correlation(first: Matrix, second: Matrix) -> tuple[float, float]:
+    """Return the correlation between paired residuals, and its standard errors from zero."""
+    products = (first * second).sum(axis=0)
+    size = (np.square(first).sum() + np.square(second).sum()) / 2
+    if size < 1e-9 * first.size:
+        return 0.0, 0.0
+    total = products.sum()
+    return float(total / size), float(total / np.sqrt(products @ products + 1e-12))

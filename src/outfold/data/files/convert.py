@@ -1,4 +1,4 @@
-"""From a grid of text to typed columns."""
+"""From a grid of text to typed columns, and which of them hold dates or times of day."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from outfold.data.dates import order_of
-from outfold.data.files import dates, numbers
+from outfold.base.errors import list_some
+from outfold.data import dates
+from outfold.data.calendar import are_fiscal_years
+from outfold.data.columns import blank_out, to_column
+from outfold.data.dates import DateReadings, as_times, order_of, since_midnight
 from outfold.data.files import spelling as mark
-from outfold.data.files.clock_times import read_clock_times
-from outfold.data.files.column import Column
-from outfold.data.files.grid import Grid
-from outfold.data.files.labels import read_labels
-from outfold.data.missing import blank_out
+from outfold.data.files import text_columns
+from outfold.data.files.grid import TextGrid
+from outfold.data.files.text_columns import TextColumn, read_labels
 from outfold.data.table import ColumnFault, Convention, Table
-from outfold.data.training import TrainingColumn
-from outfold.errors import list_some
-from outfold.options.reading import ReadOptions
+from outfold.data.training_columns import TrainingColumn
+from outfold.options.study import ReadOptions
 
 _VALUES = mark.NUMBER | mark.DATE | mark.TRUTH | mark.WORD
 _UNKNOWN = Convention()
@@ -29,9 +29,15 @@ _NOTES = {
     "missing": "Text such as 'NA' was read as missing in {}; --text keeps it as a level.",
 }
 
+_NOT_DATE = mark.WORD | mark.NUMBER | mark.TRUTH
+
+_ANY_VALUE = mark.WORD | mark.NUMBER | mark.DATE | mark.TRUTH
+_CELLS_SAMPLED = 20
+_FEW_TIMES = 12  # So few times beside words, such as 09:00, 12:00 and evening, name slots.
+
 
 def convert(
-    grid: Grid,
+    grid: TextGrid,
     options: ReadOptions,
     as_text: Collection[str] = (),
     training: Mapping[str, TrainingColumn] | None = None,
@@ -46,10 +52,12 @@ def convert(
     spellings = mark.spell(grid)
     seen = np.bitwise_or.reduce(spellings.marks, axis=1).tolist()
     columns = [
-        Column(grid, index, text, spellings.marks[index], spellings.values[index], seen[index])
+        TextColumn(grid, index, text, spellings.marks[index], spellings.values[index], seen[index])
         for index, text in enumerate(grid.cells)
     ]
-    reader = _Reader([one for one in columns if one.name not in as_text], options, training or {})
+    reader = _ColumnConverter(
+        [one for one in columns if one.name not in as_text], options, training or {}
+    )
     typed, faults = [], {}
     for column in columns:
         name, series = column.name, column.text
@@ -72,7 +80,9 @@ def convert(
     )
 
 
-def _without_missing_words(grid: Grid, words: Sequence[str], as_text: Collection[str]) -> Grid:
+def _without_missing_words(
+    grid: TextGrid, words: Sequence[str], as_text: Collection[str]
+) -> TextGrid:
     columns = [
         text if name in as_text else blank_out(text, words).alias(text.name)
         for name, text in zip(grid.names, grid.cells, strict=True)
@@ -80,7 +90,7 @@ def _without_missing_words(grid: Grid, words: Sequence[str], as_text: Collection
     return replace(grid, cells=pl.DataFrame(columns))
 
 
-def _check_errors(column: Column, as_text: bool) -> None:
+def _check_errors(column: TextColumn, as_text: bool) -> None:
     if not column.seen & mark.ERROR:
         return
     if (formulas := column.text.eq_missing(mark.UNCALCULATED)).any():
@@ -96,21 +106,26 @@ def _check_errors(column: Column, as_text: bool) -> None:
         )
 
 
-class _Reader:
+class _ColumnConverter:
     """Reads one column at a time, knowing what the others show about the file's habits."""
 
     def __init__(
-        self, columns: list[Column], options: ReadOptions, training: Mapping[str, TrainingColumn]
+        self,
+        columns: list[TextColumn],
+        options: ReadOptions,
+        training: Mapping[str, TrainingColumn],
     ) -> None:
         self._options, self._training = options, training
         dated = [column for column in columns if self._holds_dates(column)]
-        self._dates = {column.index: dates.read_both_ways(column) for column in dated}
-        numeric = [c for c in columns if c.index not in self._dates and numbers.holds_numbers(c)]
+        self._dates = {column.index: read_both_ways(column) for column in dated}
+        numeric = [
+            c for c in columns if c.index not in self._dates and text_columns.holds_numbers(c)
+        ]
         self._numeric = {column.index for column in numeric}
         # A column that is written as it was in training says nothing new about the others.
         self._decimals: set[str] = set()
         for column in numeric:
-            self._decimals |= numbers.decimal_marks(column) - {self._trained(column).decimal}
+            self._decimals |= text_columns.decimal_marks(column) - {self._trained(column).decimal}
         self._orders: set[str] = set()
         for column in dated:
             if len(orders := self._dates[column.index].orders) == 1:
@@ -118,21 +133,21 @@ class _Reader:
         self.noted: dict[str, list[str]] = {kind: [] for kind in _NOTES}
         self.conventions: dict[str, Convention] = {}
 
-    def _trained(self, column: Column) -> Convention:
+    def _trained(self, column: TextColumn) -> Convention:
         training = self._training.get(column.name)
         return _UNKNOWN if training is None else training.convention
 
-    def _held(self, column: Column) -> str | None:
+    def _held(self, column: TextColumn) -> str | None:
         """Return the kind of value that the column held in training, if that is known."""
         training = self._training.get(column.name)
         return None if training is None else training.kind
 
-    def _holds_dates(self, column: Column) -> bool:
+    def _holds_dates(self, column: TextColumn) -> bool:
         if self._held(column) == "date":
             return bool(column.seen & mark.DATE)
-        return dates.holds_dates(column)
+        return holds_dates(column)
 
-    def read(self, column: Column) -> pl.Series:
+    def read(self, column: TextColumn) -> pl.Series:
         name, trained = column.name, self._trained(column)
         if not column.seen & _VALUES:
             return pl.Series(column.values, nan_to_null=True)
@@ -141,36 +156,32 @@ class _Reader:
             return truths.set(pl.Series(column.having(mark.MISSING)), None)
         pattern = self._options.date_format or trained.date_format
         held_numbers = self._held(column) == "number"
-        if (
-            pattern
-            and not held_numbers
-            and (told := dates.read_as_told(column, pattern)) is not None
-        ):
+        if pattern and not held_numbers and (told := read_as_told(column, pattern)) is not None:
             self.conventions[name] = Convention(date_order=order_of(pattern), date_format=pattern)
             return told
         if (readings := self._dates.get(column.index)) is not None:
-            series, self.conventions[name] = dates.read_dates(
+            series, self.conventions[name] = read_dates(
                 column, readings, self._options.date_format, self._orders, trained
             )
             return series
         if (times := read_clock_times(column, held_numbers=held_numbers)) is not None:
             return times
         if column.index in self._numeric:
-            if held_numbers or not numbers.holds_ids(column):
+            if held_numbers or not text_columns.holds_ids(column):
                 return self._read_numbers(column)
             self._note("ids", name, True)
         return self._read_labels(column)
 
-    def _read_numbers(self, column: Column) -> pl.Series:
-        series, convention = numbers.read_numbers(
+    def _read_numbers(self, column: TextColumn) -> pl.Series:
+        series, convention = text_columns.read_numbers(
             column, self._options.decimal, self._decimals, self._trained(column)
         )
         self.conventions[column.name] = convention
         self._note("percent", column.name, convention.percent)
-        self._note("serial", column.name, numbers.may_be_dates(column))
+        self._note("serial", column.name, text_columns.may_be_dates(column))
         return series
 
-    def _read_labels(self, column: Column) -> pl.Series:
+    def _read_labels(self, column: TextColumn) -> pl.Series:
         labels = read_labels(column)
         if column.seen & mark.MISSING:
             self._note("level", column.name, bool((labels == "NA").any()))
@@ -180,3 +191,134 @@ class _Reader:
     def _note(self, kind: str, name: str, applies: bool) -> None:
         if applies:
             self.noted[kind].append(name)
+
+
+def holds_dates(column: TextColumn) -> bool:
+    """Return whether a column is one of dates, perhaps with bad cells."""
+    if not column.seen & mark.DATE:
+        return False
+    cells = column.text.filter(column.having(mark.DATE))
+    if are_fiscal_years(cells.head(20)) and are_fiscal_years(cells.unique()):
+        return False
+    if not column.seen & _NOT_DATE:
+        return True
+    return column.count(mark.DATE) >= column.count(_NOT_DATE) or (
+        column.distinct(mark.DATE) > 2 * column.distinct(_NOT_DATE)
+    )
+
+
+def read_as_told(column: TextColumn, pattern: str) -> pl.Series | None:
+    """Return the column read with the user's pattern, or None if it is not written that way."""
+    filled = column.having(mark.DATE | _NOT_DATE)
+    if not filled.any() or (column.seen & mark.FRACTION and "." not in pattern):
+        return None
+    sample = column.text.filter(filled).head(20)
+    if dates.read_with_pattern(sample, pattern).null_count() * 2 > len(sample):
+        return None
+    times = dates.read_with_pattern(column.text.set(pl.Series(~filled), None), pattern)
+    failed = times.is_null().to_numpy() & filled
+    if not failed.any():
+        return times
+    if holds_dates(column) or failed.sum() > max(1, filled.sum() // 10):
+        return None
+    raise ColumnFault(f"has {column.quote_all(failed)}, which is not a date like {pattern!r}.")
+
+
+def read_both_ways(column: TextColumn) -> DateReadings:
+    """Return the readings of the column's distinct date-like cells."""
+    texts = column.text.filter(column.having(mark.DATE)).unique()
+    return dates.read_both_ways(texts, lambda some: column.quote(column.holding(some)))
+
+
+def read_dates(
+    column: TextColumn,
+    readings: DateReadings,
+    pattern: str | None,
+    in_file: set[str],
+    trained: Convention,
+) -> tuple[pl.Series, Convention]:
+    """Return a column as Date, or as Datetime if it has times of day; and how it was written.
+
+    Args:
+        pattern: The user's date format, which gives the order of day and month.
+        in_file: The orders that the file's columns of dates show beyond doubt.
+        trained: How the column was written in the rows that a model was trained on.
+    """
+    if column.seen & _NOT_DATE:
+        raise ColumnFault(
+            f"holds dates, but {column.quote_all(column.having(_NOT_DATE))} is not one. "
+            f"{column.remedy}"
+        )
+    likely = in_file | ({trained.date_order} if trained.date_order else set())
+    order = dates.order_of(pattern) or readings.choose_order(likely)
+    if len(unread := readings.texts(pl.col(order).is_null())):
+        raise ColumnFault(
+            f"has {column.quote_all(column.holding(unread))}, which cannot be read as a date. "
+            f"Correct it, give --date-format, or pass {column.as_text}."
+        )
+    if pattern is None and trained.date_format is None:
+        readings.require_clear_years(order, year_is_last=trained.date_order is not None)
+    if column.grid.kind == "workbook":
+        _check_workbook_dates(column, readings, order)
+    known = pl.DataFrame({"text": readings.cells["text"], "time": readings.times(order)})
+    rows = column.text.to_frame("text").join(known, on="text", how="left", maintain_order="left")
+    shown = readings.depends_on_order and (pattern or len(likely) == 1 or len(readings.orders) == 1)
+    return rows["time"], Convention(date_order=order if shown else None)
+
+
+def _check_workbook_dates(column: TextColumn, readings: DateReadings, order: str) -> None:
+    """Refuse what a spreadsheet stores as a date though it is another, or none."""
+    time = pl.col(order)
+    if readings.cells.select((time.dt.year() <= 1900).all()).item():
+        raise ColumnFault(
+            f"holds small numbers formatted as dates, such as "
+            f"{column.quote(column.having(mark.DATE))}. Format the column as numbers."
+        )
+    is_typed = pl.col("date").str.contains(dates.YEAR_LAST)
+    typed, stored = readings.texts(is_typed), readings.cells.filter(~is_typed)
+    if len(typed) and len(stored) and (stored[order].dt.day() <= 12).all():
+        raise ColumnFault(
+            f"mixes text, such as {readings.quote(typed)}, with stored dates, such as "
+            f"{readings.quote(stored['text'])}, whose day and month the spreadsheet may have "
+            "swapped. Import the dates into it again, in their own order."
+        )
+
+
+def read_clock_times(column: TextColumn, *, held_numbers: bool) -> pl.Series | None:
+    """Return a column as times of day, or as days if any is longer; None if it holds no times.
+
+    ``held_numbers`` says that the column was no text when a model was trained.
+    """
+    if not column.seen & mark.WORD:
+        return None
+    filled = column.having(_ANY_VALUE)
+    cells = column.text.filter(filled)
+    sample = cells.head(_CELLS_SAMPLED)
+    if not sample.str.contains(":", literal=True).any():
+        return None
+    microseconds = since_midnight(column.text)
+    unread = microseconds.is_null().to_numpy() & filled
+    if 2 * unread.sum() >= len(cells):
+        return None
+    are_ratios = cells.str.contains("^1:[0-9]+$").all()  # Titres, such as 1:20 and 1:40.
+    if not held_numbers and (are_ratios or (unread.any() and cells.n_unique() <= _FEW_TIMES)):
+        return None
+    if unread.any():
+        raise ColumnFault(
+            f"holds times of day, but {column.quote_all(unread)} is not one. {column.remedy}"
+        )
+    times = as_times(microseconds)
+    if times.dtype == pl.Time:
+        return times
+    _require_one_form(column)
+    return pl.Series(np.asarray(to_column(times)), nan_to_null=True)
+
+
+def _require_one_form(column: TextColumn) -> None:
+    """Refuse ``59:10`` beside ``1:02:03``, since the first may count minutes."""
+    colons = column.text.str.count_matches(":", literal=True).fill_null(0)
+    if (colons == 1).any() and (colons == 2).any():
+        raise ColumnFault(
+            f"mixes {column.quote(colons == 2)} with {column.quote(colons == 1)}, which may be "
+            f"hours or minutes. Write them all as 0:59:10, or pass {column.as_text}."
+        )

@@ -1,9 +1,9 @@
-"""Telling a file's format from its first bytes."""
+"""Telling a file's format from its first bytes, and the sizes past which it is refused."""
 
 import re
 from typing import Literal, TypeAlias
 
-from outfold.errors import DataError
+from outfold.base.errors import DataError
 
 Statistical: TypeAlias = Literal["dta", "sav", "por", "sas7bdat", "xport"]
 Format: TypeAlias = Literal["text", "parquet", "xlsx"] | Statistical
@@ -47,6 +47,12 @@ _REFUSED = {
 }
 _HEAD_BYTES = 1000
 
+MAX_BYTES = 2 * 10**9
+MAX_CELLS = 200_000_000
+MAX_COLUMNS = 100_000
+MAX_EXPANSION = 200
+ALWAYS_UNPACKED = 50 * 10**6
+
 
 def format_of(data: bytes) -> Format:
     """Return the format of a file that starts with these bytes, refusing one that is not read."""
@@ -58,3 +64,26 @@ def format_of(data: bytes) -> Format:
         if re.match(signature, head, re.DOTALL):
             raise DataError(f"It is {description}")
     return "text"
+
+
+def unpacked_limit(packed: int) -> int:
+    """Return how many bytes a compressed file of ``packed`` bytes may hold."""
+    return min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_EXPANSION * packed))
+
+
+def check_unpacked(packed: int, unpacked: int) -> None:
+    """Refuse a gzip file or workbook that expands further than real data does."""
+    if unpacked > unpacked_limit(packed):
+        raise DataError(
+            f"It expands from {packed:,} bytes to more than {unpacked_limit(packed):,}, the limit "
+            "for a file of its size. If it is sound, save it as plain CSV or as Parquet."
+        )
+
+
+def check_shape(rows: int, columns: int) -> None:
+    """Refuse a table with too many columns or cells."""
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise DataError(
+            f"It spans {rows:,} rows and {columns:,} columns; the limits are {MAX_COLUMNS:,} "
+            f"columns and {MAX_CELLS:,} cells. Remove stray cells and what the study does not use."
+        )

@@ -7,14 +7,14 @@ from typing import Literal, Self
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers, Mask
-from outfold.errors import shorten
+from outfold.base.arrays import Integers, Mask
+from outfold.base.errors import shorten
 
 SPACES = " \t\n\r\x00\x1a\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextGrid:
     """Rows of trimmed text, null where a cell is empty.
 
     Attributes:
@@ -93,11 +93,11 @@ class Grid:
         return f"{text} in cell {column_letters(int(self.positions[column]))}{self.lines[row]}"
 
 
-def grid_of_columns(columns: Mapping[str, pl.Series]) -> Grid:
+def grid_of_columns(columns: Mapping[str, pl.Series]) -> TextGrid:
     """Return columns of text that come from no file as a grid."""
     cells = pl.DataFrame({str(index): text for index, text in enumerate(columns.values())})
     rows, positions = np.arange(cells.height), np.arange(cells.width)
-    return Grid("frame", trim(cells), rows, positions, names=tuple(columns))
+    return TextGrid("frame", trim(cells), rows, positions, names=tuple(columns))
 
 
 def stack(cells: pl.DataFrame) -> pl.Series:

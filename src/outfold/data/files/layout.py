@@ -1,4 +1,4 @@
-"""Where the table is in a grid: its header, its rows and its columns."""
+"""Where the table is in a grid: its header, its columns, and its rows less any totals."""
 
 import re
 import unicodedata
@@ -8,19 +8,24 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers, Mask
+from outfold.base.arrays import Integers, Mask
+from outfold.base.errors import DataError, counted, list_some
 from outfold.data.files import spelling as mark
-from outfold.data.files.grid import Grid, column_letters
+from outfold.data.files.grid import TextGrid, column_letters
 from outfold.data.table import ColumnNote
-from outfold.errors import DataError, counted, list_some
 
 _HEAD_ROWS, _HEAD_COLUMNS = 80, 100
 _FOOTER_ROWS, _MOST_FOOTER_ROWS = 10, 2_000
 _RULE = re.compile(r"```|[-=_*]{3,}")
 _YEAR = re.compile("(19|20)[0-9]{2}")
 
+_TOTAL = "(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt(?:summe)?|totale|totaal|totaux|somme)"
+_SUMMARY = f"(?i)^(?:{_TOTAL}|average|mean|overall):?$"
+_LABEL = f"(?i)^{_TOTAL}[ :(]| {_TOTAL}:?$|{_SUMMARY}"
+_LABEL_COLUMNS, _EDGE_ROWS = 3, 3
 
-def find_table(grid: Grid, header_row: int | None, notes: list[str]) -> Grid:
+
+def find_table(grid: TextGrid, header_row: int | None, notes: list[str]) -> TextGrid:
     """Return the rows of data under their column names, noting whatever else the grid holds."""
     whole, has_cells = grid, np.asarray(grid.filled().any(axis=1))
     grid = whole.rows(has_cells)
@@ -56,7 +61,7 @@ def find_table(grid: Grid, header_row: int | None, notes: list[str]) -> Grid:
     return body.columns(list(names), clean_names(list(names.values())))
 
 
-def index_columns(table: Grid) -> frozenset[str]:
+def index_columns(table: TextGrid) -> frozenset[str]:
     """Return the first column's name, if it is an index that pandas or R wrote with no name."""
     name, labels = table.names[0], table.cells.to_series(0)
     is_unnamed = name in (f"column_{column_letters(int(table.positions[0]))}", "Unnamed: 0")
@@ -96,7 +101,7 @@ class _Head:
         return np.asarray((self.values == 0) & (self.words * 2 > self.numeric.sum()))
 
 
-def _first_rows(grid: Grid) -> Grid:
+def _first_rows(grid: TextGrid) -> TextGrid:
     """Return the rows to survey, without notes that a short table leaves room for."""
     head = grid.rows(slice(_HEAD_ROWS))
     prose = _find_prose(head)
@@ -105,7 +110,7 @@ def _first_rows(grid: Grid) -> Grid:
     return head.rows(slice(int(np.flatnonzero(~prose)[-1]) + 1))
 
 
-def _survey(head: Grid) -> _Head:
+def _survey(head: TextGrid) -> _Head:
     later = slice(head.cells.height // 2, None)
     share = head.filled()[later].mean(axis=0) if head.cells.height else np.ones(1)
     columns = np.flatnonzero(share >= share.max() / 2)[:_HEAD_COLUMNS]
@@ -115,13 +120,13 @@ def _survey(head: Grid) -> _Head:
     return _Head(columns, numeric, *counts)
 
 
-def _looks(grid: Grid, columns: Integers) -> tuple[Mask, Mask, Mask]:
+def _looks(grid: TextGrid, columns: Integers) -> tuple[Mask, Mask, Mask]:
     """Return which cells of these columns are words, are numbers or dates, and are filled."""
     marks = mark.spell(grid.columns(columns.tolist())).marks.T
     return (marks & mark.WORD) > 0, (marks & (mark.NUMBER | mark.DATE)) > 0, marks > 0
 
 
-def _find_header(grid: Grid, head: _Head) -> int:
+def _find_header(grid: TextGrid, head: _Head) -> int:
     """Return the fullest row of names that comes before any full row of data."""
     width = len(head.columns)
     wide = head.filled * 2 > width
@@ -146,7 +151,7 @@ def _find_header(grid: Grid, head: _Head) -> int:
     return top
 
 
-def _drop_repeated_headers(body: Grid, header: Grid, notes: list[str]) -> Grid:
+def _drop_repeated_headers(body: TextGrid, header: TextGrid, notes: list[str]) -> TextGrid:
     """Drop the copies of the header that joined files and paged reports have."""
     repeated = np.ones(body.cells.height, dtype=bool)
     for column, name in zip(body.cells, header.cells.row(0), strict=True):
@@ -160,7 +165,7 @@ def _drop_repeated_headers(body: Grid, header: Grid, notes: list[str]) -> Grid:
     return body.rows(~repeated)
 
 
-def _find_prose(grid: Grid) -> Mask:
+def _find_prose(grid: TextGrid) -> Mask:
     """Return which rows could be lines of a note: one cell, or a sentence cut at its commas."""
     filled = grid.filled()
     prose = np.asarray(filled.sum(axis=1) == 1)
@@ -171,7 +176,7 @@ def _find_prose(grid: Grid) -> Mask:
     return np.asarray(prose | is_sentence)
 
 
-def _drop_footer(body: Grid, notes: list[str]) -> Grid:
+def _drop_footer(body: TextGrid, notes: list[str]) -> TextGrid:
     """Drop the last rows if they hold remarks, such as a source, footnotes or a count of rows."""
     tail = body.rows(slice(-_MOST_FOOTER_ROWS, None))
     filled, prose = tail.filled(), _find_prose(tail)
@@ -206,7 +211,7 @@ def _drop_footer(body: Grid, notes: list[str]) -> Grid:
     return body
 
 
-def _is_ragged(grid: Grid, row: int, other: int) -> bool:
+def _is_ragged(grid: TextGrid, row: int, other: int) -> bool:
     """Return whether two lines of a text file spell out different numbers of cells."""
     return grid.fields is not None and bool(grid.fields[row] != grid.fields[other])
 
@@ -217,7 +222,7 @@ def _resembles(text: str, cells: pl.Series) -> bool:
     return shapes[0] in shapes[1:]
 
 
-def _check_one_table(body: Grid, head: _Head) -> None:
+def _check_one_table(body: TextGrid, head: _Head) -> None:
     """Refuse a second header after an empty row."""
     after_gap = np.diff(body.lines, prepend=body.lines[0]) > 1
     if not after_gap.any() or head.numeric.sum() < 2:
@@ -233,7 +238,7 @@ def _check_one_table(body: Grid, head: _Head) -> None:
         )
 
 
-def _check_row_lengths(body: Grid, header: Grid) -> None:
+def _check_row_lengths(body: TextGrid, header: TextGrid) -> None:
     """Refuse a line whose cells may have shifted, or that was cut short."""
     if body.fields is None or header.fields is None:
         return
@@ -257,7 +262,7 @@ def _check_row_lengths(body: Grid, header: Grid) -> None:
         )
 
 
-def _name_columns(body: Grid, header: Grid, notes: list[str]) -> dict[int, str]:
+def _name_columns(body: TextGrid, header: TextGrid, notes: list[str]) -> dict[int, str]:
     """Return the name of each column worth keeping, by its index."""
     names: dict[int, str] = {}
     unnamed: list[str] = []
@@ -282,3 +287,76 @@ def _counts_rows(column: pl.Series) -> bool:
     """Return whether a column is the row index that pandas and R write."""
     numbers = column.cast(pl.Int64, strict=False)
     return not numbers.null_count() and numbers.n_unique() == len(numbers) and (numbers <= 1).any()
+
+
+def find_totals(grid: TextGrid, frame: pl.DataFrame) -> Mask:
+    """Return which rows look like totals, given the table as text and as typed.
+
+    A label alone is not enough: ``Total`` may be a kind of cover or of loss.
+    """
+    totals = np.zeros(frame.height, dtype=bool)
+    if frame.height < 3:
+        return totals
+    numbers = [column.alias("") for column in frame if column.dtype.is_numeric()]
+    labels = [column.alias("") for column in frame if column.dtype == pl.String][:_LABEL_COLUMNS]
+    for column in labels:
+        levels = column.unique()
+        if not levels.str.contains(_LABEL).any():
+            continue
+        labelled = column.str.contains(_LABEL).fill_null(False).to_numpy()
+        if labelled.all():
+            continue
+        if _leave_blanks(grid, labelled) or _add_up(numbers, labelled):
+            totals |= labelled
+        else:
+            alone = (column.str.contains(_SUMMARY) & column.is_unique()).fill_null(False)
+            edge = np.ones(frame.height, dtype=bool)
+            edge[1:-_EDGE_ROWS] = False
+            totals |= alone.to_numpy() & edge
+    if not totals[-1]:
+        totals[-1] = _last_row_sums(grid, numbers, ~totals)
+    return totals
+
+
+def _leave_blanks(grid: TextGrid, rows: Mask) -> bool:
+    """Return whether these rows are all empty in a column that every other row fills."""
+    filled = grid.filled()
+    return bool((filled[~rows].all(axis=0) & ~filled[rows].any(axis=0)).any())
+
+
+def _add_up(numbers: list[pl.Series], rows: Mask) -> bool:
+    """Return whether, in some column, most of these rows sum the rows since the last, or all."""
+    for column in numbers:
+        values = np.nan_to_num(column.cast(pl.Float64).to_numpy(), posinf=0, neginf=0)
+        with np.errstate(all="ignore"):
+            running = np.cumsum(np.where(rows, 0, values))
+            since = np.diff(running[rows], prepend=0)
+            sums = np.isclose(values[rows], [since, np.full(len(since), running[-1])], rtol=1e-3)
+        if (sums.any(axis=0) & (values[rows] != 0)).mean() > 0.7 and values[rows].max() > 1:
+            return True
+    return False
+
+
+def _numbers_rows(column: pl.Series) -> bool:
+    """Return whether the column just counts up to 3, which is 1 + 2 by chance."""
+    return len(column) <= 4 and column.to_list() in ([1, 2, 3], [0, 1, 2, 3])
+
+
+def _last_row_sums(grid: TextGrid, numbers: list[pl.Series], data: Mask) -> bool:
+    """Return whether an unlabelled last row is the sum of the others, by more than chance."""
+    has_blanks = None in grid.cells.row(-1)
+    evidence = 0
+    for column in numbers:
+        last = column[-1]
+        if not last or not np.isfinite(last) or _numbers_rows(column):
+            continue
+        # Among mixed signs a sum need not be extreme, but a small one may match by chance.
+        if last not in (column.max(), column.min()) and not (has_blanks and abs(last) >= 100):
+            continue
+        above = column.cast(pl.Float64).filter(data).head(-1).drop_nulls().to_numpy()
+        terms = int(np.count_nonzero(above))
+        with np.errstate(all="ignore"):
+            is_sum = np.isclose(above.sum(), last, rtol=1e-3 if has_blanks else 1e-6, atol=0)
+        if is_sum and terms > 1 and last not in above:
+            evidence += terms + 6 * has_blanks
+    return evidence >= 8

@@ -11,14 +11,13 @@ from typing import Any
 
 import polars as pl
 
+from outfold.base.errors import DataError
 from outfold.data.columns import EXACT_IN_A_FLOAT
+from outfold.data.dates import accepting_offsets, names_an_offset
+from outfold.data.files.formats import check_shape
 from outfold.data.files.layout import clean_names
-from outfold.data.files.limits import check_shape
-from outfold.data.from_arrow import PandasMarks, may_declare_levels, restore
-from outfold.data.from_python import with_declared_levels
 from outfold.data.table import ColumnNote, Table
-from outfold.data.zones import accepting_offsets, names_an_offset
-from outfold.errors import DataError
+from outfold.data.to_polars import PandasMarks, may_declare_levels, restore, with_declared_levels
 
 MAGIC = b"PAR1"
 UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)

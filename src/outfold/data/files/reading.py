@@ -1,7 +1,8 @@
-"""From a path to a table."""
+"""From a path, as the user types it, to a table."""
 
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,21 +10,19 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from outfold.data.files import limits
+from outfold.base.errors import DataError, counted
+from outfold.data.files import formats
 from outfold.data.files.convert import convert
 from outfold.data.files.delimited import read_delimited
 from outfold.data.files.formats import format_of
-from outfold.data.files.grid import Grid
-from outfold.data.files.layout import find_table, index_columns
+from outfold.data.files.grid import TextGrid
+from outfold.data.files.layout import find_table, find_totals, index_columns
 from outfold.data.files.parquet import read_parquet
-from outfold.data.files.paths import user_path
 from outfold.data.files.statistical import read_statistical
-from outfold.data.files.totals import find_totals
 from outfold.data.names import match_text_option
 from outfold.data.stored_types import interpret
 from outfold.data.table import Table
-from outfold.errors import DataError, counted
-from outfold.options.reading import ReadOptions
+from outfold.options.study import ReadOptions
 
 _NO_OPTIONS = ReadOptions()
 
@@ -39,7 +38,7 @@ class Contents:
     """
 
     table: Table
-    grid: Grid | None
+    grid: TextGrid | None
     notes: tuple[str, ...]
 
 
@@ -79,25 +78,25 @@ def _load(path: Path) -> bytes:
         with path.open("rb") as file:
             size = path.stat().st_size
             # A pipe reports no size, so the limit also bounds the read.
-            data = b"" if size > limits.MAX_BYTES else file.read(size or limits.MAX_BYTES + 1)
+            data = b"" if size > formats.MAX_BYTES else file.read(size or formats.MAX_BYTES + 1)
     except FileNotFoundError:
         raise DataError(f"There is no such file.{_near_name(path)}") from None
     except OSError as error:
         raise DataError(f"{error.strerror}.") from None
-    if max(size, len(data)) > limits.MAX_BYTES:
+    if max(size, len(data)) > formats.MAX_BYTES:
         raise DataError(
-            f"It is larger than the limit of {limits.MAX_BYTES:,} bytes. Save the columns that "
+            f"It is larger than the limit of {formats.MAX_BYTES:,} bytes. Save the columns that "
             "the study uses as Parquet."
         )
     if not data.startswith(b"\x1f\x8b"):
         return data
     try:
         unpacked = gzip.GzipFile(fileobj=io.BytesIO(data)).read(
-            limits.unpacked_limit(len(data)) + 1
+            formats.unpacked_limit(len(data)) + 1
         )
     except (OSError, EOFError, zlib.error):
         raise DataError("It is a damaged or incomplete gzip file. Copy it again.") from None
-    limits.check_unpacked(len(data), len(unpacked))
+    formats.check_unpacked(len(data), len(unpacked))
     return unpacked
 
 
@@ -128,8 +127,8 @@ def _read(data: bytes, options: ReadOptions) -> Contents:
 
 
 def _convert_without_totals(
-    grid: Grid, options: ReadOptions, notes: list[str]
-) -> tuple[Grid, Table]:
+    grid: TextGrid, options: ReadOptions, notes: list[str]
+) -> tuple[TextGrid, Table]:
     as_text = match_text_option(options.text, grid.names)
     table = convert(grid, options, as_text)
     if options.totals == "keep" or not (totals := find_totals(grid, table.frame)).any():
@@ -144,3 +143,8 @@ def _convert_without_totals(
     notes.append(f"Dropped {counted(count, 'totals row')}, from {first}.")
     grid = grid.rows(~totals)
     return grid, convert(grid, options, as_text)
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Return the path with ``~`` as the home folder. A name such as ``~old.csv`` is kept."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for such a name.

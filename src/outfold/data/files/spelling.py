@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from outfold.data.columns import MISSING_MARKERS
 from outfold.data.dates import CLOCK, WEEKDAY
-from outfold.data.files.grid import Grid, stack
-from outfold.data.missing import MISSING_MARKERS
+from outfold.data.files.grid import TextGrid, stack
 
 UNCALCULATED = "#UNCALCULATED!"
 STORED_DATE = "^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:.]+$"  # As a workbook's reader spells one.
@@ -72,7 +72,7 @@ class Spellings:
     values: NDArray[np.float64]
 
 
-def spell(grid: Grid) -> Spellings:
+def spell(grid: TextGrid) -> Spellings:
     """Return what each cell of the grid looks like."""
     cells = stack(grid.cells)
     marks, values = np.empty(len(cells), np.uint32), np.empty(len(cells))

@@ -1,22 +1,28 @@
-"""From the bytes of an xlsx workbook to the grid of one sheet."""
+"""From the bytes of an xlsx workbook to the grid of one sheet.
+
+fastexcel gives null alike for an empty cell, an error, a merged cell and a formula that was never
+calculated. It knows nothing of hidden rows, and takes memory for a sheet before it gives its size.
+So these are read from the sheet's XML.
+"""
 
 import io
+import re
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Literal
+from functools import reduce
+from typing import Literal, TypeAlias
 from xml.etree import ElementTree
 
 import fastexcel
 import numpy as np
 import polars as pl
 
-from outfold.data.files import sheet_xml
-from outfold.data.files.grid import Grid, column_letters, trim
-from outfold.data.files.limits import check_shape, check_unpacked
-from outfold.data.files.spelling import STORED_DATE
-from outfold.errors import DataError, list_some, suggest
+from outfold.base.errors import DataError, list_some, suggest
+from outfold.data.files.formats import check_shape, check_unpacked
+from outfold.data.files.grid import TextGrid, column_letters, trim
+from outfold.data.files.spelling import STORED_DATE, UNCALCULATED
 
 _DAMAGE = (
     fastexcel.FastExcelError,
@@ -29,8 +35,15 @@ _DAMAGE = (
 )
 _MOST_HOURS = 48  # A night shift's times may run on past midnight.
 
+Cell: TypeAlias = tuple[int, int, str]
 
-def read_workbook(data: bytes, sheet: str | None, notes: list[str]) -> Grid:
+NO_RESULT = "has a formula with no saved result. Recalculate the workbook and save it."
+_ADDRESS = re.compile(rb'\br="([A-Z]{1,3})([0-9]+)"')
+_VALUE = re.compile(rb"<(?:\w+:)?v(?: [^>]*)?>([^<]+)")
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]+)([0-9]+):[A-Z]+([0-9]+)"')
+
+
+def read_workbook(data: bytes, sheet: str | None, notes: list[str]) -> TextGrid:
     """Return the cells of the sheet named, or of the only sheet that holds a table."""
     try:
         book = _Workbook(data)
@@ -83,7 +96,7 @@ class _Workbook:
     def text(self, name: str) -> pl.DataFrame:
         """Return a sheet's cells as text, in which numbers are rounded to nine decimals."""
         if name not in self._text:
-            check_shape(*sheet_xml.extent(self.xml(name)))
+            check_shape(*extent(self.xml(name)))
             self._text[name] = self.load(name, "string").to_polars()
         return self._text[name]
 
@@ -136,7 +149,7 @@ def _choose_sheet(book: _Workbook, notes: list[str]) -> str:
     return best[0]
 
 
-def _read_sheet(book: _Workbook, name: str, notes: list[str]) -> Grid:
+def _read_sheet(book: _Workbook, name: str, notes: list[str]) -> TextGrid:
     text = book.text(name)
     if text.is_empty():
         raise DataError(f"Sheet {name!r} is empty.")
@@ -156,19 +169,19 @@ def _read_sheet(book: _Workbook, name: str, notes: list[str]) -> Grid:
 
     columns = [_with_clock_times(cells, book.day_zero) for cells in columns]
     xml = book.xml(name)
-    _fill_unread(columns, first, sheet_xml.unread_cells(xml, book.awaits_calculation))
-    for position, merged in sheet_xml.merged_cells(xml):
+    _fill_unread(columns, first, unread_cells(xml, book.awaits_calculation))
+    for position, merged in merged_cells(xml):
         # A value merged over several rows belongs to each of them.
         index, below = position - first, range(merged.start + 1, min(merged.stop, text.height))
         if below and 0 <= index < len(columns):
             columns[index].scatter(list(below), columns[index][merged.start])
             stored[below, index] = stored[merged.start, index]
-    if hidden := sheet_xml.count_hidden_rows(xml):
+    if hidden := count_hidden_rows(xml):
         notes.append(f"Hidden or filtered rows were read with the rest ({hidden:,} of them).")
 
     table = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
     lines = np.arange(1, text.height + 1)
-    return Grid("workbook", trim(table), lines, first + np.arange(text.width), stored=stored)
+    return TextGrid("workbook", trim(table), lines, first + np.arange(text.width), stored=stored)
 
 
 def _with_clock_times(cells: pl.Series, day_zero: datetime) -> pl.Series:
@@ -207,11 +220,63 @@ def _durations(book: _Workbook, name: str, text: pl.DataFrame) -> dict[int, pl.S
     }
 
 
-def _fill_unread(columns: list[pl.Series], first: int, cells: Iterable[sheet_xml.Cell]) -> None:
+def _fill_unread(columns: list[pl.Series], first: int, cells: Iterable[Cell]) -> None:
     by_column: dict[int, dict[int, str]] = {}
     for row, position, shown in cells:
         if not 0 <= position - first < len(columns) or row >= len(columns[0]):
-            raise DataError(f"Cell {column_letters(position)}{row + 1} {sheet_xml.NO_RESULT}")
+            raise DataError(f"Cell {column_letters(position)}{row + 1} {NO_RESULT}")
         by_column.setdefault(position - first, {})[row] = shown
     for index, found in by_column.items():
         columns[index].scatter(list(found), list(found.values()))
+
+
+def _position(letters: bytes) -> int:
+    return reduce(lambda total, letter: total * 26 + letter - ord("A") + 1, letters, 0) - 1
+
+
+def extent(xml: bytes) -> tuple[int, int]:
+    """Return a bound on a sheet's rows and columns: the reader allots memory to all of them."""
+    far = set(re.findall(rb' r="([A-Z]{2,3})[0-9]+"[^>/]*>', xml))
+    end = max(xml.rfind(b"</c>"), xml.rfind(b":c>"), 0)
+    last = _ADDRESS.match(xml, xml.rfind(b' r="', 0, end) + 1)
+    return int(last[2]) if last else 0, max(map(_position, far), default=25) + 1
+
+
+def merged_cells(xml: bytes) -> Iterator[tuple[int, range]]:
+    """Yield the first column and the rows, from 0, of each block of merged cells."""
+    for letters, top, bottom in _MERGE.findall(xml):
+        yield _position(letters), range(int(top) - 1, int(bottom))
+
+
+def count_hidden_rows(xml: bytes) -> int:
+    """Return how many rows are hidden or filtered out."""
+    return len(re.findall(rb'row [^>]*hidden="(?:1|true)"', xml))
+
+
+def unread_cells(xml: bytes, awaits_calculation: bool) -> Iterator[Cell]:
+    """Yield the row, column and text of each error cell and each formula with no saved result."""
+    table = re.search(rb"<(\w+:)?sheetData", xml)
+    prefix = (table and table[1]) or b""
+    errors = _cells_with(rb' t="e"', xml, prefix)
+    formulas = list(_cells_with(b"<" + prefix + b"f[ >/]", xml, prefix))
+    # Some libraries write 0 for every formula, and leave the sums to the next spreadsheet program.
+    all_zero = awaits_calculation and all(value in (b"0", None) for _, value in formulas)
+    unread = [(cell, (value or b"#ERROR!").decode(errors="replace")) for cell, value in errors]
+    unread += [
+        (cell, UNCALCULATED)
+        for cell, value in formulas
+        if (all_zero if value else not re.search(rb' t="(str|inlineStr)"', cell))
+    ]
+    for cell, shown in unread:
+        if not (address := _ADDRESS.search(cell)):
+            raise DataError(f"A cell holds an error or {NO_RESULT}")
+        yield int(address[2]) - 1, _position(address[1]), shown
+
+
+def _cells_with(pattern: bytes, xml: bytes, prefix: bytes) -> Iterator[tuple[bytes, bytes | None]]:
+    """Yield the XML and the saved value of each cell whose XML holds ``pattern``."""
+    for match in re.compile(pattern).finditer(xml, 0, max(xml.rfind(b"sheetData>"), 0)):
+        start = xml.rfind(b"<" + prefix + b"c", 0, match.start())
+        cell = xml[start : xml.find(b"</" + prefix + b"c>", start)]
+        value = _VALUE.search(cell)
+        yield cell, value[1] if value else None

@@ -1,20 +1,29 @@
-"""Ways to put entries in bins. Each is settled on a sample, and then applies to any piece."""
+"""Putting held-out rows in bins, and actual against expected in each.
 
+Bins are settled on a sample, and then apply to any of the rows.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from statistics import NormalDist
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Integers, Matrix, Vector, totals_by
+from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 from outfold.data.columns import Column, Factor, rank_values
-from outfold.report.exhibits.piece import Piece
-from outfold.report.exhibits.tabulation import MOST_SPLITS
+from outfold.report.exhibits.exhibit import MOST_SPLITS, HeldOutRows, Scope, Tabulator
+from outfold.report.wording import confidence_level
 
 # Equal rows can differ in the last bits, depending on where in a block they were computed.
 _TIED = 1e-12
 _CAPPINGS, _TAIL_CUTS = 4, 3
 _ROWS_PER_FOLD_BIN = 3
+
+ROWS_PER_BIN, EVENTS_PER_BIN = 30, 10
+# With fewer, the spread of the residuals says too little about a bin's mean.
+_FEWEST_UNITS, _FEWEST_EVENTS = 20, 5
 
 
 def _distinct(values: Vector, weight: Vector) -> tuple[Vector, Vector]:
@@ -92,7 +101,7 @@ class Edges:
         """The number of bins."""
         return len(self.edges) + 2
 
-    def codes(self, values: Column, piece: Piece) -> Integers:
+    def codes(self, values: Column, piece: HeldOutRows) -> Integers:
         """Return each entry's bin."""
         assert not isinstance(values, Factor)
         return np.where(np.isnan(values), self.count - 1, np.searchsorted(self.edges, values))
@@ -109,7 +118,7 @@ class SplitEdges:
     edges: Matrix
 
     @classmethod
-    def even(cls, values: Vector, sample: Piece, splits: int, count: int) -> "SplitEdges":
+    def even(cls, values: Vector, sample: HeldOutRows, splits: int, count: int) -> "SplitEdges":
         """Return bins of nearly equal weight. Tied values go where the middle of them falls."""
         edges = np.full((splits, count - 1), np.inf)
         for split, at in sample.by_split.items():
@@ -122,7 +131,7 @@ class SplitEdges:
         """The number of bins."""
         return int(self.edges.shape[1]) + 1
 
-    def codes(self, values: Column, piece: Piece) -> Integers:
+    def codes(self, values: Column, piece: HeldOutRows) -> Integers:
         """Return each entry's bin."""
         assert not isinstance(values, Factor)
         codes = np.empty(len(values), dtype=np.intp)
@@ -132,13 +141,13 @@ class SplitEdges:
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class LevelBins:
     """A bin for each of some levels, matched by name, and one more for all the others."""
 
     levels: tuple[str, ...]
 
     @classmethod
-    def heaviest(cls, factor: Factor, weight: Vector, most: int) -> "Levels":
+    def heaviest(cls, factor: Factor, weight: Vector, most: int) -> "LevelBins":
         """Return bins for the levels with the most weight, in the factor's own order."""
         totals = totals_by(factor.codes + 1, weight, len(factor.levels) + 1)[1:]
         kept = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
@@ -150,7 +159,7 @@ class Levels:
         """The number of bins."""
         return len(self.levels) + 1
 
-    def codes(self, values: Column, piece: Piece) -> Integers:
+    def codes(self, values: Column, piece: HeldOutRows) -> Integers:
         """Return each entry's bin."""
         assert isinstance(values, Factor)
         bin_of, others = {level: at for at, level in enumerate(self.levels)}, self.count - 1
@@ -158,10 +167,10 @@ class Levels:
         return bins[values.codes]
 
 
-Bins: TypeAlias = Edges | SplitEdges | Levels
+Bins: TypeAlias = Edges | SplitEdges | LevelBins
 
 
-def rank_bins(values: Vector, sample: Piece, splits: int, count: int) -> Bins:
+def rank_bins(values: Vector, sample: HeldOutRows, splits: int, count: int) -> Bins:
     """Return bins of equal weight: within each split, unless those are small or share a value."""
     if 1 < splits <= min(MOST_SPLITS, len(values) / count / _ROWS_PER_FOLD_BIN):
         entries = pl.DataFrame({"value": values, "split": sample.splits})
@@ -169,3 +178,134 @@ def rank_bins(values: Vector, sample: Piece, splits: int, count: int) -> Bins:
         if entries["value"].n_unique() == entries.n_unique():
             return SplitEdges.even(values, sample, splits, count)
     return Edges.even(values, sample.weight, count)
+
+
+def bin_count(scope: Scope, sample: HeldOutRows, wanted: int) -> int:
+    """Return the wanted number of bins, or fewer where rows or non-zero responses are few."""
+    by_rows = round(sample.counts.sum()) // scope.repeats // ROWS_PER_BIN
+    by_events = round(sample.counts @ (sample.observed != 0)) // scope.repeats // EVENTS_PER_BIN
+    return min(wanted, max(min(by_rows, by_events), 3))
+
+
+@dataclass(frozen=True, eq=False)
+class BinSums:
+    """Sums with a value for every bin.
+
+    ``low`` and ``high`` are the ends of what the bin was sorted by. ``value``, ``actual`` and
+    ``expected`` (a row for each model) are weighted sums. ``moments`` has the number of independent
+    units, then sums over them of r * r, r * w and w * w, where r is the unit's weighted residual
+    under the first model and w its weight.
+    """
+
+    low: Vector
+    high: Vector
+    entries: Vector
+    events: Vector
+    weight: Vector
+    value: Vector
+    actual: Vector
+    expected: Matrix
+    moments: Matrix
+
+    def __add__(self, other: "BinSums") -> "BinSums":
+        sums = {name: values + getattr(other, name) for name, values in vars(self).items()}
+        ends = {"low": np.fmin(self.low, other.low), "high": np.fmax(self.high, other.high)}
+        return BinSums(**(sums | ends))
+
+
+@dataclass(frozen=True, eq=False)
+class Binned(Tabulator):
+    """The mean response and each model's mean prediction, in each bin of something."""
+
+    scope: Scope
+    models: Sequence[str]
+    bins: Bins
+
+    def sorted_by(self, piece: HeldOutRows) -> Column:
+        """Return what decides each entry's bin. By default it is the first model's prediction."""
+        return piece.predicted[self.models[0]]
+
+    def heading(self) -> dict[str, str]:
+        """Return the first columns, which tell these bins from the exhibit's others."""
+        return {}
+
+    def describe_bins(self, sums: BinSums) -> dict[str, Any]:
+        """Return the columns that say where each bin lies."""
+        return {}
+
+    def sum(self, piece: HeldOutRows) -> BinSums:
+        values, weight, count = self.sorted_by(piece), piece.weight, self.bins.count
+        codes = self.bins.codes(values, piece)
+        low, high, value = np.full((3, count), np.nan)
+        if not isinstance(values, Factor):
+            np.fmin.at(low, codes, values)
+            np.fmax.at(high, codes, values)
+            value = totals_by(codes, weight * values, count)
+        residual = weight * (piece.observed - piece.predicted[self.models[0]])
+        expected = [totals_by(codes, weight * piece.predicted[name], count) for name in self.models]
+        return BinSums(
+            low=low,
+            high=high,
+            entries=totals_by(codes, piece.counts, count),
+            events=totals_by(codes, piece.counts * (piece.observed != 0), count),
+            weight=totals_by(codes, weight, count),
+            value=value,
+            actual=totals_by(codes, weight * piece.observed, count),
+            expected=np.array(expected),
+            moments=_moments(codes, count, piece.units, residual, weight),
+        )
+
+    def finish(self, sums: BinSums) -> pl.DataFrame | None:
+        filled = sums.entries > 0
+        if filled.sum() < 2:
+            return None
+        with np.errstate(all="ignore"):
+            actual, expected = sums.actual / sums.weight, sums.expected / sums.weight
+            lower, upper = self._interval(sums, actual)
+            ratios = np.where((expected > 0) & (actual >= 0), actual / expected, np.nan)
+            descriptions = self.describe_bins(sums)
+        shared = {
+            "bin": np.cumsum(filled),
+            **descriptions,
+            "rows": np.round(sums.entries / self.scope.repeats).astype(np.int64),
+            "weight": sums.weight / self.scope.repeats,
+            "actual": actual,
+            "lower": lower,
+            "upper": upper,
+        }
+        frames = []
+        for name, means, ratio in zip(self.models, expected, ratios, strict=True):
+            of_model = {"expected": means, "actual_over_expected": ratio}
+            columns = {**self.heading(), "model": name, **shared, **of_model}
+            frames.append(pl.DataFrame(columns).filter(filled))
+        return pl.concat(frames)
+
+    def _interval(self, sums: BinSums, actual: Vector) -> tuple[Vector, Vector]:
+        """Return the range within which chance could have moved each bin's mean response."""
+        scope = self.scope
+        units, squares, crossed, weights = sums.moments
+        gap = actual - sums.expected[0] / sums.weight
+        spread = (squares - 2 * gap * crossed + gap**2 * weights) * units / (units - 1)
+        quantile = NormalDist().inv_cdf(0.5 + confidence_level(scope.summary) / 2)
+        margin = quantile * np.sqrt(spread) / sums.weight
+        rarer = sums.events
+        if scope.classes:
+            rarer = np.minimum(rarer, sums.entries - rarer)
+        enough = (units >= _FEWEST_UNITS) & (rarer >= _FEWEST_EVENTS * scope.repeats) & (spread > 0)
+        margin = np.where(enough & scope.outline.error_bars, margin, np.nan)
+        family = scope.summary["family"]
+        floor = -np.inf if family in ("gaussian", "tweedie(0)") else 0.0
+        ceiling = 1.0 if family == "binomial" else np.inf
+        return np.maximum(actual - margin, floor), np.minimum(actual + margin, ceiling)
+
+
+def _moments(
+    codes: Integers, count: int, units: Integers | None, residual: Vector, weight: Vector
+) -> Matrix:
+    if units is not None:
+        cells, cell_of = np.unique(units.astype(np.int64) * count + codes, return_inverse=True)
+        codes = cells % count
+        residual, weight = totals_by(cell_of, residual), totals_by(cell_of, weight)
+    with np.errstate(over="ignore"):
+        products = (np.ones(len(codes)), residual * residual, residual * weight, weight * weight)
+    return np.array([totals_by(codes, product, count) for product in products])

@@ -1,7 +1,10 @@
-"""The mean response against the mean prediction, in bins of held-out rows.
+"""The mean response against the mean prediction in bins, and the calibration slope.
 
 All folds are sorted together, as predictions are used. Ranks within each fold would hide a model's
 errors between the sites or periods that make the folds.
+
+The slope is fitted to the sample, and then takes one Newton step on all rows. In memory the sample
+is all rows, so the step is nil and the slope is exact.
 """
 
 from collections.abc import Iterator
@@ -12,17 +15,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Matrix
-from outfold.report.drawing import strokes
-from outfold.report.drawing.panel import GREY, Panel
-from outfold.report.drawing.strokes import numbers
-from outfold.report.exhibits.binned import Binned, BinSums, bin_count
-from outfold.report.exhibits.bins import Edges
-from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.exhibits.piece import Piece
-from outfold.report.exhibits.slope import Slope
-from outfold.report.exhibits.tabulation import Scope, Tabulator
-from outfold.report.numbers import fixed
+from outfold.base.arrays import Matrix, Vector
+from outfold.base.errors import FitError
+from outfold.metrics.calibration import are_equal, beyond_any_slope
+from outfold.report import strokes
+from outfold.report.exhibits.bins import Binned, BinSums, Edges, bin_count
+from outfold.report.exhibits.exhibit import (
+    Exhibit,
+    ExhibitKind,
+    HeldOutRows,
+    Scope,
+    Tabulator,
+    View,
+)
+from outfold.report.strokes import GREY, Panel, numbers
+from outfold.report.tables import fixed
+from outfold.solvers.design import Design
+from outfold.solvers.families import Family
+from outfold.solvers.glm import fit_glm
+from outfold.solvers.objective import Link, Objective
+from outfold.solvers.problem import Problem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,6 +53,47 @@ class _Sums:
 
 
 @dataclass(frozen=True, eq=False)
+class Slope:
+    """A line through a ``model``'s predictions less their ``centre``, on the link scale."""
+
+    model: str
+    objective: Objective
+    centre: float
+    line: Vector
+
+    @classmethod
+    def of(cls, sample: HeldOutRows, model: str, family: Family) -> "Slope | None":
+        """Return the sample's own line; None if it has none."""
+        objective = Objective(family, Link(family.default_link))
+        x, y, weight = _on_link_scale(sample, model, objective)
+        if are_equal(x) or not (np.isfinite(x).all() and family.allows(y).all()):
+            return None
+        design = Design.of_columns((x - x.mean())[None], intercept=True)
+        try:
+            solution = fit_glm(Problem(design, y, weight, None, objective))
+        except FitError:
+            return None
+        if solution.limits:
+            return None
+        slope = solution.coefficients[1]
+        return cls(model, objective, x.mean(), np.array([solution.predictor(design).mean(), slope]))
+
+    def sum(self, piece: HeldOutRows) -> Matrix:
+        """Return the line's information and then its score, with shape (2, 3)."""
+        x, y, weight = _on_link_scale(piece, self.model, self.objective)
+        columns = np.array([np.ones(len(x)), x - self.centre])
+        eta = self.line @ columns
+        information = (columns * (weight * self.objective.curvature(y, eta))) @ columns.T
+        return np.column_stack([information, columns @ (weight * self.objective.terms(y, eta)[1])])
+
+    def finish(self, sums: Matrix) -> float:
+        """Return the slope of all rows."""
+        if not np.isfinite(sums).all():
+            return np.nan
+        return float(self.line[1] + np.linalg.lstsq(sums[:, :2], sums[:, 2])[0][1])
+
+
+@dataclass(frozen=True, eq=False)
 class _Calibration(Tabulator):
     """One model's bins and slope. Of several classes, one is the ``event``."""
 
@@ -48,7 +101,7 @@ class _Calibration(Tabulator):
     slope: Slope | None
     event: int | None
 
-    def sum(self, piece: Piece) -> _Sums:
+    def sum(self, piece: HeldOutRows) -> _Sums:
         piece = piece if self.event is None else piece.of_class(self.event)
         line = np.zeros((2, 3)) if self.slope is None else self.slope.sum(piece)
         return _Sums(self.binned.sum(piece), line)
@@ -62,7 +115,7 @@ class _Calibration(Tabulator):
         return table.with_columns(slope=pl.lit(slope, pl.Float64))
 
 
-def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
+def _tabulate(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
     if not scope.can_bin(sample):
         return
     several = len(scope.classes) > 2
@@ -143,3 +196,17 @@ def _root_ticks(top: float) -> tuple[list[float], list[str]]:
 CALIBRATION = ExhibitKind(
     "calibration", "20 held-out rows, and a model whose predictions vary", _show, _tabulate
 )
+
+
+def _on_link_scale(
+    piece: HeldOutRows, model: str, objective: Objective
+) -> tuple[Vector, Vector, Vector]:
+    """Return the predictions, outcomes and weights, but for certain predictions that came true.
+
+    Any other that has no place on the link scale is NaN, and so leaves no slope.
+    """
+    with np.errstate(all="ignore"):
+        x = objective.link.predictor(piece.predicted[model])
+    beyond = beyond_any_slope(x, piece.predicted[model], piece.observed)
+    used = np.isfinite(x) | beyond
+    return np.where(beyond, np.nan, x)[used], piece.observed[used], piece.weight[used]

@@ -7,27 +7,43 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from outfold.base.arrays import Vector
+from outfold.base.errors import OutfoldError, shorten, suggest
+from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind
-from outfold.errors import OutfoldError, shorten, suggest
+from outfold.data.prepare import missing_flag
+from outfold.engine.learner import columns_of
+from outfold.folds.folds import Folds
+from outfold.metrics.loss import Loss
 from outfold.report.exhibits.calibration import CALIBRATION
-from outfold.report.exhibits.comparison import COMPARISON
+from outfold.report.exhibits.choices import CHOICES
+from outfold.report.exhibits.classification import CONFUSION, NET_BENEFIT, PRECISION_RECALL, ROC
+from outfold.report.exhibits.comparison import COMPARISON, SEGMENTS
 from outfold.report.exhibits.complexity import COMPLEXITY
-from outfold.report.exhibits.confusion import CONFUSION
 from outfold.report.exhibits.dislocation import DISLOCATION
-from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.effects import EFFECTS_EXHIBIT
+from outfold.report.exhibits.exhibit import (
+    Exhibit,
+    ExhibitKind,
+    HeldOutRows,
+    Outline,
+    Scope,
+    Tabulator,
+    View,
+)
 from outfold.report.exhibits.folds import FOLD_LOSS, FOLDS
-from outfold.report.exhibits.inside import INSIDE_THE_MODELS
-from outfold.report.exhibits.lift import DOUBLE_LIFT, LIFT
-from outfold.report.exhibits.lorenz import LORENZ
-from outfold.report.exhibits.net_benefit import NET_BENEFIT
-from outfold.report.exhibits.piece import Piece
+from outfold.report.exhibits.lift import DOUBLE_LIFT, LIFT, LORENZ
 from outfold.report.exhibits.predictors import BY_EXPOSURE, BY_PREDICTOR
-from outfold.report.exhibits.segments import SEGMENTS
-from outfold.report.exhibits.tabulation import Outline, Scope, Tabulator
-from outfold.report.exhibits.thresholds import PRECISION_RECALL, ROC
-from outfold.report.exhibits.worst_rows import WORST_ROWS
-from outfold.report.selection import featured_models
-from outfold.study.schema import Summary
+from outfold.report.exhibits.relativities import RELATIVITIES
+from outfold.report.exhibits.worst_rows import WORST_ROWS, add_groups
+from outfold.report.wording import featured_models
+from outfold.study.plan import Study
+from outfold.study.scored import ScoredStudy
+from outfold.study.settle import row_loss
+from outfold.summary.prediction_frame import kept_predictions
+from outfold.summary.schema import Summary
+
+INSIDE_THE_MODELS = (EFFECTS_EXHIBIT, RELATIVITIES, CHOICES)
 
 _IN_REPORT_ORDER = (
     COMPARISON,
@@ -70,7 +86,7 @@ class Plan:
 
     tabulators: Sequence[tuple[str, Tabulator]]
 
-    def sum(self, piece: Piece) -> Sums:
+    def sum(self, piece: HeldOutRows) -> Sums:
         """Return one piece's sums."""
         return Sums([tabulator.sum(piece) for _, tabulator in self.tabulators])
 
@@ -85,7 +101,7 @@ class Plan:
 
 
 def plan_exhibits(
-    sample: Piece, summary: Summary, outline: Outline, models: Sequence[str] | None = None
+    sample: HeldOutRows, summary: Summary, outline: Outline, models: Sequence[str] | None = None
 ) -> Plan:
     """Return the plan for ``models`` or the featured ones, with edges from ``sample``."""
     wanted = featured_models(summary) if models is None else models
@@ -136,3 +152,54 @@ def find_exhibit(
 def _make(kind: ExhibitKind, view: View, frame_kind: FrameKind) -> Exhibit | None:
     exhibit = kind.show(view)
     return None if exhibit is None else replace(exhibit, name=kind.name, kind=frame_kind)
+
+
+def outline_of(study: Study) -> Outline:
+    """Return what the exhibits need to know of a study."""
+    flags = {missing_flag(name) for name in study.data.features.incomplete}
+    columns = {
+        one.name: [column for column in columns_of([one.learner]) if column not in flags]
+        for one in study.candidates
+    }
+    time = study.data.roles.time
+    dates = study.data.features.dates.union([time] if time and study.data.dated else [])
+    loss = row_loss(study.setting.loss, study.family, study.data)
+    asked = {str(metric) for metric in (study.setting.loss, *study.setting.metrics)}
+    return replace(
+        Outline.of(study.folds.on(study.data), loss, columns),
+        dates=dates,
+        family=Loss.of_family(study.family).family or study.family,
+        has_events=study.family.name == "binomial" or bool(asked & {"auc", "average_precision"}),
+    )
+
+
+def piece_of(data: Dataset, folds: Folds, predicted: Mapping[str, Vector]) -> HeldOutRows:
+    """Return the entries of some rows. ``folds`` are of these rows."""
+    resampled = folds.kind == "bootstrap"
+    return HeldOutRows(data, folds.entry_rows, folds.entry_splits, predicted, resampled)
+
+
+def whole_piece(scored: ScoredStudy) -> tuple[HeldOutRows, Outline]:
+    """Return all of a study's entries as one piece, and its outline."""
+    study = scored.study
+    scores = {
+        candidate.name: outcome.forecast.scores
+        for candidate, outcome in zip(study.candidates, scored.outcomes, strict=True)
+        if outcome.forecast.scores is not None
+    }
+    piece = piece_of(study.data, study.folds, kept_predictions(scored))
+    return replace(piece, scores=scores), outline_of(study)
+
+
+def exhibit_tables(
+    scored: ScoredStudy, summary: Summary, models: Sequence[str] | None = None
+) -> dict[str, pl.DataFrame]:
+    """Return the tables that need rows, for ``models`` or else the featured ones."""
+    piece, outline = whole_piece(scored)
+    plan = plan_exhibits(piece, summary, outline, models)
+    tables = plan.finish(plan.sum(piece))
+    if (group := piece.data.roles.group) is not None:
+        add_groups(tables, scored.study.table.frame[group].gather)
+    if scored.study.index is not None and "worst_rows" in tables:
+        tables["worst_rows"] = scored.study.index.in_frame(tables["worst_rows"])
+    return tables

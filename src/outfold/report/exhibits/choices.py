@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from outfold.errors import counted
-from outfold.report.choice_text import absent, flat_choices
-from outfold.report.drawing import strokes
-from outfold.report.drawing.panel import BLUE, GREY, Mark, Panel
+from outfold.base.errors import counted
+from outfold.report import strokes
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.numbers import value_label
-from outfold.report.table import to_frame
-from outfold.study.schema import ModelSummary
+from outfold.report.strokes import BLUE, GREY, Mark, Panel
+from outfold.report.tables import to_frame, value_label
+from outfold.report.wording import absent, flat_choices
+from outfold.summary.schema import ModelSummary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Vector
-from outfold.effects.contrasts import FOLD_RANGE
-from outfold.effects.dependence import DEPENDENCE
-from outfold.report.drawing import strokes
-from outfold.report.drawing.panel import MODEL_STYLES, Mark
-from outfold.report.drawing.strokes import numbers
+from outfold.base.arrays import Vector
+from outfold.final.contrasts import FOLD_RANGE
+from outfold.final.profiles import DEPENDENCE
+from outfold.report import strokes
+from outfold.report.strokes import MODEL_STYLES, Mark, numbers
 
 LINE_COLOURS = (*(colour for colour, _ in MODEL_STYLES), "#b3425a", "#8a7a1e")
 _MOST_NAMED, _MOST_IN_ORDER = 30, 120

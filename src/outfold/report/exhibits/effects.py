@@ -1,22 +1,31 @@
-"""What the leading models do with each predictor, on its own scale."""
+"""What the leading models do with each predictor, tabulated from their fits to all rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
+from math import inf
 
 import polars as pl
 
-from outfold.effects.contrasts import FOLD_RANGE
-from outfold.effects.dependence import MOST_PREDICTORS, MOST_ROWS
-from outfold.effects.evidence import MOST_PROFILES_SHOWN
-from outfold.report.drawing.panel import INK, PALE, Mark, Panel, label
+from outfold.final.contrasts import FOLD_RANGE
+from outfold.final.effect_inputs import MOST_PROFILES_SHOWN
+from outfold.final.fitting import FinalModels
+from outfold.final.profiles import MOST_PREDICTORS, MOST_ROWS, joined
+from outfold.report.exhibits.dislocation import PRICE_CHANGES, price_changes
 from outfold.report.exhibits.effect_panels import FOLD_COLOUR, panels_of
 from outfold.report.exhibits.effect_profile import Profile
-from outfold.report.exhibits.effect_tables import EFFECT_NOTES, EFFECTS, MOST_LINES_PER_TERM
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.strokes import INK, PALE, Mark, Panel, label
+from outfold.report.wording import MOST_FEATURED, featured_models, outside_sweeps
+from outfold.summary.schema import ModelSummary, Summary
 
 _MOST_PANELS = 32
 _ONLY_FOR_DRAWING = ("column", "shape", "scale", "value", "above", "up_to")
+
+EFFECTS, EFFECT_NOTES = "effects", "effect_notes"
+MOST_LINES_PER_TERM = 10_000
+_MOST_TRIED = 12
 
 
 def _show(view: View) -> Exhibit | None:
@@ -120,3 +129,97 @@ def _caption(
 
 
 EFFECTS_EXHIBIT = ExhibitKind(EFFECTS, "a model with predictors, in a run of this release", _show)
+
+
+class TablesWithEffects(Mapping[str, pl.DataFrame]):
+    """The ``others`` of a study's tables, and those of its final fits. Each is made when wanted.
+
+    No ``models`` stands for the leading ones.
+    """
+
+    def __init__(
+        self,
+        others: Callable[[], Mapping[str, pl.DataFrame]],
+        finals: FinalModels,
+        summary: Summary,
+        models: Sequence[str],
+    ) -> None:
+        self._make_others, self._finals = others, finals
+        self._summary, self._models = summary, models
+
+    @cached_property
+    def _others(self) -> Mapping[str, pl.DataFrame]:
+        return self._make_others()
+
+    @cached_property
+    def _effects(self) -> Mapping[str, pl.DataFrame]:
+        return effect_tables(self._finals, self._summary, self._models)
+
+    @cached_property
+    def _prices(self) -> Mapping[str, pl.DataFrame]:
+        changes = price_changes(self._finals, self._summary, self._models)
+        return {} if changes is None else {PRICE_CHANGES: changes}
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        if name == PRICE_CHANGES:
+            return self._prices[name]
+        return (self._effects if name in (EFFECTS, EFFECT_NOTES) else self._others)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._others, *self._effects, *self._prices])
+
+    def __len__(self) -> int:
+        return len(self._others) + len(self._effects) + len(self._prices)
+
+
+def effect_tables(
+    finals: FinalModels, summary: Summary, asked: Sequence[str]
+) -> dict[str, pl.DataFrame]:
+    """Return the effects of a few models, and a note on each that is left out."""
+    by_name = {model["name"]: model for model in summary["models"]}
+    frames, notes = dict[str, pl.DataFrame](), list[tuple[str, str]]()
+    for name in asked or _leading(finals, summary):
+        if len(frames) == MOST_FEATURED:
+            break
+        twin = next((one for one in frames if _are_alike(by_name[one], by_name[name])), None)
+        if twin is not None and not asked:
+            notes.append((name, f"The model {name!r} predicts what {twin!r} does."))
+            continue
+        found = finals.effects(name)
+        if isinstance(found, str):
+            notes.append((name, found))
+        elif found.height:
+            frames[name] = _heaviest_lines(found)
+    if not frames:
+        return {}
+    named = [
+        frame.insert_column(0, pl.repeat(name, frame.height, eager=True).alias("model"))
+        for name, frame in frames.items()
+    ]
+    schema = {"model": pl.String, "note": pl.String}
+    finite = pl.selectors.float().replace([inf, -inf], None)
+    return {
+        EFFECTS: joined(named).with_columns(finite),
+        EFFECT_NOTES: pl.DataFrame(notes, schema, orient="row"),
+    }
+
+
+def _leading(finals: FinalModels, summary: Summary) -> list[str]:
+    """Return the featured models, and then the linear ones. Room is left for one of those."""
+    featured = featured_models(summary)
+    usable = (one for one in outside_sweeps(summary, summary["models"]) if one["status"] == "ok")
+    kept = [one["name"] for one in usable if finals.is_data(one["name"])]
+    if kept and not any(map(finals.is_data, featured)):
+        featured = featured[: MOST_FEATURED - 1]
+    names = dict.fromkeys([*featured, *kept])
+    return [name for name in names if finals.failure(name) is None][:_MOST_TRIED]
+
+
+def _are_alike(first: ModelSummary, second: ModelSummary) -> bool:
+    pairs = [(first["cv"], second["cv"]), (first["train"], second["train"])]
+    return all(a is not None and b is not None and abs(a - b) <= 1e-10 * abs(a) for a, b in pairs)
+
+
+def _heaviest_lines(effects: pl.DataFrame) -> pl.DataFrame:
+    rank = pl.col("weight").rank("ordinal", descending=True).over("term")
+    return effects.filter((rank <= MOST_LINES_PER_TERM) | pl.col("reference"))

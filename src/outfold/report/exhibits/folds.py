@@ -8,14 +8,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Matrix, totals_by
-from outfold.errors import counted
-from outfold.report.drawing import strokes
-from outfold.report.drawing.panel import BLUE, INK, PALE, Mark, Panel, label
-from outfold.report.drawing.strokes import numbers
-from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.exhibits.piece import Piece
-from outfold.report.exhibits.tabulation import MOST_SPLITS, Scope, Tabulator
+from outfold.base.arrays import Matrix, totals_by
+from outfold.base.errors import counted
+from outfold.report import strokes
+from outfold.report.exhibits.exhibit import (
+    MOST_SPLITS,
+    Exhibit,
+    ExhibitKind,
+    HeldOutRows,
+    Scope,
+    Tabulator,
+    View,
+)
+from outfold.report.strokes import BLUE, INK, PALE, Mark, Panel, label, numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +33,7 @@ _MOST_POINTS = 300
 class _Splits(Tabulator):
     scope: Scope
 
-    def sum(self, piece: Piece) -> Matrix:
+    def sum(self, piece: HeldOutRows) -> Matrix:
         """Return each split's entries, weight and weighted response, with shape (3, splits)."""
         weight = piece.data.weight[piece.rows]
         summed = (np.ones(len(weight)), weight, weight * piece.observed)
@@ -66,7 +71,7 @@ class _Splits(Tabulator):
         return pl.DataFrame(columns | dict(zip(ends, spans / rows, strict=True)))
 
 
-def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
+def _tabulate(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
     splits = scope.outline.splits
     if splits <= MOST_SPLITS and splits < scope.summary["rows"] * scope.repeats:
         yield _Splits(scope)

@@ -1,4 +1,4 @@
-"""Held-out rows from the lowest prediction to the highest, or by how two models disagree."""
+"""Held-out rows from the lowest prediction to the highest: lift charts and the Lorenz curve."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,28 +8,42 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Vector
-from outfold.report.drawing import strokes
-from outfold.report.drawing.panel import Panel, label
-from outfold.report.drawing.strokes import numbers
-from outfold.report.exhibits.binned import Binned, BinSums, bin_count
-from outfold.report.exhibits.bins import Bins, Edges, rank_bins
-from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.exhibits.piece import Piece
-from outfold.report.exhibits.tabulation import Scope, Tabulator
-from outfold.report.numbers import value_label
+from outfold.base.arrays import Matrix, Vector, totals_by
+from outfold.report import strokes
+from outfold.report.exhibits.bins import (
+    Binned,
+    Bins,
+    BinSums,
+    Edges,
+    SplitEdges,
+    bin_count,
+    rank_bins,
+)
+from outfold.report.exhibits.exhibit import (
+    Exhibit,
+    ExhibitKind,
+    HeldOutRows,
+    Scope,
+    Tabulator,
+    View,
+)
+from outfold.report.strokes import GREY, Mark, Panel, label, numbers
+from outfold.report.tables import value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BINS = 10
+_LIFT_BINS = 10
+
+_LORENZ_BINS = 100
+_POINTS = np.linspace(0, 1, _LORENZ_BINS + 1)
 
 
 @dataclass(frozen=True, eq=False)
 class _ByScore(Binned):
     """Bins of a score, which orders the rows but expects no share of events."""
 
-    def sorted_by(self, piece: Piece) -> Vector:
+    def sorted_by(self, piece: HeldOutRows) -> Vector:
         return piece.ordering(self.models[0])
 
     def finish(self, sums: BinSums) -> pl.DataFrame | None:
@@ -45,7 +59,7 @@ class _Disagreement(Binned):
 
     by_ratio: bool
 
-    def sorted_by(self, piece: Piece) -> Vector:
+    def sorted_by(self, piece: HeldOutRows) -> Vector:
         return _disagreement(piece, self.models, self.by_ratio)
 
     def heading(self) -> dict[str, str]:
@@ -55,7 +69,7 @@ class _Disagreement(Binned):
         return {"mean": sums.value / sums.weight}
 
 
-def _disagreement(piece: Piece, pair: Sequence[str], by_ratio: bool) -> Vector:
+def _disagreement(piece: HeldOutRows, pair: Sequence[str], by_ratio: bool) -> Vector:
     first, second = (piece.predicted[name] for name in pair)
     if by_ratio:
         with np.errstate(all="ignore"):
@@ -64,22 +78,22 @@ def _disagreement(piece: Piece, pair: Sequence[str], by_ratio: bool) -> Vector:
     return np.where(np.abs(first - second) > 1e-9 * np.abs(first), first - second, 0.0)
 
 
-def _bins(scope: Scope, sample: Piece, values: Vector) -> Bins:
+def _bins(scope: Scope, sample: HeldOutRows, values: Vector) -> Bins:
     """Return bins by rank within each fold, if the folds differ only by chance."""
-    summary, count = scope.summary, bin_count(scope, sample, _BINS)
+    summary, count = scope.summary, bin_count(scope, sample, _LIFT_BINS)
     if summary["folds"]["scheme"].startswith("kfold") and "group" not in summary["roles"]:
         return rank_bins(values, sample, scope.outline.splits, count)
     return Edges.even(values, sample.weight, count)
 
 
-def _tabulate_lift(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
+def _tabulate_lift(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
     if scope.can_bin_numbers(sample):
         for name in scope.varying:
             tabulator = _ByScore if name in sample.scores else Binned
             yield tabulator(scope, [name], _bins(scope, sample, sample.ordering(name)))
 
 
-def _tabulate_double_lift(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
+def _tabulate_double_lift(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
     if not scope.can_bin_numbers(sample):
         return
     models = sample.with_means(scope.models)
@@ -161,3 +175,90 @@ DOUBLE_LIFT = ExhibitKind(
     _double_lift,
     _tabulate_double_lift,
 )
+
+
+@dataclass(frozen=True, eq=False)
+class _Lorenz(Tabulator):
+    """The mean of the splits' own curves, since the Gini too is taken within each."""
+
+    model: str
+    bins: SplitEdges
+
+    def sum(self, piece: HeldOutRows) -> Matrix:
+        """Return the weight and the weighted response, with shape (2, splits, bins)."""
+        splits, count = len(self.bins.edges), self.bins.count
+        codes = self.bins.codes(piece.ordering(self.model), piece)
+        cells = piece.splits.astype(np.intp) * count + codes
+        summed = (piece.weight, piece.weight * piece.observed)
+        totals = np.array([totals_by(cells, values, splits * count) for values in summed])
+        return totals.reshape(2, splits, count)
+
+    def finish(self, sums: Matrix) -> pl.DataFrame:
+        curves = [
+            np.interp(_POINTS, _running_share(weight), _running_share(actual))
+            for weight, actual in zip(*sums, strict=True)
+            if actual.sum() > 0
+        ]
+        shares = np.mean(curves or [_POINTS], axis=0)
+        return pl.DataFrame(
+            {"model": self.model, "share_of_weight": _POINTS, "share_of_response": shares}
+        )
+
+
+def _running_share(values: Vector) -> Vector:
+    return np.asarray(np.append(0, np.cumsum(values)) / values.sum())
+
+
+def _tabulate_lorenz(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
+    with_gini = {model["name"] for model in scope.summary["models"] if model["gini"] is not None}
+    for name in scope.varying:
+        if name in with_gini and scope.can_bin(sample):
+            bins = SplitEdges.even(
+                sample.ordering(name), sample, scope.outline.splits, _LORENZ_BINS
+            )
+            yield _Lorenz(name, bins)
+
+
+def _show(view: View) -> Exhibit | None:
+    if (table := view.tables.get("lorenz")) is None:
+        return None
+    panels = [
+        Panel("The curve", partial(_draw, view, table, False)),
+        Panel("Its distance below the diagonal", partial(_draw, view, table, True)),
+    ]
+    measure = "auc" if view.summary["family"] == "binomial" else "gini"
+    legend = [
+        Mark(f"{mark.text} ({_ranking(view, mark.text, measure)})", mark.colour, "line")
+        for mark in view.marks(table)
+    ]
+    caption = (
+        f"The share of {_total(view)} that falls in the {view.weight} "
+        "predicted lowest, averaged over folds. The further a curve sags below the diagonal, the "
+        "better the model orders the rows. It says nothing of whether their level is right."
+    )
+    return Exhibit("Lorenz curve", caption, table, panels, legend)
+
+
+def _ranking(view: View, model: str, measure: str) -> str:
+    summary = view.by_name[model]
+    return f"AUC {summary['auc']:.3f}" if measure == "auc" else f"Gini {summary['gini']:z.3f}"
+
+
+def _total(view: View) -> str:
+    return "events" if view.has_events else view.summary["roles"]["response"]
+
+
+def _draw(view: View, table: pl.DataFrame, from_diagonal: bool, axes: "Axes") -> None:
+    axes.plot([0, 1], [0, 0 if from_diagonal else 1], color=GREY, linewidth=0.8)
+    for name, rows in reversed(strokes.parts(table, "model").items()):
+        along, up = numbers(rows, "share_of_weight"), numbers(rows, "share_of_response")
+        axes.plot(along, along - up if from_diagonal else up, color=view.mark(name).colour)
+    strokes.percentages(axes, "xy")
+    axes.set(
+        xlim=(0, 1),
+        xlabel=f"{view.weight}, from the lowest prediction",
+        ylabel=f"share of {label(_total(view))}",
+    )
+
+
+LORENZ = ExhibitKind("lorenz", "a model with predictors and a Gini", _show, _tabulate_lorenz)

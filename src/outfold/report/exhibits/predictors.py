@@ -10,17 +10,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import Vector
+from outfold.base.arrays import Vector
 from outfold.data.columns import Column, Factor
-from outfold.report.drawing import strokes
-from outfold.report.drawing.panel import INK, Mark, Panel, label
-from outfold.report.drawing.strokes import numbers
-from outfold.report.exhibits.binned import Binned, BinSums, bin_count
-from outfold.report.exhibits.bins import Bins, Edges, Levels
-from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.exhibits.piece import Piece
-from outfold.report.exhibits.tabulation import Scope, Tabulator
-from outfold.report.numbers import value_label
+from outfold.report import strokes
+from outfold.report.exhibits.bins import Binned, Bins, BinSums, Edges, LevelBins, bin_count
+from outfold.report.exhibits.exhibit import (
+    Exhibit,
+    ExhibitKind,
+    HeldOutRows,
+    Scope,
+    Tabulator,
+    View,
+)
+from outfold.report.strokes import INK, Mark, Panel, label, numbers
+from outfold.report.tables import value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,7 +41,7 @@ _BARS = "#e6eaef"
 class _ByColumn(Binned):
     column: str
 
-    def sorted_by(self, piece: Piece) -> Column:
+    def sorted_by(self, piece: HeldOutRows) -> Column:
         return piece.column(self.column)
 
     def heading(self) -> dict[str, str]:
@@ -48,7 +51,7 @@ class _ByColumn(Binned):
         return {"range": self._ranges(sums), "mean": sums.value / sums.weight}
 
     def _ranges(self, sums: BinSums) -> list[str]:
-        if isinstance(self.bins, Levels):
+        if isinstance(self.bins, LevelBins):
             return [*self.bins.levels, _OTHER_LEVELS]
         is_date, filled = self.column in self.scope.outline.dates, np.flatnonzero(sums.entries)
         for digits in range(3, 16):  # As few as keep the bins apart.
@@ -60,11 +63,11 @@ class _ByColumn(Binned):
         return [low if low == high else f"{low} to {high}" for low, high in ends]
 
 
-def _by_column(scope: Scope, sample: Piece, column: str) -> Tabulator:
+def _by_column(scope: Scope, sample: HeldOutRows, column: str) -> Tabulator:
     values = sample.column(column)
     bins: Bins
     if isinstance(values, Factor):
-        bins = Levels.heaviest(values, sample.weight, _MOST_LEVELS)
+        bins = LevelBins.heaviest(values, sample.weight, _MOST_LEVELS)
     else:
         bins = Edges.even(values, sample.weight, bin_count(scope, sample, _BINS), _MOST_LEVELS)
         # A model is most often wrong at the ends, which a wide band would average away.
@@ -72,7 +75,7 @@ def _by_column(scope: Scope, sample: Piece, column: str) -> Tabulator:
     return _ByColumn(scope, sample.with_means(scope.models), bins, column)
 
 
-def _fewest_in_a_tail(scope: Scope, sample: Piece) -> float:
+def _fewest_in_a_tail(scope: Scope, sample: HeldOutRows) -> float:
     """Return how many entries it takes, on average, for a band's mean to say something."""
     share = float(np.mean(sample.observed != 0))
     if scope.classes:
@@ -80,7 +83,7 @@ def _fewest_in_a_tail(scope: Scope, sample: Piece) -> float:
     return _FEWEST_TAIL_EVENTS * scope.repeats / sample.counts.mean() / share if share else np.inf
 
 
-def _tabulate_predictors(scope: Scope, sample: Piece) -> list[Tabulator]:
+def _tabulate_predictors(scope: Scope, sample: HeldOutRows) -> list[Tabulator]:
     if not (scope.can_bin_numbers(sample) and sample.with_means(scope.models)):
         return []
     roles, read_by = sample.data.roles, scope.outline.columns
@@ -92,7 +95,7 @@ def _tabulate_predictors(scope: Scope, sample: Piece) -> list[Tabulator]:
     return [_by_column(scope, sample, name) for name in names]
 
 
-def _tabulate_exposure(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
+def _tabulate_exposure(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
     exposure = sample.data.roles.exposure
     if exposure is not None and scope.can_bin_numbers(sample):
         yield _by_column(scope, sample, exposure)

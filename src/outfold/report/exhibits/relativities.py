@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from outfold.report.drawing import strokes
-from outfold.report.drawing.panel import GREY, PALE, Mark, Panel
-from outfold.report.drawing.strokes import numbers
-from outfold.report.exhibits.effect_tables import EFFECTS
+from outfold.report import strokes
+from outfold.report.exhibits.effects import EFFECTS
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.numbers import value_label
-from outfold.report.table import to_frame
-from outfold.study.schema import ModelSummary
+from outfold.report.strokes import GREY, PALE, Mark, Panel, numbers
+from outfold.report.tables import to_frame, value_label
+from outfold.summary.schema import ModelSummary
 from outfold.terms.encoder import INTERCEPT
 
 if TYPE_CHECKING:

@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from outfold.arrays import totals_by
+from outfold.base.arrays import totals_by
+from outfold.base.errors import counted
 from outfold.data.columns import Factor
-from outfold.errors import counted
-from outfold.report.drawing import strokes
-from outfold.report.drawing.panel import Mark, Panel
-from outfold.report.drawing.strokes import numbers
-from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.exhibits.piece import Piece
-from outfold.report.exhibits.tabulation import Scope, Tabulator
-from outfold.report.numbers import value_label
+from outfold.report import strokes
+from outfold.report.exhibits.exhibit import (
+    Exhibit,
+    ExhibitKind,
+    HeldOutRows,
+    Scope,
+    Tabulator,
+    View,
+)
+from outfold.report.strokes import Mark, Panel, numbers
+from outfold.report.tables import value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +47,7 @@ class _WorstRows(Tabulator):
     scope: Scope
     model: str
 
-    def sum(self, piece: Piece) -> _Losses:
+    def sum(self, piece: HeldOutRows) -> _Losses:
         data, predicted = piece.data, piece.predicted[self.model]
         with np.errstate(over="ignore"):
             losses = piece.weight * self.scope.outline.loss.per_row(piece.observed, predicted)
@@ -63,10 +67,10 @@ class _WorstRows(Tabulator):
             columns |= {"predicted": mean * exposure, "exposure": exposure}
         if data.roles.weight is not None:
             columns["weight"] = worst.prior_weight
-        columns["predictors"] = self._describe(Piece(worst, np.arange(len(rows)), rows, {}))
+        columns["predictors"] = self._describe(HeldOutRows(worst, np.arange(len(rows)), rows, {}))
         return _Losses(float(by_row.sum()), pl.DataFrame(columns))
 
-    def _describe(self, piece: Piece) -> pl.Series:
+    def _describe(self, piece: HeldOutRows) -> pl.Series:
         """Return each entry's first few predictors, with their values."""
         described: list[list[str]] = [[] for _ in piece.rows]
         for name in list(self.scope.outline.columns[self.model])[:_MOST_PREDICTORS]:
@@ -94,7 +98,7 @@ class _WorstRows(Tabulator):
         )
 
 
-def _tabulate(scope: Scope, sample: Piece) -> Iterator[Tabulator]:
+def _tabulate(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
     if models := sample.with_means(scope.models):
         yield _WorstRows(scope, models[0])
 

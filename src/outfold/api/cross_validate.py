@@ -1,0 +1,76 @@
+"""``cross_validate``: the whole job, from models and data to a result."""
+
+import os
+from typing import Any, Unpack
+
+from outfold.api.outputs import begin_run, check_outputs, write_outputs
+from outfold.api.result import Result
+from outfold.auditing.notes import with_leak_notes
+from outfold.base.errors import Note
+from outfold.base.threads import refuse_broken_fork
+from outfold.data.files.reading import user_path
+from outfold.options.keywords import StudyKeywords
+from outfold.options.signatures import takes_study_keywords
+from outfold.options.study import Options
+from outfold.report.progress import ProgressBar
+from outfold.report.reproduce import file_stamp, record_data
+from outfold.study.plan import Study, plan_study
+from outfold.study.running import check_inference, claim_out, open_engine, run_study
+from outfold.summary.schema import Summary
+from outfold.summary.summarise import summarise
+
+
+@takes_study_keywords()
+def cross_validate(
+    models: Any, data: Any, y: Any = None, **options: Unpack[StudyKeywords]
+) -> Result:
+    """Return the models ranked by their error on held-out rows.
+
+    The keywords are the command's options. A role, such as ``group``, is a column's name or values.
+
+    Args:
+        models: One model, a list, or a dict by name. A model is text such as ``"y ~ x"``, a
+            constructor such as ``Lasso``, a scikit-learn estimator, or a ``fit`` function.
+        data: A pandas, polars or Arrow table, a NumPy matrix, or a file's path. With ``dask``,
+            also a folder of Parquet files or a Dask frame, which is never held whole.
+        y: The response's values or column, if no formula names it.
+
+    Raises:
+        OutfoldError: For bad input, with the fault and its remedy.
+    """
+    refuse_broken_fork()
+    settled = Options.of(options)
+    if _is_partitioned(data):
+        from outfold.api.partitioned import validate_partitioned
+
+        return validate_partitioned(models, data, y, settled)
+    check_outputs(settled, data)
+    study = plan_study(models, data, y, settled)
+    check_inference(study)
+    names = [candidate.name for candidate in study.candidates]
+    with claim_out(settled) as folder:
+        begin_run(settled, study.data.roles.response, lambda: record_data(study, file_stamp(data)))
+        with ProgressBar(names, settled.progress) as bar, open_engine(study, bar, folder) as engine:
+            scored = run_study(study, engine)
+        result = Result(
+            _with_index_labels(with_leak_notes(summarise(scored), scored), study), scored
+        )
+        write_outputs(result, settled)
+    return result
+
+
+def _with_index_labels(summary: Summary, study: Study) -> Summary:
+    """Return the summary with any pandas index beside the rows that its words name."""
+    if (index := study.index) is None:
+        return summary
+    notes: list[Note] = [
+        {**note, "message": index.in_text(note["message"])} for note in summary["notes"]
+    ]
+    verdict = summary["verdict"] and index.in_text(summary["verdict"])
+    return {**summary, "notes": notes, "verdict": verdict}
+
+
+def _is_partitioned(data: object) -> bool:
+    if isinstance(data, str | os.PathLike):
+        return data != "" and os.path.isdir(user_path(data))  # noqa: PTH112 - It never raises.
+    return hasattr(data, "__dask_graph__") and hasattr(data, "columns")

@@ -1,0 +1,288 @@
+"""``load``, and what a saved run is loaded for: scoring a new file, or a rating table."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from outfold.api.result import Result
+from outfold.base.arrays import Vector
+from outfold.base.errors import DataError, ModelError, OutfoldError, list_some, shorten
+from outfold.base.serialization import DAMAGE
+from outfold.base.threads import refuse_broken_fork
+from outfold.data.content_hash import content_hash, load_recorded
+from outfold.data.files.reading import user_path
+from outfold.data.frames import frame_kind
+from outfold.data.new_rows import NewRows
+from outfold.data.table import Table
+from outfold.final.fitted_model import FittedModel
+from outfold.final.rating_table import no_rating_table
+from outfold.models.additive import IS_GIVEN, NOT_LINEAR
+from outfold.options.study import FilePath
+from outfold.report.exhibits.dislocation import (
+    BY_CHANGE,
+    NO_OLD_PRICE,
+    PRICE_CHANGES,
+    describe_total,
+)
+from outfold.report.reproduce import StudyRecord, provenance, run_time
+from outfold.storage.refitting import (
+    recorded_options,
+    refit_recorded,
+    require_text,
+    with_recorded_family,
+)
+from outfold.storage.result_data import ModelFile, ResultData
+from outfold.storage.run_folder import (
+    MODELS,
+    PREDICTIONS,
+    RunManifest,
+    damaged,
+    has_unfinished_run,
+    read_model_file,
+    read_run,
+    read_table,
+)
+from outfold.storage.stored_models.archive import gives_its_prices, unpack_models
+from outfold.summary.schema import ModelSummary, Summary
+
+ROW, PREDICTION = "row", "prediction"
+
+PRICES_MOVED = "Dislocation"
+_OTHER_MODELS = re.compile(r"\b(tree|forest|knn|boost|lightgbm|Estimator|Function)\(")
+_FIT_ONE = "Compare a GLM too: s(), band() and random() terms all have tables."
+
+
+def load(folder: FilePath) -> Result:
+    """Return the result that ``out=`` or ``--out`` saved. It needs neither the data nor a refit.
+
+    It warns if a later run in the folder did not finish.
+
+    Raises:
+        OutfoldError: If the folder holds no run, or a damaged one, or one of a later format.
+    """
+    refuse_broken_fork()
+    run = with_recorded_family(read_run(path := user_path(folder)))
+    if has_unfinished_run(path):
+        warnings.warn(
+            f"A later run in {str(path)!r} did not finish: it was interrupted, or is still going. "
+            f"This is the earlier one, of {run_time(run['study'])}. To finish the later run, "
+            "repeat its command.",
+            stacklevel=2,
+        )
+    return Result(run["result"], SavedRun(path.absolute(), run))
+
+
+class SavedRun(ResultData):
+    """A run on disk. Its exhibits are read at once, and its predictions when they are wanted."""
+
+    def __init__(self, folder: Path, run: RunManifest) -> None:
+        self._folder, self._run, self._record = folder, run, run["study"]
+        self.format = run["outfold_format"]
+        names = (name for name in run["tables"] if name != PREDICTIONS)
+        self._tables = {name: read_table(folder, run, name) for name in names}
+        paths = (run["data_path"] and folder / run["data_path"], self._record["data"]["path"])
+        files = (user_path(path) for path in paths if path)
+        self.data_file = next((file.resolve() for file in files if file.is_file()), None)
+
+    def record(self) -> StudyRecord:
+        return self._record
+
+    def tables(self, summary: Summary) -> Mapping[str, pl.DataFrame]:
+        return self._tables
+
+    def predictions(self) -> pl.DataFrame | None:
+        kept = PREDICTIONS in self._run["tables"]
+        return read_table(self._folder, self._run, PREDICTIONS) if kept else None
+
+    def saved_models(self, summary: Summary) -> ModelFile | None:
+        if "models" not in self._run:
+            return None
+        content = read_model_file(self._folder, self._run)
+        return ModelFile(content, self._run["models"]["names"])
+
+    def holds(self, name: str) -> bool:
+        """Return whether the run holds the model's fit, so that it needs no refit."""
+        return "models" in self._run and name in self._run["models"]["names"]
+
+    def _summary_of(self, name: str) -> ModelSummary:
+        return next(model for model in self._run["result"]["models"] if model["name"] == name)
+
+    def refit(self, name: str, data: Any) -> FittedModel:
+        if not self.holds(name):
+            require_text(self._record, self._summary_of(name))
+            model = refit_recorded(self._run, self._summary_of(name), self._recorded_table(data))
+            return replace(model, kind=frame_kind(data))
+        if data is not None:  # Other data must not pass for having been fitted.
+            self._recorded_table(data, to_fit=False)
+        return replace(self._saved_model(name), kind=frame_kind(data))
+
+    @cached_property
+    def _models(self) -> Mapping[str, tuple[FittedModel, Vector]]:
+        return unpack_models(read_model_file(self._folder, self._run), self.format)
+
+    def _saved_model(self, name: str) -> FittedModel:
+        try:
+            with np.errstate(all="ignore"):
+                model, prices = self._models[name]
+                is_same = gives_its_prices(model, prices)
+        except (*DAMAGE, AssertionError):
+            raise damaged(self._folder, MODELS) from None
+        if not is_same:
+            raise OutfoldError(
+                f"The model {name!r} in {str(self._folder)!r} no longer gives the prices that it "
+                f"gave when outfold {self._record['versions']['outfold']} saved it. Copy the "
+                "folder again, or use that version."
+            )
+        return model
+
+    def _recorded_table(self, data: Any, *, to_fit: bool = True) -> Table:
+        recorded = self._record["data"]
+        if recorded["sha256"] is None:
+            raise OutfoldError(
+                "This run was made on partitioned data, which cannot be refitted from its record. "
+                "Repeat the run, which then keeps its leading models; or pass no data."
+            )
+        if data is None and self.data_file is None:
+            cause = (
+                f"is no longer at {recorded['path']!r}. Say where it is"
+                if recorded["path"]
+                else "was a table in Python. Save that table as Parquet, and name the file"
+            )
+            raise DataError(f"The run's data {cause} with --data (in Python, data=).")
+        source = self.data_file if data is None else data
+        hashes = recorded["sha256"], recorded["file_sha256"]
+        reading = recorded_options(self._run).reading
+        table, is_recorded = load_recorded(source, reading, *hashes)
+        if not is_recorded and "passed_sha256" in recorded:
+            table, is_recorded = load_recorded(source, reading, recorded["passed_sha256"], None)
+            if is_recorded and to_fit:
+                lacking = set(self._run["result"]["roles"].values()) - set(table.frame.columns)
+                raise DataError(
+                    f"The run was given {list_some(sorted(lacking))} as values, and did not keep "
+                    "them. Add them to the data, as columns with those names."
+                )
+        if not is_recorded:
+            found = content_hash(table.frame)
+            what = shorten(repr(str(source)), 200) if isinstance(source, str | PathLike) else "This"
+            raise DataError(
+                f"{what} is not the data of this run, or has changed: its hash starts {found[:12]} "
+                f"({table.frame.height:,} rows, {table.frame.width:,} columns), and the run's "
+                f"{recorded['sha256'][:12]} ({recorded['rows']:,} and {recorded['columns']:,}). "
+                "Name the original with --data, or repeat the comparison on the new data."
+            )
+        return table
+
+
+def score_rows(
+    model: FittedModel, rows: NewRows, exposure: str | None
+) -> tuple[pl.DataFrame, list[str]]:
+    """Return every row as written, with its position and its prediction; and notes on odd ones.
+
+    ``exposure`` is a number or a column, in place of the one that the model was fitted with.
+    """
+    model.require_columns(rows)
+    if exposure is not None and model.exposure is None:
+        raise DataError(f"The model {model.name!r} has no exposure. Remove --exposure.")
+    if exposure is None and model.exposure is not None and rows.names.find(model.exposure) is None:
+        raise DataError(
+            f"Predictions are totals, which need the exposure column {model.exposure!r}. Add it, "
+            "name another with --exposure, or pass --exposure 1 for rates."
+        )
+    number = pl.Series([exposure], dtype=pl.String).cast(pl.Float64, strict=False).item()
+    values, notes = model.predict_rows(rows, exposure if number is None else number)
+    written = rows.as_written()
+    name = _unused_name(PREDICTION, written)
+    if len(model.classes) > 2:
+        by_class = zip(model.classes, values.T, strict=True)
+        columns = {f"{name}:{label}": chances for label, chances in by_class}
+    else:
+        columns = {name: values}
+    if len(model.classes) == 2 and isinstance(event := model.classes[1], str):
+        notes.insert(0, f"The prediction is the probability of {shorten(event)!r}.")
+    added = pl.DataFrame(columns, nan_to_null=True)
+    return written.with_row_index(_unused_name(ROW, written)).hstack(added), [*rows.notes, *notes]
+
+
+def _unused_name(name: str, frame: pl.DataFrame) -> str:
+    while any(column == name or column.startswith(f"{name}:") for column in frame.columns):
+        name += "_"
+    return name
+
+
+def model_to_tabulate(result: Result, name: str | None, data: Any) -> FittedModel:
+    """Return the named model or else the best, refusing with no refit one that has no table."""
+    run = result.backing
+    assert isinstance(run, SavedRun)
+    models = {model["name"]: model for model in result.summary["models"]}
+    name = result.model_to_use(name)
+    if (why := _obstacle(run, models[name])) is None:
+        fitted = result.refit(name, data=data)
+        if not isinstance(fitted.additive, str):
+            return fitted
+        why = fitted.additive
+    others = [other for other in models if other != name and not _obstacle(run, models[other])]
+    remedy = f"With --model, try {list_some(others)}." if others else _FIT_ONE
+    raise ModelError(f"{no_rating_table(name, why)} {remedy}")
+
+
+def _obstacle(run: SavedRun, model: ModelSummary) -> str | None:
+    """Return why a model has no table, where its saved fit or its text shows that."""
+    if run.holds(model["name"]):
+        additive = run.refit(model["name"], None).additive
+        return additive if isinstance(additive, str) else None
+    if model["model"].startswith("given("):
+        return IS_GIVEN
+    is_linear = bool(model["coefficients"])
+    return NOT_LINEAR if not is_linear and _OTHER_MODELS.search(model["model"]) else None
+
+
+def facts_of(result: Result, model: FittedModel) -> dict[str, str]:
+    """Return what a reviewer needs to know of where a rating table came from."""
+    summary, roles = result.summary, result.summary["roles"]
+    line = next(one for one in summary["models"] if one["name"] == model.name)
+    weighted = " times ".join(roles[role] for role in ("exposure", "weight") if role in roles)
+    facts = {
+        "Model": model.text,
+        "Predicts": roles["response"]
+        if len(model.classes) != 2
+        else f"the chance that {roles['response']} is {model.classes[1]}",
+        "Weight": f"The total {weighted} of a line's training rows"
+        if weighted
+        else "A line's training rows",
+        "Fitted to": f"{model.rows:,} rows",
+    }
+    if model.choices:
+        facts["Chosen in fitting"] = ". ".join(model.choice_lines())
+    if line["cv"] is not None:
+        facts["Validated"] = (
+            f"{summary['loss_title']}: {line['cv']:.6g}, by {summary['folds']['scheme']}"
+        )
+    if (changes := _price_changes(result, model.name)) is not None:
+        facts[PRICES_MOVED] = changes
+    if result.verdict:
+        facts["The run's verdict"] = result.verdict
+    return facts | provenance(result.record)
+
+
+def _price_changes(result: Result, name: str) -> str | None:
+    """Return how far the model would move the baseline's prices, if the run holds that."""
+    if (table := result.backing.tables(result.summary).get(PRICE_CHANGES)) is None:
+        return None
+    if (bands := table.filter(model=name, by=BY_CHANGE)).is_empty():
+        return None
+    exposure = bands["exposure"].sum()
+    shares = (
+        f"{weight / exposure:.1%} "
+        + ("had no old price" if segment == NO_OLD_PRICE else f"moves {segment}")
+        for segment, weight in bands.select("segment", "exposure").iter_rows()
+    )
+    total = describe_total(bands, result.summary)
+    return f"From {bands['baseline'][0]!r}. {total} Of the weight, {', '.join(shares)}."

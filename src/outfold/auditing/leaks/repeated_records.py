@@ -1,0 +1,287 @@
+"""Rows on both sides of the folds that are one record, or belong to one entity."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from outfold.auditing.leaks.column_names import hint_of
+from outfold.auditing.leaks.sample import (
+    MISSING,
+    SCRAMBLE,
+    LeakSign,
+    Sample,
+    Search,
+    Strength,
+    codes_of,
+    neighbours,
+    paired_correlation,
+    regressors,
+    residuals,
+)
+from outfold.base.arrays import Integers, Mask, Vector
+
+_FEWEST_COPIES = 5
+_MOST_TESTED = 12
+# How many times likelier than by chance two rows must be to agree in any one column.
+_FAINT_ODDS, _CLEAR_ODDS, _DEFINITE_ODDS = 4, 8, 30
+_LEAST_SHARE = 0.01
+# Twins, replicates and holidays repeat a few honest records. A definite leak has more than this.
+_DEFINITE_COPIES, _DEFINITE_SHARE = 20, 0.05
+# Rows that agree in this many of the finest columns are near enough to show chance's work.
+_FINEST = 3
+
+_FEWEST_NAMED, _FEWEST_LEVELS, _FEWEST_PAIRS = 8, 20, 10
+_ENOUGH_PAIRS = 500
+_PARTNERS = 4
+"""How many later rows of its group each row is compared with."""
+_CLEAR_Z, _FAINT_Z = 3.5, 2.5
+
+
+def duplicate_rows(search: Search) -> list[LeakSign]:
+    """Return a sign if whole records are repeated or, failing that, the part the models see."""
+    sample, roles = search.sample, search.data.roles
+    used = set(search.predictors) | {roles.weight, roles.exposure}
+    # A copy may have been given its own row number or fold.
+    numbering = sample.distinct == len(sample)
+    if sample.complete and (numbering & ~sample.whole)[: len(search.predictors)].any():
+        return []
+    record = [
+        index
+        for index, name in enumerate(sample.names)
+        if name not in search.data.markers
+        and hint_of(name) != "fold"
+        and not (
+            numbering[index] and (sample.whole[index] or (sample.complete and name not in used))
+        )
+    ]
+    seen = [index for index in record if sample.names[index] in used]
+    for indices in (record, seen) if search.budget.thorough and seen != record else (record,):
+        if (
+            indices
+            and (sign := _examine_duplicates(search, indices, whole=indices is record)) is not None
+        ):
+            return [sign]
+    return []
+
+
+def _sample_with_copies(search: Search, indices: list[int]) -> Sample | None:
+    """Return a sample by the finest column: copies agree in it, so they stay together."""
+    sample = search.sample
+    if sample.complete:
+        return sample
+    sizes = np.unique(sample.response, return_counts=True)[1]
+    chance, name = min(
+        (sample.match_chance(indices[0]), sample.names[indices[0]]),
+        (float(sizes @ (sizes - 1)) / len(sample) ** 2, search.data.roles.response),
+    )
+    # Where a few values would fill the sample, a random one is better.
+    return search.sample_by(name) if 2 * chance * len(search.data) <= search.size else sample
+
+
+def _examine_duplicates(search: Search, indices: list[int], *, whole: bool) -> LeakSign | None:
+    indices = sorted(indices, key=lambda index: -search.sample.distinct[index])
+    # A cost has many values, but most rows share one of them.
+    indices[:_MOST_TESTED] = sorted(indices[:_MOST_TESTED], key=search.sample.match_chance)
+    if not (sample := _sample_with_copies(search, indices)):
+        return None
+    parts = _hashes(sample, indices)
+    records = parts.sum(axis=0)
+    first, second, equal = neighbours(records)
+    if equal.sum() < _FEWEST_COPIES:
+        return None
+    split = equal & search.across_folds(sample.rows[first], sample.rows[second])
+    copied = np.isin(records, records[first[split]])
+    # Copies of the usual response, such as no claim, give little away.
+    share = min(copied.mean(), _share_of_variation(sample, copied))
+    if split.sum() < _FEWEST_COPIES or share < _LEAST_SHARE:
+        return None
+    if _copies_by_chance(parts) > equal.sum() / 2:
+        return None
+    odds = min(_odds(records, part) for part in parts[:_MOST_TESTED])
+    if odds < _FAINT_ODDS:
+        return None
+    where = "in another fold" if search.folds.exhaustive else "across the split"
+    equal_in = "every column but row numbers" if whole else "the response and every predictor"
+    evidence = (
+        f"{'' if sample.complete else 'About '}{copied.mean():.0%} of the rows have a copy "
+        f"{where}, equal in {equal_in}. Chance does not explain so many."
+    )
+    columns = (search.data.roles.response, *(sample.names[index] for index in sorted(indices)))
+    shares_an_id = hint_of(sample.names[indices[0]]) in ("entity", "id")
+    are_many = split.sum() >= _DEFINITE_COPIES and (shares_an_id or share >= _DEFINITE_SHARE)
+    is_definite = odds >= _DEFINITE_ODDS and are_many and _near_rows_are_copies(parts)
+    strength: Strength = "definite" if is_definite else "clear"
+    if not whole or odds < _CLEAR_ODDS:
+        strength = "faint"
+    return LeakSign("duplicate_rows", columns, evidence, strength, sample.names[indices[0]])
+
+
+def _hashes(sample: Sample, indices: list[int]) -> Integers:
+    """Return a number for each cell, such that a row's sum identifies its values."""
+    lines = np.vstack([sample.response, sample.values[indices]])
+    bits = (lines + 0.0).view(np.uint64) + np.arange(1, len(lines) + 1, dtype=np.uint64)[:, None]
+    for _ in range(2):
+        bits ^= bits >> np.uint64(32)
+        bits *= SCRAMBLE
+    return np.asarray(bits)
+
+
+def _share_of_variation(sample: Sample, rows: Mask) -> float:
+    squares = np.square(sample.targets).sum(axis=0)
+    return float(squares[rows].sum() / max(squares.sum(), 1e-12))
+
+
+def _copies_by_chance(parts: Integers) -> int:
+    """Return how many rows would repeat another if the columns were unrelated."""
+    shifted = sum(np.roll(part, 7 * index) for index, part in enumerate(parts))
+    return len(parts[0]) - len(np.unique(shifted))
+
+
+def _near_rows_are_copies(parts: Integers) -> bool:
+    """Return whether most rows that agree in the finest predictors agree in everything.
+
+    Where columns derive from each other, no rows differ in just one, so ``_odds`` sees no chance.
+    """
+    rows = len(parts[0])
+    near = rows - len(np.unique(parts[1 : 1 + _FINEST].sum(axis=0)))
+    return 2 * (rows - len(np.unique(parts.sum(axis=0)))) > near
+
+
+def _odds(records: Integers, part: Integers) -> float:
+    """Return the odds that rows equal in all other columns agree in this one, over chance's odds.
+
+    Rows of a coarse cell often differ in just one column. Copies hardly ever do.
+    """
+    mates = _others_equal(records - part)
+    near = mates > 0
+    agree = (_others_equal(records)[near] / mates[near]).sum()
+    chance = _others_equal(part)[near].sum() / (len(part) - 1)
+    count = near.sum()
+    if agree >= count - 1e-9:
+        return np.inf
+    return float(agree / (count - agree) * (count - chance) / chance)
+
+
+def _others_equal(values: Integers) -> Vector:
+    codes = codes_of(values)
+    return np.asarray(np.bincount(codes)[codes] - 1.0)
+
+
+def repeated_groups(search: Search, leaky: Collection[str]) -> list[LeakSign]:
+    """Return the sign of the likeliest id. ``leaky`` columns explain nothing."""
+    found = []
+    for index in _candidates(search.sample, leaky)[: search.budget.candidates]:
+        enough = len(search.sample) - search.sample.distinct[index] >= _ENOUGH_PAIRS
+        sample = search.sample if enough else search.sample_by(search.names[index])
+        if sample and (sign := _examine_group(sample, index, leaky)):
+            found.append(sign)
+    return sorted(found, key=lambda sign: sign.strength == "faint")[:1]
+
+
+def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
+    """Return the columns of labels with many values: those named as ids first, then the finest."""
+    search, ranked = sample.search, []
+    taken = {*search.data.roles.columns().values(), *search.data.markers, *leaky}
+    repeats = sample.distinct <= len(sample) - (_FEWEST_PAIRS if sample.complete else 0)
+    for index in np.flatnonzero(sample.whole & repeats & (sample.distinct >= _FEWEST_NAMED)):
+        name = sample.names[index]
+        hint = hint_of(name)
+        if name in taken or hint not in ("entity", "id", "none"):
+            continue
+        if hint != "entity" and sample.distinct[index] < _FEWEST_LEVELS:
+            continue
+        if (
+            hint == "none"
+            and not sample.text[index]
+            and (search.is_used_as_number(name) or search.table.frame[name].dtype.is_temporal())
+        ):
+            continue
+        unique = sample.distinct[index] == len(sample)
+        ranked.append((hint == "none", unique, -sample.distinct[index], int(index)))
+    return [index for *_, index in sorted(ranked)]
+
+
+def _examine_group(sample: Sample, index: int, leaky: Collection[str]) -> LeakSign | None:
+    if len(sample) < 2 * _FEWEST_PAIRS:
+        return None
+    name, values = sample.names[index], sample.values[index]
+    first, second, equal = neighbours(values)
+    a = np.concatenate([first[: len(first) - lag] for lag in range(_PARTNERS)])
+    b = np.concatenate([second[lag:] for lag in range(_PARTNERS)])
+    linked = (values[a] == values[b]) & (values[a] != MISSING)
+    a, b = a[linked], b[linked]
+    apart = sample.search.across_folds(sample.rows[a], sample.rows[b])
+    a, b = a[apart], b[apart]
+    # Outright copies are another finding.
+    recorded = sample.values[~sample.whole | (sample.distinct < len(sample))]
+    differ = (recorded.take(a, axis=1) != recorded.take(b, axis=1)).any(axis=0)
+    differ |= sample.response[a] != sample.response[b]
+    a, b = a[differ], b[differ]
+    if len(a) < _FEWEST_PAIRS:
+        return None
+    hint = hint_of(name)
+    # Rows with equal values of a quantity are alike, but so are rows with nearly equal values.
+    is_quantity = hint == "none" and not sample.text[index]
+    unrelated = (first[~equal], second[~equal]) if is_quantity else (a, _shuffled(b))
+    if is_quantity and np.abs(sample.targets @ sample.scores[index]).max() > len(sample) / 2:
+        return None
+    shared = _shared_columns(sample, index, (a, b), unrelated, leaky)
+    if hint == "none" and not shared:
+        return None
+    left = residuals(sample.targets, regressors(sample, {name, *leaky}))
+    correlation, z = paired_correlation(left[:, a], left[:, b])
+    sizes = sample.level_sizes(index)
+    strength = _strength(hint, shared, z, sizes, len(sample.search.data))
+    if strength is None:
+        return None
+    alike = "their other columns"
+    if z >= _FAINT_Z:
+        alike = f"what the predictors leave unexplained (correlation {correlation:.2f})"
+    evidence = (
+        f"{name!r} looks like an id. Rows with the same value fall on both sides of the folds, "
+        f"and are alike in {alike}."
+    )
+    return LeakSign("repeated_groups", (name,), evidence, strength)
+
+
+def _shuffled(rows: Integers) -> Integers:
+    return np.random.default_rng(0).permutation(rows)
+
+
+def _shared_columns(
+    sample: Sample,
+    index: int,
+    related: tuple[Integers, Integers],
+    unrelated: tuple[Integers, Integers],
+    leaky: Collection[str],
+) -> float:
+    """Return the share of the other columns in which related rows are at most half as far apart."""
+
+    def distances(first: Integers, second: Integers) -> Vector:
+        if not sample.search.budget.thorough:
+            step = 1 + len(first) // _ENOUGH_PAIRS
+            first, second = first[::step], second[::step]
+        gaps = np.abs(sample.scores.take(first, axis=1) - sample.scores.take(second, axis=1))
+        gaps[sample.text] = gaps[sample.text] > 0
+        return np.asarray(gaps.sum(axis=1) / max(len(first), 1))
+
+    near, far = distances(*related), distances(*unrelated)
+    counted = far > 0
+    counted[[index, *sample.indices_of([*leaky, *sample.search.data.markers])]] = False
+    return float((near < far / 2)[counted].sum() / max(counted.sum(), 1))
+
+
+def _strength(hint: str, shared: float, z: float, sizes: Integers, rows: int) -> Strength | None:
+    """Weigh the name, the shared columns, the responses' resemblance and the groups' sizes.
+
+    A factor has more rows to a level than it has levels, and they share little but the level.
+    """
+    small = sizes @ sizes / sizes.sum() <= np.sqrt(rows)
+    usual = sizes[sizes > 1].sum() >= sizes.sum() / 2
+    if hint == "entity" and shared >= 1 / 2:
+        return "clear"  # Rare claims can hide a resemblance that the other columns make plain.
+    if hint == "entity" or (hint == "id" and (small or shared >= 1 / 3)):
+        return "clear" if z >= _CLEAR_Z else "faint" if z >= _FAINT_Z or shared >= 1 / 3 else None
+    if small and usual and shared >= 1 / 2:
+        return "clear" if z >= _CLEAR_Z else "faint"
+    return "faint" if z >= _FAINT_Z and shared >= (1 / 4 if small else 1 / 2) else None

@@ -1,0 +1,391 @@
+"""Planning a study of partitioned data, and refusing what cannot run on sums or has bad folds."""
+
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from outfold.base.arrays import Integers, Matrix
+from outfold.base.errors import DataError, ModelError, Note, OutfoldError, SplitError, counted
+from outfold.cluster.first_pass import ROW, Findings, FirstPass
+from outfold.cluster.folders import parquet_files
+from outfold.cluster.loading import Hashed, Loader, LookedUp, is_shuffled, require_by_partition
+from outfold.cluster.rows import PartitionedRows, sorted_sums
+from outfold.cluster.source import (
+    PartitionSource,
+    UnreadPartition,
+    agree,
+    compute,
+    describe,
+    merged,
+    on_parts,
+)
+from outfold.data.columns import is_date, is_text
+from outfold.data.dataset import Dataset, Roles
+from outfold.data.names import Names
+from outfold.data.table import Table
+from outfold.engine.learner import Learner, columns_of, within
+from outfold.engine.predicting import Predictions
+from outfold.engine.resuming import WorkFolder
+from outfold.engine.rows import KEY, Lines, Rows
+from outfold.folds.folds import Folds
+from outfold.folds.scheme import Scheme
+from outfold.folds.shuffled import FoldColumn
+from outfold.learners.external.inputs import FrameStyle
+from outfold.learners.linear.elastic_net import NetLearner
+from outfold.learners.linear.glm import GlmLearner
+from outfold.learners.selection.subset_search import StepwiseByCv, TermSearch
+from outfold.learners.selection.tune import Tuned, TunedPenalty
+from outfold.metrics.checks import require_modelled
+from outfold.metrics.metric import Metric
+from outfold.metrics.ranking import Concordance
+from outfold.models.context import Context
+from outfold.models.model import Model
+from outfold.models.product import ProductLearner
+from outfold.models.reading import read_models
+from outfold.models.spelling import read_loss
+from outfold.models.sweeps import expand
+from outfold.options.study import Options
+from outfold.solvers.families import Family
+from outfold.study.plan import Study, plan_study
+from outfold.study.response import refuse_blanks_for_zeros
+from outfold.study.segments import read_by
+from outfold.study.settle import (
+    settle_family,
+    settle_loss,
+    settle_metrics,
+    settle_roles,
+    settle_scheme,
+)
+from outfold.terms.functions import check_expression
+from outfold.terms.syntax import parse
+from outfold.terms.typed_values import TypedValues
+
+SAMPLE_ROWS = 100_000
+_SAMPLE_CELLS = 2_000_000
+_IN_MEMORY = "run in memory on a sample"
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedStudy(Study):
+    """A study whose ``data`` is only the stand-in for the rows in ``partitions``."""
+
+    partitions: PartitionedRows = field(kw_only=True)
+    origin: PartitionSource = field(kw_only=True)
+
+    @property
+    def rows(self) -> Rows:
+        return self.partitions
+
+    @cached_property
+    def segment_rows(self) -> Rows:
+        """The same rows, with the columns that ``--by`` reads. No saved pass knows of those."""
+        loader = replace(self.partitions.loader, by=self.by)
+        return replace(self.partitions, loader=loader, folder=None)
+
+    @property
+    def input_rows(self) -> int:
+        return self.origin.rows
+
+    @cached_property
+    def folds(self) -> Folds:
+        """The folds of no rows, with the rule by which any find their own."""
+        return self.partitions.folds(self.scheme, self.options.seed)
+
+    def of_models(self, models: Mapping[str, Model]) -> Study:
+        rows, options = self.partitions, replace(self.options, baseline=None, by=(), metrics=())
+        response = self.data.roles.response
+        return plan_partitioned(models, self.origin, response, options, rows.client, rows.folder)
+
+    def narrowed(self, step: Callable[[Dataset], Dataset]) -> Study:
+        rows = self.partitions.derive(step)
+        return replace(self, data=rows.sample, partitions=replace(rows, size=rows.reduce((), len)))
+
+    def values_at(self, column: str, rows: Sequence[int]) -> list[Any]:
+        return self.partitions.values_at(column, rows)
+
+    def sorted_sums(self, metric: Metric, models: Mapping[int, Predictions]) -> dict[int, Matrix]:
+        assert isinstance(metric, Concordance)
+        return sorted_sums(self.partitions, self.folds, metric, models)
+
+    def source_notes(self) -> list[Note]:
+        message = f"The rows were read in {counted(len(self.partitions.parts), 'partition')}."
+        if isinstance(self.folds.rule, Hashed):
+            message += (
+                " Folds come from a seeded hash, so they differ from those of a run in memory."
+            )
+        message += " No leak checks were made: for those, run 'outfold audit' on a sample."
+        return [Note(code="partitioned", message=message)]
+
+
+def require_supported_options(options: Options, y: Any) -> None:
+    """Refuse the options that need rows in memory."""
+    roles = {"y": y} | {r: getattr(options, r) for r in ("weight", "exposure", "group", "time")}
+    fault = None
+    if passed := [role for role, value in roles.items() if not isinstance(value, str | None)]:
+        fault = f"Values for {passed[0]}", "Put them in a column, and give its name"
+    elif options.missing in ("fill", "keep"):
+        fault = (
+            f"--missing {options.missing}",
+            "Fill the gaps beforehand, or let those rows be dropped",
+        )
+    elif options.method != "auto":
+        fault = f"--method {options.method}", "Leave it out: the fits from sums are exact"
+    elif str(options.interval).strip().lower().startswith("nested"):
+        fault = "A nested interval", "Leave out --interval: on so many rows the default serves"
+    elif ranked := [
+        one
+        for one in map(read_loss, filter(None, (options.loss, *options.metrics)))
+        if not one.adds
+    ]:
+        fault = (
+            f"{ranked[0]}, which is no sum over rows,",
+            "Use another: the AUC or Gini is reported anyway",
+        )
+    elif any(vars(options.reading).values()):
+        fault = "Options for reading text and workbooks", "Leave them out: Parquet has types"
+    if fault:
+        raise OutfoldError(f"{fault[0]} cannot be used on partitioned data. {fault[1]}.")
+
+
+def open_source(data: Any, client: Any) -> PartitionSource:
+    """Return the partitions of a folder or a Dask frame, having checked their schemas."""
+    from dask import delayed
+
+    if isinstance(data, Path):
+        root = data.resolve()
+        files = parquet_files(data)
+        holders = {repr(str(file.path).removeprefix(f"{root}/")): file for file in files}
+        asked = [delayed(_describe_file)(pickle.dumps(file)) for file in files]
+    else:
+        holders = {f"partition {at}": frame for at, frame in enumerate(data.to_delayed())}
+        asked = [delayed(_describe_frame)(frame) for frame in holders.values()]
+    return agree(holders, compute(client, merged(asked, list.__add__)))
+
+
+def _describe_file(file: bytes) -> list[Any]:
+    return [describe(pickle.loads(file))]
+
+
+def _describe_frame(frame: Any) -> list[Any]:
+    return [describe(frame)]
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """What the schema alone settles: which columns to read, and what to look for in them."""
+
+    survey: FirstPass
+    parts: Sequence[UnreadPartition]
+
+    @classmethod
+    def of(cls, models: Any, source: PartitionSource, y: Any, options: Options) -> "Sketch":
+        """Return the sketch, refusing any model or folds that cannot run on sums."""
+        table = Table(pl.DataFrame(schema=source.schema), unordered=source.unordered)
+        names = Names(list(source.schema))
+        specs = read_models(models, names)
+        roles = settle_roles(table, None, y, specs, options)[1]
+        scheme = settle_scheme(options, roles).resolve(names.resolve)
+        require_by_partition(scheme, roles)
+        reserved = (*roles.columns().values(), *scheme.fold_columns(), *source.index_columns)
+        dot = tuple(name for name in source.schema if name not in reserved)
+        family = settle_family(table, roles, specs, options, None)[0]
+        context = Context(names, roles, family, dot, FrameStyle(), table=table)
+        learners = []
+        for name, model in specs.items():
+            learners += (own := [variant.model.build(context) for variant in expand(model)])
+            if fault := next((f for one in own for f in _obstacles(one, roles, options)), None):
+                raise ModelError(f"The model {name!r} cannot run on partitioned data: {fault}.")
+        for label in context.lags:
+            raise ModelError(f"{label} cannot be made on partitioned data. Compute it as a column.")
+        where = None
+        if options.where:
+            where = TypedValues(table).numbers(
+                check_expression(parse(str(options.where)), names.resolve)
+            )
+        dated = roles.time is not None and is_date(table.column(roles.time))
+        if roles.time and is_text(table.column(roles.time)):
+            # One partition cannot show how another spells its periods.
+            raise DataError(
+                f"On partitioned data, the time column {roles.time!r} must hold dates or numbers, "
+                "and it holds text. Convert it."
+            )
+        loader = Loader(
+            source.schema,
+            roles,
+            tuple(columns_of(learners)),
+            tuple(sorted({*scheme.markers(), *context.markers})),
+            where,
+            counts=tuple(sorted(context.outcomes)),
+            unordered=source.unordered,
+            by_day=dated and getattr(scheme, "every", None) is not None,
+        )
+        tuned = any(
+            isinstance(part, Tuned | TunedPenalty) for one in learners for part in within(one)
+        )
+        times = tuned or not (is_shuffled(scheme) or isinstance(scheme, FoldColumn))
+        sample = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // len(loader.columns), SAMPLE_ROWS // 10))
+        nets = {
+            part.formula for one in learners for part in within(one) if isinstance(part, NetLearner)
+        }
+        formulas = {formula: formula in nets for one in learners for formula in one.formulas}
+        check = partial(_check_response, replace(options, dask=None), family, learners)
+        share, digests = sample / source.rows, options.out is not None
+        survey = FirstPass(loader, formulas, share, sample // 50, times, digests, check)
+        return cls(survey, source.parts(len(loader.columns)))
+
+
+def _check_response(
+    options: Options, family: Family, learners: Sequence[Learner], data: Dataset
+) -> None:
+    if data.classes:  # They are known only once all partitions have been seen.
+        return
+    parts = [part for learner in learners for part in within(learner)]
+    products = [part for part in parts if isinstance(part, ProductLearner)]
+    for claims in {part.claims for part in products}:
+        claims.counts(data)
+    if _may_be_codes(data):  # Likewise. If they are not, the stand-in has the extremes to check.
+        return
+    for metric in (settle_loss(options, family, data), *map(read_loss, options.metrics)):
+        metric.for_study(family, data, float)
+    # A product's models are fitted to other responses.
+    staged = {id(part) for product in products for part in within(product)}
+    plain = (
+        part
+        for part in parts
+        if isinstance(part, GlmLearner | NetLearner) and id(part) not in staged
+    )
+    for part in {(one.formula.scale, one.objective): one for one in plain}.values():
+        require_modelled(part.formula, part.objective.family, data)
+
+
+def _may_be_codes(data: Dataset) -> bool:
+    """Return whether a partition's responses could be the codes of two classes."""
+    low, high = float(data.response.min()), float(data.response.max())
+    is_pair = ((data.response == low) | (data.response == high)).all()
+    return bool(is_pair and low.is_integer() and high.is_integer() and data.roles.exposure is None)
+
+
+def _obstacles(learner: Learner, roles: Roles, options: Options) -> Iterator[str]:
+    for part in within(learner):
+        if isinstance(inner := getattr(part, "folds", None), Scheme):
+            require_by_partition(inner, roles)
+        if not part.has_fast_route or isinstance(part, TermSearch | StepwiseByCv):
+            yield (
+                "only GLMs, the elastic net, and tune() or choose() among them are fitted from "
+                f"sums. Use one of those, or {_IN_MEMORY}"
+            )
+    if (
+        any(formula.scale for formula in learner.formulas)
+        and options.loss
+        and read_loss(options.loss).quantile
+    ):
+        yield f"its smearing needs a quantile of all rows. Use another loss, or {_IN_MEMORY}"
+
+
+def plan_partitioned(
+    models: Any,
+    source: PartitionSource,
+    y: Any,
+    options: Options,
+    client: Any,
+    folder: WorkFolder | None,
+) -> PartitionedStudy:
+    """Return the study, after one pass over the rows."""
+    by = read_by(options.by, source.schema)
+    sketch = Sketch.of(models, source, y, options)
+    survey = sketch.survey
+    found: Findings = compute(client, merged(on_parts(sketch.parts, survey.examine), survey.merge))
+    survey.require_rows(found)
+    # Unread columns are left empty, so that names and `.` resolve as they did in the sketch.
+    frame = found.stand_in.select(
+        found.stand_in[name] if name in found.stand_in else pl.lit(None, kind).alias(name)
+        for name, kind in source.schema.items()
+    )
+    table = Table(frame, index_columns=source.index_columns, unordered=source.unordered)
+    study = plan_study(models, table, y, replace(options, where=None, by=()))
+    refuse_blanks_for_zeros(study.data, found.dropped, found.rows)
+    options = replace(options, loss=study.options.loss)
+    if len(study.data.classes) > 2:
+        raise ModelError(
+            f"A response of {len(study.data.classes)} classes cannot be fitted on partitioned "
+            "data. Model one class against the rest, or run in memory on a sample."
+        )
+    gappy = tuple(n for n in survey.loader.predictors if n in found.dropped.missing_by_column)
+    loader = replace(survey.loader, classes=study.data.classes, gappy=gappy)
+    data = loader.load(frame)[0]
+    assert data is not None
+    features = replace(data.features, rows=found.stand_in[ROW].to_numpy())
+    data = replace(study.data, features=features, group=data.group, markers=data.markers)
+    changes: dict[str, Any] = {"options": options, "data": data, "dropped": found.dropped, "by": by}
+    settled = {one.name: getattr(study, one.name) for one in fields(study)} | changes
+    parts = [
+        replace(part, place=replace(part.place, checksum=found.checksums[part.place.first_row]))
+        for part in sketch.parts
+        if part.place.first_row in found.checksums
+    ]
+    rows = PartitionedRows(client, parts, loader, data, data, found.rows, folder, found.digests)
+    study = PartitionedStudy(**settled, partitions=rows, origin=source)
+    require_sound_folds(rows, study.folds)
+    setting = settle_metrics(study.setting, options, study.family, rows, lambda: study.folds)
+    study = replace(study, setting=setting)
+    if by:
+        _ = study.segmentations  # Refuses too many.
+    return study
+
+
+def require_sound_folds(rows: PartitionedRows, folds: Folds) -> None:
+    """Refuse a fold with no rows, or a group that a fold column splits."""
+    data = rows.sample
+    if not _sizes(data, folds).all() and not rows.reduce((), _sizes, folds).all():
+        raise SplitError(
+            f"With {folds.scheme}, a fold drew no rows: there are too few rows, groups or times "
+            "to deal by a hash. Use fewer folds, or put the folds in a column and use column(NAME)."
+        )
+    column = folds.rule.column if isinstance(folds.rule, LookedUp) else None
+    if column is None or data.group is None or _is_forecast(rows, folds):
+        return
+    if split := int(rows.reduce_by_key((), partial(_folds_by_group, folds), _count_split_groups)):
+        raise SplitError(
+            f"Column {column!r} splits {counted(split, 'group')} of {data.roles.group!r} "
+            "between folds. Give each group one fold, give --folds a number, or leave out "
+            "--group."
+        )
+
+
+def _is_forecast(rows: PartitionedRows, folds: Folds) -> bool:
+    """Return whether a holdout scores only later times. Then groups may lie on both sides."""
+    if folds.kind != "holdout" or rows.sample.time is None:
+        return False
+    ends = np.array(rows.reduce((), _times_at_the_split, folds, merge=list.__add__))
+    return bool(ends[:, 0].max() < ends[:, 1].min())
+
+
+def _times_at_the_split(data: Dataset, folds: Folds) -> list[tuple[float, float]]:
+    """Return the last time that is trained on, and the first that is held out."""
+    assert data.time is not None
+    here = folds.on(data)
+    trained, held_out = data.time[here.train(0)], data.time[here.held_out(0)]
+    return [(trained.max(initial=-np.inf), held_out.min(initial=np.inf))]
+
+
+def _sizes(data: Dataset, folds: Folds) -> Integers:
+    here = folds.on(data)
+    return np.array(
+        [[len(here.train(split)), len(here.held_out(split))] for split in range(folds.count)]
+    )
+
+
+def _folds_by_group(folds: Folds, data: Dataset) -> Lines:
+    pairs = pl.DataFrame({KEY: data.group, "fold": folds.on(data).partitions[0].labels}).unique()
+    return {series.name: series.to_numpy() for series in pairs}
+
+
+def _count_split_groups(lines: Lines) -> int:
+    counts = pl.DataFrame(dict(lines)).group_by(KEY).n_unique()
+    return int((counts["fold"] > 1).sum())

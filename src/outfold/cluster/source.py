@@ -1,0 +1,391 @@
+"""A Parquet folder or a Dask frame as partitions with one schema, and passes over them.
+
+Each column has the type that it would have in memory. Sums are added in a fixed order, so the
+numbers do not depend on the workers.
+"""
+
+import pickle
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from outfold.base.errors import DataError, list_some, shorten
+from outfold.cluster.folders import ParquetFile
+from outfold.data.columns import EXACT_IN_A_FLOAT, is_text, widen
+from outfold.data.dataset import Dataset
+from outfold.data.files import parquet
+from outfold.data.frames import view_table
+from outfold.data.stored_types import are_numbers, may_be_numbers, text_to_numbers, would_merge
+from outfold.data.table import ColumnFault
+from outfold.data.to_polars import may_declare_levels, restore
+from outfold.engine.dask_workers import ClusterError, explain_losses, pickled, unpickled
+from outfold.engine.rows import Merge
+
+MOST_ROWS = 250_000
+_MOST_CELLS = 8_000_000
+
+Schema: TypeAlias = Mapping[str, pl.DataType]
+
+_ROWS_SEARCHED = 250_000
+_VALUES_KEPT = 2_000
+_PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?$"
+
+_FAN_IN = 4
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a partition lies: at ``start`` in its file, and at ``first_row`` in all the data."""
+
+    name: str
+    first_row: int
+    size: int
+    start: int = 0
+    stamp: object = None
+    checksum: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class UnreadPartition:
+    """A partition. ``holder`` is a ``ParquetFile``, or Dask's promise of a pandas frame."""
+
+    holder: Any
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionSource:
+    """Whole files, or a Dask frame's partitions, in the order of their rows.
+
+    ``index_columns`` label the rows, and ``.`` leaves them out. ``unordered`` categories declare
+    which level comes first, but not which is greater.
+    """
+
+    wholes: Sequence[UnreadPartition]
+    schema: Schema
+    index_columns: frozenset[str] = frozenset()
+    unordered: frozenset[str] = frozenset()
+
+    @property
+    def rows(self) -> int:
+        """The number of rows, used or not."""
+        return sum(whole.place.size for whole in self.wholes)
+
+    def parts(self, columns: int) -> list[UnreadPartition]:
+        """Return the partitions, with files cut so that one of this many columns is small."""
+        most, parts = min(MOST_ROWS, _MOST_CELLS // columns), []
+        for whole in (part for part in self.wholes if part.place.size):
+            name, first, size = whole.place.name, whole.place.first_row, whole.place.size
+            step = most if isinstance(whole.holder, ParquetFile) else size
+            for start in range(0, size, step):
+                place = Place(
+                    name, first + start, min(step, size - start), start, whole.place.stamp
+                )
+                parts.append(UnreadPartition(whole.holder, place))
+        return parts
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTypes:
+    """A partition's types, with some values of each column whose type may not be what it means."""
+
+    schema: Schema
+    samples: Mapping[str, pl.Series]
+    unordered: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """What is known of a file or of a pandas frame before any pass over its rows."""
+
+    rows: int
+    types: StoredTypes
+    stamp: object = None
+    index_columns: frozenset[str] = frozenset()
+
+
+def describe(holder: Any) -> Description:
+    """Return the description of a file or of a pandas frame."""
+    if isinstance(holder, ParquetFile):
+        with _reading(holder):
+            return _describe_file(holder)
+    table = view_table(holder)
+    schema = plain_types(table.frame.schema)
+    samples = sample_doubtful(table.frame.lazy(), _whole_numbers(schema))
+    return Description(table.frame.height, StoredTypes(schema, samples, table.unordered))
+
+
+def _describe_file(file: ParquetFile) -> Description:
+    stamp = file.stamp()
+    with file.scanning() as (rows, marks):
+        size, empty = rows.select(pl.len()).collect().item(), rows.clear().collect()
+        long = parquet.may_hold_long_numbers(file.path, _whole_numbers(empty.schema))
+        samples = sample_doubtful(rows, long)
+    table = restore(empty, marks, {})
+    categorical = may_declare_levels(table.frame.schema, marks)
+    declared, unordered = parquet.declared_types(file.path, categorical, marks)
+    schema = {**plain_types(table.frame.schema, categorical), **declared}
+    samples = {name: sample for name, sample in samples.items() if name not in categorical}
+    return Description(size, StoredTypes(schema, samples, unordered), stamp, table.index_columns)
+
+
+def _whole_numbers(schema: Schema) -> list[str]:
+    wide = (pl.Int64, pl.UInt64, pl.Int128)
+    return [name for name, kind in schema.items() if kind in wide or getattr(kind, "scale", 1) == 0]
+
+
+@contextmanager
+def _reading(file: ParquetFile) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise DataError(
+            f"A worker cannot find {str(file.path)!r}. Every worker must see the data at the same "
+            "path: use a shared disk, or pass a Dask frame."
+        ) from None
+    except parquet.UNREADABLE as error:  # Left alone, a panic of polars would end the worker.
+        raise DataError(
+            f"Cannot read {str(file.path)!r} as Parquet ({shorten(str(error), 100)}). Write it "
+            "again, or move it out of the folder."
+        ) from None
+
+
+def agree(holders: Mapping[str, Any], descriptions: Sequence[Description]) -> PartitionSource:
+    """Return the source, given each named holder's description. Their schemas must match."""
+    wholes, first_row, types = [], 0, {}
+    for (name, holder), description in zip(holders.items(), descriptions, strict=True):
+        wholes.append(
+            UnreadPartition(
+                holder, Place(name, first_row, description.rows, stamp=description.stamp)
+            )
+        )
+        first_row += description.rows
+        if description.rows:
+            types[name] = description.types
+    if not types:
+        raise DataError("There are no rows to work on: every partition is empty.")
+    index_columns = frozenset[str]().union(*(one.index_columns for one in descriptions))
+    schema = common_schema(types)
+    unordered = frozenset(name for name in schema if is_unordered(name, types.values()))
+    return PartitionSource(wholes, schema, index_columns, unordered)
+
+
+def read_part(holder: Any, place: Place, schema: Schema) -> pl.DataFrame:
+    """Return the schema's columns of one partition."""
+    if isinstance(holder, ParquetFile):
+        with _reading(holder), holder.scanning() as (rows, marks):
+            wanted = rows.slice(place.start, place.size).select(pl.selectors.by_name(*schema))
+            stored = wanted.collect()
+        frame = restore(stored, marks, {}).frame
+        unchanged = holder.stamp() == place.stamp
+    else:
+        frame = view_table(holder[[name for name in holder.columns if str(name) in schema]]).frame
+        unchanged = frame.height == place.size
+    if not unchanged:
+        raise changed(place)
+    try:
+        return pl.DataFrame([conform(frame[name], kind) for name, kind in schema.items()])
+    except DataError as error:
+        raise DataError(f"In {place.name}: {error}") from None
+
+
+def changed(place: Place) -> DataError:
+    """Return the error for a partition that is not as it was in an earlier pass."""
+    return DataError(
+        f"The rows of {place.name} changed during the run. Run again once writing has ended. If "
+        "a Dask frame is shuffled or sampled afresh each time, save it as Parquet first."
+    )
+
+
+def plain_types(schema: Schema, as_text: Collection[str] = ()) -> Schema:
+    """Return the types without the differences that change no value."""
+
+    def plain(name: str, kind: pl.DataType) -> pl.DataType:
+        if isinstance(kind, pl.Categorical) or name in as_text:
+            return pl.String()
+        return pl.Int64() if kind.is_integer() and kind not in (pl.UInt64, pl.Int128) else kind
+
+    return {name: plain(name, kind) for name, kind in schema.items()}
+
+
+def sample_doubtful(rows: pl.LazyFrame, whole_numbers: Collection[str]) -> dict[str, pl.Series]:
+    """Return telling values of text that may be numbers, and of long ``whole_numbers``."""
+    samples, cell = {}, pl.col("cell")
+    for head in rows.select(pl.selectors.string()).head(_VALUES_KEPT).collect():
+        if may_be_numbers(head):
+            odd = _distinct(rows, head.name, ~cell.str.contains(_PLAIN_NUMBER)).head(_VALUES_KEPT)
+            samples[head.name] = pl.concat([head.alias("cell"), odd]).unique()
+    for name in whole_numbers:
+        long = _distinct(rows, name, cell.cast(pl.Float64).abs() >= EXACT_IN_A_FLOAT).sort()
+        merging = long.filter(long.cast(pl.Float64).is_duplicated())
+        if len(long):
+            samples[name] = (merging if len(merging) else long).head(_VALUES_KEPT)
+    return samples
+
+
+def _distinct(rows: pl.LazyFrame, name: str, condition: pl.Expr) -> pl.Series:
+    cells = rows.select(cell=pl.selectors.by_name(name)).filter(condition).head(_ROWS_SEARCHED)
+    return cells.collect().to_series().unique()
+
+
+def common_schema(partitions: Mapping[str, StoredTypes]) -> Schema:
+    """Return the type of each column, given those of each named partition."""
+    first, *_ = partitions
+    columns = partitions[first].schema.keys()
+    for name, stored in partitions.items():
+        if odd := sorted(stored.schema.keys() ^ columns):
+            raise DataError(
+                f"The partitions have different columns: only one of {first} and {name} has "
+                f"{list_some(odd)}. Write them all with the same columns."
+            )
+    return {column: _common_type(column, partitions) for column in columns}
+
+
+def _common_type(column: str, partitions: Mapping[str, StoredTypes]) -> pl.DataType:
+    typed = {name: one for name, one in partitions.items() if one.schema[column] != pl.Null}
+    kinds = {name: stored.schema[column] for name, stored in typed.items()}
+    if not kinds:
+        return pl.Null()
+    samples = {name: one.samples[column] for name, one in typed.items() if column in one.samples}
+    texts = [sample for sample in samples.values() if sample.dtype == pl.String]
+    all_may_be_numbers = all(kind.is_numeric() or name in samples for name, kind in kinds.items())
+    if texts and all_may_be_numbers and are_numbers(pl.concat(texts).unique()):
+        return pl.Float64()
+
+    if is_unordered(column, typed.values()) and all(
+        kind in (pl.Enum, pl.String) for kind in kinds.values()
+    ):
+        return _merged_levels(kinds.values())
+    if len(set(kinds.values())) > 1:
+        # A writer that sees one partition at a time types it by the values that it happens to hold.
+        if not samples and all(kind.is_numeric() for kind in kinds.values()):
+            return pl.Float64()
+        zones = {getattr(kind, "time_zone", None) for kind in kinds.values()}
+        if len(zones) == 1 and all(kind in (pl.Date, pl.Datetime) for kind in kinds.values()):
+            return pl.Datetime("us", zones.pop())
+
+    widest = max(kinds, key=lambda name: len(getattr(kinds[name], "categories", ())))
+    for name, kind in kinds.items():
+        if not _fits(kind, kinds[widest]):
+            raise DataError(
+                f"The partitions have different types: column {column!r} holds {kinds[widest]} in "
+                f"{widest} and {kind} in {name}. Write them all with the same types."
+            )
+    if samples and not texts and would_merge(pl.concat(samples.values())):
+        return pl.String()
+    return kinds[widest]
+
+
+def is_unordered(column: str, partitions: Iterable[StoredTypes]) -> bool:
+    """Return whether some partitions declare a column's levels, and none says that they rise."""
+    declaring = [stored for stored in partitions if stored.schema[column] == pl.Enum]
+    return bool(declaring) and all(column in stored.unordered for stored in declaring)
+
+
+def _merged_levels(kinds: Collection[pl.DataType]) -> pl.DataType:
+    """Return the type of unordered categories, of which each partition may declare only some."""
+    declared = [kind.categories for kind in kinds if isinstance(kind, pl.Enum)]
+    if len(declared) < len(kinds):  # The others may hold any level.
+        return pl.String()
+    levels = pl.concat(sorted(declared, key=len, reverse=True)).unique(maintain_order=True)
+    numbers = [each.cast(pl.Float64, strict=False) for each in declared]
+    if all(not each.has_nulls() and each.is_sorted() for each in numbers):
+        return pl.Enum(levels.gather(levels.cast(pl.Float64).arg_sort()))
+    return pl.String() if all(each.is_sorted() for each in declared) else pl.Enum(levels)
+
+
+def _fits(kind: pl.DataType, widest: pl.DataType) -> bool:
+    """Return whether the types are the same, but for declared levels that one of them lacks."""
+    if not isinstance(widest, pl.Enum):
+        return kind == widest
+    if not isinstance(kind, pl.Enum):
+        return kind == pl.String
+    declared = set(kind.categories)
+    return [level for level in widest.categories if level in declared] == list(kind.categories)
+
+
+def conform(series: pl.Series, kind: pl.DataType) -> pl.Series:
+    """Return a partition's column in the type of all partitions."""
+    name = series.name
+    if is_text(series) and kind == pl.Float64:
+        try:
+            return text_to_numbers(series).alias(name)
+        except ColumnFault as fault:
+            raise DataError(f"Column {name!r} {fault} Correct it.") from None
+    if series.dtype == pl.Float32 and kind == pl.Float64:
+        return pl.Series(name, widen(series.alias("")), nan_to_null=True)
+    if not isinstance(kind, pl.Enum) or series.dtype == kind:
+        return series.cast(kind)
+    levels = series.cast(pl.String).cast(kind, strict=False)
+    if levels.null_count() > series.null_count():
+        raise DataError(
+            f"Column {name!r} has levels beyond those that another partition declares. Write them "
+            "all with the same types."
+        )
+    return levels
+
+
+def compute(client: Any, promise: Any) -> Any:
+    """Return the value of a Dask promise."""
+    from distributed import KilledWorker
+
+    with explain_losses(client):
+        future = client.compute(promise, optimize_graph=False)
+        try:
+            return future.result()
+        except KilledWorker:
+            raise ClusterError(
+                "Workers keep dying on one partition, most likely for lack of memory. Write the "
+                "data in smaller partitions or row groups, or give the workers more."
+            ) from None
+        finally:
+            future.release()
+
+
+def merged(promises: Sequence[Any], merge: Merge) -> Any:
+    """Return a promise of the merged results, few of which are ever held at once."""
+    from dask import delayed
+
+    merge_all, call = delayed(_merge_all), delayed(pickled(merge))
+    while len(promises) > 1:
+        runs = (promises[at : at + _FAN_IN] for at in range(0, len(promises), _FAN_IN))
+        promises = [merge_all(call, *run) for run in runs]
+    return promises[0]
+
+
+def _merge_all(merge: bytes, *results: Any) -> Any:
+    found = [result for result in results if result is not None]
+    return reduce(unpickled(merge), found) if found else None
+
+
+def on_parts(
+    parts: Iterable[UnreadPartition], function: Callable[..., Any], *arguments: Any
+) -> list[Any]:
+    """Return a promise of ``function(holder, place, *arguments)`` for each partition."""
+    from dask import delayed, is_dask_collection
+
+    # Dask would search plain arguments for promises, and copy them into every task.
+    call, on_part = delayed(pickled((function, arguments))), delayed(_on_part)
+    return [
+        on_part(call, pickle.dumps(part.place), part.holder)
+        if is_dask_collection(part.holder)
+        else on_part(call, pickle.dumps(part.place), pickle.dumps(part.holder))
+        for part in parts
+    ]
+
+
+def _on_part(call: bytes, place: bytes, holder: Any) -> Any:
+    function, arguments = unpickled(call)
+    holder = pickle.loads(holder) if isinstance(holder, bytes) else holder
+    return function(holder, pickle.loads(place), *arguments)
+
+
+def checksum(data: Dataset) -> int:
+    """Return a number that shows if a partition's rows come back in another order."""
+    return zlib.crc32(np.ascontiguousarray(data.response).data)

@@ -1,0 +1,201 @@
+"""What effects need besides the fit: each term's tallied grid, and the fit's covariance."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from outfold.base.arrays import Matrix, Vector
+from outfold.engine.fitted import Fitted
+from outfold.final.grids import GridCells
+from outfold.final.tallies import Expected, GridRequest, GridTallies
+from outfold.inference.intervals import quantile
+from outfold.models.additive import Additive, Summand
+from outfold.solvers.solution import Covariance
+
+MOST_PROFILES_SHOWN = 30
+MOST_TERMS_KEPT = 500
+"""A model of more terms is saved or pickled without its evidence."""
+NOT_KEPT = "a saved or partitioned run keeps them only for its leading models"
+
+_WIDEST_IN_DOUBLE_PRECISION = 200
+_MOST_CELLS = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """``root @ root.T`` is the covariance, and an interval reaches ``reach`` standard errors out.
+
+    One row or group determines the directions in ``alone`` by itself, so that nothing shows how
+    they vary. ``usual`` is each coefficient's variance if the family's is true, to judge them by.
+    """
+
+    root: np.ndarray
+    alone: np.ndarray
+    usual: Vector
+    reach: float
+
+    @classmethod
+    def of(cls, covariance: Covariance, level: float) -> "Uncertainty":
+        """Return the uncertainty for intervals at a level."""
+        usual, reach = covariance.inverse.diagonal().copy(), quantile(level, covariance.df)
+        return cls(_root(covariance.matrix), _root(covariance.alone), usual, reach)
+
+    def half_widths(self, contrasts: Any) -> Vector:
+        """Return that of the interval of each row of a sparse matrix times the coefficients."""
+        step, found = _MOST_CELLS // max(len(self.root), 1), []
+        for start in range(0, contrasts.shape[0], step):
+            some = contrasts[start : start + step]
+            variance, alone = (np.square(some @ root).sum(1) for root in (self.root, self.alone))
+            is_alone = alone > 1e-9 * (some.power(2) @ self.usual)
+            found.append(np.where(is_alone, np.nan, self.reach * np.sqrt(variance)))
+        return np.concatenate(found)
+
+
+@dataclass(frozen=True, eq=False)
+class EffectInputs:
+    """The grid of each of the rating ``tables`` by its name, and of each of the ``profiles``.
+
+    ``expected`` has the weighted prediction in each profile's cells, if it was kept.
+    ``uncertainties`` has that of each part of the model, or why it has none, for intervals at a
+    ``level``. ``folds`` are the fits to the folds' training rows. ``balance`` is the training
+    rows' actual over expected, if the response has a positive total and the run kept it.
+    """
+
+    tables: Mapping[str, GridCells]
+    profiles: tuple[GridCells, ...]
+    expected: tuple[Vector, ...]
+    uncertainties: tuple[Uncertainty | str, ...]
+    folds: tuple[Fitted, ...]
+    level: float
+    balance: float | None = None
+
+    def bare(self) -> "EffectInputs":
+        """Return only what prices need."""
+        lacking = (NOT_KEPT,) * len(self.uncertainties)
+        return replace(self, expected=(), uncertainties=lacking, folds=())
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model to gather evidence on. Without ``covariances``, only what prices need is gathered."""
+
+    fitted: Fitted
+    model: Additive
+    covariances: Callable[[], Sequence[Covariance | str]] | None = None
+    folds: tuple[Fitted, ...] = ()
+
+
+def tables_of(model: Additive) -> dict[str, list[Summand]]:
+    """Return the summands of each rating table, by its name.
+
+    A product's two terms of one text share a table. The flag of a filled column joins the
+    column's own table.
+    """
+    tables: dict[str, list[Summand]] = {}
+    for summand in model.active:
+        host = summand
+        if summand.is_flag:
+            alone = (one for one in model.reading(summand.columns) if len(one.columns) == 1)
+            host = next((one for one in alone if not one.is_flag), summand)
+        tables.setdefault(host.label, []).append(summand)
+    return tables
+
+
+def profiles_of(model: Additive) -> list[tuple[str, ...]]:
+    """Return the sets of columns to show together: each term's, unless a wider term has them."""
+    sets: dict[frozenset[str], tuple[str, ...]] = {}
+    for summand in model.active:
+        sets.setdefault(frozenset(summand.columns), summand.columns)
+    return [
+        columns
+        for held, columns in sets.items()
+        if not any(held < set(other.columns) for other in model.by_column[columns[0]])
+    ]
+
+
+def largest_profiles(model: Additive, survey: GridTallies, count: int) -> list[tuple[str, ...]]:
+    """Return the profiles, or of more than ``count``, those whose terms vary most over the rows."""
+    if len(profiles := profiles_of(model)) <= count:
+        return profiles
+    rows = survey.sample.take(slice(None, None, len(survey.sample) // 500 + 1))
+    sizes = {summand: summand.values(summand.at(rows)).std() for summand in model.active}
+    order = np.argsort([-sum(sizes[one] for one in model.reading(names)) for names in profiles])
+    return [profiles[at] for at in np.sort(order[:count])]
+
+
+def gather(
+    survey: GridTallies, subjects: Sequence[Subject], level: float, most_profiles: int | None = None
+) -> list[EffectInputs]:
+    """Return each subject's evidence, in a few passes that they share.
+
+    With ``most_profiles``, it covers only the columns of that many.
+    """
+    wishes = [_requests(subject.model, survey, most_profiles) for subject in subjects]
+    survey.cells([one for tables, profiles in wishes for one in (*tables.values(), *profiles)])
+    bare = [
+        EffectInputs(
+            dict(zip(tables, survey.cells([*tables.values()]), strict=True)),
+            tuple(survey.cells(profiles)),
+            (),
+            (NOT_KEPT,) * len(subject.model.parts),
+            (),
+            level,
+        )
+        for subject, (tables, profiles) in zip(subjects, wishes, strict=True)
+    ]
+    summands = (summand for subject in subjects for summand in subject.model.summands)
+    columns = dict.fromkeys(name for summand in summands for name in summand.columns)
+    fits = [
+        (subject.fitted, () if subject.covariances is None else evidence.profiles)
+        for subject, evidence in zip(subjects, bare, strict=True)
+    ]
+    return [*map(_completed, bare, subjects, survey.expected(fits, columns))]
+
+
+def _completed(bare: EffectInputs, subject: Subject, expected: Expected) -> EffectInputs:
+    """Return the evidence with its balance and, if the subject has covariances, all the rest."""
+    evidence = replace(bare, expected=expected.in_cells, balance=expected.balance)
+    if subject.covariances is None:
+        return evidence
+    uncertainties = (_uncertainty(covariance, bare.level) for covariance in subject.covariances())
+    return replace(evidence, uncertainties=tuple(uncertainties), folds=subject.folds)
+
+
+def _uncertainty(covariance: Covariance | str, level: float) -> Uncertainty | str:
+    if isinstance(covariance, str):
+        return covariance
+    if not np.isfinite(covariance.matrix).all():
+        return "its covariance is not finite"
+    return Uncertainty.of(covariance, level)
+
+
+def _requests(
+    model: Additive, survey: GridTallies, most_profiles: int | None
+) -> tuple[dict[str, GridRequest], list[GridRequest]]:
+    profiles = largest_profiles(model, survey, most_profiles or len(model.active))
+    needed = {
+        name for columns in profiles for one in model.reading(columns) for name in one.columns
+    }
+    tables = {
+        label: GridRequest(summands[0].columns, summands, steps=True)
+        for label, summands in tables_of(model).items()
+        if needed.intersection(summands[0].columns)
+    }
+    return tables, [GridRequest(columns, model.reading(columns)) for columns in profiles]
+
+
+def _root(covariance: Matrix) -> np.ndarray:
+    """Return a Cholesky factor with a column for each dimension in which anything varies."""
+    from scipy.linalg.lapack import dpstrf
+
+    scale = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    if not scale.any():
+        return np.zeros((len(scale), 0))
+    unit = np.where(scale > 0, scale, 1)
+    factor, order, rank, _ = dpstrf(covariance / unit / unit[:, None], lower=True)
+    root = np.zeros((len(scale), rank))
+    root[order - 1] = np.tril(factor)[:, :rank]
+    root *= scale[:, None]
+    return root if len(root) <= _WIDEST_IN_DOUBLE_PRECISION else root.astype(np.float32)

@@ -1,0 +1,249 @@
+"""Fitting a study's candidates to all its rows, and making each a model that can read new ones."""
+
+import copy
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from outfold.base.errors import FitError, ModelError, OutfoldError
+from outfold.base.threads import caught_warnings
+from outfold.data.columns import level_label
+from outfold.data.frames import name_of, require_same_index
+from outfold.engine.fitted import Fitted
+from outfold.engine.learner import columns_of
+from outfold.engine.refit import describe_error
+from outfold.final.effect_inputs import (
+    MOST_PROFILES_SHOWN,
+    MOST_TERMS_KEPT,
+    EffectInputs,
+    Subject,
+    gather,
+    profiles_of,
+)
+from outfold.final.fitted_model import FittedModel
+from outfold.final.profiles import effects_frame
+from outfold.final.tallies import GridTallies
+from outfold.final.training_rows import TrainingColumns, TrainingSet, key_types
+from outfold.models.additive import Additive, part_covariances
+from outfold.models.model import Model
+from outfold.options.study import Options
+from outfold.solvers.solution import Covariance
+from outfold.study.final_fits import final_study, fit_to_rows
+from outfold.study.plan import Study, plan_study
+from outfold.study.scored import ScoredStudy
+from outfold.study.settle import select_rows
+from outfold.summary.notes import row_notes
+
+MOST_FOLDS_SHOWN = 20
+
+
+class Assembly:
+    """Makes a study's fits into models that can read new rows."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.survey = GridTallies(study.rows, key_types(study))
+        self._columns = TrainingColumns(study, self.survey)
+        self._selected = None
+        if study.timeline.lags:
+            self._selected = select_rows(study.table, study.context.names, study.options.where)
+
+    def refit(self, position: int) -> FittedModel:
+        """Return one candidate, fitted to all the rows."""
+        fitted = fit_to_rows(self._study, position)
+        return self.model(position, fitted, partial(part_covariances, fitted, self._study.rows), ())
+
+    def model(
+        self,
+        position: int,
+        fitted: Fitted,
+        covariances: Callable[[], Sequence[Covariance | str]],
+        folds: tuple[Fitted, ...],
+    ) -> FittedModel:
+        """Return one candidate, given its fit to all the rows and any to the ``folds``."""
+        study, candidate = self._study, self._study.candidates[position]
+        used, link = columns_of([candidate.learner]), study.family.default_link
+        return FittedModel(
+            candidate.name,
+            repr(candidate.variant.model),
+            study.rows.size,
+            fitted,
+            copy.deepcopy(fitted.choices()),
+            self._columns.of(used, candidate.learner.formulas),
+            study.data.roles.exposure,
+            _labels(study),
+            study.kind,
+            study.table.matrix_width,
+            self._columns.exposure,
+            study.options.reading.missing_value,
+            study.timeline.remembering(study.table, self._selected, used),
+            training=TrainingSet(
+                self.survey, study.options.level, link, covariances, folds, study.table.shared
+            ),
+            exposure_median=self._columns.exposure_median,
+        )
+
+
+def refit(study: Study, position: int) -> FittedModel:
+    """Return one candidate of a study, fitted to all its rows."""
+    return Assembly(study).refit(position)
+
+
+def _labels(study: Study) -> Any:
+    """Return the classes in the response's own type."""
+    kind = study.table.frame.schema[study.data.roles.response]
+    labels = pl.Series(study.data.classes, dtype=pl.String)
+    if kind.is_numeric() or kind == pl.Boolean:
+        return labels.cast(pl.Float64).cast(kind).to_numpy()
+    return labels.to_numpy()
+
+
+def fit_model(model: Model, data: Any, y: Any, keywords: Mapping[str, Any]) -> FittedModel:
+    """Return one model fitted to all rows of the data, warning of any rows left out."""
+    options = Options.of(keywords)
+    labels: dict[str, Any] = {}
+    if str(options.family).lower() == "binomial" and options.exposure is None and np.ndim(y) == 1:
+        y, labels = _as_labels(y, data)
+    study = plan_study({"model": model}, data, y, options)
+    if len(study.candidates) > 1:
+        raise ModelError("A sweep is several models. Wrap it in Tune to fit one.")
+    for code, message in row_notes(study):
+        if code == "rows_dropped":
+            warnings.warn(message, stacklevel=3)
+    fitted = refit(final_study(study, [study.candidates[0].name]), 0)
+    if not labels:
+        return fitted
+    return replace(fitted, classes=np.array([labels[name] for name in study.data.classes]))
+
+
+def _as_labels(y: Any, data: Any) -> tuple[Any, dict[str, Any]]:
+    """Return whole numbers as text, since to scikit-learn they are labels; and the way back."""
+    require_same_index("y", y, data)
+    values = np.asarray(y)
+    if values.dtype.kind not in "biuf" or not (values == np.round(values * 1.0)).all():
+        return y, {}
+    distinct, codes = np.unique(values, return_inverse=True)
+    names = [level_label(label * 1.0) for label in distinct.tolist()]
+    name = name_of(y) or ""
+    if set(names) <= {"0", "1"}:
+        return pl.Series(name, values), {}
+    return pl.Series(names).gather(codes).alias(name), dict(zip(names, distinct, strict=True))
+
+
+class FinalModels:
+    """The final models of a study whose rows can still be reached."""
+
+    def __init__(self, scored: ScoredStudy) -> None:
+        self._scored, self.study = scored, scored.study
+        self._fits = scored.final_fits
+        self._assemblies: dict[Study, Assembly] = {}
+        self._index = {one.name: at for at, one in enumerate(scored.study.candidates)}
+        self._models: dict[str, FittedModel] = {}
+        self._evidence: dict[str, EffectInputs] = {}
+
+    def is_data(self, name: str) -> bool:
+        """Return whether the model's final fit can be had, as data."""
+        return self._fits.fit(self._index[name]) is not None
+
+    def failure(self, name: str) -> str | None:
+        """Return why the model could not be fitted to all rows, if it could not."""
+        outcome = self._scored.outcomes[self._index[name]]
+        if cause := outcome.failures.get(outcome.whole):
+            return f"{name!r} could not be fitted to all rows. {cause}"
+        return self._fits.failure(self._index[name])
+
+    def model(self, name: str) -> FittedModel:
+        """Return the final fit if it is kept, and otherwise the same fit made again."""
+        index, assembly = self._index[name], self._assembly(name)
+        position = self._fits.study_of(index).place_of(name)
+        if (fitted := self._fits.fit(index)) is None:
+            if not self.study.rows.in_memory:
+                raise FitError(str(self.failure(name)))
+            return assembly.refit(position)
+        if name not in self._models:
+            covariances = cache(partial(self._covariances, index, fitted))
+            self._models[name] = assembly.model(position, fitted, covariances, self._folds(index))
+        return replace(self._models[name], evidence=self._evidence.get(name))
+
+    def _assembly(self, name: str) -> Assembly:
+        """Return the assembly of a model's final rows. Models of the same rows share one."""
+        study = self._fits.study_of(self._index[name])
+        if study not in self._assemblies:
+            self._assemblies[study] = Assembly(study)
+        return self._assemblies[study]
+
+    def _folds(self, index: int) -> tuple[Fitted, ...]:
+        """Return the first folds' fits, to show how the model's effects vary."""
+        kept = self._scored.outcomes[index].fitted
+        count = min(self.study.folds.count // self.study.folds.repeats, MOST_FOLDS_SHOWN)
+        return tuple(kept[split] for split in range(count) if split in kept)
+
+    def _covariances(self, index: int, fitted: Fitted) -> Sequence[Covariance | str]:
+        coefficients = fitted.coefficients()
+        if coefficients is None or coefficients.part_widths:
+            return part_covariances(fitted, self._fits.study_of(index).rows)
+        return [self._fits.covariance(index)]
+
+    def standing_alone(self, names: Sequence[str], leading: Iterable[str]) -> list[FittedModel]:
+        """Return those of the models that are data, in a form that needs no rows.
+
+        Only the ``leading`` ones have their intervals and experience.
+        """
+        models = [self.model(name) for name in names if self.is_data(name)]
+        full, subjects = set(leading), defaultdict[GridTallies, dict[str, Subject]](dict)
+        for model in models:
+            additive = model.additive
+            if isinstance(additive, Additive) and len(additive.active) <= MOST_TERMS_KEPT:
+                bare = Subject(model.fitted, additive)
+                survey = self._assembly(model.name).survey
+                subjects[survey][model.name] = _subject(model) if model.name in full else bare
+        found: dict[str, EffectInputs] = {}
+        for survey, on_its_rows in subjects.items():
+            found |= self._gather(survey, on_its_rows)
+        return [replace(one, evidence=found.get(one.name), training=None) for one in models]
+
+    def _gather(self, survey: GridTallies, subjects: dict[str, Subject]) -> dict[str, EffectInputs]:
+        """Return the evidence on each subject that can be tabulated, and keep any that is full."""
+        new = {name: one for name, one in subjects.items() if name not in self._evidence}
+        try:
+            found = gather(survey, [*new.values()], self.study.options.level)
+        except OutfoldError:
+            alone = (self._gather(survey, {name: one}) for name, one in new.items() if len(new) > 1)
+            return self._evidence | {name: one for each in alone for name, one in each.items()}
+        gathered = dict(zip(new, found, strict=True))
+        self._evidence |= {name: gathered[name] for name in new if new[name].covariances}
+        return self._evidence | gathered
+
+    def effects(self, name: str) -> pl.DataFrame | str:
+        """Return a model's effects, or of very many the largest; or else why it has none."""
+        try:
+            with caught_warnings():  # The study's notes have them already.
+                return self._effects(self.model(name))
+        except Exception as error:  # Another library's model may raise anything on unusual rows.
+            if self.is_data(name) and not isinstance(error, OutfoldError):
+                raise
+            if isinstance(error, ModelError):
+                return str(error)
+            return f"The effects of {name!r} could not be found. {describe_error(error)}"
+
+    def _effects(self, model: FittedModel) -> pl.DataFrame:
+        if not isinstance(additive := model.additive, Additive):
+            return model.effects_frame
+        survey, level = self._assembly(model.name).survey, self.study.options.level
+        if len(profiles_of(additive)) > MOST_PROFILES_SHOWN:
+            (evidence,) = gather(survey, [_subject(model)], level, MOST_PROFILES_SHOWN)
+            return effects_frame(additive, evidence)
+        self._evidence[model.name] = model.gathered
+        return model.effects_frame
+
+
+def _subject(model: FittedModel) -> Subject:
+    assert model.training is not None
+    assert isinstance(model.additive, Additive)
+    return model.training.subject(model.fitted, model.additive)

@@ -1,0 +1,291 @@
+"""Effects: how the prediction moves along some columns, from the terms or by partial dependence."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from outfold.base.arrays import Matrix, Vector
+from outfold.data.columns import Column, Factor, with_levels
+from outfold.data.dataset import Dataset, Features
+from outfold.data.prepare import missing_flag
+from outfold.engine.fitted import Fitted
+from outfold.final.contrasts import Reading, Slice, against_base, base_point, model_base
+from outfold.final.effect_inputs import EffectInputs
+from outfold.final.grids import Axis, GridCells, Point
+from outfold.final.tallies import GridRequest, GridTallies
+from outfold.models.additive import Additive, Summand, features_of
+from outfold.solvers.objective import Link
+from outfold.terms.evaluate import UndefinedError
+
+RATIO_LINKS = ("log", "logit")
+_MOST_LINES = 6  # A second number with no more values gets a line for each, not a map.
+_TEXT = ("term", "shape", "column", "level", "second_column", "by", "class", "interval", "scale")
+_ORDER = (
+    *("term", "column", "level", "by", "class", "relativity", "effect", "lower", "upper"),
+    *("interval", "reference", "weight", "actual", "expected", "experience"),
+    *("count_relativity", "size_relativity", "shape", "scale", "value", "above", "up_to"),
+    *("second_column", "second_value"),
+)
+_ALWAYS = ("term", "column", "level", "lower", "upper", "interval", "reference", "weight", "value")
+
+DEPENDENCE = "partial dependence"
+MOST_PREDICTORS, MOST_POINTS, MOST_ROWS = 12, 24, 400
+_MOST_SCREENED = 200
+
+
+def effects_frame(model: Additive, evidence: EffectInputs) -> pl.DataFrame:
+    """Return a line for each point of each profile, measured from the rating table's own base."""
+    reading = Reading(model, evidence, model_base(model, evidence, {}))
+    expected: Sequence[Vector | None] = evidence.expected or [None] * len(evidence.profiles)
+    pairs = zip(evidence.profiles, expected, strict=True)
+    frames = [_profile(reading, cells.through(reading.base), totals) for cells, totals in pairs]
+    return joined(frames, "relativity" if model.link in RATIO_LINKS else "effect")
+
+
+def joined(frames: Sequence[pl.DataFrame], measure: str = "effect") -> pl.DataFrame:
+    """Return the lines of several profiles as one frame, without the columns that none fills."""
+    kinds = {name: pl.String if name in _TEXT else pl.Float64 for name in (*_ALWAYS, measure)}
+    empty = pl.DataFrame(schema=kinds | {"reference": pl.Boolean})
+    frame = pl.concat([*frames] or [empty], how="diagonal")
+    folds = [name for name in frame.columns if name.startswith("fold_")]
+    others = [name for name in frame.columns if name not in (*_ORDER, *folds)]
+    kept = [name for name in _ORDER if name in frame.columns]
+    kept = [name for name in kept if name in _ALWAYS or frame[name].count() or not frame.height]
+    return frame.select(*others, *kept, *folds)
+
+
+def _profile(reading: Reading, cells: GridCells, predicted: Vector | None) -> pl.DataFrame:
+    model, points = reading.model, cells.points()
+    summands = model.reading(cells.columns)
+    slices_of = partial(_slices, cells.columns)
+    contrast = reading.contrast(slices_of(model), points)
+    values = contrast.with_limits(contrast.finite_values())
+    folds = reading.in_folds(slices_of, points)
+    spread = reading.spread(summands, contrast, values, lambda: folds)
+    shown: Callable[[Vector], Vector] = _exp if model.link in RATIO_LINKS else np.asarray
+    columns: dict[str, Any] = {
+        "relativity" if model.link in RATIO_LINKS else "effect": shown(values),
+        "lower": shown(spread.lower),
+        "upper": shown(spread.upper),
+        "interval": spread.kind,
+        "scale": model.link,
+        "actual": cells.actual,
+    }
+    if predicted is not None:
+        with np.errstate(all="ignore"):
+            columns["expected"] = predicted / cells.weight
+            means = (np.array([cells.actual, columns["expected"]]) - model.added) / model.factor
+            misfit = np.subtract(*on_link(model.link, means))
+            columns["experience"] = shown(values + misfit)
+    for part in model.parts:
+        if part.name and len({one.name for one in model.parts}) == len(model.parts):
+            share = shown(contrast.finite_values(part))
+            columns[f"{part.name}_relativity"] = np.where(np.isfinite(values), share, np.nan)
+    columns |= {f"fold_{at}": shown(one) for at, one in enumerate(folds, 1)}
+    is_stepped = GridRequest(cells.columns, summands).is_stepwise
+    return profile_frame(_title(summands, cells), cells, reading.base, columns, is_stepped)
+
+
+def _slices(columns: Sequence[str], model: Additive) -> list[Slice]:
+    return against_base(model.reading(columns), columns)
+
+
+def _exp(values: Vector) -> Vector:
+    with np.errstate(over="ignore"):
+        return np.exp(values)
+
+
+def on_link(link: str, means: Vector) -> Vector:
+    """Return the means on a profile's ``scale``."""
+    if link == "log1p":
+        return np.log1p(means)
+    return Link({"root": "sqrt", "response": "identity"}.get(link, link)).predictor(means)
+
+
+def _title(summands: Sequence[Summand], cells: GridCells) -> str:
+    within_grid = [one for one in summands if set(one.columns) <= set(cells.columns)]
+    named = [one for one in within_grid if not one.is_flag] or within_grid
+    named.sort(key=lambda one: len(one.columns))
+    return " + ".join(dict.fromkeys(one.label for one in named))
+
+
+def profile_frame(
+    term: str,
+    cells: GridCells,
+    base: Point,
+    values: Mapping[str, Any],
+    is_stepped: Callable[[str], bool],
+) -> pl.DataFrame:
+    """Return one profile's lines: where each point is, and then its ``values``."""
+    indices = dict(zip(cells.axes, cells.indices, strict=True))
+    numbers = [axis for axis in cells.axes if axis.kind != "levels"]
+    numbers.sort(key=lambda axis: len(axis) <= _MOST_LINES)
+    numbers = [axis for axis in numbers if len(axis) > 2 or len(cells.axes) == 1]
+    first = numbers[0] if numbers else max(cells.axes, key=len)
+    second = next((axis for axis in numbers[1:] if len(axis) > _MOST_LINES), None)
+    others = [axis for axis in cells.axes if axis not in (first, second)]
+
+    columns: dict[str, Any] = {"term": term, "column": first.column}
+    columns["level"] = _labels(first, indices[first])
+    columns["shape"] = _shape(first, second, is_stepped(first.column))
+    columns["value"] = np.full(len(cells), np.nan)
+    if not isinstance(first.points, Factor):
+        columns["value"] = first.points[indices[first]]
+    if first.edges is not None:
+        columns["above"], columns["up_to"] = (end[indices[first]] for end in first.ends_in_range())
+    if second is not None:
+        columns["second_column"] = second.column
+        columns["second_value"] = np.asarray(second.points)[indices[second]]
+        columns["level"] = columns["level"] + ", " + _labels(second, indices[second])
+    for axis in others:
+        named = f"{axis.column} = " + _labels(axis, indices[axis])
+        columns["by"] = columns["by"] + ", " + named if "by" in columns else named
+    columns |= {"reference": cells.holding(base), "weight": cells.weight, **values}
+    frame = pl.DataFrame({name: _series(name, one, len(cells)) for name, one in columns.items()})
+    return frame[np.lexsort([indices[axis] for axis in (second, first, *others[::-1]) if axis])]
+
+
+def _shape(first: Axis, second: Axis | None, is_stepped: bool) -> str:
+    if second is not None:
+        return "map"
+    if first.kind == "levels" or len(first) - first.has_gap <= 2:
+        is_declared = isinstance(first.points, Factor) and first.points.order is not None
+        return "ordered levels" if is_declared else "levels"
+    return ("steps" if is_stepped else "curve") + (" in time" if first.key_type.is_date else "")
+
+
+def _labels(axis: Axis, index: np.ndarray) -> pl.Series:
+    return pl.Series(axis.labels(), dtype=pl.String).gather(index)
+
+
+def _series(name: str, value: Any, count: int) -> pl.Series:
+    if value is None or isinstance(value, str):
+        return pl.repeat(value, count, dtype=pl.String, eager=True).alias(name)
+    return pl.Series(name, value, nan_to_null=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """A fit's mean prediction of a few rows, as one column is set to each of its values.
+
+    It is measured from the base as a ratio under the ``log`` link, and otherwise as a difference.
+    """
+
+    fitted: Fitted
+    columns: Sequence[str]
+    survey: GridTallies
+    link: str
+
+    def frame(self) -> pl.DataFrame:
+        """Return a line for each point of each of the predictors that matter most."""
+        sample = self.survey.rows.sample
+        drawn = np.random.default_rng(0).choice(len(sample), min(len(sample), MOST_ROWS), False)
+        flags = [missing_flag(name) for name in self.columns if name in sample.features.incomplete]
+        data = sample.select([*self.columns, *flags]).take(np.sort(drawn))
+        shown = self._most_telling(data.features)
+        grids = self.survey.cells(
+            [GridRequest((name,), (), most_values=MOST_POINTS) for name in shown]
+        )
+        base = base_point(grids, {})
+        expected: Sequence[Vector | None] = [None] * len(grids)
+        if len(data.classes) <= 2:
+            expected = self.survey.expected([(self.fitted, grids)], self.columns)[0].in_cells
+        frames = []
+        for cells, totals in zip(grids, expected, strict=True):
+            frames += self._profiles(data, cells.through(base), base, totals)
+        return joined(frames)
+
+    def _most_telling(self, rows: Features) -> list[str]:
+        """Return the columns to show: of many, those whose shuffling moves predictions most."""
+        columns = [name for name in self.columns if not self._is_an_id(name)][:_MOST_SCREENED]
+        if len(columns) <= MOST_PREDICTORS:
+            return columns
+        usual = self.fitted.predict(rows).values
+        shuffled = np.random.default_rng(0).permutation(len(rows))
+        moves = [
+            np.abs(predict_with(self.fitted, rows, name, rows.columns[name][shuffled]) - usual)
+            for name in columns
+        ]
+        order = np.argsort([-move.mean() for move in moves], kind="stable")
+        return [columns[at] for at in np.sort(order[:MOST_PREDICTORS])]
+
+    def _is_an_id(self, name: str) -> bool:
+        column = self.survey.rows.sample.features.columns[name]
+        return isinstance(column, Factor) and len(column.levels) > max(len(column) / 2, MOST_POINTS)
+
+    def _profiles(
+        self, data: Dataset, cells: GridCells, base: Point, predicted: Vector | None
+    ) -> list[pl.DataFrame]:
+        (axis,) = cells.axes
+        kept = np.arange(len(cells))
+        if axis.kind == "levels":
+            kept = np.sort(np.lexsort((-cells.weight, ~cells.holding(base)))[:MOST_POINTS])
+        some = f" ({len(kept)} heaviest of {len(cells):,})" if len(kept) < len(cells) else ""
+        cells = GridCells(cells.axes, cells.positions[kept], cells.weight[kept], cells.total[kept])
+        means = np.vstack(
+            [
+                self._means(data.features, data.weight, axis.column, points).T
+                for points in (cells.points()[axis.column], base[axis.column])
+            ]
+        )
+        is_ratio = self.link == "log" and len(data.classes) <= 2 and not (means <= 0).any()
+        term, frames = f"{axis.column}{some}, {DEPENDENCE}", []
+        for at, by_point in enumerate(means.T):
+            mean, at_base = by_point[:-1], by_point[-1]
+            columns: dict[str, Any] = dict.fromkeys(("lower", "upper"), mean * np.nan)
+            columns |= {"interval": None, "scale": "log" if is_ratio else "response"}
+            columns |= {"relativity": mean / at_base} if is_ratio else {"effect": mean - at_base}
+            if predicted is None:
+                columns["class"] = data.classes[at]
+            else:
+                with np.errstate(all="ignore"):
+                    actual, expected = cells.actual, predicted[kept] / cells.weight
+                    ratio, gap = mean / at_base * actual / expected, actual - expected
+                experience = ratio if is_ratio else mean - at_base + gap
+                columns |= {"actual": actual, "expected": expected, "experience": experience}
+            frames.append(profile_frame(term, cells, base, columns, lambda _: False))
+        return frames
+
+    def _means(self, rows: Features, weight: Vector, name: str, points: Column) -> Matrix:
+        """Return the mean prediction at each point: one row, or one for each class."""
+        from sklearn.base import BaseEstimator, RegressorMixin
+        from sklearn.inspection import partial_dependence
+
+        fitted = self.fitted
+
+        class AtGridPoint(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+            """Reads the one column of ``X`` as the point at which to predict each row."""
+
+            def fit(self) -> None: ...
+
+            def __sklearn_is_fitted__(self) -> bool:
+                return True
+
+            def predict(self, X: Matrix) -> Vector:
+                return predict_with(fitted, rows, name, points[X[:, 0].astype(np.intp)])
+
+        found = partial_dependence(
+            AtGridPoint(),
+            np.zeros((len(rows), 1)),
+            [0],
+            sample_weight=weight,
+            custom_values={0: np.arange(len(points), dtype=np.float64)},
+            method="brute",
+        )
+        return np.asarray(found["average"])
+
+
+def predict_with(fitted: Fitted, rows: Features, name: str, values: Column) -> Vector:
+    """Return the predictions of the rows with other values in one column; NaN if undefined."""
+    changed = features_of({name: values}, rows.incomplete).columns
+    if isinstance(values, Factor) and isinstance(usual := rows.columns[name], Factor):
+        codes = with_levels(values, usual.levels).codes
+        changed = {name: replace(usual, codes=codes.astype(usual.codes.dtype))}
+    try:
+        return fitted.predict(rows.with_columns(changed)).values
+    except UndefinedError:
+        return fitted.predict(rows).values * np.nan

@@ -1,0 +1,296 @@
+"""What a final model's training rows held, and notes on new rows that are unlike them."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from outfold.base.arrays import Integers, Mask, Vector
+from outfold.base.errors import counted, list_some
+from outfold.data.columns import Column, Factor, date_label, number_label
+from outfold.data.prepare import describe_rows, missing_flag
+from outfold.data.table import Convention, SharedMemory
+from outfold.data.to_polars import is_pandas
+from outfold.data.training_columns import TrainingColumn, describe_column
+from outfold.engine.fitted import Fitted, Remark
+from outfold.final.effect_inputs import EffectInputs, Subject, gather
+from outfold.final.grids import KeyType
+from outfold.final.profiles import Dependence
+from outfold.final.tallies import MOST_VALUES, DistinctValues, GridTallies
+from outfold.models.additive import Additive
+from outfold.solvers.solution import Covariance
+from outfold.study.plan import Study
+from outfold.terms.formula import Formula
+from outfold.terms.functions import basis_of, level_parts
+from outfold.terms.nodes import Call, Name, Node, columns_in
+
+_COLUMNS_DESCRIBED = 6
+
+_LARGER = 2
+"""Times the largest in training. A leap year, or a policy of 18 months, is no change of units."""
+_OTHER_UNITS = 8
+"""A ratio that shorter terms seldom explain. Close units, as months and years, give 12."""
+_ROWS_FOR_A_MEDIAN = 20
+"""Fewer rows may all be short policies by chance."""
+_FAR_OTHER_UNITS = 100
+"""The ratio for those fewer rows. Days and years give 365; few policies last only three days."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """The rows behind one fit. Nothing is worked out from them until it is wanted.
+
+    ``link`` is that of the study's family, and ``shared`` any memory of the caller's that they use.
+    """
+
+    survey: GridTallies
+    level: float
+    link: str
+    covariances: Callable[[], Sequence[Covariance | str]]
+    folds: tuple[Fitted, ...]
+    shared: SharedMemory | None
+
+    @property
+    def has_time(self) -> bool:
+        """Whether the rows are in time."""
+        return self.survey.rows.sample.time is not None
+
+    def subject(self, fitted: Fitted, model: Additive) -> Subject:
+        """Return what to gather all of a fit's evidence on."""
+        return Subject(fitted, model, self.covariances, self.folds)
+
+    def evidence(self, fitted: Fitted, model: Additive) -> EffectInputs:
+        """Return the evidence on a fit that is a sum of terms."""
+        self._require_unchanged()
+        return gather(self.survey, [self.subject(fitted, model)], self.level)[0]
+
+    def dependence(self, fitted: Fitted, columns: Sequence[str]) -> pl.DataFrame:
+        """Return the partial dependence of any other."""
+        self._require_unchanged()
+        return Dependence(fitted, columns, self.survey, self.link).frame()
+
+    def _require_unchanged(self) -> None:
+        if self.shared is not None:
+            self.shared.require_unchanged()
+
+
+def key_types(study: Study) -> dict[str, KeyType]:
+    """Return each predictor's type. For pandas' numbered categories, it is that of the numbers."""
+    schema, features = study.table.frame.schema, study.data.features
+    types = {name: KeyType.of(schema[name]) for name in features.columns if name in schema}
+    for name, kind in study.source.dtypes.items() if _is_pandas_frame(study.source) else ():
+        if str(kind) == "category" and str(name) in types and kind.categories.dtype.kind in "iuf":
+            types[str(name)] = KeyType("Float64" if kind.categories.dtype.kind == "f" else "Int64")
+    return types
+
+
+def _is_pandas_frame(source: object) -> bool:
+    return is_pandas(source) and hasattr(source, "columns")
+
+
+class TrainingColumns:
+    """Describes a study's columns, each once however many models read it."""
+
+    def __init__(self, study: Study, survey: GridTallies) -> None:
+        self._study, self._survey = study, survey
+        self._described: dict[tuple[str, bool, bool], TrainingColumn] = {}
+
+    def of(self, used: Collection[str], formulas: Sequence[Formula]) -> dict[str, TrainingColumn]:
+        """Return what the columns that some formulas read held in training."""
+        as_levels, as_numbers = _uses(formulas)
+        flags = {missing_flag(name) for name in self._study.data.features.incomplete}
+        return {
+            name: self._describe(name, name in as_levels, name in as_numbers)
+            for name in used
+            if name not in flags
+        }
+
+    @cached_property
+    def exposure(self) -> TrainingColumn | None:
+        """What the exposure held, if there is one."""
+        data = self._study.data
+        if data.features.exposure is None:
+            return None
+        return describe_column(data.features.exposure, self._convention(str(data.roles.exposure)))
+
+    @cached_property
+    def exposure_median(self) -> float | None:
+        """The median exposure, if there is one. Of many rows, a sample's is near enough."""
+        exposure = self._survey.sample.exposure
+        return None if exposure is None else float(np.median(exposure))
+
+    def _convention(self, name: str) -> Convention:
+        return self._study.table.convention(name)
+
+    def _describe(self, name: str, as_levels: bool, extrapolates: bool) -> TrainingColumn:
+        if (key := (name, as_levels, extrapolates)) not in self._described:
+            self._described[key] = describe_column(
+                self._values(name),
+                self._convention(name),
+                dated=name in self._study.data.features.dates,
+                filled=name in self._study.dropped.filled,
+                as_levels=as_levels,
+                extrapolates=extrapolates,
+            )
+        return self._described[key]
+
+    def _values(self, name: str) -> Column:
+        """Return a column or, of partitions, enough of its values to stand for it."""
+        column = self._study.data.features.columns[name]
+        if self._study.rows.in_memory or isinstance(column, Factor):
+            return column
+        census = self._censuses[name,]
+        return np.array(census.bounds) if census.distinct is None else census.values()
+
+    @cached_property
+    def _censuses(self) -> Mapping[tuple[str, ...], DistinctValues]:
+        formulas = [formula for learner in self._study.learners for formula in learner.formulas]
+        as_levels, columns = _uses(formulas)[0], self._study.data.features.columns
+        numeric = (name for name in columns if not self._survey.is_text(name))
+        return self._survey.censuses(
+            {(name,): np.inf if name in as_levels else MOST_VALUES for name in numeric}
+        )
+
+
+def _uses(formulas: Sequence[Formula]) -> tuple[set[str], set[str]]:
+    """Return the columns that some term takes for levels, and those that some takes for numbers."""
+    as_levels, as_numbers = set[str](), set[str]()
+    variables = {variable for formula in formulas for variable in formula.variables}
+    for variable in chain.from_iterable(map(_by_column, variables)):
+        if (name := _column_of_levels(variable)) is not None:
+            as_levels.add(name)
+        else:
+            as_numbers.update(columns_in(variable))
+    return as_levels, as_numbers
+
+
+def _by_column(variable: Node) -> list[Node]:
+    """Return a term such as ``random(a:b)`` as one for each column, and any other as it is."""
+    if not isinstance(variable, Call) or not variable.parts:
+        return [variable]
+    first, *others = variable.parts
+    return [variable.with_children([part, *others]) for part in level_parts(first)]
+
+
+def _column_of_levels(variable: Node) -> str | None:
+    """Return the column whose every value the variable takes for a level, if there is one."""
+    if not isinstance(variable, Call):
+        return None
+    inner, kind = variable.parts[0], basis_of(variable)
+    takes_levels = variable.function == "factor" or (kind is not None and kind.takes_levels)
+    if isinstance(inner, Name):
+        return inner.name if takes_levels else None
+    return _column_of_levels(inner) if takes_levels or variable.function == "band" else None
+
+
+def unusual_row_notes(
+    inputs: Mapping[str, TrainingColumn],
+    columns: Mapping[str, Column],
+    scored: Mask,
+    remarks: Sequence[Remark],
+) -> list[str]:
+    """Return notes on the ``scored`` rows with a new level, or a value beyond the training range.
+
+    ``remarks`` are the model's own, and add what no one column shows.
+    """
+    unseen = {name: training.unseen(columns[name]) & scored for name, training in inputs.items()}
+    outside = {name: training.outside(columns[name]) & scored for name, training in inputs.items()}
+    notes = []
+    for name in _described(unseen):
+        rows = _describe(np.flatnonzero(unseen[name]), columns[name], inputs[name])
+        notes.append(f"A new level of {name!r}, which no training row held, is in {rows}.")
+    notes += _others(unseen, "New levels are also in")
+    for name in _described(outside):
+        rows = _describe(np.flatnonzero(outside[name]), columns[name], inputs[name])
+        low, high = (_label(bound, inputs[name]) for bound in inputs[name].bounds or ())
+        notes.append(f"{name!r} is outside its training range, {low} to {high}, in {rows}.")
+    notes += _others(outside, "Values outside the training range are also in")
+    for remark in remarks:
+        explained = np.zeros(len(scored), dtype=bool)
+        for name in unseen.keys() & set(remark.columns):
+            explained |= unseen[name]
+        if len(rows_left := remark.rows[~explained[remark.rows]]):
+            notes += _remark_note(remark, rows_left)
+    return notes
+
+
+def _affected(found: Mapping[str, Mask]) -> list[str]:
+    """Return the columns with any such rows, from the one with most."""
+    counts = {name: int(rows.sum()) for name, rows in found.items()}
+    return sorted((name for name in counts if counts[name]), key=lambda name: -counts[name])
+
+
+def _described(found: Mapping[str, Mask]) -> list[str]:
+    return _affected(found)[:_COLUMNS_DESCRIBED]
+
+
+def _others(found: Mapping[str, Mask], opening: str) -> list[str]:
+    if not (names := _affected(found)[_COLUMNS_DESCRIBED:]):
+        return []
+    rows = np.flatnonzero(np.logical_or.reduce([found[name] for name in names]))
+    columns = f"{counted(len(names), 'more column')} ({list_some(names, 20)})"
+    return [f"{opening} {columns}, in {describe_rows(rows)}."]
+
+
+def _describe(rows: Integers, column: Column, training: TrainingColumn) -> str:
+    """Return a count of rows, with the first few positions and values."""
+    some = column[rows[:1000]]
+    values: Iterable[object]
+    if isinstance(some, Factor):
+        values = some.labels()
+    else:
+        values = map(date_label, some.tolist()) if training.kind == "date" else some.tolist()
+    return f"{describe_rows(rows).removesuffix(')')}; values {list_some(dict.fromkeys(values))})"
+
+
+def _label(value: float, training: TrainingColumn) -> str:
+    return date_label(value) if training.kind == "date" else number_label(float(f"{value:.10g}"))
+
+
+def _remark_note(remark: Remark, rows: Integers) -> list[str]:
+    if remark.code == "unseen_level":
+        return [
+            f"A new level of a term in {list_some(remark.columns)}, such as a band or combination "
+            f"that no training row held, is in {describe_rows(rows)}."
+        ]
+    if remark.code == "not_estimable":
+        return [
+            f"Columns that were aliased in fitting differ in {describe_rows(rows)}; the later one "
+            "was ignored."
+        ]
+    by = f" in {list_some(remark.columns)}" if remark.columns else ""
+    return [
+        f"The prediction is a certainty (exactly 0, or a chance of 1) in {describe_rows(rows)}, "
+        f"since the training rows that are alike{by}, however few, all had one outcome. Do not "
+        "rely on it: refit with a penalty, such as ridge(), or credibility() for a rare level."
+    ]
+
+
+def unusual_exposure_notes(
+    name: str, exposure: Vector, bounds: tuple[float, float], median: float | None
+) -> list[str]:
+    """Return a note if the exposure is far beyond its training ``bounds``, or off its ``median``.
+
+    The median is needed because the ranges of two units may overlap: one year reads as one day.
+    """
+    low, high = bounds
+    remedy = "Predictions grow with it, so check that it is in the same units."
+    is_beyond = (exposure > _LARGER * high) | ((exposure > 0) & (exposure < low / _OTHER_UNITS))
+    positive = exposure[exposure > 0]
+    if median is not None and len(positive):
+        typical = float(np.median(positive))
+        limit = _OTHER_UNITS if len(positive) >= _ROWS_FOR_A_MEDIAN else _FAR_OTHER_UNITS
+        if not 1 / limit < typical / median < limit:
+            return [
+                f"The exposure {name!r} has a median of {typical:.4g}, and had {median:.4g} in "
+                f"training. {remedy}"
+            ]
+    if len(rows := np.flatnonzero(is_beyond)):
+        return [
+            f"The exposure {name!r} is far outside its training range, {low:.4g} to {high:.4g}, in "
+            f"{describe_rows(rows, exposure[rows])}. {remedy}"
+        ]
+    return []

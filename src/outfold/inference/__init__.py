@@ -1,0 +1,1 @@
+"""Intervals and verdicts, made from sums of held-out losses. It knows no model."""

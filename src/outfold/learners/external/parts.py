@@ -1,0 +1,262 @@
+"""Walking and copying the estimators inside an estimator, and finding any that keep an old fit."""
+
+import copy
+import dis
+import inspect
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+
+from outfold.base.errors import ModelError, shorten
+
+LIBRARIES = ("lightgbm", "xgboost", "catboost", "glum")
+_WEIGHT = "sample_weight"
+
+
+def is_estimator(value: Any) -> bool:
+    """Return whether the value is an object that can be fitted."""
+    if isinstance(value, type) or not hasattr(value, "__dict__"):
+        return False
+    return any(callable(getattr(value, name, None)) for name in ("fit", "fit_transform"))
+
+
+def is_a(part: Any, *class_names: str) -> bool:
+    """Return whether the part's class, or a base of it, has one of the names."""
+    return any(base.__name__ in class_names for base in part.__class__.__mro__)
+
+
+def package_of(kind: type) -> str:
+    """Return the package that defines a class."""
+    return kind.__module__.partition(".")[0]
+
+
+def library_of(part: Any) -> str | None:
+    """Return which of ``LIBRARIES`` the part comes from or builds on, if any."""
+    packages = map(package_of, part.__class__.__mro__)
+    return next((package for package in packages if package in LIBRARIES), None)
+
+
+def is_familiar(part: Any) -> bool:
+    """Return whether the part's own class is from a library whose ways are known here."""
+    return package_of(part.__class__) in ("sklearn", "outfold", *LIBRARIES)
+
+
+def is_frozen(part: Any) -> bool:
+    """Return whether fitting the part leaves it as it is."""
+    return is_a(part, "FrozenEstimator")
+
+
+def is_search(part: Any) -> bool:
+    """Return whether the part tries settings of another estimator."""
+    return is_a(part, "BaseSearchCV")
+
+
+def tags_of(part: Any) -> Any:
+    """Return the part's scikit-learn tags; None if it has none."""
+    try:
+        return part.__sklearn_tags__()
+    except AttributeError:  # Also from a mixin without BaseEstimator, or a step without tags.
+        return None
+
+
+def is_classifier(estimator: Any) -> bool:
+    """Return whether the estimator predicts classes."""
+    if (tags := tags_of(estimator)) is not None and tags.estimator_type is not None:
+        return bool(tags.estimator_type == "classifier")
+    return hasattr(estimator, "predict_proba") or is_a(estimator, "ClassifierMixin")
+
+
+def is_predictor(part: Any) -> bool:
+    """Return whether the part is a model of the response, rather than only a transformer."""
+    if (tags := tags_of(part)) is not None and tags.estimator_type is not None:
+        return tags.estimator_type in ("regressor", "classifier")
+    return hasattr(part, "predict")
+
+
+def will_offer(estimator: Any, method: str) -> bool:
+    """Return whether the estimator has the method once fitted. Stacking hides its until then."""
+    if hasattr(estimator, method):
+        return True
+    if is_a(estimator, "Pipeline"):
+        return will_offer(estimator.steps[-1][1], method)
+    if is_search(estimator):
+        return bool(estimator.refit) and will_offer(estimator.estimator, method)
+    stacks = getattr(estimator, "final_estimator", False) is None
+    return stacks and hasattr(type(estimator), method)
+
+
+@cache
+def _parameters(kind: type, method: str) -> frozenset[str]:
+    function = getattr(kind, method, None)
+    return frozenset(inspect.signature(function).parameters if callable(function) else ())
+
+
+def names_parameter(part: Any, method: str, name: str) -> bool:
+    """Return whether the part's method lists a parameter by name."""
+    return name in _parameters(part.__class__, method)
+
+
+def fits_with_weights(part: Any) -> bool:
+    """Return whether the part's own ``fit`` takes weights, by name or among any keywords."""
+    if names_parameter(part, "fit", _WEIGHT):
+        return True
+    if is_a(part, "TransformedTargetRegressor"):
+        return part.regressor is None  # It then hands them to a LinearRegression.
+    return not is_familiar(part) and _reads_keywords(getattr(part.__class__, "fit", None))
+
+
+def _reads_keywords(method: Any) -> bool:
+    """Return whether a method has ``**keywords`` and uses them, rather than swallowing them."""
+    if not inspect.isfunction(method := inspect.unwrap(method)):
+        return False
+    name = inspect.getfullargspec(method).varkw
+    loads = [step.argval for step in dis.get_instructions(method) if "LOAD" in step.opname]
+    return name is not None and name in held_values(loads)
+
+
+def held_values(value: Any) -> Iterator[Any]:
+    """Yield a value or, if it is a list, tuple or dict, everything inside it."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from held_values(item)
+    else:
+        yield value
+
+
+def children_of(part: Any) -> list[Any]:
+    """Return the estimators directly inside a part, those in a search's grid included.
+
+    A frozen estimator and outfold's own models have none: their insides are not ours to change.
+    """
+    if not is_estimator(part) or is_frozen(part) or package_of(part.__class__) == "outfold":
+        return []
+    return [value for value in held_values(vars(part)) if is_estimator(value)]
+
+
+def parts_of(estimator: Any) -> list[Any]:
+    """Return the estimator and every estimator inside it, each once."""
+    found, waiting = dict[int, Any](), [estimator]
+    while waiting:
+        part = waiting.pop()
+        if id(part) not in found:
+            found[id(part)] = part
+            waiting += reversed(children_of(part))
+    return list(found.values())
+
+
+def replace_children(part: Any, change: Callable[[Any], Any]) -> None:
+    """Put ``change`` of each estimator directly inside the part in that estimator's place."""
+    for name, value in list(vars(part).items()):
+        vars(part)[name] = _with_estimators_changed(value, change)
+
+
+def _with_estimators_changed(value: Any, change: Callable[[Any], Any]) -> Any:
+    if is_estimator(value):
+        return change(value)
+    if not any(map(is_estimator, held_values(value))):
+        return value
+    if isinstance(value, dict):
+        changed = copy.copy(value)
+        changed.update({key: _with_estimators_changed(item, change) for key, item in value.items()})
+        return changed
+    items = [_with_estimators_changed(item, change) for item in value]
+    return items if isinstance(value, list) else tuple(items)
+
+
+def search_grids(search: Any) -> list[dict[str, Any]]:
+    """Return the grids of a search: the values to try, by setting."""
+    grids = getattr(search, "param_grid", None) or getattr(search, "param_distributions", {})
+    return [grids] if isinstance(grids, dict) else list(grids)
+
+
+def unfitted_copy(estimator: Any) -> Any:
+    """Return scikit-learn's clone, also where CatBoost's lists of settings prevent one."""
+    from sklearn.base import clone
+
+    try:
+        return clone(estimator, safe=False)
+    except (RuntimeError, TypeError, AttributeError) as error:
+        if library_of(estimator) == "catboost":
+            return type(estimator)(**copy.deepcopy(estimator.get_params()))
+        if "catboost" not in map(library_of, parts_of(estimator)):
+            raise ModelError(
+                f"{type(estimator).__name__} cannot be copied for each fold "
+                f"({shorten(' '.join(str(error).split()), 200)}). Let its __init__ only store its "
+                "arguments, and give it none that holds a generator, a lock or an open file."
+            ) from None
+    other = copy.copy(estimator)
+    replace_children(other, unfitted_copy)
+    return other
+
+
+def exact_copy(estimator: Any) -> Any:
+    """Return a copy that shares nothing, or a clone if it holds a lock or an open file."""
+    try:
+        return copy.deepcopy(estimator)
+    except TypeError:
+        return unfitted_copy(estimator)
+
+
+def find_kept_fit(clone: Any) -> str | None:
+    """Return the name of a part of a cloned estimator that is frozen or still fitted, if any is."""
+    return next(_kept_fits(clone, set(), was_reset=True), None)
+
+
+def _kept_fits(part: Any, visited: set[int], *, was_reset: bool) -> Iterator[str]:
+    """``was_reset`` says that cloning reached this part, rather than copying it whole."""
+    if id(part) in visited or package_of(type(part)) == "outfold":
+        return
+    visited.add(id(part))
+    name = type(part).__name__
+    if is_frozen(part):
+        yield f"a frozen {type(part.estimator).__name__}"
+    if getattr(part, "prefit", False) is True or str(getattr(part, "cv", "")) == "prefit":
+        yield f"a prefit {name}"
+    was_reset = was_reset and _is_reset_by_cloning(part)
+    if not was_reset and (_is_fitted(part) or _cannot_be_copied(part)):
+        yield f"a fitted {name}"
+    for value in held_values(vars(part)):
+        if is_estimator(value):
+            yield from _kept_fits(value, visited, was_reset=was_reset)
+            continue
+        for hidden in _behind(value):
+            if is_estimator(hidden):
+                yield from _kept_fits(hidden, visited, was_reset=False)
+            elif callable(getattr(hidden, "predict", None)) and not isinstance(hidden, type):
+                yield f"a fitted {type(hidden).__name__}"  # Such as a library's bare Booster.
+
+
+def _behind(value: Any) -> list[Any]:
+    """Return a value with the objects that it calls on, if it is a method or a partial."""
+    if inspect.ismethod(value):
+        return [value.__self__]
+    if isinstance(value, partial):
+        return [*_behind(value.func), *held_values([value.args, value.keywords])]
+    return [value]
+
+
+def _is_reset_by_cloning(part: Any) -> bool:
+    clone = getattr(type(part), "__sklearn_clone__", None)
+    is_usual = clone is None or clone.__qualname__.startswith("BaseEstimator.")
+    return is_usual and hasattr(part, "get_params")
+
+
+def _cannot_be_copied(part: Any) -> bool:
+    return hasattr(type(part), "__deepcopy__") and copy.deepcopy(part) is part
+
+
+def _is_fitted(part: Any) -> bool:
+    """By scikit-learn's convention, what a fit learns has a name that ends in an underscore."""
+    if library_of(part) == "catboost":
+        return bool(part.is_fitted())
+    if library_of(part) in ("lightgbm", "xgboost"):
+        return bool(part.__sklearn_is_fitted__())
+    settings = inspect.signature(type(part).__init__).parameters
+    for name, value in vars(part).items():
+        is_learned = name.endswith("_") and not name.startswith("__") and name not in settings
+        is_empty = value is None or (isinstance(value, list | dict | int) and not value)
+        if is_learned and not is_empty:
+            return True
+    return False

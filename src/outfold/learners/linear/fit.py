@@ -1,0 +1,333 @@
+"""What every model with a linear predictor shares: its arrays, predictions and coefficients."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeGuard
+
+import numpy as np
+
+from outfold.base.arrays import Integers, Mask, Matrix, Vector
+from outfold.base.serialization import Stored
+from outfold.data.dataset import Dataset, Features
+from outfold.engine.fitted import AFTER_CHOICE, Choices, Coefficients, Fitted, Prediction, Remark
+from outfold.engine.learner import Setting
+from outfold.engine.rows import Rows
+from outfold.learners.linear.sandwich import Sandwich, covariance_of
+from outfold.solvers.design import Design
+from outfold.solvers.families import (
+    Likelihood,
+    has_density,
+    has_dispersion,
+    least_squares_sums,
+    likelihood_from,
+    likelihood_sums,
+    log_density,
+)
+from outfold.solvers.objective import Objective
+from outfold.solvers.penalty import Mix
+from outfold.solvers.problem import Problem
+from outfold.solvers.solution import Covariance, Solution, fill_unseen, predictors_by_label
+from outfold.terms.encoder import Encoder
+from outfold.terms.formula import Formula
+from outfold.terms.response_scale import Scale, Smearing
+
+_MOST_CELLS = 500_000
+_NO_FREEDOM = 1e-4  # Less is only where the search stopped, on a term that shrinks to nothing.
+
+
+def modelled_response(formula: Formula, data: Dataset) -> Vector:
+    """Return the response on the scale that the formula's left side asks for."""
+    return data.response if formula.scale is None else formula.scale.forward(data.response)
+
+
+def linear_problem(encoder: Encoder, objective: Objective, data: Dataset) -> Problem:
+    """Return the GLM's arrays on these rows."""
+    encoded, y = encoder.encode(data.features), modelled_response(encoder.formula, data)
+    return Problem(encoded.design, y, data.weight, encoded.offset, objective)
+
+
+def learn_problem(
+    formula: Formula, objective: Objective, train: Dataset
+) -> tuple[Encoder, Problem]:
+    """Return the formula's encoder and the GLM's arrays, both from these rows."""
+    encoder = Encoder.learn(formula, train.features)[0]
+    return encoder, linear_problem(encoder, objective, train)
+
+
+def spread_sums(
+    problem: Problem, eta: Vector, times: Vector, prior: Vector, scale: Scale | None
+) -> Vector:
+    """Return the training rows' count, prior weight and Pearson statistic, and any smearing sums.
+
+    ``times`` says how often each row is trained on.
+    """
+    rows = np.flatnonzero(times)
+    y = problem.y[rows]
+    weight = (problem.weight * times)[rows]
+    mean = problem.objective.link.mean(eta[rows])
+    with np.errstate(all="ignore"):
+        squares = np.square(y - mean)
+        pearson = weight @ np.divide(
+            squares, problem.objective.family.variance(mean), squares, where=squares > 0
+        )
+    smearing = () if scale is None else scale.smearing_sums(y - mean, weight)
+    return np.array([times.sum(), times @ prior, pearson, *smearing])
+
+
+def unseen_remarks(encoder: Encoder, design: Design, unseen: Mask, rows: Features) -> list[Remark]:
+    """Return a remark for each term that has rows at the ``unseen`` columns."""
+    found = {encoder.columns_behind(run.start): at for run, at in design.rows_at(unseen)}
+    return [Remark("unseen_level", columns, rows.rows[at]) for columns, at in found.items()]
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFit(Fitted, Stored):
+    """A fitted GLM. ``maximised`` says that its likelihood counts, as it does for AIC.
+
+    With smooth or random terms, ``strengths`` is the diagonal of their penalty, and ``freedom``
+    each column's effective degrees of freedom. ``deviance`` is that of the training rows, if known.
+    """
+
+    encoder: Encoder
+    solution: Solution
+    objective: Objective
+    maximised: bool = True
+    fitted_theta: bool = False
+    chosen: Choices = field(default_factory=dict)
+    smearing: Smearing | None = None
+    dispersion: float | None = None
+    strengths: Vector | None = None
+    freedom: Vector | None = None
+    deviance: float | None = None
+
+    @property
+    def parameters(self) -> float:
+        """The number of coefficients that were free to fit."""
+        if self.freedom is not None:
+            return float(self.freedom.sum())
+        return float(
+            np.count_nonzero(self.solution.estimates)
+            if self.solution.rank is None
+            else self.solution.rank
+        )
+
+    def needs_spread(self, setting: Setting) -> bool:
+        """Return whether ``with_spread`` is still to be called."""
+        return self.encoder.formula.scale is not None or (
+            setting.needs_density and has_dispersion(self.objective.family)
+        )
+
+    def with_spread(self, sums: Vector, smearing: Smearing | None = None) -> "LinearFit":
+        """Return the fit with its dispersion and any smearing, given ``spread_sums``."""
+        (rows, prior, pearson), scale = sums[:3].tolist(), self.encoder.formula.scale
+        if scale is not None and smearing is None:
+            smearing = Smearing.of_sums(scale, sums[3:])
+        return replace(
+            self,
+            smearing=smearing,
+            dispersion=pearson * rows / prior / max(rows - self.parameters, 1),
+        )
+
+    def with_spread_of(self, problem: Problem, train: Dataset, setting: Setting) -> "LinearFit":
+        """Return the fit with whatever it needs from the residuals of its training rows."""
+        if not self.needs_spread(setting):
+            return self
+        eta = problem.with_offset(self.solution.predictor(problem.design))
+        scale = self.encoder.formula.scale
+        smearing = None
+        if scale is not None:
+            smearing = Smearing.of(scale, problem.y - eta, problem.weight, setting.loss.quantile)
+        return self.with_spread(
+            spread_sums(problem, eta, np.ones(len(eta)), train.prior_weight, scale), smearing
+        )
+
+    def mean(self, eta: Vector) -> Vector:
+        """Return the prediction for a linear predictor that includes any offset."""
+        return self.objective.link.mean(eta) if self.smearing is None else self.smearing(eta)
+
+    def linear_predictor(self, rows: Features) -> Vector:
+        """Return the linear predictor, with any offset."""
+        return np.concatenate(
+            [eta if offset is None else eta + offset for _, _, eta, offset in self._blocks(rows)]
+        )
+
+    def _blocks(self, rows: Features) -> Iterator[tuple[Features, Design, Vector, Vector | None]]:
+        """Yield the rows with their columns. A basis has many, so it is made a block at a time."""
+        widest = max((term.width // term.slots for term in self.encoder.terms), default=1)
+        is_made = all(
+            rows.memo.get(term.variables, (None,))[0] is term for term in self.encoder.terms
+        )
+        length = len(rows) if is_made or widest == 1 else max(_MOST_CELLS // widest, 1)
+        for start in range(0, max(len(rows), 1), max(length, 1)):
+            block = rows if length >= len(rows) else rows.take(slice(start, start + length))
+            encoded = self.encoder.encode(block)
+            yield block, encoded.design, self.solution.predictor(encoded.design), encoded.offset
+
+    def predict(self, rows: Features) -> Prediction:
+        values, remarks = [], list[Remark]()
+        for block, design, eta, offset in self._blocks(rows):
+            values.append(self.mean(eta if offset is None else eta + offset))
+            remarks += self.remarks(design, block, eta)
+        return Prediction(np.concatenate(values) if values[1:] else values[0], tuple(remarks))
+
+    @property
+    def knows_all_rows(self) -> bool:
+        return self.solution.unseen is None and not self.solution.limits
+
+    def predict_together(
+        self, fits: Sequence[Sequence[Fitted]], labels: Integers | None, rows: Features
+    ) -> Matrix | None:
+        alike = [[fit for fit in candidates if self._shares_columns(fit)] for candidates in fits]
+        if any(len(found) < len(fits[0]) for found in alike) or (len(fits) == len(fits[0]) == 1):
+            return None
+        encoded = self.encoder.encode(rows)
+        coefficients = np.array(
+            [[fit.solution.coefficients for fit in candidates] for candidates in alike]
+        )
+        values = predictors_by_label(encoded.design, coefficients, labels)
+        if encoded.offset is not None:
+            values += encoded.offset
+        if self.smearing is None:
+            if self.objective.link.name != "identity":
+                for line in values:  # In place: a penalty path has many.
+                    line[:] = self.objective.link.mean(line)
+            return values
+        for label, candidates in enumerate(alike):
+            at = slice(None) if labels is None else labels == label
+            for line, fit in zip(values, candidates, strict=True):
+                line[at] = fit.mean(line[at])
+        return values
+
+    def _shares_columns(self, other: Fitted) -> TypeGuard["LinearFit"]:
+        return (
+            isinstance(other, LinearFit)
+            and other.encoder is self.encoder
+            and other.objective.link == self.objective.link
+            and not other.solution.limits
+        )
+
+    def remarks(self, design: Design, rows: Features, eta: Vector) -> tuple[Remark, ...]:
+        """Return what is unusual about the predictions for these rows."""
+        solution, explained, remarks = self.solution, np.isinf(eta), []
+        for direction in solution.limits:
+            separated = np.abs(design.times(direction)) > 1e-6
+            moved = np.flatnonzero(np.abs(direction) > 1e-9 * np.abs(direction).max()).tolist()
+            for run, at in design.rows_at(direction != 0):
+                if np.isin(direction, (-1, 0, 1)).all() and (at & separated).any():
+                    columns = self.encoder.columns_behind(run.start)
+                    remarks.append(Remark("separation", columns, rows.rows[at & separated]))
+                    separated &= ~at
+            if separated.any():
+                names = (name for column in moved for name in self.encoder.columns_behind(column))
+                remarks.append(
+                    Remark("separation", tuple(dict.fromkeys(names)), rows.rows[separated])
+                )
+        if solution.unseen is not None:
+            remarks += unseen_remarks(self.encoder, design, solution.unseen, rows)
+            for _, at in design.rows_at(solution.unseen):
+                explained |= at
+        if (unknown := solution.not_estimable(design) & ~explained).any():
+            remarks.append(Remark("not_estimable", (), rows.rows[unknown]))
+        return tuple(remarks)
+
+    def choices(self) -> Choices:
+        choices = dict(self.chosen)
+        if self.fitted_theta:
+            choices["theta"] = self.objective.family.theta
+        if self.freedom is None:
+            return choices
+        for term, span in zip(self.encoder.terms, self.encoder.spans, strict=True):
+            if not set(term.variables).isdisjoint(self.encoder.formula.penalised):
+                edf = float(self.freedom[span].sum())
+                choices[term.label] = {"edf": edf if edf > _NO_FREEDOM else 0.0}
+        return choices
+
+    def coefficients(self) -> Coefficients:
+        solution, layout = self.solution, self.encoder.layout
+        values = solution.estimates.copy()
+        if self.encoder.formula.intercept:
+            values[0] -= values.dot(self.encoder.shift)
+        for direction in reversed(solution.limits):
+            moved = np.abs(direction) > 1e-9 * np.abs(direction).max()
+            values[moved] = np.copysign(np.inf, direction[moved])
+        for absent in (solution.unseen, solution.omitted):
+            if absent is not None:
+                values[absent] = np.nan
+        values = values[layout.named]
+        pinned = np.zeros(len(values), dtype=bool)
+        if solution.pinned is not None:
+            pinned = solution.pinned[layout.named] & np.isfinite(values)
+        link, scale = self.objective.link.name, self.encoder.formula.scale
+        link = "log" if scale == Scale("log") else link
+        return Coefficients(
+            layout.names, layout.terms, layout.levels, values, pinned, layout.stable, link
+        )
+
+    def likelihood(self, train: Rows) -> Likelihood | None:
+        if not self.maximised:
+            return None
+        # A known deviance is a total already, so it serves only if the rows are one chunk.
+        fit = self if train.in_memory else replace(self, deviance=None)
+        sums = train.reduce(self.encoder.formula.columns, _likelihood_sums, fit)
+        found = likelihood_from(self.objective.family, sums[:-1], self.parameters)
+        if found.log_likelihood is not None:
+            total = found.log_likelihood + float(sums[-1])
+            found = (
+                replace(found, log_likelihood=total)
+                if np.isfinite(total)
+                else replace(
+                    found, log_likelihood=None, reason="the response has no density at zero"
+                )
+            )
+        return replace(found, parameters=found.parameters + self.fitted_theta)
+
+    def covariance(self, train: Rows) -> Covariance | str:
+        if not self.maximised:
+            return AFTER_CHOICE
+        return covariance_of(
+            Sandwich(self.encoder, self.solution, self.objective), self.strengths, train
+        )
+
+    def log_density(self, rows: Dataset, predicted: Vector) -> Vector | None:
+        family = self.objective.family
+        scale = self.encoder.formula.scale
+        exposure = rows.features.exposure
+        if not has_density(family):
+            return None
+        y = modelled_response(self.encoder.formula, rows)
+        units = np.ones(len(rows)) if exposure is None else exposure
+        mean = predicted if self.smearing is None else self.smearing.undo(predicted)
+        density = log_density(family, y, mean, units, self.dispersion or 1.0)
+        return (density if scale is None else density + scale.log_jacobian(rows.response)) / units
+
+
+def _likelihood_sums(data: Dataset, fit: LinearFit) -> Vector:
+    """Return the likelihood's sums, and last the log Jacobian of a transformed response."""
+    formula, family = fit.encoder.formula, fit.objective.family
+    if fit.objective.is_least_squares and fit.deviance is not None:
+        sums = least_squares_sums(data.weight, fit.deviance)
+    else:
+        y = modelled_response(formula, data)
+        mean = fit.objective.link.mean(fit.linear_predictor(data.features))
+        sums = likelihood_sums(family, y, mean, data.weight, data.features.exposure)
+    return np.append(
+        sums, 0.0 if formula.scale is None else formula.scale.log_jacobian(data.response).sum()
+    )
+
+
+def path_solutions(path: Matrix, design: Design, level_weights: Vector | None) -> list[Solution]:
+    """Return a solution for each point. Without ``level_weights``, no level is unseen."""
+    if level_weights is None:
+        return [Solution(point, point) for point in path]
+    filled, unseen = fill_unseen(path, design, level_weights), level_weights == 0
+    return [Solution(a, b, unseen=unseen) for a, b in zip(filled, path, strict=True)]
+
+
+def path_choices(encoder: Encoder, mix: Mix, path: Matrix) -> list[Choices]:
+    """Return the terms that are nonzero at each point."""
+    if not mix.l1_ratio:
+        return [{}] * len(path)
+    labels = np.array(encoder.formula.labels, dtype=object)
+    starts = np.flatnonzero(np.diff(encoder.term_of)) + 1
+    kept = np.logical_or.reduceat(path != 0, starts, axis=1) if len(starts) else path[:, :0] != 0
+    return [{"terms": labels[chosen].tolist()} for chosen in kept]

@@ -1,0 +1,176 @@
+"""Every left-out row or group from one fit to all rows, by one Newton step.
+
+That is exact for least squares. For other GLMs it is an approximation, which must be asked for.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from outfold.base.arrays import Integers, Mask, Matrix, Vector
+from outfold.engine.learner import LeftOut, SplitFit, Splits
+from outfold.folds.folds import Folds
+from outfold.learners.linear.batch import NOT_FINITE, POORLY_CONDITIONED, LinearBatch, reads_gaps
+from outfold.learners.linear.fit import LinearFit, learn_problem, linear_problem
+from outfold.learners.linear.maximum_likelihood import fit_plain
+from outfold.solvers.cells import cross_products
+from outfold.solvers.cholesky import Cholesky, factorise, is_sound
+from outfold.solvers.elastic_net import is_wide
+from outfold.solvers.glm import has_one_sided_fold
+from outfold.solvers.least_squares import moments_of
+from outfold.solvers.leverage import Moves, leave_groups_out, leave_rows_out
+from outfold.solvers.objective import Objective
+from outfold.solvers.problem import Problem
+from outfold.solvers.solution import solution_from
+from outfold.terms.formula import Formula
+
+HIGH_LEVERAGE = "some rows have a leverage near 1"
+_LARGEST_MOVE = 0.1
+_LEAST_SLACK = 0.8
+_CHECKED = 16
+
+
+def has_fixed_columns(formula: Formula, splits: Splits) -> bool:
+    """Return whether the model is the same whichever rows are left out."""
+    filled = reads_gaps(formula, splits.rows.sample.features)
+    return not (formula.penalised or formula.changing_variables() or filled)
+
+
+def _moves(
+    folds: Folds, problem: Problem, whitening: Matrix, curvature: Vector, score: Vector
+) -> Moves:
+    """Return the move of each row when its fold is left out, and the rest by fold."""
+    labels, design = folds.partitions[0].labels, problem.design
+    if folds.count < design.size:
+        return leave_groups_out(design, whitening, curvature, score, labels)
+    moves, slack, rise = leave_rows_out(design, whitening, curvature, score)
+    if (labels[1:] > labels[:-1]).all():
+        return Moves(moves, slack, rise)
+    row_of = np.empty_like(labels)
+    row_of[labels] = np.arange(len(labels))
+    return Moves(moves, slack[row_of], rise[row_of])
+
+
+def _is_safe(slack: Vector, factor: Cholesky) -> Mask:
+    """Return where dividing by 1 minus the leverage leaves enough digits."""
+    return slack > max(1e-4, 1e-7 / factor.smallest_pivot)
+
+
+def least_squares_left_out(formula: Formula, objective: Objective, whole: Splits) -> LeftOut | str:
+    """Return the exact predictions: a residual grows by 1 over 1 minus its leverage."""
+    data, folds = whole.rows.sample, whole.batch.folds
+    encoder, problem = learn_problem(formula, objective, data)
+    design, weight = problem.design, problem.weight
+    if is_wide(design):
+        return "there are more columns than rows"
+    moments = moments_of(design, problem.target, weight)
+    factor = factorise(moments.gram, design.column_shift)
+    if not is_sound(factor, design, weight):
+        return POORLY_CONDITIONED
+    solution = solution_from(moments.solve(factor), factor, design, design.level_weights(weight))
+    fitted = problem.mean(solution)
+    residual = problem.y - fitted
+    score = weight * residual
+    left = _moves(folds, problem, factor.whitening(), weight, score)
+    deviance = float(score @ residual)
+    fit = SplitFit([LinearFit(encoder, solution, objective, deviance=deviance)], "leverage")
+    with np.errstate(all="ignore"):
+        found = LeftOut(
+            fitted + left.moves, _is_safe(left.slack, factor), "leverage", HIGH_LEVERAGE, fit
+        )
+        if whole.setting.loss.deviance_share(objective.family) is None:
+            return found
+        labels, overall, total = folds.partitions[0].labels, deviance + left.rise, weight.sum()
+        held = np.bincount(labels, weight * np.square(residual - left.moves))
+        train = np.maximum(overall - held, 0) / (total - np.bincount(labels, weight))
+    by_cell = np.zeros((1, whole.batch.train.shape[1]))
+    by_cell[0, 0] = deviance  # The fit to all rows needs only the total.
+    return replace(
+        found,
+        whole=replace(fit, losses=by_cell),
+        train_losses=train,
+        overall_losses=overall / total,
+    )
+
+
+def ridge_left_out(
+    formula: Formula, objective: Objective, penalties: Sequence[float], whole: Splits
+) -> list[LeftOut] | str:
+    """Return the exact predictions of ridge, if its penalty is the same in every fold."""
+    folds, problem = whole.batch.folds, learn_problem(formula, objective, whole.rows.sample)[1]
+    design, weight = problem.design, problem.weight
+    left_out = np.bincount(folds.partitions[0].labels, weight)
+    if design.coded or formula.from_rows or np.ptp(left_out) > 1e-12 * left_out[0]:
+        return "the ridge penalty changes with the rows left out"
+    if is_wide(design):
+        return "there are more columns than rows"
+    moments, found = moments_of(design, problem.target, weight), []
+    penalised = np.diag(np.arange(design.width) > 0) * (weight.sum() - left_out[0])
+    for penalty in penalties:
+        factor = factorise(moments.gram + penalty * penalised, design.column_shift)
+        fitted = problem.with_offset(design.times(moments.solve(factor)))
+        left = _moves(folds, problem, factor.whitening(), weight, weight * (problem.y - fitted))
+        safe = _is_safe(left.slack, factor) & (factor.rank == design.width)
+        found.append(LeftOut(fitted + left.moves, safe, "leverage", HIGH_LEVERAGE))
+    return found
+
+
+def approximate_left_out(formula: Formula, objective: Objective, whole: Splits) -> LeftOut | str:
+    """Return predictions after one step, where that is short, with their measured error."""
+    folds, labels = whole.batch.folds, whole.batch.folds.partitions[0].labels
+    (found,) = fit_plain(LinearBatch(formula, objective, whole))
+    if isinstance(found, str):
+        return found
+    fit = found.fits[0]
+    assert isinstance(fit, LinearFit)
+    problem = linear_problem(fit.encoder, objective, whole.rows.sample)
+    eta = fit.linear_predictor(whole.rows.sample.features)
+    with np.errstate(all="ignore"):
+        score = problem.weight * objective.terms(problem.y, eta)[1]
+        curvature = problem.weight * np.maximum(
+            objective.curvature(problem.y, eta, expected=not objective.is_convex), 0
+        )
+    factor = factorise(cross_products(problem.design, curvature)[0], problem.design.column_shift)
+    if factor.rank != fit.solution.rank:
+        return NOT_FINITE
+    left = _moves(folds, problem, factor.whitening(), curvature, score)
+    largest = np.zeros(folds.count)
+    with np.errstate(all="ignore"):
+        np.maximum.at(largest, labels, np.abs(left.moves / (1 if objective.link.unitless else eta)))
+        predicted = fit.mean(eta + left.moves)
+    trusted = (largest < _LARGEST_MOVE) & (left.slack > _LEAST_SLACK)
+    trusted &= ~has_one_sided_fold(problem.design, objective.edge(problem.y), labels)
+    ranked = np.flatnonzero(trusted)[np.argsort(-largest[trusted], kind="stable")]
+    rest = np.random.default_rng(whole.setting.seed).permutation(ranked[_CHECKED:])
+    checked = np.concatenate([ranked[:_CHECKED], rest[:_CHECKED]])
+    trusted[checked] = False
+    if not trusted.any():
+        return LeftOut(predicted, trusted, "approximate", None, found)
+    errors = list(_errors(formula, objective, whole, checked, predicted))
+    measured = {
+        "checked": len(errors),
+        "largest_relative_error": max(errors, default=0.0),
+        "approximated": int(trusted.sum()),
+        "exact": int((~trusted).sum()),
+    }
+    return LeftOut(predicted, trusted, "approximate", None, found, approximation=measured)
+
+
+def _errors(
+    formula: Formula, objective: Objective, whole: Splits, checked: Integers, approximate: Vector
+) -> Iterator[float]:
+    """Yield the largest relative error in each of the checked folds."""
+    folds, features = whole.batch.folds, whole.rows.sample.features
+    for batch in folds.batches(np.isin(np.arange(folds.count + 1), checked)):
+        for split, found in zip(
+            batch.splits.tolist(),
+            fit_plain(LinearBatch(formula, objective, replace(whole, batch=batch))),
+            strict=True,
+        ):
+            if isinstance(found, SplitFit):
+                rows = folds.held_out(split)
+                exact = found.fits[0].predict(features.take(rows)).values
+                yield float(
+                    (np.abs(approximate[rows] - exact) / np.maximum(np.abs(exact), 1e-300)).max()
+                )

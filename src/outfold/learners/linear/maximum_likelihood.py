@@ -1,0 +1,175 @@
+"""Maximum likelihood for a batch of training sets: from cross-products, or by Newton's method.
+
+Every fit converges fully, so one that starts near another keeps no trace of its held-out rows.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from outfold.base.arrays import Counts, Matrix, Vector
+from outfold.engine.learner import SplitFit
+from outfold.learners.linear.batch import (
+    NOT_FINITE,
+    POORLY_CONDITIONED,
+    LinearBatch,
+    Span,
+    in_order,
+)
+from outfold.learners.linear.fit import LinearFit
+from outfold.learners.linear.sums import Chunk, RoughSums, RowSums
+from outfold.solvers.cholesky import factorise
+from outfold.solvers.dispersion import MOST_ROUNDS, next_theta, theta_sums
+from outfold.solvers.newton import (
+    COLD_PATIENCE,
+    WARM_PATIENCE,
+    Descent,
+    Lane,
+    PlainStepper,
+    descend,
+    deviances_by_cell,
+)
+from outfold.solvers.objective import Objective
+from outfold.solvers.penalty import Prior
+
+_NEAR_ENOUGH, _NEAR_FOR_MANY = 0.3, 1e-3
+
+
+def fit_plain(batch: LinearBatch) -> list[SplitFit | str]:
+    """Return each split's unpenalised fit, or why it must be refitted."""
+    reasons = batch.one_sided()
+    positions = [at for at in range(len(batch.splits)) if at not in reasons]
+    optima: dict[int, tuple[Vector, Span]] = {}
+    deviances: dict[int, Matrix | None] = {}
+    objectives = dict.fromkeys(positions, batch.objective)
+    if positions and batch.has_moments:
+        moments = [batch.moments(at) for at in positions]
+        spans, priors = (
+            batch.spans(positions, [one.gram for one in moments]),
+            batch.priors(positions),
+        )
+        for at, one, span, prior in zip(positions, moments, spans, priors, strict=True):
+            if span is not None:
+                point = one.solve(span.factor)
+                if prior is not None:
+                    point += prior.shrinkage(span.factor, point)
+                optima[at], deviances[at] = (point, span), batch.squared_errors(at, point[None])
+    elif positions:
+        for at, (end, span) in _descend(batch, positions).items():
+            if end.converged:
+                optima[at], objectives[at] = (end.lane.coefficients, span), end.lane.objective
+                deviances[at] = deviances_by_cell([end])
+            else:
+                reasons[at] = NOT_FINITE
+    fits_theta = batch.objective.family.fits_theta
+    fits = {
+        at: [
+            LinearFit(batch.designs[at].encoder, solution, objectives[at], fitted_theta=fits_theta)
+        ]
+        for at, solution in batch.solutions(optima).items()
+    }
+    return in_order(
+        len(batch.splits),
+        batch.finish(fits, deviances),
+        dict.fromkeys(positions, POORLY_CONDITIONED) | reasons,
+    )
+
+
+def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[Descent, Span]]:
+    objective, sums = batch.objective, batch.sums
+    lanes, expected = batch.lanes(positions), not objective.has_positive_curvature
+    priors = dict(zip(positions, batch.priors(positions), strict=True))
+    if objective.is_convex and not objective.is_least_squares:
+        lanes = _near_their_optima(RoughSums(sums.rows, sums.recipe), lanes, [*priors.values()])
+    hessians = sums.near_hessians(lanes, expected=expected)
+    usable = [
+        index for index, hessian in enumerate(hessians) if np.isfinite(hessian.diagonal()).all()
+    ]
+    spans = (
+        batch.spans([positions[index] for index in usable], [hessians[index] for index in usable])
+        if usable
+        else []
+    )
+    found = {
+        positions[index]: (lanes[index], span)
+        for index, span in zip(usable, spans, strict=True)
+        if span
+    }
+    lanes = [lane for lane, _ in found.values()]
+    steppers = [PlainStepper(span.factor, priors[at]) for at, (_, span) in found.items()]
+    del hessians
+
+    def solve(lanes: Sequence[Lane], indices: Sequence[int]) -> list[Descent]:
+        patience = WARM_PATIENCE if objective.is_convex else COLD_PATIENCE
+        return descend(
+            sums, lanes, [steppers[index] for index in indices], patience=patience, passes=40
+        )
+
+    ends = solve(lanes, range(len(lanes)))
+    if objective.family.fits_theta:
+        ends = with_theta(sums, ends, solve)
+    return {at: (end, span) for (at, (_, span)), end in zip(found.items(), ends, strict=True)}
+
+
+def _near_their_optima(
+    sums: RowSums, lanes: Sequence[Lane], priors: Sequence[Prior | None]
+) -> list[Lane]:
+    """Return the fits where their Hessians will hardly change. If they can, all follow the last."""
+    is_shared = all(lane.columns is lanes[-1].columns for lane in lanes)
+    leaders = lanes[-1:] if is_shared else lanes
+    hessians = sums.near_hessians(leaders, expected=True)
+    if not all(np.isfinite(hessian.diagonal()).all() for hessian in hessians):
+        return list(lanes)
+    steppers = [
+        PlainStepper(factorise(hessian, lane.columns.design.column_shift), prior)
+        for lane, hessian, prior in zip(leaders, hessians, priors[-len(leaders) :], strict=True)
+    ]
+    near = _NEAR_FOR_MANY if is_shared and len(lanes) > 20 else _NEAR_ENOUGH
+    ends = descend(sums, leaders, steppers, patience=0.5, passes=20, near=near)
+    ends = ends * len(lanes) if is_shared else ends
+    return [
+        lane.at(end.lane.coefficients) if end.converged else lane
+        for lane, end in zip(lanes, ends, strict=True)
+    ]
+
+
+def _theta_sums(chunk: Chunk, eta: Vector, train: Counts, objective: Objective) -> Vector:
+    weight, exposure = chunk.training_weight(train), chunk.data.features.exposure
+    mean = np.where(weight > 0, objective.link.mean(eta), 1)
+    return theta_sums(chunk.problem.y, mean, weight, exposure, objective.family.theta)
+
+
+def improve_thetas(sums: RowSums, lanes: Sequence[Lane]) -> list[tuple[Lane, bool]]:
+    """Return each fit after one step in its theta, and whether that has settled."""
+    found, improved = sums.for_lanes(_theta_sums, lanes, [lane.objective for lane in lanes]), []
+    for lane, totals in zip(lanes, found, strict=True):
+        theta, settled = next_theta(totals, lane.objective.family.theta, lane.size)
+        improved.append((replace(lane, objective=lane.objective.with_theta(theta)), settled))
+    return improved
+
+
+def with_theta(
+    sums: RowSums,
+    ends: Sequence[Descent],
+    solve: Callable[[Sequence[Lane], Sequence[int]], Sequence[Descent]],
+) -> list[Descent]:
+    """Return the fits with theta settled, by improving it and the coefficients in turn.
+
+    ``ends`` are the Poisson fits, and ``solve`` refits the lanes that have the given indices.
+    """
+    ends, moving = list(ends), [index for index, end in enumerate(ends) if end.converged]
+    for _ in range(MOST_ROUNDS):
+        if not moving:
+            break
+        improved = improve_thetas(sums, [ends[index].lane for index in moving])
+        for index, end in zip(moving, solve([lane for lane, _ in improved], moving), strict=True):
+            ends[index] = end
+        moving = [
+            index
+            for index, (_, settled) in zip(moving, improved, strict=True)
+            if ends[index].converged and not settled
+        ]
+    return [
+        replace(end, converged=False) if index in moving else end for index, end in enumerate(ends)
+    ]

@@ -1,0 +1,314 @@
+"""One set of columns for the passes over the rows, and each fit's own columns as a map onto it.
+
+A term that is the same in every fold is shared as it is. One that differs, such as a spline or
+bands, shares its ``Sites``: a fold's columns are then a small matrix of their values there.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from outfold.base.arrays import Integers, Matrix, RowIndex, Vector, totals_by
+from outfold.base.errors import FitError
+from outfold.data.dataset import Dataset, Features
+from outfold.engine.learner import Splits
+from outfold.folds.folds import Batch
+from outfold.learners.linear.fit import linear_problem, modelled_response
+from outfold.solvers.design import Coded, Design
+from outfold.solvers.layout import ColumnMap, DesignLayout
+from outfold.solvers.objective import Objective
+from outfold.solvers.problem import Problem
+from outfold.terms.encoder import Encoded, Encoder, LearnedColumns
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import Crossing, Formula, term_label
+from outfold.terms.grid import MOST_SHARED_COLUMNS, InputGrid, Sites, inputs_behind, is_fixed
+from outfold.terms.nodes import Node, columns_in
+from outfold.terms.term import Term, crossed
+
+
+class TooWideError(FitError):
+    """The folds' columns have no small set in common."""
+
+
+@dataclass(frozen=True, eq=False)
+class SharedDesign:
+    """The ``fixed`` terms, then the sites of the ``moving`` ones, laid out for quick passes."""
+
+    fixed: Encoder
+    moving: tuple[Sites, ...]
+    offsets: tuple[Sites, ...]
+    layout: DesignLayout
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data's columns that it reads."""
+        inputs = (node for sites in (*self.moving, *self.offsets) for node in sites.grid.inputs)
+        return tuple(
+            dict.fromkeys(
+                (
+                    *self.fixed.formula.columns,
+                    *(name for node in inputs for name in columns_in(node)),
+                )
+            )
+        )
+
+    def encode(self, features: Features) -> Encoded:
+        """Return the columns of some rows, before they are laid out."""
+        encoded = self.fixed.encode(features)
+        runs = _runs(self.moving, features, encoded.design.width)
+        if not runs:
+            return encoded
+        design = replace(
+            encoded.design, width=runs[-1].span.stop, coded=(*encoded.design.coded, *runs)
+        )
+        return Encoded(design, encoded.offset)
+
+    def problem(self, data: Dataset, objective: Objective, encoded: Encoded) -> Problem:
+        """Return the arrays that the passes read, given ``encode`` of the rows."""
+        design, y = self.layout.apply(encoded.design), modelled_response(self.fixed.formula, data)
+        offsets = tuple(_runs(self.offsets, data.features, design.width))
+        return Problem(design, y, data.weight, encoded.offset, objective, offsets)
+
+
+def _runs(terms: Sequence[Sites], features: Features, start: int) -> list[Coded]:
+    starts = accumulate((sites.width for sites in terms), initial=start)
+    return [
+        run for sites, at in zip(terms, starts, strict=False) for run in sites.runs(features, at)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class FitDesign:
+    """One fit's columns. ``few`` is its problem on a few rows, which shows their layout.
+
+    The rows at the shared column ``levels[0, i]`` lie at the fit's level ``levels[1, i]``.
+    """
+
+    encoder: Encoder
+    columns: ColumnMap
+    few: Problem
+    levels: Integers
+
+    def level_totals(self, shared: Vector, total: float) -> Vector:
+        """Return a total at each level, given those of the shared runs; elsewhere, ``total``."""
+        totals = np.full(self.few.design.width, total)
+        at_levels = totals_by(self.levels[1], shared[self.levels[0]], len(totals))
+        for run in self.few.design.coded:
+            totals[run.span] = at_levels[run.span]
+        return totals
+
+
+def share_design(
+    formula: Formula, objective: Objective, splits: Splits, *, net: bool, eliminate: bool
+) -> tuple[SharedDesign, list[FitDesign]]:
+    """Return the shared columns and each fit's own. A ``net`` penalty sees how columns are mixed.
+
+    With ``eliminate``, a long factor is set apart.
+    """
+    rows, learned = splits.rows, splits.learned or [LearnedColumns()] * len(splits)
+    changing, catalogue = set(formula.changing_variables(penalised=net)), rows.catalogue
+    known_names = {call.label for call in learned[0].calls}
+
+    def moves(variables: Sequence[Node]) -> bool:
+        names = (name for variable in variables for name in columns_in(variable))
+        return not changing.isdisjoint(variables) or any(
+            name in catalogue.incomplete or name in known_names for name in names
+        )
+
+    found: dict[Crossing, tuple[Sites, list[dict[Node, Any]]]] = {}
+    may_move = bool(changing or catalogue.incomplete or known_names)
+    for variables in (
+        (*formula.terms, *((offset,) for offset in formula.offsets)) if may_move else ()
+    ):
+        if (
+            moves(variables)
+            and (
+                sites := _learn_sites(
+                    variables, splits, learned, is_offset=variables not in formula.terms
+                )
+            )
+            is not None
+        ):
+            found[variables] = sites
+    terms = [variables for variables in formula.terms if variables in found]
+    offsets = [offset for offset in formula.offsets if (offset,) in found]
+    fixed = rows.encoder(
+        formula
+        if not found
+        else replace(
+            formula,
+            terms=tuple(one for one in formula.terms if one not in found),
+            offsets=tuple(one for one in formula.offsets if (one,) not in found),
+        )
+    )
+    shared = SharedDesign(
+        fixed,
+        tuple(found[one][0] for one in terms),
+        tuple(found[one,][0] for one in offsets),
+        DesignLayout(),
+    )
+    few = rows.few(
+        dict.fromkeys(
+            (*shared.columns, *(name for call in learned[0].calls for name in columns_in(call)))
+        )
+    )
+    plain = shared.encode(few.features).design
+    may_be_long = [
+        span.start
+        for term, span in zip(fixed.terms, fixed.spans, strict=True)
+        if term.width == term.slots
+    ]
+    shared = replace(
+        shared, layout=DesignLayout.of(plain, rows.size, may_be_long if eliminate else ())
+    )
+    if not found:
+        every = np.tile(np.arange(plain.width), (2, 1))
+        columns = shared.layout.column_map(plain)
+        return shared, [
+            FitDesign(fixed, columns, linear_problem(fixed, objective, few), every)
+        ] * len(splits)
+    if sum(sites.width for sites in shared.moving) > 2 * MOST_SHARED_COLUMNS and len(splits) > 1:
+        raise TooWideError("its terms differ by fold at too many values to share the passes")
+    designs = [
+        _fit_design(
+            formula,
+            objective,
+            shared,
+            plain,
+            {one: (sites, states[at]) for one, (sites, states) in found.items()},
+            learned[at],
+            few,
+        )
+        for at in range(len(splits))
+    ]
+    return shared, designs
+
+
+def _learn_sites(
+    variables: Crossing, splits: Splits, learned: Sequence[LearnedColumns], *, is_offset: bool
+) -> tuple[Sites, list[dict[Node, Any]]] | None:
+    """Return a term's sites, and what each fit learns for it; None if one fit is best without."""
+    sources = [learned[0].source(one) for one in crossed(variables)]
+    catalogue = splits.rows.catalogue
+    grid = InputGrid.of(inputs_behind(sources, catalogue.incomplete), catalogue)
+    if all(
+        source in learned[0].calls or is_fixed(source, catalogue.incomplete) for source in sources
+    ):
+        states = [one.learned for one in learned]
+    else:
+        counts = tally(splits, grid, "rows")
+        states = [
+            grid.learn(sources, times, one.learned)
+            for times, one in zip(counts, learned, strict=True)
+        ]
+    sites = Sites.of(grid, sources, states)
+    if sites.width <= MOST_SHARED_COLUMNS or is_offset:
+        return sites, states
+    if len(splits) == 1 and splits.is_whole(0) and not splits.learned:
+        return None
+    raise TooWideError(f"the columns of {term_label(variables)} differ by fold at too many values")
+
+
+def tally(splits: Splits, grid: InputGrid, what: str, objective: Objective | None = None) -> Matrix:
+    """Return each fit's training total at each point: of ``rows``, of ``weight``, or of the rows
+    that are not at the ``low`` or the ``high`` edge of the objective's range."""
+    columns = [name for node in grid.inputs for name in columns_in(node)]
+    return np.asarray(splits.rows.reduce(columns, _tally, splits.batch, grid, what, objective))
+
+
+def _tally(
+    data: Dataset, batch: Batch, grid: InputGrid, what: str, objective: Objective | None
+) -> Matrix:
+    rows = slice(None) if objective is None else resisting_rows(objective, data.response, what)
+    return batch.cells(data).level_totals(
+        grid.codes(data.features), len(grid), data.weight if what == "weight" else None, rows
+    )
+
+
+def resisting_rows(objective: Objective, y: Vector, edge: str) -> RowIndex:
+    """Return the rows that an infinitely ``low``, or ``high``, predictor does not fit best."""
+    resisting = objective.edge(y) != (-1 if edge == "low" else 1)
+    return slice(None) if resisting.all() else np.flatnonzero(resisting)
+
+
+def _at_sites(
+    sites: Sites, state: Mapping[Node, Any], learned: LearnedColumns, variables: Crossing
+) -> Evaluator:
+    """Return an evaluator on the sites, which knows the columns that the fit has learned."""
+    evaluator = sites.evaluator(state)
+    sources = {one: learned.source(one) for one in variables}
+    columns = {
+        one.label: evaluator.column(source) for one, source in sources.items() if source != one
+    }
+    bases = {node: value for node, value in state.items() if node not in learned.calls}
+    return replace(evaluator, features=evaluator.features.with_columns(columns), learned=bases)
+
+
+def _fit_design(
+    formula: Formula,
+    objective: Objective,
+    shared: SharedDesign,
+    plain: Design,
+    moving: Mapping[Crossing, tuple[Sites, Mapping[Node, Any]]],
+    learned: LearnedColumns,
+    few: Dataset,
+) -> FitDesign:
+    """Return one fit's columns, given the shared ones before they are laid out, as ``plain``."""
+    fixed = {
+        term.variables: (term, span)
+        for term, span in zip(shared.fixed.terms, shared.fixed.spans, strict=True)
+    }
+    at_sites = {
+        one: Term.learn(one, _at_sites(*moving[one], learned, one))
+        for one in formula.terms
+        if one in moving
+    }
+    offsets, for_offsets = [], dict(shared.fixed.for_offsets)
+    for offset in (one for one in formula.offsets if (one,) in moving):
+        evaluator, sites = _at_sites(*moving[offset,], learned, (offset,)), moving[offset,][0]
+        offsets.append(np.zeros(sites.width))
+        offsets[-1][sites.columns] = evaluator.finite_numbers(offset)
+        for_offsets |= evaluator.learned
+    encoder = Encoder(
+        formula, tuple((at_sites.get(one) or fixed[one])[0] for one in formula.terms), for_offsets
+    )
+    problem = linear_problem(encoder, objective, learned(few))
+
+    long_run = None if shared.layout.long is None else plain.coded[shared.layout.long]
+    width = problem.design.width
+    matrix, long = np.zeros((plain.width, width - (long_run.width if long_run else 0))), None
+    matrix[: formula.intercept, : formula.intercept] = 1
+    levels, start = [np.zeros((2, 0), dtype=np.intp)], len(shared.fixed.term_of)
+    for term, span in zip(encoder.terms, encoder.spans, strict=True):
+        first = span.start - (long.stop - long.start if long else 0)
+        if term.variables in fixed:
+            shared_span = fixed[term.variables][1]
+            levels.append(
+                np.array(
+                    [
+                        np.arange(shared_span.start, shared_span.stop),
+                        np.arange(span.start, span.stop),
+                    ]
+                )
+            )
+            if long_run and shared_span.start == long_run.start:
+                long = span
+            else:
+                matrix[levels[-1][0], first + np.arange(term.width)] = 1
+            continue
+        sites, (slots, products) = moving[term.variables][0], at_sites[term.variables][1]
+        rows, start = start + sites.columns, start + sites.width
+        for at, values in enumerate(products):
+            shift = term.shifts[at] * formula.intercept if term.shifts else 0.0
+            columns = at * term.slots + (0 if slots is None else slots.astype(np.intp))
+            matrix[rows, first + columns] = 1 if values is None else values - shift
+            if slots is not None:
+                levels.append(np.array([rows, span.start + columns])[:, : len(sites)])
+    offset_values = np.concatenate(offsets) if offsets else None
+    columns_map = ColumnMap(
+        problem.design, shared.layout.rearranged(plain, matrix), long, offset_values
+    )
+    return FitDesign(encoder, columns_map, problem, np.hstack(levels))

@@ -1,0 +1,269 @@
+"""The sums that the solvers need, each from one pass over the rows, wherever those are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from outfold.base.arrays import Counts, Matrix, RowIndex, Vector
+from outfold.base.threads import map_threads
+from outfold.data.dataset import Dataset
+from outfold.engine.rows import Merge, Rows, add
+from outfold.folds.folds import Batch
+from outfold.learners.linear.shared_design import SharedDesign, resisting_rows
+from outfold.solvers.cells import FEW_CELLS, Cells, cross_products
+from outfold.solvers.cholesky import Gram
+from outfold.solvers.dispersion import ScoreSums
+from outfold.solvers.glm_rows import GlmRows
+from outfold.solvers.newton import Lane
+from outfold.solvers.objective import Objective
+
+_SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 40_000, 30
+
+
+class Chunk:
+    """Some rows in the shared columns. Each method returns sums that add across chunks."""
+
+    def __init__(
+        self, data: Dataset, shared: SharedDesign, objective: Objective, batch: Batch
+    ) -> None:
+        encoded, self.data, self.cells = shared.encode(data.features), data, batch.cells(data)
+        self.plain, self.problem = encoded.design, shared.problem(data, objective, encoded)
+        self.rows = GlmRows(self.problem, self.cells.labels, self.cells.count)
+
+    def of_rows(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Return what a method of ``GlmRows`` does."""
+        return getattr(self.rows, method)(*arguments, **keywords)
+
+    @cached_property
+    def _sample(self) -> GlmRows:
+        """Evenly spaced rows, weighted to stand for all.
+
+        If they would miss a rare level or a column's long tail, it is all the rows.
+        """
+        every = max(self.plain.size // _SAMPLED_ROWS, 1)
+        counts = (
+            np.bincount(run.codes[::every], minlength=run.width)[:-1] for run in self.plain.coded
+        )
+        if every < 5 or any((count < _SAMPLED_PER_LEVEL).any() for count in counts):
+            return self.rows
+        some = self.problem.take(rows := np.arange(0, self.plain.size, every))
+        if (2 * some.design.reach() < self._reach).any():
+            return self.rows
+        return GlmRows(
+            replace(some, weight=some.weight * every), self.cells.labels[rows], self.cells.count
+        )
+
+    @cached_property
+    def _reach(self) -> Vector:
+        return self.problem.design.reach()
+
+    def of_sample(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Return about what ``of_rows`` does, from a sample of the rows if they are many."""
+        return getattr(self._sample, method)(*arguments, **keywords)
+
+    def census(self) -> tuple[Matrix, Vector]:
+        """Return each cell's weight and weighted response, and each column's largest size."""
+        return self.rows.cell_totals[:2], self._reach
+
+    def level_totals(self, train: Counts, what: str, every: int) -> tuple[Matrix, Vector]:
+        """Return each fit's total at each level, and over all its rows.
+
+        That is of the ``weight``, or of one in ``every`` rows off the ``low`` or ``high`` edge.
+        """
+        cells, values, size = Cells(self.cells.labels, train), None, self.plain.size
+        rows: RowIndex = slice(None)
+        if what == "weight":
+            values = self.problem.weight
+        else:
+            some = slice(None, None, every)
+            rows = resisting_rows(self.problem.objective, self.problem.y[some], what)
+            rows = some if isinstance(rows, slice) else rows * every
+        totals = np.zeros((len(train), self.plain.width))
+        distinct = {id(run.codes): run for run in self.plain.coded}
+        found = map_threads(
+            lambda run: cells.level_totals(run.codes, run.width, values, rows),
+            list(distinct.values()),
+            len(distinct) * size // every,
+        )
+        by_codes = dict(zip(distinct, found, strict=True))
+        for run in self.plain.coded:
+            totals[:, run.span] = by_codes[id(run.codes)]
+        if by_codes:
+            return totals, next(iter(by_codes.values())).sum(axis=1)
+        return totals, cells.level_totals(np.zeros(size, np.uint8), 1, values, rows)[:, 0]
+
+    def moments(self, train: Counts, shift: float) -> Matrix:
+        """Return the cross-products of columns and target: by cell or, with many cells, by fit."""
+        design = self.problem.design.with_column(self.problem.target, shift)
+        weight = self.problem.weight
+        if self.cells.count <= FEW_CELLS:
+            return cross_products(design, weight, self.cells)
+        return np.array(
+            [cross_products(design, weight * times[self.cells.labels])[0] for times in train]
+        )
+
+    def squares(self, directions: Matrix, train: Counts) -> Matrix:
+        """Return each direction's weighted squared moves: on its training rows, and on all."""
+
+        def of_fit(at: int) -> list[float]:
+            squares = self.problem.weight * np.square(self.problem.design.times(directions[at]))
+            overall = squares.sum()
+            return [
+                overall and np.einsum("i,i", squares, train[at].take(self.cells.labels)),
+                overall,
+            ]
+
+        return np.array(self.rows.for_each(of_fit, len(directions)))
+
+    def predictor(self, point: Vector) -> Vector:
+        """Return the linear predictor at some coefficients of the shared columns."""
+        problem = self.problem
+        eta = problem.with_offset(problem.design.times(point[: problem.design.width]))
+        for run in problem.offset_runs:
+            eta += point[run.span].take(run.codes) * (1 if run.values is None else run.values)
+        return eta
+
+    def training_weight(self, train: Counts) -> Vector:
+        """Return each row's weight in one fit."""
+        return np.asarray(self.problem.weight * train.take(self.cells.labels))
+
+    def for_fits(
+        self,
+        function: Callable[..., Any],
+        points: Sequence[Vector],
+        train: Counts,
+        arguments: Sequence[Any],
+    ) -> list[Any]:
+        """Return ``function(chunk, linear predictor, train, argument)`` for each fit."""
+
+        def of_fit(at: int) -> Any:
+            return function(self, self.predictor(points[at]), train[at], arguments[at])
+
+        return map_threads(of_fit, range(len(points)), 10 * len(points) * self.plain.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How any rows become a ``Chunk``. The last is kept, so rows in memory are laid out once."""
+
+    shared: SharedDesign
+    objective: Objective
+    batch: Batch
+    _last: list[Chunk] = field(default_factory=list, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, (self.shared, self.objective, self.batch)
+
+    def chunk(self, data: Dataset) -> Chunk:
+        """Return the rows as a chunk."""
+        if not self._last or self._last[0].data is not data:
+            self._last[:] = [Chunk(data, self.shared, self.objective, self.batch)]
+        return self._last[0]
+
+
+def _on_chunk(data: Dataset, recipe: Recipe, method: str, arguments: tuple[Any, ...]) -> Any:
+    with np.errstate(all="ignore"):
+        return getattr(recipe.chunk(data), method)(*arguments)
+
+
+def _score_sums(
+    chunk: Chunk, eta: Vector, train: Counts, argument: tuple[Objective, float]
+) -> Vector:
+    objective, ceiling = argument
+    problem, times = chunk.problem, train.take(chunk.cells.labels).astype(np.float64)
+    scores, curvatures = objective.score_and_information(problem.y, eta)
+    # A row that the fit leaves out may be impossible under it.
+    squares = np.square(np.where(times > 0, problem.weight * scores, 0))
+    curvatures = np.where(times > 0, problem.weight * curvatures, 0)
+    shares = 1 / (1 + curvatures / ceiling)
+    squares, curvatures = shares * squares, shares * curvatures
+    parts = squares, np.square(squares), shares * squares, curvatures, np.square(curvatures)
+    return np.array([times.sum(), *(times @ part for part in parts)])
+
+
+def _merge_censuses(
+    first: tuple[Matrix, Vector], second: tuple[Matrix, Vector]
+) -> tuple[Matrix, Vector]:
+    return first[0] + second[0], np.maximum(first[1], second[1])
+
+
+class RowSums:
+    """``SmoothSums``, and the other sums of a ``Chunk``, over all the rows."""
+
+    def __init__(self, rows: Rows, recipe: Recipe) -> None:
+        self.rows, self.recipe, self._columns = rows, recipe, recipe.shared.columns
+
+    def total(
+        self,
+        method: Callable[..., Any],
+        *arguments: Any,
+        merge: Merge = add,
+        columns: Sequence[str] = (),
+    ) -> Any:
+        """Return the sum of a method of ``Chunk`` over all chunks, which also hold ``columns``."""
+        return self.rows.reduce(
+            (*self._columns, *columns),
+            _on_chunk,
+            self.recipe,
+            method.__name__,
+            arguments,
+            merge=merge,
+        )
+
+    @cached_property
+    def census(self) -> tuple[Matrix, Vector]:
+        """``Chunk.census`` of all rows."""
+        totals, reach = self.total(Chunk.census, merge=_merge_censuses)
+        return totals, reach
+
+    def _of_rows(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        return self.total(Chunk.of_rows, method, arguments, keywords)
+
+    def scores(
+        self, points: Matrix, train: Counts, objectives: Sequence[Objective]
+    ) -> tuple[Matrix, Matrix]:
+        """Return ``GlmSums.scores``."""
+        halves, scores = self._of_rows("scores", points, train, objectives)
+        return halves, scores
+
+    def hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
+        """Return ``GlmSums.hessians``."""
+        return list(self._of_rows("hessians", lanes, expected=expected))
+
+    def near_hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
+        """Return ``GlmSums.near_hessians``."""
+        return list(self._of_rows("near_hessians", lanes, expected=expected))
+
+    def grams(self, lanes: Sequence[Lane]) -> list[Gram]:
+        """Return each fit's X'WX."""
+        return list(self._of_rows("grams", lanes))
+
+    def score_sums(self, lanes: Sequence[Lane], ceilings: Sequence[float]) -> list[ScoreSums]:
+        """Return ``SmoothSums.score_sums``."""
+        arguments = list(zip((lane.objective for lane in lanes), ceilings, strict=True))
+        by_fit = self.for_lanes(_score_sums, lanes, arguments)
+        return [ScoreSums(*totals.tolist()) for totals in by_fit]
+
+    def curvature_drifts(
+        self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool
+    ) -> list[Vector]:
+        """Return ``GlmSums.curvature_drifts``."""
+        return list(self._of_rows("curvature_drifts", lanes, inverses, expected=expected))
+
+    def for_lanes(
+        self, function: Callable[..., Any], lanes: Sequence[Lane], arguments: Sequence[Any]
+    ) -> list[Any]:
+        """Return ``Chunk.for_fits`` of fits at their lanes' coefficients."""
+        points, train = [lane.point for lane in lanes], np.array([lane.train for lane in lanes])
+        return list(self.total(Chunk.for_fits, function, points, train, arguments))
+
+
+class RoughSums(RowSums):
+    """Exact scores, with Hessians from a sample of the rows: enough to get near an optimum."""
+
+    def _of_rows(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        route = Chunk.of_rows if method == "scores" else Chunk.of_sample
+        return self.total(route, method, arguments, keywords)

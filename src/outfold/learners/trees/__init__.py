@@ -1,0 +1,1 @@
+"""Trees, forests, boosters and nearest neighbours, set up for the study's family."""

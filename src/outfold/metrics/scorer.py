@@ -1,0 +1,259 @@
+"""A scikit-learn scorer as a metric, applied to predictions that have already been made."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import isfinite, isnan
+from typing import Any
+
+import numpy as np
+
+from outfold.base.arrays import Vector
+from outfold.base.errors import ModelError, shorten
+from outfold.base.threads import caught_warnings
+from outfold.data.dataset import Dataset
+from outfold.metrics.metric import Forecast, Metric, Observed
+from outfold.metrics.ranking import WithinFolds
+from outfold.metrics.ratios import decisions
+from outfold.solvers.families import Family
+
+_BUNDLES = 20
+_PROBED_OUTCOMES = 4  # Their ten pairs tell a mean over rows from a median, a root or a ratio.
+
+
+class _Replay:
+    """Stands in for a fitted regressor. Its X is positions in the forecast."""
+
+    estimator_type = "regressor"
+
+    def __init__(self, forecast: Forecast) -> None:
+        self._forecast = forecast
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(self.estimator_type, TargetTags(required=True))
+
+    def predict(self, X: Any) -> Any:
+        return self._forecast.values[np.ravel(X)]
+
+
+class _ClassifierReplay(_Replay):
+    """Stands in for a fitted classifier of the ``labels``, which are in the study's order."""
+
+    estimator_type = "classifier"
+
+    def __init__(self, forecast: Forecast, labels: Any) -> None:
+        super().__init__(forecast)
+        self._labels, self.classes_ = labels, np.sort(labels)
+
+    def predict(self, X: Any) -> Any:
+        votes = decisions(self._forecast.take(np.ravel(X)))
+        return self._labels[
+            votes.argmax(axis=1) if votes.ndim == 2 else (votes > 0.5).astype(np.intp)
+        ]
+
+
+class _ProbabilityReplay(_ClassifierReplay):
+    def predict_proba(self, X: Any) -> Any:
+        chances = self._forecast.values[np.ravel(X)]
+        chances = np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
+        return chances[:, np.argsort(self._labels)]
+
+
+class _ScoreReplay(_ClassifierReplay):
+    def decision_function(self, X: Any) -> Any:
+        scores = np.nan_to_num(self._forecast.ordering[np.ravel(X)])
+        if scores.ndim == 2:
+            return scores[:, np.argsort(self._labels)]
+        return scores if self._labels[1] == self.classes_[1] else -scores
+
+
+def _replay_of_classifier(forecast: Forecast, labels: Any) -> _Replay:
+    """Return a stand-in with only the model's own methods, since a scorer uses any it finds."""
+    if forecast.scores is None:
+        return _ProbabilityReplay(forecast, labels)
+    if np.isnan(forecast.scores).any():
+        return _ClassifierReplay(forecast, labels)
+    return _ScoreReplay(forecast, labels)
+
+
+def is_scorer(value: object) -> bool:
+    """Return whether the value is what ``make_scorer`` or ``get_scorer`` gives."""
+    return callable(value) and hasattr(value, "_score_func")
+
+
+@dataclass(frozen=True)
+class Scorer(WithinFolds):
+    """``scorer(estimator, X, y)``, higher when better. It sees the classes as ``labels``.
+
+    With ``follows_event``, the user has named the event, which is then the positive class.
+    ``centre`` is the mean response, and ``label`` a name in place of one that is taken.
+    ``is_row_mean`` says that its score is the mean of what it gives each row alone.
+    """
+
+    scorer: Any
+    follows_event: bool = False
+    labels: tuple[Any, ...] = ()
+    weighted: bool = False
+    centre: float = 0.0
+    label: str | None = None
+    is_row_mean: bool = False
+
+    lowest, highest = -np.inf, np.inf
+
+    def __post_init__(self) -> None:
+        methods = np.ravel(self.scorer._response_method).tolist()
+        object.__setattr__(self, "needs_chances", methods == ["predict_proba"])
+        object.__setattr__(self, "needs_ordering", "predict" not in methods)
+
+    def __str__(self) -> str:
+        if self.label is not None:
+            return self.label
+        name = str(getattr(self.scorer._score_func, "__name__", "scorer")).strip("<>")
+        settings = ", ".join(f"{key}={value}" for key, value in self._settings().items())
+        sign = "neg_" if self.scorer._sign < 0 else ""
+        return f"{sign}{name}({shorten(settings)})" if settings else sign + name
+
+    def _settings(self) -> dict[str, Any]:
+        """Return the single values that the scorer sets, where they are not the usual ones."""
+        parameters = inspect.signature(self.scorer._score_func).parameters
+        return {
+            key: value
+            for key, value in self.scorer._kwargs.items()
+            if np.isscalar(value) and not (key in parameters and parameters[key].default == value)
+        }
+
+    @property
+    def title(self) -> str:
+        return str(self)
+
+    @property
+    def is_users(self) -> bool:
+        return True
+
+    @property
+    def scores_single_rows(self) -> bool:
+        return self.is_row_mean
+
+    def renamed(self, name: str) -> Metric:
+        return replace(self, label=name)
+
+    def for_study(
+        self, family: Family, data: Dataset, mean_response: Callable[[], float]
+    ) -> Metric:
+        labels = self._labels_for(family, data)
+        if self.needs_ordering and not labels:
+            raise ModelError(
+                f"The scorer {self} is for classes, and the response {data.roles.response!r} holds "
+                "numbers. Use one of the named metrics, such as gini."
+            )
+        metric = replace(
+            self, labels=labels, weighted=data.weighted, centre=float(data.response.mean())
+        )
+        first_of_each = np.unique(data.response, return_index=True)[1][:1_000]
+        rows = np.union1d(np.arange(min(len(data), 200)), first_of_each)
+        y = data.response[rows]
+        try:
+            metric._call(y, metric._sound_forecast(y), data.weight[rows])
+        except Exception as error:
+            raise ModelError(
+                f"The scorer {self} does not suit this study ({shorten(str(error), 200)}). Use "
+                "another, or one of the named metrics."
+            ) from None
+        return replace(metric, is_row_mean=metric._averages_rows(np.unique(y)))
+
+    def _averages_rows(self, outcomes: Vector) -> bool:
+        """Return whether some right and wrong predictions score the mean of their own scores."""
+        probed = outcomes[:: -(-len(outcomes) // _PROBED_OUTCOMES)]
+        y, predicted = probed[np.array(np.triu_indices(len(probed)))]
+        forecast, weight = self._sound_forecast(predicted), np.ones(len(y))
+        parts = [np.arange(len(y)), *np.arange(len(y))[:, None]]
+        try:
+            whole, *alone = (
+                self._call(y[rows], forecast.take(rows), weight[rows]) for rows in parts
+            )
+        except Exception:
+            return False
+        return len(y) > 1 and bool(np.isclose(whole, np.mean(alone), rtol=1e-9, atol=0))
+
+    def _labels_for(self, family: Family, data: Dataset) -> tuple[Any, ...]:
+        """Return the label that the scorer is to see for each class; none, for numbers."""
+        if not data.classes:
+            is_flag = np.isin(data.response, (0, 1)).all()
+            return (0, 1) if is_flag and (family.name == "binomial" or self.needs_ordering) else ()
+        are_codes = all(label.lstrip("-").isdecimal() for label in data.classes)
+        labels = tuple(map(int, data.classes)) if are_codes else data.classes
+        settings = self.scorer._kwargs
+        named = [settings.get("pos_label"), *np.ravel(settings.get("labels")).tolist()]
+        if len(labels) > 2 or any(label in labels for label in named):
+            return labels
+        # Unless told otherwise, scikit-learn takes 1 as the positive class.
+        return labels if are_codes and not self.follows_event else (0, 1)
+
+    def _sound_forecast(self, y: Vector) -> Forecast:
+        """Return predictions that vary and are in range: halfway from the mean to each outcome."""
+        if (count := len(self.labels)) > 2:
+            return Forecast((np.eye(count)[y.astype(np.intp)] + 1 / count) / 2)
+        return Forecast((y + self.centre) / 2)
+
+    def _call(self, y: Vector, forecast: Forecast, weight: Vector) -> float:
+        import sklearn
+
+        replay, outcome = _Replay(forecast), y
+        if self.labels and not self._scores_as_numbers(forecast):
+            labels = np.array(self.labels)
+            replay, outcome = _replay_of_classifier(forecast, labels), labels[y.astype(np.intp)]
+        weights = {"sample_weight": weight} if self.weighted else {}
+        with sklearn.config_context(enable_metadata_routing=False), caught_warnings():
+            return float(self.scorer(replay, np.arange(len(y))[:, None], outcome, **weights))
+
+    def _scores_as_numbers(self, forecast: Forecast) -> bool:
+        """Return whether a regression's scorer meets a model that predicts only the mean."""
+        module = getattr(self.scorer._score_func, "__module__", None)
+        is_mean = forecast.decided is None and forecast.values.ndim == 1
+        return is_mean and module == "sklearn.metrics._regression"
+
+    def _score_or_fault(self, y: Vector, forecast: Forecast, weight: Vector) -> float | str:
+        try:
+            score = self._call(y, forecast, weight)
+        except Exception as error:
+            return f"raised {type(error).__name__}: {shorten(str(error), 200).rstrip('.')}"
+        return f"returned {score}" if isnan(score) or score == np.inf else score
+
+    def score(self, y: Vector, forecast: Forecast, weight: Vector) -> float | None:
+        if not isinstance(score := self._score_or_fault(y, forecast, weight), str):
+            return score
+        # A fold is skipped only if sound predictions fail too, as when it lacks a class.
+        is_unscorable = isinstance(self._score_or_fault(y, self._sound_forecast(y), weight), str)
+        return None if is_unscorable else np.nan
+
+    def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
+        if not self.lacks_input(forecast):
+            for rows, y, weight in observed.parts:
+                is_scored = len(y) >= (1 if self.is_row_mean else 2)
+                score = self.score(y, forecast.take(rows), weight) if is_scored else None
+                if score is not None and isnan(score):
+                    fault = self._score_or_fault(y, forecast.take(rows), weight)
+                    return f"on some of this model's predictions the scorer {fault}"
+        return super().why_undefined(observed, forecast)
+
+    def influences(
+        self, y: Vector, forecast: Forecast, weight: Vector
+    ) -> tuple[float, Vector] | None:
+        """Return the score, with influences from leaving out each of a few runs of rows."""
+        if (score := self.score(y, forecast, weight)) is None or not isfinite(score):
+            return None
+        if len(y) == 1:
+            return score, np.zeros(1)
+        count = min(_BUNDLES, len(y))
+        bundles, influence = np.arange(len(y)) * count // len(y), np.zeros(len(y))
+        kept = (np.flatnonzero(bundles != bundle) for bundle in range(count))
+        without = np.array(
+            [self.score(y[rows], forecast.take(rows), weight[rows]) for rows in kept],
+            dtype=np.float64,
+        )
+        if (known := np.isfinite(without)).any():
+            moves = np.where(known, without[known].mean() - without, 0)
+            influence[np.searchsorted(bundles, np.arange(count))] = moves * np.sqrt(1 - 1 / count)
+        return score, influence

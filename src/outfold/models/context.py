@@ -1,0 +1,144 @@
+"""What a model needs to know about its study in order to become a learner."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from outfold.base.errors import DataError, ModelError
+from outfold.data.dataset import Roles
+from outfold.data.names import Names
+from outfold.data.prepare import missing_flag
+from outfold.data.table import Table
+from outfold.folds.scheme import Scheme
+from outfold.folds.shuffled import KFold
+from outfold.folds.splitter import Inputs, Splitter
+from outfold.learners.external.input_forms import StoredInputs
+from outfold.learners.external.inputs import FrameStyle
+from outfold.learners.selection.inner_folds import InnerFolds
+from outfold.models.lags import Lag
+from outfold.models.spelling import read_family, read_scheme
+from outfold.solvers.families import Family
+from outfold.solvers.objective import Link, Objective
+from outfold.terms.formula import Formula, build_formula, read_response, split_formula
+from outfold.terms.nodes import Call, Name, Node, columns_in
+from outfold.terms.typed_values import TypedValues
+
+
+@dataclass(eq=False)
+class Context:
+    """``dot`` lists the columns that ``.`` stands for, and ``incomplete`` the filled numbers."""
+
+    names: Names
+    roles: Roles
+    family: Family
+    dot: tuple[str, ...]
+    style: FrameStyle
+    incomplete: frozenset[str] = frozenset()
+    keeps_gaps: bool = False
+    """Whether a model that handles missing predictors is to receive them."""
+    seed: int = 0
+    table: Table = field(default_factory=lambda: Table(pl.DataFrame()))
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    """The response's own value for each class."""
+    has_x_and_y: bool = False
+    """Whether the user passed a frame or an array, and the response's values beside it."""
+    is_texts: bool = False
+    """Whether that ``X`` was one list of texts."""
+    stored: StoredInputs | None = None
+    """That ``X``, if no table can hold it."""
+    splitter_inputs: Inputs | None = None
+    """The way to the arguments of a user's splitter."""
+    markers: set[str] = field(default_factory=set)
+    """The columns that inner fold schemes read, gathered as models are built."""
+    lags: dict[str, Lag] = field(default_factory=dict)
+    """The lagged columns that the formulas ask for, gathered likewise."""
+    outcomes: set[str] = field(default_factory=set)
+    """The columns besides the response that a part of a model predicts."""
+    _formulas: dict[Node, Formula] = field(default_factory=dict, init=False)
+
+    def formula(
+        self, node: Node, *, keeps_gaps: bool = False, takes_stored: bool = False
+    ) -> Formula:
+        """Return the formula on the study's columns, with a flag for each column that is filled.
+
+        A model that ``keeps_gaps`` has only the columns of its learned terms filled.
+        """
+        if (formula := self._formulas.get(node)) is None:
+            formula = self._formulas[node] = self._build(node)
+        if self.stored is not None and formula.terms and not takes_stored:
+            raise DataError(
+                f"X is sparse or has over two dimensions (shape {self.stored.matrix.shape}), so "
+                "only an estimator or a function can take it. Pass a dense matrix of rows by "
+                "columns."
+            )
+        if not self.incomplete:
+            return formula
+        filled = formula.columns
+        if keeps_gaps:
+            filled = tuple(name for call in formula.from_response for name in columns_in(call))
+        flags = [missing_flag(name) for name in dict.fromkeys(filled) if name in self.incomplete]
+        for taken in self.names.columns.keys() & flags:
+            raise ModelError(f"--missing fill needs the name {taken!r} for a flag. Rename it.")
+        return formula.with_terms([*formula.terms, *((Name(flag),) for flag in flags)])
+
+    def has_gaps(self, name: str) -> bool:
+        """Return whether the input has a column of this name with a value missing."""
+        if name not in self.names.columns:
+            return False
+        column = self.table.column(name)
+        return column.has_nulls() or (column.dtype.is_float() and column.is_nan().any())
+
+    def _build(self, node: Node) -> Formula:
+        left, right = split_formula(node)
+        scale = None if left is None else read_response(left)[1]
+        right = right.rewrite(self._lag_as_column)
+        formula = build_formula(
+            right, self.roles.response, scale, self._resolve, self.dot, self.table.frame
+        )
+        sources = {label: lag.column for label, lag in self.lags.items()}
+        formula = TypedValues(self.table, sources).formula(formula)
+        for offset in formula.offsets:
+            if list(columns_in(offset)) == [self.roles.exposure]:
+                raise ModelError(
+                    f"offset({offset}) would count the exposure {self.roles.exposure!r} twice. "
+                    "Remove the offset: --exposure already handles it."
+                )
+        return formula
+
+    def _lag_as_column(self, node: Node) -> Node | None:
+        if not (isinstance(node, Call) and node.function == "lag"):
+            return None
+        lag = Lag.of(node, self.names, self.roles)
+        self.lags[lag.label] = lag
+        return Name(lag.label)
+
+    def _resolve(self, name: str) -> str:
+        return name if name in self.lags else self.names.resolve(name)
+
+    def objective(self, formula: Formula, family: Any = None, link: Any = None) -> Objective:
+        """Return the model's family and link. A transformed response means least squares."""
+        fitted_by = self.family if family is None else read_family(family)
+        if formula.scale is not None:
+            if link is not None or (family is not None and fitted_by.power != 0):
+                raise ModelError(
+                    f"{formula.scale.spell(formula.response)} is fitted by least squares, so it "
+                    f"takes no family or link. To use one, model {formula.response} itself."
+                )
+            fitted_by = Family()
+        return Objective(
+            fitted_by, Link(fitted_by.default_link if link is None else str(link).lower())
+        )
+
+    def inner_folds(self, folds: Any) -> InnerFolds:
+        """Return the folds that a wrapper asks for. A bare number keeps the study's kind."""
+        if folds is None:
+            return None
+        scheme = read_scheme(folds).resolve(self.names.resolve)
+        if not isinstance(folds, Scheme) and str(folds).isdecimal() and isinstance(scheme, KFold):
+            return scheme.k
+        if isinstance(scheme, Splitter) and not scheme.splits_any_rows:
+            raise ModelError("Inner folds cannot be a list of rows. Give a number or a scheme.")
+        self.markers.update(scheme.markers())
+        return scheme.seeing(self.splitter_inputs) if isinstance(scheme, Splitter) else scheme

@@ -1,0 +1,237 @@
+"""The Hessians of many fits from one compiled pass over rows that are mostly factors.
+
+Each fit has a lane of the kernels' vectors.
+A row touches one column of each *unit*: a numeric column, or a factor. ``codes`` has those columns,
+(units, rows), and ``values`` their entries for the first few units; the others' entries are 1.
+The products of column a with an earlier unit's column b lie at ``starts[a] + ranks[b]`` of a
+table, and its square comes just after them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import repeat
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from outfold.base.arrays import Counts, Integers, Mask, Matrix, Vector
+from outfold.base.threads import map_threads, share_out
+from outfold.solvers.cells import complete_half
+from outfold.solvers.cholesky import Gram
+from outfold.solvers.kernels.compiling import kernel
+from outfold.solvers.kernels.lanes import MOST_LANES, aligned, by_lane, lane_width, load, store
+from outfold.solvers.newton import Lane
+from outfold.solvers.objective import Objective
+from outfold.solvers.problem import Problem
+
+_BLOCK = 4_096
+_MOST_NUMERIC = 8  # With more numeric columns, BLAS is quicker, a fit at a time.
+_SMALL_TABLE, _LARGEST_TABLE = 350_000, 3_000_000
+Weigh: TypeAlias = Callable[[Objective, Vector, Vector], Vector]
+"""A row's weight per unit of prior weight, from the objective, its response and its predictor."""
+
+Units: TypeAlias = tuple[Integers, Matrix]
+Places: TypeAlias = tuple[Integers, Integers]
+
+
+class LaneTables:
+    """Cross-products with a lane for each fit, without the zeros between one factor's levels."""
+
+    def __init__(self, problem: Problem, labels: Integers) -> None:
+        self.problem, self.labels, design = problem, labels, problem.design
+        runs = sorted(design.coded, key=lambda run: run.values is None)
+        units = [
+            *design.numeric_columns[:, None],
+            *(np.arange(r.span.start, r.span.stop) for r in runs),
+        ]
+        sizes = [len(unit) for unit in units]
+        self._order = np.concatenate(units)
+        self._lengths = np.zeros(design.width, dtype=np.intp)
+        self._lengths[self._order] = np.repeat(np.cumsum(sizes) - sizes, sizes) + 1
+        self._places = np.append(0, np.cumsum(self._lengths)), np.argsort(self._order)
+        self._size = int(self._lengths.sum())
+        self._blocks = [
+            slice(at, min(at + _BLOCK, design.size)) for at in range(0, design.size, _BLOCK)
+        ]
+
+    def serves(self, fits: int) -> bool:
+        """Return whether this is quicker than a pass for each of so many fits, and small enough."""
+        design = self.problem.design
+        is_small = self._size <= min(max(_SMALL_TABLE, 4 * design.size), _LARGEST_TABLE)
+        return fits > 2 and design.is_compact and len(design.dense) <= _MOST_NUMERIC and is_small
+
+    @cached_property
+    def _entries(self) -> tuple[Integers, Integers, Mask]:
+        """Each entry's row and column in the design's cross-products, and which are squares."""
+        rows = np.repeat(np.arange(len(self._lengths)), self._lengths)
+        within = np.arange(self._size) - self._places[0][rows]
+        squares = within == self._lengths[rows] - 1
+        last = self.problem.design.table_shape[1] - 1
+        return rows, np.where(squares, np.minimum(rows, last), self._order[within]), squares
+
+    def _weighted_blocks(
+        self, lanes: Sequence[Lane], weigh: Weigh, blocks: Iterator[slice]
+    ) -> Iterator[tuple[Any, Matrix]]:
+        """Yield each block's units, and each fit's weight on its rows: (rows, lanes)."""
+        problem, width = self.problem, lane_width(len(lanes))
+        points = by_lane([lane.point for lane in lanes], width)
+        trains = by_lane([lane.train for lane in lanes], width, counts=True)
+        objectives, room = [lane.objective for lane in lanes], aligned(_BLOCK, width)
+        for block in blocks:
+            packed, eta = problem.design.pack(block), room[: block.stop - block.start]
+            assert packed.codes is not None
+            numeric = np.repeat(packed.dense_at.astype(packed.codes.dtype)[:, None], len(eta), 1)
+            units = np.vstack([numeric, packed.codes]), np.vstack([packed.dense, packed.values])
+            eta[:] = 0 if problem.offset is None else problem.offset[block, None]
+            for run in problem.offset_runs:
+                effects = points[run.span].take(run.codes[block], axis=0)
+                eta += effects if run.values is None else effects * run.values[block, None]
+            add_predictors((0,) * width, units, points, eta)
+            if all(objective is objectives[0] for objective in objectives):
+                weights = weigh(objectives[0], problem.y[block, None], eta)
+            else:
+                weights = by_lane([*map(weigh, objectives, repeat(problem.y[block]), eta.T)], width)
+            weigh_training(
+                (0,) * width,
+                weights,
+                problem.weight[block].copy(),
+                trains,
+                self.labels[block].astype(np.uint32),
+                eta,
+            )
+            yield units, eta
+
+    def grams(self, lanes: Sequence[Lane], weigh: Weigh) -> list[Gram]:
+        """Return each fit's ``X.T @ diag(w) @ X``, in its own columns."""
+        if len(lanes) > MOST_LANES:
+            return [*self.grams(lanes[:MOST_LANES], weigh), *self.grams(lanes[MOST_LANES:], weigh)]
+        design, width = self.problem.design, lane_width(len(lanes))
+
+        def add_up(blocks: Iterator[slice]) -> Matrix:
+            table = aligned(self._size, width)
+            for units, weights in self._weighted_blocks(lanes, weigh, blocks):
+                add_products((0,) * width, units, self._places, weights, table)
+            return table
+
+        tables = share_out(
+            add_up,
+            self._blocks,
+            design.size * design.row_cost * width,
+            most=2 + 4 * _SMALL_TABLE // self._size,
+        )
+        for other in tables[1:]:
+            tables[0] += other
+        (rows, columns, squares), table = self._entries, tables[0]
+        table[squares] /= 2
+
+        def of_lane(at: int) -> Gram:
+            half = np.zeros(design.table_shape)
+            half[rows, columns] = table[:, at]
+            return lanes[at].columns.gram(complete_half(half))
+
+        return map_threads(of_lane, range(len(lanes)), 10 * len(lanes) * prod(design.table_shape))
+
+    def drifts(
+        self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], weigh: Weigh
+    ) -> list[Vector]:
+        """Return each fit's ``X.T @ (w * diag(X V X'))``, given its V as ``Cholesky.inverse``."""
+        if len(lanes) > MOST_LANES:
+            parts = slice(MOST_LANES), slice(MOST_LANES, None)
+            return [one for at in parts for one in self.drifts(lanes[at], inverses[at], weigh)]
+        design, width = self.problem.design, lane_width(len(lanes))
+        rows, columns, squares = self._entries
+
+        def of_lane(at: int) -> Vector:
+            return lanes[at].columns.inverse_table(*inverses[at])[rows, columns] * (2 - squares)
+
+        work = 10 * len(lanes) * prod(design.table_shape)
+        table = by_lane(map_threads(of_lane, range(len(lanes)), work), width)
+
+        def add_up(blocks: Iterator[slice]) -> Matrix:
+            total, room = aligned(design.width, width), aligned(_BLOCK, width)
+            for units, weights in self._weighted_blocks(lanes, weigh, blocks):
+                forms = room[: len(weights)]
+                forms[:] = 0
+                add_quadratic_forms((0,) * width, units, self._places, table, forms)
+                add_projection((0,) * width, units, np.multiply(forms, weights, forms), total)
+            return total
+
+        total: Any = sum(share_out(add_up, self._blocks, design.size * design.row_cost * width))
+        return [lane.columns.lower(total[:, at]) for at, lane in enumerate(lanes)]
+
+
+@kernel
+def add_predictors(like: Any, units: Units, coefficients: Matrix, eta: Matrix) -> None:
+    """Add ``X @ coefficients`` to ``eta``, (rows, lanes)."""
+    codes, values = units
+    for row in range(codes.shape[1]):
+        total = load(eta, row, like)
+        for unit in range(len(values)):
+            total = total + load(coefficients, codes[unit, row], like) * values[unit, row]
+        for plain in range(np.uint64(len(values)), np.uint64(len(codes))):
+            total = total + load(coefficients, codes[plain, row], like)
+        store(eta, row, total)
+
+
+@kernel
+def weigh_training(
+    like: Any, by_lane: Matrix, by_row: Vector, trains: Counts, labels: Integers, out: Matrix
+) -> None:
+    """Set ``out`` to the product of the weights, and to zero where a fit leaves the row out."""
+    for row in range(len(labels)):
+        store(out, row, load(by_lane, row, like) * load(trains, labels[row], like) * by_row[row])
+    flat = out.reshape(-1)
+    for at in range(len(flat)):  # A row that a fit leaves out may be impossible under it.
+        flat[at] = flat[at] if flat[at] == flat[at] else 0.0
+
+
+@kernel
+def add_products(like: Any, units: Units, places: Places, weights: Matrix, table: Matrix) -> None:
+    """Add the weighted products of each unit with itself and with the earlier ones."""
+    (codes, values), (starts, ranks) = units, places
+    for unit in range(len(codes)):
+        valued = min(unit, len(values))
+        for row in range(codes.shape[1]):
+            column, weight = codes[unit, row], load(weights, row, like)
+            value = values[unit, row] if unit < len(values) else 1.0
+            start, weight = starts[column], weight * value
+            for other in range(valued):
+                at = start + ranks[codes[other, row]]
+                store(table, at, load(table, at, like) + weight * values[other, row])
+            for plain in range(np.uint64(valued), np.uint64(unit)):
+                at = start + ranks[codes[plain, row]]
+                store(table, at, load(table, at, like) + weight)
+            square = starts[column + 1] - 1
+            store(table, square, load(table, square, like) + weight * value)
+
+
+@kernel
+def add_quadratic_forms(
+    like: Any, units: Units, places: Places, table: Matrix, out: Matrix
+) -> None:
+    """Add each row's ``x @ V @ x`` to ``out``. The table has V, doubled off its diagonal."""
+    (codes, values), (starts, ranks) = units, places
+    for unit in range(len(codes)):
+        valued = min(unit, len(values))
+        for row in range(codes.shape[1]):
+            column = codes[unit, row]
+            value = values[unit, row] if unit < len(values) else 1.0
+            start, total = starts[column], load(table, starts[column + 1] - 1, like) * value
+            for other in range(valued):
+                entry = load(table, start + ranks[codes[other, row]], like)
+                total = total + entry * values[other, row]
+            for plain in range(np.uint64(valued), np.uint64(unit)):
+                total = total + load(table, start + ranks[codes[plain, row]], like)
+            store(out, row, load(out, row, like) + total * value)
+
+
+@kernel
+def add_projection(like: Any, units: Units, weights: Matrix, out: Matrix) -> None:
+    """Add ``X.T @ weights`` to ``out``, (columns, lanes)."""
+    codes, values = units
+    for row in range(codes.shape[1]):
+        weight = load(weights, row, like)
+        for unit in range(len(codes)):
+            column, value = codes[unit, row], values[unit, row] if unit < len(values) else 1.0
+            store(out, column, load(out, column, like) + weight * value)

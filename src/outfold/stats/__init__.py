@@ -1,1 +1,0 @@
-"""Statistics on out-of-fold predictions."""

@@ -1,0 +1,1 @@
+"""Saved runs, stored models and the files that users ask for, written so that nothing is lost."""

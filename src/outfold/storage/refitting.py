@@ -1,0 +1,194 @@
+"""Fitting a saved run's model again from its text, with the meaning that it had when saved.
+
+The earliest runs were saved when the response had other defaults.
+Such a run fitted 0 and 1 by least squares, took the later of two labels in the alphabet as the
+event, and dropped every row with a blank response.
+"""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from outfold.base.errors import ModelError, list_some
+from outfold.data.columns import Factor
+from outfold.data.names import Names, quote_name
+from outfold.data.prepare import alphabetical, read_column
+from outfold.data.table import Table
+from outfold.engine.learner import columns_of
+from outfold.engine.predicting import forecast_of
+from outfold.final.fitted_model import FittedModel
+from outfold.final.fitting import refit
+from outfold.metrics.metric import Observed
+from outfold.models.model import Model
+from outfold.models.reading import formulas_in, read_models
+from outfold.models.sweeps import expand
+from outfold.options.study import Options
+from outfold.report.reproduce import StudyRecord
+from outfold.storage.run_folder import RunManifest
+from outfold.study.final_fits import final_study
+from outfold.study.plan import Study, plan_study
+from outfold.study.settle import select_rows
+from outfold.summary.schema import ModelSummary
+from outfold.terms.formula import is_call
+from outfold.terms.nodes import Call, Node, columns_in
+
+_ONLY_FOR_COMPARING = ("baseline", "by", "metrics", "interval", "ordered")
+_SAME_ERROR = 1e-6
+
+
+def recorded_options(run: RunManifest) -> Options:
+    """Return the run's options that bear on a fit."""
+    record = run["study"]
+    left_out = (*record["python_options"], *_ONLY_FOR_COMPARING)
+    given = {name: value for name, value in record["options"].items() if name not in left_out}
+    # Format 1 dropped rows with gaps even if every model could take them.
+    return Options.of({"missing": "drop", **given} if run["outfold_format"] == 1 else given)
+
+
+def require_text(record: StudyRecord, model: ModelSummary) -> None:
+    """Refuse a model that the record describes, but cannot build."""
+    name = model["name"]
+    if any(name == one or name.startswith(f"{one}[") for one in record["python_models"]):
+        others = [other for other in record["models"] if other not in record["python_models"]]
+        raise ModelError(
+            f"The model {name!r} was a Python object, and a saved run holds no code. Build it "
+            "again in Python, and call its fit or result.refit"
+            + (f"; or choose a model written as text: {list_some(others)}." if others else ".")
+        )
+    objects = [option for option in record["python_options"] if option not in _ONLY_FOR_COMPARING]
+    if objects and model["final_choice"]:
+        raise ModelError(
+            f"What {name!r} chooses may depend on {list_some(objects)}, which "
+            "was a Python object, and a saved run holds no code. Run the study again in "
+            "Python, and call result.refit."
+        )
+
+
+def refit_recorded(run: RunManifest, model: ModelSummary, table: Table) -> FittedModel:
+    """Return the model fitted to the run's table. It warns unless that gives the recorded error."""
+    record, options = run["study"], with_recorded_response(recorded_options(run), run, table)
+    # The other models matter too: a row that any of them could not use was dropped for all.
+    texts = {k: v for k, v in record["models"].items() if k not in record["python_models"]}
+    shared = table
+    if record["python_models"] and options.missing in (None, "drop"):
+        shared = _complete_in(table, record["predictors"])
+    response = run["result"]["roles"]["response"]
+    if run["outfold_format"] == 1:
+        study = _plan_format_1(texts, shared, response, options, model["name"])
+    else:
+        study = plan_study(texts, shared, response, options)
+    position = study.place_of(model["name"])
+    fitted = refit(study, position)
+    if model["train"] is not None and "loss" not in record["python_options"]:
+        _warn_if_changed(study, position, fitted, model["train"])
+    if "final_rows" not in model:  # Then the study's rows are the final model's.
+        return fitted
+    if shared is not table:
+        study = plan_study(texts, table, response, options)
+    return _refit_to_final_rows(study, model)
+
+
+def _refit_to_final_rows(study: Study, model: ModelSummary) -> FittedModel:
+    name, recorded = model["name"], model["final_rows"]
+    final = final_study(study, [name])
+    if final.rows.size != recorded:
+        raise ModelError(
+            f"The final model of {name!r} has {recorded:,} rows, and the run's record gives "
+            f"{final.rows.size:,}, as it does if the folds were a Python object. Run the study "
+            "again in Python, and call result.refit."
+        )
+    return refit(final, final.place_of(name))
+
+
+def _complete_in(table: Table, columns: list[str]) -> Table:
+    """Return the rows that have a value in all of those columns that the table has."""
+    if not (used := [column for column in dict.fromkeys(columns) if column in table.frame.columns]):
+        return table
+    gaps = table.frame[used].with_columns(pl.selectors.float().fill_nan(None))
+    complete = gaps.select(pl.all_horizontal(True, pl.all().is_not_null())).to_series()
+    return replace(table, frame=table.frame.filter(complete))
+
+
+def _plan_format_1(
+    texts: dict[str, str], table: Table, response: str, options: Options, name: str
+) -> Study:
+    """Return the study that the texts meant in format 1.
+
+    An offset that seems to count the exposure twice was fitted all the same. So the rows are
+    planned with each offset as a plain term, and the model is then built as it was typed.
+    """
+    names = Names(table.frame.columns)
+    read = read_models(texts, names)
+    models = {key: _with_old_defaults(model) for key, model in read.items()}
+    formulas = (formula for model in models.values() for formula in formulas_in(model))
+    offsets = [node for one in formulas for node in one.walk() if is_call(node, ("offset",))]
+    if not offsets or options.exposure is None:
+        return plan_study(models, table, response, options)
+    used = [names.find(column) or column for node in offsets for column in columns_in(node)]
+    stand_ins = {key: _without_offsets(model) for key, model in models.items()}
+    study = plan_study(stand_ins, _complete_in(table, used), response, options)
+    candidate = study.candidates[study.place_of(name)]
+    variant = next(
+        one for one in expand(models[candidate.parent]) if candidate.parent + one.suffix == name
+    )
+    typed = replace(candidate, variant=variant, learner=variant.model.build(study.context))
+    return replace(study, candidates=(typed,))
+
+
+def _with_old_defaults(model: Model) -> Model:
+    """Return the model with the settings that went without saying in format 1."""
+    parts = [_with_old_defaults(part) if isinstance(part, Model) else part for part in model.parts]
+    if model.word == "boost" and model.settings.keys().isdisjoint(("max_iter", "early_stopping")):
+        return model.replace(parts, early_stopping=False)
+    return model.replace(parts, rate=False) if model.word == "given" else model.replace(parts)
+
+
+def _without_offsets(model: Model) -> Model:
+    def as_term(node: Node) -> Node | None:
+        return Call.of("I", *node.children) if is_call(node, ("offset",)) else None
+
+    return model.replace(
+        _without_offsets(part) if isinstance(part, Model) else part.rewrite(as_term)
+        for part in model.parts
+    )
+
+
+def _warn_if_changed(study: Study, position: int, model: FittedModel, recorded: float) -> None:
+    data = study.data.select(columns_of([study.learners[position]]))
+    loss, forecast = study.setting.loss, forecast_of(model.fitted, data, study.setting)[0]
+    found = float(loss.finish(loss.of(Observed.of(data), forecast)))
+    if not math.isclose(found, recorded, rel_tol=_SAME_ERROR, abs_tol=1e-12 * data.response.var()):
+        warnings.warn(
+            f"The refit of {model.name!r} is not the model that was validated: its training error "
+            f"is {found:.7g}, and the run recorded {recorded:.7g}. outfold, or a library that it "
+            "uses, has changed since. Repeat the comparison before relying on it.",
+            stacklevel=5,
+        )
+
+
+def with_recorded_family(run: RunManifest) -> RunManifest:
+    """Return the run with its family among its options, unless today's default must give it."""
+    record = run["study"]
+    if "event" in record or run["result"].get("family") != "gaussian":
+        return run
+    return {**run, "study": {**record, "options": {"family": "gaussian", **record["options"]}}}
+
+
+def with_recorded_response(options: Options, run: RunManifest, table: Table) -> Options:
+    """Return the options that read the table's response as the run did."""
+    if "event" in run["study"]:
+        return options
+    name = run["result"]["roles"]["response"]
+    rows = select_rows(table, Names(table.frame.columns), options.where)
+    response = read_column(table, name, rows)
+    if isinstance(response, Factor):
+        labels = {response.levels[code] for code in np.unique(response.codes) if code >= 0}
+        if len(labels) == 2 and options.event is None:
+            return replace(options, event=max(labels, key=alphabetical))
+    elif np.isnan(response).any():
+        known = f"{quote_name(name)} == {quote_name(name)}"  # A blank meets no condition.
+        return replace(options, where=f"({options.where}) & {known}" if options.where else known)
+    return options

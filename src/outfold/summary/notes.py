@@ -1,0 +1,384 @@
+"""What the user should know about the rows and the fits, in plain words with a remedy."""
+
+from collections import defaultdict
+from dataclasses import replace
+from itertools import groupby
+from typing import TypeAlias
+
+import numpy as np
+
+from outfold.base.arrays import Vector
+from outfold.base.errors import Note, counted, list_some
+from outfold.data.names import Names, quote_name
+from outfold.data.prepare import describe_rows, missing_flag
+from outfold.data.table import ColumnNote
+from outfold.engine.fitted import Coefficients, Remark
+from outfold.engine.learner import Learner, within
+from outfold.engine.outcome import OutOfFold
+from outfold.folds.folds import Folds
+from outfold.learners.external.learner import ExternalLearner
+from outfold.metrics.loss import Loss
+from outfold.metrics.metric import Observed
+from outfold.models.given import GivenLearner
+from outfold.study.plan import Study
+from outfold.study.scored import ScoredStudy
+from outfold.study.settle import default_ranking
+from outfold.summary.schema import Summary, SweepSummary
+from outfold.summary.separation import describe_levels, separation_notes, why_certain
+from outfold.summary.wording import Direction
+from outfold.terms.formula import is_call
+from outfold.terms.nodes import Name, columns_in
+from outfold.terms.syntax import parse
+
+Messages: TypeAlias = list[tuple[str, str]]
+
+_MOST_WARNINGS = 5
+_SHRINKING = "A linear model shrinks the effect of a gap, most where gaps are few."
+
+
+def study_notes(study: Study) -> list[Note]:
+    """Return notes on how the rows were read, kept and split."""
+    data, messages = study.data, row_notes(study)
+    if len(data.classes) == 2 and data.classes != ("0", "1") and study.options.event is None:
+        other, event = data.classes
+        message = f"The event in {data.roles.response!r} is {event!r}, rather than {other!r}."
+        messages.append(("event", message))
+    if data.time is not None and _trains_on_the_future(study.folds.on(data), data.time):
+        message = f"These folds train on later values of {data.roles.time!r} than they score."
+        messages.append(("time_ignored", f"{message} To measure a forecast, use --folds rolling."))
+    return [Note(code=code, message=message) for code, message in messages]
+
+
+def _trains_on_the_future(folds: Folds, time: Vector) -> bool:
+    if folds.exhaustive or folds.kind in ("rolling", "bootstrap"):
+        return folds.kind != "rolling"
+    return any(
+        time[folds.train(s)].max() > time[folds.held_out(s)].min() for s in range(folds.count)
+    )
+
+
+def row_notes(study: Study) -> Messages:
+    """Return the code and message of each note on the rows that were left out or filled."""
+    data, dropped, options = study.data, study.dropped, study.options
+    messages = [("file", note) for note in _file_notes(study)]
+    if options.where is not None:
+        met, total = study.rows.size + dropped.total, study.input_rows
+        messages.append(("where", f"{met:,} of {counted(total, 'row')} meet {options.where}."))
+    if dropped.missing:
+        causes = _by_column(dropped.missing_by_column)
+        message = f"{counted(dropped.missing, 'row')} dropped for all models: missing {causes}."
+        if study.rows.in_memory and options.missing in (None, "drop") and _can_fill(study):
+            message += " To keep rows that lack only predictors, use --missing fill."
+        messages.append(("rows_dropped", message))
+    for role, count in (("exposure", dropped.zero_exposure), ("weight", dropped.zero_weight)):
+        if count:
+            column = data.roles.columns()[role]
+            message = f"{counted(count, 'row')} dropped, for zero {role} in {column!r}."
+            messages.append((f"zero_{role}", message))
+    if dropped.filled:
+        how = _filling(study)
+        columns = _by_column(dropped.filled)
+        message = f"Missing values in {columns} got {how}. {_SHRINKING}"
+        if options.missing == "keep":
+            message = f"Rows that lack {columns} were kept."
+            if not all(learner.handles_gaps for learner in study.learners):
+                message += f" Models that cannot take gaps got {how}. {_SHRINKING}"
+        messages.append(("filled", message))
+    return messages
+
+
+def _can_fill(study: Study) -> bool:
+    """Return whether ``--missing fill`` would keep any row. It fills no offset or given column."""
+    formulas = [formula for learner in study.learners for formula in learner.formulas]
+    offsets = {name for f in formulas for offset in f.offsets for name in columns_in(offset)}
+    unfilled = {study.data.roles.response, *study.context.lags, *offsets}
+    return bool(study.dropped.missing_by_column.keys() - unfilled)
+
+
+def _filling(study: Study) -> str:
+    """Return what took the place of the missing predictors."""
+    numbers, factors = "the training median and a flag", "a level of their own"
+    formulas = {formula for learner in study.learners for formula in learner.formulas}
+    read_as_numbers = {
+        name
+        for formula in formulas
+        for variable in formula.variables
+        if not (is_call(variable, ("factor",)) and isinstance(variable.children[0], Name))
+        for name in columns_in(variable)
+    }
+    filled_numbers = study.data.features.incomplete & read_as_numbers
+    are_numbers = [name in filled_numbers for name in study.dropped.filled]
+    if all(are_numbers):
+        return numbers
+    return f"{numbers} (numbers), or {factors} (factors)" if any(are_numbers) else factors
+
+
+def _file_notes(study: Study) -> list[str]:
+    """Return the notes on how the table was read, without the columns that nothing uses."""
+    data, notes = study.data, study.table.notes
+    if not any(isinstance(note, ColumnNote) for note in notes):
+        return list(notes)
+    used = {*data.features.columns, *data.roles.columns().values(), *data.markers}
+    used |= {lag.column for lag in study.context.lags.values()}
+    used |= {name for one in study.by for name in one.columns}
+    if study.options.where is not None:
+        names = Names(study.table.frame.columns)
+        used |= {names.find(name) or name for name in columns_in(parse(str(study.options.where)))}
+    kept = (note.about(used) if isinstance(note, ColumnNote) else note for note in notes)
+    return [note for note in kept if note]
+
+
+def _by_column(counts: dict[str, int]) -> str:
+    ranked = sorted(counts.items(), key=lambda item: -item[1])
+    more = f" and {len(ranked) - 8:,} more" if len(ranked) > 8 else ""
+    return ", ".join(f"{name!r} ({count:,})" for name, count in ranked[:8]) + more
+
+
+def row_and_fit_notes(scored: ScoredStudy) -> list[Note]:
+    """Return the notes on the rows, on each model's fits, and on infinite losses."""
+    notes = study_notes(scored.study) + scored.study.source_notes()
+    for index, outcome in enumerate(scored.outcomes):
+        notes += fit_notes(scored.study, index, outcome) + separation_notes(scored, index)
+    return notes + infinite_notes(scored)
+
+
+def metric_notes(scored: ScoredStudy) -> list[Note]:
+    """Return notes on the folds in which a metric that compares rows is undefined."""
+    study, notes, folds = scored.study, [], scored.study.folds
+    asked = [study.setting.loss, *study.setting.metrics]
+    for metric in (one for one in asked if one.within_folds):
+        sums = next(iter(scored.measured(metric).sums.values()), np.ones((1, 1)))
+        if 0 < len(undefined := np.flatnonzero(sums[:, -1] == 0)) < len(sums):
+            where = ", ".join(map(folds.describe, undefined[:5].tolist())) + (
+                ", ..." if undefined[5:].size else ""
+            )
+            message = (
+                f"The {metric.title} is undefined in {where}, for want of a second row, of both "
+                "classes or of any response. It averages the other folds."
+            )
+            notes.append(Note(code="undefined_in_folds", message=message))
+    if (ranking := default_ranking(study.family, study.data)) is None or not scored.scores:
+        return notes
+    found = scored.measured(ranking)
+    if not found.scores and not any(str(ranking) == str(one) for one in asked):
+        message = (
+            f"There is no {ranking.title}: it compares rows within a fold, and these folds hold "
+            "too few. Use --folds 10 to get it."
+        )
+        notes.append(Note(code="no_ranking", message=message, detail=True))
+    elif len(found.sums) < len(scored.predictions):
+        message = (
+            f"Only the best {counted(len(found.sums), 'model')} have a Gini or AUC, since each "
+            "takes a sort of all its predictions. Compare fewer models to get the others'."
+        )
+        notes.append(Note(code="no_ranking", message=message, detail=True))
+    return notes
+
+
+def fit_notes(study: Study, index: int, outcome: OutOfFold) -> list[Note]:
+    """Return notes on one candidate's fits."""
+    candidate = study.candidates[index]
+    messages = candidate.learner.cautions(study.data) + _troubles(study.folds, outcome)
+    messages += _remarks(study, outcome, candidate.learner) + _aliased(study, outcome)
+    if found := outcome.approximation:
+        message = (
+            f"{found['approximated']:,.0f} folds were approximated by one Newton step, and "
+            f"{found['exact']:,.0f} fitted exactly. In {found['checked']:.0f} folds done both "
+            f"ways, predictions differed by at most {found['largest_relative_error']:.1e} of "
+            "their size."
+        )
+        messages.append(("approximate", message))
+    return [Note(code=code, message=text, model=candidate.name) for code, text in messages]
+
+
+def _aliased(study: Study, outcome: OutOfFold) -> Messages:
+    """Return a note on the columns that the fit to all rows dropped, but for reference levels."""
+    fit = outcome.fitted.get(outcome.whole)
+    if fit is None or (coefficients := fit.coefficients()) is None:
+        return []
+    # The user wrote no flag of a gap, and loses nothing if other columns already mark those rows.
+    flags = {missing_flag(name) for name in study.data.features.incomplete}
+    columns = [
+        column
+        for column in _aliased_columns(coefficients)
+        if coefficients.names[column] not in flags
+    ]
+    if not columns:
+        return []
+    names = [coefficients.names[column] for column in columns]
+    were, them = ("were", "them") if names[1:] else ("was", "it")
+    if np.isinf(coefficients.values).any():
+        cause = f"some rows are separated, and the others cannot estimate {them}."
+    elif any(coefficients.levels[column] is None for column in columns):
+        cause = (
+            f"earlier columns already give {them} to seven digits. If what is left over matters, "
+            "as between two times, make that difference a term."
+        )
+    else:
+        cause = f"earlier columns already give {them}, as when one factor lies within another."
+    return [("aliased", f"{list_some(names)} {were} dropped, since {cause}")]
+
+
+def _aliased_columns(coefficients: Coefficients) -> list[int]:
+    """Return the positions of the pinned columns that are no reference level."""
+    aliased = []
+    # With several classes a term comes once for each, and has its own reference each time.
+    for term, run in groupby(range(len(coefficients.terms)), key=coefficients.terms.__getitem__):
+        pinned = [column for column in run if coefficients.pinned[column]]
+        if pinned and coefficients.levels[pinned[0]] is None:
+            aliased += pinned
+        elif ":" not in term and "by=" not in term:
+            # A factor loses a level to the intercept, and an interaction several to its margins.
+            aliased += pinned[:-1]
+    return aliased
+
+
+def _troubles(folds: Folds, outcome: OutOfFold) -> Messages:
+    """Return the failures and warnings of a model's fits."""
+    messages = []
+    if outcome.failures:
+        first, more = min(outcome.failures), len(outcome.failures) - 1
+        where = folds.describe(first) + (f" and {counted(more, 'other fit')}" if more else "")
+        effect = "It has no training error" if first == outcome.whole else "It is not ranked"
+        messages.append(("fit_failed", f"{effect}: {where} failed. {outcome.failures[first]}"))
+    splits_by_warning: dict[str, list[int]] = {}
+    for split, fit in outcome.fits.items():
+        for text in fit.warnings:
+            splits_by_warning.setdefault(text, []).append(split)
+    for text, splits in list(splits_by_warning.items())[:_MOST_WARNINGS]:
+        where = folds.describe(splits[0]) if len(splits) == 1 else f"{len(splits):,} fits"
+        messages.append(("fit_warning", f"In {where}: {text}"))
+    if (unlisted := len(splits_by_warning) - _MOST_WARNINGS) > 0:
+        messages.append(("fit_warning", f"Its fits gave {counted(unlisted, 'other warning')}."))
+    return messages
+
+
+def _grouped(outcome: OutOfFold, code: str) -> list[Remark]:
+    """Return one remark for each set of columns, over all splits."""
+    parts: dict[tuple[str, ...], list[Remark]] = defaultdict(list)
+    for remark in (
+        remark for fit in outcome.fits.values() for remark in fit.remarks if remark.code == code
+    ):
+        parts[remark.columns].append(remark)
+    grouped = []
+    for columns in sorted(parts):
+        alike = parts[columns]
+        values = tuple(sorted({value for remark in alike for value in remark.values}, key=str))
+        grouped.append(
+            replace(
+                alike[0], rows=np.unique(np.concatenate([one.rows for one in alike])), values=values
+            )
+        )
+    return grouped
+
+
+def _keeping_in_range(study: Study, index: int) -> str:
+    """Return the remedy for a model whose predictions ruled out what happened."""
+    parts = within(study.candidates[index].learner)
+    columns = [quote_name(part.column) for part in parts if isinstance(part, GivenLearner)]
+    if not columns:
+        return "Use a model whose predictions stay in range."
+    conditions = [f"{column} > 0" for column in columns]
+    if study.family.name == "binomial":
+        conditions += [f"{column} < 1" for column in columns]
+    return (
+        "Correct the given values, or compare the models on the other rows with "
+        f"--where '{' & '.join(conditions)}'."
+    )
+
+
+def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
+    messages = []
+    # Neither function takes several classes.
+    for_rare = "merging them" if len(study.data.classes) > 2 else "credibility() or band()"
+    is_external = any(isinstance(part, ExternalLearner) for part in within(learner))
+    effect = "what the estimator gives a new level" if is_external else "the term's mean effect"
+    for remark in _grouped(outcome, "unseen_level"):
+        message = (
+            f"{counted(len(remark.rows), 'held-out row')} had a level absent from training "
+            f"({describe_levels(remark.columns, remark.values)}), and got {effect}. "
+            f"For rare levels, consider {for_rare}."
+        )
+        messages.append(("unseen_level", message))
+    for remark in _grouped(outcome, "not_estimable"):
+        message = (
+            f"Some columns were aliased in training but not in {describe_rows(remark.rows)} held "
+            "out, so the later column was ignored there. Remove one of the aliased terms."
+        )
+        messages.append(("not_estimable", message))
+    return messages
+
+
+def infinite_notes(scored: ScoredStudy) -> list[Note]:
+    """Return a note for each infinite loss, and one that compares all models on the other rows."""
+    study, loss = scored.study, scored.study.setting.loss
+    if not (infinite := [index for index in scored.scores if index not in scored.ranked]):
+        return []
+    if not (study.rows.in_memory and isinstance(loss, Loss)):
+        message = (
+            "Its loss is infinite, so it ranks last: some held-out outcome could not happen "
+            "under its prediction."
+        )
+        return [
+            Note(
+                code="infinite_loss",
+                message=f"{message} {_keeping_in_range(study, index)}",
+                model=study.candidates[index].name,
+            )
+            for index in infinite
+        ]
+    notes, features, observed = [], study.data.features, scored.reader.entries.observed
+    for index in infinite:
+        impossible = ~np.isfinite(loss.losses(observed.values, scored.outcomes[index].forecast))
+        rows = np.unique(features.rows[study.folds.entry_rows[impossible]])
+        advice = why_certain(study, index, scored.outcomes[index], rows)
+        advice = advice or _keeping_in_range(study, index)
+        message = (
+            f"Its loss is infinite, so it ranks last: the outcome of {describe_rows(rows)} was "
+            f"impossible under its prediction. {advice}"
+        )
+        notes.append(
+            Note(code="infinite_loss", message=message, model=study.candidates[index].name)
+        )
+    forecasts = (scored.outcomes[index].forecast for index in scored.scores)
+    others = ~np.any([loss.certain_rows(observed.values, each) for each in forecasts], axis=0)
+    # Repeats score a row several times. It is set aside whole, and counted once.
+    entry_rows = study.folds.entry_rows
+    others &= ~np.isin(entry_rows, entry_rows[~others])
+    if other_rows := len(np.unique(entry_rows[others])):
+        rest = Observed(
+            observed.values[others], None if observed.weight is None else observed.weight[others]
+        )
+        kept = np.flatnonzero(others)
+        means = {
+            study.candidates[at].name: loss.finish(
+                loss.of(rest, scored.outcomes[at].forecast.take(kept))
+            )
+            for at in scored.scores
+        }
+        listed = ", ".join(
+            f"{name} {means[name]:.6g}" for name in sorted(means, key=means.__getitem__)
+        )
+        rest_count = counted(other_rows, "row")
+        message = f"Losses on the other {rest_count}, where no model was certain: {listed}."
+        notes.append(Note(code="other_rows", message=message))
+    return notes
+
+
+def edge_note(sweep: SweepSummary, summary: Summary) -> list[Note]:
+    """Return a note if the sweep's best candidate is at one of its ends."""
+    best, models, words = sweep["best"], sweep["models"], Direction.of(summary)
+    if best is None or len(models) < 2 or best not in (models[0], models[-1]):
+        return []
+    message = f"The {words.best} {words.noun} is at the edge of the sweep"
+    if sweep["by_complexity"]:
+        is_first = best == models[0]
+        end, beyond = ("simplest", "simpler") if is_first else ("most complex", "more complex")
+        message += f", at its {end} candidate. A {beyond} one"
+    else:
+        message += ". A value beyond it"
+    message += ", if there is any, may do better: extend the sweep."
+    note = Note(code="sweep_edge", message=message, model=best)
+    if not sweep["by_complexity"]:  # Its values may have no order at all, as links do not.
+        note["detail"] = True
+    return [note]

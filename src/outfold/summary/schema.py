@@ -1,0 +1,333 @@
+"""The shape of a result: what ``--json`` prints. Every value is one that strict JSON can hold."""
+
+from math import isfinite
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
+
+from outfold.base.arrays import Vector
+from outfold.base.errors import Note
+
+
+class FoldsSummary(TypedDict):
+    """``count`` is the number of folds in each repeat, and ``names`` any site or period of each."""
+
+    scheme: str
+    count: int
+    repeats: int
+    seed: int | None
+    names: list[str] | None
+
+
+class CoefficientSummary(TypedDict):
+    """One column of a linear model, on the link scale.
+
+    ``term`` names the column (``area[B]``), ``variable`` its term in the formula (``area``), and
+    ``level`` its level, if it has one. A ``reference`` level, or an aliased column, is held at
+    zero. Under a log or logit link, ``relativity`` is the exponential of the estimate.
+    ``fold_estimates`` show stability only: their spread is no error bar.
+    """
+
+    term: str
+    variable: str
+    level: str | None
+    reference: bool
+    estimate: float | None
+    fold_estimates: list[float | None]
+    jackknife_se: float | None
+    se: float | None
+    lower: float | None
+    upper: float | None
+    relativity: float | None
+    relativity_lower: float | None
+    relativity_upper: float | None
+
+
+class MetricSummary(TypedDict):
+    """One model's value of a metric, and its difference from the baseline's, on the usual scale.
+
+    ``optimism_corrected`` is there only under the bootstrap.
+    """
+
+    name: str
+    value: float | None
+    lower: float | None
+    upper: float | None
+    diff: float | None
+    diff_lower: float | None
+    diff_upper: float | None
+    verdict: str | None
+    optimism_corrected: NotRequired[float | None]
+
+
+class MetricInfo(TypedDict):
+    """A metric in words. ``better`` is ``lower``, ``higher`` or ``nearer to 1``."""
+
+    name: str
+    title: str
+    better: str
+
+
+class SegmentSummary(TypedDict):
+    """One model's results on the held-out rows of one ``segment`` of ``by``.
+
+    ``actual`` and ``expected`` are weighted means, and null for more than two classes.
+    """
+
+    by: str
+    segment: str
+    model: str
+    rows: int
+    weight: float
+    cv: float | None
+    actual: float | None
+    expected: float | None
+    metrics: dict[str, float | None]
+
+
+class PenaltyPoint(TypedDict):
+    """One penalty's error in the inner folds of the fit to all rows."""
+
+    model: str
+    penalty: float
+    cv: float | None
+    fold_se: float | None
+    best: bool
+    one_se: bool
+
+
+class BootstrapSummary(TypedDict):
+    """Estimates that blend the leave-one-out bootstrap error with the training error."""
+
+    point_632: float | None
+    point_632_plus: float | None
+    optimism_corrected: float | None
+
+
+class ModelSummary(TypedDict, total=False):
+    """One candidate. ``status`` is ``ok``, ``infinite`` or ``failed``.
+
+    ``verdict`` words the difference: ``best`` or ``baseline`` for the model that it is measured
+    from, else ``better``, ``worse``, ``cannot tell`` or ``same``. ``reasons`` says why a value is
+    null, under ``cv``, ``interval``, ``diff``, ``cv_adjusted``, ``aic``, a metric's name, or a
+    coefficient's ``se`` or ``jackknife``.
+    """
+
+    name: str
+    model: str
+    status: str
+    method: str
+    declined: list[str]
+    refitted_folds: int
+    approximation: dict[str, float] | None
+    cv: float | None
+    cv_fold_mean: float | None
+    fold_losses: list[float | None]
+    fold_se: float | None
+    train: float | None
+    cv_adjusted: float | None
+    se: float | None
+    lower: float | None
+    upper: float | None
+    diff: float | None
+    diff_se: float | None
+    diff_lower: float | None
+    diff_upper: float | None
+    verdict: str | None
+    in_best_set: bool | None
+    aic: float | None
+    bic: float | None
+    parameters: float | None
+    actual_over_expected: float | None
+    auc: float | None
+    auc_lower: float | None
+    auc_upper: float | None
+    gini: float | None
+    gini_lower: float | None
+    gini_upper: float | None
+    metrics: list[MetricSummary]
+    bootstrap: BootstrapSummary | None
+    coefficients: list[CoefficientSummary]
+    reasons: dict[str, str]
+    choices: list[dict[str, Any]]
+    final_choice: dict[str, Any]
+    final_rows: int
+    choice_counts: dict[str, dict[str, int]]
+
+
+class SweepSummary(TypedDict):
+    """A sequence of candidates: simplest first, unless it is not ``by_complexity``."""
+
+    name: str
+    parameter: str | None
+    by_complexity: NotRequired[bool]
+    models: list[str]
+    values: list[str]
+    best: str | None
+    one_se: str | None
+
+
+class IntervalSummary(TypedDict):
+    """How the intervals were made. ``units`` counts the independent rows, groups or blocks.
+
+    ``title`` and ``paired_title`` name in words the methods for one error and for a difference.
+    ``estimand`` is a sentence on what the CV error estimates.
+    """
+
+    method: str
+    title: str
+    paired_title: str
+    level: float
+    unit: str
+    units: int
+    estimand: str
+
+
+class WinnerSummary(TypedDict):
+    """The best model's error, corrected for its having been picked from ``candidates``."""
+
+    name: str
+    candidates: int
+    cv: float
+    cv_corrected: float
+    optimism: float
+
+
+class NestedTest(TypedDict):
+    """A likelihood-ratio test. ``test`` is ``chi-square``, or ``F`` with ``residual_df``."""
+
+    name: str
+    small: str
+    big: str
+    test: str
+    statistic: float
+    df: int
+    residual_df: int | None
+    p_value: float
+
+
+class SuspectedLeak(TypedDict):
+    """Why the verdict gives no advice. To settle it, run ``command`` with ``options`` added."""
+
+    code: str
+    columns: list[str]
+    command: str
+    options: dict[str, str]
+
+
+class Period(TypedDict):
+    """The first and the last time that folds in time order score."""
+
+    first: str
+    last: str
+
+
+class ImpossibleRows(TypedDict):
+    """The held-out ``rows`` that made the loss of some ``models`` infinite, and a ``few`` of them.
+
+    ``best_elsewhere`` is the best model on all the other rows.
+    """
+
+    models: list[str]
+    rows: int
+    few: list[int]
+    best_elsewhere: str | None
+
+
+class Rebased(TypedDict):
+    """A ``given`` model once it is scaled to each training set's total, as ``text`` would do.
+
+    ``beaten_by`` lists the models that are still shown to be better than it, best first.
+    """
+
+    model: str
+    text: str
+    cv: float
+    beaten_by: list[str]
+
+
+class Summary(TypedDict, total=False):
+    """A whole result. ``models`` is ordered best first.
+
+    ``baseline`` names the model that differences are measured from. ``verdict`` is the closing
+    sentence. Both are null, as ``interval`` is, when inference is switched off. ``rows_scored``
+    counts the rows that some fold holds out, and ``by`` names the segments that were asked for.
+    They, and the keys after ``tests`` but for ``notes``, appear where they apply. Runs that an
+    older version saved also lack the keys about metrics, the bootstrap and the folds' names.
+    """
+
+    rows: int
+    rows_scored: int
+    rows_dropped: int
+    roles: dict[str, str]
+    family: str
+    loss: str
+    loss_title: str
+    higher_is_better: bool
+    folds: FoldsSummary
+    best: str | None
+    one_se: str | None
+    baseline: str | None
+    verdict: str | None
+    interval: IntervalSummary | None
+    winner: WinnerSummary | None
+    models: list[ModelSummary]
+    sweeps: list[SweepSummary]
+    tests: list[NestedTest]
+    scored_period: Period
+    metric_info: list[MetricInfo]
+    by: list[str]
+    segments: list[SegmentSummary]
+    penalty_curves: list[PenaltyPoint]
+    impossible_rows: ImpossibleRows
+    rebased: Rebased
+    suspected_leak: SuspectedLeak
+    notes: list[Note]
+
+
+class CurvePoint(TypedDict):
+    """One model trained on a ``share`` of each fold's training rows: on average, ``rows``."""
+
+    model: str
+    share: float
+    rows: int
+    cv: float | None
+    lower: float | None
+    upper: float | None
+    train: float | None
+
+
+class FoldBias(TypedDict):
+    """The error at the training size of so many ``folds``, and its excess over that of all rows."""
+
+    model: str
+    folds: int
+    rows: int
+    error: float | None
+    bias: float | None
+
+
+class CurveSummary(TypedDict):
+    """A learning curve."""
+
+    rows: int
+    loss_title: str
+    higher_is_better: bool
+    level: float
+    points: list[CurvePoint]
+    bias: list[FoldBias]
+    notes: list[Note]
+
+
+def finite(value: float | None) -> float | None:
+    """Return a plain float, or None for a value that JSON cannot hold."""
+    return float(value) if value is not None and isfinite(value) else None
+
+
+def finite_list(values: Vector) -> list[float | None]:
+    """Return ``finite`` of each value."""
+    known = np.isfinite(values)
+    if values.ndim == 1 and not known.any():
+        return [None] * len(values)
+    listed: list[float | None] = (values if known.all() else np.where(known, values, None)).tolist()  # type: ignore[call-overload]
+    return listed

@@ -1,0 +1,366 @@
+"""From a study's outcomes to the ranked result."""
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+import numpy as np
+
+from outfold.base.errors import FitError
+from outfold.base.threads import one_blas_thread
+from outfold.inference.differences import optimism
+from outfold.inference.model_error import LossSums
+from outfold.inference.sums import Entries
+from outfold.metrics.loss import lowest, simplest_within_one_se
+from outfold.metrics.metric import Metric
+from outfold.metrics.ratios import ActualOverExpected
+from outfold.models.given import fits_nothing
+from outfold.models.sweeps import orders_by_complexity
+from outfold.study.plan import sequences
+from outfold.study.scored import MANY_CANDIDATES, ScoredStudy
+from outfold.study.settle import default_ranking
+from outfold.summary.choices import count_choices, penalty_curves
+from outfold.summary.coefficients import CoefficientListing, coefficient_listings
+from outfold.summary.criteria import criteria, disagreements, nested_tests
+from outfold.summary.estimates import (
+    Estimate,
+    bootstrap_estimates,
+    estimates,
+    level_notes,
+    optimism_corrected,
+    rebased,
+)
+from outfold.summary.interval_notes import (
+    describe_intervals,
+    dominance_notes,
+    few_splits,
+    period_notes,
+    reason_notes,
+    scored_period,
+)
+from outfold.summary.notes import edge_note, metric_notes, row_and_fit_notes
+from outfold.summary.schema import (
+    MetricInfo,
+    MetricSummary,
+    ModelSummary,
+    Summary,
+    SweepSummary,
+    WinnerSummary,
+    finite,
+    finite_list,
+)
+from outfold.summary.segments import segment_lines
+from outfold.summary.undefined_scores import (
+    impossible_rows,
+    tied_notes,
+    unranked_notes,
+    why_undefined,
+)
+from outfold.summary.verdict import closing_sentence
+
+
+@one_blas_thread()
+def summarise(scored: ScoredStudy) -> Summary:
+    """Return the result, but for what ``with_ranking_limits`` and ``with_coefficients`` add."""
+    study, folds, loss = scored.study, scored.study.folds, scored.study.setting.loss
+    _require_a_result(scored)
+    measured, names = scored.measured(loss), [candidate.name for candidate in study.candidates]
+    order = [
+        *scored.ranked,
+        *sorted(
+            set(range(len(names))) - set(scored.ranked),
+            key=lambda at: (at not in scored.scores, at),
+        ),
+    ]
+    found, unordered = estimates(measured)
+    evidence = {index: unordered[index] for index in order if index in unordered}
+    sampling = measured.sampling
+    metrics = {metric: estimates(scored.measured(metric))[0] for metric in study.setting.metrics}
+    models = {
+        index: _model(scored, index, found.get(index, Estimate()), metrics) for index in order
+    }
+    sweeps = [_sweep(scored, name, indices) for name, indices in sequences(study).items()]
+    best = next((names[index] for index in scored.ranked), None)
+    leading = next(iter(evidence.values()), None)
+    tests, test_notes = nested_tests(scored, models) if sampling else ([], [])
+    summary: Summary = {
+        "rows": study.rows.size,
+        "rows_dropped": study.dropped.total,
+        "roles": study.data.roles.columns(),
+        "family": str(study.family),
+        "loss": str(loss),
+        "loss_title": loss.title,
+        "higher_is_better": loss.higher_is_better,
+        "folds": {
+            "scheme": folds.scheme,
+            "count": folds.count // folds.repeats,
+            "repeats": folds.repeats,
+            "seed": folds.seed,
+            "names": None if folds.names is None else list(folds.names),
+        },
+        "best": best,
+        "one_se": next((sweep["one_se"] for sweep in sweeps if best in sweep["models"]), None),
+        "baseline": names[scored.baseline] if evidence and scored.baseline is not None else None,
+        "verdict": None,
+        "interval": describe_intervals(leading, sampling, len(evidence))
+        if leading and sampling
+        else None,
+        "winner": _winner(scored, evidence),
+        "models": list(models.values()),
+        "sweeps": sweeps,
+        "tests": tests,
+        "notes": row_and_fit_notes(scored) + unranked_notes(scored),
+    }
+    _add_what_applies(summary, scored, order)
+    summary["notes"] += [note for sweep in sweeps for note in edge_note(sweep, summary)]
+    summary["notes"] += metric_notes(scored) + tied_notes(scored) + period_notes(scored)
+    summary["notes"] += reason_notes(models.values(), [*map(str, metrics)])
+    if sampling is None:
+        return summary
+    notes = dominance_notes(study, evidence, sampling)
+    notes += few_splits(leading, sampling, compared=len(evidence) > 1) if leading else []
+    notes += disagreements(scored, models, tests, sampling.level) + test_notes
+    notes += reason_notes(models.values(), ("interval", "cv_adjusted", "aic"))
+    notes += reason_notes((one for one in models.values() if one["verdict"] != "same"), ("diff",))
+    ties = reason_notes((one for one in models.values() if one["verdict"] == "same"), ("diff",))
+    notes += [{**note, "detail": True} for note in ties]
+    if (balanced := rebased(scored, summary)) is not None:
+        summary["rebased"] = balanced
+    verdict = closing_sentence(summary, study.options.baseline, sampling.level)
+    return {**summary, "verdict": verdict, "notes": summary["notes"] + level_notes(summary) + notes}
+
+
+def _add_what_applies(summary: Summary, scored: ScoredStudy, order: list[int]) -> None:
+    """Add the keys that only some studies have."""
+    study = scored.study
+    if not study.folds.exhaustive:
+        count = scored.reader.reduce((), _rows_scored)
+        if count < study.rows.size:
+            summary["rows_scored"] = count
+    for index, model in zip(order, summary["models"], strict=True):
+        if (final_rows := scored.final_fits.row_count(index)) is not None:
+            model["final_rows"] = final_rows
+    summary["notes"] += scored.final_fits.notes()
+    if (period := scored_period(scored)) is not None:
+        summary["scored_period"] = period
+    if study.setting.metrics:
+        summary["metric_info"] = [*map(_metric_info, study.setting.metrics)]
+    if (impossible := impossible_rows(scored)) is not None:
+        summary["impossible_rows"] = impossible
+    if curves := penalty_curves(scored, order):
+        summary["penalty_curves"] = curves
+    if study.by:
+        summary["by"] = [one.name for one in study.by]
+    if study.segmentations:
+        summary["segments"] = segment_lines(scored, summary)
+
+
+def _metric_info(metric: Metric) -> MetricInfo:
+    better = "nearer to 1" if not metric.ranks else "higher" if metric.higher_is_better else "lower"
+    return MetricInfo(name=str(metric), title=metric.title, better=better)
+
+
+@one_blas_thread()
+def with_ranking_limits(summary: Summary, scored: ScoredStudy) -> Summary:
+    """Return the result with intervals for the AUC or Gini that is reported unasked."""
+    study = scored.study
+    if (metric := default_ranking(study.family, study.data)) is None:
+        return summary
+    found, models = estimates(scored.measured(metric), compared=False)[0], []
+    by_name = {study.candidates[index].name: one for index, one in found.items()}
+    for model in summary["models"]:
+        estimate = by_name.get(model["name"], Estimate())
+        limits = _ranking_limits(estimate, is_auc=model["auc"] is not None)
+        models.append(cast(ModelSummary, {**model, **limits}))
+    return {**summary, "models": models}
+
+
+@one_blas_thread()
+def with_coefficients(summary: Summary, scored: ScoredStudy) -> Summary:
+    """Return the result with each linear model's coefficients, whose intervals take more passes."""
+    study, models = scored.study, list[ModelSummary]()
+    if scored.measured(study.setting.loss).sampling is None:
+        return summary
+    index_of = {candidate.name: index for index, candidate in enumerate(study.candidates)}
+    listed = coefficient_listings(scored, [index_of[model["name"]] for model in summary["models"]])
+    for model in summary["models"]:
+        coefficients, missing = listed.get(index_of[model["name"]], CoefficientListing([], {}))
+        models.append(
+            {**model, "coefficients": coefficients, "reasons": model["reasons"] | missing}
+        )
+    notes = summary["notes"] + reason_notes(models, ("se", "jackknife"))
+    return {**summary, "models": models, "notes": notes}
+
+
+def _rows_scored(entries: Entries) -> int:
+    return int(np.count_nonzero(entries.folds.times_held_out))
+
+
+def _ranking_limits(found: Estimate, *, is_auc: bool) -> dict[str, float | None]:
+    if found.lower is None or found.upper is None:
+        return {}
+    if not is_auc:
+        return {"gini_lower": found.lower, "gini_upper": found.upper}
+    return {
+        "auc_lower": found.lower,
+        "auc_upper": found.upper,
+        "gini_lower": 2 * found.lower - 1,
+        "gini_upper": 2 * found.upper - 1,
+    }
+
+
+def _require_a_result(scored: ScoredStudy) -> None:
+    if scored.scores:
+        return
+    study, first = scored.study, scored.outcomes[0]
+    if first.is_complete:
+        loss = study.setting.loss
+        raise FitError(
+            f"No model has a {loss.title}: {why_undefined(scored, 0, loss)}. Use another --loss."
+        )
+    split, cause = next(iter(first.failures.items()))
+    raise FitError(
+        f"No model could be fitted. {study.candidates[0].name!r} failed in "
+        f"{study.folds.describe(split)}: {cause}"
+    )
+
+
+def _model(
+    scored: ScoredStudy,
+    index: int,
+    estimate: Estimate,
+    metrics: Mapping[Metric, Mapping[int, Estimate]],
+) -> ModelSummary:
+    study, outcome = scored.study, scored.outcomes[index]
+    candidate, loss, score = study.candidates[index], study.setting.loss, scored.scores.get(index)
+    chosen = {split: dict(fit.choices) for split, fit in outcome.fits.items() if fit.choices}
+    by_fold = [chosen.get(split, {}) for split in range(outcome.whole if chosen else 0)]
+    by_split = np.zeros(0) if score is None else loss.finish(score.by_split)
+    defined = by_split[~np.isnan(by_split)]
+    aic, bic, parameters, no_aic = criteria(scored, index)
+    ranking, auc, gini = default_ranking(study.family, study.data), None, None
+    if ranking is not None and (ranked := scored.measured(ranking).scores.get(index)) is not None:
+        auc, gini = 1 - ranked.mean if str(ranking) == "auc" else None, 1 - 2 * ranked.mean
+    undefined = {
+        str(metric): "it is infinite, since the model held some outcome impossible"
+        if index in found
+        else why_undefined(scored, index, metric)
+        for metric, found in metrics.items()
+        if outcome.is_complete and found.get(index, Estimate()).value is None
+    }
+    if score is None:
+        undefined["cv"] = why_undefined(scored, index, loss)
+    return {
+        "name": candidate.name,
+        "model": repr(candidate.variant.model),
+        "status": "failed" if score is None else "ok" if index in scored.ranked else "infinite",
+        "method": outcome.method,
+        "declined": outcome.declined,
+        "refitted_folds": outcome.refitted,
+        "approximation": outcome.approximation,
+        "cv": estimate.value,
+        "cv_fold_mean": finite(defined.mean()) if len(defined) else None,
+        "fold_losses": finite_list(by_split),
+        "fold_se": None
+        if score is None or score.fold_se is None
+        else finite(abs(loss.finish(score.mean + score.fold_se) - loss.finish(score.mean))),
+        "train": finite(loss.finish(outcome.fit_losses(loss)[0, -1])),
+        "cv_adjusted": estimate.adjusted,
+        "se": estimate.se,
+        "lower": estimate.lower,
+        "upper": estimate.upper,
+        "diff": estimate.diff,
+        "diff_se": estimate.diff_se,
+        "diff_lower": estimate.diff_lower,
+        "diff_upper": estimate.diff_upper,
+        "verdict": estimate.verdict,
+        "in_best_set": estimate.in_best_set,
+        "aic": aic,
+        "bic": bic,
+        "parameters": parameters,
+        "actual_over_expected": _actual_over_expected(scored, index),
+        "auc": auc,
+        "auc_lower": None,
+        "auc_upper": None,
+        "gini": gini,
+        "gini_lower": None,
+        "gini_upper": None,
+        "metrics": [
+            _metric(scored, index, metric, found.get(index, Estimate()))
+            for metric, found in metrics.items()
+        ],
+        "bootstrap": bootstrap_estimates(scored, index),
+        "coefficients": [],
+        "reasons": {**estimate.reasons, **({"aic": no_aic} if no_aic else {}), **undefined},
+        "choices": by_fold,
+        "final_choice": chosen.get(outcome.whole, {}),
+        "choice_counts": count_choices(by_fold),
+    }
+
+
+def _metric(scored: ScoredStudy, index: int, metric: Metric, found: Estimate) -> MetricSummary:
+    summary = MetricSummary(
+        name=str(metric),
+        value=found.value,
+        lower=found.lower,
+        upper=found.upper,
+        diff=found.diff,
+        diff_lower=found.diff_lower,
+        diff_upper=found.diff_upper,
+        verdict=found.verdict,
+    )
+    study = scored.study
+    if study.folds.kind == "bootstrap" and not all(map(fits_nothing, study.learners)):
+        summary["optimism_corrected"] = optimism_corrected(scored, index, metric)
+    return summary
+
+
+def _actual_over_expected(scored: ScoredStudy, index: int) -> float | None:
+    """Return the held-out total over its prediction, for a response that is never negative."""
+    if index not in scored.scores or not scored.is_never_negative:
+        return None
+    actual, expected, _ = scored.measured(ActualOverExpected()).sums[index].sum(axis=0).tolist()
+    return finite(actual / expected) if expected > 0 else None
+
+
+def _winner(scored: ScoredStudy, evidence: Mapping[int, LossSums]) -> WinnerSummary | None:
+    bundles = [one.bundles for one in evidence.values() if one.bundles is not None]
+    if (
+        len(bundles) < MANY_CANDIDATES
+        or (extra := optimism(bundles, scored.study.options.seed)) is None
+    ):
+        return None
+    (index, score), finish = next(iter(scored.ranked.items())), scored.study.setting.loss.finish
+    cv, corrected = (float(finish(mean)) for mean in (score.mean, score.mean + extra))
+    return WinnerSummary(
+        name=scored.study.candidates[index].name,
+        candidates=len(bundles),
+        cv=cv,
+        cv_corrected=corrected,
+        optimism=abs(corrected - cv),
+    )
+
+
+def _sweep(scored: ScoredStudy, name: str, indices: Sequence[int]) -> SweepSummary:
+    candidates = [scored.study.candidates[index] for index in indices]
+    swept = not scored.study.options.ordered
+    parameter = candidates[0].variant.picks[0].parameter if swept else None
+    by_complexity = parameter is None or orders_by_complexity(parameter)
+    sweep: SweepSummary = {
+        "name": name,
+        "parameter": parameter,
+        "by_complexity": by_complexity,
+        "models": [one.name for one in candidates],
+        "values": [one.variant.picks[0].text if swept else one.name for one in candidates],
+        "best": None,
+        "one_se": None,
+    }
+    if ranked := {
+        scored.study.candidates[p].name: scored.ranked[p] for p in indices if p in scored.ranked
+    }:
+        names, scores = list(ranked), list(ranked.values())
+        sweep["best"] = names[lowest([score.mean for score in scores])]
+        # The resamples' own standard error would shrink to nothing as more were drawn.
+        has_rule = by_complexity and scored.study.folds.kind != "bootstrap"
+        simplest = simplest_within_one_se(scores) if has_rule else None
+        sweep["one_se"] = None if simplest is None else names[simplest]
+    return sweep

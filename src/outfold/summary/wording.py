@@ -1,0 +1,132 @@
+"""How sentences name a loss and the models, and which models they list."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any
+
+from outfold.base.errors import shorten
+from outfold.summary.schema import ModelSummary, Summary
+
+_LONGEST_NOUN = 18
+
+_MOST_LEADING = 20
+
+_LONGEST = 40  # Characters, so that a sentence that names four models stays within three lines.
+_MOST_LISTED = 4
+
+
+@dataclass(frozen=True)
+class Direction:
+    """``noun`` stands where "error" does for a loss that is better when lower."""
+
+    higher_is_better: bool
+    noun: str
+
+    @classmethod
+    def of(cls, summary: Mapping[str, Any]) -> "Direction":
+        """Return the words for a result, an audit or a learning curve.
+
+        >>> Direction.of({"loss_title": "AUC", "higher_is_better": True}).with_article
+        'an AUC'
+        """
+        if not summary.get("higher_is_better"):  # Older saved runs lack the key.
+            return cls(False, "error")
+        title = summary["loss_title"]
+        return cls(True, title if len(title) <= _LONGEST_NOUN and "_" not in title else "score")
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes a difference positive where it is for the worse."""
+        return -1 if self.higher_is_better else 1
+
+    @property
+    def best(self) -> str:
+        """``lowest`` or ``highest``."""
+        return "highest" if self.higher_is_better else "lowest"
+
+    @property
+    def better(self) -> str:
+        """``lower`` or ``higher``."""
+        return "higher" if self.higher_is_better else "lower"
+
+    @property
+    def worse(self) -> str:
+        """The opposite of ``better``."""
+        return "lower" if self.higher_is_better else "higher"
+
+    @property
+    def ahead_of(self) -> str:
+        """``below`` or ``above``."""
+        return "above" if self.higher_is_better else "below"
+
+    @property
+    def optimum(self) -> str:
+        """``minimum`` or ``maximum``."""
+        return "maximum" if self.higher_is_better else "minimum"
+
+    @property
+    def heading(self) -> str:
+        """The noun at the start of a sentence."""
+        return self.noun[0].upper() + self.noun[1:]
+
+    @property
+    def label(self) -> str:
+        """What introduces the loss's full title."""
+        return "Score" if self.higher_is_better else "Error"
+
+    @property
+    def with_article(self) -> str:
+        """The noun after "a" or "an"."""
+        sounds_like_a_vowel = self.noun.startswith(("a", "e", "A", "F1", "R "))
+        return f"{'an' if sounds_like_a_vowel else 'a'} {self.noun}"
+
+
+def leading_models(summary: Summary, most: int = _MOST_LEADING) -> list[ModelSummary]:
+    """Return the models to list, best first: all of them, or the best of very many.
+
+    The baseline, each sweep's choices and the models outside sweeps are kept first.
+    """
+    swept = {name for sweep in summary["sweeps"] for name in sweep["models"]}
+    chosen = {name for sweep in summary["sweeps"] for name in (sweep["best"], sweep["one_se"])}
+    first = (summary["best"], summary.get("baseline"), summary["one_se"], best_elsewhere(summary))
+    names = sorted(
+        (model["name"] for model in summary["models"]),
+        key=lambda name: (name not in first, name in swept and name not in chosen),
+    )
+    kept = set(names[:most])
+    return [model for model in summary["models"] if model["name"] in kept]
+
+
+def best_elsewhere(summary: Summary) -> str | None:
+    """Return the model that is best but for the rows that make some loss infinite, if any do."""
+    return summary["impossible_rows"]["best_elsewhere"] if "impossible_rows" in summary else None
+
+
+def short_name(name: str, every: Sequence[str]) -> str:
+    """Return the start of a long name and, if others start alike, the part where they differ.
+
+    >>> sweep = [f"knn(consumption ~ temperature + humidity, k={{5, 50}})[{k}]" for k in (5, 50)]
+    >>> short_name(sweep[1], sweep[1:]), short_name(sweep[1], sweep)
+    ('knn(consumption ~ temperature + humid...', 'knn(consumption ~ temperature + humid...[50]')
+    """
+    start = shorten(name, _LONGEST)
+    alike = [other for other in every if shorten(other, _LONGEST) == start]
+    if len(alike) < 2:
+        return start
+    shared = commonprefix(alike)  # noqa: RUF071 - These are not paths.
+    # The rest begins with the word, or the sweep's bracket, in which the names part.
+    rest = name[max(shared.rfind("["), shared.rfind(" "), 0) :]
+    return min(name, start + rest, key=len)
+
+
+def quoted(names: Sequence[str], every: Sequence[str], word: str = "and") -> str:
+    """Return some of ``every`` name as a list in words, with a count in place of very many.
+
+    >>> quoted("abcde", "abcdef", "or")
+    "'a', 'b', 'c' or 2 others"
+    """
+    shown = [repr(short_name(name, every)) for name in names[:_MOST_LISTED]]
+    if len(names) > _MOST_LISTED:
+        shown[-1] = f"{len(names) - _MOST_LISTED + 1:,} others"
+    return f" {word} ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))

@@ -1,0 +1,130 @@
+"""Changing a fold's held-out rows leaves that fold's choices and fit as they were."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import Ridge
+from small_study import TABLE, plan
+
+import outfold as of
+from outfold.engine.run import Engine
+from outfold.models.model import Wrapper
+
+F = "{y} ~ x + z + f + h"
+WRAPPED = [
+    f"screen({F}, keep=2)",
+    f"screen({F}, folds=2)",
+    f"screen(knn({F}), keep=2)",
+    f"stepwise({F})",
+    f"stepwise({F} + x:f, by=bic, direction=both)",
+    f"stepwise({F}, direction=backward)",
+    "stepwise({y} ~ x + f, by=cv, folds=2)",
+    f"best_subset({F}, size=2)",
+    f"best_subset({F}, folds=2)",
+    f"lasso({F}, folds=2)",
+    f"ridge({F}, rule=one_se, folds=2)",
+    f"elastic_net({F}, penalty=0.05)",
+    "{y} ~ band(x) + f",
+    "{y} ~ band(x, 4, monotone=true) + band(f, 2)",
+    "{y} ~ x + credibility(f)",
+    "boost({y} ~ band(x, 3) + credibility(f), max_iter=3)",
+    "{y} ~ s(x, k=5, monotone=increasing) + random(f)",
+    "stepwise({y} ~ s(x, k=4) + z + random(f))",
+    "tune({y} ~ ns(x, {1..3}), folds=2)",
+    "choose({y} ~ x, tree({y} ~ x + f), folds=2)",
+    f"tune(screen({F}, keep={{1, 2, 3}}), folds=2)",
+    f"screen(lasso({F}, folds=2), keep=3)",
+    "stepwise({y} ~ band(x, 3) + z + credibility(f))",
+    "lasso({y} ~ band(x, 3) + z + credibility(f), folds=2)",
+    "choose(tune({y} ~ band(x, {2, 4}), folds=2), best_subset({y} ~ x + z, size=1), folds=2)",
+]
+FIRST = pl.col("fold") == 0
+WITNESS = pl.int_range(pl.len()) < 3  # Held-out rows whose predictors stay as they are.
+
+
+def disturbed(held_out):
+    other = held_out & ~WITNESS
+    responses = {name: pl.col("z").pow(4).round() for name in ("y", "count")}
+    predictors = {"x": pl.col("x") * -5 + 3, "f": pl.lit("b"), "w": 9.0}
+    return TABLE.with_columns(
+        *(
+            pl.when(held_out).then(new).otherwise(name).alias(name)
+            for name, new in responses.items()
+        ),
+        *(pl.when(other).then(new).otherwise(name).alias(name) for name, new in predictors.items()),
+    )
+
+
+def first_fold(model, data, options):
+    study = plan({"m": model}, data, **{"folds": "column(fold)"} | options)
+    [outcome] = Engine().run(study.learners, study.rows, study.folds, study.setting)
+    assert not outcome.failures
+    entries = np.flatnonzero(study.folds.entry_splits == 0)
+    witnesses = entries[study.folds.entry_rows[entries] < 3]
+    assert len(witnesses)
+    return outcome.fits[0].choices, outcome.predicted[witnesses]
+
+
+def rounded(choices):
+    return json.loads(json.dumps(choices), parse_float=lambda text: f"{float(text):.3g}"[:5])
+
+
+def assert_no_leak(model, held_out=FIRST, **options):
+    choices, predictions = first_fold(model, TABLE, options)
+    later_choices, later_predictions = first_fold(model, disturbed(held_out), options)
+    assert rounded(later_choices) == rounded(choices)
+    assert_allclose(later_predictions, predictions, rtol=1e-6)
+
+
+@pytest.mark.parametrize("model", WRAPPED)
+def test_no_least_squares_choice_sees_held_out_rows(model):
+    assert_no_leak(model.replace("{y}", "y"))
+
+
+@pytest.mark.parametrize("model", [model for model in WRAPPED if "knn" not in model])
+def test_no_weighted_grouped_glm_choice_sees_held_out_rows(model):
+    roles = {"exposure": "e", "weight": "w", "group": "g"}
+    assert_no_leak(model.replace("{y}", "count"), family="poisson", **roles)
+
+
+def test_a_tuned_estimator_does_not_see_held_out_rows():
+    assert_no_leak(of.Tune(of.Screen(of.Estimator(Ridge(), "y ~ x + z + f", alpha={1, 50}), 2), 2))
+
+
+@pytest.mark.parametrize("model", ["lasso(y ~ x + z + f)", "tree(y ~ band(x) + credibility(f))"])
+def test_no_choice_sees_the_future(model):
+    start = TABLE["t"][:3].max()
+    folds = f"rolling(min_train={start}, horizon=12)"
+    assert_no_leak(model, pl.col("t") >= start, time="t", folds=folds)
+
+
+class Leaky(Wrapper):
+    """Fits its model once, to all rows, when the study is checked."""
+
+    word = "leaky"
+
+    def build(self, context):
+        honest = self.model.build(context)
+
+        @dataclass(frozen=True, eq=False)
+        class Peeking(type(honest)):
+            def check(self, data, setting):
+                seen.append(honest.fit(data, setting))
+
+            def fit_together(self, candidates, train, setting):
+                return seen
+
+            has_fast_route = False
+
+        seen = []
+        return Peeking(**vars(honest))
+
+
+@pytest.mark.parametrize("model", ["screen(y ~ x + z, keep=1)", "y ~ band(x)", "lasso(y ~ x + z)"])
+def test_a_leaky_learner_fails_the_same_test(model):
+    with pytest.raises(AssertionError, match=r"Not equal|assert .* =="):
+        assert_no_leak(Leaky(model))
