@@ -1,21 +1,20 @@
 """A fitted model, and what it can tell."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
+from outfold.engine.choices import Choices as Choices
 from outfold.engine.rows import Rows
 from outfold.solvers.families import Likelihood
 from outfold.solvers.solution import Covariance
 from outfold.terms.encoder import INTERCEPT
-
-Choices: TypeAlias = Mapping[str, Any]
 
 AFTER_CHOICE = "no interval holds after selection, tuning or shrinkage"
 

@@ -12,6 +12,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 
 from outfold.base.arrays import Mask, Matrix, Vector
+from outfold.base.reasons import Declined, Failed
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
 from outfold.engine.rows import Rows
@@ -23,7 +24,7 @@ from outfold.terms.formula import Formula
 
 Method: TypeAlias = Literal["auto", "refit", "approximate"]
 
-NO_ROUTE = "it chooses afresh in each fold, in a way that has no faster route"
+NO_ROUTE = Declined("it chooses afresh in each fold, in a way that has no faster route")
 
 ONE_FIT = "one fit"
 
@@ -147,6 +148,10 @@ class SplitFit:
         )
 
 
+SplitResult: TypeAlias = SplitFit | Declined | Failed | str
+"""What a fast route gives for one training set."""
+
+
 @dataclass(frozen=True, eq=False)
 class LeftOut:
     """One candidate's prediction of each row without its fold, for the folds that are ``safe``.
@@ -219,7 +224,7 @@ class Learner(ABC):
         """Whether ``fit_splits`` is worth asking."""
         return False
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
         """Return, for each split, what ``fit_together`` would give; or why it must be refitted."""
         return [NO_ROUTE] * len(splits)
 

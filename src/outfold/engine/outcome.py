@@ -8,7 +8,8 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, RowIndex, Vector
 from outfold.base.serialization import Stored
-from outfold.engine.fitted import Choices, Fitted, Remark
+from outfold.engine.choices import Choices
+from outfold.engine.fitted import Fitted, Remark
 from outfold.folds.folds import Folds
 from outfold.metrics.metric import Forecast, Metric
 from outfold.solvers.families import Likelihood

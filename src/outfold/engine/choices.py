@@ -1,0 +1,97 @@
+"""What a fit selected, banded, tuned or estimated: as it is stored, and as it is read."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+Choices: TypeAlias = Mapping[str, Any]
+"""A fit's choices as JSON holds them: a value by name, or a dict of values by a term's label."""
+
+TERMS = "terms"
+EDF = "edf"
+THETA = "theta"
+EXCESS_LOADING = "excess loading"
+REBASED_BY = "rebased by"
+
+_AFTER_PART = ": "
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The ``value`` that a fit gave to the thing called ``name``.
+
+    It is made for the whole model, or for one ``term``. In a product it belongs to a ``part``.
+    """
+
+    name: str
+    value: Any
+    term: str | None = None
+    part: str | None = None
+
+    @property
+    def label(self) -> str:
+        """What tables and ``choice_counts`` call it."""
+        subject = self.name if self.term is None else f"{self.term} {self.name}"
+        return subject if self.part is None else self.part + _AFTER_PART + subject
+
+    @property
+    def is_selection(self) -> bool:
+        """Whether the value lists the terms that were kept."""
+        return self.term is None and self.name == TERMS
+
+    @property
+    def is_edf(self) -> bool:
+        """Whether the value is a term's effective degrees of freedom."""
+        return self.term is not None and self.name == EDF
+
+    @property
+    def is_rebasing(self) -> bool:
+        """Whether the value is the factor by which given predictions were scaled."""
+        return self.term is None and self.name == REBASED_BY
+
+    @property
+    def is_estimate(self) -> bool:
+        """Whether the value was estimated, not picked from options, so never recurs exactly."""
+        is_figure = self.term is None and self.name in (THETA, EXCESS_LOADING, REBASED_BY)
+        return is_figure or self.is_edf
+
+    @property
+    def is_band_count(self) -> bool:
+        """Whether the value is the number of a term's bands."""
+        return self.term is not None and self.name == "bands"
+
+    @property
+    def is_band_cuts(self) -> bool:
+        """Whether the value lists the cuts between a number's bands."""
+        return self.term is not None and self.name == "cuts"
+
+    @property
+    def is_band_levels(self) -> bool:
+        """Whether the value lists the levels in each of a factor's bands."""
+        return self.term is not None and self.name == "levels"
+
+    @property
+    def is_credibility_constant(self) -> bool:
+        """Whether the value is a credibility term's ``k``, or None if no level is adjusted."""
+        return self.term is not None and self.name == "k"
+
+
+def of_part(part: str, choices: Choices) -> Choices:
+    """Return the choices of one part of a product, under keys that name the part."""
+    return {part + _AFTER_PART + key: value for key, value in choices.items()}
+
+
+def each_choice(choices: Choices) -> Iterator[Choice]:
+    """Yield the stored choices one by one.
+
+    >>> stored = of_part("count", {"theta": 1.5, "band(x)": {"cuts": [2.0]}})
+    >>> [(choice.label, choice.is_estimate) for choice in each_choice(stored)]
+    [('count: theta', True), ('count: band(x) cuts', False)]
+    """
+    for key, value in choices.items():
+        part, _, subject = key.rpartition(_AFTER_PART)
+        if isinstance(value, dict):
+            for name, of_term in value.items():
+                yield Choice(str(name), of_term, subject, part or None)
+        else:
+            yield Choice(subject, value, None, part or None)
