@@ -10,6 +10,7 @@ import numpy as np
 from outfold.base.arrays import Mask
 from outfold.base.errors import DataError, FitError, ModelError
 from outfold.base.threads import one_blas_thread
+from outfold.engine.held_out import HeldOut
 from outfold.engine.learner import (
     NO_ROUTE,
     Learner,
@@ -61,6 +62,24 @@ class Engine:
     workers: Workers = field(default_factory=LocalWorkers)
     monitor: Monitor = field(default_factory=Monitor)
     folder: WorkFolder | None = None
+
+    def hold_out(
+        self,
+        learners: Sequence[Learner],
+        rows: Rows,
+        folds: Folds,
+        setting: Setting,
+        wanted: Wanted = "detail",
+        *,
+        only: Sequence[int] | None = None,
+    ) -> HeldOut:
+        """Cross-validate the learners, or ``only`` those at some positions, on the folds."""
+        positions = range(len(learners)) if only is None else only
+        # These folds' scores are no plain sums of the splits' own.
+        if wanted == "scores" and folds.kind in ("loo", "bootstrap"):
+            wanted = "predictions"
+        outcomes = self.run([learners[p] for p in positions], rows, folds, setting, wanted)
+        return HeldOut(rows, folds, setting, dict(zip(positions, outcomes, strict=True)), wanted)
 
     def run(
         self,
