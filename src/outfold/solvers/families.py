@@ -60,6 +60,16 @@ class Family(Stored):
         return self.name == "negative_binomial" and self.parameter is None
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether no parameter is left to fit, so that the deviances of different fits compare."""
+        return self.name != "negative_binomial" or self.parameter is not None
+
+    @property
+    def provisional(self) -> "Family":
+        """The fixed family that serves before any fit: for an unknown theta, its Poisson limit."""
+        return self if self.is_fixed else Family("poisson")
+
+    @property
     def theta(self) -> float:
         """The negative binomial's theta."""
         return self.parameter or np.inf
