@@ -1,5 +1,6 @@
-"""Why a route gives no fit: it declined to try, or the model cannot be fitted."""
+"""Why there is no fit, or no figure. Code tells these apart by type, and only shows their words."""
 
+from dataclasses import dataclass
 from typing import TypeAlias
 
 
@@ -21,3 +22,13 @@ class Failed(_Reason):
 
 
 NoFit: TypeAlias = Declined | Failed
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Stands in for a figure that cannot be had, such as an interval or a covariance.
+
+    The ``reason`` is a clause with no capital or full stop, to follow "There is no interval: ".
+    """
+
+    reason: str
