@@ -4,11 +4,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from outfold.base.arrays import Integers, RowIndex, Vector
 from outfold.base.serialization import Stored
 from outfold.data.columns import Column
+from outfold.data.target import Target as Target
+from outfold.data.target import TargetKind, target_kind
 
 
 @dataclass(frozen=True)
@@ -64,40 +64,6 @@ class Features:
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
-    """A response to fit: rates under an ``exposure``, or positions in ``classes``.
-
-    ``weight`` is the exposure times the prior weight.
-    """
-
-    values: Vector
-    weight: Vector
-    exposure: Vector | None = None
-    classes: tuple[str, ...] = ()
-
-    @classmethod
-    def of_totals(cls, totals: Vector, prior_weight: Vector, exposure: Vector | None) -> "Target":
-        """Return the target for totals over some exposure."""
-        if exposure is None:
-            return cls(totals, prior_weight)
-        return cls(totals / exposure, prior_weight * exposure, exposure)
-
-    @property
-    def prior_weight(self) -> Vector:
-        """The weight without the exposure."""
-        return self.weight if self.exposure is None else self.weight / self.exposure
-
-    @property
-    def totals(self) -> Vector:
-        """The response as it was given."""
-        if self.exposure is None:
-            return self.values
-        totals = self.values * self.exposure
-        whole = np.round(totals)
-        return np.where(np.abs(totals - whole) <= 4e-16 * np.abs(whole), whole, totals)
-
-
-@dataclass(frozen=True, eq=False)
 class Dataset:
     """Rows to fit on.
 
@@ -141,19 +107,32 @@ class Dataset:
     @property
     def target(self) -> Target:
         """The response, with its weight and exposure."""
-        return Target(self.response, self.weight, self.features.exposure, self.classes)
+        return Target(self.response, self.weight, self.features.exposure, self.kind)
 
-    def with_target(self, target: Target, roles: Roles) -> "Dataset":
-        """Return the same rows with another response, which ``roles`` names."""
+    @property
+    def kind(self) -> TargetKind:
+        """The kind of the response, which says what follows from it."""
+        return target_kind(self.classes)
+
+    def with_response(self, values: Vector, kind: TargetKind | None = None) -> "Dataset":
+        """Return the same rows with other values of the response, of the same kind by default."""
+        return self.with_target(replace(self.target, values=values, kind=kind or self.kind))
+
+    def with_weight(self, weight: Vector) -> "Dataset":
+        """Return the same rows with other weights, which include any exposure."""
+        return self.with_target(replace(self.target, weight=weight))
+
+    def with_target(self, target: Target, roles: Roles | None = None) -> "Dataset":
+        """Return the same rows with another response, and with the ``roles`` that name it."""
         features = self.features
         if target.exposure is not features.exposure:
             features = replace(features, exposure=target.exposure)
         changes: dict[str, Any] = {
             "response": target.values,
             "weight": target.weight,
-            "classes": target.classes,
+            "classes": target.kind.classes,
         }
-        return replace(self, features=features, roles=roles, **changes)
+        return replace(self, features=features, roles=roles or self.roles, **changes)
 
     def take(self, rows: RowIndex) -> "Dataset":
         """Return the given rows, with all their roles."""
