@@ -15,6 +15,7 @@ from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.prepare import Dropped, describe_rows, missing_ids, prepare_rows, read_column
 from outfold.data.table import Table
 from outfold.folds.bootstrap import Bootstrap
+from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import FoldRule, Folds, Partition
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
@@ -225,8 +226,8 @@ def folds_by_rule(scheme: Scheme, seed: int, stand_in: Dataset) -> Folds:
             f"{MOST_SPLITS:,}. Use fewer folds or repeats, or a longer step."
         )
     no_rows = tuple(replace(one, labels=np.empty(0, np.intp)) for one in folds.partitions)
-    kind = "kfold" if folds.kind == "loo" else folds.kind
-    shape = replace(folds, partitions=no_rows, kind=kind, stratified=False)
+    design = K_FOLDS if folds.design.leaves_one_out else folds.design
+    shape = replace(folds, partitions=no_rows, design=design, stratified=False)
     if is_shuffled(scheme):
         return replace(
             shape,

@@ -360,7 +360,7 @@ def require_sound_folds(rows: PartitionedRows, folds: Folds) -> None:
 
 def _is_forecast(rows: PartitionedRows, folds: Folds) -> bool:
     """Return whether a holdout scores only later times. Then groups may lie on both sides."""
-    if folds.kind != "holdout" or rows.sample.time is None:
+    if not folds.design.is_single_split or rows.sample.time is None:
         return False
     ends = np.array(rows.reduce((), _times_at_the_split, folds, merge=list.__add__))
     return bool(ends[:, 0].max() < ends[:, 1].min())

@@ -9,6 +9,7 @@ from outfold.base.arrays import Counts, Integers, Mask
 from outfold.base.errors import SplitError, counted
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
+from outfold.folds.design import RESAMPLES
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import SamplingUnits, Scheme
 from outfold.folds.shuffled import require_count
@@ -55,6 +56,10 @@ class Bootstrap(Scheme):
     def __str__(self) -> str:
         return f"bootstrap({self.resamples}{'' if self.seed is None else f', seed={self.seed}'})"
 
+    @property
+    def is_drawn(self) -> bool:
+        return True
+
     def least_entries(self, rows: int) -> int:
         return rows * self.resamples // 3
 
@@ -80,7 +85,7 @@ class Bootstrap(Scheme):
         labels = units.spread(np.arange(units.count))
         of_rows = np.array_equal(labels, np.arange(len(labels)))
         partition = Resamples(labels, self.resamples, times=times, of_rows=of_rows)
-        return Folds((partition,), "bootstrap", str(self), seed)
+        return Folds((partition,), RESAMPLES, str(self), seed)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.resamples

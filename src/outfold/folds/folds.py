@@ -4,16 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
 from outfold.base.arrays import Counts, Integers, Mask, RowIndex
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
+from outfold.folds.design import K_FOLDS, FoldDesign
 from outfold.solvers.cells import Cells
-
-Kind: TypeAlias = Literal["kfold", "loo", "holdout", "rolling", "splits", "bootstrap"]
 
 BATCH = 32
 HORIZON = "horizon"
@@ -118,7 +117,7 @@ class Folds:
     """
 
     partitions: tuple[Partition, ...]
-    kind: Kind
+    design: FoldDesign | Any  # TRANSITION
     scheme: str
     seed: int | None = None
     stratified: bool = False
@@ -148,12 +147,27 @@ class Folds:
     @property
     def repeats(self) -> int:
         """How many times the scheme was run."""
-        return 1 if self.kind in ("splits", "rolling") else len(self.partitions)
+        return len(self.partitions) if self.exhaustive else 1
 
     @property
     def exhaustive(self) -> bool:
         """Whether each repeat holds out every row once, and trains on all the others."""
-        return self.kind in ("kfold", "loo")
+        return self.design.exhaustive
+
+    @property
+    def origins(self) -> Integers | None:
+        """Each split's ``Partition.windows``, if the labels count periods. A splitter's do not."""
+        is_by_period = self.design.follows_time and self.names is not None
+        return self.partitions[0].windows if is_by_period else None
+
+    def __post_init__(self) -> None:  # TRANSITION
+        if not isinstance(self.design, FoldDesign):
+            object.__setattr__(self, "design", K_FOLDS)
+
+    @property
+    def kind(self) -> str:  # TRANSITION
+        """The design's name."""
+        return "rolling" if self.design.follows_time else self.design.name
 
     def repeat_and_fold(self, split: int) -> tuple[int, int]:
         """Return the split's repeat, and its fold within it, both from 0."""
@@ -193,9 +207,9 @@ class Folds:
             return data
         rows = self.on(data).train(split)
         train = data.take(rows)
-        return (
-            replace(train, group=rows) if self.kind == "bootstrap" and data.group is None else train
-        )
+        if self.design.resamples and data.group is None:
+            return replace(train, group=rows)
+        return train
 
     @property
     def entry_count(self) -> int:
@@ -238,11 +252,10 @@ class Folds:
     @property
     def entry_horizons(self) -> Integers | None:
         """Under rolling origins, each entry's period among those that its split scores, from 1."""
-        partition = self.partitions[0]
-        if self.kind != "rolling" or self.names is None or partition.windows is None:
+        if (windows := self.origins) is None:
             return None
-        first = partition.windows[self.entry_splits, 2]
-        return np.asarray(partition.labels[self.entry_rows] - first + 1)
+        first_scored = windows[self.entry_splits, 2]
+        return np.asarray(self.partitions[0].labels[self.entry_rows] - first_scored + 1)
 
     def entries(self, split: int) -> tuple[Integers, RowIndex]:
         """Return the split's held-out rows, and their entries."""

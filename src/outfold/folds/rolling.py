@@ -10,6 +10,7 @@ from outfold.base.errors import SplitError, counted, suggest
 from outfold.data.calendar import calendar_periods, on_the_clock
 from outfold.data.columns import date_label, number_label, rank_values
 from outfold.data.dataset import Dataset
+from outfold.folds.design import IN_TIME_ORDER
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import require_count
@@ -152,7 +153,7 @@ class Rolling(Scheme):
             for first, last in zip(firsts, lasts, strict=True)
         )
         names = tuple(first if first == last else f"{first} to {last}" for first, last in ends)
-        return Folds((partition,), "rolling", str(self), names=names)
+        return Folds((partition,), IN_TIME_ORDER, str(self), names=names)
 
     def _no_new_group(self, data: Dataset, labels: Integers) -> SplitError:
         """Return the refusal, with the latest first origin that would meet a new group."""

@@ -41,6 +41,11 @@ class Scheme(ABC):
     def realise(self, data: Dataset, seed: int) -> Folds:
         """Return the folds for these rows."""
 
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the scheme deals out the rows itself, and so keeps any named group whole."""
+        return False
+
     def least_entries(self, rows: int) -> int:
         """Return how many held-out rows, over all splits, there are sure to be."""
         return 0

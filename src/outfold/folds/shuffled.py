@@ -13,7 +13,8 @@ from outfold.data.columns import Column, Factor, as_factor, compact_codes, numbe
 from outfold.data.dataset import Dataset
 from outfold.data.names import quote_name
 from outfold.data.prepare import describe_rows
-from outfold.folds.folds import Folds, Kind, Partition
+from outfold.folds.design import K_FOLDS, LEAVE_ONE_OUT, SINGLE_HOLDOUT
+from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import SamplingUnits, Scheme, assign_folds, stratified_order
 
 Stratify: TypeAlias = bool | str | Sequence[str] | None
@@ -135,6 +136,10 @@ class KFold(_Stratifiable):
         repeats = f", repeats={self.repeats}" if self.repeats > 1 else ""
         return f"kfold({self.k}{repeats}{self._shared_options()})"
 
+    @property
+    def is_drawn(self) -> bool:
+        return True
+
     def least_entries(self, rows: int) -> int:
         return rows * self.repeats
 
@@ -146,7 +151,7 @@ class KFold(_Stratifiable):
         rngs = (np.random.default_rng([seed, repeat]) for repeat in range(self.repeats))
         labels = (units.spread(assign_folds(units, self.k, strata, rng)) for rng in rngs)
         partitions = tuple(Partition(of_repeat, self.k) for of_repeat in labels)
-        return Folds(partitions, "kfold", str(self), seed, on_response)
+        return Folds(partitions, K_FOLDS, str(self), seed, on_response)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.k * self.repeats
@@ -159,10 +164,15 @@ class LeaveOneOut(Scheme):
     def __str__(self) -> str:
         return "loo"
 
+    @property
+    def is_drawn(self) -> bool:
+        return True
+
     def realise(self, data: Dataset, seed: int) -> Folds:
         if (units := SamplingUnits.of(data)).count < 2:
             raise _too_few(units, 2)
-        return Folds((Partition(units.spread(np.arange(units.count)), units.count),), "loo", "loo")
+        partition = Partition(units.spread(np.arange(units.count)), units.count)
+        return Folds((partition,), LEAVE_ONE_OUT, str(self))
 
 
 def single_split(held_out: Mask) -> Partition:
@@ -208,6 +218,10 @@ class Holdout(_Stratifiable):
             return f"holdout(column={quote_name(self.column)})"
         return f"holdout({number_label(self.share or 0.3)}{self._shared_options()})"
 
+    @property
+    def is_drawn(self) -> bool:
+        return not self.column
+
     def resolve(self, column_of: Callable[[str], str]) -> Self:
         return replace(super().resolve(column_of), column=self.column and column_of(self.column))
 
@@ -222,10 +236,10 @@ class Holdout(_Stratifiable):
             held = _as_truth(self.column, data.markers[self.column])
             if not holds_out_the_latest(data, ~held, held):
                 require_whole_groups(data, held.astype(np.intp), f"Column {self.column!r}")
-            return Folds((single_split(held),), "holdout", str(self))
+            return Folds((single_split(held),), SINGLE_HOLDOUT, str(self))
         share = self.share or 0.3
         if data.time is not None:
-            return Folds((single_split(_latest(data, share)),), "holdout", str(self))
+            return Folds((single_split(_latest(data, share)),), SINGLE_HOLDOUT, str(self))
         units, seed = SamplingUnits.of(data), seed if self.seed is None else self.seed
         if units.count < 2:
             raise _too_few(units, 2)
@@ -235,7 +249,7 @@ class Holdout(_Stratifiable):
         chosen = np.zeros(units.count, dtype=np.int8)
         chosen[stratified_order(units, strata, rng)[evenly]] = 1
         partition = single_split(units.spread(chosen) > 0)
-        return Folds((partition,), "holdout", str(self), seed, on_response)
+        return Folds((partition,), SINGLE_HOLDOUT, str(self), seed, on_response)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return 1
@@ -266,8 +280,8 @@ class FoldColumn(Scheme):
                 "Give it a value for each fold."
             )
         require_whole_groups(data, labels, f"Column {self.column!r}")
-        kind: Kind = "loo" if len(names) == len(data) else "kfold"
-        return Folds((Partition(labels, len(names)),), kind, str(self), names=names)
+        design = LEAVE_ONE_OUT if len(names) == len(data) else K_FOLDS
+        return Folds((Partition(labels, len(names)),), design, str(self), names=names)
 
 
 def require_whole_groups(data: Dataset, labels: Integers, source: str) -> None:

@@ -13,7 +13,14 @@ from outfold.base.arrays import Integers
 from outfold.base.errors import SplitError, shorten
 from outfold.data.columns import compact_codes
 from outfold.data.dataset import Dataset
-from outfold.folds.folds import Folds, Kind, Partition
+from outfold.folds.design import (
+    IN_TIME_ORDER,
+    K_FOLDS,
+    OVERLAPPING_SPLITS,
+    SINGLE_HOLDOUT,
+    FoldDesign,
+)
+from outfold.folds.folds import Folds, Partition
 from outfold.folds.rolling import Since
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import LeaveOneOut, holds_out_the_latest, require_whole_groups
@@ -91,20 +98,19 @@ class Splitter(Scheme):
                     raise SplitError(f"{self} makes too many splits. Use fewer, or folds='loo'.")
         if not splits:
             raise SplitError(f"{self} made no splits. A generator can be used only once.")
-        kind: Kind = "kfold"
+        design = K_FOLDS
         if (partitions := _as_repeats(splits)) is None:
             window = np.array([[_TRAIN, _HELD_OUT, _HELD_OUT, _UNUSED]])
             partitions = [Partition(labels, 1, window) for labels in splits]
-            kind = "rolling" if _moves_forward(splits, data) else "splits"
-            kind = "holdout" if len(splits) == 1 else kind
-        is_forecast = kind == "rolling" or (
-            kind == "holdout"
+            design = _design_of_splits(splits, data)
+        is_forecast = design.follows_time or (
+            design.is_single_split
             and holds_out_the_latest(data, splits[0] == _TRAIN, splits[0] == _HELD_OUT)
         )
         for partition in () if is_forecast else partitions:
-            used = np.flatnonzero((partition.labels != _UNUSED) | (kind == "kfold"))
+            used = np.flatnonzero((partition.labels != _UNUSED) | design.exhaustive)
             require_whole_groups(data.select(()).take(used), partition.labels[used], str(self))
-        return Folds(tuple(partitions), kind, str(self), stratified="Stratified" in name)
+        return Folds(tuple(partitions), design, str(self), stratified="Stratified" in name)
 
     def _label(self, data: Dataset, seed: int) -> Iterator[Integers]:
         try:
@@ -180,6 +186,11 @@ def _as_repeats(splits: list[Integers]) -> list[Partition] | None:
     return partitions if fold == 0 and len({p.count for p in partitions}) == 1 else None
 
 
-def _moves_forward(splits: list[Integers], data: Dataset) -> bool:
+def _design_of_splits(splits: list[Integers], data: Dataset) -> FoldDesign:
+    """Return the design of splits that are not repeats of k folds."""
+    if len(splits) == 1:
+        return SINGLE_HOLDOUT
     time = np.arange(len(data)) if data.time is None else data.time
-    return all(time[s == _TRAIN].max() <= time[s == _HELD_OUT].min() for s in splits)
+    if all(time[labels == _TRAIN].max() <= time[labels == _HELD_OUT].min() for labels in splits):
+        return IN_TIME_ORDER
+    return OVERLAPPING_SPLITS

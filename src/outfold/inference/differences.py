@@ -131,7 +131,7 @@ def _gap(
     gaps = first.splits.means - second.splits.means
     if abs(value) <= noise and np.abs(gaps[~np.isnan(gaps)]).max(initial=0) <= 10 * noise:
         return Difference(value, "the two models have the same error in every fold", "same")
-    is_published = sampling.corrected_t or sampling.design == "splits" or not paired.units
+    is_published = sampling.corrected_t or sampling.design.overlaps_freely or not paired.units
     error = (_published if is_published else _default)(first, second, paired, sampling)
     if isinstance(error, str):
         return Difference(value, error, "cannot tell")
@@ -166,7 +166,7 @@ def _default(
     first: LossSums, second: LossSums, paired: Paired, sampling: Sampling
 ) -> StandardError | str:
     units = paired.units
-    if sampling.design in ("holdout", "ordered"):
+    if sampling.design.sets_rows_aside:
         by_units = of_holdout_difference(units[0], paired.moves) if units[0].count > 1 else None
         if (gaps := _block_gaps(first, second)) is None:
             return by_units or one_unit(sampling)
@@ -185,7 +185,7 @@ def _by_instability(
     first: LossSums, second: LossSums, units: Sequence[Influences], sampling: Sampling
 ) -> StandardError:
     df = event_freedom(first, sampling)
-    if sampling.design == "bootstrap":
+    if sampling.design.resamples:
         with np.errstate(all="ignore"):
             overall = (first.overall_losses - second.overall_losses)[:-1]
         return of_resamples(units, overall)
@@ -203,7 +203,7 @@ def _published(
     by_units, by_splits = None, None
     if paired.units and (spread := MeanSpread.of(paired.units)).units > 1:
         # Where training sets overlap the variance is doubled, as the corrected t doubles it.
-        overlapping = sampling.design not in ("holdout", "ordered")
+        overlapping = not sampling.design.sets_rows_aside
         by_units = StandardError(spread.se * sqrt(1 + overlapping), spread.units - 1)
     if (gaps := _block_gaps(first, second)) is not None:
         return _over_time(fold_t(gaps), by_units, 1.0, sampling)
@@ -214,7 +214,7 @@ def _published(
         # Ten folds can agree by luck, and leave-one-out's own difference does not share that luck.
         se = max(fold_t(gaps, overlap=1 / (len(gaps) - 1)).se, by_units.se if by_units else 0)
         return StandardError(se, len(gaps) - 1)
-    if sampling.design in ("kfold", "loo", "splits"):
+    if sampling.design.exhaustive or sampling.design.overlaps_freely:
         gaps = first.splits.means - second.splits.means
         overlap = overlap_of(first.splits, sampling)
         by_splits = fold_t(gaps, repeats=sampling.repeats, overlap=overlap)

@@ -15,28 +15,19 @@ from scipy.special import gammaincinv, ndtri, stdtrit
 
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import OutfoldError, shorten, suggest
+from outfold.folds.design import FoldDesign
 from outfold.inference.sums import Influences
 from outfold.metrics.metric import Interval
 
-# The designs: "kfold", "loo", "holdout", "splits" (random and overlapping) and "ordered" (in time).
-_INDEPENDENT = ("kfold", "loo", "holdout", "bootstrap")
-_METHODS = {
-    "hall": ("inflated Hall", _INDEPENDENT),
-    "plain_hall": ("Hall", _INDEPENDENT),
-    "wald": ("Wald", _INDEPENDENT),
-    "corrected_t": ("corrected t", ("kfold", "splits")),
-    "fold_t": ("t on the folds", ("kfold",)),
-    "nested": ("nested cross-validation", ("kfold", "loo")),
-    "nested_hall": ("nested cross-validation with Hall's shape", ("kfold", "loo")),
-    "blocks": ("t on blocks of time", ("ordered",)),
-}
-_DESIGNS = {
-    "kfold": "k folds",
-    "loo": "leave-one-out",
-    "holdout": "a single holdout",
-    "splits": "overlapping splits",
-    "bootstrap": "the bootstrap",
-    "ordered": "folds in time order",
+_TITLES = {
+    "hall": "inflated Hall",
+    "plain_hall": "Hall",
+    "wald": "Wald",
+    "corrected_t": "corrected t",
+    "fold_t": "t on the folds",
+    "nested": "nested cross-validation",
+    "nested_hall": "nested cross-validation with Hall's shape",
+    "blocks": "t on blocks of time",
 }
 _NESTED_REPEATS = {"nested": 25, "nested_hall": 5}
 _MOST_NESTED_REPEATS = 1_000
@@ -52,16 +43,17 @@ class Method:
     @property
     def title(self) -> str:
         """The method in words."""
-        return _METHODS[self.name][0]
+        return _TITLES[self.name]
 
 
-def choose_method(text: str | None, design: str) -> Method | None:
+def choose_method(text: str | None, design: FoldDesign) -> Method | None:
     """Return the named method, or the design's default; None if inference is switched off.
 
-    >>> choose_method("nested(5)", "kfold"), choose_method(None, "ordered").name
+    >>> from outfold.folds.design import IN_TIME_ORDER, K_FOLDS
+    >>> choose_method("nested(5)", K_FOLDS), choose_method(None, IN_TIME_ORDER).name
     (Method(name='nested', repeats=5), 'blocks')
     """
-    suited = [name for name, (_, designs) in _METHODS.items() if design in designs]
+    suited = design.intervals
     if text is None:
         return Method(suited[0])
     typed = str(text).strip().lower().replace("-", "_")
@@ -69,13 +61,13 @@ def choose_method(text: str | None, design: str) -> Method | None:
     name = nested[1] if nested else typed
     if name == "none":
         return None
-    if name not in _METHODS:
+    if name not in _TITLES:
         raise OutfoldError(
-            f"There is no interval {shorten(str(text))!r}. {suggest(name, [*_METHODS, 'none'])}"
+            f"There is no interval {shorten(str(text))!r}. {suggest(name, [*_TITLES, 'none'])}"
         )
     if name not in suited:
         raise OutfoldError(
-            f"--interval {name} does not cover {_DESIGNS[design]}. Leave it out, or choose from "
+            f"--interval {name} does not cover {design.title}. Leave it out, or choose from "
             f"{', '.join(suited)} and none."
         )
     repeats = int(nested[2]) if nested else _NESTED_REPEATS.get(name, 0)

@@ -230,7 +230,12 @@ def is_stratified(folds: Folds, data: Dataset) -> bool:
 
     Folds made elsewhere are taken to be if their classes are more even than chance allows.
     """
-    if folds.stratified or folds.seed is not None or not data.classes or folds.kind == "loo":
+    if (
+        folds.stratified
+        or folds.seed is not None
+        or not data.classes
+        or folds.design.leaves_one_out
+    ):
         return folds.stratified
     from scipy.special import chdtr
 

@@ -6,6 +6,7 @@ from math import isfinite, sqrt
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
+from outfold.folds.design import FoldDesign
 from outfold.inference.intervals import (
     Instability,
     MeanSpread,
@@ -38,12 +39,11 @@ TOO_LARGE = "the losses are too large for their spread to be computed"
 class Sampling:
     """How the held-out losses arose, and which intervals are wanted.
 
-    ``design`` is ``kfold``, ``loo``, ``holdout``, ``splits``, ``bootstrap`` or ``ordered``.
-    ``unit`` is ``row``, ``group`` or ``time``. For ``splits``, ``overlap`` is the ratio of held-out
-    to training size. Mean losses up to ``floor`` are rounding error.
+    ``unit`` is ``row``, ``group`` or ``time``. For overlapping splits, ``overlap`` is the ratio of
+    held-out to training size. Mean losses up to ``floor`` are rounding error.
     """
 
-    design: str
+    design: FoldDesign
     method: Method
     loss: Metric
     level: float = 0.95
@@ -173,7 +173,7 @@ def _from_units(evidence: LossSums, sampling: Sampling) -> Interval:
     if sampling.loss.within_folds:
         return _of_ranking(evidence, sampling)
     instability, bias, overall = 0.0, 0.0, evidence.overall_losses[:-1]
-    if sampling.design in ("kfold", "loo", "bootstrap") and np.isfinite(overall).all():
+    if sampling.design.rotates_rows and np.isfinite(overall).all():
         instability = fold_variance(overall, sampling.repeats)[0]
         bias = max(evidence.bias, 0.0) * (1 if trains_on_few(evidence, sampling) else 0.5)
     return of_one_error(
@@ -191,10 +191,10 @@ def _of_ranking(evidence: LossSums, sampling: Sampling) -> Interval:
     """Return the interval for one model's metric, of those that are computed within folds."""
     mean, units, level = evidence.splits.mean, evidence.units, sampling.level
     # Folds of one row are ranked only if nothing was fitted, so the rows are all that varies.
-    has_single_rows = sampling.design == "loo" and sampling.unit == "row"
-    if sampling.design == "bootstrap":
+    has_single_rows = sampling.design.leaves_one_out and sampling.unit == "row"
+    if sampling.design.resamples:
         error = of_resamples(units, evidence.overall_losses[:-1])
-    elif sampling.design not in ("kfold", "loo") or has_single_rows:
+    elif not sampling.design.exhaustive or has_single_rows:
         return on_units(sqrt(units[0].variance), units[0]).interval(mean, level)
     elif instability := evidence.instability():
         error = by_table(units, instability, event_freedom(evidence, sampling))
@@ -216,9 +216,9 @@ def event_freedom(evidence: LossSums, sampling: Sampling) -> float | None:
 
 def trains_on_few(evidence: LossSums, sampling: Sampling) -> bool:
     """Return whether each fit lacks so many rows that its error overstates the final model's."""
-    if sampling.design in ("kfold", "loo"):
+    if sampling.design.exhaustive:
         return len(evidence.splits.weights) <= 3 * sampling.repeats
-    return sampling.design == "bootstrap"
+    return sampling.design.resamples
 
 
 def _over_time(

@@ -7,6 +7,7 @@ from math import sqrt
 import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector, totals_by
+from outfold.folds.design import OVERLAPPING_SPLITS
 from outfold.folds.folds import Folds, Partition
 
 
@@ -49,7 +50,7 @@ class PairsOut(Partition):
     @cached_property
     def folds(self) -> Folds:
         """The fits, as splits for the engine."""
-        return Folds((PairsOut(self.labels, self.count),), "splits", "nested")
+        return Folds((PairsOut(self.labels, self.count),), OVERLAPPING_SPLITS, "nested")
 
     def arrange(self, predicted: Vector) -> Matrix:
         """Return at ``[k, i]`` row i's prediction by the fit that lacks its label and label k."""

@@ -13,6 +13,7 @@ from outfold.base.threads import map_threads
 from outfold.data.columns import Factor, compact_codes, rank_values
 from outfold.data.dataset import Dataset
 from outfold.engine.rows import KEY, Lines, Rows
+from outfold.folds.design import IN_TIME_ORDER, FoldDesign
 from outfold.folds.folds import Folds
 from outfold.metrics.loss import held_out
 from outfold.metrics.metric import Forecast
@@ -224,11 +225,11 @@ class LossUnits:
         return self.bundled(np.ones(len(self.rows)) if self.weights is None else self.weights)
 
 
-def design_of(folds: Folds, data: Dataset) -> str:
-    """Return the kind of design, as the interval methods know it."""
-    if folds.kind == "rolling" or (folds.kind == "holdout" and data.time is not None):
-        return "ordered"
-    return folds.kind
+def design_of(folds: Folds, data: Dataset) -> FoldDesign:
+    """Return the design that intervals go by. Under a time column, a holdout is a forecast."""
+    if folds.design.is_single_split and data.time is not None:
+        return IN_TIME_ORDER
+    return folds.design
 
 
 def unit_of(folds: Folds, data: Dataset) -> str:
