@@ -195,7 +195,12 @@ def next_theta(sums: Vector, theta: float, mean: float) -> tuple[float, bool]:
 def fit_theta(
     problem: Problem, exposure: Vector | None, solve: Callable[[Problem], Solution]
 ) -> Problem:
-    """Return the problem with theta settled, by improving it and the coefficients in turn."""
+    """Return the problem with theta settled, by improving it and the coefficients in turn.
+
+    A problem whose family is fixed comes back as it is.
+    """
+    if problem.objective.family.is_fixed:
+        return problem
     theta, typical = np.inf, float(problem.weight @ problem.y / problem.weight.sum())
     for _ in range(MOST_ROUNDS):
         sums = theta_sums(problem.y, problem.mean(solve(problem)), problem.weight, exposure, theta)

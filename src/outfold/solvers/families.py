@@ -50,7 +50,7 @@ class Family(Stored):
         """The power of the mean in the variance, for the families that have one."""
         if self.name == "tweedie":
             return 1.5 if self.parameter is None else self.parameter
-        if self.fits_theta:
+        if not self.is_fixed:
             return 1.0  # Until theta is known, the family is its Poisson limit.
         return _POWERS.get(self.name)
 

@@ -163,7 +163,7 @@ class Objective(Stored):
     @property
     def log_theta(self) -> float | None:
         """The log of the negative binomial's theta, if it is known and the link is the log."""
-        known = self.family.name == "negative_binomial" and not self.family.fits_theta
+        known = self.family.name == "negative_binomial" and self.family.is_fixed
         return float(np.log(self.family.theta)) if known and self.link.name == "log" else None
 
     def with_theta(self, theta: float) -> "Objective":

@@ -11,6 +11,7 @@ from itertools import accumulate
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
+from outfold.base.reasons import Failed
 from outfold.base.threads import map_threads
 from outfold.solvers.cholesky import Cholesky, Gram, factorise, factorise_columns, plus_diagonal
 from outfold.solvers.dispersion import (
@@ -26,7 +27,7 @@ from outfold.solvers.newton import WARM_PATIENCE, Descent, Lane, SmoothSums, des
 from outfold.solvers.penalty import Penalty, Prior, Quadratic, SignConstraint
 from outfold.solvers.reml import LocalModel, Reml
 
-NOT_SETTLED = (
+NOT_SETTLED = Failed(
     "The smoothness did not converge. Cap any wild values, lower k, or use fewer smooth terms."
 )
 _PATIENCE, _MOST_ROUNDS = 25, 150
@@ -143,7 +144,7 @@ class _SmoothingProgress:
         self.span = factorise(plus_diagonal(hessian, strengths), lane.columns.design.column_shift)
         self.stepper, self.move = RidgeStepper(self.span, strengths, hessian, prior), np.inf
         self.descent: Descent
-        self.failure: str | None = None
+        self.failure: Failed | None = None
         self.is_settled, self.rounds = False, 0
         self.needs_expected = False
         """Whether REML has given up the observed Hessian, under which it may have no minimum."""
@@ -202,7 +203,7 @@ class _SmoothingProgress:
         self.lane = self.lane.at(point + self.stepper.step(point, self.stepper.slope(point)))
         return True
 
-    def result(self) -> SmoothFit | str:
+    def result(self) -> SmoothFit | Failed:
         """Return the fit, with no constraint broken even by rounding; or why there is none."""
         if self.failure is not None:
             return self.failure
@@ -225,7 +226,7 @@ def fit_smooths(
     priors: Sequence[Prior | None],
     dispersions: Sequence[Dispersion],
     settle_objectives: Callable[[Sequence[Lane]], Sequence[tuple[Lane, bool]]],
-) -> list[SmoothFit | str]:
+) -> list[SmoothFit | Failed]:
     """Return each fit, or why it has none. ``hessians`` are the expected ones at the lanes' start.
 
     ``settle_objectives`` improves any theta, and says whether it has settled. Sign constraints
@@ -272,7 +273,7 @@ def _descend(
     for fit, end in zip(fits, ends, strict=True):
         fit.lane, fit.descent = end.lane, end
         if not end.converged:
-            fit.failure = str(not_converged(end.lane.objective))
+            fit.failure = Failed(str(not_converged(end.lane.objective)))
     return [fit for fit in fits if fit.failure is None]
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from outfold.base.arrays import Counts, Mask, Matrix, Vector
 from outfold.base.errors import FitError
+from outfold.base.reasons import Declined, NoFit
 from outfold.data.columns import MISSING_LEVEL, Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import missing_flag
-from outfold.engine.learner import SplitFit, Splits
+from outfold.engine.learner import SplitFit, SplitResult, Splits
 from outfold.learners.linear.fit import LinearFit, spread_sums
 from outfold.learners.linear.shared_design import share_design
 from outfold.learners.linear.sums import Chunk, Recipe, RowSums
@@ -39,8 +40,9 @@ from outfold.terms.nodes import Name
 from outfold.terms.response_scale import Scale, Smearing
 from outfold.terms.term import Term
 
-POORLY_CONDITIONED = "its columns are nearly collinear, which calls for QR"
-NOT_FINITE = "the optimum may not be finite"
+POORLY_CONDITIONED = Declined("its columns are nearly collinear, which calls for QR")
+NOT_FINITE = Declined("the optimum may not be finite")
+TOO_WIDE = Declined("there are more columns than rows")
 CONSTANT = "The response never varies in the training rows. Use fewer folds or more data."
 _MOST_MATRIX_BYTES = 6e9
 _GLANCE = 40_000
@@ -84,19 +86,19 @@ class LinearBatch:
         self.method = "gram" if objective.is_least_squares else "newton"
         self._level_weights: dict[int, Vector] = {}
 
-    def obstacle(self) -> str | None:
+    def obstacle(self) -> Declined | None:
         """Return why so many columns cannot share the passes, if they cannot."""
         columns = self.designs[0].columns
         narrow = columns.design.width - (
             0 if columns.long is None else columns.long.stop - columns.long.start
         )
         if narrow > max(self.splits.rows.size, NARROW) and not self.formula.penalised:
-            return "there are more columns than rows"
+            return TOO_WIDE
         if (
             32 * len(self.splits) * narrow * columns.design.width > _MOST_MATRIX_BYTES
             and len(self.splits) > 1
         ):
-            return "a matrix for each fold would take too much memory"
+            return Declined("a matrix for each fold would take too much memory")
         return None
 
     @property
@@ -189,9 +191,9 @@ class LinearBatch:
             for gaps, gram, lane in zip(by_fit, grams, lanes, strict=True)
         ]
 
-    def one_sided(self, *, levels: bool = True) -> dict[int, str]:
+    def one_sided(self, *, levels: bool = True) -> dict[int, NoFit]:
         """Return, with a reason, the fits whose rows or one of whose ``levels`` lie at one edge."""
-        found, fits = dict[int, str](), range(len(self.train))
+        found, fits = dict[int, NoFit](), range(len(self.train))
         if not self.objective.link.unitless:
             return found
         for edge in ("low", "high")[: 1 if self.objective.link.name == "log" else 2]:
@@ -204,10 +206,10 @@ class LinearBatch:
             for at, weights in zip(doubtful, self.level_weights(doubtful), strict=True):
                 encoder, columns = self.designs[at].encoder, np.flatnonzero(weights * lacking[at])
                 if not totals[at]:
-                    found[at] = "the training rows have no events, or only events"
+                    found[at] = Declined("the training rows have no events, or only events")
                 elif len(columns):
                     term = encoder.formula.labels[encoder.term_of[columns[0]]]
-                    found[at] = (
+                    found[at] = Declined(
                         f"a level of {term} has no events, or only events, so its fit is a limit"
                     )
         return found
@@ -302,7 +304,7 @@ class LinearBatch:
         setting, done = self.splits.setting, {}
         share = (
             None
-            if self.formula.scale or self.objective.family.fits_theta
+            if self.formula.scale or not self.objective.family.is_fixed
             else setting.loss.deviance_share(self.objective.family)
         )
         if fits and next(iter(fits.values()))[0].needs_spread(setting):
@@ -353,8 +355,8 @@ def _spread(
 
 
 def in_order(
-    count: int, found: Mapping[int, SplitFit], reasons: Mapping[int, str]
-) -> list[SplitFit | str]:
+    count: int, found: Mapping[int, SplitFit], reasons: Mapping[int, NoFit]
+) -> list[SplitResult]:
     """Return each split's fit, or else its reason."""
     return [found.get(at) or reasons[at] for at in range(count)]
 

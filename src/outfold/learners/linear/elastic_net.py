@@ -8,10 +8,11 @@ import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import FitError, ModelError
+from outfold.base.reasons import Failed, NoFit
 from outfold.base.threads import map_threads, one_blas_thread
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
-from outfold.engine.learner import Learner, LeftOut, Setting, SplitFit, Splits
+from outfold.engine.learner import Learner, LeftOut, Setting, SplitResult, Splits
 from outfold.learners.linear.batch import CONSTANT, NOT_FINITE, LinearBatch, in_order, with_gaps
 from outfold.learners.linear.fit import LinearFit, learn_problem, path_choices, path_solutions
 from outfold.learners.linear.leave_one_out import has_fixed_columns, ridge_left_out
@@ -82,7 +83,8 @@ class NetLearner(Learner):
         check_width(self.formula, data.features, int(max(_MOST_CELLS / len(data), 10_000)))
 
     def batch_key(self) -> Hashable:
-        return self if self.objective.family.fits_theta else replace(self, penalty=0.0)
+        # A path has one family, so a family that is fitted needs a path for each penalty.
+        return replace(self, penalty=0.0) if self.objective.family.is_fixed else self
 
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
         return self.fit_together([self], train, setting)[0]
@@ -103,8 +105,7 @@ class NetLearner(Learner):
                 fit_path(with_theta, self.mix, penalties), with_theta.design, None
             )[0]
 
-        if self.objective.family.fits_theta:
-            problem = fit_theta(problem, train.features.exposure, solve)
+        problem = fit_theta(problem, train.features.exposure, solve)
         path = fit_path(problem, self.mix, penalties)[steps]
         weights = problem.design.level_weights(train.weight)
         return [
@@ -120,9 +121,9 @@ class NetLearner(Learner):
             path_choices(encoder, self.mix, path),
             strict=True,
         )
-        fits_theta = self.objective.family.fits_theta
+        fitted_theta = not self.objective.family.is_fixed
         return [
-            LinearFit(encoder, solution, problem.objective, False, fits_theta, chosen)
+            LinearFit(encoder, solution, problem.objective, False, fitted_theta, chosen)
             for solution, chosen in pairs
         ]
 
@@ -130,13 +131,13 @@ class NetLearner(Learner):
     def has_fast_route(self) -> bool:
         return True
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
         if len(splits.rows.sample.classes) > 2:
             return [ONE_AT_A_TIME] * len(splits)
         batch = LinearBatch(self.formula, self.objective, splits, net=True, eliminate=False)
-        if reason := batch.obstacle():
+        if (reason := batch.obstacle()) is not None:
             return [reason] * len(splits)
-        reasons = dict.fromkeys(batch.one_sided(levels=False), CONSTANT)
+        reasons = dict.fromkeys(batch.one_sided(levels=False), Failed(CONSTANT))
         positions = [at for at in range(len(splits)) if at not in reasons]
         penalties, steps = _falling(candidates)
         paths = (
@@ -206,8 +207,7 @@ class NetLearner(Learner):
             their_priors = [priors[index] for index in indices]
             return glm_paths(batch.sums, lanes, their_grams, self.mix, their_priors, penalties)[0]
 
-        if self.objective.family.fits_theta:  # Then there is one penalty.
-            steps = [with_theta(batch.sums, steps[0], solve)]
+        steps[0] = with_theta(batch.sums, steps[0], solve)  # If fitted, it has the only penalty.
         paths = {}
         for at, ends in zip(positions, zip(*steps, strict=True), strict=True):
             if all(end.converged for end in ends):
@@ -217,7 +217,7 @@ class NetLearner(Learner):
 
     def leave_one_out(
         self, candidates: Sequence[Self], splits: Splits
-    ) -> Sequence[LeftOut] | str | None:
+    ) -> Sequence[LeftOut] | NoFit | None:
         is_ridge = self.mix == Mix(0.0, standardize=False) and self.objective.is_least_squares
         if not is_ridge or self.formula.scale or not has_fixed_columns(self.formula, splits):
             return None

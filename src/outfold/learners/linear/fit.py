@@ -9,7 +9,8 @@ import numpy as np
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.fitted import AFTER_CHOICE, Choices, Coefficients, Fitted, Prediction, Remark
+from outfold.engine.choices import EDF, TERMS, THETA, Choices
+from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted, Prediction, Remark
 from outfold.engine.learner import Setting
 from outfold.engine.rows import Rows
 from outfold.learners.linear.sandwich import Sandwich, covariance_of
@@ -233,13 +234,13 @@ class LinearFit(Fitted, Stored):
     def choices(self) -> Choices:
         choices = dict(self.chosen)
         if self.fitted_theta:
-            choices["theta"] = self.objective.family.theta
+            choices[THETA] = self.objective.family.theta
         if self.freedom is None:
             return choices
         for term, span in zip(self.encoder.terms, self.encoder.spans, strict=True):
             if not set(term.variables).isdisjoint(self.encoder.formula.penalised):
                 edf = float(self.freedom[span].sum())
-                choices[term.label] = {"edf": edf if edf > _NO_FREEDOM else 0.0}
+                choices[term.label] = {EDF: edf if edf > _NO_FREEDOM else 0.0}
         return choices
 
     def coefficients(self) -> Coefficients:
@@ -330,4 +331,4 @@ def path_choices(encoder: Encoder, mix: Mix, path: Matrix) -> list[Choices]:
     labels = np.array(encoder.formula.labels, dtype=object)
     starts = np.flatnonzero(np.diff(encoder.term_of)) + 1
     kept = np.logical_or.reduceat(path != 0, starts, axis=1) if len(starts) else path[:, :0] != 0
-    return [{"terms": labels[chosen].tolist()} for chosen in kept]
+    return [{TERMS: labels[chosen].tolist()} for chosen in kept]

@@ -12,10 +12,11 @@ from typing import Self
 import numpy as np
 
 from outfold.base.arrays import Mask, Matrix, Vector
+from outfold.base.reasons import NoFit
 from outfold.base.threads import one_blas_thread
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
-from outfold.engine.learner import Learner, LeftOut, Setting, SplitFit, Splits
+from outfold.engine.learner import Learner, LeftOut, Setting, SplitFit, SplitResult, Splits
 from outfold.engine.rows import ReadsColumns
 from outfold.folds.folds import Batch
 from outfold.learners.linear.batch import LinearBatch, with_gaps
@@ -81,33 +82,33 @@ class GlmLearner(Learner):
             return fit_smooth_alone(self.formula, self.objective, train, setting)
         encoder, problem = learn_problem(self.formula, self.objective, train)
         problem = with_gaps(problem, encoder, train)
-        if fits_theta := self.objective.family.fits_theta:
-            problem = fit_theta(problem, train.features.exposure, fit_glm)
-        fit = LinearFit(encoder, fit_glm(problem), problem.objective, fitted_theta=fits_theta)
+        fitted_theta = not self.objective.family.is_fixed
+        problem = fit_theta(problem, train.features.exposure, fit_glm)
+        fit = LinearFit(encoder, fit_glm(problem), problem.objective, fitted_theta=fitted_theta)
         return fit.with_spread_of(problem, train, setting)
 
     @property
     def has_fast_route(self) -> bool:
         return True
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
         if len(splits.rows.sample.classes) > 2:
             return [ONE_AT_A_TIME] * len(splits)
         batch = LinearBatch(self.formula, self.objective, splits)
-        if reason := batch.obstacle():
+        if (reason := batch.obstacle()) is not None:
             return [reason] * len(splits)
         fit_all = fit_plain if self.is_plain else fit_smooth
         found = fit_all(batch)
         if not splits.rows.in_memory:  # In memory, a declined split is refitted.
             found = with_limits(batch, found, fit_all)
-        return [one if isinstance(one, str) else one.repeated(len(candidates)) for one in found]
+        return [one if isinstance(one, NoFit) else one.repeated(len(candidates)) for one in found]
 
     def leave_one_out(
         self, candidates: Sequence[Self], splits: Splits
-    ) -> Sequence[LeftOut] | str | None:
+    ) -> Sequence[LeftOut] | NoFit | None:
         if len(splits.rows.sample.classes) > 2:
             return None
-        if not has_fixed_columns(self.formula, splits) or self.objective.family.fits_theta:
+        if not has_fixed_columns(self.formula, splits) or not self.objective.family.is_fixed:
             return None
         if self.objective.is_least_squares:
             found = (
@@ -158,9 +159,9 @@ class Separated(ReadsColumns):
 
 def with_limits(
     batch: LinearBatch,
-    results: Sequence[SplitFit | str],
-    fit_all: Callable[[LinearBatch], Sequence[SplitFit | str]],
-) -> list[SplitFit | str]:
+    results: Sequence[SplitResult],
+    fit_all: Callable[[LinearBatch], Sequence[SplitResult]],
+) -> list[SplitResult]:
     """Return the results of ``fit_all``, with a fit for each that a one-sided level had stopped."""
     results = list(results)
     for step, positions in separated_fits(batch, results):
@@ -175,10 +176,10 @@ def with_limits(
 
 
 def separated_fits(
-    batch: LinearBatch, results: Sequence[SplitFit | str]
+    batch: LinearBatch, results: Sequence[SplitResult]
 ) -> list[tuple[Separated, list[int]]]:
     """Return each step that sets one-sided levels aside, with the declined fits that need it."""
-    declined = [position for position, result in enumerate(results) if isinstance(result, str)]
+    declined = [position for position, result in enumerate(results) if isinstance(result, NoFit)]
     if not declined or not batch.objective.link.unitless:
         return []
     sharing: dict[tuple[int, bytes], tuple[Separated, list[int]]] = {}

@@ -9,9 +9,16 @@ from dataclasses import replace
 import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
+from outfold.base.reasons import Declined, NoFit
 from outfold.engine.learner import LeftOut, SplitFit, Splits
 from outfold.folds.folds import Folds
-from outfold.learners.linear.batch import NOT_FINITE, POORLY_CONDITIONED, LinearBatch, reads_gaps
+from outfold.learners.linear.batch import (
+    NOT_FINITE,
+    POORLY_CONDITIONED,
+    TOO_WIDE,
+    LinearBatch,
+    reads_gaps,
+)
 from outfold.learners.linear.fit import LinearFit, learn_problem, linear_problem
 from outfold.learners.linear.maximum_likelihood import fit_plain
 from outfold.solvers.cells import cross_products
@@ -25,7 +32,7 @@ from outfold.solvers.problem import Problem
 from outfold.solvers.solution import solution_from
 from outfold.terms.formula import Formula
 
-HIGH_LEVERAGE = "some rows have a leverage near 1"
+HIGH_LEVERAGE = Declined("some rows have a leverage near 1")
 _LARGEST_MOVE = 0.1
 _LEAST_SLACK = 0.8
 _CHECKED = 16
@@ -57,13 +64,15 @@ def _is_safe(slack: Vector, factor: Cholesky) -> Mask:
     return slack > max(1e-4, 1e-7 / factor.smallest_pivot)
 
 
-def least_squares_left_out(formula: Formula, objective: Objective, whole: Splits) -> LeftOut | str:
+def least_squares_left_out(
+    formula: Formula, objective: Objective, whole: Splits
+) -> LeftOut | NoFit:
     """Return the exact predictions: a residual grows by 1 over 1 minus its leverage."""
     data, folds = whole.rows.sample, whole.batch.folds
     encoder, problem = learn_problem(formula, objective, data)
     design, weight = problem.design, problem.weight
     if is_wide(design):
-        return "there are more columns than rows"
+        return TOO_WIDE
     moments = moments_of(design, problem.target, weight)
     factor = factorise(moments.gram, design.column_shift)
     if not is_sound(factor, design, weight):
@@ -96,15 +105,15 @@ def least_squares_left_out(formula: Formula, objective: Objective, whole: Splits
 
 def ridge_left_out(
     formula: Formula, objective: Objective, penalties: Sequence[float], whole: Splits
-) -> list[LeftOut] | str:
+) -> list[LeftOut] | NoFit:
     """Return the exact predictions of ridge, if its penalty is the same in every fold."""
     folds, problem = whole.batch.folds, learn_problem(formula, objective, whole.rows.sample)[1]
     design, weight = problem.design, problem.weight
     left_out = np.bincount(folds.partitions[0].labels, weight)
     if design.coded or formula.from_rows or np.ptp(left_out) > 1e-12 * left_out[0]:
-        return "the ridge penalty changes with the rows left out"
+        return Declined("the ridge penalty changes with the rows left out")
     if is_wide(design):
-        return "there are more columns than rows"
+        return TOO_WIDE
     moments, found = moments_of(design, problem.target, weight), []
     penalised = np.diag(np.arange(design.width) > 0) * (weight.sum() - left_out[0])
     for penalty in penalties:
@@ -116,11 +125,11 @@ def ridge_left_out(
     return found
 
 
-def approximate_left_out(formula: Formula, objective: Objective, whole: Splits) -> LeftOut | str:
+def approximate_left_out(formula: Formula, objective: Objective, whole: Splits) -> LeftOut | NoFit:
     """Return predictions after one step, where that is short, with their measured error."""
     folds, labels = whole.batch.folds, whole.batch.folds.partitions[0].labels
     (found,) = fit_plain(LinearBatch(formula, objective, whole))
-    if isinstance(found, str):
+    if isinstance(found, NoFit):
         return found
     fit = found.fits[0]
     assert isinstance(fit, LinearFit)

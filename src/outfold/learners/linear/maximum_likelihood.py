@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from outfold.base.arrays import Counts, Matrix, Vector
-from outfold.engine.learner import SplitFit
+from outfold.engine.learner import SplitResult
 from outfold.learners.linear.batch import (
     NOT_FINITE,
     POORLY_CONDITIONED,
@@ -36,7 +36,7 @@ from outfold.solvers.penalty import Prior
 _NEAR_ENOUGH, _NEAR_FOR_MANY = 0.3, 1e-3
 
 
-def fit_plain(batch: LinearBatch) -> list[SplitFit | str]:
+def fit_plain(batch: LinearBatch) -> list[SplitResult]:
     """Return each split's unpenalised fit, or why it must be refitted."""
     reasons = batch.one_sided()
     positions = [at for at in range(len(batch.splits)) if at not in reasons]
@@ -62,10 +62,12 @@ def fit_plain(batch: LinearBatch) -> list[SplitFit | str]:
                 deviances[at] = deviances_by_cell([end])
             else:
                 reasons[at] = NOT_FINITE
-    fits_theta = batch.objective.family.fits_theta
+    fitted_theta = not batch.objective.family.is_fixed
     fits = {
         at: [
-            LinearFit(batch.designs[at].encoder, solution, objectives[at], fitted_theta=fits_theta)
+            LinearFit(
+                batch.designs[at].encoder, solution, objectives[at], fitted_theta=fitted_theta
+            )
         ]
         for at, solution in batch.solutions(optima).items()
     }
@@ -106,9 +108,7 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
             sums, lanes, [steppers[index] for index in indices], patience=patience, passes=40
         )
 
-    ends = solve(lanes, range(len(lanes)))
-    if objective.family.fits_theta:
-        ends = with_theta(sums, ends, solve)
+    ends = with_theta(sums, solve(lanes, range(len(lanes))), solve)
     return {at: (end, span) for (at, (_, span)), end in zip(found.items(), ends, strict=True)}
 
 
@@ -157,7 +157,10 @@ def with_theta(
     """Return the fits with theta settled, by improving it and the coefficients in turn.
 
     ``ends`` are the Poisson fits, and ``solve`` refits the lanes that have the given indices.
+    Fits whose family is fixed come back as they are.
     """
+    if all(end.lane.objective.family.is_fixed for end in ends):
+        return list(ends)
     ends, moving = list(ends), [index for index, end in enumerate(ends) if end.converged]
     for _ in range(MOST_ROUNDS):
         if not moving:

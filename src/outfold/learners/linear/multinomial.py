@@ -9,9 +9,11 @@ from scipy.special import softmax
 
 from outfold.base.arrays import Integers
 from outfold.base.errors import ModelError, list_some
+from outfold.base.reasons import Declined
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.fitted import AFTER_CHOICE, Choices, Coefficients, Fitted, Prediction
+from outfold.engine.choices import Choices
+from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted, Prediction
 from outfold.engine.rows import Rows
 from outfold.learners.linear.batch import find_gaps
 from outfold.learners.linear.fit import LinearFit, path_choices, path_solutions
@@ -31,7 +33,7 @@ from outfold.solvers.solution import Covariance, Solution, solution_from
 from outfold.terms.encoder import MOST_COLUMNS, Encoder, check_width
 from outfold.terms.formula import Formula
 
-ONE_AT_A_TIME = "several classes are fitted a fold at a time"
+ONE_AT_A_TIME = Declined("several classes are fitted a fold at a time")
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,9 @@ import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import FitError
+from outfold.base.reasons import Failed, NoFit
 from outfold.data.dataset import Dataset
-from outfold.engine.learner import Setting, SplitFit, Splits
+from outfold.engine.learner import Setting, SplitResult, Splits
 from outfold.engine.rows import MemoryRows
 from outfold.folds.folds import Batch
 from outfold.learners.linear.batch import CONSTANT, LinearBatch, in_order, with_gaps
@@ -35,7 +36,7 @@ _MOST_DIVISIONS = 4  # Each takes the least remainder of all rows, so counts nee
 _MOST_EVENTS = 1e7  # In the least total. With more, rounding could pass for a common divisor.
 
 
-def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
+def fit_smooth(batch: LinearBatch) -> list[SplitResult]:
     """Return each split's fit, with its strengths chosen by REML; or why it has none."""
     reasons = batch.one_sided()
     if not (positions := [at for at in range(len(batch.splits)) if at not in reasons]):
@@ -49,15 +50,13 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
     ]
 
     def settle_objectives(lanes: Sequence[Lane]) -> list[tuple[Lane, bool]]:
-        return (
-            improve_thetas(sums, lanes)
-            if objective.family.fits_theta
-            else [(lane, True) for lane in lanes]
-        )
+        if objective.family.is_fixed:
+            return [(lane, True) for lane in lanes]
+        return improve_thetas(sums, lanes)
 
     priors, dispersions = batch.priors(positions), starting_dispersions(batch, positions, lanes)
     found = fit_smooths(sums, lanes, hessians, penalties, priors, dispersions, settle_objectives)
-    reasons |= {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, str)}
+    reasons |= {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, NoFit)}
     ends = {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, SmoothFit)}
     spans = batch.complete_spans({at: end.factor for at, end in ends.items()})
     solutions = batch.solutions(
@@ -69,7 +68,7 @@ def fit_smooth(batch: LinearBatch) -> list[SplitFit | str]:
         fits[at] = [
             replace(
                 fit,
-                fitted_theta=objective.family.fits_theta,
+                fitted_theta=not objective.family.is_fixed,
                 strengths=end.strengths,
                 freedom=end.freedom,
             )
@@ -108,15 +107,13 @@ def fit_smooth_alone(
     (found,) = fit_smooth(
         LinearBatch(formula, objective, Splits.of_all(MemoryRows(train), setting, ~left))
     )
-    if isinstance(found, str):
+    if isinstance(found, NoFit):
         if flags := _flags_inside_bases(formula, train):
             lines = formula.with_terms(dict.fromkeys(formula.substitute(flags).terms))
             return fit_smooth_alone(lines, objective, train, setting)
-        raise FitError(
-            found
-            if found[0].isupper()
-            else f"It cannot be fitted, since {found}. Merge that level."
-        )
+        if isinstance(found, Failed):
+            raise FitError(found.reason)
+        raise FitError(f"It cannot be fitted, since {found.reason}. Merge that level.")
     fit = found.fits[0]
     assert isinstance(fit, LinearFit)
     if not limits:
