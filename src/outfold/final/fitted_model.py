@@ -19,8 +19,9 @@ from outfold.data.frames import FrameKind, export_frame, require_same_index
 from outfold.data.new_rows import NewRows
 from outfold.data.prepare import LARGEST_VALUE, describe_rows, fill_columns
 from outfold.data.training_columns import TrainingColumn
+from outfold.display.blocks import Block, blocks_html, blocks_text, frame_block
+from outfold.display.numbers import short_text
 from outfold.engine.fitted import Choices, Coefficients, Fitted, Remark
-from outfold.final.display import DisplaySection, as_html, as_text, cell, frame_block
 from outfold.final.effect_inputs import MOST_TERMS_KEPT, EffectInputs
 from outfold.final.profiles import effects_frame
 from outfold.final.rating_table import RatingTable, no_rating_table, rating_table
@@ -68,16 +69,16 @@ class FittedModel:
     """The median exposure in training."""
 
     def __repr__(self) -> str:
-        return as_text(self._blocks())
+        return blocks_text(self._blocks())
 
     def _repr_html_(self) -> str:
-        return as_html(self._blocks())
+        return blocks_html(self._blocks())
 
-    def _blocks(self) -> Iterator[DisplaySection]:
+    def _blocks(self) -> Iterator[Block]:
         per = "" if self.exposure is None else f", per unit of {self.exposure}"
         text = "" if self.text == self.name else f"{shorten(self.text, 2_000)}. "
         about = f"{text}Fitted to {counted(self.rows, 'row')}{per}."
-        yield DisplaySection(f"Fitted model {self.name}", about, items=self.choice_lines())
+        yield Block(f"Fitted model {self.name}", about, items=self.choice_lines())
         if (found := self.fitted.coefficients()) is not None:
             listed = _coefficient_frame(found, found.stable)
             if listed.height:
@@ -85,7 +86,7 @@ class FittedModel:
                 yield frame_block(title, listed, _MOST_COEFFICIENTS_SHOWN, measures=1)
         table = "" if isinstance(self.additive, str) else " and .rating_table()"
         if self.additive != IS_GIVEN:
-            yield DisplaySection("", f"For each predictor on its own scale, see .effects{table}.")
+            yield Block("", f"For each predictor on its own scale, see .effects{table}.")
 
     def choice_lines(self) -> list[str]:
         """Return the first ``choices``, each in a few words."""
@@ -403,4 +404,4 @@ def _in_brief(choice: Any) -> str:
         return "; ".join(f"{key} {_in_brief(value)}" for key, value in choice.items())
     if isinstance(choice, list):
         return f"[{', '.join(map(_in_brief, choice[:50]))}]"
-    return cell(choice, missing="none")
+    return short_text(choice, missing="none")

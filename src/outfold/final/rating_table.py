@@ -14,8 +14,9 @@ from outfold.base.errors import ModelError, list_some, shorten
 from outfold.data.columns import Factor
 from outfold.data.frames import FrameKind, export_frame
 from outfold.data.names import unused_name
+from outfold.display.blocks import Block, blocks_html, blocks_text, frame_block
+from outfold.display.numbers import short_text
 from outfold.final.contrasts import FOLD_RANGE, Reading, model_base, read_base
-from outfold.final.display import DisplaySection, as_html, as_text, cell, frame_block
 from outfold.final.effect_inputs import EffectInputs
 from outfold.final.grids import Axis, Point, cell_count
 from outfold.final.rating_factors import Tabulation, TermTable
@@ -83,43 +84,44 @@ class RatingTable:
         return {term: export_frame(frame, self.kind) for term, frame in self.frames.items()}
 
     def __repr__(self) -> str:
-        return as_text(self.blocks())
+        return blocks_text(self.blocks())
 
     def _repr_html_(self) -> str:
-        return as_html(self.blocks())
+        return blocks_html(self.blocks())
 
     @property
     def heading(self) -> str:
         """The base, and how to get a price from it."""
         per = "" if self.exposure is None else f" per unit of {self.exposure}"
         levels = [
-            f"{name} = {cell(value, 15, '(missing)')}" for name, value in self.base_levels.items()
+            f"{name} = {short_text(value, 15, '(missing)')}"
+            for name, value in self.base_levels.items()
         ]
         at = f" at {', '.join(levels[:_MOST_TABLES])}" if levels else ""
         at += ", ..." * (len(levels) > _MOST_TABLES)
         if self.rule is None:
             return (
-                f"Base rate {cell(self.base, 6)}{per}{at}. Multiply it by a risk's relativity in "
-                "each table."
+                f"Base rate {short_text(self.base, 6)}{per}{at}. Multiply it by a risk's "
+                "relativity in each table."
             )
         rule = "" if self.rule == "total" else f" The prediction{per} is {self.rule}."
         return (
-            f"Base {cell(self.base, 6)}{at}. Add a risk's effect in each table to get its "
+            f"Base {short_text(self.base, 6)}{at}. Add a risk's effect in each table to get its "
             f"total.{rule}"
         )
 
-    def blocks(self, *, tables: bool = True) -> Iterator[DisplaySection]:
+    def blocks(self, *, tables: bool = True) -> Iterator[Block]:
         """Yield what is shown of it."""
-        yield DisplaySection(f"Rating table of {self.model}", self.heading)
+        yield Block(f"Rating table of {self.model}", self.heading)
         for term, frame in list(self.frames.items())[: _MOST_TABLES * tables]:
             interval = self.intervals[term]
             yield frame_block(
                 term if interval is None else f"{term} ({interval})", frame, _MOST_LINES
             )
         if tables and len(self.frames) > _MOST_TABLES:
-            yield DisplaySection("", f"And {len(self.frames) - _MOST_TABLES:,} more tables.")
+            yield Block("", f"And {len(self.frames) - _MOST_TABLES:,} more tables.")
         if self.notes:
-            yield DisplaySection("Notes", items=self.notes)
+            yield Block("Notes", items=self.notes)
 
 
 def no_rating_table(name: str, why: str) -> str:
@@ -289,7 +291,9 @@ def line_notes(
 ) -> Iterator[str]:
     """Yield what has no line, and which lines have no interval or no finite value."""
     if unseen:
-        some = [f"{cell(value)} in {term}" for term, value in list(unseen.items())[:_MOST_UNSEEN]]
+        some = [
+            f"{short_text(value)} in {term}" for term, value in list(unseen.items())[:_MOST_UNSEEN]
+        ]
         yield f"An unseen level gets {', '.join(some)}{', ...' * (len(unseen) > len(some))}."
     listed = {*_having(tables, "levels"), *_having(tables, "values")}
     if unlisted := [term for term in tables if term in listed and term not in unseen]:

@@ -5,9 +5,10 @@ from functools import partial
 
 from outfold.auditing.schema import LEAKS, AuditSummary, Cost, Finding, Fix, Optimism
 from outfold.base.errors import counted
-from outfold.report.document import Block, blocks_text
-from outfold.report.tables import Digits, ReportTable, TableColumn
-from outfold.report.text import clip, paragraph, wrap_command
+from outfold.display.blocks import Block, blocks_text
+from outfold.display.tables import ReportTable, TableColumn
+from outfold.display.text import clip, paragraph, wrap_command
+from outfold.report.digits import Digits
 from outfold.summary.wording import Direction
 
 _MOST_MODELS = 8

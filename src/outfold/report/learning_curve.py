@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from outfold.display.blocks import Block
+from outfold.display.numbers import span
+from outfold.display.tables import ReportTable, TableColumn
 from outfold.report import strokes
-from outfold.report.document import Block, note_block
+from outfold.report.digits import Digits
+from outfold.report.notes import note_block
 from outfold.report.strokes import GREY, MODEL_STYLES, Mark, Panel, label
-from outfold.report.tables import Digits, ReportTable, TableColumn, span
 from outfold.summary.schema import CurveSummary
 from outfold.summary.wording import Direction
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from outfold.display.tables import Shown
 from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
-from outfold.report.document import share_notes
+from outfold.report.digits import error_digits
 from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.html import figures, render
+from outfold.report.notes import share_notes
 from outfold.report.reproduce import StudyRecord, provenance, reproduction, settling_command
 from outfold.report.summary_tables import error_interval, further_tables, measures, ranking
-from outfold.report.tables import Shown, error_digits
 from outfold.report.terminal import remarks
 from outfold.report.wording import basis, heading, verdict
 from outfold.summary.schema import Summary

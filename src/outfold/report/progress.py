@@ -5,8 +5,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any, Self
 
+from outfold.display.text import clip, paragraph, printable
 from outfold.engine.run import Monitor
-from outfold.report.text import clip, paragraph, printable
 
 _DELAY_SECONDS = 1.5
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from outfold.report.tables import Digits, ReportTable, TableColumn
+from outfold.display.tables import ReportTable, TableColumn
+from outfold.report.digits import Digits
 from outfold.report.wording import featured_models
 from outfold.summary.schema import ModelSummary, SegmentSummary, Summary
 from outfold.summary.wording import Direction

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Mask, Vector
-from outfold.report.text import clip, printable
+from outfold.display.text import clip, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,20 +10,11 @@ from typing import Any
 
 import polars as pl
 
+from outfold.display.numbers import fixed, significant, span
+from outfold.display.tables import ReportTable, Shown, TableColumn, to_frame
+from outfold.display.text import clip
+from outfold.report.digits import Digits, error_digits, interval_digits
 from outfold.report.segment_tables import asked_segments, unasked_segments
-from outfold.report.tables import (
-    Digits,
-    ReportTable,
-    Shown,
-    TableColumn,
-    error_digits,
-    fixed,
-    interval_digits,
-    significant,
-    span,
-    to_frame,
-)
-from outfold.report.text import clip
 from outfold.report.wording import featured_models, outside_sweeps
 from outfold.summary.schema import (
     CoefficientSummary,

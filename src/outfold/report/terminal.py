@@ -5,12 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from outfold.base.errors import Note, counted
-from outfold.report.document import blocks_text, note_block
+from outfold.display.blocks import blocks_text
+from outfold.display.numbers import rounded_labels
+from outfold.display.tables import ReportTable, Shown
+from outfold.display.text import WIDTH, aligned, clip, paragraph
+from outfold.report.digits import Digits, error_digits
 from outfold.report.exhibits.complexity import sweep_points
+from outfold.report.notes import note_block
 from outfold.report.segment_tables import horizon_sentence
 from outfold.report.summary_tables import further_tables, measures, ranking
-from outfold.report.tables import Digits, ReportTable, Shown, error_digits, rounded_labels
-from outfold.report.text import WIDTH, aligned, clip, paragraph
 from outfold.report.wording import (
     counts_by_fold,
     final_choices,

@@ -5,8 +5,8 @@ from math import isclose
 from typing import Any
 
 from outfold.base.errors import counted
-from outfold.report.tables import Digits
-from outfold.report.text import first_few, paragraph
+from outfold.display.text import first_few, paragraph
+from outfold.report.digits import Digits
 from outfold.summary.choices import is_estimate
 from outfold.summary.schema import ModelSummary, Summary, WinnerSummary
 from outfold.summary.verdict import describe_period, infinite_sentence

@@ -9,11 +9,12 @@ import polars as pl
 import xlsxwriter
 
 from outfold.base.errors import counted
+from outfold.display.tables import Shown
 from outfold.report.checksums import archive_with_checksum
+from outfold.report.digits import error_digits
 from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.reproduce import StudyRecord, provenance, reproduction
 from outfold.report.summary_tables import further_tables
-from outfold.report.tables import Shown, error_digits
 from outfold.report.wording import basis, heading, verdict
 from outfold.summary.schema import Summary
 from outfold.summary.wording import leading_models

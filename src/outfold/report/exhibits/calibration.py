@@ -17,6 +17,7 @@ import polars as pl
 
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import FitError
+from outfold.display.numbers import fixed
 from outfold.metrics.calibration import are_equal, beyond_any_slope
 from outfold.report import strokes
 from outfold.report.exhibits.bins import Binned, BinSums, Edges, bin_count
@@ -29,7 +30,6 @@ from outfold.report.exhibits.exhibit import (
     View,
 )
 from outfold.report.strokes import GREY, Panel, numbers
-from outfold.report.tables import fixed
 from outfold.solvers.design import Design
 from outfold.solvers.families import Family
 from outfold.solvers.glm import fit_glm

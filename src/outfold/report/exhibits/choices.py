@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from outfold.base.errors import counted
+from outfold.display.numbers import value_label
+from outfold.display.tables import to_frame
 from outfold.report import strokes
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import BLUE, GREY, Mark, Panel
-from outfold.report.tables import to_frame, value_label
 from outfold.report.wording import absent, flat_choices
 from outfold.summary.schema import ModelSummary
 

@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Vector
+from outfold.display.numbers import rounded_labels, value_label
+from outfold.display.tables import to_frame
 from outfold.report import strokes
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import BLUE, GREY, ORANGE, Mark, Panel, label, numbers
-from outfold.report.tables import rounded_labels, to_frame, value_label
 from outfold.summary.schema import Summary, SweepSummary
 from outfold.summary.wording import Direction
 

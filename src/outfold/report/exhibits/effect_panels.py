@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Matrix, Vector, totals_by
+from outfold.display.numbers import value_label
 from outfold.final.profiles import on_link
 from outfold.report import strokes
 from outfold.report.exhibits.effect_profile import LINE_COLOURS, Profile
 from outfold.report.strokes import GREY, INK, PALE, Panel, label, numbers, padded
-from outfold.report.tables import value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

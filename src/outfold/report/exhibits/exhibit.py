@@ -15,11 +15,11 @@ from outfold.base.arrays import Integers, Vector, totals_by
 from outfold.data.columns import Column
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, export_frame
+from outfold.display.blocks import Block, blocks_text
+from outfold.display.tables import ReportTable
 from outfold.folds.folds import Folds
 from outfold.metrics.loss import Loss
-from outfold.report.document import Block, blocks_text
 from outfold.report.strokes import GREY, INK, MODEL_STYLES, Mark, Panel
-from outfold.report.tables import ReportTable
 from outfold.report.wording import confidence_level, outside_sweeps
 from outfold.solvers.families import Family
 from outfold.summary.schema import ModelSummary, Summary

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Matrix, Vector, totals_by
+from outfold.display.numbers import value_label
 from outfold.report import strokes
 from outfold.report.exhibits.bins import (
     Binned,
@@ -28,7 +29,6 @@ from outfold.report.exhibits.exhibit import (
     View,
 )
 from outfold.report.strokes import GREY, Mark, Panel, label, numbers
-from outfold.report.tables import value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,6 +12,7 @@ import polars as pl
 
 from outfold.base.arrays import Vector
 from outfold.data.columns import Column, Factor
+from outfold.display.numbers import value_label
 from outfold.report import strokes
 from outfold.report.exhibits.bins import Binned, Bins, BinSums, Edges, LevelBins, bin_count
 from outfold.report.exhibits.exhibit import (
@@ -23,7 +24,6 @@ from outfold.report.exhibits.exhibit import (
     View,
 )
 from outfold.report.strokes import INK, Mark, Panel, label, numbers
-from outfold.report.tables import value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from outfold.display.numbers import value_label
+from outfold.display.tables import to_frame
 from outfold.report import strokes
 from outfold.report.exhibits.effects import EFFECTS
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import GREY, PALE, Mark, Panel, numbers
-from outfold.report.tables import to_frame, value_label
 from outfold.summary.schema import ModelSummary
 from outfold.terms.encoder import INTERCEPT
 

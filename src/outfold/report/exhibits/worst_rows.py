@@ -11,6 +11,7 @@ import polars as pl
 from outfold.base.arrays import totals_by
 from outfold.base.errors import counted
 from outfold.data.columns import Factor
+from outfold.display.numbers import value_label
 from outfold.report import strokes
 from outfold.report.exhibits.exhibit import (
     Exhibit,
@@ -21,7 +22,6 @@ from outfold.report.exhibits.exhibit import (
     View,
 )
 from outfold.report.strokes import Mark, Panel, numbers
-from outfold.report.tables import value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

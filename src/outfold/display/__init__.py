@@ -1,0 +1,1 @@
+"""Text, numbers, tables and short documents, each described once for terminals and notebooks."""
