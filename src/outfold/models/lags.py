@@ -7,7 +7,7 @@ columns to lag.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import polars as pl
@@ -24,7 +24,7 @@ from outfold.data.prepare import read_column, read_time
 from outfold.data.table import Table, replace_columns
 from outfold.data.training_columns import TrainingColumn, describe_column
 from outfold.options.checks import whole_number
-from outfold.terms.nodes import Call, Name, constant, named_arguments
+from outfold.terms.nodes import Call, Name, Node, constant, named_arguments
 
 _LAST_DAY = 3e6  # Days since 1970 to about the year 10,000.
 _LARGEST_EXACT = 2**53  # Beyond it, a float skips whole numbers.
@@ -63,6 +63,11 @@ class Lag(Stored):
     def label(self) -> str:
         """The name of the lagged column."""
         return f"lag({quote_name(self.column)}, {self.periods})"
+
+
+def is_lag(node: Node) -> TypeGuard[Call]:
+    """Return whether a part of a formula is a call of ``lag()``."""
+    return isinstance(node, Call) and node.function == "lag"
 
 
 class NewLags(NamedTuple):

@@ -1,12 +1,13 @@
 """Cross-validation inside one fold's training rows."""
 
 import warnings
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -166,10 +167,21 @@ Pick: TypeAlias = tuple[Learner, Choices] | tuple[Learner, Choices, PenaltyCurve
 Chooser: TypeAlias = Callable[[Rows, Setting], Pick]
 
 
-def choose_and_fit(choose: Chooser, train: Dataset, setting: Setting) -> Chosen:
-    """Return the fit of the model that ``choose`` picks from the training rows."""
-    pick = choose(MemoryRows(train), setting)
-    return _chosen(pick, pick[0].fit(train, setting))
+class ChoosingLearner(Learner):
+    """A learner that picks another by cross-validation on inner ``folds``, and then fits it."""
+
+    folds: InnerFolds
+
+    @abstractmethod
+    def choose(self, train: Rows, setting: Setting) -> Pick:
+        """Return the learner that does best within the training rows, and what to call it."""
+
+    def fit(self, train: Dataset, setting: Setting) -> Chosen:
+        pick = self.choose(MemoryRows(train), setting)
+        return _chosen(pick, pick[0].fit(train, setting))
+
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+        return choose_in_splits(self.choose, splits)
 
 
 def _chosen(pick: Pick, fitted: Fitted) -> Chosen:
@@ -177,7 +189,7 @@ def _chosen(pick: Pick, fitted: Fitted) -> Chosen:
 
 
 def choose_in_splits(choose: Chooser, splits: Splits) -> list[SplitFit | str]:
-    """Return ``choose_and_fit`` of each split. Those that pick one model fit it together."""
+    """Return the fit that each split chooses. Those that pick one model fit it together."""
 
     def of_split(position: int) -> tuple[Pick, tuple[str, ...]] | str:
         with caught_warnings() as caught:

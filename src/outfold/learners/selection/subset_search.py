@@ -31,10 +31,9 @@ from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.multinomial import ONE_AT_A_TIME
 from outfold.learners.linear.shared_design import FitDesign
 from outfold.learners.selection.inner_folds import (
+    ChoosingLearner,
     Chosen,
     InnerFolds,
-    choose_and_fit,
-    choose_in_splits,
     inner_folds,
     inner_scores,
 )
@@ -328,7 +327,7 @@ class StepwiseByCriterion(TermSearch):
 
 
 @dataclass(frozen=True, eq=False)
-class StepwiseByCv(WrappingLearner):
+class StepwiseByCv(WrappingLearner, ChoosingLearner):
     """Stepwise selection of any model's terms by inner cross-validation."""
 
     direction: str
@@ -338,15 +337,9 @@ class StepwiseByCv(WrappingLearner):
         _require_few_terms(self.formulas[0], _MOST_TERMS_BY_CV)
         self.model.with_formula(self.formulas[0]).check(data, setting)
 
-    def fit(self, train: Dataset, setting: Setting) -> Chosen:
-        return choose_and_fit(self.choose, train, setting)
-
     @property
     def has_fast_route(self) -> bool:
         return self.model.has_fast_route
-
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
-        return choose_in_splits(self.choose, splits)
 
     def choose(self, train: Rows, setting: Setting) -> tuple[Learner, Choices]:
         """Return the model on the terms that do best within the training rows."""

@@ -9,16 +9,14 @@ import numpy as np
 from outfold.base.errors import ModelError
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Choices
-from outfold.engine.learner import Learner, Setting, SplitFit, Splits
+from outfold.engine.learner import Learner, Setting, Splits
 from outfold.engine.rows import Rows
 from outfold.learners.linear.elastic_net import NetLearner
 from outfold.learners.selection.inner_folds import (
-    Chosen,
+    ChoosingLearner,
     InnerFolds,
     PenaltyCurve,
     Pick,
-    choose_and_fit,
-    choose_in_splits,
     inner_folds,
     inner_scores,
 )
@@ -43,7 +41,7 @@ def _is_one_penalty(label: Choices) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Tuned(Learner):
+class Tuned(ChoosingLearner):
     """The best of ``candidates``, which are listed simplest first and described by ``labels``."""
 
     candidates: tuple[Learner, ...]
@@ -95,19 +93,13 @@ class Tuned(Learner):
         )
         return self.candidates[best], self.labels[best], curve
 
-    def fit(self, train: Dataset, setting: Setting) -> Chosen:
-        return choose_and_fit(self.choose, train, setting)
-
     @property
     def has_fast_route(self) -> bool:
         return all(candidate.has_fast_route for candidate in self.candidates)
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
-        return choose_in_splits(self.choose, splits)
-
 
 @dataclass(frozen=True)
-class TunedPenalty(Learner):
+class TunedPenalty(ChoosingLearner):
     """An elastic net whose penalty, and the grid it is chosen from, come from the training rows."""
 
     net: NetLearner
@@ -144,12 +136,6 @@ class TunedPenalty(Learner):
             nets, tuple({"penalty": penalty} for penalty in grid), self.folds, self.rule
         ).choose(train, setting)
 
-    def fit(self, train: Dataset, setting: Setting) -> Chosen:
-        return choose_and_fit(self.choose, train, setting)
-
     @property
     def has_fast_route(self) -> bool:
         return True
-
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
-        return choose_in_splits(self.choose, splits)

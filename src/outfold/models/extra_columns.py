@@ -1,0 +1,51 @@
+"""The columns that a study's rows must hold because of how its models are made."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from outfold.engine.learner import Learner, columns_of, within
+from outfold.folds.scheme import Scheme
+from outfold.learners.selection.inner_folds import ChoosingLearner
+from outfold.models.context import Context
+from outfold.models.lags import Lag, is_lag
+from outfold.models.model import Model
+from outfold.models.product import ProductLearner
+from outfold.models.reading import formulas_in
+from outfold.models.sweeps import expand
+from outfold.terms.formula import split_formula
+
+
+@dataclass(frozen=True)
+class ExtraColumns:
+    """What some models read besides their response and the table's own predictors."""
+
+    lags: Mapping[str, Lag]
+    """The lagged columns that must be made, by name."""
+    outcomes: frozenset[str]
+    """The columns besides the response that a part of a model predicts."""
+    markers: frozenset[str]
+    """Those ``outcomes``, and the columns that inner fold schemes read."""
+
+    @classmethod
+    def of(
+        cls, models: Iterable[Model], learners: Sequence[Learner], context: Context
+    ) -> "ExtraColumns":
+        """Return the extra columns of the ``learners``, which were built from the ``models``."""
+        written = {lag.label: lag for model in models for lag in _written_lags(model, context)}
+        parts = [part for learner in learners for part in within(learner)]
+        outcomes = {part.claims.column for part in parts if isinstance(part, ProductLearner)}
+        inner_folds = [part.folds for part in parts if isinstance(part, ChoosingLearner)]
+        schemes = [folds for folds in inner_folds if isinstance(folds, Scheme)]
+        return cls(
+            {name: written[name] for name in columns_of(learners) if name in written},
+            frozenset(outcomes),
+            frozenset(outcomes.union(*(scheme.markers() for scheme in schemes))),
+        )
+
+
+def _written_lags(model: Model, context: Context) -> Iterator[Lag]:
+    """Yield each lag in a model's formulas, at every value of any sweep in it."""
+    for formula in formulas_in(model):
+        for call in filter(is_lag, split_formula(formula)[1].walk()):
+            for variant in expand(call):
+                yield Lag.of(variant.model, context.names, context.roles)
