@@ -76,7 +76,7 @@ class NetLearner(Learner):
                 f"{call} has a penalty of its own, so it cannot be in the elastic net. Use a "
                 "plain formula, or ns() and factor()."
             )
-        if len(data.classes) > 2:
+        if not data.kind.predicts_one_number:
             check_classes(self.formula, self.objective, data, net=True)
             return
         require_modelled(self.formula, self.objective.family, data)
@@ -94,7 +94,7 @@ class NetLearner(Learner):
         self, candidates: Sequence[Self], train: Dataset, setting: Setting
     ) -> Sequence[Fitted]:
         penalties, steps = _falling(candidates)
-        if len(train.classes) > 2:
+        if not train.kind.predicts_one_number:
             fits = fit_class_path(self.formula, self.mix, penalties, train)
             return [fits[step] for step in steps]
         encoder, problem = learn_problem(self.formula, self.objective, train)
@@ -132,7 +132,7 @@ class NetLearner(Learner):
         return True
 
     def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
-        if len(splits.rows.sample.classes) > 2:
+        if not splits.rows.sample.kind.predicts_one_number:
             return [ONE_AT_A_TIME] * len(splits)
         batch = LinearBatch(self.formula, self.objective, splits, net=True, eliminate=False)
         if (reason := batch.obstacle()) is not None:
@@ -227,7 +227,7 @@ class NetLearner(Learner):
 
     def grid(self, splits: Splits) -> list[float]:
         """Return the penalties among which to tune, from the one training set in ``splits``."""
-        if len(splits.rows.sample.classes) > 2:
+        if not splits.rows.sample.kind.predicts_one_number:
             return class_grid(self.formula, self.mix, splits.training(0)[0].sample)
         if splits.rows.in_memory:  # From the rows themselves, the columns may be any number.
             return penalty_grid(

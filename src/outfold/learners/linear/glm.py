@@ -55,7 +55,7 @@ class GlmLearner(Learner):
         return replace(self, formula=formula)
 
     def check(self, data: Dataset, setting: Setting) -> None:
-        if len(data.classes) > 2:
+        if not data.kind.predicts_one_number:
             check_classes(self.formula, self.objective, data, net=False)
             return
         require_modelled(self.formula, self.objective.family, data)
@@ -71,7 +71,7 @@ class GlmLearner(Learner):
 
     @one_blas_thread()
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
-        if len(train.classes) > 2:
+        if not train.kind.predicts_one_number:
             return fit_classes(self.formula, train)
         return self.fit_linear(train, setting)
 
@@ -92,7 +92,7 @@ class GlmLearner(Learner):
         return True
 
     def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
-        if len(splits.rows.sample.classes) > 2:
+        if not splits.rows.sample.kind.predicts_one_number:
             return [ONE_AT_A_TIME] * len(splits)
         batch = LinearBatch(self.formula, self.objective, splits)
         if (reason := batch.obstacle()) is not None:
@@ -106,7 +106,7 @@ class GlmLearner(Learner):
     def leave_one_out(
         self, candidates: Sequence[Self], splits: Splits
     ) -> Sequence[LeftOut] | NoFit | None:
-        if len(splits.rows.sample.classes) > 2:
+        if not splits.rows.sample.kind.predicts_one_number:
             return None
         if not has_fixed_columns(self.formula, splits) or not self.objective.family.is_fixed:
             return None
@@ -153,7 +153,7 @@ class Separated(ReadsColumns):
     def __call__(self, data: Dataset) -> Dataset:
         left = self.remaining(data)[1]
         if self.keeps_rows:
-            return replace(data, weight=data.weight * left)
+            return data.with_weight(data.weight * left)
         return data.take(np.flatnonzero(left))
 
 
