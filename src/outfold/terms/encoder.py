@@ -17,7 +17,8 @@ from outfold.solvers.design import Coded, Design
 from outfold.solvers.penalty import Penalty
 from outfold.terms.bases import Basis
 from outfold.terms.evaluate import Evaluator
-from outfold.terms.formula import Crossing, Formula, is_call
+from outfold.terms.formula import Crossing, Formula
+from outfold.terms.functions import is_random
 from outfold.terms.grid import InputGrid, inputs_behind
 from outfold.terms.nodes import Call, Name, Node, columns_in
 from outfold.terms.term import MOST_PRODUCTS, Term, TermColumns, crossed
@@ -31,6 +32,7 @@ class ColumnNames(NamedTuple):
     """Which design columns are ``named`` (all but the slots for unseen levels), and how.
 
     ``stable`` columns have a coefficient that means the same whichever rows are trained on.
+    ``random_terms`` are those of the ``terms`` whose levels are shrunk to zero.
     """
 
     named: Mask
@@ -38,6 +40,7 @@ class ColumnNames(NamedTuple):
     terms: tuple[str, ...]
     levels: tuple[str | None, ...]
     stable: Mask
+    random_terms: frozenset[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +139,7 @@ class Encoder(Stored):
             tuple(terms[term] for term in term_of),
             tuple(level for name, level in labels if name),
             np.array(stable)[term_of],
+            frozenset(term.label for term in self.terms if term.is_random),
         )
 
     def columns_behind(self, column: int) -> tuple[str, ...]:
@@ -182,7 +186,7 @@ def check_width(formula: Formula, features: Features, limit: int = MOST_COLUMNS)
     randoms = [
         w
         for w, term in zip(widths, formula.terms, strict=True)
-        if is_call(term[0], ("random",)) and len(term) == 1
+        if is_random(term[0]) and len(term) == 1
     ]
     if max(randoms, default=0) > MOST_RANDOM_LEVELS + 1:
         raise ModelError(

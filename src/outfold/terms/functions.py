@@ -62,6 +62,25 @@ def basis_of(node: Node) -> type[Basis] | None:
     return BASES.get(node.function) if isinstance(node, Call) else None
 
 
+def makes_levels(node: Node) -> bool:
+    """Return whether a variable takes each distinct value of its argument for a level."""
+    if kind := basis_of(node):
+        return kind.takes_levels
+    return isinstance(node, Call) and node.function == "factor"
+
+
+def is_random(node: Node) -> bool:
+    """Return whether a variable has an effect for each level, shrunk to zero."""
+    kind = basis_of(node)
+    return kind is not None and kind.penalised and kind.takes_levels
+
+
+def is_smooth(node: Node) -> bool:
+    """Return whether a variable is a penalised curve or surface."""
+    kind = basis_of(node)
+    return kind is not None and kind.penalised and not kind.takes_levels
+
+
 def options_of(call: Call) -> dict[str, Any]:
     """Return the options of a checked call, whose first part is the column."""
     return read_options(call, OPTIONS[call.function], getattr(basis_of(call), "column_options", ()))
@@ -219,7 +238,7 @@ def with_monotone_kept(terms: Sequence[tuple[Node, ...]]) -> list[tuple[Node, ..
             # With a number as ``by``, what is monotone is the coefficient of that number.
             multipliers = [part for part in curve.parts if isinstance(part, Multiplier)]
             columns = {name for part in (argument, *multipliers) for name in columns_in(part)}
-            if curve.function == "s" and len(term) == 1 and not multipliers:
+            if is_smooth(curve) and len(term) == 1 and not multipliers:
                 kept = [other for other in kept if other != (argument,)]
             for other in kept:
                 if other != term and _can_turn(other, curve, columns):

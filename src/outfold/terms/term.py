@@ -19,7 +19,7 @@ from outfold.solvers.penalty import Penalty
 from outfold.terms.bases import Basis, Value
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Crossing, is_condition, term_label
-from outfold.terms.functions import basis_of, by_variable
+from outfold.terms.functions import basis_of, by_variable, is_random, is_smooth
 from outfold.terms.grid import combined
 from outfold.terms.nodes import Node
 
@@ -119,7 +119,7 @@ class Term(Stored):
                 f"{MOST_PRODUCTS:,}, or 16 GB. Use fewer degrees of freedom."
             )
         levels = Levels.learn(factors, label) if factors else None
-        if levels and len(levels.seen) > _MOST_CURVES and any(map(_is_smooth, variables)):
+        if levels and len(levels.seen) > _MOST_CURVES and any(map(is_smooth, variables)):
             raise ModelError(
                 f"{label} has a curve for each of {len(levels.seen):,} levels, and the limit is "
                 f"{_MOST_CURVES}. Merge levels, or give them one curve and their own shrunken "
@@ -189,8 +189,7 @@ class Term(Stored):
     @property
     def is_random(self) -> bool:
         """Whether its levels are shrunk to zero, which is then the effect of an unseen one."""
-        kinds = filter(None, map(basis_of, self.variables))
-        return any(kind.penalised and kind.takes_levels for kind in kinds)
+        return any(map(is_random, self.variables))
 
     def names(self) -> list[tuple[str, str | None]]:
         """Return each column's name and level; the slot for unseen levels has no name."""
@@ -208,11 +207,6 @@ class Term(Stored):
                 names.append((name, ":".join(cell) if cell else None))
             names += [("", None)] if self.levels else []
         return names
-
-
-def _is_smooth(variable: Node) -> bool:
-    kind = basis_of(variable)
-    return kind is not None and kind.penalised and not kind.takes_levels
 
 
 def _products(term: Crossing, values: Sequence[Value]) -> list[Vector | None]:

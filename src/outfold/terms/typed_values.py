@@ -20,7 +20,7 @@ from outfold.data.table import Table
 from outfold.data.value_labels import ValueLabels, numbered
 from outfold.terms.conditions import COMPARISONS
 from outfold.terms.formula import Formula
-from outfold.terms.functions import VARIADIC, basis_of
+from outfold.terms.functions import VARIADIC, basis_of, makes_levels
 from outfold.terms.nodes import (
     Brackets,
     Call,
@@ -94,9 +94,7 @@ class TypedValues:
         if call.function in VARIADIC:
             return call.with_children(self._operands(call.parts))
         kind = basis_of(call)
-        takes_levels = call.function == "factor" or bool(
-            kind and (kind.takes_levels or kind.from_response)
-        )
+        takes_levels = makes_levels(call) or (kind is not None and kind.from_response)
         parts = []
         for keyword, part in zip(call.keywords, call.parts, strict=True):
             if call.function == "cut" and not columns_in(part):
