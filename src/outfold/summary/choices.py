@@ -1,13 +1,14 @@
 """What the folds chose and how often, and the inner errors behind a tuned penalty."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 
 from outfold.data.columns import number_label
-from outfold.engine.fitted import Choices, Fitted, Wrapped
+from outfold.engine.choices import Choice, Choices, each_choice
+from outfold.engine.fitted import Fitted, Wrapped
 from outfold.learners.selection.inner_folds import Chosen, PenaltyCurve
 from outfold.metrics.loss import lowest
 from outfold.metrics.metric import Metric
@@ -17,7 +18,10 @@ from outfold.summary.schema import PenaltyPoint, finite
 _REBASED_BY = "rebased by"
 _ESTIMATES = ("theta", "excess loading", _REBASED_BY)  # They never recur exactly.
 
-_MOST_CURVES = 20
+_MOST_CURVES = 20  # Bounds the result's size: a curve has a point for each penalty.
+_MOST_DISTINCT = 3  # So few different values are listed as they are, however few the folds.
+_PATH_SETTINGS = ("penalty", "rounds")  # An estimator's own names may put words before these.
+_ROUNDING = 1e-11  # Errors that differ by less than this share are tied.
 
 
 def is_estimate(key: str) -> bool:
@@ -27,37 +31,34 @@ def is_estimate(key: str) -> bool:
 
 def rebasing_factors(choices: Choices) -> list[float]:
     """Return the factors by which a fit scaled given columns. A product may have two."""
-    return [factor for key, factor in choices.items() if key.rpartition(": ")[2] == _REBASED_BY]
+    return [choice.value for choice in each_choice(choices) if choice.is_rebasing]
 
 
-def _label(value: object) -> str:
+def _countable(choice: Choice) -> list[object]:
+    """Return the values in a choice that other folds may choose too."""
+    if choice.is_selection or choice.is_band_cuts:
+        return list(choice.value)
+    if choice.is_band_count or (choice.term is None and not choice.is_estimate):
+        return [choice.value]
+    return []
+
+
+def _value_label(value: object) -> str:
     return number_label(value) if isinstance(value, float) else str(value)
 
 
-def _values(choices: Choices) -> Iterator[tuple[str, Iterable[str]]]:
-    for key, value in choices.items():
-        name = key.rpartition(": ")[2]  # The parts of a product have a prefix.
-        if name == "terms":
-            yield key, value
-        elif isinstance(value, dict):
-            if "bands" in value:
-                yield f"{key} bands", [str(value["bands"])]
-                yield f"{key} cuts", map(_label, value.get("cuts", ()))
-        elif not is_estimate(key):
-            yield key, [_label(value)]
-
-
-def _range_of(number: str) -> str:
+def _range_label(value: object) -> str:
     """Return the step of the series 1, 2, 5, 10 that holds a number.
 
-    >>> _range_of("0.00043")
+    >>> _range_label(0.00043)
     '0.0002 to 0.0005'
     """
-    leading, power = f"{float(number):.15e}".split("e")
-    for low, high in pairwise((1, 2, 5, 10)):
-        if low <= float(leading) < high:
-            return f"{float(f'{low}e{power}'):g} to {float(f'{high}e{power}'):g}"
-    return number
+    if isinstance(value, int | float):
+        leading, power = f"{value:.15e}".split("e")
+        for low, high in pairwise((1, 2, 5, 10)):
+            if low <= float(leading) < high:
+                return f"{float(f'{low}e{power}'):g} to {float(f'{high}e{power}'):g}"
+    return _value_label(value)
 
 
 def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
@@ -66,15 +67,22 @@ def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
     >>> count_choices([{"terms": ["a", "b"]}, {"terms": ["b"]}])
     {'terms': {'b': 2, 'a': 1}}
     """
-    counts: dict[str, Counter[str]] = {}
+    chosen: dict[str, list[object]] = {}
+    on_own_grids = set()  # Each fold has a grid of penalties and a stopping point of its own.
     for choices in by_fold:
-        for key, values in _values(choices):
-            counts.setdefault(key, Counter()).update(values)
-    # Each fold has a grid of penalties and a stopping point of its own, so these seldom recur.
-    for key, found in counts.items():
-        if key.endswith(("penalty", "rounds")) and len(found) > max(found.total() / 2, 3):
-            counts[key] = Counter(map(_range_of, found.elements()))
-    return {key: dict(counter.most_common()) for key, counter in counts.items() if counter}
+        for choice in each_choice(choices):
+            chosen.setdefault(choice.label, []).extend(_countable(choice))
+            if choice.name.endswith(_PATH_SETTINGS):
+                on_own_grids.add(choice.label)
+    counts = {}
+    for label, values in chosen.items():
+        counter = Counter(map(_value_label, values))
+        seldom_recur = len(counter) > max(len(values) / 2, _MOST_DISTINCT)
+        if label in on_own_grids and seldom_recur:
+            counter = Counter(map(_range_label, values))
+        if counter:
+            counts[label] = dict(counter.most_common())
+    return counts
 
 
 def penalty_curves(scored: ScoredStudy, order: list[int]) -> list[PenaltyPoint]:
@@ -101,17 +109,18 @@ def _points(model: str, curve: PenaltyCurve, loss: Metric) -> list[PenaltyPoint]
     if not np.isfinite(means).any():
         return []
     best = lowest(means)
-    within = np.flatnonzero(means <= means[best] + np.maximum(ses[best], 1e-11 * abs(means[best])))
+    margin = np.maximum(ses[best], _ROUNDING * abs(means[best]))
+    within_one_se = np.flatnonzero(means <= means[best] + margin)
     with np.errstate(all="ignore"):
-        cv, reach = loss.finish(means), np.abs(loss.finish(means + ses) - loss.finish(means))
+        cv, fold_se = loss.finish(means), np.abs(loss.finish(means + ses) - loss.finish(means))
     return [
         PenaltyPoint(
             model=model,
             penalty=penalty,
-            cv=finite(cv[at]),
-            fold_se=finite(reach[at]),
-            best=at == best,
-            one_se=at in within[:1],
+            cv=finite(cv[step]),
+            fold_se=finite(fold_se[step]),
+            best=step == best,
+            one_se=step in within_one_se[:1],
         )
-        for at, penalty in enumerate(curve.penalties.tolist())
+        for step, penalty in enumerate(curve.penalties.tolist())
     ]

@@ -133,7 +133,7 @@ def _may_nest(small: _Fit, big: _Fit) -> bool:
     return (
         len(kinds) == 1
         and small.likelihood.rank < big.likelihood.rank
-        and (fits_better or big.learner.objective.family.fits_theta)
+        and (fits_better or not big.learner.objective.family.is_fixed)
     )
 
 
@@ -295,7 +295,7 @@ class RatioTest(NamedTuple):
 def ratio_test(small: Likelihood, big: Likelihood, family: Family) -> RatioTest | None:
     """Return the test of nested fits, as R's ``anova`` makes it; None if it is not defined."""
     df, gain = round(big.rank - small.rank), small.deviance - big.deviance
-    if family.fits_theta:  # Each fit has its own theta, so their deviances do not compare.
+    if not family.is_fixed:  # Each fit has its own family, so their deviances do not compare.
         if small.log_likelihood is None or big.log_likelihood is None:
             return None
         gain = 2 * (big.log_likelihood - small.log_likelihood)
