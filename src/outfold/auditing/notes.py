@@ -12,8 +12,7 @@ from outfold.base.errors import Note, shorten
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import columns_of
-from outfold.folds.bootstrap import Bootstrap
-from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
+from outfold.folds.shuffled import KFold
 from outfold.options.study import option_words
 from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
@@ -100,7 +99,7 @@ def _could_mislead(sign: LeakSign, summary: Summary, scored: ScoredStudy) -> boo
         return reads_it(best) and not (is_linear and all(map(reads_it, ranked)))
     if sign.code == "repeated_groups":
         # Folds in time order meet known groups only as often as a forecast would.
-        return study.data.time is None or study.folds.kind not in ("rolling", "holdout")
+        return study.data.time is None or not study.folds.design.sets_rows_aside
     return True
 
 
@@ -139,10 +138,7 @@ def _can_roll(study: Study) -> bool:
 
 def _can_group_by(column: str, study: Study) -> bool:
     scheme, data = study.scheme, study.data
-    is_drawn = isinstance(scheme, KFold | LeaveOneOut | Bootstrap) or (
-        isinstance(scheme, Holdout) and not scheme.column
-    )
-    if not is_drawn or data.group is not None:
+    if not scheme.is_drawn or data.group is not None:
         return False
     labels = study.table.frame[column]
     if labels.has_nulls():

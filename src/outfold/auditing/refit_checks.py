@@ -222,14 +222,7 @@ class _Probe:
         order = np.arange(len(self.data))
         order[rows] = np.random.default_rng([self.setting.seed, seed]).permutation(rows)
         dealt = self.data.select(()).take(order)
-        features = replace(self.data.features, exposure=dealt.features.exposure)
-        return replace(
-            self.data,
-            features=features,
-            response=dealt.response,
-            weight=dealt.weight,
-            markers=dealt.markers,
-        )
+        return replace(self.data.with_target(dealt.target), markers=dealt.markers)
 
     def held_out_responses(self) -> tuple[bool, str]:
         """Show the estimator all rows, as other folds do, with two sets of held-out responses."""
@@ -275,10 +268,7 @@ class _Probe:
 
     def _mean(self, data: Dataset) -> Vector:
         train, count = data.select(()).take(self.train), len(self.held_out)
-        if len(data.classes) > 2:
-            shares = np.bincount(train.response.astype(np.intp), train.weight, len(data.classes))
-            return np.tile(shares / shares.sum(), (count, 1))
-        return np.full(count, np.average(train.response, weights=train.weight))
+        return np.full((count, *data.kind.prediction_shape), train.target.mean())
 
     def _error(self, rows: Dataset, predicted: Vector) -> float:
         loss = self.setting.loss

@@ -13,10 +13,8 @@ from outfold.base.arrays import Integers
 from outfold.data.calendar import period_starts
 from outfold.data.columns import Factor, to_column
 from outfold.data.names import Names
-from outfold.folds.bootstrap import Bootstrap
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import SamplingUnits
-from outfold.folds.shuffled import Holdout, KFold, LeaveOneOut
 from outfold.models.given import Given
 from outfold.models.model import Model
 from outfold.models.product import Product
@@ -111,7 +109,7 @@ def for_renewals(request: StudyArguments, column: str, time: str | None) -> Stud
 def for_forecast(request: StudyArguments, column: str) -> StudyArguments | None:
     """Return the study that trains on earlier rows only."""
     study, series = request.study, request.study.table.frame[column]
-    if study.folds.kind == "rolling":
+    if study.folds.design.follows_time:
         return request
     changes: dict[str, Any] = {"folds": "rolling" if study.options.folds else None, "repeats": None}
     if study.data.time is not None:
@@ -135,9 +133,7 @@ def _grouped(request: StudyArguments, group: Any) -> Iterator[StudyArguments]:
     scheme, grouped = request.study.scheme, request.with_keywords(group=group)
     if isinstance(scheme, Rolling):
         yield grouped.with_keywords(folds=str(replace(scheme, new_groups=True)))
-    elif isinstance(scheme, KFold | LeaveOneOut | Bootstrap) or (
-        isinstance(scheme, Holdout) and not scheme.column
-    ):
+    elif scheme.is_drawn:
         yield grouped
     if request.study.data.time is not None:
         yield grouped.with_keywords(folds="rolling(new_groups=true)", repeats=None)

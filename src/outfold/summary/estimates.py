@@ -147,11 +147,13 @@ def with_interval(found: Interval | str, evidence: LossSums, sampling: Sampling)
 
 
 def _adjusted(evidence: LossSums, sampling: Sampling) -> Estimate:
-    if sampling.design not in ("kfold", "loo"):
+    if not sampling.design.exhaustive:
         return Estimate(reasons={"cv_adjusted": "it needs folds that hold out every row once"})
     if (adjusted := finite(evidence.adjusted)) is None:
         more = (
-            ", and leave-one-out has almost no bias to correct" if sampling.design == "loo" else ""
+            ", and leave-one-out has almost no bias to correct"
+            if sampling.design.leaves_one_out
+            else ""
         )
         return Estimate(
             reasons={"cv_adjusted": f"it needs each fold model's loss on all rows{more}"}
@@ -255,7 +257,7 @@ def bootstrap_estimates(scored: ScoredStudy, index: int) -> BootstrapSummary | N
     """
     study, outcome, score = scored.study, scored.outcomes[index], scored.ranked.get(index)
     if (
-        study.folds.kind != "bootstrap"
+        not study.folds.design.resamples
         or score is None
         or fits_nothing(study.learners[index])
         or (whole := outcome.fits[outcome.whole].on_all_rows) is None
@@ -284,7 +286,7 @@ def optimism_corrected(scored: ScoredStudy, index: int, metric: Metric) -> float
     A resample's optimism is how much better its fit does on the resample than on all the rows
     (Harrell, Lee and Mark, 1996). Returns None under other folds.
     """
-    if scored.study.folds.kind != "bootstrap" or index not in scored.measured(metric).scores:
+    if not scored.study.folds.design.resamples or index not in scored.measured(metric).scores:
         return None
     train, overall = scored.outcomes[index].fit_losses(metric, is_loss=False)
     if fits_nothing(scored.study.learners[index]):

@@ -7,6 +7,7 @@ import numpy as np
 
 from outfold.base.errors import Note, counted, list_some
 from outfold.data.columns import value_name
+from outfold.folds.design import K_FOLDS
 from outfold.inference.intervals import Method, quantile
 from outfold.inference.model_error import LossSums, Sampling
 from outfold.inference.sums import Entries, SplitSums, design_of, time_of
@@ -42,18 +43,18 @@ def _rests_on_blocks(evidence: LossSums, sampling: Sampling) -> bool:
 def describe_intervals(evidence: LossSums, sampling: Sampling, models: int) -> IntervalSummary:
     """Return the methods for so many ``models`` in words, with the number of independent units."""
     method, unit, units = sampling.method.name, sampling.unit, evidence.units[0].count
-    published = sampling.corrected_t or sampling.design == "splits"
+    published = sampling.corrected_t or sampling.design.overlaps_freely
     title = sampling.method.title
     paired = "corrected t" if published else "paired t, with the fits' instability"
     if method == "hall" and sampling.loss.within_folds:
         title = _OF_RANKING
     if _rests_on_blocks(evidence, sampling):
         paired, unit, units = title, "block", _block_count(evidence)
-    elif sampling.design == "ordered":
+    elif sampling.design.follows_time:
         method = "hall"
         paired = title if published and _block_count(evidence) > 1 else "paired t"
         title = _OF_RANKING if sampling.loss.within_folds else Method("hall").title
-    elif sampling.design == "holdout" and published:
+    elif sampling.design.is_single_split and published:
         paired = "paired t"
     if models > 2:
         paired += f", allowing for {models:,} models"
@@ -72,7 +73,7 @@ def few_splits(evidence: LossSums, sampling: Sampling, *, compared: bool) -> lis
     """Return a note if an interval rests on so few numbers that it says little."""
     blocks, folds = _block_count(evidence), len(evidence.splits.weights) // sampling.repeats
     by_folds = (
-        compared and (sampling.corrected_t or sampling.design == "splits")
+        compared and (sampling.corrected_t or sampling.design.overlaps_freely)
     ) or sampling.method.name in ("corrected_t", "fold_t")
     if blocks == 1:
         message = (
@@ -84,7 +85,7 @@ def few_splits(evidence: LossSums, sampling: Sampling, *, compared: bool) -> lis
             f"The intervals rest on only {counted(blocks, 'block')} of time, so they are very wide."
             " Score more periods, with a lower min_train or a finer time."
         )
-    elif not blocks and not by_folds and compared and folds == 2 and sampling.design == "kfold":
+    elif not blocks and not by_folds and compared and folds == 2 and sampling.design == K_FOLDS:
         message = (
             "With only 2 folds, differences get the widest interval that they might need. Use "
             "--folds 10."
@@ -162,7 +163,7 @@ class _Ends:
 def scored_period(scored: ScoredStudy) -> Period | None:
     """Return the period, as the data spells its times; None unless the folds follow time."""
     study, folds = scored.study, scored.study.folds
-    if design_of(folds, study.data) != "ordered":
+    if not design_of(folds, study.data).follows_time:
         return None
     if folds.names is not None:
         return Period(first=folds.names[0].split(" to ")[0], last=folds.names[-1].split(" to ")[-1])

@@ -39,7 +39,7 @@ _SHRINKING = "A linear model shrinks the effect of a gap, most where gaps are fe
 def study_notes(study: Study) -> list[Note]:
     """Return notes on how the rows were read, kept and split."""
     data, messages = study.data, row_notes(study)
-    if len(data.classes) == 2 and data.classes != ("0", "1") and study.options.event is None:
+    if data.kind.event is not None and data.classes != ("0", "1") and study.options.event is None:
         other, event = data.classes
         message = f"The event in {data.roles.response!r} is {event!r}, rather than {other!r}."
         messages.append(("event", message))
@@ -50,8 +50,8 @@ def study_notes(study: Study) -> list[Note]:
 
 
 def _trains_on_the_future(folds: Folds, time: Vector) -> bool:
-    if folds.exhaustive or folds.kind in ("rolling", "bootstrap"):
-        return folds.kind != "rolling"
+    if folds.design.rotates_rows or folds.design.follows_time:
+        return folds.design.rotates_rows
     return any(
         time[folds.train(s)].max() > time[folds.held_out(s)].min() for s in range(folds.count)
     )
@@ -290,7 +290,7 @@ def _keeping_in_range(study: Study, index: int) -> str:
 def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
     messages = []
     # Neither function takes several classes.
-    for_rare = "merging them" if len(study.data.classes) > 2 else "credibility() or band()"
+    for_rare = "credibility() or band()" if study.data.kind.predicts_one_number else "merging them"
     is_external = any(isinstance(part, ExternalLearner) for part in within(learner))
     effect = "what the estimator gives a new level" if is_external else "the term's mean effect"
     for remark in _grouped(outcome, "unseen_level"):

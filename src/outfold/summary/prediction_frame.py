@@ -23,7 +23,7 @@ def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector
         whole = names.cast(pl.Int64, strict=False)
         labels = (whole if whole.cast(pl.String).equals(names) else names).gather(fold)
     observed = pl.Series(data.totals[rows])
-    if len(data.classes) > 2:
+    if not data.kind.predicts_one_number:
         observed = pl.Series(data.classes).gather(observed.cast(pl.Int64))
     columns = {
         "row": data.features.rows[rows],
@@ -36,7 +36,7 @@ def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector
     exposure = data.features.exposure
     for name, values in predicted.items():
         if values.ndim == 2:
-            columns |= {f"{name}:{c}": p for c, p in zip(data.classes, values.T, strict=True)}
+            columns |= data.kind.prediction_columns(name, values)
         else:
             columns[name] = values if exposure is None else values * exposure[rows]
     return pl.DataFrame(columns, nan_to_null=True)
@@ -45,10 +45,10 @@ def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector
 def kept_predictions(scored: ScoredStudy) -> dict[str, Vector]:
     """Return each candidate's prediction of every entry in memory; NaN where a fold failed."""
     study, predicted = scored.study, {}
-    classes = (len(study.data.classes),) if len(study.data.classes) > 2 else ()
+    shape = study.data.kind.prediction_shape
     for candidate, outcome in zip(study.candidates, scored.outcomes, strict=True):
         values = outcome.predicted
         predicted[candidate.name] = (
-            values if values.shape[1:] == classes else np.full((len(values), *classes), np.nan)
+            values if values.shape[1:] == shape else np.full((len(values), *shape), np.nan)
         )
     return predicted

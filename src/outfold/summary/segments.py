@@ -93,7 +93,7 @@ def _by_segment(entries: Entries, segmentation: Segmentation) -> Observed:
 
 
 def _sizes(entries: Entries, segmentations: Sequence[Segmentation]) -> list[list[Matrix]] | None:
-    rows, classes, found = entries.folds.entry_rows, len(entries.data.classes), []
+    rows, found = entries.folds.entry_rows, []
     if not len(rows):
         return None
     for segmentation in segmentations:
@@ -101,7 +101,7 @@ def _sizes(entries: Entries, segmentations: Sequence[Segmentation]) -> list[list
         assert observed.labels is not None
         first = first_in_segment(observed.labels, rows)
         codes, values = observed.labels[first], observed.values
-        outcomes = [1.0 * (values == one) for one in range(classes)] if classes > 2 else [values]
+        outcomes = entries.data.kind.outcomes(values)
         found.append(
             [
                 np.bincount(codes, minlength=observed.count).astype(np.float64),

@@ -309,7 +309,7 @@ def _metric(scored: ScoredStudy, index: int, metric: Metric, found: Estimate) ->
         verdict=found.verdict,
     )
     study = scored.study
-    if study.folds.kind == "bootstrap" and not all(map(fits_nothing, study.learners)):
+    if study.folds.design.resamples and not all(map(fits_nothing, study.learners)):
         summary["optimism_corrected"] = optimism_corrected(scored, index, metric)
     return summary
 
@@ -360,7 +360,7 @@ def _sweep(scored: ScoredStudy, name: str, indices: Sequence[int]) -> SweepSumma
         names, scores = list(ranked), list(ranked.values())
         sweep["best"] = names[lowest([score.mean for score in scores])]
         # The resamples' own standard error would shrink to nothing as more were drawn.
-        has_rule = by_complexity and scored.study.folds.kind != "bootstrap"
+        has_rule = by_complexity and not scored.study.folds.design.resamples
         simplest = simplest_within_one_se(scores) if has_rule else None
         sweep["one_se"] = None if simplest is None else names[simplest]
     return sweep

@@ -23,12 +23,12 @@ def estimand(sampling: Sampling) -> str:
     noun = Direction.of(
         {"loss_title": sampling.loss.title, "higher_is_better": sampling.loss.higher_is_better}
     ).noun
-    if sampling.design == "ordered":
+    if sampling.design.follows_time:
         return (
             f"The CV {noun} and its interval describe the periods that were scored, each forecast "
             "by a model trained on earlier ones. No interval covers later periods."
         )
-    if sampling.design == "holdout":
+    if sampling.design.is_single_split:
         return (
             f"The CV {noun} estimates the {noun} on {new} of the model fitted to the training "
             "part. The fit to all rows is usually a little better."

@@ -34,7 +34,7 @@ _TIED_AUC = 0.62  # Drift seldom tells the classes apart so well, and censoring 
 
 def time_order(search: Search, leaky: Collection[str]) -> list[LeakSign]:
     """Return the sign of the time with the strongest drift. ``leaky`` columns explain nothing."""
-    if search.folds.kind == "rolling":
+    if search.folds.design.follows_time:
         return []
     found = []
     for index, times, certain in _candidates(search.sample)[: search.budget.candidates]:
@@ -60,7 +60,7 @@ def time_order(search: Search, leaky: Collection[str]) -> list[LeakSign]:
 def _may_be_follow_up(search: Search, name: str) -> bool:
     """Return whether a column of plain numbers is named as a time until an event might be."""
     is_number = search.table.frame.schema[name].is_numeric() and name != search.data.roles.time
-    return is_number and len(search.data.classes) == 2 and "time" in name.lower()
+    return is_number and search.data.kind.event is not None and "time" in name.lower()
 
 
 def is_time(sample: Sample, index: int) -> bool:
@@ -124,7 +124,7 @@ def _is_follow_up(sample: Sample, values: Vector) -> bool:
     """
     data, is_known = sample.search.data, values != MISSING
     times, outcomes = values[is_known], data.response[sample.rows][is_known]
-    if len(data.classes) != 2 or np.ptp(outcomes) == 0:
+    if data.kind.event is None or np.ptp(outcomes) == 0:
         return False
     starts_near_zero = 0 <= times.min() <= _NEAR_ZERO * times.max()
     steps = np.diff(np.unique(times))
@@ -155,7 +155,7 @@ def _is_cycle(name: str, largest: float) -> bool:
 
 def _holds_out_the_latest(sample: Sample, times: Vector) -> bool:
     folds = sample.search.folds
-    if folds.exhaustive or folds.kind == "bootstrap":
+    if folds.design.rotates_rows:
         return False
     labels = folds.partitions[0].labels[sample.rows]
     trained, scored = times[labels == 0], times[labels == 1]

@@ -260,7 +260,7 @@ def _can_only_follow(sample: Sample, index: int, share_marked: float) -> bool:
         return bool(share_marked >= 0.9 or is_fine)
     if data.classes:
         rarer = np.bincount(sample.response.astype(np.intp)).min()
-        return bool(len(data.classes) == 2 and share_marked >= 0.99 and rarer >= _MANY_EVENTS)
+        return bool(data.kind.event is not None and share_marked >= 0.99 and rarer >= _MANY_EVENTS)
     if _are_small_counts(sample.totals):
         return bool(share_marked >= 0.9 or is_fine)
     return share_marked >= 0.9 and _are_small_counts(sample.values[index])

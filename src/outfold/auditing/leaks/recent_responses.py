@@ -44,7 +44,7 @@ _QUICK, _THOROUGH = _Budget(20_000, 200, 2, 60), _Budget(200_000, 1_000, 10, 400
 def recent_responses(search: Search) -> list[LeakSign]:
     """Return a sign for each predictor that holds an outcome of too few periods earlier."""
     study, folds = search.study, search.folds
-    if study.data.time is None or folds.kind not in ("rolling", "holdout"):
+    if study.data.time is None or not folds.design.sets_rows_aside:
         return []
     return _signs(search)
 

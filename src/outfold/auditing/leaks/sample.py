@@ -291,7 +291,7 @@ class Sample:
     @cached_property
     def events(self) -> list[Mask]:
         """The rows of each of the commonest classes, where there are more than two."""
-        if len(self.search.data.classes) <= 2:
+        if self.search.data.kind.predicts_one_number:
             return []
         commonest = np.argsort(-np.bincount(self.response.astype(np.intp)))[:_MOST_CLASSES]
         return [self.response == label for label in commonest]
