@@ -55,7 +55,8 @@ class Coefficients:
     ``pinned`` columns are held at zero: reference levels and aliased columns. Only ``stable``
     ones mean the same in every fold; a spline's, say, move with its knots. Under the ``link``
     log or logit, their exponentials are ratios. A product lists its parts' columns in turn, and
-    ``part_widths`` says how many each has.
+    ``part_widths`` says how many each has. ``random_terms`` are those of the ``terms`` whose
+    levels are shrunk to zero.
     """
 
     names: tuple[str, ...]
@@ -66,6 +67,7 @@ class Coefficients:
     stable: Mask
     link: str
     part_widths: tuple[int, ...] = ()
+    random_terms: frozenset[str] = frozenset()
 
     def scaled(self, factor: float) -> "Coefficients":
         """Return those of the model times a factor, which a log link puts in the last intercept."""

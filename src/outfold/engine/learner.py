@@ -16,6 +16,7 @@ from outfold.base.reasons import Declined, Failed
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
 from outfold.engine.rows import Rows
+from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import Batch, ByPosition, Folds, OneCell, Partition
 from outfold.folds.scheme import Scheme
 from outfold.metrics.metric import Metric
@@ -77,10 +78,10 @@ class Splits:
     def of_all(cls, rows: Rows, setting: Setting, left_out: Mask | None = None) -> "Splits":
         """Return the one fit to all these rows or, in memory, to all but some."""
         if left_out is not None and left_out.any():
-            folds = Folds((Partition(left_out.astype(np.uint8), 2),), "kfold", ONE_FIT)
+            folds = Folds((Partition(left_out.astype(np.uint8), 2),), K_FOLDS, ONE_FIT)
             return cls(rows, next(folds.batches(np.array([False, True, False]))), setting)
         folds = Folds(
-            (Partition(np.zeros(0, dtype=np.uint8), 1),), "kfold", ONE_FIT, rule=OneCell()
+            (Partition(np.zeros(0, dtype=np.uint8), 1),), K_FOLDS, ONE_FIT, rule=OneCell()
         )
         return cls(rows, folds.whole_batch(), setting)
 

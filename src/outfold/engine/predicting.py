@@ -139,7 +139,7 @@ def predict_held_out(
 
     if left and not folds.exhaustive:
         folds.entries(left[0])  # Made once, before the threads want it.
-    if folds.kind == "bootstrap":  # All rows are encoded already, and a third are wanted.
+    if folds.design.resamples:  # All rows are encoded already, and a third are wanted.
         plain = {s: fits[s] for s in left if all(fit.predictor.knows_all_rows for fit in fits[s])}
         taken = use_forecasts(lambda s, one: one.take(folds.entries(s)[0]), plain, data, setting)
         for split, forecasts in taken.items():
@@ -168,7 +168,7 @@ def _with_fixed_order(
 
     Folds that are sites or periods are no mere samples, so every model is ranked within them.
     """
-    are_samples = folds.kind in ("kfold", "loo", "bootstrap", "splits") and folds.names is None
+    are_samples = not folds.design.sets_rows_aside and folds.names is None
     if final is None or not (final.has_fixed_order and are_samples):
         return held_out
     ordering = forecasts_of([final], data, setting)[0].ordering

@@ -36,9 +36,6 @@ from outfold.engine.rows import Rows
 from outfold.engine.scoring import Wanted, left_out_records, score_splits
 from outfold.folds.folds import Batch, Folds
 
-_FEWER_ORIGINS = "Score fewer origins, as in --folds 'rolling(origins=20)'."
-_FEWER_SPLITS = {"loo": "Use --folds 10, or --method approximate.", "rolling": _FEWER_ORIGINS}
-
 LONG_SECONDS = 1800
 
 
@@ -76,7 +73,7 @@ class Engine:
         """Cross-validate the learners, or ``only`` those at some positions, on the folds."""
         positions = range(len(learners)) if only is None else only
         # These folds' scores are no plain sums of the splits' own.
-        if wanted == "scores" and folds.kind in ("loo", "bootstrap"):
+        if wanted == "scores" and (folds.design.leaves_one_out or folds.design.resamples):
             wanted = "predictions"
         outcomes = self.run([learners[p] for p in positions], rows, folds, setting, wanted)
         return HeldOut(rows, folds, setting, dict(zip(positions, outcomes, strict=True)), wanted)
@@ -140,13 +137,13 @@ class _Run:
             if any(part.has_fast_route for part in candidates[0].parts):
                 self.record(group, [_declined([NO_ROUTE])] * len(group))
             return
-        remedy = _FEWER_SPLITS.get(folds.kind, "Use fewer folds.")
+        remedy = folds.design.fewer_splits
         pace = Pace(
             self.engine.monitor, group[0], int(self.pending(group).sum()), remedy, len(group)
         )
         with one_blas_thread():
             if (
-                folds.kind == "loo"
+                folds.design.leaves_one_out
                 and self.pending(group)[:-1].all()
                 and not self.shared.setting.needs_density
             ):
@@ -169,7 +166,7 @@ class _Run:
         groups = [group for group in by_batch_key(self.learners) if self.pending(group).any()]
         folds, remedy = self.shared.folds, "Use --jobs, fewer folds or a smaller grid."
         if folds.count > 20:
-            remedy = _FEWER_ORIGINS if folds.kind == "rolling" else "Use --folds 10."
+            remedy = folds.design.fewer_refits
         paces, workers, deadly = dict[int, Pace](), self.engine.workers, set[int]()
         for group in groups:
             paces |= dict.fromkeys(

@@ -39,10 +39,10 @@ def is_tabled(folds: Folds) -> bool:
 
 def keeps_all_rows(folds: Folds, split: int, setting: Setting) -> bool:
     """Return whether statistics need the split's predictions of its training rows too."""
-    if folds.kind == "holdout":
+    if folds.design.is_single_split:
         return True
     needs_spread = any(metric.needs_spread for metric in setting.metrics)
-    return split == folds.count and (folds.kind == "bootstrap" or needs_spread)
+    return split == folds.count and (folds.design.resamples or needs_spread)
 
 
 def _metrics_of_fits(folds: Folds, setting: Setting) -> list[Metric]:
@@ -53,7 +53,7 @@ def _metrics_of_fits(folds: Folds, setting: Setting) -> list[Metric]:
     return [
         metric
         for metric in setting.metrics
-        if metric.ranks or folds.kind == "bootstrap" or (is_tabled(folds) and metric.needs_spread)
+        if metric.ranks or folds.design.resamples or (is_tabled(folds) and metric.needs_spread)
     ]
 
 
@@ -89,7 +89,7 @@ class Judge:
                     by_fold,
                 ]
             )
-        on_all = folds.exhaustive or folds.kind == "bootstrap"
+        on_all = folds.design.rotates_rows
         if on_all and metric.adds:  # One pass then serves both.
             times = folds.times_trained(split)
             by_times = metric.sums(Observed.of(data, times, int(times.max()) + 1), forecast)

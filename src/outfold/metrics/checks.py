@@ -35,7 +35,7 @@ def remedy_for_codes(data: Dataset) -> str:
 def require_in_range(family: Family, data: Dataset) -> None:
     """Refuse a response that the family does not allow."""
     name = data.roles.response
-    if len(data.classes) > 2:
+    if not data.kind.predicts_one_number:
         raise DataError(
             f"The response {name!r} has {len(data.classes):,} classes ({list_some(data.classes)}), "
             f"which the {family} family cannot model. Leave out the family; or, if it holds "
@@ -78,7 +78,7 @@ def require_modelled(formula: Formula, family: Family, data: Dataset) -> None:
 
 def require_numbers(metric: object, data: Dataset) -> None:
     """Refuse more than two classes."""
-    if len(data.classes) > 2:
+    if not data.kind.predicts_one_number:
         raise DataError(
             f"The response {data.roles.response!r} holds {len(data.classes):,} labels "
             f"({list_some(data.classes)}), which {metric} cannot score. Convert it to numbers or, "

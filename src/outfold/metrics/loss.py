@@ -121,7 +121,7 @@ class Loss(Metric):
     ) -> Metric:
         if self.kind == "log_score" and data.classes:
             return ClassLogScore("log_loss")
-        if len(data.classes) > 2:
+        if not data.kind.predicts_one_number:
             if self.kind not in (*CLASS_LOSSES, "function"):
                 require_numbers(self, data)
             return self
@@ -266,7 +266,7 @@ def held_out(data: Dataset, folds: Folds) -> Observed:
     if folds.exhaustive and folds.repeats == 1:
         return Observed.of(data, folds.partitions[0].labels, folds.count)
     rows, weight = folds.entry_rows, data.weight if data.weighted else None
-    if folds.kind == "bootstrap":
+    if folds.design.resamples:
         weight = data.weight / np.maximum(folds.times_held_out, 1)
     weights = None if weight is None else _gather(weight, rows)
     return Observed(_gather(data.response, rows), weights, folds.entry_splits, folds.count)

@@ -74,7 +74,7 @@ class Explained(OfMeans):
     def for_study(
         self, family: Family, data: Dataset, mean_response: Callable[[], float]
     ) -> Metric:
-        if len(data.classes) > 2 and self.name != "r2":
+        if not data.kind.predicts_one_number and self.name != "r2":
             shares = totals_by(data.response.astype(np.intp), data.weight) / data.weight.sum()
             return replace(self, shares=tuple(shares.tolist()))
         require_numbers(self, data)
