@@ -18,10 +18,12 @@ from outfold.data.dataset import Features
 from outfold.data.frames import FrameKind, export_frame, require_same_index
 from outfold.data.new_rows import NewRows
 from outfold.data.prepare import LARGEST_VALUE, describe_rows, fill_columns
+from outfold.data.target import target_kind
 from outfold.data.training_columns import TrainingColumn
 from outfold.display.blocks import Block, blocks_html, blocks_text, frame_block
 from outfold.display.numbers import short_text
-from outfold.engine.fitted import Choices, Coefficients, Fitted, Remark
+from outfold.engine.choices import Choices
+from outfold.engine.fitted import Coefficients, Fitted, Remark
 from outfold.final.effect_inputs import MOST_TERMS_KEPT, EffectInputs
 from outfold.final.profiles import effects_frame
 from outfold.final.rating_table import RatingTable, no_rating_table, rating_table
@@ -365,8 +367,8 @@ class FittedModel:
         self, features: Features, usable: Mask, notes: list[str]
     ) -> tuple[Vector, Mask, Sequence[Remark]]:
         """Return predictions for the usable rows in which every term is defined, and those rows."""
-        by_class = (len(self.classes),) if len(self.classes) > 2 else ()
-        values, defined = np.full((len(features), *by_class), np.nan), usable.copy()
+        shape = target_kind(self.classes).prediction_shape
+        values, defined = np.full((len(features), *shape), np.nan), usable.copy()
         while defined.any():
             try:
                 prediction = self.fitted.predict(features.take(np.flatnonzero(defined)))

@@ -192,7 +192,7 @@ class Dependence:
         )
         base = base_point(grids, {})
         expected: Sequence[Vector | None] = [None] * len(grids)
-        if len(data.classes) <= 2:
+        if data.kind.predicts_one_number:
             expected = self.survey.expected([(self.fitted, grids)], self.columns)[0].in_cells
         frames = []
         for cells, totals in zip(grids, expected, strict=True):
@@ -232,7 +232,7 @@ class Dependence:
                 for points in (cells.points()[axis.column], base[axis.column])
             ]
         )
-        is_ratio = self.link == "log" and len(data.classes) <= 2 and not (means <= 0).any()
+        is_ratio = self.link == "log" and data.kind.predicts_one_number and not (means <= 0).any()
         term, frames = f"{axis.column}{some}, {DEPENDENCE}", []
         for at, by_point in enumerate(means.T):
             mean, at_base = by_point[:-1], by_point[-1]

@@ -124,7 +124,7 @@ def record_study(study: Study, data: DataRecord) -> StudyRecord:
         "predictors": columns_of(study.learners),
         "python_models": [name for name in study.models if name not in texts],
         "python_options": [name for name, value in options.items() if not _has_text(value)],
-        "event": study.data.classes[1] if len(study.data.classes) == 2 else None,
+        "event": study.data.kind.event,
     }
 
 
@@ -143,7 +143,7 @@ def _recorded_options(study: Study) -> dict[str, Any]:
     if not isinstance(options.folds, str | Real | None):
         given |= {"folds": study.scheme, "repeats": None}
     if options.event is not None:  # It may have been given as a number, or as True.
-        given["event"] = study.data.classes[1]
+        given["event"] = study.data.kind.event
     changed = {name: value for name, value in given.items() if value != getattr(usual, name)}
     reading = {name: value for name, value in vars(options.reading).items() if value}
     return {**changed, "seed": options.seed, **reading}

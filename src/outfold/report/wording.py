@@ -1,13 +1,14 @@
 """What a result says in sentences, and which of its models it has room to show."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from math import isclose
 from typing import Any
 
 from outfold.base.errors import counted
 from outfold.display.text import first_few, paragraph
+from outfold.engine.choices import Choice, each_choice
 from outfold.report.digits import Digits
-from outfold.summary.choices import is_estimate
 from outfold.summary.schema import ModelSummary, Summary, WinnerSummary
 from outfold.summary.verdict import describe_period, infinite_sentence
 from outfold.summary.wording import Direction, best_elsewhere
@@ -119,67 +120,64 @@ def luck(summary: Summary, winner: WinnerSummary, digits: Digits) -> str:
     )
 
 
-def absent(key: str) -> str:
+def absent(choice: Choice, *, with_reason: bool = True) -> str:
     """Return what it means that a choice has no value.
 
-    >>> absent("credibility(postcode) k"), absent("max_depth")
+    >>> absent(Choice("k", None, "credibility(postcode)")), absent(Choice("max_depth", None))
     ('no adjustment, since its levels differ only by chance', 'no limit')
     """
-    if "credibility(" in key and key.endswith(" k"):
-        return "no adjustment, since its levels differ only by chance"
-    return "no limit" if "max_" in key else "no value"
+    if choice.is_credibility_constant:
+        return "no adjustment" + (", since its levels differ only by chance" if with_reason else "")
+    # Estimators name their limits max_depth, max_leaf_nodes and so on.
+    return "no limit" if "max_" in choice.name else "no value"
 
 
 def final_choices(model: ModelSummary, *, estimates: bool = True) -> str:
     """Return what was chosen on all rows; with ``estimates``, also figures such as an edf."""
-    choices = dict(flat_choices(model["final_choice"]))
-    said_by_cuts = {key.removesuffix("cuts") + "bands" for key in choices if key.endswith(" cuts")}
-    chosen = [
-        _phrase(key, value)
-        for key, value in choices.items()
-        if not (key.endswith(" levels") or key in said_by_cuts)
-        and (estimates or not is_estimate(key))
-    ]
-    more = f"; and {len(chosen) - _MOST_CHOICES:,} more" if chosen[_MOST_CHOICES:] else ""
-    return "; ".join(chosen) if estimates else "; ".join(chosen[:_MOST_CHOICES]) + more
+    choices = list(each_choice(model["final_choice"]))
+    with_cuts = {(choice.part, choice.term) for choice in choices if choice.is_band_cuts}
+    phrases = []
+    for choice in choices:
+        is_implied = choice.is_band_count and (choice.part, choice.term) in with_cuts
+        if not (is_implied or choice.is_band_levels) and (estimates or not choice.is_estimate):
+            phrases.append(_phrase(choice))
+    if not estimates and len(phrases) > _MOST_CHOICES:
+        phrases[_MOST_CHOICES:] = [f"and {len(phrases) - _MOST_CHOICES:,} more"]
+    return "; ".join(phrases)
 
 
-def _phrase(key: str, value: Any) -> str:
+def _phrase(choice: Choice) -> str:
+    """Return a choice in a few words, as in "band(x) cuts 2, 5"."""
+    label, value = choice.label, choice.value
+    owner = replace(choice, name="").label.rstrip()  # Its part and its term, if it has either.
     if value is None:
-        return f"{key.removesuffix(' k')} with {absent(key)}"
-    if isinstance(value, list):
-        texts = [f"{item:.6g}" if isinstance(item, float) else str(item) for item in value]
-        owner, _, noun = key.rpartition(" ")
-        return (
-            f"{key} {first_few(texts, _MOST_VALUES)}"
-            if texts
-            else f"{owner} with no {noun}".removeprefix(" with ")
-        )
-    return f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
+        return f"{owner if choice.is_credibility_constant else label} with {absent(choice)}"
+    if not isinstance(value, list):
+        return f"{label} {value:.4g}" if isinstance(value, float) else f"{label} {value}"
+    if not value:
+        return f"{owner} with no {choice.name}" if owner else f"no {choice.name}"
+    texts = [f"{item:.6g}" if isinstance(item, float) else str(item) for item in value]
+    return f"{label} {first_few(texts, _MOST_VALUES)}"
 
 
-def flat_choices(choices: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield each choice under the name that ``choice_counts`` gives it.
-
-    >>> list(flat_choices({"band(x)": {"cuts": [2.0]}}))
-    [('band(x) cuts', [2.0])]
-    """
-    for key, value in choices.items():
-        if isinstance(value, dict):
-            yield from ((f"{key} {part}", chosen) for part, chosen in value.items())
-        else:
-            yield key, value
+def choices_by_label(model: ModelSummary) -> dict[str, list[Choice]]:
+    """Return the folds' choices of each thing, under its label in ``choice_counts``."""
+    by_label: dict[str, list[Choice]] = {}
+    for of_fold in model["choices"]:
+        for choice in each_choice(of_fold):
+            by_label.setdefault(choice.label, []).append(choice)
+    return by_label
 
 
 def counts_by_fold(model: ModelSummary) -> list[str]:
     """Return lines on how many folds made each choice, and on the choice of all rows."""
-    lines = []
-    for key, counts in model["choice_counts"].items():
+    lines, by_label = [], choices_by_label(model)
+    for label, counts in model["choice_counts"].items():
         chosen = [
-            f"{absent(key) if value == 'None' else value} ({count})"
+            f"{absent(by_label[label][0]) if value == 'None' else value} ({count})"
             for value, count in counts.items()
         ]
-        lines.append(paragraph(f"  {key}: {first_few(chosen, _MOST_VALUES)}", "    "))
+        lines.append(paragraph(f"  {label}: {first_few(chosen, _MOST_VALUES)}", "    "))
     if final := final_choices(model):
         lines.append(paragraph(f"  on all rows: {final}", "    "))
     if not lines:

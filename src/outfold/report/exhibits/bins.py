@@ -289,7 +289,7 @@ class Binned(Tabulator):
         quantile = NormalDist().inv_cdf(0.5 + confidence_level(scope.summary) / 2)
         margin = quantile * np.sqrt(spread) / sums.weight
         rarer = sums.events
-        if scope.classes:
+        if scope.kind.classes:
             rarer = np.minimum(rarer, sums.entries - rarer)
         enough = (units >= _FEWEST_UNITS) & (rarer >= _FEWEST_EVENTS * scope.repeats) & (spread > 0)
         margin = np.where(enough & scope.outline.error_bars, margin, np.nan)

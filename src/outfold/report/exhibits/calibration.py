@@ -111,16 +111,17 @@ class _Calibration(Tabulator):
             return None
         slope = np.nan if self.slope is None else self.slope.finish(sums.line)
         if self.event is not None:
-            table = table.select(pl.lit(self.binned.scope.classes[self.event]).alias("class"), "*")
+            table = table.select(
+                pl.lit(self.binned.scope.kind.classes[self.event]).alias("class"), "*"
+            )
         return table.with_columns(slope=pl.lit(slope, pl.Float64))
 
 
 def _tabulate(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
     if not scope.can_bin(sample):
         return
-    several = len(scope.classes) > 2
-    count = bin_count(scope, sample, _BINS_PER_CLASS if several else _BINS)
-    for event in scope.commonest_classes(sample) if several else [None]:
+    count = bin_count(scope, sample, _BINS if scope.kind.predicts_one_number else _BINS_PER_CLASS)
+    for event in scope.events(sample):
         piece = sample if event is None else sample.of_class(event)
         for name in sample.with_means(scope.varying):
             binned = Binned(scope, [name], Edges.even(piece.predicted[name], piece.weight, count))

@@ -106,7 +106,7 @@ def plan_exhibits(
     """Return the plan for ``models`` or the featured ones, with edges from ``sample``."""
     wanted = featured_models(summary) if models is None else models
     finite = tuple(name for name in wanted if np.isfinite(sample.predicted[name]).all())
-    scope = Scope(summary, outline, finite, sample.data.classes)
+    scope = Scope(summary, outline, finite, sample.data.kind)
     tabulators = []
     for kind in _IN_REPORT_ORDER:
         if kind.tabulate is not None:
@@ -175,7 +175,7 @@ def outline_of(study: Study) -> Outline:
 
 def piece_of(data: Dataset, folds: Folds, predicted: Mapping[str, Vector]) -> HeldOutRows:
     """Return the entries of some rows. ``folds`` are of these rows."""
-    resampled = folds.kind == "bootstrap"
+    resampled = folds.design.resamples
     return HeldOutRows(data, folds.entry_rows, folds.entry_splits, predicted, resampled)
 
 

@@ -10,10 +10,11 @@ import polars as pl
 from outfold.base.errors import counted
 from outfold.display.numbers import value_label
 from outfold.display.tables import to_frame
+from outfold.engine.choices import TERMS, each_choice
 from outfold.report import strokes
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import BLUE, GREY, Mark, Panel
-from outfold.report.wording import absent, flat_choices
+from outfold.report.wording import absent, choices_by_label
 from outfold.summary.schema import ModelSummary
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def _show(view: View) -> Exhibit | None:
         "the choosing. A choice that most folds repeat is stable; one that few repeat is chance, "
         "even if the fit to all rows makes it."
     )
-    if any(key.endswith(" edf") for m in models for key, _ in flat_choices(m["final_choice"])):
+    if any(choice.is_edf for model in models for choice in each_choice(model["final_choice"])):
         caption += (
             " A term's edf, or effective degrees of freedom, is how many free coefficients it is "
             "worth after smoothing or shrinking."
@@ -57,30 +58,36 @@ def _show(view: View) -> Exhibit | None:
 def _agreed(model: ModelSummary) -> dict[str, str]:
     """Return the choices that every fold made alike, which need no picture."""
     return {
-        key: value
-        for key, counts in model["choice_counts"].items()
+        label: value
+        for label, counts in model["choice_counts"].items()
         for value, count in counts.items()
-        if len(counts) == 1 and count == len(model["choices"]) and key != "terms"
+        if len(counts) == 1 and count == len(model["choices"]) and label != TERMS
     }
 
 
 def _choice_panels(model: ModelSummary) -> Iterator[Panel]:
-    final, folds = dict(flat_choices(model["final_choice"])), len(model["choices"])
-    by_fold = [dict(flat_choices(choices)) for choices in model["choices"]]
-    for key in dict.fromkeys([*model["choice_counts"], *final]):
-        if key in _agreed(model):
+    """Yield a panel for each thing on which the folds differ: its estimates, or its counts."""
+    final = {choice.label: choice.value for choice in each_choice(model["final_choice"])}
+    by_label, folds = choices_by_label(model), len(model["choices"])
+    for label in dict.fromkeys([*model["choice_counts"], *final]):
+        if label in _agreed(model):
             continue
-        title, counts = f"{model['name']}: {key}", model["choice_counts"].get(key, {})
-        values = [value for fold in by_fold if isinstance(value := fold.get(key), float)]
+        title, counts = f"{model['name']}: {label}", model["choice_counts"].get(label, {})
+        values = [
+            choice.value for choice in by_label.get(label, ()) if isinstance(choice.value, float)
+        ]
         # Estimates seldom recur: they are then counted in ranges, or not at all.
         if values and (not counts or len(set(values)) > min(len(counts), folds / 2)):
             if len(values) < folds:
-                title += f" ({absent(key).partition(',')[0]} in {folds - len(values)} of {folds})"
-            yield Panel(title, partial(_estimates, values, final.get(key)), strokes.rows_height(3))
+                meaning = absent(by_label[label][0], with_reason=False)
+                title += f" ({meaning} in {folds - len(values)} of {folds})"
+            yield Panel(
+                title, partial(_estimates, values, final.get(label)), strokes.rows_height(3)
+            )
         elif counts:
             shown = dict(list(counts.items())[:_MOST_LINES])
             more = f" ({len(shown)} of {len(counts):,})" if len(shown) < len(counts) else ""
-            draw = partial(_counts, shown, final.get(key), folds)
+            draw = partial(_counts, shown, final.get(label), folds)
             yield Panel(title + more, draw, strokes.rows_height(len(shown)))
 
 
@@ -121,10 +128,10 @@ def _choice_table(models: Sequence[ModelSummary], fold_names: Sequence[str]) -> 
                 {
                     "model": model["name"],
                     "fold": fold,
-                    "choice": key,
-                    "value": absent(key) if value is None else _spell(value),
+                    "choice": choice.label,
+                    "value": absent(choice) if choice.value is None else _spell(choice.value),
                 }
-                for key, value in flat_choices(choices)
+                for choice in each_choice(choices)
             ]
     return to_frame(lines)
 

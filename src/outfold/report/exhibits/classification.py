@@ -70,7 +70,7 @@ class _Flagged(Tabulator):
         caught, mistaken = np.cumsum(np.column_stack([[0, 0], sums[:, ::-1]]), axis=1)
         if not (caught[-1] > 0 and mistaken[-1] > 0):
             return None
-        heading = {} if self.event is None else {"class": self.scope.classes[self.event]}
+        heading = {} if self.event is None else {"class": self.scope.kind.classes[self.event]}
         with np.errstate(all="ignore"):
             columns = {
                 "threshold": np.concatenate([[np.nan], self.thresholds[::-1], [np.nan]]),
@@ -86,10 +86,10 @@ def _tabulate_thresholds(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulato
     if not (scope.outline.has_events and scope.can_bin(sample)):
         return
     ordering = [name for name in scope.varying if not np.isnan(sample.scores.get(name, 0)).any()]
-    several, sample = len(scope.classes) > 2, _ordered(sample)
-    for event in scope.commonest_classes(sample) if several else [None]:
+    sample = _ordered(sample)
+    for event in scope.events(sample):
         piece = sample if event is None else sample.of_class(event)
-        count, is_event = _BINS_PER_CLASS if several else _BINS, piece.observed > 0
+        count, is_event = _BINS if event is None else _BINS_PER_CLASS, piece.observed > 0
         for name in ordering:
             # Rare events crowd into the top bins of all rows, so they get bins of their own.
             edges = [
@@ -258,12 +258,12 @@ class _Confusion(Tabulator):
     scope: Scope
 
     def sum(self, piece: HeldOutRows) -> Vector:
-        count = len(self.scope.classes)
+        count = len(self.scope.kind.classes)
         likeliest = piece.predicted[self.scope.models[0]].argmax(axis=1)
         return totals_by(piece.observed.astype(np.intp) * count + likeliest, piece.weight, count**2)
 
     def finish(self, sums: Vector) -> pl.DataFrame:
-        classes, weight = self.scope.classes, pl.col("weight")
+        classes, weight = self.scope.kind.classes, pl.col("weight")
         return pl.DataFrame(
             {
                 "model": self.scope.models[0],
@@ -275,7 +275,8 @@ class _Confusion(Tabulator):
 
 
 def _tabulate_confusion(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
-    if scope.models and 2 < len(scope.classes) <= _MOST_CLASSES:
+    kind = scope.kind
+    if scope.models and not kind.predicts_one_number and len(kind.classes) <= _MOST_CLASSES:
         yield _Confusion(scope)
 
 

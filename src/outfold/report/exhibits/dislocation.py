@@ -22,6 +22,7 @@ from outfold.base.threads import caught_warnings
 from outfold.data.dataset import Dataset
 from outfold.final.fitted_model import FittedModel
 from outfold.final.fitting import FinalModels
+from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import Folds, Partition
 from outfold.report import strokes
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
@@ -154,7 +155,11 @@ def price_changes(
     """
     study, baseline = finals.study, finals.study.options.baseline
     usable = [model["name"] for model in summary["models"] if model["status"] != "failed"]
-    if baseline not in usable or len(study.data.classes) > 2 or study.data.response.mean() <= 0:
+    if (
+        baseline not in usable
+        or not study.data.kind.predicts_one_number
+        or study.data.response.mean() <= 0
+    ):
         return None
     names = dict.fromkeys([baseline, *(asked or _affordable(finals, summary))])
     by = [division for division in study.by if not division.reads_horizon]
@@ -238,7 +243,7 @@ class _Repricing:
         models = (self.old, *self.new.values())
         if data.time is not None and any(model.fitted.needs_time_order for model in models):
             data = data.take(np.argsort(data.time, kind="stable"))
-        each_row_once = Folds((Partition(np.zeros(len(data), dtype=np.uint8), 1),), "kfold", "all")
+        each_row_once = Folds((Partition(np.zeros(len(data), dtype=np.uint8), 1),), K_FOLDS, "all")
         segments = {division.name: division.divide(data, each_row_once) for division in self.by}
         bands: list[Level] = [(((rank, ""),), label) for rank, label in enumerate(_BANDS)]
         old, cost, totals = _prices(self.old, data), data.weight * data.response, {}

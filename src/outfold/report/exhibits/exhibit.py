@@ -15,6 +15,7 @@ from outfold.base.arrays import Integers, Vector, totals_by
 from outfold.data.columns import Column
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, export_frame
+from outfold.data.target import TargetKind
 from outfold.display.blocks import Block, blocks_text
 from outfold.display.tables import ReportTable
 from outfold.folds.folds import Folds
@@ -242,12 +243,12 @@ class Outline:
     def of(cls, folds: Folds, loss: Loss, columns: Mapping[str, Sequence[str]]) -> "Outline":
         """Return the outline of folds that are in memory."""
         outline = cls(
-            loss, columns, folds.count, fold_names=folds.names, resampled=folds.kind == "bootstrap"
+            loss, columns, folds.count, fold_names=folds.names, resampled=folds.design.resamples
         )
         if folds.exhaustive or folds.count > MOST_SPLITS:
             return outline
         first = folds.partitions[0]
-        if folds.kind == "rolling" and len(folds.partitions) == 1 and first.windows is not None:
+        if folds.design.follows_time and len(folds.partitions) == 1 and first.windows is not None:
             spans = np.append(0, np.cumsum(np.bincount(first.labels)))[first.windows]
             return replace(outline, train_rows=spans[:, 1] - spans[:, 0], spans=spans)
         sizes = [len(folds.train(split)) for split in range(folds.count)]
@@ -324,7 +325,7 @@ class HeldOutRows:
 
     def of_class(self, label: int) -> "HeldOutRows":
         """Return the piece with one class of several as the event."""
-        data = replace(self.data, response=(self.data.response == label).astype(np.float64))
+        data = self.data.with_response((self.data.response == label).astype(np.float64))
         chances = {name: predicted[:, label] for name, predicted in self.predicted.items()}
         return replace(self, data=data, predicted=chances)
 
@@ -336,7 +337,7 @@ class Scope:
     summary: Summary
     outline: Outline
     models: tuple[str, ...]
-    classes: tuple[str, ...]
+    kind: TargetKind
 
     @property
     def repeats(self) -> int:
@@ -352,14 +353,16 @@ class Scope:
         """Return whether there is a model to show, and enough rows to sort into bins."""
         return bool(self.models) and round(sample.counts.sum()) // self.repeats >= _FEWEST_ROWS
 
-    def commonest_classes(self, sample: HeldOutRows) -> list[int]:
-        """Return the few of several classes that get a panel each, in their own order."""
-        weights = totals_by(sample.observed.astype(np.intp), sample.weight, len(self.classes))
+    def events(self, sample: HeldOutRows) -> Sequence[int | None]:
+        """Return what gets a panel each: the commonest of several classes, or else just None."""
+        if self.kind.predicts_one_number:
+            return [None]
+        weights = totals_by(sample.observed.astype(np.intp), sample.weight, len(self.kind.classes))
         return sorted(np.argsort(-weights, kind="stable")[:_MOST_CLASSES].tolist())
 
     def can_bin_numbers(self, sample: HeldOutRows) -> bool:
         """Return ``can_bin``, unless there are more than two classes."""
-        return self.can_bin(sample) and len(self.classes) <= 2
+        return self.can_bin(sample) and self.kind.predicts_one_number
 
 
 class Tabulator(ABC):

@@ -64,7 +64,7 @@ class _Splits(Tabulator):
             "held_out_rows": held_out,
             "weight": weight,
         }
-        if len(self.scope.classes) <= 2:
+        if self.scope.kind.predicts_one_number:
             with np.errstate(all="ignore"):
                 columns["mean_response"] = response / weight
         ends = ("train_from", "train_to", "held_out_from", "held_out_to")

@@ -78,7 +78,7 @@ def _by_column(scope: Scope, sample: HeldOutRows, column: str) -> Tabulator:
 def _fewest_in_a_tail(scope: Scope, sample: HeldOutRows) -> float:
     """Return how many entries it takes, on average, for a band's mean to say something."""
     share = float(np.mean(sample.observed != 0))
-    if scope.classes:
+    if scope.kind.classes:
         share = min(share, 1 - share)
     return _FEWEST_TAIL_EVENTS * scope.repeats / sample.counts.mean() / share if share else np.inf
 

@@ -86,8 +86,8 @@ class _WorstRows(Tabulator):
     def finish(self, sums: _Losses) -> pl.DataFrame | None:
         if not sums.total > 0:
             return None
-        rows, classes = sums.largest.filter(pl.col("loss") > 0), self.scope.classes
-        if len(classes) > 1 and classes != ("0", "1"):
+        rows, classes = sums.largest.filter(pl.col("loss") > 0), self.scope.kind.classes
+        if classes and classes != ("0", "1"):
             observed = pl.Series(classes).gather(rows["observed"].cast(pl.Int64))
             rows = rows.with_columns(observed=observed)
         return rows.select(
