@@ -14,6 +14,7 @@ from outfold.data.columns import Column, Factor, as_factor
 from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.prepare import Dropped, describe_rows, missing_ids, prepare_rows, read_column
 from outfold.data.table import Table
+from outfold.data.target import target_kind
 from outfold.folds.bootstrap import Bootstrap
 from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import FoldRule, Folds, Partition
@@ -107,7 +108,7 @@ class Loader:
             else as_factor(data.response)
         )
         codes = np.array([self.classes.index(label) for label in found.levels], dtype=np.float64)
-        return replace(data, response=codes[found.codes], classes=self.classes)
+        return data.with_response(codes[found.codes], target_kind(self.classes))
 
     def _meeting(self, where: Node, frame: pl.DataFrame) -> Integers:
         with np.errstate(all="ignore"):

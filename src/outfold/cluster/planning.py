@@ -311,7 +311,7 @@ def plan_partitioned(
     study = plan_study(models, table, y, replace(options, where=None, by=()))
     refuse_blanks_for_zeros(study.data, found.dropped, found.rows)
     options = replace(options, loss=study.options.loss)
-    if len(study.data.classes) > 2:
+    if not study.data.kind.predicts_one_number:
         raise ModelError(
             f"A response of {len(study.data.classes)} classes cannot be fitted on partitioned "
             "data. Model one class against the rest, or run in memory on a sample."

@@ -49,6 +49,8 @@ class Bootstrap(Scheme):
     resamples: int = 200
     seed: int | None = None
 
+    design = RESAMPLES
+
     def __post_init__(self) -> None:
         require_count(self.resamples, "The number of resamples", 2, MOST_RESAMPLES)
         require_count(self.seed or 0, "seed", 0)

@@ -124,6 +124,8 @@ class Folds:
     """Whether the response was used to make the folds."""
     names: tuple[str, ...] | None = None
     """The user's label or the period of each fold, where there is one."""
+    spans: tuple[tuple[str, str], ...] | None = None
+    """Under rolling origins, the first and last period that each split scores."""
     rule: FoldRule | None = None
 
     def on(self, data: Dataset) -> "Folds":

@@ -73,6 +73,7 @@ class Rolling(Scheme):
     blocks: int = 10
     origins: int | None = None
 
+    design = IN_TIME_ORDER
     needs_time = True
 
     def __post_init__(self) -> None:
@@ -148,12 +149,12 @@ class Rolling(Scheme):
             partition = replace(partition, count=len(windows), windows=windows)
         held = np.flatnonzero(~np.isnan(periods))
         firsts, lasts = np.searchsorted(held, windows[:, 2:]).T
-        ends = (
-            [self._name(period, data.dated) for period in periods[held[[first, last - 1]]]]
-            for first, last in zip(firsts, lasts, strict=True)
+        spans = tuple(
+            (self._name(first, data.dated), self._name(last, data.dated))
+            for first, last in zip(periods[held[firsts]], periods[held[lasts - 1]], strict=True)
         )
-        names = tuple(first if first == last else f"{first} to {last}" for first, last in ends)
-        return Folds((partition,), IN_TIME_ORDER, str(self), names=names)
+        names = tuple(first if first == last else f"{first} to {last}" for first, last in spans)
+        return Folds((partition,), IN_TIME_ORDER, str(self), names=names, spans=spans)
 
     def _no_new_group(self, data: Dataset, labels: Integers) -> SplitError:
         """Return the refusal, with the latest first origin that would meet a new group."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ from outfold.data.frames import attach, load_table
 from outfold.data.names import Names
 from outfold.data.prepare import prepare_rows
 from outfold.data.table import Table
+from outfold.folds.design import FoldDesign
 from outfold.folds.folds import Folds
 
 _PLACED_ONE_BY_ONE = 2_000
@@ -35,6 +36,8 @@ def with_time_zone(data: Dataset, table: Table) -> Dataset:
 class Scheme(ABC):
     """A way to split rows. It is also a scikit-learn splitter."""
 
+    design: ClassVar[FoldDesign | None] = None
+    """The design of the folds that it makes; None if that depends on the user's own splits."""
     needs_time = False
 
     @abstractmethod

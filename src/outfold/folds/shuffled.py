@@ -9,7 +9,7 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Mask
 from outfold.base.errors import DataError, SplitError, counted, list_some, shorten
-from outfold.data.columns import Column, Factor, as_factor, compact_codes, number_label
+from outfold.data.columns import Column, as_factor, compact_codes, number_label
 from outfold.data.dataset import Dataset
 from outfold.data.names import quote_name
 from outfold.data.prepare import describe_rows
@@ -58,7 +58,7 @@ def _resolve_stratum(name: str, column_of: Callable[[str], str]) -> str:
 
 def _stratum(name: str, data: Dataset) -> Column:
     if name in (_RESPONSE, data.roles.response):
-        return Factor(data.response.astype(np.intp), data.classes) if data.classes else data.totals
+        return data.target.strata
     if name in data.markers:
         return data.markers[name]
     if name not in data.roles.columns():
@@ -69,7 +69,7 @@ def _stratum(name: str, data: Dataset) -> Column:
 
 def _strata(stratify: Stratify, data: Dataset) -> tuple[list[Column], bool]:
     """Return the columns to balance, and whether the response is among them."""
-    names = _stratify_names(bool(data.classes) if stratify is None else stratify)
+    names = _stratify_names(data.kind.is_stratified if stratify is None else stratify)
     on_response = any(name in (_RESPONSE, data.roles.response) for name in names)
     return [_stratum(name, data) for name in names], on_response
 
@@ -127,6 +127,8 @@ class KFold(_Stratifiable):
     stratify: Stratify = None
     seed: int | None = None
 
+    design = K_FOLDS
+
     def __post_init__(self) -> None:
         require_count(self.k, "The number of folds", 2)
         require_count(self.repeats, "repeats", 1, MOST_REPEATS)
@@ -160,6 +162,8 @@ class KFold(_Stratifiable):
 @dataclass(frozen=True)
 class LeaveOneOut(Scheme):
     """Leave out one row at a time or, where there are groups, one group."""
+
+    design = LEAVE_ONE_OUT
 
     def __str__(self) -> str:
         return "loo"
@@ -202,6 +206,8 @@ class Holdout(_Stratifiable):
     column: str | None = None
     stratify: Stratify = None
     seed: int | None = None
+
+    design = SINGLE_HOLDOUT
 
     def __post_init__(self) -> None:
         require_count(self.seed or 0, "seed", 0)

@@ -13,7 +13,7 @@ import numpy as np
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
-from outfold.engine.rows import MemoryRows
+from outfold.engine.rows import MemoryRows, Rows
 from outfold.folds.folds import Folds
 from outfold.inference.sums import (
     Entries,
@@ -212,14 +212,15 @@ def jackknife_se(whole: Vector, without: Matrix, sizes: Matrix) -> Vector:
     return np.where(np.isfinite(se), se, np.nan)
 
 
-def fold_sizes(folds: Folds, data: Dataset) -> Matrix:
-    """Return the number of rows, or of groups, in each fold of each repeat."""
-    if data.group is None:
+def fold_sizes(folds: Folds, data: Dataset | Rows) -> Matrix:
+    """Return the number of rows, or of groups, in each fold: shape (repeats, folds)."""
+    rows = data if isinstance(data, Rows) else MemoryRows(data)  # TRANSITION
+    if folds.rule is None and rows.sample.group is None:  # The labels of all rows are at hand.
         return np.array(
             [np.bincount(one.labels, minlength=one.count) for one in folds.partitions],
             dtype=np.float64,
         )
-    (sizes,) = Reader(MemoryRows(data), folds).over_units(
+    (sizes,) = Reader(rows, folds).over_units(
         (), FoldSizes(folds.partitions[0].count), on_threads=False
     )
     return np.asarray(sizes)
@@ -233,6 +234,7 @@ def is_stratified(folds: Folds, data: Dataset) -> bool:
     if (
         folds.stratified
         or folds.seed is not None
+        or folds.rule is not None  # Its rows are elsewhere, and cannot be counted here.
         or not data.classes
         or folds.design.leaves_one_out
     ):
