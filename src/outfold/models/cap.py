@@ -1,7 +1,7 @@
 """Large losses: fit to a capped response, and spread the excess over all rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -12,8 +12,17 @@ from outfold.base.arrays import Vector
 from outfold.base.errors import DataError, ModelError
 from outfold.data.dataset import Dataset
 from outfold.data.prepare import describe_rows
+from outfold.engine.choices import EXCESS_LOADING
 from outfold.engine.fitted import Fitted, Scaled
-from outfold.engine.learner import Learner, Setting, SplitFit, Splits, WrappingLearner, within
+from outfold.engine.learner import (
+    Learner,
+    Setting,
+    SplitFit,
+    SplitResult,
+    Splits,
+    WrappingLearner,
+    within,
+)
 from outfold.engine.rows import Rows
 from outfold.models.context import Context
 from outfold.models.model import Sweep, Wrapper
@@ -102,7 +111,7 @@ class Capping:
         capped = np.minimum(data.totals, self._limits(data))
         exposure = data.features.exposure
         values = capped if exposure is None else capped / exposure
-        return data.with_target(replace(data.target, values=values), data.roles)
+        return data.with_response(values)
 
     def _limits(self, data: Dataset) -> Vector | float:
         if self.claims is None or self.at == np.inf:  # Infinity times no claims is undefined.
@@ -166,7 +175,7 @@ class Capped(WrappingLearner):
     def has_fast_route(self) -> bool:
         return self.model.has_fast_route
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
         results = self.model.fit_splits([self.model], splits.derive(self.capping))
         for at, (whole, capped) in enumerate(splits.totals((), self.capping.totals).tolist()):
             if isinstance(found := results[at], SplitFit):
@@ -176,6 +185,4 @@ class Capped(WrappingLearner):
 
     def _scaled(self, fit: Fitted, whole: float, capped: float) -> Fitted:
         loading = float(whole / capped) if capped else 1.0
-        return CappedFit(
-            fit, loading, "excess loading", float(self.capping.at), self.capping.claims
-        )
+        return CappedFit(fit, loading, EXCESS_LOADING, float(self.capping.at), self.capping.claims)

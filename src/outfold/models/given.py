@@ -11,8 +11,9 @@ from outfold.base.errors import FitError, ModelError
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
 from outfold.data.names import quote_name
+from outfold.engine.choices import REBASED_BY
 from outfold.engine.fitted import Fitted, Prediction, Scaled
-from outfold.engine.learner import Learner, Setting, SplitFit, Splits
+from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits
 from outfold.engine.rows import MemoryRows
 from outfold.metrics.checks import exposure_power
 from outfold.models.context import Context
@@ -106,7 +107,7 @@ class GivenLearner(Learner):
         raise ModelError("given() has no terms to select. Use it as a candidate of its own.")
 
     def check(self, data: Dataset, setting: Setting) -> None:
-        if len(data.classes) > 2:
+        if not data.kind.predicts_one_number:
             raise ModelError("given() holds one value per row, so it needs at most two classes.")
         if self.rebase and data.classes:
             raise ModelError("rebase would scale chances past 1. Remove it, or fit an intercept.")
@@ -159,7 +160,7 @@ class GivenLearner(Learner):
     def has_fast_route(self) -> bool:
         return True
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
         return [SplitFit([fit], "given") for fit in self._fits(splits)]
 
     def _fits(self, splits: Splits) -> list[Fitted]:
@@ -170,7 +171,7 @@ class GivenLearner(Learner):
         actual, expected = splits.totals([self.column], ActualAndExpected(self._fit)).T
         if not (expected > 0).all():
             raise FitError(f"{self.column!r} has no positive total to scale. Remove rebase.")
-        return [Scaled(self._fit, factor, "rebased by") for factor in (actual / expected).tolist()]
+        return [Scaled(self._fit, factor, REBASED_BY) for factor in (actual / expected).tolist()]
 
 
 def fits_nothing(learner: Learner) -> bool:

@@ -8,13 +8,15 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.errors import DataError, FitError, ModelError, list_some
+from outfold.base.reasons import Failed
 from outfold.base.serialization import Stored
 from outfold.data.columns import Factor
-from outfold.data.dataset import Dataset, Features, Target
+from outfold.data.dataset import Dataset, Features
 from outfold.data.names import quote_name
 from outfold.data.prepare import describe_rows
+from outfold.data.target import Target
+from outfold.engine.choices import Choices, of_part
 from outfold.engine.fitted import (
-    Choices,
     Coefficients,
     Fitted,
     Prediction,
@@ -23,8 +25,8 @@ from outfold.engine.fitted import (
     predict_together,
     scale_together,
 )
-from outfold.engine.learner import Learner, Setting, SplitFit, Splits, columns_of
-from outfold.learners.selection.inner_folds import fit_or_refit
+from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits, columns_of
+from outfold.engine.routes import fit_or_refit
 from outfold.metrics.loss import Loss
 from outfold.models.context import Context
 from outfold.models.given import Given, GivenLearner
@@ -218,12 +220,7 @@ class ProductFit(Fitted, Stored):
         return _side_by_side({"count": self.count.coefficients(), "size": size.coefficients()})
 
     def choices(self) -> Choices:
-        parts = {"count": self.count, "size": self.size}
-        return {
-            f"{name}: {key}": value
-            for name, fit in parts.items()
-            for key, value in fit.choices().items()
-        }
+        return {**of_part("count", self.count.choices()), **of_part("size", self.size.choices())}
 
 
 def _side_by_side(parts: Mapping[str, Coefficients | None]) -> Coefficients | None:
@@ -323,21 +320,21 @@ class ProductLearner(Learner):
     def has_fast_route(self) -> bool:
         return self.count.has_fast_route or self.size.has_fast_route
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
         totals = splits.totals((), self.claims.weighted)
         if not totals.all():
-            return [_NO_COST] * len(splits)
+            return [Failed(_NO_COST)] * len(splits)
         counts, sizes = (
             fit_or_refit([part] * len(splits), replace(splits.derive(step), setting=stage))
             for part, step, stage in self._stages(splits.setting)
         )
         return [*map(self._joined, counts, sizes, (totals[:, 0] / totals[:, 1]).tolist())]
 
-    def _joined(
-        self, count: SplitFit | str, size: SplitFit | str, paid_share: float
-    ) -> SplitFit | str:
-        if isinstance(count, str) or isinstance(size, str):
-            return count if isinstance(count, str) else size
+    def _joined(self, count: SplitResult, size: SplitResult, paid_share: float) -> SplitResult:
+        if not isinstance(count, SplitFit):
+            return count
+        if not isinstance(size, SplitFit):
+            return size
         fit = self._product(count.fits[0], size.fits[0], paid_share)
         method = size.method if count.declined else count.method
         return SplitFit(

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from outfold.base.errors import ModelError, shorten
-from outfold.engine.fitted import Choices
+from outfold.engine.choices import Choices
 from outfold.engine.learner import Learner
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.selection.learned_terms import LearnedTerms

@@ -6,10 +6,9 @@ from numbers import Real
 from typing import Any
 
 from outfold.base.errors import ModelError, SplitError, shorten, suggest
-from outfold.folds.bootstrap import Bootstrap
-from outfold.folds.rolling import Rolling
+from outfold.folds.catalogue import SCHEMES
 from outfold.folds.scheme import Scheme
-from outfold.folds.shuffled import FoldColumn, Holdout, KFold, LeaveOneOut
+from outfold.folds.shuffled import FoldColumn, KFold
 from outfold.folds.splitter import Splitter
 from outfold.metrics.catalogue import metric_named
 from outfold.metrics.loss import Loss
@@ -20,14 +19,6 @@ from outfold.solvers.families import Family
 from outfold.terms.nodes import Call, Name, Number, constant, named_arguments
 from outfold.terms.syntax import parse
 
-_SCHEMES: dict[str, Any] = {
-    "kfold": KFold,
-    "loo": LeaveOneOut,
-    "holdout": Holdout,
-    "rolling": Rolling,
-    "column": FoldColumn,
-    "bootstrap": Bootstrap,
-}
 _SYNONYMS = {"normal": "gaussian", "logistic": "binomial", "bernoulli": "binomial"}
 
 
@@ -80,15 +71,15 @@ def read_scheme(value: Any) -> Scheme:
             pass
         case _:
             node = Call.of("kfold", node)
-    if (kind := _SCHEMES.get(node.function.lower())) is None:
+    if (kind := SCHEMES.get(node.function.lower())) is None:
         raise SplitError(
-            f"There are no folds {shorten(node.function)!r}. {suggest(node.function, _SCHEMES)} "
+            f"There are no folds {shorten(node.function)!r}. {suggest(node.function, SCHEMES)} "
             f"For your own assignment, write column({Name(shorten(node.function))})."
         )
-    named = named_arguments(node, [one.name for one in fields(kind)])
+    named = named_arguments(node, [one.name for one in fields(kind)])  # type: ignore[arg-type]
     if kind is FoldColumn and not named:
         raise SplitError("column() needs the name of the column that holds each row's fold.")
     settings = {name: constant(part) for name, part in named.items()}
     if isinstance(column := named.get("column"), Name | Number):
         settings["column"] = column.label
-    return kind(**settings)  # type: ignore[no-any-return]
+    return kind(**settings)

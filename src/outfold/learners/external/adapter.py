@@ -224,7 +224,7 @@ class Adapter:
         if isinstance(part.cv, float):
             watched = self._watched(y, rows, part.cv)
             return ListedSplits([(np.flatnonzero(~watched), np.flatnonzero(watched))])
-        setting, stratified = self.fold.setting, bool(rows.classes)
+        setting, stratified = self.fold.setting, rows.kind.is_stratified
         return ListedSplits(follow_roles(part.cv, X, y, rows, setting, stratified=stratified))
 
     def _call_with_metadata(

@@ -110,7 +110,7 @@ class EstimatorLearner(ExternalLearner):
 
     def _require_suited_loss(self, data: Dataset, setting: Setting) -> None:
         if not is_classifier(self.estimator):
-            if len(data.classes) > 2:
+            if not data.kind.predicts_one_number:
                 raise ModelError(
                     f"{self.title} predicts numbers, not {len(data.classes)} classes. "
                     "Use a classifier."

@@ -11,7 +11,8 @@ from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.errors import FitError, ModelError, list_some
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import missing_flag
-from outfold.engine.fitted import Choices, Fitted, Prediction, Remark
+from outfold.engine.choices import Choices
+from outfold.engine.fitted import Fitted, Prediction, Remark
 from outfold.engine.learner import Learner, Setting
 from outfold.learners.external.inputs import Inputs
 from outfold.learners.external.parts import will_offer

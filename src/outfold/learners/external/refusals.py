@@ -107,7 +107,11 @@ def require_suited_response(estimator: Any, title: str, data: Dataset) -> None:
             f"{title} predicts several responses at once, and a study has one. "
             "Use the estimator for a single response."
         )
-    if len(data.classes) > 2 and tags.classifier_tags and not tags.classifier_tags.multi_class:
+    if (
+        not data.kind.predicts_one_number
+        and tags.classifier_tags
+        and not tags.classifier_tags.multi_class
+    ):
         raise ModelError(
             f"{title} tells two classes apart, and {data.roles.response!r} has "
             f"{len(data.classes)}. Wrap it in OneVsRestClassifier, or use another classifier."

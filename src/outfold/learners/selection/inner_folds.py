@@ -3,31 +3,34 @@
 import warnings
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import FitError, SplitError, list_some
+from outfold.base.reasons import Failed
 from outfold.base.serialization import NOT_STORED, Stored
 from outfold.base.threads import caught_warnings, map_threads, spare_threads
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.fitted import Choices, Fitted, Prediction, Wrapped
-from outfold.engine.learner import Learner, Setting, SplitFit, Splits
-from outfold.engine.outcome import REFIT, OutOfFold
+from outfold.engine.choices import TERMS, Choices
+from outfold.engine.fitted import Fitted, Prediction, Wrapped
+from outfold.engine.held_out import HeldOut
+from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits
+from outfold.engine.routes import fit_or_refit
 from outfold.engine.rows import MemoryRows, Rows
 from outfold.engine.run import Engine
 from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import SamplingUnits, Scheme
 from outfold.folds.shuffled import KFold
-from outfold.metrics.loss import Loss, Score, held_out
+from outfold.metrics.loss import Loss, Score
 
 InnerFolds: TypeAlias = int | Scheme | None
+
+_WORK_PER_ROW = 20  # A rough cost of one choice, from which map_threads decides if threads pay.
 
 
 def inner_folds(asked: InnerFolds, train: Rows, setting: Setting) -> Folds:
@@ -66,24 +69,16 @@ def inner_scores(
 ) -> list[Score]:
     """Return each candidate's score. One that fails is reported, and scores infinity.
 
-    If one ``must_choose`` and every score is infinite, the rows behind that are set aside.
+    With ``must_choose``, if every score is infinite, the rows that made them so are left out.
     """
     setting = replace(setting, metrics=())
-    by_rows = folds.kind in ("loo", "bootstrap")  # Their scores are no plain sums of splits' own.
-    outcomes = Engine().run(learners, train, folds, setting, "predictions" if by_rows else "scores")
-    _pass_on_troubles(dict(zip(names, outcomes, strict=True)), must_choose, train.in_memory)
-    loss, unknown = setting.loss, Score.infinite(folds)
-    entries = cache(partial(held_out, train.sample, folds))
-
-    def score(outcome: OutOfFold) -> Score:
-        if by_rows:
-            return Score.of(loss, loss.sums(entries(), outcome.forecast), folds)
-        return Score.of(loss, np.array([fit.held for fit in outcome.fits.values()]), folds)
-
-    scores = [unknown if outcome.failures else score(outcome) for outcome in outcomes]
-    scores = [unknown if np.isnan(one.mean) else one for one in scores]
-    if not must_choose or any(np.isfinite(one.mean) for one in scores):
+    held_out = Engine().hold_out(learners, train, folds, setting, "scores")
+    _pass_on_warnings(held_out)
+    _report_failures(held_out, names, must_choose=must_choose)
+    scores = [*map(held_out.score, held_out.outcomes)]
+    if not must_choose or any(np.isfinite(score.mean) for score in scores):
         return scores
+    loss = setting.loss
     if not (train.in_memory and isinstance(loss, Loss)) or loss.needs_density:
         raise FitError(
             f"No candidate had a finite {loss.title} in the inner folds. Use another loss, or "
@@ -91,36 +86,40 @@ def inner_scores(
         )
     message = "Every candidate had an infinite inner loss, so they were compared on the other rows."
     warnings.warn(message, stacklevel=1)
-    observed, outcomes = entries(), Engine().run(learners, train, folds, setting, "predictions")
-    losses = [
-        None if one.failures else loss.losses(observed.values, one.forecast) for one in outcomes
-    ]
-    forecasts = (outcome.forecast for outcome in outcomes if not outcome.failures)
-    certain = np.any([loss.certain_rows(observed.values, each) for each in forecasts], axis=0)
-    totals = (None if one is None else observed.totals(np.where(certain, 0, one)) for one in losses)
-    return [
-        unknown
-        if one is None
-        else Score.of(loss, np.column_stack([one, observed.part_weights]), folds)
-        for one in totals
-    ]
+    held_out = Engine().hold_out(learners, train, folds, setting, "predictions")
+    return _scores_without_certain_rows(held_out, loss)
 
 
-def _pass_on_troubles(
-    outcomes: Mapping[str, OutOfFold], must_choose: bool, in_memory: bool
-) -> None:
-    said = (
-        text
-        for outcome in outcomes.values()
-        for fit in outcome.fits.values()
-        for text in fit.warnings
+def _scores_without_certain_rows(held_out: HeldOut, loss: Loss) -> list[Score]:
+    """Return each candidate's score, with no loss in rows where any was certain and wrong."""
+    observed = held_out.observed
+    forecasts = {position: held_out.outcomes[position].forecast for position in held_out.complete}
+    is_certain = np.any(
+        [loss.certain_rows(observed.values, forecast) for forecast in forecasts.values()], axis=0
     )
-    for message in dict.fromkeys(said):
+    scores = [Score.infinite(held_out.folds)] * len(held_out.outcomes)
+    for position, forecast in forecasts.items():
+        totals = observed.totals(np.where(is_certain, 0, loss.losses(observed.values, forecast)))
+        sums = np.column_stack([totals, observed.part_weights])
+        scores[position] = Score.of(loss, sums, held_out.folds)
+    return scores
+
+
+def _pass_on_warnings(held_out: HeldOut) -> None:
+    fits = (fit for outcome in held_out.outcomes.values() for fit in outcome.fits.values())
+    for message in dict.fromkeys(message for fit in fits for message in fit.warnings):
         warnings.warn(message, stacklevel=1)
-    if not (failed := {name: one for name, one in outcomes.items() if one.failures}):
+
+
+def _report_failures(held_out: HeldOut, names: Sequence[str], *, must_choose: bool) -> None:
+    """Warn of the candidates that failed, or raise an error if no sound choice is left."""
+    outcomes = dict(zip(names, held_out.outcomes.values(), strict=True))
+    failed = {name: outcome for name, outcome in outcomes.items() if outcome.failures}
+    if not failed:
         return
-    cause = next(iter(next(iter(failed.values())).failures.values()))
-    if not in_memory:  # With its rows at hand, the candidate might have been fitted, and chosen.
+    first_failed = next(iter(failed.values()))
+    cause = next(iter(first_failed.failures.values()))
+    if not held_out.rows.in_memory:  # In memory, it might have been fitted, and chosen.
         raise FitError(f"A candidate failed in an inner fold. {cause}")
     if must_choose and len(failed) == len(outcomes):
         raise FitError(f"Every candidate failed in an inner fold. {cause}")
@@ -157,14 +156,23 @@ class Chosen(Wrapped):
     def choices(self) -> Choices:
         choices = dict(self.chosen)
         for key, value in self.fitted.choices().items():
-            while key in choices and key != "terms":  # Of terms, the last selection is what counts.
+            while key in choices and key != TERMS:  # Of terms, the last selection is what counts.
                 key = f"inner {key}"
             choices[key] = value
         return choices
 
 
-Pick: TypeAlias = tuple[Learner, Choices] | tuple[Learner, Choices, PenaltyCurve]
-Chooser: TypeAlias = Callable[[Rows, Setting], Pick]
+@dataclass(frozen=True, eq=False)
+class Winner:
+    """The ``learner`` that did best in the inner folds, and the ``choices`` that describe it."""
+
+    learner: Learner
+    choices: Choices
+    curve: PenaltyCurve | None = None
+
+    def with_fit(self, fitted: Fitted) -> Chosen:
+        """Return the learner's fit, with the record of its choice."""
+        return Chosen(fitted, self.choices, self.learner, self.curve)
 
 
 class ChoosingLearner(Learner):
@@ -173,72 +181,48 @@ class ChoosingLearner(Learner):
     folds: InnerFolds
 
     @abstractmethod
-    def choose(self, train: Rows, setting: Setting) -> Pick:
-        """Return the learner that does best within the training rows, and what to call it."""
+    def choose(self, train: Rows, setting: Setting) -> Winner:
+        """Return the learner that does best within the training rows."""
 
     def fit(self, train: Dataset, setting: Setting) -> Chosen:
-        pick = self.choose(MemoryRows(train), setting)
-        return _chosen(pick, pick[0].fit(train, setting))
+        winner = self.choose(MemoryRows(train), setting)
+        return winner.with_fit(winner.learner.fit(train, setting))
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
-        return choose_in_splits(self.choose, splits)
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
+        """Choose in each split. Those whose winners share a batch key then fit them together."""
+        results: dict[int, SplitResult] = {}
+        winners: dict[int, Winner] = {}
+        warnings_of: dict[int, tuple[str, ...]] = {}
 
+        def choose_in(position: int) -> None:
+            with caught_warnings() as caught:
+                try:
+                    winners[position] = self.choose(*splits.training(position))
+                except FitError as error:
+                    results[position] = Failed(str(error))
+            warnings_of[position] = tuple(dict.fromkeys(caught))
 
-def _chosen(pick: Pick, fitted: Fitted) -> Chosen:
-    return Chosen(fitted, pick[1], pick[0], *pick[2:])
+        def fit_winners(positions: Sequence[int]) -> None:
+            learners = [winners[position].learner for position in positions]
+            fits = fit_or_refit(learners, splits.take(positions))
+            for position, result in zip(positions, fits, strict=True):
+                if isinstance(result, SplitFit):
+                    result = result.wrapped(winners[position].with_fit, same_predictions=True)
+                    result = replace(result, warnings=(*warnings_of[position], *result.warnings))
+                results[position] = result
 
+        on_threads = splits.rows.in_memory and not splits.setting.loss.is_users
+        work = _WORK_PER_ROW * splits.rows.size if on_threads else 0
+        side_by_side = len(splits)
+        if side_by_side % spare_threads() == 1:  # The split left over gets all threads to itself.
+            side_by_side -= 1
+        map_threads(choose_in, range(side_by_side), work * side_by_side)
+        for position in range(side_by_side, len(splits)):
+            choose_in(position)
 
-def choose_in_splits(choose: Chooser, splits: Splits) -> list[SplitFit | str]:
-    """Return the fit that each split chooses. Those that pick one model fit it together."""
-
-    def of_split(position: int) -> tuple[Pick, tuple[str, ...]] | str:
-        with caught_warnings() as caught:
-            try:
-                return choose(*splits.training(position)), tuple(dict.fromkeys(caught))
-            except FitError as error:
-                return str(error)
-
-    on_threads = splits.rows.in_memory and not splits.setting.loss.is_users
-    # One split left over would keep a single thread busy, so it gets all of them to itself.
-    together = len(splits) - (len(splits) % spare_threads() == 1)
-    picks = map_threads(of_split, range(together), on_threads * 20 * splits.rows.size * together)
-    picks += map(of_split, range(together, len(splits)))
-    results: list[SplitFit | str] = [pick if isinstance(pick, str) else "" for pick in picks]
-    made = {position: pick for position, pick in enumerate(picks) if not isinstance(pick, str)}
-    alike: dict[Hashable, list[int]] = defaultdict(list)
-    for position, (pick, _) in made.items():
-        alike[pick[0].batch_key() or pick[0]].append(position)
-
-    def fit_picked(positions: Sequence[int]) -> None:
-        learners = [made[position][0][0] for position in positions]
-        found = fit_or_refit(learners, splits.take(positions))
-        for position, one in zip(positions, found, strict=True):
-            if isinstance(one, SplitFit):
-                pick, said = made[position]
-                one = one.wrapped(partial(_chosen, pick), same_predictions=True)
-                one = replace(one, warnings=(*said, *one.warnings))
-            results[position] = one
-
-    map_threads(fit_picked, list(alike.values()), on_threads * 20 * splits.rows.size * len(alike))
-    return results
-
-
-def fit_or_refit(learners: Sequence[Learner], splits: Splits) -> list[SplitFit | str]:
-    """Return each split's fit of its own learner, all of one batch key.
-
-    Refitting a declined split here spares making its choice again.
-    """
-    candidates = list(dict.fromkeys(learners))
-    try:
-        found = candidates[0].fit_splits(candidates, splits)
-    except FitError as error:
-        found = [str(error)] * len(splits)
-    for position, (learner, one) in enumerate(zip(learners, found, strict=True)):
-        if isinstance(one, SplitFit):
-            found[position] = one.only(candidates.index(learner))
-        elif splits.rows.in_memory:
-            train, setting = splits.training(position)
-            with suppress(FitError), caught_warnings() as caught:
-                fit = learner.fit(train.sample, setting)
-                found[position] = SplitFit([fit], REFIT, None, tuple(caught), one)
-    return found
+        batches: dict[Hashable, list[int]] = defaultdict(list)
+        for position in sorted(winners):
+            learner = winners[position].learner
+            batches[learner.batch_key() or learner].append(position)
+        map_threads(fit_winners, list(batches.values()), work * len(batches))
+        return [results[position] for position in range(len(splits))]

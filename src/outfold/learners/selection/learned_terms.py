@@ -9,27 +9,29 @@ import numpy as np
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import ModelError
+from outfold.base.reasons import Declined
 from outfold.base.serialization import NOT_STORED
 from outfold.base.threads import one_blas_thread
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.fitted import Choices, Fitted, Prediction, Scaled, Wrapped
+from outfold.engine.choices import Choices
+from outfold.engine.fitted import Fitted, Prediction, Scaled, Wrapped
 from outfold.engine.learner import (
     Learner,
     Setting,
     SplitFit,
+    SplitResult,
     Splits,
     WrappingLearner,
     rows_and_prior_weight,
 )
 from outfold.engine.outcome import REFIT
+from outfold.engine.routes import fit_or_refit
 from outfold.engine.rows import MemoryRows, Rows
 from outfold.folds.scheme import SamplingUnits
 from outfold.folds.shuffled import KFold
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.shared_design import tally
-from outfold.learners.selection.inner_folds import fit_or_refit
 from outfold.learners.selection.pilot import Pilot, PointLevels
-from outfold.solvers.families import Family
 from outfold.solvers.objective import Objective
 from outfold.solvers.solution import Covariance
 from outfold.terms.band import Bands
@@ -122,7 +124,7 @@ class LearnedTerms(WrappingLearner):
     def check(self, data: Dataset, setting: Setting) -> None:
         evaluator = Evaluator(data.features)
         for call in self._calls:
-            if len(data.classes) > 2:
+            if not data.kind.predicts_one_number:
                 raise ModelError(f"{call} needs a numeric response or two classes. Remove it.")
             if call.label in data.features.columns:
                 raise ModelError(f"A column is named {call.label!r}, like the term. Rename it.")
@@ -150,9 +152,11 @@ class LearnedTerms(WrappingLearner):
     def has_fast_route(self) -> bool:
         return self._is_linear
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
-        if splits.batch.folds.kind == "bootstrap":
-            return ["a row's copies must count as one when its terms are learned"] * len(splits)
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
+        if splits.batch.folds.design.resamples:
+            return [Declined("a row's copies must count as one when its terms are learned")] * len(
+                splits
+            )
         learned, models = self.learn(splits), self._models(candidates)
         found = models[0].fit_splits(models, replace(splits, learned=learned.columns))
         return self._wrapped(found, models, learned, splits)
@@ -162,14 +166,14 @@ class LearnedTerms(WrappingLearner):
 
     def _wrapped(
         self,
-        found: Sequence[SplitFit | str],
+        found: Sequence[SplitResult],
         models: Sequence[Learner],
         learned: Learned,
         splits: Splits,
-    ) -> list[SplitFit | str]:
+    ) -> list[SplitResult]:
         results = list(found)
         for at, one in enumerate(found):
-            if isinstance(one, str):
+            if not isinstance(one, SplitFit):
                 continue
             pairs = zip(one.fits, models, strict=True)
             fits: list[Fitted] = [
@@ -233,12 +237,7 @@ class LearnedTerms(WrappingLearner):
         kind, link = _kind(call), self.objective.link
         others = self._with_columns([one for one in splits.learned[0].calls if one != call])
         outcomes = kind.is_offset and (self._rebalances or link.name not in ("identity", "log"))
-        # A theta that is still to be fitted is taken at its Poisson limit.
-        objective = (
-            Objective(Family("poisson"), link)
-            if self.objective.family.fits_theta
-            else self.objective
-        )
+        objective = Objective(self.objective.family.provisional, link)
         levels = [PointLevels(grid, *kind.levels(one), objective, outcomes) for one in seen]
         sums = Pilot(others, objective, splits).level_sums(levels)
         sums = [
@@ -343,9 +342,9 @@ def _monotone(columns: LearnedColumns) -> dict[Call, Bands]:
     }
 
 
-def _merged(columns: LearnedColumns, found: SplitFit | str) -> LearnedColumns | None:
+def _merged(columns: LearnedColumns, found: SplitResult) -> LearnedColumns | None:
     """Return the columns with two bands merged, if the joint fit reversed their order."""
-    if isinstance(found, str) or (fitted := found.fits[0].coefficients()) is None:
+    if not isinstance(found, SplitFit) or (fitted := found.fits[0].coefficients()) is None:
         return None
     values = np.nan_to_num(fitted.values, posinf=1e9, neginf=-1e9)
     effects = dict(zip(zip(fitted.terms, fitted.levels, strict=True), values, strict=True))

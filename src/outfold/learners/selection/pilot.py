@@ -9,6 +9,7 @@ import numpy as np
 
 from outfold.base.arrays import Counts, Integers, Vector
 from outfold.base.errors import FitError
+from outfold.base.reasons import NoFit
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import SplitFit, Splits, needs_rows, rows_and_prior_weight
 from outfold.engine.rows import KEY, Lines
@@ -86,8 +87,8 @@ class Pilot:
         for at, found in enumerate(results):
             if isinstance(found, SplitFit) and isinstance(fit := found.fits[0], LinearFit):
                 self._points[at] = batch.designs[at].columns.lift(fit.solution.estimates)
-            elif not splits.rows.in_memory and at not in served:
-                raise FitError(needs_rows(str(found)))
+            elif isinstance(found, NoFit) and not splits.rows.in_memory and at not in served:
+                raise FitError(needs_rows(found))
 
     def _sums_alone(self, position: int, levels: PointLevels) -> LevelSums:
         rows, setting = self.splits.training(position)

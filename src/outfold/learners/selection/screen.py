@@ -9,7 +9,7 @@ import numpy as np
 from outfold.base.arrays import Matrix, Vector
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.fitted import Choices
+from outfold.engine.choices import TERMS, Choices
 from outfold.engine.learner import Learner, Setting, WrappingLearner
 from outfold.learners.linear.fit import learn_problem
 from outfold.learners.selection.inner_folds import Chosen
@@ -29,7 +29,7 @@ def on_terms(model: Learner, chosen: Iterable[int]) -> tuple[Learner, Choices]:
     """Return the model on the terms at the chosen positions, and their names."""
     formula = model.formulas[0]
     terms = [formula.terms[position] for position in sorted(chosen)]
-    return model.with_formula(formula.with_terms(terms)), {"terms": [*map(term_label, terms)]}
+    return model.with_formula(formula.with_terms(terms)), {TERMS: [*map(term_label, terms)]}
 
 
 def fit_terms(model: Learner, chosen: Iterable[int], train: Dataset, setting: Setting) -> Chosen:
@@ -73,7 +73,7 @@ class Screened(WrappingLearner):
 
 def associations(formula: Formula, objective: Objective, train: Dataset) -> Vector:
     """Return each term's evidence as a normal score. Among numbers it rises with |correlation|."""
-    if len(train.classes) > 2:
+    if not train.kind.predicts_one_number:
         targets = np.equal.outer(np.unique(train.response), train.response) * 1.0
         weight = train.weight
     else:

@@ -12,14 +12,13 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.errors import FitError, ModelError
+from outfold.base.reasons import Declined
 from outfold.base.threads import caught_warnings, one_blas_thread
 from outfold.data.dataset import Dataset
-from outfold.engine.fitted import Choices
 from outfold.engine.learner import (
     NO_ROUTE,
-    Learner,
     Setting,
-    SplitFit,
+    SplitResult,
     Splits,
     WrappingLearner,
     rows_and_prior_weight,
@@ -34,6 +33,7 @@ from outfold.learners.selection.inner_folds import (
     ChoosingLearner,
     Chosen,
     InnerFolds,
+    Winner,
     inner_folds,
     inner_scores,
 )
@@ -103,9 +103,9 @@ class TermSearch(WrappingLearner):
     def _subset_fits(self, train: Dataset, setting: Setting) -> SubsetFits:
         """Return the way to fit the model's subsets. Theta is fitted once, on all terms."""
         model, whole = self.model, Splits.of_all(MemoryRows(train), setting)
-        if len(train.classes) > 2:
+        if not train.kind.predicts_one_number:
             return SubsetsAlone(model, Encoder.learn(model.formula, train.features)[0], whole)
-        if model.objective.family.fits_theta:
+        if not model.objective.family.is_fixed:
             model = replace(model, objective=model.fit_linear(train, setting).objective)
         if model.is_plain and model.objective.is_least_squares:
             encoder, problem = learn_problem(model.formula, model.objective, train)
@@ -126,21 +126,21 @@ class TermSearch(WrappingLearner):
     def has_fast_route(self) -> bool:
         return True
 
-    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitFit | str]:
-        if len(splits.rows.sample.classes) > 2:
+    def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
+        if not splits.rows.sample.kind.predicts_one_number:
             return [ONE_AT_A_TIME] * len(splits)
         formula, objective = self.model.formula, self.model.objective
         is_safe = objective.is_least_squares or (
             objective.has_positive_curvature and formula.intercept
         )
         is_shrunk = not self.model.is_plain or reads_gaps(formula, splits.rows.catalogue)
-        if is_shrunk or not is_safe or objective.family.fits_theta:
-            return ["each subset of its terms must be fitted by itself"] * len(splits)
+        if is_shrunk or not is_safe or not objective.family.is_fixed:
+            return [Declined("each subset of its terms must be fitted by itself")] * len(splits)
         batch = LinearBatch(formula, objective, splits, eliminate=False)
-        if reason := batch.obstacle() or (
-            NO_ROUTE if objective.is_least_squares and not batch.has_moments else None
-        ):
-            return [reason] * len(splits)
+        if (obstacle := batch.obstacle()) is not None:
+            return [obstacle] * len(splits)
+        if objective.is_least_squares and not batch.has_moments:
+            return [NO_ROUTE] * len(splits)
         reasons = batch.one_sided()
         if not (positions := [at for at in range(len(splits)) if at not in reasons]):
             return in_order(len(splits), {}, reasons)
@@ -164,7 +164,9 @@ class TermSearch(WrappingLearner):
             at: [self._fit(batch.designs[at], *one, weights.get(at)) for one in optima]
             for at, (optima, _) in found.items()
         }
-        lost_rank = dict.fromkeys(positions, "some folds lose rank or are poorly conditioned")
+        lost_rank = dict.fromkeys(
+            positions, Declined("some folds lose rank or are poorly conditioned")
+        )
         return in_order(
             len(splits),
             batch.finish(fits, {at: by_cell for at, (_, by_cell) in found.items()}),
@@ -341,7 +343,7 @@ class StepwiseByCv(WrappingLearner, ChoosingLearner):
     def has_fast_route(self) -> bool:
         return self.model.has_fast_route
 
-    def choose(self, train: Rows, setting: Setting) -> tuple[Learner, Choices]:
+    def choose(self, train: Rows, setting: Setting) -> Winner:
         """Return the model on the terms that do best within the training rows."""
         formula, folds = self.formulas[0], inner_folds(self.folds, train, setting)
 
@@ -355,7 +357,7 @@ class StepwiseByCv(WrappingLearner, ChoosingLearner):
             return of_subsets([current | {term} for term in terms.tolist()], current)
 
         subset = step_through(formula, self.direction, of_subsets, of_additions)
-        return on_terms(self.model, subset)
+        return Winner(*on_terms(self.model, subset))
 
 
 def _require_feasible(model: GlmLearner, size: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from outfold.base.errors import ModelError
 from outfold.data.dataset import Dataset
-from outfold.engine.fitted import Choices
+from outfold.engine.choices import Choices
 from outfold.engine.learner import Learner, Setting, Splits
 from outfold.engine.rows import Rows
 from outfold.learners.linear.elastic_net import NetLearner
@@ -16,7 +16,7 @@ from outfold.learners.selection.inner_folds import (
     ChoosingLearner,
     InnerFolds,
     PenaltyCurve,
-    Pick,
+    Winner,
     inner_folds,
     inner_scores,
 )
@@ -68,15 +68,15 @@ class Tuned(ChoosingLearner):
     def check(self, data: Dataset, setting: Setting) -> None:
         check_all(self.candidates, data, setting)
 
-    def choose(self, train: Rows, setting: Setting) -> Pick:
+    def choose(self, train: Rows, setting: Setting) -> Winner:
         """Return the best candidate within the training rows, its label and any penalty curve."""
         if len(self.candidates) == 1:
-            return self.candidates[0], self.labels[0]
+            return Winner(self.candidates[0], self.labels[0])
         names = [
             ", ".join(f"{key}={value}" for key, value in label.items()) for label in self.labels
         ]
         folds = inner_folds(self.folds, train, setting)
-        if self.rule == "one_se" and folds.kind == "bootstrap":
+        if self.rule == "one_se" and folds.design.resamples:
             raise ModelError(
                 "rule=one_se needs inner folds, not resamples, whose standard error shrinks to "
                 "nothing as more are drawn. Use folds=10, or rule=min."
@@ -85,13 +85,13 @@ class Tuned(ChoosingLearner):
         simplest = simplest_within_one_se(scores) if self.rule == "one_se" else None
         best = lowest([score.mean for score in scores]) if simplest is None else simplest
         if not all(map(_is_one_penalty, self.labels)):
-            return self.candidates[best], self.labels[best]
+            return Winner(self.candidates[best], self.labels[best])
         curve = PenaltyCurve(
             np.array([label["penalty"] for label in self.labels], dtype=np.float64),
             np.array([score.mean for score in scores]),
             np.array([score.fold_se for score in scores], dtype=np.float64),
         )
-        return self.candidates[best], self.labels[best], curve
+        return Winner(self.candidates[best], self.labels[best], curve)
 
     @property
     def has_fast_route(self) -> bool:
@@ -120,7 +120,7 @@ class TunedPenalty(ChoosingLearner):
     def parts(self) -> Sequence[Learner]:
         return (self.net,)
 
-    def choose(self, train: Rows, setting: Setting) -> Pick:
+    def choose(self, train: Rows, setting: Setting) -> Winner:
         """Return the net at the best penalty on a grid from the training rows."""
         net, objective = self.net, self.net.objective
         whole = Splits.of_all(train, setting)

@@ -95,7 +95,7 @@ class BoosterLearner(FamilyLearner):
 
     def check(self, data: Dataset, setting: Setting) -> None:
         super().check(data, setting)
-        if self.directions and len(data.classes) > 2:
+        if self.directions and not data.kind.predicts_one_number:
             raise ModelError(
                 f"{self.title} cannot keep a term monotone for {len(data.classes)} classes. "
                 "Remove increasing and decreasing."

@@ -15,6 +15,7 @@ from scipy import optimize, special
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.errors import FitError, ModelError, suggest
 from outfold.data.dataset import Dataset, Features
+from outfold.data.target import TargetKind
 from outfold.engine.fitted import Fitted, Remark
 from outfold.engine.learner import Learner, Setting
 from outfold.learners.external.inputs import MatrixInputs
@@ -173,7 +174,7 @@ class LightGBMLearner(BoosterLearner):
 
     def check(self, data: Dataset, setting: Setting) -> None:
         super().check(data, setting)
-        if self.formula.offsets and len(data.classes) > 2:
+        if self.formula.offsets and not data.kind.predicts_one_number:
             raise ModelError(
                 f"An offset is one number, and {len(data.classes)} classes need one each. "
                 f"Make {self.formula.offsets[0]} a predictor."
@@ -194,12 +195,12 @@ class LightGBMLearner(BoosterLearner):
     def matrix_of(self, training: FitInputs) -> Matrix:
         return np.asarray(training.X.matrix)
 
-    def _objective(self, classes: int) -> dict[str, Any]:
+    def _objective(self, kind: TargetKind) -> dict[str, Any]:
         power = self.family.power
-        if classes > 2:
-            return {"objective": "multiclass", "num_class": classes}
+        if not kind.predicts_one_number:
+            return {"objective": "multiclass", "num_class": len(kind.classes)}
         if self.classifies:
-            return {"objective": "binary" if classes else "cross_entropy"}
+            return {"objective": "binary" if kind.classes else "cross_entropy"}
         if power == 0:
             return {"objective": "regression"}
         if power is None or power == 1:
@@ -216,7 +217,7 @@ class LightGBMLearner(BoosterLearner):
         size: TreeSize | None,
     ) -> dict[str, Any]:
         is_narrow = len(columns.term_of_column) <= _ROW_WISE_UP_TO
-        settings = self._objective(len(training.rows.classes)) | {
+        settings = self._objective(training.rows.kind) | {
             "num_threads": 1,
             "force_row_wise" if is_narrow else "force_col_wise": True,
             "verbosity": -1,
