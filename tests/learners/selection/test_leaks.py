@@ -61,7 +61,7 @@ def disturbed(held_out):
 
 def first_fold(model, data, options):
     study = plan({"m": model}, data, **{"folds": "column(fold)"} | options)
-    [outcome] = Engine().run(study.learners, study.rows, study.folds, study.setting)
+    outcome = Engine().hold_out(study.learners, study.rows, study.folds, study.setting).outcomes[0]
     assert not outcome.failures
     entries = np.flatnonzero(study.folds.entry_splits == 0)
     witnesses = entries[study.folds.entry_rows[entries] < 3]
