@@ -5,7 +5,7 @@ takes the weights and the rows' positions from a part to its children, through a
 each adapter turns them into what its own part accepts.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Mask
 from outfold.base.errors import FitError
+from outfold.base.private_names import Proxy, declares_routing, fit_requests
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.learners.external import boosters
@@ -26,6 +27,9 @@ from outfold.learners.external.inner_splits import (
 )
 from outfold.learners.external.learner import take_rows
 from outfold.learners.external.parts import (
+    BAGGERS,
+    STACKS,
+    WEIGHT,
     children_of,
     fits_with_weights,
     held_values,
@@ -42,29 +46,17 @@ from outfold.learners.external.parts import (
     unfitted_copy,
 )
 
-_WEIGHT = "sample_weight"
 _POSITIONS = "outfold_positions"
 _PREDICTING = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 # These draw or reweight rows themselves, or fit their children to something else than y.
-_KEEP_THEIR_METADATA = ("BaseBagging", "RANSACRegressor", "IterativeImputer")
-
-
-def _fit_requests(part: Any) -> Mapping[str, Any]:
-    """Return what a part's own ``fit`` asks for, or declines."""
-    # The routing of a RidgeCV includes its scorer's, which includes its own, without end.
-    for method in ("_get_metadata_request", "get_metadata_routing"):
-        if hasattr(part, method):
-            return dict(getattr(getattr(getattr(part, method)(), "fit", None), "requests", {}))
-    return {}
+_KEEP_THEIR_METADATA = (*BAGGERS, "RANSACRegressor", "IterativeImputer")
 
 
 def routes_to_children(part: Any) -> bool:
     """Return whether metadata routing takes what the part is given to the estimators inside it."""
     if not children_of(part) or is_a(part, *_KEEP_THEIR_METADATA):
         return False
-    declared = getattr(part.__class__, "get_metadata_routing", None)
-    inherited = ("_MetadataRequester.", "_RoutingNotSupportedMixin.")
-    return declared is not None and not declared.__qualname__.startswith(inherited)
+    return declares_routing(part.__class__)
 
 
 def wants_weights(part: Any) -> bool:
@@ -74,7 +66,7 @@ def wants_weights(part: Any) -> bool:
     """
     if is_frozen(part) or not fits_with_weights(part):
         return False
-    asked = _fit_requests(part).get(_WEIGHT)
+    asked = fit_requests(part).get(WEIGHT)
     return is_predictor(part) if asked is None else asked is not False
 
 
@@ -94,7 +86,7 @@ def cross_fits(part: Any) -> bool:
     """Return whether the part needs inner folds that hold out every row once."""
     if is_a(part, "CalibratedClassifierCV"):
         return part.ensemble is False
-    return is_a(part, "_BaseStacking", "TargetEncoder")
+    return is_a(part, *STACKS, "TargetEncoder")
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,18 +102,13 @@ class Fold:
         return self.rows.group is not None or self.rows.time is not None
 
 
-class Adapter:
+class Adapter(Proxy):
     """Stands in for ``wrapped``, and answers as it does to everything but ``fit`` and ``score``."""
 
     def __init__(self, wrapped: Any, fold: Fold, *, keeps_splits: bool = False) -> None:
         self.wrapped, self.fold, self.keeps_splits = wrapped, fold, keeps_splits
         self.rounds: int | None = None
         self.levels: dict[str, list[str]] | None = None
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        # Some estimators go by the class of a child, as SelectFromModel does for its threshold.
-        return self.wrapped.__class__
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "wrapped":
@@ -165,9 +152,9 @@ class Adapter:
         from sklearn.utils.metadata_routing import MetadataRequest
 
         request = MetadataRequest(owner=self.__class__.__name__)
-        request.fit.add_request(param=_WEIGHT, alias=True)
+        request.fit.add_request(param=WEIGHT, alias=True)
         request.fit.add_request(param=_POSITIONS, alias=True)
-        request.score.add_request(param=_WEIGHT, alias=True)
+        request.score.add_request(param=WEIGHT, alias=True)
         return request
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **routed: Any) -> "Adapter":
@@ -190,7 +177,7 @@ class Adapter:
             return metric(y, np.ravel(part.predict(X)), sample_weight=sample_weight)
         if self.levels is not None:
             X = boosters.with_codes(X, self.levels)
-        takes_weights = is_search(part) or names_parameter(part, "score", _WEIGHT)
+        takes_weights = is_search(part) or names_parameter(part, "score", WEIGHT)
         if sample_weight is None or not takes_weights:
             with config_context(enable_metadata_routing=False):
                 return part.score(X, y)
@@ -280,7 +267,7 @@ class Adapter:
         """Fit the part to the other rows, until it gains no more on the ``watched``."""
         fitted_rows, watched_rows = np.flatnonzero(~watched), np.flatnonzero(watched)
         y, watched_weight = np.asarray(y), None
-        if (weight := keywords.get(_WEIGHT)) is not None:
+        if (weight := keywords.get(WEIGHT)) is not None:
             watched_weight = weight[watched_rows]
         keywords = {
             name: value[fitted_rows] if isinstance(value, np.ndarray) else value
@@ -310,7 +297,7 @@ class Adapter:
 def _for_router(
     part: Any, weight: Any, positions: Integers | None, rows: Dataset | None
 ) -> dict[str, Any]:
-    offered = {_WEIGHT: weight, _POSITIONS: positions, "groups": rows.group if rows else None}
+    offered = {WEIGHT: weight, _POSITIONS: positions, "groups": rows.group if rows else None}
     offered = {name: value for name, value in offered.items() if value is not None}
     if not offered:
         return {}
@@ -321,10 +308,10 @@ def _for_router(
 def _for_leaf(part: Any, weight: Any, rows: Dataset | None) -> dict[str, Any]:
     keywords: dict[str, Any] = {}
     if weight is not None and wants_weights(part):
-        keywords[_WEIGHT] = np.asarray(weight)
+        keywords[WEIGHT] = np.asarray(weight)
     if rows is not None and not is_frozen(part):
         offered = {"groups": rows.group, "group": rows.group, "time": rows.time}
-        requests = _fit_requests(part)
+        requests = fit_requests(part)
         wanted = {name for name in offered if requests.get(name) is True}
         if names_parameter(part, "fit", "groups"):
             wanted.add("groups")
@@ -360,7 +347,7 @@ def _adapt_children(part: Any, fold: Fold, has_metadata: bool, *, weighted: bool
         return Adapter(child, fold)
 
     replace_children(part, adapt)
-    if is_routed and is_a(part, "_BaseStacking") and part.final_estimator is None:
+    if is_routed and is_a(part, *STACKS) and part.final_estimator is None:
         # A stack hands its final estimator all metadata, asked for or not.
         part.final_estimator = Adapter(_usual_final_estimator(part), fold, keeps_splits=True)
     if is_routed and weighted and "scoring" in vars(part):

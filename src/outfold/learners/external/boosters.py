@@ -3,16 +3,16 @@
 On some inputs LightGBM ends the process rather than raising an error, so those never reach it.
 """
 
-import importlib.util
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, wraps
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from outfold.base.errors import FitError, list_some
+from outfold.base.private_names import check_tables_entering_lightgbm
 from outfold.data.dataset import Dataset
 from outfold.learners.external.column_settings import (
     CATEGORICAL_SETTINGS,
@@ -39,6 +39,11 @@ _ROUNDS = (
 SETTINGS = frozenset((*_PATIENCE, *_BOOSTING, *_CATBOOST, "callbacks", "validation_fraction"))
 """The settings that decide whether an estimator stops early."""
 _AUTOMATIC_STOPPING_ROWS = 10_000  # Above these, scikit-learn's histogram booster stops unasked.
+_HISTOGRAM_BOOSTERS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
+_TRAINED_IN_EPOCHS = (
+    *("SGDClassifier", "SGDRegressor", "Perceptron", "MLPClassifier", "MLPRegressor"),
+    *("PassiveAggressiveClassifier", "PassiveAggressiveRegressor"),
+)
 
 _METHOD = ("monotone_constraints_method", "monotone_constraining_method", "mc_method")
 
@@ -78,7 +83,7 @@ def accepts_stopping_rows(part: Any, rows: Dataset) -> bool:
 
     Under time, a histogram booster that was not asked to stop is left as in a plain loop.
     """
-    if not is_a(part, "BaseHistGradientBoosting") or part.validation_fraction is None:
+    if not is_a(part, *_HISTOGRAM_BOOSTERS) or part.validation_fraction is None:
         return False
     if part.early_stopping == "auto":
         return len(rows) > _AUTOMATIC_STOPPING_ROWS and rows.time is None
@@ -87,9 +92,9 @@ def accepts_stopping_rows(part: Any, rows: Dataset) -> bool:
 
 def stops_on_random_rows(part: Any) -> bool:
     """Return whether the part stops early on random rows of its own, and accepts no others."""
-    if is_a(part, "BaseGradientBoosting"):
+    if is_a(part, "GradientBoostingClassifier", "GradientBoostingRegressor"):
         return part.n_iter_no_change is not None
-    return is_a(part, "BaseSGD", "BaseMultilayerPerceptron") and bool(part.early_stopping)
+    return is_a(part, *_TRAINED_IN_EPOCHS) and bool(part.early_stopping)
 
 
 def with_fixed_rounds(stopped: Any) -> Any:
@@ -234,7 +239,7 @@ def _listed(settings: Mapping[str, Any], spellings: Sequence[str]) -> list[Any]:
 def guard_users_code(X: Any) -> None:
     """Make LightGBM raise an error if the user's own code hands it this table's text or dates."""
     if _unreadable_columns(X):
-        _check_tables_on_entry()
+        _guard_lightgbm()
 
 
 def _unreadable_columns(X: Any) -> list[str]:
@@ -247,34 +252,19 @@ def _unreadable_columns(X: Any) -> list[str]:
 
 
 @cache
-def _check_tables_on_entry() -> None:
-    """Put a check before the two methods through which every table enters LightGBM.
-
-    No call that would have returned is changed, so the check stays for the life of the process.
-    LightGBM is imported now, since the user's code may import it only when it runs.
-    """
-    if importlib.util.find_spec("lightgbm") is None:
-        return
+def _guard_lightgbm() -> None:
+    """Have LightGBM check its tables from now on. No call that would have returned is changed."""
     try:
-        import lightgbm
+        import lightgbm  # Now, since the user's code may import it only when it runs.
     except (ImportError, OSError):  # Then the user's code cannot load it either.
         return
-    for owner, name, table_of in (
-        (lightgbm.Dataset, "construct", lambda dataset: dataset.data),
-        (lightgbm.Booster, "predict", lambda _, data, *__, **___: data),
-    ):
-        setattr(owner, name, _checked(getattr(owner, name), table_of))
+    check_tables_entering_lightgbm(lightgbm, _require_readable)
 
 
-def _checked(method: Callable[..., Any], table_of: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def checked(*arguments: Any, **keywords: Any) -> Any:
-        if columns := _unreadable_columns(table_of(*arguments, **keywords)):
-            raise FitError(
-                f"LightGBM takes only numbers from a polars frame, and was given "
-                f"{list_some(columns)}. Pass encode='ordinal' to of.Function or of.Estimator, or "
-                "convert those columns to numbers first."
-            )
-        return method(*arguments, **keywords)
-
-    return checked
+def _require_readable(table: Any) -> None:
+    if columns := _unreadable_columns(table):
+        raise FitError(
+            f"LightGBM takes only numbers from a polars frame, and was given "
+            f"{list_some(columns)}. Pass encode='ordinal' to of.Function or of.Estimator, or "
+            "convert those columns to numbers first."
+        )

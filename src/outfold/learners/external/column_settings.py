@@ -301,4 +301,4 @@ def _readers(part: Any, barrier: Any) -> Iterator[tuple[Any, Any]]:
 def _keeps_columns(step: Any) -> bool:
     if is_a(step, "Pipeline"):
         return all(_keeps_columns(inner) for _, inner in step.steps if is_estimator(inner))
-    return is_a(step, "OneToOneFeatureMixin", "_BaseImputer")
+    return is_a(step, "OneToOneFeatureMixin", "SimpleImputer", "KNNImputer", "IterativeImputer")

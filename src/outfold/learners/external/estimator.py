@@ -49,7 +49,8 @@ from outfold.solvers.families import Family
 
 # Their predict is the likeliest label, and asking for it would double the cost of predicting.
 _PICK_THE_LIKELIEST = (
-    "ForestClassifier",
+    "RandomForestClassifier",
+    "ExtraTreesClassifier",
     "HistGradientBoostingClassifier",
     "KNeighborsClassifier",
     "LGBMClassifier",

@@ -13,14 +13,12 @@ from outfold.base.errors import FitError, SplitError
 from outfold.data.columns import compact_codes, rank_values
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
-from outfold.learners.external.parts import is_familiar
+from outfold.learners.external.parts import WEIGHT, is_familiar
 
 Splits: TypeAlias = list[tuple[Integers, Integers]]
 
 _USUAL_SPLITS = 5
 _SMALL = 2_000
-
-_WEIGHT = "sample_weight"
 
 
 class ListedSplits(list[tuple[Integers, Integers]]):
@@ -193,8 +191,8 @@ def scorer_takes_weights(scorer: Any) -> bool:
 
     scorer = get_scorer(scorer)
     if hasattr(scorer, "set_score_request"):
-        return _WEIGHT in scorer.get_metadata_routing().score.requests
-    return _WEIGHT in inspect.signature(scorer).parameters
+        return WEIGHT in scorer.get_metadata_routing().score.requests
+    return WEIGHT in inspect.signature(scorer).parameters
 
 
 def weighted_scoring(scoring: Any) -> Any:
@@ -214,7 +212,7 @@ def weighted_scoring(scoring: Any) -> Any:
     requests = scorer.get_metadata_routing().score.requests
     asked = {name: alias for name, alias in requests.items() if alias is not None}
     with config_context(enable_metadata_routing=True):
-        return scorer.set_score_request(**asked | {_WEIGHT: asked.get(_WEIGHT) is not False})
+        return scorer.set_score_request(**asked | {WEIGHT: asked.get(WEIGHT) is not False})
 
 
 @dataclass(frozen=True)
@@ -230,5 +228,5 @@ class _WeightedScorer:
         from sklearn.utils.metadata_routing import MetadataRequest
 
         request = MetadataRequest(owner=type(self).__name__)
-        request.score.add_request(param=_WEIGHT, alias=True)
+        request.score.add_request(param=WEIGHT, alias=True)
         return request

@@ -9,6 +9,8 @@ import numpy as np
 
 from outfold.learners.external.inputs import FrameStyle, Shape
 from outfold.learners.external.parts import (
+    BAGGERS,
+    STACKS,
     children_of,
     exact_copy,
     is_a,
@@ -28,7 +30,8 @@ _PICKERS = ("Encoder", "ColumnTransformer", "FunctionTransformer", "Vectorizer",
 _TEXT_READERS = ("CountVectorizer", "HashingVectorizer")
 _HAND_X_TO_ESTIMATOR = (
     "CalibratedClassifierCV",
-    "BaseThresholdClassifier",
+    "FixedThresholdClassifier",
+    "TunedThresholdClassifierCV",
     "OneVsRestClassifier",
 )
 
@@ -92,7 +95,7 @@ def _members(part: Any) -> list[Any] | None:
         return list(_alternatives(part))
     if is_a(part, "FeatureUnion"):
         return [member for _, member in part.transformer_list if is_estimator(member)]
-    if is_a(part, "_BaseHeterogeneousEnsemble"):
+    if is_a(part, *STACKS, "VotingClassifier", "VotingRegressor"):
         members = [member for _, member in part.estimators if is_estimator(member)]
         return None if getattr(part, "passthrough", False) else members
     if is_a(part, "TransformedTargetRegressor") and part.regressor is not None:
@@ -178,7 +181,7 @@ class GapFinder:
             return _worst([self._fate(branch, is_first=False) for branch in branches])
         if members := _members(part):
             return _worst([self._fate(member, is_first=is_first) for member in members])
-        if is_a(part, "BaseBagging") and children_of(part):
+        if is_a(part, *BAGGERS) and children_of(part):
             return self._fate(part.estimator, is_first=False)
         return _fate_in_one(part)
 

@@ -8,9 +8,12 @@ from functools import cache, partial
 from typing import Any
 
 from outfold.base.errors import ModelError, shorten
+from outfold.base.private_names import SEARCH_CLASSES
 
 LIBRARIES = ("lightgbm", "xgboost", "catboost", "glum")
-_WEIGHT = "sample_weight"
+STACKS = ("StackingClassifier", "StackingRegressor")
+BAGGERS = ("BaggingClassifier", "BaggingRegressor", "IsolationForest")
+WEIGHT = "sample_weight"
 
 
 def is_estimator(value: Any) -> bool:
@@ -48,7 +51,7 @@ def is_frozen(part: Any) -> bool:
 
 def is_search(part: Any) -> bool:
     """Return whether the part tries settings of another estimator."""
-    return is_a(part, "BaseSearchCV")
+    return is_a(part, *SEARCH_CLASSES)
 
 
 def tags_of(part: Any) -> Any:
@@ -98,7 +101,7 @@ def names_parameter(part: Any, method: str, name: str) -> bool:
 
 def fits_with_weights(part: Any) -> bool:
     """Return whether the part's own ``fit`` takes weights, by name or among any keywords."""
-    if names_parameter(part, "fit", _WEIGHT):
+    if names_parameter(part, "fit", WEIGHT):
         return True
     if is_a(part, "TransformedTargetRegressor"):
         return part.regressor is None  # It then hands them to a LinearRegression.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from outfold.base.errors import ModelError, list_some, shorten
+from outfold.base.private_names import validate_settings
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset
 from outfold.learners.external import boosters
@@ -19,6 +20,7 @@ from outfold.learners.external.inner_splits import asks_for_groups, scorer_takes
 from outfold.learners.external.input_tags import receivers
 from outfold.learners.external.learner import Cautions
 from outfold.learners.external.parts import (
+    STACKS,
     children_of,
     exact_copy,
     fits_with_weights,
@@ -36,6 +38,16 @@ from outfold.learners.external.parts import (
 )
 
 _SPLITTING_SETTINGS = boosters.SETTINGS | {"cv", "ensemble"}
+_MULTI_OUTPUT = (
+    "MultiOutputClassifier",
+    "MultiOutputRegressor",
+    "ClassifierChain",
+    "RegressorChain",
+)
+_UNIVARIATE_SELECTORS = (
+    *("SelectKBest", "SelectPercentile", "GenericUnivariateSelect"),
+    *("SelectFpr", "SelectFdr", "SelectFwe"),
+)
 
 
 def _name(part: Any) -> str:
@@ -60,9 +72,9 @@ def require_valid_settings(estimator: Any) -> None:
         if is_search(part):
             _require_known_grid(part)
     for part in _outside_searches(estimator):
-        if package_of(type(part)) == "sklearn" and hasattr(part, "_parameter_constraints"):
+        if package_of(type(part)) == "sklearn":
             try:
-                part._validate_params()
+                validate_settings(part)
             except (ValueError, TypeError) as error:
                 raise ModelError(f"{str(error).rstrip('.')}. Correct it.") from None
 
@@ -102,7 +114,7 @@ def require_suited_response(estimator: Any, title: str, data: Dataset) -> None:
             f"{title} is scikit-learn's kind of {kind}, which does not predict a response. "
             "Use a regressor or a classifier."
         )
-    if not tags.target_tags.single_output or is_a(estimator, "_MultiOutputEstimator", "_BaseChain"):
+    if not tags.target_tags.single_output or is_a(estimator, *_MULTI_OUTPUT):
         raise ModelError(
             f"{title} predicts several responses at once, and a study has one. "
             "Use the estimator for a single response."
@@ -213,7 +225,7 @@ def _require_following(part: Any, data: Dataset, hidden_by: Any) -> None:
         )
     is_model = splits_rows(part) and not is_a(part, "TargetEncoder")
     if data.time is not None and is_model and cross_fits(part):
-        stacks = is_a(part, "_BaseStacking")
+        stacks = is_a(part, *STACKS)
         remedy = "Use a voting ensemble, or of.Choose" if stacks else "Set ensemble=True"
         raise ModelError(
             f"{_name(part)} holds out every row in turn, so it would train on later values of "
@@ -249,7 +261,7 @@ def find_cautions(estimator: Any, data: Dataset) -> Cautions:
 
 
 def _unweighted_step(part: Any) -> str | None:
-    if is_a(part, "TargetEncoder", "_BaseFilter"):
+    if is_a(part, "TargetEncoder", *_UNIVARIATE_SELECTORS):
         return _name(part)
     if hasattr(part, "get_support") and children_of(part):
         return find_unweighted_model(part)

@@ -31,6 +31,7 @@ _LOSSES: dict[str, tuple[ResponseKind, int, int]] = {
     "poisson": ("positive", 1, 1),
     "gamma": ("positive", 0, 0),
 }
+_UNITLESS: tuple[ResponseKind, int, int] = ("unitless", 0, 0)
 
 
 @dataclass(frozen=True)
@@ -195,14 +196,18 @@ class BoostLearner(BoosterLearner):
         return self._loss_units()[0]
 
     def _loss_units(self) -> tuple[ResponseKind, int, int]:
-        return _LOSSES.get(str(self._estimator(None, 0).loss), ("unitless", 0, 0))
+        from outfold.learners.trees.hist_estimators import internals_are_known
+
+        if not internals_are_known():  # No public name changes the unit of fitted trees.
+            return _UNITLESS
+        return _LOSSES.get(str(self._estimator(None, 0).loss), _UNITLESS)
 
     def check(self, data: Dataset, setting: Setting) -> None:
         from outfold.learners.trees.hist_estimators import openmp_runtimes
 
         super().check(data, setting)
-        self._estimator(None, setting.seed)
         openmp_runtimes()  # The search for them must not race with imports in other threads.
+        self._estimator(None, setting.seed)
 
     def learn_inputs(self, train: Dataset, setting: Setting) -> MatrixInputs:
         most_codes = self.options.get("max_bins", MOST_CODES)
@@ -223,13 +228,11 @@ class BoostLearner(BoosterLearner):
         return sorted({*inputs.code_columns, *(declared or ())})
 
     def _estimator(self, size: TreeSize | None, seed: int) -> Any:
-        from outfold.learners.trees import hist_estimators
+        from outfold.learners.trees.hist_estimators import new_booster
 
         settings: dict[str, Any] = {"tol": 0.0}
-        if self.classifies:
-            estimator: Any = hist_estimators.HistGradientBoostingClassifier()
-        else:
-            estimator, power = hist_estimators.HistGradientBoostingRegressor(), self.family.power
+        if not self.classifies:
+            power = self.family.power
             loss = "gamma" if (power or 0) >= 2 else "poisson"
             settings["loss"] = "squared_error" if power == 0 else loss
         if size is not None:
@@ -239,7 +242,7 @@ class BoostLearner(BoosterLearner):
         settings |= self.options
         if settings.get("random_state") is None:
             settings["random_state"] = seed
-        return configure(estimator, self.title, settings)
+        return configure(new_booster(classifies=self.classifies), self.title, settings)
 
     def boost(
         self,
@@ -250,7 +253,7 @@ class BoostLearner(BoosterLearner):
         rounds: int,
         watched: FitInputs | None = None,
     ) -> Trained:
-        from outfold.learners.trees.hist_estimators import one_openmp_thread
+        from outfold.learners.trees.hist_estimators import internals_are_known, one_openmp_thread
 
         estimator = self._estimator(size, training.setting.seed)
         given, (_, loss_power, curvature_power) = estimator.get_params(), self._loss_units()
@@ -271,19 +274,25 @@ class BoostLearner(BoosterLearner):
             watching = {"X_val": rows.X, "y_val": rows.y, "sample_weight_val": rows.weight}
         if self.classifies and np.ptp(fitting.y) == 0:
             return as_trained(estimator, fitting, classifies=True)
+        X = _without_empty_columns(fitting.X)
         with one_openmp_thread():
-            estimator.fit(_without_empty_columns(fitting.X), fitting.y, fitting.weight, **watching)
+            estimator.fit(X, fitting.y, fitting.weight, **watching)
         if watching:
             rounds = int(np.argmax(estimator.validation_score_[1:])) + 1
-            del estimator._predictors[rounds:]
         estimator.set_params(max_iter=rounds, early_stopping=False)
+        means = None
+        if internals_are_known():
+            estimator.keep_rounds(rounds)
+            means = estimator.take_best_means()
+            if units.kind != "unitless":
+                estimator.rescale_margins(*units.of_margins())
+        elif watching:  # The public way to drop the later rounds is to fit again.
+            with one_openmp_thread():
+                estimator.fit(X, fitting.y, fitting.weight)
         estimator.set_params(**{name: given[name] for name in powers})
-        _restore_unit(estimator, units)
         trained = replace(as_trained(estimator, fitting, classifies=self.classifies), rounds=rounds)
-        margins, estimator.best_margins = estimator.best_margins, None
-        if margins is None or (self.classifies and not _has_every_class(training)):
+        if means is None or (self.classifies and not _has_every_class(training)):
             return trained
-        means = self._means(estimator, np.concatenate(margins))
         return replace(trained, on_training=units.restore(means))
 
     def _as_fitted(self, training: FitInputs) -> FitInputs:
@@ -291,21 +300,6 @@ class BoostLearner(BoosterLearner):
             return training
         training = training.as_class_rows()
         return replace(training, y=training.y.astype(np.intp))
-
-    def _means(self, estimator: Any, margins: Any) -> Any:
-        if self.classifies:
-            return estimator._loss.predict_proba(margins)
-        return estimator._loss.link.inverse(margins.ravel())
-
-
-def _restore_unit(estimator: Any, units: ResponseUnits) -> None:
-    """Make a booster that was fitted in standard units predict in the response's own."""
-    if units.kind == "positive":
-        estimator._baseline_prediction += np.log(units.scale)
-    elif units.kind == "real":
-        estimator._baseline_prediction = units.restore(estimator._baseline_prediction)
-        for (tree,) in estimator._predictors:
-            tree.nodes["value"] *= units.scale
 
 
 def _has_every_class(training: FitInputs) -> bool:

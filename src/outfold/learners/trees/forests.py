@@ -9,6 +9,7 @@ import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import ModelError, suggest
+from outfold.base.private_names import validate_settings
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.learners.external.column_settings import ColumnPlacer, is_column_setting
@@ -76,7 +77,7 @@ def configure(estimator: Any, title: str, settings: Mapping[str, Any]) -> Any:
     for name in settings.keys() - known.keys():
         raise ModelError(f"{title} has no option {name!r}. {suggest(name, known)}")
     try:
-        estimator.set_params(**settings)._validate_params()
+        validate_settings(estimator.set_params(**settings))
     except ValueError as error:
         raise ModelError(f"{title}: {error}") from None
     return estimator

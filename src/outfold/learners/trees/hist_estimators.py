@@ -2,8 +2,10 @@
 
 scikit-learn 1.9 sorts a weighted column once for each of its 254 bin edges, and scores the training
 rows in every round when it stops early. These subclasses sort once and skip that score. They also
-keep the training rows' predictions, which the fit has anyway. If a release renames a method that
-is overridden here, its own is used.
+keep the training rows' predictions, which the fit has anyway.
+
+That takes private names, all of which are in ``_Quicker``. If a release changes them,
+``internals_are_known`` finds out, and ``new_booster`` gives scikit-learn's own classes instead.
 """
 
 from collections.abc import Iterator
@@ -13,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import ensemble
+from sklearn.base import is_classifier
 from threadpoolctl import ThreadpoolController
 
 from outfold.base.arrays import Matrix, Vector
@@ -52,21 +55,43 @@ def weighted_edges(column: Vector, weight: Vector, bins: int) -> Vector | None:
     # scikit-learn sorts twice, and the order of ties settles the last bit of these sums.
     below = np.cumsum(weight[np.argsort(column)])
     targets = np.linspace(0, 100, bins + 1)[1:-1] / 100 * below[-1]
-    at = np.minimum(np.searchsorted(below, targets), len(column) - 1)
-    following = np.minimum(at + 1, len(column) - 1)
-    is_inside = below[at] - targets > np.finfo(np.float64).eps
-    return np.unique(np.where(is_inside, column[at], (column[at] + column[following]) / 2))
+    rank = np.minimum(np.searchsorted(below, targets), len(column) - 1)
+    following = np.minimum(rank + 1, len(column) - 1)
+    is_inside = below[rank] - targets > np.finfo(np.float64).eps
+    return np.unique(np.where(is_inside, column[rank], (column[rank] + column[following]) / 2))
 
 
 class _Quicker:
     """``best_margins`` holds the fitted and then the watched rows' margins at the best round."""
 
     best_margins: list[Matrix] | None = None
+    _baseline_prediction: Any
     _bin_mapper: Any
     _loss: Any
+    _predictors: list[Any]
     _should_stop: Any
     train_score_: Any
     validation_score_: Any
+
+    def keep_rounds(self, rounds: int) -> None:
+        """Drop the trees of later rounds."""
+        del self._predictors[rounds:]
+
+    def rescale_margins(self, factor: float, shift: float) -> None:
+        """Make a fitted regressor's margins ``factor * margin + shift``."""
+        self._baseline_prediction = self._baseline_prediction * factor + shift
+        if factor != 1:
+            for (tree,) in self._predictors:
+                tree.nodes["value"] *= factor
+
+    def take_best_means(self) -> Matrix | None:
+        """Return the means or probabilities at ``best_margins``, and let those go."""
+        if self.best_margins is None:
+            return None
+        margins, self.best_margins = np.concatenate(self.best_margins), None
+        if is_classifier(self):
+            return np.asarray(self._loss.predict_proba(margins))
+        return np.asarray(self._loss.link.inverse(margins.ravel()))
 
     def _bin_data(self, X: Matrix, *weights: Any, is_training_data: bool) -> Any:
         mapper, weight = self._bin_mapper, weights[0] if weights else None
@@ -74,11 +99,14 @@ class _Quicker:
         if not is_training_data or weight is None or len(X) > mapper.subsample:
             return super()._bin_data(X, *weights, is_training_data=is_training_data)  # type: ignore[misc]
         mapper.fit(X)
-        for at in range(X.shape[1]):
-            if mapper.is_categorical_[at]:
+        for column in range(X.shape[1]):
+            if mapper.is_categorical_[column]:
                 continue
-            if (edges := weighted_edges(X[:, at], weight, mapper.n_bins - 1)) is not None:
-                mapper.bin_thresholds_[at], mapper.n_bins_non_missing_[at] = edges, len(edges) + 1
+            if (edges := weighted_edges(X[:, column], weight, mapper.n_bins - 1)) is not None:
+                mapper.bin_thresholds_[column], mapper.n_bins_non_missing_[column] = (
+                    edges,
+                    len(edges) + 1,
+                )
         return mapper.transform(X)
 
     def _check_early_stopping_loss(self, **state: Any) -> bool:
@@ -104,3 +132,30 @@ class HistGradientBoostingRegressor(_Quicker, ensemble.HistGradientBoostingRegre
 
 class HistGradientBoostingClassifier(_Quicker, ensemble.HistGradientBoostingClassifier):  # type: ignore[misc]
     """scikit-learn's classifier of the same name."""
+
+
+@cache
+def internals_are_known() -> bool:
+    """Return whether every private name above still works, by using each in a fit of four rows."""
+    X, y, weight = np.arange(4.0)[:, None], np.arange(4.0), np.ones(4)
+    booster = HistGradientBoostingRegressor(
+        max_iter=1, max_bins=2, early_stopping=True, validation_fraction=None, random_state=0
+    )
+    try:
+        with one_openmp_thread():
+            booster.fit(X, y, weight, X_val=X, y_val=y)
+        booster.keep_rounds(1)
+        booster.rescale_margins(2.0, 1.0)
+        booster.take_best_means()
+        return bool(np.allclose(booster.predict(X), 2 * y.mean() + 1))
+    except (AttributeError, KeyError, TypeError):
+        return False
+
+
+def new_booster(*, classifies: bool) -> Any:
+    """Return an unfitted booster: one of these subclasses if they work, or scikit-learn's own."""
+    if internals_are_known():
+        return HistGradientBoostingClassifier() if classifies else HistGradientBoostingRegressor()
+    if classifies:
+        return ensemble.HistGradientBoostingClassifier()
+    return ensemble.HistGradientBoostingRegressor()

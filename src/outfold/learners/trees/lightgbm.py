@@ -116,10 +116,7 @@ class _Predictor:
 
     def in_own_unit(self, *, has_margin: bool) -> Any:
         """Return a copy of the booster whose leaves are in the response's own unit."""
-        booster, units = copy.deepcopy(self.booster), self.units
-        factor, shift = units.scale, units.centre
-        if units.kind == "positive":
-            factor, shift = 1.0, float(np.log(units.scale))
+        booster, (factor, shift) = copy.deepcopy(self.booster), self.units.of_margins()
         for tree, described in enumerate(booster.dump_model()["tree_info"]):
             # The first tree holds the level of the response, unless the margin does.
             level = shift if tree == 0 and not has_margin else 0.0

@@ -68,6 +68,12 @@ class ResponseUnits:
         """Return standardised predictions in the response's own unit."""
         return means * self.scale + self.centre
 
+    def of_margins(self) -> tuple[float, float]:
+        """Return the factor and the shift that do what ``restore`` does, on the link's scale."""
+        if self.kind == "positive":
+            return 1.0, float(np.log(self.scale))
+        return self.scale, self.centre
+
     def convert(
         self, options: Mapping[str, Any], powers: Mapping[str, tuple[float, float]]
     ) -> dict[str, Any]:
