@@ -19,6 +19,7 @@ from outfold.solvers.families import Family
 from outfold.terms.nodes import Call, Name, Number, constant, named_arguments
 from outfold.terms.syntax import parse
 
+_SCHEMES = SCHEMES
 _SYNONYMS = {"normal": "gaussian", "logistic": "binomial", "bernoulli": "binomial"}
 
 
