@@ -13,12 +13,12 @@ Counts: TypeAlias = NDArray[Any]
 """How often something is taken: booleans, or whole numbers."""
 RowIndex: TypeAlias = Integers | slice
 
-_BLOCK = 65_536
+_BLOCK = 65_536  # Rows. A vector of them is half a megabyte, which a processor's cache holds.
 
 
 def row_blocks(size: int) -> list[slice]:
     """Return runs of rows whose working arrays stay in the processor's cache."""
-    return [slice(at, min(at + _BLOCK, size)) for at in range(0, size, _BLOCK)]
+    return [slice(start, min(start + _BLOCK, size)) for start in range(0, size, _BLOCK)]
 
 
 def totals_by(codes: Integers, values: Vector | Mask, count: int = 0) -> Vector:
@@ -26,7 +26,7 @@ def totals_by(codes: Integers, values: Vector | Mask, count: int = 0) -> Vector:
     if len(codes) > 2 * _BLOCK and 0 < count < _BLOCK // 64 and codes.max() < count:
         # bincount copies narrow codes and read-only values, so it is given a block at a time.
         blocks = row_blocks(len(codes))
-        return np.asarray(sum(totals_by(codes[at], values[at], count) for at in blocks))
+        return np.asarray(sum(totals_by(codes[rows], values[rows], count) for rows in blocks))
     return np.bincount(codes, values, count).astype(np.float64, copy=False)
 
 

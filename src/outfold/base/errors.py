@@ -38,11 +38,13 @@ def list_some(values: Iterable[object], limit: int = 5) -> str:
     "'a', 2, 3, ..."
     """
     first = list(islice(values, limit + 1))
-    shown = [
-        repr(shorten(str(v))) if isinstance(v, str) else f"{v:.10g}" if isinstance(v, float) else v
-        for v in first[:limit]
-    ]
-    return ", ".join(map(str, shown)) + (", ..." if len(first) > limit else "")
+    return ", ".join(map(_in_message, first[:limit])) + (", ..." if len(first) > limit else "")
+
+
+def _in_message(value: object) -> str:
+    if isinstance(value, str):
+        return repr(shorten(str(value)))  # NumPy's own strings would show their type.
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def counted(number: int, noun: str) -> str:

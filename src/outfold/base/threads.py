@@ -21,21 +21,23 @@ from outfold.base.errors import OutfoldError, shorten
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 8
-_WORK_PER_THREAD = 400_000
-_LONGEST_BLOCK = 200_000
-_serial = ContextVar("serial", default=False)
+_MOST_THREADS = 8  # Unless OMP_NUM_THREADS asks for another number.
+_WORK_PER_THREAD = 400_000  # Array cells. A smaller share is not worth handing to a thread.
+_LONGEST_BLOCK = 200_000  # Rows in one call of a compiled kernel.
+_serial = ContextVar("serial", default=False)  # Whether this thread already has a share of work.
 
-_PATIENCE_SECONDS = 5.0
+_POLARS_TIMEOUT_SECONDS = 5.0  # If a two-row job takes longer, polars' threads are gone.
 _IMPORTED_BY = os.getpid()
 
 _caught = ContextVar[list[str] | None]("caught", default=None)
-_lock = threading.Lock()
-_users = 0
+_filters_lock = threading.Lock()
+_filters_users = 0
 _saved_hook: Any = None
 _saved_filters: list[Any] = []
 _IGNORED = (DeprecationWarning, PendingDeprecationWarning, ResourceWarning)
-_OF_A_RACE = "`sklearn.utils.parallel.delayed` should be used"  # Said when threads share filters.
+# scikit-learn warns of this, wrongly, when another thread changes the filters under it.
+_FALSE_ALARM = "`sklearn.utils.parallel.delayed` should be used"
+_LONGEST_WARNING = 300  # Characters.
 
 
 def thread_count() -> int:
@@ -75,8 +77,9 @@ def one_blas_thread() -> Iterator[None]:
     finally:
         with _blas_lock:
             _blas_users -= 1
-            for blas, count in () if _blas_users else _blas_counts:
-                blas.set_num_threads(count)
+            if not _blas_users:
+                for blas, count in _blas_counts:
+                    blas.set_num_threads(count)
 
 
 def spare_threads() -> int:
@@ -91,7 +94,7 @@ def long_blocks(size: int) -> list[slice]:
     """
     threads = spare_threads()
     count = threads * ceil(size / (threads * _LONGEST_BLOCK))
-    return [slice(size * at // count, size * (at + 1) // count) for at in range(count)]
+    return [slice(size * block // count, size * (block + 1) // count) for block in range(count)]
 
 
 def alone(function: Callable[..., Result], *arguments: Any) -> Result:
@@ -105,6 +108,7 @@ def alone(function: Callable[..., Result], *arguments: Any) -> Result:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
+    """Return the pool of the process with this id. A forked one inherits no threads."""
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix=f"outfold-{process}")
 
 
@@ -116,7 +120,8 @@ def share_out(
 ) -> list[Result]:
     """Return ``function`` of each thread's share of ``items``, with NumPy's warnings off.
 
-    ``work`` is roughly the number of array cells touched; little work stays on one thread.
+    ``work`` is roughly the number of array cells touched; little work stays on one thread. No more
+    than ``most`` threads are used.
     """
     count = int(min(len(items), most, work // _WORK_PER_THREAD))
     count = 1 if count < 2 or _serial.get() else min(count, thread_count())
@@ -141,15 +146,15 @@ def share_out(
 def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], work: float
 ) -> list[Result]:
-    """Return ``function`` of each item, in order."""
+    """Return ``function`` of each item, in order. ``work`` is as for ``share_out``."""
     results: list[Any] = [None] * len(items)
     waiting = iter(range(len(items)))
 
     def work_through(_: Iterator[Item]) -> None:
         # Each thread takes the next item, so that a slow or busy core holds nothing up.
         try:
-            for at in waiting:
-                results[at] = function(items[at])
+            for position in waiting:
+                results[position] = function(items[position])
         finally:
             deque(waiting, maxlen=0)  # After an error or Ctrl-C, the others stop too.
 
@@ -191,7 +196,7 @@ def _polars_answered(process: int) -> threading.Event:
         answered.set()
 
     threading.Thread(target=use_its_pools, daemon=True).start()
-    answered.wait(_PATIENCE_SECONDS)
+    answered.wait(_POLARS_TIMEOUT_SECONDS)
     return answered
 
 
@@ -207,8 +212,8 @@ class _Caught(Warning, metaclass=_WhileCatching):
 def _show(message: Any, category: type[Warning], *rest: Any, **keywords: Any) -> None:
     if (caught := _caught.get()) is None:
         _saved_hook(message, category, *rest, **keywords)
-    elif not issubclass(category, _IGNORED) and _OF_A_RACE not in str(message):
-        caught.append(shorten(" ".join(str(message).split()), 300))
+    elif not issubclass(category, _IGNORED) and _FALSE_ALARM not in str(message):
+        caught.append(shorten(" ".join(str(message).split()), _LONGEST_WARNING))
 
 
 @contextmanager
@@ -217,20 +222,20 @@ def filters_restored() -> Iterator[None]:
 
     Other libraries save and restore them without a lock, which threads would leave in disarray.
     """
-    global _users, _saved_hook, _saved_filters
-    with _lock:
-        if not _users:
+    global _filters_users, _saved_hook, _saved_filters
+    with _filters_lock:
+        if not _filters_users:
             _saved_filters = list(warnings.filters)
         if warnings.showwarning is not _show:
             _saved_hook, warnings.showwarning = warnings.showwarning, _show
         warnings.simplefilter("always", _Caught)
-        _users += 1
+        _filters_users += 1
     try:
         yield
     finally:
-        with _lock:
-            _users -= 1
-            if not _users:
+        with _filters_lock:
+            _filters_users -= 1
+            if not _filters_users:
                 warnings.showwarning, warnings.filters = _saved_hook, _saved_filters
 
 

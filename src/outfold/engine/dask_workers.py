@@ -15,6 +15,7 @@ from itertools import islice
 from typing import Any
 
 from outfold.base.errors import OutfoldError, list_some, shorten
+from outfold.base.private_names import close_web_port
 from outfold.data.dataset import Dataset
 from outfold.engine.outcome import WorkRecord
 from outfold.engine.refit import (
@@ -113,19 +114,15 @@ def local_cluster(workers: int, memory_limit: str | None = None) -> Iterator[Any
         stack.enter_context(cluster)
         _restore_environment(before)
         client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
-        client.run_on_scheduler(_stop_serving_pages)
+        # Dask passes the scheduler only to a parameter of this name.
+        client.run_on_scheduler(lambda dask_scheduler: close_web_port(dask_scheduler))
         yield client
 
 
 def dask_setup(worker: Any) -> None:
     """Prepare a worker of the local cluster. Dask calls this by name, after each restart too."""
-    _stop_serving_pages(worker)
+    close_web_port(worker)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C, and closes the workers.
-
-
-def _stop_serving_pages(dask_scheduler: Any) -> None:
-    # Dask opens a web port even with its dashboard off.
-    dask_scheduler.http_server.stop()
 
 
 def _restore_environment(values: Mapping[str, str | None]) -> None:

@@ -21,6 +21,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.errors import OutfoldError
+from outfold.base.private_names import settings_outside_params
 from outfold.base.serialization import read_stored, write_stored
 from outfold.data.files.reading import user_path
 from outfold.engine.learner import Learner, columns_of
@@ -197,8 +198,7 @@ def _describe(value: Any) -> Sequence[object]:
     if hasattr(value, "get_params") and _is_cloned_afresh(value):
         from sklearn import get_config
 
-        output = getattr(value, "_sklearn_output_config", None)
-        requests = str(getattr(value, "_metadata_request", ""))
+        output, requests = settings_outside_params(value)
         return [origin, value.get_params(deep=False), output, requests, get_config()]
     if origin[0].startswith("sklearn.model_selection") and hasattr(value, "get_n_splits"):
         return [origin, vars(value)]

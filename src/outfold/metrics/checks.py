@@ -18,7 +18,9 @@ from outfold.terms.nodes import Node, columns_in
 _MOST_CODES = 10
 """A response with more distinct whole numbers is a count or a measurement."""
 
-_MOST_ROWS = 200_000
+_MOST_ROWS = 200_000  # Sampled to find how a column grows with the exposure.
+_FEWEST_ROWS, _LEAST_LOG_SPREAD = 5, 0.01  # With less of either, that growth is not estimated.
+_MARGIN_SES = 3  # Wide, since an offset is refused on the strength of these limits.
 
 
 def remedy_for_codes(data: Dataset) -> str:
@@ -123,14 +125,16 @@ def exposure_power(logs: Vector, exposure: Vector) -> tuple[float, float] | None
 
     That is about 1 for a total and 0 for a rate. Returns None if the exposure hardly varies.
     """
-    every = slice(None, None, len(logs) // _MOST_ROWS + 1)
-    known = np.isfinite(logs[every])
-    x, y = np.log(exposure[every][known]), logs[every][known]
-    if len(x) < 5 or x.std() < 0.01:
+    sampled = slice(None, None, len(logs) // _MOST_ROWS + 1)
+    known = np.isfinite(logs[sampled])
+    x, y = np.log(exposure[sampled][known]), logs[sampled][known]
+    if len(x) < _FEWEST_ROWS or x.std() < _LEAST_LOG_SPREAD:
         return None
     x, y = x - x.mean(), y - y.mean()
     power = x @ y / (x @ x)
-    margin = 3 * np.sqrt(np.square(x * (y - power * x)).sum() / (1 - 2 / len(x))) / (x @ x)
+    margin = (
+        _MARGIN_SES * np.sqrt(np.square(x * (y - power * x)).sum() / (1 - 2 / len(x))) / (x @ x)
+    )
     return float(power - margin), float(power + margin)
 
 

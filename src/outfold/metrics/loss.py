@@ -20,16 +20,24 @@ from outfold.metrics.checks import (
     require_numbers,
     require_scorable,
 )
-from outfold.metrics.metric import Forecast, Metric, Observed
+from outfold.metrics.metric import ROUNDING, Forecast, Metric, Observed
 from outfold.solvers.families import FAMILIES, Family
 
 CLASS_LOSSES = ("log_loss", "brier", "error")
 LOSSES = ("mse", "rmse", "mae", "mape", "pinball", "log_score", *CLASS_LOSSES, *FAMILIES)
 
+_TRIAL_ROWS = 100  # Given to a user's function before any fit, to see the shape of its result.
+_TIED = 1e-11  # Mean losses closer than this share of their size differ only by rounding.
+_LARGEST_TO_SQUARE = 1e150  # The square of a much larger loss would overflow.
+
 
 @dataclass(frozen=True)
 class Loss(Metric):
-    """A loss per row. Its weighted mean, passed through ``finish``, is the reported figure."""
+    """A loss per row. Its weighted mean, passed through ``finish``, is the reported figure.
+
+    ``family`` is set where the loss is its deviance, ``level`` where it is best at that quantile,
+    and ``function`` where it is the user's own.
+    """
 
     kind: str
     family: Family | None = None
@@ -43,7 +51,7 @@ class Loss(Metric):
         """Return the family's mean deviance: Poisson's, if theta is fitted in each fold."""
         if family.power == 0:
             return cls("mse", Family())
-        return cls("deviance", Family("poisson") if family.fits_theta else family)
+        return cls("deviance", family.provisional)
 
     @classmethod
     def named(cls, name: str, parameter: float | None = None) -> "Loss":
@@ -112,9 +120,8 @@ class Loss(Metric):
     def deviance_share(self, family: Family) -> float | None:
         if self.family is None:
             return None
-        return (
-            1.0 if self.family.power == family.power is not None or self.family == family else None
-        )
+        has_same_power = family.power is not None and self.family.power == family.power
+        return 1.0 if has_same_power or self.family == family else None
 
     def for_study(
         self, family: Family, data: Dataset, mean_response: Callable[[], float]
@@ -139,8 +146,8 @@ class Loss(Metric):
                 f"{describe_rows(data.features.rows[zero])}. Use mae or the deviance."
             )
         if self.function is not None:  # A function of the wrong shape is refused before any fit.
-            some = data.response[:100]
-            self.per_row(some, np.full_like(some, data.response.mean()))
+            observed = data.response[:_TRIAL_ROWS]
+            self.per_row(observed, np.full_like(observed, data.response.mean()))
         return self
 
     def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
@@ -153,13 +160,9 @@ class Loss(Metric):
 
     def losses(self, observed: Vector, forecast: Forecast) -> Vector:
         """Return each row's loss, using the classifier's decision or the density if needed."""
-        if self.needs_density:
-            return (
-                np.full(len(observed), np.nan)
-                if forecast.log_density is None
-                else -forecast.log_density
-            )
-        if self.lacks_input(forecast):
+        if self.needs_density and forecast.log_density is not None:
+            return -forecast.log_density
+        if self.needs_density or self.lacks_input(forecast):
             return np.full(len(observed), np.nan)
         losses = self.per_row(observed, forecast.values)
         if self.kind != "error" or forecast.decided is None:
@@ -182,12 +185,12 @@ class Loss(Metric):
             certain = ~np.isfinite(self.losses(observed, forecast))
             if self.needs_density:
                 return np.asarray(certain | (predicted == 0))
-            for outcome in self._telling_outcomes(predicted):
+            for outcome in self._outcomes_to_try(predicted):
                 certain |= np.isinf(self.per_row(np.full(len(predicted), outcome), predicted))
         return certain
 
-    def _telling_outcomes(self, predicted: Vector) -> list[float]:
-        """Return outcomes of which a prediction that rules out any must rule out one."""
+    def _outcomes_to_try(self, predicted: Vector) -> list[float]:
+        """Return a few outcomes. A prediction that rules out any outcome rules out one of them."""
         if self.function is not None or self.kind == "mape":
             return []
         if predicted.ndim == 2:
@@ -218,7 +221,7 @@ class Loss(Metric):
             return share * (1 - chance) ** 2 + (1 - share) * chance**2
         if self.kind == "error":
             # A tie is a coin toss, so that neither rounding nor the labels' order decides it.
-            return np.where(np.abs(chance - 0.5) < 1e-9, 0.5, np.abs(share - (chance > 0.5)))
+            return np.where(np.abs(chance - 0.5) < ROUNDING, 0.5, np.abs(share - (chance > 0.5)))
         losses = -xlogy(share, chance) - xlog1py(1 - share, -chance)
         return np.where((chance < 0) | (chance > 1), np.inf, losses + 0.0)
 
@@ -276,7 +279,7 @@ def _gather(values: Vector, rows: Integers) -> Vector:
     """Return ``values[rows]``, with the blocks shared among threads."""
     taken = np.empty(len(rows), values.dtype)
     map_threads(
-        lambda at: values.take(rows[at], out=taken[at], mode="clip"),
+        lambda block: values.take(rows[block], out=taken[block], mode="clip"),
         row_blocks(len(rows)),
         len(rows),
     )
@@ -316,7 +319,7 @@ class Score:
         """The fold-to-fold standard error of ``cv.glmnet``. Repeats do not shrink it."""
         defined = ~np.isnan(self.by_split) & (self.weights > 0)
         count = np.count_nonzero(defined) / self.repeats
-        if count < 2 or not self.mean < 1e150:
+        if count < 2 or not self.mean < _LARGEST_TO_SQUARE:
             return None
         means, weights = self.by_split, self.weights
         if not defined.all():
@@ -332,7 +335,7 @@ class Score:
 def lowest(means: Sequence[float] | Vector) -> int:
     """Return the position of the lowest mean. Of those equal to within rounding, the first wins."""
     values = np.asarray(means)
-    return int(np.argmax(values <= values.min() + 1e-11 * abs(values.min())))
+    return int(np.argmax(values <= values.min() + _TIED * abs(values.min())))
 
 
 def simplest_within_one_se(scores: Sequence[Score]) -> int | None:
@@ -340,5 +343,5 @@ def simplest_within_one_se(scores: Sequence[Score]) -> int | None:
     best = scores[lowest([score.mean for score in scores])]
     if best.fold_se is None:
         return None
-    limit = best.mean + max(best.fold_se, 1e-11 * abs(best.mean))
+    limit = best.mean + max(best.fold_se, _TIED * abs(best.mean))
     return next(index for index, score in enumerate(scores) if score.mean <= limit)

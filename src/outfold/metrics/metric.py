@@ -21,7 +21,10 @@ from outfold.data.dataset import Dataset
 from outfold.solvers.families import Family
 
 Result = TypeVar("Result")
-_ROWS_FOR_BLOCKS = 500_000
+_ROWS_FOR_BLOCKS = 500_000  # With more rows, sums are made a block at a time.
+_MOST_PARTS_IN_BLOCKS = 1_000  # Each block gives a row of sums for every part.
+# Labels count as long runs if there are so many, and the first few change only so often.
+_FEWEST_FOR_RUNS, _LABELS_SAMPLED, _MOST_CHANGES = 2_000, 200, 4
 ROUNDING = 1e-9
 """Predictions that differ by less than this share of their size are taken to be equal."""
 
@@ -150,12 +153,15 @@ class Observed:
     def _runs(self) -> Integers | None:
         """Where each run of one label starts, if the runs are long: summing those is quicker."""
         assert self.labels is not None
-        if len(self.labels) < 2_000 or np.count_nonzero(np.diff(self.labels[:200])) > 4:
+        if len(self.labels) < _FEWEST_FOR_RUNS:
+            return None
+        if np.count_nonzero(np.diff(self.labels[:_LABELS_SAMPLED])) > _MOST_CHANGES:
             return None
         return np.append(0, np.flatnonzero(self.labels[1:] != self.labels[:-1]) + 1)
 
     @cached_property
     def _wide_labels(self) -> Integers:
+        """The labels in the type that ``bincount`` takes, unless that copy would be large."""
         assert self.labels is not None
         is_large = len(self.labels) > _ROWS_FOR_BLOCKS
         return self.labels if is_large else self.labels.astype(np.intp, copy=False)
@@ -172,7 +178,8 @@ class Observed:
         if self.labels is not None:
             labels = self.labels.astype(np.min_scalar_type(self.count), copy=False)
             sizes = (
-                np.bincount(labels[at], minlength=self.count) for at in row_blocks(len(labels))
+                np.bincount(labels[block], minlength=self.count)
+                for block in row_blocks(len(labels))
             )
             ends = np.cumsum(sum(sizes, np.zeros(self.count, dtype=np.intp)))
             if (labels[1:] >= labels[:-1]).all():
@@ -186,7 +193,10 @@ class Observed:
 
 
 class Metric(ABC):
-    """A frozen dataclass whose ``str`` is its name. List a new one in ``catalogue.METRICS``."""
+    """A measure of predictions, made from sums over the rows of each fold.
+
+    Each kind is a frozen dataclass whose ``str`` is its name, listed in ``catalogue.METRICS``.
+    """
 
     higher_is_better = False
     ranks = True
@@ -288,24 +298,24 @@ class Metric(ABC):
     def _in_blocks(
         self, function: Callable[[slice, Observed], Result], observed: Observed
     ) -> list[Result]:
-        splittable = self.adds and not self.is_users and observed.count <= 1_000
+        splittable = self.adds and not self.is_users and observed.count <= _MOST_PARTS_IN_BLOCKS
         blocks = observed.blocks if splittable else [(slice(None), observed)]
         return map_threads(lambda block: function(*block), blocks, 4 * len(observed.values))
 
     def sums_in_blocks(self, observed: Observed, forecast: Forecast) -> Matrix:
         """Return ``sums``, with no working array as long as very many rows."""
-        parts = self._in_blocks(lambda rows, some: self.sums(some, forecast.take(rows)), observed)
+        parts = self._in_blocks(lambda rows, block: self.sums(block, forecast.take(rows)), observed)
         with np.errstate(all="ignore"):
             return np.asarray(sum(parts[1:], parts[0]))
 
     def weighted_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
-        """Return the ``pseudo_losses`` times the weights, likewise."""
+        """Return the ``pseudo_losses`` times the weights, a block at a time if rows are many."""
         if len(observed.blocks) == 1:
             return observed.weighted(self.pseudo_losses(observed, forecast, pooled))
         losses = np.empty(len(observed.values))
 
-        def fill(rows: slice, some: Observed) -> None:
-            losses[rows] = some.weighted(self.pseudo_losses(some, forecast.take(rows), pooled))
+        def fill(rows: slice, block: Observed) -> None:
+            losses[rows] = block.weighted(self.pseudo_losses(block, forecast.take(rows), pooled))
 
         self._in_blocks(fill, observed)
         return losses

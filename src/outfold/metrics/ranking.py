@@ -19,10 +19,10 @@ from outfold.metrics.checks import require_classes, require_not_negative
 from outfold.metrics.metric import Forecast, Metric, Observed
 from outfold.solvers.families import Family
 
-MOST_RANKED_FOLDS = 2_000
+MOST_RANKED_FOLDS = 2_000  # Folds are scored one by one, so this bounds the calls.
 # Folds that would lift a useless model's average precision by more than this share are pooled.
 # Below it, the mean over folds is kept, since that is what other libraries report.
-_MOST_FLATTERY = 0.2
+_MOST_INFLATION = 0.2
 
 
 @dataclass(frozen=True)
@@ -47,23 +47,30 @@ class WithinFolds(Metric):
     ) -> tuple[float, Vector] | None:
         """Return the score, and each row's share of its error: the squares add to its variance."""
 
-    def _each(
+    @property
+    def fewest_rows(self) -> int:
+        """The fewest rows in a fold that has a score."""
+        return 1 if self.scores_single_rows else 2
+
+    def _for_each_fold(
         self,
         function: Callable[[Vector, Forecast, Vector], Any],
         observed: Observed,
         forecast: Forecast,
     ) -> list[Any]:
-        def of_part(part: tuple[RowIndex, Vector, Vector]) -> Any:
-            if len(part[1]) < (1 if self.scores_single_rows else 2):
-                return None
-            return function(part[1], forecast.take(part[0]), part[2])
+        """Return ``function(y, forecast, weight)`` of each fold; None for one that is too small."""
 
-        return map_threads(of_part, observed.parts, 10 * len(observed.values) * (not self.is_users))
+        def of_fold(fold: tuple[RowIndex, Vector, Vector]) -> Any:
+            rows, y, weight = fold
+            return None if len(y) < self.fewest_rows else function(y, forecast.take(rows), weight)
+
+        work = 0 if self.is_users else 10 * len(observed.values)
+        return map_threads(of_fold, observed.parts, work)
 
     def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
         if observed.count > MOST_RANKED_FOLDS and not self.scores_single_rows:
             return np.zeros((observed.count, 4))
-        scores = self._each(self.score, observed, forecast)
+        scores = self._for_each_fold(self.score, observed, forecast)
         weights = observed.part_weights * [score is not None for score in scores]
         losses = weights * [0.0 if score is None else 1 - score for score in scores]
         return np.column_stack([losses, weights, losses, weights])
@@ -78,11 +85,11 @@ class WithinFolds(Metric):
     def pseudo_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
         losses = np.full(len(observed.values), self.mean(pooled))
         inflation = observed.part_weights.sum() / pooled[-1]  # Undefined folds tell nothing.
-        for (rows, _, weight), found in zip(
-            observed.parts, self._each(self.influences, observed, forecast), strict=True
-        ):
-            if found is not None:
-                losses[rows] = 1 - found[0] - found[1] * (inflation * weight.sum()) / weight
+        by_fold = self._for_each_fold(self.influences, observed, forecast)
+        for (rows, _, weight), scored in zip(observed.parts, by_fold, strict=True):
+            if scored is not None:
+                score, influence = scored
+                losses[rows] = 1 - score - influence * (inflation * weight.sum()) / weight
         return losses
 
 
@@ -115,7 +122,8 @@ class Ranking(WithinFolds):
         for events, ranks in against_rest:
             if (credited := self.credits(events, ranks, weight)) is not None:
                 shares = weight * events / (weight @ events)
-                by_class.append([shares, shares * credited[0], credited[1]])
+                credits, influence = credited
+                by_class.append([shares, shares * credits, influence])
         if not by_class:
             return None
         shares, credits, influence = np.mean(by_class, axis=0)
@@ -130,7 +138,8 @@ class Ranking(WithinFolds):
     ) -> tuple[float, Vector] | None:
         if (by_row := self._by_class(y, forecast.ordering, weight)) is None:
             return None
-        return float(by_row[1].sum()), by_row[2]
+        _, credits, influence = by_row
+        return float(credits.sum()), influence
 
     def _across_folds(self, observed: Observed, forecast: Forecast) -> Matrix | None:
         """Return each row's part of the first three sums, per unit of its weight, if pooled."""
@@ -184,17 +193,20 @@ def _ties(predicted: Vector) -> tuple[Integers, Integers]:
 
 
 def _by_run(values: Vector, order: Integers, starts: Integers) -> Vector:
+    """Return the total of the rows' values in each run of ties."""
     ordered = values.take(order)
     return ordered if len(starts) == len(order) else np.add.reduceat(ordered, starts)
 
 
 def _by_row(values: Vector, order: Integers, starts: Integers) -> Vector:
+    """Return, for each row, the value of its run of ties."""
     spread = np.empty(len(order))
     spread[order] = np.repeat(values, np.diff(starts, append=len(order)))
     return spread
 
 
 def _few_events_factor(y: Vector) -> float:
+    """Return the root of n / (n - 1) for n events, which unbiases a variance among them."""
     events = np.count_nonzero(y)
     return float(np.sqrt(events / (events - 1) if events > 1 else 2))
 
@@ -230,8 +242,8 @@ class Concordance(Ranking):
 
     def sides(self, y: Vector, weight: Vector) -> tuple[Vector, Vector]:
         """Return each row's weight as the higher of a pair, and as the lower."""
-        first = weight * y
-        return first, weight - first if self.of_events else weight
+        as_higher = weight * y
+        return as_higher, weight - as_higher if self.of_events else weight
 
     def score(self, y: Vector, forecast: Forecast, weight: Vector) -> float | None:
         """Return the concordance.
@@ -242,20 +254,21 @@ class Concordance(Ranking):
         if forecast.ordering.ndim == 2:
             return super().score(y, forecast, weight)
         ties = _ties(forecast.ordering)  # This is reported unasked, so it skips the influences.
-        first, second = (_by_run(side, *ties) for side in self.sides(y, weight))
-        below = np.cumsum(second)
-        total = first.sum() * below[-1]
-        return float((first @ below - first @ second / 2) / total) if total > 0 else None
+        higher, lower = (_by_run(side, *ties) for side in self.sides(y, weight))
+        below = np.cumsum(lower)
+        total = higher.sum() * below[-1]
+        return float((higher @ below - higher @ lower / 2) / total) if total > 0 else None
 
     def credits(self, y: Vector, ordering: Vector, weight: Vector) -> tuple[Vector, Vector] | None:
-        first, second = self.sides(y, weight)
-        if not first.sum() * second.sum() > 0:
+        as_higher, as_lower = self.sides(y, weight)
+        if not as_higher.sum() * as_lower.sum() > 0:
             return None
-        first, second, ties = first / first.sum(), second / second.sum(), _ties(ordering)
-        higher, lower = _by_run(first, *ties), _by_run(second, *ties)
+        as_higher, as_lower = as_higher / as_higher.sum(), as_lower / as_lower.sum()
+        ties = _ties(ordering)
+        higher, lower = _by_run(as_higher, *ties), _by_run(as_lower, *ties)
         below, above = np.cumsum(lower) - lower / 2, 1 - np.cumsum(higher) + higher / 2
-        share, credit = float(higher @ below), _by_row(below, *ties)
-        influence = first * (credit - share) + second * _by_row(above - share, *ties)
+        auc, credit = float(higher @ below), _by_row(below, *ties)
+        influence = as_higher * (credit - auc) + as_lower * _by_row(above - auc, *ties)
         return credit, influence * _few_events_factor(y)
 
 
@@ -283,7 +296,7 @@ class AveragePrecision(Ranking):
         """
         if forecast.common_scale is not None:
             return forecast.common_scale
-        if observed.count == 1 or not _is_flattered(observed, forecast):
+        if observed.count == 1 or not _is_inflated(observed, forecast):
             return None
         if observed.is_flat_within_parts(forecast.ordering):  # Those levels are all that it has.
             return np.zeros(forecast.ordering.shape)
@@ -297,12 +310,13 @@ class AveragePrecision(Ranking):
         precision = np.cumsum(events) / flagged
         average = float(events @ precision) / total
         # A row also moves the precision of every event that is predicted no higher.
-        reach, drag = (np.cumsum((part * events / flagged)[::-1])[::-1] for part in (1, precision))
-        influence = y * _by_row(precision - average + reach, *ties) - _by_row(drag, *ties)
+        as_hit = np.cumsum((events / flagged)[::-1])[::-1]
+        as_flagged = np.cumsum((precision * events / flagged)[::-1])[::-1]
+        influence = y * _by_row(precision - average + as_hit, *ties) - _by_row(as_flagged, *ties)
         return _by_row(precision, *ties), weight * influence / total * _few_events_factor(y)
 
 
-def _is_flattered(observed: Observed, forecast: Forecast) -> bool:
+def _is_inflated(observed: Observed, forecast: Forecast) -> bool:
     """Return whether the folds are so small that their own average precisions run too high.
 
     Each event counts itself as a hit. Among n rows in random order with a share p of events, that
@@ -314,4 +328,4 @@ def _is_flattered(observed: Observed, forecast: Forecast) -> bool:
     else:
         event_share = np.count_nonzero(y) / max(len(y), 1)
     lift = (1 - event_share) * np.log1p(fold_rows)
-    return bool(lift > _MOST_FLATTERY * event_share * fold_rows)
+    return bool(lift > _MOST_INFLATION * event_share * fold_rows)

@@ -11,7 +11,7 @@ from outfold.base.arrays import Matrix, Vector, totals_by
 from outfold.data.dataset import Dataset
 from outfold.metrics.checks import require_classes, require_not_negative, require_numbers
 from outfold.metrics.loss import Loss
-from outfold.metrics.metric import Forecast, Metric, Observed
+from outfold.metrics.metric import ROUNDING, Forecast, Metric, Observed
 from outfold.solvers.families import Family
 
 
@@ -36,7 +36,10 @@ class OfMeans(Metric):
             return self.combine(sums[..., :-1] / sums[..., -1:])
 
     def _tangent(self, pooled: Vector) -> Vector:
-        """Return the slope in each part, by a complex step, and then the constant."""
+        """Return the slope in each part, and then the constant.
+
+        The slope of f at x is Im f(x + ih) / h for a tiny h, with no rounding from a difference.
+        """
         means = pooled[:-1] / pooled[-1]
         with np.errstate(all="ignore"):
             slopes = self.combine(means + 1e-100j * np.eye(len(means))).imag * 1e100
@@ -166,16 +169,17 @@ class OfConfusion(OfMeans):
 
     def parts(self, observed: Vector, forecast: Forecast) -> Sequence[Vector]:
         """Return, for each class that counts, the hits; and then what they are measured against."""
-        chosen = decisions(forecast)
-        if chosen.ndim == 2:
-            actual = [(observed == label).astype(np.float64) for label in range(chosen.shape[1])]
-            pairs = list(zip(actual, chosen.T, strict=True))
+        votes = decisions(forecast)
+        if votes.ndim == 2:
+            by_class = [(1.0 * (observed == label), vote) for label, vote in enumerate(votes.T)]
+        elif self.name == "f1":
+            by_class = [(observed, votes)]
         else:
-            pairs = [(observed, chosen), (1 - observed, 1 - chosen)][
-                : 1 if self.name == "f1" else 2
-            ]
-        bases = [(held + picked) / 2 if self.name == "f1" else held for held, picked in pairs]
-        return [*(held * picked for held, picked in pairs), *bases]
+            by_class = [(observed, votes), (1 - observed, 1 - votes)]
+        hits = [actual * voted for actual, voted in by_class]
+        if self.name == "f1":
+            return [*hits, *((actual + voted) / 2 for actual, voted in by_class)]
+        return [*hits, *(actual for actual, _ in by_class)]
 
     def combine(self, means: Any) -> Any:
         hits, bases = np.split(means, 2, axis=-1)
@@ -189,7 +193,7 @@ def decisions(forecast: Forecast) -> Vector:
     if forecast.only_orders:
         return np.full(values.shape, np.nan)
     if values.ndim == 1:
-        votes = np.where(np.abs(values - 0.5) < 1e-9, 0.5, values > 0.5)
+        votes = np.where(np.abs(values - 0.5) < ROUNDING, 0.5, values > 0.5)
         return votes if decided is None else np.where(np.isnan(decided), votes, decided)
     top = values == values.max(axis=1, keepdims=True)
     if decided is not None:

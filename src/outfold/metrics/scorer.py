@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import isfinite, isnan
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import ModelError, shorten
+from outfold.base.private_names import ScorerArguments
+from outfold.base.reasons import Unavailable
 from outfold.base.threads import caught_warnings
 from outfold.data.dataset import Dataset
 from outfold.metrics.metric import Forecast, Metric, Observed
@@ -17,7 +20,10 @@ from outfold.metrics.ranking import WithinFolds
 from outfold.metrics.ratios import decisions
 from outfold.solvers.families import Family
 
-_BUNDLES = 20
+_BUNDLES = 20  # Runs of rows left out for the influences. Each costs a call of the scorer.
+# A trial call, before any fit, takes the first rows and one row for each of the least outcomes.
+_TRIAL_ROWS, _TRIAL_OUTCOMES = 200, 1_000
+_LONGEST_FAULT = 200  # Characters quoted from a scorer's exception.
 _PROBED_OUTCOMES = 4  # Their ten pairs tell a mean over rows from a median, a root or a ratio.
 
 
@@ -80,7 +86,7 @@ def _replay_of_classifier(forecast: Forecast, labels: Any) -> _Replay:
 
 def is_scorer(value: object) -> bool:
     """Return whether the value is what ``make_scorer`` or ``get_scorer`` gives."""
-    return callable(value) and hasattr(value, "_score_func")
+    return callable(value) and not isinstance(value, type) and hasattr(value, "set_score_request")
 
 
 @dataclass(frozen=True)
@@ -103,24 +109,28 @@ class Scorer(WithinFolds):
     lowest, highest = -np.inf, np.inf
 
     def __post_init__(self) -> None:
-        methods = np.ravel(self.scorer._response_method).tolist()
-        object.__setattr__(self, "needs_chances", methods == ["predict_proba"])
+        methods = self._arguments.response_methods
+        object.__setattr__(self, "needs_chances", methods == ("predict_proba",))
         object.__setattr__(self, "needs_ordering", "predict" not in methods)
+
+    @cached_property
+    def _arguments(self) -> ScorerArguments:
+        return ScorerArguments.of(self.scorer)
 
     def __str__(self) -> str:
         if self.label is not None:
             return self.label
-        name = str(getattr(self.scorer._score_func, "__name__", "scorer")).strip("<>")
+        name = str(getattr(self._arguments.function, "__name__", "scorer")).strip("<>")
         settings = ", ".join(f"{key}={value}" for key, value in self._settings().items())
-        sign = "neg_" if self.scorer._sign < 0 else ""
+        sign = "" if self._arguments.greater_is_better else "neg_"
         return f"{sign}{name}({shorten(settings)})" if settings else sign + name
 
     def _settings(self) -> dict[str, Any]:
         """Return the single values that the scorer sets, where they are not the usual ones."""
-        parameters = inspect.signature(self.scorer._score_func).parameters
+        parameters = inspect.signature(self._arguments.function).parameters
         return {
             key: value
-            for key, value in self.scorer._kwargs.items()
+            for key, value in self._arguments.keywords.items()
             if np.isscalar(value) and not (key in parameters and parameters[key].default == value)
         }
 
@@ -151,14 +161,14 @@ class Scorer(WithinFolds):
         metric = replace(
             self, labels=labels, weighted=data.weighted, centre=float(data.response.mean())
         )
-        first_of_each = np.unique(data.response, return_index=True)[1][:1_000]
-        rows = np.union1d(np.arange(min(len(data), 200)), first_of_each)
+        first_of_each = np.unique(data.response, return_index=True)[1][:_TRIAL_OUTCOMES]
+        rows = np.union1d(np.arange(min(len(data), _TRIAL_ROWS)), first_of_each)
         y = data.response[rows]
         try:
             metric._call(y, metric._sound_forecast(y), data.weight[rows])
         except Exception as error:
             raise ModelError(
-                f"The scorer {self} does not suit this study ({shorten(str(error), 200)}). Use "
+                f"The scorer {self} does not suit this study ({shorten(str(error), _LONGEST_FAULT)}). Use "
                 "another, or one of the named metrics."
             ) from None
         return replace(metric, is_row_mean=metric._averages_rows(np.unique(y)))
@@ -184,7 +194,7 @@ class Scorer(WithinFolds):
             return (0, 1) if is_flag and (family.name == "binomial" or self.needs_ordering) else ()
         are_codes = all(label.lstrip("-").isdecimal() for label in data.classes)
         labels = tuple(map(int, data.classes)) if are_codes else data.classes
-        settings = self.scorer._kwargs
+        settings = self._arguments.keywords
         named = [settings.get("pos_label"), *np.ravel(settings.get("labels")).tolist()]
         if len(labels) > 2 or any(label in labels for label in named):
             return labels
@@ -198,6 +208,7 @@ class Scorer(WithinFolds):
         return Forecast((y + self.centre) / 2)
 
     def _call(self, y: Vector, forecast: Forecast, weight: Vector) -> float:
+        """Return what the scorer says of a stand-in that repeats the forecast."""
         import sklearn
 
         replay, outcome = _Replay(forecast), y
@@ -210,32 +221,37 @@ class Scorer(WithinFolds):
 
     def _scores_as_numbers(self, forecast: Forecast) -> bool:
         """Return whether a regression's scorer meets a model that predicts only the mean."""
-        module = getattr(self.scorer._score_func, "__module__", None)
         is_mean = forecast.decided is None and forecast.values.ndim == 1
-        return is_mean and module == "sklearn.metrics._regression"
+        return is_mean and self._arguments.is_for_regression
 
-    def _score_or_fault(self, y: Vector, forecast: Forecast, weight: Vector) -> float | str:
+    def _try_score(self, y: Vector, forecast: Forecast, weight: Vector) -> float | Unavailable:
+        """Return the score, or what the scorer did in its place."""
         try:
             score = self._call(y, forecast, weight)
         except Exception as error:
-            return f"raised {type(error).__name__}: {shorten(str(error), 200).rstrip('.')}"
-        return f"returned {score}" if isnan(score) or score == np.inf else score
+            message = shorten(str(error), _LONGEST_FAULT).rstrip(".")
+            return Unavailable(f"the scorer raised {type(error).__name__}: {message}")
+        if isnan(score) or score == np.inf:
+            return Unavailable(f"the scorer returned {score}")
+        return score
+
+    def _can_score(self, y: Vector, weight: Vector) -> bool:
+        """Return whether sound predictions get a score. They may not, if a class is lacking."""
+        return not isinstance(self._try_score(y, self._sound_forecast(y), weight), Unavailable)
 
     def score(self, y: Vector, forecast: Forecast, weight: Vector) -> float | None:
-        if not isinstance(score := self._score_or_fault(y, forecast, weight), str):
+        if not isinstance(score := self._try_score(y, forecast, weight), Unavailable):
             return score
-        # A fold is skipped only if sound predictions fail too, as when it lacks a class.
-        is_unscorable = isinstance(self._score_or_fault(y, self._sound_forecast(y), weight), str)
-        return None if is_unscorable else np.nan
+        return np.nan if self._can_score(y, weight) else None
 
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
         if not self.lacks_input(forecast):
             for rows, y, weight in observed.parts:
-                is_scored = len(y) >= (1 if self.is_row_mean else 2)
-                score = self.score(y, forecast.take(rows), weight) if is_scored else None
-                if score is not None and isnan(score):
-                    fault = self._score_or_fault(y, forecast.take(rows), weight)
-                    return f"on some of this model's predictions the scorer {fault}"
+                if len(y) < self.fewest_rows:
+                    continue
+                score = self._try_score(y, forecast.take(rows), weight)
+                if isinstance(score, Unavailable) and self._can_score(y, weight):
+                    return f"on some of this model's predictions {score.reason}"
         return super().why_undefined(observed, forecast)
 
     def influences(
