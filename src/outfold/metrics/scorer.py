@@ -167,9 +167,10 @@ class Scorer(WithinFolds):
         try:
             metric._call(y, metric._sound_forecast(y), data.weight[rows])
         except Exception as error:
+            fault = shorten(str(error), _LONGEST_FAULT)
             raise ModelError(
-                f"The scorer {self} does not suit this study ({shorten(str(error), _LONGEST_FAULT)}). Use "
-                "another, or one of the named metrics."
+                f"The scorer {self} does not suit this study ({fault}). Use another, or one of the "
+                "named metrics."
             ) from None
         return replace(metric, is_row_mean=metric._averages_rows(np.unique(y)))
 
@@ -194,8 +195,8 @@ class Scorer(WithinFolds):
             return (0, 1) if is_flag and (family.name == "binomial" or self.needs_ordering) else ()
         are_codes = all(label.lstrip("-").isdecimal() for label in data.classes)
         labels = tuple(map(int, data.classes)) if are_codes else data.classes
-        settings = self._arguments.keywords
-        named = [settings.get("pos_label"), *np.ravel(settings.get("labels")).tolist()]
+        keywords = self._arguments.keywords
+        named = [keywords.get("pos_label"), *np.ravel(keywords.get("labels", ())).tolist()]
         if len(labels) > 2 or any(label in labels for label in named):
             return labels
         # Unless told otherwise, scikit-learn takes 1 as the positive class.
