@@ -25,6 +25,8 @@ from outfold.terms.term import Term, TermColumns
 
 FOLD_RANGE = "range of the folds"
 
+_MOST_LEVELS_SEARCHED = 5_000  # Bounds the time taken to suggest a level for a misspelt one.
+
 
 def base_point(grids: Iterable[GridCells], chosen: Point, *, separated: bool = False) -> Point:
     """Return the ``chosen`` values, and for each other column that of its heaviest cell.
@@ -108,6 +110,7 @@ def read_base(given: Any, grids: Iterable[GridCells], inputs: Collection[str]) -
 
 
 def _base_value(axis: Axis, value: Any) -> Column:
+    """Return a base that the user gave as a column of one value, refusing one it cannot be."""
     if isinstance(value, np.generic):
         value = value.astype("datetime64[us]").item() if value.dtype.kind == "M" else value.item()
     if isinstance(axis.points, Factor):
@@ -130,12 +133,14 @@ def _base_value(axis: Axis, value: Any) -> Column:
 
 
 def _level_position(axis: Axis, points: Factor, value: Any) -> int:
+    """Return the position among the ``points`` of the level that a value spells."""
     levels, label = points.labels(), MISSING_LEVEL if value is None else level_label(value)
     if label not in levels:
         label = respellings([label], levels).get(label, label)
     if label in levels:
         return levels.index(label)
-    remedy = suggest(label, levels) if len(levels) < 5_000 else f"Some are {list_some(levels)}."
+    is_short = len(levels) < _MOST_LEVELS_SEARCHED
+    remedy = suggest(label, levels) if is_short else f"Some are {list_some(levels)}."
     raise DataError(
         f"The base of {axis.column!r} cannot be {shorten(label)!r}, which no training row held. "
         f"{remedy}"
@@ -143,6 +148,7 @@ def _level_position(axis: Axis, points: Factor, value: Any) -> int:
 
 
 def _number(axis: Axis, value: Any) -> float:
+    """Return a number, a date or a time, or its text, as the column holds it."""
     if value is None or value == MISSING_LEVEL:
         return np.nan
     is_date, parsed = axis.key_type.is_date, value
@@ -192,11 +198,12 @@ class Contrast:
         self._columns: list[TermColumns] = []
         while len(self._defined) and len(self._columns) < len(slices):
             try:
-                self._columns = [self._evaluate(one) for one in slices]
+                self._columns = [self._evaluate(piece) for piece in slices]
             except UndefinedError as error:
                 self._defined = np.delete(self._defined, error.rows)
 
     def _evaluate(self, piece: Slice) -> TermColumns:
+        """Return a slice's columns at the points that are still defined."""
         summand, count = piece.summand, len(self._defined)
         rows = dict(repeated(self._base, summand.columns, count if piece.varying else 1))
         for name in piece.varying.intersection(rows):
@@ -210,14 +217,15 @@ class Contrast:
     def _pairs(self) -> Iterator[tuple[Slice, TermColumns]]:
         return zip(self._slices, self._columns, strict=False)
 
-    def _spread_out(self, parts: Iterator[Vector]) -> Vector:
+    def _summed(self, parts: Iterator[Vector]) -> Vector:
+        """Return the sum of the parts at every point, with NaN where a term is undefined."""
         values = np.full(self.size, np.nan)
         values[self._defined] = sum(parts)
         return values
 
     def finite_values(self, part: LinearPredictor | None = None) -> Vector:
         """Return the sum, or one part's share of it, leaving aside any separation."""
-        return self._spread_out(
+        return self._summed(
             piece.times * piece.summand.values(columns)
             for piece, columns in self._pairs()
             if part is None or piece.summand.part is part
@@ -225,7 +233,7 @@ class Contrast:
 
     def along(self, part: LinearPredictor, direction: Vector) -> Vector:
         """Return how the sum moves as one part's coefficients move in a direction."""
-        return self._spread_out(
+        return self._summed(
             piece.times * piece.summand.moves(columns, direction)
             for piece, columns in self._pairs()
             if piece.summand.part is part
@@ -272,10 +280,10 @@ class Contrast:
             if summand.part is not part or not isinstance(term, Term):
                 continue
             first = summand.span.start + (0 if slots is None else slots.astype(np.intp))
-            for at, product in enumerate(products):
+            for position, product in enumerate(products):
                 value = piece.times * part.multiplier * (1.0 if product is None else product)
                 rows.append(self._defined)
-                columns.append(np.broadcast_to(first + at * term.slots, len(self._defined)))
+                columns.append(np.broadcast_to(first + position * term.slots, len(self._defined)))
                 values.append(np.broadcast_to(value, len(self._defined)))
         shape = self.size, len(part.fit.solution.coefficients)
         if not rows:
@@ -293,8 +301,8 @@ class ConfidenceBand(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
-    """A model with its evidence, measured from a ``base``."""
+class ModelAtBase:
+    """A model with what its effects need, and the ``base`` from which they are measured."""
 
     model: Additive
     evidence: EffectInputs
@@ -312,16 +320,16 @@ class Reading:
 
     def in_folds(self, slices_of: Callable[[Additive], Sequence[Slice]], points: Point) -> Matrix:
         """Return a row of values for each fold's fit."""
-        found = np.full((len(self.folds), len(next(iter(points.values())))), np.nan)
-        for values, fold in zip(found, self.folds, strict=True):
+        by_fold = np.full((len(self.folds), len(next(iter(points.values())))), np.nan)
+        for values, fold in zip(by_fold, self.folds, strict=True):
             slices = slices_of(fold)
             # A fold may have chosen a term whose other columns have no base.
-            if all(self.base.keys() >= set(one.summand.columns) for one in slices):
+            if all(self.base.keys() >= set(piece.summand.columns) for piece in slices):
                 contrast = Contrast(fold, slices, points, self.base)
                 values[:] = contrast.with_limits(contrast.finite_values())
-        return found
+        return by_fold
 
-    def spread(
+    def band(
         self,
         summands: Sequence[Summand],
         contrast: Contrast,
@@ -330,14 +338,14 @@ class Reading:
     ) -> ConfidenceBand:
         """Return the intervals of some values or, where none holds, the range of the folds."""
         blank = np.full(len(values), np.nan)
-        if not any(isinstance(one.term, Term) or one.is_learned for one in summands):
+        if not any(isinstance(summand.term, Term) or summand.is_learned for summand in summands):
             return ConfidenceBand(blank, blank, None, "an offset is not estimated")
         uncertainties = {
             part: uncertainty
             for part, uncertainty in zip(self.model.parts, self.evidence.uncertainties, strict=True)
             if any(summand.part is part for summand in summands)
         }
-        why = next((one for one in uncertainties.values() if isinstance(one, str)), None)
+        why = next((reason for reason in uncertainties.values() if isinstance(reason, str)), None)
         if why != NOT_KEPT and any(summand.is_learned for summand in summands):
             why = "it was learned from the response"
         if why is None:
@@ -356,5 +364,5 @@ class Reading:
         if len(self.folds) < 2:
             lacking = "; and a range needs the fits to two folds, which this model lacks"
             return ConfidenceBand(blank, blank, None, why if why == NOT_KEPT else why + lacking)
-        every = np.vstack([values, in_folds()])
-        return ConfidenceBand(np.fmin.reduce(every), np.fmax.reduce(every), FOLD_RANGE, why)
+        estimates = np.vstack([values, in_folds()])
+        return ConfidenceBand(np.fmin.reduce(estimates), np.fmax.reduce(estimates), FOLD_RANGE, why)

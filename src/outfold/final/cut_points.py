@@ -14,11 +14,13 @@ from outfold.models.additive import Summand, features_of
 from outfold.terms.bases import Basis
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import is_call, is_condition
-from outfold.terms.functions import basis_of, level_parts
+from outfold.terms.functions import level_parts, makes_levels
 from outfold.terms.nodes import Brackets, Call, Name, Node, Number, columns_in
 
-_MOST_STEPS = 1_000
-_PROBES = 1_000
+_MOST_STEPS = 1_000  # Ends the search for a term that seems to step everywhere.
+_PROBES = 1_000  # How many of a column's values a term is evaluated at, to see where it changes.
+# Bands follow the terms' change most. The other two shares keep a flat stretch from becoming one
+# band that holds most of the rows, or most of the range.
 _SHARES_OF_CHANGE_ROWS_AND_RANGE = (0.75, 0.2, 0.05)
 
 
@@ -34,10 +36,7 @@ def readers(summands: Sequence[Summand], column: str) -> Iterator[tuple[Node, Su
 
 def takes_levels(variable: Node, summand: Summand) -> bool:
     """Return whether each distinct value of a variable's column is a level of its own."""
-    makes_levels = is_call(variable, ("factor",)) or getattr(
-        basis_of(variable), "takes_levels", False
-    )
-    if makes_levels:
+    if makes_levels(variable):
         return not is_stepwise(variable, summand)
     return _is_banding(variable, summand) and takes_levels(variable.children[0], summand)
 
@@ -48,15 +47,18 @@ def is_stepwise(variable: Node, summand: Summand, *, conditions: bool = True) ->
         return True
     if _is_banding(variable, summand):
         return not takes_levels(variable.children[0], summand)
-    passes_on = isinstance(variable, Brackets) or is_call(variable, ("I", "factor"))
-    if passes_on or getattr(basis_of(variable), "takes_levels", False):
+    if isinstance(variable, Brackets) or is_call(variable, ("I",)) or makes_levels(variable):
         return is_stepwise(variable.children[0], summand, conditions=conditions)
     return False
 
 
 def _is_banding(variable: Node, summand: Summand) -> bool:
+    """Return whether a variable's basis is constant between its knots."""
     basis = summand.state.get(variable)
-    return isinstance(basis, Basis) and (basis.pieces(0) or (None, None))[1] == 0
+    if not isinstance(basis, Basis) or (pieces := basis.pieces(0)) is None:
+        return False
+    _, degree = pieces
+    return degree == 0
 
 
 def _steps_in(summand: Summand, column: str) -> Iterator[Node]:
@@ -69,49 +71,53 @@ def _steps_in(summand: Summand, column: str) -> Iterator[Node]:
 
 def step_edges(summands: Sequence[Summand], column: str, seen: Vector, is_whole: bool) -> Vector:
     """Return the greatest value before each step. ``seen`` has some values, and both bounds."""
-    found = list[float]()
+    edges = list[float]()
     for summand in summands:
         for node in _steps_in(summand, column):
-            typed = [part.value for part in node.walk() if isinstance(part, Number)]
+            candidates = [part.value for part in node.walk() if isinstance(part, Number)]
             if isinstance(basis := summand.state.get(node), Basis):
-                typed = (basis.pieces(0) or (np.empty(0),))[0].tolist()
-            state = _state_function(node, column, summand)
+                candidates = (basis.pieces(0) or (np.empty(0),))[0].tolist()
+            step_of = _step_function(node, column, summand)
             if isinstance(node.children[0], Name) and not is_condition(node):
                 # These bands may have no rows, or lie beyond them all.
-                near = np.array(typed)[np.isfinite(typed)]
-                found += near[state(near) != state(np.nextafter(near, np.inf))].tolist()
-            inside = [value for value in typed if seen[0] < value < seen[-1]]
-            for edge in _changes(state, np.union1d(seen, inside)):
-                found.append(edge if edge in found else _plainest(edge, seen, is_whole))
-    return np.unique(found)
+                near = np.array(candidates)[np.isfinite(candidates)]
+                edges += near[step_of(near) != step_of(np.nextafter(near, np.inf))].tolist()
+            inside = [value for value in candidates if seen[0] < value < seen[-1]]
+            for edge in _changes(step_of, np.union1d(seen, inside)):
+                edges.append(edge if edge in edges else _plainest(edge, seen, is_whole))
+    return np.unique(edges)
 
 
-def _state_function(node: Node, column: str, summand: Summand) -> Callable[[Vector], Vector]:
-    def state(values: Vector) -> Vector:
+def _step_function(node: Node, column: str, summand: Summand) -> Callable[[Vector], Vector]:
+    """Return a function that numbers the step in which each of a column's values lies."""
+
+    def step_of(values: Vector) -> Vector:
         rows = features_of({column: values}, frozenset())
         try:
             with np.errstate(all="ignore"):
-                found = Evaluator(rows, dict(summand.state)).value(node)
+                steps = Evaluator(rows, dict(summand.state)).value(node)
         except DataError:  # It is undefined between the values that it was trained on.
             return np.zeros(len(values))
-        return np.nan_to_num(found.codes if isinstance(found, Factor) else found, nan=-1)
+        return np.nan_to_num(steps.codes if isinstance(steps, Factor) else steps, nan=-1)
 
-    return state
+    return step_of
 
 
-def _changes(state: Callable[[Vector], Vector], probes: Vector) -> list[float]:
-    """Return the last float before each change of state, by bisection between the probes."""
+def _changes(step_of: Callable[[Vector], Vector], probes: Vector) -> list[float]:
+    """Return the last float before each step, by bisection between the probes."""
     edges, low, high = list[float](), probes[:-1], probes[1:]
     while len(low) and len(edges) < _MOST_STEPS:
-        differs = state(low) != state(high)
+        differs = step_of(low) != step_of(high)
         low, end = low[differs], high[differs]
-        high, before = end, state(low)
+        high, before = end, step_of(low)
         just_below = np.nextafter(high, -np.inf)  # Most steps are at a probe.
-        low = np.where(state(just_below) == before, just_below, low)
-        high = np.where(state(np.nextafter(low, np.inf)) != before, np.nextafter(low, np.inf), high)
+        low = np.where(step_of(just_below) == before, just_below, low)
+        high = np.where(
+            step_of(np.nextafter(low, np.inf)) != before, np.nextafter(low, np.inf), high
+        )
         while (np.nextafter(low, np.inf) < high).any():
             middle = low + (high - low) / 2
-            is_same = state(middle) == before
+            is_same = step_of(middle) == before
             low, high = np.where(is_same, middle, low), np.where(is_same, high, middle)
         edges += low.tolist()
         low, high = high, end
@@ -145,7 +151,8 @@ def band_edges(
     """
     low, high = sample[0], sample[-1]
     spread = [sample[:: len(sample) // _PROBES + 1], np.linspace(low, high, _PROBES // 2)]
-    spread += [np.geomspace(low, high, _PROBES // 2)] if low > 0 else []
+    if low > 0:
+        spread.append(np.geomspace(low, high, _PROBES // 2))
     probes = np.unique(np.clip(np.concatenate(spread), low, high))
     measures = (
         sum(_change(summand, column, probes, others) for summand in summands),
@@ -156,8 +163,8 @@ def band_edges(
         share * measure / (np.sum(measure) or 1)
         for share, measure in zip(_SHARES_OF_CHANGE_ROWS_AND_RANGE, measures, strict=True)
     )
-    reach = np.append(0, np.cumsum(steps))
-    edges = np.interp(np.linspace(0, reach[-1], count + 1), reach, probes)
+    cumulative = np.append(0, np.cumsum(steps))
+    edges = np.interp(np.linspace(0, cumulative[-1], count + 1), cumulative, probes)
     widths = np.maximum(np.minimum(np.diff(edges)[:-1], np.diff(edges)[1:]), 1e-300)
     digits = np.ceil(-np.log10(widths / 2)).astype(int).tolist()
     rounded = np.array([*map(round, edges[1:-1].tolist(), digits)])

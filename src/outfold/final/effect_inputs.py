@@ -14,13 +14,13 @@ from outfold.inference.intervals import quantile
 from outfold.models.additive import Additive, Summand
 from outfold.solvers.solution import Covariance
 
-MOST_PROFILES_SHOWN = 30
+MOST_PROFILES_SHOWN = 30  # Bounds the size of the exhibit. A fitted model's own effects have all.
 MOST_TERMS_KEPT = 500
 """A model of more terms is saved or pickled without its evidence."""
 NOT_KEPT = "a saved or partitioned run keeps them only for its leading models"
 
-_WIDEST_IN_DOUBLE_PRECISION = 200
-_MOST_CELLS = 4_000_000
+_WIDEST_IN_DOUBLE_PRECISION = 200  # A wider root is kept in half the bytes, to bound a saved run.
+_MOST_CELLS = 4_000_000  # Bounds the memory of one product of contrasts and a root.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +43,18 @@ class Uncertainty:
         return cls(_root(covariance.matrix), _root(covariance.alone), usual, reach)
 
     def half_widths(self, contrasts: Any) -> Vector:
-        """Return that of the interval of each row of a sparse matrix times the coefficients."""
-        step, found = _MOST_CELLS // max(len(self.root), 1), []
+        """Return half the width of the interval of each of the ``contrasts``.
+
+        They are the rows of a sparse matrix, which multiplies the coefficients. One that rests on a
+        single row or group gets NaN.
+        """
+        step, widths = _MOST_CELLS // max(len(self.root), 1), []
         for start in range(0, contrasts.shape[0], step):
-            some = contrasts[start : start + step]
-            variance, alone = (np.square(some @ root).sum(1) for root in (self.root, self.alone))
-            is_alone = alone > 1e-9 * (some.power(2) @ self.usual)
-            found.append(np.where(is_alone, np.nan, self.reach * np.sqrt(variance)))
-        return np.concatenate(found)
+            batch = contrasts[start : start + step]
+            variance, alone = (np.square(batch @ root).sum(1) for root in (self.root, self.alone))
+            is_alone = alone > 1e-9 * (batch.power(2) @ self.usual)
+            widths.append(np.where(is_alone, np.nan, self.reach * np.sqrt(variance)))
+        return np.concatenate(widths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +82,8 @@ class EffectInputs:
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
-    """A model to gather evidence on. Without ``covariances``, only what prices need is gathered."""
+class ModelToTabulate:
+    """A fit and its sum of terms. Without ``covariances``, only what prices need is gathered."""
 
     fitted: Fitted
     model: Additive
@@ -95,11 +99,11 @@ def tables_of(model: Additive) -> dict[str, list[Summand]]:
     """
     tables: dict[str, list[Summand]] = {}
     for summand in model.active:
-        host = summand
+        owner = summand
         if summand.is_flag:
-            alone = (one for one in model.reading(summand.columns) if len(one.columns) == 1)
-            host = next((one for one in alone if not one.is_flag), summand)
-        tables.setdefault(host.label, []).append(summand)
+            alone = (other for other in model.reading(summand.columns) if len(other.columns) == 1)
+            owner = next((other for other in alone if not other.is_flag), summand)
+        tables.setdefault(owner.label, []).append(summand)
     return tables
 
 
@@ -111,39 +115,46 @@ def profiles_of(model: Additive) -> list[tuple[str, ...]]:
     return [
         columns
         for held, columns in sets.items()
-        if not any(held < set(other.columns) for other in model.by_column[columns[0]])
+        if not any(held < set(summand.columns) for summand in model.by_column[columns[0]])
     ]
 
 
-def largest_profiles(model: Additive, survey: GridTallies, count: int) -> list[tuple[str, ...]]:
+def largest_profiles(model: Additive, tallies: GridTallies, count: int) -> list[tuple[str, ...]]:
     """Return the profiles, or of more than ``count``, those whose terms vary most over the rows."""
     if len(profiles := profiles_of(model)) <= count:
         return profiles
-    rows = survey.sample.take(slice(None, None, len(survey.sample) // 500 + 1))
+    rows = tallies.sample.take(slice(None, None, len(tallies.sample) // 500 + 1))
     sizes = {summand: summand.values(summand.at(rows)).std() for summand in model.active}
-    order = np.argsort([-sum(sizes[one] for one in model.reading(names)) for names in profiles])
-    return [profiles[at] for at in np.sort(order[:count])]
+    order = np.argsort(
+        [-sum(sizes[summand] for summand in model.reading(names)) for names in profiles]
+    )
+    return [profiles[position] for position in np.sort(order[:count])]
 
 
 def gather(
-    survey: GridTallies, subjects: Sequence[Subject], level: float, most_profiles: int | None = None
+    tallies: GridTallies,
+    subjects: Sequence[ModelToTabulate],
+    level: float,
+    most_profiles: int | None = None,
 ) -> list[EffectInputs]:
     """Return each subject's evidence, in a few passes that they share.
 
     With ``most_profiles``, it covers only the columns of that many.
     """
-    wishes = [_requests(subject.model, survey, most_profiles) for subject in subjects]
-    survey.cells([one for tables, profiles in wishes for one in (*tables.values(), *profiles)])
+    requests = [_requests(subject.model, tallies, most_profiles) for subject in subjects]
+    tallies.cells(
+        [request for tables, profiles in requests for request in (*tables.values(), *profiles)]
+    )
     bare = [
         EffectInputs(
-            dict(zip(tables, survey.cells([*tables.values()]), strict=True)),
-            tuple(survey.cells(profiles)),
+            dict(zip(tables, tallies.cells([*tables.values()]), strict=True)),
+            tuple(tallies.cells(profiles)),
             (),
             (NOT_KEPT,) * len(subject.model.parts),
             (),
             level,
         )
-        for subject, (tables, profiles) in zip(subjects, wishes, strict=True)
+        for subject, (tables, profiles) in zip(subjects, requests, strict=True)
     ]
     summands = (summand for subject in subjects for summand in subject.model.summands)
     columns = dict.fromkeys(name for summand in summands for name in summand.columns)
@@ -151,10 +162,10 @@ def gather(
         (subject.fitted, () if subject.covariances is None else evidence.profiles)
         for subject, evidence in zip(subjects, bare, strict=True)
     ]
-    return [*map(_completed, bare, subjects, survey.expected(fits, columns))]
+    return [*map(_completed, bare, subjects, tallies.expected(fits, columns))]
 
 
-def _completed(bare: EffectInputs, subject: Subject, expected: Expected) -> EffectInputs:
+def _completed(bare: EffectInputs, subject: ModelToTabulate, expected: Expected) -> EffectInputs:
     """Return the evidence with its balance and, if the subject has covariances, all the rest."""
     evidence = replace(bare, expected=expected.in_cells, balance=expected.balance)
     if subject.covariances is None:
@@ -172,11 +183,15 @@ def _uncertainty(covariance: Covariance | str, level: float) -> Uncertainty | st
 
 
 def _requests(
-    model: Additive, survey: GridTallies, most_profiles: int | None
+    model: Additive, tallies: GridTallies, most_profiles: int | None
 ) -> tuple[dict[str, GridRequest], list[GridRequest]]:
-    profiles = largest_profiles(model, survey, most_profiles or len(model.active))
+    """Return the grids to tally: that of each rating table by its name, and of each profile."""
+    profiles = largest_profiles(model, tallies, most_profiles or len(model.active))
     needed = {
-        name for columns in profiles for one in model.reading(columns) for name in one.columns
+        name
+        for columns in profiles
+        for summand in model.reading(columns)
+        for name in summand.columns
     }
     tables = {
         label: GridRequest(summands[0].columns, summands, steps=True)

@@ -36,7 +36,7 @@ from outfold.options.signatures import takes_reading_keywords
 from outfold.options.study import ReadOptions
 from outfold.terms.evaluate import UndefinedError
 
-_MOST_COEFFICIENTS_SHOWN = 24
+_MOST_COEFFICIENTS_SHOWN = 24  # Keeps a printed model to about one screen.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,10 +81,10 @@ class FittedModel:
         text = "" if self.text == self.name else f"{shorten(self.text, 2_000)}. "
         about = f"{text}Fitted to {counted(self.rows, 'row')}{per}."
         yield Block(f"Fitted model {self.name}", about, items=self.choice_lines())
-        if (found := self.fitted.coefficients()) is not None:
-            listed = _coefficient_frame(found, found.stable)
+        if (coefficients := self.fitted.coefficients()) is not None:
+            listed = _coefficient_frame(coefficients, coefficients.stable)
             if listed.height:
-                title = f"Coefficients ({found.link} link)"
+                title = f"Coefficients ({coefficients.link} link)"
                 yield frame_block(title, listed, _MOST_COEFFICIENTS_SHOWN, measures=1)
         table = "" if isinstance(self.additive, str) else " and .rating_table()"
         if self.additive != IS_GIVEN:
@@ -92,12 +92,14 @@ class FittedModel:
 
     def choice_lines(self) -> list[str]:
         """Return the first ``choices``, each in a few words."""
-        some = list(self.choices.items())[:_MOST_COEFFICIENTS_SHOWN]
-        return [f"{key}: {shorten(_in_brief(choice), 200)}" for key, choice in some]
+        shown = list(self.choices.items())[:_MOST_COEFFICIENTS_SHOWN]
+        return [f"{key}: {shorten(_in_brief(choice), 200)}" for key, choice in shown]
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the state without any training row, but with the evidence that they give."""
-        state = {one.name: getattr(self, one.name) for one in fields(self)} | {"training": None}
+        state = {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "training": None
+        }
         if "effects_frame" in vars(self):
             state["effects_frame"] = self.effects_frame
         if isinstance(self.additive, Additive) and len(self.additive.active) <= MOST_TERMS_KEPT:
@@ -113,7 +115,7 @@ class FittedModel:
     @property
     def _filled_numbers(self) -> frozenset[str]:
         inputs = self.inputs.items()
-        return frozenset(name for name, one in inputs if one.filled and one.kind != "text")
+        return frozenset(name for name, column in inputs if column.filled and column.kind != "text")
 
     @cached_property
     def gathered(self) -> EffectInputs:
@@ -172,9 +174,9 @@ class FittedModel:
     @property
     def coefficients(self) -> Any:
         """A frame of ``term`` and ``estimate`` on the link scale; None if the model has none."""
-        if (found := self.fitted.coefficients()) is None:
+        if (coefficients := self.fitted.coefficients()) is None:
             return None
-        return export_frame(_coefficient_frame(found, np.True_), self.kind)
+        return export_frame(_coefficient_frame(coefficients, np.True_), self.kind)
 
     @property
     def estimator(self) -> Any:
@@ -217,6 +219,7 @@ class FittedModel:
             )
 
     def _predict_stored(self, stored: StoredInputs, exposure: Any) -> tuple[Vector, list[str]]:
+        """Return ``predict_rows`` of a sparse matrix, or an array of over two dimensions."""
         stand_in = NewRows.load(stored.stand_in(), ReadOptions())
         self.require_columns(stand_in)
         _, scale, notes = self._read(stand_in, exposure, {})
@@ -231,16 +234,16 @@ class FittedModel:
             lags = self.timeline.lagged(rows, self.missing_values)
         columns, scale, notes = self._read(rows, exposure, lags.values)
         if exposure is None or not self._divides_by_exposure_of(rows, exposure):
-            values, more = self.predict_columns(columns, scale, len(rows), lags.unknown)
+            values, row_notes = self.predict_columns(columns, scale, len(rows), lags.unknown)
         else:
             covered = self._read(rows, None, lags.values)[1]
             assert covered is not None
             assert scale is not None
             # A total for no exposure implies no rate.
             covered = np.where(covered > 0, covered, np.nan)
-            totals, more = self.predict_columns(columns, covered, len(rows), lags.unknown)
+            totals, row_notes = self.predict_columns(columns, covered, len(rows), lags.unknown)
             values = totals / covered * scale
-        return values, list(dict.fromkeys(lags.notes + notes + more))
+        return values, list(dict.fromkeys(lags.notes + notes + row_notes))
 
     def _divides_by_exposure_of(self, rows: NewRows, exposure: Any) -> bool:
         """Return whether the model reads totals, and the rows say what exposure those are for."""
@@ -306,8 +309,8 @@ class FittedModel:
         self, rows: NewRows, exposure: Any, lagged: Mapping[str, pl.Series]
     ) -> tuple[dict[str, Column], Vector | None, list[str]]:
         """Return the model's columns, each row's exposure, and notes on how they were read."""
-        plain = replace(self, inputs={n: one for n, one in self.inputs.items() if n not in lagged})
-        columns, scale, notes = plain._read_plain(rows, exposure)
+        unlagged = {name: column for name, column in self.inputs.items() if name not in lagged}
+        columns, scale, notes = replace(self, inputs=unlagged)._read_plain(rows, exposure)
         if lagged:
             lags = NewRows.load(pl.DataFrame(lagged), ReadOptions())
             columns |= lags.read({name: self.inputs[name] for name in lagged})[0]
@@ -316,6 +319,7 @@ class FittedModel:
     def _read_plain(
         self, rows: NewRows, exposure: Any
     ) -> tuple[dict[str, Column], Vector | None, list[str]]:
+        """Return ``_read`` of a model that has no lagged column."""
         if self.exposure is None:
             if exposure is not None and not np.array_equal(exposure, 1):
                 raise DataError(f"The model {self.name!r} was fitted without exposure. Remove it.")
@@ -385,6 +389,7 @@ class FittedModel:
 
 
 def _as_exposure(given: Any, count: int) -> Vector:
+    """Return one exposure for each of ``count`` rows, refusing a negative or infinite one."""
     if isinstance(given, Factor) or np.size(given) not in (1, count):
         raise DataError(f"The exposure must be one number, or one for each of {count:,} rows.")
     scale = np.broadcast_to(np.asarray(given, dtype=np.float64).ravel(), count)
@@ -395,10 +400,11 @@ def _as_exposure(given: Any, count: int) -> Vector:
     return scale
 
 
-def _coefficient_frame(found: Coefficients, wanted: Mask | np.bool_) -> pl.DataFrame:
-    terms = pl.Series(found.names, dtype=pl.String)
-    frame = pl.DataFrame({"term": terms, "estimate": found.values})
-    return frame.filter(wanted & ~found.pinned & ~np.isnan(found.values))
+def _coefficient_frame(coefficients: Coefficients, wanted: Mask | np.bool_) -> pl.DataFrame:
+    """Return the ``wanted`` terms with their estimates, less any that were not estimated."""
+    terms = pl.Series(coefficients.names, dtype=pl.String)
+    frame = pl.DataFrame({"term": terms, "estimate": coefficients.values})
+    return frame.filter(wanted & ~coefficients.pinned & ~np.isnan(coefficients.values))
 
 
 def _in_brief(choice: Any) -> str:

@@ -22,7 +22,7 @@ from outfold.final.effect_inputs import (
     MOST_PROFILES_SHOWN,
     MOST_TERMS_KEPT,
     EffectInputs,
-    Subject,
+    ModelToTabulate,
     gather,
     profiles_of,
 )
@@ -40,16 +40,16 @@ from outfold.study.scored import ScoredStudy
 from outfold.study.settle import select_rows
 from outfold.summary.notes import row_notes
 
-MOST_FOLDS_SHOWN = 20
+MOST_FOLDS_SHOWN = 20  # Bounds the fits that are kept, and the lines behind each effect.
 
 
-class Assembly:
+class ModelBuilder:
     """Makes a study's fits into models that can read new rows."""
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self.survey = GridTallies(study.rows, key_types(study))
-        self._columns = TrainingColumns(study, self.survey)
+        self.tallies = GridTallies(study.rows, key_types(study))
+        self._columns = TrainingColumns(study, self.tallies)
         self._selected = None
         if study.timeline.lags:
             self._selected = select_rows(study.table, study.context.names, study.options.where)
@@ -84,7 +84,7 @@ class Assembly:
             study.options.reading.missing_value,
             study.timeline.remembering(study.table, self._selected, used),
             training=TrainingSet(
-                self.survey, study.options.level, link, covariances, folds, study.table.shared
+                self.tallies, study.options.level, link, covariances, folds, study.table.shared
             ),
             exposure_median=self._columns.exposure_median,
         )
@@ -92,7 +92,7 @@ class Assembly:
 
 def refit(study: Study, position: int) -> FittedModel:
     """Return one candidate of a study, fitted to all its rows."""
-    return Assembly(study).refit(position)
+    return ModelBuilder(study).refit(position)
 
 
 def _labels(study: Study) -> Any:
@@ -142,13 +142,15 @@ class FinalModels:
     def __init__(self, scored: ScoredStudy) -> None:
         self._scored, self.study = scored, scored.study
         self._fits = scored.final_fits
-        self._assemblies: dict[Study, Assembly] = {}
-        self._index = {one.name: at for at, one in enumerate(scored.study.candidates)}
+        self._builders: dict[Study, ModelBuilder] = {}
+        self._index = {
+            candidate.name: index for index, candidate in enumerate(self.study.candidates)
+        }
         self._models: dict[str, FittedModel] = {}
         self._evidence: dict[str, EffectInputs] = {}
 
     def is_data(self, name: str) -> bool:
-        """Return whether the model's final fit can be had, as data."""
+        """Return whether the model's final fit is kept, and is of a kind that can be saved."""
         return self._fits.fit(self._index[name]) is not None
 
     def failure(self, name: str) -> str | None:
@@ -160,23 +162,23 @@ class FinalModels:
 
     def model(self, name: str) -> FittedModel:
         """Return the final fit if it is kept, and otherwise the same fit made again."""
-        index, assembly = self._index[name], self._assembly(name)
+        index, builder = self._index[name], self._builder(name)
         position = self._fits.study_of(index).place_of(name)
         if (fitted := self._fits.fit(index)) is None:
             if not self.study.rows.in_memory:
                 raise FitError(str(self.failure(name)))
-            return assembly.refit(position)
+            return builder.refit(position)
         if name not in self._models:
             covariances = cache(partial(self._covariances, index, fitted))
-            self._models[name] = assembly.model(position, fitted, covariances, self._folds(index))
+            self._models[name] = builder.model(position, fitted, covariances, self._folds(index))
         return replace(self._models[name], evidence=self._evidence.get(name))
 
-    def _assembly(self, name: str) -> Assembly:
-        """Return the assembly of a model's final rows. Models of the same rows share one."""
+    def _builder(self, name: str) -> ModelBuilder:
+        """Return the builder of a model's final rows. Models of the same rows share one."""
         study = self._fits.study_of(self._index[name])
-        if study not in self._assemblies:
-            self._assemblies[study] = Assembly(study)
-        return self._assemblies[study]
+        if study not in self._builders:
+            self._builders[study] = ModelBuilder(study)
+        return self._builders[study]
 
     def _folds(self, index: int) -> tuple[Fitted, ...]:
         """Return the first folds' fits, to show how the model's effects vary."""
@@ -196,27 +198,34 @@ class FinalModels:
         Only the ``leading`` ones have their intervals and experience.
         """
         models = [self.model(name) for name in names if self.is_data(name)]
-        full, subjects = set(leading), defaultdict[GridTallies, dict[str, Subject]](dict)
+        full, subjects = set(leading), defaultdict[GridTallies, dict[str, ModelToTabulate]](dict)
         for model in models:
             additive = model.additive
             if isinstance(additive, Additive) and len(additive.active) <= MOST_TERMS_KEPT:
-                bare = Subject(model.fitted, additive)
-                survey = self._assembly(model.name).survey
-                subjects[survey][model.name] = _subject(model) if model.name in full else bare
-        found: dict[str, EffectInputs] = {}
-        for survey, on_its_rows in subjects.items():
-            found |= self._gather(survey, on_its_rows)
-        return [replace(one, evidence=found.get(one.name), training=None) for one in models]
+                bare = ModelToTabulate(model.fitted, additive)
+                tallies = self._builder(model.name).tallies
+                subjects[tallies][model.name] = _subject(model) if model.name in full else bare
+        gathered: dict[str, EffectInputs] = {}
+        for tallies, on_its_rows in subjects.items():
+            gathered |= self._gather(tallies, on_its_rows)
+        return [
+            replace(model, evidence=gathered.get(model.name), training=None) for model in models
+        ]
 
-    def _gather(self, survey: GridTallies, subjects: dict[str, Subject]) -> dict[str, EffectInputs]:
-        """Return the evidence on each subject that can be tabulated, and keep any that is full."""
-        new = {name: one for name, one in subjects.items() if name not in self._evidence}
+    def _gather(
+        self, tallies: GridTallies, subjects: dict[str, ModelToTabulate]
+    ) -> dict[str, EffectInputs]:
+        """Return the effect inputs of each model that can be tabulated. Whole ones are kept."""
+        new = {name: subject for name, subject in subjects.items() if name not in self._evidence}
+        gathered: dict[str, EffectInputs] = {}
         try:
-            found = gather(survey, [*new.values()], self.study.options.level)
+            together = gather(tallies, [*new.values()], self.study.options.level)
         except OutfoldError:
-            alone = (self._gather(survey, {name: one}) for name, one in new.items() if len(new) > 1)
-            return self._evidence | {name: one for each in alone for name, one in each.items()}
-        gathered = dict(zip(new, found, strict=True))
+            if len(new) > 1:  # One model's fault must not cost the others their tables.
+                for name, subject in new.items():
+                    gathered |= self._gather(tallies, {name: subject})
+            return self._evidence | gathered
+        gathered = dict(zip(new, together, strict=True))
         self._evidence |= {name: gathered[name] for name in new if new[name].covariances}
         return self._evidence | gathered
 
@@ -235,15 +244,15 @@ class FinalModels:
     def _effects(self, model: FittedModel) -> pl.DataFrame:
         if not isinstance(additive := model.additive, Additive):
             return model.effects_frame
-        survey, level = self._assembly(model.name).survey, self.study.options.level
+        tallies, level = self._builder(model.name).tallies, self.study.options.level
         if len(profiles_of(additive)) > MOST_PROFILES_SHOWN:
-            (evidence,) = gather(survey, [_subject(model)], level, MOST_PROFILES_SHOWN)
+            (evidence,) = gather(tallies, [_subject(model)], level, MOST_PROFILES_SHOWN)
             return effects_frame(additive, evidence)
         self._evidence[model.name] = model.gathered
         return model.effects_frame
 
 
-def _subject(model: FittedModel) -> Subject:
+def _subject(model: FittedModel) -> ModelToTabulate:
     assert model.training is not None
     assert isinstance(model.additive, Additive)
     return model.training.subject(model.fitted, model.additive)

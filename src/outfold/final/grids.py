@@ -151,15 +151,17 @@ class Axis:
         """Return the point of each value, or -1 if there is none."""
         if isinstance(self.points, Factor):
             assert isinstance(column, Factor)
-            position = {level: at for at, level in enumerate(self.points.labels())}
-            found = [position.get(level, -1) for level in (*column.levels, MISSING_LEVEL)]
-            return np.array(found)[column.codes]
+            position = {level: index for index, level in enumerate(self.points.labels())}
+            point_of_level = [position.get(level, -1) for level in (*column.levels, MISSING_LEVEL)]
+            return np.array(point_of_level)[column.codes]
         values = np.asarray(column)
         gap = len(self) - 1 if self.has_gap else -1
         if self.edges is not None:
             return np.where(np.isnan(values), gap, np.searchsorted(self.edges, values))
-        at = np.minimum(np.searchsorted(self.points, values), len(self) - 1)
-        return np.where(self.points[at] == values, at, np.where(np.isnan(values), gap, -1))
+        nearest = np.minimum(np.searchsorted(self.points, values), len(self) - 1)
+        return np.where(
+            self.points[nearest] == values, nearest, np.where(np.isnan(values), gap, -1)
+        )
 
     def through(self, value: Column) -> "Axis":
         """Return the axis with this one value standing for its band."""

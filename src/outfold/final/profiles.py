@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from outfold.data.columns import Column, Factor, with_levels
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import missing_flag
 from outfold.engine.fitted import Fitted
-from outfold.final.contrasts import Reading, Slice, against_base, base_point, model_base
+from outfold.final.contrasts import ModelAtBase, Slice, against_base, base_point, model_base
 from outfold.final.effect_inputs import EffectInputs
 from outfold.final.grids import Axis, GridCells, Point
 from outfold.final.tallies import GridRequest, GridTallies
@@ -33,16 +34,50 @@ _ORDER = (
 _ALWAYS = ("term", "column", "level", "lower", "upper", "interval", "reference", "weight", "value")
 
 DEPENDENCE = "partial dependence"
+# Partial dependence makes a prediction for each predictor, point and row, so all three are bounded.
 MOST_PREDICTORS, MOST_POINTS, MOST_ROWS = 12, 24, 400
-_MOST_SCREENED = 200
+_MOST_SCREENED = 200  # Each column that is screened costs one more prediction of those rows.
+_FOLD = "fold_"
+
+
+class Shape(StrEnum):
+    """What a profile's points are. Its value is what the effects' column ``shape`` holds."""
+
+    MAP = "map"
+    LEVELS = "levels"
+    ORDERED_LEVELS = "ordered levels"
+    CURVE = "curve"
+    CURVE_IN_TIME = "curve in time"
+    STEPS = "steps"
+    STEPS_IN_TIME = "steps in time"
+
+    @property
+    def is_levels(self) -> bool:
+        """Whether there is nothing between its points."""
+        return self in (Shape.LEVELS, Shape.ORDERED_LEVELS)
+
+    @property
+    def is_stepped(self) -> bool:
+        """Whether it is flat between a few jumps."""
+        return self in (Shape.STEPS, Shape.STEPS_IN_TIME)
+
+    @property
+    def is_in_time(self) -> bool:
+        """Whether its points count days since 1970."""
+        return self in (Shape.CURVE_IN_TIME, Shape.STEPS_IN_TIME)
+
+
+def fold_columns(effects: pl.DataFrame) -> list[str]:
+    """Return the names of the columns that hold each fold's effects."""
+    return [name for name in effects.columns if name.startswith(_FOLD)]
 
 
 def effects_frame(model: Additive, evidence: EffectInputs) -> pl.DataFrame:
     """Return a line for each point of each profile, measured from the rating table's own base."""
-    reading = Reading(model, evidence, model_base(model, evidence, {}))
+    at_base = ModelAtBase(model, evidence, model_base(model, evidence, {}))
     expected: Sequence[Vector | None] = evidence.expected or [None] * len(evidence.profiles)
     pairs = zip(evidence.profiles, expected, strict=True)
-    frames = [_profile(reading, cells.through(reading.base), totals) for cells, totals in pairs]
+    frames = [_profile(at_base, cells.through(at_base.base), totals) for cells, totals in pairs]
     return joined(frames, "relativity" if model.link in RATIO_LINKS else "effect")
 
 
@@ -51,27 +86,28 @@ def joined(frames: Sequence[pl.DataFrame], measure: str = "effect") -> pl.DataFr
     kinds = {name: pl.String if name in _TEXT else pl.Float64 for name in (*_ALWAYS, measure)}
     empty = pl.DataFrame(schema=kinds | {"reference": pl.Boolean})
     frame = pl.concat([*frames] or [empty], how="diagonal")
-    folds = [name for name in frame.columns if name.startswith("fold_")]
+    folds = fold_columns(frame)
     others = [name for name in frame.columns if name not in (*_ORDER, *folds)]
     kept = [name for name in _ORDER if name in frame.columns]
     kept = [name for name in kept if name in _ALWAYS or frame[name].count() or not frame.height]
     return frame.select(*others, *kept, *folds)
 
 
-def _profile(reading: Reading, cells: GridCells, predicted: Vector | None) -> pl.DataFrame:
-    model, points = reading.model, cells.points()
+def _profile(at_base: ModelAtBase, cells: GridCells, predicted: Vector | None) -> pl.DataFrame:
+    """Return one profile's lines. ``predicted`` is the weighted prediction in its cells."""
+    model, points = at_base.model, cells.points()
     summands = model.reading(cells.columns)
     slices_of = partial(_slices, cells.columns)
-    contrast = reading.contrast(slices_of(model), points)
+    contrast = at_base.contrast(slices_of(model), points)
     values = contrast.with_limits(contrast.finite_values())
-    folds = reading.in_folds(slices_of, points)
-    spread = reading.spread(summands, contrast, values, lambda: folds)
+    folds = at_base.in_folds(slices_of, points)
+    band = at_base.band(summands, contrast, values, lambda: folds)
     shown: Callable[[Vector], Vector] = _exp if model.link in RATIO_LINKS else np.asarray
     columns: dict[str, Any] = {
         "relativity" if model.link in RATIO_LINKS else "effect": shown(values),
-        "lower": shown(spread.lower),
-        "upper": shown(spread.upper),
-        "interval": spread.kind,
+        "lower": shown(band.lower),
+        "upper": shown(band.upper),
+        "interval": band.kind,
         "scale": model.link,
         "actual": cells.actual,
     }
@@ -81,13 +117,14 @@ def _profile(reading: Reading, cells: GridCells, predicted: Vector | None) -> pl
             means = (np.array([cells.actual, columns["expected"]]) - model.added) / model.factor
             misfit = np.subtract(*on_link(model.link, means))
             columns["experience"] = shown(values + misfit)
+    names_differ = len({part.name for part in model.parts}) == len(model.parts)
     for part in model.parts:
-        if part.name and len({one.name for one in model.parts}) == len(model.parts):
+        if part.name and names_differ:
             share = shown(contrast.finite_values(part))
             columns[f"{part.name}_relativity"] = np.where(np.isfinite(values), share, np.nan)
-    columns |= {f"fold_{at}": shown(one) for at, one in enumerate(folds, 1)}
+    columns |= {f"{_FOLD}{number}": shown(of_fold) for number, of_fold in enumerate(folds, 1)}
     is_stepped = GridRequest(cells.columns, summands).is_stepwise
-    return profile_frame(_title(summands, cells), cells, reading.base, columns, is_stepped)
+    return profile_frame(_title(summands, cells), cells, at_base.base, columns, is_stepped)
 
 
 def _slices(columns: Sequence[str], model: Additive) -> list[Slice]:
@@ -107,10 +144,11 @@ def on_link(link: str, means: Vector) -> Vector:
 
 
 def _title(summands: Sequence[Summand], cells: GridCells) -> str:
-    within_grid = [one for one in summands if set(one.columns) <= set(cells.columns)]
-    named = [one for one in within_grid if not one.is_flag] or within_grid
-    named.sort(key=lambda one: len(one.columns))
-    return " + ".join(dict.fromkeys(one.label for one in named))
+    """Return the text of the terms that a profile shows, from the narrowest."""
+    within_grid = [summand for summand in summands if set(summand.columns) <= set(cells.columns)]
+    named = [summand for summand in within_grid if not summand.is_flag] or within_grid
+    named.sort(key=lambda summand: len(summand.columns))
+    return " + ".join(dict.fromkeys(summand.label for summand in named))
 
 
 def profile_frame(
@@ -131,7 +169,7 @@ def profile_frame(
 
     columns: dict[str, Any] = {"term": term, "column": first.column}
     columns["level"] = _labels(first, indices[first])
-    columns["shape"] = _shape(first, second, is_stepped(first.column))
+    columns["shape"] = _shape(first, second, is_stepped(first.column)).value
     columns["value"] = np.full(len(cells), np.nan)
     if not isinstance(first.points, Factor):
         columns["value"] = first.points[indices[first]]
@@ -145,17 +183,21 @@ def profile_frame(
         named = f"{axis.column} = " + _labels(axis, indices[axis])
         columns["by"] = columns["by"] + ", " + named if "by" in columns else named
     columns |= {"reference": cells.holding(base), "weight": cells.weight, **values}
-    frame = pl.DataFrame({name: _series(name, one, len(cells)) for name, one in columns.items()})
+    frame = pl.DataFrame(
+        {name: _series(name, column, len(cells)) for name, column in columns.items()}
+    )
     return frame[np.lexsort([indices[axis] for axis in (second, first, *others[::-1]) if axis])]
 
 
-def _shape(first: Axis, second: Axis | None, is_stepped: bool) -> str:
+def _shape(first: Axis, second: Axis | None, is_stepped: bool) -> Shape:
     if second is not None:
-        return "map"
+        return Shape.MAP
     if first.kind == "levels" or len(first) - first.has_gap <= 2:
         is_declared = isinstance(first.points, Factor) and first.points.order is not None
-        return "ordered levels" if is_declared else "levels"
-    return ("steps" if is_stepped else "curve") + (" in time" if first.key_type.is_date else "")
+        return Shape.ORDERED_LEVELS if is_declared else Shape.LEVELS
+    if first.key_type.is_date:
+        return Shape.STEPS_IN_TIME if is_stepped else Shape.CURVE_IN_TIME
+    return Shape.STEPS if is_stepped else Shape.CURVE
 
 
 def _labels(axis: Axis, index: np.ndarray) -> pl.Series:
@@ -169,7 +211,7 @@ def _series(name: str, value: Any, count: int) -> pl.Series:
 
 
 @dataclass(frozen=True, eq=False)
-class Dependence:
+class PartialDependence:
     """A fit's mean prediction of a few rows, as one column is set to each of its values.
 
     It is measured from the base as a ratio under the ``log`` link, and otherwise as a difference.
@@ -177,54 +219,55 @@ class Dependence:
 
     fitted: Fitted
     columns: Sequence[str]
-    survey: GridTallies
+    tallies: GridTallies
     link: str
 
     def frame(self) -> pl.DataFrame:
         """Return a line for each point of each of the predictors that matter most."""
-        sample = self.survey.rows.sample
+        sample = self.tallies.rows.sample
         drawn = np.random.default_rng(0).choice(len(sample), min(len(sample), MOST_ROWS), False)
         flags = [missing_flag(name) for name in self.columns if name in sample.features.incomplete]
         data = sample.select([*self.columns, *flags]).take(np.sort(drawn))
-        shown = self._most_telling(data.features)
-        grids = self.survey.cells(
+        shown = self._most_important(data.features)
+        grids = self.tallies.cells(
             [GridRequest((name,), (), most_values=MOST_POINTS) for name in shown]
         )
         base = base_point(grids, {})
         expected: Sequence[Vector | None] = [None] * len(grids)
         if data.kind.predicts_one_number:
-            expected = self.survey.expected([(self.fitted, grids)], self.columns)[0].in_cells
+            expected = self.tallies.expected([(self.fitted, grids)], self.columns)[0].in_cells
         frames = []
         for cells, totals in zip(grids, expected, strict=True):
             frames += self._profiles(data, cells.through(base), base, totals)
         return joined(frames)
 
-    def _most_telling(self, rows: Features) -> list[str]:
+    def _most_important(self, rows: Features) -> list[str]:
         """Return the columns to show: of many, those whose shuffling moves predictions most."""
         columns = [name for name in self.columns if not self._is_an_id(name)][:_MOST_SCREENED]
         if len(columns) <= MOST_PREDICTORS:
             return columns
-        usual = self.fitted.predict(rows).values
+        unshuffled = self.fitted.predict(rows).values
         shuffled = np.random.default_rng(0).permutation(len(rows))
         moves = [
-            np.abs(predict_with(self.fitted, rows, name, rows.columns[name][shuffled]) - usual)
+            np.abs(predict_with(self.fitted, rows, name, rows.columns[name][shuffled]) - unshuffled)
             for name in columns
         ]
         order = np.argsort([-move.mean() for move in moves], kind="stable")
-        return [columns[at] for at in np.sort(order[:MOST_PREDICTORS])]
+        return [columns[position] for position in np.sort(order[:MOST_PREDICTORS])]
 
     def _is_an_id(self, name: str) -> bool:
-        column = self.survey.rows.sample.features.columns[name]
+        column = self.tallies.rows.sample.features.columns[name]
         return isinstance(column, Factor) and len(column.levels) > max(len(column) / 2, MOST_POINTS)
 
     def _profiles(
         self, data: Dataset, cells: GridCells, base: Point, predicted: Vector | None
     ) -> list[pl.DataFrame]:
+        """Return one column's lines: one frame, or one for each of several classes."""
         (axis,) = cells.axes
         kept = np.arange(len(cells))
         if axis.kind == "levels":
             kept = np.sort(np.lexsort((-cells.weight, ~cells.holding(base)))[:MOST_POINTS])
-        some = f" ({len(kept)} heaviest of {len(cells):,})" if len(kept) < len(cells) else ""
+        extent = f" ({len(kept)} heaviest of {len(cells):,})" if len(kept) < len(cells) else ""
         cells = GridCells(cells.axes, cells.positions[kept], cells.weight[kept], cells.total[kept])
         means = np.vstack(
             [
@@ -233,14 +276,14 @@ class Dependence:
             ]
         )
         is_ratio = self.link == "log" and data.kind.predicts_one_number and not (means <= 0).any()
-        term, frames = f"{axis.column}{some}, {DEPENDENCE}", []
-        for at, by_point in enumerate(means.T):
+        term, frames = f"{axis.column}{extent}, {DEPENDENCE}", []
+        for class_code, by_point in enumerate(means.T):
             mean, at_base = by_point[:-1], by_point[-1]
             columns: dict[str, Any] = dict.fromkeys(("lower", "upper"), mean * np.nan)
             columns |= {"interval": None, "scale": "log" if is_ratio else "response"}
             columns |= {"relativity": mean / at_base} if is_ratio else {"effect": mean - at_base}
             if predicted is None:
-                columns["class"] = data.classes[at]
+                columns["class"] = data.classes[class_code]
             else:
                 with np.errstate(all="ignore"):
                     actual, expected = cells.actual, predicted[kept] / cells.weight
@@ -268,7 +311,7 @@ class Dependence:
             def predict(self, X: Matrix) -> Vector:
                 return predict_with(fitted, rows, name, points[X[:, 0].astype(np.intp)])
 
-        found = partial_dependence(
+        dependence = partial_dependence(
             AtGridPoint(),
             np.zeros((len(rows), 1)),
             [0],
@@ -276,15 +319,15 @@ class Dependence:
             custom_values={0: np.arange(len(points), dtype=np.float64)},
             method="brute",
         )
-        return np.asarray(found["average"])
+        return np.asarray(dependence["average"])
 
 
 def predict_with(fitted: Fitted, rows: Features, name: str, values: Column) -> Vector:
     """Return the predictions of the rows with other values in one column; NaN if undefined."""
     changed = features_of({name: values}, rows.incomplete).columns
-    if isinstance(values, Factor) and isinstance(usual := rows.columns[name], Factor):
-        codes = with_levels(values, usual.levels).codes
-        changed = {name: replace(usual, codes=codes.astype(usual.codes.dtype))}
+    if isinstance(values, Factor) and isinstance(original := rows.columns[name], Factor):
+        codes = with_levels(values, original.levels).codes
+        changed = {name: replace(original, codes=codes.astype(original.codes.dtype))}
     try:
         return fitted.predict(rows.with_columns(changed)).values
     except UndefinedError:

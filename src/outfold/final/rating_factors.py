@@ -15,7 +15,7 @@ import numpy as np
 from outfold.base.arrays import Matrix, Vector, totals_by
 from outfold.data.columns import Column, Factor
 from outfold.data.names import unused_name
-from outfold.final.contrasts import ConfidenceBand, Contrast, Reading, Slice, against_base
+from outfold.final.contrasts import ConfidenceBand, Contrast, ModelAtBase, Slice, against_base
 from outfold.final.cut_points import band_edges, step_edges, typical_values
 from outfold.final.effect_inputs import tables_of
 from outfold.final.grids import Axis, GridCells, Point, cell_count, positions_in
@@ -24,6 +24,8 @@ from outfold.models.additive import Additive, Summand
 from outfold.terms.formula import is_call
 from outfold.terms.nodes import Node, columns_in
 
+# The error of banding is probed on a lattice in each cell. Its points multiply with the banded
+# axes, so it gets coarser with their number, and past the last of these the error is unknown.
 _PROBES_PER_BAND = {1: 9, 2: 4, 3: 3}
 _MOST_PROBED_AXES = 8
 
@@ -42,7 +44,7 @@ class TermTable:
 
     cells: GridCells
     values: Vector
-    spread: ConfidenceBand
+    band: ConfidenceBand
     error: float
     unseen: float | None
     sides: Sequence[Vector]
@@ -50,22 +52,24 @@ class TermTable:
 
 
 @dataclass(frozen=True, eq=False)
-class Tabulation:
-    """The tables of a reading. What an interaction adds along its base goes to its margins'."""
+class TermTables:
+    """Makes a model's tables. What an interaction adds along its base goes to its margins'."""
 
-    reading: Reading
+    at_base: ModelAtBase
 
     @cached_property
     def _summands(self) -> dict[str, list[Summand]]:
-        return tables_of(self.reading.model)
+        return tables_of(self.at_base.model)
 
     @cached_property
     def _columns(self) -> dict[str, frozenset[str]]:
-        return {label: frozenset(found[0].columns) for label, found in self._summands.items()}
+        return {label: frozenset(summands[0].columns) for label, summands in self._summands.items()}
 
     @cached_property
     def _table_of(self) -> dict[Summand, str]:
-        return {one: label for label, found in self._summands.items() for one in found}
+        return {
+            summand: label for label, summands in self._summands.items() for summand in summands
+        }
 
     @cached_property
     def _margins(self) -> dict[str, list[str]]:
@@ -73,7 +77,7 @@ class Tabulation:
         margins = {}
         for label, (wide, *_) in self._summands.items():
             inside: dict[frozenset[str], str] = {}
-            for narrow in self.reading.model.reading(wide.columns):
+            for narrow in self.at_base.model.reading(wide.columns):
                 if _is_margin(narrow, wide):
                     inside.setdefault(frozenset(narrow.columns), self._table_of[narrow])
             margins[label] = [inside[columns] for columns in sorted(inside, key=len)]
@@ -89,8 +93,9 @@ class Tabulation:
         return {varying: times for varying, times in counts.items() if times}
 
     def _sources(self, label: str) -> list[str]:
-        near = self.reading.model.reading(self._summands[label][0].columns)
-        tables = dict.fromkeys(self._table_of[one] for one in near)
+        """Return the tables that add to this one: itself, and those of which it is a margin."""
+        near = self.at_base.model.reading(self._summands[label][0].columns)
+        tables = dict.fromkeys(self._table_of[summand] for summand in near)
         return [table for table in tables if table == label or label in self._margins[table]]
 
     def _slices(self, label: str, model: Additive) -> list[Slice]:
@@ -104,33 +109,38 @@ class Tabulation:
 
     def _like(self, label: str, model: Additive) -> list[Summand]:
         """Return a fit's summands for a table. A fold may have chosen another term for it."""
-        if model is self.reading.model:
+        if model is self.at_base.model:
             return self._summands[label]
         columns, summands = self._columns[label], self._summands[label]
-        rivals = self.reading.model.reading(summands[0].columns)
-        others = {one.label for one in rivals if one not in summands}
-        alike = (one for one in model.reading(summands[0].columns) if set(one.columns) == columns)
-        return [one for one in alike if one.label not in others]
+        rivals = self.at_base.model.reading(summands[0].columns)
+        others = {summand.label for summand in rivals if summand not in summands}
+        alike = (
+            summand
+            for summand in model.reading(summands[0].columns)
+            if set(summand.columns) == columns
+        )
+        return [summand for summand in alike if summand.label not in others]
 
     def table(self, label: str) -> TermTable:
         """Return one table."""
-        reading = self.reading
-        lines = lines_of(reading.evidence.tables[label], self._summands[label], reading.base)
-        cells, points, slices = lines.cells, lines.points, self._slices(label, reading.model)
-        contrast = reading.contrast(slices, points)
+        at_base = self.at_base
+        lines = lines_of(at_base.evidence.tables[label], self._summands[label], at_base.base)
+        cells, points, slices = lines.cells, lines.points, self._slices(label, at_base.model)
+        contrast = at_base.contrast(slices, points)
         finite = contrast.finite_values()
-        finite[cells.holding(reading.base) & (np.abs(finite) < 1e-12)] = 0
+        finite[cells.holding(at_base.base) & (np.abs(finite) < 1e-12)] = 0
         # An infinity stays in its own table, since no margin could take it back.
-        alone = reading.contrast(against_base(self._summands[label], cells.columns), points)
+        alone = at_base.contrast(against_base(self._summands[label], cells.columns), points)
         values = alone.with_limits(finite)
-        in_folds = partial(reading.in_folds, partial(self._slices, label), points)
-        spread = reading.spread([one.summand for one in slices], contrast, values, in_folds)
+        in_folds = partial(at_base.in_folds, partial(self._slices, label), points)
+        band = at_base.band([piece.summand for piece in slices], contrast, values, in_folds)
         error = self._banding_error(cells, slices, finite)
         unseen = self._unseen(cells, slices)
-        return TermTable(cells, values, spread, error, unseen, alone.sides, lines.keeps_values)
+        return TermTable(cells, values, band, error, unseen, alone.sides, lines.keeps_values)
 
     def _banding_error(self, cells: GridCells, slices: Sequence[Slice], values: Vector) -> float:
-        banded = [at for at, axis in enumerate(cells.axes) if axis.kind == "bands"]
+        """Return the most by which the model departs from the ``values`` within a band."""
+        banded = [position for position, axis in enumerate(cells.axes) if axis.kind == "bands"]
         if not banded:
             return 0.0
         if len(banded) > _MOST_PROBED_AXES:
@@ -138,19 +148,20 @@ class Tabulation:
         shares = np.linspace(0, 1, _PROBES_PER_BAND.get(len(banded), 2))
         error, points = 0.0, cells.points()
         for corner in product(shares.tolist(), repeat=len(banded)):
-            for at, share in zip(banded, corner, strict=True):
-                axis = cells.axes[at]
-                points[axis.column] = _within_bands(axis, share)[cells.indices[at]]
-            probed = self.reading.contrast(slices, points).finite_values()
+            for position, share in zip(banded, corner, strict=True):
+                axis = cells.axes[position]
+                points[axis.column] = _within_bands(axis, share)[cells.indices[position]]
+            probed = self.at_base.contrast(slices, points).finite_values()
             error = float(np.fmax.reduce(np.abs(probed - values), initial=error))
         return error
 
     def _unseen(self, cells: GridCells, slices: Sequence[Slice]) -> float | None:
-        axis, model = cells.axes[0], self.reading.model
+        """Return what any new level adds, or None if that is not one number."""
+        axis, model = cells.axes[0], self.at_base.model
         readers = model.reading(cells.columns)
         if any(len(summand.columns) > 1 for summand in readers) or axis.kind != "levels":
             return None
-        values = Contrast(model, slices, _new_levels(axis), self.reading.base).finite_values()
+        values = Contrast(model, slices, _new_levels(axis), self.at_base.base).finite_values()
         return float(values[0]) if values[0] == values[1] else None
 
 
@@ -192,7 +203,7 @@ def _new_levels(axis: Axis) -> Point:
 
 
 @dataclass(frozen=True, eq=False)
-class Lines:
+class TableLines:
     """A table's ``cells``, and the ``points`` at which they are priced.
 
     If it ``keeps_values``, each banded value that training held is priced exactly, on its own line.
@@ -203,14 +214,14 @@ class Lines:
     keeps_values: bool = False
 
 
-def lines_of(tallied: GridCells, summands: Sequence[Summand], base: Point) -> Lines:
+def lines_of(tallied: GridCells, summands: Sequence[Summand], base: Point) -> TableLines:
     """Return the lines of the table of some summands. Of too many, only those ``tallied``."""
     request = GridRequest(tallied.columns, summands, steps=True)
     typed = tuple(_typed_for(axis, base[axis.column]) for axis in tallied.axes)
     axes = _without_gaps(typed, request, base)
     if cell_count(axes) > MOST_COMBINATIONS:
         cells = replace(tallied, axes=typed).through(base)
-        return Lines(cells, cells.points())
+        return TableLines(cells, cells.points())
     banded = [
         axis.column
         for axis, before in zip(axes, typed, strict=True)
@@ -220,9 +231,9 @@ def lines_of(tallied: GridCells, summands: Sequence[Summand], base: Point) -> Li
     parted = _parting(axes, held) if banded else None
     cells = _tallied_on(parted or axes, tallied).through(base)
     if parted is None:
-        return Lines(cells, cells.points())
+        return TableLines(cells, cells.points())
     was_exact = all(axis.kind != "bands" for axis in tallied.axes)
-    return Lines(cells, _priced_at(cells, held), keeps_values=was_exact)
+    return TableLines(cells, _priced_at(cells, held), keeps_values=was_exact)
 
 
 def _typed_for(axis: Axis, base: Column) -> Axis:
@@ -269,8 +280,8 @@ def _every_value(axis: Axis, base: Column) -> Axis | None:
     if len(numbers) > 1:
         if not axis.is_whole or np.ptp(numbers) >= _MOST_WHOLE_NUMBERS:
             return None
-        if np.ptp(reach := np.append(numbers, np.round(chosen))) < _MOST_WHOLE_NUMBERS:
-            numbers = reach
+        if np.ptp(with_base := np.append(numbers, np.round(chosen))) < _MOST_WHOLE_NUMBERS:
+            numbers = with_base
         numbers = np.arange(numbers.min(), numbers.max() + 1)
     return _with_numbers(axis, np.union1d(numbers, chosen))
 

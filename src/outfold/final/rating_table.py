@@ -16,10 +16,10 @@ from outfold.data.frames import FrameKind, export_frame
 from outfold.data.names import unused_name
 from outfold.display.blocks import Block, blocks_html, blocks_text, frame_block
 from outfold.display.numbers import short_text
-from outfold.final.contrasts import FOLD_RANGE, Reading, model_base, read_base
+from outfold.final.contrasts import FOLD_RANGE, ModelAtBase, model_base, read_base
 from outfold.final.effect_inputs import EffectInputs
 from outfold.final.grids import Axis, Point, cell_count
-from outfold.final.rating_factors import Tabulation, TermTable
+from outfold.final.rating_factors import TermTable, TermTables
 from outfold.models.additive import Additive
 from outfold.terms.evaluate import UndefinedError
 
@@ -34,9 +34,8 @@ INVERSE_LINKS = {
     "log1p": "EXP({})-1",
 }
 """Each link's inverse, as a spreadsheet spells it."""
-_MOST_LINES, _MOST_TABLES = 12, 40
-
-_MOST_UNSEEN = 40
+# These bound what is printed. The tables themselves are whole.
+_MOST_LINES, _MOST_TABLES, _MOST_UNSEEN, _MOST_NAMED = 12, 40, 40, 8
 _IN_BALANCE = 0.00005  # It reads 1.0000.
 
 
@@ -97,31 +96,35 @@ class RatingTable:
             f"{name} = {short_text(value, 15, '(missing)')}"
             for name, value in self.base_levels.items()
         ]
-        at = f" at {', '.join(levels[:_MOST_TABLES])}" if levels else ""
-        at += ", ..." * (len(levels) > _MOST_TABLES)
+        at_levels = f" at {', '.join(levels[:_MOST_TABLES])}" if levels else ""
+        if len(levels) > _MOST_TABLES:
+            at_levels += ", ..."
         if self.rule is None:
             return (
-                f"Base rate {short_text(self.base, 6)}{per}{at}. Multiply it by a risk's "
+                f"Base rate {short_text(self.base, 6)}{per}{at_levels}. Multiply it by a risk's "
                 "relativity in each table."
             )
         rule = "" if self.rule == "total" else f" The prediction{per} is {self.rule}."
         return (
-            f"Base {short_text(self.base, 6)}{at}. Add a risk's effect in each table to get its "
-            f"total.{rule}"
+            f"Base {short_text(self.base, 6)}{at_levels}. Add a risk's effect in each table to get "
+            f"its total.{rule}"
         )
 
     def blocks(self, *, tables: bool = True) -> Iterator[Block]:
-        """Yield what is shown of it."""
+        """Yield the heading, a few lines of each of the ``tables`` if wanted, and the notes."""
         yield Block(f"Rating table of {self.model}", self.heading)
-        for term, frame in list(self.frames.items())[: _MOST_TABLES * tables]:
-            interval = self.intervals[term]
-            yield frame_block(
-                term if interval is None else f"{term} ({interval})", frame, _MOST_LINES
-            )
-        if tables and len(self.frames) > _MOST_TABLES:
-            yield Block("", f"And {len(self.frames) - _MOST_TABLES:,} more tables.")
+        if tables:
+            yield from self._table_blocks()
         if self.notes:
             yield Block("Notes", items=self.notes)
+
+    def _table_blocks(self) -> Iterator[Block]:
+        for term, frame in list(self.frames.items())[:_MOST_TABLES]:
+            interval = self.intervals[term]
+            title = term if interval is None else f"{term} ({interval})"
+            yield frame_block(title, frame, _MOST_LINES)
+        if len(self.frames) > _MOST_TABLES:
+            yield Block(text=f"And {len(self.frames) - _MOST_TABLES:,} more tables.")
 
 
 def no_rating_table(name: str, why: str) -> str:
@@ -142,9 +145,9 @@ def rating_table(
     grids = list(evidence.tables.values())
     chosen = read_base({} if given is None else given, grids, inputs)
     base = model_base(model, evidence, chosen)
-    tabulation = Tabulation(Reading(model, evidence, base))
+    term_tables = TermTables(ModelAtBase(model, evidence, base))
     at_base = _predictor_at(name, model, base)
-    tables = {term: tabulation.table(term) for term in evidence.tables}
+    tables = {term: term_tables.table(term) for term in evidence.tables}
     _require_separable(name, tables)
     axes = {axis.column: axis for table in tables.values() for axis in table.cells.axes}
 
@@ -153,40 +156,45 @@ def rating_table(
             return np.exp(values) if model.link == "log" else values
 
     first = "relativity" if model.link == "log" else "effect"
-    measures = [unused_name(one, list(inputs)) for one in (first, "lower", "upper", "weight")]
+    measures = [unused_name(title, list(inputs)) for title in (first, "lower", "upper", "weight")]
     frames = {}
     for term, table in tables.items():
-        numbers = (*map(shown, (table.values, *table.spread[:2])), table.cells.weight)
+        on_link = (table.values, table.band.lower, table.band.upper)
+        numbers = (*map(shown, on_link), table.cells.weight)
         frames[term] = _frame(table, dict(zip(measures, numbers, strict=True)))
     error = sum(table.error for table in tables.values())
     error = float(shown(error) - shown(0.0))
-    unseen = {t: float(shown(one.unseen)) for t, one in tables.items() if one.unseen is not None}
+    unseen = {
+        term: float(shown(table.unseen))
+        for term, table in tables.items()
+        if table.unseen is not None
+    }
     return RatingTable(
-        name,
-        model.link,
-        float(shown(at_base)),
-        {column: axis.key_type.series(base[column])[0] for column, axis in axes.items()},
-        unseen,
-        {term: table.spread.kind for term, table in tables.items()},
-        error,
-        evidence.balance,
-        [
+        model=name,
+        link=model.link,
+        base=float(shown(at_base)),
+        base_levels={name: axis.key_type.series(base[name])[0] for name, axis in axes.items()},
+        unseen=unseen,
+        intervals={term: table.band.kind for term, table in tables.items()},
+        largest_error=error,
+        balance=evidence.balance,
+        notes=[
             *accuracy_notes(model, tables, error),
             *balance_notes(model, evidence.balance),
             *base_notes(axes.values(), base),
             *line_notes(model, tables, unseen),
         ],
-        _rule(model),
-        model.mean(at_base),
-        {
+        rule=_rule(model),
+        at_base=model.mean(at_base),
+        base_lines={
             term: next(iter(np.flatnonzero(table.cells.holding(base)).tolist()), None)
             for term, table in tables.items()
         },
-        exposure,
-        frames,
-        {term: table.cells.axes for term, table in tables.items()},
-        measures,
-        kind,
+        exposure=exposure,
+        frames=frames,
+        axes={term: table.cells.axes for term, table in tables.items()},
+        measures=measures,
+        kind=kind,
     )
 
 
@@ -228,6 +236,7 @@ def _frame(table: TermTable, measures: Mapping[str, Vector]) -> pl.DataFrame:
 
 
 def _rule(model: Additive) -> str | None:
+    """Return the spreadsheet's formula from ``total`` to a prediction; None under a log link."""
     if model.link == "log":
         return None
     rule = INVERSE_LINKS[model.link].format("total")
@@ -291,17 +300,19 @@ def line_notes(
 ) -> Iterator[str]:
     """Yield what has no line, and which lines have no interval or no finite value."""
     if unseen:
-        some = [
-            f"{short_text(value)} in {term}" for term, value in list(unseen.items())[:_MOST_UNSEEN]
-        ]
-        yield f"An unseen level gets {', '.join(some)}{', ...' * (len(unseen) > len(some))}."
+        gains = [f"{short_text(value)} in {term}" for term, value in unseen.items()]
+        if len(gains) > _MOST_UNSEEN:
+            gains[_MOST_UNSEEN:] = ["..."]
+        yield f"An unseen level gets {', '.join(gains)}."
     listed = {*_having(tables, "levels"), *_having(tables, "values")}
     if unlisted := [term for term in tables if term in listed and term not in unseen]:
         yield (
             f"{_named(unlisted)}: only predict can price a new level, or a number that has no line "
             "because it is a fraction or out of range."
         )
-    partial = [t for t, table in tables.items() if len(table.cells) < cell_count(table.cells.axes)]
+    partial = [
+        term for term, table in tables.items() if len(table.cells) < cell_count(table.cells.axes)
+    ]
     if partial:
         yield (
             f"{_named(partial)}: there are too many combinations to list, so the lines are those "
@@ -309,13 +320,15 @@ def line_notes(
         )
     by_reason: dict[tuple[str | None, str], list[str]] = {}
     for term, table in tables.items():
-        if table.spread.why is not None:
-            by_reason.setdefault((table.spread.kind, table.spread.why), []).append(term)
+        if table.band.why is not None:
+            by_reason.setdefault((table.band.kind, table.band.why), []).append(term)
     for (kind, why), terms in by_reason.items():
         ends = f"are the {kind}, not a confidence interval" if kind == FOLD_RANGE else "are blank"
         yield f"{_named(terms)}: lower and upper {ends} ({why})."
     patchy = [
-        t for t, one in tables.items() if one.spread.kind and np.isnan(one.spread.lower).any()
+        term
+        for term, table in tables.items()
+        if table.band.kind and np.isnan(table.band.lower).any()
     ]
     if patchy:
         yield (
@@ -327,17 +340,20 @@ def line_notes(
             f"{_named(infinite)}: some lines had no events in training, or only events, so the "
             "model predicts the limit there. Merge them, or use credibility()."
         )
-    idle = dict.fromkeys(one.label for one in model.summands if one.is_idle and not one.is_flag)
+    idle = dict.fromkeys(
+        summand.label for summand in model.summands if summand.is_idle and not summand.is_flag
+    )
     if dropped := [label for label in idle if label not in tables]:
         yield f"{_named(dropped)}: no table, since the fit gives no effect."
 
 
 def _named(terms: Sequence[str]) -> str:
-    more = f" and {len(terms) - 8:,} more" if len(terms) > 8 else ""
-    return "; ".join(terms[:8]) + more
+    more = f" and {len(terms) - _MOST_NAMED:,} more" if len(terms) > _MOST_NAMED else ""
+    return "; ".join(terms[:_MOST_NAMED]) + more
 
 
 def _rounded_up(value: float) -> str:
+    """Return a bound as text, rounded up to two significant digits so that it still holds."""
     if not 0 < value < math.inf:
         return "unknown" if value else "0"
     unit = 10.0 ** (math.floor(math.log10(value)) - 1)

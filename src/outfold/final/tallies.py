@@ -28,18 +28,20 @@ from outfold.final.grids import Axis, GridCells, KeyType, Kind, cell_count, posi
 from outfold.models.additive import Summand
 from outfold.terms.nodes import columns_in
 
+# With more distinct values than these, one numeric column, or several together, are put in bands.
 MOST_VALUES, MOST_PAIRS = 200, 10_000
 MOST_COMBINATIONS = 100_000  # Up to so many, those that no row holds are listed too.
-_MOST_POSITIONS = 2**53
-_SAMPLE_ROWS = 20_000
+_MOST_POSITIONS = 2**53  # A cell's position may pass through a float, which is exact up to here.
+_SAMPLE_ROWS = 20_000  # Bounds the rows that are sorted to place the edges of bands.
 _LEAST_NET_SHARE = 0.5  # Where gains and losses cancel more than this, a ratio of totals misleads.
-
-_GLANCE = 30_000
+_FIRST_ROWS = 30_000  # If these already hold too many distinct values, the rest are not read.
+# Rough steps of work for each row, by which threads are allotted.
+_TALLY_COST, _DISTINCT_COST = 20, 5
 
 
 @dataclass(frozen=True, eq=False)
 class GridRequest:
-    """The wish for a grid of some ``columns``, on which to show the ``summands``.
+    """A request for a grid of some ``columns``, on which to show the ``summands``.
 
     With ``steps``, a column that they only cut gets a point for each step, not for each value.
     """
@@ -52,16 +54,16 @@ class GridRequest:
     @cached_property
     def key(self) -> Hashable:
         """What the grid depends on. Terms of one text differ only in what the response taught."""
-        learned = (one.part.learned for one in self.summands if one.is_learned)
-        labels = tuple(one.label for one in self.summands)
+        learned = (summand.part.learned for summand in self.summands if summand.is_learned)
+        labels = tuple(summand.label for summand in self.summands)
         return self.columns, labels, self.steps, self.most_values, *learned
 
     def use_of(self, column: str) -> Kind:
         """Return whether the terms take a column of numbers for levels, steps or values."""
-        reading = list(readers(self.summands, column))
-        if any(takes_levels(*reader) for reader in reading):
+        variables = list(readers(self.summands, column))
+        if any(takes_levels(*variable) for variable in variables):
             return "levels"
-        only_cut = all(is_stepwise(*reader, conditions=False) for reader in reading)
+        only_cut = all(is_stepwise(*variable, conditions=False) for variable in variables)
         return "steps" if self.steps and only_cut and self.is_stepwise(column) else "values"
 
     def is_stepwise(self, column: str) -> bool:
@@ -88,10 +90,10 @@ class DistinctValues:
 
     @classmethod
     def of(cls, columns: list[Vector], limit: float) -> "DistinctValues":
-        """Return the census of some rows."""
+        """Return the distinct values, and the first column's range, in some rows."""
         gaps = np.isnan(columns[0])
         known = columns[0][~gaps] if gaps.any() else columns[0]
-        is_whole = all((some == np.floor(some)).all() for some in (known[:100], known))
+        is_whole = all((values == np.floor(values)).all() for values in (known[:100], known))
         bounds = float(known.min(initial=np.inf)), float(known.max(initial=-np.inf))
         return cls(_distinct(columns, limit), limit, *bounds, bool(gaps.any()), is_whole)
 
@@ -119,7 +121,7 @@ class GridTallies:
 
     def __init__(self, rows: Rows, types: Mapping[str, KeyType]) -> None:
         self.rows, self._types = rows, types
-        self._censuses: dict[tuple[str, ...], DistinctValues] = {}
+        self._distinct_values: dict[tuple[str, ...], DistinctValues] = {}
         self._cells: dict[Hashable, GridCells] = {}
         self._axes: dict[Hashable, Axis] = {}
         self._tallied: dict[tuple[Axis, ...], GridCells] = {}
@@ -134,17 +136,17 @@ class GridTallies:
         """Return whether a column is a factor."""
         return isinstance(self.rows.sample.features.columns[column], Factor)
 
-    def censuses(
+    def distinct_values(
         self, limits: Mapping[tuple[str, ...], float]
     ) -> dict[tuple[str, ...], DistinctValues]:
-        """Return the census of each set of numeric columns, up to at least its limit."""
-        known = self._censuses
+        """Return the distinct values of each set of numeric columns, up to at least its limit."""
+        known = self._distinct_values
         lacking = {
             names: limit
             for names, limit in limits.items()
             if names not in known or (known[names].distinct is None and known[names].limit < limit)
         }
-        known |= take_census(self.rows, lacking)
+        known |= find_distinct_values(self.rows, lacking)
         return {names: known[names] for names in limits}
 
     def cells(self, requests: Sequence[GridRequest]) -> list[GridCells]:
@@ -157,13 +159,14 @@ class GridTallies:
                 limits[name,] = max(limit, limits.get((name,), 0))
             if len(numbers := self._numbers(request)) > 1:
                 limits[numbers] = MOST_PAIRS
-        self.censuses(limits)
+        self.distinct_values(limits)
         grids = {key: self._grid(request) for key, request in new.items()}
         self._tally([axes for axes in dict.fromkeys(grids.values()) if axes not in self._tallied])
         self._cells |= {key: self._tallied[axes] for key, axes in grids.items()}
         return [self._cells[request.key] for request in requests]
 
     def _numbers(self, request: GridRequest) -> tuple[str, ...]:
+        """Return the request's numeric columns that the terms take for values."""
         numeric = (name for name in request.columns if not self.is_text(name))
         return tuple(name for name in numeric if request.use_of(name) == "values")
 
@@ -178,56 +181,63 @@ class GridTallies:
 
     def _shared(self, axis: Axis) -> Axis:
         """Return an equal axis that was made before, so that its rows are tallied only once."""
-        arrays = (one for one in (axis.points, axis.edges) if isinstance(one, np.ndarray))
+        arrays = (array for array in (axis.points, axis.edges) if isinstance(array, np.ndarray))
         return self._axes.setdefault((axis.column, axis.kind, *map(bytes, arrays)), axis)
 
     def _axis(self, request: GridRequest, column: str) -> Axis:
+        """Return a column's axis: its levels, its distinct values, or else steps or bands."""
         if isinstance(text := self.rows.catalogue.columns[column], Factor):
             known = self._axes.get((column, "levels"))
             return known or Axis(column, "levels", _natural_levels(text), self._type(column))
-        census, use = self._censuses[column,], request.use_of(column)
+        held, use = self._distinct_values[column,], request.use_of(column)
         values = self._listed_values(request, column)
         # Learned bands differ between models, which can share a tally of the column's few values.
-        is_banded = use == "steps" and not any(one.is_learned for one in request.summands)
+        is_banded = use == "steps" and not any(summand.is_learned for summand in request.summands)
         if is_banded or values is None:
             return self._cut_axis(request, column)
         kind: Kind = "levels" if use == "levels" else "values"
-        return Axis(column, kind, values, self._type(column), None, census.bounds, census.is_whole)
+        return Axis(column, kind, values, self._type(column), None, held.bounds, held.is_whole)
 
     def _type(self, column: str) -> KeyType:
         return self._types.get(column, KeyType())
 
     def _listed_values(self, request: GridRequest, column: str) -> Vector | None:
         """Return a column's distinct values, unless they are too many to give each a line."""
-        census, numbers = self._censuses[column,], self._numbers(request)
-        if column in numbers and len(numbers) > 1 and self._censuses[numbers].distinct is not None:
-            return self._censuses[numbers].values(numbers.index(column))
-        if census.distinct is None:
+        held, numbers = self._distinct_values[column,], self._numbers(request)
+        if (
+            column in numbers
+            and len(numbers) > 1
+            and self._distinct_values[numbers].distinct is not None
+        ):
+            return self._distinct_values[numbers].values(numbers.index(column))
+        if held.distinct is None:
             return None
-        are_few = len(census.distinct) <= request.most_values + census.has_gap
-        return census.values() if are_few or request.use_of(column) == "levels" else None
+        are_few = len(held.distinct) <= request.most_values + held.has_gap
+        return held.values() if are_few or request.use_of(column) == "levels" else None
 
     def _cut_axis(self, request: GridRequest, column: str) -> Axis:
-        census = self._censuses[column,]
+        """Return an axis cut at the terms' steps and, unless those are exact, into bands."""
+        held = self._distinct_values[column,]
         is_exact = request.steps and request.is_stepwise(column)
         sample = np.asarray(self.sample.columns[column])
-        if is_exact and census.distinct is not None:
-            sample = census.values()
-        sample = np.sort(np.append(sample[~np.isnan(sample)], census.bounds))
-        seen = np.union1d(sample[:: len(sample) // MOST_VALUES + 1], census.bounds)
-        edges = step_edges(request.summands, column, seen, census.is_whole)
+        if is_exact and held.distinct is not None:
+            sample = held.values()
+        sample = np.sort(np.append(sample[~np.isnan(sample)], held.bounds))
+        seen = np.union1d(sample[:: len(sample) // MOST_VALUES + 1], held.bounds)
+        edges = step_edges(request.summands, column, seen, held.is_whole)
         if not is_exact:
             count = int(MOST_PAIRS ** (1 / len(self._numbers(request))) + 1e-9)
             count = max(min(count, request.most_values) - len(edges), 2)
             others = self.sample.take(slice(0, 1)).columns
-            bands = band_edges(request.summands, column, sample, others, count, census.is_whole)
+            bands = band_edges(request.summands, column, sample, others, count, held.is_whole)
             edges = np.union1d(edges, bands)
-        points = typical_values(edges, sample, census.is_whole, is_exact)
-        points = np.append(points, [np.nan] * census.has_gap)
+        points = typical_values(edges, sample, held.is_whole, is_exact)
+        points = np.append(points, [np.nan] * held.has_gap)
         kind: Kind = "steps" if is_exact else "bands"
-        return Axis(column, kind, points, self._type(column), edges, census.bounds, census.is_whole)
+        return Axis(column, kind, points, self._type(column), edges, held.bounds, held.is_whole)
 
     def _tally(self, grids: Sequence[tuple[Axis, ...]]) -> None:
+        """Sum the rows' weight and response on each grid, in one pass."""
         if not grids:
             return
         columns = dict.fromkeys(axis.column for axes in grids for axis in axes)
@@ -282,7 +292,7 @@ def _natural_key(level: str) -> list[str | float]:
     ['-2', '-1', '0.5', 'A', 'b9', 'B10']
     """
     parts = re.split(r"((?:^-)?[0-9]+(?:\.[0-9]+)?)", level.casefold())
-    return [float(part) if at % 2 else part for at, part in enumerate(parts)]
+    return [float(part) if position % 2 else part for position, part in enumerate(parts)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -296,7 +306,7 @@ class CellSums:
     def of(cls, positions: Integers, values: Iterable[Vector]) -> "CellSums":
         """Return the totals of rows at these positions."""
         distinct, codes = rank_values(positions)
-        totals = [totals_by(codes, one, len(distinct)) for one in values]
+        totals = [totals_by(codes, summed, len(distinct)) for summed in values]
         return cls(distinct.astype(np.int64), np.array(totals))
 
     def __add__(self, other: "CellSums") -> "CellSums":
@@ -311,13 +321,16 @@ class CellSums:
 
 
 def _sums(data: Dataset, grids: Sequence[tuple[Axis, ...]], values: list[Vector]) -> list[CellSums]:
+    """Return the totals of some values, one for each row, in the cells of each grid."""
+
     def on_grid(axes: tuple[Axis, ...]) -> CellSums:
         return CellSums.of(positions_in(axes, data.features.columns), values)
 
-    return map_threads(on_grid, grids, 20 * len(data) * len(grids))
+    return map_threads(on_grid, grids, _TALLY_COST * len(data) * len(grids))
 
 
 def _experience(data: Dataset, grids: Sequence[tuple[Axis, ...]]) -> list[CellSums]:
+    """Return the weight and the weighted response in the cells of each grid."""
     return _sums(data, grids, [data.weight, data.weight * data.response])
 
 
@@ -334,28 +347,30 @@ def _predicted(
 
 
 def _distinct(columns: list[Vector], limit: float) -> Matrix | None:
-    frame = pl.DataFrame({str(at): column for at, column in enumerate(columns)})
-    if frame.height > _GLANCE > limit and frame.head(_GLANCE).n_unique() > limit + 1:
+    """Return the distinct rows of some columns; None if there are more than ``limit``."""
+    frame = pl.DataFrame({str(position): column for position, column in enumerate(columns)})
+    if frame.height > _FIRST_ROWS > limit and frame.head(_FIRST_ROWS).n_unique() > limit + 1:
         return None
     distinct = frame.unique().to_numpy()
     # Gaps do not count, so that a few of them cannot change how the numbers are shown.
     return distinct if np.count_nonzero(~np.isnan(distinct).any(axis=1)) <= limit else None
 
 
-def take_census(
+def find_distinct_values(
     rows: Rows, limits: Mapping[tuple[str, ...], float]
 ) -> dict[tuple[str, ...], DistinctValues]:
-    """Return the census of each set of columns, up to its limit."""
+    """Return the distinct values of each set of columns, up to its limit, in one pass."""
     if not limits:
         return {}
     columns = dict.fromkeys(name for names in limits for name in names)
-    return dict(zip(limits, rows.reduce(columns, _censuses, [*limits.items()]), strict=True))
+    return dict(zip(limits, rows.reduce(columns, _distinct_values, [*limits.items()]), strict=True))
 
 
-def _censuses(data: Dataset, limits: list[tuple[tuple[str, ...], float]]) -> list[DistinctValues]:
-    def of(wanted: tuple[tuple[str, ...], float]) -> DistinctValues:
-        return DistinctValues.of(
-            [np.asarray(data.features.columns[name]) for name in wanted[0]], wanted[1]
-        )
+def _distinct_values(
+    data: Dataset, limits: list[tuple[tuple[str, ...], float]]
+) -> list[DistinctValues]:
+    def of_columns(names_and_limit: tuple[tuple[str, ...], float]) -> DistinctValues:
+        names, limit = names_and_limit
+        return DistinctValues.of([np.asarray(data.features.columns[name]) for name in names], limit)
 
-    return map_threads(of, limits, 5 * len(data) * len(limits))
+    return map_threads(of_columns, limits, _DISTINCT_COST * len(data) * len(limits))

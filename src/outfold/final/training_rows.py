@@ -16,18 +16,18 @@ from outfold.data.table import Convention, SharedMemory
 from outfold.data.to_polars import is_pandas
 from outfold.data.training_columns import TrainingColumn, describe_column
 from outfold.engine.fitted import Fitted, Remark
-from outfold.final.effect_inputs import EffectInputs, Subject, gather
+from outfold.final.effect_inputs import EffectInputs, ModelToTabulate, gather
 from outfold.final.grids import KeyType
-from outfold.final.profiles import Dependence
+from outfold.final.profiles import PartialDependence
 from outfold.final.tallies import MOST_VALUES, DistinctValues, GridTallies
 from outfold.models.additive import Additive
 from outfold.solvers.solution import Covariance
 from outfold.study.plan import Study
 from outfold.terms.formula import Formula
-from outfold.terms.functions import basis_of, level_parts
+from outfold.terms.functions import level_parts, makes_levels
 from outfold.terms.nodes import Call, Name, Node, columns_in
 
-_COLUMNS_DESCRIBED = 6
+_COLUMNS_DESCRIBED = 6  # Each gets a warning of its own, and any others share one.
 
 _LARGER = 2
 """Times the largest in training. A leap year, or a policy of 18 months, is no change of units."""
@@ -46,7 +46,7 @@ class TrainingSet:
     ``link`` is that of the study's family, and ``shared`` any memory of the caller's that they use.
     """
 
-    survey: GridTallies
+    tallies: GridTallies
     level: float
     link: str
     covariances: Callable[[], Sequence[Covariance | str]]
@@ -56,21 +56,21 @@ class TrainingSet:
     @property
     def has_time(self) -> bool:
         """Whether the rows are in time."""
-        return self.survey.rows.sample.time is not None
+        return self.tallies.rows.sample.time is not None
 
-    def subject(self, fitted: Fitted, model: Additive) -> Subject:
+    def subject(self, fitted: Fitted, model: Additive) -> ModelToTabulate:
         """Return what to gather all of a fit's evidence on."""
-        return Subject(fitted, model, self.covariances, self.folds)
+        return ModelToTabulate(fitted, model, self.covariances, self.folds)
 
     def evidence(self, fitted: Fitted, model: Additive) -> EffectInputs:
         """Return the evidence on a fit that is a sum of terms."""
         self._require_unchanged()
-        return gather(self.survey, [self.subject(fitted, model)], self.level)[0]
+        return gather(self.tallies, [self.subject(fitted, model)], self.level)[0]
 
     def dependence(self, fitted: Fitted, columns: Sequence[str]) -> pl.DataFrame:
         """Return the partial dependence of any other."""
         self._require_unchanged()
-        return Dependence(fitted, columns, self.survey, self.link).frame()
+        return PartialDependence(fitted, columns, self.tallies, self.link).frame()
 
     def _require_unchanged(self) -> None:
         if self.shared is not None:
@@ -81,7 +81,9 @@ def key_types(study: Study) -> dict[str, KeyType]:
     """Return each predictor's type. For pandas' numbered categories, it is that of the numbers."""
     schema, features = study.table.frame.schema, study.data.features
     types = {name: KeyType.of(schema[name]) for name in features.columns if name in schema}
-    for name, kind in study.source.dtypes.items() if _is_pandas_frame(study.source) else ():
+    if not _is_pandas_frame(study.source):
+        return types
+    for name, kind in study.source.dtypes.items():
         if str(kind) == "category" and str(name) in types and kind.categories.dtype.kind in "iuf":
             types[str(name)] = KeyType("Float64" if kind.categories.dtype.kind == "f" else "Int64")
     return types
@@ -94,8 +96,8 @@ def _is_pandas_frame(source: object) -> bool:
 class TrainingColumns:
     """Describes a study's columns, each once however many models read it."""
 
-    def __init__(self, study: Study, survey: GridTallies) -> None:
-        self._study, self._survey = study, survey
+    def __init__(self, study: Study, tallies: GridTallies) -> None:
+        self._study, self._survey = study, tallies
         self._described: dict[tuple[str, bool, bool], TrainingColumn] = {}
 
     def of(self, used: Collection[str], formulas: Sequence[Formula]) -> dict[str, TrainingColumn]:
@@ -142,15 +144,15 @@ class TrainingColumns:
         column = self._study.data.features.columns[name]
         if self._study.rows.in_memory or isinstance(column, Factor):
             return column
-        census = self._censuses[name,]
-        return np.array(census.bounds) if census.distinct is None else census.values()
+        held = self._distinct_values[name,]
+        return np.array(held.bounds) if held.distinct is None else held.values()
 
     @cached_property
-    def _censuses(self) -> Mapping[tuple[str, ...], DistinctValues]:
+    def _distinct_values(self) -> Mapping[tuple[str, ...], DistinctValues]:
         formulas = [formula for learner in self._study.learners for formula in learner.formulas]
         as_levels, columns = _uses(formulas)[0], self._study.data.features.columns
         numeric = (name for name in columns if not self._survey.is_text(name))
-        return self._survey.censuses(
+        return self._survey.distinct_values(
             {(name,): np.inf if name in as_levels else MOST_VALUES for name in numeric}
         )
 
@@ -179,8 +181,7 @@ def _column_of_levels(variable: Node) -> str | None:
     """Return the column whose every value the variable takes for a level, if there is one."""
     if not isinstance(variable, Call):
         return None
-    inner, kind = variable.parts[0], basis_of(variable)
-    takes_levels = variable.function == "factor" or (kind is not None and kind.takes_levels)
+    inner, takes_levels = variable.parts[0], makes_levels(variable)
     if isinstance(inner, Name):
         return inner.name if takes_levels else None
     return _column_of_levels(inner) if takes_levels or variable.function == "band" else None
@@ -217,32 +218,38 @@ def unusual_row_notes(
     return notes
 
 
-def _affected(found: Mapping[str, Mask]) -> list[str]:
+def _affected(rows_by_column: Mapping[str, Mask]) -> list[str]:
     """Return the columns with any such rows, from the one with most."""
-    counts = {name: int(rows.sum()) for name, rows in found.items()}
+    counts = {name: int(rows.sum()) for name, rows in rows_by_column.items()}
     return sorted((name for name in counts if counts[name]), key=lambda name: -counts[name])
 
 
-def _described(found: Mapping[str, Mask]) -> list[str]:
-    return _affected(found)[:_COLUMNS_DESCRIBED]
+def _described(rows_by_column: Mapping[str, Mask]) -> list[str]:
+    """Return the columns that get a note of their own."""
+    return _affected(rows_by_column)[:_COLUMNS_DESCRIBED]
 
 
-def _others(found: Mapping[str, Mask], opening: str) -> list[str]:
-    if not (names := _affected(found)[_COLUMNS_DESCRIBED:]):
+def _others(rows_by_column: Mapping[str, Mask], opening: str) -> list[str]:
+    """Return one note on the affected columns that get none of their own, if there are any."""
+    if not (names := _affected(rows_by_column)[_COLUMNS_DESCRIBED:]):
         return []
-    rows = np.flatnonzero(np.logical_or.reduce([found[name] for name in names]))
+    rows = np.flatnonzero(np.logical_or.reduce([rows_by_column[name] for name in names]))
     columns = f"{counted(len(names), 'more column')} ({list_some(names, 20)})"
     return [f"{opening} {columns}, in {describe_rows(rows)}."]
 
 
 def _describe(rows: Integers, column: Column, training: TrainingColumn) -> str:
     """Return a count of rows, with the first few positions and values."""
-    some = column[rows[:1000]]
+    first_values = column[rows[:1000]]
     values: Iterable[object]
-    if isinstance(some, Factor):
-        values = some.labels()
+    if isinstance(first_values, Factor):
+        values = first_values.labels()
     else:
-        values = map(date_label, some.tolist()) if training.kind == "date" else some.tolist()
+        values = (
+            map(date_label, first_values.tolist())
+            if training.kind == "date"
+            else first_values.tolist()
+        )
     return f"{describe_rows(rows).removesuffix(')')}; values {list_some(dict.fromkeys(values))})"
 
 
@@ -251,6 +258,7 @@ def _label(value: float, training: TrainingColumn) -> str:
 
 
 def _remark_note(remark: Remark, rows: Integers) -> list[str]:
+    """Return a note on the rows of which a model remarked something."""
     if remark.code == "unseen_level":
         return [
             f"A new level of a term in {list_some(remark.columns)}, such as a band or combination "

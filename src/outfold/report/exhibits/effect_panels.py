@@ -11,7 +11,7 @@ import polars as pl
 
 from outfold.base.arrays import Matrix, Vector, totals_by
 from outfold.display.numbers import value_label
-from outfold.final.profiles import on_link
+from outfold.final.profiles import fold_columns, on_link
 from outfold.report import strokes
 from outfold.report.exhibits.effect_profile import LINE_COLOURS, Profile
 from outfold.report.strokes import GREY, INK, PALE, Panel, label, numbers, padded
@@ -20,29 +20,27 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FOLD_COLOUR = "#aab3bf"
-_EXTREMES = 7
-_BARS, _POOLS, _RANKED_POINTS = 36, 22, 300
-_BAR_SHARE = 0.2
-
+_EXTREMES = 7  # Of very many levels, so many of the highest are named, and of the lowest.
+_BARS, _POOLS = 36, 22  # The bars of weight, and the dots of experience, across one panel.
+_BAR_SHARE = 0.2  # The room for those bars, as a share of the room for the values.
+# These bound the size of a page: the points of a ranked line, and a map's pixels across and up.
+_RANKED_POINTS = 300
 _PIXELS = (180, 140)
 
 
 def panels_of(profile: Profile, prefix: str) -> list[Panel]:
     """Return a profile's panels, whose titles start with the prefix."""
     title, count = prefix + profile["term"], profile.rows.height
-    if (lines := profile.rows["line"].n_unique()) > len(LINE_COLOURS) and profile.form != "ranked":
-        title += f" ({len(LINE_COLOURS)} of {lines:,} lines)" * (profile.form != "map")
+    lines = profile.rows["line"].n_unique()
+    if lines > len(LINE_COLOURS) and profile.form in ("curve", "named"):
+        title += f" ({len(LINE_COLOURS)} of {lines:,} lines)"
     if profile.form == "curve":
         return [Panel(title, partial(_curve, profile))]
     if profile.form == "named":
-        height = profile.rows["level"].n_unique() * (1 + 0.4 * (len(profile.lines()) - 1))
-        return [
-            Panel(
-                title,
-                partial(_named, profile),
-                strokes.rows_height(round(height)) + 0.3 * (lines > 1),
-            )
-        ]
+        rows_needed = profile.rows["level"].n_unique() * (1 + 0.4 * (len(profile.lines()) - 1))
+        legend_height = 0.3 if lines > 1 else 0
+        height = strokes.rows_height(round(rows_needed)) + legend_height
+        return [Panel(title, partial(_named, profile), height)]
     tall = strokes.rows_height(2 * _EXTREMES)
     if profile.form == "map":
         text, _, rows = max(profile.lines(), key=lambda line: float(line[2]["weight"].sum()))
@@ -58,6 +56,7 @@ def panels_of(profile: Profile, prefix: str) -> list[Panel]:
 
 
 def _extremes(profile: Profile) -> Profile:
+    """Return the profile with only its highest and lowest levels."""
     line = pl.when(pl.col("line") != "").then(", " + pl.col("line")).otherwise(pl.lit(""))
     rows = profile.rows.filter(pl.col("weight") > 0, pl.col("y").is_not_null())
     rows = rows.with_columns(level=pl.col("level") + line, line=pl.lit("")).sort(
@@ -70,7 +69,7 @@ def _extremes(profile: Profile) -> Profile:
 
 def _folds(rows: pl.DataFrame) -> np.ndarray:
     """Return a column of values for each fold."""
-    kept = [name for name in rows.columns if name.startswith("fold_") and rows[name].count()]
+    kept = [name for name in fold_columns(rows) if rows[name].count()]
     return rows[kept].to_numpy() if kept else np.empty((rows.height, 0))
 
 
@@ -78,10 +77,10 @@ def _limits(
     profile: Profile,
     rows: pl.DataFrame,
     experience: Sequence[Vector],
-    guests: Sequence[Vector] = (),
+    overlays: Sequence[Vector] = (),
 ) -> tuple[float, float]:
     """Return limits that hold the values. A wild interval or experience must not flatten them."""
-    y = profile.to_axis(np.concatenate([numbers(rows, "y"), [float(profile.is_ratio)], *guests]))
+    y = profile.to_axis(np.concatenate([numbers(rows, "y"), [float(profile.is_ratio)], *overlays]))
     y, seen = y[np.isfinite(y)], profile.to_axis(np.concatenate(experience))
     ends = [profile.to_axis(numbers(rows, end)) for end in ("lower", "upper")]
     widths = np.nan_to_num(ends[1] - ends[0], posinf=0)
@@ -155,12 +154,12 @@ def _pooled(profile: Profile, rows: pl.DataFrame, x: Vector, pools: Any) -> tupl
     known = (weight > 0) & np.isfinite(y + actual + expected)
     with np.errstate(all="ignore"):
         totals = totals_by(pools[known], weight[known])
-        place, mean, actual, expected = (
-            totals_by(pools[known], (weight * one)[known]) / totals
-            for one in (x, y, actual, expected)
+        position, mean, actual, expected = (
+            totals_by(pools[known], (weight * values)[known]) / totals
+            for values in (x, y, actual, expected)
         )
         misfit = on_link(profile["scale"], actual) - on_link(profile["scale"], expected)
-        return place, mean * np.exp(misfit) if profile.is_ratio else mean + misfit
+        return position, mean * np.exp(misfit) if profile.is_ratio else mean + misfit
 
 
 def _pools(position: Vector, weight: Vector) -> Any:
@@ -173,6 +172,7 @@ def _pools(position: Vector, weight: Vector) -> Any:
 
 
 def _curve(profile: Profile, axes: "Axes") -> None:
+    """Draw the effects along a number or ordered levels, over their weight and experience."""
     is_named = profile.rows["value"].count() == 0
     names = profile.rows["level"].unique(maintain_order=True).to_list()
 
@@ -180,21 +180,21 @@ def _curve(profile: Profile, axes: "Axes") -> None:
         rank = pl.col("level").replace_strict(names, range(len(names)), default=None)
         return rows.with_columns(x=rank if is_named else "value").drop_nulls("x")
 
-    every = placed(profile.rows)
-    is_log = _is_skewed(profile, every)
+    all_rows = placed(profile.rows)
+    is_log = _is_skewed(profile, all_rows)
     forward = np.log if is_log else np.asarray
-    _exposure_along(axes, every, is_log)
+    _exposure_along(axes, all_rows, is_log)
     lines = [(text, colour, placed(rows)) for text, colour, rows in profile.lines()]
-    reference, pooled, laid_over = every.filter("reference"), [], []
+    reference, pooled, laid_over = all_rows.filter("reference"), [], []
     for _, colour, rows in lines:
         x = numbers(rows, "x")
         _trace(profile, axes, rows, colour, FOLD_COLOUR if len(lines) == 1 else colour)
         pooled.append(_pooled(profile, rows, x, _pools(forward(x), numbers(rows, "weight"))))
-    for guest in profile.guests:
-        x, y = (numbers(placed(guest.rows), name) for name in ("x", "y"))
+    for overlay in profile.overlays:
+        x, y = (numbers(placed(overlay.rows), name) for name in ("x", "y"))
         if reference.height and len(x):
             laid_over.append(profile.against(y, float(np.interp(reference["x"][0], x, y))))
-            axes.plot(x, laid_over[-1], color=guest.mark.colour, lw=1, linestyle=(0, (4, 1.5)))
+            axes.plot(x, laid_over[-1], color=overlay.mark.colour, lw=1, linestyle=(0, (4, 1.5)))
     _hollow(axes, numbers(reference, "x"), numbers(reference, "y"), profile.mark.colour)
     shown = pl.concat([rows for _, _, rows in lines])
     limits = _limits(profile, shown, [experience for _, experience in pooled], laid_over)
@@ -211,7 +211,7 @@ def _is_skewed(profile: Profile, rows: pl.DataFrame) -> bool:
     """Return whether most rows would be squeezed against the left edge."""
     x, weight = numbers(rows.sort("x"), "x"), np.cumsum(numbers(rows.sort("x"), "weight"))
     median = x[np.searchsorted(weight, weight[-1] / 2)]
-    return bool(x[0] > 0 and x[-1] > 20 * median and not profile["shape"].endswith("time"))
+    return bool(x[0] > 0 and x[-1] > 20 * median and not profile.shape.is_in_time)
 
 
 def _exposure_along(axes: "Axes", rows: pl.DataFrame, is_log: bool) -> None:
@@ -238,15 +238,15 @@ def _trace(profile: Profile, axes: "Axes", rows: pl.DataFrame, colour: str, behi
     """Draw one line, over its interval and its folds."""
     x, y, lower, upper = (numbers(rows, name) for name in ("x", "y", "lower", "upper"))
     folds = _folds(rows)
-    if profile["shape"].endswith("levels"):
+    if profile.shape.is_levels:
         axes.plot(x, folds, "_", color=behind, ms=3, mew=0.5, alpha=0.6)
         axes.vlines(x, lower, upper, colour, linewidth=0.8, alpha=0.6)
         axes.plot(x, y, "o", color=colour, ms=3)
         return
-    if profile["shape"].startswith("steps"):
+    if profile.shape.is_stepped:
         inner = numbers(rows, "up_to")[:-1] if rows["up_to"].count() else (x[1:] + x[:-1]) / 2
         x = np.concatenate([x[:1], inner.repeat(2), x[-1:]])
-        y, lower, upper, folds = (one.repeat(2, axis=0) for one in (y, lower, upper, folds))
+        y, lower, upper, folds = (values.repeat(2, axis=0) for values in (y, lower, upper, folds))
     axes.fill_between(x, lower, upper, color=colour, alpha=0.14, linewidth=0)
     axes.plot(x, folds, color=behind, linewidth=0.5, alpha=0.8 if behind == FOLD_COLOUR else 0.25)
     axes.plot(x, y, color=colour, linewidth=1.5)
@@ -262,17 +262,19 @@ def _label_curve(profile: Profile, axes: "Axes", is_log: bool) -> None:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(lambda value, _: value_label(value))
         axes.minorticks_off()
-    elif profile["shape"].endswith("time"):
+    elif profile.shape.is_in_time:
         dates: Any = import_module("matplotlib.dates")
         axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def _hollow(axes: "Axes", x: Vector, y: Vector, colour: str) -> None:
+    """Mark the reference with a hollow point."""
     axes.plot(x, y, "o", color=colour, mfc="white", ms=5.4, zorder=4)
 
 
 def _legend(axes: "Axes", lines: list[tuple[str, str, pl.DataFrame]]) -> None:
+    """Name the lines above the panel, if there are several."""
     if len(lines) < 2:
         return
     handles = [axes.plot([], [], color=colour)[0] for _, colour, _ in lines]
@@ -299,8 +301,9 @@ def _legend(axes: "Axes", lines: list[tuple[str, str, pl.DataFrame]]) -> None:
 
 
 def _named(profile: Profile, axes: "Axes") -> None:
+    """Draw a row for each level, with its effect, interval, weight and experience."""
     names = profile.rows["level"].unique(maintain_order=True).to_list()
-    row_of, lines = {name: at for at, name in enumerate(names)}, profile.lines()
+    row_of, lines = {name: row for row, name in enumerate(names)}, profile.lines()
 
     def places(rows: pl.DataFrame) -> Vector:
         return np.array([row_of.get(name, np.nan) for name in rows["level"]], dtype=np.float64)
@@ -310,30 +313,31 @@ def _named(profile: Profile, axes: "Axes") -> None:
     across = axes.get_yaxis_transform()
     axes.barh(range(len(names)), widths, 0.7, color=PALE, transform=across, zorder=0.8)
     reference, laid_over = profile.rows.filter("reference")["level"].to_list(), []
-    for guest in profile.guests:
-        if (shared := guest.rows.filter(pl.col("level").is_in(reference))["y"]).count():
-            laid_over.append(profile.against(numbers(guest.rows, "y"), shared[0]))
-            at = places(guest.rows) - 0.27
-            axes.plot(laid_over[-1], at, guest.mark.shape, color=guest.mark.colour, ms=3)
+    for overlay in profile.overlays:
+        if (shared := overlay.rows.filter(pl.col("level").is_in(reference))["y"]).count():
+            laid_over.append(profile.against(numbers(overlay.rows, "y"), shared[0]))
+            heights = places(overlay.rows) - 0.27
+            axes.plot(laid_over[-1], heights, overlay.mark.shape, color=overlay.mark.colour, ms=3)
     shown, is_single = pl.concat([rows for _, _, rows in lines]), len(lines) == 1
     limits = _limits(profile, shown, [numbers(shown, "experience")], laid_over)
     for number, (_, colour, rows) in enumerate(lines):
-        at, y = places(rows) + 0.7 * ((number + 0.5) / len(lines) - 0.5), numbers(rows, "y")
-        axes.plot(_folds(rows), at, "|", color=FOLD_COLOUR, ms=7 if is_single else 4, mew=0.6)
-        axes.hlines(at, numbers(rows, "lower"), numbers(rows, "upper"), colour)
-        axes.plot(y, at, profile.mark.shape, color=colour, ms=3.8)
-        held = rows["reference"].to_numpy()
-        _hollow(axes, y[held], at[held], colour)
+        heights, y = places(rows) + 0.7 * ((number + 0.5) / len(lines) - 0.5), numbers(rows, "y")
+        axes.plot(_folds(rows), heights, "|", color=FOLD_COLOUR, ms=7 if is_single else 4, mew=0.6)
+        axes.hlines(heights, numbers(rows, "lower"), numbers(rows, "upper"), colour)
+        axes.plot(y, heights, profile.mark.shape, color=colour, ms=3.8)
+        is_reference = rows["reference"].to_numpy()
+        _hollow(axes, y[is_reference], heights[is_reference], colour)
         experience = numbers(rows, "experience")
-        _dots(profile, axes, at + 0.27 * is_single, experience, limits, INK, upright=False)
+        _dots(profile, axes, heights + 0.27 * is_single, experience, limits, INK, upright=False)
     strokes.rule(axes, x=float(profile.is_ratio))
     strokes.name_rows(axes, names)
     axes.locator_params(axis="x", nbins=6)
     _scale_values(profile, axes, "x", limits)
     axes.set_xlabel(profile.measure)
-    for row, value in enumerate(numbers(profile.rows, "y").tolist() if is_single else ()):
-        text = f"{value:.3f}" if profile.is_ratio and 0.01 < value < 1e3 else f"{value:z.4g}"
-        axes.text(1.02, row, text, transform=across, va="center", color=GREY, size=8)
+    if is_single:
+        for row, value in enumerate(numbers(profile.rows, "y").tolist()):
+            text = f"{value:.3f}" if profile.is_ratio and 0.01 < value < 1e3 else f"{value:z.4g}"
+            axes.text(1.02, row, text, transform=across, va="center", color=GREY, size=8)
     _legend(axes, lines)
 
 
@@ -343,18 +347,18 @@ def _ranked(profile: Profile, axes: "Axes") -> None:
     rank, weight = np.arange(1.0, rows.height + 1), numbers(rows, "weight")
     edges = np.unique(np.linspace(0, rows.height, _BARS + 1).round())
     _bars(axes, edges + 0.5, np.add.reduceat(weight, edges[:-1].astype(np.intp)) / np.diff(edges))
-    some = np.unique(np.linspace(0, rows.height - 1, _RANKED_POINTS).round().astype(np.intp))
-    drawn, colour = rows[some], profile.mark.colour
+    spaced = np.unique(np.linspace(0, rows.height - 1, _RANKED_POINTS).round().astype(np.intp))
+    drawn, colour = rows[spaced], profile.mark.colour
     lower, upper = numbers(drawn, "lower"), numbers(drawn, "upper")
-    axes.fill_between(rank[some], lower, upper, color=colour, alpha=0.16, linewidth=0, step="mid")
+    axes.fill_between(rank[spaced], lower, upper, color=colour, alpha=0.16, linewidth=0, step="mid")
     few = slice(None, None, 4)
-    axes.plot(rank[some][few], _folds(drawn)[few], color=FOLD_COLOUR, linewidth=0.35, alpha=0.7)
-    axes.plot(rank[some], numbers(drawn, "y"), color=colour, linewidth=1.5)
-    place, experience = _pooled(profile, rows, rank, _pools(rank, weight))
+    axes.plot(rank[spaced][few], _folds(drawn)[few], color=FOLD_COLOUR, linewidth=0.35, alpha=0.7)
+    axes.plot(rank[spaced], numbers(drawn, "y"), color=colour, linewidth=1.5)
+    positions, experience = _pooled(profile, rows, rank, _pools(rank, weight))
     limits = _limits(profile, drawn, [experience])
-    _dots(profile, axes, place, experience, limits, INK)
-    held = rows["reference"].to_numpy()
-    _hollow(axes, rank[held], numbers(rows, "y")[held], colour)
+    _dots(profile, axes, positions, experience, limits, INK)
+    is_reference = rows["reference"].to_numpy()
+    _hollow(axes, rank[is_reference], numbers(rows, "y")[is_reference], colour)
     _finish_values(profile, axes, limits)
     axes.set_xlabel("rank")
 
@@ -386,8 +390,8 @@ def draw_map(rows: pl.DataFrame, is_ratio: bool, measure: str, axes: "Axes") -> 
         origin="lower",
         extent=(left, right, bottom, top),
     )
-    held = points[rows["reference"].to_numpy()]
-    axes.plot(held[:, 0], held[:, 1], "o", color=INK, mfc="white", ms=4.8)
+    reference = points[rows["reference"].to_numpy()]
+    axes.plot(reference[:, 0], reference[:, 1], "o", color=INK, mfc="white", ms=4.8)
     axes.grid(visible=False)
     axes.set(xlabel=label(rows["column"][0], 40), ylabel=label(rows["second_column"][0], 40))
 

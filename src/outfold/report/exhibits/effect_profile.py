@@ -2,30 +2,31 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Vector
 from outfold.final.contrasts import FOLD_RANGE
-from outfold.final.profiles import DEPENDENCE
+from outfold.final.profiles import DEPENDENCE, Shape
 from outfold.report import strokes
 from outfold.report.strokes import MODEL_STYLES, Mark, numbers
 
 LINE_COLOURS = (*(colour for colour, _ in MODEL_STYLES), "#b3425a", "#8a7a1e")
+# Levels that fit down one panel by name, and along one in their order.
 _MOST_NAMED, _MOST_IN_ORDER = 30, 120
-_WIDEST_PLAIN_RATIO = 10
+_WIDEST_PLAIN_RATIO = 10  # From the lowest relativity to the highest. Wider takes a log axis.
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """One model's ``rows`` for one term, with its values as ``y``. ``guests`` are laid over it."""
+    """One model's ``rows`` for one term, with its values as ``y``, and others' ``overlays``."""
 
     rows: pl.DataFrame
     mark: Mark
     is_ratio: bool
-    guests: tuple["Profile", ...] = ()
+    overlays: tuple["Profile", ...] = ()
 
     @classmethod
     def of(cls, rows: pl.DataFrame, mark: Mark) -> "Profile":
@@ -36,7 +37,9 @@ class Profile:
         rows = rows.with_columns(y="relativity" if is_ratio else "effect", line=line)
         absent = {"actual", "expected", "experience", "above", "up_to"}.difference(rows.columns)
         return cls(
-            rows.with_columns(pl.lit(None, pl.Float64).alias(n) for n in absent), mark, is_ratio
+            rows.with_columns(pl.lit(None, pl.Float64).alias(name) for name in absent),
+            mark,
+            is_ratio,
         )
 
     def __getitem__(self, column: str) -> Any:
@@ -48,13 +51,18 @@ class Profile:
         """Whether it is a partial dependence."""
         return bool(self["term"].endswith(DEPENDENCE))
 
+    @property
+    def shape(self) -> Shape:
+        """What its points are."""
+        return Shape(self["shape"])
+
     @cached_property
-    def form(self) -> str:
+    def form(self) -> Literal["map", "curve", "named", "ranked"]:
         """How it is drawn: as a ``map``, a ``curve``, ``named`` levels, or ``ranked`` ones."""
-        shape, count = self["shape"], self.rows["level"].n_unique()
-        if not shape.endswith("levels"):
-            return "map" if shape == "map" else "curve"
-        has_order = shape == "ordered levels" or self.rows["value"].count() > 0
+        if not self.shape.is_levels:
+            return "map" if self.shape is Shape.MAP else "curve"
+        count = self.rows["level"].n_unique()
+        has_order = self.shape is Shape.ORDERED_LEVELS or self.rows["value"].count() > 0
         if has_order and _MOST_NAMED // 2 < count <= _MOST_IN_ORDER:
             return "curve"
         return "named" if count <= _MOST_NAMED else "ranked"
@@ -136,6 +144,6 @@ class Profile:
         return [(text, colour, parts[text]) for text, colour in zip(kept, colours, strict=False)]
 
     def against(self, y: Vector, at_reference: float) -> Vector:
-        """Return a guest's values, measured from this profile's reference."""
+        """Return an overlay's values, measured from this profile's reference."""
         with np.errstate(all="ignore"):
             return y / at_reference if self.is_ratio else y - at_reference

@@ -11,7 +11,7 @@ import polars as pl
 from outfold.final.contrasts import FOLD_RANGE
 from outfold.final.effect_inputs import MOST_PROFILES_SHOWN
 from outfold.final.fitting import FinalModels
-from outfold.final.profiles import MOST_PREDICTORS, MOST_ROWS, joined
+from outfold.final.profiles import MOST_PREDICTORS, MOST_ROWS, fold_columns, joined
 from outfold.report.exhibits.dislocation import PRICE_CHANGES, price_changes
 from outfold.report.exhibits.effect_panels import FOLD_COLOUR, panels_of
 from outfold.report.exhibits.effect_profile import Profile
@@ -20,12 +20,12 @@ from outfold.report.strokes import INK, PALE, Mark, Panel, label
 from outfold.report.wording import MOST_FEATURED, featured_models, outside_sweeps
 from outfold.summary.schema import ModelSummary, Summary
 
-_MOST_PANELS = 32
+_MOST_PANELS = 32  # Bounds the size of a page, and the time taken to draw it.
 _ONLY_FOR_DRAWING = ("column", "shape", "scale", "value", "above", "up_to")
 
 EFFECTS, EFFECT_NOTES = "effects", "effect_notes"
-MOST_LINES_PER_TERM = 10_000
-_MOST_TRIED = 12
+MOST_LINES_PER_TERM = 10_000  # Bounds the table that a saved run holds.
+_MOST_TRIED = 12  # Models whose effects are sought, since some have none or repeat another's.
 
 
 def _show(view: View) -> Exhibit | None:
@@ -37,20 +37,20 @@ def _show(view: View) -> Exhibit | None:
         Profile.of(rows, view.mark(rows["model"][0]))
         for rows in table.partition_by("model", "term")
     ]
-    hosts = _with_guests(profiles)
+    hosts = _with_overlays(profiles)
     marks = view.marks(table)
     drawn = _worth_drawing(hosts, marks)
     panels: list[Panel] = []
-    for profile in sorted(drawn, key=lambda one: (not one.takes_a_row, hosts.index(one))):
+    for profile in sorted(drawn, key=lambda shown: (not shown.takes_a_row, hosts.index(shown))):
         name = f"{label(profile.mark.text, 20)}: " if len(marks) > 1 else ""
         panels += panels_of(profile, name)
-    rows = 2 * sum(profile.takes_a_row for profile in drawn)
-    panels[rows:] = sorted(panels[rows:], key=lambda panel: -panel.height)  # Like beside like.
+    paired = 2 * sum(profile.takes_a_row for profile in drawn)
+    panels[paired:] = sorted(panels[paired:], key=lambda panel: -panel.height)  # Like beside like.
 
     legend = [*marks, Mark(view.weight, PALE, "area")]
     if "experience" in table.columns:
         legend.insert(-1, Mark("actual experience", INK))
-    folds = [name for name in table.columns if name.startswith("fold_")]
+    folds = fold_columns(table)
     if folds:
         legend.insert(-1, Mark("each fold's fit", FOLD_COLOUR, "line"))
     caption = " ".join(_caption(view, table, profiles, hosts, len(drawn)))
@@ -59,15 +59,16 @@ def _show(view: View) -> Exhibit | None:
     return Exhibit("Effects", caption, table, panels, legend, unlisted=unlisted_here)
 
 
-def _with_guests(profiles: Sequence[Profile]) -> list[Profile]:
+def _with_overlays(profiles: Sequence[Profile]) -> list[Profile]:
     """Return the profiles to draw in full. One that would repeat a panel is laid over it."""
     hosts: list[Profile] = []
-    for profile in sorted(profiles, key=lambda one: one.is_dependence):
-        at = next((at for at, host in enumerate(hosts) if host.can_hold(profile)), None)
-        if at is None:
-            hosts.append(profile)
+    for profile in sorted(profiles, key=lambda profile: profile.is_dependence):
+        for position, host in enumerate(hosts):
+            if host.can_hold(profile):
+                hosts[position] = replace(host, overlays=(*host.overlays, profile))
+                break
         else:
-            hosts[at] = replace(hosts[at], guests=(*hosts[at].guests, profile))
+            hosts.append(profile)
     return hosts
 
 
@@ -75,11 +76,13 @@ def _worth_drawing(hosts: Sequence[Profile], marks: Sequence[Mark]) -> list[Prof
     """Return the leading models' largest profiles, since an overfitted rival's would be larger."""
 
     def priority(host: Profile) -> tuple[int, float]:
-        return min(marks.index(one.mark) for one in (host, *host.guests)), -host.size
+        return min(marks.index(profile.mark) for profile in (host, *host.overlays)), -host.size
 
     ordered = sorted(hosts, key=priority)
     panels = accumulate(1 + profile.takes_a_row for profile in ordered)
-    return [one for one, count in zip(ordered, panels, strict=True) if count <= _MOST_PANELS]
+    return [
+        profile for profile, count in zip(ordered, panels, strict=True) if count <= _MOST_PANELS
+    ]
 
 
 def _caption(
@@ -113,7 +116,7 @@ def _caption(
             "A model that is no sum of terms has its partial dependence on up to "
             f"{MOST_PREDICTORS} predictors, averaged over {MOST_ROWS} rows or fewer."
         )
-    if any(host.guests for host in hosts):
+    if any(host.overlays for host in hosts):
         yield "Another model's view of the same column is drawn in its own colour."
     if drawn < len(hosts):
         yield f"The leading models' {drawn} largest are drawn, of {len(hosts)} in the table."
@@ -181,15 +184,17 @@ def effect_tables(
     for name in asked or _leading(finals, summary):
         if len(frames) == MOST_FEATURED:
             break
-        twin = next((one for one in frames if _are_alike(by_name[one], by_name[name])), None)
+        twin = next(
+            (earlier for earlier in frames if _are_alike(by_name[earlier], by_name[name])), None
+        )
         if twin is not None and not asked:
             notes.append((name, f"The model {name!r} predicts what {twin!r} does."))
             continue
-        found = finals.effects(name)
-        if isinstance(found, str):
-            notes.append((name, found))
-        elif found.height:
-            frames[name] = _heaviest_lines(found)
+        effects = finals.effects(name)
+        if isinstance(effects, str):
+            notes.append((name, effects))
+        elif effects.height:
+            frames[name] = _heaviest_lines(effects)
     if not frames:
         return {}
     named = [
@@ -207,8 +212,10 @@ def effect_tables(
 def _leading(finals: FinalModels, summary: Summary) -> list[str]:
     """Return the featured models, and then the linear ones. Room is left for one of those."""
     featured = featured_models(summary)
-    usable = (one for one in outside_sweeps(summary, summary["models"]) if one["status"] == "ok")
-    kept = [one["name"] for one in usable if finals.is_data(one["name"])]
+    usable = (
+        model for model in outside_sweeps(summary, summary["models"]) if model["status"] == "ok"
+    )
+    kept = [model["name"] for model in usable if finals.is_data(model["name"])]
     if kept and not any(map(finals.is_data, featured)):
         featured = featured[: MOST_FEATURED - 1]
     names = dict.fromkeys([*featured, *kept])
@@ -216,6 +223,7 @@ def _leading(finals: FinalModels, summary: Summary) -> list[str]:
 
 
 def _are_alike(first: ModelSummary, second: ModelSummary) -> bool:
+    """Return whether two models have the same errors, up to rounding."""
     pairs = [(first["cv"], second["cv"]), (first["train"], second["train"])]
     return all(a is not None and b is not None and abs(a - b) <= 1e-10 * abs(a) for a, b in pairs)
 
