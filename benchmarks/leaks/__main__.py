@@ -14,10 +14,10 @@ import outfold as of
 from benchmarks.leaks.plants import PLANTS
 from benchmarks.leaks.tables import DECOYS, draw, sources
 from outfold.auditing.notes import leak_notes
+from outfold.display.text import aligned
 from outfold.engine.run import Engine
 from outfold.metrics.loss import held_out
 from outfold.options.study import Options
-from outfold.report.text import aligned
 from outfold.study.plan import plan_study
 
 MATERIAL = 0.05

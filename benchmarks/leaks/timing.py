@@ -9,7 +9,7 @@ import polars as pl
 
 import outfold as of
 from outfold.auditing.notes import leak_notes
-from outfold.report.text import aligned
+from outfold.display.text import aligned
 
 FRENCH = (
     "ClaimNb ~ Area + VehPower + VehAge + DrivAge + BonusMalus + VehBrand + VehGas + log(Density)"

@@ -9,10 +9,10 @@ from sklearn.linear_model import GammaRegressor, LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 import outfold as of
+from outfold.folds.catalogue import SCHEMES as KNOWN_SCHEMES
 from outfold.metrics.catalogue import METRICS
 from outfold.metrics.loss import LOSSES
 from outfold.models.model import Model
-from outfold.models.spelling import _SCHEMES
 from outfold.solvers.families import FAMILIES
 from outfold.terms.functions import BASES, OPTIONS, VARIADIC
 
@@ -67,7 +67,7 @@ _SCHEMES_WITH_ARGUMENTS = {
     "bootstrap": {"folds": "bootstrap(4)"},
     "rolling": {"folds": "rolling(min_train=5)", "time": "period", "group": "unit"},
 }
-SCHEMES = {name: _SCHEMES_WITH_ARGUMENTS.get(name, {"folds": name}) for name in _SCHEMES} | {
+SCHEMES = {name: _SCHEMES_WITH_ARGUMENTS.get(name, {"folds": name}) for name in KNOWN_SCHEMES} | {
     "repeats": {"folds": 2, "repeats": 2},
     "groups": {"folds": 3, "group": "unit"},
     "window": {"folds": "rolling(min_train=6, window=5)", "time": "period", "group": "unit"},

@@ -48,7 +48,7 @@ WORDS = [
     *((word, "models", {"model": word}) for word in TEXT_MODELS),
     *((word, "models", {"term": word}) for word in FUNCTIONS if len(word) > 1),
     *((word, "metrics", {"metric": word}) for word in catalogue.METRIC_TEXTS),
-    *((word, "folds", {"scheme": word}) for word in catalogue._SCHEMES),
+    *((word, "folds", {"scheme": word}) for word in catalogue.KNOWN_SCHEMES),
 ]
 
 
