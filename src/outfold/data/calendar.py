@@ -1,4 +1,4 @@
-"""Periods such as 2021Q1, the calendar that a column of times keeps, and each time's place on it.
+"""Periods such as 2021Q1, the calendar that a column of times keeps, and each time's period on it.
 
 Several ways to count are tried: years down to days, working days, opening hours, and equal steps
 of the clock or of plain numbers. The one on which most neighbouring times are one period apart is
@@ -123,8 +123,8 @@ def are_fiscal_years(labels: Iterable[str]) -> bool:
 def _unread_periods(labels: Sequence[str]) -> list[str]:
     """Return the labels that the commonest spelling of periods leaves unread."""
 
-    def unread(spelling: str, some: Sequence[str]) -> list[str]:
-        return [label for label in some if not _start(spelling, label)]
+    def unread(spelling: str, texts: Sequence[str]) -> list[str]:
+        return [label for label in texts if not _start(spelling, label)]
 
     sample = labels[:: len(labels) // 500 + 1]
     return unread(min(_LABEL_SPELLINGS, key=lambda spelling: len(unread(spelling, sample))), labels)

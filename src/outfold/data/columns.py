@@ -26,6 +26,7 @@ MISSING_MARKERS = (
     *("nan", "-nan", "nat", "null", "(null)", "\\n", ".", "?"),
 )
 
+_ROWS_FOR_HASHING = 50_000  # Shorter text is coded by a plain cast, which needs no setting up.
 _EXACT_POWERS = 22  # A double holds ten to this power exactly.
 
 
@@ -112,17 +113,19 @@ def rank_values(values: Vector | Integers) -> tuple[Vector, Integers]:
         whole, blocks = np.empty(len(values), np.intp), row_blocks(len(values))
         np.subtract(values, low, out=whole, casting="unsafe")
         # Counting is ten times faster than sorting.
-        if all((whole[at] + low == values[at]).all() for at in blocks):
+        if all((whole[block] + low == values[block]).all() for block in blocks):
             present = np.bincount(whole) > 0
             ranks = np.cumsum(present) - 1
-            for at in () if present.all() else blocks:
-                whole[at] = ranks[whole[at]]
+            if not present.all():
+                for block in blocks:
+                    whole[block] = ranks[whole[block]]
             return np.flatnonzero(present).astype(np.float64) + low, whole
     distinct, codes = np.unique(values, return_inverse=True)
     return distinct.astype(np.float64), codes
 
 
 def _code_type(levels: int) -> np.dtype[Any]:
+    """Return the narrowest signed type that holds -1, the codes and one level more."""
     return np.min_scalar_type(-levels - 2)
 
 
@@ -205,7 +208,7 @@ def with_levels(factor: Factor, levels: tuple[str, ...]) -> Factor:
 
 def sorted_factor(series: pl.Series) -> Factor:
     """Return each distinct text of the series as a level, in sorted order."""
-    if series.dtype == pl.String and len(series) > 50_000:
+    if series.dtype == pl.String and len(series) > _ROWS_FOR_HASHING:
         physical, witnesses = _codes_by_hash(series)
     else:
         physical = _codes_by_category(series)
@@ -222,6 +225,7 @@ def sorted_factor(series: pl.Series) -> Factor:
 
 
 def _codes_by_category(series: pl.Series) -> Integers:
+    """Return a code for each distinct text, in no order; -1 for null."""
     if not isinstance(series.dtype, pl.Categorical | pl.Enum):
         series = series.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
     return series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()

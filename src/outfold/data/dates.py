@@ -46,7 +46,7 @@ _CLOCK_WITH_OFFSET = f"(?i):[0-9]{{2}}(?:[.,][0-9]+)? ?(?:utc|gmt)?{_OFFSET}$"
 _POLARS_SWITCH = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
 _switching = threading.RLock()
 
-_CLOCK = (
+_TIME_OF_DAY = (
     r"(?i)^(?P<hours>[0-9]{1,4}):(?P<minutes>[0-5][0-9])"
     r"(?::(?P<seconds>[0-5][0-9](?:[.,][0-9]+)?))?(?: ?(?P<half>[ap])\.?m\.?)?$"
 )
@@ -207,6 +207,7 @@ def order_of(pattern: str | None) -> str | None:
 
 
 def _simplest(times: pl.Series) -> pl.Series:
+    """Return the times as dates, if they have no zone and all are at midnight."""
     if getattr(times.dtype, "time_zone", None) or not (times == times.dt.truncate("1d")).all():
         return times
     return times.dt.date()
@@ -253,8 +254,8 @@ def on_clock_of(times: pl.Series, zone: str) -> pl.Series:
     """
     clock = times.alias("").cast(pl.Datetime("us"))
     shown, later = (
-        each.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-        for each in (clock, clock + timedelta(hours=1))
+        wall_time.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        for wall_time in (clock, clock + timedelta(hours=1))
     )
     return shown.fill_null(later)
 
@@ -284,6 +285,7 @@ def in_zone_of(utc: pl.Series, minutes: pl.Series) -> pl.Series:
 
 
 def _at_offset(utc: pl.Series, minutes: int) -> pl.Series:
+    """Return times in UTC in a zone that is always so many minutes east of it."""
     if minutes % 60 == 0 and -12 <= minutes // 60 <= 14:
         return _in_zone(utc, f"Etc/GMT{-minutes // 60:+d}")
     if minutes in _PART_HOUR_ZONES:
@@ -293,6 +295,7 @@ def _at_offset(utc: pl.Series, minutes: int) -> pl.Series:
 
 
 def _zone_with_summer_time(known: pl.DataFrame) -> str | None:
+    """Return the first zone whose offset at each ``utc`` time is its ``minutes``, if any is."""
     examples = known.unique("minutes").rows()
     clock = known["utc"] + (known["minutes"] * 60_000).cast(pl.Duration("ms"))
     for name in sorted(available_timezones()):
@@ -333,7 +336,7 @@ def since_midnight(texts: pl.Series) -> pl.Series:
     )
     seconds = pl.col("seconds").str.replace(",", ".").cast(pl.Float64).fill_null(0)
     total = 3600 * hours + 60 * pl.col("minutes").cast(pl.Int64) + seconds
-    parts = texts.alias("").str.extract_groups(_CLOCK).struct.unnest()
+    parts = texts.alias("").str.extract_groups(_TIME_OF_DAY).struct.unnest()
     return parts.select((total * 1e6).round().cast(pl.Int64)).to_series()
 
 

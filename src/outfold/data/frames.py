@@ -13,8 +13,8 @@ import polars as pl
 from outfold.base.errors import DataError, list_some
 from outfold.base.threads import refuse_broken_fork
 from outfold.data.columns import is_text, to_column
-from outfold.data.columns import level_label as level_label
 from outfold.data.files.reading import read_table
+from outfold.data.names import unused_name
 from outfold.data.stored_types import interpret
 from outfold.data.table import Table, copy_of, take_ownership
 from outfold.data.to_polars import (
@@ -29,6 +29,7 @@ from outfold.options.study import ReadOptions
 
 FrameKind: TypeAlias = Literal["polars", "pandas", "pyarrow"]
 
+# Larger tables share the caller's memory, and are fingerprinted instead.
 _MOST_BYTES_COPIED = 64 * 2**20
 # Editing a polars frame never reaches its memory: only editing an array that it was made from does.
 _MOST_POLARS_BYTES_COPIED = 4 * 2**20
@@ -180,9 +181,8 @@ def attach(table: Table, source: Any, name: str, values: Any) -> tuple[Table, st
 
 def add_column(table: Table, loaded: Table) -> tuple[Table, str]:
     """Return the table with the one column of ``loaded``, under a name that was not taken."""
-    name = wanted = loaded.frame.columns[0]
-    while name in table.frame.columns:
-        name += "_"
+    wanted = loaded.frame.columns[0]
+    name = unused_name(wanted, table.frame.columns)
     faults = dict(table.faults)
     if wanted in loaded.faults:
         faults[name] = loaded.faults[wanted]

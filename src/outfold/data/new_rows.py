@@ -110,24 +110,26 @@ class NewRows:
             self.options, missing_value=(*missing_values, *self.options.missing_value)
         )
         names = self.names
-        found = {name: names.resolve(name) for name in wanted}
+        column_of = {name: names.resolve(name) for name in wanted}
         measures = {
-            found[name]: training for name, training in wanted.items() if training.kind != "text"
+            column_of[name]: training
+            for name, training in wanted.items()
+            if training.kind != "text"
         }
         parsed = self._parse(measures, options)
         notes = list(parsed.notes)
         columns: dict[str, Column] = {}
         for name, training in wanted.items():
             if training.kind == "text":
-                columns[name] = self._levels(found[name], training, options, notes)
-            elif found[name] in parsed.frame:
-                columns[name] = self._measures(parsed, found[name], training)
-                convention = parsed.conventions.get(found[name], Convention())
+                columns[name] = self._levels(column_of[name], training, options, notes)
+            elif column_of[name] in parsed.frame:
+                columns[name] = self._measures(parsed, column_of[name], training)
+                convention = parsed.conventions.get(column_of[name], Convention())
                 _require_same_unit(name, np.asarray(columns[name]), convention, training)
                 notes += _changed_marks(name, convention, training.convention)
             else:
-                stored = self._stored(found[name], training, options)
-                columns[name] = self._measures(stored, found[name], training)
+                stored = self._stored(column_of[name], training, options)
+                columns[name] = self._measures(stored, column_of[name], training)
         return columns, notes
 
     def _stored(self, name: str, training: TrainingColumn, options: ReadOptions) -> Table:
@@ -196,7 +198,7 @@ class NewRows:
             if name in self.table.faults and any(re.match(ERROR_PATTERN, level) for level in kept):
                 raise DataError(self.table.faults[name])
         if respelt := respellings(kept, training.levels):
-            cell, level = (repr(shorten(each)) for each in min(respelt.items()))
+            cell, level = (repr(shorten(spelling)) for spelling in min(respelt.items()))
             notes.append(f"Levels of {name!r} were spelt as in training: {cell} as {level}.")
         labels = tuple(respelt.get(level, level) for level in factor.levels)
         levels = (*training.levels, *(level for level in kept if level not in respelt))
@@ -296,6 +298,7 @@ def _same_currency(first: str, second: str) -> bool:
 
 
 def _changed_marks(name: str, written: Convention, trained: Convention) -> list[str]:
+    """Return notes on a decimal mark, or an order of day and month, unlike that of training."""
     notes = []
     if trained.decimal and written.decimal and written.decimal != trained.decimal:
         notes.append(
@@ -317,6 +320,7 @@ def _as_labels(series: pl.Series) -> pl.Series:
 
 
 def _key(level: str) -> str:
+    """Return what the spellings of one level have in common, in any program's output."""
     # A spreadsheet drops the zeros of 007, and pandas writes 7.0 in a column with gaps.
     whole = _WHOLE_NUMBER.fullmatch(level)
     return whole[1] if whole else level_key(level)

@@ -29,7 +29,8 @@ from outfold.data.names import unused_name
 from outfold.data.table import ColumnFault, Table
 from outfold.data.to_polars import is_pandas
 
-LARGEST_VALUE = 1e100
+LARGEST_VALUE = 1e100  # Sums of the squares of such values still fit in a double.
+_ROWS_FOR_THREADS = 50_000  # Shorter columns are read in one thread.
 
 _POSITIONS = re.compile(r"(?<=\(from 0: )\d+(?:, \d+)*(?:, \.\.\.)?")
 _ONE_POSITION = re.compile(r"\brow ([\d,]+) \(from 0(?=\))")
@@ -136,9 +137,10 @@ def prepare_rows(
         column = read_column(table, name, selected)
         return column, find_missing(name, column, rows)
 
-    found = map_threads(read, names, len(names) * len(rows) * (len(rows) > 50_000))
-    columns = {name: column for name, (column, _) in zip(names, found, strict=True)}
-    gaps = {name: gap for name, (_, gap) in zip(names, found, strict=True)}
+    cells = len(names) * len(rows) if len(rows) > _ROWS_FOR_THREADS else 0
+    loaded = map_threads(read, names, cells)
+    columns = {name: column for name, (column, _) in zip(names, loaded, strict=True)}
+    gaps = {name: gap for name, (_, gap) in zip(names, loaded, strict=True)}
     group = None if roles.group is None else _read_group(table, roles.group, positions, rows)
     for name in counts:
         _refuse_missing_counts(name, gaps[name], rows)
@@ -201,6 +203,7 @@ def missing_ids(ids: pl.Series) -> Mask:
 
 
 def _read_group(table: Table, name: str, positions: Integers, rows: Integers) -> Integers:
+    """Return a code for the group of each of the table's ``positions``, refusing a blank."""
     # Ids are only compared, so they stay as they are: a float would merge long ones.
     series = table.column(name).gather(positions)
     if not is_text(series):
@@ -299,6 +302,7 @@ def _times(name: str, column: Column, dates: Collection[str]) -> tuple[Vector, b
 def _drop_weightless(
     columns: Mapping[str, Column], roles: Roles, rows: Integers, keep: Mask, dropped: Dropped
 ) -> None:
+    """Clear ``keep`` where the weight or exposure is zero, and count those rows in ``dropped``."""
     for role, name in (("weight", roles.weight), ("exposure", roles.exposure)):
         if name is None or (values := _numbers(columns, name, role)).min(initial=1) > 0:
             continue
@@ -329,6 +333,7 @@ def alphabetical(label: str) -> tuple[str, str]:
 
 
 def _encode_response(column: Column, as_classes: bool) -> tuple[Vector, tuple[str, ...]]:
+    """Return the response as numbers or as positions among its classes, and those classes."""
     if not isinstance(column, Factor):
         if not as_classes:
             return column, ()

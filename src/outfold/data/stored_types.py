@@ -20,9 +20,9 @@ from outfold.options.study import ReadOptions
 
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|[+-]?inf(?:inity)?"
 _ID = "^(?:0[0-9]+|-?[0-9]{16,})$"
-_ROWS_SAMPLED = 40
-_FEW_LEVELS = 20
-FEW_WORDS = 3
+_ROWS_SAMPLED = 40  # The first rows rule out most columns, with no pass over the rest.
+_FEW_LEVELS = 20  # So few distinct numbers beside words may be codes of levels.
+FEW_WORDS = 3  # More distinct words than this among numbers are levels, not slips.
 _NOTES = {
     "numbers": "Text such as 'NA' among the values of {} was read as missing; --text makes "
     "them all levels.",

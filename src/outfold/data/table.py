@@ -17,7 +17,7 @@ from outfold.base.threads import map_threads
 from outfold.data.columns import Factor, to_column
 from outfold.data.value_labels import ValueLabels, as_numbers, numbered
 
-_ROWS_FOR_THREADS = 50_000
+_ROWS_FOR_THREADS = 50_000  # Shorter columns count for nothing in deciding to use threads.
 _LANES = 1021  # A prime, so that no regular reordering keeps every row in its lane.
 
 

@@ -145,14 +145,17 @@ def _from_vector(array: Any) -> pl.Series:
 
 
 def _from_objects(values: list[Any]) -> pl.Series:
+    """Return Python values in the one type that holds them all, or else as text."""
     pandas = sys.modules.get("pandas")
     if not all(isinstance(value, Hashable) for value in values):
         return pl.Series([None] * len(values), dtype=pl.Object)
-    values = [None if (pandas and v is pandas.NA) or v != v else v for v in values]
+    values = [None if (pandas and cell is pandas.NA) or cell != cell else cell for cell in values]
     present = [value for value in values if value is not None]
     if present and all(isinstance(value, np.float32) for value in present):
         return pl.Series(values, dtype=pl.Float32)
-    values = [v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v for v in values]
+    values = [
+        cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell for cell in values
+    ]
     if present and all(isinstance(value, datetime) and value.tzinfo for value in present):
         return _from_zoned_times(values)
     if any(isinstance(value, Decimal) for value in present):
@@ -160,7 +163,9 @@ def _from_objects(values: list[Any]) -> pl.Series:
     series = pl.Series(values, strict=False)
     lost = series.null_count() > len(values) - len(present)
     if lost or series.dtype == pl.Object or series.dtype.is_nested():  # Intervals, UUIDs, tuples.
-        return pl.Series([None if v is None else level_label(v) for v in values], dtype=pl.String)
+        return pl.Series(
+            [None if cell is None else level_label(cell) for cell in values], dtype=pl.String
+        )
     return series
 
 

@@ -88,7 +88,7 @@ def names_as_trained(
     >>> names_as_trained(["1", "9"], ((1, "bas"), (2, "haut")), trained, ["low", "high"])
     {'1': 'low', '9': '9'}
     """
-    new, old = ({code_text(code): label for code, label in each} for each in (written, trained))
+    new, old = ({code_text(code): label for code, label in labels} for labels in (written, trained))
     old_labels = set(old.values())
     is_renumbered = any(
         label in old_labels and old.get(code) != label for code, label in new.items()

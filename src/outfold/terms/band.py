@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,16 @@ from outfold.terms.credibility import (
 )
 from outfold.terms.nodes import Call, read_options
 
-_FINE_BINS = 100
-_MOST_CHOSEN = 20
+_FINE_BINS = 100  # Cuts are sought among the percentiles, which bounds the search.
+_MOST_CHOSEN = 20  # The most bands that are tried when their number is not given.
 _LEAST_COST = 10.0  # About the 95th percentile of the best cut's gain, when no cut is real.
+
+
+class _Partition(NamedTuple):
+    """A way to band the bins: what it explains, and the bins' edges at which it cuts."""
+
+    gain: float
+    inner_edges: list[int]
 
 
 @dataclass(frozen=True)
@@ -63,27 +70,27 @@ class Bands(ResponseBasis):
             raise ModelError(f"In {call}, the levels have no order to follow. Remove monotone.")
 
     @classmethod
-    def stand_in(cls, seen: Experience) -> "Bands | None":
+    def stand_in(cls, experience: Experience) -> "Bands | None":
         """Return a number's deciles."""
-        return (
-            None
-            if isinstance(seen.points, Factor)
-            else cls(even_cuts(seen.points, seen.exposure, 10))
-        )
+        if isinstance(experience.points, Factor):
+            return None
+        return cls(even_cuts(experience.points, experience.exposure, 10))
 
     @classmethod
-    def levels(cls, seen: Experience) -> tuple[Integers, int]:
-        if isinstance(seen.points, Factor):
-            return super().levels(seen)
-        edges = even_cuts(seen.points, seen.exposure, _FINE_BINS)
-        return np.searchsorted(edges, seen.points), len(edges) + 1
+    def levels(cls, experience: Experience) -> tuple[Integers, int]:
+        if isinstance(experience.points, Factor):
+            return super().levels(experience)
+        edges = even_cuts(experience.points, experience.exposure, _FINE_BINS)
+        return np.searchsorted(edges, experience.points), len(edges) + 1
 
     @classmethod
-    def from_residuals(cls, call: Call, seen: Experience, sums: LevelSums, link: Link) -> "Bands":
+    def from_residuals(
+        cls, call: Call, experience: Experience, sums: LevelSums, link: Link
+    ) -> "Bands":
         options = BandOptions.of(call)
         if options.direction and link.is_decreasing:
             options = replace(options, direction=-options.direction)
-        return replace(_learn_bands(seen, sums, options), dated=seen.dated)
+        return replace(_learn_bands(experience, sums, options), dated=experience.dated)
 
     def pieces(self, axis: int) -> tuple[Vector, int]:
         return self.cuts, 0
@@ -125,17 +132,17 @@ def even_cuts(x: Vector, weight: Vector, count: int) -> Vector:
     return values[positions[positions < len(values) - 1]]
 
 
-def _learn_bands(seen: Experience, sums: LevelSums, options: BandOptions) -> Bands:
+def _learn_bands(experience: Experience, sums: LevelSums, options: BandOptions) -> Bands:
     """Return the bands that best separate the residuals."""
     scores = None
-    if isinstance(seen.points, Factor):
+    if isinstance(experience.points, Factor):
         by_level = _level_scores(sums, options)
-        trained = np.unique(seen.points.codes[seen.exposure > 0])
-        scores = {seen.points.levels[code]: float(by_level[code]) for code in trained}
-        x = by_level[seen.points.codes]
+        trained = np.unique(experience.points.codes[experience.exposure > 0])
+        scores = {experience.points.levels[code]: float(by_level[code]) for code in trained}
+        x = by_level[experience.points.codes]
     else:
-        x = seen.points
-    edges = even_cuts(x, seen.exposure, _FINE_BINS)
+        x = experience.points
+    edges = even_cuts(x, experience.exposure, _FINE_BINS)
     bins, weight, total = np.searchsorted(edges, x), sums.weight, sums.total
     if scores is not None:
         level_bins = np.searchsorted(edges, by_level)
@@ -143,28 +150,37 @@ def _learn_bands(seen: Experience, sums: LevelSums, options: BandOptions) -> Ban
             totals_by(level_bins, part, len(edges) + 1) for part in (weight, weight * by_level)
         )
     exposure, *resisting = (
-        totals_by(bins, part, len(edges) + 1) for part in (seen.exposure, *seen.resisting)
+        totals_by(bins, part, len(edges) + 1)
+        for part in (experience.exposure, *experience.resisting)
     )
     gains, means = _band_gains(weight, total, exposure, resisting, options.min_share)
 
-    most, cost = options.bands or _MOST_CHOSEN, 0.0
-    found: list[tuple[int | None, list[tuple[float, list[int]]]]]
+    direction, partition = _choose_partition(gains, means, sums, options)
+    return Bands(edges[np.array(partition.inner_edges, dtype=np.intp) - 1], scores, direction)
+
+
+def _choose_partition(
+    gains: Matrix, means: Matrix, sums: LevelSums, options: BandOptions
+) -> tuple[int | None, _Partition]:
+    """Return the direction and the partition that gain most, after a cost for each cut."""
+    most = options.bands or _MOST_CHOSEN
+    by_direction: dict[int | None, list[_Partition]]
     if options.direction is None:
-        found = [(None, _best_partitions(gains, most))]
+        by_direction = {None: _best_partitions(gains, most)}
     else:
-        ways = (options.direction,) if options.direction else (1, -1)
-        found = [(way, _best_rising_partitions(gains, way * means, most)) for way in ways]
-    if options.bands is None:
-        noise = sums.within_variance or 1e-12 * max(
-            abs(gain) for _, one in found for gain, _ in one
-        )
-        cost = max(np.log(max(sums.moments[1, 0], 1)), _LEAST_COST) * noise
-    # Given a number of bands, each direction offers as many as it can.
-    offered = (
-        (way, *one) for way, partitions in found for one in partitions[-bool(options.bands) :]
-    )
-    direction, _, inner = max(offered, key=lambda one: one[1] - cost * len(one[2]))
-    return Bands(edges[np.array(inner, dtype=np.intp) - 1], scores, direction)
+        signs = (options.direction,) if options.direction else (1, -1)
+        by_direction = {sign: _best_rising_partitions(gains, sign * means, most) for sign in signs}
+    if options.bands is not None:  # Each direction offers as many of those bands as it can.
+        finest = [(direction, partitions[-1]) for direction, partitions in by_direction.items()]
+        return max(finest, key=lambda offer: offer[1].gain)
+    offers = [
+        (direction, partition)
+        for direction, partitions in by_direction.items()
+        for partition in partitions
+    ]
+    noise = sums.within_variance or 1e-12 * max(abs(partition.gain) for _, partition in offers)
+    cost = max(np.log(max(sums.moments[1, 0], 1)), _LEAST_COST) * noise
+    return max(offers, key=lambda offer: offer[1].gain - cost * len(offer[1].inner_edges))
 
 
 def _level_scores(sums: LevelSums, options: BandOptions) -> Vector:
@@ -199,13 +215,14 @@ def _band_gains(
     return np.where(allowed, totals * means, -np.inf), means
 
 
-Partitions: TypeAlias = list[tuple[float, list[int]]]
-"""The total gain and the inner edges of the best partition into 1, 2, ... bands, while any is."""
+def _best_partitions(gains: Matrix, most: int) -> list[_Partition]:
+    """Return the best partition into 1, 2, ... bands, while any is allowed.
 
-
-def _best_partitions(gains: Matrix, most: int) -> Partitions:
+    ``gains[i, j]`` is what a band from edge i to edge j explains. The search is exact, by dynamic
+    programming over the last band's first edge.
+    """
     best, last, starts = gains[0], len(gains) - 1, list[Integers]()
-    found: Partitions = [(float(best[last]), [])]
+    partitions = [_Partition(float(best[last]), [])]
     for _ in range(1, most):
         extended = best[:, None] + gains
         best = extended.max(axis=0)
@@ -215,26 +232,26 @@ def _best_partitions(gains: Matrix, most: int) -> Partitions:
         edges = [last]
         for start_of in reversed(starts):
             edges.append(int(start_of[edges[-1]]))
-        found.append((float(best[last]), edges[:0:-1]))
-    return found
+        partitions.append(_Partition(float(best[last]), edges[:0:-1]))
+    return partitions
 
 
-def _best_rising_partitions(gains: Matrix, means: Matrix, most: int) -> Partitions:
-    """Return the partitions in which each band's mean is above the last.
+def _best_rising_partitions(gains: Matrix, means: Matrix, most: int) -> list[_Partition]:
+    """Return ``_best_partitions`` among those in which each band's mean is above the last.
 
     ``best[i, j]`` is the best total up to edge j whose last band starts at edge i.
     """
     last, order = len(gains) - 1, np.argsort(means, axis=0)
     ordered = np.take_along_axis(means, order, axis=0)
-    lower_ones = np.array(
+    lower_counts = np.array(
         [np.searchsorted(ordered[:, edge], means[edge]) for edge in range(last + 1)]
     )
     tables = [np.vstack([gains[:1], np.full((last, last + 1), -np.inf)])]
-    found: Partitions = [(float(gains[0, last]), [])]
+    partitions = [_Partition(float(gains[0, last]), [])]
     for _ in range(1, most):
         running = np.maximum.accumulate(np.take_along_axis(tables[-1], order, axis=0))
         before = np.vstack([np.full(last + 1, -np.inf), running]).T
-        best = gains + np.take_along_axis(before, lower_ones, axis=1)
+        best = gains + np.take_along_axis(before, lower_counts, axis=1)
         if np.isinf(best[:, last].max()):
             break
         edges = [last, int(best[:, last].argmax())]
@@ -242,5 +259,5 @@ def _best_rising_partitions(gains: Matrix, means: Matrix, most: int) -> Partitio
             is_lower = means[:, edges[-1]] < means[edges[-1], edges[-2]]
             edges.append(int(np.where(is_lower, table[:, edges[-1]], -np.inf).argmax()))
         tables.append(best)
-        found.append((float(best[:, last].max()), edges[:0:-1]))
-    return found
+        partitions.append(_Partition(float(best[:, last].max()), edges[:0:-1]))
+    return partitions

@@ -18,7 +18,7 @@ from outfold.terms.nodes import Call, read_options
 
 Value: TypeAlias = Column | Matrix  # A matrix is a basis, with a row for each of its columns.
 
-_GLANCE = 2_000
+_SAMPLED_ROWS = 2_000  # How many rows are looked at, to see whether values repeat.
 _NO_BREAKS = np.empty(0)
 
 
@@ -41,6 +41,7 @@ class Basis(Stored, ABC):
     keeps_span: ClassVar[bool] = False
     """Whether those columns, with a constant, always span the same functions."""
     penalised: ClassVar[bool] = False
+    """Whether it has ``penalties``."""
 
     @classmethod
     def learn(cls, call: Call, inputs: Sequence[Any], counts: Vector | None) -> "Basis":
@@ -75,8 +76,8 @@ def quantiles(x: Vector, counts: Vector | None, shares: Vector) -> Vector:
     below = np.cumsum(counts[order])
     position = shares * (below[-1] - 1)
     low, high = (
-        x[order[np.searchsorted(below, at, side="right")]]
-        for at in (np.floor(position), np.ceil(position))
+        x[order[np.searchsorted(below, rank, side="right")]]
+        for rank in (np.floor(position), np.ceil(position))
     )
     return np.asarray(low + (high - low) * (position - np.floor(position)))
 
@@ -180,7 +181,7 @@ class Spline(Basis):
 
     def __call__(self, *inputs: Vector) -> Matrix:
         (x,) = inputs
-        if len(x) > 2 * _GLANCE and len(np.unique(x[:: len(x) // _GLANCE])) < _GLANCE / 4:
+        if _repeats_often(x):
             distinct, codes = rank_values(x)  # Ages and the like: evaluate each value once.
             return self.at(distinct).T.take(codes, axis=1)
         return np.ascontiguousarray(self.at(x).T)
@@ -191,6 +192,13 @@ class Spline(Basis):
 
     def pieces(self, axis: int) -> tuple[Vector, int]:
         return self.knots, self.degree
+
+
+def _repeats_often(x: Vector) -> bool:
+    """Return whether a long column seems, from a sample, to hold few distinct values."""
+    if len(x) <= 2 * _SAMPLED_ROWS:
+        return False
+    return len(np.unique(x[:: len(x) // _SAMPLED_ROWS])) < _SAMPLED_ROWS / 4
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,6 +53,7 @@ class Values(Protocol):
         """Return the value of an expression that must be one column of numbers."""
 
 
+_MOST_SUGGESTED = 5_000  # Bounds the search for the level nearest to a mistyped one.
 _ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -102,8 +103,8 @@ def compare(values: Values, left: Node, sign: str, right: Node) -> Vector:
         if isinstance(right, Text | Number):
             if (outcomes := _compare_levels(left.label, value, sign, right)) is not None:
                 return np.append(outcomes, np.nan)[value.codes]
-        elif isinstance(other := values.value(right), Factor):
-            return _compare_factors(left.label, value, sign, other)
+        elif isinstance(right_value := values.value(right), Factor):
+            return _compare_factors(left.label, value, sign, right_value)
     first = values.numbers(left)
     second = _as_number(right.value, left) if isinstance(right, Text) else values.numbers(right)
     return np.where(np.isnan(first) | np.isnan(second), np.nan, holds(first, second))
@@ -115,22 +116,24 @@ def _compare_levels(name: str, factor: Factor, sign: str, typed: Text | Number) 
     level = _level(typed, factor.order or levels)
     if factor.order and level not in factor.order and level != MISSING_LEVEL:
         raise DataError(
-            f"Column {name!r} never holds {shorten(level)!r}. {suggest(level, factor.order[:5000])}"
+            f"Column {name!r} never holds {shorten(level)!r}. "
+            f"{suggest(level, factor.order[:_MOST_SUGGESTED])}"
         )
     if sign in ("==", "!="):
-        return np.array([holds(each, level) for each in levels], dtype=np.float64)
+        return np.array([holds(label, level) for label in levels], dtype=np.float64)
     if isinstance(typed, Number) and factor.order is None:
         # Text sorts "10" before "5". Only numbers that a float could not hold are text by force.
-        if not all(re.fullmatch("-?[0-9]+", each) for each in (*levels, typed.text)):
+        if not all(re.fullmatch("-?[0-9]+", label) for label in (*levels, typed.text)):
             return None
         if max(map(len, (*levels, typed.text))) < LONG_DIGITS:
             return None
-        return np.array([holds(int(each), int(typed.text)) for each in levels], dtype=np.float64)
+        return np.array([holds(int(label), int(typed.text)) for label in levels], dtype=np.float64)
     ranks, others = _ranks(name, levels, (level,), factor.order)
     return _compare_ranks(ranks, sign, others)
 
 
 def _compare_factors(name: str, first: Factor, sign: str, second: Factor) -> Vector:
+    """Return ``compare`` of two columns of levels, row by row."""
     if sign in ("==", "!="):
         ranks, others = _alphabetical(first.levels, second.levels)
     elif first.order and second.order and first.order != second.order:
@@ -164,7 +167,7 @@ def _ranks(
     if rank_of is None:
         return _alphabetical(levels, others)
     known = {**rank_of, MISSING_LEVEL: -np.inf}
-    first, second = ([known.get(level, np.nan) for level in some] for some in (levels, others))
+    first, second = ([known.get(level, np.nan) for level in labels] for labels in (levels, others))
     return np.array(first, dtype=np.float64), np.array(second, dtype=np.float64)
 
 
@@ -219,16 +222,16 @@ def require_known_levels(node: Node, features: Features) -> None:
     """Refuse a comparison with a level that its column never holds: it is nearly always a typo."""
     for part in node.walk():
         match part:
-            case Chain((Name(name), other), ("==" | "!=" | "in",)) | Chain(
-                (other, Name(name)), ("==" | "!=",)
+            case Chain((Name(name), compared), ("==" | "!=" | "in",)) | Chain(
+                (compared, Name(name)), ("==" | "!=",)
             ) if isinstance(column := features.columns[name], Factor) and column.levels:
                 levels = (*column.levels, *(column.order or ()))
-                for value in other.parts if isinstance(other, Listing) else (other,):
+                for value in compared.parts if isinstance(compared, Listing) else (compared,):
                     if isinstance(value, Text | Number) and _level(value, levels) not in levels:
                         typed = _level(value, levels)
                         raise DataError(
                             f"Column {name!r} never holds {shorten(typed)!r}. "
-                            f"{suggest(typed, levels[:5000])}"
+                            f"{suggest(typed, levels[:_MOST_SUGGESTED])}"
                         )
 
 

@@ -16,7 +16,7 @@ from outfold.terms.bases import Basis
 from outfold.terms.nodes import Call, read_options
 
 _HEAVY_TAILS = 9.0  # The kurtosis of the exponential distribution.
-_EVIDENCE = 2.0  # In standard errors.
+_LEAST_AGREEMENT = 2.0  # Standard errors above chance, for levels to differ despite heavy tails.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Residuals:
             if not np.isfinite(values @ information + eta.sum()):
                 usable = np.isfinite(eta) & np.isfinite(values)
                 values, information, expected = (
-                    np.where(usable, one, 0) for one in (values, information, expected)
+                    np.where(usable, part, 0) for part in (values, information, expected)
                 )
                 weight = weight * usable
         return cls(values, information * weight, weight, y, expected)
@@ -91,8 +91,10 @@ class LevelSums(Stored):
             total = totals_by(cells, total)
             codes = (keys % count).astype(np.intp)
             moments[0] = _moments(weight, np.square(total) / np.where(weight > 0, weight, 1))
-        sums = (totals_by(codes, part, count) for part in (weight, total, np.square(total)))
-        return cls(next(sums), next(sums), next(sums), np.array(moments), by_level)
+        weights, totals, squares = (
+            totals_by(codes, part, count) for part in (weight, total, np.square(total))
+        )
+        return cls(weights, totals, squares, np.array(moments), by_level)
 
     def __add__(self, other: "LevelSums") -> "LevelSums":
         return LevelSums(*(part + getattr(other, name) for name, part in vars(self).items()))
@@ -144,7 +146,9 @@ def _rests_on_outliers(sums: LevelSums, within: float) -> bool:
     if count * fourth_powers <= _HEAVY_TAILS * squares**2 or count <= levels:
         return False
     agreement = (np.square(sums.total) - sums.squares) / np.where(sums.weight > 0, sums.weight, 1)
-    return bool(agreement.sum() < _EVIDENCE * within * np.sqrt(2 * min(levels, count - levels)))
+    return bool(
+        agreement.sum() < _LEAST_AGREEMENT * within * np.sqrt(2 * min(levels, count - levels))
+    )
 
 
 def shrunk_means(sums: LevelSums, constant: float) -> Vector:
@@ -196,20 +200,20 @@ class ResponseBasis(Basis):
         """Refuse options that are wrong, or that do not suit the column."""
 
     @classmethod
-    def stand_in(cls, seen: Experience) -> "ResponseBasis | None":
+    def stand_in(cls, experience: Experience) -> "ResponseBasis | None":
         """Return what serves among the other terms until this one has been learned, if anything."""
         return None
 
     @classmethod
-    def levels(cls, seen: Experience) -> tuple[Integers, int]:
+    def levels(cls, experience: Experience) -> tuple[Integers, int]:
         """Return the level at which each point's residuals are summed, and the number of levels."""
-        factor = as_factor(seen.points)
+        factor = as_factor(experience.points)
         return factor.codes, len(factor.levels)
 
     @classmethod
     @abstractmethod
     def from_residuals(
-        cls, call: Call, seen: Experience, sums: LevelSums, link: Link
+        cls, call: Call, experience: Experience, sums: LevelSums, link: Link
     ) -> "ResponseBasis":
         """Return the term that the residuals' sums call for."""
 
@@ -233,7 +237,7 @@ class Credibility(ResponseBasis):
 
     @classmethod
     def from_residuals(
-        cls, call: Call, seen: Experience, sums: LevelSums, link: Link
+        cls, call: Call, experience: Experience, sums: LevelSums, link: Link
     ) -> "Credibility":
         constant = _given_constant(call) or credibility_constant(sums)
         if link.name in ("identity", "log"):
@@ -242,7 +246,7 @@ class Credibility(ResponseBasis):
         else:
             effects = _blended_effects(sums, constant, link)
         return cls(
-            dict(zip(as_factor(seen.points).levels, effects.tolist(), strict=True)), constant
+            dict(zip(as_factor(experience.points).levels, effects.tolist(), strict=True)), constant
         )
 
     def __call__(self, *inputs: Column) -> Vector:
@@ -255,4 +259,5 @@ class Credibility(ResponseBasis):
 
 
 def _moments(weight: Vector, squares: Vector) -> list[float]:
+    """Return the count of observations, and the sums of ``squares`` and of their squares."""
     return [int(np.count_nonzero(weight)), squares.sum(), np.einsum("i,i", squares, squares)]

@@ -24,8 +24,8 @@ from outfold.terms.nodes import Call, Name, Node, columns_in
 from outfold.terms.term import MOST_PRODUCTS, Term, TermColumns, crossed
 
 INTERCEPT = "(Intercept)"
-MOST_COLUMNS = 200_000
-MOST_RANDOM_LEVELS = 1_000_000
+MOST_COLUMNS = 200_000  # Bounds the memory of any design. A model may set a lower limit.
+MOST_RANDOM_LEVELS = 1_000_000  # One random term costs little for each level, so it may have more.
 
 
 class ColumnNames(NamedTuple):
@@ -67,9 +67,8 @@ class Encoder(Stored):
         for variables in formula.terms:
             if known or variables not in train.memo:
                 train.memo[variables] = Term.learn(variables, Evaluator(train, dict(known or {})))
-        encoder = cls(
-            formula, tuple(train.memo[one][0] for one in formula.terms), dict(known or {})
-        )
+        terms = tuple(train.memo[variables][0] for variables in formula.terms)
+        encoder = cls(formula, terms, dict(known or {}))
         return encoder, encoder.encode(train)
 
     def encode(self, rows: Features) -> Encoded:
@@ -148,8 +147,9 @@ class Encoder(Stored):
         return tuple(dict.fromkeys(name for variable in term for name in columns_in(variable)))
 
     def _assemble(self, terms: Sequence[TermColumns], rows: Features) -> Encoded:
+        """Return the terms' columns as one design, with the sum of the offsets."""
         intercept = self.formula.intercept
-        width, dense, dense_at, shifts, coded = int(intercept), [], [], list[float](), []
+        width, dense, dense_columns, shifts, coded = int(intercept), [], [], list[float](), []
         for term, (slots, products) in zip(self.terms, terms, strict=True):
             shifts += term.shifts
             for values in products:
@@ -158,11 +158,11 @@ class Encoder(Stored):
                     width += coded[-1].width
                 elif values is not None:
                     dense.append(values)
-                    dense_at.append(width)
+                    dense_columns.append(width)
                     width += 1
         shift = np.array(shifts, dtype=np.float64) * intercept
-        at = np.array(dense_at, dtype=np.intp)
-        design = Design(len(rows), width, intercept, tuple(dense), at, shift, tuple(coded))
+        positions = np.array(dense_columns, dtype=np.intp)
+        design = Design(len(rows), width, intercept, tuple(dense), positions, shift, tuple(coded))
         evaluator = Evaluator(rows, self.for_offsets)
         offsets = [evaluator.finite_numbers(offset) for offset in self.formula.offsets]
         return Encoded(design, reduce(np.add, offsets) if offsets else None)
@@ -183,18 +183,20 @@ def check_width(formula: Formula, features: Features, limit: int = MOST_COLUMNS)
             )
     changing = set(formula.changing_variables())
     widths = [_term_width(variables, changing, features) for variables in formula.terms]
-    randoms = [
-        w
-        for w, term in zip(widths, formula.terms, strict=True)
+    random_widths = [
+        width
+        for width, term in zip(widths, formula.terms, strict=True)
         if is_random(term[0]) and len(term) == 1
     ]
-    if max(randoms, default=0) > MOST_RANDOM_LEVELS + 1:
+    widest_random = max(random_widths, default=0)
+    if widest_random > MOST_RANDOM_LEVELS + 1:
         raise ModelError(
-            f"{formula.labels[widths.index(max(randoms))]} has {max(randoms) - 1:,} levels, and "
+            f"{formula.labels[widths.index(widest_random)]} has {widest_random - 1:,} levels, and "
             f"the limit is {MOST_RANDOM_LEVELS:,}. Use credibility() for it."
         )
-    if randoms and formula.intercept:  # The largest random term is eliminated, so it costs little.
-        widths[widths.index(max(randoms))] = 0
+    # The largest random term is eliminated, so it costs little.
+    if random_widths and formula.intercept:
+        widths[widths.index(widest_random)] = 0
     if (total := sum(widths) + formula.intercept) > limit:
         widest = max(widths)
         remedy = (
@@ -209,6 +211,7 @@ def check_width(formula: Formula, features: Features, limit: int = MOST_COLUMNS)
 
 
 def _term_width(variables: Crossing, changing: set[Node], features: Features) -> int:
+    """Return the number of a term's columns, making as few of them as will tell."""
     if changing.isdisjoint(variables) or not any(map(columns_in, variables)):
         if variables not in features.memo:
             features.memo[variables] = Term.learn(variables, Evaluator(features))

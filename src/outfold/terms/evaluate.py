@@ -28,6 +28,7 @@ class UndefinedError(DataError):
 
 
 def _both(first: Vector, second: Vector) -> Vector:
+    """Return the conjunction, which is false if either side is, though the other be unknown."""
     return np.where((first == 0) | (second == 0), 0.0, np.abs(np.sign(first) * np.sign(second)))
 
 
@@ -146,6 +147,7 @@ class Evaluator:
         return value
 
     def _column(self, node: Name) -> Column:
+        """Return a column, with any gaps in numbers filled by the training rows' median."""
         column = self.features.columns[node.name]
         if isinstance(column, Factor) or node.name not in self.features.incomplete:
             return column
@@ -165,20 +167,20 @@ class Evaluator:
             among = self.counts > 0 if among is None else among & (self.counts > 0)
         if among is None:
             return list(columns), None
-        return [column[among] for column in columns], None if self.counts is None else self.counts[
-            among
-        ]
+        counts = None if self.counts is None else self.counts[among]
+        return [column[among] for column in columns], counts
 
     def _require_finite(self, node: Node, value: Matrix) -> None:
-        if not (fine := np.abs(value) <= LARGEST_VALUE).all():
-            bad = ~np.atleast_2d(fine).all(axis=0)
+        if not (is_finite := np.abs(value) <= LARGEST_VALUE).all():
+            undefined = ~np.atleast_2d(is_finite).all(axis=0)
+            rows = self.features.rows[undefined]
             error = UndefinedError(
                 f"{shorten(node.label)} is infinite or undefined in "
-                f"{describe_rows(self.features.rows[bad], np.atleast_2d(value)[0, bad])}. Keep "
+                f"{describe_rows(rows, np.atleast_2d(value)[0, undefined])}. Keep "
                 "its argument in range, as log(pmax(x, 0.01)) does, or leave those rows out "
                 "with a condition such as --where 'x > 0'."
             )
-            error.label, error.rows = shorten(node.label), self.features.rows[bad]
+            error.label, error.rows = shorten(node.label), rows
             raise error
 
     def _chain(self, parts: tuple[Node, ...], operators: tuple[str, ...]) -> Vector:
@@ -230,6 +232,7 @@ class Evaluator:
             self.variable(node)
 
     def _basis_inputs(self, call: Call) -> list[Column]:
+        """Return a basis's inputs, first learning the basis from them if it is not yet known."""
         kind, nodes = BASES[call.function], inputs_of(call)
         inputs = [self.column(node) for node in nodes]
         for node, column in zip(nodes, inputs, strict=True):

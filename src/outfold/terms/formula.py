@@ -37,6 +37,7 @@ from outfold.terms.response_scale import Scale
 Crossing: TypeAlias = tuple[Node, ...]
 """A term as it was typed: the variables that it multiplies together."""
 
+# These bound the time and memory that a short text, such as (.)^5, can ask for.
 MOST_TERMS = 100_000
 _MOST_INTERACTIONS = 20_000
 
@@ -196,7 +197,7 @@ def build_formula(
     terms = expansion.expand(right)
     variables = [with_multiplier(variable, frame) for variable in expansion.variables]
     if not expansion.intercept:  # As in R, a condition's false rows then get an effect too.
-        variables = [Call.of("factor", one) if is_condition(one) else one for one in variables]
+        variables = [Call.of("factor", node) if is_condition(node) else node for node in variables]
     ordered = [tuple(variables[i] for i in sorted(term)) for term in sorted(terms, key=len)]
     for term in ordered:
         if len(term) > 1 and any(is_call(v, ("offset", "credibility")) for v in term):
@@ -225,6 +226,8 @@ _Terms: TypeAlias = dict[frozenset[int], None]  # An ordered set of sets of vari
 
 
 class _Expansion:
+    """Expands a right side into terms, each a set of positions among the ``variables`` met."""
+
     def __init__(self, column_of: Callable[[str], str], dot: Sequence[str]) -> None:
         self.column_of, self.dot = column_of, dot
         self.variables: dict[Node, int] = {}
@@ -278,13 +281,13 @@ class _Expansion:
     def _sum(self, parts: Sequence[Node], signs: Sequence[str]) -> _Terms:
         terms: _Terms = {}
         for part, sign in zip(parts, signs, strict=True):
-            one = self.expand(part)
+            expanded = self.expand(part)
             if sign == "+":
-                terms.update(one)
+                terms.update(expanded)
             elif isinstance(part, Number):
                 self.intercept = not self.intercept
             # "." leaves out the role columns, so removing one of them is no mistake.
-            elif not (one.keys() & terms.keys() or (self.saw_dot and _only_columns(part))):
+            elif not (expanded.keys() & terms.keys() or (self.saw_dot and _only_columns(part))):
                 variables = list(self.variables)
                 labels = (term_label(tuple(variables[i] for i in sorted(term))) for term in terms)
                 raise ModelError(
@@ -292,7 +295,7 @@ class _Expansion:
                     f"({list_some(labels, 12)}). To subtract numbers, use I()."
                 )
             else:
-                for term in one:
+                for term in expanded:
                     terms.pop(term, None)
         return self._checked(terms)
 
@@ -330,6 +333,7 @@ class _Expansion:
         return self._checked({a | b: None for a in left for b in right}, _MOST_INTERACTIONS)
 
     def _spend(self, amount: int, limit: int) -> None:
+        """Count work about to be done, and refuse a formula that asks for too much in all."""
         self.work += amount
         if self.work > limit:
             raise _too_many(_MOST_INTERACTIONS)
@@ -342,6 +346,7 @@ class _Expansion:
 
 
 def _takes_levels(node: Node) -> bool:
+    """Return whether the node calls a basis of levels, as ``random`` and ``credibility`` are."""
     kind = basis_of(node)
     return kind is not None and kind.takes_levels
 

@@ -141,6 +141,7 @@ def _with_words(node: Node) -> Node:
 
 
 def _check_call(call: Call, column_of: Callable[[str], str], top: bool) -> Call:
+    """Return ``check_expression`` of a call, with R's other names for ``factor`` replaced."""
     function = {"C": "factor", "as.factor": "factor"}.get(call.function, call.function)
     if function in VARIADIC and len(call.parts) >= 2:
         return Call.of(function, *(check_expression(part, column_of) for part in call.parts))
@@ -167,7 +168,7 @@ def _check_call(call: Call, column_of: Callable[[str], str], top: bool) -> Call:
         raise ModelError(
             f"{shorten(str(call))} has a number in place of a column. Name it, as in k=5."
         )
-    takes_levels = function == "factor" or (kind is not None and kind.takes_levels)
+    takes_levels = function == "factor" or makes_levels(call)
     with_levels = call.parts[0] if takes_levels else column_options(call).get("by")
 
     def checked(part: Node) -> Node:
@@ -239,12 +240,12 @@ def with_monotone_kept(terms: Sequence[tuple[Node, ...]]) -> list[tuple[Node, ..
             multipliers = [part for part in curve.parts if isinstance(part, Multiplier)]
             columns = {name for part in (argument, *multipliers) for name in columns_in(part)}
             if is_smooth(curve) and len(term) == 1 and not multipliers:
-                kept = [other for other in kept if other != (argument,)]
-            for other in kept:
-                if other != term and _can_turn(other, curve, columns):
-                    rival = ":".join(map(str, other))
+                kept = [rival for rival in kept if rival != (argument,)]
+            for rival in kept:
+                if rival != term and _can_turn(rival, curve, columns):
+                    spelt = ":".join(map(str, rival))
                     raise ModelError(
-                        f"{rival} could undo the direction that {curve} asks for. Remove that "
+                        f"{spelt} could undo the direction that {curve} asks for. Remove that "
                         "term, or remove monotone."
                     )
     return kept

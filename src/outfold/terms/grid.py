@@ -1,9 +1,10 @@
 """The distinct values of a term's inputs, and the columns that all folds share on them.
 
-Columns that all folds share for a term whose own columns differ from fold to fold.
-Each row lies at one site. If the inputs have few distinct values, a site is one of them, and a
-fold's columns are a table by site. Otherwise a site is a stretch between the folds' knots, on
-which every fold's columns are polynomials: they follow exactly from their values at a few nodes.
+A spline's columns differ from fold to fold, since each fold places its own knots. Yet all folds can
+share one pass over the rows, because each row lies at one *site*. If the inputs have few distinct
+values, a site is one of them, and a fold's columns are a table by site. Otherwise a site is a
+stretch between the folds' knots, on which every fold's columns are polynomials: they follow exactly
+from their values at a few nodes.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -24,9 +25,9 @@ from outfold.terms.evaluate import Evaluator
 from outfold.terms.functions import basis_of, inputs_of
 from outfold.terms.nodes import Call, Name, Node, columns_in
 
-_FEW_POINTS = 64
-
-_MOST_POINTS_OF_ONE, MOST_SHARED_COLUMNS = 600, 2_600
+_FEW_POINTS = 64  # How many points of a large grid are evaluated, just to count a term's columns.
+_MOST_POINTS_OF_ONE = 600  # Beyond so many values of one number, pieces between knots are tried.
+MOST_SHARED_COLUMNS = 2_600  # Bounds the table of their cross-products, which grows as the square.
 
 
 def is_fixed(node: Node, incomplete: Collection[str]) -> bool:
@@ -35,15 +36,16 @@ def is_fixed(node: Node, incomplete: Collection[str]) -> bool:
     return not learns and not any(name in incomplete for name in columns_in(node))
 
 
+def _basis_inputs(variable: Node) -> tuple[Node, ...]:
+    """Return the expressions of which a basis is a function; nothing for any other variable."""
+    return inputs_of(variable) if isinstance(variable, Call) and basis_of(variable) else ()
+
+
 def inputs_behind(variables: Iterable[Node], incomplete: Collection[str]) -> tuple[Node, ...]:
     """Return the largest parts of the variables that are fixed, or else their bare columns."""
     inputs: dict[Node, None] = {}
     for variable in variables:
-        for part in (
-            inputs_of(variable)
-            if isinstance(variable, Call) and basis_of(variable)
-            else (variable,)
-        ):
+        for part in _basis_inputs(variable) or (variable,):
             inputs |= dict.fromkeys(
                 [part] if is_fixed(part, incomplete) else map(Name, columns_in(part))
             )
@@ -52,9 +54,9 @@ def inputs_behind(variables: Iterable[Node], incomplete: Collection[str]) -> tup
 
 def input_column(node: Node, features: Features) -> Column:
     """Return an input's values. A bare column keeps its gaps, which each fold fills for itself."""
-    return (
-        features.columns[node.name] if isinstance(node, Name) else Evaluator(features).column(node)
-    )
+    if isinstance(node, Name):
+        return features.columns[node.name]
+    return Evaluator(features).column(node)
 
 
 def evaluator_at(
@@ -142,7 +144,8 @@ class InputGrid:
         """Each input's value at each point."""
         positions = np.unravel_index(self.keys, [*map(len, self.axes)])
         return {
-            node: axis[at] for node, axis, at in zip(self.inputs, self.axes, positions, strict=True)
+            node: axis[codes]
+            for node, axis, codes in zip(self.inputs, self.axes, positions, strict=True)
         }
 
     def few_points(self) -> RowIndex:
@@ -150,17 +153,22 @@ class InputGrid:
         factors = [column for column in self.points.values() if isinstance(column, Factor)]
         if len(self) <= 100 * _FEW_POINTS:
             return slice(None)
-        some = np.arange(0, len(self), len(self) // _FEW_POINTS)
+        spaced = np.arange(0, len(self), len(self) // _FEW_POINTS)
         if not factors:
-            return some
-        keys = combined([one.codes for one in factors], [len(one.levels) for one in factors])
-        return np.union1d(some, np.unique(keys, return_index=True)[1])
+            return spaced
+        keys = combined(
+            [factor.codes for factor in factors], [len(factor.levels) for factor in factors]
+        )
+        return np.union1d(spaced, np.unique(keys, return_index=True)[1])
 
     def evaluator(
-        self, learned: Mapping[Node, Any], at: RowIndex = slice(None), counts: Vector | None = None
+        self,
+        learned: Mapping[Node, Any],
+        chosen: RowIndex = slice(None),
+        counts: Vector | None = None,
     ) -> Evaluator:
         """Return an evaluator whose rows are the points, or some of them."""
-        points = {node: column[at] for node, column in self.points.items()}
+        points = {node: column[chosen] for node, column in self.points.items()}
         return evaluator_at(points, self.incomplete, learned, counts)
 
     def learn(
@@ -212,7 +220,11 @@ class Pieces:
         return [
             reduce(
                 np.multiply,
-                ((share - other) / (node - other) for other in self._nodes if other != node),
+                (
+                    (share - other_node) / (node - other_node)
+                    for other_node in self._nodes
+                    if other_node != node
+                ),
             )
             for node in self._nodes
         ]
@@ -258,6 +270,7 @@ class Sites:
         return (len(self) + 1) * prod(self._node_counts)
 
     def _locate(self, columns: Sequence[Any]) -> tuple[Integers, list[Integers]]:
+        """Return each row's combination of pieces or values, and its position on each axis."""
         pairs = zip(self.axes, columns, strict=True)
         codes = [
             axis.locate(x) if isinstance(axis, Pieces) else locate(axis, x) for axis, x in pairs
@@ -273,12 +286,14 @@ class Sites:
         sites = np.searchsorted(self.keys, keys).astype(np.min_scalar_type(len(self)))
         parts = zip(self.axes, columns, codes, strict=True)
         by_axis = [
-            axis.weights(x, at) for axis, x, at in parts if isinstance(axis, Pieces) and axis.degree
+            axis.weights(x, pieces)
+            for axis, x, pieces in parts
+            if isinstance(axis, Pieces) and axis.degree
         ]
         values = [reduce(np.multiply, chosen) if chosen else None for chosen in product(*by_axis)]
         return [
-            Coded(start + at * (len(self) + 1), len(self) + 1, sites, one)
-            for at, one in enumerate(values)
+            Coded(start + run * (len(self) + 1), len(self) + 1, sites, weights)
+            for run, weights in enumerate(values)
         ]
 
     def evaluator(self, learned: Mapping[Node, Any]) -> Evaluator:
@@ -289,13 +304,15 @@ class Sites:
         count = prod(self._node_counts)
         nodes = np.unravel_index(np.arange(count), self._node_counts)
         points: dict[Node, Column] = {}
-        for node, axis, at, of_run in zip(
+        for node, axis, codes, node_by_run in zip(
             self.grid.inputs, self.axes, positions, nodes, strict=True
         ):
             if isinstance(axis, Pieces):
-                points[node] = np.concatenate([axis.at_node(at, one) for one in of_run])
+                points[node] = np.concatenate(
+                    [axis.at_node(codes, run_node) for run_node in node_by_run]
+                )
             else:
-                points[node] = axis[np.tile(at, count)]
+                points[node] = axis[np.tile(codes, count)]
         return evaluator_at(points, self.grid.incomplete, learned)
 
     @cached_property
@@ -316,17 +333,19 @@ def _pieces(
         return None
     known = axis[~np.isnan(axis)]
     breaks, degree = [known[[0, -1]]], 0
-    for variable in (one for one in variables if node in inputs_behind([one], incomplete)):
+    for variable in variables:
+        if node not in inputs_behind([variable], incomplete):
+            continue
         if variable == node:
             degree += 1
             continue
-        inputs = inputs_of(variable) if isinstance(variable, Call) and basis_of(variable) else ()
+        inputs = _basis_inputs(variable)
         if inputs.count(node) != 1:
             return None
-        found = [fold[variable].pieces(inputs.index(node)) for fold in learned]
-        if None in found:
+        by_fold = [fold[variable].pieces(inputs.index(node)) for fold in learned]
+        if None in by_fold:
             return None
-        breaks += [one[0] for one in found]
-        degree += max(one[1] for one in found)
+        breaks += [fold_breaks for fold_breaks, _ in by_fold]
+        degree += max(fold_degree for _, fold_degree in by_fold)
     edges = np.unique(np.concatenate(breaks))
     return Pieces(edges[(edges >= known[0]) & (edges <= known[-1])], degree)

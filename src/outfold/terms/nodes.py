@@ -174,11 +174,6 @@ class Call(Branch):
         return f"{self.function}({', '.join(f'{k}={v}' if k else str(v) for k, v in pairs)})"
 
 
-def columns_in(node: Node) -> list[str]:
-    """Return the columns that an expression reads, once its words have been resolved."""
-    return [part.name for part in node.walk() if isinstance(part, Name)]
-
-
 @dataclass(frozen=True)
 class Moment(Number):
     """A typed date, as days since 1970 in UTC; or a typed time of day, as a share of the day."""
@@ -206,6 +201,11 @@ class Multiplier(Branch):
         return str(self.parts[0])
 
 
+def columns_in(node: Node) -> list[str]:
+    """Return the columns that an expression reads, once its words have been resolved."""
+    return [part.name for part in node.walk() if isinstance(part, Name)]
+
+
 def constant(node: Node) -> Any:
     """Return the Python value that a node spells. A bare word or a call is text."""
     match node:
@@ -228,7 +228,7 @@ def constant(node: Node) -> Any:
 
 def named_arguments(call: Call, names: Sequence[str], *, others: bool = False) -> dict[str, Node]:
     """Return a call's arguments by name; unnamed ones take the free ``names`` in order."""
-    found: dict[str, Node] = {}
+    arguments: dict[str, Node] = {}
     free = [name for name in names if name not in call.keywords]
     for keyword, part in zip(call.keywords, call.parts, strict=True):
         if keyword and keyword not in names and not others:
@@ -240,10 +240,10 @@ def named_arguments(call: Call, names: Sequence[str], *, others: bool = False) -
             raise ModelError(
                 f"{shorten(str(call))} has too many unnamed arguments. It takes {takes}."
             )
-        if (name := keyword or free.pop(0)) in found:
+        if (name := keyword or free.pop(0)) in arguments:
             raise ModelError(f"{shorten(str(call))} sets {name!r} twice. Remove one.")
-        found[name] = part
-    return found
+        arguments[name] = part
+    return arguments
 
 
 def read_options(call: Call, names: Sequence[str], skip: Collection[str] = ()) -> dict[str, Any]:

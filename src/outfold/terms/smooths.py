@@ -13,10 +13,11 @@ from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
 from outfold.terms.bases import Basis, NaturalSpline
 from outfold.terms.nodes import Call, read_options
 
+# The most and the default k, which counts a smooth's columns with the constant.
 MOST_CURVE_FREEDOM, MOST_SURFACE_FREEDOM = 200, 400
 _CURVE_FREEDOM, _SURFACE_FREEDOM = 10, 49
 _FINER = 2  # How many times more knots a surface has on an axis than its columns call for.
-_MOST_POINTS = 4_000
+_MOST_POINTS = 4_000  # Bounds the memory of a surface's products: so many points are held at once.
 _DIRECTIONS = {"false": 0, "increasing": 1, "decreasing": -1}
 
 
@@ -100,6 +101,7 @@ class Smooth(Basis):
 
 
 def _quadratic(roughness: Vector) -> list[Quadratic]:
+    """Return the penalty on those columns that are rough, if any is."""
     columns = np.flatnonzero(roughness)
     return [Quadratic(columns, roughness[columns])] if len(columns) else []
 
@@ -120,13 +122,15 @@ class Surface(Basis):
     def on(cls, inputs: Sequence[Vector], counts: Vector | None, freedom: int) -> "Surface":
         """Return a surface with at most so many columns, counting the constant."""
         count = round(_FINER * np.sqrt(freedom))
-        (first, of_first), (second, of_second) = (natural_modes(_knots(x, count)) for x in inputs)
-        along = np.repeat(of_first, len(of_second))
-        total = along + np.tile(of_second, len(of_first))
+        (first, first_roughness), (second, second_roughness) = (
+            natural_modes(_knots(x, count)) for x in inputs
+        )
+        along_first = np.repeat(first_roughness, len(second_roughness))
+        total = along_first + np.tile(second_roughness, len(first_roughness))
         points, codes = np.unique(inputs[0] + 1j * inputs[1], return_inverse=True)
-        some = slice(None, None, len(points) // _MOST_POINTS + 1)
-        products = _products(first(points[some].real), second(points[some].imag))
-        products *= np.sqrt(np.bincount(codes, counts)[some])
+        sampled = slice(None, None, len(points) // _MOST_POINTS + 1)
+        products = _products(first(points[sampled].real), second(points[sampled].imag))
+        products *= np.sqrt(np.bincount(codes, counts)[sampled])
 
         # The principal components of the rough products, each scaled to a roughness of 1.
         free, rough = np.flatnonzero(total == 0), np.flatnonzero(total)
@@ -138,7 +142,7 @@ class Surface(Basis):
         kept = sizes > max(first_left_out * (1 + 1e-6), 1e-13 * sizes.max(initial=0))
         # One more rotation makes the roughness along each axis diagonal.
         axes = axes[:, kept]
-        shares, rotation = np.linalg.eigh(axes.T * (along[rough] / total[rough]) @ axes)
+        shares, rotation = np.linalg.eigh(axes.T * (along_first[rough] / total[rough]) @ axes)
         axes = axes @ rotation
 
         mixture = np.zeros((len(free) + len(shares), len(total)))
@@ -153,7 +157,9 @@ class Surface(Basis):
         first, second = (margin(x) for margin, x in zip(self.margins, inputs, strict=True))
         blocks = range(0, max(len(inputs[0]), 1), _MOST_POINTS)
         parts = (slice(start, start + _MOST_POINTS) for start in blocks)
-        return np.hstack([self.mixture @ _products(first[:, at], second[:, at]) for at in parts])
+        return np.hstack(
+            [self.mixture @ _products(first[:, rows], second[:, rows]) for rows in parts]
+        )
 
     def pieces(self, axis: int) -> tuple[Vector, int]:
         return self.margins[axis].pieces(0)
@@ -163,6 +169,7 @@ class Surface(Basis):
 
 
 def _products(first: Matrix, second: Matrix) -> Matrix:
+    """Return each row of the first, (a, n), times each row of the second, (b, n): (a b, n)."""
     return np.asarray((first[:, None] * second).reshape(len(first) * len(second), -1))
 
 

@@ -20,9 +20,9 @@ from outfold.terms.nodes import (
     Text,
 )
 
-LONGEST_TEXT = 200_000
-DEEPEST_NESTING = 60
-LARGEST_SWEEP = 2_000
+LONGEST_TEXT = 200_000  # In characters. It bounds the time to parse.
+DEEPEST_NESTING = 60  # Trees are read by recursion, which must stay within Python's limit.
+LARGEST_SWEEP = 2_000  # Each candidate is fitted in every fold, and its predictions are kept.
 
 _GRAMMAR = r"""
 ?start: formula
@@ -72,6 +72,8 @@ _REMEDIES = {
 
 @v_args(inline=True)
 class _Builder(Transformer[Token, Node]):
+    """Makes the node for each rule of the grammar, by the method of the same name."""
+
     def number(self, token: str) -> Node:
         return Number(float(token), str(token))
 
@@ -171,12 +173,12 @@ def parse(text: str) -> Node:
 def _describe_fault(text: str, error: UnexpectedInput) -> str:
     if getattr(getattr(error, "token", None), "type", "") == "$END":
         return f"Cannot read {shorten(text, 120)!r}: it ends too soon. Check the brackets."
-    at = error.pos_in_stream or 0
+    position = error.pos_in_stream or 0
     remedy = "Put names with spaces or symbols in `backticks`; Python code is not evaluated."
-    if text[:at].split()[-1:] == ["not"]:
+    if text[:position].split()[-1:] == ["not"]:
         remedy = "Write ! to negate, as in !(x > 0)."
-    remedy = _REMEDIES.get(text[at : at + 1], remedy)
+    remedy = _REMEDIES.get(text[position : position + 1], remedy)
     return (
-        f"Cannot read {shorten(text[max(at - 70, 0) :], 120)!r}: "
-        f"unexpected {shorten(text[at:], 15)!r} at character {at + 1}. {remedy}"
+        f"Cannot read {shorten(text[max(position - 70, 0) :], 120)!r}: "
+        f"unexpected {shorten(text[position:], 15)!r} at character {position + 1}. {remedy}"
     )

@@ -19,12 +19,13 @@ from outfold.solvers.penalty import Penalty
 from outfold.terms.bases import Basis, Value
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Crossing, is_condition, term_label
-from outfold.terms.functions import basis_of, by_variable, is_random, is_smooth
+from outfold.terms.functions import by_variable, is_random, is_smooth
 from outfold.terms.grid import combined
 from outfold.terms.nodes import Node
 
-_MOST_COMBINATIONS = 20_000_000
-MOST_PRODUCTS = 2_000
+_MOST_COMBINATIONS = 20_000_000  # A table is kept with an entry for each, seen or not.
+MOST_PRODUCTS = 2_000  # Each numeric column of a term is held in full.
+_MOST_CELLS = 2e9  # Those columns times the rows: 16 GB of doubles.
 _MOST_CURVES = 100  # REML's memory grows with their cube: about 650 MB a fold at this many.
 
 
@@ -41,6 +42,7 @@ class Levels(Stored):
 
     @classmethod
     def learn(cls, factors: Sequence[Factor], label: str) -> "Levels":
+        """Return the combinations that the factors hold, for the term of that ``label``."""
         shape = [len(factor.levels) for factor in factors]
         if prod(shape) > _MOST_COMBINATIONS:
             raise ModelError(
@@ -61,20 +63,27 @@ class Levels(Stored):
         return cls(tuple(factor.levels for factor in factors), seen, slot_of)
 
     def slots(self, factors: Sequence[Factor]) -> Integers:
+        """Return each row's slot. A combination that training did not hold gets the last."""
         codes, new = [], np.zeros(1, dtype=bool)
         for factor, levels in zip(factors, self.levels, strict=True):
             if factor.levels == levels:
                 codes.append(factor.codes)
                 continue
             position = {level: code for code, level in enumerate(levels)}
-            codes.append(np.array([position.get(one, -1) for one in factor.levels])[factor.codes])
+            codes.append(
+                np.array([position.get(level, -1) for level in factor.levels])[factor.codes]
+            )
             new = new | (codes[-1] < 0)
         keys = combined(codes, [len(levels) for levels in self.levels])
         return self.slot_of.take(np.where(new, -1, keys) if new.any() else keys)
 
     def labels(self) -> list[tuple[str, ...]]:
+        """Return the levels of each slot but the last."""
         codes = np.unravel_index(self.seen, [len(levels) for levels in self.levels])
-        named = ([one[c] for c in column] for one, column in zip(self.levels, codes, strict=True))
+        named = (
+            [levels[code] for code in column]
+            for levels, column in zip(self.levels, codes, strict=True)
+        )
         return list(zip(*named, strict=True))
 
 
@@ -111,9 +120,8 @@ class Term(Stored):
         values, label = _values(variables, evaluator), term_label(variables)
         factors = [value for value in values if isinstance(value, Factor)]
         widths = tuple(None if isinstance(v, Factor) else len(v) * (v.ndim - 1) for v in values)
-        if (count := prod(width or 1 for width in widths)) > min(
-            MOST_PRODUCTS, 2e9 / len(evaluator.features)
-        ):
+        count = prod(width or 1 for width in widths)
+        if count > min(MOST_PRODUCTS, _MOST_CELLS / len(evaluator.features)):
             raise ModelError(
                 f"{label} has {count:,} numeric columns, and the limit for a term is "
                 f"{MOST_PRODUCTS:,}, or 16 GB. Use fewer degrees of freedom."
@@ -167,15 +175,17 @@ class Term(Stored):
     def penalties(self) -> list[Penalty]:
         """Return the penalties on the term's own columns. Each copy of a curve has its own."""
         positions = [
-            at
-            for at, variable in enumerate(self.variables)
-            if getattr(basis_of(variable), "penalised", False)
+            index
+            for index, variable in enumerate(self.variables)
+            if is_smooth(variable) or is_random(variable)
         ]
         if not positions:
             return []
         basis: Basis = self.learned[self.variables[positions[0]]]
-        numeric = [at for at, width in enumerate(self.widths) if width is not None]
-        grid = np.arange(self.width).reshape(*(self.widths[at] or 1 for at in numeric), self.slots)
+        numeric = [index for index, width in enumerate(self.widths) if width is not None]
+        grid = np.arange(self.width).reshape(
+            *(self.widths[index] or 1 for index in numeric), self.slots
+        )
         if positions[0] in numeric:
             grid = np.moveaxis(
                 grid[..., :-1] if self.levels else grid, numeric.index(positions[0]), -1
@@ -197,33 +207,38 @@ class Term(Stored):
         for numbers in product(*(range(1, (width or 1) + 1) for width in self.widths)):
             for cell in self.levels.labels() if self.levels else [()]:
                 levels = iter(cell)
-                tags = [
-                    f"[{next(levels)}]" if width is None else f"[{number}]" if width else ""
-                    for width, number in zip(self.widths, numbers, strict=True)
-                ]
+                tags = []
+                for width, number in zip(self.widths, numbers, strict=True):
+                    if width is None:
+                        tags.append(f"[{next(levels)}]")
+                    else:
+                        tags.append(f"[{number}]" if width else "")
                 name = ":".join(
                     v.label + tag for v, tag in zip(crossed(self.variables), tags, strict=True)
                 )
                 names.append((name, ":".join(cell) if cell else None))
-            names += [("", None)] if self.levels else []
+            if self.levels:
+                names.append(("", None))
         return names
 
 
 def _products(term: Crossing, values: Sequence[Value]) -> list[Vector | None]:
+    """Return each product of one column from every numeric variable; just None if there is none."""
     numeric = [[v] if v.ndim == 1 else list(v) for v in values if not isinstance(v, Factor)]
     if len(numeric) < 2:
         return [*numeric[0]] if numeric else [None]
     with np.errstate(over="ignore", invalid="ignore"):
         products = [reduce(np.multiply, parts) for parts in product(*numeric)]
-    if not all(np.abs(one).max(initial=0) <= LARGEST_VALUE for one in products):
+    if not all(np.abs(column).max(initial=0) <= LARGEST_VALUE for column in products):
         raise DataError(f"{term_label(term)} exceeds {LARGEST_VALUE:g}. Rescale its columns.")
     return [*products]
 
 
 def _values(variables: Crossing, evaluator: Evaluator) -> list[Value]:
+    """Return the value of each of ``crossed(variables)``."""
     variables = crossed(variables)
     values = [evaluator.variable(variable) for variable in variables]
-    for at, variable in enumerate(variables if len(variables) > 1 else ()):
-        if is_condition(variable):  # As in R, a condition interacts as a factor.
-            values[at] = Factor(np.asarray(values[at]).astype(np.int32), ("false", "true"))
+    for index, variable in enumerate(variables):
+        if len(variables) > 1 and is_condition(variable):  # As in R, it interacts as a factor.
+            values[index] = Factor(np.asarray(values[index]).astype(np.int32), ("false", "true"))
     return values

@@ -115,24 +115,24 @@ class TypedValues:
             for part in parts
         ]
 
-    def _comparison(self, subject: Node, other: Node) -> tuple[Node, Node]:
-        """Return both sides. ``other`` is typed values, unless both sides read columns."""
+    def _comparison(self, subject: Node, compared: Node) -> tuple[Node, Node]:
+        """Return both sides. ``compared`` is typed values, unless it reads columns."""
         held = self._type(subject)
-        if columns_in(other):
-            kinds = {held.kind, self._type(other).kind}
+        if columns_in(compared):
+            kinds = {held.kind, self._type(compared).kind}
             if kinds == {"date", "number"}:
                 raise DataError(
-                    f"{subject.label!r} and {other.label!r} cannot be compared: one holds dates, "
-                    "and the other plain numbers. Store both as dates."
+                    f"{subject.label!r} and {compared.label!r} cannot be compared: one holds "
+                    "dates, and the other plain numbers. Store both as dates."
                 )
             settle = self.settle if kinds == {"text"} else self.numbers
-            return settle(subject), settle(other)
+            return settle(subject), settle(compared)
         if held.kind != "text":
-            return self.settle(subject), self._against(subject, other)
-        typed = other.parts if isinstance(other, Listing) else (other,)
+            return self.settle(subject), self._against(subject, compared)
+        typed = compared.parts if isinstance(compared, Listing) else (compared,)
         labels = numbered(held.labels)
         means_codes = not any(isinstance(value, Text) or str(value) in labels for value in typed)
-        return self.numbers(subject) if means_codes else self.settle(subject), other
+        return self.numbers(subject) if means_codes else self.settle(subject), compared
 
     def _against(self, subject: Node, typed: Node) -> Node:
         """Return a typed value, or a list of them, on the scale of what it is set against."""

@@ -20,6 +20,7 @@ from outfold.data.training_columns import TrainingColumn
 from outfold.options.study import ReadOptions
 
 _VALUES = mark.NUMBER | mark.DATE | mark.TRUTH | mark.WORD
+_NOT_DATE = _VALUES & ~mark.DATE
 _UNKNOWN = Convention()
 _NOTES = {
     "ids": "Read as text, to keep leading zeros or long runs of digits: {}.",
@@ -28,11 +29,7 @@ _NOTES = {
     "level": "'NA' was kept as a level, since it stands among region codes, in {}.",
     "missing": "Text such as 'NA' was read as missing in {}; --text keeps it as a level.",
 }
-
-_NOT_DATE = mark.WORD | mark.NUMBER | mark.TRUTH
-
-_ANY_VALUE = mark.WORD | mark.NUMBER | mark.DATE | mark.TRUTH
-_CELLS_SAMPLED = 20
+_CELLS_SAMPLED = 20  # The first cells rule out most readings, with no pass over the rest.
 _FEW_TIMES = 12  # So few times beside words, such as 09:00, 12:00 and evening, name slots.
 
 
@@ -56,7 +53,7 @@ def convert(
         for index, text in enumerate(grid.cells)
     ]
     reader = _ColumnConverter(
-        [one for one in columns if one.name not in as_text], options, training or {}
+        [column for column in columns if column.name not in as_text], options, training or {}
     )
     typed, faults = [], {}
     for column in columns:
@@ -91,6 +88,7 @@ def _without_missing_words(
 
 
 def _check_errors(column: TextColumn, as_text: bool) -> None:
+    """Refuse a formula with no result and, unless the column stays text, an error cell."""
     if not column.seen & mark.ERROR:
         return
     if (formulas := column.text.eq_missing(mark.UNCALCULATED)).any():
@@ -119,7 +117,9 @@ class _ColumnConverter:
         dated = [column for column in columns if self._holds_dates(column)]
         self._dates = {column.index: read_both_ways(column) for column in dated}
         numeric = [
-            c for c in columns if c.index not in self._dates and text_columns.holds_numbers(c)
+            column
+            for column in columns
+            if column.index not in self._dates and text_columns.holds_numbers(column)
         ]
         self._numeric = {column.index for column in numeric}
         # A column that is written as it was in training says nothing new about the others.
@@ -148,6 +148,7 @@ class _ColumnConverter:
         return holds_dates(column)
 
     def read(self, column: TextColumn) -> pl.Series:
+        """Return a column as the first that fits of truth values, dates, times, numbers, text."""
         name, trained = column.name, self._trained(column)
         if not column.seen & _VALUES:
             return pl.Series(column.values, nan_to_null=True)
@@ -169,7 +170,7 @@ class _ColumnConverter:
         if column.index in self._numeric:
             if held_numbers or not text_columns.holds_ids(column):
                 return self._read_numbers(column)
-            self._note("ids", name, True)
+            self.noted["ids"].append(name)
         return self._read_labels(column)
 
     def _read_numbers(self, column: TextColumn) -> pl.Series:
@@ -177,20 +178,20 @@ class _ColumnConverter:
             column, self._options.decimal, self._decimals, self._trained(column)
         )
         self.conventions[column.name] = convention
-        self._note("percent", column.name, convention.percent)
-        self._note("serial", column.name, text_columns.may_be_dates(column))
+        if convention.percent:
+            self.noted["percent"].append(column.name)
+        if text_columns.may_be_dates(column):
+            self.noted["serial"].append(column.name)
         return series
 
     def _read_labels(self, column: TextColumn) -> pl.Series:
         labels = read_labels(column)
         if column.seen & mark.MISSING:
-            self._note("level", column.name, bool((labels == "NA").any()))
-            self._note("missing", column.name, labels.null_count() > column.text.null_count())
+            if (labels == "NA").any():
+                self.noted["level"].append(column.name)
+            if labels.null_count() > column.text.null_count():
+                self.noted["missing"].append(column.name)
         return labels
-
-    def _note(self, kind: str, name: str, applies: bool) -> None:
-        if applies:
-            self.noted[kind].append(name)
 
 
 def holds_dates(column: TextColumn) -> bool:
@@ -198,7 +199,7 @@ def holds_dates(column: TextColumn) -> bool:
     if not column.seen & mark.DATE:
         return False
     cells = column.text.filter(column.having(mark.DATE))
-    if are_fiscal_years(cells.head(20)) and are_fiscal_years(cells.unique()):
+    if are_fiscal_years(cells.head(_CELLS_SAMPLED)) and are_fiscal_years(cells.unique()):
         return False
     if not column.seen & _NOT_DATE:
         return True
@@ -209,10 +210,10 @@ def holds_dates(column: TextColumn) -> bool:
 
 def read_as_told(column: TextColumn, pattern: str) -> pl.Series | None:
     """Return the column read with the user's pattern, or None if it is not written that way."""
-    filled = column.having(mark.DATE | _NOT_DATE)
+    filled = column.having(_VALUES)
     if not filled.any() or (column.seen & mark.FRACTION and "." not in pattern):
         return None
-    sample = column.text.filter(filled).head(20)
+    sample = column.text.filter(filled).head(_CELLS_SAMPLED)
     if dates.read_with_pattern(sample, pattern).null_count() * 2 > len(sample):
         return None
     times = dates.read_with_pattern(column.text.set(pl.Series(~filled), None), pattern)
@@ -227,7 +228,7 @@ def read_as_told(column: TextColumn, pattern: str) -> pl.Series | None:
 def read_both_ways(column: TextColumn) -> DateReadings:
     """Return the readings of the column's distinct date-like cells."""
     texts = column.text.filter(column.having(mark.DATE)).unique()
-    return dates.read_both_ways(texts, lambda some: column.quote(column.holding(some)))
+    return dates.read_both_ways(texts, lambda quoted: column.quote(column.holding(quoted)))
 
 
 def read_dates(
@@ -291,7 +292,7 @@ def read_clock_times(column: TextColumn, *, held_numbers: bool) -> pl.Series | N
     """
     if not column.seen & mark.WORD:
         return None
-    filled = column.having(_ANY_VALUE)
+    filled = column.having(_VALUES)
     cells = column.text.filter(filled)
     sample = cells.head(_CELLS_SAMPLED)
     if not sample.str.contains(":", literal=True).any():

@@ -22,13 +22,14 @@ from outfold.options.study import ReadOptions
 _LONE_NUMBER = re.compile(r"-?[0-9]+(,[0-9]+)?")
 _SEPARATORS = "\t;|,"  # Commas also occur in numbers and names, so they lose a tie.
 _SEPARATING = re.compile(r"[\t;|]|(?<![0-9]),|,(?![0-9])")
-_LINES_SAMPLED, _RUN = 100, 4
-_CELLS_AT_ONCE = 20_000
+_LINES_SAMPLED = 100  # The first lines, from which the separator is chosen.
+_RUN = 4  # So many lines in a row with equally many separators are taken for a table.
+_CELLS_AT_ONCE = 20_000  # Bounds the Python strings that are alive at once.
 
 _CELL = r'"(?:[^"]|"")*"|[^ \t]+'
 _RULE = r"^[-=+ \t]*[-=]{3}[-=+ \t]*$"
 _NUMBER = re.compile(r"[-+(]?[$€£]?[0-9.,]*[0-9](?:[eE][-+]?[0-9]+)?[%)]?")
-_MOST_CHARACTERS = 50_000_000
+_MOST_CHARACTERS = 50_000_000  # Finding columns by position takes four bytes for each.
 
 
 def read_delimited(data: bytes, options: ReadOptions, notes: list[str]) -> TextGrid:
@@ -116,6 +117,7 @@ def _first_run(lines: list[str], separator: str) -> int:
 
 @contextmanager
 def _long_cells() -> Iterator[None]:
+    """Lift the csv module's limit on the length of a cell, for a while."""
     usual = csv.field_size_limit(MAX_BYTES)
     try:
         yield
@@ -242,7 +244,9 @@ def with_tabs(text: str) -> str:
     is_ragged = len(np.unique(counts[in_table])) > 1
     if is_ragged and '"' not in text and len(starts := _column_starts(lines.filter(in_table))) > 1:
         ends = [*starts, len(text)]
-        pieces = pl.concat_list(pl.first().str.slice(a, b - a) for a, b in pairwise(ends))
+        pieces = pl.concat_list(
+            pl.first().str.slice(start, end - start) for start, end in pairwise(ends)
+        )
         cut = lines.to_frame().select(pieces).to_series()
         # A wide gap inside a cell shows that the columns do not line up after all.
         if not cut.filter(in_table).explode().str.contains(r"\S  +\S").any():

@@ -45,13 +45,14 @@ _REFUSED = {
     rb"\x00\x01\x00\x00Standard (?:Jet|ACE)": f"an Access database. {_SAVE}",
     rb"%PDF-": f"a PDF document. {_SAVE}",
 }
-_HEAD_BYTES = 1000
+_HEAD_BYTES = 1000  # Every signature lies within these.
 
+# These bound the memory that a file can ask for, whatever it claims to hold.
 MAX_BYTES = 2 * 10**9
 MAX_CELLS = 200_000_000
 MAX_COLUMNS = 100_000
-MAX_EXPANSION = 200
-ALWAYS_UNPACKED = 50 * 10**6
+MAX_EXPANSION = 200  # Unpacked bytes for each packed one.
+ALWAYS_UNPACKED = 50 * 10**6  # So many bytes are harmless, however tightly they were packed.
 
 
 def format_of(data: bytes) -> Format:

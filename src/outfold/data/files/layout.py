@@ -14,15 +14,17 @@ from outfold.data.files import spelling as mark
 from outfold.data.files.grid import TextGrid, column_letters
 from outfold.data.table import ColumnNote
 
-_HEAD_ROWS, _HEAD_COLUMNS = 80, 100
-_FOOTER_ROWS, _MOST_FOOTER_ROWS = 10, 2_000
+_HEAD_ROWS, _HEAD_COLUMNS = 80, 100  # The corner in which the header is sought.
+_FOOTER_ROWS = 10  # So few lines set apart below a table are notes, whatever they look like.
+_MOST_FOOTER_ROWS = 2_000  # How far from the end notes are sought.
 _RULE = re.compile(r"```|[-=_*]{3,}")
 _YEAR = re.compile("(19|20)[0-9]{2}")
 
 _TOTAL = "(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt(?:summe)?|totale|totaal|totaux|somme)"
 _SUMMARY = f"(?i)^(?:{_TOTAL}|average|mean|overall):?$"
 _LABEL = f"(?i)^{_TOTAL}[ :(]| {_TOTAL}:?$|{_SUMMARY}"
-_LABEL_COLUMNS, _EDGE_ROWS = 3, 3
+_LABEL_COLUMNS = 3  # A total's label is sought in the first few columns of text.
+_EDGE_ROWS = 3  # A label alone marks a total only in the first row, or in so many last ones.
 
 
 def find_table(grid: TextGrid, header_row: int | None, notes: list[str]) -> TextGrid:
@@ -34,7 +36,7 @@ def find_table(grid: TextGrid, header_row: int | None, notes: list[str]) -> Text
     start = 0 if header_row is None else int(np.searchsorted(grid.lines, header_row))
     if header_row is not None and header_row not in grid.lines[start : start + 1]:
         raise DataError(f"--header-row is {header_row}, but nothing starts on that row.")
-    head = _survey(_first_rows(grid.rows(slice(start, None))))
+    head = _read_head(_first_rows(grid.rows(slice(start, None))))
     top = _find_header(grid, head) if header_row is None else start
     if top:
         notes.append(f"Skipped {counted(top, 'row')} above the header, from {grid.quote_row(0)}.")
@@ -102,7 +104,7 @@ class _Head:
 
 
 def _first_rows(grid: TextGrid) -> TextGrid:
-    """Return the rows to survey, without notes that a short table leaves room for."""
+    """Return the rows in which to seek the header, less any notes below a short table."""
     head = grid.rows(slice(_HEAD_ROWS))
     prose = _find_prose(head)
     if prose.all() or not prose[-_FOOTER_ROWS:].all():
@@ -110,17 +112,18 @@ def _first_rows(grid: TextGrid) -> TextGrid:
     return head.rows(slice(int(np.flatnonzero(~prose)[-1]) + 1))
 
 
-def _survey(head: TextGrid) -> _Head:
+def _read_head(head: TextGrid) -> _Head:
+    """Return the look of the first rows, judging what a column holds by their later half."""
     later = slice(head.cells.height // 2, None)
     share = head.filled()[later].mean(axis=0) if head.cells.height else np.ones(1)
     columns = np.flatnonzero(share >= share.max() / 2)[:_HEAD_COLUMNS]
-    words, values, filled = _looks(head, columns)
+    words, values, filled = _cell_kinds(head, columns)
     numeric = values[later].sum(axis=0) > words[later].sum(axis=0)
     counts = (cells.sum(axis=1) for cells in (filled, words[:, numeric], values[:, numeric]))
     return _Head(columns, numeric, *counts)
 
 
-def _looks(grid: TextGrid, columns: Integers) -> tuple[Mask, Mask, Mask]:
+def _cell_kinds(grid: TextGrid, columns: Integers) -> tuple[Mask, Mask, Mask]:
     """Return which cells of these columns are words, are numbers or dates, and are filled."""
     marks = mark.spell(grid.columns(columns.tolist())).marks.T
     return (marks & mark.WORD) > 0, (marks & (mark.NUMBER | mark.DATE)) > 0, marks > 0
@@ -211,9 +214,9 @@ def _drop_footer(body: TextGrid, notes: list[str]) -> TextGrid:
     return body
 
 
-def _is_ragged(grid: TextGrid, row: int, other: int) -> bool:
+def _is_ragged(grid: TextGrid, row: int, other_row: int) -> bool:
     """Return whether two lines of a text file spell out different numbers of cells."""
-    return grid.fields is not None and bool(grid.fields[row] != grid.fields[other])
+    return grid.fields is not None and bool(grid.fields[row] != grid.fields[other_row])
 
 
 def _resembles(text: str, cells: pl.Series) -> bool:
@@ -228,7 +231,7 @@ def _check_one_table(body: TextGrid, head: _Head) -> None:
     if not after_gap.any() or head.numeric.sum() < 2:
         return
     rows = body.rows(after_gap)
-    words, _, filled = _looks(rows, head.columns)
+    words, _, filled = _cell_kinds(rows, head.columns)
     names = words[:, head.numeric].all(axis=1) & filled.all(axis=1)
     if names.any():
         row = int(names.argmax())

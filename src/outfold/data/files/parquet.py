@@ -70,15 +70,18 @@ def may_hold_long_numbers(path: Path, names: Sequence[str]) -> set[str]:
     """Return the columns that the file's statistics do not show to be exact as floats."""
     from pyarrow.parquet import read_metadata
 
-    metadata, found = read_metadata(path), set()
+    metadata, doubtful = read_metadata(path), set()
     for index in range(metadata.num_columns):
         if (name := metadata.schema.column(index).path) not in names:
             continue
         for group in range(metadata.num_row_groups):
-            known = metadata.row_group(group).column(index).statistics
-            if not (known and known.has_min_max) or max(-known.min, known.max) > EXACT_IN_A_FLOAT:
-                found.add(name)
-    return found
+            bounds = metadata.row_group(group).column(index).statistics
+            if (
+                not (bounds and bounds.has_min_max)
+                or max(-bounds.min, bounds.max) > EXACT_IN_A_FLOAT
+            ):
+                doubtful.add(name)
+    return doubtful
 
 
 def _as_file(source: bytes | Path) -> io.BytesIO | Path:

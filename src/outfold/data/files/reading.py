@@ -101,7 +101,8 @@ def _load(path: Path) -> bytes:
 
 
 def _near_name(path: Path) -> str:
-    near = get_close_matches(path.name, (other.name for other in path.parent.glob("*")), 1, 0.8)
+    """Return a sentence that offers a file of nearly this name, or nothing."""
+    near = get_close_matches(path.name, (sibling.name for sibling in path.parent.glob("*")), 1, 0.8)
     return f" Did you mean {near[0]!r}?" if near else ""
 
 

@@ -58,7 +58,7 @@ _NUMERIC = r"^(?:[^a-z]|eur|usd|gbp|chf|(?:us|r|a|c)\$|[0-9]e[-+0-9]|inf|inity)+
 ERROR_PATTERN = r"^(?:#[A-ZÄÖÜ/0_]+[!?]|#{3,}|Err:5[0-9]{2})$"
 _CODE = r"^(?:[A-Za-z]+[-_]?[0-9]+[A-Za-z0-9]*|[0-9]+(?:[A-Z]+[0-9]*|\+| ?- ?[0-9]+)|[<>]=?[0-9]+)$"
 _MEASURE = r"^-?[0-9][0-9.,]* ?[A-Za-z°µ][A-Za-z/²³.]{0,7}$"
-_CELLS_AT_ONCE = 250_000
+_CELLS_AT_ONCE = 250_000  # One thread's share at a time, which bounds its working memory.
 
 
 @dataclass(frozen=True)
@@ -102,20 +102,22 @@ def tidy(text: pl.Expr) -> pl.Expr:
 def _spell_run(cells: pl.Series) -> tuple[NDArray[np.uint32], NDArray[np.float64]]:
     """Judge plain numbers all at once, and each distinct other cell once."""
     marks, values = _spell_plain(cells)
-    other = (marks == 0) & cells.is_not_null().to_numpy()
-    if other.any() and cells.filter(other).head(20).str.contains("^-?[0-9]+,[0-9]+$").any():
+    unread = (marks == 0) & cells.is_not_null().to_numpy()
+    if unread.any() and cells.filter(unread).head(20).str.contains("^-?[0-9]+,[0-9]+$").any():
         # Decimal commas are too common, and too seldom repeated, to be judged one by one.
-        found, values[other] = _spell_plain(cells.filter(other).str.replace(",", ".", literal=True))
+        comma_marks, values[unread] = _spell_plain(
+            cells.filter(unread).str.replace(",", ".", literal=True)
+        )
         for point, comma in (POINT, COMMA), (EITHER_POINT, EITHER_COMMA):
-            found[(found & point) > 0] ^= point | comma
-        marks[other] = found
-        other &= marks == 0
-    if other.any():
-        rest = cells if other.all() else cells.filter(other)
+            comma_marks[(comma_marks & point) > 0] ^= point | comma
+        marks[unread] = comma_marks
+        unread &= marks == 0
+    if unread.any():
+        rest = cells if unread.all() else cells.filter(unread)
         judged = _judge(rest.unique().to_frame())
         index = rest.cast(pl.Enum(judged["text"])).to_physical().to_numpy()
-        marks[other] = judged["marks"].to_numpy()[index]
-        values[other] = judged["value"].to_numpy()[index]
+        marks[unread] = judged["marks"].to_numpy()[index]
+        values[unread] = judged["value"].to_numpy()[index]
     return marks, values
 
 

@@ -18,14 +18,14 @@ from outfold.data.table import ColumnFault, Convention
 _NOT_NUMBER = mark.WORD | mark.DATE | mark.TRUTH
 _SHOWN_BY = {".": mark.POINT, ",": mark.COMMA}
 _GROUPED_UNDER: dict[str | None, int] = {".": mark.EITHER_COMMA, ",": mark.EITHER_POINT}
-_FEW_NUMBERS = 20
+_FEW_NUMBERS = 20  # So few distinct numbers beside codes such as C6 are codes too.
 _DATE_NAME = re.compile("date|datum|start|inception|expiry|effective|birth|dob", re.IGNORECASE)
 
 # In a column of text these could as well be a level, a name or sodium.
 _LEVELS_TOO = (".", "?", "Na", "Nan", "Nat", "nat", "NAT", "Null")
 _REGION = re.compile("[A-Z]{2}|EMEA|APAC|APJ|LATAM|LAC|MEA|MENA|ANZ|ROW")
-_MOST_LEVELS = 5000
-_FEW_LABELS = 12
+_MOST_LEVELS = 5000  # Text with more distinct values is taken for ids or prose.
+_FEW_LABELS = 12  # So few amounts with a unit, such as 12 months and 24 months, are levels.
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ def _decimal_mark(
             f"mixes decimal marks: {column.quote(column.having(mark.POINT))} and "
             f"{column.quote(column.having(mark.COMMA))}. Write them one way."
         )
-    shown = "." if point else "," if comma else None
+    shown = min(decimal_marks(column), default=None)
     if given and shown and given != shown:
         cell = column.quote(column.having(_SHOWN_BY[shown]))
         raise ColumnFault(f"has {cell}, which does not fit --decimal {given!r}.")
@@ -210,15 +210,17 @@ def _may_be_thousands(column: TextColumn) -> bool:
 
 
 def _currency(column: TextColumn) -> str | None:
+    """Return the column's one sign or code of currency, refusing a mixture."""
     signs = column.text.str.extract(f"({mark.CURRENCIES})").str.strip_chars()
-    found = signs.drop_nulls().unique(maintain_order=True).to_list()
-    if len(found) > 1:
-        first, second = (column.quote(signs.eq_missing(sign)) for sign in found[:2])
+    currencies = signs.drop_nulls().unique(maintain_order=True).to_list()
+    if len(currencies) > 1:
+        first, second = (column.quote(signs.eq_missing(sign)) for sign in currencies[:2])
         raise ColumnFault(f"mixes currencies: {first} and {second}. Convert them to one.")
-    return str(found[0]) if found else None
+    return str(currencies[0]) if currencies else None
 
 
 def _from_percent(column: TextColumn, values: Vector) -> Vector:
+    """Return percentages as fractions, refusing a mixture with plain numbers."""
     percent = column.having(mark.PERCENT)
     bare = column.having(mark.NUMBER) & ~percent & (values != 0)
     if bare.any():
@@ -281,8 +283,10 @@ def _check_one_spelling(column: TextColumn, text: pl.Series, levels: list[str]) 
     """Refuse levels such as ``North`` and ``north``, which a model would take for two."""
     spellings: dict[str, str] = {}
     for level in levels:
-        if (other := spellings.setdefault(level_key(level), level)) != level:
-            first, second = (column.quote(text.eq_missing(each)) for each in (other, level))
+        if (earlier := spellings.setdefault(level_key(level), level)) != level:
+            first, second = (
+                column.quote(text.eq_missing(spelling)) for spelling in (earlier, level)
+            )
             raise ColumnFault(
                 f"spells one level in two ways: {first} and {second}. Correct one, or pass "
                 f"{column.as_text} if they do differ."

@@ -2,7 +2,8 @@
 
 fastexcel gives null alike for an empty cell, an error, a merged cell and a formula that was never
 calculated. It knows nothing of hidden rows, and takes memory for a sheet before it gives its size.
-So these are read from the sheet's XML.
+So these are read from the sheet's XML, which is searched as bytes for just those few marks: an XML
+parser would make a Python object of every cell.
 """
 
 import io
@@ -19,6 +20,7 @@ import fastexcel
 import numpy as np
 import polars as pl
 
+from outfold.base.arrays import Mask
 from outfold.base.errors import DataError, list_some, suggest
 from outfold.data.files.formats import check_shape, check_unpacked
 from outfold.data.files.grid import TextGrid, column_letters, trim
@@ -36,6 +38,7 @@ _DAMAGE = (
 _MOST_HOURS = 48  # A night shift's times may run on past midnight.
 
 Cell: TypeAlias = tuple[int, int, str]
+"""A row and a column, from 0, and the text shown there."""
 
 NO_RESULT = "has a formula with no saved result. Recalculate the workbook and save it."
 _ADDRESS = re.compile(rb'\br="([A-Z]{1,3})([0-9]+)"')
@@ -150,9 +153,34 @@ def _choose_sheet(book: _Workbook, notes: list[str]) -> str:
 
 
 def _read_sheet(book: _Workbook, name: str, notes: list[str]) -> TextGrid:
+    """Return a sheet's cells: fastexcel's values, with what only the XML shows."""
     text = book.text(name)
     if text.is_empty():
         raise DataError(f"Sheet {name!r} is empty.")
+    columns, stored, first = _read_values(book, name, text)
+    xml = book.xml(name)
+    _fill_unread(columns, first, unread_cells(xml, book.awaits_calculation))
+    for position, merged in merged_cells(xml):
+        # A value merged over several rows belongs to each of them.
+        index, below = position - first, range(merged.start + 1, min(merged.stop, text.height))
+        if below and 0 <= index < len(columns):
+            columns[index].scatter(list(below), columns[index][merged.start])
+            stored[below, index] = stored[merged.start, index]
+    if hidden := count_hidden_rows(xml):
+        notes.append(f"Hidden or filtered rows were read with the rest ({hidden:,} of them).")
+
+    table = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
+    lines = np.arange(1, text.height + 1)
+    return TextGrid("workbook", trim(table), lines, first + np.arange(text.width), stored=stored)
+
+
+def _read_values(
+    book: _Workbook, name: str, text: pl.DataFrame
+) -> tuple[list[pl.Series], Mask, int]:
+    """Return the columns with numbers in full, which cells store one, and the first's position.
+
+    fastexcel reads a column as one type, so the sheet is read as each, and the cells are merged.
+    """
     floats = book.load(name, "float")
     first = floats.selected_columns[0].absolute_index
     # Only stored numbers and truth values can be read as "boolean"; text gives null.
@@ -168,20 +196,7 @@ def _read_sheet(book: _Workbook, name: str, notes: list[str]) -> TextGrid:
         stored[:, index] |= days.is_not_null().to_numpy()
 
     columns = [_with_clock_times(cells, book.day_zero) for cells in columns]
-    xml = book.xml(name)
-    _fill_unread(columns, first, unread_cells(xml, book.awaits_calculation))
-    for position, merged in merged_cells(xml):
-        # A value merged over several rows belongs to each of them.
-        index, below = position - first, range(merged.start + 1, min(merged.stop, text.height))
-        if below and 0 <= index < len(columns):
-            columns[index].scatter(list(below), columns[index][merged.start])
-            stored[below, index] = stored[merged.start, index]
-    if hidden := count_hidden_rows(xml):
-        notes.append(f"Hidden or filtered rows were read with the rest ({hidden:,} of them).")
-
-    table = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
-    lines = np.arange(1, text.height + 1)
-    return TextGrid("workbook", trim(table), lines, first + np.arange(text.width), stored=stored)
+    return columns, stored, first
 
 
 def _with_clock_times(cells: pl.Series, day_zero: datetime) -> pl.Series:
@@ -221,16 +236,18 @@ def _durations(book: _Workbook, name: str, text: pl.DataFrame) -> dict[int, pl.S
 
 
 def _fill_unread(columns: list[pl.Series], first: int, cells: Iterable[Cell]) -> None:
+    """Write errors and uncalculated formulas into the columns, which start at ``first``."""
     by_column: dict[int, dict[int, str]] = {}
     for row, position, shown in cells:
         if not 0 <= position - first < len(columns) or row >= len(columns[0]):
             raise DataError(f"Cell {column_letters(position)}{row + 1} {NO_RESULT}")
         by_column.setdefault(position - first, {})[row] = shown
-    for index, found in by_column.items():
-        columns[index].scatter(list(found), list(found.values()))
+    for index, shown_by_row in by_column.items():
+        columns[index].scatter(list(shown_by_row), list(shown_by_row.values()))
 
 
 def _position(letters: bytes) -> int:
+    """Return the position, from 0, of the column with these letters."""
     return reduce(lambda total, letter: total * 26 + letter - ord("A") + 1, letters, 0) - 1
 
 
@@ -262,11 +279,13 @@ def unread_cells(xml: bytes, awaits_calculation: bool) -> Iterator[Cell]:
     # Some libraries write 0 for every formula, and leave the sums to the next spreadsheet program.
     all_zero = awaits_calculation and all(value in (b"0", None) for _, value in formulas)
     unread = [(cell, (value or b"#ERROR!").decode(errors="replace")) for cell, value in errors]
-    unread += [
-        (cell, UNCALCULATED)
-        for cell, value in formulas
-        if (all_zero if value else not re.search(rb' t="(str|inlineStr)"', cell))
-    ]
+    for cell, value in formulas:
+        if value is not None:
+            lacks_result = all_zero
+        else:  # A formula that gives empty text has no value either.
+            lacks_result = not re.search(rb' t="(str|inlineStr)"', cell)
+        if lacks_result:
+            unread.append((cell, UNCALCULATED))
     for cell, shown in unread:
         if not (address := _ADDRESS.search(cell)):
             raise DataError(f"A cell holds an error or {NO_RESULT}")
