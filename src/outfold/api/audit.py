@@ -11,9 +11,10 @@ from outfold.base.threads import refuse_broken_fork
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.report.audit import audit_blocks, render_audit, render_audit_notes
-from outfold.report.document import note_block
+from outfold.report.notes import note_block
 from outfold.report.progress import ProgressBar
 from outfold.study.running import open_engine
+from outfold.study.spec import StudySpec
 
 
 class Audit:
@@ -27,7 +28,7 @@ class Audit:
         return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
-        from outfold.report.html import blocks_html
+        from outfold.display.blocks import blocks_html
 
         return blocks_html([*audit_blocks(self.summary), note_block(self.summary["notes"])])
 
@@ -74,8 +75,13 @@ def audit(models: Any, data: Any, y: Any = None, **options: Unpack[StudyKeywords
     Raises:
         OutfoldError: For bad input, with the fault and its remedy.
     """
+    return audit_study(StudySpec(models, data, y, options))
+
+
+def audit_study(spec: StudySpec) -> Audit:
+    """Return the audit of the study."""
     refuse_broken_fork()
-    request = StudyArguments.of(models, data, y, options)
+    request = StudyArguments.of(spec.models, spec.data, spec.y, spec.keywords)
     study = request.study
     names = [candidate.name for candidate in study.candidates]
     with ProgressBar(names, study.options.progress) as bar, open_engine(study, bar) as engine:

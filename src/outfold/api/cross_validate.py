@@ -11,11 +11,11 @@ from outfold.base.threads import refuse_broken_fork
 from outfold.data.files.reading import user_path
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
-from outfold.options.study import Options
 from outfold.report.progress import ProgressBar
-from outfold.report.reproduce import file_stamp, record_data
 from outfold.study.plan import Study, plan_study
+from outfold.study.record import file_stamp, record_data
 from outfold.study.running import check_inference, claim_out, open_engine, run_study
+from outfold.study.spec import StudySpec
 from outfold.summary.schema import Summary
 from outfold.summary.summarise import summarise
 
@@ -38,24 +38,29 @@ def cross_validate(
     Raises:
         OutfoldError: For bad input, with the fault and its remedy.
     """
+    return validate(StudySpec(models, data, y, options))
+
+
+def validate(spec: StudySpec) -> Result:
+    """Return the study's result, having written the files that its options ask for."""
     refuse_broken_fork()
-    settled = Options.of(options)
+    options, data = spec.options, spec.data
     if _is_partitioned(data):
         from outfold.api.partitioned import validate_partitioned
 
-        return validate_partitioned(models, data, y, settled)
-    check_outputs(settled, data)
-    study = plan_study(models, data, y, settled)
+        return validate_partitioned(spec)
+    check_outputs(options, data)
+    study = plan_study(spec)
     check_inference(study)
     names = [candidate.name for candidate in study.candidates]
-    with claim_out(settled) as folder:
-        begin_run(settled, study.data.roles.response, lambda: record_data(study, file_stamp(data)))
-        with ProgressBar(names, settled.progress) as bar, open_engine(study, bar, folder) as engine:
+    with claim_out(options) as folder:
+        begin_run(options, study.data.roles.response, lambda: record_data(study, file_stamp(data)))
+        with ProgressBar(names, options.progress) as bar, open_engine(study, bar, folder) as engine:
             scored = run_study(study, engine)
         result = Result(
             _with_index_labels(with_leak_notes(summarise(scored), scored), study), scored
         )
-        write_outputs(result, settled)
+        write_outputs(result, options)
     return result
 
 

@@ -13,6 +13,11 @@ from outfold.api.learning_curve import refuse_options
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.errors import ModelError, Note, OutfoldError, SplitError, list_some, shorten
 from outfold.data.frames import FrameKind, export_frame, load_table
+from outfold.data.table import Table
+from outfold.display.blocks import Block, blocks_text
+from outfold.display.numbers import significant, span
+from outfold.display.tables import ReportTable, TableColumn
+from outfold.display.text import clip
 from outfold.engine.refit import describe_error
 from outfold.final.fitting import refit
 from outfold.folds.folds import Folds
@@ -22,12 +27,10 @@ from outfold.inference.measures import fold_sizes, is_stratified, jackknife_se
 from outfold.learners.linear.glm import GlmLearner
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
-from outfold.options.study import Options
-from outfold.report.document import Block, blocks_text, note_block
+from outfold.report.notes import note_block
 from outfold.report.progress import ProgressBar
-from outfold.report.tables import ReportTable, TableColumn, significant, span
-from outfold.report.text import clip
 from outfold.study.plan import Study, plan_study
+from outfold.study.spec import StudySpec
 from outfold.summary.notes import study_notes
 from outfold.summary.schema import finite_list
 
@@ -49,7 +52,7 @@ class Jackknife:
         return blocks_text(self._blocks())
 
     def _repr_html_(self) -> str:
-        from outfold.report.html import blocks_html
+        from outfold.display.blocks import blocks_html
 
         return blocks_html(self._blocks())
 
@@ -96,7 +99,8 @@ def jackknife(
     Raises:
         OutfoldError: For bad input, with the fault and its remedy.
     """
-    settled = Options.of(options)
+    spec = StudySpec(model, data, y, options)
+    settled = spec.options
     if not callable(statistic):
         raise OutfoldError(
             f"The first argument must be a function, not {shorten(repr(statistic))}. Write, say, "
@@ -104,7 +108,7 @@ def jackknife(
         )
     refuse_options(settled, "jackknife", _UNUSED)
     table = load_table(data, settled.reading)
-    study = _plan(model, data, table, y, settled)
+    study = _plan(spec, table)
     folds, arguments = _folds(study), _argument_count(statistic)
 
     def evaluate(split: int) -> dict[str, float]:
@@ -136,14 +140,14 @@ def jackknife(
     return Jackknife(estimates, settled.level, notes, study.kind)
 
 
-def _plan(model: Any, data: Any, table: Any, y: Any, options: Options) -> Study:
-    source = table if isinstance(data, str) or hasattr(data, "__fspath__") else data
-    if model is None:
-        refuse_options(options, "jackknife without a model", _FOR_MODELS)
-        if y is not None:
+def _plan(spec: StudySpec, table: Table) -> Study:
+    """Return the study of the one model or, without one, of a constant, for its rows and folds."""
+    if spec.models is None:
+        refuse_options(spec.options, "jackknife without a model", _FOR_MODELS)
+        if spec.y is not None:
             raise OutfoldError("jackknife without a model does not take y. Make it a column.")
-        return plan_study("~ 1", source, np.zeros(table.frame.height), options)
-    study = plan_study(model, source, y, options)
+        return plan_study(replace(spec, models="~ 1", y=np.zeros(table.frame.height)), table)
+    study = plan_study(spec, table)
     if len(study.candidates) > 1:
         raise ModelError("jackknife takes one model. Wrap a sweep in Tune, or call it for each.")
     return study

@@ -11,15 +11,16 @@ import polars as pl
 
 from outfold.base.errors import FitError, Note, OutfoldError, SplitError, list_some
 from outfold.data.frames import FrameKind, export_frame
+from outfold.display.blocks import blocks_text
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.options.study import Options
-from outfold.report.document import blocks_text
 from outfold.report.learning_curve import curve_blocks, draw_curve
 from outfold.report.progress import ProgressBar
 from outfold.study.plan import Study, plan_study
 from outfold.study.running import check_inference, error_per_inverse_size, open_engine, run_thinned
 from outfold.study.scored import ScoredStudy, sampling_of
+from outfold.study.spec import StudySpec
 from outfold.summary.estimates import Estimate, estimates
 from outfold.summary.notes import study_notes
 from outfold.summary.schema import CurvePoint, CurveSummary, FoldBias, finite
@@ -44,7 +45,7 @@ class LearningCurve:
         return blocks_text(curve_blocks(self.summary))
 
     def _repr_html_(self) -> str:
-        from outfold.report.html import blocks_html
+        from outfold.display.blocks import blocks_html
 
         return blocks_html(curve_blocks(self.summary))
 
@@ -89,9 +90,10 @@ def learning_curve(
     Raises:
         OutfoldError: For bad input, with the fault and its remedy.
     """
-    settled, shares = Options.of(options), _shares(sizes)
+    spec = StudySpec(models, data, y, options)
+    settled, shares = spec.options, _shares(sizes)
     refuse_options(settled, "learning_curve", _UNUSED)
-    study = plan_study(models, data, y, settled)
+    study = plan_study(spec)
     _check(study)
     points, notes, rows, losses = [], study_notes(study), [], []
     names = [candidate.name for candidate in study.candidates]
@@ -151,7 +153,7 @@ def _check(study: Study) -> None:
             f"A learning curve refits every split at every size, and the limit is {_MOST_SPLITS} "
             f"splits, not {study.folds.count:,}. Use folds=10: the curve tells what n folds give."
         )
-    if study.folds.kind == "bootstrap":
+    if study.folds.design.resamples:
         raise SplitError("A learning curve cannot thin resamples. Use folds=10.")
     check_inference(study)
     if (sampling := sampling_of(study, study.setting.loss)) is not None and sampling.method.repeats:

@@ -9,10 +9,10 @@ from outfold.api.result import Result
 from outfold.base.errors import OutfoldError, shorten
 from outfold.data.files.reading import user_path
 from outfold.options.study import Options
-from outfold.report.reproduce import DataRecord
 from outfold.storage.exports import FrameFile, ReportFile, check_report_suffix, check_suffix
 from outfold.storage.run_folder import holds_a_run, mark_started
 from outfold.storage.saving import Origin, check_folder, check_replaceable
+from outfold.study.record import DataRecord
 
 
 class OutputError(OutfoldError):

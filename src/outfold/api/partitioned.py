@@ -30,16 +30,18 @@ from outfold.final.fitting import FinalModels
 from outfold.options.study import Options
 from outfold.report.exhibits.effects import TablesWithEffects
 from outfold.report.progress import ProgressBar
-from outfold.report.reproduce import DataRecord, StudyRecord, file_stamp, record_study
 from outfold.storage.result_data import ModelFile, ResultData, models_to_keep
+from outfold.study.record import DataRecord, StudyRecord, file_stamp, record_study
 from outfold.study.running import check_inference, claim_out, run_study
 from outfold.study.scored import ScoredStudy
+from outfold.study.spec import StudySpec
 from outfold.summary.schema import Summary
 from outfold.summary.summarise import summarise, with_coefficients, with_ranking_limits
 
 
-def validate_partitioned(models: Any, data: Any, y: Any, options: Options) -> Result:
+def validate_partitioned(spec: StudySpec) -> Result:
     """Return the result of a study whose rows stay on the workers."""
+    models, data, y, options = spec.models, spec.data, spec.y, spec.options
     data = user_path(data) if isinstance(data, str | PathLike) else data
     require_supported_options(options, y)
     predictions = _check_outputs(options, data)

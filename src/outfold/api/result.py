@@ -20,7 +20,6 @@ from outfold.final.fitted_model import FittedModel
 from outfold.options.study import FilePath
 from outfold.report.exhibits.catalogue import find_exhibit, make_exhibits
 from outfold.report.exhibits.exhibit import Exhibit
-from outfold.report.reproduce import StudyRecord
 from outfold.report.summary_tables import metric_frame, model_frame
 from outfold.report.terminal import render, render_notes
 from outfold.report.wording import MOST_FEATURED
@@ -28,6 +27,7 @@ from outfold.storage.exports import ReportFile
 from outfold.storage.result_data import InMemory, ResultData
 from outfold.storage.run_folder import PREDICTIONS
 from outfold.storage.saving import Origin, check_folder, check_replaceable, write_run
+from outfold.study.record import StudyRecord
 from outfold.study.scored import ScoredStudy
 from outfold.summary.schema import Summary
 from outfold.summary.wording import Direction

@@ -22,6 +22,7 @@ from outfold.data.files.reading import user_path
 from outfold.data.frames import frame_kind
 from outfold.data.new_rows import NewRows
 from outfold.data.table import Table
+from outfold.data.target import target_kind
 from outfold.final.fitted_model import FittedModel
 from outfold.final.rating_table import no_rating_table
 from outfold.models.additive import IS_GIVEN, NOT_LINEAR
@@ -32,11 +33,11 @@ from outfold.report.exhibits.dislocation import (
     PRICE_CHANGES,
     describe_total,
 )
-from outfold.report.reproduce import StudyRecord, provenance, run_time
+from outfold.report.reproduce import provenance, run_time
 from outfold.storage.refitting import (
-    recorded_options,
     refit_recorded,
     require_text,
+    spec_to_refit,
     with_recorded_family,
 )
 from outfold.storage.result_data import ModelFile, ResultData
@@ -51,6 +52,7 @@ from outfold.storage.run_folder import (
     read_table,
 )
 from outfold.storage.stored_models.archive import gives_its_prices, unpack_models
+from outfold.study.record import StudyRecord
 from outfold.summary.schema import ModelSummary, Summary
 
 ROW, PREDICTION = "row", "prediction"
@@ -159,7 +161,7 @@ class SavedRun(ResultData):
             raise DataError(f"The run's data {cause} with --data (in Python, data=).")
         source = self.data_file if data is None else data
         hashes = recorded["sha256"], recorded["file_sha256"]
-        reading = recorded_options(self._run).reading
+        reading = spec_to_refit(self._run).options.reading
         table, is_recorded = load_recorded(source, reading, *hashes)
         if not is_recorded and "passed_sha256" in recorded:
             table, is_recorded = load_recorded(source, reading, recorded["passed_sha256"], None)
@@ -200,13 +202,10 @@ def score_rows(
     values, notes = model.predict_rows(rows, exposure if number is None else number)
     written = rows.as_written()
     name = _unused_name(PREDICTION, written)
-    if len(model.classes) > 2:
-        by_class = zip(model.classes, values.T, strict=True)
-        columns = {f"{name}:{label}": chances for label, chances in by_class}
-    else:
-        columns = {name: values}
-    if len(model.classes) == 2 and isinstance(event := model.classes[1], str):
-        notes.insert(0, f"The prediction is the probability of {shorten(event)!r}.")
+    kind = target_kind(model.classes)
+    columns = kind.prediction_columns(name, values)
+    if isinstance(kind.event, str):  # A class that is a number or True needs no explaining.
+        notes.insert(0, f"The prediction is the probability of {shorten(kind.event)!r}.")
     added = pl.DataFrame(columns, nan_to_null=True)
     return written.with_row_index(_unused_name(ROW, written)).hstack(added), [*rows.notes, *notes]
 
@@ -252,8 +251,8 @@ def facts_of(result: Result, model: FittedModel) -> dict[str, str]:
     facts = {
         "Model": model.text,
         "Predicts": roles["response"]
-        if len(model.classes) != 2
-        else f"the chance that {roles['response']} is {model.classes[1]}",
+        if (event := target_kind(model.classes).event) is None
+        else f"the chance that {roles['response']} is {event}",
         "Weight": f"The total {weighted} of a line's training rows"
         if weighted
         else "A line's training rows",

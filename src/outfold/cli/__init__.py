@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from outfold.base.errors import OutfoldError
-from outfold.report.text import paragraph, printable
+from outfold.display.text import paragraph, printable
 
 READER_LEFT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,12 +18,13 @@ from outfold.cli.study_options import (
     Detail,
     Models,
     Overwrite,
-    study_arguments,
+    read_spec,
     takes_reading_options,
     takes_study_options,
 )
-from outfold.options.study import spell_command
-from outfold.report.text import wrap_command
+from outfold.display.text import wrap_command
+from outfold.study.spec import StudySpec
+from outfold.study.spelling import as_command
 
 if TYPE_CHECKING:
     from outfold.api.result import Result
@@ -119,12 +121,11 @@ def compare(
     **options: Any,
 ) -> None:
     """Rank models by their error on held-out rows."""
-    from outfold.api.cross_validate import cross_validate
+    from outfold.api.cross_validate import validate
     from outfold.api.outputs import OutputError
 
-    specs, source, keywords = study_arguments(data, models, options)
     try:
-        result = cross_validate(specs, source, **keywords)
+        result = validate(read_spec(data, models, options))
     except OutputError as error:
         if error.result is not None:
             with suppress(BrokenPipeError):  # The failure must still be told.
@@ -156,11 +157,10 @@ def show(result: "Result", *, as_json: bool = False, detail: bool = False) -> No
 @takes_study_options
 def audit(data: Data, models: Models = None, as_json: AsJson = False, **options: Any) -> None:
     """Find leaks in a study, and measure what each one costs."""
-    from outfold.api.audit import audit as audit_study
+    from outfold.api.audit import audit_study
     from outfold.report.audit import render_audit, render_audit_notes
 
-    specs, source, keywords = study_arguments(data, models, options)
-    summary = audit_study(specs, source, **keywords).summary
+    summary = audit_study(read_spec(data, models, options)).summary
     text = json.dumps(summary, indent=1, allow_nan=False) if as_json else render_audit(summary)
     print(text, flush=True)
     if notes := render_audit_notes(summary):
@@ -180,7 +180,7 @@ def demo(
     detail: Detail = False,
 ) -> None:
     """Compare five models on a simulated motor portfolio."""
-    from outfold.api.cross_validate import cross_validate
+    from outfold.api.cross_validate import validate
     from outfold.api.outputs import check_outputs
     from outfold.data.simulated import motor_portfolio
     from outfold.options.study import Options
@@ -196,13 +196,13 @@ def demo(
             file.write(content)
     rows = f"{portfolio.height:,} years of motor policies"
     print(f"Simulated: {rows}, and their claims.\n", file=sys.stderr)
-    options: dict[str, Any] = {**_OPTIONS, "report": report, "overwrite": overwrite}
-    show(cross_validate(list(_MODELS), save or portfolio, **options), detail=detail)
+    spec = StudySpec(list(_MODELS), save or portfolio, keywords=_OPTIONS)
+    show(validate(spec.with_options(report=report, overwrite=overwrite)), detail=detail)
     name = str(save or "motor.csv")
     print("\nThe same comparison, as you would run it on a file:\n")
     if save is None:
         print(f"  outfold demo --save {name}")
-    print(wrap_command(spell_command(name, _OPTIONS, _MODELS), "  "))
+    print(wrap_command(as_command(replace(spec, data=name)), "  "))
     if report is None:
         print("\nFor the report, run: outfold demo --report review.html")
     else:
@@ -268,8 +268,8 @@ def predict(
     from outfold.base.errors import counted
     from outfold.data.files.reading import user_path
     from outfold.data.new_rows import NewRows
+    from outfold.display.text import paragraph
     from outfold.options.study import ReadOptions
-    from outfold.report.text import paragraph
     from outfold.storage.exports import FrameFile, print_csv
 
     result = load(folder)
@@ -305,8 +305,8 @@ def tariff(
     from outfold.api.saved_runs import PRICES_MOVED, facts_of, load, model_to_tabulate
     from outfold.base.errors import counted
     from outfold.data.files.reading import user_path
-    from outfold.final.display import DisplaySection, as_text
-    from outfold.report.text import paragraph
+    from outfold.display.blocks import Block, blocks_text
+    from outfold.display.text import paragraph
     from outfold.storage.exports import TariffFile
 
     result = load(folder)
@@ -319,12 +319,12 @@ def tariff(
     rating = fitted.rating_table(_read_pairs(base or (), list(fitted.inputs)))
     facts, blocks = facts_of(result, fitted), list(rating.blocks(tables=target is None))
     if PRICES_MOVED in facts:
-        blocks.append(DisplaySection(PRICES_MOVED, facts[PRICES_MOVED]))
+        blocks.append(Block(PRICES_MOVED, facts[PRICES_MOVED]))
     closing = "For every line, add: --out rates.xlsx"
     if target is not None:
         target.write(rating, facts)
         closing = paragraph(f"Wrote {counted(len(rating.frames), 'table')} to {out}.")
-    print(as_text(blocks), closing, sep="\n\n")
+    print(blocks_text(blocks), closing, sep="\n\n")
 
 
 def _read_pairs(pairs: Sequence[str], columns: Sequence[str]) -> dict[str, str]:

@@ -3,12 +3,12 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from outfold.base.errors import OutfoldError, shorten, suggest
 from outfold.data.files.reading import user_path
+from outfold.study.spec import StudySpec
 
 _LARGEST = 1_000_000
 _PATHS = ("data", "predictions", "report", "out")
@@ -17,17 +17,11 @@ _AS_THE_FLAG = {"model": "models", "metric": "metrics"}
 _IN_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 
 
-@dataclass(frozen=True)
-class StudyFile:
-    """What a study file asks for, with its paths leading from the current folder."""
+def read_study_file(path: Path, kinds: Mapping[str, Any]) -> StudySpec:
+    """Return the study in a file, with its paths leading from the current folder.
 
-    data: str
-    models: list[str] | dict[str, str]
-    options: dict[str, Any]
-
-
-def read_study_file(path: Path, kinds: Mapping[str, Any]) -> StudyFile:
-    """Return the study in a file. ``kinds`` has the type of each option."""
+    ``kinds`` has the type of each option.
+    """
     file = user_path(path)
     try:
         return _study(_parse(file), file.parent, {"data": str, **kinds})
@@ -50,7 +44,7 @@ def _parse(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _study(content: dict[str, Any], folder: Path, kinds: Mapping[str, Any]) -> StudyFile:
+def _study(content: dict[str, Any], folder: Path, kinds: Mapping[str, Any]) -> StudySpec:
     given: dict[str, Any] = {}
     for key, value in content.items():
         name = _AS_THE_FLAG.get(key, key.replace("-", "_"))
@@ -67,7 +61,7 @@ def _study(content: dict[str, Any], folder: Path, kinds: Mapping[str, Any]) -> S
         if "\0" in given[name] or not given[name]:
             raise OutfoldError(f"{name} must be a path, not {shorten(repr(given[name]))}.")
         given[name] = str(folder / user_path(given[name]))
-    return StudyFile(given.pop("data"), given.pop("models", []), given)
+    return StudySpec(given.pop("models", []), given.pop("data"), keywords=given)
 
 
 def _value(name: str, value: Any, kinds: Mapping[str, Any]) -> Any:

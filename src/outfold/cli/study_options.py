@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 
 from outfold.base.errors import OutfoldError, shorten
 from outfold.options.study import DECLARED, ReadOptions, declarations, flag_of
+from outfold.study.spec import StudySpec
 
 _OPTIONS = {name: declared for name, declared in DECLARED.items() if declared.kind is not None}
 
@@ -74,10 +76,8 @@ Detail = Annotated[
 ]
 
 
-def study_arguments(
-    data: str, models: list[str] | None, options: dict[str, Any]
-) -> tuple[Any, Any, dict[str, Any]]:
-    """Return the models, the data and the keywords that the command line asks for."""
+def read_spec(data: str, models: list[str] | None, options: dict[str, Any]) -> StudySpec:
+    """Return the study that the command line asks for. What it gives overrides a study file."""
     given = {name: value for name, value in options.items() if value is not None}
     for model in models or ():
         if model != (legible := model.encode(errors="replace").decode()):
@@ -86,10 +86,9 @@ def study_arguments(
                 "terminal to UTF-8, or put the model in a study file."
             )
     if not data.lower().endswith(".toml"):
-        return models or [], data, given
+        return StudySpec(models or [], data, keywords=given)
     from outfold.cli.study_file import read_study_file
 
-    study = read_study_file(
-        Path(data), {name: declared.kind for name, declared in _OPTIONS.items()}
-    )
-    return models or study.models, study.data, study.options | given
+    kinds = {name: declared.kind for name, declared in _OPTIONS.items()}
+    spec = read_study_file(Path(data), kinds)
+    return replace(spec, models=models or spec.models).with_options(**given)

@@ -13,12 +13,12 @@ import polars as pl
 
 from outfold.base.errors import OutfoldError
 from outfold.data.names import unused_name
+from outfold.display.text import printable
 from outfold.final.rating_table import RatingTable
 from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum, write_checksum_beside
 from outfold.report.exhibits.exhibit import Exhibit
-from outfold.report.reproduce import StudyRecord
-from outfold.report.text import printable
 from outfold.storage.safe_writing import OutputFile, replacing
+from outfold.study.record import StudyRecord
 from outfold.summary.schema import Summary
 
 _REPORT_SUFFIXES = (".html", ".htm", ".xlsx")

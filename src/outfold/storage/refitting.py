@@ -25,12 +25,12 @@ from outfold.metrics.metric import Observed
 from outfold.models.model import Model
 from outfold.models.reading import formulas_in, read_models
 from outfold.models.sweeps import expand
-from outfold.options.study import Options
-from outfold.report.reproduce import StudyRecord
 from outfold.storage.run_folder import RunManifest
 from outfold.study.final_fits import final_study
 from outfold.study.plan import Study, plan_study
+from outfold.study.record import StudyRecord, recorded_spec
 from outfold.study.settle import select_rows
+from outfold.study.spec import StudySpec
 from outfold.summary.schema import ModelSummary
 from outfold.terms.formula import is_call
 from outfold.terms.nodes import Call, Node, columns_in
@@ -39,13 +39,20 @@ _ONLY_FOR_COMPARING = ("baseline", "by", "metrics", "interval", "ordered")
 _SAME_ERROR = 1e-6
 
 
-def recorded_options(run: RunManifest) -> Options:
-    """Return the run's options that bear on a fit."""
+def spec_to_refit(run: RunManifest) -> StudySpec:
+    """Return the run's study, with only the models that are text and the options of a fit."""
     record = run["study"]
-    left_out = (*record["python_options"], *_ONLY_FOR_COMPARING)
-    given = {name: value for name, value in record["options"].items() if name not in left_out}
-    # Format 1 dropped rows with gaps even if every model could take them.
-    return Options.of({"missing": "drop", **given} if run["outfold_format"] == 1 else given)
+    spec = recorded_spec(record)
+    # The other models matter too: a row that any of them could not use was dropped for all.
+    texts = {name: text for name, text in spec.models.items() if isinstance(text, str)}
+    left_out = dict.fromkeys((*record["python_options"], *_ONLY_FOR_COMPARING))
+    spec = replace(spec, models=texts, y=run["result"]["roles"]["response"]).with_options(
+        **left_out
+    )
+    if run["outfold_format"] == 1 and "missing" not in spec.given:
+        # Format 1 dropped rows with gaps even if every model could take them.
+        return spec.with_options(missing="drop")
+    return spec
 
 
 def require_text(record: StudyRecord, model: ModelSummary) -> None:
@@ -69,17 +76,14 @@ def require_text(record: StudyRecord, model: ModelSummary) -> None:
 
 def refit_recorded(run: RunManifest, model: ModelSummary, table: Table) -> FittedModel:
     """Return the model fitted to the run's table. It warns unless that gives the recorded error."""
-    record, options = run["study"], with_recorded_response(recorded_options(run), run, table)
-    # The other models matter too: a row that any of them could not use was dropped for all.
-    texts = {k: v for k, v in record["models"].items() if k not in record["python_models"]}
+    record, spec = run["study"], _with_recorded_response(spec_to_refit(run), run, table)
     shared = table
-    if record["python_models"] and options.missing in (None, "drop"):
+    if record["python_models"] and spec.options.missing in (None, "drop"):
         shared = _complete_in(table, record["predictors"])
-    response = run["result"]["roles"]["response"]
     if run["outfold_format"] == 1:
-        study = _plan_format_1(texts, shared, response, options, model["name"])
+        study = _plan_format_1(replace(spec, data=shared), model["name"])
     else:
-        study = plan_study(texts, shared, response, options)
+        study = plan_study(replace(spec, data=shared))
     position = study.place_of(model["name"])
     fitted = refit(study, position)
     if model["train"] is not None and "loss" not in record["python_options"]:
@@ -87,7 +91,7 @@ def refit_recorded(run: RunManifest, model: ModelSummary, table: Table) -> Fitte
     if "final_rows" not in model:  # Then the study's rows are the final model's.
         return fitted
     if shared is not table:
-        study = plan_study(texts, table, response, options)
+        study = plan_study(replace(spec, data=table))
     return _refit_to_final_rows(study, model)
 
 
@@ -112,24 +116,22 @@ def _complete_in(table: Table, columns: list[str]) -> Table:
     return replace(table, frame=table.frame.filter(complete))
 
 
-def _plan_format_1(
-    texts: dict[str, str], table: Table, response: str, options: Options, name: str
-) -> Study:
+def _plan_format_1(spec: StudySpec, name: str) -> Study:
     """Return the study that the texts meant in format 1.
 
     An offset that seems to count the exposure twice was fitted all the same. So the rows are
     planned with each offset as a plain term, and the model is then built as it was typed.
     """
-    names = Names(table.frame.columns)
-    read = read_models(texts, names)
+    names = Names(spec.data.frame.columns)
+    read = read_models(spec.models, names)
     models = {key: _with_old_defaults(model) for key, model in read.items()}
     formulas = (formula for model in models.values() for formula in formulas_in(model))
     offsets = [node for one in formulas for node in one.walk() if is_call(node, ("offset",))]
-    if not offsets or options.exposure is None:
-        return plan_study(models, table, response, options)
+    if not offsets or spec.options.exposure is None:
+        return plan_study(replace(spec, models=models))
     used = [names.find(column) or column for node in offsets for column in columns_in(node)]
     stand_ins = {key: _without_offsets(model) for key, model in models.items()}
-    study = plan_study(stand_ins, _complete_in(table, used), response, options)
+    study = plan_study(replace(spec, models=stand_ins, data=_complete_in(spec.data, used)))
     candidate = study.candidates[study.place_of(name)]
     variant = next(
         one for one in expand(models[candidate.parent]) if candidate.parent + one.suffix == name
@@ -177,18 +179,17 @@ def with_recorded_family(run: RunManifest) -> RunManifest:
     return {**run, "study": {**record, "options": {"family": "gaussian", **record["options"]}}}
 
 
-def with_recorded_response(options: Options, run: RunManifest, table: Table) -> Options:
-    """Return the options that read the table's response as the run did."""
+def _with_recorded_response(spec: StudySpec, run: RunManifest, table: Table) -> StudySpec:
+    """Return the spec with the options that read the table's response as the run did."""
     if "event" in run["study"]:
-        return options
-    name = run["result"]["roles"]["response"]
-    rows = select_rows(table, Names(table.frame.columns), options.where)
-    response = read_column(table, name, rows)
+        return spec
+    where = spec.options.where
+    response = read_column(table, spec.y, select_rows(table, Names(table.frame.columns), where))
     if isinstance(response, Factor):
         labels = {response.levels[code] for code in np.unique(response.codes) if code >= 0}
-        if len(labels) == 2 and options.event is None:
-            return replace(options, event=max(labels, key=alphabetical))
+        if len(labels) == 2 and spec.options.event is None:
+            return spec.with_options(event=max(labels, key=alphabetical))
     elif np.isnan(response).any():
-        known = f"{quote_name(name)} == {quote_name(name)}"  # A blank meets no condition.
-        return replace(options, where=f"({options.where}) & {known}" if options.where else known)
-    return options
+        known = f"{quote_name(spec.y)} == {quote_name(spec.y)}"  # A blank meets no condition.
+        return spec.with_options(where=f"({where}) & {known}" if where else known)
+    return spec

@@ -13,8 +13,8 @@ from outfold.data.files.reading import user_path
 from outfold.data.frames import FrameKind
 from outfold.final.fitted_model import FittedModel
 from outfold.final.fitting import FinalModels
-from outfold.report.reproduce import StudyRecord, file_stamp, record_data, record_study
 from outfold.report.wording import featured_models
+from outfold.study.record import StudyRecord, file_stamp, record_data, record_study
 from outfold.study.scored import ScoredStudy
 from outfold.summary.prediction_frame import kept_predictions, prediction_frame
 from outfold.summary.schema import Summary

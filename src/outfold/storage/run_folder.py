@@ -17,9 +17,9 @@ import polars as pl
 from outfold.base.errors import OutfoldError
 from outfold.engine.resuming import MARKER, WORK, explain_refusals
 from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
-from outfold.report.reproduce import StudyRecord
 from outfold.storage.result_data import FORMAT
 from outfold.storage.safe_writing import ADD_OVERWRITE
+from outfold.study.record import StudyRecord
 from outfold.summary.schema import Summary
 
 PREDICTIONS, MODELS = "predictions", "models.zip"

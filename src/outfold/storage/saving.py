@@ -18,7 +18,6 @@ import polars as pl
 from outfold.base.errors import OutfoldError, counted, list_some, shorten
 from outfold.engine.resuming import LOCK, WORK
 from outfold.report.checksums import BLANK_CHECKSUM
-from outfold.report.reproduce import DataRecord, StudyRecord
 from outfold.storage.result_data import ResultData
 from outfold.storage.run_folder import (
     FORMAT_KEY,
@@ -39,6 +38,7 @@ from outfold.storage.run_folder import (
     table_path,
 )
 from outfold.storage.safe_writing import ADD_OVERWRITE, UNFINISHED, replacing
+from outfold.study.record import DataRecord, StudyRecord
 from outfold.summary.schema import Summary
 
 # Written first, it names the new tables and the old, so that the losing set can be cleared away.

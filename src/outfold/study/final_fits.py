@@ -12,8 +12,8 @@ from functools import cached_property
 from outfold.base.errors import FitError, Note, OutfoldError, counted, list_some
 from outfold.base.threads import caught_warnings, one_blas_thread
 from outfold.engine.fitted import AFTER_CHOICE, Fitted
-from outfold.engine.learner import Splits, columns_of, needs_rows
-from outfold.learners.selection.inner_folds import fit_or_refit
+from outfold.engine.learner import SplitFit, Splits, columns_of, needs_rows
+from outfold.engine.routes import fit_or_refit
 from outfold.solvers.solution import Covariance
 from outfold.study.plan import Study
 from outfold.study.settle import missing_rule, required_columns
@@ -47,7 +47,7 @@ def fit_to_rows(study: Study, position: int) -> Fitted:
     if study.rows.in_memory:
         return learner.fit(study.data.select(columns_of([learner])), study.setting)
     (outcome,) = fit_or_refit([learner], Splits.of_all(study.rows, study.setting))
-    if isinstance(outcome, str):
+    if not isinstance(outcome, SplitFit):
         raise FitError(needs_rows(outcome))
     return outcome.fits[0]
 

@@ -13,6 +13,7 @@ from outfold.data.frames import export_frame, frame_kind
 from outfold.data.table import Table
 from outfold.learners.external.inputs import FrameStyle
 from outfold.learners.external.learner import take_rows
+from outfold.study.spec import StudySpec
 
 
 def frame_style(source: Any, table: Table) -> FrameStyle:
@@ -75,6 +76,11 @@ class SplitterInputs:
     table: Table
     columns: tuple[str, ...]
     roles: Roles
+
+    @classmethod
+    def of(cls, spec: StudySpec, loaded: Table, table: Table, roles: Roles) -> "SplitterInputs":
+        """Return the inputs of a study. ``table`` is ``loaded`` with a column for every role."""
+        return cls(spec.data, spec.y, spec.options.group, table, tuple(loaded.frame.columns), roles)
 
     def __call__(self, rows: Integers) -> tuple[Any, Any, Any]:
         """Return ``X``, ``y`` and ``groups`` at some positions in the input."""

@@ -19,9 +19,9 @@ def reach(data: Dataset, folds: Folds) -> int | None:
 
     A split with no origin of its own forecasts from the first period that it does not train on.
     """
-    if (windows := _origins(folds)) is not None:
+    if (windows := folds.origins) is not None:
         return int((windows[:, 3] - windows[:, 1]).max())
-    if folds.exhaustive or folds.kind == "bootstrap":
+    if folds.design.rotates_rows:
         return None
     time, periods, furthest = data.time, data.lag_periods, 0
     assert time is not None
@@ -68,23 +68,17 @@ def describe_short_lags(lags: Sequence[Lag], ahead: int | None) -> str | None:
     )
 
 
-def _origins(folds: Folds) -> Integers | None:
-    """Return the windows of folds whose labels count periods. A splitter's do not."""
-    is_by_period = folds.kind == "rolling" and folds.names is not None
-    return folds.partitions[0].windows if is_by_period else None
-
-
 def longest_horizon(folds: Folds) -> int:
     """Return the most periods that one origin scores; 0 if the folds have no origins."""
-    windows = _origins(folds)
+    windows = folds.origins
     return 0 if windows is None else int((windows[:, 3] - windows[:, 2]).max())
 
 
 def periods_ahead(periods: Vector | Integers, folds: Folds) -> int | None:
     """Return how far past its training rows any split scores; None if one does not look ahead."""
-    if folds.exhaustive or folds.kind == "bootstrap":
+    if folds.design.rotates_rows:
         return None
-    if (windows := _origins(folds)) is not None and folds.partitions[0].new_groups is None:
+    if (windows := folds.origins) is not None and folds.partitions[0].new_groups is None:
         latest = np.full(
             max(int(windows.max()), int(folds.partitions[0].labels.max()) + 1), -np.inf
         )

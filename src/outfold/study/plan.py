@@ -30,8 +30,9 @@ from outfold.learners.selection.tune import check_all
 from outfold.metrics.checks import require_offsets_per_unit
 from outfold.metrics.metric import Metric
 from outfold.models.context import Context
+from outfold.models.extra_columns import ExtraColumns
 from outfold.models.given import GivenLearner
-from outfold.models.lags import Lag, Timeline
+from outfold.models.lags import Timeline
 from outfold.models.model import Model
 from outfold.models.reading import read_models
 from outfold.models.sweeps import Variant, expand
@@ -65,6 +66,7 @@ from outfold.study.settle import (
     settle_scheme,
     with_loss_for_regressions,
 )
+from outfold.study.spec import StudySpec
 from outfold.terms.conditions import require_known_levels
 from outfold.terms.nodes import Node
 from outfold.terms.syntax import check_sweep_size
@@ -86,11 +88,15 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A study that is ready to run. ``source`` is the data as it was passed."""
+    """A study that is ready to run."""
 
+    spec: StudySpec
     options: Options
-    source: Any
+    """The spec's options, with any loss or rule for gaps that the data settled."""
+    loaded: Table
+    """The data as it was read."""
     table: Table
+    """The same, with a column for each role that was passed as values."""
     models: Mapping[str, Model]
     candidates: tuple[Candidate, ...]
     context: Context
@@ -99,10 +105,19 @@ class Study:
     scheme: Scheme
     setting: Setting
     timeline: Timeline
+    extra_columns: ExtraColumns
     by: tuple[By, ...] = ()
     index: IndexLabels | None = None
-    passed_columns: tuple[str, ...] = ()
-    """Those that the data came with. The table also has any role that was passed as values."""
+
+    @property
+    def passed_columns(self) -> list[str]:
+        """The columns that the data came with."""
+        return self.loaded.frame.columns
+
+    @property
+    def source(self) -> Any:
+        """The data as it was passed."""
+        return self.spec.data
 
     @cached_property
     def folds(self) -> Folds:
@@ -154,6 +169,10 @@ class Study:
         """The segments of each ``--by``, and of a horizon over 1."""
         return find_segments(self.by, Reader(self.segment_rows, self.folds))
 
+    def revised(self, spec: StudySpec) -> "Study":
+        """Return the plan of another spec of the same data, without reading the data again."""
+        return self if spec is self.spec else plan_study(spec, self.loaded)
+
     def with_candidates(self, candidates: Sequence[Candidate], options: Options) -> Self:
         """Return a study of other candidates on the very same folds."""
         other = replace(self, candidates=tuple(candidates), options=options)
@@ -166,7 +185,8 @@ class Study:
         context = replace(self.context, incomplete=frozenset())
         selected = select_rows(self.table, context.names, options.where)
         as_classes = bool(self.data.classes)
-        planner = _Planner(self.source, None, options, context, self.scheme, selected, as_classes)
+        spec = replace(self.spec, models=models)
+        planner = _Planner(spec, options, self.loaded, context, self.scheme, selected, as_classes)
         return planner.plan(models)
 
     def narrowed(self, step: Callable[[Dataset], Dataset]) -> "Study":
@@ -196,7 +216,7 @@ class Study:
         return notes
 
     def _require_room(self, scored: int) -> None:
-        entries = scored * len(self.candidates) * max(len(self.data.classes) - 1, 1)
+        entries = scored * len(self.candidates) * self.data.kind.free_predictions
         if entries > _MOST_PREDICTIONS:
             raise SplitError(
                 f"The study would keep {entries:,} predictions, and the limit is "
@@ -211,7 +231,7 @@ class Study:
     @property
     def kind(self) -> FrameKind:
         """The kind of frame to hand back."""
-        return frame_kind(self.source)
+        return frame_kind(self.spec.data)
 
     @property
     def learners(self) -> list[Learner]:
@@ -228,53 +248,94 @@ class Study:
         return names.index(name)
 
 
+def plan_study(spec: Any, *rest: Any) -> Study:
+    """Return the plan of a spec, or of separate arguments until every caller passes a spec."""
+    if isinstance(spec, StudySpec):
+        return _plan_study(spec, *rest)
+    separate = StudySpec(spec, rest[0], rest[1])
+    vars(separate)["options"] = rest[2]
+    return _plan_study(separate)
+
+
 @one_blas_thread()
-def plan_study(models: Any, source: Any, y: Any, options: Options) -> Study:
-    """Return the study, having checked everything that can be checked without fitting."""
-    stored = StoredInputs.of(source) if needs_storing(source) else None
-    table = load_table(source if stored is None else stored.stand_in(), options.reading)
-    given_columns = tuple(table.frame.columns)
-    specs = read_models(models, Names(given_columns))
-    table, roles = settle_roles(table, source, y, specs, options)
-    names = Names(table.frame.columns)
-    scheme = settle_scheme(options, roles).resolve(names.resolve)
-    splitter_inputs = SplitterInputs(source, y, options.group, table, given_columns, roles)
-    if isinstance(scheme, Splitter):
-        scheme.check_positions(table.frame.height)
-        scheme = scheme.seeing(splitter_inputs)
-    by = read_by(options.by, table.frame.schema if options.by else {}, table.conventions)
-    require_typed_levels(by, table)
+def _plan_study(spec: StudySpec, loaded: Table | None = None) -> Study:
+    """Return the study, having checked everything that can be checked without fitting.
+
+    ``loaded`` is the spec's data, if it has been read already.
+    """
+    options = spec.options
+    stored = StoredInputs.of(spec.data) if needs_storing(spec.data) else None
+    if loaded is None:
+        loaded = load_table(spec.data if stored is None else stored.stand_in(), options.reading)
+    models = read_models(spec.models, Names(loaded.frame.columns))
+    table, roles = settle_roles(loaded, spec.data, spec.y, models, options)
+    names, inputs = Names(table.frame.columns), SplitterInputs.of(spec, loaded, table, roles)
+    scheme = _outer_scheme(options, names, inputs)
+    by = _segment_terms(options, table)
     selected = select_rows(table, names, options.where)
-    family, as_classes = settle_family(table, roles, specs, options, selected)
-    reserved = {*roles.columns().values(), *scheme.fold_columns(), *table.index_columns}
-    dot = tuple(name for name in names.columns if name not in reserved)
-    context = Context(
-        names,
-        roles,
-        family,
-        dot,
-        frame_style(source if stored is None else None, table),
-        keeps_gaps=options.missing != "fill",
-        seed=options.seed,
-        table=table,
-        has_x_and_y=is_x_and_y(source, y),
-        is_texts=is_texts(source),
-        stored=stored,
-        splitter_inputs=splitter_inputs,
-    )
-    study = _Planner(source, y, options, context, scheme, selected, as_classes).plan(specs)
-    study = replace(study, by=by, index=IndexLabels.of(source, y), passed_columns=given_columns)
-    if (lag := study.timeline.shortest({roles.response, *context.outcomes})) is not None:
-        study = _within_reach_of(lag, study)
-    if options.baseline is not None:
-        study.place_of(options.baseline)
-    if by:
-        _ = study.segmentations  # Refuses too many.
+    family, as_classes = settle_family(table, roles, models, options, selected)
+    context = _model_context(spec, names, inputs, scheme, family, stored)
+    study = _Planner(spec, options, loaded, context, scheme, selected, as_classes).plan(models)
+    study = _within_reach_of_lags(replace(study, by=by, index=IndexLabels.of(spec.data, spec.y)))
+    _require_baseline_and_segments(study)
     return study
 
 
-def _within_reach_of(lag: Lag, study: Study) -> Study:
-    """Return the study with a horizon at which a lag of an outcome is known, or refuse it."""
+def _outer_scheme(options: Options, names: Names, inputs: SplitterInputs) -> Scheme:
+    """Return the scheme of the folds. The user's own splitter is shown the data as it came."""
+    scheme = settle_scheme(options, inputs.roles).resolve(names.resolve)
+    if not isinstance(scheme, Splitter):
+        return scheme
+    scheme.check_positions(inputs.table.frame.height)
+    return scheme.seeing(inputs)
+
+
+def _segment_terms(options: Options, table: Table) -> tuple[By, ...]:
+    by = read_by(options.by, table.frame.schema if options.by else {}, table.conventions)
+    require_typed_levels(by, table)
+    return by
+
+
+def _model_context(
+    spec: StudySpec,
+    names: Names,
+    inputs: SplitterInputs,
+    scheme: Scheme,
+    family: Family,
+    stored: StoredInputs | None,
+) -> Context:
+    """Return what the models need to know of the study in order to become learners."""
+    table, roles = inputs.table, inputs.roles
+    reserved = {*roles.columns().values(), *scheme.fold_columns(), *table.index_columns}
+    return Context(
+        names,
+        roles,
+        family,
+        dot=tuple(name for name in names.columns if name not in reserved),
+        style=frame_style(spec.data if stored is None else None, table),
+        keeps_gaps=spec.options.missing != "fill",
+        seed=spec.options.seed,
+        table=table,
+        has_x_and_y=is_x_and_y(spec.data, spec.y),
+        is_texts=is_texts(spec.data),
+        stored=stored,
+        splitter_inputs=inputs,
+    )
+
+
+def _require_baseline_and_segments(study: Study) -> None:
+    """Refuse a baseline that is not a candidate, or too many segments."""
+    if study.options.baseline is not None:
+        study.place_of(study.options.baseline)
+    if study.by:
+        _ = study.segmentations
+
+
+def _within_reach_of_lags(study: Study) -> Study:
+    """Return the study with a horizon at which each lag of an outcome is known, or refuse it."""
+    outcomes = {study.context.roles.response, *study.extra_columns.outcomes}
+    if (lag := study.timeline.shortest(outcomes)) is None:
+        return study
     scheme, ahead = study.scheme, reach(study.data, study.folds)
     is_too_far = ahead is not None and ahead > lag.periods
     if is_too_far and isinstance(scheme, Rolling) and scheme.is_in_blocks:
@@ -289,9 +350,9 @@ def _within_reach_of(lag: Lag, study: Study) -> Study:
 class _Planner:
     """What is settled whichever models are compared. ``selected`` are the rows of ``--where``."""
 
-    source: Any
-    y: Any
+    spec: StudySpec
     options: Options
+    loaded: Table
     context: Context
     scheme: Scheme
     selected: Integers | None
@@ -302,15 +363,18 @@ class _Planner:
         context, options, table = self.context, self.options, self.context.table
         candidates = _build(specs, context)
         learners = [candidate.learner for candidate in candidates]
+        extra_columns = ExtraColumns.of(specs.values(), learners, context)
         every = getattr(self.scheme, "every", None)
-        timeline = Timeline.of(table, context.roles, every, context.lags.values())
-        data, dropped = self._rows(learners, timeline.with_lags(table))
+        timeline = Timeline.of(table, context.roles, every, extra_columns.lags.values())
+        data, dropped = self._rows(learners, extra_columns, timeline.with_lags(table))
         if timeline.lags:
             data = replace(data, lag_periods=timeline.periods_of(table, data.features.rows))
         options = with_loss_for_regressions(options, specs, data)
         if dropped.filled:  # The record must give the same rows with any of these models.
             options = replace(options, missing=missing_rule(learners, options))
-        labels = class_labels(data.classes, table, context.roles.response, self.source, self.y)
+        labels = class_labels(
+            data.classes, table, context.roles.response, self.spec.data, self.spec.y
+        )
         classifies = any(model.classifies() for model in specs.values())
         if data.features.incomplete or (labels and classifies):
             labels = {**context.labels, **labels}
@@ -325,8 +389,9 @@ class _Planner:
             require_offsets_per_unit(_offsets_to_rates(candidates), data)
         check_all([candidate.learner for candidate in candidates], data, setting)
         return Study(
+            self.spec,
             options,
-            self.source,
+            self.loaded,
             table,
             specs,
             candidates,
@@ -336,17 +401,20 @@ class _Planner:
             self.scheme,
             setting,
             timeline,
+            extra_columns,
         )
 
-    def _rows(self, learners: Sequence[Learner], table: Table) -> tuple[Dataset, Dropped]:
+    def _rows(
+        self, learners: Sequence[Learner], extra_columns: ExtraColumns, table: Table
+    ) -> tuple[Dataset, Dropped]:
         context, scheme = self.context, self.scheme
         predictors = columns_of(learners)
         data, dropped = prepare_rows(
             table,
             context.roles,
             predictors,
-            markers=sorted({*scheme.markers(), *context.markers}),
-            counts=sorted(context.outcomes),
+            markers=sorted({*scheme.markers(), *extra_columns.markers}),
+            counts=sorted(extra_columns.outcomes),
             selected=self.selected,
             fill=set(predictors) - required_columns(learners, self.options),
             as_classes=self.as_classes,

@@ -1,7 +1,6 @@
 """Finding the response, checking its blanks and classes, and keeping it from the predictors."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,6 +14,7 @@ from outfold.data.frames import add_column, load_values, name_of, same_values
 from outfold.data.names import Names, quote_name
 from outfold.data.prepare import Dropped
 from outfold.data.table import Table
+from outfold.data.target import target_kind
 from outfold.data.value_labels import ValueLabels, code_text
 from outfold.metrics.checks import remedy_for_codes
 from outfold.models.model import Model
@@ -231,7 +231,7 @@ def with_event(data: Dataset, event: object, value_labels: ValueLabels) -> Datas
     """
     if event is None:
         return data
-    if len(data.classes) != 2:
+    if data.kind.event is None:
         raise _not_two_classes(data)
     typed = number_label(float(event)) if isinstance(event, Real) else str(event)
     spellings = [typed, {"true": "1", "false": "0"}.get(typed.lower(), typed)]
@@ -246,11 +246,9 @@ def with_event(data: Dataset, event: object, value_labels: ValueLabels) -> Datas
             f"The response {data.roles.response!r} has no label {shorten(typed)!r}. "
             f"{suggest(typed, data.classes)}"
         )
-    if matches[0] == data.classes[1]:
+    if matches[0] == data.kind.event:
         return data
-    return data.with_target(
-        replace(data.target, values=1 - data.response, classes=data.classes[::-1]), data.roles
-    )
+    return data.with_response(1 - data.response, target_kind(data.classes[::-1]))
 
 
 def _not_two_classes(data: Dataset) -> DataError:

@@ -9,10 +9,12 @@ import numpy as np
 from outfold.base.arrays import Vector, totals_by
 from outfold.base.errors import OutfoldError
 from outfold.data.dataset import Dataset
+from outfold.engine.learner import Learner
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.refit import LocalWorkers, Workers
 from outfold.engine.resuming import WorkFolder, claim_folder, unknown_part
 from outfold.engine.run import Engine, Monitor
+from outfold.folds.design import OVERLAPPING_SPLITS
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import SamplingUnits
 from outfold.folds.shuffled import KFold
@@ -62,7 +64,7 @@ def check_inference(study: Study) -> None:
     for metric in (study.setting.loss, *study.setting.metrics):
         # Predictions that no fold has shaped can be ranked all together.
         is_pooled = isinstance(metric, Ranking) and all(map(fits_nothing, study.learners))
-        has_single_rows = folds.kind == "loo" and folds.count == study.rows.size
+        has_single_rows = folds.design.leaves_one_out and folds.count == study.rows.size
         if not metric.scores_single_rows and (
             folds.count > MOST_RANKED_FOLDS or (has_single_rows and not is_pooled)
         ):
@@ -170,6 +172,30 @@ def _to_split(study: Study) -> Dataset:
     return data
 
 
+def run_beside_rivals(
+    scored: ScoredStudy, name: str, learner: Learner, rivals: Sequence[str]
+) -> ScoredStudy:
+    """Return a study whose first candidate and baseline is ``learner``, followed by the rivals.
+
+    It takes the place of the candidate ``name``. The rivals are not fitted again.
+    """
+    study, engine = scored.study, Engine()
+    candidate = replace(study.candidates[study.place_of(name)], learner=learner)
+    indices = [study.place_of(rival) for rival in rivals]
+    candidates = [candidate, *(study.candidates[index] for index in indices)]
+    twin = study.with_candidates(candidates, replace(study.options, baseline=name, interval=None))
+    outcomes = engine.run([learner], study.rows, study.folds, study.setting)
+    outcomes += [scored.outcomes[index] for index in indices]
+    coarse = scored.coarse
+    if coarse is not None and study.rows.in_memory:
+        (first,) = engine.run([learner], study.rows, coarse.folds, study.setting)
+        kept = {at: coarse.outcomes.get(index) for at, index in enumerate(indices, 1)}
+        coarse = FoldOutcomes(
+            coarse.folds, {0: first} | {at: one for at, one in kept.items() if one}
+        )
+    return ScoredStudy(twin, outcomes, coarse)
+
+
 def nested_fold_count(study: Study) -> int:
     """Return the study's number of folds, at most ten, lowered until each holds two units."""
     units = SamplingUnits.of(_to_split(study)).count
@@ -241,7 +267,7 @@ def thinned_folds(study: Study, share: float) -> Folds:
         labels[train[kept if codes is None else kept[codes]]] = _TRAIN
         labels[folds.held_out(split)] = _HELD_OUT
         partitions.append(Partition(labels, 1, window))
-    return Folds(tuple(partitions), "splits", f"{share:g} of {folds.scheme}")
+    return Folds(tuple(partitions), OVERLAPPING_SPLITS, f"{share:g} of {folds.scheme}")
 
 
 def run_thinned(study: Study, engine: Engine, share: float) -> tuple[float, list[OutOfFold]]:

@@ -105,12 +105,14 @@ class ScoredStudy:
     @cached_property
     def is_never_negative(self) -> bool:
         """Whether the response is a number that is zero or more in every held-out row."""
-        return len(self.study.data.classes) <= 2 and not self.reader.reduce((), _negative_outcomes)
+        return self.study.data.kind.predicts_one_number and not self.reader.reduce(
+            (), _negative_outcomes
+        )
 
     @cached_property
     def times(self) -> ScoredTimes | None:
         """The times that are scored; None unless the folds follow time."""
-        if design_of(self.study.folds, self.study.data) != "ordered":
+        if not design_of(self.study.folds, self.study.data).follows_time:
             return None
         times: ScoredTimes = self.reader.reduce((), ScoredTimes.of)
         return times
@@ -141,7 +143,7 @@ def sampling_of(study: Study, metric: Metric) -> Sampling | None:
         return None
     if method.repeats and metric is not study.setting.loss:
         method = Method("hall")
-    if design == "splits":
+    if design.overlaps_freely:
         overlap = len(folds.entry_rows) / sum(
             len(folds.train(split)) for split in range(folds.count)
         )
@@ -277,7 +279,7 @@ class MetricSums:
         grouped = sampling.unit != "row"
         leave_out = (
             grouped and sampling.method.name in ("hall", "blocks"),
-            grouped and not sampling.corrected_t and sampling.design != "holdout",
+            grouped and not sampling.corrected_t and not sampling.design.is_single_split,
         )
         bundled = (
             self.is_loss and len(self.scored.outcomes) >= MANY_CANDIDATES and not self._unit_sums
@@ -401,7 +403,7 @@ class MetricSums:
         others = [index for index in units if index != base]
         if (
             self.sampling
-            and self.sampling.design == "holdout"
+            and self.sampling.design.is_single_split
             and not self.sampling.corrected_t
             and (self.metric.adds or self.study.rows.in_memory)
         ):
@@ -438,7 +440,9 @@ def compares_by_coarse_folds(study: Study) -> bool:
     folds = study.folds
     if not (folds.exhaustive and study.rows.in_memory):
         return False
-    if folds.kind == "loo" or not (is_tabled(folds) or study.options.paired == "corrected_t"):
+    if folds.design.leaves_one_out or not (
+        is_tabled(folds) or study.options.paired == "corrected_t"
+    ):
         return True
     count = folds.count // folds.repeats
     return count > 10 and 2 * count > SamplingUnits.of(study.data).count

@@ -171,7 +171,7 @@ def with_loss_for_regressions(
 
     A regression of two classes may predict beyond 0 and 1, where log loss is infinite.
     """
-    if options.loss is not None or options.family is not None or len(data.classes) != 2:
+    if options.loss is not None or options.family is not None or data.kind.event is None:
         return options
     if any(map(_is_regression, _fitted_parts(specs.values()))):
         return replace(options, loss="brier")
@@ -219,17 +219,19 @@ def settle_loss(options: Options, family: Family, data: Dataset) -> Metric:
         )
     if options.loss is not None:
         loss = read_loss(options.loss)
-    elif len(classes) > 2 or (options.family is None and family.name == "binomial"):
-        loss = Loss("log_loss")
+    elif default := data.kind.default_loss(
+        family.name, family_was_named=options.family is not None
+    ):
+        loss = Loss(default)
     else:
         loss = Loss.of_family(family)
-    if len(classes) > 2:
-        if family.name != "binomial":
-            raise DataError(
-                f"The response {name!r} holds {len(classes):,} labels ({list_some(classes)}). "
-                "Convert it to numbers or, for classes, use log_loss, brier or error, with no "
-                "--family."
-            )
+    if not data.kind.allows_family(family.name):
+        raise DataError(
+            f"The response {name!r} holds {len(classes):,} labels ({list_some(classes)}). "
+            "Convert it to numbers or, for classes, use log_loss, brier or error, with no "
+            "--family."
+        )
+    if not data.kind.predicts_one_number:
         return loss
     if family.name == "binomial" and data.features.exposure is not None:
         _require_trials(data, data.features.exposure)
@@ -273,7 +275,7 @@ def select_rows(table: Table, names: Names, where: str | None) -> Integers | Non
 
 def default_ranking(family: Family, data: Dataset) -> Metric | None:
     """Return the AUC or the Gini, which is reported unasked; None if neither applies."""
-    if family.power == 0 or len(data.classes) > 2:
+    if family.power == 0 or not data.kind.predicts_one_number:
         return None
     return Concordance("auc") if family.name == "binomial" else Concordance("gini", of_events=False)
 
