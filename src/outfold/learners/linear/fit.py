@@ -261,7 +261,14 @@ class LinearFit(Fitted, Stored):
         link, scale = self.objective.link.name, self.encoder.formula.scale
         link = "log" if scale == Scale("log") else link
         return Coefficients(
-            layout.names, layout.terms, layout.levels, values, pinned, layout.stable, link
+            layout.names,
+            layout.terms,
+            layout.levels,
+            values,
+            pinned,
+            layout.stable,
+            link,
+            random_terms=layout.random_terms,
         )
 
     def likelihood(self, train: Rows) -> Likelihood | None:

@@ -73,6 +73,7 @@ class MultinomialFit(Fitted, Stored):
             np.concatenate([part.pinned for part in parts]),
             np.tile(parts[0].stable, len(parts)),
             "multinomial",
+            random_terms=parts[0].random_terms,
         )
 
     def likelihood(self, train: Rows) -> Likelihood | None:
