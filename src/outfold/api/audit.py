@@ -1,11 +1,11 @@
 """``audit``: find the leaks in a study, and measure what each one costs."""
 
 import copy
+from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
 from outfold.auditing.audit import CORRECTED, run_audit
 from outfold.auditing.schema import AuditSummary, Check, Finding, Optimism
-from outfold.auditing.variants import StudyArguments
 from outfold.base.errors import OutfoldError, suggest
 from outfold.base.threads import refuse_broken_fork
 from outfold.options.keywords import StudyKeywords
@@ -13,15 +13,16 @@ from outfold.options.signatures import takes_study_keywords
 from outfold.report.audit import audit_blocks, render_audit, render_audit_notes
 from outfold.report.notes import note_block
 from outfold.report.progress import ProgressBar
-from outfold.study.running import open_engine
+from outfold.study.plan import plan_study
+from outfold.study.running import check_inference, open_engine
 from outfold.study.spec import StudySpec
 
 
 class Audit:
     """The leaks that were found in a study. Print it for their costs and remedies."""
 
-    def __init__(self, summary: AuditSummary, arguments: dict[str, dict[str, Any]]) -> None:
-        self.summary, self._arguments = summary, arguments
+    def __init__(self, summary: AuditSummary, fixes: Mapping[str, StudySpec]) -> None:
+        self.summary, self._fixes = summary, fixes
 
     def __repr__(self) -> str:
         parts = render_audit(self.summary), render_audit_notes(self.summary)
@@ -57,9 +58,9 @@ class Audit:
 
         Give the ``purpose`` of one of the findings' fixes to get that one instead.
         """
-        if purpose not in self._arguments:
-            raise OutfoldError(f"There is no fix {purpose!r}. {suggest(purpose, self._arguments)}")
-        return dict(self._arguments[purpose])
+        if purpose not in self._fixes:
+            raise OutfoldError(f"There is no fix {purpose!r}. {suggest(purpose, self._fixes)}")
+        return self._fixes[purpose].arguments()
 
     def to_dict(self) -> dict[str, Any]:
         """Return a copy of everything that ``--json`` prints."""
@@ -81,9 +82,21 @@ def audit(models: Any, data: Any, y: Any = None, **options: Unpack[StudyKeywords
 def audit_study(spec: StudySpec) -> Audit:
     """Return the audit of the study."""
     refuse_broken_fork()
-    request = StudyArguments.of(spec.models, spec.data, spec.y, spec.keywords)
-    study = request.study
+    if isinstance(splits := spec.options.folds, Iterator):  # Every variant needs them again.
+        spec = spec.with_options(folds=list(splits))
+    study = plan_study(spec)
+    check_inference(study)
     names = [candidate.name for candidate in study.candidates]
     with ProgressBar(names, study.options.progress) as bar, open_engine(study, bar) as engine:
-        summary, offered = run_audit(request, engine)
-    return Audit(summary, {purpose: request.arguments() for purpose, request in offered.items()})
+        return Audit(*_run_audit(study, engine))
+
+
+def _run_audit(study: Any, engine: Any) -> Any:
+    """Return the audit by either interface, until the audit takes a study."""
+    from outfold.auditing import variants
+
+    if (arguments := vars(variants).get("StudyArguments")) is None:
+        return run_audit(study, engine)
+    spec = study.spec
+    summary, offered = run_audit(arguments.of(spec.models, spec.data, spec.y, spec.given), engine)
+    return summary, offered

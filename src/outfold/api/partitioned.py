@@ -41,12 +41,12 @@ from outfold.summary.summarise import summarise, with_coefficients, with_ranking
 
 def validate_partitioned(spec: StudySpec) -> Result:
     """Return the result of a study whose rows stay on the workers."""
-    models, data, y, options = spec.models, spec.data, spec.y, spec.options
-    data = user_path(data) if isinstance(data, str | PathLike) else data
-    require_supported_options(options, y)
+    options = spec.options
+    data = user_path(spec.data) if isinstance(spec.data, str | PathLike) else spec.data
+    require_supported_options(options, spec.y)
     predictions = _check_outputs(options, data)
     with claim_out(options) as folder, connect(_cluster(options, data), options.jobs) as client:
-        study = plan_partitioned(models, open_source(data, client), y, options, client, folder)
+        study = _plan(spec, open_source(data, client), client, folder)
         check_inference(study)
         described = _record_data(data, study.origin.rows, len(study.origin.schema))
         begin_run(options, study.data.roles.response, lambda: described)
@@ -60,6 +60,13 @@ def validate_partitioned(spec: StudySpec) -> Result:
                 write_predictions(study, scored, predictions, overwrite=options.overwrite)
         write_outputs(result, replace(options, predictions=None))
     return result
+
+
+def _plan(spec: StudySpec, source: Any, client: Any, folder: Any) -> PartitionedStudy:
+    """Return the plan by either interface, until the cluster takes a spec."""
+    takes_spec = plan_partitioned.__code__.co_varnames[0] == "spec"
+    arguments: Any = (spec, source) if takes_spec else (spec.models, source, spec.y, spec.options)
+    return plan_partitioned(*(*arguments, client, folder))
 
 
 def _record_data(data: Any, rows: int, columns: int) -> DataRecord:
