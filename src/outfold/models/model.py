@@ -115,6 +115,8 @@ class Model(ABC):
     part_names: ClassVar[tuple[str, ...]] = ()
     column_settings: ClassVar[tuple[str, ...]] = ()
     """The settings whose text is a column's name, even if it looks like a number or ``true``."""
+    term_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that list terms of its formula, each of which is passed on as text."""
     wraps: ClassVar[bool] = False
     """Whether its parts are models rather than a formula."""
     tunes: ClassVar[bool] = False

@@ -21,6 +21,7 @@ from outfold.terms.nodes import (
     Brackets,
     Call,
     Chain,
+    Listing,
     Name,
     Node,
     Prefix,
@@ -212,6 +213,9 @@ def _argument(kind: type[Model], name: str, node: Node) -> Any:
         return node
     if name in kind.column_settings:
         return node.value if isinstance(node, Text) else node.label
+    if name in kind.term_settings:
+        terms = node.parts if isinstance(node, Listing) else (node,)
+        return [term.value if isinstance(term, Text) else str(term) for term in terms]
     if isinstance(node, Braces):
         return Sweep(*map(constant, node.parts), texts=[*map(str, node.parts)])
     variants = expand(node)

@@ -9,12 +9,11 @@ from outfold.base.errors import ModelError, shorten
 from outfold.engine.choices import Choices
 from outfold.engine.learner import Learner
 from outfold.learners.linear.glm import GlmLearner
+from outfold.learners.selection.best_subset import LARGEST_TUNED_SIZE, BestSubsetSearch
 from outfold.learners.selection.learned_terms import LearnedTerms
 from outfold.learners.selection.screen import Screened
 from outfold.learners.selection.subset_search import (
     DIRECTIONS,
-    LARGEST_TUNED_SIZE,
-    BestSubsetSearch,
     StepwiseByCriterion,
     StepwiseByCv,
 )

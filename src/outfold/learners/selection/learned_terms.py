@@ -1,6 +1,6 @@
 """Terms that use the response, ``band()`` and ``credibility()``, learned from the training rows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,7 @@ from outfold.base.serialization import NOT_STORED
 from outfold.base.threads import one_blas_thread
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import Choices
-from outfold.engine.fitted import Fitted, Prediction, Scaled, Wrapped
+from outfold.engine.fitted import Fitted, Prediction, Remark, Scaled, Wrapped
 from outfold.engine.learner import (
     Learner,
     Setting,
@@ -43,6 +43,8 @@ from outfold.terms.functions import BASES, inputs_of
 from outfold.terms.grid import InputGrid, inputs_behind, is_fixed
 from outfold.terms.nodes import Call, Name, Node, columns_in
 
+_CROSS_FITTING_FOLDS = 5  # So each row's offset is learned from four fifths of the rows.
+
 
 def with_learned_terms(model: Learner, objective: Objective) -> Learner:
     """Return the model, wrapped if its formula has terms to learn."""
@@ -65,16 +67,12 @@ class LearnedFit(Wrapped):
     def predict(self, rows: Features) -> Prediction:
         prediction = self.fitted.predict(self.columns.apply(rows))
         sources = {call.label: columns_in(call) for call in self.columns.calls}
-        remarks = (
-            replace(
-                one,
-                columns=tuple(
-                    name for column in one.columns for name in sources.get(column, [column])
-                ),
-            )
-            for one in prediction.remarks
-        )
-        return replace(prediction, remarks=tuple(remarks))
+
+        def of_sources(remark: Remark) -> Remark:
+            names = (name for column in remark.columns for name in sources.get(column, [column]))
+            return replace(remark, columns=tuple(names))
+
+        return replace(prediction, remarks=tuple(map(of_sources, prediction.remarks)))
 
     def choices(self) -> Choices:
         learned = {call.label: self.columns.learned[call].describe() for call in self.columns.calls}
@@ -82,13 +80,18 @@ class LearnedFit(Wrapped):
 
     def covariance(self, train: Rows) -> Covariance | str:
         """Return the covariance given what was learned, which says nothing of the learned terms."""
-        found, listed = self.fitted.covariance(train.derive(self.columns)), self.coefficients()
-        if isinstance(found, str) or listed is None:
-            return found
+        covariance, coefficients = (
+            self.fitted.covariance(train.derive(self.columns)),
+            self.coefficients(),
+        )
+        if isinstance(covariance, str) or coefficients is None:
+            return covariance
         is_learned = [
-            any(call.label in term for call in self.columns.calls) for term in listed.terms
+            any(call.label in term for call in self.columns.calls) for term in coefficients.terms
         ]
-        return replace(found, of_coefficients=np.where(is_learned, np.nan, found.of_coefficients))
+        return replace(
+            covariance, of_coefficients=np.where(is_learned, np.nan, covariance.of_coefficients)
+        )
 
 
 class Learned(NamedTuple):
@@ -143,8 +146,8 @@ class LearnedTerms(WrappingLearner):
         rows = learned.columns[0](train)
         if not self._is_linear:
             rows = self._cross_fitted(rows, setting)
-        found = SplitFit(models[0].fit_together(models, rows, setting), REFIT)
-        (wrapped,) = self._wrapped([found], models, learned, whole)
+        refitted = SplitFit(models[0].fit_together(models, rows, setting), REFIT)
+        (wrapped,) = self._wrapped([refitted], models, learned, whole)
         assert isinstance(wrapped, SplitFit)
         return list(wrapped.fits)
 
@@ -158,63 +161,51 @@ class LearnedTerms(WrappingLearner):
                 splits
             )
         learned, models = self.learn(splits), self._models(candidates)
-        found = models[0].fit_splits(models, replace(splits, learned=learned.columns))
-        return self._wrapped(found, models, learned, splits)
+        results = models[0].fit_splits(models, replace(splits, learned=learned.columns))
+        return self._wrapped(results, models, learned, splits)
 
     def _models(self, candidates: Sequence[Self]) -> list[Learner]:
         return [candidate.model.with_formula(self.final_formula) for candidate in candidates]
 
     def _wrapped(
         self,
-        found: Sequence[SplitResult],
+        unwrapped: Sequence[SplitResult],
         models: Sequence[Learner],
         learned: Learned,
         splits: Splits,
     ) -> list[SplitResult]:
-        results = list(found)
-        for at, one in enumerate(found):
-            if not isinstance(one, SplitFit):
+        """Return the fits with their learned columns, and scaled to any total expected."""
+        results = list(unwrapped)
+        for position, result in enumerate(unwrapped):
+            if not isinstance(result, SplitFit):
                 continue
-            pairs = zip(one.fits, models, strict=True)
+            pairs = zip(result.fits, models, strict=True)
             fits: list[Fitted] = [
-                LearnedFit(fit, learned.columns[at], model) for fit, model in pairs
+                LearnedFit(fit, learned.columns[position], model) for fit, model in pairs
             ]
-            results[at] = replace(one, fits=fits)
+            results[position] = replace(result, fits=fits)
             if learned.expected is not None:
-                totals = splits.take([at]).totals(
+                totals = splits.take([position]).totals(
                     self.formulas[0].columns, WeightedPredictions(fits)
                 )[0]
-                scaled = [*map(Scaled, fits, (learned.expected[at] / totals).tolist())]
-                results[at] = replace(one, fits=scaled, losses=None)
+                scaled = [*map(Scaled, fits, (learned.expected[position] / totals).tolist())]
+                results[position] = replace(result, fits=scaled, losses=None)
         return results
 
     def learn(self, splits: Splits) -> Learned:
         """Return what each split learns. Until a number is banded, its deciles stand in for it."""
-        seen = {call: _experience(call, self.objective, splits) for call in self._calls}
-        columns = [
-            LearnedColumns(
-                (),
-                {key: value for _, _, states in seen.values() for key, value in states[at].items()},
-            )
-            for at in range(len(splits))
-        ]
-        for call, (_, experiences, _) in seen.items():
-            for at, experience in enumerate(experiences):
-                if (stand_in := _kind(call).stand_in(experience)) is not None:
-                    columns[at] = columns[at].with_basis(call, stand_in)
-        stand_ins, expected = list(columns), None
-        for call, (grid, experiences, _) in seen.items():
+        tallies = {call: _TermTally.of(call, self.objective, splits) for call in self._calls}
+        stand_ins = [_stand_ins(tallies, position) for position in range(len(splits))]
+        columns, expected = stand_ins, None
+        for call, term_tally in tallies.items():
             # Learned bands hold the rows' responses, which another library's model could read.
             given = stand_ins if _kind(call).is_offset and not self._is_linear else columns
-            bases, sums = self._learn_term(
-                call, grid, experiences, replace(splits, learned=tuple(given))
-            )
-            columns = [
-                one.with_basis(call, basis) for one, basis in zip(columns, bases, strict=True)
-            ]
+            bases, sums = self._learn_term(call, term_tally, replace(splits, learned=tuple(given)))
+            pairs = zip(columns, bases, strict=True)
+            columns = [of_split.with_basis(call, basis) for of_split, basis in pairs]
             if _kind(call).is_offset and self._rebalances and expected is None:
-                expected = np.array([one.outcomes[2].sum() for one in sums])
-        ordered = [replace(one, calls=tuple(self._calls)) for one in columns]
+                expected = np.array([of_split.outcomes[2].sum() for of_split in sums])
+        ordered = [replace(of_split, calls=tuple(self._calls)) for of_split in columns]
         return Learned(self._kept_monotone(ordered, splits), expected)
 
     @property
@@ -231,24 +222,22 @@ class LearnedTerms(WrappingLearner):
         )
 
     def _learn_term(
-        self, call: Call, grid: InputGrid, seen: Sequence[Experience], splits: Splits
+        self, call: Call, term_tally: "_TermTally", splits: Splits
     ) -> tuple[list[ResponseBasis], list[LevelSums]]:
         """Return each split's term, from the residuals of the other terms that it has learned."""
         kind, link = _kind(call), self.objective.link
-        others = self._with_columns([one for one in splits.learned[0].calls if one != call])
+        others = self._with_columns([term for term in splits.learned[0].calls if term != call])
         outcomes = kind.is_offset and (self._rebalances or link.name not in ("identity", "log"))
         objective = Objective(self.objective.family.provisional, link)
-        levels = [PointLevels(grid, *kind.levels(one), objective, outcomes) for one in seen]
-        sums = Pilot(others, objective, splits).level_sums(levels)
-        sums = [
-            one.scaled(rows / prior)
-            for one, (rows, prior) in zip(
-                sums, splits.totals((), rows_and_prior_weight), strict=True
-            )
+        levels = [
+            PointLevels(term_tally.grid, *kind.levels(experience), objective, outcomes)
+            for experience in term_tally.experiences
         ]
-        return [
-            kind.from_residuals(call, *pair, link) for pair in zip(seen, sums, strict=True)
-        ], sums
+        rows, prior_weight = splits.totals((), rows_and_prior_weight).T
+        unscaled = Pilot(others, objective, splits).level_sums(levels)
+        sums = [*map(LevelSums.scaled, unscaled, rows / prior_weight)]
+        pairs = zip(term_tally.experiences, sums, strict=True)
+        return [kind.from_residuals(call, *pair, link) for pair in pairs], sums
 
     def _with_columns(self, ready: Sequence[Call]) -> Formula:
         """Return the formula with the ready terms as columns, and without the others."""
@@ -257,28 +246,27 @@ class LearnedTerms(WrappingLearner):
         gone = set(formula.from_response).difference(ready).union(as_offsets)
         formula = formula.with_terms(term for term in formula.terms if gone.isdisjoint(term))
         offsets = (*formula.offsets, *(Name(call.label) for call in as_offsets))
-        return replace(formula.substitute({c: Name(c.label) for c in ready}), offsets=offsets)
+        return replace(
+            formula.substitute({call: Name(call.label) for call in ready}), offsets=offsets
+        )
 
     def _cross_fitted(self, train: Dataset, setting: Setting) -> Dataset:
         """Return the rows with offsets learned without each row's own response, or its group's."""
         calls = [call for call in self._calls if _kind(call).is_offset]
-        # Over time a group recurs, so its other rows are fair evidence.
-        rows = replace(train, time=None, group=train.group if train.time is None else None)
         if not calls:
             return train
+        # Over time a group recurs, so its other rows are fair evidence.
+        rows = replace(train, time=None, group=train.group if train.time is None else None)
         values = {call.label: np.zeros(len(train)) for call in calls}
-        count = min(5, SamplingUnits.of(rows).count)
+        count = min(_CROSS_FITTING_FOLDS, SamplingUnits.of(rows).count)
         if count > 1:
             folds = KFold(count, stratify=False).realise(rows, setting.seed)
             source = MemoryRows(train.select(self.formulas[0].columns))
             inner = Splits(source, next(folds.batches(np.arange(count + 1) < count)), setting)
             for split, learned in enumerate(self.learn(inner).columns):
                 held_out = folds.held_out(split)
-                columns = (
-                    replace(learned, calls=tuple(calls))
-                    .apply(source.sample.features.take(held_out))
-                    .columns
-                )
+                offsets = replace(learned, calls=tuple(calls))
+                columns = offsets.apply(source.sample.features.take(held_out)).columns
                 for label, column in values.items():
                     column[held_out] = np.asarray(columns[label])
         return replace(train, features=train.features.with_columns(values))
@@ -288,14 +276,17 @@ class LearnedTerms(WrappingLearner):
     ) -> tuple[LearnedColumns, ...]:
         """Return the columns with any bands merged whose order the joint fit reverses."""
         glm = GlmLearner(self.final_formula, self.objective)
-        unsure = [at for at, one in enumerate(columns) if self._is_linear and _monotone(one)]
-        while unsure:
-            fits = fit_or_refit(
-                [glm] * len(unsure), replace(splits, learned=tuple(columns)).take(unsure)
-            )
-            merged = {at: _merged(columns[at], fit) for at, fit in zip(unsure, fits, strict=True)}
-            unsure = [at for at, one in merged.items() if one is not None and _monotone(one)]
-            columns = [merged.get(at) or one for at, one in enumerate(columns)]
+        unchecked = list(range(len(columns))) if self._is_linear else []
+        while unchecked := [split for split in unchecked if _monotone_bands(columns[split])]:
+            to_check = replace(splits, learned=tuple(columns)).take(unchecked)
+            fits = fit_or_refit([glm] * len(unchecked), to_check)
+            merged = {
+                split: with_merge
+                for split, fit in zip(unchecked, fits, strict=True)
+                if (with_merge := _merged(columns[split], fit)) is not None
+            }
+            columns = [merged.get(split, of_split) for split, of_split in enumerate(columns)]
+            unchecked = list(merged)
         return tuple(columns)
 
 
@@ -309,46 +300,65 @@ class WeightedPredictions:
         return [data.weight * fit.predict(data.features).values for fit in self.fits]
 
 
-def _experience(
-    call: Call, objective: Objective, splits: Splits
-) -> tuple[InputGrid, list[Experience], list[dict[Node, Any]]]:
-    """Return a term's grid, what each split holds on it, and any median that each fills with."""
-    catalogue, (node,) = splits.rows.catalogue, inputs_of(call)
-    grid = InputGrid.of(inputs_behind([call], catalogue.incomplete), catalogue)
-    states: list[dict[Node, Any]] = [{}] * len(splits)
-    if not is_fixed(node, catalogue.incomplete):
-        states = [grid.learn([node], counts) for counts in tally(splits, grid, "rows")]
-    exposure = tally(splits, grid, "weight")
-    resisting = np.stack([tally(splits, grid, edge, objective) for edge in ("low", "high")], axis=1)
-    dated = isinstance(node, Name) and node.name in catalogue.dates
-    points = (
-        [grid.evaluator(state).column(node) for state in states]
-        if states[0]
-        else [grid.evaluator({}).column(node)] * len(splits)
-    )
-    return (
-        grid,
-        [Experience(*parts, dated) for parts in zip(points, exposure, resisting, strict=True)],
-        states,
-    )
+@dataclass(frozen=True, eq=False)
+class _TermTally:
+    """A term's ``grid`` of inputs, what each split holds on it, and any medians that fill gaps."""
+
+    grid: InputGrid
+    experiences: list[Experience]
+    medians: list[dict[Node, Any]]
+
+    @classmethod
+    def of(cls, call: Call, objective: Objective, splits: Splits) -> Self:
+        catalogue, (node,) = splits.rows.catalogue, inputs_of(call)
+        grid = InputGrid.of(inputs_behind([call], catalogue.incomplete), catalogue)
+        medians: list[dict[Node, Any]] = [{}] * len(splits)
+        if not is_fixed(node, catalogue.incomplete):
+            medians = [grid.learn([node], counts) for counts in tally(splits, grid, "rows")]
+        exposure = tally(splits, grid, "weight")
+        by_edge = [tally(splits, grid, edge, objective) for edge in ("low", "high")]
+        dated = isinstance(node, Name) and node.name in catalogue.dates
+        if medians[0]:
+            points = [grid.evaluator(of_split).column(node) for of_split in medians]
+        else:
+            points = [grid.evaluator({}).column(node)] * len(splits)
+        by_split = zip(points, exposure, np.stack(by_edge, axis=1), strict=True)
+        return cls(grid, [Experience(*parts, dated) for parts in by_split], medians)
 
 
-def _monotone(columns: LearnedColumns) -> dict[Call, Bands]:
+def _stand_ins(tallies: Mapping[Call, _TermTally], position: int) -> LearnedColumns:
+    """Return one split's columns before any has been learned from the response."""
+    medians: dict[Node, Any] = {}
+    for term_tally in tallies.values():
+        medians |= term_tally.medians[position]
+    columns = LearnedColumns((), medians)
+    for call, term_tally in tallies.items():
+        if (stand_in := _kind(call).stand_in(term_tally.experiences[position])) is not None:
+            columns = columns.with_basis(call, stand_in)
+    return columns
+
+
+def _monotone_bands(columns: LearnedColumns) -> dict[Call, Bands]:
+    """Return the terms that have several bands, and must keep them in order."""
     bases = {call: columns.learned[call] for call in columns.calls}
     return {
-        call: one
-        for call, one in bases.items()
-        if isinstance(one, Bands) and one.direction and len(one.cuts)
+        call: basis
+        for call, basis in bases.items()
+        if isinstance(basis, Bands) and basis.direction and len(basis.cuts)
     }
 
 
-def _merged(columns: LearnedColumns, found: SplitResult) -> LearnedColumns | None:
+def _merged(columns: LearnedColumns, result: SplitResult) -> LearnedColumns | None:
     """Return the columns with two bands merged, if the joint fit reversed their order."""
-    if not isinstance(found, SplitFit) or (fitted := found.fits[0].coefficients()) is None:
+    if not isinstance(result, SplitFit) or (coefficients := result.fits[0].coefficients()) is None:
         return None
-    values = np.nan_to_num(fitted.values, posinf=1e9, neginf=-1e9)
-    effects = dict(zip(zip(fitted.terms, fitted.levels, strict=True), values, strict=True))
-    for call, bands in _monotone(columns).items():
+    values = np.nan_to_num(
+        coefficients.values, posinf=1e9, neginf=-1e9
+    )  # Their steps must be finite.
+    effects = dict(
+        zip(zip(coefficients.terms, coefficients.levels, strict=True), values, strict=True)
+    )
+    for call, bands in _monotone_bands(columns).items():
         by_band = [effects.get((call.label, level), 0.0) for level in bands(bands.cuts).levels]
         steps = np.diff(by_band) * (bands.direction or 0)
         if steps.min() < 0:

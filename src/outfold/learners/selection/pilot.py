@@ -27,7 +27,7 @@ from outfold.terms.formula import Formula
 from outfold.terms.grid import InputGrid
 from outfold.terms.nodes import columns_in
 
-_WIDEST_PILOT = 3_000
+_WIDEST_PILOT = 3_000  # Columns. It bounds the cost of a fit that serves only for its residuals.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +66,8 @@ class Pilot:
         self.objective = objective
         self.formula = replace(formula, intercept=True)
         self._batch: LinearBatch | None = None
-        self._points: dict[int, Vector] = {}
-        self._without_limits: list[tuple[Pilot, list[int]]] = []
+        self._estimates: dict[int, Vector] = {}
+        self._without_separated_rows: list[tuple[Pilot, list[int]]] = []
         with suppress(TooWideError):
             self._fit_together()
 
@@ -80,15 +80,20 @@ class Pilot:
             batch = LinearBatch(self.formula.with_terms(()), self.objective, splits)
         self._batch = batch
         results = (fit_smooth if batch.formula.penalised else fit_plain)(batch)
-        for step, positions in [] if splits.rows.in_memory else separated_fits(batch, results):
-            pilot = Pilot(batch.formula, self.objective, splits.take(positions).derive(step))
-            self._without_limits.append((pilot, positions))
-        served = {position for _, positions in self._without_limits for position in positions}
-        for at, found in enumerate(results):
-            if isinstance(found, SplitFit) and isinstance(fit := found.fits[0], LinearFit):
-                self._points[at] = batch.designs[at].columns.lift(fit.solution.estimates)
-            elif isinstance(found, NoFit) and not splits.rows.in_memory and at not in served:
-                raise FitError(needs_rows(found))
+        if not splits.rows.in_memory:
+            for step, positions in separated_fits(batch, results):
+                pilot = Pilot(batch.formula, self.objective, splits.take(positions).derive(step))
+                self._without_separated_rows.append((pilot, positions))
+        served = {
+            position for _, positions in self._without_separated_rows for position in positions
+        }
+        for position, result in enumerate(results):
+            if isinstance(result, SplitFit) and isinstance(fit := result.fits[0], LinearFit):
+                self._estimates[position] = batch.designs[position].columns.lift(
+                    fit.solution.estimates
+                )
+            elif isinstance(result, NoFit) and not splits.rows.in_memory and position not in served:
+                raise FitError(needs_rows(result))
 
     def _sums_alone(self, position: int, levels: PointLevels) -> LevelSums:
         rows, setting = self.splits.training(position)
@@ -101,18 +106,19 @@ class Pilot:
 
     def level_sums(self, levels: Sequence[PointLevels]) -> list[LevelSums]:
         """Return each split's sums of its training residuals."""
-        found, fitted = dict[int, LevelSums](), list(self._points)
+        by_split, fitted = dict[int, LevelSums](), list(self._estimates)
         if fitted and self._batch is not None:
-            points, train = list(self._points.values()), self._batch.train[fitted]
-            found |= zip(
-                fitted,
-                _shared_sums(self._batch.sums, points, train, [levels[at] for at in fitted]),
-                strict=True,
-            )
-        for pilot, positions in self._without_limits:  # Separated rows leave no residual.
+            points, train = list(self._estimates.values()), self._batch.train[fitted]
+            of_fitted = [levels[position] for position in fitted]
+            sums = _shared_sums(self._batch.sums, points, train, of_fitted)
+            by_split |= zip(fitted, sums, strict=True)
+        for pilot, positions in self._without_separated_rows:  # Separated rows leave no residual.
             sums = pilot.level_sums([levels[position] for position in positions])
-            found |= zip(positions, sums, strict=True)
-        return [found.get(at) or self._sums_alone(at, one) for at, one in enumerate(levels)]
+            by_split |= zip(positions, sums, strict=True)
+        return [
+            by_split.get(position) or self._sums_alone(position, of_split)
+            for position, of_split in enumerate(levels)
+        ]
 
 
 def _is_too_wide(encoder: Encoder, rows: float) -> bool:
@@ -126,6 +132,7 @@ def _of_chunk(chunk: Chunk, eta: Vector, train: Counts, levels: PointLevels) -> 
 def _shared_sums(
     sums: RowSums, points: Sequence[Vector], train: Counts, levels: Sequence[PointLevels]
 ) -> list[LevelSums]:
+    """Return the sums of the fits with coefficients ``points``, from one pass over the rows."""
     rows, grid = sums.rows, levels[0].grid
     columns = (
         *sums.recipe.shared.columns,
@@ -150,18 +157,18 @@ def _lines(recipe: Recipe, grid: InputGrid, points: Sequence[Vector], data: Data
         "y": chunk.problem.y,
         "weight": data.weight,
     }
-    return lines | {f"eta {at}": chunk.predictor(point) for at, point in enumerate(points)}
+    return lines | {f"eta {fit}": chunk.predictor(point) for fit, point in enumerate(points)}
 
 
 def _of_groups(train: Counts, levels: Sequence[PointLevels], lines: Lines) -> list[LevelSums]:
     group = np.unique(lines[KEY], return_inverse=True)[1]
     return [
-        one.of_lines(
-            one.of_point[lines["point"]],
+        of_fit.of_lines(
+            of_fit.of_point[lines["point"]],
             lines["y"],
-            lines[f"eta {at}"],
-            lines["weight"] * train[at][lines["cell"]],
+            lines[f"eta {fit}"],
+            lines["weight"] * train[fit][lines["cell"]],
             group,
         )
-        for at, one in enumerate(levels)
+        for fit, of_fit in enumerate(levels)
     ]

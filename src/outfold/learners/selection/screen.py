@@ -24,6 +24,9 @@ from outfold.terms.formula import Crossing, Formula, term_label
 from outfold.terms.functions import basis_of, inputs_of
 from outfold.terms.nodes import Call, Name, Node, Number
 
+_BLOCK_CELLS = 1_000_000  # Numeric columns are scored in blocks of about 8 MB.
+_NO_EVIDENCE = -1e6  # Below any normal score, so a term that explains nothing ranks last.
+
 
 def on_terms(model: Learner, chosen: Iterable[int]) -> tuple[Learner, Choices]:
     """Return the model on the terms at the chosen positions, and their names."""
@@ -54,7 +57,7 @@ class Screened(WrappingLearner):
             for call in (*formula.from_response, *formula.penalised)
         }
         terms = formula.substitute(stand_ins).terms
-        rest = [term for term in terms if _plain(term, data.features) is None]
+        rest = [term for term in terms if _numeric_column(term, data.features) is None]
         check_width(formula.with_terms(rest), data.features)
 
     def batch_key(self) -> Hashable:
@@ -67,8 +70,11 @@ class Screened(WrappingLearner):
         self, candidates: Sequence[Self], train: Dataset, setting: Setting
     ) -> list[Chosen]:
         strength = associations(self.formulas[0], self.objective, train)
+        # Rounding lets equal terms tie, so that the one written first is kept.
         ranked = np.argsort(-strength.round(10), kind="stable").tolist()
-        return [fit_terms(one.model, ranked[: one.keep], train, setting) for one in candidates]
+        return [
+            fit_terms(screen.model, ranked[: screen.keep], train, setting) for screen in candidates
+        ]
 
 
 def associations(formula: Formula, objective: Objective, train: Dataset) -> Vector:
@@ -89,20 +95,24 @@ def associations(formula: Formula, objective: Objective, train: Dataset) -> Vect
     explained, freedom = np.zeros(len(formula.terms)), np.ones(len(formula.terms))
     plain = {}
     for position, term in enumerate(formula.terms):
-        if (column := _plain(term, train.features)) is not None:
+        if (column := _numeric_column(term, train.features)) is not None:
             plain[position] = column
         else:
-            alone = Formula(formula.response, (tuple(_stand_in(v, train.features) for v in term),))
+            alone = Formula(
+                formula.response, (tuple(_stand_in(variable, train.features) for variable in term),)
+            )
             explained[position], freedom[position] = _explained(
                 alone, train.features, scores, weight
             )
-    positions, step = list(plain), 1_000_000 // len(train) + 1
-    for some in (positions[at : at + step] for at in range(0, len(positions), step)):
-        explained[some] = _squared_correlations(np.array([plain[p] for p in some]), scores, weight)
+    positions, step = list(plain), _BLOCK_CELLS // len(train) + 1
+    for start in range(0, len(positions), step):
+        block = positions[start : start + step]
+        columns = np.array([plain[position] for position in block])
+        explained[block] = _squared_correlations(columns, scores, weight)
     # The cube root of a chi-squared statistic is nearly normal, whatever its degrees of freedom.
     spread = 2 / (9 * freedom)
     strength = (np.cbrt(len(train) * explained / freedom) - 1 + spread) / np.sqrt(spread)
-    return np.where(explained > 0, strength, -1e6)
+    return np.where(explained > 0, strength, _NO_EVIDENCE)
 
 
 def _squared_correlations(columns: Matrix, scores: Matrix, weight: Vector) -> Vector:
@@ -113,7 +123,8 @@ def _squared_correlations(columns: Matrix, scores: Matrix, weight: Vector) -> Ve
     return np.asarray(squares / np.where(variances > 0, variances, np.inf))
 
 
-def _plain(term: Crossing, features: Features) -> Vector | None:
+def _numeric_column(term: Crossing, features: Features) -> Vector | None:
+    """Return the term's values, if it is one complete column of numbers."""
     match term:
         case (Name(name),) if name not in features.incomplete:
             return None if isinstance(column := features.columns[name], Factor) else column
@@ -141,6 +152,7 @@ def _stand_in(variable: Node, features: Features) -> Node:
 def _explained(
     formula: Formula, features: Features, scores: Matrix, weight: Vector
 ) -> tuple[float, int]:
+    """Return the share of the scores' variance that a term explains, and its degrees of freedom."""
     design = Encoder.learn(formula, features)[1].design
     if not design.dense and len(design.coded) == 1 and design.coded[0].values is None:
         totals = np.bincount(codes := design.coded[0].codes, weight)

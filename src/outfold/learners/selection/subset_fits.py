@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -29,12 +30,22 @@ from outfold.solvers.families import has_dispersion
 from outfold.solvers.least_squares import Moments
 from outfold.solvers.newton import Descent, Lane, PlainStepper, descend
 from outfold.terms.encoder import Encoder
+from outfold.terms.formula import Formula
 
 Subset: TypeAlias = frozenset[int]
 
-_SAME_CURVATURE = 0.5
-_LONGEST_FIRST_STEP = 3.0
+_SAME_CURVATURE = 0.5  # A Hessian is renewed once the linear predictor has moved by more.
+_LONGEST_FIRST_STEP = 3.0  # Nor is the quadratic model trusted for a longer move than this.
+_SUBSETS_PER_PASS = 32  # For each fold. It bounds the memory of a pass over the rows.
+_EXACT = 1e-13  # Below this share of the variance, what is left is rounding error.
+MOST_PASSES = 40
+"""Newton's method gives up after so many, and the subset or the split is then fitted alone."""
 _NEAR_ENOUGH = 1e-3  # The deviance's error is of the third order in this.
+
+
+def formula_of(subset: Subset, formula: Formula) -> Formula:
+    """Return the formula with only the terms at the subset's positions, in their order."""
+    return formula.with_terms(formula.terms[position] for position in sorted(subset))
 
 
 def factorise_subset(gram: Matrix, columns: Mask, shift: Vector) -> Cholesky:
@@ -91,30 +102,33 @@ class LeastSquaresSubsets(SubsetFits):
         return matrix, rank
 
     def fit(self, subsets: Sequence[Subset], near: Subset) -> Matrix:
-        found = []
+        errors_and_ranks = []
         for subset in subsets:
-            one = np.flatnonzero(self.columns(subset)[self.starts[0] :]) + self.starts[0]
-            found.append(_error_and_rank(self.unexplained, one, self._base_rank))
-        return np.array(found).reshape(-1, 2).T
+            columns = np.flatnonzero(self.columns(subset)[self.starts[0] :]) + self.starts[0]
+            errors_and_ranks.append(_error_and_rank(self.unexplained, columns, self._base_rank))
+        return np.array(errors_and_ranks).reshape(-1, 2).T
 
     def additions(self, current: Subset, terms: Integers) -> Matrix:
         matrix, rank = self._after(current)
         first = self.starts[terms]
         pivots = matrix[first, first]
-        new = pivots > ALIASED_PIVOT
-        errors = matrix[-1, -1] - new * np.square(matrix[first, -1]) / np.where(new, pivots, 1)
-        found = np.array([np.maximum(errors, _EXACT), rank + new])
-        for at in np.flatnonzero(self.starts[terms + 1] - first != 1):
-            found[:, at] = _error_and_rank(
-                matrix, np.arange(first[at], self.starts[terms[at] + 1]), rank
+        adds_rank = pivots > ALIASED_PIVOT
+        errors = matrix[-1, -1] - adds_rank * np.square(matrix[first, -1]) / np.where(
+            adds_rank, pivots, 1
+        )
+        errors_and_ranks = np.array([np.maximum(errors, _EXACT), rank + adds_rank])
+        for wide in np.flatnonzero(self.starts[terms + 1] - first != 1):
+            errors_and_ranks[:, wide] = _error_and_rank(
+                matrix, np.arange(first[wide], self.starts[terms[wide] + 1]), rank
             )
-        return found
-
-
-_EXACT = 1e-13  # Below this share of the variance, what is left is rounding error.
+        return errors_and_ranks
 
 
 def _sweep(matrix: Matrix, columns: range) -> tuple[Matrix, int]:
+    """Return the cross-products once the columns are regressed out, and how many were not aliased.
+
+    Each column k takes M to M - M[k] M[k]' / M[k, k].
+    """
     rank = 0
     for column in columns:
         if (pivot := matrix[column, column]) > ALIASED_PIVOT:
@@ -123,6 +137,7 @@ def _sweep(matrix: Matrix, columns: range) -> tuple[Matrix, int]:
 
 
 def _error_and_rank(matrix: Matrix, columns: Integers, rank: int) -> tuple[float, int]:
+    """Return the error left in the last column by the ``columns``, and ``rank`` plus their own."""
     columns = columns[matrix[columns, columns] > ALIASED_PIVOT]
     factor = factorise(matrix[columns][:, columns], np.zeros(len(columns)))
     cross = matrix[columns, -1]
@@ -154,7 +169,7 @@ class SubsetsAlone(SubsetFits):
         return self.splits.training(0)
 
     def _fit_alone(self, subset: Subset) -> tuple[float, float]:
-        formula = self.model.formula.with_terms(self.model.formula.terms[t] for t in sorted(subset))
+        formula = formula_of(subset, self.model.formula)
         train, setting = self._training[0].sample, self._training[1]
         try:
             fit = self.model.with_formula(formula).fit(train, setting)
@@ -167,6 +182,7 @@ class SubsetsAlone(SubsetFits):
 
 
 def _counts(data: Dataset) -> list[Vector]:
+    """Return each row's 1, prior weight and weight, and whether its total is not whole."""
     totals = data.totals
     return [*rows_and_prior_weight(data), data.weight, (totals != np.round(totals)) * 1.0]
 
@@ -174,8 +190,8 @@ def _counts(data: Dataset) -> list[Vector]:
 class GlmSubsets(SubsetsAlone):
     """Newton's method for many subsets together, started from the fit that they resemble.
 
-    The searches of other folds mostly ask for the same subsets, so those in ``company`` get them
-    in the same passes. Subsets with any ``unsafe`` term, which may be separated, are fitted alone.
+    Each subset is fitted in the ``other_folds`` at once, since their searches mostly visit the same
+    ones. A subset with any ``unsafe`` term, which may be separated, is fitted alone.
     """
 
     def __init__(
@@ -189,7 +205,7 @@ class GlmSubsets(SubsetsAlone):
         super().__init__(model, batch.designs[position].encoder, batch.splits.take([position]))
         self.sums, self.gram, self.unsafe = batch.sums, gram, set(unsafe)
         self.lane = replace(batch.lanes([position])[0], objective=model.objective)
-        self.company: Sequence[GlmSubsets] = ()
+        self.other_folds: Sequence[GlmSubsets] = ()
         self.ends: dict[Subset, Descent] = {}
         self.hessian = gram
         self._curved_at: Vector | None = None
@@ -198,9 +214,10 @@ class GlmSubsets(SubsetsAlone):
         new = [subset for subset in subsets if subset not in self.known]
         if self.lane.objective.has_positive_curvature and self.lane.columns.design.intercept:
             # A fold that has not come this way would start too far off.
-            fits = [self, *(one for one in self.company if near in one.ends or not self.ends)]
-            for some in (new[start : start + 32] for start in range(0, len(new), 32)):
-                fit_subsets([(one, s) for one in fits for s in some if s not in one.known], near)
+            alongside = [fold for fold in self.other_folds if near in fold.ends or not self.ends]
+            for start in range(0, len(new), _SUBSETS_PER_PASS):
+                pairs = product([self, *alongside], new[start : start + _SUBSETS_PER_PASS])
+                fit_subsets([(fold, s) for fold, s in pairs if s not in fold.known], near)
         return super().fit(subsets, near)
 
     def centre(self, near: Subset) -> Vector:
@@ -229,24 +246,26 @@ class GlmSubsets(SubsetsAlone):
     def renew_hessians(fits: Iterable["GlmSubsets"], near: Subset) -> None:
         """Give each search a Hessian that is close enough to its fit of ``near`` to steer by."""
         stale = [
-            one
-            for one in fits
-            if one._curved_at is None
-            or one.lane.largest_move(one.centre(near) - one._curved_at) > _SAME_CURVATURE
+            search
+            for search in fits
+            if search._curved_at is None
+            or search.lane.largest_move(search.centre(near) - search._curved_at) > _SAME_CURVATURE
         ]
-        lanes = [one.lane.at(one.centre(near)) for one in stale]
+        lanes = [search.lane.at(search.centre(near)) for search in stale]
         hessians = stale[0].sums.near_hessians(lanes, expected=False) if stale else []
-        for one, lane, hessian in zip(stale, lanes, hessians, strict=True):
-            one.hessian, one._curved_at = as_matrix(hessian), lane.coefficients
+        for search, lane, hessian in zip(stale, lanes, hessians, strict=True):
+            search.hessian, search._curved_at = as_matrix(hessian), lane.coefficients
 
 
 def fit_subsets(wanted: Sequence[tuple[GlmSubsets, Subset]], near: Subset) -> None:
     """Fit each search's subset, in shared passes. One that is not safe here stays unknown."""
-    GlmSubsets.renew_hessians(dict.fromkeys(one for one, _ in wanted), near)
+    GlmSubsets.renew_hessians(dict.fromkeys(search for search, _ in wanted), near)
     starts = {pair: start for pair in wanted if (start := pair[0].start(pair[1], near))}
     lanes = [lane for lane, _ in starts.values()]
     steppers = [stepper for _, stepper in starts.values()]
-    ends = descend(wanted[0][0].sums, lanes, steppers, patience=0.3, passes=40, near=_NEAR_ENOUGH)
+    ends = descend(
+        wanted[0][0].sums, lanes, steppers, patience=0.3, passes=MOST_PASSES, near=_NEAR_ENOUGH
+    )
     for ((fits, subset), (_, stepper)), end in zip(starts.items(), ends, strict=True):
         if end.converged and end.has_precise_deviance:
             # The last step lowers the deviance by what the quadratic model says.

@@ -1,12 +1,11 @@
-"""Searching the subsets of a model's terms: one step at a time, or by branch and bound."""
+"""Searching the subsets of a model's terms: what all searches share, and stepwise selection."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
-from math import comb
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -39,12 +38,14 @@ from outfold.learners.selection.inner_folds import (
 )
 from outfold.learners.selection.screen import fit_terms, on_terms
 from outfold.learners.selection.subset_fits import (
+    MOST_PASSES,
     GlmSubsets,
     LeastSquaresSubsets,
     Subset,
     SubsetFits,
     SubsetsAlone,
     factorise_subset,
+    formula_of,
 )
 from outfold.metrics.loss import lowest
 from outfold.solvers.cholesky import Cholesky, as_matrix
@@ -57,10 +58,11 @@ from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
 
 DIRECTIONS = ("forward", "backward", "both")
+# Each step fits a model for every term: by a criterion once, and otherwise in each inner fold.
 _MOST_TERMS = 2_000
 _MOST_TERMS_BY_CV = 200
-
-LARGEST_TUNED_SIZE = 32
+TIE = 1e-10
+"""Fits whose criteria differ by less than this share are equal but for rounding."""
 
 
 @lru_cache(maxsize=8)
@@ -70,8 +72,15 @@ def hierarchy(formula: Formula) -> Mask:
     needs = np.zeros((len(terms), len(terms)), dtype=bool)
     for position, term in enumerate(terms):
         if len(term) > 1:
-            needs[position] = [other < term for other in terms]
+            needs[position] = [part < term for part in terms]
     return needs
+
+
+class _SearchResult(NamedTuple):
+    """Each candidate's subset, factor and coefficients in one split; and its deviances by cell."""
+
+    optima: list[tuple[Subset, Cholesky, Vector]]
+    deviances: Matrix | None
 
 
 @dataclass(frozen=True)
@@ -142,45 +151,36 @@ class TermSearch(WrappingLearner):
         if objective.is_least_squares and not batch.has_moments:
             return [NO_ROUTE] * len(splits)
         reasons = batch.one_sided()
-        if not (positions := [at for at in range(len(splits)) if at not in reasons]):
+        positions = [position for position in range(len(splits)) if position not in reasons]
+        if not positions:
             return in_order(len(splits), {}, reasons)
-        grams = (
-            [batch.moments(at).gram for at in positions]
-            if batch.has_moments
-            else [*map(as_matrix, batch.sums.grams(batch.lanes(positions)))]
-        )
-        spans = batch.spans(positions, grams)
-        sound = {
-            at: gram
-            for at, gram, span in zip(positions, grams, spans, strict=True)
-            if span and span.complete
-        }
-        found = (self._by_sweeps if batch.has_moments else self._by_newton)(
-            candidates, batch, sound
-        )
-        whole = [at for at in found if splits.is_whole(at)]
+        search = self._by_sweeps if batch.has_moments else self._by_newton
+        searched = search(candidates, batch, _sound_grams(batch, positions))
+        whole = [position for position in searched if splits.is_whole(position)]
         weights = dict(zip(whole, batch.level_weights(whole), strict=True))
         fits = {
-            at: [self._fit(batch.designs[at], *one, weights.get(at)) for one in optima]
-            for at, (optima, _) in found.items()
+            position: [
+                self._fit(batch.designs[position], *optimum, weights.get(position))
+                for optimum in result.optima
+            ]
+            for position, result in searched.items()
         }
-        lost_rank = dict.fromkeys(
-            positions, Declined("some folds lose rank or are poorly conditioned")
-        )
-        return in_order(
-            len(splits),
-            batch.finish(fits, {at: by_cell for at, (_, by_cell) in found.items()}),
-            lost_rank | reasons,
-        )
+        deviances = {position: result.deviances for position, result in searched.items()}
+        lost_rank = Declined("some folds lose rank or are poorly conditioned")
+        reasons = dict.fromkeys(positions, lost_rank) | reasons
+        return in_order(len(splits), batch.finish(fits, deviances), reasons)
 
     def _by_sweeps(
         self, candidates: Sequence[Self], batch: LinearBatch, grams: Mapping[int, Matrix]
-    ) -> dict[int, "_Found"]:
-        found, counts = dict[int, _Found](), batch.splits.totals((), rows_and_prior_weight)[:, 0]
-        for at, gram in grams.items():
-            moments, design = batch.moments(at), batch.designs[at]
+    ) -> dict[int, _SearchResult]:
+        results, counts = (
+            dict[int, _SearchResult](),
+            batch.splits.totals((), rows_and_prior_weight)[:, 0],
+        )
+        for position, gram in grams.items():
+            moments, design = batch.moments(position), batch.designs[position]
             fits = LeastSquaresSubsets(
-                design.encoder, moments, design.encoder.shift, round(counts[at])
+                design.encoder, moments, design.encoder.shift, round(counts[position])
             )
             subsets = self.search(candidates, fits)
             factors = [
@@ -188,41 +188,51 @@ class TermSearch(WrappingLearner):
                 for subset in subsets
             ]
             points = [moments.solve(factor) for factor in factors]
-            found[at] = (
+            results[position] = _SearchResult(
                 list(zip(subsets, factors, points, strict=True)),
-                batch.squared_errors(at, np.array(points)),
+                batch.squared_errors(position, np.array(points)),
             )
-        return found
+        return results
 
     def _by_newton(
         self, candidates: Sequence[Self], batch: LinearBatch, grams: Mapping[int, Matrix]
-    ) -> dict[int, "_Found"]:
-        searches = {at: GlmSubsets(self.model, batch, at, gram, ()) for at, gram in grams.items()}
+    ) -> dict[int, _SearchResult]:
+        searches = {
+            position: GlmSubsets(self.model, batch, position, gram, ())
+            for position, gram in grams.items()
+        }
         chosen, waiting = dict[int, list[Subset]](), list(searches)
         while waiting:  # From the last, which is the fit to all rows: it resembles every fold.
-            fits = searches[at := waiting.pop()]
-            fits.company = [searches[other] for other in waiting]
+            position = waiting.pop()
+            fits = searches[position]
+            fits.other_folds = [searches[fold] for fold in waiting]
             with caught_warnings() as caught:
                 subsets = self.search(candidates, fits)
                 fits.fit(subsets, subsets[-1])
             if not caught and all(subset in fits.ends for subset in subsets):
-                chosen[at] = subsets
-        picks = [(searches[at], subset) for at, subsets in chosen.items() for subset in subsets]
+                chosen[position] = subsets
+        picks = [
+            (searches[position], subset)
+            for position, subsets in chosen.items()
+            for subset in subsets
+        ]
         steppers = [PlainStepper(fits.factor(subset)) for fits, subset in picks]
         for stepper, (fits, _) in zip(steppers, picks, strict=True):
             stepper.renew(fits.hessian)
         lanes = [fits.ends[subset].lane for fits, subset in picks]
-        ends = iter(descend(batch.sums, lanes, steppers, patience=WARM_PATIENCE, passes=40))
-        found = dict[int, _Found]()
-        for at, subsets in chosen.items():
+        ends = iter(
+            descend(batch.sums, lanes, steppers, patience=WARM_PATIENCE, passes=MOST_PASSES)
+        )
+        results = dict[int, _SearchResult]()
+        for position, subsets in chosen.items():
             of_split = list(islice(ends, len(subsets)))
             if all(end.converged for end in of_split):
-                factors = map(searches[at].factor, subsets)
+                factors = map(searches[position].factor, subsets)
                 optima = zip(
                     subsets, factors, (end.lane.coefficients for end in of_split), strict=True
                 )
-                found[at] = list(optima), deviances_by_cell(of_split)
-        return found
+                results[position] = _SearchResult(list(optima), deviances_by_cell(of_split))
+        return results
 
     def _fit(
         self,
@@ -252,8 +262,14 @@ class TermSearch(WrappingLearner):
         )
 
 
-_Found: TypeAlias = tuple[list[tuple[Subset, Cholesky, Vector]], Matrix | None]
-"""Each candidate's subset, factor and coefficients in one split; and its deviances by cell."""
+def _sound_grams(batch: LinearBatch, positions: list[int]) -> dict[int, Matrix]:
+    """Return the cross-products of those splits that keep the full rank of the design."""
+    if batch.has_moments:
+        grams = [batch.moments(position).gram for position in positions]
+    else:
+        grams = [*map(as_matrix, batch.sums.grams(batch.lanes(positions)))]
+    by_split = zip(positions, grams, batch.spans(positions, grams), strict=True)
+    return {position: gram for position, gram, span in by_split if span and span.complete}
 
 
 def step_through(
@@ -262,7 +278,11 @@ def step_through(
     of_subsets: Callable[[list[Subset], Subset], Vector],
     of_additions: Callable[[Subset, Integers], Vector],
 ) -> Subset:
-    """Return the subset at which no single step lowers the criterion."""
+    """Return the subset at which no single step lowers the criterion.
+
+    ``of_subsets`` gives the criterion of some subsets that resemble another. ``of_additions`` gives
+    it for a subset with each of some terms added.
+    """
     needs = hierarchy(formula)
     inside = np.full(len(needs), direction == "backward")
     current = frozenset(np.flatnonzero(inside).tolist())
@@ -282,7 +302,7 @@ def step_through(
         best = lowest(values)
         following = current ^ {int(moves[best])}
         # A tie, as with an aliased term, goes to the smaller model.
-        margin = 1e-10 * abs(values[best]) * (1 if best < len(leave) else -1)
+        margin = TIE * abs(values[best]) * (1 if best < len(leave) else -1)
         if np.isinf(values[best]) or values[best] > value + margin or following in visited:
             return current
         current, value = following, values[best]
@@ -312,8 +332,8 @@ class StepwiseByCriterion(TermSearch):
     def search(self, candidates: Sequence[Self], fits: SubsetFits) -> list[Subset]:
         family, cost = self.model.objective.family, 2.0 if self.by == "aic" else np.log(fits.rows)
 
-        def criterion(found: Matrix) -> Vector:
-            deviances, ranks = found
+        def criterion(deviances_and_ranks: Matrix) -> Vector:
+            deviances, ranks = deviances_and_ranks
             with np.errstate(all="ignore"):
                 values = misfit(family, deviances, fits.rows, fits.total) + cost * ranks
             saturated = has_dispersion(family) & (ranks >= fits.rows)
@@ -348,8 +368,8 @@ class StepwiseByCv(WrappingLearner, ChoosingLearner):
         formula, folds = self.formulas[0], inner_folds(self.folds, train, setting)
 
         def of_subsets(subsets: list[Subset], near: Subset) -> Vector:
-            formulas = [formula.with_terms(formula.terms[t] for t in sorted(s)) for s in subsets]
-            learners = [self.model.with_formula(one) for one in formulas]
+            formulas = [formula_of(subset, formula) for subset in subsets]
+            learners = [*map(self.model.with_formula, formulas)]
             scores = inner_scores(learners, [*map(str, formulas)], train, folds, setting)
             return np.array([score.mean for score in scores])
 
@@ -358,95 +378,3 @@ class StepwiseByCv(WrappingLearner, ChoosingLearner):
 
         subset = step_through(formula, self.direction, of_subsets, of_additions)
         return Winner(*on_terms(self.model, subset))
-
-
-def _require_feasible(model: GlmLearner, size: int) -> None:
-    """Refuse a search that could not finish."""
-    terms = len(model.formula.terms)
-    least_squares = model.objective.is_least_squares and model.is_plain
-    any_size, most_subsets = (LARGEST_TUNED_SIZE, 5_000_000) if least_squares else (20, 20_000)
-    sizes = range(min(size, terms, 40) + 1)
-    if terms > any_size and sum(comb(terms, k) for k in sizes) > most_subsets:
-        raise ModelError(
-            f"best_subset cannot search subsets of up to {min(size, terms):,} of {terms:,} terms: "
-            f"the limit is {any_size} terms, or {most_subsets:,} subsets. Use stepwise() or "
-            f"lasso(), or screen first: screen(best_subset(...), keep={any_size - 5})."
-        )
-
-
-@dataclass(frozen=True)
-class BestSubsetSearch(TermSearch):
-    """All sizes of one model share a search."""
-
-    size: int
-
-    def batch_key(self) -> Hashable:
-        return replace(self, size=0)
-
-    def check(self, data: Dataset, setting: Setting) -> None:
-        _require_feasible(self.model, self.size)
-        super().check(data, setting)
-
-    def search(self, candidates: Sequence[Self], fits: SubsetFits) -> list[Subset]:
-        needs = hierarchy(self.model.formula)
-        sizes = [min(learner.size, len(needs)) for learner in candidates]
-        order = _forward_order(fits, needs, max(sizes))
-        if isinstance(fits, LeastSquaresSubsets):
-            from outfold.solvers.kernels.subsets import search
-
-            marked = np.zeros((max(sizes) + 1, len(needs)), dtype=bool)
-            search(
-                np.ascontiguousarray(fits.unexplained),
-                fits.starts,
-                needs,
-                np.array(order, np.intp),
-                marked,
-            )
-            return [frozenset(np.flatnonzero(marked[size]).tolist()) for size in sizes]
-        best = _Search(fits, needs, order, set(sizes)).best
-        return [best[size][1] for size in sizes]
-
-
-def _forward_order(fits: SubsetFits, needs: Mask, largest: int) -> list[int]:
-    """Return the terms as forward selection takes them: good early subsets make sharp bounds."""
-    order, inside = list[int](), np.zeros(len(needs), dtype=bool)
-    while len(order) < (len(needs) if len(needs) <= 40 else largest):
-        free = np.flatnonzero(~inside & ~(needs @ ~inside))
-        order.append(int(free[lowest(fits.additions(frozenset(order), free)[0])]))
-        inside[order[-1]] = True
-    return order + np.flatnonzero(~inside).tolist()
-
-
-class _Search:
-    """Grows subsets in ``order``. None can beat the one with all the terms still open to it."""
-
-    def __init__(self, fits: SubsetFits, needs: Mask, order: list[int], sizes: set[int]) -> None:
-        self.fits, self.needs, self.order, self.sizes = fits, needs, order, sizes
-        self.best = {size: (np.inf, frozenset(order[:size])) for size in sizes}
-        self._offer([subset for _, subset in self.best.values()], frozenset())
-        self._grow(frozenset(), 0)
-
-    def _offer(self, subsets: list[Subset], near: Subset) -> None:
-        valid = [
-            s for s in subsets if s.issuperset(np.flatnonzero(self.needs[list(s)].any(axis=0)))
-        ]
-        for subset, deviance in zip(valid, self.fits.fit(valid, near)[0], strict=True):
-            if deviance < self.best[len(subset)][0] * (1 - 1e-10):
-                self.best[len(subset)] = deviance, subset
-
-    def _grow(self, current: Subset, start: int) -> None:
-        rest = self.order[start:]
-        if len(current) + 1 in self.sizes:
-            self._offer([current | {term} for term in rest], current)
-        for at, term in enumerate(rest):
-            reach = [
-                s for s in self.sizes if len(current) + 2 <= s <= len(current) + len(rest) - at
-            ]
-            if not reach:
-                return
-            if len(rest) - at <= 20 and self.fits.is_monotone:
-                widest = current.union(rest[at:])
-                bound = self.fits.fit([widest], current.union(rest[max(at - 1, 0) :]))[0, 0]
-                if np.isfinite(bound) and bound >= max(self.best[size][0] for size in reach):
-                    return  # Later terms leave fewer open, so their bounds are no better.
-            self._grow(current | {term}, start + at + 1)

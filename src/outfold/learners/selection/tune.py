@@ -1,6 +1,6 @@
 """Choosing among candidates, or along a penalty path, by inner cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -29,9 +29,10 @@ RULES = ("min", "one_se")
 
 def check_all(learners: Sequence[Learner], data: Dataset, setting: Setting) -> None:
     """Check each model. Those on one penalty path differ in nothing that is checked."""
-    distinct = {
-        (isinstance(one, NetLearner) and one.batch_key()) or id(one): one for one in learners
-    }
+    distinct: dict[Hashable, Learner] = {}
+    for learner in learners:
+        path = learner.batch_key() if isinstance(learner, NetLearner) else None
+        distinct[path or id(learner)] = learner
     for learner in distinct.values():
         learner.check(data, setting)
 
@@ -55,7 +56,8 @@ class Tuned(ChoosingLearner):
 
     @property
     def formulas(self) -> tuple[Formula, ...]:
-        return tuple(dict.fromkeys(f for candidate in self.candidates for f in candidate.formulas))
+        formulas = (formula for candidate in self.candidates for formula in candidate.formulas)
+        return tuple(dict.fromkeys(formulas))
 
     def with_formula(self, formula: Formula) -> Self:
         if len(self.formulas) > 1:
@@ -63,7 +65,8 @@ class Tuned(ChoosingLearner):
                 "The candidates have different terms, so terms cannot be selected around them. "
                 "Put the selection inside, as in tune(screen(...)) or choose(screen(...), ...)."
             )
-        return replace(self, candidates=tuple(c.with_formula(formula) for c in self.candidates))
+        candidates = tuple(candidate.with_formula(formula) for candidate in self.candidates)
+        return replace(self, candidates=candidates)
 
     def check(self, data: Dataset, setting: Setting) -> None:
         check_all(self.candidates, data, setting)
@@ -132,9 +135,8 @@ class TunedPenalty(ChoosingLearner):
         nets = tuple(
             with_learned_terms(replace(self.net, penalty=penalty), objective) for penalty in grid
         )
-        return Tuned(
-            nets, tuple({"penalty": penalty} for penalty in grid), self.folds, self.rule
-        ).choose(train, setting)
+        labels = tuple({"penalty": penalty} for penalty in grid)
+        return Tuned(nets, labels, self.folds, self.rule).choose(train, setting)
 
     @property
     def has_fast_route(self) -> bool:
