@@ -17,15 +17,15 @@ from outfold.auditing.notes import leak_notes
 from outfold.display.text import aligned
 from outfold.engine.run import Engine
 from outfold.metrics.loss import held_out
-from outfold.options.study import Options
 from outfold.study.plan import plan_study
+from outfold.study.spec import StudySpec
 
 MATERIAL = 0.05
 
 
 def planned(case):
     arguments = case.arguments()
-    return plan_study(arguments.pop("models"), arguments.pop("data"), None, Options.of(arguments))
+    return plan_study(StudySpec(arguments.pop("models"), arguments.pop("data"), keywords=arguments))
 
 
 def held_out_losses(study):

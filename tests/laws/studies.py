@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import outfold as of
-from outfold.options.study import Options
 from outfold.study.plan import plan_study
+from outfold.study.spec import StudySpec
 
 IS_LONG_RUN = "OUTFOLD_SEEDS" in os.environ
 SEEDS = range(int(os.environ.get("OUTFOLD_SEEDS", 1)))
@@ -159,7 +159,7 @@ class Case:
     def is_accepted(self):
         """Return whether outfold plans the study. Any error but a refusal is left to the test."""
         try:
-            plan_study({"m": self.model_for(self.data)}, self.data, "y", Options.of(self.options))
+            plan_study(StudySpec({"m": self.model_for(self.data)}, self.data, "y", self.options))
         except of.OutfoldError:
             return False
         except Exception:
