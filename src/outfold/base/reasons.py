@@ -4,21 +4,21 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 
-class _Reason(str):
-    @property
-    def reason(self) -> str:
-        return str(self)
-
-
-class Declined(_Reason):
+@dataclass(frozen=True)
+class Declined:
     """A fast route cannot make this fit exactly, though refitting may.
 
     The ``reason`` is a clause that can follow "since".
     """
 
+    reason: str
 
-class Failed(_Reason):
-    """An attempt at this fit went wrong. The ``reason`` is whole sentences, with a remedy."""
+
+@dataclass(frozen=True)
+class Failed:
+    """An attempt at this fit went wrong. The ``reason`` is whole sentences, with any remedy."""
+
+    reason: str
 
 
 NoFit: TypeAlias = Declined | Failed

@@ -31,8 +31,8 @@ from outfold.engine.refit import (
     threads_each,
 )
 
-CONNECT_SECONDS = 4
-FIRST_WORKER_SECONDS = 10
+CONNECT_SECONDS = 4  # How long a wrong address keeps the user waiting.
+FIRST_WORKER_SECONDS = 10  # Likewise for a scheduler without workers.
 _ADDRESS = re.compile(r"(\w+://)?[^\s/]+:\d{1,5}/?")
 _THREAD_CAPS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
 _LOCAL_SETTINGS = {
@@ -44,10 +44,11 @@ _LOCAL_SETTINGS = {
 }
 _VERSION = "outfold:__version__"
 
-_TASKS_PER_WORKER = 2
+_TASKS_PER_WORKER = 2  # One runs while the next is on its way.
 _BUNDLE_SECONDS = 0.1  # Dask spends some milliseconds on each call, so quick fits travel together.
-_MOST_BUNDLED = 200
-_MOST_SENDS, _WAIT = 3, 30
+_MOST_BUNDLED = 200  # Tasks in one call, all of which are lost if its worker dies.
+_QUICKEST_SECONDS = 1e-4  # No task counts as quicker than this.
+_MOST_SENDS, _SEND_SECONDS = 3, 30  # Tries at sending the rows, and the wait for a worker in each.
 
 # Warning filters and NumPy's global generator belong to the process, so its fits take turns.
 _one_fit_at_a_time = threading.Lock()
@@ -168,7 +169,7 @@ def _require_outfold(client: Any) -> None:
     except ImportError as error:
         versions["the scheduler"] = error
     release = pkgutil.resolve_name(_VERSION)
-    if wrong := {name: found for name, found in versions.items() if found != release}:
+    if wrong := {name: version for name, version in versions.items() if version != release}:
         first = next(iter(wrong.values()))
         fault = f"has version {first}" if isinstance(first, str) else "cannot be imported"
         raise ClusterError(
@@ -222,7 +223,9 @@ class DaskWorkers:
         """Return a future for a value that every worker now holds."""
         for _ in range(_MOST_SENDS):
             try:
-                return self.client.scatter([value], broadcast=True, hash=False, timeout=_WAIT)[0]
+                return self.client.scatter(
+                    [value], broadcast=True, hash=False, timeout=_SEND_SECONDS
+                )[0]
             except OSError:  # A worker died as it was being sent to, or none is left.
                 if self.client.status != "running":
                     raise
@@ -239,51 +242,56 @@ class DaskWorkers:
 
 
 class _Dispatch:
-    """One run. Dask itself moves the tasks of a worker that dies; it gives up on a task only after
-    several deaths, or when the rows were lost with the last worker. Those tasks are ``suspects``.
+    """Sends one run's tasks to the workers, in bundles.
+
+    Dask itself moves the tasks of a worker that dies. It gives up on one only after several deaths,
+    or when the rows were lost with the last worker, and only then does a task count as lost.
     """
 
     def __init__(self, workers: DaskWorkers, shared: Shared) -> None:
         self.workers, self.data = workers, shared.data
-        self.rest = pickled(
+        self.context = pickled(
             (replace(shared.folds), shared.setting, shared.wanted, shared.configuration)
         )
         self.copies: tuple[Any, Any] | None = None
-        self.bundle, self.slowest = 1, 1e-4
+        self.bundle_size, self.slowest_seconds = 1, _QUICKEST_SECONDS
 
     def until_a_death(self, tasks: Iterable[Task]) -> UntilDeath:
         from distributed import KilledWorker, as_completed
 
-        client, waiting, suspects = self.workers.client, iter(tasks), list[Task]()
+        client, waiting, lost = self.workers.client, iter(tasks), list[Task]()
         running: dict[Any, list[Task]] = {}
         ended = as_completed(loop=client.loop)
         try:
             while True:
-                room = 0 if suspects else _TASKS_PER_WORKER * self.workers.count() - len(running)
-                for bundle in filter(None, ([*islice(waiting, self.bundle)] for _ in range(room))):
-                    running[future := self._submit(bundle)] = bundle
-                    ended.add(future)
+                room = 0 if lost else _TASKS_PER_WORKER * self.workers.count() - len(running)
+                for _ in range(room):
+                    if bundle := [*islice(waiting, self.bundle_size)]:
+                        future = self._submit(bundle)
+                        running[future] = bundle
+                        ended.add(future)
                 if not running:
                     break
-                bundle = running.pop(future := next(ended))
+                future = next(ended)
+                bundle = running.pop(future)
                 try:
                     results = future.result()
                 except (KilledWorker, CancelledError):
                     if client.status != "running":
                         raise
-                    suspects += bundle
+                    lost += bundle
                 else:
                     self._resize_bundles(results)
                     yield from zip(bundle, results, strict=True)
         finally:
             if running and client.status == "running":
                 client.cancel(list(running))
-        if suspects:
+        if lost:
             self.copies = self._send(afresh=True)
-        return suspects
+        return lost
 
     def _send(self, *, afresh: bool) -> tuple[Any, Any]:
-        return self.workers.copies_of(self.data, afresh=afresh), self.workers.send(self.rest)
+        return self.workers.copies_of(self.data, afresh=afresh), self.workers.send(self.context)
 
     def _submit(self, bundle: list[Task]) -> Any:
         if self.copies is None or any(copy.status != "finished" for copy in self.copies):
@@ -291,9 +299,11 @@ class _Dispatch:
         return self.workers.client.submit(fit_folds, *self.copies, pickled(bundle), pure=False)
 
     def _resize_bundles(self, results: list[list[WorkRecord]]) -> None:
-        self.slowest = max(0.9 * self.slowest, *(fits[0].seconds for fits in results), 1e-4)
-        fitting = int(_BUNDLE_SECONDS / self.slowest)
-        self.bundle = max(min(fitting, self.bundle + 1, _MOST_BUNDLED), 1)
+        """Grow the bundles by one task, up to what the slowest recent task allows."""
+        seconds = (records[0].seconds for records in results)
+        self.slowest_seconds = max(0.9 * self.slowest_seconds, *seconds, _QUICKEST_SECONDS)
+        allowed = int(_BUNDLE_SECONDS / self.slowest_seconds)
+        self.bundle_size = max(min(allowed, self.bundle_size + 1, _MOST_BUNDLED), 1)
 
 
 def pickled(value: object) -> bytes:
@@ -317,8 +327,8 @@ def unpickled(content: bytes) -> Any:
         ) from None
 
 
-def fit_folds(data: Dataset, rest: bytes, tasks: bytes) -> list[list[WorkRecord]]:
-    """Run tasks on a worker."""
+def fit_folds(data: Dataset, context: bytes, tasks: bytes) -> list[list[WorkRecord]]:
+    """Run tasks on a worker. ``context`` is all of ``Shared`` but the rows, which are there."""
     with _one_fit_at_a_time:
-        shared = Shared(data, *unpickled(rest))
+        shared = Shared(data, *unpickled(context))
         return [run_task(shared, task) for task in unpickled(tasks)]

@@ -10,7 +10,7 @@ import numpy as np
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
-from outfold.engine.choices import Choices as Choices
+from outfold.engine.choices import Choices
 from outfold.engine.rows import Rows
 from outfold.solvers.families import Likelihood
 from outfold.solvers.solution import Covariance
@@ -21,7 +21,7 @@ AFTER_CHOICE = "no interval holds after selection, tuning or shrinkage"
 
 @dataclass(frozen=True, eq=False)
 class Remark(Stored):
-    """Something to tell about predictions: the columns behind it and the input rows it touched.
+    """A caution about the predictions of some input ``rows``, and the ``columns`` that cause it.
 
     ``values`` has the first few combinations that those columns hold there.
     """
@@ -159,16 +159,16 @@ def predict_together(
 
 def all_of_type(fits: Sequence[Sequence[Fitted]], kind: type[Kind]) -> list[list[Kind]] | None:
     """Return the fits if they are all of one type."""
-    found = [[fit for fit in candidates if isinstance(fit, kind)] for candidates in fits]
-    return found if sum(map(len, found)) == sum(map(len, fits)) else None
+    matching = [[fit for fit in candidates if isinstance(fit, kind)] for candidates in fits]
+    return matching if sum(map(len, matching)) == sum(map(len, fits)) else None
 
 
 def scale_together(
     values: Matrix, factors: Sequence[Sequence[float]], labels: Integers | None
 ) -> Matrix:
     """Multiply what ``predict_together`` gave by each fit's factor, in place."""
-    for line, by_label in zip(values, np.transpose(factors), strict=True):
-        line *= by_label[0 if labels is None else labels]
+    for predicted, by_label in zip(values, np.transpose(factors), strict=True):
+        predicted *= by_label[0 if labels is None else labels]
     return values
 
 
@@ -202,7 +202,7 @@ class Wrapped(Fitted, Stored):
 
 @dataclass(frozen=True, eq=False)
 class Scaled(Wrapped):
-    """A fit whose predictions are multiplied by a ``factor``, which a ``label`` makes a choice."""
+    """A fit whose predictions are multiplied by a ``factor``. A ``label`` lists it as a choice."""
 
     factor: float
     label: str | None = None
@@ -219,8 +219,9 @@ class Scaled(Wrapped):
     ) -> Matrix | None:
         if (scaled := all_of_type(fits, Scaled)) is None:
             return None
-        values = predict_together([[fit.fitted for fit in line] for line in scaled], labels, rows)
-        factors = [[fit.factor for fit in line] for line in scaled]
+        unscaled = [[fit.fitted for fit in candidates] for candidates in scaled]
+        factors = [[fit.factor for fit in candidates] for candidates in scaled]
+        values = predict_together(unscaled, labels, rows)
         return None if values is None else scale_together(values, factors, labels)
 
     @property

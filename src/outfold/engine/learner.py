@@ -1,6 +1,7 @@
 """What the engine asks of a model: one fit, or by a fast route the fits of many splits.
 
-Leaks are prevented by what these methods are given.
+``Learner.fit`` is given only training rows, so it cannot leak. A fast route sees all rows, and must
+return what ``fit`` would.
 """
 
 from abc import ABC, abstractmethod
@@ -12,7 +13,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 
 from outfold.base.arrays import Mask, Matrix, Vector
-from outfold.base.reasons import Declined, Failed
+from outfold.base.reasons import Declined, Failed, NoFit
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
 from outfold.engine.rows import Rows
@@ -28,14 +29,16 @@ Method: TypeAlias = Literal["auto", "refit", "approximate"]
 NO_ROUTE = Declined("it chooses afresh in each fold, in a way that has no faster route")
 
 ONE_FIT = "one fit"
+"""The scheme of the stand-in folds through which ``Splits.of_all`` asks for a single fit."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """``loss`` ranks and tunes, and ``metrics`` are reported beside it.
+    """What every fit is told about the study.
 
-    ``inner`` is a scheme, never the outer folds. With ``ranks_across_folds``, held-out predictions
-    are put on a common scale, so that rows of different folds can be ranked together.
+    ``loss`` ranks and tunes, and ``metrics`` are reported beside it. ``inner`` is the scheme for
+    folds within a training set, never the outer folds. With ``ranks_across_folds``, held-out
+    predictions are put on a common scale, so that rows of different folds can be ranked together.
     """
 
     loss: Metric
@@ -50,6 +53,11 @@ class Setting:
         """Whether fits must also estimate their dispersion."""
         return any(metric.needs_density for metric in (self.loss, *self.metrics))
 
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether scoring calls a function of the user's, which may not be safe on threads."""
+        return any(metric.is_users for metric in (self.loss, *self.metrics))
+
     def for_split(self, folds: Folds, split: int) -> "Setting":
         """Return the setting of one split. The fit to all rows has the study's own."""
         return self if split == folds.count else self.for_fold(*folds.repeat_and_fold(split))
@@ -62,9 +70,10 @@ class Setting:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """A batch of training sets, each known by its position. Wrappers hand it on, changed.
+    """A batch of training sets, each known by its position in the batch.
 
-    ``learned`` has, for each, any columns that it has learned from its own response.
+    A wrapper changes it, and hands it on to the model inside. ``learned`` has, for each training
+    set, any columns that were learned from that set's response.
     """
 
     rows: Rows
@@ -94,7 +103,7 @@ class Splits:
 
     def take(self, positions: Sequence[int]) -> "Splits":
         """Return some of the training sets."""
-        learned = tuple(self.learned[at] for at in positions) if self.learned else ()
+        learned = tuple(self.learned[position] for position in positions) if self.learned else ()
         return replace(self, batch=self.batch.take(positions), learned=learned)
 
     def derive(self, step: Callable[[Dataset], Dataset]) -> "Splits":
@@ -122,14 +131,14 @@ class Splits:
 class SplitFit:
     """The candidates' fits to one training set, by the route called ``method``.
 
-    ``losses`` has each one's total of the study's loss in each cell, if the route came by it.
+    ``losses`` has the totals of the study's loss, as (candidates, cells), if the route has them.
     """
 
     fits: Sequence[Fitted]
     method: str
     losses: Matrix | None = None
     warnings: tuple[str, ...] = ()
-    declined: str | None = None
+    declined: NoFit | None = None
     """Why a wrapper had to refit it after all."""
 
     def repeated(self, count: int) -> "SplitFit":
@@ -149,7 +158,7 @@ class SplitFit:
         )
 
 
-SplitResult: TypeAlias = SplitFit | Declined | Failed | str
+SplitResult: TypeAlias = SplitFit | Declined | Failed
 """What a fast route gives for one training set."""
 
 
@@ -163,7 +172,7 @@ class LeftOut:
     predicted: Vector
     safe: Mask
     method: str
-    why_not_safe: str | None = None
+    why_not_safe: Declined | None = None
     whole: SplitFit | None = None
     train_losses: Vector | None = None
     overall_losses: Vector | None = None
@@ -231,7 +240,7 @@ class Learner(ABC):
 
     def leave_one_out(
         self, candidates: Sequence[Self], splits: Splits
-    ) -> Sequence[LeftOut] | str | None:
+    ) -> Sequence[LeftOut] | NoFit | None:
         """Return each candidate's prediction of every left-out row, if one fit can give them all.
 
         ``splits`` is the fit to all rows. Returns a reason if the way exists but is not safe here.
@@ -293,13 +302,14 @@ def _totals(data: Dataset, batch: Batch, values: Callable[[Dataset], Sequence[Ve
     return np.column_stack([*map(batch.cells(data).totals, values(data))])
 
 
-def needs_rows(reason: str) -> str:
-    """Return why a fit failed on partitions, given why its fast route declined it."""
-    if reason[0].isupper():
-        return reason
+def needs_rows(no_fit: NoFit) -> str:
+    """Return the message for a split that has no fit on partitions, where it cannot be refitted."""
+    if isinstance(no_fit, Failed):
+        return no_fit.reason
     return (
-        f"On partitioned data it cannot be fitted, since {reason}. Run it in memory on a sample, "
-        "or simplify it: merge rare levels, round a column, drop a near copy, or use ridge()."
+        f"On partitioned data it cannot be fitted, since {no_fit.reason}. Run it in memory on a "
+        "sample, or simplify it: merge rare levels, round a column, drop a near copy, or use "
+        "ridge()."
     )
 
 

@@ -1,12 +1,13 @@
-"""What cross-validation leaves behind for one model. Everything later only reads this."""
+"""What cross-validation leaves behind for one model: of a fit, of a batch, and of all folds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, RowIndex, Vector
+from outfold.base.reasons import NoFit
 from outfold.base.serialization import Stored
 from outfold.engine.choices import Choices
 from outfold.engine.fitted import Fitted, Remark
@@ -14,7 +15,7 @@ from outfold.folds.folds import Folds
 from outfold.metrics.metric import Forecast, Metric
 from outfold.solvers.families import Likelihood
 
-MOST_KEPT_FITS = 200
+MOST_KEPT_FITS = 200  # With more splits, in memory, only the fit to all rows is kept.
 REFIT = "refit"
 
 
@@ -43,7 +44,8 @@ class WorkRecord(Stored):
     """One model's work on some ``splits``, by one ``method``: the unit that is saved for resuming.
 
     ``predictions`` pairs entries with their forecast. ``fits`` may lack splits that were never
-    fitted one by one; ``losses`` then has each split's training and overall loss.
+    fitted one by one; ``losses`` then has each split's training and overall loss. ``declined`` has
+    the reasons, for the user, why a fast route left splits to be refitted.
     """
 
     method: str
@@ -57,15 +59,31 @@ class WorkRecord(Stored):
     refitted: tuple[int, ...] = ()
     """The splits that were refitted although the method is another."""
 
+    @property
+    def is_left_out(self) -> bool:
+        """Whether its folds were predicted by leave-one-out, from one fit to all rows."""
+        return self.losses is not None and len(self.splits) > 0
+
+    @classmethod
+    def of_declined(cls, reasons: Iterable[NoFit] = ()) -> "WorkRecord":
+        """Return the record of a route that fitted nothing."""
+        return cls(REFIT, np.arange(0), declined=distinct_reasons(reasons))
+
     @classmethod
     def failed(cls, split: int, cause: str) -> "WorkRecord":
         """Return the record of a fit that could not be made."""
         return cls(REFIT, np.array([split]), fits={split: FitRecord(failure=cause)})
 
 
-class OutOfFold:
-    """One model's held-out predictions, an entry each, and what is known of each split.
+def distinct_reasons(no_fits: Iterable[NoFit]) -> tuple[str, ...]:
+    """Return each reason once, in order."""
+    return tuple(dict.fromkeys(no_fit.reason for no_fit in no_fits))
 
+
+class OutOfFold:
+    """One model's held-out predictions, and what is known of each split.
+
+    An *entry* is one row in one split that holds it out, and each has a prediction.
     Arrays and mappings by split end with the fit to all rows, which is split number ``whole``.
     """
 
@@ -81,13 +99,15 @@ class OutOfFold:
 
     def add(self, record: WorkRecord) -> None:
         """Take in finished work."""
-        folds = int(np.count_nonzero(self.pending[record.splits] & (record.splits != self.whole)))
+        new_folds = int(
+            np.count_nonzero(self.pending[record.splits] & (record.splits != self.whole))
+        )
         self.refitted += sum(
             bool(self.pending[split]) for split in record.refitted if split != self.whole
         )
         if record.method == REFIT:
-            self.refitted += folds
-        elif folds and self.method == REFIT:
+            self.refitted += new_folds
+        elif new_folds and self.method == REFIT:
             self.method = record.method
         self.pending[record.splits] = False
         self.declined = list(dict.fromkeys((*self.declined, *record.declined)))
@@ -115,7 +135,7 @@ class OutOfFold:
     @cached_property
     def fitted(self) -> dict[int, Fitted]:
         """The fits that were kept."""
-        return {split: one.fit for split, one in self.fits.items() if one.fit is not None}
+        return {split: record.fit for split, record in self.fits.items() if record.fit is not None}
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -132,8 +152,9 @@ class OutOfFold:
     def fit_losses(self, metric: Metric, *, is_loss: bool = True) -> Matrix:
         """Return each fit's mean on its training rows and on all: (2, splits), NaN if unknown."""
         losses, name = np.full((2, self.whole + 1), np.nan), str(metric)
-        for splits, known in self._left_out_losses if is_loss else ():
-            losses[:, slice(None) if len(splits) > self.whole else splits] = known
+        if is_loss:
+            for splits, known in self._left_out_losses:
+                losses[:, slice(None) if len(splits) > self.whole else splits] = known
         if known_sums := {
             split: fit.sums[name][:2] for split, fit in self.fits.items() if name in fit.sums
         }:
@@ -142,8 +163,9 @@ class OutOfFold:
 
     def table(self, metric: Metric) -> Matrix | None:
         """Return each fold's fit's sums on each fold of its repeat: (splits, folds, sums)."""
-        sums = [
-            fit.sums.get(str(metric), ()) for split, fit in self.fits.items() if split != self.whole
-        ]
-        tables = [one[2:] for one in sums if len(one) > 2]
+        name = str(metric)
+        by_split = (
+            fit.sums.get(name, ()) for split, fit in self.fits.items() if split != self.whole
+        )
+        tables = [sums[2:] for sums in by_split if len(sums) > 2]
         return np.array(tables) if len(tables) == self.whole else None

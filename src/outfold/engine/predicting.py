@@ -1,7 +1,8 @@
 """Predictions from the fits of many splits, for the rows in memory or for one partition."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -24,8 +25,22 @@ from outfold.metrics.ranking import percentiles
 FitsBySplit: TypeAlias = Mapping[int, Sequence[Fitted]]
 """For each split, the fit of each candidate."""
 Result = TypeVar("Result")
-_VALUES_NAMED = 6
-_MOST_AT_ONCE = 1_500_000  # Rows times fits.
+Pieces: TypeAlias = list[tuple[RowIndex, Forecast]]
+"""Forecasts, each with the entries that it is of."""
+
+_VALUES_NAMED, _ROWS_SEARCHED = 6, 1_000  # A remark names so many values, from so many of its rows.
+_MOST_AT_ONCE = 1_500_000  # Rows times fits, which bounds the memory of one pass.
+_FEWEST_PASSES = 4  # So that threads have passes to share.
+
+
+def candidate_count(fits: FitsBySplit) -> int:
+    """Return how many candidates each split has a fit of."""
+    return len(next(iter(fits.values()), ()))
+
+
+def know_all_rows(fits: Sequence[Fitted]) -> bool:
+    """Return whether none of the fits can have a remark on any row of the study."""
+    return all(fit.predictor.knows_all_rows for fit in fits)
 
 
 def forecast_of(
@@ -42,12 +57,13 @@ def forecast_of(
         raise FitError(f"It predicted NaN for {describe_rows(rows.rows[undefined])}.")
     density = fitted.log_density(data, prediction.values) if setting.needs_density else None
     remarks = tuple(
-        replace(one, values=values_at(rows, one.columns, one.rows)) for one in prediction.remarks
+        replace(remark, values=values_at(rows, remark.columns, remark.rows))
+        for remark in prediction.remarks
     )
     return Forecast(prediction.values, prediction.decided, density, prediction.scores), remarks
 
 
-def placed(everywhere: Forecast, rows: Integers, data: Dataset) -> Forecast:
+def with_percentiles(everywhere: Forecast, rows: Integers, data: Dataset) -> Forecast:
     """Return a fit's forecast of some rows, with each one's percentile in its forecast of all.
 
     Percentiles are free of the fit's level and spread, so they are a scale that all folds share.
@@ -60,8 +76,8 @@ def values_at(
     features: Features, columns: Sequence[str], rows: Integers
 ) -> tuple[tuple[Any, ...], ...]:
     """Return a few of the combinations that the columns hold in some rows of the input."""
-    at = np.flatnonzero(np.isin(features.rows, rows[:1_000]))
-    held = [features.columns[name][at] for name in columns if name in features.columns]
+    positions = np.flatnonzero(np.isin(features.rows, rows[:_ROWS_SEARCHED]))
+    held = [features.columns[name][positions] for name in columns if name in features.columns]
     values = [column.labels() if isinstance(column, Factor) else column.tolist() for column in held]
     return tuple(sorted(set(zip(*values, strict=True)), key=str))[:_VALUES_NAMED]
 
@@ -86,79 +102,89 @@ def use_forecasts(
 
     A few splits are predicted at a time, which shares the reading of the rows.
     """
-    splits, count = list(fits), len(next(iter(fits.values()), ()))
-    step = min(max(_MOST_AT_ONCE // max(count * len(data), 1), 1), -(-len(splits) // 4) or 1)
+    splits, count = list(fits), candidate_count(fits)
+    most_splits = _MOST_AT_ONCE // max(count * len(data), 1)
+    step = max(min(most_splits, ceil(len(splits) / _FEWEST_PASSES)), 1)
 
-    def of_some(start: int) -> dict[int, list[Result]]:
-        some = splits[start : start + step]
-        forecasts = iter(forecasts_of([fit for at in some for fit in fits[at]], data, setting))
-        return {split: [use(split, next(forecasts)) for _ in range(count)] for split in some}
+    def one_pass(start: int) -> dict[int, list[Result]]:
+        batch = splits[start : start + step]
+        every_fit = [fit for split in batch for fit in fits[split]]
+        forecasts = iter(forecasts_of(every_fit, data, setting))
+        return {split: [use(split, next(forecasts)) for _ in range(count)] for split in batch}
 
-    safe = not any(metric.is_users for metric in (setting.loss, *setting.metrics))
-    found = map_threads(of_some, range(0, len(splits), step), 5 * safe * len(data) * len(splits))
-    return {split: results for some in found for split, results in some.items()}
+    work = 0 if setting.runs_users_code else 5 * len(data) * len(splits)
+    passes = map_threads(one_pass, range(0, len(splits), step), work)
+    return {split: results for by_split in passes for split, results in by_split.items()}
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOutForecasts:
     """For each candidate, its forecasts with their entries, and its remarks by split."""
 
-    pieces: list[list[tuple[RowIndex, Forecast]]]
+    pieces: list[Pieces]
     remarks: list[dict[int, tuple[Remark, ...]]]
 
 
 def predict_held_out(
     data: Dataset, folds: Folds, fits: FitsBySplit, setting: Setting
 ) -> HeldOutForecasts:
-    """Return the forecasts of the rows that each split holds out. ``folds`` are of these rows."""
-    count = len(next(iter(fits.values())))
-    found = HeldOutForecasts([[] for _ in range(count)], [{} for _ in range(count)])
-    left, shared = [split for split in fits if split != folds.count], set[int]()
-    for repeat, partition in enumerate(folds.partitions if folds.exhaustive else ()):
-        splits = range(repeat * partition.count, (repeat + 1) * partition.count)
-        if partition.count > len(left) or not all(split in fits for split in splits):
-            continue
-        if (
-            values := _together([fits[split] for split in splits], partition.labels, data, setting)
-        ) is not None:
-            shared.update(splits)
-            for pieces, predicted in zip(found.pieces, values, strict=True):
-                pieces.append(
-                    (slice(repeat * len(data), (repeat + 1) * len(data)), Forecast(predicted))
-                )
+    """Return the forecasts of the rows that each split holds out. ``folds`` are of these rows.
 
-    def of_split(split: int) -> tuple[RowIndex, list[tuple[Forecast, tuple[Remark, ...]]]]:
+    Splits share a pass over the rows where they can. Such a pass makes no remarks, so a fit that
+    may have some is also asked by itself.
+    """
+    count = candidate_count(fits)
+    fits = {split: candidates for split, candidates in fits.items() if split != folds.count}
+    result = HeldOutForecasts([[] for _ in range(count)], [{} for _ in range(count)])
+    if fits and not folds.exhaustive:
+        folds.entries(next(iter(fits)))  # Made once, before the threads want it.
+    predicted: set[int] = set()
+    for splits, entries, forecasts in _shared_passes(data, folds, fits, setting):
+        predicted.update(splits)
+        for pieces, forecast in zip(result.pieces, forecasts, strict=True):
+            pieces.append((entries, forecast))
+
+    def by_itself(split: int) -> tuple[RowIndex, list[tuple[Forecast, tuple[Remark, ...]]]]:
         rows, entries = folds.entries(split)
         if not len(rows):
             return entries, []
-        if not all(fit.predictor.knows_all_rows for fit in fits[split]):
-            held_out = data.take(rows)
+        held_out = data.take(rows)
+        if not know_all_rows(fits[split]):
             return entries, [forecast_of(fit, held_out, setting) for fit in fits[split]]
-        forecasts = forecasts_of(fits[split], data.take(rows), setting)
-        return entries, [(one, ()) for one in forecasts]
+        forecasts = forecasts_of(fits[split], held_out, setting)
+        return entries, [(forecast, ()) for forecast in forecasts]
 
-    if left and not folds.exhaustive:
-        folds.entries(left[0])  # Made once, before the threads want it.
-    if folds.design.resamples:  # All rows are encoded already, and a third are wanted.
-        plain = {s: fits[s] for s in left if all(fit.predictor.knows_all_rows for fit in fits[s])}
-        taken = use_forecasts(lambda s, one: one.take(folds.entries(s)[0]), plain, data, setting)
-        for split, forecasts in taken.items():
-            for pieces, forecast in zip(found.pieces, forecasts, strict=True):
-                pieces.append((folds.entries(split)[1], forecast))
-        shared.update(plain)
-    left = [
-        s
-        for s in left
-        if s not in shared or not all(fit.predictor.knows_all_rows for fit in fits[s])
-    ]
-    for split, (entries, predicted) in zip(
-        left, map_threads(of_split, left, 20 * len(data) * count), strict=True
-    ):
-        for at, (forecast, remarks) in enumerate(predicted):
-            found.remarks[at][split] = remarks
-            if split not in shared:
-                found.pieces[at].append((entries, forecast))
-    return found
+    rest = [split for split in fits if split not in predicted or not know_all_rows(fits[split])]
+    by_split = map_threads(by_itself, rest, 20 * len(data) * count)
+    for split, (entries, by_candidate) in zip(rest, by_split, strict=True):
+        for candidate, (forecast, remarks) in enumerate(by_candidate):
+            result.remarks[candidate][split] = remarks
+            if split not in predicted:
+                result.pieces[candidate].append((entries, forecast))
+    return result
+
+
+def _shared_passes(
+    data: Dataset, folds: Folds, fits: FitsBySplit, setting: Setting
+) -> Iterator[tuple[Sequence[int], RowIndex, Sequence[Forecast]]]:
+    """Yield splits that can share a pass, with their entries and each candidate's forecast."""
+    if folds.exhaustive:  # In one pass, each row is predicted by the fit that holds it out.
+        for repeat, partition in enumerate(folds.partitions):
+            splits = range(repeat * partition.count, (repeat + 1) * partition.count)
+            if partition.count > len(fits) or not all(split in fits for split in splits):
+                continue
+            values = _together([fits[split] for split in splits], partition.labels, data, setting)
+            if values is not None:
+                entries = slice(repeat * len(data), (repeat + 1) * len(data))
+                yield splits, entries, [*map(Forecast, values)]
+    elif folds.design.resamples:  # All rows are encoded already, and a third are wanted.
+
+        def held_out(split: int, everywhere: Forecast) -> Forecast:
+            return everywhere.take(folds.entries(split)[0])
+
+        plain = {split: fits[split] for split in fits if know_all_rows(fits[split])}
+        for split, forecasts in use_forecasts(held_out, plain, data, setting).items():
+            yield [split], folds.entries(split)[1], forecasts
 
 
 def _with_fixed_order(

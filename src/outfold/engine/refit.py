@@ -15,12 +15,12 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPo
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from pickle import PicklingError
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from outfold.base.arrays import RowIndex
 from outfold.base.errors import ModelError, OutfoldError, shorten
 from outfold.base.threads import (
     alone,
@@ -33,11 +33,13 @@ from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Remark
 from outfold.engine.learner import Learner, Setting, columns_of
 from outfold.engine.outcome import REFIT, FitRecord, WorkRecord
-from outfold.engine.predicting import forecast_of, placed
+from outfold.engine.predicting import Pieces, forecast_of, with_percentiles
 from outfold.engine.rows import MemoryRows
 from outfold.engine.scoring import Judge, Wanted, fit_record, keeps_all_rows
 from outfold.folds.folds import Folds
 from outfold.metrics.metric import Forecast
+
+_LONGEST_ERROR = 400  # Characters.
 
 WORKER_DIED = (
     "The process fitting it died, and again when it was retried: it may have crashed or run out of "
@@ -79,7 +81,7 @@ class Task:
 
 def describe_error(error: Exception) -> str:
     """Return an exception as one line for a note."""
-    text = shorten(" ".join(str(error).split()), 400)
+    text = shorten(" ".join(str(error).split()), _LONGEST_ERROR)
     if not text and error.__traceback__ is not None:
         function = traceback.extract_tb(error.__traceback__)[-1].name
         return f"{type(error).__name__}, with no message, in {function}()."
@@ -95,17 +97,21 @@ def run_task(shared: Shared, task: Task) -> list[WorkRecord]:
         except Exception as error:
             records = [WorkRecord.failed(task.split, describe_error(error))]
     if len(records) < len(task.learners):  # Find out which candidate is at fault.
-        return [run_task(shared, replace(task, learners=(one,)))[0] for one in task.learners]
-    said, seconds = tuple(dict.fromkeys(caught)), time.monotonic() - started
+        singly = (replace(task, learners=(learner,)) for learner in task.learners)
+        return [run_task(shared, single)[0] for single in singly]
+    messages, seconds = tuple(dict.fromkeys(caught)), time.monotonic() - started
     return [
         replace(
-            one, fits={task.split: replace(one.fits[task.split], warnings=said)}, seconds=seconds
+            record,
+            fits={task.split: replace(record.fits[task.split], warnings=messages)},
+            seconds=seconds,
         )
-        for one in records
+        for record in records
     ]
 
 
 def _configured(configuration: Mapping[str, Any] | None) -> AbstractContextManager[Any]:
+    """Return a context in which scikit-learn has the configuration of the run's caller."""
     if configuration is None or configuration == sklearn_configuration():
         return nullcontext()
     import sklearn
@@ -115,13 +121,15 @@ def _configured(configuration: Mapping[str, Any] | None) -> AbstractContextManag
 
 
 def _fit_and_score(shared: Shared, candidates: Sequence[Learner], split: int) -> list[WorkRecord]:
+    """Return each candidate's record of one split, fitted to its training rows alone."""
     folds, setting = shared.folds, shared.setting.for_split(shared.folds, split)
     data = shared.data.select(columns_of(candidates))
     train, judge = folds.training(data, split), Judge(data, folds, setting)
     rows, entries = (np.arange(0), slice(0)) if split == folds.count else folds.entries(split)
     held_out, records = data.take(rows), []
     for fitted in candidates[0].fit_together(candidates, train, setting):
-        record, pieces = FitRecord(), list[tuple[RowIndex, Forecast]]()
+        record = FitRecord()
+        pieces: Pieces = []
         remarks: tuple[Remark, ...] = ()
         if len(rows):
             forecast, remarks = forecast_of(fitted, held_out, setting)
@@ -139,7 +147,7 @@ def _fit_and_score(shared: Shared, candidates: Sequence[Learner], split: int) ->
             if keeps_all_rows(folds, split, setting):
                 record = replace(record, on_all_rows=everywhere)
             if setting.ranks_across_folds and len(rows):
-                pieces = [(rows, placed(everywhere, rows, data))]
+                pieces = [(rows, with_percentiles(everywhere, rows, data))]
         predictions = [(entries, forecast) for _, forecast in pieces]
         records.append(
             WorkRecord(
@@ -166,12 +174,12 @@ class Workers(Protocol):
 
 
 def retrying(attempt: Callable[[Iterable[Task]], UntilDeath], tasks: Iterable[Task]) -> Finished:
-    """Yield every task. Those lost with a worker are tried alone, which shows the culprit."""
-    waiting, guilty = iter(tasks), set[tuple[int, ...]]()
-    while suspects := (yield from attempt(waiting)):
-        for task in sorted(suspects, key=lambda one: one.split):
-            if task.indices in guilty or (yield from attempt([task])):
-                guilty.add(task.indices)
+    """Yield every task. Those lost with a worker are tried alone, to see which one killed it."""
+    waiting, crashing = iter(tasks), set[tuple[int, ...]]()
+    while lost := (yield from attempt(waiting)):
+        for task in sorted(lost, key=attrgetter("split")):
+            if task.indices in crashing or (yield from attempt([task])):
+                crashing.add(task.indices)
                 yield task, [WorkRecord.failed(task.split, WORKER_DIED)] * len(task.learners)
 
 
@@ -245,11 +253,10 @@ class LocalWorkers:
 
 def _in_this_process(shared: Shared, tasks: Iterable[Task]) -> Finished:
     """Yield every task. Models that allow it are fitted a fold to a thread, and others alone."""
-    count, running = spare_threads(), dict[Future[list[WorkRecord]], Task]()
-    if any(metric.is_users for metric in (shared.setting.loss, *shared.setting.metrics)):
-        count = 1
+    count = 1 if shared.setting.runs_users_code else spare_threads()
+    running: dict[Future[list[WorkRecord]], Task] = {}
 
-    def until(most: int) -> Finished:
+    def wait_until_running(most: int) -> Finished:
         while len(running) > most:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 yield running.pop(future), future.result()
@@ -264,8 +271,8 @@ def _in_this_process(shared: Shared, tasks: Iterable[Task]) -> Finished:
                     yield task, run_task(shared, task)
                 continue
             running[pool.submit(alone, _with_one_blas_thread, shared, task)] = task
-            yield from until(count)
-        yield from until(0)
+            yield from wait_until_running(count)
+        yield from wait_until_running(0)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     yield from ((task, run_task(shared, task)) for task in alone_later)

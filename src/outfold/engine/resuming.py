@@ -29,9 +29,9 @@ from outfold.engine.outcome import MOST_KEPT_FITS, WorkRecord
 from outfold.engine.refit import Shared
 from outfold.folds.scheme import Scheme
 
-_SECONDS_PER_FILE = 0.5
+_SECONDS_PER_FILE = 0.5  # Quick records share a file, so a crash can lose this much work.
 
-_LIBRARIES = ("outfold", "numpy", "scipy", "scikit-learn")
+_LIBRARIES = ("outfold", "numpy", "scipy", "scikit-learn")  # A new release voids saved work.
 
 WORK, LOCK, MARKER = "work", "lock", "outfold-work.json"
 
@@ -77,24 +77,20 @@ class Journal:
         if self._folder is None:
             return
         for index, key in self._keys.items():
+            files = [self._folder.load(key, name) for name in self._folder.names(key)]
             # The route that was tried first gives the model's method, so it is read first.
-            names = sorted(
-                self._folder.names(key),
-                key=lambda name: not name.startswith(("leverage", "approximate")),
-            )
-            for name in names:
-                yield from ((index, record) for record in self._folder.load(key, name) or ())
+            for records in sorted(filter(None, files), key=lambda file: not file[0].is_left_out):
+                yield from ((index, record) for record in records)
 
     def save(self, index: int, record: WorkRecord) -> None:
         """Save one record. Where splits are very many, quick ones share a file."""
-        if (
-            index in self._keys
-            and (len(record.splits) or record.declined)
-            and not any(fit.failure for fit in record.fits.values())
-        ):
-            self._unsaved[index].append(record)
-            if not self._shares_files or time.monotonic() - self._last_save > _SECONDS_PER_FILE:
-                self.flush()
+        is_empty = not (len(record.splits) or record.declined)
+        has_failure = any(fit.failure for fit in record.fits.values())
+        if index not in self._keys or is_empty or has_failure:
+            return
+        self._unsaved[index].append(record)
+        if not self._shares_files or time.monotonic() - self._last_save > _SECONDS_PER_FILE:
+            self.flush()
 
     def flush(self) -> None:
         """Save any records that were waiting to share a file."""
@@ -213,6 +209,7 @@ def _is_cloned_afresh(estimator: Any) -> bool:
 
 @cache
 def releases() -> tuple[str, ...]:
+    """Return the versions of the libraries on which saved work depends."""
     from importlib.metadata import version
 
     return tuple(map(version, _LIBRARIES))

@@ -1,13 +1,102 @@
 """Asking a model's fast routes for fits, and what becomes of the splits that they decline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from outfold.base.errors import FitError
-from outfold.base.reasons import Failed
+import numpy as np
+
+from outfold.base.errors import DataError, FitError, ModelError, OutfoldError
+from outfold.base.reasons import Failed, NoFit
 from outfold.base.threads import caught_warnings
-from outfold.engine.learner import Learner, SplitFit, SplitResult, Splits
-from outfold.engine.outcome import REFIT
+from outfold.engine.learner import (
+    Learner,
+    LeftOut,
+    SplitFit,
+    SplitResult,
+    Splits,
+    columns_of,
+    needs_rows,
+)
+from outfold.engine.outcome import REFIT, FitRecord, WorkRecord, distinct_reasons
+from outfold.engine.refit import describe_error
+from outfold.engine.scoring import Wanted, score_splits
+from outfold.metrics.metric import Forecast
+
+
+def fast_records(candidates: Sequence[Learner], splits: Splits, wanted: Wanted) -> list[WorkRecord]:
+    """Return each candidate's record of one batch of splits, by ``Learner.fit_splits``.
+
+    In memory, a split with no fit is left to be refitted. On partitions it has failed.
+    """
+    records = [WorkRecord.of_declined()] * len(candidates)
+    try:
+        results = candidates[0].fit_splits(candidates, splits)
+        fits = {position: fit for position, fit in enumerate(results) if isinstance(fit, SplitFit)}
+        if fits:
+            records = score_splits(columns_of(candidates), splits, fits, wanted)
+    except (FitError, DataError, ModelError) as error:
+        if not splits.rows.in_memory and not isinstance(error, FitError):
+            raise
+        results = [Failed(describe_error(error))] * len(splits)  # Refitting reports it by fold.
+    unfitted = {
+        split: result
+        for split, result in zip(splits.batch.splits.tolist(), results, strict=True)
+        if not isinstance(result, SplitFit)
+    }
+    if splits.rows.in_memory:
+        reasons = distinct_reasons(unfitted.values())
+        return [replace(record, declined=(*record.declined, *reasons)) for record in records]
+    failed = {split: FitRecord(failure=needs_rows(no_fit)) for split, no_fit in unfitted.items()}
+    return [
+        replace(record, splits=splits.batch.splits, fits={**record.fits, **failed})
+        for record in records
+    ]
+
+
+def left_out_records(
+    candidates: Sequence[Learner], whole: Splits, wanted: Wanted
+) -> list[WorkRecord]:
+    """Return each candidate's record of the folds that ``Learner.leave_one_out`` can predict.
+
+    ``whole`` is the fit to all rows.
+    """
+    result = None
+    # A common scale needs each fold's fit's predictions of all rows, which this route lacks.
+    if not (wanted == "detail" and whole.setting.ranks_across_folds):
+        with suppress(OutfoldError):  # The next route meets the error again, and reports it.
+            result = candidates[0].leave_one_out(candidates, whole)
+    if result is None:
+        return [WorkRecord.of_declined()] * len(candidates)
+    if isinstance(result, NoFit):
+        return [WorkRecord.of_declined([result])] * len(candidates)
+    columns = columns_of(candidates)
+    return [_left_out_record(left_out, columns, whole, wanted) for left_out in result]
+
+
+def _left_out_record(
+    left_out: LeftOut, columns: Sequence[str], whole: Splits, wanted: Wanted
+) -> WorkRecord:
+    folds, all_safe = whole.batch.folds, bool(left_out.safe.all())
+    finished = np.flatnonzero(left_out.safe)
+    rows = slice(None) if all_safe else np.flatnonzero(left_out.safe[folds.partitions[0].labels])
+    losses = np.full((2, folds.count + 1), np.nan)
+    if left_out.train_losses is not None and left_out.overall_losses is not None:
+        losses[:, :-1] = left_out.train_losses, left_out.overall_losses
+    fits: Mapping[int, FitRecord] = {}
+    if wanted == "detail" and left_out.whole is not None:
+        fits = score_splits(columns, whole, {0: left_out.whole}, wanted)[0].fits
+        finished = np.append(finished, folds.count)
+    why_not_safe = None if all_safe else left_out.why_not_safe
+    return WorkRecord(
+        left_out.method,
+        finished,
+        predictions=[(rows, Forecast(left_out.predicted[rows]))],
+        fits=fits,
+        declined=() if why_not_safe is None else (why_not_safe.reason,),
+        losses=losses if len(finished) > folds.count else losses[:, finished],
+        approximation=left_out.approximation,
+    )
 
 
 def fit_or_refit(learners: Sequence[Learner], splits: Splits) -> list[SplitResult]:

@@ -16,7 +16,7 @@ Merge: TypeAlias = Callable[[Any, Any], Any]
 Lines: TypeAlias = Mapping[str, Any]
 """Arrays of one length, by name. That under ``KEY`` says which lines belong together."""
 KEY = "key"
-_FEW_ROWS = 256
+_FEW_ROWS = 256  # The most that ``Rows.few`` returns.
 
 
 def add(first: Any, second: Any) -> Any:
@@ -24,7 +24,7 @@ def add(first: Any, second: Any) -> Any:
     if first is None or second is None:
         return second if first is None else first
     if isinstance(first, tuple | list):
-        sums = [add(one, other) for one, other in zip(first, second, strict=True)]
+        sums = [add(*pair) for pair in zip(first, second, strict=True)]
         return tuple(sums) if isinstance(first, tuple) else sums
     if isinstance(first, dict):
         return {key: add(first.get(key), second.get(key)) for key in first | second}
@@ -83,8 +83,8 @@ class Rows(ABC):
         """Return a few typical rows."""
         if len(self.sample) <= _FEW_ROWS:
             return self.sample
-        every = len(self.sample) // _FEW_ROWS + 1
-        return self.sample.select(columns).take(slice(None, None, every))
+        step = len(self.sample) // _FEW_ROWS + 1
+        return self.sample.select(columns).take(slice(None, None, step))
 
     @abstractmethod
     def folds(self, scheme: Scheme, seed: int) -> Folds:

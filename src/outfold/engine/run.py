@@ -1,42 +1,35 @@
 """The fold loop: ask for fits by a fast route, refit what was declined, and record both."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from outfold.base.arrays import Mask
-from outfold.base.errors import DataError, FitError, ModelError
 from outfold.base.threads import one_blas_thread
 from outfold.engine.held_out import HeldOut
-from outfold.engine.learner import (
-    NO_ROUTE,
-    Learner,
-    Setting,
-    SplitFit,
-    Splits,
-    by_batch_key,
-    columns_of,
-    needs_rows,
-)
-from outfold.engine.outcome import REFIT, FitRecord, OutOfFold, WorkRecord
+from outfold.engine.learner import NO_ROUTE, Learner, Setting, Splits, by_batch_key
+from outfold.engine.outcome import OutOfFold, WorkRecord
 from outfold.engine.refit import (
     WORKER_DIED,
     LocalWorkers,
     Shared,
     Task,
     Workers,
-    describe_error,
     sklearn_configuration,
 )
 from outfold.engine.resuming import Journal, WorkFolder
+from outfold.engine.routes import fast_records, left_out_records
 from outfold.engine.rows import Rows
-from outfold.engine.scoring import Wanted, left_out_records, score_splits
+from outfold.engine.scoring import Wanted
 from outfold.folds.folds import Batch, Folds
 
-LONG_SECONDS = 1800
+LONG_SECONDS = 1800  # Work that will take longer than this gets a warning.
+_WARM_UP_SECONDS = 4  # The first may have gone on imports and compiling, so they foretell nothing.
+_MANY_SPLITS = 20  # With more, the remedy for slow refitting is to have fewer.
+_MOST_MINUTES = 90  # Longer times are told in hours.
 
 
 class Monitor:
@@ -72,7 +65,7 @@ class Engine:
     ) -> HeldOut:
         """Cross-validate the learners, or ``only`` those at some positions, on the folds."""
         positions = range(len(learners)) if only is None else only
-        # These folds' scores are no plain sums of the splits' own.
+        # Leave-one-out may have no fit for each split, and a bootstrap reweights its entries.
         if wanted == "scores" and (folds.design.leaves_one_out or folds.design.resamples):
             wanted = "predictions"
         outcomes = self.run([learners[p] for p in positions], rows, folds, setting, wanted)
@@ -104,6 +97,8 @@ class Engine:
 
 
 class _Run:
+    """The fold loop's state. A *group* lists the positions of candidates with one batch key."""
+
     def __init__(
         self, engine: Engine, learners: Sequence[Learner], rows: Rows, shared: Shared
     ) -> None:
@@ -131,30 +126,26 @@ class _Run:
         if not (group := [index for index in group if self.outcomes[index].pending.any()]):
             return
         candidates = [self.learners[index] for index in group]
-        folds = self.shared.folds
-        wanted = self.shared.wanted
+        folds, setting, wanted = self.shared.folds, self.shared.setting, self.shared.wanted
         if not candidates[0].has_fast_route:
             if any(part.has_fast_route for part in candidates[0].parts):
-                self.record(group, [_declined([NO_ROUTE])] * len(group))
+                self.record(group, [WorkRecord.of_declined([NO_ROUTE])] * len(group))
             return
-        remedy = folds.design.fewer_splits
-        pace = Pace(
-            self.engine.monitor, group[0], int(self.pending(group).sum()), remedy, len(group)
-        )
+        pace = self._pace(group, folds.design.fewer_splits)
+        lacks_every_fold = self.pending(group)[:-1].all()
         with one_blas_thread():
-            if (
-                folds.design.leaves_one_out
-                and self.pending(group)[:-1].all()
-                and not self.shared.setting.needs_density
-            ):
-                self.record(
-                    group, left_out_records(candidates, self._splits(folds.whole_batch()), wanted)
-                )
+            if folds.design.leaves_one_out and lacks_every_fold and not setting.needs_density:
+                whole = self._splits(folds.whole_batch())
+                self.record(group, left_out_records(candidates, whole, wanted))
                 pace.advance(pace.total - int(self.pending(group).sum()))
             for batch in folds.batches(self.pending(group)):
-                records = _fast_records(candidates, self._splits(batch), wanted)
+                records = fast_records(candidates, self._splits(batch), wanted)
                 self.record(group, records)
                 pace.advance(len(records[0].splits))
+
+    def _pace(self, group: Sequence[int], remedy: str) -> "Pace":
+        splits = int(self.pending(group).sum())
+        return Pace(self.engine.monitor, group[0], splits, remedy, models=len(group))
 
     def _splits(self, batch: Batch) -> Splits:
         return Splits(
@@ -164,73 +155,33 @@ class _Run:
     def refit(self) -> None:
         """Refit every split that is still pending, from its own training rows."""
         groups = [group for group in by_batch_key(self.learners) if self.pending(group).any()]
-        folds, remedy = self.shared.folds, "Use --jobs, fewer folds or a smaller grid."
-        if folds.count > 20:
-            remedy = folds.design.fewer_refits
-        paces, workers, deadly = dict[int, Pace](), self.engine.workers, set[int]()
-        for group in groups:
-            paces |= dict.fromkeys(
-                group,
-                Pace(
-                    self.engine.monitor,
-                    group[0],
-                    int(self.pending(group).sum()),
-                    remedy,
-                    len(group),
-                ),
-            )
         if not groups:
             return
-        with closing(workers.run(self.shared, self._tasks(groups, deadly))) as finished:
+        folds, workers = self.shared.folds, self.engine.workers
+        remedy = "Use --jobs, fewer folds or a smaller grid."
+        if folds.count > _MANY_SPLITS:
+            remedy = folds.design.fewer_refits
+        paces: dict[int, Pace] = {}
+        for group in groups:
+            paces |= dict.fromkeys(group, self._pace(group, remedy))
+        crashed: set[int] = set()
+        with closing(workers.run(self.shared, self._tasks(groups, crashed))) as finished:
             for task, records in finished:
                 self.record(task.indices, records)
-                deadly.update(
-                    task.indices if records[0].fits[task.split].failure == WORKER_DIED else ()
-                )
+                if records[0].fits[task.split].failure == WORKER_DIED:
+                    crashed.update(task.indices)
                 paces[task.indices[0]].advance(1, records[0].seconds / workers.jobs)
 
-    def _tasks(self, groups: Sequence[Sequence[int]], deadly: set[int]) -> Iterator[Task]:
+    def _tasks(self, groups: Sequence[Sequence[int]], crashed: set[int]) -> Iterator[Task]:
+        """Yield the pending fits, but no more of a model once it is among the ``crashed``."""
         pending = np.array([outcome.pending for outcome in self.outcomes])
         # Split by split, so that every model's pace is known early.
         for split in np.flatnonzero(pending.any(axis=0)).tolist():
             for group in groups:
                 indices = tuple(index for index in group if pending[index, split])
                 # A model that kills workers is already unranked, and each death costs a restart.
-                if indices and indices[0] not in deadly:
+                if indices and indices[0] not in crashed:
                     yield Task(tuple(self.learners[index] for index in indices), indices, split)
-
-
-def _declined(reasons: Iterable[str]) -> WorkRecord:
-    return WorkRecord(REFIT, np.arange(0), declined=tuple(dict.fromkeys(reasons)))
-
-
-def _fast_records(
-    candidates: Sequence[Learner], splits: Splits, wanted: Wanted
-) -> list[WorkRecord]:
-    """Return each candidate's record of one batch. On partitions, a declined split has failed."""
-    records = [_declined([])] * len(candidates)
-    try:
-        results = candidates[0].fit_splits(candidates, splits)
-        if found := {at: one for at, one in enumerate(results) if isinstance(one, SplitFit)}:
-            records = score_splits(columns_of(candidates), splits, found, wanted)
-    except (FitError, DataError, ModelError) as error:
-        if not splits.rows.in_memory and not isinstance(error, FitError):
-            raise
-        results = [describe_error(error)] * len(splits)  # Refitting reports it by fold.
-    reasons = {
-        int(split): one
-        for split, one in zip(splits.batch.splits, results, strict=True)
-        if isinstance(one, str)
-    }
-    if splits.rows.in_memory:
-        return [
-            replace(one, declined=(*one.declined, *dict.fromkeys(reasons.values())))
-            for one in records
-        ]
-    failed = {split: FitRecord(failure=needs_rows(reason)) for split, reason in reasons.items()}
-    return [
-        replace(one, splits=splits.batch.splits, fits={**one.fits, **failed}) for one in records
-    ]
 
 
 @dataclass
@@ -256,10 +207,15 @@ class Pace:
         self.done += splits
         self.spent = time.monotonic() - self.started if seconds is None else self.spent + seconds
         left = self.spent * (self.total - self.done) / max(self.done, 1)
-        # The first seconds may have gone on imports and compiling.
-        if left > LONG_SECONDS and self.spent > 4 and not self.warned:
+        if left > LONG_SECONDS and self.spent > _WARM_UP_SECONDS and not self.warned:
             self.warned = True
-            span = f"{left / 3600:,.1f} hours" if left > 5400 else f"{left / 60:.0f} minutes"
             self.monitor.warn(
-                self.index, f"its {self.total:,} fits will take about {span}. {self.remedy}"
+                self.index,
+                f"its {self.total:,} fits will take about {_in_words(left)}. {self.remedy}",
             )
+
+
+def _in_words(seconds: float) -> str:
+    if seconds > 60 * _MOST_MINUTES:
+        return f"{seconds / 3600:,.1f} hours"
+    return f"{seconds / 60:.0f} minutes"

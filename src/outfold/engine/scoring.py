@@ -7,18 +7,20 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from outfold.base.arrays import Matrix, RowIndex, Vector, totals_by
-from outfold.base.errors import OutfoldError
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted, Remark
-from outfold.engine.learner import Learner, Setting, SplitFit, Splits, columns_of
-from outfold.engine.outcome import MOST_KEPT_FITS, REFIT, FitRecord, WorkRecord
+from outfold.engine.learner import Setting, SplitFit, Splits
+from outfold.engine.outcome import MOST_KEPT_FITS, REFIT, FitRecord, WorkRecord, distinct_reasons
 from outfold.engine.predicting import (
     FitsBySplit,
     HeldOutForecasts,
+    Pieces,
+    candidate_count,
     forecasts_of,
-    placed,
+    know_all_rows,
     predict_held_out,
     use_forecasts,
+    with_percentiles,
 )
 from outfold.engine.rows import Rows
 from outfold.folds.folds import BATCH, Batch, Folds
@@ -29,7 +31,7 @@ Wanted: TypeAlias = Literal["scores", "predictions", "detail"]
 
 
 FitSums: TypeAlias = dict[str, Matrix]
-"""``FitRecord.sums``."""
+"""A fit's sums by metric, laid out as in ``FitRecord.sums``."""
 
 
 def is_tabled(folds: Folds) -> bool:
@@ -58,7 +60,7 @@ def _metrics_of_fits(folds: Folds, setting: Setting) -> list[Metric]:
 
 
 class Judge:
-    """Scores fits on some rows, whose ``folds`` it is given."""
+    """Scores fits on the rows in memory, or on one partition. ``folds`` are of those rows."""
 
     def __init__(self, data: Dataset, folds: Folds, setting: Setting) -> None:
         self.data, self.folds, self.setting = data, folds, setting
@@ -82,13 +84,8 @@ class Judge:
             return metric.sums(Observed.of(data), forecast).repeat(2, axis=0)
         if is_tabled(folds):
             by_fold = metric.sums(self._observed_by_fold(split), forecast)
-            return np.vstack(
-                [
-                    np.delete(by_fold, folds.locate(split)[1], 0).sum(axis=0),
-                    by_fold.sum(axis=0),
-                    by_fold,
-                ]
-            )
+            on_train = np.delete(by_fold, folds.locate(split)[1], 0).sum(axis=0)
+            return np.vstack([on_train, by_fold.sum(axis=0), by_fold])
         on_all = folds.design.rotates_rows
         if on_all and metric.adds:  # One pass then serves both.
             times = folds.times_trained(split)
@@ -104,11 +101,8 @@ class Judge:
     def held(self, split: int, forecast: Forecast) -> Vector:
         """Return the loss's sums on a split's held-out rows, given their forecast."""
         rows = self.folds.held_out(split)
-        return np.asarray(
-            self.setting.loss.sums(
-                Observed(self.data.response[rows], self.data.weight[rows]), forecast
-            )[0]
-        )
+        observed = Observed(self.data.response[rows], self.data.weight[rows])
+        return np.asarray(self.setting.loss.sums(observed, forecast)[0])
 
 
 def fit_record(fit: Fitted, sums: FitSums, split: int, folds: Folds, train: Rows) -> FitRecord:
@@ -124,111 +118,112 @@ def fit_record(fit: Fitted, sums: FitSums, split: int, folds: Folds, train: Rows
 
 
 def score_splits(
-    columns: Sequence[str], splits: Splits, found: Mapping[int, SplitFit], wanted: Wanted
+    columns: Sequence[str], splits: Splits, by_position: Mapping[int, SplitFit], wanted: Wanted
 ) -> list[WorkRecord]:
-    """Return each candidate's record of the fits that a fast route has ``found``, by position."""
-    by_split = {int(splits.batch.splits[at]): one for at, one in found.items()}
-    fits, first = {split: one.fits for split, one in by_split.items()}, next(iter(found.values()))
-    known = {} if wanted == "predictions" else _known_sums(splits, found)
-    pieces: Sequence[Sequence[tuple[RowIndex, Forecast]]] = [()] * len(first.fits)
+    """Return each candidate's record of the fits that a fast route has made for some splits."""
+    by_split = {int(splits.batch.splits[position]): fit for position, fit in by_position.items()}
+    fits = {split: split_fit.fits for split, split_fit in by_split.items()}
+    count = candidate_count(fits)
+    pieces: Sequence[Pieces] = [[]] * count
     if wanted == "scores":
-        records = _score_records(columns, splits, fits, known)
+        records = _score_records(columns, splits, fits, _known_sums(splits, by_split))
     else:
         predicted = _predict(splits.rows, columns, splits.batch.folds, fits, splits.setting)
-        records = {split: [FitRecord()] * len(first.fits) for split in fits}
-        records |= _detail_records(columns, splits, fits, known) if wanted == "detail" else {}
-        pieces = predicted.pieces
-        if wanted == "detail" and splits.setting.ranks_across_folds:
-            pieces = _on_a_common_scale(splits, fits)
-        for at, by_remark in enumerate(predicted.remarks):
-            for split, remarks in by_remark.items():
-                records[split][at] = replace(records[split][at], remarks=remarks)
-    for split, one in by_split.items():
-        if one.warnings:
-            records[split] = [replace(record, warnings=one.warnings) for record in records[split]]
-    method = next((one.method for one in found.values() if one.declined is None), REFIT)
-    declined = {split: one.declined for split, one in by_split.items() if one.declined is not None}
-    refitted = tuple(declined) if method != REFIT else ()
+        records, pieces = {split: [FitRecord()] * count for split in fits}, predicted.pieces
+        if wanted == "detail":
+            records = _detail_records(columns, splits, fits, _known_sums(splits, by_split))
+            if splits.setting.ranks_across_folds:
+                pieces = _on_a_common_scale(splits, fits)
+        for candidate, remarks_by_split in enumerate(predicted.remarks):
+            for split, remarks in remarks_by_split.items():
+                records[split][candidate] = replace(records[split][candidate], remarks=remarks)
+    for split, split_fit in by_split.items():
+        if warnings := split_fit.warnings:
+            records[split] = [replace(record, warnings=warnings) for record in records[split]]
+    method = next((fit.method for fit in by_split.values() if fit.declined is None), REFIT)
+    declined = {split: fit.declined for split, fit in by_split.items() if fit.declined is not None}
     return [
         WorkRecord(
             method,
             np.array(list(fits)),
-            pieces[at],
-            {split: one[at] for split, one in records.items()},
-            tuple(dict.fromkeys(declined.values())),
-            refitted=refitted,
+            pieces[candidate],
+            {split: of_split[candidate] for split, of_split in records.items()},
+            distinct_reasons(declined.values()),
+            refitted=() if method == REFIT else tuple(declined),
         )
-        for at in range(len(first.fits))
+        for candidate in range(count)
     ]
 
 
-def _on_a_common_scale(splits: Splits, fits: FitsBySplit) -> list[list[tuple[RowIndex, Forecast]]]:
-    """Return each candidate's held-out forecasts with their entries, as ``placed`` gives them."""
+def _on_a_common_scale(splits: Splits, fits: FitsBySplit) -> list[Pieces]:
+    """Return each candidate's held-out forecasts on a scale that all folds share."""
     data, folds = splits.rows.sample, splits.batch.folds
 
     def held_out(split: int, forecast: Forecast) -> tuple[RowIndex, Forecast]:
         rows, entries = folds.entries(split)
-        return entries, placed(forecast, rows, data)
+        return entries, with_percentiles(forecast, rows, data)
 
     of_folds = {split: candidates for split, candidates in fits.items() if split != folds.count}
     by_split = use_forecasts(held_out, of_folds, data, splits.setting).values()
-    count = len(next(iter(fits.values())))
+    count = candidate_count(fits)
     return [[pieces[candidate] for pieces in by_split] for candidate in range(count)]
 
 
-def _known_sums(splits: Splits, found: Mapping[int, SplitFit]) -> dict[int, Matrix]:
-    """Return, by split, the sums that the route came by: (candidates, cells, sums)."""
-    losses = {
-        int(splits.batch.splits[at]): one.losses
-        for at, one in found.items()
-        if one.losses is not None
-    }
-    weights = splits.rows.reduce((), _cell_weights, splits.batch) if losses else 0
+def _known_sums(splits: Splits, by_split: Mapping[int, SplitFit]) -> dict[int, Matrix]:
+    """Return, by split, the loss's sums that the route already has: (candidates, cells, sums)."""
+    losses = {split: fit.losses for split, fit in by_split.items() if fit.losses is not None}
+    if not losses:
+        return {}
+    weights = splits.rows.reduce((), _cell_weights, splits.batch)
     return {
-        split: np.stack(np.broadcast_arrays(one, weights), axis=-1) for split, one in losses.items()
+        split: np.stack(np.broadcast_arrays(by_cell, weights), axis=-1)
+        for split, by_cell in losses.items()
     }
 
 
 def _score_records(
     columns: Sequence[str], splits: Splits, fits: FitsBySplit, known: Mapping[int, Matrix]
 ) -> dict[int, list[FitRecord]]:
+    """Return, by split and candidate, a record of only the loss on the held-out rows."""
     batch, held = splits.batch, {}
     for split, cells in zip(batch.splits.tolist(), batch.held, strict=True):
         if split in known and batch.folds.partitions[0].new_groups is None:
             held[split] = known[split][:, cells].sum(axis=1)
-    if unknown := {split: one for split, one in fits.items() if split not in held}:
-        held |= splits.rows.reduce(columns, _held_sums, batch.folds, unknown, splits.setting)
-    return {split: [FitRecord(held=one) for one in sums] for split, sums in held.items()}
+    if unscored := {split: fits[split] for split in fits if split not in held}:
+        held |= splits.rows.reduce(columns, _held_sums, batch.folds, unscored, splits.setting)
+    return {split: [FitRecord(held=sums) for sums in held[split]] for split in held}
 
 
 def _detail_records(
     columns: Sequence[str], splits: Splits, fits: FitsBySplit, known: Mapping[int, Matrix]
 ) -> dict[int, list[FitRecord]]:
+    """Return, by split and candidate, the full record of each fit."""
     rows, batch, folds, setting = splits.rows, splits.batch, splits.batch.folds, splits.setting
     sums: dict[int, list[FitSums]] = {}
-    for split, train in zip(batch.splits.tolist(), batch.train, strict=True):
-        tabled = is_tabled(folds) and split != folds.count
+    for split, times_trained in zip(batch.splits.tolist(), batch.train, strict=True):
         if split in known and not _metrics_of_fits(folds, setting):
             by_cell = known[split]
             parts = [
-                by_cell.repeat(train, axis=1).sum(axis=1, keepdims=True),
+                by_cell.repeat(times_trained, axis=1).sum(axis=1, keepdims=True),
                 by_cell.sum(axis=1, keepdims=True),
             ]
-            sums[split] = [
-                {str(setting.loss): one}
-                for one in np.hstack([*parts, by_cell] if tabled else parts)
-            ]
-    if unknown := {split: one for split, one in fits.items() if split not in sums}:
-        sums |= rows.reduce(columns, _fit_sums, folds, unknown, setting)
+            if is_tabled(folds) and split != folds.count:
+                parts.append(by_cell)
+            sums[split] = [{str(setting.loss): of_fit} for of_fit in np.hstack(parts)]
+    if unscored := {split: fits[split] for split in fits if split not in sums}:
+        sums |= rows.reduce(columns, _fit_sums, folds, unscored, setting)
     records = {}
     for split, candidates in fits.items():
-        pairs = zip(candidates, sums[split], strict=True)
-        records[split] = [fit_record(fit, one, split, folds, rows) for fit, one in pairs]
+        records[split] = [
+            fit_record(fit, fit_sums, split, folds, rows)
+            for fit, fit_sums in zip(candidates, sums[split], strict=True)
+        ]
         if rows.in_memory and keeps_all_rows(folds, split, setting):
-            everywhere = zip(
-                records[split], forecasts_of(candidates, rows.sample, setting), strict=True
-            )
-            records[split] = [replace(record, on_all_rows=one) for record, one in everywhere]
+            forecasts = forecasts_of(candidates, rows.sample, setting)
+            records[split] = [
+                replace(record, on_all_rows=forecast)
+                for record, forecast in zip(records[split], forecasts, strict=True)
+            ]
     return records
 
 
@@ -243,20 +238,26 @@ def _predict(
     """Return the held-out forecasts. Those of partitions stay there, and only remarks come back."""
     if rows.in_memory:
         return predict_held_out(rows.sample, folds.on(rows.sample), fits, setting)
-    count = len(next(iter(fits.values())))
-    fits = {
-        s: one
-        for s, one in fits.items()
-        if s != folds.count and not all(fit.predictor.knows_all_rows for fit in one)
+    count = candidate_count(fits)
+    may_remark = {
+        split: candidates
+        for split, candidates in fits.items()
+        if split != folds.count and not know_all_rows(candidates)
     }
-    remarks = rows.reduce(columns, _remarks, folds, fits, setting) if fits else [{}] * count
-    return HeldOutForecasts(
-        [[]] * count, [{s: one.remarks for s, one in by_split.items()} for by_split in remarks]
-    )
+    by_candidate: list[dict[int, _Remarks]] = [{}] * count
+    if may_remark:
+        by_candidate = rows.reduce(columns, _remarks, folds, may_remark, setting)
+    remarks = [
+        {split: gathered.remarks for split, gathered in by_split.items()}
+        for by_split in by_candidate
+    ]
+    return HeldOutForecasts([[]] * count, remarks)
 
 
 @dataclass(frozen=True, eq=False)
 class _Remarks:
+    """Remarks that ``Rows.reduce`` puts end to end. It would add plain tuples item by item."""
+
     remarks: tuple[Remark, ...]
 
     def __add__(self, other: "_Remarks") -> "_Remarks":
@@ -266,8 +267,10 @@ class _Remarks:
 def _remarks(
     data: Dataset, folds: Folds, fits: FitsBySplit, setting: Setting
 ) -> list[dict[int, _Remarks]]:
-    by_candidate = predict_held_out(data, folds.on(data), fits, setting).remarks
-    return [{split: _Remarks(one) for split, one in by_split.items()} for by_split in by_candidate]
+    return [
+        {split: _Remarks(remarks) for split, remarks in by_split.items()}
+        for by_split in predict_held_out(data, folds.on(data), fits, setting).remarks
+    ]
 
 
 def _held_sums(
@@ -276,9 +279,8 @@ def _held_sums(
     judge, sums = Judge(data, folds.on(data), setting), {}
     for split, candidates in fits.items():
         if len(rows := judge.folds.held_out(split)):
-            sums[split] = [
-                judge.held(split, one) for one in forecasts_of(candidates, data.take(rows), setting)
-            ]
+            forecasts = forecasts_of(candidates, data.take(rows), setting)
+            sums[split] = [judge.held(split, forecast) for forecast in forecasts]
     return sums
 
 
@@ -286,37 +288,3 @@ def _fit_sums(
     data: Dataset, folds: Folds, fits: FitsBySplit, setting: Setting
 ) -> dict[int, list[FitSums]]:
     return use_forecasts(Judge(data, folds.on(data), setting).sums, fits, data, setting)
-
-
-def left_out_records(
-    candidates: Sequence[Learner], whole: Splits, wanted: Wanted
-) -> list[WorkRecord]:
-    """Return each candidate's record of the folds that one fit to all rows can give."""
-    # A common scale needs each fold's fit's predictions of all rows.
-    needs_fits = wanted == "scores" or (wanted == "detail" and whole.setting.ranks_across_folds)
-    try:
-        found = None if needs_fits else candidates[0].leave_one_out(candidates, whole)
-    except OutfoldError:  # The next route meets it again, and reports it.
-        found = None
-    if found is None or isinstance(found, str):
-        return [WorkRecord(REFIT, np.arange(0), declined=(found,) if found else ())] * len(
-            candidates
-        )
-    folds, records = whole.batch.folds, []
-    for left in found:
-        safe, all_safe = np.flatnonzero(left.safe), bool(left.safe.all())
-        fits: Mapping[int, FitRecord] = {}
-        rows = slice(None) if all_safe else np.flatnonzero(left.safe[folds.partitions[0].labels])
-        losses = np.full((2, folds.count + 1), np.nan)
-        if left.train_losses is not None and left.overall_losses is not None:
-            losses[:, :-1] = left.train_losses, left.overall_losses
-        if wanted == "detail" and left.whole is not None:
-            fits = score_splits(columns_of(candidates), whole, {0: left.whole}, wanted)[0].fits
-            safe = np.append(safe, folds.count)
-        declined = () if all_safe or left.why_not_safe is None else (left.why_not_safe,)
-        predictions = [(rows, Forecast(left.predicted[rows]))]
-        losses = losses if len(safe) > folds.count else losses[:, safe]
-        records.append(
-            WorkRecord(left.method, safe, predictions, fits, declined, losses, left.approximation)
-        )
-    return records
