@@ -213,7 +213,7 @@ class Predictions:
     @classmethod
     def of(cls, outcome: OutOfFold, rows: Rows, setting: Setting) -> "Predictions":
         """Return the predictions of a model whose folds were all fitted."""
-        if not rows.in_memory:
+        if not rows.keeps_predictions:
             return cls(None, {}, outcome.fitted, setting)
         on_all_rows = {
             split: outcome.fits[split].on_all_rows

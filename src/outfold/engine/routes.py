@@ -36,7 +36,7 @@ def fast_records(candidates: Sequence[Learner], splits: Splits, wanted: Wanted) 
         if fits:
             records = score_splits(columns_of(candidates), splits, fits, wanted)
     except (FitError, DataError, ModelError) as error:
-        if not splits.rows.in_memory and not isinstance(error, FitError):
+        if not splits.rows.can_refit and not isinstance(error, FitError):
             raise
         results = [Failed(describe_error(error))] * len(splits)  # Refitting reports it by fold.
     unfitted = {
@@ -44,7 +44,7 @@ def fast_records(candidates: Sequence[Learner], splits: Splits, wanted: Wanted) 
         for split, result in zip(splits.batch.splits.tolist(), results, strict=True)
         if not isinstance(result, SplitFit)
     }
-    if splits.rows.in_memory:
+    if splits.rows.can_refit:
         reasons = distinct_reasons(unfitted.values())
         return [replace(record, declined=(*record.declined, *reasons)) for record in records]
     failed = {split: FitRecord(failure=needs_rows(no_fit)) for split, no_fit in unfitted.items()}
@@ -113,7 +113,7 @@ def fit_or_refit(learners: Sequence[Learner], splits: Splits) -> list[SplitResul
     for position, (learner, result) in enumerate(zip(learners, results, strict=True)):
         if isinstance(result, SplitFit):
             results[position] = result.only(candidates.index(learner))
-        elif splits.rows.in_memory:
+        elif splits.rows.can_refit:
             train, setting = splits.training(position)
             with suppress(FitError), caught_warnings() as caught:
                 fit = learner.fit(train.sample, setting)

@@ -1,7 +1,7 @@
 """A study's rows as chunks whose sums add: one chunk in memory, or many on a cluster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from outfold.data.dataset import Dataset, Features
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import Scheme
+from outfold.metrics.metric import Metric
 from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
 
@@ -16,6 +17,8 @@ Merge: TypeAlias = Callable[[Any, Any], Any]
 Lines: TypeAlias = Mapping[str, Any]
 """Arrays of one length, by name. That under ``KEY`` says which lines belong together."""
 KEY = "key"
+_PREDICTIONS_PER_PASS = 12
+"""How many predictions of each row a pass may hold, which bounds a worker's memory."""
 _FEW_ROWS = 256  # The most that ``Rows.few`` returns.
 
 
@@ -45,11 +48,30 @@ class Rows(ABC):
     """Whatever reads rows does so through ``reduce``, and so works wherever they are.
 
     ``sample`` holds some of them, or all if they are ``in_memory``, and ``size`` counts them.
+    What this class allows holds for any number of chunks. ``MemoryRows`` allows more.
     """
 
     sample: Dataset
     size: int
     in_memory: ClassVar[bool]
+    can_refit: ClassVar[bool] = False
+    """Whether a model can be handed its training rows. If not, a declined split has failed."""
+    keeps_predictions: ClassVar[bool] = False
+    """Whether each row's predictions are kept. If not, fits are, and each pass predicts again."""
+
+    @property
+    def groups_span_chunks(self) -> bool:
+        """Whether a group's rows may lie in several chunks, so that it needs ``reduce_by_key``."""
+        return self.sample.group is not None
+
+    def can_score(self, metric: Metric) -> bool:
+        """Return whether ``reduce`` gives the metric's sums. A ranking needs all rows at once."""
+        return metric.adds
+
+    def in_passes(self, models: Sequence[int], repeats: int) -> list[Sequence[int]]:
+        """Return the models in batches, each of whose predictions one pass can hold."""
+        size = max(_PREDICTIONS_PER_PASS // repeats, 1)
+        return [models[start : start + size] for start in range(0, len(models), size)]
 
     @property
     @abstractmethod
@@ -99,9 +121,21 @@ class MemoryRows(Rows):
     """Rows that are all at hand. Their one chunk shares out its own work among threads."""
 
     in_memory = True
+    can_refit = True
+    keeps_predictions = True
 
     def __init__(self, data: Dataset) -> None:
         self.sample, self.size = data, len(data)
+
+    @property
+    def groups_span_chunks(self) -> bool:
+        return False
+
+    def can_score(self, metric: Metric) -> bool:
+        return True
+
+    def in_passes(self, models: Sequence[int], repeats: int) -> list[Sequence[int]]:
+        return [models] if models else []
 
     @property
     def catalogue(self) -> Features:

@@ -106,7 +106,7 @@ class _Run:
         self.outcomes = [
             OutOfFold(shared.folds, with_whole=shared.wanted == "detail") for _ in learners
         ]
-        self.journal = Journal(engine.folder if rows.in_memory else None, learners, shared)
+        self.journal = Journal(engine.folder if rows.keeps_predictions else None, learners, shared)
         for index, record in self.journal.saved():
             self.outcomes[index].add(record)
         engine.monitor.start(sum(int(outcome.pending.sum()) for outcome in self.outcomes))

@@ -108,7 +108,9 @@ class Judge:
 def fit_record(fit: Fitted, sums: FitSums, split: int, folds: Folds, train: Rows) -> FitRecord:
     """Return all that is kept of one fit. ``train`` is read only for the fit to all rows."""
     is_whole = split == folds.count
-    kept = fit.is_data and (is_whole or folds.count <= MOST_KEPT_FITS or not train.in_memory)
+    kept = fit.is_data and (
+        is_whole or folds.count <= MOST_KEPT_FITS or not train.keeps_predictions
+    )
     return FitRecord(
         sums,
         choices=fit.choices(),
@@ -218,7 +220,7 @@ def _detail_records(
             fit_record(fit, fit_sums, split, folds, rows)
             for fit, fit_sums in zip(candidates, sums[split], strict=True)
         ]
-        if rows.in_memory and keeps_all_rows(folds, split, setting):
+        if rows.keeps_predictions and keeps_all_rows(folds, split, setting):
             forecasts = forecasts_of(candidates, rows.sample, setting)
             records[split] = [
                 replace(record, on_all_rows=forecast)
@@ -236,7 +238,7 @@ def _predict(
     rows: Rows, columns: Sequence[str], folds: Folds, fits: FitsBySplit, setting: Setting
 ) -> HeldOutForecasts:
     """Return the held-out forecasts. Those of partitions stay there, and only remarks come back."""
-    if rows.in_memory:
+    if rows.keeps_predictions:
         return predict_held_out(rows.sample, folds.on(rows.sample), fits, setting)
     count = candidate_count(fits)
     may_remark = {
