@@ -250,7 +250,7 @@ def _describe(rows: Integers, column: Column, training: TrainingColumn) -> str:
             if training.kind == "date"
             else first_values.tolist()
         )
-    return f"{describe_rows(rows).removesuffix(')')}; values {list_some(dict.fromkeys(values))})"
+    return describe_rows(rows, np.array(list(dict.fromkeys(values)), dtype=object))
 
 
 def _label(value: float, training: TrainingColumn) -> str:

@@ -11,7 +11,7 @@ from outfold.display.text import clip, paragraph, wrap_command
 from outfold.report.digits import Digits
 from outfold.summary.wording import Direction
 
-_MOST_MODELS = 8
+_MOST_MODELS = 8  # In one table of costs. The JSON has all.
 
 
 def render_audit(summary: AuditSummary) -> str:
@@ -72,7 +72,7 @@ def _errors(
 ) -> Block:
     """Return a table of the models that look best with the leak."""
     ranked = sorted(
-        costs, key=lambda one: (one["leaky_cv"] is None, words.sign * (one["leaky_cv"] or 0))
+        costs, key=lambda cost: (cost["leaky_cv"] is None, words.sign * (cost["leaky_cv"] or 0))
     )
     shown = ranked[:_MOST_MODELS]
     largest = max((cost["honest_cv"] or cost["leaky_cv"] or 0 for cost in shown), key=abs)
@@ -83,7 +83,7 @@ def _errors(
         TableColumn(headings[1], lambda cost: digits(cost["honest_cv"])),
         TableColumn(
             "overstated by" if words.higher_is_better else "understated by",
-            partial(_flattery, words, digits),
+            partial(_overstatement, words, digits),
         ),
     ]
     notes = [f"And {len(costs) - len(shown):,} more, in --json."] if ranked[_MOST_MODELS:] else []
@@ -94,7 +94,8 @@ def _errors(
     )
 
 
-def _flattery(words: Direction, digits: Digits, cost: Cost | Optimism) -> str:
+def _overstatement(words: Direction, digits: Digits, cost: Cost | Optimism) -> str:
+    """Return how much better a model looks with the leak, as a cell of the table."""
     leaky, honest = cost["leaky_cv"], cost["honest_cv"]
     if leaky is None or not honest:
         return "-"

@@ -23,7 +23,7 @@ from matplotlib.ticker import ScalarFormatter
 from outfold.base.errors import OutfoldError, shorten
 from outfold.report.strokes import GREY, INK, Mark, Panel, label
 
-_WIDTH = 4.3
+_WIDTH = 4.3  # Of one panel, in inches.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A level named $x$ stays as it is written.
     "text.usetex": False,
@@ -96,8 +96,8 @@ def draw_figure(
         return _draw_into(ax, panels, marks)
     across = min(len(panels), 2 if len(panels) <= 8 else 3)
     heights = [
-        max(panel.height for panel in panels[at : at + across]) + 0.45
-        for at in range(0, len(panels), across)
+        max(panel.height for panel in panels[index : index + across]) + 0.45
+        for index in range(0, len(panels), across)
     ]
     # A backend that starts inside the style's context would lose its own settings with it.
     figure = pyplot.figure(
@@ -108,8 +108,8 @@ def draw_figure(
     )
     with matplotlib.rc_context(_STYLE):
         grid = figure.add_gridspec(len(heights), across, height_ratios=heights, wspace=0.06)
-        for at, panel in enumerate(panels):
-            axes = figure.add_subplot(grid[divmod(at, across)])
+        for index, panel in enumerate(panels):
+            axes = figure.add_subplot(grid[divmod(index, across)])
             axes.set_title(label(panel.title, 52))
             _draw(panel, axes)
         figure.suptitle(label(title, 70), x=0.01, ha="left", size=12, weight="bold")
@@ -130,7 +130,7 @@ def _draw_into(ax: Any, panels: Sequence[Panel], marks: Sequence[Mark]) -> Figur
             axes.set_title(label(panel.title, 52), loc="center", parse_math=False)
             _draw(panel, axes)
         drawn = {to_hex(line.get_color()) for axes in given for line in axes.lines}
-        marks = [one for one in marks if one.shape in ("area", "dashes") or one.colour in drawn]
+        marks = [mark for mark in marks if mark.shape in ("area", "dashes") or mark.colour in drawn]
         _add_legend(given[0], marks, loc="best")
         use_fonts_that_cover(given[0])
     figure: Figure = given[0].get_figure(root=True)
@@ -180,7 +180,9 @@ def use_fonts_that_cover(artist: Artist) -> None:
         if text.get_text().isascii():
             continue
         usual = font_manager.findfont(text.get_fontproperties())
-        missing = [one for one in dict.fromkeys(text.get_text()) if not _has(usual, one)]
+        missing = [
+            character for character in dict.fromkeys(text.get_text()) if not _has(usual, character)
+        ]
         if further := list(dict.fromkeys(filter(None, map(_family_with, missing)))):
             text.set_fontfamily([*text.get_fontfamily(), *further])
 
@@ -197,8 +199,13 @@ def _family_with(character: str) -> str | None:
     """Return a family that has the character: a plain sans-serif one, if there is a choice."""
     entries = sorted(
         font_manager.fontManager.ttflist,
-        key=lambda one: ("Sans" not in one.name, "Mono" in one.name, one.weight != 400, one.name),
+        key=lambda font: (
+            "Sans" not in font.name,
+            "Mono" in font.name,
+            font.weight != 400,
+            font.name,
+        ),
     )
     # A "last resort" font has a box for every character.
-    real = (one for one in entries if "lastresort" not in one.name.replace(" ", "").lower())
-    return next((one.name for one in real if _has(one.fname, character)), None)
+    real = (font for font in entries if "lastresort" not in font.name.replace(" ", "").lower())
+    return next((font.name for font in real if _has(font.fname, character)), None)

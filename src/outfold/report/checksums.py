@@ -15,7 +15,7 @@ _LABEL = "outfold-sha256-"
 BLANK_CHECKSUM = _LABEL + "0" * 64
 
 _CHECKSUM = re.compile(f"{_LABEL}[0-9a-f]{{64}}".encode())
-_BYTES_SEARCHED = 2**20
+_BYTES_SEARCHED = 2**20  # At each end of a file, where its checksum lies.
 
 
 def fill_checksum(content: bytes) -> bytes:
@@ -56,8 +56,8 @@ def checksum_inside(path: Path) -> bytes | None:
     with path.open("rb") as file:
         start = file.read(_BYTES_SEARCHED)
         file.seek(max(path.stat().st_size - _BYTES_SEARCHED, 0))
-        found = _CHECKSUM.search(start + file.read())
-    return None if found is None else found[0]
+        match = _CHECKSUM.search(start + file.read())
+    return None if match is None else match[0]
 
 
 def _checksum_file(path: Path) -> Path:

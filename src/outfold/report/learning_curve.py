@@ -46,6 +46,7 @@ def curve_blocks(curve: CurveSummary) -> list[Block]:
 
 
 def _bias(curve: CurveSummary, digits: Digits) -> Block:
+    """Return how far each number of folds would misstate each model's error on all rows."""
     if not curve["bias"]:
         return Block()
     words, lines = Direction.of(curve), list[dict[Any, str]]()
@@ -82,11 +83,11 @@ def _draw(curve: CurveSummary, marks: dict[str, Mark], axes: "Axes") -> None:
     rows, cv, lower, upper, train = np.array(listed, dtype=np.float64).T
     names = np.array([point["model"] for point in points])
     known = np.flatnonzero(np.isfinite(cv))
-    is_best = names == names[min(known, key=lambda at: (-rows[at], words.sign * cv[at]))]
+    is_best = names == names[min(known, key=lambda point: (-rows[point], words.sign * cv[point]))]
     for name, mark in marks.items():
-        at = names == name
-        strokes.series(axes, rows[at], cv[at], mark)
-        axes.plot(rows[at], train[at], color=mark.colour, linestyle="--", linewidth=1)
+        of_model = names == name
+        strokes.series(axes, rows[of_model], cv[of_model], mark)
+        axes.plot(rows[of_model], train[of_model], color=mark.colour, linestyle="--", linewidth=1)
     colour = marks[names[is_best][0]].colour
     axes.fill_between(rows[is_best], lower[is_best], upper[is_best], color=colour, alpha=0.12, lw=0)
     # One wild fit at a small size must not flatten the rest.

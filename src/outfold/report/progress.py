@@ -8,14 +8,14 @@ from typing import Any, Self
 from outfold.display.text import clip, paragraph, printable
 from outfold.engine.run import Monitor
 
-_DELAY_SECONDS = 1.5
+_DELAY_SECONDS = 1.5  # Quicker work shows no bar, and does not import rich.
 
 
 class ProgressBar(Monitor):
     """Use as a context manager. With ``shown`` None, the bar appears only on a terminal."""
 
     def __init__(self, names: Sequence[str], shown: bool | None) -> None:
-        self._names, self._total, self._done, self._place = names, 0, 0, 0
+        self._names, self._total, self._done, self._candidate = names, 0, 0, 0
         self._shown = sys.stderr.isatty() if shown is None else shown
         self._bar: Any = None
         self._lock, self._timer = threading.Lock(), threading.Timer(_DELAY_SECONDS, self._show)
@@ -37,7 +37,7 @@ class ProgressBar(Monitor):
         self._total += fits
 
     def advance(self, candidate: int, fits: int) -> None:
-        self._done, self._place = self._done + fits, candidate
+        self._done, self._candidate = self._done + fits, candidate
         if self._bar is not None:
             self._bar.update(0, **self._state())
 
@@ -49,7 +49,7 @@ class ProgressBar(Monitor):
 
     def _state(self) -> dict[str, Any]:
         return {
-            "description": self._name(self._place),
+            "description": self._name(self._candidate),
             "total": self._total,
             "completed": self._done,
         }

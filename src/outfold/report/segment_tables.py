@@ -7,12 +7,14 @@ from typing import Any
 import polars as pl
 
 from outfold.display.tables import ReportTable, TableColumn
+from outfold.folds.rolling import Rolling
+from outfold.models.spelling import read_scheme
 from outfold.report.digits import Digits
-from outfold.report.wording import featured_models
+from outfold.report.wording import featured_models, fold_design
 from outfold.summary.schema import ModelSummary, SegmentSummary, Summary
 from outfold.summary.wording import Direction
 
-_MOST_LINES = 60
+_MOST_LINES = 60  # Of more, only the heaviest segments are printed.
 _SCHEMA = {"by": pl.String, "segment": pl.String, "model": pl.String, "rows": pl.Int64}
 _SCHEMA |= dict.fromkeys(("weight", "cv", "actual", "expected"), pl.Float64)
 
@@ -30,11 +32,11 @@ def segment_frame(summary: Summary) -> pl.DataFrame:
 
 def _lines_by(summary: Summary) -> dict[str, list[SegmentSummary]]:
     """Return the featured models' lines, for each way of dividing the rows."""
-    featured, found = featured_models(summary), dict[str, list[SegmentSummary]]()
+    featured, lines_by = featured_models(summary), dict[str, list[SegmentSummary]]()
     for line in summary.get("segments", ()):
         if line["model"] in featured:
-            found.setdefault(line["by"], []).append(line)
-    return found
+            lines_by.setdefault(line["by"], []).append(line)
+    return lines_by
 
 
 def asked_segments(summary: Summary, models: Sequence[ModelSummary]) -> Iterator[ReportTable]:
@@ -52,6 +54,7 @@ def unasked_segments(summary: Summary, models: Sequence[ModelSummary]) -> Iterat
 
 
 def _table(summary: Summary, by: str, lines: Sequence[SegmentSummary]) -> ReportTable:
+    """Return the lines of one way of dividing the rows, each segment named on its first."""
     first = lines[0]["model"]
     weights = {line["segment"]: line["weight"] for line in lines}
     most = _MOST_LINES * len(weights) // len(lines)
@@ -89,14 +92,24 @@ def _metric_cell(name: str, digits: Digits, line: SegmentSummary) -> str:
 
 
 def _typical(values: Sequence[float | None]) -> float | None:
+    """Return the median size of the values that are not zero, to choose their digits by."""
     sizes = sorted(abs(value) for value in values if value)
     return sizes[len(sizes) // 2] if sizes else None
+
+
+def _has_set_horizon(summary: Summary) -> bool:
+    """Return whether the folds are rolling, with a horizon that was not left to the default."""
+    design = fold_design(summary)
+    if design is None or not design.follows_time:
+        return False
+    scheme = read_scheme(summary["folds"]["scheme"])
+    return isinstance(scheme, Rolling) and scheme.horizon is not None
 
 
 def horizon_sentence(summary: Summary) -> str | None:
     """Return how the first model's error changes with the horizon, if the user set one."""
     unasked = [lines for by, lines in _lines_by(summary).items() if by not in summary.get("by", ())]
-    if not unasked or "horizon=" not in summary["folds"]["scheme"]:
+    if not unasked or not _has_set_horizon(summary):
         return None
     lines = [line for line in unasked[0] if line["model"] == unasked[0][0]["model"]]
     near, far = lines[0], lines[-1]

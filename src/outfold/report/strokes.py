@@ -19,8 +19,8 @@ BLUE, ORANGE = "#1f5a9e", "#d9741f"
 # Shapes differ too, for readers and printers without colour.
 MODEL_STYLES = ((BLUE, "D"), (ORANGE, "s"), ("#2a9482", "^"), ("#9467b5", "v"))
 
-_CHARACTERS_ACROSS = 54
-_MOST_MARKERS = 30
+_CHARACTERS_ACROSS = 54  # Of tick labels that fit along one panel without slanting.
+_MOST_MARKERS = 30  # A line through more points is drawn without them.
 
 
 def label(text: object, width: int = 28) -> str:
@@ -75,11 +75,11 @@ def name_rows(axes: "Axes", names: Sequence[str], width: int = 24) -> None:
 
 def name_columns(axes: "Axes", names: Sequence[str], most: int = 19) -> None:
     """Label up to ``most`` places along the bottom, slanting the labels if they would touch."""
-    at = range(0, len(names), math.ceil(len(names) / most))
-    texts = [label(names[index], 18) for index in at]
+    positions = range(0, len(names), math.ceil(len(names) / most))
+    texts = [label(names[index], 18) for index in positions]
     crowded = (max(map(len, texts)) + 1) * len(texts) > _CHARACTERS_ACROSS
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(at, texts, **(slant if crowded else {}))
+    axes.set_xticks(positions, texts, **(slant if crowded else {}))
     axes.set_xlim(-0.6, len(names) - 0.4)
 
 

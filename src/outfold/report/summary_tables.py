@@ -25,6 +25,7 @@ from outfold.summary.schema import (
 )
 from outfold.summary.wording import Direction, leading_models
 
+# These bound what is printed. The JSON has everything.
 _MOST_TESTS, _MOST_COEFFICIENTS, _MOST_LINEAR_MODELS = 25, 80, 5
 _MOST_MODELS_WITH_METRICS, _MOST_FOLDS = 8, 40
 _MODEL = TableColumn("model", lambda model: model["name"], is_text=True, widest=34)
@@ -89,7 +90,9 @@ def _evidence_columns(summary: Summary) -> list[TableColumn]:
     columns = [
         TableColumn(interval, lambda line: error_interval(line["digits"], line), _PAGE),
         TableColumn(
-            interval, lambda x: span(x["lower"], x["upper"], x["interval_digits"]), _TERMINAL
+            interval,
+            lambda line: span(line["lower"], line["upper"], line["interval_digits"]),
+            _TERMINAL,
         ),
     ]
     if len(summary["models"]) > 1:
@@ -188,8 +191,8 @@ def _metrics(summary: Summary, models: Models) -> Iterator[ReportTable]:
     if not described:
         return
     listed = leading_models(summary, _MOST_MODELS_WITH_METRICS)
-    for at, metric in enumerate(described):
-        lines = [_as_error(model, model["metrics"][at]) for model in listed]
+    for position, metric in enumerate(described):
+        lines = [_as_error(model, model["metrics"][position]) for model in listed]
         digits = error_digits(lines)
         for line in lines:
             title = metric["name"] if line is lines[0] else ""

@@ -24,7 +24,7 @@ from outfold.report.checksums import archive_with_checksum
 from outfold.report.workbook import LONGEST_CELL, as_text, continued, cut_to_fit, fits_a_cell
 
 _SUMMARY, _PRICE = "summary", "price"
-_MOST_LINES = 1_048_575
+_MOST_LINES = 1_048_575  # A sheet's rows, less the header.
 _SPARE_DIGITS = 30  # So that a longer code is not mistaken for its last digits.
 _FIRST_INPUT = 4  # The row, counted from 0.
 _PREDICTION = "[>=10]#,##0.00;[<=-10]-#,##0.00;0.000000"
@@ -91,6 +91,8 @@ def _sheet_names(terms: Sequence[str]) -> dict[str, str]:
 
 
 class _Writer:
+    """Writes a rating table's sheets into a workbook."""
+
     def __init__(self, workbook: Any, rating: RatingTable) -> None:
         self._workbook, self._rating = workbook, rating
         self._names = _sheet_names(list(rating.frames))
@@ -120,13 +122,14 @@ class _Writer:
             self._write(sheet, row, column, value, styles[min(column, len(styles) - 1)])
 
     def summary(self, facts: Mapping[str, str]) -> None:
+        """Write the sheet with the base, the notes, a line on each table, and the ``facts``."""
         rating, sheet = self._rating, self._workbook.add_worksheet(_SUMMARY)
         _set_up(sheet, (36, 110))
         self._write(sheet, 0, 0, f"Rating table of {rating.model}", "title")
         base = ("Base rate" if rating.rule is None else "Base", rating.base)
         self._write_row(sheet, 2, base, "label", "base")
         lines = [("How to use it", f"{rating.heading} The sheet '{_PRICE}' does that.")]
-        lines += [("Notes" * (at == 0), note) for at, note in enumerate(rating.notes)]
+        lines += [("" if order else "Notes", note) for order, note in enumerate(rating.notes)]
         for term, frame in rating.frames.items():
             about = f"{term}: {frame.height:,} lines"
             if (interval := rating.intervals[term]) is not None:
@@ -138,6 +141,7 @@ class _Writer:
             sheet.set_row(row, 15 * min(len(str(line[1])) // 110 + 1, 25))
 
     def table(self, term: str) -> None:
+        """Write one term's sheet."""
         frame, sheet = self._rating.frames[term], self._workbook.add_worksheet(self._names[term])
         keys = frame.width - len(self._rating.measures)
         styles = [_key_style(kind) for kind in frame.dtypes[:keys]]
@@ -164,8 +168,9 @@ class _Writer:
             sheet, 1, 0, "Change the shaded cells. #N/A means that no line holds the risk.", "key"
         )
         self._write_row(sheet, _FIRST_INPUT - 1, ["column", "value"], "header", "number header")
-        inputs = {name: f"$B${_FIRST_INPUT + at + 1}" for at, name in enumerate(rating.base_levels)}
-        for row, name in enumerate(inputs, _FIRST_INPUT):
+        inputs = {}
+        for row, name in enumerate(rating.base_levels, _FIRST_INPUT):
+            inputs[name] = f"$B${row + 1}"
             self._input(sheet, row, name)
         row = _FIRST_INPUT + len(inputs)
         exposure = f"$B${row + 1}"
@@ -205,7 +210,7 @@ class _Writer:
                 for axis in axes
                 if axis.column == name
             ),
-            key=lambda found: len(rating.axes[found[0]]),
+            key=lambda pair: len(rating.axes[pair[0]]),
         )
         style = _key_style(axis.key_type.series(axis.points[:1]).dtype)
         self._write_row(sheet, row, [name, rating.base_levels[name]], "text", f"editable {style}")
@@ -231,17 +236,15 @@ class _Writer:
         matches = "*".join(self._matches(term, axis, inputs[axis.column]) for axis in axes)
         otherwise, at_base = "NA()", rating.base_lines[term]
         if term in rating.unseen:
-            cell, is_text = (
-                inputs[axes[0].column],
-                _key_style(rating.frames[term].dtypes[0]) == "text",
-            )
+            cell = inputs[axes[0].column]
+            is_text = _key_style(rating.frames[term].dtypes[0]) == "text"
             is_level = f'TRIM({cell})<>""' if is_text else f"ISNUMBER({cell})"
             otherwise = f"IF({is_level},{rating.unseen[term]!r},NA())"
         self._write(sheet, row, 0, term, "text")
         # Multiplying by 1 turns a cell of text, which PRODUCT would skip, into an error.
-        found = f"=IF({line}=0,{otherwise},1*INDEX({values},{line}-1))"
+        formula = f"=IF({line}=0,{otherwise},1*INDEX({values},{line}-1))"
         shown = "#N/A" if at_base is None else float(rating.rule is None)
-        sheet.write_formula(row, 1, found, self._styles[self._measure_style], shown)
+        sheet.write_formula(row, 1, formula, self._styles[self._measure_style], shown)
         shown_line = 0 if at_base is None else at_base + 2
         sheet.write_formula(row, 2, f"=SUMPRODUCT({matches}*ROW({values}))", None, shown_line)
         if term in rating.unseen:

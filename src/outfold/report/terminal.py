@@ -1,6 +1,6 @@
 """The result as text, with the complexity curve of each sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,11 +27,10 @@ from outfold.summary.schema import ModelSummary, Summary, SweepSummary
 from outfold.summary.verdict import infinite_sentence
 from outfold.summary.wording import Direction, leading_models
 
-_MOST_MODELS, _MOST_SENTENCES = 25, 5
-_MANY_CANDIDATES = 6
-
-_MOST_LINES = 25
-_PLOT_WIDTH = 24
+# These bound what is printed: the ranking's models, remarks of one kind, and a sweep's lines.
+_MOST_MODELS, _MOST_SENTENCES, _MOST_LINES = 25, 5, 25
+_MANY_CANDIDATES = 6  # With fewer, the best one's luck is mentioned only under --detail.
+_PLOT_WIDTH = 24  # Characters, which leaves room on the line for a sweep's figures.
 
 
 def render(summary: Summary, *, detail: bool = False) -> str:
@@ -61,13 +60,16 @@ def render(summary: Summary, *, detail: bool = False) -> str:
 def _ranking(summary: Summary, models: Sequence[ModelSummary], *, spare: bool) -> list[str]:
     """Return the one table, with as many of the ``spare`` measures as there is room for."""
     table, where = ranking(summary, models), Shown.TERMINAL | Shown.SPARE
-    for column in measures(summary, models).columns[1:] if spare else ():
+    spare_columns = measures(summary, models).columns[1:] if spare else ()
+    for column in spare_columns:
         wider = replace(table, columns=[*table.columns, column])
         if wider.cells(where).width <= WIDTH:
             table = wider
     cells = table.cells(where).narrowed()
     if cells.width > WIDTH:  # Only the interval can go: the verdict rests on the difference.
-        cells = cells.only([at for at, title in enumerate(cells.header) if "interval" not in title])
+        cells = cells.only(
+            [position for position, title in enumerate(cells.header) if "interval" not in title]
+        )
     more = [f"... and {table.hidden:,} more, in --json or result.table."] if table.hidden else []
     return cells.lines() + more
 
@@ -107,13 +109,19 @@ def _winner(summary: Summary, digits: Digits, *, detail: bool) -> list[str]:
 def render_notes(summary: Summary, *, detail: bool = False) -> str:
     """Return the notes that could change a decision or, with ``detail``, all of them."""
     notes = [note for note in summary["notes"] if detail or not note.get("detail")]
-    for model in summary["models"] if detail else ():
-        if model["declined"] and model["refitted_folds"]:
-            some = counted(model["refitted_folds"], "fold")
-            folds = "each fold" if model["method"] == "refit" else some
-            message = f"Refitted {folds}, since {model['declined'][0]}."
-            notes.append(Note(code="declined", message=message, model=model["name"]))
+    if detail:
+        notes += _refitting_notes(summary)
     return blocks_text([note_block(notes)])
+
+
+def _refitting_notes(summary: Summary) -> Iterator[Note]:
+    """Yield why each model whose fast route declined some folds was refitted."""
+    for model in summary["models"]:
+        if model["declined"] and model["refitted_folds"]:
+            is_all = model["method"] == "refit"
+            folds = "each fold" if is_all else counted(model["refitted_folds"], "fold")
+            message = f"Refitted {folds}, since {model['declined'][0]}."
+            yield Note(code="declined", message=message, model=model["name"])
 
 
 def sweep_sentence(summary: Summary, sweep: SweepSummary) -> str | None:
@@ -131,12 +139,12 @@ def sweep_lines(summary: Summary, sweep: SweepSummary, digits: Digits) -> list[s
     """Return each candidate's errors beside a small plot; of very many, only some."""
     if sweep["best"] is None:
         return []
-    every = sweep_points(summary, {**sweep, "values": rounded_labels(sweep["values"])})
-    step = len(every) // _MOST_LINES + 1
+    all_points = sweep_points(summary, {**sweep, "values": rounded_labels(sweep["values"])})
+    step = len(all_points) // _MOST_LINES + 1
     points = [
         point
-        for index, point in enumerate(every)
-        if index % step == 0 or point["minimum"] or point["one_se"] or point is every[-1]
+        for index, point in enumerate(all_points)
+        if index % step == 0 or point["minimum"] or point["one_se"] or point is all_points[-1]
     ]
     errors = sorted(p[key] for p in points for key in ("cv", "train") if p[key] is not None)
     lowest, upper_quartile = errors[0], errors[len(errors) * 3 // 4]
@@ -160,6 +168,7 @@ def sweep_lines(summary: Summary, sweep: SweepSummary, digits: Digits) -> list[s
 
 
 def _plot(point: dict[str, Any], lowest: float, scale: float) -> str:
+    """Return one line of the plot: a dot at the training error and a star at the held-out one."""
     line = [" "] * (_PLOT_WIDTH + 1)
     for error, mark in ((point["train"], "."), (point["cv"], "*")):
         if error is not None:

@@ -8,15 +8,21 @@ from typing import Any
 from outfold.base.errors import counted
 from outfold.display.text import first_few, paragraph
 from outfold.engine.choices import Choice, each_choice
+from outfold.folds.catalogue import recorded_design
+from outfold.folds.design import K_FOLDS, FoldDesign
 from outfold.report.digits import Digits
 from outfold.summary.schema import ModelSummary, Summary, WinnerSummary
 from outfold.summary.verdict import describe_period, infinite_sentence
 from outfold.summary.wording import Direction, best_elsewhere
 
-_MOST_VALUES, _MOST_CHOICES = 12, 6
+_MOST_VALUES, _MOST_CHOICES = 12, 6  # In one sentence, so that it stays a line or two.
+MOST_FEATURED = 4  # One for each of the plots' styles.
+_SAME = 1e-7  # Two spellings of one model differ, relatively, only by a solver's tolerance.
 
-MOST_FEATURED = 4
-_SAME = 1e-7
+
+def fold_design(summary: Summary) -> FoldDesign | None:
+    """Return the design of the study's scheme, or None if the user supplied the splits."""
+    return recorded_design(summary["folds"]["scheme"])
 
 
 def heading(summary: Summary) -> str:
@@ -45,20 +51,21 @@ def heading(summary: Summary) -> str:
 
 def _has_a_fold_each(summary: Summary) -> bool:
     """Return whether each group, or each time, is a fold of its own."""
-    folds = summary["folds"]
-    return bool(folds.get("names")) and folds["scheme"].startswith(("kfold", "loo"))
+    design = fold_design(summary)
+    return bool(summary["folds"].get("names")) and design is not None and design.exhaustive
 
 
 def _splits(summary: Summary) -> str:
-    roles, folds = summary["roles"], summary["folds"]
-    if folds["scheme"].startswith("bootstrap"):
+    """Return how the rows were split, as in "10 folds x 3 repeats"."""
+    roles, folds, design = summary["roles"], summary["folds"], fold_design(summary)
+    if design is not None and design.resamples:
         return counted(folds["count"], "bootstrap resample")
     splits = counted(folds["count"], "fold")
     if _has_a_fold_each(summary):
         return f"{splits}, one for each {roles.get('group') or roles.get('time')}"
     if folds["repeats"] > 1:
         splits += f" x {folds['repeats']} repeats"
-    return splits if folds["scheme"].startswith("kfold") else f"{splits} by {folds['scheme']}"
+    return splits if design == K_FOLDS else f"{splits} by {folds['scheme']}"
 
 
 def verdict(summary: Summary) -> str:
@@ -66,13 +73,15 @@ def verdict(summary: Summary) -> str:
     if summary["verdict"]:
         return summary["verdict"]
     words = Direction.of(summary)
-    said = f"No model has a finite {words.noun} on the held-out rows, so none can be recommended."
+    sentence = (
+        f"No model has a finite {words.noun} on the held-out rows, so none can be recommended."
+    )
     if summary["best"] is not None:
-        said = (
+        sentence = (
             f"{summary['best']} has the {words.best} {words.noun}. No intervals were made to say "
             "how surely."
         )
-    return f"{infinite_sentence(summary)} {said}".lstrip()
+    return f"{infinite_sentence(summary)} {sentence}".lstrip()
 
 
 def confidence_level(summary: Summary) -> float:
@@ -199,7 +208,7 @@ def featured_models(summary: Summary) -> list[str]:
     featured: list[str] = []
 
     def add(name: str) -> None:
-        if not any(_are_same(usable[name], usable[other]) for other in featured):
+        if not any(_are_same(usable[name], usable[earlier]) for earlier in featured):
             featured.append(name)
 
     for name in wanted:
@@ -220,8 +229,9 @@ def _are_same(first: ModelSummary, second: ModelSummary) -> bool:
     The totals tell apart those that only rank the rows alike.
     """
     return all(
-        one == other or (None not in (one, other) and isclose(one, other, rel_tol=_SAME))
-        for one, other in zip(_results(first), _results(second), strict=True)
+        of_first == of_second
+        or (None not in (of_first, of_second) and isclose(of_first, of_second, rel_tol=_SAME))
+        for of_first, of_second in zip(_results(first), _results(second), strict=True)
     )
 
 
@@ -231,6 +241,7 @@ def _results(model: ModelSummary) -> Iterator[Any]:
 
 
 def _parent(name: str) -> str:
+    """Return the name of the sweep that a candidate is from, or else its own."""
     return name.rpartition("[")[0] or name
 
 

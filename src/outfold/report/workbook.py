@@ -19,11 +19,11 @@ from outfold.report.wording import basis, heading, verdict
 from outfold.summary.schema import Summary
 from outfold.summary.wording import leading_models
 
-_MOST_ROWS = 100_000
-_WIDEST = 70
+_MOST_ROWS = 100_000  # Bounds the time and memory that one sheet takes.
+_WIDEST = 70  # Of a column, in characters.
 
 LONGEST_CELL = 32_767  # Counted in UTF-16, where an emoji takes two.
-_SURE_TO_FIT = 16_000
+_SURE_TO_FIT = 16_000  # Even if every character takes two.
 
 
 def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: StudyRecord) -> bytes:
@@ -32,12 +32,13 @@ def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: StudyR
     tables = [exhibit.as_table() for exhibit in exhibits]
     further = further_tables(summary, models, Shown.WORKBOOK)
     tables += further
+    titled = [table for table in further if table.title]
     sheets = {table.sheet: table.frame().head(_MOST_ROWS) for table in tables if table.rows}
     lines = [
         ("Verdict", verdict(summary)),
         ("What was run", " ".join([heading(summary), *basis(summary, error_digits(models))])),
         *((f"Sheet {exhibit.name}", _describe(exhibit)) for exhibit in exhibits),
-        *((f"Sheet {one.sheet}", f"{one.title}. {one.note}") for one in further if one.title),
+        *((f"Sheet {table.sheet}", f"{table.title}. {table.note}") for table in titled),
         *_cut_cells(sheets),
         ("To reproduce it", reproduction(record)),
         *provenance(record).items(),

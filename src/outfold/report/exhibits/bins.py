@@ -18,9 +18,11 @@ from outfold.report.wording import confidence_level
 
 # Equal rows can differ in the last bits, depending on where in a block they were computed.
 _TIED = 1e-12
-_CAPPINGS, _TAIL_CUTS = 4, 3
-_ROWS_PER_FOLD_BIN = 3
+_CAPPINGS = 4  # Capping one value's weight lowers the cap for the rest, so it is repeated.
+_TAIL_CUTS = 3  # The outermost bin then holds about a 27th of what it did.
+_ROWS_PER_FOLD_BIN = 3  # With fewer in each bin of each split, all splits are ranked together.
 
+# Bins are made fewer until each holds about so many, so that its mean is not mostly noise.
 ROWS_PER_BIN, EVENTS_PER_BIN = 30, 10
 # With fewer, the spread of the residuals says too little about a bin's mean.
 _FEWEST_UNITS, _FEWEST_EVENTS = 20, 5
@@ -78,8 +80,9 @@ class Edges:
         gaps, weights = _distinct(values, weight)
         if len(gaps) < (few or count):
             return cls(gaps)
-        for _ in range(_CAPPINGS if few else 0):
-            weights = np.minimum(weights, weights.sum() / count)
+        if few:
+            for _ in range(_CAPPINGS):
+                weights = np.minimum(weights, weights.sum() / count)
         return cls(gaps[np.unique(np.clip(_below_edges(weights, count), 1, len(gaps)) - 1)])
 
     def with_tails(self, values: Vector, weight: Vector, fewest: float) -> "Edges":
@@ -121,8 +124,8 @@ class SplitEdges:
     def even(cls, values: Vector, sample: HeldOutRows, splits: int, count: int) -> "SplitEdges":
         """Return bins of nearly equal weight. Tied values go where the middle of them falls."""
         edges = np.full((splits, count - 1), np.inf)
-        for split, at in sample.by_split.items():
-            gaps, weights = _distinct(values[at], sample.weight[at])
+        for split, entries in sample.by_split.items():
+            gaps, weights = _distinct(values[entries], sample.weight[entries])
             edges[split] = np.concatenate([[-np.inf], gaps, [np.inf]])[_below_edges(weights, count)]
         return cls(edges)
 
@@ -135,8 +138,8 @@ class SplitEdges:
         """Return each entry's bin."""
         assert not isinstance(values, Factor)
         codes = np.empty(len(values), dtype=np.intp)
-        for split, at in piece.by_split.items():
-            codes[at] = np.searchsorted(self.edges[split], values[at])
+        for split, entries in piece.by_split.items():
+            codes[entries] = np.searchsorted(self.edges[split], values[entries])
         return codes
 
 
@@ -162,7 +165,10 @@ class LevelBins:
     def codes(self, values: Column, piece: HeldOutRows) -> Integers:
         """Return each entry's bin."""
         assert isinstance(values, Factor)
-        bin_of, others = {level: at for at, level in enumerate(self.levels)}, self.count - 1
+        bin_of, others = (
+            {level: position for position, level in enumerate(self.levels)},
+            self.count - 1,
+        )
         bins = np.array([*(bin_of.get(level, others) for level in values.levels), others])
         return bins[values.codes]
 
@@ -302,6 +308,7 @@ class Binned(Tabulator):
 def _moments(
     codes: Integers, count: int, units: Integers | None, residual: Vector, weight: Vector
 ) -> Matrix:
+    """Return ``BinSums.moments``. A unit's entries in one bin are first added together."""
     if units is not None:
         cells, cell_of = np.unique(units.astype(np.int64) * count + codes, return_inverse=True)
         codes = cells % count

@@ -39,12 +39,15 @@ from outfold.solvers.problem import Problem
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Fewer where each of several classes has a panel, and so fewer events.
 _BINS, _BINS_PER_CLASS = 20, 10
-_SKEWED = 8
+_SKEWED = 8  # A top bin so many times the median gets square-root axes.
 
 
 @dataclass(frozen=True, eq=False)
 class _Sums:
+    """Some rows' totals in each bin, and the information and score of the slope's line."""
+
     bins: BinSums
     line: Matrix
 
@@ -111,9 +114,8 @@ class _Calibration(Tabulator):
             return None
         slope = np.nan if self.slope is None else self.slope.finish(sums.line)
         if self.event is not None:
-            table = table.select(
-                pl.lit(self.binned.scope.kind.classes[self.event]).alias("class"), "*"
-            )
+            label = self.binned.scope.kind.classes[self.event]
+            table = table.select(pl.lit(label).alias("class"), "*")
         return table.with_columns(slope=pl.lit(slope, pl.Float64))
 
 
@@ -160,12 +162,13 @@ def _show(view: View) -> Exhibit | None:
         caption += f" Bars are {view.level} intervals for each bin alone."
     elif view.summary["interval"] is not None and "group" in view.summary["roles"]:
         caption += " There are no intervals, since each bin has too few groups or events."
-    if view.summary["loss"].startswith(("mae", "pinball")):
+    if view.aims_at_quantile:
         caption += " A model that aims at a quantile, not the mean, will lie off the diagonal."
     return Exhibit("Calibration", caption, table, panels, view.marks(table) if by_class else ())
 
 
 def _diagonal(view: View, table: pl.DataFrame, scaled_to: pl.DataFrame, axes: "Axes") -> None:
+    """Draw actual against expected, on axes that hold all of ``scaled_to``."""
     limits = strokes.bin_limits(scaled_to)
     for name, rows in strokes.parts(table, "model").items():
         strokes.actuals(axes, numbers(rows, "expected"), rows, view.mark(name).colour)

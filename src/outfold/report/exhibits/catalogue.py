@@ -117,8 +117,8 @@ def plan_exhibits(
 def make_exhibits(summary: Summary, tables: Tables, frame_kind: FrameKind) -> dict[str, Exhibit]:
     """Return the exhibits that suit the study, in the report's order."""
     view = View(summary, lambda _: tables, featured_models(summary))
-    made = {name: _make(kind, view, frame_kind) for name, kind in _KINDS.items()}
-    return {name: exhibit for name, exhibit in made.items() if exhibit is not None}
+    exhibits = {name: _make(kind, view, frame_kind) for name, kind in _KINDS.items()}
+    return {name: exhibit for name, exhibit in exhibits.items() if exhibit is not None}
 
 
 def find_exhibit(
@@ -158,8 +158,10 @@ def outline_of(study: Study) -> Outline:
     """Return what the exhibits need to know of a study."""
     flags = {missing_flag(name) for name in study.data.features.incomplete}
     columns = {
-        one.name: [column for column in columns_of([one.learner]) if column not in flags]
-        for one in study.candidates
+        candidate.name: [
+            column for column in columns_of([candidate.learner]) if column not in flags
+        ]
+        for candidate in study.candidates
     }
     time = study.data.roles.time
     dates = study.data.features.dates.union([time] if time and study.data.dated else [])

@@ -20,8 +20,9 @@ from outfold.summary.schema import ModelSummary
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_PANELS, _MOST_LINES, _MOST_MODELS, _MOST_FOLDS = 12, 20, 8, 200
-_MOST_POINTS = 200
+# These bound the size of a page: its panels, the bars or points in one, and the table's lines.
+_MOST_PANELS, _MOST_LINES, _MOST_POINTS = 12, 20, 200
+_MOST_MODELS, _MOST_FOLDS = 8, 200
 _NOT_KEPT = "#a9bfda"
 
 
@@ -92,6 +93,7 @@ def _choice_panels(model: ModelSummary) -> Iterator[Panel]:
 
 
 def _counts(counts: dict[str, int], final: object, folds: int, axes: "Axes") -> None:
+    """Draw how many folds chose each value, in full colour if the ``final`` fit did too."""
     kept = final if isinstance(final, list) else [final]
     chosen = {str(item).removesuffix(".0") for item in kept}
     names = list(counts)
@@ -107,6 +109,7 @@ def _counts(counts: dict[str, int], final: object, folds: int, axes: "Axes") -> 
 
 
 def _estimates(values: Sequence[float], final: object, axes: "Axes") -> None:
+    """Draw the folds' estimates in one row, and the ``final`` fit's in another."""
     drawn = values[:: math.ceil(len(values) / _MOST_POINTS)]
     axes.plot(drawn, [0] * len(drawn), "o", color=GREY, alpha=0.6, ms=4.6, mew=0)
     if isinstance(final, float):

@@ -29,19 +29,17 @@ from outfold.report.strokes import BLUE, GREY, INK, Mark, Panel, numbers
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BINS, _BINS_PER_CLASS = 200, 100
+_BINS, _BINS_PER_CLASS = 200, 100  # They bound a curve's points, however many the rows.
 _NEEDS = "classes or events to predict, 20 held-out rows, and a model whose predictions vary"
-
-_RARE = 0.05
-
-_MOST_CLASSES, _MOST_CLASSES_WITH_FIGURES = 20, 8
+_RARE = 0.05  # Rarer events get thresholds finer than whole per cents.
+_MOST_CLASSES, _MOST_CLASSES_WITH_FIGURES = 20, 8  # What one panel's grid has room for.
 
 
 def events_by_bin(piece: HeldOutRows, model: str, thresholds: Vector) -> Matrix:
     """Return the weight of the events and of the others, by how many thresholds a row reaches."""
     codes = np.searchsorted(thresholds, piece.predicted[model], side="right")
     sides = (piece.observed, 1 - piece.observed)
-    return np.array([totals_by(codes, piece.weight * one, len(thresholds) + 1) for one in sides])
+    return np.array([totals_by(codes, piece.weight * side, len(thresholds) + 1) for side in sides])
 
 
 def _ordered(piece: HeldOutRows) -> HeldOutRows:
@@ -180,6 +178,8 @@ PRECISION_RECALL = ExhibitKind("precision_recall", _NEEDS, _precision_recall)
 
 @dataclass(frozen=True, eq=False)
 class _NetBenefit(Tabulator):
+    """One model's net benefit at each threshold, beside that of acting on every row."""
+
     model: str
     thresholds: Vector
 
@@ -226,11 +226,11 @@ def _show_net_benefit(view: View) -> Exhibit | None:
     )
     legend = [Mark(mark.text, mark.colour, "line") for mark in view.marks(table)]
     legend += [Mark("act on all", GREY, "dashes"), Mark("act on none", GREY, "line")]
-    panels = [Panel("Net benefit at each threshold", partial(_draw, view, table), 3.2)]
+    panels = [Panel("Net benefit at each threshold", partial(_draw_net_benefit, view, table), 3.2)]
     return Exhibit("Net benefit", caption, table, panels, legend)
 
 
-def _draw(view: View, table: pl.DataFrame, axes: "Axes") -> None:
+def _draw_net_benefit(view: View, table: pl.DataFrame, axes: "Axes") -> None:
     strokes.rule(axes, y=0)
     for name, rows in reversed(strokes.parts(table, "model").items()):
         axes.plot(rows["threshold"], rows["net_benefit"], color=view.mark(name).colour)
@@ -255,6 +255,8 @@ NET_BENEFIT = ExhibitKind(
 
 @dataclass(frozen=True, eq=False)
 class _Confusion(Tabulator):
+    """The weight of each true class that the first model puts in each class."""
+
     scope: Scope
 
     def sum(self, piece: HeldOutRows) -> Vector:

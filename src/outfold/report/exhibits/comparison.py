@@ -18,8 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LEFT, _RIGHT = "\N{LEFTWARDS ARROW}", "\N{RIGHTWARDS ARROW}"
-
-_MOST_DRAWN, _MOST_PANELS = 24, 16
+_MOST_DRAWN, _MOST_PANELS = 24, 16  # Segments along one panel, and panels on a page.
 
 
 def _show_comparison(view: View) -> Exhibit:
@@ -52,6 +51,7 @@ def _has(table: pl.DataFrame, column: str) -> bool:
 
 
 def _forest(view: View, table: pl.DataFrame, columns: tuple[str, ...], axes: "Axes") -> None:
+    """Draw a row for each model, from the ``columns`` of a value and its interval's ends."""
     value, lower, upper = (
         numbers(table, column) if column in table.columns else np.full(table.height, np.nan)
         for column in columns
@@ -59,16 +59,16 @@ def _forest(view: View, table: pl.DataFrame, columns: tuple[str, ...], axes: "Ax
     higher, paired = view.words.higher_is_better, columns[0] == "diff"
     near = strokes.worth_showing(numbers(table, "cv"), higher_is_better=higher)
     limits = strokes.padded(value[near], lower[near], upper[near], 0 if paired else np.nan)
-    for at, (name, status) in enumerate(table["name", "status"].iter_rows()):
+    for row, (name, status) in enumerate(table["name", "status"].iter_rows()):
         mark = view.mark(name)
-        if status == "infinite" or value[at] < limits[0] or value[at] > limits[1]:
-            text = "infinite" if status == "infinite" else f"{value[at]:.3g}"
+        if status == "infinite" or value[row] < limits[0] or value[row] > limits[1]:
+            text = "infinite" if status == "infinite" else f"{value[row]:.3g}"
             text = f"{_LEFT} {text}" if higher else f"{text} {_RIGHT}"
             edge, side = (limits[0], "left") if higher else (limits[1], "right")
-            axes.text(edge, at, text, ha=side, va="center", color=GREY, size=8)
+            axes.text(edge, row, text, ha=side, va="center", color=GREY, size=8)
             continue
-        axes.plot([lower[at], upper[at]], [at, at], color=mark.colour, solid_capstyle="butt")
-        axes.plot(value[at], at, color=mark.colour, marker=mark.shape, ms=4.6)
+        axes.plot([lower[row], upper[row]], [row, row], color=mark.colour, solid_capstyle="butt")
+        axes.plot(value[row], row, color=mark.colour, marker=mark.shape, ms=4.6)
     if paired:
         strokes.rule(axes, x=0)
     strokes.name_rows(axes, table["name"].to_list())
@@ -85,7 +85,8 @@ def _show_segments(view: View) -> Exhibit | None:
     drawn = table.filter(pl.col("model").is_in(view.models))
     if drawn.is_empty():
         return None
-    panels, asked, is_cut = [], view.summary.get("by", []), False
+    panels, asked = [], view.summary.get("by", [])
+    is_cut = shows_actuals = False
     for by, rows in strokes.parts(drawn, "by").items():
         if by not in asked or (by == HORIZON and view.rolling):
             draw = partial(_along, view, rows, "cv", joined=True)
@@ -97,6 +98,7 @@ def _show_segments(view: View) -> Exhibit | None:
         is_cut |= shown.height < rows.height
         panels.append(Panel(f"{words.heading} by {by}", partial(_along, view, shown, "cv")))
         if shown["actual"].count():
+            shows_actuals = True
             draw = partial(_along, view, shown, "expected")
             panels.append(Panel(f"Actual and expected, by {by}", draw))
     caption = (
@@ -112,7 +114,7 @@ def _show_segments(view: View) -> Exhibit | None:
     if is_cut:
         caption += f" Of many segments, the {_MOST_DRAWN} largest are drawn."
     legend = view.marks(drawn)
-    if any(panel.title.startswith("Actual") for panel in panels):
+    if shows_actuals:
         legend.insert(0, Mark("actual", INK))
     title = "By segment" if asked else f"{words.heading} by horizon"
     return Exhibit(title, caption, drawn if view.asked else table, panels[:_MOST_PANELS], legend)
@@ -121,14 +123,15 @@ def _show_segments(view: View) -> Exhibit | None:
 def _along(
     view: View, table: pl.DataFrame, column: str, axes: "Axes", *, joined: bool = False
 ) -> None:
+    """Draw each model's value of a column in each segment, and any actuals beside them."""
     by_model = strokes.parts(table, "model")
     for order, (name, rows) in enumerate(by_model.items()):
         step = 0 if joined else min(0.025 * rows.height, 0.15)
-        at = np.arange(rows.height) + step * (order - (len(by_model) - 1) / 2)
-        strokes.series(axes, at, numbers(rows, column), view.mark(name), joined=joined)
+        positions = np.arange(rows.height) + step * (order - (len(by_model) - 1) / 2)
+        strokes.series(axes, positions, numbers(rows, column), view.mark(name), joined=joined)
     if column == "expected":
-        at = np.arange(rows.height) - step * (len(by_model) + 1) / 2
-        axes.plot(at, numbers(rows, "actual"), "o", color=INK, zorder=3)
+        positions = np.arange(rows.height) - step * (len(by_model) + 1) / 2
+        axes.plot(positions, numbers(rows, "actual"), "o", color=INK, zorder=3)
     strokes.name_columns(axes, rows["segment"].to_list(), most=12 if joined else _MOST_DRAWN)
     measure = view.summary["loss_title"] if column == "cv" else view.response
     axes.set(xlabel=label(rows["by"][0], 44), ylabel=label(measure, 36))

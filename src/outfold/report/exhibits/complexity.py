@@ -19,10 +19,15 @@ from outfold.summary.wording import Direction
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_SWEEPS = 6
-_GAP = "#e4ecf6"
+_MOST_SWEEPS = 6  # Each takes two panels.
+_MOST_TICKS = 7  # So that their labels do not touch.
+_GAP, _BARS = "#e4ecf6", "#aab3bf"
 
-_PENALTIES = {"penalty", "alpha", "C", "ccp_alpha", "l2_regularization"}
+# What outfold and other libraries call a penalty's strength, which is drawn on a log scale.
+_PENALTIES = {
+    *("penalty", "alpha", "C", "ccp_alpha", "l2_regularization"),
+    *("reg_alpha", "reg_lambda", "lambda_l1", "lambda_l2"),
+}
 
 
 def sweep_points(summary: Summary, sweep: SweepSummary) -> list[dict[str, Any]]:
@@ -72,7 +77,7 @@ def _show(view: View) -> Exhibit | None:
     points, tuned = [], _tuned_points(view)
     for sweep in sweeps.values():
         of_sweep = sweep_points(view.summary, sweep)
-        for point, penalty in zip(of_sweep, swept_penalties(sweep), strict=False):
+        for point, penalty in zip(of_sweep, _swept_penalties(sweep), strict=False):
             point["penalty"] = penalty
         points += of_sweep
     if not (points or tuned):
@@ -96,11 +101,11 @@ def _show(view: View) -> Exhibit | None:
 def _panels(view: View, name: str, curve: pl.DataFrame, sweep: SweepSummary | None) -> list[Panel]:
     words = view.words
     if sweep is None:
-        draw = partial(draw_penalty_curve, view, curve, "penalty")
+        draw = partial(_draw_penalty_curve, view, curve, "penalty")
         return [Panel(f"{name}: inner CV on all rows", draw)]
     along, both = sweep["parameter"] or "model", f"{name}: training and CV {words.noun}"
-    if swept_penalties(sweep):
-        draw = partial(draw_penalty_curve, view, curve, along)
+    if _swept_penalties(sweep):
+        draw = partial(_draw_penalty_curve, view, curve, along)
         return [
             Panel(f"{name}: CV {words.noun}", draw),
             Panel(both, partial(_curve, view, curve, along)),
@@ -148,26 +153,30 @@ def _caption(
 def _positions(curve: pl.DataFrame, along: str, axes: "Axes") -> Vector:
     """Label the bottom of a plot, and return where each candidate stands."""
     if "penalty" in curve.columns and curve["penalty"].count():
-        return penalty_axis(numbers(curve, "penalty"), along, axes)
+        return _penalty_axis(numbers(curve, "penalty"), along, axes)
     strokes.name_columns(axes, rounded_labels(curve["value"].to_list()), most=12)
     axes.set_xlabel(label(along, 50))
     return np.arange(curve.height, dtype=np.float64)
 
 
 def _curve(view: View, curve: pl.DataFrame, along: str, axes: "Axes") -> None:
-    at, cv, train = _positions(curve, along, axes), numbers(curve, "cv"), numbers(curve, "train")
-    axes.fill_between(at, train, cv, color=_GAP, linewidth=0)
-    axes.plot(at, train, "--", color=GREY)
-    sign, shown = (
-        view.words.sign,
-        strokes.worth_showing(cv, higher_is_better=view.words.higher_is_better),
+    """Draw the training and held-out errors, with the gap between them shaded."""
+    positions, cv, train = (
+        _positions(curve, along, axes),
+        numbers(curve, "cv"),
+        numbers(curve, "train"),
     )
+    axes.fill_between(positions, train, cv, color=_GAP, linewidth=0)
+    axes.plot(positions, train, "--", color=GREY)
+    sign = view.words.sign
+    shown = strokes.worth_showing(cv, higher_is_better=view.words.higher_is_better)
     poorest = max((sign * cv[shown]).max(), sign * cv[np.isfinite(cv)][0])
     limits = strokes.padded(cv[sign * cv <= poorest], train[sign * train <= poorest])
-    _cv_line(view, curve, at, limits, axes)
+    _cv_line(view, curve, positions, limits, axes)
 
 
 def _optimum(view: View, curve: pl.DataFrame, along: str, axes: "Axes") -> None:
+    """Draw the held-out errors close to the best, with the line of one standard error."""
     cv, se = numbers(curve, "cv"), np.nan_to_num(numbers(curve, "fold_se"))
     best, sign = int(curve["minimum"].arg_max() or 0), view.words.sign
     reach = se[best] or abs(float(np.nanmedian(cv)) - cv[best])
@@ -181,23 +190,14 @@ def _optimum(view: View, curve: pl.DataFrame, along: str, axes: "Axes") -> None:
 
 
 def _cv_line(
-    view: View, curve: pl.DataFrame, at: Vector, limits: tuple[float, float], axes: "Axes"
+    view: View, curve: pl.DataFrame, positions: Vector, limits: tuple[float, float], axes: "Axes"
 ) -> None:
-    strokes.series(axes, at, numbers(curve, "cv"), Mark("", BLUE))
-    mark_choices(curve, at, axes)
+    strokes.series(axes, positions, numbers(curve, "cv"), Mark("", BLUE))
+    _mark_choices(curve, positions, axes)
     axes.set(ylim=limits, ylabel=label(view.summary["loss_title"], 36))
 
 
-COMPLEXITY = ExhibitKind(
-    "complexity", "a sweep, as in poly(x, {1..5}), a tuned penalty, or ordered=True", _show
-)
-
-_PENALTIES |= {"reg_alpha", "reg_lambda", "lambda_l1", "lambda_l2"}
-_MOST_TICKS = 7
-_BARS = "#aab3bf"
-
-
-def swept_penalties(sweep: SweepSummary) -> list[float]:
+def _swept_penalties(sweep: SweepSummary) -> list[float]:
     """Return a sweep's values if they are penalties that a log scale can hold, and else none."""
     if (sweep["parameter"] or "").rsplit("__")[-1] not in _PENALTIES:
         return []
@@ -206,7 +206,7 @@ def swept_penalties(sweep: SweepSummary) -> list[float]:
     return values.tolist() if suits else []
 
 
-def penalty_axis(penalties: Vector, name: str, axes: "Axes") -> Vector:
+def _penalty_axis(penalties: Vector, name: str, axes: "Axes") -> Vector:
     """Make the bottom a log scale, and return each penalty's position. Zero stands at the left."""
     positive = penalties[penalties > 0]
     low, high = (positive.min(), positive.max()) if len(positive) else (1.0, 1.0)
@@ -235,35 +235,44 @@ def _round_ticks(low: float, high: float) -> list[float]:
     return sorted({float(f"{end:.3g}") for end in (low, high)})
 
 
-def mark_choices(curve: pl.DataFrame, at: Vector, axes: "Axes") -> None:
+def _mark_choices(curve: pl.DataFrame, positions: Vector, axes: "Axes") -> None:
     """Mark the best candidate and the one-SE choice."""
     for column, colour, shape, size in (("one_se", ORANGE, "s", 8.5), ("minimum", BLUE, "D", 6)):
         chosen, cv = curve[column].to_numpy(), numbers(curve, "cv")
         axes.plot(
-            at[chosen], cv[chosen], shape, color=colour, ms=size, mec="white", mew=0.7, zorder=4
+            positions[chosen],
+            cv[chosen],
+            shape,
+            color=colour,
+            ms=size,
+            mec="white",
+            mew=0.7,
+            zorder=4,
         )
 
 
-def draw_penalty_curve(view: View, curve: pl.DataFrame, name: str, axes: "Axes") -> None:
+def _draw_penalty_curve(view: View, curve: pl.DataFrame, name: str, axes: "Axes") -> None:
     """Draw the errors with their bars, and a labelled line at each of the two choices."""
     penalties, cv, se = (numbers(curve, column) for column in ("penalty", "cv", "fold_se"))
-    at = penalty_axis(penalties, name, axes)
-    axes.errorbar(at, cv, se, fmt="none", ecolor=_BARS, elinewidth=0.8, capsize=1.5, capthick=0.8)
-    axes.plot(at, cv, "o-", color=BLUE, ms=2.4, linewidth=0.8, zorder=3)
-    mark_choices(curve, at, axes)
+    positions = _penalty_axis(penalties, name, axes)
+    axes.errorbar(
+        positions, cv, se, fmt="none", ecolor=_BARS, elinewidth=0.8, capsize=1.5, capthick=0.8
+    )
+    axes.plot(positions, cv, "o-", color=BLUE, ms=2.4, linewidth=0.8, zorder=3)
+    _mark_choices(curve, positions, axes)
     shown = strokes.worth_showing(cv, higher_is_better=view.words.higher_is_better)
     shown[np.flatnonzero(np.isfinite(cv))[0]] = True  # The simplest sets the scale, as in glmnet.
     low, high = strokes.padded(cv[shown], (cv - se)[shown], (cv + se)[shown])
     axes.set(ylim=(low, high + 0.2 * (high - low)), ylabel=label(view.summary["loss_title"], 36))
-    middle = np.sqrt(at.min() * at.max())
+    middle = np.sqrt(positions.min() * positions.max())
     choices = (("minimum", view.words.optimum, BLUE, 0.98), ("one_se", "one SE", ORANGE, 0.9))
     for column, text, colour, height in choices:
         for chosen in np.flatnonzero(curve[column].to_numpy()):
-            axes.axvline(at[chosen], color=colour, linewidth=0.9, linestyle=":")
-            is_right = at[chosen] > middle
+            axes.axvline(positions[chosen], color=colour, linewidth=0.9, linestyle=":")
+            is_right = positions[chosen] > middle
             axes.annotate(
                 f"{text} {float(f'{penalties[chosen]:.3g}'):g}",
-                (at[chosen], height),
+                (positions[chosen], height),
                 (-3 if is_right else 3, 0),
                 xycoords=axes.get_xaxis_transform(),
                 textcoords="offset points",
@@ -273,3 +282,8 @@ def draw_penalty_curve(view: View, curve: pl.DataFrame, name: str, axes: "Axes")
                 size=8,
                 bbox={"facecolor": "white", "linewidth": 0, "pad": 0, "alpha": 0.8},
             )
+
+
+COMPLEXITY = ExhibitKind(
+    "complexity", "a sweep, as in poly(x, {1..5}), a tuned penalty, or ordered=True", _show
+)

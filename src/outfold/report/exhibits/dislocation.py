@@ -35,14 +35,16 @@ from outfold.summary.schema import Summary
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_DRAWN = 20
-_OUT_OF_BALANCE, _THIN = 0.05, 0.01
+_MOST_DRAWN = 20  # Segments down one panel.
+_OUT_OF_BALANCE = 0.05  # A larger change in the total suggests a loading in the old prices.
+_THIN = 0.01  # The share of the exposure below which a band's cost does not set the scale.
 
 PRICE_CHANGES = "price_changes"
 BY_CHANGE = "(change)"
 NO_OLD_PRICE = "(no old price)"
 OLD_SCALE = "old_rebased_by"
 """The column of the factor that is in the old prices. Only a rebased baseline's table has it."""
+# In per cent. They are closer near zero, where most changes lie.
 _EDGES = (-50, -30, -20, -10, -5, -2, 2, 5, 10, 20, 30, 50, 100)
 _BANDS = (
     f"below {_EDGES[0]:+}%",
@@ -74,15 +76,17 @@ def _show(view: View) -> Exhibit | None:
     bands = by_name.pop(BY_CHANGE)
     height = strokes.rows_height(bands.height)
     panels = [
-        Panel(f"Share of {view.weight}, by the change", partial(_spread, view, bands), height),
+        Panel(f"Share of {view.weight}, by the change", partial(_draw_shares, view, bands), height),
         Panel("Prices and actual, by the change", partial(_rates, view, bands), height),
     ]
     for by, rows in by_name.items():
         shown = rows.filter(pl.col("exposure").rank("ordinal", descending=True) <= _MOST_DRAWN)
         height = strokes.rows_height(shown.height)
-        some = f" ({shown.height} largest of {rows.height:,})" if shown.height < rows.height else ""
+        extent = (
+            f" ({shown.height} largest of {rows.height:,})" if shown.height < rows.height else ""
+        )
         panels += [
-            Panel(f"Change, by {by}{some}", partial(_changes, view, shown), height),
+            Panel(f"Change, by {by}{extent}", partial(_changes, view, shown), height),
             Panel(f"Prices and actual, by {by}", partial(_rates, view, shown), height),
         ]
     caption = (
@@ -91,10 +95,9 @@ def _show(view: View) -> Exhibit | None:
         f"{view.response}, so judge by the double lift whether a change is earned. The table holds "
         "totals."
     )
-    baseline = view.by_name[old]
-    is_given = baseline["model"].startswith("given(")
     is_out_of_balance = abs(total_change(bands) or 0) > _OUT_OF_BALANCE
-    if is_given and is_out_of_balance and not rebasing_factors(baseline["final_choice"]):
+    is_rebased = bool(rebasing_factors(view.by_name[old]["final_choice"]))
+    if is_out_of_balance and not is_rebased and view.is_given(old):
         caption += " To see the changes without any loading, write given(..., rebase=true)."
     legend = [Mark("actual", INK), _old_mark(view, old), view.mark(new)]
     unlisted = [name for name in ("baseline", "model", OLD_SCALE) if name in table.columns]
@@ -105,7 +108,8 @@ def _old_mark(view: View, old: str) -> Mark:
     return view.mark(old) if old in view.models else Mark(old, GREY, "s")
 
 
-def _spread(view: View, bands: pl.DataFrame, axes: "Axes") -> None:
+def _draw_shares(view: View, bands: pl.DataFrame, axes: "Axes") -> None:
+    """Draw the share of the exposure in each band of change."""
     shares = numbers(bands, "exposure") / numbers(bands, "exposure").sum()
     axes.barh(range(bands.height), shares, 0.62, color=view.mark(bands["model"][0]).colour)
     strokes.name_rows(axes, bands["segment"].to_list())
@@ -113,6 +117,7 @@ def _spread(view: View, bands: pl.DataFrame, axes: "Axes") -> None:
 
 
 def _changes(view: View, rows: pl.DataFrame, axes: "Axes") -> None:
+    """Draw the change in each segment's total price."""
     changes = np.nan_to_num(numbers(rows, "change"))
     axes.barh(range(rows.height), changes, 0.62, color=view.mark(rows["model"][0]).colour)
     strokes.rule(axes, x=0)
@@ -121,17 +126,20 @@ def _changes(view: View, rows: pl.DataFrame, axes: "Axes") -> None:
 
 
 def _rates(view: View, rows: pl.DataFrame, axes: "Axes") -> None:
+    """Draw each segment's old price, new price and cost, per unit of exposure."""
     marks = _old_mark(view, rows["baseline"][0]), view.mark(rows["model"][0]), Mark("", INK)
-    columns, at = ("old_price", "new_price", "actual_cost"), np.arange(rows.height)
+    columns, heights = ("old_price", "new_price", "actual_cost"), np.arange(rows.height)
     rates = [numbers(rows, column) / numbers(rows, "exposure") for column in columns]
-    axes.hlines(at, rates[0], rates[1], PALE, linewidth=1.5)
+    axes.hlines(heights, rates[0], rates[1], PALE, linewidth=1.5)
     # The cost of a thin band is mostly noise, and must not set the scale for the others.
     solid = numbers(rows, "exposure") >= _THIN * numbers(rows, "exposure").sum()
     low, high = strokes.padded(rates[0], rates[1], rates[2][solid])
     for mark, values in zip(marks, rates, strict=True):
-        axes.plot(values, at, mark.shape, color=mark.colour, ms=3.4 if mark.shape == "o" else 5)
+        axes.plot(
+            values, heights, mark.shape, color=mark.colour, ms=3.4 if mark.shape == "o" else 5
+        )
     for beyond, edge, shape in ((rates[2] > high, high, ">"), (rates[2] < low, low, "<")):
-        for position in at[beyond]:
+        for position in heights[beyond]:
             axes.plot(edge, position, shape, mfc="white", mec=INK, clip_on=False, in_layout=False)
     axes.set_xlim(low, high)
     strokes.name_rows(axes, rows["segment"].to_list())
@@ -155,11 +163,8 @@ def price_changes(
     """
     study, baseline = finals.study, finals.study.options.baseline
     usable = [model["name"] for model in summary["models"] if model["status"] != "failed"]
-    if (
-        baseline not in usable
-        or not study.data.kind.predicts_one_number
-        or study.data.response.mean() <= 0
-    ):
+    has_prices = study.data.kind.predicts_one_number and study.data.response.mean() > 0
+    if baseline not in usable or not has_prices:
         return None
     names = dict.fromkeys([baseline, *(asked or _affordable(finals, summary))])
     by = [division for division in study.by if not division.reads_horizon]

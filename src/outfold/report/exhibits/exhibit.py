@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Integers, Vector, totals_by
+from outfold.base.errors import ModelError
 from outfold.data.columns import Column
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, export_frame
@@ -20,22 +21,26 @@ from outfold.display.blocks import Block, blocks_text
 from outfold.display.tables import ReportTable
 from outfold.folds.folds import Folds
 from outfold.metrics.loss import Loss
+from outfold.models.given import Given
 from outfold.report.strokes import GREY, INK, MODEL_STYLES, Mark, Panel
-from outfold.report.wording import confidence_level, outside_sweeps
+from outfold.report.wording import confidence_level, fold_design, outside_sweeps
 from outfold.solvers.families import Family
 from outfold.summary.schema import ModelSummary, Summary
 from outfold.summary.wording import Direction
+from outfold.terms.nodes import Call, Name
+from outfold.terms.syntax import parse
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_PRINTED, _WIDEST_PRINTED = 20, 40
+_MOST_PRINTED, _WIDEST_PRINTED = 20, 40  # Rows, and characters in a cell, of a printed exhibit.
 
 _LARGEST_SCORE = 1e30
 """A class that a fit never saw has an infinite score, which no bin could hold."""
 
-MOST_SPLITS = 2_000
-_FEWEST_ROWS, _MOST_CLASSES = 20, 6
+MOST_SPLITS = 2_000  # Bounds the tables that have a line, or a set of bins, for each split.
+_FEWEST_ROWS = 20  # With fewer held-out rows, nothing is sorted into bins.
+_MOST_CLASSES = 6  # Each takes a panel.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,10 +150,10 @@ class View:
 
     def metric(self, model: str, name: str) -> float | None:
         """Return a model's value of a metric, if the study has it under any heading."""
-        found: Any = self.by_name[model]
-        values = {one["name"]: one["value"] for one in found.get("metrics", ())}
-        value: float | None = values.get(name, found.get(name))
-        return found["cv"] if self.summary["loss"] == name else value
+        summary: Any = self.by_name[model]
+        values = {metric["name"]: metric["value"] for metric in summary.get("metrics", ())}
+        value: float | None = values.get(name, summary.get(name))
+        return summary["cv"] if self.summary["loss"] == name else value
 
     @property
     def words(self) -> Direction:
@@ -197,17 +202,43 @@ class View:
     @property
     def rolling(self) -> bool:
         """Whether each fold is a period."""
-        return self.summary["folds"]["scheme"].startswith("rolling")
+        design = fold_design(self.summary)
+        return design is not None and design.follows_time
 
     @property
     def resampled(self) -> bool:
         """Whether each fold is a resample of the bootstrap."""
-        return self.summary["folds"]["scheme"].startswith("bootstrap")
+        design = fold_design(self.summary)
+        return design is not None and design.resamples
+
+    @property
+    def aims_at_quantile(self) -> bool:
+        """Whether the loss is least at a quantile of the response, and not at its mean."""
+        return _outermost_word(self.summary["loss"]) in ("mae", "pinball")
+
+    def is_given(self, model: str) -> bool:
+        """Return whether a model is a column of predictions that were made elsewhere."""
+        return _outermost_word(self.by_name[model]["model"]) == Given.word
 
     def actual_mark(self, table: pl.DataFrame) -> Mark:
         """Return how the mean response in a bin is drawn."""
         bars = f", with {self.level} interval" if table["lower"].count() else ""
         return Mark(f"actual{bars}", INK)
+
+
+def _outermost_word(text: str) -> str | None:
+    """Return the word that opens a model or a loss, which a saved run holds only as text.
+
+    >>> [_outermost_word(text) for text in ("pinball(0.9)", "mae", "given(x) ~ z")]
+    ['pinball', 'mae', None]
+    """
+    try:
+        node = parse(text)
+    except ModelError:  # It describes a Python object.
+        return None
+    if isinstance(node, Call):
+        return node.function
+    return node.name if isinstance(node, Name) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -303,7 +334,7 @@ class HeldOutRows:
         sizes = np.bincount(self.splits)
         order = np.argsort(self.splits.astype(np.min_scalar_type(len(sizes))), kind="stable")
         parts = np.split(order, np.cumsum(sizes)[:-1])
-        return {split: at for split, at in enumerate(parts) if len(at)}
+        return {split: entries for split, entries in enumerate(parts) if len(entries)}
 
     def column(self, name: str) -> Column:
         """Return each entry's value of a predictor, the exposure or the time."""

@@ -25,12 +25,14 @@ from outfold.report.strokes import BLUE, INK, PALE, Mark, Panel, label, numbers
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_DRAWN = 20
-_MOST_POINTS = 300
+_MOST_DRAWN = 20  # Folds down one panel.
+_MOST_POINTS = 300  # Folds along one panel.
 
 
 @dataclass(frozen=True, eq=False)
 class _Splits(Tabulator):
+    """A line for each split: its sizes, its mean response, and where to draw its bars."""
+
     scope: Scope
 
     def sum(self, piece: HeldOutRows) -> Matrix:
@@ -113,6 +115,7 @@ def _folds(view: View) -> Exhibit | None:
 
 
 def _layout(view: View, table: pl.DataFrame, axes: "Axes") -> None:
+    """Draw a bar for each split, with the rows that it trains on and holds out."""
     for side, colour in (("train", PALE), ("held_out", BLUE)):
         start, stop = numbers(table, f"{side}_from"), numbers(table, f"{side}_to")
         axes.barh(range(table.height), stop - start, 0.68, start, color=colour, ec=colour, lw=0.4)
@@ -124,10 +127,11 @@ def _layout(view: View, table: pl.DataFrame, axes: "Axes") -> None:
 
 
 def _balance(view: View, table: pl.DataFrame, shown: pl.DataFrame, axes: "Axes") -> None:
+    """Draw each ``shown`` fold's mean response, against that of all the folds."""
     mean = float(np.average(numbers(table, "mean_response"), weights=numbers(table, "weight")))
-    means, at = numbers(shown, "mean_response"), np.arange(shown.height)
-    axes.hlines(at, mean, means, PALE, linewidth=1.5)
-    axes.plot(means, at, "o", color=INK, ms=4.2)
+    means, heights = numbers(shown, "mean_response"), np.arange(shown.height)
+    axes.hlines(heights, mean, means, PALE, linewidth=1.5)
+    axes.plot(means, heights, "o", color=INK, ms=4.2)
     strokes.rule(axes, x=mean)
     strokes.name_rows(axes, shown["fold"].to_list())
     # A well balanced set of folds should look it.
@@ -179,8 +183,8 @@ def _by_fold(view: View, table: pl.DataFrame, column: str, axes: "Axes") -> None
     }
     for order, (name, rows) in enumerate(by_model.items()):
         aside = 0 if view.rolling else 0.15 * (order - (len(by_model) - 1) / 2)
-        at = np.arange(rows.height) + aside
-        strokes.series(axes, at, numbers(rows, column), view.mark(name), joined=view.rolling)
+        positions = np.arange(rows.height) + aside
+        strokes.series(axes, positions, numbers(rows, column), view.mark(name), joined=view.rolling)
     if column == "difference":
         strokes.rule(axes, y=0)
     repeated = view.summary["folds"]["repeats"] > 1

@@ -10,6 +10,7 @@ import polars as pl
 
 from outfold.base.arrays import Matrix, Vector, totals_by
 from outfold.display.numbers import value_label
+from outfold.folds.design import K_FOLDS
 from outfold.report import strokes
 from outfold.report.exhibits.bins import (
     Binned,
@@ -29,13 +30,13 @@ from outfold.report.exhibits.exhibit import (
     View,
 )
 from outfold.report.strokes import GREY, Mark, Panel, label, numbers
+from outfold.report.wording import fold_design
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LIFT_BINS = 10
-
-_LORENZ_BINS = 100
+_LIFT_BINS = 10  # Deciles, as is the custom.
+_LORENZ_BINS = 100  # A point of the curve at each per cent of the weight.
 _POINTS = np.linspace(0, 1, _LORENZ_BINS + 1)
 
 
@@ -81,7 +82,7 @@ def _disagreement(piece: HeldOutRows, pair: Sequence[str], by_ratio: bool) -> Ve
 def _bins(scope: Scope, sample: HeldOutRows, values: Vector) -> Bins:
     """Return bins by rank within each fold, if the folds differ only by chance."""
     summary, count = scope.summary, bin_count(scope, sample, _LIFT_BINS)
-    if summary["folds"]["scheme"].startswith("kfold") and "group" not in summary["roles"]:
+    if fold_design(summary) == K_FOLDS and "group" not in summary["roles"]:
         return rank_bins(values, sample, scope.outline.splits, count)
     return Edges.even(values, sample.weight, count)
 
@@ -118,7 +119,7 @@ def _lift(view: View) -> Exhibit | None:
         ratio = view.summary["family"] != "gaussian" and low > 0
         gap = value_label(high / low if ratio else high - low, digits=3)
         spread = f"{gap} {'times' if ratio else 'above'}"
-        draw = partial(_draw_bins, view, rows, "prediction", limits)
+        draw = partial(_draw_lift, view, rows, "prediction", limits)
         panels.append(Panel(f"{name}: top bin {spread} the bottom", draw))
     caption = (
         f"Rows from the lowest prediction to the highest, in up to ten {view.bins}; tied "
@@ -135,7 +136,7 @@ def _double_lift(view: View) -> Exhibit | None:
     panels = [
         Panel(
             " against ".join(rows["model"].unique(maintain_order=True)),
-            partial(_draw_bins, view, rows, order, None),
+            partial(_draw_lift, view, rows, order, None),
         )
         for order, rows in strokes.parts(table, "sorted_by").items()
     ]
@@ -148,7 +149,7 @@ def _double_lift(view: View) -> Exhibit | None:
     return Exhibit("Double lift", caption, table, panels, legend)
 
 
-def _draw_bins(
+def _draw_lift(
     view: View, table: pl.DataFrame, order: str, limits: tuple[float, float] | None, axes: "Axes"
 ) -> None:
     for name, rows in strokes.parts(table, "model").items():
@@ -219,12 +220,12 @@ def _tabulate_lorenz(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
             yield _Lorenz(name, bins)
 
 
-def _show(view: View) -> Exhibit | None:
+def _lorenz(view: View) -> Exhibit | None:
     if (table := view.tables.get("lorenz")) is None:
         return None
     panels = [
-        Panel("The curve", partial(_draw, view, table, False)),
-        Panel("Its distance below the diagonal", partial(_draw, view, table, True)),
+        Panel("The curve", partial(_draw_lorenz, view, table, False)),
+        Panel("Its distance below the diagonal", partial(_draw_lorenz, view, table, True)),
     ]
     measure = "auc" if view.summary["family"] == "binomial" else "gini"
     legend = [
@@ -248,7 +249,7 @@ def _total(view: View) -> str:
     return "events" if view.has_events else view.summary["roles"]["response"]
 
 
-def _draw(view: View, table: pl.DataFrame, from_diagonal: bool, axes: "Axes") -> None:
+def _draw_lorenz(view: View, table: pl.DataFrame, from_diagonal: bool, axes: "Axes") -> None:
     axes.plot([0, 1], [0, 0 if from_diagonal else 1], color=GREY, linewidth=0.8)
     for name, rows in reversed(strokes.parts(table, "model").items()):
         along, up = numbers(rows, "share_of_weight"), numbers(rows, "share_of_response")
@@ -261,4 +262,4 @@ def _draw(view: View, table: pl.DataFrame, from_diagonal: bool, axes: "Axes") ->
     )
 
 
-LORENZ = ExhibitKind("lorenz", "a model with predictors and a Gini", _show, _tabulate_lorenz)
+LORENZ = ExhibitKind("lorenz", "a model with predictors and a Gini", _lorenz, _tabulate_lorenz)

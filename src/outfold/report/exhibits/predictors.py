@@ -28,10 +28,11 @@ from outfold.report.strokes import INK, Mark, Panel, label, numbers
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BINS, _MOST_LEVELS, _MOST_PREDICTORS = 12, 16, 1_000
-_FEWEST_TAIL_EVENTS = 20
+_BINS, _MOST_LEVELS = 12, 16  # What one panel has room to label.
+_MOST_PREDICTORS, _MOST_DRAWN = 1_000, 16  # In the table, and with a panel each.
+_FEWEST_TAIL_EVENTS = 20  # An outer band is not cut into parts that would expect fewer.
 _OTHER_LEVELS = "(all others)"
-_MOST_DRAWN = 16
+# A saved table has each band's ends only as text, which decides how they are fitted to the axis.
 _SHORT_RANGE = re.compile(r"[\d.]{1,4} to [\d.]{1,4}|[\d.-]{1,8}|\(missing\)")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _BARS = "#e6eaef"
@@ -39,6 +40,8 @@ _BARS = "#e6eaef"
 
 @dataclass(frozen=True, eq=False)
 class _ByColumn(Binned):
+    """Actual and expected in the bands, or the levels, of one ``column``."""
+
     column: str
 
     def sorted_by(self, piece: HeldOutRows) -> Column:
@@ -166,9 +169,9 @@ def _series(
     step = np.where(joined, 0, min(0.03 * bins.height, 0.15))
     first = np.arange(bins.height) - step * len(by_model) / 2
     for order, (name, rows) in reversed(list(enumerate(by_model.items(), 1))):
-        values, at = numbers(rows, column), first + order * step
-        strokes.series(axes, at[joined], values[joined], view.mark(name))
-        strokes.series(axes, at[~joined], values[~joined], view.mark(name), joined=False)
+        values, positions = numbers(rows, column), first + order * step
+        strokes.series(axes, positions[joined], values[joined], view.mark(name))
+        strokes.series(axes, positions[~joined], values[~joined], view.mark(name), joined=False)
     _name_bins(bins, axes)
     return bins, first, first + step
 
@@ -197,9 +200,10 @@ def _distinct_labels(values: Sequence[float]) -> list[str] | None:
 
 
 def _levels(view: View, table: pl.DataFrame, axes: "Axes") -> None:
-    bins, at, _ = _series(view, table, "expected", axes)
+    """Draw actual and expected in each band, over bars of its weight."""
+    bins, positions, _ = _series(view, table, "expected", axes)
     weight = numbers(bins, "weight")
-    strokes.actuals(axes, at, bins)
+    strokes.actuals(axes, positions, bins)
     # A band too thin for an interval must not set the scale for all the others.
     solid = (bins["lower"].is_not_null() | (bins["lower"].count() < bins.height / 2)).to_numpy()
     actual = numbers(bins, "actual")
@@ -207,7 +211,7 @@ def _levels(view: View, table: pl.DataFrame, axes: "Axes") -> None:
         numbers(table, "expected"), actual[solid], numbers(bins, "lower"), numbers(bins, "upper")
     )
     for beyond, edge, shape in ((actual > high, high, "^"), (actual < low, low, "v")):
-        for position in at[beyond]:
+        for position in positions[beyond]:
             axes.plot(position, edge, shape, mfc="white", mec=INK, clip_on=False, in_layout=False)
     floor = low - 0.25 * (high - low)
     heights = 0.22 * (high - low) * weight / weight.max()
@@ -221,12 +225,15 @@ def _ticks(axes: "Axes", low: float, high: float) -> list[float]:
 
 
 def _ratios(view: View, table: pl.DataFrame, axes: "Axes") -> None:
-    bins, _, at = _series(view, table, "actual_over_expected", axes)
+    """Draw actual over expected in each band, with the first model's intervals."""
+    bins, _, positions = _series(view, table, "actual_over_expected", axes)
     expected = numbers(bins, "expected")
     lower, upper = (
         numbers(bins, end) / np.where(expected > 0, expected, np.nan) for end in ("lower", "upper")
     )
-    axes.vlines(at, lower, upper, view.mark(bins["model"][0]).colour, linewidth=0.9, alpha=0.55)
+    axes.vlines(
+        positions, lower, upper, view.mark(bins["model"][0]).colour, linewidth=0.9, alpha=0.55
+    )
     strokes.rule(axes, y=1)
 
 

@@ -20,8 +20,9 @@ from outfold.terms.encoder import INTERCEPT
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# These bound the size of a page: panels, rows down one panel, and models in the table.
 _MOST_PANELS, _MOST_LINES, _MOST_MODELS = 12, 20, 8
-_MOST_SHARED_LEVELS = 8
+_MOST_SHARED_LEVELS = 8  # A factor with more gets a panel of its own.
 
 
 def _show(view: View) -> Exhibit | None:
@@ -42,7 +43,7 @@ def _show(view: View) -> Exhibit | None:
     panels, lines = [], 0
     for name, rows in strokes.parts(shown, "model").items():
         as_ratios = rows["relativity"].count() > 0
-        for title, group in _term_groups(rows, as_ratios)[: _MOST_PANELS // len(drawn)]:
+        for title, group in _panel_rows(rows, as_ratios)[: _MOST_PANELS // len(drawn)]:
             lines += group.height
             draw = partial(_effects, group, as_ratios, view.mark(name))
             panels.append(Panel(f"{name}: {title}", draw, strokes.rows_height(group.height)))
@@ -71,7 +72,7 @@ def _without_folds(coefficient: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in coefficient.items() if key != "fold_estimates"}
 
 
-def _term_groups(table: pl.DataFrame, relative: bool) -> list[tuple[str, pl.DataFrame]]:
+def _panel_rows(table: pl.DataFrame, relative: bool) -> list[tuple[str, pl.DataFrame]]:
     """Return what each panel lists, with its title: the factors, then the plain numeric terms."""
     known = table.filter(pl.col("relativity" if relative else "estimate").is_not_null())
     known = known.filter(~pl.col("variable").str.ends_with(INTERCEPT))
@@ -121,20 +122,27 @@ def _spread(title: str, rows: pl.DataFrame) -> tuple[str, pl.DataFrame]:
     """Return all the rows if they fit, and else some from the lowest estimate to the highest."""
     if rows.height <= _MOST_LINES:
         return title, rows
-    at = np.linspace(0, rows.height - 1, _MOST_LINES).round().astype(int)
-    return f"{title} ({_MOST_LINES} of {rows.height:,}, in order)", rows.sort("estimate")[at]
+    spaced = np.linspace(0, rows.height - 1, _MOST_LINES).round().astype(int)
+    return f"{title} ({_MOST_LINES} of {rows.height:,}, in order)", rows.sort("estimate")[spaced]
 
 
 def _effects(rows: pl.DataFrame, relative: bool, mark: Mark, axes: "Axes") -> None:
+    """Draw each coefficient, or its relativity, with its interval and its value."""
     columns = ("relativity", "relativity_lower", "relativity_upper")
     value, lower, upper = (
         numbers(rows, column)
         for column in (columns if relative else ("estimate", "lower", "upper"))
     )
-    at, held, neutral = np.arange(rows.height), rows["reference"].to_numpy(), float(relative)
-    axes.hlines(at, lower, upper, mark.colour)
-    axes.plot(value[~held], at[~held], "o", color=mark.colour, ms=4.2)
-    axes.plot(value[held], at[held], "o", color=mark.colour, mfc="white", ms=4.2)
+    heights, is_reference, neutral = (
+        np.arange(rows.height),
+        rows["reference"].to_numpy(),
+        float(relative),
+    )
+    axes.hlines(heights, lower, upper, mark.colour)
+    axes.plot(value[~is_reference], heights[~is_reference], "o", color=mark.colour, ms=4.2)
+    axes.plot(
+        value[is_reference], heights[is_reference], "o", color=mark.colour, mfc="white", ms=4.2
+    )
     strokes.rule(axes, x=neutral)
     strokes.name_rows(axes, rows["text"].to_list())
     if rows["level"].count():

@@ -26,7 +26,7 @@ from outfold.report.strokes import Mark, Panel, numbers
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_ROWS, _MOST_PREDICTORS = 15, 8
+_MOST_ROWS, _MOST_PREDICTORS = 15, 8  # Few enough rows to check one by one, each on one line.
 
 
 @dataclass(frozen=True, eq=False)
