@@ -15,6 +15,7 @@ from outfold.folds.scheme import SamplingUnits, Scheme
 from outfold.folds.shuffled import require_count
 
 MOST_RESAMPLES = 10_000
+"""Bounds the table of draws, which takes a byte for each resample and unit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class Bootstrap(Scheme):
         return True
 
     def least_entries(self, rows: int) -> int:
-        return rows * self.resamples // 3
+        return rows * self.resamples // 3  # A resample leaves out about 1 / e of the rows.
 
     def realise(self, data: Dataset, seed: int) -> Folds:
         units, seed = SamplingUnits.of(data), seed if self.seed is None else self.seed
@@ -75,13 +76,11 @@ class Bootstrap(Scheme):
 
         def draw(resample: int) -> Integers:
             rng = np.random.default_rng([seed, resample])
-            while (
-                times := np.bincount(
-                    rng.integers(0, units.count, units.count), minlength=units.count
-                )
-            ).all():
-                pass  # A resample that leaves nothing out has nothing to score.
-            return times.astype(np.uint8)
+            while True:
+                drawn = rng.integers(0, units.count, units.count)
+                times = np.bincount(drawn, minlength=units.count)
+                if not times.all():  # A resample that leaves nothing out has nothing to score.
+                    return times.astype(np.uint8)
 
         times = np.array(map_threads(draw, range(self.resamples), self.resamples * units.count))
         labels = units.spread(np.arange(units.count))

@@ -15,7 +15,9 @@ from outfold.folds.design import K_FOLDS, FoldDesign
 from outfold.solvers.cells import Cells
 
 BATCH = 32
+"""The most splits that share one pass over the rows, each with sums of its own."""
 HORIZON = "horizon"
+"""The name that stands for ``Folds.entry_horizons``, as in ``--by horizon``."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +64,10 @@ class Partition:
         return np.flatnonzero((self.labels >= start) & (self.labels < stop))
 
     def cells(self, folds: Integers) -> tuple[Integers, Counts, Mask]:
-        """Return few cells for some folds: each row's, and which each fold trains on and holds out.
+        """Return each row's cell, and the cells that each of ``folds`` trains on and holds out.
 
-        If the folds are few enough for one batch, each is a cell.
+        A cell is a set of rows that these folds all treat alike. The shapes are (rows,), and twice
+        (folds, cells). If all the partition's folds fit in one batch, each is a cell.
         """
         if self.windows is None and self.count <= BATCH:
             held = np.eye(self.count, dtype=bool)[folds]
@@ -133,7 +136,8 @@ class Folds:
         if self.rule is None:
             return self
         partitions = (
-            self.rule.apply(one, data, repeat) for repeat, one in enumerate(self.partitions)
+            self.rule.apply(partition, data, repeat)
+            for repeat, partition in enumerate(self.partitions)
         )
         return replace(self, partitions=tuple(partitions), rule=None)
 
@@ -185,23 +189,23 @@ class Folds:
 
     def locate(self, split: int) -> tuple[int, int]:
         """Return the split's partition, and its fold there."""
-        which = int(np.searchsorted(self._first_splits, split, side="right")) - 1
-        return which, split - int(self._first_splits[which])
+        partition = int(np.searchsorted(self._first_splits, split, side="right")) - 1
+        return partition, split - int(self._first_splits[partition])
 
     def train(self, split: int) -> Integers:
         """Return the split's training rows."""
-        which, fold = self.locate(split)
-        return self.partitions[which].train(fold)
+        partition, fold = self.locate(split)
+        return self.partitions[partition].train(fold)
 
     def held_out(self, split: int) -> Integers:
         """Return the split's held-out rows, in order."""
-        which, fold = self.locate(split)
-        return self.partitions[which].held_out(fold)
+        partition, fold = self.locate(split)
+        return self.partitions[partition].held_out(fold)
 
     def times_trained(self, split: int) -> Counts:
         """Return how often the split trains on each row."""
-        which, fold = self.locate(split)
-        return self.partitions[which].times_trained(fold)
+        partition, fold = self.locate(split)
+        return self.partitions[partition].times_trained(fold)
 
     def training(self, data: Dataset, split: int) -> Dataset:
         """Return the rows that a split trains on. Copies of a resampled row form a group."""
@@ -278,8 +282,8 @@ class Folds:
             zip(self.partitions, self._first_splits, strict=False)
         ):
             folds = np.flatnonzero(wanted[first : first + partition.count])
-            for at in range(0, max(len(folds), whole), BATCH):
-                among = folds[at : at + BATCH]
+            for start in range(0, max(len(folds), whole), BATCH):
+                among = folds[start : start + BATCH]
                 _, train, held = partition.take(among[:0]).cells(among)
                 splits = among + first
                 if whole:
@@ -307,10 +311,11 @@ class Batch:
     def cells(self, data: Dataset) -> Cells:
         """Return the cells of some of the rows."""
         partition, rule = self.folds.partitions[self.partition], self.folds.rule
-        partition = partition if rule is None else rule.apply(partition, data, self.partition)
+        if rule is not None:
+            partition = rule.apply(partition, data, self.partition)
         return Cells(partition.cells(self.among)[0], self.train)
 
     def take(self, positions: Sequence[int]) -> "Batch":
         """Return some of the splits, on the same cells."""
-        at = list(positions)
-        return replace(self, splits=self.splits[at], train=self.train[at], held=self.held[at])
+        kept = list(positions)
+        return replace(self, splits=self.splits[kept], train=self.train[kept], held=self.held[kept])

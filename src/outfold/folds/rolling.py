@@ -17,6 +17,9 @@ from outfold.folds.shuffled import require_count
 
 PERIODS = ("day", "week", "month", "quarter", "year")
 _MOST_ENTRIES = 500_000_000
+"""Bounds memory: one model's predictions of so many held-out rows take 4 GB."""
+_MOST_PERIODS = 10**9
+"""Bounds each setting, so that sums of them cannot overflow."""
 _MOST_DEFAULT_ORIGINS = 500
 """Each origin is a fit of every model, and ten years of days would otherwise take 1,826."""
 
@@ -79,16 +82,19 @@ class Rolling(Scheme):
     def __post_init__(self) -> None:
         for name in ("min_train", "horizon", "step", "window", "blocks", "origins"):
             if getattr(self, name) is not None:
-                require_count(getattr(self, name), name, 1, 10**9)
-        require_count(self.gap, "gap", 0, 10**9)
+                require_count(getattr(self, name), name, 1, _MOST_PERIODS)
+        require_count(self.gap, "gap", 0, _MOST_PERIODS)
         if self.new_groups not in (True, False):
             raise SplitError(f"new_groups must be true or false, not {self.new_groups!r}.")
         if self.every is not None and self.every not in PERIODS:
             raise SplitError(f"every cannot be {self.every!r}. {suggest(str(self.every), PERIODS)}")
 
     def __str__(self) -> str:
-        changed = [(f.name, getattr(self, f.name)) for f in fields(self)]
-        parts = [f"{k}={str(v).lower()}" for k, v in changed if v != getattr(Rolling, k)]
+        parts = [
+            f"{setting.name}={str(value).lower()}"
+            for setting in fields(self)
+            if (value := getattr(self, setting.name)) != setting.default
+        ]
         return f"rolling({', '.join(parts)})" if parts else "rolling"
 
     def inner(self, data: Dataset, count: int) -> Scheme:
@@ -128,8 +134,9 @@ class Rolling(Scheme):
             # Equal steps could fall on one weekday or one hour every time.
             edges = np.arange(self.origins + 1) * len(windows) // self.origins
             windows = windows[np.random.default_rng(seed).integers(edges[:-1], edges[1:])]
-        below = np.append(0, np.cumsum(np.bincount(labels)))
-        trained, scored = (below[windows[:, i + 1]] - below[windows[:, i]] for i in (0, 2))
+        rows_before = np.append(0, np.cumsum(np.bincount(labels)))
+        trained = rows_before[windows[:, 1]] - rows_before[windows[:, 0]]
+        scored = rows_before[windows[:, 3]] - rows_before[windows[:, 2]]
         if scored.sum() > _MOST_ENTRIES:
             raise SplitError(f"{self} would score {scored.sum():,} rows. Use a longer step.")
         windows = windows[(trained > 0) & (scored > 0)]
@@ -147,14 +154,21 @@ class Rolling(Scheme):
             if not len(windows):
                 raise self._no_new_group(data, labels)
             partition = replace(partition, count=len(windows), windows=windows)
-        held = np.flatnonzero(~np.isnan(periods))
-        firsts, lasts = np.searchsorted(held, windows[:, 2:]).T
-        spans = tuple(
-            (self._name(first, data.dated), self._name(last, data.dated))
-            for first, last in zip(periods[held[firsts]], periods[held[lasts - 1]], strict=True)
-        )
+        spans = self._spans(periods, windows, data.dated)
         names = tuple(first if first == last else f"{first} to {last}" for first, last in spans)
         return Folds((partition,), IN_TIME_ORDER, str(self), names=names, spans=spans)
+
+    def _spans(
+        self, periods: Vector, windows: Integers, dated: bool
+    ) -> tuple[tuple[str, str], ...]:
+        """Return the names of the first and last period with rows that each origin scores."""
+        with_rows = np.flatnonzero(~np.isnan(periods))
+        starts, stops = np.searchsorted(with_rows, windows[:, 2:]).T
+        firsts, lasts = periods[with_rows[starts]], periods[with_rows[stops - 1]]
+        return tuple(
+            (self._name(first, dated), self._name(last, dated))
+            for first, last in zip(firsts, lasts, strict=True)
+        )
 
     def _no_new_group(self, data: Dataset, labels: Integers) -> SplitError:
         """Return the refusal, with the latest first origin that would meet a new group."""
@@ -190,6 +204,7 @@ class Rolling(Scheme):
         return starts, labels
 
     def _name(self, period: float, dated: bool) -> str:
+        """Return a period as users write it. Calendar periods count from the start of 1970."""
         match self.every:
             case None if not dated:
                 return number_label(period)
@@ -199,15 +214,17 @@ class Rolling(Scheme):
                 return f"{1970 + int(period) // 4}-Q{int(period) % 4 + 1}"
             case "month":
                 return str(np.datetime64(int(period), "M"))
+        # 1970 began on a Thursday, three days into its week.
         days = 7 * period - 3 if self.every == "week" else period
         return date_label(round(days * 86_400) / 86_400)
 
     def _windows(self, starts: Vector) -> Integers:
+        """Return ``Partition.windows``, shape (origins, 4), given the periods in order."""
         periods, first = len(starts), (self.min_train or 0) + self.gap
         if self.min_train is None:
             # Half of the periods that have rows, so that a long break cannot be all the training.
-            held = np.append(np.flatnonzero(~np.isnan(starts)), periods)
-            first = max(int(held[len(held) // 2]), 1 + self.gap)
+            with_rows = np.append(np.flatnonzero(~np.isnan(starts)), periods)
+            first = max(int(with_rows[len(with_rows) // 2]), 1 + self.gap)
         if self.is_in_blocks:
             count = max(min(self.blocks, periods - first), 0)
             runs = list(pairwise(np.linspace(first, periods, count + 1).round().astype(int)))

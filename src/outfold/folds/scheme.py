@@ -21,6 +21,9 @@ from outfold.folds.design import FoldDesign
 from outfold.folds.folds import Folds
 
 _PLACED_ONE_BY_ONE = 2_000
+"""How many of the largest units are placed with care, which takes a Python step for each."""
+_MOST_BALANCED_LEVELS = 50
+"""Bounds the table of shares, which has a column for each level that is balanced."""
 
 
 def with_time_zone(data: Dataset, table: Table) -> Dataset:
@@ -118,7 +121,10 @@ class Scheme(ABC):
 
 @dataclass(frozen=True, eq=False)
 class SamplingUnits:
-    """The sets of rows that folds never split. ``codes`` is None when each row stands alone."""
+    """The sets of rows that folds never split. ``codes`` is None when each row stands alone.
+
+    ``noun`` and ``source`` serve messages, as in "column 'site' has only 3 groups".
+    """
 
     codes: Integers | None
     count: int
@@ -148,6 +154,7 @@ class SamplingUnits:
 
 
 def _linked(groups: Integers, times: Integers) -> Integers:
+    """Return each row's connected set, where rows that share a group or a time are joined."""
     from scipy.sparse import coo_array, csgraph
 
     first = int(groups.max()) + 1
@@ -197,7 +204,7 @@ def _shares(units: SamplingUnits, strata: Sequence[Column]) -> Matrix:
     totals: list[Vector] = [np.bincount(codes).astype(np.float64)]
     for column in strata:
         if isinstance(column, Factor):
-            common = np.argsort(-np.bincount(column.codes))[:50]
+            common = np.argsort(-np.bincount(column.codes))[:_MOST_BALANCED_LEVELS]
             totals += [totals_by(codes, column.codes == level) for level in common]
         else:
             totals.append(totals_by(codes, column - min(column.min(), 0)))

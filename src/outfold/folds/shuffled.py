@@ -20,6 +20,9 @@ from outfold.folds.scheme import SamplingUnits, Scheme, assign_folds, stratified
 Stratify: TypeAlias = bool | str | Sequence[str] | None
 
 MOST_REPEATS = 1_000
+"""Bounds memory: each repeat keeps a label, and a prediction of each model, for every row."""
+DEFAULT_SHARE = 0.3
+"""The share of the rows that a plain ``holdout`` scores."""
 
 
 class _Role(str):
@@ -57,6 +60,7 @@ def _resolve_stratum(name: str, column_of: Callable[[str], str]) -> str:
 
 
 def _stratum(name: str, data: Dataset) -> Column:
+    """Return the values to balance for a column's name or a role's."""
     if name in (_RESPONSE, data.roles.response):
         return data.target.strata
     if name in data.markers:
@@ -101,7 +105,7 @@ class _Stratifiable(Scheme):
     def resolve(self, column_of: Callable[[str], str]) -> Self:
         if self.stratify is None or isinstance(self.stratify, bool):
             return self
-        strata = tuple(_resolve_stratum(n, column_of) for n in _stratify_names(self.stratify))
+        strata = tuple(_resolve_stratum(name, column_of) for name in _stratify_names(self.stratify))
         return replace(self, stratify=strata)  # type: ignore[type-var]
 
     def markers(self) -> tuple[str, ...]:
@@ -222,7 +226,7 @@ class Holdout(_Stratifiable):
     def __str__(self) -> str:
         if self.column:
             return f"holdout(column={quote_name(self.column)})"
-        return f"holdout({number_label(self.share or 0.3)}{self._shared_options()})"
+        return f"holdout({number_label(self.share or DEFAULT_SHARE)}{self._shared_options()})"
 
     @property
     def is_drawn(self) -> bool:
@@ -243,7 +247,7 @@ class Holdout(_Stratifiable):
             if not holds_out_the_latest(data, ~held, held):
                 require_whole_groups(data, held.astype(np.intp), f"Column {self.column!r}")
             return Folds((single_split(held),), SINGLE_HOLDOUT, str(self))
-        share = self.share or 0.3
+        share = self.share or DEFAULT_SHARE
         if data.time is not None:
             return Folds((single_split(_latest(data, share)),), SINGLE_HOLDOUT, str(self))
         units, seed = SamplingUnits.of(data), seed if self.seed is None else self.seed
@@ -294,9 +298,9 @@ def require_whole_groups(data: Dataset, labels: Integers, source: str) -> None:
     """Refuse an assignment that puts rows of one group in different folds."""
     if data.group is None:
         return
-    one_label = np.zeros(data.group.max() + 1, dtype=labels.dtype)
-    one_label[data.group] = labels
-    if (split := one_label[data.group] != labels).any():
+    label_of_group = np.zeros(data.group.max() + 1, dtype=labels.dtype)
+    label_of_group[data.group] = labels
+    if (split := label_of_group[data.group] != labels).any():
         raise SplitError(
             f"{source} splits {counted(len(np.unique(data.group[split])), 'group')} of "
             f"{data.roles.group!r} between folds, as in {describe_rows(data.features.rows[split])}."
@@ -305,12 +309,13 @@ def require_whole_groups(data: Dataset, labels: Integers, source: str) -> None:
 
 
 def _as_truth(name: str, column: Column) -> Mask:
+    """Return the rows that a holdout column marks for scoring."""
     factor = as_factor(column)
     words = [level.lower() for level in factor.levels]
     true, false = ("1", "true", "t", "yes", "y", "test"), ("0", "false", "f", "no", "n", "train")
-    if odd := [word for word in words if word not in (*true, *false)]:
+    if unknown := [word for word in words if word not in (*true, *false)]:
         raise SplitError(
-            f"The holdout column {name!r} must be true or false, but holds {list_some(odd)}. "
+            f"The holdout column {name!r} must be true or false, but holds {list_some(unknown)}. "
             f"Recode it, or use column({quote_name(name)}) to make each value a fold."
         )
     held: Mask = np.isin(words, true)[factor.codes]

@@ -28,6 +28,9 @@ from outfold.folds.shuffled import LeaveOneOut, holds_out_the_latest, require_wh
 Inputs: TypeAlias = Callable[[Integers], tuple[Any, Any, Any]]
 
 _MOST_LABELS = 2_000_000_000
+"""Bounds memory: each split takes a byte for every row."""
+_MOST_SPLITS = 100_000
+"""Ends a generator that would never stop."""
 _TRAIN, _HELD_OUT, _UNUSED = 0, 1, 2
 
 
@@ -94,7 +97,7 @@ class Splitter(Scheme):
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
             for labels in self._label(data, seed):
                 splits.append(labels)
-                if len(splits) * len(data) > _MOST_LABELS or len(splits) > 100_000:
+                if len(splits) * len(data) > _MOST_LABELS or len(splits) > _MOST_SPLITS:
                     raise SplitError(f"{self} makes too many splits. Use fewer, or folds='loo'.")
         if not splits:
             raise SplitError(f"{self} made no splits. A generator can be used only once.")
@@ -113,6 +116,7 @@ class Splitter(Scheme):
         return Folds(tuple(partitions), design, str(self), stratified="Stratified" in name)
 
     def _label(self, data: Dataset, seed: int) -> Iterator[Integers]:
+        """Yield for each split whether each row is trained on, held out or unused."""
         try:
             for train, held_out in self._pairs(data, seed):
                 labels = np.full(len(data), _UNUSED, dtype=np.int8)
@@ -127,17 +131,18 @@ class Splitter(Scheme):
             raise SplitError(f"Cannot use {self}: {cause}. {remedy}, or correct it.") from None
 
     def _pairs(self, data: Dataset, seed: int) -> Iterable[tuple[Integers, Integers]]:
+        """Return each split's training and held-out rows, as positions in ``data``."""
         rows, source = data.features.rows, copy.copy(self.source)
         if not self.splits_any_rows:
             pairs = source.split() if hasattr(source, "split") else source
-            return ((_positions(a, rows), _positions(b, rows)) for a, b in pairs)
+            return ((_positions(train, rows), _positions(held, rows)) for train, held in pairs)
         if getattr(source, "random_state", 0) is None and getattr(source, "shuffle", True):
             source.random_state = seed
         if data.time is not None and type(source).__name__ == "TimeSeriesSplit":
             # It goes by position, so it is shown the distinct times in order.
             times = compact_codes(data.time)
             pairs = source.split(np.arange(times.max() + 1))
-            return ((_rows_at(times, a), _rows_at(times, b)) for a, b in pairs)
+            return ((_rows_at(times, train), _rows_at(times, held)) for train, held in pairs)
         if self.inputs is None:
             X, y, groups = np.arange(len(data))[:, None], data.totals, data.group
         else:
@@ -168,12 +173,14 @@ def _lies_within(listed: Any, rows: int) -> bool:
 
 
 def _positions(listed: Any, rows: Integers) -> Integers:
+    """Return where the listed rows of the input lie among ``rows``, less any that were dropped."""
     listed = np.asarray(listed)
     listed = np.flatnonzero(listed) if listed.dtype == bool else listed
     return np.asarray(np.searchsorted(rows, listed[np.isin(listed, rows)]))
 
 
 def _as_repeats(splits: list[Integers]) -> list[Partition] | None:
+    """Return the splits as whole repeats of k folds; None if they are not that."""
     partitions, labels, fold = [], np.full(len(splits[0]), -1, dtype=np.int32), 0
     for split in splits:
         held_out = split == _HELD_OUT
@@ -183,7 +190,7 @@ def _as_repeats(splits: list[Integers]) -> list[Partition] | None:
         if labels.min() >= 0:
             partitions.append(Partition(labels, fold))
             labels, fold = np.full_like(labels, -1), 0
-    return partitions if fold == 0 and len({p.count for p in partitions}) == 1 else None
+    return partitions if fold == 0 and len({repeat.count for repeat in partitions}) == 1 else None
 
 
 def _design_of_splits(splits: list[Integers], data: Dataset) -> FoldDesign:
