@@ -27,10 +27,17 @@ from outfold.terms.nodes import Node, Text, columns_in
 from outfold.terms.term import crossed
 
 ROW = "(row)"
+"""The stand-in's column of positions in the input."""
 MOST_COLUMNS = 1_000
+"""Bounds what a pass sends back: a matrix of cross-products, 8 MB at this width, for each fold."""
 MOST_TIMES = 100_000
+"""Bounds the stand-in, which holds a row for each distinct time that decides a fold."""
 _MOST_LEVELS = 20_000
+"""Bounds the stand-in, which holds a row for each level."""
 _VALUES_FOR_A_BASIS = 32
+"""Distinct values from which to place a rough basis, which a pass over all rows then corrects."""
+_LEVELS_TO_SUGGEST = 200
+"""Bounds the levels kept of a column in ``--where``, to suggest one for a mistyped level."""
 
 
 def sample_draws(rows: Integers) -> Any:
@@ -40,7 +47,10 @@ def sample_draws(rows: Integers) -> Any:
 
 def first_of_each(*columns: Column | Integers) -> Integers:
     """Return the first row at each distinct combination of the columns' values."""
-    keys = {str(at): c.codes if isinstance(c, Factor) else c for at, c in enumerate(columns)}
+    keys = {
+        str(index): column.codes if isinstance(column, Factor) else column
+        for index, column in enumerate(columns)
+    }
     return np.flatnonzero(pl.DataFrame(keys).select(pl.struct("*").is_first_distinct()).to_series())
 
 
@@ -50,11 +60,9 @@ def witnesses(formula: Formula, features: Features, *, net: bool = False) -> Ite
     A term that differs by fold needs every one of its values.
     """
     moving = {*formula.changing_variables(penalised=net), *formula.from_response}
-    for term in (
-        term
-        for term in (*formula.terms, *((one,) for one in formula.offsets))
-        if moving.intersection(term)
-    ):
+    for term in (*formula.terms, *((offset,) for offset in formula.offsets)):
+        if moving.isdisjoint(term):
+            continue
         rows = first_of_each(
             *(input_column(node, features) for node in inputs_behind(crossed(term), ()))
         )
@@ -72,7 +80,7 @@ def witnesses(formula: Formula, features: Features, *, net: bool = False) -> Ite
         values = Evaluator(features).finite_numbers(variable.children[0])
         yield first_of_each(values)[:_VALUES_FOR_A_BASIS]
     encoder, encoded = Encoder.learn(
-        fixed.substitute({one: one.children[0] for one in fixed.from_rows}), features
+        fixed.substitute({call: call.children[0] for call in fixed.from_rows}), features
     )
     for run in encoded.design.coded:
         if run.width > MOST_COLUMNS and not encoder.random_columns[run.start]:
@@ -105,9 +113,10 @@ class Findings:
 
 @dataclass(frozen=True, eq=False)
 class FirstPass:
-    """What to look for: a ``share`` of the rows but no fewer than ``fewest``, and if ``times``,
-    each distinct time.
+    """What the first pass gathers from each partition.
 
+    It samples a ``share`` of the rows, but no fewer than ``fewest``. With ``times`` it keeps a row
+    of each distinct time, and with ``digests`` a digest of each column, for resuming.
     ``check`` refuses a partition's bad responses, at their true positions.
     """
 
@@ -136,7 +145,7 @@ class FirstPass:
         self.check(data)
         rows = data.features.rows
         return Findings(
-            frame[rows[self._telling(data, rows)] - place.first_row],
+            frame[rows[self._stand_in_rows(data, rows)] - place.first_row],
             len(data),
             dropped,
             {place.first_row: checksum(data)},
@@ -148,20 +157,14 @@ class FirstPass:
         """Return the findings of consecutive runs of partitions."""
         frame = pl.concat([first.stand_in, second.stand_in], rechunk=True)
         if frame.height and (data := self.loader.load(frame)[0]) is not None:
-            frame = frame[self._telling(data, frame[ROW].to_numpy())]
-        a, b = first.dropped, second.dropped
+            frame = frame[self._stand_in_rows(data, frame[ROW].to_numpy())]
         return Findings(
             frame,
             first.rows + second.rows,
-            Dropped(
-                a.missing + b.missing,
-                dict(Counter(a.missing_by_column) + Counter(b.missing_by_column)),
-                a.zero_exposure + b.zero_exposure,
-                a.zero_weight + b.zero_weight,
-            ),
+            _add_dropped(first.dropped, second.dropped),
             first.checksums | second.checksums,
             {
-                name: self._few(values | second.compared[name])
+                name: self._levels_to_keep(values | second.compared[name])
                 for name, values in first.compared.items()
             },
             {
@@ -170,19 +173,19 @@ class FirstPass:
             },
         )
 
-    def _telling(self, data: Dataset, positions: Integers) -> Integers:
+    def _stand_in_rows(self, data: Dataset, positions: Integers) -> Integers:
         """Return the sampled rows, and the first that shows each thing that planning must see."""
         y, columns = data.response, data.features.columns
-        found = [self._sampled(data, positions)]
-        found.append(first_of_each(y if data.classes else _telling_values(y)))
+        kept = [self._sampled(data, positions)]
+        kept.append(first_of_each(y if data.classes else _response_keys(y)))
         texts = {name: column for name, column in columns.items() if isinstance(column, Factor)}
-        found += [
+        kept += [
             rows
-            for one, net in self.formulas.items()
-            for rows in witnesses(one, data.features, net=net)
+            for formula, net in self.formulas.items()
+            for rows in witnesses(formula, data.features, net=net)
         ]
-        found += [first_of_each(column) for column in texts.values()]
-        if max(map(len, found[1:])) > _MOST_LEVELS:
+        kept += [first_of_each(column) for column in texts.values()]
+        if max(map(len, kept[1:])) > _MOST_LEVELS:
             raise DataError(
                 f"A text column has over {_MOST_LEVELS:,} distinct values, which is the limit on "
                 "partitioned data. Leave it out of the models, or merge some."
@@ -190,13 +193,14 @@ class FirstPass:
         deciding = [*data.markers.values()]
         if self.times and data.time is not None and DAY not in data.markers:
             deciding.append(data.time)
-        found += [first_of_each(*deciding)] if deciding else []
-        if deciding and len(found[-1]) > MOST_TIMES:
+        if deciding:
+            kept.append(first_of_each(*deciding))
+        if deciding and len(kept[-1]) > MOST_TIMES:
             raise SplitError(
                 f"The folds depend on over {MOST_TIMES:,} distinct times or values, which is the "
                 "limit on partitioned data. Use rolling(every=day), or a coarser column."
             )
-        return np.unique(np.concatenate(found))
+        return np.unique(np.concatenate(kept))
 
     def _sampled(self, data: Dataset, positions: Integers) -> Integers:
         """Return the sample. However few rows meet ``where``, it has enough units to make folds."""
@@ -214,33 +218,48 @@ class FirstPass:
         ]
         columns = features_of(self.loader.table(frame), names).columns.items()
         return {
-            name: self._few(frozenset(getattr(column, "levels", ()))) for name, column in columns
+            name: self._levels_to_keep(frozenset(getattr(column, "levels", ())))
+            for name, column in columns
         }
 
-    def _few(self, levels: frozenset[str]) -> frozenset[str]:
+    def _levels_to_keep(self, levels: frozenset[str]) -> frozenset[str]:
         nodes = self.loader.where.walk() if self.loader.where else ()
         typed = {node.value for node in nodes if isinstance(node, Text)}
-        return levels.intersection(typed).union(sorted(levels)[:200])
+        return levels.intersection(typed).union(sorted(levels)[:_LEVELS_TO_SUGGEST])
 
     def require_rows(self, findings: Findings) -> None:
         """Refuse a condition with a mistyped level, or a study with no rows left."""
         none = np.empty(0, dtype=np.intp)
         if (where := self.loader.where) is not None:
             columns: dict[str, Column] = {name: np.empty(0) for name in columns_in(where)}
-            columns |= {n: Factor(none, tuple(sorted(v))) for n, v in findings.compared.items()}
+            columns |= {
+                name: Factor(none, tuple(sorted(levels)))
+                for name, levels in findings.compared.items()
+            }
             require_known_levels(where, Features(columns, none))
         if not findings.rows:
             cause = "lacks a value or has no weight" if findings.dropped.total else "fails --where"
             raise DataError(f"No rows are left: every one {cause}. Check the data and the options.")
 
 
-def _telling_values(response: Vector) -> Integers:
+def _add_dropped(first: Dropped, second: Dropped) -> Dropped:
+    return Dropped(
+        first.missing + second.missing,
+        dict(Counter(first.missing_by_column) + Counter(second.missing_by_column)),
+        first.zero_exposure + second.zero_exposure,
+        first.zero_weight + second.zero_weight,
+    )
+
+
+def _response_keys(response: Vector) -> Integers:
     """Return a key that sets apart 0, 1, the least value and the greatest from all the others.
 
     A row for each key shows whether the response has just two values, and so may be classes.
     """
-    telling = (0, 1, response.min(), response.max())
-    return np.select([response == value for value in telling], range(len(telling)), len(telling))
+    landmarks = (0, 1, response.min(), response.max())
+    return np.select(
+        [response == value for value in landmarks], range(len(landmarks)), len(landmarks)
+    )
 
 
 def _digests(data: Dataset) -> dict[str, str]:
@@ -288,6 +307,7 @@ def _origin(basis: Any) -> float:
 
 
 def _place(rough: Any, sums: Matrix) -> Any:
+    """Return the basis that is orthonormal on all rows, given ``basis_sums`` of a rough one."""
     (plain, moved), count = sums, float(sums[0, 0, 0])
     if not plain[1, 1]:  # The variable is constant.
         return rough

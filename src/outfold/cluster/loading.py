@@ -20,14 +20,15 @@ from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import FoldRule, Folds, Partition
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
-from outfold.folds.shuffled import FoldColumn, Holdout, KFold, LeaveOneOut
+from outfold.folds.shuffled import DEFAULT_SHARE, FoldColumn, Holdout, KFold, LeaveOneOut
 from outfold.study.segments import By, with_segment_columns
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.nodes import Node, columns_in
 
 DAY = "(day)"
-
+"""The marker that holds each row's calendar day."""
 MOST_SPLITS = 1_000
+"""Bounds the work: every batch of splits takes its own passes over all the partitions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ class Loader:
         """The columns to read."""
         asked = () if self.where is None else columns_in(self.where)
         names = (*self.roles.columns().values(), *self.predictors, *self.markers, *asked)
-        names += tuple(name for one in self.by for name in one.columns)
+        names += tuple(name for by in self.by for name in by.columns)
         return {name: self.schema[name] for name in names}
 
     def only(self, predictors: Iterable[str]) -> "Loader":
@@ -102,13 +103,12 @@ class Loader:
         """Return loaded rows with the classes of the whole table, in the study's order."""
         if not self.classes:
             return data
-        found = (
-            Factor(data.response.astype(np.intp), data.classes)
-            if data.classes
-            else as_factor(data.response)
-        )
-        codes = np.array([self.classes.index(label) for label in found.levels], dtype=np.float64)
-        return data.with_response(codes[found.codes], target_kind(self.classes))
+        if data.classes:
+            response = Factor(data.response.astype(np.intp), data.classes)
+        else:
+            response = as_factor(data.response)
+        codes = np.array([self.classes.index(label) for label in response.levels], dtype=np.float64)
+        return data.with_response(codes[response.codes], target_kind(self.classes))
 
     def _meeting(self, where: Node, frame: pl.DataFrame) -> Integers:
         with np.errstate(all="ignore"):
@@ -164,7 +164,10 @@ class Hashed(FoldRule):
 
 @dataclass(frozen=True, eq=False)
 class LookedUp(FoldRule):
-    """Folds that follow from a marker's value or, with no ``column``, from the time."""
+    """Folds that follow from a marker's value or, with no ``column``, from the time.
+
+    ``values`` are sorted, and ``label_of`` has the label of each.
+    """
 
     scheme: str
     column: str | None
@@ -174,16 +177,16 @@ class LookedUp(FoldRule):
     def apply(self, partition: Partition, data: Dataset, repeat: int) -> Partition:
         deciding = _deciding_column(data, self.column)
         values = np.array(deciding.levels) if isinstance(deciding, Factor) else deciding
-        at = np.minimum(np.searchsorted(self.values, values), len(self.values) - 1)
-        found = self.values[at] == values
+        index = np.minimum(np.searchsorted(self.values, values), len(self.values) - 1)
+        is_known = self.values[index] == values
         if isinstance(deciding, Factor):
-            at, found = at[deciding.codes], found[deciding.codes]
-        if not found.all():
+            index, is_known = index[deciding.codes], is_known[deciding.codes]
+        if not is_known.all():
             raise SplitError(
                 f"The inner folds {self.scheme} cannot be made on partitioned data. Leave "
                 "them out, or give their number."
             )
-        return replace(partition, labels=self.label_of[at])
+        return replace(partition, labels=self.label_of[index])
 
 
 def _deciding_column(data: Dataset, column: str | None) -> Column:
@@ -201,19 +204,19 @@ def is_shuffled(scheme: Scheme) -> bool:
 def require_by_partition(scheme: Scheme, roles: Roles) -> None:
     """Refuse folds that a row cannot work out from its own values."""
     own_column = "Put the folds in a column, and use column(NAME)"
-    fault = None
+    remedy = None
     if isinstance(scheme, LeaveOneOut | Bootstrap):
-        fault = "Use --folds 10: on so many rows it gives nearly the same answer"
+        remedy = "Use --folds 10: on so many rows it gives nearly the same answer"
     elif not isinstance(scheme, KFold | Holdout | Rolling | FoldColumn):
-        fault = own_column
+        remedy = own_column
     elif getattr(scheme, "stratify", None):
-        fault = "Leave out stratify: folds of so many rows are balanced anyway"
+        remedy = "Leave out stratify: folds of so many rows are balanced anyway"
     elif isinstance(scheme, Rolling) and scheme.new_groups:
-        fault = "Mark the rows to score in a column, and use holdout(column=NAME)"
+        remedy = "Mark the rows to score in a column, and use holdout(column=NAME)"
     elif is_shuffled(scheme) and roles.time and (roles.group or isinstance(scheme, Holdout)):
-        fault = f"{own_column}; or, with --time, use --folds rolling"
-    if fault:
-        raise SplitError(f"The folds {scheme} cannot be made on partitioned data. {fault}.")
+        remedy = f"{own_column}; or, with --time, use --folds rolling"
+    if remedy:
+        raise SplitError(f"The folds {scheme} cannot be made on partitioned data. {remedy}.")
 
 
 def folds_by_rule(scheme: Scheme, seed: int, stand_in: Dataset) -> Folds:
@@ -226,16 +229,13 @@ def folds_by_rule(scheme: Scheme, seed: int, stand_in: Dataset) -> Folds:
             f"{scheme} makes {folds.count:,} splits, and the limit on partitioned data is "
             f"{MOST_SPLITS:,}. Use fewer folds or repeats, or a longer step."
         )
-    no_rows = tuple(replace(one, labels=np.empty(0, np.intp)) for one in folds.partitions)
+    no_rows = tuple(replace(repeat, labels=np.empty(0, np.intp)) for repeat in folds.partitions)
+    # One row to a fold holds only of the stand-in.
     design = K_FOLDS if folds.design.leaves_one_out else folds.design
     shape = replace(folds, partitions=no_rows, design=design, stratified=False)
     if is_shuffled(scheme):
-        return replace(
-            shape,
-            rule=Hashed(
-                folds.seed or 0, (scheme.share or 0.3) if isinstance(scheme, Holdout) else None
-            ),
-        )
+        share = (scheme.share or DEFAULT_SHARE) if isinstance(scheme, Holdout) else None
+        return replace(shape, rule=Hashed(folds.seed or 0, share))
     column = next(iter(scheme.fold_columns()), None)
     deciding = _deciding_column(stand_in, column)
     values, first = np.unique(

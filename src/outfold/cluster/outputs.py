@@ -30,6 +30,7 @@ from outfold.summary.prediction_frame import prediction_frame
 from outfold.summary.schema import Summary
 
 _PART = re.compile(r"rows-from-\d{12}\.parquet")
+"""A file of predictions, named for its first row so that the files sort in order."""
 
 
 def exhibit_tables(
@@ -90,10 +91,10 @@ def _folder_fault(folder: Path, overwrite: bool) -> str | None:
         return "on partitioned data they go to a folder, as Parquet files. Name a folder"
     if not os.access(folder if folder.exists() else folder.resolve().parent, os.W_OK):
         return "it is read-only, or its parent folder does not exist. Choose another"
-    found = sorted(path for path in folder.glob("*") if not path.name.startswith(UNFINISHED))
-    if others := [path.name for path in found if not _is_part(path)]:
+    entries = sorted(path for path in folder.glob("*") if not path.name.startswith(UNFINISHED))
+    if others := [path.name for path in entries if not _is_part(path)]:
         return f"it holds files that outfold did not write ({list_some(others)}). Choose another"
-    if not overwrite and (edited := [path.name for path in found if not is_unedited(path)]):
+    if not overwrite and (edited := [path.name for path in entries if not is_unedited(path)]):
         return f"it holds edited files ({list_some(edited)}). Choose another, or {ADD_OVERWRITE}"
     return None
 

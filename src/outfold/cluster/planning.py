@@ -1,7 +1,7 @@
 """Planning a study of partitioned data, and refusing what cannot run on sums or has bad folds."""
 
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -45,6 +45,7 @@ from outfold.metrics.checks import require_modelled
 from outfold.metrics.metric import Metric
 from outfold.metrics.ranking import Concordance
 from outfold.models.context import Context
+from outfold.models.extra_columns import ExtraColumns
 from outfold.models.model import Model
 from outfold.models.product import ProductLearner
 from outfold.models.reading import read_models
@@ -67,7 +68,9 @@ from outfold.terms.syntax import parse
 from outfold.terms.typed_values import TypedValues
 
 SAMPLE_ROWS = 100_000
+"""The most rows sampled for the stand-in. Wide tables get fewer, down to a tenth of this."""
 _SAMPLE_CELLS = 2_000_000
+"""Bounds the memory of the sample: 16 MB of numbers."""
 _IN_MEMORY = "run in memory on a sample"
 
 
@@ -125,7 +128,9 @@ class PartitionedStudy(Study):
 
 def require_supported_options(options: Options, y: Any) -> None:
     """Refuse the options that need rows in memory."""
-    roles = {"y": y} | {r: getattr(options, r) for r in ("weight", "exposure", "group", "time")}
+    roles = {"y": y} | {
+        role: getattr(options, role) for role in ("weight", "exposure", "group", "time")
+    }
     fault = None
     if passed := [role for role, value in roles.items() if not isinstance(value, str | None)]:
         fault = f"Values for {passed[0]}", "Put them in a column, and give its name"
@@ -139,9 +144,9 @@ def require_supported_options(options: Options, y: Any) -> None:
     elif str(options.interval).strip().lower().startswith("nested"):
         fault = "A nested interval", "Leave out --interval: on so many rows the default serves"
     elif ranked := [
-        one
-        for one in map(read_loss, filter(None, (options.loss, *options.metrics)))
-        if not one.adds
+        metric
+        for metric in map(read_loss, filter(None, (options.loss, *options.metrics)))
+        if not metric.adds
     ]:
         fault = (
             f"{ranked[0]}, which is no sum over rows,",
@@ -163,7 +168,7 @@ def open_source(data: Any, client: Any) -> PartitionSource:
         holders = {repr(str(file.path).removeprefix(f"{root}/")): file for file in files}
         asked = [delayed(_describe_file)(pickle.dumps(file)) for file in files]
     else:
-        holders = {f"partition {at}": frame for at, frame in enumerate(data.to_delayed())}
+        holders = {f"partition {index}": frame for index, frame in enumerate(data.to_delayed())}
         asked = [delayed(_describe_frame)(frame) for frame in holders.values()]
     return agree(holders, compute(client, merged(asked, list.__add__)))
 
@@ -180,7 +185,7 @@ def _describe_frame(frame: Any) -> list[Any]:
 class Sketch:
     """What the schema alone settles: which columns to read, and what to look for in them."""
 
-    survey: FirstPass
+    first_pass: FirstPass
     parts: Sequence[UnreadPartition]
 
     @classmethod
@@ -198,10 +203,14 @@ class Sketch:
         context = Context(names, roles, family, dot, FrameStyle(), table=table)
         learners = []
         for name, model in specs.items():
-            learners += (own := [variant.model.build(context) for variant in expand(model)])
-            if fault := next((f for one in own for f in _obstacles(one, roles, options)), None):
-                raise ModelError(f"The model {name!r} cannot run on partitioned data: {fault}.")
-        for label in context.lags:
+            variants = [variant.model.build(context) for variant in expand(model)]
+            for learner in variants:
+                if fault := _obstacle(learner, roles, options):
+                    raise ModelError(f"The model {name!r} cannot run on partitioned data: {fault}.")
+            learners += variants
+        extra_columns = ExtraColumns.of(specs.values(), learners, context)
+        if extra_columns.lags:
+            label = next(iter(extra_columns.lags))
             raise ModelError(f"{label} cannot be made on partitioned data. Compute it as a column.")
         where = None
         if options.where:
@@ -219,30 +228,30 @@ class Sketch:
             source.schema,
             roles,
             tuple(columns_of(learners)),
-            tuple(sorted({*scheme.markers(), *context.markers})),
+            tuple(sorted({*scheme.markers(), *extra_columns.markers})),
             where,
-            counts=tuple(sorted(context.outcomes)),
+            counts=tuple(sorted(extra_columns.outcomes)),
             unordered=source.unordered,
             by_day=dated and getattr(scheme, "every", None) is not None,
         )
-        tuned = any(
-            isinstance(part, Tuned | TunedPenalty) for one in learners for part in within(one)
-        )
+        parts = [part for learner in learners for part in within(learner)]
+        tuned = any(isinstance(part, Tuned | TunedPenalty) for part in parts)
         times = tuned or not (is_shuffled(scheme) or isinstance(scheme, FoldColumn))
         sample = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // len(loader.columns), SAMPLE_ROWS // 10))
-        nets = {
-            part.formula for one in learners for part in within(one) if isinstance(part, NetLearner)
+        nets = {part.formula for part in parts if isinstance(part, NetLearner)}
+        formulas = {
+            formula: formula in nets for learner in learners for formula in learner.formulas
         }
-        formulas = {formula: formula in nets for one in learners for formula in one.formulas}
         check = partial(_check_response, replace(options, dask=None), family, learners)
         share, digests = sample / source.rows, options.out is not None
-        survey = FirstPass(loader, formulas, share, sample // 50, times, digests, check)
-        return cls(survey, source.parts(len(loader.columns)))
+        first_pass = FirstPass(loader, formulas, share, sample // 50, times, digests, check)
+        return cls(first_pass, source.parts(len(loader.columns)))
 
 
 def _check_response(
     options: Options, family: Family, learners: Sequence[Learner], data: Dataset
 ) -> None:
+    """Refuse a partition's responses if a loss or a model cannot take them."""
     if data.classes:  # They are known only once all partitions have been seen.
         return
     parts = [part for learner in learners for part in within(learner)]
@@ -260,7 +269,7 @@ def _check_response(
         for part in parts
         if isinstance(part, GlmLearner | NetLearner) and id(part) not in staged
     )
-    for part in {(one.formula.scale, one.objective): one for one in plain}.values():
+    for part in {(glm.formula.scale, glm.objective): glm for glm in plain}.values():
         require_modelled(part.formula, part.objective.family, data)
 
 
@@ -271,12 +280,13 @@ def _may_be_codes(data: Dataset) -> bool:
     return bool(is_pair and low.is_integer() and high.is_integer() and data.roles.exposure is None)
 
 
-def _obstacles(learner: Learner, roles: Roles, options: Options) -> Iterator[str]:
+def _obstacle(learner: Learner, roles: Roles, options: Options) -> str | None:
+    """Return why the learner cannot be fitted from sums, if it cannot."""
     for part in within(learner):
         if isinstance(inner := getattr(part, "folds", None), Scheme):
             require_by_partition(inner, roles)
         if not part.has_fast_route or isinstance(part, TermSearch | StepwiseByCv):
-            yield (
+            return (
                 "only GLMs, the elastic net, and tune() or choose() among them are fitted from "
                 f"sums. Use one of those, or {_IN_MEMORY}"
             )
@@ -285,7 +295,8 @@ def _obstacles(learner: Learner, roles: Roles, options: Options) -> Iterator[str
         and options.loss
         and read_loss(options.loss).quantile
     ):
-        yield f"its smearing needs a quantile of all rows. Use another loss, or {_IN_MEMORY}"
+        return f"its smearing needs a quantile of all rows. Use another loss, or {_IN_MEMORY}"
+    return None
 
 
 def plan_partitioned(
@@ -299,37 +310,48 @@ def plan_partitioned(
     """Return the study, after one pass over the rows."""
     by = read_by(options.by, source.schema)
     sketch = Sketch.of(models, source, y, options)
-    survey = sketch.survey
-    found: Findings = compute(client, merged(on_parts(sketch.parts, survey.examine), survey.merge))
-    survey.require_rows(found)
+    first_pass = sketch.first_pass
+    findings: Findings = compute(
+        client, merged(on_parts(sketch.parts, first_pass.examine), first_pass.merge)
+    )
+    first_pass.require_rows(findings)
     # Unread columns are left empty, so that names and `.` resolve as they did in the sketch.
-    frame = found.stand_in.select(
-        found.stand_in[name] if name in found.stand_in else pl.lit(None, kind).alias(name)
+    frame = findings.stand_in.select(
+        findings.stand_in[name] if name in findings.stand_in else pl.lit(None, kind).alias(name)
         for name, kind in source.schema.items()
     )
     table = Table(frame, index_columns=source.index_columns, unordered=source.unordered)
     study = plan_study(models, table, y, replace(options, where=None, by=()))
-    refuse_blanks_for_zeros(study.data, found.dropped, found.rows)
+    refuse_blanks_for_zeros(study.data, findings.dropped, findings.rows)
     options = replace(options, loss=study.options.loss)
     if not study.data.kind.predicts_one_number:
         raise ModelError(
             f"A response of {len(study.data.classes)} classes cannot be fitted on partitioned "
             "data. Model one class against the rest, or run in memory on a sample."
         )
-    gappy = tuple(n for n in survey.loader.predictors if n in found.dropped.missing_by_column)
-    loader = replace(survey.loader, classes=study.data.classes, gappy=gappy)
+    gappy = tuple(
+        name for name in first_pass.loader.predictors if name in findings.dropped.missing_by_column
+    )
+    loader = replace(first_pass.loader, classes=study.data.classes, gappy=gappy)
     data = loader.load(frame)[0]
     assert data is not None
-    features = replace(data.features, rows=found.stand_in[ROW].to_numpy())
+    features = replace(data.features, rows=findings.stand_in[ROW].to_numpy())
     data = replace(study.data, features=features, group=data.group, markers=data.markers)
-    changes: dict[str, Any] = {"options": options, "data": data, "dropped": found.dropped, "by": by}
-    settled = {one.name: getattr(study, one.name) for one in fields(study)} | changes
+    changes: dict[str, Any] = {
+        "options": options,
+        "data": data,
+        "dropped": findings.dropped,
+        "by": by,
+    }
+    settled = {part.name: getattr(study, part.name) for part in fields(study)} | changes
     parts = [
-        replace(part, place=replace(part.place, checksum=found.checksums[part.place.first_row]))
+        replace(part, place=replace(part.place, checksum=findings.checksums[part.place.first_row]))
         for part in sketch.parts
-        if part.place.first_row in found.checksums
+        if part.place.first_row in findings.checksums
     ]
-    rows = PartitionedRows(client, parts, loader, data, data, found.rows, folder, found.digests)
+    rows = PartitionedRows(
+        client, parts, loader, data, data, findings.rows, folder, findings.digests
+    )
     study = PartitionedStudy(**settled, partitions=rows, origin=source)
     require_sound_folds(rows, study.folds)
     setting = settle_metrics(study.setting, options, study.family, rows, lambda: study.folds)
@@ -375,6 +397,7 @@ def _times_at_the_split(data: Dataset, folds: Folds) -> list[tuple[float, float]
 
 
 def _sizes(data: Dataset, folds: Folds) -> Integers:
+    """Return each split's number of training and of held-out rows: shape (splits, 2)."""
     here = folds.on(data)
     return np.array(
         [[len(here.train(split)), len(here.held_out(split))] for split in range(folds.count)]

@@ -37,11 +37,14 @@ from outfold.terms.encoder import Encoder, LearnedColumns
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import columns_in
 
-_ROWS_FOR_SHIFTS = 2_000
 Step: TypeAlias = Callable[[Dataset], Dataset]
 
+_ROWS_FOR_SHIFTS = 2_000
+"""About how many rows place an encoder's shifts, which need only be typical values."""
 MOST_SORTED = 400_000_000
-_MODELS_PER_PASS = 4
+"""Bounds the predictions that the workers exchange to rank them exactly."""
+_MODELS_PER_SORT = 4
+"""Bounds the predictions of each row that one sort holds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,15 +152,17 @@ class PartitionedRows(Rows):
 
         layout = _as_frame(self.sample, tabulate).iloc[:0]
         tables = [
-            delayed(_or_else)(one, pickle.dumps(layout))
-            for one in self._each(self._read(columns), _as_frame, (tabulate,))
+            delayed(_or_else)(table, pickle.dumps(layout))
+            for table in self._each(self._read(columns), _as_frame, (tabulate,))
         ]
         lines = dask.dataframe.from_delayed(tables, meta=layout, verify_meta=False)
         buckets = lines.shuffle(
             KEY, True, len(tables) * buckets_per_part, shuffle_method="p2p"
         ).to_delayed()
         call = delayed(pickled(summarise))
-        return compute(self.client, merged([delayed(_on_bucket)(call, b) for b in buckets], add))
+        return compute(
+            self.client, merged([delayed(_on_bucket)(call, bucket) for bucket in buckets], add)
+        )
 
     def _each(
         self, predictors: Iterable[str], function: Callable[..., Any], arguments: tuple[Any, ...]
@@ -168,14 +173,14 @@ class PartitionedRows(Rows):
 
     def values_at(self, column: str, rows: Sequence[int]) -> list[Any]:
         """Return a column's values at a few positions in the input."""
-        found = dict[int, Any]()
+        value_of = dict[int, Any]()
         for part in self.parts:
             if inside := [row for row in rows if 0 <= row - part.place.first_row < part.place.size]:
-                found |= compute(
+                value_of |= compute(
                     self.client,
                     on_parts([part], _values, {column: self.loader.schema[column]}, inside)[0],
                 )
-        return [found[row] for row in rows]
+        return [value_of[row] for row in rows]
 
 
 def _values(holder: Any, place: Place, schema: Schema, rows: list[int]) -> dict[int, Any]:
@@ -218,20 +223,23 @@ def _on_bucket(summarise: bytes, lines: Any) -> Any:
 def sorted_sums(
     rows: PartitionedRows, folds: Folds, metric: Concordance, models: Mapping[int, Predictions]
 ) -> dict[int, Matrix]:
-    """Return ``Metric.sums`` by split. Sorting moves every prediction, so on very many rows only
-    the first models get them."""
-    indices = list(models)[: max(MOST_SORTED // (rows.size * folds.repeats), _MODELS_PER_PASS)]
-    step, found = max(_MODELS_PER_PASS // folds.repeats, 1), []
+    """Return each model's ``Metric.sums`` by split.
+
+    Sorting moves every prediction, so on very many rows only the first models get them.
+    """
+    indices = list(models)[: max(MOST_SORTED // (rows.size * folds.repeats), _MODELS_PER_SORT)]
+    step, by_model = max(_MODELS_PER_SORT // folds.repeats, 1), []
     for start in range(0, len(indices), step):
-        found += _of_models(
+        by_model += _of_models(
             rows, folds, metric, [models[index] for index in indices[start : start + step]]
         )
-    return dict(zip(indices, found, strict=True))
+    return dict(zip(indices, by_model, strict=True))
 
 
 def _of_models(
     rows: PartitionedRows, folds: Folds, metric: Concordance, models: Sequence[Predictions]
 ) -> list[Matrix]:
+    """Return ``sorted_sums`` of a few models, from one exchange of their predictions."""
     ranges, edges = len(rows.parts) * folds.repeats, []
     for model in models:
         predicted = model.held_out(rows.sample, folds.on(rows.sample)).values
@@ -241,10 +249,10 @@ def _of_models(
     sums = rows.reduce_by_key(
         rows.loader.predictors, step.tabulate, step.summarise, len(models) * folds.repeats
     )
-    found = []
-    for at in range(len(models)):
+    by_model = []
+    for index in range(len(models)):
         first, second, within, weight = np.moveaxis(
-            np.array([sums[key] for key in sorted(sums) if key // ranges == at]), 1, 0
+            np.array([sums[key] for key in sorted(sums) if key // ranges == index]), 1, 0
         )
         # A pair from two ranges is in order whenever its first member is in the higher one.
         ordered = (within + first * (np.cumsum(second, axis=0) - second)).sum(axis=0)
@@ -254,12 +262,14 @@ def _of_models(
         if weights[-1] > 0:  # The folds then show only the spread about the value of all rows.
             shift = losses[-1] / weights[-1] - losses[:-1].sum() / weights[:-1].sum()
             losses += shift * weights
-        found.append(np.column_stack([losses, weights])[:-1])
-    return found
+        by_model.append(np.column_stack([losses, weights])[:-1])
+    return by_model
 
 
 @dataclass(frozen=True, eq=False)
 class _Sorting:
+    """Ranks predictions within ``ranges`` of them, cut for each model at its ``edges``."""
+
     folds: Folds
     metric: Concordance
     models: Sequence[Predictions]
@@ -280,7 +290,7 @@ class _Sorting:
             "weight": weight,
             "actual": weight * data.response[folds.entry_rows],
         }
-        for at, (model, edges) in enumerate(zip(self.models, self.edges, strict=True)):
+        for index, (model, edges) in enumerate(zip(self.models, self.edges, strict=True)):
             forecast = model.held_out(data, folds)
             lines = pl.DataFrame({**shared, "predicted": forecast.values})
             if forecast.common_scale is not None:
@@ -289,7 +299,7 @@ class _Sorting:
                 )
                 lines = pl.concat([lines, together])
             lines = lines.group_by("split", "predicted").sum()
-            keys = at * self.ranges + np.searchsorted(edges, lines["predicted"].to_numpy())
+            keys = index * self.ranges + np.searchsorted(edges, lines["predicted"].to_numpy())
             tables.append(lines.hstack([pl.Series(KEY, keys.astype(np.int32))]))
         return {series.name: series.to_numpy() for series in pl.concat(tables)}
 

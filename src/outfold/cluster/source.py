@@ -28,20 +28,28 @@ from outfold.engine.dask_workers import ClusterError, explain_losses, pickled, u
 from outfold.engine.rows import Merge
 
 MOST_ROWS = 250_000
+"""The most rows in a partition cut from a file, which bounds a worker's memory."""
 _MOST_CELLS = 8_000_000
+"""The same bound for wide tables: 64 MB of numbers."""
 
 Schema: TypeAlias = Mapping[str, pl.DataType]
 
 _ROWS_SEARCHED = 250_000
+"""Bounds the doubtful cells of a column that are read to settle its type."""
 _VALUES_KEPT = 2_000
+"""Bounds those that a worker sends back."""
 _PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?$"
 
 _FAN_IN = 4
+"""How many partitions' results one task adds, and so holds at once."""
 
 
 @dataclass(frozen=True)
 class Place:
-    """Where a partition lies: at ``start`` in its file, and at ``first_row`` in all the data."""
+    """Where a partition lies: at ``start`` in its file, and at ``first_row`` in all the data.
+
+    ``stamp`` is its file's, and ``checksum`` its rows'. They show if it changes during a run.
+    """
 
     name: str
     first_row: int
@@ -170,7 +178,7 @@ def agree(holders: Mapping[str, Any], descriptions: Sequence[Description]) -> Pa
             types[name] = description.types
     if not types:
         raise DataError("There are no rows to work on: every partition is empty.")
-    index_columns = frozenset[str]().union(*(one.index_columns for one in descriptions))
+    index_columns = frozenset[str]().union(*(whole.index_columns for whole in descriptions))
     schema = common_schema(types)
     unordered = frozenset(name for name in schema if is_unordered(name, types.values()))
     return PartitionSource(wholes, schema, index_columns, unordered)
@@ -248,11 +256,16 @@ def common_schema(partitions: Mapping[str, StoredTypes]) -> Schema:
 
 
 def _common_type(column: str, partitions: Mapping[str, StoredTypes]) -> pl.DataType:
-    typed = {name: one for name, one in partitions.items() if one.schema[column] != pl.Null}
+    """Return the type that the column would have if all the partitions were one table."""
+    typed = {
+        name: stored for name, stored in partitions.items() if stored.schema[column] != pl.Null
+    }
     kinds = {name: stored.schema[column] for name, stored in typed.items()}
     if not kinds:
         return pl.Null()
-    samples = {name: one.samples[column] for name, one in typed.items() if column in one.samples}
+    samples = {
+        name: stored.samples[column] for name, stored in typed.items() if column in stored.samples
+    }
     texts = [sample for sample in samples.values() if sample.dtype == pl.String]
     all_may_be_numbers = all(kind.is_numeric() or name in samples for name, kind in kinds.items())
     if texts and all_may_be_numbers and are_numbers(pl.concat(texts).unique()):
@@ -294,10 +307,12 @@ def _merged_levels(kinds: Collection[pl.DataType]) -> pl.DataType:
     if len(declared) < len(kinds):  # The others may hold any level.
         return pl.String()
     levels = pl.concat(sorted(declared, key=len, reverse=True)).unique(maintain_order=True)
-    numbers = [each.cast(pl.Float64, strict=False) for each in declared]
-    if all(not each.has_nulls() and each.is_sorted() for each in numbers):
+    numbers = [categories.cast(pl.Float64, strict=False) for categories in declared]
+    if all(not values.has_nulls() and values.is_sorted() for values in numbers):
         return pl.Enum(levels.gather(levels.cast(pl.Float64).arg_sort()))
-    return pl.String() if all(each.is_sorted() for each in declared) else pl.Enum(levels)
+    if all(categories.is_sorted() for categories in declared):
+        return pl.String()
+    return pl.Enum(levels)
 
 
 def _fits(kind: pl.DataType, widest: pl.DataType) -> bool:
@@ -354,14 +369,14 @@ def merged(promises: Sequence[Any], merge: Merge) -> Any:
 
     merge_all, call = delayed(_merge_all), delayed(pickled(merge))
     while len(promises) > 1:
-        runs = (promises[at : at + _FAN_IN] for at in range(0, len(promises), _FAN_IN))
+        runs = (promises[start : start + _FAN_IN] for start in range(0, len(promises), _FAN_IN))
         promises = [merge_all(call, *run) for run in runs]
     return promises[0]
 
 
 def _merge_all(merge: bytes, *results: Any) -> Any:
-    found = [result for result in results if result is not None]
-    return reduce(unpickled(merge), found) if found else None
+    present = [result for result in results if result is not None]
+    return reduce(unpickled(merge), present) if present else None
 
 
 def on_parts(
