@@ -1,6 +1,8 @@
 """The interval methods by name, and their formulas as functions of a few sums.
 
-The default intervals are this project's own, with constants chosen by simulation.
+The default intervals are this project's own, with constants chosen by simulation. In the formulas,
+V is the variance of the mean held-out loss were its n units (rows or groups) independent, and t is
+Student's multiplier at the level asked for.
 """
 
 import math
@@ -30,7 +32,9 @@ _TITLES = {
     "blocks": "t on blocks of time",
 }
 _NESTED_REPEATS = {"nested": 25, "nested_hall": 5}
+"""The repeats by default. Each costs k (k + 1) / 2 fits of every model."""
 _MOST_NESTED_REPEATS = 1_000
+"""Bounds the work: with ten folds, 55,000 fits of every model."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,9 @@ class StandardError(NamedTuple):
     def half_width(self, level: float) -> float:
         """Return Student's margin or, where a few of many units make the variance, a count's.
 
-        A sum over so few units is like a count of rare events, whose exact limit is far nearer.
+        A sum over so few units is like a count of rare events, whose exact limit is far nearer:
+        the multiplier is then (U - df) / sqrt(df), with U the upper Poisson limit of df events.
+        It is never above t on ``df``, and the count never takes it below t on ``units - 1``.
 
         >>> [round(StandardError(1.0, 1, units).half_width(0.95), 2) for units in (None, 300)]
         [12.71, 4.57]
@@ -118,8 +124,12 @@ class MeanSpread(NamedTuple):
 
     @classmethod
     def of(cls, repeats: Sequence[Influences]) -> "MeanSpread":
-        """Return the average spread. Repeats score the same units, so they do not shrink it."""
-        count, second, third, _ = np.mean([one.powers for one in repeats], axis=0).tolist()
+        """Return the average spread. Repeats score the same units, so they do not shrink it.
+
+        With S2 and S3 the sums of the influences' squares and cubes, se = sqrt(S2 n / (n - 1)) and
+        skewness = sqrt(n) S3 / S2^1.5.
+        """
+        count, second, third, _ = np.mean([units.powers for units in repeats], axis=0).tolist()
         cubed = second * sqrt(second)
         skewness = third * sqrt(count) / cubed if cubed else 0.0
         return cls(sqrt(second * count / max(count - 1, 1)), skewness, int(count))
@@ -142,6 +152,9 @@ def hall(
 ) -> Interval:
     """Return Hall's skewness-corrected t interval, with the variance times ``inflation``.
 
+    The limits are centre - se g(t) and centre - se g(-t). With b = skewness / (3 sqrt(n)),
+    g(x) = (cbrt(1 + 3 b (x - b / 2)) - 1) / b undoes Hall's cubic.
+
     >>> from outfold.inference.sums import LossUnits
     >>> losses = np.array([0.1, 0.2, 0.3, 0.5, 0.8, 1, 1.2, 2, 3, 7])
     >>> units = LossUnits(None, np.arange(10), None)
@@ -161,7 +174,10 @@ def hall(
 
 
 def overfit_inflation(held_out_loss: float, train_loss: float) -> float:
-    """Return the factor, from 1 to 2, by which overfitting is taken to inflate the variance."""
+    """Return the factor, from 1 to 2, by which overfitting is taken to inflate the variance.
+
+    It is the held-out loss over the training loss, held within those bounds.
+    """
     return min(max(held_out_loss / train_loss, 1.0), 2.0) if train_loss > 0 else 2.0
 
 
@@ -179,7 +195,8 @@ def fold_variance(means: Vector, repeats: int) -> tuple[float, float]:
 def fold_t(means: Vector, *, repeats: int = 1, overlap: float = 0.0) -> StandardError:
     """Return the standard error from the spread of the folds' means, averaged over repeats.
 
-    With ``overlap``, the ratio of held-out to training size, it is Nadeau and Bengio's corrected t.
+    For k means of variance s^2, se^2 = s^2 (1 / k + overlap), on k - 1 degrees of freedom. With
+    ``overlap``, the ratio of held-out to training size, it is Nadeau and Bengio's corrected t.
     """
     variance, count = fold_variance(means, repeats)
     return StandardError(sqrt(variance * (1 / count + overlap)), count - 1)
@@ -187,6 +204,8 @@ def fold_t(means: Vector, *, repeats: int = 1, overlap: float = 0.0) -> Standard
 
 def none_observed(units: int, level: float) -> float:
     """Return the exact upper limit for the rate of an event that none of the units showed.
+
+    It is the p at which (1 - p)^n = (1 - level) / 2.
 
     >>> round(none_observed(100, 0.95), 4)
     0.0362
@@ -212,6 +231,13 @@ class Instability(NamedTuple):
         ``tables[r, k, j]`` is the loss on fold j of the fit that lacks fold k, over the total
         weight; ``shares[r, j]`` is fold j's share of that.
 
+        From each table, the held-out losses' optimism and the effects of each fold and each fit
+        are taken out, which leaves residuals R. For K folds, with c = K / (K - 2):
+
+            disagreement = c * sum over all j and k of R[k, j]^2
+            covariance   = c * sum over j != k of R[k, j] R[j, k]
+            overall      = the variance over k of the sum over j of tables[k, j]
+
         >>> table = np.array([[[3, -2, 1, 4], [2, -1, 0, 5], [1, -2, 1, 3], [2, 0, -1, 5]]]) / 8
         >>> [round(value, 6) for value in Instability.of(table, np.full((1, 4), 0.25))]
         [0.188802, 0.085286, 0.035156]
@@ -219,15 +245,15 @@ class Instability(NamedTuple):
         count = tables.shape[1]
         trace = np.trace(tables, axis1=1, axis2=2)
         optimism = trace - (tables.sum(axis=(1, 2)) - trace) / (count - 1)
-        left = tables - np.eye(count) * (optimism[:, None] * shares)[:, None]
-        left -= left.mean(axis=1, keepdims=True)
-        left -= shares[:, None] * left.sum(axis=2, keepdims=True)
-        crossed = left * left.transpose(0, 2, 1) * (1 - np.eye(count))
+        residuals = tables - np.eye(count) * (optimism[:, None] * shares)[:, None]
+        residuals -= residuals.mean(axis=1, keepdims=True)
+        residuals -= shares[:, None] * residuals.sum(axis=2, keepdims=True)
+        crossed = residuals * residuals.transpose(0, 2, 1) * (1 - np.eye(count))
         overall = float(tables.sum(axis=2).var(axis=1, ddof=1).mean())
         if count == 2:  # Two folds cannot show these, so they are taken at their worst.
             return cls(np.inf, 0.0, overall)
         scale = count / (count - 2) / len(tables)
-        return cls(scale * float(np.square(left).sum()), scale * float(crossed.sum()), overall)
+        return cls(scale * float(np.square(residuals).sum()), scale * float(crossed.sum()), overall)
 
 
 UNKNOWN_INSTABILITY = Instability(np.inf, 0.0, 0.0)
@@ -243,7 +269,9 @@ def by_table(
 ) -> StandardError:
     """Return the standard error of a difference, or of a ranking metric.
 
-    Stable models get about the units' own variance, and unstable ones twice that.
+        se^2 = V + min(disagreement, max(V, covariance)) + min(overall, V)
+
+    So stable models get about the units' own variance, and unstable ones twice that.
 
     >>> from outfold.inference.sums import LossUnits
     >>> gaps, units = np.array([1.0, 2, -1, 0, 3, -2, 1, 4]), LossUnits(None, np.arange(8), None)
@@ -258,7 +286,7 @@ def by_table(
 
 
 def _variance(repeats: Sequence[Influences]) -> float:
-    return float(np.mean([one.variance for one in repeats]))
+    return float(np.mean([units.variance for units in repeats]))
 
 
 def _bounded(overall: float, variance: float) -> float:
@@ -273,7 +301,8 @@ def _bounded(overall: float, variance: float) -> float:
 def of_resamples(repeats: Sequence[Influences], overall: Vector) -> StandardError:
     """Return the bootstrap's standard error of a difference, or of a ranking metric.
 
-    ``overall`` has each resample's fit's value on all rows, or NaN where that is unknown.
+    ``overall`` has each resample's fit's value on all rows, or NaN where that is unknown. With B
+    the variance of those values, se^2 = V + 2 min(B, V).
     """
     variance, known = _variance(repeats), overall[np.isfinite(overall)]
     between = float(known.var(ddof=1)) if len(known) > 1 else np.inf
@@ -296,13 +325,17 @@ def allowing_for(bias: float, interval: Interval) -> Interval:
 def widened_for(bias: float, error: StandardError) -> StandardError:
     """Return a difference's standard error with the squared ``bias`` in its variance.
 
-    As in ``allowing_for``, at most a standard error of it counts.
+    The new variance is se^2 + min(bias^2, se^2): as in ``allowing_for``, at most a standard error
+    of the bias counts.
     """
     return error._replace(se=math.hypot(error.se, min(abs(bias), error.se)))
 
 
 def without_table(repeats: Sequence[Influences], fold_means: Vector) -> StandardError:
-    """Return the standard error from the units' variance and the folds', if no table was kept."""
+    """Return the standard error from the units' variance and the folds', if no table was kept.
+
+    For k folds' means of variance s^2, se^2 = V + s^2 / (k - 1), on 2 k - 2 degrees of freedom.
+    """
     variance = _variance(repeats)
     between, count = fold_variance(fold_means, len(repeats))
     if count < 2:
@@ -322,9 +355,14 @@ def of_one_error(
 ) -> Interval:
     """Return the interval for one model's mean loss.
 
-    The lower limit is Hall's, less the allowance for the ``bias`` from training on fewer rows. The
-    upper one allows for large losses that the sample lacks. ``instability`` is the variance of the
-    folds' fits' losses on all rows.
+        se^2  = inflation V + min(instability, inflation V)
+        lower = Hall's lower limit - bias
+        upper = centre + t se + unseen
+
+    ``instability`` is the variance of the folds' fits' losses on all rows, and ``bias`` the
+    allowance for training on fewer rows. ``unseen`` allows for large losses that the sample lacks.
+    For groups it is twice the largest influence. For rows it is 1 to 5 times that, and at most
+    three standard errors.
     """
     spread, first = MeanSpread.of(repeats), repeats[0]
     variance = spread.se**2 * ((spread.units - 1) / spread.units if grouped else 1)
@@ -333,7 +371,7 @@ def of_one_error(
     se = sqrt(inflation * variance + _bounded(instability, inflation * variance))
     lower = hall(centre, spread._replace(se=se), level, df=df).lower
     lower = max(lower, centre - _furthest_for_skew(level, df) * se) - bias
-    largest = float(np.mean([one.largest[0] for one in repeats]))
+    largest = float(np.mean([units.largest.influence for units in repeats]))
     unseen = 2 * largest if grouped else min(_unseen_rows(first) * largest, 3 * se)
     return Interval(se, lower, centre + quantile(level, df) * se + unseen)
 
@@ -354,7 +392,9 @@ def _furthest_for_skew(level: float, df: float) -> float:
 def _unseen_rows(rows: Influences) -> float:
     """Return how many more losses like the largest to allow for: more, the fewer make the variance.
 
-    The variance of a small sample rests on few rows even if its tails are light.
+    It is m / freedom, held from 1 to 5, where m is the number of rows on which a variance should
+    rest. That is n / 3, held from 15 to 50, since the variance of a small sample rests on few rows
+    even if its tails are light.
     """
     expected = min(max(rows.count / 3, 15), 50)
     return min(max(expected / rows.freedom, 1), 5)
@@ -364,7 +404,8 @@ def of_holdout_difference(held: Influences, moves: Vector | None) -> StandardErr
     """Return the standard error of a difference on one split.
 
     ``moves`` has the weight of all rows, and the sum and sum of squares of how far each unit's
-    difference moves when the held-out rows are fitted too.
+    difference moves when the held-out rows are fitted too. Calling those W, S1 and S2,
+    se^2 = V + 2 S2 / W^2 + (S1 / W)^2 / 4.
     """
     variance = MeanSpread.of([held]).se ** 2
     if moves is not None and np.isfinite(moves).all():

@@ -34,9 +34,9 @@ def split_sums(entries: Entries, metric: Metric, sources: Sequence[ForecastSourc
     def of_model(source: ForecastSource) -> Matrix:
         return metric.sums_in_blocks(entries.observed, source.held_out(entries.data, entries.folds))
 
-    return map_threads(
-        of_model, sources, (not metric.is_users) * 2 * len(sources) * len(entries.observed.values)
-    )
+    # A user's function may not be safe on threads.
+    work = 0 if metric.is_users else 2 * len(sources) * len(entries.observed.values)
+    return map_threads(of_model, sources, work)
 
 
 def block_sums(
@@ -48,11 +48,11 @@ def block_sums(
     """Return each model's pseudo-losses in each block of time, given its pooled sums."""
     labels = np.searchsorted(starts[1:], time_of(entries.data)[entries.rows], side="right")
     by_block = Observed(entries.observed.values, entries.observed.weight, labels, len(starts))
-    losses = (
+    by_model = (
         metric.pseudo_losses(entries.observed, source.held_out(entries.data, entries.folds), pooled)
         for source, pooled in models
     )
-    return [SplitSums(by_block.part_weights, by_block.totals(one)) for one in losses]
+    return [SplitSums(by_block.part_weights, by_block.totals(losses)) for losses in by_model]
 
 
 class UnitSums(NamedTuple):
@@ -72,7 +72,8 @@ class InfluenceMeasure:
     """The influences of ``models``, each given with its pooled sums, and their gaps to a ``base``.
 
     ``weight`` is that of one repeat's entries, and ``means`` has each model's mean in each repeat,
-    and last the base's.
+    and last the base's. ``leave_out`` is that of ``Influences.of``, for a model alone and for a
+    difference. ``bundled`` and ``sketched`` ask for those parts of ``UnitSums``.
     """
 
     metric: Metric
@@ -91,11 +92,9 @@ class InfluenceMeasure:
 
     def values(self, entries: Entries) -> UnitValues:
         """Return ``UnitMeasure.values``: the losses in each repeat, and then the differences."""
-        base = (
-            None
-            if self.base is None or not len(entries.observed.values)
-            else self._weighted(entries, self.base)
-        )
+        base = None
+        if self.base is not None and len(entries.observed.values):
+            base = self._weighted(entries, self.base)
 
         def of_model(model: tuple[ForecastSource, Vector]) -> Sequence[Vector]:
             if base is not None and model is self.base:
@@ -109,24 +108,22 @@ class InfluenceMeasure:
         """Return ``UnitSums``, as a plain tuple."""
         means = self.means[model]
         alone, gaps = totals[: len(means)], totals[len(means) :]
-        of = partial(Influences.of, units=units, weight=self.weight)
-        bundles = (
-            SplitSums(units.bundle_weights, reduce(np.add, map(units.bundled, alone)) / len(alone))
-            if self.bundled
-            else None
-        )
-        sketch = None
+        influences = partial(Influences.of, units=units, weight=self.weight)
+        bundles, sketch = None, None
+        if self.bundled:
+            mean_totals = reduce(np.add, map(units.bundled, alone)) / len(alone)
+            bundles = SplitSums(units.bundle_weights, mean_totals)
         if self.sketched and gaps:
             with np.errstate(all="ignore"):
                 sketch = units.sketch(reduce(np.add, gaps), float((means - self.means[-1]).sum()))
         return (
             tuple(
-                of(one, mean=mean, leave_out=self.leave_out[0])
-                for one, mean in zip(alone, means, strict=True)
+                influences(repeat, mean=mean, leave_out=self.leave_out[0])
+                for repeat, mean in zip(alone, means, strict=True)
             ),
             tuple(
-                of(one, mean=mean, leave_out=self.leave_out[1])
-                for one, mean in zip(gaps, means - self.means[-1], strict=False)
+                influences(repeat, mean=mean, leave_out=self.leave_out[1])
+                for repeat, mean in zip(gaps, means - self.means[-1], strict=False)
             ),
             bundles,
             sketch,
@@ -180,14 +177,15 @@ class FoldSizes:
     def values(self, entries: Entries) -> UnitValues:
         """Return ``UnitMeasure.values``: each row's fold."""
         units = entries.units(slice(None), np.ones(len(entries.data)))
-        return units, [lambda: [one.labels.astype(np.float64) for one in entries.folds.partitions]]
+        repeats = entries.folds.partitions
+        return units, [lambda: [repeat.labels.astype(np.float64) for repeat in repeats]]
 
     def summarise(self, model: int, units: LossUnits, totals: Sequence[Vector]) -> Matrix:
         """Return the counts, (repeats, folds)."""
         assert units.weights is not None
-        labels = (np.round(one / units.weights).astype(np.intp) for one in totals)
+        by_repeat = (np.round(total / units.weights).astype(np.intp) for total in totals)
         return np.array(
-            [np.bincount(one, minlength=self.count) for one in labels], dtype=np.float64
+            [np.bincount(labels, minlength=self.count) for labels in by_repeat], dtype=np.float64
         )
 
 
@@ -196,6 +194,9 @@ def jackknife_se(whole: Vector, without: Matrix, sizes: Matrix) -> Vector:
 
     ``without`` has a row of estimates for each split, and ``sizes`` a row for each repeat: the
     number of units in each fold. The variance is averaged over repeats.
+
+    With h_k all the units over those of fold k, the pseudo-values are
+    p_k = (h_k - 1) (whole - without_k), and se^2 is the mean of (p_k - sum(p / h))^2 / (h_k - 1).
 
     >>> y = np.array([1.0, 2.0, 4.0, 9.0])
     >>> means = np.array([[np.delete(y, i).mean()] for i in range(4)])
@@ -217,7 +218,7 @@ def fold_sizes(folds: Folds, data: Dataset | Rows) -> Matrix:
     rows = data if isinstance(data, Rows) else MemoryRows(data)  # TRANSITION
     if folds.rule is None and rows.sample.group is None:  # The labels of all rows are at hand.
         return np.array(
-            [np.bincount(one.labels, minlength=one.count) for one in folds.partitions],
+            [np.bincount(repeat.labels, minlength=repeat.count) for repeat in folds.partitions],
             dtype=np.float64,
         )
     (sizes,) = Reader(rows, folds).over_units(
@@ -229,7 +230,8 @@ def fold_sizes(folds: Folds, data: Dataset | Rows) -> Matrix:
 def is_stratified(folds: Folds, data: Dataset) -> bool:
     """Return whether the folds were balanced on the response, which hides its variation.
 
-    Folds made elsewhere are taken to be if their classes are more even than chance allows.
+    Folds made elsewhere are taken to be if their classes are more even than chance allows: a
+    chi-squared statistic of one class's counts lies in the lowest 5% of its distribution.
     """
     if (
         folds.stratified

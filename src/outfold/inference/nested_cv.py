@@ -76,24 +76,29 @@ class NestedSums:
         """Add one repeat: each unit's weighted losses, laid out as by ``arrange``."""
         units, count = np.arange(self.units), self.folds
         held_totals, fold_weights = totals[labels, units], totals_by(labels, weights, count)
-        sizes, own_totals, weight = (
-            np.bincount(labels),
-            totals_by(labels, held_totals),
-            weights.sum(),
-        )
-        inner_totals = totals.sum(axis=1) - own_totals
-        inner, outer = inner_totals / (weight - fold_weights), own_totals / fold_weights
+        sizes, weight = np.bincount(labels), weights.sum()
+        outer_totals = totals_by(labels, held_totals)
+        inner_totals = totals.sum(axis=1) - outer_totals
+        inner, outer = inner_totals / (weight - fold_weights), outer_totals / fold_weights
         squares = totals_by(labels, np.square(held_totals - outer[labels] * weights))
         noise = squares / np.square(fold_weights) * sizes / (sizes - 1)
         self.gaps.append(float(np.mean(np.square(inner - outer) - noise)))
         self.inner.append(float(inner_totals.sum() / (weight * (count - 1))))
-        self.outer.append(float(own_totals.sum() / weight))
+        self.outer.append(float(outer_totals.sum() / weight))
         excess = (totals - self.inner[-1] * weights) * (self.units / weight)
         excess[labels, units] = 0
         self.inner_variance.append(float(np.vdot(excess, excess)) / (self.units * (count - 1)))
 
     def centre_and_se(self) -> tuple[float, float]:
-        """Return the bias-corrected estimate, and its root mean squared error."""
+        """Return the bias-corrected estimate, and its root mean squared error.
+
+        For k folds, with the inner and outer errors averaged over repeats:
+
+            centre = inner - (1 + (k - 2) / k) (inner - outer)
+            se^2   = (k - 1) / k * mean((inner_j - outer_j)^2 - Var(outer_j)), over the folds j
+
+        The error is held between the naive one and sqrt(k) times that.
+        """
         count, inner = self.folds, float(np.mean(self.inner))
         naive = sqrt((np.mean(self.inner_variance) + np.var(self.inner)) / self.units)
         se = sqrt(max((count - 1) / count * float(np.mean(self.gaps)), 0))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from outfold.metrics.loss import held_out
 from outfold.metrics.metric import Forecast
 
 MOST_BLOCKS = 10
+"""Time is cut into no more, so that each block is long beside the errors' correlation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,19 +51,26 @@ class SplitSums:
         return SplitSums(totals_by(block, self.weights), totals_by(block, self.totals))
 
 
+class LargestUnit(NamedTuple):
+    """The unit of greatest ``influence``, with its part of the mean loss and its first row."""
+
+    influence: float
+    loss: float
+    row: int
+
+
 @dataclass(frozen=True, eq=False)
 class Influences:
     """Sums over independent units, rows or whole groups, of their influence on a weighted mean.
 
     A unit of weight w and weighted loss u has the influence (u - mean * w) / W, where W is the
     total weight. ``powers`` has the count, and the sums of its squares, cubes and fourth powers.
-    ``weights`` has those of w / W squared and cubed. ``largest`` is the greatest influence, with
-    its unit's u / W and first row.
+    ``weights`` has those of w / W squared and cubed.
     """
 
     powers: Vector
     weights: Vector
-    largest: tuple[float, float, int]
+    largest: LargestUnit
 
     @classmethod
     def of(
@@ -82,7 +90,8 @@ class Influences:
             weights = np.ones(0) if units.weights is None else units.weights
             powers, top, largest = _power_sums(totals, weights, mean, weight, leave_out)
         shares = units.weight_powers / [weight**2, weight**3]
-        return cls(powers, shares, (largest, float(totals[top]) / weight, int(units.rows[top])))
+        unit = LargestUnit(largest, float(totals[top]) / weight, int(units.rows[top]))
+        return cls(powers, shares, unit)
 
     def __add__(self, other: "Influences") -> "Influences":
         with np.errstate(all="ignore"):
@@ -104,7 +113,7 @@ class Influences:
 
     @property
     def freedom(self) -> float:
-        """How many units the variance really rests on."""
+        """How many units the variance rests on: (sum of squares)^2 / sum of fourth powers."""
         return float(self.powers[1] ** 2 / self.powers[3]) if 0 < self.powers[3] < np.inf else 1.0
 
     @property
@@ -112,7 +121,8 @@ class Influences:
         """The number of equal units whose spread would be as well known; ``count`` if all are.
 
         It is close to Satterthwaite's, for a variance that grows as weight to the power 1.5:
-        halfway between a group of independent rows and a group of identical ones.
+        halfway between a group of independent rows and a group of identical ones. With s = w / W,
+        it is sum(s^2) / sum(s^3).
         """
         return float(self.weights[0] / self.weights[1])
 
@@ -137,10 +147,10 @@ def _power_sums(
         w = weights[block] if len(weights) else 1.0
         excess = totals[block] - mean * w
         excess *= 1 / np.maximum(weight - w, 1e-9 * weight) if leave_out else 1 / weight
-        squares, at = excess * excess, int(excess.argmax())
+        squares, greatest = excess * excess, int(excess.argmax())
         powers += np.array([len(excess), squares.sum(), squares @ excess, squares @ squares])
-        if excess[at] > largest:
-            top, largest = block.start + at, float(excess[at])
+        if excess[greatest] > largest:
+            top, largest = block.start + greatest, float(excess[greatest])
     return powers, top, largest
 
 
@@ -254,6 +264,7 @@ def time_of(data: Dataset) -> Vector:
 
 
 def _keys(data: Dataset, folds: Folds) -> Integers:
+    """Return a key for each row's unit, which is the same in every chunk."""
     if data.group is not None:
         return data.group
     if data.time is not None and unit_of(folds, data) == "time":
@@ -336,7 +347,7 @@ class Reader:
 
     def reduce(self, columns: Iterable[str], function: Callable[..., Any], *arguments: Any) -> Any:
         """Return the sum of ``function(entries, *arguments)``."""
-        if self.rows.in_memory:
+        if self.rows.in_memory:  # One chunk, so its entries are made once for all passes.
             return function(self.entries, *arguments)
         return self.rows.reduce(columns, _on_entries, self.folds, function, arguments)
 
@@ -364,13 +375,15 @@ def _of_whole_units(entries: Entries, measure: UnitMeasure, on_threads: bool) ->
     if not len(units.rows):
         return None
 
-    def of_model(at: int) -> Any:
-        return measure.summarise(at, units, [*map(units.totals, models[at]())])
+    def summarise(model: int) -> Any:
+        return measure.summarise(model, units, [*map(units.totals, models[model]())])
 
-    return map_threads(of_model, range(len(models)), on_threads * 4 * len(models) * len(units.rows))
+    work = 4 * len(models) * len(units.rows) if on_threads else 0
+    return map_threads(summarise, range(len(models)), work)
 
 
 def _lines(folds: Folds, measure: UnitMeasure, data: Dataset) -> Lines:
+    """Return a line for each unit in a chunk, with its totals in columns named "model part"."""
     units, models = measure.values(Entries(data, folds))
     if not len(units.rows):
         return {}
@@ -380,17 +393,18 @@ def _lines(folds: Folds, measure: UnitMeasure, data: Dataset) -> Lines:
         "weight": units.weights,
     }
     return lines | {
-        f"{at} {part}": units.totals(values)
-        for at, model in enumerate(models)
-        for part, values in enumerate(model())
+        f"{model} {part}": units.totals(values)
+        for model, values_of_model in enumerate(models)
+        for part, values in enumerate(values_of_model())
     }
 
 
 def _of_lines(measure: UnitMeasure, lines: Lines) -> list[Any]:
+    """Return each model's summary, given all the ``_lines`` of some units."""
     order = np.argsort(lines["row"])  # So that the sums do not depend on how the lines arrived.
     _, first, codes = np.unique(lines[KEY][order], return_index=True, return_inverse=True)
     units = LossUnits(codes, lines["row"][order][first], lines["weight"][order])
     by_model: dict[int, list[Vector]] = defaultdict(list)
     for name in (name for name in lines if name[0].isdecimal()):
         by_model[int(name.split()[0])].append(units.totals(lines[name][order]))
-    return [measure.summarise(at, units, totals) for at, totals in by_model.items()]
+    return [measure.summarise(model, units, totals) for model, totals in by_model.items()]

@@ -22,6 +22,8 @@ from outfold.metrics.metric import Interval
 MOSTLY_BLOCKS = 0.5
 """The ``block_share`` from which an interval is said to rest on the blocks, and not the rows."""
 _MOST_CORRELATION = 0.6  # Ten blocks estimate it roughly. This lets it double a width at most.
+_ADDED_CORRELATION = 0.1  # The lag-one correlation of k values is too low by about 1 / k.
+_MOST_LOG_MARGIN = 30  # Beyond it, the upper limit would be over e^30 times the centre.
 _MOST_TIMES = 100_000  # Enough to cut ten even blocks, and few enough to send between workers.
 
 
@@ -55,8 +57,8 @@ class ScoredTimes:
     def block_share(self) -> float:
         """The weight of the blocks' variance: 1 with a row in each period, and 0 with one period.
 
-        It grows with the periods more slowly than the variance falls, so that more of them narrow
-        the interval.
+        For p periods of m rows each, it is (p - 1) / (p + m - 2). That grows with the periods more
+        slowly than the variance falls, so that more of them narrow the interval.
         """
         periods = len(self.times)
         other_periods, other_rows = periods - 1, self.size / periods - 1
@@ -92,17 +94,23 @@ def _distinct(times: Vector, rows: Integers) -> tuple[Vector, Integers]:
 
 
 def over_blocks(means: Vector) -> StandardError:
-    """Return the standard error from the means of blocks, widened for their autocorrelation."""
+    """Return the standard error from the means of blocks, widened for their autocorrelation.
+
+    For k means of variance s^2 and lag-one correlation r, se^2 = (s^2 / k) (1 + r) / (1 - r).
+    """
     means = means[~np.isnan(means)]
     plain, deviations = fold_t(means), means - means.mean()
     with np.errstate(all="ignore"):
         lagged = np.nan_to_num(deviations[1:] @ deviations[:-1] / (deviations @ deviations))
-    correlation = min(max(lagged + 0.1, 0), _MOST_CORRELATION)
+    correlation = min(max(lagged + _ADDED_CORRELATION, 0), _MOST_CORRELATION)
     return plain._replace(se=plain.se * math.sqrt((1 + correlation) / (1 - correlation)))
 
 
 def pooled(by_blocks: StandardError, by_units: StandardError, block_share: float) -> StandardError:
     """Return the weighted mean of two variances, with Satterthwaite's degrees of freedom.
+
+    se^2 = share se_blocks^2 + (1 - share) se_units^2. If p is the first term's part of that,
+    1 / df = p^2 / df_blocks + (1 - p)^2 / df_units.
 
     >>> two_years, rows = StandardError(1.0, 1), StandardError(1.0, 999)
     >>> [round(pooled(two_years, rows, share).df) for share in (1, 0.1, 0.002)]
@@ -132,9 +140,12 @@ def pooled_limits(
 
 
 def in_logarithm(centre: float, interval: Interval) -> Interval:
-    """Return a symmetric interval for an error as one that is symmetric in its logarithm."""
+    """Return a symmetric interval for an error as one that is symmetric in its logarithm.
+
+    For a margin h, the limits are centre exp(-h / centre) and centre exp(h / centre).
+    """
     half = interval.upper - centre
-    if not (centre > 0 and half < 30 * centre):
+    if not (centre > 0 and half < _MOST_LOG_MARGIN * centre):
         return interval
     factor = math.exp(half / centre)
     return Interval(interval.se, centre / factor, centre * factor)
