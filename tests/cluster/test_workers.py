@@ -12,9 +12,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
 
 import outfold as of
-from outfold.options.study import Options
 from outfold.study.plan import plan_study
 from outfold.study.running import open_engine, run_study
+from outfold.study.spec import StudySpec
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +75,7 @@ def test_warnings_and_failures_come_back_by_fold(motor, elsewhere):
 
 def test_fits_run_elsewhere_and_progress_counts_them(motor, elsewhere, heard):
     where = of.Function(lambda X, y: lambda new: np.full(len(new), os.getpid()), FORMULA)
-    study = plan_study(where, motor, None, Options.of({"folds": 6, **elsewhere}))
+    study = plan_study(StudySpec(where, motor, keywords={"folds": 6, **elsewhere}))
     with open_engine(study, heard) as engine:
         (outcome,) = run_study(study, engine).outcomes
     assert outcome.predicted.min() > 0

@@ -63,6 +63,7 @@ from outfold.study.settle import (
     settle_roles,
     settle_scheme,
 )
+from outfold.study.spec import StudySpec
 from outfold.terms.functions import check_expression
 from outfold.terms.syntax import parse
 from outfold.terms.typed_values import TypedValues
@@ -101,9 +102,10 @@ class PartitionedStudy(Study):
         return self.partitions.folds(self.scheme, self.options.seed)
 
     def of_models(self, models: Mapping[str, Model]) -> Study:
-        rows, options = self.partitions, replace(self.options, baseline=None, by=(), metrics=())
-        response = self.data.roles.response
-        return plan_partitioned(models, self.origin, response, options, rows.client, rows.folder)
+        spec = replace(self.spec, models=models, y=self.data.roles.response).with_options(
+            response=None, loss=self.options.loss, baseline=None, by=None, metrics=None
+        )
+        return plan_partitioned(spec, self.origin, self.partitions.client, self.partitions.folder)
 
     def narrowed(self, step: Callable[[Dataset], Dataset]) -> Study:
         rows = self.partitions.derive(step)
@@ -300,16 +302,12 @@ def _obstacle(learner: Learner, roles: Roles, options: Options) -> str | None:
 
 
 def plan_partitioned(
-    models: Any,
-    source: PartitionSource,
-    y: Any,
-    options: Options,
-    client: Any,
-    folder: WorkFolder | None,
+    spec: StudySpec, source: PartitionSource, client: Any, folder: WorkFolder | None
 ) -> PartitionedStudy:
     """Return the study, after one pass over the rows."""
+    options = spec.options
     by = read_by(options.by, source.schema)
-    sketch = Sketch.of(models, source, y, options)
+    sketch = Sketch.of(spec.models, source, spec.y, options)
     first_pass = sketch.first_pass
     findings: Findings = compute(
         client, merged(on_parts(sketch.parts, first_pass.examine), first_pass.merge)
@@ -321,7 +319,8 @@ def plan_partitioned(
         for name, kind in source.schema.items()
     )
     table = Table(frame, index_columns=source.index_columns, unordered=source.unordered)
-    study = plan_study(models, table, y, replace(options, where=None, by=()))
+    spec = replace(spec, data=table)
+    study = plan_study(spec.with_options(where=None, by=None))
     refuse_blanks_for_zeros(study.data, findings.dropped, findings.rows)
     options = replace(options, loss=study.options.loss)
     if not study.data.kind.predicts_one_number:
@@ -338,6 +337,7 @@ def plan_partitioned(
     features = replace(data.features, rows=findings.stand_in[ROW].to_numpy())
     data = replace(study.data, features=features, group=data.group, markers=data.markers)
     changes: dict[str, Any] = {
+        "spec": spec,
         "options": options,
         "data": data,
         "dropped": findings.dropped,
