@@ -15,7 +15,6 @@ class FoldDesign:
     ``GroupKFold`` all give ``K_FOLDS``. A new scheme takes one of those below, or states its own.
     """
 
-    name: str
     title: str
     """The design in a sentence, as in "does not cover k folds"."""
     intervals: tuple[str, ...]
@@ -50,18 +49,13 @@ class FoldDesign:
         """Whether the splits are unrelated draws, which may hold out a row often or never."""
         return not (self.rotates_rows or self.sets_rows_aside)
 
-    def __eq__(self, other: object) -> bool:  # TRANSITION
-        return self.name == getattr(other, "name", other)
-
 
 K_FOLDS = FoldDesign(
-    name="kfold",
     title="k folds",
     intervals=(*_FROM_INDEPENDENT_UNITS, "corrected_t", "fold_t", *_NESTED),
     exhaustive=True,
 )
 LEAVE_ONE_OUT = FoldDesign(
-    name="loo",
     title="leave-one-out",
     intervals=(*_FROM_INDEPENDENT_UNITS, *_NESTED),
     exhaustive=True,
@@ -69,19 +63,16 @@ LEAVE_ONE_OUT = FoldDesign(
     fewer_splits="Use --folds 10, or --method approximate.",
 )
 SINGLE_HOLDOUT = FoldDesign(
-    name="holdout",
     title="a single holdout",
     intervals=_FROM_INDEPENDENT_UNITS,
     is_single_split=True,
 )
 RESAMPLES = FoldDesign(
-    name="bootstrap",
     title="the bootstrap",
     intervals=_FROM_INDEPENDENT_UNITS,
     resamples=True,
 )
 IN_TIME_ORDER = FoldDesign(
-    name="ordered",
     title="folds in time order",
     intervals=("blocks",),
     follows_time=True,
@@ -89,7 +80,6 @@ IN_TIME_ORDER = FoldDesign(
     fewer_refits=_FEWER_ORIGINS,
 )
 OVERLAPPING_SPLITS = FoldDesign(
-    name="splits",
     title="overlapping splits",
     intervals=("corrected_t",),
 )

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from outfold.base.arrays import Counts, Integers, Mask, RowIndex
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
-from outfold.folds.design import K_FOLDS, FoldDesign
+from outfold.folds.design import FoldDesign
 from outfold.solvers.cells import Cells
 
 BATCH = 32
@@ -120,7 +120,7 @@ class Folds:
     """
 
     partitions: tuple[Partition, ...]
-    design: FoldDesign | Any  # TRANSITION
+    design: FoldDesign
     scheme: str
     seed: int | None = None
     stratified: bool = False
@@ -165,15 +165,6 @@ class Folds:
         """Each split's ``Partition.windows``, if the labels count periods. A splitter's do not."""
         is_by_period = self.design.follows_time and self.names is not None
         return self.partitions[0].windows if is_by_period else None
-
-    def __post_init__(self) -> None:  # TRANSITION
-        if not isinstance(self.design, FoldDesign):
-            object.__setattr__(self, "design", K_FOLDS)
-
-    @property
-    def kind(self) -> str:  # TRANSITION
-        """The design's name."""
-        return "rolling" if self.design.follows_time else self.design.name
 
     def repeat_and_fold(self, split: int) -> tuple[int, int]:
         """Return the split's repeat, and its fold within it, both from 0."""
