@@ -29,6 +29,16 @@ class Fix(TypedDict):
     models: dict[str, str] | None
 
 
+def call_through_audit(purpose: str) -> str:
+    """Return a fix's ``python`` where its arguments cannot be typed, so the audit supplies them."""
+    return f"outfold.cross_validate(**audit.arguments({purpose!r}))"
+
+
+def uses_audit_result(fix: Fix) -> bool:
+    """Return whether a fix's ``python`` needs the result of ``outfold.audit``."""
+    return fix["python"] == call_through_audit(fix["purpose"])
+
+
 class Finding(TypedDict):
     """A leak. A ``definite`` one is a leak whatever the model is for."""
 

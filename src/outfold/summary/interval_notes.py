@@ -28,7 +28,9 @@ _MISSING = {
     "se": "Coefficients lack an interval",
     "jackknife": "Coefficients lack a jackknife error",
 }
-
+"""How a note begins, by the key of the value that is null."""
+_DETAILS = ("cv_adjusted", "aic", "se", "jackknife")  # Their absence changes no decision.
+_FEW_SPLITS = 4  # Fewer folds or blocks leave a t interval at most two degrees of freedom.
 _DISAGREEMENT_P = 0.01  # Strict, since the test takes every period to be as noisy as the others.
 
 
@@ -80,7 +82,7 @@ def few_splits(evidence: LossSums, sampling: Sampling, *, compared: bool) -> lis
             f"Only one period is scored, so the intervals come from its {sampling.unit}s and leave "
             "out change between periods. To see whether periods agree, score several."
         )
-    elif 1 < blocks < 4 and (by_folds or _rests_on_blocks(evidence, sampling)):
+    elif 1 < blocks < _FEW_SPLITS and (by_folds or _rests_on_blocks(evidence, sampling)):
         message = (
             f"The intervals rest on only {counted(blocks, 'block')} of time, so they are very wide."
             " Score more periods, with a lower min_train or a finer time."
@@ -90,7 +92,7 @@ def few_splits(evidence: LossSums, sampling: Sampling, *, compared: bool) -> lis
             "With only 2 folds, differences get the widest interval that they might need. Use "
             "--folds 10."
         )
-    elif not blocks and by_folds and 1 < folds < 4:
+    elif not blocks and by_folds and 1 < folds < _FEW_SPLITS:
         remedy = "Use --folds 10." if evidence.units[0].count >= 10 else "Use more data."
         message = f"Intervals from the spread of only {folds} folds are very wide. {remedy}"
     else:
@@ -104,13 +106,10 @@ def dominance_notes(
     """Return a note on the best model whose loss rests on a few rows or groups."""
     if not isinstance(sampling.loss, Loss) or sampling.loss.kind == "error":
         return []
-    positive = {
-        index: one
-        for index, one in evidence.items()
-        if not one.signed and one.splits.mean > sampling.floor
-    }
     shares = {
-        index: one.units[0].dominant_share(one.splits.mean) for index, one in positive.items()
+        index: sums.units[0].dominant_share(sums.splits.mean)
+        for index, sums in evidence.items()
+        if not sums.signed and sums.splits.mean > sampling.floor
     }
     if not (flagged := [(index, share) for index, share in shares.items() if share is not None]):
         return []
@@ -143,7 +142,7 @@ def reason_notes(models: Iterable[ModelSummary], keys: Collection[str] = _MISSIN
         )
         missing = _MISSING.get(key, f"There is no {key}")
         note = Note(code=f"no_{key}", message=f"{missing}{others}: {reason}.", model=affected[0])
-        if key in ("cv_adjusted", "aic", "se", "jackknife"):
+        if key in _DETAILS:
             note["detail"] = True
         notes.append(note)
     return notes
@@ -165,8 +164,8 @@ def scored_period(scored: ScoredStudy) -> Period | None:
     study, folds = scored.study, scored.study.folds
     if not design_of(folds, study.data).follows_time:
         return None
-    if folds.names is not None:
-        return Period(first=folds.names[0].split(" to ")[0], last=folds.names[-1].split(" to ")[-1])
+    if folds.spans is not None:
+        return Period(first=folds.spans[0][0], last=folds.spans[-1][1])
     ends: _Ends = scored.reader.reduce((), _ends)
     rows = [ends.first[1], ends.last[1]]
     if (time := study.data.roles.time) is None:
@@ -179,7 +178,9 @@ def _ends(entries: Entries) -> _Ends | None:
     if not len(held_out := entries.folds.entry_rows):
         return None
     times, rows = time_of(entries.data)[held_out], entries.data.features.rows[held_out]
-    first, last = ((float(times[at]), int(rows[at])) for at in (times.argmin(), times.argmax()))
+    first, last = (
+        (float(times[entry]), int(rows[entry])) for entry in (times.argmin(), times.argmax())
+    )
     return _Ends(first, last)
 
 

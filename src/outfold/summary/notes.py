@@ -9,7 +9,7 @@ import numpy as np
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import Note, counted, list_some
-from outfold.data.names import Names, quote_name
+from outfold.data.names import Names
 from outfold.data.prepare import describe_rows, missing_flag
 from outfold.data.table import ColumnNote
 from outfold.engine.fitted import Coefficients, Remark
@@ -17,22 +17,21 @@ from outfold.engine.learner import Learner, within
 from outfold.engine.outcome import OutOfFold
 from outfold.folds.folds import Folds
 from outfold.learners.external.learner import ExternalLearner
-from outfold.metrics.loss import Loss
-from outfold.metrics.metric import Observed
-from outfold.models.given import GivenLearner
 from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
-from outfold.study.settle import default_ranking
 from outfold.summary.schema import Summary, SweepSummary
-from outfold.summary.separation import describe_levels, separation_notes, why_certain
+from outfold.summary.separation import describe_levels, separation_notes
+from outfold.summary.undefined_scores import infinite_notes
 from outfold.summary.wording import Direction
 from outfold.terms.formula import is_call
 from outfold.terms.nodes import Name, columns_in
 from outfold.terms.syntax import parse
 
 Messages: TypeAlias = list[tuple[str, str]]
+"""The code and the message of each of some notes."""
 
-_MOST_WARNINGS = 5
+_MOST_WARNINGS = 5  # Different warnings quoted for one model. The rest are counted.
+_MOST_COLUMNS = 8  # Columns named in one note, likewise.
 _SHRINKING = "A linear model shrinks the effect of a gap, most where gaps are few."
 
 
@@ -40,8 +39,8 @@ def study_notes(study: Study) -> list[Note]:
     """Return notes on how the rows were read, kept and split."""
     data, messages = study.data, row_notes(study)
     if data.kind.event is not None and data.classes != ("0", "1") and study.options.event is None:
-        other, event = data.classes
-        message = f"The event in {data.roles.response!r} is {event!r}, rather than {other!r}."
+        non_event, event = data.classes
+        message = f"The event in {data.roles.response!r} is {event!r}, rather than {non_event!r}."
         messages.append(("event", message))
     if data.time is not None and _trains_on_the_future(study.folds.on(data), data.time):
         message = f"These folds train on later values of {data.roles.time!r} than they score."
@@ -53,7 +52,8 @@ def _trains_on_the_future(folds: Folds, time: Vector) -> bool:
     if folds.design.rotates_rows or folds.design.follows_time:
         return folds.design.rotates_rows
     return any(
-        time[folds.train(s)].max() > time[folds.held_out(s)].min() for s in range(folds.count)
+        time[folds.train(split)].max() > time[folds.held_out(split)].min()
+        for split in range(folds.count)
     )
 
 
@@ -90,7 +90,9 @@ def row_notes(study: Study) -> Messages:
 def _can_fill(study: Study) -> bool:
     """Return whether ``--missing fill`` would keep any row. It fills no offset or given column."""
     formulas = [formula for learner in study.learners for formula in learner.formulas]
-    offsets = {name for f in formulas for offset in f.offsets for name in columns_in(offset)}
+    offsets = {
+        name for formula in formulas for offset in formula.offsets for name in columns_in(offset)
+    }
     unfilled = {study.data.roles.response, *study.context.lags, *offsets}
     return bool(study.dropped.missing_by_column.keys() - unfilled)
 
@@ -120,7 +122,7 @@ def _file_notes(study: Study) -> list[str]:
         return list(notes)
     used = {*data.features.columns, *data.roles.columns().values(), *data.markers}
     used |= {lag.column for lag in study.context.lags.values()}
-    used |= {name for one in study.by for name in one.columns}
+    used |= {name for segmentation in study.by for name in segmentation.columns}
     if study.options.where is not None:
         names = Names(study.table.frame.columns)
         used |= {names.find(name) or name for name in columns_in(parse(str(study.options.where)))}
@@ -130,8 +132,9 @@ def _file_notes(study: Study) -> list[str]:
 
 def _by_column(counts: dict[str, int]) -> str:
     ranked = sorted(counts.items(), key=lambda item: -item[1])
-    more = f" and {len(ranked) - 8:,} more" if len(ranked) > 8 else ""
-    return ", ".join(f"{name!r} ({count:,})" for name, count in ranked[:8]) + more
+    named, others = ranked[:_MOST_COLUMNS], ranked[_MOST_COLUMNS:]
+    more = f" and {len(others):,} more" if others else ""
+    return ", ".join(f"{name!r} ({count:,})" for name, count in named) + more
 
 
 def row_and_fit_notes(scored: ScoredStudy) -> list[Note]:
@@ -142,49 +145,16 @@ def row_and_fit_notes(scored: ScoredStudy) -> list[Note]:
     return notes + infinite_notes(scored)
 
 
-def metric_notes(scored: ScoredStudy) -> list[Note]:
-    """Return notes on the folds in which a metric that compares rows is undefined."""
-    study, notes, folds = scored.study, [], scored.study.folds
-    asked = [study.setting.loss, *study.setting.metrics]
-    for metric in (one for one in asked if one.within_folds):
-        sums = next(iter(scored.measured(metric).sums.values()), np.ones((1, 1)))
-        if 0 < len(undefined := np.flatnonzero(sums[:, -1] == 0)) < len(sums):
-            where = ", ".join(map(folds.describe, undefined[:5].tolist())) + (
-                ", ..." if undefined[5:].size else ""
-            )
-            message = (
-                f"The {metric.title} is undefined in {where}, for want of a second row, of both "
-                "classes or of any response. It averages the other folds."
-            )
-            notes.append(Note(code="undefined_in_folds", message=message))
-    if (ranking := default_ranking(study.family, study.data)) is None or not scored.scores:
-        return notes
-    found = scored.measured(ranking)
-    if not found.scores and not any(str(ranking) == str(one) for one in asked):
-        message = (
-            f"There is no {ranking.title}: it compares rows within a fold, and these folds hold "
-            "too few. Use --folds 10 to get it."
-        )
-        notes.append(Note(code="no_ranking", message=message, detail=True))
-    elif len(found.sums) < len(scored.predictions):
-        message = (
-            f"Only the best {counted(len(found.sums), 'model')} have a Gini or AUC, since each "
-            "takes a sort of all its predictions. Compare fewer models to get the others'."
-        )
-        notes.append(Note(code="no_ranking", message=message, detail=True))
-    return notes
-
-
 def fit_notes(study: Study, index: int, outcome: OutOfFold) -> list[Note]:
     """Return notes on one candidate's fits."""
     candidate = study.candidates[index]
     messages = candidate.learner.cautions(study.data) + _troubles(study.folds, outcome)
     messages += _remarks(study, outcome, candidate.learner) + _aliased(study, outcome)
-    if found := outcome.approximation:
+    if tally := outcome.approximation:
         message = (
-            f"{found['approximated']:,.0f} folds were approximated by one Newton step, and "
-            f"{found['exact']:,.0f} fitted exactly. In {found['checked']:.0f} folds done both "
-            f"ways, predictions differed by at most {found['largest_relative_error']:.1e} of "
+            f"{tally['approximated']:,.0f} folds were approximated by one Newton step, and "
+            f"{tally['exact']:,.0f} fitted exactly. In {tally['checked']:.0f} folds done both "
+            f"ways, predictions differed by at most {tally['largest_relative_error']:.1e} of "
             "their size."
         )
         messages.append(("approximate", message))
@@ -253,116 +223,43 @@ def _troubles(folds: Folds, outcome: OutOfFold) -> Messages:
     return messages
 
 
-def _grouped(outcome: OutOfFold, code: str) -> list[Remark]:
-    """Return one remark for each set of columns, over all splits."""
-    parts: dict[tuple[str, ...], list[Remark]] = defaultdict(list)
-    for remark in (
-        remark for fit in outcome.fits.values() for remark in fit.remarks if remark.code == code
-    ):
-        parts[remark.columns].append(remark)
-    grouped = []
-    for columns in sorted(parts):
-        alike = parts[columns]
+def _merged_remarks(outcome: OutOfFold, code: str) -> list[Remark]:
+    """Return the remarks of one kind over all splits, merged into one for each set of columns."""
+    by_columns: dict[tuple[str, ...], list[Remark]] = defaultdict(list)
+    for fit in outcome.fits.values():
+        for remark in fit.remarks:
+            if remark.code == code:
+                by_columns[remark.columns].append(remark)
+    merged = []
+    for columns in sorted(by_columns):
+        alike = by_columns[columns]
         values = tuple(sorted({value for remark in alike for value in remark.values}, key=str))
-        grouped.append(
-            replace(
-                alike[0], rows=np.unique(np.concatenate([one.rows for one in alike])), values=values
-            )
-        )
-    return grouped
-
-
-def _keeping_in_range(study: Study, index: int) -> str:
-    """Return the remedy for a model whose predictions ruled out what happened."""
-    parts = within(study.candidates[index].learner)
-    columns = [quote_name(part.column) for part in parts if isinstance(part, GivenLearner)]
-    if not columns:
-        return "Use a model whose predictions stay in range."
-    conditions = [f"{column} > 0" for column in columns]
-    if study.family.name == "binomial":
-        conditions += [f"{column} < 1" for column in columns]
-    return (
-        "Correct the given values, or compare the models on the other rows with "
-        f"--where '{' & '.join(conditions)}'."
-    )
+        rows = np.unique(np.concatenate([remark.rows for remark in alike]))
+        merged.append(replace(alike[0], rows=rows, values=values))
+    return merged
 
 
 def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
+    """Return what the fits remarked of held-out rows that training did not prepare them for."""
     messages = []
     # Neither function takes several classes.
     for_rare = "credibility() or band()" if study.data.kind.predicts_one_number else "merging them"
     is_external = any(isinstance(part, ExternalLearner) for part in within(learner))
     effect = "what the estimator gives a new level" if is_external else "the term's mean effect"
-    for remark in _grouped(outcome, "unseen_level"):
+    for remark in _merged_remarks(outcome, "unseen_level"):
         message = (
             f"{counted(len(remark.rows), 'held-out row')} had a level absent from training "
             f"({describe_levels(remark.columns, remark.values)}), and got {effect}. "
             f"For rare levels, consider {for_rare}."
         )
         messages.append(("unseen_level", message))
-    for remark in _grouped(outcome, "not_estimable"):
+    for remark in _merged_remarks(outcome, "not_estimable"):
         message = (
             f"Some columns were aliased in training but not in {describe_rows(remark.rows)} held "
             "out, so the later column was ignored there. Remove one of the aliased terms."
         )
         messages.append(("not_estimable", message))
     return messages
-
-
-def infinite_notes(scored: ScoredStudy) -> list[Note]:
-    """Return a note for each infinite loss, and one that compares all models on the other rows."""
-    study, loss = scored.study, scored.study.setting.loss
-    if not (infinite := [index for index in scored.scores if index not in scored.ranked]):
-        return []
-    if not (study.rows.in_memory and isinstance(loss, Loss)):
-        message = (
-            "Its loss is infinite, so it ranks last: some held-out outcome could not happen "
-            "under its prediction."
-        )
-        return [
-            Note(
-                code="infinite_loss",
-                message=f"{message} {_keeping_in_range(study, index)}",
-                model=study.candidates[index].name,
-            )
-            for index in infinite
-        ]
-    notes, features, observed = [], study.data.features, scored.reader.entries.observed
-    for index in infinite:
-        impossible = ~np.isfinite(loss.losses(observed.values, scored.outcomes[index].forecast))
-        rows = np.unique(features.rows[study.folds.entry_rows[impossible]])
-        advice = why_certain(study, index, scored.outcomes[index], rows)
-        advice = advice or _keeping_in_range(study, index)
-        message = (
-            f"Its loss is infinite, so it ranks last: the outcome of {describe_rows(rows)} was "
-            f"impossible under its prediction. {advice}"
-        )
-        notes.append(
-            Note(code="infinite_loss", message=message, model=study.candidates[index].name)
-        )
-    forecasts = (scored.outcomes[index].forecast for index in scored.scores)
-    others = ~np.any([loss.certain_rows(observed.values, each) for each in forecasts], axis=0)
-    # Repeats score a row several times. It is set aside whole, and counted once.
-    entry_rows = study.folds.entry_rows
-    others &= ~np.isin(entry_rows, entry_rows[~others])
-    if other_rows := len(np.unique(entry_rows[others])):
-        rest = Observed(
-            observed.values[others], None if observed.weight is None else observed.weight[others]
-        )
-        kept = np.flatnonzero(others)
-        means = {
-            study.candidates[at].name: loss.finish(
-                loss.of(rest, scored.outcomes[at].forecast.take(kept))
-            )
-            for at in scored.scores
-        }
-        listed = ", ".join(
-            f"{name} {means[name]:.6g}" for name in sorted(means, key=means.__getitem__)
-        )
-        rest_count = counted(other_rows, "row")
-        message = f"Losses on the other {rest_count}, where no model was certain: {listed}."
-        notes.append(Note(code="other_rows", message=message))
-    return notes
 
 
 def edge_note(sweep: SweepSummary, summary: Summary) -> list[Note]:

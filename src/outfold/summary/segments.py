@@ -43,14 +43,14 @@ def segment_lines(scored: ScoredStudy, summary: Summary) -> list[SegmentSummary]
         scored.columns(indices),
         _model_sums,
         segmentations,
-        [one.means for one in sizes],
+        [size.means for size in sizes],
         metrics,
         [scored.predictions[index] for index in indices],
     )
     lines = []
-    for at, (segmentation, size) in enumerate(zip(segmentations, sizes, strict=True)):
+    for position, (segmentation, size) in enumerate(zip(segmentations, sizes, strict=True)):
         by_model = [
-            _lines(segmentation, size, name, metrics, of_model[at])
+            _lines(segmentation, size, name, metrics, of_model[position])
             for name, of_model in zip(names, sums, strict=True)
         ]
         lines += [line for of_segment in zip(*by_model, strict=True) for line in of_segment]
@@ -64,25 +64,29 @@ def _lines(
     metrics: Sequence[Metric],
     sums: Sequence[Matrix],
 ) -> list[SegmentSummary]:
+    """Return one model's line for each segment of one segmentation."""
     expected, *of_metrics = sums
     with np.errstate(all="ignore"):
         cv, *others = (
-            finite_list(metric.finish(metric.mean(one)))
-            for metric, one in zip(metrics, of_metrics, strict=True)
+            finite_list(metric.finish(metric.mean(metric_sums)))
+            for metric, metric_sums in zip(metrics, of_metrics, strict=True)
         )
     return [
         SegmentSummary(
             by=segmentation.by.name,
             segment=label,
             model=model,
-            rows=int(size.rows[at]),
-            weight=float(size.weight[at]),
-            cv=cv[at],
-            actual=finite(size.means[at, 0]) if size.means.shape[1] == 1 else None,
-            expected=finite(expected[at] / size.entry_weight[at]),
-            metrics={str(one): found[at] for one, found in zip(metrics[1:], others, strict=True)},
+            rows=int(size.rows[segment]),
+            weight=float(size.weight[segment]),
+            cv=cv[segment],
+            actual=finite(size.means[segment, 0]) if size.means.shape[1] == 1 else None,
+            expected=finite(expected[segment] / size.entry_weight[segment]),
+            metrics={
+                str(metric): values[segment]
+                for metric, values in zip(metrics[1:], others, strict=True)
+            },
         )
-        for at, label in enumerate(segmentation.labels)
+        for segment, label in enumerate(segmentation.labels)
     ]
 
 
@@ -93,7 +97,8 @@ def _by_segment(entries: Entries, segmentation: Segmentation) -> Observed:
 
 
 def _sizes(entries: Entries, segmentations: Sequence[Segmentation]) -> list[list[Matrix]] | None:
-    rows, found = entries.folds.entry_rows, []
+    """Return, by segmentation, the sums behind ``_Sizes``; None if these rows hold no entry."""
+    rows, sizes = entries.folds.entry_rows, []
     if not len(rows):
         return None
     for segmentation in segmentations:
@@ -102,7 +107,7 @@ def _sizes(entries: Entries, segmentations: Sequence[Segmentation]) -> list[list
         first = first_in_segment(observed.labels, rows)
         codes, values = observed.labels[first], observed.values
         outcomes = entries.data.kind.outcomes(values)
-        found.append(
+        sizes.append(
             [
                 np.bincount(codes, minlength=observed.count).astype(np.float64),
                 totals_by(codes, entries.data.weight[rows[first]], observed.count),
@@ -110,7 +115,7 @@ def _sizes(entries: Entries, segmentations: Sequence[Segmentation]) -> list[list
                 np.column_stack([*map(observed.totals, outcomes)]),
             ]
         )
-    return found
+    return sizes
 
 
 def _model_sums(
@@ -123,17 +128,17 @@ def _model_sums(
     """Return, by model and segmentation, the total prediction and then each metric's sums."""
     if not entries.folds.entry_count:
         return None
-    divided, found = [_by_segment(entries, one) for one in segmentations], []
+    divided, by_model = [_by_segment(entries, segmentation) for segmentation in segmentations], []
     for source in sources:
         forecast, of_model = source.held_out(entries.data, entries.folds), []
         values = forecast.means
         predicted = values if values.ndim == 1 else np.full(len(values), np.nan)
         for observed, centres in zip(divided, means, strict=True):
             with np.errstate(all="ignore"):
-                sums = [_sums(one, entries, observed, forecast, centres) for one in metrics]
+                sums = [_sums(metric, entries, observed, forecast, centres) for metric in metrics]
             of_model.append([observed.totals(predicted), *sums])
-        found.append(of_model)
-    return found
+        by_model.append(of_model)
+    return by_model
 
 
 def _sums(

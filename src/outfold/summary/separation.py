@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,16 +19,16 @@ from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
 from outfold.terms.nodes import columns_in
 
-Columns = tuple[str, ...]
+Columns: TypeAlias = tuple[str, ...]
 
 
 @dataclass
 class _Cause:
-    """The ``remarks`` that share a cause.
+    """Why some predictions were certain, with the fits' ``remarks`` that share that cause.
 
-    That is some levels of one term's columns, each with one outcome in training. With no columns,
-    all the training rows had one outcome. If ``levels_of`` is None, no level accounts for it: the
-    predictors draw a line between the outcomes.
+    ``levels_of`` names the columns of a term, some of whose levels had only one outcome in
+    training. It is empty if all the training rows had one outcome. It is None if no level accounts
+    for it, and the predictors draw a line between the outcomes.
     """
 
     levels_of: Columns | None
@@ -108,6 +108,7 @@ def why_certain(study: Study, index: int, outcome: OutOfFold, rows: Integers) ->
 
 
 def _fold_causes(study: Study, index: int, outcome: OutOfFold) -> list[_Cause]:
+    """Return why the folds' fits were certain of some held-out rows."""
     in_memory = study.rows.in_memory
     return _causes(
         study,

@@ -5,12 +5,12 @@ from typing import cast
 
 import numpy as np
 
-from outfold.base.errors import FitError
+from outfold.base.errors import FitError, Note
 from outfold.base.threads import one_blas_thread
 from outfold.inference.differences import optimism
 from outfold.inference.model_error import LossSums
 from outfold.inference.sums import Entries
-from outfold.metrics.loss import lowest, simplest_within_one_se
+from outfold.metrics.loss import Score, lowest, simplest_within_one_se
 from outfold.metrics.metric import Metric
 from outfold.metrics.ratios import ActualOverExpected
 from outfold.models.given import fits_nothing
@@ -37,7 +37,7 @@ from outfold.summary.interval_notes import (
     reason_notes,
     scored_period,
 )
-from outfold.summary.notes import edge_note, metric_notes, row_and_fit_notes
+from outfold.summary.notes import edge_note, row_and_fit_notes
 from outfold.summary.schema import (
     MetricInfo,
     MetricSummary,
@@ -51,36 +51,36 @@ from outfold.summary.schema import (
 from outfold.summary.segments import segment_lines
 from outfold.summary.undefined_scores import (
     impossible_rows,
+    metric_notes,
     tied_notes,
     unranked_notes,
     why_undefined,
 )
 from outfold.summary.verdict import closing_sentence
+from outfold.summary.wording import Direction
 
 
 @one_blas_thread()
 def summarise(scored: ScoredStudy) -> Summary:
-    """Return the result, but for what ``with_ranking_limits`` and ``with_coefficients`` add."""
-    study, folds, loss = scored.study, scored.study.folds, scored.study.setting.loss
+    """Return the result, but for what ``with_ranking_limits`` and ``with_coefficients`` add.
+
+    The figures come first. The notes and the verdict are then worded from them.
+    """
     _require_a_result(scored)
+    study, folds, loss = scored.study, scored.study.folds, scored.study.setting.loss
     measured, names = scored.measured(loss), [candidate.name for candidate in study.candidates]
-    order = [
-        *scored.ranked,
-        *sorted(
-            set(range(len(names))) - set(scored.ranked),
-            key=lambda at: (at not in scored.scores, at),
-        ),
-    ]
-    found, unordered = estimates(measured)
-    evidence = {index: unordered[index] for index in order if index in unordered}
-    sampling = measured.sampling
+    order, sampling = _best_first(scored), measured.sampling
+    of_loss, loss_sums = estimates(measured)
+    evidence = {index: loss_sums[index] for index in order if index in loss_sums}
     metrics = {metric: estimates(scored.measured(metric))[0] for metric in study.setting.metrics}
     models = {
-        index: _model(scored, index, found.get(index, Estimate()), metrics) for index in order
+        index: _model(scored, index, of_loss.get(index, Estimate()), metrics) for index in order
     }
     sweeps = [_sweep(scored, name, indices) for name, indices in sequences(study).items()]
     best = next((names[index] for index in scored.ranked), None)
-    leading = next(iter(evidence.values()), None)
+    leading, interval = next(iter(evidence.values()), None), None
+    if leading and sampling:
+        interval = describe_intervals(leading, sampling, len(evidence))
     tests, test_notes = nested_tests(scored, models) if sampling else ([], [])
     summary: Summary = {
         "rows": study.rows.size,
@@ -101,9 +101,7 @@ def summarise(scored: ScoredStudy) -> Summary:
         "one_se": next((sweep["one_se"] for sweep in sweeps if best in sweep["models"]), None),
         "baseline": names[scored.baseline] if evidence and scored.baseline is not None else None,
         "verdict": None,
-        "interval": describe_intervals(leading, sampling, len(evidence))
-        if leading and sampling
-        else None,
+        "interval": interval,
         "winner": _winner(scored, evidence),
         "models": list(models.values()),
         "sweeps": sweeps,
@@ -117,16 +115,31 @@ def summarise(scored: ScoredStudy) -> Summary:
     if sampling is None:
         return summary
     notes = dominance_notes(study, evidence, sampling)
-    notes += few_splits(leading, sampling, compared=len(evidence) > 1) if leading else []
+    if leading:
+        notes += few_splits(leading, sampling, compared=len(evidence) > 1)
     notes += disagreements(scored, models, tests, sampling.level) + test_notes
-    notes += reason_notes(models.values(), ("interval", "cv_adjusted", "aic"))
-    notes += reason_notes((one for one in models.values() if one["verdict"] != "same"), ("diff",))
-    ties = reason_notes((one for one in models.values() if one["verdict"] == "same"), ("diff",))
-    notes += [{**note, "detail": True} for note in ties]
+    notes += _missing_inference_notes(summary["models"])
     if (balanced := rebased(scored, summary)) is not None:
         summary["rebased"] = balanced
     verdict = closing_sentence(summary, study.options.baseline, sampling.level)
     return {**summary, "verdict": verdict, "notes": summary["notes"] + level_notes(summary) + notes}
+
+
+def _best_first(scored: ScoredStudy) -> list[int]:
+    """Return the candidates by rank, then those with an infinite loss, then those with none."""
+    unranked = [
+        index for index in range(len(scored.study.candidates)) if index not in scored.ranked
+    ]
+    return [*scored.ranked, *sorted(unranked, key=lambda index: index not in scored.scores)]
+
+
+def _missing_inference_notes(models: Sequence[ModelSummary]) -> list[Note]:
+    """Return why any interval or criterion is null. That a tie has no interval is a detail."""
+    tied = [model for model in models if model["verdict"] == "same"]
+    untied = [model for model in models if model["verdict"] != "same"]
+    notes = reason_notes(models, ("interval", "cv_adjusted", "aic"))
+    notes += reason_notes(untied, ("diff",))
+    return notes + [{**note, "detail": True} for note in reason_notes(tied, ("diff",))]
 
 
 def _add_what_applies(summary: Summary, scored: ScoredStudy, order: list[int]) -> None:
@@ -149,13 +162,13 @@ def _add_what_applies(summary: Summary, scored: ScoredStudy, order: list[int]) -
     if curves := penalty_curves(scored, order):
         summary["penalty_curves"] = curves
     if study.by:
-        summary["by"] = [one.name for one in study.by]
+        summary["by"] = [segmentation.name for segmentation in study.by]
     if study.segmentations:
         summary["segments"] = segment_lines(scored, summary)
 
 
 def _metric_info(metric: Metric) -> MetricInfo:
-    better = "nearer to 1" if not metric.ranks else "higher" if metric.higher_is_better else "lower"
+    better = Direction.of_metric(metric).better if metric.ranks else "nearer to 1"
     return MetricInfo(name=str(metric), title=metric.title, better=better)
 
 
@@ -165,8 +178,8 @@ def with_ranking_limits(summary: Summary, scored: ScoredStudy) -> Summary:
     study = scored.study
     if (metric := default_ranking(study.family, study.data)) is None:
         return summary
-    found, models = estimates(scored.measured(metric), compared=False)[0], []
-    by_name = {study.candidates[index].name: one for index, one in found.items()}
+    by_candidate, models = estimates(scored.measured(metric), compared=False)[0], []
+    by_name = {study.candidates[index].name: estimate for index, estimate in by_candidate.items()}
     for model in summary["models"]:
         estimate = by_name.get(model["name"], Estimate())
         limits = _ranking_limits(estimate, is_auc=model["auc"] is not None)
@@ -195,20 +208,21 @@ def _rows_scored(entries: Entries) -> int:
     return int(np.count_nonzero(entries.folds.times_held_out))
 
 
-def _ranking_limits(found: Estimate, *, is_auc: bool) -> dict[str, float | None]:
-    if found.lower is None or found.upper is None:
+def _ranking_limits(estimate: Estimate, *, is_auc: bool) -> dict[str, float | None]:
+    if estimate.lower is None or estimate.upper is None:
         return {}
     if not is_auc:
-        return {"gini_lower": found.lower, "gini_upper": found.upper}
+        return {"gini_lower": estimate.lower, "gini_upper": estimate.upper}
     return {
-        "auc_lower": found.lower,
-        "auc_upper": found.upper,
-        "gini_lower": 2 * found.lower - 1,
-        "gini_upper": 2 * found.upper - 1,
+        "auc_lower": estimate.lower,
+        "auc_upper": estimate.upper,
+        "gini_lower": 2 * estimate.lower - 1,
+        "gini_upper": 2 * estimate.upper - 1,
     }
 
 
 def _require_a_result(scored: ScoredStudy) -> None:
+    """Refuse a study in which no model has a loss, with the first model's reason."""
     if scored.scores:
         return
     study, first = scored.study, scored.outcomes[0]
@@ -236,19 +250,12 @@ def _model(
     by_fold = [chosen.get(split, {}) for split in range(outcome.whole if chosen else 0)]
     by_split = np.zeros(0) if score is None else loss.finish(score.by_split)
     defined = by_split[~np.isnan(by_split)]
-    aic, bic, parameters, no_aic = criteria(scored, index)
-    ranking, auc, gini = default_ranking(study.family, study.data), None, None
-    if ranking is not None and (ranked := scored.measured(ranking).scores.get(index)) is not None:
-        auc, gini = 1 - ranked.mean if str(ranking) == "auc" else None, 1 - 2 * ranked.mean
-    undefined = {
-        str(metric): "it is infinite, since the model held some outcome impossible"
-        if index in found
-        else why_undefined(scored, index, metric)
-        for metric, found in metrics.items()
-        if outcome.is_complete and found.get(index, Estimate()).value is None
-    }
-    if score is None:
-        undefined["cv"] = why_undefined(scored, index, loss)
+    information = criteria(scored, index)
+    auc, gini = _auc_and_gini(scored, index)
+    reasons = dict(estimate.reasons)
+    if information.reason:
+        reasons["aic"] = information.reason
+    reasons |= _why_scores_are_null(scored, index, metrics)
     return {
         "name": candidate.name,
         "model": repr(candidate.variant.model),
@@ -260,9 +267,7 @@ def _model(
         "cv": estimate.value,
         "cv_fold_mean": finite(defined.mean()) if len(defined) else None,
         "fold_losses": finite_list(by_split),
-        "fold_se": None
-        if score is None or score.fold_se is None
-        else finite(abs(loss.finish(score.mean + score.fold_se) - loss.finish(score.mean))),
+        "fold_se": _fold_se(score, loss),
         "train": finite(loss.finish(outcome.fit_losses(loss)[0, -1])),
         "cv_adjusted": estimate.adjusted,
         "se": estimate.se,
@@ -274,9 +279,9 @@ def _model(
         "diff_upper": estimate.diff_upper,
         "verdict": estimate.verdict,
         "in_best_set": estimate.in_best_set,
-        "aic": aic,
-        "bic": bic,
-        "parameters": parameters,
+        "aic": information.aic,
+        "bic": information.bic,
+        "parameters": information.parameters,
         "actual_over_expected": _actual_over_expected(scored, index),
         "auc": auc,
         "auc_lower": None,
@@ -285,28 +290,63 @@ def _model(
         "gini_lower": None,
         "gini_upper": None,
         "metrics": [
-            _metric(scored, index, metric, found.get(index, Estimate()))
-            for metric, found in metrics.items()
+            _metric(scored, index, metric, by_candidate.get(index, Estimate()))
+            for metric, by_candidate in metrics.items()
         ],
         "bootstrap": bootstrap_estimates(scored, index),
         "coefficients": [],
-        "reasons": {**estimate.reasons, **({"aic": no_aic} if no_aic else {}), **undefined},
+        "reasons": reasons,
         "choices": by_fold,
         "final_choice": chosen.get(outcome.whole, {}),
         "choice_counts": count_choices(by_fold),
     }
 
 
-def _metric(scored: ScoredStudy, index: int, metric: Metric, found: Estimate) -> MetricSummary:
+def _fold_se(score: Score | None, loss: Metric) -> float | None:
+    """Return the standard error from the spread of the folds, on the reported scale."""
+    if score is None or score.fold_se is None:
+        return None
+    return finite(abs(loss.finish(score.mean + score.fold_se) - loss.finish(score.mean)))
+
+
+def _auc_and_gini(scored: ScoredStudy, index: int) -> tuple[float | None, float | None]:
+    """Return the AUC of a binomial model, and the Gini of any model that has one."""
+    study = scored.study
+    ranking = default_ranking(study.family, study.data)
+    if ranking is None or (score := scored.measured(ranking).scores.get(index)) is None:
+        return None, None
+    auc = 1 - score.mean if study.family.name == "binomial" else None
+    return auc, 1 - 2 * score.mean
+
+
+def _why_scores_are_null(
+    scored: ScoredStudy, index: int, metrics: Mapping[Metric, Mapping[int, Estimate]]
+) -> dict[str, str]:
+    """Return why a candidate lacks any metric, by its name, or its loss, under ``cv``."""
+    reasons = {}
+    if scored.outcomes[index].is_complete:
+        for metric, by_candidate in metrics.items():
+            if index not in by_candidate:
+                reasons[str(metric)] = why_undefined(scored, index, metric)
+            elif by_candidate[index].value is None:
+                reasons[str(metric)] = (
+                    "it is infinite, since the model held some outcome impossible"
+                )
+    if index not in scored.scores:
+        reasons["cv"] = why_undefined(scored, index, scored.study.setting.loss)
+    return reasons
+
+
+def _metric(scored: ScoredStudy, index: int, metric: Metric, estimate: Estimate) -> MetricSummary:
     summary = MetricSummary(
         name=str(metric),
-        value=found.value,
-        lower=found.lower,
-        upper=found.upper,
-        diff=found.diff,
-        diff_lower=found.diff_lower,
-        diff_upper=found.diff_upper,
-        verdict=found.verdict,
+        value=estimate.value,
+        lower=estimate.lower,
+        upper=estimate.upper,
+        diff=estimate.diff,
+        diff_lower=estimate.diff_lower,
+        diff_upper=estimate.diff_upper,
+        verdict=estimate.verdict,
     )
     study = scored.study
     if study.folds.design.resamples and not all(map(fits_nothing, study.learners)):
@@ -323,14 +363,15 @@ def _actual_over_expected(scored: ScoredStudy, index: int) -> float | None:
 
 
 def _winner(scored: ScoredStudy, evidence: Mapping[int, LossSums]) -> WinnerSummary | None:
-    bundles = [one.bundles for one in evidence.values() if one.bundles is not None]
+    """Return the best error, corrected for its having been picked; None among few candidates."""
+    bundles = [sums.bundles for sums in evidence.values() if sums.bundles is not None]
     if (
         len(bundles) < MANY_CANDIDATES
-        or (extra := optimism(bundles, scored.study.options.seed)) is None
+        or (bias := optimism(bundles, scored.study.options.seed)) is None
     ):
         return None
     (index, score), finish = next(iter(scored.ranked.items())), scored.study.setting.loss.finish
-    cv, corrected = (float(finish(mean)) for mean in (score.mean, score.mean + extra))
+    cv, corrected = (float(finish(mean)) for mean in (score.mean, score.mean + bias))
     return WinnerSummary(
         name=scored.study.candidates[index].name,
         candidates=len(bundles),
@@ -349,15 +390,16 @@ def _sweep(scored: ScoredStudy, name: str, indices: Sequence[int]) -> SweepSumma
         "name": name,
         "parameter": parameter,
         "by_complexity": by_complexity,
-        "models": [one.name for one in candidates],
-        "values": [one.variant.picks[0].text if swept else one.name for one in candidates],
+        "models": [candidate.name for candidate in candidates],
+        "values": [
+            candidate.variant.picks[0].text if swept else candidate.name for candidate in candidates
+        ],
         "best": None,
         "one_se": None,
     }
-    if ranked := {
-        scored.study.candidates[p].name: scored.ranked[p] for p in indices if p in scored.ranked
-    }:
-        names, scores = list(ranked), list(ranked.values())
+    if ranked := [index for index in indices if index in scored.ranked]:
+        names = [scored.study.candidates[index].name for index in ranked]
+        scores = [scored.ranked[index] for index in ranked]
         sweep["best"] = names[lowest([score.mean for score in scores])]
         # The resamples' own standard error would shrink to nothing as more were drawn.
         has_rule = by_complexity and not scored.study.folds.design.resamples

@@ -5,16 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.base.arrays import Matrix
-from outfold.base.errors import Note
+from outfold.base.arrays import Integers, Matrix
+from outfold.base.errors import Note, counted
+from outfold.data.names import quote_name
+from outfold.data.prepare import describe_rows
+from outfold.engine.learner import within
 from outfold.inference.sums import Entries, ForecastSource
 from outfold.metrics.loss import Loss, lowest
 from outfold.metrics.metric import Metric, Observed
+from outfold.models.given import GivenLearner
+from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
 from outfold.study.settle import default_ranking, row_loss
 from outfold.summary.schema import ImpossibleRows
+from outfold.summary.separation import why_certain
 
-_FEW, _STRAY_SHARE = 6, 0.05
+_MOST_NAMED = 6  # Rows kept to name: a message lists five, and shows that there are more.
+_STRAY_SHARE = 0.05  # Of the rows. If more are impossible, they are no accident.
+_MOST_FOLDS_NAMED = 5  # In one note.
 
 
 def why_undefined(scored: ScoredStudy, index: int, metric: Metric) -> str:
@@ -42,6 +50,53 @@ def unranked_notes(scored: ScoredStudy) -> list[Note]:
     return notes
 
 
+def metric_notes(scored: ScoredStudy) -> list[Note]:
+    """Return notes on the folds and models that lack a metric which compares rows."""
+    setting = scored.study.setting
+    asked = [setting.loss, *setting.metrics]
+    notes = [
+        note for metric in asked if metric.within_folds for note in _undefined_folds(scored, metric)
+    ]
+    return notes + _missing_ranking(scored, asked)
+
+
+def _undefined_folds(scored: ScoredStudy, metric: Metric) -> list[Note]:
+    """Return a note if a metric is undefined in some folds, but not in all."""
+    sums = next(iter(scored.measured(metric).sums.values()), np.ones((1, 1)))
+    undefined = np.flatnonzero(sums[:, -1] == 0).tolist()
+    if not 0 < len(undefined) < len(sums):
+        return []
+    where = ", ".join(map(scored.study.folds.describe, undefined[:_MOST_FOLDS_NAMED]))
+    if len(undefined) > _MOST_FOLDS_NAMED:
+        where += ", ..."
+    message = (
+        f"The {metric.title} is undefined in {where}, for want of a second row, of both "
+        "classes or of any response. It averages the other folds."
+    )
+    return [Note(code="undefined_in_folds", message=message)]
+
+
+def _missing_ranking(scored: ScoredStudy, asked: Sequence[Metric]) -> list[Note]:
+    """Return a note if some models lack the AUC or Gini that is reported unasked."""
+    study = scored.study
+    if (ranking := default_ranking(study.family, study.data)) is None or not scored.scores:
+        return []
+    measured = scored.measured(ranking)
+    if not measured.scores and str(ranking) not in map(str, asked):
+        message = (
+            f"There is no {ranking.title}: it compares rows within a fold, and these folds hold "
+            "too few. Use --folds 10 to get it."
+        )
+    elif len(measured.sums) < len(scored.predictions):
+        message = (
+            f"Only the best {counted(len(measured.sums), 'model')} have a Gini or AUC, since each "
+            "takes a sort of all its predictions. Compare fewer models to get the others'."
+        )
+    else:
+        return []
+    return [Note(code="no_ranking", message=message, detail=True)]
+
+
 def tied_notes(scored: ScoredStudy) -> list[Note]:
     """Return a note for each model whose predictors vary only between the sites or periods."""
     study, notes = scored.study, list[Note]()
@@ -63,17 +118,95 @@ def tied_notes(scored: ScoredStudy) -> list[Note]:
     return notes
 
 
+def infinite_notes(scored: ScoredStudy) -> list[Note]:
+    """Return a note for each infinite loss, and one that compares all models on the other rows."""
+    study, loss = scored.study, scored.study.setting.loss
+    if not (infinite := [index for index in scored.scores if index not in scored.ranked]):
+        return []
+    if study.rows.in_memory and isinstance(loss, Loss):
+        causes = [_name_impossible_rows(scored, index, loss) for index in infinite]
+        comparison = _losses_elsewhere(scored, loss)
+    else:
+        cause = "some held-out outcome could not happen under its prediction."
+        causes = [f"{cause} {_keeping_in_range(study, index)}" for index in infinite]
+        comparison = []
+    notes = [
+        Note(
+            code="infinite_loss",
+            message=f"Its loss is infinite, so it ranks last: {cause}",
+            model=study.candidates[index].name,
+        )
+        for index, cause in zip(infinite, causes, strict=True)
+    ]
+    return notes + comparison
+
+
+def _name_impossible_rows(scored: ScoredStudy, index: int, loss: Loss) -> str:
+    """Return which rows' outcomes a model ruled out, and the remedy."""
+    study, outcome = scored.study, scored.outcomes[index]
+    losses = loss.losses(scored.reader.entries.observed.values, outcome.forecast)
+    rows = np.unique(study.data.features.rows[study.folds.entry_rows[~np.isfinite(losses)]])
+    advice = why_certain(study, index, outcome, rows) or _keeping_in_range(study, index)
+    return f"the outcome of {describe_rows(rows)} was impossible under its prediction. {advice}"
+
+
+def _keeping_in_range(study: Study, index: int) -> str:
+    """Return the remedy for a model whose predictions ruled out what happened."""
+    parts = within(study.candidates[index].learner)
+    columns = [quote_name(part.column) for part in parts if isinstance(part, GivenLearner)]
+    if not columns:
+        return "Use a model whose predictions stay in range."
+    conditions = [f"{column} > 0" for column in columns]
+    if study.family.name == "binomial":
+        conditions += [f"{column} < 1" for column in columns]
+    return (
+        "Correct the given values, or compare the models on the other rows with "
+        f"--where '{' & '.join(conditions)}'."
+    )
+
+
+def _losses_elsewhere(scored: ScoredStudy, loss: Loss) -> list[Note]:
+    """Return a note with each model's loss on the rows of which no model was certain."""
+    study, observed = scored.study, scored.reader.entries.observed
+    forecasts = {
+        study.candidates[index].name: scored.outcomes[index].forecast for index in scored.scores
+    }
+    certain = np.any(
+        [loss.certain_rows(observed.values, forecast) for forecast in forecasts.values()], axis=0
+    )
+    # Repeats score a row several times. It is set aside whole, and counted once.
+    entry_rows = study.folds.entry_rows
+    kept = np.flatnonzero(~np.isin(entry_rows, entry_rows[certain]))
+    if not len(kept):
+        return []
+    rest = _pooled(observed, kept)
+    means = {
+        name: loss.finish(loss.of(rest, forecast.take(kept)))
+        for name, forecast in forecasts.items()
+    }
+    listed = ", ".join(f"{name} {means[name]:.6g}" for name in sorted(means, key=means.__getitem__))
+    rows = counted(len(np.unique(entry_rows[kept])), "row")
+    message = f"Losses on the other {rows}, where no model was certain: {listed}."
+    return [Note(code="other_rows", message=message)]
+
+
+def _pooled(observed: Observed, entries: Integers) -> Observed:
+    """Return the outcomes of some entries, as if they were one fold."""
+    weight = None if observed.weight is None else observed.weight[entries]
+    return Observed(observed.values[entries], weight)
+
+
 @dataclass(frozen=True, eq=False)
-class _Found:
+class _ImpossibleTally:
     """The impossible rows' count, a few of them, and each model's sums where none was certain."""
 
     count: int
     few: list[int]
     elsewhere: Matrix
 
-    def __add__(self, other: "_Found") -> "_Found":
-        few = sorted(self.few + other.few)[:_FEW]
-        return _Found(self.count + other.count, few, self.elsewhere + other.elsewhere)
+    def __add__(self, other: "_ImpossibleTally") -> "_ImpossibleTally":
+        few = sorted(self.few + other.few)[:_MOST_NAMED]
+        return _ImpossibleTally(self.count + other.count, few, self.elsewhere + other.elsewhere)
 
 
 def impossible_rows(scored: ScoredStudy) -> ImpossibleRows | None:
@@ -87,22 +220,24 @@ def impossible_rows(scored: ScoredStudy) -> ImpossibleRows | None:
     metric = study.setting.loss
     by_row = metric if isinstance(metric, Loss) else row_loss(metric, study.family, study.data)
     sources = [scored.predictions[index] for index in indices]
-    found: _Found = scored.reader.reduce(scored.columns(indices), _find, metric, by_row, sources)
-    if not 0 < found.count <= max(_FEW, _STRAY_SHARE * study.rows.size):
+    tally: _ImpossibleTally = scored.reader.reduce(
+        scored.columns(indices), _tally_impossible, metric, by_row, sources
+    )
+    if not 0 < tally.count <= max(_MOST_NAMED, _STRAY_SHARE * study.rows.size):
         return None
-    means = np.nan_to_num(metric.mean(found.elsewhere), nan=np.inf, posinf=np.inf)
+    means = np.nan_to_num(metric.mean(tally.elsewhere), nan=np.inf, posinf=np.inf)
     best = study.candidates[indices[lowest(means)]].name if np.isfinite(means).any() else None
     return ImpossibleRows(
         models=[study.candidates[index].name for index in infinite],
-        rows=found.count,
-        few=found.few,
+        rows=tally.count,
+        few=tally.few,
         best_elsewhere=best,
     )
 
 
-def _find(
+def _tally_impossible(
     entries: Entries, metric: Metric, by_row: Loss, sources: Sequence[ForecastSource]
-) -> _Found:
+) -> _ImpossibleTally:
     data, folds, observed = entries.data, entries.folds, entries.observed
     forecasts = [source.held_out(data, folds) for source in sources]
     possible = np.ones(len(observed.values), dtype=bool)
@@ -112,9 +247,7 @@ def _find(
             possible &= np.isfinite(by_row.losses(observed.values, forecast))
             certain |= by_row.certain_rows(observed.values, forecast)
         kept = np.flatnonzero(~certain)
-        rest = Observed(
-            observed.values[kept], None if observed.weight is None else observed.weight[kept]
-        )
+        rest = _pooled(observed, kept)
         sums = [metric.sums(rest, forecast.take(kept))[0] for forecast in forecasts]
     rows = np.unique(data.features.rows[folds.entry_rows[~possible]])
-    return _Found(len(rows), rows[:_FEW].tolist(), np.array(sums))
+    return _ImpossibleTally(len(rows), rows[:_MOST_NAMED].tolist(), np.array(sums))

@@ -1,11 +1,15 @@
-"""The sentences that say what was estimated, and what to do."""
+"""The sentences that say what was estimated, and what to do.
+
+Each piece of advice starts in lower case, since "Among the rest," may come before it.
+"""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 from outfold.data.prepare import describe_some_rows
 from outfold.inference.model_error import Sampling
 from outfold.summary.schema import ModelSummary, Summary, SweepSummary
-from outfold.summary.wording import Direction, quoted
+from outfold.summary.wording import Direction, capitalised, quoted
 
 _ERRATIC = "varies too much between folds for the test to confirm it"
 _ALL_BUT_NOTHING = 0.1
@@ -20,9 +24,7 @@ _LEAST_SAVING = 0.5  # Of parameters. Effective counts that differ by less round
 def estimand(sampling: Sampling) -> str:
     """Return a sentence on what the cross-validated error estimates."""
     new = f"new {'groups' if sampling.unit == 'group' else 'rows'}"
-    noun = Direction.of(
-        {"loss_title": sampling.loss.title, "higher_is_better": sampling.loss.higher_is_better}
-    ).noun
+    noun = Direction.of_metric(sampling.loss).noun
     if sampling.design.follows_time:
         return (
             f"The CV {noun} and its interval describe the periods that were scored, each forecast "
@@ -46,7 +48,7 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
     base = next((model for model in ranked if model["name"] == baseline), None)
     limit = _period_limit(summary) if ranked else ""
     if not ranked:
-        advice = f"No model has a finite {words.noun}, so none can be recommended."
+        advice = f"no model has a finite {words.noun}, so none can be recommended."
     elif len(ranked) == 1:
         advice, limit = _alone(ranked[0], summary, level), ""
     elif _rests_on_the_level(summary, base):
@@ -55,8 +57,8 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
         advice = _among(ranked, summary) if base is None else _against(base, ranked, summary)
         advice += _expectation(ranked[0], summary)
     if (opening := infinite_sentence(summary)) and len(ranked) > 1:
-        advice = f"Among the rest, {advice[0].lower()}{advice[1:]}"
-    return " ".join(filter(None, (opening, advice, limit, _dropped_rows(summary))))
+        advice = f"among the rest, {advice}"
+    return _paragraph(opening, capitalised(advice), limit, _dropped_rows(summary))
 
 
 def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:
@@ -72,23 +74,25 @@ def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:
         f"Choose no model yet. {_names(ranked[:1], summary)} has the {words.best} {words.noun}, "
         f"but a leak may explain the ranking: {suspicion}. {settle}"
     )
-    level = ""
-    if (found := summary.get("rebased")) is not None and not found["beaten_by"]:
-        level = (
-            f"Its lead over {_quoted([found['model']], summary)} may also come from the level "
-            f"alone: write {found['text']}."
+    on_the_level = ""
+    if (rebased := summary.get("rebased")) is not None and not rebased["beaten_by"]:
+        on_the_level = (
+            f"Its lead over {_quoted([rebased['model']], summary)} may also come from the level "
+            f"alone: write {rebased['text']}."
         )
-    return " ".join(
-        filter(None, (infinite_sentence(summary), doubt, level, _dropped_rows(summary)))
-    )
+    return _paragraph(infinite_sentence(summary), doubt, on_the_level, _dropped_rows(summary))
+
+
+def _paragraph(*sentences: str) -> str:
+    return " ".join(sentence for sentence in sentences if sentence)
 
 
 def infinite_sentence(summary: Summary) -> str:
     """Return which rows made which models' loss infinite, and whether that upset the ranking."""
-    if (found := summary.get("impossible_rows")) is None:
+    if (impossible := summary.get("impossible_rows")) is None:
         return ""
-    words, names, best = Direction.of(summary), found["models"], found["best_elsewhere"]
-    rows = describe_some_rows(found["rows"], found["few"])
+    words, names, best = Direction.of(summary), impossible["models"], impossible["best_elsewhere"]
+    rows = describe_some_rows(impossible["rows"], impossible["few"])
     sentence = (
         f"The {words.noun} of {_quoted(names, summary)} is infinite because of {rows}, whose "
         f"outcome {'they' if names[1:] else 'it'} held impossible."
@@ -164,10 +168,11 @@ def _expectation(model: ModelSummary, summary: Summary) -> str:
 
 
 def _alone(model: ModelSummary, summary: Summary, level: float) -> str:
+    """Return what to expect of the only model that has a finite error."""
     words, name, period = Direction.of(summary), _names([model], summary), describe_period(summary)
-    start = f"{name} had" if period else f"Expect {name} to have"
+    start = f"{name} had" if period else f"expect {name} to have"
     if len(summary["models"]) > 1:
-        start = f"Only {name} has a finite {words.noun}: {'it had' if period else 'expect'}"
+        start = f"only {name} has a finite {words.noun}: {'it had' if period else 'expect'}"
     start += f" {words.with_article} of about"
     where = f"in the period scored, {period}" if period else "on new data"
     caveat = " Later periods may differ by more." if period else ""
@@ -176,12 +181,20 @@ def _alone(model: ModelSummary, summary: Summary, level: float) -> str:
         cv, caveat = corrected[0], f" {corrected[1]}"
     if cv is None or lower is None or upper is None:
         return f"{start} {cv:.4g} {where}; how sure that is cannot be said."
-    digits = next((d for d in range(3, 9) if f"{lower:.{d - 1}g}" != f"{upper:.{d - 1}g}"), 9)
+    digits = _digits_to_tell_apart(lower, upper)
     shown = [_significant(value, digits) for value in (cv, lower, upper)]
     return (
         f"{start} {shown[0]} {where}, and between {shown[1]} and {shown[2]} with "
         f"{100 * level:g}% confidence.{caveat}"
     )
+
+
+def _digits_to_tell_apart(lower: float, upper: float) -> int:
+    """Return one more significant digit than two limits need to differ, from three to nine."""
+    for digits in range(2, 8):
+        if f"{lower:.{digits}g}" != f"{upper:.{digits}g}":
+            return digits + 1
+    return 9
 
 
 def _significant(value: float, digits: int) -> str:
@@ -190,14 +203,15 @@ def _significant(value: float, digits: int) -> str:
     >>> _significant(2.1, 3), _significant(123456, 3), _significant(0, 3)
     ('2.10', '123,000', '0')
     """
-    rounded = f"{value:.{digits - 1}e}"
-    power = int(rounded.partition("e")[2])
+    rounded = Decimal(f"{value:.{digits - 1}e}")
+    power = rounded.adjusted()
     if not (value and -5 < power < 12):
         return f"{value:.{digits}g}"
     return f"{float(rounded):,.{max(digits - 1 - power, 0)}f}"
 
 
 def _among(ranked: Sequence[ModelSummary], summary: Summary) -> str:
+    """Return which model to use, when none is in use already."""
     best, rivals, words = ranked[0], ranked[1:], Direction.of(summary)
     name = _names([best], summary)
     close = [model for model in rivals if model["in_best_set"]]
@@ -205,13 +219,13 @@ def _among(ranked: Sequence[ModelSummary], summary: Summary) -> str:
     erratic = [model for model in close if _is_far_behind(model, best, words)]
     if erratic and erratic == close:
         return (
-            f"Use {name}: the {words.noun} of {_names(erratic, summary)} is far {words.worse}, "
+            f"use {name}: the {words.noun} of {_names(erratic, summary)} is far {words.worse}, "
             f"though the gap {_ERRATIC}."
         )
     if not close:
         others = "the next best, " if rivals[1:] else ""
         return (
-            f"Use {name}: its {words.noun} is {_gap(best, rivals[0]['cv'], words)} "
+            f"use {name}: its {words.noun} is {_gap(best, rivals[0]['cv'], words)} "
             f"{words.ahead_of} that of {others}{_names(rivals[:1], summary)}, and chance does "
             f"not explain its lead.{_beyond_the_level(summary, best)}"
         )
@@ -222,15 +236,18 @@ def _among(ranked: Sequence[ModelSummary], summary: Summary) -> str:
         rest += f"; avoid {avoided}, whose {words.noun} is far {words.worse} but erratic"
     if all(model["verdict"] == "same" for model in close):
         tied = _names([best, *close], summary)
-        return f"Use whichever is simplest of {tied}: they tie in every fold{rest}."
+        return f"use whichever is simplest of {tied}: they tie in every fold{rest}."
     return (
         f"{name} has the {words.best} {words.noun}, but this data cannot tell it from "
-        f"{_names(close, summary, 'or')}, so {_advice(best, close, summary)}{rest}."
+        f"{_names(close, summary, 'or')}, so {_tie_break(best, close, summary)}{rest}."
     )
 
 
 def _is_far_behind(model: ModelSummary, best: ModelSummary, words: Direction) -> bool:
-    """One wild fold widens a difference as much as it raises it, so no t test can see it."""
+    """Return whether a model's error is over twice the best one's upper limit.
+
+    One wild fold widens a difference as much as it raises it, so no t test can see that.
+    """
     lower, upper, cv = best["lower"], best["upper"], model["cv"] or 0
     if lower is None or upper is None:
         return False
@@ -239,7 +256,8 @@ def _is_far_behind(model: ModelSummary, best: ModelSummary, words: Direction) ->
     return lower >= 0 and cv > 2 * upper
 
 
-def _advice(best: ModelSummary, close: Sequence[ModelSummary], summary: Summary) -> str:
+def _tie_break(best: ModelSummary, close: Sequence[ModelSummary], summary: Summary) -> str:
+    """Return a clause on how to choose between the best model and those as good."""
     sign = Direction.of(summary).sign
     sweeps = [sweep for sweep in summary["sweeps"] if sweep["by_complexity"]]
     limit = best["upper"] if sign > 0 else best["lower"]
@@ -254,11 +272,8 @@ def _advice(best: ModelSummary, close: Sequence[ModelSummary], summary: Summary)
         return f"simplicity decides, and {_names([best], summary)} is the simplest"
     simplest = _simplest([best, *near], sweeps) if near else best
     if simplest is None:
-        return (
-            "any of them will do"
-            if _are_alike([best, *near], summary)
-            else "let simplicity or cost decide"
-        )
+        are_alike = _are_alike([best, *near], summary)
+        return "any of them will do" if are_alike else "let simplicity or cost decide"
     if simplest is best:
         return "it is the best bet, but not a sure one"
     return f"{_names([simplest], summary)}, which is simpler and nearly as good, is a fair choice"
@@ -267,7 +282,9 @@ def _advice(best: ModelSummary, close: Sequence[ModelSummary], summary: Summary)
 def _are_alike(models: Sequence[ModelSummary], summary: Summary) -> bool:
     """Return whether the models differ only in a setting of which no value is simpler."""
     names = {model["name"] for model in models}
-    return any(names <= set(one["models"]) for one in summary["sweeps"] if not one["by_complexity"])
+    return any(
+        names <= set(sweep["models"]) for sweep in summary["sweeps"] if not sweep["by_complexity"]
+    )
 
 
 def _simplest(
@@ -285,83 +302,88 @@ def _simplest(
         model
         for model, count in zip(models, counts, strict=True)
         if count < min(counts) + _LEAST_SAVING
-        and not any(_adds_terms_to(other, model) for other in models)
+        and not any(_adds_terms_to(rival, model) for rival in models)
     ]
     return fewest[0] if len(fewest) == 1 else None
 
 
-def _adds_terms_to(other: ModelSummary, model: ModelSummary) -> bool:
+def _adds_terms_to(smaller: ModelSummary, model: ModelSummary) -> bool:
     """Return whether a model is another plus some terms, which is no simpler even if they idle."""
-    terms, other_terms = (
-        {line["variable"] for line in each["coefficients"]} for each in (model, other)
-    )
-    return bool(other_terms) and other_terms < terms
+    terms = {line["variable"] for line in model["coefficients"]}
+    fewer_terms = {line["variable"] for line in smaller["coefficients"]}
+    return bool(fewer_terms) and fewer_terms < terms
 
 
 def _against(base: ModelSummary, ranked: Sequence[ModelSummary], summary: Summary) -> str:
+    """Return whether to keep the model in use, or to switch."""
     best, name, words = ranked[0], _names([base], summary), Direction.of(summary)
     ahead = [model for model in ranked if model["verdict"] == "better"]
     if "rebased" in summary:
         ahead = [model for model in ahead if model["name"] in summary["rebased"]["beaten_by"]]
     if better := next(iter(ahead), None):
-        close = [m for m in ranked if m["in_best_set"] and m is not better and m is not base]
+        close = [
+            rival
+            for rival in ranked
+            if rival["in_best_set"] and rival is not better and rival is not base
+        ]
         rest = f"; {_names(close, summary)} may be as good" if close else ""
         return (
-            f"Switch from {name} to {_names([better], summary)}: its {words.noun} is "
+            f"switch from {name} to {_names([better], summary)}: its {words.noun} is "
             f"{_gap(better, base['cv'], words)} {words.better}, and chance does not explain the "
             f"gain{rest}.{_beyond_the_level(summary, better)}"
         )
     if best is base or best["verdict"] == "same":
         beaten = all(model["verdict"] == "worse" for model in ranked if model is not base)
-        return f"Keep {name}: {'every other model is worse' if beaten else 'no model does better'}."
+        return f"keep {name}: {'every other model is worse' if beaten else 'no model does better'}."
     if _is_far_behind(base, best, words):
         return (
-            f"Switch from {name} to {_names([best], summary)}: its {words.noun} is far "
+            f"switch from {name} to {_names([best], summary)}: its {words.noun} is far "
             f"{words.better}, though the gap {_ERRATIC}."
         )
     return (
-        f"Keep {name} for now: the {words.noun} of {_names([best], summary)} is "
+        f"keep {name} for now: the {words.noun} of {_names([best], summary)} is "
         f"{_gap(best, base['cv'], words)} {words.better}, but chance could explain that."
     )
 
 
 def _rests_on_the_level(summary: Summary, base: ModelSummary | None) -> bool:
     """Return whether a lead over a given model would be claimed that scaling it takes away."""
-    if (found := summary.get("rebased")) is None or found["beaten_by"]:
+    if (rebased := summary.get("rebased")) is None or rebased["beaten_by"]:
         return False
-    given, best = _model_named(found["model"], summary), summary["models"][0]
+    given, best = _model_named(rebased["model"], summary), summary["models"][0]
     is_beaten = not given["in_best_set"] or _is_far_behind(given, best, Direction.of(summary))
     return is_beaten or (
-        base is not None and any(m["verdict"] == "better" for m in summary["models"])
+        base is not None and any(model["verdict"] == "better" for model in summary["models"])
     )
 
 
 def _level_alone(summary: Summary, best: ModelSummary, *, is_baseline: bool) -> str:
-    found, words = summary["rebased"], Direction.of(summary)
-    given = _model_named(found["model"], summary)
+    """Return that the lead over a given model goes once it is scaled to balance."""
+    rebased, words = summary["rebased"], Direction.of(summary)
+    given = _model_named(rebased["model"], summary)
     name, cv, ratio = _names([given], summary), best["cv"] or 0.0, given["actual_over_expected"]
-    left = (found["cv"] - cv) / ((given["cv"] or 0.0) - cv)
-    source = "comes" if left < _ALL_BUT_NOTHING else "may come"
+    share_left = (rebased["cv"] - cv) / ((given["cv"] or 0.0) - cv)
+    source = "comes" if share_left < _ALL_BUT_NOTHING else "may come"
     imbalance = f" (actual over expected is {ratio:.2f})" if ratio else ""
     outcome = "it does as well"
-    if left > 0:
+    if share_left > 0:
         outcome = (
-            f"it is behind by only {_gap(best, found['cv'], words)}, which chance could explain"
+            f"it is behind by only {_gap(best, rebased['cv'], words)}, which chance could explain"
         )
-    opening = f"The lead of {_names([best], summary)} over {name}"
+    opening = f"the lead of {_names([best], summary)} over {name}"
     if is_baseline:
-        opening = f"Keep {name} for now: the lead of {_names([best], summary)}"
+        opening = f"keep {name} for now: the lead of {_names([best], summary)}"
     return (
         f"{opening} {source} from the level alone{imbalance}. Once {name} is scaled to balance, "
-        f"{outcome}. To compare the shapes, write {found['text']}."
+        f"{outcome}. To compare the shapes, write {rebased['text']}."
     )
 
 
 def _beyond_the_level(summary: Summary, model: ModelSummary) -> str:
-    if (found := summary.get("rebased")) is None or model["name"] not in found["beaten_by"]:
+    if (rebased := summary.get("rebased")) is None or model["name"] not in rebased["beaten_by"]:
         return ""
-    gap = _gap(model, found["cv"], Direction.of(summary))
-    given = _quoted([found["model"]], summary)
+    gap = _gap(model, rebased["cv"], Direction.of(summary))
+    given = _quoted([rebased["model"]], summary)
     return f" With {given} scaled to balance the lead is {gap}, and still clear."
 
 
@@ -369,8 +391,9 @@ def _model_named(name: str, summary: Summary) -> ModelSummary:
     return next(model for model in summary["models"] if model["name"] == name)
 
 
-def _gap(leader: ModelSummary, other: float | None, words: Direction) -> str:
-    ahead, behind = leader["cv"] or 0.0, other or 0.0
+def _gap(leader: ModelSummary, rival_cv: float | None, words: Direction) -> str:
+    """Return a model's lead: a percentage of a positive error, or else a plain difference."""
+    ahead, behind = leader["cv"] or 0.0, rival_cv or 0.0
     if words.higher_is_better:
         return f"{ahead - behind:.2g}" if ahead - behind < 10 else _significant(ahead - behind, 3)
     if ahead < 0 or behind <= 0:
@@ -379,9 +402,9 @@ def _gap(leader: ModelSummary, other: float | None, words: Direction) -> str:
     return f"{percent:.0f}%" if percent >= 10 else f"{percent:.2g}%"
 
 
-def _names(models: Sequence[ModelSummary], summary: Summary, word: str = "and") -> str:
-    return _quoted([model["name"] for model in models], summary, word)
+def _names(models: Sequence[ModelSummary], summary: Summary, conjunction: str = "and") -> str:
+    return _quoted([model["name"] for model in models], summary, conjunction)
 
 
-def _quoted(names: Sequence[str], summary: Summary, word: str = "and") -> str:
-    return quoted(names, [model["name"] for model in summary["models"]], word)
+def _quoted(names: Sequence[str], summary: Summary, conjunction: str = "and") -> str:
+    return quoted(names, [model["name"] for model in summary["models"]], conjunction)

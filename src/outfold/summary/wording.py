@@ -6,19 +6,21 @@ from os.path import commonprefix
 from typing import Any
 
 from outfold.base.errors import shorten
+from outfold.metrics.metric import Metric
 from outfold.summary.schema import ModelSummary, Summary
 
-_LONGEST_NOUN = 18
-
-_MOST_LEADING = 20
-
-_LONGEST = 40  # Characters, so that a sentence that names four models stays within three lines.
-_MOST_LISTED = 4
+_LONGEST_NOUN = 18  # Characters. A longer title reads badly mid-sentence, so "score" stands in.
+_LONGEST_NAME = 40  # Characters, so that a sentence that names four models fits three lines.
+_MOST_LISTED = 4  # Models named in one list, beyond which the rest are counted.
+_MOST_LEADING = 20  # Models given a line each in tables and plots.
 
 
 @dataclass(frozen=True)
 class Direction:
-    """``noun`` stands where "error" does for a loss that is better when lower."""
+    """The words for a loss that is better when lower, or for a score that is better when higher.
+
+    ``noun`` is what sentences call it: "error" for any loss, and a score's own title.
+    """
 
     higher_is_better: bool
     noun: str
@@ -32,8 +34,17 @@ class Direction:
         """
         if not summary.get("higher_is_better"):  # Older saved runs lack the key.
             return cls(False, "error")
-        title = summary["loss_title"]
-        return cls(True, title if len(title) <= _LONGEST_NOUN and "_" not in title else "score")
+        return cls._of_score(summary["loss_title"])
+
+    @classmethod
+    def of_metric(cls, metric: Metric) -> "Direction":
+        """Return the words for a metric."""
+        return cls._of_score(metric.title) if metric.higher_is_better else cls(False, "error")
+
+    @classmethod
+    def _of_score(cls, title: str) -> "Direction":
+        reads_well = len(title) <= _LONGEST_NOUN and "_" not in title
+        return cls(True, title if reads_well else "score")
 
     @property
     def sign(self) -> int:
@@ -68,7 +79,7 @@ class Direction:
     @property
     def heading(self) -> str:
         """The noun at the start of a sentence."""
-        return self.noun[0].upper() + self.noun[1:]
+        return capitalised(self.noun)
 
     @property
     def label(self) -> str:
@@ -82,6 +93,25 @@ class Direction:
         return f"{'an' if sounds_like_a_vowel else 'a'} {self.noun}"
 
 
+def capitalised(words: str) -> str:
+    """Return words as they begin a sentence, leaving any other capitals alone.
+
+    >>> capitalised("use 'GLM'")
+    "Use 'GLM'"
+    """
+    return words[:1].upper() + words[1:]
+
+
+def in_words(items: Sequence[str], conjunction: str = "and") -> str:
+    """Return a list as a sentence gives it.
+
+    >>> in_words(["a"]), in_words(["a", "b", "c"], "or")
+    ('a', 'a, b or c')
+    """
+    *others, last = items
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
 def leading_models(summary: Summary, most: int = _MOST_LEADING) -> list[ModelSummary]:
     """Return the models to list, best first: all of them, or the best of very many.
 
@@ -89,10 +119,15 @@ def leading_models(summary: Summary, most: int = _MOST_LEADING) -> list[ModelSum
     """
     swept = {name for sweep in summary["sweeps"] for name in sweep["models"]}
     chosen = {name for sweep in summary["sweeps"] for name in (sweep["best"], sweep["one_se"])}
-    first = (summary["best"], summary.get("baseline"), summary["one_se"], best_elsewhere(summary))
+    named_in_verdict = (
+        summary["best"],
+        summary.get("baseline"),
+        summary["one_se"],
+        best_elsewhere(summary),
+    )
     names = sorted(
         (model["name"] for model in summary["models"]),
-        key=lambda name: (name not in first, name in swept and name not in chosen),
+        key=lambda name: (name not in named_in_verdict, name in swept and name not in chosen),
     )
     kept = set(names[:most])
     return [model for model in summary["models"] if model["name"] in kept]
@@ -103,15 +138,15 @@ def best_elsewhere(summary: Summary) -> str | None:
     return summary["impossible_rows"]["best_elsewhere"] if "impossible_rows" in summary else None
 
 
-def short_name(name: str, every: Sequence[str]) -> str:
+def short_name(name: str, all_names: Sequence[str]) -> str:
     """Return the start of a long name and, if others start alike, the part where they differ.
 
     >>> sweep = [f"knn(consumption ~ temperature + humidity, k={{5, 50}})[{k}]" for k in (5, 50)]
     >>> short_name(sweep[1], sweep[1:]), short_name(sweep[1], sweep)
     ('knn(consumption ~ temperature + humid...', 'knn(consumption ~ temperature + humid...[50]')
     """
-    start = shorten(name, _LONGEST)
-    alike = [other for other in every if shorten(other, _LONGEST) == start]
+    start = shorten(name, _LONGEST_NAME)
+    alike = [rival for rival in all_names if shorten(rival, _LONGEST_NAME) == start]
     if len(alike) < 2:
         return start
     shared = commonprefix(alike)  # noqa: RUF071 - These are not paths.
@@ -120,13 +155,13 @@ def short_name(name: str, every: Sequence[str]) -> str:
     return min(name, start + rest, key=len)
 
 
-def quoted(names: Sequence[str], every: Sequence[str], word: str = "and") -> str:
-    """Return some of ``every`` name as a list in words, with a count in place of very many.
+def quoted(names: Sequence[str], all_names: Sequence[str], conjunction: str = "and") -> str:
+    """Return some of a study's model names as a list in words, with a count for very many.
 
     >>> quoted("abcde", "abcdef", "or")
     "'a', 'b', 'c' or 2 others"
     """
-    shown = [repr(short_name(name, every)) for name in names[:_MOST_LISTED]]
+    shown = [repr(short_name(name, all_names)) for name in names[:_MOST_LISTED]]
     if len(names) > _MOST_LISTED:
         shown[-1] = f"{len(names) - _MOST_LISTED + 1:,} others"
-    return f" {word} ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+    return in_words(shown, conjunction)
