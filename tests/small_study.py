@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 import outfold as of
-from outfold.options.study import Options
 from outfold.study.plan import plan_study
+from outfold.study.spec import StudySpec
 
 
 def simulate(rows=120, seed=0):
@@ -65,7 +65,7 @@ def fitted(model, data=TABLE, **options):
 
 def plan(models, data=TABLE, y=None, **options):
     """Return the checked study, before any fit."""
-    return plan_study(models, data, y, Options.of(options))
+    return plan_study(StudySpec(models, data, y, options))
 
 
 def splits(data=TABLE, model="y ~ 1", **options):

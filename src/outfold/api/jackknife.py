@@ -36,7 +36,7 @@ from outfold.summary.schema import finite_list
 
 _UNUSED = ("baseline", "metrics", "by", "interval", "predictions", "report", "out", "dask")
 _FOR_MODELS = ("family", "weight", "exposure", "loss")
-_MOST_FITS = 100_000
+_MOST_FITS = 100_000  # Each is a plain refit, so this bounds the wait.
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,15 +124,15 @@ def jackknife(
         bar.start(folds.count)
         for split in range(folds.count):
             try:
-                found = evaluate(split)
+                fold_values = evaluate(split)
             except OutfoldError as error:
                 cause = f"Without {folds.describe(split)}: {describe_error(error)}"
                 raise type(error)(cause) from None
-            without[split] = [found.get(name, np.nan) for name in whole]
+            without[split] = [fold_values.get(name, np.nan) for name in whole]
             bar.advance(0, 1)
     values, sizes = np.array(list(whole.values())), fold_sizes(folds, study.data)
     se = jackknife_se(values, without, sizes)
-    notes += _doubts(study, list(whole), values, without, se)
+    notes += _validity_notes(study, list(whole), values, without, se)
     half = se * quantile(settled.level, sizes.shape[1] - 1)
     lines = zip(whole, *map(finite_list, (values, se, values - half, values + half)), strict=True)
     keys = ("name", "estimate", "se", "lower", "upper")
@@ -173,6 +173,7 @@ def _folds(study: Study) -> Folds:
 
 
 def _argument_count(function: Callable[..., Any]) -> int:
+    """Return the number of positional arguments that the function needs."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # Some built-in functions have no signature.
@@ -187,6 +188,7 @@ def _rows(source: Any, frame: pl.DataFrame, rows: Integers, kind: FrameKind) -> 
 
 
 def _named(value: Any) -> dict[str, float]:
+    """Return the numbers that a statistic gave, by name."""
     pairs = dict(value.items()) if isinstance(value, Mapping) or hasattr(value, "items") else None
     try:
         if pairs is not None:
@@ -194,7 +196,7 @@ def _named(value: Any) -> dict[str, float]:
         elif (numbers := np.asarray([] if value is None else value, float).ravel()).size == 1:
             named = {"statistic": numbers.item()}
         else:
-            named = {str(at): number for at, number in enumerate(numbers.tolist())}
+            named = {str(index): number for index, number in enumerate(numbers.tolist())}
     except (TypeError, ValueError):
         named = {}
     if not named:
@@ -205,14 +207,14 @@ def _named(value: Any) -> dict[str, float]:
     return named
 
 
-def _doubts(
+def _validity_notes(
     study: Study, names: list[str], values: Vector, without: Matrix, se: Vector
 ) -> list[Note]:
     """Return notes on where the jackknife does not hold, and blank the errors that say nothing."""
     notes, missing = [], np.isnan(se)
-    still = np.isclose(without, values, rtol=1e-12, atol=0).mean(axis=0) >= 0.5
-    few = np.array([len(np.unique(values)) <= 3 < len(values) / 2 for values in without.T])
-    rough = (still | few) & ~missing
+    is_constant = np.isclose(without, values, rtol=1e-12, atol=0).mean(axis=0) >= 0.5
+    is_discrete = np.array([len(np.unique(line)) <= 3 < len(line) / 2 for line in without.T])
+    rough = (is_constant | is_discrete) & ~missing
     se[rough] = np.nan
     if not isinstance(study.candidates[0].learner, GlmLearner):
         message = (

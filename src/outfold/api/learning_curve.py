@@ -1,6 +1,6 @@
 """``learning_curve``: how the error falls with the training size, and what k folds cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import polars as pl
 
+from outfold.base.arrays import Matrix
 from outfold.base.errors import FitError, Note, OutfoldError, SplitError, list_some
 from outfold.data.frames import FrameKind, export_frame
 from outfold.display.blocks import blocks_text
@@ -30,8 +31,7 @@ if TYPE_CHECKING:
 
 SIZES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
 _UNUSED = ("baseline", "metrics", "by", "predictions", "report", "out")
-_MOST_SIZES = 100
-_MOST_SPLITS = 200
+_MOST_SIZES, _MOST_SPLITS = 100, 200  # Every split is fitted at every size, so they bound the wait.
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,24 +94,23 @@ def learning_curve(
     settled, shares = spec.options, _shares(sizes)
     refuse_options(settled, "learning_curve", _UNUSED)
     study = plan_study(spec)
-    _check(study)
+    _check_folds(study)
     points, notes, rows, losses = [], study_notes(study), [], []
     names = [candidate.name for candidate in study.candidates]
     with ProgressBar(names, settled.progress) as bar, open_engine(study, bar) as engine:
         for share in shares:
             size, outcomes = run_thinned(study, engine, share)
             scored = ScoredStudy(study, outcomes)
-            found = estimates(scored.measured(study.setting.loss), compared=False)[0]
-            points += [
-                _point(scored, index, share, size, found, notes) for index in range(len(names))
-            ]
+            by_model = estimates(scored.measured(study.setting.loss), compared=False)[0]
+            means = np.full(len(names), np.nan)
+            for index in range(len(names)):
+                points.append(_point(scored, index, share, size, by_model.get(index, Estimate())))
+                if index not in scored.ranked:
+                    notes.append(_failure_note(scored, index, share))
+                if index in scored.scores:
+                    means[index] = scored.scores[index].mean
             rows.append(size)
-            losses.append(
-                [
-                    scored.scores[at].mean if at in scored.scores else np.nan
-                    for at in range(len(names))
-                ]
-            )
+            losses.append(means)
     if all(point["cv"] is None for point in points):
         raise FitError(
             f"No model has a finite {study.setting.loss.title} at any size. {notes[-1]['message']}"
@@ -147,7 +146,7 @@ def _shares(sizes: Any) -> list[float]:
     return sorted(set(map(float, listed)))
 
 
-def _check(study: Study) -> None:
+def _check_folds(study: Study) -> None:
     if study.folds.count > _MOST_SPLITS:
         raise SplitError(
             f"A learning curve refits every split at every size, and the limit is {_MOST_SPLITS} "
@@ -160,30 +159,19 @@ def _check(study: Study) -> None:
         raise OutfoldError("A learning curve has no nested interval. Leave out interval=.")
 
 
+def _failure_note(scored: ScoredStudy, index: int, share: float) -> Note:
+    failures = scored.outcomes[index].failures.values()
+    cause = next(iter(failures), "Its loss was infinite or undefined.")
+    measure = "score" if scored.study.setting.loss.higher_is_better else "error"
+    message = f"It has no {measure} at a share of {share:g}. {cause}"
+    return Note(code="size_failed", message=message, model=scored.study.candidates[index].name)
+
+
 def _point(
-    scored: ScoredStudy,
-    index: int,
-    share: float,
-    rows: float,
-    found: Mapping[int, Estimate],
-    notes: list[Note],
+    scored: ScoredStudy, index: int, share: float, rows: float, estimate: Estimate
 ) -> CurvePoint:
-    name = scored.study.candidates[index].name
-    outcome = scored.outcomes[index]
+    name, outcome = scored.study.candidates[index].name, scored.outcomes[index]
     loss = scored.study.setting.loss
-    estimate = found.get(index, Estimate())
-    if index not in scored.ranked:
-        cause = next(iter(outcome.failures.values()), "Its loss was infinite or undefined.")
-        notes.append(
-            Note(
-                code="size_failed",
-                message=(
-                    f"It has no {'score' if loss.higher_is_better else 'error'} at a share of "
-                    f"{share:g}. {cause}"
-                ),
-                model=name,
-            )
-        )
     train = finite(loss.finish(outcome.fit_losses(loss)[0, :-1].mean()))
     return CurvePoint(
         model=name,
@@ -196,24 +184,25 @@ def _point(
     )
 
 
-def _fold_bias(study: Study, rows: list[float], losses: Any) -> list[FoldBias]:
-    size, finish, found = len(study.data), study.setting.loss.finish, []
+def _fold_bias(study: Study, rows: list[float], losses: Matrix) -> list[FoldBias]:
+    """Return how far k folds overstate each error. ``losses`` is (sizes, candidates)."""
+    size, finish, biases = len(study.data), study.setting.loss.finish, []
     units = size if study.data.group is None else len(np.unique(study.data.group))
     for candidate, curve in zip(study.candidates, losses.T, strict=True):
         slope = error_per_inverse_size(rows, curve)
         if slope is None or not np.isfinite(curve[-1]) or not study.folds.exhaustive:
             continue
-        at_all = max(curve[-1] + slope * (1 / size - 1 / rows[-1]), min(curve[-1], 0))
+        loss_at_all_rows = max(curve[-1] + slope * (1 / size - 1 / rows[-1]), min(curve[-1], 0))
         for folds in sorted({min(k, units) for k in (2, 5, 10, units)}):
             trained = size * (1 - 1 / folds)
-            error = finish(at_all + slope * (1 / trained - 1 / size))
-            found.append(
+            error = finish(loss_at_all_rows + slope * (1 / trained - 1 / size))
+            biases.append(
                 FoldBias(
                     model=candidate.name,
                     folds=folds,
                     rows=round(trained),
                     error=finite(error),
-                    bias=finite(error - finish(at_all)),
+                    bias=finite(error - finish(loss_at_all_rows)),
                 )
             )
-    return found
+    return biases

@@ -50,9 +50,8 @@ def validate_partitioned(spec: StudySpec) -> Result:
         check_inference(study)
         described = _record_data(data, study.origin.rows, len(study.origin.schema))
         begin_run(options, study.data.roles.response, lambda: described)
-        with ProgressBar(
-            [candidate.name for candidate in study.candidates], options.progress
-        ) as bar:
+        names = [candidate.name for candidate in study.candidates]
+        with ProgressBar(names, options.progress) as bar:
             scored = run_study(study, Engine(monitor=bar))
             summary = with_coefficients(with_ranking_limits(summarise(scored), scored), scored)
             result = Result(summary, Partitioned(study, scored, summary, described))
@@ -124,10 +123,8 @@ def _check_outputs(options: Options, data: Any) -> Path | None:
     if (folder := paths.get("predictions")) is not None:
         if "out" in paths and paths["out"].resolve().is_relative_to(folder.resolve()):
             raise OutfoldError("--out cannot lie in the folder of predictions. Choose another.")
-        if (
-            not ("out" in paths and folder.resolve().parent == paths["out"].resolve())
-            or folder.exists()
-        ):
+        is_in_run_folder = "out" in paths and folder.resolve().parent == paths["out"].resolve()
+        if folder.exists() or not is_in_run_folder:
             check_predictions_folder(folder, overwrite=options.overwrite)
     return folder
 
@@ -142,7 +139,8 @@ class Partitioned(ResultData):
         self._record = record_study(study, data)
         finals = FinalModels(scored)
         self._models = {model.name: model for model in models_to_keep(finals, summary)}
-        self._failures = {one.name: finals.failure(one.name) for one in study.candidates}
+        names = [candidate.name for candidate in study.candidates]
+        self._failures = {name: finals.failure(name) for name in names}
         others = partial(exhibit_tables, study, scored, summary)
         self._tables = dict(TablesWithEffects(others, finals, summary, ()))
 

@@ -1,6 +1,5 @@
 """``load``, and what a saved run is loaded for: scoring a new file, or a rating table."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,6 +25,8 @@ from outfold.data.target import target_kind
 from outfold.final.fitted_model import FittedModel
 from outfold.final.rating_table import no_rating_table
 from outfold.models.additive import IS_GIVEN, NOT_LINEAR
+from outfold.models.given import Given
+from outfold.models.model import Model, OpenModel
 from outfold.options.study import FilePath
 from outfold.report.exhibits.dislocation import (
     BY_CHANGE,
@@ -35,6 +36,7 @@ from outfold.report.exhibits.dislocation import (
 )
 from outfold.report.reproduce import provenance, run_time
 from outfold.storage.refitting import (
+    recorded_model,
     refit_recorded,
     require_text,
     spec_to_refit,
@@ -58,8 +60,7 @@ from outfold.summary.schema import ModelSummary, Summary
 ROW, PREDICTION = "row", "prediction"
 
 PRICES_MOVED = "Dislocation"
-_OTHER_MODELS = re.compile(r"\b(tree|forest|knn|boost|lightgbm|Estimator|Function)\(")
-_FIT_ONE = "Compare a GLM too: s(), band() and random() terms all have tables."
+_COMPARE_A_GLM = "Compare a GLM too: s(), band() and random() terms all have tables."
 
 
 def load(folder: FilePath) -> Result:
@@ -113,6 +114,10 @@ class SavedRun(ResultData):
     def holds(self, name: str) -> bool:
         """Return whether the run holds the model's fit, so that it needs no refit."""
         return "models" in self._run and name in self._run["models"]["names"]
+
+    def recorded_model(self, name: str) -> Model | None:
+        """Return the unfitted model behind a candidate; None if it was a Python object."""
+        return recorded_model(self._run, name)
 
     def _summary_of(self, name: str) -> ModelSummary:
         return next(model for model in self._run["result"]["models"] if model["name"] == name)
@@ -172,10 +177,10 @@ class SavedRun(ResultData):
                     "them. Add them to the data, as columns with those names."
                 )
         if not is_recorded:
-            found = content_hash(table.frame)
+            start = content_hash(table.frame)[:12]
             what = shorten(repr(str(source)), 200) if isinstance(source, str | PathLike) else "This"
             raise DataError(
-                f"{what} is not the data of this run, or has changed: its hash starts {found[:12]} "
+                f"{what} is not the data of this run, or has changed: its hash starts {start} "
                 f"({table.frame.height:,} rows, {table.frame.width:,} columns), and the run's "
                 f"{recorded['sha256'][:12]} ({recorded['rows']:,} and {recorded['columns']:,}). "
                 "Name the original with --data, or repeat the comparison on the new data."
@@ -222,31 +227,39 @@ def model_to_tabulate(result: Result, name: str | None, data: Any) -> FittedMode
     assert isinstance(run, SavedRun)
     models = {model["name"]: model for model in result.summary["models"]}
     name = result.model_to_use(name)
-    if (why := _obstacle(run, models[name])) is None:
+    if (why := _why_no_table(run, models[name])) is None:
         fitted = result.refit(name, data=data)
         if not isinstance(fitted.additive, str):
             return fitted
         why = fitted.additive
-    others = [other for other in models if other != name and not _obstacle(run, models[other])]
-    remedy = f"With --model, try {list_some(others)}." if others else _FIT_ONE
+    others = [rival for rival in models if rival != name and not _why_no_table(run, models[rival])]
+    remedy = f"With --model, try {list_some(others)}." if others else _COMPARE_A_GLM
     raise ModelError(f"{no_rating_table(name, why)} {remedy}")
 
 
-def _obstacle(run: SavedRun, model: ModelSummary) -> str | None:
+def _why_no_table(run: SavedRun, model: ModelSummary) -> str | None:
     """Return why a model has no table, where its saved fit or its text shows that."""
     if run.holds(model["name"]):
         additive = run.refit(model["name"], None).additive
         return additive if isinstance(additive, str) else None
-    if model["model"].startswith("given("):
+    if model["coefficients"]:
+        return None
+    recorded = run.recorded_model(model["name"])
+    if isinstance(recorded, Given):
         return IS_GIVEN
-    is_linear = bool(model["coefficients"])
-    return NOT_LINEAR if not is_linear and _OTHER_MODELS.search(model["model"]) else None
+    return NOT_LINEAR if recorded is None or _has_nonlinear_part(recorded) else None
+
+
+def _has_nonlinear_part(model: Model) -> bool:
+    inner = (part for part in model.parts if isinstance(part, Model))
+    # Only the models of other libraries pass options on.
+    return isinstance(model, OpenModel) or any(map(_has_nonlinear_part, inner))
 
 
 def facts_of(result: Result, model: FittedModel) -> dict[str, str]:
     """Return what a reviewer needs to know of where a rating table came from."""
     summary, roles = result.summary, result.summary["roles"]
-    line = next(one for one in summary["models"] if one["name"] == model.name)
+    model_summary = next(line for line in summary["models"] if line["name"] == model.name)
     weighted = " times ".join(roles[role] for role in ("exposure", "weight") if role in roles)
     facts = {
         "Model": model.text,
@@ -260,9 +273,9 @@ def facts_of(result: Result, model: FittedModel) -> dict[str, str]:
     }
     if model.choices:
         facts["Chosen in fitting"] = ". ".join(model.choice_lines())
-    if line["cv"] is not None:
+    if model_summary["cv"] is not None:
         facts["Validated"] = (
-            f"{summary['loss_title']}: {line['cv']:.6g}, by {summary['folds']['scheme']}"
+            f"{summary['loss_title']}: {model_summary['cv']:.6g}, by {summary['folds']['scheme']}"
         )
     if (changes := _price_changes(result, model.name)) is not None:
         facts[PRICES_MOVED] = changes

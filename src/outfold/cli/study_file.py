@@ -1,16 +1,17 @@
 """A study in a TOML file, under the same names as the command's options."""
 
-import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from outfold.base.errors import OutfoldError, shorten, suggest
 from outfold.data.files.reading import user_path
 from outfold.study.spec import StudySpec
+from outfold.terms.nodes import Call, Name
+from outfold.terms.syntax import parse
 
-_LARGEST = 1_000_000
+_MOST_BYTES = 1_000_000  # Bytes. It keeps a data file that was named by mistake from being parsed.
 _PATHS = ("data", "predictions", "report", "out")
 _ALSO_NUMBERS = ("folds", "sheet", "event")
 _AS_THE_FLAG = {"model": "models", "metric": "metrics"}
@@ -31,8 +32,8 @@ def read_study_file(path: Path, kinds: Mapping[str, Any]) -> StudySpec:
 
 def _parse(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > _LARGEST:
-            raise OutfoldError(f"It is larger than the limit of {_LARGEST:,} bytes.")
+        if path.stat().st_size > _MOST_BYTES:
+            raise OutfoldError(f"It is larger than the limit of {_MOST_BYTES:,} bytes.")
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise OutfoldError(f"{error.strerror}.") from None
@@ -80,8 +81,7 @@ def _models(value: Any, kinds: Mapping[str, Any]) -> list[str] | dict[str, str]:
     if isinstance(models, dict):
         for name, text in models.items():
             # TOML puts every line after [models] in that table.
-            words = {*re.findall(r"~|[\w.]+", str(text))} - {name}
-            if name.replace("-", "_") in kinds and words.isdisjoint(("~", "given", *models)):
+            if name.replace("-", "_") in kinds and not _is_model(str(text), models.keys() - {name}):
                 raise OutfoldError(f"The option {name} stands under [models]. Move it above.")
     texts = models.values() if isinstance(models, dict) else models
     if not isinstance(models, list | dict) or not all(isinstance(text, str) for text in texts):
@@ -90,3 +90,15 @@ def _models(value: Any, kinds: Mapping[str, Any]) -> list[str] | dict[str, str]:
             "dot needs quotes."
         )
     return models
+
+
+def _is_model(text: str, other_models: Collection[str]) -> bool:
+    """Return whether the text holds a formula or a given column, or builds on another model."""
+    if "~" in text:
+        return True
+    try:
+        nodes = list(parse(text).walk())
+    except OutfoldError:
+        return False
+    is_given = any(isinstance(node, Call) and node.function == "given" for node in nodes)
+    return is_given or any(isinstance(node, Name) and node.name in other_models for node in nodes)

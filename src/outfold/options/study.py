@@ -1,4 +1,4 @@
-"""The options of a study and of reading its file, each declared once, and spelt as a command."""
+"""The options of a study and of reading its file, each declared once."""
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,7 +15,16 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space"
 
 FilePath: TypeAlias = str | PathLike[str]
 
-_ELSEWHERE = {"cv": "folds", "groups": "group", "sample_weight": "weight", "weights": "weight"}
+# Other libraries' names for our options, so that an error can suggest the right one.
+_SYNONYMS = {
+    "cv": "folds",
+    "groups": "group",
+    "sample_weight": "weight",
+    "weights": "weight",
+    "scoring": "loss",
+    "n_jobs": "jobs",
+    "random_state": "seed",
+}
 
 
 @dataclass(frozen=True)
@@ -47,8 +56,12 @@ def option(default: Any, kind: Any, placeholder: str | None, text: str, **rest: 
 
 def declarations(*classes: type) -> dict[str, Declaration]:
     """Return the options that the dataclasses declare, by name."""
-    declared = (one for owner in classes for one in fields(owner) if Declaration in one.metadata)
-    return {one.name: one.metadata[Declaration] for one in declared}
+    return {
+        attribute.name: attribute.metadata[Declaration]
+        for owner in classes
+        for attribute in fields(owner)
+        if Declaration in attribute.metadata
+    }
 
 
 def flag_of(name: str, declaration: Declaration) -> str:
@@ -152,8 +165,6 @@ _RULES: dict[str, tuple[Callable[[object], bool], str]] = {
     "text": (_are_texts, "a list of column names"),
     "missing_value": (_are_texts, "a list of words or numbers"),
 }
-
-_ELSEWHERE |= {"scoring": "loss", "n_jobs": "jobs", "random_state": "seed"}
 
 
 def _jobs(value: Any, flag: str) -> int:
@@ -336,9 +347,10 @@ class Options:
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
         """Return the options, refusing a name that is not one. None means the default."""
-        for name in keywords.keys() - DECLARED.keys():
+        if unknown := [name for name in keywords if name not in DECLARED]:
+            name = unknown[0]
             raise OutfoldError(
-                f"There is no option {name!r}. {suggest(_ELSEWHERE.get(name, name), DECLARED)}"
+                f"There is no option {name!r}. {suggest(_SYNONYMS.get(name, name), DECLARED)}"
             )
         given = {
             name: _checked(name, value) for name, value in keywords.items() if value is not None

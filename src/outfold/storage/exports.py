@@ -24,7 +24,7 @@ from outfold.summary.schema import Summary
 _REPORT_SUFFIXES = (".html", ".htm", ".xlsx")
 
 _FRAME_SUFFIXES = (".csv", ".parquet")
-_BLOCK_ROWS = 100_000
+_BLOCK_ROWS = 100_000  # Printed at a time, which bounds the text held in memory.
 # A spreadsheet runs a cell that opens like this, unless it is a number, as people write one.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?[$€£]?[\d.,' ]*\d[.,]?([eE][+-]?\d+)? ?[%$€£]?$|^-$"
@@ -88,6 +88,7 @@ def check_suffix(path: Path) -> None:
 
 
 def _inert(text: pl.Series) -> pl.Series:
+    """Return the text with an apostrophe before each cell that a spreadsheet would run."""
     cell = pl.first()
     runs = cell.str.contains(_FORMULA) & ~cell.str.contains(_NUMBER)
     quoted = pl.when(runs).then("'" + cell).otherwise(cell)
@@ -142,7 +143,7 @@ class TariffFile(OutputFile):
 
     def check(self) -> None:
         """Refuse a path that cannot or must not be written, or that names no format."""
-        _check_suffix(self.path)
+        _check_tariff_suffix(self.path)
         super().check()
 
     def write(self, rating: RatingTable, facts: Mapping[str, str]) -> None:
@@ -162,7 +163,7 @@ class TariffFile(OutputFile):
             file.write(content)
 
 
-def _check_suffix(path: Path) -> None:
+def _check_tariff_suffix(path: Path) -> None:
     if path.suffix.lower() not in _TARIFF_SUFFIXES:
         raise OutfoldError(
             f"Cannot write a rating table to {str(path)!r}. End its name with .xlsx, .csv or .json."
@@ -208,7 +209,7 @@ def _json(rating: RatingTable, facts: Mapping[str, str]) -> bytes:
 def _plain(value: Any) -> Any:
     """Return the value for JSON: dates and infinities as text, and durations as days."""
     if isinstance(value, Mapping):
-        return {key: _plain(one) for key, one in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [*map(_plain, value)]
     if isinstance(value, float) and not math.isfinite(value):

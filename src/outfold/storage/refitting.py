@@ -7,6 +7,7 @@ event, and dropped every row with a blank response.
 
 import math
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -36,7 +37,7 @@ from outfold.terms.formula import is_call
 from outfold.terms.nodes import Call, Node, columns_in
 
 _ONLY_FOR_COMPARING = ("baseline", "by", "metrics", "interval", "ordered")
-_SAME_ERROR = 1e-6
+_SAME_ERROR = 1e-6  # Relative. It allows for rounding, and for where a solver stops.
 
 
 def spec_to_refit(run: RunManifest) -> StudySpec:
@@ -55,15 +56,29 @@ def spec_to_refit(run: RunManifest) -> StudySpec:
     return spec
 
 
+def _parent_among(parents: Iterable[str], candidate: str) -> str | None:
+    """Return the name of the model that the candidate is, or was swept from, if it is listed."""
+    matches = (name for name in parents if candidate == name or candidate.startswith(f"{name}["))
+    return max(matches, key=len, default=None)
+
+
+def recorded_model(run: RunManifest, candidate: str) -> Model | None:
+    """Return the model that the candidate is, or was swept from; None for a Python object."""
+    texts = spec_to_refit(run).models
+    if (parent := _parent_among(texts, candidate)) is None:
+        return None
+    return read_models(texts, Names(run["study"]["predictors"]))[parent]
+
+
 def require_text(record: StudyRecord, model: ModelSummary) -> None:
     """Refuse a model that the record describes, but cannot build."""
     name = model["name"]
-    if any(name == one or name.startswith(f"{one}[") for one in record["python_models"]):
-        others = [other for other in record["models"] if other not in record["python_models"]]
+    if _parent_among(record["python_models"], name) is not None:
+        typed = [rival for rival in record["models"] if rival not in record["python_models"]]
         raise ModelError(
             f"The model {name!r} was a Python object, and a saved run holds no code. Build it "
             "again in Python, and call its fit or result.refit"
-            + (f"; or choose a model written as text: {list_some(others)}." if others else ".")
+            + (f"; or choose a model written as text: {list_some(typed)}." if typed else ".")
         )
     objects = [option for option in record["python_options"] if option not in _ONLY_FOR_COMPARING]
     if objects and model["final_choice"]:
@@ -123,19 +138,20 @@ def _plan_format_1(spec: StudySpec, name: str) -> Study:
     planned with each offset as a plain term, and the model is then built as it was typed.
     """
     names = Names(spec.data.frame.columns)
-    read = read_models(spec.models, names)
-    models = {key: _with_old_defaults(model) for key, model in read.items()}
+    todays = read_models(spec.models, names)
+    models = {key: _with_old_defaults(model) for key, model in todays.items()}
     formulas = (formula for model in models.values() for formula in formulas_in(model))
-    offsets = [node for one in formulas for node in one.walk() if is_call(node, ("offset",))]
+    offsets = [
+        node for formula in formulas for node in formula.walk() if is_call(node, ("offset",))
+    ]
     if not offsets or spec.options.exposure is None:
         return plan_study(replace(spec, models=models))
     used = [names.find(column) or column for node in offsets for column in columns_in(node)]
     stand_ins = {key: _without_offsets(model) for key, model in models.items()}
     study = plan_study(replace(spec, models=stand_ins, data=_complete_in(spec.data, used)))
     candidate = study.candidates[study.place_of(name)]
-    variant = next(
-        one for one in expand(models[candidate.parent]) if candidate.parent + one.suffix == name
-    )
+    variants = expand(models[candidate.parent])
+    variant = next(variant for variant in variants if candidate.parent + variant.suffix == name)
     typed = replace(candidate, variant=variant, learner=variant.model.build(study.context))
     return replace(study, candidates=(typed,))
 
@@ -161,11 +177,11 @@ def _without_offsets(model: Model) -> Model:
 def _warn_if_changed(study: Study, position: int, model: FittedModel, recorded: float) -> None:
     data = study.data.select(columns_of([study.learners[position]]))
     loss, forecast = study.setting.loss, forecast_of(model.fitted, data, study.setting)[0]
-    found = float(loss.finish(loss.of(Observed.of(data), forecast)))
-    if not math.isclose(found, recorded, rel_tol=_SAME_ERROR, abs_tol=1e-12 * data.response.var()):
+    error = float(loss.finish(loss.of(Observed.of(data), forecast)))
+    if not math.isclose(error, recorded, rel_tol=_SAME_ERROR, abs_tol=1e-12 * data.response.var()):
         warnings.warn(
             f"The refit of {model.name!r} is not the model that was validated: its training error "
-            f"is {found:.7g}, and the run recorded {recorded:.7g}. outfold, or a library that it "
+            f"is {error:.7g}, and the run recorded {recorded:.7g}. outfold, or a library that it "
             "uses, has changed since. Repeat the comparison before relying on it.",
             stacklevel=5,
         )

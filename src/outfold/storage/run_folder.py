@@ -28,7 +28,7 @@ RUN, FORMAT_KEY = "run.json", "outfold_format"
 WORK_MARK = Path(WORK, MARKER)
 STARTED = Path(WORK, "unfinished")
 TABLES = re.compile(r"tables-[0-9a-f]{12}")
-_LONGEST_LAID_OUT = 1_000_000
+_LONGEST_LAID_OUT = 1_000_000  # Characters. Nobody reads more, and indenting it is slow.
 
 
 class SavedModels(TypedDict):
@@ -76,8 +76,8 @@ def holds_a_run(folder: Path) -> bool:
 def is_cut_short(folder: Path) -> bool:
     """Return whether ``run.json`` is only the start of one, as after a copy that broke off."""
     start = b"".join((folder / RUN).read_bytes()[:100].split())
-    usual = f'{{"{FORMAT_KEY}":'.encode()
-    return not read_json(folder) and usual.startswith(start[: len(usual)])
+    opening = f'{{"{FORMAT_KEY}":'.encode()
+    return not read_json(folder) and opening.startswith(start[: len(opening)])
 
 
 def as_json(run: Mapping[str, Any]) -> bytes:
@@ -156,9 +156,8 @@ def read_run(folder: Path) -> RunManifest:
     complete = complete and (run[FORMAT_KEY] == 1 or _has_models(run))
     if not (complete and isinstance(run["result"], dict) and run["result"].get("models")):
         raise damaged(folder, RUN)
-    run = {
-        key: run[key] for key in run if key in RunManifest.__annotations__
-    }  # Less any user's remarks.
+    # Any other keys are a user's remarks, which the checksum does not cover.
+    run = {key: run[key] for key in run if key in RunManifest.__annotations__}
     if is_edited(run):
         raise OutfoldError(
             f"The run in {str(folder)!r} cannot be trusted: {RUN} has been edited since it was "

@@ -29,7 +29,9 @@ def final_study(study: Study, names: Sequence[str]) -> Study:
     candidates = [study.candidates[study.place_of(name)] for name in names]
     required = required_columns([candidate.learner for candidate in candidates], study.options)
     if _columns_that_cost_rows(study) - required:
-        alone = study.of_models({each.name: each.variant.model for each in candidates})
+        alone = study.of_models(
+            {candidate.name: candidate.variant.model for candidate in candidates}
+        )
         if alone.rows.size > study.rows.size:
             study = alone
     window = study.scheme.latest_window(study.data)

@@ -72,8 +72,8 @@ from outfold.terms.nodes import Node
 from outfold.terms.syntax import check_sweep_size
 
 INNER_FOLDS = 5
-_MOST_PREDICTIONS = 2e9
-_MOST_NAMED_FOLDS = 2_000
+_MOST_PREDICTIONS = 2e9  # At 8 bytes each, 16 GB of memory.
+_MOST_NAMED_FOLDS = 2_000  # Bounds the names that a result holds; more folds are only numbered.
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,16 +133,11 @@ class Study:
     def _unit_names(self, folds: Folds) -> tuple[str, ...] | None:
         """Return each fold's name, if each holds one group or one time."""
         column = self.data.roles.group or self.data.roles.time
-        if (
-            column is None
-            or not folds.exhaustive
-            or folds.repeats > 1
-            or folds.count > _MOST_NAMED_FOLDS
-        ):
+        is_partition = folds.exhaustive and folds.repeats == 1
+        if column is None or not is_partition or folds.count > _MOST_NAMED_FOLDS:
             return None
-        if SamplingUnits.of(self.data).count != folds.count or (
-            self.data.group is not None and self.data.time is not None
-        ):
+        has_both = self.data.group is not None and self.data.time is not None
+        if has_both or SamplingUnits.of(self.data).count != folds.count:
             return None
         return self._first_values(column, folds)
 
@@ -175,9 +170,9 @@ class Study:
 
     def with_candidates(self, candidates: Sequence[Candidate], options: Options) -> Self:
         """Return a study of other candidates on the very same folds."""
-        other = replace(self, candidates=tuple(candidates), options=options)
-        vars(other)["folds"] = self.folds
-        return other
+        twin = replace(self, candidates=tuple(candidates), options=options)
+        vars(twin)["folds"] = self.folds  # Fills the cached property.
+        return twin
 
     def of_models(self, models: Mapping[str, Model]) -> "Study":
         """Return the study in which to fit only these models, on the rows that they can use."""
@@ -358,42 +353,37 @@ class _Planner:
     selected: Integers | None
     as_classes: bool
 
-    def plan(self, specs: Mapping[str, Model]) -> Study:
+    def plan(self, models: Mapping[str, Model]) -> Study:
         """Return the study of some models, on the rows that they can all use."""
         context, options, table = self.context, self.options, self.context.table
-        candidates = _build(specs, context)
+        candidates = _build_candidates(models, context)
         learners = [candidate.learner for candidate in candidates]
-        extra_columns = ExtraColumns.of(specs.values(), learners, context)
+        extra_columns = ExtraColumns.of(models.values(), learners, context)
         every = getattr(self.scheme, "every", None)
         timeline = Timeline.of(table, context.roles, every, extra_columns.lags.values())
         data, dropped = self._rows(learners, extra_columns, timeline.with_lags(table))
         if timeline.lags:
             data = replace(data, lag_periods=timeline.periods_of(table, data.features.rows))
-        options = with_loss_for_regressions(options, specs, data)
+        options = with_loss_for_regressions(options, models, data)
         if dropped.filled:  # The record must give the same rows with any of these models.
             options = replace(options, missing=missing_rule(learners, options))
         labels = class_labels(
             data.classes, table, context.roles.response, self.spec.data, self.spec.y
         )
-        classifies = any(model.classifies() for model in specs.values())
+        classifies = any(model.classifies() for model in models.values())
         if data.features.incomplete or (labels and classifies):
             labels = {**context.labels, **labels}
             context = replace(context, incomplete=data.features.incomplete, labels=labels)
-            candidates = _build(specs, context)
+            candidates = _build_candidates(models, context)
 
         setting = self._setting(options, data)
-        for formula in dict.fromkeys(f for learner in learners for f in learner.formulas):
-            for variable in formula.variables:
-                require_known_levels(variable, data.features)
-        if context.family.default_link == "log":
-            require_offsets_per_unit(_offsets_to_rates(candidates), data)
-        check_all([candidate.learner for candidate in candidates], data, setting)
+        _require_fittable(candidates, context.family, data, setting)
         return Study(
             self.spec,
             options,
             self.loaded,
             table,
-            specs,
+            models,
             candidates,
             context,
             data,
@@ -430,24 +420,38 @@ class _Planner:
     def _setting(self, options: Options, data: Dataset) -> Setting:
         family, scheme = self.context.family, self.scheme
         loss = settle_loss(options, family, data)
-        usual = KFold(INNER_FOLDS) if data.time is None else Rolling(blocks=INNER_FOLDS)
+        default = KFold(INNER_FOLDS) if data.time is None else Rolling(blocks=INNER_FOLDS)
         method: Any = options.method
-        setting = Setting(loss, scheme.inner(data, INNER_FOLDS) or usual, options.seed, method)
+        setting = Setting(loss, scheme.inner(data, INNER_FOLDS) or default, options.seed, method)
         return settle_metrics(
             setting, options, family, MemoryRows(data), lambda: scheme.realise(data, options.seed)
         )
+
+
+def _require_fittable(
+    candidates: Sequence[Candidate], family: Family, data: Dataset, setting: Setting
+) -> None:
+    """Refuse a candidate whose terms, offsets or settings do not suit the rows."""
+    learners = [candidate.learner for candidate in candidates]
+    for formula in dict.fromkeys(formula for learner in learners for formula in learner.formulas):
+        for variable in formula.variables:
+            require_known_levels(variable, data.features)
+    if family.default_link == "log":
+        require_offsets_per_unit(_offsets_to_rates(candidates), data)
+    check_all(learners, data, setting)
 
 
 def _offsets_to_rates(candidates: Sequence[Candidate]) -> list[Node]:
     """Return the distinct offsets of the models that are fitted."""
     parts = (part for candidate in candidates for part in within(candidate.learner))
     fitted = (part for part in parts if not (part.parts or isinstance(part, GivenLearner)))
-    return list(dict.fromkeys(one for part in fitted for f in part.formulas for one in f.offsets))
+    formulas = (formula for part in fitted for formula in part.formulas)
+    return list(dict.fromkeys(offset for formula in formulas for offset in formula.offsets))
 
 
-def _build(specs: Mapping[str, Model], context: Context) -> tuple[Candidate, ...]:
+def _build_candidates(models: Mapping[str, Model], context: Context) -> tuple[Candidate, ...]:
     variants = []
-    for name, model in specs.items():
+    for name, model in models.items():
         variants += [(name, variant) for variant in expand(model)]
         check_sweep_size(len(variants))
     candidates = tuple(

@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -32,8 +31,11 @@ from outfold.study.plan import Study
 from outfold.study.spec import StudySpec
 from outfold.study.spelling import PythonObject
 from outfold.terms.formula import split_formula
+from outfold.terms.nodes import Braces
+from outfold.terms.syntax import parse
 
-_MOST_NAMED = 50
+_MOST_BASES = 50  # Earlier models tried as the base of each one; this bounds the parsing.
+_SHORTEST_RANGE = 4  # Fewer values read as well in a list.
 _PACKAGES = ("outfold", "numpy", "scipy", "polars", "numba", "scikit-learn")
 
 
@@ -107,7 +109,7 @@ def record_study(study: Study, data: DataRecord) -> StudyRecord:
     """Return the study's record."""
     from importlib.metadata import version
 
-    texts = _texts(study.models, study.context.names)
+    texts = _model_texts(study.models, study.context.names)
     options = _recorded_options(study)
     formulas = (formula for model in study.models.values() for formula in model.response_formulas())
     unnamed = all(split_formula(formula)[0] is None for formula in formulas)
@@ -149,21 +151,24 @@ def recorded_spec(record: StudyRecord) -> StudySpec:
 
 def _recorded_options(study: Study) -> dict[str, Any]:
     """Return the seed, and the options that were changed and can affect the result."""
-    options, usual = study.options, Options()
+    options, defaults = study.options, Options()
     given = {
-        name: getattr(options, name) for name, one in declarations(Options).items() if one.recorded
+        name: getattr(options, name)
+        for name, declared in declarations(Options).items()
+        if declared.recorded
     }
     given |= {role: name for role, name in study.data.roles.columns().items() if role in given}
     if not isinstance(options.folds, str | Real | None):
         given |= {"folds": study.scheme, "repeats": None}
     if options.event is not None:  # It may have been given as a number, or as True.
         given["event"] = study.data.kind.event
-    changed = {name: value for name, value in given.items() if value != getattr(usual, name)}
+    changed = {name: value for name, value in given.items() if value != getattr(defaults, name)}
     reading = {name: value for name, value in vars(options.reading).items() if value}
     return {**changed, "seed": options.seed, **reading}
 
 
 def _as_text(value: Any) -> Any:
+    """Return an option's value as text, a number or a list of those."""
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, tuple):
@@ -174,6 +179,7 @@ def _as_text(value: Any) -> Any:
 
 
 def _has_text(value: Any) -> bool:
+    """Return whether the value could have been typed, so that its text can make it again."""
     if isinstance(value, Model):
         inner = [part for part in value.parts if isinstance(part, Model)]
         return value.word.islower() and _has_text([*inner, *value.settings.values()])
@@ -184,17 +190,17 @@ def _has_text(value: Any) -> bool:
     return isinstance(value, str | Real | Scheme | Family | None) and type(value) is not Splitter
 
 
-def _texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
+def _model_texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
     """Return the shortest text of each model that can be read back from text."""
     texts: dict[str, str] = {}
     for name, model in models.items():
         if not _has_text(model):
             continue
-        earlier = {other: models[other] for other in list(texts)[:_MOST_NAMED]}
+        earlier = {base: models[base] for base in list(texts)[:_MOST_BASES]}
         for text in _spellings(name, repr(model), earlier):
-            named = {other: earlier[other] for other in earlier if other in text}
+            bases = {base: earlier[base] for base in earlier if base in text}
             with suppress(OutfoldError):
-                if repr(read_models({**named, name: text}, names)[name]) == repr(model):
+                if repr(read_models({**bases, name: text}, names)[name]) == repr(model):
                     texts[name] = text
                     break
     return texts
@@ -203,24 +209,29 @@ def _texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
 def _spellings(name: str, text: str, earlier: Mapping[str, Model]) -> Iterator[str]:
     """Yield what may have been typed for a model, whose ``text`` has everything written out."""
     yield name  # A model that was given no name is named by its text.
-    for other, model in sorted(earlier.items(), key=lambda item: -len(repr(item[1]))):
+    for base, model in sorted(earlier.items(), key=lambda item: -len(repr(item[1]))):
         for formula in formulas_in(model):
             left, right = split_formula(formula)
             if (spelt_out := f"{left} ~ ({right})") in text:
-                yield _with_ranges(text.replace(spelt_out, other))
+                yield _with_ranges(text.replace(spelt_out, base))
     yield from (_with_ranges(text), text)
 
 
 def _with_ranges(text: str) -> str:
-    """Return the text with runs of whole numbers as ranges.
+    """Return the text with each sweep over consecutive whole numbers as a range.
 
     >>> _with_ranges("poly(x, {1, 2, 3, 4}) + ns(z, {2, 4, 6, 8})")
     'poly(x, {1..4}) + ns(z, {2, 4, 6, 8})'
     """
+    with suppress(OutfoldError):  # Text that cannot be parsed will not read back either.
+        for node in parse(text).walk():
+            if isinstance(node, Braces) and _is_range(node):
+                text = text.replace(str(node), f"{{{node.parts[0]}..{node.parts[-1]}}}")
+    return text
 
-    def shorter(braces: re.Match[str]) -> str:
-        values = [int(number) for number in braces[1].split(",")]
-        is_run = all(after == before + 1 for before, after in pairwise(values))
-        return f"{{{values[0]}..{values[-1]}}}" if is_run else braces[0]
 
-    return re.sub(r"\{(\d+(?:, \d+){3,})\}", shorter, text)
+def _is_range(sweep: Braces) -> bool:
+    values = [str(part) for part in sweep.parts]
+    if len(values) < _SHORTEST_RANGE or not all(map(str.isdecimal, values)):
+        return False
+    return all(after == before + 1 for before, after in pairwise(map(int, values)))

@@ -24,7 +24,7 @@ from outfold.terms.formula import read_response, split_formula
 from outfold.terms.nodes import Dot, Name, Node
 from outfold.terms.syntax import parse
 
-_ROWS_SAMPLED = 50
+_ROWS_SAMPLED = 50  # Compared first, to rule out most columns without reading them whole.
 
 
 def as_column_name(value: Any) -> Any:
@@ -33,11 +33,11 @@ def as_column_name(value: Any) -> Any:
 
 
 def settle_response(
-    table: Table, source: Any, y: Any, specs: Mapping[str, Model], options: Options
+    table: Table, source: Any, y: Any, models: Mapping[str, Model], options: Options
 ) -> tuple[Table, str]:
     """Return the table with the response as one of its columns, and that column's name."""
     names, y = Names(table.frame.columns), as_column_name(y)
-    formulas = (formula for model in specs.values() for formula in model.response_formulas())
+    formulas = (formula for model in models.values() for formula in model.response_formulas())
     lefts = [split_formula(formula)[0] for formula in formulas]
     typed = [read_response(left)[0] for left in lefts if left is not None]
     if isinstance(y, str):
@@ -55,7 +55,7 @@ def settle_response(
                 "of a formula."
             )
         return table, names.resolve(responses[0])
-    return _attach_values(table, source, y, responses[0] if responses else None, specs, options)
+    return _attach_values(table, source, y, responses[0] if responses else None, models, options)
 
 
 def _attach_values(
@@ -63,7 +63,7 @@ def _attach_values(
     source: Any,
     y: Any,
     named: str | None,
-    specs: Mapping[str, Model],
+    models: Mapping[str, Model],
     options: Options,
 ) -> tuple[Table, str]:
     """Return the table with ``y`` in it once. ``named`` is the formulas' name for the response."""
@@ -82,18 +82,18 @@ def _attach_values(
         # A name alone does not settle it: 2 * x + noise is still called x.
         if _follows_from(table.column(label), values):
             copies = [label]
-        elif not all(_names_in(formula, Names([label])) for formula in _with_dot(specs)):
+        elif not all(_names_in(formula, Names([label])) for formula in _with_dot(models)):
             table = table.with_notes(
                 f"y bears the name of the column {label!r}, but does not follow from it, so that "
                 "column stays a predictor. If y was derived from it, drop it from the data."
             )
     if not copies:
         return add_column(table, loaded)
-    _refuse_as_predictors(copies, specs)
+    _refuse_as_predictors(copies, models)
     note = f"y was taken from {list_some(copies)}, which is therefore no predictor."
     if named is None and len(copies) == 1 and same_values(table.column(copies[0]), values):
         return table.with_notes(note), copies[0]
-    if all(_names_in(formula, Names(copies)) == set(copies) for formula in _with_dot(specs)):
+    if all(_names_in(formula, Names(copies)) == set(copies) for formula in _with_dot(models)):
         return add_column(table, loaded)  # Every formula with a dot removes them already.
     if needed := set(copies).intersection(_named_by_options(options, Names(columns))):
         raise DataError(
@@ -148,8 +148,8 @@ def _follows_from(source: pl.Series, values: pl.Series) -> bool:
     return bool(is_monotone or is_banding or 2 * len(by_level) <= len(x_codes))
 
 
-def _refuse_as_predictors(copies: list[str], specs: Mapping[str, Model]) -> None:
-    for formula in _formulas(specs):
+def _refuse_as_predictors(copies: list[str], models: Mapping[str, Model]) -> None:
+    for formula in _formulas(models):
         # A name after a minus sign is being removed.
         removes = any("-" in getattr(node, "operators", ()) for node in _predictor_nodes(formula))
         if not removes and (named := _names_in(formula, Names(copies))):
@@ -159,12 +159,12 @@ def _refuse_as_predictors(copies: list[str], specs: Mapping[str, Model]) -> None
             )
 
 
-def _formulas(specs: Mapping[str, Model]) -> Iterator[Node]:
-    return (formula for model in specs.values() for formula in formulas_in(model))
+def _formulas(models: Mapping[str, Model]) -> Iterator[Node]:
+    return (formula for model in models.values() for formula in formulas_in(model))
 
 
-def _with_dot(specs: Mapping[str, Model]) -> Iterator[Node]:
-    return (formula for formula in _formulas(specs) if Dot() in _predictor_nodes(formula))
+def _with_dot(models: Mapping[str, Model]) -> Iterator[Node]:
+    return (formula for formula in _formulas(models) if Dot() in _predictor_nodes(formula))
 
 
 def _predictor_nodes(formula: Node) -> Iterator[Node]:

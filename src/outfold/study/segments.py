@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Integers
+from outfold.base.arrays import Integers, Vector
 from outfold.base.errors import DataError, ModelError, OutfoldError, shorten
 from outfold.data.columns import (
     MISSING_LEVEL,
@@ -36,14 +36,16 @@ from outfold.terms.nodes import Brackets, Call, Chain, Name, Node, Prefix, colum
 from outfold.terms.syntax import parse
 from outfold.terms.typed_values import TypedValues
 
-MOST_SEGMENTS, _MOST_BY = 1_000, 20
-_ALWAYS_FEW = 100
-_MOST_HORIZONS, _HORIZON_BANDS = 60, 12
-_AHEAD = "(horizon)"
-_MARKER = "(by) "
+MOST_SEGMENTS, _MOST_BY = 1_000, 20  # They bound the tables of a report.
+_ALWAYS_FEW = 100  # This many segments are allowed however few rows each holds.
+_MOST_HORIZONS, _HORIZON_BANDS = 60, 12  # More horizons than the first are shown in bands.
+_AHEAD = "(horizon)"  # The name under which a term reads each entry's horizon.
+_MARKER = "(by) "  # Keeps a segment's column apart from a fold column of the same name.
 
 Level: TypeAlias = tuple[tuple[tuple[float, str], ...], str]
 """A key that sorts a segment the same way in any partition, and its label."""
+
+_MISSING: Level = (((inf, "\U0010ffff"),), MISSING_LEVEL)  # It sorts last.
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,12 @@ class By:
             features = features.take(folds.entry_rows).with_columns({_AHEAD: horizons})
         codes, levels = self._levels_of(self.parts[0], features, folds)
         for part in self.parts[1:]:
-            inner, more = self._levels_of(part, features, folds)
-            cells, codes = np.unique(codes * len(more) + inner, return_inverse=True)
+            part_codes, part_levels = self._levels_of(part, features, folds)
+            count = len(part_levels)
+            cells, codes = np.unique(codes * count + part_codes, return_inverse=True)
             self.require_few(len(cells))
-            pairs = ((levels[cell // len(more)], more[cell % len(more)]) for cell in cells)
-            levels = [(one[0] + other[0], f"{one[1]}:{other[1]}") for one, other in pairs]
+            pairs = ((levels[cell // count], part_levels[cell % count]) for cell in cells)
+            levels = [(outer[0] + inner[0], f"{outer[1]}:{inner[1]}") for outer, inner in pairs]
         return codes if self.reads_horizon else codes[folds.entry_rows], levels
 
     def _levels_of(
@@ -95,14 +98,14 @@ class By:
         if isinstance(value, Factor):
             order = value.levels if _is_call_of(part, "cut") else value.order
             labels = [value.levels[int(code)] for code in distinct]
-            keys = [order.index(one) if order else _as_number(one) for one in labels]
+            keys = [order.index(label) if order else _as_number(label) for label in labels]
         else:
             keys = distinct.tolist()
             labels = [self._label(part, key) for key in keys]
         codes = np.full(len(features), len(labels))
         codes[known] = positions
         levels = [(((key, label),), label) for key, label in zip(keys, labels, strict=True)]
-        return codes, [*levels, (((inf, "\U0010ffff"),), MISSING_LEVEL)]
+        return codes, [*levels, _MISSING]
 
     def _label(self, part: Node, value: float) -> str:
         kind = self.types.get(part.name, pl.Float64()) if isinstance(part, Name) else pl.Float64()
@@ -139,7 +142,7 @@ def _value_where_known(part: Node, features: Features) -> tuple[Integers, Column
     return known[defined], value[defined]
 
 
-def _horizon_bands(horizons: Any, longest: int) -> tuple[Integers, list[Level]]:
+def _horizon_bands(horizons: Vector, longest: int) -> tuple[Integers, list[Level]]:
     width = ceil(longest / _HORIZON_BANDS)
     ends = [(start, min(start + width - 1, longest)) for start in range(1, longest + 1, width)]
     levels: list[Level] = [(((low, ""),), f"{low} to {high}") for low, high in ends]
@@ -176,15 +179,15 @@ def read_by(
     if len(asked) > _MOST_BY:
         raise OutfoldError(f"--by is given {len(asked):,} times, and the limit is {_MOST_BY}.")
     typed = TypedValues(Table(pl.DataFrame(schema=schema), conventions=conventions or {}))
-    found = {}
+    by_name = {}
     for text in asked:
         try:
             name, parts = _parts(text, Names(schema))
             parts = tuple(map(typed.settle, parts))
         except OutfoldError as error:
             raise type(error)(f"Cannot use --by {shorten(text)!r}. {error}") from None
-        found[name] = By(name, parts, schema)
-    return tuple(found.values())
+        by_name[name] = By(name, parts, schema)
+    return tuple(by_name.values())
 
 
 def _parts(text: str, names: Names) -> tuple[str, tuple[Node, ...]]:
@@ -208,17 +211,20 @@ def _parts(text: str, names: Names) -> tuple[str, tuple[Node, ...]]:
 
 def with_segment_columns(data: Dataset, by: Sequence[By], table: Table, rows: Integers) -> Dataset:
     """Return the data with the columns that segments need. ``rows`` place it in the table."""
-    names = dict.fromkeys(name for one in by for name in one.columns)
+    names = dict.fromkeys(name for division in by for name in division.columns)
     columns = {_MARKER + name: read_column(table, name, rows) for name in names}
     return replace(data, markers={**data.markers, **columns})
 
 
 def require_typed_levels(by: Sequence[By], table: Table) -> None:
     """Refuse a condition on a level that its column never holds."""
-    for one in by:
-        if any(not isinstance(part, Name) for part in one.parts) and not one.reads_horizon:
-            columns = {name: read_column(table, name) for name in one.columns}
-            for part in one.parts:
+    for division in by:
+        if (
+            any(not isinstance(part, Name) for part in division.parts)
+            and not division.reads_horizon
+        ):
+            columns = {name: read_column(table, name) for name in division.columns}
+            for part in division.parts:
                 require_known_levels(part, Features(columns, np.arange(table.frame.height)))
 
 
@@ -242,30 +248,32 @@ class Segmentation:
 def find_segments(asked: Sequence[By], reader: Reader) -> tuple[Segmentation, ...]:
     """Return the segments that hold a scored row. A horizon over 1 gets its own unasked."""
     by, longest = list(asked), longest_horizon(reader.folds)
-    for one in by:
-        if one.reads_horizon and not longest:
+    for division in by:
+        if division.reads_horizon and not longest:
             raise OutfoldError(
-                f"--by {shorten(one.name)!r} needs a column of that name or rolling origins. Add "
+                f"--by {shorten(division.name)!r} needs a column of that name or rolling origins. Add "
                 "--time and --folds 'rolling(horizon=12)', or remove it."
             )
-    if longest > 1 and not any(one.reads_horizon for one in by):
-        is_taken = any(one.name == HORIZON for one in by)
+    if longest > 1 and not any(division.reads_horizon for division in by):
+        is_taken = any(division.name == HORIZON for division in by)
         by.append(By("periods ahead" if is_taken else HORIZON, (Name(_AHEAD),)))
-    found = []
-    for one, counts in zip(by, reader.reduce((), _count_levels, by) if by else (), strict=True):
+    segmentations = []
+    for division, counts in zip(
+        by, reader.reduce((), _count_levels, by) if by else (), strict=True
+    ):
         labels = tuple(dict.fromkeys(label for _, label in sorted(counts)))
-        one.require_few(len(labels), inf if one.reads_horizon else reader.rows.size)
-        found.append(Segmentation(one, labels))
-    return tuple(found)
+        division.require_few(len(labels), inf if division.reads_horizon else reader.rows.size)
+        segmentations.append(Segmentation(division, labels))
+    return tuple(segmentations)
 
 
 def _count_levels(entries: Entries, by: Sequence[By]) -> list[dict[Level, int]]:
-    found = []
-    for one in by:
-        codes, levels = one.divide(entries.data, entries.folds)
+    counts = []
+    for division in by:
+        codes, levels = division.divide(entries.data, entries.folds)
         sizes = np.bincount(codes)
-        found.append({levels[code]: int(sizes[code]) for code in np.flatnonzero(sizes)})
-    return found
+        counts.append({levels[code]: int(sizes[code]) for code in np.flatnonzero(sizes)})
+    return counts
 
 
 def first_in_segment(codes: Integers, rows: Integers) -> Integers:

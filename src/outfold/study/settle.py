@@ -50,7 +50,7 @@ from outfold.terms.nodes import Call, columns_in
 from outfold.terms.syntax import parse
 from outfold.terms.typed_values import TypedValues
 
-_MOST_CLASSES = 1_000
+_MOST_CLASSES = 1_000  # More labels are taken for numbers that were read as text.
 _ROLES = ("weight", "exposure", "group", "time")
 
 _REPORTED_UNASKED = ("auc", "gini", "actual_over_expected")
@@ -63,7 +63,7 @@ _ROWS_OF_A_SITE = 100
 
 
 def settle_roles(
-    table: Table, source: Any, y: Any, specs: Mapping[str, Model], options: Options
+    table: Table, source: Any, y: Any, models: Mapping[str, Model], options: Options
 ) -> tuple[Table, Roles]:
     """Return the table with any roles that were passed as values, and the roles' columns."""
     if options.response is not None:
@@ -75,7 +75,7 @@ def settle_roles(
     # Beside an array, the first Series sets the index that the others must share.
     indexed = (data for data in (source, y, *roles.values()) if frame_kind(data) == "pandas")
     source = next(indexed, source)
-    table, response = settle_response(table, source, y, specs, options)
+    table, response = settle_response(table, source, y, models, options)
     columns: dict[str, str] = {}
     for role, value in roles.items():
         if isinstance(value, str):
@@ -95,11 +95,11 @@ def settle_roles(
             "the rows."
         )
     settled = Roles(response, **columns)
-    return table.with_codes(_roles_of_numbers(table, settled, specs, options)), settled
+    return table.with_codes(_roles_of_numbers(table, settled, models, options)), settled
 
 
 def _roles_of_numbers(
-    table: Table, roles: Roles, specs: Mapping[str, Model], options: Options
+    table: Table, roles: Roles, models: Mapping[str, Model], options: Options
 ) -> Iterator[str]:
     """Yield the columns whose roles need numbers, so that value labels give way to their codes."""
     yield from filter(None, (roles.weight, roles.exposure))
@@ -108,10 +108,10 @@ def _roles_of_numbers(
         if isinstance(times, Factor) and period_starts(times) is None:
             yield roles.time
     if options.event is None and table.convention(roles.response).labels:
-        formulas = (formula for model in specs.values() for formula in model.response_formulas())
+        formulas = (formula for model in models.values() for formula in model.response_formulas())
         is_transformed = any(isinstance(split_formula(node)[0], Call) for node in formulas)
         if options.family is None:
-            is_number = all(map(_is_regression, _fitted_parts(specs.values())))
+            is_number = all(map(_is_regression, _fitted_parts(models.values())))
         else:
             is_number = read_family(options.family).name != "binomial"
         if is_number or is_transformed or roles.exposure:
@@ -130,7 +130,7 @@ def settle_scheme(options: Options, roles: Roles) -> Scheme:
 
 
 def settle_family(
-    table: Table, roles: Roles, specs: Mapping[str, Model], options: Options, rows: Integers | None
+    table: Table, roles: Roles, models: Mapping[str, Model], options: Options, rows: Integers | None
 ) -> tuple[Family, bool]:
     """Return the study's family, and whether the response is a class in the given rows."""
     named = None if options.family is None else read_family(options.family)
@@ -145,16 +145,16 @@ def settle_family(
     if isinstance(response, Factor):
         return named or Family("binomial"), True
 
-    values, models = response[~np.isnan(response)], list(_fitted_parts(specs.values()))
+    values, parts = response[~np.isnan(response)], list(_fitted_parts(models.values()))
     pair = _two_values(values)
     if pair and options.event is not None:
         return named or Family("binomial"), True
-    has_classifier = any(model.classifies() for model in models)
+    has_classifier = any(model.classifies() for model in parts)
     is_binomial = (
         has_classifier
         or table.frame.schema[roles.response] == pl.Boolean
-        or (pair == (0, 1) and not all(map(_is_regression, models)))
-        or (bool(pair) and _are_whole(values) and any(map(_names_binomial, models)))
+        or (pair == (0, 1) and not all(map(_is_regression, parts)))
+        or (bool(pair) and _are_whole(values) and any(map(_names_binomial, parts)))
     )
     family = named or Family("binomial" if is_binomial else "gaussian")
     if family.name != "binomial":
@@ -165,7 +165,7 @@ def settle_family(
 
 
 def with_loss_for_regressions(
-    options: Options, specs: Mapping[str, Model], data: Dataset
+    options: Options, models: Mapping[str, Model], data: Dataset
 ) -> Options:
     """Return the options with the Brier score as the default loss, if log loss would be unfair.
 
@@ -173,7 +173,7 @@ def with_loss_for_regressions(
     """
     if options.loss is not None or options.family is not None or data.kind.event is None:
         return options
-    if any(map(_is_regression, _fitted_parts(specs.values()))):
+    if any(map(_is_regression, _fitted_parts(models.values()))):
         return replace(options, loss="brier")
     return options
 
@@ -310,7 +310,7 @@ def settle_metrics(
         setting,
         loss=loss,
         metrics=tuple({str(metric): metric for metric in metrics}.values()),
-        ranks_across_folds=is_ranked and _are_too_narrow(folds, rows, options),
+        ranks_across_folds=is_ranked and _folds_are_too_narrow(folds, rows, options),
     )
 
 
@@ -334,7 +334,7 @@ def _named_apart(metrics: Sequence[Metric]) -> list[Metric]:
     return named
 
 
-def _are_too_narrow(realise: Callable[[], Folds], rows: Rows, options: Options) -> bool:
+def _folds_are_too_narrow(realise: Callable[[], Folds], rows: Rows, options: Options) -> bool:
     """Return whether a ranking within folds would mostly set a few groups against themselves.
 
     The user's own splits are scored as they are, and so are large groups that are a fold each.

@@ -6,7 +6,6 @@ that has no such text.
 """
 
 import json
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,8 +14,8 @@ from typing import Any
 from outfold.options.study import option_words
 from outfold.study.spec import StudySpec
 
-# What `-m 'NAME: MODEL'` reads back as the name.
-_TYPEABLE_NAME = re.compile(r"[^~:`(\s]([^~:`(]*[^~:`(\s])?")
+_ONLY_IN_MODELS = frozenset("~:`(")
+"""In ``-m 'NAME: MODEL'``, a name that held one of these would be read as part of the model."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,11 @@ def has_command(spec: StudySpec) -> bool:
     values = (spec.models, spec.data, spec.y, *spec.given.values(), *named.values())
     if any(isinstance(value, PythonObject) for value in values):
         return False
-    return all(name == text or _TYPEABLE_NAME.fullmatch(name) for name, text in named.items())
+    return all(name == text or _is_typeable(name) for name, text in named.items())
+
+
+def _is_typeable(name: str) -> bool:
+    return name == name.strip() and _ONLY_IN_MODELS.isdisjoint(name)
 
 
 def as_command(spec: StudySpec, verb: str = "compare") -> str:
