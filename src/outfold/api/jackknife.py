@@ -130,7 +130,7 @@ def jackknife(
                 raise type(error)(cause) from None
             without[split] = [fold_values.get(name, np.nan) for name in whole]
             bar.advance(0, 1)
-    values, sizes = np.array(list(whole.values())), fold_sizes(folds, study.data)
+    values, sizes = np.array(list(whole.values())), fold_sizes(folds, study.rows)
     se = jackknife_se(values, without, sizes)
     notes += _validity_notes(study, list(whole), values, without, se)
     half = se * quantile(settled.level, sizes.shape[1] - 1)

@@ -46,7 +46,7 @@ def validate_partitioned(spec: StudySpec) -> Result:
     require_supported_options(options, spec.y)
     predictions = _check_outputs(options, data)
     with claim_out(options) as folder, connect(_cluster(options, data), options.jobs) as client:
-        study = _plan(spec, open_source(data, client), client, folder)
+        study = plan_partitioned(spec, open_source(data, client), client, folder)
         check_inference(study)
         described = _record_data(data, study.origin.rows, len(study.origin.schema))
         begin_run(options, study.data.roles.response, lambda: described)
@@ -59,13 +59,6 @@ def validate_partitioned(spec: StudySpec) -> Result:
                 write_predictions(study, scored, predictions, overwrite=options.overwrite)
         write_outputs(result, replace(options, predictions=None))
     return result
-
-
-def _plan(spec: StudySpec, source: Any, client: Any, folder: Any) -> PartitionedStudy:
-    """Return the plan by either interface, until the cluster takes a spec."""
-    takes_spec = plan_partitioned.__code__.co_varnames[0] == "spec"
-    arguments: Any = (spec, source) if takes_spec else (spec.models, source, spec.y, spec.options)
-    return plan_partitioned(*(*arguments, client, folder))
 
 
 def _record_data(data: Any, rows: int, columns: int) -> DataRecord:

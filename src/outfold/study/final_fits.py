@@ -46,7 +46,7 @@ def _columns_that_cost_rows(study: Study) -> set[str]:
 def fit_to_rows(study: Study, position: int) -> Fitted:
     """Return a candidate's fit to all the rows of a study."""
     learner = study.candidates[position].learner
-    if study.rows.in_memory:
+    if study.rows.can_refit:
         return learner.fit(study.data.select(columns_of([learner])), study.setting)
     (outcome,) = fit_or_refit([learner], Splits.of_all(study.rows, study.setting))
     if not isinstance(outcome, SplitFit):

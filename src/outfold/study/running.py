@@ -89,7 +89,7 @@ def check_inference(study: Study) -> None:
 
 def run_study(study: Study, engine: Engine) -> ScoredStudy:
     """Return the study with every fit that its result needs."""
-    if engine.folder is not None and study.rows.in_memory:
+    if engine.folder is not None and study.rows.keeps_predictions:
         _tell_what_is_not_saved(study, engine.monitor)
     outcomes = engine.run(study.learners, study.rows, study.folds, study.setting)
     if (sampling := sampling_of(study, study.setting.loss)) is None:
@@ -126,7 +126,7 @@ def has_jackknife(study: Study, index: int) -> bool:
 def own_folds_serve(study: Study, outcome: OutOfFold) -> bool:
     """Return whether every fold's fit was kept, from folds that the response did not shape."""
     kept = len(outcome.fitted) + len(outcome.failures) > outcome.whole
-    return kept and not (study.rows.in_memory and is_stratified(study.folds, study.data))
+    return kept and not is_stratified(study.folds, study.data)
 
 
 def run_coarse(study: Study, engine: Engine, outcomes: Sequence[OutOfFold]) -> FoldOutcomes | None:
@@ -147,7 +147,7 @@ def run_coarse(study: Study, engine: Engine, outcomes: Sequence[OutOfFold]) -> F
 
     compared = len(complete) > 1 and compares_by_coarse_folds(study)
     wanted = complete if compared else [*filter(for_jackknife, complete)]
-    if not wanted or not study.rows.in_memory:
+    if not wanted or not study.rows.can_refit:
         return None
     if compared and all(_is_coarse_already(study, outcomes[index]) for index in wanted):
         return FoldOutcomes(study.folds, {index: outcomes[index] for index in wanted})
@@ -187,7 +187,7 @@ def run_beside_rivals(
     outcomes = engine.run([learner], study.rows, study.folds, study.setting)
     outcomes += [scored.outcomes[index] for index in indices]
     coarse = scored.coarse
-    if coarse is not None and study.rows.in_memory:
+    if coarse is not None:
         (first,) = engine.run([learner], study.rows, coarse.folds, study.setting)
         kept = {at: coarse.outcomes.get(index) for at, index in enumerate(indices, 1)}
         coarse = FoldOutcomes(

@@ -38,7 +38,6 @@ from outfold.study.plan import Study
 Result = TypeVar("Result")
 
 MANY_CANDIDATES = 3
-_MODELS_PER_PASS = 12
 _MOST_TABLED = 300_000  # Rows times candidates.
 
 
@@ -161,7 +160,7 @@ def sampling_of(study: Study, metric: Metric) -> Sampling | None:
         overlap,
         floor,
         published,
-        _event_count(data) if metric.within_folds and study.rows.in_memory else 0,
+        _event_count(data) if metric.within_folds and study.rows.can_score(metric) else 0,
     )
 
 
@@ -191,23 +190,15 @@ class MetricSums:
     def _in_passes(
         self, indices: Sequence[int], of_some: Callable[[Sequence[int]], Sequence[Result]]
     ) -> dict[int, Result]:
-        step = (
-            max(len(indices), 1)
-            if self.study.rows.in_memory
-            else max(_MODELS_PER_PASS // self.study.folds.repeats, 1)
-        )
-        found = [
-            one
-            for start in range(0, len(indices), step)
-            for one in of_some(indices[start : start + step])
-        ]
-        return dict(zip(indices, found, strict=True))
+        batches = self.study.rows.in_passes(indices, self.study.folds.repeats)
+        results = [result for batch in batches for result in of_some(batch)]
+        return dict(zip(indices, results, strict=True))
 
     @cached_property
     def sums(self) -> dict[int, Matrix]:
         """Each candidate's sums in each split."""
         scored, metric, rows = self.scored, self.metric, self.study.rows
-        if not (metric.adds or rows.in_memory):
+        if not rows.can_score(metric):
             return self.study.sorted_sums(
                 metric,
                 {
@@ -259,7 +250,7 @@ class MetricSums:
     def _units_of(self, base: int | None, indices: Sequence[int]) -> list[UnitSums]:
         sampling, repeats = self.sampling, self.study.folds.repeats
         assert sampling is not None
-        if not (self.metric.adds or self.study.rows.in_memory):
+        if not self.study.rows.can_score(self.metric):
             return [UnitSums((), (), None)] * len(indices)
         every = [*indices, indices[0] if base is None else base]
         splits = [self._splits(self.sums[index], index) for index in every]
@@ -342,7 +333,8 @@ class MetricSums:
         """Return the table of a metric that was not asked for, if the kept fits give it quickly."""
         study, fits = self.study, outcome.fitted
         is_quick = (
-            study.rows.in_memory and study.rows.size * len(self.scored.outcomes) <= _MOST_TABLED
+            study.rows.can_score(self.metric)
+            and study.rows.size * len(self.scored.outcomes) <= _MOST_TABLED
         )
         if not (
             self.metric.within_folds
@@ -371,7 +363,7 @@ class MetricSums:
 
     def blocks(self, candidates: Sequence[int], starts: Vector) -> dict[int, SplitSums]:
         """Return some candidates' sums in blocks of time, if the metric can be had by row."""
-        if not (self.metric.adds or self.study.rows.in_memory):
+        if not self.study.rows.can_score(self.metric):
             return {}
 
         def of_some(indices: Sequence[int]) -> Sequence[SplitSums]:
@@ -405,7 +397,7 @@ class MetricSums:
             self.sampling
             and self.sampling.design.is_single_split
             and not self.sampling.corrected_t
-            and (self.metric.adds or self.study.rows.in_memory)
+            and self.study.rows.can_score(self.metric)
         ):
 
             def of_some(indices: Sequence[int]) -> Sequence[Vector]:
@@ -438,7 +430,7 @@ def _negative_losses(entries: Entries, loss: Loss, source: ForecastSource) -> in
 def compares_by_coarse_folds(study: Study) -> bool:
     """Return whether the folds are too small, or too many, to show how differences vary."""
     folds = study.folds
-    if not (folds.exhaustive and study.rows.in_memory):
+    if not (folds.exhaustive and study.rows.can_refit):
         return False
     if folds.design.leaves_one_out or not (
         is_tabled(folds) or study.options.paired == "corrected_t"

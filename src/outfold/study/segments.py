@@ -251,8 +251,8 @@ def find_segments(asked: Sequence[By], reader: Reader) -> tuple[Segmentation, ..
     for division in by:
         if division.reads_horizon and not longest:
             raise OutfoldError(
-                f"--by {shorten(division.name)!r} needs a column of that name or rolling origins. Add "
-                "--time and --folds 'rolling(horizon=12)', or remove it."
+                f"--by {shorten(division.name)!r} needs a column of that name or rolling origins. "
+                "Add --time and --folds 'rolling(horizon=12)', or remove it."
             )
     if longest > 1 and not any(division.reads_horizon for division in by):
         is_taken = any(division.name == HORIZON for division in by)
