@@ -7,8 +7,7 @@ from typing import Any
 from outfold.base.arrays import Integers, RowIndex, Vector
 from outfold.base.serialization import Stored
 from outfold.data.columns import Column
-from outfold.data.target import Target as Target
-from outfold.data.target import TargetKind, target_kind
+from outfold.data.target import Target, TargetKind
 
 
 @dataclass(frozen=True)
@@ -65,29 +64,48 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Rows to fit on.
+    """Rows to fit on: their predictors, their response, and the columns that folds read.
 
-    Under exposure, ``response`` is the rate and ``weight`` is exposure times the prior weight.
-    With ``classes``, the response holds positions in that tuple. ``markers`` are the columns
-    that the fold scheme reads, and ``dated`` says that ``time`` counts days since 1970, on the
-    calendar of ``time_zone`` if it has one. In a study with lags, ``lag_periods`` numbers each
-    row's period as they count it.
+    Attributes:
+        target: The response with its weights. Its exposure is also that of the ``features``.
+        group: A code for each row's group.
+        dated: Whether ``time`` counts days since 1970, on the clock of any ``time_zone``.
+        markers: The columns that the fold scheme reads.
+        lag_periods: In a study with lags, each row's period as they count it.
     """
 
     features: Features
-    response: Vector
-    weight: Vector
+    target: Target
     roles: Roles
     group: Integers | None = None
     time: Vector | None = None
     dated: bool = False
-    classes: tuple[str, ...] = ()
     markers: Mapping[str, Column] = field(default_factory=dict)
     time_zone: str | None = None
     lag_periods: Integers | None = None
 
     def __len__(self) -> int:
-        return len(self.response)
+        return len(self.target.values)
+
+    @property
+    def response(self) -> Vector:
+        """The values to fit: numbers, rates under an exposure, or positions in ``classes``."""
+        return self.target.values
+
+    @property
+    def weight(self) -> Vector:
+        """The exposure times the prior weight."""
+        return self.target.weight
+
+    @property
+    def kind(self) -> TargetKind:
+        """The kind of the response, which says what follows from it."""
+        return self.target.kind
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The labels of the response; none if it is a number."""
+        return self.target.kind.classes
 
     @property
     def weighted(self) -> bool:
@@ -104,43 +122,28 @@ class Dataset:
         """The response as it was given."""
         return self.target.totals
 
-    @property
-    def target(self) -> Target:
-        """The response, with its weight and exposure."""
-        return Target(self.response, self.weight, self.features.exposure, self.kind)
-
-    @property
-    def kind(self) -> TargetKind:
-        """The kind of the response, which says what follows from it."""
-        return target_kind(self.classes)
-
     def with_response(self, values: Vector, kind: TargetKind | None = None) -> "Dataset":
         """Return the same rows with other values of the response, of the same kind by default."""
-        return self.with_target(replace(self.target, values=values, kind=kind or self.kind))
+        return replace(self, target=replace(self.target, values=values, kind=kind or self.kind))
 
     def with_weight(self, weight: Vector) -> "Dataset":
         """Return the same rows with other weights, which include any exposure."""
-        return self.with_target(replace(self.target, weight=weight))
+        return replace(self, target=replace(self.target, weight=weight))
 
     def with_target(self, target: Target, roles: Roles | None = None) -> "Dataset":
         """Return the same rows with another response, and with the ``roles`` that name it."""
         features = self.features
         if target.exposure is not features.exposure:
             features = replace(features, exposure=target.exposure)
-        changes: dict[str, Any] = {
-            "response": target.values,
-            "weight": target.weight,
-            "classes": target.kind.classes,
-        }
-        return replace(self, features=features, roles=roles or self.roles, **changes)
+        return replace(self, features=features, target=target, roles=roles or self.roles)
 
     def take(self, rows: RowIndex) -> "Dataset":
         """Return the given rows, with all their roles."""
+        features = self.features.take(rows)
         return replace(
             self,
-            features=self.features.take(rows),
-            response=self.response[rows],
-            weight=self.weight[rows],
+            features=features,
+            target=Target(self.response[rows], self.weight[rows], features.exposure, self.kind),
             group=None if self.group is None else self.group[rows],
             time=None if self.time is None else self.time[rows],
             lag_periods=None if self.lag_periods is None else self.lag_periods[rows],

@@ -27,6 +27,7 @@ from outfold.data.columns import (
 from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.names import unused_name
 from outfold.data.table import ColumnFault, Table
+from outfold.data.target import Target, target_kind
 from outfold.data.to_polars import is_pandas
 
 LARGEST_VALUE = 1e100  # Sums of the squares of such values still fit in a double.
@@ -174,25 +175,31 @@ def prepare_rows(
     fill_columns(features, dropped.filled)
     incomplete = frozenset(n for n in dropped.filled if not isinstance(columns[n], Factor))
 
+    target = _read_target(columns, roles, as_classes)
+    dates = frozenset(name for name in names if is_date(table.frame.get_column(name)))
+    time, dated = _times(roles.time, columns[roles.time], dates) if roles.time else (None, False)
+    data = Dataset(
+        Features(features, rows, target.exposure, incomplete, dates),
+        target,
+        roles,
+        group=None if group is None else compact_codes(Factor(group, ())),
+        time=time,
+        dated=dated,
+        markers={name: columns[name] for name in markers},
+    )
+    return data, dropped
+
+
+def _read_target(columns: Mapping[str, Column], roles: Roles, as_classes: bool) -> Target:
+    """Return the response with its weights: under an exposure, as a rate."""
     response, classes = _encode_response(columns[roles.response], as_classes)
     weight = _numbers(columns, roles.weight, "weight") if roles.weight else None
     exposure = _numbers(columns, roles.exposure, "exposure") if roles.exposure else None
     if exposure is not None:
         response, weight = response / exposure, exposure if weight is None else weight * exposure
-    dates = frozenset(name for name in names if is_date(table.frame.get_column(name)))
-    time, dated = _times(roles.time, columns[roles.time], dates) if roles.time else (None, False)
-    data = Dataset(
-        Features(features, rows, exposure, incomplete, dates),
-        response,
-        np.ones(len(rows)) if weight is None else weight,
-        roles,
-        group=None if group is None else compact_codes(Factor(group, ())),
-        time=time,
-        dated=dated,
-        classes=classes,
-        markers={name: columns[name] for name in markers},
-    )
-    return data, dropped
+    elif weight is None:
+        weight = np.ones(len(response))
+    return Target(response, weight, exposure, target_kind(classes))
 
 
 def missing_ids(ids: pl.Series) -> Mask:
