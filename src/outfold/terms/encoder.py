@@ -181,8 +181,7 @@ def check_width(formula: Formula, features: Features, limit: int = MOST_COLUMNS)
                 f"levels in {len(column):,} rows ({list_some(column.levels, 3)}). "
                 f"Write '. - {Name(name)}', or make it the --group."
             )
-    changing = set(formula.changing_variables())
-    widths = [_term_width(variables, changing, features) for variables in formula.terms]
+    widths = term_widths(formula, features)
     random_widths = [
         width
         for width, term in zip(widths, formula.terms, strict=True)
@@ -210,8 +209,13 @@ def check_width(formula: Formula, features: Features, limit: int = MOST_COLUMNS)
     Encoder.learn(formula.with_terms(()), features)  # Its offsets must be defined too.
 
 
+def term_widths(formula: Formula, features: Features) -> list[int]:
+    """Return each term's number of columns, without making those that differ by fold."""
+    changing = set(formula.changing_variables())
+    return [_term_width(variables, changing, features) for variables in formula.terms]
+
+
 def _term_width(variables: Crossing, changing: set[Node], features: Features) -> int:
-    """Return the number of a term's columns, making as few of them as will tell."""
     if changing.isdisjoint(variables) or not any(map(columns_in, variables)):
         if variables not in features.memo:
             features.memo[variables] = Term.learn(variables, Evaluator(features))

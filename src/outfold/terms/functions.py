@@ -234,7 +234,7 @@ def with_monotone_kept(terms: Sequence[tuple[Node, ...]]) -> list[tuple[Node, ..
     """
     kept = list(terms)
     for term in terms:
-        for curve in (part for part in term if isinstance(part, Call) and _direction(part)):
+        for curve in (part for part in term if isinstance(part, Call) and direction_of(part)):
             argument = curve.parts[0]
             # With a number as ``by``, what is monotone is the coefficient of that number.
             multipliers = [part for part in curve.parts if isinstance(part, Multiplier)]
@@ -251,7 +251,7 @@ def with_monotone_kept(terms: Sequence[tuple[Node, ...]]) -> list[tuple[Node, ..
     return kept
 
 
-def _direction(variable: Node) -> str | None:
+def direction_of(variable: Node) -> str | None:
     """Return what a variable's ``monotone`` is set to, if it is on."""
     if not (isinstance(variable, Call) and basis_of(variable)):
         return None
@@ -265,6 +265,7 @@ def _can_turn(term: tuple[Node, ...], curve: Node, columns: set[str]) -> bool:
         variable
         for variable in term
         if not (isinstance(variable, Call) and variable.function == "offset")
-        and (_direction(variable), variable.children[:1]) != (_direction(curve), curve.children[:1])
+        and (direction_of(variable), variable.children[:1])
+        != (direction_of(curve), curve.children[:1])
     )
     return bool(columns) and columns <= {name for part in free for name in columns_in(part)}
