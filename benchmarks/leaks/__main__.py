@@ -16,7 +16,6 @@ from benchmarks.leaks.tables import DECOYS, draw, sources
 from outfold.auditing.notes import leak_notes
 from outfold.display.text import aligned
 from outfold.engine.run import Engine
-from outfold.metrics.loss import held_out
 from outfold.study.plan import plan_study
 from outfold.study.spec import StudySpec
 
@@ -29,8 +28,8 @@ def planned(case):
 
 
 def held_out_losses(study):
-    (outcome,) = Engine().run(study.learners, study.rows, study.folds, study.setting, "predictions")
-    return study.setting.loss.losses(held_out(study.data, study.folds).values, outcome.forecast)
+    run = Engine().hold_out(study.learners, study.rows, study.folds, study.setting, "predictions")
+    return study.setting.loss.losses(run.observed.values, run.outcomes[0].forecast)
 
 
 def understatement(leaky, honest):
