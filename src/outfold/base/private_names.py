@@ -113,11 +113,3 @@ def check_tables_entering_lightgbm(lightgbm: Any, check: Callable[[Any], None]) 
 
     check_first(lightgbm.Dataset, "construct", lambda dataset: dataset.data)
     check_first(lightgbm.Booster, "predict", lambda _, data, *__, **___: data)
-
-
-def close_web_port(dask_node: Any) -> None:
-    """Close the web port that Dask's scheduler or worker opens even with its dashboard off.
-
-    There is no fallback: a port must not stay open unnoticed.
-    """
-    dask_node.http_server.stop()

@@ -15,7 +15,6 @@ from itertools import islice
 from typing import Any
 
 from outfold.base.errors import OutfoldError, list_some, shorten
-from outfold.base.private_names import close_web_port
 from outfold.data.dataset import Dataset
 from outfold.engine.outcome import WorkRecord
 from outfold.engine.refit import (
@@ -116,14 +115,19 @@ def local_cluster(workers: int, memory_limit: str | None = None) -> Iterator[Any
         _restore_environment(before)
         client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
         # Dask passes the scheduler only to a parameter of this name.
-        client.run_on_scheduler(lambda dask_scheduler: close_web_port(dask_scheduler))
+        client.run_on_scheduler(_close_web_port)
         yield client
 
 
 def dask_setup(worker: Any) -> None:
     """Prepare a worker of the local cluster. Dask calls this by name, after each restart too."""
-    close_web_port(worker)
+    _close_web_port(worker)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C, and closes the workers.
+
+
+def _close_web_port(dask_scheduler: Any) -> None:
+    """Close the web port that Dask opens on a scheduler or worker even with its dashboard off."""
+    dask_scheduler.services["dashboard"].stop()
 
 
 def _restore_environment(values: Mapping[str, str | None]) -> None:
