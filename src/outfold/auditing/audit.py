@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from outfold.auditing import remedies
+from outfold.auditing.fixes import describe_fix
 from outfold.auditing.leaks.detectors import FEWEST_ROWS, find_signs
 from outfold.auditing.leaks.drift import dating_column
 from outfold.auditing.leaks.sample import THOROUGH, LeakSign, Search
 from outfold.auditing.refit_checks import check_estimators, measure_optimism
 from outfold.auditing.schema import LEAKS, AuditSummary, Check, Finding, Fix
-from outfold.auditing.variants import OUTPUTS, Comparison, StudyArguments, VariantRunner
+from outfold.auditing.variants import Comparison, VariantRunner
 from outfold.base.errors import Note, counted, list_some
 from outfold.engine.run import Engine
+from outfold.study.plan import Study
+from outfold.study.spec import StudySpec
 from outfold.summary.notes import study_notes
 
 CORRECTED = "Corrected"
@@ -22,16 +25,14 @@ LIMITS = (
     "scaling or filling done beforehand, or means computed on other folds",
 )
 
+_OUTPUTS = ("out", "report", "predictions")
 _MOST_QUESTIONS = 5
 
 
-def run_audit(
-    request: StudyArguments, engine: Engine
-) -> tuple[AuditSummary, dict[str, StudyArguments]]:
+def run_audit(study: Study, engine: Engine) -> tuple[AuditSummary, dict[str, StudySpec]]:
     """Return the audit, and each corrected study by its purpose."""
-    study = request.study
     search, runner = Search(study, THOROUGH), VariantRunner(study, engine)
-    builder = FindingBuilder(runner, request, dating_column(search))
+    builder = FindingBuilder(runner, study, dating_column(search))
     builder.assess(find_signs(search))
     optimism, failures = measure_optimism(runner, study)
     runner.require_a_fit()
@@ -48,10 +49,10 @@ def run_audit(
         "corrected": builder.offer(builder.corrected, CORRECTED) if builder.corrected else None,
         "optimism": optimism,
         "checks": checks,
-        "notes": [*study_notes(study), *builder.notes, *failures, *_notes(request, search, runner)],
+        "notes": [*study_notes(study), *builder.notes, *failures, *_notes(study, search, runner)],
         "limits": list(LIMITS),
     }
-    return summary, {CORRECTED: request} | builder.offered
+    return summary, {CORRECTED: study.spec} | builder.offered
 
 
 def _finding(check: Check) -> Finding:
@@ -65,7 +66,7 @@ def _finding(check: Check) -> Finding:
     }
 
 
-def _notes(request: StudyArguments, search: Search, runner: VariantRunner) -> list[Note]:
+def _notes(study: Study, search: Search, runner: VariantRunner) -> list[Note]:
     """Return notes on what was left out: rows, columns and files."""
     rows, messages = len(search.data), []
     if rows < FEWEST_ROWS:
@@ -80,7 +81,7 @@ def _notes(request: StudyArguments, search: Search, runner: VariantRunner) -> li
     if skipped := [name for name in search.table.frame.columns if name not in searched]:
         message = f"Not searched, being unreadable or too many: {list_some(skipped)}."
         messages.append(("columns_skipped", message))
-    if asked := [f"--{name}" for name in OUTPUTS if name in request.keywords]:
+    if asked := [f"--{name}" for name in _OUTPUTS if name in study.spec.given]:
         message = f"An audit writes no files, so {' and '.join(asked)} had no effect here."
         messages.append(("not_written", f"{message} Any corrected command keeps them."))
     return [Note(code=code, message=message) for code, message in messages]
@@ -95,19 +96,19 @@ class FindingBuilder:
     """
 
     runner: VariantRunner
-    cleaned: StudyArguments
+    cleaned: Study
     time: str | None
     """The column that dates the rows, whether or not the response drifts along it."""
     findings: list[Finding] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
-    corrected: StudyArguments | None = None
-    offered: dict[str, StudyArguments] = field(default_factory=dict)
+    corrected: Study | None = None
+    offered: dict[str, StudySpec] = field(default_factory=dict)
     """Each corrected study, by its purpose."""
 
-    def offer(self, request: StudyArguments, purpose: str) -> Fix:
-        """Return the study as a fix, and keep its arguments."""
-        self.offered[purpose] = request
-        return request.fix(purpose)
+    def offer(self, study: Study, purpose: str) -> Fix:
+        """Return the study as a fix, and keep its spec."""
+        self.offered[purpose] = study.spec
+        return describe_fix(study, self.runner.study.spec, purpose)
 
     def assess(self, signs: Sequence[LeakSign]) -> None:
         """Turn each sign into a finding, or a note that it does no harm."""
@@ -147,8 +148,8 @@ class FindingBuilder:
                 _without(start, [s for s in kept if not s.periods_back]), min(backs)
             )
 
-    def _offer_short_horizon(self, request: StudyArguments | None, periods: int) -> None:
-        if request and (shorter := remedies.for_short_horizon(request, periods)):
+    def _offer_short_horizon(self, study: Study | None, periods: int) -> None:
+        if study and (shorter := remedies.for_short_horizon(study, periods)):
             fix = self.offer(shorter, f"For forecasts of {counted(periods, 'period')} ahead")
             for finding in self.findings:
                 if finding["code"] == "recent_response":
@@ -160,7 +161,7 @@ class FindingBuilder:
             self.findings[-1]["fixes"].append(self.offer(fixed, "With the copies in one fold"))
             self.cleaned = self.corrected = fixed
 
-    def _groups(self, sign: LeakSign, without_columns: StudyArguments) -> None:
+    def _groups(self, sign: LeakSign, without_columns: Study) -> None:
         column = sign.columns[0]
         # Whole groups also keep copies together, if those are equal in the id.
         copied = [f["columns"] for f in self.findings if f["code"] == "duplicate_rows"]
@@ -182,11 +183,11 @@ class FindingBuilder:
                 self.corrected = fixed
 
     def _compare(
-        self, leaky: StudyArguments | None, honest: StudyArguments | None, together: Sequence[str]
+        self, leaky: Study | None, honest: Study | None, together: Sequence[str]
     ) -> Comparison:
         if leaky is None or honest is None:
             return Comparison([], material=False)
-        return self.runner.compare(leaky.study, honest.study, together)
+        return self.runner.compare(leaky, honest, together)
 
     def _record(self, sign: LeakSign, comparison: Comparison) -> bool:
         """Add the sign as a finding, unless it is faint and costs nothing, and say which."""
@@ -215,9 +216,9 @@ class FindingBuilder:
         return True
 
 
-def _without(request: StudyArguments, signs: Sequence[LeakSign]) -> StudyArguments | None:
+def _without(study: Study, signs: Sequence[LeakSign]) -> Study | None:
     for sign in signs:
-        if (fixed := remedies.without_leaky_column(request, sign)) is None:
+        if (fixed := remedies.without_leaky_column(study, sign)) is None:
             return None
-        request = fixed
-    return request
+        study = fixed
+    return study

@@ -83,7 +83,7 @@ def _could_mislead(sign: LeakSign, summary: Summary, scored: ScoredStudy) -> boo
 
     def reads_it(model: ModelSummary) -> bool:
         learner = study.candidates[study.place_of(model["name"])].learner
-        lags = study.context.lags
+        lags = study.extra_columns.lags
         read = {lags[name].column if name in lags else name for name in columns_of([learner])}
         return not read.isdisjoint(suspects)
 

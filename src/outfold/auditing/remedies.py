@@ -1,6 +1,7 @@
 """The study that each kind of leak calls for, and the edits to its models that make it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from outfold.auditing.leaks.sample import LeakSign
-from outfold.auditing.variants import StudyArguments
 from outfold.base.arrays import Integers
+from outfold.base.errors import OutfoldError
 from outfold.data.calendar import period_starts
 from outfold.data.columns import Factor, to_column
 from outfold.data.names import Names
@@ -19,6 +20,8 @@ from outfold.models.given import Given
 from outfold.models.model import Model
 from outfold.models.product import Product
 from outfold.study.plan import Study
+from outfold.study.running import check_inference
+from outfold.study.spec import StudySpec
 from outfold.terms.formula import split_formula
 from outfold.terms.nodes import Brackets, Call, Chain, Dot, Name, Node, Number, Prefix, columns_in
 from outfold.terms.syntax import parse
@@ -26,124 +29,130 @@ from outfold.terms.syntax import parse
 _FEWEST_GROUPS = 50
 
 
-def _first_that_runs(requests: Iterable[StudyArguments]) -> StudyArguments | None:
-    for request in requests:
-        if request.runs():
-            return request
+def _first_that_runs(study: Study, specs: Iterable[StudySpec]) -> Study | None:
+    """Return the plan of the first of some revisions of the study that can be run."""
+    for spec in specs:
         # The interval that was asked for may not cover the new folds.
-        if (
-            "interval" in request.keywords
-            and (usual := request.with_keywords(interval=None)).runs()
-        ):
-            return usual
+        attempts = [spec, spec.with_options(interval=None)] if "interval" in spec.given else [spec]
+        for attempt in attempts:
+            with suppress(OutfoldError):
+                revised = study.revised(attempt)
+                check_inference(revised)
+                return revised
     return None
 
 
-def without_leaky_column(request: StudyArguments, sign: LeakSign) -> StudyArguments | None:
+def _with_models(study: Study, models: Mapping[str, Model]) -> StudySpec:
+    """Return the study's spec with other models, unless they are the same."""
+    if [*map(repr, models.values())] == [*map(repr, study.models.values())]:
+        return study.spec
+    spec = replace(study.spec, models=dict(models))
+    has_lost_baseline = study.options.baseline in study.models.keys() - models.keys()
+    return spec.with_options(baseline=None) if has_lost_baseline else spec
+
+
+def without_leaky_column(study: Study, sign: LeakSign) -> Study | None:
     """Return the study without the column; an encoding or a lag is made honestly instead."""
-    study, stand_ins = request.study, list[Node | None]([None])
+    stand_ins: list[Node | None] = [None]
     if sign.known_lag is not None:
         stand_ins.insert(0, parse(sign.known_lag.label))
     if sign.code == "response_encoded" and sign.key not in (None, *study.data.features.columns):
         stand_ins.insert(0, Call.of("credibility", Name(str(sign.key))))
     edited = (without_column(study, sign.columns[0], stand_in) for stand_in in stand_ins)
-    requests = [request.with_models(models) for models in edited if models]
+    specs = [_with_models(study, models) for models in edited if models]
     if sign.code == "recent_response":  # Its gaps only mark the start of each series.
-        return _first_that_runs(requests)
+        return _first_that_runs(study, specs)
     if study.options.where is None and sign.columns[0] in study.dropped.missing_by_column:
         # An average cost is missing without a claim, which may be all that kept those rows out.
         where = f"{Name(study.data.roles.response)} > 0"
-        requests += [other.with_keywords(where=where) for other in requests]
-    return _first_that_runs(requests)
+        specs += [spec.with_options(where=where) for spec in specs]
+    return _first_that_runs(study, specs)
 
 
-def for_short_horizon(request: StudyArguments, periods: int) -> StudyArguments | None:
+def for_short_horizon(study: Study, periods: int) -> Study | None:
     """Return the study that forecasts only so many periods ahead."""
-    scheme = request.study.scheme
-    start = scheme if isinstance(scheme, Rolling) else Rolling()
+    start = study.scheme if isinstance(study.scheme, Rolling) else Rolling()
     gap = min(start.gap, periods - 1)
     shorter = replace(start, horizon=periods - gap, gap=gap)
-    return _first_that_runs([request.with_keywords(folds=str(shorter))])
+    return _first_that_runs(study, [study.spec.with_options(folds=str(shorter))])
 
 
-def with_copies_together(request: StudyArguments, sign: LeakSign) -> StudyArguments | None:
+def with_copies_together(study: Study, sign: LeakSign) -> Study | None:
     """Return the study with each record's copies in one fold, by a column if one will do."""
-    study, key = request.study, str(sign.key)
+    key = str(sign.key)
     series = study.table.frame[key]
     sizes = series.gather(study.data.features.rows).unique_counts().to_numpy()
-    if sizes.max() * _FEWEST_GROUPS <= len(study.data) and not series.has_nulls():
-        kept = request.with_models(keeping_column(study, key))
-        if study.data.group is None and (found := _first_that_runs(_grouped(kept, key))):
-            return found
-    return with_records_whole(request, sign)
+    has_many_groups = sizes.max() * _FEWEST_GROUPS <= len(study.data)
+    if has_many_groups and not series.has_nulls() and study.data.group is None:
+        spec = _with_models(study, keeping_column(study, key)).with_options(group=key)
+        if grouped := _first_that_runs(study, _with_whole_groups(study, spec)):
+            return grouped
+    return with_records_whole(study, sign)
 
 
-def with_records_whole(request: StudyArguments, sign: LeakSign) -> StudyArguments | None:
+def with_records_whole(study: Study, sign: LeakSign) -> Study | None:
     """Return the study grouped by the records themselves."""
-    frame = request.study.table.frame
+    frame = study.table.frame
     records = frame[[name for name in sign.columns if name in frame.columns]].hash_rows()
-    return _first_that_runs(_grouped(request, _joined_to_groups(request, records)))
+    spec = study.spec.with_options(group=_joined_to_groups(study, records))
+    return _first_that_runs(study, _with_whole_groups(study, spec))
 
 
-def for_new_groups(request: StudyArguments, column: str) -> StudyArguments | None:
+def for_new_groups(study: Study, column: str) -> Study | None:
     """Return the study that scores each group without having seen it."""
-    study, series = request.study, request.study.table.frame[column]
-    labels: Any = _joined_to_groups(request, series)
-    used = study.data.features.rows
+    series, used = study.table.frame[column], study.data.features.rows
+    labels: Any = _joined_to_groups(study, series)
     same = len(np.unique(labels[used])) == series.gather(used).n_unique()
     if same and not series.gather(used).has_nulls():
         labels = column
-    return _first_that_runs(_grouped(request, labels))
+    return _first_that_runs(study, _with_whole_groups(study, study.spec.with_options(group=labels)))
 
 
-def for_renewals(request: StudyArguments, column: str, time: str | None) -> StudyArguments:
+def for_renewals(study: Study, column: str, time: str | None) -> Study:
     """Return the study that scores known groups: in later periods, where there is a time."""
-    later = for_forecast(request, time) if time else None
+    later = for_forecast(study, time) if time else None
     if later is None:  # Known groups are then meant to be on both sides.
-        return request.with_keywords(independent=True)
-    if request.study.data.group is not None:
+        return study.revised(study.spec.with_options(independent=True))
+    if study.data.group is not None:
         return later
-    return _first_that_runs([later.with_keywords(group=column)]) or later
+    return _first_that_runs(later, [later.spec.with_options(group=column)]) or later
 
 
-def for_forecast(request: StudyArguments, column: str) -> StudyArguments | None:
+def for_forecast(study: Study, column: str) -> Study | None:
     """Return the study that trains on earlier rows only."""
-    study, series = request.study, request.study.table.frame[column]
     if study.folds.design.follows_time:
-        return request
-    changes: dict[str, Any] = {"folds": "rolling" if study.options.folds else None, "repeats": None}
+        return study
     if study.data.time is not None:
-        return _first_that_runs([request.with_keywords(**changes | {"folds": "rolling"})])
-    values = to_column(series)
+        return _first_that_runs(study, [study.spec.with_options(folds="rolling", repeats=None)])
+    values = to_column(study.table.frame[column])
     if (times := period_starts(values) if isinstance(values, Factor) else values) is None:
         return None
-    kept = request.with_models(keeping_column(study, column))
+    changes = {"folds": "rolling" if study.options.folds else None, "repeats": None}
     # Rows without a time are trained on, and never scored.
     earliest = np.where(np.isnan(times), np.nanmin(times), times)
-    return _first_that_runs(
-        [
-            kept.with_keywords(time=column, **changes),
-            request.with_keywords(time=earliest, **changes),
-        ]
-    )
+    specs = [
+        _with_models(study, keeping_column(study, column)).with_options(time=column, **changes),
+        study.spec.with_options(time=earliest, **changes),
+    ]
+    return _first_that_runs(study, specs)
 
 
-def _grouped(request: StudyArguments, group: Any) -> Iterator[StudyArguments]:
-    """Yield ways to keep groups whole, those nearest to the user's own folds first."""
-    scheme, grouped = request.study.scheme, request.with_keywords(group=group)
+def _with_whole_groups(study: Study, grouped: StudySpec) -> Iterator[StudySpec]:
+    """Yield the spec with folds that keep its groups whole, those nearest the study's own first."""
+    scheme = study.scheme
     if isinstance(scheme, Rolling):
-        yield grouped.with_keywords(folds=str(replace(scheme, new_groups=True)))
+        yield grouped.with_options(folds=str(replace(scheme, new_groups=True)))
     elif scheme.is_drawn:
         yield grouped
-    if request.study.data.time is not None:
-        yield grouped.with_keywords(folds="rolling(new_groups=true)", repeats=None)
+    if study.data.time is not None:
+        yield grouped.with_options(folds="rolling(new_groups=true)", repeats=None)
     for count in (10, 5, 2):
-        yield grouped.with_keywords(folds=str(count), repeats=None, time=None)
+        yield grouped.with_options(folds=str(count), repeats=None, time=None)
 
 
-def _joined_to_groups(request: StudyArguments, series: pl.Series) -> Integers:
+def _joined_to_groups(study: Study, series: pl.Series) -> Integers:
     """Return labels that keep both the series' values and any declared groups whole."""
-    data = request.study.data
+    data = study.data
     labels = series.hash().rank("dense").to_numpy().astype(np.intp)
     missing = np.flatnonzero(series.is_null().to_numpy())
     labels[missing] = len(labels) + 1 + missing

@@ -15,18 +15,10 @@ from outfold.metrics.metric import Metric
 from outfold.study.scored import ScoredStudy
 from outfold.summary.schema import PenaltyPoint, finite
 
-_REBASED_BY = "rebased by"
-_ESTIMATES = ("theta", "excess loading", _REBASED_BY)  # They never recur exactly.
-
 _MOST_CURVES = 20  # Bounds the result's size: a curve has a point for each penalty.
 _MOST_DISTINCT = 3  # So few different values are listed as they are, however few the folds.
 _PATH_SETTINGS = ("penalty", "rounds")  # An estimator's own names may put words before these.
 _ROUNDING = 1e-11  # Errors that differ by less than this share are tied.
-
-
-def is_estimate(key: str) -> bool:
-    """Return whether a choice is a figure that was estimated, rather than an option picked."""
-    return key.rpartition(": ")[2] in _ESTIMATES or key.endswith(" edf")
 
 
 def rebasing_factors(choices: Choices) -> list[float]:

@@ -13,7 +13,7 @@ from outfold.base.errors import list_some
 from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted
 from outfold.engine.outcome import OutOfFold
 from outfold.inference.intervals import quantile
-from outfold.inference.measures import FoldSizes, fold_sizes, jackknife_se
+from outfold.inference.measures import fold_sizes, jackknife_se
 from outfold.models.additive import part_covariances
 from outfold.models.product import ProductLearner
 from outfold.solvers.solution import Covariance
@@ -37,7 +37,10 @@ def coefficient_listings(
 ) -> dict[int, CoefficientListing]:
     """Return the coefficients of every model that has any, and why any lacks an interval."""
     listings, room = dict[int, CoefficientListing](), _MOST_LISTED
-    sizes, level = cache(partial(_fold_sizes, scored)), scored.study.options.level
+    sizes, level = (
+        cache(partial(fold_sizes, scored.study.folds, scored.study.rows)),
+        scored.study.options.level,
+    )
     for index in order:
         if (fit := scored.final_fits.fit(index)) is None or (whole := fit.coefficients()) is None:
             continue
@@ -131,17 +134,6 @@ def _why_no_jackknife(scored: ScoredStudy, index: int) -> str:
     return "the jackknife needs folds that hold out every row once"
 
 
-def _fold_sizes(scored: ScoredStudy) -> Matrix:
-    study = scored.study
-    if study.rows.in_memory:
-        return fold_sizes(study.folds, study.data)
-    return np.asarray(
-        scored.reader.over_units((), FoldSizes(study.folds.partitions[0].count), on_threads=False)[
-            0
-        ]
-    )
-
-
 def _jackknife(
     scored: ScoredStudy,
     index: int,
@@ -157,7 +149,7 @@ def _jackknife(
         counts = sizes()
     elif coarse is not None and index in coarse.outcomes:
         by_fold = fold_estimates(whole, coarse.outcomes[index])
-        counts = fold_sizes(coarse.folds, study.data)
+        counts = fold_sizes(coarse.folds, study.rows)
     else:
         return np.full(len(whole.names), np.nan), 2
     se = jackknife_se(whole.values, by_fold, counts)

@@ -15,7 +15,6 @@ import numpy as np
 from outfold.base.errors import Note
 from outfold.data.dataset import Dataset
 from outfold.data.names import quote_name
-from outfold.engine.run import Engine
 from outfold.inference.differences import Difference, differences
 from outfold.inference.intervals import MeanSpread, hall, symmetric
 from outfold.inference.model_error import LossSums, Sampling, error_interval, usable
@@ -23,7 +22,8 @@ from outfold.inference.nested_cv import NestedSums
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Forecast, Interval, Metric, Observed
 from outfold.models.given import GivenLearner, fits_nothing
-from outfold.study.scored import FoldOutcomes, MetricSums, ScoredStudy
+from outfold.study.running import run_beside_rivals
+from outfold.study.scored import MetricSums, ScoredStudy
 from outfold.summary.schema import BootstrapSummary, ModelSummary, Rebased, Summary, finite
 from outfold.summary.wording import Direction
 
@@ -197,7 +197,7 @@ def rebased(scored: ScoredStudy, summary: Summary) -> Rebased | None:
     rivals = [one["name"] for one in models[: models.index(given)][:_MOST_RIVALS]]
     learner = study.learners[study.place_of(given["name"])]
     assert isinstance(learner, GivenLearner)
-    balanced = _beside_rivals(scored, given["name"], replace(learner, rebase=True), rivals)
+    balanced = run_beside_rivals(scored, given["name"], replace(learner, rebase=True), rivals)
     found = estimates(balanced.measured(study.setting.loss))[0]
     if 0 not in found or (cv := found[0].value) is None:
         return None
@@ -216,27 +216,6 @@ def _is_at_issue(model: ModelSummary, scored: ScoredStudy) -> bool:
     learner = study.learners[study.place_of(model["name"])]
     is_unscaled = isinstance(learner, GivenLearner) and not learner.rebase
     return is_unscaled and study.options.baseline in (None, model["name"])
-
-
-def _beside_rivals(
-    scored: ScoredStudy, name: str, learner: GivenLearner, rivals: list[str]
-) -> ScoredStudy:
-    """Return a study whose first candidate and baseline is ``learner``, followed by the rivals."""
-    study, engine = scored.study, Engine()
-    candidate = replace(study.candidates[study.place_of(name)], learner=learner)
-    indices = [study.place_of(rival) for rival in rivals]
-    options = replace(study.options, baseline=name, interval=None)
-    outcomes = engine.run([learner], study.rows, study.folds, study.setting)
-    outcomes += [scored.outcomes[index] for index in indices]
-    twin = study.with_candidates([candidate, *(study.candidates[at] for at in indices)], options)
-    coarse = scored.coarse
-    if coarse is not None and study.rows.in_memory:
-        (first,) = engine.run([learner], study.rows, coarse.folds, study.setting)
-        kept = {at: coarse.outcomes.get(index) for at, index in enumerate(indices, 1)}
-        coarse = FoldOutcomes(
-            coarse.folds, {0: first} | {at: one for at, one in kept.items() if one}
-        )
-    return ScoredStudy(twin, outcomes, coarse)
 
 
 def level_notes(summary: Summary) -> list[Note]:

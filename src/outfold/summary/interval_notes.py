@@ -114,7 +114,7 @@ def dominance_notes(
     if not (flagged := [(index, share) for index, share in shares.items() if share is not None]):
         return []
     index, share = flagged[0]
-    row = evidence[index].units[0].largest[2]
+    row = evidence[index].units[0].largest.row
     name = f"row {row:,} (from 0)"
     if sampling.unit != "row":
         column = study.data.roles.columns()[sampling.unit]

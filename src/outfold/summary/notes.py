@@ -93,7 +93,7 @@ def _can_fill(study: Study) -> bool:
     offsets = {
         name for formula in formulas for offset in formula.offsets for name in columns_in(offset)
     }
-    unfilled = {study.data.roles.response, *study.context.lags, *offsets}
+    unfilled = {study.data.roles.response, *study.extra_columns.lags, *offsets}
     return bool(study.dropped.missing_by_column.keys() - unfilled)
 
 
@@ -121,7 +121,7 @@ def _file_notes(study: Study) -> list[str]:
     if not any(isinstance(note, ColumnNote) for note in notes):
         return list(notes)
     used = {*data.features.columns, *data.roles.columns().values(), *data.markers}
-    used |= {lag.column for lag in study.context.lags.values()}
+    used |= {lag.column for lag in study.extra_columns.lags.values()}
     used |= {name for segmentation in study.by for name in segmentation.columns}
     if study.options.where is not None:
         names = Names(study.table.frame.columns)

@@ -109,12 +109,11 @@ def why_certain(study: Study, index: int, outcome: OutOfFold, rows: Integers) ->
 
 def _fold_causes(study: Study, index: int, outcome: OutOfFold) -> list[_Cause]:
     """Return why the folds' fits were certain of some held-out rows."""
-    in_memory = study.rows.in_memory
     return _causes(
         study,
         index,
         (
-            (remark, study.folds.train(split) if in_memory else slice(None))
+            (remark, study.folds.train(split))
             for split, fit in outcome.fits.items()
             for remark in fit.remarks
             if remark.code == "separation"
@@ -126,7 +125,7 @@ def _final_causes(scored: ScoredStudy, index: int) -> list[_Cause]:
     """Return why the final model is certain of some of its own rows, if it is."""
     whole = scored.whole_fit(index)
     # More rows seldom separate where fewer do not, so most models need no further work.
-    if whole is None or whole.predictor.knows_all_rows or not scored.study.rows.in_memory:
+    if whole is None or whole.predictor.knows_all_rows or not scored.study.rows.keeps_predictions:
         return []
     if (fit := scored.final_fits.fit(index)) is None:
         return []
@@ -156,7 +155,7 @@ def _causes(study: Study, index: int, remarks: Iterable[tuple[Remark, RowIndex]]
         return levels
 
     def has_one_outcome_a_level(remark: Remark, train: RowIndex) -> bool:
-        if not study.rows.in_memory:  # On partitions, only such levels are found.
+        if not study.rows.keeps_predictions:  # On partitions, only such levels are found.
             return True
         if frozenset(remark.columns) not in terms or not columns.keys() >= set(remark.columns):
             return False

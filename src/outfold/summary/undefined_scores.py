@@ -101,7 +101,7 @@ def tied_notes(scored: ScoredStudy) -> list[Note]:
     """Return a note for each model whose predictors vary only between the sites or periods."""
     study, notes = scored.study, list[Note]()
     ranking = default_ranking(study.family, study.data)
-    if ranking is None or study.folds.names is None or not study.rows.in_memory:
+    if ranking is None or study.folds.names is None or not study.rows.can_score(ranking):
         return notes
     for index in scored.measured(ranking).scores:
         forecast = scored.outcomes[index].forecast
@@ -123,7 +123,7 @@ def infinite_notes(scored: ScoredStudy) -> list[Note]:
     study, loss = scored.study, scored.study.setting.loss
     if not (infinite := [index for index in scored.scores if index not in scored.ranked]):
         return []
-    if study.rows.in_memory and isinstance(loss, Loss):
+    if study.rows.keeps_predictions and isinstance(loss, Loss):
         causes = [_name_impossible_rows(scored, index, loss) for index in infinite]
         comparison = _losses_elsewhere(scored, loss)
     else:

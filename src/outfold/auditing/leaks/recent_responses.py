@@ -114,9 +114,9 @@ def _series(search: Search, periods: Integers, budget: _Budget) -> Iterator[tupl
 def _predictors(search: Search, rows: Integers) -> dict[str, Vector]:
     """Return the models' columns at some rows, with labels as numbers where they can be classes."""
     study, found = search.study, {}
-    checked = {study.data.roles.response, *study.context.outcomes}
+    checked = {study.data.roles.response, *study.extra_columns.outcomes}
     for name, column in list(study.data.features.columns.items())[: search.budget.columns]:
-        if name in study.context.lags and study.context.lags[name].column in checked:
+        if name in study.extra_columns.lags and study.extra_columns.lags[name].column in checked:
             continue
         if (values := _as_numbers(column[rows], study.data.classes)) is not None:
             found[name] = values
@@ -137,7 +137,7 @@ def _outcomes(study: Study) -> Iterator[tuple[str, Vector]]:
     yield data.roles.response, data.totals
     if data.features.exposure is not None:
         yield data.roles.response, data.response
-    for name in sorted(study.context.outcomes):
+    for name in sorted(study.extra_columns.outcomes):
         if not isinstance(values := data.markers[name], Factor):
             yield name, values
 
@@ -285,7 +285,7 @@ def _sign(study: Study, name: str, known: Lag, back: int | None, within: str) ->
     if back is not None:
         what = f"follows from {outcome!r} of {counted(back, 'period')} earlier{within}"
     evidence = f"{name!r} {what}, but these folds forecast up to {ahead:,} periods ahead."
-    scheme, lag = study.scheme, study.context.lags.get(name)
+    scheme, lag = study.scheme, study.extra_columns.lags.get(name)
     # Without a stated horizon, the user may mean to forecast one period at a time.
     is_stated = isinstance(scheme, Rolling) and (scheme.horizon or 1) + scheme.gap > 1
     return LeakSign(
