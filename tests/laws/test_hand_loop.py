@@ -38,7 +38,7 @@ ROWS = simulated("two_classes", 0).head(64)
 
 
 @pytest.mark.parametrize(
-    "splitter", splitters(ROWS.height), ids=lambda splitter: type(splitter).__name__
+    "splitter", [*splitters(ROWS.height)], ids=lambda splitter: type(splitter).__name__
 )
 def test_a_splitter_holds_out_the_rows_that_it_does_in_a_loop(splitter):
     X, y = ROWS[COLUMNS].to_numpy(), ROWS["y"].to_numpy()

@@ -101,8 +101,12 @@ class Reml:
     def set_dispersion(self, dispersion: float) -> None:
         """Take a new dispersion. If it has really moved, earlier rounds had another criterion."""
         if not abs(dispersion / self.dispersion - 1) < _SAME_DISPERSION:
-            self._visits = []
+            self.forget_criteria()
         self.dispersion = dispersion
+
+    def forget_criteria(self) -> None:
+        """Compare no later round's criterion with an earlier one's."""
+        self._visits = []
 
     def improve(
         self, model: LocalModel, kept: Integers, is_near: Callable[[Vector], bool]

@@ -242,8 +242,10 @@ def fit_smooths(
             break
         settled = settle_objectives([fit.lane for fit in moving])
         if any(lane is not fit.lane for fit, (lane, _) in zip(moving, settled, strict=True)):
-            for fit, (lane, _) in zip(moving, settled, strict=True):
+            for fit, (lane, is_theta_settled) in zip(moving, settled, strict=True):
                 fit.lane = lane
+                if not is_theta_settled:  # Deviances under different thetas cannot be compared.
+                    fit.reml.forget_criteria()
             _descend(sums, moving, near=1.0)
         _choose_strengths(sums, moving)
         going = [
