@@ -19,9 +19,10 @@ from outfold.options.study import Options
 from outfold.report.learning_curve import curve_blocks, draw_curve
 from outfold.report.progress import ProgressBar
 from outfold.study.plan import Study, plan_study
-from outfold.study.running import check_inference, error_per_inverse_size, open_engine, run_thinned
+from outfold.study.running import check_inference, open_engine
 from outfold.study.scored import ScoredStudy, sampling_of
 from outfold.study.spec import StudySpec
+from outfold.study.thinning import error_per_inverse_size, run_thinned
 from outfold.summary.estimates import Estimate, estimates
 from outfold.summary.notes import study_notes
 from outfold.summary.schema import CurvePoint, CurveSummary, FoldBias, finite
@@ -99,8 +100,8 @@ def learning_curve(
     names = [candidate.name for candidate in study.candidates]
     with ProgressBar(names, settled.progress) as bar, open_engine(study, bar) as engine:
         for share in shares:
-            size, outcomes = run_thinned(study, engine, share)
-            scored = ScoredStudy(study, outcomes)
+            size, held_out = run_thinned(study, engine, share)
+            scored = ScoredStudy(study, held_out)
             by_model = estimates(scored.measured(study.setting.loss), compared=False)[0]
             means = np.full(len(names), np.nan)
             for index in range(len(names)):

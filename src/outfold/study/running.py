@@ -1,4 +1,4 @@
-"""Running a planned study, and the further fits that some statistics and learning curves need."""
+"""Running a planned study, and the further fits that some statistics need."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -6,16 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from outfold.base.arrays import Vector, totals_by
+from outfold.base.arrays import totals_by
 from outfold.base.errors import OutfoldError
 from outfold.data.dataset import Dataset
+from outfold.engine.held_out import HeldOut
 from outfold.engine.learner import Learner
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.refit import LocalWorkers, Workers
 from outfold.engine.resuming import WorkFolder, claim_folder, unknown_part
 from outfold.engine.run import Engine, Monitor
-from outfold.folds.design import OVERLAPPING_SPLITS
-from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import SamplingUnits
 from outfold.folds.shuffled import KFold
 from outfold.inference.intervals import choose_method
@@ -29,13 +28,12 @@ from outfold.metrics.ranking import MOST_RANKED_FOLDS, Ranking
 from outfold.models.given import fits_nothing
 from outfold.options.study import Options
 from outfold.study.plan import Study
-from outfold.study.scored import FoldOutcomes, ScoredStudy, compares_by_coarse_folds, sampling_of
+from outfold.study.scored import ScoredStudy, compares_by_coarse_folds, sampling_of
 
-FOLDS = 10
-_MOST_ENTRIES = 5e7
+FOLDS = 10  # Of the coarse run, and at most of a nested one.
+_MOST_ENTRIES = 5e7  # Predictions that a nested run holds at once: 400 MB.
 _MOST_CELLS_FOR_A_SECOND_RUN = 10_000_000
-
-_TRAIN, _HELD_OUT, _UNUSED = 0, 1, 2
+"""Rows times terms. Past this, ten more fits are not added to a leave-one-out that took one."""
 
 
 def claim_out(options: Options) -> AbstractContextManager[WorkFolder | None]:
@@ -91,16 +89,13 @@ def run_study(study: Study, engine: Engine) -> ScoredStudy:
     """Return the study with every fit that its result needs."""
     if engine.folder is not None and study.rows.keeps_predictions:
         _tell_what_is_not_saved(study, engine.monitor)
-    outcomes = engine.run(study.learners, study.rows, study.folds, study.setting)
+    held_out = engine.hold_out(study.learners, study.rows, study.folds, study.setting)
     if (sampling := sampling_of(study, study.setting.loss)) is None:
-        return ScoredStudy(study, outcomes)
-    complete = [index for index, outcome in enumerate(outcomes) if outcome.is_complete]
-    nested = (
-        run_nested(study, engine, complete, sampling.method.repeats)
-        if sampling.method.repeats
-        else None
-    )
-    return ScoredStudy(study, outcomes, run_coarse(study, engine, outcomes), nested)
+        return ScoredStudy(study, held_out)
+    nested = None
+    if sampling.method.repeats:
+        nested = run_nested(study, engine, held_out.complete, sampling.method.repeats)
+    return ScoredStudy(study, held_out, run_coarse(study, engine, held_out), nested)
 
 
 def _tell_what_is_not_saved(study: Study, monitor: Monitor) -> None:
@@ -129,14 +124,14 @@ def own_folds_serve(study: Study, outcome: OutOfFold) -> bool:
     return kept and not is_stratified(study.folds, study.data)
 
 
-def run_coarse(study: Study, engine: Engine, outcomes: Sequence[OutOfFold]) -> FoldOutcomes | None:
+def run_coarse(study: Study, engine: Engine, held_out: HeldOut) -> HeldOut | None:
     """Return a run on ten unstratified folds, of the models whose statistics need one.
 
     Those folds do not depend on the seed, so neither does a verdict under leave-one-out.
     """
-    complete = [index for index, outcome in enumerate(outcomes) if outcome.is_complete]
+    complete, outcomes = held_out.complete, held_out.outcomes
 
-    def for_jackknife(index: int) -> bool:
+    def needs_jackknife_folds(index: int) -> bool:
         cells = len(study.data) * (len(study.learners[index].formulas[0].terms) + 1)
         too_long = outcomes[index].method == "leverage" and cells > _MOST_CELLS_FOR_A_SECOND_RUN
         return (
@@ -146,17 +141,14 @@ def run_coarse(study: Study, engine: Engine, outcomes: Sequence[OutOfFold]) -> F
         )
 
     compared = len(complete) > 1 and compares_by_coarse_folds(study)
-    wanted = complete if compared else [*filter(for_jackknife, complete)]
+    wanted = complete if compared else [*filter(needs_jackknife_folds, complete)]
     if not wanted or not study.rows.can_refit:
         return None
     if compared and all(_is_coarse_already(study, outcomes[index]) for index in wanted):
-        return FoldOutcomes(study.folds, {index: outcomes[index] for index in wanted})
+        return held_out.only(wanted)
     data = _to_split(study)
     folds = KFold(min(FOLDS, SamplingUnits.of(data).count), stratify=False).realise(data, 0)
-    found = engine.run(
-        [study.learners[index] for index in wanted], study.rows, folds, study.setting
-    )
-    return FoldOutcomes(folds, dict(zip(wanted, found, strict=True)))
+    return engine.hold_out(study.learners, study.rows, folds, study.setting, only=wanted)
 
 
 def _is_coarse_already(study: Study, outcome: OutOfFold) -> bool:
@@ -184,16 +176,13 @@ def run_beside_rivals(
     indices = [study.place_of(rival) for rival in rivals]
     candidates = [candidate, *(study.candidates[index] for index in indices)]
     twin = study.with_candidates(candidates, replace(study.options, baseline=name, interval=None))
-    outcomes = engine.run([learner], study.rows, study.folds, study.setting)
-    outcomes += [scored.outcomes[index] for index in indices]
+
+    def beside(run: HeldOut) -> HeldOut:
+        first = engine.hold_out([learner], study.rows, run.folds, study.setting)
+        return first.followed_by(run, indices)
+
     coarse = scored.coarse
-    if coarse is not None:
-        (first,) = engine.run([learner], study.rows, coarse.folds, study.setting)
-        kept = {at: coarse.outcomes.get(index) for at, index in enumerate(indices, 1)}
-        coarse = FoldOutcomes(
-            coarse.folds, {0: first} | {at: one for at, one in kept.items() if one}
-        )
-    return ScoredStudy(twin, outcomes, coarse)
+    return ScoredStudy(twin, beside(scored.held_out), None if coarse is None else beside(coarse))
 
 
 def nested_fold_count(study: Study) -> int:
@@ -210,7 +199,7 @@ def run_nested(
     assert isinstance(loss, Loss)
     codes = unit_codes(study.folds, data, slice(None))
     weights = data.weight if codes is None else totals_by(codes, data.weight)
-    a_row = np.arange(len(data)) if codes is None else np.unique(codes, return_index=True)[1]
+    first_rows = np.arange(len(data)) if codes is None else np.unique(codes, return_index=True)[1]
     sums = {index: NestedSums(count, len(weights)) for index in indices}
     observed = np.tile(data.response, count)
     for repeat in range(repeats):
@@ -225,7 +214,7 @@ def run_nested(
             if codes is not None:
                 totals = np.array([np.bincount(codes, line) for line in totals])
             with np.errstate(all="ignore"):
-                sums[index].add(totals, weights, pairs.labels[a_row])
+                sums[index].add(totals, weights, pairs.labels[first_rows])
     return sums
 
 
@@ -234,66 +223,12 @@ def _pair_forecasts(
 ) -> Iterator[tuple[int, Forecast | None]]:
     """Yield each candidate's forecast, in the order in which ``PairsOut.arrange`` lays it out."""
     step = max(int(_MOST_ENTRIES / (len(study.data) * len(pairs.fit_lacking))), 1)
-    order = (
-        pairs.arrange(np.arange(pairs.folds.entry_count, dtype=np.float64)).ravel().astype(np.intp)
-    )
+    entries = np.arange(pairs.folds.entry_count, dtype=np.float64)
+    order = pairs.arrange(entries).ravel().astype(np.intp)
     for start in range(0, len(indices), step):
-        some = indices[start : start + step]
-        outcomes = engine.run(
-            [study.learners[index] for index in some],
-            study.rows,
-            pairs.folds,
-            study.setting,
-            "predictions",
+        batch = indices[start : start + step]
+        held_out = engine.hold_out(
+            study.learners, study.rows, pairs.folds, study.setting, "predictions", only=batch
         )
-        for index, outcome in zip(some, outcomes, strict=True):
+        for index, outcome in held_out.outcomes.items():
             yield index, None if outcome.failures else outcome.forecast.take(order)
-
-
-def thinned_folds(study: Study, share: float) -> Folds:
-    """Return the study's splits, each training on a random share of its rows or whole groups.
-
-    Within a split, a smaller share's rows are among those of every larger one.
-    """
-    folds, partitions = study.folds, []
-    window = np.array([[_TRAIN, _HELD_OUT, _HELD_OUT, _UNUSED]])
-    for split in range(folds.count):
-        train = folds.train(split)
-        codes = unit_codes(folds, study.data, train)
-        count = len(train) if codes is None else int(codes.max()) + 1
-        order = np.random.default_rng([study.options.seed, split, 1]).permutation(count)
-        kept = order < max(round(share * count), 1)
-        labels = np.full(len(study.data), _UNUSED, dtype=np.int8)
-        labels[train[kept if codes is None else kept[codes]]] = _TRAIN
-        labels[folds.held_out(split)] = _HELD_OUT
-        partitions.append(Partition(labels, 1, window))
-    return Folds(tuple(partitions), OVERLAPPING_SPLITS, f"{share:g} of {folds.scheme}")
-
-
-def run_thinned(study: Study, engine: Engine, share: float) -> tuple[float, list[OutOfFold]]:
-    """Return the mean number of training rows, and the outcomes as entries of the study's folds."""
-    usual = study.folds
-    folds = usual if share == 1 else thinned_folds(study, share)
-    outcomes = engine.run(study.learners, study.rows, folds, study.setting)
-    if folds is not usual:
-        every = np.arange(usual.entry_count)
-        order = np.argsort(
-            np.concatenate([every[usual.entries(split)[1]] for split in range(usual.count)])
-        )
-        for outcome in outcomes:
-            outcome.forecast = outcome.forecast.take(order)
-    return float(np.mean([len(folds.train(split)) for split in range(usual.count)])), outcomes
-
-
-def error_per_inverse_size(rows: Sequence[float], losses: Vector) -> float | None:
-    """Return b in ``loss = a + b / rows``, fitted to the larger sizes; None without two of them.
-
-    That is how a parametric model's expected loss falls, once it has many rows per parameter.
-    """
-    sizes = np.asarray(rows)
-    used = np.isfinite(losses) & (sizes >= 0.3 * sizes.max())
-    used[:-2] &= np.abs(losses[:-2]) <= 2 * abs(losses[-1])  # Wild fits are off that curve.
-    if len(np.unique(sizes[used])) < 2:
-        return None
-    inverse = 1 / sizes[used] - np.mean(1 / sizes[used])
-    return float(inverse @ losses[used] / (inverse @ inverse))

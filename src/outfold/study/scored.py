@@ -10,11 +10,11 @@ import numpy as np
 from outfold.base.arrays import Matrix, Vector, column_totals
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
+from outfold.engine.held_out import HeldOut
 from outfold.engine.learner import columns_of
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import Predictions, forecasts_of
 from outfold.engine.scoring import Judge, is_tabled
-from outfold.folds.folds import Folds
 from outfold.folds.scheme import SamplingUnits
 from outfold.inference.differences import Paired
 from outfold.inference.intervals import Method, choose_method
@@ -29,37 +29,29 @@ from outfold.inference.model_error import LossSums, Sampling
 from outfold.inference.nested_cv import NestedSums
 from outfold.inference.sums import Entries, ForecastSource, Reader, SplitSums, design_of, unit_of
 from outfold.inference.time_order import ScoredTimes
-from outfold.metrics.loss import Loss, Score, held_out
+from outfold.metrics.loss import Loss, Score
 from outfold.metrics.metric import Metric
 from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import FinalFits
 from outfold.study.plan import Study
 
-Result = TypeVar("Result")
+SumsT = TypeVar("SumsT")
 
-MANY_CANDIDATES = 3
-_MOST_TABLED = 300_000  # Rows times candidates.
-
-
-@dataclass(frozen=True, eq=False)
-class FoldOutcomes:
-    """The outcomes of some candidates, by their position in the study, on some folds."""
-
-    folds: Folds
-    outcomes: Mapping[int, OutOfFold]
+MANY_CANDIDATES = 3  # From this many, the best has been picked from a set, and not from a pair.
+_MOST_TABLED = 300_000  # Rows times candidates. It bounds the predicting for an unasked metric.
 
 
 @dataclass(frozen=True, eq=False)
 class ScoredStudy:
-    """Everything that the engine has made for a study. ``outcomes`` follow ``study.candidates``.
+    """Everything that the engine has made for a study.
 
     ``coarse`` is a run on ten unstratified folds, and ``nested`` has the sums of nested
     cross-validation, for the candidates whose statistics need them.
     """
 
     study: Study
-    outcomes: Sequence[OutOfFold]
-    coarse: FoldOutcomes | None = None
+    held_out: HeldOut
+    coarse: HeldOut | None = None
     nested: Mapping[int, NestedSums] | None = None
     _measured: dict[str, "MetricSums"] = field(default_factory=dict, init=False)
 
@@ -69,14 +61,14 @@ class ScoredStudy:
         return Reader(self.study.rows, self.study.folds)
 
     @cached_property
+    def outcomes(self) -> Sequence[OutOfFold]:
+        """Each candidate's outcome, in the order of ``study.candidates``."""
+        return list(self.held_out.outcomes.values())
+
+    @property
     def predictions(self) -> dict[int, Predictions]:
         """The predictions of each candidate whose folds were all fitted."""
-        study = self.study
-        return {
-            index: Predictions.of(outcome, study.rows, study.setting)
-            for index, outcome in enumerate(self.outcomes)
-            if outcome.is_complete
-        }
+        return self.held_out.predictions
 
     def measured(self, metric: Metric) -> "MetricSums":
         """Return the sums of one metric."""
@@ -143,13 +135,13 @@ def sampling_of(study: Study, metric: Metric) -> Sampling | None:
     if method.repeats and metric is not study.setting.loss:
         method = Method("hall")
     if design.overlaps_freely:
-        overlap = len(folds.entry_rows) / sum(
-            len(folds.train(split)) for split in range(folds.count)
-        )
+        trained = sum(len(folds.train(split)) for split in range(folds.count))
+        overlap = len(folds.entry_rows) / trained
     if isinstance(metric, Loss) and metric.kind in ("mse", "rmse", "mae", "pinball"):
+        # Losses that differ by less than the response's rounding are the same. 64 rows show it.
         rounding = 1e-13 * float(np.abs(data.response[:: len(data) // 64 + 1]).mean())
         floor = rounding if metric.quantile else rounding * rounding
-    published = options.paired == "corrected_t"
+    is_corrected_t = options.paired == "corrected_t"
     return Sampling(
         design,
         method,
@@ -159,7 +151,7 @@ def sampling_of(study: Study, metric: Metric) -> Sampling | None:
         unit_of(folds, data),
         overlap,
         floor,
-        published,
+        is_corrected_t,
         _event_count(data) if metric.within_folds and study.rows.can_score(metric) else 0,
     )
 
@@ -188,10 +180,10 @@ class MetricSums:
         return replace(sampling, block_share=self.scored.times.block_share)
 
     def _in_passes(
-        self, indices: Sequence[int], of_some: Callable[[Sequence[int]], Sequence[Result]]
-    ) -> dict[int, Result]:
+        self, indices: Sequence[int], of_batch: Callable[[Sequence[int]], Sequence[SumsT]]
+    ) -> dict[int, SumsT]:
         batches = self.study.rows.in_passes(indices, self.study.folds.repeats)
-        results = [result for batch in batches for result in of_some(batch)]
+        results = [result for batch in batches for result in of_batch(batch)]
         return dict(zip(indices, results, strict=True))
 
     @cached_property
@@ -199,25 +191,21 @@ class MetricSums:
         """Each candidate's sums in each split."""
         scored, metric, rows = self.scored, self.metric, self.study.rows
         if not rows.can_score(metric):
-            return self.study.sorted_sums(
-                metric,
-                {
-                    index: scored.predictions[index]
-                    for index in dict.fromkeys((*scored.ranked, *scored.predictions))
-                },
-            )
+            best_first = dict.fromkeys((*scored.ranked, *scored.predictions))
+            predictions = {index: scored.predictions[index] for index in best_first}
+            return self.study.sorted_sums(metric, predictions)
 
-        def of_some(indices: Sequence[int]) -> Sequence[Matrix]:
+        def of_batch(indices: Sequence[int]) -> Sequence[Matrix]:
             return list(
                 scored.reader.reduce(
                     scored.columns(indices),
                     split_sums,
                     metric,
-                    [scored.predictions[at] for at in indices],
+                    [scored.predictions[index] for index in indices],
                 )
             )
 
-        return self._in_passes(list(scored.predictions), of_some)
+        return self._in_passes(list(scored.predictions), of_batch)
 
     @cached_property
     def scores(self) -> dict[int, Score]:
@@ -252,14 +240,14 @@ class MetricSums:
         assert sampling is not None
         if not self.study.rows.can_score(self.metric):
             return [UnitSums((), (), None)] * len(indices)
-        every = [*indices, indices[0] if base is None else base]
-        splits = [self._splits(self.sums[index], index) for index in every]
+        with_base = [*indices, indices[0] if base is None else base]
+        splits = [self._splits(self.sums[index], index) for index in with_base]
         with np.errstate(all="ignore"):
             means = np.array(
                 [
-                    one.totals.reshape(repeats, -1).sum(axis=1)
-                    / one.weights.reshape(repeats, -1).sum(axis=1)
-                    for one in splits
+                    sums.totals.reshape(repeats, -1).sum(axis=1)
+                    / sums.weights.reshape(repeats, -1).sum(axis=1)
+                    for sums in splits
                 ]
             )
         weights = (
@@ -286,21 +274,23 @@ class MetricSums:
             bundled,
             sketched=len(self._finite) >= MANY_CANDIDATES,
         )
-        found = self.scored.reader.over_units(
-            self.scored.columns(every), measure, on_threads=not self.metric.is_users
+        by_candidate = self.scored.reader.over_units(
+            self.scored.columns(with_base), measure, on_threads=not self.metric.is_users
         )
-        return [UnitSums(*one) for one in found]
+        return [UnitSums(*sums) for sums in by_candidate]
 
     def evidence(self, base: int | None) -> dict[int, LossSums]:
-        """Return the evidence of each candidate with a finite value. ``base`` only saves a pass."""
+        """Return the sums behind each finite candidate's interval. ``base`` only saves a pass."""
         units = self.units(base if base in self._finite else None)
-        evidence = {}
+        by_candidate = {}
         times, blocks = self.scored.times, dict[int, SplitSums]()
         if times is not None and not times.are_blocked_by(self.study.folds.count):
             blocks = self.blocks(list(self._finite), times.block_starts)
         for index, sums in units.items():
-            one = self._of_outcome(self.scored.outcomes[index], self.sums[index], index)
-            by_block = blocks.get(index) or (None if times is None else one.splits.in_blocks())
+            loss_sums = self._of_outcome(self.scored.outcomes[index], self.sums[index], index)
+            by_block = blocks.get(index) or (
+                None if times is None else loss_sums.splits.in_blocks()
+            )
             bundles = sums.bundles
             if bundles is not None:
                 filled = bundles.weights > 0
@@ -309,15 +299,15 @@ class MetricSums:
                     if by_block and len(by_block.weights) > 4
                     else SplitSums(bundles.weights[filled], bundles.totals[filled])
                 )
-            evidence[index] = replace(
-                one,
+            by_candidate[index] = replace(
+                loss_sums,
                 units=sums.alone,
                 blocks=by_block,
                 bundles=bundles,
                 coarse=self._coarse(index),
                 signed=self._is_signed(index),
             )
-        return evidence
+        return by_candidate
 
     def _of_outcome(self, outcome: OutOfFold, sums: Matrix, index: int) -> LossSums:
         table, pooled = outcome.table(self.metric), self._finite[index][1]
@@ -348,9 +338,8 @@ class MetricSums:
             forecasts_of([fits[split]], study.data, judge.setting)[0]
             for split in range(outcome.whole)
         )
-        return np.array(
-            [judge.sums(split, one)[str(self.metric)][2:] for split, one in enumerate(forecasts)]
-        )
+        sums = (judge.sums(split, forecast) for split, forecast in enumerate(forecasts))
+        return np.array([by_metric[str(self.metric)][2:] for by_metric in sums])
 
     def _is_signed(self, index: int) -> bool:
         if self.metric.lowest == 0 or not (isinstance(self.metric, Loss) and self.metric.is_users):
@@ -366,18 +355,18 @@ class MetricSums:
         if not self.study.rows.can_score(self.metric):
             return {}
 
-        def of_some(indices: Sequence[int]) -> Sequence[SplitSums]:
+        def of_batch(indices: Sequence[int]) -> Sequence[SplitSums]:
             return list(
                 self.scored.reader.reduce(
                     self.scored.columns(indices),
                     block_sums,
                     self.metric,
-                    [self._finite[at] for at in indices],
+                    [self._finite[index] for index in indices],
                     starts,
                 )
             )
 
-        return self._in_passes(candidates, of_some)
+        return self._in_passes(candidates, of_batch)
 
     def _coarse(self, index: int) -> LossSums | None:
         run = self.scored.coarse
@@ -386,7 +375,7 @@ class MetricSums:
         outcome = run.outcomes[index]
         sums = np.full((run.folds.count, self.sums[index].shape[1]), np.nan)
         if outcome.is_complete:
-            sums = self.metric.sums(held_out(self.study.data, run.folds), outcome.forecast)
+            sums = self.metric.sums(run.observed, outcome.forecast)
         return self._of_outcome(outcome, sums, index)
 
     def paired(self, base: int) -> dict[int, Paired]:
@@ -400,15 +389,15 @@ class MetricSums:
             and self.study.rows.can_score(self.metric)
         ):
 
-            def of_some(indices: Sequence[int]) -> Sequence[Vector]:
+            def of_batch(indices: Sequence[int]) -> Sequence[Vector]:
                 measure = RefitMeasure(
-                    self.metric, [self._finite[at] for at in indices], self._finite[base]
+                    self.metric, [self._finite[index] for index in indices], self._finite[base]
                 )
                 return self.scored.reader.over_units(
                     self.scored.columns([*indices, base]), measure, on_threads=False
                 )
 
-            moves = self._in_passes(others, of_some)
+            moves = self._in_passes(others, of_batch)
         return {
             index: Paired(units[index].paired, moves.get(index), units[index].sketch)
             for index in others
@@ -420,11 +409,8 @@ def _negative_outcomes(entries: Entries) -> int:
 
 
 def _negative_losses(entries: Entries, loss: Loss, source: ForecastSource) -> int:
-    return int(
-        np.count_nonzero(
-            loss.losses(entries.observed.values, source.held_out(entries.data, entries.folds)) < 0
-        )
-    )
+    forecast = source.held_out(entries.data, entries.folds)
+    return int(np.count_nonzero(loss.losses(entries.observed.values, forecast) < 0))
 
 
 def compares_by_coarse_folds(study: Study) -> bool:

@@ -340,7 +340,7 @@ def _folds_are_too_narrow(realise: Callable[[], Folds], rows: Rows, options: Opt
     The user's own splits are scored as they are, and so are large groups that are a fold each.
     """
     data, is_plain = rows.sample, isinstance(options.folds, int | None)
-    if not rows.in_memory or (data.group is None and is_plain):
+    if not rows.can_refit or (data.group is None and is_plain):
         return False
     folds = realise()
     if not folds.exhaustive or folds.count > MOST_RANKED_FOLDS:
