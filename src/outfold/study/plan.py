@@ -16,7 +16,7 @@ from outfold.data.frames import FrameKind, frame_kind, load_table
 from outfold.data.names import Names
 from outfold.data.prepare import Dropped, IndexLabels, prepare_rows
 from outfold.data.table import Table
-from outfold.engine.learner import Learner, Setting, columns_of, within
+from outfold.engine.learner import Learner, Setting, columns_of
 from outfold.engine.predicting import Predictions
 from outfold.engine.rows import MemoryRows, Rows
 from outfold.folds.folds import Folds
@@ -26,18 +26,15 @@ from outfold.folds.shuffled import FoldColumn, KFold
 from outfold.folds.splitter import Splitter
 from outfold.inference.sums import Reader
 from outfold.learners.external.input_forms import StoredInputs, needs_storing
-from outfold.learners.selection.tune import check_all
-from outfold.metrics.checks import require_offsets_per_unit
 from outfold.metrics.metric import Metric
 from outfold.models.context import Context
 from outfold.models.extra_columns import ExtraColumns
-from outfold.models.given import GivenLearner
 from outfold.models.lags import Timeline
 from outfold.models.model import Model
 from outfold.models.reading import read_models
-from outfold.models.sweeps import Variant, expand
 from outfold.options.study import Options
 from outfold.solvers.families import Family
+from outfold.study.candidates import Candidate, build_candidates, require_fittable
 from outfold.study.given_inputs import (
     SplitterInputs,
     class_labels,
@@ -67,23 +64,10 @@ from outfold.study.settle import (
     with_loss_for_regressions,
 )
 from outfold.study.spec import StudySpec
-from outfold.terms.conditions import require_known_levels
-from outfold.terms.nodes import Node
-from outfold.terms.syntax import check_sweep_size
 
 INNER_FOLDS = 5
 _MOST_PREDICTIONS = 2e9  # At 8 bytes each, 16 GB of memory.
 _MOST_NAMED_FOLDS = 2_000  # Bounds the names that a result holds; more folds are only numbered.
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """One line of the comparison. ``parent`` is the name of the model that it was swept from."""
-
-    name: str
-    parent: str
-    variant: Variant
-    learner: Learner
 
 
 @dataclass(frozen=True, eq=False)
@@ -356,7 +340,7 @@ class _Planner:
     def plan(self, models: Mapping[str, Model]) -> Study:
         """Return the study of some models, on the rows that they can all use."""
         context, options, table = self.context, self.options, self.context.table
-        candidates = _build_candidates(models, context)
+        candidates = build_candidates(models, context)
         learners = [candidate.learner for candidate in candidates]
         extra_columns = ExtraColumns.of(models.values(), learners, context)
         every = getattr(self.scheme, "every", None)
@@ -374,10 +358,10 @@ class _Planner:
         if data.features.incomplete or (labels and classifies):
             labels = {**context.labels, **labels}
             context = replace(context, incomplete=data.features.incomplete, labels=labels)
-            candidates = _build_candidates(models, context)
+            candidates = build_candidates(models, context)
 
         setting = self._setting(options, data)
-        _require_fittable(candidates, context.family, data, setting)
+        require_fittable(candidates, context.family, data, setting)
         return Study(
             self.spec,
             options,
@@ -426,41 +410,6 @@ class _Planner:
         return settle_metrics(
             setting, options, family, MemoryRows(data), lambda: scheme.realise(data, options.seed)
         )
-
-
-def _require_fittable(
-    candidates: Sequence[Candidate], family: Family, data: Dataset, setting: Setting
-) -> None:
-    """Refuse a candidate whose terms, offsets or settings do not suit the rows."""
-    learners = [candidate.learner for candidate in candidates]
-    for formula in dict.fromkeys(formula for learner in learners for formula in learner.formulas):
-        for variable in formula.variables:
-            require_known_levels(variable, data.features)
-    if family.default_link == "log":
-        require_offsets_per_unit(_offsets_to_rates(candidates), data)
-    check_all(learners, data, setting)
-
-
-def _offsets_to_rates(candidates: Sequence[Candidate]) -> list[Node]:
-    """Return the distinct offsets of the models that are fitted."""
-    parts = (part for candidate in candidates for part in within(candidate.learner))
-    fitted = (part for part in parts if not (part.parts or isinstance(part, GivenLearner)))
-    formulas = (formula for part in fitted for formula in part.formulas)
-    return list(dict.fromkeys(offset for formula in formulas for offset in formula.offsets))
-
-
-def _build_candidates(models: Mapping[str, Model], context: Context) -> tuple[Candidate, ...]:
-    variants = []
-    for name, model in models.items():
-        variants += [(name, variant) for variant in expand(model)]
-        check_sweep_size(len(variants))
-    candidates = tuple(
-        Candidate(name + variant.suffix, name, variant, variant.model.build(context))
-        for name, variant in variants
-    )
-    if len({candidate.name for candidate in candidates}) < len(candidates):
-        raise ModelError("A model has the same name as a candidate in a sweep. Rename it.")
-    return candidates
 
 
 def sequences(study: Study) -> dict[str, Sequence[int]]:
