@@ -88,15 +88,4 @@ def audit_study(spec: StudySpec) -> Audit:
     check_inference(study)
     names = [candidate.name for candidate in study.candidates]
     with ProgressBar(names, study.options.progress) as bar, open_engine(study, bar) as engine:
-        return Audit(*_run_audit(study, engine))
-
-
-def _run_audit(study: Any, engine: Any) -> Any:
-    """Return the audit by either interface, until the audit takes a study."""
-    from outfold.auditing import variants
-
-    if (arguments := vars(variants).get("StudyArguments")) is None:
-        return run_audit(study, engine)
-    spec = study.spec
-    summary, offered = run_audit(arguments.of(spec.models, spec.data, spec.y, spec.given), engine)
-    return summary, offered
+        return Audit(*run_audit(study, engine))
