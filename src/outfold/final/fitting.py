@@ -165,7 +165,7 @@ class FinalModels:
         index, builder = self._index[name], self._builder(name)
         position = self._fits.study_of(index).place_of(name)
         if (fitted := self._fits.fit(index)) is None:
-            if not self.study.rows.in_memory:
+            if not self.study.rows.can_refit:
                 raise FitError(str(self.failure(name)))
             return builder.refit(position)
         if name not in self._models:
