@@ -67,14 +67,14 @@ def _from_the_middle(cells: GridCells) -> Vector:
     return distance.round(9)
 
 
-def model_base(model: Additive, evidence: EffectInputs, chosen: Point) -> Point:
+def model_base(model: Additive, effect_inputs: EffectInputs, chosen: Point) -> Point:
     """Return ``base_point`` of a model's tables. Within a step, it is the heaviest value."""
     separated = any(part.fit.solution.limits for part in model.parts)
-    base = dict(base_point(evidence.tables.values(), chosen, separated=separated))
+    base = dict(base_point(effect_inputs.tables.values(), chosen, separated=separated))
     axes: dict[str, list[Axis]] = {}
-    for axis in (axis for cells in evidence.tables.values() for axis in cells.axes):
+    for axis in (axis for cells in effect_inputs.tables.values() for axis in cells.axes):
         axes.setdefault(axis.column, []).append(axis)
-    for cells in evidence.profiles:
+    for cells in effect_inputs.profiles:
         for name, values in cells.points().items():
             if name in chosen or any(axis.kind != "steps" for axis in axes[name]):
                 continue
@@ -305,7 +305,7 @@ class ModelAtBase:
     """A model with what its effects need, and the ``base`` from which they are measured."""
 
     model: Additive
-    evidence: EffectInputs
+    effect_inputs: EffectInputs
     base: Point
 
     def contrast(self, slices: Sequence[Slice], points: Point) -> Contrast:
@@ -315,7 +315,7 @@ class ModelAtBase:
     @cached_property
     def folds(self) -> list[Additive]:
         """The folds' fits that are on the model's own scale."""
-        fits = (as_additive(fit, self.model.filled) for fit in self.evidence.folds)
+        fits = (as_additive(fit, self.model.filled) for fit in self.effect_inputs.folds)
         return [fit for fit in fits if isinstance(fit, Additive) and fit.link == self.model.link]
 
     def in_folds(self, slices_of: Callable[[Additive], Sequence[Slice]], points: Point) -> Matrix:
@@ -342,7 +342,9 @@ class ModelAtBase:
             return ConfidenceBand(blank, blank, None, "an offset is not estimated")
         uncertainties = {
             part: uncertainty
-            for part, uncertainty in zip(self.model.parts, self.evidence.uncertainties, strict=True)
+            for part, uncertainty in zip(
+                self.model.parts, self.effect_inputs.uncertainties, strict=True
+            )
             if any(summand.part is part for summand in summands)
         }
         why = next((reason for reason in uncertainties.values() if isinstance(reason, str)), None)
@@ -359,7 +361,7 @@ class ModelAtBase:
             is_sound = contrast.is_estimable() & np.isfinite(values)
             half = np.where(is_sound, half, np.nan)
             return ConfidenceBand(
-                values - half, values + half, f"{100 * self.evidence.level:g}% interval"
+                values - half, values + half, f"{100 * self.effect_inputs.level:g}% interval"
             )
         if len(self.folds) < 2:
             lacking = "; and a range needs the fits to two folds, which this model lacks"

@@ -16,7 +16,7 @@ from outfold.solvers.solution import Covariance
 
 MOST_PROFILES_SHOWN = 30  # Bounds the size of the exhibit. A fitted model's own effects have all.
 MOST_TERMS_KEPT = 500
-"""A model of more terms is saved or pickled without its evidence."""
+"""A model of more terms is saved or pickled without what its effects need."""
 NOT_KEPT = "a saved or partitioned run keeps them only for its leading models"
 
 _WIDEST_IN_DOUBLE_PRECISION = 200  # A wider root is kept in half the bytes, to bound a saved run.
@@ -101,8 +101,12 @@ def tables_of(model: Additive) -> dict[str, list[Summand]]:
     for summand in model.active:
         owner = summand
         if summand.is_flag:
-            alone = (other for other in model.reading(summand.columns) if len(other.columns) == 1)
-            owner = next((other for other in alone if not other.is_flag), summand)
+            alone = (
+                candidate
+                for candidate in model.reading(summand.columns)
+                if len(candidate.columns) == 1
+            )
+            owner = next((candidate for candidate in alone if not candidate.is_flag), summand)
         tables.setdefault(owner.label, []).append(summand)
     return tables
 
@@ -137,7 +141,7 @@ def gather(
     level: float,
     most_profiles: int | None = None,
 ) -> list[EffectInputs]:
-    """Return each subject's evidence, in a few passes that they share.
+    """Return what each model's effects need, in a few passes over the rows that they share.
 
     With ``most_profiles``, it covers only the columns of that many.
     """
@@ -159,19 +163,19 @@ def gather(
     summands = (summand for subject in subjects for summand in subject.model.summands)
     columns = dict.fromkeys(name for summand in summands for name in summand.columns)
     fits = [
-        (subject.fitted, () if subject.covariances is None else evidence.profiles)
-        for subject, evidence in zip(subjects, bare, strict=True)
+        (subject.fitted, () if subject.covariances is None else effect_inputs.profiles)
+        for subject, effect_inputs in zip(subjects, bare, strict=True)
     ]
     return [*map(_completed, bare, subjects, tallies.expected(fits, columns))]
 
 
 def _completed(bare: EffectInputs, subject: ModelToTabulate, expected: Expected) -> EffectInputs:
-    """Return the evidence with its balance and, if the subject has covariances, all the rest."""
-    evidence = replace(bare, expected=expected.in_cells, balance=expected.balance)
+    """Return the inputs with their balance and, if the model has covariances, all the rest."""
+    effect_inputs = replace(bare, expected=expected.in_cells, balance=expected.balance)
     if subject.covariances is None:
-        return evidence
+        return effect_inputs
     uncertainties = (_uncertainty(covariance, bare.level) for covariance in subject.covariances())
-    return replace(evidence, uncertainties=tuple(uncertainties), folds=subject.folds)
+    return replace(effect_inputs, uncertainties=tuple(uncertainties), folds=subject.folds)
 
 
 def _uncertainty(covariance: Covariance | str, level: float) -> Uncertainty | str:

@@ -96,7 +96,7 @@ class FittedModel:
         return [f"{key}: {shorten(_in_brief(choice), 200)}" for key, choice in shown]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return the state without any training row, but with the evidence that they give."""
+        """Return the state without any training row, but with the totals that effects need."""
         state = {field.name: getattr(self, field.name) for field in fields(self)} | {
             "training": None
         }
@@ -119,9 +119,9 @@ class FittedModel:
 
     @cached_property
     def gathered(self) -> EffectInputs:
-        """The evidence on a fit that is a sum of terms."""
+        """What the effects of a sum of terms need: kept, or else gathered from the rows."""
         assert isinstance(self.additive, Additive)
-        return self.evidence or self._training().evidence(self.fitted, self.additive)
+        return self.evidence or self._training().effect_inputs(self.fitted, self.additive)
 
     def _training(self) -> TrainingSet:
         if self.training is None:

@@ -32,12 +32,12 @@ from outfold.final.tallies import GridTallies
 from outfold.final.training_rows import TrainingColumns, TrainingSet, key_types
 from outfold.models.additive import Additive, part_covariances
 from outfold.models.model import Model
-from outfold.options.study import Options
 from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import final_study, fit_to_rows
 from outfold.study.plan import Study, plan_study
 from outfold.study.scored import ScoredStudy
 from outfold.study.settle import select_rows
+from outfold.study.spec import StudySpec
 from outfold.summary.notes import row_notes
 
 MOST_FOLDS_SHOWN = 20  # Bounds the fits that are kept, and the lines behind each effect.
@@ -106,11 +106,12 @@ def _labels(study: Study) -> Any:
 
 def fit_model(model: Model, data: Any, y: Any, keywords: Mapping[str, Any]) -> FittedModel:
     """Return one model fitted to all rows of the data, warning of any rows left out."""
-    options = Options.of(keywords)
+    spec = StudySpec({"model": model}, data, y, keywords)
+    options = spec.options
     labels: dict[str, Any] = {}
     if str(options.family).lower() == "binomial" and options.exposure is None and np.ndim(y) == 1:
         y, labels = _as_labels(y, data)
-    study = plan_study({"model": model}, data, y, options)
+    study = plan_study(replace(spec, y=y))
     if len(study.candidates) > 1:
         raise ModelError("A sweep is several models. Wrap it in Tune to fit one.")
     for code, message in row_notes(study):
@@ -147,7 +148,7 @@ class FinalModels:
             candidate.name: index for index, candidate in enumerate(self.study.candidates)
         }
         self._models: dict[str, FittedModel] = {}
-        self._evidence: dict[str, EffectInputs] = {}
+        self._effect_inputs: dict[str, EffectInputs] = {}
 
     def is_data(self, name: str) -> bool:
         """Return whether the model's final fit is kept, and is of a kind that can be saved."""
@@ -171,7 +172,7 @@ class FinalModels:
         if name not in self._models:
             covariances = cache(partial(self._covariances, index, fitted))
             self._models[name] = builder.model(position, fitted, covariances, self._folds(index))
-        return replace(self._models[name], evidence=self._evidence.get(name))
+        return replace(self._models[name], evidence=self._effect_inputs.get(name))
 
     def _builder(self, name: str) -> ModelBuilder:
         """Return the builder of a model's final rows. Models of the same rows share one."""
@@ -216,7 +217,9 @@ class FinalModels:
         self, tallies: GridTallies, subjects: dict[str, ModelToTabulate]
     ) -> dict[str, EffectInputs]:
         """Return the effect inputs of each model that can be tabulated. Whole ones are kept."""
-        new = {name: subject for name, subject in subjects.items() if name not in self._evidence}
+        new = {
+            name: subject for name, subject in subjects.items() if name not in self._effect_inputs
+        }
         gathered: dict[str, EffectInputs] = {}
         try:
             together = gather(tallies, [*new.values()], self.study.options.level)
@@ -224,10 +227,10 @@ class FinalModels:
             if len(new) > 1:  # One model's fault must not cost the others their tables.
                 for name, subject in new.items():
                     gathered |= self._gather(tallies, {name: subject})
-            return self._evidence | gathered
+            return self._effect_inputs | gathered
         gathered = dict(zip(new, together, strict=True))
-        self._evidence |= {name: gathered[name] for name in new if new[name].covariances}
-        return self._evidence | gathered
+        self._effect_inputs |= {name: gathered[name] for name in new if new[name].covariances}
+        return self._effect_inputs | gathered
 
     def effects(self, name: str) -> pl.DataFrame | str:
         """Return a model's effects, or of very many the largest; or else why it has none."""
@@ -246,9 +249,9 @@ class FinalModels:
             return model.effects_frame
         tallies, level = self._builder(model.name).tallies, self.study.options.level
         if len(profiles_of(additive)) > MOST_PROFILES_SHOWN:
-            (evidence,) = gather(tallies, [_subject(model)], level, MOST_PROFILES_SHOWN)
-            return effects_frame(additive, evidence)
-        self._evidence[model.name] = model.gathered
+            (effect_inputs,) = gather(tallies, [_subject(model)], level, MOST_PROFILES_SHOWN)
+            return effects_frame(additive, effect_inputs)
+        self._effect_inputs[model.name] = model.gathered
         return model.effects_frame
 
 

@@ -72,11 +72,13 @@ def fold_columns(effects: pl.DataFrame) -> list[str]:
     return [name for name in effects.columns if name.startswith(_FOLD)]
 
 
-def effects_frame(model: Additive, evidence: EffectInputs) -> pl.DataFrame:
+def effects_frame(model: Additive, effect_inputs: EffectInputs) -> pl.DataFrame:
     """Return a line for each point of each profile, measured from the rating table's own base."""
-    at_base = ModelAtBase(model, evidence, model_base(model, evidence, {}))
-    expected: Sequence[Vector | None] = evidence.expected or [None] * len(evidence.profiles)
-    pairs = zip(evidence.profiles, expected, strict=True)
+    at_base = ModelAtBase(model, effect_inputs, model_base(model, effect_inputs, {}))
+    expected: Sequence[Vector | None] = effect_inputs.expected or [None] * len(
+        effect_inputs.profiles
+    )
+    pairs = zip(effect_inputs.profiles, expected, strict=True)
     frames = [_profile(at_base, cells.through(at_base.base), totals) for cells, totals in pairs]
     return joined(frames, "relativity" if model.link in RATIO_LINKS else "effect")
 

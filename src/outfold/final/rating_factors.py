@@ -124,7 +124,7 @@ class TermTables:
     def table(self, label: str) -> TermTable:
         """Return one table."""
         at_base = self.at_base
-        lines = lines_of(at_base.evidence.tables[label], self._summands[label], at_base.base)
+        lines = lines_of(at_base.effect_inputs.tables[label], self._summands[label], at_base.base)
         cells, points, slices = lines.cells, lines.points, self._slices(label, at_base.model)
         contrast = at_base.contrast(slices, points)
         finite = contrast.finite_values()

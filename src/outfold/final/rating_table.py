@@ -135,19 +135,19 @@ def no_rating_table(name: str, why: str) -> str:
 def rating_table(
     name: str,
     model: Additive,
-    evidence: EffectInputs,
+    effect_inputs: EffectInputs,
     given: Any,
     inputs: Collection[str],
     exposure: str | None,
     kind: FrameKind,
 ) -> RatingTable:
     """Return the rating table from the base levels that are ``given``, and else the heaviest."""
-    grids = list(evidence.tables.values())
+    grids = list(effect_inputs.tables.values())
     chosen = read_base({} if given is None else given, grids, inputs)
-    base = model_base(model, evidence, chosen)
-    term_tables = TermTables(ModelAtBase(model, evidence, base))
+    base = model_base(model, effect_inputs, chosen)
+    term_tables = TermTables(ModelAtBase(model, effect_inputs, base))
     at_base = _predictor_at(name, model, base)
-    tables = {term: term_tables.table(term) for term in evidence.tables}
+    tables = {term: term_tables.table(term) for term in effect_inputs.tables}
     _require_separable(name, tables)
     axes = {axis.column: axis for table in tables.values() for axis in table.cells.axes}
 
@@ -177,10 +177,10 @@ def rating_table(
         unseen=unseen,
         intervals={term: table.band.kind for term, table in tables.items()},
         largest_error=error,
-        balance=evidence.balance,
+        balance=effect_inputs.balance,
         notes=[
             *accuracy_notes(model, tables, error),
-            *balance_notes(model, evidence.balance),
+            *balance_notes(model, effect_inputs.balance),
             *base_notes(axes.values(), base),
             *line_notes(model, tables, unseen),
         ],

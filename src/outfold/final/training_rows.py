@@ -59,16 +59,16 @@ class TrainingSet:
         return self.tallies.rows.sample.time is not None
 
     def subject(self, fitted: Fitted, model: Additive) -> ModelToTabulate:
-        """Return what to gather all of a fit's evidence on."""
+        """Return a fit with all that is needed to tabulate it, intervals included."""
         return ModelToTabulate(fitted, model, self.covariances, self.folds)
 
-    def evidence(self, fitted: Fitted, model: Additive) -> EffectInputs:
-        """Return the evidence on a fit that is a sum of terms."""
+    def effect_inputs(self, fitted: Fitted, model: Additive) -> EffectInputs:
+        """Return what the effects and the rating table of a sum of terms need."""
         self._require_unchanged()
         return gather(self.tallies, [self.subject(fitted, model)], self.level)[0]
 
     def dependence(self, fitted: Fitted, columns: Sequence[str]) -> pl.DataFrame:
-        """Return the partial dependence of any other."""
+        """Return the partial dependence of a fit that is no sum of terms."""
         self._require_unchanged()
         return PartialDependence(fitted, columns, self.tallies, self.link).frame()
 

@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 
-from outfold.auditing.schema import LEAKS, AuditSummary, Cost, Finding, Fix, Optimism
+from outfold.auditing.schema import (
+    LEAKS,
+    AuditSummary,
+    Cost,
+    Finding,
+    Fix,
+    Optimism,
+    uses_audit_result,
+)
 from outfold.base.errors import counted
 from outfold.display.blocks import Block, blocks_text
 from outfold.display.tables import ReportTable, TableColumn
@@ -120,6 +128,6 @@ def _fix(fix: Fix) -> Block:
     purpose = fix["purpose"]
     if fix["command"] is not None:
         return Block(f"{purpose}:", code=wrap_command(fix["command"], "  ").split("\n"))
-    if "audit.arguments(" in fix["python"]:
+    if uses_audit_result(fix):
         purpose += ", in Python, with the result of outfold.audit"
     return Block(f"{purpose}:", code=[f"  {fix['python']}"])

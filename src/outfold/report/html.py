@@ -5,7 +5,6 @@ from typing import Any
 
 from markupsafe import Markup
 
-from outfold.display.blocks import blocks_html as blocks_html
 from outfold.display.html import templates
 from outfold.report.strokes import Panel
 

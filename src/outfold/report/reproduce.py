@@ -1,273 +1,28 @@
-"""What it takes to run a study again, and the command or the Python that does so."""
+"""How a report tells a reviewer to repeat a study, and to check that the rerun is the same."""
 
-import hashlib
-import json
-import platform
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from datetime import UTC, datetime
-from itertools import pairwise
-from numbers import Real
-from os import PathLike
-from typing import Any, NotRequired, TypedDict
-
-import numpy as np
-import polars as pl
-
-from outfold.base.errors import OutfoldError
-from outfold.data.content_hash import content_hash
-from outfold.data.files.reading import user_path
-from outfold.data.names import Names
-from outfold.data.table import replace_columns
-from outfold.engine.learner import columns_of
-from outfold.folds.scheme import Scheme
-from outfold.folds.splitter import Splitter
-from outfold.metrics.loss import Loss
-from outfold.metrics.scorer import Scorer, is_scorer
-from outfold.models.model import Model, Sweep, spell
-from outfold.models.reading import formulas_in, read_models
-from outfold.options.study import Options, declarations, spell_command
-from outfold.report.text import wrap_command
-from outfold.solvers.families import Family
-from outfold.study.plan import Study
+from outfold.display.text import wrap_command
+from outfold.study.record import StudyRecord, recorded_spec
+from outfold.study.spelling import as_command, as_template, has_command
 from outfold.summary.schema import Summary
-from outfold.terms.formula import split_formula
-
-_MOST_NAMED = 50
-_PACKAGES = ("outfold", "numpy", "scipy", "polars", "numba", "scikit-learn")
-
-_TYPEABLE_NAME = re.compile(r"[^~:`(\s]([^~:`(]*[^~:`(\s])?")
 
 
-class DataRecord(TypedDict):
-    """``sha256`` is of the table's values, and ``file_sha256`` of the file when the run ended.
-
-    Partitioned data has neither. Its ``partitions_sha256`` is of its files' names, sizes and times,
-    or of the steps that make a Dask frame. If a role was passed as values, it is one of the table's
-    columns, and ``passed_sha256`` is of the data as it was passed, without them.
-    """
-
-    path: str | None
-    rows: int
-    columns: int
-    sha256: str | None
-    file_sha256: str | None
-    partitions_sha256: NotRequired[str]
-    passed_sha256: NotRequired[str]
+def reproduction(record: StudyRecord) -> str:
+    """Return the command, or else the Python, that repeats the study."""
+    spec = recorded_spec(record)
+    return wrap_command(as_command(spec)) if has_command(spec) else as_template(spec)
 
 
-class StudyRecord(TypedDict):
-    """A study as text. ``y`` names the response if no formula does.
-
-    The models in ``python_models`` and the options in ``python_options`` were Python objects, so
-    their text only describes them. ``event`` is the later of two classes; a run that lacks the key
-    was saved under older defaults.
-    """
-
-    created: str
-    versions: dict[str, str]
-    data: DataRecord
-    models: dict[str, str]
-    y: str | None
-    options: dict[str, Any]
-    predictors: list[str]
-    python_models: list[str]
-    python_options: list[str]
-    event: NotRequired[str | None]
-
-
-def file_stamp(source: object) -> tuple[int, int] | None:
-    """Return what would show that the data's file has changed; None if it is not a file."""
-    if not isinstance(source, str | PathLike) or not user_path(source).is_file():
+def settling_command(summary: Summary, record: StudyRecord, indent: str = "") -> str | None:
+    """Return the command that settles a suspected leak, if there is one that a shell can spell."""
+    spec, leak = recorded_spec(record), summary.get("suspected_leak")
+    if leak is None or not has_command(spec):
         return None
-    status = user_path(source).stat()
-    return status.st_size, status.st_mtime_ns
-
-
-def record_data(study: Study, stamp: tuple[int, int] | None) -> DataRecord:
-    """Return the record of a table in memory. Its file is hashed only if it still has ``stamp``."""
-    frame, file_hash = study.table.frame, None
-    if stamp is not None and stamp == file_stamp(study.source):
-        with user_path(study.source).open("rb") as file:
-            file_hash = hashlib.file_digest(file, "sha256").hexdigest()
-    record: DataRecord = {
-        "path": None if stamp is None else str(user_path(study.source)),
-        "rows": frame.height,
-        "columns": frame.width,
-        "sha256": content_hash(frame),
-        "file_sha256": file_hash,
-    }
-    if not set(study.passed_columns).issuperset(frame.columns):
-        as_stored = replace_columns(frame, study.table.originals)
-        passed = pl.DataFrame([as_stored.get_column(name) for name in study.passed_columns])
-        record["passed_sha256"] = content_hash(passed)
-    return record
-
-
-def record_study(study: Study, data: DataRecord) -> StudyRecord:
-    """Return the study's record."""
-    from importlib.metadata import version
-
-    texts = _texts(study.models, study.context.names)
-    options = _recorded_options(study)
-    formulas = (formula for model in study.models.values() for formula in model.response_formulas())
-    unnamed = all(split_formula(formula)[0] is None for formula in formulas)
-    return {
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {package: version(package) for package in _PACKAGES}
-        | {"python": platform.python_version()},
-        "data": data,
-        "models": {name: texts.get(name, repr(model)) for name, model in study.models.items()},
-        "y": study.data.roles.response if unnamed else None,
-        "options": {name: _as_text(value) for name, value in options.items()},
-        "predictors": columns_of(study.learners),
-        "python_models": [name for name in study.models if name not in texts],
-        "python_options": [name for name, value in options.items() if not _has_text(value)],
-        "event": study.data.kind.event,
-    }
+    return wrap_command(as_command(spec.with_options(**leak["options"]), leak["command"]), indent)
 
 
 def run_time(record: StudyRecord) -> str:
     """Return when the study ran, for people to read."""
     return record["created"].replace("T", " ").replace("+00:00", " UTC")
-
-
-def _recorded_options(study: Study) -> dict[str, Any]:
-    """Return the seed, and the options that were changed and can affect the result."""
-    options, usual = study.options, Options()
-    given = {
-        name: getattr(options, name) for name, one in declarations(Options).items() if one.recorded
-    }
-    given |= {role: name for role, name in study.data.roles.columns().items() if role in given}
-    if not isinstance(options.folds, str | Real | None):
-        given |= {"folds": study.scheme, "repeats": None}
-    if options.event is not None:  # It may have been given as a number, or as True.
-        given["event"] = study.data.kind.event
-    changed = {name: value for name, value in given.items() if value != getattr(usual, name)}
-    reading = {name: value for name, value in vars(options.reading).items() if value}
-    return {**changed, "seed": options.seed, **reading}
-
-
-def _as_text(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, tuple):
-        return [*map(_as_text, value)]
-    if is_scorer(value):
-        return str(Scorer(value))
-    return value if isinstance(value, str | int | float) else spell(value)
-
-
-def _has_text(value: Any) -> bool:
-    if isinstance(value, Model):
-        inner = [part for part in value.parts if isinstance(part, Model)]
-        return value.word.islower() and _has_text([*inner, *value.settings.values()])
-    if isinstance(value, Sweep | list | tuple | set):
-        return all(map(_has_text, value.values if isinstance(value, Sweep) else value))
-    if isinstance(value, Loss):
-        return value.function is None
-    return isinstance(value, str | Real | Scheme | Family | None) and type(value) is not Splitter
-
-
-def _texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
-    """Return the shortest text of each model that can be read back from text."""
-    texts: dict[str, str] = {}
-    for name, model in models.items():
-        if not _has_text(model):
-            continue
-        earlier = {other: models[other] for other in list(texts)[:_MOST_NAMED]}
-        for text in _spellings(name, repr(model), earlier):
-            named = {other: earlier[other] for other in earlier if other in text}
-            with suppress(OutfoldError):
-                if repr(read_models({**named, name: text}, names)[name]) == repr(model):
-                    texts[name] = text
-                    break
-    return texts
-
-
-def _spellings(name: str, text: str, earlier: Mapping[str, Model]) -> Iterator[str]:
-    """Yield what may have been typed for a model, whose ``text`` has everything written out."""
-    yield name  # A model that was given no name is named by its text.
-    for other, model in sorted(earlier.items(), key=lambda item: -len(repr(item[1]))):
-        for formula in formulas_in(model):
-            left, right = split_formula(formula)
-            if (spelt_out := f"{left} ~ ({right})") in text:
-                yield _with_ranges(text.replace(spelt_out, other))
-    yield from (_with_ranges(text), text)
-
-
-def _with_ranges(text: str) -> str:
-    """Return the text with runs of whole numbers as ranges.
-
-    >>> _with_ranges("poly(x, {1, 2, 3, 4}) + ns(z, {2, 4, 6, 8})")
-    'poly(x, {1..4}) + ns(z, {2, 4, 6, 8})'
-    """
-
-    def shorter(braces: re.Match[str]) -> str:
-        values = [int(number) for number in braces[1].split(",")]
-        is_run = all(after == before + 1 for before, after in pairwise(values))
-        return f"{{{values[0]}..{values[-1]}}}" if is_run else braces[0]
-
-    return re.sub(r"\{(\d+(?:, \d+){3,})\}", shorter, text)
-
-
-def reproduction(record: StudyRecord) -> str:
-    """Return the command, or else the Python, that repeats the study."""
-    command = _command(record, "compare", {})
-    return _python(record) if command is None else wrap_command(command)
-
-
-def settling_command(summary: Summary, record: StudyRecord, indent: str = "") -> str | None:
-    """Return the command that settles a suspected leak, if there is one that a shell can spell."""
-    if (leak := summary.get("suspected_leak")) is None:
-        return None
-    command = _command(record, leak["command"], leak["options"])
-    return None if command is None else wrap_command(command, indent)
-
-
-def _options_to_repeat(record: StudyRecord) -> dict[str, Any]:
-    partitioned = record["data"]["sha256"] is None
-    return record["options"] | ({"dask": "local"} if partitioned else {})
-
-
-def _command(record: StudyRecord, verb: str, added: Mapping[str, Any]) -> str | None:
-    path = record["data"]["path"]
-    if path is None or record["python_models"] or record["python_options"]:
-        return None
-    models = []
-    for name, text in record["models"].items():
-        if name != text and not _TYPEABLE_NAME.fullmatch(name):
-            return None
-        models.append(text if name == text else f"{name}: {text}")
-    response = {"response": record["y"]} if record["y"] else {}
-    return spell_command(path, {**response, **_options_to_repeat(record), **added}, models, verb)
-
-
-def _literal(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | list) else repr(value)
-
-
-def _python(record: StudyRecord) -> str:
-    def line(start: str, value: Any, is_object: bool) -> str:
-        return f"{start}...,  # {value}" if is_object else f"{start}{_literal(value)},"
-
-    data = record["data"]
-    table = f"the table of {data['rows']:,} rows and {data['columns']:,} columns"
-    keywords = ({"y": record["y"]} if record["y"] else {}) | _options_to_repeat(record)
-    arguments = [
-        "{",
-        *(
-            line(f"    {_literal(name)}: ", text, name in record["python_models"])
-            for name, text in record["models"].items()
-        ),
-        "},",
-        line("", data["path"] or table, data["path"] is None),
-        *(line(f"{k}=", value, k in record["python_options"]) for k, value in keywords.items()),
-    ]
-    return "\n".join(
-        ["outfold.cross_validate(", *(f"    {argument}" for argument in arguments), ")"]
-    )
 
 
 def provenance(record: StudyRecord) -> dict[str, str]:

@@ -13,9 +13,10 @@ from outfold.display.tables import Shown
 from outfold.report.checksums import archive_with_checksum
 from outfold.report.digits import error_digits
 from outfold.report.exhibits.exhibit import Exhibit
-from outfold.report.reproduce import StudyRecord, provenance, reproduction
+from outfold.report.reproduce import provenance, reproduction
 from outfold.report.summary_tables import further_tables
 from outfold.report.wording import basis, heading, verdict
+from outfold.study.record import StudyRecord
 from outfold.summary.schema import Summary
 from outfold.summary.wording import leading_models
 
