@@ -9,7 +9,6 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from outfold.api.learning_curve import refuse_options
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.errors import ModelError, Note, OutfoldError, SplitError, list_some, shorten
 from outfold.data.frames import FrameKind, export_frame, load_table
@@ -100,14 +99,13 @@ def jackknife(
         OutfoldError: For bad input, with the fault and its remedy.
     """
     spec = StudySpec(model, data, y, options)
-    settled = spec.options
+    spec.options.refuse(_UNUSED, "jackknife")
     if not callable(statistic):
         raise OutfoldError(
             f"The first argument must be a function, not {shorten(repr(statistic))}. Write, say, "
             "jackknife(lambda fitted: fitted.predict(new), data, model='y ~ x')."
         )
-    refuse_options(settled, "jackknife", _UNUSED)
-    table = load_table(data, settled.reading)
+    table = load_table(data, spec.options.reading)
     study = _plan(spec, table)
     folds, arguments = _folds(study), _argument_count(statistic)
 
@@ -120,7 +118,7 @@ def jackknife(
 
     whole, notes = evaluate(folds.count), study_notes(study)
     without = np.full((folds.count, len(whole)), np.nan)
-    with ProgressBar(["jackknife"], settled.progress) as bar:
+    with ProgressBar(["jackknife"], spec.options.progress) as bar:
         bar.start(folds.count)
         for split in range(folds.count):
             try:
@@ -133,17 +131,17 @@ def jackknife(
     values, sizes = np.array(list(whole.values())), fold_sizes(folds, study.rows)
     se = jackknife_se(values, without, sizes)
     notes += _validity_notes(study, list(whole), values, without, se)
-    half = se * quantile(settled.level, sizes.shape[1] - 1)
+    half = se * quantile(spec.options.level, sizes.shape[1] - 1)
     lines = zip(whole, *map(finite_list, (values, se, values - half, values + half)), strict=True)
     keys = ("name", "estimate", "se", "lower", "upper")
     estimates = [dict(zip(keys, line, strict=True)) for line in lines]
-    return Jackknife(estimates, settled.level, notes, study.kind)
+    return Jackknife(estimates, spec.options.level, notes, study.kind)
 
 
 def _plan(spec: StudySpec, table: Table) -> Study:
     """Return the study of the one model or, without one, of a constant, for its rows and folds."""
     if spec.models is None:
-        refuse_options(spec.options, "jackknife without a model", _FOR_MODELS)
+        spec.options.refuse(_FOR_MODELS, "jackknife without a model")
         if spec.y is not None:
             raise OutfoldError("jackknife without a model does not take y. Make it a column.")
         return plan_study(replace(spec, models="~ 1", y=np.zeros(table.frame.height)), table)

@@ -15,7 +15,6 @@ from outfold.data.frames import FrameKind, export_frame
 from outfold.display.blocks import blocks_text
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
-from outfold.options.study import Options
 from outfold.report.learning_curve import curve_blocks, draw_curve
 from outfold.report.progress import ProgressBar
 from outfold.study.plan import Study, plan_study
@@ -92,13 +91,13 @@ def learning_curve(
         OutfoldError: For bad input, with the fault and its remedy.
     """
     spec = StudySpec(models, data, y, options)
-    settled, shares = spec.options, _shares(sizes)
-    refuse_options(settled, "learning_curve", _UNUSED)
+    spec.options.refuse(_UNUSED, "learning_curve")
+    shares = _shares(sizes)
     study = plan_study(spec)
     _check_folds(study)
     points, notes, rows, losses = [], study_notes(study), [], []
     names = [candidate.name for candidate in study.candidates]
-    with ProgressBar(names, settled.progress) as bar, open_engine(study, bar) as engine:
+    with ProgressBar(names, spec.options.progress) as bar, open_engine(study, bar) as engine:
         for share in shares:
             size, held_out = run_thinned(study, engine, share)
             scored = ScoredStudy(study, held_out)
@@ -120,20 +119,12 @@ def learning_curve(
         rows=len(study.data),
         loss_title=study.setting.loss.title,
         higher_is_better=study.setting.loss.higher_is_better,
-        level=settled.level,
+        level=spec.options.level,
         points=sorted(points, key=lambda point: names.index(point["model"])),
         bias=_fold_bias(study, rows, np.array(losses)),
         notes=notes,
     )
     return LearningCurve(summary, study.kind)
-
-
-def refuse_options(options: Options, caller: str, names: Sequence[str]) -> None:
-    """Refuse the options of ``cross_validate`` that mean nothing to another function."""
-    for name in names:
-        value = getattr(options, name)
-        if value is not None and not (isinstance(value, tuple) and not value):
-            raise OutfoldError(f"{caller} does not take {name}=. Remove it.")
 
 
 def _shares(sizes: Any) -> list[float]:

@@ -11,7 +11,7 @@ from typing import NoReturn
 from outfold.base.errors import OutfoldError
 from outfold.display.text import paragraph, printable
 
-READER_LEFT, BAD_INPUT, INTERRUPTED = 1, 2, 130
+READER_LEFT, BAD_INPUT, INTERRUPTED = 1, 2, 130  # Exit statuses; 130 is the shell's for Ctrl-C.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

@@ -47,8 +47,6 @@ Models:
   given(COLUMN, rate=, rebase=), product(COUNT, SIZE), cap(M, at=, per=)
 """
 
-DEFINITE_LEAK = 3
-
 AUDIT_EXAMPLES = """\b
 Examples:
   outfold audit policies.csv --family poisson --exposure years -m 'boost(claims ~ age + area)'
@@ -58,21 +56,13 @@ It takes the arguments of compare, and writes no files. It exits with 3 for a de
 that is wrong whatever the model is for. Repeated groups and time order never are.
 """
 
-_MODELS = (
-    "base: claims ~ area + fuel + power + age + bonus",
-    "smooth: base - age + s(age)",
-    "banded: base - age + band(age)",
-    "postcode: smooth + random(postcode)",
-    "boost: boost(base, max_depth=3)",
-)
-_OPTIONS = {"family": "poisson", "exposure": "years", "group": "policy"}
-
 REPORT_EXAMPLES = """\b
 Examples:
   outfold report run
   outfold report run --report review.html
   outfold report run --report tables.xlsx --predictions held_out.csv
 """
+
 PREDICT_EXAMPLES = """\b
 Examples:
   outfold predict run renewals.csv > scored.csv
@@ -81,8 +71,6 @@ Examples:
 The output has every row and column of NEW as written, between a row number and the prediction.
 Numbers and dates in NEW are read as they were in training, unless an option says otherwise.
 """
-
-Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder that --out has written.")]
 
 TARIFF_EXAMPLES = """\b
 Examples:
@@ -93,14 +81,34 @@ Under a log link, a risk's rate is the base rate times its line in each table. T
 sheet that prices one risk with live formulas.
 """
 
-Base = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COLUMN=VALUE", help="A base level (default: the heaviest). Repeatable."),
-]
-Out = Annotated[
+DEFINITE_LEAK = 3  # The exit status of an audit that finds one.
+
+_DEMO_MODELS = (
+    "base: claims ~ area + fuel + power + age + bonus",
+    "smooth: base - age + s(age)",
+    "banded: base - age + band(age)",
+    "postcode: smooth + random(postcode)",
+    "boost: boost(base, max_depth=3)",
+)
+_DEMO_OPTIONS = {"family": "poisson", "exposure": "years", "group": "policy"}
+
+
+def _option(metavar: str, text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text)
+
+
+ModelName = Annotated[
     str | None,
-    typer.Option(metavar="FILE", help="Write .xlsx, .csv or .json, instead of a summary."),
+    _option("NAME", "The model (default: the best, unless a leak is suspected).", "--model", "-m"),
 ]
+RunData = Annotated[
+    str | None, _option("FILE", "The run's own data, if it has moved and a refit needs it.")
+]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder that --out has written.")]
+Base = Annotated[
+    list[str] | None, _option("COLUMN=VALUE", "A base level (default: the heaviest). Repeatable.")
+]
+Out = Annotated[str | None, _option("FILE", "Write .xlsx, .csv or .json, instead of a summary.")]
 
 app = typer.Typer(
     add_completion=False,
@@ -170,12 +178,8 @@ def audit(data: Data, models: Models = None, as_json: AsJson = False, **options:
 
 
 def demo(
-    save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the simulated data, as CSV.")
-    ] = None,
-    report: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Also write a report (.html or .xlsx).")
-    ] = None,
+    save: Annotated[Path | None, _option("FILE", "Also write the simulated data, as CSV.")] = None,
+    report: Annotated[str | None, _option("FILE", "Also write a report (.html or .xlsx).")] = None,
     overwrite: Overwrite = False,
     detail: Detail = False,
 ) -> None:
@@ -196,7 +200,7 @@ def demo(
             file.write(content)
     rows = f"{portfolio.height:,} years of motor policies"
     print(f"Simulated: {rows}, and their claims.\n", file=sys.stderr)
-    spec = StudySpec(list(_MODELS), save or portfolio, keywords=_OPTIONS)
+    spec = StudySpec(list(_DEMO_MODELS), save or portfolio, keywords=_DEMO_OPTIONS)
     show(validate(spec.with_options(report=report, overwrite=overwrite)), detail=detail)
     name = str(save or "motor.csv")
     print("\nThe same comparison, as you would run it on a file:\n")
@@ -207,19 +211,6 @@ def demo(
         print("\nFor the report, run: outfold demo --report review.html")
     else:
         print(f"\nThe report is in {report}")
-
-
-def _option(metavar: str, text: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text)
-
-
-ModelName = Annotated[
-    str | None,
-    _option("NAME", "The model (default: the best, unless a leak is suspected).", "--model", "-m"),
-]
-RunData = Annotated[
-    str | None, _option("FILE", "The run's own data, if it has moved and a refit needs it.")
-]
 
 
 def report(
@@ -316,7 +307,7 @@ def tariff(
         target = TariffFile(user_path(out), [data, result.backing.data_file, run_file], overwrite)
         target.check()
     fitted = model_to_tabulate(result, model, data)
-    rating = fitted.rating_table(_read_pairs(base or (), list(fitted.inputs)))
+    rating = fitted.rating_table(_base_levels(base or (), list(fitted.inputs)))
     facts, blocks = facts_of(result, fitted), list(rating.blocks(tables=target is None))
     if PRICES_MOVED in facts:
         blocks.append(Block(PRICES_MOVED, facts[PRICES_MOVED]))
@@ -327,16 +318,17 @@ def tariff(
     print(blocks_text(blocks), closing, sep="\n\n")
 
 
-def _read_pairs(pairs: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
+def _base_levels(pairs: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
     """Return the value of each column. Both may hold an equals sign."""
     levels: dict[str, str] = {}
     for pair in pairs:
         named = max(
             (name for name in columns if pair.startswith(f"{name}=")), key=len, default=None
         )
-        name, sign, value = (
-            pair.partition("=") if named is None else (named, "=", pair[len(named) + 1 :])
-        )
+        if named is None:
+            name, sign, value = pair.partition("=")
+        else:
+            name, sign, value = named, "=", pair.removeprefix(f"{named}=")
         if not (name and sign):
             raise OutfoldError(
                 f"--base {shorten(pair)!r} lacks a column or a value. Write it as in --base age=40."

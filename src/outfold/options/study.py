@@ -358,6 +358,13 @@ class Options:
         reading = {name: given.pop(name) for name in declarations(ReadOptions) if name in given}
         return cls(**given, reading=ReadOptions(**reading))
 
+    def refuse(self, names: Sequence[str], caller: str) -> None:
+        """Refuse those options of ``cross_validate`` that mean nothing to another function."""
+        for name in names:
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, tuple) and not value):
+                raise OutfoldError(f"{caller} does not take {name}=. Remove it.")
+
 
 DECLARED = declarations(Options, ReadOptions)
 

@@ -22,6 +22,7 @@ from outfold.summary.summarise import with_coefficients, with_ranking_limits
 from outfold.summary.wording import leading_models
 
 FORMAT = 3
+"""Of saved runs. Format 2 added the final models, and 3 gave those a schema of their own."""
 
 
 class ModelFile(NamedTuple):

@@ -279,17 +279,17 @@ def _within(codes: np.ndarray, count: int) -> bool:
     return is_list and (not len(codes) or (codes.min() >= 0 and int(codes.max()) < count))
 
 
-def suits(evidence: EffectInputs, model: Additive) -> bool:
-    """Return whether the evidence could be on this model."""
+def suits(inputs: EffectInputs, model: Additive) -> bool:
+    """Return whether the inputs of the effects could belong to this model."""
     tables = {label: summands[0].columns for label, summands in tables_of(model).items()}
     widths = [len(part.fit.solution.coefficients) for part in model.parts]
     return (
-        {label: cells.columns for label, cells in evidence.tables.items()} == tables
-        and [cells.columns for cells in evidence.profiles] == profiles_of(model)
-        and [*map(len, evidence.expected)] in ([], [*map(len, evidence.profiles)])
+        {label: cells.columns for label, cells in inputs.tables.items()} == tables
+        and [cells.columns for cells in inputs.profiles] == profiles_of(model)
+        and [*map(len, inputs.expected)] in ([], [*map(len, inputs.profiles)])
         and all(
             isinstance(spread, str)
             or {*map(len, (spread.root, spread.alone, spread.usual))} == {width}
-            for spread, width in zip(evidence.uncertainties, widths, strict=True)
+            for spread, width in zip(inputs.uncertainties, widths, strict=True)
         )
     )
