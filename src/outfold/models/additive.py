@@ -31,6 +31,9 @@ from outfold.terms.term import Term, TermColumns, crossed
 IS_GIVEN = "it is a column of predictions made elsewhere"
 NOT_LINEAR = "it is not a sum of terms that can be read off, as outfold's linear models are"
 
+_NEGLIGIBLE_SHARE = 1e-9  # Less of a direction than this, in idle terms, is rounding error.
+_ON_BOUNDARY = 1e-6  # A row this near a separating plane is on it, and has a finite prediction.
+
 
 @dataclass(frozen=True, eq=False)
 class LinearPredictor:
@@ -75,7 +78,9 @@ class Summand:
     @property
     def is_learned(self) -> bool:
         """Whether its own columns were learned from the response."""
-        return any(call in self.variables for one in self.part.learned for call in one.calls)
+        return any(
+            call in self.variables for columns in self.part.learned for call in columns.calls
+        )
 
     @property
     def is_flag(self) -> bool:
@@ -88,7 +93,9 @@ class Summand:
         if not isinstance(self.term, Term) or self.is_learned:
             return False
         solution = self.part.fit.solution
-        return not any(one[self.span].any() for one in (solution.coefficients, *solution.limits))
+        return not any(
+            vector[self.span].any() for vector in (solution.coefficients, *solution.limits)
+        )
 
     @cached_property
     def state(self) -> dict[Node, Any]:
@@ -115,7 +122,7 @@ class Summand:
         slots = 0 if columns.slots is None else columns.slots
         pairs = zip(by_product, columns.products, strict=True)
         return np.asarray(
-            sum(effects[slots] * (1 if one is None else one) for effects, one in pairs)
+            sum(effects[slots] * (1 if product is None else product) for effects, product in pairs)
         )
 
     def values(self, columns: TermColumns) -> Vector:
@@ -153,16 +160,16 @@ class Additive:
     @cached_property
     def by_column(self) -> dict[str, list[Summand]]:
         """The active summands that read each column."""
-        found: dict[str, list[Summand]] = {}
+        readers: dict[str, list[Summand]] = {}
         for summand in self.active:
             for column in summand.columns:
-                found.setdefault(column, []).append(summand)
-        return found
+                readers.setdefault(column, []).append(summand)
+        return readers
 
     @cached_property
     def undetermined(self) -> dict[LinearPredictor, Matrix]:
         """Each part's directions that the training rows leave open, once idle terms are dropped."""
-        found = {}
+        directions = {}
         for part in self.parts:
             solution = part.fit.solution
             is_idle = np.zeros(len(solution.coefficients), dtype=bool)
@@ -171,12 +178,14 @@ class Additive:
                     is_idle[summand.span] = True
             unknown = np.empty((0, len(is_idle))) if solution.unknown is None else solution.unknown
             sizes = np.abs(unknown).reshape(-1, len(is_idle))
-            found[part] = unknown[sizes @ is_idle <= 1e-9 * sizes.sum(axis=1)]
-        return found
+            directions[part] = unknown[sizes @ is_idle <= _NEGLIGIBLE_SHARE * sizes.sum(axis=1)]
+        return directions
 
     def reading(self, columns: Sequence[str]) -> list[Summand]:
         """Return the active summands that read any of the columns."""
-        return list(dict.fromkeys(one for name in columns for one in self.by_column.get(name, ())))
+        return list(
+            dict.fromkeys(summand for name in columns for summand in self.by_column.get(name, ()))
+        )
 
     def _summands_of(self, part: LinearPredictor) -> Iterator[Summand]:
         encoder, flagged = part.fit.encoder, {missing_flag(name): name for name in self.filled}
@@ -206,12 +215,16 @@ class Additive:
             fixed[:intercept] = 1
             total += part.multiplier * float(fixed @ solution.coefficients)
             sides = [float(fixed @ direction) for direction in solution.limits]
-            for summand in (one for one in self.summands if one.part is part and not one.is_idle):
+            for summand in self.summands:
+                if summand.part is not part or summand.is_idle:
+                    continue
                 columns = summand.at(self.rows({name: point[name] for name in summand.columns}))
                 total += summand.values(columns).item()
-                for at, direction in enumerate(solution.limits):
-                    sides[at] += summand.moves(columns, direction).item()
-            total += next((math.copysign(math.inf, side) for side in sides if abs(side) > 1e-6), 0)
+                for limit, direction in enumerate(solution.limits):
+                    sides[limit] += summand.moves(columns, direction).item()
+            total += next(
+                (math.copysign(math.inf, side) for side in sides if abs(side) > _ON_BOUNDARY), 0
+            )
         return total
 
     def mean(self, total: float) -> float:
@@ -261,7 +274,7 @@ def as_additive(fitted: Fitted, filled: frozenset[str]) -> Additive | str:
                 return inner
             if isinstance(fitted, Scaled):
                 return inner.scaled(fitted.factor)
-            parts = (replace(one, learned=(fitted.columns, *one.learned)) for one in inner.parts)
+            parts = (replace(part, learned=(fitted.columns, *part.learned)) for part in inner.parts)
             return replace(inner, parts=tuple(parts))
     return NOT_LINEAR
 
@@ -281,13 +294,13 @@ def _of_linear(fit: LinearFit) -> Additive:
 def _of_product(fit: ProductFit, filled: frozenset[str]) -> Additive | str:
     parts, constant = list[LinearPredictor](), _log(fit.paid_share)
     for name, stage in (("count", fit.count), ("size", fit.size)):
-        found = as_additive(stage, filled)
-        if isinstance(found, str):
+        additive = as_additive(stage, filled)
+        if isinstance(additive, str):
             return f"its model of the {name} is not a sum of terms"
-        if found.link != "log":
+        if additive.link != "log":
             return f"its model of the {name} has no log link, so the two models do not multiply out"
-        parts += [replace(part, name=name) for part in found.parts]
-        constant += found.constant
+        parts += [replace(part, name=name) for part in additive.parts]
+        constant += additive.constant
     return Additive(tuple(parts), "log", constant, filled=filled)
 
 

@@ -77,7 +77,7 @@ def _count_of_claims(
                 "per=claim needs a count of claims. Name it with --exposure, or remove per=claim."
             )
         return None
-    if per == "claim" or exposure in context.outcomes:
+    if per == "claim" or context.exposure_counts_claims:
         return exposure
     models_sizes = (family.power or 0) >= 2  # A family with no zeros, such as the gamma.
     return exposure if models_sizes and _counts_claims(exposure, context) else None
@@ -177,10 +177,10 @@ class Capped(WrappingLearner):
 
     def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
         results = self.model.fit_splits([self.model], splits.derive(self.capping))
-        for at, (whole, capped) in enumerate(splits.totals((), self.capping.totals).tolist()):
-            if isinstance(found := results[at], SplitFit):
+        for position, (whole, capped) in enumerate(splits.totals((), self.capping.totals).tolist()):
+            if isinstance(result := results[position], SplitFit):
                 scale = partial(self._scaled, whole=whole, capped=capped)
-                results[at] = found.wrapped(scale, same_predictions=False)
+                results[position] = result.wrapped(scale, same_predictions=False)
         return results
 
     def _scaled(self, fit: Fitted, whole: float, capped: float) -> Fitted:

@@ -17,16 +17,16 @@ from outfold.folds.splitter import Inputs, Splitter
 from outfold.learners.external.input_forms import StoredInputs
 from outfold.learners.external.inputs import FrameStyle
 from outfold.learners.selection.inner_folds import InnerFolds
-from outfold.models.lags import Lag
+from outfold.models.lags import Lag, is_lag
 from outfold.models.spelling import read_family, read_scheme
 from outfold.solvers.families import Family
 from outfold.solvers.objective import Link, Objective
 from outfold.terms.formula import Formula, build_formula, read_response, split_formula
-from outfold.terms.nodes import Call, Name, Node, columns_in
+from outfold.terms.nodes import Name, Node, columns_in
 from outfold.terms.typed_values import TypedValues
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Context:
     """``dot`` lists the columns that ``.`` stands for, and ``incomplete`` the filled numbers."""
 
@@ -50,13 +50,10 @@ class Context:
     """That ``X``, if no table can hold it."""
     splitter_inputs: Inputs | None = None
     """The way to the arguments of a user's splitter."""
-    markers: set[str] = field(default_factory=set)
-    """The columns that inner fold schemes read, gathered as models are built."""
-    lags: dict[str, Lag] = field(default_factory=dict)
-    """The lagged columns that the formulas ask for, gathered likewise."""
-    outcomes: set[str] = field(default_factory=set)
-    """The columns besides the response that a part of a model predicts."""
+    exposure_counts_claims: bool = False
+    """Whether the model is the size in a product, whose exposure is the count."""
     _formulas: dict[Node, Formula] = field(default_factory=dict, init=False)
+    """Each formula that has been built, since a sweep may ask for one thousands of times."""
 
     def formula(
         self, node: Node, *, keeps_gaps: bool = False, takes_stored: bool = False
@@ -79,8 +76,8 @@ class Context:
         if keeps_gaps:
             filled = tuple(name for call in formula.from_response for name in columns_in(call))
         flags = [missing_flag(name) for name in dict.fromkeys(filled) if name in self.incomplete]
-        for taken in self.names.columns.keys() & flags:
-            raise ModelError(f"--missing fill needs the name {taken!r} for a flag. Rename it.")
+        if taken := [flag for flag in flags if flag in self.names.columns]:
+            raise ModelError(f"--missing fill needs the name {taken[0]!r} for a flag. Rename it.")
         return formula.with_terms([*formula.terms, *((Name(flag),) for flag in flags)])
 
     def has_gaps(self, name: str) -> bool:
@@ -93,12 +90,23 @@ class Context:
     def _build(self, node: Node) -> Formula:
         left, right = split_formula(node)
         scale = None if left is None else read_response(left)[1]
-        right = right.rewrite(self._lag_as_column)
+        lag_sources: dict[str, str] = {}
+
+        def lag_as_column(part: Node) -> Node | None:
+            if not is_lag(part):
+                return None
+            lag = Lag.of(part, self.names, self.roles)
+            lag_sources[lag.label] = lag.column
+            return Name(lag.label)
+
+        def resolve(name: str) -> str:
+            return name if name in lag_sources else self.names.resolve(name)
+
+        right = right.rewrite(lag_as_column)
         formula = build_formula(
-            right, self.roles.response, scale, self._resolve, self.dot, self.table.frame
+            right, self.roles.response, scale, resolve, self.dot, self.table.frame
         )
-        sources = {label: lag.column for label, lag in self.lags.items()}
-        formula = TypedValues(self.table, sources).formula(formula)
+        formula = TypedValues(self.table, lag_sources).formula(formula)
         for offset in formula.offsets:
             if list(columns_in(offset)) == [self.roles.exposure]:
                 raise ModelError(
@@ -106,16 +114,6 @@ class Context:
                     "Remove the offset: --exposure already handles it."
                 )
         return formula
-
-    def _lag_as_column(self, node: Node) -> Node | None:
-        if not (isinstance(node, Call) and node.function == "lag"):
-            return None
-        lag = Lag.of(node, self.names, self.roles)
-        self.lags[lag.label] = lag
-        return Name(lag.label)
-
-    def _resolve(self, name: str) -> str:
-        return name if name in self.lags else self.names.resolve(name)
 
     def objective(self, formula: Formula, family: Any = None, link: Any = None) -> Objective:
         """Return the model's family and link. A transformed response means least squares."""
@@ -140,5 +138,4 @@ class Context:
             return scheme.k
         if isinstance(scheme, Splitter) and not scheme.splits_any_rows:
             raise ModelError("Inner folds cannot be a list of rows. Give a number or a scheme.")
-        self.markers.update(scheme.markers())
         return scheme.seeing(self.splitter_inputs) if isinstance(scheme, Splitter) else scheme

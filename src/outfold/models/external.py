@@ -67,9 +67,9 @@ class Estimator(OpenModel):
         return [spell(self.estimator), *super().arguments()]
 
     def detached(self) -> Self:
-        other = super().detached()
-        other.estimator = exact_copy(self.estimator)
-        return other
+        duplicate = super().detached()
+        duplicate.estimator = exact_copy(self.estimator)
+        return duplicate
 
     def named_family(self) -> Any:
         return "binomial" if self.classifies() else None
@@ -84,8 +84,10 @@ class Estimator(OpenModel):
         finder = GapFinder(columns, context.style, context.has_gaps)
         keeps_gaps = context.keeps_gaps and finder.are_handled(template)
         formula = context.formula(self.node, keeps_gaps=keeps_gaps, takes_stored=True)
-        feed = _feed(self.encode, InputTags.of(template), self.node, context)
-        learner = EstimatorLearner(formula, keeps_gaps, template, feed, context.labels, keeps_fit)
+        chooser = _input_chooser(self.encode, InputTags.of(template), self.node, context)
+        learner = EstimatorLearner(
+            formula, keeps_gaps, template, chooser, context.labels, keeps_fit
+        )
         return with_learned_terms(learner, context.objective(formula))
 
     def _template(self) -> tuple[Any, bool]:
@@ -132,11 +134,11 @@ class Function(FormulaModel):
     def build(self, context: Context) -> Learner:
         formula = context.formula(self.node, takes_stored=True)
         needs = InputTags("texts" if context.is_texts else "table")
-        feed = _feed(self.encode, needs, self.node, context)
+        chooser = _input_chooser(self.encode, needs, self.node, context)
         columns, role_values = context.roles.columns(), {}
         for role in role_parameters(self.function).keys() & {"group", "time"} & columns.keys():
             role_values[role] = context.table.column(columns[role]).to_numpy()
-        learner = FunctionLearner(formula, False, self.function, feed, role_values)
+        learner = FunctionLearner(formula, False, self.function, chooser, role_values)
         return with_learned_terms(learner, context.objective(formula))
 
 
@@ -151,7 +153,7 @@ def _with_params(estimator: Any, params: Mapping[str, Any]) -> Any:
     return estimator
 
 
-def _feed(encode: Any, needs: InputTags, node: Node, context: Context) -> InputChooser:
+def _input_chooser(encode: Any, needs: InputTags, node: Node, context: Context) -> InputChooser:
     encoding = None
     if encode is not None:
         encoding = cast(Encoding, one_of(encode, "encode", get_args(Encoding)))

@@ -25,6 +25,8 @@ from outfold.terms.nodes import Name
 
 _FAR_FROM_A_CHANCE = 1.5
 """The distance from a half of 2 and -1. A linear model's chances stray less far beyond 0 and 1."""
+_IN_STEP = 0.7
+"""A total grows as the exposure to the power 1, and a rate to the power 0. This parts the two."""
 
 
 @dataclass(eq=False, repr=False)
@@ -112,7 +114,7 @@ class GivenLearner(Learner):
         if self.rebase and data.classes:
             raise ModelError("rebase would scale chances past 1. Remove it, or fit an intercept.")
         limits, name = self._exposure_power(data), quote_name(self.column)
-        if self.rate is None and limits is not None and limits[1] < 0.7:
+        if self.rate is None and limits is not None and limits[1] < _IN_STEP:
             raise ModelError(
                 f"given({name}) is read as a total, but it does not grow in step with the exposure "
                 f"{data.roles.exposure!r}. If it is per unit of exposure, as an annual premium is, "
@@ -120,10 +122,9 @@ class GivenLearner(Learner):
             )
 
     def _exposure_power(self, data: Dataset) -> tuple[float, float] | None:
-        values, exposure = (
-            Evaluator(data.features).finite_numbers(Name(self.column)),
-            data.features.exposure,
-        )
+        """Return limits for the power of the exposure at which the column grows, if known."""
+        values = Evaluator(data.features).finite_numbers(Name(self.column))
+        exposure = data.features.exposure
         with np.errstate(all="ignore"):
             return None if exposure is None else exposure_power(np.log(values), exposure)
 
@@ -138,7 +139,11 @@ class GivenLearner(Learner):
                 f"the model {formula}."
             )
             cautions.append(("convention", message))
-        if self.rate and (limits := self._exposure_power(data)) is not None and limits[0] > 0.7:
+        if (
+            self.rate
+            and (limits := self._exposure_power(data)) is not None
+            and limits[0] > _IN_STEP
+        ):
             message = (
                 f"{self.column!r} grows in step with the exposure, as a total would. If it is "
                 "one, remove rate=true."

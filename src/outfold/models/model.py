@@ -49,7 +49,9 @@ class Sweep:
                 values = tuple(only)
         if not values:
             raise ModelError("A sweep needs at least one value.")
-        self.values = tuple(v.item() if isinstance(v, np.generic) else v for v in values)
+        self.values = tuple(
+            value.item() if isinstance(value, np.generic) else value for value in values
+        )
         self.texts = tuple(texts) or tuple(map(spell, self.values))
 
     def __repr__(self) -> str:
@@ -89,7 +91,8 @@ def _default_texts(kind: type) -> dict[str, str]:
 @cache
 def _setting_names(kind: "type[Model]") -> tuple[str, ...]:
     """Return the fields that are settings, in the order of the signature."""
-    arguments = sorted((f for f in fields(kind) if f.init), key=lambda f: f.kw_only is True)
+    arguments = [argument for argument in fields(kind) if argument.init]
+    arguments.sort(key=lambda argument: argument.kw_only is True)
     return tuple(argument.name for argument in arguments if argument.name not in kind.part_names)
 
 
@@ -164,13 +167,13 @@ class Model(ABC):
 
     def replace(self, parts: Iterable[Any] | None = None, /, **settings: Any) -> Self:
         """Return an unfitted copy with other parts or settings."""
-        other = copy.copy(self)
-        vars(other).pop("fitted_", None)
+        changed = copy.copy(self)
+        vars(changed).pop("fitted_", None)
         if parts is not None:
-            other._set_parts(parts)
+            changed._set_parts(parts)
         for name, value in settings.items():
-            other._set_setting(name, value)
-        return other
+            changed._set_setting(name, value)
+        return changed
 
     def detached(self) -> Self:
         """Return a copy that no later change to this model or its settings can affect."""

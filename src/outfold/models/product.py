@@ -69,24 +69,25 @@ class Product(Model):
 
     def build(self, context: Context) -> Learner:
         column, roles = self._count_column(context), context.roles
-        context.markers.add(column)
-        context.outcomes.add(column)
         dot = tuple(name for name in context.dot if name != column)
-        stages = (
-            (replace(roles, response=column), Family("poisson")),
-            (replace(roles, exposure=column), Family("gamma")),
+        of_count = replace(
+            context, dot=dot, roles=replace(roles, response=column), family=Family("poisson")
         )
-        learners, losses = list[Learner](), []
-        parts = self.count, _given_per_claim(self.size)
-        for part, (part_roles, family) in zip(parts, stages, strict=True):
-            learners.append(part.build(replace(context, roles=part_roles, family=family, dot=dot)))
-            losses.append(Loss.of_family(read_family(part.named_family() or family)))
-        if clashes := {column, roles.response}.intersection(columns_of(learners)):
+        of_size = replace(
+            context,
+            dot=dot,
+            roles=replace(roles, exposure=column),
+            family=Family("gamma"),
+            exposure_counts_claims=True,
+        )
+        count, count_loss = _learner_and_loss(self.count, of_count)
+        size, size_loss = _learner_and_loss(_given_per_claim(self.size), of_size)
+        if clashes := {column, roles.response}.intersection(columns_of([count, size])):
             raise ModelError(
                 f"product() predicts {min(clashes)!r}, so that cannot be one of its predictors. "
                 "Remove it."
             )
-        return ProductLearner(learners[0], learners[1], Claims(column), (losses[0], losses[1]))
+        return ProductLearner(count, size, Claims(column), (count_loss, size_loss))
 
     def _count_column(self, context: Context) -> str:
         lefts = [split_formula(formula)[0] for formula in self.count.response_formulas()]
@@ -106,6 +107,11 @@ class Product(Model):
                 f"{quote_name(context.roles.response)} ~ x)."
             )
         return names.pop()
+
+
+def _learner_and_loss(part: Model, context: Context) -> tuple[Learner, Loss]:
+    """Return the learner of one part of a product, and the loss by which it tunes."""
+    return part.build(context), Loss.of_family(read_family(part.named_family() or context.family))
 
 
 def _given_per_claim(size: Any) -> Any:
@@ -237,6 +243,9 @@ def _side_by_side(parts: Mapping[str, Coefficients | None]) -> Coefficients | No
         np.concatenate([part.stable for part in linear.values()]),
         " and ".join(dict.fromkeys(part.link for part in linear.values())),
         tuple(0 if part is None else len(part.names) for part in parts.values()),
+        random_terms=frozenset(
+            f"{name}: {term}" for name, part in linear.items() for term in part.random_terms
+        ),
     )
 
 

@@ -32,7 +32,9 @@ from outfold.terms.nodes import (
 from outfold.terms.syntax import LONGEST_TEXT, parse
 
 PREDICTION_COLUMNS = ("row", "repeat", "fold", "observed")
+"""The other columns of the table of predictions, whose names no model may take."""
 MOST_WRAPPERS = 6
+"""How deeply models may be nested. Each level multiplies the number of fits."""
 
 _PUBLIC = [
     public_object(name)
@@ -48,7 +50,7 @@ _NAMED = re.compile(r"\s*(?:([\w.]+)\s*:|([^~:`(]+?)\s*:\s)(.*)", re.DOTALL)
 
 def read_models(models: Any, names: Names) -> dict[str, Model]:
     """Return the models by name. An earlier model's name is replaced by its formula."""
-    reader = _Reader(names)
+    reader = _ModelReader(names)
     for name, value in _named(models):
         model = reader.model(value)
         if name is None:
@@ -70,11 +72,11 @@ def formulas_in(model: Model) -> Iterator[Node]:
         yield from formulas_in(part) if isinstance(part, Model) else (part,)
 
 
-def _own_formulas(model: Model) -> Iterator[Node]:
+def _formulas_but_starts(model: Model) -> Iterator[Node]:
     """Yield a model's formulas, without those of a model that it only starts from."""
     if model.wraps:
         for part in model.parts:
-            yield from _own_formulas(part)
+            yield from _formulas_but_starts(part)
     else:
         yield from model.parts[:1]
 
@@ -105,7 +107,9 @@ def _depth(model: Model) -> int:
     return max((1 + _depth(part) for part in model.parts if isinstance(part, Model)), default=0)
 
 
-class _Reader:
+class _ModelReader:
+    """Reads models in turn, so that each may refer by name to the ``earlier`` ones."""
+
     def __init__(self, names: Names) -> None:
         self.names, self.earlier = names, dict[str, Model]()
 
@@ -133,7 +137,7 @@ class _Reader:
             parts = [self.formula(part, model.word) for part in model.parts[:1]]
             parts += [self.model(start, whole=True) for start in model.parts[1:]]
         model = model.replace(parts)
-        if _depth(model) > MOST_WRAPPERS:  # Each level multiplies the number of fits.
+        if _depth(model) > MOST_WRAPPERS:
             raise ModelError(
                 f"{model.word}() is nested more than {MOST_WRAPPERS} wrappers deep. "
                 "List the candidates in one choose() instead."
@@ -141,6 +145,7 @@ class _Reader:
         return model
 
     def formula(self, value: Any, word: str) -> Node:
+        """Return the formula of a model ``word``, with earlier models' names written out."""
         if isinstance(value, str | Text):
             value = parse(value.value if isinstance(value, Text) else value)
         if not isinstance(value, Node) or (isinstance(value, Call) and value.function in _BY_WORD):
@@ -173,7 +178,7 @@ class _Reader:
         return parse(str(whole)) if lefts else whole  # Parsing again applies the limits on size.
 
     def _formula_of(self, name: str) -> Node:
-        formulas = set(_own_formulas(self.earlier[name]))
+        formulas = set(_formulas_but_starts(self.earlier[name]))
         if len(formulas) != 1:
             raise ModelError(
                 f"The model {name!r} has no single formula to stand for. Write it out."
@@ -188,7 +193,11 @@ def _construct(call: Call) -> Model:
             f"There is no model {shorten(call.function)!r}. {suggest(call.function, _BY_WORD)}"
         )
     parameters = list(inspect.signature(kind).parameters.values())
-    names = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    names = [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    ]
     listed: list[Node] = []
     if parameters[0].kind is inspect.Parameter.VAR_POSITIONAL:  # As in choose(a, b, c).
         pairs = list(zip(call.keywords, call.parts, strict=True))
@@ -199,7 +208,11 @@ def _construct(call: Call) -> Model:
     if "self" in nodes:
         raise ModelError(f"{call.function}() has no option 'self'. Remove it.")
     # Text gives its first argument even where Python has a default.
-    needed = [p.name for p in parameters if p is parameters[0] or p.default is p.empty]
+    needed = [
+        parameter.name
+        for parameter in parameters
+        if parameter is parameters[0] or parameter.default is parameter.empty
+    ]
     if missing := [name for name in needed if name in names and name not in nodes]:
         raise ModelError(
             f"{call.function}() needs its {missing[0]!r}, as in {call.function}({kind.example})."
@@ -221,5 +234,5 @@ def _argument(kind: type[Model], name: str, node: Node) -> Any:
     variants = expand(node)
     if len(variants) == 1:
         return constant(variants[0].model)
-    texts = [variant.suffix[1:-1] for variant in variants]  # As in family=tweedie({1.2, 1.5}).
+    texts = [variant.text for variant in variants]  # As in family=tweedie({1.2, 1.5}).
     return Sweep(*(constant(variant.model) for variant in variants), texts=texts)

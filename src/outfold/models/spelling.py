@@ -19,7 +19,6 @@ from outfold.solvers.families import Family
 from outfold.terms.nodes import Call, Name, Number, constant, named_arguments
 from outfold.terms.syntax import parse
 
-_SCHEMES = SCHEMES
 _SYNONYMS = {"normal": "gaussian", "logistic": "binomial", "bernoulli": "binomial"}
 
 
@@ -77,7 +76,7 @@ def read_scheme(value: Any) -> Scheme:
             f"There are no folds {shorten(node.function)!r}. {suggest(node.function, SCHEMES)} "
             f"For your own assignment, write column({Name(shorten(node.function))})."
         )
-    named = named_arguments(node, [one.name for one in fields(kind)])  # type: ignore[arg-type]
+    named = named_arguments(node, [option.name for option in fields(kind)])  # type: ignore[arg-type]
     if kind is FoldColumn and not named:
         raise SplitError("column() needs the name of the column that holds each row's fold.")
     settings = {name: constant(part) for name, part in named.items()}

@@ -16,12 +16,14 @@ from outfold.terms.functions import OPTIONS
 from outfold.terms.nodes import Braces, Call, Node, Number, Prefix, constant, named_arguments
 from outfold.terms.syntax import check_sweep_size
 
+# The settings that order a sweep by complexity, which the one-standard-error rule needs.
 _LARGER_IS_SIMPLER = {"penalty", "alpha", "k", "n_neighbors", "ccp_alpha", "min_share"}
 _LARGER_IS_SIMPLER |= {"min_samples_leaf", "min_samples_split", "min_child_samples"}
 _LARGER_IS_SIMPLER |= {"l2_regularization", "reg_alpha", "reg_lambda", "min_child_weight"}
 _LARGER_IS_SIMPLER |= {"min_data_in_leaf", "lambda_l1", "lambda_l2"}
 _SMALLER_IS_SIMPLER = {"degree", "df", "bands", "keep", "size", "at", "C", "learning_rate"}
 _SMALLER_IS_SIMPLER |= {"max_depth", "max_leaf_nodes", "num_leaves", "max_iter", "n_estimators"}
+_SIGN_OF_COMPLEXITY = dict.fromkeys(_SMALLER_IS_SIMPLER, 1) | dict.fromkeys(_LARGER_IS_SIMPLER, -1)
 _NO_SIMPLER = {"family", "link", "power", "tweedie_variance_power", "l1_ratio", "quantile"}
 _NO_SIMPLER |= {"loss", "objective", "random_state", "seed"}
 _FREEDOM = "k of a smooth"  # Unlike the k of knn() or credibility(), it adds complexity.
@@ -47,7 +49,12 @@ class Variant:
     @property
     def suffix(self) -> str:
         """What follows the model's name."""
-        return f"[{', '.join(pick.text for pick in self.picks)}]" if self.picks else ""
+        return f"[{self.text}]" if self.picks else ""
+
+    @property
+    def text(self) -> str:
+        """The picked values, as they were typed."""
+        return ", ".join(pick.text for pick in self.picks)
 
     @property
     def complexity(self) -> int | None:
@@ -77,13 +84,15 @@ def _picks(parameter: str, values: tuple[Any, ...], texts: tuple[str, ...]) -> l
     name, order = parameter.rsplit("__")[-1], list(range(len(values)))
     if parameter == _FREEDOM:
         name, parameter = "df", "k"
-    sign = (name in _SMALLER_IS_SIMPLER) - (name in _LARGER_IS_SIMPLER)
+    sign = _SIGN_OF_COMPLEXITY.get(name, 0)
     if sign and all(value is None or isinstance(value, Real) for value in values):
         # None, or LightGBM's -1, lifts a limit.
         unlimited = [value is None or (value == -1 and name == "max_depth") for value in values]
-        order.sort(key=lambda at: float("inf") if unlimited[at] else sign * values[at])
-    rank_of = {at: rank for rank, at in enumerate(order)}
-    return [Pick(parameter, values[at], texts[at], rank_of[at]) for at in range(len(values))]
+        order.sort(key=lambda index: float("inf") if unlimited[index] else sign * values[index])
+    rank_of = {index: rank for rank, index in enumerate(order)}
+    return [
+        Pick(parameter, values[index], texts[index], rank_of[index]) for index in range(len(values))
+    ]
 
 
 Axis: TypeAlias = Callable[[str, Any], list[Pick]]

@@ -9,7 +9,8 @@ from outfold.engine.learner import Learner
 from outfold.learners.selection.learned_terms import with_learned_terms
 from outfold.learners.trees.boosting import USUAL_ROUNDS, BoostLearner, Stopping
 from outfold.learners.trees.forests import BuiltinLearner, Kind
-from outfold.learners.trees.lightgbm import LightGBMLearner, lightgbm_release, read_options
+from outfold.learners.trees.lightgbm import LightGBMLearner, lightgbm_release
+from outfold.learners.trees.lightgbm_options import read_options
 from outfold.models.context import Context
 from outfold.models.model import ALL_COLUMNS, OpenModel, Sweep
 from outfold.options.checks import real_number, texts, whole_number, yes_or_no
@@ -189,7 +190,9 @@ class LightGBM(OpenModel):
         objective = context.objective(formula, self.family)
         directions = _directions(self, formula, context.names)
         options = read_options(dict(self.options))
-        rounds, stopping = _take_rounds(options, "num_iterations", "early_stopping_round")
+        rounds, stopping = _take_rounds(
+            options, "num_iterations", "early_stopping_round", patience_asks=True
+        )
         start = None if self.start is None else self.start.build(context)
         if start is not None:
             if formula.scale is not None:
@@ -216,11 +219,12 @@ class LightGBM(OpenModel):
 
 
 def _take_rounds(
-    options: dict[str, Any], rounds_name: str, patience_name: str
+    options: dict[str, Any], rounds_name: str, patience_name: str, *, patience_asks: bool = False
 ) -> tuple[int | None, Stopping | None]:
     """Return the number of rounds, if it is fixed or capped, and how to stop early, if at all.
 
-    The options that say so are removed.
+    The options that say so are removed. With ``patience_asks``, giving a patience asks for early
+    stopping, as it does in LightGBM.
     """
     rounds = options.pop(rounds_name, None)
     if rounds is not None:
@@ -229,8 +233,7 @@ def _take_rounds(
     patience = options.pop(patience_name, None)
     share = options.pop("validation_fraction", None)
     if asked is None:
-        # In LightGBM, a patience is how early stopping is asked for.
-        stops = rounds is None or (patience is not None and patience_name.startswith("early"))
+        stops = rounds is None or (patience_asks and patience is not None)
     else:
         stops = asked == "auto" or yes_or_no(asked, "early_stopping")
     if not stops:
@@ -275,7 +278,7 @@ def _require_no_other_term(variable: Node, formula: Formula, directions: dict[st
     if not isinstance(variable, Name):
         return
     for term, label in zip(formula.terms, formula.labels, strict=True):
-        reads_it = any(variable.name in columns_in(other) for other in term)
+        reads_it = any(variable.name in columns_in(node) for node in term)
         if reads_it and label not in directions:
             raise ModelError(
                 f"{variable.name!r} cannot be kept monotone while it is also in {label}. "

@@ -74,10 +74,10 @@ def splits_rows(part: Any) -> bool:
     """Return whether the part cross-validates inside its fit."""
     if "cv" not in vars(part) or isinstance(part.cv, str):
         return False
-    return not is_frozen(getattr(part, "estimator", None)) and not minds_groups(part)
+    return not is_frozen(getattr(part, "estimator", None)) and not takes_groups_itself(part)
 
 
-def minds_groups(part: Any) -> bool:
+def takes_groups_itself(part: Any) -> bool:
     """Return whether the part is given the groups, and answers for its own splits."""
     return not is_familiar(part) and names_parameter(part, "fit", "groups")
 
@@ -90,7 +90,7 @@ def cross_fits(part: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Fold:
+class TrainingSet:
     """The training rows that ``positions`` count in, and the setting of their fit."""
 
     rows: Dataset
@@ -103,31 +103,40 @@ class Fold:
 
 
 class Adapter(Proxy):
-    """Stands in for ``wrapped``, and answers as it does to everything but ``fit`` and ``score``."""
+    """Stands in for ``wrapped``, and answers as it does to everything but ``fit`` and ``score``.
 
-    def __init__(self, wrapped: Any, fold: Fold, *, keeps_splits: bool = False) -> None:
-        self.wrapped, self.fold, self.keeps_splits = wrapped, fold, keeps_splits
+    With ``keeps_splits``, the part's own ``cv`` is left alone. After a fit, ``rounds`` are those at
+    which a booster stopped, and ``levels`` those by which LightGBM's columns of text were coded.
+    """
+
+    def __init__(
+        self, wrapped: Any, training_set: TrainingSet, *, keeps_splits: bool = False
+    ) -> None:
+        self.wrapped, self.training_set = wrapped, training_set
+        self.keeps_splits = keeps_splits
         self.rounds: int | None = None
         self.levels: dict[str, list[str]] | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "wrapped":
             raise AttributeError(name)
-        found = getattr(self.wrapped, name)
+        attribute = getattr(self.wrapped, name)
         if name == "fit_transform":
             return self._fit_transform
         if name in _PREDICTING and self.levels is not None:
-            return self._on_codes(found)
-        return found
+            return self._on_codes(attribute)
+        return attribute
 
     def __repr__(self) -> str:
         return repr(self.wrapped)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Adapter, (self.wrapped, self.fold), vars(self)
+        return Adapter, (self.wrapped, self.training_set), vars(self)
 
     def __sklearn_clone__(self) -> "Adapter":
-        return Adapter(unfitted_copy(self.wrapped), self.fold, keeps_splits=self.keeps_splits)
+        return Adapter(
+            unfitted_copy(self.wrapped), self.training_set, keeps_splits=self.keeps_splits
+        )
 
     def __sklearn_tags__(self) -> Any:
         return self.wrapped.__sklearn_tags__()
@@ -192,9 +201,10 @@ class Adapter(Proxy):
         return on_codes
 
     def _call(self, method: str, X: Any, y: Any, weight: Any, positions: Integers | None) -> Any:
+        """Call a method that fits, with any ``cv`` made to follow the groups or the time."""
         part, rows = self.wrapped, None
         if positions is not None:
-            rows = self.fold.rows.take(np.asarray(positions))
+            rows = self.training_set.rows.take(np.asarray(positions))
         if rows is None or self.keeps_splits or not splits_rows(part):
             return self._call_with_metadata(method, X, y, weight, positions, rows)
         given = part.cv
@@ -211,7 +221,7 @@ class Adapter(Proxy):
         if isinstance(part.cv, float):
             watched = self._watched(y, rows, part.cv)
             return ListedSplits([(np.flatnonzero(~watched), np.flatnonzero(watched))])
-        setting, stratified = self.fold.setting, rows.kind.is_stratified
+        setting, stratified = self.training_set.setting, rows.kind.is_stratified
         return ListedSplits(follow_roles(part.cv, X, y, rows, setting, stratified=stratified))
 
     def _call_with_metadata(
@@ -281,10 +291,11 @@ class Adapter(Proxy):
         self.rounds = boosters.rounds_kept(part)
 
     def _watched(self, y: Any, rows: Dataset | None, share: float) -> Mask:
+        """Return the rows to set aside, on which the part is judged while it is fitted."""
         as_classes, y = is_classifier(self.wrapped), np.asarray(y)
         numbers = (np.unique(y, return_inverse=True)[1] if as_classes else y).astype(np.float64)
         group, time = (None, None) if rows is None else (rows.group, rows.time)
-        seed = self.fold.setting.seed
+        seed = self.training_set.setting.seed
         watched = stopping_slice(numbers, group, time, share, seed, as_classes=as_classes)
         if watched is None:
             raise FitError(
@@ -297,6 +308,7 @@ class Adapter(Proxy):
 def _for_router(
     part: Any, weight: Any, positions: Integers | None, rows: Dataset | None
 ) -> dict[str, Any]:
+    """Return the metadata that the estimators inside a part ask for."""
     offered = {WEIGHT: weight, _POSITIONS: positions, "groups": rows.group if rows else None}
     offered = {name: value for name, value in offered.items() if value is not None}
     if not offered:
@@ -306,6 +318,7 @@ def _for_router(
 
 
 def _for_leaf(part: Any, weight: Any, rows: Dataset | None) -> dict[str, Any]:
+    """Return the metadata for a part that passes none on."""
     keywords: dict[str, Any] = {}
     if weight is not None and wants_weights(part):
         keywords[WEIGHT] = np.asarray(weight)
@@ -319,18 +332,22 @@ def _for_leaf(part: Any, weight: Any, rows: Dataset | None) -> dict[str, Any]:
     return keywords
 
 
-def fit_adapted(estimator: Any, X: Any, y: Any, weight: Any, fold: Fold) -> tuple[Any, int | None]:
+def fit_adapted(
+    estimator: Any, X: Any, y: Any, weight: Any, training_set: TrainingSet
+) -> tuple[Any, int | None]:
     """Fit an estimator in place. Return it, with its booster's rounds if that stopped early."""
-    has_metadata = weight is not None or fold.has_roles
-    _adapt_children(estimator, fold, has_metadata, weighted=weight is not None)
-    adapter = Adapter(estimator, fold)
-    routed = {_POSITIONS: np.arange(len(y))} if fold.has_roles else {}
+    has_metadata = weight is not None or training_set.has_roles
+    _adapt_children(estimator, training_set, has_metadata, weighted=weight is not None)
+    adapter = Adapter(estimator, training_set)
+    routed = {_POSITIONS: np.arange(len(y))} if training_set.has_roles else {}
     adapter.fit(X, y, weight, **routed)
     rounds = _final_rounds(adapter)
     return _unwrapped(adapter), rounds
 
 
-def _adapt_children(part: Any, fold: Fold, has_metadata: bool, *, weighted: bool) -> bool:
+def _adapt_children(
+    part: Any, training_set: TrainingSet, has_metadata: bool, *, weighted: bool
+) -> bool:
     """Wrap the children that metadata reaches, and all boosters. Return whether any were."""
     # The user's own wrapper may do anything with its children, so it keeps them as they are.
     if not children_of(part) or not (is_familiar(part) or routes_to_children(part)):
@@ -340,16 +357,18 @@ def _adapt_children(part: Any, fold: Fold, has_metadata: bool, *, weighted: bool
     def adapt(child: Any) -> Any:
         if type(child) is Adapter:
             return child
-        holds_adapters = _adapt_children(child, fold, is_routed, weighted=weighted)
+        holds_adapters = _adapt_children(child, training_set, is_routed, weighted=weighted)
         if not (is_routed or holds_adapters or boosters.is_booster(child)):
             return child
         adapted.append(child)
-        return Adapter(child, fold)
+        return Adapter(child, training_set)
 
     replace_children(part, adapt)
     if is_routed and is_a(part, *STACKS) and part.final_estimator is None:
         # A stack hands its final estimator all metadata, asked for or not.
-        part.final_estimator = Adapter(_usual_final_estimator(part), fold, keeps_splits=True)
+        part.final_estimator = Adapter(
+            _usual_final_estimator(part), training_set, keeps_splits=True
+        )
     if is_routed and weighted and "scoring" in vars(part):
         if is_a(part, "RFECV") and part.scoring is None:  # It makes its own, unweighted.
             part.scoring = "accuracy" if is_classifier(part.estimator) else "r2"
@@ -364,6 +383,7 @@ def _usual_final_estimator(stack: Any) -> Any:
 
 
 def _final_rounds(part: Any) -> int | None:
+    """Return the rounds of the booster that makes the predictions, if it stopped early."""
     if type(part) is Adapter and part.rounds is not None:
         return part.rounds
     if is_a(part, "Pipeline"):

@@ -31,12 +31,14 @@ from outfold.learners.external.parts import (
 # LightGBM's spellings of a setting. The first that is given wins.
 _PATIENCE = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 _BOOSTING = ("boosting", "boost", "boosting_type")
-_CATBOOST = ("early_stopping_rounds", "od_wait", "od_type", "od_pval", "use_best_model")
+_CATBOOST_STOPPING = ("early_stopping_rounds", "od_wait", "od_type", "od_pval", "use_best_model")
 _ROUNDS = (
     *("n_estimators", "iterations", "num_iterations", "num_iteration", "n_iter", "max_iter"),
     *("num_tree", "num_trees", "num_round", "num_rounds", "nrounds", "num_boost_round"),
 )
-SETTINGS = frozenset((*_PATIENCE, *_BOOSTING, *_CATBOOST, "callbacks", "validation_fraction"))
+SETTINGS = frozenset(
+    (*_PATIENCE, *_BOOSTING, *_CATBOOST_STOPPING, "callbacks", "validation_fraction")
+)
 """The settings that decide whether an estimator stops early."""
 _AUTOMATIC_STOPPING_ROWS = 10_000  # Above these, scikit-learn's histogram booster stops unasked.
 _HISTOGRAM_BOOSTERS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
@@ -45,13 +47,13 @@ _TRAINED_IN_EPOCHS = (
     *("PassiveAggressiveClassifier", "PassiveAggressiveRegressor"),
 )
 
-_METHOD = ("monotone_constraints_method", "monotone_constraining_method", "mc_method")
+_MONOTONE_METHOD = ("monotone_constraints_method", "monotone_constraining_method", "mc_method")
 
 
 def needs_stopping_rows(part: Any) -> bool:
     """Return whether the part stops early, and must be given the rows to stop on."""
     library = library_of(part)
-    if library not in ("lightgbm", "xgboost", "catboost"):
+    if not is_booster(part):
         return False
     settings = {name: value for name, value in part.get_params().items() if value is not None}
     if library == "lightgbm":
@@ -105,12 +107,16 @@ def with_fixed_rounds(stopped: Any) -> Any:
             changes: dict[str, Any] = dict.fromkeys(settings.keys() & _ROUNDS, rounds)
             changes |= dict.fromkeys(settings.keys() & _PATIENCE, 0)
         case "xgboost":
-            callbacks = [c for c in settings["callbacks"] or () if not is_a(c, "EarlyStopping")]
+            callbacks = [
+                callback
+                for callback in settings["callbacks"] or ()
+                if not is_a(callback, "EarlyStopping")
+            ]
             changes = {"n_estimators": rounds, "early_stopping_rounds": None}
             changes["callbacks"] = callbacks or None
         case "catboost":
             # Its default learning rate depends on the rounds.
-            replaced = (*_CATBOOST, *_ROUNDS, "learning_rate", "eta")
+            replaced = (*_CATBOOST_STOPPING, *_ROUNDS, "learning_rate", "eta")
             kept = {name: value for name, value in settings.items() if name not in replaced}
             return type(stopped)(**kept, iterations=rounds, learning_rate=stopped.learning_rate_)
         case _:
@@ -181,9 +187,13 @@ def declare_categories(catboost: Any, X: Any) -> None:
         for column in (() if settings.get(kind) is None else settings[kind])
     ]
     positions = [names.index(name) for name in text_columns(X)]
-    others = [at for at in positions if at not in declared and names[at] not in declared]
-    if others:
-        catboost.set_params(cat_features=(*settings.get("cat_features", ()), *others))
+    undeclared = [
+        position
+        for position in positions
+        if position not in declared and names[position] not in declared
+    ]
+    if undeclared:
+        catboost.set_params(cat_features=(*settings.get("cat_features", ()), *undeclared))
 
 
 def polars_levels(X: Any) -> dict[str, list[str]]:
@@ -218,7 +228,7 @@ def make_constraints_safe(model: Any, X: Any) -> None:
     settings, names = model.get_params(), list(getattr(X, "columns", ()))
     signs = _listed(settings, MONOTONE_SETTINGS)
     if not signs:
-        model.set_params(**dict.fromkeys(settings.keys() & _METHOD, "basic"))
+        model.set_params(**dict.fromkeys(settings.keys() & _MONOTONE_METHOD, "basic"))
     # A table's own categories overrule those that the settings list.
     categories = list(map(names.index, text_columns(X))) or _listed(settings, CATEGORICAL_SETTINGS)
     for position, sign in enumerate(signs):

@@ -32,13 +32,13 @@ from outfold.learners.external.parts import (
 # A direction for each column.
 MONOTONE_SETTINGS = ("monotonic_cst", "monotone_constraints", "monotone_constraint", "mc")
 # A value for each column, with the value of a column that is not mentioned.
-_VALUES: dict[str, Any] = {
+_PER_COLUMN: dict[str, Any] = {
     **dict.fromkeys(MONOTONE_SETTINGS, 0),
     **dict.fromkeys(("feature_weights", "feature_contri", "feature_contrib"), 1),
     **dict.fromkeys(("feature_penalty", "fc", "fp"), 1),
     **dict.fromkeys(("cegb_penalty_feature_lazy", "cegb_penalty_feature_coupled"), 0),
     **dict.fromkeys(("first_feature_use_penalties", "per_object_feature_penalties"), 0),
-    "max_bin_by_feature": 255,
+    "max_bin_by_feature": 255,  # LightGBM's default.
     "feature_types": "q",
 }
 # Sets of columns that may interact.
@@ -51,7 +51,7 @@ CATEGORICAL_SETTINGS = (
 _PICKS = (*CATEGORICAL_SETTINGS, "text_features", "embedding_features", "ignored_features")
 # These hold positions inside a file or a small language, and cannot be rewritten.
 _OPAQUE = ("per_float_feature_quantization", "forcedsplits_filename", "forcedbins_filename")
-_NAMES = frozenset((*_VALUES, *_GROUPS, *_PICKS, *_OPAQUE))
+_NAMES = frozenset((*_PER_COLUMN, *_GROUPS, *_PICKS, *_OPAQUE))
 _WORDS_FOR_ALL_COLUMNS = ("from_dtype", "auto", "pairwise", "no_interactions")
 
 # Their children get only some of the columns.
@@ -113,7 +113,7 @@ class ColumnPlacer:
             self.require_kept_positions(name, "cannot be rewritten")
             return value
         content = read_setting(name, value)
-        if name in _VALUES:
+        if name in _PER_COLUMN:
             pads = library == "xgboost" and name in MONOTONE_SETTINGS
             values = self._values(name, content, pads=pads)
             return list(values) if library == "catboost" else values
@@ -127,7 +127,7 @@ class ColumnPlacer:
         if name in _OPAQUE:
             return False
         content = read_setting(name, value)
-        if name in _VALUES and not isinstance(content, Mapping):
+        if name in _PER_COLUMN and not isinstance(content, Mapping):
             return False
         columns = [column for group in content for column in group] if name in _GROUPS else content
         return any(isinstance(column, str) for column in columns)
@@ -183,7 +183,7 @@ class ColumnPlacer:
                 )
         if name == "feature_types":
             by_term |= {term: "q" for term in by_term if layout.terms.count(term) > 1}
-        return tuple(by_term.get(term, _VALUES[name]) for term in layout.terms)
+        return tuple(by_term.get(term, _PER_COLUMN[name]) for term in layout.terms)
 
     def _by_term(self, name: str, values: Sequence[Any], *, pads: bool = False) -> dict[str, Any]:
         """Pair values with the terms. With ``pads``, the last terms may go without."""
@@ -216,7 +216,7 @@ def _number_or_name(text: str) -> Any:
 
 def has_column_settings(estimator: Any) -> bool:
     """Return whether any part of the estimator, or any grid, refers to particular columns."""
-    return any(_own_settings(part) or _grid_settings(part) for part in parts_of(estimator))
+    return any(_column_settings(part) or _grid_settings(part) for part in parts_of(estimator))
 
 
 def place_column_settings(estimator: Any, placer: ColumnPlacer) -> None:
@@ -226,14 +226,16 @@ def place_column_settings(estimator: Any, placer: ColumnPlacer) -> None:
     for part, barrier in readers.values():
         if placer.layout.is_table and not (is_familiar(part) or library_of(part)):
             continue  # It gets the user's own names, and may need them.
-        for name, value in _own_settings(part).items():
+        for name, value in _column_settings(part).items():
             if (placed := _placed(placer, part, barrier, name, value)) is not value:
                 part.set_params(**{name: placed})
         for grid, key in _grid_settings(part):
             path, _, name = key.rpartition("__")
             owner = _owner_of(part, grid, path)
             if id(owner) in readers:
-                grid[key] = [_placed(placer, *readers[id(owner)], name, v) for v in grid[key]]
+                grid[key] = [
+                    _placed(placer, *readers[id(owner)], name, value) for value in grid[key]
+                ]
 
 
 def _placed(placer: ColumnPlacer, part: Any, barrier: Any, name: str, value: Any) -> Any:
@@ -246,7 +248,7 @@ def _placed(placer: ColumnPlacer, part: Any, barrier: Any, name: str, value: Any
     return value
 
 
-def _own_settings(part: Any) -> dict[str, Any]:
+def _column_settings(part: Any) -> dict[str, Any]:
     if is_frozen(part) or not hasattr(part, "get_params") or not hasattr(part, "set_params"):
         return {}
     settings = part.get_params(deep=False)

@@ -1,30 +1,26 @@
 """The user's own estimator or function, given what a careful hand-written loop would give it."""
 
 import inspect
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from outfold.base.errors import FitError, ModelError
-from outfold.base.threads import thread_count
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.learners.external import refusals
-from outfold.learners.external.adapter import Fold, fit_adapted
+from outfold.learners.external.adapter import TrainingSet, fit_adapted
 from outfold.learners.external.boosters import guard_users_code
 from outfold.learners.external.column_settings import (
     ColumnPlacer,
     has_column_settings,
     place_column_settings,
 )
+from outfold.learners.external.defaults import fill_defaults
 from outfold.learners.external.input_forms import InputChooser, is_sparse, layout_of
-from outfold.learners.external.input_tags import needs_full_rank
 from outfold.learners.external.inputs import Inputs
 from outfold.learners.external.learner import (
     Cautions,
@@ -35,11 +31,9 @@ from outfold.learners.external.learner import (
 )
 from outfold.learners.external.parts import (
     exact_copy,
-    held_values,
     is_a,
     is_classifier,
     is_familiar,
-    is_frozen,
     library_of,
     parts_of,
     will_offer,
@@ -63,8 +57,6 @@ _ROLE_OF_PARAMETER = {
     "time": "time",
 }
 
-_SEEDS = 2**31  # LightGBM takes a signed 32-bit number.
-
 
 @dataclass(frozen=True, eq=False)
 class EstimatorLearner(ExternalLearner):
@@ -75,7 +67,7 @@ class EstimatorLearner(ExternalLearner):
     """
 
     estimator: Any
-    feed: InputChooser
+    input_chooser: InputChooser
     labels: Mapping[str, Any]
     keeps_a_fit: bool = False
 
@@ -95,10 +87,10 @@ class EstimatorLearner(ExternalLearner):
         super().check(data, setting)
         self._require_suited_loss(data, setting)
         refusals.require_sound_splits(self.estimator, data)
-        columns = self.feed.check(self.formula, data, keeps_gaps=self.keeps_gaps)
-        if self.feed.stored is None:
+        columns = self.input_chooser.check(self.formula, data, keeps_gaps=self.keeps_gaps)
+        if self.input_chooser.stored is None:
             refusals.require_suited_columns(self.estimator, columns, data)
-        elif is_sparse(self.feed.stored.matrix):
+        elif is_sparse(self.input_chooser.stored.matrix):
             refusals.require_sparse_support(self.estimator)
         if has_column_settings(self.estimator):
             self._place_column_settings(
@@ -132,19 +124,18 @@ class EstimatorLearner(ExternalLearner):
             )
 
     def learn_inputs(self, train: Dataset, setting: Setting) -> Inputs:
-        return self.feed.learn(self.formula, train, keeps_gaps=self.keeps_gaps)
+        return self.input_chooser.learn(self.formula, train, keeps_gaps=self.keeps_gaps)
 
     def train(self, training: FitInputs, inputs: Inputs) -> Trained:
         estimator = exact_copy(self.estimator)
         parts, classifies = parts_of(estimator), is_classifier(estimator)
         fill_defaults(estimator, training.setting.seed, has_classes=classifies)
         self._place_column_settings(estimator, inputs)
-        if not all(map(is_familiar, parts)) or any(
-            is_a(part, "FunctionTransformer") for part in parts
-        ):
+        has_users_class = not all(map(is_familiar, parts))
+        if has_users_class or any(is_a(part, "FunctionTransformer") for part in parts):
             guard_users_code(training.X)
         # The user's own code may read the rows as a series.
-        if not all(map(is_familiar, parts)) and not self.feed.needs.pairwise:
+        if has_users_class and not self.input_chooser.needs.pairwise:
             training = training.in_time_order()
         if not classifies:
             fitted, rounds = _fit(estimator, training, training.y)
@@ -172,8 +163,8 @@ class EstimatorLearner(ExternalLearner):
 
 
 def _fit(estimator: Any, training: FitInputs, y: Any) -> tuple[Any, int | None]:
-    fold = Fold(training.rows, training.setting)
-    return fit_adapted(estimator, training.X, y, training.weight, fold)
+    training_set = TrainingSet(training.rows, training.setting)
+    return fit_adapted(estimator, training.X, y, training.weight, training_set)
 
 
 def _predict(estimator: Any, X: Any) -> Any:
@@ -207,11 +198,11 @@ def role_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter
         parameters = list(inspect.signature(function).parameters.values())[2:]
     except (TypeError, ValueError):
         return {}
-    found = dict[str, inspect.Parameter]()
+    by_role = dict[str, inspect.Parameter]()
     for parameter in parameters:
         if parameter.name in _ROLE_OF_PARAMETER:
-            found.setdefault(_ROLE_OF_PARAMETER[parameter.name], parameter)
-    return found
+            by_role.setdefault(_ROLE_OF_PARAMETER[parameter.name], parameter)
+    return by_role
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,7 +213,7 @@ class FunctionLearner(ExternalLearner):
     """
 
     function: Callable[..., Any]
-    feed: InputChooser
+    input_chooser: InputChooser
     role_values: Mapping[str, Any]
 
     @property
@@ -242,10 +233,10 @@ class FunctionLearner(ExternalLearner):
                 "group and time after those."
             ) from None
         super().check(data, setting)
-        self.feed.check(self.formula, data, keeps_gaps=self.keeps_gaps)
+        self.input_chooser.check(self.formula, data, keeps_gaps=self.keeps_gaps)
 
     def learn_inputs(self, train: Dataset, setting: Setting) -> Inputs:
-        return self.feed.learn(self.formula, train, keeps_gaps=self.keeps_gaps)
+        return self.input_chooser.learn(self.formula, train, keeps_gaps=self.keeps_gaps)
 
     def train(self, training: FitInputs, inputs: Inputs) -> Trained:
         training = training.in_time_order()
@@ -281,69 +272,3 @@ class FunctionLearner(ExternalLearner):
             for role, parameter in role_parameters(self.function).items()
             if values[role] is not None or parameter.default is parameter.empty
         }
-
-
-def fill_defaults(estimator: Any, seed: int, *, has_classes: bool) -> None:
-    """Give each unseeded part and splitter a seed of its own, and keep boosters in bounds."""
-    seeds = ((seed + step) % _SEEDS for step in count())
-    for part in parts_of(estimator):
-        if is_frozen(part) or not hasattr(part, "__dict__"):
-            continue
-        if library_of(part) == "catboost":
-            _fill_catboost(part, seeds)
-            continue
-        _fill_seeds(part, seeds, has_classes)
-        # LightGBM would take every core, whatever share this process was given.
-        if library_of(part) == "lightgbm" and part.n_jobs is None and _threads_are_capped():
-            part.n_jobs = thread_count()
-        if needs_full_rank(part) and part.fit_intercept:
-            part.drop_first = True
-
-
-def _threads_are_capped() -> bool:
-    return os.environ.get("OMP_NUM_THREADS", "").isdigit()
-
-
-def _fill_seeds(part: Any, seeds: Iterator[int], has_classes: bool) -> None:
-    settings = vars(part)
-    has_other_seed = "seed" in settings or "seed" in (settings.get("kwargs") or ())
-    if settings.get("random_state", 0) is None and not has_other_seed:
-        part.random_state = next(seeds)
-    if is_a(part, "TargetEncoder") and _shuffles_unseeded(part):
-        from sklearn.model_selection import KFold, StratifiedKFold
-
-        part.cv = (StratifiedKFold if has_classes else KFold)(part.cv, shuffle=True)
-    for value in held_values(settings):
-        is_splitter = hasattr(value, "get_n_splits") and getattr(value, "shuffle", True)
-        if is_splitter and getattr(value, "random_state", 0) is None:
-            value.random_state = next(seeds)
-    if _takes_unset_seed(settings.get("score_func")):  # As mutual_info_regression does.
-        part.score_func = partial(part.score_func, random_state=next(seeds))
-
-
-def _shuffles_unseeded(encoder: Any) -> bool:
-    """From scikit-learn 1.9, a TargetEncoder is seeded only through a splitter."""
-    is_unseeded = isinstance(encoder.cv, Integral) and not isinstance(
-        getattr(encoder, "random_state", None), Integral
-    )
-    return is_unseeded and bool(getattr(encoder, "shuffle", True))
-
-
-def _takes_unset_seed(function: Any) -> bool:
-    if not callable(function):
-        return False
-    parameter = inspect.signature(function).parameters.get("random_state")
-    return parameter is not None and parameter.default is None
-
-
-def _fill_catboost(part: Any, seeds: Iterator[int]) -> None:
-    if part.is_fitted():  # A fitted one refuses new settings.
-        return
-    given, filled = part.get_params(), dict[str, Any]()
-    if not given.keys() & {"random_seed", "random_state"}:
-        filled["random_seed"] = next(seeds)
-    if not given.keys() & {"allow_writing_files", "train_dir", "save_snapshot"}:
-        filled["allow_writing_files"] = False
-    if "thread_count" not in given and _threads_are_capped():
-        filled["thread_count"] = thread_count()
-    part.set_params(**filled)

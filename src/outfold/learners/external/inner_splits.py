@@ -15,10 +15,12 @@ from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.learners.external.parts import WEIGHT, is_familiar
 
-Splits: TypeAlias = list[tuple[Integers, Integers]]
+RowSplits: TypeAlias = list[tuple[Integers, Integers]]
+"""The positions of each split's training and held-out rows."""
 
-_USUAL_SPLITS = 5
-_SMALL = 2_000
+_USUAL_SPLITS = 5  # scikit-learn's own default.
+_FEW_ROWS = 2_000  # A tenth of fewer would be under 200 rows to stop on.
+_CUT_LATITUDE = 3  # To keep groups whole, the watched share may be off by this factor.
 
 
 class ListedSplits(list[tuple[Integers, Integers]]):
@@ -35,7 +37,7 @@ class ListedSplits(list[tuple[Integers, Integers]]):
 
 def usual_share(rows: int) -> float:
     """Return the share of the training rows on which a booster decides when to stop."""
-    return 0.2 if rows < _SMALL else 0.1
+    return 0.2 if rows < _FEW_ROWS else 0.1
 
 
 def stopping_slice(
@@ -76,12 +78,13 @@ def _latest(time: Vector, group: Integers | None, share: float) -> Mask:
         reach = np.zeros(times.max() + 1, dtype=np.intp)
         np.maximum.at(reach, times, last_of_group[groups])
         is_clean = np.maximum.accumulate(reach)[:-1] <= np.arange(len(distance))
-        if (usable := is_clean & (distance < np.log(3))).any():
+        if (usable := is_clean & (distance < np.log(_CUT_LATITUDE))).any():
             distance = np.where(usable, distance, np.inf)
     return np.asarray(times > distance.argmin())
 
 
 def _spread_evenly(y: Vector, units: Integers, share: float, seed: int) -> Mask:
+    """Return the rows of a systematic sample of the units, in the order of their mean response."""
     means = np.bincount(units, y) / np.bincount(units)
     count = len(means)
     size = min(max(round(share * count), 1), count - 1)
@@ -103,7 +106,7 @@ def asks_for_groups(splitter: Any) -> bool:
 
 def follow_roles(
     cv: Any, X: Any, y: Any, rows: Dataset, setting: Setting, *, stratified: bool
-) -> Splits:
+) -> RowSplits:
     """Return the splits that an estimator's ``cv`` setting stands for under groups or time.
 
     A splitter is tried on the rows, then on the distinct times or groups. If it heeds them in
@@ -141,7 +144,7 @@ def _split_units(cv: Any, rows: Dataset) -> Iterable[tuple[Integers, Integers]]:
         yield np.flatnonzero(np.isin(units, train)), np.flatnonzero(np.isin(units, held_out))
 
 
-def _if_sound(pairs: Iterable[tuple[Any, Any]], rows: Dataset) -> Splits | None:
+def _if_sound(pairs: Iterable[tuple[Any, Any]], rows: Dataset) -> RowSplits | None:
     """Return the splits if each trains on the past or, with no time, keeps groups whole."""
     splits, positions = [], np.arange(len(rows))
     for train, held_out in pairs:
@@ -160,7 +163,7 @@ def _if_sound(pairs: Iterable[tuple[Any, Any]], rows: Dataset) -> Splits | None:
     return splits
 
 
-def _rolling(rows: Dataset, setting: Setting, count: int) -> Splits:
+def _rolling(rows: Dataset, setting: Setting, count: int) -> RowSplits:
     scheme = setting.inner.inner(rows, count) or setting.inner
     try:
         folds = scheme.realise(rows, setting.seed)
@@ -172,7 +175,7 @@ def _rolling(rows: Dataset, setting: Setting, count: int) -> Splits:
     return [(folds.train(split), folds.held_out(split)) for split in range(folds.count)]
 
 
-def _by_group(y: Any, group: Integers, count: int, stratified: bool) -> Splits:
+def _by_group(y: Any, group: Integers, count: int, stratified: bool) -> RowSplits:
     from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
     count = min(count, len(np.unique(group)))

@@ -37,6 +37,7 @@ from outfold.terms.nodes import columns_in
 _REFUSED_IN_NAMES = re.compile(r'[\[\]<>{}":,]')
 
 STAND_IN = "(matrix)"
+"""The name of the constant column that stands for a stored ``X``."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +124,9 @@ class InputChooser:
         variables = Variables.learn(formula, train.features, keeps_gaps=keeps_gaps)
         columns = variables.columns(train.features).values()
         levels = [len(column.levels) for column in columns if isinstance(column, Factor)]
-        return "raw" if not levels or 0 < needs.most_levels >= max(levels) else "onehot"
+        if levels and (not needs.most_levels or max(levels) > needs.most_levels):
+            return "onehot"
+        return "raw"
 
     def _wants_users_table(self) -> bool:
         return self.needs.picks_columns or (self.as_given and self.needs.starts_unfamiliar)

@@ -25,6 +25,7 @@ from outfold.learners.external.parts import (
 )
 
 Fate: TypeAlias = Literal["absorbed", "passed on", "refused"]
+"""What a step does with missing values."""
 
 _PICKERS = ("Encoder", "ColumnTransformer", "FunctionTransformer", "Vectorizer", "Hasher")
 _TEXT_READERS = ("CountVectorizer", "HashingVectorizer")
@@ -120,7 +121,7 @@ def _on_the_way_of_x(estimator: Any) -> list[Any]:
     for frozen in [part for part in parts if is_frozen(part)]:
         parts += _on_the_way_of_x(frozen.estimator)
     of_response = [part.transformer for part in parts if is_a(part, "TransformedTargetRegressor")]
-    return [part for part in parts if not any(part is other for other in of_response)]
+    return [part for part in parts if not any(part is excluded for excluded in of_response)]
 
 
 def _picks_columns(part: Any) -> bool:
@@ -183,7 +184,7 @@ class GapFinder:
             return _worst([self._fate(member, is_first=is_first) for member in members])
         if is_a(part, *BAGGERS) and children_of(part):
             return self._fate(part.estimator, is_first=False)
-        return _fate_in_one(part)
+        return _fate_in_single_step(part)
 
     def _branches_with_gaps(self, transformer: Any) -> list[Any]:
         incomplete = set(filter(self.has_gaps, self.columns))
@@ -227,7 +228,7 @@ def _worst(fates: Sequence[Fate]) -> Fate:
     return "passed on" if "passed on" in fates else "absorbed"
 
 
-def _fate_in_one(part: Any) -> Fate:
+def _fate_in_single_step(part: Any) -> Fate:
     if type(part).__name__.endswith("Imputer"):
         return "absorbed"
     if is_a(part, "OneHotEncoder", "TargetEncoder", "MissingIndicator", "DictVectorizer"):

@@ -10,15 +10,19 @@ import polars as pl
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.errors import ModelError
 from outfold.data.columns import (
-    MICROSECONDS_PER_DAY,
     MISSING_LEVEL,
     Column,
     Factor,
-    level_label,
     with_levels,
 )
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.fitted import Remark
+from outfold.learners.external.frame_columns import (
+    is_whole,
+    labels_of,
+    pandas_column,
+    polars_column,
+)
 from outfold.learners.linear.fit import unseen_remarks
 from outfold.terms.encoder import Encoder
 from outfold.terms.evaluate import Evaluator
@@ -29,7 +33,7 @@ Encoding: TypeAlias = Literal["onehot", "ordinal", "raw"]
 Shape: TypeAlias = Literal["table", "texts", "records"]
 
 MOST_CODES = 255  # What scikit-learn's boosting accepts in one categorical column.
-_MOST_CELLS = 1.5e9
+_MOST_CELLS = 1.5e9  # Of dummies: 12 GB.
 
 
 class Inputs(Protocol):
@@ -141,7 +145,9 @@ class MatrixInputs:
 
     def make(self, rows: Features) -> tuple[Matrix, tuple[Remark, ...]]:
         design = self.encoder.encode(rows).design
-        blocks = {at: [column] for at, column in zip(design.dense_at, design.dense, strict=True)}
+        blocks = {
+            start: [column] for start, column in zip(design.dense_at, design.dense, strict=True)
+        }
         dummies = 0
         for run, order in zip(design.coded, self.heaviest, strict=True):
             if self.most_codes is not None and run.values is None:
@@ -159,10 +165,10 @@ class MatrixInputs:
             block[:, run.codes == run.width - 1] = self.shares[run.span][order, None]
             blocks[run.start] = list(block if run.values is None else block * run.values)
         if self.keeps_gaps and rows.incomplete:
-            for at, columns in blocks.items():
-                if (gaps := find_gaps(rows, self.encoder.columns_behind(at))) is not None:
-                    blocks[at] = [np.where(gaps, np.nan, column) for column in columns]
-        columns = [column for at in sorted(blocks) for column in blocks[at]]
+            for start, columns in blocks.items():
+                if (gaps := find_gaps(rows, self.encoder.columns_behind(start))) is not None:
+                    blocks[start] = [np.where(gaps, np.nan, column) for column in columns]
+        columns = [column for start in sorted(blocks) for column in blocks[start]]
         if self.order is not None:
             columns = [columns[position] for position in self.order]
         matrix = np.array(columns or [np.zeros(design.size)]).T
@@ -195,7 +201,10 @@ class FrameStyle:
         if self.kind == "numpy" and not has_factors:
             return self._matrix(columns)
         if self.kind == "numpy" and not categorical:
-            cells = [labels_of(c, np.nan) if isinstance(c, Factor) else c for c in columns.values()]
+            cells = [
+                labels_of(column, np.nan) if isinstance(column, Factor) else column
+                for column in columns.values()
+            ]
             return np.array(cells, dtype=object).T
         return pl.DataFrame(
             polars_column(column, self.types.get(name), categorical=categorical).alias(name)
@@ -320,7 +329,10 @@ class RawInputs:
             return self._texts(columns), ()
         if self.shape == "records":
             records = FrameStyle().make(columns, frozenset()).iter_rows(named=True)
-            return [{k: v for k, v in record.items() if v is not None} for record in records], ()
+            return [
+                {name: value for name, value in record.items() if value is not None}
+                for record in records
+            ], ()
         return self.style.make(columns, self.variables.dates, categorical=self.categorical), ()
 
     def _texts(self, columns: Mapping[str, Column]) -> Any:
@@ -347,106 +359,3 @@ class KernelInputs:
 
     def make(self, rows: Features) -> tuple[Any, tuple[Remark, ...]]:
         return self.whole_rows.make(rows)[0][:, self.training_rows], ()
-
-
-def _microseconds(days: Vector, unit: str) -> Any:
-    """Return days as NumPy's timestamps (``unit`` M) or durations (m). NaN becomes NaT."""
-    return np.round(days * MICROSECONDS_PER_DAY).astype(f"{unit}8[us]")
-
-
-def is_whole(values: Vector) -> bool:
-    """Return whether every number that is not missing is whole."""
-    return not (np.abs(values - np.round(values)) > 0).any()
-
-
-def labels_of(factor: Factor, missing: Any) -> Any:
-    """Return an array of each row's level, with ``missing`` in the gaps."""
-    return np.array([*factor.levels, missing], dtype=object)[factor.codes]
-
-
-def polars_column(column: Column, dtype: Any, *, categorical: bool) -> pl.Series:
-    """Return a column in the polars type ``dtype``, if it has one. Gaps are null.
-
-    With ``categorical``, text becomes categories.
-    """
-    if isinstance(column, Factor):
-        return _polars_factor(column, dtype, categorical)
-    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
-        instants = pl.Series(_microseconds(column, "M")).dt.replace_time_zone("UTC")
-        return instants.dt.convert_time_zone(dtype.time_zone).cast(dtype)
-    if isinstance(dtype, pl.Date | pl.Datetime):
-        return pl.Series(_microseconds(column, "M")).cast(dtype)
-    if isinstance(dtype, pl.Duration):
-        return pl.Series(_microseconds(column, "m")).cast(dtype)
-    series = pl.Series(column, nan_to_null=True)
-    if dtype is None or dtype == pl.Float64:
-        return series
-    is_counted = dtype.is_integer() or dtype == pl.Boolean
-    if dtype.is_float() or (is_counted and is_whole(column)):
-        converted = series.cast(dtype, strict=False)
-        if converted.null_count() == series.null_count():
-            return converted
-    return series
-
-
-def _polars_factor(factor: Factor, dtype: Any, categorical: bool) -> pl.Series:
-    series = pl.Series([*factor.levels, None], dtype=pl.String).gather(factor.codes)
-    if isinstance(dtype, pl.Enum):
-        return series.cast(pl.Enum(list(dict.fromkeys([*dtype.categories, *factor.levels]))))
-    if categorical or isinstance(dtype, pl.Categorical):
-        return series.cast(pl.Enum(factor.levels))
-    return series
-
-
-def pandas_column(column: Column, dtype: Any, *, categorical: bool, dated: bool) -> Any:
-    """Return a column in the pandas type ``dtype``, if it has one.
-
-    With ``categorical``, text becomes categories. ``dated`` numbers are days since 1970.
-    """
-    import pandas
-
-    if isinstance(column, Factor):
-        return _pandas_factor(column, dtype, categorical)
-    if dtype is None:
-        return pandas.Series(column)
-    if dated:
-        return _pandas_dates(column, dtype)
-    if dtype.kind == "m":
-        return pandas.Series(_microseconds(column, "m")).astype(dtype)
-    series = pandas.Series(column)
-    if dtype.kind == "f":
-        return series.astype(dtype)
-    takes_gaps = not isinstance(dtype, np.dtype)
-    if dtype.kind in "biu" and is_whole(column) and (takes_gaps or not series.hasnans):
-        converted = series.astype(dtype)
-        if converted.astype(np.float64).equals(series):
-            return converted
-    return series
-
-
-def _pandas_dates(days: Vector, dtype: Any) -> Any:
-    import pandas
-
-    times = pandas.Series(_microseconds(days, "M"))
-    if isinstance(dtype, pandas.PeriodDtype):
-        return times.dt.to_period(dtype.freq)
-    if getattr(dtype, "tz", None) is not None:
-        return times.dt.tz_localize("UTC").dt.tz_convert(dtype.tz).astype(dtype)
-    if dtype.kind == "M":
-        return times.astype(dtype)
-    return times.dt.date if is_whole(days) else times
-
-
-def _pandas_factor(factor: Factor, dtype: Any, categorical: bool) -> Any:
-    import pandas
-
-    if not categorical and not isinstance(dtype, pandas.CategoricalDtype):
-        is_text = dtype is not None and pandas.api.types.is_string_dtype(dtype)
-        return pandas.Series(labels_of(factor, np.nan), dtype=dtype if is_text else object)
-    categories = {level_label(level): level for level in getattr(dtype, "categories", ())}
-    for level in factor.levels:
-        categories.setdefault(level, level)
-    code_of = {level: code for code, level in enumerate(categories)}
-    codes = np.array([*(code_of[level] for level in factor.levels), -1])[factor.codes]
-    is_ordered = getattr(dtype, "ordered", False)
-    return pandas.Categorical.from_codes(codes, list(categories.values()), is_ordered)

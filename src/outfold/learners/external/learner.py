@@ -23,6 +23,7 @@ from outfold.terms.formula import Formula
 from outfold.terms.response_scale import Smearing
 
 Cautions: TypeAlias = list[tuple[str, str]]
+"""The code and the message of each flaw to warn of."""
 
 
 def take_rows(X: Any, rows: Integers) -> Any:
@@ -222,7 +223,8 @@ class ExternalLearner(Learner):
                 f"{part} cannot take weights, so it would ignore the {role} column "
                 f"{data.roles.columns()[role]!r}. Use a model that can, or leave out --{role}."
             )
-        for call in self.formula.penalised:
+        if self.formula.penalised:
+            call = self.formula.penalised[0]
             raise ModelError(
                 f"{call} is fitted with a penalty, which {self.title} does not have. Give it the "
                 "column as it is, or use ns() or credibility()."
@@ -266,11 +268,11 @@ class Classifier:
     ) -> "Classifier":
         """Return the classifier that was fitted to ``labels[y]``. Each class has a label."""
         present = np.flatnonzero(np.bincount(y.astype(np.intp)))
-        own_labels = np.sort(labels[present])
+        fitted_labels = np.sort(labels[present])
         if len(present) > 1:
-            own_labels = np.asarray(getattr(estimator, "classes_", own_labels))
-        seen = _positions(own_labels, labels)
-        return cls(estimator, own_labels, seen, len(labels), picks_likeliest)
+            fitted_labels = np.asarray(getattr(estimator, "classes_", fitted_labels))
+        seen = _positions(fitted_labels, labels)
+        return cls(estimator, fitted_labels, seen, len(labels), picks_likeliest)
 
     def probabilities(self, X: Any) -> Matrix:
         """Return a column for every class of the study."""
@@ -306,10 +308,9 @@ class Classifier:
             given = np.asarray(self.estimator.decision_function(X)).reshape(len(scores), -1)
             if given.shape[1] == 1:  # Of two labels, it scores only the later.
                 given = np.column_stack([-given, given])
-            by_pairs = getattr(self.estimator, "decision_function_shape", None) == "ovo"
-            has_each_label = given.shape[1] == len(self.seen) and not (
-                by_pairs and len(self.seen) > 2
-            )
+            is_one_vs_one = getattr(self.estimator, "decision_function_shape", None) == "ovo"
+            is_by_pair = is_one_vs_one and len(self.seen) > 2
+            has_each_label = given.shape[1] == len(self.seen) and not is_by_pair
             scores[:, self.seen] = given if has_each_label else np.nan
         return scores if self.classes > 2 else scores[:, 1]
 

@@ -11,6 +11,7 @@ from outfold.base.errors import ModelError, shorten
 from outfold.base.private_names import SEARCH_CLASSES
 
 LIBRARIES = ("lightgbm", "xgboost", "catboost", "glum")
+"""Those besides scikit-learn whose estimators get special care."""
 STACKS = ("StackingClassifier", "StackingRegressor")
 BAGGERS = ("BaggingClassifier", "BaggingRegressor", "IsolationForest")
 WEIGHT = "sample_weight"
@@ -140,13 +141,13 @@ def children_of(part: Any) -> list[Any]:
 
 def parts_of(estimator: Any) -> list[Any]:
     """Return the estimator and every estimator inside it, each once."""
-    found, waiting = dict[int, Any](), [estimator]
+    by_id, waiting = dict[int, Any](), [estimator]
     while waiting:
         part = waiting.pop()
-        if id(part) not in found:
-            found[id(part)] = part
+        if id(part) not in by_id:
+            by_id[id(part)] = part
             waiting += reversed(children_of(part))
-    return list(found.values())
+    return list(by_id.values())
 
 
 def replace_children(part: Any, change: Callable[[Any], Any]) -> None:
@@ -189,9 +190,9 @@ def unfitted_copy(estimator: Any) -> Any:
                 f"({shorten(' '.join(str(error).split()), 200)}). Let its __init__ only store its "
                 "arguments, and give it none that holds a generator, a lock or an open file."
             ) from None
-    other = copy.copy(estimator)
-    replace_children(other, unfitted_copy)
-    return other
+    clone_by_parts = copy.copy(estimator)
+    replace_children(clone_by_parts, unfitted_copy)
+    return clone_by_parts
 
 
 def exact_copy(estimator: Any) -> Any:

@@ -12,9 +12,9 @@ from outfold.data.dataset import Dataset
 from outfold.learners.external import boosters
 from outfold.learners.external.adapter import (
     cross_fits,
-    minds_groups,
     routes_to_children,
     splits_rows,
+    takes_groups_itself,
 )
 from outfold.learners.external.inner_splits import asks_for_groups, scorer_takes_weights
 from outfold.learners.external.input_tags import receivers
@@ -97,7 +97,9 @@ def _require_known_grid(search: Any) -> None:
         ]
         for name in grid:
             if name not in known and not name.startswith(tuple(f"{step}__" for step in steps)):
-                near = [other for other in known if other.endswith(f"__{name}")] or list(known)
+                near = [setting for setting in known if setting.endswith(f"__{name}")] or list(
+                    known
+                )
                 raise ModelError(
                     f"The grid of {_name(search)} names {shorten(name)!r}, which is no setting of "
                     f"its {_name(search.estimator)}. Use one such as {list_some(near)}."
@@ -183,7 +185,7 @@ def require_sound_splits(part: Any, data: Dataset, *, hidden_by: Any = None) -> 
         )
     if data.group is not None or data.time is not None:
         _require_following(part, data, hidden_by)
-    if minds_groups(part) and data.time is None:
+    if takes_groups_itself(part) and data.time is None:
         return
     if hidden_by is None and not routes_to_children(part):
         hidden_by = part

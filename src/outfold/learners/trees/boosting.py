@@ -16,12 +16,16 @@ from outfold.learners.external.column_settings import ColumnPlacer, is_column_se
 from outfold.learners.external.inner_splits import stopping_slice, usual_share
 from outfold.learners.external.inputs import MOST_CODES, MatrixInputs
 from outfold.learners.external.learner import FitInputs, Trained
-from outfold.learners.trees.forests import FamilyLearner, as_trained, configure
+from outfold.learners.trees.family_learner import FamilyLearner, as_trained, configure
 from outfold.learners.trees.units import ResponseKind, ResponseUnits
 from outfold.terms.evaluate import Evaluator
 
 USUAL_ROUNDS = 100
-_LARGE = 10_000
+"""The default of both libraries, for when nothing else says how many."""
+_MANY_ROWS = (
+    10_000  # From here on, rows are reordered for speed, and the watched ones not refitted.
+)
+_SAMPLE_ROWS = 1_000  # Rough quartiles are enough to order the rows by.
 
 # What each loss allows of the response, and the powers of its unit in the loss and the curvature.
 _LOSSES: dict[str, tuple[ResponseKind, int, int]] = {
@@ -53,7 +57,7 @@ class TreeSize:
 
     @classmethod
     def for_rows(cls, rows: int) -> "TreeSize":
-        """Return the size for so many training rows."""
+        """Return the size for so many training rows. The smallest leaf grows with them."""
         return cls(6, int(np.clip(rows // 300, min(20, max(rows // 10, 1)), 500)), 0.1)
 
 
@@ -126,11 +130,13 @@ class BoosterLearner(FamilyLearner):
         size = TreeSize.for_rows(len(training)) if self.rounds is None else None
         order: Integers = np.arange(len(training))
         # The user's own seed stands for particular draws of rows, by their position.
-        if len(training) >= _LARGE and not self.options.keys() & {"seed", "random_state"}:
+        if len(training) >= _MANY_ROWS and not self.options.keys() & {"seed", "random_state"}:
             order = _alike_together(self.matrix_of(training))
 
         def on_all_rows(rounds: int) -> Trained:
-            return _in_order(self.boost(training.take(order), inputs, units, size, rounds), order)
+            return _in_row_order(
+                self.boost(training.take(order), inputs, units, size, rounds), order
+            )
 
         if self.stopping is None:
             return replace(on_all_rows(self.rounds or 0), rounds=None)
@@ -141,9 +147,9 @@ class BoosterLearner(FamilyLearner):
         fitting, watching = training.take(fitted_rows), training.take(watched_rows)
         stopped = self.boost(fitting, inputs, units, size, most_rounds, watching)
         # The latest rows matter most to a forecast, and on a small table every row does.
-        if training.rows.time is not None or len(training) < _LARGE:
+        if training.rows.time is not None or len(training) < _MANY_ROWS:
             return on_all_rows(stopped.rounds or 1)
-        return _in_order(stopped, np.concatenate([fitted_rows, watched_rows]))
+        return _in_row_order(stopped, np.concatenate([fitted_rows, watched_rows]))
 
     @staticmethod
     def _watched_rows(training: FitInputs, stopping: Stopping) -> Mask | None:
@@ -163,10 +169,10 @@ def _alike_together(matrix: Matrix) -> Integers:
     """
     key, cells = np.zeros(len(matrix), dtype=np.uint16), 1
     for column in matrix.T:
-        some = np.sort(column[:: len(column) // 1_000])
-        edges = np.unique(some[np.arange(1, 4) * len(some) // 4])
+        sample = np.sort(column[:: len(column) // _SAMPLE_ROWS])
+        edges = np.unique(sample[np.arange(1, 4) * len(sample) // 4])
         cells *= len(edges) + 1
-        if cells > 2**16:
+        if cells > 2**16:  # NumPy sorts keys of 16 bits in linear time.
             break
         key *= len(edges) + 1
         for edge in edges:
@@ -174,7 +180,7 @@ def _alike_together(matrix: Matrix) -> Integers:
     return np.argsort(key, kind="stable")
 
 
-def _in_order(trained: Trained, rows: Integers) -> Trained:
+def _in_row_order(trained: Trained, rows: Integers) -> Trained:
     """Return the fit with its training values, which are those of ``rows``, in their own order."""
     if trained.on_training is None:
         return trained

@@ -1,28 +1,23 @@
 """``tree``, ``forest`` and ``knn``: scikit-learn's estimators, set up for the family."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from outfold.base.arrays import Matrix, Vector
-from outfold.base.errors import ModelError, suggest
-from outfold.base.private_names import validate_settings
+from outfold.base.arrays import Matrix
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
-from outfold.learners.external.column_settings import ColumnPlacer, is_column_setting
 from outfold.learners.external.inputs import Inputs, MatrixInputs
-from outfold.learners.external.learner import Classifier, ExternalLearner, FitInputs, Trained
+from outfold.learners.external.learner import FitInputs, Trained
+from outfold.learners.trees.family_learner import FamilyLearner, as_trained, configure
 from outfold.learners.trees.units import ColumnUnits, ResponseKind, ResponseUnits
-from outfold.metrics.checks import require_modelled
 from outfold.options.checks import yes_or_no
-from outfold.solvers.families import Family
-from outfold.terms.encoder import check_width
 
 Kind: TypeAlias = Literal["tree", "forest", "knn"]
 
+# Any of these takes the place of the default size of a leaf.
 _SIZE_OPTIONS = {
     "max_depth",
     "max_leaf_nodes",
@@ -31,8 +26,8 @@ _SIZE_OPTIONS = {
     "ccp_alpha",
 }
 
-_SEEDS = 2**31 - 1
-_FEW = 0.1  # A low quantile rather than the least, which one tiny claim or weight would set.
+_SEEDS = 2**31 - 1  # The largest signed 32-bit number.
+_FEW_EVENTS_QUANTILE = 0.1  # Not the least, which one tiny claim or weight would set.
 # What each criterion allows of the response, and the power of its unit in the impurity.
 _CRITERIA: dict[str, tuple[ResponseKind, int]] = {
     "squared_error": ("real", 2),
@@ -40,56 +35,6 @@ _CRITERIA: dict[str, tuple[ResponseKind, int]] = {
     "absolute_error": ("real", 1),
     "poisson": ("positive", 1),
 }
-
-
-@dataclass(frozen=True, eq=False)
-class FamilyLearner(ExternalLearner):
-    """One of outfold's own models that another library fits. ``options`` go to that library."""
-
-    family: Family
-    options: Mapping[str, Any]
-
-    @property
-    def classifies(self) -> bool:
-        """Whether the model gives probabilities."""
-        return self.family.name == "binomial"
-
-    def training_weight(self, train: Dataset) -> Vector:
-        # Penalties and leaf sizes go by absolute weight; the prior weight's scale must not matter.
-        return np.asarray(train.weight / train.prior_weight.mean())
-
-    def check(self, data: Dataset, setting: Setting) -> None:
-        super().check(data, setting)
-        check_width(self.formula, data.features)
-        if data.kind.predicts_one_number:
-            require_modelled(self.formula, self.family, data)
-        if any(is_column_setting(name, value) for name, value in self.options.items()):
-            self.column_options(self.learn_inputs(data, setting))
-
-    def column_options(self, inputs: Any) -> dict[str, Any]:
-        """Return the options that refer to terms, as positions in the matrix of ``inputs``."""
-        return ColumnPlacer(self.title, self.written_terms, inputs.layout).place_all(self.options)
-
-
-def configure(estimator: Any, title: str, settings: Mapping[str, Any]) -> Any:
-    """Return a scikit-learn estimator with the settings, refusing any that it would."""
-    known = estimator.get_params()
-    for name in settings.keys() - known.keys():
-        raise ModelError(f"{title} has no option {name!r}. {suggest(name, known)}")
-    try:
-        validate_settings(estimator.set_params(**settings))
-    except ValueError as error:
-        raise ModelError(f"{title}: {error}") from None
-    return estimator
-
-
-def as_trained(estimator: Any, training: FitInputs, *, classifies: bool) -> Trained:
-    """Return a scikit-learn estimator that was fitted to the response or its classes' positions."""
-    if not classifies:
-        return Trained(estimator, estimator.predict)
-    labels = np.arange(max(len(training.rows.classes), 2))
-    seen = np.array([0.0, 1.0]) if training.has_shares else training.y
-    return Trained(estimator, Classifier.of(estimator, labels, seen).probabilities)
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,7 +178,11 @@ def _few_events(training: FitInputs, *, classifies: bool) -> float:
         return np.inf
     sizes = np.minimum(training.y, 1 - training.y) if classifies else training.y
     events = sizes if training.weight is None else sizes * training.weight
-    return float(np.quantile(events[events > 0], _FEW)) if (events > 0).any() else np.inf
+    return (
+        float(np.quantile(events[events > 0], _FEW_EVENTS_QUANTILE))
+        if (events > 0).any()
+        else np.inf
+    )
 
 
 def _soften_empty_leaves(nodes: Any, row_weight: float, few_events: float) -> None:

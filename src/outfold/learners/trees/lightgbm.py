@@ -1,10 +1,7 @@
-"""``lightgbm``: its settings, and fits with the family's objective on offsets or another model.
-
-Model text is data, so the settings with which LightGBM reads files or joins a network are left out.
-"""
+"""``lightgbm``: fits with the family's objective, on top of offsets or of another model."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -13,7 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from outfold.base.arrays import Integers, Matrix, Vector
-from outfold.base.errors import FitError, ModelError, suggest
+from outfold.base.errors import FitError, ModelError
 from outfold.data.dataset import Dataset, Features
 from outfold.data.target import TargetKind
 from outfold.engine.fitted import Fitted, Remark
@@ -21,26 +18,15 @@ from outfold.engine.learner import Learner, Setting
 from outfold.learners.external.inputs import MatrixInputs
 from outfold.learners.external.learner import FitInputs, Trained, take_rows
 from outfold.learners.trees.boosting import BoosterLearner, TreeSize
+from outfold.learners.trees.lightgbm_options import LARGEST_INTEGER, option_units
 from outfold.learners.trees.units import ResponseKind, ResponseUnits
-from outfold.options.checks import one_of, real_number, whole_number, yes_or_no
 from outfold.solvers.objective import Link
 from outfold.terms.formula import Formula
 
-_MOST_CODES = 2**31 - 1
 _ROW_WISE_UP_TO = 100  # Columns. Either way gives the same trees; unset, LightGBM times both.
-_LEAST_SHARE = 1e-9
+_LEAST_SHARE = 1e-9  # Of the mean response. It keeps the link of a prediction of zero finite.
+_SATURATED_LOGIT = 40  # Beyond it, a probability is 0 or 1 to double precision.
 _TINY = 1e-20  # LightGBM reads a predictor below 1e-35 as zero.
-
-_LARGEST = 2**31 - 1
-OBJECTIVES = ("l1", "huber", "fair", "quantile", "mape")
-# The power of the response's unit in an objective's gradient and curvature, where it is not 0.
-_DERIVATIVE_POWERS = {
-    "regression": (1, 0),
-    "huber": (1, 0),
-    "fair": (1, 0),
-    "mape": (-1, 0),
-    "poisson": (1, 1),
-}
 
 
 @cache
@@ -57,15 +43,15 @@ def lightgbm_release() -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows:
+class _MarginRows:
     """A matrix, with the margin on the link scale from which each row's boosting starts."""
 
     matrix: Matrix
     margin: Matrix | None
 
-    def __getitem__(self, rows: Integers) -> "_Rows":
+    def __getitem__(self, rows: Integers) -> "_MarginRows":
         margin = None if self.margin is None else self.margin[rows]
-        return _Rows(take_rows(self.matrix, rows), margin)
+        return _MarginRows(take_rows(self.matrix, rows), margin)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +63,13 @@ class _MarginInputs:
     start: Fitted | None
     floor: float
 
-    def make(self, rows: Features) -> tuple[_Rows, tuple[Remark, ...]]:
+    def make(self, rows: Features) -> tuple[_MarginRows, tuple[Remark, ...]]:
         matrix, remarks = self.columns.make(rows)
         margin = self.columns.encoder.encode(rows).offset
         if self.start is not None:
             started = self._margin(self.start.predict(rows).values)
             margin = started if margin is None else margin + started
-        return _Rows(matrix, margin), remarks
+        return _MarginRows(matrix, margin), remarks
 
     def _margin(self, means: Vector) -> Vector:
         if not np.isfinite(means).all():
@@ -105,7 +91,7 @@ class _Predictor:
     intercept: float
     column_scales: Vector | None
 
-    def __call__(self, X: _Rows) -> Matrix:
+    def __call__(self, X: _MarginRows) -> Matrix:
         matrix = X.matrix if self.column_scales is None else X.matrix / self.column_scales
         margin = self.booster.predict(matrix, raw_score=True, num_threads=1)
         if X.margin is not None:
@@ -183,7 +169,7 @@ class LightGBMLearner(BoosterLearner):
 
     def learn_inputs(self, train: Dataset, setting: Setting) -> _MarginInputs:
         columns = MatrixInputs.learn(
-            self.formula, train, most_codes=_MOST_CODES, keeps_gaps=self.keeps_gaps
+            self.formula, train, most_codes=LARGEST_INTEGER, keeps_gaps=self.keeps_gaps
         )
         start = None if self.start is None else self.start.fit(train, setting)
         scale = 1.0 if self.classifies else np.average(train.response, weights=train.weight)
@@ -218,7 +204,7 @@ class LightGBMLearner(BoosterLearner):
             "num_threads": 1,
             "force_row_wise" if is_narrow else "force_col_wise": True,
             "verbosity": -1,
-            "seed": training.setting.seed % _MOST_CODES,
+            "seed": training.setting.seed % LARGEST_INTEGER,
         }
         if size is not None:
             settings |= {"learning_rate": size.learning_rate, "min_data_in_leaf": size.rows_in_leaf}
@@ -306,15 +292,15 @@ def _grow_until_no_gain(booster: Any, most_rounds: int, patience: int) -> int:
 
 def _current_means(booster: Any) -> Matrix:
     """Return the predictions that the booster holds for its fitted and then its watched rows."""
-    found = []
+    by_dataset = []
 
     def keep(means: Matrix, _: Any) -> tuple[str, float, bool]:
-        found.append(means.copy())
+        by_dataset.append(means.copy())
         return "", 0.0, False
 
     booster.eval_train(keep)
     booster.eval_valid(keep)
-    return np.concatenate(found)
+    return np.concatenate(by_dataset)
 
 
 def _tiny_column_scales(matrix: Matrix) -> Vector | None:
@@ -343,99 +329,9 @@ def _balancing_intercept(training: FitInputs, offset: Vector, link: Link) -> flo
     if link.name == "log":
         return float(np.log(mean / average(np.exp(offset - offset.max()))) - offset.max())
     target = np.clip(mean, _LEAST_SHARE, 1 - _LEAST_SHARE)
-    low, high = -offset.max() - 40, -offset.min() + 40
-    return float(optimize.brentq(lambda c: average(link.mean(offset + c)) - target, low, high))
-
-
-def _count(least: int, most: int = _LARGEST) -> Callable[[Any, str], Any]:
-    return partial(whole_number, least=least, most=most)
-
-
-def _depth(value: Any, name: str) -> int:
-    return -1 if value is None else whole_number(value, name, -1, _LARGEST)
-
-
-_SHARE = partial(real_number, least=1e-6, most=1)
-_AMOUNT = partial(real_number, least=0)
-_POSITIVE = partial(real_number, least=1e-12)
-
-# Each line has a check, LightGBM's own name, and other spellings of that name.
-_SETTINGS: list[tuple[Callable[[Any, str], Any], str]] = [
-    (_count(1), "num_iterations n_estimators num_boost_round num_trees max_iter"),
-    (_count(1), "early_stopping_round early_stopping_rounds n_iter_no_change"),
-    (yes_or_no, "early_stopping"),
-    (partial(real_number, least=1e-6, most=0.5), "validation_fraction"),
-    (_POSITIVE, "learning_rate eta"),
-    (_count(2, 131_072), "num_leaves max_leaf_nodes max_leaves"),
-    (_depth, "max_depth"),
-    (_count(0), "min_data_in_leaf min_child_samples min_samples_leaf"),
-    (_AMOUNT, "min_sum_hessian_in_leaf min_child_weight"),
-    (_AMOUNT, "min_gain_to_split min_split_gain"),
-    (_AMOUNT, "lambda_l1 reg_alpha"),
-    (_AMOUNT, "lambda_l2 reg_lambda l2_regularization"),
-    (_AMOUNT, "max_delta_step"),
-    (_AMOUNT, "path_smooth"),
-    (_SHARE, "bagging_fraction subsample"),
-    (_count(0), "bagging_freq subsample_freq"),
-    (_SHARE, "feature_fraction colsample_bytree"),
-    (_SHARE, "feature_fraction_bynode colsample_bynode"),
-    (yes_or_no, "extra_trees"),
-    (_count(2), "max_bin max_bins"),
-    (_count(1), "min_data_in_bin"),
-    (_count(1), "bin_construct_sample_cnt subsample_for_bin"),
-    (_count(1), "min_data_per_group"),
-    (_count(1), "max_cat_threshold"),
-    (_count(1), "max_cat_to_onehot"),
-    (_AMOUNT, "cat_l2"),
-    (_AMOUNT, "cat_smooth"),
-    (partial(one_of, words=("basic", "intermediate", "advanced")), "monotone_constraints_method"),
-    (_AMOUNT, "monotone_penalty"),
-    (_POSITIVE, "poisson_max_delta_step"),
-    (partial(one_of, words=OBJECTIVES), "objective"),
-    (_POSITIVE, "alpha"),
-    (_count(0), "seed random_state"),
-]
-_BY_SPELLING = {
-    spelling: (check, spellings.split()[0])
-    for check, spellings in _SETTINGS
-    for spelling in spellings.split()
-}
-
-
-def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the checked settings, by LightGBM's own names."""
-    settings, spelt = dict[str, Any](), dict[str, str]()
-    for spelling, value in options.items():
-        if spelling not in _BY_SPELLING:
-            raise ModelError(
-                f"lightgbm() has no option {spelling!r}. {suggest(spelling, _BY_SPELLING)} "
-                "For LightGBM's other settings, pass its estimator in Python."
-            )
-        check, name = _BY_SPELLING[spelling]
-        if name in spelt:
-            raise ModelError(
-                f"lightgbm() has both {spelt[name]} and {spelling}, which are one. Remove one."
-            )
-        settings[name], spelt[name] = check(value, spelling), spelling
-    return settings
-
-
-def option_units(settings: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
-    """Return the unit of each setting that has one, as powers of the weight's and the response's.
-
-    They follow from the units of the objective's gradient and curvature.
-    """
-    objective = settings["objective"]
-    if objective == "tweedie":
-        gradient = curvature = 2 - settings["tweedie_variance_power"]
-    else:
-        gradient, curvature = _DERIVATIVE_POWERS.get(objective, (0, 0))
-    return {
-        "lambda_l1": (1, gradient),
-        "lambda_l2": (1, curvature),
-        "cat_l2": (1, curvature),
-        "min_sum_hessian_in_leaf": (1, curvature),
-        "min_gain_to_split": (1, 2 * gradient - curvature),
-        "max_delta_step": (0, gradient - curvature),
-        "alpha": (0, 1 if objective == "huber" else 0),
-    }
+    low, high = -offset.max() - _SATURATED_LOGIT, -offset.min() + _SATURATED_LOGIT
+    return float(
+        optimize.brentq(
+            lambda intercept: average(link.mean(offset + intercept)) - target, low, high
+        )
+    )
