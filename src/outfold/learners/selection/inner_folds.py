@@ -79,7 +79,7 @@ def inner_scores(
     if not must_choose or any(np.isfinite(score.mean) for score in scores):
         return scores
     loss = setting.loss
-    if not (train.in_memory and isinstance(loss, Loss)) or loss.needs_density:
+    if not (train.keeps_predictions and isinstance(loss, Loss)) or loss.needs_density:
         raise FitError(
             f"No candidate had a finite {loss.title} in the inner folds. Use another loss, or "
             "fewer folds."
@@ -119,7 +119,7 @@ def _report_failures(held_out: HeldOut, names: Sequence[str], *, must_choose: bo
         return
     first_failed = next(iter(failed.values()))
     cause = next(iter(first_failed.failures.values()))
-    if not held_out.rows.in_memory:  # In memory, it might have been fitted, and chosen.
+    if not held_out.rows.can_refit:  # By refitting, it might have been fitted, and chosen.
         raise FitError(f"A candidate failed in an inner fold. {cause}")
     if must_choose and len(failed) == len(outcomes):
         raise FitError(f"Every candidate failed in an inner fold. {cause}")

@@ -75,12 +75,12 @@ class Pilot:
         splits, batch = self.splits, LinearBatch(self.formula, self.objective, self.splits)
         fewest_rows = splits.totals((), rows_and_prior_weight)[:, 0].min()
         if any(_is_too_wide(design.encoder, fewest_rows) for design in batch.designs):
-            if splits.rows.in_memory:  # Each split then judges by its own rows and levels.
+            if splits.rows.can_refit:  # Each split then judges by its own rows and levels.
                 return
             batch = LinearBatch(self.formula.with_terms(()), self.objective, splits)
         self._batch = batch
         results = (fit_smooth if batch.formula.penalised else fit_plain)(batch)
-        if not splits.rows.in_memory:
+        if not splits.rows.can_refit:
             for step, positions in separated_fits(batch, results):
                 pilot = Pilot(batch.formula, self.objective, splits.take(positions).derive(step))
                 self._without_separated_rows.append((pilot, positions))
@@ -92,7 +92,7 @@ class Pilot:
                 self._estimates[position] = batch.designs[position].columns.lift(
                     fit.solution.estimates
                 )
-            elif isinstance(result, NoFit) and not splits.rows.in_memory and position not in served:
+            elif isinstance(result, NoFit) and not splits.rows.can_refit and position not in served:
                 raise FitError(needs_rows(result))
 
     def _sums_alone(self, position: int, levels: PointLevels) -> LevelSums:
@@ -138,7 +138,7 @@ def _shared_sums(
         *sums.recipe.shared.columns,
         *(name for node in grid.inputs for name in columns_in(node)),
     )
-    if rows.in_memory or rows.sample.group is None:
+    if not rows.groups_span_chunks:
         return list(sums.total(Chunk.for_fits, _of_chunk, points, train, levels, columns=columns))
     # A group's rows count as one, and may lie in any partitions.
     return list(
