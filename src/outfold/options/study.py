@@ -1,7 +1,6 @@
 """The options of a study and of reading its file, each declared once."""
 
-import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from numbers import Real
@@ -372,21 +371,6 @@ DECLARED = declarations(Options, ReadOptions)
 def _checked(name: str, value: Any) -> Any:
     declared = DECLARED[name]
     return value if declared.check is None else declared.check(value, flag_of(name, declared))
-
-
-def spell_command(
-    data: str, options: Mapping[str, Any], models: Iterable[str], verb: str = "compare"
-) -> str:
-    """Return the command on one line. ``models`` are as ``-m`` takes them.
-
-    >>> spell_command("my.csv", {"text": ["a", "b"], "ordered": True}, ["y ~ x"])
-    "outfold compare my.csv --text a --text b --ordered -m 'y ~ x'"
-    """
-    words = ["outfold", verb, f"./{data}" if data.startswith("-") else data]
-    words += option_words(options)
-    for model in models:
-        words += ["-m", model]
-    return shlex.join(words)
 
 
 def option_words(options: Mapping[str, Any]) -> list[str]:

@@ -94,11 +94,6 @@ class Study:
     index: IndexLabels | None = None
 
     @property
-    def passed_columns(self) -> list[str]:
-        """The columns that the data came with."""
-        return self.loaded.frame.columns
-
-    @property
     def source(self) -> Any:
         """The data as it was passed."""
         return self.spec.data
@@ -227,17 +222,8 @@ class Study:
         return names.index(name)
 
 
-def plan_study(spec: Any, *rest: Any) -> Study:
-    """Return the plan of a spec, or of separate arguments until every caller passes a spec."""
-    if isinstance(spec, StudySpec):
-        return _plan_study(spec, *rest)
-    separate = StudySpec(spec, rest[0], rest[1])
-    vars(separate)["options"] = rest[2]
-    return _plan_study(separate)
-
-
 @one_blas_thread()
-def _plan_study(spec: StudySpec, loaded: Table | None = None) -> Study:
+def plan_study(spec: StudySpec, loaded: Table | None = None) -> Study:
     """Return the study, having checked everything that can be checked without fitting.
 
     ``loaded`` is the spec's data, if it has been read already.
