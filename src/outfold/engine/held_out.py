@@ -70,14 +70,14 @@ class HeldOut:
         """Return the outcomes of some candidates, which keep their positions."""
         return replace(self, outcomes={position: self.outcomes[position] for position in positions})
 
-    def followed_by(self, other: "HeldOut", positions: Sequence[int]) -> "HeldOut":
-        """Return these candidates and then some of another run's on the same folds, numbered on.
+    def followed_by(self, rivals: "HeldOut", positions: Sequence[int]) -> "HeldOut":
+        """Return these candidates and then the ``rivals`` at some positions, numbered on.
 
-        A candidate that the other run lacks leaves a gap in the numbers.
+        Both are on the same folds. A position that the rivals lack leaves a gap in the numbers.
         """
         added = {
-            new_position: other.outcomes[position]
+            new_position: rivals.outcomes[position]
             for new_position, position in enumerate(positions, len(self.outcomes))
-            if position in other.outcomes
+            if position in rivals.outcomes
         }
         return replace(self, outcomes={**self.outcomes, **added})

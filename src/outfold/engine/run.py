@@ -68,32 +68,18 @@ class Engine:
         # Leave-one-out may have no fit for each split, and a bootstrap reweights its entries.
         if wanted == "scores" and (folds.design.leaves_one_out or folds.design.resamples):
             wanted = "predictions"
-        outcomes = self.run([learners[p] for p in positions], rows, folds, setting, wanted)
-        return HeldOut(rows, folds, setting, dict(zip(positions, outcomes, strict=True)), wanted)
-
-    def run(
-        self,
-        learners: Sequence[Learner],
-        rows: Rows,
-        folds: Folds,
-        setting: Setting,
-        wanted: Wanted = "detail",
-    ) -> list[OutOfFold]:
-        """Return each model's outcome on the folds."""
-        run = _Run(
-            self,
-            learners,
-            rows,
-            Shared(rows.sample, folds, setting, wanted, sklearn_configuration()),
-        )
+        chosen = [learners[position] for position in positions]
+        shared = Shared(rows.sample, folds, setting, wanted, sklearn_configuration())
+        run = _Run(self, chosen, rows, shared)
         try:
-            for group in by_batch_key(learners):
-                if setting.method != "refit":
+            if setting.method != "refit":
+                for group in by_batch_key(chosen):
                     run.take_fast_route(group)
             run.refit()
         finally:
             run.journal.flush()
-        return run.outcomes
+        outcomes = dict(zip(positions, run.outcomes, strict=True))
+        return HeldOut(rows, folds, setting, outcomes, wanted)
 
 
 class _Run:
