@@ -10,7 +10,7 @@ from sklearn.model_selection import TimeSeriesSplit
 import outfold as of
 from outfold.report.exhibits.bins import Edges
 from outfold.report.exhibits.catalogue import plan_exhibits, whole_piece
-from outfold.report.exhibits.exhibit import HeldOutRows
+from outfold.report.exhibits.tabulating import HeldOutRows
 
 pytestmark = pytest.mark.usefixtures("in_a_new_folder")
 

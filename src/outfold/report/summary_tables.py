@@ -30,7 +30,6 @@ _MOST_TESTS, _MOST_COEFFICIENTS, _MOST_LINEAR_MODELS = 25, 80, 5
 _MOST_MODELS_WITH_METRICS, _MOST_FOLDS = 8, 40
 _MODEL = TableColumn("model", lambda model: model["name"], is_text=True, widest=34)
 _TERMINAL, _SPARE, _DETAIL, _PAGE = Shown.TERMINAL, Shown.SPARE, Shown.DETAIL, Shown.PAGE
-_METRIC_OF = {"AUC": "auc", "Gini": "gini", "actual / expected": "actual_over_expected"}
 
 Models = Sequence[ModelSummary]
 
@@ -86,7 +85,7 @@ def _with_digits(model: ModelSummary, digits: Digits, first: ModelSummary) -> di
 
 def _evidence_columns(summary: Summary) -> list[TableColumn]:
     """Return the interval, the difference and the verdict, of a loss or of any other metric."""
-    interval = _interval_title(summary)
+    interval = interval_title(summary)
     columns = [
         TableColumn(interval, lambda line: error_interval(line["digits"], line), _PAGE),
         TableColumn(
@@ -110,6 +109,19 @@ def measures(summary: Summary, models: Models) -> ReportTable:
     digits, usual = error_digits(models), _SPARE | _DETAIL | _PAGE
     words = Direction.of(summary)
     in_best_set = {True: "in", False: "out", None: "-"}
+    by_metric = {
+        "actual_over_expected": TableColumn(
+            "actual / expected",
+            lambda m: fixed(m["actual_over_expected"]),
+            usual,
+            short_title="A/E",
+        ),
+        "auc": TableColumn("AUC", lambda m: fixed(m["auc"]), usual),
+        "gini": TableColumn(
+            "Gini", lambda m: fixed(m["gini"] if m["auc"] is None else None), usual
+        ),
+    }
+    elsewhere = {summary["loss"], *(metric["name"] for metric in summary.get("metric_info", ()))}
     columns = [
         _MODEL,
         TableColumn("fold mean", lambda m: digits(m["cv_fold_mean"]), _DETAIL),
@@ -118,14 +130,7 @@ def measures(summary: Summary, models: Models) -> ReportTable:
         ),
         TableColumn("SE", lambda m: digits(m["se"]), _DETAIL),
         TableColumn("adjusted CV", lambda m: digits(m["cv_adjusted"]), _DETAIL | _PAGE),
-        TableColumn(
-            "actual / expected",
-            lambda m: fixed(m["actual_over_expected"]),
-            usual,
-            short_title="A/E",
-        ),
-        TableColumn("AUC", lambda m: fixed(m["auc"]), usual),
-        TableColumn("Gini", lambda m: fixed(m["gini"] if m["auc"] is None else None), usual),
+        *(column for metric, column in by_metric.items() if metric not in elsewhere),
         TableColumn("best set", lambda m: in_best_set[m["in_best_set"]], _DETAIL),
         TableColumn("parameters", lambda m: fixed(m["parameters"], 0), _DETAIL),
         TableColumn("AIC", lambda m: fixed(m["aic"], 1), _DETAIL | _PAGE),
@@ -133,8 +138,6 @@ def measures(summary: Summary, models: Models) -> ReportTable:
         TableColumn("method", lambda m: m["method"], _DETAIL, is_text=True),
         TableColumn("Gini range", lambda m: span(m["gini_lower"], m["gini_upper"], fixed), _DETAIL),
     ]
-    elsewhere = {summary["loss"], *(metric["name"] for metric in summary.get("metric_info", ()))}
-    columns = [column for column in columns if _METRIC_OF.get(column.title) not in elsewhere]
     has_criteria = any(model["aic"] is not None for model in models)
     in_sample = f"Training {words.noun}{', AIC and BIC come' if has_criteria else ' comes'}"
     note = f"{in_sample} from the fit to all rows, and the rest from held-out rows."
@@ -143,7 +146,8 @@ def measures(summary: Summary, models: Models) -> ReportTable:
     return ReportTable(models, columns, title="Other measures", note=note)
 
 
-def _interval_title(summary: Summary) -> str:
+def interval_title(summary: Summary) -> str:
+    """Return the heading of a column of intervals, with their level."""
     interval = summary["interval"]
     return "interval" if interval is None else f"{100 * interval['level']:g}% interval"
 
@@ -349,7 +353,7 @@ def _coefficients(summary: Summary, models: Models) -> Iterator[ReportTable]:
             TableColumn("SE", lambda row: significant(row.get("se"))),
             TableColumn("jackknife SE", lambda row: significant(row["jackknife_se"])),
             TableColumn("relativity", lambda row: significant(row["relativity"])),
-            TableColumn(_interval_title(summary), partial(_coefficient_interval, prefix)),
+            TableColumn(interval_title(summary), partial(_coefficient_interval, prefix)),
         ]
         title = f"Coefficients of {model['name']}, from all rows"
         yield ReportTable(rows[:_MOST_COEFFICIENTS], columns, len(rows[_MOST_COEFFICIENTS:]), title)

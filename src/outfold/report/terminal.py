@@ -13,7 +13,7 @@ from outfold.report.digits import Digits, error_digits
 from outfold.report.exhibits.complexity import sweep_points
 from outfold.report.notes import note_block
 from outfold.report.segment_tables import horizon_sentence
-from outfold.report.summary_tables import further_tables, measures, ranking
+from outfold.report.summary_tables import further_tables, interval_title, measures, ranking
 from outfold.report.wording import (
     counts_by_fold,
     final_choices,
@@ -67,9 +67,8 @@ def _ranking(summary: Summary, models: Sequence[ModelSummary], *, spare: bool) -
             table = wider
     cells = table.cells(where).narrowed()
     if cells.width > WIDTH:  # Only the interval can go: the verdict rests on the difference.
-        cells = cells.only(
-            [position for position, title in enumerate(cells.header) if "interval" not in title]
-        )
+        interval = interval_title(summary)
+        cells = cells.only([index for index, title in enumerate(cells.header) if title != interval])
     more = [f"... and {table.hidden:,} more, in --json or result.table."] if table.hidden else []
     return cells.lines() + more
 

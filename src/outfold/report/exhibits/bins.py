@@ -13,7 +13,7 @@ import polars as pl
 
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 from outfold.data.columns import Column, Factor, rank_values
-from outfold.report.exhibits.exhibit import MOST_SPLITS, HeldOutRows, Scope, Tabulator
+from outfold.report.exhibits.tabulating import MOST_SPLITS, HeldOutRows, Scope, Tabulator
 from outfold.report.wording import confidence_level
 
 # Equal rows can differ in the last bits, depending on where in a block they were computed.

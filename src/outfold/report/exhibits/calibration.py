@@ -21,14 +21,8 @@ from outfold.display.numbers import fixed
 from outfold.metrics.calibration import are_equal, beyond_any_slope
 from outfold.report import strokes
 from outfold.report.exhibits.bins import Binned, BinSums, Edges, bin_count
-from outfold.report.exhibits.exhibit import (
-    Exhibit,
-    ExhibitKind,
-    HeldOutRows,
-    Scope,
-    Tabulator,
-    View,
-)
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.tabulating import HeldOutRows, Scope, Tabulator
 from outfold.report.strokes import GREY, Panel, numbers
 from outfold.solvers.design import Design
 from outfold.solvers.families import Family

@@ -22,19 +22,12 @@ from outfold.report.exhibits.comparison import COMPARISON, SEGMENTS
 from outfold.report.exhibits.complexity import COMPLEXITY
 from outfold.report.exhibits.dislocation import DISLOCATION
 from outfold.report.exhibits.effects import EFFECTS_EXHIBIT
-from outfold.report.exhibits.exhibit import (
-    Exhibit,
-    ExhibitKind,
-    HeldOutRows,
-    Outline,
-    Scope,
-    Tabulator,
-    View,
-)
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.folds import FOLD_LOSS, FOLDS
 from outfold.report.exhibits.lift import DOUBLE_LIFT, LIFT, LORENZ
 from outfold.report.exhibits.predictors import BY_EXPOSURE, BY_PREDICTOR
 from outfold.report.exhibits.relativities import RELATIVITIES
+from outfold.report.exhibits.tabulating import HeldOutRows, Outline, Scope, Tabulator
 from outfold.report.exhibits.worst_rows import WORST_ROWS, add_groups
 from outfold.report.wording import featured_models
 from outfold.study.plan import Study

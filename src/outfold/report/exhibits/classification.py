@@ -16,14 +16,8 @@ import polars as pl
 from outfold.base.arrays import Matrix, Vector, totals_by
 from outfold.report import strokes
 from outfold.report.exhibits.bins import Edges
-from outfold.report.exhibits.exhibit import (
-    Exhibit,
-    ExhibitKind,
-    HeldOutRows,
-    Scope,
-    Tabulator,
-    View,
-)
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.tabulating import HeldOutRows, Scope, Tabulator
 from outfold.report.strokes import BLUE, GREY, INK, Mark, Panel, numbers
 
 if TYPE_CHECKING:

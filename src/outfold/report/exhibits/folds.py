@@ -11,15 +11,8 @@ import polars as pl
 from outfold.base.arrays import Matrix, totals_by
 from outfold.base.errors import counted
 from outfold.report import strokes
-from outfold.report.exhibits.exhibit import (
-    MOST_SPLITS,
-    Exhibit,
-    ExhibitKind,
-    HeldOutRows,
-    Scope,
-    Tabulator,
-    View,
-)
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.tabulating import MOST_SPLITS, HeldOutRows, Scope, Tabulator
 from outfold.report.strokes import BLUE, INK, PALE, Mark, Panel, label, numbers
 
 if TYPE_CHECKING:

@@ -21,14 +21,8 @@ from outfold.report.exhibits.bins import (
     bin_count,
     rank_bins,
 )
-from outfold.report.exhibits.exhibit import (
-    Exhibit,
-    ExhibitKind,
-    HeldOutRows,
-    Scope,
-    Tabulator,
-    View,
-)
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.tabulating import HeldOutRows, Scope, Tabulator
 from outfold.report.strokes import GREY, Mark, Panel, label, numbers
 from outfold.report.wording import fold_design
 

@@ -15,14 +15,8 @@ from outfold.data.columns import Column, Factor
 from outfold.display.numbers import value_label
 from outfold.report import strokes
 from outfold.report.exhibits.bins import Binned, Bins, BinSums, Edges, LevelBins, bin_count
-from outfold.report.exhibits.exhibit import (
-    Exhibit,
-    ExhibitKind,
-    HeldOutRows,
-    Scope,
-    Tabulator,
-    View,
-)
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.tabulating import HeldOutRows, Scope, Tabulator
 from outfold.report.strokes import INK, Mark, Panel, label, numbers
 
 if TYPE_CHECKING:

@@ -13,14 +13,8 @@ from outfold.base.errors import counted
 from outfold.data.columns import Factor
 from outfold.display.numbers import value_label
 from outfold.report import strokes
-from outfold.report.exhibits.exhibit import (
-    Exhibit,
-    ExhibitKind,
-    HeldOutRows,
-    Scope,
-    Tabulator,
-    View,
-)
+from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
+from outfold.report.exhibits.tabulating import HeldOutRows, Scope, Tabulator
 from outfold.report.strokes import Mark, Panel, numbers
 
 if TYPE_CHECKING:
