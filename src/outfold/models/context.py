@@ -28,14 +28,16 @@ from outfold.terms.typed_values import TypedValues
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """``dot`` lists the columns that ``.`` stands for, and ``incomplete`` the filled numbers."""
+    """The study's columns, roles and family. Building a model only reads them."""
 
     names: Names
     roles: Roles
     family: Family
     dot: tuple[str, ...]
+    """The columns that ``.`` stands for."""
     style: FrameStyle
     incomplete: frozenset[str] = frozenset()
+    """The numeric columns whose gaps are filled."""
     keeps_gaps: bool = False
     """Whether a model that handles missing predictors is to receive them."""
     seed: int = 0

@@ -32,12 +32,13 @@ class ExtraColumns:
     ) -> "ExtraColumns":
         """Return the extra columns of the ``learners``, which were built from the ``models``."""
         written = {lag.label: lag for model in models for lag in _written_lags(model, context)}
+        predictors = set(columns_of(learners))  # A random search may skip some values of a sweep.
         parts = [part for learner in learners for part in within(learner)]
         outcomes = {part.claims.column for part in parts if isinstance(part, ProductLearner)}
         inner_folds = [part.folds for part in parts if isinstance(part, ChoosingLearner)]
         schemes = [folds for folds in inner_folds if isinstance(folds, Scheme)]
         return cls(
-            {name: written[name] for name in columns_of(learners) if name in written},
+            {name: lag for name, lag in written.items() if name in predictors},
             frozenset(outcomes),
             frozenset(outcomes.union(*(scheme.markers() for scheme in schemes))),
         )

@@ -120,7 +120,7 @@ class ExternalFit(Fitted):
 
     inputs: Inputs
     trained: Trained
-    classes: int
+    prediction_shape: tuple[int, ...]
     smearing: Smearing | None = None
 
     @property
@@ -147,9 +147,10 @@ class ExternalFit(Fitted):
                 decided = trained.decide(X, values)
             if trained.scores is not None:
                 scores = trained.scores(X)
-        if values.shape == (len(rows), 1) or (self.classes <= 2 and values.shape == (len(rows), 2)):
+        is_of_two_classes = not self.prediction_shape and values.shape == (len(rows), 2)
+        if is_of_two_classes or values.shape == (len(rows), 1):
             values = values[:, -1]
-        wanted = (len(rows), self.classes) if self.classes > 2 else (len(rows),)
+        wanted = (len(rows), *self.prediction_shape)
         if values.shape != wanted:
             raise FitError(f"It predicted an array of shape {values.shape}, not {wanted}.")
         if self.smearing is not None:
@@ -241,7 +242,7 @@ class ExternalLearner(Learner):
         if (on_training := trained.on_training) is not None:
             trained = replace(trained, on_training=None)
             train.features.memo[trained] = on_training
-        fit = ExternalFit(inputs, trained, len(train.classes))
+        fit = ExternalFit(inputs, trained, train.kind.prediction_shape)
         if (scale := self.formula.scale) is None:
             return fit
         residuals = scale.forward(train.response) - fit.predict(train.features).values
