@@ -100,6 +100,8 @@ CASES = [
     Case("lasso(count ~ x + g + rare, penalty={0.5, 0.1, 0.01})", "newton", "poisson", "years"),
     Case("elastic_net(event ~ x + z + g, penalty={0.05, 0.005})", "newton", "binomial"),
     Case("ridge(amount ~ x + z + sum + h, penalty=0.05)", "newton", "gamma"),
+    Case("lasso(real ~ x + z + sum + g + rare, penalty={0.2, 0.01}, free=[z, rare])", "gram"),
+    Case("ridge(count ~ x + z + g * h, penalty=0.1, free=[x, h])", "newton", "poisson", "years"),
     Case("sqrt(amount) ~ x + g", "gram"),
     Case("spread ~ x + g", "newton", "negative_binomial", "years"),
 ]
@@ -126,6 +128,11 @@ MOVING_CASES = [
     Case("cost ~ s(x, k=5) + random(h)", "newton", "tweedie(1.4)", "years"),
     Case("spread ~ s(x, k=5) + h", "newton", "negative_binomial"),
     Case("event ~ s(x, k=5) + random(h)", "newton", "binomial"),
+    Case("lasso(real ~ s(x, k=5) + random(rare) + z + g, penalty={0.1, 0.01})", "gram"),
+    Case("lasso(real ~ s(x, k=5) + z + g + h, free=[h], folds=2)", "gram"),
+    Case(
+        "elastic_net(count ~ s(x) + random(g) + z + h, penalty=0.05)", "newton", "poisson", "years"
+    ),
 ]
 
 SCHEMES = {

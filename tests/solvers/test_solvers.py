@@ -16,7 +16,7 @@ from outfold.solvers.elastic_net import fit_path, penalty_grid
 from outfold.solvers.families import Family
 from outfold.solvers.glm import fit_glm
 from outfold.solvers.objective import Link, Objective
-from outfold.solvers.penalty import Mix
+from outfold.solvers.penalty import Mix, Net
 from outfold.solvers.problem import Problem
 
 seeds = st.integers(0, 10_000)
@@ -80,9 +80,10 @@ def test_elastic_net_meets_its_optimality_conditions(seed, family, l1_ratio, wid
     y = {"gaussian": signal + rng.normal(size=40), "poisson": rng.poisson(np.exp(signal)) * 1.0}
     y = y.get(family, (signal + rng.normal(size=40) > 0) * 1.0)
     problem, weight = problem_of(columns, y, family, weight), weight / weight.sum()
-    penalties = penalty_grid(problem, Mix(l1_ratio))[::7]
+    net = Net.on_all(problem.design.width, Mix(l1_ratio))
+    penalties = penalty_grid(problem, net)[::7]
     scales = np.sqrt(np.square(columns - (columns @ weight)[:, None]) @ weight)
-    for penalty, beta in zip(penalties, fit_path(problem, Mix(l1_ratio), penalties), strict=True):
+    for penalty, beta in zip(penalties, fit_path(problem, net, penalties), strict=True):
         residual = weight * (y - problem.objective.link.mean(beta[0] + beta[1:] @ columns))
         slope = columns @ residual / scales - penalty * (1 - l1_ratio) * beta[1:] * scales
         active = beta[1:] != 0

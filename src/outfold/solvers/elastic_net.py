@@ -1,7 +1,9 @@
 """Elastic-net paths, on cross-products or on one set of rows, standardised for each fit.
 
-It minimises weighted mean deviance / 2 + penalty * (l1_ratio * L1 + (1 - l1_ratio) / 2 * L2^2),
-with a free intercept in column 0.
+For p columns, of which column 0 is the intercept, a path has a row of p coefficients b for each
+penalty. With W the total weight and u = b * scales on the net's columns, each row minimises
+
+    deviance / 2 + W * penalty * (l1_ratio * sum(|u|) + (1 - l1_ratio) / 2 * sum(u^2)) + prior(b)
 """
 
 import math
@@ -9,80 +11,102 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
-from outfold.base.arrays import Matrix, Vector
+from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.errors import FitError
 from outfold.solvers.cells import project
-from outfold.solvers.cholesky import Cholesky, Gram, as_matrix, cholesky, factorise_columns
+from outfold.solvers.cholesky import (
+    ALIASED_PIVOT,
+    Cholesky,
+    Gram,
+    as_matrix,
+    cholesky,
+    factorise,
+    factorise_columns,
+)
 from outfold.solvers.design import Design
 from outfold.solvers.glm import fit_glm, not_converged, single_fit
 from outfold.solvers.least_squares import Moments, moments_of
 from outfold.solvers.newton import WARM_PATIENCE, Descent, GlmSums, Lane, descend
-from outfold.solvers.penalty import Gaps, Mix, NetPrior
+from outfold.solvers.penalty import Gaps, Mix, Net, NetPrior
 from outfold.solvers.problem import Problem
 
-_MOVE_PER_HESSIAN = 0.15  # On the typical row.
+# A path's Hessians are summed afresh once the typical row has moved this far on the link scale or,
+# if they are not rescaled in between, after this many penalties.
+_MOVE_PER_HESSIAN = 0.15
 _STEPS_PER_HESSIAN = 6
 _MOST_RESCALED = 300  # Columns. Each rescaling takes a new factorisation.
 
-GRID_POINTS = 50
-NARROW = 300
+GRID_POINTS = 50  # The penalties among which one is tuned.
+NARROW = 300  # Up to this many columns, cross-products are used however few the rows.
+OVERWHELMING = 1e100  # A penalty under which only the columns outside the net are fitted.
 
 
 class NetStepper:
-    """Solves the penalised quadratic model of one fit, keeping its factor between calls."""
+    """Solves the penalised quadratic model of one fit, keeping its factor between calls.
+
+    The ``live`` columns L are the net's, and the ``free`` ones F have only the prior. With H the
+    Hessian of the half deviance plus the prior, F's optimum is linear in L's coefficients. So the
+    net is solved on the Schur complement H_LL - H_LF H_FF^-1 H_FL, and F follows.
+    """
 
     accelerates = True
 
     def __init__(
-        self, design: Design, gram: Matrix, mix: Mix, prior: NetPrior, *, convex: bool = True
+        self, design: Design, gram: Matrix, net: Net, prior: NetPrior, *, convex: bool = True
     ) -> None:
         self.prior = prior if prior.columns.any() else None
-        self.mix, self.convex, self.total = mix, convex, float(gram[0, 0])
-        scales = mix.scales(design, self.total, gram[0], np.diagonal(gram))
-        self.live = np.flatnonzero(scales)
+        self.mix, self.convex, self.total = net.mix, convex, float(gram[0, 0])
+        scales = net.scales(design, gram[0], gram.diagonal())
+        self.free, self.live = _estimable(design, gram, net, prior, np.flatnonzero(scales))
         self.scales, self.strength = scales[self.live], 0.0
-        size = len(self.live) if mix.l1_ratio else 0
+        size = len(self.live) if self.mix.l1_ratio else 0
         self._order, self._lower = np.zeros(size, dtype=np.intp), np.zeros((size, size))
         self._factor: Cholesky | None = None
         self.renew(gram)
 
     def renew(self, hessian: Gram) -> bool:
         hessian = as_matrix(hessian)
-        corner, edge = hessian[0, 0], hessian[0, self.live]
-        if not (corner > 0 and np.isfinite(hessian).all()):
+        if not np.isfinite(hessian).all():
             return False
-        matrix = hessian.take(self.live, 0).take(self.live, 1) - np.outer(edge, edge / corner)
         if self.prior is not None:
-            matrix += self.prior.hessian()[np.ix_(self.live, self.live)]
+            hessian = hessian + self.prior.hessian()
+        of_free = hessian.take(self.free, 0)
+        if (corner := cholesky(of_free.take(self.free, 1), 0)) is None:
+            return False
+        edge = of_free.take(self.live, 1)
+        follows = lapack.dpotrs(corner, edge, lower=1)[0] if edge.size else edge
+        matrix = hessian.take(self.live, 0).take(self.live, 1) - edge.T @ follows
         matrix /= np.outer(self.scales, self.scales * self.total)
         if not self.convex and cholesky(matrix + np.diag(np.diagonal(matrix) * 1e-9), 0) is None:
             return False
-        self._corner, self._edge, self._matrix = corner, edge, np.ascontiguousarray(matrix)
-        self._count, self._ridge, self._signs = -1, np.nan, np.zeros(len(edge), dtype=bool)
+        self._corner, self._follows, self._matrix = corner, follows, np.ascontiguousarray(matrix)
+        self._count, self._ridge, self._signs = -1, np.nan, np.zeros(len(matrix), dtype=bool)
         return True
 
     def penalty(self, coefficients: Vector) -> float:
         beta, ratio = coefficients[self.live] * self.scales, self.mix.l1_ratio
         size = ratio * np.abs(beta).sum() + (1 - ratio) / 2 * (beta @ beta)
-        of_gaps = 0.0 if self.prior is None else self.prior.penalty(coefficients)
-        return float(self.total * self.strength * size + of_gaps)
+        of_prior = 0.0 if self.prior is None else self.prior.penalty(coefficients)
+        return float(self.total * self.strength * size + of_prior)
 
     def step(self, coefficients: Vector, score: Vector) -> Vector:
         return np.asarray(self.steps(coefficients, score, [self.strength])[0])
 
     def steps(self, coefficients: Vector, score: Vector, penalties: Sequence[float]) -> Matrix:
-        """Return the step to the optimum under each penalty, warm along the list."""
+        """Return the step to the optimum under each penalty, (penalties, p), warm along them."""
         start = coefficients[self.live] * self.scales
         if self.prior is not None:
             score = score - self.prior.slope(coefficients)
-        centred = score[self.live] - self._edge * (score[0] / self._corner)
+        of_free = score[self.free]
+        centred = score[self.live] - of_free @ self._follows
         cross = centred / (self.scales * self.total) + self._matrix @ start
         solve = self._sparse if self.mix.l1_ratio else self._dense
-        ends = solve(cross, start.copy(), penalties)
+        moves = solve(cross, start.copy(), penalties) / self.scales - coefficients[self.live]
+        alone = lapack.dpotrs(self._corner, of_free, lower=1)[0]
         steps = np.zeros((len(penalties), len(coefficients)))
-        steps[:, self.live] = ends / self.scales - coefficients[self.live]
-        steps[:, 0] = (score[0] - steps[:, self.live] @ self._edge) / self._corner
+        steps[:, self.live], steps[:, self.free] = moves, alone - moves @ self._follows.T
         return steps
 
     def _dense(self, cross: Vector, start: Vector, penalties: Sequence[float]) -> Matrix:
@@ -114,11 +138,26 @@ class NetStepper:
         return ends
 
 
+def _estimable(
+    design: Design, gram: Matrix, net: Net, prior: NetPrior, varying: Integers
+) -> tuple[Integers, Integers]:
+    """Return the free columns that are not aliased, and the ``varying`` ones that add to them."""
+    free = np.append(0, np.flatnonzero(net.outside(len(gram))))
+    if len(free) == 1:
+        return free, varying
+    # A column with a ridge of its own is never aliased, whatever the size of that ridge.
+    gram = gram + np.diag(gram.diagonal() * (prior.ridge > 0))
+    factor = factorise(gram[np.ix_(free, free)], design.column_shift[free])
+    edge = gram[np.ix_(free, varying)]
+    unexplained = 1 - (edge * factor.solve(edge)).sum(axis=0) / gram.diagonal()[varying]
+    return free[factor.kept], varying[(unexplained > ALIASED_PIVOT) | prior.coupled[varying]]
+
+
 def least_squares_path(
-    design: Design, moments: Moments, mix: Mix, prior: NetPrior, penalties: Sequence[float]
+    design: Design, moments: Moments, net: Net, prior: NetPrior, penalties: Sequence[float]
 ) -> Matrix:
     """Return the coefficients under each of the falling ``penalties``."""
-    stepper = NetStepper(design, moments.gram, mix, prior)
+    stepper = NetStepper(design, moments.gram, net, prior)
     return moments.unshift(stepper.steps(np.zeros(len(moments.cross)), moments.cross, penalties))
 
 
@@ -126,7 +165,7 @@ def glm_paths(
     sums: GlmSums,
     lanes: Sequence[Lane],
     grams: Sequence[Matrix],
-    mix: Mix,
+    nets: Sequence[Net],
     priors: Sequence[NetPrior],
     penalties: Sequence[float],
     near: float = 0.0,
@@ -138,8 +177,8 @@ def glm_paths(
     """
     objective = lanes[0].objective
     steppers = [
-        NetStepper(lane.columns.design, gram, mix, prior, convex=objective.is_convex)
-        for lane, gram, prior in zip(lanes, grams, priors, strict=True)
+        NetStepper(lane.columns.design, gram, net, prior, convex=objective.is_convex)
+        for lane, gram, net, prior in zip(lanes, grams, nets, priors, strict=True)
     ]
     path: list[list[Descent]] = []
     curvature = _Curvature(sums, lanes[0], grams[0])
@@ -147,8 +186,10 @@ def glm_paths(
         for stepper in steppers:
             stepper.strength = penalty
         if step > 1 and objective.has_positive_curvature:  # Then no guess is out of range.
-            ends = zip(path[-2], path[-1], steppers, strict=True)
-            lanes = [_guess(*each, penalties[step - 2 : step + 1]) for each in ends]
+            lanes = [
+                _guess(earlier, latest, stepper, penalties[step - 2 : step + 1])
+                for earlier, latest, stepper in zip(path[-2], path[-1], steppers, strict=True)
+            ]
         curvature.follow(lanes, steppers)
         path.append(descend(sums, lanes, steppers, patience=WARM_PATIENCE, passes=200, near=near))
         lanes = [descent.lane for descent in path[-1]]
@@ -228,10 +269,10 @@ def is_wide(design: Design) -> bool:
     return design.width > max(design.size, NARROW)
 
 
-def fit_path(problem: Problem, mix: Mix, penalties: Sequence[float]) -> Matrix:
+def fit_path(problem: Problem, net: Net, penalties: Sequence[float]) -> Matrix:
     """Return the coefficients under each of the falling ``penalties``."""
     fit = _fit_wide if is_wide(problem.design) else _fit_narrow
-    return fit(problem, mix, net_prior(problem.design, problem.weight, problem.gaps), penalties)
+    return fit(problem, net, net_prior(problem.design, problem.weight, problem.gaps), penalties)
 
 
 def net_prior(design: Design, weight: Vector, gaps: Gaps | None) -> NetPrior:
@@ -241,33 +282,36 @@ def net_prior(design: Design, weight: Vector, gaps: Gaps | None) -> NetPrior:
     return gaps.net_prior(_squares(design, weight), weight.sum())
 
 
-def _fit_narrow(problem: Problem, mix: Mix, prior: NetPrior, penalties: Sequence[float]) -> Matrix:
+def _fit_narrow(problem: Problem, net: Net, prior: NetPrior, penalties: Sequence[float]) -> Matrix:
     if problem.objective.is_least_squares:
         moments = moments_of(problem.design, problem.target, problem.weight)
-        return least_squares_path(problem.design, moments, mix, prior, penalties)
+        return least_squares_path(problem.design, moments, net, prior, penalties)
     _intercept_only(problem)
     rows, lane = single_fit(problem)
-    path = glm_paths(rows, [lane], [as_matrix(rows.grams([lane])[0])], mix, [prior], penalties)
+    path = glm_paths(rows, [lane], [as_matrix(rows.grams([lane])[0])], [net], [prior], penalties)
     if not all(descent.converged for (descent,) in path):
         raise not_converged(problem.objective)
     return np.array([descent.lane.coefficients for (descent,) in path])
 
 
-def penalty_grid(problem: Problem, mix: Mix) -> list[float]:
-    """Return falling penalties, from one that leaves almost only the intercept."""
-    design, weight, objective = problem.design, problem.weight, problem.objective
-    eta = _intercept_only(problem)
+def penalty_grid(problem: Problem, net: Net) -> list[float]:
+    """Return falling penalties, from one that leaves almost only the columns outside the net."""
+    design, weight, objective, mix = problem.design, problem.weight, problem.objective, net.mix
+    if net.outside(design.width).any():
+        eta = problem.with_offset(design.times(fit_path(problem, net, [OVERWHELMING])[0]))
+    else:
+        eta = _intercept_only(problem)
     if mix.l1_ratio:
-        unit = _score_sizes(problem, eta[None], column_scales(design, weight, mix)).max(initial=0)
+        unit = _score_sizes(problem, eta[None], column_scales(design, weight, net)).max(initial=0)
     else:
         unit = weight @ objective.curvature(problem.y, eta, expected=True) / weight.sum()
         if not mix.standardize:
-            unit *= np.square(column_scales(design, weight, Mix())).mean()
+            unit *= np.square(column_scales(design, weight, net.standardised())).mean()
     return grid_from(float(unit), mix, design.width / design.size)
 
 
 def grid_from(unit: float, mix: Mix, columns_per_row: float) -> list[float]:
-    """Return the grid of penalties, given what the intercept alone leaves.
+    """Return the grid of penalties, given the fit of the columns outside the net.
 
     ``unit`` is the largest standardised score or, for ridge, the mean curvature.
     """
@@ -290,11 +334,9 @@ def _intercept_only(problem: Problem) -> Vector:
     return problem.with_offset(solution.predictor(design))
 
 
-def column_scales(design: Design, weight: Vector, mix: Mix) -> Vector:
-    """Return what each column is divided by; 0 for one that is left out."""
-    return mix.scales(
-        design, weight.sum(), project(design, weight[None])[0], _squares(design, weight)
-    )
+def column_scales(design: Design, weight: Vector, net: Net) -> Vector:
+    """Return ``net.scales`` on these rows."""
+    return net.scales(design, project(design, weight[None])[0], _squares(design, weight))
 
 
 def _squares(design: Design, weight: Vector) -> Vector:
@@ -317,42 +359,51 @@ def _score_sizes(problem: Problem, eta: Matrix, scales: Vector) -> Matrix:
     return np.abs(project(problem.design, scores)) / np.where(scales > 0, scales, np.inf)
 
 
-def _fit_wide(problem: Problem, mix: Mix, prior: NetPrior, penalties: Sequence[float]) -> Matrix:
-    design, weight = problem.design, problem.weight
-    scales, columns = column_scales(design, weight, mix), design.expand()
-    means = columns @ weight / weight.sum()
-    columns = (columns - means[:, None]) / np.where(scales > 0, scales, np.inf)[:, None]
-    prior = prior.standardised(scales)
+def _fit_wide(problem: Problem, net: Net, prior: NetPrior, penalties: Sequence[float]) -> Matrix:
+    """Return the path from narrow problems, without the cross-products of all the columns."""
+    design, weight, l1_ratio = problem.design, problem.weight, net.mix.l1_ratio
+    is_free, scales = net.outside(design.width), column_scales(design, weight, net)
+    divisors = np.where(is_free, 1, np.where(scales > 0, scales, np.inf))
+    columns = design.expand()
+    means = np.where(is_free, 0, columns @ weight / weight.sum())
+    columns = (columns - means[:, None]) / divisors[:, None]
+    prior = prior.standardised(divisors)
 
-    def path_on(chosen: Matrix, of_chosen: NetPrior) -> tuple[Matrix, Matrix]:
-        narrow = replace(problem, design=Design.of_columns(chosen, intercept=True))
-        path = _fit_narrow(narrow, Mix(mix.l1_ratio, standardize=False), of_chosen, penalties)
-        return path, problem.with_offset(path[:, :1] + path[:, 1:] @ chosen)
+    def path_on(rotated: Matrix, chosen: Mask) -> tuple[Matrix, Matrix]:
+        """Return the path on new penalised columns and some old ones, and its predictors."""
+        narrow = np.vstack([rotated, columns[chosen]])
+        in_net = np.append(np.ones(len(rotated), dtype=bool), ~is_free[chosen])
+        path = _fit_narrow(
+            replace(problem, design=Design.of_columns(narrow, intercept=True)),
+            Net(1 + np.flatnonzero(in_net), Mix(l1_ratio, standardize=False)),
+            prior.on(chosen, after=1 + len(rotated)),
+            penalties,
+        )
+        return path, problem.with_offset(path[:, :1] + path[:, 1:] @ narrow)
 
     coefficients = np.zeros((len(penalties), design.width))
-    if mix.l1_ratio:
+    if l1_ratio:
         # Solve on the likeliest columns, then add any that the solution shows should enter.
-        limits = mix.l1_ratio * np.array(penalties)[:, None] * (1 + 1e-9)
-        working = prior.coupled
+        limits = l1_ratio * np.array(penalties)[:, None] * (1 + 1e-9)
+        working = prior.coupled | is_free
         excess = _score_sizes(problem, _intercept_only(problem)[None], scales)[0]
         while True:
             likeliest = np.argsort(-excess, kind="stable")[: max(working.sum() // 2, 100)]
             working[likeliest[excess[likeliest] > 0]] = True
-            path, eta = path_on(columns[working], prior.on(working, after=1))
+            path, eta = path_on(columns[:0], working)
             excess = (_score_sizes(problem, eta, scales) / limits).max(axis=0) * ~working - 1
             if excess.max() <= 0:
                 break
         coefficients[:, working] = path[:, 1:]
     else:
         # A ridge solution lies in the span of the rows, and rotating leaves its penalty alone.
-        # The columns under a prior have another penalty too, and so stay as they are.
-        kept = prior.columns
+        # Free columns and those under a prior have another penalty, and so stay as they are.
+        kept = prior.columns | is_free
         axes, lengths, rotated = np.linalg.svd(columns[~kept], full_matrices=False)
         rank = int(np.count_nonzero(lengths > 1e-9 * lengths[0]))
-        chosen = np.vstack([rotated[:rank] * lengths[:rank, None], columns[kept]])
-        path, _ = path_on(chosen, prior.on(kept, after=rank + 1))
+        path, _ = path_on(rotated[:rank] * lengths[:rank, None], kept)
         coefficients[:, ~kept] = path[:, 1 : rank + 1] @ axes[:, :rank].T
         coefficients[:, kept] = path[:, rank + 1 :]
-    coefficients /= np.where(scales > 0, scales, np.inf)
+    coefficients /= divisors
     coefficients[:, 0] = path[:, 0] - coefficients @ means
     return coefficients

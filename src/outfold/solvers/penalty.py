@@ -1,12 +1,14 @@
 """What may be added to a fit's half deviance: penalties, constraints, and a prior on filled gaps.
 
+A ``Penalty`` acts on a block of columns, and no two kinds of strength share a column: REML chooses
+that of each ``Quadratic``, while that of the ``Net`` is given or tuned. Other columns are free.
+
 The effects of filled gaps have a fixed normal prior, so that a few rows cannot settle them.
 It never decides which columns can be estimated: a fit has the rank that it would have without it.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,49 +17,99 @@ from outfold.solvers.cholesky import BorderedGram, Cholesky, Gram, as_matrix
 from outfold.solvers.design import Design
 from outfold.solvers.objective import Link
 
+_CONSTANT = 1e-13  # A variance under this share of the mean square is only rounding error.
+
 
 @dataclass(frozen=True, eq=False)
-class Quadratic:
+class Penalty:
+    """What is asked of the coefficients ``b[columns]``."""
+
+    columns: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic(Penalty):
     """``strength * sum(weights * b[columns]**2) / 2``, with the strength chosen by REML.
 
     Smooth terms are built on columns that make their roughness diagonal.
     """
 
-    columns: Integers
     weights: Vector
 
 
 @dataclass(frozen=True, eq=False)
-class SignConstraint:
+class SignConstraint(Penalty):
     """``matrix @ b[columns] >= 0``."""
 
-    columns: Integers
     matrix: Matrix
 
 
 @dataclass(frozen=True)
 class Mix:
-    """The elastic net: a mixture of L1 and ridge, on every column but the intercept."""
+    """The shape of an elastic net: the lasso's share, and whether columns count in their sd."""
 
     l1_ratio: float = 1.0
     standardize: bool = True
 
-    def scales(self, design: Design, total: float, sums: Vector, squares: Vector) -> Vector:
-        """Return what each column is divided by, given its weighted sums; 0 if it is left out.
 
-        Constants are left out. So is the first of only two levels: with a column each, a ridge
+@dataclass(frozen=True, eq=False)
+class Net(Penalty):
+    """``strength * total weight * (l1_ratio * sum(|u|) + (1 - l1_ratio) / 2 * sum(u**2))``.
+
+    Here ``u = b * scales``. Column 0 is the intercept, which is never among the ``columns``.
+    """
+
+    mix: Mix
+
+    @classmethod
+    def on_all(cls, width: int, mix: Mix) -> "Net":
+        """Return the net on every column but the intercept."""
+        return cls(np.arange(1, width), mix)
+
+    def outside(self, width: int) -> Mask:
+        """Return which columns, besides the intercept, the net leaves alone."""
+        is_outside = np.arange(width) > 0
+        is_outside[self.columns] = False
+        return is_outside
+
+    def standardised(self) -> "Net":
+        """Return the net on the same columns, with each scale a standard deviation."""
+        return replace(self, mix=replace(self.mix, standardize=True))
+
+    def scales(self, design: Design, sums: Vector, squares: Vector) -> Vector:
+        """Return each column's scale, given row 0 and the diagonal of X'WX; 0 if it has no part.
+
+        Constants have none. Nor has the first of only two levels: with a column each, a ridge
         would penalise them half as much as the same flag written as 0 and 1.
         """
-        variance = squares / total - np.square(sums / total)
-        variance[variance <= 1e-13 * squares / total] = 0
-        for run in design.coded:
-            if run.values is None and len(levels := np.flatnonzero(variance[run.span])) == 2:
-                variance[run.start + levels[-1]] = 0  # The first level has the last column.
-        return np.sqrt(variance) if self.standardize else np.sign(variance)
+        variances = self._variances(sums, squares)
+        for pair in _pairs_of_levels(design, variances):
+            variances[pair[-1]] = 0  # The first level has the last column.
+        return np.sqrt(variances) if self.mix.standardize else np.sign(variances)
+
+    def as_ridge(self, design: Design, sums: Vector, squares: Vector) -> list[Quadratic]:
+        """Return ``sum(u**2)`` as a penalty for REML to weigh; nothing if no column varies."""
+        variances = self._variances(sums, squares)
+        weights = variances if self.mix.standardize else np.sign(variances)
+        for pair in _pairs_of_levels(design, variances):
+            weights[pair] *= 2  # Each takes half of their difference, which then costs as a flag.
+        columns = np.flatnonzero(weights)
+        return [Quadratic(columns, weights[columns])] if len(columns) else []
+
+    def _variances(self, sums: Vector, squares: Vector) -> Vector:
+        """Return the variance of each of the net's columns, and 0 for the others."""
+        mean_squares, means = squares[self.columns] / sums[0], sums[self.columns] / sums[0]
+        of_net = mean_squares - np.square(means)
+        variances = np.zeros(len(sums))
+        variances[self.columns] = np.where(of_net > _CONSTANT * mean_squares, of_net, 0)
+        return variances
 
 
-Penalty: TypeAlias = Quadratic | SignConstraint
-"""What a term asks of its own block of columns."""
+def _pairs_of_levels(design: Design, variances: Vector) -> list[Integers]:
+    """Return the two columns of each factor that has only two levels in the training rows."""
+    factors = (run for run in design.coded if run.values is None)
+    present = (run.start + np.flatnonzero(variances[run.span]) for run in factors)
+    return [levels for levels in present if len(levels) == 2]
 
 
 def on_link_scale(penalties: Iterable[Penalty], link: Link) -> list[Penalty]:
@@ -105,9 +157,10 @@ class Prior:
 
 @dataclass(frozen=True, eq=False)
 class NetPrior:
-    """Adds ``(ridge @ b^2 + |contrasts @ b|^2) / 2``. A net may have too many flags for a row each.
+    """What stays fixed along a net's path: it adds ``(ridge @ b^2 + |contrasts @ b|^2) / 2``.
 
-    The coefficients may have a row for each of several classes.
+    ``ridge``, (p,), is for the flags of gaps and for smooth and random terms. ``contrasts``,
+    (k, p), is for missing levels. The coefficients may have a row for each of several classes.
     """
 
     ridge: Vector
@@ -127,6 +180,10 @@ class NetPrior:
     def columns(self) -> Mask:
         """The columns on which the prior depends."""
         return np.asarray(self.coupled | (self.ridge > 0))
+
+    def with_ridge(self, strengths: Vector) -> "NetPrior":
+        """Return the prior plus ``strengths @ b^2 / 2``."""
+        return replace(self, ridge=self.ridge + strengths)
 
     def slope(self, coefficients: Matrix) -> Matrix:
         """Return the gradient of the penalty."""

@@ -128,7 +128,6 @@ def test_a_sweep_of_k_starts_from_the_smallest():
         ("y ~ s(x, k=5000)", "200"),
         ("y ~ s(I(0 * x))", "only one value"),
         ("y ~ s(x, z, monotone=increasing)", "surface"),
-        ("lasso(y ~ s(x))", "penalty of its own"),
         ("tree(y ~ random(f))", "credibility"),
     ],
 )

@@ -1,6 +1,6 @@
 """One formula and its filled gaps on a batch of training sets, where every linear route starts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,11 +27,12 @@ from outfold.solvers.cholesky import (
     factorise_columns,
     null_direction,
 )
+from outfold.solvers.design import Design
 from outfold.solvers.elastic_net import NARROW
 from outfold.solvers.least_squares import Moments, typical_value
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import GapLevel, Gaps, Prior
+from outfold.solvers.penalty import GapLevel, Gaps, Net, Prior
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Solution, solution_from
 from outfold.terms.encoder import Encoder
@@ -42,6 +43,7 @@ from outfold.terms.term import Term
 
 POORLY_CONDITIONED = Declined("its columns are nearly collinear, which calls for QR")
 NOT_FINITE = Declined("the optimum may not be finite")
+NO_EVENTS = Declined("the training rows have no events, or only events")
 TOO_WIDE = Declined("there are more columns than rows")
 CONSTANT = "The response never varies in the training rows. Use fewer folds or more data."
 _MOST_MATRIX_BYTES = 6e9
@@ -191,40 +193,49 @@ class LinearBatch:
             for gaps, gram, lane in zip(by_fit, grams, lanes, strict=True)
         ]
 
-    def one_sided(self, *, levels: bool = True) -> dict[int, NoFit]:
-        """Return, with a reason, the fits whose rows or one of whose ``levels`` lie at one edge."""
+    def one_sided(self, net_of: Callable[[Encoder], Net] | None = None) -> dict[int, NoFit]:
+        """Return, with a reason, the fits whose rows or one of whose free levels lie at one edge.
+
+        ``net_of`` gives any elastic net on a fit's columns, whose levels are not free.
+        """
         found, fits = dict[int, NoFit](), range(len(self.train))
         if not self.objective.link.unitless:
             return found
+        encoders = {design.encoder: design.few.design for design in self.designs}
+        free_levels = {
+            encoder: self._free_levels(encoder, design, net_of)
+            for encoder, design in encoders.items()
+        }
         for edge in ("low", "high")[: 1 if self.objective.link.name == "log" else 2]:
             # A few rows usually show that no level does.
             for every in dict.fromkeys((self.splits.rows.size // _GLANCE + 1, 1)):
                 shared, totals = self.sums.total(Chunk.level_totals, self.train, edge, every)
-                lacking = [self._lacking(at, shared[at], totals[at], levels) for at in fits]
+                lacking = [
+                    free_levels[design.encoder] & (design.level_totals(by_level, total) == 0)
+                    for design, by_level, total in zip(self.designs, shared, totals, strict=True)
+                ]
                 if not (doubtful := [at for at in fits if lacking[at].any() or not totals[at]]):
                     break
             for at, weights in zip(doubtful, self.level_weights(doubtful), strict=True):
                 encoder, columns = self.designs[at].encoder, np.flatnonzero(weights * lacking[at])
                 if not totals[at]:
-                    found[at] = Declined("the training rows have no events, or only events")
+                    found[at] = NO_EVENTS
                 elif len(columns):
-                    term = encoder.formula.labels[encoder.term_of[columns[0]]]
-                    found[at] = Declined(
-                        f"a level of {term} has no events, or only events, so its fit is a limit"
-                    )
+                    found[at] = one_sided_level(encoder, columns[0])
         return found
 
-    def _lacking(self, position: int, shared: Vector, total: float, levels: bool) -> Mask:
-        """Return the fit's unpenalised levels at which ``shared`` counts no row."""
-        design = self.designs[position]
-        is_level = np.zeros(design.few.design.width, dtype=bool)
-        for run in design.few.design.coded if levels else ():
-            is_level[run.start : run.span.stop - 1] = run.values is None
-        if levels and (gaps := self._gaps[design.encoder]):
-            is_level &= ~gaps.columns
-        return np.asarray(
-            is_level & ~design.encoder.random_columns & (design.level_totals(shared, total) == 0)
-        )
+    def _free_levels(
+        self, encoder: Encoder, design: Design, net_of: Callable[[Encoder], Net] | None
+    ) -> Mask:
+        """Return the columns of the levels that nothing shrinks."""
+        is_free = np.zeros(design.width, dtype=bool)
+        for run in design.coded:
+            is_free[run.start : run.span.stop - 1] = run.values is None
+        if net_of is not None:
+            is_free[net_of(encoder).columns] = False
+        if is_free.any() and (gaps := self._gaps[encoder]):
+            is_free &= ~gaps.columns
+        return np.asarray(is_free & ~encoder.random_columns)
 
     def spans(self, positions: Sequence[int], grams: Sequence[Gram]) -> list[Span | None]:
         """Return what each fit can estimate, given its cross-products; None if in doubt."""
@@ -283,12 +294,8 @@ class LinearBatch:
             if len(span.factor.dropped) and (not span.complete or self.splits.is_whole(at))
         ]
         weights = dict(zip(open_ended, self.level_weights(open_ended), strict=True))
-        for at in open_ended:  # An unseen level of a random term has the effect zero already.
-            weights[at] = np.where(
-                self.designs[at].encoder.random_columns,
-                np.maximum(weights[at], 1e-300),
-                weights[at],
-            )
+        for at in open_ended:
+            weights[at] = with_random_levels_seen(weights[at], self.designs[at].encoder)
         return {
             at: solution_from(point, span.factor, self.designs[at].few.design, weights.get(at))
             for at, (point, span) in optima.items()
@@ -352,6 +359,17 @@ def _spread(
     return spread_sums(
         problem, eta, times.astype(np.float64), chunk.data.prior_weight, scale
     ), smearing
+
+
+def one_sided_level(encoder: Encoder, column: int) -> Declined:
+    """Return the reason that names the term of a level whose coefficient is infinite."""
+    term = encoder.formula.labels[encoder.term_of[column]]
+    return Declined(f"a level of {term} has no events, or only events, so its fit is a limit")
+
+
+def with_random_levels_seen(level_weights: Vector, encoder: Encoder) -> Vector:
+    """Return the weights with none zero in a random term, where an unseen level's 0 must stay."""
+    return np.where(encoder.random_columns, np.maximum(level_weights, 1e-300), level_weights)
 
 
 def in_order(

@@ -28,7 +28,7 @@ from outfold.solvers.multinomial import (
     multinomial_path,
 )
 from outfold.solvers.objective import Link, Objective
-from outfold.solvers.penalty import Mix
+from outfold.solvers.penalty import Mix, Net
 from outfold.solvers.solution import Covariance, Solution, solution_from
 from outfold.terms.encoder import MOST_COLUMNS, Encoder, check_width
 from outfold.terms.formula import Formula
@@ -142,7 +142,7 @@ def fit_class_path(
     encoder, problem = _problem(formula, train)
     design, fits = problem.design, []
     weights = design.level_weights(problem.weight)
-    scales = column_scales(design, problem.weight, mix)
+    scales = column_scales(design, problem.weight, Net.on_all(design.width, mix))
     for point in multinomial_path(problem, scales, mix.l1_ratio, penalties):
         (chosen,) = path_choices(encoder, mix, np.abs(point).sum(axis=0, keepdims=True))
         fits.append(
@@ -156,7 +156,10 @@ def class_grid(formula: Formula, mix: Mix, train: Dataset) -> list[float]:
     problem = _problem(formula, train)[1]
     design, unit = problem.design, 0.25
     if mix.l1_ratio:
-        unit = largest_score(problem, column_scales(design, problem.weight, mix))
+        unit = largest_score(
+            problem, column_scales(design, problem.weight, Net.on_all(design.width, mix))
+        )
     elif not mix.standardize:
-        unit *= float(np.square(column_scales(design, problem.weight, Mix())).mean())
+        deviations = column_scales(design, problem.weight, Net.on_all(design.width, Mix()))
+        unit *= float(np.square(deviations).mean())
     return grid_from(unit, mix, design.width / design.size)

@@ -24,7 +24,7 @@ from outfold.solvers.families import has_dispersion
 from outfold.solvers.glm import find_limits
 from outfold.solvers.newton import Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import on_link_scale
+from outfold.solvers.penalty import Penalty, on_link_scale
 from outfold.solvers.smoothing import SmoothFit, fit_smooths
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Call, Name, Node
@@ -41,23 +41,13 @@ def fit_smooth(batch: LinearBatch) -> list[SplitResult]:
     reasons = batch.one_sided()
     if not (positions := [at for at in range(len(batch.splits)) if at not in reasons]):
         return in_order(len(batch.splits), {}, reasons)
-    sums, objective, lanes = batch.sums, batch.objective, batch.lanes(positions)
-    hessians = [
-        gram * lane.typical_curvature() for lane, gram in zip(lanes, sums.grams(lanes), strict=True)
-    ]
-    penalties = [
-        on_link_scale(batch.designs[at].encoder.penalties(), objective.link) for at in positions
-    ]
-
-    def settle_objectives(lanes: Sequence[Lane]) -> list[tuple[Lane, bool]]:
-        if objective.family.is_fixed:
-            return [(lane, True) for lane in lanes]
-        return improve_thetas(sums, lanes)
-
-    priors, dispersions = batch.priors(positions), starting_dispersions(batch, positions, lanes)
-    found = fit_smooths(sums, lanes, hessians, penalties, priors, dispersions, settle_objectives)
-    reasons |= {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, NoFit)}
-    ends = {at: one for at, one in zip(positions, found, strict=True) if isinstance(one, SmoothFit)}
+    penalties = [batch.designs[position].encoder.penalties() for position in positions]
+    ends = dict[int, SmoothFit]()
+    for position, end in zip(positions, fit_by_reml(batch, positions, penalties), strict=True):
+        if isinstance(end, Failed):
+            reasons[position] = end
+        else:
+            ends[position] = end
     spans = batch.complete_spans({at: end.factor for at, end in ends.items()})
     solutions = batch.solutions(
         {at: (end.descent.lane.coefficients, spans[at]) for at, end in ends.items()}
@@ -68,13 +58,32 @@ def fit_smooth(batch: LinearBatch) -> list[SplitResult]:
         fits[at] = [
             replace(
                 fit,
-                fitted_theta=not objective.family.is_fixed,
+                fitted_theta=not batch.objective.family.is_fixed,
                 strengths=end.strengths,
                 freedom=end.freedom,
             )
         ]
         deviances[at] = deviances_by_cell([end.descent])
     return in_order(len(batch.splits), batch.finish(fits, deviances), reasons)
+
+
+def fit_by_reml(
+    batch: LinearBatch, positions: Sequence[int], penalties: Sequence[Sequence[Penalty]]
+) -> list[SmoothFit | Failed]:
+    """Return each fit under its own ``penalties``, at the strengths that REML chooses."""
+    sums, objective, lanes = batch.sums, batch.objective, batch.lanes(positions)
+    hessians = [
+        gram * lane.typical_curvature() for lane, gram in zip(lanes, sums.grams(lanes), strict=True)
+    ]
+    penalties = [on_link_scale(of_fit, objective.link) for of_fit in penalties]
+
+    def settle_objectives(lanes: Sequence[Lane]) -> list[tuple[Lane, bool]]:
+        if objective.family.is_fixed:
+            return [(lane, True) for lane in lanes]
+        return improve_thetas(sums, lanes)
+
+    priors, dispersions = batch.priors(positions), starting_dispersions(batch, positions, lanes)
+    return fit_smooths(sums, lanes, hessians, penalties, priors, dispersions, settle_objectives)
 
 
 def _flags_inside_bases(formula: Formula, train: Dataset) -> dict[Node, Node]:
