@@ -55,11 +55,6 @@ class Family(Stored):
         return _POWERS.get(self.name)
 
     @property
-    def fits_theta(self) -> bool:
-        """Whether this is the negative binomial with theta still to be fitted."""
-        return self.name == "negative_binomial" and self.parameter is None
-
-    @property
     def is_fixed(self) -> bool:
         """Whether no parameter is left to fit, so that the deviances of different fits compare."""
         return self.name != "negative_binomial" or self.parameter is not None
@@ -232,10 +227,16 @@ def _block_sums(
     return np.array([len(y), weight.sum(), deviance, pearson, rest])
 
 
-def least_squares_sums(weight: Vector, deviance: float) -> Vector:
-    """Return ``likelihood_sums`` for the Gaussian family, which needs no residuals."""
+def weight_sums(weight: Vector) -> Vector:
+    """Return the Gaussian ``likelihood_sums`` of a perfect fit, which need no residuals."""
     rest = _constant(Family(), weight, weight, None)
-    return np.array([len(weight), weight.sum(), deviance, deviance, rest])
+    return np.array([len(weight), weight.sum(), 0.0, 0.0, rest])
+
+
+def with_squared_error(sums: Vector, squared_error: float) -> Vector:
+    """Return the Gaussian ``likelihood_sums``, given ``weight_sums`` and the weighted error."""
+    rows, total, _, _, rest = sums
+    return np.array([rows, total, squared_error, squared_error, rest])
 
 
 def likelihood_from(family: Family, sums: Vector, rank: float) -> Likelihood:

@@ -162,8 +162,8 @@ def test_a_saved_net_with_smooths_predicts_the_same_and_shows_its_terms(tmp_path
     model = {"m": "lasso(count ~ s(x, k=5) + random(t) + z + f + h, free=[h], folds=2)"}
     result = run(model, BENT, family="poisson")
     result.save(tmp_path / "run")
-    final = of.load(tmp_path / "run").fit()
-    assert_allclose(final.predict(BENT), result.fit().predict(BENT))
+    final = of.load(tmp_path / "run").refit()
+    assert_allclose(final.predict(BENT), result.refit().predict(BENT))
     assert {"s(x, k=5)", "h"} <= set(final.choices["terms"])
     assert 1 <= final.choices["s(x, k=5)"]["edf"] < 5
 

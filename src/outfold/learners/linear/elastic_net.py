@@ -228,7 +228,7 @@ class NetLearner(Learner):
         """Return the penalties among which to tune, from the one training set in ``splits``."""
         if not splits.rows.sample.kind.predicts_one_number:
             return class_grid(self.formula, self.mix, splits.training(0)[0].sample)
-        if splits.rows.in_memory:
+        if splits.rows.can_refit:
             train = splits.training(0)[0]
             if not self.formula.penalised:  # From the rows themselves, any width will do.
                 return penalty_grid(*self._problem(train.sample)[1:])

@@ -19,10 +19,11 @@ from outfold.solvers.families import (
     Likelihood,
     has_density,
     has_dispersion,
-    least_squares_sums,
     likelihood_from,
     likelihood_sums,
     log_density,
+    weight_sums,
+    with_squared_error,
 )
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Mix
@@ -274,20 +275,18 @@ class LinearFit(Fitted, Stored):
     def likelihood(self, train: Rows) -> Likelihood | None:
         if not self.maximised:
             return None
-        # A known deviance is a total already, so it serves only if the rows are one chunk.
-        fit = self if train.in_memory else replace(self, deviance=None)
-        sums = train.reduce(self.encoder.formula.columns, _likelihood_sums, fit)
-        found = likelihood_from(self.objective.family, sums[:-1], self.parameters)
-        if found.log_likelihood is not None:
-            total = found.log_likelihood + float(sums[-1])
-            found = (
-                replace(found, log_likelihood=total)
-                if np.isfinite(total)
-                else replace(
-                    found, log_likelihood=None, reason="the response has no density at zero"
-                )
-            )
-        return replace(found, parameters=found.parameters + self.fitted_theta)
+        sums = train.reduce(self.encoder.formula.columns, _likelihood_sums, self)
+        of_family, log_jacobian = sums[:-1], float(sums[-1])
+        if self.objective.is_least_squares and self.deviance is not None:
+            of_family = with_squared_error(of_family, self.deviance)
+        likelihood = likelihood_from(self.objective.family, of_family, self.parameters)
+        likelihood = replace(likelihood, parameters=likelihood.parameters + self.fitted_theta)
+        if likelihood.log_likelihood is None:
+            return likelihood
+        if not np.isfinite(log_jacobian):
+            reason = "the response has no density at zero"
+            return replace(likelihood, log_likelihood=None, reason=reason)
+        return replace(likelihood, log_likelihood=likelihood.log_likelihood + log_jacobian)
 
     def covariance(self, train: Rows) -> Covariance | str:
         if not self.maximised:
@@ -313,7 +312,9 @@ def _likelihood_sums(data: Dataset, fit: LinearFit) -> Vector:
     """Return the likelihood's sums, and last the log Jacobian of a transformed response."""
     formula, family = fit.encoder.formula, fit.objective.family
     if fit.objective.is_least_squares and fit.deviance is not None:
-        sums = least_squares_sums(data.weight, fit.deviance)
+        sums = weight_sums(
+            data.weight
+        )  # The deviance is a total of all chunks, and is added later.
     else:
         y = modelled_response(formula, data)
         mean = fit.objective.link.mean(fit.linear_predictor(data.features))

@@ -99,7 +99,7 @@ class GlmLearner(Learner):
             return [reason] * len(splits)
         fit_all = fit_plain if self.is_plain else fit_smooth
         found = fit_all(batch)
-        if not splits.rows.in_memory:  # In memory, a declined split is refitted.
+        if not splits.rows.can_refit:
             found = with_limits(batch, found, fit_all)
         return [one if isinstance(one, NoFit) else one.repeated(len(candidates)) for one in found]
 

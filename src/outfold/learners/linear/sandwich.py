@@ -116,7 +116,7 @@ def covariance_of(sandwich: Sandwich, strengths: Vector | None, rows: Rows) -> C
     width, columns = len(encoder.term_of), encoder.formula.columns
     if width > WIDEST_COVARIANCE:
         return f"it has over {WIDEST_COVARIANCE:,} columns"
-    if group is not None and not rows.in_memory:
+    if rows.groups_span_chunks:
         return "its groups lie across partitions"
     hessian, (count, squares, curvature) = rows.reduce(columns, _bread, sandwich)
     strengths = np.zeros(width) if strengths is None else strengths
