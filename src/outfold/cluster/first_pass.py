@@ -10,7 +10,8 @@ import polars as pl
 
 from outfold.base.arrays import Integers, Matrix, Vector, uniform
 from outfold.base.errors import DataError, ModelError, SplitError
-from outfold.cluster.loading import DAY, Loader, features_of, unit_keys
+from outfold.cluster.fold_rules import unit_keys
+from outfold.cluster.loading import DAY, Loader, features_of
 from outfold.cluster.source import Place, checksum, read_part
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Features

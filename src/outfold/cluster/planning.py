@@ -7,14 +7,19 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Integers, Matrix
-from outfold.base.errors import DataError, ModelError, Note, OutfoldError, SplitError, counted
+from outfold.base.arrays import Matrix
+from outfold.base.errors import DataError, ModelError, Note, OutfoldError, counted
 from outfold.cluster.first_pass import ROW, Findings, FirstPass
+from outfold.cluster.fold_rules import (
+    Hashed,
+    is_shuffled,
+    require_by_partition,
+    require_sound_folds,
+)
 from outfold.cluster.folders import parquet_files
-from outfold.cluster.loading import Hashed, Loader, LookedUp, is_shuffled, require_by_partition
+from outfold.cluster.loading import Loader
 from outfold.cluster.rows import PartitionedRows, sorted_sums
 from outfold.cluster.source import (
     PartitionSource,
@@ -32,7 +37,7 @@ from outfold.data.table import Table
 from outfold.engine.learner import Learner, columns_of, within
 from outfold.engine.predicting import Predictions
 from outfold.engine.resuming import WorkFolder
-from outfold.engine.rows import KEY, Lines, Rows
+from outfold.engine.rows import Rows
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import FoldColumn
@@ -184,15 +189,15 @@ def _describe_frame(frame: Any) -> list[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Sketch:
+class ReadingPlan:
     """What the schema alone settles: which columns to read, and what to look for in them."""
 
     first_pass: FirstPass
     parts: Sequence[UnreadPartition]
 
     @classmethod
-    def of(cls, models: Any, source: PartitionSource, y: Any, options: Options) -> "Sketch":
-        """Return the sketch, refusing any model or folds that cannot run on sums."""
+    def of(cls, models: Any, source: PartitionSource, y: Any, options: Options) -> "ReadingPlan":
+        """Return the plan, refusing any model or folds that cannot run on sums."""
         table = Table(pl.DataFrame(schema=source.schema), unordered=source.unordered)
         names = Names(list(source.schema))
         specs = read_models(models, names)
@@ -307,13 +312,13 @@ def plan_partitioned(
     """Return the study, after one pass over the rows."""
     options = spec.options
     by = read_by(options.by, source.schema)
-    sketch = Sketch.of(spec.models, source, spec.y, options)
-    first_pass = sketch.first_pass
+    reading = ReadingPlan.of(spec.models, source, spec.y, options)
+    first_pass = reading.first_pass
     findings: Findings = compute(
-        client, merged(on_parts(sketch.parts, first_pass.examine), first_pass.merge)
+        client, merged(on_parts(reading.parts, first_pass.examine), first_pass.merge)
     )
     first_pass.require_rows(findings)
-    # Unread columns are left empty, so that names and `.` resolve as they did in the sketch.
+    # Unread columns are left empty, so that names and `.` resolve as they did in the schema.
     frame = findings.stand_in.select(
         findings.stand_in[name] if name in findings.stand_in else pl.lit(None, kind).alias(name)
         for name, kind in source.schema.items()
@@ -346,7 +351,7 @@ def plan_partitioned(
     settled = {part.name: getattr(study, part.name) for part in fields(study)} | changes
     parts = [
         replace(part, place=replace(part.place, checksum=findings.checksums[part.place.first_row]))
-        for part in sketch.parts
+        for part in reading.parts
         if part.place.first_row in findings.checksums
     ]
     rows = PartitionedRows(
@@ -359,56 +364,3 @@ def plan_partitioned(
     if by:
         _ = study.segmentations  # Refuses too many.
     return study
-
-
-def require_sound_folds(rows: PartitionedRows, folds: Folds) -> None:
-    """Refuse a fold with no rows, or a group that a fold column splits."""
-    data = rows.sample
-    if not _sizes(data, folds).all() and not rows.reduce((), _sizes, folds).all():
-        raise SplitError(
-            f"With {folds.scheme}, a fold drew no rows: there are too few rows, groups or times "
-            "to deal by a hash. Use fewer folds, or put the folds in a column and use column(NAME)."
-        )
-    column = folds.rule.column if isinstance(folds.rule, LookedUp) else None
-    if column is None or data.group is None or _is_forecast(rows, folds):
-        return
-    if split := int(rows.reduce_by_key((), partial(_folds_by_group, folds), _count_split_groups)):
-        raise SplitError(
-            f"Column {column!r} splits {counted(split, 'group')} of {data.roles.group!r} "
-            "between folds. Give each group one fold, give --folds a number, or leave out "
-            "--group."
-        )
-
-
-def _is_forecast(rows: PartitionedRows, folds: Folds) -> bool:
-    """Return whether a holdout scores only later times. Then groups may lie on both sides."""
-    if not folds.design.is_single_split or rows.sample.time is None:
-        return False
-    ends = np.array(rows.reduce((), _times_at_the_split, folds, merge=list.__add__))
-    return bool(ends[:, 0].max() < ends[:, 1].min())
-
-
-def _times_at_the_split(data: Dataset, folds: Folds) -> list[tuple[float, float]]:
-    """Return the last time that is trained on, and the first that is held out."""
-    assert data.time is not None
-    here = folds.on(data)
-    trained, held_out = data.time[here.train(0)], data.time[here.held_out(0)]
-    return [(trained.max(initial=-np.inf), held_out.min(initial=np.inf))]
-
-
-def _sizes(data: Dataset, folds: Folds) -> Integers:
-    """Return each split's number of training and of held-out rows: shape (splits, 2)."""
-    here = folds.on(data)
-    return np.array(
-        [[len(here.train(split)), len(here.held_out(split))] for split in range(folds.count)]
-    )
-
-
-def _folds_by_group(folds: Folds, data: Dataset) -> Lines:
-    pairs = pl.DataFrame({KEY: data.group, "fold": folds.on(data).partitions[0].labels}).unique()
-    return {series.name: series.to_numpy() for series in pairs}
-
-
-def _count_split_groups(lines: Lines) -> int:
-    counts = pl.DataFrame(dict(lines)).group_by(KEY).n_unique()
-    return int((counts["fold"] > 1).sum())

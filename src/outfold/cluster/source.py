@@ -1,28 +1,33 @@
 """A Parquet folder or a Dask frame as partitions with one schema, and passes over them.
 
-Each column has the type that it would have in memory. Sums are added in a fixed order, so the
-numbers do not depend on the workers.
+Sums are added in a fixed order, so the numbers do not depend on the workers.
 """
 
 import pickle
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from outfold.base.errors import DataError, list_some, shorten
+from outfold.base.errors import DataError, shorten
+from outfold.cluster.column_types import (
+    Schema,
+    StoredTypes,
+    common_schema,
+    conform,
+    is_unordered,
+    plain_types,
+    sample_doubtful,
+)
 from outfold.cluster.folders import ParquetFile
-from outfold.data.columns import EXACT_IN_A_FLOAT, is_text, widen
 from outfold.data.dataset import Dataset
 from outfold.data.files import parquet
 from outfold.data.frames import view_table
-from outfold.data.stored_types import are_numbers, may_be_numbers, text_to_numbers, would_merge
-from outfold.data.table import ColumnFault
 from outfold.data.to_polars import may_declare_levels, restore
 from outfold.engine.dask_workers import ClusterError, explain_losses, pickled, unpickled
 from outfold.engine.rows import Merge
@@ -32,13 +37,6 @@ MOST_ROWS = 250_000
 _MOST_CELLS = 8_000_000
 """The same bound for wide tables: 64 MB of numbers."""
 
-Schema: TypeAlias = Mapping[str, pl.DataType]
-
-_ROWS_SEARCHED = 250_000
-"""Bounds the doubtful cells of a column that are read to settle its type."""
-_VALUES_KEPT = 2_000
-"""Bounds those that a worker sends back."""
-_PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?$"
 
 _FAN_IN = 4
 """How many partitions' results one task adds, and so holds at once."""
@@ -97,15 +95,6 @@ class PartitionSource:
                 )
                 parts.append(UnreadPartition(whole.holder, place))
         return parts
-
-
-@dataclass(frozen=True, eq=False)
-class StoredTypes:
-    """A partition's types, with some values of each column whose type may not be what it means."""
-
-    schema: Schema
-    samples: Mapping[str, pl.Series]
-    unordered: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,141 +198,6 @@ def changed(place: Place) -> DataError:
         f"The rows of {place.name} changed during the run. Run again once writing has ended. If "
         "a Dask frame is shuffled or sampled afresh each time, save it as Parquet first."
     )
-
-
-def plain_types(schema: Schema, as_text: Collection[str] = ()) -> Schema:
-    """Return the types without the differences that change no value."""
-
-    def plain(name: str, kind: pl.DataType) -> pl.DataType:
-        if isinstance(kind, pl.Categorical) or name in as_text:
-            return pl.String()
-        return pl.Int64() if kind.is_integer() and kind not in (pl.UInt64, pl.Int128) else kind
-
-    return {name: plain(name, kind) for name, kind in schema.items()}
-
-
-def sample_doubtful(rows: pl.LazyFrame, whole_numbers: Collection[str]) -> dict[str, pl.Series]:
-    """Return telling values of text that may be numbers, and of long ``whole_numbers``."""
-    samples, cell = {}, pl.col("cell")
-    for head in rows.select(pl.selectors.string()).head(_VALUES_KEPT).collect():
-        if may_be_numbers(head):
-            odd = _distinct(rows, head.name, ~cell.str.contains(_PLAIN_NUMBER)).head(_VALUES_KEPT)
-            samples[head.name] = pl.concat([head.alias("cell"), odd]).unique()
-    for name in whole_numbers:
-        long = _distinct(rows, name, cell.cast(pl.Float64).abs() >= EXACT_IN_A_FLOAT).sort()
-        merging = long.filter(long.cast(pl.Float64).is_duplicated())
-        if len(long):
-            samples[name] = (merging if len(merging) else long).head(_VALUES_KEPT)
-    return samples
-
-
-def _distinct(rows: pl.LazyFrame, name: str, condition: pl.Expr) -> pl.Series:
-    cells = rows.select(cell=pl.selectors.by_name(name)).filter(condition).head(_ROWS_SEARCHED)
-    return cells.collect().to_series().unique()
-
-
-def common_schema(partitions: Mapping[str, StoredTypes]) -> Schema:
-    """Return the type of each column, given those of each named partition."""
-    first, *_ = partitions
-    columns = partitions[first].schema.keys()
-    for name, stored in partitions.items():
-        if odd := sorted(stored.schema.keys() ^ columns):
-            raise DataError(
-                f"The partitions have different columns: only one of {first} and {name} has "
-                f"{list_some(odd)}. Write them all with the same columns."
-            )
-    return {column: _common_type(column, partitions) for column in columns}
-
-
-def _common_type(column: str, partitions: Mapping[str, StoredTypes]) -> pl.DataType:
-    """Return the type that the column would have if all the partitions were one table."""
-    typed = {
-        name: stored for name, stored in partitions.items() if stored.schema[column] != pl.Null
-    }
-    kinds = {name: stored.schema[column] for name, stored in typed.items()}
-    if not kinds:
-        return pl.Null()
-    samples = {
-        name: stored.samples[column] for name, stored in typed.items() if column in stored.samples
-    }
-    texts = [sample for sample in samples.values() if sample.dtype == pl.String]
-    all_may_be_numbers = all(kind.is_numeric() or name in samples for name, kind in kinds.items())
-    if texts and all_may_be_numbers and are_numbers(pl.concat(texts).unique()):
-        return pl.Float64()
-
-    if is_unordered(column, typed.values()) and all(
-        kind in (pl.Enum, pl.String) for kind in kinds.values()
-    ):
-        return _merged_levels(kinds.values())
-    if len(set(kinds.values())) > 1:
-        # A writer that sees one partition at a time types it by the values that it happens to hold.
-        if not samples and all(kind.is_numeric() for kind in kinds.values()):
-            return pl.Float64()
-        zones = {getattr(kind, "time_zone", None) for kind in kinds.values()}
-        if len(zones) == 1 and all(kind in (pl.Date, pl.Datetime) for kind in kinds.values()):
-            return pl.Datetime("us", zones.pop())
-
-    widest = max(kinds, key=lambda name: len(getattr(kinds[name], "categories", ())))
-    for name, kind in kinds.items():
-        if not _fits(kind, kinds[widest]):
-            raise DataError(
-                f"The partitions have different types: column {column!r} holds {kinds[widest]} in "
-                f"{widest} and {kind} in {name}. Write them all with the same types."
-            )
-    if samples and not texts and would_merge(pl.concat(samples.values())):
-        return pl.String()
-    return kinds[widest]
-
-
-def is_unordered(column: str, partitions: Iterable[StoredTypes]) -> bool:
-    """Return whether some partitions declare a column's levels, and none says that they rise."""
-    declaring = [stored for stored in partitions if stored.schema[column] == pl.Enum]
-    return bool(declaring) and all(column in stored.unordered for stored in declaring)
-
-
-def _merged_levels(kinds: Collection[pl.DataType]) -> pl.DataType:
-    """Return the type of unordered categories, of which each partition may declare only some."""
-    declared = [kind.categories for kind in kinds if isinstance(kind, pl.Enum)]
-    if len(declared) < len(kinds):  # The others may hold any level.
-        return pl.String()
-    levels = pl.concat(sorted(declared, key=len, reverse=True)).unique(maintain_order=True)
-    numbers = [categories.cast(pl.Float64, strict=False) for categories in declared]
-    if all(not values.has_nulls() and values.is_sorted() for values in numbers):
-        return pl.Enum(levels.gather(levels.cast(pl.Float64).arg_sort()))
-    if all(categories.is_sorted() for categories in declared):
-        return pl.String()
-    return pl.Enum(levels)
-
-
-def _fits(kind: pl.DataType, widest: pl.DataType) -> bool:
-    """Return whether the types are the same, but for declared levels that one of them lacks."""
-    if not isinstance(widest, pl.Enum):
-        return kind == widest
-    if not isinstance(kind, pl.Enum):
-        return kind == pl.String
-    declared = set(kind.categories)
-    return [level for level in widest.categories if level in declared] == list(kind.categories)
-
-
-def conform(series: pl.Series, kind: pl.DataType) -> pl.Series:
-    """Return a partition's column in the type of all partitions."""
-    name = series.name
-    if is_text(series) and kind == pl.Float64:
-        try:
-            return text_to_numbers(series).alias(name)
-        except ColumnFault as fault:
-            raise DataError(f"Column {name!r} {fault} Correct it.") from None
-    if series.dtype == pl.Float32 and kind == pl.Float64:
-        return pl.Series(name, widen(series.alias("")), nan_to_null=True)
-    if not isinstance(kind, pl.Enum) or series.dtype == kind:
-        return series.cast(kind)
-    levels = series.cast(pl.String).cast(kind, strict=False)
-    if levels.null_count() > series.null_count():
-        raise DataError(
-            f"Column {name!r} has levels beyond those that another partition declares. Write them "
-            "all with the same types."
-        )
-    return levels
 
 
 def compute(client: Any, promise: Any) -> Any:
