@@ -20,7 +20,7 @@ from outfold.engine.predicting import Predictions
 from outfold.folds.folds import Folds
 from outfold.report.checksums import is_unedited
 from outfold.report.exhibits.catalogue import Plan, Sums, outline_of, piece_of, plan_exhibits
-from outfold.report.exhibits.exhibit import HeldOutRows
+from outfold.report.exhibits.tabulating import HeldOutRows
 from outfold.report.exhibits.worst_rows import add_groups
 from outfold.report.wording import featured_models
 from outfold.storage.exports import write_frame

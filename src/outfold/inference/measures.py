@@ -13,7 +13,7 @@ import numpy as np
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
-from outfold.engine.rows import MemoryRows, Rows
+from outfold.engine.rows import Rows
 from outfold.folds.folds import Folds
 from outfold.inference.sums import (
     Entries,
@@ -213,9 +213,8 @@ def jackknife_se(whole: Vector, without: Matrix, sizes: Matrix) -> Vector:
     return np.where(np.isfinite(se), se, np.nan)
 
 
-def fold_sizes(folds: Folds, data: Dataset | Rows) -> Matrix:
+def fold_sizes(folds: Folds, rows: Rows) -> Matrix:
     """Return the number of rows, or of groups, in each fold: shape (repeats, folds)."""
-    rows = data if isinstance(data, Rows) else MemoryRows(data)  # TRANSITION
     if folds.rule is None and rows.sample.group is None:  # The labels of all rows are at hand.
         return np.array(
             [np.bincount(repeat.labels, minlength=repeat.count) for repeat in folds.partitions],
