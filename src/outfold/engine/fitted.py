@@ -8,15 +8,16 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
+from outfold.base.reasons import Unavailable
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import Choices
 from outfold.engine.rows import Rows
 from outfold.solvers.families import Likelihood
 from outfold.solvers.solution import Covariance
-from outfold.terms.encoder import INTERCEPT
+from outfold.terms.encoder import TermName
 
-AFTER_CHOICE = "no interval holds after selection, tuning or shrinkage"
+AFTER_CHOICE = Unavailable("no interval holds after selection, tuning or shrinkage")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,23 +56,26 @@ class Coefficients:
     ``pinned`` columns are held at zero: reference levels and aliased columns. Only ``stable``
     ones mean the same in every fold; a spline's, say, move with its knots. Under the ``link``
     log or logit, their exponentials are ratios. A product lists its parts' columns in turn, and
-    ``part_widths`` says how many each has. ``random_terms`` are those of the ``terms`` whose
-    levels are shrunk to zero.
+    ``part_widths`` says how many each has.
     """
 
     names: tuple[str, ...]
-    terms: tuple[str, ...]
+    terms: tuple[TermName, ...]
     levels: tuple[str | None, ...]
     values: Vector
     pinned: Mask
     stable: Mask
     link: str
     part_widths: tuple[int, ...] = ()
-    random_terms: frozenset[str] = frozenset()
+
+    def terms_of_part(self, part: str) -> list[TermName]:
+        """Return each column's term, as one of a product's part."""
+        renamed = {term: replace(term, part=part) for term in set(self.terms)}
+        return [renamed[term] for term in self.terms]
 
     def scaled(self, factor: float) -> "Coefficients":
         """Return those of the model times a factor, which a log link puts in the last intercept."""
-        intercepts = [column for column, term in enumerate(self.terms) if term.endswith(INTERCEPT)]
+        intercepts = [column for column, term in enumerate(self.terms) if term.is_intercept]
         if self.link != "log" or not intercepts:
             return self
         values = self.values.copy()
@@ -137,7 +141,7 @@ class Fitted(ABC):
         """Return the likelihood of the training rows, if the model maximised one."""
         return None
 
-    def covariance(self, train: Rows) -> Covariance | str:
+    def covariance(self, train: Rows) -> Covariance | Unavailable:
         """Return the covariance of its coefficients, or why it has none."""
         return AFTER_CHOICE
 
@@ -232,7 +236,7 @@ class Scaled(Wrapped):
     def has_fixed_order(self) -> bool:
         return self.fitted.has_fixed_order
 
-    def covariance(self, train: Rows) -> Covariance | str:
+    def covariance(self, train: Rows) -> Covariance | Unavailable:
         return self.fitted.covariance(train)
 
     def coefficients(self) -> Coefficients | None:

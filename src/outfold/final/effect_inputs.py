@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
+from outfold.base.reasons import Unavailable
 from outfold.engine.fitted import Fitted
 from outfold.final.grids import GridCells
 from outfold.final.tallies import Expected, GridRequest, GridTallies
@@ -87,7 +88,7 @@ class ModelToTabulate:
 
     fitted: Fitted
     model: Additive
-    covariances: Callable[[], Sequence[Covariance | str]] | None = None
+    covariances: Callable[[], Sequence[Covariance | Unavailable]] | None = None
     folds: tuple[Fitted, ...] = ()
 
 
@@ -178,9 +179,9 @@ def _completed(bare: EffectInputs, subject: ModelToTabulate, expected: Expected)
     return replace(effect_inputs, uncertainties=tuple(uncertainties), folds=subject.folds)
 
 
-def _uncertainty(covariance: Covariance | str, level: float) -> Uncertainty | str:
-    if isinstance(covariance, str):
-        return covariance
+def _uncertainty(covariance: Covariance | Unavailable, level: float) -> Uncertainty | str:
+    if isinstance(covariance, Unavailable):
+        return covariance.reason
     if not np.isfinite(covariance.matrix).all():
         return "its covariance is not finite"
     return Uncertainty.of(covariance, level)

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.errors import FitError, ModelError, OutfoldError
+from outfold.base.reasons import Unavailable
 from outfold.base.threads import caught_warnings
 from outfold.data.columns import level_label
 from outfold.data.frames import name_of, require_same_index
@@ -63,7 +64,7 @@ class ModelBuilder:
         self,
         position: int,
         fitted: Fitted,
-        covariances: Callable[[], Sequence[Covariance | str]],
+        covariances: Callable[[], Sequence[Covariance | Unavailable]],
         folds: tuple[Fitted, ...],
     ) -> FittedModel:
         """Return one candidate, given its fit to all the rows and any to the ``folds``."""
@@ -187,7 +188,7 @@ class FinalModels:
         count = min(self.study.folds.count // self.study.folds.repeats, MOST_FOLDS_SHOWN)
         return tuple(kept[split] for split in range(count) if split in kept)
 
-    def _covariances(self, index: int, fitted: Fitted) -> Sequence[Covariance | str]:
+    def _covariances(self, index: int, fitted: Fitted) -> Sequence[Covariance | Unavailable]:
         coefficients = fitted.coefficients()
         if coefficients is None or coefficients.part_widths:
             return part_covariances(fitted, self._fits.study_of(index).rows)

@@ -10,6 +10,7 @@ import polars as pl
 
 from outfold.base.arrays import Integers, Mask, Vector
 from outfold.base.errors import counted, list_some
+from outfold.base.reasons import Unavailable
 from outfold.data.columns import Column, Factor, date_label, number_label
 from outfold.data.prepare import describe_rows, missing_flag
 from outfold.data.table import Convention, SharedMemory
@@ -49,7 +50,7 @@ class TrainingSet:
     tallies: GridTallies
     level: float
     link: str
-    covariances: Callable[[], Sequence[Covariance | str]]
+    covariances: Callable[[], Sequence[Covariance | Unavailable]]
     folds: tuple[Fitted, ...]
     shared: SharedMemory | None
 

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from outfold.base.arrays import Matrix, Vector
+from outfold.base.reasons import Unavailable
 from outfold.inference.intervals import (
     UNKNOWN_INSTABILITY,
     MeanSpread,
@@ -29,6 +30,7 @@ from outfold.inference.intervals import (
     without_table,
 )
 from outfold.inference.model_error import (
+    NO_SPREAD,
     TOO_LARGE,
     LossSums,
     Sampling,
@@ -43,6 +45,8 @@ from outfold.inference.time_order import over_blocks, pooled
 from outfold.metrics.metric import Interval
 
 _ROUNDING = 1e-9
+"""Two mean losses that differ by less than this share of the larger are the same."""
+_SAME_ERRORS = Unavailable("the two models have the same error in every fold")
 
 _DRAWS = 2_000  # A 95% point from these is within about 0.04 of the true one.
 _MOST_IN_PAIRS = 128
@@ -53,13 +57,14 @@ _RELATIVE_ROUNDING = 1e-6
 """Two rivals this close, relative to their gap to the reference, are one model fitted two ways."""
 
 _RESAMPLES = 300
+"""The draws behind the winner's optimism, whose noise is then 1 / sqrt(300) of one draw's."""
 
 
 class Difference(NamedTuple):
-    """One mean loss minus another, in words too. ``interval`` is a reason where there is none."""
+    """One mean loss minus another, with its interval and its verdict in words."""
 
     value: float
-    interval: Interval | str
+    interval: Interval | Unavailable
     verdict: str
 
 
@@ -112,7 +117,7 @@ def differences(
     if not (is_picked and all(gap.at_level(level).verdict == "worse" for gap in gaps.values())):
         level = simultaneous_level(
             {rival: paired[rival].sketch for rival in gaps},
-            lambda rival, each: gaps[rival].at_level(each).verdict != "cannot tell",
+            lambda rival, rival_level: gaps[rival].at_level(rival_level).verdict != "cannot tell",
             level,
             all_pairs=is_picked,
         )
@@ -130,21 +135,23 @@ def _gap(
     noise = max(_ROUNDING * max(abs(first.splits.mean), abs(second.splits.mean)), sampling.floor)
     gaps = first.splits.means - second.splits.means
     if abs(value) <= noise and np.abs(gaps[~np.isnan(gaps)]).max(initial=0) <= 10 * noise:
-        return Difference(value, "the two models have the same error in every fold", "same")
+        return Difference(value, _SAME_ERRORS, "same")
     is_published = sampling.corrected_t or sampling.design.overlaps_freely or not paired.units
-    error = (_published if is_published else _default)(first, second, paired, sampling)
-    if isinstance(error, str):
+    rule = _published_error if is_published else _default_error
+    error = rule(first, second, paired, sampling)
+    if isinstance(error, Unavailable):
         return Difference(value, error, "cannot tell")
     if not isfinite(error.half_width(sampling.level)):
         return Difference(value, TOO_LARGE, "cannot tell")
     gap = _Gap(value, error)
     if error.se <= noise * 1e-3:
-        reason = f"the difference is the same in every {sampling.unit}"
+        reason = Unavailable(f"the difference is the same in every {sampling.unit}")
         return gap.at_level(sampling.level)._replace(interval=reason)
     return gap
 
 
 def _block_gaps(first: LossSums, second: LossSums) -> Vector | None:
+    """Return the difference in each block of time; None unless two or more blocks have one."""
     if first.blocks is None or second.blocks is None:
         return None
     gaps = first.blocks.means - second.blocks.means
@@ -154,6 +161,7 @@ def _block_gaps(first: LossSums, second: LossSums) -> Vector | None:
 def _over_time(
     by_blocks: StandardError, by_units: StandardError | None, block_share: float, sampling: Sampling
 ) -> StandardError:
+    """Return the standard error in time order: the blocks', pooled with the units'."""
     if by_units is None:
         return by_blocks
     by_both = pooled(by_blocks, by_units, block_share)
@@ -162,9 +170,10 @@ def _over_time(
     return by_both
 
 
-def _default(
+def _default_error(
     first: LossSums, second: LossSums, paired: Paired, sampling: Sampling
-) -> StandardError | str:
+) -> StandardError | Unavailable:
+    """Return a difference's standard error by this project's rule for the design and metric."""
     units = paired.units
     if sampling.design.sets_rows_aside:
         by_units = of_holdout_difference(units[0], paired.moves) if units[0].count > 1 else None
@@ -184,6 +193,7 @@ def _default(
 def _by_instability(
     first: LossSums, second: LossSums, units: Sequence[Influences], sampling: Sampling
 ) -> StandardError:
+    """Return the units' standard error, widened by the best measure of how the fits differ."""
     df = event_freedom(first, sampling)
     if sampling.design.resamples:
         with np.errstate(all="ignore"):
@@ -196,9 +206,9 @@ def _by_instability(
     return without_table(units, first.splits.means - second.splits.means)
 
 
-def _published(
+def _published_error(
     first: LossSums, second: LossSums, paired: Paired, sampling: Sampling
-) -> StandardError | str:
+) -> StandardError | Unavailable:
     """Return Nadeau and Bengio's corrected t, or the plain t where training sets do not overlap."""
     by_units, by_splits = None, None
     if paired.units and (spread := MeanSpread.of(paired.units)).units > 1:
@@ -209,7 +219,9 @@ def _published(
         return _over_time(fold_t(gaps), by_units, 1.0, sampling)
     if first.coarse is not None and second.coarse is not None:
         if not (isfinite(first.coarse.splits.mean) and isfinite(second.coarse.splits.mean)):
-            return "a fit failed, or had an infinite loss, in the 10-fold run that gives its width"
+            return Unavailable(
+                "a fit failed, or had an infinite loss, in the 10-fold run that gives its width"
+            )
         gaps = first.coarse.splits.means - second.coarse.splits.means
         # Ten folds can agree by luck, and leave-one-out's own difference does not share that luck.
         se = max(fold_t(gaps, overlap=1 / (len(gaps) - 1)).se, by_units.se if by_units else 0)
@@ -219,11 +231,13 @@ def _published(
         overlap = overlap_of(first.splits, sampling)
         by_splits = fold_t(gaps, repeats=sampling.repeats, overlap=overlap)
     largest_mean = max(abs(first.splits.mean), abs(second.splits.mean))
-    if by_splits is not None and by_splits.se > 1e-12 * largest_mean:
+    if by_splits is not None and by_splits.se > NO_SPREAD * largest_mean:
         return by_splits
-    return by_units or (
-        "the difference is the same in every fold" if by_splits else one_unit(sampling)
-    )
+    if by_units is not None:
+        return by_units
+    if by_splits is not None:
+        return Unavailable("the difference is the same in every fold")
+    return one_unit(sampling)
 
 
 def simultaneous_level(
@@ -243,14 +257,14 @@ def simultaneous_level(
     """
     remaining = list(sketches)
     while True:
-        each = level
+        rival_level = level
         if len(remaining) > 1:
-            each = 1 - _miss_for_each(
+            rival_level = 1 - _miss_for_each(
                 [sketches[rival] for rival in remaining], 1 - level, all_pairs
             )
-        undecided = [rival for rival in remaining if not is_decided(rival, each)]
+        undecided = [rival for rival in remaining if not is_decided(rival, rival_level)]
         if len(undecided) in (0, len(remaining)):
-            return each
+            return rival_level
         remaining = undecided
 
 
@@ -270,8 +284,8 @@ def _miss_for_each(sketches: Sequence[Vector | None], miss: float, all_pairs: bo
     drawn = _spread_evenly(np.array(known), _MOST_IN_PAIRS if all_pairs else _MOST_AGAINST_ONE)
     critical = np.quantile(_largest_by_chance(drawn, all_pairs), 1 - miss)
     # Pairs that were not drawn are allowed for as Bonferroni would.
-    each = 2 * float(ndtr(-critical)) * pairs(len(drawn)) / pairs(len(known))
-    return min(max(each, bonferroni), miss)
+    rival_miss = 2 * float(ndtr(-critical)) * pairs(len(drawn)) / pairs(len(known))
+    return min(max(rival_miss, bonferroni), miss)
 
 
 def _spread_evenly(sketches: Matrix, most: int) -> Matrix:

@@ -6,6 +6,7 @@ from math import isfinite, sqrt
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
+from outfold.base.reasons import Unavailable
 from outfold.folds.design import FoldDesign
 from outfold.inference.intervals import (
     Instability,
@@ -32,7 +33,10 @@ from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Interval, Metric, enclosing
 from outfold.metrics.ranking import Concordance
 
-TOO_LARGE = "the losses are too large for their spread to be computed"
+TOO_LARGE = Unavailable("the losses are too large for their spread to be computed")
+NO_SPREAD = 1e-12
+"""A standard error below this share of its mean is rounding error."""
+_MOST_FOLDS_TRAINED_ON_FEW = 3  # With three folds, each fit lacks a third of the rows.
 
 
 @dataclass(frozen=True)
@@ -80,9 +84,9 @@ class LossSums:
     bundles: SplitSums | None = None
     signed: bool = False
 
-    def instability(self, other: "LossSums | None" = None) -> Instability | None:
-        """Return the instability of this model, or of its difference from another, if known."""
-        tables = [one.table for one in (self, other) if one is not None]
+    def instability(self, base: "LossSums | None" = None) -> Instability | None:
+        """Return the instability of this model, or of its difference from ``base``, if known."""
+        tables = [self.table] if base is None else [self.table, base.table]
         known = [table for table in tables if table is not None and np.isfinite(table).all()]
         if len(known) < len(tables):
             return None
@@ -101,7 +105,11 @@ class LossSums:
 
     @property
     def adjusted(self) -> float:
-        """Burman's estimate of the error at the full training size; NaN if a part is missing."""
+        """Burman's estimate of the error at the full training size; NaN if a part is missing.
+
+        It is CV + L - sum_k(w_k L_k) / sum_k(w_k). L and L_k are the losses on all rows of the fit
+        to all rows and of fold k's fit, and w_k is fold k's weight.
+        """
         weights = self.splits.weights
         with np.errstate(all="ignore"):
             of_folds = weights @ self.overall_losses[:-1] / weights.sum()
@@ -114,7 +122,7 @@ class LossSums:
         return bias if isfinite(bias) else 0.0
 
 
-def error_interval(evidence: LossSums, sampling: Sampling) -> Interval | str:
+def error_interval(evidence: LossSums, sampling: Sampling) -> Interval | Unavailable:
     """Return the interval for the mean loss, before any root is taken, or why there is none."""
     mean, level = evidence.splits.mean, sampling.level
     units = evidence.units[0].count if evidence.units else 0
@@ -127,26 +135,29 @@ def error_interval(evidence: LossSums, sampling: Sampling) -> Interval | str:
         bound = none_observed(units, level)
         return Interval(sqrt(bound * (1 - bound) / units), *sorted((mean, abs(mean - bound))))
     if abs(mean) <= sampling.floor and not evidence.signed:
-        return "every held-out error is zero, to within rounding, so there is no spread to measure"
-    found = _by_method(evidence, sampling)
-    return found if isinstance(found, str) else usable(found, mean)
+        return Unavailable(
+            "every held-out error is zero, to within rounding, so there is no spread to measure"
+        )
+    interval = _by_method(evidence, sampling)
+    return interval if isinstance(interval, Unavailable) else usable(interval, mean)
 
 
-def usable(interval: Interval, mean: float) -> Interval | str:
+def usable(interval: Interval, mean: float) -> Interval | Unavailable:
     """Return the interval, or a reason if it is not finite or has no width."""
     if not all(map(isfinite, interval)):
         return TOO_LARGE
-    if interval.se <= 1e-12 * abs(mean):
-        return "the held-out losses do not vary, so there is no spread to measure"
+    if interval.se <= NO_SPREAD * abs(mean):
+        return Unavailable("the held-out losses do not vary, so there is no spread to measure")
     return interval
 
 
-def _by_method(evidence: LossSums, sampling: Sampling) -> Interval | str:
+def _by_method(evidence: LossSums, sampling: Sampling) -> Interval | Unavailable:
+    """Return the interval from the spread of the folds, of the units, or of blocks of time."""
     name, mean, level = sampling.method.name, evidence.splits.mean, sampling.level
     by_folds = name in ("corrected_t", "fold_t")
     if by_folds or not evidence.units:  # Without units, only the folds' own values are known.
         if not by_folds and len(evidence.splits.weights) < 2:
-            return "on partitions it needs several folds"
+            return Unavailable("on partitions it needs several folds")
         overlap = 0.0 if name == "fold_t" else overlap_of(evidence.splits, sampling)
         error = fold_t(evidence.splits.means, repeats=sampling.repeats, overlap=overlap)
         return error.interval(mean, level)
@@ -157,6 +168,7 @@ def _by_method(evidence: LossSums, sampling: Sampling) -> Interval | str:
 
 
 def _from_units(evidence: LossSums, sampling: Sampling) -> Interval:
+    """Return the interval from the variance of the rows' or groups' influences."""
     name = sampling.method.name
     mean = evidence.splits.mean
     level = sampling.level
@@ -175,6 +187,7 @@ def _from_units(evidence: LossSums, sampling: Sampling) -> Interval:
     instability, bias, overall = 0.0, 0.0, evidence.overall_losses[:-1]
     if sampling.design.rotates_rows and np.isfinite(overall).all():
         instability = fold_variance(overall, sampling.repeats)[0]
+        # All of the training-size bias counts where it is large, and otherwise half.
         bias = max(evidence.bias, 0.0) * (1 if trains_on_few(evidence, sampling) else 0.5)
     return of_one_error(
         mean,
@@ -217,13 +230,14 @@ def event_freedom(evidence: LossSums, sampling: Sampling) -> float | None:
 def trains_on_few(evidence: LossSums, sampling: Sampling) -> bool:
     """Return whether each fit lacks so many rows that its error overstates the final model's."""
     if sampling.design.exhaustive:
-        return len(evidence.splits.weights) <= 3 * sampling.repeats
+        return len(evidence.splits.weights) <= _MOST_FOLDS_TRAINED_ON_FEW * sampling.repeats
     return sampling.design.resamples
 
 
 def _over_time(
     evidence: LossSums, of_blocks: StandardError, by_units: Interval | None, sampling: Sampling
 ) -> Interval:
+    """Return the interval in time order: that of the blocks, pooled with that of the units."""
     mean, share = evidence.splits.mean, sampling.block_share
     if by_units is not None:
         of_units = StandardError(by_units.se, evidence.units[0].count - 1)
@@ -253,6 +267,6 @@ def overlap_of(splits: SplitSums, sampling: Sampling) -> float:
     return sampling.overlap or 1 / (len(splits.weights) // sampling.repeats - 1)
 
 
-def one_unit(sampling: Sampling) -> str:
+def one_unit(sampling: Sampling) -> Unavailable:
     """Return why a single unit gives no interval."""
-    return f"only one {sampling.unit} is held out, so there is no spread to measure"
+    return Unavailable(f"only one {sampling.unit} is held out, so there is no spread to measure")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
+from outfold.base.reasons import Unavailable
 from outfold.data.columns import Column
 from outfold.data.dataset import Features
 from outfold.data.prepare import fill_columns, missing_flag
@@ -304,7 +305,7 @@ def _of_product(fit: ProductFit, filled: frozenset[str]) -> Additive | str:
     return Additive(tuple(parts), "log", constant, filled=filled)
 
 
-def part_covariances(fitted: Fitted, train: Rows) -> list[Covariance | str]:
+def part_covariances(fitted: Fitted, train: Rows) -> list[Covariance | Unavailable]:
     """Return the covariance of each part of a fit, or why it has none."""
     match fitted:
         case ProductFit():

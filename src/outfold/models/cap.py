@@ -10,6 +10,7 @@ import polars as pl
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import DataError, ModelError
+from outfold.base.reasons import Unavailable
 from outfold.data.dataset import Dataset
 from outfold.data.prepare import describe_rows
 from outfold.engine.choices import EXCESS_LOADING
@@ -137,7 +138,7 @@ class CappedFit(Scaled):
         """The step that its training rows took."""
         return Capping(self.at, self.claims)
 
-    def covariance(self, train: Rows) -> Covariance | str:
+    def covariance(self, train: Rows) -> Covariance | Unavailable:
         return self.fitted.covariance(train.derive(self.capping))
 
 

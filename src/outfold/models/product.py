@@ -236,16 +236,13 @@ def _side_by_side(parts: Mapping[str, Coefficients | None]) -> Coefficients | No
         return None
     return Coefficients(
         tuple(f"{name}: {column}" for name, part in linear.items() for column in part.names),
-        tuple(f"{name}: {term}" for name, part in linear.items() for term in part.terms),
+        tuple(term for name, part in linear.items() for term in part.terms_of_part(name)),
         tuple(level for part in linear.values() for level in part.levels),
         np.concatenate([part.values for part in linear.values()]),
         np.concatenate([part.pinned for part in linear.values()]),
         np.concatenate([part.stable for part in linear.values()]),
         " and ".join(dict.fromkeys(part.link for part in linear.values())),
         tuple(0 if part is None else len(part.names) for part in parts.values()),
-        random_terms=frozenset(
-            f"{name}: {term}" for name, part in linear.items() for term in part.random_terms
-        ),
     )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
 from outfold.base.errors import FitError, Note, OutfoldError, counted, list_some
+from outfold.base.reasons import Unavailable
 from outfold.base.threads import caught_warnings, one_blas_thread
 from outfold.engine.fitted import AFTER_CHOICE, Fitted
 from outfold.engine.learner import SplitFit, Splits, columns_of, needs_rows
@@ -63,7 +64,7 @@ class FinalFits:
     def __init__(self, study: Study, whole_fit: Callable[[int], Fitted | None]) -> None:
         self._study, self._whole_fit = study, whole_fit
         self._fits: dict[int, Fitted | str] = {}
-        self._covariances: dict[int, Covariance | str] = {}
+        self._covariances: dict[int, Covariance | Unavailable] = {}
 
     @cached_property
     def _studies(self) -> dict[str, Study | str]:
@@ -105,7 +106,7 @@ class FinalFits:
         outcome = self._outcome(index)
         return None if isinstance(outcome, str) else outcome
 
-    def covariance(self, index: int) -> Covariance | str:
+    def covariance(self, index: int) -> Covariance | Unavailable:
         """Return the covariance of a final fit's coefficients, or why there is none."""
         if index not in self._covariances:
             fit = self.fit(index)

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector, column_totals
+from outfold.base.reasons import Unavailable
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
 from outfold.engine.held_out import HeldOut
@@ -117,7 +118,7 @@ class ScoredStudy:
         """The fits that would ship, which may have other rows than the study."""
         return FinalFits(self.study, self.whole_fit)
 
-    def covariance(self, index: int) -> Covariance | str:
+    def covariance(self, index: int) -> Covariance | Unavailable:
         """Return the covariance of a final fit's coefficients, or why there is none."""
         return self.final_fits.covariance(index)
 

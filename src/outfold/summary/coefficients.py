@@ -10,6 +10,7 @@ import numpy as np
 
 from outfold.base.arrays import Mask, Matrix, Vector
 from outfold.base.errors import list_some
+from outfold.base.reasons import Unavailable
 from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted
 from outfold.engine.outcome import OutOfFold
 from outfold.inference.intervals import quantile
@@ -20,8 +21,11 @@ from outfold.solvers.solution import Covariance
 from outfold.study.running import has_jackknife, own_folds_serve
 from outfold.study.scored import ScoredStudy
 from outfold.summary.schema import CoefficientSummary, finite_list
+from outfold.terms.encoder import TermName
 
-_MOST_LISTED, _MOST_RANDOM_LEVELS = 100_000, 2_000
+_MOST_LISTED = 100_000  # Coefficients in all, which bounds the size of a result.
+_MOST_RANDOM_LEVELS = 2_000  # A random term with more is left to the tables of effects.
+_NEGLIGIBLE = 1e-12  # A standard error below this share of its estimate is only rounding.
 _SOME_LACK_ONE = "some are learned from the response, infinite, or rest on one row or group"
 
 
@@ -37,10 +41,7 @@ def coefficient_listings(
 ) -> dict[int, CoefficientListing]:
     """Return the coefficients of every model that has any, and why any lacks an interval."""
     listings, room = dict[int, CoefficientListing](), _MOST_LISTED
-    sizes, level = (
-        cache(partial(fold_sizes, scored.study.folds, scored.study.rows)),
-        scored.study.options.level,
-    )
+    sizes = cache(partial(fold_sizes, scored.study.folds, scored.study.rows))
     for index in order:
         if (fit := scored.final_fits.fit(index)) is None or (whole := fit.coefficients()) is None:
             continue
@@ -48,30 +49,40 @@ def coefficient_listings(
             reason = f"only the first {_MOST_LISTED:,} coefficients of a study are listed"
             listings[index] = CoefficientListing([], {"se": reason, "jackknife": reason})
             continue
-        errors = _errors(_covariances(scored, index, fit, whole), whole, level)
-        kept = np.ones(len(whole.terms), dtype=bool)
-        if unlisted := _long_random_terms(whole):
-            kept = np.array([term not in unlisted for term in whole.terms])
-            whole = _only(whole, kept)
-        room -= len(whole.names)
-        by_fold = fold_estimates(whole, scored.outcomes[index])
-        jackknife, folds = _jackknife(scored, index, whole, by_fold, sizes)
-        se, reach = errors.se[kept], errors.reach[kept]
-        if errors.why_none is not None and not np.isnan(jackknife).all():
-            se, reach = jackknife, np.full(len(se), quantile(level, folds - 1))
-        se = np.where(whole.pinned | ~(se > 1e-12 * np.abs(whole.values)), np.nan, se)
-        estimated, reasons = ~whole.pinned & ~np.isnan(whole.values), {}
-        if np.isnan(se[estimated]).any():
-            reasons["se"] = errors.why_none or _SOME_LACK_ONE
-        if np.isnan(jackknife[estimated]).any():
-            reasons["jackknife"] = _why_no_jackknife(scored, index)
-        if unlisted:
-            reason = f"the levels of {list_some(unlisted)} are too many to list: see effects"
-            reasons["se"] = "; ".join(filter(None, (reasons.get("se"), reason)))
-        listings[index] = CoefficientListing(
-            _listing(whole, by_fold, jackknife, se, se * reach), reasons
-        )
+        listings[index], listed = _listing(scored, index, fit, whole, sizes)
+        room -= listed
     return listings
+
+
+def _listing(
+    scored: ScoredStudy, index: int, fit: Fitted, whole: Coefficients, sizes: Callable[[], Matrix]
+) -> tuple[CoefficientListing, int]:
+    """Return one model's coefficients, and how many of its columns count against the limit.
+
+    Intervals come from the fit's covariance or, failing that, from the jackknife over folds.
+    """
+    level = scored.study.options.level
+    errors = _errors(_covariances(scored, index, fit, whole), whole, level)
+    se, reach = errors.se, errors.reach
+    if unlisted := _long_random_terms(whole):
+        kept = np.array([term not in unlisted for term in whole.terms])
+        whole, se, reach = _only(whole, kept), se[kept], reach[kept]
+    by_fold = fold_estimates(whole, scored.outcomes[index])
+    jackknife, folds = _jackknife(scored, index, whole, by_fold, sizes)
+    if errors.why_none is not None and not np.isnan(jackknife).all():
+        se, reach = jackknife, np.full(len(se), quantile(level, folds - 1))
+    se = np.where(whole.pinned | ~(se > _NEGLIGIBLE * np.abs(whole.values)), np.nan, se)
+    estimated, reasons = ~whole.pinned & ~np.isnan(whole.values), {}
+    if np.isnan(se[estimated]).any():
+        reasons["se"] = errors.why_none or _SOME_LACK_ONE
+    if np.isnan(jackknife[estimated]).any():
+        reasons["jackknife"] = _why_no_jackknife(scored, index)
+    if unlisted:
+        labels = list_some(term.label for term in unlisted)
+        reason = f"the levels of {labels} are too many to list: see effects"
+        reasons["se"] = f"{reasons['se']}; {reason}" if "se" in reasons else reason
+    lines = _lines(whole, by_fold, jackknife, se, se * reach)
+    return CoefficientListing(lines, reasons), len(whole.names)
 
 
 class _Errors(NamedTuple):
@@ -85,28 +96,31 @@ class _Errors(NamedTuple):
 
 def _covariances(
     scored: ScoredStudy, index: int, fit: Fitted, whole: Coefficients
-) -> Sequence[Covariance | str]:
+) -> Sequence[Covariance | Unavailable]:
     """Return the covariance of each part of a product, or the one of any other model."""
     if whole.part_widths:
         return part_covariances(fit, scored.final_fits.study_of(index).rows)
     return [scored.covariance(index)]
 
 
-def _errors(covariances: Sequence[Covariance | str], whole: Coefficients, level: float) -> _Errors:
+def _errors(
+    covariances: Sequence[Covariance | Unavailable], whole: Coefficients, level: float
+) -> _Errors:
     se, reach = np.full((2, len(whole.names)), np.nan)
     ends, why_none = np.cumsum([0, *(whole.part_widths or [len(se)])]), None
     for (start, stop), covariance in zip(pairwise(ends), covariances, strict=True):
-        if not isinstance(covariance, str):
+        if not isinstance(covariance, Unavailable):
             se[start:stop] = covariance.of_coefficients
             reach[start:stop] = quantile(level, covariance.df)
         elif stop > start:
-            why_none = covariance
+            why_none = covariance.reason
     return _Errors(se, reach, why_none)
 
 
-def _long_random_terms(whole: Coefficients) -> list[str]:
-    counts = Counter(whole.terms)
-    return [term for term in counts if counts[term] > _MOST_RANDOM_LEVELS and "random(" in term]
+def _long_random_terms(whole: Coefficients) -> list[TermName]:
+    """Return the random terms with too many levels to list."""
+    widths = Counter(whole.terms)
+    return [term for term in widths if widths[term] > _MOST_RANDOM_LEVELS and term.is_random]
 
 
 def _only(whole: Coefficients, kept: Mask) -> Coefficients:
@@ -130,7 +144,7 @@ def _why_no_jackknife(scored: ScoredStudy, index: int) -> str:
     if isinstance(study.learners[index], ProductLearner):
         return "a product has only its parts' standard errors"
     if study.folds.exhaustive:
-        return AFTER_CHOICE
+        return AFTER_CHOICE.reason
     return "the jackknife needs folds that hold out every row once"
 
 
@@ -153,23 +167,26 @@ def _jackknife(
     else:
         return np.full(len(whole.names), np.nan), 2
     se = jackknife_se(whole.values, by_fold, counts)
-    se[whole.pinned | (se <= 1e-12 * np.abs(whole.values))] = np.nan
+    se[whole.pinned | (se <= _NEGLIGIBLE * np.abs(whole.values))] = np.nan
     return se, counts.shape[1]
 
 
 def fold_estimates(whole: Coefficients, outcome: OutOfFold) -> Matrix:
-    """Return a row for each split, with NaN where it has no like estimate; none if none is kept."""
+    """Return each split's coefficients, in shape (splits, columns); no rows if fits were not kept.
+
+    A value is NaN where the split lacks the column, or codes it otherwise.
+    """
     if len(outcome.fitted) < 2 and not outcome.failures:
         return np.empty((0, len(whole.names)))
     table = np.full((outcome.whole, len(whole.names)), np.nan)
     for split, fit in outcome.fitted.items():
-        if split == outcome.whole or (found := fit.coefficients()) is None:
+        if split == outcome.whole or (of_split := fit.coefficients()) is None:
             continue
-        values, pinned = found.values, found.pinned
-        if found.names is not whole.names and found.names != whole.names:
-            position = {name: at for at, name in enumerate(found.names)}
-            at = np.array([position.get(name, -1) for name in whole.names], dtype=np.intp)
-            values, pinned = np.append(values, np.nan)[at], np.append(pinned, False)[at]
+        values, pinned = of_split.values, of_split.pinned
+        if of_split.names is not whole.names and of_split.names != whole.names:
+            position = {name: column for column, name in enumerate(of_split.names)}
+            matches = np.array([position.get(name, -1) for name in whole.names], dtype=np.intp)
+            values, pinned = np.append(values, np.nan)[matches], np.append(pinned, False)[matches]
         table[split] = values
         if pinned.tobytes() != whole.pinned.tobytes():
             table[split, _recoded(whole, values, pinned)] = np.nan
@@ -180,41 +197,50 @@ def fold_estimates(whole: Coefficients, outcome: OutOfFold) -> Matrix:
 def _recoded(whole: Coefficients, values: Vector, pinned: Mask) -> Mask:
     """Return the columns that mean something else in a fold that pins other columns."""
     absent = np.isnan(values)
-    lost = {whole.terms[at] for at in np.flatnonzero(whole.pinned & absent)}
-    moved = {whole.terms[at] for at in np.flatnonzero((pinned != whole.pinned) & ~absent)}
+    lost = set(compress(whole.terms, whole.pinned & absent))
+    moved = set(compress(whole.terms, (pinned != whole.pinned) & ~absent))
     if not moved <= lost:  # Columns are aliased otherwise, which can reach any of them.
         return np.ones(len(values), dtype=bool)
     # A reference level is missing. That moves the intercept and the terms that share a variable.
-    touched = {part for term in moved for part in (*term.split(":"), "(Intercept)")}
-    return np.array([not touched.isdisjoint(term.split(":")) for term in whole.terms])
+    # In a product, all of the part that lacks it is taken to move.
+    variables = {variable for term in moved for variable in term.variables}
+    parts = {term.part for term in moved}
+    touched = {
+        term
+        for term in set(whole.terms)
+        if not variables.isdisjoint(term.variables)
+        or (term.part in parts and (term.is_intercept or term.part is not None))
+    }
+    return np.array([term in touched for term in whole.terms])
 
 
-def _listing(
+def _lines(
     whole: Coefficients, by_fold: Matrix, jackknife: Vector, se: Vector, half: Vector
 ) -> list[CoefficientSummary]:
-    ratios, by_folds = whole.link in ("log", "logit"), finite_list(jackknife)
+    """Return a line for each column that was fitted. ``half`` is half its interval's width."""
+    are_ratios, jackknife_errors = whole.link in ("log", "logit"), finite_list(jackknife)
     limits = np.array([whole.values, whole.values - half, whole.values + half])
     with np.errstate(over="ignore"):
-        exponentials = np.exp(limits) if ratios else np.full(limits.shape, np.nan)
+        exponentials = np.exp(limits) if are_ratios else np.full(limits.shape, np.nan)
     exponentials[:, ~whole.stable] = np.nan
     error, estimate, lower, upper, ratio, low, high = map(finite_list, (se, *limits, *exponentials))
     folds: list[Any] = finite_list(by_fold.T)
     pinned = whole.pinned.tolist()
     return [
         {
-            "term": whole.names[at],
-            "variable": whole.terms[at],
-            "level": whole.levels[at],
-            "reference": pinned[at],
-            "estimate": estimate[at],
-            "fold_estimates": folds[at],
-            "jackknife_se": by_folds[at],
-            "se": error[at],
-            "lower": lower[at],
-            "upper": upper[at],
-            "relativity": ratio[at],
-            "relativity_lower": low[at],
-            "relativity_upper": high[at],
+            "term": whole.names[column],
+            "variable": whole.terms[column].label,
+            "level": whole.levels[column],
+            "reference": pinned[column],
+            "estimate": estimate[column],
+            "fold_estimates": folds[column],
+            "jackknife_se": jackknife_errors[column],
+            "se": error[column],
+            "lower": lower[column],
+            "upper": upper[column],
+            "relativity": ratio[column],
+            "relativity_lower": low[column],
+            "relativity_upper": high[column],
         }
-        for at in np.flatnonzero(~np.isnan(whole.values)).tolist()
+        for column in np.flatnonzero(~np.isnan(whole.values)).tolist()
     ]

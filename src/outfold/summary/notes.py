@@ -197,7 +197,7 @@ def _aliased_columns(coefficients: Coefficients) -> list[int]:
         pinned = [column for column in run if coefficients.pinned[column]]
         if pinned and coefficients.levels[pinned[0]] is None:
             aliased += pinned
-        elif ":" not in term and "by=" not in term:
+        elif term.part is None and not term.is_interaction:
             # A factor loses a level to the intercept, and an interaction several to its margins.
             aliased += pinned[:-1]
     return aliased

@@ -18,17 +18,11 @@ from outfold.models.sweeps import orders_by_complexity
 from outfold.study.plan import sequences
 from outfold.study.scored import MANY_CANDIDATES, ScoredStudy
 from outfold.study.settle import default_ranking
+from outfold.summary.bootstrap import bootstrap_estimates, optimism_corrected
 from outfold.summary.choices import count_choices, penalty_curves
 from outfold.summary.coefficients import CoefficientListing, coefficient_listings
 from outfold.summary.criteria import criteria, disagreements, nested_tests
-from outfold.summary.estimates import (
-    Estimate,
-    bootstrap_estimates,
-    estimates,
-    level_notes,
-    optimism_corrected,
-    rebased,
-)
+from outfold.summary.estimates import Estimate, estimates
 from outfold.summary.interval_notes import (
     describe_intervals,
     dominance_notes,
@@ -38,6 +32,7 @@ from outfold.summary.interval_notes import (
     scored_period,
 )
 from outfold.summary.notes import edge_note, row_and_fit_notes
+from outfold.summary.rebasing import level_notes, rebased
 from outfold.summary.schema import (
     MetricInfo,
     MetricSummary,

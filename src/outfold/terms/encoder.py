@@ -17,7 +17,7 @@ from outfold.solvers.design import Coded, Design
 from outfold.solvers.penalty import Penalty
 from outfold.terms.bases import Basis
 from outfold.terms.evaluate import Evaluator
-from outfold.terms.formula import Crossing, Formula
+from outfold.terms.formula import Crossing, Formula, term_label
 from outfold.terms.functions import is_random
 from outfold.terms.grid import InputGrid, inputs_behind
 from outfold.terms.nodes import Call, Name, Node, columns_in
@@ -28,19 +28,55 @@ MOST_COLUMNS = 200_000  # Bounds the memory of any design. A model may set a low
 MOST_RANDOM_LEVELS = 1_000_000  # One random term costs little for each level, so it may have more.
 
 
+@dataclass(frozen=True, eq=False)
+class TermName:
+    """The term behind a coefficient: its ``variables``, and in a product its ``part``.
+
+    The intercept has no variables. All the columns of a term share one of these, so they compare
+    by identity.
+    """
+
+    variables: Crossing
+    part: str | None = None
+
+    @cached_property
+    def label(self) -> str:
+        """The text by which results name the term."""
+        label = INTERCEPT if self.is_intercept else term_label(self.variables)
+        return label if self.part is None else f"{self.part}: {label}"
+
+    @cached_property
+    def columns(self) -> frozenset[str]:
+        """The data's columns that it reads."""
+        return frozenset(name for variable in self.variables for name in columns_in(variable))
+
+    @property
+    def is_intercept(self) -> bool:
+        """Whether it is the constant term."""
+        return not self.variables
+
+    @property
+    def is_interaction(self) -> bool:
+        """Whether it crosses variables, as a smooth with a ``by`` does too."""
+        return len(crossed(self.variables)) > 1
+
+    @property
+    def is_random(self) -> bool:
+        """Whether its levels are shrunk to zero."""
+        return any(map(is_random, self.variables))
+
+
 class ColumnNames(NamedTuple):
     """Which design columns are ``named`` (all but the slots for unseen levels), and how.
 
     ``stable`` columns have a coefficient that means the same whichever rows are trained on.
-    ``random_terms`` are those of the ``terms`` whose levels are shrunk to zero.
     """
 
     named: Mask
     names: tuple[str, ...]
-    terms: tuple[str, ...]
+    terms: tuple[TermName, ...]
     levels: tuple[str | None, ...]
     stable: Mask
-    random_terms: frozenset[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +162,7 @@ class Encoder(Stored):
         labels: list[tuple[str, str | None]] = [(INTERCEPT, None)] * formula.intercept
         labels += [label for term in self.terms for label in term.names()]
         named = np.array([bool(name) for name, _ in labels], dtype=bool)
-        term_of, terms = self.term_of[named], [*formula.labels, INTERCEPT]
+        term_of, terms = self.term_of[named], [*map(TermName, formula.terms), TermName(())]
         moving = set(formula.from_rows)
         bases = [set(term) for term in formula.terms if moving.intersection(term)]
         stable = [
@@ -138,7 +174,6 @@ class Encoder(Stored):
             tuple(terms[term] for term in term_of),
             tuple(level for name, level in labels if name),
             np.array(stable)[term_of],
-            frozenset(term.label for term in self.terms if term.is_random),
         )
 
     def columns_behind(self, column: int) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import TypeGuard
 import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
+from outfold.base.reasons import Unavailable
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import EDF, TERMS, THETA, Choices
@@ -262,14 +263,7 @@ class LinearFit(Fitted, Stored):
         link, scale = self.objective.link.name, self.encoder.formula.scale
         link = "log" if scale == Scale("log") else link
         return Coefficients(
-            layout.names,
-            layout.terms,
-            layout.levels,
-            values,
-            pinned,
-            layout.stable,
-            link,
-            random_terms=layout.random_terms,
+            layout.names, layout.terms, layout.levels, values, pinned, layout.stable, link
         )
 
     def likelihood(self, train: Rows) -> Likelihood | None:
@@ -288,7 +282,7 @@ class LinearFit(Fitted, Stored):
             return replace(likelihood, log_likelihood=None, reason=reason)
         return replace(likelihood, log_likelihood=likelihood.log_likelihood + log_jacobian)
 
-    def covariance(self, train: Rows) -> Covariance | str:
+    def covariance(self, train: Rows) -> Covariance | Unavailable:
         if not self.maximised:
             return AFTER_CHOICE
         return covariance_of(

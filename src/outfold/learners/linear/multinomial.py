@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from outfold.base.arrays import Integers
 from outfold.base.errors import ModelError, list_some
-from outfold.base.reasons import Declined
+from outfold.base.reasons import Declined, Unavailable
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import Choices
@@ -73,14 +73,15 @@ class MultinomialFit(Fitted, Stored):
             np.concatenate([part.pinned for part in parts]),
             np.tile(parts[0].stable, len(parts)),
             "multinomial",
-            random_terms=parts[0].random_terms,
         )
 
     def likelihood(self, train: Rows) -> Likelihood | None:
         return self.trained
 
-    def covariance(self, train: Rows) -> Covariance | str:
-        return AFTER_CHOICE if self.trained is None else "several classes have only the jackknife"
+    def covariance(self, train: Rows) -> Covariance | Unavailable:
+        if self.trained is None:
+            return AFTER_CHOICE
+        return Unavailable("several classes have only the jackknife")
 
 
 def check_classes(formula: Formula, objective: Objective, data: Dataset, *, net: bool) -> None:

@@ -11,6 +11,7 @@ from functools import reduce
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector
+from outfold.base.reasons import Unavailable
 from outfold.data.columns import Factor, compact_codes
 from outfold.data.dataset import Dataset
 from outfold.engine.rows import Rows, add
@@ -110,14 +111,16 @@ class Sandwich:
         )
 
 
-def covariance_of(sandwich: Sandwich, strengths: Vector | None, rows: Rows) -> Covariance | str:
+def covariance_of(
+    sandwich: Sandwich, strengths: Vector | None, rows: Rows
+) -> Covariance | Unavailable:
     """Return the covariance of a fit to all the rows, or why there is none."""
     encoder, group = sandwich.encoder, rows.sample.group
     width, columns = len(encoder.term_of), encoder.formula.columns
     if width > WIDEST_COVARIANCE:
-        return f"it has over {WIDEST_COVARIANCE:,} columns"
+        return Unavailable(f"it has over {WIDEST_COVARIANCE:,} columns")
     if rows.groups_span_chunks:
-        return "its groups lie across partitions"
+        return Unavailable("its groups lie across partitions")
     hessian, (count, squares, curvature) = rows.reduce(columns, _bread, sandwich)
     strengths = np.zeros(width) if strengths is None else strengths
     factor = factorise(hessian + np.diag(strengths), encoder.shift)

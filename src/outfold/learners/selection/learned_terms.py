@@ -9,7 +9,7 @@ import numpy as np
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import ModelError
-from outfold.base.reasons import Declined
+from outfold.base.reasons import Declined, Unavailable
 from outfold.base.serialization import NOT_STORED
 from outfold.base.threads import one_blas_thread
 from outfold.data.dataset import Dataset, Features
@@ -78,17 +78,16 @@ class LearnedFit(Wrapped):
         learned = {call.label: self.columns.learned[call].describe() for call in self.columns.calls}
         return {**learned, **self.fitted.choices()}
 
-    def covariance(self, train: Rows) -> Covariance | str:
+    def covariance(self, train: Rows) -> Covariance | Unavailable:
         """Return the covariance given what was learned, which says nothing of the learned terms."""
         covariance, coefficients = (
             self.fitted.covariance(train.derive(self.columns)),
             self.coefficients(),
         )
-        if isinstance(covariance, str) or coefficients is None:
+        if isinstance(covariance, Unavailable) or coefficients is None:
             return covariance
-        is_learned = [
-            any(call.label in term for call in self.columns.calls) for term in coefficients.terms
-        ]
+        learned = {call.label for call in self.columns.calls}
+        is_learned = [not learned.isdisjoint(term.columns) for term in coefficients.terms]
         return replace(
             covariance, of_coefficients=np.where(is_learned, np.nan, covariance.of_coefficients)
         )
@@ -355,9 +354,8 @@ def _merged(columns: LearnedColumns, result: SplitResult) -> LearnedColumns | No
     values = np.nan_to_num(
         coefficients.values, posinf=1e9, neginf=-1e9
     )  # Their steps must be finite.
-    effects = dict(
-        zip(zip(coefficients.terms, coefficients.levels, strict=True), values, strict=True)
-    )
+    columns_of_fit = zip(coefficients.terms, coefficients.levels, values, strict=True)
+    effects = {(term.label, level): value for term, level, value in columns_of_fit}
     for call, bands in _monotone_bands(columns).items():
         by_band = [effects.get((call.label, level), 0.0) for level in bands(bands.cuts).levels]
         steps = np.diff(by_band) * (bands.direction or 0)
