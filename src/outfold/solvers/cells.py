@@ -11,7 +11,7 @@ from outfold.base.arrays import Counts, Integers, Matrix, RowIndex, Vector, tota
 from outfold.base.threads import share_out
 from outfold.solvers.design import Design, Packed
 
-FEW_CELLS = 64
+FEW_CELLS = 64  # Up to this many, sums are kept for each cell; beyond it, for each fit.
 
 
 @dataclass(frozen=True, eq=False)

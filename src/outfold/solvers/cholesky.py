@@ -20,7 +20,7 @@ SOUND_PIVOT = 1e-6  # Above this, cross-products keep about ten digits.
 _ALIASED_LENGTH = 1e-7  # R's threshold, for residuals measured on the rows themselves.
 CLEARLY_ALIASED = 1e-18  # So far below its square that no subset of the rows could differ.
 WIDEST_SQUARE = 10_000  # The most columns whose cross-products are held whole.
-_CHUNK = 128
+_CHUNK = 128  # Columns that LAPACK takes at once. Only a chunk with an alias goes one by one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -346,9 +346,9 @@ def factorise_rows(design: Design, weight: Vector, gram: Gram) -> Cholesky:
         upper = np.linalg.qr(np.vstack([upper, rows / factor.scale[live]]), mode="r")
     basis, kept = np.empty((len(live), len(upper))), list[int]()
     for j, column in enumerate(upper.T):
-        found = basis[: len(kept)]
-        residual = column - (found @ column) @ found
-        residual -= (found @ residual) @ found  # Twice is enough to stay orthogonal.
+        earlier = basis[: len(kept)]
+        residual = column - (earlier @ column) @ earlier
+        residual -= (earlier @ residual) @ earlier  # Twice is enough to stay orthogonal.
         if (length := np.linalg.norm(residual)) > _ALIASED_LENGTH:
             basis[len(kept)] = residual / length
             kept.append(j)

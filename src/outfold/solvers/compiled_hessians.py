@@ -25,8 +25,9 @@ from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
 
-_BLOCK = 4_096
+_BLOCK = 4_096  # Rows that are weighed, for all lanes, before a kernel adds them up.
 _MOST_NUMERIC = 8  # With more numeric columns, BLAS is quicker, a fit at a time.
+# In entries: a table that always counts as small, and the most that one may hold.
 _SMALL_TABLE, _LARGEST_TABLE = 350_000, 3_000_000
 Weigh: TypeAlias = Callable[[Objective, Vector, Vector], Vector]
 """A row's weight per unit of prior weight, from the objective, its response and its predictor."""
@@ -52,7 +53,7 @@ class LaneTables:
         self._places = np.append(0, np.cumsum(self._lengths)), np.argsort(self._order)
         self._size = int(self._lengths.sum())
         self._blocks = [
-            slice(at, min(at + _BLOCK, design.size)) for at in range(0, design.size, _BLOCK)
+            slice(row, min(row + _BLOCK, design.size)) for row in range(0, design.size, _BLOCK)
         ]
 
     def serves(self, fits: int) -> bool:
@@ -120,15 +121,15 @@ class LaneTables:
             design.size * design.row_cost * width,
             most=2 + 4 * _SMALL_TABLE // self._size,
         )
-        for other in tables[1:]:
-            tables[0] += other
+        for of_thread in tables[1:]:
+            tables[0] += of_thread
         (rows, columns, squares), table = self._entries, tables[0]
         table[squares] /= 2
 
-        def of_lane(at: int) -> Gram:
+        def of_lane(fit: int) -> Gram:
             half = np.zeros(design.table_shape)
-            half[rows, columns] = table[:, at]
-            return lanes[at].columns.gram(complete_half(half))
+            half[rows, columns] = table[:, fit]
+            return lanes[fit].columns.gram(complete_half(half))
 
         return map_threads(of_lane, range(len(lanes)), 10 * len(lanes) * prod(design.table_shape))
 
@@ -138,12 +139,14 @@ class LaneTables:
         """Return each fit's ``X.T @ (w * diag(X V X'))``, given its V as ``Cholesky.inverse``."""
         if len(lanes) > MOST_LANES:
             parts = slice(MOST_LANES), slice(MOST_LANES, None)
-            return [one for at in parts for one in self.drifts(lanes[at], inverses[at], weigh)]
+            return [
+                drift for part in parts for drift in self.drifts(lanes[part], inverses[part], weigh)
+            ]
         design, width = self.problem.design, lane_width(len(lanes))
         rows, columns, squares = self._entries
 
-        def of_lane(at: int) -> Vector:
-            return lanes[at].columns.inverse_table(*inverses[at])[rows, columns] * (2 - squares)
+        def of_lane(fit: int) -> Vector:
+            return lanes[fit].columns.inverse_table(*inverses[fit])[rows, columns] * (2 - squares)
 
         work = 10 * len(lanes) * prod(design.table_shape)
         table = by_lane(map_threads(of_lane, range(len(lanes)), work), width)
@@ -158,7 +161,7 @@ class LaneTables:
             return total
 
         total: Any = sum(share_out(add_up, self._blocks, design.size * design.row_cost * width))
-        return [lane.columns.lower(total[:, at]) for at, lane in enumerate(lanes)]
+        return [lane.columns.lower(total[:, fit]) for fit, lane in enumerate(lanes)]
 
 
 @kernel
@@ -182,8 +185,8 @@ def weigh_training(
     for row in range(len(labels)):
         store(out, row, load(by_lane, row, like) * load(trains, labels[row], like) * by_row[row])
     flat = out.reshape(-1)
-    for at in range(len(flat)):  # A row that a fit leaves out may be impossible under it.
-        flat[at] = flat[at] if flat[at] == flat[at] else 0.0
+    for slot in range(len(flat)):  # A row that a fit leaves out may be impossible under it.
+        flat[slot] = flat[slot] if flat[slot] == flat[slot] else 0.0
 
 
 @kernel
@@ -196,12 +199,12 @@ def add_products(like: Any, units: Units, places: Places, weights: Matrix, table
             column, weight = codes[unit, row], load(weights, row, like)
             value = values[unit, row] if unit < len(values) else 1.0
             start, weight = starts[column], weight * value
-            for other in range(valued):
-                at = start + ranks[codes[other, row]]
-                store(table, at, load(table, at, like) + weight * values[other, row])
+            for earlier in range(valued):
+                slot = start + ranks[codes[earlier, row]]
+                store(table, slot, load(table, slot, like) + weight * values[earlier, row])
             for plain in range(np.uint64(valued), np.uint64(unit)):
-                at = start + ranks[codes[plain, row]]
-                store(table, at, load(table, at, like) + weight)
+                slot = start + ranks[codes[plain, row]]
+                store(table, slot, load(table, slot, like) + weight)
             square = starts[column + 1] - 1
             store(table, square, load(table, square, like) + weight * value)
 
@@ -218,9 +221,9 @@ def add_quadratic_forms(
             column = codes[unit, row]
             value = values[unit, row] if unit < len(values) else 1.0
             start, total = starts[column], load(table, starts[column + 1] - 1, like) * value
-            for other in range(valued):
-                entry = load(table, start + ranks[codes[other, row]], like)
-                total = total + entry * values[other, row]
+            for earlier in range(valued):
+                entry = load(table, start + ranks[codes[earlier, row]], like)
+                total = total + entry * values[earlier, row]
             for plain in range(np.uint64(valued), np.uint64(unit)):
                 total = total + load(table, start + ranks[codes[plain, row]], like)
             store(out, row, load(out, row, like) + total * value)

@@ -22,7 +22,7 @@ from outfold.solvers.objective import Objective
 LOGIT, NEGATIVE_BINOMIAL = -1.0, -2.0  # In place of a power.
 _STAGE = 128  # Rows go through each short loop together, so that their latencies overlap.
 _ROUNDER = 1.5 * 2**52 + 1023  # Adding it leaves a whole number, biased, in the low bits.
-_C = tuple(1 / math.factorial(power) for power in range(13))
+_C = tuple(1 / math.factorial(power) for power in range(13))  # The exponential's Taylor series.
 
 
 @ordered_kernel
@@ -46,10 +46,10 @@ def exponentials(values: Vector, scale: float, out: Vector) -> None:
 
 
 @ordered_kernel
-def _logistic(eta: Vector, softplus: Vector, event: Vector, other: Vector) -> None:
+def _logistic(eta: Vector, softplus: Vector, event: Vector, failure: Vector) -> None:
     for i in range(len(eta)):
-        other[i] = abs(eta[i])
-    exponentials(other, -1.0, event)
+        failure[i] = abs(eta[i])
+    exponentials(failure, -1.0, event)
     for i in range(len(eta)):
         # log(1 + s) is twice the series of artanh at s / (2 + s), which is at most 1/3.
         z = event[i] / (2 + event[i])
@@ -61,7 +61,7 @@ def _logistic(eta: Vector, softplus: Vector, event: Vector, other: Vector) -> No
     for i in range(len(eta)):
         greater = 1 / (1 + event[i])
         lesser = event[i] * greater
-        event[i], other[i] = (greater, lesser) if eta[i] > 0 else (lesser, greater)
+        event[i], failure[i] = (greater, lesser) if eta[i] > 0 else (lesser, greater)
 
 
 @ordered_kernel
@@ -135,19 +135,22 @@ def _add_scores(
             exponentials(eta, 1 - power, first)
             exponentials(eta, 2 - power, second)
         for i in stage:
-            linear, one, observed = load(eta, i, like), load(first, i, like), y[start + i]
+            linear, leading, observed = load(eta, i, like), load(first, i, like), y[start + i]
             if power == 1:
-                term, residual = one - linear * observed, observed - one
+                term, residual = leading - linear * observed, observed - leading
             elif power == LOGIT:
-                term = one - linear * observed
+                term = leading - linear * observed
                 residual = load(third, i, like) * observed - load(second, i, like) * (1 - observed)
             elif power == NEGATIVE_BINOMIAL:
-                term = one * (theta + observed) - linear * observed
+                term = leading * (theta + observed) - linear * observed
                 residual = load(third, i, like) * observed - load(second, i, like) * theta
             else:
                 expected = load(second, i, like)
                 rest = linear if power == 2 else expected * (1 / (2 - power))
-                term, residual = one * (observed / (power - 1)) + rest, one * observed - expected
+                term, residual = (
+                    leading * (observed / (power - 1)) + rest,
+                    leading * observed - expected,
+                )
             cell, w = labels[start + i - np.uint64(block[0])], weight[start + i]
             training_weight = load(trains, cell, like) * w
             if by_cell:
@@ -170,12 +173,12 @@ def _add_scores(
             store(totals, j + 3, d)
         for j in range(len(values)):
             for i in stage:
-                at = codes[j, start + i]
-                store(score, at, load(score, at, like) + load(eta, i, like) * values[j, i])
+                entry = codes[j, start + i]
+                store(score, entry, load(score, entry, like) + load(eta, i, like) * values[j, i])
         for k in plain:
             for i in stage:
-                at = codes[k, start + i]
-                store(score, at, load(score, at, like) + load(eta, i, like))
+                entry = codes[k, start + i]
+                store(score, entry, load(score, entry, like) + load(eta, i, like))
     for j in range(len(dense_at)):
         store(score, dense_at[j], load(score, dense_at[j], like) + load(totals, j, like))
 
@@ -197,7 +200,7 @@ class CompiledScores:
         )
         # One kind of array for each argument means one compilation.
         self._rows = [
-            _read_only(one) for one in (y, weight, np.empty(0) if offset is None else offset)
+            _read_only(array) for array in (y, weight, np.empty(0) if offset is None else offset)
         ]
 
     def add_up(
@@ -216,7 +219,9 @@ class CompiledScores:
         scores = aligned(len(halves), points.shape[1], lanes)
         buffers = aligned(6, max(_STAGE, len(self._columns[2]) + 4) * lanes)
         groups = [slice(start, start + lanes) for start in range(0, count, lanes)]
-        settings = [(by_lane(points[at], lanes), by_lane(thetas[at], lanes)) for at in groups]
+        settings = [
+            (by_lane(points[group], lanes), by_lane(thetas[group], lanes)) for group in groups
+        ]
         trains: list[Counts] = []
         for block in blocks:
             labels = cells.labels[block]
@@ -225,7 +230,7 @@ class CompiledScores:
             )
             if not (trains and by_cell):
                 counts = cells.train[:, first : last + 1]
-                trains = [by_lane(counts[at], lanes, counts=True) for at in groups]
+                trains = [by_lane(counts[group], lanes, counts=True) for group in groups]
             rows: Any = *self._rows, (labels - first if first else labels).astype(np.uint32)
             for setting, train, half, score in zip(settings, trains, halves, scores, strict=True):
                 fits = (*setting, train, half, score)

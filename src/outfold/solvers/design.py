@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # Below this many cells, dummy columns and BLAS finish before the compiler has loaded.
 COMPILED_FROM = 2_000_000
-BLOCK_CELLS = 600_000
+BLOCK_CELLS = 600_000  # Numbers in a block of rows: about 5 MB, to stay in cache.
 Picked = TypeVar("Picked", Vector, Integers)
 _NO_COLUMNS, _NO_VALUES = np.empty(0, dtype=np.intp), np.empty((0, 0))
 
@@ -148,7 +148,9 @@ class Design:
         # Wide rows get more room, or each cell's share of a block would be too short for BLAS.
         count = -(-self.size // min(max(fitting, min(3 * fitting, 8_192), 256), most))
         length = -(-self.size // (count + count % 2 if count > 1 else 1)) or 1  # Even for threads.
-        return [slice(at, min(at + length, self.size)) for at in range(0, self.size, length)]
+        return [
+            slice(start, min(start + length, self.size)) for start in range(0, self.size, length)
+        ]
 
     def times(self, coefficients: Vector) -> Vector:
         """Return ``X @ coefficients``."""
@@ -172,8 +174,8 @@ class Design:
             for j in used if reader is None else ():
                 total += (self.dense[j][rows] - self.shift[j]) * dense_part[j][cells]
             for run in self.coded:
-                at = run.codes[rows] if labels is None else cells * run.width + run.codes[rows]
-                effect = coefficients[:, run.span].take(at)
+                entries = run.codes[rows] if labels is None else cells * run.width + run.codes[rows]
+                effect = coefficients[:, run.span].take(entries)
                 total += effect if run.values is None else effect * run.values[rows]
 
         map_threads(

@@ -38,7 +38,7 @@ _LOWEST_CEILING = 0.02  # Of the mean curvature. A wild value can make the mean 
 _PLAIN_GAP, _PLAIN_ROUNDS = 0.02, 6
 
 _RANGE = 1e6  # Theta stays within this factor of the mean response.
-MOST_ROUNDS = 100
+MOST_ROUNDS = 100  # Of improving theta and the coefficients in turn, before giving up.
 UNSETTLED = "theta did not converge. Give it, as in negative_binomial(2), or use poisson."
 
 
@@ -153,12 +153,12 @@ def theta_sums(
     excess = weight @ (np.square(y - mean) - y / units)
     if np.isinf(theta):
         return np.array([excess, weight @ np.square(mean), 0.0])
-    some, total = np.flatnonzero(y), mean + theta
-    scale = 1.0 if exposure is None else exposure[some]
-    above, below = scale * (y[some] + theta), scale * theta
-    first = weight[some] @ (digamma(above) - digamma(below))
+    nonzero, total = np.flatnonzero(y), mean + theta
+    scale = 1.0 if exposure is None else exposure[nonzero]
+    above, below = scale * (y[nonzero] + theta), scale * theta
+    first = weight[nonzero] @ (digamma(above) - digamma(below))
     first += weight @ ((mean - y) / total - np.log1p(mean / theta))
-    second = weight[some] @ (scale * (_trigamma(above) - _trigamma(below)))
+    second = weight[nonzero] @ (scale * (_trigamma(above) - _trigamma(below)))
     second += weight @ (mean / (theta * total) - (mean - y) / np.square(total))
     return np.array([excess, first, second])
 
@@ -187,9 +187,8 @@ def next_theta(sums: Vector, theta: float, mean: float) -> tuple[float, bool]:
         following = theta * np.exp(np.clip(-first / bend, -1, 1) if bend < 0 else np.sign(first))
     following = float(np.clip(following, mean / _RANGE, mean * _RANGE))
     # Far above the mean, theta hardly moves the fit, and rounding hides its optimum.
-    return following, abs(following / theta - 1) < 1e-7 * max(
-        (following / mean / 100) ** 2, 1
-    ) and theta < np.inf
+    tolerance = 1e-7 * max((following / mean / 100) ** 2, 1)
+    return following, theta < np.inf and abs(following / theta - 1) < tolerance
 
 
 def fit_theta(

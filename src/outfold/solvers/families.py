@@ -15,7 +15,7 @@ FAMILIES = (*_POWERS, "binomial", "tweedie", "negative_binomial")
 
 _LARGE_SHAPE = 1e4  # From here Stirling's series is exact, and the plain formula's terms cancel.
 
-_SERIES = np.arange(-32, 33)
+_SERIES = np.arange(-32, 33)  # The terms of Tweedie's series that are summed, about its peak.
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,8 @@ class Family(Stored):
         half: Vector
         match self.power:
             case 1:
-                half, some = mean - y, np.flatnonzero(y > 0)  # Most counts are zero.
-                half[..., some] += y[some] * _log_ratio(y[some], mean[..., some])
+                half, positive = mean - y, np.flatnonzero(y > 0)  # Most counts are zero.
+                half[..., positive] += y[positive] * _log_ratio(y[positive], mean[..., positive])
             case 2:
                 half = (y - mean) / mean - _log_ratio(y, mean)
             case 3:
@@ -134,16 +134,16 @@ class Family(Stored):
             case None if self.name == "binomial":
                 half = xlogy(y, y) + xlog1py(1 - y, -y) - xlogy(y, mean) - xlog1py(1 - y, -mean)
             case None:
-                size, some = self.theta, np.flatnonzero(y > 0)
+                size, positive = self.theta, np.flatnonzero(y > 0)
                 half = -size * _log_ratio(y + size, mean + size, y - mean)
-                y, mean = y[some], mean[..., some]
+                y, mean = y[positive], mean[..., positive]
                 odds = _log_ratio(y * (mean + size), mean * (y + size), size * (y - mean))
-                half[..., some] += y * odds
+                half[..., positive] += y * odds
             case p:
-                half, some = mean ** (2 - p) / (2 - p), np.flatnonzero(y > 0)
-                y, mean = y[some], mean[..., some]
+                half, positive = mean ** (2 - p) / (2 - p), np.flatnonzero(y > 0)
+                y, mean = y[positive], mean[..., positive]
                 bend = np.expm1((2 - p) * _log_ratio(y, mean)) - (2 - p) * (y - mean) / mean
-                half[..., some] *= bend / (1 - p)
+                half[..., positive] *= bend / (1 - p)
         return half
 
 
@@ -266,9 +266,9 @@ def _constant(family: Family, y: Vector, weight: Vector, exposure: Vector | None
     if family.name in ("gamma", "inverse_gaussian"):
         return -float(weight @ np.log(y)) * (1 if family.name == "gamma" else 1.5)
     # The rest is the likelihood of a perfect fit, to which a count of zero adds nothing.
-    some = np.flatnonzero(y > 0)
-    y, weight = y[some], weight[some]
-    units = np.ones(len(y)) if exposure is None else exposure[some]
+    positive = np.flatnonzero(y > 0)
+    y, weight = y[positive], weight[positive]
+    units = np.ones(len(y)) if exposure is None else exposure[positive]
     if family.name == "binomial" and exposure is None:
         units = weight  # As in R, the weights of a share count its trials.
     return float((weight / units) @ perfect_counts(family, y, units))
@@ -277,8 +277,8 @@ def _constant(family: Family, y: Vector, weight: Vector, exposure: Vector | None
 def perfect_counts(family: Family, y: Vector, units: Vector) -> Vector:
     """Return the log probability of each count ``y * units`` at mean ``y``; NaN if not whole."""
     perfect = np.zeros(len(y))
-    some = np.flatnonzero((y > 0) & (y < 1) if family.name == "binomial" else y > 0)
-    y, units = y[some], units[some]
+    uncertain = np.flatnonzero((y > 0) & (y < 1) if family.name == "binomial" else y > 0)
+    y, units = y[uncertain], units[uncertain]
     counts = y * units
     if family.power == 1:
         density = xlogy(counts, counts) - counts - gammaln(counts + 1)
@@ -289,7 +289,7 @@ def perfect_counts(family: Family, y: Vector, units: Vector) -> Vector:
         size = family.theta * units
         ways = -np.log(counts) - betaln(counts, size)
         density = ways - counts * np.log1p(size / counts) - size * np.log1p(counts / size)
-    perfect[some] = np.where(np.abs(counts - np.round(counts)) > 1e-6, np.nan, density)
+    perfect[uncertain] = np.where(np.abs(counts - np.round(counts)) > 1e-6, np.nan, density)
     return perfect
 
 
@@ -325,9 +325,9 @@ def log_density(
             return perfect_counts(family, y, units) - misfit
         power, precision = family.power or 0, units / dispersion
         if 1 < power < 2:
-            perfect, some = np.zeros(len(y)), np.flatnonzero(y > 0)
+            perfect, positive = np.zeros(len(y)), np.flatnonzero(y > 0)
             shape = (2 - power) / (power - 1)
-            for block in np.array_split(some, len(some) // 4_096 + 1):
+            for block in np.array_split(positive, len(positive) // 4_096 + 1):
                 claims = precision[block] * y[block] ** (2 - power) / (2 - power)
                 series = _tweedie_series(claims, shape)
                 perfect[block] = series - claims * (1 + shape) - np.log(y[block] * units[block])

@@ -1,6 +1,7 @@
 """Fitting one GLM from a cold start, even where its best fit lies at infinity.
 
-This is the answer that every shortcut must equal.
+For a design X, (n, p), the coefficients b, (p,), minimise sum(weight * deviance(y, mean)), where
+link(mean) = X @ b + offset. This is the answer that every shortcut must equal.
 """
 
 from dataclasses import replace
@@ -21,6 +22,7 @@ from outfold.solvers.penalty import Gaps
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Solution, centre_effects, solution_from
 
+# Rows times columns. Beyond it, only closely fitted rows are tested for separation.
 _MOST_SUSPECT_CELLS = 5_000_000
 
 
@@ -216,14 +218,14 @@ def find_separation(
 
 def has_one_sided_fold(design: Design, edge: Vector, labels: Integers) -> Mask:
     """Return which folds hold all of some level's rows that are not at one edge."""
-    found = np.zeros(labels.max() + 1, dtype=bool)
+    holds_all = np.zeros(labels.max() + 1, dtype=bool)
     for codes, width in _indicators(design) if edge.any() else []:
         for side in (-1, 1):
-            first, last = np.full(width, len(found)), np.full(width, -1)
+            first, last = np.full(width, len(holds_all)), np.full(width, -1)
             np.minimum.at(first, codes[edge != side], labels[edge != side])
             np.maximum.at(last, codes[edge != side], labels[edge != side])
-            found[first[first == last]] = True
-    return found
+            holds_all[first[first == last]] = True
+    return holds_all
 
 
 def _indicators(design: Design) -> list[tuple[Integers, int]]:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_MOST_ENTRIES_BY_CELL = 4_000_000
+_MOST_ENTRIES_BY_CELL = 4_000_000  # In all cells' cross-products: 32 MB for each thread.
 
 
 class GlmRows:
@@ -106,15 +106,15 @@ class GlmRows:
             halves, scores = (sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
             scores = scores[:, : self.problem.design.width]
             if self._cell_count > FEW_CELLS:
-                some, constants = self._nonzero_constants
-                return halves + [[constants @ times.take(some)] for times in train], scores
+                nonzero, constants = self._nonzero_constants
+                return halves + [[constants @ times.take(nonzero)] for times in train], scores
             return halves + self.cell_totals[2], scores
 
     @cached_property
     def _nonzero_constants(self) -> tuple[Integers, Vector]:
         """The cells whose constant is not zero, as it is for a count of zero; and the constants."""
-        some = np.flatnonzero(self.cell_totals[2])
-        return some, self.cell_totals[2, some]
+        nonzero = np.flatnonzero(self.cell_totals[2])
+        return nonzero, self.cell_totals[2, nonzero]
 
     def _add_scores(
         self, blocks: Iterator[slice], points: Matrix, cells: Cells, objectives: Sequence[Objective]
@@ -128,7 +128,10 @@ class GlmRows:
             if all(objective is objectives[0] for objective in objectives):
                 terms, residuals = objectives[0].terms(y, eta)
             else:
-                pairs = [one.terms(y, line) for one, line in zip(objectives, eta, strict=True)]
+                pairs = [
+                    objective.terms(y, line)
+                    for objective, line in zip(objectives, eta, strict=True)
+                ]
                 terms, residuals = np.array(pairs).transpose(1, 0, 2)
             weights = cells.train.take(labels, axis=1) * problem.weight[block]
             # A row that a fit leaves out may be impossible under it.
@@ -189,10 +192,10 @@ class GlmRows:
         if self._shares_tables(len(lanes)):
             return self._lane_tables.grams(lanes, weigh)
 
-        def of_lane(at: int) -> Gram:
-            objective, y = lanes[at].objective, self.problem.y
+        def of_lane(fit: int) -> Gram:
+            objective, y = lanes[fit].objective, self.problem.y
             return self.weighted_gram(
-                lanes[at], lambda block, _, eta, weight: weight * weigh(objective, y[block], eta)
+                lanes[fit], lambda block, _, eta, weight: weight * weigh(objective, y[block], eta)
             )
 
         return self.for_each(of_lane, len(lanes))
@@ -223,7 +226,7 @@ class GlmRows:
         if self._shares_tables(len(lanes)):
             return self._lane_tables.grams(lanes, lambda _, y, eta: np.ones_like(eta))
         return self.for_each(
-            lambda at: self.weighted_gram(lanes[at], lambda *block: block[-1]), len(lanes)
+            lambda fit: self.weighted_gram(lanes[fit], lambda *block: block[-1]), len(lanes)
         )
 
     def _from_cells(self, lanes: Sequence[Lane], weight: Vector) -> list[Gram]:
@@ -247,9 +250,9 @@ class GlmRows:
             change = partial(Objective.curvature_derivative, expected=expected)
             return self._lane_tables.drifts(lanes, inverses, change)
 
-        def of_lane(at: int) -> Vector:
-            lane, drift = lanes[at], np.zeros(self.problem.design.width)
-            leverages = self.leverages(lane.columns, inverses[at])
+        def of_lane(fit: int) -> Vector:
+            lane, drift = lanes[fit], np.zeros(self.problem.design.width)
+            leverages = self.leverages(lane.columns, inverses[fit])
             for block, packed, eta, weight in self.training_blocks(lane):
                 change = lane.objective.curvature_derivative(
                     self.problem.y[block], eta, expected=expected

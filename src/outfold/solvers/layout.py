@@ -13,16 +13,19 @@ from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.solvers.cholesky import BorderedGram, Gram
 from outfold.solvers.design import COMPILED_FROM, Coded, Design
 
-_LARGE = 10_000
+_LARGE = 10_000  # Entries of M. A smaller one is multiplied whole, zeros and all.
 
-_MOST_COMBINATIONS = 256
+_MOST_COMBINATIONS = 256  # Of crossed levels, so that a code fits in a byte.
 _WIDEST_TO_CROSS = 1_500  # Beyond this, mapping each Hessian back costs more than it saves.
+# A factor is set apart as long from this many levels, and this many rows times levels.
 _LONG_FROM, _LONG_FROM_CELLS = 150, 300_000
 
 
 @dataclass(frozen=True, eq=False)
 class ColumnMap:
-    """X = Z @ M. ``offset`` has the fit's values for the shared rows' ``offset_runs``.
+    """A fit's columns X, (n, p), as Z @ M, for the shared columns Z, (n, q), and M, (q, p).
+
+    ``offset`` has the fit's values for the shared rows' ``offset_runs``.
 
     ``design`` shows the layout of X, and need hold no rows. Its columns ``long``, if any, are
     the last of Z unchanged. ``matrix`` is the rest of M, or None for the identity.
@@ -56,8 +59,11 @@ class ColumnMap:
         edges = np.flatnonzero(apart) + 1
         edges = edges[np.diff(edges, prepend=0) > 16]
         return [
-            (slice(rows[a], rows[b - 1] + 1), slice(first[a:b].min(), stop[a:b].max()))
-            for a, b in pairwise([0, *edges.tolist(), len(rows)])
+            (
+                slice(rows[begin], rows[end - 1] + 1),
+                slice(first[begin:end].min(), stop[begin:end].max()),
+            )
+            for begin, end in pairwise([0, *edges.tolist(), len(rows)])
         ]
 
     def _times(self, left: Matrix) -> Matrix:
@@ -136,8 +142,8 @@ class DesignLayout:
     @classmethod
     def of(cls, design: Design, rows: int, may_be_long: Collection[int]) -> "DesignLayout":
         """Return the layout for so many rows. ``may_be_long`` has the first columns of runs."""
-        widths = {at: run.width for at, run in enumerate(design.coded) if run.values is None}
-        eligible = [at for at in widths if design.coded[at].start in may_be_long]
+        widths = {index: run.width for index, run in enumerate(design.coded) if run.values is None}
+        eligible = [index for index in widths if design.coded[index].start in may_be_long]
         long = max(eligible, key=widths.__getitem__, default=None) if design.intercept else None
         if long is not None and (
             widths[long] < _LONG_FROM or rows * widths[long] < _LONG_FROM_CELLS
@@ -146,23 +152,26 @@ class DesignLayout:
         narrow = design.width - (0 if long is None else widths.pop(long))
         groups: list[list[int]] = []
         if rows * design.width > COMPILED_FROM and narrow <= _WIDEST_TO_CROSS:
-            for at in sorted(widths, key=widths.__getitem__):
+            for index in sorted(widths, key=widths.__getitem__):
                 if (
                     groups
-                    and prod(widths[one] - 1 for one in (*groups[-1], at)) <= _MOST_COMBINATIONS
+                    and prod(widths[member] - 1 for member in (*groups[-1], index))
+                    <= _MOST_COMBINATIONS
                 ):
-                    groups[-1].append(at)
+                    groups[-1].append(index)
                 else:
-                    groups.append([at])
+                    groups.append([index])
         return cls(tuple(tuple(group) for group in groups if len(group) > 1), long)
 
     def _units(self, design: Design) -> list[list[Coded] | int]:
         """Return, in their new order, each numeric column and each group of runs."""
-        apart = {at for group in self.groups for at in group} | {self.long}
-        alone = [(at,) for at in range(len(design.coded)) if at not in apart]
-        by_start: dict[int, list[Coded] | int] = {at: at for at in design.numeric_columns.tolist()}
+        apart = {index for group in self.groups for index in group} | {self.long}
+        alone = [(index,) for index in range(len(design.coded)) if index not in apart]
+        by_start: dict[int, list[Coded] | int] = {
+            index: index for index in design.numeric_columns.tolist()
+        }
         for group in (*self.groups, *alone):
-            by_start[design.coded[group[0]].start] = [design.coded[at] for at in group]
+            by_start[design.coded[group[0]].start] = [design.coded[index] for index in group]
         return [by_start[start] for start in sorted(by_start)]
 
     def apply(self, design: Design) -> Design:

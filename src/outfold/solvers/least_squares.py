@@ -1,4 +1,7 @@
-"""Weighted least squares, from cross-products."""
+"""Weighted least squares, from cross-products.
+
+For a design X, (n, p), and weights W, the coefficients b, (p,), solve X'WX b = X'W target.
+"""
 
 from dataclasses import dataclass
 
@@ -21,7 +24,7 @@ def typical_value(values: Vector) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """The cross-products of the columns and then ``target - shift``, for one set of rows."""
+    """The cross-products of the columns and then ``target - shift``: (p + 1, p + 1)."""
 
     matrix: Matrix
     shift: float

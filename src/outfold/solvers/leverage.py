@@ -1,6 +1,11 @@
 """How a fit's linear predictor moves when a row or a group is left out, from that one fit.
 
-The move is one Newton step from the fit to all rows: exact for least squares.
+The move is one Newton step from the fit to all rows: exact for least squares. With H the
+Hessian, (p, p), leaving out a row x with score s and curvature c moves its predictor by
+
+    -s * v / (1 - c * v),  where v = x' H^-1 x
+
+``whitening`` is F, (rank, p), with F'F = H^-1. ``curvature`` and ``score`` are (n,).
 """
 
 from collections.abc import Callable
@@ -14,12 +19,16 @@ from outfold.solvers.design import Design
 
 Result = TypeVar("Result")
 
+_BATCH_CELLS = 500_000  # Rows times columns in one batch of groups: 4 MB.
 NO_SLACK = 1e-8  # A row or group with less alone determines some coefficient.
 
 
 class Moves(NamedTuple):
-    """Each row's move; and for each row or group left out, 1 minus its largest leverage and the
-    rise in the deviance of all rows."""
+    """What leaving out each row or group does.
+
+    ``moves`` has the change in each row's predictor. For each row or group, ``slack`` is 1 minus
+    its largest leverage, and ``rise`` the rise in the deviance of all rows.
+    """
 
     moves: Vector
     slack: Vector
@@ -112,12 +121,11 @@ def over_groups(
             )
         )
 
-    batches = [
-        batch
-        for size in np.unique(sizes[sizes > 0])
-        for alike in [np.flatnonzero(sizes == size)]
-        for batch in np.array_split(alike, min(len(alike), len(alike) * size * rank // 500_000 + 1))
-    ]
+    batches = list[Integers]()
+    for size in np.unique(sizes[sizes > 0]):
+        alike = np.flatnonzero(sizes == size)
+        pieces = len(alike) * size * rank // _BATCH_CELLS + 1
+        batches += np.array_split(alike, min(len(alike), pieces))
     return map_threads(solve, batches, len(groups) * rank)
 
 

@@ -19,8 +19,8 @@ from outfold.solvers.design import Design
 from outfold.solvers.elastic_net import is_wide, net_prior
 from outfold.solvers.penalty import Gaps, NetPrior
 
-MOST_COEFFICIENTS = 4_000
-_MOST_STEPS = 100
+MOST_COEFFICIENTS = 4_000  # Of all classes. Their dense Hessian then takes 128 MB.
+_MOST_STEPS = 100  # Of Newton's method, after which the loss is taken to have levelled off.
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,20 +226,10 @@ def _penalised(
         cross = (score[slopes] - edge.T @ solved[:, -1]) / sizes + matrix @ beta
         if not lasso:
             beta[:] = np.linalg.solve(matrix + ridge * np.eye(len(beta)), cross)
-        elif (
-            minimise(
-                matrix,
-                cross,
-                lasso,
-                ridge,
-                beta,
-                np.zeros(len(beta), np.intp),
-                np.zeros_like(matrix),
-                -1,
-            )
-            < 0
-        ):
-            raise FitError(f"The penalty {penalty:g} did not converge. Use a larger one.")
+        else:
+            order, lower = np.zeros(len(beta), np.intp), np.zeros_like(matrix)
+            if minimise(matrix, cross, lasso, ridge, beta, order, lower, -1) < 0:
+                raise FitError(f"The penalty {penalty:g} did not converge. Use a larger one.")
         step = np.zeros(len(score))
         step[slopes] = beta / sizes - coefficients.ravel()[slopes]
         step[intercepts] = solved[:, -1] - solved[:, :-1] @ step[slopes]

@@ -3,6 +3,9 @@
 A fit keeps its factored Hessian until progress slows, and makes up for its age by Anderson
 acceleration. Every fit converges fully: one that started from a fit to all rows would otherwise
 remember its held-out rows.
+
+For p coefficients b, the score s = -gradient of the half deviance, (p,), and its Hessian H, (p, p),
+a ``Stepper`` gives the step d that minimises d'Hd / 2 - s'd + penalty(b + d).
 """
 
 from collections.abc import Sequence
@@ -22,11 +25,12 @@ from outfold.solvers.penalty import Prior
 
 # On the largest change in any row's prediction, relative and absolute, before the last step.
 TOLERANCE = 1e-7
+# The ``patience`` of ``descend``, far from the optimum and near it.
 COLD_PATIENCE, WARM_PATIENCE = 0.03, 0.4
-_MOST_HALVINGS = 40
-_NEARLY_LINEAR = 0.3
+_MOST_HALVINGS = 40  # Of a step that leads uphill. It is then 1e-12 of its length.
+_NEARLY_LINEAR = 0.3  # Only steps shorter than this are mixed by Anderson acceleration.
 _SAME_HESSIAN = 1e-4  # Over steps this short, a new Hessian would be no better.
-_MEMORY = 4
+_MEMORY = 4  # The steps that it mixes.
 _LEAST_PRECISE = 1e-6  # A deviance this small a share of its terms keeps about nine digits.
 
 

@@ -6,6 +6,7 @@ is Laplace's approximation (Wood 2011), as a function of the log strengths:
     (deviance + b'Sb) / (2 dispersion) + log|H + S| / 2 - log|S|+ / 2 + t'b / 2
 
 The last term carries the change of H with b. No pass over the rows is needed here.
+For p columns and m penalties, H is (p, p), S is diagonal, b and t are (p,), and the logs are (m,).
 """
 
 from collections.abc import Callable, Sequence
@@ -19,11 +20,12 @@ from outfold.solvers.cholesky import Cholesky, Gram, factorise_columns, plus_dia
 from outfold.solvers.penalty import Prior, Quadratic
 
 _BELOW, _ABOVE = 15.0, 25.0  # How far a log strength may move from its start.
-_LONGEST_STEP = 4.0
-_MOST_STEPS = 200
-_FLAT = 1e-8
-_FREE_MOVES, _MOST_CUTS = 4, 5
-_SAFE_MOVE = 0.5
+_LONGEST_STEP = 4.0  # Of one Newton step, in a log strength.
+_MOST_STEPS = 200  # On one local model.
+_FLAT = 1e-8  # A slope of the criterion under this is no reason to move.
+_FREE_MOVES = 4  # Rounds before a turn starts to limit the next move.
+_MOST_CUTS = 5  # Halvings of a move that takes the fit too far from its local model.
+_SAFE_MOVE = 0.5  # A log strength that moves less is trusted without a check.
 _SAME_DISPERSION = 0.01  # A change of this share moves a log strength by about as little.
 _WINDOW, _NO_GAIN = 12, 1e-3  # Rounds, and the gain in twice the criterion over that many.
 
@@ -139,7 +141,10 @@ class Reml:
         if len(recent) < 2 * _WINDOW:
             return None
         criteria = np.array(
-            [one.penalised_deviance / self.dispersion + one.log_determinants for one in recent]
+            [
+                visit.penalised_deviance / self.dispersion + visit.log_determinants
+                for visit in recent
+            ]
         )
         if not criteria[:_WINDOW].min() - criteria.min() < _NO_GAIN:
             return None
@@ -243,8 +248,11 @@ class Reml:
         gradient -= model.drift @ solved
         blocks = np.array(
             [
-                ((rows[:, one.columns] * part[one.columns]) @ rows[:, one.columns].T).ravel()
-                for one, part in zip(self._quadratics, parts, strict=True)
+                (
+                    (rows[:, quadratic.columns] * part[quadratic.columns])
+                    @ rows[:, quadratic.columns].T
+                ).ravel()
+                for quadratic, part in zip(self._quadratics, parts, strict=True)
             ]
         )
         hessian = np.diag(gradient) - 2 * pushes @ solved / self.dispersion + shares @ shares.T
@@ -262,8 +270,7 @@ class Reml:
         for halvings in range(12):
             logs = np.clip(trial.logs + step / 2**halvings, self._lowest, self._highest)
             following = self._try(model, kept, logs)
-            if following is not None and following.criterion < trial.criterion + slack * (
-                not halvings
-            ):
+            allowed = trial.criterion if halvings else trial.criterion + slack
+            if following is not None and following.criterion < allowed:
                 return following
         return None

@@ -1,5 +1,7 @@
 """Fits with smooth and random terms: REML's strengths and the coefficients, improved in turn.
 
+At strengths S, a diagonal (p,), the coefficients b minimise deviance / 2 + S @ b^2 / 2 + prior(b).
+
 Every fit starts cold and sees only its own rows, since REML may have several optima. The fits
 share their passes for the score; each has its own Hessian.
 """
@@ -30,7 +32,8 @@ from outfold.solvers.reml import LocalModel, Reml
 NOT_SETTLED = Failed(
     "The smoothness did not converge. Cap any wild values, lower k, or use fewer smooth terms."
 )
-_PATIENCE, _MOST_ROUNDS = 25, 150
+_PATIENCE = 25  # Rounds under an observed Hessian that may be indefinite, before the expected one.
+_MOST_ROUNDS = 150  # After which a fit fails as not settled.
 _FURTHEST = 15.0  # On the link scale. Beyond it, a quadratic model of the deviance means little.
 _SETTLED = 1e-6  # On the largest move that the next round would give any row.
 
@@ -190,12 +193,12 @@ class _SmoothingProgress:
 
     def constrain(self) -> bool:
         """Impose the sign constraints from an allowed start; return whether any is needed."""
-        signs = [one for one in self.penalties if isinstance(one, SignConstraint)]
-        rows = np.zeros((sum(len(one.matrix) for one in signs), len(self.lane.coefficients)))
-        for one, start in zip(
-            signs, accumulate((len(one.matrix) for one in signs), initial=0), strict=False
+        signs = [sign for sign in self.penalties if isinstance(sign, SignConstraint)]
+        rows = np.zeros((sum(len(sign.matrix) for sign in signs), len(self.lane.coefficients)))
+        for sign, start in zip(
+            signs, accumulate((len(sign.matrix) for sign in signs), initial=0), strict=False
         ):
-            rows[start : start + len(one.matrix), one.columns] = one.matrix
+            rows[start : start + len(sign.matrix), sign.columns] = sign.matrix
         point = self.lane.coefficients
         if (rows @ point).min(initial=0) >= 0:
             return False
@@ -208,12 +211,12 @@ class _SmoothingProgress:
         if self.failure is not None:
             return self.failure
         point = self.lane.coefficients.copy()
-        for one in self.penalties:
+        for penalty in self.penalties:
             if (
-                isinstance(one, SignConstraint)
-                and (steps := one.matrix @ point[one.columns]).min() < 0
+                isinstance(penalty, SignConstraint)
+                and (steps := penalty.matrix @ point[penalty.columns]).min() < 0
             ):
-                point[one.columns] = np.linalg.solve(one.matrix, np.maximum(steps, 0))
+                point[penalty.columns] = np.linalg.solve(penalty.matrix, np.maximum(steps, 0))
         descent = replace(self.descent, lane=self.lane.at(point))
         return SmoothFit(descent, self.span, self.stepper.strengths, self.stepper.freedom())
 
@@ -233,8 +236,8 @@ def fit_smooths(
     are imposed last, at the strengths that the free curves chose.
     """
     fits = [
-        _SmoothingProgress(*each)
-        for each in zip(lanes, hessians, penalties, priors, dispersions, strict=True)
+        _SmoothingProgress(*parts)
+        for parts in zip(lanes, hessians, penalties, priors, dispersions, strict=True)
     ]
     moving = _descend(sums, fits, near=0.02)
     for _ in range(_MOST_ROUNDS):
@@ -308,4 +311,4 @@ def _renew(
 ) -> list[_SmoothingProgress]:
     """Give the fits their Hessians, and return those for which that was positive definite."""
     hessians = sums.hessians([fit.lane for fit in fits], expected=expected) if fits else []
-    return [fit for fit, one in zip(fits, hessians, strict=True) if fit.stepper.renew(one)]
+    return [fit for fit, hessian in zip(fits, hessians, strict=True) if fit.stepper.renew(hessian)]

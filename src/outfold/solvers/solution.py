@@ -123,7 +123,8 @@ class Covariance(Stored):
     def standard_errors(self, contrasts: Matrix) -> Vector:
         """Return the standard error of each row of ``contrasts`` times the coefficients; or NaN."""
         variance, alone, usual = (
-            np.vecdot(contrasts @ one, contrasts) for one in (self.matrix, self.alone, self.inverse)
+            np.vecdot(contrasts @ matrix, contrasts)
+            for matrix in (self.matrix, self.alone, self.inverse)
         )
         return np.where(alone > 1e-9 * usual, np.nan, np.sqrt(np.maximum(variance, 0)))
 

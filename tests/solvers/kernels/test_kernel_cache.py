@@ -1,12 +1,15 @@
 """Compiled code is reused while it is right, and never once it is stale or damaged."""
 
 import os
+import pkgutil
 import subprocess
 import sys
+from operator import attrgetter
 
+import numba
 import pytest
 
-pytestmark = pytest.mark.slow
+from outfold.solvers.kernels.compiling import kernel
 
 FILES = {
     "__init__.py": "",
@@ -40,6 +43,7 @@ def run(tmp_path):
     ).split()
 
 
+@pytest.mark.slow
 def test_a_change_to_inlined_source_is_compiled_afresh(run, tmp_path):
     assert run() == ["11", "1.5", "0"]
     assert run() == ["11", "1.5", "2"]
@@ -49,6 +53,7 @@ def test_a_change_to_inlined_source_is_compiled_afresh(run, tmp_path):
     assert set(tmp_path.rglob("*.nbc")) == files
 
 
+@pytest.mark.slow
 def test_damaged_code_is_compiled_afresh_and_mended(run, tmp_path):
     run()
     emptied, altered = tmp_path.rglob("*advance*.nbc")
@@ -58,3 +63,30 @@ def test_damaged_code_is_compiled_afresh_and_mended(run, tmp_path):
     altered.write_bytes(content)
     assert run() == ["11", "1.5", "0"]
     assert run() == ["11", "1.5", "2"]
+
+
+def double(x):
+    return 2 * x
+
+
+@pytest.mark.parametrize(
+    "name", ["numba.core.caching:FunctionCache.save_overload", "numba.core.serialize:dumps"]
+)
+def test_numba_still_has_the_private_function(name):
+    assert callable(pkgutil.resolve_name(name))
+
+
+@pytest.mark.parametrize("name", ["cache_path", "_cache_file.load", "_cache_file.save"])
+def test_numbas_own_cache_still_has_the_private_attribute(name):
+    assert attrgetter(f"_cache.{name}")(numba.njit(cache=True)(double))
+
+
+@pytest.mark.parametrize("module", ["numba.core.caching", "numba.core.serialize"])
+def test_a_kernel_runs_uncached_if_a_private_module_is_gone(module, monkeypatch):
+    assert kernel(double).stats.cache_path is not None
+    with monkeypatch.context() as patch:
+        patch.delitem(sys.modules, "outfold.solvers.kernels.disk_cache")
+        patch.setitem(sys.modules, module, None)
+        compiled = kernel(double)
+    assert compiled.stats.cache_path is None
+    assert compiled(21) == 42

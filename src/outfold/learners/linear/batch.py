@@ -46,8 +46,8 @@ NOT_FINITE = Declined("the optimum may not be finite")
 NO_EVENTS = Declined("the training rows have no events, or only events")
 TOO_WIDE = Declined("there are more columns than rows")
 CONSTANT = "The response never varies in the training rows. Use fewer folds or more data."
-_MOST_MATRIX_BYTES = 6e9
-_GLANCE = 40_000
+_MOST_MATRIX_BYTES = 6e9  # For all folds' matrices. Beyond it, they are fitted one at a time.
+_SAMPLE_ROWS = 40_000  # The rows that are tried first in the search for a one-sided level.
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,10 +134,10 @@ class LinearBatch:
 
     def lanes(self, positions: Sequence[int]) -> list[Lane]:
         """Return the fits, each at a start that predicts about its own mean response."""
-        totals, reach = self.sums.census
+        totals, reach = self.sums.totals_and_reach
         lanes, reaches = [], dict[int, Vector]()
-        for at in positions:
-            design, train = self.designs[at], self.train[at]
+        for position in positions:
+            design, train = self.designs[position], self.train[position]
             weight, response = (totals @ train).tolist()
             if not weight:
                 raise FitError("A fold has no rows to train on. Use fewer folds.")
@@ -156,11 +156,11 @@ class LinearBatch:
 
     def level_weights(self, positions: Sequence[int]) -> list[Vector]:
         """Return each fit's training weight at each of its levels; for other columns, its total."""
-        if new := [at for at in positions if at not in self._level_weights]:
+        if new := [position for position in positions if position not in self._level_weights]:
             shared, totals = self.sums.total(Chunk.level_totals, self.train[new], "weight", 1)
-            for at, by_level, total in zip(new, shared, totals, strict=True):
-                self._level_weights[at] = self.designs[at].level_totals(by_level, total)
-        return [self._level_weights[at] for at in positions]
+            for position, by_level, total in zip(new, shared, totals, strict=True):
+                self._level_weights[position] = self.designs[position].level_totals(by_level, total)
+        return [self._level_weights[position] for position in positions]
 
     @cached_property
     def _gaps(self) -> dict[Encoder, Gaps | None]:
@@ -198,9 +198,9 @@ class LinearBatch:
 
         ``net_of`` gives any elastic net on a fit's columns, whose levels are not free.
         """
-        found, fits = dict[int, NoFit](), range(len(self.train))
+        reasons, fits = dict[int, NoFit](), range(len(self.train))
         if not self.objective.link.unitless:
-            return found
+            return reasons
         encoders = {design.encoder: design.few.design for design in self.designs}
         free_levels = {
             encoder: self._free_levels(encoder, design, net_of)
@@ -208,21 +208,30 @@ class LinearBatch:
         }
         for edge in ("low", "high")[: 1 if self.objective.link.name == "log" else 2]:
             # A few rows usually show that no level does.
-            for every in dict.fromkeys((self.splits.rows.size // _GLANCE + 1, 1)):
-                shared, totals = self.sums.total(Chunk.level_totals, self.train, edge, every)
+            for stride in dict.fromkeys((self.splits.rows.size // _SAMPLE_ROWS + 1, 1)):
+                shared, totals = self.sums.total(Chunk.level_totals, self.train, edge, stride)
                 lacking = [
                     free_levels[design.encoder] & (design.level_totals(by_level, total) == 0)
                     for design, by_level, total in zip(self.designs, shared, totals, strict=True)
                 ]
-                if not (doubtful := [at for at in fits if lacking[at].any() or not totals[at]]):
+                if not (
+                    doubtful := [
+                        position
+                        for position in fits
+                        if lacking[position].any() or not totals[position]
+                    ]
+                ):
                     break
-            for at, weights in zip(doubtful, self.level_weights(doubtful), strict=True):
-                encoder, columns = self.designs[at].encoder, np.flatnonzero(weights * lacking[at])
-                if not totals[at]:
-                    found[at] = NO_EVENTS
+            for position, weights in zip(doubtful, self.level_weights(doubtful), strict=True):
+                encoder, columns = (
+                    self.designs[position].encoder,
+                    np.flatnonzero(weights * lacking[position]),
+                )
+                if not totals[position]:
+                    reasons[position] = NO_EVENTS
                 elif len(columns):
-                    found[at] = one_sided_level(encoder, columns[0])
-        return found
+                    reasons[position] = one_sided_level(encoder, columns[0])
+        return reasons
 
     def _free_levels(
         self, encoder: Encoder, design: Design, net_of: Callable[[Encoder], Net] | None
@@ -243,62 +252,74 @@ class LinearBatch:
         spans = self._checked_spans({last: gram_of[last]})
         if (lead := spans[last]) is not None and lead.complete:
             # Its dropped columns are aliased in every row, so most folds drop just those too.
-            for at in (at for at in positions[:-1] if self.designs[at] is self.designs[last]):
-                if factor := factorise_columns(gram_of[at], lead.factor.kept, SOUND_PIVOT):
-                    spans[at] = Span(factor, complete=True)
-        spans |= self._checked_spans({at: gram for at, gram in gram_of.items() if at not in spans})
-        return [spans[at] for at in positions]
+            for position in (
+                position
+                for position in positions[:-1]
+                if self.designs[position] is self.designs[last]
+            ):
+                if factor := factorise_columns(gram_of[position], lead.factor.kept, SOUND_PIVOT):
+                    spans[position] = Span(factor, complete=True)
+        spans |= self._checked_spans(
+            {position: gram for position, gram in gram_of.items() if position not in spans}
+        )
+        return [spans[position] for position in positions]
 
     def _checked_spans(self, grams: Mapping[int, Gram]) -> dict[int, Span | None]:
         factors = {
-            at: factorise(gram, self.designs[at].few.design.column_shift)
-            for at, gram in grams.items()
+            position: factorise(gram, self.designs[position].few.design.column_shift)
+            for position, gram in grams.items()
         }
         factors = {
-            at: factor for at, factor in factors.items() if factor.smallest_pivot >= SOUND_PIVOT
+            position: factor
+            for position, factor in factors.items()
+            if factor.smallest_pivot >= SOUND_PIVOT
         }
         spans: dict[int, Span | None] = dict.fromkeys(grams)
-        for at, (trained, overall) in self._null_squares(factors).items():
+        for position, (trained, overall) in self._null_squares(factors).items():
             if trained <= CLEARLY_ALIASED or not drops_numbers(
-                factors[at], self.designs[at].few.design
+                factors[position], self.designs[position].few.design
             ):
-                spans[at] = Span(factors[at], overall <= CLEARLY_ALIASED)
+                spans[position] = Span(factors[position], overall <= CLEARLY_ALIASED)
         return spans
 
     def complete_spans(self, factors: Mapping[int, Cholesky]) -> dict[int, Span]:
         """Return the spans of factors that are taken to be sound."""
         return {
-            at: Span(factors[at], overall <= CLEARLY_ALIASED)
-            for at, (_, overall) in self._null_squares(factors).items()
+            position: Span(factors[position], overall <= CLEARLY_ALIASED)
+            for position, (_, overall) in self._null_squares(factors).items()
         }
 
     def _null_squares(self, factors: Mapping[int, Cholesky]) -> dict[int, list[float]]:
         """Return how far each fit's dropped columns are from aliased: in its rows, and in all."""
-        squares = {at: [0.0, 0.0] for at in factors}
-        if dropping := [at for at, factor in factors.items() if len(factor.dropped)]:
+        squares = {position: [0.0, 0.0] for position in factors}
+        if dropping := [position for position, factor in factors.items() if len(factor.dropped)]:
             directions = np.array(
                 [
-                    self.designs[at].columns.combination(null_direction(factors[at]))
-                    for at in dropping
+                    self.designs[position].columns.combination(null_direction(factors[position]))
+                    for position in dropping
                 ]
             )
-            found = self.sums.total(Chunk.squares, directions, self.train[dropping])
-            squares |= zip(dropping, found.tolist(), strict=True)
+            by_fit = self.sums.total(Chunk.squares, directions, self.train[dropping])
+            squares |= zip(dropping, by_fit.tolist(), strict=True)
         return squares
 
     def solutions(self, optima: Mapping[int, tuple[Vector, Span]]) -> dict[int, Solution]:
         """Return the solution of each optimum. The fit to all rows must serve any new row."""
         open_ended = [
-            at
-            for at, (_, span) in optima.items()
-            if len(span.factor.dropped) and (not span.complete or self.splits.is_whole(at))
+            position
+            for position, (_, span) in optima.items()
+            if len(span.factor.dropped) and (not span.complete or self.splits.is_whole(position))
         ]
         weights = dict(zip(open_ended, self.level_weights(open_ended), strict=True))
-        for at in open_ended:
-            weights[at] = with_random_levels_seen(weights[at], self.designs[at].encoder)
+        for position in open_ended:
+            weights[position] = with_random_levels_seen(
+                weights[position], self.designs[position].encoder
+            )
         return {
-            at: solution_from(point, span.factor, self.designs[at].few.design, weights.get(at))
-            for at, (point, span) in optima.items()
+            position: solution_from(
+                point, span.factor, self.designs[position].few.design, weights.get(position)
+            )
+            for position, (point, span) in optima.items()
         }
 
     def finish(
@@ -308,7 +329,7 @@ class LinearBatch:
 
         ``deviances`` has each candidate's in each cell.
         """
-        setting, done = self.splits.setting, {}
+        setting, results = self.splits.setting, {}
         share = (
             None
             if self.formula.scale or not self.objective.family.is_fixed
@@ -316,33 +337,39 @@ class LinearBatch:
         )
         if fits and next(iter(fits.values()))[0].needs_spread(setting):
             fits = self._with_spreads(fits)
-        for at, candidates in fits.items():
-            by_cell, whole = deviances.get(at), self.splits.is_whole(at)
+        for position, candidates in fits.items():
+            by_cell, whole = deviances.get(position), self.splits.is_whole(position)
             if by_cell is not None and not np.isfinite(by_cell).all():
                 by_cell = None
             if by_cell is not None and whole and self.has_moments:
                 candidates = [
-                    replace(fit, deviance=float(one @ self.train[at]))
-                    for fit, one in zip(candidates, by_cell, strict=True)
+                    replace(fit, deviance=float(deviance @ self.train[position]))
+                    for fit, deviance in zip(candidates, by_cell, strict=True)
                 ]
             # A level that a fold lacks is filled in afterwards, which changes its held-out loss.
             if share is None or by_cell is None or not (whole or candidates[0].knows_all_rows):
-                done[at] = SplitFit(candidates, self.method)
+                results[position] = SplitFit(candidates, self.method)
             else:
-                done[at] = SplitFit(candidates, self.method, by_cell * share)
-        return done
+                results[position] = SplitFit(candidates, self.method, by_cell * share)
+        return results
 
     def _with_spreads(self, fits: Mapping[int, Sequence[LinearFit]]) -> dict[int, list[LinearFit]]:
-        listed = [(at, fit) for at, candidates in fits.items() for fit in candidates]
-        points = [self.designs[at].columns.lift(fit.solution.estimates) for at, fit in listed]
+        listed = [(position, fit) for position, candidates in fits.items() for fit in candidates]
+        points = [
+            self.designs[position].columns.lift(fit.solution.estimates) for position, fit in listed
+        ]
         arguments = [(self.formula.scale, self.splits.setting.loss.quantile)] * len(listed)
-        found = self.sums.total(
-            Chunk.for_fits, _spread, points, self.train[[at for at, _ in listed]], arguments
+        spreads = self.sums.total(
+            Chunk.for_fits,
+            _spread,
+            points,
+            self.train[[position for position, _ in listed]],
+            arguments,
         )
-        done: dict[int, list[LinearFit]] = {at: [] for at in fits}
-        for (at, fit), (sums, smearing) in zip(listed, found, strict=True):
-            done[at].append(fit.with_spread(sums, smearing))
-        return done
+        completed: dict[int, list[LinearFit]] = {position: [] for position in fits}
+        for (position, fit), (sums, smearing) in zip(listed, spreads, strict=True):
+            completed[position].append(fit.with_spread(sums, smearing))
+        return completed
 
 
 def _spread(
@@ -373,10 +400,10 @@ def with_random_levels_seen(level_weights: Vector, encoder: Encoder) -> Vector:
 
 
 def in_order(
-    count: int, found: Mapping[int, SplitFit], reasons: Mapping[int, NoFit]
+    count: int, fits: Mapping[int, SplitFit], reasons: Mapping[int, NoFit]
 ) -> list[SplitResult]:
     """Return each split's fit, or else its reason."""
-    return [found.get(at) or reasons[at] for at in range(count)]
+    return [fits.get(position) or reasons[position] for position in range(count)]
 
 
 def reads_gaps(formula: Formula, features: Features) -> bool:

@@ -34,7 +34,7 @@ from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.response_scale import Scale, Smearing
 
-_MOST_CELLS = 500_000
+_MOST_CELLS = 500_000  # Rows times a basis's columns, in one block of predictions: 4 MB.
 _NO_FREEDOM = 1e-4  # Less is only where the search stopped, on a term that shrinks to nothing.
 
 
@@ -79,8 +79,13 @@ def spread_sums(
 
 def unseen_remarks(encoder: Encoder, design: Design, unseen: Mask, rows: Features) -> list[Remark]:
     """Return a remark for each term that has rows at the ``unseen`` columns."""
-    found = {encoder.columns_behind(run.start): at for run, at in design.rows_at(unseen)}
-    return [Remark("unseen_level", columns, rows.rows[at]) for columns, at in found.items()]
+    by_columns = {
+        encoder.columns_behind(run.start): is_unseen for run, is_unseen in design.rows_at(unseen)
+    }
+    return [
+        Remark("unseen_level", columns, rows.rows[is_unseen])
+        for columns, is_unseen in by_columns.items()
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +186,9 @@ class LinearFit(Fitted, Stored):
         self, fits: Sequence[Sequence[Fitted]], labels: Integers | None, rows: Features
     ) -> Matrix | None:
         alike = [[fit for fit in candidates if self._shares_columns(fit)] for candidates in fits]
-        if any(len(found) < len(fits[0]) for found in alike) or (len(fits) == len(fits[0]) == 1):
+        if any(len(sharing) < len(fits[0]) for sharing in alike) or (
+            len(fits) == len(fits[0]) == 1
+        ):
             return None
         encoded = self.encoder.encode(rows)
         coefficients = np.array(
@@ -196,17 +203,17 @@ class LinearFit(Fitted, Stored):
                     line[:] = self.objective.link.mean(line)
             return values
         for label, candidates in enumerate(alike):
-            at = slice(None) if labels is None else labels == label
+            of_label = slice(None) if labels is None else labels == label
             for line, fit in zip(values, candidates, strict=True):
-                line[at] = fit.mean(line[at])
+                line[of_label] = fit.mean(line[of_label])
         return values
 
-    def _shares_columns(self, other: Fitted) -> TypeGuard["LinearFit"]:
+    def _shares_columns(self, fit: Fitted) -> TypeGuard["LinearFit"]:
         return (
-            isinstance(other, LinearFit)
-            and other.encoder is self.encoder
-            and other.objective.link == self.objective.link
-            and not other.solution.limits
+            isinstance(fit, LinearFit)
+            and fit.encoder is self.encoder
+            and fit.objective.link == self.objective.link
+            and not fit.solution.limits
         )
 
     def remarks(self, design: Design, rows: Features, eta: Vector) -> tuple[Remark, ...]:
@@ -215,11 +222,11 @@ class LinearFit(Fitted, Stored):
         for direction in solution.limits:
             separated = np.abs(design.times(direction)) > 1e-6
             moved = np.flatnonzero(np.abs(direction) > 1e-9 * np.abs(direction).max()).tolist()
-            for run, at in design.rows_at(direction != 0):
-                if np.isin(direction, (-1, 0, 1)).all() and (at & separated).any():
+            for run, at_level in design.rows_at(direction != 0):
+                if np.isin(direction, (-1, 0, 1)).all() and (at_level & separated).any():
                     columns = self.encoder.columns_behind(run.start)
-                    remarks.append(Remark("separation", columns, rows.rows[at & separated]))
-                    separated &= ~at
+                    remarks.append(Remark("separation", columns, rows.rows[at_level & separated]))
+                    separated &= ~at_level
             if separated.any():
                 names = (name for column in moved for name in self.encoder.columns_behind(column))
                 remarks.append(
@@ -227,8 +234,8 @@ class LinearFit(Fitted, Stored):
                 )
         if solution.unseen is not None:
             remarks += unseen_remarks(self.encoder, design, solution.unseen, rows)
-            for _, at in design.rows_at(solution.unseen):
-                explained |= at
+            for _, at_level in design.rows_at(solution.unseen):
+                explained |= at_level
         if (unknown := solution.not_estimable(design) & ~explained).any():
             remarks.append(Remark("not_estimable", (), rows.rows[unknown]))
         return tuple(remarks)

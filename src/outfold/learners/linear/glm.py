@@ -98,10 +98,13 @@ class GlmLearner(Learner):
         if (reason := batch.obstacle()) is not None:
             return [reason] * len(splits)
         fit_all = fit_plain if self.is_plain else fit_smooth
-        found = fit_all(batch)
+        results = fit_all(batch)
         if not splits.rows.can_refit:
-            found = with_limits(batch, found, fit_all)
-        return [one if isinstance(one, NoFit) else one.repeated(len(candidates)) for one in found]
+            results = with_limits(batch, results, fit_all)
+        return [
+            result if isinstance(result, NoFit) else result.repeated(len(candidates))
+            for result in results
+        ]
 
     def leave_one_out(
         self, candidates: Sequence[Self], splits: Splits
@@ -110,19 +113,13 @@ class GlmLearner(Learner):
             return None
         if not has_fixed_columns(self.formula, splits) or not self.objective.family.is_fixed:
             return None
-        if self.objective.is_least_squares:
-            found = (
-                None
-                if self.formula.scale
-                else least_squares_left_out(self.formula, self.objective, splits)
-            )
+        if self.objective.is_least_squares and not self.formula.scale:
+            left_out = least_squares_left_out(self.formula, self.objective, splits)
+        elif not self.objective.is_least_squares and splits.setting.method == "approximate":
+            left_out = approximate_left_out(self.formula, self.objective, splits)
         else:
-            found = (
-                approximate_left_out(self.formula, self.objective, splits)
-                if splits.setting.method == "approximate"
-                else None
-            )
-        return [found] * len(candidates) if isinstance(found, LeftOut) else found
+            return None
+        return [left_out] * len(candidates) if isinstance(left_out, LeftOut) else left_out
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,9 +33,9 @@ from outfold.solvers.solution import solution_from
 from outfold.terms.formula import Formula
 
 HIGH_LEVERAGE = Declined("some rows have a leverage near 1")
-_LARGEST_MOVE = 0.1
-_LEAST_SLACK = 0.8
-_CHECKED = 16
+_LARGEST_MOVE = 0.1  # On the link scale. A fold with a longer step is fitted exactly.
+_LEAST_SLACK = 0.8  # So is one with a leverage over 1 minus this.
+_CHECKED = 16  # So many of the longest steps, and as many at random, measure the error.
 
 
 def has_fixed_columns(formula: Formula, splits: Splits) -> bool:
@@ -85,18 +85,18 @@ def least_squares_left_out(
     deviance = float(score @ residual)
     fit = SplitFit([LinearFit(encoder, solution, objective, deviance=deviance)], "leverage")
     with np.errstate(all="ignore"):
-        found = LeftOut(
+        left_out = LeftOut(
             fitted + left.moves, _is_safe(left.slack, factor), "leverage", HIGH_LEVERAGE, fit
         )
         if whole.setting.loss.deviance_share(objective.family) is None:
-            return found
+            return left_out
         labels, overall, total = folds.partitions[0].labels, deviance + left.rise, weight.sum()
         held = np.bincount(labels, weight * np.square(residual - left.moves))
         train = np.maximum(overall - held, 0) / (total - np.bincount(labels, weight))
     by_cell = np.zeros((1, whole.batch.train.shape[1]))
     by_cell[0, 0] = deviance  # The fit to all rows needs only the total.
     return replace(
-        found,
+        left_out,
         whole=replace(fit, losses=by_cell),
         train_losses=train,
         overall_losses=overall / total,
@@ -114,24 +114,24 @@ def ridge_left_out(
         return Declined("the ridge penalty changes with the rows left out")
     if is_wide(design):
         return TOO_WIDE
-    moments, found = moments_of(design, problem.target, weight), []
+    moments, by_penalty = moments_of(design, problem.target, weight), []
     penalised = np.diag(np.arange(design.width) > 0) * (weight.sum() - left_out[0])
     for penalty in penalties:
         factor = factorise(moments.gram + penalty * penalised, design.column_shift)
         fitted = problem.with_offset(design.times(moments.solve(factor)))
         left = _moves(folds, problem, factor.whitening(), weight, weight * (problem.y - fitted))
         safe = _is_safe(left.slack, factor) & (factor.rank == design.width)
-        found.append(LeftOut(fitted + left.moves, safe, "leverage", HIGH_LEVERAGE))
-    return found
+        by_penalty.append(LeftOut(fitted + left.moves, safe, "leverage", HIGH_LEVERAGE))
+    return by_penalty
 
 
 def approximate_left_out(formula: Formula, objective: Objective, whole: Splits) -> LeftOut | NoFit:
     """Return predictions after one step, where that is short, with their measured error."""
     folds, labels = whole.batch.folds, whole.batch.folds.partitions[0].labels
-    (found,) = fit_plain(LinearBatch(formula, objective, whole))
-    if isinstance(found, NoFit):
-        return found
-    fit = found.fits[0]
+    (result,) = fit_plain(LinearBatch(formula, objective, whole))
+    if isinstance(result, NoFit):
+        return result
+    fit = result.fits[0]
     assert isinstance(fit, LinearFit)
     problem = linear_problem(fit.encoder, objective, whole.rows.sample)
     eta = fit.linear_predictor(whole.rows.sample.features)
@@ -155,7 +155,7 @@ def approximate_left_out(formula: Formula, objective: Objective, whole: Splits) 
     checked = np.concatenate([ranked[:_CHECKED], rest[:_CHECKED]])
     trusted[checked] = False
     if not trusted.any():
-        return LeftOut(predicted, trusted, "approximate", None, found)
+        return LeftOut(predicted, trusted, "approximate", None, result)
     errors = list(_errors(formula, objective, whole, checked, predicted))
     measured = {
         "checked": len(errors),
@@ -163,7 +163,7 @@ def approximate_left_out(formula: Formula, objective: Objective, whole: Splits) 
         "approximated": int(trusted.sum()),
         "exact": int((~trusted).sum()),
     }
-    return LeftOut(predicted, trusted, "approximate", None, found, approximation=measured)
+    return LeftOut(predicted, trusted, "approximate", None, result, approximation=measured)
 
 
 def _errors(
@@ -172,14 +172,14 @@ def _errors(
     """Yield the largest relative error in each of the checked folds."""
     folds, features = whole.batch.folds, whole.rows.sample.features
     for batch in folds.batches(np.isin(np.arange(folds.count + 1), checked)):
-        for split, found in zip(
+        for split, result in zip(
             batch.splits.tolist(),
             fit_plain(LinearBatch(formula, objective, replace(whole, batch=batch))),
             strict=True,
         ):
-            if isinstance(found, SplitFit):
+            if isinstance(result, SplitFit):
                 rows = folds.held_out(split)
-                exact = found.fits[0].predict(features.take(rows)).values
+                exact = result.fits[0].predict(features.take(rows)).values
                 yield float(
                     (np.abs(approximate[rows] - exact) / np.maximum(np.abs(exact), 1e-300)).max()
                 )

@@ -33,43 +33,54 @@ from outfold.solvers.newton import (
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Prior
 
+# How near its optimum, in any row's predictor, a leading fit gets before the others start from it.
+# It goes further when many will follow.
 _NEAR_ENOUGH, _NEAR_FOR_MANY = 0.3, 1e-3
 
 
 def fit_plain(batch: LinearBatch) -> list[SplitResult]:
     """Return each split's unpenalised fit, or why it must be refitted."""
     reasons = batch.one_sided()
-    positions = [at for at in range(len(batch.splits)) if at not in reasons]
+    positions = [position for position in range(len(batch.splits)) if position not in reasons]
     optima: dict[int, tuple[Vector, Span]] = {}
     deviances: dict[int, Matrix | None] = {}
     objectives = dict.fromkeys(positions, batch.objective)
     if positions and batch.has_moments:
-        moments = [batch.moments(at) for at in positions]
+        moments = [batch.moments(position) for position in positions]
         spans, priors = (
-            batch.spans(positions, [one.gram for one in moments]),
+            batch.spans(positions, [of_fit.gram for of_fit in moments]),
             batch.priors(positions),
         )
-        for at, one, span, prior in zip(positions, moments, spans, priors, strict=True):
+        for position, of_fit, span, prior in zip(positions, moments, spans, priors, strict=True):
             if span is not None:
-                point = one.solve(span.factor)
+                point = of_fit.solve(span.factor)
                 if prior is not None:
                     point += prior.shrinkage(span.factor, point)
-                optima[at], deviances[at] = (point, span), batch.squared_errors(at, point[None])
+                optima[position], deviances[position] = (
+                    (point, span),
+                    batch.squared_errors(position, point[None]),
+                )
     elif positions:
-        for at, (end, span) in _descend(batch, positions).items():
+        for position, (end, span) in _descend(batch, positions).items():
             if end.converged:
-                optima[at], objectives[at] = (end.lane.coefficients, span), end.lane.objective
-                deviances[at] = deviances_by_cell([end])
+                optima[position], objectives[position] = (
+                    (end.lane.coefficients, span),
+                    end.lane.objective,
+                )
+                deviances[position] = deviances_by_cell([end])
             else:
-                reasons[at] = NOT_FINITE
+                reasons[position] = NOT_FINITE
     fitted_theta = not batch.objective.family.is_fixed
     fits = {
-        at: [
+        position: [
             LinearFit(
-                batch.designs[at].encoder, solution, objectives[at], fitted_theta=fitted_theta
+                batch.designs[position].encoder,
+                solution,
+                objectives[position],
+                fitted_theta=fitted_theta,
             )
         ]
-        for at, solution in batch.solutions(optima).items()
+        for position, solution in batch.solutions(optima).items()
     }
     return in_order(
         len(batch.splits),
@@ -93,13 +104,15 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
         if usable
         else []
     )
-    found = {
+    starts = {
         positions[index]: (lanes[index], span)
         for index, span in zip(usable, spans, strict=True)
         if span
     }
-    lanes = [lane for lane, _ in found.values()]
-    steppers = [PlainStepper(span.factor, priors[at]) for at, (_, span) in found.items()]
+    lanes = [lane for lane, _ in starts.values()]
+    steppers = [
+        PlainStepper(span.factor, priors[position]) for position, (_, span) in starts.items()
+    ]
     del hessians
 
     def solve(lanes: Sequence[Lane], indices: Sequence[int]) -> list[Descent]:
@@ -109,7 +122,10 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
         )
 
     ends = with_theta(sums, solve(lanes, range(len(lanes))), solve)
-    return {at: (end, span) for (at, (_, span)), end in zip(found.items(), ends, strict=True)}
+    return {
+        position: (end, span)
+        for (position, (_, span)), end in zip(starts.items(), ends, strict=True)
+    }
 
 
 def _near_their_optima(
@@ -142,8 +158,8 @@ def _theta_sums(chunk: Chunk, eta: Vector, train: Counts, objective: Objective) 
 
 def improve_thetas(sums: RowSums, lanes: Sequence[Lane]) -> list[tuple[Lane, bool]]:
     """Return each fit after one step in its theta, and whether that has settled."""
-    found, improved = sums.for_lanes(_theta_sums, lanes, [lane.objective for lane in lanes]), []
-    for lane, totals in zip(lanes, found, strict=True):
+    by_fit, improved = sums.for_lanes(_theta_sums, lanes, [lane.objective for lane in lanes]), []
+    for lane, totals in zip(lanes, by_fit, strict=True):
         theta, settled = next_theta(totals, lane.objective.family.theta, lane.size)
         improved.append((replace(lane, objective=lane.objective.with_theta(theta)), settled))
     return improved

@@ -54,7 +54,9 @@ class MultinomialFit(Fitted, Stored):
     def predict(self, rows: Features) -> Prediction:
         predictions = [fit.predict(rows) for fit in self.by_class]
         chances = np.zeros((len(rows), len(self.classes)))
-        chances[:, self.present] = softmax([one.values for one in predictions], axis=0).T
+        chances[:, self.present] = softmax(
+            [prediction.values for prediction in predictions], axis=0
+        ).T
         return Prediction(chances, predictions[-1].remarks)
 
     def choices(self) -> Choices:
@@ -89,9 +91,9 @@ def check_classes(formula: Formula, objective: Objective, data: Dataset, *, net:
     count, name = len(data.classes), data.roles.response
     if formula.scale is not None or objective.family.name != "binomial":
         require_modelled(formula, objective.family, data)
-    for part in (*formula.penalised, *(f"offset({offset})" for offset in formula.offsets)):
+    if parts := (*formula.penalised, *(f"offset({offset})" for offset in formula.offsets)):
         raise ModelError(
-            f"{part} needs a number or two classes, and {name!r} has {count}. Remove it."
+            f"{parts[0]} needs a number or two classes, and {name!r} has {count}. Remove it."
         )
     if objective.link.name != "logit":
         raise ModelError(f"With the {count} classes of {name!r}, the link must be the logit.")

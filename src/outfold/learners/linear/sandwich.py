@@ -2,6 +2,10 @@
 
 It needs no folds, so it does not depend on the seed, and it does not trust the family's variance.
 With smooth or random terms it also has their penalty's share, as a posterior covariance would.
+
+With H the Hessian, S that penalty and d_i, (p,), the step on leaving out row or group i, it is
+
+    sum(d_i d_i') + dispersion * (H + S)^-1 S (H + S)^-1
 """
 
 from collections.abc import Iterator
@@ -23,8 +27,8 @@ from outfold.solvers.objective import Objective
 from outfold.solvers.solution import Covariance, Solution
 from outfold.terms.encoder import Encoder
 
-WIDEST_COVARIANCE = 1_500
-_MOST_CELLS = 2_000_000
+WIDEST_COVARIANCE = 1_500  # Columns. Each of its square matrices then takes 18 MB.
+_MOST_CELLS = 2_000_000  # Rows times a basis's columns, in one block: 16 MB.
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +136,7 @@ def covariance_of(
         (steps, alone), df = sandwich.of_groups(rows.sample, whitening, codes), int(codes.max())
     inverse = whitening.T @ whitening
     prior = (inverse * strengths) @ inverse * (squares / (curvature or 1.0))
-    found = Covariance(
+    covariance = Covariance(
         whitening.T @ steps @ whitening + prior,
         whitening.T @ alone @ whitening,
         inverse,
@@ -141,7 +145,9 @@ def covariance_of(
     )
     contrasts = np.eye(width)
     contrasts[: encoder.formula.intercept] -= encoder.shift
-    return replace(found, of_coefficients=found.standard_errors(contrasts[encoder.layout.named]))
+    return replace(
+        covariance, of_coefficients=covariance.standard_errors(contrasts[encoder.layout.named])
+    )
 
 
 def _bread(data: Dataset, sandwich: Sandwich) -> tuple[Matrix, Vector]:

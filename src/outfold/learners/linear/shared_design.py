@@ -76,7 +76,9 @@ class SharedDesign:
 def _runs(terms: Sequence[Sites], features: Features, start: int) -> list[Coded]:
     starts = accumulate((sites.width for sites in terms), initial=start)
     return [
-        run for sites, at in zip(terms, starts, strict=False) for run in sites.runs(features, at)
+        run
+        for sites, first in zip(terms, starts, strict=False)
+        for run in sites.runs(features, first)
     ]
 
 
@@ -118,7 +120,7 @@ def share_design(
             name in catalogue.incomplete or name in known_names for name in names
         )
 
-    found: dict[Crossing, tuple[Sites, list[dict[Node, Any]]]] = {}
+    moving: dict[Crossing, tuple[Sites, list[dict[Node, Any]]]] = {}
     may_move = bool(changing or catalogue.incomplete or known_names)
     for variables in (
         (*formula.terms, *((offset,) for offset in formula.offsets)) if may_move else ()
@@ -132,22 +134,22 @@ def share_design(
             )
             is not None
         ):
-            found[variables] = sites
-    terms = [variables for variables in formula.terms if variables in found]
-    offsets = [offset for offset in formula.offsets if (offset,) in found]
+            moving[variables] = sites
+    terms = [variables for variables in formula.terms if variables in moving]
+    offsets = [offset for offset in formula.offsets if (offset,) in moving]
     fixed = rows.encoder(
         formula
-        if not found
+        if not moving
         else replace(
             formula,
-            terms=tuple(one for one in formula.terms if one not in found),
-            offsets=tuple(one for one in formula.offsets if (one,) not in found),
+            terms=tuple(term for term in formula.terms if term not in moving),
+            offsets=tuple(offset for offset in formula.offsets if (offset,) not in moving),
         )
     )
     shared = SharedDesign(
         fixed,
-        tuple(found[one][0] for one in terms),
-        tuple(found[one,][0] for one in offsets),
+        tuple(moving[term][0] for term in terms),
+        tuple(moving[offset,][0] for offset in offsets),
         DesignLayout(),
     )
     few = rows.few(
@@ -164,7 +166,7 @@ def share_design(
     shared = replace(
         shared, layout=DesignLayout.of(plain, rows.size, may_be_long if eliminate else ())
     )
-    if not found:
+    if not moving:
         every = np.tile(np.arange(plain.width), (2, 1))
         columns = shared.layout.column_map(plain)
         return shared, [
@@ -178,11 +180,11 @@ def share_design(
             objective,
             shared,
             plain,
-            {one: (sites, states[at]) for one, (sites, states) in found.items()},
-            learned[at],
+            {term: (sites, states[position]) for term, (sites, states) in moving.items()},
+            learned[position],
             few,
         )
-        for at in range(len(splits))
+        for position in range(len(splits))
     ]
     return shared, designs
 
@@ -191,18 +193,18 @@ def _learn_sites(
     variables: Crossing, splits: Splits, learned: Sequence[LearnedColumns], *, is_offset: bool
 ) -> tuple[Sites, list[dict[Node, Any]]] | None:
     """Return a term's sites, and what each fit learns for it; None if one fit is best without."""
-    sources = [learned[0].source(one) for one in crossed(variables)]
+    sources = [learned[0].source(variable) for variable in crossed(variables)]
     catalogue = splits.rows.catalogue
     grid = InputGrid.of(inputs_behind(sources, catalogue.incomplete), catalogue)
     if all(
         source in learned[0].calls or is_fixed(source, catalogue.incomplete) for source in sources
     ):
-        states = [one.learned for one in learned]
+        states = [of_fit.learned for of_fit in learned]
     else:
         counts = tally(splits, grid, "rows")
         states = [
-            grid.learn(sources, times, one.learned)
-            for times, one in zip(counts, learned, strict=True)
+            grid.learn(sources, times, of_fit.learned)
+            for times, of_fit in zip(counts, learned, strict=True)
         ]
     sites = Sites.of(grid, sources, states)
     if sites.width <= MOST_SHARED_COLUMNS or is_offset:
@@ -239,9 +241,11 @@ def _at_sites(
 ) -> Evaluator:
     """Return an evaluator on the sites, which knows the columns that the fit has learned."""
     evaluator = sites.evaluator(state)
-    sources = {one: learned.source(one) for one in variables}
+    sources = {variable: learned.source(variable) for variable in variables}
     columns = {
-        one.label: evaluator.column(source) for one, source in sources.items() if source != one
+        variable.label: evaluator.column(source)
+        for variable, source in sources.items()
+        if source != variable
     }
     bases = {node: value for node, value in state.items() if node not in learned.calls}
     return replace(evaluator, features=evaluator.features.with_columns(columns), learned=bases)
@@ -262,18 +266,20 @@ def _fit_design(
         for term, span in zip(shared.fixed.terms, shared.fixed.spans, strict=True)
     }
     at_sites = {
-        one: Term.learn(one, _at_sites(*moving[one], learned, one))
-        for one in formula.terms
-        if one in moving
+        variables: Term.learn(variables, _at_sites(*moving[variables], learned, variables))
+        for variables in formula.terms
+        if variables in moving
     }
     offsets, for_offsets = [], dict(shared.fixed.for_offsets)
-    for offset in (one for one in formula.offsets if (one,) in moving):
+    for offset in (offset for offset in formula.offsets if (offset,) in moving):
         evaluator, sites = _at_sites(*moving[offset,], learned, (offset,)), moving[offset,][0]
         offsets.append(np.zeros(sites.width))
         offsets[-1][sites.columns] = evaluator.finite_numbers(offset)
         for_offsets |= evaluator.learned
     encoder = Encoder(
-        formula, tuple((at_sites.get(one) or fixed[one])[0] for one in formula.terms), for_offsets
+        formula,
+        tuple((at_sites.get(variables) or fixed[variables])[0] for variables in formula.terms),
+        for_offsets,
     )
     problem = linear_problem(encoder, objective, learned(few))
 
@@ -301,9 +307,9 @@ def _fit_design(
             continue
         sites, (slots, products) = moving[term.variables][0], at_sites[term.variables][1]
         rows, start = start + sites.columns, start + sites.width
-        for at, values in enumerate(products):
-            shift = term.shifts[at] * formula.intercept if term.shifts else 0.0
-            columns = at * term.slots + (0 if slots is None else slots.astype(np.intp))
+        for product, values in enumerate(products):
+            shift = term.shifts[product] * formula.intercept if term.shifts else 0.0
+            columns = product * term.slots + (0 if slots is None else slots.astype(np.intp))
             matrix[rows, first + columns] = 1 if values is None else values - shift
             if slots is not None:
                 levels.append(np.array([rows, span.start + columns])[:, : len(sites)])

@@ -39,7 +39,8 @@ _MOST_EVENTS = 1e7  # In the least total. With more, rounding could pass for a c
 def fit_smooth(batch: LinearBatch) -> list[SplitResult]:
     """Return each split's fit, with its strengths chosen by REML; or why it has none."""
     reasons = batch.one_sided()
-    if not (positions := [at for at in range(len(batch.splits)) if at not in reasons]):
+    positions = [position for position in range(len(batch.splits)) if position not in reasons]
+    if not positions:
         return in_order(len(batch.splits), {}, reasons)
     penalties = [batch.designs[position].encoder.penalties() for position in positions]
     ends = dict[int, SmoothFit]()
@@ -48,14 +49,19 @@ def fit_smooth(batch: LinearBatch) -> list[SplitResult]:
             reasons[position] = end
         else:
             ends[position] = end
-    spans = batch.complete_spans({at: end.factor for at, end in ends.items()})
+    spans = batch.complete_spans({position: end.factor for position, end in ends.items()})
     solutions = batch.solutions(
-        {at: (end.descent.lane.coefficients, spans[at]) for at, end in ends.items()}
+        {
+            position: (end.descent.lane.coefficients, spans[position])
+            for position, end in ends.items()
+        }
     )
     fits, deviances = {}, dict[int, Matrix | None]()
-    for at, end in ends.items():
-        fit = LinearFit(batch.designs[at].encoder, solutions[at], end.descent.lane.objective)
-        fits[at] = [
+    for position, end in ends.items():
+        fit = LinearFit(
+            batch.designs[position].encoder, solutions[position], end.descent.lane.objective
+        )
+        fits[position] = [
             replace(
                 fit,
                 fitted_theta=not batch.objective.family.is_fixed,
@@ -63,7 +69,7 @@ def fit_smooth(batch: LinearBatch) -> list[SplitResult]:
                 freedom=end.freedom,
             )
         ]
-        deviances[at] = deviances_by_cell([end.descent])
+        deviances[position] = deviances_by_cell([end.descent])
     return in_order(len(batch.splits), batch.finish(fits, deviances), reasons)
 
 
@@ -113,17 +119,17 @@ def fit_smooth_alone(
     left, limits = find_limits(with_gaps(problem, encoder, train))
     if not left.any():
         raise FitError(CONSTANT)
-    (found,) = fit_smooth(
+    (result,) = fit_smooth(
         LinearBatch(formula, objective, Splits.of_all(MemoryRows(train), setting, ~left))
     )
-    if isinstance(found, NoFit):
+    if isinstance(result, NoFit):
         if flags := _flags_inside_bases(formula, train):
             lines = formula.with_terms(dict.fromkeys(formula.substitute(flags).terms))
             return fit_smooth_alone(lines, objective, train, setting)
-        if isinstance(found, Failed):
-            raise FitError(found.reason)
-        raise FitError(f"It cannot be fitted, since {found.reason}. Merge that level.")
-    fit = found.fits[0]
+        if isinstance(result, Failed):
+            raise FitError(result.reason)
+        raise FitError(f"It cannot be fitted, since {result.reason}. Merge that level.")
+    fit = result.fits[0]
     assert isinstance(fit, LinearFit)
     if not limits:
         return fit

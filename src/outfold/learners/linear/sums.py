@@ -20,6 +20,7 @@ from outfold.solvers.glm_rows import GlmRows
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
 
+# A rough Hessian comes from about so many rows, if they hold so many at every level.
 _SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 40_000, 30
 
 
@@ -43,17 +44,19 @@ class Chunk:
 
         If they would miss a rare level or a column's long tail, it is all the rows.
         """
-        every = max(self.plain.size // _SAMPLED_ROWS, 1)
+        stride = max(self.plain.size // _SAMPLED_ROWS, 1)
         counts = (
-            np.bincount(run.codes[::every], minlength=run.width)[:-1] for run in self.plain.coded
+            np.bincount(run.codes[::stride], minlength=run.width)[:-1] for run in self.plain.coded
         )
-        if every < 5 or any((count < _SAMPLED_PER_LEVEL).any() for count in counts):
+        if stride < 5 or any((count < _SAMPLED_PER_LEVEL).any() for count in counts):
             return self.rows
-        some = self.problem.take(rows := np.arange(0, self.plain.size, every))
-        if (2 * some.design.reach() < self._reach).any():
+        sample = self.problem.take(rows := np.arange(0, self.plain.size, stride))
+        if (2 * sample.design.reach() < self._reach).any():
             return self.rows
         return GlmRows(
-            replace(some, weight=some.weight * every), self.cells.labels[rows], self.cells.count
+            replace(sample, weight=sample.weight * stride),
+            self.cells.labels[rows],
+            self.cells.count,
         )
 
     @cached_property
@@ -64,7 +67,7 @@ class Chunk:
         """Return about what ``of_rows`` does, from a sample of the rows if they are many."""
         return getattr(self._sample, method)(*arguments, **keywords)
 
-    def census(self) -> tuple[Matrix, Vector]:
+    def totals_and_reach(self) -> tuple[Matrix, Vector]:
         """Return each cell's weight and weighted response, and each column's largest size."""
         return self.rows.cell_totals[:2], self._reach
 
@@ -78,17 +81,17 @@ class Chunk:
         if what == "weight":
             values = self.problem.weight
         else:
-            some = slice(None, None, every)
-            rows = resisting_rows(self.problem.objective, self.problem.y[some], what)
-            rows = some if isinstance(rows, slice) else rows * every
+            sampled = slice(None, None, every)
+            rows = resisting_rows(self.problem.objective, self.problem.y[sampled], what)
+            rows = sampled if isinstance(rows, slice) else rows * every
         totals = np.zeros((len(train), self.plain.width))
         distinct = {id(run.codes): run for run in self.plain.coded}
-        found = map_threads(
+        by_run = map_threads(
             lambda run: cells.level_totals(run.codes, run.width, values, rows),
             list(distinct.values()),
             len(distinct) * size // every,
         )
-        by_codes = dict(zip(distinct, found, strict=True))
+        by_codes = dict(zip(distinct, by_run, strict=True))
         for run in self.plain.coded:
             totals[:, run.span] = by_codes[id(run.codes)]
         if by_codes:
@@ -108,11 +111,11 @@ class Chunk:
     def squares(self, directions: Matrix, train: Counts) -> Matrix:
         """Return each direction's weighted squared moves: on its training rows, and on all."""
 
-        def of_fit(at: int) -> list[float]:
-            squares = self.problem.weight * np.square(self.problem.design.times(directions[at]))
+        def of_fit(fit: int) -> list[float]:
+            squares = self.problem.weight * np.square(self.problem.design.times(directions[fit]))
             overall = squares.sum()
             return [
-                overall and np.einsum("i,i", squares, train[at].take(self.cells.labels)),
+                overall and np.einsum("i,i", squares, train[fit].take(self.cells.labels)),
                 overall,
             ]
 
@@ -139,8 +142,8 @@ class Chunk:
     ) -> list[Any]:
         """Return ``function(chunk, linear predictor, train, argument)`` for each fit."""
 
-        def of_fit(at: int) -> Any:
-            return function(self, self.predictor(points[at]), train[at], arguments[at])
+        def of_fit(fit: int) -> Any:
+            return function(self, self.predictor(points[fit]), train[fit], arguments[fit])
 
         return map_threads(of_fit, range(len(points)), 10 * len(points) * self.plain.size)
 
@@ -184,7 +187,7 @@ def _score_sums(
     return np.array([times.sum(), *(times @ part for part in parts)])
 
 
-def _merge_censuses(
+def _merge_extents(
     first: tuple[Matrix, Vector], second: tuple[Matrix, Vector]
 ) -> tuple[Matrix, Vector]:
     return first[0] + second[0], np.maximum(first[1], second[1])
@@ -214,9 +217,9 @@ class RowSums:
         )
 
     @cached_property
-    def census(self) -> tuple[Matrix, Vector]:
-        """``Chunk.census`` of all rows."""
-        totals, reach = self.total(Chunk.census, merge=_merge_censuses)
+    def totals_and_reach(self) -> tuple[Matrix, Vector]:
+        """``Chunk.totals_and_reach`` of all rows."""
+        totals, reach = self.total(Chunk.totals_and_reach, merge=_merge_extents)
         return totals, reach
 
     def _of_rows(self, method: str, *arguments: Any, **keywords: Any) -> Any:

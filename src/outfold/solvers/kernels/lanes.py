@@ -17,7 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from outfold.base.arrays import Matrix
 
-MOST_LANES = 12
+MOST_LANES = 12  # The fits in one pass: enough for ten folds and the fit to all rows.
 _VECTORS = {width: ir.VectorType(ir.DoubleType(), width) for width in (4, 8)}
 
 
@@ -84,8 +84,10 @@ def _load(typing: Any, array: Any, row: Any, like: Any) -> Any:
 
 def _store(typing: Any, array: Any, row: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for at, (address, _) in enumerate(_addresses(context, builder, signature, values, lanes)):
-            builder.store(lanes.vector(builder, values[2], at), address, align=8)
+        for index, (address, _) in enumerate(
+            _addresses(context, builder, signature, values, lanes)
+        ):
+            builder.store(lanes.vector(builder, values[2], index), address, align=8)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, lanes), build

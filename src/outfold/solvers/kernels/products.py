@@ -85,7 +85,7 @@ class ColumnReader:
         return self._addresses + 8 * start
 
     def write(self, start: int, order: Integers | None, targets: Integers, out: Matrix) -> None:
-        """Fill rows ``places`` of ``out`` from ``start`` on, permuted by any ``order``."""
+        """Fill rows ``targets`` of ``out`` from ``start`` on, permuted by any ``order``."""
         order = np.empty(0, np.intp) if order is None else order
         _scatter(self.addresses(start, out.shape[1]), self._shift, order, targets, out)
 
@@ -145,8 +145,8 @@ def add_factor_products(
             weighted_value = value * weight[row]
             out[column, min(np.uint64(column), last)] += 0.5 * value * weighted_value
             for second in range(first):
-                other = values[second, row] if second < len(values) else 1.0
-                out[column, codes[second, row]] += weighted_value * other
+                second_value = values[second, row] if second < len(values) else 1.0
+                out[column, codes[second, row]] += weighted_value * second_value
 
 
 @kernel
@@ -163,6 +163,6 @@ def add_quadratic_forms(
             for j in range(len(dense)):
                 crossed += table[column, np.uint64(dense_at[j])] * dense[j, row]
             for second in range(first):
-                other = values[second, row] if second < len(values) else 1.0
-                crossed += other * table[column, codes[second, row]]
+                second_value = values[second, row] if second < len(values) else 1.0
+                crossed += second_value * table[column, codes[second, row]]
             out[row] += 2 * value * crossed
