@@ -26,7 +26,7 @@ LIMITS = (
 )
 
 _OUTPUTS = ("out", "report", "predictions")
-_MOST_QUESTIONS = 5
+_MOST_QUESTIONS = 5  # Notes on predictors that may be leaks, or only strong causes.
 
 
 def run_audit(study: Study, engine: Engine) -> tuple[AuditSummary, dict[str, StudySpec]]:
@@ -37,7 +37,9 @@ def run_audit(study: Study, engine: Engine) -> tuple[AuditSummary, dict[str, Stu
     optimism, failures = measure_optimism(runner, study)
     runner.require_a_fit()
     checks = check_estimators(study)
-    findings = builder.findings + [_finding(check) for check in checks if check["passed"] is False]
+    findings = builder.findings + [
+        _failed_check(check) for check in checks if check["passed"] is False
+    ]
     summary: AuditSummary = {
         "rows": len(study.data),
         "loss": str(study.setting.loss),
@@ -55,7 +57,7 @@ def run_audit(study: Study, engine: Engine) -> tuple[AuditSummary, dict[str, Stu
     return summary, {CORRECTED: study.spec} | builder.offered
 
 
-def _finding(check: Check) -> Finding:
+def _failed_check(check: Check) -> Finding:
     return {
         "code": "estimator_leak",
         "columns": [],
@@ -120,22 +122,23 @@ class FindingBuilder:
             )
             self.notes.append(Note(code="strong_predictor", message=message))
         decided = [sign for sign in signs if sign.strength != "undecided"]
-        self._columns([sign for sign in decided if LEAKS[sign.code].in_a_predictor])
+        self._assess_columns([sign for sign in decided if LEAKS[sign.code].in_a_predictor])
         without_columns = self.cleaned
         for sign in signs:
             if sign.code == "duplicate_rows":
-                self._copies(sign)
+                self._assess_copies(sign)
             elif sign.code == "repeated_groups":
-                self._groups(sign, without_columns)
+                self._assess_groups(sign, without_columns)
             elif sign.code == "time_order":
-                self._time(sign)
+                self._assess_time(sign)
 
-    def _columns(self, signs: list[LeakSign]) -> None:
+    def _assess_columns(self, signs: list[LeakSign]) -> None:
+        """Measure each leaky column with all the others removed, then remove those that count."""
         start, kept = self.cleaned, []
         clean = _without(start, signs)
         for sign in signs:
-            alone = _without(start, [other for other in signs if other is not sign])
-            comparison = self._compare(alone, clean, [sign.key] if sign.key else [])
+            with_it = _without(start, [rest for rest in signs if rest is not sign])
+            comparison = self._compare(with_it, clean, [sign.key] if sign.key else [])
             if self._record(sign, comparison):
                 kept.append(sign)
         if kept and (fixed := clean if kept == signs else _without(start, kept)) is not None:
@@ -143,9 +146,9 @@ class FindingBuilder:
             names = list_some(sign.columns[0] for sign in kept)
             for finding in self.findings:
                 finding["fixes"].append(self.offer(fixed, f"Without {names}"))
-        if backs := [sign.periods_back for sign in kept if sign.periods_back]:
+        if lags := [sign.periods_back for sign in kept if sign.periods_back]:
             self._offer_short_horizon(
-                _without(start, [s for s in kept if not s.periods_back]), min(backs)
+                _without(start, [sign for sign in kept if not sign.periods_back]), min(lags)
             )
 
     def _offer_short_horizon(self, study: Study | None, periods: int) -> None:
@@ -155,16 +158,18 @@ class FindingBuilder:
                 if finding["code"] == "recent_response":
                     finding["fixes"].append(fix)
 
-    def _copies(self, sign: LeakSign) -> None:
+    def _assess_copies(self, sign: LeakSign) -> None:
         fixed = remedies.with_copies_together(self.cleaned, sign)
         if self._record(sign, self._compare(self.cleaned, fixed, sign.columns)) and fixed:
             self.findings[-1]["fixes"].append(self.offer(fixed, "With the copies in one fold"))
             self.cleaned = self.corrected = fixed
 
-    def _groups(self, sign: LeakSign, without_columns: Study) -> None:
+    def _assess_groups(self, sign: LeakSign, without_columns: Study) -> None:
         column = sign.columns[0]
         # Whole groups also keep copies together, if those are equal in the id.
-        copied = [f["columns"] for f in self.findings if f["code"] == "duplicate_rows"]
+        copied = [
+            finding["columns"] for finding in self.findings if finding["code"] == "duplicate_rows"
+        ]
         start = without_columns if copied and column in copied[0] else self.cleaned
         fixed = remedies.for_new_groups(start, column)
         if self._record(sign, self._compare(start, fixed, [column])):
@@ -175,7 +180,7 @@ class FindingBuilder:
             self.findings[-1]["fixes"] = fixes
             self.corrected = fixed or self.corrected
 
-    def _time(self, sign: LeakSign) -> None:
+    def _assess_time(self, sign: LeakSign) -> None:
         fixed = remedies.for_forecast(self.cleaned, sign.columns[0])
         if self._record(sign, self._compare(self.cleaned, fixed, [])) and fixed:
             self.findings[-1]["fixes"].append(self.offer(fixed, "For a forecast"))
@@ -217,6 +222,7 @@ class FindingBuilder:
 
 
 def _without(study: Study, signs: Sequence[LeakSign]) -> Study | None:
+    """Return the study without each sign's column; None if that cannot be run."""
     for sign in signs:
         if (fixed := remedies.without_leaky_column(study, sign)) is None:
             return None

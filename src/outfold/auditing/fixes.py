@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from outfold.auditing.schema import Fix
+from outfold.auditing.schema import Fix, call_through_audit
 from outfold.base.errors import OutfoldError
 from outfold.data.names import Names
 from outfold.folds.scheme import Scheme
@@ -28,7 +28,7 @@ def describe_fix(corrected: Study, original: StudySpec, purpose: str) -> Fix:
     }
     # A variable can stand for one of the user's objects, but not for one that the audit made.
     if _OBJECT in changes.values() or (has_new_models and written.models is _OBJECT):
-        python = f"outfold.cross_validate(**audit.arguments({purpose!r}))"
+        python = call_through_audit(purpose)
     else:
         python = as_call(written)
     models = {name: repr(model) for name, model in corrected.models.items()}

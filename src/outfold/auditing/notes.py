@@ -19,7 +19,8 @@ from outfold.study.scored import ScoredStudy
 from outfold.summary.schema import ModelSummary, Summary, SuspectedLeak
 from outfold.summary.verdict import doubting_sentences
 
-_FEWEST_GROUPS, _ROWS_COUNTED = 20, 10_000
+_FEWEST_GROUPS = 20  # With fewer, the verdict names an audit and not --group.
+_ROWS_COUNTED = 10_000  # Bounds the cost of these checks, which every comparison makes.
 _CLOCK_CORRELATION = 0.9
 """A date has more than this with its year, from three years on."""
 
@@ -77,6 +78,7 @@ def withhold_advice(summary: Summary, scored: ScoredStudy, signs: Sequence[LeakS
 
 
 def _could_mislead(sign: LeakSign, summary: Summary, scored: ScoredStudy) -> bool:
+    """Return whether a leak of this kind could have put the leading models where they are."""
     ranked = [model for model in summary["models"] if model["cv"] is not None]
     best, study = ranked[0], scored.study
     suspects = {sign.columns[0], *(_other_clocks(study.data) if sign.code == "time_order" else ())}
@@ -132,11 +134,13 @@ def _suspected(sign: LeakSign, study: Study) -> SuspectedLeak:
 
 
 def _can_roll(study: Study) -> bool:
+    """Return whether the study is sure to run on rolling folds."""
     options = study.options
     return study.data.time is not None and options.repeats is None and options.interval is None
 
 
 def _can_group_by(column: str, study: Study) -> bool:
+    """Return whether the study is sure to run with this column as its group."""
     scheme, data = study.scheme, study.data
     if not scheme.is_drawn or data.group is not None:
         return False

@@ -34,11 +34,11 @@ from outfold.study.settle import row_loss
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Name, Node
 
-SHUFFLES = 5
+SHUFFLES = 5  # Each takes one more fit of the user's estimator.
 
-_MOST_ROWS = 20_000
-_HELD_OUT_SHARE = 0.3
-_BEYOND_CHANCE = 4
+_MOST_ROWS = 20_000  # Bounds the time of those fits.
+_HELD_OUT_SHARE = 0.3  # Of the rows, in the one split on which an estimator is checked.
+_BEYOND_CHANCE = 4  # Standard errors, so that an honest estimator is hardly ever accused.
 
 
 def measure_optimism(runner: VariantRunner, study: Study) -> tuple[list[Optimism], list[Note]]:
@@ -78,6 +78,7 @@ def measure_optimism(runner: VariantRunner, study: Study) -> tuple[list[Optimism
 
 
 def _chooses(learner: Learner) -> bool:
+    """Return whether a model selects, tunes or encodes anything by the response."""
     if isinstance(learner, Capped | ProductLearner):
         return any(map(_chooses, learner.parts))
     if isinstance(learner, EstimatorLearner):
@@ -92,8 +93,13 @@ def _searches(estimator: Any) -> bool:
 def _supervised_steps(estimator: Any) -> int:
     """Return how many of a pipeline's steps lead up to its last selector or target encoder."""
     steps = [step for _, step in getattr(estimator, "steps", ())[:-1]]
-    learns = [hasattr(s, "get_support") or type(s).__name__ == "TargetEncoder" for s in steps]
-    return max((at + 1 for at, is_supervised in enumerate(learns) if is_supervised), default=0)
+    learns = [
+        hasattr(transform, "get_support") or type(transform).__name__ == "TargetEncoder"
+        for transform in steps
+    ]
+    return max(
+        (position + 1 for position, is_supervised in enumerate(learns) if is_supervised), default=0
+    )
 
 
 def _unwrapped(
@@ -141,8 +147,8 @@ def _renamed(formula: Formula, names: Mapping[str, str]) -> Formula:
     def rename(node: Node) -> Node | None:
         return Name(names[node.name]) if isinstance(node, Name) and node.name in names else None
 
-    renamed = formula.substitute({one: one.rewrite(rename) for one in formula.variables})
-    return replace(renamed, offsets=tuple(one.rewrite(rename) for one in formula.offsets))
+    renamed = formula.substitute({term: term.rewrite(rename) for term in formula.variables})
+    return replace(renamed, offsets=tuple(term.rewrite(rename) for term in formula.offsets))
 
 
 def _settled(estimator: Any, steps: list[str]) -> Any:
@@ -155,7 +161,9 @@ def _settled(estimator: Any, steps: list[str]) -> Any:
 
         done, rest = estimator.steps[:count], estimator.steps[count:]
         steps += [name for name, _ in done]
-        frozen = [(n, FrozenEstimator(s) if hasattr(s, "fit") else s) for n, s in done]
+        frozen = [
+            (label, FrozenEstimator(step) if hasattr(step, "fit") else step) for label, step in done
+        ]
         estimator = type(estimator)([*frozen, *rest])
     return estimator
 
@@ -230,7 +238,7 @@ class _Probe:
         for data in (self.data, self.data, self._shuffled(self.held_out, 0)):
             self.learner.fit(data, self.setting)
             predictions.append(self._predict(data))
-        noise, moved = (float(np.abs(other - predictions[1]).mean()) for other in predictions[::2])
+        noise, moved = (float(np.abs(rerun - predictions[1]).mean()) for rerun in predictions[::2])
         if moved > 3 * noise + 1e-9 * float(np.abs(predictions[1]).mean()):
             return False, (
                 f"Changing only the held-out responses moved its predictions, by {moved:.3g} on "
@@ -243,23 +251,23 @@ class _Probe:
         """Train on shuffled responses, and score against the shuffled ones and the real ones."""
         real = self.data.take(self.held_out)
         full_gain = self._gain(real, self._predict(self.data), self.data)[0]
-        errors, flat, beats, knows = [], [], [], []
+        errors, errors_of_mean, z_scores, knows_real = [], [], [], []
         for seed in range(1, SHUFFLES + 1):
             data = self._shuffled(np.arange(len(self.data)), seed)
             predicted, held_out = self._predict(data), data.take(self.held_out)
             gain, z = self._gain(held_out, predicted, data)
-            flat.append(self._error(held_out, self._mean(data)))
+            errors_of_mean.append(self._error(held_out, self._mean(data)))
             errors.append(self._error(held_out, predicted))
-            beats.append(z if gain > 0 else min(z, 0))
+            z_scores.append(z if gain > 0 else min(z, 0))
             gain, z = self._gain(real, predicted, data)
-            knows.append(z > _BEYOND_CHANCE and gain > max(full_gain, 0) / 2)
-        figures = f"{np.mean(errors):.4g}, against {np.mean(flat):.4g} for the mean"
-        if sum(beats) / np.sqrt(SHUFFLES) > _BEYOND_CHANCE:
+            knows_real.append(z > _BEYOND_CHANCE and gain > max(full_gain, 0) / 2)
+        figures = f"{np.mean(errors):.4g}, against {np.mean(errors_of_mean):.4g} for the mean"
+        if sum(z_scores) / np.sqrt(SHUFFLES) > _BEYOND_CHANCE:
             return (
                 False,
                 f"On shuffled responses it scores {figures}. It sees what it is scored on.",
             )
-        if all(knows):
+        if all(knows_real):
             return False, (
                 "Trained on shuffled responses, it still predicts the real ones. It was fitted "
                 "beforehand, or reads them elsewhere: a leak unless that was on other rows."

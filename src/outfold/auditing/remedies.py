@@ -1,6 +1,6 @@
-"""The study that each kind of leak calls for, and the edits to its models that make it."""
+"""The study that each kind of leak calls for."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,24 +9,20 @@ import numpy as np
 import polars as pl
 
 from outfold.auditing.leaks.sample import LeakSign
+from outfold.auditing.model_edits import keeping_column, without_column
 from outfold.base.arrays import Integers
 from outfold.base.errors import OutfoldError
 from outfold.data.calendar import period_starts
 from outfold.data.columns import Factor, to_column
-from outfold.data.names import Names
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import SamplingUnits
-from outfold.models.given import Given
 from outfold.models.model import Model
-from outfold.models.product import Product
 from outfold.study.plan import Study
 from outfold.study.running import check_inference
 from outfold.study.spec import StudySpec
-from outfold.terms.formula import split_formula
-from outfold.terms.nodes import Brackets, Call, Chain, Dot, Name, Node, Number, Prefix, columns_in
-from outfold.terms.syntax import parse
+from outfold.terms.nodes import Call, Name, Node, Number
 
-_FEWEST_GROUPS = 50
+_FEWEST_GROUPS = 50  # A column serves as the group only if no value holds over 1/50 of the rows.
 
 
 def _first_that_runs(study: Study, specs: Iterable[StudySpec]) -> Study | None:
@@ -55,7 +51,8 @@ def without_leaky_column(study: Study, sign: LeakSign) -> Study | None:
     """Return the study without the column; an encoding or a lag is made honestly instead."""
     stand_ins: list[Node | None] = [None]
     if sign.known_lag is not None:
-        stand_ins.insert(0, parse(sign.known_lag.label))
+        column, periods = sign.known_lag.column, sign.known_lag.periods
+        stand_ins.insert(0, Call.of("lag", Name(column), Number(periods, str(periods))))
     if sign.code == "response_encoded" and sign.key not in (None, *study.data.features.columns):
         stand_ins.insert(0, Call.of("credibility", Name(str(sign.key))))
     edited = (without_column(study, sign.columns[0], stand_in) for stand_in in stand_ins)
@@ -102,8 +99,8 @@ def for_new_groups(study: Study, column: str) -> Study | None:
     """Return the study that scores each group without having seen it."""
     series, used = study.table.frame[column], study.data.features.rows
     labels: Any = _joined_to_groups(study, series)
-    same = len(np.unique(labels[used])) == series.gather(used).n_unique()
-    if same and not series.gather(used).has_nulls():
+    column_suffices = len(np.unique(labels[used])) == series.gather(used).n_unique()
+    if column_suffices and not series.gather(used).has_nulls():
         labels = column
     return _first_that_runs(study, _with_whole_groups(study, study.spec.with_options(group=labels)))
 
@@ -160,100 +157,3 @@ def _joined_to_groups(study: Study, series: pl.Series) -> Integers:
         linked = SamplingUnits.of(replace(data, time=labels[data.features.rows].astype(np.float64)))
         labels[data.features.rows] = linked.spread(np.arange(linked.count))
     return labels
-
-
-def without_column(study: Study, column: str, instead: Node | None = None) -> dict[str, Model]:
-    """Return the models without any term that reads the column, and with ``instead`` in its place.
-
-    A model that is nothing but the column is left out.
-    """
-    names = Names(study.table.frame.columns)
-
-    def reads(node: Node) -> bool:
-        return any(names.find(name) == column for name in columns_in(node))
-
-    def edit(right: Node) -> Node:
-        dotted = _has_dot(right) and column in study.context.dot
-        if not (dotted or reads(right)):
-            return right
-        pruned = _pruned(right, reads) or Number(1, "1")
-        text = str(pruned)
-        if dotted:
-            text += f" - {Name(column)}"
-        is_there = instead is None or str(instead) in map(str, (pruned, *pruned.children))
-        return parse(text if is_there else f"{text} + {instead}")
-
-    edited = {name: _edited(model, edit, reads) for name, model in study.models.items()}
-    return {name: model for name, model in edited.items() if model is not None}
-
-
-def keeping_column(study: Study, column: str) -> dict[str, Model]:
-    """Return the models with the column named wherever ``.`` stood for it, as a role would end."""
-
-    def edit(right: Node) -> Node:
-        formula = study.context.formula(Prefix((right,), "~")) if _has_dot(right) else None
-        kept = formula is not None and column in formula.dotted and column in formula.columns
-        return parse(f"{right} + {Name(column)}") if kept else right
-
-    edited = {name: _edited(model, edit, lambda _: False) for name, model in study.models.items()}
-    return {name: model for name, model in edited.items() if model is not None}
-
-
-def _has_dot(node: Node) -> bool:
-    return any(isinstance(part, Dot) for part in node.walk())
-
-
-def _edited(
-    model: Model, edit: Callable[[Node], Node], reads: Callable[[Node], bool]
-) -> Model | None:
-    if isinstance(model, Given):
-        return None if reads(Name(str(model.column))) else model
-    parts: list[Model | Node | None] = []
-    for part in model.parts:
-        if isinstance(part, Model):
-            parts.append(_edited(part, edit, reads))
-        else:
-            left, right = split_formula(part)
-            right = edit(right)
-            parts.append(Prefix((right,), "~") if left is None else Chain((left, right), ("~",)))
-    kept = [part for part in parts if part is not None]
-    if isinstance(model, Product) and len(kept) < len(parts):
-        return None
-    return model.replace(kept) if kept else None
-
-
-def _pruned(node: Node, reads: Callable[[Node], bool]) -> Node | None:
-    """Return the right side of a formula without the terms that read a column."""
-    if not reads(node):
-        return node
-    match node:
-        case Brackets((part,)):
-            inner = _pruned(part, reads)
-            return inner and Brackets((inner,))
-        case Chain((base, *rest), ("^", *_)):
-            inner = _pruned(base, reads)
-            crossed = inner and any(isinstance(p, Chain | Dot) for p in inner.walk())
-            return replace(node, parts=(inner, *rest)) if inner and crossed else inner
-        case Chain(parts, ("+" | "-", *_)):
-            return _joined([_pruned(part, reads) for part in parts], ["+", *node.operators])
-        case Chain(parts, operators) if set(operators) <= {"*", ":", "/"}:
-            kept = [_pruned(part, reads) for part in parts]
-            if set(operators) == {"*"}:
-                return _joined(kept, ["*", *operators])
-            if None not in kept:
-                return _joined(kept, ["*", *operators])
-            gone = kept.index(None)  # In a * b:c and a / c, what stands before survives.
-            start = max((at for at in range(gone) if operators[at] != ":"), default=-1)
-            return _joined(kept[: start + 1], ["*", *operators[:start]]) if start >= 0 else None
-    return None
-
-
-def _joined(parts: list[Node | None], operators: list[str]) -> Node | None:
-    kept = [(sign, part) for sign, part in zip(operators, parts, strict=True) if part is not None]
-    while kept and kept[0][0] == "-" and not isinstance(kept[0][1], Number):
-        kept.pop(0)
-    if kept and kept[0][0] == "-":
-        kept.insert(0, ("+", Number(1, "1")))
-    if len(kept) <= 1:
-        return kept[0][1] if kept else None
-    return Chain(tuple(part for _, part in kept), tuple(sign for sign, _ in kept[1:]))

@@ -20,8 +20,10 @@ from outfold.summary.schema import finite
 # The most rows fitted: by models whose folds cost about one fit, and by the others.
 MOST_ROWS_WITH_SHORTCUTS, MOST_ROWS = 1_000_000, 50_000
 
-_FEWEST_KEYS = 1_000
+_FEWEST_KEYS = 1_000  # With fewer keys than this, a sample takes single rows and not whole keys.
+# A cost counts if it is this share of the error, and this many standard errors.
 _MATERIAL_SHARE, _MATERIAL_Z = 0.03, 2
+_ENOUGH_SHARED_ROWS = 500  # Two runs that both score so many are compared on those alone.
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +148,7 @@ class VariantRunner:
         common = (before.weight > 0) & (after.weight > 0)
         fewest = min(np.count_nonzero(losses.weight) for losses in (before, after))
         # Two holdouts may share next to nothing.
-        rows = common if common.sum() >= min(fewest / 2, 500) else None
+        rows = common if common.sum() >= min(fewest / 2, _ENOUGH_SHARED_ROWS) else None
         count = int(np.count_nonzero(after.weight if rows is None else rows))
         costs: list[Cost] = [
             {
@@ -161,6 +163,7 @@ class VariantRunner:
 
 
 def _is_material(cost: Cost, before: Losses, after: Losses, rows: Mask) -> bool:
+    """Return whether a model does worse without the leak, by much and beyond noise."""
     leaky, honest = cost["leaky_cv"], cost["honest_cv"]
     if leaky is None or honest is None:
         return leaky is not None and cost["name"] in after.by_model  # The error became infinite.

@@ -190,8 +190,8 @@ def period_notes(scored: ScoredStudy) -> list[Note]:
     An interval that rests on blocks of time has allowed for that. One that rests on rows has not.
     """
     times, reference, study = scored.times, scored.baseline, scored.study
-    measured, time = scored.measured(study.setting.loss), study.data.roles.time
-    if times is None or time is None or not 0 < times.block_share < MOSTLY_BLOCKS:
+    measured, time_column = scored.measured(study.setting.loss), study.data.roles.time
+    if times is None or time_column is None or not 0 < times.block_share < MOSTLY_BLOCKS:
         return []
     if measured.sampling is None or reference not in scored.ranked or len(scored.ranked) < 2:
         return []
@@ -209,7 +209,7 @@ def period_notes(scored: ScoredStudy) -> list[Note]:
     def period(block: int) -> str:
         positions = times.blocks[block]
         rows = times.rows[[positions[0], positions[-1]]].tolist()
-        return " to ".join(dict.fromkeys(map(value_name, study.values_at(time, rows))))
+        return " to ".join(dict.fromkeys(map(value_name, study.values_at(time_column, rows))))
 
     names = [candidate.name for candidate in study.candidates]
     message = (

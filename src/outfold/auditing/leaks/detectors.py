@@ -12,7 +12,7 @@ from outfold.auditing.leaks.recent_responses import recent_responses
 from outfold.auditing.leaks.repeated_records import duplicate_rows, repeated_groups
 from outfold.auditing.leaks.sample import LeakSign, Search
 
-FEWEST_ROWS = 20
+FEWEST_ROWS = 20  # In fewer, a pattern cannot be told from chance.
 
 
 def find_signs(search: Search) -> list[LeakSign]:
@@ -21,18 +21,21 @@ def find_signs(search: Search) -> list[LeakSign]:
         return []
     with np.errstate(all="ignore"):  # Unused columns may hold any number; NaN passes no test.
         signs = recent_responses(search)
-        lagged = _columns(signs)
+        lagged = _leaky_columns(signs)
         signs += [sign for sign in response_proxies(search) if sign.columns[0] not in lagged]
-        signs += response_encodings(search, _columns(signs))
+        signs += response_encodings(search, _leaky_columns(signs))
         if search.budget.thorough:
-            signs += indirect_proxies(search, _columns(signs))
-        leaky = _columns(signs)
+            signs += indirect_proxies(search, _leaky_columns(signs))
+        leaky = _leaky_columns(signs)
         repeats = _groups_before_copies(duplicate_rows(search), repeated_groups(search, leaky))
         return signs + repeats + time_order(search, leaky)
 
 
 def _groups_before_copies(copies: list[LeakSign], groups: list[LeakSign]) -> list[LeakSign]:
-    """An entity's rows may be equal without being copies, if its response is coarse and steady."""
+    """Return both kinds of sign, or only the group's where it explains the copies.
+
+    An entity's rows may be equal without being copies, if its response is coarse and steady.
+    """
     if copies and groups:
         (copy,), (group,) = copies, groups
         if copy.strength == "clear" and group.columns[0] in copy.columns:
@@ -40,5 +43,5 @@ def _groups_before_copies(copies: list[LeakSign], groups: list[LeakSign]) -> lis
     return copies + groups
 
 
-def _columns(signs: list[LeakSign]) -> set[str]:
+def _leaky_columns(signs: list[LeakSign]) -> set[str]:
     return {name for sign in signs if sign.strength != "undecided" for name in sign.columns}

@@ -1,11 +1,13 @@
 """A date or period along which the response drifts, while the folds ignore it."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
 from outfold.auditing.leaks.column_names import hint_of
+from outfold.auditing.leaks.regression import paired_correlation, regressors, residuals
 from outfold.auditing.leaks.sample import (
     MISSING,
     LeakSign,
@@ -13,10 +15,7 @@ from outfold.auditing.leaks.sample import (
     Search,
     Strength,
     neighbours,
-    paired_correlation,
     rank_scores,
-    regressors,
-    residuals,
 )
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.data.calendar import period_starts
@@ -24,19 +23,28 @@ from outfold.data.columns import is_date, to_factor
 from outfold.metrics.metric import Forecast
 from outfold.metrics.ranking import Concordance
 
-_BLOCKS, _SLOPES = 8, 4
-_CLEAR_P, _FAINT_P = 1e-5, 0.01
-_CLEAR_SHARE = 0.02
+_BLOCKS = 8  # Stretches of time whose residuals are compared.
+_SLOPES = 4  # How many of the strongest predictors are tested for an effect that moves.
+_CLEAR_P, _FAINT_P = 1e-5, 0.01  # A clear sign is shown unasked, so it must seldom be chance.
+_CLEAR_SHARE = 0.02  # Of the residuals. Large data make even a harmless drift significant.
 _NEAR_ZERO = 0.1  # Of the longest time. Calendar numbers start far higher.
 _UNEVEN_STEPS = 5  # Weekends and holidays leave smaller gaps in a count of days.
 _TIED_AUC = 0.62  # Drift seldom tells the classes apart so well, and censoring nearly always does.
+
+
+class _Clock(NamedTuple):
+    """A column of the sample that may date the rows, and its values as times."""
+
+    column: int
+    times: Vector
+    is_certain: bool
 
 
 def time_order(search: Search, leaky: Collection[str]) -> list[LeakSign]:
     """Return the sign of the time with the strongest drift. ``leaky`` columns explain nothing."""
     if search.folds.design.follows_time:
         return []
-    found = []
+    ranked_signs = []
     for index, times, certain in _candidates(search.sample)[: search.budget.candidates]:
         name = search.names[index]
         if name in leaky or _holds_out_the_latest(search.sample, times):
@@ -51,10 +59,10 @@ def time_order(search: Search, leaky: Collection[str]) -> list[LeakSign]:
             )
             if _may_be_follow_up(search, name):
                 evidence += " If it is a duration, such as a time of follow-up, ignore this."
-            found.append(
+            ranked_signs.append(
                 (not clear, p_value, index, LeakSign("time_order", (name,), evidence, strength))
             )
-    return [min(found)[-1]] if found else []
+    return [min(ranked_signs)[-1]] if ranked_signs else []
 
 
 def _may_be_follow_up(search: Search, name: str) -> bool:
@@ -72,26 +80,27 @@ def is_time(sample: Sample, index: int) -> bool:
     return hint == "time" or (hint != "attribute" and is_date(search.table.frame[name]))
 
 
-def _candidates(sample: Sample) -> list[tuple[int, Vector, bool]]:
-    """Return each column that may date the rows, its times, and whether it surely does."""
-    roles, found = sample.search.data.roles, []
+def _candidates(sample: Sample) -> list[_Clock]:
+    """Return the columns that surely date the rows or else those that may, the finest first."""
+    roles, clocks = sample.search.data.roles, []
     # Dates count days since 1970, so only they and whole numbers need a closer look.
     possible = (sample.distinct >= 3) & (sample.whole | (np.abs(sample.values[:, 0]) > 1000))
     for index, name in enumerate(sample.names):
         if name == roles.time:
-            return [(index, sample.values[index], True)]
+            return [_Clock(index, sample.values[index], is_certain=True)]
         wanted = roles.time is None and (possible[index] or hint_of(name) == "time")
         if (
             wanted
             and name not in (roles.weight, roles.exposure)
             and (dated := _times(sample, index))
         ):
-            found.append((index, *dated))
-    sure = [candidate for candidate in found if candidate[2]]
-    return sorted(sure or found, key=lambda candidate: -sample.distinct[candidate[0]])
+            clocks.append(_Clock(index, *dated))
+    sure = [clock for clock in clocks if clock.is_certain]
+    return sorted(sure or clocks, key=lambda clock: -sample.distinct[clock.column])
 
 
 def _times(sample: Sample, index: int) -> tuple[Vector, bool] | None:
+    """Return a column as times, and whether it surely holds them; None if it cannot."""
     search, name, values = sample.search, sample.names[index], sample.values[index]
     hint, series = hint_of(name), search.table.frame.get_column(name)
     if hint == "attribute" or sample.distinct[index] < 3:
@@ -154,6 +163,7 @@ def _is_cycle(name: str, largest: float) -> bool:
 
 
 def _holds_out_the_latest(sample: Sample, times: Vector) -> bool:
+    """Return whether the folds already score only rows that come after the training rows."""
     folds = sample.search.folds
     if folds.design.rotates_rows:
         return False
@@ -168,31 +178,35 @@ def _drift(sample: Sample, times: Vector, without: Collection[str]) -> tuple[flo
     The level may move, a predictor's effect may, or rows close in time may be alike.
     """
     design = regressors(sample, without)
-    left = residuals(sample.targets, design)
-    if np.square(left).mean() < 1e-9:
+    unexplained = residuals(sample.targets, design)
+    if np.square(unexplained).mean() < 1e-9:
         return 1.0, 0.0
     first, second, equal = neighbours(times)
     order = np.append(first, second[-1])
     starts = np.append(0, np.flatnonzero(~equal) + 1)
     wanted = np.arange(_BLOCKS) * len(order) // _BLOCKS
     edges = np.unique(starts[np.searchsorted(starts, wanted, side="right") - 1])
-    lines = np.vstack([left, *(left * line for line in design[:_SLOPES])])[:, order]
+    lines = np.vstack([unexplained, *(unexplained * line for line in design[:_SLOPES])])[:, order]
     tests = _between_blocks(lines, edges) if len(edges) > 1 else []
     trend = rank_scores(times[None])
-    for line in left:  # A steady trend is the commonest drift, and needs the fewest rows.
+    for line in unexplained:  # A steady trend is the commonest drift, and needs the fewest rows.
         correlation, z = paired_correlation(line[None] / max(line.std(), 1e-12), trend)
         tests.append((float(chdtrc(1, z**2)), correlation**2))
     if (groups := sample.search.data.group) is not None:
         apart = groups[sample.rows[first]] != groups[sample.rows[second]]
         first, second = first[apart], second[apart]
     if len(first):
-        correlation, z = paired_correlation(left[:, first], left[:, second])
+        correlation, z = paired_correlation(unexplained[:, first], unexplained[:, second])
         tests.append((float(chdtrc(1, max(z, 0) ** 2)), correlation))
     p_value, share = min(tests, default=(1.0, 0.0))
     return p_value * len(tests), share
 
 
 def _between_blocks(lines: Matrix, edges: Integers) -> list[tuple[float, float]]:
+    """Return each line's chi-squared p-value for equal block means, and the share explained.
+
+    ``lines`` has shape (lines, rows in time order), and ``edges`` holds each block's first row.
+    """
     lines = lines - lines.mean(axis=1, keepdims=True)
     count, freedom = lines.shape[1], len(edges) - 1
     sums, squares = (np.add.reduceat(terms, edges, axis=1) for terms in (lines, np.square(lines)))
@@ -206,4 +220,5 @@ def dating_column(search: Search) -> str | None:
     """Return the column that surely dates the rows, if one does."""
     if not search.names:
         return None
-    return next((search.names[p] for p, _, certain in _candidates(search.sample) if certain), None)
+    clocks = _candidates(search.sample)
+    return next((search.names[clock.column] for clock in clocks if clock.is_certain), None)

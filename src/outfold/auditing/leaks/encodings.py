@@ -22,8 +22,11 @@ from outfold.auditing.leaks.sample import (
 )
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 
+# Levels with several rows, and those whose responses vary, that a test needs.
 _FEWEST_LEVELS, _FEWEST_VARYING = 4, 3
-_P_VALUE, _ALL_BUT_EXACT = 1e-6, 0.9999
+_P_VALUE = 1e-6  # Strict, since many columns, scales and curves are tried.
+_ALL_BUT_EXACT = 0.9999  # The correlation at which a column is taken to be the means themselves.
+_MOST_PAIRS, _MOST_SOURCES = 5_000, 100  # These bound the work for one column.
 # The most of the sampling error that may remain. Where all levels have the same size, as in an
 # experiment or a panel, the design itself cancels some of it.
 _REMAINING, _REMAINING_IF_EXACT = 0.4, 0.01
@@ -56,19 +59,19 @@ class Miss(NamedTuple):
 
 def response_encodings(search: Search, leaky: Collection[str]) -> list[LeakSign]:
     """Return a sign for each predictor that holds its own rows' mean response."""
-    sample, found = search.sample, []
+    sample, signs = search.sample, []
     for index in _candidates(sample, leaky)[: 2 * search.budget.candidates]:
         name, level_size = sample.names[index], sample.match_chance(index) * len(search.data)
         if sample.complete or 20 * level_size <= search.size:
-            whole, at = search.sample_by(name), index
+            whole_levels, column = search.sample_by(name), index
         else:  # Too few whole levels would fit, so trade columns for rows.
             sources = [sample.names[source] for source in _sources(sample, index)]
-            whole, at = search.sample_by(name, sources), 0
-        if whole and (sign := _level_means(whole, at)):
-            found.append(sign)
+            whole_levels, column = search.sample_by(name, sources), 0
+        if whole_levels and (sign := _level_means(whole_levels, column)):
+            signs.append(sign)
     if search.budget.thorough:
-        found += _left_out_means(sample, {*leaky, *(sign.columns[0] for sign in found)})
-    return found
+        signs += _left_out_means(sample, {*leaky, *(sign.columns[0] for sign in signs)})
+    return signs
 
 
 def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
@@ -77,16 +80,16 @@ def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
     tied = (sample.distinct >= _FEWEST_LEVELS) & (sample.distinct <= len(sample) - _FEWEST_LEVELS)
     tied &= ~sample.text if search.budget.thorough else ~sample.whole
     indices = [
-        p
-        for p in np.flatnonzero(tied[: len(search.predictors)]).tolist()
-        if sample.names[p] not in leaky
+        predictor
+        for predictor in np.flatnonzero(tied[: len(search.predictors)]).tolist()
+        if sample.names[predictor] not in leaky
     ]
     if indices and not search.budget.thorough:
         indices = [index for index in indices if _on_the_response_scale(sample, index)]
     if not indices:
         return []
     strength = np.abs(rank_scores(sample.values[indices]) @ sample.targets.T).max(axis=1)
-    return [indices[at] for at in np.argsort(-strength)]
+    return [indices[rank] for rank in np.argsort(-strength)]
 
 
 def _on_the_response_scale(sample: Sample, index: int) -> bool:
@@ -121,6 +124,7 @@ def _averaged(sample: Sample) -> Iterator[tuple[Vector, Vector]]:
 
 
 def _level_means(sample: Sample, index: int) -> LeakSign | None:
+    """Return a sign if a column is the mean response of its own levels, or of another's."""
     values = sample.values[index]
     if len(sample) < 4 * _FEWEST_LEVELS:
         return None
@@ -175,7 +179,7 @@ def _is_of_the_calendar(sample: Sample, values: Vector) -> bool:
         (totals_by(codes, weight * response) / totals_by(codes, weight))[codes]
         for response, weight in _averaged(sample)
     )
-    return not any(np.corrcoef(values, one)[0, 1] > _ALL_BUT_EXACT for one in means)
+    return not any(np.corrcoef(values, level_means)[0, 1] > _ALL_BUT_EXACT for level_means in means)
 
 
 def _sources(sample: Sample, index: int) -> list[int]:
@@ -195,7 +199,8 @@ def _sources(sample: Sample, index: int) -> list[int]:
 
 
 def _determines(sample: Sample, source: int, index: int) -> bool:
-    first, second, equal = neighbours(sample.values[source, :5000])
+    """Return whether rows that agree in the source column always agree in this one."""
+    first, second, equal = neighbours(sample.values[source, :_MOST_PAIRS])
     return bool(
         equal.any() and (sample.values[index, first] == sample.values[index, second])[equal].all()
     )
@@ -247,37 +252,45 @@ def _weighted_basis(terms: list[Vector], weights: Vector) -> Matrix:
 
 
 def _left_over(target: Vector, basis: Matrix) -> float:
+    """Return the residual sum of squares of a target on orthonormal columns."""
     return float(np.square(target - basis @ (basis.T @ target)).sum())
 
 
 def _left_out_means(sample: Sample, known: Collection[str]) -> list[LeakSign]:
     """Find columns that, within a level, fall exactly as the row's own response rises."""
-    count, found = len(sample.search.predictors), dict[int, LeakSign]()
+    count, signs = len(sample.search.predictors), dict[int, LeakSign]()
     labels = sample.whole & (sample.distinct > 1) & (sample.distinct < len(sample))
-    fractions = [p for p in range(count) if not sample.whole[p] and sample.names[p] not in known]
+    fractions = [
+        predictor
+        for predictor in range(count)
+        if not sample.whole[predictor] and sample.names[predictor] not in known
+    ]
     if not fractions:
         return []
     weight = sample.search.data.weight[sample.rows]
     surplus = weight * (sample.response - np.average(sample.response, weights=weight))
     events = (event.astype(np.float64) for event in sample.events)
     responses = (*events, sample.response, sample.totals, surplus)
-    for source in np.flatnonzero(labels)[:100].tolist():
+    for source in np.flatnonzero(labels)[:_MOST_SOURCES].tolist():
         first, second, equal = neighbours(sample.values[source])
-        a, b = first[equal][:5000], second[equal][:5000]
-        steps = np.sign(sample.values[:, a][fractions] - sample.values[:, b][fractions])
+        rows, mates = first[equal][:_MOST_PAIRS], second[equal][:_MOST_PAIRS]
+        steps = np.sign(sample.values[:, rows][fractions] - sample.values[:, mates][fractions])
         for response in responses:
-            moves = np.sign(response[a] - response[b])
+            moves = np.sign(response[rows] - response[mates])
             moved = np.count_nonzero(moves)
-            for at in np.flatnonzero((steps @ moves <= -0.9 * moved) & (moved >= 30)):
+            for fraction in np.flatnonzero((steps @ moves <= -0.9 * moved) & (moved >= 30)):
                 # A strong negative effect would hold between the levels too.
-                index, column = fractions[at], sample.values[fractions[at]]
+                index, column = fractions[fraction], sample.values[fractions[fraction]]
                 between = np.sign(column[1:] - column[:-1]) @ np.sign(response[1:] - response[:-1])
                 follows = _follows_others(sample.values[source], column, response)
                 if between > -0.3 * np.count_nonzero(np.diff(response)) and follows > _FOLLOWS:
-                    exact = bool(steps[at] @ moves <= -0.99 * moved) and follows > _FOLLOWS_IF_EXACT
+                    exact = (
+                        bool(steps[fraction] @ moves <= -0.99 * moved)
+                        and follows > _FOLLOWS_IF_EXACT
+                    )
                     sign = _sign(sample, index, source, "leave-one-out mean", exact=exact)
-                    found.setdefault(index, sign)
-    return list(found.values())
+                    signs.setdefault(index, sign)
+    return list(signs.values())
 
 
 def _follows_others(levels: Vector, column: Vector, response: Vector) -> float:

@@ -6,24 +6,20 @@ import numpy as np
 
 from outfold.auditing.leaks.column_names import names_an_outcome
 from outfold.auditing.leaks.proxies import proxy_sign
-from outfold.auditing.leaks.sample import (
-    MISSING,
-    LeakSign,
-    Sample,
-    Search,
-    codes_of,
+from outfold.auditing.leaks.regression import (
     left_out_fit,
     normal_scores,
     regressors,
     residuals,
     standardised,
 )
+from outfold.auditing.leaks.sample import MISSING, LeakSign, Sample, Search, codes_of
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import list_some
 
-_MOST_PARTS = 200
-_LEAST_CORRELATION = 0.85
-_BANDS = (0.1, 0.3, 0.5, 0.7, 0.9)
+_MOST_PARTS = 200  # Bounds the regression that looks for an exact sum or product.
+_LEAST_CORRELATION = 0.85  # With the response, for a column to be examined as a noisy copy.
+_BANDS = (0.1, 0.3, 0.5, 0.7, 0.9)  # The quantiles that cut values for a test of independence.
 
 
 def indirect_proxies(search: Search, leaky: Collection[str]) -> list[LeakSign]:
@@ -45,7 +41,7 @@ def indirect_proxies(search: Search, leaky: Collection[str]) -> list[LeakSign]:
 
 def _blurred_counts(sample: Sample, indices: list[int]) -> list[LeakSign]:
     """Find numbers that give each count back when rounded. Chance hides a count from its causes."""
-    counts, found = sample.totals, []
+    counts, signs = sample.totals, []
     unusual = counts != np.median(counts)
     if (counts != np.rint(counts)).any() or unusual.sum() < 20 or counts.std() == 0:
         return []
@@ -55,13 +51,13 @@ def _blurred_counts(sample: Sample, indices: list[int]) -> list[LeakSign]:
         right = np.rint((values - values.mean()) / slope + counts.mean()) == counts
         if min(right.mean(), right[unusual].mean()) >= 0.95:
             evidence = f"gives {sample.search.data.roles.response!r} back when scaled and rounded."
-            found.append(proxy_sign(sample, index, evidence, "clear"))
-    return found
+            signs.append(proxy_sign(sample, index, evidence, "clear"))
+    return signs
 
 
 def _separators(sample: Sample, indices: list[int]) -> list[LeakSign]:
     """Find numbers from which the classes were cut: they part them, with no gap at the cut."""
-    classes, found = len(np.unique(sample.response)), []
+    classes, signs = len(np.unique(sample.response)), []
     if classes < 2 or len(sample) - np.bincount(sample.response.astype(np.intp)).max() < 20:
         return []
     for index in indices:
@@ -71,8 +67,8 @@ def _separators(sample: Sample, indices: list[int]) -> list[LeakSign]:
                 f"separates the classes of {sample.search.data.roles.response!r} without one "
                 "exception, as if they had been cut from it."
             )
-            found.append(proxy_sign(sample, index, evidence, "clear"))
-    return found
+            signs.append(proxy_sign(sample, index, evidence, "clear"))
+    return signs
 
 
 def _identity(sample: Sample, indices: list[int]) -> list[LeakSign]:
@@ -85,7 +81,7 @@ def _identity(sample: Sample, indices: list[int]) -> list[LeakSign]:
         ("sum", indices, values, totals),
         (
             "product",
-            [indices[at] for at in positive],
+            [indices[part] for part in positive],
             np.log(values[positive][:, rows]),
             np.log(totals[rows]),
         ),
@@ -93,14 +89,14 @@ def _identity(sample: Sample, indices: list[int]) -> list[LeakSign]:
     for word, candidates, lines, target in forms:
         if len(np.unique(target)) < 20 or len(target) < 2 * len(candidates) + 20 or not candidates:
             continue
-        design, aim = standardised(lines), standardised(target[None])[0]
-        weights = np.linalg.lstsq(design.T, aim)[0]
+        design, scaled_target = standardised(lines), standardised(target[None])[0]
+        weights = np.linalg.lstsq(design.T, scaled_target)[0]
         parts = np.flatnonzero(np.abs(weights) > 1e-3)
         # One column alone may be a precise measurement's honest cause.
         tolerance = 1e-6 if len(parts) > 1 else 1e-14
-        if np.square(aim - weights @ design).mean() < tolerance and len(parts):
-            culprit = candidates[parts[np.abs(design[parts] @ aim).argmax()]]
-            names = list_some(sample.names[candidates[at]] for at in parts)
+        if np.square(scaled_target - weights @ design).mean() < tolerance and len(parts):
+            culprit = candidates[parts[np.abs(design[parts] @ scaled_target).argmax()]]
+            names = list_some(sample.names[candidates[part]] for part in parts)
             evidence = (
                 f"gives {sample.search.data.roles.response!r} away: the response is an exact "
                 f"{word} of terms in {names}."
@@ -111,7 +107,7 @@ def _identity(sample: Sample, indices: list[int]) -> list[LeakSign]:
 
 def _noisy_copies(sample: Sample, indices: list[int], leaky: Collection[str]) -> list[LeakSign]:
     """Find near copies of the response, where something shows that it is the copy's cause."""
-    found, name = [], sample.search.data.roles.response
+    signs, name = [], sample.search.data.roles.response
     response = _on_both_scales(sample.totals)
     for index in indices:
         if sample.values[index].min() == MISSING:
@@ -131,21 +127,25 @@ def _noisy_copies(sample: Sample, indices: list[int], leaky: Collection[str]) ->
         else:
             if correlations[scale] >= 0.95:
                 evidence = f"has a correlation of {correlations[scale]:.3f} with {name!r}."
-                found.append(proxy_sign(sample, index, evidence, "undecided"))
+                signs.append(proxy_sign(sample, index, evidence, "undecided"))
             continue
         evidence = f"behaves like {name!r} plus noise (correlation {correlations[scale]:.3f}):"
-        found.append(proxy_sign(sample, index, f"{evidence} {reason}.", "faint"))
-    return found
+        signs.append(proxy_sign(sample, index, f"{evidence} {reason}.", "faint"))
+    return signs
 
 
 def _on_both_scales(values: Vector) -> Matrix:
+    """Return a line of normal scores and a line of the values, each standardised."""
     return standardised(np.array([normal_scores(values), values]))
 
 
 def _is_screened(
     sample: Sample, column: Vector, response: Matrix, scale: int, without: Collection[str]
 ) -> bool:
-    """Given the response, a cause stays related to the other causes, and a copy does not."""
+    """Return whether the other predictors bear on a column only through the response.
+
+    Given the response, a cause stays related to the other causes, and a copy does not.
+    """
     others = standardised(left_out_fit(sample.targets[0], regressors(sample, without))[None])[0]
     y, noise = response[scale], 1 / np.sqrt(len(sample))
     explained, column_correlation = (others * y).mean(), (column * y).mean()
@@ -162,7 +162,10 @@ def _is_screened(
 
 
 def _noise_follows(column: Vector, response: Vector) -> bool:
-    """Noise is independent of what it was added to and, unless that is normal, of nothing else."""
+    """Return whether the column is the response plus noise, and not the other way round.
+
+    Noise is independent of what it was added to and, unless that is normal, of nothing else.
+    """
     slope = (column * response).mean()
     forwards = _dependence(column - slope * response, response)
     return forwards < 2 and _dependence(response - slope * column, column) > 4

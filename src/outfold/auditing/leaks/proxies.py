@@ -1,56 +1,44 @@
 """Predictors that are outcomes: transforms of the response, or what follows from it.
 
 Strength alone never counts. Each test looks for a pattern that a cause does not leave.
-
-A column that keeps the response's order may have been computed from it, or only drive it hard.
-A strong cause keeps the order too, if its values lie far apart beside the noise. A computed column
-has no noise beyond rounding, or keeps the order even where noise of its size would upset it.
 """
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import Literal, TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import ndtr
 
 from outfold.auditing.leaks.column_names import names_an_outcome
 from outfold.auditing.leaks.drift import is_time
+from outfold.auditing.leaks.exactness import Exactness, judge_bands, judge_curve
 from outfold.auditing.leaks.sample import MISSING, LeakSign, Sample, Search, Strength, codes_of
-from outfold.base.arrays import Integers, Mask, Vector, totals_by
+from outfold.base.arrays import Integers, Mask, Vector
 
-_FEW_LEVELS = 20
+_FEW_LEVELS = 20  # Up to so many values are judged as bands, and more as a curve.
 _SLIPS = 0.03
 """The share of chance's disorder that a transform may show, through rounding or stray cells."""
-_LEAST_EXPECTED, _MANY_EVENTS = 15, 50
+_LEAST_EXPECTED = 15
+"""Chance must be expected to change a column twice this often, for its order to count."""
+_MANY_EVENTS = 50  # Rows of the rarer class, before a mark on all of them is a definite leak.
 _LEAST_MISSED = 3
 """How many exceptions a cause must be expected to show, for their absence to count."""
-_LARGEST_COUNT, _NEAREST = 100, 12
-_OUT_OF_STEP, _ROUNDING = 0.1, 1e-8
+_LARGEST_COUNT = 100  # Whole numbers with a higher median are taken as amounts, not counts.
+_NEAREST = 12  # The values on each side of a cut that show how dense the responses are there.
+_OUT_OF_STEP = 0.1  # The share of steps against the time that a running total may have.
+_ROUNDING = 1e-8  # The share of variance that an exact line may leave.
 _VALLEY_STEPS = 20
 """Five steps across a cut are a valley if they span this many usual ones."""
-
-Exactness: TypeAlias = Literal["definite", "clear"] | None
-
-_MAD_TO_SD = 1.4826
-_ROUNDING_SD = 12**-0.5
-_FEWEST_POINTS, _MANY_POINTS = 12, 100
-_LEAST_CROSSINGS = 5
-# The robust spread of a band's responses, in band widths: the least, and that of an even one.
-_FULL_BAND, _EVEN_BAND = 0.3, 0.37
-_FINE_ROUNDING = 0.05
 
 
 def response_proxies(search: Search) -> list[LeakSign]:
     """Return a sign for each predictor that the response determines, or switches on."""
     sample = search.sample
-    found = _outcomes(sample) | _transforms(sample, sample.response)
+    signs = _outcomes(sample) | _transforms(sample, sample.response)
     if search.data.features.exposure is not None:
-        found |= _transforms(sample, sample.totals)
+        signs |= _transforms(sample, sample.totals)
     return [
         _weakened_if_coarse(sample, index, sign) if sample.distinct[index] <= 3 else sign
-        for index, sign in sorted(found.items())
+        for index, sign in sorted(signs.items())
     ]
 
 
@@ -112,7 +100,7 @@ def _transforms(sample: Sample, response: Vector) -> dict[int, LeakSign]:
     values = sample.values[:count, order]
     rises, falls = values[:, 1:] > values[:, :-1], values[:, 1:] < values[:, :-1]
     zigzags = ((rises[:, 1:] & falls[:, :-1]) | (falls[:, 1:] & rises[:, :-1])).sum(axis=1)
-    found, is_clock = {}, _only_grows(sample, order)
+    signs, is_clock = {}, _only_grows(sample, order)
     for index in np.flatnonzero(zigzags <= 2 + _SLIPS * len(sample)).tolist():
         if is_clock and not _is_in_proportion(values[index], response[order]):
             continue
@@ -127,8 +115,8 @@ def _transforms(sample: Sample, response: Vector) -> dict[int, LeakSign]:
             strength = _as_function(response[order], values[index], moves, sample.text[index])
             evidence = f"is a transform of {name!r}: the response fixes its value."
         if strength is not None and not is_time(sample, index):
-            found[index] = proxy_sign(sample, index, evidence, strength)
-    return found
+            signs[index] = proxy_sign(sample, index, evidence, strength)
+    return signs
 
 
 def _only_grows(sample: Sample, order: Integers) -> bool:
@@ -145,7 +133,7 @@ def _only_grows(sample: Sample, order: Integers) -> bool:
 def _is_in_proportion(column: Vector, response: Vector) -> bool:
     """Return whether a column is a line in the response, or in its log, but for rounding."""
     scales = (response, np.log(response), np.log1p(response))
-    return any(1 - np.corrcoef(column, one)[0, 1] ** 2 < _ROUNDING for one in scales)
+    return any(1 - np.corrcoef(column, scaled)[0, 1] ** 2 < _ROUNDING for scaled in scales)
 
 
 def _as_bands(response: Vector, column: Vector, moves: Integers, expected: float) -> Exactness:
@@ -179,14 +167,15 @@ def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
     """
     if np.count_nonzero(np.diff(ordered)) < 5:
         return False
-    if np.mean([_fades_between(ordered[: at + 1], ordered[at + 1 :]) for at in cuts]) >= 1 / 2:
+    if np.mean([_fades_between(ordered[: cut + 1], ordered[cut + 1 :]) for cut in cuts]) >= 1 / 2:
         return True
     bounds = np.concatenate(([0], cuts, [len(ordered) - 1]))
     spacing = np.array(
         [
-            (ordered[(a + 3 * b) // 4] - ordered[(3 * a + b) // 4 + 1]) / max((b - a) / 2, 1)
-            for a, b in pairwise(bounds)
-            if a < b
+            (ordered[(start + 3 * stop) // 4] - ordered[(3 * start + stop) // 4 + 1])
+            / max((stop - start) / 2, 1)
+            for start, stop in pairwise(bounds)
+            if start < stop
         ]
     )
     # Tied responses lie a whole step apart, however dense they are.
@@ -200,13 +189,13 @@ def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
 
 def _outcomes(sample: Sample) -> dict[int, LeakSign]:
     """Find the predictors that keep one value, such as 0 or missing, until an event happens."""
-    data, found = sample.search.data, {}
+    data, signs = sample.search.data, {}
     name, response = data.roles.response, sample.response
     if data.classes:
         labels = [int(response[event][0]) for event in sample.events if event.any()] or [0, 1]
-        quiet = [(response == k, f"is {data.classes[k]!r}") for k in labels]
+        quiet = [(response == label, f"is {data.classes[label]!r}") for label in labels]
         if sample.events:
-            quiet += [(response != k, f"is not {data.classes[k]!r}") for k in labels]
+            quiet += [(response != label, f"is not {data.classes[label]!r}") for label in labels]
     else:
         quiet = [(response == 0, "is 0")]
     for rows, words in quiet:
@@ -219,21 +208,22 @@ def _outcomes(sample: Sample) -> dict[int, LeakSign]:
                     f"{held} {nearly}whenever {name!r} {words}, and other values otherwise. "
                     "It looks like a result of the outcome."
                 )
-                found[index] = proxy_sign(sample, index, evidence, strength)
-    return found
+                signs[index] = proxy_sign(sample, index, evidence, strength)
+    return signs
 
 
 def _constant_until_event(sample: Sample, quiet: Mask) -> dict[int, tuple[float, Strength]]:
+    """Return, by predictor, the value that it keeps in the ``quiet`` rows, and the strength."""
     values = sample.values[: len(sample.search.predictors)]
     resting = np.sort(values[:, np.flatnonzero(quiet)[:15]], axis=1)
-    rest = resting[:, resting.shape[1] // 2]
-    moved = values != rest[:, None]
+    usual = resting[:, resting.shape[1] // 2]
+    moved = values != usual[:, None]
     total, slips = moved.sum(axis=1), (moved & quiet).sum(axis=1)
     # The log of the chance that so many rows would all be events if the column were unrelated.
     surprise = (total - slips) * -np.log(1 - quiet.mean())
     rate_quiet, rate_event = slips / quiet.sum(), (total - slips) / (~quiet).sum()
     suspects = (surprise >= 20) & (slips <= _SLIPS * total) & (rate_quiet <= _SLIPS * rate_event)
-    found: dict[int, tuple[float, Strength]] = {}
+    resting_values: dict[int, tuple[float, Strength]] = {}
     for index in np.flatnonzero(suspects).tolist():
         # A cause of large counts marks few of the smallest events. A result marks them too.
         sizes = sample.totals[~quiet]
@@ -245,8 +235,9 @@ def _constant_until_event(sample: Sample, quiet: Mask) -> dict[int, tuple[float,
             # An honest mark, such as a symptom, may well occur in some classes only.
             partial = sample.search.data.classes and rate_event[index] < 0.9
             if not (partial and sample.events and quiet.mean() < 0.5):
-                found[index] = rest[index], "faint" if partial else "definite" if exact else "clear"
-    return found
+                strength: Strength = "definite" if exact else "clear"
+                resting_values[index] = usual[index], "faint" if partial else strength
+    return resting_values
 
 
 def _can_only_follow(sample: Sample, index: int, share_marked: float) -> bool:
@@ -270,102 +261,3 @@ def _are_small_counts(values: Vector) -> bool:
     """Return whether the values are whole, and 1 is the commonest after 0."""
     distinct, sizes = np.unique(values[values > 0], return_counts=True)
     return bool(len(distinct) and distinct[sizes.argmax()] == 1 and (distinct % 1 == 0).all())
-
-
-def judge_bands(response: Vector, codes: Integers, slips: int) -> Exactness:
-    """Judge levels that split the responses into ranges, with ``slips`` changes too many."""
-    sizes = np.bincount(codes)
-    means = totals_by(codes, response) / sizes
-    order = np.argsort(means)
-    gaps, widths = np.diff(means[order]), np.empty(len(sizes))
-    widths[order] = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
-    deviations = np.abs(response - means[codes]) * np.sqrt(sizes / (sizes - 1))[codes]
-    shared = sizes[codes] > 1
-    if not shared.any():
-        return None
-    spread = _MAD_TO_SD * float(np.median((deviations / widths[codes])[shared]))
-    if spread < 1e-9:  # The levels are the response's own values.
-        return "definite"
-    if spread < _FULL_BAND:
-        return None
-    neighbouring_pairs = sizes[order][1:] @ sizes[order][:-1]
-    crossings = neighbouring_pairs * ndtr(-1 / (np.sqrt(2) * min(spread, _EVEN_BAND)))
-    return "definite" if crossings >= _LEAST_CROSSINGS * (1 + slips) else None
-
-
-def judge_curve(response: Vector, column: Vector, slips: int) -> Exactness:
-    """Judge numbers that turn back only ``slips`` times too often along the sorted response."""
-    runs = np.append(0, np.cumsum(np.diff(column) != 0))
-    sizes = np.bincount(runs)
-    if np.median(sizes) > 1 and (exactness := judge_bands(response, runs, slips)):
-        return exactness
-    y, first = np.unique(totals_by(runs, response) / sizes, return_index=True)
-    x = column[np.cumsum(sizes) - 1][first]
-    if len(x) < _FEWEST_POINTS:
-        return None
-    noise = _roughness(y, x, order=6)
-    if noise <= 1e-7 * min(np.median(np.abs(x)), 100 * x.std()):
-        return "definite"
-    # What is left of a smooth curve shrinks with the order of the differences. Noise does not.
-    if noise < _roughness(y, x, order=4) / 5 or _is_like_a_rank(y, x):
-        return "definite"
-    return _judge_rounding(response, column, noise, slips) if np.median(sizes) <= 2 else None
-
-
-def _roughness(y: Vector, x: Vector, order: int) -> float:
-    """Return the standard deviation of the noise in x, from its divided differences along y."""
-    nodes = sliding_window_view(y, order + 1)
-    nodes = (nodes - nodes[:, :1]) / (nodes[:, -1:] - nodes[:, :1])
-    weights = 1 / np.prod(nodes[:, :, None] - nodes[:, None, :] + np.eye(order + 1), axis=2)
-    values = sliding_window_view(x, order + 1)
-    differences = (weights * (values - values[:, :1])).sum(axis=1) / np.linalg.norm(weights, axis=1)
-    return _MAD_TO_SD * float(np.nanmedian(np.abs(differences)))
-
-
-def _is_like_a_rank(y: Vector, x: Vector) -> bool:
-    """Return whether steps in y often exceed twice their usual size, and yet hardly ever reverse.
-
-    Under noise, a step is as likely to fall below zero as to rise that far.
-    """
-    slopes = sliding_window_view(np.diff(y) / np.diff(x), 9)
-    relative = slopes[:, 4] / np.median(slopes, axis=1)
-    overshoots, reversals = np.count_nonzero(relative > 2), np.count_nonzero(relative < 0)
-    return bool(overshoots >= 10 * (1 + reversals) and overshoots >= len(relative) / 8)
-
-
-def _judge_rounding(response: Vector, column: Vector, noise: float, slips: int) -> Exactness:
-    """Judge a column whose ``noise`` might be only the rounding of it, or of the response."""
-    moves = np.flatnonzero(np.diff(column))
-    steps = np.abs(np.diff(column)[moves])
-    slope = np.median(steps) / np.median(np.diff(response)[moves])
-    finest, unit = np.quantile(_last_digits(column), [0.25, 0.75], method="nearest")
-    response_unit = slope * np.median(_last_digits(response))
-    if not 0.3 * finest <= noise / _ROUNDING_SD <= 1.7 * np.hypot(unit, response_unit):
-        return None
-    if max(unit, response_unit) <= _FINE_ROUNDING * np.median(steps):
-        return "definite"
-    if slips > 0:  # Rounding never reverses an order.
-        return None
-    centred = response - response.mean()
-    off_line = column - column.mean() - centred * (centred @ column) / (centred @ centred)
-    if off_line.std() < unit + response_unit:
-        # Rounding stops dead at half a unit, but it takes many points to see that noise does not.
-        width, widest = float(np.ptp(off_line)), 1.15 * (unit + response_unit)
-        stops_dead = 0.8 * finest <= width <= widest and width <= 4.2 * off_line.std()
-        return "definite" if stops_dead and len(moves) >= _MANY_POINTS else None
-    is_designed = np.mean(np.isclose(steps, np.median(steps))) > 0.8
-    return None if is_designed else "clear"
-
-
-def _last_digits(values: Vector) -> Vector:
-    """Return the unit of each distinct value's last digit, or 0 if it is not rounded.
-
-    >>> _last_digits(np.array([1.25, np.pi, 300])).tolist()
-    [0.01, 0.0, 100.0]
-    """
-    distinct = np.unique(values)
-    units = np.zeros(len(distinct))
-    for decimals in range(9, -10, -1):
-        is_rounded = np.isclose(distinct.round(decimals), distinct, rtol=1e-14, atol=0)
-        units[is_rounded] = 10.0**-decimals
-    return units

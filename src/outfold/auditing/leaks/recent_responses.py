@@ -24,14 +24,19 @@ from outfold.models.lags import Lag
 from outfold.study.horizons import periods_ahead
 from outfold.study.plan import Study
 
-_MOST_LAGS, _MIXED_LAGS = 400, (30, 20, 12, 8, 6, 4)
-_FEWEST_PAIRS, _FEWEST_MOVES = 15, 8
+_MOST_LAGS = 400  # Bounds the recent lags that are tried, above a year of days.
+_MIXED_LAGS = (30, 20, 12, 8, 6, 4)  # A mixture takes the most lags that the rows allow.
+_FEWEST_PAIRS = 15  # Rows that have both the column and a lag, for a match to count.
+_FEWEST_MOVES = 8  # Values that differ from the commonest, likewise.
 _CLOSER = 20
 """How many times more closely than any known response the column must follow a recent one."""
-_ROUNDING, _SPIKE = 1e-9, 10
+_ROUNDING = 1e-9  # A smaller share of a column's spread counts as none.
+_SPIKE = 10  # A value so many times the usual range from the rest is left out of mixtures.
 
 
 class _Budget(NamedTuple):
+    """The most rows of history, rows tested, ways to tell series apart, and known lags."""
+
     history: int
     rows: int
     series: int
@@ -53,7 +58,7 @@ def recent_responses(search: Search) -> list[LeakSign]:
 def _signs(search: Search) -> list[LeakSign]:
     study, folds = search.study, search.folds
     budget = _THOROUGH if search.budget.thorough else _QUICK
-    found: dict[str, LeakSign] = {}
+    signs: dict[str, LeakSign] = {}
     for periods, as_lags_count in _periods(study):
         if (ahead := periods_ahead(periods, folds)) is None or ahead < 2:
             continue
@@ -65,8 +70,8 @@ def _signs(search: Search) -> list[LeakSign]:
                     sign = _sign(study, name, Lag(outcome, ahead), back, within)
                     if not as_lags_count:
                         sign = replace(sign, strength="clear", known_lag=None, periods_back=None)
-                    found.setdefault(sign.columns[0], sign)
-    return list(found.values())
+                    signs.setdefault(sign.columns[0], sign)
+    return list(signs.values())
 
 
 def _periods(study: Study) -> Iterator[tuple[Integers, bool]]:
@@ -113,14 +118,14 @@ def _series(search: Search, periods: Integers, budget: _Budget) -> Iterator[tupl
 
 def _predictors(search: Search, rows: Integers) -> dict[str, Vector]:
     """Return the models' columns at some rows, with labels as numbers where they can be classes."""
-    study, found = search.study, {}
+    study, columns = search.study, {}
     checked = {study.data.roles.response, *study.extra_columns.outcomes}
     for name, column in list(study.data.features.columns.items())[: search.budget.columns]:
         if name in study.extra_columns.lags and study.extra_columns.lags[name].column in checked:
             continue
         if (values := _as_numbers(column[rows], study.data.classes)) is not None:
-            found[name] = values
-    return found
+            columns[name] = values
+    return columns
 
 
 def _as_numbers(column: Column, classes: tuple[str, ...]) -> Vector | None:
@@ -133,6 +138,7 @@ def _as_numbers(column: Column, classes: tuple[str, ...]) -> Vector | None:
 
 
 def _outcomes(study: Study) -> Iterator[tuple[str, Vector]]:
+    """Yield each outcome that a column could be a lag of, with its name."""
     data = study.data
     yield data.roles.response, data.totals
     if data.features.exposure is not None:
@@ -170,10 +176,10 @@ class _History:
         lags = np.union1d(np.arange(min(ahead, _MOST_LAGS)), ahead + np.arange(budget.known_lags))
         lags = lags[lags < span]
         wanted = keys[rows] - lags[:, None]
-        at = np.searchsorted(distinct, wanted)
-        is_there = (distinct[at] == wanted) & (periods[rows] >= lags[:, None])
+        nearest = np.searchsorted(distinct, wanted)
+        is_there = (distinct[nearest] == wanted) & (periods[rows] >= lags[:, None])
         enough = is_there.sum(axis=1) >= max(_FEWEST_PAIRS, len(rows) // 5)
-        return cls(ahead, lags[enough], rows, kept, cells, np.where(is_there, at, -1)[enough])
+        return cls(ahead, lags[enough], rows, kept, cells, np.where(is_there, nearest, -1)[enough])
 
     @cached_property
     def recent(self) -> Integers:
@@ -205,6 +211,7 @@ class _History:
                 yield name, back
 
     def _copied_lag(self, past: Matrix, column: Vector) -> int | None:
+        """Return the recent lag of which the column is all but a copy, if there is one."""
         misfits = _misfits(past, column)
         closest = self.recent[misfits[self.recent].argmin()]
         known = np.delete(misfits, self.recent).min(initial=1.0)
@@ -266,17 +273,17 @@ def _misfits(past: Matrix, column: Vector) -> Vector:
     Sizes are summed, not squares, so that one spike in both series proves nothing.
     """
     unknown = np.isnan(past + column)
-    x, y = (_centred(np.where(unknown, np.nan, one)) for one in (past, column))
+    x, y = (_centred(np.where(unknown, np.nan, series)) for series in (past, column))
     slopes = np.nan_to_num((x * y).sum(axis=1) / (x * x).sum(axis=1))
-    left = np.abs(y - slopes[:, None] * x).sum(axis=1) / np.abs(y).sum(axis=1)
-    return np.where(np.isnan(left) | ((~unknown).sum(axis=1) < _FEWEST_PAIRS), 1.0, left)
+    shares = np.abs(y - slopes[:, None] * x).sum(axis=1) / np.abs(y).sum(axis=1)
+    return np.where(np.isnan(shares) | ((~unknown).sum(axis=1) < _FEWEST_PAIRS), 1.0, shares)
 
 
 def _unexplained(columns: Matrix, lags: Matrix) -> Vector:
     """Return the share of each column's spread that least squares on some lags leaves."""
     x, y = _centred(lags).T, _centred(columns).T
-    left = y - x @ np.linalg.lstsq(x, y)[0]
-    return np.asarray(np.abs(left).sum(axis=0) / np.abs(y).sum(axis=0))
+    residuals = y - x @ np.linalg.lstsq(x, y)[0]
+    return np.asarray(np.abs(residuals).sum(axis=0) / np.abs(y).sum(axis=0))
 
 
 def _sign(study: Study, name: str, known: Lag, back: int | None, within: str) -> LeakSign:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from outfold.auditing.leaks.column_names import hint_of
+from outfold.auditing.leaks.regression import paired_correlation, regressors, residuals
 from outfold.auditing.leaks.sample import (
     MISSING,
     SCRAMBLE,
@@ -14,27 +15,26 @@ from outfold.auditing.leaks.sample import (
     Strength,
     codes_of,
     neighbours,
-    paired_correlation,
-    regressors,
-    residuals,
 )
 from outfold.base.arrays import Integers, Mask, Vector
 
-_FEWEST_COPIES = 5
-_MOST_TESTED = 12
+_FEWEST_COPIES = 5  # Pairs across the folds. Fewer cannot be told from chance.
+_MOST_TESTED = 12  # Bounds the columns whose odds are worked out.
 # How many times likelier than by chance two rows must be to agree in any one column.
 _FAINT_ODDS, _CLEAR_ODDS, _DEFINITE_ODDS = 4, 8, 30
-_LEAST_SHARE = 0.01
+_LEAST_SHARE = 0.01  # Of the rows and of the response's variation, for copies to matter.
 # Twins, replicates and holidays repeat a few honest records. A definite leak has more than this.
 _DEFINITE_COPIES, _DEFINITE_SHARE = 20, 0.05
 # Rows that agree in this many of the finest columns are near enough to show chance's work.
 _FINEST = 3
 
-_FEWEST_NAMED, _FEWEST_LEVELS, _FEWEST_PAIRS = 8, 20, 10
-_ENOUGH_PAIRS = 500
+# The fewest values of an id: if its name is an entity's, and otherwise.
+_FEWEST_NAMED, _FEWEST_LEVELS = 8, 20
+# Pairs of rows with one id: the fewest to test, and enough that no more are sought.
+_FEWEST_PAIRS, _ENOUGH_PAIRS = 10, 500
 _PARTNERS = 4
 """How many later rows of its group each row is compared with."""
-_CLEAR_Z, _FAINT_Z = 3.5, 2.5
+_CLEAR_Z, _FAINT_Z = 3.5, 2.5  # Standard errors by which one id's residuals are correlated.
 
 
 def duplicate_rows(search: Search) -> list[LeakSign]:
@@ -56,10 +56,7 @@ def duplicate_rows(search: Search) -> list[LeakSign]:
     ]
     seen = [index for index in record if sample.names[index] in used]
     for indices in (record, seen) if search.budget.thorough and seen != record else (record,):
-        if (
-            indices
-            and (sign := _examine_duplicates(search, indices, whole=indices is record)) is not None
-        ):
+        if indices and (sign := _examine_duplicates(search, indices, whole=indices is record)):
             return [sign]
     return []
 
@@ -79,6 +76,7 @@ def _sample_with_copies(search: Search, indices: list[int]) -> Sample | None:
 
 
 def _examine_duplicates(search: Search, indices: list[int], *, whole: bool) -> LeakSign | None:
+    """Return a sign if more rows agree in these columns and the response than chance allows."""
     indices = sorted(indices, key=lambda index: -search.sample.distinct[index])
     # A cost has many values, but most rows share one of them.
     indices[:_MOST_TESTED] = sorted(indices[:_MOST_TESTED], key=search.sample.match_chance)
@@ -127,6 +125,7 @@ def _hashes(sample: Sample, indices: list[int]) -> Integers:
 
 
 def _share_of_variation(sample: Sample, rows: Mask) -> float:
+    """Return the share of the response's variation, in ranks, that lies in some rows."""
     squares = np.square(sample.targets).sum(axis=0)
     return float(squares[rows].sum() / max(squares.sum(), 1e-12))
 
@@ -163,19 +162,20 @@ def _odds(records: Integers, part: Integers) -> float:
 
 
 def _others_equal(values: Integers) -> Vector:
+    """Return, for each value, how many others equal it."""
     codes = codes_of(values)
     return np.asarray(np.bincount(codes)[codes] - 1.0)
 
 
 def repeated_groups(search: Search, leaky: Collection[str]) -> list[LeakSign]:
     """Return the sign of the likeliest id. ``leaky`` columns explain nothing."""
-    found = []
+    signs = []
     for index in _candidates(search.sample, leaky)[: search.budget.candidates]:
         enough = len(search.sample) - search.sample.distinct[index] >= _ENOUGH_PAIRS
         sample = search.sample if enough else search.sample_by(search.names[index])
         if sample and (sign := _examine_group(sample, index, leaky)):
-            found.append(sign)
-    return sorted(found, key=lambda sign: sign.strength == "faint")[:1]
+            signs.append(sign)
+    return sorted(signs, key=lambda sign: sign.strength == "faint")[:1]
 
 
 def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
@@ -202,34 +202,35 @@ def _candidates(sample: Sample, leaky: Collection[str]) -> list[int]:
 
 
 def _examine_group(sample: Sample, index: int, leaky: Collection[str]) -> LeakSign | None:
+    """Return a sign if rows that share a column's value are alike, and split by the folds."""
     if len(sample) < 2 * _FEWEST_PAIRS:
         return None
     name, values = sample.names[index], sample.values[index]
     first, second, equal = neighbours(values)
-    a = np.concatenate([first[: len(first) - lag] for lag in range(_PARTNERS)])
-    b = np.concatenate([second[lag:] for lag in range(_PARTNERS)])
-    linked = (values[a] == values[b]) & (values[a] != MISSING)
-    a, b = a[linked], b[linked]
-    apart = sample.search.across_folds(sample.rows[a], sample.rows[b])
-    a, b = a[apart], b[apart]
+    rows = np.concatenate([first[: len(first) - lag] for lag in range(_PARTNERS)])
+    mates = np.concatenate([second[lag:] for lag in range(_PARTNERS)])
+    linked = (values[rows] == values[mates]) & (values[rows] != MISSING)
+    rows, mates = rows[linked], mates[linked]
+    apart = sample.search.across_folds(sample.rows[rows], sample.rows[mates])
+    rows, mates = rows[apart], mates[apart]
     # Outright copies are another finding.
     recorded = sample.values[~sample.whole | (sample.distinct < len(sample))]
-    differ = (recorded.take(a, axis=1) != recorded.take(b, axis=1)).any(axis=0)
-    differ |= sample.response[a] != sample.response[b]
-    a, b = a[differ], b[differ]
-    if len(a) < _FEWEST_PAIRS:
+    differ = (recorded.take(rows, axis=1) != recorded.take(mates, axis=1)).any(axis=0)
+    differ |= sample.response[rows] != sample.response[mates]
+    rows, mates = rows[differ], mates[differ]
+    if len(rows) < _FEWEST_PAIRS:
         return None
     hint = hint_of(name)
     # Rows with equal values of a quantity are alike, but so are rows with nearly equal values.
     is_quantity = hint == "none" and not sample.text[index]
-    unrelated = (first[~equal], second[~equal]) if is_quantity else (a, _shuffled(b))
+    unrelated = (first[~equal], second[~equal]) if is_quantity else (rows, _shuffled(mates))
     if is_quantity and np.abs(sample.targets @ sample.scores[index]).max() > len(sample) / 2:
         return None
-    shared = _shared_columns(sample, index, (a, b), unrelated, leaky)
+    shared = _shared_columns(sample, index, (rows, mates), unrelated, leaky)
     if hint == "none" and not shared:
         return None
-    left = residuals(sample.targets, regressors(sample, {name, *leaky}))
-    correlation, z = paired_correlation(left[:, a], left[:, b])
+    unexplained = residuals(sample.targets, regressors(sample, {name, *leaky}))
+    correlation, z = paired_correlation(unexplained[:, rows], unexplained[:, mates])
     sizes = sample.level_sizes(index)
     strength = _strength(hint, shared, z, sizes, len(sample.search.data))
     if strength is None:
@@ -281,7 +282,9 @@ def _strength(hint: str, shared: float, z: float, sizes: Integers, rows: int) ->
     if hint == "entity" and shared >= 1 / 2:
         return "clear"  # Rare claims can hide a resemblance that the other columns make plain.
     if hint == "entity" or (hint == "id" and (small or shared >= 1 / 3)):
-        return "clear" if z >= _CLEAR_Z else "faint" if z >= _FAINT_Z or shared >= 1 / 3 else None
+        if z >= _CLEAR_Z:
+            return "clear"
+        return "faint" if z >= _FAINT_Z or shared >= 1 / 3 else None
     if small and usual and shared >= 1 / 2:
         return "clear" if z >= _CLEAR_Z else "faint"
     return "faint" if z >= _FAINT_Z and shared >= (1 / 4 if small else 1 / 2) else None

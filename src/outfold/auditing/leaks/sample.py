@@ -1,16 +1,15 @@
-"""The rows that the detectors look at, a rough regression on them, and what each reports."""
+"""The rows that the detectors look at, and the sign that each reports."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtri
 
 from outfold.auditing.leaks.column_names import hint_of
-from outfold.base.arrays import Integers, Mask, Matrix, Vector, totals_by
+from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.data.columns import Factor, to_column
 from outfold.data.dataset import Dataset
 from outfold.data.table import Table
@@ -35,25 +34,27 @@ MISSING = -1e300
 SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 """A multiplier that spreads any run of numbers evenly."""
 
-_AS_LEVELS = ("factor", "C", "credibility")
-_MOST_CLASSES = 6
-_SHARE, _FEWEST_SAMPLED = 20, 600
-_SMALL_TABLE = 20_000
+_AS_LEVELS = ("factor", "C", "credibility")  # The functions that read a number as a label.
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Time)
 
-_MOST_REGRESSORS = 30
-_ROWS_PER_REGRESSOR = 10
+# These bound the work of a search.
+_MOST_CLASSES = 6
+_ROWS_PER_SAMPLED, _FEWEST_SAMPLED = 20, 600  # A quick search reads 1 row in 20, or 600.
+_SMALL_TABLE = 20_000  # Rows, up to which whole columns are converted and not just the sample.
 
 
 @dataclass(frozen=True)
 class LeakSign:
     """Evidence of a leak, seen without fitting a model.
 
-    An ``undecided`` sign is only a question for the user.
-    A ``faint`` sign counts only if it turns out to cost something. A ``definite`` one is a leak
-    whatever the model is for. ``key`` is the column whose levels were encoded, or the one that
-    best tells repeated records apart. For a response of too few ``periods_back``, ``known_lag`` is
-    the shortest that would be known in time.
+    Attributes:
+        evidence: What was seen, in sentences for the user.
+        strength: An ``undecided`` sign is only a question for the user. A ``faint`` one counts only
+            if it turns out to cost something, and a ``clear`` one counts anyway. A ``definite`` one
+            is a leak whatever the model is for.
+        key: The column whose levels were encoded, or that best tells repeated records apart.
+        known_lag: For a response that is too recent, the shortest lag that is known in time.
+        periods_back: How many periods old that response is.
     """
 
     code: Code
@@ -118,7 +119,9 @@ class Search:
     def predictors(self) -> list[str]:
         """The columns that models read, as many as the budget allows."""
         present = set(self.table.frame.columns)
-        return [n for n in self.data.features.columns if n in present][: self.budget.columns]
+        return [name for name in self.data.features.columns if name in present][
+            : self.budget.columns
+        ]
 
     @cached_property
     def names(self) -> list[str]:
@@ -127,7 +130,9 @@ class Search:
         known = {*data.features.columns, *self.table.faults, data.roles.response}
         others = [name for name in frame.columns if name not in known]
         if len(others) > (room := self.budget.columns // 8):
-            others = sorted(others, key=lambda n: hint_of(n) not in ("entity", "id", "time"))[:room]
+            others = sorted(
+                others, key=lambda column: hint_of(column) not in ("entity", "id", "time")
+            )[:room]
         return self.predictors + [
             name for name in others if _is_usable(frame.get_column(name).dtype)
         ]
@@ -143,7 +148,7 @@ class Search:
         count = len(self.data)
         if count <= self.size or self.budget.thorough:
             return min(count, self.size)
-        return min(self.size, max(count // _SHARE, _FEWEST_SAMPLED))
+        return min(self.size, max(count // _ROWS_PER_SAMPLED, _FEWEST_SAMPLED))
 
     @cached_property
     def sample(self) -> "Sample":
@@ -174,19 +179,21 @@ class Search:
 
     def read(self, names: Sequence[str], rows: Integers) -> list[tuple[Vector | Integers, bool]]:
         """Return columns' values at some of the data's rows, and whether they stand for text."""
-        at = self.data.features.rows[rows]
-        return [self._read(name, rows, at) for name in names]
+        table_rows = self.data.features.rows[rows]
+        return [self._read(name, rows, table_rows) for name in names]
 
-    def _read(self, name: str, rows: Integers, at: Integers) -> tuple[Vector | Integers, bool]:
-        """``at`` holds the rows' positions in the table."""
+    def _read(
+        self, name: str, rows: Integers, table_rows: Integers
+    ) -> tuple[Vector | Integers, bool]:
+        """Return one column's values, at rows whose positions in the table are also given."""
         if (column := self.data.features.columns.get(name)) is not None:
             return (
                 (column.codes[rows], True) if isinstance(column, Factor) else (column[rows], False)
             )
         if (numbers := self._converted.get(name)) is not None:
-            return numbers[0][at], numbers[1]
+            return numbers[0][table_rows], numbers[1]
         # Column by column, since a frame's gather waits on polars' thread pool.
-        return _numbers(self.table.frame.get_column(name)[at])
+        return _numbers(self.table.frame.get_column(name)[table_rows])
 
     @cached_property
     def _converted(self) -> dict[str, tuple[Vector, bool]]:
@@ -219,6 +226,7 @@ def _numbers(series: pl.Series) -> tuple[Vector, bool]:
 
 
 def _hashes(series: pl.Series) -> Integers:
+    """Return a 64-bit hash of each value."""
     if series.dtype not in (pl.Int64, pl.Float64) or series.has_nulls():
         return series.hash().to_numpy()
     return series.to_numpy().view(np.uint64) * SCRAMBLE
@@ -229,7 +237,7 @@ def _is_usable(kind: pl.DataType) -> bool:
 
 
 class Sample:
-    """Some rows of a study. ``values`` has a line for each of its names."""
+    """Some rows of a study. ``values`` has shape (columns, rows), with text as codes."""
 
     def __init__(self, search: Search, rows: Integers, names: list[str] | None = None) -> None:
         self.search, self.rows, self.names = search, rows, names or search.names
@@ -335,60 +343,3 @@ def neighbours(values: Vector | Integers) -> tuple[Integers, Integers, Mask]:
     """Return the pairs of rows that sorting puts side by side, and whether each pair is equal."""
     order = np.argsort(values, kind="stable")
     return order[:-1], order[1:], values[order[:-1]] == values[order[1:]]
-
-
-def normal_scores(values: Vector) -> Vector:
-    """Return the normal quantile of each value's rank, with ties averaged."""
-    codes = codes_of(values)
-    sizes = np.bincount(codes)
-    return np.asarray(ndtri((np.cumsum(sizes) - sizes / 2) / len(values))[codes])
-
-
-def standardised(lines: Matrix) -> Matrix:
-    """Return each line scaled to mean 0 and variance 1."""
-    lines = lines - lines.mean(axis=1, keepdims=True)
-    return np.asarray(lines / np.maximum(lines.std(axis=1, keepdims=True), 1e-300))
-
-
-def regressors(sample: Sample, without: Collection[str]) -> Matrix:
-    """Return the predictors most related to the response, as centred lines, strongest first."""
-    lines = []
-    for index, name in enumerate(sample.search.predictors):
-        if name in without:
-            continue
-        if not sample.text[index]:
-            lines.append(sample.predictor_scores[index])
-        elif sample.distinct[index] * _ROWS_PER_REGRESSOR <= len(sample):
-            codes = codes_of(sample.values[index])
-            sizes = np.bincount(codes)
-            lines += [(totals_by(codes, target) / sizes)[codes] for target in sample.targets]
-    design = np.array(lines).reshape(len(lines), len(sample))
-    strength = np.square(design @ sample.targets.T).sum(axis=1)
-    strength /= np.maximum(np.einsum("ij,ij->i", design, design), 1e-12)
-    room = min(_MOST_REGRESSORS, len(sample) // _ROWS_PER_REGRESSOR)
-    return design[np.argsort(-strength)[:room]]
-
-
-def residuals(targets: Matrix, design: Matrix) -> Matrix:
-    """Return centred lines less their least-squares fit on the centred lines of ``design``."""
-    return np.asarray(targets - np.linalg.solve(_gram(design), design @ targets.T).T @ design)
-
-
-def left_out_fit(target: Vector, design: Matrix) -> Vector:
-    """Return each row's least-squares prediction from the other rows."""
-    leverage = np.einsum("ij,ij->j", design, np.linalg.solve(_gram(design), design))
-    return np.asarray(target - residuals(target[None], design)[0] / np.maximum(1 - leverage, 0.05))
-
-
-def _gram(design: Matrix) -> Matrix:
-    return np.asarray(design @ design.T + 1e-8 * design.shape[1] * np.eye(len(design)))
-
-
-def paired_correlation(first: Matrix, second: Matrix) -> tuple[float, float]:
-    """Return the correlation between paired residuals, and its standard errors from zero."""
-    products = (first * second).sum(axis=0)
-    size = (np.square(first).sum() + np.square(second).sum()) / 2
-    if size < 1e-9 * first.size:
-        return 0.0, 0.0
-    total = products.sum()
-    return float(total / size), float(total / np.sqrt(products @ products + 1e-12))
