@@ -37,9 +37,8 @@ def run_audit(study: Study, engine: Engine) -> tuple[AuditSummary, dict[str, Stu
     optimism, failures = measure_optimism(runner, study)
     runner.require_a_fit()
     checks = check_estimators(study)
-    findings = builder.findings + [
-        _failed_check(check) for check in checks if check["passed"] is False
-    ]
+    failed = [check for check in checks if check["passed"] is False]
+    findings = [*builder.findings, *map(_as_finding, failed)]
     summary: AuditSummary = {
         "rows": len(study.data),
         "loss": str(study.setting.loss),
@@ -57,7 +56,7 @@ def run_audit(study: Study, engine: Engine) -> tuple[AuditSummary, dict[str, Stu
     return summary, {CORRECTED: study.spec} | builder.offered
 
 
-def _failed_check(check: Check) -> Finding:
+def _as_finding(check: Check) -> Finding:
     return {
         "code": "estimator_leak",
         "columns": [],

@@ -199,6 +199,7 @@ def _aliased_columns(coefficients: Coefficients) -> list[int]:
             aliased += pinned
         elif term.part is None and not term.is_interaction:
             # A factor loses a level to the intercept, and an interaction several to its margins.
+            # The levels of a product's parts are not reported.
             aliased += pinned[:-1]
     return aliased
 

@@ -45,6 +45,15 @@ def _split(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name[:200])]
 
 
+def mentions(name: str, *words: str) -> bool:
+    """Return whether any of the words occurs in a column's name, even inside a longer one.
+
+    >>> mentions("futime", "time", "day")
+    True
+    """
+    return any(word in name.lower() for word in words)
+
+
 def names_an_outcome(name: str, response: str) -> bool:
     """Return whether a column is named after an outcome or the response, and not an earlier one.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from outfold.auditing.leaks.column_names import hint_of
+from outfold.auditing.leaks.column_names import hint_of, mentions
 from outfold.auditing.leaks.regression import paired_correlation, regressors, residuals
 from outfold.auditing.leaks.sample import (
     MISSING,
@@ -68,7 +68,7 @@ def time_order(search: Search, leaky: Collection[str]) -> list[LeakSign]:
 def _may_be_follow_up(search: Search, name: str) -> bool:
     """Return whether a column of plain numbers is named as a time until an event might be."""
     is_number = search.table.frame.schema[name].is_numeric() and name != search.data.roles.time
-    return is_number and search.data.kind.event is not None and "time" in name.lower()
+    return is_number and search.data.kind.event is not None and mentions(name, "time")
 
 
 def is_time(sample: Sample, index: int) -> bool:
@@ -121,7 +121,7 @@ def _times(sample: Sample, index: int) -> tuple[Vector, bool] | None:
     if not years and _is_follow_up(sample, values):
         return None
     # A time or a day that a formula names, or a number with fractions, may be a duration.
-    duration = ("time" in name.lower() or "day" in name.lower()) and search.is_used_as_number(name)
+    duration = mentions(name, "time", "day") and search.is_used_as_number(name)
     return values, years or bool(sample.whole[index] and not duration)
 
 
@@ -159,7 +159,7 @@ def _are_calendar_numbers(values: Vector) -> bool:
 def _is_cycle(name: str, largest: float) -> bool:
     """Return whether the numbers look like a place in the year or month, which comes round."""
     lengths = {"quarter": (4,), "month": (12,), "week": (52, 53), "day": (6, 7, 31, 365, 366)}
-    return any(word in name.lower() and largest in last for word, last in lengths.items())
+    return any(mentions(name, word) and largest in last for word, last in lengths.items())
 
 
 def _holds_out_the_latest(sample: Sample, times: Vector) -> bool:
