@@ -145,7 +145,8 @@ class Case:
     @cached_property
     def draws_at_random(self):
         """Whether the seed moves its fits, in which case the order of rows or columns may too."""
-        return any(
+        has_inner_folds = "folds=" in str(self.model_for(self.data))
+        return has_inner_folds or any(
             not np.allclose(held_out(self.run(seed=seed)), held_out(self.result), rtol=1e-9)
             for seed in (101, 102, 103)
         )

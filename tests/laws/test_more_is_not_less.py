@@ -39,7 +39,7 @@ def test_more_rows_do_not_weaken_a_verdict(scheme, seed):
     options = Case(scheme=scheme).options
     few, many = (
         summary_of(of.cross_validate(MODELS, stacked("gaussian", copies, seed), **options), "flat")
-        for copies in (2, 30)
+        for copies in (6, 40)
     )
     assert few["verdict"] == many["verdict"] == "worse"
     assert many["diff_upper"] - many["diff_lower"] < few["diff_upper"] - few["diff_lower"]

@@ -58,9 +58,8 @@ def test_a_rating_table_prices_new_risks_as_predict_does(case):
     risks = case.data.with_columns(shuffled).drop("y", "w").head(60)
     rates = model.predict(risks, **({"exposure": 1} if case.has_exposure else {}))
     priced = INVERSE_LINKS[rating.link](by_hand(rating, risks))
-    scale = np.abs(rates).max() if rating.link == "identity" else 0
-    room = rating.largest_error * 1.05 + 1e-9
-    assert np.allclose(priced, rates, rtol=room, atol=room * scale)
+    errors = priced - rates if rating.link == "identity" else priced / rates - 1
+    assert np.abs(errors).max() <= rating.largest_error * 1.05 + 1e-9
 
 
 PRICES = {"response": ["poisson", "tweedie", "negative_binomial"]}

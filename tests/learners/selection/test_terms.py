@@ -134,3 +134,11 @@ def test_each_folds_terms_are_counted_beside_the_choice_on_all_rows():
 def test_backward_selection_says_when_it_cannot_start():
     result = run(["y ~ 1", "stepwise(y ~ ., direction=backward)"], noise(12, 20))
     assert "direction=forward" in note(result, "fit_failed")
+
+
+@pytest.mark.parametrize("term", ["credibility(f)", "random(f)"])
+def test_a_screen_refuses_a_term_that_its_model_does_wherever_it_stands(term):
+    rng = np.random.default_rng(0)
+    data = {name: rng.choice(list("abc"), 90) for name in "yf"} | {"x": rng.normal(size=90)}
+    with pytest.raises(of.OutfoldError, match="two classes"):
+        of.cross_validate(f"screen(y ~ x + {term}, keep=1)", data, folds=3)

@@ -56,6 +56,15 @@ class Screened(WrappingLearner):
             call: _stand_in(call, data.features)
             for call in (*formula.from_response, *formula.penalised)
         }
+        # Any term may be kept, so the model must also take one of each special kind.
+        special = {
+            call.function: term
+            for term in formula.terms
+            for call in term
+            if isinstance(call, Call) and call in stand_ins
+        }
+        for term in special.values():
+            self.model.with_formula(formula.with_terms([term])).check(data, setting)
         terms = formula.substitute(stand_ins).terms
         rest = [term for term in terms if _numeric_column(term, data.features) is None]
         check_width(formula.with_terms(rest), data.features)
