@@ -23,7 +23,7 @@ from outfold.cli import main
 from outfold.data.simulated import motor_portfolio
 
 ROOT = Path(__file__).parent.parent
-README, DOCS = ROOT / "README.md", ROOT / "docs"
+README, CONTRIBUTING, DOCS = ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "docs"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
 WALK_THROUGHS = [README, DOCS / "complexity.md", DOCS / "tutorial.md", DOCS / "clinical.md"]
 LOOK_UP_PAGES = [page for page in PAGES if page not in WALK_THROUGHS]
@@ -172,7 +172,7 @@ def test_shown_output_may_differ_only_in_spacing_and_rounding(shown, is_true):
     assert is_shown_truly(shown, "tree[4]  4,027  +0.0044  worse\n\nUse it.\n") is is_true
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, CONTRIBUTING], ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     for target, anchor in links(page):
         linked = page.parent / target if target else page
