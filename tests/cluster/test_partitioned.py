@@ -121,6 +121,13 @@ CASES = {
         ["lasso(spend ~ power + area, folds=column(inner), rule=one_se)"],
         {"folds": "holdout(column=test)"},
     ),
+    "nets beside other terms": (
+        [
+            "lasso(spend ~ s(age) + random(area) + power + fuel, folds=column(inner))",
+            "ridge(spend ~ age + power + area, free=[area], folds=column(inner))",
+        ],
+        {"folds": "holdout(column=test)"},
+    ),
     "classes": (["claimed ~ age + area", "claimed ~ bonus"], {"folds": "holdout(column=test)"}),
     "rolling": (
         [f"{BASE} + offset(log(power))", "claims ~ age"],

@@ -3,7 +3,7 @@
 Each function says what happens if a release takes its name away, and each has a test that fails
 when one does. No library is imported until it is needed. Subclasses that override private
 methods must import their library, so they stand apart: ``learners/trees/hist_estimators.py`` for
-scikit-learn's boosters, and ``solvers/kernels/compiling.py`` for Numba's cache.
+scikit-learn's boosters, and ``solvers/kernels/disk_cache.py`` for Numba's cache.
 """
 
 from collections.abc import Callable, Mapping

@@ -36,6 +36,22 @@ class Quadratic(Penalty):
 
     weights: Vector
 
+    def balancing_strength(self, curvatures: Vector) -> float:
+        """Return the strength at which it weighs about as much as its columns' ``curvatures``.
+
+        Levels without rows play no part, since only a fit that shares its columns has them.
+        """
+        typical = curvatures.sum() / max(np.count_nonzero(curvatures), 1)
+        return float(typical / np.exp(np.log(self.weights).mean()))
+
+
+@dataclass(frozen=True, eq=False)
+class MixedUnitsRidge(Quadratic):
+    """A ridge on columns that may each have their own unit, so that none may dominate a mean."""
+
+    def balancing_strength(self, curvatures: Vector) -> float:
+        return float(np.exp(np.log(curvatures / self.weights).mean()))
+
 
 @dataclass(frozen=True, eq=False)
 class SignConstraint(Penalty):
@@ -94,7 +110,7 @@ class Net(Penalty):
         for pair in _pairs_of_levels(design, variances):
             weights[pair] *= 2  # Each takes half of their difference, which then costs as a flag.
         columns = np.flatnonzero(weights)
-        return [Quadratic(columns, weights[columns])] if len(columns) else []
+        return [MixedUnitsRidge(columns, weights[columns])] if len(columns) else []
 
     def _variances(self, sums: Vector, squares: Vector) -> Vector:
         """Return the variance of each of the net's columns, and 0 for the others."""

@@ -76,13 +76,8 @@ class Reml:
         for row, quadratic in zip(self._weights, quadratics, strict=True):
             row[quadratic.columns] = quadratic.weights
         self._is_penalised: Mask = self._weights.sum(axis=0) > 0
-        # At the start, penalty and data weigh about the same. Levels without rows play no part,
-        # since only a fit that shares its columns with other folds has them.
-        sizes = []
-        for quadratic in quadratics:
-            curvatures = hessian.diagonal()[quadratic.columns]
-            typical = curvatures.sum() / max(np.count_nonzero(curvatures), 1)
-            sizes.append(typical / np.exp(np.log(quadratic.weights).mean()))
+        diagonal = hessian.diagonal()
+        sizes = [penalty.balancing_strength(diagonal[penalty.columns]) for penalty in quadratics]
         self._start = np.log([size or 1.0 for size in sizes])
         self.dispersion, self._freedom = np.nan, np.nan
         self.restart()

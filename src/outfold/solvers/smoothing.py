@@ -35,7 +35,7 @@ NOT_SETTLED = Failed(
 _PATIENCE = 25  # Rounds under an observed Hessian that may be indefinite, before the expected one.
 _MOST_ROUNDS = 150  # After which a fit fails as not settled.
 _FURTHEST = 15.0  # On the link scale. Beyond it, a quadratic model of the deviance means little.
-_SETTLED = 1e-6  # On the largest move that the next round would give any row.
+SETTLED = 1e-6  # On the largest move that the next round would give any row.
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +131,9 @@ class _SmoothingProgress:
         penalties: Sequence[Penalty],
         prior: Prior | None,
         dispersion: Dispersion,
+        tolerance: float,
     ) -> None:
-        self.lane, self.penalties = lane, penalties
+        self.lane, self.penalties, self.tolerance = lane, penalties, tolerance
         quadratics = [penalty for penalty in penalties if isinstance(penalty, Quadratic)]
         rows = dispersion.rows if isinstance(dispersion, Profiled) else None
         self.reml = Reml(quadratics, hessian, rows)
@@ -181,7 +182,7 @@ class _SmoothingProgress:
         before, self.move = self.move, self.lane.largest_move(coefficients - self.lane.coefficients)
         # The moves shrink geometrically.
         shrinking = min(max(self.move / (before or 1.0), 0.01), 1) if before < np.inf else 1
-        self.is_settled = self.move * shrinking <= max(_SETTLED, self.lane.resolution)
+        self.is_settled = self.move * shrinking <= max(self.tolerance, self.lane.resolution)
         if self.search is not None and not self.search.has_ceiling:
             self.is_settled = False
         if is_definite and self._is_near(coefficients):
@@ -229,15 +230,19 @@ def fit_smooths(
     priors: Sequence[Prior | None],
     dispersions: Sequence[Dispersion],
     settle_objectives: Callable[[Sequence[Lane]], Sequence[tuple[Lane, bool]]],
+    tolerance: float,
 ) -> list[SmoothFit | Failed]:
     """Return each fit, or why it has none. ``hessians`` are the expected ones at the lanes' start.
 
     ``settle_objectives`` improves any theta, and says whether it has settled. Sign constraints
-    are imposed last, at the strengths that the free curves chose.
+    are imposed last, at the strengths that the free curves chose. A fit has settled when the next
+    round would move no row's predictor by more than ``tolerance``.
     """
     fits = [
-        _SmoothingProgress(*parts)
-        for parts in zip(lanes, hessians, penalties, priors, dispersions, strict=True)
+        _SmoothingProgress(lane, hessian, of_fit, prior, dispersion, tolerance)
+        for lane, hessian, of_fit, prior, dispersion in zip(
+            lanes, hessians, penalties, priors, dispersions, strict=True
+        )
     ]
     moving = _descend(sums, fits, near=0.02)
     for _ in range(_MOST_ROUNDS):

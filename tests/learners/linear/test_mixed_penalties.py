@@ -148,6 +148,13 @@ def test_two_levels_count_as_a_flag_beside_a_curve():
     assert_allclose(as_levels, as_flag, atol=1e-5)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_unit_of_a_penalised_number_does_not_move_a_curve(unit):
+    model = "lasso(y ~ s(x) + z + e + f, penalty=0.05)"
+    rescaled = BENT.with_columns(pl.col("z") * unit)
+    assert_allclose(predicted(model, rescaled), predicted(model, BENT), atol=1e-5)
+
+
 def test_a_curve_is_fitted_beside_more_columns_than_rows():
     rows = BENT.head(60)
     noise = pl.DataFrame(np.random.default_rng(0).normal(size=(60, 90)))

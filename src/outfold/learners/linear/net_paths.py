@@ -22,9 +22,13 @@ from outfold.solvers.elastic_net import OVERWHELMING, glm_paths, grid_from, leas
 from outfold.solvers.newton import Descent, Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Net, NetPrior
+from outfold.solvers.smoothing import SETTLED
 from outfold.terms.encoder import Encoder
 
 _NEAR_FOR_SCORES = 1e-5  # Held-out losses are then right to about eight digits.
+# REML stops when its predictions do, but the first fit is wanted for its strengths, which can move
+# a fit under the net further. So it goes on for longer than a smooth fit.
+_FIRST_FIT_SETTLED = SETTLED / 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +99,8 @@ class NetPaths:
             design, gram = self.batch.designs[start.position], start.gram
             ridge = start.net.as_ridge(design.few.design, gram[0], gram.diagonal())
             penalties.append([*design.encoder.penalties(), *ridge])
-        first_fits = fit_by_reml(self.batch, [start.position for start in starts], penalties)
+        positions = [start.position for start in starts]
+        first_fits = fit_by_reml(self.batch, positions, penalties, _FIRST_FIT_SETTLED)
         settled = []
         for start, first_fit in zip(starts, first_fits, strict=True):
             if isinstance(first_fit, Failed):

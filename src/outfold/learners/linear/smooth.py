@@ -25,7 +25,7 @@ from outfold.solvers.glm import find_limits
 from outfold.solvers.newton import Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Penalty, on_link_scale
-from outfold.solvers.smoothing import SmoothFit, fit_smooths
+from outfold.solvers.smoothing import SETTLED, SmoothFit, fit_smooths
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Call, Name, Node
 
@@ -74,7 +74,10 @@ def fit_smooth(batch: LinearBatch) -> list[SplitResult]:
 
 
 def fit_by_reml(
-    batch: LinearBatch, positions: Sequence[int], penalties: Sequence[Sequence[Penalty]]
+    batch: LinearBatch,
+    positions: Sequence[int],
+    penalties: Sequence[Sequence[Penalty]],
+    tolerance: float = SETTLED,
 ) -> list[SmoothFit | Failed]:
     """Return each fit under its own ``penalties``, at the strengths that REML chooses."""
     sums, objective, lanes = batch.sums, batch.objective, batch.lanes(positions)
@@ -89,7 +92,9 @@ def fit_by_reml(
         return improve_thetas(sums, lanes)
 
     priors, dispersions = batch.priors(positions), starting_dispersions(batch, positions, lanes)
-    return fit_smooths(sums, lanes, hessians, penalties, priors, dispersions, settle_objectives)
+    return fit_smooths(
+        sums, lanes, hessians, penalties, priors, dispersions, settle_objectives, tolerance
+    )
 
 
 def _flags_inside_bases(formula: Formula, train: Dataset) -> dict[Node, Node]:
