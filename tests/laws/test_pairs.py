@@ -14,6 +14,7 @@ from laws.studies import (
     ALL_FEATURES,
     IS_LONG_RUN,
     SEEDS,
+    Case,
     assert_same,
     covering,
     held_out,
@@ -52,3 +53,15 @@ def test_features_work_together(case, tmp_path):
         assert_same(loaded.refit("m", data=case.data).predict(case.new_rows), predicted, 1e-10)
     if CASES.index(case) % 10 == 0:  # A report takes longer than all the rest.
         loaded.report(tmp_path / "report.xlsx")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("glm", "surface", "gamma", "kfold", weights="weighted", gaps="fill", seed=2),
+        Case("tune", "monotone", "binomial", "repeats", gaps="drop", seed=2),
+    ],
+    ids=str,
+)
+def test_where_reml_has_two_optima_the_fast_route_finds_the_one_that_refitting_does(case):
+    assert_same(held_out(case.result), held_out(case.run(method="refit")), 1e-5)

@@ -70,14 +70,16 @@ class Reml:
     Given the number of ``rows``, it estimates the ``dispersion`` too. Otherwise that must be set.
     """
 
-    def __init__(self, quadratics: Sequence[Quadratic], hessian: Gram, rows: float | None) -> None:
+    def __init__(
+        self, quadratics: Sequence[Quadratic], curvatures: Vector, rows: float | None
+    ) -> None:
+        """Start each strength where it balances the ``curvatures`` that rows give its columns."""
         self._quadratics, self._rows = quadratics, rows
-        self._weights = np.zeros((len(quadratics), len(hessian)))
+        self._weights = np.zeros((len(quadratics), len(curvatures)))
         for row, quadratic in zip(self._weights, quadratics, strict=True):
             row[quadratic.columns] = quadratic.weights
         self._is_penalised: Mask = self._weights.sum(axis=0) > 0
-        diagonal = hessian.diagonal()
-        sizes = [penalty.balancing_strength(diagonal[penalty.columns]) for penalty in quadratics]
+        sizes = [penalty.balancing_strength(curvatures[penalty.columns]) for penalty in quadratics]
         self._start = np.log([size or 1.0 for size in sizes])
         self.dispersion, self._freedom = np.nan, np.nan
         self.restart()

@@ -123,6 +123,19 @@ def _multipliers(dual: Matrix, slack: Vector) -> Vector:
     return np.asarray(nnls(lower.T, target, maxiter=50 * len(slack))[0] * scale)
 
 
+def _centred_curvatures(hessian: Gram, lane: Lane) -> Vector:
+    """Return the Hessian's diagonal as it would be with each numeric column centred on its mean.
+
+    Shared columns are shifted otherwise than a fold's own, and both must give REML the same start.
+    """
+    design, curvatures = lane.columns.design, np.array(hessian.diagonal())
+    if design.intercept:
+        with_intercept = np.asarray(hessian @ np.eye(len(hessian), 1))[:, 0]
+        numeric = design.dense_at
+        curvatures[numeric] -= np.square(with_intercept[numeric]) / with_intercept[0]
+    return np.maximum(curvatures, 0)
+
+
 class _SmoothingProgress:
     def __init__(
         self,
@@ -136,7 +149,7 @@ class _SmoothingProgress:
         self.lane, self.penalties, self.tolerance = lane, penalties, tolerance
         quadratics = [penalty for penalty in penalties if isinstance(penalty, Quadratic)]
         rows = dispersion.rows if isinstance(dispersion, Profiled) else None
-        self.reml = Reml(quadratics, hessian, rows)
+        self.reml = Reml(quadratics, _centred_curvatures(hessian, lane), rows)
         self.search = (
             DispersionSearch(dispersion, hessian)
             if isinstance(dispersion, MeasuredDispersion)
