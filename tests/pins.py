@@ -13,6 +13,7 @@ import re
 import sys
 import tempfile
 import warnings
+from dataclasses import asdict
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -71,9 +72,9 @@ def pin_of_audit(case, data):
     return {"json": audit.to_dict(), "printed": str(audit)}
 
 
-def studies():
+def studies(cases):
     """Yield each pin's name, and the function that makes it."""
-    for case in islice(covering(ALL_FEATURES, 2, seed=1), PAIRED_CASES):
+    for case in cases:
         yield f"pair {case}", partial(pin_of_study, case)
     counts, classes = Case(response="poisson", term="s"), Case(response="two_classes")
     sweep = {"degree": "y ~ poly(x, {1..4})", "lasso": "lasso(y ~ x + site, penalty={0.01, 0.1})"}
@@ -95,11 +96,11 @@ def studies():
     yield "jackknife", lambda: str(of.jackknife(lambda rows: rows["x"].mean(), data))
 
 
-def make_pins(words):
+def make_pins(cases, words):
     warnings.simplefilter("ignore")
     pins = {
         name: or_refusal(make)
-        for name, make in studies()
+        for name, make in studies(cases)
         if not words or any(word in name for word in words)
     }
     return json.loads(json.dumps(pins, default=str))
@@ -121,12 +122,15 @@ def differences(old, new, path=""):
 
 
 def main(action, file, *words):
-    pins = make_pins(words)
     if action == "record":
-        Path(file).write_text(json.dumps(pins))
+        cases = list(islice(covering(ALL_FEATURES, 2, seed=1), PAIRED_CASES))
+        pins = make_pins(cases, words)
+        Path(file).write_text(json.dumps([[*map(asdict, cases)], pins]))
         print(f"{len(pins)} pins recorded.")
         return 0
-    recorded, changed = json.loads(Path(file).read_text()), 0
+    # The cases are kept, since another version may accept, and so draw, others.
+    cases, recorded = json.loads(Path(file).read_text())
+    pins, changed = make_pins([Case(**case) for case in cases], words), 0
     for name, pin in pins.items():
         if lines := list(islice(differences(recorded.get(name), pin, name), 3)):
             changed += 1

@@ -265,6 +265,9 @@ class WrappingLearner(Learner):
     def with_formula(self, formula: Formula) -> Self:
         return replace(self, model=self.model.with_formula(formula))
 
+    def check(self, data: Dataset, setting: Setting) -> None:
+        self.model.check(data, setting)
+
 
 def by_batch_key(learners: Sequence[Learner]) -> list[list[int]]:
     """Return the positions of the candidates that can be fitted together."""
