@@ -19,7 +19,13 @@ from outfold.engine.learner import columns_of
 from outfold.engine.predicting import Predictions
 from outfold.folds.folds import Folds
 from outfold.report.checksums import is_unedited
-from outfold.report.exhibits.catalogue import Plan, Sums, outline_of, piece_of, plan_exhibits
+from outfold.report.exhibits.catalogue import (
+    ExhibitPlan,
+    ExhibitSums,
+    outline_of,
+    piece_of,
+    plan_exhibits,
+)
 from outfold.report.exhibits.tabulating import HeldOutRows
 from outfold.report.exhibits.worst_rows import add_groups
 from outfold.report.wording import featured_models
@@ -71,8 +77,8 @@ def _piece(data: Dataset, folds: Folds, models: Mapping[str, Predictions]) -> He
 
 
 def _sum_exhibits(
-    data: Dataset, plan: Plan, folds: Folds, models: Mapping[str, Predictions]
-) -> Sums | None:
+    data: Dataset, plan: ExhibitPlan, folds: Folds, models: Mapping[str, Predictions]
+) -> ExhibitSums | None:
     piece = _piece(data, folds, models)
     return plan.sum(piece) if len(piece.rows) else None
 

@@ -98,7 +98,7 @@ class PartitionSource:
 
 
 @dataclass(frozen=True, eq=False)
-class Description:
+class PartitionDescription:
     """What is known of a file or of a pandas frame before any pass over its rows."""
 
     rows: int
@@ -107,7 +107,7 @@ class Description:
     index_columns: frozenset[str] = frozenset()
 
 
-def describe(holder: Any) -> Description:
+def describe(holder: Any) -> PartitionDescription:
     """Return the description of a file or of a pandas frame."""
     if isinstance(holder, ParquetFile):
         with _reading(holder):
@@ -115,10 +115,10 @@ def describe(holder: Any) -> Description:
     table = view_table(holder)
     schema = plain_types(table.frame.schema)
     samples = sample_doubtful(table.frame.lazy(), _whole_numbers(schema))
-    return Description(table.frame.height, StoredTypes(schema, samples, table.unordered))
+    return PartitionDescription(table.frame.height, StoredTypes(schema, samples, table.unordered))
 
 
-def _describe_file(file: ParquetFile) -> Description:
+def _describe_file(file: ParquetFile) -> PartitionDescription:
     stamp = file.stamp()
     with file.scanning() as (rows, marks):
         size, empty = rows.select(pl.len()).collect().item(), rows.clear().collect()
@@ -129,7 +129,9 @@ def _describe_file(file: ParquetFile) -> Description:
     declared, unordered = parquet.declared_types(file.path, categorical, marks)
     schema = {**plain_types(table.frame.schema, categorical), **declared}
     samples = {name: sample for name, sample in samples.items() if name not in categorical}
-    return Description(size, StoredTypes(schema, samples, unordered), stamp, table.index_columns)
+    return PartitionDescription(
+        size, StoredTypes(schema, samples, unordered), stamp, table.index_columns
+    )
 
 
 def _whole_numbers(schema: Schema) -> list[str]:
@@ -153,7 +155,9 @@ def _reading(file: ParquetFile) -> Iterator[None]:
         ) from None
 
 
-def agree(holders: Mapping[str, Any], descriptions: Sequence[Description]) -> PartitionSource:
+def agree(
+    holders: Mapping[str, Any], descriptions: Sequence[PartitionDescription]
+) -> PartitionSource:
     """Return the source, given each named holder's description. Their schemas must match."""
     wholes, first_row, types = [], 0, {}
     for (name, holder), description in zip(holders.items(), descriptions, strict=True):

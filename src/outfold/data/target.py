@@ -65,7 +65,7 @@ class TargetKind:
         return {name: predicted}
 
 
-class Number(TargetKind):
+class Quantity(TargetKind):
     """An amount, a count, a rate or a share of events."""
 
 
@@ -121,7 +121,7 @@ def target_kind(classes: Iterable[Any]) -> TargetKind:
     """
     labels = tuple(classes)
     if not labels:
-        return Number()
+        return Quantity()
     return SeveralClasses(labels) if len(labels) > 2 else TwoClasses(labels)
 
 
@@ -135,7 +135,7 @@ class Target:
     values: Vector
     weight: Vector
     exposure: Vector | None = None
-    kind: TargetKind = field(default_factory=Number)
+    kind: TargetKind = field(default_factory=Quantity)
 
     @classmethod
     def of_totals(cls, totals: Vector, prior_weight: Vector, exposure: Vector | None) -> "Target":

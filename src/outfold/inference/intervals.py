@@ -38,7 +38,7 @@ _MOST_NESTED_REPEATS = 1_000
 
 
 @dataclass(frozen=True)
-class Method:
+class IntervalMethod:
     """A way to make the interval for one model's error. Only nested ones have ``repeats``."""
 
     name: str
@@ -50,7 +50,7 @@ class Method:
         return _TITLES[self.name]
 
 
-def choose_method(text: str | None, design: FoldDesign) -> Method | None:
+def choose_method(text: str | None, design: FoldDesign) -> IntervalMethod | None:
     """Return the named method, or the design's default; None if inference is switched off.
 
     >>> from outfold.folds.design import IN_TIME_ORDER, K_FOLDS
@@ -59,7 +59,7 @@ def choose_method(text: str | None, design: FoldDesign) -> Method | None:
     """
     suited = design.intervals
     if text is None:
-        return Method(suited[0])
+        return IntervalMethod(suited[0])
     typed = str(text).strip().lower().replace("-", "_")
     nested = re.fullmatch(r"(nested\w*)\(\s*(?:repeats\s*=\s*)?(\d{1,9})\s*\)", typed)
     name = nested[1] if nested else typed
@@ -79,7 +79,7 @@ def choose_method(text: str | None, design: FoldDesign) -> Method | None:
         raise OutfoldError(
             f"--interval {name} takes from 1 to {_MOST_NESTED_REPEATS:,} repeats, not {repeats:,}."
         )
-    return Method(name, repeats)
+    return IntervalMethod(name, repeats)
 
 
 class StandardError(NamedTuple):

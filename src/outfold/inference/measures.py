@@ -17,10 +17,10 @@ from outfold.engine.rows import Rows
 from outfold.folds.folds import Folds
 from outfold.inference.sums import (
     Entries,
+    EntrySums,
     ForecastSource,
     Influences,
     LossUnits,
-    Reader,
     SplitSums,
     UnitValues,
     time_of,
@@ -220,7 +220,7 @@ def fold_sizes(folds: Folds, rows: Rows) -> Matrix:
             [np.bincount(repeat.labels, minlength=repeat.count) for repeat in folds.partitions],
             dtype=np.float64,
         )
-    (sizes,) = Reader(rows, folds).over_units(
+    (sizes,) = EntrySums(rows, folds).over_units(
         (), FoldSizes(folds.partitions[0].count), on_threads=False
     )
     return np.asarray(sizes)

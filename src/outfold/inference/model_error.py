@@ -10,8 +10,8 @@ from outfold.base.reasons import Unavailable
 from outfold.folds.design import FoldDesign
 from outfold.inference.intervals import (
     Instability,
+    IntervalMethod,
     MeanSpread,
-    Method,
     StandardError,
     allowing_for,
     by_table,
@@ -48,7 +48,7 @@ class Sampling:
     """
 
     design: FoldDesign
-    method: Method
+    method: IntervalMethod
     loss: Metric
     level: float = 0.95
     repeats: int = 1

@@ -334,7 +334,7 @@ class UnitMeasure(Protocol):
         """Return sums that add, given whole units' totals of the values."""
 
 
-class Reader:
+class EntrySums:
     """Sums over a study's entries, in memory or on partitions."""
 
     def __init__(self, rows: Rows, folds: Folds) -> None:

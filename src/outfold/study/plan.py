@@ -24,7 +24,7 @@ from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import SamplingUnits, Scheme, with_time_zone
 from outfold.folds.shuffled import FoldColumn, KFold
 from outfold.folds.splitter import Splitter
-from outfold.inference.sums import Reader
+from outfold.inference.sums import EntrySums
 from outfold.learners.external.input_forms import StoredInputs, needs_storing
 from outfold.metrics.metric import Metric
 from outfold.models.context import Context
@@ -141,7 +141,7 @@ class Study:
     @cached_property
     def segmentations(self) -> tuple[Segmentation, ...]:
         """The segments of each ``--by``, and of a horizon over 1."""
-        return find_segments(self.by, Reader(self.segment_rows, self.folds))
+        return find_segments(self.by, EntrySums(self.segment_rows, self.folds))
 
     def revised(self, spec: StudySpec) -> "Study":
         """Return the plan of another spec of the same data, without reading the data again."""

@@ -18,7 +18,7 @@ from outfold.engine.predicting import Predictions, forecasts_of
 from outfold.engine.scoring import Judge, is_tabled
 from outfold.folds.scheme import SamplingUnits
 from outfold.inference.differences import Paired
-from outfold.inference.intervals import Method, choose_method
+from outfold.inference.intervals import IntervalMethod, choose_method
 from outfold.inference.measures import (
     InfluenceMeasure,
     RefitMeasure,
@@ -28,7 +28,7 @@ from outfold.inference.measures import (
 )
 from outfold.inference.model_error import LossSums, Sampling
 from outfold.inference.nested_cv import NestedSums
-from outfold.inference.sums import Entries, ForecastSource, Reader, SplitSums, design_of, unit_of
+from outfold.inference.sums import Entries, EntrySums, ForecastSource, SplitSums, design_of, unit_of
 from outfold.inference.time_order import ScoredTimes
 from outfold.metrics.loss import Loss, Score
 from outfold.metrics.metric import Metric
@@ -57,9 +57,9 @@ class ScoredStudy:
     _measured: dict[str, "MetricSums"] = field(default_factory=dict, init=False)
 
     @cached_property
-    def reader(self) -> Reader:
+    def reader(self) -> EntrySums:
         """The way to sums over the entries."""
-        return Reader(self.study.rows, self.study.folds)
+        return EntrySums(self.study.rows, self.study.folds)
 
     @cached_property
     def outcomes(self) -> Sequence[OutOfFold]:
@@ -134,7 +134,7 @@ def sampling_of(study: Study, metric: Metric) -> Sampling | None:
     if (method := choose_method(options.interval, design)) is None:
         return None
     if method.repeats and metric is not study.setting.loss:
-        method = Method("hall")
+        method = IntervalMethod("hall")
     if design.overlaps_freely:
         trained = sum(len(folds.train(split)) for split in range(folds.count))
         overlap = len(folds.entry_rows) / trained

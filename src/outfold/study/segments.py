@@ -27,7 +27,7 @@ from outfold.data.names import Names, quote_name
 from outfold.data.prepare import read_column
 from outfold.data.table import Convention, Table
 from outfold.folds.folds import HORIZON, Folds
-from outfold.inference.sums import Entries, Reader
+from outfold.inference.sums import Entries, EntrySums
 from outfold.study.horizons import longest_horizon
 from outfold.terms.conditions import COMPARISONS, require_known_levels
 from outfold.terms.evaluate import Evaluator
@@ -245,7 +245,7 @@ class Segmentation:
         return np.array([self._positions.get(label, -1) for _, label in levels])[codes]
 
 
-def find_segments(asked: Sequence[By], reader: Reader) -> tuple[Segmentation, ...]:
+def find_segments(asked: Sequence[By], reader: EntrySums) -> tuple[Segmentation, ...]:
     """Return the segments that hold a scored row. A horizon over 1 gets its own unasked."""
     by, longest = list(asked), longest_horizon(reader.folds)
     for division in by:

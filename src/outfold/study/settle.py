@@ -30,7 +30,7 @@ from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import SamplingUnits, Scheme
 from outfold.folds.shuffled import KFold
-from outfold.inference.sums import Entries, Reader
+from outfold.inference.sums import Entries, EntrySums
 from outfold.metrics.checks import require_in_range
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Metric
@@ -286,7 +286,7 @@ def settle_metrics(
     """Return the setting with its loss and metrics fitted to the study, or refuse one."""
 
     def mean_response() -> float:
-        total, weight = Reader(rows, folds()).reduce((), _response_and_weight)
+        total, weight = EntrySums(rows, folds()).reduce((), _response_and_weight)
         return float(total / weight)
 
     asked = [

@@ -8,7 +8,7 @@ import numpy as np
 from outfold.base.errors import Note, counted, list_some
 from outfold.data.columns import value_name
 from outfold.folds.design import K_FOLDS
-from outfold.inference.intervals import Method, quantile
+from outfold.inference.intervals import IntervalMethod, quantile
 from outfold.inference.model_error import LossSums, Sampling
 from outfold.inference.sums import Entries, SplitSums, design_of, time_of
 from outfold.inference.time_order import MOSTLY_BLOCKS, block_statistics
@@ -55,7 +55,7 @@ def describe_intervals(evidence: LossSums, sampling: Sampling, models: int) -> I
     elif sampling.design.follows_time:
         method = "hall"
         paired = title if published and _block_count(evidence) > 1 else "paired t"
-        title = _OF_RANKING if sampling.loss.within_folds else Method("hall").title
+        title = _OF_RANKING if sampling.loss.within_folds else IntervalMethod("hall").title
     elif sampling.design.is_single_split and published:
         paired = "paired t"
     if models > 2:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
-from outfold.inference.sums import Entries, ForecastSource, Reader
+from outfold.inference.sums import Entries, EntrySums, ForecastSource
 from outfold.metrics.metric import Forecast, Metric, Observed
 from outfold.metrics.ratios import Explained
 from outfold.study.scored import ScoredStudy
@@ -33,7 +33,7 @@ def segment_lines(scored: ScoredStudy, summary: Summary) -> list[SegmentSummary]
     study = scored.study
     names = [model["name"] for model in leading_models(summary) if model["status"] != "failed"]
     indices = [study.place_of(name) for name in names]
-    reader, segmentations = Reader(study.segment_rows, study.folds), study.segmentations
+    reader, segmentations = EntrySums(study.segment_rows, study.folds), study.segmentations
     metrics = (study.setting.loss, *study.setting.metrics)
     sizes = [
         _Sizes(rows, weight, entry_weight, totals / entry_weight[:, None])

@@ -90,7 +90,7 @@ def cross_fits(part: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingSet:
+class FitArguments:
     """The training rows that ``positions`` count in, and the setting of their fit."""
 
     rows: Dataset
@@ -110,7 +110,7 @@ class Adapter(Proxy):
     """
 
     def __init__(
-        self, wrapped: Any, training_set: TrainingSet, *, keeps_splits: bool = False
+        self, wrapped: Any, training_set: FitArguments, *, keeps_splits: bool = False
     ) -> None:
         self.wrapped, self.training_set = wrapped, training_set
         self.keeps_splits = keeps_splits
@@ -333,7 +333,7 @@ def _for_leaf(part: Any, weight: Any, rows: Dataset | None) -> dict[str, Any]:
 
 
 def fit_adapted(
-    estimator: Any, X: Any, y: Any, weight: Any, training_set: TrainingSet
+    estimator: Any, X: Any, y: Any, weight: Any, training_set: FitArguments
 ) -> tuple[Any, int | None]:
     """Fit an estimator in place. Return it, with its booster's rounds if that stopped early."""
     has_metadata = weight is not None or training_set.has_roles
@@ -346,7 +346,7 @@ def fit_adapted(
 
 
 def _adapt_children(
-    part: Any, training_set: TrainingSet, has_metadata: bool, *, weighted: bool
+    part: Any, training_set: FitArguments, has_metadata: bool, *, weighted: bool
 ) -> bool:
     """Wrap the children that metadata reaches, and all boosters. Return whether any were."""
     # The user's own wrapper may do anything with its children, so it keeps them as they are.

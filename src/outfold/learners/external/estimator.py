@@ -12,7 +12,7 @@ from outfold.base.errors import FitError, ModelError
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.learners.external import refusals
-from outfold.learners.external.adapter import TrainingSet, fit_adapted
+from outfold.learners.external.adapter import FitArguments, fit_adapted
 from outfold.learners.external.boosters import guard_users_code
 from outfold.learners.external.column_settings import (
     ColumnPlacer,
@@ -163,7 +163,7 @@ class EstimatorLearner(ExternalLearner):
 
 
 def _fit(estimator: Any, training: FitInputs, y: Any) -> tuple[Any, int | None]:
-    training_set = TrainingSet(training.rows, training.setting)
+    training_set = FitArguments(training.rows, training.setting)
     return fit_adapted(estimator, training.X, y, training.weight, training_set)
 
 

@@ -64,26 +64,28 @@ Tables = Mapping[str, pl.DataFrame]
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
+class ExhibitSums:
     """Each tabulator's sums of some rows."""
 
     parts: Sequence[Any]
 
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums([first + second for first, second in zip(self.parts, other.parts, strict=True)])
+    def __add__(self, other: "ExhibitSums") -> "ExhibitSums":
+        return ExhibitSums(
+            [first + second for first, second in zip(self.parts, other.parts, strict=True)]
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ExhibitPlan:
     """The tabulators that suit a study, each with the name of its exhibit."""
 
     tabulators: Sequence[tuple[str, Tabulator]]
 
-    def sum(self, piece: HeldOutRows) -> Sums:
+    def sum(self, piece: HeldOutRows) -> ExhibitSums:
         """Return one piece's sums."""
-        return Sums([tabulator.sum(piece) for _, tabulator in self.tabulators])
+        return ExhibitSums([tabulator.sum(piece) for _, tabulator in self.tabulators])
 
-    def finish(self, sums: Sums) -> dict[str, pl.DataFrame]:
+    def finish(self, sums: ExhibitSums) -> dict[str, pl.DataFrame]:
         """Return each exhibit's table by name, with null for any number that is not finite."""
         frames: dict[str, list[pl.DataFrame]] = {}
         for (name, tabulator), part in zip(self.tabulators, sums.parts, strict=True):
@@ -95,7 +97,7 @@ class Plan:
 
 def plan_exhibits(
     sample: HeldOutRows, summary: Summary, outline: Outline, models: Sequence[str] | None = None
-) -> Plan:
+) -> ExhibitPlan:
     """Return the plan for ``models`` or the featured ones, with edges from ``sample``."""
     wanted = featured_models(summary) if models is None else models
     finite = tuple(name for name in wanted if np.isfinite(sample.predicted[name]).all())
@@ -104,7 +106,7 @@ def plan_exhibits(
     for kind in _IN_REPORT_ORDER:
         if kind.tabulate is not None:
             tabulators += [(kind.name, tabulator) for tabulator in kind.tabulate(scope, sample)]
-    return Plan(tabulators)
+    return ExhibitPlan(tabulators)
 
 
 def make_exhibits(summary: Summary, tables: Tables, frame_kind: FrameKind) -> dict[str, Exhibit]:
