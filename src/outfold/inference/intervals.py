@@ -55,7 +55,7 @@ def choose_method(text: str | None, design: FoldDesign) -> IntervalMethod | None
 
     >>> from outfold.folds.design import IN_TIME_ORDER, K_FOLDS
     >>> choose_method("nested(5)", K_FOLDS), choose_method(None, IN_TIME_ORDER).name
-    (Method(name='nested', repeats=5), 'blocks')
+    (IntervalMethod(name='nested', repeats=5), 'blocks')
     """
     suited = design.intervals
     if text is None:
