@@ -191,6 +191,8 @@ def _aliased(study: Study, outcome: OutOfFold) -> Messages:
 
 def _aliased_columns(coefficients: Coefficients) -> list[int]:
     """Return the positions of the pinned columns that are no reference level."""
+    if not coefficients.pinned.any():
+        return []
     aliased = []
     # With several classes a term comes once for each, and has its own reference each time.
     for term, run in groupby(range(len(coefficients.terms)), key=coefficients.terms.__getitem__):

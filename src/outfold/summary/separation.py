@@ -137,6 +137,8 @@ def _final_causes(scored: ScoredStudy, index: int) -> list[_Cause]:
 
 def _causes(study: Study, index: int, remarks: Iterable[tuple[Remark, RowIndex]]) -> list[_Cause]:
     """Return the causes of some remarks, each of which comes with its fit's training rows."""
+    if not (remarks := list(remarks)):
+        return []
     data, columns = study.data, study.data.features.columns
     terms = {
         frozenset(name for variable in term for name in columns_in(variable))
