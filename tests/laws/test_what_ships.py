@@ -58,6 +58,8 @@ def test_a_rating_table_prices_new_risks_as_predict_does(case):
     risks = case.data.with_columns(shuffled).drop("y", "w").head(60)
     rates = model.predict(risks, **({"exposure": 1} if case.has_exposure else {}))
     priced = INVERSE_LINKS[rating.link](by_hand(rating, risks))
+    if rating.link == "logit":  # No table can hold a cap's loading there, so the rule applies it.
+        priced *= model.choices.get("excess loading", 1)
     errors = priced - rates if rating.link == "identity" else priced / rates - 1
     assert np.abs(errors).max() <= rating.largest_error * 1.05 + 1e-9
 
