@@ -1,5 +1,6 @@
 """Time outfold beside its peers, and print a Markdown table.
 
+outfold is timed to its whole answer: all that --json prints.
 Times are medians of warm runs. Each peer gets ready-made columns and the same folds; its settings
 are tried, its answer is checked against outfold's, and its quickest setting is timed. Trials
 go to standard error. Jobs on motor claims read public data from OUTFOLD_DATA; the rest is
@@ -18,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from .catalogue import JOBS
+from .catalogue import HEADLINES, JOBS
 from .costs import COSTS
 from .rows import HEADER, Row
 from .tables import Unavailable
@@ -26,7 +27,7 @@ from .timing import compare, note
 
 PACKAGES = ["outfold", "numpy", "scipy", "numba", "polars", "scikit-learn", "glum", "lightgbm"]
 R_VERSIONS = """cat(paste("R", getRversion()))
-for (name in c("glmnet", "mgcv")) {
+for (name in c("glmnet", "mgcv", "survival")) {
   if (nzchar(system.file(package = name))) cat(",", name, format(packageVersion(name)))
 }"""
 
@@ -45,12 +46,12 @@ def hardware() -> str:
 
 
 def versions() -> str:
-    found = [f"Python {platform.python_version()}"]
+    packages = [f"Python {platform.python_version()}"]
     installed = {package.name: package.version for package in distributions()}
-    found += [f"{name} {installed[name]}" for name in PACKAGES if name in installed]
+    packages += [f"{name} {installed[name]}" for name in PACKAGES if name in installed]
     if shutil.which("Rscript"):
-        found.append(subprocess.check_output(["Rscript", "-e", R_VERSIONS], text=True))
-    return ", ".join(found)
+        packages.append(subprocess.check_output(["Rscript", "-e", R_VERSIONS], text=True))
+    return ", ".join(packages)
 
 
 def measure(name: str, runs: int, only_outfold: bool) -> Iterator[Row]:
@@ -62,7 +63,8 @@ def measure(name: str, runs: int, only_outfold: bool) -> Iterator[Row]:
 def parse_arguments() -> argparse.Namespace:
     names = [*JOBS, *COSTS]
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"{', '.join(names)} (default: all)")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(names))
+    parser.add_argument("--all", action="store_true", help="not only the headline jobs")
     parser.add_argument("--runs", type=int, default=5, help="default 5; slow calls get fewer")
     parser.add_argument("--only-outfold", action="store_true", help="skip the jobs' rivals")
     arguments = parser.parse_args()
@@ -70,7 +72,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no job named {', '.join(sorted(unknown))}; choose from {', '.join(names)}")
     if arguments.runs < 1:
         parser.error("--runs must be at least 1")
-    arguments.jobs = arguments.jobs or names
+    arguments.jobs = arguments.jobs or (names if arguments.all else list(HEADLINES))
     return arguments
 
 

@@ -17,10 +17,11 @@ import psutil
 
 from . import tables
 from .catalogue import JOBS
+from .commands import compare_command, later_commands
 from .rows import Row, within
 from .timing import Stopwatch, note, race
 
-MEMORY_JOBS = ["A", "B", "C", "D", "E", "F", "levels"]
+MEMORY_JOBS = ["french", "least_squares", "loo", "lasso", "poisson_lasso", "levels", "tree_levels"]
 SMOOTH_JOBS = ["smooths", "map", "random", "continuous"]  # They may take three times the table.
 PEER_IMPORTS = "import sklearn.linear_model, pandas"
 NUMERICAL_LIBRARIES = {"numba", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
@@ -85,7 +86,7 @@ def memory(runs: int, only_outfold: bool) -> Iterator[Row]:
 
 
 def memory_scaling(runs: int, only_outfold: bool) -> Iterator[Row]:
-    for name in ("B", "A", "band", "credibility", "smooths"):
+    for name in ("least_squares", "french", "band", "credibility", "smooths"):
         small, large = (peak_and_allowance(name, scale)[0] / 1e6 for scale in (1, 10))
         title = f"Memory, {name}, ten times the rows"
         yield Row(title, f"{large:.0f} MB", name, f"{small:.0f} MB", large / small, within(12))
@@ -99,7 +100,7 @@ def warm_race(watches: list[Stopwatch], runs: int) -> None:
 
 def scaling(runs: int, only_outfold: bool) -> Iterator[Row]:
     # The first need no public data, so they run even if the others are skipped.
-    for name in ("B", "random_levels", "continuous", "A", "band", "credibility", "smooths"):
+    for name in ("least_squares", "random_levels", "continuous", "french", "band", "smooths"):
         scale = 0.1 if name == "continuous" else 1
         small, large = (Stopwatch(JOBS[name](scale * times).outfold) for times in (1, 10))
         small.call()
@@ -159,10 +160,12 @@ def shared_machine(runs: int, only_outfold: bool) -> Iterator[Row]:
             process.kill()
             process.wait()
     title, ratio = "The demo beside two busy processes a core", busy.median / idle.median
-    yield Row(title, str(busy), "the demo alone", str(idle), ratio, within(4), within(3))
+    yield Row(title, str(busy), "the demo alone", str(idle), ratio, within(4))
 
 
 COSTS = {
+    "command": compare_command,
+    "later_commands": later_commands,
     "memory": memory,
     "memory_scaling": memory_scaling,
     "scaling": scaling,

@@ -13,7 +13,7 @@ import polars as pl
 from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from scipy.special import xlogy
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.linear_model import LassoCV, RidgeCV
 from sklearn.model_selection import PredefinedSplit
 from threadpoolctl import ThreadpoolController
@@ -28,10 +28,10 @@ R_PACKAGE_MISSING = 3
 def thread_settings(call: Call, pool: str = "blas") -> dict[str, Call]:
     """Give the second thread to one pool only: two spinning pools slow each other badly."""
     pools = ThreadpoolController()  # Finding the libraries is slow, so it is not timed.
-    one = {"blas": 1, "openmp": 1}
+    serial = {"blas": 1, "openmp": 1}
     return {
-        "1 thread": pools.wrap(limits=one)(call),
-        "2 threads": pools.wrap(limits={**one, pool: 2})(call),
+        "1 thread": pools.wrap(limits=serial)(call),
+        "2 threads": pools.wrap(limits={**serial, pool: 2})(call),
     }
 
 
@@ -49,6 +49,10 @@ def poisson_deviance(y: Array, predicted: Array) -> Array:
     return 2 * (xlogy(y, y / predicted) - y + predicted)
 
 
+def log_loss(y: Array, probabilities: Array) -> Array:
+    return -np.log(probabilities[np.arange(len(y)), y])
+
+
 def held_out_total(
     model: Any, x: Any, y: Array, weights: Array | None, held_out: Array, loss: Callable[..., Array]
 ) -> Array:
@@ -57,6 +61,8 @@ def held_out_total(
     fitted = clone(model).fit(x[train], y[train], None if weights is None else weights[train])
     if getattr(model, "alpha_search", False):
         predicted = fitted.predict(x[test], alpha_index=list(range(len(model.alpha)))).T
+    elif is_classifier(model):
+        predicted = fitted.predict_proba(x[test])
     else:
         predicted = fitted.predict(x[test])
     losses = loss(y[test], predicted)

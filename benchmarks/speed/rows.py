@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 HEADER = (
-    "| Job | outfold (runs) | Against | Theirs (runs) | Ratio | Reach | Aim |\n"
-    "|---|--:|---|--:|---|---|---|"
+    "| Job | outfold (runs) | Against | Theirs (runs) | Ratio | Target |\n|---|--:|---|--:|---|---|"
 )
 
 
@@ -44,22 +43,17 @@ class Row:
     ours: str
     against: str = ""
     theirs: str = ""
-    value: float | None = None  # What the bounds judge.
-    reach: Bound | None = None
-    aim: Bound | None = None
+    value: float | None = None  # What the target judges.
+    target: Bound | None = None
 
     def ratio(self) -> str:
         if self.value is None or not self.against:
             return ""
-        bound = self.reach or self.aim
-        if bound and bound.kind == "faster":
+        if self.target and self.target.kind == "faster":
             return f"{1 / self.value:.3g}x faster"
         return f"{self.value:.3g}x theirs"
 
     def __str__(self) -> str:
-        verdicts = [
-            bound.verdict(self.value) if bound and self.value is not None else ""
-            for bound in (self.reach, self.aim)
-        ]
-        cells = [self.job, self.ours, self.against, self.theirs, self.ratio(), *verdicts]
+        verdict = self.target.verdict(self.value) if self.target and self.value is not None else ""
+        cells = [self.job, self.ours, self.against, self.theirs, self.ratio(), verdict]
         return f"| {' | '.join(cells)} |"

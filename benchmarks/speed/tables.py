@@ -17,12 +17,16 @@ class Unavailable(Exception):
     """A data set or a peer is not on this machine."""
 
 
-def public(name: str, scale: float) -> pl.DataFrame:
-    """Read a public data set, thinned or repeated to ``scale`` times its rows."""
+def public_file(name: str) -> Path:
     path = Path(os.environ.get("OUTFOLD_DATA", "")) / name
     if not path.is_file():
         raise Unavailable(f"set OUTFOLD_DATA to a directory that holds {name}")
-    table = pl.read_parquet(path)
+    return path.resolve()
+
+
+def public(name: str, scale: float) -> pl.DataFrame:
+    """Read a public data set, thinned or repeated to ``scale`` times its rows."""
+    table = pl.read_parquet(public_file(name))
     if scale < 1:
         return table.sample(fraction=scale, seed=0)
     return pl.concat([table] * round(scale), rechunk=True)
@@ -47,6 +51,13 @@ def linear(rows: float, columns: int, correlation: float = 0) -> pl.DataFrame:
     x = {f"x{j}": rng.normal(shared, spread) for j in range(columns)}
     y = rng.normal(sum((-1) ** j / (1 + j) * x[f"x{j}"] for j in range(10)))
     return pl.DataFrame({"y": y, "fold": 1 + rng.permutation(rows) % FOLDS, **x})
+
+
+def classes(rows: float, columns: int, count: int) -> pl.DataFrame:
+    """Simulate ``count`` classes, coded from 0, whose log odds are linear in normal predictors."""
+    table, rng = linear(rows, columns), np.random.default_rng(1)
+    log_odds = table.drop("y", "fold").to_numpy() @ rng.normal(0, 0.3, (columns, count))
+    return table.with_columns(y=(log_odds + rng.gumbel(size=log_odds.shape)).argmax(axis=1))
 
 
 def counts(rows: float, levels: int) -> pl.DataFrame:

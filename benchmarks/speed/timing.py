@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,12 +43,22 @@ class Rival:
     name: str
     settings: Mapping[str, Call]
     tolerance: float | None = None
-    reach: Bound | None = None
-    aim: Bound | None = None
+    target: Bound | None = None
 
 
-def best_cv(result: Any) -> float:
-    return result.brief["models"][0]["cv"]
+def whole_answer(*arguments: Any, **options: Any) -> dict[str, Any]:
+    """Run a study, and return all that ``--json`` prints, so that no work is left for later."""
+    import outfold
+
+    return outfold.cross_validate(*arguments, **options).to_dict()
+
+
+def study(model: str, table: pl.DataFrame, folds: str = "column(fold)", **options: Any) -> Call:
+    return partial(whole_answer, {"m": model}, table, folds=folds, **options)
+
+
+def best_cv(summary: dict[str, Any]) -> float:
+    return summary["models"][0]["cv"]
 
 
 @dataclass(frozen=True)
@@ -61,8 +72,7 @@ class Job:
     answer: Callable[[Any], ArrayLike] = best_cv
     width: int = 0  # Columns of the design; with `candidates`, it sets the memory allowance.
     candidates: int = 1
-    reach: Bound | None = None  # On outfold's own time, in seconds.
-    aim: Bound | None = None
+    target: Bound | None = None  # On outfold's own time, in seconds.
 
 
 @dataclass
@@ -143,9 +153,9 @@ def compare(name: str, job: Job, runs: int, only_outfold: bool) -> Iterator[Row]
         if tried := list(try_settings(rival, expected)):
             entrants.append((rival, *min(tried, key=lambda pair: pair[1].trial)))
     race([ours, *(watch for _, _, watch in entrants)], runs)
-    title = f"{name}. {job.title}"
-    if job.reach or not entrants:
-        yield Row(title, str(ours), value=ours.median, reach=job.reach, aim=job.aim)
+    title = f"{job.title} (`{name}`)"
+    if job.target or not entrants:
+        yield Row(title, str(ours), value=ours.median, target=job.target)
     for rival, label, watch in entrants:
         ratio = ours.median / watch.median
-        yield Row(title, str(ours), label, str(watch), ratio, rival.reach, rival.aim)
+        yield Row(title, str(ours), label, str(watch), ratio, rival.target)
