@@ -19,7 +19,7 @@ from .timing import Job, Rival, study, whole_answer
 
 def sweep(title: str, model: str, values: str, largest: int, times: float, scale: float = 1) -> Job:
     """Return a sweep of ``model``, whose braces take the values, beside its largest fit alone."""
-    table = tables.linear(20_000 * scale, 5)
+    table = tables.linear(20_000 * scale, 10)
     alone = Rival("its largest fit", {"": study(model.format(largest), table)}, None, within(times))
     return Job(title, table, study(model.format(values), table), lambda: iter([alone]))
 
