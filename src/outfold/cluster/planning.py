@@ -41,7 +41,7 @@ from outfold.engine.rows import Rows
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import FoldColumn
-from outfold.learners.external.inputs import FrameStyle
+from outfold.learners.external.table_inputs import FrameStyle
 from outfold.learners.linear.elastic_net import NetLearner
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.selection.subset_search import StepwiseByCv, TermSearch

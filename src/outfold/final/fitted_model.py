@@ -28,7 +28,7 @@ from outfold.final.effect_inputs import MOST_TERMS_KEPT, EffectInputs
 from outfold.final.profiles import effects_frame
 from outfold.final.rating_table import RatingTable, no_rating_table, rating_table
 from outfold.final.training_rows import TrainingSet, unusual_exposure_notes, unusual_row_notes
-from outfold.learners.external.input_forms import STAND_IN, StoredInputs, needs_storing
+from outfold.learners.external.inputs import STAND_IN, StoredInputs, needs_storing
 from outfold.models.additive import IS_GIVEN, Additive, as_additive
 from outfold.models.lags import NewLags, Timeline
 from outfold.options.keywords import ReadingKeywords

@@ -14,8 +14,8 @@ from outfold.data.table import Table
 from outfold.folds.scheme import Scheme
 from outfold.folds.shuffled import KFold
 from outfold.folds.splitter import Inputs, Splitter
-from outfold.learners.external.input_forms import StoredInputs
-from outfold.learners.external.inputs import FrameStyle
+from outfold.learners.external.inputs import StoredInputs
+from outfold.learners.external.table_inputs import FrameStyle
 from outfold.learners.selection.inner_folds import InnerFolds
 from outfold.models.lags import Lag, is_lag
 from outfold.models.spelling import read_family, read_scheme

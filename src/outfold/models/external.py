@@ -7,16 +7,15 @@ from typing import Any, Self, cast, get_args
 from outfold.base.errors import ModelError, shorten
 from outfold.engine.learner import Learner
 from outfold.learners.external.estimator import EstimatorLearner, FunctionLearner, role_parameters
-from outfold.learners.external.input_forms import InputChooser
-from outfold.learners.external.input_tags import GapFinder, InputTags
+from outfold.learners.external.input_choice import GapFinder, InputChooser, InputTags
 from outfold.learners.external.inputs import Encoding
 from outfold.learners.external.parts import (
     exact_copy,
-    find_kept_fit,
     is_classifier,
     unfitted_copy,
     will_offer,
 )
+from outfold.learners.external.refusals import find_kept_fit
 from outfold.learners.selection.learned_terms import with_learned_terms
 from outfold.models.context import Context
 from outfold.models.model import ALL_COLUMNS, FormulaModel, OpenModel, spell

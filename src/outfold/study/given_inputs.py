@@ -11,8 +11,8 @@ from outfold.data.columns import level_label
 from outfold.data.dataset import Roles
 from outfold.data.frames import export_frame, frame_kind
 from outfold.data.table import Table
-from outfold.learners.external.inputs import FrameStyle
 from outfold.learners.external.learner import take_rows
+from outfold.learners.external.table_inputs import FrameStyle
 from outfold.study.spec import StudySpec
 
 

@@ -25,7 +25,7 @@ from outfold.folds.scheme import SamplingUnits, Scheme, with_time_zone
 from outfold.folds.shuffled import FoldColumn, KFold
 from outfold.folds.splitter import Splitter
 from outfold.inference.sums import EntrySums
-from outfold.learners.external.input_forms import StoredInputs, needs_storing
+from outfold.learners.external.inputs import StoredInputs, needs_storing
 from outfold.metrics.metric import Metric
 from outfold.models.context import Context
 from outfold.models.extra_columns import ExtraColumns

@@ -14,7 +14,7 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Mask
 from outfold.base.errors import FitError
-from outfold.base.private_names import Proxy, declares_routing, fit_requests
+from outfold.base.private_names import Proxy, fit_requests
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.learners.external import boosters
@@ -25,68 +25,30 @@ from outfold.learners.external.inner_splits import (
     usual_share,
     weighted_scoring,
 )
-from outfold.learners.external.learner import take_rows
+from outfold.learners.external.learner import FitInputs, take_rows
 from outfold.learners.external.parts import (
-    BAGGERS,
     STACKS,
     WEIGHT,
     children_of,
-    fits_with_weights,
+    cross_fits,
     held_values,
     is_a,
     is_classifier,
     is_familiar,
     is_frozen,
-    is_predictor,
     is_search,
     library_of,
     names_parameter,
     replace_children,
+    routes_to_children,
+    splits_rows,
     tags_of,
     unfitted_copy,
+    wants_weights,
 )
 
 _POSITIONS = "outfold_positions"
 _PREDICTING = ("predict", "predict_proba", "predict_log_proba", "decision_function")
-# These draw or reweight rows themselves, or fit their children to something else than y.
-_KEEP_THEIR_METADATA = (*BAGGERS, "RANSACRegressor", "IterativeImputer")
-
-
-def routes_to_children(part: Any) -> bool:
-    """Return whether metadata routing takes what the part is given to the estimators inside it."""
-    if not children_of(part) or is_a(part, *_KEEP_THEIR_METADATA):
-        return False
-    return declares_routing(part.__class__)
-
-
-def wants_weights(part: Any) -> bool:
-    """Return whether a part that is fitted on its own gets the weights.
-
-    A model of the response does and a transformer does not, unless ``set_fit_request`` says so.
-    """
-    if is_frozen(part) or not fits_with_weights(part):
-        return False
-    asked = fit_requests(part).get(WEIGHT)
-    return is_predictor(part) if asked is None else asked is not False
-
-
-def splits_rows(part: Any) -> bool:
-    """Return whether the part cross-validates inside its fit."""
-    if "cv" not in vars(part) or isinstance(part.cv, str):
-        return False
-    return not is_frozen(getattr(part, "estimator", None)) and not takes_groups_itself(part)
-
-
-def takes_groups_itself(part: Any) -> bool:
-    """Return whether the part is given the groups, and answers for its own splits."""
-    return not is_familiar(part) and names_parameter(part, "fit", "groups")
-
-
-def cross_fits(part: Any) -> bool:
-    """Return whether the part needs inner folds that hold out every row once."""
-    if is_a(part, "CalibratedClassifierCV"):
-        return part.ensemble is False
-    return is_a(part, *STACKS, "TargetEncoder")
 
 
 @dataclass(frozen=True, eq=False)
@@ -332,15 +294,14 @@ def _for_leaf(part: Any, weight: Any, rows: Dataset | None) -> dict[str, Any]:
     return keywords
 
 
-def fit_adapted(
-    estimator: Any, X: Any, y: Any, weight: Any, training_set: FitArguments
-) -> tuple[Any, int | None]:
+def fit_adapted(estimator: Any, training: FitInputs, y: Any) -> tuple[Any, int | None]:
     """Fit an estimator in place. Return it, with its booster's rounds if that stopped early."""
+    weight, training_set = training.weight, FitArguments(training.rows, training.setting)
     has_metadata = weight is not None or training_set.has_roles
     _adapt_children(estimator, training_set, has_metadata, weighted=weight is not None)
     adapter = Adapter(estimator, training_set)
     routed = {_POSITIONS: np.arange(len(y))} if training_set.has_roles else {}
-    adapter.fit(X, y, weight, **routed)
+    adapter.fit(training.X, y, weight, **routed)
     rounds = _final_rounds(adapter)
     return _unwrapped(adapter), rounds
 

@@ -1,27 +1,30 @@
 """The user's own estimator or function, given what a careful hand-written loop would give it."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from outfold.base.errors import FitError, ModelError
+from outfold.base.threads import thread_count
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.learners.external import refusals
-from outfold.learners.external.adapter import FitArguments, fit_adapted
+from outfold.learners.external.adapter import fit_adapted
 from outfold.learners.external.boosters import guard_users_code
 from outfold.learners.external.column_settings import (
     ColumnPlacer,
     has_column_settings,
     place_column_settings,
 )
-from outfold.learners.external.defaults import fill_defaults
-from outfold.learners.external.input_forms import InputChooser, is_sparse, layout_of
-from outfold.learners.external.inputs import Inputs
+from outfold.learners.external.input_choice import InputChooser, needs_full_rank
+from outfold.learners.external.inputs import Inputs, is_sparse
 from outfold.learners.external.learner import (
     Cautions,
     Classifier,
@@ -31,9 +34,11 @@ from outfold.learners.external.learner import (
 )
 from outfold.learners.external.parts import (
     exact_copy,
+    held_values,
     is_a,
     is_classifier,
     is_familiar,
+    is_frozen,
     library_of,
     parts_of,
     will_offer,
@@ -41,6 +46,7 @@ from outfold.learners.external.parts import (
 from outfold.metrics.checks import require_in_range
 from outfold.solvers.families import Family
 
+_SEEDS = 2**31  # LightGBM takes a signed 32-bit number.
 # Their predict is the likeliest label, and asking for it would double the cost of predicting.
 _PICK_THE_LIKELIEST = (
     "RandomForestClassifier",
@@ -98,7 +104,7 @@ class EstimatorLearner(ExternalLearner):
             )
 
     def _place_column_settings(self, estimator: Any, inputs: Inputs) -> None:
-        if (layout := layout_of(inputs)) is not None:
+        if (layout := inputs.layout) is not None:
             place_column_settings(estimator, ColumnPlacer(self.title, self.written_terms, layout))
 
     def _require_suited_loss(self, data: Dataset, setting: Setting) -> None:
@@ -129,7 +135,7 @@ class EstimatorLearner(ExternalLearner):
     def train(self, training: FitInputs, inputs: Inputs) -> Trained:
         estimator = exact_copy(self.estimator)
         parts, classifies = parts_of(estimator), is_classifier(estimator)
-        fill_defaults(estimator, training.setting.seed, has_classes=classifies)
+        _fill_defaults(estimator, training.setting.seed, has_classes=classifies)
         self._place_column_settings(estimator, inputs)
         has_users_class = not all(map(is_familiar, parts))
         if has_users_class or any(is_a(part, "FunctionTransformer") for part in parts):
@@ -138,7 +144,7 @@ class EstimatorLearner(ExternalLearner):
         if has_users_class and not self.input_chooser.needs.pairwise:
             training = training.in_time_order()
         if not classifies:
-            fitted, rounds = _fit(estimator, training, training.y)
+            fitted, rounds = fit_adapted(estimator, training, training.y)
             return Trained(fitted, partial(_predict, fitted), rounds=rounds)
 
         training = training.as_class_rows()
@@ -148,7 +154,7 @@ class EstimatorLearner(ExternalLearner):
             labels = _as_ranks(labels, codes)
         rounds = None
         if codes.min() < codes.max():
-            estimator, rounds = _fit(estimator, training, labels[codes])
+            estimator, rounds = fit_adapted(estimator, training, labels[codes])
         last = _last_step(estimator)
         is_known = is_familiar(last) and is_a(last, *_PICK_THE_LIKELIEST)
         classifier = Classifier.of(estimator, labels, training.y, picks_likeliest=is_known)
@@ -160,11 +166,6 @@ class EstimatorLearner(ExternalLearner):
         """Return the response's own value for each class."""
         labels = [self.labels.get(name, name) for name in classes] or [0, 1]
         return np.array(labels, dtype=object if isinstance(labels[0], str) else None)
-
-
-def _fit(estimator: Any, training: FitInputs, y: Any) -> tuple[Any, int | None]:
-    training_set = FitArguments(training.rows, training.setting)
-    return fit_adapted(estimator, training.X, y, training.weight, training_set)
 
 
 def _predict(estimator: Any, X: Any) -> Any:
@@ -190,6 +191,72 @@ def _as_ranks(labels: Any, codes: Any) -> Any:
     order = np.argsort(labels, kind="stable")
     order = order[np.argsort(is_absent[order], kind="stable")]
     return np.argsort(order)
+
+
+def _fill_defaults(estimator: Any, seed: int, *, has_classes: bool) -> None:
+    """Give each unseeded part and splitter a seed of its own, and keep boosters in bounds."""
+    seeds = ((seed + number) % _SEEDS for number in count())
+    for part in parts_of(estimator):
+        if is_frozen(part) or not hasattr(part, "__dict__"):
+            continue
+        if library_of(part) == "catboost":
+            _fill_catboost(part, seeds)
+            continue
+        _fill_seeds(part, seeds, has_classes)
+        # LightGBM would take every core, whatever share this process was given.
+        if library_of(part) == "lightgbm" and part.n_jobs is None and _threads_are_capped():
+            part.n_jobs = thread_count()
+        if needs_full_rank(part) and part.fit_intercept:
+            part.drop_first = True
+
+
+def _threads_are_capped() -> bool:
+    return os.environ.get("OMP_NUM_THREADS", "").isdigit()
+
+
+def _fill_seeds(part: Any, seeds: Iterator[int], has_classes: bool) -> None:
+    settings = vars(part)
+    has_other_seed = "seed" in settings or "seed" in (settings.get("kwargs") or ())
+    if settings.get("random_state", 0) is None and not has_other_seed:
+        part.random_state = next(seeds)
+    if is_a(part, "TargetEncoder") and _shuffles_unseeded(part):
+        from sklearn.model_selection import KFold, StratifiedKFold
+
+        part.cv = (StratifiedKFold if has_classes else KFold)(part.cv, shuffle=True)
+    for value in held_values(settings):
+        is_splitter = hasattr(value, "get_n_splits") and getattr(value, "shuffle", True)
+        if is_splitter and getattr(value, "random_state", 0) is None:
+            value.random_state = next(seeds)
+    if _takes_unset_seed(settings.get("score_func")):  # As mutual_info_regression does.
+        part.score_func = partial(part.score_func, random_state=next(seeds))
+
+
+def _shuffles_unseeded(encoder: Any) -> bool:
+    """From scikit-learn 1.9, a TargetEncoder is seeded only through a splitter."""
+    is_unseeded = isinstance(encoder.cv, Integral) and not isinstance(
+        getattr(encoder, "random_state", None), Integral
+    )
+    return is_unseeded and bool(getattr(encoder, "shuffle", True))
+
+
+def _takes_unset_seed(function: Any) -> bool:
+    if not callable(function):
+        return False
+    parameter = inspect.signature(function).parameters.get("random_state")
+    return parameter is not None and parameter.default is None
+
+
+def _fill_catboost(part: Any, seeds: Iterator[int]) -> None:
+    if part.is_fitted():  # A fitted one refuses new settings.
+        return
+    given, filled = part.get_params(), dict[str, Any]()
+    if not given.keys() & {"random_seed", "random_state"}:
+        filled["random_seed"] = next(seeds)
+    if not given.keys() & {"allow_writing_files", "train_dir", "save_snapshot"}:
+        filled["allow_writing_files"] = False
+    if "thread_count" not in given and _threads_are_capped():
+        filled["thread_count"] = thread_count()
+    part.set_params(**filled)
 
 
 def role_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

@@ -1,43 +1,35 @@
-"""The predictors as other libraries' estimators want them, encoded from the training rows alone."""
+"""The predictors as a matrix for other libraries, encoded from the training rows alone."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
-from outfold.base.errors import ModelError
-from outfold.data.columns import (
-    MISSING_LEVEL,
-    Column,
-    Factor,
-    with_levels,
-)
+from outfold.base.errors import DataError, ModelError
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.fitted import Remark
-from outfold.learners.external.frame_columns import (
-    is_whole,
-    labels_of,
-    pandas_column,
-    polars_column,
-)
 from outfold.learners.linear.fit import unseen_remarks
 from outfold.terms.encoder import Encoder
-from outfold.terms.evaluate import Evaluator
-from outfold.terms.formula import Formula, term_label
-from outfold.terms.nodes import Name, Node, columns_in
+from outfold.terms.formula import Formula
 
 Encoding: TypeAlias = Literal["onehot", "ordinal", "raw"]
-Shape: TypeAlias = Literal["table", "texts", "records"]
 
+STAND_IN = "(matrix)"
+"""The name of the constant column that stands for a stored ``X``."""
 MOST_CODES = 255  # What scikit-learn's boosting accepts in one categorical column.
 _MOST_CELLS = 1.5e9  # Of dummies: 12 GB.
 
 
 class Inputs(Protocol):
     """What was learned from the training rows in order to make ``X`` for any rows."""
+
+    @property
+    def layout(self) -> "InputLayout | None":
+        """The terms behind the columns of ``X``; None if it is the user's own matrix."""
 
     def make(self, rows: Features) -> tuple[Any, tuple[Remark, ...]]:
         """Return ``X``, and remarks on any unseen levels."""
@@ -176,186 +168,59 @@ class MatrixInputs:
 
 
 @dataclass(frozen=True, eq=False)
-class FrameStyle:
-    """The kind of table that the user gave, with its column types.
-
-    ``labels`` are the pandas column names that were not text, and ``array_type`` is the type of a
-    numeric matrix.
-    """
-
-    kind: Literal["polars", "pandas", "numpy"] = "polars"
-    types: Mapping[str, Any] = field(default_factory=dict)
-    labels: Mapping[str, Any] = field(default_factory=dict)
-    array_type: Any = None
-
-    def make(
-        self, columns: Mapping[str, Column], dates: frozenset[str], *, categorical: bool = False
-    ) -> Any:
-        """Return the columns as the user's kind of table; with ``categorical``, text as categories.
-
-        The columns in ``dates`` hold days since 1970.
-        """
-        has_factors = any(isinstance(column, Factor) for column in columns.values())
-        if self.kind == "pandas":
-            return self._pandas(columns, dates, categorical)
-        if self.kind == "numpy" and not has_factors:
-            return self._matrix(columns)
-        if self.kind == "numpy" and not categorical:
-            cells = [
-                labels_of(column, np.nan) if isinstance(column, Factor) else column
-                for column in columns.values()
-            ]
-            return np.array(cells, dtype=object).T
-        return pl.DataFrame(
-            polars_column(column, self.types.get(name), categorical=categorical).alias(name)
-            for name, column in columns.items()
-        )
-
-    def _matrix(self, columns: Mapping[str, Column]) -> Any:
-        matrix = np.array(list(columns.values())).T
-        if self.array_type is None or not columns.keys() <= self.types.keys():
-            return matrix
-        if self.array_type.kind == "f":
-            return matrix.astype(self.array_type, copy=False)
-        if not np.isfinite(matrix).all() or not is_whole(matrix):
-            return matrix
-        converted = matrix.astype(self.array_type)
-        return converted if np.array_equal(converted, matrix) else matrix
-
-    def _pandas(
-        self, columns: Mapping[str, Column], dates: frozenset[str], categorical: bool
-    ) -> Any:
-        import pandas
-
-        series = {
-            name: pandas_column(
-                column, self.types.get(name), categorical=categorical, dated=name in dates
-            )
-            for name, column in columns.items()
-        }
-        frame = pandas.DataFrame(series)
-        # scikit-learn refuses a mix of text and other names.
-        if columns.keys() <= self.labels.keys():
-            frame.columns = [self.labels[name] for name in columns]
-        return frame
-
-    def with_plain_types(self) -> "FrameStyle":
-        """Return the style without the types that only a column picker would understand."""
-        types = {name: dtype for name, dtype in self.types.items() if _is_plain(dtype)}
-        return replace(self, types=types)
-
-
-def _is_plain(dtype: Any) -> bool:
-    if isinstance(dtype, pl.DataType):
-        return not dtype.is_temporal()
-    return str(dtype) == "category" or (isinstance(dtype, np.dtype) and dtype.kind in "biuf")
-
-
-@dataclass(frozen=True, eq=False)
-class Variables:
-    """A formula's variables as columns, with any knots and medians from the training rows.
-
-    With ``keeps_gaps``, a variable is missing where a column behind it is.
-    """
-
-    formula: Formula
-    keeps_gaps: bool
-    learned: dict[Node, Any]
-    dates: frozenset[str]
-    layout: InputLayout
-
-    @classmethod
-    def learn(cls, formula: Formula, train: Features, *, keeps_gaps: bool) -> "Variables":
-        """Return the variables, refusing an interaction."""
-        if crossed := [term for term in formula.terms if len(term) > 1]:
-            raise ModelError(
-                f"{term_label(crossed[0])} cannot be passed as a raw column. "
-                "List the columns with +, or use encode='onehot'."
-            )
-        evaluator, terms, factors = Evaluator(train), list[str](), set[str]()
-        for variable in formula.variables:
-            value = evaluator.variable(variable)
-            if isinstance(value, Factor):
-                factors.add(variable.label)
-            is_one_column = isinstance(value, Factor) or value.ndim == 1
-            terms += [variable.label] * (1 if is_one_column else len(value))
-        layout = InputLayout(tuple(terms) or ("",), frozenset(factors), is_table=True)
-        return cls(formula, keeps_gaps, evaluator.learned, train.dates, layout)
-
-    def columns(self, rows: Features) -> dict[str, Column]:
-        """Return each variable's column by name. A basis gives several."""
-        evaluator, columns = Evaluator(rows, dict(self.learned)), dict[str, Column]()
-        for variable in self.formula.variables:
-            value = evaluator.variable(variable)
-            if self.keeps_gaps:
-                value = _with_gaps(value, variable, rows)
-            if isinstance(value, Factor) or value.ndim == 1:
-                columns[variable.label] = value
-            else:
-                for number, column in enumerate(value, 1):
-                    columns[f"{variable.label}[{number}]"] = column
-        return columns or {"constant": np.zeros(len(rows))}
-
-
-def _with_gaps(value: Any, variable: Node, rows: Features) -> Any:
-    """Return a variable's value with the gaps that were filled put back."""
-    if not isinstance(value, Factor):
-        if isinstance(variable, Name):
-            return rows.columns[variable.name]
-        gaps = find_gaps(rows, columns_in(variable))
-        return value if gaps is None else np.where(gaps, np.nan, value)
-    if (gaps := find_gaps(rows, columns_in(variable))) is not None:
-        value = replace(value, codes=np.where(gaps, -1, value.codes.astype(np.intp)))
-    if MISSING_LEVEL not in value.levels:
-        return value
-    return with_levels(value, tuple(level for level in value.levels if level != MISSING_LEVEL))
-
-
-@dataclass(frozen=True, eq=False)
-class RawInputs:
-    """The variables as the user gave them, for a model that does its own encoding.
-
-    ``shape`` is a table, one list of texts, or a list with a dict for each row.
-    """
-
-    variables: Variables
-    style: FrameStyle
-    shape: Shape = "table"
-    categorical: bool = False
-
-    def make(self, rows: Features) -> tuple[Any, tuple[Remark, ...]]:
-        columns = self.variables.columns(rows)
-        if self.shape == "texts":
-            return self._texts(columns), ()
-        if self.shape == "records":
-            records = FrameStyle().make(columns, frozenset()).iter_rows(named=True)
-            return [
-                {name: value for name, value in record.items() if value is not None}
-                for record in records
-            ], ()
-        return self.style.make(columns, self.variables.dates, categorical=self.categorical), ()
-
-    def _texts(self, columns: Mapping[str, Column]) -> Any:
-        (name, column), *others = columns.items()
-        if others or not isinstance(column, Factor):
-            raise ModelError(
-                f"A text vectorizer takes one column of text, and would get {', '.join(columns)}. "
-                "Name that column in the formula, or pick it with a ColumnTransformer."
-            )
-        texts = labels_of(column, "")
-        if self.style.kind != "pandas":
-            return texts.tolist()
-        import pandas
-
-        return pandas.Series(texts, name=name)
-
-
-@dataclass(frozen=True, eq=False)
 class KernelInputs:
     """A precomputed kernel or distance: each row against the training rows, by input position."""
 
     whole_rows: Inputs
     training_rows: Integers
+    layout = None
 
     def make(self, rows: Features) -> tuple[Any, tuple[Remark, ...]]:
         return self.whole_rows.make(rows)[0][:, self.training_rows], ()
+
+
+@dataclass(frozen=True, eq=False)
+class StoredInputs:
+    """The study's own copy of a sparse ``X``, or of one with more than two dimensions.
+
+    No table can hold it. The study's gets one constant column, and rows are taken by position.
+    """
+
+    matrix: Any
+    layout = None
+
+    @classmethod
+    def of(cls, data: Any) -> "StoredInputs":
+        """Return a copy of the data from which rows can be taken quickly."""
+        return cls(data.tocsr(copy=True) if is_sparse(data) else data.copy())
+
+    def stand_in(self) -> pl.DataFrame:
+        """Return the table that stands for the matrix."""
+        return pl.DataFrame({STAND_IN: np.zeros(self.matrix.shape[0])})
+
+    def features(self) -> Features:
+        """Return all rows, such that a model fitted to another matrix predicts these."""
+        count = self.matrix.shape[0]
+        features = Features({STAND_IN: np.zeros(count)}, np.arange(count))
+        features.memo[StoredInputs] = self
+        return features
+
+    def make(self, rows: Features) -> tuple[Any, tuple[Remark, ...]]:
+        matrix = rows.memo.get(StoredInputs, self).matrix
+        if matrix.shape[1:] != self.matrix.shape[1:]:
+            raise DataError(
+                f"The model was fitted to an X of shape {self.matrix.shape}, and this one has "
+                f"shape {matrix.shape}. Pass the same columns, in the same order."
+            )
+        return matrix[rows.rows], ()
+
+
+def is_sparse(data: Any) -> bool:
+    """Return whether the data is one of SciPy's sparse matrices or arrays."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(data))
+
+
+def needs_storing(data: Any) -> bool:
+    """Return whether the data is an ``X`` that no table can hold."""
+    return is_sparse(data) or (isinstance(data, np.ndarray) and data.ndim > 2)

@@ -1,20 +1,22 @@
-"""Walking and copying the estimators inside an estimator, and finding any that keep an old fit."""
+"""The estimators inside an estimator: walking and copying them, and asking what each takes."""
 
 import copy
 import dis
 import inspect
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from outfold.base.errors import ModelError, shorten
-from outfold.base.private_names import SEARCH_CLASSES
+from outfold.base.private_names import SEARCH_CLASSES, declares_routing, fit_requests
 
 LIBRARIES = ("lightgbm", "xgboost", "catboost", "glum")
 """Those besides scikit-learn whose estimators get special care."""
 STACKS = ("StackingClassifier", "StackingRegressor")
 BAGGERS = ("BaggingClassifier", "BaggingRegressor", "IsolationForest")
 WEIGHT = "sample_weight"
+# These draw or reweight rows themselves, or fit their children to something else than y.
+_KEEP_THEIR_METADATA = (*BAGGERS, "RANSACRegressor", "IterativeImputer")
 
 
 def is_estimator(value: Any) -> bool:
@@ -203,64 +205,38 @@ def exact_copy(estimator: Any) -> Any:
         return unfitted_copy(estimator)
 
 
-def find_kept_fit(clone: Any) -> str | None:
-    """Return the name of a part of a cloned estimator that is frozen or still fitted, if any is."""
-    return next(_kept_fits(clone, set(), was_reset=True), None)
+def routes_to_children(part: Any) -> bool:
+    """Return whether metadata routing takes what the part is given to the estimators inside it."""
+    if not children_of(part) or is_a(part, *_KEEP_THEIR_METADATA):
+        return False
+    return declares_routing(part.__class__)
 
 
-def _kept_fits(part: Any, visited: set[int], *, was_reset: bool) -> Iterator[str]:
-    """``was_reset`` says that cloning reached this part, rather than copying it whole."""
-    if id(part) in visited or package_of(type(part)) == "outfold":
-        return
-    visited.add(id(part))
-    name = type(part).__name__
-    if is_frozen(part):
-        yield f"a frozen {type(part.estimator).__name__}"
-    if getattr(part, "prefit", False) is True or str(getattr(part, "cv", "")) == "prefit":
-        yield f"a prefit {name}"
-    was_reset = was_reset and _is_reset_by_cloning(part)
-    if not was_reset and (_is_fitted(part) or _cannot_be_copied(part)):
-        yield f"a fitted {name}"
-    for value in held_values(vars(part)):
-        if is_estimator(value):
-            yield from _kept_fits(value, visited, was_reset=was_reset)
-            continue
-        for hidden in _behind(value):
-            if is_estimator(hidden):
-                yield from _kept_fits(hidden, visited, was_reset=False)
-            elif callable(getattr(hidden, "predict", None)) and not isinstance(hidden, type):
-                yield f"a fitted {type(hidden).__name__}"  # Such as a library's bare Booster.
+def wants_weights(part: Any) -> bool:
+    """Return whether a part that is fitted on its own gets the weights.
+
+    A model of the response does and a transformer does not, unless ``set_fit_request`` says so.
+    """
+    if is_frozen(part) or not fits_with_weights(part):
+        return False
+    asked = fit_requests(part).get(WEIGHT)
+    return is_predictor(part) if asked is None else asked is not False
 
 
-def _behind(value: Any) -> list[Any]:
-    """Return a value with the objects that it calls on, if it is a method or a partial."""
-    if inspect.ismethod(value):
-        return [value.__self__]
-    if isinstance(value, partial):
-        return [*_behind(value.func), *held_values([value.args, value.keywords])]
-    return [value]
+def splits_rows(part: Any) -> bool:
+    """Return whether the part cross-validates inside its fit."""
+    if "cv" not in vars(part) or isinstance(part.cv, str):
+        return False
+    return not is_frozen(getattr(part, "estimator", None)) and not takes_groups_itself(part)
 
 
-def _is_reset_by_cloning(part: Any) -> bool:
-    clone = getattr(type(part), "__sklearn_clone__", None)
-    is_usual = clone is None or clone.__qualname__.startswith("BaseEstimator.")
-    return is_usual and hasattr(part, "get_params")
+def takes_groups_itself(part: Any) -> bool:
+    """Return whether the part is given the groups, and answers for its own splits."""
+    return not is_familiar(part) and names_parameter(part, "fit", "groups")
 
 
-def _cannot_be_copied(part: Any) -> bool:
-    return hasattr(type(part), "__deepcopy__") and copy.deepcopy(part) is part
-
-
-def _is_fitted(part: Any) -> bool:
-    """By scikit-learn's convention, what a fit learns has a name that ends in an underscore."""
-    if library_of(part) == "catboost":
-        return bool(part.is_fitted())
-    if library_of(part) in ("lightgbm", "xgboost"):
-        return bool(part.__sklearn_is_fitted__())
-    settings = inspect.signature(type(part).__init__).parameters
-    for name, value in vars(part).items():
-        is_learned = name.endswith("_") and not name.startswith("__") and name not in settings
-        is_empty = value is None or (isinstance(value, list | dict | int) and not value)
-        if is_learned and not is_empty:
-            return True
-    return False
+def cross_fits(part: Any) -> bool:
+    """Return whether the part needs inner folds that hold out every row once."""
+    if is_a(part, "CalibratedClassifierCV"):
+        return part.ensemble is False
+    return is_a(part, *STACKS, "TargetEncoder")

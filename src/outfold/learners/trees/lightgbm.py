@@ -15,7 +15,7 @@ from outfold.data.dataset import Dataset, Features
 from outfold.data.target import TargetKind
 from outfold.engine.fitted import Fitted, Remark
 from outfold.engine.learner import Learner, Setting
-from outfold.learners.external.inputs import MatrixInputs
+from outfold.learners.external.inputs import InputLayout, MatrixInputs
 from outfold.learners.external.learner import FitInputs, Trained, take_rows
 from outfold.learners.trees.boosting import BoosterLearner, TreeSize
 from outfold.learners.trees.lightgbm_options import LARGEST_INTEGER, option_units
@@ -62,6 +62,10 @@ class _MarginInputs:
     link: Link
     start: Fitted | None
     floor: float
+
+    @property
+    def layout(self) -> InputLayout:
+        return self.columns.layout
 
     def make(self, rows: Features) -> tuple[_MarginRows, tuple[Remark, ...]]:
         matrix, remarks = self.columns.make(rows)

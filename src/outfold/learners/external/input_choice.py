@@ -1,13 +1,23 @@
-"""What an estimator takes as ``X``: categories, gaps, texts, a kernel or only numbers."""
+"""Choosing the form of ``X`` by what an estimator takes: categories, gaps, texts or numbers."""
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from outfold.learners.external.inputs import FrameStyle, Shape
+from outfold.base.errors import ModelError
+from outfold.data.columns import Factor
+from outfold.data.dataset import Dataset
+from outfold.learners.external.inputs import (
+    MOST_CODES,
+    Encoding,
+    Inputs,
+    KernelInputs,
+    MatrixInputs,
+    StoredInputs,
+)
 from outfold.learners.external.parts import (
     BAGGERS,
     STACKS,
@@ -23,6 +33,15 @@ from outfold.learners.external.parts import (
     search_grids,
     tags_of,
 )
+from outfold.learners.external.table_inputs import (
+    CategoryInputs,
+    FrameStyle,
+    RawInputs,
+    Shape,
+    Variables,
+)
+from outfold.terms.encoder import check_width
+from outfold.terms.formula import Formula
 
 Fate: TypeAlias = Literal["absorbed", "passed on", "refused"]
 """What a step does with missing values."""
@@ -246,3 +265,80 @@ def _fate_in_single_step(part: Any) -> Fate:
     # The user's own steps seldom declare anything, so the step after them decides.
     is_users = is_a(part, "FunctionTransformer") or not is_familiar(part)
     return "passed on" if allows or is_users else "refused"
+
+
+@dataclass(frozen=True, eq=False)
+class InputChooser:
+    """What the model needs, and what the user gave.
+
+    With no ``encoding``, only what the model cannot take is encoded. ``as_given`` says that the
+    user passed ``X`` and ``y`` and wrote no formula, and ``input_rows`` how many rows ``X`` had.
+    """
+
+    encoding: Encoding | None
+    needs: InputTags
+    style: FrameStyle
+    input_rows: int
+    as_given: bool = False
+    stored: StoredInputs | None = None
+
+    def learn(self, formula: Formula, train: Dataset, *, keeps_gaps: bool) -> Inputs:
+        """Return the inputs for these training rows."""
+        if not self.needs.pairwise:
+            return self.stored or self._from_table(formula, train, keeps_gaps)
+        variables = Variables.learn(formula, train.features, keeps_gaps=keeps_gaps)
+        whole_rows = self.stored or RawInputs(variables, FrameStyle("numpy"))
+        return KernelInputs(whole_rows, train.features.rows)
+
+    def check(self, formula: Formula, data: Dataset, *, keeps_gaps: bool) -> list[str]:
+        """Refuse columns that cannot be put in the model's form. Return their names."""
+        width = self.stored.matrix.shape[1] if self.stored else len(formula.terms)
+        if self.needs.pairwise and width != self.input_rows:
+            raise ModelError(
+                f"A precomputed kernel or distance needs a column for each of the "
+                f"{self.input_rows:,} rows, and X has {width:,}. Pass the square matrix."
+            )
+        if self.stored is None and not self.needs.pairwise:
+            if self._choose_encoding(formula, data, keeps_gaps) != "raw":
+                check_width(formula, data.features)
+            else:
+                inputs = self._from_table(formula, data, keeps_gaps)
+                inputs.make(data.features.take(slice(1)))
+                if isinstance(inputs, CategoryInputs) and not self.as_given:
+                    check_width(formula, data.features)
+        return [variable.label for variable in formula.variables]
+
+    def _choose_encoding(self, formula: Formula, train: Dataset, keeps_gaps: bool) -> Encoding:
+        needs = self.needs
+        if self.encoding is not None:
+            return self.encoding
+        if self._wants_users_table():
+            return "raw"
+        if not (self.as_given or needs.most_levels) or any(len(term) > 1 for term in formula.terms):
+            return "onehot"
+        variables = Variables.learn(formula, train.features, keeps_gaps=keeps_gaps)
+        columns = variables.columns(train.features).values()
+        levels = [len(column.levels) for column in columns if isinstance(column, Factor)]
+        if levels and (not needs.most_levels or max(levels) > needs.most_levels):
+            return "onehot"
+        return "raw"
+
+    def _wants_users_table(self) -> bool:
+        return self.needs.picks_columns or (self.as_given and self.needs.starts_unfamiliar)
+
+    def _from_table(self, formula: Formula, train: Dataset, keeps_gaps: bool) -> Inputs:
+        needs, encoding = self.needs, self._choose_encoding(formula, train, keeps_gaps)
+        if encoding != "raw":
+            most_codes = MOST_CODES if encoding == "ordinal" else None
+            return MatrixInputs.learn(formula, train, most_codes=most_codes, keeps_gaps=keeps_gaps)
+        variables = Variables.learn(formula, train.features, keeps_gaps=keeps_gaps)
+        style = self.style
+        if not keeps_gaps:  # A median need not be a whole number.
+            filled = train.features.incomplete - train.features.dates
+            types = {name: dtype for name, dtype in style.types.items() if name not in filled}
+            style = replace(style, types=types)
+        if self._wants_users_table() or (self.encoding == "raw" and not needs.most_levels):
+            return RawInputs(variables, style, needs.shape, needs.any_takes_categories)
+        return CategoryInputs.learn(
+            variables, train.features, style, needs.libraries, full_rank=needs.full_rank
+        )
