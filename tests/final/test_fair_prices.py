@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import outfold as of
-from outfold.summary.verdict import _simplest
+from outfold.summary.advice import _simplest
 
 COST = {"family": "tweedie", "exposure": "years", "folds": 3}
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from small_study import TABLE, fitted, plan, predicted
 
 import outfold as of
-from outfold.study.plan import sequences
+from outfold.study.study import sequences
 from outfold.terms.syntax import parse
 
 

@@ -12,10 +12,11 @@ from outfold.data.files.reading import user_path
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.report.progress import ProgressBar
-from outfold.study.plan import Study, plan_study
+from outfold.study.plan import plan_study
 from outfold.study.record import file_stamp, record_data
 from outfold.study.running import check_inference, claim_out, open_engine, run_study
 from outfold.study.spec import StudySpec
+from outfold.study.study import Study
 from outfold.summary.schema import Summary
 from outfold.summary.summarise import summarise
 

@@ -28,8 +28,9 @@ from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.report.notes import note_block
 from outfold.report.progress import ProgressBar
-from outfold.study.plan import Study, plan_study
+from outfold.study.plan import plan_study
 from outfold.study.spec import StudySpec
+from outfold.study.study import Study
 from outfold.summary.notes import study_notes
 from outfold.summary.schema import finite_list
 

@@ -13,8 +13,8 @@ from outfold.auditing.schema import LEAKS, AuditSummary, Check, Finding, Fix
 from outfold.auditing.variants import Comparison, VariantRunner
 from outfold.base.errors import Note, counted, list_some
 from outfold.engine.run import Engine
-from outfold.study.plan import Study
 from outfold.study.spec import StudySpec
+from outfold.study.study import Study
 from outfold.summary.notes import study_notes
 
 CORRECTED = "Corrected"

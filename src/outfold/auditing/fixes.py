@@ -10,9 +10,9 @@ from outfold.data.names import Names
 from outfold.folds.scheme import Scheme
 from outfold.models.reading import read_models
 from outfold.models.spelling import read_scheme
-from outfold.study.plan import Study
 from outfold.study.spec import StudySpec
 from outfold.study.spelling import PythonObject, as_call, as_command, has_command
+from outfold.study.study import Study
 
 _OBJECT = PythonObject("<values>")
 _MOST_REPEATS = 19

@@ -7,7 +7,7 @@ from outfold.data.names import Names
 from outfold.models.given import Given
 from outfold.models.model import Model
 from outfold.models.product import Product
-from outfold.study.plan import Study
+from outfold.study.study import Study
 from outfold.terms.formula import split_formula
 from outfold.terms.nodes import Brackets, Chain, Dot, Name, Node, Number, Prefix, columns_in
 from outfold.terms.syntax import parse

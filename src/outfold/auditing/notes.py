@@ -14,8 +14,8 @@ from outfold.data.dataset import Dataset
 from outfold.engine.learner import columns_of
 from outfold.folds.shuffled import KFold
 from outfold.options.study import option_words
-from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
+from outfold.study.study import Study
 from outfold.summary.schema import ModelSummary, Summary, SuspectedLeak
 from outfold.summary.verdict import doubting_sentences
 

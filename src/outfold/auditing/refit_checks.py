@@ -29,8 +29,8 @@ from outfold.models.external import Estimator, Function
 from outfold.models.given import GivenLearner
 from outfold.models.model import Model
 from outfold.models.product import ProductFit, ProductLearner
-from outfold.study.plan import Study
 from outfold.study.settle import row_loss
+from outfold.study.study import Study
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Name, Node
 

@@ -17,9 +17,9 @@ from outfold.data.columns import Factor, to_column
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import SamplingUnits
 from outfold.models.model import Model
-from outfold.study.plan import Study
 from outfold.study.running import check_inference
 from outfold.study.spec import StudySpec
+from outfold.study.study import Study
 from outfold.terms.nodes import Call, Name, Node, Number
 
 _FEWEST_GROUPS = 50  # A column serves as the group only if no value holds over 1/50 of the rows.

@@ -14,7 +14,7 @@ from outfold.engine.rows import MemoryRows
 from outfold.engine.run import Engine
 from outfold.folds.folds import Folds
 from outfold.metrics.metric import Forecast, Metric, Observed
-from outfold.study.plan import Study
+from outfold.study.study import Study
 from outfold.summary.schema import finite
 
 # The most rows fitted: by models whose folds cost about one fit, and by the others.

@@ -58,7 +58,7 @@ from outfold.models.spelling import read_loss
 from outfold.models.sweeps import expand
 from outfold.options.study import Options
 from outfold.solvers.families import Family
-from outfold.study.plan import Study, plan_study
+from outfold.study.plan import plan_study
 from outfold.study.response import refuse_blanks_for_zeros
 from outfold.study.segments import read_by
 from outfold.study.settle import (
@@ -69,6 +69,7 @@ from outfold.study.settle import (
     settle_scheme,
 )
 from outfold.study.spec import StudySpec
+from outfold.study.study import Study
 from outfold.terms.functions import check_expression
 from outfold.terms.syntax import parse
 from outfold.terms.typed_values import TypedValues
@@ -106,11 +107,14 @@ class PartitionedStudy(Study):
         """The folds of no rows, with the rule by which any find their own."""
         return self.partitions.folds(self.scheme, self.options.seed)
 
+    def revised(self, spec: StudySpec) -> Study:
+        return plan_partitioned(spec, self.origin, self.partitions.client, self.partitions.folder)
+
     def of_models(self, models: Mapping[str, Model]) -> Study:
         spec = replace(self.spec, models=models, y=self.data.roles.response).with_options(
             response=None, loss=self.options.loss, baseline=None, by=None, metrics=None
         )
-        return plan_partitioned(spec, self.origin, self.partitions.client, self.partitions.folder)
+        return self.revised(spec)
 
     def narrowed(self, step: Callable[[Dataset], Dataset]) -> Study:
         rows = self.partitions.derive(step)

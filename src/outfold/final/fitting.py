@@ -35,10 +35,11 @@ from outfold.models.additive import Additive, part_covariances
 from outfold.models.model import Model
 from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import final_study, fit_to_rows
-from outfold.study.plan import Study, plan_study
+from outfold.study.plan import plan_study
 from outfold.study.scored import ScoredStudy
 from outfold.study.settle import select_rows
 from outfold.study.spec import StudySpec
+from outfold.study.study import Study
 from outfold.summary.notes import row_notes
 
 MOST_FOLDS_SHOWN = 20  # Bounds the fits that are kept, and the lines behind each effect.
@@ -71,19 +72,19 @@ class ModelBuilder:
         study, candidate = self._study, self._study.candidates[position]
         used, link = columns_of([candidate.learner]), study.family.default_link
         return FittedModel(
-            candidate.name,
-            repr(candidate.variant.model),
-            study.rows.size,
-            fitted,
-            copy.deepcopy(fitted.choices()),
-            self._columns.of(used, candidate.learner.formulas),
-            study.data.roles.exposure,
-            _labels(study),
-            study.kind,
-            study.table.matrix_width,
-            self._columns.exposure,
-            study.options.reading.missing_value,
-            study.timeline.remembering(study.table, self._selected, used),
+            name=candidate.name,
+            text=repr(candidate.variant.model),
+            rows=study.rows.size,
+            fitted=fitted,
+            choices=copy.deepcopy(fitted.choices()),
+            inputs=self._columns.of(used, candidate.learner.formulas),
+            exposure=study.data.roles.exposure,
+            classes=_labels(study),
+            kind=study.kind,
+            matrix_width=study.table.matrix_width,
+            exposure_column=self._columns.exposure,
+            missing_values=study.options.reading.missing_value,
+            timeline=study.timeline.remembering(study.table, self._selected, used),
             training=TrainingSet(
                 self.tallies, study.options.level, link, covariances, folds, study.table.shared
             ),
@@ -173,7 +174,7 @@ class FinalModels:
         if name not in self._models:
             covariances = cache(partial(self._covariances, index, fitted))
             self._models[name] = builder.model(position, fitted, covariances, self._folds(index))
-        return replace(self._models[name], evidence=self._effect_inputs.get(name))
+        return replace(self._models[name], effect_inputs=self._effect_inputs.get(name))
 
     def _builder(self, name: str) -> ModelBuilder:
         """Return the builder of a model's final rows. Models of the same rows share one."""
@@ -211,7 +212,8 @@ class FinalModels:
         for tallies, on_its_rows in subjects.items():
             gathered |= self._gather(tallies, on_its_rows)
         return [
-            replace(model, evidence=gathered.get(model.name), training=None) for model in models
+            replace(model, effect_inputs=gathered.get(model.name), training=None)
+            for model in models
         ]
 
     def _gather(

@@ -23,7 +23,7 @@ from outfold.final.profiles import PartialDependence
 from outfold.final.tallies import MOST_VALUES, DistinctValues, GridTallies
 from outfold.models.additive import Additive
 from outfold.solvers.solution import Covariance
-from outfold.study.plan import Study
+from outfold.study.study import Study
 from outfold.terms.formula import Formula
 from outfold.terms.functions import level_parts, makes_levels
 from outfold.terms.nodes import Call, Name, Node, columns_in

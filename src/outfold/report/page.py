@@ -15,8 +15,7 @@ from outfold.report.terminal import remarks
 from outfold.report.wording import basis, heading, verdict
 from outfold.study.record import StudyRecord
 from outfold.summary.schema import Summary
-from outfold.summary.verdict import describe_period
-from outfold.summary.wording import Direction, leading_models
+from outfold.summary.wording import Direction, describe_period, leading_models
 
 
 def notebook_html(summary: Summary) -> str:

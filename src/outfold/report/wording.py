@@ -12,8 +12,8 @@ from outfold.folds.catalogue import recorded_design
 from outfold.folds.design import K_FOLDS, FoldDesign
 from outfold.report.digits import Digits
 from outfold.summary.schema import ModelSummary, Summary, WinnerSummary
-from outfold.summary.verdict import describe_period, infinite_sentence
-from outfold.summary.wording import Direction, best_elsewhere
+from outfold.summary.verdict import infinite_sentence
+from outfold.summary.wording import Direction, best_elsewhere, describe_period
 
 _MOST_VALUES, _MOST_CHOICES = 12, 6  # In one sentence, so that it stays a line or two.
 MOST_FEATURED = 4  # One for each of the plots' styles.

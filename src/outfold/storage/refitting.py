@@ -28,10 +28,11 @@ from outfold.models.reading import formulas_in, read_models
 from outfold.models.sweeps import expand
 from outfold.storage.run_folder import RunManifest
 from outfold.study.final_fits import final_study
-from outfold.study.plan import Study, plan_study
+from outfold.study.plan import plan_study
 from outfold.study.record import StudyRecord, recorded_spec
 from outfold.study.settle import select_rows
 from outfold.study.spec import StudySpec
+from outfold.study.study import Study
 from outfold.summary.schema import ModelSummary
 from outfold.terms.formula import is_call
 from outfold.terms.nodes import Call, Node, columns_in

@@ -16,8 +16,8 @@ from outfold.engine.fitted import AFTER_CHOICE, Fitted
 from outfold.engine.learner import SplitFit, Splits, columns_of, needs_rows
 from outfold.engine.routes import fit_or_refit
 from outfold.solvers.solution import Covariance
-from outfold.study.plan import Study
 from outfold.study.settle import missing_rule, required_columns
+from outfold.study.study import Study
 
 _MOST_SIZES_LISTED = 4  # More would not fit in a note of a few lines.
 

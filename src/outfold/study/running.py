@@ -27,8 +27,9 @@ from outfold.metrics.metric import Forecast
 from outfold.metrics.ranking import MOST_RANKED_FOLDS, Ranking
 from outfold.models.given import fits_nothing
 from outfold.options.study import Options
-from outfold.study.plan import Study
-from outfold.study.scored import ScoredStudy, compares_by_coarse_folds, sampling_of
+from outfold.study.sampling import compares_by_coarse_folds, sampling_of
+from outfold.study.scored import ScoredStudy
+from outfold.study.study import Study
 
 FOLDS = 10  # Of the coarse run, and at most of a nested one.
 _MOST_ENTRIES = 5e7  # Predictions that a nested run holds at once: 400 MB.

@@ -9,16 +9,13 @@ import numpy as np
 
 from outfold.base.arrays import Matrix, Vector, column_totals
 from outfold.base.reasons import Unavailable
-from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
 from outfold.engine.held_out import HeldOut
 from outfold.engine.learner import columns_of
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import Predictions, forecasts_of
 from outfold.engine.scoring import Judge, is_tabled
-from outfold.folds.scheme import SamplingUnits
 from outfold.inference.differences import Paired
-from outfold.inference.intervals import IntervalMethod, choose_method
 from outfold.inference.measures import (
     InfluenceMeasure,
     RefitMeasure,
@@ -28,13 +25,14 @@ from outfold.inference.measures import (
 )
 from outfold.inference.model_error import LossSums, Sampling
 from outfold.inference.nested_cv import NestedSums
-from outfold.inference.sums import Entries, EntrySums, ForecastSource, SplitSums, design_of, unit_of
+from outfold.inference.sums import Entries, EntrySums, ForecastSource, SplitSums, design_of
 from outfold.inference.time_order import ScoredTimes
 from outfold.metrics.loss import Loss, Score
 from outfold.metrics.metric import Metric
 from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import FinalFits
-from outfold.study.plan import Study
+from outfold.study.sampling import compares_by_coarse_folds, sampling_of
+from outfold.study.study import Study
 
 SumsT = TypeVar("SumsT")
 
@@ -125,43 +123,6 @@ class ScoredStudy:
     def columns(self, indices: Iterable[int]) -> list[str]:
         """Return the predictors that those candidates read."""
         return columns_of([self.study.learners[index] for index in indices])
-
-
-def sampling_of(study: Study, metric: Metric) -> Sampling | None:
-    """Return how a metric's intervals are to be made; None if inference is off."""
-    data, folds, options = study.data, study.folds, study.options
-    design, overlap, floor = design_of(folds, data), 0.0, 0.0
-    if (method := choose_method(options.interval, design)) is None:
-        return None
-    if method.repeats and metric is not study.setting.loss:
-        method = IntervalMethod("hall")
-    if design.overlaps_freely:
-        trained = sum(len(folds.train(split)) for split in range(folds.count))
-        overlap = len(folds.entry_rows) / trained
-    if isinstance(metric, Loss) and metric.kind in ("mse", "rmse", "mae", "pinball"):
-        # Losses that differ by less than the response's rounding are the same. 64 rows show it.
-        rounding = 1e-13 * float(np.abs(data.response[:: len(data) // 64 + 1]).mean())
-        floor = rounding if metric.quantile else rounding * rounding
-    is_corrected_t = options.paired == "corrected_t"
-    return Sampling(
-        design,
-        method,
-        metric,
-        options.level,
-        folds.repeats,
-        unit_of(folds, data),
-        overlap,
-        floor,
-        is_corrected_t,
-        _event_count(data) if metric.within_folds and study.rows.can_score(metric) else 0,
-    )
-
-
-def _event_count(data: Dataset) -> int:
-    """Return the number of rows with a positive response, or of the rarest class."""
-    if data.classes:
-        return int(np.bincount(data.response.astype(np.intp)).min())
-    return int(np.count_nonzero(data.response))
 
 
 class MetricSums:
@@ -412,16 +373,3 @@ def _negative_outcomes(entries: Entries) -> int:
 def _negative_losses(entries: Entries, loss: Loss, source: ForecastSource) -> int:
     forecast = source.held_out(entries.data, entries.folds)
     return int(np.count_nonzero(loss.losses(entries.observed.values, forecast) < 0))
-
-
-def compares_by_coarse_folds(study: Study) -> bool:
-    """Return whether the folds are too small, or too many, to show how differences vary."""
-    folds = study.folds
-    if not (folds.exhaustive and study.rows.can_refit):
-        return False
-    if folds.design.leaves_one_out or not (
-        is_tabled(folds) or study.options.paired == "corrected_t"
-    ):
-        return True
-    count = folds.count // folds.repeats
-    return count > 10 and 2 * count > SamplingUnits.of(study.data).count

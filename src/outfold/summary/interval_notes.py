@@ -13,11 +13,10 @@ from outfold.inference.model_error import LossSums, Sampling
 from outfold.inference.sums import Entries, SplitSums, design_of, time_of
 from outfold.inference.time_order import MOSTLY_BLOCKS, block_statistics
 from outfold.metrics.loss import Loss
-from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
+from outfold.study.study import Study
 from outfold.summary.schema import IntervalSummary, ModelSummary, Period
-from outfold.summary.verdict import estimand
-from outfold.summary.wording import quoted
+from outfold.summary.wording import Direction, quoted
 
 _OF_RANKING = "t on the influences within folds"
 _MISSING = {
@@ -220,3 +219,23 @@ def period_notes(scored: ScoredStudy) -> list[Note]:
         "for what changed before you rely on it."
     )
     return [Note(code="periods_disagree", message=message)]
+
+
+def estimand(sampling: Sampling) -> str:
+    """Return a sentence on what the cross-validated error estimates."""
+    new = f"new {'groups' if sampling.unit == 'group' else 'rows'}"
+    noun = Direction.of_metric(sampling.loss).noun
+    if sampling.design.follows_time:
+        return (
+            f"The CV {noun} and its interval describe the periods that were scored, each forecast "
+            "by a model trained on earlier ones. No interval covers later periods."
+        )
+    if sampling.design.is_single_split:
+        return (
+            f"The CV {noun} estimates the {noun} on {new} of the model fitted to the training "
+            "part. The fit to all rows is usually a little better."
+        )
+    return (
+        f"The CV {noun} estimates the {noun} on {new}, averaged over training sets like this one. "
+        f"The interval is made to cover the {noun} of the one model fitted to these rows as well."
+    )

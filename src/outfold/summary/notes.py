@@ -17,8 +17,8 @@ from outfold.engine.learner import Learner, within
 from outfold.engine.outcome import OutOfFold
 from outfold.folds.folds import Folds
 from outfold.learners.external.learner import ExternalLearner
-from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
+from outfold.study.study import Study
 from outfold.summary.schema import Summary, SweepSummary
 from outfold.summary.separation import describe_levels, separation_notes
 from outfold.summary.undefined_scores import infinite_notes

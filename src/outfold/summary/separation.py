@@ -15,8 +15,8 @@ from outfold.engine.fitted import Remark
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import forecast_of, values_at
 from outfold.folds.rolling import Rolling
-from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
+from outfold.study.study import Study
 from outfold.terms.nodes import columns_in
 
 Columns: TypeAlias = tuple[str, ...]

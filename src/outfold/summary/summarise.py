@@ -10,18 +10,15 @@ from outfold.base.threads import one_blas_thread
 from outfold.inference.differences import optimism
 from outfold.inference.model_error import LossSums
 from outfold.inference.sums import Entries
-from outfold.metrics.loss import Score, lowest, simplest_within_one_se
+from outfold.metrics.loss import lowest, simplest_within_one_se
 from outfold.metrics.metric import Metric
-from outfold.metrics.ratios import ActualOverExpected
-from outfold.models.given import fits_nothing
 from outfold.models.sweeps import orders_by_complexity
-from outfold.study.plan import sequences
 from outfold.study.scored import MANY_CANDIDATES, ScoredStudy
 from outfold.study.settle import default_ranking
-from outfold.summary.bootstrap import bootstrap_estimates, optimism_corrected
-from outfold.summary.choices import count_choices, penalty_curves
+from outfold.study.study import sequences
+from outfold.summary.choices import penalty_curves
 from outfold.summary.coefficients import CoefficientListing, coefficient_listings
-from outfold.summary.criteria import criteria, disagreements, nested_tests
+from outfold.summary.criteria import disagreements, nested_tests
 from outfold.summary.estimates import Estimate, estimates
 from outfold.summary.interval_notes import (
     describe_intervals,
@@ -31,17 +28,15 @@ from outfold.summary.interval_notes import (
     reason_notes,
     scored_period,
 )
+from outfold.summary.models import model_summary
 from outfold.summary.notes import edge_note, row_and_fit_notes
 from outfold.summary.rebasing import level_notes, rebased
 from outfold.summary.schema import (
     MetricInfo,
-    MetricSummary,
     ModelSummary,
     Summary,
     SweepSummary,
     WinnerSummary,
-    finite,
-    finite_list,
 )
 from outfold.summary.segments import segment_lines
 from outfold.summary.undefined_scores import (
@@ -69,7 +64,8 @@ def summarise(scored: ScoredStudy) -> Summary:
     evidence = {index: loss_sums[index] for index in order if index in loss_sums}
     metrics = {metric: estimates(scored.measured(metric))[0] for metric in study.setting.metrics}
     models = {
-        index: _model(scored, index, of_loss.get(index, Estimate()), metrics) for index in order
+        index: model_summary(scored, index, of_loss.get(index, Estimate()), metrics)
+        for index in order
     }
     sweeps = [_sweep(scored, name, indices) for name, indices in sequences(study).items()]
     best = next((names[index] for index in scored.ranked), None)
@@ -231,130 +227,6 @@ def _require_a_result(scored: ScoredStudy) -> None:
         f"No model could be fitted. {study.candidates[0].name!r} failed in "
         f"{study.folds.describe(split)}: {cause}"
     )
-
-
-def _model(
-    scored: ScoredStudy,
-    index: int,
-    estimate: Estimate,
-    metrics: Mapping[Metric, Mapping[int, Estimate]],
-) -> ModelSummary:
-    study, outcome = scored.study, scored.outcomes[index]
-    candidate, loss, score = study.candidates[index], study.setting.loss, scored.scores.get(index)
-    chosen = {split: dict(fit.choices) for split, fit in outcome.fits.items() if fit.choices}
-    by_fold = [chosen.get(split, {}) for split in range(outcome.whole if chosen else 0)]
-    by_split = np.zeros(0) if score is None else loss.finish(score.by_split)
-    defined = by_split[~np.isnan(by_split)]
-    information = criteria(scored, index)
-    auc, gini = _auc_and_gini(scored, index)
-    reasons = dict(estimate.reasons)
-    if information.reason:
-        reasons["aic"] = information.reason
-    reasons |= _why_scores_are_null(scored, index, metrics)
-    return {
-        "name": candidate.name,
-        "model": repr(candidate.variant.model),
-        "status": "failed" if score is None else "ok" if index in scored.ranked else "infinite",
-        "method": outcome.method,
-        "declined": outcome.declined,
-        "refitted_folds": outcome.refitted,
-        "approximation": outcome.approximation,
-        "cv": estimate.value,
-        "cv_fold_mean": finite(defined.mean()) if len(defined) else None,
-        "fold_losses": finite_list(by_split),
-        "fold_se": _fold_se(score, loss),
-        "train": finite(loss.finish(outcome.fit_losses(loss)[0, -1])),
-        "cv_adjusted": estimate.adjusted,
-        "se": estimate.se,
-        "lower": estimate.lower,
-        "upper": estimate.upper,
-        "diff": estimate.diff,
-        "diff_se": estimate.diff_se,
-        "diff_lower": estimate.diff_lower,
-        "diff_upper": estimate.diff_upper,
-        "verdict": estimate.verdict,
-        "in_best_set": estimate.in_best_set,
-        "aic": information.aic,
-        "bic": information.bic,
-        "parameters": information.parameters,
-        "actual_over_expected": _actual_over_expected(scored, index),
-        "auc": auc,
-        "auc_lower": None,
-        "auc_upper": None,
-        "gini": gini,
-        "gini_lower": None,
-        "gini_upper": None,
-        "metrics": [
-            _metric(scored, index, metric, by_candidate.get(index, Estimate()))
-            for metric, by_candidate in metrics.items()
-        ],
-        "bootstrap": bootstrap_estimates(scored, index),
-        "coefficients": [],
-        "reasons": reasons,
-        "choices": by_fold,
-        "final_choice": chosen.get(outcome.whole, {}),
-        "choice_counts": count_choices(by_fold),
-    }
-
-
-def _fold_se(score: Score | None, loss: Metric) -> float | None:
-    """Return the standard error from the spread of the folds, on the reported scale."""
-    if score is None or score.fold_se is None:
-        return None
-    return finite(abs(loss.finish(score.mean + score.fold_se) - loss.finish(score.mean)))
-
-
-def _auc_and_gini(scored: ScoredStudy, index: int) -> tuple[float | None, float | None]:
-    """Return the AUC of a binomial model, and the Gini of any model that has one."""
-    study = scored.study
-    ranking = default_ranking(study.family, study.data)
-    if ranking is None or (score := scored.measured(ranking).scores.get(index)) is None:
-        return None, None
-    auc = 1 - score.mean if study.family.name == "binomial" else None
-    return auc, 1 - 2 * score.mean
-
-
-def _why_scores_are_null(
-    scored: ScoredStudy, index: int, metrics: Mapping[Metric, Mapping[int, Estimate]]
-) -> dict[str, str]:
-    """Return why a candidate lacks any metric, by its name, or its loss, under ``cv``."""
-    reasons = {}
-    if scored.outcomes[index].is_complete:
-        for metric, by_candidate in metrics.items():
-            if index not in by_candidate:
-                reasons[str(metric)] = why_undefined(scored, index, metric)
-            elif by_candidate[index].value is None:
-                reasons[str(metric)] = (
-                    "it is infinite, since the model held some outcome impossible"
-                )
-    if index not in scored.scores:
-        reasons["cv"] = why_undefined(scored, index, scored.study.setting.loss)
-    return reasons
-
-
-def _metric(scored: ScoredStudy, index: int, metric: Metric, estimate: Estimate) -> MetricSummary:
-    summary = MetricSummary(
-        name=str(metric),
-        value=estimate.value,
-        lower=estimate.lower,
-        upper=estimate.upper,
-        diff=estimate.diff,
-        diff_lower=estimate.diff_lower,
-        diff_upper=estimate.diff_upper,
-        verdict=estimate.verdict,
-    )
-    study = scored.study
-    if study.folds.design.resamples and not all(map(fits_nothing, study.learners)):
-        summary["optimism_corrected"] = optimism_corrected(scored, index, metric)
-    return summary
-
-
-def _actual_over_expected(scored: ScoredStudy, index: int) -> float | None:
-    """Return the held-out total over its prediction, for a response that is never negative."""
-    if index not in scored.scores or not scored.is_never_negative:
-        return None
-    actual, expected, _ = scored.measured(ActualOverExpected()).sums[index].sum(axis=0).tolist()
-    return finite(actual / expected) if expected > 0 else None
 
 
 def _winner(scored: ScoredStudy, evidence: Mapping[int, LossSums]) -> WinnerSummary | None:

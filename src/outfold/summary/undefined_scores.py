@@ -14,9 +14,9 @@ from outfold.inference.sums import Entries, ForecastSource
 from outfold.metrics.loss import Loss, lowest
 from outfold.metrics.metric import Metric, Observed
 from outfold.models.given import GivenLearner
-from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
 from outfold.study.settle import default_ranking, row_loss
+from outfold.study.study import Study
 from outfold.summary.schema import ImpossibleRows
 from outfold.summary.separation import why_certain
 

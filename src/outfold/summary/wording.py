@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from os.path import commonprefix
 from typing import Any
 
@@ -165,3 +166,33 @@ def quoted(names: Sequence[str], all_names: Sequence[str], conjunction: str = "a
     if len(names) > _MOST_LISTED:
         shown[-1] = f"{len(names) - _MOST_LISTED + 1:,} others"
     return in_words(shown, conjunction)
+
+
+def model_names(models: Sequence[ModelSummary], summary: Summary, conjunction: str = "and") -> str:
+    """Return some of a result's models as a list in words."""
+    return quoted_in([model["name"] for model in models], summary, conjunction)
+
+
+def quoted_in(names: Sequence[str], summary: Summary, conjunction: str = "and") -> str:
+    """Return ``model_names`` of the models that have these names."""
+    return quoted(names, [model["name"] for model in summary["models"]], conjunction)
+
+
+def significant(value: float, digits: int) -> str:
+    """Return a number to so many digits, trailing zeros included.
+
+    >>> significant(2.1, 3), significant(123456, 3), significant(0, 3)
+    ('2.10', '123,000', '0')
+    """
+    rounded = Decimal(f"{value:.{digits - 1}e}")
+    power = rounded.adjusted()
+    if not (value and -5 < power < 12):
+        return f"{value:.{digits}g}"
+    return f"{float(rounded):,.{max(digits - 1 - power, 0)}f}"
+
+
+def describe_period(summary: Summary) -> str | None:
+    """Return the period that folds in time order scored."""
+    if (period := summary.get("scored_period")) is None:
+        return None
+    return " to ".join(dict.fromkeys((period["first"], period["last"])))

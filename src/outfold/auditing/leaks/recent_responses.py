@@ -22,7 +22,7 @@ from outfold.data.prepare import read_time
 from outfold.folds.rolling import Rolling
 from outfold.models.lags import Lag
 from outfold.study.horizons import periods_ahead
-from outfold.study.plan import Study
+from outfold.study.study import Study
 
 _MOST_LAGS = 400  # Bounds the recent lags that are tried, above a year of days.
 _MIXED_LAGS = (30, 20, 12, 8, 6, 4)  # A mixture takes the most lags that the rows allow.

@@ -15,7 +15,7 @@ from outfold.data.dataset import Dataset
 from outfold.data.table import Table
 from outfold.folds.folds import Folds
 from outfold.models.lags import Lag
-from outfold.study.plan import Study
+from outfold.study.study import Study
 from outfold.terms.nodes import Call, columns_in
 
 Code: TypeAlias = Literal[

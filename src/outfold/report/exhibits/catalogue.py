@@ -30,9 +30,9 @@ from outfold.report.exhibits.relativities import RELATIVITIES
 from outfold.report.exhibits.tabulating import HeldOutRows, Outline, Scope, Tabulator
 from outfold.report.exhibits.worst_rows import WORST_ROWS, add_groups
 from outfold.report.wording import featured_models
-from outfold.study.plan import Study
 from outfold.study.scored import ScoredStudy
 from outfold.study.settle import row_loss
+from outfold.study.study import Study
 from outfold.summary.prediction_frame import kept_predictions
 from outfold.summary.schema import Summary
 

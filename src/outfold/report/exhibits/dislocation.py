@@ -233,7 +233,7 @@ def _final_models(finals: FinalModels, names: Sequence[str]) -> Iterator[tuple[s
             if finals.is_data(name):
                 raise
         else:
-            yield name, replace(model, training=None, evidence=None)
+            yield name, replace(model, training=None, effect_inputs=None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,8 +31,8 @@ def pack_models(models: Sequence[FittedModel]) -> tuple[bytes, list[str]]:
     for model in models:
         if writer.size > MOST_BYTES:
             break
-        if model.evidence is not None and writer.size > BYTES_WITH_INTERVALS:
-            model = replace(model, evidence=model.evidence.bare())
+        if model.effect_inputs is not None and writer.size > BYTES_WITH_INTERVALS:
+            model = replace(model, effect_inputs=model.effect_inputs.bare())
         classes = model.classes.astype(str) if model.classes.dtype == object else model.classes
         entries[model.name] = {
             "model": writer.write(replace(model, classes=classes)),
@@ -70,9 +70,9 @@ def unpack_models(content: bytes, format: int) -> dict[str, tuple[FittedModel, V
 
 def gives_its_prices(model: FittedModel, prices: Vector) -> bool:
     """Return whether a model that was read prices its specimen rows as it did when it was saved."""
-    if (evidence := model.evidence) is not None:
-        require(isinstance(model.additive, Additive) and suits(evidence, model.additive))
-        for fold in evidence.folds:
+    if (effect_inputs := model.effect_inputs) is not None:
+        require(isinstance(model.additive, Additive) and suits(effect_inputs, model.additive))
+        for fold in effect_inputs.folds:
             _specimen_prices(replace(model, fitted=fold))
     today = _specimen_prices(model)
     tolerance = 1e-9 * np.abs(prices[np.isfinite(prices)]).max(initial=0)

@@ -49,7 +49,7 @@ stored_as(
     matrix_width="matrix_width",
     missing_values="missing_values",
     timeline="timeline",
-    experience="evidence",
+    experience="effect_inputs",
 )(FittedModel)
 stored_as(
     "input",
