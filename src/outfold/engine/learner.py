@@ -16,6 +16,7 @@ from outfold.base.arrays import Mask, Matrix, Vector
 from outfold.base.reasons import Declined, Failed, NoFit
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
+from outfold.engine.outcome import WorkRecord
 from outfold.engine.rows import Rows
 from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import Batch, ByPosition, Folds, OneCell, Partition
@@ -162,23 +163,6 @@ SplitResult: TypeAlias = SplitFit | Declined | Failed
 """What a fast route gives for one training set."""
 
 
-@dataclass(frozen=True, eq=False)
-class LeftOut:
-    """One candidate's prediction of each row without its fold, for the folds that are ``safe``.
-
-    The losses are each fold's fit's, on its training rows and on all rows, where those are known.
-    """
-
-    predicted: Vector
-    safe: Mask
-    method: str
-    why_not_safe: Declined | None = None
-    whole: SplitFit | None = None
-    train_losses: Vector | None = None
-    overall_losses: Vector | None = None
-    approximation: dict[str, float] | None = None
-
-
 class Learner(ABC):
     """A frozen specification of a model. Fitting returns a new object."""
 
@@ -239,13 +223,28 @@ class Learner(ABC):
         return [NO_ROUTE] * len(splits)
 
     def leave_one_out(
-        self, candidates: Sequence[Self], splits: Splits
-    ) -> Sequence[LeftOut] | NoFit | None:
-        """Return each candidate's prediction of every left-out row, if one fit can give them all.
+        self, candidates: Sequence[Self], splits: Splits, *, with_whole: bool
+    ) -> Sequence[WorkRecord] | NoFit | None:
+        """Return each candidate's record of the folds that follow from one fit to all rows.
 
-        ``splits`` is the fit to all rows. Returns a reason if the way exists but is not safe here.
+        ``splits`` is that fit, which a record may also hold if asked ``with_whole``. Returns a
+        reason if the way exists but is not safe here.
         """
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaLearner(Learner):
+    """A learner on the terms of one ``formula``."""
+
+    formula: Formula
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return (self.formula,)
+
+    def with_formula(self, formula: Formula) -> Self:
+        return replace(self, formula=formula)
 
 
 @dataclass(frozen=True, eq=False)

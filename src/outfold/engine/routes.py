@@ -1,17 +1,14 @@
 """Asking a model's fast routes for fits, and what becomes of the splits that they decline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-
-import numpy as np
 
 from outfold.base.errors import DataError, FitError, ModelError, OutfoldError
 from outfold.base.reasons import Failed, NoFit
 from outfold.base.threads import caught_warnings
 from outfold.engine.learner import (
     Learner,
-    LeftOut,
     SplitFit,
     SplitResult,
     Splits,
@@ -21,7 +18,6 @@ from outfold.engine.learner import (
 from outfold.engine.outcome import REFIT, FitRecord, WorkRecord, distinct_reasons
 from outfold.engine.refit import describe_error
 from outfold.engine.scoring import Wanted, score_splits
-from outfold.metrics.metric import Forecast
 
 
 def fast_records(candidates: Sequence[Learner], splits: Splits, wanted: Wanted) -> list[WorkRecord]:
@@ -65,38 +61,12 @@ def left_out_records(
     # A common scale needs each fold's fit's predictions of all rows, which this route lacks.
     if not (wanted == "detail" and whole.setting.ranks_across_folds):
         with suppress(OutfoldError):  # The next route meets the error again, and reports it.
-            result = candidates[0].leave_one_out(candidates, whole)
+            result = candidates[0].leave_one_out(candidates, whole, with_whole=wanted == "detail")
     if result is None:
         return [WorkRecord.of_declined()] * len(candidates)
     if isinstance(result, NoFit):
         return [WorkRecord.of_declined([result])] * len(candidates)
-    columns = columns_of(candidates)
-    return [_left_out_record(left_out, columns, whole, wanted) for left_out in result]
-
-
-def _left_out_record(
-    left_out: LeftOut, columns: Sequence[str], whole: Splits, wanted: Wanted
-) -> WorkRecord:
-    folds, all_safe = whole.batch.folds, bool(left_out.safe.all())
-    finished = np.flatnonzero(left_out.safe)
-    rows = slice(None) if all_safe else np.flatnonzero(left_out.safe[folds.partitions[0].labels])
-    losses = np.full((2, folds.count + 1), np.nan)
-    if left_out.train_losses is not None and left_out.overall_losses is not None:
-        losses[:, :-1] = left_out.train_losses, left_out.overall_losses
-    fits: Mapping[int, FitRecord] = {}
-    if wanted == "detail" and left_out.whole is not None:
-        fits = score_splits(columns, whole, {0: left_out.whole}, wanted)[0].fits
-        finished = np.append(finished, folds.count)
-    why_not_safe = None if all_safe else left_out.why_not_safe
-    return WorkRecord(
-        left_out.method,
-        finished,
-        predictions=[(rows, Forecast(left_out.predicted[rows]))],
-        fits=fits,
-        declined=() if why_not_safe is None else (why_not_safe.reason,),
-        losses=losses if len(finished) > folds.count else losses[:, finished],
-        approximation=left_out.approximation,
-    )
+    return list(result)
 
 
 def fit_or_refit(learners: Sequence[Learner], splits: Splits) -> list[SplitResult]:

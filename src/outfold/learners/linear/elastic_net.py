@@ -12,16 +12,12 @@ from outfold.base.reasons import Declined, Failed, NoFit
 from outfold.base.threads import one_blas_thread
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
-from outfold.engine.learner import Learner, LeftOut, Setting, SplitResult, Splits
+from outfold.engine.learner import FormulaLearner, Setting, SplitResult, Splits
+from outfold.engine.outcome import WorkRecord
 from outfold.engine.rows import MemoryRows
-from outfold.learners.linear.batch import (
-    LinearBatch,
-    in_order,
-    one_sided_level,
-    with_gaps,
-    with_random_levels_seen,
-)
+from outfold.learners.linear.batch import LinearBatch, in_order
 from outfold.learners.linear.fit import LinearFit, learn_problem, path_choices, path_solutions
+from outfold.learners.linear.gaps import with_gaps
 from outfold.learners.linear.leave_one_out import has_fixed_columns, ridge_left_out
 from outfold.learners.linear.multinomial import (
     ONE_AT_A_TIME,
@@ -30,6 +26,8 @@ from outfold.learners.linear.multinomial import (
     fit_class_path,
 )
 from outfold.learners.linear.net_paths import NetPath, NetPaths, unbounded
+from outfold.learners.linear.separation import one_sided_level
+from outfold.learners.linear.spans import with_random_levels_seen
 from outfold.metrics.checks import require_modelled
 from outfold.solvers.cholesky import WIDEST_SQUARE
 from outfold.solvers.design import Design
@@ -51,24 +49,16 @@ _MOST_CELLS = 1e9  # Rows times columns: 8 GB, since a wide design is expanded.
 
 
 @dataclass(frozen=True)
-class NetLearner(Learner):
+class NetLearner(FormulaLearner):
     """A GLM with an elastic-net penalty. Every level of a factor has a column.
 
     The net leaves the ``free`` terms alone, and smooth and random terms to their own penalties.
     """
 
-    formula: Formula
     objective: Objective
     mix: Mix
     penalty: float
     free: tuple[Crossing, ...] = ()
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return (self.formula,)
-
-    def with_formula(self, formula: Formula) -> Self:
-        return replace(self, formula=formula)
 
     def check(self, data: Dataset, setting: Setting) -> None:
         if not self.formula.intercept:
@@ -213,8 +203,8 @@ class NetLearner(Learner):
         return in_order(len(batch.splits), batch.finish(fits, deviances), reasons)
 
     def leave_one_out(
-        self, candidates: Sequence[Self], splits: Splits
-    ) -> Sequence[LeftOut] | NoFit | None:
+        self, candidates: Sequence[Self], splits: Splits, *, with_whole: bool
+    ) -> Sequence[WorkRecord] | NoFit | None:
         is_ridge = self.mix == Mix(0.0, standardize=False) and self.objective.is_least_squares
         if not is_ridge or self.free or self.formula.scale:
             return None

@@ -10,17 +10,15 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.reasons import Declined, NoFit
-from outfold.engine.learner import LeftOut, SplitFit, Splits
+from outfold.engine.learner import SplitFit, Splits
+from outfold.engine.outcome import WorkRecord
+from outfold.engine.scoring import score_splits
 from outfold.folds.folds import Folds
-from outfold.learners.linear.batch import (
-    NOT_FINITE,
-    POORLY_CONDITIONED,
-    TOO_WIDE,
-    LinearBatch,
-    reads_gaps,
-)
+from outfold.learners.linear.batch import NOT_FINITE, POORLY_CONDITIONED, TOO_WIDE, LinearBatch
 from outfold.learners.linear.fit import LinearFit, learn_problem, linear_problem
+from outfold.learners.linear.gaps import reads_gaps
 from outfold.learners.linear.maximum_likelihood import fit_plain
+from outfold.metrics.metric import Forecast
 from outfold.solvers.cells import cross_products
 from outfold.solvers.cholesky import Cholesky, factorise, is_sound
 from outfold.solvers.elastic_net import is_wide
@@ -64,9 +62,40 @@ def _is_safe(slack: Vector, factor: Cholesky) -> Mask:
     return slack > max(1e-4, 1e-7 / factor.smallest_pivot)
 
 
+def _record(
+    folds: Folds, predicted: Vector, safe: Mask, losses: Matrix | None = None
+) -> WorkRecord:
+    """Return the record of the ``safe`` folds, given each row's prediction without its fold.
+
+    ``losses`` has each fold's fit's loss on its training rows and on all, if those are known.
+    """
+    all_safe, finished = bool(safe.all()), np.flatnonzero(safe)
+    rows = slice(None) if all_safe else np.flatnonzero(safe[folds.partitions[0].labels])
+    losses = np.full((2, folds.count), np.nan) if losses is None else losses
+    return WorkRecord(
+        "leverage",
+        finished,
+        [(rows, Forecast(predicted[rows]))],
+        declined=() if all_safe else (HIGH_LEVERAGE.reason,),
+        losses=losses if all_safe else losses[:, safe],
+    )
+
+
+def _with_whole(record: WorkRecord, formula: Formula, whole: Splits, fit: SplitFit) -> WorkRecord:
+    """Return the record of some folds, with that of the fit to all rows."""
+    assert record.losses is not None
+    (of_whole,) = score_splits(formula.columns, whole, {0: fit}, "detail")
+    return replace(
+        record,
+        splits=np.append(record.splits, of_whole.splits),
+        fits=of_whole.fits,
+        losses=np.column_stack([record.losses, np.full(2, np.nan)]),
+    )
+
+
 def least_squares_left_out(
-    formula: Formula, objective: Objective, whole: Splits
-) -> LeftOut | NoFit:
+    formula: Formula, objective: Objective, whole: Splits, *, with_whole: bool
+) -> WorkRecord | NoFit:
     """Return the exact predictions: a residual grows by 1 over 1 minus its leverage."""
     data, folds = whole.rows.sample, whole.batch.folds
     encoder, problem = learn_problem(formula, objective, data)
@@ -84,28 +113,23 @@ def least_squares_left_out(
     left = _moves(folds, problem, factor.whitening(), weight, score)
     deviance = float(score @ residual)
     fit = SplitFit([LinearFit(encoder, solution, objective, deviance=deviance)], "leverage")
-    with np.errstate(all="ignore"):
-        left_out = LeftOut(
-            fitted + left.moves, _is_safe(left.slack, factor), "leverage", HIGH_LEVERAGE, fit
-        )
-        if whole.setting.loss.deviance_share(objective.family) is None:
-            return left_out
+    losses = None
+    if whole.setting.loss.deviance_share(objective.family) is not None:
         labels, overall, total = folds.partitions[0].labels, deviance + left.rise, weight.sum()
-        held = np.bincount(labels, weight * np.square(residual - left.moves))
-        train = np.maximum(overall - held, 0) / (total - np.bincount(labels, weight))
-    by_cell = np.zeros((1, whole.batch.train.shape[1]))
-    by_cell[0, 0] = deviance  # The fit to all rows needs only the total.
-    return replace(
-        left_out,
-        whole=replace(fit, losses=by_cell),
-        train_losses=train,
-        overall_losses=overall / total,
-    )
+        with np.errstate(all="ignore"):
+            held = np.bincount(labels, weight * np.square(residual - left.moves))
+            train = np.maximum(overall - held, 0) / (total - np.bincount(labels, weight))
+        losses = np.array([train, overall / total])
+        by_cell = np.zeros((1, whole.batch.train.shape[1]))
+        by_cell[0, 0] = deviance  # The fit to all rows needs only the total.
+        fit = replace(fit, losses=by_cell)
+    record = _record(folds, fitted + left.moves, _is_safe(left.slack, factor), losses)
+    return _with_whole(record, formula, whole, fit) if with_whole else record
 
 
 def ridge_left_out(
     formula: Formula, objective: Objective, penalties: Sequence[float], whole: Splits
-) -> list[LeftOut] | NoFit:
+) -> list[WorkRecord] | NoFit:
     """Return the exact predictions of ridge, if its penalty is the same in every fold."""
     folds, problem = whole.batch.folds, learn_problem(formula, objective, whole.rows.sample)[1]
     design, weight = problem.design, problem.weight
@@ -121,11 +145,13 @@ def ridge_left_out(
         fitted = problem.with_offset(design.times(moments.solve(factor)))
         left = _moves(folds, problem, factor.whitening(), weight, weight * (problem.y - fitted))
         safe = _is_safe(left.slack, factor) & (factor.rank == design.width)
-        by_penalty.append(LeftOut(fitted + left.moves, safe, "leverage", HIGH_LEVERAGE))
+        by_penalty.append(_record(folds, fitted + left.moves, safe))
     return by_penalty
 
 
-def approximate_left_out(formula: Formula, objective: Objective, whole: Splits) -> LeftOut | NoFit:
+def approximate_left_out(
+    formula: Formula, objective: Objective, whole: Splits, *, with_whole: bool
+) -> WorkRecord | NoFit:
     """Return predictions after one step, where that is short, with their measured error."""
     folds, labels = whole.batch.folds, whole.batch.folds.partitions[0].labels
     (result,) = fit_plain(LinearBatch(formula, objective, whole))
@@ -154,16 +180,17 @@ def approximate_left_out(formula: Formula, objective: Objective, whole: Splits) 
     rest = np.random.default_rng(whole.setting.seed).permutation(ranked[_CHECKED:])
     checked = np.concatenate([ranked[:_CHECKED], rest[:_CHECKED]])
     trusted[checked] = False
-    if not trusted.any():
-        return LeftOut(predicted, trusted, "approximate", None, result)
-    errors = list(_errors(formula, objective, whole, checked, predicted))
-    measured = {
-        "checked": len(errors),
-        "largest_relative_error": max(errors, default=0.0),
-        "approximated": int(trusted.sum()),
-        "exact": int((~trusted).sum()),
-    }
-    return LeftOut(predicted, trusted, "approximate", None, result, approximation=measured)
+    record = replace(_record(folds, predicted, trusted), method="approximate", declined=())
+    if trusted.any():
+        errors = list(_errors(formula, objective, whole, checked, predicted))
+        measured = {
+            "checked": len(errors),
+            "largest_relative_error": max(errors, default=0.0),
+            "approximated": int(trusted.sum()),
+            "exact": int((~trusted).sum()),
+        }
+        record = replace(record, approximation=measured)
+    return _with_whole(record, formula, whole, result) if with_whole else record
 
 
 def _errors(

@@ -10,14 +10,10 @@ import numpy as np
 
 from outfold.base.arrays import Counts, Matrix, Vector
 from outfold.engine.learner import SplitResult
-from outfold.learners.linear.batch import (
-    NOT_FINITE,
-    POORLY_CONDITIONED,
-    LinearBatch,
-    Span,
-    in_order,
-)
+from outfold.learners.linear.batch import NOT_FINITE, POORLY_CONDITIONED, LinearBatch, in_order
 from outfold.learners.linear.fit import LinearFit
+from outfold.learners.linear.separation import one_sided_fits
+from outfold.learners.linear.spans import Span, find_spans, solutions_at
 from outfold.learners.linear.sums import Chunk, RoughSums, RowSums
 from outfold.solvers.cholesky import factorise
 from outfold.solvers.dispersion import MOST_ROUNDS, next_theta, theta_sums
@@ -40,7 +36,7 @@ _NEAR_ENOUGH, _NEAR_FOR_MANY = 0.3, 1e-3
 
 def fit_plain(batch: LinearBatch) -> list[SplitResult]:
     """Return each split's unpenalised fit, or why it must be refitted."""
-    reasons = batch.one_sided()
+    reasons = one_sided_fits(batch)
     positions = [position for position in range(len(batch.splits)) if position not in reasons]
     optima: dict[int, tuple[Vector, Span]] = {}
     deviances: dict[int, Matrix | None] = {}
@@ -48,7 +44,7 @@ def fit_plain(batch: LinearBatch) -> list[SplitResult]:
     if positions and batch.has_moments:
         moments = [batch.moments(position) for position in positions]
         spans, priors = (
-            batch.spans(positions, [of_fit.gram for of_fit in moments]),
+            find_spans(batch, positions, [of_fit.gram for of_fit in moments]),
             batch.priors(positions),
         )
         for position, of_fit, span, prior in zip(positions, moments, spans, priors, strict=True):
@@ -80,7 +76,7 @@ def fit_plain(batch: LinearBatch) -> list[SplitResult]:
                 fitted_theta=fitted_theta,
             )
         ]
-        for position, solution in batch.solutions(optima).items()
+        for position, solution in solutions_at(batch, optima).items()
     }
     return in_order(
         len(batch.splits),
@@ -100,7 +96,9 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
         index for index, hessian in enumerate(hessians) if np.isfinite(hessian.diagonal()).all()
     ]
     spans = (
-        batch.spans([positions[index] for index in usable], [hessians[index] for index in usable])
+        find_spans(
+            batch, [positions[index] for index in usable], [hessians[index] for index in usable]
+        )
         if usable
         else []
     )

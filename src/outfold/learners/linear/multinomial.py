@@ -15,8 +15,8 @@ from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import Choices
 from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted, Prediction
 from outfold.engine.rows import Rows
-from outfold.learners.linear.batch import find_gaps
 from outfold.learners.linear.fit import LinearFit, path_choices, path_solutions
+from outfold.learners.linear.gaps import find_gaps
 from outfold.metrics.checks import require_modelled
 from outfold.solvers.elastic_net import column_scales, grid_from
 from outfold.solvers.families import Family, Likelihood

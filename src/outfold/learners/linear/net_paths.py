@@ -16,6 +16,7 @@ from outfold.base.reasons import Declined, Failed, NoFit
 from outfold.base.threads import map_threads
 from outfold.learners.linear.batch import CONSTANT, NO_EVENTS, NOT_FINITE, LinearBatch
 from outfold.learners.linear.maximum_likelihood import with_theta
+from outfold.learners.linear.separation import one_sided_fits
 from outfold.learners.linear.smooth import fit_by_reml
 from outfold.solvers.cholesky import as_matrix
 from outfold.solvers.elastic_net import OVERWHELMING, glm_paths, grid_from, least_squares_path
@@ -56,7 +57,7 @@ class _Start:
 
 
 def unbounded(reason: NoFit) -> Failed:
-    """Return the failure of a net, given why ``LinearBatch.one_sided`` found no finite fit."""
+    """Return the failure of a net, given why ``one_sided_fits`` found no finite fit."""
     if reason is NO_EVENTS:
         return Failed(CONSTANT)
     return Failed(
@@ -71,7 +72,8 @@ class NetPaths:
     def __init__(self, batch: LinearBatch, net_of: Callable[[Encoder], Net]) -> None:
         self.batch, self._net_of = batch, net_of
         self._reasons: dict[int, NoFit] = {
-            position: unbounded(reason) for position, reason in batch.one_sided(net_of).items()
+            position: unbounded(reason)
+            for position, reason in one_sided_fits(batch, net_of).items()
         }
         positions = [fit for fit in range(len(batch.splits)) if fit not in self._reasons]
         self._starts = self._plain_starts(positions) if positions else []

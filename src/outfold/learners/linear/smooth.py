@@ -16,9 +16,12 @@ from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting, SplitResult, Splits
 from outfold.engine.rows import MemoryRows
 from outfold.folds.folds import Batch
-from outfold.learners.linear.batch import CONSTANT, LinearBatch, in_order, with_gaps
+from outfold.learners.linear.batch import CONSTANT, LinearBatch, in_order
 from outfold.learners.linear.fit import LinearFit, learn_problem
+from outfold.learners.linear.gaps import with_gaps
 from outfold.learners.linear.maximum_likelihood import improve_thetas
+from outfold.learners.linear.separation import one_sided_fits
+from outfold.learners.linear.spans import complete_spans, solutions_at
 from outfold.solvers.dispersion import Dispersion, Known, MeasuredDispersion, Profiled
 from outfold.solvers.families import has_dispersion
 from outfold.solvers.glm import find_limits
@@ -38,7 +41,7 @@ _MOST_EVENTS = 1e7  # In the least total. With more, rounding could pass for a c
 
 def fit_smooth(batch: LinearBatch) -> list[SplitResult]:
     """Return each split's fit, with its strengths chosen by REML; or why it has none."""
-    reasons = batch.one_sided()
+    reasons = one_sided_fits(batch)
     positions = [position for position in range(len(batch.splits)) if position not in reasons]
     if not positions:
         return in_order(len(batch.splits), {}, reasons)
@@ -49,12 +52,13 @@ def fit_smooth(batch: LinearBatch) -> list[SplitResult]:
             reasons[position] = end
         else:
             ends[position] = end
-    spans = batch.complete_spans({position: end.factor for position, end in ends.items()})
-    solutions = batch.solutions(
+    spans = complete_spans(batch, {position: end.factor for position, end in ends.items()})
+    solutions = solutions_at(
+        batch,
         {
             position: (end.descent.lane.coefficients, spans[position])
             for position, end in ends.items()
-        }
+        },
     )
     fits, deviances = {}, dict[int, Matrix | None]()
     for position, end in ends.items():

@@ -15,8 +15,9 @@ from outfold.engine.learner import SplitFit, Splits, needs_rows, rows_and_prior_
 from outfold.engine.rows import KEY, Lines
 from outfold.learners.linear.batch import LinearBatch
 from outfold.learners.linear.fit import LinearFit, modelled_response
-from outfold.learners.linear.glm import GlmLearner, separated_fits
+from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.maximum_likelihood import fit_plain
+from outfold.learners.linear.separation import separated_fits
 from outfold.learners.linear.shared_design import TooWideError
 from outfold.learners.linear.smooth import fit_smooth
 from outfold.learners.linear.sums import Chunk, Recipe, RowSums

@@ -23,11 +23,14 @@ from outfold.engine.learner import (
     rows_and_prior_weight,
 )
 from outfold.engine.rows import MemoryRows, Rows
-from outfold.learners.linear.batch import LinearBatch, in_order, reads_gaps
+from outfold.learners.linear.batch import LinearBatch, in_order
 from outfold.learners.linear.fit import LinearFit, learn_problem, linear_problem
+from outfold.learners.linear.gaps import reads_gaps
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.multinomial import ONE_AT_A_TIME
+from outfold.learners.linear.separation import one_sided_fits
 from outfold.learners.linear.shared_design import FitDesign
+from outfold.learners.linear.spans import find_spans
 from outfold.learners.selection.inner_folds import (
     ChoosingLearner,
     Chosen,
@@ -125,7 +128,7 @@ class TermSearch(WrappingLearner):
         if not model.is_plain:
             return SubsetsAlone(model, encoder, whole)
         unsafe = set[int]()
-        if batch.one_sided():
+        if one_sided_fits(batch):
             problem = linear_problem(encoder, model.objective, train)
             directions = peel_levels(problem.design, model.objective.edge(problem.y))[1]
             unsafe = set(encoder.term_of[directions[0] != 0].tolist())
@@ -150,7 +153,7 @@ class TermSearch(WrappingLearner):
             return [obstacle] * len(splits)
         if objective.is_least_squares and not batch.has_moments:
             return [NO_ROUTE] * len(splits)
-        reasons = batch.one_sided()
+        reasons = one_sided_fits(batch)
         positions = [position for position in range(len(splits)) if position not in reasons]
         if not positions:
             return in_order(len(splits), {}, reasons)
@@ -268,7 +271,7 @@ def _sound_grams(batch: LinearBatch, positions: list[int]) -> dict[int, Matrix]:
         grams = [batch.moments(position).gram for position in positions]
     else:
         grams = [*map(as_matrix, batch.sums.grams(batch.lanes(positions)))]
-    by_split = zip(positions, grams, batch.spans(positions, grams), strict=True)
+    by_split = zip(positions, grams, find_spans(batch, positions, grams), strict=True)
     return {position: gram for position, gram, span in by_split if span and span.complete}
 
 
