@@ -14,7 +14,7 @@ from outfold.base.errors import ModelError, Note, OutfoldError, list_some, short
 from outfold.base.threads import refuse_broken_fork
 from outfold.data.files.reading import user_path
 from outfold.data.frames import export_frame
-from outfold.data.prepare import IndexLabels
+from outfold.data.row_names import IndexLabels
 from outfold.engine.resuming import lock_folder
 from outfold.final.fitted_model import FittedModel
 from outfold.options.study import FilePath

@@ -11,7 +11,8 @@ from outfold.base.errors import DataError, shorten
 from outfold.cluster.column_types import Schema
 from outfold.data.columns import Factor, as_factor
 from outfold.data.dataset import Dataset, Features, Roles
-from outfold.data.prepare import Dropped, describe_rows, missing_ids, prepare_rows, read_column
+from outfold.data.prepare import Dropped, missing_ids, prepare_rows, read_column
+from outfold.data.row_names import describe_rows
 from outfold.data.table import Table
 from outfold.data.target import target_kind
 from outfold.study.segments import By, with_segment_columns

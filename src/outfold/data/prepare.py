@@ -1,17 +1,14 @@
-"""From a table to the one set of rows that all candidates share, and their names for people."""
+"""From a table to the one set of rows that all candidates share."""
 
-import re
 import shlex
-import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Integers, Mask, Vector
-from outfold.base.errors import DataError, counted, list_some
+from outfold.base.errors import DataError, list_some
 from outfold.base.threads import map_threads
 from outfold.data.calendar import read_starts
 from outfold.data.columns import (
@@ -25,16 +22,13 @@ from outfold.data.columns import (
     to_factor,
 )
 from outfold.data.dataset import Dataset, Features, Roles
-from outfold.data.names import unused_name
+from outfold.data.names import quote_name
+from outfold.data.row_names import describe_rows
 from outfold.data.table import ColumnFault, Table
 from outfold.data.target import Target, target_kind
-from outfold.data.to_polars import is_pandas
 
 LARGEST_VALUE = 1e100  # Sums of the squares of such values still fit in a double.
 _ROWS_FOR_THREADS = 50_000  # Shorter columns are read in one thread.
-
-_POSITIONS = re.compile(r"(?<=\(from 0: )\d+(?:, \d+)*(?:, \.\.\.)?")
-_ONE_POSITION = re.compile(r"\brow ([\d,]+) \(from 0(?=\))")
 
 
 @dataclass
@@ -56,17 +50,6 @@ class Dropped:
 def missing_flag(column: str) -> str:
     """Return the name of the 0/1 column that marks where ``column`` was filled."""
     return f"{column} (missing)"
-
-
-def quoted(name: str) -> str:
-    """Return a column's name as a condition must spell it."""
-    return name if name.isidentifier() else f"`{name}`"
-
-
-def describe_rows(rows: Integers, values: Vector | None = None) -> str:
-    """Return a count of rows with the first few positions and values, for a message."""
-    where = describe_some_rows(len(rows), rows[:6].tolist())
-    return where if values is None else f"{where[:-1]}; values {list_some(values[:6].tolist())})"
 
 
 def read_column(table: Table, name: str, rows: Integers | None = None) -> Column:
@@ -235,7 +218,7 @@ def _refuse_missing_counts(name: str, gap: Mask | None, rows: Integers) -> None:
         raise DataError(
             f"The count {name!r} is blank in {describe_rows(rows[gap])}. If a blank means no "
             "claims, write 0 in those cells. If the count is unknown, leave them out with "
-            f"--where '{quoted(name)} >= 0'."
+            f"--where '{quote_name(name)} >= 0'."
         )
 
 
@@ -247,7 +230,7 @@ def _refuse_claims_of_unknown_cost(cost: str, count: str, gap: Mask | None, rows
             "Leaving them out would lose those claims, and make every price too low. Write an "
             "estimate for each open claim, and 0 for one that closed without payment. Or study the "
             f"two parts of product() apart: {count!r} on all rows, and {cost!r} with --family "
-            f"gamma --exposure {shlex.quote(count)} --where '{quoted(cost)} > 0'."
+            f"gamma --exposure {shlex.quote(count)} --where '{quote_name(cost)} > 0'."
         )
 
 
@@ -317,7 +300,7 @@ def _drop_weightless(
             raise DataError(
                 f"The {role} column {name!r} is negative in "
                 f"{describe_rows(rows[negative], values[negative])}. Correct those values, or "
-                f"leave them out with --where '{quoted(name)} >= 0'."
+                f"leave them out with --where '{quote_name(name)} >= 0'."
             )
         zero = keep & (values == 0)
         keep &= ~zero
@@ -330,7 +313,7 @@ def _drop_weightless(
             raise DataError(
                 f"The exposure {name!r} is zero where the response {roles.response!r} is not, in "
                 f"{describe_rows(rows[impossible], response[impossible])}. Correct the exposure, "
-                f"or leave them out with --where '{quoted(name)} > 0'."
+                f"or leave them out with --where '{quote_name(name)} > 0'."
             )
 
 
@@ -356,56 +339,3 @@ def _encode_response(column: Column, as_classes: bool) -> tuple[Vector, tuple[st
     position = np.zeros(len(column.levels) + 1)
     position[order] = np.arange(len(order))
     return position[column.codes], tuple(column.levels[code] for code in order)
-
-
-def describe_some_rows(count: int, first: Sequence[int]) -> str:
-    """Return a count of rows, with the positions of the first few.
-
-    >>> describe_some_rows(2, [4, 7])
-    '2 rows (from 0: 4, 7)'
-    """
-    return f"{counted(count, 'row')} (from 0: {list_some(first)})"
-
-
-class IndexLabels:
-    """The index of a pandas frame, where it says more than the rows' positions do."""
-
-    def __init__(self, index: Any) -> None:
-        self._index = index.to_flat_index()
-
-    @classmethod
-    def of(cls, *sources: Any) -> "IndexLabels | None":
-        """Return the labels of the first pandas object; None if they only count from 0."""
-        index = next((source.index for source in sources if is_pandas(source)), None)
-        if index is None or index.equals(sys.modules["pandas"].RangeIndex(len(index))):
-            return None
-        return cls(index)
-
-    def in_text(self, text: str) -> str:
-        """Return a message with the labels after each list of positions."""
-
-        def labelled(match: re.Match[str], rows: Sequence[int]) -> str:
-            if max(rows) >= len(self._index):
-                return match[0]
-            return f"{match[0]}; index {list_some(map(_plain, self._index[rows].tolist()))}"
-
-        text = _POSITIONS.sub(lambda m: labelled(m, [*map(int, re.findall(r"\d+", m[0]))]), text)
-        return _ONE_POSITION.sub(lambda m: labelled(m, [int(m[1].replace(",", ""))]), text)
-
-    def in_frame(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Return a table that has ``row``, with the labels beside it as numbers or text."""
-        labels = self._index.take(frame["row"].to_numpy())
-        is_number = isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iuf"
-        values = labels.to_numpy() if is_number else [str(_plain(label)) for label in labels]
-        column = pl.Series(unused_name("index", frame.columns), values)
-        return frame.clone().insert_column(frame.columns.index("row") + 1, column)
-
-    def in_pandas(self, frame: Any) -> Any:
-        """Return the same for a pandas frame, with the labels in their own type."""
-        labels = self._index.take(frame["row"].to_numpy())
-        frame.insert(frame.columns.get_loc("row") + 1, unused_name("index", frame.columns), labels)
-        return frame
-
-
-def _plain(label: Any) -> Any:
-    return str(label).removesuffix(" 00:00:00") if hasattr(label, "isoformat") else label

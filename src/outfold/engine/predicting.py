@@ -12,7 +12,7 @@ from outfold.base.errors import FitError
 from outfold.base.threads import map_threads
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
-from outfold.data.prepare import describe_rows
+from outfold.data.row_names import describe_rows
 from outfold.engine.fitted import Fitted, Remark, predict_together
 from outfold.engine.learner import Setting
 from outfold.engine.outcome import OutOfFold

@@ -15,7 +15,8 @@ from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Features
 from outfold.data.frames import require_same_index
 from outfold.data.new_rows import NewRows
-from outfold.data.prepare import LARGEST_VALUE, describe_rows, fill_columns
+from outfold.data.prepare import LARGEST_VALUE, fill_columns
+from outfold.data.row_names import describe_rows
 from outfold.data.target import target_kind
 from outfold.data.training_columns import TrainingColumn
 from outfold.engine.fitted import Fitted, Remark

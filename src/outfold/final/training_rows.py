@@ -12,7 +12,8 @@ from outfold.base.arrays import Integers, Mask, Vector
 from outfold.base.errors import counted, list_some
 from outfold.base.reasons import Unavailable
 from outfold.data.columns import Column, Factor, date_label, number_label
-from outfold.data.prepare import describe_rows, missing_flag
+from outfold.data.prepare import missing_flag
+from outfold.data.row_names import describe_rows
 from outfold.data.table import Convention, SharedMemory
 from outfold.data.to_polars import is_pandas
 from outfold.data.training_columns import TrainingColumn, describe_column

@@ -12,7 +12,7 @@ from outfold.base.errors import DataError, SplitError, counted, list_some, short
 from outfold.data.columns import Column, as_factor, compact_codes, number_label
 from outfold.data.dataset import Dataset
 from outfold.data.names import quote_name
-from outfold.data.prepare import describe_rows
+from outfold.data.row_names import describe_rows
 from outfold.folds.design import K_FOLDS, LEAVE_ONE_OUT, SINGLE_HOLDOUT
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import SamplingUnits, Scheme, assign_folds, stratified_order

@@ -9,7 +9,7 @@ from outfold.base.arrays import Vector
 from outfold.base.errors import DataError, ModelError, list_some
 from outfold.data.dataset import Dataset
 from outfold.data.names import quote_name
-from outfold.data.prepare import describe_rows
+from outfold.data.row_names import describe_rows
 from outfold.solvers.families import Family
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula

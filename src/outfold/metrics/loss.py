@@ -12,7 +12,7 @@ from outfold.base.arrays import Integers, Mask, Matrix, Vector, column_totals, r
 from outfold.base.errors import DataError, ModelError
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
-from outfold.data.prepare import describe_rows
+from outfold.data.row_names import describe_rows
 from outfold.folds.folds import Folds
 from outfold.metrics.checks import (
     require_classes,

@@ -12,7 +12,7 @@ from outfold.base.arrays import Vector
 from outfold.base.errors import DataError, ModelError
 from outfold.base.reasons import Unavailable
 from outfold.data.dataset import Dataset
-from outfold.data.prepare import describe_rows
+from outfold.data.row_names import describe_rows
 from outfold.engine.choices import EXCESS_LOADING
 from outfold.engine.fitted import Fitted, Scaled
 from outfold.engine.learner import (

@@ -1,8 +1,6 @@
 """``lag(x, k)``: a value some periods earlier in its group, and the history that holds it.
 
-Lags are looked up in values by series and period, of which a final model keeps some.
-They are held as *lines*: a frame with a line for each row, of its time, series and period, and the
-columns to lag.
+Rows become the lines of ``data/lag_lines.py``, of which a final model keeps some.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,6 +16,20 @@ from outfold.base.serialization import Stored
 from outfold.data.calendar import Calendar, calendar_periods, infer_calendar
 from outfold.data.columns import Column, Factor, is_date, is_text, to_factor
 from outfold.data.dataset import Roles
+from outfold.data.lag_lines import (
+    GROUP,
+    OBSERVED,
+    PERIOD,
+    SELECTED,
+    TIME,
+    clashes,
+    is_recent,
+    lies_ahead,
+    lies_in_spans,
+    look_up,
+    needs_a_clash,
+    spans_with_values,
+)
 from outfold.data.names import Names, quote_name
 from outfold.data.new_rows import NewRows
 from outfold.data.prepare import read_column, read_time
@@ -29,13 +41,6 @@ from outfold.terms.nodes import Call, Name, Node, constant, named_arguments
 _LAST_DAY = 3e6  # Days since 1970 to about the year 10,000.
 _LARGEST_EXACT = 2**53  # Beyond it, a float skips whole numbers.
 _LONGER_STEP = 1.5  # A step of so many times the longest in training must have skipped a period.
-
-TIME, GROUP, PERIOD = "(time)", "(group)", "(period)"
-OBSERVED = "(observed)"
-"""Whether a training row has its response. If so, its blanks are gaps, not values still to come."""
-SELECTED = "(selected)"
-"""Whether a training row meets the study's condition."""
-_FIRST, _LAST = "(first)", "(last)"
 
 
 @dataclass(frozen=True)
@@ -352,74 +357,3 @@ def _as_series(column: Column) -> pl.Series:
             column.codes.astype(np.int64)
         )
     return pl.Series(column, nan_to_null=True)
-
-
-def look_up(lines: pl.DataFrame, count: int, column: str, periods: int) -> pl.Series:
-    """Return a column's earlier value for the first ``count`` lines; null where there is none."""
-    earlier = lines.drop_nulls([PERIOD, column])
-    earlier = earlier.unique([GROUP, PERIOD], keep="first", maintain_order=True)
-    wanted = _wanted(lines.head(count), periods)
-    return wanted.join(earlier, [GROUP, PERIOD], "left", maintain_order="left")[column]
-
-
-def _wanted(lines: pl.DataFrame, periods: int) -> pl.DataFrame:
-    return lines.select(GROUP, pl.col(PERIOD) - periods)
-
-
-def clashes(lines: pl.DataFrame, column: str, within: str = PERIOD) -> pl.DataFrame:
-    """Return each series and period, or time, in which a column has several values."""
-    keys = lines.select(GROUP, within, column).drop_nulls([within, column]).unique().drop(column)
-    return keys.filter(keys.is_duplicated())
-
-
-def needs_a_clash(lines: pl.DataFrame, column: str, periods: int) -> bool:
-    """Return whether the lag of any line falls in a period that has several values."""
-    wanted = _wanted(lines, periods)
-    return not wanted.join(clashes(lines, column), [GROUP, PERIOD], "semi").is_empty()
-
-
-def _last_settled(column: str) -> pl.Expr:
-    """Return the last period in which a column's value, or the lack of one, is final."""
-    return pl.col(PERIOD).filter(pl.col(column).is_not_null() | pl.col(OBSERVED)).max()
-
-
-def is_recent(longest_lags: Mapping[str, int]) -> pl.Expr:
-    """Return which lines the forecasts of each series need, however early it ends.
-
-    A series may end in rows that were not selected, whose values are still to come, or that hold
-    only part of a period.
-    """
-    last_selected = pl.col(PERIOD).filter(pl.col(SELECTED)).max()
-    oldest = pl.min_horizontal(
-        pl.min_horizontal(_last_settled(column).over(GROUP), last_selected.over(GROUP)) - periods
-        for column, periods in longest_lags.items()
-    )
-    return pl.col(PERIOD) >= oldest
-
-
-def spans_with_values(lines: pl.DataFrame, column: str) -> dict[str, list[Any]]:
-    """Return the first and last period of each unbroken run of a series' values."""
-    held = lines.drop_nulls([PERIOD, column]).select(GROUP, PERIOD).unique().sort(GROUP, PERIOD)
-    run = (pl.col(PERIOD) - pl.int_range(pl.len())).alias("run")
-    spans = held.group_by(GROUP, run, maintain_order=True).agg(
-        pl.col(PERIOD).min().alias(_FIRST), pl.col(PERIOD).max().alias(_LAST)
-    )
-    return spans.drop("run").to_dict(as_series=False)
-
-
-def lies_in_spans(lines: pl.DataFrame, periods: int, spans: Mapping[str, list[Any]]) -> Mask:
-    """Return for which lines the earlier period is in one of ``spans_with_values``."""
-    runs = pl.DataFrame(dict(spans), {GROUP: pl.String, _FIRST: pl.Int64, _LAST: pl.Int64})
-    pairs = _wanted(lines, periods).with_row_index().join(runs, GROUP)
-    inside = pairs.filter(pl.col(PERIOD).is_between(_FIRST, _LAST))["index"]
-    return pl.int_range(lines.height, eager=True).is_in(inside.to_list()).to_numpy()
-
-
-def lies_ahead(lines: pl.DataFrame, count: int, column: str, periods: int) -> Mask:
-    """Return for which of the first ``count`` lines the earlier period is still to come.
-
-    A new series is known as far as the others are. A line with no period counts as ahead.
-    """
-    end = pl.coalesce(_last_settled(column).over(GROUP), _last_settled(column))
-    is_ahead = (pl.col(PERIOD) - periods > end).fill_null(True)
-    return lines.select(is_ahead).to_series().head(count).to_numpy()

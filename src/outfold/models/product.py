@@ -13,7 +13,7 @@ from outfold.base.serialization import Stored
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.data.names import quote_name
-from outfold.data.prepare import describe_rows
+from outfold.data.row_names import describe_rows
 from outfold.data.target import Target
 from outfold.engine.choices import Choices, of_part
 from outfold.engine.fitted import (

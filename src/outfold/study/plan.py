@@ -10,7 +10,8 @@ from outfold.data.columns import as_factor
 from outfold.data.dataset import Dataset
 from outfold.data.frames import load_table
 from outfold.data.names import Names
-from outfold.data.prepare import Dropped, IndexLabels, prepare_rows
+from outfold.data.prepare import Dropped, prepare_rows
+from outfold.data.row_names import IndexLabels
 from outfold.data.table import Table
 from outfold.engine.learner import Learner, Setting, columns_of
 from outfold.engine.rows import MemoryRows

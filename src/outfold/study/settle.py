@@ -22,7 +22,8 @@ from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features, Roles
 from outfold.data.frames import attach, frame_kind
 from outfold.data.names import Names, quote_name
-from outfold.data.prepare import describe_rows, read_column
+from outfold.data.prepare import read_column
+from outfold.data.row_names import describe_rows
 from outfold.data.table import Table
 from outfold.engine.learner import Learner, Setting, columns_of
 from outfold.engine.rows import Rows

@@ -13,7 +13,8 @@ from outfold.base.errors import ModelError, Note, SplitError, shorten, suggest
 from outfold.data.columns import value_name
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind, frame_kind
-from outfold.data.prepare import Dropped, IndexLabels
+from outfold.data.prepare import Dropped
+from outfold.data.row_names import IndexLabels
 from outfold.data.table import Table
 from outfold.engine.learner import Learner, Setting
 from outfold.engine.predicting import Predictions

@@ -10,7 +10,8 @@ import numpy as np
 from outfold.base.arrays import Vector
 from outfold.base.errors import Note, counted, list_some
 from outfold.data.names import Names
-from outfold.data.prepare import describe_rows, missing_flag
+from outfold.data.prepare import missing_flag
+from outfold.data.row_names import describe_rows
 from outfold.data.table import ColumnNote
 from outfold.engine.fitted import Coefficients, Remark
 from outfold.engine.learner import Learner, within

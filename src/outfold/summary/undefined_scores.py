@@ -8,7 +8,7 @@ import numpy as np
 from outfold.base.arrays import Integers, Matrix
 from outfold.base.errors import Note, counted
 from outfold.data.names import quote_name
-from outfold.data.prepare import describe_rows
+from outfold.data.row_names import describe_rows
 from outfold.engine.learner import within
 from outfold.inference.sums import Entries, ForecastSource
 from outfold.metrics.loss import Loss, lowest

@@ -1,6 +1,6 @@
 """The paragraph that closes a result: the advice, and its limits."""
 
-from outfold.data.prepare import describe_some_rows
+from outfold.data.row_names import describe_some_rows
 from outfold.summary.advice import (
     advice_against,
     advice_among,

@@ -11,7 +11,8 @@ from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.errors import DataError, FitError, ModelError, list_some, shorten
 from outfold.data.columns import Column, Factor, as_factor, rank_values
 from outfold.data.dataset import Features
-from outfold.data.prepare import LARGEST_VALUE, describe_rows
+from outfold.data.prepare import LARGEST_VALUE
+from outfold.data.row_names import describe_rows
 from outfold.data.value_labels import as_numbers
 from outfold.options.checks import real_number
 from outfold.terms.bases import Basis, Value, quantiles
