@@ -59,7 +59,7 @@ def _edited(
 ) -> Model | None:
     """Return a model with each formula's right side edited; None if nothing is left of it."""
     if isinstance(model, Given):
-        return None if reads(Name(str(model.column))) else model
+        return None if reads(model.lag or Name(str(model.column))) else model
     parts: list[Model | Node | None] = []
     for part in model.parts:
         if isinstance(part, Model):

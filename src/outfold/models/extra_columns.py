@@ -7,10 +7,10 @@ from outfold.engine.learner import Learner, columns_of, within
 from outfold.folds.scheme import Scheme
 from outfold.learners.selection.inner_folds import ChoosingLearner
 from outfold.models.context import Context
+from outfold.models.given import Given
 from outfold.models.lags import Lag, is_lag
 from outfold.models.model import Model
 from outfold.models.product import ProductLearner
-from outfold.models.reading import formulas_in
 from outfold.models.sweeps import expand
 from outfold.terms.formula import split_formula
 
@@ -45,8 +45,13 @@ class ExtraColumns:
 
 
 def _written_lags(model: Model, context: Context) -> Iterator[Lag]:
-    """Yield each lag in a model's formulas, at every value of any sweep in it."""
-    for formula in formulas_in(model):
-        for call in filter(is_lag, split_formula(formula)[1].walk()):
+    """Yield each lag that a model reads, at every value of any sweep in it."""
+    if isinstance(model, Given) and model.lag is not None:
+        yield Lag.of(model.lag, context.names, context.roles)
+    for part in model.parts:
+        if isinstance(part, Model):
+            yield from _written_lags(part, context)
+            continue
+        for call in filter(is_lag, split_formula(part)[1].walk()):
             for variant in expand(call):
                 yield Lag.of(variant.model, context.names, context.roles)

@@ -1,6 +1,7 @@
 """Predictions that were made elsewhere, such as the tariff in force, as a model."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,11 +18,13 @@ from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Spli
 from outfold.engine.rows import MemoryRows
 from outfold.metrics.checks import exposure_power
 from outfold.models.context import Context
+from outfold.models.lags import Lag, is_lag
 from outfold.models.model import Model
 from outfold.options.checks import yes_or_no
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula
-from outfold.terms.nodes import Name
+from outfold.terms.nodes import Call, Name
+from outfold.terms.syntax import parse
 
 _FAR_FROM_A_CHANCE = 1.5
 """The distance from a half of 2 and -1. A linear model's chances stray less far beyond 0 and 1."""
@@ -34,7 +37,7 @@ class Given(Model):
     """Predictions made elsewhere, on the response's scale.
 
     Args:
-        column: The column that holds them.
+        column: The column that holds them, or a lag of one, such as ``lag(sales, 12)``.
         rate: Under exposure, whether the column is a rate and not a total.
         rebase: Whether to scale it to each training set's total, so that a loaded premium is
             judged on its shape.
@@ -49,10 +52,21 @@ class Given(Model):
     rebase: bool = False
 
     def arguments(self) -> list[str]:
-        return [str(Name(str(self.column))), *super().arguments()[1:]]
+        return [str(self.lag or Name(str(self.column))), *super().arguments()[1:]]
+
+    @property
+    def lag(self) -> Call | None:
+        """The call of ``lag()`` that was written in place of a column, if one was."""
+        with suppress(ModelError):  # A column's name need not be a formula.
+            if is_lag(written := parse(str(self.column))):
+                return written
+        return None
 
     def build(self, context: Context) -> Learner:
-        column = context.names.resolve(str(self.column))
+        if self.lag is None:
+            column = context.names.resolve(str(self.column))
+        else:
+            column = Lag.of(self.lag, context.names, context.roles).label
         if column == context.roles.response:
             raise ModelError(
                 f"given({column}) is the response itself. Name a column of predictions."
