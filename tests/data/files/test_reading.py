@@ -97,7 +97,7 @@ def test_a_csv_needs_no_other_reader(tmp_path):
     script = (
         "import sys, pathlib; from outfold.data.files.reading import read_table;"
         "read_table(pathlib.Path(sys.argv[1]));"
-        "print(sorted({'fastexcel', 'pandas', 'pyarrow'} & set(sys.modules)))"
+        "print(sorted({'python_calamine', 'pandas', 'pyarrow'} & set(sys.modules)))"
     )
     run = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
     assert run.stdout == "[]\n"

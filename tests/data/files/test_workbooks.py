@@ -9,7 +9,6 @@ import pytest
 import xlsxwriter
 
 from outfold.base.errors import DataError
-from outfold.data.files.workbook import unread_cells
 
 TABLE = [["name", "x"], ["a", 1], ["b", 2], ["c", 5]]
 
@@ -39,7 +38,7 @@ def column(*cells):
         [1.234, 1e-12, 0.123456789012345, 1e20],
         [True, False],
         ["007", "012"],
-        [date(2024, 1, 2), date(1955, 3, 4)],
+        [date(2024, 1, 2), date(1955, 3, 4), date(1850, 6, 7)],
         [datetime(2024, 1, 2, 3, 4, 5), datetime(2024, 1, 2)],
         ["EU", "NA", "AS"],
     ],
@@ -55,9 +54,12 @@ def test_stored_numbers_do_not_follow_the_decimal_mark_of_text(load):
     assert load(column(1.234, "2,5", "1.234")).frame["x"].to_list() == [1.234, 2.5, 1234]
 
 
-def test_an_error_cell_that_is_not_utf_8_is_still_located():
-    xml = b'<sheetData><c r="B2" t="e"><v>#\xdcBERLAUF!</v></c></sheetData>'
-    assert [cell[:2] for cell in unread_cells(xml, awaits_calculation=False)] == [(1, 1)]
+def test_an_error_in_another_language_is_located(load):
+    def in_german(sheet):
+        sheet["B3"] = "#ÜBERLAUF!"
+        sheet["B3"].data_type = "e"
+
+    assert "'#ÜBERLAUF!' in cell B3" in load(workbook(in_german, data=TABLE)).faults["x"]
 
 
 def test_not_available_is_missing(load):
