@@ -39,6 +39,8 @@ SHUFFLES = 5  # Each takes one more fit of the user's estimator.
 _MOST_ROWS = 20_000  # Bounds the time of those fits.
 _HELD_OUT_SHARE = 0.3  # Of the rows, in the one split on which an estimator is checked.
 _BEYOND_CHANCE = 4  # Standard errors, so that an honest estimator is hardly ever accused.
+_BEYOND_RANDOMNESS = 3  # Predictions must move so many times as far as between two equal fits,
+_ROUNDING = 1e-9  # and by more than this share of their size.
 
 
 def measure_optimism(runner: VariantRunner, study: Study) -> tuple[list[Optimism], list[Note]]:
@@ -239,7 +241,7 @@ class _Probe:
             self.learner.fit(data, self.setting)
             predictions.append(self._predict(data))
         noise, moved = (float(np.abs(rerun - predictions[1]).mean()) for rerun in predictions[::2])
-        if moved > 3 * noise + 1e-9 * float(np.abs(predictions[1]).mean()):
+        if moved > _BEYOND_RANDOMNESS * noise + _ROUNDING * float(np.abs(predictions[1]).mean()):
             return False, (
                 f"Changing only the held-out responses moved its predictions, by {moved:.3g} on "
                 "average. It carries something from one fit to the next: make each start afresh."

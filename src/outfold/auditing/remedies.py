@@ -23,6 +23,7 @@ from outfold.study.study import Study
 from outfold.terms.nodes import Call, Name, Node, Number
 
 _FEWEST_GROUPS = 50  # A column serves as the group only if no value holds over 1/50 of the rows.
+_FOLD_COUNTS = (10, 5, 2)  # Tried in turn, since few groups cannot fill the usual ten.
 
 
 def _first_that_runs(study: Study, specs: Iterable[StudySpec]) -> Study | None:
@@ -143,7 +144,7 @@ def _with_whole_groups(study: Study, grouped: StudySpec) -> Iterator[StudySpec]:
         yield grouped
     if study.data.time is not None:
         yield grouped.with_options(folds="rolling(new_groups=true)", repeats=None)
-    for count in (10, 5, 2):
+    for count in _FOLD_COUNTS:
         yield grouped.with_options(folds=str(count), repeats=None, time=None)
 
 

@@ -38,11 +38,13 @@ _FORESIGHT = _words(
     "prior previous prev last lag lagged past before pre baseline initial expected predicted pred "
     "forecast true"
 )
+_LONGEST_NAME = 200  # Bounds the characters that are searched for words.
+_SHORT_NAME = 2  # A response such as y is a part of too many other names.
 _WORD = re.compile(r"[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]{2,}|[A-Z]?[a-z]+|[A-Z]")
 
 
 def _split(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name[:200])]
+    return [word.lower() for word in _WORD.findall(name[:_LONGEST_NAME])]
 
 
 def mentions(name: str, *words: str) -> bool:
@@ -61,7 +63,7 @@ def names_an_outcome(name: str, response: str) -> bool:
     [True, True, False, False]
     """
     words, response_words = set(_split(name)), set(_split(response))
-    repeats_it = len(response) > 2 and response_words < words
+    repeats_it = len(response) > _SHORT_NAME and response_words < words
     return (repeats_it or not _OUTCOMES.isdisjoint(words)) and _FORESIGHT.isdisjoint(words)
 
 

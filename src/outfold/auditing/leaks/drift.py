@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from outfold.auditing.leaks.column_names import hint_of, mentions
-from outfold.auditing.leaks.regression import paired_correlation, regressors, residuals
+from outfold.auditing.leaks.regression import NO_RESIDUAL, paired_correlation, regressors, residuals
 from outfold.auditing.leaks.sample import (
     MISSING,
     LeakSign,
@@ -30,6 +30,9 @@ _CLEAR_SHARE = 0.02  # Of the residuals. Large data make even a harmless drift s
 _NEAR_ZERO = 0.1  # Of the longest time. Calendar numbers start far higher.
 _UNEVEN_STEPS = 5  # Weekends and holidays leave smaller gaps in a count of days.
 _TIED_AUC = 0.62  # Drift seldom tells the classes apart so well, and censoring nearly always does.
+_FEWEST_TIMES = 3  # Two values are a flag, and show no drift.
+_LARGE_NUMBER = 1000  # Numbers with fractions can only be timestamps, which start above this.
+_FIRST_YEAR, _LAST_YEAR = 1900, 2100  # Other whole numbers are not taken for years.
 
 
 class _Clock(NamedTuple):
@@ -84,7 +87,8 @@ def _candidates(sample: Sample) -> list[_Clock]:
     """Return the columns that surely date the rows or else those that may, the finest first."""
     roles, clocks = sample.search.data.roles, []
     # Dates count days since 1970, so only they and whole numbers need a closer look.
-    possible = (sample.distinct >= 3) & (sample.whole | (np.abs(sample.values[:, 0]) > 1000))
+    is_large = np.abs(sample.values[:, 0]) > _LARGE_NUMBER
+    possible = (sample.distinct >= _FEWEST_TIMES) & (sample.whole | is_large)
     for index, name in enumerate(sample.names):
         if name == roles.time:
             return [_Clock(index, sample.values[index], is_certain=True)]
@@ -103,7 +107,7 @@ def _times(sample: Sample, index: int) -> tuple[Vector, bool] | None:
     """Return a column as times, and whether it surely holds them; None if it cannot."""
     search, name, values = sample.search, sample.names[index], sample.values[index]
     hint, series = hint_of(name), search.table.frame.get_column(name)
-    if hint == "attribute" or sample.distinct[index] < 3:
+    if hint == "attribute" or sample.distinct[index] < _FEWEST_TIMES:
         return None
     if is_date(series):
         return values, True
@@ -153,7 +157,7 @@ def _are_calendar_numbers(values: Vector) -> bool:
             values, part = np.divmod(values, 100)
             if part.min() < 1 or part.max() > largest:
                 return False
-    return bool(values.min() >= 1900 and values.max() <= 2100)
+    return bool(values.min() >= _FIRST_YEAR and values.max() <= _LAST_YEAR)
 
 
 def _is_cycle(name: str, largest: float) -> bool:
@@ -179,7 +183,7 @@ def _drift(sample: Sample, times: Vector, without: Collection[str]) -> tuple[flo
     """
     design = regressors(sample, without)
     unexplained = residuals(sample.targets, design)
-    if np.square(unexplained).mean() < 1e-9:
+    if np.square(unexplained).mean() < NO_RESIDUAL:
         return 1.0, 0.0
     first, second, equal = neighbours(times)
     order = np.append(first, second[-1])

@@ -40,6 +40,21 @@ _LARGEST_LOG = 25  # A mean of more than e to this power, 72 billion, is unlikel
 _UNEVENNESS = 0.25
 # The least rank correlation of a column with the leave-one-out mean. Heavy smoothing lowers it.
 _FOLLOWS, _FOLLOWS_IF_EXACT = 0.3, 0.6
+# Of the pairs in a level whose responses differ, the net share in which the column moves the other
+# way: the least, and that of an exact leave-one-out mean. Between levels it must stay far lower.
+_OPPOSED, _OPPOSED_IF_EXACT, _OPPOSED_BETWEEN = 0.9, 0.99, 0.3
+_FEWEST_PAIRS = 30  # Fewer such pairs could agree by chance.
+_LEVELS_PER_SAMPLE = 20  # The whole levels that a sample must have room for.
+_ROWS_PER_LEVEL = 4  # A sample needs so many rows for each of the fewest levels.
+# For each candidate that the budget allows: the columns examined, and the sources tried for each.
+_COLUMNS_EXAMINED, _SOURCES_TRIED = 2, 3
+_SOURCES_KEPT = 2  # The coarsest are the likeliest.
+# On the response's scale, a column's centre is off by less than the first of these, and its spread
+# is less than the second, both in standard deviations of the response.
+_OFF_CENTRE, _WIDEST_SPREAD = 1 / 4, 2
+_ROUNDING = 1e-18  # A sum of squares below this share of the values' own is only rounding.
+_RANK_TOLERANCE = 1e-9  # A direction below this share of the largest adds nothing to a basis.
+_LINE, _SMOOTHED, _LINKED = 2, 4, 9  # The terms of three ever freer curves through the means.
 
 
 class Miss(NamedTuple):
@@ -60,9 +75,9 @@ class Miss(NamedTuple):
 def response_encodings(search: Search, leaky: Collection[str]) -> list[LeakSign]:
     """Return a sign for each predictor that holds its own rows' mean response."""
     sample, signs = search.sample, []
-    for index in _candidates(sample, leaky)[: 2 * search.budget.candidates]:
+    for index in _candidates(sample, leaky)[: _COLUMNS_EXAMINED * search.budget.candidates]:
         name, level_size = sample.names[index], sample.match_chance(index) * len(search.data)
-        if sample.complete or 20 * level_size <= search.size:
+        if sample.complete or _LEVELS_PER_SAMPLE * level_size <= search.size:
             whole_levels, column = search.sample_by(name), index
         else:  # Too few whole levels would fit, so trade columns for rows.
             sources = [sample.names[source] for source in _sources(sample, index)]
@@ -96,7 +111,8 @@ def _on_the_response_scale(sample: Sample, index: int) -> bool:
     """Return whether a column has the centre of the response, and no wider a spread."""
     centre, spread = sample.values[index].mean(), sample.values[index].std()
     return any(
-        max(4 * abs(centre - averaged @ weight / weight.sum()), spread / 2) < averaged.std()
+        abs(centre - averaged @ weight / weight.sum()) < _OFF_CENTRE * averaged.std()
+        and spread < _WIDEST_SPREAD * averaged.std()
         for averaged, weight in _averaged(sample)
     )
 
@@ -126,7 +142,7 @@ def _averaged(sample: Sample) -> Iterator[tuple[Vector, Vector]]:
 def _level_means(sample: Sample, index: int) -> LeakSign | None:
     """Return a sign if a column is the mean response of its own levels, or of another's."""
     values = sample.values[index]
-    if len(sample) < 4 * _FEWEST_LEVELS:
+    if len(sample) < _ROWS_PER_LEVEL * _FEWEST_LEVELS:
         return None
     if _is_of_the_calendar(sample, values):
         return None
@@ -193,9 +209,9 @@ def _sources(sample: Sample, index: int) -> list[int]:
     ranked = indices[np.argsort(distinct[indices], kind="stable")].tolist()
     return [
         source
-        for source in ranked[: 3 * sample.search.budget.candidates]
+        for source in ranked[: _SOURCES_TRIED * sample.search.budget.candidates]
         if _determines(sample, source, index)
-    ][:2]
+    ][:_SOURCES_KEPT]
 
 
 def _determines(sample: Sample, source: int, index: int) -> bool:
@@ -215,22 +231,23 @@ def _miss(codes: Integers, values: Vector, response: Vector, weight: Vector) -> 
     column[codes] = values
     kept = (sizes > 1) & (np.abs(column) < -MISSING)
     # A level of equal responses shows no sampling error. A mostly-zero column has few others.
-    varies = squares[kept] > 1e-18 * (weights * np.square(means))[kept]
+    varies = squares[kept] > _ROUNDING * (weights * np.square(means))[kept]
     if varies.sum() < _FEWEST_VARYING or kept.sum() < _FEWEST_LEVELS or np.ptp(column[kept]) == 0:
         return Miss()
     z, weights, means = column[kept], weights[kept], means[kept]
     z, spread = (z - z.mean()) / z.std(), squares[kept] / (sizes[kept] - 1)
     target, ones = means * np.sqrt(weights), np.ones(len(z))
-    negligible = 1e-18 * (target @ target)
+    negligible = _ROUNDING * (target @ target)
     # Matching fixes a level's mean by its size, and the column gets no credit for that.
     variation = _left_over(target, _weighted_basis([ones, 1 / weights], weights))
     if variation <= negligible:
         return Miss()
     # Smoothing by m rows gives mean = z + m * (z - prior) / weight. The powers allow for a link.
     terms = [ones, z, z / weights, 1 / weights, z * z, z**3, z * z / weights, z**3 / weights, z**4]
-    best, counts = Miss(), [2, 4, 9] if len(z) > 18 else [2, 4]
+    best, counts = Miss(), [_LINE, _SMOOTHED, *([_LINKED] if len(z) > 2 * _LINKED else [])]
     if variation < _LEAST_VARIATION * spread.sum():
-        counts = [2]  # The design holds most means fixed, and a curve could pass through the rest.
+        # The design holds most means fixed, and a curve could pass through the rest.
+        counts = [_LINE]
     for count in counts:
         basis = _weighted_basis(terms[:count], weights)
         missed, spare = _left_over(target, basis), len(z) - basis.shape[1]
@@ -248,7 +265,7 @@ def _miss(codes: Integers, values: Vector, response: Vector, weight: Vector) -> 
 def _weighted_basis(terms: list[Vector], weights: Vector) -> Matrix:
     """Return orthonormal columns that span the terms, each times the root of the weights."""
     basis, scales, _ = np.linalg.svd((np.array(terms) * np.sqrt(weights)).T, full_matrices=False)
-    return basis[:, scales > 1e-9 * scales[0]]
+    return basis[:, scales > _RANK_TOLERANCE * scales[0]]
 
 
 def _left_over(target: Vector, basis: Matrix) -> float:
@@ -278,14 +295,17 @@ def _left_out_means(sample: Sample, known: Collection[str]) -> list[LeakSign]:
         for response in responses:
             moves = np.sign(response[rows] - response[mates])
             moved = np.count_nonzero(moves)
-            for fraction in np.flatnonzero((steps @ moves <= -0.9 * moved) & (moved >= 30)):
+            if moved < _FEWEST_PAIRS:
+                continue
+            for fraction in np.flatnonzero(steps @ moves <= -_OPPOSED * moved):
                 # A strong negative effect would hold between the levels too.
                 index, column = fractions[fraction], sample.values[fractions[fraction]]
                 between = np.sign(column[1:] - column[:-1]) @ np.sign(response[1:] - response[:-1])
                 follows = _follows_others(sample.values[source], column, response)
-                if between > -0.3 * np.count_nonzero(np.diff(response)) and follows > _FOLLOWS:
+                is_within = between > -_OPPOSED_BETWEEN * np.count_nonzero(np.diff(response))
+                if is_within and follows > _FOLLOWS:
                     exact = (
-                        bool(steps[fraction] @ moves <= -0.99 * moved)
+                        bool(steps[fraction] @ moves <= -_OPPOSED_IF_EXACT * moved)
                         and follows > _FOLLOWS_IF_EXACT
                     )
                     sign = _sign(sample, index, source, "leave-one-out mean", exact=exact)

@@ -23,6 +23,22 @@ _LEAST_CROSSINGS = 5  # Pairs that noise should have put out of order, for their
 # The robust spread of a band's responses, in band widths: the least, and that of an even one.
 _FULL_BAND, _EVEN_BAND = 0.3, 0.37
 _FINE_ROUNDING = 0.05  # Rounding is negligible below this share of the column's usual step.
+_NO_SPREAD = 1e-9  # In band widths, what the rounding of floats can leave.
+_SINGLE_PRECISION = 1e-7  # Noise below this share of a column's size is that of a 32-bit float.
+_LARGEST_SIZE = 100  # In standard deviations. A column far from zero counts as no larger.
+_HIGH_ORDER, _LOW_ORDER = 6, 4  # The orders of the differences that measure noise.
+_SHRINKING = 5  # How many times a smooth curve's differences shrink from the low order to the high.
+_SLOPE_WINDOW = 9  # The steps whose median is the usual one for the step in their middle.
+# A rank has so many long steps for each reversal, and in this share of all its steps.
+_OVERSHOOTS_PER_REVERSAL, _OVERSHOOT_SHARE = 10, 1 / 8
+# Noise is like rounding if it implies between these shares of a last digit,
+_LEAST_NOISE, _MOST_NOISE = 0.3, 1.7
+# and stops dead if its range is between these shares of one,
+_LEAST_RANGE, _MOST_RANGE = 0.8, 1.15
+# and at most so many standard deviations. Even errors span 3.5; normal ones soon span more.
+_RANGE_IN_SDS = 4.2
+_DESIGNED_SHARE = 0.8  # With more of its steps equal, a column was set by design, as a dose is.
+_MOST_DECIMALS, _FLOAT_ERROR = 9, 1e-14  # Where a last digit is sought, and to what precision.
 
 
 def judge_bands(response: Vector, codes: Integers, slips: int) -> Exactness:
@@ -37,7 +53,7 @@ def judge_bands(response: Vector, codes: Integers, slips: int) -> Exactness:
     if not shared.any():
         return None
     spread = _MAD_TO_SD * float(np.median((deviations / widths[codes])[shared]))
-    if spread < 1e-9:  # The levels are the response's own values.
+    if spread < _NO_SPREAD:  # The levels are the response's own values.
         return "definite"
     if spread < _FULL_BAND:
         return None
@@ -56,11 +72,11 @@ def judge_curve(response: Vector, column: Vector, slips: int) -> Exactness:
     x = column[np.cumsum(sizes) - 1][first]
     if len(x) < _FEWEST_POINTS:
         return None
-    noise = _roughness(y, x, order=6)
-    if noise <= 1e-7 * min(np.median(np.abs(x)), 100 * x.std()):
+    noise = _roughness(y, x, _HIGH_ORDER)
+    if noise <= _SINGLE_PRECISION * min(np.median(np.abs(x)), _LARGEST_SIZE * x.std()):
         return "definite"
     # What is left of a smooth curve shrinks with the order of the differences. Noise does not.
-    if noise < _roughness(y, x, order=4) / 5 or _is_like_a_rank(y, x):
+    if noise < _roughness(y, x, _LOW_ORDER) / _SHRINKING or _is_like_a_rank(y, x):
         return "definite"
     return _judge_rounding(response, column, noise, slips) if np.median(sizes) <= 2 else None
 
@@ -80,10 +96,11 @@ def _is_like_a_rank(y: Vector, x: Vector) -> bool:
 
     Under noise, a step is as likely to fall below zero as to rise that far.
     """
-    slopes = sliding_window_view(np.diff(y) / np.diff(x), 9)
-    relative = slopes[:, 4] / np.median(slopes, axis=1)
+    slopes = sliding_window_view(np.diff(y) / np.diff(x), _SLOPE_WINDOW)
+    relative = slopes[:, _SLOPE_WINDOW // 2] / np.median(slopes, axis=1)
     overshoots, reversals = np.count_nonzero(relative > 2), np.count_nonzero(relative < 0)
-    return bool(overshoots >= 10 * (1 + reversals) and overshoots >= len(relative) / 8)
+    fewest = max(_OVERSHOOTS_PER_REVERSAL * (1 + reversals), _OVERSHOOT_SHARE * len(relative))
+    return bool(overshoots >= fewest)
 
 
 def _judge_rounding(response: Vector, column: Vector, noise: float, slips: int) -> Exactness:
@@ -93,7 +110,8 @@ def _judge_rounding(response: Vector, column: Vector, noise: float, slips: int) 
     slope = np.median(steps) / np.median(np.diff(response)[moves])
     finest, unit = np.quantile(_last_digits(column), [0.25, 0.75], method="nearest")
     response_unit = slope * np.median(_last_digits(response))
-    if not 0.3 * finest <= noise / _ROUNDING_SD <= 1.7 * np.hypot(unit, response_unit):
+    implied_unit = noise / _ROUNDING_SD
+    if not _LEAST_NOISE * finest <= implied_unit <= _MOST_NOISE * np.hypot(unit, response_unit):
         return None
     if max(unit, response_unit) <= _FINE_ROUNDING * np.median(steps):
         return "definite"
@@ -103,10 +121,10 @@ def _judge_rounding(response: Vector, column: Vector, noise: float, slips: int) 
     off_line = column - column.mean() - centred * (centred @ column) / (centred @ centred)
     if off_line.std() < unit + response_unit:
         # Rounding stops dead at half a unit, but it takes many points to see that noise does not.
-        width, widest = float(np.ptp(off_line)), 1.15 * (unit + response_unit)
-        stops_dead = 0.8 * finest <= width <= widest and width <= 4.2 * off_line.std()
+        widest = min(_MOST_RANGE * (unit + response_unit), _RANGE_IN_SDS * off_line.std())
+        stops_dead = _LEAST_RANGE * finest <= np.ptp(off_line) <= widest
         return "definite" if stops_dead and len(moves) >= _MANY_POINTS else None
-    is_designed = np.mean(np.isclose(steps, np.median(steps))) > 0.8
+    is_designed = np.mean(np.isclose(steps, np.median(steps))) > _DESIGNED_SHARE
     return None if is_designed else "clear"
 
 
@@ -118,7 +136,7 @@ def _last_digits(values: Vector) -> Vector:
     """
     distinct = np.unique(values)
     units = np.zeros(len(distinct))
-    for decimals in range(9, -10, -1):
-        is_rounded = np.isclose(distinct.round(decimals), distinct, rtol=1e-14, atol=0)
+    for decimals in range(_MOST_DECIMALS, -_MOST_DECIMALS - 1, -1):
+        is_rounded = np.isclose(distinct.round(decimals), distinct, rtol=_FLOAT_ERROR, atol=0)
         units[is_rounded] = 10.0**-decimals
     return units

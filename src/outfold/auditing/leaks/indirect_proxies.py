@@ -19,6 +19,19 @@ from outfold.base.errors import list_some
 
 _MOST_PARTS = 200  # Bounds the regression that looks for an exact sum or product.
 _LEAST_CORRELATION = 0.85  # With the response, for a column to be examined as a noisy copy.
+# The correlation from which such a column is a faint sign if it is named like an outcome, and that
+# from which the user is asked about it whatever its name.
+_NAMED_CORRELATION, _ASKED_CORRELATION = 0.9, 0.95
+_FEWEST_TELLING = 20  # Unusual rows, distinct responses or spare rows. Fewer could match by chance.
+_COUNTS_GIVEN_BACK = 0.95  # The share of the counts that a blurred copy must round to.
+_LEAST_WEIGHT = 1e-3  # A standardised column with less weight is no part of a sum.
+_LEFT_BY_PARTS, _LEFT_BY_ONE = 1e-6, 1e-14  # The share of variance that an exact sum may leave.
+# In standard errors: how strongly the other predictors must bear on the response, alone and given
+# the column; and how weakly on the column, given the response.
+_EXPLAINED_Z, _BEYOND_Z, _BACKWARDS_Z = 6, 4, 2.5
+_BACKWARDS_SLACK = 0.01  # A correlation that the rough regression may leave, however many the rows.
+_BACKWARDS_SHARE = 1 / 3  # The most that this last relation may be of the one before.
+_UNRELATED, _RELATED = 2, 4  # Chi-squared for each degree of freedom, which chance puts near 1.
 _BANDS = (0.1, 0.3, 0.5, 0.7, 0.9)  # The quantiles that cut values for a test of independence.
 
 
@@ -43,13 +56,13 @@ def _blurred_counts(sample: Sample, indices: list[int]) -> list[LeakSign]:
     """Find numbers that give each count back when rounded. Chance hides a count from its causes."""
     counts, signs = sample.totals, []
     unusual = counts != np.median(counts)
-    if (counts != np.rint(counts)).any() or unusual.sum() < 20 or counts.std() == 0:
+    if (counts != np.rint(counts)).any() or unusual.sum() < _FEWEST_TELLING or counts.std() == 0:
         return []
     for index in indices:
         values = sample.values[index]
         slope = np.cov(values, counts, bias=True)[0, 1] / counts.var()
         right = np.rint((values - values.mean()) / slope + counts.mean()) == counts
-        if min(right.mean(), right[unusual].mean()) >= 0.95:
+        if min(right.mean(), right[unusual].mean()) >= _COUNTS_GIVEN_BACK:
             evidence = f"gives {sample.search.data.roles.response!r} back when scaled and rounded."
             signs.append(proxy_sign(sample, index, evidence, "clear"))
     return signs
@@ -58,7 +71,8 @@ def _blurred_counts(sample: Sample, indices: list[int]) -> list[LeakSign]:
 def _separators(sample: Sample, indices: list[int]) -> list[LeakSign]:
     """Find numbers from which the classes were cut: they part them, with no gap at the cut."""
     classes, signs = len(np.unique(sample.response)), []
-    if classes < 2 or len(sample) - np.bincount(sample.response.astype(np.intp)).max() < 20:
+    commonest = np.bincount(sample.response.astype(np.intp)).max()
+    if classes < 2 or len(sample) - commonest < _FEWEST_TELLING:
         return []
     for index in indices:
         order = np.argsort(sample.values[index], kind="stable")
@@ -87,13 +101,14 @@ def _identity(sample: Sample, indices: list[int]) -> list[LeakSign]:
         ),
     )
     for word, candidates, lines, target in forms:
-        if len(np.unique(target)) < 20 or len(target) < 2 * len(candidates) + 20 or not candidates:
+        spare_rows = len(target) - 2 * len(candidates)
+        if not candidates or min(len(np.unique(target)), spare_rows) < _FEWEST_TELLING:
             continue
         design, scaled_target = standardised(lines), standardised(target[None])[0]
         weights = np.linalg.lstsq(design.T, scaled_target)[0]
-        parts = np.flatnonzero(np.abs(weights) > 1e-3)
+        parts = np.flatnonzero(np.abs(weights) > _LEAST_WEIGHT)
         # One column alone may be a precise measurement's honest cause.
-        tolerance = 1e-6 if len(parts) > 1 else 1e-14
+        tolerance = _LEFT_BY_PARTS if len(parts) > 1 else _LEFT_BY_ONE
         if np.square(scaled_target - weights @ design).mean() < tolerance and len(parts):
             culprit = candidates[parts[np.abs(design[parts] @ scaled_target).argmax()]]
             names = list_some(sample.names[candidates[part]] for part in parts)
@@ -118,14 +133,15 @@ def _noisy_copies(sample: Sample, indices: list[int], leaky: Collection[str]) ->
         scale = int(correlations.argmax())
         if correlations[scale] < _LEAST_CORRELATION:
             continue
+        is_named = names_an_outcome(sample.names[index], name)
         if _is_screened(sample, column[scale], response, scale, {sample.names[index], *leaky}):
             reason = "other predictors bear on it only through the response"
         elif _noise_follows(column[1], response[1]):
             reason = "the noise is unrelated to the response, and not to this column"
-        elif correlations[scale] >= 0.9 and names_an_outcome(sample.names[index], name):
+        elif correlations[scale] >= _NAMED_CORRELATION and is_named:
             reason = "it is also named like an outcome"
         else:
-            if correlations[scale] >= 0.95:
+            if correlations[scale] >= _ASKED_CORRELATION:
                 evidence = f"has a correlation of {correlations[scale]:.3f} with {name!r}."
                 signs.append(proxy_sign(sample, index, evidence, "undecided"))
             continue
@@ -154,10 +170,10 @@ def _is_screened(
         abs(_partial_correlation(column, others, response)),
     )
     return bool(
-        explained > 6 * noise
+        explained > _EXPLAINED_Z * noise
         and 1 - column_correlation**2 < (1 - explained**2) / 2
-        and beyond > 4 * noise
-        and backwards < min(beyond / 3, 2.5 * noise + 0.01)
+        and beyond > _BEYOND_Z * noise
+        and backwards < min(_BACKWARDS_SHARE * beyond, _BACKWARDS_Z * noise + _BACKWARDS_SLACK)
     )
 
 
@@ -168,7 +184,7 @@ def _noise_follows(column: Vector, response: Vector) -> bool:
     """
     slope = (column * response).mean()
     forwards = _dependence(column - slope * response, response)
-    return forwards < 2 and _dependence(response - slope * column, column) > 4
+    return forwards < _UNRELATED and _dependence(response - slope * column, column) > _RELATED
 
 
 def _dependence(first: Vector, second: Vector) -> float:

@@ -28,6 +28,18 @@ _OUT_OF_STEP = 0.1  # The share of steps against the time that a running total m
 _ROUNDING = 1e-8  # The share of variance that an exact line may leave.
 _VALLEY_STEPS = 20
 """Five steps across a cut are a valley if they span this many usual ones."""
+_COARSE = 3  # A strong cause with up to so many values can keep the response's order too.
+_MOST_TURNS = 2  # A transform, such as a distance from some value, may turn back so often.
+_FEWEST_STEPS = 5  # Between distinct responses, for a valley to show among them.
+_HEAVY_TIES = 1 / 4  # Responses are heavily tied if under this share of neighbours differ.
+_TIED_VALLEY = 3  # Among those, one step across a cut is a valley if it spans so many usual ones.
+_FEWEST_ROWS = 5  # With the event, and without it.
+_RESTING_ROWS = 15  # The rows without the event whose median is a column's resting value.
+_SURPRISE = 20  # Minus the log of the chance that an unrelated column would move only at events.
+# How many events count as the smallest: so many, or this share for a column of many values.
+_FEWEST_SMALL, _SMALL_SHARE = 3, 1 / 4
+_EXACT_SLIPS = 0.002  # The share of its moves that a definite leak may make without an event.
+_MOST_EVENTS, _ALL_EVENTS = 0.9, 0.99  # Shares of the events that count as most, and as all.
 
 
 def response_proxies(search: Search) -> list[LeakSign]:
@@ -37,7 +49,7 @@ def response_proxies(search: Search) -> list[LeakSign]:
     if search.data.features.exposure is not None:
         signs |= _transforms(sample, sample.totals)
     return [
-        _weakened_if_coarse(sample, index, sign) if sample.distinct[index] <= 3 else sign
+        _weakened_if_coarse(sample, index, sign) if sample.distinct[index] <= _COARSE else sign
         for index, sign in sorted(signs.items())
     ]
 
@@ -101,11 +113,11 @@ def _transforms(sample: Sample, response: Vector) -> dict[int, LeakSign]:
     rises, falls = values[:, 1:] > values[:, :-1], values[:, 1:] < values[:, :-1]
     zigzags = ((rises[:, 1:] & falls[:, :-1]) | (falls[:, 1:] & rises[:, :-1])).sum(axis=1)
     signs, is_clock = {}, _only_grows(sample, order)
-    for index in np.flatnonzero(zigzags <= 2 + _SLIPS * len(sample)).tolist():
+    for index in np.flatnonzero(zigzags <= _MOST_TURNS + _SLIPS * len(sample)).tolist():
         if is_clock and not _is_in_proportion(values[index], response[order]):
             continue
         expected = len(sample) * (1 - sample.match_chance(index))
-        if expected < 2 * _LEAST_EXPECTED or zigzags[index] > 2 + _SLIPS * expected:
+        if expected < 2 * _LEAST_EXPECTED or zigzags[index] > _MOST_TURNS + _SLIPS * expected:
             continue
         moves = np.flatnonzero(rises[index] | falls[index])
         if sample.distinct[index] <= _FEW_LEVELS:
@@ -143,7 +155,7 @@ def _as_bands(response: Vector, column: Vector, moves: Integers, expected: float
     if slips > _SLIPS * expected or _at_valleys(response, moves):
         return None
     # With two or three values there are too few cuts to judge, so the sign is weakened instead.
-    if codes.max() > 2 and judge_bands(response, codes, slips) is None:
+    if codes.max() >= _COARSE and judge_bands(response, codes, slips) is None:
         return None
     return "definite" if slips <= 0 else "clear"
 
@@ -151,7 +163,7 @@ def _as_bands(response: Vector, column: Vector, moves: Integers, expected: float
 def _as_function(response: Vector, column: Vector, moves: Integers, is_text: bool) -> Exactness:
     """Judge a column of many values along the sorted response. It may turn twice."""
     rises = np.diff(column)[moves] > 0
-    slips = max(int(np.count_nonzero(np.diff(rises))) - 2, 0)
+    slips = max(int(np.count_nonzero(np.diff(rises))) - _MOST_TURNS, 0)
     if slips > _SLIPS * len(moves):
         return None
     if is_text:
@@ -165,7 +177,7 @@ def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
 
     Bands that were cut from the response fall where it is as dense as nearby.
     """
-    if np.count_nonzero(np.diff(ordered)) < 5:
+    if np.count_nonzero(np.diff(ordered)) < _FEWEST_STEPS:
         return False
     if np.mean([_fades_between(ordered[: cut + 1], ordered[cut + 1 :]) for cut in cuts]) >= 1 / 2:
         return True
@@ -181,7 +193,8 @@ def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
     # Tied responses lie a whole step apart, however dense they are.
     steps = np.diff(ordered)
     usual = max(spacing.max(), float(np.median(steps[steps > 0])))
-    if np.count_nonzero(steps) < len(steps) / 4 and np.median(steps[cuts]) > 3 * usual:
+    is_tied = np.count_nonzero(steps) < _HEAVY_TIES * len(steps)
+    if is_tied and np.median(steps[cuts]) > _TIED_VALLEY * usual:
         return True
     around = ordered[np.minimum(cuts + 3, len(ordered) - 1)] - ordered[np.maximum(cuts - 2, 0)]
     return bool(np.median(around) > _VALLEY_STEPS * usual)
@@ -199,7 +212,7 @@ def _outcomes(sample: Sample) -> dict[int, LeakSign]:
     else:
         quiet = [(response == 0, "is 0")]
     for rows, words in quiet:
-        if min(rows.sum(), len(rows) - rows.sum()) >= 5:
+        if min(rows.sum(), len(rows) - rows.sum()) >= _FEWEST_ROWS:
             for index, (value, strength) in _constant_until_event(sample, rows).items():
                 held = "one value" if sample.text[index] else f"the value {value:g}"
                 held = "is missing" if value == MISSING else f"has {held}"
@@ -215,25 +228,28 @@ def _outcomes(sample: Sample) -> dict[int, LeakSign]:
 def _constant_until_event(sample: Sample, quiet: Mask) -> dict[int, tuple[float, Strength]]:
     """Return, by predictor, the value that it keeps in the ``quiet`` rows, and the strength."""
     values = sample.values[: len(sample.search.predictors)]
-    resting = np.sort(values[:, np.flatnonzero(quiet)[:15]], axis=1)
+    resting = np.sort(values[:, np.flatnonzero(quiet)[:_RESTING_ROWS]], axis=1)
     usual = resting[:, resting.shape[1] // 2]
     moved = values != usual[:, None]
     total, slips = moved.sum(axis=1), (moved & quiet).sum(axis=1)
     # The log of the chance that so many rows would all be events if the column were unrelated.
     surprise = (total - slips) * -np.log(1 - quiet.mean())
     rate_quiet, rate_event = slips / quiet.sum(), (total - slips) / (~quiet).sum()
-    suspects = (surprise >= 20) & (slips <= _SLIPS * total) & (rate_quiet <= _SLIPS * rate_event)
+    suspects = (surprise >= _SURPRISE) & (slips <= _SLIPS * total)
+    suspects &= rate_quiet <= _SLIPS * rate_event
     resting_values: dict[int, tuple[float, Strength]] = {}
     for index in np.flatnonzero(suspects).tolist():
         # A cause of large counts marks few of the smallest events. A result marks them too.
         sizes = sample.totals[~quiet]
-        few = 3 if sample.distinct[index] <= _FEW_LEVELS else max(len(sizes) // 4, 3)
+        is_fine = sample.distinct[index] > _FEW_LEVELS
+        few = max(int(_SMALL_SHARE * len(sizes)) if is_fine else 0, _FEWEST_SMALL)
         smallest = moved[index, ~quiet][sizes <= np.partition(sizes, few)[few]]
         if smallest.mean() >= rate_event[index] / 2:
-            exact = slips[index] <= 0.002 * total[index] and not _fades_between(np.zeros(1), sizes)
+            exact = slips[index] <= _EXACT_SLIPS * total[index]
+            exact = exact and not _fades_between(np.zeros(1), sizes)
             exact = exact and _can_only_follow(sample, index, float(rate_event[index]))
             # An honest mark, such as a symptom, may well occur in some classes only.
-            partial = sample.search.data.classes and rate_event[index] < 0.9
+            partial = sample.search.data.classes and rate_event[index] < _MOST_EVENTS
             if not (partial and sample.events and quiet.mean() < 0.5):
                 strength: Strength = "definite" if exact else "clear"
                 resting_values[index] = usual[index], "faint" if partial else strength
@@ -248,13 +264,14 @@ def _can_only_follow(sample: Sample, index: int, share_marked: float) -> bool:
     """
     data, is_fine = sample.search.data, sample.distinct[index] > _FEW_LEVELS
     if names_an_outcome(sample.names[index], data.roles.response):
-        return bool(share_marked >= 0.9 or is_fine)
+        return bool(share_marked >= _MOST_EVENTS or is_fine)
     if data.classes:
         rarer = np.bincount(sample.response.astype(np.intp)).min()
-        return bool(data.kind.event is not None and share_marked >= 0.99 and rarer >= _MANY_EVENTS)
+        marks_all = share_marked >= _ALL_EVENTS
+        return bool(data.kind.event is not None and marks_all and rarer >= _MANY_EVENTS)
     if _are_small_counts(sample.totals):
-        return bool(share_marked >= 0.9 or is_fine)
-    return share_marked >= 0.9 and _are_small_counts(sample.values[index])
+        return bool(share_marked >= _MOST_EVENTS or is_fine)
+    return share_marked >= _MOST_EVENTS and _are_small_counts(sample.values[index])
 
 
 def _are_small_counts(values: Vector) -> bool:

@@ -32,6 +32,10 @@ _CLOSER = 20
 """How many times more closely than any known response the column must follow a recent one."""
 _ROUNDING = 1e-9  # A smaller share of a column's spread counts as none.
 _SPIKE = 10  # A value so many times the usual range from the rest is left out of mixtures.
+_USUAL_RANGE = (0.1, 0.9)  # Its quantiles.
+_PAIRED_SHARE = 1 / 5  # A lag is tried if at least this share of the rows have it.
+_SUSPECT_CORRELATION = 0.9  # Only a column that follows a recent lag so closely is examined.
+_ROWS_PER_LAG = 3  # A mixture needs so many, so that it cannot fit just any column.
 
 
 class _Budget(NamedTuple):
@@ -178,7 +182,7 @@ class _History:
         wanted = keys[rows] - lags[:, None]
         nearest = np.searchsorted(distinct, wanted)
         is_there = (distinct[nearest] == wanted) & (periods[rows] >= lags[:, None])
-        enough = is_there.sum(axis=1) >= max(_FEWEST_PAIRS, len(rows) // 5)
+        enough = is_there.sum(axis=1) >= max(_FEWEST_PAIRS, int(_PAIRED_SHARE * len(rows)))
         return cls(ahead, lags[enough], rows, kept, cells, np.where(is_there, nearest, -1)[enough])
 
     @cached_property
@@ -203,7 +207,7 @@ class _History:
         )
         mixed = self._mixtures(past, values)
         for name, column, correlations, is_mixed in zip(columns, values, alike, mixed, strict=True):
-            suspected = scales if correlations.max() > 0.9 else []
+            suspected = scales if correlations.max() > _SUSPECT_CORRELATION else []
             back = next(
                 filter(None, (self._copied_lag(scale(past), column) for scale in suspected)), None
             )
@@ -224,13 +228,14 @@ class _History:
     def _mixtures(self, past: Matrix, values: Matrix) -> list[bool]:
         """Return which columns are sums of lags that need a recent one, as a moving average is."""
         known = np.flatnonzero(self.lags >= self.ahead)
-        low, high = np.nanquantile(past[0], [0.1, 0.9])
+        low, high = np.nanquantile(past[0], _USUAL_RANGE)
         if high > low:  # Each lag would otherwise fit the one row in which it holds a spike.
             past = np.where(np.abs(past - low) > _SPIKE * (high - low), np.nan, past)
         for count in _MIXED_LAGS:  # No fewer known lags than recent ones, so that the test is fair.
             recent, earlier = past[self.recent[:count]], past[known[:count]]
             rows = ~np.isnan(np.vstack([recent, earlier])).any(axis=0)
-            if len(earlier) == count and rows.sum() >= 3 * (len(recent) + count) + _FEWEST_PAIRS:
+            fewest_rows = _ROWS_PER_LAG * (len(recent) + count) + _FEWEST_PAIRS
+            if len(earlier) == count and rows.sum() >= fewest_rows:
                 break
         else:
             return [False] * len(values)

@@ -13,6 +13,10 @@ from outfold.base.arrays import Matrix, Vector, totals_by
 
 _MOST_REGRESSORS = 30  # Bounds the work.
 _ROWS_PER_REGRESSOR = 10  # The usual rule against overfitting a regression.
+_LEAST_FREEDOM = 0.05  # Of one less a row's leverage, so that no residual grows over 20 times.
+_RIDGE = 1e-8  # For each row. It is just large enough to solve with aliased columns.
+NO_RESIDUAL = 1e-9
+"""A mean square of standardised values that only rounding could have left."""
 
 
 def normal_scores(values: Vector) -> Vector:
@@ -55,19 +59,20 @@ def residuals(targets: Matrix, design: Matrix) -> Matrix:
 def left_out_fit(target: Vector, design: Matrix) -> Vector:
     """Return each row's least-squares prediction from the other rows."""
     leverage = np.einsum("ij,ij->j", design, np.linalg.solve(_gram(design), design))
-    return np.asarray(target - residuals(target[None], design)[0] / np.maximum(1 - leverage, 0.05))
+    freedom = np.maximum(1 - leverage, _LEAST_FREEDOM)
+    return np.asarray(target - residuals(target[None], design)[0] / freedom)
 
 
 def _gram(design: Matrix) -> Matrix:
-    """Return X'X, with a ridge just large enough to solve with aliased columns."""
-    return np.asarray(design @ design.T + 1e-8 * design.shape[1] * np.eye(len(design)))
+    """Return X'X, with a slight ridge."""
+    return np.asarray(design @ design.T + _RIDGE * design.shape[1] * np.eye(len(design)))
 
 
 def paired_correlation(first: Matrix, second: Matrix) -> tuple[float, float]:
     """Return the correlation between paired residuals, and its standard errors from zero."""
     products = (first * second).sum(axis=0)
     size = (np.square(first).sum() + np.square(second).sum()) / 2
-    if size < 1e-9 * first.size:
+    if size < NO_RESIDUAL * first.size:
         return 0.0, 0.0
     total = products.sum()
     return float(total / size), float(total / np.sqrt(products @ products + 1e-12))

@@ -35,6 +35,11 @@ _FEWEST_PAIRS, _ENOUGH_PAIRS = 10, 500
 _PARTNERS = 4
 """How many later rows of its group each row is compared with."""
 _CLEAR_Z, _FAINT_Z = 3.5, 2.5  # Standard errors by which one id's residuals are correlated.
+# Shares of the other columns in which one id's rows are alike. The less that the name and the
+# groups' sizes suggest an id, the more of them it takes.
+_MOST_ALIKE, _MANY_ALIKE, _SOME_ALIKE = 1 / 2, 1 / 3, 1 / 4
+_STRONG_CORRELATION = 1 / 2  # A number that follows the response's ranks more closely is no id.
+_SHIFT = 7  # Each column is moved so many rows beyond the last, which makes them unrelated.
 
 
 def duplicate_rows(search: Search) -> list[LeakSign]:
@@ -132,7 +137,7 @@ def _share_of_variation(sample: Sample, rows: Mask) -> float:
 
 def _copies_by_chance(parts: Integers) -> int:
     """Return how many rows would repeat another if the columns were unrelated."""
-    shifted = sum(np.roll(part, 7 * index) for index, part in enumerate(parts))
+    shifted = sum(np.roll(part, _SHIFT * index) for index, part in enumerate(parts))
     return len(parts[0]) - len(np.unique(shifted))
 
 
@@ -224,8 +229,10 @@ def _examine_group(sample: Sample, index: int, leaky: Collection[str]) -> LeakSi
     # Rows with equal values of a quantity are alike, but so are rows with nearly equal values.
     is_quantity = hint == "none" and not sample.text[index]
     unrelated = (first[~equal], second[~equal]) if is_quantity else (rows, _shuffled(mates))
-    if is_quantity and np.abs(sample.targets @ sample.scores[index]).max() > len(sample) / 2:
-        return None
+    if is_quantity:
+        correlations = np.abs(sample.targets @ sample.scores[index]) / len(sample)
+        if correlations.max() > _STRONG_CORRELATION:
+            return None
     shared = _shared_columns(sample, index, (rows, mates), unrelated, leaky)
     if hint == "none" and not shared:
         return None
@@ -279,12 +286,12 @@ def _strength(hint: str, shared: float, z: float, sizes: Integers, rows: int) ->
     """
     small = sizes @ sizes / sizes.sum() <= np.sqrt(rows)
     usual = sizes[sizes > 1].sum() >= sizes.sum() / 2
-    if hint == "entity" and shared >= 1 / 2:
+    if hint == "entity" and shared >= _MOST_ALIKE:
         return "clear"  # Rare claims can hide a resemblance that the other columns make plain.
-    if hint == "entity" or (hint == "id" and (small or shared >= 1 / 3)):
+    if hint == "entity" or (hint == "id" and (small or shared >= _MANY_ALIKE)):
         if z >= _CLEAR_Z:
             return "clear"
-        return "faint" if z >= _FAINT_Z or shared >= 1 / 3 else None
-    if small and usual and shared >= 1 / 2:
+        return "faint" if z >= _FAINT_Z or shared >= _MANY_ALIKE else None
+    if small and usual and shared >= _MOST_ALIKE:
         return "clear" if z >= _CLEAR_Z else "faint"
-    return "faint" if z >= _FAINT_Z and shared >= (1 / 4 if small else 1 / 2) else None
+    return "faint" if z >= _FAINT_Z and shared >= (_SOME_ALIKE if small else _MOST_ALIKE) else None

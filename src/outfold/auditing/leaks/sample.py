@@ -10,7 +10,7 @@ import polars as pl
 
 from outfold.auditing.leaks.column_names import hint_of
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
-from outfold.data.columns import Factor, to_column
+from outfold.data.columns import EXACT_IN_A_FLOAT, Factor, to_column
 from outfold.data.dataset import Dataset
 from outfold.data.table import Table
 from outfold.folds.folds import Folds
@@ -41,6 +41,9 @@ _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Time)
 _MOST_CLASSES = 6
 _ROWS_PER_SAMPLED, _FEWEST_SAMPLED = 20, 600  # A quick search reads 1 row in 20, or 600.
 _SMALL_TABLE = 20_000  # Rows, up to which whole columns are converted and not just the sample.
+_COLUMNS_PER_UNUSED = 8  # Columns that no model reads get an eighth of the budget.
+_NARROW_COLUMNS = 3  # A narrow sample holds one column, and up to two that may be its source.
+_MOST_OVERRUN = 3  # Whole levels may bring a sample to so many times the size that it aimed at.
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ class Search:
         data, frame = self.data, self.table.frame
         known = {*data.features.columns, *self.table.faults, data.roles.response}
         others = [name for name in frame.columns if name not in known]
-        if len(others) > (room := self.budget.columns // 8):
+        if len(others) > (room := self.budget.columns // _COLUMNS_PER_UNUSED):
             others = sorted(
                 others, key=lambda column: hint_of(column) not in ("entity", "id", "time")
             )[:room]
@@ -164,7 +167,7 @@ class Search:
         if len(self.data) <= self.size:
             return self.sample
         names = None if beside is None else [name, *beside]
-        size = self._drawn if names is None else self.budget.cells // 3
+        size = self._drawn if names is None else self.budget.cells // _NARROW_COLUMNS
         if len(self.data) <= size:
             return Sample(self, np.arange(len(self.data)), names)
         hashes, used = _hashes(self.table.frame.get_column(name)), self.data.features.rows
@@ -175,7 +178,8 @@ class Search:
         if len(used) < len(hashes):
             indices = np.searchsorted(used[:-1], rows)
             rows = indices[used[indices] == rows]
-        return Sample(self, np.random.default_rng(0).permutation(rows)[: 3 * size], names)
+        shuffled = np.random.default_rng(0).permutation(rows)
+        return Sample(self, shuffled[: _MOST_OVERRUN * size], names)
 
     def read(self, names: Sequence[str], rows: Integers) -> list[tuple[Vector | Integers, bool]]:
         """Return columns' values at some of the data's rows, and whether they stand for text."""
@@ -218,7 +222,7 @@ def _numbers(series: pl.Series) -> tuple[Vector, bool]:
     if not isinstance(kind := series.dtype, _TEXT):
         values = np.asarray(to_column(series))
         # Long ids would merge as floats.
-        if not (kind.is_integer() and (np.abs(values) > 2**53).any()):
+        if not (kind.is_integer() and (np.abs(values) > EXACT_IN_A_FLOAT).any()):
             return values, False
     seen: dict[object, float] = {None: np.nan}
     codes = [seen.setdefault(cell, len(seen)) for cell in series.to_list()]

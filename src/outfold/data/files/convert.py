@@ -31,6 +31,9 @@ _NOTES = {
 }
 _CELLS_SAMPLED = 20  # The first cells rule out most readings, with no pass over the rest.
 _FEW_TIMES = 12  # So few times beside words, such as 09:00, 12:00 and evening, name slots.
+_BAD_DATES = 0.1  # The share of cells that may miss the user's pattern in a column meant for it.
+_FIRST_YEAR = 1900  # A spreadsheet shows any number up to 366 as a date of this year.
+_MONTHS = 12  # A day up to this could have been read as the month.
 
 
 def convert(
@@ -220,7 +223,7 @@ def read_as_told(column: TextColumn, pattern: str) -> pl.Series | None:
     failed = times.is_null().to_numpy() & filled
     if not failed.any():
         return times
-    if holds_dates(column) or failed.sum() > max(1, filled.sum() // 10):
+    if holds_dates(column) or failed.sum() > max(1, _BAD_DATES * filled.sum()):
         return None
     raise ColumnFault(f"has {column.quote_all(failed)}, which is not a date like {pattern!r}.")
 
@@ -270,14 +273,14 @@ def read_dates(
 def _check_workbook_dates(column: TextColumn, readings: DateReadings, order: str) -> None:
     """Refuse what a spreadsheet stores as a date though it is another, or none."""
     time = pl.col(order)
-    if readings.cells.select((time.dt.year() <= 1900).all()).item():
+    if readings.cells.select((time.dt.year() <= _FIRST_YEAR).all()).item():
         raise ColumnFault(
             f"holds small numbers formatted as dates, such as "
             f"{column.quote(column.having(mark.DATE))}. Format the column as numbers."
         )
     is_typed = pl.col("date").str.contains(dates.YEAR_LAST)
     typed, stored = readings.texts(is_typed), readings.cells.filter(~is_typed)
-    if len(typed) and len(stored) and (stored[order].dt.day() <= 12).all():
+    if len(typed) and len(stored) and (stored[order].dt.day() <= _MONTHS).all():
         raise ColumnFault(
             f"mixes text, such as {readings.quote(typed)}, with stored dates, such as "
             f"{readings.quote(stored['text'])}, whose day and month the spreadsheet may have "

@@ -23,6 +23,10 @@ _LONE_NUMBER = re.compile(r"-?[0-9]+(,[0-9]+)?")
 _SEPARATORS = "\t;|,"  # Commas also occur in numbers and names, so they lose a tie.
 _SEPARATING = re.compile(r"[\t;|]|(?<![0-9]),|,(?![0-9])")
 _LINES_SAMPLED = 100  # The first lines, from which the separator is chosen.
+_CHARACTERS_SAMPLED = 500_000  # Bounds the work if those lines are very long.
+_QUOTING_SAMPLED = 100_000  # The first characters, which show whether rows start with a quote.
+_STRAY_SHARE = 1 / 4  # A mark on no more of the lines than this is part of their text.
+_MARKS_IN_A_CELL = 4  # So few separators on joined lines may be one cell's own, as in an address.
 _RUN = 4  # So many lines in a row with equally many separators are taken for a table.
 _CELLS_AT_ONCE = 20_000  # Bounds the Python strings that are alive at once.
 
@@ -56,7 +60,9 @@ def read_delimited(data: bytes, options: ReadOptions, notes: list[str]) -> TextG
     grid = TextGrid(
         "text", trim(table) if may_be_padded else table, starts, np.arange(width), separator, fields
     )
-    return _with_row_names(grid, is_quoted=text.startswith('"') and '\n"' in text[:100_000])
+    return _with_row_names(
+        grid, is_quoted=text.startswith('"') and '\n"' in text[:_QUOTING_SAMPLED]
+    )
 
 
 def _decode(data: bytes, encoding: str | None) -> str:
@@ -81,7 +87,7 @@ def _decode(data: bytes, encoding: str | None) -> str:
 
 def _find_separator(text: str) -> str:
     """Return the separator that cuts most of the first lines into the same number of cells."""
-    sample = re.sub(r'"[^"]*"', '""', text[:500_000])
+    sample = re.sub(r'"[^"]*"', '""', text[:_CHARACTERS_SAMPLED])
     lines = [line for line in sample.split("\n", _LINES_SAMPLED)[:-1] if line.strip()] or [sample]
     if "," not in lines[0] and all(map(_LONE_NUMBER.fullmatch, lines[1:])) and "," in sample:
         return ";"  # A single column of numbers with decimal commas.
@@ -89,7 +95,7 @@ def _find_separator(text: str) -> str:
     def agreement(separator: str) -> int:
         alike = Counter(line.count(separator) for line in lines if separator in line)
         # Ragged lines still show the separator; a stray mark in one cell does not.
-        if alike.total() * 4 <= len(lines) and separator not in lines[0]:
+        if alike.total() <= _STRAY_SHARE * len(lines) and separator not in lines[0]:
             return 0
         return max(alike.values()) + alike.total()
 
@@ -174,7 +180,8 @@ def _check_quotes(
                 "that cell. Remove it, or enclose the whole cell in quotes and double the quotes "
                 "inside it."
             ) from None
-        if all(line.count(delimiter) == marks for line in joined) and len(joined) * marks > 4:
+        are_like_rows = all(line.count(delimiter) == marks for line in joined)
+        if are_like_rows and len(joined) * marks > _MARKS_IN_A_CELL:
             raise DataError(
                 f"Quotes join lines {starts[row]} to {ends[row]} into one row, though each looks "
                 "like a row of its own. Remove the stray quotes."

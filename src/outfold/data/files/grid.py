@@ -12,6 +12,9 @@ from outfold.base.errors import shorten
 
 SPACES = " \t\n\r\x00\x1a\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
+_QUOTED_CELLS, _QUOTED_CHARACTERS = 20, 40  # These bound how much of a row a message quotes.
+_LONG_COLUMN = 100_000  # Rows from which columns are stacked without being copied together.
+
 
 @dataclass(frozen=True)
 class TextGrid:
@@ -80,12 +83,12 @@ class TextGrid:
 
     def quote_row(self, row: int) -> str:
         """Return a row's place and how it starts."""
-        text = ", ".join(cell for cell in self.cells.row(row)[:20] if cell)
-        return f"{self.line(row)} ({shorten(text, 40)!r})"
+        text = ", ".join(cell for cell in self.cells.row(row)[:_QUOTED_CELLS] if cell)
+        return f"{self.line(row)} ({shorten(text, _QUOTED_CHARACTERS)!r})"
 
     def quote_cell(self, row: int, column: int) -> str:
         """Return a cell's text and place, such as ``'abc' in cell C7``."""
-        text = repr(shorten(self.cells.item(row, column), 40))
+        text = repr(shorten(self.cells.item(row, column), _QUOTED_CHARACTERS))
         if self.kind == "frame":
             return f"{text} in {self.line(row)} (from 0)"
         if self.kind == "text":
@@ -102,7 +105,7 @@ def grid_of_columns(columns: Mapping[str, pl.Series]) -> TextGrid:
 
 def stack(cells: pl.DataFrame) -> pl.Series:
     """Return the columns end to end: one long column costs the same for tall and wide tables."""
-    return pl.concat(cells.get_columns(), rechunk=cells.height < 100_000)
+    return pl.concat(cells.get_columns(), rechunk=cells.height < _LONG_COLUMN)
 
 
 def trim(cells: pl.DataFrame) -> pl.DataFrame:

@@ -25,6 +25,13 @@ _SUMMARY = f"(?i)^(?:{_TOTAL}|average|mean|overall):?$"
 _LABEL = f"(?i)^{_TOTAL}[ :(]| {_TOTAL}:?$|{_SUMMARY}"
 _LABEL_COLUMNS = 3  # A total's label is sought in the first few columns of text.
 _EDGE_ROWS = 3  # A label alone marks a total only in the first row, or in so many last ones.
+_FEWEST_ROWS = 3  # A total and the two rows that it adds.
+_ROUNDED_SUM, _EXACT_SUM = 1e-3, 1e-6  # The share by which a total may miss: if marked, or not.
+_SUMMING_SHARE = 0.7  # Of the labelled rows, more than this must be sums.
+_SMALL_SUM = 100  # Among mixed signs, a sum of less than this size may match by chance.
+# A last row with no label is a total if its sums have so many terms in all. In a row with blanks,
+# each sum counts for some terms more.
+_FEWEST_TERMS, _TERMS_FOR_BLANKS = 8, 6
 
 
 def find_table(grid: TextGrid, header_row: int | None, notes: list[str]) -> TextGrid:
@@ -298,7 +305,7 @@ def find_totals(grid: TextGrid, frame: pl.DataFrame) -> Mask:
     A label alone is not enough: ``Total`` may be a kind of cover or of loss.
     """
     totals = np.zeros(frame.height, dtype=bool)
-    if frame.height < 3:
+    if frame.height < _FEWEST_ROWS:
         return totals
     numbers = [column.alias("") for column in frame if column.dtype.is_numeric()]
     labels = [column.alias("") for column in frame if column.dtype == pl.String][:_LABEL_COLUMNS]
@@ -334,8 +341,11 @@ def _add_up(numbers: list[pl.Series], rows: Mask) -> bool:
         with np.errstate(all="ignore"):
             running = np.cumsum(np.where(rows, 0, values))
             since = np.diff(running[rows], prepend=0)
-            sums = np.isclose(values[rows], [since, np.full(len(since), running[-1])], rtol=1e-3)
-        if (sums.any(axis=0) & (values[rows] != 0)).mean() > 0.7 and values[rows].max() > 1:
+            sums = np.isclose(
+                values[rows], [since, np.full(len(since), running[-1])], rtol=_ROUNDED_SUM
+            )
+        are_sums = sums.any(axis=0) & (values[rows] != 0)
+        if are_sums.mean() > _SUMMING_SHARE and values[rows].max() > 1:
             return True
     return False
 
@@ -348,18 +358,19 @@ def _numbers_rows(column: pl.Series) -> bool:
 def _last_row_sums(grid: TextGrid, numbers: list[pl.Series], data: Mask) -> bool:
     """Return whether an unlabelled last row is the sum of the others, by more than chance."""
     has_blanks = None in grid.cells.row(-1)
-    evidence = 0
+    evidence, tolerance = 0, _ROUNDED_SUM if has_blanks else _EXACT_SUM
     for column in numbers:
         last = column[-1]
         if not last or not np.isfinite(last) or _numbers_rows(column):
             continue
         # Among mixed signs a sum need not be extreme, but a small one may match by chance.
-        if last not in (column.max(), column.min()) and not (has_blanks and abs(last) >= 100):
+        is_extreme = last in (column.max(), column.min())
+        if not is_extreme and not (has_blanks and abs(last) >= _SMALL_SUM):
             continue
         above = column.cast(pl.Float64).filter(data).head(-1).drop_nulls().to_numpy()
         terms = int(np.count_nonzero(above))
         with np.errstate(all="ignore"):
-            is_sum = np.isclose(above.sum(), last, rtol=1e-3 if has_blanks else 1e-6, atol=0)
+            is_sum = np.isclose(above.sum(), last, rtol=tolerance, atol=0)
         if is_sum and terms > 1 and last not in above:
-            evidence += terms + 6 * has_blanks
-    return evidence >= 8
+            evidence += terms + _TERMS_FOR_BLANKS * has_blanks
+    return evidence >= _FEWEST_TERMS

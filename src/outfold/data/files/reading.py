@@ -25,6 +25,7 @@ from outfold.data.table import Table
 from outfold.options.study import ReadOptions
 
 _NO_OPTIONS = ReadOptions()
+_NEAR_NAME = 0.8  # The least likeness, from 0 to 1, at which another file's name is offered.
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ def _load(path: Path) -> bytes:
 
 def _near_name(path: Path) -> str:
     """Return a sentence that offers a file of nearly this name, or nothing."""
-    near = get_close_matches(path.name, (sibling.name for sibling in path.parent.glob("*")), 1, 0.8)
+    siblings = (sibling.name for sibling in path.parent.glob("*"))
+    near = get_close_matches(path.name, siblings, 1, _NEAR_NAME)
     return f" Did you mean {near[0]!r}?" if near else ""
 
 
@@ -112,7 +114,7 @@ def _read(data: bytes, options: ReadOptions) -> Contents:
         case "text":
             grid = read_delimited(data, options, notes)
         case "xlsx":
-            from outfold.data.files.workbook import read_workbook  # Loads fastexcel.
+            from outfold.data.files.workbook import read_workbook  # Loads calamine.
 
             grid = read_workbook(data, options.sheet, notes)
         case "parquet":

@@ -59,6 +59,9 @@ ERROR_PATTERN = r"^(?:#[A-ZÄÖÜ/0_]+[!?]|#{3,}|Err:5[0-9]{2})$"
 _CODE = r"^(?:[A-Za-z]+[-_]?[0-9]+[A-Za-z0-9]*|[0-9]+(?:[A-Z]+[0-9]*|\+| ?- ?[0-9]+)|[<>]=?[0-9]+)$"
 _MEASURE = r"^-?[0-9][0-9.,]* ?[A-Za-z°µ][A-Za-z/²³.]{0,7}$"
 _CELLS_AT_ONCE = 250_000  # One thread's share at a time, which bounds its working memory.
+_MOST_THREADS = 8  # Bounds how many such shares are in memory at once.
+_COMMAS_SAMPLED = 20  # The first unread cells, which show whether decimal commas are in use.
+_FIFTEEN_DIGITS = 1e15  # A float holds every digit of a smaller whole number.
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ def spell(grid: TextGrid) -> Spellings:
     if len(cells) <= _CELLS_AT_ONCE:
         spell_from(0)
     else:
-        with ThreadPoolExecutor(min(pl.thread_pool_size(), 8)) as pool:
+        with ThreadPoolExecutor(min(pl.thread_pool_size(), _MOST_THREADS)) as pool:
             list(pool.map(spell_from, range(0, len(cells), _CELLS_AT_ONCE)))
     shape = grid.cells.width, grid.cells.height
     marks, values = marks.reshape(shape), values.reshape(shape)
@@ -103,7 +106,8 @@ def _spell_run(cells: pl.Series) -> tuple[NDArray[np.uint32], NDArray[np.float64
     """Judge plain numbers all at once, and each distinct other cell once."""
     marks, values = _spell_plain(cells)
     unread = (marks == 0) & cells.is_not_null().to_numpy()
-    if unread.any() and cells.filter(unread).head(20).str.contains("^-?[0-9]+,[0-9]+$").any():
+    sampled = cells.filter(unread).head(_COMMAS_SAMPLED)
+    if unread.any() and sampled.str.contains("^-?[0-9]+,[0-9]+$").any():
         # Decimal commas are too common, and too seldom repeated, to be judged one by one.
         comma_marks, values[unread] = _spell_plain(
             cells.filter(unread).str.replace(",", ".", literal=True)
@@ -127,7 +131,7 @@ def _spell_plain(cells: pl.Series) -> tuple[NDArray[np.uint32], NDArray[np.float
     all_whole = integers.null_count() == cells.null_count()
     values = (integers if all_whole else cells).cast(pl.Float64, strict=False).to_numpy().copy()
     size = np.abs(values)
-    plain = size < 1e15
+    plain = size < _FIFTEEN_DIGITS
     marks = plain * np.uint32(NUMBER)
     if not plain.any():
         return marks, values
@@ -138,6 +142,7 @@ def _spell_plain(cells: pl.Series) -> tuple[NDArray[np.uint32], NDArray[np.float
     marks |= (whole & zero_first & (length > 1)) * np.uint32(PADDED)
     if not all_whole:
         point = cells.str.find(".", literal=True).fill_null(length.max()).to_numpy()
+        # One to three digits, a point and three more could be thousands.
         either = (point + 4 == length) & (size >= 1) & (size < 1000) & ~zero_first
         if either.any():
             either &= ~cells.str.contains_any(["e", "E"]).fill_null(True).to_numpy()

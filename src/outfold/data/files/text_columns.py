@@ -19,6 +19,12 @@ _NOT_NUMBER = mark.WORD | mark.DATE | mark.TRUTH
 _SHOWN_BY = {".": mark.POINT, ",": mark.COMMA}
 _GROUPED_UNDER: dict[str | None, int] = {".": mark.EITHER_COMMA, ",": mark.EITHER_POINT}
 _FEW_NUMBERS = 20  # So few distinct numbers beside codes such as C6 are codes too.
+_NUMBERS_PER_CODE = 4  # So are more, while there are at most this many for each distinct code.
+_CODE_SHARE = 1 / 5  # The least share of a column's cells that its codes must fill for that.
+_MOST_SLIPS = 4  # One code in up to so many cells may be a slip of the hand.
+_PADDED_SHARE = 1 / 20  # With a leading zero in more of its cells, a column holds ids.
+_SHORT_NUMBER = 2  # Up to so many digits, equal widths are no sign of ids.
+_SERIAL_DAYS = (10_000, 60_000)  # A spreadsheet's numbers for the years 1927 to 2064.
 _DATE_NAME = re.compile("date|datum|start|inception|expiry|effective|birth|dob", re.IGNORECASE)
 
 # In a column of text these could as well be a level, a name or sodium.
@@ -90,10 +96,11 @@ def holds_numbers(column: TextColumn) -> bool:
         return True
     numbers, others = column.count(mark.NUMBER), column.count(_NOT_NUMBER)
     levels, codes = column.distinct(mark.NUMBER), column.count(mark.CODE)
-    if not column.seen & mark.FRACTION and codes * 5 >= numbers + others:
+    if not column.seen & mark.FRACTION and codes >= _CODE_SHARE * (numbers + others):
         # Classes such as 1, 2, C6, F7: too many codes to be slips of the hand.
         kinds = column.distinct(mark.CODE)
-        if (kinds > 1 or codes > 4) and levels <= max(_FEW_NUMBERS, 4 * kinds):
+        are_few = levels <= max(_FEW_NUMBERS, _NUMBERS_PER_CODE * kinds)
+        if are_few and (kinds > 1 or codes > _MOST_SLIPS):
             return False
     return numbers >= others or levels > 2 * column.distinct(_NOT_NUMBER)
 
@@ -104,10 +111,10 @@ def holds_ids(column: TextColumn) -> bool:
         return False
     if column.seen & mark.LONG:
         return True
-    if column.count(mark.PADDED) > max(1, column.count(mark.NUMBER) // 20):
+    if column.count(mark.PADDED) > max(1, _PADDED_SHARE * column.count(mark.NUMBER)):
         return True
     widths = column.text.filter(column.having(mark.NUMBER)).str.len_bytes().unique().to_list()
-    if len(widths) == 1 and widths[0] > 2:
+    if len(widths) == 1 and widths[0] > _SHORT_NUMBER:
         return True
     raise ColumnFault(
         f"holds numbers, but {column.quote_all(column.having(mark.PADDED))} has a leading zero, "
@@ -119,7 +126,8 @@ def may_be_dates(column: TextColumn) -> bool:
     """Return whether a column's name and numbers suggest a spreadsheet's count of days."""
     if not _DATE_NAME.search(column.name):
         return False
-    return bool(np.nanmin(column.values) > 10_000 and np.nanmax(column.values) < 60_000)
+    first, last = _SERIAL_DAYS
+    return bool(np.nanmin(column.values) > first and np.nanmax(column.values) < last)
 
 
 def decimal_marks(column: TextColumn) -> set[str]:
