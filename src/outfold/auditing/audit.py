@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from outfold.auditing import remedies
-from outfold.auditing.fixes import describe_fix
 from outfold.auditing.leaks.detectors import FEWEST_ROWS, find_signs
 from outfold.auditing.leaks.drift import dating_column
 from outfold.auditing.leaks.sample import THOROUGH, LeakSign, Search
@@ -109,7 +108,7 @@ class FindingBuilder:
     def offer(self, study: Study, purpose: str) -> Fix:
         """Return the study as a fix, and keep its spec."""
         self.offered[purpose] = study.spec
-        return describe_fix(study, self.runner.study.spec, purpose)
+        return remedies.describe_fix(study, self.runner.study.spec, purpose)
 
     def assess(self, signs: Sequence[LeakSign]) -> None:
         """Turn each sign into a finding, or a note that it does no harm."""

@@ -164,9 +164,8 @@ def _choose_sheet(book: _Workbook, notes: list[str]) -> str:
     if not best:
         raise DataError("Its visible sheets are empty.")
     if len(best) > 1:
-        raise DataError(
-            f"Several sheets could hold the data: {list_some(best, _SHEETS_LISTED)}. Choose one with --sheet."
-        )
+        listed = list_some(best, _SHEETS_LISTED)
+        raise DataError(f"Several sheets could hold the data: {listed}. Choose one with --sheet.")
     if others := [name for name in book.parts if name != best[0] and ranks.get(name) != 0]:
         notes.append(f"Read sheet {best[0]!r}, not {list_some(others)}; --sheet chooses another.")
     return best[0]
