@@ -12,7 +12,7 @@ from outfold.folds.catalogue import SCHEMES, recorded_design
 from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import Scheme
-from outfold.inference.intervals import choose_method
+from outfold.inference.methods import choose_method
 
 OUR_SCHEMES = [
     {"folds": "kfold(4, repeats=2)"},
@@ -83,3 +83,14 @@ def test_a_new_scheme_needs_only_its_class_and_its_listing(monkeypatch, tmp_path
         ):
             for key in ("cv", "lower", "upper"):
                 assert model[key] == pytest.approx(wanted[key])
+
+
+def test_a_new_scheme_is_named_in_the_heading(monkeypatch):
+    monkeypatch.setitem(SCHEMES, "in_turn", InTurn)
+    assert "4 folds by in_turn(4)" in str(of.cross_validate("y ~ x", TABLE, folds="in_turn(4)"))
+
+
+def test_a_new_scheme_that_splits_groups_is_refused():
+    pairs = TABLE.with_columns(pair=np.arange(len(TABLE)) // 2)
+    with pytest.raises(of.OutfoldError, match=r"in_turn\(4\) splits \d+ groups of 'pair'"):
+        of.cross_validate("y ~ x", pairs, folds=InTurn(4), group="pair")

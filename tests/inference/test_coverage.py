@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import outfold as of
-from outfold.inference.intervals import Instability
+from outfold.inference.instability import Instability
 from outfold.inference.model_error import LossSums
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC
 
 import outfold as of
-from outfold.inference.intervals import of_one_error
+from outfold.inference.model_error import of_one_error
 from outfold.inference.sums import Influences, LossUnits
 
 

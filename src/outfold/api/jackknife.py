@@ -10,19 +10,32 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Integers, Matrix, Vector
-from outfold.base.errors import ModelError, Note, OutfoldError, SplitError, list_some, shorten
+from outfold.base.errors import (
+    FitError,
+    ModelError,
+    Note,
+    OutfoldError,
+    SplitError,
+    list_some,
+    shorten,
+)
+from outfold.data.dataset import Dataset, Features
 from outfold.data.frames import FrameKind, export_frame, load_table
 from outfold.data.table import Table
 from outfold.display.blocks import Block, blocks_text
 from outfold.display.numbers import significant, span
 from outfold.display.tables import ReportTable, TableColumn
 from outfold.display.text import clip
-from outfold.engine.refit import describe_error
+from outfold.engine.choices import Choices
+from outfold.engine.fitted import Fitted, Prediction
+from outfold.engine.held_out import HeldOut
+from outfold.engine.learner import Setting, WrappingLearner
+from outfold.engine.run import Engine
 from outfold.final.fitting import refit
 from outfold.folds.folds import Folds
 from outfold.folds.shuffled import KFold
 from outfold.inference.intervals import quantile
-from outfold.inference.measures import fold_sizes, is_stratified, jackknife_se
+from outfold.inference.jackknife import fold_sizes, is_stratified, jackknife_se
 from outfold.learners.linear.glm import GlmLearner
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
@@ -79,6 +92,36 @@ class Jackknife:
         return deepcopy({"level": self.level, "estimates": self.estimates, "notes": self.notes})
 
 
+@dataclass(frozen=True, eq=False)
+class _Evaluated(Fitted):
+    """The statistic's ``values`` on some rows. It predicts their ``mean``, which nothing reads."""
+
+    values: Mapping[str, float]
+    mean: Vector
+
+    def predict(self, rows: Features) -> Prediction:
+        return Prediction(np.full((len(rows), *self.mean.shape), self.mean))
+
+    def choices(self) -> Choices:
+        return self.values
+
+
+@dataclass(frozen=True, eq=False)
+class _Statistic(WrappingLearner):
+    """Has the fold loop ``evaluate`` a statistic, which on all ``rows`` is known already."""
+
+    evaluate: Callable[[Dataset], _Evaluated]
+    rows: int
+    whole: _Evaluated
+
+    @property
+    def fits_on_threads(self) -> bool:
+        return False  # The statistic is the user's code.
+
+    def fit(self, train: Dataset, setting: Setting) -> Fitted:
+        return self.whole if len(train) == self.rows else self.evaluate(train)
+
+
 @takes_study_keywords(without=_UNUSED)
 def jackknife(
     statistic: Callable[..., Any],
@@ -110,33 +153,38 @@ def jackknife(
     study = _plan(spec, table)
     folds, arguments = _folds(study), _argument_count(statistic)
 
-    def evaluate(split: int) -> dict[str, float]:
-        train = study.data if split == folds.count else study.data.take(folds.train(split))
-        given = [] if model is None else [refit(replace(study, data=train), 0)]
-        if model is None or arguments > 1:
+    def evaluate(train: Dataset) -> _Evaluated:
+        fitted = None if model is None else refit(replace(study, data=train), 0)
+        given: list[Any] = [] if fitted is None else [fitted]
+        if fitted is None or arguments > 1:
             given.append(_rows(data, table.frame, train.features.rows, study.kind))
-        return _named(statistic(*given))
+        return _Evaluated(_named(statistic(*given)), train.target.mean())
 
-    whole, notes = evaluate(folds.count), study_notes(study)
-    without = np.full((folds.count, len(whole)), np.nan)
+    # A fault in the statistic itself is raised here as it is, before any fold is fitted.
+    whole, notes = evaluate(study.data), study_notes(study)
+    learner = _Statistic(study.learners[0], evaluate, len(study.data), whole)
     with ProgressBar(["jackknife"], spec.options.progress) as bar:
-        bar.start(folds.count)
-        for split in range(folds.count):
-            try:
-                fold_values = evaluate(split)
-            except OutfoldError as error:
-                cause = f"Without {folds.describe(split)}: {describe_error(error)}"
-                raise type(error)(cause) from None
-            without[split] = [fold_values.get(name, np.nan) for name in whole]
-            bar.advance(0, 1)
-    values, sizes = np.array(list(whole.values())), fold_sizes(folds, study.rows)
+        held_out = Engine(monitor=bar).hold_out([learner], study.rows, folds, study.setting)
+    names, without = list(whole.values), _without_each_fold(held_out, list(whole.values))
+    values, sizes = np.array(list(whole.values.values())), fold_sizes(folds, study.rows)
     se = jackknife_se(values, without, sizes)
-    notes += _validity_notes(study, list(whole), values, without, se)
+    notes += _validity_notes(study, names, values, without, se)
     half = se * quantile(spec.options.level, sizes.shape[1] - 1)
-    lines = zip(whole, *map(finite_list, (values, se, values - half, values + half)), strict=True)
+    lines = zip(names, *map(finite_list, (values, se, values - half, values + half)), strict=True)
     keys = ("name", "estimate", "se", "lower", "upper")
     estimates = [dict(zip(keys, line, strict=True)) for line in lines]
     return Jackknife(estimates, spec.options.level, notes, study.kind)
+
+
+def _without_each_fold(held_out: HeldOut, names: list[str]) -> Matrix:
+    """Return the named values from each fold's training rows, as (splits, names)."""
+    outcome, folds = held_out.outcomes[0], held_out.folds
+    if outcome.failures:
+        split, cause = next(iter(outcome.failures.items()))
+        raise FitError(f"Without {folds.describe(split)}: {cause}")
+    held_out.pass_on_warnings()
+    by_split = (outcome.fits[split].choices for split in range(folds.count))
+    return np.array([[values.get(name, np.nan) for name in names] for values in by_split])
 
 
 def _plan(spec: StudySpec, table: Table) -> Study:

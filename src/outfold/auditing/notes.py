@@ -12,7 +12,6 @@ from outfold.base.errors import Note, shorten
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import columns_of
-from outfold.folds.shuffled import KFold
 from outfold.options.study import option_words
 from outfold.study.scored import ScoredStudy
 from outfold.study.study import Study
@@ -147,6 +146,8 @@ def _can_group_by(column: str, study: Study) -> bool:
     labels = study.table.frame[column]
     if labels.has_nulls():
         return False
-    folds = study.folds.count // study.folds.repeats if isinstance(scheme, KFold) else 0
+    design = study.folds.design
+    has_set_count = design.exhaustive and not design.leaves_one_out
+    folds = study.folds.count // study.folds.repeats if has_set_count else 0
     groups = labels.gather(data.features.rows[:_ROWS_COUNTED]).n_unique()
     return groups >= max(folds, _FEWEST_GROUPS)

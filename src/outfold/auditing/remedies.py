@@ -78,9 +78,7 @@ def without_leaky_column(study: Study, sign: LeakSign) -> Study | None:
 
 def for_short_horizon(study: Study, periods: int) -> Study | None:
     """Return the study that forecasts only so many periods ahead."""
-    start = study.scheme if isinstance(study.scheme, Rolling) else Rolling()
-    gap = min(start.gap, periods - 1)
-    shorter = replace(start, horizon=periods - gap, gap=gap)
+    shorter = Rolling.nearest_to(study.scheme).reaching(periods)
     return _first_that_runs(study, [study.spec.with_options(folds=str(shorter))])
 
 
@@ -147,8 +145,8 @@ def for_forecast(study: Study, column: str) -> Study | None:
 def _with_whole_groups(study: Study, grouped: StudySpec) -> Iterator[StudySpec]:
     """Yield the spec with folds that keep its groups whole, those nearest the study's own first."""
     scheme = study.scheme
-    if isinstance(scheme, Rolling):
-        yield grouped.with_options(folds=str(replace(scheme, new_groups=True)))
+    if scheme.needs_time:
+        yield grouped.with_options(folds=str(replace(Rolling.nearest_to(scheme), new_groups=True)))
     elif scheme.is_drawn:
         yield grouped
     if study.data.time is not None:

@@ -95,7 +95,7 @@ class VariantRunner:
             draws = hashes.to_numpy() / 2.0**64 if hashes.n_unique() >= _FEWEST_KEYS else draws
         data = study.data.take(np.flatnonzero(draws[study.data.features.rows] < share))
         try:
-            folds = study.scheme.realise(data, study.options.seed)
+            folds = study.scheme.checked_folds(data, study.options.seed)
         except SplitError:
             return study.data, study.folds
         self.sampled = True

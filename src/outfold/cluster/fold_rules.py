@@ -13,12 +13,10 @@ from outfold.cluster.loading import DAY
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Dataset, Roles
 from outfold.engine.rows import KEY, Lines, Rows
-from outfold.folds.bootstrap import Bootstrap
 from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import FoldRule, Folds, Partition
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme
-from outfold.folds.shuffled import DEFAULT_SHARE, FoldColumn, Holdout, KFold, LeaveOneOut
 
 MOST_SPLITS = 1_000
 """Bounds the work: every batch of splits takes its own passes over all the partitions."""
@@ -78,24 +76,19 @@ def _deciding_column(data: Dataset, column: str | None) -> Column:
     return data.markers.get(DAY, data.time)
 
 
-def is_shuffled(scheme: Scheme) -> bool:
-    """Return whether the scheme draws its folds at random."""
-    return isinstance(scheme, KFold) or (isinstance(scheme, Holdout) and scheme.column is None)
-
-
 def require_by_partition(scheme: Scheme, roles: Roles) -> None:
     """Refuse folds that a row cannot work out from its own values."""
     own_column = "Put the folds in a column, and use column(NAME)"
-    remedy = None
-    if isinstance(scheme, LeaveOneOut | Bootstrap):
+    design, remedy = scheme.design, None
+    if design is not None and (design.leaves_one_out or design.resamples):
         remedy = "Use --folds 10: on so many rows it gives nearly the same answer"
-    elif not isinstance(scheme, KFold | Holdout | Rolling | FoldColumn):
+    elif not scheme.labels_by_row:
         remedy = own_column
     elif getattr(scheme, "stratify", None):
         remedy = "Leave out stratify: folds of so many rows are balanced anyway"
-    elif isinstance(scheme, Rolling) and scheme.new_groups:
+    elif Rolling.nearest_to(scheme).new_groups:
         remedy = "Mark the rows to score in a column, and use holdout(column=NAME)"
-    elif is_shuffled(scheme) and roles.time and (roles.group or isinstance(scheme, Holdout)):
+    elif scheme.is_drawn and roles.time and (roles.group or scheme.drawn_share):
         remedy = f"{own_column}; or, with --time, use --folds rolling"
     if remedy:
         raise SplitError(f"The folds {scheme} cannot be made on partitioned data. {remedy}.")
@@ -105,7 +98,7 @@ def folds_by_rule(scheme: Scheme, seed: int, stand_in: Dataset) -> Folds:
     """Return folds of no rows, with their rule, given rows with every value the scheme reads."""
     if stand_in.group is not None:  # Partitions know a group by a hash.
         stand_in = replace(stand_in, group=np.unique(stand_in.group, return_inverse=True)[1])
-    folds = scheme.realise(stand_in, seed)
+    folds = scheme.checked_folds(stand_in, seed)
     if folds.count > MOST_SPLITS:
         raise SplitError(
             f"{scheme} makes {folds.count:,} splits, and the limit on partitioned data is "
@@ -115,9 +108,8 @@ def folds_by_rule(scheme: Scheme, seed: int, stand_in: Dataset) -> Folds:
     # One row to a fold holds only of the stand-in.
     design = K_FOLDS if folds.design.leaves_one_out else folds.design
     shape = replace(folds, partitions=no_rows, design=design, stratified=False)
-    if is_shuffled(scheme):
-        share = (scheme.share or DEFAULT_SHARE) if isinstance(scheme, Holdout) else None
-        return replace(shape, rule=Hashed(folds.seed or 0, share))
+    if scheme.is_drawn:
+        return replace(shape, rule=Hashed(folds.seed or 0, scheme.drawn_share))
     column = next(iter(scheme.fold_columns()), None)
     deciding = _deciding_column(stand_in, column)
     values, first = np.unique(

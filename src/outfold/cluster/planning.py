@@ -14,7 +14,6 @@ from outfold.base.errors import DataError, ModelError, Note, OutfoldError, count
 from outfold.cluster.first_pass import ROW, Findings, FirstPass
 from outfold.cluster.fold_rules import (
     Hashed,
-    is_shuffled,
     require_by_partition,
     require_sound_folds,
 )
@@ -40,7 +39,6 @@ from outfold.engine.resuming import WorkFolder
 from outfold.engine.rows import Rows
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import Scheme
-from outfold.folds.shuffled import FoldColumn
 from outfold.learners.external.table_inputs import FrameStyle
 from outfold.learners.linear.elastic_net import NetLearner
 from outfold.learners.linear.glm import GlmLearner
@@ -247,7 +245,8 @@ class ReadingPlan:
         )
         parts = [part for learner in learners for part in within(learner)]
         tuned = any(isinstance(part, Tuned | TunedPenalty) for part in parts)
-        times = tuned or not (is_shuffled(scheme) or isinstance(scheme, FoldColumn))
+        sets_rows_aside = scheme.design is not None and scheme.design.sets_rows_aside
+        times = tuned or (sets_rows_aside and not scheme.is_drawn)
         sample = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // len(loader.columns), SAMPLE_ROWS // 10))
         nets = {part.formula for part in parts if isinstance(part, NetLearner)}
         formulas = {

@@ -4,6 +4,7 @@
 tuning and exhibits only read it.
 """
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -65,6 +66,12 @@ class HeldOut:
             sums = loss.sums(self.observed, outcome.forecast)
         score = Score.of(loss, sums, self.folds)
         return Score.infinite(self.folds) if np.isnan(score.mean) else score
+
+    def pass_on_warnings(self) -> None:
+        """Raise each warning that the fits made, once."""
+        fits = (fit for outcome in self.outcomes.values() for fit in outcome.fits.values())
+        for message in dict.fromkeys(message for fit in fits for message in fit.warnings):
+            warnings.warn(message, stacklevel=1)
 
     def only(self, positions: Iterable[int]) -> "HeldOut":
         """Return the outcomes of some candidates, which keep their positions."""

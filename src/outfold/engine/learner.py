@@ -18,8 +18,7 @@ from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
 from outfold.engine.outcome import WorkRecord
 from outfold.engine.rows import Rows
-from outfold.folds.design import K_FOLDS
-from outfold.folds.folds import Batch, ByPosition, Folds, OneCell, Partition
+from outfold.folds.folds import Batch, ByPosition, Folds
 from outfold.folds.scheme import Scheme
 from outfold.metrics.metric import Metric
 from outfold.terms.encoder import LearnedColumns
@@ -28,9 +27,6 @@ from outfold.terms.formula import Formula
 Method: TypeAlias = Literal["auto", "refit", "approximate"]
 
 NO_ROUTE = Declined("it chooses afresh in each fold, in a way that has no faster route")
-
-ONE_FIT = "one fit"
-"""The scheme of the stand-in folds through which ``Splits.of_all`` asks for a single fit."""
 
 
 @dataclass(frozen=True)
@@ -87,20 +83,14 @@ class Splits:
     @classmethod
     def of_all(cls, rows: Rows, setting: Setting, left_out: Mask | None = None) -> "Splits":
         """Return the one fit to all these rows or, in memory, to all but some."""
-        if left_out is not None and left_out.any():
-            folds = Folds((Partition(left_out.astype(np.uint8), 2),), K_FOLDS, ONE_FIT)
-            return cls(rows, next(folds.batches(np.array([False, True, False]))), setting)
-        folds = Folds(
-            (Partition(np.zeros(0, dtype=np.uint8), 1),), K_FOLDS, ONE_FIT, rule=OneCell()
-        )
-        return cls(rows, folds.whole_batch(), setting)
+        return cls(rows, Batch.of_one_fit(left_out), setting)
 
     def __len__(self) -> int:
         return len(self.batch.splits)
 
     def is_whole(self, position: int) -> bool:
-        """Return whether a fit trains on every row."""
-        return not self.batch.held[position].any() or self.batch.folds.scheme == ONE_FIT
+        """Return whether a fit holds out no row, and so is one that must serve new rows."""
+        return not self.batch.held[position].any()
 
     def take(self, positions: Sequence[int]) -> "Splits":
         """Return some of the training sets."""

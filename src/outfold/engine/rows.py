@@ -162,7 +162,7 @@ class MemoryRows(Rows):
         return MemoryRows(step(self.sample))
 
     def folds(self, scheme: Scheme, seed: int) -> Folds:
-        return scheme.realise(self.sample, seed)
+        return scheme.checked_folds(self.sample, seed)
 
     def encoder(self, formula: Formula) -> Encoder:
         return Encoder.learn(formula, self.sample.features)[0]

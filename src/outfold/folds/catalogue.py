@@ -23,5 +23,14 @@ def recorded_design(scheme: str) -> FoldDesign | None:
     >>> recorded_design("rolling(horizon=3)").follows_time, recorded_design("column(site)")
     (True, None)
     """
-    word, _, _ = scheme.partition("(")
-    return SCHEMES[word].design if word in SCHEMES else None
+    kind = _recorded_kind(scheme)
+    return None if kind is None else kind.design
+
+
+def is_usual(scheme: str) -> bool:
+    """Return whether a recorded scheme is plain k-fold, which the number of folds describes."""
+    return _recorded_kind(scheme) is KFold
+
+
+def _recorded_kind(scheme: str) -> type[Scheme] | None:
+    return SCHEMES.get(scheme.partition("(")[0])

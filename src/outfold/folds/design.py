@@ -79,6 +79,7 @@ IN_TIME_ORDER = FoldDesign(
     fewer_splits=_FEWER_ORIGINS,
     fewer_refits=_FEWER_ORIGINS,
 )
+ONE_FIT = FoldDesign(title="one fit, with nothing held out", intervals=())
 OVERLAPPING_SPLITS = FoldDesign(
     title="overlapping splits",
     intervals=("corrected_t",),

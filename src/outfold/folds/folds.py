@@ -11,7 +11,7 @@ import numpy as np
 from outfold.base.arrays import Counts, Integers, Mask, RowIndex
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
-from outfold.folds.design import FoldDesign
+from outfold.folds.design import ONE_FIT, FoldDesign
 from outfold.solvers.cells import Cells
 
 BATCH = 32
@@ -298,6 +298,16 @@ class Batch:
     splits: Integers
     train: Counts
     held: Mask
+
+    @classmethod
+    def of_one_fit(cls, left_out: Mask | None = None) -> "Batch":
+        """Return the fit to all rows or, in memory, to all but some. It holds out nothing."""
+        if left_out is None or not left_out.any():
+            no_labels = Partition(np.zeros(0, dtype=np.uint8), 1)
+            return Folds((no_labels,), ONE_FIT, ONE_FIT.title, rule=OneCell()).whole_batch()
+        trains_on_label_0 = np.array([[0, 1, 1, 1]])
+        partition = Partition(left_out.astype(np.uint8), 1, trains_on_label_0)
+        return next(Folds((partition,), ONE_FIT, ONE_FIT.title).batches(np.array([True, False])))
 
     def cells(self, data: Dataset) -> Cells:
         """Return the cells of some of the rows."""

@@ -77,7 +77,12 @@ class Rolling(Scheme):
     origins: int | None = None
 
     design = IN_TIME_ORDER
-    needs_time = True
+    needs_time = labels_by_row = True
+
+    @classmethod
+    def nearest_to(cls, scheme: Scheme) -> "Rolling":
+        """Return the scheme if it is rolling, and otherwise one with no setting of the user's."""
+        return scheme if isinstance(scheme, Rolling) else cls()
 
     def __post_init__(self) -> None:
         for name in ("min_train", "horizon", "step", "window", "blocks", "origins"):
@@ -99,6 +104,14 @@ class Rolling(Scheme):
 
     def inner(self, data: Dataset, count: int) -> Scheme:
         return replace(self, min_train=None, horizon=None, step=None, blocks=count, origins=None)
+
+    def with_count(self, count: int | None, data: Dataset) -> Scheme:
+        return replace(self, blocks=count or self.blocks)
+
+    def reaching(self, periods: int) -> "Rolling":
+        """Return the scheme that forecasts so many periods ahead, with what fits of its gap."""
+        gap = min(self.gap, periods - 1)
+        return replace(self, horizon=periods - gap, gap=gap)
 
     @property
     def is_in_blocks(self) -> bool:

@@ -3,22 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Integers, Matrix, Vector, totals_by
-from outfold.base.errors import SplitError
+from outfold.base.arrays import Integers, Matrix, RowIndex, Vector, totals_by
+from outfold.base.errors import SplitError, counted
 from outfold.data.calendar import read_times
 from outfold.data.columns import Column, Factor, compact_codes, is_text
 from outfold.data.dataset import Dataset, Roles
 from outfold.data.frames import attach, load_table
 from outfold.data.names import Names
 from outfold.data.prepare import prepare_rows
+from outfold.data.row_names import describe_rows
 from outfold.data.table import Table
 from outfold.folds.design import FoldDesign
 from outfold.folds.folds import Folds
+
+Inputs: TypeAlias = Callable[[Integers], tuple[Any, Any, Any]]
+"""Gives ``X``, ``y`` and ``groups`` at some rows of the input, as the user passed them."""
 
 _PLACED_ONE_BY_ONE = 2_000
 """How many of the largest units are placed with care, which takes a Python step for each."""
@@ -42,10 +46,48 @@ class Scheme(ABC):
     design: ClassVar[FoldDesign | None] = None
     """The design of the folds that it makes; None if that depends on the user's own splits."""
     needs_time = False
+    labels_by_row = False
+    """Whether a row can work out its fold from its own values, as on partitions it must."""
 
     @abstractmethod
     def realise(self, data: Dataset, seed: int) -> Folds:
         """Return the folds for these rows."""
+
+    def checked_folds(self, data: Dataset, seed: int) -> Folds:
+        """Return the folds for these rows, refusing any that split a group."""
+        folds = self.realise(data, seed)
+        columns = self.fold_columns()
+        _require_whole_groups(data, folds, f"Column {columns[0]!r}" if columns else str(self))
+        return folds
+
+    def repeated(self, repeats: int) -> "Scheme":
+        """Return the scheme run so many times."""
+        raise SplitError(f"--repeats reshuffles k folds, and cannot apply to {self}. Remove it.")
+
+    def as_inner(self, usual: "Scheme") -> "Scheme":
+        """Return the scheme as a wrapper's own folds, given the study's ``usual`` inner ones."""
+        return self
+
+    def with_count(self, count: int | None, data: Dataset) -> "Scheme":
+        """Return the inner scheme with so many folds or, if None, as many as the rows allow."""
+        return self
+
+    def seeing(self, inputs: Inputs | None) -> Self:
+        """Return the scheme with the way to the user's own arguments, if it needs them."""
+        return self
+
+    def check_positions(self, rows: int) -> None:  # noqa: B027
+        """Refuse listed splits that were made for a table with another number of rows."""
+
+    @property
+    def splits_any_rows(self) -> bool:
+        """Whether it is a rule, rather than a list made for one table."""
+        return True
+
+    @property
+    def drawn_share(self) -> float | None:
+        """The share of the rows that it holds out, if it draws just one split."""
+        return None
 
     @property
     def is_drawn(self) -> bool:
@@ -116,7 +158,43 @@ class Scheme(ABC):
         )
         if dropped.total:
             raise SplitError(f"y is missing in {dropped.total:,} rows. Remove them first.")
-        return scheme.realise(with_time_zone(data, table), 0)
+        return scheme.checked_folds(with_time_zone(data, table), 0)
+
+
+def _is_forecast(data: Dataset, folds: Folds) -> bool:
+    """Return whether only later rows are scored. Then groups may lie on both sides, as in use."""
+    if folds.design.is_single_split and data.time is not None:
+        return bool(data.time[folds.train(0)].max() < data.time[folds.held_out(0)].min())
+    return folds.design.follows_time
+
+
+def _require_whole_groups(data: Dataset, folds: Folds, source: str) -> None:
+    """Refuse folds that train on some of a group's rows and score others."""
+    if data.group is None or _is_forecast(data, folds):
+        return
+    for rows, labels in _sides(folds):
+        groups = data.group[rows]
+        label_of_group = np.zeros(groups.max() + 1, dtype=labels.dtype)
+        label_of_group[groups] = labels
+        if (is_split := label_of_group[groups] != labels).any():
+            raise SplitError(
+                f"{source} splits {counted(len(np.unique(groups[is_split])), 'group')} of "
+                f"{data.roles.group!r} between folds, as in "
+                f"{describe_rows(data.features.rows[rows][is_split])}. Give each group one fold, "
+                "give --folds a number, or leave out --group."
+            )
+
+
+def _sides(folds: Folds) -> Iterator[tuple[RowIndex, Integers]]:
+    """Yield rows with labels that must agree within each group."""
+    for partition in folds.partitions:
+        if partition.windows is None:
+            yield slice(None), partition.labels
+            continue
+        for fold in range(partition.count):
+            held_out = partition.held_out(fold)
+            used = np.union1d(partition.train(fold), held_out)
+            yield used, np.isin(used, held_out).astype(np.int8)
 
 
 @dataclass(frozen=True, eq=False)

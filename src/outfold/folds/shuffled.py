@@ -7,12 +7,11 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from outfold.base.arrays import Integers, Mask
+from outfold.base.arrays import Mask
 from outfold.base.errors import DataError, SplitError, counted, list_some, shorten
 from outfold.data.columns import Column, as_factor, compact_codes, number_label
 from outfold.data.dataset import Dataset
 from outfold.data.names import quote_name
-from outfold.data.row_names import describe_rows
 from outfold.folds.design import K_FOLDS, LEAVE_ONE_OUT, SINGLE_HOLDOUT
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import SamplingUnits, Scheme, assign_folds, stratified_order
@@ -95,6 +94,8 @@ class _Stratifiable(Scheme):
     stratify: Stratify
     seed: int | None
 
+    labels_by_row = True
+
     def _shared_options(self) -> str:
         """Return the text of ``stratify`` and ``seed``, each after a comma."""
         names = [quote_name(name) for name in _stratify_names(self.stratify)]
@@ -149,6 +150,19 @@ class KFold(_Stratifiable):
     def least_entries(self, rows: int) -> int:
         return rows * self.repeats
 
+    def repeated(self, repeats: int) -> Scheme:
+        if self.repeats not in (1, repeats):
+            return super().repeated(repeats)
+        return replace(self, repeats=repeats)
+
+    def as_inner(self, usual: Scheme) -> Scheme:
+        if self.stratify is None and isinstance(usual, KFold):
+            return replace(self, stratify=usual.stratify)
+        return self
+
+    def with_count(self, count: int | None, data: Dataset) -> Scheme:
+        return replace(self, k=count or max(min(self.k, SamplingUnits.of(data).count), 2))
+
     def realise(self, data: Dataset, seed: int) -> Folds:
         units, seed = SamplingUnits.of(data), seed if self.seed is None else self.seed
         if units.count < self.k:
@@ -197,11 +211,6 @@ def _latest(data: Dataset, share: float) -> Mask:
     return np.asarray(times.codes > np.abs(earlier - (1 - share)).argmin())
 
 
-def holds_out_the_latest(data: Dataset, train: Mask, held_out: Mask) -> bool:
-    """Return whether a split is a forecast. Then groups may lie on both sides, as in use."""
-    return data.time is not None and bool(data.time[train].max() < data.time[held_out].min())
-
-
 @dataclass(frozen=True)
 class Holdout(_Stratifiable):
     """One split: a ``share`` of the rows (the latest, under a time) or those true in ``column``."""
@@ -232,6 +241,10 @@ class Holdout(_Stratifiable):
     def is_drawn(self) -> bool:
         return not self.column
 
+    @property
+    def drawn_share(self) -> float | None:
+        return None if self.column else self.share or DEFAULT_SHARE
+
     def resolve(self, column_of: Callable[[str], str]) -> Self:
         return replace(super().resolve(column_of), column=self.column and column_of(self.column))
 
@@ -244,8 +257,6 @@ class Holdout(_Stratifiable):
     def realise(self, data: Dataset, seed: int) -> Folds:
         if self.column is not None:
             held = _as_truth(self.column, data.markers[self.column])
-            if not holds_out_the_latest(data, ~held, held):
-                require_whole_groups(data, held.astype(np.intp), f"Column {self.column!r}")
             return Folds((single_split(held),), SINGLE_HOLDOUT, str(self))
         share = self.share or DEFAULT_SHARE
         if data.time is not None:
@@ -271,6 +282,8 @@ class FoldColumn(Scheme):
 
     column: str
 
+    labels_by_row = True
+
     def __str__(self) -> str:
         return f"column({quote_name(str(self.column))})"
 
@@ -289,23 +302,8 @@ class FoldColumn(Scheme):
                 f"Column {self.column!r} holds only {names[0]!r}, so nothing is left to train on. "
                 "Give it a value for each fold."
             )
-        require_whole_groups(data, labels, f"Column {self.column!r}")
         design = LEAVE_ONE_OUT if len(names) == len(data) else K_FOLDS
         return Folds((Partition(labels, len(names)),), design, str(self), names=names)
-
-
-def require_whole_groups(data: Dataset, labels: Integers, source: str) -> None:
-    """Refuse an assignment that puts rows of one group in different folds."""
-    if data.group is None:
-        return
-    label_of_group = np.zeros(data.group.max() + 1, dtype=labels.dtype)
-    label_of_group[data.group] = labels
-    if (split := label_of_group[data.group] != labels).any():
-        raise SplitError(
-            f"{source} splits {counted(len(np.unique(data.group[split])), 'group')} of "
-            f"{data.roles.group!r} between folds, as in {describe_rows(data.features.rows[split])}."
-            " Give each group one fold, give --folds a number, or leave out --group."
-        )
 
 
 def _as_truth(name: str, column: Column) -> Mask:

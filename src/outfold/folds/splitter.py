@@ -5,7 +5,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,10 +22,8 @@ from outfold.folds.design import (
 )
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.rolling import Since
-from outfold.folds.scheme import Scheme
-from outfold.folds.shuffled import LeaveOneOut, holds_out_the_latest, require_whole_groups
-
-Inputs: TypeAlias = Callable[[Integers], tuple[Any, Any, Any]]
+from outfold.folds.scheme import Inputs, Scheme
+from outfold.folds.shuffled import LeaveOneOut
 
 _MOST_LABELS = 2_000_000_000
 """Bounds memory: each split takes a byte for every row."""
@@ -36,10 +34,7 @@ _TRAIN, _HELD_OUT, _UNUSED = 0, 1, 2
 
 @dataclass(frozen=True, eq=False)
 class Splitter(Scheme):
-    """Splits made elsewhere. Listed positions count rows of the input.
-
-    ``inputs`` gives ``X``, ``y`` and ``groups`` at some rows of the input.
-    """
+    """Splits made elsewhere. Listed positions count rows of the input."""
 
     source: Any
     inputs: Inputs | None = None
@@ -51,7 +46,6 @@ class Splitter(Scheme):
 
     @property
     def splits_any_rows(self) -> bool:
-        """Whether the source is a rule, rather than a list made for one table."""
         return hasattr(self.source, "split") and not hasattr(self.source, "test_fold")
 
     def seeing(self, inputs: Inputs | None) -> Self:
@@ -64,7 +58,6 @@ class Splitter(Scheme):
         return self if is_sklearns else replace(self, inputs=inputs)
 
     def check_positions(self, rows: int) -> None:
-        """Refuse listed splits that were made for a table with another number of rows."""
         if self.splits_any_rows:
             return
         if hasattr(self.source, "test_fold"):
@@ -106,13 +99,6 @@ class Splitter(Scheme):
             window = np.array([[_TRAIN, _HELD_OUT, _HELD_OUT, _UNUSED]])
             partitions = [Partition(labels, 1, window) for labels in splits]
             design = _design_of_splits(splits, data)
-        is_forecast = design.follows_time or (
-            design.is_single_split
-            and holds_out_the_latest(data, splits[0] == _TRAIN, splits[0] == _HELD_OUT)
-        )
-        for partition in () if is_forecast else partitions:
-            used = np.flatnonzero((partition.labels != _UNUSED) | design.exhaustive)
-            require_whole_groups(data.select(()).take(used), partition.labels[used], str(self))
         return Folds(tuple(partitions), design, str(self), stratified="Stratified" in name)
 
     def _label(self, data: Dataset, seed: int) -> Iterator[Integers]:

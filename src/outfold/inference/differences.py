@@ -9,7 +9,7 @@ models are highly correlated, so a sweep costs little power.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from math import comb, isfinite, sqrt
+from math import comb, hypot, isfinite, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -17,18 +17,8 @@ from scipy.special import ndtr
 
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.reasons import Unavailable
-from outfold.inference.intervals import (
-    UNKNOWN_INSTABILITY,
-    MeanSpread,
-    StandardError,
-    by_table,
-    fold_t,
-    of_holdout_difference,
-    of_resamples,
-    on_units,
-    widened_for,
-    without_table,
-)
+from outfold.inference.instability import UNKNOWN_INSTABILITY, by_table, of_resamples, without_table
+from outfold.inference.intervals import MeanSpread, StandardError, fold_t, on_units
 from outfold.inference.model_error import (
     NO_SPREAD,
     TOO_LARGE,
@@ -46,6 +36,8 @@ from outfold.metrics.metric import Interval
 
 _ROUNDING = 1e-9
 """Two mean losses that differ by less than this share of the larger are the same."""
+_FOLD_ROUNDING = 10  # One fold's mean may be several times the pooled one, and so may its rounding.
+_SPREAD_ROUNDING = NO_SPREAD / _ROUNDING  # So a difference lacks spread where one error would.
 _SAME_ERRORS = Unavailable("the two models have the same error in every fold")
 
 _DRAWS = 2_000  # A 95% point from these is within about 0.04 of the true one.
@@ -134,7 +126,10 @@ def _gap(
     value = first.splits.mean - second.splits.mean
     noise = max(_ROUNDING * max(abs(first.splits.mean), abs(second.splits.mean)), sampling.floor)
     gaps = first.splits.means - second.splits.means
-    if abs(value) <= noise and np.abs(gaps[~np.isnan(gaps)]).max(initial=0) <= 10 * noise:
+    if (
+        abs(value) <= noise
+        and np.abs(gaps[~np.isnan(gaps)]).max(initial=0) <= _FOLD_ROUNDING * noise
+    ):
         return Difference(value, _SAME_ERRORS, "same")
     is_published = sampling.corrected_t or sampling.design.overlaps_freely or not paired.units
     rule = _published_error if is_published else _default_error
@@ -144,7 +139,7 @@ def _gap(
     if not isfinite(error.half_width(sampling.level)):
         return Difference(value, TOO_LARGE, "cannot tell")
     gap = _Gap(value, error)
-    if error.se <= noise * 1e-3:
+    if error.se <= _SPREAD_ROUNDING * noise:
         reason = Unavailable(f"the difference is the same in every {sampling.unit}")
         return gap.at_level(sampling.level)._replace(interval=reason)
     return gap
@@ -331,3 +326,26 @@ def optimism(bundles: Sequence[SplitSums], seed: int) -> float | None:
     gaps, undrawn = totals - totals[0], drawn == 0
     winners = (drawn.astype(np.float64) @ gaps.T).argmin(axis=1)
     return max(float((gaps[winners] * undrawn).sum() / (undrawn @ weights).sum()), 0.0)
+
+
+def widened_for(bias: float, error: StandardError) -> StandardError:
+    """Return a difference's standard error with the squared ``bias`` in its variance.
+
+    The new variance is se^2 + min(bias^2, se^2): as for one model, at most a standard error
+    of the bias counts.
+    """
+    return error._replace(se=hypot(error.se, min(abs(bias), error.se)))
+
+
+def of_holdout_difference(held: Influences, moves: Vector | None) -> StandardError:
+    """Return the standard error of a difference on one split.
+
+    ``moves`` has the weight of all rows, and the sum and sum of squares of how far each unit's
+    difference moves when the held-out rows are fitted too. Calling those W, S1 and S2,
+    se^2 = V + 2 S2 / W^2 + (S1 / W)^2 / 4.
+    """
+    variance = MeanSpread.of([held]).se ** 2
+    if moves is not None and np.isfinite(moves).all():
+        weight, total, squares = moves.tolist()
+        variance += 2 * squares / weight**2 + (total / weight) ** 2 / 4
+    return StandardError(sqrt(variance), held.count - 1)

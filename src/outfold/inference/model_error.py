@@ -1,5 +1,10 @@
-"""One model's losses and its interval, from sums alone. No row is needed here."""
+"""One model's losses and its interval, from sums alone. No row is needed here.
 
+The default interval is this project's own, with constants chosen by simulation. In its formulas, V
+is the variance of the mean loss were its n units independent, and t is Student's multiplier.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite, sqrt
 
@@ -8,35 +13,40 @@ import numpy as np
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.reasons import Unavailable
 from outfold.folds.design import FoldDesign
-from outfold.inference.intervals import (
+from outfold.inference.instability import (
     Instability,
-    IntervalMethod,
+    bounded_by_units,
+    by_table,
+    of_resamples,
+    without_table,
+)
+from outfold.inference.intervals import (
     MeanSpread,
     StandardError,
-    allowing_for,
-    by_table,
     fold_t,
     fold_variance,
     hall,
     none_observed,
-    of_one_error,
-    of_resamples,
     on_units,
-    overfit_inflation,
+    quantile,
     symmetric,
-    without_table,
 )
+from outfold.inference.methods import IntervalMethod
 from outfold.inference.sums import Influences, SplitSums
 from outfold.inference.time_order import in_logarithm, over_blocks, pooled, pooled_limits
 from outfold.metrics.calibration import CalibrationSlope, for_final_model
 from outfold.metrics.loss import Loss
-from outfold.metrics.metric import Interval, Metric, enclosing
+from outfold.metrics.metric import ROUNDING, Interval, Metric, enclosing
 from outfold.metrics.ranking import Concordance
 
 TOO_LARGE = Unavailable("the losses are too large for their spread to be computed")
 NO_SPREAD = 1e-12
 """A standard error below this share of its mean is rounding error."""
 _MOST_FOLDS_TRAINED_ON_FEW = 3  # With three folds, each fit lacks a third of the rows.
+_MOST_INFLATION = 2.0  # Overlapping training sets about double the variance in the corrected t.
+_USUAL_ROWS_IN_VARIANCE = 15, 50
+"""Bounds on how many rows a variance should rest on. For normal losses it is a third of them."""
+_MOST_UNSEEN_ROWS, _MOST_UNSEEN_SES = 5, 3  # So that one wild loss cannot set the whole width.
 
 
 @dataclass(frozen=True)
@@ -193,7 +203,9 @@ def _from_units(evidence: LossSums, sampling: Sampling) -> Interval:
         mean,
         evidence.units,
         level,
-        inflation=2.0 if evidence.signed else overfit_inflation(mean, evidence.train_loss),
+        inflation=_MOST_INFLATION
+        if evidence.signed
+        else overfit_inflation(mean, evidence.train_loss),
         instability=instability,
         bias=bias,
         grouped=sampling.unit != "row",
@@ -259,7 +271,7 @@ def units_set_a_floor(block_se: float, unit_se: float, sampling: Sampling) -> bo
     It must if the blocks are equal by luck, or if groups recur: those tie the blocks together,
     which their spread cannot show.
     """
-    return sampling.unit == "group" or not block_se > 1e-9 * unit_se
+    return sampling.unit == "group" or not block_se > ROUNDING * unit_se
 
 
 def overlap_of(splits: SplitSums, sampling: Sampling) -> float:
@@ -270,3 +282,81 @@ def overlap_of(splits: SplitSums, sampling: Sampling) -> float:
 def one_unit(sampling: Sampling) -> Unavailable:
     """Return why a single unit gives no interval."""
     return Unavailable(f"only one {sampling.unit} is held out, so there is no spread to measure")
+
+
+def overfit_inflation(held_out_loss: float, train_loss: float) -> float:
+    """Return the factor, from 1 to 2, by which overfitting is taken to inflate the variance.
+
+    It is the held-out loss over the training loss, held within those bounds.
+    """
+    ratio = held_out_loss / train_loss if train_loss > 0 else _MOST_INFLATION
+    return min(max(ratio, 1.0), _MOST_INFLATION)
+
+
+def allowing_for(bias: float, interval: Interval) -> Interval:
+    """Return the interval with one limit moved to allow for the centre's estimated ``bias``.
+
+    It moves by at most a standard error: the estimate is far too high for models that overfit.
+
+    >>> allowing_for(0.5, Interval(1.0, -2.0, 2.0)), allowing_for(-3, Interval(1.0, -2.0, 2.0))
+    (Interval(se=1.0, lower=-2.5, upper=2.0), Interval(se=1.0, lower=-2.0, upper=3.0))
+    """
+    se, lower, upper = interval
+    return Interval(se, lower - min(max(bias, 0), se), upper + min(max(-bias, 0), se))
+
+
+def of_one_error(
+    centre: float,
+    repeats: Sequence[Influences],
+    level: float,
+    *,
+    inflation: float,
+    instability: float,
+    bias: float,
+    grouped: bool,
+) -> Interval:
+    """Return the interval for one model's mean loss.
+
+        se^2  = inflation V + min(instability, inflation V)
+        lower = Hall's lower limit - bias
+        upper = centre + t se + unseen
+
+    ``instability`` is the variance of the folds' fits' losses on all rows, and ``bias`` the
+    allowance for training on fewer rows. ``unseen`` allows for large losses that the sample lacks.
+    For groups it is twice the largest influence. For rows it is 1 to 5 times that, and at most
+    three standard errors.
+    """
+    spread, first = MeanSpread.of(repeats), repeats[0]
+    variance = spread.se**2 * ((spread.units - 1) / spread.units if grouped else 1)
+    # A few large groups leave the spread less well known than the count of groups suggests.
+    df = max((first.effective_count if grouped else spread.units) - 1, 1)
+    se = sqrt(inflation * variance + bounded_by_units(instability, inflation * variance))
+    lower = hall(centre, spread._replace(se=se), level, df=df).lower
+    lower = max(lower, centre - _furthest_for_skew(level, df) * se) - bias
+    largest = float(np.mean([units.largest.influence for units in repeats]))
+    unseen = 2 * largest if grouped else min(_unseen_rows(first) * largest, _MOST_UNSEEN_SES * se)
+    return Interval(se, lower, centre + quantile(level, df) * se + unseen)
+
+
+def _furthest_for_skew(level: float, df: float) -> float:
+    """Return the most standard errors at which skewness can justify a limit.
+
+    Hall's cubic has a flat stretch, and with few units its inverse lands there and runs away. The
+    correction that it stands for is skewness * (2 z^2 + 1) / (6 sqrt(n)), and the skewness of n
+    values is below sqrt(n).
+
+    >>> round(_furthest_for_skew(0.95, 8), 2)
+    3.75
+    """
+    return quantile(level, df) + (2 * quantile(level) ** 2 + 1) / 6
+
+
+def _unseen_rows(rows: Influences) -> float:
+    """Return how many more losses like the largest to allow for: more, the fewer make the variance.
+
+    It is m / freedom, held from 1 to 5, where m is the number of rows on which a variance should
+    rest. That is n / 3, held from 15 to 50, since the variance of a small sample rests on few rows
+    even if its tails are light.
+    """
+    expected = float(np.clip(rows.count / 3, *_USUAL_ROWS_IN_VARIANCE))
+    return min(max(expected / rows.freedom, 1), _MOST_UNSEEN_ROWS)

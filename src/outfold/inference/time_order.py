@@ -15,8 +15,9 @@ from scipy.special import fdtrc
 
 from outfold.base.arrays import Integers, Vector, uniform
 from outfold.data.columns import rank_values
+from outfold.inference.entries import Entries, time_of
 from outfold.inference.intervals import StandardError, fold_t
-from outfold.inference.sums import MOST_BLOCKS, Entries, Influences, SplitSums, time_of
+from outfold.inference.sums import MOST_BLOCKS, Influences, SplitSums
 from outfold.metrics.metric import Interval
 
 MOSTLY_BLOCKS = 0.5

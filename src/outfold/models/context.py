@@ -11,9 +11,7 @@ from outfold.data.dataset import Roles
 from outfold.data.names import Names
 from outfold.data.prepare import missing_flag
 from outfold.data.table import Table
-from outfold.folds.scheme import Scheme
-from outfold.folds.shuffled import KFold
-from outfold.folds.splitter import Inputs, Splitter
+from outfold.folds.scheme import Inputs
 from outfold.learners.external.inputs import StoredInputs
 from outfold.learners.external.table_inputs import FrameStyle
 from outfold.learners.selection.inner_folds import InnerFolds
@@ -136,8 +134,8 @@ class Context:
         if folds is None:
             return None
         scheme = read_scheme(folds).resolve(self.names.resolve)
-        if not isinstance(folds, Scheme) and str(folds).isdecimal() and isinstance(scheme, KFold):
-            return scheme.k
-        if isinstance(scheme, Splitter) and not scheme.splits_any_rows:
+        if str(folds).isdecimal():
+            return int(folds)
+        if not scheme.splits_any_rows:
             raise ModelError("Inner folds cannot be a list of rows. Give a number or a scheme.")
-        return scheme.seeing(self.splitter_inputs) if isinstance(scheme, Splitter) else scheme
+        return scheme.seeing(self.splitter_inputs)

@@ -102,8 +102,7 @@ def _has_set_horizon(summary: Summary) -> bool:
     design = fold_design(summary)
     if design is None or not design.follows_time:
         return False
-    scheme = read_scheme(summary["folds"]["scheme"])
-    return isinstance(scheme, Rolling) and scheme.horizon is not None
+    return Rolling.nearest_to(read_scheme(summary["folds"]["scheme"])).horizon is not None
 
 
 def horizon_sentence(summary: Summary) -> str | None:

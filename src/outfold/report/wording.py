@@ -8,8 +8,8 @@ from typing import Any
 from outfold.base.errors import counted
 from outfold.display.text import first_few, paragraph
 from outfold.engine.choices import Choice, each_choice
-from outfold.folds.catalogue import recorded_design
-from outfold.folds.design import K_FOLDS, FoldDesign
+from outfold.folds.catalogue import is_usual, recorded_design
+from outfold.folds.design import FoldDesign
 from outfold.report.digits import Digits
 from outfold.summary.schema import ModelSummary, Summary, WinnerSummary
 from outfold.summary.verdict import infinite_sentence
@@ -65,7 +65,7 @@ def _splits(summary: Summary) -> str:
         return f"{splits}, one for each {roles.get('group') or roles.get('time')}"
     if folds["repeats"] > 1:
         splits += f" x {folds['repeats']} repeats"
-    return splits if design == K_FOLDS else f"{splits} by {folds['scheme']}"
+    return splits if is_usual(folds["scheme"]) else f"{splits} by {folds['scheme']}"
 
 
 def verdict(summary: Summary) -> str:

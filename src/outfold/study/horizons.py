@@ -36,9 +36,8 @@ def reach(data: Dataset, folds: Folds) -> int | None:
 
 def require_known(lag: Lag, ahead: int | None, scheme: Scheme) -> None:
     """Refuse a lag of an outcome that a forecaster, so far ``ahead``, would not yet have seen."""
-    rolling = scheme if isinstance(scheme, Rolling) else Rolling()
-    gap = min(rolling.gap, lag.periods - 1)
-    shorter = replace(rolling, horizon=lag.periods - gap, gap=gap)
+    rolling = Rolling.nearest_to(scheme)
+    shorter = rolling.reaching(lag.periods)
     if ahead is None:
         raise SplitError(
             f"With {lag.label}, these folds would train on held-out responses. Use --folds "
@@ -46,7 +45,7 @@ def require_known(lag: Lag, ahead: int | None, scheme: Scheme) -> None:
         )
     if lag.periods < ahead:
         too_long = "horizon"
-        if gap < rolling.gap:
+        if shorter.gap < rolling.gap:
             too_long = "gap" if (rolling.horizon or 1) == 1 else "gap and horizon"
         raise ModelError(
             f"{lag.label} is not known in time: these folds forecast up to {ahead:,} periods "

@@ -18,7 +18,6 @@ from outfold.engine.rows import MemoryRows
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme, with_time_zone
 from outfold.folds.shuffled import KFold
-from outfold.folds.splitter import Splitter
 from outfold.learners.external.inputs import StoredInputs, needs_storing
 from outfold.models.context import Context
 from outfold.models.extra_columns import ExtraColumns
@@ -102,8 +101,6 @@ def plan_study(spec: StudySpec, loaded: Table | None = None) -> Study:
 def _outer_scheme(options: Options, names: Names, inputs: SplitterInputs) -> Scheme:
     """Return the scheme of the folds. The user's own splitter is shown the data as it came."""
     scheme = settle_scheme(options, inputs.roles).resolve(names.resolve)
-    if not isinstance(scheme, Splitter):
-        return scheme
     scheme.check_positions(inputs.table.frame.height)
     return scheme.seeing(inputs)
 
@@ -156,9 +153,9 @@ def _within_reach_of_lags(study: Study) -> Study:
         return study
     scheme, ahead = study.scheme, reach(study.data, study.folds)
     is_too_far = ahead is not None and ahead > lag.periods
-    if is_too_far and isinstance(scheme, Rolling) and scheme.is_in_blocks:
-        horizon = max(lag.periods - scheme.gap, 1)
-        study = replace(study, scheme=scheme.with_horizon(horizon, study.data))
+    if is_too_far and scheme.needs_time and (rolling := Rolling.nearest_to(scheme)).is_in_blocks:
+        horizon = max(lag.periods - rolling.gap, 1)
+        study = replace(study, scheme=rolling.with_horizon(horizon, study.data))
         ahead = reach(study.data, study.folds)
     require_known(lag, ahead, scheme)
     return study
@@ -182,7 +179,7 @@ class _Planner:
         candidates = build_candidates(models, context)
         learners = [candidate.learner for candidate in candidates]
         extra_columns = ExtraColumns.of(models.values(), learners, context)
-        every = getattr(self.scheme, "every", None)
+        every = Rolling.nearest_to(self.scheme).every
         timeline = Timeline.of(table, context.roles, every, extra_columns.lags.values())
         data, dropped = self._rows(learners, extra_columns, timeline.with_lags(table))
         if timeline.lags:

@@ -17,10 +17,10 @@ from outfold.engine.resuming import WorkFolder, claim_folder, unknown_part
 from outfold.engine.run import Engine, Monitor
 from outfold.folds.scheme import SamplingUnits
 from outfold.folds.shuffled import KFold
-from outfold.inference.intervals import choose_method
-from outfold.inference.measures import is_stratified
+from outfold.inference.entries import design_of, unit_codes
+from outfold.inference.jackknife import is_stratified
+from outfold.inference.methods import choose_method
 from outfold.inference.nested_cv import NestedSums, PairsOut
-from outfold.inference.sums import design_of, unit_codes
 from outfold.learners.linear.glm import GlmLearner
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Forecast

@@ -5,9 +5,9 @@ import numpy as np
 from outfold.data.dataset import Dataset
 from outfold.engine.scoring import is_tabled
 from outfold.folds.scheme import SamplingUnits
-from outfold.inference.intervals import IntervalMethod, choose_method
+from outfold.inference.entries import design_of, unit_of
+from outfold.inference.methods import IntervalMethod, choose_method
 from outfold.inference.model_error import Sampling
-from outfold.inference.sums import design_of, unit_of
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Metric
 from outfold.study.study import Study

@@ -16,6 +16,7 @@ from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import Predictions, forecasts_of
 from outfold.engine.scoring import Judge, is_tabled
 from outfold.inference.differences import Paired
+from outfold.inference.entries import Entries, EntrySums, ForecastSource, design_of
 from outfold.inference.measures import (
     InfluenceMeasure,
     RefitMeasure,
@@ -25,7 +26,7 @@ from outfold.inference.measures import (
 )
 from outfold.inference.model_error import LossSums, Sampling
 from outfold.inference.nested_cv import NestedSums
-from outfold.inference.sums import Entries, EntrySums, ForecastSource, SplitSums, design_of
+from outfold.inference.sums import SplitSums
 from outfold.inference.time_order import ScoredTimes
 from outfold.metrics.loss import Loss, Score
 from outfold.metrics.metric import Metric

@@ -27,7 +27,7 @@ from outfold.data.names import Names, quote_name
 from outfold.data.prepare import read_column
 from outfold.data.table import Convention, Table
 from outfold.folds.folds import HORIZON, Folds
-from outfold.inference.sums import Entries, EntrySums
+from outfold.inference.entries import Entries, EntrySums
 from outfold.study.horizons import longest_horizon
 from outfold.terms.conditions import COMPARISONS, require_known_levels
 from outfold.terms.evaluate import Evaluator

@@ -12,7 +12,6 @@ from outfold.base.errors import (
     DataError,
     ModelError,
     OutfoldError,
-    SplitError,
     counted,
     list_some,
     shorten,
@@ -31,7 +30,7 @@ from outfold.folds.folds import Folds
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import SamplingUnits, Scheme
 from outfold.folds.shuffled import KFold
-from outfold.inference.sums import Entries, EntrySums
+from outfold.inference.entries import Entries, EntrySums
 from outfold.metrics.checks import require_in_range
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Metric
@@ -123,11 +122,7 @@ def settle_scheme(options: Options, roles: Roles) -> Scheme:
     """Return the scheme of the outer folds."""
     default = KFold() if roles.time is None else Rolling()
     scheme = default if options.folds is None else read_scheme(options.folds)
-    if options.repeats in (None, 1):
-        return scheme
-    if not isinstance(scheme, KFold) or scheme.repeats not in (1, options.repeats):
-        raise SplitError(f"--repeats reshuffles k folds, and cannot apply to {scheme}. Remove it.")
-    return replace(scheme, repeats=options.repeats or 0)
+    return scheme if options.repeats in (None, 1) else scheme.repeated(options.repeats or 0)
 
 
 def settle_family(

@@ -21,8 +21,7 @@ from outfold.engine.predicting import Predictions
 from outfold.engine.rows import MemoryRows, Rows
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import SamplingUnits, Scheme
-from outfold.folds.shuffled import FoldColumn
-from outfold.inference.sums import EntrySums
+from outfold.inference.entries import EntrySums
 from outfold.metrics.metric import Metric
 from outfold.models.context import Context
 from outfold.models.extra_columns import ExtraColumns
@@ -76,9 +75,9 @@ class Study(ABC):
     def folds(self) -> Folds:
         """The folds that all candidates share."""
         self._require_room(self.scheme.least_entries(len(self.data)))
-        folds = self.scheme.realise(self.data, self.options.seed)
+        folds = self.scheme.checked_folds(self.data, self.options.seed)
         self._require_room(folds.entry_count)
-        column = self.scheme.column if isinstance(self.scheme, FoldColumn) else None
+        column = next(iter(self.scheme.fold_columns()), None) if folds.names else None
         if column is not None and self.table.frame.schema[column].is_temporal():
             return replace(folds, names=self._first_values(column, folds))
         return replace(folds, names=self._unit_names(folds)) if folds.names is None else folds

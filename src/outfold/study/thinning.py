@@ -10,7 +10,7 @@ from outfold.engine.held_out import HeldOut
 from outfold.engine.run import Engine
 from outfold.folds.design import OVERLAPPING_SPLITS
 from outfold.folds.folds import Folds, Partition
-from outfold.inference.sums import unit_codes
+from outfold.inference.entries import unit_codes
 from outfold.study.study import Study
 
 _TRAIN, _HELD_OUT, _UNUSED = 0, 1, 2  # The label of a row in one split.

@@ -14,7 +14,7 @@ from outfold.base.reasons import Unavailable
 from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted
 from outfold.engine.outcome import OutOfFold
 from outfold.inference.intervals import quantile
-from outfold.inference.measures import fold_sizes, jackknife_se
+from outfold.inference.jackknife import fold_sizes, jackknife_se
 from outfold.models.additive import part_covariances
 from outfold.models.product import ProductLearner
 from outfold.solvers.solution import Covariance

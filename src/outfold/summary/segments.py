@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
-from outfold.inference.sums import Entries, EntrySums, ForecastSource
+from outfold.inference.entries import Entries, EntrySums, ForecastSource
 from outfold.metrics.metric import Forecast, Metric, Observed
 from outfold.metrics.ratios import Explained
 from outfold.study.scored import ScoredStudy

@@ -14,7 +14,6 @@ from outfold.data.columns import Factor, compact_codes
 from outfold.engine.fitted import Remark
 from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import forecast_of, values_at
-from outfold.folds.rolling import Rolling
 from outfold.study.scored import ScoredStudy
 from outfold.study.study import Study
 from outfold.terms.nodes import columns_in
@@ -58,9 +57,7 @@ class _Cause:
     def remedy(self, study: Study) -> str:
         """Return what to do about it."""
         # Early folds in time may span too few periods to tune a penalty.
-        ridge = (
-            "ridge(..., penalty=0.001)" if isinstance(study.setting.inner, Rolling) else "ridge()"
-        )
+        ridge = "ridge(..., penalty=0.001)" if study.setting.inner.needs_time else "ridge()"
         if self.levels_of is None:
             return f"Leave out any predictor that follows from the outcome, or use {ridge}."
         if not self.levels_of:

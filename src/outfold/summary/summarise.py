@@ -8,8 +8,8 @@ import numpy as np
 from outfold.base.errors import FitError, Note
 from outfold.base.threads import one_blas_thread
 from outfold.inference.differences import optimism
+from outfold.inference.entries import Entries
 from outfold.inference.model_error import LossSums
-from outfold.inference.sums import Entries
 from outfold.metrics.loss import lowest, simplest_within_one_se
 from outfold.metrics.metric import Metric
 from outfold.models.sweeps import orders_by_complexity

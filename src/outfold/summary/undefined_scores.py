@@ -10,7 +10,7 @@ from outfold.base.errors import Note, counted
 from outfold.data.names import quote_name
 from outfold.data.row_names import describe_rows
 from outfold.engine.learner import within
-from outfold.inference.sums import Entries, ForecastSource
+from outfold.inference.entries import Entries, ForecastSource
 from outfold.metrics.loss import Loss, lowest
 from outfold.metrics.metric import Metric, Observed
 from outfold.models.given import GivenLearner

@@ -84,7 +84,7 @@ def _periods(study: Study) -> Iterator[tuple[Integers, bool]]:
     Distinct times include those that only dropped rows hold. They also serve where they are finer
     than the folds' calendar, as the months of a year are.
     """
-    data, every = study.data, getattr(study.scheme, "every", None)
+    data, every = study.data, Rolling.nearest_to(study.scheme).every
     assert data.time is not None
     distinct, times = rank_values(data.time)
     if every is not None:
@@ -297,9 +297,9 @@ def _sign(study: Study, name: str, known: Lag, back: int | None, within: str) ->
     if back is not None:
         what = f"follows from {outcome!r} of {counted(back, 'period')} earlier{within}"
     evidence = f"{name!r} {what}, but these folds forecast up to {ahead:,} periods ahead."
-    scheme, lag = study.scheme, study.extra_columns.lags.get(name)
+    scheme, lag = Rolling.nearest_to(study.scheme), study.extra_columns.lags.get(name)
     # Without a stated horizon, the user may mean to forecast one period at a time.
-    is_stated = isinstance(scheme, Rolling) and (scheme.horizon or 1) + scheme.gap > 1
+    is_stated = (scheme.horizon or 1) + scheme.gap > 1
     return LeakSign(
         "recent_response",
         (name if lag is None else lag.column,),

@@ -23,9 +23,7 @@ from outfold.engine.routes import fit_or_refit
 from outfold.engine.rows import MemoryRows, Rows
 from outfold.engine.run import Engine
 from outfold.folds.folds import Folds
-from outfold.folds.rolling import Rolling
-from outfold.folds.scheme import SamplingUnits, Scheme
-from outfold.folds.shuffled import KFold
+from outfold.folds.scheme import Scheme
 from outfold.metrics.loss import Loss, Score
 
 InnerFolds: TypeAlias = int | Scheme | None
@@ -35,21 +33,14 @@ _WORK_PER_ROW = 20  # A rough cost of one choice, from which map_threads decides
 
 def inner_folds(asked: InnerFolds, train: Rows, setting: Setting) -> Folds:
     """Return folds of the training rows that inherit the study's groups, time and strata."""
-    scheme = setting.inner
-    if isinstance(asked, KFold) and asked.stratify is None and isinstance(scheme, KFold):
-        scheme = replace(asked, stratify=scheme.stratify)
-    elif isinstance(asked, Scheme):
-        scheme = asked
-    elif isinstance(scheme, Rolling):
-        scheme = replace(scheme, blocks=asked or scheme.blocks)
-    elif isinstance(scheme, KFold):
-        scheme = replace(
-            scheme, k=asked or max(min(scheme.k, SamplingUnits.of(train.sample).count), 2)
-        )
+    if isinstance(asked, Scheme):
+        scheme = asked.as_inner(setting.inner)
+    else:
+        scheme = setting.inner.with_count(asked, train.sample)
     try:
         return train.folds(scheme, setting.seed)
     except SplitError as error:
-        if not isinstance(scheme, Rolling) or train.sample.time is None:
+        if not scheme.needs_time or train.sample.time is None:
             raise FitError(f"Its inner folds cannot be made. {error}") from None
         raise FitError(
             "Its inner folds cannot be made: they follow time, and its training rows span too few "
@@ -73,7 +64,7 @@ def inner_scores(
     """
     setting = replace(setting, metrics=())
     held_out = Engine().hold_out(learners, train, folds, setting, "scores")
-    _pass_on_warnings(held_out)
+    held_out.pass_on_warnings()
     _report_failures(held_out, names, must_choose=must_choose)
     scores = [*map(held_out.score, held_out.outcomes)]
     if not must_choose or any(np.isfinite(score.mean) for score in scores):
@@ -103,12 +94,6 @@ def _scores_without_certain_rows(held_out: HeldOut, loss: Loss) -> list[Score]:
         sums = np.column_stack([totals, observed.part_weights])
         scores[position] = Score.of(loss, sums, held_out.folds)
     return scores
-
-
-def _pass_on_warnings(held_out: HeldOut) -> None:
-    fits = (fit for outcome in held_out.outcomes.values() for fit in outcome.fits.values())
-    for message in dict.fromkeys(message for fit in fits for message in fit.warnings):
-        warnings.warn(message, stacklevel=1)
 
 
 def _report_failures(held_out: HeldOut, names: Sequence[str], *, must_choose: bool) -> None:
