@@ -84,10 +84,12 @@ def as_matrix(gram: Gram) -> Matrix:
 
 def plus_diagonal(gram: Gram, added: Vector) -> Gram:
     """Return ``gram + diag(added)``."""
-    if not isinstance(gram, BorderedGram):
-        return gram + np.diag(added)
-    narrow = gram.narrow + np.diag(added[gram.others])
-    return BorderedGram(narrow, gram.border, gram.levels + added[gram.long], gram.long)
+    if isinstance(gram, BorderedGram):
+        narrow = as_matrix(plus_diagonal(gram.narrow, added[gram.others]))
+        return BorderedGram(narrow, gram.border, gram.levels + added[gram.long], gram.long)
+    total = gram.copy()
+    total.flat[:: len(total) + 1] += added
+    return total
 
 
 def columns_of_gram(gram: Gram, columns: Integers) -> Matrix:
@@ -141,10 +143,6 @@ class Cholesky:
             rows[:, self.kept] = lapack.dtrtri(self.lower, lower=1)[0] / self.scale[self.kept]
         return rows
 
-    def inverse(self) -> tuple[Vector, Matrix]:
-        """Return e, (p,), and F, (m, p), such that ``diag(e) + F.T @ F`` inverts ``gram``."""
-        return np.zeros(len(self.scale)), self.whitening()
-
     def log_determinant(self) -> float:
         """Return the log of the determinant of the kept columns."""
         return 2 * float(np.log(self.lower.diagonal() * self.scale[self.kept]).sum())
@@ -185,15 +183,12 @@ class BorderedCholesky(Cholesky):
         return gram.join(others, levels)
 
     def whitening(self) -> Matrix:
-        diagonal, rows = self.inverse()
-        return np.vstack([np.diag(np.sqrt(diagonal))[diagonal > 0], rows])
-
-    def inverse(self) -> tuple[Vector, Matrix]:
         gram, white = self.gram, self.rest.whitening()
+        diagonal = gram.join(np.zeros(len(gram.narrow)), self.reciprocals)
         at_levels = -(gram.border @ white.T) * self.reciprocals[:, None]
-        return gram.join(np.zeros(len(gram.narrow)), self.reciprocals), gram.join(
-            white.T, at_levels
-        ).T
+        return np.vstack(
+            [np.diag(np.sqrt(diagonal))[diagonal > 0], gram.join(white.T, at_levels).T]
+        )
 
     def log_determinant(self) -> float:
         filled = self.reciprocals[self.reciprocals > 0]
@@ -213,9 +208,10 @@ def _scale_of(diagonal: Vector) -> Vector:
 
 
 def _unit_scaled(gram: Matrix, columns: Integers, scale: Vector) -> Matrix:
-    chosen = gram.copy() if len(columns) == len(gram) else gram.take(columns, 0).take(columns, 1)
     inverse = 1 / scale[columns]
-    chosen *= inverse
+    chosen = (
+        gram if len(columns) == len(gram) else gram.take(columns, 0).take(columns, 1)
+    ) * inverse
     chosen *= inverse[:, None]
     return chosen
 
@@ -263,7 +259,8 @@ def _eliminate_levels(gram: BorderedGram, wanted: Integers) -> BorderedCholesky 
     reciprocals = np.zeros(len(gram.levels))
     reciprocals[filled] = 1 / gram.levels[filled]
     rooted = gram.border * np.sqrt(reciprocals)[:, None]
-    rest = _drop_aliased(gram.narrow - rooted.T @ rooted, wanted, _scale_of(gram.narrow.diagonal()))
+    schur, narrow_scale = gram.narrow - rooted.T @ rooted, _scale_of(gram.narrow.diagonal())
+    rest = _drop_aliased(schur, wanted, narrow_scale, likely_whole=True)
     reference = None
     if rest.rank < len(wanted):
         if not (len(filled) and np.array_equal(np.append(0, rest.kept), wanted)):
@@ -274,9 +271,13 @@ def _eliminate_levels(gram: BorderedGram, wanted: Integers) -> BorderedCholesky 
     return BorderedCholesky(kept, rest.lower, scale, gram, rest, reciprocals, reference)
 
 
-def _drop_aliased(gram: Matrix, live: Integers, scale: Vector) -> Cholesky:
+def _drop_aliased(
+    gram: Matrix, live: Integers, scale: Vector, *, likely_whole: bool = False
+) -> Cholesky:
     rest = _unit_scaled(gram, live, scale)
-    if len(live) <= _CHUNK and (whole := cholesky(rest, ALIASED_PIVOT)) is not None:
+    if (likely_whole or len(live) <= _CHUNK) and (
+        whole := cholesky(rest, ALIASED_PIVOT)
+    ) is not None:
         return Cholesky(live, whole, scale, gram)
     lower = np.zeros(rest.shape)
     for start in range(0, len(live), _CHUNK):

@@ -4,28 +4,28 @@ Each fit has a lane of the kernels' vectors.
 A row touches one column of each *unit*: a numeric column, or a factor. ``codes`` has those columns,
 (units, rows), and ``values`` their entries for the first few units; the others' entries are 1.
 The products of column a with an earlier unit's column b lie at ``starts[a] + ranks[b]`` of a
-table, and its square comes just after them.
+table, and its square comes just after them. So each unit has a block of the table, with a row for
+each of its columns, and a fit's columns are mapped a block at a time.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from itertools import repeat
-from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from outfold.base.arrays import Counts, Integers, Mask, Matrix, Vector
+from outfold.base.arrays import Counts, Integers, Matrix, Vector
 from outfold.base.threads import map_threads, share_out
-from outfold.solvers.cells import complete_half
 from outfold.solvers.cholesky import Gram
 from outfold.solvers.kernels.compiling import kernel
 from outfold.solvers.kernels.lanes import MOST_LANES, aligned, by_lane, lane_width, load, store
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
+from outfold.solvers.triangle import Triangle
 
 _BLOCK = 4_096  # Rows that are weighed, for all lanes, before a kernel adds them up.
+_TILE = 128  # Entries that are transposed together: 12 kB, which stays in the nearest cache.
 _MOST_NUMERIC = 8  # With more numeric columns, BLAS is quicker, a fit at a time.
 # In entries: a table that always counts as small, and the most that one may hold.
 _SMALL_TABLE, _LARGEST_TABLE = 350_000, 3_000_000
@@ -33,7 +33,7 @@ Weigh: TypeAlias = Callable[[Objective, Vector, Vector], Vector]
 """A row's weight per unit of prior weight, from the objective, its response and its predictor."""
 
 Units: TypeAlias = tuple[Integers, Matrix]
-Places: TypeAlias = tuple[Integers, Integers]
+Places: TypeAlias = tuple[Integers, Integers, Integers]
 
 
 class LaneTables:
@@ -41,17 +41,8 @@ class LaneTables:
 
     def __init__(self, problem: Problem, labels: Integers) -> None:
         self.problem, self.labels, design = problem, labels, problem.design
-        runs = sorted(design.coded, key=lambda run: run.values is None)
-        units = [
-            *design.numeric_columns[:, None],
-            *(np.arange(r.span.start, r.span.stop) for r in runs),
-        ]
-        sizes = [len(unit) for unit in units]
-        self._order = np.concatenate(units)
-        self._lengths = np.zeros(design.width, dtype=np.intp)
-        self._lengths[self._order] = np.repeat(np.cumsum(sizes) - sizes, sizes) + 1
-        self._places = np.append(0, np.cumsum(self._lengths)), np.argsort(self._order)
-        self._size = int(self._lengths.sum())
+        self._triangle = Triangle(design)
+        self._size, self._places = self._triangle.size, self._triangle.places
         self._blocks = [
             slice(row, min(row + _BLOCK, design.size)) for row in range(0, design.size, _BLOCK)
         ]
@@ -61,15 +52,6 @@ class LaneTables:
         design = self.problem.design
         is_small = self._size <= min(max(_SMALL_TABLE, 4 * design.size), _LARGEST_TABLE)
         return fits > 2 and design.is_compact and len(design.dense) <= _MOST_NUMERIC and is_small
-
-    @cached_property
-    def _entries(self) -> tuple[Integers, Integers, Mask]:
-        """Each entry's row and column in the design's cross-products, and which are squares."""
-        rows = np.repeat(np.arange(len(self._lengths)), self._lengths)
-        within = np.arange(self._size) - self._places[0][rows]
-        squares = within == self._lengths[rows] - 1
-        last = self.problem.design.table_shape[1] - 1
-        return rows, np.where(squares, np.minimum(rows, last), self._order[within]), squares
 
     def _weighted_blocks(
         self, lanes: Sequence[Lane], weigh: Weigh, blocks: Iterator[slice]
@@ -121,35 +103,30 @@ class LaneTables:
             design.size * design.row_cost * width,
             most=2 + 4 * _SMALL_TABLE // self._size,
         )
-        for of_thread in tables[1:]:
-            tables[0] += of_thread
-        (rows, columns, squares), table = self._entries, tables[0]
-        table[squares] /= 2
+        by_fit = np.zeros((len(lanes), self._size))
+        for table in tables:
+            add_transposed(table, by_fit)
+        return map_threads(
+            lambda fit: self._triangle.gram(by_fit[fit], lanes[fit].columns),
+            range(len(lanes)),
+            by_fit.size,
+        )
 
-        def of_lane(fit: int) -> Gram:
-            half = np.zeros(design.table_shape)
-            half[rows, columns] = table[:, fit]
-            return lanes[fit].columns.gram(complete_half(half))
-
-        return map_threads(of_lane, range(len(lanes)), 10 * len(lanes) * prod(design.table_shape))
-
-    def drifts(
-        self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], weigh: Weigh
-    ) -> list[Vector]:
-        """Return each fit's ``X.T @ (w * diag(X V X'))``, given its V as ``Cholesky.inverse``."""
+    def drifts(self, lanes: Sequence[Lane], inverses: Sequence[Gram], weigh: Weigh) -> list[Vector]:
+        """Return each fit's ``X.T @ (w * diag(X V X'))``, given its V."""
         if len(lanes) > MOST_LANES:
             parts = slice(MOST_LANES), slice(MOST_LANES, None)
             return [
                 drift for part in parts for drift in self.drifts(lanes[part], inverses[part], weigh)
             ]
         design, width = self.problem.design, lane_width(len(lanes))
-        rows, columns, squares = self._entries
-
-        def of_lane(fit: int) -> Vector:
-            return lanes[fit].columns.inverse_table(*inverses[fit])[rows, columns] * (2 - squares)
-
-        work = 10 * len(lanes) * prod(design.table_shape)
-        table = by_lane(map_threads(of_lane, range(len(lanes)), work), width)
+        by_fit, table = np.empty((len(lanes), self._size)), aligned(self._size, width)
+        map_threads(
+            lambda fit: self._triangle.fill(by_fit[fit], inverses[fit], lanes[fit].columns),
+            range(len(lanes)),
+            by_fit.size,
+        )
+        set_lanes(by_fit, table)
 
         def add_up(blocks: Iterator[slice]) -> Matrix:
             total, room = aligned(design.width, width), aligned(_BLOCK, width)
@@ -162,6 +139,24 @@ class LaneTables:
 
         total: Any = sum(share_out(add_up, self._blocks, design.size * design.row_cost * width))
         return [lane.columns.lower(total[:, fit]) for fit, lane in enumerate(lanes)]
+
+
+@kernel
+def add_transposed(table: Matrix, by_fit: Matrix) -> None:
+    """Add each lane of ``table`` to a row of ``by_fit``. NumPy would read it once for each."""
+    for start in range(0, len(table), _TILE):
+        for fit in range(len(by_fit)):
+            for entry in range(start, min(start + _TILE, len(table))):
+                by_fit[fit, entry] += table[entry, fit]
+
+
+@kernel
+def set_lanes(by_fit: Matrix, table: Matrix) -> None:
+    """Set each lane of ``table`` to a row of ``by_fit``."""
+    for start in range(0, len(table), _TILE):
+        for fit in range(len(by_fit)):
+            for entry in range(start, min(start + _TILE, len(table))):
+                table[entry, fit] = by_fit[fit, entry]
 
 
 @kernel
@@ -192,7 +187,7 @@ def weigh_training(
 @kernel
 def add_products(like: Any, units: Units, places: Places, weights: Matrix, table: Matrix) -> None:
     """Add the weighted products of each unit with itself and with the earlier ones."""
-    (codes, values), (starts, ranks) = units, places
+    (codes, values), (starts, ranks, earlier_columns) = units, places
     for unit in range(len(codes)):
         valued = min(unit, len(values))
         for row in range(codes.shape[1]):
@@ -205,7 +200,7 @@ def add_products(like: Any, units: Units, places: Places, weights: Matrix, table
             for plain in range(np.uint64(valued), np.uint64(unit)):
                 slot = start + ranks[codes[plain, row]]
                 store(table, slot, load(table, slot, like) + weight)
-            square = starts[column + 1] - 1
+            square = start + earlier_columns[unit]
             store(table, square, load(table, square, like) + weight * value)
 
 
@@ -214,13 +209,14 @@ def add_quadratic_forms(
     like: Any, units: Units, places: Places, table: Matrix, out: Matrix
 ) -> None:
     """Add each row's ``x @ V @ x`` to ``out``. The table has V, doubled off its diagonal."""
-    (codes, values), (starts, ranks) = units, places
+    (codes, values), (starts, ranks, earlier_columns) = units, places
     for unit in range(len(codes)):
         valued = min(unit, len(values))
         for row in range(codes.shape[1]):
             column = codes[unit, row]
             value = values[unit, row] if unit < len(values) else 1.0
-            start, total = starts[column], load(table, starts[column + 1] - 1, like) * value
+            start = starts[column]
+            total = load(table, start + earlier_columns[unit], like) * value
             for earlier in range(valued):
                 entry = load(table, start + ranks[codes[earlier, row]], like)
                 total = total + entry * values[earlier, row]

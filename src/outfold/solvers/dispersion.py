@@ -21,9 +21,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import digamma
 
-from outfold.base.arrays import Matrix, Vector
+from outfold.base.arrays import Vector
 from outfold.base.errors import FitError
 from outfold.solvers.cholesky import Gram
+from outfold.solvers.inverse import Inverse
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Solution
 
@@ -113,13 +114,13 @@ class DispersionSearch:
         self.has_ceiling = False
         """Whether the last value was measured under a ceiling, as the final one must be."""
 
-    def ceiling(self, inverse: tuple[Vector, Matrix]) -> float:
-        """Return the ceiling for the next measure, given the fit's ``Cholesky.inverse``."""
+    def ceiling(self, inverse: Inverse) -> float:
+        """Return the ceiling for the next measure, given the inverse of the fit's Hessian."""
         if self._plain_rounds_left:
             return np.inf
         curvature, rows = self._at_mean.curvature, self._at_mean.rows
         # A row's leverage is its curvature times the variance of its linear predictor.
-        mean_variance = trace_of_product(inverse, self._hessian) / curvature
+        mean_variance = inverse.trace_with(self._hessian) / curvature
         return max(_HALVING_LEVERAGE / mean_variance, _LOWEST_CEILING * curvature / rows)
 
     def move_towards(self, scores: ScoreSums, freedom: float) -> None:
@@ -137,12 +138,6 @@ class DispersionSearch:
         self.value = value
         if self._plain_rounds_left:
             self._plain_rounds_left = 0 if abs(gap) < _PLAIN_GAP else self._plain_rounds_left - 1
-
-
-def trace_of_product(inverse: tuple[Vector, Matrix], gram: Gram) -> float:
-    """Return ``trace(V @ gram)``, given V as ``Cholesky.inverse``."""
-    diagonal, rows = inverse
-    return float(diagonal @ gram.diagonal() + np.vdot(rows.T, gram @ rows.T))
 
 
 def theta_sums(

@@ -164,17 +164,15 @@ class GlmRows:
         self, lane: Lane, weigh: Callable[[slice, Packed, Vector, Vector], Vector]
     ) -> Gram:
         """Return ``X.T @ diag(w) @ X``, where ``weigh`` gives w from ``training_blocks``' items."""
-        design, matrix = self.problem.design, lane.columns.matrix
-        # Dummy columns are multiplied out faster in the fit's few columns than in the shared ones.
-        mapped_first = matrix is not None and not design.is_compact
+        design, mapped_first = self.problem.design, self._is_mapped_first(lane.columns)
         shape = (lane.columns.design.width,) * 2 if mapped_first else design.table_shape
 
         def add_up(blocks: Iterator[slice]) -> Matrix:
             half = np.zeros(shape)
             for block, packed, eta, weight in self.training_blocks(lane, blocks):
                 weights = np.where(weight > 0, weigh(block, packed, eta, weight), 0)
-                if mapped_first and matrix is not None:
-                    packed = Packed(len(half), matrix.T @ packed.dense)
+                if mapped_first:
+                    packed = _own_columns(packed, lane.columns)
                 packed.add_half_gram(weights, half)
             return half
 
@@ -243,7 +241,7 @@ class GlmRows:
             )
 
     def curvature_drifts(
-        self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool
+        self, lanes: Sequence[Lane], inverses: Sequence[Gram], *, expected: bool
     ) -> list[Vector]:
         """Return ``GlmSums.curvature_drifts``."""
         if self._shares_tables(len(lanes)):
@@ -264,11 +262,17 @@ class GlmRows:
 
         return self.for_each(of_lane, len(lanes))
 
-    def leverages(
-        self, columns: ColumnMap, inverse: tuple[Vector, Matrix]
-    ) -> Callable[[Packed], Vector]:
-        """Return the function that gives ``x @ V @ x`` for a block, given ``Cholesky.inverse``."""
-        if self.problem.design.is_compact:
-            return partial(Packed.quadratic_forms, table=columns.inverse_table(*inverse))
-        white = columns.combination(inverse[1].T).T
-        return lambda packed: np.square(packed.times(white)).sum(axis=0)
+    def leverages(self, columns: ColumnMap, inverse: Gram) -> Callable[[Packed], Vector]:
+        """Return the function that gives ``x @ V @ x`` for a block, given V."""
+        if not self._is_mapped_first(columns):
+            return partial(Packed.quadratic_forms, table=columns.inverse_table(inverse))
+        return lambda packed: _own_columns(packed, columns).quadratic_forms(as_matrix(inverse))
+
+    def _is_mapped_first(self, columns: ColumnMap) -> bool:
+        """Return whether rows are quicker multiplied in a fit's few columns than in the shared."""
+        return columns.matrix is not None and not self.problem.design.is_compact
+
+
+def _own_columns(packed: Packed, columns: ColumnMap) -> Packed:
+    assert columns.matrix is not None
+    return Packed(columns.design.width, packed.times(columns.matrix.T))

@@ -75,6 +75,15 @@ class ColumnMap:
             product[..., columns] = left[..., rows] @ self.matrix[rows, columns]
         return product
 
+    def _times_transpose(self, left: Matrix) -> Matrix:
+        """Return ``left @ matrix.T``, likewise."""
+        if self.matrix is None:
+            return left
+        product = np.zeros((len(left), len(self.matrix)))
+        for rows, columns in self._blocks:
+            product[:, rows] = left[:, columns] @ self.matrix[rows, columns].T
+        return product
+
     def combination(self, coefficients: Matrix) -> Matrix:
         """Return ``M @ coefficients``."""
         mapped = coefficients[self._others]
@@ -117,15 +126,15 @@ class ColumnMap:
         narrow = self._times(mapped[:count].T)
         return BorderedGram(narrow, mapped[count:], table[count:, count].copy(), self.long)
 
-    def inverse_table(self, diagonal: Vector, rows: Matrix) -> Matrix:
-        """Return ``M @ V @ M.T`` in the shape of Z's cross-products, from ``Cholesky.inverse``."""
-        mapped = self.combination(rows.T)
-        if self.long is None:
-            return mapped @ mapped.T
-        count = len(mapped) - (self.long.stop - self.long.start)
-        table = np.zeros((len(mapped), count + 1))
-        table[:, :count] = mapped @ mapped[:count].T
-        table[count:, count] = diagonal[self.long] + np.square(mapped[count:]).sum(axis=1)
+    def inverse_table(self, inverse: Gram) -> Matrix:
+        """Return ``M @ V @ M.T`` in the shape of Z's cross-products, given V in that of X's."""
+        if not isinstance(inverse, BorderedGram):
+            return self._times_transpose(self._times_transpose(inverse).T)
+        narrow = self.inverse_table(inverse.narrow)
+        table = np.zeros((len(narrow) + len(inverse.levels), len(narrow) + 1))
+        table[: len(narrow), :-1] = narrow
+        table[len(narrow) :, :-1] = self._times_transpose(inverse.border)
+        table[len(narrow) :, -1] = inverse.levels
         return table
 
 

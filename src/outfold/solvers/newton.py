@@ -257,11 +257,12 @@ class GlmSums(Protocol):
         """Return ``hessians``, but all at the last fit's predictions if one pass can then serve."""
 
     def curvature_drifts(
-        self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool
+        self, lanes: Sequence[Lane], inverses: Sequence[Gram], *, expected: bool
     ) -> list[Vector]:
         """Return, for each fit, the gradient of ``trace(V @ hessian)`` in its coefficients.
 
-        That is X'(w' * diag(X V X')), where w' is the derivative of a row's curvature.
+        That is X'(w' * diag(X V X')), where w' is the derivative of a row's curvature. Each
+        of the ``inverses`` is V in the shape of the fit's Hessian.
         """
 
 

@@ -16,12 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
-from outfold.solvers.cholesky import Cholesky, Gram, factorise_columns, plus_diagonal
+from outfold.solvers.cholesky import Gram, factorise_columns, plus_diagonal
+from outfold.solvers.inverse import Inverse
 from outfold.solvers.penalty import Prior, Quadratic
 
 _BELOW, _ABOVE = 15.0, 25.0  # How far a log strength may move from its start.
 _LONGEST_STEP = 4.0  # Of one Newton step, in a log strength.
 _MOST_STEPS = 200  # On one local model.
+_LAST_STEP = 0.03  # A Newton step this short leaves about its square, which the next round mends.
+_NO_STEP = 1e-6  # In a log strength. It would move the coefficients by a smaller share still.
+SMALLEST_PIVOT = 1e-13  # Of a penalised Hessian. Under it, a solution keeps three digits or fewer.
 _FLAT = 1e-8  # A slope of the criterion under this is no reason to move.
 _FREE_MOVES = 4  # Rounds before a turn starts to limit the next move.
 _MOST_CUTS = 5  # Halvings of a move that takes the fit too far from its local model.
@@ -47,10 +51,12 @@ class LocalModel:
         return LocalModel(point, deviance, score, prior.added_to(self.hessian), self.drift)
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
+    """A local model's optimum at some log strengths, with the ``inverse`` of H + S there."""
+
     logs: Vector
     criterion: float
-    factor: Cholesky
+    inverse: Inverse
     coefficients: Vector
     penalised_deviance: float
 
@@ -74,7 +80,7 @@ class Reml:
         self, quadratics: Sequence[Quadratic], curvatures: Vector, rows: float | None
     ) -> None:
         """Start each strength where it balances the ``curvatures`` that rows give its columns."""
-        self._quadratics, self._rows = quadratics, rows
+        self._rows = rows
         self._weights = np.zeros((len(quadratics), len(curvatures)))
         for row, quadratic in zip(self._weights, quadratics, strict=True):
             row[quadratic.columns] = quadratic.weights
@@ -108,16 +114,17 @@ class Reml:
         self._visits = []
 
     def improve(
-        self, model: LocalModel, kept: Integers, is_near: Callable[[Vector], bool]
-    ) -> Vector | None:
-        """Move to the best strengths, and return the coefficients there; None if there are none.
+        self, model: LocalModel, inverse: Inverse, is_near: Callable[[Vector], bool]
+    ) -> Trial | None:
+        """Move to the best strengths, and return the fit there; None if there are none.
 
-        The move is cut short until ``is_near`` says that the model can be trusted there.
+        ``inverse`` is that of H + S at the present strengths. The move is cut short until
+        ``is_near`` says that the model can be trusted there.
         """
+        kept = inverse.factor.kept
         if self._rows is not None:
             self._freedom = max(self._rows - int(np.count_nonzero(~self._is_penalised[kept])), 0.5)
-        if (start := self._try(model, kept, self.logs)) is None:
-            return None
+        start = self._optimum(model, inverse, self.logs)
         rest = self._log_determinants(model, start)
         self._visits.append(_Visit(self.logs, model.coefficients, start.penalised_deviance, rest))
         if (trial := self._minimise(model, kept, start)) is None:
@@ -127,7 +134,7 @@ class Reml:
             if is_long and not is_near(trial.coefficients):
                 trial = self._try(model, kept, (self.logs + trial.logs) / 2) or trial
         self._move_to(trial.logs)
-        return trial.coefficients
+        return trial
 
     def stop_if_level(self) -> Vector | None:
         """If the criterion has stopped falling, go to its lowest point and return the fit there.
@@ -163,16 +170,19 @@ class Reml:
             self._lowest = np.maximum(self._limits[0], logs - self._radius)
             self._highest = np.minimum(self._limits[1], logs + self._radius)
 
-    def _minimise(self, model: LocalModel, kept: Integers, trial: _Trial) -> _Trial | None:
+    def _minimise(self, model: LocalModel, kept: Integers, trial: Trial) -> Trial | None:
+        is_last = False
         for _ in range(_MOST_STEPS):
             if self._rows is not None:
                 self.dispersion = trial.penalised_deviance / self._freedom
+            if is_last:
+                return trial
             step, largest_slope = self._newton_step(model, trial)
-            is_moving = np.abs(step).max(initial=0) > 1e-6
-            if not is_moving or (following := self._search(model, kept, trial, step)) is None:
+            length = np.abs(step).max(initial=0)
+            if length <= _NO_STEP or (following := self._search(model, kept, trial, step)) is None:
                 exact = trial.penalised_deviance <= self._floor(model)
                 return trial if largest_slope < 1e-2 or exact else None
-            trial = following
+            trial, is_last = following, length < _LAST_STEP
         return None
 
     @staticmethod
@@ -182,11 +192,13 @@ class Reml:
         # An intercept may be far larger than the residuals, and adds only its own rounding.
         return float(1e-31 * squares[0] + 1e-20 * squares[1:].sum()) + 1e-300
 
-    def _try(self, model: LocalModel, kept: Integers, logs: Vector) -> _Trial | None:
-        strengths = np.exp(logs) @ self._weights
-        factor = factorise_columns(plus_diagonal(model.hessian, strengths), kept, 1e-13)
-        if factor is None:
-            return None
+    def _try(self, model: LocalModel, kept: Integers, logs: Vector) -> Trial | None:
+        penalised = plus_diagonal(model.hessian, np.exp(logs) @ self._weights)
+        factor = factorise_columns(penalised, kept, SMALLEST_PIVOT)
+        return None if factor is None else self._optimum(model, Inverse(factor), logs)
+
+    def _optimum(self, model: LocalModel, inverse: Inverse, logs: Vector) -> Trial:
+        strengths, factor = np.exp(logs) @ self._weights, inverse.factor
         # Solving for the unpenalised columns' change keeps the digits of a large intercept.
         shrunk = model.coefficients * self._is_penalised
         coefficients = factor.solve(model.hessian @ shrunk + model.score)
@@ -196,10 +208,10 @@ class Reml:
         penalised = float(deviance + strengths @ np.square(coefficients))
         if self._rows is not None:  # Its log is taken.
             penalised = max(penalised, self._floor(model))
-        trial = _Trial(logs, np.nan, factor, coefficients, penalised)
+        trial = Trial(logs, np.nan, inverse, coefficients, penalised)
         return trial._replace(criterion=self._criterion(model, trial))
 
-    def _criterion(self, model: LocalModel, trial: _Trial) -> float:
+    def _criterion(self, model: LocalModel, trial: Trial) -> float:
         """Return twice the criterion, up to a constant."""
         if self._rows is not None:
             misfit = self._freedom * np.log(trial.penalised_deviance / max(model.deviance, 1e-300))
@@ -207,12 +219,12 @@ class Reml:
             misfit = (trial.penalised_deviance - model.deviance) / self.dispersion
         return float(misfit + self._log_determinants(model, trial))
 
-    def _log_determinants(self, model: LocalModel, trial: _Trial) -> float:
+    def _log_determinants(self, model: LocalModel, trial: Trial) -> float:
         prior = np.log((np.exp(trial.logs) @ self._weights)[self._is_penalised]).sum()
         moved = model.drift @ (trial.coefficients - model.coefficients)
-        return float(trial.factor.log_determinant() - prior + moved)
+        return float(trial.inverse.factor.log_determinant() - prior + moved)
 
-    def _newton_step(self, model: LocalModel, trial: _Trial) -> tuple[Vector, float]:
+    def _newton_step(self, model: LocalModel, trial: Trial) -> tuple[Vector, float]:
         """Return a downhill step in the log strengths, and the largest free slope."""
         gradient, hessian = self._derivatives(model, trial)
         # Where a term has shrunk all the way, the criterion levels off and has no minimum.
@@ -232,37 +244,26 @@ class Reml:
             step[moving] = np.clip(-gradient[moving] * np.square(scale), -1, 1)
         return step, float(np.abs(gradient[moving]).max())
 
-    def _derivatives(self, model: LocalModel, trial: _Trial) -> tuple[Vector, Matrix]:
+    def _derivatives(self, model: LocalModel, trial: Trial) -> tuple[Vector, Matrix]:
         """Return the gradient and the Hessian of ``_criterion``."""
         parts, b = np.exp(trial.logs)[:, None] * self._weights, trial.coefficients
         total = parts.sum(axis=0)
         shares = parts / np.where(total > 0, total, 1)
-        diagonal, rows = trial.factor.inverse()
-        lengths = np.square(rows).sum(axis=0)
-        pushes = parts * b
-        roughness, solved = pushes @ b, trial.factor.solve(pushes.T)
-        gradient = roughness / self.dispersion + parts @ (diagonal + lengths) - shares.sum(axis=1)
-        gradient -= model.drift @ solved
-        blocks = np.array(
-            [
-                (
-                    (rows[:, quadratic.columns] * part[quadratic.columns])
-                    @ rows[:, quadratic.columns].T
-                ).ravel()
-                for quadratic, part in zip(self._quadratics, parts, strict=True)
-            ]
-        )
+        inverse, pushes = trial.inverse, parts * b
+        roughness, solved = pushes @ b, inverse.factor.solve(pushes.T)
+        gradient = roughness / self.dispersion + parts @ inverse.entries.diagonal()
+        gradient -= shares.sum(axis=1) + model.drift @ solved
         hessian = np.diag(gradient) - 2 * pushes @ solved / self.dispersion + shares @ shares.T
-        hessian -= blocks @ blocks.T + (parts * (diagonal * (diagonal + 2 * lengths))) @ parts.T
-        drifts = (parts * trial.factor.solve(model.drift)) @ solved
+        hessian -= inverse.paired_traces(parts)
+        drifts = (parts * inverse.factor.solve(model.drift)) @ solved
         hessian += drifts + drifts.T
         if self._rows is not None:
             hessian -= np.outer(roughness, roughness) / (self.dispersion * trial.penalised_deviance)
         return gradient, hessian
 
     def _search(
-        self, model: LocalModel, kept: Integers, trial: _Trial, step: Vector
-    ) -> _Trial | None:
+        self, model: LocalModel, kept: Integers, trial: Trial, step: Vector
+    ) -> Trial | None:
         slack = 1e-10 + 1e-14 * abs(model.deviance) / self.dispersion
         for halvings in range(12):
             logs = np.clip(trial.logs + step / 2**halvings, self._lowest, self._highest)

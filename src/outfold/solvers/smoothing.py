@@ -8,7 +8,8 @@ share their passes for the score; each has its own Hessian.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, compress
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,12 +23,14 @@ from outfold.solvers.dispersion import (
     Known,
     MeasuredDispersion,
     Profiled,
-    trace_of_product,
 )
 from outfold.solvers.glm import not_converged
+from outfold.solvers.inverse import Inverse
 from outfold.solvers.newton import WARM_PATIENCE, Descent, Lane, SmoothSums, descend
 from outfold.solvers.penalty import Penalty, Prior, Quadratic, SignConstraint
-from outfold.solvers.reml import LocalModel, Reml
+from outfold.solvers.reml import SMALLEST_PIVOT, LocalModel, Reml
+
+Result = TypeVar("Result")
 
 NOT_SETTLED = Failed(
     "The smoothness did not converge. Cap any wild values, lower k, or use fewer smooth terms."
@@ -55,18 +58,24 @@ class SmoothFit:
 class RidgeStepper:
     """Steps under a diagonal quadratic penalty, and under ``constraints @ b >= 0`` once given.
 
-    ``hessian`` is that of the rows alone. ``factor`` also has the penalty and the ``prior``.
+    ``hessian`` is that of the rows alone. ``inverse`` also has the penalty and the ``prior``.
     """
 
     def __init__(
         self, factor: Cholesky, strengths: Vector, hessian: Gram, prior: Prior | None
     ) -> None:
-        self.factor, self.strengths, self.hessian, self.prior = factor, strengths, hessian, prior
+        self.inverse, self.strengths = Inverse(factor), strengths
+        self.hessian, self.prior = hessian, prior
         if prior is not None:
             self.renew(hessian)
         self.constraints: Matrix | None = None
         self.active = np.zeros(0, dtype=bool)
         self.accelerates = True
+
+    @property
+    def factor(self) -> Cholesky:
+        """The factor of the penalised Hessian."""
+        return self.inverse.factor
 
     def step(self, coefficients: Vector, score: Vector) -> Vector:
         step = self.factor.solve(score - self.slope(coefficients))
@@ -82,10 +91,10 @@ class RidgeStepper:
     def renew(self, hessian: Gram) -> bool:
         with_prior = hessian if self.prior is None else self.prior.added_to(hessian)
         factor = factorise_columns(
-            plus_diagonal(with_prior, self.strengths), self.factor.kept, 1e-13
+            plus_diagonal(with_prior, self.strengths), self.factor.kept, SMALLEST_PIVOT
         )
         if factor is not None:
-            self.factor, self.hessian = factor, hessian
+            self.inverse, self.hessian = Inverse(factor), hessian
         return factor is not None
 
     def penalty(self, coefficients: Vector) -> float:
@@ -99,8 +108,7 @@ class RidgeStepper:
 
     def freedom(self) -> Vector:
         """Return the diagonal of (H + S)^-1 H, with any active constraints held as equalities."""
-        diagonal, rows = self.factor.inverse()
-        freedom = 1 - self.strengths * (diagonal + np.square(rows).sum(axis=0))
+        freedom = 1 - self.strengths * self.inverse.entries.diagonal()
         freedom[self.factor.dropped] = 0
         if self.constraints is not None and self.active.any():
             held = self.constraints[self.active]
@@ -166,19 +174,21 @@ class _SmoothingProgress:
         self.needs_expected = False
         """Whether REML has given up the observed Hessian, under which it may have no minimum."""
 
-    def improve(self, hessian: Gram, drift: Vector) -> None:
+    def improve(self, drift: Vector) -> None:
         """Choose new strengths, and move to the coefficients that the local model gives them."""
         end, stepper = self.descent, self.stepper
         if self.search is not None:
             self.reml.set_dispersion(self.search.value)
-        model = LocalModel(end.last_point, end.deviance, end.score, hessian, drift)
+        model = LocalModel(end.last_point, end.deviance, end.score, stepper.hessian, drift)
         if stepper.prior is not None:
             model = model.with_prior(stepper.prior)
-        coefficients = self.reml.improve(model, stepper.factor.kept, self._is_near)
+        best = self.reml.improve(model, stepper.inverse, self._is_near)
         level = self.reml.stop_if_level()
         stepper.strengths = self.reml.strengths
         self.rounds += 1
-        is_stuck = coefficients is None or not stepper.renew(hessian)
+        if best is not None:
+            stepper.inverse = best.inverse
+        is_stuck = best is None or (level is not None and not stepper.renew(stepper.hessian))
         objective = self.lane.objective
         is_definite = objective.has_positive_curvature or objective.is_least_squares
         if not (is_definite or self.needs_expected) and (is_stuck or self.rounds > _PATIENCE):
@@ -186,12 +196,13 @@ class _SmoothingProgress:
             self.reml.restart()
             stepper.strengths = self.reml.strengths
             return
-        if coefficients is None or is_stuck:
+        if best is None or is_stuck:
             self.failure = NOT_SETTLED
             return
         if level is not None:
             self.lane, self.is_settled = self.lane.at(level), True
             return
+        coefficients = best.coefficients
         before, self.move = self.move, self.lane.largest_move(coefficients - self.lane.coefficients)
         # The moves shrink geometrically.
         shrinking = min(max(self.move / (before or 1.0), 0.01), 1) if before < np.inf else 1
@@ -283,7 +294,7 @@ def fit_smooths(
     _descend(sums, [fit for fit in fits if not fit.failure and fit.constrain()], near=0.0)
     if not lanes[0].objective.is_canonical:  # Degrees of freedom use the expected Hessian.
         _renew(sums, [fit for fit in fits if not fit.failure], expected=True)
-    return [fit.result() for fit in fits]
+    return _for_each(_SmoothingProgress.result, fits)
 
 
 def _descend(
@@ -302,26 +313,37 @@ def _descend(
 
 def _choose_strengths(sums: SmoothSums, fits: Sequence[_SmoothingProgress]) -> None:
     drifts = {fit: np.zeros(len(fit.lane.reach)) for fit in fits}
-    inverses: dict[_SmoothingProgress, tuple[Vector, Matrix]] = {}
+    searches = dict[_SmoothingProgress, DispersionSearch]()
     # Under least squares the Hessian never changes. Far from the optimum, the observed one may
     # not be positive definite, and the expected one stands in.
     stale = [] if fits[0].lane.objective.is_least_squares else list(fits)
     for expected in (False, True):
         wanting = [fit for fit in stale if expected or not fit.needs_expected]
         if renewed := _renew(sums, wanting, expected=expected):
-            inverses |= {fit: fit.stepper.factor.inverse() for fit in renewed}
-            changes = sums.curvature_drifts(
-                [fit.lane for fit in renewed], [inverses[fit] for fit in renewed], expected=expected
+            searches |= {fit: fit.search for fit in renewed if fit.search}
+            inverses = _for_each(
+                lambda fit: fit.stepper.inverse.shaped_like(fit.stepper.hessian), renewed
             )
+            lanes = [fit.lane for fit in renewed]
+            changes = sums.curvature_drifts(lanes, inverses, expected=expected)
             drifts |= zip(renewed, changes, strict=True)
         stale = [fit for fit in stale if fit not in renewed]
-    if searches := {fit: fit.search for fit in inverses if fit.search}:
-        ceilings = [search.ceiling(inverses[fit]) for fit, search in searches.items()]
+    for fit in stale:  # It goes on under its last Hessian, though its strengths may be new.
+        if not fit.stepper.renew(fit.stepper.hessian):
+            fit.failure = NOT_SETTLED
+    if searches:
+        ceilings = [search.ceiling(fit.stepper.inverse) for fit, search in searches.items()]
         measured = sums.score_sums([fit.lane for fit in searches], ceilings)
         for (fit, search), scores in zip(searches.items(), measured, strict=True):
-            search.move_towards(scores, trace_of_product(inverses[fit], fit.stepper.hessian))
-    work = sum(len(fit.lane.reach) for fit in fits) * 1_000
-    map_threads(lambda fit: fit.improve(fit.stepper.hessian, drifts[fit]), fits, work)
+            search.move_towards(scores, fit.stepper.inverse.trace_with(fit.stepper.hessian))
+    _for_each(lambda fit: fit.improve(drifts[fit]), [fit for fit in fits if not fit.failure])
+
+
+def _for_each(
+    function: Callable[[_SmoothingProgress], Result], fits: Sequence[_SmoothingProgress]
+) -> list[Result]:
+    """Return ``function`` of each fit, on threads if their matrices are large enough."""
+    return map_threads(function, fits, sum(len(fit.lane.reach) ** 2 for fit in fits))
 
 
 def _renew(
@@ -329,4 +351,5 @@ def _renew(
 ) -> list[_SmoothingProgress]:
     """Give the fits their Hessians, and return those for which that was positive definite."""
     hessians = sums.hessians([fit.lane for fit in fits], expected=expected) if fits else []
-    return [fit for fit, hessian in zip(fits, hessians, strict=True) if fit.stepper.renew(hessian)]
+    of_fit = dict(zip(fits, hessians, strict=True))
+    return [*compress(fits, _for_each(lambda fit: fit.stepper.renew(of_fit[fit]), fits))]

@@ -251,7 +251,7 @@ class RowSums:
         return [ScoreSums(*totals.tolist()) for totals in by_fit]
 
     def curvature_drifts(
-        self, lanes: Sequence[Lane], inverses: Sequence[tuple[Vector, Matrix]], *, expected: bool
+        self, lanes: Sequence[Lane], inverses: Sequence[Gram], *, expected: bool
     ) -> list[Vector]:
         """Return ``GlmSums.curvature_drifts``."""
         return list(self._of_rows("curvature_drifts", lanes, inverses, expected=expected))
