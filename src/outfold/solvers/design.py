@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # Below this many cells, dummy columns and BLAS finish before the compiler has loaded.
 COMPILED_FROM = 2_000_000
 BLOCK_CELLS = 600_000  # Numbers in a block of rows: about 5 MB, to stay in cache.
+_WIDEST_COMPILED = 256  # Dense columns. A kernel's rows of more would not stay in a 1 MB cache.
 Picked = TypeVar("Picked", Vector, Integers)
 _NO_COLUMNS, _NO_VALUES = np.empty(0, dtype=np.intp), np.empty((0, 0))
 
@@ -89,11 +90,16 @@ class Design:
 
     @cached_property
     def _reader(self) -> "ColumnReader | None":
-        if not self.is_compact and self.size * len(self.dense) <= 5 * COMPILED_FROM:
+        if not self.is_compiled:
             return None
         from outfold.solvers.kernels.products import ColumnReader
 
         return ColumnReader(self.dense, self.shift)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether kernels read its rows."""
+        return self.is_compact or self.size * len(self.dense) > 5 * COMPILED_FROM
 
     @property
     def row_cost(self) -> int:
@@ -213,13 +219,13 @@ class Design:
         """Return the given rows, permuted by any ``order``, laid out for fast products."""
         size = self._count(rows)
         if not self.is_compact:
-            return Packed(self.width, self.expand(rows, order))
+            return Packed(self.width, self.expand(rows, order), is_compiled=self.is_compiled)
         dense = np.empty((len(self.dense) + self.intercept, size))
         self._write_dense(dense, np.arange(len(self.dense)) + self.intercept, rows, order)
         values = [_pick(run.values, rows, order) for run in self.coded if run.values is not None]
         stacked = np.array(values, dtype=np.float64).reshape(len(values), size)
         codes = self.pack_codes(rows, order)
-        return Packed(self.width, dense, self.numeric_columns, codes, stacked)
+        return Packed(self.width, dense, self.numeric_columns, codes, stacked, is_compiled=True)
 
     def pack_codes(self, rows: RowIndex, order: Integers | None = None) -> Integers:
         """Return each factor's column for each row. The factors with values come first."""
@@ -262,13 +268,15 @@ class Packed:
     dense_at: Integers = field(default_factory=lambda: _NO_COLUMNS)
     codes: Integers | None = None
     values: Matrix = field(default_factory=lambda: _NO_VALUES)
+    is_compiled: bool = False
+    """Whether its design uses kernels anyway."""
 
     def part(self, rows: slice) -> "Packed":
         """Return a run of the rows."""
         if self.codes is None:
-            return Packed(self.width, self.dense[:, rows])
-        dense, values = self.dense[:, rows].copy(), self.values[:, rows].copy()
-        return Packed(self.width, dense, self.dense_at, self.codes[:, rows].copy(), values)
+            return replace(self, dense=self.dense[:, rows])
+        codes, values = self.codes[:, rows].copy(), self.values[:, rows].copy()
+        return replace(self, dense=self.dense[:, rows], codes=codes, values=values)
 
     def times(self, coefficients: Matrix) -> Matrix:
         """Return ``coefficients @ X.T``: a linear predictor for each row of ``coefficients``."""
@@ -294,28 +302,43 @@ class Packed:
     def quadratic_forms(self, table: Matrix) -> Vector:
         """Return ``x @ V @ x`` for each row, given V in the shape of the cross-products."""
         if self.codes is None:
-            return np.asarray(np.einsum("pn,pn->n", table @ self.dense, self.dense))
+            return self._dense_forms(table)
         from outfold.solvers.kernels.products import add_quadratic_forms
 
-        among_dense = table[self.dense_at[:, None], self.dense_at]
-        forms: Vector = np.einsum("pn,pn->n", among_dense @ self.dense, self.dense)
+        forms = self._dense_forms(table[self.dense_at[:, None], self.dense_at])
         add_quadratic_forms(self.codes, self.values, self.dense, self.dense_at, table, forms)
         return forms
 
     def add_half_gram(self, weight: Vector | None, out: Matrix) -> None:
         """Add to ``out`` a matrix that, plus its transpose, is ``X.T @ diag(weight) @ X``."""
         if self.codes is None:
-            if weight is None or weight.min() >= 0:  # A symmetric product is twice as fast.
-                rooted = self.dense if weight is None else self.dense * np.sqrt(weight)
-                out += 0.5 * (rooted @ rooted.T)
-            else:
-                out += 0.5 * ((self.dense * weight) @ self.dense.T)
+            out += self._dense_half(weight)
             return
         from outfold.solvers.kernels.products import add_factor_products
 
-        weight = np.ones(self.dense.shape[1]) if weight is None else weight
-        weighted = self.dense * weight
-        out[self.dense_at[:, None], self.dense_at] += 0.5 * (weighted @ self.dense.T)
+        weight = np.ones(self.dense.shape[1]) if weight is None else np.ascontiguousarray(weight)
+        out[self.dense_at[:, None], self.dense_at] += self._dense_half(weight)
         add_factor_products(
-            self.codes, self.values, weighted, self.dense_at, np.ascontiguousarray(weight), out
+            self.codes, self.values, self.dense * weight, self.dense_at, weight, out
         )
+
+    @property
+    def _has_dense_kernels(self) -> bool:
+        return self.is_compiled and len(self.dense) <= _WIDEST_COMPILED
+
+    def _dense_forms(self, symmetric: Matrix) -> Vector:
+        if not self._has_dense_kernels:
+            return np.asarray(np.einsum("pn,pn->n", symmetric @ self.dense, self.dense))
+        from outfold.solvers.kernels.dense import quadratic_forms
+
+        return quadratic_forms(self.dense, symmetric)
+
+    def _dense_half(self, weight: Vector | None) -> Matrix:
+        if self._has_dense_kernels:
+            from outfold.solvers.kernels.dense import half_gram
+
+            return half_gram(self.dense, np.ones(self.dense.shape[1]) if weight is None else weight)
+        if weight is None or weight.min() >= 0:  # A symmetric product is twice as fast.
+            rooted = self.dense if weight is None else self.dense * np.sqrt(weight)
+            return 0.5 * (rooted @ rooted.T)
+        return 0.5 * ((self.dense * weight) @ self.dense.T)

@@ -37,7 +37,7 @@ class Moves(NamedTuple):
 
 def row_leverages(design: Design, whitening: Matrix) -> Vector:
     """Return ``x @ inverse(X'WX) @ x`` for each row: its leverage divided by its weight."""
-    inverse = whitening.T @ whitening if design.is_compact else None
+    inverse = whitening.T @ whitening if design.is_compiled else None
 
     def of_block(block: slice) -> Vector:
         if inverse is not None:
@@ -45,7 +45,7 @@ def row_leverages(design: Design, whitening: Matrix) -> Vector:
         white = design.pack(block).times(whitening)
         return np.asarray(np.einsum("pn,pn->n", white, white))
 
-    blocks = design.blocks(most=4096)
+    blocks = design.blocks()
     return np.concatenate(map_threads(of_block, blocks, design.size * design.row_cost))
 
 

@@ -110,6 +110,12 @@ class Lane:
         reach = reach if link.unitless else reach / link.predictor(np.array(size))
         return cls(train, columns, objective, weight, size, reach, coefficients)
 
+    @classmethod
+    def at_rest(cls, columns: ColumnMap, objective: Objective, coefficients: Vector) -> "Lane":
+        """Return a finished fit to one cell. It takes no steps, so it needs no scales."""
+        reach = np.ones(len(coefficients))
+        return cls(np.ones(1, dtype=bool), columns, objective, 1.0, 1.0, reach, coefficients)
+
     def typical_curvature(self, move: float = 0.0) -> float:
         """Return the curvature of a row predicted at the mean response, or ``move`` above."""
         size = np.array([self.size])

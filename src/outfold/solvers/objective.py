@@ -237,10 +237,18 @@ class Objective(Stored):
 
     def score_and_information(self, y: Vector, eta: Vector) -> tuple[Vector, Vector]:
         """Return the score and the expected curvature, without the cost of the deviance."""
+        if self.is_least_squares:
+            return y - eta, np.ones_like(eta)
         if (power := self.log_power) is not None:
             observed, expected = self._exponentials(y, eta, power)
             return observed - expected, expected
         return self.terms(y, eta)[1], self.curvature(y, eta, expected=True)
+
+    def score_and_curvature(self, y: Vector, eta: Vector) -> tuple[Vector, Vector]:
+        """Return the score and the curvature: as expected, where it might be negative."""
+        if self.is_canonical or not self.has_positive_curvature:
+            return self.score_and_information(y, eta)
+        return self.terms(y, eta)[1], self.curvature(y, eta)
 
     def curvature_derivative(self, y: Vector, eta: Vector, *, expected: bool = False) -> Vector:
         """Return the derivative of ``curvature`` in the linear predictor."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.reasons import Unavailable
-from outfold.base.serialization import Stored
+from outfold.base.serialization import NOT_STORED, Stored
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import EDF, TERMS, THETA, Choices
 from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted, Prediction, Remark
@@ -107,6 +107,8 @@ class LinearFit(Fitted, Stored):
     strengths: Vector | None = None
     freedom: Vector | None = None
     deviance: float | None = None
+    hessian: Matrix | None = field(default=None, metadata=NOT_STORED)
+    """That of the training rows, if it is known exactly."""
 
     @property
     def parameters(self) -> float:
@@ -293,7 +295,10 @@ class LinearFit(Fitted, Stored):
         if not self.maximised:
             return AFTER_CHOICE
         return covariance_of(
-            Sandwich(self.encoder, self.solution, self.objective), self.strengths, train
+            Sandwich(self.encoder, self.solution, self.objective),
+            self.strengths,
+            self.hessian,
+            train,
         )
 
     def log_density(self, rows: Dataset, predicted: Vector) -> Vector | None:

@@ -112,7 +112,10 @@ def least_squares_left_out(
     score = weight * residual
     left = _moves(folds, problem, factor.whitening(), weight, score)
     deviance = float(score @ residual)
-    fit = SplitFit([LinearFit(encoder, solution, objective, deviance=deviance)], "leverage")
+    fit = SplitFit(
+        [LinearFit(encoder, solution, objective, deviance=deviance, hessian=moments.gram)],
+        "leverage",
+    )
     losses = None
     if whole.setting.loss.deviance_share(objective.family) is not None:
         labels, overall, total = folds.partitions[0].labels, deviance + left.rise, weight.sum()

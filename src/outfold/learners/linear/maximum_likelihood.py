@@ -40,6 +40,7 @@ def fit_plain(batch: LinearBatch) -> list[SplitResult]:
     positions = [position for position in range(len(batch.splits)) if position not in reasons]
     optima: dict[int, tuple[Vector, Span]] = {}
     deviances: dict[int, Matrix | None] = {}
+    hessians: dict[int, Matrix] = {}
     objectives = dict.fromkeys(positions, batch.objective)
     if positions and batch.has_moments:
         moments = [batch.moments(position) for position in positions]
@@ -50,6 +51,8 @@ def fit_plain(batch: LinearBatch) -> list[SplitResult]:
         for position, of_fit, span, prior in zip(positions, moments, spans, priors, strict=True):
             if span is not None:
                 point = of_fit.solve(span.factor)
+                if batch.splits.is_whole(position):
+                    hessians[position] = of_fit.gram
                 if prior is not None:
                     point += prior.shrinkage(span.factor, point)
                 optima[position], deviances[position] = (
@@ -74,6 +77,7 @@ def fit_plain(batch: LinearBatch) -> list[SplitResult]:
                 solution,
                 objectives[position],
                 fitted_theta=fitted_theta,
+                hessian=hessians.get(position),
             )
         ]
         for position, solution in solutions_at(batch, optima).items()

@@ -11,6 +11,8 @@ With H the Hessian, S that penalty and d_i, (p,), the step on leaving out row or
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import starmap
+from math import fsum
 
 import numpy as np
 
@@ -19,11 +21,14 @@ from outfold.base.reasons import Unavailable
 from outfold.data.columns import Factor, compact_codes
 from outfold.data.dataset import Dataset
 from outfold.engine.rows import Rows, add
-from outfold.solvers.cells import cross_products
-from outfold.solvers.cholesky import factorise
-from outfold.solvers.design import Design
-from outfold.solvers.leverage import NO_SLACK, GroupSteps, over_groups, row_leverages
+from outfold.solvers.cholesky import as_matrix, factorise
+from outfold.solvers.design import Packed
+from outfold.solvers.glm_rows import GlmRows
+from outfold.solvers.layout import DesignLayout
+from outfold.solvers.leverage import NO_SLACK, GroupSteps, over_groups
+from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
+from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Covariance, Solution
 from outfold.terms.encoder import Encoder
 
@@ -39,62 +44,88 @@ class Sandwich:
     solution: Solution
     objective: Objective
 
-    def _blocks(self, data: Dataset) -> Iterator[tuple[Design, Vector, Vector]]:
-        """Yield the design, curvature and score of the rows: in blocks, if a basis is wide."""
+    def _blocks(self, data: Dataset) -> Iterator[tuple[GlmRows, Lane]]:
+        """Yield the rows, laid out, with the fit on them: in blocks, if a basis is wide."""
         widest = max((term.width // term.slots for term in self.encoder.terms), default=1)
-        length = len(data) if widest == 1 else _MOST_CELLS // widest
-        y = (
-            data.response
-            if self.encoder.formula.scale is None
-            else self.encoder.formula.scale.forward(data.response)
+        length, scale = (
+            len(data) if widest == 1 else _MOST_CELLS // widest,
+            self.encoder.formula.scale,
         )
+        y = data.response if scale is None else scale.forward(data.response)
         for start in range(0, len(data), length):
             rows = slice(start, start + length)
             encoded = self.encoder.encode(
                 data.features if length >= len(data) else data.features.take(rows)
             )
-            eta = self.solution.predictor(encoded.design) + (
-                0 if encoded.offset is None else encoded.offset
+            design, weight = encoded.design, data.weight[rows]
+            if self.solution.limits:  # Separated rows tell nothing about the other coefficients.
+                weight = weight * np.isfinite(self.solution.predictor(design))
+            layout = DesignLayout.of(design, design.size, ())
+            problem = Problem(layout.apply(design), y[rows], weight, encoded.offset, self.objective)
+            lane = Lane.at_rest(
+                layout.column_map(design), self.objective, self.solution.coefficients
             )
-            weight, eta = data.weight[rows] * np.isfinite(eta), np.where(np.isfinite(eta), eta, 1)
-            with np.errstate(all="ignore"):
-                curvature = self.objective.curvature(
-                    y[rows], eta, expected=not self.objective.has_positive_curvature
-                )
-                yield (
-                    encoded.design,
-                    weight * curvature,
-                    weight * self.objective.terms(y[rows], eta)[1],
-                )
+            yield GlmRows(problem, np.zeros(design.size, np.uint8), 1), lane
+
+    def _derivatives(self, y: Vector, eta: Vector, weight: Vector) -> tuple[Vector, Vector]:
+        """Return each row's weighted curvature and score."""
+        with np.errstate(all="ignore"):
+            score, curvature = self.objective.score_and_curvature(y, eta)
+            if not self.solution.limits:
+                return weight * curvature, weight * score
+            return np.where(weight > 0, weight * curvature, 0), np.where(
+                weight > 0, weight * score, 0
+            )
 
     def bread(self, data: Dataset) -> tuple[Matrix, Vector]:
-        """Return the Hessian; and the rows' count, squared scores and curvature."""
-        parts = (
-            (
-                cross_products(design, curvature)[0],
-                np.array([design.size, score @ score, curvature.sum()]),
-            )
-            for design, curvature, score in self._blocks(data)
-        )
-        hessian, totals = reduce(add, parts)
+        """Return the Hessian, and the rows' total squared score and curvature."""
+        hessian, totals = reduce(add, starmap(self._bread_of, self._blocks(data)))
         return hessian, totals
+
+    def _bread_of(self, rows: GlmRows, lane: Lane) -> tuple[Matrix, Vector]:
+        by_block = []
+
+        def weigh(block: slice, _: Packed, eta: Vector, weight: Vector) -> Vector:
+            curvature, score = self._derivatives(rows.problem.y[block], eta, weight)
+            by_block.append((score @ score, curvature.sum()))
+            return curvature
+
+        hessian = as_matrix(rows.weighted_gram(lane, weigh))
+        # An exact sum does not depend on the order in which the threads ended.
+        return hessian, np.array([*map(fsum, zip(*by_block, strict=True))])
 
     def of_rows(self, data: Dataset, whitening: Matrix) -> Matrix:
         """Return the sums of the rows' squared steps, and of the directions that one determines."""
-        sums = np.zeros((2, whitening.shape[1], whitening.shape[1]))
-        for design, curvature, score in self._blocks(data):
-            slack = 1 - curvature * row_leverages(design, whitening)
-            alone = np.flatnonzero(slack < NO_SLACK)
-            slack[alone] = np.inf
-            sums[0] += cross_products(design, np.square(score / slack))[0]
-            sums[1] += cross_products(design.take(alone), curvature[alone])[0] if len(alone) else 0
+        sums = sum(self._steps_of(rows, lane, whitening) for rows, lane in self._blocks(data))
         return np.asarray(whitening @ sums @ whitening.T)
+
+    def _steps_of(self, rows: GlmRows, lane: Lane, whitening: Matrix) -> Matrix:
+        leverages = rows.leverages(lane.columns, (np.zeros(whitening.shape[1]), whitening))
+        lone_curvatures = np.zeros(rows.problem.design.size)
+        has_lone_rows = False
+
+        def weigh(block: slice, packed: Packed, eta: Vector, weight: Vector) -> Vector:
+            nonlocal has_lone_rows
+            curvature, score = self._derivatives(rows.problem.y[block], eta, weight)
+            slack = 1 - curvature * leverages(packed)
+            if (is_alone := slack < NO_SLACK).any():
+                has_lone_rows, slack[is_alone] = True, np.inf
+                lone_curvatures[block] = curvature * is_alone
+            return np.square(score / slack)
+
+        steps = as_matrix(rows.weighted_gram(lane, weigh))
+        if not has_lone_rows:
+            return np.array([steps, np.zeros_like(steps)])
+        return np.array([steps, rows.weighted_gram(lane, lambda block, *_: lone_curvatures[block])])
 
     def of_groups(self, data: Dataset, whitening: Matrix, groups: Integers) -> Matrix:
         """Return what ``of_rows`` does, for whole groups."""
-        curvature, score = (
-            np.concatenate(part)
-            for part in zip(*(block[1:] for block in self._blocks(data)), strict=True)
+        curvature, score = np.hstack(
+            [
+                self._derivatives(rows.problem.y[block], eta, weight)
+                for rows, lane in self._blocks(data)
+                for block, _, eta, weight in rows.training_blocks(lane)
+            ]
         )
         features = data.features.select(self.encoder.formula.columns)
 
@@ -116,21 +147,27 @@ class Sandwich:
 
 
 def covariance_of(
-    sandwich: Sandwich, strengths: Vector | None, rows: Rows
+    sandwich: Sandwich, strengths: Vector | None, hessian: Matrix | None, rows: Rows
 ) -> Covariance | Unavailable:
-    """Return the covariance of a fit to all the rows, or why there is none."""
+    """Return the covariance of a fit to all the rows, or why there is none.
+
+    A fit with no penalty may give its ``hessian``, which saves a pass.
+    """
     encoder, group = sandwich.encoder, rows.sample.group
     width, columns = len(encoder.term_of), encoder.formula.columns
     if width > WIDEST_COVARIANCE:
         return Unavailable(f"it has over {WIDEST_COVARIANCE:,} columns")
     if rows.groups_span_chunks:
         return Unavailable("its groups lie across partitions")
-    hessian, (count, squares, curvature) = rows.reduce(columns, _bread, sandwich)
+    squares = curvature = 0.0
+    if hessian is None:
+        hessian, (squares, curvature) = rows.reduce(columns, _bread, sandwich)
     strengths = np.zeros(width) if strengths is None else strengths
     factor = factorise(hessian + np.diag(strengths), encoder.shift)
-    whitening, df = factor.whitening(), count - factor.rank
+    whitening = factor.whitening()
     if group is None:
-        steps, alone = rows.reduce(columns, _of_rows, sandwich, whitening)
+        (steps, alone), count = rows.reduce(columns, _of_rows, sandwich, whitening)
+        df = count - factor.rank
     else:
         codes = compact_codes(Factor(group, ()))
         (steps, alone), df = sandwich.of_groups(rows.sample, whitening, codes), int(codes.max())
@@ -154,5 +191,5 @@ def _bread(data: Dataset, sandwich: Sandwich) -> tuple[Matrix, Vector]:
     return sandwich.bread(data)
 
 
-def _of_rows(data: Dataset, sandwich: Sandwich, whitening: Matrix) -> Matrix:
-    return sandwich.of_rows(data, whitening)
+def _of_rows(data: Dataset, sandwich: Sandwich, whitening: Matrix) -> tuple[Matrix, int]:
+    return sandwich.of_rows(data, whitening), len(data)

@@ -49,22 +49,33 @@ def _scatter(
 
 
 @kernel
+def four_columns(addresses: Integers, first: int, start: int, size: int) -> Any:
+    """Return some rows of four columns in a row. The last stands in for any beyond it."""
+    last = len(addresses) - 1
+    return (
+        numba.carray(doubles_at(addresses[first] + 8 * start), size),
+        numba.carray(doubles_at(addresses[min(first + 1, last)] + 8 * start), size),
+        numba.carray(doubles_at(addresses[min(first + 2, last)] + 8 * start), size),
+        numba.carray(doubles_at(addresses[min(first + 3, last)] + 8 * start), size),
+    )
+
+
+@kernel
 def _add_times(
     addresses: Integers, shift: Vector, slopes: Matrix, cells: Integers, out: Vector
 ) -> None:
-    for j in range(len(addresses)):
-        column, centre, by_cell = (
-            numba.carray(doubles_at(addresses[j]), len(out)),
-            shift[j],
-            slopes[j],
-        )
-        if len(cells):
-            for row in range(len(out)):
-                out[row] += (column[row] - centre) * by_cell[np.uint64(cells[row])]
-        elif by_cell[0] != 0:
-            slope = by_cell[0]
-            for row in range(len(out)):
-                out[row] += (column[row] - centre) * slope
+    for j in range(0, len(addresses), 4):
+        a, b, c, d = four_columns(addresses, j, 0, len(out))
+        of_a, of_b, of_c, of_d = slopes[j], slopes[j + 1], slopes[j + 2], slopes[j + 3]
+        at_a, at_b, at_c, at_d = shift[j], shift[j + 1], shift[j + 2], shift[j + 3]
+        for row in range(len(out)):
+            cell = np.uint64(cells[row] if len(cells) else 0)
+            out[row] += (
+                (a[row] - at_a) * of_a[cell]
+                + (b[row] - at_b) * of_b[cell]
+                + (c[row] - at_c) * of_c[cell]
+                + (d[row] - at_d) * of_d[cell]
+            )
 
 
 class ColumnReader:
@@ -92,7 +103,11 @@ class ColumnReader:
     def add_times(self, start: int, slopes: Matrix, cells: Integers | int, out: Vector) -> None:
         """Add to ``out`` the shifted columns, from ``start`` on, times each row's cell's slopes."""
         cells = np.empty(0, np.intp) if isinstance(cells, int) else cells
-        _add_times(self.addresses(start, len(out)), self._shift, slopes, cells, out)
+        used = np.flatnonzero(slopes.any(axis=1))
+        padded = np.zeros((len(used) + 3, slopes.shape[1]))  # The kernel takes four at a time.
+        padded[: len(used)] = slopes[used]
+        shift = np.append(self._shift[used], np.zeros(3))
+        _add_times(self.addresses(start, len(out))[used], shift, padded, cells, out)
 
 
 @kernel
