@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 from shortcut_cases import CASES, MOVING_CASES, SCHEMES, Case, predictions, simulate
 
 import outfold as of
+from outfold import cross_validate
 from outfold.base import threads
-from outfold.solvers import design
+from outfold.solvers import design, layout
 from outfold.terms.formula import Formula
 
 seeds = st.integers(0, 10_000)
@@ -97,6 +98,25 @@ def test_compiled_kernels_on_many_blocks_equal_plain_algebra(case, monkeypatch):
         compiled = case.run(data, interval="none", **options)
         assert compiled.to_dict()["models"][0]["method"] != "refit"
         assert_allclose(predictions(compiled), predictions(expected), atol=case.tolerance / 10)
+
+
+@pytest.mark.parametrize("model", ["x + z", "x + z + g + h", "ns(x, 3) + g:z"])
+def test_compiled_kernels_give_coefficients_the_same_errors(model, monkeypatch):
+    rng = np.random.default_rng(0)
+    numbers = {name: rng.normal(size=700) for name in "xz"}
+    factors = {name: rng.choice(list("abc"), 700) for name in "gh"}
+    data = pl.DataFrame({"y": rng.poisson(2, 700), **numbers, **factors})
+
+    def errors():
+        summary = cross_validate(f"y ~ {model}", data, family="poisson", folds=3).summary
+        return [line["se"] or 0 for line in summary["models"][0]["coefficients"]]
+
+    plain = errors()
+    for module in (design, layout):
+        monkeypatch.setattr(module, "COMPILED_FROM", 0)
+    monkeypatch.setattr(design, "BLOCK_CELLS", 1)
+    assert any(plain)
+    assert_allclose(errors(), plain, rtol=1e-7)
 
 
 def with_other_responses(data, response, held_out):

@@ -275,4 +275,4 @@ class GlmRows:
 
 def _own_columns(packed: Packed, columns: ColumnMap) -> Packed:
     assert columns.matrix is not None
-    return Packed(columns.design.width, packed.times(columns.matrix.T))
+    return replace(packed, width=columns.design.width, dense=packed.times(columns.matrix.T))

@@ -100,7 +100,7 @@ class Sandwich:
         return np.asarray(whitening @ sums @ whitening.T)
 
     def _steps_of(self, rows: GlmRows, lane: Lane, whitening: Matrix) -> Matrix:
-        leverages = rows.leverages(lane.columns, (np.zeros(whitening.shape[1]), whitening))
+        leverages = rows.leverages(lane.columns, whitening.T @ whitening)
         lone_curvatures = np.zeros(rows.problem.design.size)
         has_lone_rows = False
 
