@@ -1,238 +1,263 @@
-"""The multinomial logit, by Newton's method on all classes' coefficients at once.
+"""The multinomial logit, as one more likelihood for Newton's method and the driver of paths.
 
 With B the coefficients, (classes, p), a row's chances are ``softmax(B @ x)``. The fit minimises
 the weighted mean log loss, plus any elastic-net penalty on every class's standardised columns.
+The drivers see ``B.T.ravel()``, in which each column's classes are adjacent.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import softmax
 
-from outfold.base.arrays import Matrix, Vector
+from outfold.base.arrays import Counts, Integers, Matrix, Vector
 from outfold.base.errors import FitError
-from outfold.solvers.cells import cross_products, project
-from outfold.solvers.cholesky import Cholesky, factorise_rows
-from outfold.solvers.design import Design
-from outfold.solvers.elastic_net import is_wide, net_prior
-from outfold.solvers.penalty import Gaps, NetPrior
+from outfold.base.threads import share_out
+from outfold.solvers.cells import cross_products
+from outfold.solvers.cholesky import Cholesky, Gram, factorise_columns, factorise_rows
+from outfold.solvers.design import Coded, Design, Packed
+from outfold.solvers.elastic_net import NARROW, is_wide, net_prior, wide_path
+from outfold.solvers.families import Family
+from outfold.solvers.glm import not_converged
+from outfold.solvers.layout import ColumnMap
+from outfold.solvers.net_path import follow_paths
+from outfold.solvers.net_stepper import NetStepper
+from outfold.solvers.newton import COLD_PATIENCE, Lane, PlainStepper, descend
+from outfold.solvers.objective import Link, Objective
+from outfold.solvers.penalty import Gaps, Net, NetPrior, Prior
 
 MOST_COEFFICIENTS = 4_000  # Of all classes. Their dense Hessian then takes 128 MB.
-_MOST_STEPS = 100  # Of Newton's method, after which the loss is taken to have levelled off.
+_MOST_PASSES = 200  # Of Newton's method, after which the loss is taken to have levelled off.
+_BLOCK_CELLS = 100_000  # Rows times classes, or times their pairs: 0.8 MB, to stay in cache.
+_FEW_COLUMNS = 30  # Up to this many, a block's products of every two columns fit in cache too.
+_LEVEL = 2e-12  # A long step that would gain less mean loss than this only separates classes.
+_LOGIT = Objective(Family("binomial"), Link("logit"))  # Which tells the drivers of log odds.
 
 
 @dataclass(frozen=True, eq=False)
 class Softmax:
-    """A design, with each row's class as an indicator, (classes, n), and weights that total 1.
+    """``GlmSums`` of one fit: a design, each row's class from 0, and weights that total 1.
 
-    The ``prior`` shrinks each class's effects of any gaps.
+    The effects of any ``gaps`` are shrunk in every class.
     """
 
     design: Design
-    indicators: Matrix
+    labels: Integers
     weight: Vector
-    prior: NetPrior
+    gaps: Gaps | None
 
     @classmethod
     def of(cls, design: Design, labels: Vector, weight: Vector, gaps: Gaps | None) -> "Softmax":
         """Return the problem on the classes that are present."""
-        weight = weight / weight.sum()
+        weight, codes = weight / weight.sum(), labels.astype(np.intp)
         # This gives a gap's effect on each log odds a variance of 1.
         gaps = gaps and replace(gaps, strength=2 * float(weight @ weight))
-        prior = net_prior(design, weight, gaps)
-        return cls(design, np.equal.outer(np.unique(labels), labels) * 1.0, weight, prior)
+        return cls(design, (np.cumsum(np.bincount(codes) > 0) - 1)[codes], weight, gaps)
 
-    def start(self) -> Matrix:
-        """Return the coefficients that predict each class's share."""
-        coefficients = np.zeros((len(self.indicators), self.design.width))
-        if self.design.intercept:
-            coefficients[:, 0] = np.log(self.indicators @ self.weight)
-        return coefficients - coefficients[:1]
+    @cached_property
+    def classes(self) -> int:
+        """The number of classes."""
+        return int(self.labels.max()) + 1
 
-    def log_chances(self, coefficients: Matrix) -> Matrix:
-        """Return the log of each class's chance in each row, (classes, n)."""
-        return np.asarray(log_softmax([*map(self.design.times, coefficients)], axis=0))
+    @cached_property
+    def gram(self) -> Matrix:
+        """X'WX."""
+        return np.asarray(cross_products(self.design, self.weight)[0])
 
-    def loss(self, coefficients: Matrix) -> float:
-        """Return the weighted mean log loss."""
-        return -float((self.indicators * self.log_chances(coefficients)).sum(axis=0) @ self.weight)
+    def intercepts(self) -> Vector:
+        """Return the log odds of each class's share against that of the first."""
+        logs = np.log(np.bincount(self.labels, self.weight))
+        return np.asarray(logs - logs[0])
 
-    def score(self, chances: Matrix) -> Matrix:
-        """Return minus the gradient of the loss, (classes, p)."""
-        return project(self.design, (self.indicators - chances) * self.weight)
+    def lane(self) -> Lane:
+        """Return the fit at the coefficients that predict each class's share."""
+        design, count = self.design, self.classes
+        start = np.zeros((design.width, count))
+        start[: design.intercept] = self.intercepts()
+        # A row's log odds move with one class of each column, as with one level of a factor.
+        edges = np.append(design.runs, design.width) * count
+        runs = tuple(
+            Coded(first, width, self.labels[:0])
+            for first, width in zip(edges.tolist(), np.diff(edges).tolist(), strict=False)
+        )
+        layout = Design.of_columns(np.empty((0, 0)), intercept=False)
+        columns = ColumnMap(replace(layout, width=start.size, coded=runs))
+        reach = design.reach().repeat(count)
+        return Lane.of(np.ones(1, bool), columns, _LOGIT, 1.0, 1 / count, reach, start.ravel())
 
-    def hessian(self, chances: Matrix) -> Matrix:
-        """Return the Hessian of the loss, with one class's columns after another's."""
-        count, width = len(chances), self.design.width
-        blocks = np.zeros((count, width, count, width))
-        for first, second in combinations(range(count), 2):
-            block = cross_products(self.design, self.weight * chances[first] * chances[second])[0]
-            blocks[first, :, second] = blocks[second, :, first] = -block
-            blocks[first, :, first] += block
-            blocks[second, :, second] += block
-        return blocks.reshape(count * width, -1)
+    def row_scores(self, eta: Matrix) -> Matrix:
+        """Return each row's share of the score, for linear predictors (..., classes, n)."""
+        indicators = np.equal.outer(np.arange(self.classes), self.labels)
+        return np.asarray((indicators - softmax(eta, axis=-2)) * self.weight)
+
+    def _by_class(self, point: Vector) -> Matrix:
+        return np.ascontiguousarray(point.reshape(-1, self.classes).T)
+
+    @cached_property
+    def _blocks(self) -> list[tuple[slice, Packed]]:
+        """The rows, packed once: that takes about as much room as the design."""
+        blocks = self.design.blocks(most=_BLOCK_CELLS // self.classes)
+        return [(block, self.design.pack(block)) for block in blocks]
+
+    def scores(
+        self, points: Matrix, train: Counts, objectives: Sequence[Objective]
+    ) -> tuple[Matrix, Matrix]:
+        """Return ``GlmSums.scores``."""
+        coefficients = self._by_class(points[0])
+
+        def add_up(blocks: Iterator[tuple[slice, Packed]]) -> Vector:
+            loss, score = 0.0, np.zeros(coefficients.shape)
+            for block, packed in blocks:
+                eta, weight = packed.times(coefficients), self.weight[block]
+                observed = self.labels[block] * len(weight) + np.arange(len(weight))
+                eta -= eta.max(axis=0)
+                of_observed = eta.take(observed)
+                totals = np.exp(eta, out=eta).sum(axis=0)
+                loss += (np.log(totals) - of_observed) @ weight
+                eta *= -weight / totals
+                eta.ravel()[observed] += weight
+                score += packed.project(eta)
+            return np.append(loss, score.T)
+
+        work = self.design.size * (self.design.row_cost + 4) * self.classes
+        sums = np.sum(share_out(add_up, self._blocks, work), axis=0)
+        return sums[None, :1], sums[None, 1:]
+
+    def hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
+        """Return ``GlmSums.hessians``.
+
+        The block of classes a and b is -X' diag(weight * chance_a * chance_b) X. A class's own
+        is minus the sum of its others, which keeps its digits where a chance is nearly 1.
+        """
+        coefficients, count = self._by_class(lanes[0].coefficients), self.classes
+        (first, second), width = np.triu_indices(count, 1), self.design.width
+        if not coefficients[:, self.design.intercept :].any():  # All rows have the same chances.
+            chances = softmax(coefficients[:, : self.design.intercept].sum(axis=1))
+            by_pair = (chances[first] * chances[second])[:, None, None] * self.gram
+        else:
+            by_pair = self._pair_products(coefficients)
+        blocks = np.zeros((width, count, width, count))
+        blocks[:, first, :, second] = blocks[:, second, :, first] = -by_pair
+        blocks[:, range(count), :, range(count)] = -blocks.sum(axis=3).swapaxes(0, 1)
+        return [blocks.reshape(width * count, -1)]
+
+    near_hessians = hessians
+
+    def _pair_products(self, coefficients: Matrix) -> Matrix:
+        """Return X' diag(weight * chance_a * chance_b) X for each pair a < b: (pairs, p, p)."""
+        design, pairs = self.design, self.classes * (self.classes - 1) // 2
+        # With few columns, one product of two matrices serves every pair of classes.
+        at_once = design.width <= min(_FEW_COLUMNS, 2 * pairs) and not design.is_compact
+        left, right = np.triu_indices(design.width, 0)
+
+        def add_up(blocks: Iterator[tuple[slice, Packed]]) -> Matrix:
+            halves = np.zeros((pairs, design.width, design.width))
+            for block, packed in blocks:
+                rooted = softmax(packed.times(coefficients), axis=0) * np.sqrt(self.weight[block])
+                if not at_once:
+                    for half, a, b in zip(halves, *np.triu_indices(len(rooted), 1), strict=True):
+                        packed.add_half_gram(rooted[a] * rooted[b], half)
+                    continue
+                length = max(_BLOCK_CELLS // (pairs + len(left)), 256)
+                for start in range(0, rooted.shape[1], length):
+                    rows = slice(start, start + length)
+                    columns = _products(packed.dense[:, rows], 0)
+                    halves[:, left, right] += _products(rooted[:, rows], 1) @ columns.T
+            if at_once:
+                halves[:, range(design.width), range(design.width)] /= 2
+            return halves
+
+        halves = sum(share_out(add_up, self._blocks, design.size * design.row_cost * pairs))
+        return np.asarray(halves + np.swapaxes(halves, 1, 2))
 
 
-def _descend(
-    problem: Softmax,
-    coefficients: Matrix,
-    step_from: Callable[[Matrix, Vector, Matrix], Vector],
-    penalty: Callable[[Matrix], float],
-) -> tuple[Matrix, bool]:
-    """Return the optimum and True; or, if the loss only levels off, where it did and False."""
-    value = problem.loss(coefficients) + penalty(coefficients)
-    for _ in range(_MOST_STEPS):
-        chances = np.exp(problem.log_chances(coefficients))
-        step = step_from(coefficients, problem.score(chances).ravel(), problem.hessian(chances))
-        step = step.reshape(coefficients.shape)
-        if np.ptp([*map(problem.design.times, step)], axis=0).max() < 1e-7:
-            return coefficients + step, True
-        for halvings in range(40):
-            trial = coefficients + step / 2**halvings
-            if (reached := problem.loss(trial) + penalty(trial)) <= value + 1e-14:
-                break
-        gain, value, coefficients = value - reached, reached, trial
-        if gain < 1e-12 and np.ptp([*map(problem.design.times, step)], axis=0).max() > 0.1:
-            break
-    return coefficients, False
+def _products(rows: Matrix, gap: int) -> Matrix:
+    """Return the product of every two rows, in the order of ``np.triu_indices(len(rows), gap)``."""
+    count, start = len(rows) - gap, 0
+    products = np.empty((count * (count + 1) // 2, rows.shape[1]))
+    for index in range(count):
+        np.multiply(rows[index], rows[index + gap :], out=products[start : start + count - index])
+        start += count - index
+    return products
 
 
-def fit_multinomial(problem: Softmax) -> tuple[Matrix, Cholesky, bool]:
-    """Return the coefficients against the first class, and the factor of X'WX.
+class _LevellingStepper(PlainStepper):
+    """Plain steps, which stop where the loss only levels off: its classes are then separated."""
 
-    The last value says whether the optimum is finite, which it is not if classes are separated.
+    def __init__(self, problem: Softmax, lane: Lane, estimable: Integers) -> None:
+        count, gaps = problem.classes, problem.gaps
+        self._lane, self.is_level = lane, False
+        self._kept = (estimable[:, None] * count + np.arange(1, count)).ravel()
+        self._ridge = np.diag(1e-14 * problem.gram.diagonal().repeat(count))  # For a flat Hessian.
+        self.prior = None
+        if gaps is not None:  # No class is the reference.
+            contrasts = np.kron(gaps.prior(problem.gram, 1.0).contrasts, np.eye(count) - 1 / count)
+            self.prior = Prior(contrasts, gaps.strength)
+
+    def renew(self, hessian: Gram) -> bool:
+        if factor := factorise_columns(hessian + self._ridge, self._kept, 0):
+            self.factor = factor
+        return factor is not None
+
+    def step(self, coefficients: Vector, score: Vector) -> Vector:
+        step = super().step(coefficients, score)
+        pull = score if self.prior is None else score - self.prior.slope(coefficients)
+        self.is_level = step @ pull < _LEVEL and self._lane.largest_move(step) > 0.1
+        return 0 * step if self.is_level else step
+
+
+@dataclass(frozen=True, eq=False)
+class ClassOptimum:
+    """The ``coefficients`` against the first class, their mean ``loss``, and X'WX's ``factor``.
+
+    If classes are separated, the optimum is not finite, and these are where the loss levelled off.
     """
-    design, count = problem.design, len(problem.indicators)
-    factor = factorise_rows(design, problem.weight, cross_products(design, problem.weight)[0])
-    # On orthonormal columns, one tiny ridge suits every direction of a flat Hessian.
-    basis = np.kron(np.eye(count)[1:], factor.whitening())
-    prior, centring = problem.prior, np.eye(count) - 1 / count  # No class is the reference.
-    prior_hessian = np.kron(centring, prior.hessian())
 
-    def step_from(coefficients: Matrix, score: Vector, hessian: Matrix) -> Vector:
-        white = basis @ (hessian + prior_hessian) @ basis.T + 1e-14 * np.eye(len(basis))
-        pull = score - prior.slope(centring @ coefficients).ravel()
-        return np.asarray(np.linalg.solve(white, basis @ pull) @ basis)
+    coefficients: Matrix
+    loss: float
+    factor: Cholesky
+    is_finite: bool
 
-    coefficients, is_finite = _descend(
-        problem, problem.start(), step_from, lambda point: prior.penalty(centring @ point)
+
+def fit_multinomial(problem: Softmax) -> ClassOptimum:
+    """Return the maximum-likelihood fit."""
+    factor, lane = factorise_rows(problem.design, problem.weight, problem.gram), problem.lane()
+    stepper = _LevellingStepper(problem, lane, factor.kept)
+    stepper.renew(problem.hessians([lane], expected=False)[0])
+    (end,) = descend(problem, [lane], [stepper], patience=COLD_PATIENCE, passes=_MOST_PASSES)
+    coefficients = end.lane.coefficients.reshape(-1, problem.classes).T
+    return ClassOptimum(
+        coefficients, end.deviance / 2, factor, end.converged and not stepper.is_level
     )
-    return coefficients, factor, is_finite
 
 
-def largest_score(problem: Softmax, scales: Vector) -> float:
-    """Return the least L1 penalty that keeps every standardised column at zero."""
-    score = problem.score(np.exp(problem.log_chances(problem.start())))
-    return float((np.abs(score) / np.where(scales > 0, scales, np.inf)).max())
-
-
-def multinomial_path(
-    problem: Softmax, scales: Vector, l1_ratio: float, penalties: Sequence[float]
-) -> list[Matrix]:
-    """Return the coefficients under each of the falling penalties. Every class has its own.
-
-    ``scales`` standardise the columns, and are zero for the intercept and any constant one.
-    """
-    if not l1_ratio and is_wide(problem.design):
-        return _rotated_ridge_path(problem, scales, penalties)
-    coefficients, path = problem.start(), []
-    for penalty in penalties:
-        working = (scales > 0) & (
-            coefficients.any(axis=0) | problem.prior.coupled | (l1_ratio == 0)
+def multinomial_path(problem: Softmax, net: Net, penalties: Sequence[float]) -> Matrix:
+    """Return the coefficients under each of the falling penalties: (penalties, classes, p)."""
+    design, weight, narrow_path = problem.design, problem.weight, partial(_narrow_path, problem)
+    prior, most = net_prior(design, weight, problem.gaps), MOST_COEFFICIENTS // problem.classes
+    has_many = design.width > min(max(design.size, NARROW) // problem.classes, most)
+    if is_wide(design) or (has_many and net.mix.l1_ratio):
+        return wide_path(
+            design, weight, net, prior, penalties, narrow_path, problem.row_scores, most
         )
-        while True:  # Solve on the likely columns, and then add any that should enter.
-            coefficients = _on_columns(problem, coefficients, scales * working, l1_ratio, penalty)
-            score = problem.score(np.exp(problem.log_chances(coefficients)))
-            sizes = np.abs(score).max(axis=0) / np.where((scales > 0) & ~working, scales, np.inf)
-            entering = np.flatnonzero(sizes > penalty * l1_ratio * (1 + 1e-9))
-            if not len(entering):
-                break
-            working[entering[np.argsort(-sizes[entering], kind="stable")[:50]]] = True
-        path.append(coefficients)
-    return path
+    return narrow_path(design, net, prior, penalties)
 
 
-def _rotated_ridge_path(
-    problem: Softmax, scales: Vector, penalties: Sequence[float]
-) -> list[Matrix]:
-    """A ridge solution lies in the span of the rows, and rotating leaves its penalty alone."""
-    divisors = np.where(scales > 0, scales, np.inf)[:, None]
-    columns, prior = problem.design.expand() / divisors, problem.prior.standardised(scales)
-    # The columns under a prior have another penalty too, and so stay as they are.
-    kept = prior.columns
-    axes, lengths, rotated = np.linalg.svd(columns * ~kept[:, None], full_matrices=False)
-    axes = np.hstack([axes, np.equal.outer(np.arange(len(kept)), np.flatnonzero(kept))])
-    chosen = np.vstack([rotated * lengths[:, None], columns[kept]])
-    design = Design.of_columns(chosen, intercept=True)
-    narrow = replace(problem, design=design, prior=prior.on(kept, after=len(lengths) + 1))
-    point, path = narrow.start(), []
-    for penalty in penalties:
-        point = _penalised(narrow, point, np.append(0.0, np.ones(len(chosen))), 0.0, penalty)
-        path.append(point[:, 1:] @ (axes / divisors).T)
-        path[-1][:, 0] = point[:, 0]
-    return path
-
-
-def _on_columns(
-    problem: Softmax, start: Matrix, scales: Vector, l1_ratio: float, penalty: float
+def _narrow_path(
+    problem: Softmax, design: Design, net: Net, prior: NetPrior, penalties: Sequence[float]
 ) -> Matrix:
-    """Return the penalised optimum in the intercepts and the columns that have a scale."""
-    columns = np.append(0, np.flatnonzero(scales))
-    if start.size > 1_000 and len(columns) < problem.design.width / 2:
-        chosen = problem.design.expand()[columns[1:]]
-        design = Design.of_columns(chosen, intercept=True)
-        problem = replace(problem, design=design, prior=problem.prior.on(scales > 0, after=1))
-        fitted = np.zeros_like(start)
-        fitted[:, columns] = _penalised(
-            problem, start[:, columns], scales[columns], l1_ratio, penalty
-        )
-        return fitted
-    return _penalised(problem, start, scales, l1_ratio, penalty)
-
-
-def _penalised(
-    problem: Softmax, start: Matrix, scales: Vector, l1_ratio: float, penalty: float
-) -> Matrix:
-    from outfold.solvers.kernels.active_set import minimise
-
-    if start.size > MOST_COEFFICIENTS:
+    problem, count = replace(problem, design=design), problem.classes
+    if count * design.width > MOST_COEFFICIENTS:
         raise FitError(
-            f"With {len(start)} classes it needs over {MOST_COEFFICIENTS:,} coefficients. Use a "
+            f"With {count} classes it needs over {MOST_COEFFICIENTS:,} coefficients. Use a "
             "larger penalty, or screen() the terms first."
         )
-    every_scale = np.tile(scales, len(start))
-    slopes, sizes = np.flatnonzero(every_scale), every_scale[every_scale > 0]
-    intercepts = np.arange(1, len(start)) * len(scales)
-    prior_hessian = np.kron(np.eye(len(start)), problem.prior.hessian())
-    lasso, ridge = penalty * l1_ratio, penalty * (1 - l1_ratio)
-
-    def size_of(coefficients: Matrix) -> float:
-        beta = coefficients.ravel()[slopes] * sizes
-        of_gaps = problem.prior.penalty(coefficients)
-        return float(lasso * np.abs(beta).sum() + ridge / 2 * beta @ beta + of_gaps)
-
-    def step_from(coefficients: Matrix, score: Vector, hessian: Matrix) -> Vector:
-        score, hessian = score - problem.prior.slope(coefficients).ravel(), hessian + prior_hessian
-        edge = hessian[np.ix_(intercepts, slopes)]
-        solved = np.linalg.solve(
-            hessian[np.ix_(intercepts, intercepts)], np.column_stack([edge, score[intercepts]])
-        )
-        matrix = (hessian[np.ix_(slopes, slopes)] - edge.T @ solved[:, :-1]) / np.outer(
-            sizes, sizes
-        )
-        beta = coefficients.ravel()[slopes] * sizes
-        cross = (score[slopes] - edge.T @ solved[:, -1]) / sizes + matrix @ beta
-        if not lasso:
-            beta[:] = np.linalg.solve(matrix + ridge * np.eye(len(beta)), cross)
-        else:
-            order, lower = np.zeros(len(beta), np.intp), np.zeros_like(matrix)
-            if minimise(matrix, cross, lasso, ridge, beta, order, lower, -1) < 0:
-                raise FitError(f"The penalty {penalty:g} did not converge. Use a larger one.")
-        step = np.zeros(len(score))
-        step[slopes] = beta / sizes - coefficients.ravel()[slopes]
-        step[intercepts] = solved[:, -1] - solved[:, :-1] @ step[slopes]
-        return step
-
-    return _descend(problem, start, step_from, size_of)[0]
+    if count == 1:
+        return np.zeros((len(penalties), 1, design.width))
+    stepper = NetStepper(design, problem.gram, net, prior, classes=count)
+    ends = [end for (end,) in follow_paths(problem, [problem.lane()], [stepper], penalties)]
+    if not all(end.converged for end in ends):
+        raise not_converged(_LOGIT)
+    return np.array([end.lane.coefficients.reshape(-1, count).T for end in ends])

@@ -18,13 +18,12 @@ from outfold.engine.rows import Rows
 from outfold.learners.linear.fit import LinearFit, path_choices, path_solutions
 from outfold.learners.linear.gaps import find_gaps
 from outfold.metrics.checks import require_modelled
-from outfold.solvers.elastic_net import column_scales, grid_from
+from outfold.solvers.elastic_net import column_scales, grid_from, largest_score
 from outfold.solvers.families import Family, Likelihood
 from outfold.solvers.multinomial import (
     MOST_COEFFICIENTS,
     Softmax,
     fit_multinomial,
-    largest_score,
     multinomial_path,
 )
 from outfold.solvers.objective import Link, Objective
@@ -121,8 +120,9 @@ def _fit(encoder: Encoder, solutions: Iterable[Solution], train: Dataset) -> Mul
 def fit_classes(formula: Formula, train: Dataset) -> MultinomialFit:
     """Return the maximum-likelihood fit."""
     encoder, problem = _problem(formula, train)
-    coefficients, factor, is_finite = fit_multinomial(problem)
-    if not is_finite:
+    optimum = fit_multinomial(problem)
+    coefficients, factor = optimum.coefficients, optimum.factor
+    if not optimum.is_finite:
         warnings.warn(
             "Some classes are separated, so their chances tend to 0 or 1. Use ridge().",
             stacklevel=1,
@@ -130,7 +130,7 @@ def fit_classes(formula: Formula, train: Dataset) -> MultinomialFit:
     weights = problem.design.level_weights(problem.weight)
     solutions = (solution_from(point, factor, problem.design, weights) for point in coefficients)
     rank = factor.rank * (len(coefficients) - 1)
-    log_likelihood = -problem.loss(coefficients) * float(train.weight.sum())
+    log_likelihood = -optimum.loss * float(train.weight.sum())
     # Pearson's statistic tells nothing of single outcomes, so it is given its expected value.
     trained = Likelihood(
         log_likelihood, None, rank, rank, len(train), -2 * log_likelihood, len(train) - rank
@@ -145,8 +145,7 @@ def fit_class_path(
     encoder, problem = _problem(formula, train)
     design, fits = problem.design, []
     weights = design.level_weights(problem.weight)
-    scales = column_scales(design, problem.weight, Net.on_all(design.width, mix))
-    for point in multinomial_path(problem, scales, mix.l1_ratio, penalties):
+    for point in multinomial_path(problem, Net.on_all(design.width, mix), penalties):
         (chosen,) = path_choices(encoder, mix, np.abs(point).sum(axis=0, keepdims=True))
         fits.append(
             replace(_fit(encoder, path_solutions(point, design, weights), train), chosen=chosen)
@@ -159,9 +158,8 @@ def class_grid(formula: Formula, mix: Mix, train: Dataset) -> list[float]:
     problem = _problem(formula, train)[1]
     design, unit = problem.design, 0.25
     if mix.l1_ratio:
-        unit = largest_score(
-            problem, column_scales(design, problem.weight, Net.on_all(design.width, mix))
-        )
+        scores = problem.row_scores(problem.intercepts()[:, None].repeat(design.size, axis=1))
+        unit = largest_score(design, problem.weight, Net.on_all(design.width, mix), scores)
     elif not mix.standardize:
         deviations = column_scales(design, problem.weight, Net.on_all(design.width, Mix()))
         unit *= float(np.square(deviations).mean())

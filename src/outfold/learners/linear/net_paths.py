@@ -19,7 +19,9 @@ from outfold.learners.linear.maximum_likelihood import with_theta
 from outfold.learners.linear.separation import one_sided_fits
 from outfold.learners.linear.smooth import fit_by_reml
 from outfold.solvers.cholesky import as_matrix
-from outfold.solvers.elastic_net import OVERWHELMING, glm_paths, grid_from, least_squares_path
+from outfold.solvers.elastic_net import OVERWHELMING, grid_from
+from outfold.solvers.net_path import follow_paths, least_squares_path
+from outfold.solvers.net_stepper import NetStepper
 from outfold.solvers.newton import Descent, Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Net, NetPrior
@@ -169,9 +171,12 @@ class NetPaths:
         penalties: Sequence[float],
         near: float = 0.0,
     ) -> list[list[Descent]]:
-        grams = [start.gram for start in starts]
-        nets, priors = [start.net for start in starts], [start.prior for start in starts]
-        return glm_paths(self.batch.sums, lanes, grams, nets, priors, penalties, near)
+        convex = lanes[0].objective.is_convex
+        steppers = [
+            NetStepper(lane.columns.design, start.gram, start.net, start.prior, convex=convex)
+            for lane, start in zip(lanes, starts, strict=True)
+        ]
+        return follow_paths(self.batch.sums, lanes, steppers, penalties, near)
 
     def grid(self) -> list[float]:
         """Return what ``penalty_grid`` gives for the batch's one training set, by passes."""

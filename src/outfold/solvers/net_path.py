@@ -1,0 +1,143 @@
+"""The one driver of elastic-net paths, for any likelihood and for many fits at once.
+
+For p columns, of which column 0 is the intercept, a path has a row of p coefficients b for each
+penalty. With W the total weight and u = b * scales on the net's columns, each row minimises
+
+    deviance / 2 + W * penalty * (l1_ratio * sum(|u|) + (1 - l1_ratio) / 2 * sum(u^2)) + prior(b)
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from outfold.base.arrays import Matrix
+from outfold.solvers.cholesky import as_matrix
+from outfold.solvers.design import Design
+from outfold.solvers.least_squares import Moments
+from outfold.solvers.net_stepper import NetStepper
+from outfold.solvers.newton import WARM_PATIENCE, Descent, GlmSums, Lane, descend
+from outfold.solvers.penalty import Net, NetPrior
+
+# A path's Hessians are summed afresh once the typical row has moved this far on the link scale or,
+# if they are not rescaled in between, after this many penalties.
+_MOVE_PER_HESSIAN = 0.15
+_STEPS_PER_HESSIAN = 6
+_MOST_RESCALED = 300  # Columns. Each rescaling takes a new factorisation.
+# An error of this share of the move between two penalties leaves their held-out losses in order.
+_SLIGHT = 1e-3
+
+
+def least_squares_path(
+    design: Design, moments: Moments, net: Net, prior: NetPrior, penalties: Sequence[float]
+) -> Matrix:
+    """Return the coefficients under each of the falling ``penalties``."""
+    stepper = NetStepper(design, moments.gram, net, prior)
+    return moments.unshift(stepper.steps(np.zeros(len(moments.cross)), moments.cross, penalties))
+
+
+def follow_paths(
+    sums: GlmSums,
+    lanes: Sequence[Lane],
+    steppers: Sequence[NetStepper],
+    penalties: Sequence[float],
+    near: float = 0.0,
+) -> list[list[Descent]]:
+    """Return every fit's optimum, as ``[penalty][fit]``, under each of the falling ``penalties``.
+
+    Each fit follows its own path; they share only passes over the rows and an approximate Hessian,
+    which does not move the optimum. A fit may stop at a step that is ``near`` enough, if that is
+    also slight beside the move from one penalty to the next.
+    """
+    objective, enough = lanes[0].objective, [near] * len(lanes)
+    path: list[list[Descent]] = []
+    curvature = _Curvature(sums, lanes[0], steppers[0])
+    for step, penalty in enumerate(penalties):
+        for stepper in steppers:
+            stepper.strength = penalty
+        if step > 1 and objective.has_positive_curvature:  # Then no guess is out of range.
+            lanes = [
+                _guess(earlier, latest, stepper, penalties[step - 2 : step + 1])
+                for earlier, latest, stepper in zip(path[-2], path[-1], steppers, strict=True)
+            ]
+        curvature.follow(lanes, steppers)
+        if near and step > 1:
+            enough = [
+                min(near, _SLIGHT * _distance(*ends)) for ends in zip(*path[-2:], strict=True)
+            ]
+        path.append(descend(sums, lanes, steppers, patience=WARM_PATIENCE, passes=200, near=enough))
+        lanes = [descent.lane for descent in path[-1]]
+    return path
+
+
+def _distance(earlier: Descent, latest: Descent) -> float:
+    return latest.lane.largest_move(latest.lane.coefficients - earlier.lane.coefficients)
+
+
+class _Curvature:
+    """Keeps the Hessians fresh along a path, with few passes over the rows.
+
+    A rare level's effect moves far while the typical row hardly does. Its rows' curvature then
+    changes by a known factor, so the Hessians are rescaled for that instead of summed again.
+    """
+
+    def __init__(self, sums: GlmSums, lane: Lane, stepper: NetStepper) -> None:
+        self.sums, self.age = sums, 0
+        self.origins: Sequence[Lane] = ()
+        self.hessians: list[Matrix] = []
+        self.expected = not lane.objective.has_positive_curvature
+        design = lane.columns.design
+        has_levels = design.intercept and bool(design.coded)
+        self.rescales = has_levels and not self.expected and design.width <= _MOST_RESCALED
+        self.typical = replace(lane, reach=stepper.typical_sizes)
+        if self.rescales:
+            self.rate = math.log(lane.typical_curvature(0.1) / lane.typical_curvature(-0.1)) / 0.2
+
+    def follow(self, lanes: Sequence[Lane], steppers: Sequence[NetStepper]) -> None:
+        """Give each stepper a Hessian for where its lane now is."""
+        self.age += 1
+        if self._is_stale(lanes[0]):
+            sum_up = self.sums.hessians if self.rescales else self.sums.near_hessians
+            self.hessians = [*map(as_matrix, sum_up(lanes, expected=self.expected))]
+            self.origins, self.age = lanes, 0
+        elif not self.rescales:
+            return
+        for lane, origin, hessian, stepper in zip(
+            lanes, self.origins, self.hessians, steppers, strict=True
+        ):
+            stepper.renew(self._rescaled(hessian, lane, origin) if self.age else hessian)
+
+    def _is_stale(self, lane: Lane) -> bool:
+        if not self.origins or (self.age >= _STEPS_PER_HESSIAN and not self.rescales):
+            return True
+        move = self.typical.largest_move(lane.coefficients - self.origins[0].coefficients)
+        return lane.objective.link.unitless and move > _MOVE_PER_HESSIAN
+
+    def _rescaled(self, hessian: Matrix, lane: Lane, origin: Lane) -> Matrix:
+        """Return H + sum((r - 1) h h' / h[j]) over the levels j, where h is H's row for j."""
+        moves = lane.coefficients - origin.coefficients
+        # Only an indicator has the same product with the intercept as with itself.
+        diagonal = hessian.diagonal()
+        levels = np.flatnonzero(
+            (np.abs(diagonal - hessian[0]) <= 1e-9 * diagonal)
+            & (diagonal < 0.1 * diagonal[0])
+            & (diagonal > 0)
+        )
+        rows = hessian[levels]
+        return np.asarray(
+            hessian + (rows.T * (np.expm1(self.rate * moves[levels]) / diagonal[levels])) @ rows
+        )
+
+
+def _guess(
+    earlier: Descent, latest: Descent, stepper: NetStepper, penalties: Sequence[float]
+) -> Lane:
+    """Return about the next optimum: carry the point and its score straight on, and then step."""
+    gap = penalties[0] - penalties[1]
+    onward = min((penalties[1] - penalties[2]) / gap, 1) if gap else 0
+    point = latest.last_point + onward * (latest.last_point - earlier.last_point)
+    score = latest.score + onward * (latest.score - earlier.score)
+    if not (latest.converged and earlier.converged):
+        return latest.lane
+    return latest.lane.at(point + stepper.step(point, score))
