@@ -32,7 +32,7 @@ MOST_COEFFICIENTS = 4_000  # Of all classes. Their dense Hessian then takes 128 
 _MOST_PASSES = 200  # Of Newton's method, after which the loss is taken to have levelled off.
 _BLOCK_CELLS = 100_000  # Rows times classes, or times their pairs: 0.8 MB, to stay in cache.
 _FEW_COLUMNS = 30  # Up to this many, a block's products of every two columns fit in cache too.
-_LEVEL = 2e-12  # A long step that would gain less mean loss than this only separates classes.
+_LEVEL = 6e-13  # A long step that would gain less mean loss than this only separates classes.
 _LOGIT = Objective(Family("binomial"), Link("logit"))  # Which tells the drivers of log odds.
 
 

@@ -262,15 +262,6 @@ class GlmSums(Protocol):
     def near_hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
         """Return ``hessians``, but all at the last fit's predictions if one pass can then serve."""
 
-    def curvature_drifts(
-        self, lanes: Sequence[Lane], inverses: Sequence[Gram], *, expected: bool
-    ) -> list[Vector]:
-        """Return, for each fit, the gradient of ``trace(V @ hessian)`` in its coefficients.
-
-        That is X'(w' * diag(X V X')), where w' is the derivative of a row's curvature. Each
-        of the ``inverses`` is V in the shape of the fit's Hessian.
-        """
-
 
 def descend(
     sums: GlmSums,
@@ -322,7 +313,16 @@ def deviances_by_cell(ends: Sequence[Descent]) -> Matrix | None:
 
 
 class SmoothSums(GlmSums, Protocol):
-    """The further sums from which a smooth fit's dispersion is measured."""
+    """The further sums that REML needs, and from which a smooth fit's dispersion is measured."""
+
+    def curvature_drifts(
+        self, lanes: Sequence[Lane], inverses: Sequence[Gram], *, expected: bool
+    ) -> list[Vector]:
+        """Return, for each fit, the gradient of ``trace(V @ hessian)`` in its coefficients.
+
+        That is X'(w' * diag(X V X')), where w' is the derivative of a row's curvature. Each
+        of the ``inverses`` is V in the shape of the fit's Hessian.
+        """
 
     def score_sums(self, lanes: Sequence[Lane], ceilings: Sequence[float]) -> list[ScoreSums]:
         """Return each fit's sums of scores and curvatures, with no row counting past a ceiling."""

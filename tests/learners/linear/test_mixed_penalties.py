@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import polars as pl
 import pytest
+from laws.studies import Case
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from sklearn.linear_model import ElasticNet
@@ -204,3 +205,11 @@ def test_a_free_level_with_no_events_is_named(method):
     result = run(models, table, family="poisson", method=method)
     assert "a level of f has no events" in note(result, "fit_failed")
     assert result.best == models[1]
+
+
+def test_on_a_flat_curve_the_fast_route_tunes_as_refitting_does():
+    case = Case("elastic_net", "ns", "inverse_gaussian")
+    fast, refitted = (
+        case.run(method=method).to_dict()["models"][0] for method in ("auto", "refit")
+    )
+    assert fast["choices"] == refitted["choices"]
