@@ -131,7 +131,7 @@ def _scores(problem: Problem, eta: Matrix) -> Matrix:
     """Return each row's share of the mean score, for linear predictors without the offset."""
     with np.errstate(all="ignore"):
         scores = problem.objective.terms(problem.y, problem.with_offset(eta))[1]
-    return scores * (problem.weight / problem.weight.sum())
+    return np.asarray(scores * (problem.weight / problem.weight.sum()))
 
 
 def wide_path(

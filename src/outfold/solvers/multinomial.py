@@ -16,14 +16,20 @@ from outfold.base.arrays import Counts, Integers, Matrix, Vector
 from outfold.base.errors import FitError
 from outfold.base.threads import share_out
 from outfold.solvers.cells import cross_products
-from outfold.solvers.cholesky import Cholesky, Gram, factorise_columns, factorise_rows
+from outfold.solvers.cholesky import (
+    Cholesky,
+    Gram,
+    factorise_columns,
+    factorise_rows,
+    plus_diagonal,
+)
 from outfold.solvers.design import Coded, Design, Packed
 from outfold.solvers.elastic_net import NARROW, is_wide, net_prior, wide_path
 from outfold.solvers.families import Family
 from outfold.solvers.glm import not_converged
 from outfold.solvers.layout import ColumnMap
 from outfold.solvers.net_path import follow_paths
-from outfold.solvers.net_stepper import NetStepper
+from outfold.solvers.net_stepper import NetStepper, by_class
 from outfold.solvers.newton import COLD_PATIENCE, Lane, PlainStepper, descend
 from outfold.solvers.objective import Link, Objective
 from outfold.solvers.penalty import Gaps, Net, NetPrior, Prior
@@ -190,21 +196,21 @@ class _LevellingStepper(PlainStepper):
         count, gaps = problem.classes, problem.gaps
         self._lane, self.is_level = lane, False
         self._kept = (estimable[:, None] * count + np.arange(1, count)).ravel()
-        self._ridge = np.diag(1e-14 * problem.gram.diagonal().repeat(count))  # For a flat Hessian.
+        self._ridge = 1e-14 * problem.gram.diagonal().repeat(count)  # For a flat Hessian.
         self.prior = None
         if gaps is not None:  # No class is the reference.
-            contrasts = np.kron(gaps.prior(problem.gram, 1.0).contrasts, np.eye(count) - 1 / count)
+            contrasts = by_class(gaps.prior(problem.gram, 1.0).contrasts, np.eye(count) - 1 / count)
             self.prior = Prior(contrasts, gaps.strength)
 
     def renew(self, hessian: Gram) -> bool:
-        if factor := factorise_columns(hessian + self._ridge, self._kept, 0):
+        if factor := factorise_columns(plus_diagonal(hessian, self._ridge), self._kept, 0):
             self.factor = factor
         return factor is not None
 
     def step(self, coefficients: Vector, score: Vector) -> Vector:
         step = super().step(coefficients, score)
         pull = score if self.prior is None else score - self.prior.slope(coefficients)
-        self.is_level = step @ pull < _LEVEL and self._lane.largest_move(step) > 0.1
+        self.is_level = float(step @ pull) < _LEVEL and self._lane.largest_move(step) > 0.1
         return 0 * step if self.is_level else step
 
 

@@ -48,8 +48,10 @@ class NetStepper:
         if classes > 1:  # Only the net settles what is common to all classes.
             places = np.arange(len(gram) * classes).reshape(-1, classes)
             self.free, self.live = places[self.free, 1:].ravel(), places[self.live].ravel()
-            scales, gram = scales.repeat(classes), np.kron(gram, np.eye(classes))
-            prior = NetPrior(prior.ridge.repeat(classes), np.kron(prior.contrasts, np.eye(classes)))
+            scales, gram = scales.repeat(classes), by_class(gram, np.eye(classes))
+            prior = NetPrior(
+                prior.ridge.repeat(classes), by_class(prior.contrasts, np.eye(classes))
+            )
         self.prior = prior if prior.columns.any() else None
         self.scales, self.strength = scales[self.live], 0.0
         self.typical_sizes = np.sqrt(gram.diagonal() / self.total)
@@ -128,6 +130,11 @@ class NetStepper:
             end[:], self._ridge = beta, ridge
         self._count, self._signs = count, beta != 0
         return ends
+
+
+def by_class(of_columns: Matrix, of_classes: Matrix) -> Matrix:
+    """Return the matrix for coefficients in which each column's classes are adjacent."""
+    return np.asarray(np.kron(of_columns, of_classes), dtype=np.float64)
 
 
 def _estimable(
