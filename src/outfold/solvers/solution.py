@@ -1,6 +1,7 @@
 """Fitted coefficients, their covariance, and what one fit or many predict."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -12,6 +13,17 @@ from outfold.solvers.cholesky import Cholesky
 from outfold.solvers.design import Design, Packed
 
 _COST_OF_A_COPY = 8  # Copying a column takes about as long as multiplying it by this many fits.
+
+
+class Columns(Protocol):
+    """Some rows of a model matrix X, however they are held."""
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+
+    def times(self, coefficients: Vector) -> Vector:
+        """Return ``X @ coefficients``."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +45,7 @@ class Solution(Stored):
     limits: tuple[Vector, ...] = ()
     omitted: Mask | None = None
 
-    def predictor(self, design: Design) -> Vector:
+    def predictor(self, design: Columns) -> Vector:
         """Return the linear predictor, which is infinite for separated rows."""
         eta = design.times(self.coefficients)
         for direction in reversed(self.limits):
@@ -41,7 +53,7 @@ class Solution(Stored):
             eta = np.where(np.abs(side) > 1e-6, np.copysign(np.inf, side), eta)
         return eta
 
-    def not_estimable(self, design: Design) -> Mask:
+    def not_estimable(self, design: Columns) -> Mask:
         """Return the rows whose prediction depends on which aliased column was dropped."""
         if self.unknown is None or not len(self.unknown):
             return np.zeros(design.size, dtype=bool)

@@ -1,6 +1,6 @@
 """Learning a formula's columns from training rows, and replaying that on other rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import accumulate, pairwise
@@ -107,17 +107,20 @@ class Encoder(Stored):
         encoder = cls(formula, terms, dict(known or {}))
         return encoder, encoder.encode(train)
 
-    def encode(self, rows: Features) -> Encoded:
-        """Return the columns of any rows."""
-        if (last := rows.memo.get(Encoded)) is not None and last[0] is self:
+    def encode(self, rows: Features, *, without: Collection[Term] = ()) -> Encoded:
+        """Return the columns of any rows. Those of the numeric terms ``without`` are left zero."""
+        if not without and (last := rows.memo.get(Encoded)) is not None and last[0] is self:
             return last[1]  # type: ignore[no-any-return]  # The fits of a path share an encoder.
 
-        def columns(term: Term) -> TermColumns:
+        def columns(term: Term) -> TermColumns | None:
+            if term in without:
+                return None
             known: tuple[Term, TermColumns] | None = rows.memo.get(term.variables)
             return known[1] if known and known[0] is term else term.columns(Evaluator(rows))
 
         encoded = self._assemble([columns(term) for term in self.terms], rows)
-        rows.memo[Encoded] = self, encoded
+        if not without:
+            rows.memo[Encoded] = self, encoded
         return encoded
 
     @cached_property
@@ -181,11 +184,15 @@ class Encoder(Stored):
         term = self.formula.terms[self.term_of[column]] if self.term_of[column] >= 0 else ()
         return tuple(dict.fromkeys(name for variable in term for name in columns_in(variable)))
 
-    def _assemble(self, terms: Sequence[TermColumns], rows: Features) -> Encoded:
+    def _assemble(self, terms: Sequence[TermColumns | None], rows: Features) -> Encoded:
         """Return the terms' columns as one design, with the sum of the offsets."""
         intercept = self.formula.intercept
         width, dense, dense_columns, shifts, coded = int(intercept), [], [], list[float](), []
-        for term, (slots, products) in zip(self.terms, terms, strict=True):
+        for term, columns in zip(self.terms, terms, strict=True):
+            if columns is None:
+                width += term.width
+                continue
+            slots, products = columns
             shifts += term.shifts
             for values in products:
                 if slots is not None:

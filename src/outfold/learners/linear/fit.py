@@ -30,11 +30,11 @@ from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Mix
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Covariance, Solution, fill_unseen, predictors_by_label
+from outfold.terms.compact import CompactRows, compact_blocks
 from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.response_scale import Scale, Smearing
 
-_MOST_CELLS = 500_000  # Rows times a basis's columns, in one block of predictions: 4 MB.
 _NO_FREEDOM = 1e-4  # Less is only where the search stopped, on a term that shrinks to nothing.
 
 
@@ -157,27 +157,19 @@ class LinearFit(Fitted, Stored):
 
     def linear_predictor(self, rows: Features) -> Vector:
         """Return the linear predictor, with any offset."""
-        return np.concatenate(
-            [eta if offset is None else eta + offset for _, _, eta, offset in self._blocks(rows)]
-        )
+        return np.concatenate([eta for _, eta in self._blocks(rows)])
 
-    def _blocks(self, rows: Features) -> Iterator[tuple[Features, Design, Vector, Vector | None]]:
-        """Yield the rows with their columns. A basis has many, so it is made a block at a time."""
-        widest = max((term.width // term.slots for term in self.encoder.terms), default=1)
-        is_made = all(
-            rows.memo.get(term.variables, (None,))[0] is term for term in self.encoder.terms
-        )
-        length = len(rows) if is_made or widest == 1 else max(_MOST_CELLS // widest, 1)
-        for start in range(0, max(len(rows), 1), max(length, 1)):
-            block = rows if length >= len(rows) else rows.take(slice(start, start + length))
-            encoded = self.encoder.encode(block)
-            yield block, encoded.design, self.solution.predictor(encoded.design), encoded.offset
+    def _blocks(self, rows: Features) -> Iterator[tuple[CompactRows, Vector]]:
+        """Yield each block of the rows, with its linear predictor."""
+        for _, block in compact_blocks(self.encoder, rows):
+            eta = self.solution.predictor(block)
+            yield block, eta if block.offset is None else eta + block.offset
 
     def predict(self, rows: Features) -> Prediction:
         values, remarks = [], list[Remark]()
-        for block, design, eta, offset in self._blocks(rows):
-            values.append(self.mean(eta if offset is None else eta + offset))
-            remarks += self.remarks(design, block, eta)
+        for block, eta in self._blocks(rows):
+            values.append(self.mean(eta))
+            remarks += self._remarks(block, eta)
         return Prediction(np.concatenate(values) if values[1:] else values[0], tuple(remarks))
 
     @property
@@ -218,11 +210,12 @@ class LinearFit(Fitted, Stored):
             and not fit.solution.limits
         )
 
-    def remarks(self, design: Design, rows: Features, eta: Vector) -> tuple[Remark, ...]:
+    def _remarks(self, block: CompactRows, eta: Vector) -> tuple[Remark, ...]:
         """Return what is unusual about the predictions for these rows."""
         solution, explained, remarks = self.solution, np.isinf(eta), []
+        design, rows = block.plain, block.features
         for direction in solution.limits:
-            separated = np.abs(design.times(direction)) > 1e-6
+            separated = np.abs(block.times(direction)) > 1e-6
             moved = np.flatnonzero(np.abs(direction) > 1e-9 * np.abs(direction).max()).tolist()
             for run, at_level in design.rows_at(direction != 0):
                 if np.isin(direction, (-1, 0, 1)).all() and (at_level & separated).any():
@@ -238,7 +231,7 @@ class LinearFit(Fitted, Stored):
             remarks += unseen_remarks(self.encoder, design, solution.unseen, rows)
             for _, at_level in design.rows_at(solution.unseen):
                 explained |= at_level
-        if (unknown := solution.not_estimable(design) & ~explained).any():
+        if (unknown := solution.not_estimable(block) & ~explained).any():
             remarks.append(Remark("not_estimable", (), rows.rows[unknown]))
         return tuple(remarks)
 
