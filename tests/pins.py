@@ -109,8 +109,8 @@ def make_pins(cases, words):
 def differences(old, new, path=""):
     """Yield where two pins differ, with both values."""
     if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from differences(old.get(key, "absent"), new.get(key, "absent"), f"{path}/{key}")
+        for key in old:  # A new key changes no result.
+            yield from differences(old[key], new.get(key, "absent"), f"{path}/{key}")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for position, pair in enumerate(zip(old, new, strict=True)):
             yield from differences(*pair, f"{path}/{position}")

@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 from small_study import TABLE, plan
 
 import outfold as of
-from outfold.folds.catalogue import SCHEMES, recorded_design
+from outfold.folds.catalogue import SCHEMES, word_of
 from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import Scheme
@@ -46,13 +46,14 @@ def test_a_design_describes_its_splits(options):
 
 @pytest.mark.parametrize("options", OUR_SCHEMES, ids=str)
 def test_a_recorded_scheme_gives_back_its_design(options):
-    folds = plan("y ~ 1", **options).folds
-    assert recorded_design(folds.scheme) == folds.design
+    study = plan("y ~ 1", **options)
+    assert SCHEMES[word_of(study.scheme)].design == study.folds.design
 
 
 @pytest.mark.parametrize("options", USERS_SPLITS, ids=str)
 def test_the_text_of_a_users_splits_claims_no_design(options):
-    assert recorded_design(plan("y ~ 1", **options).folds.scheme) is None
+    word = word_of(plan("y ~ 1", **options).scheme)
+    assert word is None or SCHEMES[word].design is None
 
 
 @dataclass(frozen=True)

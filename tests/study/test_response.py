@@ -12,8 +12,9 @@ from sklearn.linear_model import LinearRegression
 import outfold as of
 from outfold.data.frames import load_table
 from outfold.report.reproduce import reproduction
-from outfold.storage.refitting import refit_recorded, with_recorded_family
+from outfold.storage.refitting import refit_recorded
 from outfold.storage.run_folder import read_run
+from outfold.storage.upgrade import upgraded_run
 from tests.command_line import outfold
 
 NEW = {"x": [-3.0, 0.0, 3.0]}
@@ -96,7 +97,7 @@ def refit_as_old(result, data, folder):
     run = read_run(folder)
     del run["study"]["event"]
     run["study"]["options"] = {"folds": 3, "seed": 0}
-    run = with_recorded_family(run)
+    run = upgraded_run(run)
     return refit_recorded(run, run["result"]["models"][0], load_table(data)).predict(NEW)
 
 

@@ -6,7 +6,6 @@ from typing import Any, Unpack
 from outfold.api.outputs import begin_run, check_outputs, write_outputs
 from outfold.api.result import Result
 from outfold.auditing.notes import with_leak_notes
-from outfold.base.errors import Note
 from outfold.base.threads import refuse_broken_fork
 from outfold.data.files.reading import user_path
 from outfold.options.keywords import StudyKeywords
@@ -16,8 +15,6 @@ from outfold.study.plan import plan_study
 from outfold.study.record import file_stamp, record_data
 from outfold.study.running import check_inference, claim_out, open_engine, run_study
 from outfold.study.spec import StudySpec
-from outfold.study.study import Study
-from outfold.summary.schema import Summary
 from outfold.summary.summarise import summarise
 
 
@@ -58,22 +55,9 @@ def validate(spec: StudySpec) -> Result:
         begin_run(options, study.data.roles.response, lambda: record_data(study, file_stamp(data)))
         with ProgressBar(names, options.progress) as bar, open_engine(study, bar, folder) as engine:
             scored = run_study(study, engine)
-        result = Result(
-            _with_index_labels(with_leak_notes(summarise(scored), scored), study), scored
-        )
+        result = Result(with_leak_notes(summarise(scored), scored), scored)
         write_outputs(result, options)
     return result
-
-
-def _with_index_labels(summary: Summary, study: Study) -> Summary:
-    """Return the summary with any pandas index beside the rows that its words name."""
-    if (index := study.index) is None:
-        return summary
-    notes: list[Note] = [
-        {**note, "message": index.in_text(note["message"])} for note in summary["notes"]
-    ]
-    verdict = summary["verdict"] and index.in_text(summary["verdict"])
-    return {**summary, "notes": notes, "verdict": verdict}
 
 
 def _is_partitioned(data: object) -> bool:

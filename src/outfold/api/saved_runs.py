@@ -40,7 +40,6 @@ from outfold.storage.refitting import (
     refit_recorded,
     require_text,
     spec_to_refit,
-    with_recorded_family,
 )
 from outfold.storage.result_data import ModelFile, ResultData
 from outfold.storage.run_folder import (
@@ -54,6 +53,7 @@ from outfold.storage.run_folder import (
     read_table,
 )
 from outfold.storage.stored_models.archive import gives_its_prices, unpack_models
+from outfold.storage.upgrade import upgraded_run, upgraded_tables
 from outfold.study.record import StudyRecord
 from outfold.summary.schema import ModelSummary, Summary
 
@@ -72,7 +72,7 @@ def load(folder: FilePath) -> Result:
         OutfoldError: If the folder holds no run, or a damaged one, or one of a later format.
     """
     refuse_broken_fork()
-    run = with_recorded_family(read_run(path := user_path(folder)))
+    run = upgraded_run(read_run(path := user_path(folder)))
     if has_unfinished_run(path):
         warnings.warn(
             f"A later run in {str(path)!r} did not finish: it was interrupted, or is still going. "
@@ -90,7 +90,7 @@ class SavedRun(ResultData):
         self._folder, self._run, self._record = folder, run, run["study"]
         self.format = run["outfold_format"]
         names = (name for name in run["tables"] if name != PREDICTIONS)
-        self._tables = {name: read_table(folder, run, name) for name in names}
+        self._tables = upgraded_tables({name: read_table(folder, run, name) for name in names})
         paths = (run["data_path"] and folder / run["data_path"], self._record["data"]["path"])
         files = (user_path(path) for path in paths if path)
         self.data_file = next((file.resolve() for file in files if file.is_file()), None)
@@ -117,7 +117,7 @@ class SavedRun(ResultData):
 
     def recorded_model(self, name: str) -> Model | None:
         """Return the unfitted model behind a candidate; None if it was a Python object."""
-        return recorded_model(self._run, name)
+        return recorded_model(self._run, self._summary_of(name))
 
     def _summary_of(self, name: str) -> ModelSummary:
         return next(model for model in self._run["result"]["models"] if model["name"] == name)

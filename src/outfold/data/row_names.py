@@ -1,6 +1,5 @@
 """Rows as people know them: by position in a message, and by the labels of a pandas index."""
 
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,23 +12,25 @@ from outfold.base.errors import counted, list_some
 from outfold.data.names import unused_name
 from outfold.data.to_polars import is_pandas
 
-_POSITIONS = re.compile(r"(?<=\(from 0: )\d+(?:, \d+)*(?:, \.\.\.)?")
-_ONE_POSITION = re.compile(r"\brow ([\d,]+) \(from 0(?=\))")
+
+def describe_rows(
+    rows: Integers, values: Vector | None = None, index: "IndexLabels | None" = None
+) -> str:
+    """Return a count of rows with the first few positions, labels and values, for a message."""
+    first = rows[:6].tolist()
+    details = [] if index is None else [index.describe(first)]
+    if values is not None:
+        details.append(f"values {list_some(values[:6].tolist())}")
+    return describe_some_rows(len(rows), first, *details)
 
 
-def describe_rows(rows: Integers, values: Vector | None = None) -> str:
-    """Return a count of rows with the first few positions and values, for a message."""
-    where = describe_some_rows(len(rows), rows[:6].tolist())
-    return where if values is None else f"{where[:-1]}; values {list_some(values[:6].tolist())})"
-
-
-def describe_some_rows(count: int, first: Sequence[int]) -> str:
-    """Return a count of rows, with the positions of the first few.
+def describe_some_rows(count: int, first: Sequence[int], *details: str) -> str:
+    """Return a count of rows, with the positions of the first few and any details of those.
 
     >>> describe_some_rows(2, [4, 7])
     '2 rows (from 0: 4, 7)'
     """
-    return f"{counted(count, 'row')} (from 0: {list_some(first)})"
+    return f"{counted(count, 'row')} (from 0: {'; '.join([list_some(first), *details])})"
 
 
 class IndexLabels:
@@ -46,16 +47,9 @@ class IndexLabels:
             return None
         return cls(index)
 
-    def in_text(self, text: str) -> str:
-        """Return a message with the labels after each list of positions."""
-
-        def labelled(match: re.Match[str], rows: Sequence[int]) -> str:
-            if max(rows) >= len(self._index):
-                return match[0]
-            return f"{match[0]}; index {list_some(map(_plain, self._index[rows].tolist()))}"
-
-        text = _POSITIONS.sub(lambda m: labelled(m, [*map(int, re.findall(r"\d+", m[0]))]), text)
-        return _ONE_POSITION.sub(lambda m: labelled(m, [int(m[1].replace(",", ""))]), text)
+    def describe(self, rows: Sequence[int]) -> str:
+        """Return the labels of a few rows, for a message."""
+        return f"index {list_some(map(_plain, self._index[list(rows)].tolist()))}"
 
     def in_frame(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Return a table that has ``row``, with the labels beside it as numbers or text."""

@@ -13,6 +13,8 @@ THETA = "theta"
 EXCESS_LOADING = "excess loading"
 REBASED_BY = "rebased by"
 
+PARTS = ("count", "size")
+"""Of a product. Results list a part's choices under keys that start with its name."""
 _AFTER_PART = ": "
 
 
@@ -87,11 +89,14 @@ def each_choice(choices: Choices) -> Iterator[Choice]:
     >>> stored = of_part("count", {"theta": 1.5, "band(x)": {"cuts": [2.0]}})
     >>> [(choice.label, choice.is_estimate) for choice in each_choice(stored)]
     [('count: theta', True), ('count: band(x) cuts', False)]
+    >>> [(choice.part, choice.term) for choice in each_choice({"s(`Q1: age`)": {"edf": 2.5}})]
+    [(None, 's(`Q1: age`)')]
     """
     for key, value in choices.items():
-        part, _, subject = key.rpartition(_AFTER_PART)
+        part = next((part for part in PARTS if key.startswith(part + _AFTER_PART)), None)
+        subject = key if part is None else key.removeprefix(part + _AFTER_PART)
         if isinstance(value, dict):
             for name, of_term in value.items():
-                yield Choice(str(name), of_term, subject, part or None)
+                yield Choice(str(name), of_term, subject, part)
         else:
-            yield Choice(subject, value, None, part or None)
+            yield Choice(subject, value, None, part)

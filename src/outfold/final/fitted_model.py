@@ -18,7 +18,7 @@ from outfold.engine.choices import Choices
 from outfold.engine.fitted import Coefficients
 from outfold.final.effect_inputs import MOST_TERMS_KEPT, EffectInputs
 from outfold.final.predicting import PredictingModel
-from outfold.final.profiles import effects_frame
+from outfold.final.profiles import ONLY_FOR_PLOTS, effects_frame
 from outfold.final.rating_table import RatingTable, no_rating_table, rating_table
 from outfold.final.training_rows import TrainingSet
 from outfold.learners.external.inputs import STAND_IN
@@ -121,7 +121,7 @@ class FittedModel(PredictingModel):
         It has intervals, exposure, the actual experience and each fold's fit. For a model that is
         no sum of terms, it is the partial dependence on the predictors that matter most.
         """
-        return export_frame(self.effects_frame, self.kind)
+        return export_frame(self.effects_frame.drop(ONLY_FOR_PLOTS, strict=False), self.kind)
 
     def rating_table(self, base: Mapping[str, Any] | None = None) -> RatingTable:
         """Return the model as a base rate and a table for each term.

@@ -24,16 +24,17 @@ from outfold.terms.evaluate import UndefinedError
 
 RATIO_LINKS = ("log", "logit")
 _MOST_LINES = 6  # A second number with no more values gets a line for each, not a map.
+ONLY_FOR_PLOTS = ("is_dependence", "by_levels")
+"""Columns that the user never sees. ``by_levels`` is ``by`` without the columns' names."""
 _TEXT = ("term", "shape", "column", "level", "second_column", "by", "class", "interval", "scale")
 _ORDER = (
     *("term", "column", "level", "by", "class", "relativity", "effect", "lower", "upper"),
     *("interval", "reference", "weight", "actual", "expected", "experience"),
     *("count_relativity", "size_relativity", "shape", "scale", "value", "above", "up_to"),
-    *("second_column", "second_value"),
+    *("second_column", "second_value", *ONLY_FOR_PLOTS),
 )
 _ALWAYS = ("term", "column", "level", "lower", "upper", "interval", "reference", "weight", "value")
 
-DEPENDENCE = "partial dependence"
 # Partial dependence makes a prediction for each predictor, point and row, so all three are bounded.
 MOST_PREDICTORS, MOST_POINTS, MOST_ROWS = 12, 24, 400
 _MOST_SCREENED = 200  # Each column that is screened costs one more prediction of those rows.
@@ -182,8 +183,9 @@ def profile_frame(
         columns["second_value"] = np.asarray(second.points)[indices[second]]
         columns["level"] = columns["level"] + ", " + _labels(second, indices[second])
     for axis in others:
-        named = f"{axis.column} = " + _labels(axis, indices[axis])
-        columns["by"] = columns["by"] + ", " + named if "by" in columns else named
+        levels = _labels(axis, indices[axis])
+        for name, text in (("by", f"{axis.column} = " + levels), ("by_levels", levels)):
+            columns[name] = columns[name] + ", " + text if name in columns else text
     columns |= {"reference": cells.holding(base), "weight": cells.weight, **values}
     frame = pl.DataFrame(
         {name: _series(name, column, len(cells)) for name, column in columns.items()}
@@ -278,10 +280,11 @@ class PartialDependence:
             ]
         )
         is_ratio = self.link == "log" and data.kind.predicts_one_number and not (means <= 0).any()
-        term, frames = f"{axis.column}{extent}, {DEPENDENCE}", []
+        term, frames = f"{axis.column}{extent}, partial dependence", []
         for class_code, by_point in enumerate(means.T):
             mean, at_base = by_point[:-1], by_point[-1]
             columns: dict[str, Any] = dict.fromkeys(("lower", "upper"), mean * np.nan)
+            columns["is_dependence"] = np.ones(len(mean), dtype=bool)
             columns |= {"interval": None, "scale": "log" if is_ratio else "response"}
             columns |= {"relativity": mean / at_base} if is_ratio else {"effect": mean - at_base}
             if predicted is None:

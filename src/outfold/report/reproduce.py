@@ -1,5 +1,7 @@
 """How a report tells a reviewer to repeat a study, and to check that the rerun is the same."""
 
+from datetime import datetime
+
 from outfold.display.text import wrap_command
 from outfold.study.record import StudyRecord, recorded_spec
 from outfold.study.spelling import as_command, as_template, has_command
@@ -22,7 +24,7 @@ def settling_command(summary: Summary, record: StudyRecord, indent: str = "") ->
 
 def run_time(record: StudyRecord) -> str:
     """Return when the study ran, for people to read."""
-    return record["created"].replace("T", " ").replace("+00:00", " UTC")
+    return f"{datetime.fromisoformat(record['created']):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def provenance(record: StudyRecord) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 from outfold.base.errors import counted
 from outfold.display.text import first_few, paragraph
 from outfold.engine.choices import Choice, each_choice
-from outfold.folds.catalogue import is_usual, recorded_design
+from outfold.folds.catalogue import SCHEMES
 from outfold.folds.design import FoldDesign
 from outfold.report.digits import Digits
 from outfold.summary.schema import ModelSummary, Summary, WinnerSummary
@@ -22,7 +22,8 @@ _SAME = 1e-7  # Two spellings of one model differ, relatively, only by a solver'
 
 def fold_design(summary: Summary) -> FoldDesign | None:
     """Return the design of the study's scheme, or None if the user supplied the splits."""
-    return recorded_design(summary["folds"]["scheme"])
+    kind = summary["folds"]["kind"]
+    return None if kind is None else SCHEMES[kind].design
 
 
 def heading(summary: Summary) -> str:
@@ -65,7 +66,7 @@ def _splits(summary: Summary) -> str:
         return f"{splits}, one for each {roles.get('group') or roles.get('time')}"
     if folds["repeats"] > 1:
         splits += f" x {folds['repeats']} repeats"
-    return splits if is_usual(folds["scheme"]) else f"{splits} by {folds['scheme']}"
+    return splits if folds["kind"] == "kfold" else f"{splits} by {folds['scheme']}"
 
 
 def verdict(summary: Summary) -> str:
@@ -214,8 +215,9 @@ def featured_models(summary: Summary) -> list[str]:
     for name in wanted:
         if name in usable and name:
             add(name)
-    for name in usable:
-        if len(featured) < MOST_FEATURED and _parent(name) not in map(_parent, featured):
+    for name, model in usable.items():
+        parents = [usable[earlier]["parent"] for earlier in featured]
+        if len(featured) < MOST_FEATURED and model["parent"] not in parents:
             add(name)
     for name in usable:
         if len(featured) < 2:
@@ -238,11 +240,6 @@ def _are_same(first: ModelSummary, second: ModelSummary) -> bool:
 def _results(model: ModelSummary) -> Iterator[Any]:
     yield from (model["cv"], model["train"], model["actual_over_expected"])
     yield from model["fold_losses"]
-
-
-def _parent(name: str) -> str:
-    """Return the name of the sweep that a candidate is from, or else its own."""
-    return name.rpartition("[")[0] or name
 
 
 def outside_sweeps(summary: Summary, models: Iterable[ModelSummary]) -> list[ModelSummary]:

@@ -7,7 +7,6 @@ event, and dropped every row with a blank response.
 
 import math
 import warnings
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -57,24 +56,18 @@ def spec_to_refit(run: RunManifest) -> StudySpec:
     return spec
 
 
-def _parent_among(parents: Iterable[str], candidate: str) -> str | None:
-    """Return the name of the model that the candidate is, or was swept from, if it is listed."""
-    matches = (name for name in parents if candidate == name or candidate.startswith(f"{name}["))
-    return max(matches, key=len, default=None)
-
-
-def recorded_model(run: RunManifest, candidate: str) -> Model | None:
+def recorded_model(run: RunManifest, model: ModelSummary) -> Model | None:
     """Return the model that the candidate is, or was swept from; None for a Python object."""
     texts = spec_to_refit(run).models
-    if (parent := _parent_among(texts, candidate)) is None:
+    if model["parent"] not in texts:
         return None
-    return read_models(texts, Names(run["study"]["predictors"]))[parent]
+    return read_models(texts, Names(run["study"]["predictors"]))[model["parent"]]
 
 
 def require_text(record: StudyRecord, model: ModelSummary) -> None:
     """Refuse a model that the record describes, but cannot build."""
     name = model["name"]
-    if _parent_among(record["python_models"], name) is not None:
+    if model["parent"] in record["python_models"]:
         typed = [rival for rival in record["models"] if rival not in record["python_models"]]
         raise ModelError(
             f"The model {name!r} was a Python object, and a saved run holds no code. Build it "
@@ -186,14 +179,6 @@ def _warn_if_changed(study: Study, position: int, model: FittedModel, recorded: 
             "uses, has changed since. Repeat the comparison before relying on it.",
             stacklevel=5,
         )
-
-
-def with_recorded_family(run: RunManifest) -> RunManifest:
-    """Return the run with its family among its options, unless today's default must give it."""
-    record = run["study"]
-    if "event" in record or run["result"].get("family") != "gaussian":
-        return run
-    return {**run, "study": {**record, "options": {"family": "gaussian", **record["options"]}}}
 
 
 def _with_recorded_response(spec: StudySpec, run: RunManifest, table: Table) -> StudySpec:

@@ -4,12 +4,12 @@ import hashlib
 import io
 import json
 import os
-import re
 import shutil
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -232,7 +232,7 @@ def keep_earlier_run(folder: Path, new: RunManifest) -> None:
     if not lacking:
         return
     # The same run always gets the same name, so a copy that broke off is completed.
-    created = re.sub(r"\W", "", old["study"]["created"].removesuffix("+00:00"))
+    created = f"{datetime.fromisoformat(old['study']['created']):%Y%m%dT%H%M%S}"
     kept = folder / _EARLIER / f"{created}-{old['folder'][-6:]}"
     kept.mkdir(parents=True, exist_ok=True)
     if (folder / old["folder"]).is_dir():

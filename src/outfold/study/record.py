@@ -5,6 +5,7 @@ import platform
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import pairwise
 from numbers import Real
 from os import PathLike
@@ -31,7 +32,7 @@ from outfold.study.spec import StudySpec
 from outfold.study.spelling import PythonObject
 from outfold.study.study import Study
 from outfold.terms.formula import split_formula
-from outfold.terms.nodes import Braces
+from outfold.terms.nodes import Braces, Brackets, Chain, Name, Node
 from outfold.terms.syntax import parse
 
 _MOST_BASES = 50  # Earlier models tried as the base of each one; this bounds the parsing.
@@ -197,8 +198,9 @@ def _model_texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
         if not _has_text(model):
             continue
         earlier = {base: models[base] for base in list(texts)[:_MOST_BASES]}
-        for text in _spellings(name, repr(model), earlier):
-            bases = {base: earlier[base] for base in earlier if base in text}
+        for text, base in _spellings(name, repr(model), earlier):
+            # The model's own name may be text that builds on any earlier one.
+            bases = earlier if text == name else {} if base is None else {base: earlier[base]}
             with suppress(OutfoldError):
                 if repr(read_models({**bases, name: text}, names)[name]) == repr(model):
                     texts[name] = text
@@ -206,28 +208,57 @@ def _model_texts(models: Mapping[str, Model], names: Names) -> dict[str, str]:
     return texts
 
 
-def _spellings(name: str, text: str, earlier: Mapping[str, Model]) -> Iterator[str]:
-    """Yield what may have been typed for a model, whose ``text`` has everything written out."""
-    yield name  # A model that was given no name is named by its text.
-    for base, model in sorted(earlier.items(), key=lambda item: -len(repr(item[1]))):
-        for formula in formulas_in(model):
-            left, right = split_formula(formula)
-            if (spelt_out := f"{left} ~ ({right})") in text:
-                yield _with_ranges(text.replace(spelt_out, base))
-    yield from (_with_ranges(text), text)
+def _spellings(
+    name: str, text: str, earlier: Mapping[str, Model]
+) -> Iterator[tuple[str, str | None]]:
+    """Yield what may have been typed for a model, each with the earlier model that it builds on.
+
+    Its ``text`` has everything written out.
+    """
+    yield name, None  # A model that was given no name is named by its text.
+    with suppress(OutfoldError):  # Text that cannot be parsed will not read back either.
+        tree = parse(text)
+        for base, model in sorted(earlier.items(), key=lambda item: -len(repr(item[1]))):
+            for formula in formulas_in(model):
+                if (shorter := tree.rewrite(partial(_built_on, base, formula))) != tree:
+                    yield str(shorter.rewrite(_as_range)), base
+        if (shorter := tree.rewrite(_as_range)) != tree:
+            yield str(shorter), None
+    yield text, None
 
 
-def _with_ranges(text: str) -> str:
-    """Return the text with each sweep over consecutive whole numbers as a range.
+def _built_on(name: str, base: Node, node: Node) -> Node | None:
+    """Return a formula that starts with the terms of ``base`` as one that starts with its name.
 
-    >>> _with_ranges("poly(x, {1, 2, 3, 4}) + ns(z, {2, 4, 6, 8})")
+    >>> str(_built_on("small", parse("y ~ a + b"), parse("y ~ (a + b) * c + d")))
+    'small * c + d'
+    """
+    (left, right), (base_left, base_right) = split_formula(node), split_formula(base)
+    if right is node or left != base_left:
+        return None
+
+    def with_name_first(terms: Node) -> Node | None:
+        if terms == Brackets((base_right,)):
+            return Name(name)
+        if isinstance(terms, Chain) and (first := with_name_first(terms.parts[0])):
+            return terms.with_children([first, *terms.parts[1:]])
+        return None
+
+    return with_name_first(right)
+
+
+def _as_range(node: Node) -> Node | None:
+    """Return a sweep over consecutive whole numbers as a range.
+
+    >>> str(parse("poly(x, {1, 2, 3, 4}) + ns(z, {2, 4, 6, 8})").rewrite(_as_range))
     'poly(x, {1..4}) + ns(z, {2, 4, 6, 8})'
     """
-    with suppress(OutfoldError):  # Text that cannot be parsed will not read back either.
-        for node in parse(text).walk():
-            if isinstance(node, Braces) and _is_range(node):
-                text = text.replace(str(node), f"{{{node.parts[0]}..{node.parts[-1]}}}")
-    return text
+    return _Range(node.parts) if isinstance(node, Braces) and _is_range(node) else None
+
+
+class _Range(Braces):
+    def __str__(self) -> str:
+        return f"{{{self.parts[0]}..{self.parts[-1]}}}"
 
 
 def _is_range(sweep: Braces) -> bool:

@@ -35,7 +35,8 @@ def _countable(choice: Choice) -> list[object]:
     return []
 
 
-def _value_label(value: object) -> str:
+def choice_label(value: object) -> str:
+    """Return the text under which ``choice_counts`` counts a value."""
     return number_label(value) if isinstance(value, float) else str(value)
 
 
@@ -50,7 +51,7 @@ def _range_label(value: object) -> str:
         for low, high in pairwise((1, 2, 5, 10)):
             if low <= float(leading) < high:
                 return f"{float(f'{low}e{power}'):g} to {float(f'{high}e{power}'):g}"
-    return _value_label(value)
+    return choice_label(value)
 
 
 def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
@@ -68,7 +69,7 @@ def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
                 on_own_grids.add(choice.label)
     counts = {}
     for label, values in chosen.items():
-        counter = Counter(map(_value_label, values))
+        counter = Counter(map(choice_label, values))
         seldom_recur = len(counter) > max(len(values) / 2, _MOST_DISTINCT)
         if label in on_own_grids and seldom_recur:
             counter = Counter(map(_range_label, values))

@@ -226,7 +226,8 @@ def _lines(
     error, estimate, lower, upper, ratio, low, high = map(finite_list, (se, *limits, *exponentials))
     folds: list[Any] = finite_list(by_fold.T)
     pinned = whole.pinned.tolist()
-    return [
+    fitted = np.flatnonzero(~np.isnan(whole.values)).tolist()
+    lines: list[CoefficientSummary] = [
         {
             "term": whole.names[column],
             "variable": whole.terms[column].label,
@@ -242,5 +243,11 @@ def _lines(
             "relativity_lower": low[column],
             "relativity_upper": high[column],
         }
-        for column in np.flatnonzero(~np.isnan(whole.values)).tolist()
+        for column in fitted
     ]
+    for line, column in zip(lines, fitted, strict=True):
+        if (term := whole.terms[column]).is_intercept:
+            line["is_intercept"] = True
+        elif term.short_label != term.label:
+            line["short_name"] = term.short_label
+    return lines

@@ -116,7 +116,8 @@ def dominance_notes(
         return []
     index, share = flagged[0]
     row = evidence[index].units[0].largest.row
-    name = f"row {row:,} (from 0)"
+    labelled = "" if study.index is None else f"; {study.index.describe([row])}"
+    name = f"row {row:,} (from 0{labelled})"
     if sampling.unit != "row":
         column = study.data.roles.columns()[sampling.unit]
         name = f"{column} {list_some(study.values_at(column, [row]))}"

@@ -45,7 +45,9 @@ def model_summary(
     reasons |= _why_scores_are_null(scored, index, metrics)
     return {
         "name": candidate.name,
+        "parent": candidate.parent,
         "model": repr(candidate.variant.model),
+        "kind": candidate.variant.model.word,
         "status": "failed" if score is None else "ok" if index in scored.ranked else "infinite",
         "method": outcome.method,
         "declined": outcome.declined,

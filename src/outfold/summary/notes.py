@@ -258,9 +258,10 @@ def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
         )
         messages.append(("unseen_level", message))
     for remark in _merged_remarks(outcome, "not_estimable"):
+        rows = describe_rows(remark.rows, index=study.index)
         message = (
-            f"Some columns were aliased in training but not in {describe_rows(remark.rows)} held "
-            "out, so the later column was ignored there. Remove one of the aliased terms."
+            f"Some columns were aliased in training but not in {rows} held out, so the later "
+            "column was ignored there. Remove one of the aliased terms."
         )
         messages.append(("not_estimable", message))
     return messages

@@ -10,9 +10,13 @@ from outfold.base.errors import Note
 
 
 class FoldsSummary(TypedDict):
-    """``count`` is the number of folds in each repeat, and ``names`` any site or period of each."""
+    """``count`` is the number of folds in each repeat, and ``names`` any site or period of each.
+
+    ``kind`` is the scheme's word, such as ``rolling``, and null for a Python splitter.
+    """
 
     scheme: str
+    kind: str | None
     count: int
     repeats: int
     seed: int | None
@@ -25,7 +29,8 @@ class CoefficientSummary(TypedDict):
     ``term`` names the column (``area[B]``), ``variable`` its term in the formula (``area``), and
     ``level`` its level, if it has one. A ``reference`` level, or an aliased column, is held at
     zero. Under a log or logit link, ``relativity`` is the exponential of the estimate.
-    ``fold_estimates`` show stability only: their spread is no error bar.
+    ``fold_estimates`` show stability only: their spread is no error bar. Only an intercept has
+    ``is_intercept``, and only a term such as ``band(age, 4)`` has a ``short_name``, here ``age``.
     """
 
     term: str
@@ -41,6 +46,8 @@ class CoefficientSummary(TypedDict):
     relativity: float | None
     relativity_lower: float | None
     relativity_upper: float | None
+    is_intercept: NotRequired[bool]
+    short_name: NotRequired[str]
 
 
 class MetricSummary(TypedDict):
@@ -107,6 +114,9 @@ class BootstrapSummary(TypedDict):
 class ModelSummary(TypedDict, total=False):
     """One candidate. ``status`` is ``ok``, ``infinite`` or ``failed``.
 
+    ``parent`` names the model that it was swept from, or else is its own name. ``kind`` is the word
+    of its outermost model, such as ``glm`` or ``tune``.
+
     ``verdict`` words the difference: ``best`` or ``baseline`` for the model that it is measured
     from, else ``better``, ``worse``, ``cannot tell`` or ``same``. ``reasons`` says why a value is
     null, under ``cv``, ``interval``, ``diff``, ``cv_adjusted``, ``aic``, a metric's name, or a
@@ -114,7 +124,9 @@ class ModelSummary(TypedDict, total=False):
     """
 
     name: str
+    parent: str
     model: str
+    kind: str | None
     status: str
     method: str
     declined: list[str]
@@ -225,12 +237,14 @@ class Period(TypedDict):
 class ImpossibleRows(TypedDict):
     """The held-out ``rows`` that made the loss of some ``models`` infinite, and a ``few`` of them.
 
-    ``best_elsewhere`` is the best model on all the other rows.
+    ``best_elsewhere`` is the best model on all the other rows. ``few_labels`` gives any pandas
+    index of the few, in words.
     """
 
     models: list[str]
     rows: int
     few: list[int]
+    few_labels: NotRequired[str]
     best_elsewhere: str | None
 
 
@@ -249,6 +263,7 @@ class Rebased(TypedDict):
 class Summary(TypedDict, total=False):
     """A whole result. ``models`` is ordered best first.
 
+    ``quantile`` is the one that the loss is least at, and null if that is the mean.
     ``baseline`` names the model that differences are measured from. ``verdict`` is the closing
     sentence. Both are null, as ``interval`` is, when inference is switched off. ``rows_scored``
     counts the rows that some fold holds out, and ``by`` names the segments that were asked for.
@@ -264,6 +279,7 @@ class Summary(TypedDict, total=False):
     loss: str
     loss_title: str
     higher_is_better: bool
+    quantile: float | None
     folds: FoldsSummary
     best: str | None
     one_se: str | None

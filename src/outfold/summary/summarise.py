@@ -7,6 +7,7 @@ import numpy as np
 
 from outfold.base.errors import FitError, Note
 from outfold.base.threads import one_blas_thread
+from outfold.folds.catalogue import word_of
 from outfold.inference.differences import optimism
 from outfold.inference.entries import Entries
 from outfold.inference.model_error import LossSums
@@ -81,8 +82,10 @@ def summarise(scored: ScoredStudy) -> Summary:
         "loss": str(loss),
         "loss_title": loss.title,
         "higher_is_better": loss.higher_is_better,
+        "quantile": loss.quantile,
         "folds": {
             "scheme": folds.scheme,
+            "kind": word_of(study.scheme),
             "count": folds.count // folds.repeats,
             "repeats": folds.repeats,
             "seed": folds.seed,

@@ -147,7 +147,8 @@ def _name_impossible_rows(scored: ScoredStudy, index: int, loss: Loss) -> str:
     losses = loss.losses(scored.reader.entries.observed.values, outcome.forecast)
     rows = np.unique(study.data.features.rows[study.folds.entry_rows[~np.isfinite(losses)]])
     advice = why_certain(study, index, outcome, rows) or _keeping_in_range(study, index)
-    return f"the outcome of {describe_rows(rows)} was impossible under its prediction. {advice}"
+    named = describe_rows(rows, index=study.index)
+    return f"the outcome of {named} was impossible under its prediction. {advice}"
 
 
 def _keeping_in_range(study: Study, index: int) -> str:
@@ -227,12 +228,15 @@ def impossible_rows(scored: ScoredStudy) -> ImpossibleRows | None:
         return None
     means = np.nan_to_num(metric.mean(tally.elsewhere), nan=np.inf, posinf=np.inf)
     best = study.candidates[indices[lowest(means)]].name if np.isfinite(means).any() else None
-    return ImpossibleRows(
+    impossible = ImpossibleRows(
         models=[study.candidates[index].name for index in infinite],
         rows=tally.count,
         few=tally.few,
         best_elsewhere=best,
     )
+    if study.index is not None:
+        impossible["few_labels"] = study.index.describe(tally.few)
+    return impossible
 
 
 def _tally_impossible(

@@ -68,7 +68,8 @@ def infinite_sentence(summary: Summary) -> str:
     if (impossible := summary.get("impossible_rows")) is None:
         return ""
     words, names, best = Direction.of(summary), impossible["models"], impossible["best_elsewhere"]
-    rows = describe_some_rows(impossible["rows"], impossible["few"])
+    labels = [impossible["few_labels"]] if "few_labels" in impossible else []
+    rows = describe_some_rows(impossible["rows"], impossible["few"], *labels)
     sentence = (
         f"The {words.noun} of {quoted_in(names, summary)} is infinite because of {rows}, whose "
         f"outcome {'they' if names[1:] else 'it'} held impossible."

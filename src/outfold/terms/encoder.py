@@ -46,6 +46,16 @@ class TermName:
         return label if self.part is None else f"{self.part}: {label}"
 
     @cached_property
+    def short_label(self) -> str:
+        """The label without the call that makes it a factor, which its levels already show."""
+        match self.variables:
+            case (Call(parts=(inner, *_), function=function),) if function == "factor" or (
+                function in ("band", "cut") and isinstance(inner, Name)
+            ):
+                return replace(self, variables=(inner,)).label
+        return self.label
+
+    @cached_property
     def columns(self) -> frozenset[str]:
         """The data's columns that it reads."""
         return frozenset(name for variable in self.variables for name in columns_in(variable))

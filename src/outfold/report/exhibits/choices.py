@@ -15,6 +15,7 @@ from outfold.report import strokes
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import BLUE, GREY, Mark, Panel
 from outfold.report.wording import absent, choices_by_label
+from outfold.summary.choices import choice_label
 from outfold.summary.schema import ModelSummary
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ def _choice_panels(model: ModelSummary) -> Iterator[Panel]:
 def _counts(counts: dict[str, int], final: object, folds: int, axes: "Axes") -> None:
     """Draw how many folds chose each value, in full colour if the ``final`` fit did too."""
     kept = final if isinstance(final, list) else [final]
-    chosen = {str(item).removesuffix(".0") for item in kept}
+    chosen = set(map(choice_label, kept))
     names = list(counts)
     if numeric := pl.Series(names).cast(pl.Float64, strict=False).null_count() == 0:
         names.sort(key=float)

@@ -1,6 +1,5 @@
 """Drawing one profile: as a curve, as steps, as levels or as a map."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
@@ -136,7 +135,7 @@ def _ratio_ticks(low: float, high: float) -> Vector:
 
 def _finish_values(profile: Profile, axes: "Axes", limits: tuple[float, float]) -> None:
     _scale_values(profile, axes, "y", limits)
-    axes.set_ylabel(profile.measure.replace(", ", ",\n"))
+    axes.set_ylabel(profile.measure("\n"))
     strokes.rule(axes, y=float(profile.is_ratio))
 
 
@@ -278,8 +277,8 @@ def _legend(axes: "Axes", lines: list[tuple[str, str, pl.DataFrame]]) -> None:
         return
     handles = [axes.plot([], [], color=colour)[0] for _, colour, _ in lines]
     texts = [text for text, _, _ in lines]
-    if max(map(len, texts)) > 24:  # The title has the columns' names.
-        texts = [re.sub("[^,]* = ", " ", text).strip() for text in texts]
+    if max(map(len, texts)) > 24 and "by_levels" in lines[0][2].columns:
+        texts = [rows["by_levels"][0] or text for text, _, rows in lines]  # The title has the rest.
     across = 3 if max(map(len, texts)) < 14 else 2
     legend = axes.legend(
         handles,
@@ -332,7 +331,7 @@ def _named(profile: Profile, axes: "Axes") -> None:
     strokes.name_rows(axes, names)
     axes.locator_params(axis="x", nbins=6)
     _scale_values(profile, axes, "x", limits)
-    axes.set_xlabel(profile.measure)
+    axes.set_xlabel(profile.measure())
     if is_single:
         for row, value in enumerate(numbers(profile.rows, "y").tolist()):
             text = f"{value:.3f}" if profile.is_ratio and 0.01 < value < 1e3 else f"{value:z.4g}"

@@ -9,7 +9,7 @@ import polars as pl
 
 from outfold.base.arrays import Vector
 from outfold.final.contrasts import FOLD_RANGE
-from outfold.final.profiles import DEPENDENCE, Shape
+from outfold.final.profiles import Shape
 from outfold.report import strokes
 from outfold.report.strokes import MODEL_STYLES, Mark, numbers
 
@@ -49,7 +49,7 @@ class Profile:
     @property
     def is_dependence(self) -> bool:
         """Whether it is a partial dependence."""
-        return bool(self["term"].endswith(DEPENDENCE))
+        return "is_dependence" in self.rows.columns and bool(self["is_dependence"])
 
     @property
     def shape(self) -> Shape:
@@ -116,11 +116,10 @@ class Profile:
             return "effect"
         return "odds ratio" if self["scale"] == "logit" else "relativity"
 
-    @property
-    def measure(self) -> str:
-        """The name of its axis."""
+    def measure(self, gap: str = " ") -> str:
+        """Return the name of its axis, with a ``gap`` before any words on its interval."""
         name = f"{self.quantity} (log scale)" if self.is_logarithmic else self.quantity
-        return f"{name}, with the {FOLD_RANGE}" if self["interval"] == FOLD_RANGE else name
+        return f"{name},{gap}with the {FOLD_RANGE}" if self["interval"] == FOLD_RANGE else name
 
     def can_hold(self, other: "Profile") -> bool:
         """Return whether another model's profile belongs in this one's panel."""

@@ -11,7 +11,7 @@ import polars as pl
 from outfold.final.contrasts import FOLD_RANGE
 from outfold.final.effect_inputs import MOST_PROFILES_SHOWN
 from outfold.final.fitting import FinalModels
-from outfold.final.profiles import MOST_PREDICTORS, MOST_ROWS, fold_columns, joined
+from outfold.final.profiles import MOST_PREDICTORS, MOST_ROWS, ONLY_FOR_PLOTS, fold_columns, joined
 from outfold.report.exhibits.dislocation import PRICE_CHANGES, price_changes
 from outfold.report.exhibits.effect_panels import FOLD_COLOUR, panels_of
 from outfold.report.exhibits.effect_profile import Profile
@@ -54,6 +54,7 @@ def _show(view: View) -> Exhibit | None:
     if folds:
         legend.insert(-1, Mark("each fold's fit", FOLD_COLOUR, "line"))
     caption = " ".join(_caption(view, table, profiles, hosts, len(drawn)))
+    table = table.drop(ONLY_FOR_PLOTS, strict=False)
     unlisted = {*_ONLY_FOR_DRAWING, "second_column", "second_value", *folds}
     unlisted_here = [name for name in table.columns if name in unlisted]
     return Exhibit("Effects", caption, table, panels, legend, unlisted=unlisted_here)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from outfold.base.errors import ModelError
 from outfold.data.frames import FrameKind, export_frame
 from outfold.display.blocks import Block, blocks_text
 from outfold.display.tables import ReportTable
@@ -19,8 +18,6 @@ from outfold.report.strokes import GREY, INK, MODEL_STYLES, Mark, Panel
 from outfold.report.wording import confidence_level, fold_design, outside_sweeps
 from outfold.summary.schema import ModelSummary, Summary
 from outfold.summary.wording import Direction
-from outfold.terms.nodes import Call, Name
-from outfold.terms.syntax import parse
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -199,31 +196,16 @@ class View:
     @property
     def aims_at_quantile(self) -> bool:
         """Whether the loss is least at a quantile of the response, and not at its mean."""
-        return _outermost_word(self.summary["loss"]) in ("mae", "pinball")
+        return self.summary["quantile"] is not None
 
     def is_given(self, model: str) -> bool:
         """Return whether a model is a column of predictions that were made elsewhere."""
-        return _outermost_word(self.by_name[model]["model"]) == Given.word
+        return self.by_name[model]["kind"] == Given.word
 
     def actual_mark(self, table: pl.DataFrame) -> Mark:
         """Return how the mean response in a bin is drawn."""
         bars = f", with {self.level} interval" if table["lower"].count() else ""
         return Mark(f"actual{bars}", INK)
-
-
-def _outermost_word(text: str) -> str | None:
-    """Return the word that opens a model or a loss, which a saved run holds only as text.
-
-    >>> [_outermost_word(text) for text in ("pinball(0.9)", "mae", "given(x) ~ z")]
-    ['pinball', 'mae', None]
-    """
-    try:
-        node = parse(text)
-    except ModelError:  # It describes a Python object.
-        return None
-    if isinstance(node, Call):
-        return node.function
-    return node.name if isinstance(node, Name) else None
 
 
 @dataclass(frozen=True)

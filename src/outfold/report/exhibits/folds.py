@@ -55,6 +55,7 @@ class _Splits(Tabulator):
         columns = {
             "repeat": repeat + 1,
             "fold": [names[number] for number in fold],
+            "start": [(outline.fold_starts or names)[number] for number in fold],
             "train_rows": train,
             "held_out_rows": held_out,
             "weight": weight,
@@ -104,7 +105,7 @@ def _folds(view: View) -> Exhibit | None:
         among = " of the first repeat" if first.height < table.height else ""
         caption += f" Of {counted(table.height, 'fit')}, {shown.height}{among} are drawn."
     legend = [Mark("trained on", PALE, "area"), Mark("held out", BLUE, "area")]
-    return Exhibit("The folds", caption, table, panels, legend)
+    return Exhibit("The folds", caption, table.drop("start"), panels, legend)
 
 
 def _layout(view: View, table: pl.DataFrame, axes: "Axes") -> None:
@@ -137,15 +138,15 @@ def _fold_loss(view: View) -> Exhibit | None:
     if (splits := view.tables.get("folds")) is None or splits.height < 2 or not names:
         return None
     table, words = _losses_by_fold(view, names, splits), view.words
+    draw = partial(_by_fold, view, splits.tail(_MOST_POINTS))
     unit = "period" if view.rolling else "resample" if view.resampled else "fold"
-    panels = [Panel(f"{words.heading} in each {unit}", partial(_by_fold, view, table, "loss"))]
+    panels = [Panel(f"{words.heading} in each {unit}", partial(draw, table, "loss"))]
     caption = f"{words.heading} varies between {unit}s mostly because their rows do."
     if any(view.by_name[name]["status"] == "infinite" for name in names):
         caption += f" A {unit} in which a model's {words.noun} is infinite has no point for it."
     if len(names) > 1:
         rivals = table.filter(pl.col("model") != names[0])
-        draw = partial(_by_fold, view, rivals, "difference")
-        panels.append(Panel(f"Difference from {names[0]}", draw))
+        panels.append(Panel(f"Difference from {names[0]}", partial(draw, rivals, "difference")))
         wins = rivals.filter(
             pl.col("model") == names[1], words.sign * pl.col("difference") > 0
         ).height
@@ -170,7 +171,9 @@ def _losses_by_fold(view: View, names: Sequence[str], splits: pl.DataFrame) -> p
     )
 
 
-def _by_fold(view: View, table: pl.DataFrame, column: str, axes: "Axes") -> None:
+def _by_fold(
+    view: View, splits: pl.DataFrame, table: pl.DataFrame, column: str, axes: "Axes"
+) -> None:
     by_model = {
         name: rows.tail(_MOST_POINTS) for name, rows in strokes.parts(table, "model").items()
     }
@@ -182,7 +185,7 @@ def _by_fold(view: View, table: pl.DataFrame, column: str, axes: "Axes") -> None
         strokes.rule(axes, y=0)
     repeated = view.summary["folds"]["repeats"] > 1
     names = [f"{r}.{fold}" if repeated else fold for r, fold in rows["repeat", "fold"].iter_rows()]
-    starts = [name.partition(" to ")[0] for name in names] if view.rolling else names
+    starts = splits["start"].to_list() if view.rolling else names
     strokes.name_columns(axes, starts, most=12)
     along = "repeat.fold" if repeated else "resample" if view.resampled else "fold"
     if view.rolling:

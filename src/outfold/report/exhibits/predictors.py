@@ -1,6 +1,5 @@
 """Actual against expected, along each predictor and along the exposure."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Vector
+from outfold.base.arrays import Integers, Vector
 from outfold.data.columns import Column, Factor
 from outfold.display.numbers import value_label
 from outfold.report import strokes
@@ -26,9 +25,8 @@ _BINS, _MOST_LEVELS = 12, 16  # What one panel has room to label.
 _MOST_PREDICTORS, _MOST_DRAWN = 1_000, 16  # In the table, and with a panel each.
 _FEWEST_TAIL_EVENTS = 20  # An outer band is not cut into parts that would expect fewer.
 _OTHER_LEVELS = "(all others)"
-# A saved table has each band's ends only as text, which decides how they are fitted to the axis.
-_SHORT_RANGE = re.compile(r"[\d.]{1,4} to [\d.]{1,4}|[\d.-]{1,8}|\(missing\)")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_SHORT_END, _SHORT_VALUE = 4, 9  # Characters, at which a dozen ranges or values fit along a panel.
+_ONLY_FOR_DRAWING = ("tick", "axis")
 _BARS = "#e6eaef"
 
 
@@ -45,19 +43,45 @@ class _ByColumn(Binned):
         return {"predictor": self.column}
 
     def describe_bins(self, sums: BinSums) -> dict[str, Any]:
-        return {"range": self._ranges(sums), "mean": sums.value / sums.weight}
-
-    def _ranges(self, sums: BinSums) -> list[str]:
+        means = sums.value / sums.weight
         if isinstance(self.bins, LevelBins):
-            return [*self.bins.levels, _OTHER_LEVELS]
+            levels = [*self.bins.levels, _OTHER_LEVELS]
+            return {"range": levels, "mean": means, "tick": levels, "axis": ""}
         is_date, filled = self.column in self.scope.outline.dates, np.flatnonzero(sums.entries)
         for digits in range(3, 16):  # As few as keep the bins apart.
             lows = [value_label(value, is_date, digits) for value in sums.low]
             highs = [value_label(value, is_date, digits) for value in sums.high]
             if all(highs[before] != lows[after] for before, after in pairwise(filled)):
                 break
-        ends = zip(lows, highs, strict=True)
-        return [low if low == high else f"{low} to {high}" for low, high in ends]
+        ends = list(zip(lows, highs, strict=True))
+        ranges = _joined(ends, " to ")
+        if is_date:
+            ticks, axis = lows, "first day of the band"
+        elif all(_is_short(*ends[band], sums.low[band]) for band in filled):
+            ticks, axis = _joined(ends, "\N{EN DASH}"), ""
+        else:
+            ticks, axis = _distinct_labels(means, filled) or ranges, "mean of the band"
+        return {"range": ranges, "mean": means, "tick": ticks, "axis": axis}
+
+
+def _joined(ends: Sequence[tuple[str, str]], joint: str) -> list[str]:
+    return [low if low == high else low + joint + high for low, high in ends]
+
+
+def _is_short(low: str, high: str, least: float) -> bool:
+    """Return whether a band reads well as its ends. A minus sign beside a dash would not."""
+    if low == high:
+        return len(low) <= _SHORT_VALUE
+    return least >= 0 and max(len(low), len(high)) <= _SHORT_END
+
+
+def _distinct_labels(means: Vector, filled: Integers) -> list[str] | None:
+    """Return labels with as few digits as tell the filled bands apart, if any number does."""
+    for digits in range(3, 9):
+        labels = [value_label(mean, digits=digits) for mean in means.tolist()]
+        if len({labels[band] for band in filled}) == len(filled):
+            return labels
+    return None
 
 
 def _by_column(scope: Scope, sample: HeldOutRows, column: str) -> Tabulator:
@@ -124,9 +148,7 @@ def _by_predictor(view: View) -> Exhibit | None:
     if (table["range"] == _OTHER_LEVELS).any():
         caption += " A factor with many levels shows its largest, and pools the others."
     panels = [Panel(name, partial(_levels, view, by_name[name])) for name in names[:_MOST_DRAWN]]
-    return Exhibit(
-        "Actual and expected, by predictor", caption, table, panels, _legend(view, table)
-    )
+    return _exhibit(view, "predictor", caption, table, panels)
 
 
 def _by_exposure(view: View) -> Exhibit | None:
@@ -142,11 +164,15 @@ def _by_exposure(view: View) -> Exhibit | None:
         "that holds, actual over expected is near 1 in every band. Short exposures often run "
         "higher, as when a claim ends the cover."
     )
-    return Exhibit("Actual and expected, by exposure", caption, table, panels, _legend(view, table))
+    return _exhibit(view, "exposure", caption, table, panels)
 
 
-def _legend(view: View, table: pl.DataFrame) -> list[Mark]:
-    return [view.actual_mark(table), *view.marks(table), Mark(view.weight, _BARS, "area")]
+def _exhibit(
+    view: View, by: str, caption: str, table: pl.DataFrame, panels: Sequence[Panel]
+) -> Exhibit:
+    legend = [view.actual_mark(table), *view.marks(table), Mark(view.weight, _BARS, "area")]
+    listed = table.drop(_ONLY_FOR_DRAWING)
+    return Exhibit(f"Actual and expected, by {by}", caption, listed, panels, legend)
 
 
 def _series(
@@ -166,31 +192,9 @@ def _series(
         values, positions = numbers(rows, column), first + order * step
         strokes.series(axes, positions[joined], values[joined], view.mark(name))
         strokes.series(axes, positions[~joined], values[~joined], view.mark(name), joined=False)
-    _name_bins(bins, axes)
+    strokes.name_columns(axes, bins["tick"].to_list())
+    axes.set_xlabel(bins["axis"][0])
     return bins, first, first + step
-
-
-def _name_bins(bins: pl.DataFrame, axes: "Axes") -> None:
-    ranges = bins["range"].to_list()
-    if not bins["mean"].count():
-        strokes.name_columns(axes, ranges)
-    elif all(_SHORT_RANGE.fullmatch(text) for text in ranges):
-        strokes.name_columns(axes, [text.replace(" to ", "\N{EN DASH}") for text in ranges])
-    elif _DATE.match(ranges[0]):
-        strokes.name_columns(axes, [text.partition(" to ")[0] for text in ranges])
-        axes.set_xlabel("first day of the band")
-    else:
-        means = numbers(bins, "mean").tolist()
-        strokes.name_columns(axes, _distinct_labels(means) or ranges)
-        axes.set_xlabel("mean of the band")
-
-
-def _distinct_labels(values: Sequence[float]) -> list[str] | None:
-    for digits in range(3, 9):
-        labels = [value_label(value, digits=digits) for value in values]
-        if len(set(labels)) == len(labels):
-            return labels
-    return None
 
 
 def _levels(view: View, table: pl.DataFrame, axes: "Axes") -> None:

@@ -1,7 +1,6 @@
 """The leading linear models' coefficients, as relativities where the link allows."""
 
 import re
-from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +13,7 @@ from outfold.report import strokes
 from outfold.report.exhibits.effects import EFFECTS
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import GREY, PALE, Mark, Panel, numbers
-from outfold.summary.schema import ModelSummary
-from outfold.terms.encoder import INTERCEPT
+from outfold.summary.schema import CoefficientSummary, ModelSummary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,7 +34,7 @@ def _show(view: View) -> Exhibit | None:
     table = to_frame(
         {"model": name, **coefficient}
         for name in listed
-        for coefficient in map(_without_folds, view.by_name[name]["coefficients"])
+        for coefficient in map(_line, view.by_name[name]["coefficients"])
     )
     shown = table.filter(pl.col("model").is_in(drawn))
     relative = shown["relativity"].count() > 0
@@ -60,6 +58,7 @@ def _show(view: View) -> Exhibit | None:
         caption += " A hollow point is a reference level."
     if 0 < lines < shown.height - len(drawn):
         caption += " The table also has what is not drawn, such as the columns of a curve."
+    table = table.drop("is_intercept", "short_name")
     return Exhibit(title, caption, table, panels, on_page=EFFECTS not in view.featured_tables)
 
 
@@ -68,14 +67,16 @@ def _has_intervals(model: ModelSummary) -> bool:
     return model["status"] == "ok" and any(slope["lower"] is not None for slope in slopes)
 
 
-def _without_folds(coefficient: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in coefficient.items() if key != "fold_estimates"}
+def _line(coefficient: CoefficientSummary) -> dict[str, Any]:
+    line = {"is_intercept": False, "short_name": coefficient["variable"], **coefficient}
+    del line["fold_estimates"]
+    return line
 
 
 def _panel_rows(table: pl.DataFrame, relative: bool) -> list[tuple[str, pl.DataFrame]]:
     """Return what each panel lists, with its title: the factors, then the plain numeric terms."""
     known = table.filter(pl.col("relativity" if relative else "estimate").is_not_null())
-    known = known.filter(~pl.col("variable").str.ends_with(INTERCEPT))
+    known = known.filter(~pl.col("is_intercept"))
     groups, shared = [], list[pl.DataFrame]()
     with_levels = known.filter(pl.col("level").is_not_null())
     for name, unordered in strokes.parts(with_levels, "variable").items():
@@ -87,25 +88,12 @@ def _panel_rows(table: pl.DataFrame, relative: bool) -> list[tuple[str, pl.DataF
             shared[-1] = pl.concat([shared[-1], rows])
         else:
             shared.append(rows)
-    text = _unwrapped(pl.col("variable")) + " " + pl.col("level")
+    text = pl.col("short_name") + " " + pl.col("level")
     groups += [("factors", rows.with_columns(text=text)) for rows in shared]
     plain = known.filter(pl.col("level").is_null(), pl.len().over("variable") == 1)
     if plain.height:
         groups.append(_spread("numeric terms, per unit", plain.with_columns(text="term")))
     return groups
-
-
-def _unwrapped(term: pl.Expr) -> pl.Expr:
-    """Return a term without the call that makes it a factor, which its levels already show.
-
-    >>> terms = pl.Series(["factor(pmin(x, 3))", "band(x, 3)", "band(pmin(x, 3))", "factor(a):b"])
-    >>> pl.select(_unwrapped(pl.lit(terms))).to_series().to_list()
-    ['pmin(x, 3)', 'x', 'band(pmin(x, 3))', 'factor(a):b']
-    >>> pl.select(_unwrapped(pl.lit("size: cut(x, [1, 2])"))).item()
-    'size: x'
-    """
-    pattern = r"^(count: |size: )?(?:factor\(([^:]*)|(?:band|cut)\(([^,:()]*)(?:,[^:]*)?)\)$"
-    return term.str.replace(pattern, "${1}${2}${3}")
 
 
 def _natural(level: str) -> tuple[str, float]:

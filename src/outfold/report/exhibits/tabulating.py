@@ -37,6 +37,7 @@ class Outline:
         spans: For rolling folds, where each split's training and held-out periods start and stop,
             counted in rows from the earliest.
         fold_names: The user's label or the period of each fold, if it has one.
+        fold_starts: The first period of each fold, if the folds roll.
         dates: The columns that count days since 1970.
         error_bars: False if a group can lie in several pieces, which would make them too narrow.
         family: That whose link scale the calibration slope is measured on.
@@ -49,6 +50,7 @@ class Outline:
     train_rows: Integers | None = None
     spans: Integers | None = None
     fold_names: Sequence[str] | None = None
+    fold_starts: Sequence[str] | None = None
     dates: frozenset[str] = frozenset()
     error_bars: bool = True
     resampled: bool = False
@@ -61,6 +63,8 @@ class Outline:
         outline = cls(
             loss, columns, folds.count, fold_names=folds.names, resampled=folds.design.resamples
         )
+        if folds.spans is not None:
+            outline = replace(outline, fold_starts=[first for first, _ in folds.spans])
         if folds.exhaustive or folds.count > MOST_SPLITS:
             return outline
         first = folds.partitions[0]
