@@ -37,10 +37,10 @@ Models = Sequence[ModelSummary]
 def model_frame(summary: Summary) -> pl.DataFrame:
     """Return a line for each model, best first, with all its single values."""
     models: list[Any] = summary["models"]
-    nested = {"approximation", "bootstrap", "final_rows"}
+    left_out = {"parent", "kind", "approximation", "bootstrap", "final_rows"}
     for model in models:
-        nested |= {key for key, value in model.items() if isinstance(value, list | dict)}
-    keys = [key for key in models[0] if key not in nested]
+        left_out |= {key for key, value in model.items() if isinstance(value, list | dict)}
+    keys = [key for key in models[0] if key not in left_out]
     return to_frame(
         {key: model[key] for key in keys} | (model.get("bootstrap") or {}) for model in models
     )
