@@ -77,8 +77,6 @@ def test_every_scorer_gives_what_it_does_in_a_loop(kind):
         with suppress(ValueError, AttributeError, TypeError):
             scores = [get_scorer(name)(fit, X[rows], y[rows]) for fit, rows in folds]
             expected[name] = np.mean(scores)
-    if kind == "classes":  # It would rank by the classifier's scores, and gets its probabilities.
-        del expected["average_precision"]
     options = {"loss": "mse" if response == "gamma" else "error", "interval": "none"}
     values = {}
     for name in expected:

@@ -9,11 +9,13 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from sklearn import ensemble, metrics
+from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Lasso, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import BaseDecisionTree, DecisionTreeRegressor
 from small_study import TABLE, fitted
 
 from outfold.base import private_names
@@ -135,3 +137,12 @@ def test_boost_predicts_the_same_by_public_names_alone(model, monkeypatch):
     assert type(public.estimator) is ensemble.HistGradientBoostingRegressor
     assert public.choices == quick.choices
     assert_allclose(public.predict(TABLE), quick.predict(TABLE), atol=1e-5)
+
+
+def test_a_tree_is_pruned_without_growing_it_again(monkeypatch):
+    X, y = TABLE.select("x", "z").to_numpy(), TABLE["y"].to_numpy()
+    grown = DecisionTreeRegressor(random_state=0).fit(X, y)
+    pruned = private_names.prune(grown, 0.05, fit=None)
+    assert pruned.get_n_leaves() == clone(pruned).fit(X, y).get_n_leaves() < grown.get_n_leaves()
+    monkeypatch.delattr(BaseDecisionTree, "_prune_tree")
+    assert private_names.prune(grown, 0.05, fit=lambda _: "grown again") == "grown again"

@@ -6,6 +6,7 @@ methods must import their library, so they stand apart: ``learners/trees/hist_es
 scikit-learn's boosters, and ``solvers/kernels/disk_cache.py`` for Numba's cache.
 """
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
@@ -78,6 +79,15 @@ class ScorerArguments:
     def is_for_regression(self) -> bool:
         """Whether the function is known as one of scikit-learn's metrics of numbers."""
         return getattr(self.function, "__module__", None) == "sklearn.metrics._regression"
+
+
+def prune(tree: Any, ccp_alpha: float, fit: Callable[[Any], Any]) -> Any:
+    """Return a pruned copy of a fitted decision tree. Failing that, ``fit`` grows it again."""
+    pruned = copy.deepcopy(tree).set_params(ccp_alpha=ccp_alpha)
+    if not hasattr(pruned, "_prune_tree"):
+        return fit(pruned)
+    pruned._prune_tree()
+    return pruned
 
 
 class Proxy:

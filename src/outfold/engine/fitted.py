@@ -39,13 +39,14 @@ class Prediction:
 
     ``decided`` holds the position of the class that a classifier's own rule picks, if it has one.
     A classifier without probabilities has ``scores``, shaped like its ``values``, which are then
-    only ones and zeros.
+    only ones and zeros. ``margins`` are as in ``Forecast``.
     """
 
     values: Vector
     remarks: tuple[Remark, ...] = ()
     decided: Vector | None = None
     scores: Vector | None = None
+    margins: Matrix | None = None
 
 
 @dataclass(frozen=True, eq=False)

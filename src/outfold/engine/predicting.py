@@ -60,7 +60,8 @@ def forecast_of(
         replace(remark, values=values_at(rows, remark.columns, remark.rows))
         for remark in prediction.remarks
     )
-    return Forecast(prediction.values, prediction.decided, density, prediction.scores), remarks
+    forecast = Forecast(prediction.values, prediction.decided, density, prediction.scores)
+    return replace(forecast, margins=prediction.margins), remarks
 
 
 def with_percentiles(everywhere: Forecast, rows: Integers, data: Dataset) -> Forecast:

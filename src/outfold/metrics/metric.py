@@ -43,6 +43,8 @@ class Forecast(Stored):
             folds are to be compared.
         is_constant: Whether the model gives all rows one value, so that any spread comes only
             from refitting it.
+        margins: The ``decision_function`` of a classifier of several classes that also has
+            probabilities, if the study has a scorer, which may prefer it.
     """
 
     values: Vector
@@ -51,6 +53,7 @@ class Forecast(Stored):
     scores: Vector | None = None
     common_scale: Vector | None = None
     is_constant: bool = False
+    margins: Matrix | None = None
 
     @property
     def means(self) -> Vector:

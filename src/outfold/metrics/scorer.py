@@ -15,9 +15,10 @@ from outfold.base.private_names import ScorerArguments
 from outfold.base.reasons import Unavailable
 from outfold.base.threads import caught_warnings
 from outfold.data.dataset import Dataset
-from outfold.metrics.metric import Forecast, Metric, Observed
+from outfold.metrics.catalogue import metric_named
+from outfold.metrics.metric import ROUNDING, Forecast, Metric, Observed
 from outfold.metrics.ranking import WithinFolds
-from outfold.metrics.ratios import decisions
+from outfold.metrics.ratios import Explained, decisions
 from outfold.solvers.families import Family
 
 _BUNDLES = 20  # Runs of rows left out for the influences. Each costs a call of the scorer.
@@ -25,6 +26,21 @@ _BUNDLES = 20  # Runs of rows left out for the influences. Each costs a call of 
 _TRIAL_ROWS, _TRIAL_OUTCOMES = 200, 1_000
 _LONGEST_FAULT = 200  # Characters quoted from a scorer's exception.
 _PROBED_OUTCOMES = 4  # Their ten pairs tell a mean over rows from a median, a root or a ratio.
+# scikit-learn's functions that a named metric equals, and whether they are given ``predict``.
+# A study calls a scorer some 300 times, and the named metric skips its checks of the input.
+_NAMED_EQUALS = {
+    "mean_absolute_error": ("mae", True),
+    "mean_squared_error": ("mse", True),
+    "root_mean_squared_error": ("rmse", True),
+    "r2_score": ("r2", True),
+    "accuracy_score": ("accuracy", True),
+    "balanced_accuracy_score": ("balanced_accuracy", True),
+    "f1_score": ("f1", True),
+    "log_loss": ("log_loss", False),
+    "brier_score_loss": ("brier", False),
+    "roc_auc_score": ("auc", False),
+    "average_precision_score": ("average_precision", False),
+}
 
 
 class _Replay:
@@ -69,16 +85,23 @@ class _ProbabilityReplay(_ClassifierReplay):
 
 class _ScoreReplay(_ClassifierReplay):
     def decision_function(self, X: Any) -> Any:
-        scores = np.nan_to_num(self._forecast.ordering[np.ravel(X)])
+        forecast = self._forecast
+        scores = forecast.ordering if forecast.margins is None else forecast.margins
+        scores = np.nan_to_num(scores[np.ravel(X)])
         if scores.ndim == 2:
             return scores[:, np.argsort(self._labels)]
         return scores if self._labels[1] == self.classes_[1] else -scores
 
 
+class _FullReplay(_ProbabilityReplay, _ScoreReplay):
+    pass
+
+
 def _replay_of_classifier(forecast: Forecast, labels: Any) -> _Replay:
     """Return a stand-in with only the model's own methods, since a scorer uses any it finds."""
     if forecast.scores is None:
-        return _ProbabilityReplay(forecast, labels)
+        has_margins = forecast.margins is not None and not np.isnan(forecast.margins).any()
+        return (_FullReplay if has_margins else _ProbabilityReplay)(forecast, labels)
     if np.isnan(forecast.scores).any():
         return _ClassifierReplay(forecast, labels)
     return _ScoreReplay(forecast, labels)
@@ -225,8 +248,37 @@ class Scorer(WithinFolds):
         is_mean = forecast.decided is None and forecast.values.ndim == 1
         return is_mean and self._arguments.is_for_regression
 
+    @cached_property
+    def _named_equal(self) -> Metric | None:
+        """The named metric that computes the scorer's function, with its usual settings."""
+        arguments = self._arguments
+        function, keywords = arguments.function, arguments.keywords
+        name, predicts = _NAMED_EQUALS.get(getattr(function, "__name__", ""), (None, None))
+        if name is None or not function.__module__.startswith("sklearn.metrics."):
+            return None
+        is_usual = not self._settings() and all(map(np.isscalar, keywords.values()))
+        labels = () if arguments.is_for_regression else (0, 1)
+        suits = self.labels == labels and predicts == ("predict" in arguments.response_methods)
+        return metric_named(name) if is_usual and suits else None
+
+    def _named_score(self, y: Vector, forecast: Forecast, weight: Vector) -> float:
+        """Return the score by a named metric; NaN where there is none, or the two may differ."""
+        metric, values = self._named_equal, forecast.values
+        if metric is None or forecast.scores is not None or not np.ptp(y):
+            return np.nan
+        # scikit-learn clips chances of nearly 0 and 1, and does not share out a vote of a half.
+        if self.labels and not (np.abs(np.abs(values - 0.5) - 0.25) < 0.25 - ROUNDING).all():
+            return np.nan
+        observed = Observed(y, weight if self.weighted else None)
+        if isinstance(metric, Explained):
+            metric = replace(metric, centre=np.average(y, weights=observed.weight))
+        score = float(metric.finish(metric.of(observed, Forecast(values, forecast.decided))))
+        return score if self._arguments.greater_is_better else -score
+
     def _try_score(self, y: Vector, forecast: Forecast, weight: Vector) -> float | Unavailable:
         """Return the score, or what the scorer did in its place."""
+        if isfinite(score := self._named_score(y, forecast, weight)):
+            return score
         try:
             score = self._call(y, forecast, weight)
         except Exception as error:

@@ -1,16 +1,17 @@
 """Trees, forests, nearest neighbours, and gradient boosting by scikit-learn or LightGBM."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from outfold.base.errors import ModelError, list_some, shorten
 from outfold.data.names import Names
 from outfold.engine.learner import Learner
 from outfold.learners.selection.learned_terms import with_learned_terms
 from outfold.learners.trees.boosting import USUAL_ROUNDS, BoostLearner, Stopping
-from outfold.learners.trees.forests import BuiltinLearner, Kind
+from outfold.learners.trees.forests import TreeLearner
 from outfold.learners.trees.lightgbm import LightGBMLearner, lightgbm_release
 from outfold.learners.trees.lightgbm_options import read_options
+from outfold.learners.trees.neighbours import NeighboursLearner
 from outfold.models.context import Context
 from outfold.models.model import ALL_COLUMNS, OpenModel, Sweep
 from outfold.options.checks import real_number, texts, whole_number, yes_or_no
@@ -22,8 +23,6 @@ TermNames: TypeAlias = str | list[str] | Sweep | None
 
 @dataclass(eq=False, repr=False, init=False)
 class _Builtin(OpenModel):
-    word: ClassVar[Kind]
-
     family: str | None = None
 
     def __init__(
@@ -31,23 +30,20 @@ class _Builtin(OpenModel):
     ) -> None:
         self.formula, self.family, self.options = formula, family, options
 
+
+class _Trees(_Builtin):
+    word: ClassVar[Literal["tree", "forest"]]
+
     def build(self, context: Context) -> Learner:
-        keeps_gaps = self._takes_gaps() and context.keeps_gaps
+        # scikit-learn's trees take gaps, unless they are monotone.
+        keeps_gaps = self.options.get("monotonic_cst") is None and context.keeps_gaps
         formula = context.formula(self.node, keeps_gaps=keeps_gaps)
         objective = context.objective(formula, self.family)
-        options = self._estimator_options()
-        learner = BuiltinLearner(formula, keeps_gaps, objective.family, options, self.word)
+        learner = TreeLearner(formula, keeps_gaps, objective.family, dict(self.options), self.word)
         return with_learned_terms(learner, objective)
 
-    def _takes_gaps(self) -> bool:
-        # scikit-learn's trees take gaps, unless they are monotone.
-        return self.options.get("monotonic_cst") is None
 
-    def _estimator_options(self) -> dict[str, Any]:
-        return dict(self.options)
-
-
-class Tree(_Builtin):
+class Tree(_Trees):
     """A decision tree.
 
     Args:
@@ -59,7 +55,7 @@ class Tree(_Builtin):
     word = "tree"
 
 
-class Forest(_Builtin):
+class Forest(_Trees):
     """A random forest.
 
     Args:
@@ -83,16 +79,15 @@ class KNN(_Builtin):
 
     word = "knn"
 
-    def _takes_gaps(self) -> bool:
-        return False
-
-    def _estimator_options(self) -> dict[str, Any]:
-        options = dict(self.options)
+    def build(self, context: Context) -> Learner:
+        formula, options = context.formula(self.node), dict(self.options)
+        objective = context.objective(formula, self.family)
         if "k" in options:
             if "n_neighbors" in options:
                 raise ModelError("knn() has both k and n_neighbors, which are one. Remove one.")
             options["n_neighbors"] = options.pop("k")
-        return options
+        learner = NeighboursLearner(formula, False, objective.family, options)
+        return with_learned_terms(learner, objective)
 
 
 @dataclass(eq=False, repr=False, init=False)

@@ -284,3 +284,12 @@ def test_the_defaults_suit_belgian_motor_claims(kind, public_data):
     roles = {"family": "poisson", "exposure": "expo", "folds": "column(fold)"}
     model = scored(f"{kind}(nclaims ~ {terms})", public_data / "bemtpl97.parquet", **roles)
     assert model["cv"] < 0.5972
+
+
+def test_boost_takes_class_weights_by_label_and_prints_its_progress(capsys):
+    plain = fitted("boost(kind ~ x, max_iter=3, verbose=2)").predict(TABLE)
+    assert "train loss" in capsys.readouterr().out
+    weighted = fitted(of.Boost("kind ~ x", max_iter=3, class_weight={"t": 9})).predict(TABLE)
+    assert (np.asarray(weighted)[:, 2] > np.asarray(plain)[:, 2]).all()
+    with pytest.raises(of.OutfoldError, match="the classes are"):
+        plan(of.Boost("kind ~ x", class_weight={"u": 9}))

@@ -5,11 +5,14 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import issparse
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
-from small_study import changed, fitted, simulate
+from small_study import changed, fitted, scored, simulate
+
+from outfold.learners.trees import forests
 
 ROWS, NEW = simulate(400), simulate(60, seed=1)
 X = ROWS.select("x", "z").to_numpy()
@@ -162,3 +165,35 @@ def test_settings_and_the_fitted_estimator_are_in_the_responses_own_unit(model, 
     expected = estimator.fit(X, data["amount"].to_numpy()).predict(X)
     assert_allclose(ours.predict(data), expected, rtol=1e-5)
     assert_allclose(ours.estimator.predict(X), expected, rtol=1e-5)
+
+
+def test_the_default_tree_does_not_chase_rare_costs():
+    rng = np.random.default_rng(0)
+    data = simulate(2_000).with_columns(cost=rng.gamma(rng.poisson(0.1, 2_000), 900))
+    tree, mean = (
+        scored(model, data, family="tweedie(1.5)")["cv"]
+        for model in ("tree(cost ~ x + z)", "cost ~ 1")
+    )
+    assert tree < 1.1 * mean
+
+
+@pytest.mark.filterwarnings("ignore:Rows that lack")
+@pytest.mark.parametrize(
+    "model",
+    [
+        "tree(y ~ x + h + many)",
+        "tree(y ~ z + many + x, monotonic_cst=[1, 0, 0])",
+        "forest(y ~ z + many, n_estimators=2, max_features=0.3)",
+    ],
+)
+def test_sparse_dummies_give_the_trees_that_dense_ones_do(model, monkeypatch):
+    level = (pl.col("g") * (pl.col("z") > 2.1)).cast(str).alias("many")  # One has the majority.
+    data = changed(ROWS.with_columns(level, y=pl.col("y") + pl.col("g") % 3), "x", range(50), None)
+    new = changed(data, "many", range(0, 400, 5), "unseen")
+    with pytest.warns(UserWarning, match="unseen"):
+        dense = fitted(model, data, weight="w").predict(new)
+    monkeypatch.setattr(forests, "_MOST_DENSE_DUMMIES", 2)
+    fit = fitted(model, data, weight="w")
+    assert issparse(fit.estimator[0].transform(np.zeros((1, len(fit.estimator[0].func.widths)))))
+    with pytest.warns(UserWarning, match="unseen"):
+        assert_allclose(fit.predict(new), dense)

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from numbers import Integral
@@ -158,9 +158,7 @@ class EstimatorLearner(ExternalLearner):
         last = _last_step(estimator)
         is_known = is_familiar(last) and is_a(last, *_PICK_THE_LIKELIEST)
         classifier = Classifier.of(estimator, labels, training.y, picks_likeliest=is_known)
-        return Trained(
-            estimator, classifier.probabilities, classifier.decide, rounds, scores=classifier.scores
-        )
+        return replace(classifier.as_trained(training.setting), rounds=rounds)
 
     def _labels(self, classes: tuple[str, ...]) -> Any:
         """Return the response's own value for each class."""
@@ -312,14 +310,7 @@ class FunctionLearner(ExternalLearner):
         fitted = self.function(training.X, training.y, **self._roles(training))
         if classes and hasattr(fitted, "classes_"):
             classifier = Classifier.of(fitted, np.arange(len(classes)), codes)
-            decide = classifier.decide if hasattr(fitted, "predict") else None
-            return Trained(
-                fitted,
-                classifier.probabilities,
-                decide,
-                in_time_order=True,
-                scores=classifier.scores,
-            )
+            return replace(classifier.as_trained(training.setting), in_time_order=True)
         for name in ("predict_proba", "predict", "__call__"):
             if hasattr(fitted, name):
                 return Trained(fitted, getattr(fitted, name), in_time_order=True)

@@ -100,7 +100,8 @@ class Trained:
 
     ``predict`` gives values for ``X``, and ``decide`` a classifier's own choice of class from ``X``
     and those values. ``on_training`` holds the training rows' values, if the fit had them anyway.
-    ``scores`` ranks the rows, for a classifier without probabilities.
+    ``scores`` ranks the rows, for a classifier without probabilities, and ``margins`` for one with.
+    The fits of a sweep may have a ``shared_step``, which is done to ``X`` once for them all.
     If ``estimator`` is not fit to hand to the user, ``export`` makes one that is.
     """
 
@@ -112,6 +113,8 @@ class Trained:
     in_time_order: bool = False
     export: Callable[[], Any] | None = None
     scores: Callable[[Any], Vector | None] | None = None
+    margins: Callable[[Any], Vector] | None = None
+    shared_step: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,17 +139,28 @@ class ExternalFit(Fitted):
     def choices(self) -> Choices:
         return {} if self.trained.rounds is None else {"rounds": self.trained.rounds}
 
+    def _inputs_of(self, rows: Features) -> tuple[Any, tuple[Remark, ...]]:
+        if (step := self.trained.shared_step) is None:
+            return self.inputs.make(rows)
+        if step not in rows.memo:
+            X, remarks = self.inputs.make(rows)
+            rows.memo[step] = step(X), remarks
+        X, remarks = rows.memo[step]
+        return X, remarks
+
     def predict(self, rows: Features) -> Prediction:
-        trained, decided, scores = self.trained, None, None
+        trained, decided, scores, margins = self.trained, None, None, None
         remarks: tuple[Remark, ...] = ()
         values = rows.memo.get(trained)
         if values is None:
-            X, remarks = self.inputs.make(rows)
+            X, remarks = self._inputs_of(rows)
             values = np.asarray(trained.predict(X), dtype=np.float64)
             if trained.decide is not None:
                 decided = trained.decide(X, values)
             if trained.scores is not None:
                 scores = trained.scores(X)
+            if trained.margins is not None:
+                margins = trained.margins(X)
         is_of_two_classes = not self.prediction_shape and values.shape == (len(rows), 2)
         if is_of_two_classes or values.shape == (len(rows), 1):
             values = values[:, -1]
@@ -155,7 +169,7 @@ class ExternalFit(Fitted):
             raise FitError(f"It predicted an array of shape {values.shape}, not {wanted}.")
         if self.smearing is not None:
             values = self.smearing(values)
-        return Prediction(values, remarks, decided, scores)
+        return Prediction(values, remarks, decided, scores, margins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,11 +248,21 @@ class ExternalLearner(Learner):
             require_modelled(self.formula, Family(), data)
 
     def fit(self, train: Dataset, setting: Setting) -> ExternalFit:
+        inputs, training = self.prepare(train, setting)
+        return self.finish(self.train(training, inputs), inputs, train, setting)
+
+    def prepare(self, train: Dataset, setting: Setting) -> tuple[Inputs, FitInputs]:
+        """Return the way from any rows to ``X``, and the training rows in that form."""
         inputs = self.learn_inputs(train, setting)
         y = modelled_response(self.formula, train).copy()
         weight = self.training_weight(train) if train.weighted else None
         X = inputs.make(train.features)[0]
-        trained = self.train(FitInputs(X, y, weight, train.select(()), setting), inputs)
+        return inputs, FitInputs(X, y, weight, train.select(()), setting)
+
+    def finish(
+        self, trained: Trained, inputs: Inputs, train: Dataset, setting: Setting
+    ) -> ExternalFit:
+        """Return the fit that predicts any rows, on the response's own scale."""
         if (on_training := trained.on_training) is not None:
             trained = replace(trained, on_training=None)
             train.features.memo[trained] = on_training
@@ -275,6 +299,15 @@ class Classifier:
         seen = _positions(fitted_labels, labels)
         return cls(estimator, fitted_labels, seen, len(labels), picks_likeliest)
 
+    def as_trained(self, setting: Setting) -> Trained:
+        """Return the fit, with each kind of prediction that the study may ask of it."""
+        estimator = self.estimator
+        decide = self.decide if hasattr(estimator, "predict") else None
+        # Of several classes, probabilities and margins put the rows in different orders.
+        has_margins = self.classes > 2 and hasattr(estimator, "decision_function")
+        margins = self.margins if has_margins and setting.runs_users_code else None
+        return Trained(estimator, self.probabilities, decide, scores=self.scores, margins=margins)
+
     def probabilities(self, X: Any) -> Matrix:
         """Return a column for every class of the study."""
         chances = np.zeros((_row_count(X), self.classes))
@@ -294,12 +327,11 @@ class Classifier:
         return np.asarray(self.seen[chances[:, self.seen].argmax(axis=1)], dtype=np.float64)
 
     def scores(self, X: Any) -> Vector | None:
-        """Return ``decision_function`` for the event, or for every class of the study.
+        """Return the ``margins``; None if there are probabilities."""
+        return None if will_offer(self.estimator, "predict_proba") else self.margins(X)
 
-        Returns None if there are probabilities, and NaN if the classifier gives only labels.
-        """
-        if will_offer(self.estimator, "predict_proba"):
-            return None
+    def margins(self, X: Any) -> Vector:
+        """Return ``decision_function`` for the event, or for every class; NaN if it has none."""
         scores = np.full((_row_count(X), self.classes), -np.inf)
         if len(self.seen) == 1:
             scores[:, self.seen] = np.inf

@@ -1,15 +1,16 @@
 """``boost``, and what it shares with ``lightgbm``: early stopping and constraints by name."""
 
+import copy
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix
-from outfold.base.errors import ModelError
-from outfold.data.columns import Factor
+from outfold.base.errors import ModelError, list_some
+from outfold.data.columns import Factor, level_label
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.learners.external.column_settings import ColumnPlacer, is_column_setting, read_setting
@@ -22,9 +23,8 @@ from outfold.terms.evaluate import Evaluator
 
 USUAL_ROUNDS = 100
 """The default of both libraries, for when nothing else says how many."""
-_MANY_ROWS = (
-    10_000  # From here on, rows are reordered for speed, and the watched ones not refitted.
-)
+# From here on, rows are reordered for speed, and the watched ones not refitted.
+_MANY_ROWS = 10_000
 _SAMPLE_ROWS = 1_000  # Rough quartiles are enough to order the rows by.
 
 # What each loss allows of the response, and the powers of its unit in the loss and the curvature.
@@ -89,14 +89,22 @@ class BoosterLearner(FamilyLearner):
         inputs: Any,
         units: ResponseUnits,
         size: TreeSize | None,
-        rounds: int,
+        lengths: Sequence[int],
         watched: FitInputs | None = None,
-    ) -> Trained:
-        """Return the fit of ``rounds``, or of as many of those as do best on the ``watched`` rows.
+    ) -> list[Trained]:
+        """Return a fit for each number of rounds in ``lengths``, which rise.
 
-        The rows are in ``units``, and the fit predicts in the response's own. Its ``on_training``
-        has the values of ``training``, and then of ``watched``.
+        Given ``watched`` rows, there is one length, and as many of its rounds are kept as do best
+        on them. The rows are in ``units``, and a fit predicts in the response's own. Its
+        ``on_training`` has the values of ``training``, and then of ``watched``.
         """
+
+    @property
+    def nested_option(self) -> str | None:
+        return "rounds" if self.stopping is None else None
+
+    def batch_key(self) -> Hashable | None:
+        return (key := super().batch_key()) and (key, frozenset(self.directions.items()))
 
     def check(self, data: Dataset, setting: Setting) -> None:
         super().check(data, setting)
@@ -124,28 +132,43 @@ class BoosterLearner(FamilyLearner):
         """Return the columns on which the trees split."""
         return np.asarray(training.X)
 
-    def train(self, training: FitInputs, inputs: Any) -> Trained:
+    def _standardised(self, training: FitInputs) -> tuple[ResponseUnits, FitInputs, Integers]:
+        """Return the standard units, the rows in them, and the order in which to fit the rows."""
         units = ResponseUnits.of(training, self.response_kind)
-        training = units.standardise(training)
-        size = TreeSize.for_rows(len(training)) if self.rounds is None else None
         order: Integers = np.arange(len(training))
         # The user's own seed stands for particular draws of rows, by their position.
         if len(training) >= _MANY_ROWS and not self.options.keys() & {"seed", "random_state"}:
             order = _alike_together(self.matrix_of(training))
+        return units, units.standardise(training), order
+
+    def train_nested(
+        self, candidates: Sequence[Self], training: FitInputs, inputs: Any
+    ) -> list[Trained]:
+        units, training, order = self._standardised(training)
+        wanted = [candidate.rounds or USUAL_ROUNDS for candidate in candidates]
+        lengths = sorted(set(wanted))
+        fits = self.boost(training.take(order), inputs, units, None, lengths)
+        return [
+            replace(_in_row_order(fits[lengths.index(rounds)], order), rounds=None)
+            for rounds in wanted
+        ]
+
+    def train(self, training: FitInputs, inputs: Any) -> Trained:
+        if self.stopping is None:
+            return self.train_nested([self], training, inputs)[0]
+        units, training, order = self._standardised(training)
+        size = TreeSize.for_rows(len(training)) if self.rounds is None else None
 
         def on_all_rows(rounds: int) -> Trained:
-            return _in_row_order(
-                self.boost(training.take(order), inputs, units, size, rounds), order
-            )
+            (trained,) = self.boost(training.take(order), inputs, units, size, [rounds])
+            return _in_row_order(trained, order)
 
-        if self.stopping is None:
-            return replace(on_all_rows(self.rounds or 0), rounds=None)
         most_rounds = self.rounds or self.stopping.most_rounds
         if (watched := self._watched_rows(training, self.stopping)) is None:
             return on_all_rows(min(most_rounds, USUAL_ROUNDS))
         fitted_rows, watched_rows = order[~watched[order]], order[watched[order]]
         fitting, watching = training.take(fitted_rows), training.take(watched_rows)
-        stopped = self.boost(fitting, inputs, units, size, most_rounds, watching)
+        (stopped,) = self.boost(fitting, inputs, units, size, [most_rounds], watching)
         # The latest rows matter most to a forecast, and on a small table every row does.
         if training.rows.time is not None or len(training) < _MANY_ROWS:
             return on_all_rows(stopped.rounds or 1)
@@ -214,6 +237,8 @@ class BoostLearner(BoosterLearner):
         super().check(data, setting)
         openmp_runtimes()  # The search for them must not race with imports in other threads.
         self._estimator(None, setting.seed)
+        if isinstance(weights := self.options.get("class_weight"), Mapping):
+            _by_position(weights, data.classes)
 
     def learn_inputs(self, train: Dataset, setting: Setting) -> MatrixInputs:
         most_codes = self.options.get("max_bins", MOST_CODES)
@@ -256,12 +281,12 @@ class BoostLearner(BoosterLearner):
         inputs: MatrixInputs,
         units: ResponseUnits,
         size: TreeSize | None,
-        rounds: int,
+        lengths: Sequence[int],
         watched: FitInputs | None = None,
-    ) -> Trained:
+    ) -> list[Trained]:
         from outfold.learners.trees.hist_estimators import internals_are_known, one_openmp_thread
 
-        estimator = self._estimator(size, training.setting.seed)
+        estimator, rounds = self._estimator(size, training.setting.seed), lengths[-1]
         given, (_, loss_power, curvature_power) = estimator.get_params(), self._loss_units()
         powers = {"l2_regularization": (1, curvature_power), "tol": (0, loss_power)}
         estimator.set_params(**units.convert(given, powers))
@@ -271,41 +296,59 @@ class BoostLearner(BoosterLearner):
         estimator.set_params(categorical_features=self._categorical_columns(inputs) or None)
         if self.directions:
             estimator.set_params(monotonic_cst=self.monotone_signs(inputs))
+        if isinstance(weights := given.get("class_weight"), Mapping):
+            estimator.set_params(class_weight=_by_position(weights, training.rows.classes))
         fitting, watching = self._as_fitted(training), {}
         if watched is None:
             estimator.set_params(scoring="loss", n_iter_no_change=rounds + 1)
+            estimator.margin_rounds = lengths
         elif self.stopping is not None:
             estimator.set_params(n_iter_no_change=self.stopping.patience)
             rows = self._as_fitted(watched)
             watching = {"X_val": rows.X, "y_val": rows.y, "sample_weight_val": rows.weight}
         if self.classifies and np.ptp(fitting.y) == 0:
-            return as_trained(estimator, fitting, classifies=True)
+            return [as_trained(estimator, fitting, classifies=True)] * len(lengths)
         X = _without_empty_columns(fitting.X)
         with one_openmp_thread():
             estimator.fit(X, fitting.y, fitting.weight, **watching)
         if watching:
-            rounds = int(np.argmax(estimator.validation_score_[1:])) + 1
-        estimator.set_params(max_iter=rounds, early_stopping=False)
-        means = None
+            lengths = [int(np.argmax(estimator.validation_score_[1:])) + 1]
+        knows_means = not self.classifies or _has_every_class(training)
+        means, fits = {}, []
         if internals_are_known():
-            estimator.keep_rounds(rounds)
-            means = estimator.take_best_means()
+            means = estimator.take_means()
             if units.kind != "unitless":
                 estimator.rescale_margins(*units.of_margins())
-        elif watching:  # The public way to drop the later rounds is to fit again.
-            with one_openmp_thread():
-                estimator.fit(X, fitting.y, fitting.weight)
-        estimator.set_params(**{name: given[name] for name in powers})
-        trained = replace(as_trained(estimator, fitting, classifies=self.classifies), rounds=rounds)
-        if means is None or (self.classifies and not _has_every_class(training)):
-            return trained
-        return replace(trained, on_training=units.restore(means))
+        for length in lengths:
+            shorter = copy.copy(estimator).set_params(max_iter=length, early_stopping=False)
+            if internals_are_known():
+                shorter.keep_rounds(length)
+            elif watching or length < rounds:  # The public way to drop rounds is to fit again.
+                with one_openmp_thread():
+                    shorter.fit(X, fitting.y, fitting.weight)
+            shorter.set_params(**{name: given[name] for name in powers})
+            trained = as_trained(shorter, fitting, classifies=self.classifies)
+            on_training = units.restore(means[length]) if knows_means and length in means else None
+            fits.append(replace(trained, rounds=length, on_training=on_training))
+        return fits
 
     def _as_fitted(self, training: FitInputs) -> FitInputs:
         if not self.classifies:
             return training
         training = training.as_class_rows()
         return replace(training, y=training.y.astype(np.intp))
+
+
+def _by_position(class_weight: Mapping[Any, float], classes: Sequence[str]) -> dict[int, float]:
+    """Return the weight of each class by its position, which is all that the booster sees."""
+    classes = classes or ("0", "1")
+    weights = {level_label(label): weight for label, weight in class_weight.items()}
+    if unknown := [label for label in weights if label not in classes]:
+        raise ModelError(
+            f"class_weight names {list_some(unknown)}, and the classes are {list_some(classes)}. "
+            "Name those."
+        )
+    return {position: weights.get(label, 1) for position, label in enumerate(classes)}
 
 
 def _has_every_class(training: FitInputs) -> bool:

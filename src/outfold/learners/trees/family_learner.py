@@ -1,8 +1,13 @@
-"""What outfold's trees, forests, boosters and nearest neighbours share: a family, and options."""
+"""What outfold's trees, forests, boosters and nearest neighbours share: a family, and options.
 
-from collections.abc import Mapping
+A sweep is often one fit: the longest booster holds the shorter ones, the largest forest the smaller
+ones, a tree its prunings, and the largest ``k`` every smaller one.
+"""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +17,13 @@ from outfold.base.private_names import validate_settings
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
 from outfold.learners.external.column_settings import ColumnPlacer, is_column_setting
-from outfold.learners.external.learner import Classifier, ExternalLearner, FitInputs, Trained
+from outfold.learners.external.learner import (
+    Classifier,
+    ExternalFit,
+    ExternalLearner,
+    FitInputs,
+    Trained,
+)
 from outfold.metrics.checks import require_modelled
 from outfold.solvers.families import Family
 from outfold.terms.encoder import check_width
@@ -29,6 +40,38 @@ class FamilyLearner(ExternalLearner):
     def classifies(self) -> bool:
         """Whether the model gives probabilities."""
         return self.family.name == "binomial"
+
+    @property
+    def nested_option(self) -> str | None:
+        """The option in which candidates may differ, and still be held by one fit."""
+        return None
+
+    def batch_key(self) -> Hashable | None:
+        if self.nested_option is None:
+            return None
+        # The candidates of a sweep share their lists and arrays, which have no hash.
+        others = frozenset(
+            (name, repr(value) if isinstance(value, str | float | int) else id(value))
+            for name, value in self.options.items()
+            if name != self.nested_option
+        )
+        columns = self.formula, self.written_terms, self.keeps_gaps
+        return self.title, columns, self.family, self.nested_option, others
+
+    @abstractmethod
+    def train_nested(
+        self, candidates: Sequence[Self], training: FitInputs, inputs: Any
+    ) -> Sequence[Trained]:
+        """Return what ``train`` gives for each candidate. They share this one's batch key."""
+
+    def fit_together(
+        self, candidates: Sequence[Self], train: Dataset, setting: Setting
+    ) -> list[ExternalFit]:
+        if len(candidates) == 1 or setting.method == "refit":
+            return [candidate.fit(train, setting) for candidate in candidates]
+        inputs, training = self.prepare(train, setting)
+        nested = self.train_nested(candidates, training, inputs)
+        return [self.finish(trained, inputs, train, setting) for trained in nested]
 
     def training_weight(self, train: Dataset) -> Vector:
         # Penalties and leaf sizes go by absolute weight; the prior weight's scale must not matter.

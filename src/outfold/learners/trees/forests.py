@@ -1,21 +1,21 @@
-"""``tree``, ``forest`` and ``knn``: scikit-learn's estimators, set up for the family."""
+"""``tree`` and ``forest``: scikit-learn's estimators, set up for the family."""
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from outfold.base.arrays import Matrix
+from outfold.base.private_names import prune
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting
-from outfold.learners.external.inputs import Inputs, MatrixInputs
+from outfold.learners.external.inputs import MatrixInputs
 from outfold.learners.external.learner import FitInputs, Trained
 from outfold.learners.trees.family_learner import FamilyLearner, as_trained, configure
+from outfold.learners.trees.sparse_dummies import SparseDummies
 from outfold.learners.trees.units import ColumnUnits, ResponseKind, ResponseUnits
-from outfold.options.checks import yes_or_no
-
-Kind: TypeAlias = Literal["tree", "forest", "knn"]
 
 # Any of these takes the place of the default size of a leaf.
 _SIZE_OPTIONS = {
@@ -26,6 +26,11 @@ _SIZE_OPTIONS = {
     "ccp_alpha",
 }
 
+_LEAF_ROWS = {"tree": 20, "forest": 5}  # A forest averages its leaves' noise away.
+# With z zeros to each claim, a row's squared coefficient of variation grows by (1 + c) z, where c
+# is that of a claim's size. This takes c to be 2, and so keeps a leaf's mean about as precise.
+_ROWS_PER_ZERO = 3
+_MOST_DENSE_DUMMIES = 100  # So a dense X has at most so many more columns than the data.
 _SEEDS = 2**31 - 1  # The largest signed 32-bit number.
 _FEW_EVENTS_QUANTILE = 0.1  # Not the least, which one tiny claim or weight would set.
 # What each criterion allows of the response, and the power of its unit in the impurity.
@@ -38,10 +43,10 @@ _CRITERIA: dict[str, tuple[ResponseKind, int]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class BuiltinLearner(FamilyLearner):
-    """A tree, a random forest or nearest neighbours."""
+class TreeLearner(FamilyLearner):
+    """A tree or a random forest."""
 
-    kind: Kind
+    kind: Literal["tree", "forest"]
 
     @property
     def title(self) -> str:
@@ -49,30 +54,46 @@ class BuiltinLearner(FamilyLearner):
 
     @property
     def fits_on_threads(self) -> bool:
-        return self.kind != "knn" and self.options.get("n_jobs") in (None, 1)
+        return self.options.get("n_jobs") in (None, 1)
 
-    def unweighted_part(self) -> str | None:
-        return self.title if self.kind == "knn" else None
+    @property
+    def nested_option(self) -> str | None:
+        # Depths do not nest: each draws other random numbers, by which tied splits are settled.
+        option = "ccp_alpha" if self.kind == "tree" else "n_estimators"
+        return option if option in self.options else None
 
     def check(self, data: Dataset, setting: Setting) -> None:
         super().check(data, setting)
-        self._estimator(len(data), setting.seed, classifies=self.classifies)
+        self._estimator(1, setting.seed)
 
-    def learn_inputs(self, train: Dataset, setting: Setting) -> Inputs:
-        return MatrixInputs.learn(self.formula, train, keeps_gaps=self.keeps_gaps, flags_once=True)
+    def learn_inputs(self, train: Dataset, setting: Setting) -> MatrixInputs:
+        inputs = MatrixInputs.learn(
+            self.formula, train, keeps_gaps=self.keeps_gaps, flags_once=True
+        )
+        if (dummies := sum(map(len, inputs.heaviest))) <= _MOST_DENSE_DUMMIES:
+            return inputs
+        return MatrixInputs.learn(
+            self.formula, train, most_codes=dummies, keeps_gaps=self.keeps_gaps, flags_once=True
+        )
 
-    def _estimator(self, rows: int, seed: int, *, classifies: bool) -> Any:
-        from sklearn import ensemble, neighbors, tree
+    def _leaf_rows(self, training: FitInputs) -> int:
+        """Return the default size of a leaf. It grows where most counts or amounts are zero."""
+        rows = min(_LEAF_ROWS[self.kind], max(len(training) // 10, 1))
+        if self.classifies or self.family.power == 0:
+            return rows
+        zeros_per_claim = np.count_nonzero(training.y == 0) / max(np.count_nonzero(training.y), 1)
+        wanted = round(rows * (1 + _ROWS_PER_ZERO * zeros_per_claim))
+        return min(wanted, max(len(training) // 4, rows))
 
-        role = "Classifier" if classifies else "Regressor"
+    def _estimator(self, leaf_rows: int, seed: int) -> Any:
+        from sklearn import ensemble, tree
+
+        role = "Classifier" if self.classifies else "Regressor"
         options = dict(self.options)
-        if self.kind == "knn":
-            yes_or_no(options.pop("scale", True), "scale")
-            return configure(getattr(neighbors, f"KNeighbors{role}")(), self.title, options)
         criterion = "squared_error" if self.family.power == 0 else "poisson"
-        defaults: dict[str, Any] = {"criterion": "log_loss" if classifies else criterion}
+        defaults: dict[str, Any] = {"criterion": "log_loss" if self.classifies else criterion}
         if not _SIZE_OPTIONS.intersection(options):
-            defaults["min_samples_leaf"] = min(20 if self.kind == "tree" else 5, max(rows // 10, 1))
+            defaults["min_samples_leaf"] = leaf_rows
         if options.get("random_state") is None:
             options["random_state"] = seed
         if self.kind == "tree":
@@ -81,68 +102,85 @@ class BuiltinLearner(FamilyLearner):
             estimator = getattr(ensemble, f"RandomForest{role}")(n_jobs=1)
         return configure(estimator, self.title, defaults | options)
 
-    def train(self, training: FitInputs, inputs: Inputs) -> Trained:
+    def train(self, training: FitInputs, inputs: MatrixInputs) -> Trained:
+        return self.train_nested([self], training, inputs)[0]
+
+    def train_nested(
+        self, candidates: Sequence[Self], training: FitInputs, inputs: MatrixInputs
+    ) -> list[Trained]:
         from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import FunctionTransformer
 
-        # Neighbours take no weights, so they cannot have a share as two rows. They average it.
-        classifies = self.classifies and not (self.kind == "knn" and training.has_shares)
-        estimator = self._estimator(len(training), training.setting.seed, classifies=classifies)
-        estimator.set_params(**self.column_options(inputs))
-        scalers = self._scalers(training.X)
-        for scaler in scalers:
-            training = replace(training, X=scaler.fit_transform(training.X))
-        if self.kind == "knn":
-            estimator.fit(training.X, training.y.astype(np.intp) if classifies else training.y)
+        estimator = self._estimator(self._leaf_rows(training), training.setting.seed)
+        column_options, steps = self.column_options(inputs), list[Any]()
+        if not (units := ColumnUnits.of(training.X, inputs.code_columns)).suit_single_precision():
+            steps.append(units)
+            training = replace(training, X=units(training.X))
+        if inputs.code_columns:
+            steps.append(dummies := SparseDummies.of(training, inputs))
+            training = replace(training, X=dummies(training.X))
+            column_options = {
+                name: np.repeat(values, dummies.widths) for name, values in column_options.items()
+            }
+        estimator.set_params(**column_options)
+        steps = [FunctionTransformer(step).set_output(transform="default") for step in steps]
+        fits = self._grow(estimator, candidates, training)
+        wholes = [make_pipeline(*steps, fit) if steps else fit for fit in fits]
+        return [as_trained(whole, training, classifies=self.classifies) for whole in wholes]
+
+    def _grow(self, estimator: Any, candidates: Sequence[Self], training: FitInputs) -> list[Any]:
+        """Return each candidate's tree or forest, which predicts in the response's own unit."""
+        kind, impurity_power = _CRITERIA.get(estimator.criterion, ("unitless", 0))
+        units, settings = ResponseUnits.of(training, kind), estimator.get_params()
+        powers = dict.fromkeys(("ccp_alpha", "min_impurity_decrease"), (0, impurity_power))
+        estimator.set_params(**units.convert(settings, powers))
+        standard = units.standardise(training)
+        row_weight = 1.0 if standard.weight is None else float(standard.weight.mean())
+        few_events = _few_events(training, classifies=self.classifies) / units.weight
+
+        def restore(tree: Any) -> None:
+            nodes = tree.tree_
+            nodes.value[:] = units.restore(nodes.value)
+            if self.family.power != 0:
+                _soften_empty_leaves(nodes, row_weight, few_events)
+            nodes.impurity[:] *= units.scale**impurity_power
+
+        def fit(unfitted: Any) -> Any:
+            return _fit_trees(unfitted, standard, classifies=self.classifies)
+
+        option = "ccp_alpha" if self.kind == "tree" else "n_estimators"
+        values = [candidate.options.get(option, settings[option]) for candidate in candidates]
+        if self.kind == "forest":
+            trees = fit(estimator.set_params(n_estimators=max(values))).estimators_
+            fits = [copy.copy(estimator) for _ in values]
+            for forest, size in zip(fits, values, strict=True):
+                forest.estimators_ = trees[:size]
         else:
-            never_zero = self.family.power != 0
-            grow(estimator, training, classifies=classifies, never_zero=never_zero)
-        whole = make_pipeline(*scalers, estimator) if scalers else estimator
-        return as_trained(whole, training, classifies=classifies)
-
-    def _scalers(self, X: Matrix) -> list[Any]:
-        """Return the steps that put the columns in the units that the estimator needs."""
-        from sklearn.preprocessing import FunctionTransformer, StandardScaler
-
-        units, scalers = ColumnUnits.of(X), list[Any]()
-        standardises = self.kind == "knn" and self.options.get("scale", True)
-        if not units.suit_single_precision():
-            if self.kind == "knn" and not standardises:  # One scale keeps the same neighbours.
-                units = replace(units, scales=np.full_like(units.scales, units.scales.max()))
-            scalers.append(FunctionTransformer(units))
-        if standardises:
-            scalers.append(StandardScaler())
-        return [scaler.set_output(transform="default") for scaler in scalers]
+            alphas = [units.convert({option: value}, powers).get(option, 0) for value in values]
+            fit(estimator.set_params(ccp_alpha=alphas[0] if len(alphas) == 1 else 0))
+            trees = fits = [estimator]
+            if len(alphas) > 1:
+                trees = fits = [prune(estimator, alpha, fit) for alpha in alphas]
+        for tree in trees:
+            restore(tree)
+        return [
+            fitted.set_params(**settings | {option: value})
+            for fitted, value in zip(fits, values, strict=True)
+        ]
 
 
-def grow(estimator: Any, training: FitInputs, *, classifies: bool, never_zero: bool) -> None:
-    """Fit a tree or a forest in place, so that it predicts in the response's own unit.
-
-    With ``never_zero``, no leaf predicts zero.
-    """
-    kind, impurity_power = _CRITERIA.get(estimator.criterion, ("unitless", 0))
-    units, settings = ResponseUnits.of(training, kind), estimator.get_params()
-    powers = dict.fromkeys(("ccp_alpha", "min_impurity_decrease"), (0, impurity_power))
-    estimator.set_params(**units.convert(settings, powers))
-    standard = units.standardise(training)
-    fitting = standard.as_class_rows() if classifies else standard
+def _fit_trees(estimator: Any, training: FitInputs, *, classifies: bool) -> Any:
+    """Fit a tree or a forest in place, and return it."""
+    fitting = training.as_class_rows() if classifies else training
     if isinstance(leaf := estimator.min_samples_leaf, Integral):  # A share may be two rows now.
-        estimator.set_params(min_samples_leaf=int(leaf) * len(fitting) // len(standard))
+        estimator.set_params(min_samples_leaf=int(leaf) * len(fitting) // len(training))
     y = fitting.y.astype(np.intp) if classifies else fitting.y
-    if settings.get("bootstrap") and fitting.weight is not None:
-        sources = standard.class_row_sources() if classifies else np.arange(len(standard))
+    if getattr(estimator, "bootstrap", False) and fitting.weight is not None:
+        sources = training.class_row_sources() if classifies else np.arange(len(training))
         _grow_weighted_forest(estimator, fitting.X, y, fitting.weight, sources)
     else:
         estimator.fit(fitting.X, y, sample_weight=fitting.weight)
-    estimator.set_params(**settings)
-
-    row_weight = 1.0 if standard.weight is None else float(standard.weight.mean())
-    few_events = _few_events(training, classifies=classifies) / units.weight
-    for tree in getattr(estimator, "estimators_", [estimator]):
-        nodes = tree.tree_
-        nodes.value[:] = units.restore(nodes.value)
-        if never_zero:
-            _soften_empty_leaves(nodes, row_weight, few_events)
-        nodes.impurity[:] *= units.scale**impurity_power
+    return estimator.set_params(min_samples_leaf=leaf)
 
 
 def _grow_weighted_forest(forest: Any, X: Any, y: Any, weight: Any, sources: Any) -> None:
@@ -158,7 +196,7 @@ def _grow_weighted_forest(forest: Any, X: Any, y: Any, weight: Any, sources: Any
     rows, size = int(sources.max()) + 1, forest.max_samples
     draws = size if isinstance(size, Integral) else max(int((size or 1) * rows), 1)
     seeds = check_random_state(forest.random_state).randint(_SEEDS, size=forest.n_estimators)
-    X, jobs = np.asarray(X, dtype=np.float32), forest.n_jobs
+    X, jobs = X.astype(np.float32), forest.n_jobs
     forest.set_params(n_estimators=1, bootstrap=False, max_samples=None, oob_score=False, n_jobs=1)
 
     def grow_one(single: Any, seed: int) -> Any:

@@ -8,7 +8,7 @@ That takes private names, all of which are in ``_Quicker``. If a release changes
 ``internals_are_known`` finds out, and ``new_booster`` gives scikit-learn's own classes instead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -62,9 +62,13 @@ def weighted_edges(column: Vector, weight: Vector, bins: int) -> Vector | None:
 
 
 class _Quicker:
-    """``best_margins`` holds the fitted and then the watched rows' margins at the best round."""
+    """``margins`` has, by round, those of the fitted and then the watched rows.
 
-    best_margins: list[Matrix] | None = None
+    They are kept at the best round or, with no rows to watch, at the ``margin_rounds``.
+    """
+
+    margin_rounds: Collection[int] = ()
+    margins: dict[int, Matrix]
     _baseline_prediction: Any
     _bin_mapper: Any
     _loss: Any
@@ -72,10 +76,11 @@ class _Quicker:
     _should_stop: Any
     train_score_: Any
     validation_score_: Any
+    verbose: int
 
     def keep_rounds(self, rounds: int) -> None:
-        """Drop the trees of later rounds."""
-        del self._predictors[rounds:]
+        """Drop the trees of later rounds. A shallow copy keeps its own."""
+        self._predictors = self._predictors[:rounds]
 
     def rescale_margins(self, factor: float, shift: float) -> None:
         """Make a fitted regressor's margins ``factor * margin + shift``."""
@@ -84,14 +89,12 @@ class _Quicker:
             for (tree,) in self._predictors:
                 tree.nodes["value"] *= factor
 
-    def take_best_means(self) -> Matrix | None:
-        """Return the means or probabilities at ``best_margins``, and let those go."""
-        if self.best_margins is None:
-            return None
-        margins, self.best_margins = np.concatenate(self.best_margins), None
+    def take_means(self) -> dict[int, Matrix]:
+        """Return the means or probabilities at the ``margins``, and let those go."""
+        by_round = vars(self).pop("margins", {}).items()
         if is_classifier(self):
-            return np.asarray(self._loss.predict_proba(margins))
-        return np.asarray(self._loss.link.inverse(margins.ravel()))
+            return {rounds: self._loss.predict_proba(margins) for rounds, margins in by_round}
+        return {rounds: self._loss.link.inverse(margins.ravel()) for rounds, margins in by_round}
 
     def _bin_data(self, X: Matrix, *weights: Any, is_training_data: bool) -> Any:
         mapper, weight = self._bin_mapper, weights[0] if weights else None
@@ -111,13 +114,19 @@ class _Quicker:
 
     def _check_early_stopping_loss(self, **state: Any) -> bool:
         margins, watched = state["raw_predictions"], state["raw_predictions_val"]
+        rounds = len(self._predictors)
+        if self.verbose > 1:  # It then prints the training rows' score.
+            self.train_score_.append(
+                -self._loss(state["y_train"], margins, state["sample_weight_train"])
+            )
         if watched is None:
-            self.best_margins = [margins]  # Later rounds add to it in place.
+            if rounds in self.margin_rounds:
+                vars(self).setdefault("margins", {})[rounds] = margins.copy()
             return False
         weight = state["sample_weight_val"]
         score = -self._loss(state["y_val"], watched, sample_weight=weight, n_threads=1)
-        if len(self.validation_score_) == 1 or score > max(self.validation_score_[1:] or [np.inf]):
-            self.best_margins = [margins.copy(), watched.copy()]
+        if rounds == 1 or score > max(self.validation_score_[1:] or [np.inf]):
+            self.margins = {rounds: np.concatenate([margins, watched])}
         self.validation_score_.append(score)
         return bool(self._should_stop(self.validation_score_))
 
@@ -146,7 +155,7 @@ def internals_are_known() -> bool:
             booster.fit(X, y, weight, X_val=X, y_val=y)
         booster.keep_rounds(1)
         booster.rescale_margins(2.0, 1.0)
-        booster.take_best_means()
+        booster.take_means()
         return bool(np.allclose(booster.predict(X), 2 * y.mean() + 1))
     except (AttributeError, KeyError, TypeError):
         return False

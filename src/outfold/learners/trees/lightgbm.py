@@ -1,7 +1,7 @@
 """``lightgbm``: fits with the family's objective, on top of offsets or of another model."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -156,6 +156,9 @@ class LightGBMLearner(BoosterLearner):
             return "positive"
         return "relative" if self.options.get("objective") == "mape" else "real"
 
+    def batch_key(self) -> Hashable | None:
+        return (key := super().batch_key()) and (key, self.start)
+
     def takes_offsets(self) -> bool:
         return True
 
@@ -231,9 +234,9 @@ class LightGBMLearner(BoosterLearner):
         inputs: _MarginInputs,
         units: ResponseUnits,
         size: TreeSize | None,
-        rounds: int,
+        lengths: Sequence[int],
         watched: FitInputs | None = None,
-    ) -> Trained:
+    ) -> list[Trained]:
         import lightgbm
 
         if self.link.name == "log" and not training.y.any():
@@ -262,22 +265,24 @@ class LightGBMLearner(BoosterLearner):
 
         fitting = dataset(training)
         booster = lightgbm.Booster(settings, fitting)
-        if watched is None or self.stopping is None:
-            _grow(booster, rounds)
-        else:
+
+        def as_it_stands(rounds: int) -> Trained:
+            on_training = units.restore(_current_means(booster))
+            # A booster read back from text holds the trees, and none of the training data.
+            trees = lightgbm.Booster(model_str=booster.model_to_string())
+            predictor = _Predictor(trees, self.link, units, intercept, column_scales)
+            export = partial(predictor.in_own_unit, has_margin=training.X.margin is not None)
+            return Trained(trees, predictor, rounds=rounds, on_training=on_training, export=export)
+
+        if watched is not None and self.stopping is not None:
             booster.add_valid(dataset(watched, fitting), "watched")
-            rounds = _grow_until_no_gain(booster, rounds, self.stopping.patience)
-        on_training = units.restore(_current_means(booster))
-        # A booster read back from text holds the trees, and none of the training data.
-        booster = lightgbm.Booster(model_str=booster.model_to_string())
-        predictor = _Predictor(booster, self.link, units, intercept, column_scales)
-        export = partial(predictor.in_own_unit, has_margin=training.X.margin is not None)
-        return Trained(booster, predictor, rounds=rounds, on_training=on_training, export=export)
-
-
-def _grow(booster: Any, rounds: int) -> None:
-    for _ in range(rounds):
-        booster.update()
+            return [as_it_stands(_grow_until_no_gain(booster, lengths[0], self.stopping.patience))]
+        fits = []
+        for rounds in range(1, lengths[-1] + 1):
+            booster.update()
+            if rounds in lengths:
+                fits.append(as_it_stands(rounds))
+        return fits
 
 
 def _grow_until_no_gain(booster: Any, most_rounds: int, patience: int) -> int:

@@ -5,7 +5,7 @@ sums in single precision. So the response and the weights are brought near 1 bef
 the answer is converted back.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -22,7 +22,7 @@ ResponseKind: TypeAlias = Literal["real", "positive", "relative", "unitless"]
 _BITS = 32
 _WIDEST_RANGE = 1e15  # Largest over typical. Its square still fits in single precision.
 # Trees split in single precision, which keeps seven digits and ties values within 1e-7.
-_LEAST_RELATIVE_SPREAD, _LARGEST_SINGLE = 1e-4, 1e30
+_LEAST_RELATIVE_SPREAD, LARGEST_SINGLE = 1e-4, 1e30
 
 
 @dataclass(frozen=True)
@@ -96,19 +96,20 @@ class ColumnUnits:
     scales: Vector
 
     @classmethod
-    def of(cls, X: Matrix) -> "ColumnUnits":
-        """Return units that a few extreme values, such as codes for unknown, do not move."""
-        units = [centre_and_spread(column[~np.isnan(column)]) for column in X.T]
-        return cls(*np.array(units).T)
+    def of(cls, X: Matrix, kept: Sequence[int] = ()) -> "ColumnUnits":
+        """Return units that a few extreme values do not move. The ``kept`` columns have none."""
+        units = np.array([centre_and_spread(column[~np.isnan(column)]) for column in X.T])
+        units[list(kept)] = 0, 1
+        return cls(*units.T)
 
     def suit_single_precision(self) -> bool:
         """Return whether the columns keep their detail in single precision as they are."""
         sizes = np.abs(self.centres)
         is_resolved = self.scales >= _LEAST_RELATIVE_SPREAD * np.maximum(sizes, 1)
-        return bool((is_resolved & (self.scales * _WIDEST_RANGE < _LARGEST_SINGLE)).all())
+        return bool((is_resolved & (self.scales * _WIDEST_RANGE < LARGEST_SINGLE)).all())
 
     def __call__(self, X: Matrix) -> Matrix:
-        return np.clip((X - self.centres) / self.scales, -_LARGEST_SINGLE, _LARGEST_SINGLE)
+        return np.clip((X - self.centres) / self.scales, -LARGEST_SINGLE, LARGEST_SINGLE)
 
 
 def centre_and_spread(values: Vector) -> tuple[float, float]:
