@@ -62,8 +62,12 @@ class Engine:
         wanted: Wanted = "detail",
         *,
         only: Sequence[int] | None = None,
+        splits: Sequence[int] | None = None,
     ) -> HeldOut:
-        """Cross-validate the learners, or ``only`` those at some positions, on the folds."""
+        """Cross-validate the learners, or ``only`` those at some positions, on the folds.
+
+        Given ``splits``, the others are left unfitted.
+        """
         positions = range(len(learners)) if only is None else only
         # Leave-one-out may have no fit for each split, and a bootstrap reweights its entries.
         if wanted == "scores" and (folds.design.leaves_one_out or folds.design.resamples):
@@ -71,6 +75,9 @@ class Engine:
         chosen = [learners[position] for position in positions]
         shared = Shared(rows.sample, folds, setting, wanted, sklearn_configuration())
         run = _Run(self, chosen, rows, shared)
+        if splits is not None:
+            for outcome in run.outcomes:
+                outcome.pending &= np.isin(range(folds.count + 1), splits)
         try:
             if setting.method != "refit":
                 for group in by_batch_key(chosen):

@@ -21,7 +21,7 @@ from outfold.learners.selection.tune import RULES, Tuned
 from outfold.models.context import Context
 from outfold.models.model import Model, Sweep, Wrapper
 from outfold.models.sweeps import Variant, expand, sample
-from outfold.options.checks import one_of, whole_number
+from outfold.options.checks import one_of, whole_number, yes_or_no
 from outfold.terms.syntax import LARGEST_SWEEP, check_sweep_size
 
 # The numbers of terms that a screen tries. Each costs a fit in every inner fold, so they thin out.
@@ -37,6 +37,7 @@ class Choose(Wrapper):
         folds: The inner folds: a number, or a scheme. By default, 5 of the study's kind.
         rule: ``"min"`` takes the lowest inner error, and ``"one_se"`` the simplest candidate
             within one standard error of it.
+        race: Drop a candidate once the first inner folds show it to be clearly behind.
     """
 
     word = "choose"
@@ -46,12 +47,15 @@ class Choose(Wrapper):
     """The candidates after the first, which is ``model``."""
     folds: Any = None
     rule: str = "min"
+    race: bool = False
 
-    def __init__(self, *models: Any, folds: Any = None, rule: str = "min") -> None:
+    def __init__(
+        self, *models: Any, folds: Any = None, rule: str = "min", race: bool = False
+    ) -> None:
         if not models:
             raise ModelError("choose() needs a model to choose from.")
         self._set_parts(models)
-        self.folds, self.rule = folds, rule
+        self.folds, self.rule, self.race = folds, rule, race
 
     @property
     def parts(self) -> tuple[Any, ...]:
@@ -76,6 +80,7 @@ class Tune(Wrapper):
             within one standard error of it.
         trials: Try only so many combinations, drawn by the study's seed. A setting may then also
             be a SciPy distribution.
+        race: Drop a candidate once the first inner folds show it to be clearly behind.
     """
 
     word = "tune"
@@ -85,6 +90,7 @@ class Tune(Wrapper):
     rule: str = "min"
     _: KW_ONLY
     trials: int | None = None
+    race: bool = False
 
     def build(self, context: Context) -> Learner:
         if self.trials is None:
@@ -120,7 +126,8 @@ def _best_variant(
             learners.append(variant.model.build(context))
             labels.append(({"model": name} if are_several else {}) | variant.values)
         check_sweep_size(len(learners))
-    return tuned(learners, labels, wrapper.folds, wrapper.rule, context)
+    best = tuned(learners, labels, wrapper.folds, wrapper.rule, context)
+    return replace(best, races=yes_or_no(wrapper.race, "race"))
 
 
 def _passed_down(wrapper: Choose | Tune, model: Model) -> Model:

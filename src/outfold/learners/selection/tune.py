@@ -21,6 +21,7 @@ from outfold.learners.selection.inner_folds import (
     inner_scores,
 )
 from outfold.learners.selection.learned_terms import LearnedTerms, with_learned_terms
+from outfold.learners.selection.racing import race
 from outfold.metrics.loss import lowest, simplest_within_one_se
 from outfold.terms.formula import Formula
 
@@ -43,12 +44,16 @@ def _is_one_penalty(label: Choices) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Tuned(ChoosingLearner):
-    """The best of ``candidates``, which are listed simplest first and described by ``labels``."""
+    """The best of ``candidates``, which are listed simplest first and described by ``labels``.
+
+    With ``races``, those that are clearly behind in the first inner folds skip the rest.
+    """
 
     candidates: tuple[Learner, ...]
     labels: tuple[Choices, ...]
     folds: InnerFolds = None
     rule: str = "min"
+    races: bool = False
 
     @property
     def parts(self) -> Sequence[Learner]:
@@ -71,6 +76,18 @@ class Tuned(ChoosingLearner):
     def check(self, data: Dataset, setting: Setting) -> None:
         check_all(self.candidates, data, setting)
 
+    @property
+    def _is_racing(self) -> bool:
+        """A fast route fits all folds at once, so it has nothing to gain."""
+        return self.races and not self.has_fast_route
+
+    def cautions(self, data: Dataset) -> list[tuple[str, str]]:
+        message = (
+            "Its candidates were raced, so now and then it chooses another than a full search "
+            "would. The error is that of the race."
+        )
+        return [("raced", message)] * self._is_racing + super().cautions(data)
+
     def choose(self, train: Rows, setting: Setting) -> Winner:
         """Return the best candidate within the training rows, its label and any penalty curve."""
         if len(self.candidates) == 1:
@@ -84,10 +101,13 @@ class Tuned(ChoosingLearner):
                 "rule=one_se needs inner folds, not resamples, whose standard error shrinks to "
                 "nothing as more are drawn. Use folds=10, or rule=min."
             )
-        scores = inner_scores(self.candidates, names, train, folds, setting, must_choose=True)
+        raced = race(self.candidates, train, folds, setting) if self._is_racing else None
+        scores = raced or inner_scores(
+            self.candidates, names, train, folds, setting, must_choose=True
+        )
         simplest = simplest_within_one_se(scores) if self.rule == "one_se" else None
         best = lowest([score.mean for score in scores]) if simplest is None else simplest
-        if not all(map(_is_one_penalty, self.labels)):
+        if raced or not all(map(_is_one_penalty, self.labels)):
             return Winner(self.candidates[best], self.labels[best])
         curve = PenaltyCurve(
             np.array([label["penalty"] for label in self.labels], dtype=np.float64),
