@@ -9,10 +9,11 @@ penalty. With W the total weight and u = b * scales on the net's columns, each r
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
-from outfold.base.arrays import Matrix
+from outfold.base.arrays import Matrix, Vector
 from outfold.solvers.cholesky import as_matrix
 from outfold.solvers.design import Design
 from outfold.solvers.least_squares import Moments
@@ -57,10 +58,9 @@ def follow_paths(
         for stepper in steppers:
             stepper.strength = penalty
         if step > 1 and objective.has_positive_curvature:  # Then no guess is out of range.
-            lanes = [
-                _guess(earlier, latest, stepper, penalties[step - 2 : step + 1])
-                for earlier, latest, stepper in zip(path[-2], path[-1], steppers, strict=True)
-            ]
+            shares = _extrapolation(penalties[max(step - 3, 0) : step + 1])
+            recent = zip(*path[-len(shares) :], strict=True)
+            lanes = [*map(_guess, recent, repeat(shares), steppers)]
         curvature.follow(lanes, steppers)
         if near and step > 1:
             enough = [
@@ -130,14 +130,29 @@ class _Curvature:
         )
 
 
-def _guess(
-    earlier: Descent, latest: Descent, stepper: NetStepper, penalties: Sequence[float]
-) -> Lane:
-    """Return about the next optimum: carry the point and its score straight on, and then step."""
-    gap = penalties[0] - penalties[1]
-    onward = min((penalties[1] - penalties[2]) / gap, 1) if gap else 0
-    point = latest.last_point + onward * (latest.last_point - earlier.last_point)
-    score = latest.score + onward * (latest.score - earlier.score)
-    if not (latest.converged and earlier.converged):
-        return latest.lane
-    return latest.lane.at(point + stepper.step(point, score))
+def _extrapolation(penalties: Sequence[float]) -> Vector:
+    """Return the shares of the latest fits that carry a path on to the last of the penalties.
+
+    That is along a parabola while the gaps narrow, as they do on a grid; otherwise it is straight
+    on, and no further than the last move.
+    """
+    *known, wanted = penalties
+    gaps = -np.diff(penalties)
+    if len(known) == 3 and gaps[0] >= gaps[1] >= gaps[2] > 0:
+        others = ([other for other in known if other != penalty] for penalty in known)
+        return np.array(
+            [
+                math.prod((wanted - other) / (penalty - other) for other in rest)
+                for penalty, rest in zip(known, others, strict=True)
+            ]
+        )
+    onward = min(gaps[-1] / gaps[-2], 1) if gaps[-2] else 0
+    return np.array([-onward, 1 + onward])
+
+
+def _guess(recent: Sequence[Descent], shares: Vector, stepper: NetStepper) -> Lane:
+    """Return about the next optimum: carry the point and its score on together, and then step."""
+    if not all(descent.converged for descent in recent):
+        return recent[-1].lane
+    point, score = shares @ np.array([[d.last_point for d in recent], [d.score for d in recent]])
+    return recent[-1].lane.at(point + stepper.step(point, score))
