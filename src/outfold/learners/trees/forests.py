@@ -81,7 +81,8 @@ class TreeLearner(FamilyLearner):
         rows = min(_LEAF_ROWS[self.kind], max(len(training) // 10, 1))
         if self.classifies or self.family.power == 0:
             return rows
-        zeros_per_claim = np.count_nonzero(training.y == 0) / max(np.count_nonzero(training.y), 1)
+        claims = int(np.count_nonzero(training.y))
+        zeros_per_claim = (len(training) - claims) / max(claims, 1)
         wanted = round(rows * (1 + _ROWS_PER_ZERO * zeros_per_claim))
         return min(wanted, max(len(training) // 4, rows))
 
