@@ -9,14 +9,15 @@ each of its columns, and a fit's columns are mapped a block at a time.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from outfold.base.arrays import Counts, Integers, Matrix, Vector
+from outfold.base.arrays import Counts, Integers, Mask, Matrix, Vector
 from outfold.base.threads import map_threads, share_out
 from outfold.solvers.cholesky import Gram
+from outfold.solvers.design import Design
+from outfold.solvers.dispersion import ScoreSums, score_parts
 from outfold.solvers.kernels.compiling import kernel
 from outfold.solvers.kernels.lanes import MOST_LANES, aligned, by_lane, lane_width, load, store
 from outfold.solvers.newton import Lane
@@ -29,6 +30,7 @@ _TILE = 128  # Entries that are transposed together: 12 kB, which stays in the n
 _MOST_NUMERIC = 8  # With more numeric columns, BLAS is quicker, a fit at a time.
 # In entries: a table that always counts as small, and the most that one may hold.
 _SMALL_TABLE, _LARGEST_TABLE = 350_000, 3_000_000
+_MOST_RARE = 0.5  # Of the rows. Each that is left out of the table is multiplied for every fit.
 Weigh: TypeAlias = Callable[[Objective, Vector, Vector], Vector]
 """A row's weight per unit of prior weight, from the objective, its response and its predictor."""
 
@@ -41,7 +43,13 @@ class LaneTables:
 
     def __init__(self, problem: Problem, labels: Integers) -> None:
         self.problem, self.labels, design = problem, labels, problem.design
-        self._triangle = Triangle(design)
+        self._triangle = Triangle(design, np.ones(design.width, dtype=bool))
+        self.is_rare = np.zeros(design.size, dtype=bool)
+        """The rows that ``grams`` and ``drifts`` leave out."""
+        if self._triangle.size > _SMALL_TABLE:
+            is_common, is_rare = _common_sites(design)
+            if is_rare.mean() <= _MOST_RARE:
+                self._triangle, self.is_rare = Triangle(design, is_common), is_rare
         self._size, self._places = self._triangle.size, self._triangle.places
         self._blocks = [
             slice(row, min(row + _BLOCK, design.size)) for row in range(0, design.size, _BLOCK)
@@ -53,14 +61,12 @@ class LaneTables:
         is_small = self._size <= min(max(_SMALL_TABLE, 4 * design.size), _LARGEST_TABLE)
         return fits > 2 and design.is_compact and len(design.dense) <= _MOST_NUMERIC and is_small
 
-    def _weighted_blocks(
-        self, lanes: Sequence[Lane], weigh: Weigh, blocks: Iterator[slice]
-    ) -> Iterator[tuple[Any, Matrix]]:
-        """Yield each block's units, and each fit's weight on its rows: (rows, lanes)."""
+    def _predictors(
+        self, lanes: Sequence[Lane], blocks: Iterator[slice]
+    ) -> Iterator[tuple[slice, Any, Matrix]]:
+        """Yield each block with its units, and each fit's linear predictor: (rows, lanes)."""
         problem, width = self.problem, lane_width(len(lanes))
-        points = by_lane([lane.point for lane in lanes], width)
-        trains = by_lane([lane.train for lane in lanes], width, counts=True)
-        objectives, room = [lane.objective for lane in lanes], aligned(_BLOCK, width)
+        points, room = by_lane([lane.point for lane in lanes], width), aligned(_BLOCK, width)
         for block in blocks:
             packed, eta = problem.design.pack(block), room[: block.stop - block.start]
             assert packed.codes is not None
@@ -71,19 +77,45 @@ class LaneTables:
                 effects = points[run.span].take(run.codes[block], axis=0)
                 eta += effects if run.values is None else effects * run.values[block, None]
             add_predictors((0,) * width, units, points, eta)
-            if all(objective is objectives[0] for objective in objectives):
-                weights = weigh(objectives[0], problem.y[block, None], eta)
-            else:
-                weights = by_lane([*map(weigh, objectives, repeat(problem.y[block]), eta.T)], width)
-            weigh_training(
-                (0,) * width,
-                weights,
-                problem.weight[block].copy(),
-                trains,
-                self.labels[block].astype(np.uint32),
-                eta,
+            yield block, units, eta
+
+    def _weighted_blocks(
+        self, lanes: Sequence[Lane], weigh: Weigh, blocks: Iterator[slice]
+    ) -> Iterator[tuple[Any, Matrix]]:
+        """Yield each block's units, and each fit's weight on its rows: (rows, lanes)."""
+        width = lane_width(len(lanes))
+        trains = by_lane([lane.train for lane in lanes], width, counts=True)
+        for block, units, eta in self._predictors(lanes, blocks):
+            (weights,) = _in_each_lane(
+                lambda *row: (weigh(*row),), lanes, self.problem.y[block], eta
             )
+            by_row = self.problem.weight[block] * ~self.is_rare[block]
+            labels = self.labels[block].astype(np.uint32)
+            weigh_training((0,) * width, weights, by_row, trains, labels, eta)
             yield units, eta
+
+    def score_sums(self, lanes: Sequence[Lane], ceilings: Sequence[float]) -> Matrix:
+        """Return a row of ``ScoreSums`` for each fit."""
+        if len(lanes) > MOST_LANES:
+            parts = slice(MOST_LANES), slice(MOST_LANES, None)
+            return np.vstack([self.score_sums(lanes[part], ceilings[part]) for part in parts])
+        problem, width = self.problem, lane_width(len(lanes))
+        trains = by_lane([lane.train for lane in lanes], width, counts=True)
+        of_lanes = np.pad(ceilings, (0, width - len(lanes)), constant_values=np.inf)
+
+        def add_up(blocks: Iterator[slice]) -> Matrix:
+            totals = np.zeros((len(ScoreSums._fields), width))
+            for block, _, eta in self._predictors(lanes, blocks):
+                y, rows = (
+                    problem.y[block],
+                    (problem.weight[block].copy(), self.labels[block].astype(np.uint32)),
+                )
+                score, curvature = _in_each_lane(Objective.score_and_information, lanes, y, eta)
+                totals += sum_score_parts(score, curvature, rows, trains, of_lanes)
+            return totals
+
+        work = problem.design.size * problem.design.row_cost * width
+        return np.sum(share_out(add_up, self._blocks, work), axis=0).T[: len(lanes)]
 
     def grams(self, lanes: Sequence[Lane], weigh: Weigh) -> list[Gram]:
         """Return each fit's ``X.T @ diag(w) @ X``, in its own columns."""
@@ -139,6 +171,61 @@ class LaneTables:
 
         total: Any = sum(share_out(add_up, self._blocks, design.size * design.row_cost * width))
         return [lane.columns.lower(total[:, fit]) for fit, lane in enumerate(lanes)]
+
+
+def _common_sites(design: Design) -> tuple[Mask, Mask]:
+    """Return which columns are common, and which rows lie at any other.
+
+    The folds' knots nearly coincide, so most of the pieces between them are slivers with few rows.
+    """
+    is_common, is_rare = np.ones(design.width, dtype=bool), np.zeros(design.size, dtype=bool)
+    for run in design.coded:
+        if run.values is not None:
+            is_common[run.span] = (
+                np.bincount(run.codes, minlength=run.width) * run.width >= design.size
+            )
+            is_rare |= ~is_common[run.span][run.codes]
+    return is_common, is_rare
+
+
+def _in_each_lane(
+    function: Callable[[Objective, Vector, Vector], Sequence[Vector]],
+    lanes: Sequence[Lane],
+    y: Vector,
+    eta: Matrix,
+) -> Sequence[Matrix]:
+    """Return the arrays that ``function(objective, y, eta)`` does, with a lane for each fit."""
+    if all(lane.objective is lanes[0].objective for lane in lanes):
+        return function(lanes[0].objective, y[:, None], eta)
+    by_fit = [function(lane.objective, y, line) for lane, line in zip(lanes, eta.T, strict=False)]
+    return [by_lane(lines, eta.shape[1]) for lines in zip(*by_fit, strict=True)]
+
+
+_score_parts = kernel(score_parts)
+
+
+@kernel
+def sum_score_parts(
+    scores: Matrix,
+    curvatures: Matrix,
+    rows: tuple[Vector, Integers],
+    trains: Counts,
+    ceilings: Vector,
+) -> Matrix:
+    """Return each lane's ``ScoreSums`` as a column, given the rows' weights and cells."""
+    (weights, labels), totals = rows, np.zeros((6, len(ceilings)))
+    for row in range(len(labels)):
+        weight, train = weights[row], trains[labels[row]]
+        for lane in range(len(ceilings)):
+            times = np.float64(train[lane])
+            # A row that a fit leaves out may be impossible under it.
+            score = weight * scores[row, lane] if times * weight > 0 else 0.0
+            curvature = weight * curvatures[row, lane] if times * weight > 0 else 0.0
+            parts = _score_parts(score, curvature, ceilings[lane])
+            totals[0, lane] += times
+            for part in range(len(parts)):
+                totals[part + 1, lane] += times * parts[part]
+    return totals
 
 
 @kernel

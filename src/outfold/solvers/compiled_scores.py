@@ -189,7 +189,7 @@ class CompiledScores:
     def __init__(self, design: Design, y: Vector, weight: Vector, offset: Vector | None) -> None:
         self._reader = ColumnReader(design.dense, design.shift)
         addresses = self._reader.addresses(0, design.size)
-        valued = [run.values for run in design.coded if run.values is not None]
+        valued = [run.values[:] for run in design.coded if run.values is not None]
         self._values = ColumnReader(valued, np.zeros(len(valued)))
         self._columns = (
             addresses,

@@ -1,9 +1,9 @@
 """The compact design: dense numeric columns, plus one integer code per row for each factor."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,8 +17,21 @@ if TYPE_CHECKING:
 COMPILED_FROM = 2_000_000
 BLOCK_CELLS = 600_000  # Numbers in a block of rows: about 5 MB, to stay in cache.
 _WIDEST_COMPILED = 256  # Dense columns. A kernel's rows of more would not stay in a 1 MB cache.
-Picked = TypeVar("Picked", Vector, Integers)
 _NO_COLUMNS, _NO_VALUES = np.empty(0, dtype=np.intp), np.empty((0, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    """A column too long to keep: ``function`` of some ``inputs``, worked out for any rows."""
+
+    function: Callable[..., Vector]
+    inputs: tuple[Vector, ...]
+
+    def __getitem__(self, rows: RowIndex) -> Vector:
+        return self.function(*(column[rows] for column in self.inputs))
+
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> Vector:
+        return self[:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +41,14 @@ class Coded:
     start: int
     width: int
     codes: Integers
-    values: Vector | None = None
+    values: Vector | Computed | None = None
 
     @property
     def span(self) -> slice:
         """The columns of the run."""
         return slice(self.start, self.start + self.width)
 
-    def take(self, rows: Integers) -> "Coded":
+    def take(self, rows: RowIndex) -> "Coded":
         """Return the given rows."""
         values = None if self.values is None else self.values[rows]
         return replace(self, codes=self.codes[rows], values=values)
@@ -133,10 +146,12 @@ class Design:
             reach[run.span] = 1 if run.values is None else np.abs(run.values).max()
         return reach
 
-    def take(self, rows: Integers) -> "Design":
+    def take(self, rows: RowIndex) -> "Design":
         """Return the given rows."""
         coded = tuple(run.take(rows) for run in self.coded)
-        return replace(self, size=len(rows), dense=tuple(c[rows] for c in self.dense), coded=coded)
+        return replace(
+            self, size=self._count(rows), dense=tuple(c[rows] for c in self.dense), coded=coded
+        )
 
     def with_column(self, values: Vector, shift: float = 0.0) -> "Design":
         """Return the design with one more dense column at the end."""
@@ -255,7 +270,7 @@ class Design:
                 np.subtract(_pick(column, rows, order), shift, out=out[index])
 
 
-def _pick(column: Picked, rows: RowIndex, order: Integers | None) -> Picked:
+def _pick(column: Vector | Integers | Computed, rows: RowIndex, order: Integers | None) -> Any:
     return column[rows] if order is None else column[rows].take(order)
 
 

@@ -1,5 +1,6 @@
 """The passes over the rows that Newton's method needs, for many fits at once."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,10 +20,12 @@ from outfold.solvers.cells import (
     work_for_matrices,
 )
 from outfold.solvers.cholesky import Gram, as_matrix
-from outfold.solvers.design import Packed
+from outfold.solvers.design import Computed, Packed
+from outfold.solvers.dispersion import ScoreSums, score_parts
 from outfold.solvers.layout import ColumnMap
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
+from outfold.solvers.own_columns import is_mapped_first, own_columns, own_shape
 from outfold.solvers.problem import Problem
 
 if TYPE_CHECKING:
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _MOST_ENTRIES_BY_CELL = 4_000_000  # In all cells' cross-products: 32 MB for each thread.
+_COMPUTED_ROWS = 16_384  # Worked out at once: 2 MB for four cubic splines.
 
 
 class GlmRows:
@@ -78,11 +82,38 @@ class GlmRows:
         design = replace(problem.design, width=width, coded=runs)
         return CompiledScores(design, problem.y, problem.weight, problem.offset)
 
+    def _add_compiled_scores(
+        self, blocks: Iterator[slice], points: Matrix, cells: Cells, objectives: Sequence[Objective]
+    ) -> tuple[Matrix, Matrix]:
+        """Return the kernel's sums. It needs whole columns, so computed ones go by block."""
+        if not any(isinstance(run.values, Computed) for run in self.problem.design.coded):
+            return self._compiled.add_up(blocks, points, cells, objectives)
+
+        def of_block(block: slice) -> tuple[Matrix, Matrix]:
+            rows = GlmRows(self.problem.take(block), self.labels[block], self._cell_count)
+            whole = iter([slice(0, len(rows.labels))])
+            return rows._compiled.add_up(whole, points, Cells(rows.labels, cells.train), objectives)
+
+        short = (
+            slice(start, min(start + _COMPUTED_ROWS, block.stop))
+            for block in blocks
+            for start in range(block.start, block.stop, _COMPUTED_ROWS)
+        )
+        halves, scores = zip(*map(of_block, short), strict=True)
+        return np.sum(halves, axis=0), np.sum(scores, axis=0)
+
     @cached_property
     def _lane_tables(self) -> "LaneTables":
         from outfold.solvers.compiled_hessians import LaneTables
 
         return LaneTables(self.problem, self.labels)
+
+    @cached_property
+    def _rare(self) -> "GlmRows | None":
+        """The rows that the lanes' tables leave out, if any."""
+        if not len(rows := np.flatnonzero(self._lane_tables.is_rare)):
+            return None
+        return GlmRows(self.problem.take(rows), self.labels[rows], self._cell_count)
 
     def _shares_tables(self, fits: int) -> bool:
         return self.problem.design.is_compact and self._lane_tables.serves(fits)
@@ -96,7 +127,7 @@ class GlmRows:
             first.link.name == "logit" or (first.log_power or 0) >= 1 or first.log_theta is not None
         )
         is_compiled = has_kernel and self.problem.design.is_large
-        add_up = self._compiled.add_up if is_compiled else self._add_scores
+        add_up = self._add_compiled_scores if is_compiled else self._add_scores
         shares = share_out(
             lambda blocks: add_up(blocks, points, cells, objectives),
             long_blocks(len(self.labels)) if is_compiled else self._blocks,
@@ -164,22 +195,23 @@ class GlmRows:
         self, lane: Lane, weigh: Callable[[slice, Packed, Vector, Vector], Vector]
     ) -> Gram:
         """Return ``X.T @ diag(w) @ X``, where ``weigh`` gives w from ``training_blocks``' items."""
-        design, mapped_first = self.problem.design, self._is_mapped_first(lane.columns)
-        shape = (lane.columns.design.width,) * 2 if mapped_first else design.table_shape
+        design, columns = self.problem.design, lane.columns
+        mapped_first = is_mapped_first(design, columns)
+        shape = own_shape(columns) if mapped_first else design.table_shape
 
         def add_up(blocks: Iterator[slice]) -> Matrix:
             half = np.zeros(shape)
             for block, packed, eta, weight in self.training_blocks(lane, blocks):
                 weights = np.where(weight > 0, weigh(block, packed, eta, weight), 0)
                 if mapped_first:
-                    packed = _own_columns(packed, lane.columns)
+                    packed = own_columns(packed, columns)
                 packed.add_half_gram(weights, half)
             return half
 
         halves = share_out(add_up, self._blocks, work_for_matrices(self._work, shape))
         with np.errstate(invalid="ignore", over="ignore"):
             table = complete_half(sum(halves[1:], halves[0]))
-            return table if mapped_first else lane.columns.gram(table)
+            return (replace(columns, matrix=None) if mapped_first else columns).gram(table)
 
     def hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
         """Return ``GlmSums.hessians``."""
@@ -187,9 +219,14 @@ class GlmRows:
 
     def weighted_grams(self, lanes: Sequence[Lane], weigh: "Weigh") -> list[Gram]:
         """Return each fit's cross-products, with its rows' weights multiplied by ``weigh``."""
-        if self._shares_tables(len(lanes)):
-            return self._lane_tables.grams(lanes, weigh)
+        if not self._shares_tables(len(lanes)):
+            return self._grams_in_turn(lanes, weigh)
+        grams = self._lane_tables.grams(lanes, weigh)
+        if self._rare is None:
+            return grams
+        return [*map(operator.add, grams, self._rare._grams_in_turn(lanes, weigh))]
 
+    def _grams_in_turn(self, lanes: Sequence[Lane], weigh: "Weigh") -> list[Gram]:
         def of_lane(fit: int) -> Gram:
             objective, y = lanes[fit].objective, self.problem.y
             return self.weighted_gram(
@@ -222,7 +259,7 @@ class GlmRows:
         if self.sums_by_cell(len(lanes)):
             return self._from_cells(lanes, self.problem.weight)
         if self._shares_tables(len(lanes)):
-            return self._lane_tables.grams(lanes, lambda _, y, eta: np.ones_like(eta))
+            return self.weighted_grams(lanes, lambda _, y, eta: np.ones_like(eta))
         return self.for_each(
             lambda fit: self.weighted_gram(lanes[fit], lambda *block: block[-1]), len(lanes)
         )
@@ -244,17 +281,22 @@ class GlmRows:
         self, lanes: Sequence[Lane], inverses: Sequence[Gram], *, expected: bool
     ) -> list[Vector]:
         """Return ``GlmSums.curvature_drifts``."""
-        if self._shares_tables(len(lanes)):
-            change = partial(Objective.curvature_derivative, expected=expected)
-            return self._lane_tables.drifts(lanes, inverses, change)
+        change = partial(Objective.curvature_derivative, expected=expected)
+        if not self._shares_tables(len(lanes)):
+            return self._drifts_in_turn(lanes, inverses, change)
+        drifts = self._lane_tables.drifts(lanes, inverses, change)
+        if self._rare is None:
+            return drifts
+        return [*map(operator.add, drifts, self._rare._drifts_in_turn(lanes, inverses, change))]
 
+    def _drifts_in_turn(
+        self, lanes: Sequence[Lane], inverses: Sequence[Gram], weigh: "Weigh"
+    ) -> list[Vector]:
         def of_lane(fit: int) -> Vector:
             lane, drift = lanes[fit], np.zeros(self.problem.design.width)
             leverages = self.leverages(lane.columns, inverses[fit])
             for block, packed, eta, weight in self.training_blocks(lane):
-                change = lane.objective.curvature_derivative(
-                    self.problem.y[block], eta, expected=expected
-                )
+                change = weigh(lane.objective, self.problem.y[block], eta)
                 drift += packed.project(
                     np.where(weight > 0, weight * change * leverages(packed), 0)[None]
                 )[0]
@@ -264,15 +306,25 @@ class GlmRows:
 
     def leverages(self, columns: ColumnMap, inverse: Gram) -> Callable[[Packed], Vector]:
         """Return the function that gives ``x @ V @ x`` for a block, given V."""
-        if not self._is_mapped_first(columns):
+        if not is_mapped_first(self.problem.design, columns):
             return partial(Packed.quadratic_forms, table=columns.inverse_table(inverse))
-        return lambda packed: _own_columns(packed, columns).quadratic_forms(as_matrix(inverse))
+        table = replace(columns, matrix=None).inverse_table(inverse)
+        return lambda packed: own_columns(packed, columns).quadratic_forms(table)
 
-    def _is_mapped_first(self, columns: ColumnMap) -> bool:
-        """Return whether rows are quicker multiplied in a fit's few columns than in the shared."""
-        return columns.matrix is not None and not self.problem.design.is_compact
+    def score_sums(self, lanes: Sequence[Lane], ceilings: Sequence[float]) -> Matrix:
+        """Return a row of ``ScoreSums`` for each fit."""
+        if self._shares_tables(len(lanes)):
+            return self._lane_tables.score_sums(lanes, ceilings)
 
+        def of_lane(fit: int) -> Vector:
+            lane, totals = lanes[fit], np.zeros(len(ScoreSums._fields))
+            for block, _, eta, weight in self.training_blocks(lane):
+                # A row that the fit leaves out may be impossible under it.
+                derivatives = lane.objective.score_and_information(self.problem.y[block], eta)
+                score, curvature = np.where(weight > 0, self.problem.weight[block] * derivatives, 0)
+                times = lane.train.take(self.labels[block]).astype(np.float64)
+                parts = score_parts(score, curvature, ceilings[fit])
+                totals += [times.sum(), *(times @ part for part in parts)]
+            return totals
 
-def _own_columns(packed: Packed, columns: ColumnMap) -> Packed:
-    assert columns.matrix is not None
-    return replace(packed, width=columns.design.width, dense=packed.times(columns.matrix.T))
+        return np.array(self.for_each(of_lane, len(lanes)))

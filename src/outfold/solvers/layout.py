@@ -43,17 +43,20 @@ class ColumnMap:
         )
 
     @cached_property
+    def row_spans(self) -> Integers:
+        """For each row of M, the start and the stop of the columns outside which it is zero."""
+        assert self.matrix is not None
+        filled = self.matrix != 0
+        stops = (filled.shape[1] - filled[:, ::-1].argmax(axis=1)) * filled.any(axis=1)
+        return np.column_stack([filled.argmax(axis=1), stops])
+
+    @cached_property
     def _blocks(self) -> list[tuple[slice, slice]]:
         """Runs of M's rows, each with the run of columns outside which it is zero."""
         assert self.matrix is not None
-        filled = self.matrix != 0
-        rows = np.flatnonzero(filled.any(axis=1))
-        if self.matrix.size < _LARGE or not len(rows):
+        if self.matrix.size < _LARGE or not len(rows := np.flatnonzero(self.row_spans[:, 1])):
             return [(slice(None), slice(None))]
-        first, stop = (
-            filled[rows].argmax(axis=1),
-            filled.shape[1] - filled[rows, ::-1].argmax(axis=1),
-        )
+        first, stop = self.row_spans[rows].T
         # A block of many rows ends where no earlier row reaches the columns of any later one.
         apart = np.maximum.accumulate(stop)[:-1] <= np.minimum.accumulate(first[::-1])[::-1][1:]
         edges = np.flatnonzero(apart) + 1
@@ -66,7 +69,7 @@ class ColumnMap:
             for begin, end in pairwise([0, *edges.tolist(), len(rows)])
         ]
 
-    def _times(self, left: Matrix) -> Matrix:
+    def times(self, left: Matrix) -> Matrix:
         """Return ``left @ matrix``, without multiplying by most of its zeros."""
         if self.matrix is None:
             return left
@@ -79,16 +82,14 @@ class ColumnMap:
         """Return ``left @ matrix.T``, likewise."""
         if self.matrix is None:
             return left
-        product = np.zeros((len(left), len(self.matrix)))
+        product = np.zeros((*left.shape[:-1], len(self.matrix)))
         for rows, columns in self._blocks:
-            product[:, rows] = left[:, columns] @ self.matrix[rows, columns].T
+            product[..., rows] = left[..., columns] @ self.matrix[rows, columns].T
         return product
 
     def combination(self, coefficients: Matrix) -> Matrix:
         """Return ``M @ coefficients``."""
-        mapped = coefficients[self._others]
-        if self.matrix is not None:
-            mapped = self.matrix @ mapped
+        mapped = self._times_transpose(coefficients[self._others].T).T
         return mapped if self.long is None else np.concatenate([mapped, coefficients[self.long]])
 
     def lift(self, coefficients: Vector) -> Vector:
@@ -98,7 +99,7 @@ class ColumnMap:
 
     def lower(self, gradient: Vector) -> Vector:
         """Return ``M.T @ gradient``."""
-        return self._lowered(gradient, lambda matrix, values: values @ matrix)
+        return self._lowered(gradient, lambda _, values: self.times(values))
 
     def reach(self, of_shared: Vector) -> Vector:
         """Return about the largest absolute value in each column, given that of Z's."""
@@ -117,13 +118,11 @@ class ColumnMap:
         """Return ``M.T @ table @ M``, given cross-products of Z."""
         if self.long is None:
             return (
-                self._times(self._times(table).swapaxes(-1, -2))
-                if self.matrix is not None
-                else table
+                self.times(self.times(table).swapaxes(-1, -2)) if self.matrix is not None else table
             )
         count = table.shape[1] - 1
-        mapped = self._times(table[:, :count])
-        narrow = self._times(mapped[:count].T)
+        mapped = self.times(table[:, :count])
+        narrow = self.times(mapped[:count].T)
         return BorderedGram(narrow, mapped[count:], table[count:, count].copy(), self.long)
 
     def inverse_table(self, inverse: Gram) -> Matrix:

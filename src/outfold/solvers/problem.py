@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.base.arrays import Integers, Matrix, Vector
+from outfold.base.arrays import Integers, Matrix, RowIndex, Vector
 from outfold.solvers.design import Coded, Design, Packed
 from outfold.solvers.least_squares import fit_least_squares
 from outfold.solvers.objective import Objective
@@ -33,7 +33,7 @@ class Problem:
         """The response less the offset, which is what least squares fits."""
         return self.y if self.offset is None else self.y - self.offset
 
-    def take(self, rows: Integers) -> "Problem":
+    def take(self, rows: RowIndex) -> "Problem":
         """Return the given rows."""
         offset = None if self.offset is None else self.offset[rows]
         design, runs = self.design.take(rows), tuple(run.take(rows) for run in self.offset_runs)

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from outfold.base.arrays import Integers, Matrix, Vector
+from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.solvers.cholesky import BorderedGram, Gram
 from outfold.solvers.design import Design
 from outfold.solvers.layout import ColumnMap
@@ -46,14 +46,17 @@ class _UnitMap(NamedTuple):
 class Triangle:
     """Where a table keeps a design's products, and how a fit's own follow from them."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, is_held: Mask) -> None:
+        """Lay out the columns that are held. Any other has the places of a held one."""
         runs = sorted(design.coded, key=lambda run: run.values is None)
-        numeric = (slice(column, column + 1) for column in design.numeric_columns.tolist())
-        units = [*numeric, *(run.span for run in runs)]
+        units = [
+            *design.numeric_columns[:, None],
+            *(run.start + np.flatnonzero(is_held[run.span]) for run in runs),
+        ]
         starts, ranks = np.zeros((2, design.width), dtype=np.intp)
         self._ranks, self._blocks, self.size, earlier = list[slice](), list[slice](), 0, 0
         for unit in units:
-            width = unit.stop - unit.start
+            width = len(unit)
             starts[unit] = self.size + np.arange(width) * (earlier + 1)
             ranks[unit] = earlier + np.arange(width)
             self._ranks.append(slice(earlier, earlier + width))
@@ -61,6 +64,7 @@ class Triangle:
             self.size, earlier = self._blocks[-1].stop, earlier + width
         self.places = starts, ranks, np.array([rank.start for rank in self._ranks])
         self._narrow = units[:-1] if design.ends_long else units
+        self._narrow_width = design.table_shape[1] - design.ends_long
         self._maps = WeakKeyDictionary[ColumnMap, list[_UnitMap]]()
 
     def _unit_maps(self, columns: ColumnMap) -> list[_UnitMap]:
@@ -82,7 +86,7 @@ class Triangle:
         """Return the cross-products of a fit's own columns, given its table."""
         blocks, maps = self._views(table), self._unit_maps(columns)
         count = self._ranks[len(maps) - 1].stop
-        width = count if columns.matrix is None else columns.matrix.shape[1]
+        width = self._narrow_width if columns.matrix is None else columns.matrix.shape[1]
         # With its transpose, ``half @ M`` makes the whole.
         half = np.zeros((width, count))
         for unit, rank, block in zip(maps, self._ranks, blocks, strict=False):

@@ -9,8 +9,7 @@ from their values at a few nodes.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from itertools import product
+from functools import cached_property, partial, reduce
 from math import prod
 from typing import Any
 
@@ -20,13 +19,14 @@ from outfold.base.arrays import Integers, RowIndex, Vector
 from outfold.base.errors import ModelError, list_some
 from outfold.data.columns import Column, Factor, as_factor, rank_values
 from outfold.data.dataset import Features
-from outfold.solvers.design import Coded
+from outfold.solvers.design import Coded, Computed
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.functions import basis_of, inputs_of
 from outfold.terms.nodes import Call, Name, Node, columns_in
 
 _FEW_POINTS = 64  # How many points of a large grid are evaluated, just to count a term's columns.
 _MOST_POINTS_OF_ONE = 600  # Beyond so many values of one number, pieces between knots are tried.
+_MOST_KEPT_ROWS = 250_000  # A cubic's weights then take 8 MB. Longer ones are worked out by block.
 MOST_SHARED_COLUMNS = 2_600  # Bounds the table of their cross-products, which grows as the square.
 
 
@@ -95,12 +95,13 @@ def combined(codes: Sequence[Integers], sizes: Sequence[int]) -> Integers:
 class InputGrid:
     """The combinations of the ``inputs`` that some rows hold.
 
-    ``axes`` has each input's distinct values, and ``keys`` the ``combined`` positions on them.
+    ``axes`` has each input's distinct values, and ``keys`` the ``combined`` positions on them. One
+    number's values are all held, so it has no keys.
     """
 
     inputs: tuple[Node, ...]
     axes: tuple[Column, ...]
-    keys: Integers
+    keys: Integers | None
     incomplete: frozenset[str]
 
     @classmethod
@@ -120,13 +121,16 @@ class InputGrid:
                 raise ModelError(
                     f"{list_some(map(str, inputs))} have too many values to cross. Cross fewer."
                 )
-            keys, points = rank_values(combined(codes, [*map(len, axes)]))
-            grid = cls(inputs, tuple(axes), keys.astype(np.int64), features.incomplete)
-            features.memo[InputGrid, inputs] = grid, points.astype(np.min_scalar_type(len(keys)))
+            keys, points = None, codes[0]
+            if len(axes) > 1 or isinstance(axes[0], Factor):
+                present, points = rank_values(combined(codes, [*map(len, axes)]))
+                keys = present.astype(np.int64)
+            grid = cls(inputs, tuple(axes), keys, features.incomplete)
+            features.memo[InputGrid, inputs] = grid, points.astype(np.min_scalar_type(len(grid)))
         return features.memo[InputGrid, inputs][0]  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.axes[0] if self.keys is None else self.keys)
 
     def codes(self, features: Features) -> Integers:
         """Return each row's point. The rows must be among those that the grid was made from."""
@@ -137,11 +141,15 @@ class InputGrid:
             locate(axis, input_column(node, features))
             for node, axis in zip(self.inputs, self.axes, strict=True)
         ]
+        if self.keys is None:
+            return positions[0]
         return np.searchsorted(self.keys, combined(positions, [*map(len, self.axes)]))
 
     @cached_property
     def points(self) -> dict[Node, Column]:
         """Each input's value at each point."""
+        if self.keys is None:
+            return {self.inputs[0]: self.axes[0]}
         positions = np.unravel_index(self.keys, [*map(len, self.axes)])
         return {
             node: axis[codes]
@@ -213,21 +221,21 @@ class Pieces:
             return np.append(self.edges, np.nan)[pieces]
         return np.asarray(start + length * self._nodes[node])
 
-    def weights(self, x: Vector, pieces: Integers) -> list[Vector]:
-        """Return each node's Lagrange weight in each row."""
-        start, length = self._ends(pieces)
-        share = np.divide(x - start, length, out=np.zeros(len(x)), where=length > 0)
-        return [
-            reduce(
-                np.multiply,
-                (
-                    (share - other_node) / (node - other_node)
-                    for other_node in self._nodes
-                    if other_node != node
-                ),
-            )
-            for node in self._nodes
-        ]
+    def shares(self, x: Vector, pieces: Integers) -> Vector:
+        """Return how far along its piece each row lies, from 0 to 1."""
+        start, length = self._ends(np.arange(len(self)))
+        shares = x - start[pieces]
+        shares /= np.where(length > 0, length, np.inf)[pieces]
+        return np.nan_to_num(shares, copy=False)
+
+    def weight(self, node: int, shares: Vector) -> Vector:
+        """Return one node's Lagrange weight in each row, given ``shares``."""
+        first, *others = other_nodes = np.delete(self._nodes, node)
+        weight = shares - first
+        for other in others:
+            weight *= shares - other
+        weight *= 1 / np.prod(self._nodes[node] - other_nodes)
+        return np.asarray(weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -284,17 +292,20 @@ class Sites:
         columns: list[Any] = [input_column(node, features) for node in self.grid.inputs]
         keys, codes = self._locate(columns)
         sites = np.searchsorted(self.keys, keys).astype(np.min_scalar_type(len(self)))
-        parts = zip(self.axes, columns, codes, strict=True)
-        by_axis = [
-            axis.weights(x, pieces)
-            for axis, x, pieces in parts
+        curved = [
+            (axis, axis.shares(x, pieces))
+            for axis, x, pieces in zip(self.axes, columns, codes, strict=True)
             if isinstance(axis, Pieces) and axis.degree
         ]
-        values = [reduce(np.multiply, chosen) if chosen else None for chosen in product(*by_axis)]
-        return [
-            Coded(start + run * (len(self) + 1), len(self) + 1, sites, weights)
-            for run, weights in enumerate(values)
-        ]
+        if not curved:
+            return [Coded(start, len(self) + 1, sites)]
+        axes, shares = zip(*curved, strict=True)
+        runs = []
+        for run, nodes in enumerate(np.ndindex(*(axis.degree + 1 for axis in axes))):
+            weights = Computed(partial(_node_weight, axes, nodes), shares)
+            values = weights if len(sites) > _MOST_KEPT_ROWS else weights[:]
+            runs.append(Coded(start + run * (len(self) + 1), len(self) + 1, sites, values))
+        return runs
 
     def evaluator(self, learned: Mapping[Node, Any]) -> Evaluator:
         """Return an evaluator with a row for each site, in each run in turn."""
@@ -319,6 +330,11 @@ class Sites:
     def columns(self) -> Integers:
         """The shared column, counted from the first, of each of the evaluator's rows."""
         return np.arange(self.width).reshape(-1, len(self) + 1)[:, :-1].ravel()
+
+
+def _node_weight(axes: Sequence[Pieces], nodes: Sequence[int], *shares: Vector) -> Vector:
+    """Return the weight of one node on each axis, in rows at these shares of their pieces."""
+    return reduce(np.multiply, map(Pieces.weight, axes, nodes, shares))
 
 
 def _pieces(

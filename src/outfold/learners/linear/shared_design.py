@@ -15,6 +15,7 @@ from outfold.base.arrays import Integers, Matrix, RowIndex, Vector, totals_by
 from outfold.base.errors import FitError
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.learner import Splits
+from outfold.engine.rows import Rows
 from outfold.folds.folds import Batch
 from outfold.learners.linear.fit import linear_problem, modelled_response
 from outfold.solvers.design import Coded, Design
@@ -27,6 +28,10 @@ from outfold.terms.formula import Crossing, Formula, term_label
 from outfold.terms.grid import MOST_SHARED_COLUMNS, InputGrid, Sites, inputs_behind, is_fixed
 from outfold.terms.nodes import Node, columns_in
 from outfold.terms.term import Term, crossed
+
+_MOST_TALLIED = 1_000_000  # Fits times points, in one pass: 8 MB.
+_MOST_PLAIN_ROWS = 100_000  # A smooth's plain columns then take 7 MB.
+_ROWS_PER_SITE = 20  # With fewer, a site's row of the table costs more than its rows do.
 
 
 class TooWideError(FitError):
@@ -196,12 +201,20 @@ def _learn_sites(
     sources = [learned[0].source(variable) for variable in crossed(variables)]
     catalogue = splits.rows.catalogue
     grid = InputGrid.of(inputs_behind(sources, catalogue.incomplete), catalogue)
+    is_alone = len(splits) == 1 and splits.is_whole(0) and not splits.learned
+    if is_alone and splits.batch.train.all() and _is_best_plain(grid, splits.rows):
+        return None
     if all(
         source in learned[0].calls or is_fixed(source, catalogue.incomplete) for source in sources
     ):
         states = [of_fit.learned for of_fit in learned]
     else:
-        counts = tally(splits, grid, "rows")
+        fits, step = range(len(splits)), max(_MOST_TALLIED // len(grid), 1)
+        counts = (
+            times
+            for start in fits[::step]
+            for times in tally(splits.take(fits[start : start + step]), grid, "rows")
+        )
         states = [
             grid.learn(sources, times, of_fit.learned)
             for times, of_fit in zip(counts, learned, strict=True)
@@ -209,9 +222,14 @@ def _learn_sites(
     sites = Sites.of(grid, sources, states)
     if sites.width <= MOST_SHARED_COLUMNS or is_offset:
         return sites, states
-    if len(splits) == 1 and splits.is_whole(0) and not splits.learned:
+    if is_alone:
         return None
     raise TooWideError(f"the columns of {term_label(variables)} differ by fold at too many values")
+
+
+def _is_best_plain(grid: InputGrid, rows: Rows) -> bool:
+    """Return whether one fit's plain columns are quicker than sites, and small enough to keep."""
+    return rows.can_refit and rows.size <= min(_MOST_PLAIN_ROWS, _ROWS_PER_SITE * len(grid))
 
 
 def tally(splits: Splits, grid: InputGrid, what: str, objective: Objective | None = None) -> Matrix:

@@ -126,7 +126,7 @@ class Chunk:
         problem = self.problem
         eta = problem.with_offset(problem.design.times(point[: problem.design.width]))
         for run in problem.offset_runs:
-            eta += point[run.span].take(run.codes) * (1 if run.values is None else run.values)
+            eta += point[run.span].take(run.codes) * (1 if run.values is None else run.values[:])
         return eta
 
     def training_weight(self, train: Counts) -> Vector:
@@ -170,21 +170,6 @@ class Recipe:
 def _on_chunk(data: Dataset, recipe: Recipe, method: str, arguments: tuple[Any, ...]) -> Any:
     with np.errstate(all="ignore"):
         return getattr(recipe.chunk(data), method)(*arguments)
-
-
-def _score_sums(
-    chunk: Chunk, eta: Vector, train: Counts, argument: tuple[Objective, float]
-) -> Vector:
-    objective, ceiling = argument
-    problem, times = chunk.problem, train.take(chunk.cells.labels).astype(np.float64)
-    scores, curvatures = objective.score_and_information(problem.y, eta)
-    # A row that the fit leaves out may be impossible under it.
-    squares = np.square(np.where(times > 0, problem.weight * scores, 0))
-    curvatures = np.where(times > 0, problem.weight * curvatures, 0)
-    shares = 1 / (1 + curvatures / ceiling)
-    squares, curvatures = shares * squares, shares * curvatures
-    parts = squares, np.square(squares), shares * squares, curvatures, np.square(curvatures)
-    return np.array([times.sum(), *(times @ part for part in parts)])
 
 
 def _merge_extents(
@@ -246,9 +231,8 @@ class RowSums:
 
     def score_sums(self, lanes: Sequence[Lane], ceilings: Sequence[float]) -> list[ScoreSums]:
         """Return ``SmoothSums.score_sums``."""
-        arguments = list(zip((lane.objective for lane in lanes), ceilings, strict=True))
-        by_fit = self.for_lanes(_score_sums, lanes, arguments)
-        return [ScoreSums(*totals.tolist()) for totals in by_fit]
+        by_fit = self._of_rows("score_sums", lanes, ceilings)
+        return [ScoreSums(*totals) for totals in by_fit.tolist()]
 
     def curvature_drifts(
         self, lanes: Sequence[Lane], inverses: Sequence[Gram], *, expected: bool
