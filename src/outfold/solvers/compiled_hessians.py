@@ -75,7 +75,7 @@ class LaneTables:
             eta[:] = 0 if problem.offset is None else problem.offset[block, None]
             for run in problem.offset_runs:
                 effects = points[run.span].take(run.codes[block], axis=0)
-                eta += effects if run.values is None else effects * run.values[block, None]
+                eta += effects if run.values is None else effects * run.values[block][:, None]
             add_predictors((0,) * width, units, points, eta)
             yield block, units, eta
 
@@ -115,7 +115,8 @@ class LaneTables:
             return totals
 
         work = problem.design.size * problem.design.row_cost * width
-        return np.sum(share_out(add_up, self._blocks, work), axis=0).T[: len(lanes)]
+        totals: Matrix = np.sum(share_out(add_up, self._blocks, work), axis=0)
+        return totals.T[: len(lanes)]
 
     def grams(self, lanes: Sequence[Lane], weigh: Weigh) -> list[Gram]:
         """Return each fit's ``X.T @ diag(w) @ X``, in its own columns."""
