@@ -94,32 +94,33 @@ def _add_scores(
     theta, base = load(thetas, 0, like), 0.0 - load(thetas, 1, like)
     intercept = len(dense_at) - len(addresses)
     # Numeric columns go four at a time, which keeps four sums in flight.
-    dense = np.ones((-(-len(dense_at) // 4) * 4, _STAGE))
+    dense = np.zeros((-(-len(addresses) // 4) * 4, _STAGE))
     values = np.empty((len(valued), _STAGE))
     slopes, totals = buffers[4], buffers[5]
     totals[:] = 0
     plain = range(np.uint64(len(valued)), np.uint64(len(codes)))
-    for j in range(len(dense_at)):
-        store(slopes, j, load(coefficients, dense_at[j], like))
+    for j in range(len(addresses)):
+        store(slopes, j, load(coefficients, dense_at[j + intercept], like))
+    if intercept:
+        base = base + load(coefficients, 0, like)
+    residuals = trained = theta * 0.0
     for start in range(np.uint64(block[0]), np.uint64(block[1]), np.uint64(_STAGE)):
         stage = range(np.uint64(0), min(np.uint64(_STAGE), np.uint64(block[1]) - start))
         for j in range(len(addresses)):
             column, centre = numba.carray(doubles_at(addresses[j]), len(y)), shift[j]
             for i in stage:
-                dense[np.uint64(j + intercept), i] = column[start + i] - centre
+                dense[j, i] = column[start + i] - centre
         for j in range(len(valued)):
             column = numba.carray(doubles_at(valued[j]), len(y))
             for i in stage:
                 values[j, i] = column[start + i]
         for i in stage:
-            store(eta, i, base + (offset[start + i] if len(offset) else 0.0))
-        for j in range(len(values)):
-            for i in stage:
-                effect = load(coefficients, codes[j, start + i], like)
-                store(eta, i, load(eta, i, like) + effect * values[j, i])
-        for k in plain:
-            for i in stage:
-                store(eta, i, load(eta, i, like) + load(coefficients, codes[k, start + i], like))
+            linear = base + (offset[start + i] if len(offset) else 0.0)
+            for j in range(len(values)):
+                linear = linear + load(coefficients, codes[j, start + i], like) * values[j, i]
+            for k in plain:
+                linear = linear + load(coefficients, codes[k, start + i], like)
+            store(eta, i, linear)
         for j in range(0, len(dense), 4):
             xa, xb, xc, xd = dense[j], dense[j + 1], dense[j + 2], dense[j + 3]
             a, b = load(slopes, j, like), load(slopes, j + 1, like)
@@ -156,8 +157,16 @@ def _add_scores(
             if by_cell:
                 store(half, cell, load(half, cell, like) + term * w)
             else:
-                store(half, 0, load(half, 0, like) + term * training_weight)
-            store(eta, i, residual * training_weight)
+                trained = trained + term * training_weight
+            residual = residual * training_weight
+            residuals = residuals + residual
+            store(eta, i, residual)
+            for j in range(len(values)):
+                entry = codes[j, start + i]
+                store(score, entry, load(score, entry, like) + residual * values[j, i])
+            for k in plain:
+                entry = codes[k, start + i]
+                store(score, entry, load(score, entry, like) + residual)
 
         for j in range(0, len(dense), 4):
             xa, xb, xc, xd = dense[j], dense[j + 1], dense[j + 2], dense[j + 3]
@@ -171,16 +180,12 @@ def _add_scores(
             store(totals, j + 1, b)
             store(totals, j + 2, c)
             store(totals, j + 3, d)
-        for j in range(len(values)):
-            for i in stage:
-                entry = codes[j, start + i]
-                store(score, entry, load(score, entry, like) + load(eta, i, like) * values[j, i])
-        for k in plain:
-            for i in stage:
-                entry = codes[k, start + i]
-                store(score, entry, load(score, entry, like) + load(eta, i, like))
-    for j in range(len(dense_at)):
-        store(score, dense_at[j], load(score, dense_at[j], like) + load(totals, j, like))
+    store(half, 0, load(half, 0, like) + trained)
+    if intercept:
+        store(score, 0, load(score, 0, like) + residuals)
+    for j in range(len(addresses)):
+        entry = dense_at[j + intercept]
+        store(score, entry, load(score, entry, like) + load(totals, j, like))
 
 
 class CompiledScores:
