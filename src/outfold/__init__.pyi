@@ -24,6 +24,7 @@ from outfold.models.linear import GLM as GLM
 from outfold.models.linear import ElasticNet as ElasticNet
 from outfold.models.linear import Lasso as Lasso
 from outfold.models.linear import Ridge as Ridge
+from outfold.models.gam import GAM as GAM
 from outfold.models.trees import Tree as Tree
 from outfold.models.trees import Forest as Forest
 from outfold.models.trees import KNN as KNN

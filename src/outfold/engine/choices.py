@@ -8,6 +8,7 @@ Choices: TypeAlias = Mapping[str, Any]
 """A fit's choices as JSON holds them: a value by name, or a dict of values by a term's label."""
 
 TERMS = "terms"
+PAIRS = "pairs"
 EDF = "edf"
 THETA = "theta"
 EXCESS_LOADING = "excess loading"

@@ -120,7 +120,7 @@ def profiles_of(model: Additive) -> list[tuple[str, ...]]:
     return [
         columns
         for held, columns in sets.items()
-        if not any(held < set(summand.columns) for summand in model.by_column[columns[0]])
+        if not any(held < set(summand.columns) for summand in model.shown_on(columns))
     ]
 
 
@@ -131,7 +131,7 @@ def largest_profiles(model: Additive, tallies: GridTallies, count: int) -> list[
     rows = tallies.sample.take(slice(None, None, len(tallies.sample) // 500 + 1))
     sizes = {summand: summand.values(summand.at(rows)).std() for summand in model.active}
     order = np.argsort(
-        [-sum(sizes[summand] for summand in model.reading(names)) for names in profiles]
+        [-sum(sizes[summand] for summand in model.shown_on(names)) for names in profiles]
     )
     return [profiles[position] for position in np.sort(order[:count])]
 
@@ -203,7 +203,7 @@ def _requests(
         for label, summands in tables_of(model).items()
         if needed.intersection(summands[0].columns)
     }
-    return tables, [GridRequest(columns, model.reading(columns)) for columns in profiles]
+    return tables, [GridRequest(columns, model.shown_on(columns)) for columns in profiles]
 
 
 def _root(covariance: Matrix) -> np.ndarray:

@@ -99,7 +99,7 @@ def joined(frames: Sequence[pl.DataFrame], measure: str = "effect") -> pl.DataFr
 def _profile(at_base: ModelAtBase, cells: GridCells, predicted: Vector | None) -> pl.DataFrame:
     """Return one profile's lines. ``predicted`` is the weighted prediction in its cells."""
     model, points = at_base.model, cells.points()
-    summands = model.reading(cells.columns)
+    summands = model.shown_on(cells.columns)
     slices_of = partial(_slices, cells.columns)
     contrast = at_base.contrast(slices_of(model), points)
     values = contrast.with_limits(contrast.finite_values())
@@ -131,7 +131,7 @@ def _profile(at_base: ModelAtBase, cells: GridCells, predicted: Vector | None) -
 
 
 def _slices(columns: Sequence[str], model: Additive) -> list[Slice]:
-    return against_base(model.reading(columns), columns)
+    return against_base(model.shown_on(columns), columns)
 
 
 def _exp(values: Vector) -> Vector:

@@ -26,6 +26,7 @@ from outfold.solvers.objective import Link
 from outfold.solvers.solution import Covariance
 from outfold.terms.encoder import LearnedColumns
 from outfold.terms.evaluate import Evaluator
+from outfold.terms.lookup import Lookup
 from outfold.terms.nodes import Call, Name, Node, columns_in
 from outfold.terms.term import Term, TermColumns, crossed
 
@@ -79,9 +80,14 @@ class Summand:
     @property
     def is_learned(self) -> bool:
         """Whether its own columns were learned from the response."""
-        return any(
+        return self.stands_alone or any(
             call in self.variables for columns in self.part.learned for call in columns.calls
         )
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it can be read without narrower terms, since it holds none of their effect."""
+        return isinstance(self.term, Lookup)
 
     @property
     def is_flag(self) -> bool:
@@ -188,6 +194,18 @@ class Additive:
             dict.fromkeys(summand for name in columns for summand in self.by_column.get(name, ()))
         )
 
+    def shown_on(self, columns: Sequence[str]) -> list[Summand]:
+        """Return the summands in a profile of the columns. One that stands alone has its own."""
+        readers = self.reading(columns)
+        alike = [summand for summand in readers if set(summand.columns) == set(columns)]
+        if len(columns) > 1 and all(summand.stands_alone for summand in alike or readers):
+            return alike
+        return [
+            summand
+            for summand in readers
+            if not summand.stands_alone or set(summand.columns) <= set(columns)
+        ]
+
     def _summands_of(self, part: LinearPredictor) -> Iterator[Summand]:
         encoder, flagged = part.fit.encoder, {missing_flag(name): name for name in self.filled}
 
@@ -199,7 +217,7 @@ class Additive:
         for term, span in zip(encoder.terms, encoder.spans, strict=True):
             yield summand(term, span, term.label, crossed(term.variables))
         for offset in encoder.formula.offsets:
-            is_typed = part.source(offset) is offset
+            is_typed = part.source(offset) is offset and not isinstance(offset, Lookup)
             label = Call.of("offset", offset).label if is_typed else offset.label
             yield summand(offset, slice(0), label, [offset])
 

@@ -18,6 +18,7 @@ from outfold.options.checks import real_number
 from outfold.terms.bases import Basis, Value, quantiles
 from outfold.terms.conditions import COMPARISONS, compare, cut_at_breaks
 from outfold.terms.functions import BASES, ELEMENTWISE, inputs_of, level_parts, options_of
+from outfold.terms.lookup import Lookup
 from outfold.terms.nodes import Brackets, Call, Chain, Codes, Listing, Name, Node, Number, Prefix
 
 
@@ -116,6 +117,8 @@ class Evaluator:
                 return np.full(len(self.features), number, dtype=np.float64)
             case Codes((part,), labels):
                 return as_numbers(as_factor(self.column(part)), labels)
+            case Lookup(parts):
+                return node.values([self.features.columns[part.label] for part in parts])
             case Brackets((part,)) | Prefix((part,), "+"):
                 return self.value(part)
             case Prefix((part,), sign):

@@ -28,6 +28,7 @@ from outfold.terms.bases import NaturalSpline, Polynomial, Powers, Spline, Stand
 from outfold.terms.credibility import Credibility
 from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
+from outfold.terms.lookup import Lookup
 from outfold.terms.nodes import Codes, Moment, Multiplier
 from outfold.terms.response_scale import Scale, Smearing
 from outfold.terms.smooths import RandomEffect, Smooth, Surface
@@ -209,5 +210,6 @@ EXPRESSIONS: dict[str, tuple[type[nodes.Node], tuple[str, ...]]] = {
     "values": (nodes.Listing, ()),
     "by": (Multiplier, ()),
     "codes": (Codes, ("labels",)),
+    "lookup": (Lookup, ("table",)),
 }
 """An expression is stored as a list: its head, these attributes in order, and then its parts."""

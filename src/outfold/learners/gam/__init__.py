@@ -1,0 +1,1 @@
+"""The search by which ``gam`` finds its curves, levels and pairs."""

@@ -1,0 +1,215 @@
+"""One term as a sum of components on its bins, each of which has a shrinkage of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import accumulate, combinations_with_replacement, pairwise
+
+import numpy as np
+
+from outfold.base.arrays import Integers, Matrix, Vector
+from outfold.learners.gam.binning import Binned
+from outfold.learners.gam.evidence import BinSums
+
+_BENDS, _RIPPLES = 10, 40  # The highest frequencies, in half periods, of those two components.
+_FIRST_RIPPLE = 4  # Slower waves are left to the bends.
+_FEWEST_TIES = 5  # Rows that a value needs before the curve may jump there.
+MOST_LEVELS = 100  # Of one component, whose cost grows with their cube.
+_DENSE_CELLS = 1_000_000  # Numbers in one chunk of a dense design: 8 MB.
+
+
+class Kind(IntEnum):
+    """What a component is. Where two could explain the same thing, the lower one is kept."""
+
+    FREE = 0
+    """Written in the formula, and never shrunk."""
+    KEPT = 1
+    """Written in the formula, and shrunk but never dropped."""
+    PLAIN = 2
+    """A line, the effect of a gap, or a factor's levels."""
+    BENDS = 3
+    JUMP = 4
+    """The effect of one value or level."""
+    RIPPLES = 5
+    VALUES = 6
+    """An effect for each of a number's common values."""
+
+
+@dataclass(eq=False)
+class Component:
+    """Columns on a block's bins, whose coefficients share one normal prior of some ``strength``.
+
+    It is in the model if that is finite. Its ``gain`` in log marginal likelihood must exceed the
+    search's cost by a ``surcharge``, if it was the best of many.
+    """
+
+    kind: Kind
+    basis: Matrix
+    surcharge: float = 0.0
+    strength: float = np.inf
+    gain: float = 0.0
+    coefficients: Vector = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.coefficients = np.zeros(self.width)
+
+    @classmethod
+    def scaled(
+        cls, kind: Kind, basis: Matrix, weights: Vector, surcharge: float = 0
+    ) -> "Component":
+        """Return the component whose columns' variances over the rows add to 1."""
+        variance = weights @ np.square(basis).sum(axis=1) / weights.sum()
+        return cls(kind, basis / np.sqrt(variance or 1), surcharge)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return int(self.basis.shape[1])
+
+    @property
+    def is_in(self) -> bool:
+        """Whether it is part of the model."""
+        return self.strength < np.inf
+
+
+@dataclass(eq=False)
+class Block:
+    """A term: each row's bin, the bins' ``weights``, and the components that it may use.
+
+    A main effect has its ``column``, and a ``direction`` of 1 or -1 if it must be monotone.
+    """
+
+    codes: Integers
+    weights: Vector
+    components: list[Component]
+    column: Binned | None = None
+    direction: int = 0
+
+    @classmethod
+    def of_column(cls, column: Binned, direction: int) -> "Block":
+        """Return a main effect that is still zero."""
+        bases = _curve_bases(column) if column.is_curve else _level_bases(column)
+        components = [
+            Component.scaled(kind, basis, column.weights) for kind, basis in bases if basis.size
+        ]
+        return cls(column.codes, column.weights, components, column, direction)
+
+    @property
+    def used(self) -> list[Component]:
+        """The components that are in the model."""
+        return [component for component in self.components if component.is_in]
+
+    def effects(self) -> Vector:
+        """Return what it adds to the linear predictor in each bin."""
+        zero = np.zeros(len(self.weights))
+        return sum((part.basis @ part.coefficients for part in self.used), zero)
+
+    def screen(self, sums: BinSums) -> list[tuple[Component, float]]:
+        """Return each idle component with a strength to try, and set its gain.
+
+        Both are rough, since they take the other terms as known and the columns as uncorrelated.
+        """
+        self.components = [part for part in self.components if part.is_in or part.kind != Kind.JUMP]
+        self.components += self._best_jump(sums)
+        if not (idle := [part for part in self.components if not part.is_in]):
+            return []
+        basis, effects = np.hstack([part.basis for part in idle]), self.effects()
+        if effects.any():  # What only repeats the present effect is already known.
+            pull = sums.curvature * effects
+            basis = basis - np.outer(effects, pull @ basis / (pull @ effects + 1e-300))
+        curvatures, variances = sums.spreads(basis)
+        squares = np.square(sums.score @ basis) * curvatures / (variances + 1e-300)
+        trials = []
+        for part, span in zip(idle, spans_of(idle), strict=True):
+            part.gain, strength = sums.noise.best(curvatures[span], squares[span])
+            trials.append((part, strength))
+        return trials
+
+    def _best_jump(self, sums: BinSums) -> list[Component]:
+        """Return a component for the one value or level that departs most from the fit."""
+        if self.column is None or len(bins := _tied_bins(self.column)) < 1 + 2 * (
+            not self.column.is_curve
+        ):
+            return []
+        variances = sums.noise.variances(sums.curvature[bins], sums.squares[bins])
+        squares = np.square(sums.score[bins]) / (variances + 1e-300)
+        surcharge = float(np.log(len(bins)))
+        if squares.max() < 2 * surcharge:
+            return []
+        basis = self.column.indicators(bins[[squares.argmax()]])
+        return [Component.scaled(Kind.JUMP, basis, self.weights, surcharge)]
+
+
+def spans_of(components: Sequence[Component], start: int = 0) -> list[slice]:
+    """Return each component's columns, when all are set side by side."""
+    ends = accumulate((component.width for component in components), initial=start)
+    return [slice(*pair) for pair in pairwise(ends)]
+
+
+def _tied_bins(column: Binned) -> Integers:
+    """Return the bins that hold enough rows of one value to have an effect of their own."""
+    return np.flatnonzero(column.is_single & (column.counts >= _FEWEST_TIES))
+
+
+def _curve_bases(column: Binned) -> list[tuple[Kind, Matrix]]:
+    """Return a line, slow and quick waves, an effect for each common value, and one for gaps.
+
+    Waves that fall as the square of their frequency shrink as a cubic spline does. Those that fall
+    only as the frequency are a random walk, which can follow a step.
+    """
+    values = len(column.keys) - 2
+    slow, quick = (
+        np.arange(1, min(_BENDS + 1, values)),
+        np.arange(_FIRST_RIPPLE, min(_RIPPLES, values)),
+    )
+    tied = _tied_bins(column)
+    if len(tied) > MOST_LEVELS:
+        tied = tied[column.counts[tied] > np.sort(column.counts[tied])[-MOST_LEVELS - 1]]
+    return [
+        (Kind.PLAIN, column.centred(column.line[:, None])),
+        (Kind.PLAIN, column.indicators(np.flatnonzero(column.counts[-1:]) + len(column.keys))),
+        (Kind.BENDS, column.centred(column.waves(slow) / np.square(slow))),
+        (Kind.RIPPLES, column.centred(column.waves(quick) / quick)),
+        (Kind.VALUES, column.indicators(tied if len(tied) > 2 else tied[:0])),
+    ]
+
+
+def _level_bases(column: Binned) -> list[tuple[Kind, Matrix]]:
+    """Return an effect for each level. Of two, one is the other's opposite."""
+    held = np.flatnonzero(column.counts)
+    return [(Kind.PLAIN, column.indicators(held if len(held) > 2 else held[1:]))]
+
+
+def cross_products(codes: Sequence[Integers], bases: Sequence[Matrix], weight: Vector) -> Matrix:
+    """Return X'WX, where X has each basis's row at each row's code, side by side.
+
+    A table of the weights by two terms' codes gives their block, however many columns they have.
+    Where terms are many and narrow, multiplying out the rows is quicker.
+    """
+    ends = list(accumulate((basis.shape[1] for basis in bases), initial=0))
+    width, rows, bins = ends[-1], len(weight), sum(map(len, bases))
+    products = np.zeros((width, width))
+    # In nanoseconds, roughly: a pass over the rows, a call, a table's cell, and a multiplication.
+    by_tables = len(bases) ** 2 * (2 * rows + 10_000) + bins**2 * (len(bases) > 1)
+    if rows * width * (3 + width / 20) < by_tables:
+        length = _DENSE_CELLS // width + 1
+        for chunk in (slice(start, start + length) for start in range(0, rows, length)):
+            dense = np.hstack(
+                [basis[of_term[chunk]] for of_term, basis in zip(codes, bases, strict=True)]
+            )
+            products += (dense.T * weight[chunk]) @ dense
+        return products
+    spans = [slice(*pair) for pair in pairwise(ends)]
+    for first, second in combinations_with_replacement(range(len(bases)), 2):
+        left, right = bases[first], bases[second]
+        if first == second:
+            wide = codes[first].astype(np.intp)
+            block = (left.T * np.bincount(wide, weight, len(left))) @ left
+        else:
+            table = np.bincount(wide * len(right) + codes[second], weight, len(left) * len(right))
+            block = left.T @ table.reshape(len(left), len(right)) @ right
+        products[spans[first], spans[second]], products[spans[second], spans[first]] = (
+            block,
+            block.T,
+        )
+    return products

@@ -1,0 +1,119 @@
+"""How much the rows' scores speak for an effect, by the marginal likelihood that it would gain.
+
+Along one direction the rows give a score q and a curvature s. Under a normal prior of strength l,
+and at the dispersion d, the log marginal likelihood rises by
+
+    (q^2 / (d (s + l)) - log(1 + s / l)) / 2
+
+Each direction has its own d: how much its score varies between rows or groups, for its curvature.
+So neither one wild row, nor a group's repeated rows, can pass for an effect.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from outfold.base.arrays import Integers, Matrix, Vector, totals_by
+
+# The strengths that are tried, as shares of the rows' total curvature. Under the first, an effect
+# is as good as free. Halving their spacing would move an estimate by a few percent of its error.
+_STRENGTHS = np.exp(np.arange(-18, 1, 0.5))
+
+
+class Derivatives(NamedTuple):
+    """The half deviance at a linear predictor, and each row's score and curvature there."""
+
+    loss: float
+    score: Vector
+    curvature: Vector
+
+
+Likelihood: TypeAlias = Callable[[Vector], Derivatives]
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """What chance alone does to the scores.
+
+    No direction's dispersion is under ``dispersion``. ``inflation`` makes up for the residuals
+    that the fit has already shrunk. Rows of one of the ``groups`` may vary together.
+    """
+
+    dispersion: float
+    inflation: float
+    groups: Integers | None
+    strengths: Vector
+
+    @staticmethod
+    def strengths_for(curvature: Vector) -> Vector:
+        """Return the strengths to try on columns of unit variance, from the weakest."""
+        return np.asarray(_STRENGTHS * curvature.sum())
+
+    def gains(self, curvatures: Matrix, squares: Matrix) -> Matrix:
+        """Return the gain at each strength, given s and q^2 / d along a last axis of directions."""
+        strengths = self.strengths[:, None]
+        curvatures, squares = curvatures[..., None, :], squares[..., None, :]
+        return np.asarray(
+            (squares / (curvatures + strengths) - np.log1p(curvatures / strengths)).sum(-1) / 2
+        )
+
+    def best(self, curvatures: Vector, squares: Vector) -> tuple[float, float]:
+        """Return the largest gain, and the strength that has it."""
+        gains = self.gains(curvatures, squares)
+        best = gains.argmax()
+        return float(gains[best]), float(self.strengths[best])
+
+    def variances(self, curvatures: Matrix, measured: Matrix) -> Matrix:
+        """Return the variance of scores with these curvatures, given what was measured of it."""
+        return np.maximum(self.inflation * measured, self.dispersion * curvatures)
+
+
+@dataclass(frozen=True, eq=False)
+class BinSums:
+    """The rows' derivatives, summed by their ``codes`` into so many ``bins``."""
+
+    codes: Integers
+    bins: int
+    rows: Derivatives
+    noise: Noise
+
+    @cached_property
+    def score(self) -> Vector:
+        """Each bin's score."""
+        return totals_by(self.codes, self.rows.score, self.bins)
+
+    @cached_property
+    def curvature(self) -> Vector:
+        """Each bin's curvature."""
+        return totals_by(self.codes, self.rows.curvature, self.bins)
+
+    @cached_property
+    def _by_group(self) -> list[Matrix]:
+        """The score and the curvature as sparse tables of groups by bins."""
+        from scipy.sparse import csr_array
+
+        assert self.noise.groups is not None
+        cells, shape = (self.noise.groups, self.codes), (self.noise.groups.max() + 1, self.bins)
+        return [csr_array((sums, cells), shape) for sums in (self.rows.score, self.rows.curvature)]
+
+    @cached_property
+    def squares(self) -> Vector:
+        """Each bin's sum of the squared scores of its rows, or of its groups."""
+        if self.noise.groups is None:
+            return totals_by(self.codes, np.square(self.rows.score), self.bins)
+        return np.asarray((self._by_group[0] ** 2).sum(axis=0))
+
+    def spreads(self, basis: Matrix) -> tuple[Vector, Vector]:
+        """Return the curvature of each column of a basis on the bins, and its score's variance."""
+        squared = np.square(basis)
+        curvatures = self.curvature @ squared
+        if self.noise.groups is None:
+            return curvatures, self.noise.variances(curvatures, self.squares @ squared)
+        # A real effect moves every group's score, so each is measured from the others' estimate.
+        scores, weights = self._by_group[0] @ basis, self._by_group[1] @ squared
+        others = np.maximum(curvatures - weights, weights) + 1e-300
+        residuals = scores - weights * (scores.sum(axis=0) - scores) / others
+        return curvatures, self.noise.variances(curvatures, np.square(residuals).sum(axis=0))

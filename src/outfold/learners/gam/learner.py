@@ -1,0 +1,269 @@
+"""The model that finds its own terms. They end as offsets of a GLM of any terms written out."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import logsumexp
+
+from outfold.base.arrays import Integers, Vector, totals_by
+from outfold.base.errors import ModelError
+from outfold.base.threads import one_blas_thread
+from outfold.data.columns import Factor, compact_codes
+from outfold.data.dataset import Dataset
+from outfold.data.names import unused_name
+from outfold.engine.choices import PAIRS, TERMS, Choices
+from outfold.engine.fitted import Fitted
+from outfold.engine.learner import Learner, Setting, Splits
+from outfold.engine.rows import MemoryRows
+from outfold.learners.gam.binning import Binned
+from outfold.learners.gam.blocks import MOST_LEVELS
+from outfold.learners.gam.evidence import Derivatives, Likelihood
+from outfold.learners.gam.search import Problem, Search
+from outfold.learners.gam.written import WrittenTerm
+from outfold.learners.linear.fit import LinearFit, modelled_response, path_solutions
+from outfold.learners.linear.glm import GlmLearner
+from outfold.learners.linear.multinomial import MultinomialFit
+from outfold.learners.linear.smooth import event_sizes
+from outfold.solvers.families import Family, has_dispersion
+from outfold.solvers.objective import Link, Objective
+from outfold.terms.encoder import Encoder
+from outfold.terms.evaluate import Evaluator
+from outfold.terms.formula import Formula
+from outfold.terms.lookup import Lookup
+from outfold.terms.nodes import Name, columns_in
+
+_BINS = 128  # Of a number. Within one, a line departs from its mean by about 1% of its spread.
+_MOST_ROUNDS = 12  # Of steps, before pairs are sought and again after the last.
+_SETTLED = 1.0  # A round that moves the fit less, as a chi-squared, moves it less than one row can.
+_WIDEST_WRITTEN = 4 * MOST_LEVELS  # A wider term would slow each step, so it is only fitted last.
+
+
+@dataclass(frozen=True, eq=False)
+class GamLearner(Learner):
+    """Finds an effect for each of the formula's bare columns that is ``listed``, and some pairs.
+
+    Its other terms stay as written. ``directions`` has 1 or -1 for each monotone column.
+    """
+
+    formula: Formula
+    objective: Objective
+    listed: frozenset[str]
+    most_pairs: int
+    directions: Mapping[str, int]
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return (self.formula,)
+
+    def with_formula(self, formula: Formula) -> Self:
+        return replace(self, formula=formula)
+
+    @property
+    def handles_gaps(self) -> bool:
+        return True
+
+    @property
+    def fits_on_threads(self) -> bool:
+        return True
+
+    @cached_property
+    def _predictors(self) -> list[str]:
+        """The columns whose effects are sought, in the formula's order."""
+        bare = (term[0] for term in self.formula.terms if len(term) == 1)
+        return [node.name for node in bare if isinstance(node, Name) and node.name in self.listed]
+
+    @cached_property
+    def _written(self) -> Formula:
+        """The formula without those columns."""
+        sought = {(Name(name),) for name in self._predictors}
+        return self.formula.with_terms(term for term in self.formula.terms if term not in sought)
+
+    def check(self, data: Dataset, setting: Setting) -> None:
+        GlmLearner(self._written, self.objective).check(data, setting)
+        for name in self.directions.keys() & self._predictors:
+            if not data.kind.predicts_one_number:
+                raise ModelError(
+                    f"With {len(data.classes)} classes, no effect has one direction. Remove "
+                    "increasing and decreasing."
+                )
+            if isinstance(data.features.columns[name], Factor):
+                raise ModelError(
+                    f"{name!r} holds text, so it can neither rise nor fall. Remove it from "
+                    "increasing and decreasing, or convert it to numbers."
+                )
+
+    @one_blas_thread()
+    def fit(self, train: Dataset, setting: Setting) -> Fitted:
+        # Taking the columns by name makes the order of the formula's terms play no part.
+        columns = [
+            Binned.of(name, train.features.columns[name], train.weight, _BINS)
+            for name in sorted(self._predictors)
+        ]
+        columns = [column for column in columns if np.count_nonzero(column.counts) > 1]
+        least = self._least_dispersion(train, setting)
+        problem = Problem(columns, self.directions, least, _groups(train))
+        encoder, encoded = Encoder.learn(self._written, train.features)
+        if not train.kind.predicts_one_number:
+            return self._fit_classes(problem, encoder, train)
+        y = modelled_response(self.formula, train)
+        objective = Objective(self.objective.family.provisional, self.objective.link)
+        offset = np.zeros(len(y)) if encoded.offset is None else encoded.offset
+        lookups, freedom = list[Lookup](), 0.0
+        if columns and np.ptp(y) + np.ptp(offset) * y.any():
+            narrow = (term for term in encoder.terms if term.width <= _WIDEST_WRITTEN)
+            search = Search(
+                problem,
+                [WrittenTerm.of(encoder, term, train).block() for term in narrow],
+                _glm_likelihood(objective, y, train.weight, offset),
+                _level(objective, y, train.weight, offset),
+                len(train),
+            )
+            self._run([search], lambda search: None)
+            lookups, freedom = search.lookups(), search.freedom
+        return self._fit_written(lookups, freedom, train, setting)
+
+    def _least_dispersion(self, train: Dataset, setting: Setting) -> float:
+        """Return the dispersion of chance alone, under which counts and classes cannot fall."""
+        if train.classes:
+            return float(train.weight @ train.weight / train.weight.sum())
+        if has_dispersion(self.objective.family):
+            return 0.0
+        return event_sizes(Splits.of_all(MemoryRows(train), setting))[0]
+
+    def _run(self, searches: Sequence[Search], prepare: Callable[[Search], None]) -> None:
+        """Settle the main effects, add pairs in rounds, and settle them all."""
+
+        def improve(rounds: int) -> None:
+            for _ in range(rounds):
+                moves = []
+                for search in searches:
+                    prepare(search)
+                    moves.append(search.improve())
+                if max(moves) < max(_SETTLED, 0.05 * max(s.freedom for s in searches)):
+                    break
+
+        crossings = [
+            {name for variable in term for name in columns_in(variable)}
+            for term in self._written.terms
+        ]
+
+        def is_allowed(names: Collection[str]) -> bool:
+            taken = {pair.names for search in searches for pair in search.pairs}
+            has_room = names in taken or len(taken) < self.most_pairs
+            return has_room and not any(crossing.issuperset(names) for crossing in crossings)
+
+        improve(_MOST_ROUNDS)
+        for _ in range(self.most_pairs):
+            added = False
+            for search in searches:
+                if len(search.pairs) < self.most_pairs:
+                    prepare(search)
+                    added |= search.add_pairs(is_allowed)
+            if not added:
+                break
+            improve(1)
+        if any(search.pairs for search in searches):
+            improve(3)
+
+    def _fit_written(
+        self, lookups: Sequence[Lookup], freedom: float, train: Dataset, setting: Setting
+    ) -> LinearFit:
+        """Return the GLM of the written terms, with the effects that were found as offsets."""
+        evaluator, total, sizes = Evaluator(train.features), np.zeros(len(train)), {}
+        for lookup in lookups:
+            effects = evaluator.numbers(lookup)
+            total += effects
+            sizes[lookup] = float(train.weight @ np.square(effects))
+        name, written = unused_name("effects", list(train.features.columns)), self._written
+        rows = replace(train, features=train.features.with_columns({name: total}))
+        with_total = replace(written, offsets=(*written.offsets, Name(name)))
+        fit = GlmLearner(with_total, self.objective).fit_linear(rows, setting)
+        ranked = sorted(lookups, key=sizes.__getitem__, reverse=True)
+        left = max(len(train) - fit.parameters, 1)
+        return replace(
+            fit,
+            encoder=_with_offsets(replace(fit.encoder, formula=written), ranked),
+            maximised=False,
+            chosen=self._choices(ranked),
+            dispersion=fit.dispersion and fit.dispersion * left / max(left - freedom, 1),
+        )
+
+    def _fit_classes(self, problem: Problem, encoder: Encoder, train: Dataset) -> MultinomialFit:
+        """Return a linear predictor for each class. Each is found while the others stay."""
+        present = np.unique(train.response).astype(np.intp)
+        shares = totals_by(train.response.astype(np.intp), train.weight)[present]
+        binomial = Objective(Family("binomial"), Link("logit"))
+        etas = np.repeat(np.log(shares)[:, None], len(train), axis=1)
+
+        def likelihood(position: int) -> Likelihood:
+            others = logsumexp(np.delete(etas, position, axis=0), axis=0)
+            is_class = 1.0 * (train.response == present[position])
+            return _glm_likelihood(binomial, is_class, train.weight, -others)
+
+        terms = [WrittenTerm.of(encoder, term, train) for term in encoder.terms]
+        blocks = [[term.block() for term in terms] for _ in present]
+        searches = [
+            Search(problem, written, likelihood(position), float(etas[position, 0]), len(train))
+            for position, written in enumerate(blocks)
+        ]
+
+        def prepare(search: Search) -> None:
+            etas[:] = [other.eta for other in searches]
+            search.use(likelihood(searches.index(search)))
+
+        if len(present) > 1:
+            self._run([searches[position] for position in np.argsort(-shares)], prepare)
+        design, fits, sizes = encoder.encode(train.features).design, [], dict[Lookup, float]()
+        evaluator, plain = Evaluator(train.features), Objective(Family(), Link("identity"))
+        for search, written in zip(searches, blocks, strict=True):
+            lookups = search.lookups()
+            sizes |= {
+                lookup: float(train.weight @ np.square(evaluator.numbers(lookup)))
+                for lookup in lookups
+            }
+            point = np.concatenate(
+                [[search.intercept], *map(WrittenTerm.coefficients, terms, written)]
+            )
+            (solution,) = path_solutions(point[None], design, design.level_weights(train.weight))
+            fits.append(LinearFit(_with_offsets(encoder, lookups), solution, plain))
+        chosen = self._choices(sorted(sizes, key=sizes.__getitem__, reverse=True))
+        return MultinomialFit(train.classes, present, tuple(fits), chosen=chosen)
+
+    def _choices(self, ranked: Sequence[Lookup]) -> Choices:
+        mains = dict.fromkeys(lookup.label for lookup in ranked if len(lookup.parts) == 1)
+        pairs = dict.fromkeys(lookup.label for lookup in ranked if len(lookup.parts) > 1)
+        return {TERMS: [*self._written.labels, *mains], PAIRS: [*pairs]}
+
+
+def _with_offsets(encoder: Encoder, lookups: Sequence[Lookup]) -> Encoder:
+    formula = encoder.formula
+    return replace(encoder, formula=replace(formula, offsets=(*formula.offsets, *lookups)))
+
+
+def _groups(train: Dataset) -> Integers | None:
+    """Return the sets of rows that count as one: a group's, or a row's copies in a resample.
+
+    Over time a group recurs, so its other rows are fair evidence.
+    """
+    sets = train.features.rows if train.group is None or train.time is not None else train.group
+    codes = compact_codes(Factor(sets, ()))
+    return codes if codes.max() + 1 < len(codes) else None
+
+
+def _glm_likelihood(objective: Objective, y: Vector, weight: Vector, offset: Vector) -> Likelihood:
+    def derivatives(eta: Vector) -> Derivatives:
+        with np.errstate(all="ignore"):
+            loss, score = objective.terms(y, eta := eta + offset)
+            curvature = objective.curvature(y, eta, expected=True)
+        return Derivatives(float(weight @ loss), weight * score, weight * curvature)
+
+    return derivatives
+
+
+def _level(objective: Objective, y: Vector, weight: Vector, offset: Vector) -> float:
+    """Return an intercept that predicts about the mean."""
+    mean = np.average(y, weights=weight, keepdims=True)
+    return float(objective.link.predictor(mean)[0] - np.average(offset, weights=weight))
