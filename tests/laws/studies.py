@@ -89,10 +89,6 @@ class Case:
     def fitting(self):
         """Return the case with the response or folds that its model or term must have."""
         case = replace(self, response="tweedie") if self.model == "product" else self
-        # Tuning a penalty while fitting theta takes seconds a study, so it waits for the long run.
-        is_slow = case.model in ("lasso", "ridge", "elastic_net") and not IS_LONG_RUN
-        if is_slow and case.response == "negative_binomial":
-            case = replace(case, response="poisson")
         needs_time = case.term == "lag" and "time" not in catalogue.SCHEMES[case.scheme]
         return replace(case, scheme="rolling") if needs_time else case
 

@@ -7,7 +7,7 @@ penalty. With W the total weight and u = b * scales on the net's columns, each r
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import repeat
 
@@ -18,7 +18,7 @@ from outfold.solvers.cholesky import as_matrix
 from outfold.solvers.design import Design
 from outfold.solvers.least_squares import Moments
 from outfold.solvers.net_stepper import NetStepper
-from outfold.solvers.newton import WARM_PATIENCE, Descent, GlmSums, Lane, descend
+from outfold.solvers.newton import WARM_PATIENCE, Descent, GlmSums, Lane, Solve, descend
 from outfold.solvers.penalty import Net, NetPrior
 
 # A path's Hessians are summed afresh once the typical row has moved this far on the link scale or,
@@ -44,16 +44,23 @@ def follow_paths(
     steppers: Sequence[NetStepper],
     penalties: Sequence[float],
     near: float = 0.0,
+    settle: Callable[[Sequence[Descent], Solve], list[Descent]] | None = None,
 ) -> list[list[Descent]]:
     """Return every fit's optimum, as ``[penalty][fit]``, under each of the falling ``penalties``.
 
     Each fit follows its own path; they share only passes over the rows and an approximate Hessian,
     which does not move the optimum. A fit may stop at a step that is ``near`` enough, if that is
-    also slight beside the move from one penalty to the next.
+    also slight beside the move from one penalty to the next. ``settle`` fits any parameter of
+    the family at each penalty. A fit that does not converge goes no further.
     """
     objective, enough = lanes[0].objective, [near] * len(lanes)
     path: list[list[Descent]] = []
     curvature = _Curvature(sums, lanes[0], steppers[0])
+
+    def solve(starts: Sequence[Lane], fits: Sequence[int]) -> list[Descent]:
+        chosen, nears = [steppers[fit] for fit in fits], [enough[fit] for fit in fits]
+        return descend(sums, starts, chosen, patience=WARM_PATIENCE, passes=200, near=nears)
+
     for step, penalty in enumerate(penalties):
         for stepper in steppers:
             stepper.strength = penalty
@@ -66,7 +73,10 @@ def follow_paths(
             enough = [
                 min(near, _SLIGHT * _distance(*ends)) for ends in zip(*path[-2:], strict=True)
             ]
-        path.append(descend(sums, lanes, steppers, patience=WARM_PATIENCE, passes=200, near=enough))
+        going = [fit for fit in range(len(lanes)) if not path or path[-1][fit].converged]
+        reached = dict(zip(going, solve([lanes[fit] for fit in going], going), strict=True))
+        ends = [reached.get(fit) or path[-1][fit] for fit in range(len(lanes))]
+        path.append(ends if settle is None else settle(ends, solve))
         lanes = [descent.lane for descent in path[-1]]
     return path
 

@@ -8,10 +8,10 @@ For p coefficients b, the score s = -gradient of the half deviance, (p,), and it
 a ``Stepper`` gives the step d that minimises d'Hd / 2 - s'd + penalty(b + d).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import isfinite
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
@@ -163,6 +163,10 @@ class Descent:
     def has_precise_deviance(self) -> bool:
         """Whether the deviances have digits to spare, which they lack when a fit is very close."""
         return self.deviance > _LEAST_PRECISE * self.lane.magnitude
+
+
+Solve: TypeAlias = Callable[[Sequence[Lane], Sequence[int]], Sequence[Descent]]
+"""Fits again, from the given lanes, the fits that have the given indices."""
 
 
 class _NewtonProgress:

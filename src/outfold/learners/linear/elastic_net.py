@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -91,8 +92,7 @@ class NetLearner(FormulaLearner):
         return Net(np.flatnonzero(np.array([*in_net, False])[encoder.term_of]), self.mix)
 
     def batch_key(self) -> Hashable:
-        # A path has one family, so a family that is fitted needs a path for each penalty.
-        return replace(self, penalty=0.0) if self.objective.family.is_fixed else self
+        return replace(self, penalty=0.0)
 
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
         return self.fit_together([self], train, setting)[0]
@@ -108,15 +108,15 @@ class NetLearner(FormulaLearner):
         if self.formula.penalised:
             return self._fit_with_smooths(candidates, train, setting)
         encoder, problem, net = self._problem(train)
-
-        def solve(trial: Problem) -> Solution:
-            return path_solutions(fit_path(trial, net, penalties), trial.design, None)[0]
-
-        problem = fit_theta(problem, train.features.exposure, solve)
-        path = NetPath(fit_path(problem, net, penalties), None, problem.objective)
+        if self.objective.family.is_fixed:
+            path = NetPath(
+                fit_path(problem, net, penalties), None, [self.objective] * len(penalties)
+            )
+        else:
+            path = _path_with_thetas(problem, net, penalties, train.features.exposure)
         weights = problem.design.level_weights(train.weight)
         return [
-            fit.with_spread_of(problem, train, setting)
+            fit.with_spread_of(replace(problem, objective=fit.objective), train, setting)
             for fit in self._fits(encoder, problem.design, path, steps, weights)
         ]
 
@@ -155,8 +155,9 @@ class NetLearner(FormulaLearner):
         """Return the fit at each of the ``steps`` along a path."""
         points, fitted_theta = path.coefficients[steps], not self.objective.family.is_fixed
         fits = [
-            LinearFit(encoder, solution, path.objective, False, fitted_theta, chosen)
-            for solution, chosen in zip(
+            LinearFit(encoder, solution, path.objectives[step], False, fitted_theta, chosen)
+            for step, solution, chosen in zip(
+                steps,
                 path_solutions(points, design, level_weights),
                 path_choices(encoder, self.mix, points),
                 strict=True,
@@ -224,6 +225,19 @@ class NetLearner(FormulaLearner):
                 return penalty_grid(*self._problem(train.sample)[1:])
             splits = Splits.of_all(train, splits.setting)
         return NetPaths(self._batch(splits), self.net_of).grid()
+
+
+def _path_with_thetas(
+    problem: Problem, net: Net, penalties: Sequence[float], exposure: Vector | None
+) -> NetPath:
+    """Return the path on which each penalty has its own theta, fitted afresh."""
+
+    def solve(penalty: float, trial: Problem) -> Solution:
+        return path_solutions(fit_path(trial, net, [penalty]), trial.design, None)[0]
+
+    settled = [fit_theta(problem, exposure, partial(solve, penalty)) for penalty in penalties]
+    points = [solution.estimates for solution in map(solve, penalties, settled)]
+    return NetPath(np.array(points), None, [trial.objective for trial in settled])
 
 
 def _labels(term: Crossing) -> frozenset[str]:

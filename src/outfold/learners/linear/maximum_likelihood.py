@@ -3,7 +3,7 @@
 Every fit converges fully, so one that starts near another keeps no trace of its held-out rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,7 @@ from outfold.solvers.newton import (
     Descent,
     Lane,
     PlainStepper,
+    Solve,
     descend,
     deviances_by_cell,
 )
@@ -123,7 +124,9 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
             sums, lanes, [steppers[index] for index in indices], patience=patience, passes=40
         )
 
-    ends = with_theta(sums, solve(lanes, range(len(lanes))), solve)
+    ends = solve(lanes, range(len(lanes)))
+    if not objective.family.is_fixed:
+        ends = with_theta(sums, ends, solve)
     return {
         position: (end, span)
         for (position, (_, span)), end in zip(starts.items(), ends, strict=True)
@@ -167,18 +170,11 @@ def improve_thetas(sums: RowSums, lanes: Sequence[Lane]) -> list[tuple[Lane, boo
     return improved
 
 
-def with_theta(
-    sums: RowSums,
-    ends: Sequence[Descent],
-    solve: Callable[[Sequence[Lane], Sequence[int]], Sequence[Descent]],
-) -> list[Descent]:
+def with_theta(sums: RowSums, ends: Sequence[Descent], solve: Solve) -> list[Descent]:
     """Return the fits with theta settled, by improving it and the coefficients in turn.
 
-    ``ends`` are the Poisson fits, and ``solve`` refits the lanes that have the given indices.
-    Fits whose family is fixed come back as they are.
+    ``ends`` are the Poisson fits, or those at an earlier theta.
     """
-    if all(end.lane.objective.family.is_fixed for end in ends):
-        return list(ends)
     ends, moving = list(ends), [index for index, end in enumerate(ends) if end.converged]
     for _ in range(MOST_ROUNDS):
         if not moving:

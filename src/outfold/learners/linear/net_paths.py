@@ -7,6 +7,7 @@ allows for the net's columns, however many they are, and does not depend on the 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from outfold.solvers.cholesky import as_matrix
 from outfold.solvers.elastic_net import OVERWHELMING, grid_from
 from outfold.solvers.net_path import follow_paths, least_squares_path
 from outfold.solvers.net_stepper import NetStepper
-from outfold.solvers.newton import Descent, Lane, deviances_by_cell
+from outfold.solvers.newton import Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Net, NetPrior
 from outfold.solvers.smoothing import SETTLED
@@ -38,12 +39,13 @@ _FIRST_FIT_SETTLED = SETTLED / 100
 class NetPath:
     """One fit's ``coefficients``, (penalties, p), and any ``deviances``, (penalties, cells).
 
+    Each penalty has its own objective, since any theta is fitted at each.
     With smooth or random terms, ``freedom``, (p,), is that of each column in the first fit.
     """
 
     coefficients: Matrix
     deviances: Matrix | None
-    objective: Objective
+    objectives: Sequence[Objective]
     freedom: Vector | None = None
 
 
@@ -56,6 +58,14 @@ class _Start:
     net: Net
     prior: NetPrior
     freedom: Vector | None = None
+
+
+def _steppers(lanes: Sequence[Lane], starts: Sequence[_Start]) -> list[NetStepper]:
+    convex = lanes[0].objective.is_convex
+    return [
+        NetStepper(lane.columns.design, start.gram, start.net, start.prior, convex=convex)
+        for lane, start in zip(lanes, starts, strict=True)
+    ]
 
 
 def unbounded(reason: NoFit) -> Failed:
@@ -132,7 +142,7 @@ class NetPaths:
                 design.few.design, moments, start.net, start.prior, penalties
             )
             deviances = batch.squared_errors(start.position, points)
-            return NetPath(points, deviances, batch.objective, start.freedom)
+            return NetPath(points, deviances, [batch.objective] * len(points), start.freedom)
 
         work = len(self._starts) * len(penalties) * self._starts[0].gram.size
         return map_threads(path_from, self._starts, work)
@@ -147,43 +157,27 @@ class NetPaths:
                 for lane, start in zip(lanes, starts, strict=True)
             ]
             near = _NEAR_FOR_SCORES
-        by_penalty = self._descend(lanes, starts, penalties, near)
-
-        def refit(lanes: Sequence[Lane], indices: Sequence[int]) -> list[Descent]:
-            return self._descend(lanes, [starts[index] for index in indices], penalties)[0]
-
-        # Where theta is fitted, a path has only one penalty.
-        by_penalty[0] = with_theta(batch.sums, by_penalty[0], refit)
+        settle = None if batch.objective.family.is_fixed else partial(with_theta, batch.sums)
+        by_penalty = follow_paths(
+            batch.sums, lanes, _steppers(lanes, starts), penalties, near, settle
+        )
         paths = list[NetPath | Declined]()
         for start, ends in zip(starts, zip(*by_penalty, strict=True), strict=True):
             if all(end.converged for end in ends):
                 points = np.array([end.lane.coefficients for end in ends])
-                objective = ends[0].lane.objective
-                paths.append(NetPath(points, deviances_by_cell(ends), objective, start.freedom))
+                objectives = [end.lane.objective for end in ends]
+                paths.append(NetPath(points, deviances_by_cell(ends), objectives, start.freedom))
             else:
                 paths.append(NOT_FINITE)
         return paths
-
-    def _descend(
-        self,
-        lanes: Sequence[Lane],
-        starts: Sequence[_Start],
-        penalties: Sequence[float],
-        near: float = 0.0,
-    ) -> list[list[Descent]]:
-        convex = lanes[0].objective.is_convex
-        steppers = [
-            NetStepper(lane.columns.design, start.gram, start.net, start.prior, convex=convex)
-            for lane, start in zip(lanes, starts, strict=True)
-        ]
-        return follow_paths(self.batch.sums, lanes, steppers, penalties, near)
 
     def grid(self) -> list[float]:
         """Return what ``penalty_grid`` gives for the batch's one training set, by passes."""
         if self._reasons:
             raise FitError(self._reasons[0].reason)
         batch, (start,) = self.batch, self._starts
-        ((end,),) = self._descend(batch.lanes([0]), [start], [OVERWHELMING])
+        lanes = batch.lanes([0])
+        ((end,),) = follow_paths(batch.sums, lanes, _steppers(lanes, [start]), [OVERWHELMING])
         design, mix, weight = batch.designs[0], start.net.mix, end.lane.weight
         sums = design.few.design, start.gram[0], start.gram.diagonal()
         # A fold has no column for a level that it lacks.
