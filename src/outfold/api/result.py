@@ -1,6 +1,6 @@
 """The result of a comparison."""
 
-import copy
+import pickle
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -143,7 +143,9 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Return a copy of everything that ``--json`` prints."""
-        return copy.deepcopy(dict(self.summary))
+        # A sweep's summary has a million values, which this copies far sooner than deepcopy.
+        copied: dict[str, Any] = pickle.loads(pickle.dumps(dict(self.summary)))
+        return copied
 
     @cached_property
     def _tables(self) -> Mapping[str, pl.DataFrame]:

@@ -17,6 +17,7 @@ from scipy.special import ndtr
 
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.reasons import Unavailable
+from outfold.base.threads import map_threads
 from outfold.inference.instability import UNKNOWN_INSTABILITY, by_table, of_resamples, without_table
 from outfold.inference.intervals import MeanSpread, StandardError, fold_t, on_units
 from outfold.inference.model_error import (
@@ -292,16 +293,21 @@ def _spread_evenly(sketches: Matrix, most: int) -> Matrix:
 def _largest_by_chance(sketches: Matrix, all_pairs: bool) -> Vector:
     """Return the largest standardised difference in each draw."""
     models = np.vstack([np.zeros(SKETCH_SIZE), sketches])  # The reference comes first.
-    losses, sizes = models @ _normal_draws(), np.linalg.norm(models, axis=1)
-    largest = np.zeros(_DRAWS)
-    for first in range(len(sketches) if all_pairs else 1):
-        later = slice(first + 1, None)
-        errors = np.linalg.norm(models[later] - models[first], axis=1)
-        errors[errors <= _RELATIVE_ROUNDING * sizes[later]] = np.inf
-        standardised = losses[later] - losses[first]
-        standardised *= 1 / errors[:, None]
-        np.maximum(largest, np.abs(standardised, out=standardised).max(axis=0), out=largest)
-    return largest
+    sizes, firsts = np.linalg.norm(models, axis=1), range(len(sketches) if all_pairs else 1)
+    errors = np.array([np.linalg.norm(models - models[first], axis=1) for first in firsts])
+    scales = 1 / np.where(errors > _RELATIVE_ROUNDING * sizes, errors, np.inf)
+
+    def of_draws(draws: Matrix) -> Vector:
+        losses, largest = models @ draws, np.zeros(draws.shape[1])
+        for first in firsts:
+            standardised = losses[first + 1 :] - losses[first]
+            standardised *= scales[first, first + 1 :, None]
+            np.maximum(largest, np.abs(standardised, out=standardised).max(axis=0), out=largest)
+        return largest
+
+    return np.concatenate(
+        map_threads(of_draws, np.hsplit(_normal_draws(), 4), errors.size * _DRAWS)
+    )
 
 
 @cache

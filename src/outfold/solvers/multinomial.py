@@ -30,11 +30,12 @@ from outfold.solvers.glm import not_converged
 from outfold.solvers.layout import ColumnMap
 from outfold.solvers.net_path import follow_paths
 from outfold.solvers.net_stepper import NetStepper, by_class
-from outfold.solvers.newton import COLD_PATIENCE, Lane, PlainStepper, descend
+from outfold.solvers.newton import COLD_PATIENCE, WARM_PATIENCE, Lane, PlainStepper, descend
 from outfold.solvers.objective import Link, Objective
 from outfold.solvers.penalty import Gaps, Net, NetPrior, Prior
 
 MOST_COEFFICIENTS = 4_000  # Of all classes. Their dense Hessian then takes 128 MB.
+_QUICK_PASSES = 20  # Enough for a finite optimum. Separated classes take about 30 to level off.
 _MOST_PASSES = 200  # Of Newton's method, after which the loss is taken to have levelled off.
 _BLOCK_CELLS = 100_000  # Rows times classes, or times their pairs: 0.8 MB, to stay in cache.
 _FEW_COLUMNS = 30  # Up to this many, a block's products of every two columns fit in cache too.
@@ -230,13 +231,16 @@ class ClassOptimum:
 def fit_multinomial(problem: Softmax) -> ClassOptimum:
     """Return the maximum-likelihood fit."""
     factor, lane = factorise_rows(problem.design, problem.weight, problem.gram), problem.lane()
-    stepper = _LevellingStepper(problem, lane, factor.kept)
-    stepper.renew(problem.hessians([lane], expected=False)[0])
-    (end,) = descend(problem, [lane], [stepper], patience=COLD_PATIENCE, passes=_MOST_PASSES)
+    # Hessians cost many passes, so few are used. But where the loss only levels off depends on
+    # the way there, and only Newton's own steps are the same however the columns are coded.
+    for patience, passes in (WARM_PATIENCE, _QUICK_PASSES), (COLD_PATIENCE, _MOST_PASSES):
+        stepper = _LevellingStepper(problem, lane, factor.kept)
+        stepper.renew(problem.hessians([lane], expected=False)[0])
+        (end,) = descend(problem, [lane], [stepper], patience=patience, passes=passes)
+        if is_finite := end.converged and not stepper.is_level:
+            break
     coefficients = end.lane.coefficients.reshape(-1, problem.classes).T
-    return ClassOptimum(
-        coefficients, end.deviance / 2, factor, end.converged and not stepper.is_level
-    )
+    return ClassOptimum(coefficients, end.deviance / 2, factor, is_finite)
 
 
 def multinomial_path(problem: Softmax, net: Net, penalties: Sequence[float]) -> Matrix:

@@ -51,12 +51,13 @@ class MultinomialFit(Fitted, Stored):
     chosen: Choices = field(default_factory=dict)
 
     def predict(self, rows: Features) -> Prediction:
-        predictions = [fit.predict(rows) for fit in self.by_class]
+        last = self.by_class[-1]  # Its remarks are those of every class.
+        eta = last.predict_together([self.by_class], None, rows)
+        if eta is None:
+            eta = np.array([fit.predict(rows).values for fit in self.by_class])
         chances = np.zeros((len(rows), len(self.classes)))
-        chances[:, self.present] = softmax(
-            [prediction.values for prediction in predictions], axis=0
-        ).T
-        return Prediction(chances, predictions[-1].remarks)
+        chances[:, self.present] = softmax(eta, axis=0).T
+        return Prediction(chances, last.predict(rows).remarks)
 
     def choices(self) -> Choices:
         return self.chosen
