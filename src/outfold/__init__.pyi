@@ -40,5 +40,8 @@ from outfold.models.selection import Choose as Choose
 from outfold.models.selection import Tune as Tune
 from outfold.models.cap import Cap as Cap
 from outfold.models.product import Product as Product
+from outfold.models.calibrate import Calibrate as Calibrate
+from outfold.models.stack import Stack as Stack
+from outfold.models.threshold import Threshold as Threshold
 
 __version__: str

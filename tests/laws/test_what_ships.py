@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 INVERSE_LINKS = {"log": lambda total: total, "identity": lambda total: total}
 INVERSE_LINKS["logit"] = lambda total: 1 / (1 + np.exp(-total))
-WITHOUT_TABLES = ("tree", "forest", "knn", "boost", "lightgbm", "given", *USERS_MODELS)
+WITHOUT_TABLES = ("tree", "forest", "knn", "boost", "lightgbm", "given", "stack", *USERS_MODELS)
 
 
 @for_every_case(but=("lag", "cap"))  # The cap is set from whichever rows are passed.

@@ -57,7 +57,7 @@ from outfold.storage.upgrade import upgraded_run, upgraded_tables
 from outfold.study.record import StudyRecord
 from outfold.summary.schema import ModelSummary, Summary
 
-ROW, PREDICTION = "row", "prediction"
+ROW, PREDICTION, CLASS = "row", "prediction", "class"
 
 PRICES_MOVED = "Dislocation"
 _COMPARE_A_GLM = "Compare a GLM too: s(), band() and random() terms all have tables."
@@ -189,11 +189,12 @@ class SavedRun(ResultData):
 
 
 def score_rows(
-    model: FittedModel, rows: NewRows, exposure: str | None
+    model: FittedModel, rows: NewRows, exposure: str | None, threshold: float | None
 ) -> tuple[pl.DataFrame, list[str]]:
     """Return every row as written, with its position and its prediction; and notes on odd ones.
 
     ``exposure`` is a number or a column, in place of the one that the model was fitted with.
+    The class is added if the model learned a threshold, or else if the study had a ``threshold``.
     """
     model.require_columns(rows)
     if exposure is not None and model.exposure is None:
@@ -212,6 +213,13 @@ def score_rows(
     if isinstance(kind.event, str):  # A class that is a number or True needs no explaining.
         notes.insert(0, f"The prediction is the probability of {shorten(kind.event)!r}.")
     added = pl.DataFrame(columns, nan_to_null=True)
+    if model.fitted.threshold is not None:
+        threshold = model.fitted.threshold
+    if threshold is not None:
+        chances = values if model.exposure is None else model.predict_rows(rows, 1)[0]
+        added = added.with_columns(
+            model.called_classes(chances, threshold).alias(_unused_name(CLASS, written))
+        )
     return written.with_row_index(_unused_name(ROW, written)).hstack(added), [*rows.notes, *notes]
 
 

@@ -270,7 +270,7 @@ def predict(
         target.check()
     rows = NewRows.load(new, ReadOptions(**reading))
     fitted = result.refit(model, data=data)
-    scored, notes = score_rows(fitted, rows, exposure)
+    scored, notes = score_rows(fitted, rows, exposure, result.summary.get("threshold"))
     if target is None:
         print_csv(scored)
     else:

@@ -13,6 +13,10 @@ EDF = "edf"
 THETA = "theta"
 EXCESS_LOADING = "excess loading"
 REBASED_BY = "rebased by"
+CALIBRATION_INTERCEPT = "calibration intercept"
+CALIBRATION_SLOPE = "calibration slope"
+WEIGHTS = "weights"
+THRESHOLD = "threshold"
 
 PARTS = ("count", "size")
 """Of a product. Results list a part's choices under keys that start with its name."""
@@ -56,7 +60,14 @@ class Choice:
     def is_estimate(self) -> bool:
         """Whether the value was estimated, not picked from options, so never recurs exactly."""
         is_figure = self.term is None and self.name in (THETA, EXCESS_LOADING, REBASED_BY)
-        return is_figure or self.is_edf
+        return is_figure or self.is_edf or self.is_inner_rule
+
+    @property
+    def is_inner_rule(self) -> bool:
+        """Whether ``calibrate``, ``stack`` or ``threshold`` learned the value."""
+        names = (CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, WEIGHTS, THRESHOLD)
+        # A tuned setting may have one of these names, as in weights=distance.
+        return self.term is None and self.name in names and isinstance(self.value, list | float)
 
     @property
     def is_band_count(self) -> bool:

@@ -76,11 +76,15 @@ class Coefficients:
 
     def scaled(self, factor: float) -> "Coefficients":
         """Return those of the model times a factor, which a log link puts in the last intercept."""
+        return (self.mapped(np.log(factor), 1.0) if self.link == "log" else None) or self
+
+    def mapped(self, shift: float, slope: float) -> "Coefficients | None":
+        """Return those of ``shift + slope * linear predictor``; None if there is no intercept."""
         intercepts = [column for column, term in enumerate(self.terms) if term.is_intercept]
-        if self.link != "log" or not intercepts:
-            return self
-        values = self.values.copy()
-        values[intercepts[-1]] += np.log(factor)
+        if not intercepts:
+            return None
+        values = self.values * slope
+        values[intercepts[-1]] += shift
         return replace(self, values=values)
 
 
@@ -124,6 +128,11 @@ class Fitted(ABC):
     def has_fixed_order(self) -> bool:
         """Whether it puts rows in the same order whatever it was trained on."""
         return False
+
+    @property
+    def threshold(self) -> float | None:
+        """The prediction from which it calls the event, if it learned one."""
+        return None
 
     @property
     def is_data(self) -> bool:
@@ -194,6 +203,10 @@ class Wrapped(Fitted, Stored):
     @property
     def reads_totals(self) -> bool:
         return self.fitted.reads_totals
+
+    @property
+    def threshold(self) -> float | None:
+        return self.fitted.threshold
 
     def choices(self) -> Choices:
         return self.fitted.choices()

@@ -5,7 +5,6 @@ return what ``fit`` would.
 """
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
@@ -44,6 +43,8 @@ class Setting:
     method: Method = "auto"
     metrics: tuple[Metric, ...] = ()
     ranks_across_folds: bool = False
+    threshold: float | None = None
+    """The probability from which the event is called, if the user set one."""
 
     @property
     def needs_density(self) -> bool:
@@ -187,6 +188,16 @@ class Learner(ABC):
         """Whether folds may be fitted side by side in threads, each on one core."""
         return bool(self.parts) and all(part.fits_on_threads for part in self.parts)
 
+    @property
+    def lacks_chances(self) -> bool:
+        """Whether it is, or may turn out to be, a classifier that gives no probabilities."""
+        return any(part.lacks_chances for part in self.parts)
+
+    @property
+    def has_threshold(self) -> bool:
+        """Whether it learns the probability from which it calls the event."""
+        return any(part.has_threshold for part in self.parts)
+
     def cautions(self, data: Dataset) -> list[tuple[str, str]]:
         """Return the code and message of each flaw that cross-validation cannot put right."""
         return list(
@@ -196,6 +207,10 @@ class Learner(ABC):
     def batch_key(self) -> Hashable | None:
         """Return a key shared by the candidates that can be fitted together, as on a path."""
         return None
+
+    def shared_work(self) -> Sequence[Hashable]:
+        """Return keys for work that its fit needs. Candidates with one in common fit together."""
+        return () if (key := self.batch_key()) is None else (key,)
 
     def fit_together(
         self, candidates: Sequence[Self], train: Dataset, setting: Setting
@@ -260,10 +275,18 @@ class WrappingLearner(Learner):
 
 def by_batch_key(learners: Sequence[Learner]) -> list[list[int]]:
     """Return the positions of the candidates that can be fitted together."""
-    groups: dict[Hashable, list[int]] = defaultdict(list)
+    groups: dict[int, list[int]] = {}  # Each is under its first position.
+    group_of: dict[Hashable, int] = {}
     for index, learner in enumerate(learners):
-        groups[learner.batch_key() or index].append(index)
-    return list(groups.values())
+        keys = learner.shared_work()
+        first, *joined = sorted({group_of.get(key, index) for key in keys} | {index})
+        groups[index] = [index]
+        for later in joined:
+            groups[first] += groups.pop(later)
+        if len(joined) > 1:
+            group_of = {key: first if old in joined else old for key, old in group_of.items()}
+        group_of |= dict.fromkeys(keys, first)
+    return [*map(sorted, groups.values())]
 
 
 def columns_of(learners: Sequence[Learner]) -> list[str]:

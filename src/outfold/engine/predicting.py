@@ -60,7 +60,10 @@ def forecast_of(
         replace(remark, values=values_at(rows, remark.columns, remark.rows))
         for remark in prediction.remarks
     )
-    forecast = Forecast(prediction.values, prediction.decided, density, prediction.scores)
+    decided = prediction.decided
+    if setting.threshold is not None and fitted.threshold is None and prediction.scores is None:
+        decided = None  # The study's threshold takes the place of a classifier's own rule.
+    forecast = Forecast(prediction.values, decided, density, prediction.scores)
     return replace(forecast, margins=prediction.margins), remarks
 
 

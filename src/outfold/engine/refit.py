@@ -264,7 +264,7 @@ def _in_this_process(shared: Shared, tasks: Iterable[Task]) -> Finished:
     pool, alone_later = ThreadPoolExecutor(count), list[Task]()
     try:
         for task in tasks:
-            if not task.learners[0].fits_on_threads or count == 1:
+            if count == 1 or not all(learner.fits_on_threads for learner in task.learners):
                 if running:  # It may have threads of its own, which would fight with ours.
                     alone_later.append(task)
                 else:

@@ -56,6 +56,11 @@ class PredictingModel:
         inputs = self.inputs.items()
         return frozenset(name for name, column in inputs if column.filled and column.kind != "text")
 
+    def called_classes(self, chances: Vector, threshold: float) -> pl.Series:
+        """Return the event's label where a chance reaches the threshold, and else the other's."""
+        labels = pl.Series(self.classes.tolist() or [0, 1])
+        return labels.gather((pl.Series(chances, nan_to_null=True) >= threshold).cast(pl.UInt8))
+
     @takes_reading_keywords
     def predict(
         self, data: Any, exposure: Any = None, **reading: Unpack[ReadingKeywords]

@@ -74,7 +74,7 @@ class CalibrationSlope(Metric):
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
         if self.lacks_input(forecast):
             return super().why_undefined(observed, forecast)
-        if forecast.is_constant or _vary_only_by_fold(observed, forecast):
+        if forecast.is_constant or vary_only_by_fold(observed, forecast):
             return "the predictions vary only from one fold's fit to another's"
         beyond = beyond_any_slope(self._link_values(forecast), forecast.values, observed.values)
         if beyond.any():
@@ -117,7 +117,7 @@ class CalibrationSlope(Metric):
         if solution.limits:
             return slopes
         # A fit's level falls as its held-out outcomes rise, which alone makes a negative slope.
-        if solution.coefficients[1] < 0 and _vary_only_by_fold(observed, forecast):
+        if solution.coefficients[1] < 0 and vary_only_by_fold(observed, forecast):
             return slopes
         eta = solution.predictor(problem.design)
         curvature = problem.weight * objective.curvature(y, eta)
@@ -127,6 +127,6 @@ class CalibrationSlope(Metric):
         return slopes
 
 
-def _vary_only_by_fold(observed: Observed, forecast: Forecast) -> bool:
+def vary_only_by_fold(observed: Observed, forecast: Forecast) -> bool:
     """Return whether the folds hold several rows each, and give them all one prediction."""
     return observed.count < len(observed.values) and observed.is_flat_within_parts(forecast.values)

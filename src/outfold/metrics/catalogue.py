@@ -16,14 +16,19 @@ METRICS: dict[str, Metric] = {
         AveragePrecision(),
         Accuracy(),
         OfConfusion("balanced_accuracy"),
-        OfConfusion("f1"),
+        *map(OfConfusion, ("f1", "sensitivity", "specificity", "precision", "mcc")),
         Explained(Family(), name="r2"),
         Explained(),
         ActualOverExpected(),
         CalibrationSlope(),
     )
 }
-_SYNONYMS = {"roc_auc": "auc", "ae": "actual_over_expected", "brier_score": "brier"}
+_SYNONYMS = {
+    "recall": "sensitivity",
+    "roc_auc": "auc",
+    "ae": "actual_over_expected",
+    "brier_score": "brier",
+}
 
 
 def metric_named(name: str, parameter: float | None = None) -> Metric:

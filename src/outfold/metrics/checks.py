@@ -100,6 +100,16 @@ def require_classes(metric: object, family: Family, data: Dataset) -> None:
         )
 
 
+def require_two_outcomes(what: str, family: Family, data: Dataset) -> None:
+    """Refuse a response that is not an event, or a share of events."""
+    require_classes(what, family, data)
+    if not data.kind.predicts_one_number:
+        raise DataError(
+            f"{what} needs two classes, and {data.roles.response!r} holds {len(data.classes):,} "
+            f"({list_some(data.classes)}), of which the likeliest is called. Remove it."
+        )
+
+
 def require_scorable(metric: object, family: Family, data: Dataset) -> None:
     """Refuse a response outside the range of ``family``, which a metric needs but no model has."""
     if (outside := ~family.allows(data.response)).any():

@@ -45,6 +45,7 @@ class Loss(Metric):
     function: Callable[[Vector, Vector], Any] | None = None
     label: str | None = None
     """The name of a function whose own is taken."""
+    threshold: float | None = None
 
     @classmethod
     def of_family(cls, family: Family) -> "Loss":
@@ -164,6 +165,7 @@ class Loss(Metric):
             return -forecast.log_density
         if self.needs_density or self.lacks_input(forecast):
             return np.full(len(observed), np.nan)
+        forecast = forecast.called_from(self.threshold)
         losses = self.per_row(observed, forecast.values)
         if self.kind != "error" or forecast.decided is None:
             return losses

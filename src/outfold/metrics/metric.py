@@ -7,7 +7,7 @@ interval rules serves them all.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
@@ -69,6 +69,12 @@ class Forecast(Stored):
     def only_orders(self) -> bool:
         """Whether it is a score with neither probabilities nor a rule that picks a class."""
         return self.scores is not None and self.decided is None
+
+    def called_from(self, threshold: float | None) -> "Forecast":
+        """Return it with the event called from a probability on, unless it has its own rule."""
+        if threshold is None or self.decided is not None or self.scores is not None:
+            return self
+        return replace(self, decided=(self.values >= threshold).astype(np.float64))
 
     def _arrays(self) -> dict[str, Vector]:
         return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
@@ -254,6 +260,11 @@ class Metric(ABC):
         """Return one of the user's metrics under another name. The others keep theirs."""
         return self
 
+    @property
+    def calls_classes(self) -> bool:
+        """Whether it judges the class that is called. It then has a field ``threshold``."""
+        return not (self.needs_chances or self.needs_ordering)
+
     def lacks_input(self, forecast: Forecast) -> bool:
         """Return whether a classifier gives less than the metric needs."""
         if forecast.scores is None:
@@ -265,14 +276,11 @@ class Metric(ABC):
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
         """Return why these predictions have no value of the metric."""
         if forecast.only_orders and self.lacks_input(forecast):
-            return (
-                "it is a score, and no probability; rank it with --loss auc, or fit probabilities "
-                "with a formula that has the score as its predictor"
-            )
+            return "it is a score, and no probability; use --loss auc, or wrap it in calibrate()"
         if forecast.scores is not None and self.lacks_input(forecast):
             if np.isnan(forecast.scores).any():
                 return "the classifier gives neither probabilities nor a score for each class"
-            return "the classifier gives no probabilities; wrap it in CalibratedClassifierCV"
+            return "the classifier gives no probabilities; wrap it in calibrate()"
         if self.needs_density:
             return "the model has no distribution that can give these outcomes"
         if not self.scores_single_rows:

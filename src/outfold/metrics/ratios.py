@@ -147,19 +147,30 @@ class Accuracy(Loss):
         return self
 
 
+_CONFUSION_TITLES = {"f1": "F1 score", "mcc": "Matthews correlation"}
+
+
 @dataclass(frozen=True)
 class OfConfusion(OfMeans):
-    """``f1``, of the event or else averaged over the classes, or ``balanced_accuracy``."""
+    """A metric of the table of actual against called classes.
+
+    ``f1``, ``sensitivity``, ``specificity`` and ``precision`` are of the event or, with several
+    classes, averaged over them. ``balanced_accuracy`` always averages, and ``mcc`` is of the whole.
+    """
 
     name: str = "f1"
-    higher_is_better, needs_chances, highest = True, False, 1.0
+    threshold: float | None = None
+    higher_is_better, needs_chances = True, False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "highest", 2.0 if self.name == "mcc" else 1.0)
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def title(self) -> str:
-        return "F1 score" if self.name == "f1" else "balanced accuracy"
+        return _CONFUSION_TITLES.get(self.name, self.name.replace("_", " "))
 
     def for_study(
         self, family: Family, data: Dataset, mean_response: Callable[[], float]
@@ -167,24 +178,47 @@ class OfConfusion(OfMeans):
         require_classes(self, family, data)
         return self
 
+    def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
+        if self.name == "precision" and not self.lacks_input(forecast):
+            return "it never calls the event; lower --threshold, or wrap it in threshold()"
+        return super().why_undefined(observed, forecast)
+
     def parts(self, observed: Vector, forecast: Forecast) -> Sequence[Vector]:
-        """Return, for each class that counts, the hits; and then what they are measured against."""
-        votes = decisions(forecast)
+        """Return each class's hits; then whether each is the actual class; then the called one."""
+        votes = decisions(forecast.called_from(self.threshold))
+        actual, called = [1 - observed, observed], [1 - votes, votes]
         if votes.ndim == 2:
-            by_class = [(1.0 * (observed == label), vote) for label, vote in enumerate(votes.T)]
-        elif self.name == "f1":
-            by_class = [(observed, votes)]
-        else:
-            by_class = [(observed, votes), (1 - observed, 1 - votes)]
-        hits = [actual * voted for actual, voted in by_class]
-        if self.name == "f1":
-            return [*hits, *((actual + voted) / 2 for actual, voted in by_class)]
-        return [*hits, *(actual for actual, _ in by_class)]
+            actual, called = [1.0 * (observed == k) for k in range(votes.shape[1])], [*votes.T]
+        return [*map(np.multiply, actual, called), *actual, *called]
 
     def combine(self, means: Any) -> Any:
-        hits, bases = np.split(means, 2, axis=-1)
-        present = bases.real > 0
-        return 1 - (hits / np.where(present, bases, 1)).sum(axis=-1) / present.sum(axis=-1)
+        hits, actual, called = np.split(means, 3, axis=-1)
+        if self.name == "mcc":
+            return 1 - _correlation(hits, actual, called)
+        others = actual.sum(axis=-1, keepdims=True) - actual
+        right, bases = {
+            "f1": (hits, (actual + called) / 2),
+            "precision": (hits, called),
+            "specificity": (others - called + hits, others),
+        }.get(self.name, (hits, actual))
+        is_defined = bases.real > 0
+        ratios = right / np.where(is_defined, bases, 1)
+        if hits.shape[-1] == 2 and self.name != "balanced_accuracy":
+            return np.where(is_defined, 1 - ratios, np.nan)[..., 1]
+        # A class that occurs and is never called has a precision of 0.
+        return 1 - ratios.sum(axis=-1) / (is_defined | (actual.real > 0)).sum(axis=-1)
+
+
+def _correlation(hits: Any, actual: Any, called: Any) -> Any:
+    """Return Matthews's correlation from each class's shares; 0 if one class is always called."""
+
+    def variance(shares: Any) -> Any:
+        return (shares * (shares.sum(axis=-1, keepdims=True) - shares)).sum(axis=-1)
+
+    covariance = hits.sum(axis=-1) * actual.sum(axis=-1) - (actual * called).sum(axis=-1)
+    product = variance(actual) * variance(called)
+    is_flat = product.real == 0
+    return np.where(is_flat, 0, covariance / np.sqrt(np.where(is_flat, 1, product)))
 
 
 def decisions(forecast: Forecast) -> Vector:

@@ -128,6 +128,7 @@ class Scorer(WithinFolds):
     centre: float = 0.0
     label: str | None = None
     is_row_mean: bool = False
+    threshold: float | None = None
 
     lowest, highest = -np.inf, np.inf
 
@@ -139,6 +140,10 @@ class Scorer(WithinFolds):
     @cached_property
     def _arguments(self) -> ScorerArguments:
         return ScorerArguments.of(self.scorer)
+
+    @property
+    def calls_classes(self) -> bool:
+        return super().calls_classes and not self._arguments.is_for_regression
 
     def __str__(self) -> str:
         if self.label is not None:
@@ -237,7 +242,7 @@ class Scorer(WithinFolds):
 
         replay, outcome = _Replay(forecast), y
         if self.labels and not self._scores_as_numbers(forecast):
-            labels = np.array(self.labels)
+            labels, forecast = np.array(self.labels), forecast.called_from(self.threshold)
             replay, outcome = _replay_of_classifier(forecast, labels), labels[y.astype(np.intp)]
         weights = {"sample_weight": weight} if self.weighted else {}
         with sklearn.config_context(enable_metadata_routing=False), caught_warnings():

@@ -17,11 +17,14 @@ from outfold.engine.fitted import AFTER_CHOICE, Fitted, Scaled
 from outfold.engine.rows import Rows
 from outfold.learners.linear.fit import LinearFit
 from outfold.learners.linear.multinomial import MultinomialFit
+from outfold.learners.selection.calibration import CalibratedFit, IsotonicFit
 from outfold.learners.selection.inner_folds import Chosen
 from outfold.learners.selection.learned_terms import LearnedFit
 from outfold.models.cap import CappedFit
 from outfold.models.given import GivenFit
 from outfold.models.product import Claims, ProductFit
+from outfold.models.stack import StackedFit
+from outfold.models.threshold import ThresholdFit
 from outfold.solvers.objective import Link
 from outfold.solvers.solution import Covariance
 from outfold.terms.encoder import LearnedColumns
@@ -260,8 +263,17 @@ class Additive:
             return replace(self, constant=self.constant + _log(factor))
         if self.link != "identity":
             return replace(self, factor=self.factor * factor, added=self.added * factor)
-        parts = tuple(replace(part, multiplier=part.multiplier * factor) for part in self.parts)
-        return replace(self, parts=parts, constant=self.constant * factor)
+        return self.mapped(0.0, factor)
+
+    def mapped(self, shift: float, slope: float) -> "Additive":
+        """Return the model with ``shift + slope * sum`` inside its inverse link."""
+        parts = tuple(replace(part, multiplier=part.multiplier * slope) for part in self.parts)
+        return replace(self, parts=parts, constant=shift + self.constant * slope)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it predicts the inverse link of its sum, and nothing more."""
+        return self.factor == 1 and not self.added
 
 
 def features_of(columns: Mapping[str, Column], filled: frozenset[str]) -> Features:
@@ -287,10 +299,18 @@ def as_additive(fitted: Fitted, filled: frozenset[str]) -> Additive | str:
             return IS_GIVEN
         case MultinomialFit():
             return "it gives a chance for each of several classes, not one rate"
-        case Chosen() | LearnedFit() | Scaled():
+        case StackedFit():
+            return "it is a weighted mean of several models"
+        case IsotonicFit():
+            return "its isotonic correction bends the sum of its terms, as method=slope would not"
+        case Chosen() | ThresholdFit() | LearnedFit() | Scaled() | CalibratedFit():
             inner = as_additive(fitted.fitted, filled)
-            if isinstance(inner, str) or isinstance(fitted, Chosen):
+            if isinstance(inner, str) or isinstance(fitted, Chosen | ThresholdFit):
                 return inner
+            if isinstance(fitted, CalibratedFit):
+                if fitted.line.limits is not None:
+                    return "it is calibrated on another scale than that on which its terms add"
+                return inner.mapped(fitted.line.intercept.item(), fitted.line.slope)
             if isinstance(fitted, Scaled):
                 return inner.scaled(fitted.factor)
             parts = (replace(part, learned=(fitted.columns, *part.learned)) for part in inner.parts)
@@ -334,7 +354,7 @@ def part_covariances(fitted: Fitted, train: Rows) -> list[Covariance | Unavailab
             ]
         case CappedFit():
             return part_covariances(fitted.fitted, train.derive(fitted.capping))
-        case Chosen():
+        case Chosen() | CalibratedFit():
             coefficients = fitted.coefficients()
             widths = () if coefficients is None else coefficients.part_widths
             return [AFTER_CHOICE] * max(len(widths), 1)

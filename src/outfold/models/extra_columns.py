@@ -8,6 +8,7 @@ from outfold.folds.scheme import Scheme
 from outfold.learners.selection.inner_folds import ChoosingLearner
 from outfold.models.context import Context
 from outfold.models.given import Given
+from outfold.models.inner_rules import InnerRule
 from outfold.models.lags import Lag, is_lag
 from outfold.models.model import Model
 from outfold.models.product import ProductLearner
@@ -35,7 +36,9 @@ class ExtraColumns:
         predictors = set(columns_of(learners))  # A random search may skip some values of a sweep.
         parts = [part for learner in learners for part in within(learner)]
         outcomes = {part.claims.column for part in parts if isinstance(part, ProductLearner)}
-        inner_folds = [part.folds for part in parts if isinstance(part, ChoosingLearner)]
+        inner_folds = [
+            part.folds for part in parts if isinstance(part, ChoosingLearner | InnerRule)
+        ]
         schemes = [folds for folds in inner_folds if isinstance(folds, Scheme)]
         return cls(
             {name: lag for name, lag in written.items() if name in predictors},

@@ -146,11 +146,10 @@ class GivenLearner(Learner):
         message = "These predictions were not cross-validated: if they were fitted to these rows"
         cautions = [("not_cross_validated", f"{message}, they look better than they are.")]
         if self._scores_in(data):
-            formula = f"{quote_name(self.response)} ~ {quote_name(self.column)}"
             message = (
                 f"{self.column!r} lies far outside 0 to 1, so it is read as a score, which only "
                 "orders the rows. To rank it, use --loss auc. To turn it into probabilities, use "
-                f"the model {formula}."
+                f"the model calibrate(given({quote_name(self.column)}))."
             )
             cautions.append(("convention", message))
         if (

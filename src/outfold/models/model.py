@@ -300,7 +300,10 @@ class Model(ABC):
         return np.sort(self._fitted().classes)
 
     def predict(self, X: Any) -> Any:
-        """Return predictions or, if the response was a class, the likeliest label."""
+        """Return predictions or, if the response was a class, the label that the model calls."""
+        fitted = self._fitted()
+        if (threshold := fitted.fitted.threshold) is not None:
+            return fitted.called_classes(self._predictions(X), threshold).to_numpy()
         if len(self.classes_):
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
         return self._predictions(X)
@@ -359,3 +362,21 @@ class Wrapper(Model):
     wraps = True
 
     model: Any
+
+
+@dataclass(eq=False, repr=False, init=False)
+class WrapperOfSeveral(Wrapper):
+    """A model around several. A dataclass cannot collect them, so each writes its ``__init__``."""
+
+    keeps_named_models = True
+
+    others: tuple[Any, ...] = field(init=False)
+    """The models after the first, which is ``model``."""
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        return (self.model, *self.others)
+
+    def _set_parts(self, parts: Iterable[Any]) -> None:
+        self.model, *others = parts
+        self.others = tuple(others)

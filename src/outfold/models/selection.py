@@ -1,7 +1,7 @@
 """The models that choose among candidates, or choose their terms, inside each fold."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from outfold.learners.selection.subset_search import (
 )
 from outfold.learners.selection.tune import RULES, Tuned
 from outfold.models.context import Context
-from outfold.models.model import Model, Sweep, Wrapper
+from outfold.models.model import Model, Sweep, Wrapper, WrapperOfSeveral
 from outfold.models.sweeps import Variant, expand, sample
 from outfold.options.checks import one_of, whole_number, yes_or_no
 from outfold.terms.syntax import LARGEST_SWEEP, check_sweep_size
@@ -29,7 +29,7 @@ _KEEP_GRID = (0, 1, 2, 3, 5, 10, 20, 50, 100)
 
 
 @dataclass(eq=False, repr=False, init=False)
-class Choose(Wrapper):
+class Choose(WrapperOfSeveral):
     """Whichever of several models does best in inner cross-validation.
 
     Args:
@@ -41,10 +41,8 @@ class Choose(Wrapper):
     """
 
     word = "choose"
-    tunes = keeps_named_models = True
+    tunes = True
 
-    others: tuple[Any, ...] = field(init=False)
-    """The candidates after the first, which is ``model``."""
     folds: Any = None
     rule: str = "min"
     race: bool = False
@@ -56,14 +54,6 @@ class Choose(Wrapper):
             raise ModelError("choose() needs a model to choose from.")
         self._set_parts(models)
         self.folds, self.rule, self.race = folds, rule, race
-
-    @property
-    def parts(self) -> tuple[Any, ...]:
-        return (self.model, *self.others)
-
-    def _set_parts(self, parts: Iterable[Any]) -> None:
-        self.model, *others = parts
-        self.others = tuple(others)
 
     def build(self, context: Context) -> Learner:
         return _best_variant(self, expand, context)

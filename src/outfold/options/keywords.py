@@ -60,12 +60,15 @@ class StudyKeywords(ReadingKeywords, total=False):
     """Seeds the folds and the models (default: 0)."""
     loss: Any
     """What ranks and tunes: the family's deviance (default), another family's name, mse, rmse, mae,
-    mape, pinball(q), log_loss, log_score, brier, error, accuracy, balanced_accuracy, f1, auc, gini,
-    average_precision, r2 or deviance_explained."""
+    mape, pinball(q), log_loss, log_score, brier, error, accuracy, balanced_accuracy, f1,
+    sensitivity, specificity, precision, mcc, auc, gini, average_precision, r2 or
+    deviance_explained."""
     metrics: Any
     """Also report this metric, such as auc, brier or r2. Repeat for several."""
     event: Any
     """Which of two labels or codes is the event (default: the later)."""
+    threshold: float | None
+    """The probability from which class metrics call the event (default: 0.5)."""
     by: Any
     """Also show the results in each segment of this column or term. Repeat for several."""
     paired: str | None

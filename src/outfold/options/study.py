@@ -261,7 +261,8 @@ class Options:
         "NAME",
         "What ranks and tunes: the family's deviance (default), another family's name, mse, "
         "rmse, mae, mape, pinball(q), log_loss, log_score, brier, error, accuracy, "
-        "balanced_accuracy, f1, auc, gini, average_precision, r2 or deviance_explained.",
+        "balanced_accuracy, f1, sensitivity, specificity, precision, mcc, auc, gini, "
+        "average_precision, r2 or deviance_explained.",
     )
     metrics: tuple[Any, ...] = option(
         (),
@@ -274,6 +275,13 @@ class Options:
     )
     event: Any = option(
         None, str, "LABEL", "Which of two labels or codes is the event (default: the later)."
+    )
+    threshold: float | None = option(
+        None,
+        float,
+        "P",
+        "The probability from which class metrics call the event (default: 0.5).",
+        check=partial(real_number, least=0, most=1),
     )
     by: tuple[Any, ...] = option(
         (),

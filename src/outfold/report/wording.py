@@ -47,7 +47,10 @@ def heading(summary: Summary) -> str:
     words, period = Direction.of(summary), describe_period(summary)
     if period is not None:
         error += f", in the period scored ({period})"
-    return f"{rows}, {split}. {words.label}: {error}; {words.better} is better."
+    sentences = f"{rows}, {split}. {words.label}: {error}; {words.better} is better."
+    if "threshold" in summary:
+        sentences += f" The event is called from a probability of {summary['threshold']:g}."
+    return sentences
 
 
 def _has_a_fold_each(summary: Summary) -> bool:
@@ -149,7 +152,8 @@ def final_choices(model: ModelSummary, *, estimates: bool = True) -> str:
     phrases = []
     for choice in choices:
         is_implied = choice.is_band_count and (choice.part, choice.term) in with_cuts
-        if not (is_implied or choice.is_band_levels) and (estimates or not choice.is_estimate):
+        is_wanted = estimates or choice.is_inner_rule or not choice.is_estimate
+        if is_wanted and not (is_implied or choice.is_band_levels):
             phrases.append(_phrase(choice))
     if not estimates and len(phrases) > _MOST_CHOICES:
         phrases[_MOST_CHOICES:] = [f"and {len(phrases) - _MOST_CHOICES:,} more"]
@@ -166,7 +170,8 @@ def _phrase(choice: Choice) -> str:
         return f"{label} {value:.4g}" if isinstance(value, float) else f"{label} {value}"
     if not value:
         return f"{owner} with no {choice.name}" if owner else f"no {choice.name}"
-    texts = [f"{item:.6g}" if isinstance(item, float) else str(item) for item in value]
+    digits = 3 if choice.is_estimate else 6
+    texts = [f"{item:.{digits}g}" if isinstance(item, float) else str(item) for item in value]
     return f"{label} {first_few(texts, _MOST_VALUES)}"
 
 

@@ -31,7 +31,7 @@ from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import SamplingUnits, Scheme
 from outfold.folds.shuffled import KFold
 from outfold.inference.entries import Entries, EntrySums
-from outfold.metrics.checks import require_in_range
+from outfold.metrics.checks import require_in_range, require_two_outcomes
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Metric
 from outfold.metrics.ranking import MOST_RANKED_FOLDS, Concordance, Ranking
@@ -291,6 +291,12 @@ def settle_metrics(
         else metric
         for metric in (setting.loss, *map(read_loss, options.metrics))
     ]
+    if options.threshold is not None:
+        require_two_outcomes("--threshold", family, rows.sample)
+        asked = [
+            replace(metric, threshold=options.threshold) if metric.calls_classes else metric  # type: ignore[type-var]
+            for metric in asked
+        ]
     loss, *metrics = _named_apart(
         [metric.for_study(family, rows.sample, mean_response) for metric in asked]
     )
@@ -305,6 +311,7 @@ def settle_metrics(
     return replace(
         setting,
         loss=loss,
+        threshold=options.threshold,
         metrics=tuple({str(metric): metric for metric in metrics}.values()),
         ranks_across_folds=is_ranked and _folds_are_too_narrow(folds, rows, options),
     )

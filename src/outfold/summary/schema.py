@@ -292,6 +292,7 @@ class Summary(TypedDict, total=False):
     tests: list[NestedTest]
     scored_period: Period
     metric_info: list[MetricInfo]
+    threshold: float
     by: list[str]
     segments: list[SegmentSummary]
     penalty_curves: list[PenaltyPoint]

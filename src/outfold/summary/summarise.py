@@ -149,6 +149,8 @@ def _add_what_applies(summary: Summary, scored: ScoredStudy, order: list[int]) -
     summary["notes"] += scored.final_fits.notes()
     if (period := scored_period(scored)) is not None:
         summary["scored_period"] = period
+    if study.setting.threshold is not None:
+        summary["threshold"] = study.setting.threshold
     if study.setting.metrics:
         summary["metric_info"] = [*map(_metric_info, study.setting.metrics)]
     if (impossible := impossible_rows(scored)) is not None:

@@ -155,6 +155,8 @@ def _keeping_in_range(study: Study, index: int) -> str:
     """Return the remedy for a model whose predictions ruled out what happened."""
     parts = within(study.candidates[index].learner)
     columns = [quote_name(part.column) for part in parts if isinstance(part, GivenLearner)]
+    if not columns and (study.data.classes or study.family.default_link != "identity"):
+        return "Wrap it in calibrate(), or use a model whose predictions stay in range."
     if not columns:
         return "Use a model whose predictions stay in range."
     conditions = [f"{column} > 0" for column in columns]

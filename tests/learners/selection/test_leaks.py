@@ -41,6 +41,9 @@ WRAPPED = [
     "stepwise({y} ~ band(x, 3) + z + credibility(f))",
     "lasso({y} ~ band(x, 3) + z + credibility(f), folds=2)",
     "choose(tune({y} ~ band(x, {2, 4}), folds=2), best_subset({y} ~ x + z, size=1), folds=2)",
+    f"calibrate({F}, folds=2)",
+    "calibrate(tree({y} ~ x + f), isotonic, folds=2)",
+    "stack({y} ~ x, calibrate({y} ~ z + f, level, folds=2), folds=2)",
 ]
 FIRST = pl.col("fold") == 0
 WITNESS = pl.int_range(pl.len()) < 3  # Held-out rows whose predictors stay as they are.
@@ -49,6 +52,7 @@ WITNESS = pl.int_range(pl.len()) < 3  # Held-out rows whose predictors stay as t
 def disturbed(held_out):
     other = held_out & ~WITNESS
     responses = {name: pl.col("z").pow(4).round() for name in ("y", "count")}
+    responses["event"] = 1 - pl.col("event")
     predictors = {"x": pl.col("x") * -5 + 3, "f": pl.lit("b"), "w": 9.0}
     return TABLE.with_columns(
         *(
@@ -95,11 +99,25 @@ def test_a_tuned_estimator_does_not_see_held_out_rows():
     assert_no_leak(of.Tune(of.Screen(of.Estimator(Ridge(), "y ~ x + z + f", alpha={1, 50}), 2), 2))
 
 
-@pytest.mark.parametrize("model", ["lasso(y ~ x + z + f)", "tree(y ~ band(x) + credibility(f))"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "lasso(y ~ x + z + f)",
+        "tree(y ~ band(x) + credibility(f))",
+        "stack(calibrate(y ~ x), y ~ f)",
+    ],
+)
 def test_no_choice_sees_the_future(model):
     start = TABLE["t"][:3].max()
     folds = f"rolling(min_train={start}, horizon=12)"
     assert_no_leak(model, pl.col("t") >= start, time="t", folds=folds)
+
+
+def test_a_threshold_does_not_see_held_out_rows():
+    model = "threshold(event ~ x + f, folds=2)"
+    assert_no_leak(model, loss="mcc", group="g", weight="w")
+    with pytest.raises(AssertionError, match=r"Not equal|assert .* =="):
+        assert_no_leak(Leaky(model), loss="mcc")
 
 
 class Leaky(Wrapper):
@@ -124,7 +142,16 @@ class Leaky(Wrapper):
         return Peeking(**vars(honest))
 
 
-@pytest.mark.parametrize("model", ["screen(y ~ x + z, keep=1)", "y ~ band(x)", "lasso(y ~ x + z)"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "screen(y ~ x + z, keep=1)",
+        "y ~ band(x)",
+        "lasso(y ~ x + z)",
+        "calibrate(y ~ x)",
+        "stack(y ~ x, y ~ f)",
+    ],
+)
 def test_a_leaky_learner_fails_the_same_test(model):
     with pytest.raises(AssertionError, match=r"Not equal|assert .* =="):
         assert_no_leak(Leaky(model))

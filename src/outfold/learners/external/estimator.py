@@ -107,6 +107,10 @@ class EstimatorLearner(ExternalLearner):
         if (layout := inputs.layout) is not None:
             place_column_settings(estimator, ColumnPlacer(self.title, self.written_terms, layout))
 
+    @property
+    def lacks_chances(self) -> bool:
+        return is_classifier(self.estimator) and not will_offer(self.estimator, "predict_proba")
+
     def _require_suited_loss(self, data: Dataset, setting: Setting) -> None:
         if not is_classifier(self.estimator):
             if not data.kind.predicts_one_number:
@@ -117,13 +121,13 @@ class EstimatorLearner(ExternalLearner):
             return
         if not data.classes:
             require_in_range(Family("binomial"), data)
-        if will_offer(self.estimator, "predict_proba"):
+        if not self.lacks_chances:
             return
         has_scores = will_offer(self.estimator, "decision_function")
         if setting.loss.needs_chances or (setting.loss.needs_ordering and not has_scores):
             remedy = "Use loss='error'"
             if has_scores:
-                remedy = "Use loss='auc' or loss='error', or wrap it in CalibratedClassifierCV"
+                remedy = "Use loss='auc' or loss='error', or wrap it in outfold.Calibrate"
             raise ModelError(
                 f"{self.title} gives no probabilities, which the {setting.loss.title} needs. "
                 f"{remedy}."
