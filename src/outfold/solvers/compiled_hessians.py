@@ -51,6 +51,7 @@ class LaneTables:
             if is_rare.mean() <= _MOST_RARE:
                 self._triangle, self.is_rare = Triangle(design, is_common), is_rare
         self._size, self._places = self._triangle.size, self._triangle.places
+        self._kept: dict[int, Units] = {}
         self._blocks = [
             slice(row, min(row + _BLOCK, design.size)) for row in range(0, design.size, _BLOCK)
         ]
@@ -61,6 +62,19 @@ class LaneTables:
         is_small = self._size <= min(max(_SMALL_TABLE, 4 * design.size), _LARGEST_TABLE)
         return fits > 2 and design.is_compact and len(design.dense) <= _MOST_NUMERIC and is_small
 
+    def _units(self, block: slice) -> Units:
+        """Return a block's units. Those of factors alone are small, and are kept."""
+        if block.start in self._kept:
+            return self._kept[block.start]
+        packed = self.problem.design.pack(block)
+        assert packed.codes is not None
+        numeric = np.repeat(packed.dense_at[:, None], packed.codes.shape[1], 1)
+        codes = np.vstack([numeric, packed.codes], dtype=packed.codes.dtype, casting="unsafe")
+        units = codes, np.vstack([packed.dense, packed.values])
+        if len(units[1]) <= 1:
+            self._kept[block.start] = units
+        return units
+
     def _predictors(
         self, lanes: Sequence[Lane], blocks: Iterator[slice]
     ) -> Iterator[tuple[slice, Any, Matrix]]:
@@ -68,10 +82,7 @@ class LaneTables:
         problem, width = self.problem, lane_width(len(lanes))
         points, room = by_lane([lane.point for lane in lanes], width), aligned(_BLOCK, width)
         for block in blocks:
-            packed, eta = problem.design.pack(block), room[: block.stop - block.start]
-            assert packed.codes is not None
-            numeric = np.repeat(packed.dense_at.astype(packed.codes.dtype)[:, None], len(eta), 1)
-            units = np.vstack([numeric, packed.codes]), np.vstack([packed.dense, packed.values])
+            units, eta = self._units(block), room[: block.stop - block.start]
             eta[:] = 0 if problem.offset is None else problem.offset[block, None]
             for run in problem.offset_runs:
                 effects = points[run.span].take(run.codes[block], axis=0)
@@ -95,23 +106,20 @@ class LaneTables:
             yield units, eta
 
     def score_sums(self, lanes: Sequence[Lane], ceilings: Sequence[float]) -> Matrix:
-        """Return a row of ``ScoreSums`` for each fit."""
+        """Return a row of ``ScoreSums`` for each fit. Any impossible row spoils it, even unused."""
         if len(lanes) > MOST_LANES:
             parts = slice(MOST_LANES), slice(MOST_LANES, None)
             return np.vstack([self.score_sums(lanes[part], ceilings[part]) for part in parts])
         problem, width = self.problem, lane_width(len(lanes))
         trains = by_lane([lane.train for lane in lanes], width, counts=True)
-        of_lanes = np.pad(ceilings, (0, width - len(lanes)), constant_values=np.inf)
+        fits = trains, np.pad([ceilings], ((0, 0), (0, width - len(lanes))), constant_values=np.inf)
 
         def add_up(blocks: Iterator[slice]) -> Matrix:
-            totals = np.zeros((len(ScoreSums._fields), width))
+            totals = aligned(len(ScoreSums._fields), width)
             for block, _, eta in self._predictors(lanes, blocks):
-                y, rows = (
-                    problem.y[block],
-                    (problem.weight[block].copy(), self.labels[block].astype(np.uint32)),
-                )
-                score, curvature = _in_each_lane(Objective.score_and_information, lanes, y, eta)
-                totals += sum_score_parts(score, curvature, rows, trains, of_lanes)
+                pair = _in_each_lane(Objective.score_and_information, lanes, problem.y[block], eta)
+                rows = problem.weight[block].copy(), self.labels[block].astype(np.uint32)
+                add_score_parts((0,) * width, (pair[0], pair[1]), rows, fits, totals)
             return totals
 
         work = problem.design.size * problem.design.row_cost * width
@@ -206,27 +214,22 @@ _score_parts = kernel(score_parts)
 
 
 @kernel
-def sum_score_parts(
-    scores: Matrix,
-    curvatures: Matrix,
+def add_score_parts(
+    like: Any,
+    derivatives: tuple[Matrix, Matrix],
     rows: tuple[Vector, Integers],
-    trains: Counts,
-    ceilings: Vector,
-) -> Matrix:
-    """Return each lane's ``ScoreSums`` as a column, given the rows' weights and cells."""
-    (weights, labels), totals = rows, np.zeros((6, len(ceilings)))
+    fits: tuple[Counts, Matrix],
+    totals: Matrix,
+) -> None:
+    """Add to ``totals``, (sums, lanes), given the rows' weights and cells."""
+    (scores, curvatures), (weights, labels), (trains, ceilings) = derivatives, rows, fits
+    ceiling = load(ceilings, 0, like)
     for row in range(len(labels)):
-        weight, train = weights[row], trains[labels[row]]
-        for lane in range(len(ceilings)):
-            times = np.float64(train[lane])
-            # A row that a fit leaves out may be impossible under it.
-            score = weight * scores[row, lane] if times * weight > 0 else 0.0
-            curvature = weight * curvatures[row, lane] if times * weight > 0 else 0.0
-            parts = _score_parts(score, curvature, ceilings[lane])
-            totals[0, lane] += times
-            for part in range(len(parts)):
-                totals[part + 1, lane] += times * parts[part]
-    return totals
+        times, weight = load(trains, labels[row], like), weights[row]
+        score, curvature = load(scores, row, like) * weight, load(curvatures, row, like) * weight
+        store(totals, 0, load(totals, 0, like) + times)
+        for part, value in enumerate(_score_parts(score, curvature, ceiling)):
+            store(totals, part + 1, load(totals, part + 1, like) + times * value)
 
 
 @kernel

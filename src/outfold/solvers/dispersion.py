@@ -102,7 +102,7 @@ class ScoreSums(NamedTuple):
         return float((self.squares + min(_CAUTION * doubt, _MOST_CAUTION * self.squares)) / left)
 
 
-def score_parts(score: Any, curvature: Any, ceiling: float) -> tuple[Any, Any, Any, Any, Any]:
+def score_parts(score: Any, curvature: Any, ceiling: Any) -> tuple[Any, Any, Any, Any, Any]:
     """Return what one row, or each of an array, adds to the ``ScoreSums`` after their count."""
     share = 1 / (1 + curvature / ceiling)
     square, counted = share * score * score, share * curvature

@@ -314,7 +314,9 @@ class GlmRows:
     def score_sums(self, lanes: Sequence[Lane], ceilings: Sequence[float]) -> Matrix:
         """Return a row of ``ScoreSums`` for each fit."""
         if self._shares_tables(len(lanes)):
-            return self._lane_tables.score_sums(lanes, ceilings)
+            sums = self._lane_tables.score_sums(lanes, ceilings)
+            if np.isfinite(sums).all():
+                return sums
 
         def of_lane(fit: int) -> Vector:
             lane, totals = lanes[fit], np.zeros(len(ScoreSums._fields))

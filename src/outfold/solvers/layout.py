@@ -14,6 +14,7 @@ from outfold.solvers.cholesky import BorderedGram, Gram
 from outfold.solvers.design import COMPILED_FROM, Coded, Design
 
 _LARGE = 10_000  # Entries of M. A smaller one is multiplied whole, zeros and all.
+_LEAST_BLOCK = 32  # Rows of M. A smaller block costs less to multiply than to call for.
 
 _MOST_COMBINATIONS = 256  # Of crossed levels, so that a code fits in a byte.
 _WIDEST_TO_CROSS = 1_500  # Beyond this, mapping each Hessian back costs more than it saves.
@@ -59,14 +60,16 @@ class ColumnMap:
         first, stop = self.row_spans[rows].T
         # A block of many rows ends where no earlier row reaches the columns of any later one.
         apart = np.maximum.accumulate(stop)[:-1] <= np.minimum.accumulate(first[::-1])[::-1][1:]
-        edges = np.flatnonzero(apart) + 1
-        edges = edges[np.diff(edges, prepend=0) > 16]
+        edges = [0]
+        for edge in (np.flatnonzero(apart) + 1).tolist():
+            if edge - edges[-1] >= _LEAST_BLOCK:
+                edges.append(edge)
         return [
             (
                 slice(rows[begin], rows[end - 1] + 1),
                 slice(first[begin:end].min(), stop[begin:end].max()),
             )
-            for begin, end in pairwise([0, *edges.tolist(), len(rows)])
+            for begin, end in pairwise([*edges, len(rows)])
         ]
 
     def times(self, left: Matrix) -> Matrix:

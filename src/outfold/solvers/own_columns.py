@@ -13,13 +13,16 @@ from outfold.solvers.layout import ColumnMap
 _TABLE_ENTRY = 6  # It is cleared, added to its transpose, and mapped, in main memory.
 _DENSE_PRODUCT = 1 / 20  # BLAS does many in each instruction.
 _MAPPED_ENTRY = 4  # A spline's column is a sum of four shared ones.
+_LEAST_THINNING = 1.5  # It about halves the products, which pays for the mapping.
 
 
 def is_mapped_first(shared: Design, columns: ColumnMap) -> bool:
     """Return whether the rows of ``shared`` are quicker multiplied in a fit's own columns."""
-    if columns.matrix is None or not shared.is_compact:
-        return columns.matrix is not None
+    if columns.matrix is None:
+        return False
     count, width = columns.matrix.shape
+    if not shared.is_compact:  # The shared columns are dense too, so mapping must thin them.
+        return count > _LEAST_THINNING * width
     in_table = shared.size * shared.row_cost**2 / 2 + _TABLE_ENTRY * count * shared.width
     return bool(shared.size * width * (_DENSE_PRODUCT * width / 2 + _MAPPED_ENTRY) < in_table)
 

@@ -24,16 +24,16 @@ from outfold.engine.rows import Rows, add
 from outfold.solvers.cholesky import as_matrix, factorise
 from outfold.solvers.design import Packed
 from outfold.solvers.glm_rows import GlmRows
-from outfold.solvers.layout import DesignLayout
 from outfold.solvers.leverage import NO_SLACK, GroupSteps, over_groups
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Covariance, Solution
+from outfold.terms.compact import compact_blocks
 from outfold.terms.encoder import Encoder
 
 WIDEST_COVARIANCE = 1_500  # Columns. Each of its square matrices then takes 18 MB.
-_MOST_CELLS = 2_000_000  # Rows times a basis's columns, in one block: 16 MB.
+_MOST_POINTS = 1_000  # Of one term's table. The products of two such take 8 MB.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,25 +46,14 @@ class Sandwich:
 
     def _blocks(self, data: Dataset) -> Iterator[tuple[GlmRows, Lane]]:
         """Yield the rows, laid out, with the fit on them: in blocks, if a basis is wide."""
-        widest = max((term.width // term.slots for term in self.encoder.terms), default=1)
-        length, scale = (
-            len(data) if widest == 1 else _MOST_CELLS // widest,
-            self.encoder.formula.scale,
-        )
+        scale = self.encoder.formula.scale
         y = data.response if scale is None else scale.forward(data.response)
-        for start in range(0, len(data), length):
-            rows = slice(start, start + length)
-            encoded = self.encoder.encode(
-                data.features if length >= len(data) else data.features.take(rows)
-            )
-            design, weight = encoded.design, data.weight[rows]
+        for rows, block in compact_blocks(self.encoder, data.features, _MOST_POINTS):
+            (design, columns), weight = block.laid_out(), data.weight[rows]
             if self.solution.limits:  # Separated rows tell nothing about the other coefficients.
-                weight = weight * np.isfinite(self.solution.predictor(design))
-            layout = DesignLayout.of(design, design.size, ())
-            problem = Problem(layout.apply(design), y[rows], weight, encoded.offset, self.objective)
-            lane = Lane.at_rest(
-                layout.column_map(design), self.objective, self.solution.coefficients
-            )
+                weight = weight * np.isfinite(self.solution.predictor(block))
+            problem = Problem(design, y[rows], weight, block.offset, self.objective)
+            lane = Lane.at_rest(columns, self.objective, self.solution.coefficients)
             yield GlmRows(problem, np.zeros(design.size, np.uint8), 1), lane
 
     def _derivatives(self, y: Vector, eta: Vector, weight: Vector) -> tuple[Vector, Vector]:

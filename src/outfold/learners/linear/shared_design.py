@@ -13,6 +13,7 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, RowIndex, Vector, totals_by
 from outfold.base.errors import FitError
+from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.learner import Splits
 from outfold.engine.rows import Rows
@@ -209,22 +210,29 @@ def _learn_sites(
     ):
         states = [of_fit.learned for of_fit in learned]
     else:
-        fits, step = range(len(splits)), max(_MOST_TALLIED // len(grid), 1)
-        counts = (
-            times
-            for start in fits[::step]
-            for times in tally(splits.take(fits[start : start + step]), grid, "rows")
-        )
-        states = [
-            grid.learn(sources, times, of_fit.learned)
-            for times, of_fit in zip(counts, learned, strict=True)
-        ]
+        states = _learn_bases(grid, sources, splits, learned)
     sites = Sites.of(grid, sources, states)
     if sites.width <= MOST_SHARED_COLUMNS or is_offset:
         return sites, states
     if is_alone:
         return None
     raise TooWideError(f"the columns of {term_label(variables)} differ by fold at too many values")
+
+
+def _learn_bases(
+    grid: InputGrid, sources: Sequence[Node], splits: Splits, learned: Sequence[LearnedColumns]
+) -> list[dict[Node, Any]]:
+    """Return what each fit learns for some variables from its own training rows."""
+    fits, step = range(len(splits)), max(_MOST_TALLIED // len(grid), 1)
+    states = list[dict[Node, Any]]()
+    for group in (fits[start : start + step] for start in fits[::step]):
+        counts = tally(splits.take(group), grid, "rows")
+        states += map_threads(
+            lambda fit: grid.learn(sources, *fit),
+            [*zip(counts, (learned[fit].learned for fit in group), strict=True)],
+            len(group) * len(grid) ** len(grid.inputs),  # A surface has a product of two bases.
+        )
+    return states
 
 
 def _is_best_plain(grid: InputGrid, rows: Rows) -> bool:
