@@ -133,8 +133,10 @@ class Ridge(ElasticNet):
 
 def _free_terms(listed: Any, formula: Formula, context: Context) -> tuple[Crossing, ...]:
     """Return the terms that ``free`` lists, with the flag of any filled number among them."""
+    if listed is None:
+        return ()
     in_formula, free = {*map(frozenset, formula.terms)}, list[Crossing]()
-    for text in () if listed is None else texts(listed, "free"):
+    for text in texts(listed, "free"):
         if not isinstance(text, str):
             raise ModelError(f"free must list terms as text, such as ['age'], not {text!r}.")
         column = context.names.find(text)

@@ -12,11 +12,12 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import softmax
 
-from outfold.base.arrays import Counts, Integers, Matrix, Vector
+from outfold.base.arrays import Counts, Integers, Matrix, Vector, totals_by
 from outfold.base.errors import FitError
 from outfold.base.threads import share_out
-from outfold.solvers.cells import cross_products
+from outfold.solvers.cells import Cells, cross_products
 from outfold.solvers.cholesky import (
+    SOUND_PIVOT,
     Cholesky,
     Gram,
     factorise_columns,
@@ -30,7 +31,14 @@ from outfold.solvers.glm import not_converged
 from outfold.solvers.layout import ColumnMap
 from outfold.solvers.net_path import follow_paths
 from outfold.solvers.net_stepper import NetStepper, by_class
-from outfold.solvers.newton import COLD_PATIENCE, WARM_PATIENCE, Lane, PlainStepper, descend
+from outfold.solvers.newton import (
+    COLD_PATIENCE,
+    WARM_PATIENCE,
+    Descent,
+    Lane,
+    PlainStepper,
+    descend,
+)
 from outfold.solvers.objective import Link, Objective
 from outfold.solvers.penalty import Gaps, Net, NetPrior, Prior
 
@@ -45,15 +53,16 @@ _LOGIT = Objective(Family("binomial"), Link("logit"))  # Which tells the drivers
 
 @dataclass(frozen=True, eq=False)
 class Softmax:
-    """``GlmSums`` of one fit: a design, each row's class from 0, and weights that total 1.
+    """``GlmSums`` for a fit at a time: a design, each row's class, and weights that total 1.
 
-    The effects of any ``gaps`` are shrunk in every class.
+    The effects of any ``gaps`` are shrunk in every class. A fit trains on some of the ``cells``.
     """
 
     design: Design
     labels: Integers
     weight: Vector
     gaps: Gaps | None
+    cells: Cells
 
     @classmethod
     def of(cls, design: Design, labels: Vector, weight: Vector, gaps: Gaps | None) -> "Softmax":
@@ -61,7 +70,8 @@ class Softmax:
         weight, codes = weight / weight.sum(), labels.astype(np.intp)
         # This gives a gap's effect on each log odds a variance of 1.
         gaps = gaps and replace(gaps, strength=2 * float(weight @ weight))
-        return cls(design, (np.cumsum(np.bincount(codes) > 0) - 1)[codes], weight, gaps)
+        present = np.cumsum(np.bincount(codes) > 0) - 1
+        return cls(design, present[codes], weight, gaps, Cells.whole(design.size))
 
     @cached_property
     def classes(self) -> int:
@@ -72,6 +82,10 @@ class Softmax:
     def gram(self) -> Matrix:
         """X'WX."""
         return np.asarray(cross_products(self.design, self.weight)[0])
+
+    def training_weight(self, train: Counts) -> Vector:
+        """Return each row's weight in a fit that trains so often on each cell."""
+        return np.asarray(self.weight * train.take(self.cells.labels))
 
     def intercepts(self) -> Vector:
         """Return the log odds of each class's share against that of the first."""
@@ -92,7 +106,9 @@ class Softmax:
         layout = Design.of_columns(np.empty((0, 0)), intercept=False)
         columns = ColumnMap(replace(layout, width=start.size, coded=runs))
         reach = design.reach().repeat(count)
-        return Lane.of(np.ones(1, bool), columns, _LOGIT, 1.0, 1 / count, reach, start.ravel())
+        return Lane.of(
+            np.ones(self.cells.count, bool), columns, _LOGIT, 1.0, 1 / count, reach, start.ravel()
+        )
 
     def row_scores(self, eta: Matrix) -> Matrix:
         """Return each row's share of the score, for linear predictors (..., classes, n)."""
@@ -112,25 +128,27 @@ class Softmax:
         self, points: Matrix, train: Counts, objectives: Sequence[Objective]
     ) -> tuple[Matrix, Matrix]:
         """Return ``GlmSums.scores``."""
-        coefficients = self._by_class(points[0])
+        coefficients, training = self._by_class(points[0]), self.training_weight(train[0])
+        losses = np.empty(self.design.size)
 
-        def add_up(blocks: Iterator[tuple[slice, Packed]]) -> Vector:
-            loss, score = 0.0, np.zeros(coefficients.shape)
+        def add_up(blocks: Iterator[tuple[slice, Packed]]) -> Matrix:
+            score = np.zeros(coefficients.shape)
             for block, packed in blocks:
-                eta, weight = packed.times(coefficients), self.weight[block]
+                eta, weight = packed.times(coefficients), training[block]
                 observed = self.labels[block] * len(weight) + np.arange(len(weight))
                 eta -= eta.max(axis=0)
                 of_observed = eta.take(observed)
                 totals = np.exp(eta, out=eta).sum(axis=0)
-                loss += (np.log(totals) - of_observed) @ weight
+                losses[block] = np.log(totals) - of_observed
                 eta *= -weight / totals
                 eta.ravel()[observed] += weight
                 score += packed.project(eta)
-            return np.append(loss, score.T)
+            return score
 
         work = self.design.size * (self.design.row_cost + 4) * self.classes
-        sums = np.sum(share_out(add_up, self._blocks, work), axis=0)
-        return sums[None, :1], sums[None, 1:]
+        score = np.sum(share_out(add_up, self._blocks, work), axis=0)
+        by_cell = totals_by(self.cells.labels, losses * self.weight, self.cells.count)
+        return by_cell[None], score.T.reshape(1, -1)
 
     def hessians(self, lanes: Sequence[Lane], *, expected: bool) -> list[Gram]:
         """Return ``GlmSums.hessians``.
@@ -140,11 +158,12 @@ class Softmax:
         """
         coefficients, count = self._by_class(lanes[0].coefficients), self.classes
         (first, second), width = np.triu_indices(count, 1), self.design.width
-        if not coefficients[:, self.design.intercept :].any():  # All rows have the same chances.
+        if lanes[0].train.all() and not coefficients[:, self.design.intercept :].any():
+            # All rows have the same chances.
             chances = softmax(coefficients[:, : self.design.intercept].sum(axis=1))
             by_pair = (chances[first] * chances[second])[:, None, None] * self.gram
         else:
-            by_pair = self._pair_products(coefficients)
+            by_pair = self._pair_products(coefficients, self.training_weight(lanes[0].train))
         blocks = np.zeros((width, count, width, count))
         blocks[:, first, :, second] = blocks[:, second, :, first] = -by_pair
         blocks[:, range(count), :, range(count)] = -blocks.sum(axis=3).swapaxes(0, 1)
@@ -152,7 +171,7 @@ class Softmax:
 
     near_hessians = hessians
 
-    def _pair_products(self, coefficients: Matrix) -> Matrix:
+    def _pair_products(self, coefficients: Matrix, weight: Vector) -> Matrix:
         """Return X' diag(weight * chance_a * chance_b) X for each pair a < b: (pairs, p, p)."""
         design, pairs = self.design, self.classes * (self.classes - 1) // 2
         # With few columns, one product of two matrices serves every pair of classes.
@@ -162,7 +181,7 @@ class Softmax:
         def add_up(blocks: Iterator[tuple[slice, Packed]]) -> Matrix:
             halves = np.zeros((pairs, design.width, design.width))
             for block, packed in blocks:
-                rooted = softmax(packed.times(coefficients), axis=0) * np.sqrt(self.weight[block])
+                rooted = softmax(packed.times(coefficients), axis=0) * np.sqrt(weight[block])
                 if not at_once:
                     for half, a, b in zip(halves, *np.triu_indices(len(rooted), 1), strict=True):
                         packed.add_half_gram(rooted[a] * rooted[b], half)
@@ -217,30 +236,54 @@ class _LevellingStepper(PlainStepper):
 
 @dataclass(frozen=True, eq=False)
 class ClassOptimum:
-    """The ``coefficients`` against the first class, their mean ``loss``, and X'WX's ``factor``.
+    """Where a maximum-likelihood fit ended, the ``factor`` of its X'WX, and its last ``hessian``.
 
-    If classes are separated, the optimum is not finite, and these are where the loss levelled off.
+    If classes are separated, the optimum is not finite, and it ended where the loss levelled off.
     """
 
-    coefficients: Matrix
-    loss: float
+    end: Descent
     factor: Cholesky
+    hessian: Gram
     is_finite: bool
+
+    @property
+    def coefficients(self) -> Matrix:
+        """Each class's coefficients against those of the first: (classes, p)."""
+        return self.end.lane.coefficients.reshape(len(self.factor.scale), -1).T
+
+
+def _descend(
+    problem: Softmax, lane: Lane, factor: Cholesky, hessian: Gram, *, quick: bool
+) -> ClassOptimum:
+    """Return the optimum. A Hessian costs many passes, so a ``quick`` descent makes few."""
+    stepper = _LevellingStepper(problem, lane, factor.kept)
+    if not stepper.renew(hessian):
+        raise not_converged(_LOGIT)
+    patience, passes = (WARM_PATIENCE, _QUICK_PASSES) if quick else (COLD_PATIENCE, _MOST_PASSES)
+    (end,) = descend(problem, [lane], [stepper], patience=patience, passes=passes)
+    return ClassOptimum(end, factor, stepper.factor.gram, end.converged and not stepper.is_level)
 
 
 def fit_multinomial(problem: Softmax) -> ClassOptimum:
-    """Return the maximum-likelihood fit."""
+    """Return the maximum-likelihood fit to all the rows."""
     factor, lane = factorise_rows(problem.design, problem.weight, problem.gram), problem.lane()
-    # Hessians cost many passes, so few are used. But where the loss only levels off depends on
-    # the way there, and only Newton's own steps are the same however the columns are coded.
-    for patience, passes in (WARM_PATIENCE, _QUICK_PASSES), (COLD_PATIENCE, _MOST_PASSES):
-        stepper = _LevellingStepper(problem, lane, factor.kept)
-        stepper.renew(problem.hessians([lane], expected=False)[0])
-        (end,) = descend(problem, [lane], [stepper], patience=patience, passes=passes)
-        if is_finite := end.converged and not stepper.is_level:
-            break
-    coefficients = end.lane.coefficients.reshape(-1, problem.classes).T
-    return ClassOptimum(coefficients, end.deviance / 2, factor, is_finite)
+    (hessian,) = problem.hessians([lane], expected=False)
+    if (optimum := _descend(problem, lane, factor, hessian, quick=True)).is_finite:
+        return optimum
+    # Where the loss levels off depends on the way there, and only Newton's own steps are the same
+    # however the columns are coded.
+    return _descend(problem, lane, factor, hessian, quick=False)
+
+
+def fit_near(problem: Softmax, whole: ClassOptimum, train: Counts) -> ClassOptimum | None:
+    """Return the fit to some cells, from that to all; None if it loses rank or is not finite."""
+    weight = problem.training_weight(train)
+    gram = cross_products(problem.design, weight)[0]
+    if (factor := factorise_columns(gram, whole.factor.kept, SOUND_PIVOT)) is None:
+        return None
+    lane = replace(whole.end.lane, train=train, weight=float(weight.sum()))
+    optimum = _descend(problem, lane, factor, whole.hessian * lane.weight, quick=True)
+    return optimum if optimum.is_finite else None
 
 
 def multinomial_path(problem: Softmax, net: Net, penalties: Sequence[float]) -> Matrix:

@@ -74,3 +74,14 @@ def test_separated_classes_are_fitted_and_named():
 def test_what_needs_two_classes_is_refused(model):
     with pytest.raises(of.OutfoldError, match="'kind'"):
         run(model)
+
+
+@pytest.mark.parametrize("folds", ["kfold(4)", "bootstrap(3)", "holdout(0.3)"])
+def test_folds_that_start_from_the_whole_fit_equal_refitting(folds):
+    fast, refitted = (
+        scored("kind ~ x + z + h + I(2 * x)", folds=folds, weight="w", method=method)
+        for method in ("auto", "refit")
+    )
+    assert (fast["method"], refitted["method"]) == ("newton", "refit")
+    for figure in ("cv", "train", "aic", "upper"):
+        assert fast[figure] == pytest.approx(refitted[figure], rel=1e-7)

@@ -19,7 +19,7 @@ from outfold.learners.linear.leave_one_out import (
     least_squares_left_out,
 )
 from outfold.learners.linear.maximum_likelihood import fit_plain
-from outfold.learners.linear.multinomial import ONE_AT_A_TIME, check_classes, fit_classes
+from outfold.learners.linear.multinomial import check_classes, fit_class_splits, fit_classes
 from outfold.learners.linear.separation import with_limits
 from outfold.learners.linear.smooth import fit_smooth, fit_smooth_alone
 from outfold.metrics.checks import require_modelled
@@ -75,14 +75,15 @@ class GlmLearner(FormulaLearner):
 
     def fit_splits(self, candidates: Sequence[Self], splits: Splits) -> list[SplitResult]:
         if not splits.rows.sample.kind.predicts_one_number:
-            return [ONE_AT_A_TIME] * len(splits)
-        batch = LinearBatch(self.formula, self.objective, splits)
-        if (reason := batch.obstacle()) is not None:
-            return [reason] * len(splits)
-        fit_all = fit_plain if self.is_plain else fit_smooth
-        results = fit_all(batch)
-        if not splits.rows.can_refit:
-            results = with_limits(batch, results, fit_all)
+            results = fit_class_splits(self.formula, splits)
+        else:
+            batch = LinearBatch(self.formula, self.objective, splits)
+            if (reason := batch.obstacle()) is not None:
+                return [reason] * len(splits)
+            fit_all = fit_plain if self.is_plain else fit_smooth
+            results = fit_all(batch)
+            if not splits.rows.can_refit:
+                results = with_limits(batch, results, fit_all)
         return [
             result if isinstance(result, NoFit) else result.repeated(len(candidates))
             for result in results

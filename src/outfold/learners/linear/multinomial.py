@@ -7,23 +7,32 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import softmax
 
-from outfold.base.arrays import Integers
+from outfold.base.arrays import Counts, Integers
 from outfold.base.errors import ModelError, list_some
 from outfold.base.reasons import Declined, Unavailable
 from outfold.base.serialization import Stored
+from outfold.base.threads import map_threads, one_blas_thread
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import Choices
 from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted, Prediction
+from outfold.engine.learner import SplitFit, SplitResult, Splits
 from outfold.engine.rows import Rows
+from outfold.learners.linear.batch import NOT_FINITE, POORLY_CONDITIONED
 from outfold.learners.linear.fit import LinearFit, path_choices, path_solutions
 from outfold.learners.linear.gaps import find_gaps
+from outfold.learners.linear.leave_one_out import has_fixed_columns
 from outfold.metrics.checks import require_modelled
+from outfold.metrics.loss import Loss
+from outfold.solvers.cells import FEW_CELLS
+from outfold.solvers.cholesky import SOUND_PIVOT
 from outfold.solvers.elastic_net import column_scales, grid_from, largest_score
 from outfold.solvers.families import Family, Likelihood
 from outfold.solvers.multinomial import (
     MOST_COEFFICIENTS,
+    ClassOptimum,
     Softmax,
     fit_multinomial,
+    fit_near,
     multinomial_path,
 )
 from outfold.solvers.objective import Link, Objective
@@ -33,6 +42,7 @@ from outfold.terms.encoder import MOST_COLUMNS, Encoder, check_width
 from outfold.terms.formula import Formula
 
 ONE_AT_A_TIME = Declined("several classes are fitted a fold at a time")
+_LOSES_RANK = Declined("some folds lack a level, or separate a class")
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,31 +122,66 @@ def _problem(formula: Formula, train: Dataset) -> tuple[Encoder, Softmax]:
     return encoder, Softmax.of(encoded.design, train.response, train.weight, gaps)
 
 
-def _fit(encoder: Encoder, solutions: Iterable[Solution], train: Dataset) -> MultinomialFit:
+def _fit(
+    encoder: Encoder, solutions: Iterable[Solution], classes: tuple[str, ...], present: Integers
+) -> MultinomialFit:
     plain = Objective(Family(), Link("identity"))
-    by_class = tuple(LinearFit(encoder, solution, plain) for solution in solutions)
-    return MultinomialFit(train.classes, np.unique(train.response).astype(np.intp), by_class)
+    return MultinomialFit(classes, present, tuple(LinearFit(encoder, s, plain) for s in solutions))
+
+
+def _present(train: Dataset) -> Integers:
+    return np.flatnonzero(np.bincount(train.response.astype(np.intp)))
+
+
+def _maximised(
+    encoder: Encoder, problem: Softmax, optimum: ClassOptimum, data: Dataset
+) -> MultinomialFit:
+    """Return the fit at an optimum of the problem, whose rows are ``data``."""
+    design, factor, train = problem.design, optimum.factor, optimum.end.lane.train
+    weights = design.level_weights(problem.training_weight(train))
+    solutions = (solution_from(point, factor, design, weights) for point in optimum.coefficients)
+    rank, rows = factor.rank * (problem.classes - 1), int(train.take(problem.cells.labels).sum())
+    deviance = optimum.end.deviance * float(data.weight.sum())
+    # Pearson's statistic tells nothing of single outcomes, so it is given its expected value.
+    trained = Likelihood(-deviance / 2, None, rank, rank, rows, deviance, rows - rank)
+    fit = _fit(encoder, solutions, data.classes, _present(data))
+    return replace(fit, against_first=True, trained=trained)
 
 
 def fit_classes(formula: Formula, train: Dataset) -> MultinomialFit:
     """Return the maximum-likelihood fit."""
     encoder, problem = _problem(formula, train)
-    optimum = fit_multinomial(problem)
-    coefficients, factor = optimum.coefficients, optimum.factor
-    if not optimum.is_finite:
+    if not (optimum := fit_multinomial(problem)).is_finite:
         warnings.warn(
             "Some classes are separated, so their chances tend to 0 or 1. Use ridge().",
             stacklevel=1,
         )
-    weights = problem.design.level_weights(problem.weight)
-    solutions = (solution_from(point, factor, problem.design, weights) for point in coefficients)
-    rank = factor.rank * (len(coefficients) - 1)
-    log_likelihood = -optimum.loss * float(train.weight.sum())
-    # Pearson's statistic tells nothing of single outcomes, so it is given its expected value.
-    trained = Likelihood(
-        log_likelihood, None, rank, rank, len(train), -2 * log_likelihood, len(train) - rank
-    )
-    return replace(_fit(encoder, solutions, train), against_first=True, trained=trained)
+    return _maximised(encoder, problem, optimum, train)
+
+
+@one_blas_thread()
+def fit_class_splits(formula: Formula, splits: Splits) -> list[SplitResult]:
+    """Return ``fit_classes`` of each split, starting from the fit to all rows and its Hessian."""
+    if splits.learned or not (splits.rows.in_memory and has_fixed_columns(formula, splits)):
+        return [ONE_AT_A_TIME] * len(splits)
+    data, loss = splits.rows.sample, splits.setting.loss
+    encoder, problem = _problem(formula, data)
+    problem = replace(problem, cells=splits.batch.cells(data))
+    whole = fit_multinomial(problem)
+    if not whole.is_finite or whole.factor.smallest_pivot < SOUND_PIVOT:
+        return [POORLY_CONDITIONED if whole.is_finite else NOT_FINITE] * len(splits)
+    gives_losses = isinstance(loss, Loss) and loss.kind == "log_loss"
+
+    def of_split(train: Counts) -> SplitResult:
+        if (optimum := whole if (train == 1).all() else fit_near(problem, whole, train)) is None:
+            return _LOSES_RANK
+        by_cell, losses = optimum.end.cell_deviances, None
+        if gives_losses and by_cell is not None and len(by_cell) <= FEW_CELLS:
+            losses = by_cell[None] * data.weight.sum() / 2
+        return SplitFit([_maximised(encoder, problem, optimum, data)], "newton", losses)
+
+    work = len(splits) * len(data) * problem.classes * problem.design.row_cost
+    return map_threads(of_split, list(splits.batch.train), work)
 
 
 def fit_class_path(
@@ -144,13 +189,12 @@ def fit_class_path(
 ) -> list[MultinomialFit]:
     """Return the fit under each of the falling penalties."""
     encoder, problem = _problem(formula, train)
-    design, fits = problem.design, []
+    design, present, fits = problem.design, _present(train), []
     weights = design.level_weights(problem.weight)
     for point in multinomial_path(problem, Net.on_all(design.width, mix), penalties):
         (chosen,) = path_choices(encoder, mix, np.abs(point).sum(axis=0, keepdims=True))
-        fits.append(
-            replace(_fit(encoder, path_solutions(point, design, weights), train), chosen=chosen)
-        )
+        fit = _fit(encoder, path_solutions(point, design, weights), train.classes, present)
+        fits.append(replace(fit, chosen=chosen))
     return fits
 
 
