@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from math import comb
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -83,7 +84,7 @@ def _forward_order(fits: SubsetFits, needs: Mask, largest: int) -> list[int]:
     order, inside = list[int](), np.zeros(len(needs), dtype=bool)
     while len(order) < (len(needs) if len(needs) <= _MANY_TERMS else largest):
         free = np.flatnonzero(~inside & ~(needs @ ~inside))
-        order.append(int(free[lowest(fits.additions(frozenset(order), free)[0])]))
+        order.append(int(free[lowest(fits.best_additions(frozenset(order), free, itemgetter(0)))]))
         inside[order[-1]] = True
     return order + np.flatnonzero(~inside).tolist()
 

@@ -2,10 +2,10 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 from typing import TypeAlias
 
 import numpy as np
@@ -33,6 +33,8 @@ from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
 
 Subset: TypeAlias = frozenset[int]
+Criterion: TypeAlias = Callable[[Matrix], Vector]
+"""Turns deviances and ranks, as two rows, into values that rise with each."""
 
 _SAME_CURVATURE = 0.5  # A Hessian is renewed once the linear predictor has moved by more.
 _LONGEST_FIRST_STEP = 3.0  # Nor is the quadratic model trusted for a longer move than this.
@@ -41,6 +43,8 @@ _EXACT = 1e-13  # Below this share of the variance, what is left is rounding err
 MOST_PASSES = 40
 """Newton's method gives up after so many, and the subset or the split is then fitted alone."""
 _NEAR_ENOUGH = 1e-3  # The deviance's error is of the third order in this.
+_WEAK = 0.7  # Of the best addition's likely gain. The rest allows for the quadratic model's error.
+_CLEAR = 1e-7  # A criterion that is higher by this share is so beyond any error of the fits.
 
 
 def formula_of(subset: Subset, formula: Formula) -> Formula:
@@ -60,7 +64,7 @@ class SubsetFits(ABC):
     """Whether more terms never fit worse."""
 
     def __init__(self, encoder: Encoder, rows: int, total: float) -> None:
-        self.term_of, self.rows, self.total = encoder.term_of, rows, total
+        self.encoder, self.term_of, self.rows, self.total = encoder, encoder.term_of, rows, total
         self.starts = np.searchsorted(self.term_of, np.arange(len(encoder.formula.terms) + 1))
 
     def columns(self, subset: Subset) -> Mask:
@@ -76,6 +80,10 @@ class SubsetFits(ABC):
     def additions(self, current: Subset, terms: Integers) -> Matrix:
         """Return ``fit`` of the subset with each of the terms added."""
         return self.fit([current | {term} for term in terms.tolist()], current)
+
+    def best_additions(self, current: Subset, terms: Integers, criterion: Criterion) -> Vector:
+        """Return the criterion of ``additions``. It may be infinite where it is not the lowest."""
+        return criterion(self.additions(current, terms))
 
 
 class LeastSquaresSubsets(SubsetFits):
@@ -147,9 +155,13 @@ def _error_and_rank(matrix: Matrix, columns: Integers, rank: int) -> tuple[float
 class SubsetsAlone(SubsetFits):
     """Each subset fitted by itself. With penalised terms, the rank is their degrees of freedom."""
 
-    def __init__(self, model: GlmLearner, encoder: Encoder, splits: Splits) -> None:
+    def __init__(
+        self, model: GlmLearner, encoder: Encoder, splits: Splits, counts: Vector | None = None
+    ) -> None:
+        """``counts`` are the one training set's totals of ``row_counts``, if they are known."""
         self.model, self.splits, self.is_monotone = model, splits, model.is_plain
-        rows, prior, weight, rates = splits.totals((), _counts)[0].tolist()
+        counts = splits.totals((), row_counts)[0] if counts is None else counts
+        rows, prior, weight, rates = counts.tolist()
         self.unit = prior / rows  # The scale of the prior weights must not change what is selected.
         is_weighted_rate = rates and splits.rows.sample.roles.weight is not None
         if is_weighted_rate and not has_dispersion(model.objective.family):
@@ -181,7 +193,7 @@ class SubsetsAlone(SubsetFits):
         return likelihood.deviance / self.unit, likelihood.rank
 
 
-def _counts(data: Dataset) -> list[Vector]:
+def row_counts(data: Dataset) -> list[Vector]:
     """Return each row's 1, prior weight and weight, and whether its total is not whole."""
     totals = data.totals
     return [*rows_and_prior_weight(data), data.weight, (totals != np.round(totals)) * 1.0]
@@ -200,9 +212,12 @@ class GlmSubsets(SubsetsAlone):
         batch: LinearBatch,
         position: int,
         gram: Matrix,
-        unsafe: Collection[int],
+        unsafe: Collection[int] = (),
+        counts: Vector | None = None,
     ) -> None:
-        super().__init__(model, batch.designs[position].encoder, batch.splits.take([position]))
+        super().__init__(
+            model, batch.designs[position].encoder, batch.splits.take([position]), counts
+        )
         self.sums, self.gram, self.unsafe = batch.sums, gram, set(unsafe)
         self.lane = replace(batch.lanes([position])[0], objective=model.objective)
         self.other_folds: Sequence[GlmSubsets] = ()
@@ -211,6 +226,10 @@ class GlmSubsets(SubsetsAlone):
         self._curved_at: Vector | None = None
 
     def fit(self, subsets: Sequence[Subset], near: Subset) -> Matrix:
+        self._fit_by_newton(subsets, near)
+        return super().fit(subsets, near)
+
+    def _fit_by_newton(self, subsets: Sequence[Subset], near: Subset) -> None:
         new = [subset for subset in subsets if subset not in self.known]
         if self.lane.objective.has_positive_curvature and self.lane.columns.design.intercept:
             # A fold that has not come this way would start too far off.
@@ -218,7 +237,39 @@ class GlmSubsets(SubsetsAlone):
             for start in range(0, len(new), _SUBSETS_PER_PASS):
                 pairs = product([self, *alongside], new[start : start + _SUBSETS_PER_PASS])
                 fit_subsets([(fold, s) for fold, s in pairs if s not in fold.known], near)
-        return super().fit(subsets, near)
+
+    def best_additions(self, current: Subset, terms: Integers, criterion: Criterion) -> Vector:
+        """No addition fits better than a subset that holds it, so one fit can rule out many."""
+        if current not in self.ends or len(terms) < 3:
+            return super().best_additions(current, terms, criterion)
+        larger = [current | {term} for term in terms.tolist()]
+        if self.ends.keys().isdisjoint(larger):
+            is_weak = self._are_weak(current, terms)
+            together = current.union(terms[is_weak].tolist())
+            self._fit_by_newton([*compress(larger, ~is_weak), together], current)
+        floors = np.zeros(len(self.starts))
+        for subset in self.ends:
+            if subset > current:
+                floors[list(subset)] = np.maximum(floors[list(subset)], self.known[subset][0])
+        best = min(
+            (criterion(self.fit([s], current))[0] for s in larger if s in self.known),
+            default=np.inf,
+        )
+        bounds = criterion(np.array([floors[terms], np.full(len(terms), self.known[current][1])]))
+        is_open, values = ~(bounds > best + _CLEAR * abs(best)), np.full(len(terms), np.inf)
+        values[is_open] = super().best_additions(current, terms[is_open], criterion)
+        return values
+
+    def _are_weak(self, current: Subset, terms: Integers) -> Mask:
+        """Return the terms that, by the quadratic model, gain less together than the best alone."""
+        end = self.ends[current]
+        matrix = np.block([[self.hessian, end.score[:, None]], [end.score, end.deviance]])
+        model = LeastSquaresSubsets(
+            self.encoder, Moments(matrix, 0.0), self.encoder.shift, self.rows
+        )
+        gains = model.fit([current], current)[0] - model.additions(current, terms)[0]
+        order = np.argsort(gains)
+        return np.isin(np.arange(len(terms)), order[np.cumsum(gains[order]) < _WEAK * gains.max()])
 
     def centre(self, near: Subset) -> Vector:
         """Return the coefficients of a subset, if it has been fitted."""

@@ -49,6 +49,7 @@ from outfold.learners.selection.subset_fits import (
     SubsetsAlone,
     factorise_subset,
     formula_of,
+    row_counts,
 )
 from outfold.metrics.loss import lowest
 from outfold.solvers.cholesky import Cholesky, as_matrix
@@ -200,8 +201,9 @@ class TermSearch(WrappingLearner):
     def _by_newton(
         self, candidates: Sequence[Self], batch: LinearBatch, grams: Mapping[int, Matrix]
     ) -> dict[int, _SearchResult]:
+        counts = batch.splits.totals((), row_counts)
         searches = {
-            position: GlmSubsets(self.model, batch, position, gram, ())
+            position: GlmSubsets(self.model, batch, position, gram, counts=counts[position])
             for position, gram in grams.items()
         }
         chosen, waiting = dict[int, list[Subset]](), list(searches)
@@ -346,7 +348,7 @@ class StepwiseByCriterion(TermSearch):
             self.model.formula,
             self.direction,
             lambda subsets, near: criterion(fits.fit(subsets, near)) if subsets else np.empty(0),
-            lambda current, terms: criterion(fits.additions(current, terms)),
+            lambda current, terms: fits.best_additions(current, terms, criterion),
         )
         return [subset] * len(candidates)
 
