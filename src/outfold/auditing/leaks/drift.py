@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from outfold.auditing.leaks.column_names import hint_of, mentions
 from outfold.auditing.leaks.regression import NO_RESIDUAL, paired_correlation, regressors, residuals
 from outfold.auditing.leaks.sample import (
     MISSING,
@@ -19,6 +18,7 @@ from outfold.auditing.leaks.sample import (
 )
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.data.calendar import period_starts
+from outfold.data.column_hints import hint_of, mentions
 from outfold.data.columns import is_date, to_factor
 from outfold.metrics.metric import Forecast
 from outfold.metrics.ranking import Concordance

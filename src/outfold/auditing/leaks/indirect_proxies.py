@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 import numpy as np
 
-from outfold.auditing.leaks.column_names import names_an_outcome
 from outfold.auditing.leaks.proxies import proxy_sign
 from outfold.auditing.leaks.regression import (
     left_out_fit,
@@ -16,6 +15,7 @@ from outfold.auditing.leaks.regression import (
 from outfold.auditing.leaks.sample import MISSING, LeakSign, Sample, Search, codes_of
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import list_some
+from outfold.data.column_hints import names_an_outcome
 
 _MOST_PARTS = 200  # Bounds the regression that looks for an exact sum or product.
 _LEAST_CORRELATION = 0.85  # With the response, for a column to be examined as a noisy copy.

@@ -8,11 +8,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from outfold.auditing.leaks.column_names import names_an_outcome
 from outfold.auditing.leaks.drift import is_time
 from outfold.auditing.leaks.exactness import Exactness, judge_bands, judge_curve
 from outfold.auditing.leaks.sample import MISSING, LeakSign, Sample, Search, Strength, codes_of
 from outfold.base.arrays import Integers, Mask, Vector
+from outfold.data.column_hints import names_an_outcome
 
 _FEW_LEVELS = 20  # Up to so many values are judged as bands, and more as a curve.
 _SLIPS = 0.03

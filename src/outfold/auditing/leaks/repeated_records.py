@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 import numpy as np
 
-from outfold.auditing.leaks.column_names import hint_of
 from outfold.auditing.leaks.regression import paired_correlation, regressors, residuals
 from outfold.auditing.leaks.sample import (
     MISSING,
@@ -17,6 +16,7 @@ from outfold.auditing.leaks.sample import (
     neighbours,
 )
 from outfold.base.arrays import Integers, Mask, Vector
+from outfold.data.column_hints import hint_of
 
 _FEWEST_COPIES = 5  # Pairs across the folds. Fewer cannot be told from chance.
 _MOST_TESTED = 12  # Bounds the columns whose odds are worked out.

@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from outfold.auditing.leaks.column_names import hint_of
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
+from outfold.data.column_hints import hint_of
 from outfold.data.columns import EXACT_IN_A_FLOAT, Factor, to_column
 from outfold.data.dataset import Dataset
 from outfold.data.table import Table
