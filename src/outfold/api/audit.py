@@ -68,7 +68,9 @@ class Audit:
 
 
 @takes_study_keywords()
-def audit(models: Any, data: Any, y: Any = None, **options: Unpack[StudyKeywords]) -> Audit:
+def audit(
+    models: Any = None, data: Any = None, y: Any = None, **options: Unpack[StudyKeywords]
+) -> Audit:
     """Return the study's leaks, with their costs. Takes the arguments of ``cross_validate``.
 
     It writes no files: ``out``, ``report`` and ``predictions`` pass on to the corrected study.

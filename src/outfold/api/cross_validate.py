@@ -20,7 +20,7 @@ from outfold.summary.summarise import summarise
 
 @takes_study_keywords()
 def cross_validate(
-    models: Any, data: Any, y: Any = None, **options: Unpack[StudyKeywords]
+    models: Any = None, data: Any = None, y: Any = None, **options: Unpack[StudyKeywords]
 ) -> Result:
     """Return the models ranked by their error on held-out rows.
 
@@ -29,6 +29,7 @@ def cross_validate(
     Args:
         models: One model, a list, or a dict by name. A model is text such as ``"y ~ x"``, a
             constructor such as ``Lasso``, a scikit-learn estimator, or a ``fit`` function.
+            With none, the mean, a ridge, ``gam`` and ``boost`` are compared.
         data: A pandas, polars or Arrow table, a NumPy matrix, or a file's path. With ``dask``,
             also a folder of Parquet files or a Dask frame, which is never held whole.
         y: The response's values or column, if no formula names it.

@@ -44,6 +44,11 @@ def validate_partitioned(spec: StudySpec) -> Result:
     options = spec.options
     data = user_path(spec.data) if isinstance(spec.data, str | PathLike) else spec.data
     require_supported_options(options, spec.y)
+    if spec.lacks_models:
+        raise OutfoldError(
+            "On partitioned data, the standard models cannot be compared, since boost() needs all "
+            "rows at once. Give a model, as in -m 'y ~ x', or run a sample in memory."
+        )
     predictions = _check_outputs(options, data)
     with claim_out(options) as folder, connect(_cluster(options, data), options.jobs) as client:
         study = plan_partitioned(spec, open_source(data, client), client, folder)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 COMPARE_EXAMPLES = """\b
 Examples:
+  outfold compare cars.csv --response mpg
   outfold compare cars.csv -m 'line: mpg ~ hp' -m 'curve: mpg ~ poly(hp, {2..6})'
   outfold compare cars.csv -m 'mpg ~ . - name' -m 'lasso(mpg ~ . - name)' --folds loo
   outfold compare policies.csv --family poisson --exposure years --group policy \\

@@ -32,7 +32,7 @@ class StudyKeywords(ReadingKeywords, total=False):
     """The options of ``Options``, as they may be passed."""
 
     response: str | None
-    """The column to predict, where no formula names it."""
+    """The column to predict, where no formula names it. With no model, four are compared."""
     family: str | None
     """gaussian (default), binomial (default for labels, or 0 and 1), poisson, gamma,
     inverse_gaussian, tweedie(p) or negative_binomial."""

@@ -204,7 +204,7 @@ class Options:
         None,
         str,
         "COLUMN",
-        "The column to predict, where no formula names it.",
+        "The column to predict, where no formula names it. With no model, four are compared.",
         check=_column_name,
         recorded=False,
     )

@@ -1,5 +1,6 @@
 """How a report tells a reviewer to repeat a study, and to check that the rerun is the same."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from outfold.display.text import wrap_command
@@ -19,6 +20,8 @@ def settling_command(summary: Summary, record: StudyRecord, indent: str = "") ->
     spec, leak = recorded_spec(record), summary.get("suspected_leak")
     if leak is None or not has_command(spec):
         return None
+    if "standard_models" in summary and spec.y is None:  # As the user typed it.
+        spec = replace(spec, models=[], y=summary["roles"]["response"])
     return wrap_command(as_command(spec.with_options(**leak["options"]), leak["command"]), indent)
 
 

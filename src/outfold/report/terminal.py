@@ -1,5 +1,6 @@
 """The result as text, with the complexity curve of each sweep."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from outfold.display.blocks import blocks_text
 from outfold.display.numbers import rounded_labels
 from outfold.display.tables import ReportTable, Shown
 from outfold.display.text import WIDTH, aligned, clip, paragraph
+from outfold.options.study import option_words
 from outfold.report.digits import Digits, error_digits
 from outfold.report.exhibits.complexity import sweep_points
 from outfold.report.notes import note_block
@@ -51,6 +53,7 @@ def render(summary: Summary, *, detail: bool = False) -> str:
         blocks += map(counts_by_fold, outside_sweeps(summary, models))
     else:
         blocks.append([paragraph(sentence, "  ") for sentence in remarks(summary, models)])
+    blocks.append(_standard_models(summary))
     blocks.append(_winner(summary, digits, detail=detail))
     if closing := summary["verdict"] or infinite_sentence(summary):
         blocks.append([paragraph(closing)])
@@ -83,6 +86,17 @@ def remarks(summary: Summary, models: Sequence[ModelSummary]) -> list[str]:
     ]
     horizon = filter(None, [horizon_sentence(summary)])
     return [*list(sweeps)[:_MOST_SENTENCES], *chosen[:_MOST_SENTENCES], *horizon]
+
+
+def _standard_models(summary: Summary) -> list[str]:
+    """Return the models that were filled in, as arguments that can be pasted into the command."""
+    if (standard := summary.get("standard_models")) is None:
+        return []
+    lines = [shlex.join(["-m", f"{name}: {text}"]) for name, text in standard["models"].items()]
+    if standard["options"]:
+        lines.append(shlex.join(option_words(standard["options"])))
+    title = "To go on from these models, add them to the command and edit them:"
+    return [title, *(f"  {line} \\" for line in lines[:-1]), f"  {lines[-1]}"]
 
 
 def _titled(table: ReportTable, where: Shown) -> list[str]:

@@ -53,6 +53,7 @@ from outfold.study.settle import (
     with_loss_for_regressions,
 )
 from outfold.study.spec import StudySpec
+from outfold.study.standard_models import StandardModels
 from outfold.study.study import Study
 
 INNER_FOLDS = 5
@@ -84,6 +85,11 @@ def plan_study(spec: StudySpec, loaded: Table | None = None) -> Study:
     stored = StoredInputs.of(spec.data) if needs_storing(spec.data) else None
     if loaded is None:
         loaded = load_table(spec.data if stored is None else stored.stand_in(), options.reading)
+    standard = None
+    if spec.lacks_models:
+        standard = StandardModels.of(spec, loaded)
+        spec = standard.fill(spec)
+        options = spec.options
     models = read_models(spec.models, Names(loaded.frame.columns))
     table, roles = settle_roles(loaded, spec.data, spec.y, models, options)
     names, inputs = Names(table.frame.columns), SplitterInputs.of(spec, loaded, table, roles)
@@ -93,7 +99,8 @@ def plan_study(spec: StudySpec, loaded: Table | None = None) -> Study:
     family, as_classes = settle_family(table, roles, models, options, selected)
     context = _model_context(spec, names, inputs, scheme, family, stored)
     study = _Planner(spec, options, loaded, context, scheme, selected, as_classes).plan(models)
-    study = _within_reach_of_lags(replace(study, by=by, index=IndexLabels.of(spec.data, spec.y)))
+    index = IndexLabels.of(spec.data, spec.y)
+    study = _within_reach_of_lags(replace(study, by=by, index=index, standard_models=standard))
     _require_baseline_and_segments(study)
     return study
 

@@ -33,6 +33,11 @@ class StudySpec:
         return Options.of(self.keywords)
 
     @property
+    def lacks_models(self) -> bool:
+        """Whether no model was given, so that the standard ones are to be compared."""
+        return self.models is None or (isinstance(self.models, list | dict) and not self.models)
+
+    @property
     def given(self) -> dict[str, Any]:
         """The keywords that have a value."""
         return {name: value for name, value in self.keywords.items() if value is not None}

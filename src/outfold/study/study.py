@@ -38,6 +38,7 @@ from outfold.study.segments import (
     with_segment_columns,
 )
 from outfold.study.spec import StudySpec
+from outfold.study.standard_models import StandardModels
 
 _MOST_PREDICTIONS = 2e9  # At 8 bytes each, 16 GB of memory.
 _MOST_NAMED_FOLDS = 2_000  # Bounds the names that a result holds; more folds are only numbered.
@@ -65,6 +66,8 @@ class Study(ABC):
     extra_columns: ExtraColumns
     by: tuple[By, ...] = ()
     index: IndexLabels | None = None
+    standard_models: StandardModels | None = None
+    """The models that were filled in, if the user gave none."""
 
     @property
     def source(self) -> Any:

@@ -52,6 +52,27 @@ def advice_among(ranked: Sequence[ModelSummary], summary: Summary) -> str:
     )
 
 
+def advice_on_the_simplest(ranked: Sequence[ModelSummary], summary: Summary) -> str:
+    """Return the simplest of the standard models that cannot be told from the best."""
+    best, words = ranked[0], Direction.of(summary)
+    order = list(summary["standard_models"]["models"])
+    close = [m for m in ranked if m["in_best_set"] and not _is_far_behind(m, best, words)]
+    simplest, *others = sorted(close or [best], key=lambda model: order.index(model["name"]))
+    name, is_mean = model_names([simplest], summary), simplest["name"] == order[0]
+    if not (others or is_mean):
+        return advice_among(ranked, summary)
+    lead = ""
+    if simplest is not best and simplest["verdict"] != "same":
+        lead = (
+            f" The {words.noun} of {model_names([best], summary)} is "
+            f"{_gap(best, simplest['cv'], words)} {words.better}, but chance could explain that."
+        )
+    if is_mean:
+        return f"no model clearly beats {name}, so no predictor is shown to help.{lead}"
+    rivals = model_names(others, summary, "or")
+    return f"use {name}: this data cannot tell it from {rivals}, and it is simpler.{lead}"
+
+
 def _is_far_behind(model: ModelSummary, best: ModelSummary, words: Direction) -> bool:
     """Return whether a model's error is over twice the best one's upper limit.
 

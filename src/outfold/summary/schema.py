@@ -260,6 +260,18 @@ class Rebased(TypedDict):
     beaten_by: list[str]
 
 
+class StandardModelsSummary(TypedDict):
+    """What a study with no model compared: ``models`` has their texts, from the simplest.
+
+    They need the ``options``. ``left_out`` gives a column's reason: ``id``, ``text``, ``constant``,
+    ``empty``, ``many_levels`` or ``unreadable``.
+    """
+
+    models: dict[str, str]
+    options: dict[str, str]
+    left_out: dict[str, str]
+
+
 class Summary(TypedDict, total=False):
     """A whole result. ``models`` is ordered best first.
 
@@ -299,6 +311,7 @@ class Summary(TypedDict, total=False):
     impossible_rows: ImpossibleRows
     rebased: Rebased
     suspected_leak: SuspectedLeak
+    standard_models: StandardModelsSummary
     notes: list[Note]
 
 

@@ -5,6 +5,7 @@ from outfold.summary.advice import (
     advice_against,
     advice_among,
     advice_on_the_level,
+    advice_on_the_simplest,
     rests_on_the_level,
 )
 from outfold.summary.expectation import corrected_expectation, lone_expectation
@@ -27,6 +28,8 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
         advice, limit = lone_expectation(ranked[0], summary, level), ""
     elif rests_on_the_level(summary, base):
         advice = advice_on_the_level(summary, ranked[0], is_baseline=base is not None)
+    elif base is None and "standard_models" in summary:
+        advice = advice_on_the_simplest(ranked, summary)
     else:
         advice = (
             advice_among(ranked, summary) if base is None else advice_against(base, ranked, summary)

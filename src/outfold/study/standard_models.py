@@ -1,0 +1,142 @@
+"""The study that names only a response: its four models, and the columns that they leave out.
+
+The rule reads no value of the response, so choosing the columns before the folds leaks nothing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from outfold.base.arrays import Integers, Mask, Vector
+from outfold.base.errors import DataError, ModelError, list_some
+from outfold.data.column_hints import hint_of, mentions
+from outfold.data.columns import Factor, is_date
+from outfold.data.names import Names, quote_name
+from outfold.data.prepare import find_missing, read_column
+from outfold.data.table import Table
+from outfold.models.reading import read_models
+from outfold.study.response import as_column_name
+from outfold.study.settle import select_rows, settle_roles, settle_scheme
+from outfold.study.spec import StudySpec
+
+_WORDS = {"linear": "ridge", "gam": "gam", "boost": "boost"}  # After the mean, from the simplest.
+_MOST_LEVELS = 1_000  # Each is a column of the ridge, whose cost grows with their cube.
+_MOST_CATEGORIES = 20  # A column that is named like an id, but has no more values, is a factor.
+_FEWEST_SERIAL = 50  # Fewer whole numbers with hardly a gap may be ages or heights.
+_WORDS_OF_TEXT = 4  # A name seldom has so many.
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Why a column is no predictor: a ``reason`` for programs, and any ``fault`` in reading it."""
+
+    reason: str
+    fault: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class StandardModels:
+    """The models' ``texts`` by name, from the simplest, and any ``options`` that they need."""
+
+    texts: Mapping[str, str]
+    options: Mapping[str, Any]
+    left_out: Mapping[str, LeftOut]
+
+    @classmethod
+    def of(cls, spec: StudySpec, loaded: Table) -> Self:
+        """Return the models for a spec that has none."""
+        options, y = spec.options, as_column_name(spec.y)
+        if y is None and options.response is None:
+            raise ModelError(
+                "There is no model to compare. Name the column to predict with --response, or give "
+                "a model, as in -m 'y ~ x'."
+            )
+        on_all_columns = read_models("~ .", Names(loaded.frame.columns))
+        table, roles = settle_roles(loaded, spec.data, y, on_all_columns, options)
+        names = Names(table.frame.columns)
+        scheme = settle_scheme(options, roles).resolve(names.resolve)
+        reserved = {*roles.columns().values(), *scheme.fold_columns()}
+        rows = _rows_with_response(table, roles.response, select_rows(table, names, options.where))
+        columns = [name for name in names.columns if name not in reserved]
+        left_out = {name: why for name in columns if (why := _why_left_out(table, name, rows))}
+        if not (kept := [name for name in columns if name not in left_out]):
+            unused = f" ({list_some(left_out)} cannot serve)" if left_out else ""
+            raise DataError(
+                f"No column is left to predict {roles.response!r} from{unused}. Add a predictor, "
+                "or write a model, as in -m '~ 1'."
+            )
+        # The shorter spelling. A dot never stands for the rows' labels.
+        removed = [name for name in left_out if name not in table.index_columns]
+        terms = " - ".join([".", *map(quote_name, removed)])
+        terms = min(terms, " + ".join(map(quote_name, kept)), key=len)
+        left = f"{quote_name(roles.response)} ~" if isinstance(y, str | None) else "~"
+        texts = {name: f"{word}({left} {terms})" for name, word in _WORDS.items()}
+        has_gaps = any(_gaps(table, name, rows) is not None for name in kept)
+        needed = {"missing": "keep"} if has_gaps and options.missing is None else {}
+        return cls({"mean": f"{left} 1", **texts}, needed, left_out)
+
+    def fill(self, spec: StudySpec) -> StudySpec:
+        """Return the spec with these models."""
+        return replace(spec, models=dict(self.texts)).with_options(**self.options)
+
+
+def _gaps(table: Table, name: str, rows: Integers) -> Mask | None:
+    return find_missing(name, read_column(table, name, rows), rows)
+
+
+def _rows_with_response(table: Table, response: str, selected: Integers | None) -> Integers:
+    """Return the selected rows that have a response; all, if none has, for the plan to refuse."""
+    rows = np.arange(table.frame.height) if selected is None else selected
+    gaps = _gaps(table, response, rows)
+    return rows if gaps is None or gaps.all() else rows[~gaps]
+
+
+def _why_left_out(table: Table, name: str, rows: Integers) -> LeftOut | None:
+    """Return why the column cannot help to predict new rows; None if it may."""
+    if name in table.index_columns:
+        return LeftOut("id")
+    try:
+        column = read_column(table, name, rows)
+        gaps = find_missing(name, column, rows)
+    except DataError as error:
+        return LeftOut("unreadable", str(error))
+    known = column if gaps is None else column[~gaps]
+    values = np.unique(known.codes if isinstance(known, Factor) else known).astype(np.float64)
+    if len(values) + (gaps is not None) < 2:  # One value and gaps are a flag.
+        return LeftOut("constant" if len(values) else "empty")
+    if isinstance(known, Factor):
+        return _why_not_a_factor(name, known)
+    is_id = not is_date(table.column(name)) and _are_ids(name, values, len(known))
+    return LeftOut("id") if is_id else None
+
+
+def _why_not_a_factor(name: str, factor: Factor) -> LeftOut | None:
+    levels = factor.levels
+    if len(levels) > max(len(factor) / 2, 2):  # Most rows would meet a level that is new.
+        words = np.mean([len(level.split()) for level in levels])
+        return LeftOut("text" if words >= _WORDS_OF_TEXT else "id")
+    if len(levels) > _MOST_CATEGORIES and hint_of(name) in ("id", "entity"):
+        return LeftOut("id")
+    return LeftOut("many_levels") if len(levels) > _MOST_LEVELS else None
+
+
+def _are_ids(name: str, values: Vector, rows: int) -> bool:
+    """Return whether the sorted distinct ``values`` of so many rows only number things.
+
+    >>> [_are_ids(name, np.arange(1.0, 31), 90) for name in ("patient", "age")]
+    [True, False]
+    """
+    hint = hint_of(name)
+    if hint == "time" or (values != values.round()).any():
+        return False
+    are_distinct, span = len(values) == rows, values[-1] - values[0] + 1
+    are_serial = span <= 2 * len(values)
+    counts_rows = values[0] in (0, 1) and span == len(values)
+    if are_distinct and (hint == "id" or counts_rows or (are_serial and rows >= _FEWEST_SERIAL)):
+        return True
+    if hint not in ("id", "entity") or len(values) <= _MOST_CATEGORIES:
+        return False
+    # A column called loan or household may hold its size, and not its number.
+    return bool(hint == "id" or are_distinct or are_serial or mentions(name, "id", "no", "num"))

@@ -1,0 +1,99 @@
+"""A study that names only its response."""
+
+import shlex
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from small_study import TABLE, changed, note, plan, run
+from typer.testing import CliRunner
+
+import outfold as of
+from outfold.cli.commands import app
+from outfold.summary.advice import advice_on_the_simplest
+from outfold.summary.standard_models import likely_family
+
+RNG = np.random.default_rng(0)
+PLAIN = TABLE.select("y", "x", "f")
+RAW = changed(PLAIN, "x", [3, 4], None).with_columns(
+    pl.Series("row no", RNG.permutation(120) + 5_000),
+    patient=np.arange(120) % 40,
+    code=pl.Series([f"A{number}" for number in range(120)]),
+    remark=pl.Series([f"the caller said {number} things" for number in range(120)]),
+    country=pl.lit("NZ"),
+    blank=None,
+    ratio=pl.Series([np.inf, *RNG.random(119)]),
+    age=RNG.integers(20, 60, 120),
+    loan=RNG.integers(1, 60, 120) * 500,
+    seen=pl.Series([date(2020, 1, 1) + timedelta(int(day)) for day in RNG.permutation(120)]),
+)
+
+
+def test_columns_that_cannot_predict_are_left_out():
+    study = plan(None, RAW, "y")
+    assert {name: why.reason for name, why in study.standard_models.left_out.items()} == {
+        **dict.fromkeys(("row no", "patient", "code"), "id"),
+        **{"remark": "text", "country": "constant", "blank": "empty", "ratio": "unreadable"},
+    }
+    assert study.standard_models.texts["linear"] == "ridge(y ~ x + f + age + loan + seen)"
+    assert len(study.data) == 120
+
+
+def test_roles_are_no_predictors_and_the_response_may_be_values():
+    data = TABLE.select("x", "e", "g", "count", "fold").with_columns(same=1)
+    roles = {"family": "poisson", "exposure": "e", "group": "g", "folds": "column(fold)"}
+    study = plan(None, data, data["count"].to_numpy(), **roles)
+    assert study.standard_models.texts["gam"] == "gam(~ x)"
+    assert list(study.standard_models.left_out) == ["same"]
+
+
+def test_the_printed_models_give_the_same_table(tmp_path):
+    RAW.drop("age", "loan", "seen").write_csv(path := tmp_path / "raw.csv")
+    command = ["compare", str(path), "--response", "y", "--folds", "2", "--independent"]
+    first = CliRunner().invoke(app, [*command, "--out", str(tmp_path / "run")])
+    assert "Left out 'remark': free text." in first.stderr
+    assert "Use 'linear'" in first.stdout
+    table, pasted = (
+        first.stdout.split("\n\n")[1],
+        first.stdout.split("edit them:\n")[1].split("\n\n")[0],
+    )
+    second = CliRunner().invoke(app, [*command, *shlex.split(pasted.replace("\\\n", ""))])
+    assert table in second.stdout
+    assert pasted in repr(of.load(tmp_path / "run"))
+
+
+def test_noise_is_told_to_keep_the_mean_and_a_count_its_family():
+    result = run(None, TABLE.select("z", "count"), "count", folds=2)
+    assert result.verdict.startswith("No model clearly beats 'mean'")
+    assert "--family poisson" in note(result, "family")
+    summary = result.to_dict()
+    for model in summary["models"]:
+        model["in_best_set"] = model["name"] in ("gam", "boost")
+    assert advice_on_the_simplest(summary["models"], summary).startswith("use 'gam'")
+
+
+@pytest.mark.parametrize(
+    ("response", "family"),
+    [
+        (RNG.poisson(0.4, 120), "poisson"),
+        (RNG.lognormal(7, 1, 120).round(), "gamma"),
+        (RNG.gamma(RNG.poisson(0.5, 120), 900), "'tweedie(1.5)'"),
+        (RNG.integers(1, 3, 120), "binomial"),
+        (RNG.integers(18, 80, 120), None),
+        (RNG.normal(50, 9, 120), None),
+        (RNG.beta(1, 9, 120), None),
+    ],
+)
+def test_the_family_is_guessed_from_the_response(response, family):
+    guess = likely_family(plan("y ~ x", PLAIN.with_columns(y=response)).data)
+    assert (guess and guess[1]) == family
+
+
+@pytest.mark.parametrize(
+    ("data", "y", "words"),
+    [(PLAIN, None, "--response"), (RAW.select("y", "code"), "y", "No column is left")],
+)
+def test_a_study_with_nothing_to_go_on_is_refused(data, y, words):
+    with pytest.raises(of.OutfoldError, match=words):
+        of.cross_validate(data=data, y=y)
