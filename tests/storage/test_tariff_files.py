@@ -134,13 +134,13 @@ def test_the_live_formulas_price_a_risk_as_the_model_does(model, data, capsys):
     rows = pl.concat([data.unique("area", maintain_order=True), data.filter(policy=9).head(1)])
     rows = pl.concat([rows, rows.head(1).with_columns(code=pl.lit(7, pl.Int32))])
     risks = [{**row, "exposure (years)": row["years"]} for row in rows.to_dicts()]
-    risks += [{"age": 150}, {"fuel": None}, {}]
-    *prices, too_old, blank, at_base = recalculated(
+    risks += [{"age": 150}, {"age": data["age"].max()}, {"fuel": None}, {}]
+    *prices, too_old, oldest, blank, at_base = recalculated(
         {f"r{at}": one for at, one in enumerate(risks)}, "r.xlsx"
     )
     with pytest.warns(UserWarning, match="new level of 'code'"):
         assert_allclose(prices, model.predict(rows), rtol=1e-9)
-    assert too_old == blank == "#N/A"
+    assert (too_old, blank) == (oldest, "#N/A")
     sheet = openpyxl.load_workbook("r.xlsx", data_only=True)["price"]
     assert at_base == pytest.approx(sheet.cell(sheet.max_row, 2).value)
 

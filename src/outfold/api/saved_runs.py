@@ -23,7 +23,9 @@ from outfold.data.new_rows import NewRows
 from outfold.data.table import Table
 from outfold.data.target import target_kind
 from outfold.final.fitted_model import FittedModel
+from outfold.final.fitting import ModelBuilder
 from outfold.final.rating_table import no_rating_table
+from outfold.final.training_rows import TrainingSet
 from outfold.models.additive import IS_GIVEN, NOT_LINEAR
 from outfold.models.given import Given
 from outfold.models.model import Model, OpenModel
@@ -54,6 +56,8 @@ from outfold.storage.run_folder import (
 )
 from outfold.storage.stored_models.archive import gives_its_prices, unpack_models
 from outfold.storage.upgrade import upgraded_run, upgraded_tables
+from outfold.study.final_fits import final_study
+from outfold.study.plan import plan_study
 from outfold.study.record import StudyRecord
 from outfold.summary.schema import ModelSummary, Summary
 
@@ -130,6 +134,21 @@ class SavedRun(ResultData):
         if data is not None:  # Other data must not pass for having been fitted.
             self._recorded_table(data, to_fit=False)
         return replace(self._saved_model(name), kind=frame_kind(data))
+
+    def training(self, model: FittedModel, data: Any) -> TrainingSet | None:
+        """Return the rows that a saved model was fitted to; None if they can no longer be had."""
+        try:
+            spec = replace(spec_to_refit(self._run), data=self._recorded_table(data))
+            study = final_study(plan_study(spec), [model.name])
+            position = study.place_of(model.name)
+        except OutfoldError:
+            return None
+        is_same = study.rows.size == model.rows
+        return (
+            ModelBuilder(study).model(position, model.fitted, list, ()).training
+            if is_same
+            else None
+        )
 
     @cached_property
     def _models(self) -> Mapping[str, tuple[FittedModel, Vector]]:
@@ -243,6 +262,12 @@ def model_to_tabulate(result: Result, name: str | None, data: Any) -> FittedMode
     others = [rival for rival in models if rival != name and not _why_no_table(run, models[rival])]
     remedy = f"With --model, try {list_some(others)}." if others else _COMPARE_A_GLM
     raise ModelError(f"{no_rating_table(name, why)} {remedy}")
+
+
+def with_training_rows(result: Result, model: FittedModel, data: Any) -> FittedModel:
+    """Return a saved run's model with its training rows, if the run's data is still there."""
+    assert isinstance(result.backing, SavedRun)
+    return replace(model, training=model.training or result.backing.training(model, data))
 
 
 def _why_no_table(run: SavedRun, model: ModelSummary) -> str | None:

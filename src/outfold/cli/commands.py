@@ -68,6 +68,7 @@ PREDICT_EXAMPLES = """\b
 Examples:
   outfold predict run renewals.csv > scored.csv
   outfold predict run quotes.xlsx --model banded --exposure 1 --predictions scored.parquet
+  outfold predict rates.xlsx renewals.csv > priced.csv
 
 The output has every row and column of NEW as written, between a row number and the prediction.
 Numbers and dates in NEW are read as they were in training, unless an option says otherwise.
@@ -77,9 +78,11 @@ TARIFF_EXAMPLES = """\b
 Examples:
   outfold tariff run
   outfold tariff run --model gam --base age=40 --base area=town --out rates.xlsx
+  outfold tariff run --bands age=8 --bands long,lat=10 --round 0.01 --out rates.csv
 
 Under a log link, a risk's rate is the base rate times its line in each table. The workbook has a
-sheet that prices one risk with live formulas.
+sheet that prices one risk with live formulas. Once edited, a workbook or CSV prices a file with
+outfold predict FILE NEW, and is scored by outfold compare as the model tariff(FILE).
 """
 
 DEFINITE_LEAK = 3  # The exit status of an audit that finds one.
@@ -109,6 +112,11 @@ Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder that --out 
 Base = Annotated[
     list[str] | None, _option("COLUMN=VALUE", "A base level (default: the heaviest). Repeatable.")
 ]
+Bands = Annotated[
+    list[str] | None,
+    _option("COLUMN=COUNT", "So many bands for a curve, or zones for a surface. Repeatable."),
+]
+Step = Annotated[float | None, _option("STEP", "Round each line to this, as in 0.01.", "--round")]
 Out = Annotated[str | None, _option("FILE", "Write .xlsx, .csv or .json, instead of a summary.")]
 
 app = typer.Typer(
@@ -242,7 +250,9 @@ def report(
 
 @takes_reading_options
 def predict(
-    folder: Folder,
+    folder: Annotated[
+        str, typer.Argument(metavar="DIR|FILE", help="A saved run, or a tariff's workbook or CSV.")
+    ],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The file of rows to score.")],
     model: ModelName = None,
     data: RunData = None,
@@ -255,7 +265,7 @@ def predict(
     overwrite: Overwrite = False,
     **reading: Any,
 ) -> None:
-    """Score a new file with a saved run's model."""
+    """Score a new file with a saved run's model, or price it from a rating table."""
     from outfold.api.saved_runs import SavedRun, load, score_rows
     from outfold.base.errors import counted
     from outfold.data.files.reading import user_path
@@ -263,24 +273,34 @@ def predict(
     from outfold.display.text import paragraph
     from outfold.options.study import ReadOptions
     from outfold.storage.exports import FrameFile, print_csv
+    from outfold.storage.tariff_reading import is_tariff_file, read_tariff
 
-    result = load(folder)
+    result = None if is_tariff_file(folder) else load(folder)
+    if result is None and (model or data):
+        raise OutfoldError(
+            "A rating table is one model, and needs no data. Remove --model and --data."
+        )
     target = None
     if predictions is not None:
-        target = FrameFile(user_path(predictions), [new, data, result.backing.data_file], overwrite)
+        source = folder if result is None else result.backing.data_file
+        target = FrameFile(user_path(predictions), [new, data, source], overwrite)
         target.check()
     rows = NewRows.load(new, ReadOptions(**reading))
-    fitted = result.refit(model, data=data)
-    scored, notes = score_rows(fitted, rows, exposure, result.summary.get("threshold"))
+    if result is None:
+        fitted = read_tariff(folder, rows.options.encoding)
+        how = f"the rating table in {folder}"
+    else:
+        fitted = result.refit(model, data=data)
+        is_saved = isinstance(result.backing, SavedRun) and result.backing.holds(fitted.name)
+        how = f"{fitted.name}, {'as it was fitted' if is_saved else 'refitted'}"
+        how += f" on {counted(fitted.rows, 'row')}"
+    threshold = None if result is None else result.summary.get("threshold")
+    scored, notes = score_rows(fitted, rows, exposure, threshold)
     if target is None:
         print_csv(scored)
     else:
         target.write(scored)
-    is_saved = isinstance(result.backing, SavedRun) and result.backing.holds(fitted.name)
-    done = (
-        f"Scored {counted(scored.height, 'row')} with {fitted.name}, "
-        f"{'as it was fitted' if is_saved else 'refitted'} on {counted(fitted.rows, 'row')}."
-    )
+    done = f"Scored {counted(scored.height, 'row')} with {how}."
     lines = [paragraph(done), *(paragraph(f"- {note}", "  ") for note in notes)]
     print("\n".join(lines), file=sys.stderr)
 
@@ -289,17 +309,25 @@ def tariff(
     folder: Folder,
     model: ModelName = None,
     base: Base = None,
+    bands: Bands = None,
+    step: Step = None,
     out: Out = None,
     data: RunData = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a saved run's model as a base rate and a table for each term."""
-    from outfold.api.saved_runs import PRICES_MOVED, facts_of, load, model_to_tabulate
+    from outfold.api.saved_runs import (
+        PRICES_MOVED,
+        facts_of,
+        load,
+        model_to_tabulate,
+        with_training_rows,
+    )
     from outfold.base.errors import counted
     from outfold.data.files.reading import user_path
     from outfold.display.blocks import Block, blocks_text
     from outfold.display.text import paragraph
-    from outfold.storage.exports import TariffFile
+    from outfold.storage.tariff_writing import TariffFile
 
     result = load(folder)
     target = None
@@ -308,15 +336,33 @@ def tariff(
         target = TariffFile(user_path(out), [data, result.backing.data_file, run_file], overwrite)
         target.check()
     fitted = model_to_tabulate(result, model, data)
-    rating = fitted.rating_table(_base_levels(base or (), list(fitted.inputs)))
+    counts = _band_counts(bands or ())
+    if counts or step is not None:
+        fitted = with_training_rows(result, fitted, data)
+    rating = fitted.rating_table(_base_levels(base or (), list(fitted.inputs)), counts, step)
     facts, blocks = facts_of(result, fitted), list(rating.blocks(tables=target is None))
     if PRICES_MOVED in facts:
         blocks.append(Block(PRICES_MOVED, facts[PRICES_MOVED]))
     closing = "For every line, add: --out rates.xlsx"
     if target is not None:
-        target.write(rating, facts)
+        target.write(rating, fitted, facts)
         closing = paragraph(f"Wrote {counted(len(rating.frames), 'table')} to {out}.")
     print(blocks_text(blocks), closing, sep="\n\n")
+
+
+def _band_counts(pairs: Sequence[str]) -> dict[str, int]:
+    """Return the number of bands for each column or term."""
+    counts: dict[str, int] = {}
+    for pair in pairs:
+        name, _, count = pair.rpartition("=")
+        if not (name and count.strip().isdecimal()):
+            raise OutfoldError(
+                f"--bands {shorten(pair)!r} lacks a column or a count, as in --bands age=8."
+            )
+        if name in counts:
+            raise OutfoldError(f"--bands gives {shorten(name)!r} twice. Remove one.")
+        counts[name] = int(count)
+    return counts
 
 
 def _base_levels(pairs: Sequence[str], columns: Sequence[str]) -> dict[str, str]:

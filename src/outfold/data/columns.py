@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from outfold.base.arrays import Integers, Mask, RowIndex, Vector, row_blocks
 from outfold.base.errors import DataError
+from outfold.base.serialization import Stored
 
 MISSING_LEVEL = "(missing)"
 EXACT_IN_A_FLOAT = 2**53
@@ -31,7 +32,7 @@ _EXACT_POWERS = 22  # A double holds ten to this power exactly.
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Factor(Stored):
     """A column of levels, as a code per row. Missing rows have code -1.
 
     Codes may be as narrow as a byte, with room for one more level: widen them for arithmetic.

@@ -319,7 +319,7 @@ def _as_labels(series: pl.Series) -> pl.Series:
     return series.cast(pl.String)
 
 
-def _key(level: str) -> str:
+def spelling_key(level: str) -> str:
     """Return what the spellings of one level have in common, in any program's output."""
     # A spreadsheet drops the zeros of 007, and pandas writes 7.0 in a column with gaps.
     whole = _WHOLE_NUMBER.fullmatch(level)
@@ -330,7 +330,7 @@ def respellings(unknown: Collection[str], levels: Collection[str]) -> dict[str, 
     """Return the level that each unknown value spells in another way."""
     if not unknown:
         return {}
-    by_key = {_key(level): level for level in levels}
+    by_key = {spelling_key(level): level for level in levels}
     if len(by_key) < len(levels):  # Training told such spellings apart.
         return {}
-    return {text: by_key[key] for text in unknown if (key := _key(text)) in by_key}
+    return {text: by_key[key] for text in unknown if (key := spelling_key(text)) in by_key}

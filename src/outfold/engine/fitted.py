@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from outfold.terms.encoder import TermName
 
 AFTER_CHOICE = Unavailable("no interval holds after selection, tuning or shrinkage")
 
+RemarkCode: TypeAlias = Literal[
+    "unseen_level", "not_estimable", "separation", "outside_table", "not_in_table"
+]
+
 
 @dataclass(frozen=True, eq=False)
 class Remark(Stored):
@@ -27,7 +31,7 @@ class Remark(Stored):
     ``values`` has the first few combinations that those columns hold there.
     """
 
-    code: Literal["unseen_level", "not_estimable", "separation"]
+    code: RemarkCode
     columns: tuple[str, ...]
     rows: Integers
     values: tuple[tuple[Any, ...], ...] = ()

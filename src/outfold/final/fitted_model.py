@@ -16,9 +16,11 @@ from outfold.display.blocks import Block, blocks_html, blocks_text, frame_block
 from outfold.display.numbers import short_text
 from outfold.engine.choices import Choices
 from outfold.engine.fitted import Coefficients
+from outfold.final.contrasts import ModelAtBase, model_base, read_base
 from outfold.final.effect_inputs import MOST_TERMS_KEPT, EffectInputs
 from outfold.final.predicting import PredictingModel
 from outfold.final.profiles import ONLY_FOR_PLOTS, effects_frame
+from outfold.final.rating_bands import Simplification
 from outfold.final.rating_table import RatingTable, no_rating_table, rating_table
 from outfold.final.training_rows import TrainingSet
 from outfold.learners.external.inputs import STAND_IN
@@ -123,19 +125,29 @@ class FittedModel(PredictingModel):
         """
         return export_frame(self.effects_frame.drop(ONLY_FOR_PLOTS, strict=False), self.kind)
 
-    def rating_table(self, base: Mapping[str, Any] | None = None) -> RatingTable:
+    def rating_table(
+        self,
+        base: Mapping[str, Any] | None = None,
+        bands: Mapping[Any, int] | None = None,
+        round: float | None = None,
+    ) -> RatingTable:
         """Return the model as a base rate and a table for each term.
 
-        ``base`` gives some columns' base levels. Those of the others are their heaviest.
+        Args:
+            base: Some columns' base levels. Those of the others are their heaviest.
+            bands: How many bands a column's curve gets, or zones a surface, as in ``{"age": 8}``.
+            round: The step to round each line to, such as 0.01.
 
         Raises:
             OutfoldError: If the model is no sum of terms, as a booster is not.
         """
         if isinstance(model := self.additive, str):
             raise ModelError(no_rating_table(self.name, model))
-        return rating_table(
-            self.name, model, self.gathered, base, list(self.inputs), self.exposure, self.kind
-        )
+        grids, inputs = self.gathered.tables.values(), list(self.inputs)
+        chosen = read_base({} if base is None else base, grids, inputs)
+        at_base = ModelAtBase(model, self.gathered, model_base(model, self.gathered, chosen))
+        simpler = Simplification.of(at_base, bands, round)
+        return rating_table(self, at_base, simpler, self.kind, self.training)
 
     @property
     def coefficients(self) -> Any:

@@ -37,7 +37,7 @@ from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import final_study, fit_to_rows
 from outfold.study.plan import plan_study
 from outfold.study.scored import ScoredStudy
-from outfold.study.settle import select_rows
+from outfold.study.settle import row_loss, select_rows
 from outfold.study.spec import StudySpec
 from outfold.study.study import Study
 from outfold.summary.notes import row_notes
@@ -86,7 +86,13 @@ class ModelBuilder:
             missing_values=study.options.reading.missing_value,
             timeline=study.timeline.remembering(study.table, self._selected, used),
             training=TrainingSet(
-                self.tallies, study.options.level, link, covariances, folds, study.table.shared
+                self.tallies,
+                study.options.level,
+                link,
+                covariances,
+                folds,
+                study.table.shared,
+                row_loss(study.setting.loss, study.family, study.data),
             ),
             exposure_median=self._columns.exposure_median,
         )

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Integers, Mask, Vector
+from outfold.base.serialization import Stored
 from outfold.data.columns import (
     MICROSECONDS_PER_DAY,
     MISSING_LEVEL,
@@ -33,7 +34,7 @@ _TYPES: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class KeyType:
+class KeyType(Stored):
     """A column's type by polars' ``name`` for it, with any time ``unit`` and ``zone``."""
 
     name: str = "Float64"
@@ -123,7 +124,7 @@ class KeyType:
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class Axis(Stored):
     """The ``points`` of one column, in their natural order. One for missing values comes last.
 
     They are its ``levels``, which may be numbers, or its distinct ``values``. Or else each stands

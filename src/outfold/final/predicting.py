@@ -254,8 +254,7 @@ class PredictingModel:
             except UndefinedError as error:
                 defined[error.rows] = False
                 notes.append(
-                    f"Rows in which {error.label} is infinite or undefined have no prediction: "
-                    f"{describe_rows(error.rows)}."
+                    f"Rows in which {error.fault} have no prediction: {describe_rows(error.rows)}."
                 )
             else:
                 values[defined] = prediction.values

@@ -1,26 +1,22 @@
-"""A model's terms as tables with a line for every risk, each 1, or 0, at the base.
+"""A model's terms as tables with a line for every risk, each 1, or 0, at the base."""
 
-The training rows were tallied on the values that they held, which leaves gaps between them. Here
-those are closed: steps become bands, whole numbers are all listed, and other numbers are banded.
-"""
-
-import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import pairwise, product
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from outfold.base.arrays import Matrix, Vector, totals_by
+from outfold.base.arrays import Mask, Vector
 from outfold.data.columns import Column, Factor
 from outfold.data.names import unused_name
 from outfold.final.contrasts import ConfidenceBand, Contrast, ModelAtBase, Slice, against_base
-from outfold.final.cut_points import band_edges, step_edges, typical_values
 from outfold.final.effect_inputs import tables_of
-from outfold.final.grids import Axis, GridCells, Point, cell_count, positions_in
-from outfold.final.tallies import MOST_COMBINATIONS, MOST_PAIRS, MOST_VALUES, GridRequest
-from outfold.models.additive import Additive, Summand
+from outfold.final.grids import Axis, GridCells, Point
+from outfold.final.rating_bands import Merging, Simplification
+from outfold.final.rating_lines import TableLines, lines_of
+from outfold.models.additive import Additive, LinearPredictor, Summand
 from outfold.terms.formula import is_call
 from outfold.terms.nodes import Node, columns_in
 
@@ -28,18 +24,20 @@ from outfold.terms.nodes import Node, columns_in
 # axes, so it gets coarser with their number, and past the last of these the error is unknown.
 _PROBES_PER_BAND = {1: 9, 2: 4, 3: 3}
 _MOST_PROBED_AXES = 8
-
-_MOST_WHOLE_NUMBERS = 1_000  # Every age or engine size; a sum insured is banded instead.
-_FEWEST_BANDS = 10  # Any fewer would misprice more than an absent line does.
+_ROUNDING = 1e-12  # What terms that cancel can leave at the base.
+_NEGLIGIBLE_SHARE = 1e-6  # Of a band, such as its lines with no rows have.
 
 
 @dataclass(frozen=True, eq=False)
 class TermTable:
     """What one table adds on the link scale in each of its ``cells``.
 
-    ``error`` is the most by which the model departs from that within a band. ``unseen`` is what a
-    new level adds, if that is one number. If it ``keeps_values``, its bands are exact at those
-    that the training rows held.
+    Attributes:
+        error: The most by which the model departs from that within a band.
+        unseen: What a new level adds, if that is one number.
+        keeps_values: Whether its bands are exact at the values that the training rows held.
+        unmerged: The table whose lines were joined, as ``merging`` says, to make this one.
+        shift: What that moved into the base, so that the base's line still adds nothing.
     """
 
     cells: GridCells
@@ -49,6 +47,22 @@ class TermTable:
     unseen: float | None
     sides: Sequence[Vector]
     keeps_values: bool
+    unmerged: "TermTable | None" = None
+    merging: Merging | None = None
+    shift: float = 0.0
+
+
+class _MergedContrast(Contrast):
+    """A contrast's means over groups of its points, to first order."""
+
+    def __init__(self, contrast: Contrast, slopes: Any) -> None:
+        self._contrast, self._slopes = contrast, slopes
+
+    def matrix(self, part: LinearPredictor) -> Any:
+        return self._slopes @ self._contrast.matrix(part)
+
+    def is_estimable(self) -> Mask:
+        return np.asarray(abs(self._slopes) @ ~self._contrast.is_estimable() < _NEGLIGIBLE_SHARE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +70,7 @@ class TermTables:
     """Makes a model's tables. What an interaction adds along its base goes to its margins'."""
 
     at_base: ModelAtBase
+    simplification: Simplification
 
     @cached_property
     def _summands(self) -> dict[str, list[Summand]]:
@@ -98,12 +113,13 @@ class TermTables:
         tables = dict.fromkeys(self._table_of[summand] for summand in near)
         return [table for table in tables if table == label or label in self._margins[table]]
 
-    def _slices(self, label: str, model: Additive) -> list[Slice]:
+    def _slices(self, label: str, part: str | None, model: Additive) -> list[Slice]:
         """Return the slices of the model, or of a fold's fit, that make up a table."""
         return [
             Slice(summand, varying, times)
             for source in self._sources(label)
             for summand in self._like(source, model)
+            if part in (None, summand.part.name)
             for varying, times in self._share(source, label).items()
         ]
 
@@ -121,22 +137,49 @@ class TermTables:
         )
         return [summand for summand in alike if summand.label not in others]
 
-    def table(self, label: str) -> TermTable:
-        """Return one table."""
-        at_base = self.at_base
-        lines = lines_of(at_base.effect_inputs.tables[label], self._summands[label], at_base.base)
-        cells, points, slices = lines.cells, lines.points, self._slices(label, at_base.model)
-        contrast = at_base.contrast(slices, points)
-        finite = contrast.finite_values()
-        finite[cells.holding(at_base.base) & (np.abs(finite) < 1e-12)] = 0
-        # An infinity stays in its own table, since no margin could take it back.
-        alone = at_base.contrast(against_base(self._summands[label], cells.columns), points)
-        values = alone.with_limits(finite)
-        in_folds = partial(at_base.in_folds, partial(self._slices, label), points)
-        band = at_base.band([piece.summand for piece in slices], contrast, values, in_folds)
-        error = self._banding_error(cells, slices, finite)
+    def table(self, label: str, part: str | None = None) -> TermTable:
+        """Return one table; or the share in it of a product's ``count`` or ``size``."""
+        at_base, simpler = self.at_base, self.simplification
+        tallied, summands = at_base.effect_inputs.tables[label], self._summands[label]
+        lines = lines_of(tallied, summands, at_base.base, simpler.edges)
+        cells, slices = lines.cells, self._slices(label, part, at_base.model)
+        contrast, alone, values = self._values(label, part, lines)
+        in_folds = partial(at_base.in_folds, partial(self._slices, label, part), lines.points)
+        used = [piece.summand for piece in slices]
+        band = at_base.band(used, contrast, values, in_folds)
+        error = self._banding_error(cells, slices, contrast.finite_values())
         unseen = self._unseen(cells, slices)
-        return TermTable(cells, values, band, error, unseen, alone.sides, lines.keeps_values)
+        table = TermTable(cells, values, band, error, unseen, alone.sides, lines.keeps_values)
+        whole = values if part is None else self._values(label, None, lines)[2]
+        if (merging := simpler.merging(label, cells, whole, at_base.base)) is None:
+            return table
+        weight = cells.weight
+        if part == "size" and "count" in self.parts_in(label):  # Sizes are averaged over claims.
+            weight = weight * np.nan_to_num(np.exp(self._values(label, "count", lines)[2]))
+        means, slopes = merging.means(values, weight, simpler.link)
+        shift, shown = float(means[merging.base_group]), merging.shown
+        merged = _MergedContrast(contrast, slopes)
+        band = at_base.band(used, merged, means - shift, lambda: in_folds() @ slopes.T)
+        band = band._replace(lower=band.lower[shown], upper=band.upper[shown])
+        values = means[shown] - shift
+        return TermTable(merging.cells, values, band, error, None, (), False, table, merging, shift)
+
+    def parts_in(self, label: str) -> set[str]:
+        """Return the parts of a product that add to a table."""
+        return {piece.summand.part.name for piece in self._slices(label, None, self.at_base.model)}
+
+    def _values(
+        self, label: str, part: str | None, lines: TableLines
+    ) -> tuple[Contrast, Contrast, Vector]:
+        """Return the contrast of a table's slices, that of its own terms alone, and its values."""
+        at_base, cells = self.at_base, lines.cells
+        contrast = at_base.contrast(self._slices(label, part, at_base.model), lines.points)
+        finite = contrast.finite_values()
+        finite[cells.holding(at_base.base) & (np.abs(finite) < _ROUNDING)] = 0
+        # An infinity stays in its own table, since no margin could take it back.
+        own = [summand for summand in self._summands[label] if part in (None, summand.part.name)]
+        alone = at_base.contrast(against_base(own, cells.columns), lines.points)
+        return contrast, alone, alone.with_limits(finite)
 
     def _banding_error(self, cells: GridCells, slices: Sequence[Slice], values: Vector) -> float:
         """Return the most by which the model departs from the ``values`` within a band."""
@@ -200,193 +243,3 @@ def _new_levels(axis: Axis) -> Point:
     else:
         new = (np.nanmax(np.abs(axis.points)) + 1) * np.array([2.0, 3.0])
     return {axis.column: new}
-
-
-@dataclass(frozen=True, eq=False)
-class TableLines:
-    """A table's ``cells``, and the ``points`` at which they are priced.
-
-    If it ``keeps_values``, each banded value that training held is priced exactly, on its own line.
-    """
-
-    cells: GridCells
-    points: Point
-    keeps_values: bool = False
-
-
-def lines_of(tallied: GridCells, summands: Sequence[Summand], base: Point) -> TableLines:
-    """Return the lines of the table of some summands. Of too many, only those ``tallied``."""
-    request = GridRequest(tallied.columns, summands, steps=True)
-    typed = tuple(_typed_for(axis, base[axis.column]) for axis in tallied.axes)
-    axes = _without_gaps(typed, request, base)
-    if cell_count(axes) > MOST_COMBINATIONS:
-        cells = replace(tallied, axes=typed).through(base)
-        return TableLines(cells, cells.points())
-    banded = [
-        axis.column
-        for axis, before in zip(axes, typed, strict=True)
-        if (before.kind, axis.kind) == ("values", "bands")
-    ]
-    held = _held_points(tallied, banded, base)
-    parted = _parting(axes, held) if banded else None
-    cells = _tallied_on(parted or axes, tallied).through(base)
-    if parted is None:
-        return TableLines(cells, cells.points())
-    was_exact = all(axis.kind != "bands" for axis in tallied.axes)
-    return TableLines(cells, _priced_at(cells, held), keeps_values=was_exact)
-
-
-def _typed_for(axis: Axis, base: Column) -> Axis:
-    """Return the axis with a type of key that can show the base."""
-    if isinstance(base, Factor):
-        return axis
-    return replace(axis, key_type=axis.key_type.holding(float(base[0])))
-
-
-def _without_gaps(axes: Sequence[Axis], request: GridRequest, base: Point) -> tuple[Axis, ...]:
-    """Return axes that have a point for any number in range, and one for the base."""
-    closed = {axis.column: axis for axis in axes if axis.kind != "values"}
-    to_band: list[Axis] = []
-    for axis in sorted((axis for axis in axes if axis.kind == "values"), key=len):
-        listed = _every_value(axis, base[axis.column])
-        fits = listed is not None and cell_count((*closed.values(), listed)) <= MOST_COMBINATIONS
-        if listed is not None and fits and request.use_of(axis.column) != "steps":
-            closed[axis.column] = listed
-        elif request.is_stepwise(axis.column):
-            closed[axis.column] = _cut(axis, request.summands, base, bands=None)
-        else:
-            to_band.append(axis)
-    if to_band:
-        room = MOST_COMBINATIONS / cell_count(tuple(closed.values()))
-        # A gap's line, the base's and rounding can each add to an axis.
-        share = int(min(room, MOST_PAIRS) ** (1 / len(to_band)) + 1e-9) - 3 * (room < MOST_PAIRS)
-        bands = min(max(share, _FEWEST_BANDS), MOST_VALUES)
-        closed |= {axis.column: _cut(axis, request.summands, base, bands) for axis in to_band}
-    return tuple(_reaching(closed[axis.column], base[axis.column]) for axis in axes)
-
-
-def _numbers(axis: Axis) -> Vector:
-    """Return an axis's points, without that for a gap."""
-    return np.asarray(axis.points)[: len(axis) - axis.has_gap]
-
-
-def _with_numbers(axis: Axis, numbers: Vector) -> Axis:
-    return replace(axis, points=np.append(numbers, [np.nan] * axis.has_gap))
-
-
-def _every_value(axis: Axis, base: Column) -> Axis | None:
-    """Return the axis with every value in its range, and on to the base; None if too many."""
-    numbers, chosen = _numbers(axis), np.asarray(base)[~np.isnan(np.asarray(base))]
-    if len(numbers) > 1:
-        if not axis.is_whole or np.ptp(numbers) >= _MOST_WHOLE_NUMBERS:
-            return None
-        if np.ptp(with_base := np.append(numbers, np.round(chosen))) < _MOST_WHOLE_NUMBERS:
-            numbers = with_base
-        numbers = np.arange(numbers.min(), numbers.max() + 1)
-    return _with_numbers(axis, np.union1d(numbers, chosen))
-
-
-def _cut(axis: Axis, summands: Sequence[Summand], base: Point, bands: int | None) -> Axis:
-    """Return an axis of values cut at its terms' steps, and into any further ``bands``."""
-    numbers = _numbers(axis)
-    edges = step_edges(summands, axis.column, numbers, axis.is_whole)
-    if bands is not None:
-        count = max(bands - len(edges), 2)
-        between = band_edges(summands, axis.column, numbers, base, count, axis.is_whole)
-        edges = np.union1d(edges, between)
-    cut = replace(axis, kind="steps" if bands is None else "bands", edges=edges)
-    return _with_numbers(cut, typical_values(edges, numbers, axis.is_whole, bands is None))
-
-
-def _with_edges(axis: Axis, added: Sequence[float]) -> Axis:
-    """Return the bands divided further. A part that lacks its band's point gets its middle."""
-    assert axis.edges is not None
-    edges, numbers = np.union1d(axis.edges, added), _numbers(axis)
-    points = typical_values(edges, np.array(axis.bounds), axis.is_whole, False)
-    points[np.searchsorted(edges, numbers)] = numbers
-    return _with_numbers(replace(axis, edges=edges), points)
-
-
-def _reaching(axis: Axis, base: Column) -> Axis:
-    """Return the axis with a band of its own for a base beyond the training range."""
-    if axis.kind != "bands":
-        return axis
-    assert axis.bounds is not None
-    (low, high), value = axis.bounds, float(np.asarray(base)[0])
-    if value > high:
-        return _with_edges(axis, [_edge_between(high, value, axis.is_whole)])
-    return _with_edges(axis, [_edge_between(value, low, axis.is_whole)]) if value < low else axis
-
-
-def _edge_between(low: float, high: float, is_whole: bool) -> float:
-    """Return a round number that is at least ``low``, and below ``high``.
-
-    >>> _edge_between(0.1234, 0.1372, False), _edge_between(3.0, 4.0, True)
-    (0.13, 3.0)
-    """
-    middle = low + (high - low) / 2
-    if is_whole and math.floor(middle) >= low:
-        return float(math.floor(middle))
-    coarsest = -math.ceil(math.log10(high - low))
-    rounded = (round(middle, digits) for digits in (coarsest, coarsest + 1))
-    return next((edge for edge in rounded if low <= edge < high), low)
-
-
-def _held_points(tallied: GridCells, columns: Sequence[str], base: Point) -> dict[str, Vector]:
-    """Return the distinct combinations of some numbers that training held, and the base's."""
-    points, is_held = tallied.points(), tallied.weight > 0
-    numbers = [
-        np.append(np.asarray(points[name])[is_held], np.asarray(base[name])) for name in columns
-    ]
-    if not numbers:
-        return {}
-    # NaN differs from itself, so gaps are compared as infinities.
-    distinct: Matrix = np.unique(np.nan_to_num(numbers, nan=np.inf), axis=1)
-    return dict(zip(columns, np.where(np.isinf(distinct), np.nan, distinct), strict=True))
-
-
-def _parting(axes: tuple[Axis, ...], held: dict[str, Vector]) -> tuple[Axis, ...] | None:
-    """Return the axes with bands so fine that no two points share a cell; None if too many."""
-    while cell_count(axes) <= MOST_COMBINATIONS:
-        banded = tuple(axis for axis in axes if axis.column in held)
-        positions = positions_in(banded, held)
-        order = np.argsort(positions, kind="stable").tolist()
-        shared = [(a, b) for a, b in pairwise(order) if positions[a] == positions[b]]
-        if not shared:
-            return axes
-        added: dict[str, list[float]] = {name: [] for name in held}
-        for pair in shared:
-            ends = {axis: np.sort(held[axis.column][list(pair)]) for axis in banded}
-            widest = max(banded, key=lambda axis: _share_of_range(axis, ends[axis]))
-            low, high = ends[widest].tolist()
-            added[widest.column].append(_edge_between(low, high, widest.is_whole))
-        axes = tuple(
-            _with_edges(axis, added[axis.column]) if axis in banded else axis for axis in axes
-        )
-    return None
-
-
-def _share_of_range(axis: Axis, ends: Vector) -> float:
-    assert axis.bounds is not None
-    return float(np.nan_to_num(np.ptp(ends) / np.ptp(axis.bounds)))
-
-
-def _tallied_on(axes: tuple[Axis, ...], tallied: GridCells) -> GridCells:
-    """Return every cell of the axes, with the totals of the tallied cells that lie in it."""
-    positions, count = positions_in(axes, tallied.points()), cell_count(axes)
-    weight, total = (totals_by(positions, sums, count) for sums in (tallied.weight, tallied.total))
-    return GridCells(axes, np.arange(count), weight, total)
-
-
-def _priced_at(cells: GridCells, held: dict[str, Vector]) -> Point:
-    """Return each cell's point, which is the one that it has among those ``held``, if any."""
-    points = cells.points()
-    banded = tuple(axis for axis in cells.axes if axis.column in held)
-    held_in = np.full(cell_count(banded), -1)
-    positions = positions_in(banded, held)
-    held_in[positions] = np.arange(len(positions))
-    chosen = held_in[positions_in(banded, points)]
-    return points | {
-        name: np.where(chosen >= 0, values[chosen], np.asarray(points[name]))
-        for name, values in held.items()
-    }

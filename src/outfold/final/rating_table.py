@@ -1,26 +1,36 @@
-"""A rating table: a base rate, a table for each term, and notes on what it leaves out."""
+"""A rating table: a base rate, and a table for each term."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Vector
-from outfold.base.errors import ModelError, list_some, shorten
-from outfold.data.columns import Factor
+from outfold.base.errors import ModelError, list_some
 from outfold.data.frames import FrameKind, export_frame
 from outfold.data.names import unused_name
 from outfold.display.blocks import Block, blocks_html, blocks_text, frame_block
 from outfold.display.numbers import short_text
-from outfold.final.contrasts import FOLD_RANGE, ModelAtBase, model_base, read_base
-from outfold.final.effect_inputs import EffectInputs
-from outfold.final.grids import Axis, Point, cell_count
+from outfold.final.contrasts import ModelAtBase
+from outfold.final.grids import Axis, GridCells, Point
+from outfold.final.predicting import PredictingModel
+from outfold.final.rating_bands import Simplification
 from outfold.final.rating_factors import TermTable, TermTables
-from outfold.models.additive import Additive
+from outfold.final.rating_lookup import PriceTable, TariffFit
+from outfold.final.rating_notes import (
+    accuracy_notes,
+    balance_notes,
+    base_notes,
+    cost_notes,
+    estimated_balance,
+    largest_move,
+    line_notes,
+)
+from outfold.final.training_rows import TrainingSet
+from outfold.models.additive import Additive, inverse_link
 from outfold.terms.evaluate import UndefinedError
 
 INVERSE_LINKS = {
@@ -35,8 +45,7 @@ INVERSE_LINKS = {
 }
 """Each link's inverse, as a spreadsheet spells it."""
 # These bound what is printed. The tables themselves are whole.
-_MOST_LINES, _MOST_TABLES, _MOST_UNSEEN, _MOST_NAMED = 12, 40, 40, 8
-_IN_BALANCE = 0.00005  # It reads 1.0000.
+_MOST_LINES, _MOST_TABLES = 12, 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,13 +59,19 @@ class RatingTable:
         base_levels: Each column's value at the base.
         unseen: What a new level gets in each table, where that is one number.
         intervals: What each table's ``lower`` and ``upper`` are; None if it has none.
-        largest_error: The most by which bands move a price within the training range, as a share
-            of it; under other links, on the link scale. It is 0 if the tables are exact.
+        largest_error: The most by which bands, zones and rounding move a price within the training
+            range, as a share of it; under other links, on the link scale. It is 0 if the tables
+            are exact.
+        added_error: What the bands, zones and rounding that were asked for add to the loss on the
+            training rows; None if those rows are not at hand.
         balance: Actual over expected on the training rows; None unless the response has a clearly
             positive total.
-        at_base: The prediction at the base levels.
+        frequency, severity: The tables of a product's two parts, on the same lines.
+        factor, added: What ``rule`` multiplies the inverse link by, and then adds.
+        step: What the lines were rounded to, if anything.
         base_lines: The position of the base levels' line in each table, if it has one.
         measures: The names of the columns after the keys. One that a key has ends in ``_``.
+        zone: The name of the column that numbers a surface's zones, if any has them.
     """
 
     model: str
@@ -66,21 +81,68 @@ class RatingTable:
     unseen: Mapping[str, float]
     intervals: Mapping[str, str | None]
     largest_error: float
-    balance: float | None
-    notes: Sequence[str]
-    rule: str | None
-    at_base: float
+    factor: float
+    added: float
+    step: float | None
     base_lines: Mapping[str, int | None]
     exposure: str | None
     frames: Mapping[str, pl.DataFrame]
-    axes: Mapping[str, Sequence[Axis]]
+    cells: Mapping[str, GridCells]
     measures: Sequence[str]
+    zone: str | None
     kind: FrameKind
+    balance: float | None = None
+    added_error: float | None = None
+    notes: Sequence[str] = ()
+    frequency: "RatingTable | None" = None
+    severity: "RatingTable | None" = None
 
     @cached_property
     def tables(self) -> dict[str, Any]:
         """A frame for each term by its text, of the kind that the data came in."""
         return {term: export_frame(frame, self.kind) for term, frame in self.frames.items()}
+
+    @property
+    def rule(self) -> str | None:
+        """The spreadsheet's formula from ``total`` to a prediction; None under a log link."""
+        if self.link == "log":
+            return None
+        factor = None if self.factor == 1 else repr(self.factor)
+        return spelt_rule(self.link, "total", factor, repr(self.added) if self.added else None)
+
+    @property
+    def at_base(self) -> float:
+        """The prediction at the base levels."""
+        lines = (
+            self.frames[term].get_column(self.measures[0])[line]
+            for term, line in self.base_lines.items()
+            if line is not None
+        )
+        if self.link == "log":
+            return float(self.base * math.prod(lines))
+        mean = inverse_link(self.link, np.array([self.base + sum(lines)])).item()
+        return self.factor * mean + self.added
+
+    @property
+    def parts(self) -> dict[str, "RatingTable"]:
+        """A product's ``frequency`` and ``severity``, by those names."""
+        if self.frequency is None or self.severity is None:
+            return {}
+        return {"frequency": self.frequency, "severity": self.severity}
+
+    def as_fit(self) -> TariffFit:
+        """Return the model that prices rows by these very tables."""
+        tables = tuple(
+            PriceTable(
+                term,
+                cells.axes,
+                cells.positions,
+                self.frames[term].get_column(self.measures[0]).to_numpy(),
+                self.unseen.get(term),
+            )
+            for term, cells in self.cells.items()
+        )
+        return TariffFit(self.link, self.base, tables, self.factor, self.added)
 
     def __repr__(self) -> str:
         return blocks_text(self.blocks())
@@ -115,6 +177,8 @@ class RatingTable:
         yield Block(f"Rating table of {self.model}", self.heading)
         if tables:
             yield from self._table_blocks()
+        for part in self.parts.values():
+            yield from part.blocks(tables=tables)
         if self.notes:
             yield Block("Notes", items=self.notes)
 
@@ -133,69 +197,119 @@ def no_rating_table(name: str, why: str) -> str:
 
 
 def rating_table(
-    name: str,
-    model: Additive,
-    effect_inputs: EffectInputs,
-    given: Any,
-    inputs: Collection[str],
-    exposure: str | None,
+    source: PredictingModel,
+    at_base: ModelAtBase,
+    simpler: Simplification,
     kind: FrameKind,
+    training: TrainingSet | None,
 ) -> RatingTable:
-    """Return the rating table from the base levels that are ``given``, and else the heaviest."""
-    grids = list(effect_inputs.tables.values())
-    chosen = read_base({} if given is None else given, grids, inputs)
-    base = model_base(model, effect_inputs, chosen)
-    term_tables = TermTables(ModelAtBase(model, effect_inputs, base))
-    at_base = _predictor_at(name, model, base)
-    tables = {term: term_tables.table(term) for term in effect_inputs.tables}
+    """Return a model's rating table. Any ``training`` rows measure what simplifying it costs."""
+    name, inputs, exposure = source.name, list(source.inputs), source.exposure
+    model, term_tables = at_base.model, TermTables(at_base, simpler)
+    whole = _predictor_at(name, model, at_base.base)
+    tables = {term: term_tables.table(term) for term in at_base.effect_inputs.tables}
     _require_separable(name, tables)
-    axes = {axis.column: axis for table in tables.values() for axis in table.cells.axes}
-
-    def shown(values: Any) -> Any:
-        with np.errstate(over="ignore"):
-            return np.exp(values) if model.link == "log" else values
-
-    first = "relativity" if model.link == "log" else "effect"
-    measures = [unused_name(title, list(inputs)) for title in (first, "lower", "upper", "weight")]
-    frames = {}
-    for term, table in tables.items():
-        on_link = (table.values, table.band.lower, table.band.upper)
-        numbers = (*map(shown, on_link), table.cells.weight)
-        frames[term] = _frame(table, dict(zip(measures, numbers, strict=True)))
-    error = sum(table.error for table in tables.values())
-    error = float(shown(error) - shown(0.0))
-    unseen = {
-        term: float(shown(table.unseen))
-        for term, table in tables.items()
-        if table.unseen is not None
-    }
-    return RatingTable(
-        model=name,
-        link=model.link,
-        base=float(shown(at_base)),
-        base_levels={name: axis.key_type.series(base[name])[0] for name, axis in axes.items()},
-        unseen=unseen,
-        intervals={term: table.band.kind for term, table in tables.items()},
-        largest_error=error,
-        balance=effect_inputs.balance,
-        notes=[
-            *accuracy_notes(model, tables, error),
-            *balance_notes(model, effect_inputs.balance),
-            *base_notes(axes.values(), base),
-            *line_notes(model, tables, unseen),
-        ],
-        rule=_rule(model),
-        at_base=model.mean(at_base),
-        base_lines={
-            term: next(iter(np.flatnonzero(table.cells.holding(base)).tolist()), None)
-            for term, table in tables.items()
-        },
-        exposure=exposure,
-        frames=frames,
-        axes={term: table.cells.axes for term, table in tables.items()},
-        measures=measures,
-        kind=kind,
+    assembly = _Assembly(at_base, simpler, inputs, kind)
+    rating = assembly.table(name, whole, tables, exposure)
+    balance, cost = at_base.effect_inputs.balance, None
+    if simpler and training is not None:
+        cost = training.cost_of(rating.as_fit(), source.fitted, inputs)
+        balance = None if balance is None else balance / cost.total_ratio
+    elif simpler:
+        balance = estimated_balance(at_base.effect_inputs, tables, simpler)
+    notes = [
+        *accuracy_notes(simpler, tables, rating.largest_error),
+        *(cost_notes(simpler, tables, cost) if simpler else ()),
+        *balance_notes(model, balance, is_estimate=bool(simpler) and cost is None),
+        *base_notes(assembly.axes(tables).values(), at_base.base),
+        *line_notes(model, tables, rating.unseen),
+    ]
+    added_error = None if cost is None else cost.loss - cost.model_loss
+    rating = replace(
+        rating, balance=balance, added_error=added_error if simpler else 0.0, notes=notes
     )
+    if not (counts := tuple(part for part in model.parts if part.name == "count")):
+        return rating
+
+    def of_part(part: str, title: str, base: float, per: str | None) -> RatingTable:
+        terms = (term for term in tables if part in term_tables.parts_in(term))
+        own = {term: term_tables.table(term, part) for term in terms}
+        return assembly.table(f"{name}: {title}", base, own, per)
+
+    claims = replace(model, parts=counts, constant=model.count_constant).predictor_at(at_base.base)
+    return replace(
+        rating,
+        frequency=of_part("count", "frequency", claims, exposure),
+        severity=of_part("size", "severity", whole - claims, None),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Assembly:
+    """Puts term tables together, for the whole of a model or for a part of it."""
+
+    at_base: ModelAtBase
+    simpler: Simplification
+    inputs: Collection[str]
+    kind: FrameKind
+
+    @staticmethod
+    def axes(tables: Mapping[str, TermTable]) -> dict[str, Axis]:
+        """Return an axis of each column."""
+        return {axis.column: axis for table in tables.values() for axis in table.cells.axes}
+
+    def table(
+        self, name: str, total: float, tables: Mapping[str, TermTable], exposure: str | None
+    ) -> RatingTable:
+        """Return the rating table whose base is a ``total`` on the link scale, with no notes."""
+        model, base, simpler = self.at_base.model, self.at_base.base, self.simpler
+        first = "relativity" if model.link == "log" else "effect"
+        titles = (first, "lower", "upper", "weight", "zone")
+        *measures, zone = (unused_name(title, self.inputs) for title in titles)
+        total += sum(table.shift for table in tables.values())
+        error = sum(largest_move(table, simpler) for table in tables.values())
+        return RatingTable(
+            model=name,
+            link=model.link,
+            base=float(simpler.shown(total)),
+            base_levels={
+                column: axis.key_type.series(base[column])[0]
+                for column, axis in self.axes(tables).items()
+            },
+            unseen={
+                term: simpler.rounded(np.array([table.unseen])).item()
+                for term, table in tables.items()
+                if table.unseen is not None
+            },
+            intervals={term: table.band.kind for term, table in tables.items()},
+            largest_error=float(simpler.shown(error) - simpler.shown(0.0)),
+            factor=model.factor,
+            added=model.added,
+            step=simpler.step,
+            base_lines={
+                term: next(iter(np.flatnonzero(table.cells.holding(base)).tolist()), None)
+                for term, table in tables.items()
+            },
+            exposure=exposure,
+            frames={term: self._frame(table, measures, zone) for term, table in tables.items()},
+            cells={term: table.cells for term, table in tables.items()},
+            measures=measures,
+            zone=zone if simpler.zones else None,
+            kind=self.kind,
+        )
+
+    def _frame(self, table: TermTable, measures: Sequence[str], zone: str) -> pl.DataFrame:
+        cells, simpler = table.cells, self.simpler
+        columns = [
+            keys.gather(index).alias(name)
+            for axis, index in zip(cells.axes, cells.indices, strict=True)
+            for name, keys in axis.key_columns().items()
+        ]
+        if table.merging is not None and table.merging.is_zoned:
+            columns.append(pl.Series(zone, table.merging.shown + 1))
+        ends = map(simpler.shown, (table.band.lower, table.band.upper))
+        numbers = zip(measures, (simpler.rounded(table.values), *ends, cells.weight), strict=True)
+        return pl.DataFrame([*columns, *(pl.Series(*pair, nan_to_null=True) for pair in numbers)])
 
 
 def _predictor_at(name: str, model: Additive, base: Point) -> float:
@@ -215,7 +329,7 @@ def _predictor_at(name: str, model: Additive, base: Point) -> float:
 
 def _require_separable(name: str, tables: Mapping[str, TermTable]) -> None:
     """Refuse infinite effects that only some combinations of several tables' lines have."""
-    for sides in zip(*(table.sides for table in tables.values()), strict=True):
+    for sides in zip(*((table.unmerged or table).sides for table in tables.values()), strict=True):
         moved = {term: side for term, side in zip(tables, sides, strict=True) if side.any()}
         signs = np.unique(np.concatenate([[0], *moved.values()]))
         if len(moved) > 1 and len(signs) > 2:
@@ -225,136 +339,8 @@ def _require_separable(name: str, tables: Mapping[str, TermTable]) -> None:
             )
 
 
-def _frame(table: TermTable, measures: Mapping[str, Vector]) -> pl.DataFrame:
-    columns = [
-        keys.gather(index).alias(name)
-        for axis, index in zip(table.cells.axes, table.cells.indices, strict=True)
-        for name, keys in axis.key_columns().items()
-    ]
-    numbers = [pl.Series(name, values, nan_to_null=True) for name, values in measures.items()]
-    return pl.DataFrame([*columns, *numbers])
-
-
-def _rule(model: Additive) -> str | None:
-    """Return the spreadsheet's formula from ``total`` to a prediction; None under a log link."""
-    if model.link == "log":
-        return None
-    rule = INVERSE_LINKS[model.link].format("total")
-    if model.factor != 1:
-        rule = f"{model.factor!r}*({rule})"
-    return f"{rule}+{model.added!r}" if model.added else rule
-
-
-def accuracy_notes(model: Additive, tables: Mapping[str, TermTable], error: float) -> Iterator[str]:
-    """Yield how far the tables depart from the model."""
-    if not (banded := _having(tables, "bands")):
-        yield "The tables give exactly what the model predicts."
-        return
-    size = f"{_rounded_up(100 * error)}%" if model.link == "log" else _rounded_up(error)
-    what = "a rate" if model.link == "log" else "a total"
-    yield (
-        f"{_named(banded)}: banded, since not every value can have a line. Within the training "
-        f"range, the largest error that banding causes in {what} is at most {size}. Beyond it, the "
-        "model goes on changing and the outer bands do not."
-    )
-    if exact := [term for term in banded if tables[term].keeps_values]:
-        yield f"{_named(exact)}: exact at the values that the training rows held."
-
-
-def balance_notes(model: Additive, balance: float | None) -> Iterator[str]:
-    """Yield the actual over expected, and what would make it 1."""
-    if balance is None:
-        return
-    stated = f"Balance: on the training rows, actual over expected is {balance:.4f}."
-    if abs(balance - 1) < _IN_BALANCE or model.link != "log":
-        yield stated
-    else:
-        yield f"{stated} To match their total, multiply the base rate by that."
-
-
-def base_notes(axes: Iterable[Axis], base: Point) -> Iterator[str]:
-    """Yield a note on each base that lies beyond the training rows."""
-    for axis in axes:
-        value = base[axis.column]
-        if isinstance(value, Factor) or axis.bounds is None:
-            continue
-        if value[0] < axis.bounds[0] or value[0] > axis.bounds[1]:
-            low, high = axis.bound_labels(6)
-            yield (
-                f"The base of {shorten(axis.column)!r} lies beyond the training rows, which held "
-                f"{low} to {high}. The model is carried on to it, as predict would do."
-            )
-
-
-def _having(tables: Mapping[str, TermTable], kind: str) -> list[str]:
-    """Return the terms that have an axis of this kind."""
-    return [
-        term
-        for term, table in tables.items()
-        if any(axis.kind == kind for axis in table.cells.axes)
-    ]
-
-
-def line_notes(
-    model: Additive, tables: Mapping[str, TermTable], unseen: Mapping[str, float]
-) -> Iterator[str]:
-    """Yield what has no line, and which lines have no interval or no finite value."""
-    if unseen:
-        gains = [f"{short_text(value)} in {term}" for term, value in unseen.items()]
-        if len(gains) > _MOST_UNSEEN:
-            gains[_MOST_UNSEEN:] = ["..."]
-        yield f"An unseen level gets {', '.join(gains)}."
-    listed = {*_having(tables, "levels"), *_having(tables, "values")}
-    if unlisted := [term for term in tables if term in listed and term not in unseen]:
-        yield (
-            f"{_named(unlisted)}: only predict can price a new level, or a number that has no line "
-            "because it is a fraction or out of range."
-        )
-    partial = [
-        term for term, table in tables.items() if len(table.cells) < cell_count(table.cells.axes)
-    ]
-    if partial:
-        yield (
-            f"{_named(partial)}: there are too many combinations to list, so the lines are those "
-            "that the training rows held. Only predict can price any other."
-        )
-    by_reason: dict[tuple[str | None, str], list[str]] = {}
-    for term, table in tables.items():
-        if table.band.why is not None:
-            by_reason.setdefault((table.band.kind, table.band.why), []).append(term)
-    for (kind, why), terms in by_reason.items():
-        ends = f"are the {kind}, not a confidence interval" if kind == FOLD_RANGE else "are blank"
-        yield f"{_named(terms)}: lower and upper {ends} ({why})."
-    patchy = [
-        term
-        for term, table in tables.items()
-        if table.band.kind and np.isnan(table.band.lower).any()
-    ]
-    if patchy:
-        yield (
-            f"{_named(patchy)}: a line has no interval if the training rows do not determine it, "
-            "or if it rests on one row or group."
-        )
-    if infinite := [term for term, table in tables.items() if np.isinf(table.values).any()]:
-        yield (
-            f"{_named(infinite)}: some lines had no events in training, or only events, so the "
-            "model predicts the limit there. Merge them, or use credibility()."
-        )
-    idle = dict.fromkeys(
-        summand.label for summand in model.summands if summand.is_idle and not summand.is_flag
-    )
-    if dropped := [label for label in idle if label not in tables]:
-        yield f"{_named(dropped)}: no table, since the fit gives no effect."
-
-
-def _named(terms: Sequence[str]) -> str:
-    more = f" and {len(terms) - _MOST_NAMED:,} more" if len(terms) > _MOST_NAMED else ""
-    return "; ".join(terms[:_MOST_NAMED]) + more
-
-
-def _rounded_up(value: float) -> str:
-    """Return a bound as text, rounded up to two significant digits so that it still holds."""
-    if not 0 < value < math.inf:
-        return "unknown" if value else "0"
-    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
-    return f"{math.ceil(value / unit) * unit:.6g}"
+def spelt_rule(link: str, total: str, factor: str | None, added: str | None) -> str:
+    """Return the spreadsheet's formula from a total of effects to a prediction."""
+    rule = INVERSE_LINKS[link].format(total)
+    rule = rule if factor is None else f"{factor}*({rule})"
+    return rule if added is None else f"{rule}+{added}"

@@ -1,9 +1,10 @@
 """What a final model's training rows held, and notes on new rows that are unlike them."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from outfold.base.arrays import Integers, Mask, Vector
 from outfold.base.errors import counted, list_some
 from outfold.base.reasons import Unavailable
 from outfold.data.columns import Column, Factor, date_label, number_label
+from outfold.data.dataset import Dataset
 from outfold.data.prepare import missing_flag
 from outfold.data.row_names import describe_rows
 from outfold.data.table import Convention, SharedMemory
@@ -22,9 +24,11 @@ from outfold.final.effect_inputs import EffectInputs, ModelToTabulate, gather
 from outfold.final.grids import KeyType
 from outfold.final.profiles import PartialDependence
 from outfold.final.tallies import MOST_VALUES, DistinctValues, GridTallies
+from outfold.metrics.loss import Loss
 from outfold.models.additive import Additive
 from outfold.solvers.solution import Covariance
 from outfold.study.study import Study
+from outfold.summary.notes import describe_tariff_remark
 from outfold.terms.formula import Formula
 from outfold.terms.functions import level_parts, makes_levels
 from outfold.terms.nodes import Call, Name, Node, columns_in
@@ -41,6 +45,27 @@ _FAR_OTHER_UNITS = 100
 """The ratio for those fewer rows. Days and years give 365; few policies last only three days."""
 
 
+class SimplifyingCost(NamedTuple):
+    """The training rows' loss by a model and by its simplified tariff, and the loss's ``title``.
+
+    ``total_ratio`` is the tariff's total price over the model's.
+    """
+
+    model_loss: float
+    loss: float
+    title: str
+    total_ratio: float
+
+
+def _losses_and_prices(data: Dataset, fits: Sequence[Fitted], loss: Loss) -> Vector:
+    """Return the rows' total weight, and then each fit's total loss and total price."""
+    totals = [data.weight.sum()]
+    for fit in fits:
+        prices = fit.predict(data.features).values
+        totals += [data.weight @ loss.per_row(data.response, prices), data.weight @ prices]
+    return np.array(totals)
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
     """The rows behind one fit. Nothing is worked out from them until it is wanted.
@@ -54,6 +79,7 @@ class TrainingSet:
     covariances: Callable[[], Sequence[Covariance | Unavailable]]
     folds: tuple[Fitted, ...]
     shared: SharedMemory | None
+    loss: Loss
 
     @property
     def has_time(self) -> bool:
@@ -73,6 +99,18 @@ class TrainingSet:
         """Return the partial dependence of a fit that is no sum of terms."""
         self._require_unchanged()
         return PartialDependence(fitted, columns, self.tallies, self.link).frame()
+
+    def cost_of(self, tariff: Fitted, model: Fitted, columns: Collection[str]) -> SimplifyingCost:
+        """Return how a tariff does on these rows, beside the model that it simplifies."""
+        self._require_unchanged()
+        with np.errstate(all="ignore"):
+            totals = self.tallies.rows.reduce(
+                columns, _losses_and_prices, (model, tariff), self.loss
+            )
+            losses, prices = self.loss.finish(totals[1::2] / totals[0]).tolist(), totals[2::2]
+            return SimplifyingCost(
+                losses[0], losses[1], self.loss.title, float(prices[1] / prices[0])
+            )
 
     def _require_unchanged(self) -> None:
         if self.shared is not None:
@@ -261,6 +299,8 @@ def _label(value: float, training: TrainingColumn) -> str:
 
 def _remark_note(remark: Remark, rows: Integers) -> list[str]:
     """Return a note on the rows of which a model remarked something."""
+    if remark.code in ("outside_table", "not_in_table"):
+        return [describe_tariff_remark(replace(remark, rows=rows))]
     if remark.code == "unseen_level":
         return [
             f"A new level of a term in {list_some(remark.columns)}, such as a band or combination "

@@ -156,6 +156,8 @@ class Additive:
     factor: float = 1.0
     added: float = 0.0
     filled: frozenset[str] = frozenset()
+    count_constant: float = 0.0
+    """In a product, the share of the ``constant`` that belongs to the count."""
 
     @cached_property
     def summands(self) -> list[Summand]:
@@ -249,14 +251,6 @@ class Additive:
             )
         return total
 
-    def mean(self, total: float) -> float:
-        """Return the prediction for a sum inside the inverse link."""
-        if self.link in ("log1p", "root"):
-            mean = math.expm1(total) if self.link == "log1p" else max(total, 0) ** 2
-        else:
-            mean = Link(self.link).mean(np.array([total])).item()
-        return self.factor * mean + self.added
-
     def scaled(self, factor: float) -> "Additive":
         """Return the model with its predictions multiplied."""
         if self.link == "log":
@@ -274,6 +268,13 @@ class Additive:
     def is_plain(self) -> bool:
         """Whether it predicts the inverse link of its sum, and nothing more."""
         return self.factor == 1 and not self.added
+
+
+def inverse_link(link: str, totals: Vector) -> Vector:
+    """Return the means for sums on the scale of an ``Additive``'s link."""
+    if link in ("log1p", "root"):
+        return np.expm1(totals) if link == "log1p" else np.maximum(totals, 0) ** 2
+    return Link(link).mean(totals)
 
 
 def features_of(columns: Mapping[str, Column], filled: frozenset[str]) -> Features:
@@ -331,7 +332,7 @@ def _of_linear(fit: LinearFit) -> Additive:
 
 
 def _of_product(fit: ProductFit, filled: frozenset[str]) -> Additive | str:
-    parts, constant = list[LinearPredictor](), _log(fit.paid_share)
+    parts, constants = list[LinearPredictor](), {}
     for name, stage in (("count", fit.count), ("size", fit.size)):
         additive = as_additive(stage, filled)
         if isinstance(additive, str):
@@ -339,8 +340,9 @@ def _of_product(fit: ProductFit, filled: frozenset[str]) -> Additive | str:
         if additive.link != "log":
             return f"its model of the {name} has no log link, so the two models do not multiply out"
         parts += [replace(part, name=name) for part in additive.parts]
-        constant += additive.constant
-    return Additive(tuple(parts), "log", constant, filled=filled)
+        constants[name] = additive.constant
+    constant = _log(fit.paid_share) + constants["count"] + constants["size"]
+    return Additive(tuple(parts), "log", constant, filled=filled, count_constant=constants["count"])
 
 
 def part_covariances(fitted: Fitted, train: Rows) -> list[Covariance | Unavailable]:

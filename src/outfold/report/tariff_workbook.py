@@ -19,14 +19,25 @@ from outfold.base.errors import OutfoldError, shorten
 from outfold.data.columns import Factor
 from outfold.data.new_rows import respellings
 from outfold.final.grids import Axis
-from outfold.final.rating_table import RatingTable
+from outfold.final.rating_table import RatingTable, spelt_rule
 from outfold.report.checksums import archive_with_checksum
 from outfold.report.workbook import LONGEST_CELL, as_text, continued, cut_to_fit, fits_a_cell
 
-_SUMMARY, _PRICE = "summary", "price"
+BASE_LINE, FACTOR_LINE, ADDED_LINE = "(base)", "(factor)", "(added)"
+UNSEEN_LINE = "(unseen level)"
+LABELS = {BASE_LINE: ("Base rate", "Base"), FACTOR_LINE: ("Factor",), ADDED_LINE: ("Added",)}
+"""What a CSV calls each single figure, and the labels that it may have on the summary."""
+PRICE_SHEET, PRICE_BASE = "price", "base"
+
+_SUMMARY = "summary"
+_SPARE_LINES = 500  # Lines that may be typed below a table, and that its formulas will still find.
 _MOST_LINES = 1_048_575  # A sheet's rows, less the header.
 _SPARE_DIGITS = 30  # So that a longer code is not mistaken for its last digits.
-_FIRST_INPUT = 4  # The row, counted from 0.
+_FIRST_FIGURE, _FIRST_INPUT = 2, 4  # Rows, counted from 0.
+_HOW_TO_CHANGE = (
+    "Edit the shaded cells here, and the keys and {} on each table's sheet. Then outfold predict "
+    "prices from this file, and the model tariff(FILE) scores it. The notes do not change."
+)
 _PREDICTION = "[>=10]#,##0.00;[<=-10]-#,##0.00;0.000000"
 _STYLES: dict[str, dict[str, Any]] = {
     "title": {"bold": True, "font_size": 14},
@@ -50,16 +61,23 @@ _STYLES: dict[str, dict[str, Any]] = {
 _EDITABLE = {"bg_color": "#fff6d6", "border": 1, "border_color": "#d8cfa8", "align": "right"}
 
 
-def tariff_workbook(rating: RatingTable, facts: Mapping[str, str]) -> bytes:
-    """Return a workbook with a summary, the sheet that prices a risk, and a sheet for each term."""
-    for term, frame in rating.frames.items():
+def tariff_workbook(
+    rating: RatingTable, frames: Mapping[str, pl.DataFrame], facts: Mapping[str, str], layout: str
+) -> bytes:
+    """Return a workbook with a summary, the sheet that prices a risk, and a sheet for each term.
+
+    ``frames`` are the rating's own with any further columns. ``layout`` lets it be read back.
+    """
+    for term, frame in frames.items():
         if frame.height > _MOST_LINES:
             raise OutfoldError(
                 f"{shorten(term)} has {frame.height:,} lines, which no sheet can hold. Write a "
                 ".csv."
             )
         levels = (
-            axis.points.levels for axis in rating.axes[term] if isinstance(axis.points, Factor)
+            axis.points.levels
+            for axis in rating.cells[term].axes
+            if isinstance(axis.points, Factor)
         )
         if not all(map(fits_a_cell, chain(frame.columns, *levels))):
             raise OutfoldError(
@@ -68,16 +86,16 @@ def tariff_workbook(rating: RatingTable, facts: Mapping[str, str]) -> bytes:
             )
     with xlsxwriter.Workbook(content := io.BytesIO(), {"in_memory": True}) as workbook:
         writer = _Writer(workbook, rating)
-        writer.summary(facts)
+        writer.summary({**facts, "Layout (leave as it is)": layout})
         writer.price()
-        for term in rating.frames:
-            writer.table(term)
+        for term, frame in frames.items():
+            writer.table(term, frame)
     return archive_with_checksum(content)
 
 
-def _sheet_names(terms: Sequence[str]) -> dict[str, str]:
+def sheet_names(terms: Sequence[str]) -> dict[str, str]:
     """Return a name for each term's sheet that any spreadsheet accepts."""
-    names, taken = {}, {_SUMMARY, _PRICE, "history"}
+    names, taken = {}, {_SUMMARY, PRICE_SHEET, "history"}
     for term in terms:
         plain = re.sub(r"[^\w(),.<>+ -]+", " ", term.replace(":", " x ").replace("=", " "))
         name = stem = " ".join(plain.encode("utf-16-le")[:62].decode("utf-16-le", "ignore").split())
@@ -95,11 +113,13 @@ class _Writer:
 
     def __init__(self, workbook: Any, rating: RatingTable) -> None:
         self._workbook, self._rating = workbook, rating
-        self._names = _sheet_names(list(rating.frames))
+        self._names = sheet_names(list(rating.frames))
         self._styles = {name: workbook.add_format(style) for name, style in _STYLES.items()}
         for name in ("text", "key", "date", "time", "clock"):
             self._styles[f"editable {name}"] = workbook.add_format(_STYLES[name] | _EDITABLE)
+        self._styles["editable base"] = workbook.add_format(_EDITABLE | _STYLES["base"])
         self._measure_style = "ratio" if rating.link == "log" else "number"
+        self._figures: dict[str, str] = {}  # The address of each single figure on the summary.
 
     def _write(self, sheet: Any, row: int, column: int, value: Any, style: str) -> None:
         cell, look = (row, column), self._styles[style]
@@ -126,9 +146,20 @@ class _Writer:
         rating, sheet = self._rating, self._workbook.add_worksheet(_SUMMARY)
         _set_up(sheet, (36, 110))
         self._write(sheet, 0, 0, f"Rating table of {rating.model}", "title")
-        base = ("Base rate" if rating.rule is None else "Base", rating.base)
-        self._write_row(sheet, 2, base, "label", "base")
-        lines = [("How to use it", f"{rating.heading} The sheet '{_PRICE}' does that.")]
+        figures = {BASE_LINE: (LABELS[BASE_LINE][rating.rule is not None], rating.base)}
+        for name, value, usual in (FACTOR_LINE, rating.factor, 1), (ADDED_LINE, rating.added, 0):
+            if value != usual:
+                figures[name] = LABELS[name][0], value
+        for term, value in rating.unseen.items():
+            figures[f"{term} {UNSEEN_LINE}"] = f"{self._names[term]} {UNSEEN_LINE}", value
+        for row, (name, figure) in enumerate(figures.items(), _FIRST_FIGURE):
+            self._write_row(sheet, row, figure, "label", "editable base")
+            self._figures[name] = f"{_SUMMARY}!$B${row + 1}"
+        lines = [("How to use it", f"{rating.heading} The sheet '{PRICE_SHEET}' does that.")]
+        lines.append(("How to change it", _HOW_TO_CHANGE.format(rating.measures[0])))
+        lines += [
+            (f"Base {name}", _part_heading(name, part)) for name, part in rating.parts.items()
+        ]
         lines += [("" if order else "Notes", note) for order, note in enumerate(rating.notes)]
         for term, frame in rating.frames.items():
             about = f"{term}: {frame.height:,} lines"
@@ -136,16 +167,16 @@ class _Writer:
                 about += f"; lower and upper are the {interval}"
             lines.append((f"Sheet {self._names[term]}", about))
         parts = (part for line in (*lines, *facts.items()) for part in continued(*line))
-        for row, line in enumerate(parts, 3):
+        for row, line in enumerate(parts, _FIRST_FIGURE + len(figures)):
             self._write_row(sheet, row, line, "label", "prose")
             sheet.set_row(row, 15 * min(len(str(line[1])) // 110 + 1, 25))
 
-    def table(self, term: str) -> None:
+    def table(self, term: str, frame: pl.DataFrame) -> None:
         """Write one term's sheet."""
-        frame, sheet = self._rating.frames[term], self._workbook.add_worksheet(self._names[term])
-        keys = frame.width - len(self._rating.measures)
+        sheet = self._workbook.add_worksheet(self._names[term])
+        keys = frame.columns.index(self._rating.measures[0])
         styles = [_key_style(kind) for kind in frame.dtypes[:keys]]
-        styles += [self._measure_style] * 3 + ["weight"]
+        styles += [self._measure_style] * 3 + ["weight"] + ["ratio"] * len(self._rating.parts)
         self._write_row(sheet, 0, frame.columns, *["header"] * keys, "number header")
         for column, (series, style) in enumerate(zip(frame, styles, strict=True)):
             values = series.to_list()
@@ -161,11 +192,15 @@ class _Writer:
 
     def price(self) -> None:
         """Write the sheet of formulas, with the values that they have at the base levels."""
-        rating, sheet = self._rating, self._workbook.add_worksheet(_PRICE)
+        rating, sheet = self._rating, self._workbook.add_worksheet(PRICE_SHEET)
         _set_up(sheet, (38, 20, 16, 50))
         self._write(sheet, 0, 0, "Price one risk", "title")
         self._write(
-            sheet, 1, 0, "Change the shaded cells. #N/A means that no line holds the risk.", "key"
+            sheet,
+            1,
+            0,
+            "Change the shaded cells. #N/A means that no line holds the risk, or that two do.",
+            "key",
         )
         self._write_row(sheet, _FIRST_INPUT - 1, ["column", "value"], "header", "number header")
         inputs = {}
@@ -182,7 +217,9 @@ class _Writer:
         row += 2
         header = ["table", rating.measures[0], "row in its sheet"]
         self._write_row(sheet, row, header, "header", "number header")
-        self._write_row(sheet, row + 1, ["base", rating.base], "text", self._measure_style)
+        self._write(sheet, row + 1, 0, PRICE_BASE, "text")
+        style = self._styles[self._measure_style]
+        sheet.write_formula(row + 1, 1, f"=1*{self._figures[BASE_LINE]}", style, rating.base)
         first, row = row + 2, row + 2
         for term in rating.frames:
             self._lookup(sheet, row, term, inputs)
@@ -190,7 +227,8 @@ class _Writer:
         span = f"$B${first}:$B${row}"
         formula = f"=PRODUCT({span})"
         if rating.rule is not None:
-            formula = "=" + rating.rule.replace("total", f"(SUM({span}))")
+            factor, added = map(self._figures.get, (FACTOR_LINE, ADDED_LINE))
+            formula = "=" + spelt_rule(rating.link, f"(SUM({span}))", factor, added)
         per = "" if rating.exposure is None else f" per unit of {rating.exposure}"
         self._write(sheet, row, 0, f"prediction{per}", "result")
         sheet.write_formula(row, 1, formula, self._styles["result"], rating.at_base)
@@ -206,47 +244,55 @@ class _Writer:
         term, axis = min(
             (
                 (term, axis)
-                for term, axes in rating.axes.items()
-                for axis in axes
+                for term, cells in rating.cells.items()
+                for axis in cells.axes
                 if axis.column == name
             ),
-            key=lambda pair: len(rating.axes[pair[0]]),
+            key=lambda pair: len(rating.cells[pair[0]].axes),
         )
         style = _key_style(axis.key_type.series(axis.points[:1]).dtype)
         self._write_row(sheet, row, [name, rating.base_levels[name]], "text", f"editable {style}")
         if axis.edges is None:
-            source = "=" + self._range(term, name)
+            source = "=" + self._range(term, name, 2, 0)
             sheet.data_validation(
                 row, 1, row, 1, {"validate": "list", "source": source, "show_error": False}
             )
         if axis.kind != "levels":
             low, high = axis.bound_labels(6)
             gaps = ", or blank" if axis.has_gap else ""
-            self._write(sheet, row, 2, f"{low} to {high}{gaps}", "hint")
+            self._write(
+                sheet, row, 2, f"{low} to {high}{gaps}; beyond that, the nearest line holds", "hint"
+            )
 
-    def _range(self, term: str, column: str) -> str:
+    def _range(self, term: str, column: str, first: int = 1, spare: int = _SPARE_LINES) -> str:
+        """Return a column of a table. With its heading, it grows when a first line is inserted."""
         frame = self._rating.frames[term]
         letter = xl_col_to_name(frame.columns.index(column))
-        return f"{quote_sheetname(self._names[term])}!${letter}$2:${letter}${frame.height + 1}"
+        last = min(frame.height + spare, _MOST_LINES) + 1
+        return f"{quote_sheetname(self._names[term])}!${letter}${first}:${letter}${last}"
 
     def _lookup(self, sheet: Any, row: int, term: str, inputs: Mapping[str, str]) -> None:
         """Write the row of a table that holds the risk, or 0 if none does; and the value there."""
-        rating, axes, line = self._rating, self._rating.axes[term], f"$C${row + 1}"
+        rating, axes, line = self._rating, self._rating.cells[term].axes, f"$C${row + 1}"
         values = self._range(term, rating.measures[0])
+        heading = values.rpartition(":")[0]
         matches = "*".join(self._matches(term, axis, inputs[axis.column]) for axis in axes)
+        matches += f'*({values}<>"")*(ROW({values})>ROW({heading}))'
         otherwise, at_base = "NA()", rating.base_lines[term]
         if term in rating.unseen:
             cell = inputs[axes[0].column]
             is_text = _key_style(rating.frames[term].dtypes[0]) == "text"
             is_level = f'TRIM({cell})<>""' if is_text else f"ISNUMBER({cell})"
-            otherwise = f"IF({is_level},{rating.unseen[term]!r},NA())"
+            otherwise = f"IF({is_level},1*{self._figures[f'{term} {UNSEEN_LINE}']},NA())"
         self._write(sheet, row, 0, term, "text")
         # Multiplying by 1 turns a cell of text, which PRODUCT would skip, into an error.
-        formula = f"=IF({line}=0,{otherwise},1*INDEX({values},{line}-1))"
-        shown = "#N/A" if at_base is None else float(rating.rule is None)
+        formula = f"=IF({line}=0,{otherwise},1*INDEX({values},{line}-ROW({heading})+1))"
+        measures = rating.frames[term].get_column(rating.measures[0])
+        shown = "#N/A" if at_base is None else measures[at_base]
         sheet.write_formula(row, 1, formula, self._styles[self._measure_style], shown)
         shown_line = 0 if at_base is None else at_base + 2
-        sheet.write_formula(row, 2, f"=SUMPRODUCT({matches}*ROW({values}))", None, shown_line)
+        formula = f"=IF(SUMPRODUCT({matches})>1,NA(),SUMPRODUCT({matches}*ROW({values})))"
+        sheet.write_formula(row, 2, formula, None, shown_line)
         if term in rating.unseen:
             note = f'=IF({line}=0,"an unseen level","")'
             sheet.write_formula(row, 3, note, self._styles["hint"], "")
@@ -257,14 +303,21 @@ class _Writer:
             keys = self._range(term, axis.column)
             if isinstance(axis.points, Factor):
                 return _same_level(keys, cell, axis.points.levels)
-            return f'({keys}={cell})*(({keys}="")=({cell}=""))'
+            nearest = cell
+            if term not in self._rating.unseen and axis.key_type.name != "Boolean":
+                nearest = f"IF(ISNUMBER({cell}),MEDIAN(MIN({keys}),{cell},MAX({keys})),{cell})"
+            return f'({keys}={nearest})*(({keys}="")=({cell}=""))'
         above, up_to, *missing = (self._range(term, name) for name in axis.key_columns())
         inside = (
             f'ISNUMBER({cell})*(({above}="")+({above}<{cell})>0)*(({up_to}="")+({up_to}>={cell})>0)'
         )
         if not missing:
             return inside
-        return f'({inside}*(1-{missing[0]})+({cell}="")*{missing[0]})'
+        return f'({inside}*({missing[0]}<>TRUE)+({cell}="")*({missing[0]}=TRUE))'
+
+
+def _part_heading(name: str, part: RatingTable) -> str:
+    return f"{part.base:.6g}. Each table has its {name} too, which is shown but not priced from."
 
 
 def _same_level(keys: str, cell: str, levels: Sequence[str]) -> str:

@@ -1,20 +1,15 @@
-"""The files that a user can ask for: a report, predictions and a rating table."""
+"""The files that a user can ask for: a report, and predictions."""
 
 import io
-import json
-import math
 import sys
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import polars as pl
 
 from outfold.base.errors import OutfoldError
-from outfold.data.names import unused_name
 from outfold.display.text import printable
-from outfold.final.rating_table import RatingTable
 from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum, write_checksum_beside
 from outfold.report.exhibits.exhibit import Exhibit
 from outfold.storage.safe_writing import OutputFile, replacing
@@ -28,9 +23,6 @@ _BLOCK_ROWS = 100_000  # Printed at a time, which bounds the text held in memory
 # A spreadsheet runs a cell that opens like this, unless it is a number, as people write one.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?[$€£]?[\d.,' ]*\d[.,]?([eE][+-]?\d+)? ?[%$€£]?$|^-$"
-
-_TARIFF_SUFFIXES = (".xlsx", ".csv", ".json")
-BASE_LINE, UNSEEN_LINE = "(base)", "(unseen level)"
 
 
 class ReportFile(OutputFile):
@@ -95,6 +87,12 @@ def _inert(text: pl.Series) -> pl.Series:
     return text.cast(pl.String).to_frame().select(quoted).to_series().alias(text.name)
 
 
+def without_guard(text: pl.Series) -> pl.Series:
+    """Return cells of a CSV without the apostrophes that kept a spreadsheet from running them."""
+    bare = text.str.strip_prefix("'")
+    return bare.zip_with(bare.str.contains(_FORMULA).fill_null(False), text)
+
+
 def _write_csv(frame: pl.DataFrame, file: IO[bytes], *, header: bool = True) -> None:
     """Write the frame, with an apostrophe before any text that a spreadsheet would run."""
     file.write(_header(frame.columns) + b"\n" if header else b"")
@@ -136,84 +134,3 @@ def write_frame(frame: pl.DataFrame, path: Path) -> None:
     with replacing(path) as file:
         frame.write_parquet(content := io.BytesIO(), metadata={"outfold": BLANK_CHECKSUM})
         file.write(fill_checksum(content.getvalue()))
-
-
-class TariffFile(OutputFile):
-    """A rating table, whose format follows from its name."""
-
-    def check(self) -> None:
-        """Refuse a path that cannot or must not be written, or that names no format."""
-        _check_tariff_suffix(self.path)
-        super().check()
-
-    def write(self, rating: RatingTable, facts: Mapping[str, str]) -> None:
-        """Write the table, with some ``facts`` on where it came from."""
-        if (suffix := self.path.suffix.lower()) == ".csv":
-            self.check()
-            write_frame(_one_frame(rating), self.path)
-            return
-        if suffix == ".xlsx":
-            from outfold.report.tariff_workbook import tariff_workbook
-
-            content = tariff_workbook(rating, facts)
-        else:
-            content = _json(rating, facts)
-        self.check()
-        with replacing(self.path) as file:
-            file.write(content)
-
-
-def _check_tariff_suffix(path: Path) -> None:
-    if path.suffix.lower() not in _TARIFF_SUFFIXES:
-        raise OutfoldError(
-            f"Cannot write a rating table to {str(path)!r}. End its name with .xlsx, .csv or .json."
-        )
-
-
-def _one_frame(rating: RatingTable) -> pl.DataFrame:
-    """Return the base, and then every table's lines, with the keys of other tables blank."""
-    names = dict.fromkeys(name for frame in rating.frames.values() for name in frame.columns)
-    keys = [name for name in names if name not in rating.measures]
-    term, note, measure = unused_name("term", keys), unused_name("note", keys), rating.measures[0]
-    about = " ".join([rating.heading, *rating.notes])
-    parts = [pl.DataFrame({term: [BASE_LINE], measure: [rating.base], note: [about]})]
-    for text, frame in rating.frames.items():
-        parts.append(frame.hstack([pl.Series(term, [text] * frame.height)]))
-    for text, value in rating.unseen.items():
-        parts.append(pl.DataFrame({term: [f"{text} {UNSEEN_LINE}"], measure: [value]}))
-    whole = pl.concat(parts, how="diagonal_relaxed")
-    order = (term, *keys, *rating.measures, note)
-    return pl.DataFrame([whole.get_column(name) for name in order if name in whole.columns])
-
-
-def _json(rating: RatingTable, facts: Mapping[str, str]) -> bytes:
-    content = {
-        "checksum": BLANK_CHECKSUM,
-        "model": rating.model,
-        "link": rating.link,
-        "base": rating.base,
-        "base_levels": rating.base_levels,
-        "exposure": rating.exposure,
-        "rule": rating.rule,
-        "largest_error": rating.largest_error,
-        "balance": rating.balance,
-        "unseen": rating.unseen,
-        "intervals": rating.intervals,
-        "notes": rating.notes,
-        "source": facts,
-        "tables": {term: frame.to_dicts() for term, frame in rating.frames.items()},
-    }
-    return fill_checksum(json.dumps(_plain(content), indent=1, allow_nan=False).encode() + b"\n")
-
-
-def _plain(value: Any) -> Any:
-    """Return the value for JSON: dates and infinities as text, and durations as days."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [*map(_plain, value)]
-    if isinstance(value, float) and not math.isfinite(value):
-        return repr(value)
-    if isinstance(value, timedelta):
-        return value / timedelta(days=1)
-    return value.isoformat() if hasattr(value, "isoformat") else value

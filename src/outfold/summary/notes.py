@@ -200,9 +200,8 @@ def _aliased_columns(coefficients: Coefficients) -> list[int]:
         pinned = [column for column in run if coefficients.pinned[column]]
         if pinned and coefficients.levels[pinned[0]] is None:
             aliased += pinned
-        elif term.part is None and not term.is_interaction:
+        elif not term.is_interaction:
             # A factor loses a level to the intercept, and an interaction several to its margins.
-            # The levels of a product's parts are not reported.
             aliased += pinned[:-1]
     return aliased
 
@@ -264,7 +263,18 @@ def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
             "column was ignored there. Remove one of the aliased terms."
         )
         messages.append(("not_estimable", message))
+    for code in ("outside_table", "not_in_table"):
+        remarks = _merged_remarks(outcome, code)
+        messages += [(code, describe_tariff_remark(remark)) for remark in remarks]
     return messages
+
+
+def describe_tariff_remark(remark: Remark) -> str:
+    """Return what a tariff did with the rows that have no line of their own."""
+    rows, held = describe_rows(remark.rows), describe_levels(remark.columns, remark.values)
+    if remark.code == "outside_table":
+        return f"The nearest line holds for {rows} outside the tariff's range: {held}."
+    return f"The line for an unseen level holds for {rows} that the tariff does not list: {held}."
 
 
 def edge_note(sweep: SweepSummary, summary: Summary) -> list[Note]:

@@ -23,9 +23,9 @@ from outfold.terms.nodes import Brackets, Call, Chain, Codes, Listing, Name, Nod
 
 
 class UndefinedError(DataError):
-    """The expression ``label`` has no finite value in these ``rows`` of the input."""
+    """A model has no value in these ``rows`` of the input. ``fault`` says why, as a clause."""
 
-    label: str
+    fault: str
     rows: Integers
 
 
@@ -184,7 +184,7 @@ class Evaluator:
                 "its argument in range, as log(pmax(x, 0.01)) does, or leave those rows out "
                 "with a condition such as --where 'x > 0'."
             )
-            error.label, error.rows = shorten(node.label), rows
+            error.fault, error.rows = f"{shorten(node.label)} is infinite or undefined", rows
             raise error
 
     def _chain(self, parts: tuple[Node, ...], operators: tuple[str, ...]) -> Vector:

@@ -121,8 +121,10 @@ def _judge_rounding(response: Vector, column: Vector, noise: float, slips: int) 
     off_line = column - column.mean() - centred * (centred @ column) / (centred @ centred)
     if off_line.std() < unit + response_unit:
         # Rounding stops dead at half a unit, but it takes many points to see that noise does not.
-        widest = min(_MOST_RANGE * (unit + response_unit), _RANGE_IN_SDS * off_line.std())
-        stops_dead = _LEAST_RANGE * finest <= float(np.ptp(off_line)) <= float(widest)
+        widest = min(
+            _MOST_RANGE * float(unit + response_unit), _RANGE_IN_SDS * float(off_line.std())
+        )
+        stops_dead = _LEAST_RANGE * finest <= float(np.ptp(off_line)) <= widest
         return "definite" if stops_dead and len(moves) >= _MANY_POINTS else None
     is_designed = np.mean(np.isclose(steps, np.median(steps))) > _DESIGNED_SHARE
     return None if is_designed else "clear"

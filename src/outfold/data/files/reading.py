@@ -53,18 +53,32 @@ def read_table(path: Path, options: ReadOptions = _NO_OPTIONS) -> Table:
     contents = read_contents(path, options)
     if contents.grid is not None:
         return replace(contents.table, notes=(*contents.notes, *contents.table.notes))
-    with _naming(path):
+    with naming_file(path):
         return interpret(contents.table, options)
 
 
 def read_contents(path: Path, options: ReadOptions) -> Contents:
     """Return what a file holds. It is opened only once, as a pipe must be."""
-    with _naming(path):
+    with naming_file(path):
         return _read(_load(user_path(path)), options)
 
 
+def read_grids(path: Path, options: ReadOptions) -> dict[str | None, TextGrid]:
+    """Return every cell of each of a workbook's sheets by name, or of a text file under None."""
+    with naming_file(path):
+        data = _load(user_path(path))
+        if (kind := format_of(data)) == "text":
+            return {None: read_delimited(data, options, [])}
+        if kind != "xlsx":
+            raise DataError("It is neither a workbook nor a CSV.")
+        from outfold.data.files.workbook import read_sheets  # Loads calamine.
+
+        return dict(read_sheets(data))
+
+
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming_file(path: Path) -> Iterator[None]:
+    """Put the file's name before the message of any fault in it."""
     try:
         yield
     except DataError as error:

@@ -61,6 +61,14 @@ def read_workbook(data: bytes, sheet: str | None, notes: list[str]) -> TextGrid:
     return grid
 
 
+def read_sheets(data: bytes) -> list[tuple[str, TextGrid]]:
+    """Return the name and the cells of each sheet that has any."""
+    with _refusing_damage():
+        book = _Workbook(data)
+        grids = [(name, book.sheet(name).grid) for name in book.parts]
+    return [(name, grid) for name, grid in grids if not grid.cells.is_empty()]
+
+
 @contextmanager
 def _refusing_damage() -> Iterator[None]:
     try:

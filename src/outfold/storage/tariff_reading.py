@@ -1,0 +1,335 @@
+"""A model from a rating table's file. Its lines must hold each risk once."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from outfold.base.arrays import Integers, Mask, Vector
+from outfold.base.errors import DataError, counted, shorten
+from outfold.data.columns import MISSING_LEVEL, Factor
+from outfold.data.files import spelling as mark
+from outfold.data.files.reading import naming_file, read_grids, user_path
+from outfold.data.new_rows import NewRows, spelling_key
+from outfold.data.table import Convention, Table
+from outfold.data.training_columns import TrainingColumn
+from outfold.final.fitted_model import FittedModel
+from outfold.final.grids import Axis, cell_count
+from outfold.final.rating_lines import MOST_WHOLE_NUMBERS
+from outfold.final.rating_lookup import PriceTable, TariffFit
+from outfold.options.study import FilePath, ReadOptions
+from outfold.report.tariff_workbook import (
+    ADDED_LINE,
+    BASE_LINE,
+    FACTOR_LINE,
+    PRICE_BASE,
+    UNSEEN_LINE,
+)
+from outfold.storage.tariff_cells import Lines, TariffCells, find_cells
+from outfold.storage.tariff_writing import TariffLayout
+
+_MOST_CELLS = 10_000_000  # Bounds the memory of a table whose bands cut across each other.
+_AS_SHOWN = 1e-3  # Figures that differ by a smaller share may only have been saved as they show.
+_SAVED_DIGITS = 1e-9  # The share by which a spreadsheet's own copy of a figure may differ.
+_TRUE, _FALSE = ("true", "1", "1.0", "yes"), ("false", "0", "0.0", "no")
+
+
+def is_tariff_file(path: FilePath) -> bool:
+    """Return whether a path names a rating table's file, and not a run's folder."""
+    path = user_path(path)
+    return not path.is_dir() and path.suffix.lower() in (".xlsx", ".xlsm", ".csv", ".tsv", ".txt")
+
+
+def read_tariff(file: FilePath, encoding: str | None = None) -> FittedModel:
+    """Return the model that a workbook or CSV from ``outfold tariff`` now describes.
+
+    Raises:
+        DataError: If a table has a gap, an overlap, a duplicate line, or text for a number.
+    """
+    path, name = Path(file), f"tariff({os.fspath(file)!r})"
+    try:
+        grids = read_grids(path, ReadOptions())
+    except DataError:  # The encoding may be meant for the rows alone, so it comes second.
+        grids = read_grids(path, ReadOptions(encoding=encoding))
+    with naming_file(path):
+        cells = find_cells(grids)
+        fit = _read_fit(cells)
+    fields = dict(cells.layout.model)
+    fields |= {
+        "classes": np.array(fields["classes"]),
+        "missing_values": tuple(fields["missing_values"]),
+    }
+    return FittedModel(
+        name=name,
+        text=name,
+        fitted=fit,
+        choices={},
+        inputs=_inputs(fit, cells.layout),
+        exposure_column=cells.layout.exposure_column,
+        **fields,
+    )
+
+
+def _inputs(fit: TariffFit, layout: TariffLayout) -> dict[str, TrainingColumn]:
+    """Return how to read each column of new rows: as in training, with the tables' own levels."""
+    inputs: dict[str, TrainingColumn] = {}
+    for axis in (axis for table in fit.tables for axis in table.axes):
+        column = inputs.get(axis.column, layout.inputs[axis.column])
+        labels = axis.points.levels if isinstance(axis.points, Factor) else ()
+        levels = tuple(dict.fromkeys((*column.levels, *labels)))
+        has_gap = column.filled or axis.has_gap or MISSING_LEVEL in labels
+        inputs[axis.column] = replace(column, levels=levels, filled=has_gap)
+    return inputs
+
+
+def _read_fit(cells: TariffCells) -> TariffFit:
+    layout, spellings = cells.layout, dict[str, list[str]]()
+
+    def figure(name: str, *, is_ratio: bool = False) -> float | None:
+        if name not in cells.single:
+            return None
+        return _prices(*cells.single[name], layout, is_ratio=is_ratio).item()
+
+    if (base := figure(BASE_LINE)) is None:
+        raise DataError("It has no line for the base. Put that back.")
+    _require_one_base(cells, base)
+    tables, notes = [], list(cells.notes)
+    for name, lines in cells.tables.items():
+        values = _prices(lines, lines.column(layout.measure), layout, is_ratio=True)
+        is_complete = name not in layout.incomplete
+        keys = [
+            _read_key(lines, column, layout, spellings, is_complete=is_complete)
+            for column in layout.tables[name]
+        ]
+        positions, owners = _cover(lines, keys)
+        if is_complete:
+            _require_no_gap(lines, keys, positions, owners)
+        unseen = figure(f"{name} {UNSEEN_LINE}", is_ratio=True)
+        axes = tuple(key.axis for key in keys)
+        tables.append(PriceTable(name, axes, positions, values[owners], unseen))
+        notes += _unused_edits(lines, values, layout)
+    factor, added = figure(FACTOR_LINE), figure(ADDED_LINE) or 0.0
+    return TariffFit(
+        layout.link, base, tuple(tables), 1.0 if factor is None else factor, added, tuple(notes)
+    )
+
+
+def _prices(lines: Lines, column: int, layout: TariffLayout, *, is_ratio: bool) -> Vector:
+    """Return a column of figures, of which every line needs one."""
+    values = lines.numbers(column, is_ratio=is_ratio and layout.link == "log")
+    lines.refuse(np.isnan(values), column, "A number belongs there.")
+    if layout.link == "log":
+        lines.refuse(values < 0, column, "It multiplies a rate, so it cannot be below 0.")
+    return values
+
+
+def _require_one_base(cells: TariffCells, base: float) -> None:
+    """Refuse a base that was typed over the formula on the sheet that prices one risk."""
+    if PRICE_BASE not in cells.single:
+        return
+    lines, column = cells.single[PRICE_BASE]
+    if lines.text(column)[0] == mark.UNCALCULATED:
+        return
+    differs = ~np.isclose(lines.numbers(column), base, rtol=_SAVED_DIGITS, atol=0)
+    summary, home = cells.single[BASE_LINE]
+    remedy = f"The base in {summary.place(0, home)} is {base:.10g}. Make the two the same."
+    lines.refuse(differs, column, remedy)
+
+
+@dataclass(frozen=True, eq=False)
+class _Key:
+    """One column of keys: its ``axis``, and the points from ``first`` to ``last`` of each line.
+
+    ``column`` is where its cells are. A band with no width has ``last`` before ``first``.
+    """
+
+    axis: Axis
+    first: Integers
+    last: Integers
+    column: int
+
+
+def _read_key(
+    lines: Lines,
+    name: str,
+    layout: TariffLayout,
+    spellings: dict[str, list[str]],
+    *,
+    is_complete: bool,
+) -> _Key:
+    """Return a table's keys for one column. ``spellings`` gathers every table's levels.
+
+    If the table ``is_complete``, each whole number between its least and greatest needs a line.
+    """
+    key_type, ends = layout.types[name], (f"{name}_above", f"{name}_up_to")
+    if layout.inputs[name].kind == "text":
+        column, levels = lines.column(name), spellings.setdefault(name, [])
+        typed = lines.text(column).fill_null(MISSING_LEVEL)
+        labels = typed if layout.levels[name] else _one_spelling(typed, levels)
+        own = tuple(labels.unique(maintain_order=True))
+        codes = labels.cast(pl.Enum(own)).to_physical().to_numpy().astype(np.intp)
+        axis = Axis(name, "levels", Factor(np.arange(len(own)), own), key_type)
+        return _Key(axis, codes, codes, column)
+    has_ends = any(map(lines.has_any, ends))
+    if not has_ends and (lines.has_any(name) or lines.find(ends[0]) is None):
+        values = _key_numbers(lines, column := lines.column(name), name, layout)
+        numbers, is_listed = np.unique(values[~np.isnan(values)]), name not in layout.levels
+        whole = numbers[numbers % 1 == 0]
+        if is_listed and len(whole) and np.ptp(whole) < MOST_WHOLE_NUMBERS and is_complete:
+            numbers = np.union1d(numbers, np.arange(whole[0], whole[-1]))
+        points = np.append(numbers, [np.nan] * bool(np.isnan(values).any()))
+        bounds = (float(numbers[0]), float(numbers[-1])) if len(numbers) else (0.0, 0.0)
+        axis = Axis(name, "values" if is_listed else "levels", points, key_type, None, bounds)
+        return _Key(axis, axis.locate(values), axis.locate(values), column)
+    if lines.has_any(name):
+        filled = lines.text(column := lines.column(name)).is_not_null().to_numpy()
+        lines.refuse(filled, column, f"This table has bands, so give {ends[0]} and {ends[1]}.")
+    return _read_bands(lines, name, layout)
+
+
+def _one_spelling(typed: pl.Series, levels: list[str]) -> pl.Series:
+    """Return levels as each was first spelt, adding new ones to ``levels``."""
+    first: dict[str, str] = {}
+    for level in levels + typed.unique(maintain_order=True).to_list():
+        first.setdefault(spelling_key(level), level)
+    levels[:] = first.values()
+    return typed.replace({text: first[spelling_key(text)] for text in typed.unique()})
+
+
+def _read_bands(lines: Lines, name: str, layout: TariffLayout) -> _Key:
+    """Return the keys of lines that each lie above one number, and go up to another."""
+    columns = [lines.column(f"{name}_{end}") for end in ("above", "up_to")]
+    above, up_to = (_key_numbers(lines, column, name, layout) for column in columns)
+    lines.refuse(above > up_to, columns[1], "A band cannot end before it starts.")
+    is_gap = np.zeros(len(lines), dtype=bool)
+    if (flags := lines.find(f"{name}_missing")) is not None:
+        is_gap = _truths(lines, flags) == 1
+    above, up_to = np.nan_to_num(above, nan=-np.inf), np.nan_to_num(up_to, nan=np.inf)
+    ends = np.unique([above[~is_gap], up_to[~is_gap]])
+    if len(ends) < 2:
+        lines.refuse(np.ones(len(lines), dtype=bool), columns[1], "The table has no band. Add one.")
+    # An open band reaches as far as training did, or else as its own edge.
+    low, high = layout.inputs[name].bounds or (-np.inf, np.inf)
+    edges = ends[1:-1]
+    low = edges.min(initial=low) if ends[0] == -np.inf else np.nextafter(ends[0], np.inf)
+    high = edges.max(initial=high) if ends[-1] == np.inf else ends[-1]
+    points = np.append(ends[1:], [np.nan] * bool(is_gap.any()))
+    axis = Axis(name, "bands", points, layout.types[name], edges, (float(low), float(high)))
+    first, last = np.searchsorted(ends, above), np.searchsorted(ends, up_to) - 1
+    gap = len(points) - 1
+    return _Key(axis, np.where(is_gap, gap, first), np.where(is_gap, gap, last), columns[0])
+
+
+def _truths(lines: Lines, column: int) -> Vector:
+    """Return a column of true and false as 1 and 0, with NaN for an empty cell."""
+    words = lines.text(column).str.to_lowercase()
+    truths = words.replace_strict(
+        dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0), default=None
+    )
+    lines.refuse(
+        (truths.is_null() & words.is_not_null()).to_numpy(), column, "Write true or false."
+    )
+    return truths.to_numpy()
+
+
+def _key_numbers(lines: Lines, column: int, name: str, layout: TariffLayout) -> Vector:
+    """Return a column of keys as numbers, with dates and times in days."""
+    key_type = layout.types[name]
+    if key_type.name == "Boolean" and lines.grid.names[column].lower() == name.lower():
+        return _truths(lines, column)
+    if not key_type.is_date and key_type.name != "Time":
+        return lines.numbers(column)
+    grid = lines.grid.columns([column], [name])
+    if key_type.is_date:
+        marks = mark.spell(grid).marks[0]
+        lines.refuse((marks > 0) & (marks != mark.DATE), column, "A date belongs there.")
+    rows = NewRows(
+        "", Table(pl.DataFrame([grid.cells.to_series().alias(name)])), grid, (), ReadOptions()
+    )
+    training = TrainingColumn(layout.inputs[name].kind, Convention(zone=key_type.zone))
+    try:
+        return np.asarray(rows.read({name: training})[0][name])
+    except DataError as error:
+        raise DataError(f"Below {lines.place(0, column)}: {error}") from None
+
+
+def _cover(lines: Lines, keys: Sequence[_Key]) -> tuple[Integers, Integers]:
+    """Return the rising positions in the axes' product that lines hold, and the line of each."""
+    spans = [key.last - key.first + 1 for key in keys]
+    if np.prod(spans, axis=0, dtype=float).sum() > _MOST_CELLS:
+        raise DataError(
+            f"The bands from {lines.place(0, keys[0].column)} have too many different ends."
+        )
+    owners, positions = np.arange(len(lines)), np.zeros(len(lines), dtype=np.int64)
+    for key, span in zip(keys, spans, strict=True):
+        counts = span[owners]
+        steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        owners = np.repeat(owners, counts)
+        positions = np.repeat(positions, counts) * len(key.axis) + key.first[owners] + steps
+    order = np.argsort(positions, kind="stable")
+    positions, owners = positions[order], owners[order]
+    if len(twice := np.flatnonzero(np.diff(positions) == 0)):
+        first, second = owners[twice[0] : twice[0] + 2]
+        differing = [
+            key
+            for key in keys
+            if (key.first[first], key.last[first]) != (key.first[second], key.last[second])
+        ]
+        column = (differing or keys)[0].column
+        fault = "an overlap" if differing else "a duplicate line"
+        raise DataError(
+            f"It has {fault}: {_in_words(keys, positions[twice[0]])} is held by the lines at "
+            f"{lines.place(first, column)} and {lines.place(second, column)}. "
+            + ("Make one end where the next starts." if differing else "Remove one.")
+        )
+    return positions, owners
+
+
+def _require_no_gap(
+    lines: Lines, keys: Sequence[_Key], positions: Integers, owners: Integers
+) -> None:
+    if len(positions) == cell_count(tuple(key.axis for key in keys)):
+        return
+    absent = int(np.searchsorted(positions - np.arange(len(positions)), 1))
+    column = next((key for key in keys if key.axis.kind != "levels"), keys[0]).column
+    beside = " and ".join(
+        lines.place(line, column) for line in owners[max(absent - 1, 0) : absent + 1]
+    )
+    raise DataError(
+        f"It has a gap next to {beside}: no line holds {_in_words(keys, absent)}. Add one, or "
+        "widen a band."
+    )
+
+
+def _in_words(keys: Sequence[_Key], position: int) -> str:
+    points = np.unravel_index(position, [len(key.axis) for key in keys])
+    pairs = zip(keys, points, strict=True)
+    return ", ".join(
+        f"{key.axis.column} {shorten(key.axis.labels()[point])}" for key, point in pairs
+    )
+
+
+def _unused_edits(lines: Lines, values: Vector, layout: TariffLayout) -> Iterator[str]:
+    """Yield a note where a zone, a frequency or a severity no longer agrees with the price."""
+
+    def note(differs: Mask, fault: str) -> list[str]:
+        place = lines.place(int(differs.argmax()), lines.column(layout.measure))
+        count = counted(int(differs.sum()), "line")
+        return [
+            f"In {count}, first at {place}, the {layout.measure} {fault}. Only it is used."
+        ] * bool(differs.any())
+
+    parts = [column for column in map(lines.find, layout.parts) if column is not None]
+    if parts and len(parts) == len(layout.parts):
+        frequency, severity = mark.spell(lines.grid.columns(parts)).values
+        slack = _AS_SHOWN * values + (layout.step or 0) * (1 + frequency + severity)
+        yield from note(
+            np.abs(frequency * severity - values) > slack, "is not the frequency times the severity"
+        )
+    if layout.zone is not None and lines.has_any(layout.zone):
+        zones = pl.DataFrame({"zone": lines.text(lines.column(layout.zone)), "value": values})
+        usual = zones.select(pl.col("value").median().over("zone")).to_series().to_numpy()
+        yield from note(usual != values, "is not that of the rest of its zone")
