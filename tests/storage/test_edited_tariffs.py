@@ -131,6 +131,10 @@ def typing(sheet, **cells):
     ("edit", "message"),
     [
         (lambda book: book["age"].delete_rows(4), "gap next to cell A3 of sheet 'age'.*age 22"),
+        (
+            lambda book: book["fuel"].delete_rows(3),
+            "gap .* sheet 'fuel'.*no line holds fuel diesel",
+        ),
         (typing("cut", B3=-0.5), "gap next to cell A3 of sheet 'cut.*over -0.5 up to 0"),
         (typing("cut", B3=0.5), "overlap: x over 0 up to 0.5 .* cell A3 .* cell A4"),
         (typing("cut", B3=-3), "Cell B3 .* cannot end before"),

@@ -273,7 +273,7 @@ def predict(
     from outfold.display.text import paragraph
     from outfold.options.study import ReadOptions
     from outfold.storage.exports import FrameFile, print_csv
-    from outfold.storage.tariff_reading import is_tariff_file, read_tariff
+    from outfold.storage.tariff_reading import is_tariff_file, read_tariff, without_idle_inputs
 
     result = None if is_tariff_file(folder) else load(folder)
     if result is None and (model or data):
@@ -287,7 +287,7 @@ def predict(
         target.check()
     rows = NewRows.load(new, ReadOptions(**reading))
     if result is None:
-        fitted = read_tariff(folder, rows.options.encoding)
+        fitted = without_idle_inputs(read_tariff(folder))
         how = f"the rating table in {folder}"
     else:
         fitted = result.refit(model, data=data)
@@ -296,6 +296,7 @@ def predict(
         how += f" on {counted(fitted.rows, 'row')}"
     threshold = None if result is None else result.summary.get("threshold")
     scored, notes = score_rows(fitted, rows, exposure, threshold)
+    notes = [*fitted.fitted.file_notes, *notes]
     if target is None:
         print_csv(scored)
     else:

@@ -139,6 +139,11 @@ class Fitted(ABC):
         return None
 
     @property
+    def file_notes(self) -> tuple[str, ...]:
+        """What was odd about the file that it was read from, if it was read from one."""
+        return ()
+
+    @property
     def is_data(self) -> bool:
         """Whether it is small, and can be stored without any code."""
         return isinstance(self, Stored)

@@ -107,7 +107,6 @@ class TariffFit(Fitted, Stored):
     factor: float = 1.0
     added: float = 0.0
     notes: tuple[str, ...] = ()
-    """What was odd about the file that it was read from."""
 
     def predict(self, rows: Features) -> Prediction:
         total, remarks = np.full(len(rows), self.base), list[Remark]()
@@ -118,6 +117,10 @@ class TariffFit(Fitted, Stored):
         if self.link != "log":
             total = self.factor * inverse_link(self.link, total) + self.added
         return Prediction(total, tuple(remarks))
+
+    @property
+    def file_notes(self) -> tuple[str, ...]:
+        return self.notes
 
     @property
     def has_fixed_order(self) -> bool:

@@ -43,17 +43,16 @@ def is_tariff_file(path: FilePath) -> bool:
     return not path.is_dir() and path.suffix.lower() in (".xlsx", ".xlsm", ".csv", ".tsv", ".txt")
 
 
-def read_tariff(file: FilePath, encoding: str | None = None) -> FittedModel:
+def read_tariff(file: FilePath) -> FittedModel:
     """Return the model that a workbook or CSV from ``outfold tariff`` now describes.
+
+    Its inputs are all those of the model that it came from, by which it knows its training rows.
 
     Raises:
         DataError: If a table has a gap, an overlap, a duplicate line, or text for a number.
     """
     path, name = Path(file), f"tariff({os.fspath(file)!r})"
-    try:
-        grids = read_grids(path, ReadOptions())
-    except DataError:  # The encoding may be meant for the rows alone, so it comes second.
-        grids = read_grids(path, ReadOptions(encoding=encoding))
+    grids = read_grids(path)
     with naming_file(path):
         cells = find_cells(grids)
         fit = _read_fit(cells)
@@ -73,11 +72,20 @@ def read_tariff(file: FilePath, encoding: str | None = None) -> FittedModel:
     )
 
 
+def without_idle_inputs(tariff: FittedModel) -> FittedModel:
+    """Return a tariff that needs only the columns that its tables read."""
+    assert isinstance(tariff.fitted, TariffFit)
+    keys = {axis.column for table in tariff.fitted.tables for axis in table.axes}
+    return replace(
+        tariff, inputs={name: tariff.inputs[name] for name in tariff.inputs if name in keys}
+    )
+
+
 def _inputs(fit: TariffFit, layout: TariffLayout) -> dict[str, TrainingColumn]:
     """Return how to read each column of new rows: as in training, with the tables' own levels."""
-    inputs: dict[str, TrainingColumn] = {}
+    inputs = {name: replace(column, values=None) for name, column in layout.inputs.items()}
     for axis in (axis for table in fit.tables for axis in table.axes):
-        column = inputs.get(axis.column, layout.inputs[axis.column])
+        column = inputs[axis.column]
         labels = axis.points.levels if isinstance(axis.points, Factor) else ()
         levels = tuple(dict.fromkeys((*column.levels, *labels)))
         has_gap = column.filled or axis.has_gap or MISSING_LEVEL in labels
@@ -86,7 +94,8 @@ def _inputs(fit: TariffFit, layout: TariffLayout) -> dict[str, TrainingColumn]:
 
 
 def _read_fit(cells: TariffCells) -> TariffFit:
-    layout, spellings = cells.layout, dict[str, list[str]]()
+    layout = cells.layout
+    spellings = {name: list(column.levels) for name, column in layout.inputs.items()}
 
     def figure(name: str, *, is_ratio: bool = False) -> float | None:
         if name not in cells.single:
@@ -162,14 +171,17 @@ def _read_key(
 ) -> _Key:
     """Return a table's keys for one column. ``spellings`` gathers every table's levels.
 
-    If the table ``is_complete``, each whole number between its least and greatest needs a line.
+    If the table ``is_complete``, each level of training needs a line, and so does each whole
+    number between the table's least and greatest.
     """
     key_type, ends = layout.types[name], (f"{name}_above", f"{name}_up_to")
     if layout.inputs[name].kind == "text":
         column, levels = lines.column(name), spellings.setdefault(name, [])
         typed = lines.text(column).fill_null(MISSING_LEVEL)
         labels = typed if layout.levels[name] else _one_spelling(typed, levels)
-        own = tuple(labels.unique(maintain_order=True))
+        own = tuple(
+            dict.fromkeys((*layout.inputs[name].levels, *labels.unique(maintain_order=True)))
+        )
         codes = labels.cast(pl.Enum(own)).to_physical().to_numpy().astype(np.intp)
         axis = Axis(name, "levels", Factor(np.arange(len(own)), own), key_type)
         return _Key(axis, codes, codes, column)
@@ -177,6 +189,7 @@ def _read_key(
     if not has_ends and (lines.has_any(name) or lines.find(ends[0]) is None):
         values = _key_numbers(lines, column := lines.column(name), name, layout)
         numbers, is_listed = np.unique(values[~np.isnan(values)]), name not in layout.levels
+        numbers = np.union1d(numbers, () if is_listed else layout.inputs[name].values or ())
         whole = numbers[numbers % 1 == 0]
         if is_listed and len(whole) and np.ptp(whole) < MOST_WHOLE_NUMBERS and is_complete:
             numbers = np.union1d(numbers, np.arange(whole[0], whole[-1]))

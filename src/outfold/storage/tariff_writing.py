@@ -5,7 +5,7 @@ import json
 import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any, Self
 
@@ -37,6 +37,7 @@ LAYOUT_MARK = "outfoldTariff1x"
 """What the layout's cell starts with. The number is that of its format."""
 
 _SUFFIXES = (".xlsx", ".csv", ".json")
+_MOST_LEVELS = 1_000  # Of each column, so that the layout fits in a spreadsheet's cell.
 _MOST_LAYOUT_BYTES = 10**7  # Bounds what a cell may unpack to.
 
 
@@ -47,7 +48,7 @@ class TariffLayout:
     Attributes:
         tables: The columns that key each table, by the name of its sheet or its term.
         incomplete: The tables that list only the combinations that training held.
-        inputs: How each column was written in training, and its range there.
+        inputs: How each column was written in training, and its range or first levels there.
         types: Each column's type.
         levels: The columns that have levels, and whether training told apart those that differ
             only in case or spaces.
@@ -87,10 +88,7 @@ class TariffLayout:
                 for text, cells in rating.cells.items()
                 if len(cells) < cell_count(cells.axes)
             ],
-            inputs={
-                axis.column: replace(model.inputs[axis.column], levels=(), order=None, values=None)
-                for axis in axes
-            },
+            inputs={name: _in_brief(column) for name, column in model.inputs.items()},
             types={axis.column: axis.key_type for axis in axes},
             levels={name: not respellings(held, held) for name, held in labels.items()},
             term=term,
@@ -127,12 +125,19 @@ class TariffLayout:
         return cls(**fields)
 
 
+def _in_brief(column: TrainingColumn) -> TrainingColumn:
+    values = column.values and column.values[:_MOST_LEVELS]
+    levels = column.levels[:_MOST_LEVELS]
+    return TrainingColumn(
+        column.kind, column.convention, column.filled, levels, None, column.bounds, values
+    )
+
+
 def _training_column(fields: Mapping[str, Any]) -> TrainingColumn:
     labels = tuple(map(tuple, fields["convention"]["labels"]))
-    convention = Convention(**fields["convention"] | {"labels": labels})
-    return TrainingColumn(
-        fields["kind"], convention, bounds=fields["bounds"] and tuple(fields["bounds"])
-    )
+    held = {name: tuple(value) if type(value) is list else value for name, value in fields.items()}
+    held["convention"] = Convention(**fields["convention"] | {"labels": labels})
+    return TrainingColumn(**held)
 
 
 class TariffFile(OutputFile):

@@ -63,12 +63,14 @@ def read_contents(path: Path, options: ReadOptions) -> Contents:
         return _read(_load(user_path(path)), options)
 
 
-def read_grids(path: Path, options: ReadOptions) -> dict[str | None, TextGrid]:
+def read_grids(path: Path) -> dict[str | None, TextGrid]:
     """Return every cell of each of a workbook's sheets by name, or of a text file under None."""
     with naming_file(path):
         data = _load(user_path(path))
         if (kind := format_of(data)) == "text":
-            return {None: read_delimited(data, options, [])}
+            if "\ufffd" in data.decode(errors="replace"):
+                raise DataError("It is not UTF-8 text. Save it as CSV UTF-8, or as a workbook.")
+            return {None: read_delimited(data, _NO_OPTIONS, [])}
         if kind != "xlsx":
             raise DataError("It is neither a workbook nor a CSV.")
         from outfold.data.files.workbook import read_sheets  # Loads calamine.
