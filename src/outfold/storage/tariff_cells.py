@@ -3,6 +3,7 @@
 Columns are known by their headings, and lines by their keys, so neither need stay in its place.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,6 +23,11 @@ from outfold.storage.exports import without_guard
 from outfold.storage.tariff_writing import LAYOUT_MARK, TariffLayout
 
 _EXPORT_AGAIN = "Write the tariff again with outfold tariff, and copy your changes into it."
+
+
+def _heading_key(heading: str) -> str:
+    """Return what ``age_up_to`` and ``Age up to`` have in common. A last underscore counts."""
+    return level_key(re.sub("_(?=[^_])", " ", heading))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +50,12 @@ class Lines:
 
     @cached_property
     def _headings(self) -> list[str]:
-        return [level_key(name) for name in self.grid.names]
+        return [_heading_key(name) for name in self.grid.names]
 
     def find(self, heading: str) -> int | None:
         """Return the column with this heading, in any letter case, if there is one."""
         exact = [index for index, name in enumerate(self.grid.names) if name == heading]
-        key = level_key(heading)
+        key = _heading_key(heading)
         matches = exact or [index for index, name in enumerate(self._headings) if name == key]
         if len(matches) > 1:
             letters = " and ".join(column_letters(int(self.grid.positions[i])) for i in matches)

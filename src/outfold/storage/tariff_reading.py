@@ -25,6 +25,7 @@ from outfold.report.tariff_workbook import (
     ADDED_LINE,
     BASE_LINE,
     FACTOR_LINE,
+    LABELS,
     PRICE_BASE,
     UNSEEN_LINE,
 )
@@ -103,7 +104,8 @@ def _read_fit(cells: TariffCells) -> TariffFit:
         return _prices(*cells.single[name], layout, is_ratio=is_ratio).item()
 
     if (base := figure(BASE_LINE)) is None:
-        raise DataError("It has no line for the base. Put that back.")
+        label = BASE_LINE if layout.term else LABELS[BASE_LINE][layout.link != "log"]
+        raise DataError(f"It has no line labelled {label!r}. Put that back.")
     _require_one_base(cells, base)
     tables, notes = [], list(cells.notes)
     for name, lines in cells.tables.items():
@@ -132,6 +134,8 @@ def _prices(lines: Lines, column: int, layout: TariffLayout, *, is_ratio: bool) 
     lines.refuse(np.isnan(values), column, "A number belongs there.")
     if layout.link == "log":
         lines.refuse(values < 0, column, "It multiplies a rate, so it cannot be below 0.")
+    if layout.link == "log" or not is_ratio:  # A separated level's effect is infinite.
+        lines.refuse(np.isinf(values), column, "A finite number belongs there.")
     return values
 
 
@@ -188,6 +192,7 @@ def _read_key(
     has_ends = any(map(lines.has_any, ends))
     if not has_ends and (lines.has_any(name) or lines.find(ends[0]) is None):
         values = _key_numbers(lines, column := lines.column(name), name, layout)
+        lines.refuse(np.isinf(values), column, "A finite number belongs there.")
         numbers, is_listed = np.unique(values[~np.isnan(values)]), name not in layout.levels
         numbers = np.union1d(numbers, () if is_listed else layout.inputs[name].values or ())
         whole = numbers[numbers % 1 == 0]
