@@ -119,6 +119,11 @@ class Fitted(ABC):
         return False
 
     @property
+    def may_be_certain(self) -> bool:
+        """Whether it may remark that it predicts a limit, as under separation."""
+        return not self.predictor.knows_all_rows
+
+    @property
     def needs_time_order(self) -> bool:
         """Whether it must be given rows from the earliest, as a user's forecaster may."""
         return False
@@ -204,6 +209,10 @@ class Wrapped(Fitted, Stored):
     @property
     def is_data(self) -> bool:
         return self.fitted.is_data
+
+    @property
+    def may_be_certain(self) -> bool:
+        return self.fitted.may_be_certain
 
     @property
     def needs_time_order(self) -> bool:

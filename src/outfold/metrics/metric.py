@@ -154,9 +154,12 @@ class Observed:
     def is_flat_within_parts(self, values: Vector) -> bool:
         """Return whether each part gives all its rows one value, but for rounding."""
         labels = np.zeros(len(values), dtype=np.intp) if self.labels is None else self.labels
-        by_part = np.zeros((self.count, *values.shape[1:]))
-        by_part[labels] = values
-        return np.allclose(values, by_part[labels], rtol=ROUNDING, atol=0)
+        for rows in (slice(_LABELS_SAMPLED), slice(None)):  # The first few usually settle it.
+            by_part = np.zeros((self.count, *values.shape[1:]))
+            by_part[labels[rows]] = values[rows]
+            if not np.allclose(values[rows], by_part[labels[rows]], rtol=ROUNDING, atol=0):
+                return False
+        return True
 
     @cached_property
     def _runs(self) -> Integers | None:

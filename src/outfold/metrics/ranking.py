@@ -126,7 +126,7 @@ class Ranking(WithinFolds):
                 by_class.append([shares, shares * credits, influence])
         if not by_class:
             return None
-        shares, credits, influence = np.mean(by_class, axis=0)
+        shares, credits, influence = np.mean(by_class, axis=0) if by_class[1:] else by_class[0]
         return shares, credits, influence
 
     def score(self, y: Vector, forecast: Forecast, weight: Vector) -> float | None:
@@ -198,9 +198,26 @@ def _by_run(values: Vector, order: Integers, starts: Integers) -> Vector:
     return ordered if len(starts) == len(order) else np.add.reduceat(ordered, starts)
 
 
+def _paired(first: Vector, second: Vector) -> Any:
+    """Return two vectors as one of complex numbers, which NumPy moves and adds in the same time."""
+    pairs = np.empty(len(first), np.complex128)
+    pairs.real, pairs.imag = first, second
+    return pairs
+
+
+def _running_totals(
+    first: Vector, second: Vector, order: Integers, starts: Integers
+) -> tuple[Vector, Vector]:
+    """Return the totals of two vectors below each run of ties, and last their whole totals."""
+    totals = np.zeros(len(order) + 1, np.complex128)
+    np.cumsum(_paired(first, second).take(order), out=totals[1:])
+    totals = totals.take(np.append(starts, len(order)))
+    return totals.real, totals.imag
+
+
 def _by_row(values: Vector, order: Integers, starts: Integers) -> Vector:
     """Return, for each row, the value of its run of ties."""
-    spread = np.empty(len(order))
+    spread = np.empty(len(order), values.dtype)
     spread[order] = np.repeat(values, np.diff(starts, append=len(order)))
     return spread
 
@@ -254,10 +271,9 @@ class Concordance(Ranking):
         if forecast.ordering.ndim == 2:
             return super().score(y, forecast, weight)
         ties = _ties(forecast.ordering)  # This is reported unasked, so it skips the influences.
-        higher, lower = (_by_run(side, *ties) for side in self.sides(y, weight))
-        below = np.cumsum(lower)
-        total = higher.sum() * below[-1]
-        return float((higher @ below - higher @ lower / 2) / total) if total > 0 else None
+        higher, lower = _running_totals(*self.sides(y, weight), *ties)
+        total = higher[-1] * lower[-1]
+        return float(np.diff(higher) @ (lower[1:] + lower[:-1]) / 2 / total) if total > 0 else None
 
     def credits(self, y: Vector, ordering: Vector, weight: Vector) -> tuple[Vector, Vector] | None:
         as_higher, as_lower = self.sides(y, weight)
@@ -265,11 +281,11 @@ class Concordance(Ranking):
             return None
         as_higher, as_lower = as_higher / as_higher.sum(), as_lower / as_lower.sum()
         ties = _ties(ordering)
-        higher, lower = _by_run(as_higher, *ties), _by_run(as_lower, *ties)
-        below, above = np.cumsum(lower) - lower / 2, 1 - np.cumsum(higher) + higher / 2
-        auc, credit = float(higher @ below), _by_row(below, *ties)
-        influence = as_higher * (credit - auc) + as_lower * _by_row(above - auc, *ties)
-        return credit, influence * _few_events_factor(y)
+        higher, lower = _running_totals(as_higher, as_lower, *ties)
+        below, above = (lower[1:] + lower[:-1]) / 2, 1 - (higher[1:] + higher[:-1]) / 2
+        auc, both = float(np.diff(higher) @ below), _by_row(_paired(below, above), *ties)
+        influence = as_higher * (both.real - auc) + as_lower * (both.imag - auc)
+        return both.real, influence * _few_events_factor(y)
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,18 @@ class Design:
             reach[run.span] = 1 if run.values is None else np.abs(run.values).max()
         return reach
 
+    def bound(self, coefficients: Vector) -> float:
+        """Return a bound on the size of ``X @ coefficients``; infinite if that reads a number."""
+        if coefficients[self.dense_at].any():
+            return np.inf
+        lowest = highest = float(coefficients[0]) if self.intercept else 0.0
+        for run in self.coded:
+            effects = coefficients[run.span][: int(run.codes.max(initial=0)) + 1]
+            if run.values is not None and effects.any():
+                return np.inf
+            lowest, highest = lowest + effects.min(), highest + effects.max()
+        return max(-lowest, highest)
+
     def take(self, rows: RowIndex) -> "Design":
         """Return the given rows."""
         coded = tuple(run.take(rows) for run in self.coded)

@@ -77,10 +77,7 @@ class GlmRows:
         from outfold.solvers.compiled_scores import CompiledScores
 
         problem = self.problem
-        runs = (*problem.design.coded, *problem.offset_runs)
-        width = max((run.span.stop for run in problem.offset_runs), default=problem.design.width)
-        design = replace(problem.design, width=width, coded=runs)
-        return CompiledScores(design, problem.y, problem.weight, problem.offset)
+        return CompiledScores(problem.full_design, problem.y, problem.weight, problem.offset)
 
     def _add_compiled_scores(
         self, blocks: Iterator[slice], points: Matrix, cells: Cells, objectives: Sequence[Objective]

@@ -13,6 +13,7 @@ from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.solvers.cholesky import BorderedGram, Gram
 from outfold.solvers.design import COMPILED_FROM, Coded, Design
 
+_RIDGE = 1e-8  # Of a diagonal, so that aliased columns can be solved for.
 _LARGE = 10_000  # Entries of M. A smaller one is multiplied whole, zeros and all.
 _LEAST_BLOCK = 32  # Rows of M. A smaller block costs less to multiply than to call for.
 
@@ -99,6 +100,18 @@ class ColumnMap:
         """Return the coefficients of Z, and then any offsets, that give the same predictor."""
         lifted = self.combination(coefficients)
         return lifted if self.offset is None else np.concatenate([lifted, self.offset])
+
+    def nearest(self, point: Vector) -> Vector:
+        """Return the coefficients whose ``lift`` is nearest to that of another fit."""
+        long = 0 if self.long is None else self.long.stop - self.long.start
+        if self.matrix is None:
+            return self.lower(point[: self.design.width])
+        gram = self._times(self.matrix.T)
+        gram[np.diag_indices_from(gram)] = gram.diagonal() * (1 + _RIDGE) + (gram.diagonal() == 0)
+        return self._lowered(
+            point[: len(self.matrix) + long],
+            lambda matrix, values: np.linalg.solve(gram, values @ matrix),
+        )
 
     def lower(self, gradient: Vector) -> Vector:
         """Return ``M.T @ gradient``."""

@@ -1,6 +1,7 @@
 """The arrays of one GLM."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,14 @@ class Problem:
     def target(self) -> Vector:
         """The response less the offset, which is what least squares fits."""
         return self.y if self.offset is None else self.y - self.offset
+
+    @cached_property
+    def full_design(self) -> Design:
+        """The design with the ``offset_runs`` as further columns."""
+        if not self.offset_runs:
+            return self.design
+        coded = (*self.design.coded, *self.offset_runs)
+        return replace(self.design, width=coded[-1].span.stop, coded=coded)
 
     def take(self, rows: RowIndex) -> "Problem":
         """Return the given rows."""

@@ -13,7 +13,7 @@ from outfold.engine.fitted import Fitted
 from outfold.engine.held_out import HeldOut
 from outfold.engine.learner import columns_of
 from outfold.engine.outcome import OutOfFold
-from outfold.engine.predicting import Predictions, forecasts_of
+from outfold.engine.predicting import Predictions, use_forecasts
 from outfold.engine.scoring import Judge, is_tabled
 from outfold.inference.differences import Paired
 from outfold.inference.entries import Entries, EntrySums, ForecastSource, design_of
@@ -297,12 +297,9 @@ class MetricSums:
         ):
             return None
         judge = Judge(study.data, study.folds, replace(study.setting, loss=self.metric, metrics=()))
-        forecasts = (
-            forecasts_of([fits[split]], study.data, judge.setting)[0]
-            for split in range(outcome.whole)
-        )
-        sums = (judge.sums(split, forecast) for split, forecast in enumerate(forecasts))
-        return np.array([by_metric[str(self.metric)][2:] for by_metric in sums])
+        of_folds = {split: [fits[split]] for split in range(outcome.whole)}
+        by_split = use_forecasts(judge.sums, of_folds, study.data, judge.setting)
+        return np.array([sums[str(self.metric)][2:] for (sums,) in by_split.values()])
 
     def _is_signed(self, index: int) -> bool:
         if self.metric.lowest == 0 or not (isinstance(self.metric, Loss) and self.metric.is_users):

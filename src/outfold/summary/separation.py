@@ -122,7 +122,7 @@ def _final_causes(scored: ScoredStudy, index: int) -> list[_Cause]:
     """Return why the final model is certain of some of its own rows, if it is."""
     whole = scored.whole_fit(index)
     # More rows seldom separate where fewer do not, so most models need no further work.
-    if whole is None or whole.predictor.knows_all_rows or not scored.study.rows.keeps_predictions:
+    if whole is None or not whole.may_be_certain or not scored.study.rows.keeps_predictions:
         return []
     if (fit := scored.final_fits.fit(index)) is None:
         return []

@@ -10,7 +10,7 @@ from outfold.base.arrays import Counts, Matrix, Vector
 from outfold.base.errors import FitError
 from outfold.base.reasons import Declined, NoFit
 from outfold.engine.learner import SplitFit, SplitResult, Splits
-from outfold.learners.linear.fit import LinearFit, spread_sums
+from outfold.learners.linear.fit import LinearFit, SharedPoint, shared_points, spread_sums
 from outfold.learners.linear.gaps import find_gaps, gap_strength, reads_gaps, response_moments
 from outfold.learners.linear.shared_design import share_design
 from outfold.learners.linear.sums import Chunk, Recipe, RowSums
@@ -23,7 +23,7 @@ from outfold.solvers.least_squares import Moments, typical_value
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Gaps, Prior
-from outfold.terms.encoder import Encoder
+from outfold.terms.encoder import Encoded, Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.response_scale import Scale, Smearing
 
@@ -186,6 +186,7 @@ class LinearBatch:
         )
         if fits and next(iter(fits.values()))[0].needs_spread(setting):
             fits = self._with_spreads(fits)
+        self._leave_points(fits)
         for position, candidates in fits.items():
             by_cell, whole = deviances.get(position), self.splits.is_whole(position)
             if by_cell is not None and not np.isfinite(by_cell).all():
@@ -201,6 +202,23 @@ class LinearBatch:
             else:
                 results[position] = SplitFit(candidates, self.method, by_cell * share)
         return results
+
+    def _leave_points(self, fits: Mapping[int, Sequence[LinearFit]]) -> None:
+        """Let fits whose columns differ predict these rows from the shared ones."""
+        rows = self.splits.rows
+        if not (rows.keeps_predictions and (self.shared.moving or self.shared.offsets)):
+            return
+        problem = self.sums.recipe.chunk(rows.sample).problem
+        encoded, points = (
+            Encoded(problem.full_design, problem.offset),
+            shared_points(rows.sample.features),
+        )
+        for position, candidates in fits.items():
+            design = self.designs[position]
+            for fit in (fit for fit in candidates if fit.encoder is design.encoder):
+                points[fit.solution] = SharedPoint(
+                    encoded, design.columns.lift(fit.solution.coefficients)
+                )
 
     def _with_spreads(self, fits: Mapping[int, Sequence[LinearFit]]) -> dict[int, list[LinearFit]]:
         listed = [(position, fit) for position, candidates in fits.items() for fit in candidates]

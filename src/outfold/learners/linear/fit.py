@@ -1,8 +1,10 @@
 """What every model with a linear predictor shares: its arrays, predictions and coefficients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeGuard
+from itertools import chain
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,7 +13,14 @@ from outfold.base.reasons import Unavailable
 from outfold.base.serialization import NOT_STORED, Stored
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import EDF, TERMS, THETA, Choices
-from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted, Prediction, Remark
+from outfold.engine.fitted import (
+    AFTER_CHOICE,
+    Coefficients,
+    Fitted,
+    Prediction,
+    Remark,
+    all_of_type,
+)
 from outfold.engine.learner import Setting
 from outfold.engine.rows import Rows
 from outfold.learners.linear.sandwich import Sandwich, covariance_of
@@ -31,7 +40,7 @@ from outfold.solvers.penalty import Mix
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Covariance, Solution, fill_unseen, predictors_by_label
 from outfold.terms.compact import CompactRows, compact_blocks
-from outfold.terms.encoder import Encoder
+from outfold.terms.encoder import Encoded, Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.response_scale import Scale, Smearing
 
@@ -176,39 +185,23 @@ class LinearFit(Fitted, Stored):
     def knows_all_rows(self) -> bool:
         return self.solution.unseen is None and not self.solution.limits
 
+    @property
+    def may_be_certain(self) -> bool:
+        return bool(self.solution.limits)
+
     def predict_together(
         self, fits: Sequence[Sequence[Fitted]], labels: Integers | None, rows: Features
     ) -> Matrix | None:
-        alike = [[fit for fit in candidates if self._shares_columns(fit)] for candidates in fits]
-        if any(len(sharing) < len(fits[0]) for sharing in alike) or (
-            len(fits) == len(fits[0]) == 1
-        ):
+        if (values := predict_shared(fits, labels, rows)) is not None:
+            return values
+        alike = _of_one_link(fits)
+        if alike is None or len(fits) == len(fits[0]) == 1:
+            return None
+        if any(fit.encoder is not self.encoder for candidates in alike for fit in candidates):
             return None
         encoded = self.encoder.encode(rows)
-        coefficients = np.array(
-            [[fit.solution.coefficients for fit in candidates] for candidates in alike]
-        )
-        values = predictors_by_label(encoded.design, coefficients, labels)
-        if encoded.offset is not None:
-            values += encoded.offset
-        if self.smearing is None:
-            if self.objective.link.name != "identity":
-                for line in values:  # In place: a penalty path has many.
-                    line[:] = self.objective.link.mean(line)
-            return values
-        for label, candidates in enumerate(alike):
-            of_label = slice(None) if labels is None else labels == label
-            for line, fit in zip(values, candidates, strict=True):
-                line[of_label] = fit.mean(line[of_label])
-        return values
-
-    def _shares_columns(self, fit: Fitted) -> TypeGuard["LinearFit"]:
-        return (
-            isinstance(fit, LinearFit)
-            and fit.encoder is self.encoder
-            and fit.objective.link == self.objective.link
-            and not fit.solution.limits
-        )
+        points = [[fit.solution.coefficients for fit in candidates] for candidates in alike]
+        return _means(alike, encoded, points, labels)
 
     def _remarks(self, block: CompactRows, eta: Vector) -> tuple[Remark, ...]:
         """Return what is unusual about the predictions for these rows."""
@@ -305,6 +298,73 @@ class LinearFit(Fitted, Stored):
         mean = predicted if self.smearing is None else self.smearing.undo(predicted)
         density = log_density(family, y, mean, units, self.dispersion or 1.0)
         return (density if scale is None else density + scale.log_jacobian(rows.response)) / units
+
+
+def _of_one_link(fits: Sequence[Sequence[Fitted]]) -> list[list[LinearFit]] | None:
+    """Return the fits if they are all linear and finite, with the same link."""
+    if (linear := all_of_type(fits, LinearFit)) is None:
+        return None
+    link = linear[0][0].objective.link
+    are_alike = all(
+        fit.objective.link == link and not fit.solution.limits for fit in chain(*linear)
+    )
+    return linear if are_alike else None
+
+
+def _means(
+    fits: Sequence[Sequence[LinearFit]],
+    encoded: Encoded,
+    points: Sequence[Sequence[Vector]],
+    labels: Integers | None,
+) -> Matrix:
+    """Return ``predict_together``, given each fit's coefficients of the ``encoded`` columns."""
+    values, first = predictors_by_label(encoded.design, np.array(points), labels), fits[0][0]
+    if encoded.offset is not None:
+        values += encoded.offset
+    if first.smearing is None:
+        if first.objective.link.name != "identity":
+            for line in values:  # In place: a penalty path has many.
+                line[:] = first.objective.link.mean(line)
+        return values
+    for label, candidates in enumerate(fits):
+        of_label = slice(None) if labels is None else labels == label
+        for line, fit in zip(values, candidates, strict=True):
+            line[of_label] = fit.mean(line[of_label])
+    return values
+
+
+class SharedPoint(NamedTuple):
+    """A fit as ``coefficients`` of the columns that its batch shared on some very rows."""
+
+    encoded: Encoded
+    coefficients: Vector
+
+
+def shared_points(rows: Features) -> MutableMapping[Solution, SharedPoint]:
+    """Return the points that batches have left with these rows, for as long as their fits live."""
+    points: MutableMapping[Solution, SharedPoint] = rows.memo.setdefault(
+        SharedPoint, WeakKeyDictionary()
+    )
+    return points
+
+
+def predict_shared(
+    fits: Sequence[Sequence[Fitted]], labels: Integers | None, rows: Features
+) -> Matrix | None:
+    """Return ``predict_together`` of fits that one batch made from these rows.
+
+    That saves making each fit's own splines or bands.
+    """
+    known = shared_points(rows)
+    if not known or (alike := _of_one_link(fits)) is None:
+        return None
+    if not all(fit.solution in known for fit in chain(*alike)):
+        return None
+    encoded = known[alike[0][0].solution].encoded
+    if any(known[fit.solution].encoded is not encoded for fit in chain(*alike)):
+        return None
+    points = [[known[fit.solution].coefficients for fit in candidates] for candidates in alike]
+    return _means(alike, encoded, points, labels)
 
 
 def _likelihood_sums(data: Dataset, fit: LinearFit) -> Vector:

@@ -95,7 +95,7 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
     lanes, expected = batch.lanes(positions), not objective.has_positive_curvature
     priors = dict(zip(positions, batch.priors(positions), strict=True))
     if objective.is_convex and not objective.is_least_squares:
-        lanes = _near_their_optima(RoughSums(sums.rows, sums.recipe), lanes, [*priors.values()])
+        lanes = _near_their_optima(RoughSums(sums.rows, sums.recipe), lanes, priors[positions[-1]])
     hessians = sums.near_hessians(lanes, expected=expected)
     usable = [
         index for index, hessian in enumerate(hessians) if np.isfinite(hessian.diagonal()).all()
@@ -133,25 +133,21 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
     }
 
 
-def _near_their_optima(
-    sums: RowSums, lanes: Sequence[Lane], priors: Sequence[Prior | None]
-) -> list[Lane]:
-    """Return the fits where their Hessians will hardly change. If they can, all follow the last."""
-    is_shared = all(lane.columns is lanes[-1].columns for lane in lanes)
-    leaders = lanes[-1:] if is_shared else lanes
-    hessians = sums.near_hessians(leaders, expected=True)
-    if not all(np.isfinite(hessian.diagonal()).all() for hessian in hessians):
+def _near_their_optima(sums: RowSums, lanes: Sequence[Lane], prior: Prior | None) -> list[Lane]:
+    """Return the fits where their Hessians will hardly change: as near as they can to the last."""
+    leader = lanes[-1]
+    (hessian,) = sums.near_hessians([leader], expected=True)
+    if not np.isfinite(hessian.diagonal()).all():
         return list(lanes)
-    steppers = [
-        PlainStepper(factorise(hessian, lane.columns.design.column_shift), prior)
-        for lane, hessian, prior in zip(leaders, hessians, priors[-len(leaders) :], strict=True)
-    ]
-    near = _NEAR_FOR_MANY if is_shared and len(lanes) > 20 else _NEAR_ENOUGH
-    ends = descend(sums, leaders, steppers, patience=0.5, passes=20, near=near)
-    ends = ends * len(lanes) if is_shared else ends
+    stepper = PlainStepper(factorise(hessian, leader.columns.design.column_shift), prior)
+    near = _NEAR_FOR_MANY if len(lanes) > 20 else _NEAR_ENOUGH
+    (end,) = descend(sums, [leader], [stepper], patience=0.1, passes=20, near=near)
+    if not end.converged:
+        return list(lanes)
+    coefficients, point = end.lane.coefficients, end.lane.point
     return [
-        lane.at(end.lane.coefficients) if end.converged else lane
-        for lane, end in zip(lanes, ends, strict=True)
+        lane.at(coefficients if lane.columns is leader.columns else lane.columns.nearest(point))
+        for lane in lanes
     ]
 
 

@@ -14,14 +14,15 @@ from outfold.engine.rows import Merge, Rows, add
 from outfold.folds.folds import Batch
 from outfold.learners.linear.shared_design import SharedDesign, resisting_rows
 from outfold.solvers.cells import FEW_CELLS, Cells, cross_products
-from outfold.solvers.cholesky import Gram
+from outfold.solvers.cholesky import CLEARLY_ALIASED, Gram
 from outfold.solvers.dispersion import ScoreSums
 from outfold.solvers.glm_rows import GlmRows
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
 
 # A rough Hessian comes from about so many rows, if they hold so many at every level.
-_SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 40_000, 30
+_SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 20_000, 30
+_NO_MOVE = 1e-6 * CLEARLY_ALIASED  # Squared moves so small are negligible over a million chunks.
 
 
 class Chunk:
@@ -33,6 +34,7 @@ class Chunk:
         encoded, self.data, self.cells = shared.encode(data.features), data, batch.cells(data)
         self.plain, self.problem = encoded.design, shared.problem(data, objective, encoded)
         self.rows = GlmRows(self.problem, self.cells.labels, self.cells.count)
+        self._fixed_width = len(shared.fixed.term_of)
 
     def of_rows(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Return what a method of ``GlmRows`` does."""
@@ -44,9 +46,11 @@ class Chunk:
 
         If they would miss a rare level or a column's long tail, it is all the rows.
         """
-        stride = max(self.plain.size // _SAMPLED_ROWS, 1)
+        stride = self.plain.size // _SAMPLED_ROWS
         counts = (
-            np.bincount(run.codes[::stride], minlength=run.width)[:-1] for run in self.plain.coded
+            np.bincount(run.codes[::stride], minlength=run.width)[:-1]
+            for run in self.plain.coded
+            if run.start < self._fixed_width  # A rare site borrows from its neighbours.
         )
         if stride < 5 or any((count < _SAMPLED_PER_LEVEL).any() for count in counts):
             return self.rows
@@ -110,8 +114,11 @@ class Chunk:
 
     def squares(self, directions: Matrix, train: Counts) -> Matrix:
         """Return each direction's weighted squared moves: on its training rows, and on all."""
+        total = self.problem.weight.sum()
 
         def of_fit(fit: int) -> list[float]:
+            if (bound := total * self.problem.design.bound(directions[fit]) ** 2) < _NO_MOVE:
+                return [bound, bound]
             squares = self.problem.weight * np.square(self.problem.design.times(directions[fit]))
             overall = squares.sum()
             return [
@@ -123,11 +130,7 @@ class Chunk:
 
     def predictor(self, point: Vector) -> Vector:
         """Return the linear predictor at some coefficients of the shared columns."""
-        problem = self.problem
-        eta = problem.with_offset(problem.design.times(point[: problem.design.width]))
-        for run in problem.offset_runs:
-            eta += point[run.span].take(run.codes) * (1 if run.values is None else run.values[:])
-        return eta
+        return self.problem.with_offset(self.problem.full_design.times(point))
 
     def training_weight(self, train: Counts) -> Vector:
         """Return each row's weight in one fit."""

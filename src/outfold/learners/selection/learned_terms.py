@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from outfold.base.arrays import Vector
+from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.errors import ModelError
 from outfold.base.reasons import Declined, Unavailable
 from outfold.base.serialization import NOT_STORED
 from outfold.base.threads import one_blas_thread
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import Choices
-from outfold.engine.fitted import Fitted, Prediction, Remark, Scaled, Wrapped
+from outfold.engine.fitted import Fitted, Prediction, Remark, Scaled, Wrapped, all_of_type
 from outfold.engine.learner import (
     Learner,
     Setting,
@@ -29,6 +29,7 @@ from outfold.engine.routes import fit_or_refit
 from outfold.engine.rows import MemoryRows, Rows
 from outfold.folds.scheme import SamplingUnits
 from outfold.folds.shuffled import KFold
+from outfold.learners.linear.fit import predict_shared
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.shared_design import tally
 from outfold.learners.selection.pilot import Pilot, PointLevels
@@ -73,6 +74,18 @@ class LearnedFit(Wrapped):
             return replace(remark, columns=tuple(names))
 
         return replace(prediction, remarks=tuple(map(of_sources, prediction.remarks)))
+
+    def predict_together(
+        self, fits: Sequence[Sequence[Fitted]], labels: Integers | None, rows: Features
+    ) -> Matrix | None:
+        if (learned := all_of_type(fits, LearnedFit)) is None:
+            return None
+        inner = [[fit.fitted.predictor for fit in candidates] for candidates in learned]
+        return predict_shared(inner, labels, rows)
+
+    @property
+    def knows_all_rows(self) -> bool:
+        return self.fitted.predictor.knows_all_rows
 
     def choices(self) -> Choices:
         learned = {call.label: self.columns.learned[call].describe() for call in self.columns.calls}
