@@ -106,11 +106,11 @@ class ColumnMap:
         long = 0 if self.long is None else self.long.stop - self.long.start
         if self.matrix is None:
             return self.lower(point[: self.design.width])
-        gram = self._times(self.matrix.T)
+        gram = self.times(self.matrix.T)
         gram[np.diag_indices_from(gram)] = gram.diagonal() * (1 + _RIDGE) + (gram.diagonal() == 0)
         return self._lowered(
             point[: len(self.matrix) + long],
-            lambda matrix, values: np.linalg.solve(gram, values @ matrix),
+            lambda matrix, values: np.asarray(np.linalg.solve(gram, values @ matrix)),
         )
 
     def lower(self, gradient: Vector) -> Vector:

@@ -145,10 +145,15 @@ def _near_their_optima(sums: RowSums, lanes: Sequence[Lane], prior: Prior | None
     if not end.converged:
         return list(lanes)
     coefficients, point = end.lane.coefficients, end.lane.point
-    return [
-        lane.at(coefficients if lane.columns is leader.columns else lane.columns.nearest(point))
-        for lane in lanes
-    ]
+
+    def following(lane: Lane) -> Lane:
+        if lane.columns is leader.columns:
+            return lane.at(coefficients)
+        # Under some links, the nearest that other columns can come may be out of range.
+        is_safe = lane.objective.has_positive_curvature
+        return lane.at(lane.columns.nearest(point)) if is_safe else lane
+
+    return [*map(following, lanes)]
 
 
 def _theta_sums(chunk: Chunk, eta: Vector, train: Counts, objective: Objective) -> Vector:

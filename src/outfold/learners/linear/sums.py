@@ -22,7 +22,7 @@ from outfold.solvers.objective import Objective
 
 # A rough Hessian comes from about so many rows, if they hold so many at every level.
 _SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 20_000, 30
-_NO_MOVE = 1e-6 * CLEARLY_ALIASED  # Squared moves so small are negligible over a million chunks.
+_NO_MOVE = 1e-3 * CLEARLY_ALIASED  # A bound so small will do for the squares of a thousand chunks.
 
 
 class Chunk:
