@@ -132,7 +132,8 @@ class InMemory(ResultData):
         return prediction_frame(scored.study.data, scored.study.folds, kept_predictions(scored))
 
     def with_ranking_limits(self, summary: Summary) -> Summary:
-        return with_ranking_limits(summary, self._unchanged())
+        has_gini = any(model["gini"] is not None for model in summary["models"])
+        return with_ranking_limits(summary, self._unchanged()) if has_gini else summary
 
     def with_coefficients(self, summary: Summary) -> Summary:
         return with_coefficients(summary, self._unchanged())
