@@ -16,7 +16,7 @@ import xlsxwriter
 from xlsxwriter.utility import quote_sheetname, xl_col_to_name
 
 from outfold.base.errors import OutfoldError, shorten
-from outfold.data.columns import Factor
+from outfold.data.columns import Factor, widen
 from outfold.data.new_rows import respellings
 from outfold.final.grids import Axis
 from outfold.final.rating_table import RatingTable, spelt_rule
@@ -179,6 +179,8 @@ class _Writer:
         styles += [self._measure_style] * 3 + ["weight"] + ["ratio"] * len(self._rating.parts)
         self._write_row(sheet, 0, frame.columns, *["header"] * keys, "number header")
         for column, (series, style) in enumerate(zip(frame, styles, strict=True)):
+            if series.dtype == pl.Float32:  # So that a band's end of 0.7 holds 0.7.
+                series = pl.Series(series.name, widen(series), nan_to_null=True)
             values = series.to_list()
             for row, value in enumerate(values, 1):
                 self._write(sheet, row, column, value, style)

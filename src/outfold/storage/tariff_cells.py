@@ -22,6 +22,7 @@ from outfold.report.tariff_workbook import LABELS, PRICE_BASE, PRICE_SHEET, UNSE
 from outfold.storage.exports import without_guard
 from outfold.storage.tariff_writing import LAYOUT_MARK, TariffLayout
 
+_BASE_32 = re.compile("[A-Z2-7]+")
 _EXPORT_AGAIN = "Write the tariff again with outfold tariff, and copy your changes into it."
 
 
@@ -169,9 +170,7 @@ def _find_layout(grids: dict[str | None, TextGrid]) -> tuple[str | None, TariffL
         for column in grid.cells:
             if not len(starts := column.str.starts_with(LAYOUT_MARK).arg_true()):
                 continue
-            rest = takewhile(
-                lambda text: text and text.isalnum() and text.isupper(), column[starts[0] + 1 :]
-            )
+            rest = takewhile(_BASE_32.fullmatch, column[starts[0] + 1 :].fill_null(""))
             try:
                 return name, TariffLayout.from_text(column[starts[0]] + "".join(rest))
             except DAMAGE:

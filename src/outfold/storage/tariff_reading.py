@@ -17,7 +17,7 @@ from outfold.data.new_rows import NewRows, spelling_key
 from outfold.data.table import Convention, Table
 from outfold.data.training_columns import TrainingColumn
 from outfold.final.fitted_model import FittedModel
-from outfold.final.grids import Axis, cell_count
+from outfold.final.grids import Axis, Kind, cell_count
 from outfold.final.rating_lines import MOST_WHOLE_NUMBERS
 from outfold.final.rating_lookup import PriceTable, TariffFit
 from outfold.options.study import FilePath, ReadOptions
@@ -96,7 +96,6 @@ def _inputs(fit: TariffFit, layout: TariffLayout) -> dict[str, TrainingColumn]:
 
 def _read_fit(cells: TariffCells) -> TariffFit:
     layout = cells.layout
-    spellings = {name: list(column.levels) for name, column in layout.inputs.items()}
 
     def figure(name: str, *, is_ratio: bool = False) -> float | None:
         if name not in cells.single:
@@ -112,7 +111,7 @@ def _read_fit(cells: TariffCells) -> TariffFit:
         values = _prices(lines, lines.column(layout.measure), layout, is_ratio=True)
         is_complete = name not in layout.incomplete
         keys = [
-            _read_key(lines, column, layout, spellings, is_complete=is_complete)
+            _read_key(lines, column, layout, is_complete=is_complete)
             for column in layout.tables[name]
         ]
         positions, owners = _cover(lines, keys)
@@ -165,56 +164,53 @@ class _Key:
     column: int
 
 
-def _read_key(
-    lines: Lines,
-    name: str,
-    layout: TariffLayout,
-    spellings: dict[str, list[str]],
-    *,
-    is_complete: bool,
-) -> _Key:
-    """Return a table's keys for one column. ``spellings`` gathers every table's levels.
-
-    If the table ``is_complete``, each level of training needs a line, and so does each whole
-    number between the table's least and greatest.
-    """
-    key_type, ends = layout.types[name], (f"{name}_above", f"{name}_up_to")
+def _read_key(lines: Lines, name: str, layout: TariffLayout, *, is_complete: bool) -> _Key:
+    """Return a table's keys for one column, which has levels, single numbers or bands."""
     if layout.inputs[name].kind == "text":
-        column, levels = lines.column(name), spellings.setdefault(name, [])
-        typed = lines.text(column).fill_null(MISSING_LEVEL)
-        labels = typed if layout.levels[name] else _one_spelling(typed, levels)
-        own = tuple(
-            dict.fromkeys((*layout.inputs[name].levels, *labels.unique(maintain_order=True)))
-        )
-        codes = labels.cast(pl.Enum(own)).to_physical().to_numpy().astype(np.intp)
-        axis = Axis(name, "levels", Factor(np.arange(len(own)), own), key_type)
-        return _Key(axis, codes, codes, column)
-    has_ends = any(map(lines.has_any, ends))
-    if not has_ends and (lines.has_any(name) or lines.find(ends[0]) is None):
-        values = _key_numbers(lines, column := lines.column(name), name, layout)
-        lines.refuse(np.isinf(values), column, "A finite number belongs there.")
-        numbers, is_listed = np.unique(values[~np.isnan(values)]), name not in layout.levels
-        numbers = np.union1d(numbers, () if is_listed else layout.inputs[name].values or ())
-        whole = numbers[numbers % 1 == 0]
-        if is_listed and len(whole) and np.ptp(whole) < MOST_WHOLE_NUMBERS and is_complete:
-            numbers = np.union1d(numbers, np.arange(whole[0], whole[-1]))
-        points = np.append(numbers, [np.nan] * bool(np.isnan(values).any()))
-        bounds = (float(numbers[0]), float(numbers[-1])) if len(numbers) else (0.0, 0.0)
-        axis = Axis(name, "values" if is_listed else "levels", points, key_type, None, bounds)
-        return _Key(axis, axis.locate(values), axis.locate(values), column)
-    if lines.has_any(name):
+        return _read_levels(lines, name, layout)
+    above, up_to = f"{name}_above", f"{name}_up_to"
+    if lines.has_any(name) and (lines.has_any(above) or lines.has_any(up_to)):
         filled = lines.text(column := lines.column(name)).is_not_null().to_numpy()
-        lines.refuse(filled, column, f"This table has bands, so give {ends[0]} and {ends[1]}.")
+        lines.refuse(filled, column, f"This table has bands, so give {above} and {up_to}.")
+    if lines.has_any(name) or lines.find(above) is None:
+        return _read_values(lines, name, layout, is_complete=is_complete)
     return _read_bands(lines, name, layout)
 
 
-def _one_spelling(typed: pl.Series, levels: list[str]) -> pl.Series:
-    """Return levels as each was first spelt, adding new ones to ``levels``."""
-    first: dict[str, str] = {}
-    for level in levels + typed.unique(maintain_order=True).to_list():
-        first.setdefault(spelling_key(level), level)
-    levels[:] = first.values()
-    return typed.replace({text: first[spelling_key(text)] for text in typed.unique()})
+def _read_levels(lines: Lines, name: str, layout: TariffLayout) -> _Key:
+    """Return keys of text, spelt as in training. Each level of training has a point."""
+    column, trained = lines.column(name), layout.inputs[name].levels
+    labels = lines.text(column).fill_null(MISSING_LEVEL)
+    if not layout.levels[name]:
+        typed, spellings = labels.unique(maintain_order=True).to_list(), dict[str, str]()
+        for level in (*trained, *typed):
+            spellings.setdefault(spelling_key(level), level)
+        labels = labels.replace({text: spellings[spelling_key(text)] for text in typed})
+    levels = tuple(dict.fromkeys((*trained, *labels.unique(maintain_order=True))))
+    codes = labels.cast(pl.Enum(levels)).to_physical().to_numpy().astype(np.intp)
+    axis = Axis(name, "levels", Factor(np.arange(len(levels)), levels), layout.types[name])
+    return _Key(axis, codes, codes, column)
+
+
+def _read_values(lines: Lines, name: str, layout: TariffLayout, *, is_complete: bool) -> _Key:
+    """Return keys that are single numbers. A point that no line holds will be a gap.
+
+    If the numbers are levels, each of training has a point. Otherwise, if the table
+    ``is_complete``, so has each whole number between its least and its greatest.
+    """
+    values = _key_numbers(lines, column := lines.column(name), name, layout)
+    lines.refuse(np.isinf(values), column, "A finite number belongs there.")
+    numbers = np.unique(values[~np.isnan(values)])
+    whole = numbers[numbers % 1 == 0]
+    if name in layout.levels:
+        numbers = np.union1d(numbers, layout.inputs[name].values or ())
+    elif is_complete and len(whole) and np.ptp(whole) < MOST_WHOLE_NUMBERS:
+        numbers = np.union1d(numbers, np.arange(whole[0], whole[-1]))
+    points = np.append(numbers, [np.nan] * bool(np.isnan(values).any()))
+    bounds = (float(numbers[0]), float(numbers[-1])) if len(numbers) else (0.0, 0.0)
+    kind: Kind = "levels" if name in layout.levels else "values"
+    axis = Axis(name, kind, points, layout.types[name], None, bounds)
+    return _Key(axis, axis.locate(values), axis.locate(values), column)
 
 
 def _read_bands(lines: Lines, name: str, layout: TariffLayout) -> _Key:

@@ -116,7 +116,7 @@ class TariffLayout:
         """Return the layout that ``as_text`` wrote. Other text raises one of ``DAMAGE``."""
         letters = text.removeprefix(LAYOUT_MARK)
         unpacker = zlib.decompressobj()
-        packed = base64.b32decode(letters + "=" * (-len(letters) % 8))
+        packed = base64.b32decode(letters + "A" * (-len(letters) % 8))  # zlib knows its own end.
         fields = json.loads(unpacker.decompress(packed, _MOST_LAYOUT_BYTES))
         fields["inputs"] = {name: _training_column(held) for name, held in fields["inputs"].items()}
         fields["types"] = {name: KeyType(**held) for name, held in fields["types"].items()}
