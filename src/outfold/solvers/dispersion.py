@@ -1,4 +1,4 @@
-"""Parameters beside the coefficients: the dispersion for REML, and the negative binomial's theta.
+"""The dispersion under which REML chooses the strengths of penalties.
 
 REML weighs how far a term's rows pull on it against how far noise alone would. So the dispersion
 is measured on those pulls, the rows' scores s, against their curvatures c:
@@ -14,19 +14,13 @@ much the same under any strength, so their noise, or a curve's misfit to them, m
 Where terms are shrunk flat or rows are many, the ceiling is high and all rows count in full.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import digamma
 
-from outfold.base.arrays import Vector
-from outfold.base.errors import FitError
 from outfold.solvers.cholesky import Gram
 from outfold.solvers.inverse import Inverse
-from outfold.solvers.problem import Problem
-from outfold.solvers.solution import Solution
 
 _SLOW = 0.3  # A gap that keeps more than this share of itself in a round is worth hurrying.
 _MOST_HURRY = 2.0  # Times the last step. Further ahead, two rounds are a poor guide.
@@ -37,10 +31,6 @@ _LOWEST_CEILING = 0.02  # Of the mean curvature. A wild value can make the mean 
 # Fits start lightly penalised, where a level can fit one huge row and the ceiling would then hide
 # that noise. So there is no ceiling until the gap is this small, or so many rounds have passed.
 _PLAIN_GAP, _PLAIN_ROUNDS = 0.02, 6
-
-_RANGE = 1e6  # Theta stays within this factor of the mean response.
-MOST_ROUNDS = 100  # Of improving theta and the coefficients in turn, before giving up.
-UNSETTLED = "theta did not converge. Give it, as in negative_binomial(2), or use poisson."
 
 
 @dataclass(frozen=True)
@@ -145,68 +135,3 @@ class DispersionSearch:
         self.value = value
         if self._plain_rounds_left:
             self._plain_rounds_left = 0 if abs(gap) < _PLAIN_GAP else self._plain_rounds_left - 1
-
-
-def theta_sums(
-    y: Vector, mean: Vector, weight: Vector, exposure: Vector | None, theta: float
-) -> Vector:
-    """Return sums over rows for ``next_theta``. ``theta`` is infinite before the first step."""
-    units = 1.0 if exposure is None else exposure
-    excess = weight @ (np.square(y - mean) - y / units)
-    if np.isinf(theta):
-        return np.array([excess, weight @ np.square(mean), 0.0])
-    nonzero, total = np.flatnonzero(y), mean + theta
-    scale = 1.0 if exposure is None else exposure[nonzero]
-    above, below = scale * (y[nonzero] + theta), scale * theta
-    first = weight[nonzero] @ (digamma(above) - digamma(below))
-    first += weight @ ((mean - y) / total - np.log1p(mean / theta))
-    second = weight[nonzero] @ (scale * (_trigamma(above) - _trigamma(below)))
-    second += weight @ (mean / (theta * total) - (mean - y) / np.square(total))
-    return np.array([excess, first, second])
-
-
-def _trigamma(x: Any) -> Any:
-    """Return the trigamma function to five digits, which is enough to steer the steps."""
-    far = 1 / (x + 3)
-    series = far * (1 + far * (1 / 2 + far * (1 / 6 - far * far / 30)))
-    return series + x**-2.0 + (x + 1) ** -2.0 + (x + 2) ** -2.0
-
-
-def next_theta(sums: Vector, theta: float, mean: float) -> tuple[float, bool]:
-    """Return theta after one Newton step on its log, and whether it has settled.
-
-    The first step is to the moment estimate. Counts that are no more spread than Poisson's have
-    no finite theta, and get the top of the range.
-    """
-    excess, first, second = sums.tolist()
-    mean = max(mean, 1e-12)
-    if excess <= 0:
-        following = np.inf
-    elif np.isinf(theta):
-        following = first / excess
-    else:
-        bend = first + theta * second
-        following = theta * np.exp(np.clip(-first / bend, -1, 1) if bend < 0 else np.sign(first))
-    following = float(np.clip(following, mean / _RANGE, mean * _RANGE))
-    # Far above the mean, theta hardly moves the fit, and rounding hides its optimum.
-    tolerance = 1e-7 * max((following / mean / 100) ** 2, 1)
-    return following, theta < np.inf and abs(following / theta - 1) < tolerance
-
-
-def fit_theta(
-    problem: Problem, exposure: Vector | None, solve: Callable[[Problem], Solution]
-) -> Problem:
-    """Return the problem with theta settled, by improving it and the coefficients in turn.
-
-    A problem whose family is fixed comes back as it is.
-    """
-    if problem.objective.family.is_fixed:
-        return problem
-    theta, typical = np.inf, float(problem.weight @ problem.y / problem.weight.sum())
-    for _ in range(MOST_ROUNDS):
-        sums = theta_sums(problem.y, problem.mean(solve(problem)), problem.weight, exposure, theta)
-        theta, settled = next_theta(sums, theta, typical)
-        problem = replace(problem, objective=problem.objective.with_theta(theta))
-        if settled:
-            return problem
-    raise FitError(UNSETTLED)

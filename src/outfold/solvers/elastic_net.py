@@ -15,7 +15,8 @@ from outfold.solvers.glm import fit_glm, not_converged, single_fit
 from outfold.solvers.least_squares import moments_of
 from outfold.solvers.net_path import follow_paths, least_squares_path
 from outfold.solvers.net_stepper import NetStepper
-from outfold.solvers.penalty import Gaps, Mix, Net, NetPrior
+from outfold.solvers.penalty import Mix, Net
+from outfold.solvers.priors import Gaps, NetPrior
 from outfold.solvers.problem import Problem
 
 GRID_POINTS = 50  # The penalties among which one is tuned.

@@ -18,7 +18,7 @@ from outfold.solvers.layout import DesignLayout
 from outfold.solvers.least_squares import fit_least_squares
 from outfold.solvers.newton import COLD_PATIENCE, Lane, PlainStepper, descend
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import Gaps
+from outfold.solvers.priors import Gaps
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Solution, centre_effects, solution_from
 

@@ -12,7 +12,7 @@ from outfold.solvers.cells import cross_products, project
 from outfold.solvers.cholesky import Cholesky, factorise_rows
 from outfold.solvers.design import Design
 from outfold.solvers.layout import ColumnMap
-from outfold.solvers.penalty import Gaps
+from outfold.solvers.priors import Gaps
 from outfold.solvers.solution import Solution, solution_from
 
 

@@ -40,7 +40,8 @@ from outfold.solvers.newton import (
     descend,
 )
 from outfold.solvers.objective import Link, Objective
-from outfold.solvers.penalty import Gaps, Net, NetPrior, Prior
+from outfold.solvers.penalty import Net
+from outfold.solvers.priors import Gaps, NetPrior, Prior
 
 MOST_COEFFICIENTS = 4_000  # Of all classes. Their dense Hessian then takes 128 MB.
 _QUICK_PASSES = 20  # Enough for a finite optimum. Separated classes take about 30 to level off.

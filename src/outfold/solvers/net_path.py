@@ -19,7 +19,8 @@ from outfold.solvers.design import Design
 from outfold.solvers.least_squares import Moments
 from outfold.solvers.net_stepper import NetStepper
 from outfold.solvers.newton import WARM_PATIENCE, Descent, GlmSums, Lane, Solve, descend
-from outfold.solvers.penalty import Net, NetPrior
+from outfold.solvers.penalty import Net
+from outfold.solvers.priors import NetPrior
 
 # A path's Hessians are summed afresh once the typical row has moved this far on the link scale or,
 # if they are not rescaled in between, after this many penalties.

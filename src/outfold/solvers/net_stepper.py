@@ -17,7 +17,8 @@ from outfold.solvers.cholesky import (
     factorise_columns,
 )
 from outfold.solvers.design import Design
-from outfold.solvers.penalty import Net, NetPrior
+from outfold.solvers.penalty import Net
+from outfold.solvers.priors import NetPrior
 
 
 class NetStepper:

@@ -21,7 +21,7 @@ from outfold.solvers.cholesky import Cholesky, Gram, factorise_columns
 from outfold.solvers.dispersion import ScoreSums
 from outfold.solvers.layout import ColumnMap
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import Prior
+from outfold.solvers.priors import Prior
 
 # On the largest change in any row's prediction, relative and absolute, before the last step.
 TOLERANCE = 1e-7

@@ -22,7 +22,7 @@ def is_mapped_first(shared: Design, columns: ColumnMap) -> bool:
         return False
     count, width = columns.matrix.shape
     if not shared.is_compact:  # The shared columns are dense too, so mapping must thin them.
-        return count > _LEAST_THINNING * width
+        return bool(count > _LEAST_THINNING * width)
     in_table = shared.size * shared.row_cost**2 / 2 + _TABLE_ENTRY * count * shared.width
     return bool(shared.size * width * (_DENSE_PRODUCT * width / 2 + _MAPPED_ENTRY) < in_table)
 

@@ -9,7 +9,7 @@ from outfold.base.arrays import Integers, Matrix, RowIndex, Vector
 from outfold.solvers.design import Coded, Design, Packed
 from outfold.solvers.least_squares import fit_least_squares
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import Gaps
+from outfold.solvers.priors import Gaps
 from outfold.solvers.solution import Solution
 
 

@@ -18,15 +18,22 @@ import numpy as np
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.solvers.cholesky import Gram, factorise_columns, plus_diagonal
 from outfold.solvers.inverse import Inverse
-from outfold.solvers.penalty import Prior, Quadratic
+from outfold.solvers.penalty import Quadratic
+from outfold.solvers.priors import Prior
+from outfold.solvers.ridge import SMALLEST_PIVOT
 
-_BELOW, _ABOVE = 15.0, 25.0  # How far a log strength may move from its start.
-_LONGEST_STEP = 4.0  # Of one Newton step, in a log strength.
-_MOST_STEPS = 200  # On one local model.
+# How far a log strength may move from its start: until the penalty, or the rows, count for nothing.
+_BELOW, _ABOVE = 15.0, 25.0
+_LONGEST_STEP = 4.0  # Of one Newton step, in a log strength. The criterion bends over about this.
 _LAST_STEP = 0.03  # A Newton step this short leaves about its square, which the next round mends.
 _NO_STEP = 1e-6  # In a log strength. It would move the coefficients by a smaller share still.
-SMALLEST_PIVOT = 1e-13  # Of a penalised Hessian. Under it, a solution keeps three digits or fewer.
-_FLAT = 1e-8  # A slope of the criterion under this is no reason to move.
+_MOST_STEPS = 200  # On one local model, before giving up.
+_MOST_HALVINGS = 12  # Of a step that leads uphill. Even the longest is then under 0.001.
+_FLAT = 1e-8  # A slope of the criterion under this is no reason to raise a strength.
+_FLAT_BELOW = 1e-12  # To lower one it must be far less, since the slope grows on the way.
+_GENTLE = 1e-2  # A slope under this is worth too little of the likelihood to matter.
+_EXPONENTIAL = 0.02  # Newton's step on exp(-x) is 1. One within this of it shows such a tail.
+_LEAST_BEND = 1e-3  # Of the scaled Hessian's eigenvalues, so that a flat ridge gives a finite step.
 _FREE_MOVES = 4  # Rounds before a turn starts to limit the next move.
 _MOST_CUTS = 5  # Halvings of a move that takes the fit too far from its local model.
 _SAFE_MOVE = 0.5  # A log strength that moves less is trusted without a check.
@@ -181,7 +188,7 @@ class Reml:
             length = np.abs(step).max(initial=0)
             if length <= _NO_STEP or (following := self._search(model, kept, trial, step)) is None:
                 exact = trial.penalised_deviance <= self._floor(model)
-                return trial if largest_slope < 1e-2 or exact else None
+                return trial if largest_slope < _GENTLE or exact else None
             trial, is_last = following, length < _LAST_STEP
         return None
 
@@ -229,16 +236,16 @@ class Reml:
         gradient, hessian = self._derivatives(model, trial)
         # Where a term has shrunk all the way, the criterion levels off and has no minimum.
         stuck = (gradient <= 0) & ((trial.logs >= self._highest) | (gradient > -_FLAT))
-        stuck |= (gradient >= 0) & ((trial.logs <= self._lowest) | (gradient < 1e-4 * _FLAT))
+        stuck |= (gradient >= 0) & ((trial.logs <= self._lowest) | (gradient < _FLAT_BELOW))
         step, moving = np.zeros(len(gradient)), np.flatnonzero(~stuck)
         if not len(moving):
             return step, 0.0
         scale = 1 / np.sqrt(np.maximum(np.abs(hessian.diagonal()), 0.1 * np.abs(gradient))[moving])
         values, axes = np.linalg.eigh(hessian[moving][:, moving] * np.outer(scale, scale))
         step[moving] = -scale * (
-            axes @ ((gradient[moving] * scale) @ axes / np.maximum(np.abs(values), 1e-3))
+            axes @ ((gradient[moving] * scale) @ axes / np.maximum(np.abs(values), _LEAST_BEND))
         )
-        levelling = (np.abs(gradient) < 1e-2) & (np.abs(step - 1) < 0.02)
+        levelling = (np.abs(gradient) < _GENTLE) & (np.abs(step - 1) < _EXPONENTIAL)
         step = np.clip(np.where(levelling, _LONGEST_STEP, step), -_LONGEST_STEP, _LONGEST_STEP)
         if step @ gradient >= 0:  # Clipping has turned it uphill.
             step[moving] = np.clip(-gradient[moving] * np.square(scale), -1, 1)
@@ -246,17 +253,17 @@ class Reml:
 
     def _derivatives(self, model: LocalModel, trial: Trial) -> tuple[Vector, Matrix]:
         """Return the gradient and the Hessian of ``_criterion``."""
-        parts, b = np.exp(trial.logs)[:, None] * self._weights, trial.coefficients
-        total = parts.sum(axis=0)
-        shares = parts / np.where(total > 0, total, 1)
-        inverse, pushes = trial.inverse, parts * b
-        roughness, solved = pushes @ b, inverse.factor.solve(pushes.T)
-        gradient = roughness / self.dispersion + parts @ inverse.entries.diagonal()
-        gradient -= shares.sum(axis=1) + model.drift @ solved
-        hessian = np.diag(gradient) - 2 * pushes @ solved / self.dispersion + shares @ shares.T
-        hessian -= inverse.paired_traces(parts)
-        drifts = (parts * inverse.factor.solve(model.drift)) @ solved
-        hessian += drifts + drifts.T
+        # Each penalty's diagonal of S, and its slope at the coefficients: both (m, p).
+        diagonals, inverse = np.exp(trial.logs)[:, None] * self._weights, trial.inverse
+        slopes, strengths = diagonals * trial.coefficients, diagonals.sum(axis=0)
+        shares = diagonals / np.where(strengths > 0, strengths, 1)
+        roughness = slopes @ trial.coefficients
+        shrinkage = inverse.factor.solve(slopes.T)  # Minus the derivative of b in each log.
+        gradient = roughness / self.dispersion + diagonals @ inverse.entries.diagonal()
+        gradient -= shares.sum(axis=1) + model.drift @ shrinkage
+        hessian = np.diag(gradient) - 2 * slopes @ shrinkage / self.dispersion + shares @ shares.T
+        drifts = (diagonals * inverse.factor.solve(model.drift)) @ shrinkage
+        hessian += drifts + drifts.T - inverse.paired_traces(diagonals)
         if self._rows is not None:
             hessian -= np.outer(roughness, roughness) / (self.dispersion * trial.penalised_deviance)
         return gradient, hessian
@@ -264,11 +271,12 @@ class Reml:
     def _search(
         self, model: LocalModel, kept: Integers, trial: Trial, step: Vector
     ) -> Trial | None:
-        slack = 1e-10 + 1e-14 * abs(model.deviance) / self.dispersion
-        for halvings in range(12):
+        """Return the trial after the step, or the first half of it that leads downhill."""
+        rounding = 1e-10 + 1e-14 * abs(model.deviance) / self.dispersion
+        for halvings in range(_MOST_HALVINGS):
             logs = np.clip(trial.logs + step / 2**halvings, self._lowest, self._highest)
             following = self._try(model, kept, logs)
-            allowed = trial.criterion if halvings else trial.criterion + slack
+            allowed = trial.criterion if halvings else trial.criterion + rounding
             if following is not None and following.criterion < allowed:
                 return following
         return None

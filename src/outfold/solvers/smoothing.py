@@ -4,6 +4,9 @@ At strengths S, a diagonal (p,), the coefficients b minimise deviance / 2 + S @ 
 
 Every fit starts cold and sees only its own rows, since REML may have several optima. The fits
 share their passes for the score; each has its own Hessian.
+
+Nothing here knows the likelihood. Its rows are reached only through ``SmoothSums``, and a lane's
+objective is asked only whether its curvature is constant, positive, or the same as expected.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,10 +16,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from outfold.base.arrays import Matrix, Vector
+from outfold.base.arrays import Vector
 from outfold.base.reasons import Failed
 from outfold.base.threads import map_threads
-from outfold.solvers.cholesky import Cholesky, Gram, factorise, factorise_columns, plus_diagonal
+from outfold.solvers.cholesky import Cholesky, Gram, factorise, plus_diagonal
 from outfold.solvers.dispersion import (
     Dispersion,
     DispersionSearch,
@@ -25,10 +28,11 @@ from outfold.solvers.dispersion import (
     Profiled,
 )
 from outfold.solvers.glm import not_converged
-from outfold.solvers.inverse import Inverse
 from outfold.solvers.newton import WARM_PATIENCE, Descent, Lane, SmoothSums, descend
-from outfold.solvers.penalty import Penalty, Prior, Quadratic, SignConstraint
-from outfold.solvers.reml import SMALLEST_PIVOT, LocalModel, Reml
+from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
+from outfold.solvers.priors import Prior
+from outfold.solvers.reml import LocalModel, Reml
+from outfold.solvers.ridge import RidgeStepper
 
 Result = TypeVar("Result")
 
@@ -38,6 +42,9 @@ NOT_SETTLED = Failed(
 _PATIENCE = 25  # Rounds under an observed Hessian that may be indefinite, before the expected one.
 _MOST_ROUNDS = 150  # After which a fit fails as not settled.
 _FURTHEST = 15.0  # On the link scale. Beyond it, a quadratic model of the deviance means little.
+_MOST_PASSES = 80  # Of Newton's method at one set of strengths, before giving up.
+_ROUGH = 0.02  # On the link scale. Coefficients this near serve while the strengths still move.
+_FASTEST_SHRINKING = 0.01  # A round's move is never taken to be a smaller share of the one before.
 SETTLED = 1e-6  # On the largest move that the next round would give any row.
 
 
@@ -55,82 +62,6 @@ class SmoothFit:
     freedom: Vector
 
 
-class RidgeStepper:
-    """Steps under a diagonal quadratic penalty, and under ``constraints @ b >= 0`` once given.
-
-    ``hessian`` is that of the rows alone. ``inverse`` also has the penalty and the ``prior``.
-    """
-
-    def __init__(
-        self, factor: Cholesky, strengths: Vector, hessian: Gram, prior: Prior | None
-    ) -> None:
-        self.inverse, self.strengths = Inverse(factor), strengths
-        self.hessian, self.prior = hessian, prior
-        if prior is not None:
-            self.renew(hessian)
-        self.constraints: Matrix | None = None
-        self.active = np.zeros(0, dtype=bool)
-        self.accelerates = True
-
-    @property
-    def factor(self) -> Cholesky:
-        """The factor of the penalised Hessian."""
-        return self.inverse.factor
-
-    def step(self, coefficients: Vector, score: Vector) -> Vector:
-        step = self.factor.solve(score - self.slope(coefficients))
-        if self.constraints is None:
-            return step
-        pushes = self.factor.solve(self.constraints.T)
-        multipliers = _multipliers(
-            self.constraints @ pushes, self.constraints @ (coefficients + step)
-        )
-        self.active = multipliers > 0
-        return np.asarray(step + pushes @ multipliers)
-
-    def renew(self, hessian: Gram) -> bool:
-        with_prior = hessian if self.prior is None else self.prior.added_to(hessian)
-        factor = factorise_columns(
-            plus_diagonal(with_prior, self.strengths), self.factor.kept, SMALLEST_PIVOT
-        )
-        if factor is not None:
-            self.inverse, self.hessian = Inverse(factor), hessian
-        return factor is not None
-
-    def penalty(self, coefficients: Vector) -> float:
-        penalty = float(self.strengths @ np.square(coefficients)) / 2
-        return penalty if self.prior is None else penalty + self.prior.penalty(coefficients)
-
-    def slope(self, coefficients: Vector) -> Vector:
-        """Return the gradient of the penalty."""
-        slope = self.strengths * coefficients
-        return slope if self.prior is None else slope + self.prior.slope(coefficients)
-
-    def freedom(self) -> Vector:
-        """Return the diagonal of (H + S)^-1 H, with any active constraints held as equalities."""
-        freedom = 1 - self.strengths * self.inverse.entries.diagonal()
-        freedom[self.factor.dropped] = 0
-        if self.constraints is not None and self.active.any():
-            held = self.constraints[self.active]
-            pushes = self.factor.solve(held.T)
-            freedom -= (
-                (pushes @ np.linalg.pinv(held @ pushes, 1e-14)) * (self.hessian @ pushes)
-            ).sum(axis=1)
-        return np.asarray(freedom)
-
-
-def _multipliers(dual: Matrix, slack: Vector) -> Vector:
-    """Return u >= 0 that minimises u'Gu / 2 + slack'u, the dual of the constrained step."""
-    from scipy.optimize import nnls
-
-    if slack.min() >= 0:
-        return np.zeros(len(slack))
-    scale = 1 / np.sqrt(np.maximum(dual.diagonal(), 1e-300))
-    lower = np.linalg.cholesky(dual * np.outer(scale, scale) + 1e-13 * np.eye(len(dual)))
-    target = -np.linalg.solve(lower, slack * scale)
-    return np.asarray(nnls(lower.T, target, maxiter=50 * len(slack))[0] * scale)
-
-
 def _centred_curvatures(hessian: Gram, lane: Lane) -> Vector:
     """Return the Hessian's diagonal as it would be with each numeric column centred on its mean.
 
@@ -145,6 +76,8 @@ def _centred_curvatures(hessian: Gram, lane: Lane) -> Vector:
 
 
 class _SmoothingProgress:
+    """One fit's progress through the rounds, in each of which its strengths move once."""
+
     def __init__(
         self,
         lane: Lane,
@@ -205,7 +138,8 @@ class _SmoothingProgress:
         coefficients = best.coefficients
         before, self.move = self.move, self.lane.largest_move(coefficients - self.lane.coefficients)
         # The moves shrink geometrically.
-        shrinking = min(max(self.move / (before or 1.0), 0.01), 1) if before < np.inf else 1
+        ratio = self.move / (before or 1.0) if before < np.inf else 1
+        shrinking = min(max(ratio, _FASTEST_SHRINKING), 1)
         self.is_settled = self.move * shrinking <= max(self.tolerance, self.lane.resolution)
         if self.search is not None and not self.search.has_ceiling:
             self.is_settled = False
@@ -268,7 +202,7 @@ def fit_smooths(
             lanes, hessians, penalties, priors, dispersions, strict=True
         )
     ]
-    moving = _descend(sums, fits, near=0.02)
+    moving = _descend(sums, fits, near=_ROUGH)
     for _ in range(_MOST_ROUNDS):
         if not moving:
             break
@@ -287,7 +221,9 @@ def fit_smooths(
         ]
         # A strength that is still moving needs only rough coefficients. Each fit sets its own
         # roughness, so that it takes the same path to the same optimum in any company.
-        moving = _descend(sums, going, near=[min(0.02, fit.move / 100) for fit in going])
+        moving = _descend(
+            sums, going, near=[min(_ROUGH, fit.move * _FASTEST_SHRINKING) for fit in going]
+        )
     for fit in moving:
         fit.failure = NOT_SETTLED
     _descend(sums, fits, near=0.0)
@@ -303,7 +239,7 @@ def _descend(
     """Fit the coefficients at the present strengths, and return the fits that converged."""
     fits = [fit for fit in fits if fit.failure is None]
     lanes, steppers = [fit.lane for fit in fits], [fit.stepper for fit in fits]
-    ends = descend(sums, lanes, steppers, patience=WARM_PATIENCE, passes=80, near=near)
+    ends = descend(sums, lanes, steppers, patience=WARM_PATIENCE, passes=_MOST_PASSES, near=near)
     for fit, end in zip(fits, ends, strict=True):
         fit.lane, fit.descent = end.lane, end
         if not end.converged:
@@ -312,6 +248,7 @@ def _descend(
 
 
 def _choose_strengths(sums: SmoothSums, fits: Sequence[_SmoothingProgress]) -> None:
+    """Renew each fit's Hessian, drift and dispersion, and improve its strengths under them."""
     drifts = {fit: np.zeros(len(fit.lane.reach)) for fit in fits}
     searches = dict[_SmoothingProgress, DispersionSearch]()
     # Under least squares the Hessian never changes. Far from the optimum, the observed one may

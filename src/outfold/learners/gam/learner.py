@@ -23,10 +23,10 @@ from outfold.learners.gam.blocks import MOST_LEVELS
 from outfold.learners.gam.evidence import Derivatives, Likelihood
 from outfold.learners.gam.search import Problem, Search
 from outfold.learners.gam.written import WrittenTerm
+from outfold.learners.linear.dispersions import event_sizes
 from outfold.learners.linear.fit import LinearFit, modelled_response, path_solutions
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.multinomial import MultinomialFit
-from outfold.learners.linear.smooth import event_sizes
 from outfold.solvers.families import Family, has_dispersion
 from outfold.solvers.objective import Link, Objective
 from outfold.terms.encoder import Encoder

@@ -22,7 +22,7 @@ from outfold.solvers.elastic_net import NARROW
 from outfold.solvers.least_squares import Moments, typical_value
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import Gaps, Prior
+from outfold.solvers.priors import Gaps, Prior
 from outfold.terms.encoder import Encoded, Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.response_scale import Scale, Smearing

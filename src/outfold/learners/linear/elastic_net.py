@@ -32,7 +32,6 @@ from outfold.learners.linear.spans import with_random_levels_seen
 from outfold.metrics.checks import require_modelled
 from outfold.solvers.cholesky import WIDEST_SQUARE
 from outfold.solvers.design import Design
-from outfold.solvers.dispersion import fit_theta
 from outfold.solvers.elastic_net import (
     fit_path,
     penalty_grid,
@@ -42,6 +41,7 @@ from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Mix, Net
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Solution
+from outfold.solvers.theta import fit_theta
 from outfold.terms.encoder import Encoder, check_width, term_widths
 from outfold.terms.formula import Crossing, Formula
 from outfold.terms.functions import direction_of

@@ -24,9 +24,9 @@ from outfold.learners.linear.separation import with_limits
 from outfold.learners.linear.smooth import fit_smooth, fit_smooth_alone
 from outfold.metrics.checks import require_modelled
 from outfold.solvers.cholesky import WIDEST_SQUARE
-from outfold.solvers.dispersion import fit_theta
 from outfold.solvers.glm import fit_glm
 from outfold.solvers.objective import Objective
+from outfold.solvers.theta import fit_theta
 from outfold.terms.encoder import check_width
 
 

@@ -25,7 +25,8 @@ from outfold.solvers.net_path import follow_paths, least_squares_path
 from outfold.solvers.net_stepper import NetStepper
 from outfold.solvers.newton import Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import Net, NetPrior
+from outfold.solvers.penalty import Net
+from outfold.solvers.priors import NetPrior
 from outfold.solvers.smoothing import SETTLED
 from outfold.terms.encoder import Encoder
 

@@ -16,8 +16,8 @@ from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting, Splits, rows_and_prior_weight
 from outfold.engine.rows import Rows
 from outfold.learners.linear.batch import LinearBatch
+from outfold.learners.linear.dispersions import event_sizes
 from outfold.learners.linear.glm import GlmLearner
-from outfold.learners.linear.smooth import event_sizes
 from outfold.solvers.cholesky import (
     ALIASED_PIVOT,
     SOUND_PIVOT,
