@@ -57,6 +57,8 @@ FEATURES: dict[str, Callable[..., Job]] = {
     "french_smooths": pricing_jobs.french_smooths,
     "continuous": pricing_jobs.continuous_smooths,
     "random_levels": pricing_jobs.random_levels,
+    "two_random": pricing_jobs.two_random_terms,
+    "many_terms": pricing_jobs.many_terms,
     "lightgbm": partial(estimator_jobs.booster, "lightgbm"),
     "boost": partial(estimator_jobs.booster, "boost"),
     "estimator": estimator_jobs.estimator,

@@ -112,6 +112,26 @@ def random_levels(scale: float = 1) -> Job:
     return Job("A random term of 10,000 levels, 100,000 rows", table, run)
 
 
+def two_random_terms(scale: float = 1) -> Job:
+    table = tables.counts(50_000 * scale, 1_000)
+    table = table.with_columns(h=pl.col("g").shuffle(seed=0))
+    run = study("y ~ x + random(g) + random(h)", table, family="poisson")
+    return Job("Two random terms of 1,000 levels, 50,000 rows", table, run, width=2_000)
+
+
+def many_terms(scale: float = 1) -> Job:
+    rng, rows = np.random.default_rng(0), round(3_000 * scale)
+    x, levels = rng.uniform(size=(20, rows)), rng.integers(12, size=(10, rows))
+    log_odds = np.sin(5 * x[:8]).sum(axis=0) / 3 + rng.normal(0, 0.3, 12)[levels[:4]].sum(axis=0)
+    numbers = {f"x{j}": values for j, values in enumerate(x)}
+    factors = {f"g{j}": codes for j, codes in enumerate(levels)}
+    y, fold = rng.binomial(1, 1 / (1 + np.exp(-log_odds))), rng.permutation(rows) % tables.FOLDS
+    table = pl.DataFrame({"y": y, "fold": 1 + fold, **numbers, **factors})
+    terms = [*map("s({})".format, numbers), *map("random({})".format, factors)]
+    run = study(f"y ~ {' + '.join(terms)}", table, family="binomial")
+    return Job("Twenty smooths and ten random terms, 3,000 rows", table, run, width=310)
+
+
 def product(scale: float = 1) -> Job:
     table, size = policies(scale, "amount"), "amount ~ coverage + bm"
     count = study(formula(), table, **COUNTS)
