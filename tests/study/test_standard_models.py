@@ -40,6 +40,12 @@ def test_columns_that_cannot_predict_are_left_out():
     assert len(study.data) == 120
 
 
+def test_many_levels_are_kept_though_rows_without_a_response_add_more():
+    levels = [f"L{number}" for number in (*range(50), *range(50), *range(50, 70))]
+    data = changed(PLAIN.with_columns(f=pl.Series(levels)), "y", range(100, 120), None)
+    assert plan(None, data, "y").standard_models.texts["boost"] == "boost(y ~ x + f)"
+
+
 def test_roles_are_no_predictors_and_the_response_may_be_values():
     data = TABLE.select("x", "e", "g", "count", "fold").with_columns(same=1)
     roles = {"family": "poisson", "exposure": "e", "group": "g", "folds": "column(fold)"}
@@ -71,6 +77,10 @@ def test_noise_is_told_to_keep_the_mean_and_a_count_its_family():
     for model in summary["models"]:
         model["in_best_set"] = model["name"] in ("gam", "boost")
     assert advice_on_the_simplest(summary["models"], summary).startswith("use 'gam'")
+    mean = next(model for model in summary["models"] if model["name"] == "mean")
+    summary["models"].sort(key=lambda model: model is mean)
+    mean.update(in_best_set=True, cv=9 * mean["cv"])  # As a weak test of a few rows leaves it.
+    assert "'mean' is far higher" in advice_on_the_simplest(summary["models"], summary)
 
 
 @pytest.mark.parametrize(

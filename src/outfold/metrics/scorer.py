@@ -275,9 +275,10 @@ class Scorer(WithinFolds):
         if self.labels and not (np.abs(np.abs(values - 0.5) - 0.25) < 0.25 - ROUNDING).all():
             return np.nan
         observed = Observed(y, weight if self.weighted else None)
+        decided = forecast.called_from(self.threshold).decided
         if isinstance(metric, Explained):
             metric = replace(metric, centre=np.average(y, weights=observed.weight))
-        score = float(metric.finish(metric.of(observed, Forecast(values, forecast.decided))))
+        score = float(metric.finish(metric.of(observed, Forecast(values, decided))))
         return score if self._arguments.greater_is_better else -score
 
     def _try_score(self, y: Vector, forecast: Forecast, weight: Vector) -> float | Unavailable:

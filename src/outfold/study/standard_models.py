@@ -3,7 +3,7 @@
 The rule reads no value of the response, so choosing the columns before the folds leaks nothing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ import numpy as np
 from outfold.base.arrays import Integers, Mask, Vector
 from outfold.base.errors import DataError, ModelError, list_some
 from outfold.data.column_hints import hint_of, mentions
-from outfold.data.columns import Factor, is_date
+from outfold.data.columns import Factor, is_date, is_text
 from outfold.data.names import Names, quote_name
 from outfold.data.prepare import find_missing, read_column
 from outfold.data.table import Table
@@ -67,10 +67,7 @@ class StandardModels:
                 f"No column is left to predict {roles.response!r} from{unused}. Add a predictor, "
                 "or write a model, as in -m '~ 1'."
             )
-        # The shorter spelling. A dot never stands for the rows' labels.
-        removed = [name for name in left_out if name not in table.index_columns]
-        terms = " - ".join([".", *map(quote_name, removed)])
-        terms = min(terms, " + ".join(map(quote_name, kept)), key=len)
+        terms = _spell_terms(table, kept, left_out, len(rows))
         left = f"{quote_name(roles.response)} ~" if isinstance(y, str | None) else "~"
         texts = {name: f"{word}({left} {terms})" for name, word in _WORDS.items()}
         has_gaps = any(_gaps(table, name, rows) is not None for name in kept)
@@ -80,6 +77,17 @@ class StandardModels:
     def fill(self, spec: StudySpec) -> StudySpec:
         """Return the spec with these models."""
         return replace(spec, models=dict(self.texts)).with_options(**self.options)
+
+
+def _spell_terms(table: Table, kept: list[str], left_out: Iterable[str], rows: int) -> str:
+    """Return the kept columns as a sum or, if that is shorter, as a dot less the others."""
+    listed = " + ".join(map(quote_name, kept))
+    # A dot refuses text that, in the rows that the plan keeps, may come to look like an id.
+    levels = (table.column(name).n_unique() for name in kept if is_text(table.column(name)))
+    if max(levels, default=0) >= max(_MOST_CATEGORIES, rows / 4):
+        return listed
+    removed = (name for name in left_out if name not in table.index_columns)
+    return min(" - ".join([".", *map(quote_name, removed)]), listed, key=len)
 
 
 def _gaps(table: Table, name: str, rows: Integers) -> Mask | None:

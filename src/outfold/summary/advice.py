@@ -56,21 +56,38 @@ def advice_on_the_simplest(ranked: Sequence[ModelSummary], summary: Summary) -> 
     """Return the simplest of the standard models that cannot be told from the best."""
     best, words = ranked[0], Direction.of(summary)
     order = list(summary["standard_models"]["models"])
-    close = [m for m in ranked if m["in_best_set"] and not _is_far_behind(m, best, words)]
-    simplest, *others = sorted(close or [best], key=lambda model: order.index(model["name"]))
-    name, is_mean = model_names([simplest], summary), simplest["name"] == order[0]
-    if not (others or is_mean):
+    untold = [model for model in ranked if model["in_best_set"] or model is best]
+    if untold == [best] and best["name"] != order[0]:
         return advice_among(ranked, summary)
-    lead = ""
+    close = [model for model in untold if _is_within_limit(model, best, words)]
+    simplest, *others = sorted(close, key=lambda model: order.index(model["name"]))
+    name = model_names([simplest], summary)
+    advice = f"use {name}: it has the {words.best} {words.noun}."
+    if simplest["name"] == order[0]:
+        advice = f"no model clearly beats {name}, so no predictor is shown to help."
+    elif others:
+        rivals = model_names(others, summary, "or")
+        advice = f"use {name}: this data cannot tell it from {rivals}, and it is simpler."
     if simplest is not best and simplest["verdict"] != "same":
-        lead = (
+        advice += (
             f" The {words.noun} of {model_names([best], summary)} is "
             f"{_gap(best, simplest['cv'], words)} {words.better}, but chance could explain that."
         )
-    if is_mean:
-        return f"no model clearly beats {name}, so no predictor is shown to help.{lead}"
-    rivals = model_names(others, summary, "or")
-    return f"use {name}: this data cannot tell it from {rivals}, and it is simpler.{lead}"
+    if behind := [model for model in untold if model not in close]:
+        advice += (
+            f" The {words.noun} of {model_names(behind, summary)} is far {words.worse}, though the "
+            f"gap {_ERRATIC}."
+        )
+    return advice
+
+
+def _is_within_limit(model: ModelSummary, best: ModelSummary, words: Direction) -> bool:
+    """Return whether a model's error lies in the best one's interval.
+
+    A weak test leaves poor models in the best set, and those must not be recommended.
+    """
+    limit = best["upper"] if words.sign > 0 else best["lower"]
+    return model is best or limit is None or words.sign * (model["cv"] or 0) <= words.sign * limit
 
 
 def _is_far_behind(model: ModelSummary, best: ModelSummary, words: Direction) -> bool:
@@ -88,15 +105,13 @@ def _is_far_behind(model: ModelSummary, best: ModelSummary, words: Direction) ->
 
 def _tie_break(best: ModelSummary, close: Sequence[ModelSummary], summary: Summary) -> str:
     """Return a clause on how to choose between the best model and those as good."""
-    sign = Direction.of(summary).sign
+    words = Direction.of(summary)
     sweeps = [sweep for sweep in summary["sweeps"] if sweep["by_complexity"]]
-    limit = best["upper"] if sign > 0 else best["lower"]
-    # A weak test leaves poor models in the best set, and those must not be recommended.
     near = [
         model
         for model in close
-        if sign * (model["diff"] or 0) <= (model["diff_se"] or 0)
-        and (limit is None or sign * (model["cv"] or 0) <= sign * limit)
+        if words.sign * (model["diff"] or 0) <= (model["diff_se"] or 0)
+        and _is_within_limit(model, best, words)
     ]
     if _simplest([best, *close], sweeps) is best:
         return f"simplicity decides, and {model_names([best], summary)} is the simplest"

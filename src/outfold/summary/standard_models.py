@@ -26,8 +26,11 @@ def standard_models_summary(standard: StandardModels) -> StandardModelsSummary:
     return {"models": dict(standard.texts), "options": dict(standard.options), "left_out": left_out}
 
 
-def standard_models_notes(standard: StandardModels, study: Study) -> list[Note]:
-    """Return a note on each kind of column that was left out, and on any likelier family."""
+def with_standard_notes(others: list[Note], standard: StandardModels, study: Study) -> list[Note]:
+    """Return notes on the columns that were left out and on any likelier family, then the others.
+
+    A raw table has many rare levels, which these models bear well, so those notes become details.
+    """
     by_reason: dict[str, list[str]] = {}
     for name, why in standard.left_out.items():
         by_reason.setdefault(why.fault or f"{_REASONS[why.reason]}.", []).append(name)
@@ -42,6 +45,8 @@ def standard_models_notes(standard: StandardModels, study: Study) -> list[Note]:
             f"To fit and judge it as such, add --family {family}."
         )
         notes.append(Note(code="family", message=message))
+    for note in others:
+        notes.append({**note, "detail": True} if note["code"] == "unseen_level" else note)
     return notes
 
 

@@ -40,7 +40,7 @@ from outfold.summary.schema import (
     WinnerSummary,
 )
 from outfold.summary.segments import segment_lines
-from outfold.summary.standard_models import standard_models_notes, standard_models_summary
+from outfold.summary.standard_models import standard_models_summary, with_standard_notes
 from outfold.summary.undefined_scores import (
     impossible_rows,
     metric_notes,
@@ -142,7 +142,7 @@ def _add_what_applies(summary: Summary, scored: ScoredStudy, order: list[int]) -
     study = scored.study
     if (standard := study.standard_models) is not None:
         summary["standard_models"] = standard_models_summary(standard)
-        summary["notes"][:0] = standard_models_notes(standard, study)
+        summary["notes"] = with_standard_notes(summary["notes"], standard, study)
     if not study.folds.exhaustive:
         count = scored.reader.reduce((), _rows_scored)
         if count < study.rows.size:
