@@ -15,6 +15,7 @@ from outfold.terms.bases import Basis
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import is_call, is_condition
 from outfold.terms.functions import level_parts, makes_levels
+from outfold.terms.lookup import Lookup
 from outfold.terms.nodes import Brackets, Call, Name, Node, Number, columns_in
 
 _MOST_STEPS = 1_000  # Ends the search for a term that seems to step everywhere.
@@ -25,10 +26,17 @@ _SHARES_OF_CHANGE_ROWS_AND_RANGE = (0.75, 0.2, 0.05)
 
 
 def readers(summands: Sequence[Summand], column: str) -> Iterator[tuple[Node, Summand]]:
-    """Yield the variables that read a column. Each side of ``random(a:b)`` counts as its own."""
+    """Yield the variables that read a column.
+
+    Each side of ``random(a:b)`` counts as its own, and a table's steps count as a cut.
+    """
     for summand in summands:
         for variable in summand.variables:
             sides = [variable]
+            if isinstance(variable, Lookup) and column in columns_in(variable):
+                sides = [
+                    variable if variable.steps(column) is None else Call.of("cut", Name(column))
+                ]
             if isinstance(variable, Call) and len(parts := level_parts(variable.parts[0])) > 1:
                 sides = [Call.of("factor", part) for part in parts]
             yield from ((side, summand) for side in sides if column in columns_in(side))
@@ -73,6 +81,8 @@ def step_edges(summands: Sequence[Summand], column: str, seen: Vector, is_whole:
     """Return the greatest value before each step. ``seen`` has some values, and both bounds."""
     edges = list[float]()
     for summand in summands:
+        if isinstance(summand.term, Lookup) and column in summand.columns:
+            edges += [] if (steps := summand.term.steps(column)) is None else steps.tolist()
         for node in _steps_in(summand, column):
             candidates = [part.value for part in node.walk() if isinstance(part, Number)]
             if isinstance(basis := summand.state.get(node), Basis):

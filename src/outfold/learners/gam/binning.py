@@ -7,8 +7,10 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector, totals_by
 from outfold.data.columns import Column, Factor, rank_values
-from outfold.terms.lookup import Keys
+from outfold.terms.lookup import EffectTable, Keys
 
+_BINS = 128  # Of a number. Within one, a line departs from its mean by about 1% of its spread.
+FEWEST_TIES = 5  # Rows that a value needs before it may have an effect of its own.
 _FENCE = 1.0  # A value is wild this many ranges beyond the middle 90% of the distinct values.
 _REACH = 0.25  # A line goes on beyond the training rows by this share of their range.
 _OFF_ROUND = 1 / np.pi  # Shifts the bins' edges off round fractions, where rounding would decide.
@@ -18,8 +20,10 @@ _OFF_ROUND = 1 / np.pi  # Shifts the bins' edges off round fractions, where roun
 class Binned:
     """Each row's bin. There is one for each of the ``keys``, and a last one for gaps in numbers.
 
-    A number's key is the mean of its bin. ``counts`` and ``weights`` are the bins' rows and their
-    weight. A bin ``is_single`` if it holds only one value. A factor's last bin is empty.
+    A number's key is the mean of its bin. Its first and last keys have no rows, and let a line go
+    on a little beyond them; ``tops`` has the greatest value in each bin between those two.
+    ``counts`` and ``weights`` are the bins' rows and their weight. A bin ``is_single`` if it holds
+    only one value. A factor's last bin is empty.
     """
 
     name: str
@@ -28,34 +32,29 @@ class Binned:
     counts: Integers
     weights: Vector
     is_single: Mask
+    tops: Vector
 
     @classmethod
-    def of(cls, name: str, column: Column, weight: Vector, bins: int) -> "Binned":
-        """Return the training rows' levels, or their numbers in about so many ``bins``."""
+    def of(cls, name: str, column: Column, weight: Vector) -> "Binned":
+        """Return the training rows' levels, or their numbers in bins."""
+        keys: Keys
         if isinstance(column, Factor):
             held, codes = rank_values(column.codes)
-            levels = tuple(column.levels[code] for code in held.astype(np.intp).tolist())
-            return cls._tallied(name, levels, codes, weight, np.ones(len(levels), dtype=bool))
-        is_known = ~np.isnan(column)
-        values, ranks = rank_values(column if is_known.all() else column[is_known])
-        if len(values) == 0:
-            values = np.zeros(1)
-        bin_of, means, is_single = _merged(values, np.bincount(ranks, minlength=1), bins)
-        # An empty bin at each end lets a line go on a little beyond the training rows.
-        reach = _REACH * (np.ptp(tamed(means)) or max(abs(means[0]), 1))
-        keys = np.concatenate([[means[0] - reach], means, [means[-1] + reach]])
-        codes = np.full(len(column), len(keys))
-        codes[is_known] = 1 + bin_of[ranks]
-        return cls._tallied(name, keys, codes, weight, np.pad(is_single, 1))
-
-    @classmethod
-    def _tallied(
-        cls, name: str, keys: Keys, codes: Integers, weight: Vector, is_single: Mask
-    ) -> "Binned":
-        count = len(keys) + 1
-        counts, weights = np.bincount(codes, minlength=count), totals_by(codes, weight, count)
-        narrow = codes.astype(np.min_scalar_type(count))
-        return cls(name, keys, narrow, counts, weights, np.append(is_single, False))
+            keys = tuple(column.levels[code] for code in held.astype(np.intp).tolist())
+            is_single, tops = np.arange(len(keys) + 1) < len(keys), np.empty(0)
+        else:
+            is_known = ~np.isnan(column)
+            values, ranks = rank_values(column[is_known] if is_known.any() else np.zeros(1))
+            counts = np.bincount(ranks)
+            bin_of = _merged(values, counts, _BINS)
+            keys, tops = _extended(_means(values, counts, bin_of)), values[_is_top(bin_of)]
+            is_single = np.pad(np.bincount(bin_of) == 1, (1, 2))
+            codes = np.full(len(column), len(keys))
+            codes[is_known] = 1 + bin_of[ranks]
+        bins = len(keys) + 1
+        counts, weights = np.bincount(codes, minlength=bins), totals_by(codes, weight, bins)
+        narrow = codes.astype(np.min_scalar_type(bins))
+        return cls(name, keys, narrow, counts, weights, is_single, tops)
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -95,11 +94,27 @@ class Binned:
         columns[-1] *= self.counts[-1] > 0
         return columns
 
-    def coarser(self, bins: int) -> tuple[Keys, Integers]:
-        """Return a number's keys in fewer bins, and the new bin of each of its own."""
-        keys = np.asarray(self.keys)
-        bin_of, means, _ = _merged(keys[1:-1], self.counts[1:-2], bins)
-        return means, np.append(np.pad(bin_of, 1, mode="edge"), len(means))
+    def heaviest(self, bins: Integers, most: int) -> Integers:
+        """Return at most so many of the bins, by their rows. Tied ones stay or go together."""
+        counts = self.counts[bins]
+        return bins if len(bins) <= most else bins[counts > np.sort(counts)[-most - 1]]
+
+    def gap(self) -> Matrix:
+        """Return the centred column of a number's gaps; or no column, if it has none."""
+        return self.indicators(len(self.keys) + np.flatnonzero(self.counts[-1:]))
+
+    def coarser(self, bins: int) -> tuple[Vector, Integers]:
+        """Return the tops of about so many steps along a number, and the step of each bin."""
+        step_of = _merged(np.asarray(self.keys)[1:-1], self.counts[1:-2], bins)
+        tops = np.append(self.tops[_is_top(step_of)][:-1], np.inf)
+        return tops, np.append(np.pad(step_of, 1, mode="edge"), len(tops))
+
+    def as_steps(self, effects: Vector) -> EffectTable:
+        """Return the effects in a number's bins as a table, with a line wherever they change."""
+        inner = effects[1:-2]
+        is_top = _is_top(inner)
+        tops = np.append(self.tops[is_top][:-1], np.inf)
+        return EffectTable((tops,), np.append(inner[is_top], effects[-1]), is_stepped=True)
 
 
 def tamed(values: Vector) -> Vector:
@@ -123,22 +138,27 @@ def _positions(values: Vector, counts: Integers) -> Vector:
     return np.asarray((ranks + (sizes - sizes[0]) / np.ptp(sizes)) / 2)
 
 
-def _merged(values: Vector, counts: Integers, bins: int) -> tuple[Integers, Vector, Mask]:
-    """Return each distinct value's bin, each bin's mean, and whether it holds only one value.
-
-    A common value has a bin to itself, and so do its neighbours, so that a jump there is sharp.
-    """
+def _merged(values: Vector, counts: Integers, bins: int) -> Integers:
+    """Return each distinct value's bin, of about so many. A common value has one to itself."""
     if len(values) <= bins:
-        return np.arange(len(values)), values, np.ones(len(values), dtype=bool)
-    is_common = counts * bins > max(counts.sum(), 2 * bins)
-    is_alone = np.convolve(is_common, [1, 1, 1], "same") > 0
+        return np.arange(len(values))
+    is_common = counts * bins > max(counts.sum(), FEWEST_TIES * bins)
     is_cut = np.diff(np.floor(bins * _positions(values, counts) + _OFF_ROUND)) > 0
-    bin_of = np.append(0, np.cumsum(is_cut | is_alone[1:] | is_alone[:-1]))
-    firsts, sizes = np.flatnonzero(np.diff(bin_of, prepend=-1)), tamed(values)
-    # Means are taken from each bin's first value, so that a single value keeps all its digits.
-    lasts = np.append(firsts[1:], len(values)) - 1
-    start = np.clip(sizes[firsts], values[firsts], values[lasts])
-    beyond = totals_by(bin_of, counts * (sizes - sizes[firsts][bin_of])) / np.bincount(
-        bin_of, counts
-    )
-    return bin_of, start + beyond, firsts == lasts
+    return np.append(0, np.cumsum(is_cut | is_common[1:] | is_common[:-1]))
+
+
+def _is_top(steps: Vector | Integers) -> Mask:
+    """Return which entries end a run of equal ones."""
+    return np.append(np.diff(steps) != 0, True)
+
+
+def _means(values: Vector, counts: Integers, bin_of: Integers) -> Vector:
+    """Return each bin's mean tamed value, kept within the bin, so that a single one is exact."""
+    means = totals_by(bin_of, counts * tamed(values)) / np.bincount(bin_of, counts)
+    is_top = _is_top(bin_of)
+    return np.clip(means, values[np.roll(is_top, 1)], values[is_top])
+
+
+def _extended(means: Vector) -> Vector:
+    reach = _REACH * (np.ptp(tamed(means)) or max(abs(means[0]), 1))
+    return np.concatenate([[means[0] - reach], means, [means[-1] + reach]])

@@ -1,6 +1,6 @@
 """One term as a sum of components on its bins, each of which has a shrinkage of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import accumulate, combinations_with_replacement, pairwise
@@ -8,12 +8,12 @@ from itertools import accumulate, combinations_with_replacement, pairwise
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector
-from outfold.learners.gam.binning import Binned
-from outfold.learners.gam.evidence import BinSums
+from outfold.learners.gam.binning import FEWEST_TIES, Binned
+from outfold.learners.gam.evidence import TINY, BinSums
+from outfold.terms.lookup import EffectTable
 
 _BENDS, _RIPPLES = 10, 40  # The highest frequencies, in half periods, of those two components.
 _FIRST_RIPPLE = 4  # Slower waves are left to the bends.
-_FEWEST_TIES = 5  # Rows that a value needs before the curve may jump there.
 MOST_LEVELS = 100  # Of one component, whose cost grows with their cube.
 _DENSE_CELLS = 1_000_000  # Numbers in one chunk of a dense design: 8 MB.
 
@@ -35,6 +35,11 @@ class Kind(IntEnum):
     """An effect for each of a number's common values."""
 
 
+# What an intricate shape must gain beyond a plain one, since few columns have it.
+_SURCHARGES = {Kind.BENDS: 0.3, Kind.RIPPLES: 1.5, Kind.VALUES: 1.5}
+_STEPPED = (Kind.JUMP, Kind.VALUES)
+
+
 @dataclass(eq=False)
 class Component:
     """Columns on a block's bins, whose coefficients share one normal prior of some ``strength``.
@@ -52,14 +57,6 @@ class Component:
 
     def __post_init__(self) -> None:
         self.coefficients = np.zeros(self.width)
-
-    @classmethod
-    def scaled(
-        cls, kind: Kind, basis: Matrix, weights: Vector, surcharge: float = 0
-    ) -> "Component":
-        """Return the component whose columns' variances over the rows add to 1."""
-        variance = weights @ np.square(basis).sum(axis=1) / weights.sum()
-        return cls(kind, basis / np.sqrt(variance or 1), surcharge)
 
     @property
     def width(self) -> int:
@@ -90,7 +87,9 @@ class Block:
         """Return a main effect that is still zero."""
         bases = _curve_bases(column) if column.is_curve else _level_bases(column)
         components = [
-            Component.scaled(kind, basis, column.weights) for kind, basis in bases if basis.size
+            Component(kind, with_unit_variance(basis, column.weights), _SURCHARGES.get(kind, 0))
+            for kind, basis in bases
+            if basis.size
         ]
         return cls(column.codes, column.weights, components, column, direction)
 
@@ -99,10 +98,24 @@ class Block:
         """The components that are in the model."""
         return [component for component in self.components if component.is_in]
 
-    def effects(self) -> Vector:
-        """Return what it adds to the linear predictor in each bin."""
-        zero = np.zeros(len(self.weights))
-        return sum((part.basis @ part.coefficients for part in self.used), zero)
+    def effects(self, kinds: Collection[Kind] = tuple(Kind)) -> Vector:
+        """Return what it adds to the linear predictor in each bin, or some ``kinds`` of it do."""
+        # Unlike a matrix product, this gives equal bins the same last digit.
+        sums = (
+            (part.basis * part.coefficients).sum(axis=1) for part in self.used if part.kind in kinds
+        )
+        return sum(sums, np.zeros(len(self.weights)))
+
+    def tables(self) -> list[EffectTable]:
+        """Return a main effect's tables. A curve's jumps have their own, to keep them sharp."""
+        column, effects = self.column, self.effects()
+        assert column is not None
+        if self.direction:  # Not even rounding may turn it back.
+            effects[:-1] = self.direction * np.maximum.accumulate(self.direction * effects[:-1])
+        if self.direction or not column.is_curve:
+            return [EffectTable((column.keys,), effects)]
+        curve = self.effects(set(Kind).difference(_STEPPED))
+        return [EffectTable((column.keys,), curve), column.as_steps(self.effects(_STEPPED))]
 
     def screen(self, sums: BinSums) -> list[tuple[Component, float]]:
         """Return each idle component with a strength to try, and set its gain.
@@ -116,9 +129,9 @@ class Block:
         basis, effects = np.hstack([part.basis for part in idle]), self.effects()
         if effects.any():  # What only repeats the present effect is already known.
             pull = sums.curvature * effects
-            basis = basis - np.outer(effects, pull @ basis / (pull @ effects + 1e-300))
+            basis = basis - np.outer(effects, pull @ basis / (pull @ effects + TINY))
         curvatures, variances = sums.spreads(basis)
-        squares = np.square(sums.score @ basis) * curvatures / (variances + 1e-300)
+        squares = np.square(sums.score @ basis) * curvatures / variances
         trials = []
         for part, span in zip(idle, spans_of(idle), strict=True):
             part.gain, strength = sums.noise.best(curvatures[span], squares[span])
@@ -127,17 +140,23 @@ class Block:
 
     def _best_jump(self, sums: BinSums) -> list[Component]:
         """Return a component for the one value or level that departs most from the fit."""
-        if self.column is None or len(bins := _tied_bins(self.column)) < 1 + 2 * (
-            not self.column.is_curve
-        ):
+        if self.column is None or np.count_nonzero(self.column.counts) < 3:
+            return []
+        if not len(bins := _tied_bins(self.column)):
             return []
         variances = sums.noise.variances(sums.curvature[bins], sums.squares[bins])
-        squares = np.square(sums.score[bins]) / (variances + 1e-300)
+        squares = np.square(sums.score[bins]) / variances
         surcharge = float(np.log(len(bins)))
         if squares.max() < 2 * surcharge:
             return []
         basis = self.column.indicators(bins[[squares.argmax()]])
-        return [Component.scaled(Kind.JUMP, basis, self.weights, surcharge)]
+        return [Component(Kind.JUMP, with_unit_variance(basis, self.weights), surcharge)]
+
+
+def with_unit_variance(basis: Matrix, weights: Vector) -> Matrix:
+    """Return centred columns, scaled alike so that their variances over the rows add to 1."""
+    variance = weights @ np.square(basis).sum(axis=1) / weights.sum()
+    return np.asarray(basis / np.sqrt(variance or 1))
 
 
 def spans_of(components: Sequence[Component], start: int = 0) -> list[slice]:
@@ -148,7 +167,7 @@ def spans_of(components: Sequence[Component], start: int = 0) -> list[slice]:
 
 def _tied_bins(column: Binned) -> Integers:
     """Return the bins that hold enough rows of one value to have an effect of their own."""
-    return np.flatnonzero(column.is_single & (column.counts >= _FEWEST_TIES))
+    return np.flatnonzero(column.is_single & (column.counts >= FEWEST_TIES))
 
 
 def _curve_bases(column: Binned) -> list[tuple[Kind, Matrix]]:
@@ -162,12 +181,10 @@ def _curve_bases(column: Binned) -> list[tuple[Kind, Matrix]]:
         np.arange(1, min(_BENDS + 1, values)),
         np.arange(_FIRST_RIPPLE, min(_RIPPLES, values)),
     )
-    tied = _tied_bins(column)
-    if len(tied) > MOST_LEVELS:
-        tied = tied[column.counts[tied] > np.sort(column.counts[tied])[-MOST_LEVELS - 1]]
+    tied = column.heaviest(_tied_bins(column), MOST_LEVELS)
     return [
         (Kind.PLAIN, column.centred(column.line[:, None])),
-        (Kind.PLAIN, column.indicators(np.flatnonzero(column.counts[-1:]) + len(column.keys))),
+        (Kind.PLAIN, column.gap()),
         (Kind.BENDS, column.centred(column.waves(slow) / np.square(slow))),
         (Kind.RIPPLES, column.centred(column.waves(quick) / quick)),
         (Kind.VALUES, column.indicators(tied if len(tied) > 2 else tied[:0])),

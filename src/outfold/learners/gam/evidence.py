@@ -21,6 +21,10 @@ from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 # The strengths that are tried, as shares of the rows' total curvature. Under the first, an effect
 # is as good as free. Halving their spacing would move an estimate by a few percent of its error.
 _STRENGTHS = np.exp(np.arange(-18, 1, 0.5))
+# Where rows vary less than most, they are trusted more, down to this share of the dispersion. A few
+# rows could agree more closely by chance.
+_QUIETEST = 0.3
+TINY = 1e-300  # Added to a divisor that is zero only where what it divides is.
 
 
 class Derivatives(NamedTuple):
@@ -38,8 +42,9 @@ Likelihood: TypeAlias = Callable[[Vector], Derivatives]
 class Noise:
     """What chance alone does to the scores.
 
-    No direction's dispersion is under ``dispersion``. ``inflation`` makes up for the residuals
-    that the fit has already shrunk. Rows of one of the ``groups`` may vary together.
+    ``dispersion`` is that of all the rows, and ``inflation`` makes up for the residuals that the
+    fit has already shrunk. Rows of one of the ``groups`` may vary together. ``strengths`` are those
+    to try, from the weakest.
     """
 
     dispersion: float
@@ -52,23 +57,17 @@ class Noise:
         """Return the strengths to try on columns of unit variance, from the weakest."""
         return np.asarray(_STRENGTHS * curvature.sum())
 
-    def gains(self, curvatures: Matrix, squares: Matrix) -> Matrix:
-        """Return the gain at each strength, given s and q^2 / d along a last axis of directions."""
-        strengths = self.strengths[:, None]
-        curvatures, squares = curvatures[..., None, :], squares[..., None, :]
-        return np.asarray(
-            (squares / (curvatures + strengths) - np.log1p(curvatures / strengths)).sum(-1) / 2
-        )
-
     def best(self, curvatures: Vector, squares: Vector) -> tuple[float, float]:
-        """Return the largest gain, and the strength that has it."""
-        gains = self.gains(curvatures, squares)
+        """Return the largest gain, and its strength, given each direction's s and q^2 / d."""
+        strengths = self.strengths[:, None]
+        gains = (squares / (curvatures + strengths) - np.log1p(curvatures / strengths)).sum(1) / 2
         best = gains.argmax()
         return float(gains[best]), float(self.strengths[best])
 
     def variances(self, curvatures: Matrix, measured: Matrix) -> Matrix:
         """Return the variance of scores with these curvatures, given what was measured of it."""
-        return np.maximum(self.inflation * measured, self.dispersion * curvatures)
+        least = self.dispersion * (_QUIETEST if self.groups is None else 1)
+        return np.maximum(self.inflation * measured, least * curvatures) + TINY
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +113,6 @@ class BinSums:
             return curvatures, self.noise.variances(curvatures, self.squares @ squared)
         # A real effect moves every group's score, so each is measured from the others' estimate.
         scores, weights = self._by_group[0] @ basis, self._by_group[1] @ squared
-        others = np.maximum(curvatures - weights, weights) + 1e-300
+        others = np.maximum(curvatures - weights, weights) + TINY
         residuals = scores - weights * (scores.sum(axis=0) - scores) / others
         return curvatures, self.noise.variances(curvatures, np.square(residuals).sum(axis=0))

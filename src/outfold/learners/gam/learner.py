@@ -35,7 +35,6 @@ from outfold.terms.formula import Formula
 from outfold.terms.lookup import Lookup
 from outfold.terms.nodes import Name, columns_in
 
-_BINS = 128  # Of a number. Within one, a line departs from its mean by about 1% of its spread.
 _MOST_ROUNDS = 12  # Of steps, before pairs are sought and again after the last.
 _SETTLED = 1.0  # A round that moves the fit less, as a chi-squared, moves it less than one row can.
 _WIDEST_WRITTEN = 4 * MOST_LEVELS  # A wider term would slow each step, so it is only fitted last.
@@ -99,7 +98,7 @@ class GamLearner(Learner):
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
         # Taking the columns by name makes the order of the formula's terms play no part.
         columns = [
-            Binned.of(name, train.features.columns[name], train.weight, _BINS)
+            Binned.of(name, train.features.columns[name], train.weight)
             for name in sorted(self._predictors)
         ]
         columns = [column for column in columns if np.count_nonzero(column.counts) > 1]

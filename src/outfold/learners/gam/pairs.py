@@ -8,78 +8,76 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 from outfold.learners.gam.binning import Binned
-from outfold.learners.gam.blocks import Block, Component, Kind, cross_products
-from outfold.learners.gam.evidence import Derivatives, Noise
+from outfold.learners.gam.blocks import Block, Component, Kind, cross_products, with_unit_variance
+from outfold.learners.gam.evidence import TINY, Derivatives, Noise
 from outfold.terms.lookup import EffectTable, Keys
 
-_BINS = 32  # Of a number in a pair. A heat map can show no more.
+_STEPS = 48  # Along a number in a pair. Steps let a rating table hold the pair exactly.
 _MOST_LEVELS = 24  # Of a factor in a pair. Lighter levels share one effect.
-_MOST_WAVES = 12  # Along a number. A pair of numbers has the square of this many columns.
-_SCREENED_WAVES = 4  # A pair that shows in none of its smoothest shapes is not sought.
+# A number has the rows to this power of shapes, within bounds. A pair has the square as columns.
+_SHAPES_POWER, _FEWEST_SHAPES, _MOST_SHAPES = 0.28, 3, 14
+_DECAY = 0.75  # Waves fall as this power of their frequency: interactions are often abrupt.
+_SCREENED_SHAPES = 6  # A pair that shows in none of its largest shapes is not sought.
+_NEGLIGIBLE = 1e-9  # Of the largest shape's variance. A smaller one is rounding error.
 
 
 @dataclass(frozen=True, eq=False)
 class Margin:
-    """A column as one side of a pair, with fewer bins. ``bin_of`` maps the column's own to them.
+    """A column as one side of a pair: each row's code among fewer bins, and the shapes along them.
 
-    The ``basis`` has the shapes along it, each as large as it is expected to be, from the largest.
+    Each shape in the ``basis`` is as large as it is expected to be. The main effect is among them,
+    since an interaction often only strengthens it. ``lines`` has the bin behind each line of a
+    table on the ``keys``.
     """
 
-    column: Binned
+    name: str
     keys: Keys
-    bin_of: Integers
+    lines: Integers
     codes: Integers
     basis: Matrix
+    leading: Matrix
+    """The shapes by which pairs are screened."""
 
     @classmethod
     def of(cls, column: Binned, effects: Vector) -> "Margin":
-        """Return the margin of a column with these main ``effects``.
-
-        Their shape is among its own, since an interaction often only strengthens a main effect.
-        """
-        keys = column.keys
-        bin_of: Integers = np.arange(len(column))
-        shapes = [column.centred(effects[:, None])] if effects.any() else []
+        """Return the margin of a column with these main ``effects``."""
+        shapes, merged = (_curve_shapes if column.is_curve else _level_shapes)(column, effects)
+        keys, lines = column.keys, merged
+        if not isinstance(keys, tuple):
+            keys, merged = column.coarser(_STEPS)
+            lines = np.arange(len(keys) + 1)
+        fine = np.hstack([with_unit_variance(shape, column.weights) for shape in shapes])
+        merging = np.equal.outer(np.arange(merged[-1] + 1), merged) * column.weights
+        weights = merging.sum(axis=1)
+        basis = merging @ fine / (weights[:, None] + TINY)
         if column.is_curve:
-            keys, bin_of = column.coarser(_BINS)
-            count = int(np.clip(round(len(column.codes) ** 0.22), 3, _MOST_WAVES))
-            frequencies = np.arange(1, 2 * count)
-            shapes += [
-                column.centred(column.line[:, None]),
-                column.centred(column.waves(frequencies) / frequencies),
-                column.indicators(np.flatnonzero(column.counts[-1:]) + len(column.keys)),
-            ]
-        else:
-            held = np.flatnonzero(column.counts)
-            if len(held) > _MOST_LEVELS:
-                held = held[column.counts[held] > np.sort(column.counts)[-_MOST_LEVELS]]
-                bin_of = np.full(len(column), len(held))
-                bin_of[held], bin_of[-1] = np.arange(len(held)), len(held) + 1
-            elif len(held) < 3:
-                shapes, held = [], held[1:]
-            shapes.append(column.indicators(held))
-        scaled = [Component.scaled(Kind.PLAIN, shape, column.weights).basis for shape in shapes]
-        fine = np.hstack([np.empty((len(column), 0)), *scaled])
-        # An empty bin counts a little, so that it keeps its value where it stays alone.
-        weights = column.weights + 1e-12 * column.weights.sum() / len(column)
-        merging = np.equal.outer(np.arange(bin_of[-1] + 1), bin_of) * weights
-        totals = merging.sum(axis=1)
-        basis = merging @ fine / totals[:, None]
-        if column.is_curve:
-            sizes, axes = np.linalg.eigh((basis.T * totals) @ basis)
-            basis = basis @ axes[:, sizes > 1e-9 * sizes[-1]][:, ::-1][:, :count]
-        basis = Component.scaled(Kind.PLAIN, basis, totals).basis
-        return cls(column, keys, bin_of, bin_of.astype(np.uint8).take(column.codes), basis)
+            count = np.clip(round(len(column.codes) ** _SHAPES_POWER), _FEWEST_SHAPES, _MOST_SHAPES)
+            sizes, axes = np.linalg.eigh((basis.T * weights) @ basis)
+            basis = basis @ axes[:, sizes > _NEGLIGIBLE * sizes[-1]][:, ::-1][:, :count]
+        basis = with_unit_variance(basis, weights)
+        leading = basis[:, :_SCREENED_SHAPES] if column.is_curve else basis
+        codes = merged.astype(np.uint8).take(column.codes)
+        return cls(column.name, keys, lines, codes, basis, leading)
 
-    @property
-    def leading(self) -> Matrix:
-        """The shapes by which pairs are screened."""
-        return self.basis[:, :_SCREENED_WAVES] if self.column.is_curve else self.basis
 
-    @property
-    def lines(self) -> Integers:
-        """The bin behind each line of a table on the ``keys``."""
-        return np.arange(len(self.basis)) if self.column.is_curve else self.bin_of
+def _curve_shapes(column: Binned, effects: Vector) -> tuple[list[Matrix], Integers]:
+    """Return a curve's shapes on its own bins, and those bins."""
+    frequencies = np.arange(1, 2 * _MOST_SHAPES)
+    waves = column.centred(column.waves(frequencies) / frequencies**_DECAY)
+    shapes = [column.centred(effects[:, None]), column.centred(column.line[:, None]), waves]
+    return [*shapes, column.gap()], np.arange(len(column))
+
+
+def _level_shapes(column: Binned, effects: Vector) -> tuple[list[Matrix], Integers]:
+    """Return the shapes on a column's levels, and their bins once the light ones are pooled."""
+    held, merged = np.flatnonzero(column.counts), np.arange(len(column))
+    if len(held) < 3:
+        return [column.indicators(held[1:])], merged
+    if len(held) > _MOST_LEVELS:
+        held = column.heaviest(held, _MOST_LEVELS)
+        merged[:] = len(held)
+        merged[held], merged[-1] = np.arange(len(held)), len(held) + 1
+    return [column.centred(effects[:, None]), column.indicators(held)], merged
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,13 +108,13 @@ class Pair:
     @property
     def names(self) -> tuple[str, str]:
         """Its two columns."""
-        return self.first.column.name, self.second.column.name
+        return self.first.name, self.second.name
 
     def table(self) -> EffectTable:
         """Return its effects."""
         cells = self.block.effects().reshape(len(self.first.basis), -1)
         effects = cells[np.ix_(self.first.lines, self.second.lines)]
-        return EffectTable((self.first.keys, self.second.keys), effects)
+        return EffectTable((self.first.keys, self.second.keys), effects, is_stepped=True)
 
 
 def rough_gains(

@@ -14,15 +14,19 @@ from outfold.learners.gam.binning import Binned
 from outfold.learners.gam.blocks import MOST_LEVELS, Block, Kind
 from outfold.learners.gam.evidence import Derivatives, Likelihood, Noise
 from outfold.learners.gam.pairs import Margin, Pair, rough_gains
-from outfold.learners.gam.steps import JointStage, LongFactor, Stage
-from outfold.terms.lookup import EffectTable, Lookup
+from outfold.learners.gam.steps import PROMISING, JointStage, LongFactor, Stage
+from outfold.terms.lookup import Lookup
 from outfold.terms.nodes import Name
 
 _EXACT = 1e-12  # A fit that leaves this share of the first dispersion is exact.
+# What a component must gain, in log marginal likelihood. To drop one that gains g adds about
+# 2 g / rows to the error, so many rows can afford a higher price for a shorter model.
+_FEW_AND_MANY_ROWS, _COSTS = (1_000, 20_000), (0.3, 2.5)
+_PAIR_ODDS = 0.7  # The share of the odds against it that a pair pays, since pairs overlap.
 _MOST_HALVINGS = 20  # Of one step.
 _MOST_PAIRED = 30  # Columns among which pairs are sought, since the time grows with their square.
 _PAIRS_PER_ROUND = 4  # Taken before the rest are screened again, on what those leave.
-_MOST_MISSES = 3  # Promising pairs that may fail in one round before it ends.
+_MOST_MISSES = 4  # Promising pairs that may fail in one round before it ends.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +60,8 @@ class Search:
         self._freedom: dict[Stage, float] = {}
         self._strengths = Noise.strengths_for(self._rows.curvature)
         self._least_dispersion = max(problem.least_dispersion, _EXACT * _dispersion(self._rows))
-        # Dropping a term that gains g costs about 2 g / rows of the error, so many rows can
-        # afford a higher price for a shorter model.
-        self._cost = max(float(np.log(rows / 100)) / 2, 0.3)
+        self._negligible = np.sqrt(_EXACT * _dispersion(self._rows) / self._rows.curvature.sum())
+        self._cost = float(np.interp(np.log(rows), np.log(_FEW_AND_MANY_ROWS), _COSTS))
         self._mains: dict[Binned, Block | LongFactor] = {
             column: Block.of_column(column, problem.directions.get(column.name, 0))
             if column.is_curve or len(column) <= MOST_LEVELS
@@ -124,12 +127,15 @@ class Search:
         if len(margins) < 2:
             return False
         gains, taken = rough_gains(margins, self._rows, self._noise()), len(self.pairs)
-        surcharge = _multiplicity(len(gains), taken)
+        surcharge = _PAIR_ODDS * _multiplicity(len(gains), taken)
         misses = 0
         for first, second in sorted(gains, key=gains.__getitem__, reverse=True):
-            if gains[first, second] < (self._cost + surcharge) / 2 or misses == _MOST_MISSES:
+            if (
+                gains[first, second] < PROMISING * (self._cost + surcharge)
+                or misses == _MOST_MISSES
+            ):
                 break
-            names = first.column.name, second.column.name
+            names = first.name, second.name
             if any(pair.names == names for pair in self.pairs) or not is_allowed(names):
                 continue
             pair = Pair.of(first, second, self._rows.curvature)
@@ -151,13 +157,12 @@ class Search:
 
     def lookups(self) -> list[Lookup]:
         """Return each effect that was found."""
-        lookups = []
-        for column, main in self._mains.items():
-            effects = main.effects()
-            if direction := self._problem.directions.get(column.name):  # Not even by rounding.
-                effects[:-1] = direction * np.maximum.accumulate(direction * effects[:-1])
-            if column.weights @ np.square(effects) > 0:
-                lookups.append(Lookup((Name(column.name),), EffectTable((column.keys,), effects)))
+        lookups = [
+            Lookup((Name(column.name),), table)
+            for column, main in self._mains.items()
+            for table in main.tables()
+            if np.abs(table.effects).max() > self._negligible
+        ]
         pairs = (pair for pair in self.pairs if pair.block.used)
         return lookups + [Lookup(tuple(map(Name, pair.names)), pair.table()) for pair in pairs]
 

@@ -13,9 +13,10 @@ import numpy as np
 from outfold.base.arrays import Mask, Vector
 from outfold.learners.gam.binning import Binned
 from outfold.learners.gam.blocks import Block, Component, Kind, cross_products, spans_of
-from outfold.learners.gam.evidence import BinSums, Derivatives, Noise
+from outfold.learners.gam.evidence import TINY, BinSums, Derivatives, Noise
+from outfold.terms.lookup import EffectTable
 
-_PROMISING = 0.5  # The share of its cost that a rough gain must reach, to be judged exactly.
+PROMISING = 0.25  # The share of its cost that a rough gain must reach, to be judged exactly.
 _MOST_NEW_COLUMNS = 300  # In one step, whose time grows with the cube of its columns.
 _ROWS_PER_NEW_TERM = 4  # With fewer, new terms could explain each other's share by chance.
 
@@ -77,8 +78,9 @@ class JointStage:
         for block in self.blocks:
             for part, strength in block.screen(sums[block]):
                 price = cost + part.surcharge + surcharge * (not block.used)
-                # A line costs little to try, and a correlated column may hide its worth.
-                if part.gain > _PROMISING * price or (part.width == 1 and part.kind == Kind.PLAIN):
+                # These cost little to try, and a correlated column may hide their worth.
+                is_simple = part.kind <= Kind.BENDS and (part.width == 1 or bool(block.used))
+                if is_simple or part.gain > PROMISING * price:
                     trials.append((part.gain - price, part, strength))
         trials.sort(key=lambda trial: -trial[0])
         entrants, width = dict[Component, float](), 0
@@ -133,7 +135,7 @@ class _Posterior:
         variances, axes = np.linalg.eigh(self._covariance[span, span])
         variances = np.maximum(variances, 1e-14 * variances[-1])
         means, shares = self._mean[span] @ axes, np.square(axes)
-        precisions = self._curvatures[span] @ shares / (self._variances[span] @ shares + 1e-300)
+        precisions = self._curvatures[span] @ shares / (self._variances[span] @ shares)
         curvatures = np.maximum(1 / variances - before, 0)
         part.gain, strength = noise.best(curvatures, np.square(means / variances) * precisions)
         if part.gain <= cost and part.kind != Kind.KEPT:
@@ -162,7 +164,7 @@ class _Posterior:
 
         root = np.linalg.cholesky(self._covariance[np.ix_(kept, kept)])
         pushes, target = root.T @ constraints.T, -np.linalg.solve(root, mean)
-        pushes /= np.linalg.norm(pushes, axis=0) + 1e-300
+        pushes /= np.linalg.norm(pushes, axis=0) + TINY
         multipliers = nnls(pushes, target, maxiter=50 * len(constraints))[0]
         return np.asarray(mean + root @ (pushes @ multipliers))
 
@@ -199,11 +201,15 @@ class LongFactor:
         """Return what each level adds to the linear predictor."""
         return self.by_level
 
+    def tables(self) -> list[EffectTable]:
+        """Return its one table."""
+        return [EffectTable((self.column.keys,), self.by_level)]
+
     def step(self, rows: Derivatives, noise: Noise, cost: float) -> Step:
         sums = BinSums(self.column.codes, len(self.column), rows, noise)
         curvatures, before = sums.curvature, self.by_level
         scores = sums.score + curvatures * before
-        precisions = curvatures / (noise.variances(curvatures, sums.squares) + 1e-300)
+        precisions = curvatures / noise.variances(curvatures, sums.squares)
         gain, strength = noise.best(curvatures, np.square(scores) * precisions)
         shrunk = 1 / (curvatures + (strength if gain > cost else np.inf))
         change = scores * shrunk - before
