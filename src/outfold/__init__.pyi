@@ -31,6 +31,7 @@ from outfold.models.trees import KNN as KNN
 from outfold.models.trees import Boost as Boost
 from outfold.models.trees import LightGBM as LightGBM
 from outfold.models.given import Given as Given
+from outfold.models.fixed import Saved as Saved
 from outfold.models.external import Estimator as Estimator
 from outfold.models.external import Function as Function
 from outfold.models.selection import Screen as Screen

@@ -12,6 +12,7 @@ import outfold as of
 from outfold.folds.catalogue import SCHEMES as KNOWN_SCHEMES
 from outfold.metrics.catalogue import METRICS
 from outfold.metrics.loss import LOSSES
+from outfold.models.fixed import FixedModel
 from outfold.models.model import Model
 from outfold.solvers.families import FAMILIES
 from outfold.terms.functions import BASES, OPTIONS, VARIADIC
@@ -120,7 +121,9 @@ _PYTHON_MODELS = {
     "Function": lambda terms, response: of.Function(_function(response), f"y ~ {terms}"),
 }
 _PUBLIC = [getattr(of, name) for name in of.__all__]
-MODELS = [kind.word for kind in _PUBLIC if isinstance(kind, type) and issubclass(kind, Model)]
+_KINDS = [kind for kind in _PUBLIC if isinstance(kind, type) and issubclass(kind, Model)]
+MODELS = [kind.word for kind in _KINDS if not issubclass(kind, FixedModel)]
+"""Those that are fitted. ``test_fixed_models.py`` makes a finished model of each."""
 USERS_MODELS = tuple(_PYTHON_MODELS)
 """They run the user's own code, which need not keep the laws and which a run cannot store."""
 

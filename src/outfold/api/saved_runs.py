@@ -87,6 +87,30 @@ def load(folder: FilePath) -> Result:
     return Result(run["result"], SavedRun(path.absolute(), run))
 
 
+def load_model(run: Any, name: str | None, data: Any) -> FittedModel:
+    """Return what ``saved(run, model=name, data=data)`` stands for."""
+    if isinstance(run, FittedModel):
+        return run
+    if not isinstance(run, str | PathLike):
+        raise ModelError(
+            f"saved() takes a run's folder or a FittedModel, not {type(run).__name__}. For a "
+            "result, pass result.refit()."
+        )
+    return finished_model(load(run), name, data)
+
+
+def finished_model(result: Result, name: str | None, data: Any) -> FittedModel:
+    """Return one of a run's final models, to be scored on other rows."""
+    name, run = result.model_to_use(name), result.backing
+    if isinstance(run, SavedRun) and not run.holds(name) and data is None and not run.data_file:
+        raise DataError(
+            f"The run does not hold the fit of {name!r}, so it needs its own data to make that "
+            "again, and cannot find it. Say where it is, as in saved('run', data='old.csv'), or "
+            "with --data for outfold validate."
+        )
+    return replace(result.refit(name, data=data), response=result.brief["roles"]["response"])
+
+
 class SavedRun(ResultData):
     """A run on disk. Its exhibits are read at once, and its predictions when they are wanted."""
 

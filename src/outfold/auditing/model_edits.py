@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from outfold.data.names import Names
+from outfold.models.fixed import FixedModel
 from outfold.models.given import Given
 from outfold.models.model import Model
 from outfold.models.product import Product
@@ -60,6 +61,8 @@ def _edited(
     """Return a model with each formula's right side edited; None if nothing is left of it."""
     if isinstance(model, Given):
         return None if reads(model.lag or Name(str(model.column))) else model
+    if isinstance(model, FixedModel):
+        return None if any(reads(Name(name)) for name in model.finished.inputs) else model
     parts: list[Model | Node | None] = []
     for part in model.parts:
         if isinstance(part, Model):

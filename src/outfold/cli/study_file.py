@@ -14,6 +14,7 @@ from outfold.terms.syntax import parse
 _MOST_BYTES = 1_000_000  # Bytes. It keeps a data file that was named by mistake from being parsed.
 _PATHS = ("data", "predictions", "report", "out")
 _ALSO_NUMBERS = ("folds", "sheet", "event")
+_WITHOUT_FORMULAS = ("given", "saved", "tariff")
 _AS_THE_FLAG = {"model": "models", "metric": "metrics"}
 _IN_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 
@@ -93,12 +94,12 @@ def _models(value: Any, kinds: Mapping[str, Any]) -> list[str] | dict[str, str]:
 
 
 def _is_model(text: str, other_models: Collection[str]) -> bool:
-    """Return whether the text holds a formula or a given column, or builds on another model."""
+    """Return whether the text holds a formula or a fixed model, or builds on another model."""
     if "~" in text:
         return True
     try:
         nodes = list(parse(text).walk())
     except OutfoldError:
         return False
-    is_given = any(isinstance(node, Call) and node.function == "given" for node in nodes)
-    return is_given or any(isinstance(node, Name) and node.name in other_models for node in nodes)
+    is_fixed = any(isinstance(node, Call) and node.function in _WITHOUT_FORMULAS for node in nodes)
+    return is_fixed or any(isinstance(node, Name) and node.name in other_models for node in nodes)

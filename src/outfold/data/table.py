@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.errors import DataError, list_some
+from outfold.base.serialization import Stored
 from outfold.base.threads import map_threads
 from outfold.data.columns import Factor, to_column
 from outfold.data.value_labels import ValueLabels, as_numbers, numbered
@@ -50,7 +51,7 @@ class ColumnNote(str):
 
 
 @dataclass(frozen=True)
-class Convention:
+class Convention(Stored):
     """How a column was written, whether given or detected. New rows are read by it.
 
     Attributes:

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from outfold.base.arrays import Mask
+from outfold.base.serialization import Stored
 from outfold.data.columns import Column, Factor, rank_values
 from outfold.data.table import Convention
 
@@ -13,7 +14,7 @@ Kind: TypeAlias = Literal["number", "date", "text"]
 
 
 @dataclass(frozen=True)
-class TrainingColumn:
+class TrainingColumn(Stored):
     """One column of the training rows.
 
     Attributes:

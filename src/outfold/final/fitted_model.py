@@ -38,6 +38,10 @@ class FittedModel(PredictingModel):
     choices: Choices
     """What the model selected, banded or tuned."""
     kind: FrameKind = "polars"
+    response: str | None = None
+    """The column that it was fitted to predict, if that is known."""
+    row_sketch: str | None = None
+    """A short text by which it knows its training rows again, unless those were partitioned."""
     effect_inputs: EffectInputs | None = None
     """What its effects and rating table need, if that has been gathered."""
     training: TrainingSet | None = None

@@ -16,6 +16,7 @@ from outfold.base.reasons import Unavailable
 from outfold.base.threads import caught_warnings
 from outfold.data.columns import level_label
 from outfold.data.frames import name_of, require_same_index
+from outfold.data.row_sketch import sketch_rows
 from outfold.engine.fitted import Fitted
 from outfold.engine.learner import columns_of
 from outfold.engine.refit import describe_error
@@ -31,6 +32,7 @@ from outfold.final.fitted_model import FittedModel
 from outfold.final.profiles import effects_frame
 from outfold.final.tallies import GridTallies
 from outfold.final.training_rows import TrainingColumns, TrainingSet, key_types
+from outfold.learners.fixed import FixedLearner, fixed_parts, identifying
 from outfold.models.additive import Additive, part_covariances
 from outfold.models.model import Model
 from outfold.solvers.solution import Covariance
@@ -71,13 +73,23 @@ class ModelBuilder:
         """Return one candidate, given its fit to all the rows and any to the ``folds``."""
         study, candidate = self._study, self._study.candidates[position]
         used, link = columns_of([candidate.learner]), study.family.default_link
+        inputs, learner = self._columns.of(used, candidate.learner.formulas), candidate.learner
+        for part in fixed_parts(learner):
+            inputs |= part.inputs
+        rows, sketch = study.rows.size, None
+        if isinstance(learner, FixedLearner):
+            rows, sketch, folds = learner.rows, learner.row_sketch, ()
+        elif study.rows.in_memory:
+            sketch = sketch_rows(*identifying(study.data, list(inputs)))
         return FittedModel(
             name=candidate.name,
             text=repr(candidate.variant.model),
-            rows=study.rows.size,
+            rows=rows,
+            response=study.data.roles.response,
+            row_sketch=sketch,
             fitted=fitted,
             choices=copy.deepcopy(fitted.choices()),
-            inputs=self._columns.of(used, candidate.learner.formulas),
+            inputs=inputs,
             exposure=study.data.roles.exposure,
             classes=_labels(study),
             kind=study.kind,

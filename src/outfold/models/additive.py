@@ -15,6 +15,7 @@ from outfold.data.dataset import Features
 from outfold.data.prepare import fill_columns, missing_flag
 from outfold.engine.fitted import AFTER_CHOICE, Fitted, Scaled
 from outfold.engine.rows import Rows
+from outfold.learners.fixed import FixedFit
 from outfold.learners.linear.fit import LinearFit
 from outfold.learners.linear.multinomial import MultinomialFit
 from outfold.learners.selection.calibration import CalibratedFit, IsotonicFit
@@ -298,6 +299,10 @@ def as_additive(fitted: Fitted, filled: frozenset[str]) -> Additive | str:
             return _of_product(fitted, filled)
         case GivenFit():
             return IS_GIVEN
+        case FixedFit() if fitted.is_respelt or fitted.class_order:
+            return "its columns or classes are written otherwise than where it was fitted"
+        case FixedFit():
+            return as_additive(fitted.fitted, filled)
         case MultinomialFit():
             return "it gives a chance for each of several classes, not one rate"
         case StackedFit():
@@ -356,7 +361,7 @@ def part_covariances(fitted: Fitted, train: Rows) -> list[Covariance | Unavailab
             ]
         case CappedFit():
             return part_covariances(fitted.fitted, train.derive(fitted.capping))
-        case Chosen() | CalibratedFit():
+        case Chosen() | CalibratedFit() | FixedFit():
             coefficients = fitted.coefficients()
             widths = () if coefficients is None else coefficients.part_widths
             return [AFTER_CHOICE] * max(len(widths), 1)

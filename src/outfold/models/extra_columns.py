@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 
 from outfold.engine.learner import Learner, columns_of, within
 from outfold.folds.scheme import Scheme
+from outfold.learners.fixed import fixed_parts
 from outfold.learners.selection.inner_folds import ChoosingLearner
 from outfold.models.context import Context
 from outfold.models.given import Given
@@ -33,6 +35,10 @@ class ExtraColumns:
     ) -> "ExtraColumns":
         """Return the extra columns of the ``learners``, which were built from the ``models``."""
         written = {lag.label: lag for model in models for lag in _written_lags(model, context)}
+        trained = (
+            lag for learner in learners for part in fixed_parts(learner) for lag in part.lags
+        )
+        written |= {lag.label: lag for lag in starmap(Lag, trained)}
         predictors = set(columns_of(learners))  # A random search may skip some values of a sweep.
         parts = [part for learner in learners for part in within(learner)]
         outcomes = {part.claims.column for part in parts if isinstance(part, ProductLearner)}

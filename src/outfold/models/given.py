@@ -16,6 +16,7 @@ from outfold.engine.choices import REBASED_BY
 from outfold.engine.fitted import Fitted, Prediction, Scaled
 from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits
 from outfold.engine.rows import MemoryRows
+from outfold.learners.fixed import FixedLearner
 from outfold.metrics.checks import exposure_power
 from outfold.models.context import Context
 from outfold.models.lags import Lag, is_lag
@@ -194,7 +195,8 @@ class GivenLearner(Learner):
 
 def fits_nothing(learner: Learner) -> bool:
     """Return whether a model's predictions owe nothing to the training rows."""
-    return isinstance(learner, GivenLearner) and not learner.rebase
+    is_given = isinstance(learner, GivenLearner) and not learner.rebase
+    return is_given or isinstance(learner, FixedLearner)
 
 
 @dataclass(frozen=True)

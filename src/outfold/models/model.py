@@ -202,6 +202,11 @@ class Model(ABC):
         for part in self.parts_of_response():
             yield from part.response_formulas() if isinstance(part, Model) else (part,)
 
+    def trained_responses(self) -> Sequence[str]:
+        """Return what any finished models inside it were fitted to predict."""
+        inner = (part for part in self.parts_of_response() if isinstance(part, Model))
+        return [name for part in inner for name in part.trained_responses()]
+
     def named_family(self) -> Any:
         """Return the family that the model, or one it wraps, names for itself."""
         inner = (part.named_family() for part in self.parts if isinstance(part, Model))

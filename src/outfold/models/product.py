@@ -94,7 +94,7 @@ class Product(Model):
         typed = [read_response(left)[0] for left in lefts if left is not None]
         if self.claims is not None:
             typed.append(str(self.claims))
-        names = set(map(context.names.resolve, typed))
+        names = set(map(context.names.resolve, typed or self.count.trained_responses()))
         if not names:
             raise ModelError(
                 "product() needs the column that counts each row's claims, and its first model "

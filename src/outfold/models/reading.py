@@ -11,6 +11,7 @@ from outfold.base.errors import ModelError, list_some, shorten, suggest
 from outfold.base.public_names import HOMES, public_object
 from outfold.data.names import Names
 from outfold.models.external import Estimator, Function
+from outfold.models.fixed import Saved
 from outfold.models.linear import GLM
 from outfold.models.model import Model, OpenModel, Sweep
 from outfold.models.sweeps import expand
@@ -98,6 +99,8 @@ def _default_name(value: Any, model: Model, taken: Mapping[str, Model]) -> str:
         name = type(model.estimator).__name__
     elif isinstance(model, Function):
         name = getattr(model.function, "__name__", "function").strip("<>")
+    elif isinstance(model, Saved) and value is model.run:
+        name = model.finished.name
     name = shorten(name, 120)
     numbered = (f"{name} ({number})" for number in count(2))
     return next(free for free in chain([name], numbered) if free not in taken)
@@ -125,6 +128,8 @@ class _ModelReader:
             value = _construct(value)
         elif isinstance(value, Node):
             value = GLM(value)
+        elif not isinstance(value, Model) and isinstance(value, public_object("FittedModel")):
+            value = Saved(value)
         elif not isinstance(value, Model):
             is_function = callable(value) and not hasattr(value, "fit")
             value = Function(value) if is_function else Estimator(value)

@@ -9,7 +9,10 @@ from outfold.display.blocks import Block
 from outfold.display.text import clip, first_few
 
 # Like a leak, these can overturn the verdict, so the page puts them beside it.
-_CAUTIONS = ("time_ignored", "dominated_loss", "not_cross_validated", "fit_failed", "infinite_loss")
+_CAUTIONS = (
+    *("time_ignored", "dominated_loss", "not_cross_validated", "in_sample"),
+    *("fit_failed", "infinite_loss"),
+)
 
 
 @dataclass(frozen=True)

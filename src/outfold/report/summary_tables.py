@@ -37,7 +37,8 @@ Models = Sequence[ModelSummary]
 def model_frame(summary: Summary) -> pl.DataFrame:
     """Return a line for each model, best first, with all its single values."""
     models: list[Any] = summary["models"]
-    left_out = {"parent", "kind", "approximation", "bootstrap", "final_rows"}
+    left_out = {"parent", "kind", "is_fixed", "in_sample"}
+    left_out |= {"approximation", "bootstrap", "final_rows"}
     for model in models:
         left_out |= {key for key, value in model.items() if isinstance(value, list | dict)}
     keys = [key for key in models[0] if key not in left_out]

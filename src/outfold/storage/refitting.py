@@ -40,12 +40,17 @@ _ONLY_FOR_COMPARING = ("baseline", "by", "metrics", "interval", "ordered")
 _SAME_ERROR = 1e-6  # Relative. It allows for rounding, and for where a solver stops.
 
 
-def spec_to_refit(run: RunManifest) -> StudySpec:
-    """Return the run's study, with only the models that are text and the options of a fit."""
+def spec_to_refit(run: RunManifest, parent: str | None = None) -> StudySpec:
+    """Return the run's study, with only the models that are text and the options of a fit.
+
+    Models that need other files are left out too, unless the ``parent`` to refit is one.
+    """
     record = run["study"]
-    spec = recorded_spec(record)
+    spec, fixed = recorded_spec(record), record.get("fixed_models", [])
     # The other models matter too: a row that any of them could not use was dropped for all.
     texts = {name: text for name, text in spec.models.items() if isinstance(text, str)}
+    if parent not in fixed:
+        texts = {name: text for name, text in texts.items() if name not in fixed}
     left_out = dict.fromkeys((*record["python_options"], *_ONLY_FOR_COMPARING))
     spec = replace(spec, models=texts, y=run["result"]["roles"]["response"]).with_options(
         **left_out
@@ -58,7 +63,7 @@ def spec_to_refit(run: RunManifest) -> StudySpec:
 
 def recorded_model(run: RunManifest, model: ModelSummary) -> Model | None:
     """Return the model that the candidate is, or was swept from; None for a Python object."""
-    texts = spec_to_refit(run).models
+    texts = spec_to_refit(run, model["parent"]).models
     if model["parent"] not in texts:
         return None
     return read_models(texts, Names(run["study"]["predictors"]))[model["parent"]]
@@ -85,9 +90,9 @@ def require_text(record: StudyRecord, model: ModelSummary) -> None:
 
 def refit_recorded(run: RunManifest, model: ModelSummary, table: Table) -> FittedModel:
     """Return the model fitted to the run's table. It warns unless that gives the recorded error."""
-    record, spec = run["study"], _with_recorded_response(spec_to_refit(run), run, table)
-    shared = table
-    if record["python_models"] and spec.options.missing in (None, "drop"):
+    spec = _with_recorded_response(spec_to_refit(run, model["parent"]), run, table)
+    record, shared = run["study"], table
+    if len(spec.models) < len(record["models"]) and spec.options.missing in (None, "drop"):
         shared = _complete_in(table, record["predictors"])
     if run["outfold_format"] == 1:
         study = _plan_format_1(replace(spec, data=shared), model["name"])

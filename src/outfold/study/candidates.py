@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from outfold.base.errors import ModelError
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Learner, Setting, within
+from outfold.learners.fixed import FixedLearner
 from outfold.learners.selection.tune import check_all
 from outfold.metrics.checks import require_offsets_per_unit
 from outfold.models.context import Context
@@ -59,6 +60,8 @@ def require_fittable(
 def _offsets_to_rates(candidates: Sequence[Candidate]) -> list[Node]:
     """Return the distinct offsets of the models that are fitted."""
     parts = (part for candidate in candidates for part in within(candidate.learner))
-    fitted = (part for part in parts if not (part.parts or isinstance(part, GivenLearner)))
+    fitted = (
+        part for part in parts if not (part.parts or isinstance(part, GivenLearner | FixedLearner))
+    )
     formulas = (formula for part in fitted for formula in part.formulas)
     return list(dict.fromkeys(offset for formula in formulas for offset in formula.offsets))

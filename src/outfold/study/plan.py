@@ -19,6 +19,7 @@ from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import Scheme, with_time_zone
 from outfold.folds.shuffled import KFold
 from outfold.learners.external.inputs import StoredInputs, needs_storing
+from outfold.learners.fixed import with_trained_classes
 from outfold.models.context import Context
 from outfold.models.extra_columns import ExtraColumns
 from outfold.models.lags import Timeline
@@ -242,7 +243,7 @@ class _Planner:
         refuse_blanks_for_zeros(data, dropped, len(data))
         require_two_classes(data, dropped)
         data = with_event(data, self.options.event, table.convention(data.roles.response).labels)
-        return data, dropped
+        return with_trained_classes(data, learners), dropped
 
     def _setting(self, options: Options, data: Dataset) -> Setting:
         family, scheme = self.context.family, self.scheme

@@ -22,6 +22,7 @@ from outfold.data.table import replace_columns
 from outfold.engine.learner import columns_of
 from outfold.folds.scheme import Scheme
 from outfold.folds.splitter import Splitter
+from outfold.learners.fixed import fixed_parts
 from outfold.metrics.loss import Loss
 from outfold.metrics.scorer import Scorer, is_scorer
 from outfold.models.model import Model, Sweep, spell
@@ -62,7 +63,8 @@ class StudyRecord(TypedDict):
 
     The models in ``python_models`` and the options in ``python_options`` were Python objects, so
     their text only describes them. ``event`` is the later of two classes; a run that lacks the key
-    was saved under older defaults.
+    was saved under older defaults. The text of the ``fixed_models`` names a file, which may since
+    have moved or changed.
     """
 
     created: str
@@ -75,6 +77,7 @@ class StudyRecord(TypedDict):
     python_models: list[str]
     python_options: list[str]
     event: NotRequired[str | None]
+    fixed_models: NotRequired[list[str]]
 
 
 def file_stamp(source: object) -> tuple[int, int] | None:
@@ -114,6 +117,7 @@ def record_study(study: Study, data: DataRecord) -> StudyRecord:
     options = _recorded_options(study)
     formulas = (formula for model in study.models.values() for formula in model.response_formulas())
     unnamed = all(split_formula(formula)[0] is None for formula in formulas)
+    fixed = (candidate.parent for candidate in study.candidates if fixed_parts(candidate.learner))
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {package: version(package) for package in _PACKAGES}
@@ -126,6 +130,7 @@ def record_study(study: Study, data: DataRecord) -> StudyRecord:
         "python_models": [name for name in study.models if name not in texts],
         "python_options": [name for name, value in options.items() if not _has_text(value)],
         "event": study.data.kind.event,
+        "fixed_models": list(dict.fromkeys(fixed)),
     }
 
 

@@ -42,6 +42,8 @@ def settle_response(
     typed = [read_response(left)[0] for left in lefts if left is not None]
     if isinstance(y, str):
         typed.append(y)
+    elif not typed and y is None:
+        typed = [name for model in models.values() for name in model.trained_responses()]
     responses = list(dict.fromkeys(names.find(name) or name for name in typed))
     if len(responses) > 1:
         raise ModelError(

@@ -85,7 +85,8 @@ class ScoredStudy:
     def ranked(self) -> dict[int, Score]:
         """The candidates with a finite loss, best first. Ties go to the one listed first."""
         finite = ((index, score) for index, score in self.scores.items() if np.isfinite(score.mean))
-        return dict(sorted(finite, key=lambda item: float(f"{item[1].mean:.11e}")))
+        by_loss = sorted(finite, key=lambda item: float(f"{item[1].mean:.11e}"))
+        return dict(sorted(by_loss, key=lambda item: item[0] in self.study.flattered))
 
     @property
     def baseline(self) -> int | None:

@@ -22,9 +22,11 @@ from outfold.engine.rows import MemoryRows, Rows
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import SamplingUnits, Scheme
 from outfold.inference.entries import EntrySums
+from outfold.learners.fixed import IN_SAMPLE, fixed_parts
 from outfold.metrics.metric import Metric
 from outfold.models.context import Context
 from outfold.models.extra_columns import ExtraColumns
+from outfold.models.given import fits_nothing
 from outfold.models.lags import Timeline
 from outfold.models.model import Model
 from outfold.options.study import Options
@@ -136,6 +138,23 @@ class Study(ABC):
     def narrowed(self, step: Callable[[Dataset], Dataset]) -> "Study":
         """Return the study in which to fit the same models to the rows that ``step`` keeps."""
         return replace(self, data=step(self.data))
+
+    @cached_property
+    def in_sample(self) -> frozenset[int]:
+        """The candidates that are, or wrap, a finished model that was fitted to these rows."""
+        return frozenset(
+            index
+            for index, learner in enumerate(self.learners)
+            if fixed_parts(learner) and IN_SAMPLE in dict(learner.cautions(self.data))
+        )
+
+    @cached_property
+    def flattered(self) -> frozenset[int]:
+        """The same, if any other is cross-validated. They then rank last, whatever their error."""
+        others = (
+            learner for index, learner in enumerate(self.learners) if index not in self.in_sample
+        )
+        return frozenset() if all(map(fits_nothing, others)) else self.in_sample
 
     @property
     def input_rows(self) -> int:

@@ -13,7 +13,9 @@ from outfold.inference.model_error import LossSums, Sampling, error_interval, us
 from outfold.inference.nested_cv import NestedSums
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Interval, Metric
+from outfold.models.given import fits_nothing
 from outfold.study.scored import MetricSums
+from outfold.study.study import Study
 from outfold.summary.schema import finite
 
 
@@ -88,7 +90,24 @@ def estimates(
             )
         else:
             by_candidate[index] |= Estimate(reasons={"diff": "the baseline has no finite error"})
+        by_candidate[index] = _allowing_for_sample(
+            by_candidate[index], index, baseline, scored.study
+        )
     return by_candidate, evidence
+
+
+def _allowing_for_sample(
+    estimate: Estimate, index: int, baseline: int | None, study: Study
+) -> Estimate:
+    """Return the estimate without any verdict that rests on a model's having seen the rows."""
+    if index in study.flattered:
+        is_compared = baseline in study.flattered
+        verdict = estimate.verdict if is_compared else "in sample"
+        return replace(estimate, in_best_set=False, verdict=verdict)
+    is_unfair = baseline in study.flattered and not fits_nothing(study.learners[index])
+    if is_unfair and estimate.verdict == "worse":
+        return replace(estimate, verdict="cannot tell")
+    return estimate
 
 
 def _nested_interval(

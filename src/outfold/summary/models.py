@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from outfold.learners.fixed import FixedLearner
 from outfold.metrics.loss import Score
 from outfold.metrics.metric import Metric
 from outfold.metrics.ratios import ActualOverExpected
@@ -43,7 +44,7 @@ def model_summary(
     if information.reason:
         reasons["aic"] = information.reason
     reasons |= _why_scores_are_null(scored, index, metrics)
-    return {
+    summary: ModelSummary = {
         "name": candidate.name,
         "parent": candidate.parent,
         "model": repr(candidate.variant.model),
@@ -89,6 +90,13 @@ def model_summary(
         "final_choice": chosen.get(outcome.whole, {}),
         "choice_counts": count_choices(by_fold),
     }
+    if fits_nothing(candidate.learner):
+        summary["is_fixed"] = True
+    if isinstance(candidate.learner, FixedLearner):  # It has no training rows here.
+        summary["train"] = summary["cv_adjusted"] = None
+    if index in study.in_sample:
+        summary["in_sample"] = True
+    return summary
 
 
 def _fold_se(score: Score | None, loss: Metric) -> float | None:

@@ -115,12 +115,13 @@ class ModelSummary(TypedDict, total=False):
     """One candidate. ``status`` is ``ok``, ``infinite`` or ``failed``.
 
     ``parent`` names the model that it was swept from, or else is its own name. ``kind`` is the word
-    of its outermost model, such as ``glm`` or ``tune``.
+    of its outermost model, such as ``glm`` or ``tune``. ``is_fixed`` is there only if it learns
+    nothing from the rows, and ``in_sample`` only if it was fitted to them before the study.
 
     ``verdict`` words the difference: ``best`` or ``baseline`` for the model that it is measured
-    from, else ``better``, ``worse``, ``cannot tell`` or ``same``. ``reasons`` says why a value is
-    null, under ``cv``, ``interval``, ``diff``, ``cv_adjusted``, ``aic``, a metric's name, or a
-    coefficient's ``se`` or ``jackknife``.
+    from, else ``better``, ``worse``, ``cannot tell``, ``same`` or ``in sample``. ``reasons`` says
+    why a value is null, under ``cv``, ``interval``, ``diff``, ``cv_adjusted``, ``aic``, a metric's
+    name, or a coefficient's ``se`` or ``jackknife``.
     """
 
     name: str
@@ -164,6 +165,8 @@ class ModelSummary(TypedDict, total=False):
     choices: list[dict[str, Any]]
     final_choice: dict[str, Any]
     final_rows: int
+    is_fixed: bool
+    in_sample: bool
     choice_counts: dict[str, dict[str, int]]
 
 

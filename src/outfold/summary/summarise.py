@@ -240,7 +240,8 @@ def _require_a_result(scored: ScoredStudy) -> None:
 
 def _winner(scored: ScoredStudy, evidence: Mapping[int, LossSums]) -> WinnerSummary | None:
     """Return the best error, corrected for its having been picked; None among few candidates."""
-    bundles = [sums.bundles for sums in evidence.values() if sums.bundles is not None]
+    fair = (sums for index, sums in evidence.items() if index not in scored.study.flattered)
+    bundles = [sums.bundles for sums in fair if sums.bundles is not None]
     if (
         len(bundles) < MANY_CANDIDATES
         or (bias := optimism(bundles, scored.study.options.seed)) is None

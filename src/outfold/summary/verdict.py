@@ -19,6 +19,24 @@ _MANY_DROPPED = 0.1
 def closing_sentence(summary: Summary, baseline: str | None, level: float) -> str:
     """Return what to act on. ``baseline`` is the model in use, if the user named one."""
     models, words = summary["models"], Direction.of(summary)
+    if not (seen := [model for model in models if model.get("in_sample")]):
+        return _closing(summary, baseline, level)
+    were = "were" if seen[1:] else "was"
+    fact = f"{model_names(seen, summary)} {were} fitted to these rows"
+    others = [model for model in models if model not in seen]
+    if not all(model.get("is_fixed") for model in others):
+        return _paragraph(
+            f"{fact}, and so cannot be advised over a cross-validated model.",
+            _closing({**summary, "models": others}, baseline, level),
+        )
+    caveat = f"{fact}, so expect a {words.worse} {words.noun} on new ones."
+    if not models[1:]:
+        return caveat
+    return f"{caveat} On these rows alone: {_closing(summary, baseline, level)}"
+
+
+def _closing(summary: Summary, baseline: str | None, level: float) -> str:
+    models, words = summary["models"], Direction.of(summary)
     ranked = [model for model in models if model["cv"] is not None]
     base = next((model for model in ranked if model["name"] == baseline), None)
     limit = _period_limit(summary) if ranked else ""

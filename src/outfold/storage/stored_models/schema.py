@@ -40,6 +40,8 @@ stored_as(
     name="name",
     text="text",
     rows="rows",
+    response="response",
+    row_sketch="row_sketch",
     fit="fitted",
     choices="choices",
     inputs="inputs",

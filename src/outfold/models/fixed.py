@@ -1,0 +1,161 @@
+"""Finished models as candidates. They predict as they always have, and are never refitted."""
+
+import os
+import pkgutil
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from outfold.base.errors import ModelError, shorten
+from outfold.data.columns import level_label
+from outfold.data.names import quote_name
+from outfold.data.new_rows import NewRows
+from outfold.engine.learner import Learner
+from outfold.learners.external.inputs import STAND_IN
+from outfold.learners.fixed import FixedFit, FixedLearner
+from outfold.models.context import Context
+from outfold.models.lags import Lag
+from outfold.models.model import Model
+from outfold.options.study import FilePath, ReadOptions
+from outfold.terms.nodes import Text
+
+if TYPE_CHECKING:
+    from outfold import FittedModel
+
+# Opening a run may plan a study, and studies are built on models. So this way up is by name.
+_LOAD_MODEL = "outfold.api.saved_runs:load_model"
+
+
+@dataclass(eq=False, repr=False)
+class FixedModel(Model):
+    """A model that was finished before the study began. A kind of it only says how to ``load``."""
+
+    _loaded: dict[str, Any] = field(default_factory=dict, init=False)
+    """The finished model under its text, shared among the copies that one study makes."""
+
+    @abstractmethod
+    def load(self) -> "FittedModel":
+        """Return the finished model, from wherever it is kept."""
+
+    @property
+    def finished(self) -> "FittedModel":
+        """The finished model, loaded once."""
+        if (text := repr(self)) not in self._loaded:
+            self._loaded[text] = self.load()
+        model: FittedModel = self._loaded[text]
+        return model
+
+    def detached(self) -> Self:
+        # The user's own object is never the one that loads, so each study reads the file afresh.
+        model = self.replace()
+        model._loaded = dict(self._loaded)
+        return model
+
+    def trained_responses(self) -> Sequence[str]:
+        return [] if (response := self.finished.response) is None else [response]
+
+    def classifies(self) -> bool:
+        return len(self.finished.classes) > 0
+
+    def build(self, context: Context) -> Learner:
+        model = self.finished
+        if STAND_IN in model.inputs:
+            raise ModelError(
+                f"The model {model.name!r} was fitted to a matrix whose columns have no names. "
+                "Score its predictions with given() instead."
+            )
+        _require_same_roles(model, context)
+        rows = NewRows("The data", context.table, None, (), ReadOptions())
+        model.require_columns(rows)
+        lags = {
+            lag.label: Lag(context.names.resolve(lag.column), lag.periods)
+            for lag in (() if model.timeline is None else model.timeline.lags)
+        }
+        plain = {name: column for name, column in model.inputs.items() if name not in lags}
+        notes = rows.read(plain)[1]
+        columns = {name: context.names.resolve(name) for name in plain}
+        columns |= {name: lag.label for name, lag in lags.items()}
+        if context.roles.response in columns.values():
+            raise ModelError(
+                f"The model {model.name!r} reads {context.roles.response!r}, so cannot predict it. "
+                "Name another response."
+            )
+        if model.response and context.names.find(model.response) not in (
+            None,
+            context.roles.response,
+        ):
+            notes.append(
+                f"It was fitted to {model.response!r}, and is scored on {context.roles.response!r}."
+            )
+        labels = model.classes.tolist()
+        return FixedLearner(
+            FixedFit(model.fitted, model.inputs, columns),
+            context.roles.response,
+            tuple(
+                level_label(label if isinstance(label, str) else label * 1.0) for label in labels
+            ),
+            model.rows,
+            model.row_sketch,
+            tuple((lag.column, lag.periods) for lag in lags.values()),
+            tuple(notes),
+        )
+
+
+def _require_same_roles(model: "FittedModel", context: Context) -> None:
+    """Refuse a study in which the model's predictions or its lags would mean something else."""
+    roles, name = context.roles, repr(shorten(model.name))
+    if model.exposure is not None and roles.exposure is None:
+        raise ModelError(
+            f"The model {name} predicts per unit of {model.exposure!r}. Name that column with "
+            "--exposure, and give its --family."
+        )
+    if model.exposure is None and roles.exposure and not context.exposure_counts_claims:
+        raise ModelError(
+            f"The model {name} was fitted without an exposure, so it predicts no rate per unit of "
+            f"{roles.exposure!r}. Remove --exposure."
+        )
+    for role in () if model.timeline is None else ("time", "group"):
+        assert model.timeline is not None
+        if (column := getattr(model.timeline.roles, role)) and getattr(roles, role) is None:
+            raise ModelError(f"The model {name} has lags. Add --{role} {quote_name(column)}.")
+
+
+@dataclass(eq=False, repr=False)
+class Saved(FixedModel):
+    """A finished model as a candidate. It is never refitted.
+
+    Args:
+        run: The folder of a saved run, or a ``FittedModel``.
+        model: Which of the run's models (default: the best).
+        data: The run's own data, if that has moved and the run does not hold the model's fit.
+    """
+
+    word = "saved"
+    example = "'run', model=gam"
+    column_settings = ("run", "model", "data")
+
+    run: "FilePath | FittedModel"
+    model: str | None = None
+    data: Any = None
+
+    def detached(self) -> Self:
+        paths = {
+            name: os.fspath(value)
+            for name, value in self.settings.items()
+            if isinstance(value, os.PathLike)
+        }
+        return super().detached().replace(**paths)
+
+    def arguments(self) -> list[str]:
+        def spelt(value: Any) -> str:
+            if isinstance(value, str | os.PathLike):
+                return str(Text(os.fspath(value)))
+            return f"<{getattr(value, 'text', 'a table')}>"
+
+        given = {name: value for name, value in self.settings.items() if value is not None}
+        return [spelt(self.run), *(f"{name}={spelt(given[name])}" for name in list(given)[1:])]
+
+    def load(self) -> "FittedModel":
+        model: FittedModel = pkgutil.resolve_name(_LOAD_MODEL)(self.run, self.model, self.data)
+        return model
