@@ -8,7 +8,7 @@ from laws.studies import assert_same, for_every_case, held_out, simulated
 
 import outfold as of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Levels of")]
 
 
 def other_rows(case):
