@@ -1,16 +1,64 @@
 """What a model's columns held in training, in plain values that outlive the rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from outfold.base.arrays import Mask
+from outfold.base.arrays import Integers, Mask
 from outfold.base.serialization import Stored
-from outfold.data.columns import Column, Factor, rank_values
+from outfold.data.columns import MISSING_LEVEL, Column, Factor, rank_values
 from outfold.data.table import Convention
 
 Kind: TypeAlias = Literal["number", "date", "text"]
+
+
+_BANDS = 10  # Deciles are the custom for a stability index.
+_MOST_LEVELS = 15  # The commonest. With the others pooled, they fit along one panel.
+
+
+@dataclass(frozen=True)
+class Distribution(Stored):
+    """How many rows fall in each band of a number, or hold each of the commonest ``levels``.
+
+    A band holds its upper edge. The last two ``counts`` are of all other values, and of gaps.
+    """
+
+    edges: tuple[float, ...]
+    levels: tuple[str, ...]
+    counts: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, column: Column) -> "Distribution":
+        """Return a column's distribution, over bands or levels that suit it.
+
+        >>> Distribution.of(np.array([0, 0, 1, np.nan]))
+        Distribution(edges=(0.0,), levels=(), counts=(2, 1, 1))
+        """
+        if isinstance(column, Factor):
+            sizes = cls((), tuple(level for level in column.levels if level != MISSING_LEVEL))
+            by_level = sizes.count(column)[:-2]
+            commonest = np.sort(np.argsort(-by_level, kind="stable")[:_MOST_LEVELS])
+            bins = cls((), tuple(sizes.levels[code] for code in commonest if by_level[code]))
+        else:
+            known = column[~np.isnan(column)]
+            cuts = distinct = rank_values(known)[0]
+            if len(distinct) > _BANDS:
+                cuts = np.unique(np.quantile(known, np.arange(1, _BANDS) / _BANDS, method="lower"))
+            bins = cls(tuple(cuts[cuts < distinct[-1:]].tolist()), ())
+        return replace(bins, counts=tuple(bins.count(column).tolist()))
+
+    def count(self, column: Column) -> Integers:
+        """Return the ``counts`` of any rows."""
+        others = len(self.edges) + len(self.levels)
+        if isinstance(column, Factor):
+            bin_of = {level: code for code, level in enumerate(self.levels)}
+            bin_of[MISSING_LEVEL] = others + 1
+            of_level = [*(bin_of.get(level, others) for level in column.levels), others + 1]
+            codes = np.array(of_level)[column.codes]
+        else:
+            codes = np.where(np.isnan(column), others + 1, np.searchsorted(self.edges, column))
+        return np.bincount(codes, minlength=others + 2)
 
 
 @dataclass(frozen=True)
@@ -25,6 +73,7 @@ class TrainingColumn(Stored):
         bounds: The least and greatest number. Dates count days since 1970.
         values: Each distinct number, if the model takes them for levels.
         extrapolates: Whether the model learned anything that holds only within the bounds.
+        distribution: That of a predictor. On partitions, it is a sample's.
     """
 
     kind: Kind
@@ -35,6 +84,7 @@ class TrainingColumn(Stored):
     bounds: tuple[float, float] | None = None
     values: tuple[float, ...] | None = None
     extrapolates: bool = False
+    distribution: Distribution | None = None
 
     def unseen(self, column: Column) -> Mask:
         """Return which rows hold a level that no training row held."""

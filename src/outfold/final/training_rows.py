@@ -18,7 +18,7 @@ from outfold.data.prepare import missing_flag
 from outfold.data.row_names import describe_rows
 from outfold.data.table import Convention, SharedMemory
 from outfold.data.to_polars import is_pandas
-from outfold.data.training_columns import TrainingColumn, describe_column
+from outfold.data.training_columns import Distribution, TrainingColumn, describe_column
 from outfold.engine.fitted import Fitted, Remark
 from outfold.final.effect_inputs import EffectInputs, ModelToTabulate, gather
 from outfold.final.grids import KeyType
@@ -169,7 +169,7 @@ class TrainingColumns:
 
     def _describe(self, name: str, as_levels: bool, extrapolates: bool) -> TrainingColumn:
         if (key := (name, as_levels, extrapolates)) not in self._described:
-            self._described[key] = describe_column(
+            described = describe_column(
                 self._values(name),
                 self._convention(name),
                 dated=name in self._study.data.features.dates,
@@ -177,6 +177,8 @@ class TrainingColumns:
                 as_levels=as_levels,
                 extrapolates=extrapolates,
             )
+            distribution = Distribution.of(self._study.data.features.columns[name])
+            self._described[key] = replace(described, distribution=distribution)
         return self._described[key]
 
     def _values(self, name: str) -> Column:

@@ -97,6 +97,11 @@ class FixedFit(Fitted, Stored):
         return True
 
     @property
+    def threshold(self) -> float | None:
+        learned = self.fitted.threshold
+        return 1 - learned if self.class_order and learned is not None else learned
+
+    @property
     def is_data(self) -> bool:
         return self.fitted.is_data
 
@@ -158,6 +163,10 @@ class FixedLearner(Learner):
     @property
     def handles_gaps(self) -> bool:
         return True
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.finished.threshold is not None
 
     @property
     def keeps_a_fit(self) -> bool:

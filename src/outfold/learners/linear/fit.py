@@ -291,7 +291,8 @@ class LinearFit(Fitted, Stored):
         family = self.objective.family
         scale = self.encoder.formula.scale
         exposure = rows.features.exposure
-        if not has_density(family):
+        # Only a study that asks for a density estimates the dispersion.
+        if not has_density(family) or (has_dispersion(family) and self.dispersion is None):
             return None
         y = modelled_response(self.encoder.formula, rows)
         units = np.ones(len(rows)) if exposure is None else exposure

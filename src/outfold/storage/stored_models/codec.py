@@ -13,6 +13,7 @@ import numpy as np
 
 from outfold.base.serialization import FORMS
 from outfold.data.columns import Factor
+from outfold.data.training_columns import Distribution
 from outfold.final.effect_inputs import EffectInputs, profiles_of, tables_of
 from outfold.final.grids import Axis, GridCells, cell_count
 from outfold.learners.linear.fit import LinearFit
@@ -258,6 +259,8 @@ def has_sound_sizes(value: Any) -> bool:
             known = () if solution.unknown is None else solution.unknown[:1]
             arrays = (*vectors, *masks, *known)
             return all(array is None or array.shape == (width,) for array in arrays)
+        case Distribution(edges, levels, counts):
+            return len(counts) == len(edges) + len(levels) + 2 and min(counts) >= 0
         case Factor(codes, levels):
             return _within(codes, len(levels))
         case Axis(points=Factor() as points, edges=edges):

@@ -9,7 +9,7 @@ from outfold.base.serialization import stored_as
 from outfold.data.calendar import Calendar
 from outfold.data.columns import Factor
 from outfold.data.table import Convention
-from outfold.data.training_columns import TrainingColumn
+from outfold.data.training_columns import Distribution, TrainingColumn
 from outfold.engine.fitted import Scaled
 from outfold.final.effect_inputs import EffectInputs, Uncertainty
 from outfold.final.fitted_model import FittedModel
@@ -64,7 +64,9 @@ stored_as(
     bounds="bounds",
     values="values",
     extrapolates="extrapolates",
+    distribution="distribution",
 )(TrainingColumn)
+stored_as("distribution", edges="edges", levels="levels", counts="counts")(Distribution)
 stored_as(
     "notation",
     decimal="decimal",

@@ -69,7 +69,8 @@ _KEYS = {
 }
 # The keys that format 2 lacked, with the values that give its behaviour.
 _ADDED: dict[str, dict[str, Any]] = {
-    "model": {"exposure_median": None},
+    "model": {"exposure_median": None, "response": None, "row_sketch": None},
+    "input": {"distribution": None},
     "notation": {"zone": None, "labels": []},
     "timeline": {
         "calendar": None,
