@@ -7,6 +7,7 @@ from outfold.api.jackknife import jackknife as jackknife
 from outfold.api.learning_curve import learning_curve as learning_curve
 from outfold.api.result import Result as Result
 from outfold.api.saved_runs import load as load
+from outfold.api.validate import validate as validate
 from outfold.base.errors import OutfoldError as OutfoldError
 from outfold.final.fitted_model import FittedModel as FittedModel
 from outfold.final.rating_table import RatingTable as RatingTable

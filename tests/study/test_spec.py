@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import outfold as of
-from outfold.api.cross_validate import validate
+from outfold.api.cross_validate import run_comparison
 from outfold.study.plan import plan_study
 from outfold.study.record import recorded_spec
 from outfold.study.spec import StudySpec
@@ -42,7 +42,7 @@ def test_the_recorded_spec_runs_the_same_study(file):
     result = of.cross_validate(models, file, folds=4, seed=3, where=["x > -2", "z < 2"])
     spec = recorded_spec(result.record)
     assert spec.models == models
-    assert validate(spec).table.equals(result.table)
+    assert run_comparison(spec).table.equals(result.table)
 
 
 def test_a_recorded_python_object_leaves_no_command(file):

@@ -8,6 +8,7 @@ from outfold.api.result import Result
 from outfold.auditing.notes import with_leak_notes
 from outfold.base.threads import refuse_broken_fork
 from outfold.data.files.reading import user_path
+from outfold.data.table import Table
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.report.progress import ProgressBar
@@ -37,19 +38,22 @@ def cross_validate(
     Raises:
         OutfoldError: For bad input, with the fault and its remedy.
     """
-    return validate(StudySpec(models, data, y, options))
+    return run_comparison(StudySpec(models, data, y, options))
 
 
-def validate(spec: StudySpec) -> Result:
-    """Return the study's result, having written the files that its options ask for."""
+def run_comparison(spec: StudySpec, loaded: Table | None = None) -> Result:
+    """Return the study's result, having written the files that its options ask for.
+
+    ``loaded`` is the spec's data, if it has been read already.
+    """
     refuse_broken_fork()
     options, data = spec.options, spec.data
-    if _is_partitioned(data):
-        from outfold.api.partitioned import validate_partitioned
+    if is_partitioned(data):
+        from outfold.api.partitioned import compare_partitioned
 
-        return validate_partitioned(spec)
+        return compare_partitioned(spec)
     check_outputs(options, data)
-    study = plan_study(spec)
+    study = plan_study(spec, loaded)
     check_inference(study)
     names = [candidate.name for candidate in study.candidates]
     with claim_out(options) as folder:
@@ -61,7 +65,8 @@ def validate(spec: StudySpec) -> Result:
     return result
 
 
-def _is_partitioned(data: object) -> bool:
+def is_partitioned(data: object) -> bool:
+    """Return whether the data is a folder or a Dask frame."""
     if isinstance(data, str | os.PathLike):
         return data != "" and os.path.isdir(user_path(data))  # noqa: PTH112 - It never raises.
     return hasattr(data, "__dask_graph__") and hasattr(data, "columns")

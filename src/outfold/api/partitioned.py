@@ -39,7 +39,7 @@ from outfold.summary.schema import Summary
 from outfold.summary.summarise import summarise, with_coefficients, with_ranking_limits
 
 
-def validate_partitioned(spec: StudySpec) -> Result:
+def compare_partitioned(spec: StudySpec) -> Result:
     """Return the result of a study whose rows stay on the workers."""
     options = spec.options
     data = user_path(spec.data) if isinstance(spec.data, str | PathLike) else spec.data

@@ -1,9 +1,9 @@
-"""The commands: ``compare``, ``audit``, ``demo``, ``report``, ``predict`` and ``tariff``."""
+"""The commands: compare, audit, demo, report, predict, validate and tariff."""
 
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from outfold.cli.study_options import (
     read_spec,
     takes_reading_options,
     takes_study_options,
+    takes_validation_options,
 )
 from outfold.display.text import wrap_command
 from outfold.study.spec import StudySpec
@@ -72,6 +73,14 @@ Examples:
 
 The output has every row and column of NEW as written, between a row number and the prediction.
 Numbers and dates in NEW are read as they were in training, unless an option says otherwise.
+"""
+
+VALIDATE_EXAMPLES = """\b
+Examples:
+  outfold validate run next_year.csv
+  outfold validate run other_hospital.csv --model smooth --report check.html --out check
+
+The run's roles, family and loss apply, unless an option replaces them.
 """
 
 TARIFF_EXAMPLES = """\b
@@ -138,11 +147,32 @@ def compare(
     **options: Any,
 ) -> None:
     """Rank models by their error on held-out rows."""
-    from outfold.api.cross_validate import validate
+    from outfold.api.cross_validate import run_comparison
+
+    _run_and_show(lambda: run_comparison(read_spec(data, models, options)), as_json, detail)
+
+
+@takes_validation_options
+def validate(
+    folder: Folder,
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The new rows, with their outcomes.")],
+    model: ModelName = None,
+    data: RunData = None,
+    as_json: AsJson = False,
+    detail: Detail = False,
+    **options: Any,
+) -> None:
+    """Check a saved run's model on new rows: keep, recalibrate or refit?"""
+    from outfold import Saved, validate
+
+    _run_and_show(lambda: validate(Saved(folder, model, data), new, **options), as_json, detail)
+
+
+def _run_and_show(run: Callable[[], "Result"], as_json: bool, detail: bool) -> None:
     from outfold.api.outputs import OutputError
 
     try:
-        result = validate(read_spec(data, models, options))
+        result = run()
     except OutputError as error:
         if error.result is not None:
             with suppress(BrokenPipeError):  # The failure must still be told.
@@ -193,7 +223,7 @@ def demo(
     detail: Detail = False,
 ) -> None:
     """Compare five models on a simulated motor portfolio."""
-    from outfold.api.cross_validate import validate
+    from outfold.api.cross_validate import run_comparison
     from outfold.api.outputs import check_outputs
     from outfold.data.simulated import motor_portfolio
     from outfold.options.study import Options
@@ -210,7 +240,7 @@ def demo(
     rows = f"{portfolio.height:,} years of motor policies"
     print(f"Simulated: {rows}, and their claims.\n", file=sys.stderr)
     spec = StudySpec(list(_DEMO_MODELS), save or portfolio, keywords=_DEMO_OPTIONS)
-    show(validate(spec.with_options(report=report, overwrite=overwrite)), detail=detail)
+    show(run_comparison(spec.with_options(report=report, overwrite=overwrite)), detail=detail)
     name = str(save or "motor.csv")
     print("\nThe same comparison, as you would run it on a file:\n")
     if save is None:
@@ -392,6 +422,7 @@ app.command(epilog=COMPARE_EXAMPLES)(compare)
 app.command(epilog=AUDIT_EXAMPLES)(audit)
 app.command(epilog=REPORT_EXAMPLES)(report)
 app.command(epilog=PREDICT_EXAMPLES)(predict)
+app.command(epilog=VALIDATE_EXAMPLES)(validate)
 app.command(epilog=TARIFF_EXAMPLES)(tariff)
 
 

@@ -10,7 +10,7 @@ import typer
 
 from outfold.base.errors import OutfoldError, shorten
 from outfold.options.study import DECLARED, ReadOptions, declarations, flag_of
-from outfold.study.spec import StudySpec
+from outfold.study.spec import SET_BY_VALIDATE, StudySpec
 
 _OPTIONS = {name: declared for name, declared in DECLARED.items() if declared.kind is not None}
 
@@ -18,6 +18,11 @@ _OPTIONS = {name: declared for name, declared in DECLARED.items() if declared.ki
 def takes_study_options(command: Callable[..., None]) -> Callable[..., None]:
     """Declare the study's options on a command that collects them in ``**options``."""
     return _declare(command, _OPTIONS)
+
+
+def takes_validation_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Declare those that ``validate`` does not set itself."""
+    return _declare(command, _OPTIONS.keys() - set(SET_BY_VALIDATE))
 
 
 def takes_reading_options(command: Callable[..., None]) -> Callable[..., None]:

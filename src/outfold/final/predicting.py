@@ -210,11 +210,15 @@ class PredictingModel:
             wanted.setdefault(source, self.exposure_column or TrainingColumn("number"))
         columns, notes = rows.read(wanted, self.missing_values)
         scale = _as_exposure(columns[source] if isinstance(source, str) else source, len(rows))
-        asks_for_rates = np.array_equal(source, 1)
-        bounds = None if self.exposure_column is None else self.exposure_column.bounds
-        if bounds is not None and not asks_for_rates:
-            notes += unusual_exposure_notes(self.exposure, scale, bounds, self.exposure_median)
+        if not np.array_equal(source, 1):  # That asks for rates.
+            notes += self.exposure_notes(scale)
         return {name: columns[name] for name in self.inputs}, scale, notes
+
+    def exposure_notes(self, exposure: Vector) -> list[str]:
+        """Return a note if new rows' exposure seems to be in other units than in training."""
+        if self.exposure_column is None or (bounds := self.exposure_column.bounds) is None:
+            return []
+        return unusual_exposure_notes(str(self.exposure), exposure, bounds, self.exposure_median)
 
     def _find_usable(
         self,

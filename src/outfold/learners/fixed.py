@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Vector
-from outfold.base.errors import DataError, ModelError, list_some
+from outfold.base.errors import DataError, ModelError, counted, list_some
 from outfold.base.reasons import Unavailable
 from outfold.base.serialization import Stored, stored_as
 from outfold.data.columns import Column, Factor, as_factor
@@ -205,6 +205,18 @@ class FixedLearner(Learner):
 
     def cautions(self, data: Dataset) -> list[tuple[str, str]]:
         cautions = [("file", note) for note in self.notes]
+        outside = {
+            name: int(training.outside(data.features.columns[name]).sum())
+            for name, training in self.inputs.items()
+        }
+        if names := [
+            name for name in sorted(outside, key=outside.__getitem__)[::-1] if outside[name]
+        ]:
+            message = (
+                f"It extrapolates beyond its training range of {list_some(names)}, in up to "
+                f"{counted(outside[names[0]], 'row')} for each."
+            )
+            cautions.append(("extrapolated", message))
         if (share := self._share_seen(data)) > 0.5:
             rows = "these rows" if share == 1 else f"about {share:.0%} of these rows"
             message = f"It was fitted to {rows}, so it looks better than it is. Score it on others."

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+import polars as pl
+
 from outfold.base.errors import ModelError, shorten
 from outfold.data.columns import level_label
 from outfold.data.names import quote_name
@@ -74,6 +76,9 @@ class FixedModel(Model):
         }
         plain = {name: column for name, column in model.inputs.items() if name not in lags}
         notes = rows.read(plain)[1]
+        if (exposure := context.roles.exposure) is not None:
+            values = context.table.column(exposure).cast(pl.Float64, strict=False)
+            notes += model.exposure_notes(values.to_numpy())
         columns = {name: context.names.resolve(name) for name in plain}
         columns |= {name: lag.label for name, lag in lags.items()}
         if context.roles.response in columns.values():

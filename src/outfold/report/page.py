@@ -12,7 +12,7 @@ from outfold.report.notes import share_notes
 from outfold.report.reproduce import provenance, reproduction, settling_command
 from outfold.report.summary_tables import error_interval, further_tables, measures, ranking
 from outfold.report.terminal import remarks
-from outfold.report.wording import basis, heading, verdict
+from outfold.report.wording import basis, has_training, heading, verdict
 from outfold.study.record import StudyRecord
 from outfold.summary.schema import Summary
 from outfold.summary.wording import Direction, describe_period, leading_models
@@ -39,6 +39,8 @@ def page_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: StudyRecor
         period=describe_period(summary),
         record=record,
         best=best if summary["best"] else None,
+        digits=digits,
+        has_training=has_training(summary),
         best_error=digits(best["cv"]),
         best_interval=error_interval(digits, best),
         tables=[measures(summary, models), *further_tables(summary, models, Shown.PAGE)],

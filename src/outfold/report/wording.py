@@ -26,6 +26,16 @@ def fold_design(summary: Summary) -> FoldDesign | None:
     return None if kind is None else SCHEMES[kind].design
 
 
+def is_finished(model: ModelSummary) -> bool:
+    """Return whether a model was fitted before the study, and so has no training rows in it."""
+    return model.get("is_fixed", False) and model["train"] is None
+
+
+def has_training(summary: Summary) -> bool:
+    """Return whether the folds matter: some model is fitted in them, or they leave rows out."""
+    return not all(map(is_finished, summary["models"])) or "rows_scored" in summary
+
+
 def heading(summary: Summary) -> str:
     """Return one sentence that says what was run, and in what units."""
     roles, folds = summary["roles"], summary["folds"]
@@ -41,6 +51,8 @@ def heading(summary: Summary) -> str:
         split += f", grouped by {roles['group']}"
     if folds["seed"] is not None:
         split += f", seed {folds['seed']}"
+    if not has_training(summary):
+        split = "no model refitted"
     rows = counted(summary["rows"], "row")
     if (scored := summary.get("rows_scored")) is not None:
         rows += f" ({scored:,} scored)"

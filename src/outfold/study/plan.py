@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from outfold.base.arrays import Integers
+from outfold.base.errors import DataError, shorten
 from outfold.base.threads import one_blas_thread
 from outfold.data.columns import as_factor
 from outfold.data.dataset import Dataset
@@ -103,7 +104,17 @@ def plan_study(spec: StudySpec, loaded: Table | None = None) -> Study:
     index = IndexLabels.of(spec.data, spec.y)
     study = _within_reach_of_lags(replace(study, by=by, index=index, standard_models=standard))
     _require_baseline_and_segments(study)
+    if spec.promise is not None and study.in_sample:
+        raise own_rows_error(spec.promise.model)
     return study
+
+
+def own_rows_error(model: str) -> DataError:
+    """Return the refusal to validate a model on its training rows."""
+    return DataError(
+        f"All or most of these rows are the same as those that {shorten(model)!r} was fitted to, "
+        "so they cannot check it. Give new rows, or pick out the new ones with --where."
+    )
 
 
 def _outer_scheme(options: Options, names: Names, inputs: SplitterInputs) -> Scheme:

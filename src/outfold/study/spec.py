@@ -7,6 +7,24 @@ from typing import Any, Self
 
 from outfold.options.study import Options
 
+SAVED, RECALIBRATED, REFITTED = "saved", "recalibrated", "refitted"
+"""The candidates of a study that checks a finished model on new rows."""
+SET_BY_VALIDATE = ("baseline", "ordered")
+"""The options that such a study does not take."""
+
+
+@dataclass(frozen=True)
+class Promise:
+    """What an earlier run found of its ``model``, which this study is to check.
+
+    ``figures`` has each metric's ``value``, ``lower`` and ``upper``, and ``notes`` say which of
+    that run's options could not apply.
+    """
+
+    model: str
+    figures: Mapping[str, Mapping[str, float | None]]
+    notes: tuple[str, ...] = ()
+
 
 @dataclass(frozen=True, eq=False)
 class StudySpec:
@@ -26,6 +44,8 @@ class StudySpec:
     y: Any = None
     keywords: Mapping[str, Any] = field(default_factory=dict)
     """The options, in the order in which they were given. None means an option's default."""
+    promise: Promise | None = None
+    """What ``validate`` asks the study to check."""
 
     @cached_property
     def options(self) -> Options:

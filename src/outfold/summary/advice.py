@@ -34,7 +34,7 @@ def advice_among(ranked: Sequence[ModelSummary], summary: Summary) -> str:
     if not close:
         others = "the next best, " if rivals[1:] else ""
         return (
-            f"use {name}: its {words.noun} is {_gap(best, rivals[0]['cv'], words)} "
+            f"use {name}: its {words.noun} is {lead_over(best, rivals[0]['cv'], words)} "
             f"{words.ahead_of} that of {others}{model_names(rivals[:1], summary)}, and chance does "
             f"not explain its lead.{_beyond_the_level(summary, best)}"
         )
@@ -176,8 +176,8 @@ def advice_against(base: ModelSummary, ranked: Sequence[ModelSummary], summary: 
         rest = f"; {model_names(close, summary)} may be as good" if close else ""
         return (
             f"switch from {name} to {model_names([better], summary)}: its {words.noun} is "
-            f"{_gap(better, base['cv'], words)} {words.better}, and chance does not explain the "
-            f"gain{rest}.{_beyond_the_level(summary, better)}"
+            f"{lead_over(better, base['cv'], words)} {words.better}, and chance does not explain "
+            f"the gain{rest}.{_beyond_the_level(summary, better)}"
         )
     if best is base or best["verdict"] == "same":
         beaten = all(model["verdict"] == "worse" for model in ranked if model is not base)
@@ -189,7 +189,7 @@ def advice_against(base: ModelSummary, ranked: Sequence[ModelSummary], summary: 
         )
     return (
         f"keep {name} for now: the {words.noun} of {model_names([best], summary)} is "
-        f"{_gap(best, base['cv'], words)} {words.better}, but chance could explain that."
+        f"{lead_over(best, base['cv'], words)} {words.better}, but chance could explain that."
     )
 
 
@@ -218,9 +218,8 @@ def advice_on_the_level(summary: Summary, best: ModelSummary, *, is_baseline: bo
     imbalance = f" (actual over expected is {ratio:.2f})" if ratio else ""
     outcome = "it does as well"
     if share_left > 0:
-        outcome = (
-            f"it is behind by only {_gap(best, rebased['cv'], words)}, which chance could explain"
-        )
+        lead = lead_over(best, rebased["cv"], words)
+        outcome = f"it is behind by only {lead}, which chance could explain"
     opening = f"the lead of {model_names([best], summary)} over {name}"
     if is_baseline:
         opening = f"keep {name} for now: the lead of {model_names([best], summary)}"
@@ -233,7 +232,7 @@ def advice_on_the_level(summary: Summary, best: ModelSummary, *, is_baseline: bo
 def _beyond_the_level(summary: Summary, model: ModelSummary) -> str:
     if (rebased := summary.get("rebased")) is None or model["name"] not in rebased["beaten_by"]:
         return ""
-    gap = _gap(model, rebased["cv"], Direction.of(summary))
+    gap = lead_over(model, rebased["cv"], Direction.of(summary))
     given = quoted_in([rebased["model"]], summary)
     return f" With {given} scaled to balance the lead is {gap}, and still clear."
 
@@ -242,7 +241,7 @@ def _model_named(name: str, summary: Summary) -> ModelSummary:
     return next(model for model in summary["models"] if model["name"] == name)
 
 
-def _gap(leader: ModelSummary, rival_cv: float | None, words: Direction) -> str:
+def lead_over(leader: ModelSummary, rival_cv: float | None, words: Direction) -> str:
     """Return a model's lead: a percentage of a positive error, or else a plain difference."""
     ahead, behind = leader["cv"] or 0.0, rival_cv or 0.0
     if words.higher_is_better:

@@ -275,6 +275,41 @@ class StandardModelsSummary(TypedDict):
     left_out: dict[str, str]
 
 
+class PredictorShift(TypedDict):
+    """The share of rows in each of a predictor's ``bands``, in a ``model``'s training and now.
+
+    ``psi`` is the population stability index. ``shift`` is ``none``, ``moderate`` or ``large``.
+    """
+
+    model: str
+    predictor: str
+    psi: float
+    shift: str
+    bands: list[str]
+    then: list[float]
+    now: list[float]
+
+
+class Figure(TypedDict):
+    """An error with its interval."""
+
+    value: float | None
+    lower: float | None
+    upper: float | None
+
+
+class Validation(TypedDict):
+    """A check of an earlier run's ``model``. ``advice`` is ``keep``, ``recalibrate`` or ``refit``.
+
+    ``promised`` is null if that run did not measure this loss on held-out rows.
+    """
+
+    model: str
+    promised: Figure | None
+    found: Figure
+    advice: str | None
+
+
 class Summary(TypedDict, total=False):
     """A whole result. ``models`` is ordered best first.
 
@@ -313,6 +348,8 @@ class Summary(TypedDict, total=False):
     penalty_curves: list[PenaltyPoint]
     impossible_rows: ImpossibleRows
     rebased: Rebased
+    shift: list[PredictorShift]
+    validation: Validation
     suspected_leak: SuspectedLeak
     standard_models: StandardModelsSummary
     notes: list[Note]

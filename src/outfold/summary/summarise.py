@@ -48,6 +48,7 @@ from outfold.summary.undefined_scores import (
     unranked_notes,
     why_undefined,
 )
+from outfold.summary.validation import shifts, validation
 from outfold.summary.verdict import closing_sentence
 from outfold.summary.wording import Direction
 
@@ -161,6 +162,11 @@ def _add_what_applies(summary: Summary, scored: ScoredStudy, order: list[int]) -
         summary["impossible_rows"] = impossible
     if curves := penalty_curves(scored, order):
         summary["penalty_curves"] = curves
+    if shifted := shifts(study):
+        summary["shift"] = shifted
+    if (promise := study.spec.promise) is not None:
+        summary["validation"] = validation(promise, summary)
+        summary["notes"] += [Note(code="not_carried_over", message=note) for note in promise.notes]
     if study.by:
         summary["by"] = [segmentation.name for segmentation in study.by]
     if study.segmentations:

@@ -10,6 +10,7 @@ from outfold.summary.advice import (
 )
 from outfold.summary.expectation import corrected_expectation, lone_expectation
 from outfold.summary.schema import Summary
+from outfold.summary.validation import validation_sentences
 from outfold.summary.wording import Direction, capitalised, describe_period, model_names, quoted_in
 
 _MANY_DROPPED = 0.1
@@ -19,6 +20,9 @@ _MANY_DROPPED = 0.1
 def closing_sentence(summary: Summary, baseline: str | None, level: float) -> str:
     """Return what to act on. ``baseline`` is the model in use, if the user named one."""
     models, words = summary["models"], Direction.of(summary)
+    if "validation" in summary:
+        limits = _period_limit(summary), _dropped_rows(summary)
+        return _paragraph(infinite_sentence(summary), *validation_sentences(summary), *limits)
     if not (seen := [model for model in models if model.get("in_sample")]):
         return _closing(summary, baseline, level)
     were = "were" if seen[1:] else "was"
@@ -32,10 +36,10 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
     caveat = f"{fact}, so expect a {words.worse} {words.noun} on new ones."
     if not models[1:]:
         return caveat
-    return f"{caveat} On these rows alone: {_closing(summary, baseline, level)}"
+    return _paragraph(caveat, _closing(summary, baseline, level, "on these rows alone, "))
 
 
-def _closing(summary: Summary, baseline: str | None, level: float) -> str:
+def _closing(summary: Summary, baseline: str | None, level: float, scope: str = "") -> str:
     models, words = summary["models"], Direction.of(summary)
     ranked = [model for model in models if model["cv"] is not None]
     base = next((model for model in ranked if model["name"] == baseline), None)
@@ -55,7 +59,7 @@ def _closing(summary: Summary, baseline: str | None, level: float) -> str:
         advice += corrected_expectation(ranked[0], summary)
     if (opening := infinite_sentence(summary)) and len(ranked) > 1:
         advice = f"among the rest, {advice}"
-    return _paragraph(opening, capitalised(advice), limit, _dropped_rows(summary))
+    return _paragraph(opening, capitalised(scope + advice), limit, _dropped_rows(summary))
 
 
 def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:

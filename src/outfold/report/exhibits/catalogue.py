@@ -27,6 +27,7 @@ from outfold.report.exhibits.folds import FOLD_LOSS, FOLDS
 from outfold.report.exhibits.lift import DOUBLE_LIFT, LIFT, LORENZ
 from outfold.report.exhibits.predictors import BY_EXPOSURE, BY_PREDICTOR
 from outfold.report.exhibits.relativities import RELATIVITIES
+from outfold.report.exhibits.shift import SHIFT
 from outfold.report.exhibits.tabulating import HeldOutRows, Outline, Scope, Tabulator
 from outfold.report.exhibits.worst_rows import WORST_ROWS, add_groups
 from outfold.report.wording import featured_models
@@ -40,6 +41,7 @@ INSIDE_THE_MODELS = (EFFECTS_EXHIBIT, RELATIVITIES, CHOICES)
 
 _IN_REPORT_ORDER = (
     COMPARISON,
+    SHIFT,
     COMPLEXITY,
     FOLDS,
     FOLD_LOSS,

@@ -14,6 +14,8 @@ from outfold.report import strokes
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.tabulating import MOST_SPLITS, HeldOutRows, Scope, Tabulator
 from outfold.report.strokes import BLUE, INK, PALE, Mark, Panel, label, numbers
+from outfold.report.wording import has_training, is_finished
+from outfold.summary.wording import model_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,7 +77,7 @@ def _tabulate(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
 
 def _folds(view: View) -> Exhibit | None:
     """Return the picture of the folds, and their balance."""
-    if (table := view.tables.get("folds")) is None:
+    if (table := view.tables.get("folds")) is None or not has_training(view.summary):
         return None
     first, roles = table.filter(pl.col("repeat") == 1), view.summary["roles"]
     shown = first[np.unique(np.linspace(0, first.height - 1, _MOST_DRAWN).round().astype(int))]
@@ -91,6 +93,8 @@ def _folds(view: View) -> Exhibit | None:
         caption += f"All rows of one {roles['group']} stay on the same side of every split."
     else:
         caption += "It is scored only on the rows that it holds out."
+    if finished := [model for model in view.summary["models"] if is_finished(model)]:
+        caption += f" No bar trains {model_names(finished, view.summary, 'or')}."
     if "mean_response" in table.columns and first.height > 1:
         draw = partial(_balance, view, first, shown)
         panels.append(Panel(f"Held-out {view.response}", draw, height))

@@ -1,0 +1,208 @@
+"""A finished model on new rows: which predictors have shifted, and what to do with the model."""
+
+from collections.abc import Sequence
+from math import hypot
+
+import numpy as np
+from scipy.special import chdtrc
+
+from outfold.base.arrays import Integers
+from outfold.base.errors import shorten
+from outfold.data.columns import MISSING_LEVEL, date_label, number_label
+from outfold.data.dataset import Dataset
+from outfold.data.training_columns import Distribution, TrainingColumn
+from outfold.learners.fixed import FixedFit, FixedLearner
+from outfold.study.spec import RECALIBRATED, REFITTED, SAVED, Promise
+from outfold.study.study import Study
+from outfold.summary.advice import lead_over
+from outfold.summary.schema import Figure, ModelSummary, PredictorShift, Summary, Validation
+from outfold.summary.wording import Direction, capitalised, in_words, significant
+
+MODERATE_SHIFT, LARGE_SHIFT = 0.1, 0.25
+"""The customary limits of the population stability index."""
+CALIBRATION = {
+    "actual_over_expected": "actual over expected",
+    "calibration_slope": "the calibration slope",
+}
+"""The metrics that a validation reports unasked, in words."""
+_MOST_PREDICTORS = 200  # Those that moved most. It bounds the size of a result.
+_MOST_NAMED = 3  # Shifted predictors in the verdict, which is a few lines long.
+
+
+def shifts(study: Study) -> list[PredictorShift]:
+    """Return how each predictor of a finished model has moved since its training, the most first.
+
+    The model is the baseline if that is one, and otherwise the first.
+    """
+    finished = {
+        candidate.name: candidate.learner
+        for candidate in study.candidates
+        if isinstance(candidate.learner, FixedLearner)
+    }
+    if not finished:
+        return []
+    model = min(finished, key=lambda name: name != study.options.baseline)
+    learner, fit = finished[model], finished[model].finished
+    counts = study.rows.reduce(learner.inputs, _counts, fit)
+    miss = (1 - study.options.level) / max(len(counts), 1)
+    lines = [_shift(model, name, fit.inputs[name], counts[name], miss) for name in counts]
+    return sorted(lines, key=lambda line: -line["psi"])[:_MOST_PREDICTORS]
+
+
+def _counts(data: Dataset, fit: FixedFit) -> dict[str, Integers]:
+    columns = fit.as_trained(data.features).columns
+    return {
+        name: training.distribution.count(columns[name])
+        for name, training in fit.inputs.items()
+        if training.distribution is not None
+    }
+
+
+def _shift(
+    model: str, name: str, training: TrainingColumn, counts: Integers, miss: float
+) -> PredictorShift:
+    """Return a predictor's shares then and now, and the sum of (now - then) * log(now / then).
+
+    Over 1/n + 1/m, that index is chi-squared if nothing has changed. A shift is named only if its
+    chance is under ``miss``, since a few hundred rows often pass the customary limits by chance.
+    """
+    assert training.distribution is not None
+    both = np.array([training.distribution.counts, counts], dtype=np.float64)
+    held = np.flatnonzero(both.sum(axis=0))
+    both, totals = both[:, held], both.sum(axis=1, keepdims=True)
+    then, now = np.where(both > 0, both, 0.5) / totals  # Half a row keeps an empty band finite.
+    psi = float((now - then) @ np.log(now / then))
+    is_sure = len(now) > 1 and chdtrc(len(now) - 1, psi / (1 / totals).sum()) < miss
+    size = "large" if psi >= LARGE_SHIFT else "moderate"
+    bands = _band_names(training.distribution, training)
+    return {
+        "model": model,
+        "predictor": name,
+        "psi": psi,
+        "shift": size if is_sure and psi >= MODERATE_SHIFT else "none",
+        "bands": [bands[band] for band in held],
+        "then": (both[0] / totals[0]).tolist(),
+        "now": (both[1] / totals[1]).tolist(),
+    }
+
+
+def _band_names(distribution: Distribution, training: TrainingColumn) -> list[str]:
+    if training.kind == "text":
+        return [*distribution.levels, "(all others)", MISSING_LEVEL]
+    for digits in range(3, 18):  # As few as keep the edges apart.
+        edges = [
+            date_label(edge)
+            if training.kind == "date"
+            else number_label(float(f"{edge:.{digits}g}"))
+            for edge in distribution.edges
+        ]
+        if len(set(edges)) == len(edges):
+            break
+    last = f"over {edges[-1]}" if edges else "any"
+    return [*(f"up to {edge}" for edge in edges), last, MISSING_LEVEL]
+
+
+def validation(promise: Promise, summary: Summary) -> Validation:
+    """Return the promised error beside the one found, and what to do."""
+    models = {model["name"]: model for model in summary["models"]}
+    saved = models[SAVED]
+    promised = promise.figures.get(summary["loss"])
+    return {
+        "model": promise.model,
+        "promised": None if promised is None else Figure(**promised),  # type: ignore[typeddict-item]
+        "found": Figure(value=saved["cv"], lower=saved["lower"], upper=saved["upper"]),
+        "advice": _advice(models, summary) if summary["interval"] else None,
+    }
+
+
+def _advice(models: dict[str, ModelSummary], summary: Summary) -> str:
+    """Return the least change that does as well as any, as far as these rows can show."""
+    if models[SAVED]["cv"] is None:
+        return "recalibrate" if summary["best"] == RECALIBRATED else "refit"
+    gains = [name for name, model in models.items() if model["verdict"] == "better"]
+    if RECALIBRATED in gains and (REFITTED not in gains or models[RECALIBRATED]["in_best_set"]):
+        return "recalibrate"
+    return "refit" if gains else "keep"
+
+
+def validation_sentences(summary: Summary) -> list[str]:
+    """Return the advice, the promised error beside the one found, and what has shifted."""
+    check, words = summary["validation"], Direction.of(summary)
+    models = {model["name"]: model for model in summary["models"]}
+    name, saved = repr(shorten(check["model"], 40)), models[SAVED]
+    rivals = [
+        model for model in summary["models"] if model is not saved and model["cv"] is not None
+    ]
+
+    def gain(rival: str) -> str:
+        lead = lead_over(models[rival], saved["cv"], words)
+        return f"makes its {words.noun} {lead} {words.better}"
+
+    if saved["cv"] is None:
+        advice = f"{str(check['advice']).capitalize()} {name}: it has no finite {words.noun} here."
+    elif check["advice"] == "recalibrate":
+        rest = ", and refitting does no better than that" if REFITTED in models else ""
+        if rivals[0]["name"] == REFITTED:
+            rest = ", and chance could explain what refitting adds"
+        advice = f"Recalibrate {name}: a new level and slope {gain(RECALIBRATED)}{rest}."
+    elif check["advice"] == "refit":
+        rest = ", and recalibrating is not enough" if RECALIBRATED in models else ""
+        advice = f"Refit {name}: that {gain(REFITTED)}{rest}."
+    elif rivals and summary["best"] != SAVED and rivals[0]["verdict"] != "same":
+        change = "refitting" if rivals[0]["name"] == REFITTED else "recalibrating"
+        advice = (
+            f"Keep {name} for now: {change} {gain(rivals[0]['name'])}, but chance could explain "
+            "that."
+        )
+    else:
+        advice = f"Keep {name}: no change does better on these rows."
+    shifted = _shift_sentence(summary.get("shift", ()))
+    return [advice, _against_the_promise(check, words), _calibration(saved), shifted]
+
+
+def _calibration(saved: ModelSummary) -> str:
+    figures = [
+        f"{CALIBRATION[metric['name']]} is {_with_limits(metric, 3)}"
+        for metric in saved["metrics"]
+        if metric["name"] in CALIBRATION and metric["value"] is not None
+    ]
+    return f"{capitalised(in_words(figures))}." if figures else ""
+
+
+def _against_the_promise(check: Validation, words: Direction) -> str:
+    found, promised = check["found"], check["promised"]
+    if found["value"] is None:
+        return ""
+    here = f"Its {words.noun} here is {_with_limits(found)}"
+    if promised is None or promised["value"] is None:
+        return f"{here}; its run has no such figure."
+    sentence = f"{here}, and its run promised {_with_limits(promised)}"
+    gap = found["value"] - promised["value"]
+    # Each figure's margin on the side that faces the other. The two are independent.
+    near, far = (
+        (found["lower"], promised["upper"]) if gap > 0 else (found["upper"], promised["lower"])
+    )
+    if near is None or far is None:
+        return f"{sentence}."
+    if abs(gap) <= hypot(near - found["value"], far - promised["value"]):
+        return f"{sentence}: chance could explain the gap."
+    return f"{sentence}: it does {'worse' if words.sign * gap > 0 else 'better'} than that."
+
+
+def _with_limits(figure: Figure, digits: int = 4) -> str:
+    value, lower, upper = (
+        None if number is None else significant(number, digits)
+        for number in (figure["value"], figure["lower"], figure["upper"])
+    )
+    return f"{value} ({lower} to {upper})" if lower and upper else str(value)
+
+
+def _shift_sentence(lines: Sequence[PredictorShift]) -> str:
+    if not (shifted := [line for line in lines if line["shift"] != "none"]):
+        return "No predictor has clearly shifted." if lines else ""
+    named = [
+        f"{shorten(line['predictor'])!r} ({line['psi']:.2f})" for line in shifted[:_MOST_NAMED]
+    ]
+    if more := len(shifted[_MOST_NAMED:]):
+        named.append(f"{more:,} more")
+    return f"By the stability index, {in_words(named)} {'have' if named[1:] else 'has'} shifted."
