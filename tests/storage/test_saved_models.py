@@ -45,7 +45,6 @@ NOT_KEPT = {
         "maximised",
         "fitted_theta",
         "chosen",
-        "dispersion",
         "strengths",
         "freedom",
         "deviance",

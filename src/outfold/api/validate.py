@@ -8,7 +8,8 @@ import polars as pl
 from outfold.api.cross_validate import is_partitioned, run_comparison
 from outfold.api.result import Result
 from outfold.api.saved_runs import finished_model, load
-from outfold.base.errors import ModelError, OutfoldError
+from outfold.base.arrays import Integers
+from outfold.base.errors import DataError, ModelError, OutfoldError, list_some
 from outfold.data.columns import is_text
 from outfold.data.content_hash import content_hash
 from outfold.data.frames import load_table
@@ -72,6 +73,7 @@ def validate(
         spec, table = _read_as_trained(spec, saved.finished)
         if asked.options.where is None and _is_the_runs_data(table, result):
             raise own_rows_error(line["name"])
+        _require_roles(result, asked, table)
         spec, notes = _without_what_cannot_apply(spec, asked, table, saved.finished)
     models: dict[str, Model] = {SAVED: saved}
     if saved.finished.fitted.threshold is None:
@@ -147,6 +149,18 @@ def _is_the_runs_data(table: Table, result: Result) -> bool:
     return has_its_shape and content_hash(table.frame) == recorded["sha256"]
 
 
+def _require_roles(result: Result, asked: StudySpec, table: Table) -> None:
+    """Refuse new rows that lack the run's response, exposure or weight."""
+    names, given = Names(table.frame.columns), {"response": asked.y} | asked.given
+    for role, column in result.brief["roles"].items():
+        if role not in _FEWEST_VALUES and given.get(role) is None and names.find(column) is None:
+            remedy = "" if role == "response" else f", or name another with --{role}"
+            raise DataError(
+                f"The new rows have no column {column!r}, which was the run's {role}. Add "
+                f"it{remedy}: the columns are {list_some(names.columns, 12)}."
+            )
+
+
 def _without_what_cannot_apply(
     spec: StudySpec, asked: StudySpec, table: Table, model: FittedModel
 ) -> tuple[StudySpec, list[str]]:
@@ -163,16 +177,18 @@ def _without_what_cannot_apply(
         column = spec.given.get(role)
         if column is None or role in asked.given or model.timeline is not None:
             continue
-        values = pl.Series() if (name := names.find(column)) is None else table.column(name)
-        if (
-            values if selected is None or name is None else values.gather(selected)
-        ).n_unique() < fewest:
+        name = names.find(column)
+        if name is None or _distinct_values(table.column(name), selected) < fewest:
             fault = "no such column" if name is None else f"fewer than {fewest} values of it"
             notes.append(
                 f"The run's {role} {column!r} does not split these rows: they have {fault}."
             )
             spec = spec.with_options(**{role: None})
     return spec, notes
+
+
+def _distinct_values(column: pl.Series, rows: Integers | None) -> int:
+    return (column if rows is None else column.gather(rows)).n_unique()
 
 
 def _unfitted(

@@ -73,6 +73,8 @@ def withhold_advice(summary: Summary, scored: ScoredStudy, signs: Sequence[LeakS
         remedy += "; or, if the rows are independent, add --independent"
     doubted: Summary = {**summary, "verdict": doubting_sentences(summary, suspicion, remedy)}
     doubted["suspected_leak"] = suspected
+    if "validation" in summary:
+        doubted["validation"] = {**summary["validation"], "advice": None}
     return doubted
 
 

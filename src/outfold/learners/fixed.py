@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Vector
-from outfold.base.errors import DataError, ModelError, counted, list_some
+from outfold.base.errors import DataError, ModelError, list_some
 from outfold.base.reasons import Unavailable
 from outfold.base.serialization import Stored, stored_as
 from outfold.data.columns import Column, Factor, as_factor
@@ -28,6 +28,7 @@ from outfold.terms.nodes import Name
 
 IN_SAMPLE = "in_sample"
 """The code of the caution that a model was fitted to most of the rows that it is scored on."""
+_MANY_OUTSIDE = 0.02  # Of the rows. A like sample leaves 2 in n outside, which is less from 100.
 _ZERO_AND_ONE = ("0", "1")
 
 
@@ -205,17 +206,13 @@ class FixedLearner(Learner):
 
     def cautions(self, data: Dataset) -> list[tuple[str, str]]:
         cautions = [("file", note) for note in self.notes]
-        outside = {
-            name: int(training.outside(data.features.columns[name]).sum())
+        outside = [
+            f"{name!r} ({share:.0%})"
             for name, training in self.inputs.items()
-        }
-        if names := [
-            name for name in sorted(outside, key=outside.__getitem__)[::-1] if outside[name]
-        ]:
-            message = (
-                f"It extrapolates beyond its training range of {list_some(names)}, in up to "
-                f"{counted(outside[names[0]], 'row')} for each."
-            )
+            if (share := training.outside(data.features.columns[name]).mean()) >= _MANY_OUTSIDE
+        ]
+        if outside:
+            message = f"It extrapolates, in rows beyond its training range of {', '.join(outside)}."
             cautions.append(("extrapolated", message))
         if (share := self._share_seen(data)) > 0.5:
             rows = "these rows" if share == 1 else f"about {share:.0%} of these rows"

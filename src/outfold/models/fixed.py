@@ -3,7 +3,7 @@
 import os
 import pkgutil
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +13,7 @@ from outfold.base.errors import ModelError, shorten
 from outfold.data.columns import level_label
 from outfold.data.names import quote_name
 from outfold.data.new_rows import NewRows
+from outfold.data.table import Table
 from outfold.engine.learner import Learner
 from outfold.learners.external.inputs import STAND_IN
 from outfold.learners.fixed import FixedFit, FixedLearner
@@ -68,7 +69,7 @@ class FixedModel(Model):
                 "Score its predictions with given() instead."
             )
         _require_same_roles(model, context)
-        rows = NewRows("The data", context.table, None, (), ReadOptions())
+        rows = _as_new_rows(context.table)
         model.require_columns(rows)
         lags = {
             lag.label: Lag(context.names.resolve(lag.column), lag.periods)
@@ -124,6 +125,27 @@ def _require_same_roles(model: "FittedModel", context: Context) -> None:
         assert model.timeline is not None
         if (column := getattr(model.timeline.roles, role)) and getattr(roles, role) is None:
             raise ModelError(f"The model {name} has lags. Add --{role} {quote_name(column)}.")
+
+
+def with_remembered_lags(table: Table, models: Iterable[Model]) -> Table:
+    """Return a study's table, with its first lags filled from finished models' last periods."""
+    for model in models:
+        table = with_remembered_lags(
+            table, (part for part in model.parts if isinstance(part, Model))
+        )
+        if isinstance(model, FixedModel) and (timeline := model.finished.timeline) is not None:
+            remembered = timeline.lagged(_as_new_rows(table)).values
+            filled = {
+                label: table.column(label).fill_null(values.cast(table.frame.schema[label]))
+                for label, values in remembered.items()
+                if label in table.frame.columns
+            }
+            table = table.with_columns(filled)
+    return table
+
+
+def _as_new_rows(table: Table) -> NewRows:
+    return NewRows("The data", table, None, (), ReadOptions())
 
 
 @dataclass(eq=False, repr=False)

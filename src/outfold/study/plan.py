@@ -23,6 +23,7 @@ from outfold.learners.external.inputs import StoredInputs, needs_storing
 from outfold.learners.fixed import with_trained_classes
 from outfold.models.context import Context
 from outfold.models.extra_columns import ExtraColumns
+from outfold.models.fixed import with_remembered_lags
 from outfold.models.lags import Timeline
 from outfold.models.model import Model
 from outfold.models.reading import read_models
@@ -200,7 +201,8 @@ class _Planner:
         extra_columns = ExtraColumns.of(models.values(), learners, context)
         every = Rolling.nearest_to(self.scheme).every
         timeline = Timeline.of(table, context.roles, every, extra_columns.lags.values())
-        data, dropped = self._rows(learners, extra_columns, timeline.with_lags(table))
+        lagged = with_remembered_lags(timeline.with_lags(table), models.values())
+        data, dropped = self._rows(learners, extra_columns, lagged)
         if timeline.lags:
             data = replace(data, lag_periods=timeline.periods_of(table, data.features.rows))
         options = with_loss_for_regressions(options, models, data)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from math import sqrt
+from math import inf, sqrt
 from typing import Any
 
 from outfold.base.reasons import Unavailable
@@ -38,6 +38,11 @@ class Estimate:
     verdict: str | None = None
     in_best_set: bool | None = None
     reasons: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def margin(self) -> float:
+        """Half the width of its interval; infinite if it has none."""
+        return inf if self.lower is None or self.upper is None else (self.upper - self.lower) / 2
 
     def __or__(self, other: "Estimate") -> "Estimate":
         known: dict[str, Any] = {
@@ -85,8 +90,9 @@ def estimates(
             by_candidate[index] |= Estimate(diff=0.0, verdict="best" if is_best else "baseline")
         elif baseline is not None and baseline in evidence:
             gap = against(baseline, baseline_is_picked)[index]
+            margins = by_candidate[index].margin + by_candidate[baseline].margin
             by_candidate[index] |= _with_difference(
-                gap, evidence[index], evidence[baseline], metric
+                gap, evidence[index], evidence[baseline], metric, margins
             )
         else:
             by_candidate[index] |= Estimate(reasons={"diff": "the baseline has no finite error"})
@@ -173,14 +179,18 @@ def _adjusted(evidence: LossSums, sampling: Sampling) -> Estimate:
 
 
 def _with_difference(
-    difference: Difference, evidence: LossSums, base: LossSums, metric: Metric
+    difference: Difference, evidence: LossSums, base: LossSums, metric: Metric, margins: float
 ) -> Estimate:
-    """Return a difference from the baseline, with its interval, on the reported scale."""
+    """Return a difference from the baseline, with its interval, on the reported scale.
+
+    ``margins`` is the sum of the half-widths of the two models' own intervals.
+    """
     mean, base_mean = evidence.splits.mean, base.splits.mean
     verdict = difference.verdict
     if not metric.ranks and verdict in ("better", "worse"):  # For these, nearer to 1 is better.
         verdict = "better" if abs(mean - 1) < abs(base_mean - 1) else "worse"
-        if (mean - 1) * (base_mean - 1) < 0:
+        # On opposite sides, the nearer is known only if their midpoint is clearly not 1.
+        if (mean - 1) * (base_mean - 1) < 0 and not abs(mean + base_mean - 2) > margins:
             verdict = "cannot tell"
     estimate = Estimate(
         diff=finite(metric.finish(mean) - metric.finish(base_mean)), verdict=verdict

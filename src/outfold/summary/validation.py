@@ -111,12 +111,14 @@ def validation(promise: Promise, summary: Summary) -> Validation:
         "model": promise.model,
         "promised": None if promised is None else Figure(**promised),  # type: ignore[typeddict-item]
         "found": Figure(value=saved["cv"], lower=saved["lower"], upper=saved["upper"]),
-        "advice": _advice(models, summary) if summary["interval"] else None,
+        "advice": _advice(models, summary),
     }
 
 
-def _advice(models: dict[str, ModelSummary], summary: Summary) -> str:
+def _advice(models: dict[str, ModelSummary], summary: Summary) -> str | None:
     """Return the least change that does as well as any, as far as these rows can show."""
+    if summary["interval"] is None or models[SAVED]["status"] == "failed":
+        return None
     if models[SAVED]["cv"] is None:
         return "recalibrate" if summary["best"] == RECALIBRATED else "refit"
     gains = [name for name, model in models.items() if model["verdict"] == "better"]
@@ -125,39 +127,41 @@ def _advice(models: dict[str, ModelSummary], summary: Summary) -> str:
     return "refit" if gains else "keep"
 
 
-def validation_sentences(summary: Summary) -> list[str]:
-    """Return the advice, the promised error beside the one found, and what has shifted."""
+def validation_advice(summary: Summary) -> str:
+    """Return a sentence on whether to keep, recalibrate or refit the model."""
     check, words = summary["validation"], Direction.of(summary)
     models = {model["name"]: model for model in summary["models"]}
-    name, saved = repr(shorten(check["model"], 40)), models[SAVED]
-    rivals = [
-        model for model in summary["models"] if model is not saved and model["cv"] is not None
-    ]
+    name, saved, best = repr(shorten(check["model"], 40)), models[SAVED], summary["models"][0]
 
     def gain(rival: str) -> str:
         lead = lead_over(models[rival], saved["cv"], words)
         return f"makes its {words.noun} {lead} {words.better}"
 
+    if check["advice"] is None:
+        return f"These rows cannot judge {name}, as the notes explain."
     if saved["cv"] is None:
-        advice = f"{str(check['advice']).capitalize()} {name}: it has no finite {words.noun} here."
-    elif check["advice"] == "recalibrate":
+        return f"{capitalised(check['advice'])} {name}: it has no finite {words.noun} here."
+    if check["advice"] == "recalibrate":
         rest = ", and refitting does no better than that" if REFITTED in models else ""
-        if rivals[0]["name"] == REFITTED:
+        if best["name"] == REFITTED:
             rest = ", and chance could explain what refitting adds"
-        advice = f"Recalibrate {name}: a new level and slope {gain(RECALIBRATED)}{rest}."
-    elif check["advice"] == "refit":
+        return f"Recalibrate {name}: a new level and slope {gain(RECALIBRATED)}{rest}."
+    if check["advice"] == "refit":
         rest = ", and recalibrating is not enough" if RECALIBRATED in models else ""
-        advice = f"Refit {name}: that {gain(REFITTED)}{rest}."
-    elif rivals and summary["best"] != SAVED and rivals[0]["verdict"] != "same":
-        change = "refitting" if rivals[0]["name"] == REFITTED else "recalibrating"
-        advice = (
-            f"Keep {name} for now: {change} {gain(rivals[0]['name'])}, but chance could explain "
-            "that."
-        )
-    else:
-        advice = f"Keep {name}: no change does better on these rows."
-    shifted = _shift_sentence(summary.get("shift", ()))
-    return [advice, _against_the_promise(check, words), _calibration(saved), shifted]
+        return f"Refit {name}: that {gain(REFITTED)}{rest}."
+    if best is saved or best["verdict"] == "same":
+        return f"Keep {name}: no change does better on these rows."
+    change = "refitting" if best["name"] == REFITTED else "recalibrating"
+    return f"Keep {name} for now: {change} {gain(best['name'])}, but chance could explain that."
+
+
+def validation_findings(summary: Summary) -> list[str]:
+    """Return sentences on the promised error and the one found, calibration, and any shift."""
+    if (check := summary.get("validation")) is None:
+        return []
+    saved = next(model for model in summary["models"] if model["name"] == SAVED)
+    errors = _against_the_promise(check, Direction.of(summary))
+    return [errors, _calibration(saved), _shift_sentence(summary.get("shift", ()))]
 
 
 def _calibration(saved: ModelSummary) -> str:
@@ -173,7 +177,7 @@ def _against_the_promise(check: Validation, words: Direction) -> str:
     found, promised = check["found"], check["promised"]
     if found["value"] is None:
         return ""
-    here = f"Its {words.noun} here is {_with_limits(found)}"
+    here = f"As saved, its {words.noun} here is {_with_limits(found)}"
     if promised is None or promised["value"] is None:
         return f"{here}; its run has no such figure."
     sentence = f"{here}, and its run promised {_with_limits(promised)}"

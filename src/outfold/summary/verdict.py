@@ -10,7 +10,7 @@ from outfold.summary.advice import (
 )
 from outfold.summary.expectation import corrected_expectation, lone_expectation
 from outfold.summary.schema import Summary
-from outfold.summary.validation import validation_sentences
+from outfold.summary.validation import validation_advice, validation_findings
 from outfold.summary.wording import Direction, capitalised, describe_period, model_names, quoted_in
 
 _MANY_DROPPED = 0.1
@@ -22,7 +22,8 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
     models, words = summary["models"], Direction.of(summary)
     if "validation" in summary:
         limits = _period_limit(summary), _dropped_rows(summary)
-        return _paragraph(infinite_sentence(summary), *validation_sentences(summary), *limits)
+        advice = validation_advice(summary), *validation_findings(summary)
+        return _paragraph(infinite_sentence(summary), *advice, *limits)
     if not (seen := [model for model in models if model.get("in_sample")]):
         return _closing(summary, baseline, level)
     were = "were" if seen[1:] else "was"
@@ -81,7 +82,8 @@ def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:
             f"Its lead over {quoted_in([rebased['model']], summary)} may also come from the level "
             f"alone: write {rebased['text']}."
         )
-    return _paragraph(infinite_sentence(summary), doubt, on_the_level, _dropped_rows(summary))
+    facts = *validation_findings(summary), _dropped_rows(summary)
+    return _paragraph(infinite_sentence(summary), doubt, on_the_level, *facts)
 
 
 def _paragraph(*sentences: str) -> str:

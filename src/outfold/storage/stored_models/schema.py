@@ -121,6 +121,7 @@ stored_as(
     separation="solution.limits",
     omitted="solution.omitted",
     smearing="smearing",
+    dispersion="dispersion",
 )(LinearFit)
 stored_as(
     "multinomial",

@@ -71,6 +71,7 @@ _KEYS = {
 _ADDED: dict[str, dict[str, Any]] = {
     "model": {"exposure_median": None, "response": None, "row_sketch": None},
     "input": {"distribution": None},
+    "glm": {"dispersion": None},
     "notation": {"zone": None, "labels": []},
     "timeline": {
         "calendar": None,
