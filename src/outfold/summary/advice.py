@@ -71,7 +71,8 @@ def advice_on_the_simplest(ranked: Sequence[ModelSummary], summary: Summary) -> 
     if simplest is not best and simplest["verdict"] != "same":
         advice += (
             f" The {words.noun} of {model_names([best], summary)} is "
-            f"{lead_over(best, simplest['cv'], words)} {words.better}, but chance could explain that."
+            f"{lead_over(best, simplest['cv'], words)} {words.better}, but chance could "
+            "explain that."
         )
     if behind := [model for model in untold if model not in close]:
         advice += (
