@@ -1,11 +1,8 @@
-"""The Hessians of many fits from one compiled pass over rows that are mostly factors.
+"""The Hessians of many fits, and REML's other sums, from compiled passes over rows of factors.
 
-Each fit has a lane of the kernels' vectors.
-A row touches one column of each *unit*: a numeric column, or a factor. ``codes`` has those columns,
-(units, rows), and ``values`` their entries for the first few units; the others' entries are 1.
-The products of column a with an earlier unit's column b lie at ``starts[a] + ranks[b]`` of a
-table, and its square comes just after them. So each unit has a block of the table, with a row for
-each of its columns, and a fit's columns are mapped a block at a time.
+Each fit has a lane of the kernels' vectors, and the products lie in a ``Triangle``: that of column
+a with an earlier unit's column b at ``starts[a] + ranks[b]``. ``codes`` has each row's column in
+each unit, (units, rows), and ``values`` the entries of the first few units; the others' are 1.
 """
 
 from collections.abc import Callable, Iterator, Sequence

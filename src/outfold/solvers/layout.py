@@ -59,8 +59,8 @@ class ColumnMap:
         if self.matrix.size < _LARGE or not len(rows := np.flatnonzero(self.row_spans[:, 1])):
             return [(slice(None), slice(None))]
         first, stop = self.row_spans[rows].T
-        # A block of many rows ends where no earlier row reaches the columns of any later one.
-        apart = np.maximum.accumulate(stop)[:-1] <= np.minimum.accumulate(first[::-1])[::-1][1:]
+        # A block may end where the next row has none of the last one's columns.
+        apart = (stop[:-1] <= first[1:]) | (stop[1:] <= first[:-1])
         edges = [0]
         for edge in (np.flatnonzero(apart) + 1).tolist():
             if edge - edges[-1] >= _LEAST_BLOCK:
@@ -79,7 +79,7 @@ class ColumnMap:
             return left
         product = np.zeros((*left.shape[:-1], self.matrix.shape[1]))
         for rows, columns in self._blocks:
-            product[..., columns] = left[..., rows] @ self.matrix[rows, columns]
+            product[..., columns] += left[..., rows] @ self.matrix[rows, columns]
         return product
 
     def _times_transpose(self, left: Matrix) -> Matrix:

@@ -47,7 +47,7 @@ class Triangle:
     """Where a table keeps a design's products, and how a fit's own follow from them."""
 
     def __init__(self, design: Design, is_held: Mask) -> None:
-        """Lay out the columns that are held. Any other has the places of a held one."""
+        """Lay out the held columns. Others share the first's places, so must weigh nothing."""
         runs = sorted(design.coded, key=lambda run: run.values is None)
         units = [
             *design.numeric_columns[:, None],
@@ -63,6 +63,7 @@ class Triangle:
             self._blocks.append(slice(self.size, self.size + width * (earlier + 1)))
             self.size, earlier = self._blocks[-1].stop, earlier + width
         self.places = starts, ranks, np.array([rank.start for rank in self._ranks])
+        """Each column's start in the table and its rank, and the columns before each unit."""
         self._narrow = units[:-1] if design.ends_long else units
         self._narrow_width = design.table_shape[1] - design.ends_long
         self._maps = WeakKeyDictionary[ColumnMap, list[_UnitMap]]()
