@@ -1,5 +1,6 @@
 """A study that names only its response."""
 
+import re
 import shlex
 from datetime import date, timedelta
 
@@ -73,14 +74,22 @@ def test_noise_is_told_to_keep_the_mean_and_a_count_its_family():
     result = run(None, TABLE.select("z", "count"), "count", folds=2)
     assert result.verdict.startswith("No model clearly beats 'mean'")
     assert "--family poisson" in note(result, "family")
-    summary = result.to_dict()
-    for model in summary["models"]:
-        model["in_best_set"] = model["name"] in ("gam", "boost")
-    assert advice_on_the_simplest(summary["models"], summary).startswith("use 'gam'")
-    mean = next(model for model in summary["models"] if model["name"] == "mean")
-    summary["models"].sort(key=lambda model: model is mean)
-    mean.update(in_best_set=True, cv=9 * mean["cv"])  # As a weak test of a few rows leaves it.
-    assert "'mean' is far higher" in advice_on_the_simplest(summary["models"], summary)
+
+
+@pytest.mark.parametrize(
+    ("errors", "advice"),
+    [
+        ({"boost": 10, "gam": 11, "linear": 12}, "use 'linear': this data cannot tell it from"),
+        ({"boost": 10, "gam": 11, "mean": 40}, "use 'gam'.*9.1% lower.*'mean' is far higher"),
+        ({"boost": 10, "mean": 40}, "use 'boost': it has the lowest error"),
+    ],
+)
+def test_the_simplest_in_the_best_set_is_advised_unless_it_is_far_behind(errors, advice):
+    shared = {"in_best_set": True, "verdict": "cannot tell", "lower": 5, "upper": 15}
+    models = [{"name": name, "cv": cv, **shared} for name, cv in errors.items()]
+    standard = {"models": dict.fromkeys(["mean", "linear", "gam", "boost"])}
+    summary = run("y ~ x").to_dict() | {"models": models, "standard_models": standard}
+    assert re.match(advice, advice_on_the_simplest(models, summary))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from outfold.study.study import Study
 from outfold.summary.schema import StandardModelsSummary
 
 _REASONS = {
-    "id": "ids or names, which say nothing of a new row",
+    "id": "ids, or labels that few rows share",
     "text": "free text",
     "constant": "the same value in every row",
     "empty": "no values",
