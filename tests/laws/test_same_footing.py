@@ -34,8 +34,9 @@ QUOTED_CASES = [
     case
     for seed in SEEDS
     for case in covering(QUOTED, 2, seed, model="given")
-    # Predictions made elsewhere have no distribution, and 0 is always 100% off.
-    if case.metric not in ("log_score", "mape")
+    # Predictions made elsewhere have no distribution, and 0 is always 100% off. Precision is by
+    # its definition of the rows that are called events.
+    if case.metric not in ("log_score", "mape", "precision")
 ]
 
 

@@ -12,10 +12,12 @@ from outfold.data.table import Table
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.report.progress import ProgressBar
+from outfold.study.importance import check_importance, run_without_predictors
 from outfold.study.plan import plan_study
 from outfold.study.record import file_stamp, record_data
 from outfold.study.running import check_inference, claim_out, open_engine, run_study
 from outfold.study.spec import StudySpec
+from outfold.summary.importance import with_importance
 from outfold.summary.summarise import summarise
 
 
@@ -55,12 +57,16 @@ def run_comparison(spec: StudySpec, loaded: Table | None = None) -> Result:
     check_outputs(options, data)
     study = plan_study(spec, loaded)
     check_inference(study)
+    check_importance(study)
     names = [candidate.name for candidate in study.candidates]
     with claim_out(options) as folder:
         begin_run(options, study.data.roles.response, lambda: record_data(study, file_stamp(data)))
         with ProgressBar(names, options.progress) as bar, open_engine(study, bar, folder) as engine:
             scored = run_study(study, engine)
-        result = Result(with_leak_notes(summarise(scored), scored), scored)
+            reduced = run_without_predictors(scored, engine)
+        result = Result(
+            with_leak_notes(with_importance(summarise(scored), reduced), scored), scored
+        )
         write_outputs(result, options)
     return result
 

@@ -47,7 +47,10 @@ from outfold.study.study import Study
 from outfold.summary.notes import study_notes
 from outfold.summary.schema import finite_list
 
-_UNUSED = ("baseline", "metrics", "by", "interval", "predictions", "report", "out", "dask")
+_UNUSED = (
+    *("baseline", "metrics", "by", "importance", "interval"),
+    *("predictions", "report", "out", "dask"),
+)
 _FOR_MODELS = ("family", "weight", "exposure", "loss")
 _MOST_FITS = 100_000  # Each is a plain refit, so this bounds the wait.
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SIZES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
-_UNUSED = ("baseline", "metrics", "by", "predictions", "report", "out")
+_UNUSED = ("baseline", "metrics", "by", "importance", "predictions", "report", "out")
 _MOST_SIZES, _MOST_SPLITS = 100, 200  # Every split is fitted at every size, so they bound the wait.
 
 

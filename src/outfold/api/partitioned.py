@@ -31,10 +31,12 @@ from outfold.options.study import Options
 from outfold.report.exhibits.effects import TablesWithEffects
 from outfold.report.progress import ProgressBar
 from outfold.storage.result_data import ModelFile, ResultData, models_to_keep
+from outfold.study.importance import check_importance, run_without_predictors
 from outfold.study.record import DataRecord, StudyRecord, file_stamp, record_study
 from outfold.study.running import check_inference, claim_out, run_study
 from outfold.study.scored import ScoredStudy
 from outfold.study.spec import StudySpec
+from outfold.summary.importance import with_importance
 from outfold.summary.schema import Summary
 from outfold.summary.summarise import summarise, with_coefficients, with_ranking_limits
 
@@ -53,12 +55,14 @@ def compare_partitioned(spec: StudySpec) -> Result:
     with claim_out(options) as folder, connect(_cluster(options, data), options.jobs) as client:
         study = plan_partitioned(spec, open_source(data, client), client, folder)
         check_inference(study)
+        check_importance(study)
         described = _record_data(data, study.origin.rows, len(study.origin.schema))
         begin_run(options, study.data.roles.response, lambda: described)
         names = [candidate.name for candidate in study.candidates]
         with ProgressBar(names, options.progress) as bar:
-            scored = run_study(study, Engine(monitor=bar))
-            summary = with_coefficients(with_ranking_limits(summarise(scored), scored), scored)
+            scored = run_study(study, engine := Engine(monitor=bar))
+            summary = with_importance(summarise(scored), run_without_predictors(scored, engine))
+            summary = with_coefficients(with_ranking_limits(summary, scored), scored)
             result = Result(summary, Partitioned(study, scored, summary, described))
             if predictions is not None:
                 write_predictions(study, scored, predictions, overwrite=options.overwrite)

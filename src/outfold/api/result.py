@@ -111,6 +111,11 @@ class Result:
         return export_frame(metric_frame(self.brief), self.backing.kind)
 
     @property
+    def importance(self) -> Any:
+        """A frame of the error that the best model gains without each predictor, largest first."""
+        return self.exhibit("importance").table
+
+    @property
     def _index(self) -> IndexLabels | None:
         return self.scored.study.index if isinstance(self.backing, InMemory) else None
 

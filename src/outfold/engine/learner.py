@@ -189,6 +189,11 @@ class Learner(ABC):
         return bool(self.parts) and all(part.fits_on_threads for part in self.parts)
 
     @property
+    def can_lose_terms(self) -> bool:
+        """Whether it means the same on fewer terms. Code that picks out columns itself does not."""
+        return True
+
+    @property
     def lacks_chances(self) -> bool:
         """Whether it is, or may turn out to be, a classifier that gives no probabilities."""
         return any(part.lacks_chances for part in self.parts)

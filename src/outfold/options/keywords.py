@@ -71,6 +71,8 @@ class StudyKeywords(ReadingKeywords, total=False):
     """The probability from which class metrics call the event (default: 0.5)."""
     by: Any
     """Also show the results in each segment of this column or term. Repeat for several."""
+    importance: bool | None
+    """Also refit the best model without each predictor, to see what it adds."""
     paired: str | None
     """Test differences by Nadeau and Bengio's corrected t, instead of the default."""
     ordered: bool | None

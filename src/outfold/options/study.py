@@ -291,6 +291,9 @@ class Options:
         check=texts,
         accepts=Any,
     )
+    importance: bool = _switch(
+        "Also refit the best model without each predictor, to see what it adds."
+    )
     paired: str | None = option(
         None,
         str,
@@ -369,7 +372,8 @@ class Options:
         """Refuse those options of ``cross_validate`` that mean nothing to another function."""
         for name in names:
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, tuple) and not value):
+            is_unset = value is None or value is False or (isinstance(value, tuple) and not value)
+            if not is_unset:
                 raise OutfoldError(f"{caller} does not take {name}=. Remove it.")
 
 

@@ -14,6 +14,7 @@ from outfold.display.numbers import fixed, significant, span
 from outfold.display.tables import ReportTable, Shown, TableColumn, to_frame
 from outfold.display.text import clip
 from outfold.report.digits import Digits, error_digits, interval_digits
+from outfold.report.importance_table import importance_table
 from outfold.report.segment_tables import asked_segments, unasked_segments
 from outfold.report.wording import featured_models, outside_sweeps
 from outfold.summary.schema import (
@@ -381,7 +382,8 @@ _FURTHER_TABLES: tuple[tuple[Callable[[Summary, Models], Iterator[ReportTable]],
     (_metrics, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
     (_bootstrap, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
     (_corrected_metrics, Shown.TERMINAL | Shown.PAGE),  # The workbook's metrics have a column.
-    (asked_segments, Shown.TERMINAL),  # The page and the workbook have these three as exhibits.
+    (importance_table, Shown.TERMINAL),  # The page and the workbook have these four as exhibits.
+    (asked_segments, Shown.TERMINAL),
     (unasked_segments, Shown.DETAIL),
     (_named_folds, Shown.DETAIL),
     (_nested_tests, Shown.DETAIL | Shown.PAGE | Shown.WORKBOOK),

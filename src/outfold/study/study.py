@@ -79,9 +79,9 @@ class Study(ABC):
     @cached_property
     def folds(self) -> Folds:
         """The folds that all candidates share."""
-        self._require_room(self.scheme.least_entries(len(self.data)))
+        self.require_room(self.scheme.least_entries(len(self.data)))
         folds = self.scheme.checked_folds(self.data, self.options.seed)
-        self._require_room(folds.entry_count)
+        self.require_room(folds.entry_count)
         column = next(iter(self.scheme.fold_columns()), None) if folds.names else None
         if column is not None and self.table.frame.schema[column].is_temporal():
             return replace(folds, names=self._first_values(column, folds))
@@ -178,8 +178,9 @@ class Study(ABC):
             notes.append(Note(code="short_lag", message=caution))
         return notes
 
-    def _require_room(self, scored: int) -> None:
-        entries = scored * len(self.candidates) * self.data.kind.free_predictions
+    def require_room(self, scored: int, candidates: int | None = None) -> None:
+        """Refuse to keep too many predictions: ``scored`` for each of the candidates."""
+        entries = scored * (candidates or len(self.candidates)) * self.data.kind.free_predictions
         if entries > _MOST_PREDICTIONS:
             raise SplitError(
                 f"The study would keep {entries:,} predictions, and the limit is "

@@ -91,7 +91,7 @@ def estimates(
         elif baseline is not None and baseline in evidence:
             gap = against(baseline, baseline_is_picked)[index]
             margins = by_candidate[index].margin + by_candidate[baseline].margin
-            by_candidate[index] |= _with_difference(
+            by_candidate[index] |= with_difference(
                 gap, evidence[index], evidence[baseline], metric, margins
             )
         else:
@@ -178,7 +178,7 @@ def _adjusted(evidence: LossSums, sampling: Sampling) -> Estimate:
     )
 
 
-def _with_difference(
+def with_difference(
     difference: Difference, evidence: LossSums, base: LossSums, metric: Metric, margins: float
 ) -> Estimate:
     """Return a difference from the baseline, with its interval, on the reported scale.

@@ -310,6 +310,16 @@ class Validation(TypedDict):
     advice: str | None
 
 
+class ImportanceLine(TypedDict):
+    """How much worse the best model is without a ``predictor``, whichever way the loss runs."""
+
+    predictor: str
+    diff: float | None
+    diff_lower: float | None
+    diff_upper: float | None
+    verdict: str | None
+
+
 class Summary(TypedDict, total=False):
     """A whole result. ``models`` is ordered best first.
 
@@ -343,6 +353,7 @@ class Summary(TypedDict, total=False):
     scored_period: Period
     metric_info: list[MetricInfo]
     threshold: float
+    importance: list[ImportanceLine]
     by: list[str]
     segments: list[SegmentSummary]
     penalty_curves: list[PenaltyPoint]

@@ -108,6 +108,14 @@ class EstimatorLearner(ExternalLearner):
             place_column_settings(estimator, ColumnPlacer(self.title, self.written_terms, layout))
 
     @property
+    def can_lose_terms(self) -> bool:
+        parts = parts_of(self.estimator)
+        picks_columns = any(
+            is_a(part, "ColumnTransformer", "FunctionTransformer") for part in parts
+        )
+        return all(map(is_familiar, parts)) and not (picks_columns or self.keeps_a_fit)
+
+    @property
     def lacks_chances(self) -> bool:
         return is_classifier(self.estimator) and not will_offer(self.estimator, "predict_proba")
 
@@ -284,6 +292,10 @@ class FunctionLearner(ExternalLearner):
     function: Callable[..., Any]
     input_chooser: InputChooser
     role_values: Mapping[str, Any]
+
+    @property
+    def can_lose_terms(self) -> bool:
+        return False
 
     @property
     def title(self) -> str:
