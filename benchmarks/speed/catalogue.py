@@ -49,6 +49,12 @@ FEATURES: dict[str, Callable[..., Job]] = {
         beside_plain, "Negative binomial, theta fitted", formula(), family="negative_binomial"
     ),
     "bootstrap": partial(beside_plain, "200 resamples", formula(), 25, folds="bootstrap(200)"),
+    "importance": partial(beside_plain, "Nine importances", formula(), 4, importance=True),
+    "calibrate": partial(beside_plain, "`calibrate`", f"calibrate({formula()})"),
+    "stack": partial(
+        beside_plain, "`stack` of two GLMs", f"stack({formula()}, {formula('ns({}, 4)')})"
+    ),
+    "threshold": pricing_jobs.threshold,
     "product": pricing_jobs.product,
     "forward": linear_jobs.stepwise,
     "small": linear_jobs.small_study,

@@ -55,6 +55,13 @@ def beside_plain(
     return Job(title, table, study(model, table, **COUNTS | options), lambda: iter([plain]))
 
 
+def threshold(scale: float = 1) -> Job:
+    table = policies(scale).with_columns(pl.col("nclaims") > 0)
+    plain = Rival("the plain GLM", {"": study(formula(), table, loss="mcc")})
+    run = study(f"threshold({formula()})", table, loss="mcc")
+    return Job("`threshold`, for the Matthews correlation", table, run, lambda: iter([plain]))
+
+
 def tuned_lasso(scale: float = 1) -> Job:
     table = policies(scale).with_columns(pl.col("bm").cast(pl.String))
 

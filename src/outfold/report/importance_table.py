@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from statistics import median
 
 from outfold.display.numbers import span
 from outfold.display.tables import ReportTable, TableColumn
@@ -26,7 +27,7 @@ def importance_table(summary: Summary, models: Sequence[ModelSummary]) -> Iterat
         line["diff_upper"] - line["diff"] for line in lines if line["diff_upper"] and line["diff"]
     ]
     largest = max((abs(line["diff"] or 0) for line in lines), default=0)
-    signed = partial(Digits([], largest).for_width(min(margins, default=None)), sign="+z")
+    signed = partial(Digits([], largest).for_width(median(margins or [0])), sign="+z")
     columns = [
         TableColumn("predictor", lambda line: line["predictor"], is_text=True, widest=34),
         TableColumn(importance_measure(summary), lambda line: signed(line["diff"])),
