@@ -13,7 +13,7 @@ from outfold.engine.fitted import Fitted, Prediction, Wrapped
 from outfold.engine.learner import Learner, Setting, WrappingLearner, columns_of, within
 from outfold.learners.external.inputs import STAND_IN
 from outfold.models.given import GivenLearner, fits_nothing
-from outfold.terms.formula import Formula
+from outfold.terms.formula import Crossing, Formula
 from outfold.terms.functions import is_smooth
 from outfold.terms.nodes import Call, Node, columns_in
 
@@ -60,11 +60,11 @@ def _without(value: Any, columns: set[str]) -> Any:
 
 def _formula_without(formula: Formula, columns: set[str]) -> Formula:
     """Return the formula with all that it says of other columns: without z, ``x:z`` leaves x."""
-    terms = {}
+    terms: dict[frozenset[Node], Crossing] = {}
     for term in formula.terms:
         kept = tuple(filter(None, (_variable_without(variable, columns) for variable in term)))
         if kept:
-            terms[frozenset(kept)] = terms.get(frozenset(kept), kept)
+            terms.setdefault(frozenset(kept), kept)
     return formula.with_terms(terms.values())
 
 

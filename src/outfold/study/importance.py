@@ -8,7 +8,8 @@ from outfold.engine.held_out import HeldOut
 from outfold.engine.run import Engine, Monitor
 from outfold.models.omitting import HeldConstant, predictors_of, with_constant, without_predictor
 from outfold.study.running import run_coarse
-from outfold.study.scored import ScoredStudy, compares_by_coarse_folds, sampling_of
+from outfold.study.sampling import compares_by_coarse_folds, sampling_of
+from outfold.study.scored import ScoredStudy
 from outfold.study.study import Study
 
 

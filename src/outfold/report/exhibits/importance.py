@@ -52,7 +52,8 @@ def _show(view: View) -> Exhibit | None:
 def _draw(table: pl.DataFrame, loss_title: str, axes: "Axes") -> None:
     """Draw each importance with its interval, in grey where that holds zero."""
     colours = [GREY if verdict in ("cannot tell", "same") else BLUE for verdict in table["verdict"]]
-    axes.hlines(range(table.height), *(numbers(table, limit) for limit in _LIMITS), colors=colours)
+    lower, upper = (numbers(table, limit) for limit in _LIMITS)
+    axes.hlines(range(table.height), lower, upper, colors=colours)
     axes.scatter(numbers(table, "diff"), range(table.height), s=21, c=colours, zorder=3)
     strokes.rule(axes, x=0)
     strokes.name_rows(axes, table["predictor"].to_list())
