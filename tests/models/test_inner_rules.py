@@ -165,10 +165,15 @@ def test_a_learned_threshold_outranks_the_studys_and_ships_with_the_model(tmp_pa
     assert of.Threshold("event ~ x", folds=2).fit(data, **options).predict(data).tolist() == wanted
 
 
-def test_rules_that_wrap_one_model_fit_it_once(monkeypatch):
+class UsersOwn(LogisticRegression):
+    """A class of no installed package, which only its identity makes known."""
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, UsersOwn])
+def test_rules_that_wrap_one_model_fit_it_once(monkeypatch, kind):
     fits, train = [], EstimatorLearner.train
     monkeypatch.setattr(EstimatorLearner, "train", lambda *given: fits.append(1) or train(*given))
-    first, second = (of.Estimator(LogisticRegression(), f"event ~ {name}") for name in "xz")
+    first, second = (of.Estimator(kind(), f"event ~ {name}") for name in "xz")
     rules = {
         "first": of.Calibrate(first, folds=2),
         "second": of.Threshold(second, folds=2),
@@ -179,6 +184,21 @@ def test_rules_that_wrap_one_model_fit_it_once(monkeypatch):
     together = run(rules, folds=2).predictions["both"]
     assert len(fits) == 2 * (2 + 1) * (2 + 1)  # Models, outer fits and fits for each of those.
     assert_allclose(together, predicted(rules["both"], folds=2))
+
+
+def test_the_users_estimators_share_nothing_if_their_settings_differ():
+    rules = [of.Calibrate(of.Estimator(UsersOwn(C=C), "event ~ x")) for C in (1, 2, 1)]
+    assert by_batch_key(plan(rules).learners) == [[0, 2], [1]]
+
+
+def test_an_audit_measures_the_choices_inside_a_rule_and_not_the_rule():
+    models = {
+        "plain": "calibrate(y ~ x)",
+        "m": "stack(y ~ band(x, 2), y ~ band(x, 2) + z, folds=2)",
+    }
+    (line,) = of.audit(models, TABLE, folds=2).to_dict()["optimism"]
+    assert line["steps"] == ["model 1: band(x, 2)", "model 2: band(x, 2)"]
+    assert line["leaky_cv"] < line["honest_cv"]
 
 
 @pytest.mark.parametrize(

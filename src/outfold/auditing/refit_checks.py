@@ -12,7 +12,7 @@ from outfold.auditing.variants import VariantRunner
 from outfold.base.arrays import Integers, Vector
 from outfold.base.errors import Note
 from outfold.data.dataset import Dataset
-from outfold.engine.fitted import Fitted, Scaled
+from outfold.engine.fitted import Fitted, Scaled, Wrapped
 from outfold.engine.learner import Learner, Setting
 from outfold.engine.predicting import forecast_of
 from outfold.engine.refit import describe_error
@@ -27,8 +27,10 @@ from outfold.metrics.metric import Forecast, Observed
 from outfold.models.cap import Capped
 from outfold.models.external import Estimator, Function
 from outfold.models.given import GivenLearner
+from outfold.models.inner_rules import InnerRule
 from outfold.models.model import Model
 from outfold.models.product import ProductFit, ProductLearner
+from outfold.models.stack import StackedFit
 from outfold.study.settle import row_loss
 from outfold.study.study import Study
 from outfold.terms.formula import Formula
@@ -81,7 +83,7 @@ def measure_optimism(runner: VariantRunner, study: Study) -> tuple[list[Optimism
 
 def _chooses(learner: Learner) -> bool:
     """Return whether a model selects, tunes or encodes anything by the response."""
-    if isinstance(learner, Capped | ProductLearner):
+    if isinstance(learner, Capped | ProductLearner | InnerRule):
         return any(map(_chooses, learner.parts))
     if isinstance(learner, EstimatorLearner):
         return _searches(learner.estimator) or _supervised_steps(learner.estimator) > 0
@@ -123,26 +125,32 @@ def _unwrapped(
         model, data, inner = _unwrapped(learner.model, fitted.fitted, data)
         learner, steps = replace(learner, model=model), steps + inner
     elif isinstance(learner, ProductLearner) and isinstance(fitted, ProductFit):
-        learner, data, inner = _unwrapped_product(learner, fitted, data)
-        steps += inner
+        fits = {"count": fitted.count, "size": fitted.size}
+        (count, size), data, inner = _unwrapped_parts(learner, fits, data)
+        learner, steps = replace(learner, count=count, size=size), steps + inner
+    elif isinstance(learner, InnerRule) and isinstance(fitted, StackedFit | Wrapped):
+        listed = fitted.fits if isinstance(fitted, StackedFit) else (fitted.fitted,)
+        fits = {f"model {number}": fit for number, fit in enumerate(listed, 1)}
+        models, data, inner = _unwrapped_parts(learner, fits, data)
+        learner, steps = replace(learner, models=tuple(models)), steps + inner
     elif isinstance(learner, EstimatorLearner) and isinstance(fitted, ExternalFit):
         learner = replace(learner, estimator=_settled(fitted.estimator, steps))
     return learner, data, list(dict.fromkeys(steps))
 
 
-def _unwrapped_product(
-    learner: ProductLearner, fitted: ProductFit, data: Dataset
-) -> tuple[Learner, Dataset, list[str]]:
-    """Return ``_unwrapped`` of both parts. Each may have learned its own column of one name."""
-    count, for_count, steps = _unwrapped(learner.count, fitted.count, data)
-    size, for_size, more = _unwrapped(learner.size, fitted.size, data)
-    columns = for_size.features.columns
-    names = {name: f"size: {name}" for name in columns if name not in data.features.columns}
-    if names:
-        size = size.with_formula(_renamed(size.formulas[0], names))
-    features = for_count.features.with_columns({new: columns[old] for old, new in names.items()})
-    steps = [f"count: {step}" for step in steps] + [f"size: {step}" for step in more]
-    return replace(learner, count=count, size=size), replace(data, features=features), steps
+def _unwrapped_parts(
+    learner: Learner, fits: Mapping[str, Fitted], data: Dataset
+) -> tuple[list[Learner], Dataset, list[str]]:
+    """Return ``_unwrapped`` of each part. Each may have learned its own column of one name."""
+    parts, features, steps = [], data.features, []
+    for part, (label, fit) in zip(learner.parts, fits.items(), strict=True):
+        rest, rows, inner = _unwrapped(part, fit, data)
+        columns = rows.features.columns
+        names = {name: f"{label}: {name}" for name in columns if name not in data.features.columns}
+        parts.append(rest.with_formula(_renamed(rest.formulas[0], names)) if names else rest)
+        features = features.with_columns({new: columns[old] for old, new in names.items()})
+        steps += [f"{label}: {step}" if len(fits) > 1 else step for step in inner]
+    return parts, replace(data, features=features), steps
 
 
 def _renamed(formula: Formula, names: Mapping[str, str]) -> Formula:

@@ -9,14 +9,14 @@ from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from outfold.base.errors import FitError, ModelError
 from outfold.data.dataset import Dataset
 from outfold.engine.fitted import Fitted
 from outfold.engine.learner import Learner, Setting, by_batch_key
 from outfold.engine.predicting import forecast_of
-from outfold.engine.resuming import Digest, unknown_part
+from outfold.engine.resuming import Digest, UnknownIdentityError
 from outfold.engine.rows import MemoryRows
 from outfold.engine.run import Engine
 from outfold.learners.selection.inner_folds import InnerFolds, inner_folds
@@ -78,13 +78,12 @@ class InnerRule(Learner):
     @cached_property
     def model_keys(self) -> tuple[Hashable, ...]:
         """For each model, a key that is equal wherever its inner predictions would be."""
-        pairs = [(model, self.folds) for model in self.models]
-        return tuple(object() if unknown_part(pair) else str(Digest(pair)) for pair in pairs)
+        return tuple(_key_of(model, self.folds) for model in self.models)
 
     def shared_work(self) -> Sequence[Hashable]:
-        if self.is_fixed or unknown_part(self.folds):
+        if self.is_fixed:
             return ()
-        folds = str(Digest(self.folds))
+        folds = _key_of(self.folds)
         on_paths = [(key, folds) for model in self.models if (key := model.batch_key())]
         return [(InnerRule, key) for key in (*self.model_keys, *on_paths)]
 
@@ -121,6 +120,27 @@ class InnerRule(Learner):
             )
             for rule in candidates
         ]
+
+
+class _InThisStudy(Digest):
+    """A hash that need not outlast the study, so that it can know the user's code by identity."""
+
+    def add(self, value: Any) -> None:
+        try:
+            super().add(value)
+        except UnknownIdentityError:
+            # Each model has its own copy of an estimator, which is known by its class and state.
+            is_copied = hasattr(value, "fit") and not isinstance(value, type | Learner)
+            state = getattr(value, "__dict__", None) if is_copied else None
+            self.add(id(value) if state is None else (id(type(value)), state))
+
+
+def _key_of(*values: object) -> Hashable:
+    """Return a key that only equal values have."""
+    try:
+        return str(_InThisStudy(*values))
+    except RecursionError:  # An estimator that holds itself.
+        return object()
 
 
 def _setting_for(model: Learner, setting: Setting) -> Setting:

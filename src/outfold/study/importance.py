@@ -14,7 +14,7 @@ from outfold.study.study import Study
 
 
 def check_importance(study: Study) -> None:
-    """Refuse ``--importance``, before any fit, if there is no predictor or there are too many."""
+    """Refuse ``--importance``, before any fit, if its predictors cannot be left out in turn."""
     if not study.options.importance:
         return
     most = max(len(predictors_of(learner)) for learner in study.learners)
@@ -24,6 +24,16 @@ def check_importance(study: Study) -> None:
             "Remove it."
         )
     study.require_room(study.folds.entry_count, len(study.candidates) + most)
+    if study.rows.can_refit:
+        return
+    for learner in {learner.formulas: learner for learner in study.learners}.values():
+        for name in predictors_of(learner):
+            if not without_predictor(learner, name).has_fast_route:
+                raise OutfoldError(
+                    f"On partitioned data, --importance cannot take {name!r} out of a term that "
+                    "mixes it with other columns. Make that term a column, or run in memory on a "
+                    "sample."
+                )
 
 
 def run_without_predictors(scored: ScoredStudy, engine: Engine) -> ScoredStudy | None:
