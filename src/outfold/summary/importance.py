@@ -37,8 +37,9 @@ def _gaps(reduced: ScoredStudy) -> dict[int, Estimate]:
         }
     sums = measured.evidence(0)
     gaps = differences(sums, sums[0], measured.paired(0), measured.sampling, is_picked=False)
+    # The models' own margins matter only to a metric that is best at 1, which no loss is.
     return {
-        position: with_difference(gap, sums[position], sums[0], loss, 0.0)
+        position: with_difference(gap, sums[position], sums[0], loss, margins=0.0)
         for position, gap in gaps.items()
     }
 
