@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from outfold.api.outputs import begin_run, check_outputs, write_outputs
 from outfold.api.result import Result
 from outfold.auditing.notes import with_leak_notes
+from outfold.base.arrays import reuse_freed_memory
 from outfold.base.threads import refuse_broken_fork
 from outfold.data.files.reading import user_path
 from outfold.data.table import Table
@@ -49,6 +50,7 @@ def run_comparison(spec: StudySpec, loaded: Table | None = None) -> Result:
     ``loaded`` is the spec's data, if it has been read already.
     """
     refuse_broken_fork()
+    reuse_freed_memory()
     options, data = spec.options, spec.data
     if is_partitioned(data):
         from outfold.api.partitioned import compare_partitioned

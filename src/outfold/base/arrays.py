@@ -16,6 +16,14 @@ RowIndex: TypeAlias = Integers | slice
 _BLOCK = 65_536  # Rows. A vector of them is half a megabyte, which a processor's cache holds.
 
 
+def reuse_freed_memory() -> None:
+    """Have the allocator keep the memory of working arrays, and not map it afresh for each.
+
+    glibc hands back any more than twice the largest block yet freed. This one is never touched.
+    """
+    np.empty(16_000_000, np.uint8)
+
+
 def row_blocks(size: int) -> list[slice]:
     """Return runs of rows whose working arrays stay in the processor's cache."""
     return [slice(start, min(start + _BLOCK, size)) for start in range(0, size, _BLOCK)]

@@ -174,20 +174,26 @@ def _shared_passes(
     """Yield splits that can share a pass, with their entries and each candidate's forecast."""
     if folds.exhaustive:  # In one pass, each row is predicted by the fit that holds it out.
         for repeat, partition in enumerate(folds.partitions):
-            splits = range(repeat * partition.count, (repeat + 1) * partition.count)
-            if partition.count > len(fits) or not all(split in fits for split in splits):
+            first, start = repeat * partition.count, repeat * len(data)
+            splits = sorted(split for split in fits if 0 <= split - first < partition.count)
+            entries: RowIndex = slice(start, start + len(data))
+            labels, held_out = partition.labels, data
+            if len(splits) < min(partition.count, 2):
                 continue
-            values = _together([fits[split] for split in splits], partition.labels, data, setting)
+            if len(splits) < partition.count:
+                rows = np.flatnonzero(np.isin(labels, np.subtract(splits, first)))
+                labels = np.searchsorted(np.subtract(splits, first), labels[rows])
+                entries, held_out = start + rows, data.take(rows)
+            values = _together([fits[split] for split in splits], labels, held_out, setting)
             if values is not None:
-                entries = slice(repeat * len(data), (repeat + 1) * len(data))
                 yield splits, entries, [*map(Forecast, values)]
     elif folds.design.resamples:  # All rows are encoded already, and a third are wanted.
 
-        def held_out(split: int, everywhere: Forecast) -> Forecast:
+        def at_entries(split: int, everywhere: Forecast) -> Forecast:
             return everywhere.take(folds.entries(split)[0])
 
         plain = {split: fits[split] for split in fits if know_all_rows(fits[split])}
-        for split, forecasts in use_forecasts(held_out, plain, data, setting).items():
+        for split, forecasts in use_forecasts(at_entries, plain, data, setting).items():
             yield [split], folds.entries(split)[1], forecasts
 
 

@@ -35,17 +35,23 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+# Rows times fits. Their scores would take NumPy longer than the kernel takes to load.
+_COMPILED_FROM_ROWS = 10_000_000
 _MOST_ENTRIES_BY_CELL = 4_000_000  # In all cells' cross-products: 32 MB for each thread.
 _COMPUTED_ROWS = 16_384  # Worked out at once: 2 MB for four cubic splines.
 
 
 class GlmRows:
-    """``GlmSums`` for rows in memory. A large design is read where it lies, and never copied."""
+    """``GlmSums`` for rows in memory. A large design is read where it lies, and never copied.
 
-    def __init__(self, problem: Problem, labels: Integers, cell_count: int) -> None:
+    ``fits`` says how many the whole job will make of these rows.
+    """
+
+    def __init__(self, problem: Problem, labels: Integers, cell_count: int, fits: int = 1) -> None:
         self.problem, self.labels, self._cell_count = problem, labels, cell_count
         design = problem.design
         self._blocks, self._work = design.blocks(most=32_000), design.size * design.row_cost
+        self._is_long_job = design.is_large or design.size * fits > _COMPILED_FROM_ROWS
         self._kept: dict[int, Packed] = {}
 
     @cached_property
@@ -123,7 +129,7 @@ class GlmRows:
         has_kernel = (
             first.link.name == "logit" or (first.log_power or 0) >= 1 or first.log_theta is not None
         )
-        is_compiled = has_kernel and self.problem.design.is_large
+        is_compiled = has_kernel and self._is_long_job
         add_up = self._add_compiled_scores if is_compiled else self._add_scores
         shares = share_out(
             lambda blocks: add_up(blocks, points, cells, objectives),

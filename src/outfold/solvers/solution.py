@@ -132,10 +132,10 @@ class Covariance(Stored):
     df: float
     of_coefficients: Vector
 
-    def standard_errors(self, contrasts: Matrix) -> Vector:
-        """Return the standard error of each row of ``contrasts`` times the coefficients; or NaN."""
+    def standard_errors(self, contrasts: Matrix | None = None) -> Vector:
+        """Return the standard error of each coefficient, or each row of ``contrasts``; or NaN."""
         variance, alone, usual = (
-            np.vecdot(contrasts @ matrix, contrasts)
+            matrix.diagonal() if contrasts is None else np.vecdot(contrasts @ matrix, contrasts)
             for matrix in (self.matrix, self.alone, self.inverse)
         )
         return np.where(alone > 1e-9 * usual, np.nan, np.sqrt(np.maximum(variance, 0)))

@@ -60,11 +60,10 @@ class Sandwich:
         """Return each row's weighted curvature and score."""
         with np.errstate(all="ignore"):
             score, curvature = self.objective.score_and_curvature(y, eta)
-            if not self.solution.limits:
-                return weight * curvature, weight * score
-            return np.where(weight > 0, weight * curvature, 0), np.where(
-                weight > 0, weight * score, 0
-            )
+            curvature, score = weight * curvature, weight * score
+        if self.solution.limits:
+            curvature[weight == 0] = score[weight == 0] = 0
+        return curvature, score
 
     def bread(self, data: Dataset) -> tuple[Matrix, Vector]:
         """Return the Hessian, and the rows' total squared score and curvature."""
@@ -83,13 +82,15 @@ class Sandwich:
         # An exact sum does not depend on the order in which the threads ended.
         return hessian, np.array([*map(fsum, zip(*by_block, strict=True))])
 
-    def of_rows(self, data: Dataset, whitening: Matrix) -> Matrix:
-        """Return the sums of the rows' squared steps, and of the directions that one determines."""
-        sums = sum(self._steps_of(rows, lane, whitening) for rows, lane in self._blocks(data))
-        return np.asarray(whitening @ sums @ whitening.T)
+    def of_rows(self, data: Dataset, inverse: Matrix) -> Matrix:
+        """Return the sums of the rows' squared pulls, and of the directions that one determines.
 
-    def _steps_of(self, rows: GlmRows, lane: Lane, whitening: Matrix) -> Matrix:
-        leverages = rows.leverages(lane.columns, whitening.T @ whitening)
+        A row's step is the ``inverse`` of the Hessian times its pull.
+        """
+        return np.asarray(sum(self._pulls_of(*block, inverse) for block in self._blocks(data)))
+
+    def _pulls_of(self, rows: GlmRows, lane: Lane, inverse: Matrix) -> Matrix:
+        leverages = rows.leverages(lane.columns, inverse)
         lone_curvatures = np.zeros(rows.problem.design.size)
         has_lone_rows = False
 
@@ -102,13 +103,13 @@ class Sandwich:
                 lone_curvatures[block] = curvature * is_alone
             return np.square(score / slack)
 
-        steps = as_matrix(rows.weighted_gram(lane, weigh))
+        pulls = as_matrix(rows.weighted_gram(lane, weigh))
         if not has_lone_rows:
-            return np.array([steps, np.zeros_like(steps)])
-        return np.array([steps, rows.weighted_gram(lane, lambda block, *_: lone_curvatures[block])])
+            return np.array([pulls, np.zeros_like(pulls)])
+        return np.array([pulls, rows.weighted_gram(lane, lambda block, *_: lone_curvatures[block])])
 
     def of_groups(self, data: Dataset, whitening: Matrix, groups: Integers) -> Matrix:
-        """Return what ``of_rows`` does, for whole groups."""
+        """Return what ``of_rows`` does, for whole groups and in orthonormal columns."""
         curvature, score = np.hstack(
             [
                 self._derivatives(rows.problem.y[block], eta, weight)
@@ -151,34 +152,33 @@ def covariance_of(
     squares = curvature = 0.0
     if hessian is None:
         hessian, (squares, curvature) = rows.reduce(columns, _bread, sandwich)
-    strengths = np.zeros(width) if strengths is None else strengths
-    factor = factorise(hessian + np.diag(strengths), encoder.shift)
+    factor = factorise(
+        hessian if strengths is None else hessian + np.diag(strengths), encoder.shift
+    )
     whitening = factor.whitening()
+    inverse = whitening.T @ whitening
     if group is None:
-        (steps, alone), count = rows.reduce(columns, _of_rows, sandwich, whitening)
-        df = count - factor.rank
+        sums, count = rows.reduce(columns, _of_rows, sandwich, inverse)
+        to_steps, df = inverse, count - factor.rank
     else:
         codes = compact_codes(Factor(group, ()))
-        (steps, alone), df = sandwich.of_groups(rows.sample, whitening, codes), int(codes.max())
-    inverse = whitening.T @ whitening
-    prior = (inverse * strengths) @ inverse * (squares / (curvature or 1.0))
-    covariance = Covariance(
-        whitening.T @ steps @ whitening + prior,
-        whitening.T @ alone @ whitening,
-        inverse,
-        max(float(df), 1.0),
-        np.zeros(0),
+        sums = sandwich.of_groups(rows.sample, whitening, codes)
+        to_steps, df = whitening, int(codes.max())
+    matrix, alone = (
+        to_steps.T @ part @ to_steps if part.any() else np.zeros((width, width)) for part in sums
     )
-    contrasts = np.eye(width)
-    contrasts[: encoder.formula.intercept] -= encoder.shift
-    return replace(
-        covariance, of_coefficients=covariance.standard_errors(contrasts[encoder.layout.named])
-    )
+    if strengths is not None:
+        matrix += (inverse * strengths) @ inverse * (squares / (curvature or 1.0))
+    covariance = Covariance(matrix, alone, inverse, max(float(df), 1.0), np.zeros(0))
+    errors = covariance.standard_errors()
+    if encoder.formula.intercept:  # It is reported for the columns without their shifts.
+        errors[:1] = covariance.standard_errors(np.eye(1, width) - encoder.shift)
+    return replace(covariance, of_coefficients=errors[encoder.layout.named])
 
 
 def _bread(data: Dataset, sandwich: Sandwich) -> tuple[Matrix, Vector]:
     return sandwich.bread(data)
 
 
-def _of_rows(data: Dataset, sandwich: Sandwich, whitening: Matrix) -> tuple[Matrix, int]:
-    return sandwich.of_rows(data, whitening), len(data)
+def _of_rows(data: Dataset, sandwich: Sandwich, inverse: Matrix) -> tuple[Matrix, int]:
+    return sandwich.of_rows(data, inverse), len(data)

@@ -33,7 +33,7 @@ class Chunk:
     ) -> None:
         encoded, self.data, self.cells = shared.encode(data.features), data, batch.cells(data)
         self.plain, self.problem = encoded.design, shared.problem(data, objective, encoded)
-        self.rows = GlmRows(self.problem, self.cells.labels, self.cells.count)
+        self.rows = GlmRows(self.problem, self.cells.labels, self.cells.count, batch.folds.count)
         self._fixed_width = len(shared.fixed.term_of)
 
     def of_rows(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
