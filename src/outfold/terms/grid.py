@@ -26,7 +26,7 @@ from outfold.terms.nodes import Call, Name, Node, columns_in
 
 _FEW_POINTS = 64  # How many points of a large grid are evaluated, just to count a term's columns.
 _MOST_POINTS_OF_ONE = 600  # Beyond so many values of one number, pieces between knots are tried.
-_MOST_KEPT_ROWS = 250_000  # A cubic's weights then take 8 MB. Longer ones are worked out by block.
+_MOST_KEPT_ROWS = 250_000  # A cubic's weights then take 8 MB. Longer columns are not kept.
 MOST_SHARED_COLUMNS = 2_600  # Bounds the table of their cross-products, which grows as the square.
 
 
@@ -131,6 +131,11 @@ class InputGrid:
 
     def __len__(self) -> int:
         return len(self.axes[0] if self.keys is None else self.keys)
+
+    def release(self, features: Features) -> None:
+        """Let the rows forget this grid if it is large, once no more is to be tallied on it."""
+        if len(self) > _MOST_KEPT_ROWS:
+            features.memo.pop((InputGrid, self.inputs), None)
 
     def codes(self, features: Features) -> Integers:
         """Return each row's point. The rows must be among those that the grid was made from."""
