@@ -7,7 +7,7 @@ from typing import Any
 from outfold.base.arrays import Integers, RowIndex, Vector
 from outfold.base.serialization import Stored
 from outfold.data.columns import Column
-from outfold.data.target import Target, TargetKind
+from outfold.data.target import Target, TargetKind, TwoClasses
 
 
 @dataclass(frozen=True)
@@ -137,13 +137,19 @@ class Dataset:
             features = replace(features, exposure=target.exposure)
         return replace(self, features=features, target=target, roles=roles or self.roles)
 
+    def with_whole_follow_up(self) -> "Dataset":
+        """Return a time to an event as Cox's model fits it: every event, and the prior weights."""
+        follow_up, kind = self.target.follow_up, TwoClasses(("censored", "event"))
+        assert follow_up is not None
+        return self.with_target(Target(follow_up.event, follow_up.weight, None, kind, follow_up))
+
     def take(self, rows: RowIndex) -> "Dataset":
         """Return the given rows, with all their roles."""
         features = self.features.take(rows)
         return replace(
             self,
             features=features,
-            target=Target(self.response[rows], self.weight[rows], features.exposure, self.kind),
+            target=self.target.take(rows, features.exposure),
             group=None if self.group is None else self.group[rows],
             time=None if self.time is None else self.time[rows],
             lag_periods=None if self.lag_periods is None else self.lag_periods[rows],

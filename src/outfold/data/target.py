@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from outfold.base.arrays import Vector
+from outfold.base.arrays import RowIndex, Vector
 from outfold.data.columns import Column, Factor
 
 # Dividing a count by its exposure and multiplying back rounds twice, by 2e-16 at most each time.
@@ -126,6 +126,23 @@ def target_kind(classes: Iterable[Any]) -> TargetKind:
 
 
 @dataclass(frozen=True, eq=False)
+class FollowUp:
+    """Each row's ``time``, its ``event`` as 1 or else 0 if censored, and its prior ``weight``.
+
+    Risks are predicted for the time ``horizon``.
+    """
+
+    time: Vector
+    event: Vector
+    weight: Vector
+    horizon: float
+
+    def take(self, rows: RowIndex) -> "FollowUp":
+        """Return the given rows."""
+        return FollowUp(self.time[rows], self.event[rows], self.weight[rows], self.horizon)
+
+
+@dataclass(frozen=True, eq=False)
 class Target:
     """A response to fit: numbers, rates under an ``exposure``, or positions among classes.
 
@@ -136,6 +153,13 @@ class Target:
     weight: Vector
     exposure: Vector | None = None
     kind: TargetKind = field(default_factory=Quantity)
+    follow_up: FollowUp | None = None
+    """What a time to an event has besides its outcome by the horizon."""
+
+    def take(self, rows: RowIndex, exposure: Vector | None) -> "Target":
+        """Return the given rows, whose ``exposure`` has already been taken."""
+        follow_up = self.follow_up and self.follow_up.take(rows)
+        return Target(self.values[rows], self.weight[rows], exposure, self.kind, follow_up)
 
     @classmethod
     def of_totals(cls, totals: Vector, prior_weight: Vector, exposure: Vector | None) -> "Target":

@@ -153,6 +153,10 @@ class Fitted(ABC):
         """Whether it is small, and can be stored without any code."""
         return isinstance(self, Stored)
 
+    def at_horizon(self, time: float) -> "Fitted | None":
+        """Return the fit that predicts the risk of an event by another time, if it knows that."""
+        return None
+
     def choices(self) -> Choices:
         """Return what was selected, banded or tuned, in values that JSON can hold."""
         return {}

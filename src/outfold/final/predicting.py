@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Unpack, cast
+from typing import Any, Self, Unpack, cast
 
 import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Mask, Vector
-from outfold.base.errors import DataError, list_some
+from outfold.base.errors import DataError, ModelError, list_some
 from outfold.base.threads import refuse_broken_fork
 from outfold.data.columns import Column, Factor
 from outfold.data.dataset import Features
@@ -23,6 +23,7 @@ from outfold.engine.fitted import Fitted, Remark
 from outfold.final.training_rows import unusual_exposure_notes, unusual_row_notes
 from outfold.learners.external.inputs import STAND_IN, StoredInputs, needs_storing
 from outfold.models.lags import NewLags, Timeline
+from outfold.options.checks import real_number
 from outfold.options.keywords import ReadingKeywords
 from outfold.options.signatures import takes_reading_keywords
 from outfold.options.study import ReadOptions
@@ -63,7 +64,12 @@ class PredictingModel:
 
     @takes_reading_keywords
     def predict(
-        self, data: Any, exposure: Any = None, **reading: Unpack[ReadingKeywords]
+        self,
+        data: Any,
+        exposure: Any = None,
+        *,
+        at: float | None = None,
+        **reading: Unpack[ReadingKeywords],
     ) -> Vector:
         """Return a prediction for every row: totals under exposure, probabilities for classes.
 
@@ -72,8 +78,12 @@ class PredictingModel:
         gets NaN if it lacks a value that the model cannot fill, or the model has no finite value
         there. Such rows raise a warning, as do unseen levels, values outside the training range,
         and an exposure that seems to be in other units.
+
+        Cox's model predicts the risk by the study's horizon, or by the time ``at``.
         """
         refuse_broken_fork()
+        if at is not None:
+            return self.at_horizon(at).predict(data, exposure, **reading)
         require_same_index("exposure", exposure, data)
         if needs_storing(data) and self.inputs.keys() <= {STAND_IN}:
             values, notes = self._predict_stored(StoredInputs.of(data), exposure)
@@ -84,6 +94,15 @@ class PredictingModel:
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return values
+
+    def at_horizon(self, time: float) -> Self:
+        """Return the model that predicts the risk of the event by another time."""
+        if (fitted := self.fitted.at_horizon(real_number(time, "at", 0))) is None:
+            raise ModelError(
+                f"The model {self.name!r} has no baseline hazard, so it cannot predict for another "
+                "time. Remove at, or use Cox's model: surv(time, event) ~ terms."
+            )
+        return replace(self, fitted=fitted)
 
     def _require_same_width(self, rows: NewRows) -> None:
         width = rows.table.matrix_width

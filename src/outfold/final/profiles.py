@@ -19,10 +19,9 @@ from outfold.final.effect_inputs import EffectInputs
 from outfold.final.grids import Axis, GridCells, Point
 from outfold.final.tallies import GridRequest, GridTallies
 from outfold.models.additive import Additive, Summand, features_of
-from outfold.solvers.objective import Link
+from outfold.solvers.objective import RATIO_LINKS, Link
 from outfold.terms.evaluate import UndefinedError
 
-RATIO_LINKS = ("log", "logit")
 _MOST_LINES = 6  # A second number with no more values gets a line for each, not a map.
 ONLY_FOR_PLOTS = ("is_dependence", "by_levels")
 """Columns that the user never sees. ``by_levels`` is ``by`` without the columns' names."""

@@ -75,7 +75,9 @@ def penalty_grid(problem: Problem, net: Net) -> list[float]:
     if mix.l1_ratio:
         unit = largest_score(design, weight, net, _scores(problem, eta[None]))
     else:
-        curvature = objective.curvature(problem.y, problem.with_offset(eta), expected=True)
+        curvature = objective.curvature(
+            problem.y, problem.with_baseline(problem.with_offset(eta)), expected=True
+        )
         unit = weight @ curvature / weight.sum()
         if not mix.standardize:
             unit *= np.square(column_scales(design, weight, net.standardised())).mean()
@@ -131,7 +133,9 @@ def _squares(design: Design, weight: Vector) -> Vector:
 def _scores(problem: Problem, eta: Matrix) -> Matrix:
     """Return each row's share of the mean score, for linear predictors without the offset."""
     with np.errstate(all="ignore"):
-        scores = problem.objective.terms(problem.y, problem.with_offset(eta))[1]
+        scores = problem.objective.terms(
+            problem.y, problem.with_baseline(problem.with_offset(eta))
+        )[1]
     return np.asarray(scores * (problem.weight / problem.weight.sum()))
 
 

@@ -147,6 +147,16 @@ class Family(Stored):
         return half
 
 
+@dataclass(frozen=True)
+class ProportionalHazards(Family):
+    """Cox's model. Given its baseline hazard, each row's event is a Poisson count."""
+
+    name: str = "poisson"
+
+    def __str__(self) -> str:
+        return "cox"
+
+
 def _log_ratio(top: Vector, bottom: Vector, difference: Vector | None = None) -> Vector:
     """Return ``log(top / bottom)``, from their ``difference``, which a ratio near 1 would lose."""
     difference = top - bottom if difference is None else difference

@@ -12,6 +12,7 @@ from outfold.base.arrays import Integers, Mask, Vector
 from outfold.base.errors import FitError
 from outfold.solvers.cells import cross_products
 from outfold.solvers.cholesky import SOUND_PIVOT, Cholesky, factorise, factorise_rows
+from outfold.solvers.cox_rows import rows_for
 from outfold.solvers.design import Design
 from outfold.solvers.glm_rows import GlmRows
 from outfold.solvers.layout import DesignLayout
@@ -29,8 +30,9 @@ _MOST_SUSPECT_CELLS = 5_000_000
 def single_fit(problem: Problem) -> tuple[GlmRows, Lane]:
     """Return the rows laid out for Newton's method, and the fit to all of them at a cold start."""
     design = problem.design
-    layout = DesignLayout.of(design, design.size, [run.start for run in design.coded])
-    rows = GlmRows(
+    may_be_long = [] if problem.objective.is_cox else [run.start for run in design.coded]
+    layout = DesignLayout.of(design, design.size, may_be_long)
+    rows = rows_for(
         replace(problem, design=layout.apply(design)), np.zeros(design.size, np.uint8), 1
     )
     weight, response, _ = rows.cell_totals[:, 0].tolist()

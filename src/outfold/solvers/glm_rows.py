@@ -190,6 +190,10 @@ class GlmRows:
             eta = self.problem.predictors(point, block, packed)[0]
             yield block, packed, eta, weight * lane.train.take(self.labels[block])
 
+    def with_baseline(self, eta: Vector, train: Counts) -> Vector:
+        """Return ``Problem.with_baseline`` for a fit that trains so often on each cell."""
+        return eta
+
     def for_each(self, function: Callable[[int], Result], count: int) -> list[Result]:
         """Return ``function`` of each of so many fits, which take a pass each."""
         return map_threads(function, range(count), count * self._work)

@@ -9,10 +9,12 @@ from scipy.special import xlogy
 from outfold.base.arrays import Vector
 from outfold.base.errors import ModelError, suggest
 from outfold.base.serialization import Stored
-from outfold.solvers.families import Family
+from outfold.solvers.families import Family, ProportionalHazards
 
 LINKS = ("identity", "log", "logit", "probit", "cloglog", "inverse", "sqrt")
 PROBABILITY_LINKS = ("logit", "probit", "cloglog")
+RATIO_LINKS = ("log", "logit", "cloglog")
+"""Under these, the exponential of an effect is a ratio: of means, of odds or of hazards."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,11 @@ class Objective(Stored):
     def is_least_squares(self) -> bool:
         """Whether the objective is the squared residual."""
         return self.family.power == 0 and self.link.name == "identity"
+
+    @property
+    def is_cox(self) -> bool:
+        """Whether it is Cox's. Its terms by row hold only at a predictor ``with_baseline``."""
+        return isinstance(self.family, ProportionalHazards)
 
     @property
     def is_canonical(self) -> bool:
@@ -264,3 +271,6 @@ class Objective(Stored):
             return y, np.exp(eta)
         observed = y * np.exp((1 - power) * eta)
         return observed, np.ones_like(eta) if power == 2 else np.exp((2 - power) * eta)
+
+
+COX = Objective(ProportionalHazards(), Link("log"))

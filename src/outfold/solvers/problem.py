@@ -10,6 +10,7 @@ from outfold.solvers.design import Coded, Design, Packed
 from outfold.solvers.least_squares import fit_least_squares
 from outfold.solvers.objective import Objective
 from outfold.solvers.priors import Gaps
+from outfold.solvers.risk_sets import RiskSets
 from outfold.solvers.solution import Solution
 
 
@@ -28,6 +29,8 @@ class Problem:
     objective: Objective
     offset_runs: tuple[Coded, ...] = ()
     gaps: Gaps | None = None
+    time: Vector | None = None
+    """When each row's follow-up ended, for Cox's model."""
 
     @property
     def target(self) -> Vector:
@@ -47,7 +50,20 @@ class Problem:
         offset = None if self.offset is None else self.offset[rows]
         design, runs = self.design.take(rows), tuple(run.take(rows) for run in self.offset_runs)
         y, weight = self.y[rows], self.weight[rows]
-        return Problem(design, y, weight, offset, self.objective, runs, self.gaps)
+        time = None if self.time is None else self.time[rows]
+        return Problem(design, y, weight, offset, self.objective, runs, self.gaps, time)
+
+    @cached_property
+    def risk_sets(self) -> RiskSets:
+        """Who is at risk at each event of Cox's model."""
+        assert self.time is not None
+        return RiskSets.of(self.time, self.y, self.weight)
+
+    def with_baseline(self, eta: Vector) -> Vector:
+        """Return a predictor that has its offset, plus the log baseline hazard of Cox's model."""
+        if not self.objective.is_cox:
+            return eta
+        return np.apply_along_axis(self.risk_sets.with_baseline, -1, eta)
 
     def with_offset(self, eta: Vector, rows: Integers | slice = slice(None)) -> Vector:
         """Return a linear predictor for the given rows, plus their offset."""

@@ -17,6 +17,7 @@ from outfold.inference.intervals import quantile
 from outfold.inference.jackknife import fold_sizes, jackknife_se
 from outfold.models.additive import part_covariances
 from outfold.models.product import ProductLearner
+from outfold.solvers.objective import RATIO_LINKS
 from outfold.solvers.solution import Covariance
 from outfold.study.running import has_jackknife, own_folds_serve
 from outfold.study.scored import ScoredStudy
@@ -218,7 +219,7 @@ def _lines(
     whole: Coefficients, by_fold: Matrix, jackknife: Vector, se: Vector, half: Vector
 ) -> list[CoefficientSummary]:
     """Return a line for each column that was fitted. ``half`` is half its interval's width."""
-    are_ratios, jackknife_errors = whole.link in ("log", "logit"), finite_list(jackknife)
+    are_ratios, jackknife_errors = whole.link in RATIO_LINKS, finite_list(jackknife)
     limits = np.array([whole.values, whole.values - half, whole.values + half])
     with np.errstate(over="ignore"):
         exponentials = np.exp(limits) if are_ratios else np.full(limits.shape, np.nan)

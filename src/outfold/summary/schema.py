@@ -28,7 +28,7 @@ class CoefficientSummary(TypedDict):
 
     ``term`` names the column (``area[B]``), ``variable`` its term in the formula (``area``), and
     ``level`` its level, if it has one. A ``reference`` level, or an aliased column, is held at
-    zero. Under a log or logit link, ``relativity`` is the exponential of the estimate.
+    zero. Under a log, logit or cloglog link, ``relativity`` is the exponential of the estimate.
     ``fold_estimates`` show stability only: their spread is no error bar. Only an intercept has
     ``is_intercept``, and only a term such as ``band(age, 4)`` has a ``short_name``, here ``age``.
     """

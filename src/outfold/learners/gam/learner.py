@@ -23,6 +23,7 @@ from outfold.learners.gam.blocks import MOST_LEVELS
 from outfold.learners.gam.evidence import Derivatives, Likelihood
 from outfold.learners.gam.search import Problem, Search
 from outfold.learners.gam.written import WrittenTerm
+from outfold.learners.linear.cox import modelled_rows, risk_sets_of
 from outfold.learners.linear.dispersions import event_sizes
 from outfold.learners.linear.fit import LinearFit, modelled_response, path_solutions
 from outfold.learners.linear.glm import GlmLearner
@@ -96,6 +97,7 @@ class GamLearner(Learner):
 
     @one_blas_thread()
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
+        train = modelled_rows(self.objective, train)
         # Taking the columns by name makes the order of the formula's terms play no part.
         columns = [
             Binned.of(name, train.features.columns[name], train.weight)
@@ -111,12 +113,14 @@ class GamLearner(Learner):
         objective = Objective(self.objective.family.provisional, self.objective.link)
         offset = np.zeros(len(y)) if encoded.offset is None else encoded.offset
         lookups, freedom = list[Lookup](), 0.0
-        if columns and np.ptp(y) + np.ptp(offset) * y.any():
+        if columns and np.ptp(y) + (np.ptp(offset) + objective.is_cox) * y.any():
             narrow = (term for term in encoder.terms if term.width <= _WIDEST_WRITTEN)
             search = Search(
                 problem,
                 [WrittenTerm.of(encoder, term, train).block() for term in narrow],
-                _glm_likelihood(objective, y, train.weight, offset),
+                _cox_likelihood(train, offset)
+                if objective.is_cox
+                else _glm_likelihood(objective, y, train.weight, offset),
                 _level(objective, y, train.weight, offset),
                 len(train),
             )
@@ -258,6 +262,19 @@ def _glm_likelihood(objective: Objective, y: Vector, weight: Vector, offset: Vec
             loss, score = objective.terms(y, eta := eta + offset)
             curvature = objective.curvature(y, eta, expected=True)
         return Derivatives(float(weight @ loss), weight * score, weight * curvature)
+
+    return derivatives
+
+
+def _cox_likelihood(train: Dataset, offset: Vector) -> Likelihood:
+    """Return the partial likelihood, with the curvature that it has under a fixed baseline."""
+    sets = risk_sets_of(train)
+
+    def derivatives(eta: Vector) -> Derivatives:
+        with np.errstate(all="ignore"):
+            hazards = sets.hazards((eta + offset)[sets.rows])
+        expected = sets.in_table(hazards.risks * hazards.met)
+        return Derivatives(hazards.loss, train.weight * train.response - expected, expected)
 
     return derivatives
 

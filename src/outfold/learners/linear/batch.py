@@ -9,7 +9,9 @@ import numpy as np
 from outfold.base.arrays import Counts, Matrix, Vector
 from outfold.base.errors import FitError
 from outfold.base.reasons import Declined, NoFit
+from outfold.base.threads import map_threads
 from outfold.engine.learner import SplitFit, SplitResult, Splits
+from outfold.learners.linear.cox import modelled_rows, with_baseline_in
 from outfold.learners.linear.fit import LinearFit, SharedPoint, shared_points, spread_sums
 from outfold.learners.linear.gaps import find_gaps, gap_strength, reads_gaps, response_moments
 from outfold.learners.linear.shared_design import share_design
@@ -52,7 +54,8 @@ class LinearBatch:
     ) -> None:
         self.formula = formula
         self.objective = objective
-        self.splits = splits
+        self.splits = splits = modelled_rows(objective, splits)
+        eliminate = eliminate and not objective.is_cox  # Its risk sets join a factor's levels.
         self.train = splits.batch.train
         # Like a net, the prior on a missing level's slopes sees how their columns are mixed.
         crosses_gaps = any(term[1:] for term in formula.terms) and reads_gaps(
@@ -178,6 +181,8 @@ class LinearBatch:
 
         ``deviances`` has each candidate's in each cell.
         """
+        if self.objective.is_cox:
+            return self._with_baselines(fits)
         setting, results = self.splits.setting, {}
         share = (
             None
@@ -219,6 +224,19 @@ class LinearBatch:
                 points[fit.solution] = SharedPoint(
                     encoded, design.columns.lift(fit.solution.coefficients)
                 )
+
+    def _with_baselines(self, fits: Mapping[int, Sequence[LinearFit]]) -> dict[int, SplitFit]:
+        def of_split(position: int) -> SplitFit:
+            columns, candidates = self.designs[position].columns, fits[position]
+            points = [columns.lift(fit.solution.estimates) for fit in candidates]
+            train = self.train[[position] * len(points)]
+            done = self.sums.total(Chunk.for_fits, with_baseline_in, points, train, candidates)
+            if not self.splits.is_whole(position):
+                done = [replace(fit, baseline=None) for fit in done]
+            return SplitFit(done, self.method)
+
+        work = 10 * len(fits) * self.splits.rows.size
+        return dict(zip(fits, map_threads(of_split, list(fits), work), strict=True))
 
     def _with_spreads(self, fits: Mapping[int, Sequence[LinearFit]]) -> dict[int, list[LinearFit]]:
         listed = [(position, fit) for position, candidates in fits.items() for fit in candidates]

@@ -32,7 +32,7 @@ def starting_dispersions(
     rows, weights, squared_weights, shares = splits.totals((), _weights_and_shares).T.tolist()
     if batch.objective.is_least_squares:
         return [*map(Profiled, rows)]
-    if family.name == "binomial" and not any(shares):
+    if batch.objective.is_cox or (family.name == "binomial" and not any(shares)):
         return [*map(_of_single_outcomes, weights, squared_weights)]
     events = [0.0] * len(lanes) if has_dispersion(family) else event_sizes(splits)
     dispersions = list[Dispersion]()

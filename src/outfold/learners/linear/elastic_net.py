@@ -17,6 +17,7 @@ from outfold.engine.learner import FormulaLearner, Setting, SplitResult, Splits
 from outfold.engine.outcome import WorkRecord
 from outfold.engine.rows import MemoryRows
 from outfold.learners.linear.batch import LinearBatch, in_order
+from outfold.learners.linear.cox import check_cox, modelled_rows, with_baseline
 from outfold.learners.linear.fit import LinearFit, learn_problem, path_choices, path_solutions
 from outfold.learners.linear.gaps import with_gaps
 from outfold.learners.linear.leave_one_out import has_fixed_columns, ridge_left_out
@@ -75,6 +76,8 @@ class NetLearner(FormulaLearner):
         require_modelled(self.formula, self.objective.family, data)
         if self.formula.penalised:
             _check_beside_net(self.formula, data)
+            if self.objective.is_cox:
+                check_cox(self.formula, data)
         else:
             check_width(
                 self.formula, data.features, int(max(_MOST_CELLS / len(data), WIDEST_SQUARE))
@@ -102,6 +105,7 @@ class NetLearner(FormulaLearner):
         self, candidates: Sequence[Self], train: Dataset, setting: Setting
     ) -> Sequence[Fitted]:
         penalties, steps = _falling(candidates)
+        train = modelled_rows(self.objective, train)
         if not train.kind.predicts_one_number:
             fits = fit_class_path(self.formula, self.mix, penalties, train)
             return [fits[step] for step in steps]
@@ -116,7 +120,9 @@ class NetLearner(FormulaLearner):
             path = _path_with_thetas(problem, net, penalties, train.features.exposure)
         weights = problem.design.level_weights(train.weight)
         return [
-            fit.with_spread_of(replace(problem, objective=fit.objective), train, setting)
+            with_baseline(fit, problem, train).with_spread_of(
+                replace(problem, objective=fit.objective), train, setting
+            )
             for fit in self._fits(encoder, problem.design, path, steps, weights)
         ]
 
@@ -222,7 +228,7 @@ class NetLearner(FormulaLearner):
         if splits.rows.can_refit:
             train = splits.training(0)[0]
             if not self.formula.penalised:  # From the rows themselves, any width will do.
-                return penalty_grid(*self._problem(train.sample)[1:])
+                return penalty_grid(*self._problem(modelled_rows(self.objective, train.sample))[1:])
             splits = Splits.of_all(train, splits.setting)
         return NetPaths(self._batch(splits), self.net_of).grid()
 

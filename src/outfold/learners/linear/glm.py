@@ -11,6 +11,7 @@ from outfold.engine.fitted import Fitted
 from outfold.engine.learner import FormulaLearner, Setting, SplitResult, Splits
 from outfold.engine.outcome import WorkRecord
 from outfold.learners.linear.batch import LinearBatch
+from outfold.learners.linear.cox import check_cox, modelled_rows, with_baseline
 from outfold.learners.linear.fit import LinearFit, learn_problem
 from outfold.learners.linear.gaps import with_gaps
 from outfold.learners.linear.leave_one_out import (
@@ -42,6 +43,8 @@ class GlmLearner(FormulaLearner):
             return
         require_modelled(self.formula, self.objective.family, data)
         check_width(self.formula, data.features, WIDEST_SQUARE)
+        if self.objective.is_cox:
+            check_cox(self.formula, data)
 
     @property
     def is_plain(self) -> bool:
@@ -60,6 +63,7 @@ class GlmLearner(FormulaLearner):
     @one_blas_thread()
     def fit_linear(self, train: Dataset, setting: Setting) -> LinearFit:
         """Return the fit to a response that is a number, or one of two classes."""
+        train = modelled_rows(self.objective, train)
         if not self.is_plain:
             return fit_smooth_alone(self.formula, self.objective, train, setting)
         encoder, problem = learn_problem(self.formula, self.objective, train)
@@ -67,7 +71,7 @@ class GlmLearner(FormulaLearner):
         fitted_theta = not self.objective.family.is_fixed
         problem = fit_theta(problem, train.features.exposure, fit_glm)
         fit = LinearFit(encoder, fit_glm(problem), problem.objective, fitted_theta=fitted_theta)
-        return fit.with_spread_of(problem, train, setting)
+        return with_baseline(fit, problem, train).with_spread_of(problem, train, setting)
 
     @property
     def has_fast_route(self) -> bool:
@@ -92,7 +96,7 @@ class GlmLearner(FormulaLearner):
     def leave_one_out(
         self, candidates: Sequence[Self], splits: Splits, *, with_whole: bool
     ) -> Sequence[WorkRecord] | NoFit | None:
-        if not splits.rows.sample.kind.predicts_one_number:
+        if not splits.rows.sample.kind.predicts_one_number or self.objective.is_cox:
             return None
         if not has_fixed_columns(self.formula, splits) or not self.objective.family.is_fixed:
             return None

@@ -15,6 +15,7 @@ from outfold.folds.folds import Batch
 from outfold.learners.linear.shared_design import SharedDesign, resisting_rows
 from outfold.solvers.cells import FEW_CELLS, Cells, cross_products
 from outfold.solvers.cholesky import CLEARLY_ALIASED, Gram
+from outfold.solvers.cox_rows import rows_for
 from outfold.solvers.dispersion import ScoreSums
 from outfold.solvers.glm_rows import GlmRows
 from outfold.solvers.newton import Lane
@@ -33,7 +34,7 @@ class Chunk:
     ) -> None:
         encoded, self.data, self.cells = shared.encode(data.features), data, batch.cells(data)
         self.plain, self.problem = encoded.design, shared.problem(data, objective, encoded)
-        self.rows = GlmRows(self.problem, self.cells.labels, self.cells.count, batch.folds.count)
+        self.rows = rows_for(self.problem, self.cells.labels, self.cells.count, batch.folds.count)
         self._fixed_width = len(shared.fixed.term_of)
 
     def of_rows(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -57,7 +58,7 @@ class Chunk:
         sample = self.problem.take(rows := np.arange(0, self.plain.size, stride))
         if (2 * sample.design.reach() < self._reach).any():
             return self.rows
-        return GlmRows(
+        return rows_for(
             replace(sample, weight=sample.weight * stride),
             self.cells.labels[rows],
             self.cells.count,

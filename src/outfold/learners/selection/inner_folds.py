@@ -138,6 +138,9 @@ class Chosen(Wrapped):
     def predictor(self) -> Fitted:
         return self.fitted.predictor
 
+    def at_horizon(self, time: float) -> Fitted | None:
+        return (fitted := self.fitted.at_horizon(time)) and replace(self, fitted=fitted)
+
     def choices(self) -> Choices:
         choices = dict(self.chosen)
         for key, value in self.fitted.choices().items():

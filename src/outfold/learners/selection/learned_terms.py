@@ -29,6 +29,7 @@ from outfold.engine.routes import fit_or_refit
 from outfold.engine.rows import MemoryRows, Rows
 from outfold.folds.scheme import SamplingUnits
 from outfold.folds.shuffled import KFold
+from outfold.learners.linear.cox import modelled_rows
 from outfold.learners.linear.fit import predict_shared
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.shared_design import tally
@@ -86,6 +87,9 @@ class LearnedFit(Wrapped):
     @property
     def knows_all_rows(self) -> bool:
         return self.fitted.predictor.knows_all_rows
+
+    def at_horizon(self, time: float) -> Fitted | None:
+        return (fitted := self.fitted.at_horizon(time)) and replace(self, fitted=fitted)
 
     def choices(self) -> Choices:
         learned = {call.label: self.columns.learned[call].describe() for call in self.columns.calls}
@@ -206,6 +210,7 @@ class LearnedTerms(WrappingLearner):
 
     def learn(self, splits: Splits) -> Learned:
         """Return what each split learns. Until a number is banded, its deciles stand in for it."""
+        splits = modelled_rows(self.objective, splits)
         tallies = {call: _TermTally.of(call, self.objective, splits) for call in self._calls}
         stand_ins = [_stand_ins(tallies, position) for position in range(len(splits))]
         columns, expected = stand_ins, None

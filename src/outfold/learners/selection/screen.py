@@ -11,6 +11,7 @@ from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import TERMS, Choices
 from outfold.engine.learner import Learner, Setting, WrappingLearner
+from outfold.learners.linear.cox import modelled_rows
 from outfold.learners.linear.fit import learn_problem
 from outfold.learners.selection.inner_folds import Chosen
 from outfold.solvers.cells import cross_products, project
@@ -92,9 +93,10 @@ def associations(formula: Formula, objective: Objective, train: Dataset) -> Vect
         targets = np.equal.outer(np.unique(train.response), train.response) * 1.0
         weight = train.weight
     else:
+        train = modelled_rows(objective, train)
         problem = learn_problem(replace(formula, terms=(), intercept=True), objective, train)[1]
         eta = problem.with_offset(fit_glm(problem).predictor(problem.design))
-        residuals = Residuals.of(objective, problem.y, eta, problem.weight)
+        residuals = Residuals.of(objective, problem.y, problem.with_baseline(eta), problem.weight)
         targets, weight = residuals.values[None], residuals.weight
     if not weight.any():
         return np.zeros(len(formula.terms))

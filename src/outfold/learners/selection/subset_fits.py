@@ -65,6 +65,8 @@ class SubsetFits(ABC):
 
     def __init__(self, encoder: Encoder, rows: int, total: float) -> None:
         self.encoder, self.term_of, self.rows, self.total = encoder, encoder.term_of, rows, total
+        self.sample_size: float = rows
+        """What BIC counts: the rows or, in Cox's model, the events."""
         self.starts = np.searchsorted(self.term_of, np.arange(len(encoder.formula.terms) + 1))
 
     def columns(self, subset: Subset) -> Mask:
@@ -161,13 +163,15 @@ class SubsetsAlone(SubsetFits):
         """``counts`` are the one training set's totals of ``row_counts``, if they are known."""
         self.model, self.splits, self.is_monotone = model, splits, model.is_plain
         counts = splits.totals((), row_counts)[0] if counts is None else counts
-        rows, prior, weight, rates = counts.tolist()
+        rows, prior, weight, rates, nonzero = counts.tolist()
         self.unit = prior / rows  # The scale of the prior weights must not change what is selected.
         is_weighted_rate = rates and splits.rows.sample.roles.weight is not None
         if is_weighted_rate and not has_dispersion(model.objective.family):
             # Such weights are exposures, so their scale is that of one event.
             self.unit = event_sizes(splits)[0] or self.unit
         super().__init__(encoder, round(rows), weight / self.unit)
+        if model.objective.is_cox:
+            self.sample_size = max(nonzero, 1)
         self.known: dict[Subset, tuple[float, float]] = {}
 
     def fit(self, subsets: Sequence[Subset], near: Subset) -> Matrix:
@@ -194,9 +198,14 @@ class SubsetsAlone(SubsetFits):
 
 
 def row_counts(data: Dataset) -> list[Vector]:
-    """Return each row's 1, prior weight and weight, and whether its total is not whole."""
+    """Return each row's 1, prior weight and weight, and whether its total is not whole, nor 0."""
     totals = data.totals
-    return [*rows_and_prior_weight(data), data.weight, (totals != np.round(totals)) * 1.0]
+    return [
+        *rows_and_prior_weight(data),
+        data.weight,
+        (totals != np.round(totals)) * 1.0,
+        (totals != 0) * 1.0,
+    ]
 
 
 class GlmSubsets(SubsetsAlone):

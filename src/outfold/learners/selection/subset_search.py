@@ -24,6 +24,7 @@ from outfold.engine.learner import (
 )
 from outfold.engine.rows import MemoryRows, Rows
 from outfold.learners.linear.batch import LinearBatch, in_order
+from outfold.learners.linear.cox import modelled_rows
 from outfold.learners.linear.fit import LinearFit, learn_problem, linear_problem
 from outfold.learners.linear.gaps import reads_gaps
 from outfold.learners.linear.glm import GlmLearner
@@ -115,6 +116,7 @@ class TermSearch(WrappingLearner):
 
     def _subset_fits(self, train: Dataset, setting: Setting) -> SubsetFits:
         """Return the way to fit the model's subsets. Theta is fitted once, on all terms."""
+        train = modelled_rows(self.model.objective, train)
         model, whole = self.model, Splits.of_all(MemoryRows(train), setting)
         if not train.kind.predicts_one_number:
             return SubsetsAlone(model, Encoder.learn(model.formula, train.features)[0], whole)
@@ -335,7 +337,10 @@ class StepwiseByCriterion(TermSearch):
         super().check(data, setting)
 
     def search(self, candidates: Sequence[Self], fits: SubsetFits) -> list[Subset]:
-        family, cost = self.model.objective.family, 2.0 if self.by == "aic" else np.log(fits.rows)
+        family, cost = (
+            self.model.objective.family,
+            2.0 if self.by == "aic" else np.log(fits.sample_size),
+        )
 
         def criterion(deviances_and_ranks: Matrix) -> Vector:
             deviances, ranks = deviances_and_ranks

@@ -19,6 +19,9 @@ _MOST_NAMED, _MOST_IN_ORDER = 30, 120
 _WIDEST_PLAIN_RATIO = 10  # From the lowest relativity to the highest. Wider takes a log axis.
 
 
+_RATIOS = {"logit": "odds", "cloglog": "hazard"}  # What an effect multiplies under each link.
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
     """One model's ``rows`` for one term, with its values as ``y``, and others' ``overlays``."""
@@ -105,7 +108,7 @@ class Profile:
     def meaning(self) -> str:
         """What its values do, to complete "What each value ..."."""
         if self.is_ratio:
-            return f"multiplies the {'odds' if self['scale'] == 'logit' else 'prediction'} by"
+            return f"multiplies the {_RATIOS.get(self['scale'], 'prediction')} by"
         is_plain = self["scale"] in ("identity", "response")
         return "adds to the prediction" if is_plain else "adds on the scale of the link"
 
@@ -114,7 +117,7 @@ class Profile:
         """The name of its values."""
         if not self.is_ratio:
             return "effect"
-        return "odds ratio" if self["scale"] == "logit" else "relativity"
+        return f"{_RATIOS[self['scale']]} ratio" if self["scale"] in _RATIOS else "relativity"
 
     def measure(self, gap: str = " ") -> str:
         """Return the name of its axis, with a ``gap`` before any words on its interval."""

@@ -18,6 +18,7 @@ from outfold.final.effect_inputs import EffectInputs, profiles_of, tables_of
 from outfold.final.grids import Axis, GridCells, cell_count
 from outfold.learners.linear.fit import LinearFit
 from outfold.models.additive import Additive
+from outfold.solvers.risk_sets import Baseline
 from outfold.storage.stored_models.schema import EXPRESSIONS
 from outfold.terms.bases import Powers, Spline
 from outfold.terms.nodes import Branch, Node
@@ -261,6 +262,8 @@ def has_sound_sizes(value: Any) -> bool:
             return all(array is None or array.shape == (width,) for array in arrays)
         case Distribution(edges, levels, counts):
             return len(counts) == len(edges) + len(levels) + 2 and min(counts) >= 0
+        case Baseline(times, hazard):
+            return times.ndim == 1 and times.shape == hazard.shape and len(times) > 0
         case Factor(codes, levels):
             return _within(codes, len(levels))
         case Axis(points=Factor() as points, edges=edges):

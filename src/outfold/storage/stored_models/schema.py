@@ -14,6 +14,7 @@ from outfold.engine.fitted import Scaled
 from outfold.final.effect_inputs import EffectInputs, Uncertainty
 from outfold.final.fitted_model import FittedModel
 from outfold.final.grids import Axis, GridCells
+from outfold.learners.linear.cox import CoxFit
 from outfold.learners.linear.fit import LinearFit
 from outfold.learners.linear.multinomial import MultinomialFit
 from outfold.learners.selection.inner_folds import Chosen
@@ -22,6 +23,7 @@ from outfold.models.cap import CappedFit
 from outfold.models.given import GivenFit
 from outfold.models.lags import Lag, Timeline
 from outfold.models.product import ProductFit
+from outfold.solvers.risk_sets import Baseline
 from outfold.terms import nodes
 from outfold.terms.band import Bands
 from outfold.terms.bases import NaturalSpline, Polynomial, Powers, Spline, Standardiser
@@ -107,22 +109,22 @@ stored_as(
 stored_as("lag", column="column", periods="periods")(Lag)
 
 # Fits.
-stored_as(
-    "glm",
-    design="encoder",
-    family="objective.family.name",
-    family_parameter="objective.family.parameter",
-    link="objective.link.name",
-    coefficients="solution.coefficients",
-    estimates="solution.estimates",
-    pinned="solution.pinned",
-    unseen="solution.unseen",
-    undetermined="solution.unknown",
-    separation="solution.limits",
-    omitted="solution.omitted",
-    smearing="smearing",
-    dispersion="dispersion",
-)(LinearFit)
+_LINEAR_KEYS = {
+    "design": "encoder",
+    "family": "objective.family.name",
+    "family_parameter": "objective.family.parameter",
+    "link": "objective.link.name",
+    "coefficients": "solution.coefficients",
+    "estimates": "solution.estimates",
+    "pinned": "solution.pinned",
+    "unseen": "solution.unseen",
+    "undetermined": "solution.unknown",
+    "separation": "solution.limits",
+    "omitted": "solution.omitted",
+}
+stored_as("glm", **_LINEAR_KEYS, smearing="smearing", dispersion="dispersion")(LinearFit)
+stored_as("cox", **_LINEAR_KEYS, baseline="baseline")(CoxFit)
+stored_as("baseline", times="times", hazard="hazard")(Baseline)
 stored_as(
     "multinomial",
     classes="classes",
