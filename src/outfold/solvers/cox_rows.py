@@ -165,9 +165,9 @@ class CoxRows(GlmRows):
         of_means = np.empty(len(sets.events))
         for part, means_met in self._parts_with_means_met(lane, sets, hazards):
             mapped = inverse @ part.columns
-            of_rows[part.rows] = np.vecdot(mapped, part.columns, axis=0)
-            crossed[part.rows] = np.vecdot(mapped, means_met, axis=0)
-            of_means[part.events] = np.vecdot(inverse @ part.means, part.means, axis=0)
+            of_rows[part.rows] = np.einsum("pn,pn->n", mapped, part.columns)
+            crossed[part.rows] = np.einsum("pn,pn->n", mapped, means_met)
+            of_means[part.events] = np.einsum("pn,pn->n", inverse @ part.means, part.means)
         of_sets = sets.at_risk(hazards.risks * of_rows) / hazards.totals - 2 * of_means
         centres = sets.met(of_sets * sets.tie_weight / hazards.totals)
         changes = hazards.risks * (of_rows * hazards.met - 2 * crossed - centres)

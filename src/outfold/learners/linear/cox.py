@@ -77,7 +77,7 @@ class CoxFit(LinearFit):
     def of(cls, fit: LinearFit, baseline: Baseline, data: Dataset) -> Self:
         """Return a fit of the partial likelihood as the risk by the horizon of ``data``."""
         assert data.target.follow_up is not None
-        at_horizon = cls(**vars(fit) | {"objective": _AT_HORIZON})
+        at_horizon = cls(**vars(replace(fit, objective=_AT_HORIZON)))
         return at_horizon._by(baseline, data.target.follow_up.horizon)
 
     def _by(self, baseline: Baseline, time: float) -> Self:
@@ -109,15 +109,8 @@ class CoxFit(LinearFit):
     def coefficients(self) -> Coefficients:
         """Return the log hazard ratios. The intercept belongs to the baseline."""
         listed = super().coefficients()
-        parts = (
-            listed.names,
-            listed.terms,
-            listed.levels,
-            listed.values,
-            listed.pinned,
-            listed.stable,
-        )
-        return Coefficients(*(part[1:] for part in parts), listed.link)  # type: ignore[arg-type]
+        by_column = {name: part[1:] for name, part in vars(listed).items() if name != "link"}
+        return replace(listed, **by_column)
 
     def likelihood(self, train: Rows) -> Likelihood | None:
         """Return the partial likelihood. As in R, BIC counts the events and not the rows."""
