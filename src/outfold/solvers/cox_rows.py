@@ -34,9 +34,9 @@ _PART_CELLS = 100_000  # Rows times columns: 0.8 MB, to stay in cache.
 _MOST_KEPT_SETS = 16  # Each takes the room of about six columns.
 
 
-def rows_for(problem: Problem, labels: Integers, cell_count: int) -> GlmRows:
+def rows_for(problem: Problem, labels: Integers, cell_count: int, fits: int = 1) -> GlmRows:
     """Return the passes that suit the problem's objective."""
-    return (CoxRows if problem.objective.is_cox else GlmRows)(problem, labels, cell_count)
+    return (CoxRows if problem.objective.is_cox else GlmRows)(problem, labels, cell_count, fits)
 
 
 class _Part(NamedTuple):
@@ -52,8 +52,8 @@ class _Part(NamedTuple):
 class CoxRows(GlmRows):
     """``SmoothSums`` for rows that are all in memory. Every fit shares one sort by time."""
 
-    def __init__(self, problem: Problem, labels: Integers, cell_count: int) -> None:
-        super().__init__(problem, labels, cell_count)
+    def __init__(self, problem: Problem, labels: Integers, cell_count: int, fits: int = 1) -> None:
+        super().__init__(problem, labels, cell_count, fits)
         self._all, self._sets = problem.risk_sets, dict[bytes, RiskSets]()
 
     def risk_sets(self, train: Counts) -> RiskSets:
