@@ -13,7 +13,7 @@ from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.solvers.kernels.compiling import kernel
 from outfold.solvers.kernels.products import four_columns
 
-_STAGE = 512  # Rows. Four columns of them fill half of a first-level cache of 32 kB.
+_STAGE = 768  # Rows. Four columns of them take 24 kB, and so stay in the first-level cache.
 
 
 @kernel

@@ -26,29 +26,6 @@ doubles_at = intrinsic(_doubles_at)
 
 
 @kernel
-def _scatter(
-    addresses: Integers, shift: Vector, order: Integers, targets: Integers, out: Matrix
-) -> None:
-    # Reading in order and writing to a few places keeps the prefetcher busy; gathering does not.
-    size = out.shape[1]
-    positions = np.empty(len(order), np.uint32)
-    for position in range(len(order)):
-        positions[order[position]] = position
-    for j in range(len(addresses)):
-        column, line, centre = (
-            numba.carray(doubles_at(addresses[j]), size),
-            out[targets[j]],
-            shift[j],
-        )
-        if len(order):
-            for row in range(size):
-                line[positions[row]] = column[row] - centre
-        else:
-            for row in range(size):
-                line[row] = column[row] - centre
-
-
-@kernel
 def four_columns(addresses: Integers, first: int, start: int, size: int) -> Any:
     """Return some rows of four columns in a row. The last stands in for any beyond it."""
     last = len(addresses) - 1
@@ -58,6 +35,36 @@ def four_columns(addresses: Integers, first: int, start: int, size: int) -> Any:
         numba.carray(doubles_at(addresses[min(first + 2, last)] + 8 * start), size),
         numba.carray(doubles_at(addresses[min(first + 3, last)] + 8 * start), size),
     )
+
+
+@kernel
+def _scatter(
+    addresses: Integers, shift: Vector, order: Integers, targets: Integers, out: Matrix
+) -> None:
+    size, last = out.shape[1], len(addresses) - 1
+    if not len(order):
+        for j in range(len(addresses)):
+            column, line, centre = (
+                numba.carray(doubles_at(addresses[j]), size),
+                out[targets[j]],
+                shift[j],
+            )
+            for row in range(size):
+                line[row] = column[row] - centre
+        return
+    # Reading in order and writing to a few places keeps the prefetcher busy; gathering does not.
+    positions = np.empty(size, np.uint32)
+    for position in range(size):
+        positions[order[position]] = position
+    for j in range(0, len(addresses), 4):
+        a, b, c, d = four_columns(addresses, j, 0, size)
+        k, m, n = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+        to_a, to_b, to_c, to_d = out[targets[j]], out[targets[k]], out[targets[m]], out[targets[n]]
+        at_a, at_b, at_c, at_d = shift[j], shift[k], shift[m], shift[n]
+        for row in range(size):
+            place = positions[row]
+            to_a[place], to_b[place] = a[row] - at_a, b[row] - at_b
+            to_c[place], to_d[place] = c[row] - at_c, d[row] - at_d
 
 
 @kernel
