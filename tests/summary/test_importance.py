@@ -115,3 +115,11 @@ def test_it_must_be_asked_for_and_needs_a_predictor():
         _ = run("y ~ x").importance
     with pytest.raises(of.OutfoldError, match="no model has a named one"):
         run("y ~ 1", importance=True)
+
+
+def test_noise_is_seldom_called_important():
+    def has_important_noise(seed):
+        X = np.random.default_rng(seed).normal(size=(150, 9))
+        return "worse" in run("y ~ .", X[:, 1:], X[:, 0], importance=True).importance["verdict"]
+
+    assert sum(map(has_important_noise, range(10))) <= 1

@@ -241,7 +241,20 @@ class Wrapped(Fitted, Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled(Wrapped):
+class Adjusted(Wrapped):
+    """A fit that changes each prediction of another by one rule, which keeps their order."""
+
+    @property
+    def knows_all_rows(self) -> bool:
+        return self.fitted.predictor.knows_all_rows
+
+    @property
+    def has_fixed_order(self) -> bool:
+        return self.fitted.has_fixed_order
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(Adjusted):
     """A fit whose predictions are multiplied by a ``factor``. A ``label`` lists it as a choice."""
 
     factor: float
@@ -263,14 +276,6 @@ class Scaled(Wrapped):
         factors = [[fit.factor for fit in candidates] for candidates in scaled]
         values = predict_together(unscaled, labels, rows)
         return None if values is None else scale_together(values, factors, labels)
-
-    @property
-    def knows_all_rows(self) -> bool:
-        return self.fitted.predictor.knows_all_rows
-
-    @property
-    def has_fixed_order(self) -> bool:
-        return self.fitted.has_fixed_order
 
     def covariance(self, train: Rows) -> Covariance | Unavailable:
         return self.fitted.covariance(train)

@@ -12,7 +12,7 @@ from outfold.base.reasons import Unavailable
 from outfold.base.serialization import stored_as
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import THRESHOLD, Choices
-from outfold.engine.fitted import Fitted, Prediction, Wrapped
+from outfold.engine.fitted import Adjusted, Fitted, Prediction
 from outfold.engine.learner import Learner, Setting
 from outfold.engine.rows import Rows
 from outfold.learners.selection.calibration import distinct_values, limits_of, within_limits
@@ -126,7 +126,7 @@ def _losses_by_cut(
     gives_labels="gives_labels",
 )
 @dataclass(frozen=True, eq=False)
-class ThresholdFit(Wrapped):
+class ThresholdFit(Adjusted):
     """A fit that calls the event from a ``cut``, which was ``learned_for`` a metric or the loss.
 
     With ``gives_labels``, the cut is of a classifier's scores, and the predictions are 1 or 0.
@@ -146,14 +146,6 @@ class ThresholdFit(Wrapped):
     @property
     def threshold(self) -> float:
         return 1.0 if self.gives_labels else self.cut
-
-    @property
-    def knows_all_rows(self) -> bool:
-        return self.fitted.predictor.knows_all_rows
-
-    @property
-    def has_fixed_order(self) -> bool:
-        return self.fitted.has_fixed_order
 
     def covariance(self, train: Rows) -> Covariance | Unavailable:
         return self.fitted.covariance(train)

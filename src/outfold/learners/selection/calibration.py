@@ -11,7 +11,7 @@ from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 from outfold.base.serialization import Stored, stored_as
 from outfold.data.dataset import Features
 from outfold.engine.choices import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, Choices
-from outfold.engine.fitted import Coefficients, Prediction, Wrapped
+from outfold.engine.fitted import Adjusted, Coefficients, Prediction, Wrapped
 from outfold.metrics.metric import ROUNDING
 from outfold.solvers.design import Design
 from outfold.solvers.glm import fit_glm
@@ -169,7 +169,7 @@ def distinct_values(predicted: Vector) -> tuple[Vector, Integers]:
 
 @stored_as("calibrated", fit="fitted", line="line", reads_scores="reads_scores")
 @dataclass(frozen=True, eq=False)
-class CalibratedFit(Wrapped):
+class CalibratedFit(Adjusted):
     """A fit corrected by a ``line``. If it ``reads_scores``, they serve as the link's values."""
 
     line: Line
@@ -182,14 +182,6 @@ class CalibratedFit(Wrapped):
         else:
             linear = on_link_scale(prediction.values, self.line.link)
         return Prediction(self.line(linear), prediction.remarks)
-
-    @property
-    def knows_all_rows(self) -> bool:
-        return self.fitted.predictor.knows_all_rows
-
-    @property
-    def has_fixed_order(self) -> bool:
-        return self.fitted.has_fixed_order
 
     def choices(self) -> Choices:
         intercept = self.line.intercept.squeeze().tolist()
