@@ -33,6 +33,7 @@ from outfold.models.trees import Boost as Boost
 from outfold.models.trees import LightGBM as LightGBM
 from outfold.models.given import Given as Given
 from outfold.models.fixed import Saved as Saved
+from outfold.models.fixed import Tariff as Tariff
 from outfold.models.external import Estimator as Estimator
 from outfold.models.external import Function as Function
 from outfold.models.selection import Screen as Screen

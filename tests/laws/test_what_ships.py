@@ -8,6 +8,7 @@ from laws.studies import PERIODS, SEEDS, Case, assert_same, covering, for_every_
 from rating_engine import by_hand
 
 import outfold as of
+from outfold.storage.tariff_writing import TariffFile
 
 pytestmark = pytest.mark.slow
 
@@ -62,6 +63,18 @@ def test_a_rating_table_prices_new_risks_as_predict_does(case):
         priced *= model.choices.get("excess loading", 1)
     errors = priced - rates if rating.link == "identity" else priced / rates - 1
     assert np.abs(errors).max() <= rating.largest_error * 1.05 + 1e-9
+
+
+@for_every_case(but=(*WITHOUT_TABLES, "three_classes", "lag"))
+def test_a_rating_tables_file_is_scored_as_its_lines_price(case, tmp_path):
+    model = case.result.refit("m")
+    rating = model.rating_table()
+    file = tmp_path / ("rates.csv", "rates.xlsx")[len(str(case)) % 2]
+    TariffFile(file, [], False).write(rating, model, {})
+    rates = INVERSE_LINKS[rating.link](by_hand(rating, case.data)) * rating.factor
+    result = of.cross_validate({"m": of.Tariff(file)}, case.data, **case.options)
+    assert_same(held_out(result), rates * (case.data["volume"] if case.has_exposure else 1), 1e-9)
+    assert result.brief["models"][0]["in_sample"]
 
 
 PRICES = {"response": ["poisson", "tweedie", "negative_binomial"]}

@@ -197,6 +197,31 @@ def test_an_edit_that_changes_no_price_is_pointed_out():
     assert "its zone" in zones
 
 
+def test_a_study_scores_the_edit_and_keeps_the_table_as_it_was(model):
+    diesel = 1.07 * model.rating_table().tables["fuel"].filter(fuel="diesel")["relativity"].item()
+    models = {"fitted": model, "edited": of.Tariff(edited(model, typing("fuel", B3=diesel)))}
+    result = of.cross_validate(models, DATA, baseline="fitted", folds=2, out="run", **COUNTS)
+    assert all(line["in_sample"] for line in result.summary["models"])
+    moves = result.exhibit("dislocation").table
+    assert moves["segment"].to_list() == ["-2% to +2%", "+5% to +10%"]
+    prices = read_tariff("edited.xlsx").predict(DATA)
+
+    edited(model, typing("fuel", B3=2 * diesel))
+    assert_allclose(of.load("run").refit("edited").predict(DATA), prices)
+    again = of.cross_validate(models, DATA, baseline="fitted", folds=2, out="run", **COUNTS)
+    assert again.exhibit("dislocation").table["segment"][-1] == "above +100%"
+
+
+def test_a_study_says_what_it_made_of_the_file_and_needs_only_its_keys(model):
+    file = edited(model, lambda book: book.remove(book.worksheets[-1]))
+    rows = DATA.drop("x").with_columns(pl.col("age") + 1, pl.col("fuel").replace("=gas", "coal"))
+    result = of.cross_validate(f"tariff('{file}')", rows, folds=2, **COUNTS)
+    notes = {note["code"]: note["message"] for note in result.summary["notes"]}
+    assert "was removed" in notes["file"]
+    assert notes["outside_table"].endswith("age = 26.")
+    assert notes["not_in_table"].endswith("fuel = 'coal'.")
+
+
 def test_the_commands_export_and_price(capsys):
     DATA.select("count", "e", "fuel", "x").write_csv("data.csv")
     of.cross_validate("count ~ fuel + x", "data.csv", folds=2, out="run", **COUNTS)

@@ -167,12 +167,9 @@ class SavedRun(ResultData):
             position = study.place_of(model.name)
         except OutfoldError:
             return None
-        is_same = study.rows.size == model.rows
-        return (
-            ModelBuilder(study).model(position, model.fitted, list, ()).training
-            if is_same
-            else None
-        )
+        if study.rows.size != model.rows:
+            return None
+        return ModelBuilder(study).model(position, model.fitted, list, ()).training
 
     @cached_property
     def _models(self) -> Mapping[str, tuple[FittedModel, Vector]]:

@@ -46,7 +46,8 @@ Models:
   y ~ terms, glm(F, family=, link=), lasso(F), ridge(F), elastic_net(F, l1_ratio=),
   tree(F), forest(F), boost(F), lightgbm(F, start=M), knn(F), screen(M, keep=),
   stepwise(M, by=), best_subset(M, size=), tune(M), choose(M1, M2),
-  given(COLUMN, rate=, rebase=), saved('DIR', model=), product(COUNT, SIZE), cap(M, at=, per=)
+  given(COLUMN, rate=, rebase=), saved('DIR', model=), tariff('FILE'), product(COUNT, SIZE),
+  cap(M, at=, per=)
 """
 
 AUDIT_EXAMPLES = """\b

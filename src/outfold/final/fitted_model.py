@@ -21,9 +21,11 @@ from outfold.final.effect_inputs import MOST_TERMS_KEPT, EffectInputs
 from outfold.final.predicting import PredictingModel
 from outfold.final.profiles import ONLY_FOR_PLOTS, effects_frame
 from outfold.final.rating_bands import Simplification
+from outfold.final.rating_lookup import TariffFit
 from outfold.final.rating_table import RatingTable, no_rating_table, rating_table
 from outfold.final.training_rows import TrainingSet
 from outfold.learners.external.inputs import STAND_IN
+from outfold.learners.fixed import FixedFit
 from outfold.models.additive import IS_GIVEN, Additive, as_additive
 
 _MOST_COEFFICIENTS_SHOWN = 24  # Keeps a printed model to about one screen.
@@ -87,6 +89,9 @@ class FittedModel(PredictingModel):
     @cached_property
     def additive(self) -> Additive | str:
         """The fit as a sum of terms, or why it is none."""
+        finished = self.fitted.fitted if isinstance(self.fitted, FixedFit) else self.fitted
+        if isinstance(finished, TariffFit):
+            return "it was read from one, which is the file to use"
         return as_additive(self.fitted, self._filled_numbers)
 
     @cached_property

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # Opening a run may plan a study, and studies are built on models. So this way up is by name.
 _LOAD_MODEL = "outfold.api.saved_runs:load_model"
+_TARIFF_READING = "outfold.storage.tariff_reading"
 
 
 @dataclass(eq=False, repr=False)
@@ -76,7 +77,7 @@ class FixedModel(Model):
             for lag in (() if model.timeline is None else model.timeline.lags)
         }
         plain = {name: column for name, column in model.inputs.items() if name not in lags}
-        notes = rows.read(plain)[1]
+        notes = [*model.fitted.file_notes, *rows.read(plain)[1]]
         if (exposure := context.roles.exposure) is not None:
             values = context.table.column(exposure).cast(pl.Float64, strict=False)
             notes += model.exposure_notes(values.to_numpy())
@@ -186,3 +187,39 @@ class Saved(FixedModel):
     def load(self) -> "FittedModel":
         model: FittedModel = pkgutil.resolve_name(_LOAD_MODEL)(self.run, self.model, self.data)
         return model
+
+
+@dataclass(eq=False, repr=False)
+class Tariff(FixedModel):
+    """A rating table as a candidate.
+
+    Args:
+        file: A workbook or CSV that ``outfold tariff`` wrote. It may have been edited since.
+    """
+
+    word = "tariff"
+    example = "'rates.xlsx'"
+    column_settings = ("file",)
+
+    file: FilePath
+
+    def detached(self) -> Self:
+        if not isinstance(self.file, str | os.PathLike):
+            raise ModelError(
+                f"tariff() takes a file, not {type(self.file).__name__}. Write one with outfold "
+                "tariff RUN --out rates.xlsx."
+            )
+        return super().detached().replace(file=os.fspath(self.file))
+
+    def arguments(self) -> list[str]:
+        return [str(Text(str(self.file)))]
+
+    def load(self) -> "FittedModel":
+        model: FittedModel = pkgutil.resolve_name(f"{_TARIFF_READING}:read_tariff")(self.file)
+        return model
+
+    def build(self, context: Context) -> Learner:
+        model = self.finished
+        if not all(map(context.names.find, model.inputs)):
+            model = pkgutil.resolve_name(f"{_TARIFF_READING}:without_idle_inputs")(model)
+        return Saved(model).build(context)

@@ -77,9 +77,8 @@ def without_idle_inputs(tariff: FittedModel) -> FittedModel:
     """Return a tariff that needs only the columns that its tables read."""
     assert isinstance(tariff.fitted, TariffFit)
     keys = {axis.column for table in tariff.fitted.tables for axis in table.axes}
-    return replace(
-        tariff, inputs={name: tariff.inputs[name] for name in tariff.inputs if name in keys}
-    )
+    inputs = {name: column for name, column in tariff.inputs.items() if name in keys}
+    return replace(tariff, inputs=inputs, row_sketch=None)
 
 
 def _inputs(fit: TariffFit, layout: TariffLayout) -> dict[str, TrainingColumn]:

@@ -99,6 +99,8 @@ class TariffLayout:
             exposure_column=model.exposure_column,
             model={
                 "rows": model.rows,
+                "response": model.response,
+                "row_sketch": model.row_sketch,
                 "exposure": model.exposure,
                 "exposure_median": model.exposure_median,
                 "missing_values": model.missing_values,
