@@ -137,7 +137,9 @@ def _in_brief(column: TrainingColumn) -> TrainingColumn:
 
 def _training_column(fields: Mapping[str, Any]) -> TrainingColumn:
     labels = tuple(map(tuple, fields["convention"]["labels"]))
-    held = {name: tuple(value) if type(value) is list else value for name, value in fields.items()}
+    held: dict[str, Any] = {
+        name: tuple(value) if type(value) is list else value for name, value in fields.items()
+    }
     held["convention"] = Convention(**fields["convention"] | {"labels": labels})
     return TrainingColumn(**held)
 

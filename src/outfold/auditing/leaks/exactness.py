@@ -99,8 +99,8 @@ def _is_like_a_rank(y: Vector, x: Vector) -> bool:
     slopes = sliding_window_view(np.diff(y) / np.diff(x), _SLOPE_WINDOW)
     relative = slopes[:, _SLOPE_WINDOW // 2] / np.median(slopes, axis=1)
     overshoots, reversals = np.count_nonzero(relative > 2), np.count_nonzero(relative < 0)
-    fewest = max(_OVERSHOOTS_PER_REVERSAL * (1 + reversals), _OVERSHOOT_SHARE * len(relative))
-    return bool(overshoots >= fewest)
+    are_common = overshoots >= _OVERSHOOT_SHARE * len(relative)
+    return bool(are_common and overshoots >= _OVERSHOOTS_PER_REVERSAL * (1 + reversals))
 
 
 def _judge_rounding(response: Vector, column: Vector, noise: float, slips: int) -> Exactness:
