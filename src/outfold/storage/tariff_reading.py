@@ -41,7 +41,8 @@ _TRUE, _FALSE = ("true", "1", "1.0", "yes"), ("false", "0", "0.0", "no")
 def is_tariff_file(path: FilePath) -> bool:
     """Return whether a path names a rating table's file, and not a run's folder."""
     path = user_path(path)
-    return not path.is_dir() and path.suffix.lower() in (".xlsx", ".xlsm", ".csv", ".tsv", ".txt")
+    is_named_so = path.suffix.lower() in (".xlsx", ".csv")  # Even if there is no such file.
+    return not path.is_dir() and (is_named_so or (path.is_file() and path.name != "run.json"))
 
 
 def read_tariff(file: FilePath) -> FittedModel:

@@ -67,7 +67,7 @@ def read_grids(path: Path) -> dict[str | None, TextGrid]:
     """Return every cell of each of a workbook's sheets by name, or of a text file under None."""
     with naming_file(path):
         data = _load(user_path(path))
-        if (kind := format_of(data)) == "text":
+        if (kind := format_of(data)) == "text" and not data.startswith(b"{"):
             if "\ufffd" in data.decode(errors="replace"):
                 raise DataError("It is not UTF-8 text. Save it as CSV UTF-8, or as a workbook.")
             return {None: read_delimited(data, _NO_OPTIONS, [])}
