@@ -109,8 +109,9 @@ class _Curvature:
         """Give each stepper a Hessian for where its lane now is."""
         self.age += 1
         if self._is_stale(lanes[0]):
-            sum_up = self.sums.hessians if self.rescales else self.sums.near_hessians
-            self.hessians = [*map(as_matrix, sum_up(lanes, expected=self.expected))]
+            self.hessians = [
+                *map(as_matrix, self.sums.near_hessians(lanes, expected=self.expected))
+            ]
             self.origins, self.age = lanes, 0
         elif not self.rescales:
             return
