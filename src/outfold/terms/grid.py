@@ -27,6 +27,7 @@ from outfold.terms.nodes import Call, Name, Node, columns_in
 _FEW_POINTS = 64  # How many points of a large grid are evaluated, just to count a term's columns.
 _MOST_POINTS_OF_ONE = 600  # Beyond so many values of one number, pieces between knots are tried.
 _MOST_KEPT_ROWS = 250_000  # A cubic's weights then take 8 MB. Longer columns are not kept.
+_FEWEST_FOR_PIECES = 16  # Points. No more than this are about as few as any bands of them.
 MOST_SHARED_COLUMNS = 2_600  # Bounds the table of their cross-products, which grows as the square.
 
 
@@ -136,6 +137,12 @@ class InputGrid:
         """Let the rows forget this grid if it is large, once no more is to be tallied on it."""
         if len(self) > _MOST_KEPT_ROWS:
             features.memo.pop((InputGrid, self.inputs), None)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether every point can have a shared column of its own."""
+        numbers = sum(not isinstance(axis, Factor) for axis in self.axes)
+        return len(self) <= (_MOST_POINTS_OF_ONE if numbers == 1 else MOST_SHARED_COLUMNS)
 
     def codes(self, features: Features) -> Integers:
         """Return each row's point. The rows must be among those that the grid was made from."""
@@ -260,13 +267,15 @@ class Sites:
         cls, grid: InputGrid, variables: Sequence[Node], learned: Sequence[Mapping[Node, Any]]
     ) -> "Sites":
         """Return the fewest sites that serve the variables as each fold has ``learned`` them."""
-        numeric = [axis for axis in grid.axes if not isinstance(axis, Factor)]
-        if len(grid) <= (_MOST_POINTS_OF_ONE if len(numeric) == 1 else MOST_SHARED_COLUMNS):
+        if len(grid) <= _FEWEST_FOR_PIECES:
             return cls(grid)
         pairs = zip(grid.inputs, grid.axes, strict=True)
         axes = tuple(
             _pieces(node, axis, variables, learned, grid.incomplete) or axis for node, axis in pairs
         )
+        degrees = [axis.degree for axis in axes if isinstance(axis, Pieces)]
+        if grid.is_small and (any(degrees) or not degrees):  # Only steps are then worth pieces.
+            return cls(grid)
         keys = np.unique(cls(grid, axes)._locate(list(grid.points.values()))[0])
         return min(cls(grid), cls(grid, axes, keys), key=lambda sites: sites.width)
 
@@ -294,6 +303,10 @@ class Sites:
         """Return the shared columns of some rows, numbered from ``start``."""
         if self.keys is None:
             return [Coded(start, len(self) + 1, self.grid.codes(features))]
+        if self.grid.is_small:
+            of_point = np.searchsorted(self.keys, self._locate([*self.grid.points.values()])[0])
+            sites = of_point.astype(np.min_scalar_type(len(self))).take(self.grid.codes(features))
+            return [Coded(start, len(self) + 1, sites)]
         columns: list[Any] = [input_column(node, features) for node in self.grid.inputs]
         keys, codes = self._locate(columns)
         sites = np.searchsorted(self.keys, keys).astype(np.min_scalar_type(len(self)))

@@ -213,7 +213,7 @@ def _learn_sites(
     else:
         states = _learn_bases(grid, sources, splits, learned)
     sites = Sites.of(grid, sources, states)
-    if sites.axes:  # Rows find their pieces without the grid.
+    if sites.axes and not grid.is_small:  # Rows find their pieces without the grid.
         grid.release(catalogue)
     if sites.width <= MOST_SHARED_COLUMNS or is_offset:
         return sites, states
