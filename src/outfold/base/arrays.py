@@ -32,9 +32,16 @@ def row_blocks(size: int) -> list[slice]:
 def totals_by(codes: Integers, values: Vector | Mask, count: int = 0) -> Vector:
     """Return the sum of ``values`` at each code, for at least ``count`` codes."""
     if len(codes) > 2 * _BLOCK and 0 < count < _BLOCK // 64 and codes.max() < count:
-        # bincount copies narrow codes and read-only values, so it is given a block at a time.
+        # This is quicker than bincount. Narrow codes are copied, so it takes a block at a time.
         blocks = row_blocks(len(codes))
-        return np.asarray(sum(totals_by(codes[rows], values[rows], count) for rows in blocks))
+        totals = np.zeros((len(blocks), count))
+        for of_block, rows in zip(totals, blocks, strict=True):
+            np.add.at(
+                of_block,
+                codes[rows].astype(np.intp, copy=False),
+                np.ascontiguousarray(values[rows], np.float64),
+            )
+        return np.asarray(totals.sum(axis=0))
     return np.bincount(codes, values, count).astype(np.float64, copy=False)
 
 
