@@ -67,7 +67,7 @@ def validate(
     result, line, saved = _model_to_check(run, model)
     asked = StudySpec({}, data, y, options)
     asked.options.refuse(["baseline"], "validate")
-    spec = replace(asked, keywords=_carried_over(result, saved.finished) | asked.given)
+    spec = replace(asked, keywords=_carried_over(result, saved.finished, data) | asked.given)
     table, notes = None, list[str]()
     if not is_partitioned(data):
         spec, table = _read_as_trained(spec, saved.finished)
@@ -101,7 +101,7 @@ def _model_to_check(run: Any, name: str | None) -> tuple[Result, ModelSummary, S
     return result, line, saved.replace(model=name).detached()
 
 
-def _carried_over(result: Result, model: FittedModel) -> dict[str, Any]:
+def _carried_over(result: Result, model: FittedModel, data: Any) -> dict[str, Any]:
     """Return the run's options, and the measures of calibration that suit its response."""
     record, family = result.record, result.brief["family"]
     left_out = _NOT_CARRIED_OVER.union(record["python_options"])
@@ -112,7 +112,8 @@ def _carried_over(result: Result, model: FittedModel) -> dict[str, Any]:
         options["folds"] = f"rolling(every={model.timeline.every})"
     if len(model.classes) <= 2:
         level = [] if family == "gaussian" else ["actual_over_expected"]
-        options["metrics"] = [*level, "calibration_slope", *options.get("metrics", ())]
+        slope = [] if is_partitioned(data) else ["calibration_slope"]  # It is no sum over rows.
+        options["metrics"] = [*level, *slope, *options.get("metrics", ())]
     return options
 
 

@@ -18,6 +18,7 @@ from outfold.engine.predicting import forecast_of
 from outfold.engine.refit import describe_error
 from outfold.learners.external.estimator import EstimatorLearner
 from outfold.learners.external.learner import ExternalFit, ExternalLearner
+from outfold.learners.fixed import FixedLearner
 from outfold.learners.linear.elastic_net import NetLearner
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.selection.inner_folds import Chosen
@@ -87,7 +88,9 @@ def _chooses(learner: Learner) -> bool:
         return any(map(_chooses, learner.parts))
     if isinstance(learner, EstimatorLearner):
         return _searches(learner.estimator) or _supervised_steps(learner.estimator) > 0
-    return not isinstance(learner, GlmLearner | NetLearner | ExternalLearner | GivenLearner)
+    return not isinstance(
+        learner, GlmLearner | NetLearner | ExternalLearner | GivenLearner | FixedLearner
+    )
 
 
 def _searches(estimator: Any) -> bool:

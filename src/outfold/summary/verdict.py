@@ -30,9 +30,10 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
     fact = f"{model_names(seen, summary)} {were} fitted to these rows"
     others = [model for model in models if model not in seen]
     if not all(model.get("is_fixed") for model in others):
+        scope = "among the rest, " if others[1:] else ""
         return _paragraph(
             f"{fact}, and so cannot be advised over a cross-validated model.",
-            _closing({**summary, "models": others}, baseline, level),
+            _closing({**summary, "models": others}, baseline, level, scope),
         )
     caveat = f"{fact}, so expect a {words.worse} {words.noun} on new ones."
     if not models[1:]:
