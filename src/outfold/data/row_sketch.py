@@ -17,7 +17,8 @@ from outfold.data.columns import Column, Factor
 
 MOST_COLUMNS = 12
 """Of a model's predictors. So many tell rows apart, and more would only take longer."""
-_SIZE = 96  # Distinct rows, which make about 1,000 characters: one cell of a spreadsheet.
+_SIZE = 96  # Distinct rows, which make under 1,000 characters: one cell of a spreadsheet.
+_ODD = 0x2545F4914F6CDD1D  # Multiplying by an odd number wraps around, and loses no bits.
 _FEWEST_MATCHES = 5  # Fewer may be coincidences, however distinct the training rows were.
 _SURE = 4  # Standard errors. A false alarm would refuse honest rows, so it must be very rare.
 
@@ -62,10 +63,11 @@ def share_seen(sketch: str, columns: Sequence[Column], response: Vector) -> floa
 def _lowest(columns: Sequence[Column], response: Integers, usual: int) -> tuple[Integers, Integers]:
     """Return the distinct hashes of the rows with an unusual response, in order, with counts."""
     rows = np.flatnonzero(response != usual)
-    hashes = np.zeros(len(rows), dtype=np.int64)
-    for keys in (response[rows], *(_keys(column[rows]) for column in columns)):
-        hashes = (uniform(hashes << 32 | keys) * 2**31).astype(np.int64)
-    return np.unique(hashes, return_counts=True)
+    combined = response[rows].astype(np.int64)
+    for column in columns:
+        combined *= _ODD
+        combined += _keys(column[rows])
+    return np.unique((uniform(combined) * 2**32).astype(np.uint32), return_counts=True)
 
 
 def _keys(column: Column) -> Integers:
@@ -74,5 +76,6 @@ def _keys(column: Column) -> Integers:
         of_level = [zlib.crc32(level.encode(errors="replace")) for level in column.levels]
         return np.array([*of_level, 0])[column.codes]
     with np.errstate(over="ignore"):
-        rounded = np.where(np.isnan(column), np.nan, column + 0.0).astype(np.float32)
-    return rounded.view(np.uint32).astype(np.int64)
+        rounded = column.astype(np.float32) + np.float32(0)  # Adding 0 takes the sign off -0.
+    rounded[np.isnan(rounded)] = np.nan
+    return rounded.view(np.uint32)

@@ -73,7 +73,7 @@ class TrainingColumn(Stored):
         bounds: The least and greatest number. Dates count days since 1970.
         values: Each distinct number, if the model takes them for levels.
         extrapolates: Whether the model learned anything that holds only within the bounds.
-        distribution: That of a predictor. On partitions, it is a sample's.
+        distribution: That of a predictor. Of very many rows, it is a sample's.
     """
 
     kind: Kind

@@ -54,6 +54,7 @@ class ModelBuilder:
         self._study = study
         self.tallies = GridTallies(study.rows, key_types(study))
         self._columns = TrainingColumns(study, self.tallies)
+        self._sketch = cache(lambda inputs: sketch_rows(*identifying(study.data, inputs)))
         self._selected = None
         if study.timeline.lags:
             self._selected = select_rows(study.table, study.context.names, study.options.where)
@@ -80,7 +81,7 @@ class ModelBuilder:
         if isinstance(learner, FixedLearner):
             rows, sketch, folds = learner.rows, learner.row_sketch, ()
         elif study.rows.in_memory:
-            sketch = sketch_rows(*identifying(study.data, list(inputs)))
+            sketch = self._sketch(frozenset(inputs))
         return FittedModel(
             name=candidate.name,
             text=repr(candidate.variant.model),

@@ -35,6 +35,8 @@ from outfold.terms.nodes import Call, Name, Node, columns_in
 
 _COLUMNS_DESCRIBED = 6  # Each gets a warning of its own, and any others share one.
 
+_ROWS_FOR_SHARES = 50_000
+"""Sampling so many adds 0.0002 to the stability index of ten bands, of which 0.1 matters."""
 _LARGER = 2
 """Times the largest in training. A leap year, or a policy of 18 months, is no change of units."""
 _OTHER_UNITS = 8
@@ -164,6 +166,12 @@ class TrainingColumns:
         exposure = self._survey.sample.exposure
         return None if exposure is None else float(np.median(exposure))
 
+    @cached_property
+    def _drawn(self) -> Integers:
+        """Rows at random. Equal steps could fall on one month every time."""
+        count = len(self._study.data)
+        return np.random.default_rng(0).choice(count, min(count, _ROWS_FOR_SHARES), replace=False)
+
     def _convention(self, name: str) -> Convention:
         return self._study.table.convention(name)
 
@@ -177,7 +185,7 @@ class TrainingColumns:
                 as_levels=as_levels,
                 extrapolates=extrapolates,
             )
-            distribution = Distribution.of(self._study.data.features.columns[name])
+            distribution = Distribution.of(self._study.data.features.columns[name][self._drawn])
             self._described[key] = replace(described, distribution=distribution)
         return self._described[key]
 
