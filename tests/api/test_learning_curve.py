@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import outfold as of
-from outfold.study.thinning import thinned_folds
+from outfold.study.running import thinned_folds
 
 
 @pytest.mark.parametrize("options", [{"repeats": 2}, {"group": "group"}, {"time": "period"}])

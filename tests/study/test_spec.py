@@ -12,8 +12,7 @@ import outfold as of
 from outfold.api.cross_validate import run_comparison
 from outfold.study.plan import plan_study
 from outfold.study.record import recorded_spec
-from outfold.study.spec import StudySpec
-from outfold.study.spelling import PythonObject, as_command, has_command
+from outfold.study.spec import PythonObject, StudySpec, as_command, has_command
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from outfold.data.content_hash import content_hash
 from outfold.data.frames import load_table
 from outfold.data.names import Names
 from outfold.data.table import Table
+from outfold.data.target import target_kind
 from outfold.final.fitted_model import FittedModel
 from outfold.models.calibrate import Calibrate
 from outfold.models.fixed import Saved
@@ -67,10 +68,11 @@ def validate(
     result, line, saved = _model_to_check(run, model)
     asked = StudySpec({}, data, y, options)
     asked.options.refuse(["baseline"], "validate")
-    spec = replace(asked, keywords=_carried_over(result, saved.finished, data) | asked.given)
+    spec = replace(asked, keywords=_carried_over(result, saved.finished) | asked.given)
+    spec = _with_calibration(spec, saved.finished)
     table, notes = None, list[str]()
     if not is_partitioned(data):
-        spec, table = _read_as_trained(spec, saved.finished)
+        spec, table = _read_as_trained(spec, asked, saved.finished)
         if asked.options.where is None and _is_the_runs_data(table, result):
             raise own_rows_error(line["name"])
         _require_roles(result, asked, table)
@@ -101,8 +103,8 @@ def _model_to_check(run: Any, name: str | None) -> tuple[Result, ModelSummary, S
     return result, line, saved.replace(model=name).detached()
 
 
-def _carried_over(result: Result, model: FittedModel, data: Any) -> dict[str, Any]:
-    """Return the run's options, and the measures of calibration that suit its response."""
+def _carried_over(result: Result, model: FittedModel) -> dict[str, Any]:
+    """Return the options that make a study of new rows mean what the run did."""
     record, family = result.record, result.brief["family"]
     left_out = _NOT_CARRIED_OVER.union(record["python_options"])
     options = {name: value for name, value in record["options"].items() if name not in left_out}
@@ -110,19 +112,26 @@ def _carried_over(result: Result, model: FittedModel, data: Any) -> dict[str, An
         options["family"] = family
     if model.timeline is not None and model.timeline.every is not None:
         options["folds"] = f"rolling(every={model.timeline.every})"
-    if len(model.classes) <= 2:
-        level = [] if family == "gaussian" else ["actual_over_expected"]
-        slope = [] if is_partitioned(data) else ["calibration_slope"]  # It is no sum over rows.
-        options["metrics"] = [*level, *slope, *options.get("metrics", ())]
     return options
 
 
-def _read_as_trained(spec: StudySpec, model: FittedModel) -> tuple[StudySpec, Table]:
+def _with_calibration(spec: StudySpec, model: FittedModel) -> StudySpec:
+    """Return the spec with those measures of calibration that suit it, before its own metrics."""
+    if not target_kind(model.classes).predicts_one_number:
+        return spec
+    level = [] if spec.options.family == "gaussian" else ["actual_over_expected"]
+    slope = [] if is_partitioned(spec.data) else ["calibration_slope"]  # It is no sum over rows.
+    return spec.with_options(metrics=[*level, *slope, *spec.options.metrics])
+
+
+def _read_as_trained(
+    spec: StudySpec, asked: StudySpec, model: FittedModel
+) -> tuple[StudySpec, Table]:
     """Return the new table, with the options under which its columns mean what they did.
 
     By itself, it may not show that a column of digits holds codes, or that 1.500 is in thousands.
     """
-    first = spec.with_options(text=None)
+    first = spec.with_options(text=asked.given.get("text"))
     table = load_table(spec.data, first.options.reading)
     names = Names(table.frame.columns)
     trained = {names.find(name): column for name, column in model.inputs.items()}
@@ -137,7 +146,7 @@ def _read_as_trained(spec: StudySpec, model: FittedModel) -> tuple[StudySpec, Ta
     marks_then = {column.convention.decimal for column in model.inputs.values()} - {None}
     if spec.options.reading.decimal is None and not marks and marks_then == {","}:
         changes["decimal"] = ","
-    if not any(changes.values()):
+    if not (codes or "decimal" in changes or len(named) > len(first.options.reading.text)):
         return first, table
     spec = spec.with_options(**changes)
     return spec, load_table(spec.data, spec.options.reading)

@@ -23,8 +23,7 @@ from outfold.models.model import Model
 from outfold.models.reading import read_models
 from outfold.models.spelling import read_scheme
 from outfold.study.running import check_inference
-from outfold.study.spec import StudySpec
-from outfold.study.spelling import PythonObject, as_call, as_command, has_command
+from outfold.study.spec import PythonObject, StudySpec, as_call, as_command, has_command
 from outfold.study.study import Study
 from outfold.terms.nodes import Call, Name, Node, Number
 

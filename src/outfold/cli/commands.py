@@ -24,8 +24,7 @@ from outfold.cli.study_options import (
     takes_validation_options,
 )
 from outfold.display.text import wrap_command
-from outfold.study.spec import StudySpec
-from outfold.study.spelling import as_command
+from outfold.study.spec import StudySpec, as_command
 
 if TYPE_CHECKING:
     from outfold.api.result import Result

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from outfold.display.text import wrap_command
 from outfold.study.record import StudyRecord, recorded_spec
-from outfold.study.spelling import as_command, as_template, has_command
+from outfold.study.spec import as_command, as_template, has_command
 from outfold.summary.schema import Summary
 
 

@@ -29,8 +29,7 @@ from outfold.models.model import Model, Sweep, spell
 from outfold.models.reading import formulas_in, read_models
 from outfold.options.study import Options, declarations
 from outfold.solvers.families import Family
-from outfold.study.spec import StudySpec
-from outfold.study.spelling import PythonObject
+from outfold.study.spec import PythonObject, StudySpec
 from outfold.study.study import Study
 from outfold.terms.formula import split_formula
 from outfold.terms.nodes import Braces, Brackets, Chain, Name, Node
