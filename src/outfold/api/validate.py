@@ -78,7 +78,8 @@ def validate(
         _require_roles(result, asked, table)
         spec, notes = _without_what_cannot_apply(spec, asked, table, saved.finished)
     models: dict[str, Model] = {SAVED: saved}
-    if saved.finished.fitted.threshold is None:
+    # calibrate() needs its rows in memory, and would move predictions away from a threshold.
+    if table is not None and saved.finished.fitted.threshold is None:
         models[RECALIBRATED] = Calibrate(saved)
     if not line.get("is_fixed") and line["parent"] not in result.record.get("fixed_models", ()):
         models[REFITTED] = _unfitted(result, line, saved.finished, spec, table)
