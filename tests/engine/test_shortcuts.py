@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 from shortcut_cases import CASES, MOVING_CASES, SCHEMES, Case, predictions, simulate
 
 import outfold as of
-from outfold import cross_validate
 from outfold.base import threads
+from outfold.base.arrays import totals_by
+from outfold.learners.linear import merged_rows
 from outfold.solvers import design, layout
 from outfold.terms.formula import Formula
 
@@ -108,7 +109,7 @@ def test_compiled_kernels_give_coefficients_the_same_errors(model, monkeypatch):
     data = pl.DataFrame({"y": rng.poisson(2, 700), **numbers, **factors})
 
     def errors():
-        summary = cross_validate(f"y ~ {model}", data, family="poisson", folds=3).summary
+        summary = of.cross_validate(f"y ~ {model}", data, family="poisson", folds=3).summary
         return [line["se"] or 0 for line in summary["models"][0]["coefficients"]]
 
     plain = errors()
@@ -292,8 +293,8 @@ def test_the_number_of_threads_changes_only_rounding(model, monkeypatch):
 
 @pytest.mark.parametrize("scale", [0, 0.6, 1, 5])
 def test_a_sample_that_misleads_the_start_leaves_the_answer_alone(scale):
-    # With so many rows, the first Hessians come from every fifth.
-    rng, sampled = np.random.default_rng(4), np.arange(200_000) % 5 == 0
+    # With so many rows, the first Hessians come from every tenth.
+    rng, sampled = np.random.default_rng(4), np.arange(200_000) % 10 == 0
     x = rng.uniform(-1, 1, len(sampled)) * np.where(sampled, scale, 1)
     data = {"x": x, "f": rng.choice(list("abcdefghijkl"), len(x)), "y": rng.poisson(np.exp(x))}
     fast, slow = (
@@ -303,6 +304,31 @@ def test_a_sample_that_misleads_the_start_leaves_the_answer_alone(scale):
     model = fast.brief["models"][0]
     assert (model["method"], model["declined"]) == ("newton", [])
     assert_allclose(predictions(fast), predictions(slow), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("count ~ g + h", "newton", "poisson", "years"),
+        Case("event ~ g * h", "newton", "binomial"),
+        Case("spread ~ g + h", "newton", "negative_binomial"),
+        Case("cost ~ h + credibility(g)", "newton", "tweedie(1.4)", "years"),
+        Case("amount ~ h + random(g)", "newton", "gamma"),
+        Case("lasso(count ~ g + h, penalty={0.1, 0.01})", "newton", "poisson", "years"),
+    ],
+    ids=str,
+)
+def test_merging_rows_at_the_same_levels_changes_no_fit(case, monkeypatch):
+    data, merges = simulate(5, 600), []
+    slow = case.run(data, folds=3, weight="w", method="refit")
+    monkeypatch.setattr(merged_rows, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(
+        merged_rows, "totals_by", lambda *parts: merges.append(1) or totals_by(*parts)
+    )
+    fast = case.run(data, folds=3, weight="w")
+    assert merges
+    assert_allclose(predictions(fast), predictions(slow), atol=case.tolerance, rtol=0)
+    assert_same_fit_losses(fast, slow)
 
 
 def test_a_pilot_is_as_wide_as_its_own_training_rows_allow():

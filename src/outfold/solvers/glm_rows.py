@@ -51,7 +51,7 @@ class GlmRows:
         self.problem, self.labels, self._cell_count = problem, labels, cell_count
         design = problem.design
         self._blocks, self._work = design.blocks(most=32_000), design.size * design.row_cost
-        self._is_long_job = design.is_large or design.size * fits > _COMPILED_FROM_ROWS
+        self.is_long_job = design.is_large or design.size * fits > _COMPILED_FROM_ROWS
         self._kept: dict[int, Packed] = {}
 
     @cached_property
@@ -129,7 +129,7 @@ class GlmRows:
         has_kernel = (
             first.link.name == "logit" or (first.log_power or 0) >= 1 or first.log_theta is not None
         )
-        is_compiled = has_kernel and self._is_long_job
+        is_compiled = has_kernel and self.is_long_job
         add_up = self._add_compiled_scores if is_compiled else self._add_scores
         shares = share_out(
             lambda blocks: add_up(blocks, points, cells, objectives),

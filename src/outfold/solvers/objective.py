@@ -163,6 +163,12 @@ class Objective(Stored):
         return self.link.name == "log" and self.is_convex and self.family.name != "binomial"
 
     @property
+    def is_linear_in_response(self) -> bool:
+        """Whether ``terms`` are, so that rows with one predictor count only through their mean."""
+        under_log = self.log_power is not None or self.log_theta is not None
+        return (under_log or self.link.name in PROBABILITY_LINKS) and not self.is_cox
+
+    @property
     def log_power(self) -> float | None:
         """The variance power, if the link is the log: then the terms are plain exponentials."""
         return self.family.power if self.link.name == "log" else None

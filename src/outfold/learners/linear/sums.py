@@ -12,6 +12,7 @@ from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
 from outfold.engine.rows import Merge, Rows, add
 from outfold.folds.folds import Batch
+from outfold.learners.linear.merged_rows import MergedRows, merged_if_quicker
 from outfold.learners.linear.shared_design import SharedDesign, resisting_rows
 from outfold.solvers.cells import FEW_CELLS, Cells, cross_products
 from outfold.solvers.cholesky import CLEARLY_ALIASED, Gram
@@ -34,7 +35,8 @@ class Chunk:
     ) -> None:
         encoded, self.data, self.cells = shared.encode(data.features), data, batch.cells(data)
         self.plain, self.problem = encoded.design, shared.problem(data, objective, encoded)
-        self.rows = rows_for(self.problem, self.cells.labels, self.cells.count, batch.folds.count)
+        rows = rows_for(self.problem, self.cells.labels, self.cells.count, batch.folds.count)
+        self.rows = merged_if_quicker(rows, self.cells.count)
         self._fixed_width = len(shared.fixed.term_of)
 
     def of_rows(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -53,7 +55,9 @@ class Chunk:
             for run in self.plain.coded
             if run.start < self._fixed_width  # A rare site borrows from its neighbours.
         )
-        if stride < 5 or any((count < _SAMPLED_PER_LEVEL).any() for count in counts):
+        if stride < 5 or isinstance(self.rows, MergedRows):
+            return self.rows
+        if any((count < _SAMPLED_PER_LEVEL).any() for count in counts):
             return self.rows
         sample = self.problem.take(rows := np.arange(0, self.plain.size, stride))
         if (2 * sample.design.reach() < self._reach).any():
