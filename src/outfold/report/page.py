@@ -15,7 +15,7 @@ from outfold.report.terminal import remarks
 from outfold.report.wording import basis, has_training, heading, verdict
 from outfold.study.record import StudyRecord
 from outfold.summary.schema import Summary
-from outfold.summary.wording import Direction, describe_period, leading_models
+from outfold.summary.wording import Direction, describe_period, has_flattered, leading_models
 
 
 def notebook_html(summary: Summary) -> str:
@@ -40,6 +40,7 @@ def page_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: StudyRecor
         record=record,
         best=best if summary["best"] else None,
         digits=digits,
+        has_flattered=has_flattered(summary),
         has_training=has_training(summary),
         best_error=digits(best["cv"]),
         best_interval=error_interval(digits, best),

@@ -11,7 +11,14 @@ from outfold.summary.advice import (
 from outfold.summary.expectation import corrected_expectation, lone_expectation
 from outfold.summary.schema import Summary
 from outfold.summary.validation import validation_advice, validation_findings
-from outfold.summary.wording import Direction, capitalised, describe_period, model_names, quoted_in
+from outfold.summary.wording import (
+    Direction,
+    capitalised,
+    describe_period,
+    has_flattered,
+    model_names,
+    quoted_in,
+)
 
 _MANY_DROPPED = 0.1
 """The share of rows whose loss could change the advice, and so is said beside it."""
@@ -29,7 +36,7 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
     were = "were" if seen[1:] else "was"
     fact = f"{model_names(seen, summary)} {were} fitted to these rows"
     others = [model for model in models if model not in seen]
-    if not all(model.get("is_fixed") for model in others):
+    if has_flattered(summary):
         scope = "among the rest, " if others[1:] else ""
         return _paragraph(
             f"{fact}, and so cannot be advised over a cross-validated model.",
@@ -73,9 +80,10 @@ def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:
         return (
             f"{summary['verdict']} But a leak may make that too {flattered}: {suspicion}. {settle}"
         )
+    among = " of those not fitted to these rows" if has_flattered(summary) else ""
     doubt = (
         f"Choose no model yet. {model_names(ranked[:1], summary)} has the {words.best} "
-        f"{words.noun}, but a leak may explain the ranking: {suspicion}. {settle}"
+        f"{words.noun}{among}, but a leak may explain the ranking: {suspicion}. {settle}"
     )
     on_the_level = ""
     if (rebased := summary.get("rebased")) is not None and not rebased["beaten_by"]:

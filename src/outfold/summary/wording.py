@@ -134,6 +134,13 @@ def leading_models(summary: Summary, most: int = _MOST_LEADING) -> list[ModelSum
     return [model for model in summary["models"] if model["name"] in kept]
 
 
+def has_flattered(summary: Summary) -> bool:
+    """Return whether a model that was fitted to these rows stands beside a cross-validated one."""
+    others = [model for model in summary["models"] if not model.get("in_sample")]
+    is_mixed = len(others) < len(summary["models"])
+    return is_mixed and not all(model.get("is_fixed") for model in others)
+
+
 def best_elsewhere(summary: Summary) -> str | None:
     """Return the model that is best but for the rows that make some loss infinite, if any do."""
     return summary["impossible_rows"]["best_elsewhere"] if "impossible_rows" in summary else None

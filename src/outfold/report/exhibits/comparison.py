@@ -12,7 +12,7 @@ from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.segment_tables import segment_frame
 from outfold.report.strokes import GREY, INK, Mark, Panel, label, numbers
 from outfold.report.summary_tables import model_frame
-from outfold.summary.wording import leading_models
+from outfold.summary.wording import leading_models, model_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +30,8 @@ def _show_comparison(view: View) -> Exhibit:
     caption = (
         f"Each model's {words.noun} on rows that it was not fitted to; {words.better} is better."
     )
+    if seen := [model for model in view.summary["models"] if model.get("in_sample")]:
+        caption += f" That is not so of {model_names(seen, view.summary)}, scored in sample."
     if _has(shown, "cv"):
         bars = f", with {view.level} interval" if _has(shown, "lower") else ""
         draw = partial(_forest, view, shown, ("cv", "lower", "upper"))
