@@ -18,6 +18,7 @@ from outfold.learners.linear.batch import NOT_FINITE, POORLY_CONDITIONED, TOO_WI
 from outfold.learners.linear.fit import LinearFit, learn_problem, linear_problem
 from outfold.learners.linear.gaps import reads_gaps
 from outfold.learners.linear.maximum_likelihood import fit_plain
+from outfold.learners.linear.sandwich import hessian_to_keep
 from outfold.metrics.metric import Forecast
 from outfold.solvers.cells import cross_products
 from outfold.solvers.cholesky import Cholesky, factorise, is_sound
@@ -113,7 +114,15 @@ def least_squares_left_out(
     left = _moves(folds, problem, factor.whitening(), weight, score)
     deviance = float(score @ residual)
     fit = SplitFit(
-        [LinearFit(encoder, solution, objective, deviance=deviance, hessian=moments.gram)],
+        [
+            LinearFit(
+                encoder,
+                solution,
+                objective,
+                deviance=deviance,
+                hessian=hessian_to_keep(moments.gram),
+            )
+        ],
         "leverage",
     )
     losses = None

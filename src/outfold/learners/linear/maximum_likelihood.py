@@ -12,6 +12,7 @@ from outfold.base.arrays import Counts, Matrix, Vector
 from outfold.engine.learner import SplitResult
 from outfold.learners.linear.batch import NOT_FINITE, POORLY_CONDITIONED, LinearBatch, in_order
 from outfold.learners.linear.fit import LinearFit
+from outfold.learners.linear.sandwich import hessian_to_keep
 from outfold.learners.linear.separation import one_sided_fits
 from outfold.learners.linear.spans import Span, find_spans, solutions_at
 from outfold.learners.linear.sums import Chunk, RoughSums, RowSums
@@ -41,7 +42,7 @@ def fit_plain(batch: LinearBatch) -> list[SplitResult]:
     positions = [position for position in range(len(batch.splits)) if position not in reasons]
     optima: dict[int, tuple[Vector, Span]] = {}
     deviances: dict[int, Matrix | None] = {}
-    hessians: dict[int, Matrix] = {}
+    hessians: dict[int, Matrix | None] = {}
     objectives = dict.fromkeys(positions, batch.objective)
     if positions and batch.has_moments:
         moments = [batch.moments(position) for position in positions]
@@ -53,7 +54,7 @@ def fit_plain(batch: LinearBatch) -> list[SplitResult]:
             if span is not None:
                 point = of_fit.solve(span.factor)
                 if batch.splits.is_whole(position):
-                    hessians[position] = of_fit.gram
+                    hessians[position] = hessian_to_keep(of_fit.gram)
                 if prior is not None:
                     point += prior.shrinkage(span.factor, point)
                 optima[position], deviances[position] = (

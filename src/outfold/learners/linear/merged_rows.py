@@ -17,9 +17,9 @@ from outfold.solvers.glm_rows import GlmRows
 from outfold.solvers.newton import Lane
 from outfold.terms.grid import combined
 
-_FEWEST_ROWS = 100_000  # Fewer are passed over in about the time that a pass takes to set up.
+_FEWEST_ROWS = 100_000  # At about so many, merging first saves as much time as it takes.
 _MOST_KEYS_PER_ROW = 4  # Up to this, the combinations are found by counting, with no sort.
-_FEWEST_PER_MERGED = 5  # Rows. Merging takes about as long as two passes, out of ten or more.
+_FEWEST_PER_MERGED = 5  # Rows. Merging takes about as long as one pass, out of eight or more.
 
 
 class MergedRows(GlmRows):

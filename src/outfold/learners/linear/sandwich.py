@@ -136,6 +136,11 @@ class Sandwich:
         )
 
 
+def hessian_to_keep(gram: Matrix) -> Matrix | None:
+    """Return the X'WX of a least-squares fit to all rows, if its covariance could use it."""
+    return gram if len(gram) <= WIDEST_COVARIANCE else None
+
+
 def covariance_of(
     sandwich: Sandwich, strengths: Vector | None, hessian: Matrix | None, rows: Rows
 ) -> Covariance | Unavailable:
