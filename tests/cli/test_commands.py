@@ -14,6 +14,8 @@ from command_line import outfold
 
 import outfold as of
 from outfold.data import simulated
+from outfold.models.reading import _BY_WORD
+from outfold.options.declaration import Section
 from outfold.options.study import DECLARED
 
 COMMANDS = ("demo", "compare", "audit", "report", "predict")
@@ -29,8 +31,29 @@ def _with_a_file(tmp_path, monkeypatch):
 def test_help_lists_every_command_and_option(capsys):
     assert set(COMMANDS) <= set(outfold("--help", capsys).out.split())
     assert all(outfold(f"{command} -h", capsys).code == 0 for command in COMMANDS)
-    flags = set(re.findall(r"--([\w-]+)", outfold("compare --help", capsys).out))
+    flags = set(re.findall(r"--(?:\[no-\])?([\w-]+)", outfold("compare --help", capsys).out))
     assert {name.replace("_", "-") for name in DECLARED} - flags == {"metrics", "progress"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_fits_80_columns_and_starts_with_examples(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = outfold(f"{command} --help", capsys).out
+    assert max(map(len, text.splitlines())) <= 80
+    assert re.search(r"^(\w+):$", text, re.MULTILINE)[1] == "Examples"
+
+
+def test_help_lists_each_option_under_its_heading(capsys):
+    parts = outfold("compare --help", capsys).out.split("\n\n")
+    sections = {part.partition(":\n")[0]: part for part in parts}
+    assert [heading for heading in sections if heading in list(Section)] == list(Section)
+    assert "--exposure" in sections[Section.ROLES]
+    assert re.findall(r"--\w+", sections[Section.OUTPUT])[:2] == ["--report", "--out"]
+
+
+def test_help_names_every_kind_of_model(capsys):
+    words = set(re.findall(r"(\w+)\(", outfold("compare --help", capsys).out))
+    assert {*_BY_WORD, "surv"} <= words
 
 
 def test_the_version_is_the_package_s(capsys):

@@ -21,9 +21,10 @@ from outfold.models.calibrate import Calibrate
 from outfold.models.fixed import Saved
 from outfold.models.model import Model
 from outfold.models.reading import read_models
+from outfold.options.declaration import declarations
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
-from outfold.options.study import ReadOptions, declarations
+from outfold.options.study import ReadOptions
 from outfold.storage.result_data import InMemory
 from outfold.study.plan import own_rows_error
 from outfold.study.settle import select_rows

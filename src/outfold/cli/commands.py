@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from outfold.base.errors import OutfoldError, shorten
+from outfold.cli.help import SectionedHelp
 from outfold.cli.study_options import (
     AsJson,
     Data,
@@ -24,75 +25,11 @@ from outfold.cli.study_options import (
     takes_validation_options,
 )
 from outfold.display.text import wrap_command
+from outfold.options.declaration import Section
 from outfold.study.spec import StudySpec, as_command
 
 if TYPE_CHECKING:
     from outfold.api.result import Result
-
-COMPARE_EXAMPLES = """\b
-Examples:
-  outfold compare cars.csv --response mpg
-  outfold compare cars.csv -m 'line: mpg ~ hp' -m 'curve: mpg ~ poly(hp, {2..6})'
-  outfold compare cars.csv -m 'mpg ~ . - name' -m 'lasso(mpg ~ . - name)' --folds loo
-  outfold compare policies.csv --family poisson --exposure years --group policy \\
-      -m 'base: claims ~ area + factor(power) + age' \\
-      -m 'banded: base - age + band(age)' -m 'boost: boost(base)' --report review.html
-  outfold compare patients.csv -m 'died ~ s(age) + sex' --loss auc --metric brier --by site
-  outfold compare study.toml --out run
-
-\b
-Models:
-  y ~ terms, glm(F, family=, link=), lasso(F), ridge(F), elastic_net(F, l1_ratio=),
-  tree(F), forest(F), boost(F), lightgbm(F, start=M), knn(F), screen(M, keep=),
-  stepwise(M, by=), best_subset(M, size=), tune(M), choose(M1, M2),
-  given(COLUMN, rate=, rebase=), saved('DIR', model=), tariff('FILE'), product(COUNT, SIZE),
-  cap(M, at=, per=)
-"""
-
-AUDIT_EXAMPLES = """\b
-Examples:
-  outfold audit policies.csv --family poisson --exposure years -m 'boost(claims ~ age + area)'
-  outfold audit genes.csv -m 'screen(y ~ ., keep=10)' --json
-
-It takes the arguments of compare, and writes no files. It exits with 3 for a definite leak: one
-that is wrong whatever the model is for. Repeated groups and time order never are.
-"""
-
-REPORT_EXAMPLES = """\b
-Examples:
-  outfold report run
-  outfold report run --report review.html
-  outfold report run --report tables.xlsx --predictions held_out.csv
-"""
-
-PREDICT_EXAMPLES = """\b
-Examples:
-  outfold predict run renewals.csv > scored.csv
-  outfold predict run quotes.xlsx --model banded --exposure 1 --predictions scored.parquet
-  outfold predict rates.xlsx renewals.csv > priced.csv
-
-The output has every row and column of NEW as written, between a row number and the prediction.
-Numbers and dates in NEW are read as they were in training, unless an option says otherwise.
-"""
-
-VALIDATE_EXAMPLES = """\b
-Examples:
-  outfold validate run next_year.csv
-  outfold validate run other_hospital.csv --model smooth --report check.html --out check
-
-The run's roles, family and loss apply, unless an option replaces them.
-"""
-
-TARIFF_EXAMPLES = """\b
-Examples:
-  outfold tariff run
-  outfold tariff run --model gam --base age=40 --base area=town --out rates.xlsx
-  outfold tariff run --bands age=8 --bands long,lat=10 --round 0.01 --out rates.csv
-
-Under a log link, a risk's rate is the base rate times its line in each table. The workbook has a
-sheet that prices one risk with live formulas. Once edited, a workbook or CSV prices a file with
-outfold predict FILE NEW, and is scored by outfold compare as the model tariff(FILE).
-"""
 
 DEFINITE_LEAK = 3  # The exit status of an audit that finds one.
 
@@ -106,27 +43,47 @@ _DEMO_MODELS = (
 _DEMO_OPTIONS = {"family": "poisson", "exposure": "years", "group": "policy"}
 
 
-def _option(metavar: str, text: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text)
+def _option(section: Section, metavar: str, text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=section)
 
 
 ModelName = Annotated[
     str | None,
-    _option("NAME", "The model (default: the best, unless a leak is suspected).", "--model", "-m"),
+    _option(
+        Section.MODELS,
+        "NAME",
+        "The model (default: the best, unless a leak is suspected).",
+        "--model",
+        "-m",
+    ),
 ]
 RunData = Annotated[
-    str | None, _option("FILE", "The run's own data, if it has moved and a refit needs it.")
+    str | None,
+    _option(Section.MODELS, "FILE", "The data that the run was fitted to, if it has moved."),
 ]
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder that --out has written.")]
 Base = Annotated[
-    list[str] | None, _option("COLUMN=VALUE", "A base level (default: the heaviest). Repeatable.")
+    list[str] | None,
+    _option(
+        Section.MODELS,
+        "COLUMN=VALUE",
+        "A base level (default: the one with most exposure). Repeat for several.",
+    ),
 ]
 Bands = Annotated[
     list[str] | None,
-    _option("COLUMN=COUNT", "So many bands for a curve, or zones for a surface. Repeatable."),
+    _option(
+        Section.MODELS,
+        "COLUMN=COUNT",
+        "Cut a curve into this many bands, or a map into zones. Repeat for several.",
+    ),
 ]
-Step = Annotated[float | None, _option("STEP", "Round each line to this, as in 0.01.", "--round")]
-Out = Annotated[str | None, _option("FILE", "Write .xlsx, .csv or .json, instead of a summary.")]
+Step = Annotated[
+    float | None, _option(Section.MODELS, "STEP", "Round each line to this, as in 0.01.", "--round")
+]
+Out = Annotated[
+    str | None, _option(Section.OUTPUT, "FILE", "Write .xlsx, .csv or .json, instead of a summary.")
+]
 
 app = typer.Typer(
     add_completion=False,
@@ -142,6 +99,7 @@ app = typer.Typer(
 def compare(
     data: Data,
     models: Models = None,
+    *,
     as_json: AsJson = False,
     detail: Detail = False,
     **options: Any,
@@ -158,6 +116,7 @@ def validate(
     new: Annotated[str, typer.Argument(metavar="NEW", help="The new rows, with their outcomes.")],
     model: ModelName = None,
     data: RunData = None,
+    *,
     as_json: AsJson = False,
     detail: Detail = False,
     **options: Any,
@@ -202,7 +161,7 @@ def show(result: "Result", *, as_json: bool = False, detail: bool = False) -> No
 
 
 @takes_study_options
-def audit(data: Data, models: Models = None, as_json: AsJson = False, **options: Any) -> None:
+def audit(data: Data, models: Models = None, *, as_json: AsJson = False, **options: Any) -> None:
     """Find leaks in a study, and measure what each one costs."""
     from outfold.api.audit import audit_study
     from outfold.report.audit import render_audit, render_audit_notes
@@ -217,8 +176,12 @@ def audit(data: Data, models: Models = None, as_json: AsJson = False, **options:
 
 
 def demo(
-    save: Annotated[Path | None, _option("FILE", "Also write the simulated data, as CSV.")] = None,
-    report: Annotated[str | None, _option("FILE", "Also write a report (.html or .xlsx).")] = None,
+    save: Annotated[
+        Path | None, _option(Section.OUTPUT, "FILE", "Also write the simulated data, as CSV.")
+    ] = None,
+    report: Annotated[
+        str | None, _option(Section.OUTPUT, "FILE", "Also write a report (.html or .xlsx).")
+    ] = None,
     overwrite: Overwrite = False,
     detail: Detail = False,
 ) -> None:
@@ -254,9 +217,12 @@ def demo(
 
 def report(
     folder: Folder,
-    report: Annotated[str | None, _option("FILE", "Write a report (.html or .xlsx).")] = None,
+    report: Annotated[
+        str | None, _option(Section.OUTPUT, "FILE", "Write a report (.html or .xlsx).")
+    ] = None,
     predictions: Annotated[
-        str | None, _option("FILE", "Write the out-of-fold predictions (.csv or .parquet).")
+        str | None,
+        _option(Section.OUTPUT, "FILE", "Write the out-of-fold predictions (.csv or .parquet)."),
     ] = None,
     as_json: AsJson = False,
     detail: Detail = False,
@@ -287,10 +253,12 @@ def predict(
     model: ModelName = None,
     data: RunData = None,
     exposure: Annotated[
-        str | None, _option("COLUMN|NUMBER", "The new rows' exposure; 1 gives rates.")
+        str | None,
+        _option(Section.ROLES, "COLUMN|NUMBER", "The new rows' exposure; 1 gives rates."),
     ] = None,
     predictions: Annotated[
-        str | None, _option("FILE", "Write .csv or .parquet here, instead of printing CSV.")
+        str | None,
+        _option(Section.OUTPUT, "FILE", "Write .csv or .parquet here, instead of printing CSV."),
     ] = None,
     overwrite: Overwrite = False,
     **reading: Any,
@@ -417,13 +385,8 @@ def _base_levels(pairs: Sequence[str], columns: Sequence[str]) -> dict[str, str]
     return levels
 
 
-app.command()(demo)
-app.command(epilog=COMPARE_EXAMPLES)(compare)
-app.command(epilog=AUDIT_EXAMPLES)(audit)
-app.command(epilog=REPORT_EXAMPLES)(report)
-app.command(epilog=PREDICT_EXAMPLES)(predict)
-app.command(epilog=VALIDATE_EXAMPLES)(validate)
-app.command(epilog=TARIFF_EXAMPLES)(tariff)
+for command in (demo, compare, audit, report, predict, validate, tariff):
+    app.command(cls=SectionedHelp)(command)
 
 
 def _print_version(asked: bool) -> None:

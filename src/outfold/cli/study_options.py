@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from outfold.base.errors import OutfoldError, shorten
-from outfold.options.study import DECLARED, ReadOptions, declarations, flag_of
+from outfold.options.declaration import Section, declarations, flag_of
+from outfold.options.study import DECLARED, ReadOptions
 from outfold.study.spec import SET_BY_VALIDATE, StudySpec
 
 _OPTIONS = {name: declared for name, declared in DECLARED.items() if declared.kind is not None}
@@ -46,14 +47,21 @@ def _declare(command: Callable[..., None], names: Collection[str]) -> Callable[.
             default=None,
             annotation=Annotated[
                 declared.kind | None,
-                typer.Option(_flag(name), metavar=declared.placeholder, help=declared.help),
+                typer.Option(
+                    _flag(name),
+                    metavar=declared.placeholder,
+                    help=declared.help,
+                    rich_help_panel=declared.section,
+                ),
             ],
         )
         for name, declared in _OPTIONS.items()
         if name in names
     ]
-    command.__signature__ = signature.replace(parameters=declared_here + shared)  # type: ignore[attr-defined]
-    command.__annotations__ = {p.name: p.annotation for p in declared_here + shared}
+    # The command's own keyword-only options come last in their section of the help.
+    parameters = sorted(shared + declared_here, key=lambda parameter: parameter.kind)
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in parameters}
     return command
 
 
@@ -61,22 +69,35 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS file, a study.toml or, with --dask, a "
-        "folder of Parquet.",
+        help="A CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS file, or a study in a .toml file.",
     ),
 ]
 Models = Annotated[
     list[str] | None,
-    typer.Option("--model", "-m", metavar="'NAME: MODEL'", help="A model. Repeat for each one."),
+    typer.Option(
+        "--model",
+        "-m",
+        metavar="'NAME: MODEL'",
+        help="A model, as listed below. The name is optional. Repeat for each model.",
+        rich_help_panel=Section.MODELS,
+    ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
+AsJson = Annotated[
+    bool,
+    typer.Option("--json", help="Print the whole result as JSON.", rich_help_panel=Section.OUTPUT),
+]
 Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Replace a file that you have edited.")
+    bool,
+    typer.Option(
+        "--overwrite", help="Replace a file that you have edited.", rich_help_panel=Section.OUTPUT
+    ),
 ]
 Detail = Annotated[
     bool,
     typer.Option(
-        "--detail", help="Also print AIC and BIC, tests, coefficients, and each fold's choices."
+        "--detail",
+        help="Also print AIC and BIC, tests, coefficients, and each fold's choices.",
+        rich_help_panel=Section.OUTPUT,
     ),
 ]
 

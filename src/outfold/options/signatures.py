@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from outfold.options.study import Declaration, Options, ReadOptions
+from outfold.options.declaration import Declaration
+from outfold.options.study import Options, ReadOptions
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 

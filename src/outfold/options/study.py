@@ -1,7 +1,7 @@
 """The options of a study and of reading its file, each declared once."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 from os import PathLike
@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from outfold.base.errors import DataError, OutfoldError, shorten, suggest
 from outfold.options.checks import one_of, real_number, texts, whole_number, yes_or_no
+from outfold.options.declaration import Section, declarations, flag_of, option
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
@@ -27,69 +28,34 @@ _SYNONYMS = {
 
 
 @dataclass(frozen=True)
-class Declaration:
-    """How an option is typed and explained.
-
-    ``kind`` is its type on the command line and in a study file; None if only Python has it.
-    ``flag`` is for a flag that is not the option's name. ``check`` takes a value and the flag, and
-    returns the value as the study uses it. An option that is not ``recorded`` cannot change a
-    result, so saved runs leave it out. ``accepts`` is its type as a keyword in Python, if that is
-    wider than its field's. After changing an option, run ``python tests/keywords.py``.
-    """
-
-    kind: Any
-    placeholder: str | None
-    help: str
-    check: Callable[[Any, str], Any] | None = None
-    flag: str | None = None
-    recorded: bool = True
-    accepts: Any = None
-
-
-def option(default: Any, kind: Any, placeholder: str | None, text: str, **rest: Any) -> Any:
-    """Return a dataclass field that declares an option."""
-    return field(
-        default=default, metadata={Declaration: Declaration(kind, placeholder, text, **rest)}
-    )
-
-
-def declarations(*classes: type) -> dict[str, Declaration]:
-    """Return the options that the dataclasses declare, by name."""
-    return {
-        attribute.name: attribute.metadata[Declaration]
-        for owner in classes
-        for attribute in fields(owner)
-        if Declaration in attribute.metadata
-    }
-
-
-def flag_of(name: str, declaration: Declaration) -> str:
-    """Return the option as it is typed on the command line."""
-    return declaration.flag or f"--{name.replace('_', '-')}"
-
-
-@dataclass(frozen=True)
 class ReadOptions:
     """How to read the data. None is needed unless a message asks for it."""
 
-    sheet: str | None = option(None, str, "NAME", "The workbook's sheet.", accepts=str | int)
+    sheet: str | None = option(
+        Section.READING, None, str, "NAME", "The sheet to read from a workbook.", accepts=str | int
+    )
     encoding: str | None = option(
-        None, str, "NAME", "A text file's encoding, such as cp1252 (default: UTF-8)."
+        Section.READING,
+        None,
+        str,
+        "NAME",
+        "A text file's encoding, such as cp1252 (default: UTF-8).",
     )
     separator: str | None = option(
-        None, str, "CHARACTER", "What separates cells, if the file leaves it unclear."
+        Section.READING, None, str, "CHARACTER", "What separates cells, such as ';' or tab."
     )
-    decimal: str | None = option(
-        None, str, ".|,", "The decimal mark, if the file leaves it unclear."
-    )
+    decimal: str | None = option(Section.READING, None, str, ".|,", "The decimal mark.")
     date_format: str | None = option(
-        None, str, "FORMAT", "How dates are written, such as %d/%m/%Y."
+        Section.READING, None, str, "FORMAT", "How dates are written, such as %d/%m/%Y."
     )
-    header_row: int | None = option(None, int, "N", "The line that holds the column names, from 1.")
+    header_row: int | None = option(
+        Section.READING, None, int, "N", "The line that holds the column names, from 1."
+    )
     totals: str | None = option(
-        None, str, "drop|keep", "What to do with a row that looks like totals."
+        Section.READING, None, str, "drop|keep", "What to do with a row that looks like totals."
     )
     text: tuple[str, ...] = option(
+        Section.READING,
         (),
         list[str],
         "COLUMN",
@@ -97,10 +63,11 @@ class ReadOptions:
         accepts=str | Sequence[str],
     )
     missing_value: tuple[str, ...] = option(
+        Section.READING,
         (),
         list[str],
         "WORD",
-        "One more spelling of a missing cell. Repeat for several.",
+        "Also read this as a missing value, such as -999. Repeat for several.",
         accepts=str | float | Sequence[str | float],
     )
 
@@ -188,8 +155,8 @@ def _all_conditions(value: Any, flag: str) -> str | None:
     return " & ".join(f"({condition})" for condition in conditions) or None
 
 
-def _switch(text: str, **rest: Any) -> Any:
-    return option(False, bool, None, text, check=yes_or_no, **rest)
+def _switch(section: Section, text: str, **rest: Any) -> Any:
+    return option(section, False, bool, None, text, check=yes_or_no, **rest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,30 +168,50 @@ class Options:
     """
 
     response: str | None = option(
+        Section.MODELS,
         None,
         str,
         "COLUMN",
-        "The column to predict, where no formula names it. With no model, four are compared.",
+        "The column to predict, if no formula names it. Given no model, a comparison tries "
+        "the mean, a linear model, a gam and a booster.",
         check=_column_name,
         recorded=False,
     )
     family: str | None = option(
+        Section.MODELS,
         None,
         str,
         "NAME",
         "gaussian (default), binomial (default for labels, or 0 and 1), poisson, gamma, "
         "inverse_gaussian, tweedie(p) or negative_binomial.",
     )
-    exposure: Any = option(None, str, "COLUMN", "The response is a total over this much exposure.")
-    weight: Any = option(None, str, "COLUMN", "Prior weights, used in every fit and score.")
+    exposure: Any = option(
+        Section.ROLES,
+        None,
+        str,
+        "COLUMN",
+        "The time or volume at risk, of which the response is a total.",
+    )
+    weight: Any = option(
+        Section.ROLES, None, str, "COLUMN", "Each row's weight, used in every fit and score."
+    )
     group: Any = option(
-        None, str, "COLUMN", "Never split these groups; they are the unit of every error bar."
+        Section.ROLES,
+        None,
+        str,
+        "COLUMN",
+        "Keep rows with the same value in one fold, as for a policy or a patient. Intervals "
+        "then count groups, not rows.",
     )
     time: Any = option(
-        None, str, "COLUMN", "Dates, periods or numbers. Makes the default folds rolling."
+        Section.ROLES,
+        None,
+        str,
+        "COLUMN",
+        "Dates or periods. By default, each fold is then predicted from earlier rows.",
     )
-    independent: bool = _switch("State that rows are independent, though some seem to form groups.")
     where: str | None = option(
+        Section.ROLES,
         None,
         list[str],
         "CONDITION",
@@ -233,22 +220,35 @@ class Options:
         accepts=str | Sequence[str],
     )
     missing: str | None = option(
+        Section.ROLES,
         None,
         str,
         "drop|fill|keep",
-        "What to do with rows that lack a predictor (default: keep if every model handles gaps, "
-        "else drop).",
+        "What to do with rows that lack a predictor (default: keep them if every model can use "
+        "them, else drop).",
         check=partial(one_of, words=("drop", "fill", "keep")),
     )
+    event: Any = option(
+        Section.ROLES,
+        None,
+        str,
+        "LABEL",
+        "Which of two classes is the event (default: the higher code, or the later label).",
+    )
+    independent: bool = _switch(
+        Section.ROLES, "Treat rows as independent, though some seem to form groups."
+    )
     folds: Any = option(
+        Section.FOLDS,
         None,
         str,
         "SCHEME",
         "10 (default), kfold(10, stratify=COLUMN), loo, holdout(0.3), holdout(column=NAME), "
         "rolling(min_train=, horizon=, ...), column(NAME) or bootstrap(200).",
     )
-    repeats: int | None = option(None, int, "N", "Repeat k-fold with new shuffles.")
+    repeats: int | None = option(Section.FOLDS, None, int, "N", "Repeat k-fold with new shuffles.")
     seed: int = option(
+        Section.FOLDS,
         0,
         int,
         "N",
@@ -256,15 +256,17 @@ class Options:
         check=partial(whole_number, least=0, most=2**32 - 1),
     )
     loss: Any = option(
+        Section.SCORING,
         None,
         str,
         "NAME",
-        "What ranks and tunes: the family's deviance (default), another family's name, mse, "
-        "rmse, mae, mape, pinball(q), log_loss, log_score, brier, error, accuracy, "
-        "balanced_accuracy, f1, sensitivity, specificity, precision, mcc, auc, gini, "
-        "average_precision, r2 or deviance_explained.",
+        "The measure that ranks and tunes the models: the family's deviance (default), "
+        "another family's name, mse, rmse, mae, mape, pinball(q), log_loss, log_score, brier, "
+        "error, accuracy, balanced_accuracy, f1, sensitivity, specificity, precision, mcc, auc, "
+        "gini, average_precision, r2 or deviance_explained.",
     )
     metrics: tuple[Any, ...] = option(
+        Section.SCORING,
         (),
         list[str],
         "NAME",
@@ -273,17 +275,8 @@ class Options:
         flag="--metric",
         accepts=Any,
     )
-    event: Any = option(
-        None, str, "LABEL", "Which of two labels or codes is the event (default: the later)."
-    )
-    threshold: float | None = option(
-        None,
-        float,
-        "P",
-        "The probability from which class metrics call the event (default: 0.5).",
-        check=partial(real_number, least=0, most=1),
-    )
     by: tuple[Any, ...] = option(
+        Section.SCORING,
         (),
         list[str],
         "EXPR",
@@ -292,41 +285,48 @@ class Options:
         accepts=Any,
     )
     importance: bool = _switch(
-        "Also refit the best model without each predictor, to see what it adds."
+        Section.SCORING, "Also refit the best model without each predictor, to see what it adds."
     )
-    paired: str | None = option(
-        None,
-        str,
-        "corrected_t",
-        "Test differences by Nadeau and Bengio's corrected t, instead of the default.",
-        check=partial(one_of, words=("corrected_t",)),
-    )
-    ordered: bool = _switch("Treat the models as one sequence, from the simplest.")
     baseline: str | None = option(
-        None, str, "MODEL", "Compare with this model instead of the best."
+        Section.SCORING, None, str, "MODEL", "Compare with this model instead of the best."
+    )
+    threshold: float | None = option(
+        Section.SCORING,
+        None,
+        float,
+        "P",
+        "Predict the event when its probability is at least this (default: 0.5).",
+        check=partial(real_number, least=0, most=1),
+    )
+    ordered: bool = _switch(
+        Section.SCORING, "The models are listed from the simplest to the most complex."
+    )
+    level: float = option(
+        Section.SCORING,
+        0.95,
+        float,
+        "SHARE",
+        "The confidence level of every interval (default: 0.95).",
+        check=partial(real_number, least=0.5, most=0.9999),
     )
     interval: str | None = option(
+        Section.SCORING,
         None,
         str,
         "METHOD",
         "hall (default), blocks (default under time order), plain_hall, wald, corrected_t, fold_t, "
         "nested, nested_hall or none.",
     )
-    level: float = option(
-        0.95,
-        float,
-        "SHARE",
-        "The level of every interval (default: 0.95).",
-        check=partial(real_number, least=0.5, most=0.9999),
-    )
-    method: str = option(
-        "auto",
+    paired: str | None = option(
+        Section.SCORING,
+        None,
         str,
-        "NAME",
-        "auto (default), refit (no shortcuts), or approximate (leave-one-out on large data).",
-        check=partial(one_of, words=("auto", "refit", "approximate")),
+        "corrected_t",
+        "Test differences by Nadeau and Bengio's corrected t, instead of the default.",
+        check=partial(one_of, words=("corrected_t",)),
     )
     jobs: int = option(
+        Section.RUNNING,
         1,
         int,
         "N",
@@ -334,23 +334,48 @@ class Options:
         check=_jobs,
         recorded=False,
     )
-    dask: Any = option(None, str, "local|ADDRESS", "Run on a Dask cluster.", recorded=False)
-    progress: bool | None = option(None, None, None, "Whether to show a bar.", recorded=False)
-    predictions: FilePath | None = option(
-        None, str, "FILE", "Write the out-of-fold predictions (.csv or .parquet).", recorded=False
+    method: str = option(
+        Section.RUNNING,
+        "auto",
+        str,
+        "NAME",
+        "auto (default), refit (no shortcuts), or approximate (leave-one-out on large data).",
+        check=partial(one_of, words=("auto", "refit", "approximate")),
+    )
+    dask: Any = option(
+        Section.RUNNING,
+        None,
+        str,
+        "local|ADDRESS",
+        "Run on a Dask cluster. The data may then be a folder of Parquet files.",
+        recorded=False,
+    )
+    progress: bool | None = option(
+        Section.OUTPUT, None, None, None, "Whether to show a bar.", recorded=False
     )
     report: FilePath | None = option(
-        None, str, "FILE", "Write a report (.html or .xlsx).", recorded=False
+        Section.OUTPUT, None, str, "FILE", "Write a report (.html or .xlsx).", recorded=False
     )
     out: FilePath | None = option(
+        Section.OUTPUT,
         None,
         str,
         "DIR",
         "Save the run, to resume it, report on it or predict from it.",
         recorded=False,
     )
+    predictions: FilePath | None = option(
+        Section.OUTPUT,
+        None,
+        str,
+        "FILE",
+        "Write the out-of-fold predictions (.csv or .parquet).",
+        recorded=False,
+    )
     overwrite: bool = _switch(
-        "Replace a run of other data, or an output that you have edited.", recorded=False
+        Section.OUTPUT,
+        "Replace a run of other data, or an output that you have edited.",
+        recorded=False,
     )
     reading: ReadOptions = field(default_factory=ReadOptions)
 

@@ -27,7 +27,8 @@ from outfold.metrics.loss import Loss
 from outfold.metrics.scorer import Scorer, is_scorer
 from outfold.models.model import Model, Sweep, spell
 from outfold.models.reading import formulas_in, read_models
-from outfold.options.study import Options, declarations
+from outfold.options.declaration import declarations
+from outfold.options.study import Options
 from outfold.solvers.families import Family
 from outfold.study.spec import PythonObject, StudySpec
 from outfold.study.study import Study
