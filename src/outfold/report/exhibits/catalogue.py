@@ -38,17 +38,17 @@ from outfold.study.study import Study
 from outfold.summary.prediction_frame import kept_predictions
 from outfold.summary.schema import Summary
 
-INSIDE_THE_MODELS = (EFFECTS_EXHIBIT, RELATIVITIES, CHOICES)
-
+# What decides comes first, and the checks of the method last.
 _IN_REPORT_ORDER = (
     COMPARISON,
-    SHIFT,
     COMPLEXITY,
     IMPORTANCE,
-    FOLDS,
-    FOLD_LOSS,
-    SEGMENTS,
+    EFFECTS_EXHIBIT,
+    RELATIVITIES,
     CALIBRATION,
+    SHIFT,
+    SEGMENTS,
+    CONFUSION,
     ROC,
     PRECISION_RECALL,
     NET_BENEFIT,
@@ -56,11 +56,12 @@ _IN_REPORT_ORDER = (
     DOUBLE_LIFT,
     DISLOCATION,
     LORENZ,
-    CONFUSION,
     BY_PREDICTOR,
     BY_EXPOSURE,
-    *INSIDE_THE_MODELS,
     WORST_ROWS,
+    CHOICES,
+    FOLD_LOSS,
+    FOLDS,
 )
 _KINDS = {kind.name: kind for kind in _IN_REPORT_ORDER}
 
