@@ -12,7 +12,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -261,7 +261,7 @@ def _in_this_process(shared: Shared, tasks: Iterable[Task]) -> Finished:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 yield running.pop(future), future.result()
 
-    pool, alone_later = ThreadPoolExecutor(count), list[Task]()
+    pool, alone_later, blas_limit = ThreadPoolExecutor(count), list[Task](), ExitStack()
     try:
         for task in tasks:
             if count == 1 or not all(learner.fits_on_threads for learner in task.learners):
@@ -270,17 +270,17 @@ def _in_this_process(shared: Shared, tasks: Iterable[Task]) -> Finished:
                 else:
                     yield task, run_task(shared, task)
                 continue
-            running[pool.submit(alone, _with_one_blas_thread, shared, task)] = task
+            if not running:  # threadpoolctl heeds only the thread that first set a limit.
+                blas_limit.enter_context(one_blas_thread())
+            running[pool.submit(alone, run_task, shared, task)] = task
             yield from wait_until_running(count)
+            if not running:
+                blas_limit.close()
         yield from wait_until_running(0)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        blas_limit.close()
     yield from ((task, run_task(shared, task)) for task in alone_later)
-
-
-def _with_one_blas_thread(shared: Shared, task: Task) -> list[WorkRecord]:
-    with one_blas_thread():
-        return run_task(shared, task)
 
 
 def _numbered(number: int, shared: Shared, task: Task) -> tuple[int, list[WorkRecord]]:
