@@ -48,6 +48,7 @@ NOT_KEPT = {
         "strengths",
         "freedom",
         "deviance",
+        "hessian",
         "rank",
     },
     "multinomial": {"trained", "chosen"},

@@ -204,6 +204,7 @@ class Term(Stored):
     def names(self) -> list[tuple[str, str | None]]:
         """Return each column's name and level; the slot for unseen levels has no name."""
         names: list[tuple[str, str | None]] = []
+        labels = [variable.label for variable in crossed(self.variables)]
         for numbers in product(*(range(1, (width or 1) + 1) for width in self.widths)):
             for cell in self.levels.labels() if self.levels else [()]:
                 levels = iter(cell)
@@ -213,9 +214,7 @@ class Term(Stored):
                         tags.append(f"[{next(levels)}]")
                     else:
                         tags.append(f"[{number}]" if width else "")
-                name = ":".join(
-                    v.label + tag for v, tag in zip(crossed(self.variables), tags, strict=True)
-                )
+                name = ":".join(label + tag for label, tag in zip(labels, tags, strict=True))
                 names.append((name, ":".join(cell) if cell else None))
             if self.levels:
                 names.append(("", None))
