@@ -56,6 +56,7 @@ NOT_KEPT = {
     "learned": {"learner"},
     "formula": {"dotted"},
 }
+NOT_KEPT["cox"] = NOT_KEPT["glm"] | {"smearing", "dispersion"}  # It has neither.
 
 
 def archive(run):
