@@ -39,7 +39,7 @@ def one_training_set(seed, sizes):
         )
         by_name = {own["name"]: own["cv"] for own in result.summary["models"]}
         errors.append([by_name[f"subset[{size}]"] for size in sizes])
-    fits = (result.refit(f"subset[{size}]").coefficients for size in sizes)
+    fits = (result.refit(f"subset[{size}]").coefficients["term", "estimate"] for size in sizes)
     return np.array([[risk(dict(fit.iter_rows())) for fit in fits], *errors]).T
 
 

@@ -113,4 +113,4 @@ def true_coefficients(setting):
     """Return the new model's coefficients when it is fitted to the whole population."""
     roles = {key: setting.options[key] for key in ("family", "exposure") if key in setting.options}
     fit = of.cross_validate(setting.new, setting.population.table, folds=2, **roles).refit()
-    return dict(fit.coefficients.iter_rows())
+    return dict(fit.coefficients["term", "estimate"].iter_rows())

@@ -184,6 +184,34 @@ def test_cross_val_score_agrees_with_cross_validate(routing):
     assert_allclose(-scores, scored("y ~ x + z", group="g")["fold_losses"])
 
 
+def test_coefficients_have_the_study_s_intervals_after_saving_and_pickling(tmp_path):
+    result = run("y ~ x + z", level=0.9, out=tmp_path / "run")
+    listed = pl.DataFrame(result.summary["models"][0]["coefficients"])
+    expected = listed.select("term", "estimate", "se", "lower", "upper")
+    assert expected["lower"].count() == 3
+    unpickled, loaded = pickle.loads(pickle.dumps(result.refit())), of.load(tmp_path / "run")
+    alone = of.GLM("y ~ x + z").fit(TABLE).fitted_
+    for model in (result.refit(), unpickled, loaded.refit()):
+        assert model.coefficients.equals(expected)
+        assert "90% interval" in str(model)
+    assert_allclose(alone.coefficients["se"], expected["se"])
+
+
+def test_a_printed_model_names_every_term():
+    noise = np.random.default_rng(0).normal(size=(TABLE.height, 30))
+    names = [f"w{number}" for number in range(30)]
+    data = TABLE.hstack(pl.DataFrame(noise, names))
+    printed = str(run(f"y ~ s(x) + offset(z) + {' + '.join(names)}", data).refit())
+    first_words = {line.partition(" ")[0] for line in printed.splitlines()}
+    assert {"s(x)", "offset(z)", *names} <= first_words
+
+
+def test_a_printed_lasso_says_why_it_has_no_intervals():
+    model = run("lasso(y ~ x + z, penalty=0.01)").refit()
+    assert model.coefficients["lower"].count() == 0
+    assert "There are no intervals" in str(model)
+
+
 @pytest.mark.parametrize(
     "labels", [(0, 1), (-1, 1), (2, 10), (False, True), ("Yes", "no"), (1.0, 2.0)], ids=str
 )

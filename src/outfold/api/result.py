@@ -3,6 +3,7 @@
 import pickle
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from outfold.data.files.reading import user_path
 from outfold.data.frames import export_frame
 from outfold.data.row_names import IndexLabels
 from outfold.engine.resuming import lock_folder
+from outfold.final.coefficient_table import Intervals
 from outfold.final.fitted_model import FittedModel
 from outfold.options.study import FilePath
 from outfold.report.exhibits.catalogue import find_exhibit, make_exhibits
@@ -219,7 +221,9 @@ class Result:
         A loaded run reads its data again and checks its hash. Pass ``data`` if that has moved, or
         was never a file. If a suspected leak puts the best in doubt, the model must be named.
         """
-        return self.backing.refit(self.model_to_use(name), data)
+        model = self.backing.refit(self.model_to_use(name), data)
+        recorded = model.intervals or Intervals.recorded(self.summary, model.name)
+        return replace(model, intervals=recorded)
 
     def model_to_use(self, name: str | None) -> str:
         """Return the name that was given or else the best's, unless a leak puts that in doubt."""

@@ -1,21 +1,19 @@
 """A model fitted to all rows: what it says of each predictor, and how it prints."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Mask
-from outfold.base.errors import ModelError, OutfoldError, counted, shorten
+from outfold.base.errors import DataError, ModelError, OutfoldError, counted, shorten
 from outfold.data.frames import FrameKind, export_frame
-from outfold.display.blocks import Block, blocks_html, blocks_text, frame_block
+from outfold.display.blocks import Block, blocks_html, blocks_text
 from outfold.display.numbers import short_text
 from outfold.engine.choices import Choices
-from outfold.engine.fitted import Coefficients
+from outfold.final.coefficient_table import Intervals, coefficient_frame, terms_block
 from outfold.final.contrasts import ModelAtBase, model_base, read_base
 from outfold.final.effect_inputs import MOST_TERMS_KEPT, EffectInputs
 from outfold.final.predicting import PredictingModel
@@ -27,8 +25,9 @@ from outfold.final.training_rows import TrainingSet
 from outfold.learners.external.inputs import STAND_IN
 from outfold.learners.fixed import FixedFit
 from outfold.models.additive import IS_GIVEN, Additive, as_additive
+from outfold.terms.term import Term
 
-_MOST_COEFFICIENTS_SHOWN = 24  # Keeps a printed model to about one screen.
+_MOST_CHOICES_SHOWN = 24  # Keeps them to about one screen.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -48,6 +47,8 @@ class FittedModel(PredictingModel):
     """What its effects and rating table need, if that has been gathered."""
     training: TrainingSet | None = None
     """The rows from which to gather it, while they are at hand."""
+    intervals: Intervals | Callable[[], Intervals] | None = None
+    """Those of its coefficients, or how to find them. A saved run holds them in its summary."""
 
     def __repr__(self) -> str:
         return blocks_text(self._blocks())
@@ -61,30 +62,37 @@ class FittedModel(PredictingModel):
         about = f"{text}Fitted to {counted(self.rows, 'row')}{per}."
         yield Block(f"Fitted model {self.name}", about, items=self.choice_lines())
         if (coefficients := self.fitted.coefficients()) is not None:
-            listed = _coefficient_frame(coefficients, coefficients.stable)
-            if listed.height:
-                title = f"Coefficients ({coefficients.link} link)"
-                yield frame_block(title, listed, _MOST_COEFFICIENTS_SHOWN, measures=1)
+            summands = () if isinstance(self.additive, str) else self.additive.summands
+            offsets = [summand.label for summand in summands if not isinstance(summand.term, Term)]
+            yield terms_block(coefficients, self._intervals, offsets)
         table = "" if isinstance(self.additive, str) else " and .rating_table()"
         if self.additive != IS_GIVEN:
             yield Block("", f"For each predictor on its own scale, see .effects{table}.")
 
     def choice_lines(self) -> list[str]:
         """Return the first ``choices``, each in a few words."""
-        shown = list(self.choices.items())[:_MOST_COEFFICIENTS_SHOWN]
+        shown = list(self.choices.items())[:_MOST_CHOICES_SHOWN]
         return [f"{key}: {shorten(_in_brief(choice), 200)}" for key, choice in shown]
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the state without any training row, but with the totals that effects need."""
-        state = {field.name: getattr(self, field.name) for field in fields(self)} | {
-            "training": None
-        }
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        state |= {"training": None, "intervals": self._intervals}
         if "effects_frame" in vars(self):
             state["effects_frame"] = self.effects_frame
         if isinstance(self.additive, Additive) and len(self.additive.active) <= MOST_TERMS_KEPT:
             with suppress(OutfoldError):
                 state["effect_inputs"] = self.gathered
         return state
+
+    @cached_property
+    def _intervals(self) -> Intervals:
+        if self.intervals is None or self.fitted.coefficients() is None:
+            return Intervals.lacking("they were not kept with this model")
+        try:
+            return self.intervals() if callable(self.intervals) else self.intervals
+        except DataError:
+            return Intervals.lacking("the data has changed since the model was fitted")
 
     @cached_property
     def additive(self) -> Additive | str:
@@ -160,10 +168,14 @@ class FittedModel(PredictingModel):
 
     @property
     def coefficients(self) -> Any:
-        """A frame of ``term`` and ``estimate`` on the link scale; None if the model has none."""
+        """A frame of ``term``, ``estimate``, ``se``, ``lower`` and ``upper``, on the link scale.
+
+        The last three are null where no interval holds, as after selection, and printing the model
+        says why. It is None if the model has no coefficients.
+        """
         if (coefficients := self.fitted.coefficients()) is None:
             return None
-        return export_frame(_coefficient_frame(coefficients, np.True_), self.kind)
+        return export_frame(coefficient_frame(coefficients, self._intervals), self.kind)
 
     @property
     def estimator(self) -> Any:
@@ -172,13 +184,6 @@ class FittedModel(PredictingModel):
         while hasattr(fitted, "fitted"):
             fitted = fitted.fitted
         return getattr(fitted, "estimator", None)
-
-
-def _coefficient_frame(coefficients: Coefficients, wanted: Mask | np.bool_) -> pl.DataFrame:
-    """Return the ``wanted`` terms with their estimates, less any that were not estimated."""
-    terms = pl.Series(coefficients.names, dtype=pl.String)
-    frame = pl.DataFrame({"term": terms, "estimate": coefficients.values})
-    return frame.filter(wanted & ~coefficients.pinned & ~np.isnan(coefficients.values))
 
 
 def _in_brief(choice: Any) -> str:

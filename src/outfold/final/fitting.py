@@ -20,6 +20,7 @@ from outfold.data.row_sketch import sketch_rows
 from outfold.engine.fitted import Fitted
 from outfold.engine.learner import columns_of
 from outfold.engine.refit import describe_error
+from outfold.final.coefficient_table import Intervals
 from outfold.final.effect_inputs import (
     MOST_PROFILES_SHOWN,
     MOST_TERMS_KEPT,
@@ -42,6 +43,7 @@ from outfold.study.scored import ScoredStudy
 from outfold.study.settle import row_loss, select_rows
 from outfold.study.spec import StudySpec
 from outfold.study.study import Study
+from outfold.summary.coefficients import coefficient_listings, listing_without_folds
 from outfold.summary.notes import row_notes
 
 MOST_FOLDS_SHOWN = 20  # Bounds the fits that are kept, and the lines behind each effect.
@@ -62,7 +64,17 @@ class ModelBuilder:
     def refit(self, position: int) -> FittedModel:
         """Return one candidate, fitted to all the rows."""
         fitted = fit_to_rows(self._study, position)
-        return self.model(position, fitted, partial(part_covariances, fitted, self._study.rows), ())
+        covariances = cache(partial(part_covariances, fitted, self._study.rows))
+        intervals = partial(self._intervals, fitted, covariances)
+        return replace(self.model(position, fitted, covariances, ()), intervals=intervals)
+
+    def _intervals(
+        self, fitted: Fitted, covariances: Callable[[], Sequence[Covariance | Unavailable]]
+    ) -> Intervals:
+        self._study.table.require_unchanged()
+        coefficients, level = fitted.coefficients(), self._study.options.level
+        assert coefficients is not None
+        return Intervals(listing_without_folds(coefficients, covariances(), level), level)
 
     def model(
         self,
@@ -193,7 +205,15 @@ class FinalModels:
         if name not in self._models:
             covariances = cache(partial(self._covariances, index, fitted))
             self._models[name] = builder.model(position, fitted, covariances, self._folds(index))
-        return replace(self._models[name], effect_inputs=self._effect_inputs.get(name))
+        intervals = partial(self._intervals, index)
+        return replace(
+            self._models[name], effect_inputs=self._effect_inputs.get(name), intervals=intervals
+        )
+
+    def _intervals(self, index: int) -> Intervals:
+        self.study.table.require_unchanged()
+        listing = coefficient_listings(self._scored, [index])[index]
+        return Intervals(listing, self.study.options.level)
 
     def _builder(self, name: str) -> ModelBuilder:
         """Return the builder of a model's final rows. Models of the same rows share one."""
@@ -231,7 +251,7 @@ class FinalModels:
         for tallies, on_its_rows in subjects.items():
             gathered |= self._gather(tallies, on_its_rows)
         return [
-            replace(model, effect_inputs=gathered.get(model.name), training=None)
+            replace(model, effect_inputs=gathered.get(model.name), training=None, intervals=None)
             for model in models
         ]
 

@@ -27,7 +27,10 @@ from outfold.terms.encoder import TermName
 _MOST_LISTED = 100_000  # Coefficients in all, which bounds the size of a result.
 _MOST_RANDOM_LEVELS = 2_000  # A random term with more is left to the tables of effects.
 _NEGLIGIBLE = 1e-12  # A standard error below this share of its estimate is only rounding.
-_SOME_LACK_ONE = "some are learned from the response, infinite, or rest on one row or group"
+_SOME_LACK_ONE = (
+    "a coefficient has none if it is infinite, rests on one row or group, or belongs to a term "
+    "that was built from the response, as band() is"
+)
 
 
 class CoefficientListing(NamedTuple):
@@ -55,6 +58,21 @@ def coefficient_listings(
     return listings
 
 
+def listing_without_folds(
+    whole: Coefficients, covariances: Sequence[Covariance | Unavailable], level: float
+) -> CoefficientListing:
+    """Return the coefficients of a lone fit, with intervals from each part's covariance."""
+    se, reach, why_none = _errors(covariances, whole, level)
+    se, no_jackknife = _where_meaningful(se, whole), np.full(len(se), np.nan)
+    lines = _lines(whole, np.empty((0, len(se))), no_jackknife, se, se * reach)
+    return CoefficientListing(lines, {} if why_none is None else {"se": why_none})
+
+
+def _where_meaningful(se: Vector, whole: Coefficients) -> Vector:
+    """Return the standard errors, with NaN for a pinned column and for mere rounding."""
+    return np.where(whole.pinned | ~(se > _NEGLIGIBLE * np.abs(whole.values)), np.nan, se)
+
+
 def _listing(
     scored: ScoredStudy, index: int, fit: Fitted, whole: Coefficients, sizes: Callable[[], Matrix]
 ) -> tuple[CoefficientListing, int]:
@@ -72,7 +90,7 @@ def _listing(
     jackknife, folds = _jackknife(scored, index, whole, by_fold, sizes)
     if errors.why_none is not None and not np.isnan(jackknife).all():
         se, reach = jackknife, np.full(len(se), quantile(level, folds - 1))
-    se = np.where(whole.pinned | ~(se > _NEGLIGIBLE * np.abs(whole.values)), np.nan, se)
+    se = _where_meaningful(se, whole)
     estimated, reasons = ~whole.pinned & ~np.isnan(whole.values), {}
     if np.isnan(se[estimated]).any():
         reasons["se"] = errors.why_none or _SOME_LACK_ONE
@@ -167,9 +185,7 @@ def _jackknife(
         counts = fold_sizes(coarse.folds, study.rows)
     else:
         return np.full(len(whole.names), np.nan), 2
-    se = jackknife_se(whole.values, by_fold, counts)
-    se[whole.pinned | (se <= _NEGLIGIBLE * np.abs(whole.values))] = np.nan
-    return se, counts.shape[1]
+    return _where_meaningful(jackknife_se(whole.values, by_fold, counts), whole), counts.shape[1]
 
 
 def fold_estimates(whole: Coefficients, outcome: OutOfFold) -> Matrix:
