@@ -1,6 +1,27 @@
-"""``python -m outfold``."""
+"""The command as a process of its own: ``outfold``, or ``python -m outfold``."""
 
-from outfold.cli import main
+import atexit
+import gc
+import threading
+
+from outfold import cli
+
+_UNCOLLECTED_SECONDS = 3  # Time enough to import the libraries, and to finish a short command.
+
+
+def main() -> None:
+    """Run the command, without collecting cycles at its start or its end.
+
+    Nearly all objects are then the libraries' own, which are never garbage. Searching them took a
+    third of the time of a GLM on 680,000 rows.
+    """
+    gc.disable()
+    timer = threading.Timer(_UNCOLLECTED_SECONDS, gc.enable)
+    timer.daemon = True
+    timer.start()
+    atexit.register(gc.freeze)
+    cli.main()
+
 
 if __name__ == "__main__":
     main()

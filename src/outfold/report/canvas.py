@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -157,10 +158,11 @@ def draw_svg(panel: Panel, salt: str) -> str:
     style = {**_STYLE, "svg.fonttype": "none", "svg.hashsalt": salt}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser has its own fonts.
-        figure = Figure(figsize=(_WIDTH, panel.height), layout="constrained")
+        figure = Figure(figsize=(_WIDTH, panel.height), layout="constrained", facecolor="none")
         _draw(panel, figure.add_subplot())
         unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(content := io.StringIO(), format="svg", metadata=unsigned, transparent=True)
+        # savefig would draw it twice.
+        FigureCanvasSVG(figure).print_svg(content := io.StringIO(), metadata=unsigned)
     rest = content.getvalue().partition("<svg")[2].partition(">")[2]
     # Users' text cannot match these patterns, since its angle brackets have been escaped.
     rest = re.sub(r"<style.*?</style>|(?<=<g) id=\"\w+\.?\w*\"|(?<=>)\s+(?=<)", "", rest)

@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.errors import FitError, ModelError
@@ -328,6 +328,7 @@ def _standard_margin(margin: Matrix, units: ResponseUnits) -> Matrix:
 
 def _balancing_intercept(training: FitInputs, offset: Vector, link: Link) -> float:
     """Return the constant that makes the offsets alone predict the training rows' total."""
+    from scipy.optimize import brentq  # Slow to import, and every study imports this module.
 
     def average(values: Vector) -> float:
         return float(np.average(values, weights=training.weight))
@@ -340,7 +341,5 @@ def _balancing_intercept(training: FitInputs, offset: Vector, link: Link) -> flo
     target = np.clip(mean, _LEAST_SHARE, 1 - _LEAST_SHARE)
     low, high = -offset.max() - _SATURATED_LOGIT, -offset.min() + _SATURATED_LOGIT
     return float(
-        optimize.brentq(
-            lambda intercept: average(link.mean(offset + intercept)) - target, low, high
-        )
+        brentq(lambda intercept: average(link.mean(offset + intercept)) - target, low, high)
     )

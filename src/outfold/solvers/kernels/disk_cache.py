@@ -20,6 +20,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _CHECKSUM_BYTES = 32  # Of SHA-256.
@@ -39,6 +40,11 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
         # Hashed now: by the time it is compiled, an upgrade may have replaced the files.
         source = _source_hash(function.__module__)
         self._cache_file = _KernelFiles(Path(self.cache_path), name, source)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import its whole compiler. Machine code needs only the memory manager.
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # A full disk costs only the time to compile again.
