@@ -14,6 +14,8 @@ Counts: TypeAlias = NDArray[Any]
 RowIndex: TypeAlias = Integers | slice
 
 _BLOCK = 65_536  # Rows. A vector of them is half a megabyte, which a processor's cache holds.
+_GRID_CELLS = 16_384  # A table of them stays in the cache beside a block.
+_MOST_EDGES_IN_A_CELL = 6  # Each costs a pass, and a binary search costs about eight.
 
 
 def reuse_freed_memory() -> None:
@@ -43,6 +45,32 @@ def totals_by(codes: Integers, values: Vector | Mask, count: int = 0) -> Vector:
             )
         return np.asarray(totals.sum(axis=0))
     return np.bincount(codes, values, count).astype(np.float64, copy=False)
+
+
+def edges_below(edges: Vector, values: Vector) -> Integers:
+    """Return ``np.searchsorted(edges, values)``, which is slow for many values in no order.
+
+    An even grid is laid over the edges, and a value is compared only with those in its own cell.
+    """
+    if len(values) < _BLOCK or len(edges) < 2:
+        return np.searchsorted(edges, values)
+    with np.errstate(all="ignore"):
+        scale = (_GRID_CELLS - 1) / (edges[-1] - edges[0])
+
+        def cells_of(points: Vector) -> Integers:
+            # NaN takes the last cell, which lies beyond every edge.
+            return np.fmin((points - edges[0]) * scale, _GRID_CELLS).clip(0).astype(np.intp)
+
+        in_cell = np.bincount(cells_of(edges), minlength=_GRID_CELLS + 1)
+        if not 0 < scale < np.inf or (passes := in_cell.max()) > _MOST_EDGES_IN_A_CELL:
+            return np.searchsorted(edges, values)
+        before_cell, padded = np.cumsum(in_cell) - in_cell, np.append(edges, np.inf)
+        counts = np.empty(len(values), np.intp)
+        for rows in row_blocks(len(values)):
+            counts[rows] = before_cell[cells_of(values[rows])]
+            for _ in range(passes):
+                counts[rows] += padded[counts[rows]] < values[rows]
+    return counts
 
 
 def uniform(keys: Integers, *seeds: int) -> Vector:

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from outfold.base.arrays import Integers, Mask
+from outfold.base.arrays import Integers, Mask, edges_below
 from outfold.base.serialization import Stored
 from outfold.data.columns import MISSING_LEVEL, Column, Factor, rank_values
 from outfold.data.table import Convention
@@ -41,11 +41,10 @@ class Distribution(Stored):
             commonest = np.sort(np.argsort(-by_level, kind="stable")[:_MOST_LEVELS])
             bins = cls((), tuple(sizes.levels[code] for code in commonest if by_level[code]))
         else:
-            known = column[~np.isnan(column)]
-            cuts = distinct = rank_values(known)[0]
-            if len(distinct) > _BANDS:
+            known = np.sort(column[~np.isnan(column)])  # Its quantiles are then quick to find.
+            if len(cuts := np.unique(known)) > _BANDS:
                 cuts = np.unique(np.quantile(known, np.arange(1, _BANDS) / _BANDS, method="lower"))
-            bins = cls(tuple(cuts[cuts < distinct[-1:]].tolist()), ())
+            bins = cls(tuple(cuts[cuts < known[-1:]].tolist()), ())
         return replace(bins, counts=tuple(bins.count(column).tolist()))
 
     def count(self, column: Column) -> Integers:
@@ -57,7 +56,8 @@ class Distribution(Stored):
             of_level = [*(bin_of.get(level, others) for level in column.levels), others + 1]
             codes = np.array(of_level)[column.codes]
         else:
-            codes = np.where(np.isnan(column), others + 1, np.searchsorted(self.edges, column))
+            bands = edges_below(np.array(self.edges), column)
+            codes = np.where(np.isnan(column), others + 1, bands)
         return np.bincount(codes, minlength=others + 2)
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Integers, Mask, Vector
+from outfold.base.arrays import Integers, Mask, Vector, edges_below
 from outfold.base.serialization import Stored
 from outfold.data.columns import (
     MICROSECONDS_PER_DAY,
@@ -158,8 +158,9 @@ class Axis(Stored):
         values = np.asarray(column)
         gap = len(self) - 1 if self.has_gap else -1
         if self.edges is not None:
-            return np.where(np.isnan(values), gap, np.searchsorted(self.edges, values))
-        nearest = np.minimum(np.searchsorted(self.points, values), len(self) - 1)
+            return np.where(np.isnan(values), gap, edges_below(self.edges, values))
+        numbers = self.points[: len(self) - self.has_gap]
+        nearest = np.minimum(edges_below(numbers, values), len(self) - 1)
         return np.where(
             self.points[nearest] == values, nearest, np.where(np.isnan(values), gap, -1)
         )

@@ -70,7 +70,13 @@ def double(x):
 
 
 @pytest.mark.parametrize(
-    "name", ["numba.core.caching:FunctionCache.save_overload", "numba.core.serialize:dumps"]
+    "name",
+    [
+        "numba.core.caching:FunctionCache.save_overload",
+        "numba.core.caching:FunctionCache._load_overload",
+        "numba.core.runtime:rtsys.initialize",
+        "numba.core.serialize:dumps",
+    ],
 )
 def test_numba_still_has_the_private_function(name):
     assert callable(pkgutil.resolve_name(name))

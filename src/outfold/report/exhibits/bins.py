@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Integers, Matrix, Vector, totals_by
+from outfold.base.arrays import Integers, Matrix, Vector, edges_below, totals_by
 from outfold.data.columns import Column, Factor, rank_values
 from outfold.report.exhibits.tabulating import MOST_SPLITS, HeldOutRows, Scope, Tabulator
 from outfold.report.wording import confidence_level
@@ -107,7 +107,7 @@ class Edges:
     def codes(self, values: Column, piece: HeldOutRows) -> Integers:
         """Return each entry's bin."""
         assert not isinstance(values, Factor)
-        return np.where(np.isnan(values), self.count - 1, np.searchsorted(self.edges, values))
+        return np.where(np.isnan(values), self.count - 1, edges_below(self.edges, values))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import polars as pl
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import OutfoldError, shorten, suggest
+from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
 from outfold.data.frames import FrameKind
 from outfold.data.prepare import missing_flag
@@ -64,6 +66,7 @@ _IN_REPORT_ORDER = (
     FOLDS,
 )
 _KINDS = {kind.name: kind for kind in _IN_REPORT_ORDER}
+_WORK_PER_ENTRY = 10  # A binned table takes about so many sums. Threads are allotted by it.
 
 Tables = Mapping[str, pl.DataFrame]
 
@@ -88,7 +91,9 @@ class ExhibitPlan:
 
     def sum(self, piece: HeldOutRows) -> ExhibitSums:
         """Return one piece's sums."""
-        return ExhibitSums([tabulator.sum(piece) for _, tabulator in self.tabulators])
+        tabulators = [tabulator for _, tabulator in self.tabulators]
+        work = _WORK_PER_ENTRY * len(piece.rows) * len(tabulators)
+        return ExhibitSums(map_threads(lambda tabulator: tabulator.sum(piece), tabulators, work))
 
     def finish(self, sums: ExhibitSums) -> dict[str, pl.DataFrame]:
         """Return each exhibit's table by name, with null for any number that is not finite."""
@@ -107,11 +112,13 @@ def plan_exhibits(
     wanted = featured_models(summary) if models is None else models
     finite = tuple(name for name in wanted if np.isfinite(sample.predicted[name]).all())
     scope = Scope(summary, outline, finite, sample.data.kind)
-    tabulators = []
-    for kind in _IN_REPORT_ORDER:
-        if kind.tabulate is not None:
-            tabulators += [(kind.name, tabulator) for tabulator in kind.tabulate(scope, sample)]
-    return ExhibitPlan(tabulators)
+
+    def plan(kind: ExhibitKind) -> list[tuple[str, Tabulator]]:
+        tabulators = () if kind.tabulate is None else kind.tabulate(scope, sample)
+        return [(kind.name, tabulator) for tabulator in tabulators]
+
+    by_kind = map_threads(plan, _IN_REPORT_ORDER, _WORK_PER_ENTRY * len(sample.rows))
+    return ExhibitPlan(list(chain.from_iterable(by_kind)))
 
 
 def make_exhibits(summary: Summary, tables: Tables, frame_kind: FrameKind) -> dict[str, Exhibit]:

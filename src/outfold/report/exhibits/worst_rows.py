@@ -47,6 +47,9 @@ class _WorstRows(Tabulator):
             losses = piece.weight * self.scope.outline.loss.per_row(piece.observed, predicted)
         by_row, times_scored = totals_by(piece.rows, losses, len(data)), np.bincount(piece.rows)
         scored = np.flatnonzero(times_scored)
+        # Only the largest are sorted. Ties are all kept, so that the earliest rows win them.
+        cutoff = np.sort(-by_row[scored])[:_MOST_ROWS].max(initial=-np.inf)
+        scored = scored[~(-by_row[scored] > cutoff)]
         rows = scored[np.argsort(-by_row[scored], kind="stable")[:_MOST_ROWS]]
         if predicted.ndim == 2:
             predicted = predicted[np.arange(len(predicted)), piece.observed.astype(np.intp)]
