@@ -166,7 +166,7 @@ def _require_roles(result: Result, asked: StudySpec, table: Table) -> None:
     names, given = Names(table.frame.columns), {"response": asked.y} | asked.given
     for role, column in result.brief["roles"].items():
         if role not in _FEWEST_VALUES and given.get(role) is None and names.find(column) is None:
-            remedy = "" if role == "response" else f", or name another with --{role}"
+            remedy = "" if role in ("response", "duration") else f", or name another with --{role}"
             raise DataError(
                 f"The new rows have no column {column!r}, which was the run's {role}. Add "
                 f"it{remedy}: the columns are {list_some(names.columns, 12)}."

@@ -49,9 +49,8 @@ class Losses:
         observed, forecast = self.observed, self.forecasts[name]
         if among is not None and not among[self.rows].all():
             kept = np.flatnonzero(among[self.rows])
-            weight = None if observed.weight is None else observed.weight[kept]
             labels = None if observed.labels is None else observed.labels[kept]
-            observed = Observed(observed.values[kept], weight, labels, observed.count)
+            observed = observed.take(kept, labels, observed.count)
             forecast = forecast.take(kept)
         with np.errstate(all="ignore"):
             return finite(self.metric.finish(self.metric.of(observed, forecast)))
@@ -130,7 +129,7 @@ class VariantRunner:
             forecasts[name] = outcome.forecast
             with np.errstate(all="ignore"):
                 pooled = loss.sums(observed, outcome.forecast).sum(axis=0)
-                weighted = observed.weighted(loss.pseudo_losses(observed, outcome.forecast, pooled))
+                weighted = loss.weighted_losses(observed, outcome.forecast, pooled)
             by_model[name] = totals_by(rows, weighted, size)
         weight = totals_by(rows, observed.weighted(np.ones(len(rows))), size)
         return Losses(weight, by_model, failures, loss, observed, rows, forecasts)

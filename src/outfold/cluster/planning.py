@@ -204,6 +204,11 @@ class ReadingPlan:
         names = Names(list(source.schema))
         specs = read_models(models, names)
         roles = settle_roles(table, None, y, specs, options)[1]
+        if roles.duration is not None or options.at is not None:
+            raise ModelError(
+                f"A time to an event needs all its rows in order of time. Leave out --dask, or "
+                f"{_IN_MEMORY}."
+            )
         scheme = settle_scheme(options, roles).resolve(names.resolve)
         require_by_partition(scheme, roles)
         reserved = (*roles.columns().values(), *scheme.fold_columns(), *source.index_columns)

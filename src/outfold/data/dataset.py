@@ -7,7 +7,7 @@ from typing import Any
 from outfold.base.arrays import Integers, RowIndex, Vector
 from outfold.base.serialization import Stored
 from outfold.data.columns import Column
-from outfold.data.target import Target, TargetKind, TwoClasses
+from outfold.data.target import Target, TargetKind, TimeToEvent, TwoClasses
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,13 @@ class Roles(Stored):
     exposure: str | None = None
     group: str | None = None
     time: str | None = None
+    duration: str | None = None
+    """How long each row was followed, if the response is an event that may be censored."""
+
+    @property
+    def outcomes(self) -> set[str]:
+        """The columns without which a row has no outcome."""
+        return {self.response, self.duration or self.response}
 
     def columns(self) -> dict[str, str]:
         """Return the column of each role that is filled."""
@@ -109,8 +116,13 @@ class Dataset:
 
     @property
     def weighted(self) -> bool:
-        """Whether the rows have a weight or an exposure."""
-        return self.roles.weight is not None or self.roles.exposure is not None
+        """Whether the rows have a weight, an exposure or censoring weights."""
+        return self.is_censored or self.roles.weight is not None or self.roles.exposure is not None
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether the weights make up for censoring, so that some may be zero."""
+        return isinstance(self.kind, TimeToEvent)
 
     @property
     def prior_weight(self) -> Vector:
@@ -136,6 +148,12 @@ class Dataset:
         if target.exposure is not features.exposure:
             features = replace(features, exposure=target.exposure)
         return replace(self, features=features, target=target, roles=roles or self.roles)
+
+    def as_training(self) -> "Dataset":
+        """Return the rows with any censoring weights learned from them alone."""
+        if self.target.follow_up is None or not self.is_censored:
+            return self
+        return self.with_weight(self.target.follow_up.censoring_weights())
 
     def with_whole_follow_up(self) -> "Dataset":
         """Return a time to an event as Cox's model fits it: every event, and the prior weights."""

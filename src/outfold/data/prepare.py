@@ -115,7 +115,11 @@ def prepare_rows(
     if not len(rows) and not may_be_empty:
         raise DataError("There are no rows to work on. Check the data and any --where condition.")
     numeric_roles = [name for name in (roles.weight, roles.exposure, roles.time) if name]
-    names = list(dict.fromkeys([roles.response, *predictors, *numeric_roles, *markers]))
+    names = list(
+        dict.fromkeys(
+            [roles.response, *sorted(roles.outcomes), *predictors, *numeric_roles, *markers]
+        )
+    )
 
     def read(name: str) -> tuple[Column, Mask | None]:
         column = read_column(table, name, selected)

@@ -1,4 +1,4 @@
-"""The response to fit, and what follows from its kind: a number, two classes or several.
+"""The response to fit, and what follows from its kind: a number, classes or a time to an event.
 
 Other code asks the kind what it needs, such as the shape of a prediction, and never counts the
 classes. A new kind of response is a new subclass of ``TargetKind``.
@@ -12,6 +12,7 @@ import numpy as np
 
 from outfold.base.arrays import RowIndex, Vector
 from outfold.data.columns import Column, Factor
+from outfold.data.follow_up import FollowUp
 
 # Dividing a count by its exposure and multiplying back rounds twice, by 2e-16 at most each time.
 _ROUNDING = 4e-16
@@ -79,6 +80,13 @@ class TwoClasses(TargetKind):
         return self.classes[1] if self.classes[1:] else None
 
 
+class TimeToEvent(TwoClasses):
+    """A censored time, held as whether the event came by a horizon, under censoring weights."""
+
+    def default_loss(self, family: str, *, family_was_named: bool) -> str | None:
+        return "brier"
+
+
 class SeveralClasses(TargetKind):
     """One of three or more classes. A prediction holds the chance of each."""
 
@@ -126,23 +134,6 @@ def target_kind(classes: Iterable[Any]) -> TargetKind:
 
 
 @dataclass(frozen=True, eq=False)
-class FollowUp:
-    """Each row's ``time``, its ``event`` as 1 or else 0 if censored, and its prior ``weight``.
-
-    Risks are predicted for the time ``horizon``.
-    """
-
-    time: Vector
-    event: Vector
-    weight: Vector
-    horizon: float
-
-    def take(self, rows: RowIndex) -> "FollowUp":
-        """Return the given rows."""
-        return FollowUp(self.time[rows], self.event[rows], self.weight[rows], self.horizon)
-
-
-@dataclass(frozen=True, eq=False)
 class Target:
     """A response to fit: numbers, rates under an ``exposure``, or positions among classes.
 
@@ -186,7 +177,8 @@ class Target:
     def strata(self) -> Column:
         """The column that stratified folds balance: the classes, or else the totals."""
         if self.kind.classes:
-            return Factor(self.values.astype(np.intp), self.kind.classes)
+            classes = self.values if self.follow_up is None else self.follow_up.event
+            return Factor(classes.astype(np.intp), self.kind.classes)
         return self.totals
 
     def mean(self) -> Vector:

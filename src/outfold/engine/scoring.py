@@ -93,7 +93,7 @@ class Judge:
             with np.errstate(all="ignore"):
                 return np.vstack([np.arange(1, len(by_times)) @ by_times[1:], by_times.sum(axis=0)])
         rows = folds.train(split)
-        train = metric.sums(Observed(data.response[rows], data.weight[rows]), forecast.take(rows))
+        train = metric.sums(Observed.of(data).take(rows), forecast.take(rows))
         return np.vstack(
             [train, metric.sums(Observed.of(data), forecast) if on_all else train * np.nan]
         )
@@ -101,7 +101,7 @@ class Judge:
     def held(self, split: int, forecast: Forecast) -> Vector:
         """Return the loss's sums on a split's held-out rows, given their forecast."""
         rows = self.folds.held_out(split)
-        observed = Observed(self.data.response[rows], self.data.weight[rows])
+        observed = Observed.of(self.data).take(rows)
         return np.asarray(self.setting.loss.sums(observed, forecast)[0])
 
 

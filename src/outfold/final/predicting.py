@@ -51,6 +51,8 @@ class PredictingModel:
     """The way to any lagged columns of new rows."""
     exposure_median: float | None = None
     """The median exposure in training."""
+    horizon: float | None = None
+    """The time by which it predicts the risk, if the response is a time to an event."""
 
     @property
     def _filled_numbers(self) -> frozenset[str]:
@@ -102,7 +104,7 @@ class PredictingModel:
                 f"The model {self.name!r} has no baseline hazard, so it cannot predict for another "
                 "time. Remove at, or use Cox's model: surv(time, event) ~ terms."
             )
-        return replace(self, fitted=fitted)
+        return replace(self, fitted=fitted, horizon=float(time))
 
     def _require_same_width(self, rows: NewRows) -> None:
         width = rows.table.matrix_width

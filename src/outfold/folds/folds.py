@@ -203,7 +203,7 @@ class Folds:
         if split == self.count:
             return data
         rows = self.on(data).train(split)
-        train = data.take(rows)
+        train = data.take(rows).as_training()
         if self.design.resamples and data.group is None:
             return replace(train, group=rows)
         return train

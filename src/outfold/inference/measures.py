@@ -1,7 +1,7 @@
 """The passes over held-out predictions behind every estimate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -34,12 +34,14 @@ def block_sums(
 ) -> list[SplitSums]:
     """Return each model's pseudo-losses in each block of time, given its pooled sums."""
     labels = np.searchsorted(starts[1:], time_of(entries.data)[entries.rows], side="right")
-    by_block = Observed(entries.observed.values, entries.observed.weight, labels, len(starts))
+    by_block = replace(entries.observed, labels=labels, count=len(starts))
     by_model = (
-        metric.pseudo_losses(entries.observed, source.held_out(entries.data, entries.folds), pooled)
+        metric.weighted_losses(
+            entries.observed, source.held_out(entries.data, entries.folds), pooled
+        )
         for source, pooled in models
     )
-    return [SplitSums(by_block.part_weights, by_block.totals(losses)) for losses in by_model]
+    return [SplitSums(by_block.part_weights, by_block.sums(losses)) for losses in by_model]
 
 
 class UnitSums(NamedTuple):

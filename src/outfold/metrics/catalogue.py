@@ -2,6 +2,7 @@
 
 from outfold.base.errors import ModelError, suggest
 from outfold.metrics.calibration import CalibrationSlope
+from outfold.metrics.concordance import HarrellsC
 from outfold.metrics.loss import LOSSES, Loss
 from outfold.metrics.metric import Metric
 from outfold.metrics.ranking import AveragePrecision, Concordance
@@ -13,6 +14,7 @@ METRICS: dict[str, Metric] = {
     for metric in (
         Concordance("auc"),
         Concordance("gini"),
+        HarrellsC(),
         AveragePrecision(),
         Accuracy(),
         OfConfusion("balanced_accuracy"),
@@ -26,6 +28,7 @@ METRICS: dict[str, Metric] = {
 _SYNONYMS = {
     "recall": "sensitivity",
     "roc_auc": "auc",
+    "c_index": "concordance",
     "ae": "actual_over_expected",
     "brier_score": "brier",
 }

@@ -274,7 +274,9 @@ def held_out(data: Dataset, folds: Folds) -> Observed:
     if folds.design.resamples:
         weight = data.weight / np.maximum(folds.times_held_out, 1)
     weights = None if weight is None else _gather(weight, rows)
-    return Observed(_gather(data.response, rows), weights, folds.entry_splits, folds.count)
+    follow_up = data.target.follow_up and data.target.follow_up.take(rows)
+    values = _gather(data.response, rows)
+    return Observed(values, weights, folds.entry_splits, folds.count, follow_up=follow_up)
 
 
 def _gather(values: Vector, rows: Integers) -> Vector:

@@ -18,6 +18,7 @@ from outfold.base.arrays import Integers, Matrix, RowIndex, Vector, row_blocks, 
 from outfold.base.serialization import Stored
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
+from outfold.data.follow_up import FollowUp
 from outfold.solvers.families import Family
 
 Result = TypeVar("Result")
@@ -114,11 +115,19 @@ class Observed:
     labels: Integers | None = None
     count: int = 1
     is_block: bool = False
+    follow_up: FollowUp | None = None
 
     @classmethod
     def of(cls, data: Dataset, labels: Integers | None = None, count: int = 1) -> "Observed":
         """Return the outcomes of these rows."""
-        return cls(data.response, data.weight if data.weighted else None, labels, count)
+        weight = data.weight if data.weighted else None
+        return cls(data.response, weight, labels, count, follow_up=data.target.follow_up)
+
+    def take(self, rows: RowIndex, labels: Integers | None = None, count: int = 1) -> "Observed":
+        """Return some of the rows: as one part, or in the parts that their ``labels`` give."""
+        weight = None if self.weight is None else self.weight[rows]
+        follow_up = self.follow_up and self.follow_up.take(rows)
+        return Observed(self.values[rows], weight, labels, count, follow_up=follow_up)
 
     @cached_property
     def blocks(self) -> list[tuple[slice, "Observed"]]:
@@ -128,13 +137,26 @@ class Observed:
         return [(rows, self._block(rows)) for rows in row_blocks(len(self.values))]
 
     def _block(self, rows: slice) -> "Observed":
-        weight = None if self.weight is None else self.weight[rows]
         labels = None if self.labels is None else self.labels[rows]
-        return Observed(self.values[rows], weight, labels, self.count, is_block=True)
+        return replace(self.take(rows, labels, self.count), is_block=True)
 
     def weighted(self, values: Vector) -> Vector:
         """Return the values times the weights."""
-        return values if self.weight is None else self.weight * values
+        if self.weight is None:
+            return values
+        if self.follow_up is not None:  # A censored row has no loss, not even an infinite one.
+            values = np.where(self.weight > 0, values, 0)
+        return self.weight * values
+
+    def per_weight(self, totals: Vector) -> Vector:
+        """Return the rows' totals divided by their weights, and 0 where there is no weight."""
+        if self.weight is None:
+            return totals
+        return np.divide(totals, self.weight, np.zeros(len(totals)), where=self.weight > 0)
+
+    def sums(self, totals: Vector) -> Vector:
+        """Return the sum in each part of values that have already been weighted."""
+        return replace(self, weight=None).totals(totals)
 
     def totals(self, values: Vector) -> Vector:
         """Return the weighted total of the values in each part."""

@@ -52,6 +52,10 @@ class WithinFolds(Metric):
         """The fewest rows in a fold that has a score."""
         return 1 if self.scores_single_rows else 2
 
+    def outcomes(self, observed: Observed) -> Observed:
+        """Return the rows with the values that ``score`` and ``influences`` take as ``y``."""
+        return observed
+
     def _for_each_fold(
         self,
         function: Callable[[Vector, Forecast, Vector], Any],
@@ -65,7 +69,7 @@ class WithinFolds(Metric):
             return None if len(y) < self.fewest_rows else function(y, forecast.take(rows), weight)
 
         work = 0 if self.is_users else 10 * len(observed.values)
-        return map_threads(of_fold, observed.parts, work)
+        return map_threads(of_fold, self.outcomes(observed).parts, work)
 
     def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
         if observed.count > MOST_RANKED_FOLDS and not self.scores_single_rows:
@@ -83,13 +87,16 @@ class WithinFolds(Metric):
         return sums[..., -2]
 
     def pseudo_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
-        losses = np.full(len(observed.values), self.mean(pooled))
+        return observed.per_weight(self.weighted_losses(observed, forecast, pooled))
+
+    def weighted_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
+        losses = observed.weighted(np.full(len(observed.values), self.mean(pooled)))
         inflation = observed.part_weights.sum() / pooled[-1]  # Undefined folds tell nothing.
         by_fold = self._for_each_fold(self.influences, observed, forecast)
         for (rows, _, weight), scored in zip(observed.parts, by_fold, strict=True):
             if scored is not None:
                 score, influence = scored
-                losses[rows] = 1 - score - influence * (inflation * weight.sum()) / weight
+                losses[rows] = (1 - score) * weight - influence * (inflation * weight.sum())
         return losses
 
 
@@ -97,24 +104,68 @@ class WithinFolds(Metric):
 class Ranking(WithinFolds):
     """The mean, over the events, of a credit that depends only on the order of the rows.
 
-    Several classes average each against the rest. Where the folds have a common scale, all rows
-    are ranked together, and a fold's own value is the mean credit of its events.
+    Where the folds have a common scale, all rows are ranked together, and a fold's own value is the
+    mean credit of its events.
     """
 
     needs_chances, needs_ordering = False, True
-
-    @abstractmethod
-    def credits(self, y: Vector, ordering: Vector, weight: Vector) -> tuple[Vector, Vector] | None:
-        """Return each row's credit as an event, and its influence; None if there is no score."""
 
     def common_scale(self, observed: Observed, forecast: Forecast) -> Vector | None:
         """Return values by which rows of different folds are compared; None if they are not."""
         return forecast.common_scale
 
-    def _by_class(
+    @abstractmethod
+    def by_row(
         self, y: Vector, ordering: Vector, weight: Vector
     ) -> tuple[Vector, Vector, Vector] | None:
         """Return each row's share of the events, that share times its credit, and its influence."""
+
+    def score(self, y: Vector, forecast: Forecast, weight: Vector) -> float | None:
+        scored = self.influences(y, forecast, weight)
+        return None if scored is None else scored[0]
+
+    def influences(
+        self, y: Vector, forecast: Forecast, weight: Vector
+    ) -> tuple[float, Vector] | None:
+        if (by_row := self.by_row(y, forecast.ordering, weight)) is None:
+            return None
+        _, credits, influence = by_row
+        return float(credits.sum()), influence
+
+    def _across_folds(self, observed: Observed, forecast: Forecast) -> Matrix | None:
+        """Return each row's part of the first three sums, if the folds are pooled."""
+        if (scale := self.common_scale(observed, forecast)) is None:
+            return None
+        weight = observed.weighted(np.ones(len(scale)))
+        if (by_row := self.by_row(self.outcomes(observed).values, scale, weight)) is None:
+            return None
+        shares, credits, influence = np.array(by_row) * weight.sum()
+        return np.array([shares - credits, shares, (1 - by_row[1].sum()) * weight - influence])
+
+    def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
+        if self.lacks_input(forecast):
+            return np.full((observed.count, 4), np.nan)
+        if (by_row := self._across_folds(observed, forecast)) is None:
+            return super().sums(observed, forecast)
+        return np.column_stack([*map(observed.sums, by_row), observed.part_weights])
+
+    def weighted_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
+        if (by_row := self._across_folds(observed, forecast)) is None:
+            return super().weighted_losses(observed, forecast, pooled)
+        return np.asarray(by_row[2])
+
+
+@dataclass(frozen=True)
+class ClassRanking(Ranking):
+    """A ranking of events against other rows. Several classes average each against the rest."""
+
+    @abstractmethod
+    def credits(self, y: Vector, ordering: Vector, weight: Vector) -> tuple[Vector, Vector] | None:
+        """Return each row's credit as an event, and its influence; None if there is no score."""
+
+    def by_row(
+        self, y: Vector, ordering: Vector, weight: Vector
+    ) -> tuple[Vector, Vector, Vector] | None:
         against_rest = [(y, ordering)]
         if ordering.ndim == 2:
             against_rest = [(1.0 * (y == label), ranks) for label, ranks in enumerate(ordering.T)]
@@ -129,40 +180,6 @@ class Ranking(WithinFolds):
         shares, credits, influence = np.mean(by_class, axis=0) if by_class[1:] else by_class[0]
         return shares, credits, influence
 
-    def score(self, y: Vector, forecast: Forecast, weight: Vector) -> float | None:
-        scored = self.influences(y, forecast, weight)
-        return None if scored is None else scored[0]
-
-    def influences(
-        self, y: Vector, forecast: Forecast, weight: Vector
-    ) -> tuple[float, Vector] | None:
-        if (by_row := self._by_class(y, forecast.ordering, weight)) is None:
-            return None
-        _, credits, influence = by_row
-        return float(credits.sum()), influence
-
-    def _across_folds(self, observed: Observed, forecast: Forecast) -> Matrix | None:
-        """Return each row's part of the first three sums, per unit of its weight, if pooled."""
-        if (scale := self.common_scale(observed, forecast)) is None:
-            return None
-        weight = observed.weighted(np.ones(len(scale)))
-        if (by_row := self._by_class(observed.values, scale, weight)) is None:
-            return None
-        shares, credits, influence = np.array(by_row) * (weight.sum() / weight)
-        return np.array([shares - credits, shares, 1 - by_row[1].sum() - influence])
-
-    def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
-        if self.lacks_input(forecast):
-            return np.full((observed.count, 4), np.nan)
-        if (by_row := self._across_folds(observed, forecast)) is None:
-            return super().sums(observed, forecast)
-        return np.column_stack([*map(observed.totals, by_row), observed.part_weights])
-
-    def pseudo_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
-        if (by_row := self._across_folds(observed, forecast)) is None:
-            return super().pseudo_losses(observed, forecast, pooled)
-        return np.asarray(by_row[2])
-
 
 def percentiles(ordering: Vector, weight: Vector) -> Vector:
     """Return the share of the weight below each row, with half of its ties; by class, if several.
@@ -176,6 +193,12 @@ def percentiles(ordering: Vector, weight: Vector) -> Vector:
     tied = _by_run(weight, *ties)
     reached = np.cumsum(tied)
     return _by_row((reached - tied / 2) / reached[-1], *ties)
+
+
+def tied_ranks(ordering: Vector) -> Integers:
+    """Return each row's rank from 0, which rows share if they differ only by rounding."""
+    order, starts = _ties(ordering)
+    return _by_row(np.arange(len(starts)), order, starts).astype(np.intp)
 
 
 def _ties(predicted: Vector) -> tuple[Integers, Integers]:
@@ -222,14 +245,14 @@ def _by_row(values: Vector, order: Integers, starts: Integers) -> Vector:
     return spread
 
 
-def _few_events_factor(y: Vector) -> float:
+def few_events_factor(y: Vector) -> float:
     """Return the root of n / (n - 1) for n events, which unbiases a variance among them."""
     events = np.count_nonzero(y)
     return float(np.sqrt(events / (events - 1) if events > 1 else 2))
 
 
 @dataclass(frozen=True)
-class Concordance(Ranking):
+class Concordance(ClassRanking):
     """The chance that a unit of response is predicted above a non-event or, for amounts, any row.
 
     That is the AUC, and twice it less 1 is the Gini.
@@ -285,11 +308,11 @@ class Concordance(Ranking):
         below, above = (lower[1:] + lower[:-1]) / 2, 1 - (higher[1:] + higher[:-1]) / 2
         auc, both = float(np.diff(higher) @ below), _by_row(_paired(below, above), *ties)
         influence = as_higher * (both.real - auc) + as_lower * (both.imag - auc)
-        return both.real, influence * _few_events_factor(y)
+        return both.real, influence * few_events_factor(y)
 
 
 @dataclass(frozen=True)
-class AveragePrecision(Ranking):
+class AveragePrecision(ClassRanking):
     """The mean, over the events, of the precision at each one's prediction."""
 
     def __str__(self) -> str:
@@ -323,13 +346,14 @@ class AveragePrecision(Ranking):
             return None
         ties = _ties(-ordering)
         events, flagged = _by_run(weight * y, *ties), np.cumsum(_by_run(weight, *ties))
+        flagged[flagged == 0] = np.inf  # The highest predictions may be of censored rows.
         precision = np.cumsum(events) / flagged
         average = float(events @ precision) / total
         # A row also moves the precision of every event that is predicted no higher.
         as_hit = np.cumsum((events / flagged)[::-1])[::-1]
         as_flagged = np.cumsum((precision * events / flagged)[::-1])[::-1]
         influence = y * _by_row(precision - average + as_hit, *ties) - _by_row(as_flagged, *ties)
-        return _by_row(precision, *ties), weight * influence / total * _few_events_factor(y)
+        return _by_row(precision, *ties), weight * influence / total * few_events_factor(y)
 
 
 def _is_inflated(observed: Observed, forecast: Forecast) -> bool:

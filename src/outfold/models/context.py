@@ -1,7 +1,7 @@
 """What a model needs to know about its study in order to become a learner."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -18,9 +18,10 @@ from outfold.learners.selection.inner_folds import InnerFolds
 from outfold.models.lags import Lag, is_lag
 from outfold.models.spelling import read_family, read_scheme
 from outfold.solvers.families import Family
-from outfold.solvers.objective import Link, Objective
+from outfold.solvers.objective import COX, Link, Objective
 from outfold.terms.formula import Formula, build_formula, read_response, split_formula
 from outfold.terms.nodes import Name, Node, columns_in
+from outfold.terms.survival import Survival
 from outfold.terms.typed_values import TypedValues
 
 
@@ -52,8 +53,17 @@ class Context:
     """The way to the arguments of a user's splitter."""
     exposure_counts_claims: bool = False
     """Whether the model is the size in a product, whose exposure is the count."""
+    survival: Survival | None = None
+    """The response, if it is a time to an event."""
+    horizon: float | None = None
+    """The time by which its risk is predicted."""
     _formulas: dict[Node, Formula] = field(default_factory=dict, init=False)
     """Each formula that has been built, since a sweep may ask for one thousands of times."""
+
+    @property
+    def response(self) -> str:
+        """The response as ``--response`` would name it."""
+        return str(self.survival or self.roles.response)
 
     def formula(
         self, node: Node, *, keeps_gaps: bool = False, takes_stored: bool = False
@@ -107,6 +117,8 @@ class Context:
             right, self.roles.response, scale, resolve, self.dot, self.table.frame
         )
         formula = TypedValues(self.table, lag_sources).formula(formula)
+        if self.survival is not None:  # As in R, the baseline hazard is an intercept in any case.
+            formula = replace(formula, intercept=True)
         for offset in formula.offsets:
             if list(columns_in(offset)) == [self.roles.exposure]:
                 raise ModelError(
@@ -128,6 +140,17 @@ class Context:
         return Objective(
             fitted_by, Link(fitted_by.default_link if link is None else str(link).lower())
         )
+
+    def linear_objective(self, formula: Formula, family: Any = None, link: Any = None) -> Objective:
+        """Return the ``objective`` of a sum of terms, which for a time to an event is Cox's."""
+        if self.survival is None:
+            return self.objective(formula, family, link)
+        if family is not None or link is not None:
+            raise ModelError(
+                f"A linear model of {self.survival} is Cox's, which takes no family or link. "
+                "Remove it."
+            )
+        return COX
 
     def inner_folds(self, folds: Any) -> InnerFolds:
         """Return the folds that a wrapper asks for. A bare number keeps the study's kind."""

@@ -3,7 +3,7 @@
 import os
 import pkgutil
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -70,6 +70,8 @@ class FixedModel(Model):
                 "Score its predictions with given() instead."
             )
         _require_same_roles(model, context)
+        if model.horizon and context.horizon and model.horizon != context.horizon:
+            model = model.at_horizon(context.horizon)
         rows = _as_new_rows(context.table)
         model.require_columns(rows)
         lags = {
@@ -107,6 +109,14 @@ class FixedModel(Model):
             tuple((lag.column, lag.periods) for lag in lags.values()),
             tuple(notes),
         )
+
+
+def finished_models(models: Iterable[Model]) -> Iterator["FittedModel"]:
+    """Yield every finished model that the models are, or wrap."""
+    for model in models:
+        if isinstance(model, FixedModel):
+            yield model.finished
+        yield from finished_models(part for part in model.parts if isinstance(part, Model))
 
 
 def _require_same_roles(model: "FittedModel", context: Context) -> None:

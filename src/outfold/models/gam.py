@@ -60,7 +60,7 @@ class GAM(FormulaModel):
                 f"{name!r} cannot be kept monotone while it is also in {readers[name]}. Remove "
                 "that term."
             )
-        objective = context.objective(formula, self.family)
+        objective = context.linear_objective(formula, self.family)
         pairs = whole_number(self.pairs, "pairs", 0, _MOST_PAIRS)
         learner = GamLearner(formula, objective, frozenset(listed), pairs, directions)
         return with_learned_terms(learner, objective)

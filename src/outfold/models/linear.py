@@ -40,7 +40,7 @@ class GLM(FormulaModel):
 
     def build(self, context: Context) -> Learner:
         formula = context.formula(self.node)
-        objective = context.objective(formula, self.family, self.link)
+        objective = context.linear_objective(formula, self.family, self.link)
         return with_learned_terms(GlmLearner(formula, objective), objective)
 
 
@@ -76,7 +76,7 @@ class ElasticNet(FormulaModel):
 
     def build(self, context: Context) -> Learner:
         formula = context.formula(self.node)
-        objective = context.objective(formula, self.family, self.link)
+        objective = context.linear_objective(formula, self.family, self.link)
         ratio = real_number(self.l1_ratio, "l1_ratio", 0, 1)
         mix = Mix(ratio, yes_or_no(self.standardize, "standardize"))
         rule = one_of(self.rule, "rule", RULES)

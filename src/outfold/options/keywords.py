@@ -66,7 +66,7 @@ class StudyKeywords(ReadingKeywords, total=False):
     """The measure that ranks and tunes the models: the family's deviance (default), another
     family's name, mse, rmse, mae, mape, pinball(q), log_loss, log_score, brier, error, accuracy,
     balanced_accuracy, f1, sensitivity, specificity, precision, mcc, auc, gini, average_precision,
-    r2 or deviance_explained."""
+    concordance, r2 or deviance_explained."""
     metrics: Any
     """Also report this metric, such as auc, brier or r2. Repeat for several."""
     by: Any
@@ -75,6 +75,8 @@ class StudyKeywords(ReadingKeywords, total=False):
     """Also refit the best model without each predictor, to see what it adds."""
     baseline: str | None
     """Compare with this model instead of the best."""
+    at: float | None
+    """For surv(time, event), predict the risk by this time (default: near the median)."""
     threshold: float | None
     """Predict the event when its probability is at least this (default: 0.5)."""
     ordered: bool | None

@@ -141,6 +141,12 @@ def _jobs(value: Any, flag: str) -> int:
     return whole_number(value, flag, 1, 512)
 
 
+def _positive(value: Any, flag: str) -> float:
+    if not (number := real_number(value, flag, 0)):
+        raise OutfoldError(f"{flag} must be above 0. Give a later time.")
+    return number
+
+
 def _column_name(value: Any, flag: str) -> str:
     if not isinstance(value, str):
         raise OutfoldError("response takes a column's name as text. Give anything else as y.")
@@ -263,7 +269,7 @@ class Options:
         "The measure that ranks and tunes the models: the family's deviance (default), "
         "another family's name, mse, rmse, mae, mape, pinball(q), log_loss, log_score, brier, "
         "error, accuracy, balanced_accuracy, f1, sensitivity, specificity, precision, mcc, auc, "
-        "gini, average_precision, r2 or deviance_explained.",
+        "gini, average_precision, concordance, r2 or deviance_explained.",
     )
     metrics: tuple[Any, ...] = option(
         Section.SCORING,
@@ -289,6 +295,14 @@ class Options:
     )
     baseline: str | None = option(
         Section.SCORING, None, str, "MODEL", "Compare with this model instead of the best."
+    )
+    at: float | None = option(
+        Section.SCORING,
+        None,
+        float,
+        "T",
+        "For surv(time, event), predict the risk by this time (default: near the median).",
+        check=_positive,
     )
     threshold: float | None = option(
         Section.SCORING,

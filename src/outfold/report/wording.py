@@ -40,6 +40,8 @@ def heading(summary: Summary) -> str:
     """Return one sentence that says what was run, and in what units."""
     roles, folds = summary["roles"], summary["folds"]
     error = f"{summary['loss_title']} of {roles['response']}"
+    if (follow_up := summary.get("follow_up")) is not None:
+        error = f"{summary['loss_title']} of {follow_up['response']} at {follow_up['at']:,.12g}"
     if "exposure" in roles:
         error += f" per unit of {roles['exposure']}"
     if "weight" in roles:
@@ -60,6 +62,11 @@ def heading(summary: Summary) -> str:
     if period is not None:
         error += f", in the period scored ({period})"
     sentences = f"{rows}, {split}. {words.label}: {error}; {words.better} is better."
+    if follow_up is not None:
+        sentences += (
+            f" By that time there were {counted(follow_up['events'], 'event')}, and "
+            f"{counted(follow_up['censored'], 'row')} had been censored."
+        )
     if "threshold" in summary:
         sentences += f" The event is called from a probability of {summary['threshold']:g}."
     return sentences

@@ -52,7 +52,7 @@ def spec_to_refit(run: RunManifest, parent: str | None = None) -> StudySpec:
     if parent not in fixed:
         texts = {name: text for name, text in texts.items() if name not in fixed}
     left_out = dict.fromkeys((*record["python_options"], *_ONLY_FOR_COMPARING))
-    spec = replace(spec, models=texts, y=run["result"]["roles"]["response"]).with_options(
+    spec = replace(spec, models=texts, y=spec.y or run["result"]["roles"]["response"]).with_options(
         **left_out
     )
     if run["outfold_format"] == 1 and "missing" not in spec.given:

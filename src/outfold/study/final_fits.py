@@ -40,7 +40,7 @@ def final_study(study: Study, names: Sequence[str]) -> Study:
 
 
 def _columns_that_cost_rows(study: Study) -> set[str]:
-    return study.dropped.missing_by_column.keys() - {study.data.roles.response}
+    return study.dropped.missing_by_column.keys() - study.data.roles.outcomes
 
 
 @one_blas_thread()

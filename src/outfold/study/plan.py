@@ -38,7 +38,12 @@ from outfold.study.given_inputs import (
     is_x_and_y,
 )
 from outfold.study.horizons import reach, require_known
-from outfold.study.response import refuse_blanks_for_zeros, require_two_classes, with_event
+from outfold.study.response import (
+    refuse_blanks_for_zeros,
+    require_two_classes,
+    survival_in,
+    with_event,
+)
 from outfold.study.segments import (
     By,
     read_by,
@@ -58,6 +63,13 @@ from outfold.study.settle import (
 from outfold.study.spec import StudySpec
 from outfold.study.standard_models import StandardModels
 from outfold.study.study import Study
+from outfold.study.survival import (
+    by_horizon,
+    require_not_predictors,
+    require_one_kind_of_event,
+    with_events,
+    with_horizon,
+)
 
 INNER_FOLDS = 5
 
@@ -99,8 +111,13 @@ def plan_study(spec: StudySpec, loaded: Table | None = None) -> Study:
     scheme = _outer_scheme(options, names, inputs)
     by = _segment_terms(options, table)
     selected = select_rows(table, names, options.where)
+    survival = survival_in(spec.response, models, names)
+    options = with_horizon(options, survival, table, selected, models)
     family, as_classes = settle_family(table, roles, models, options, selected)
     context = _model_context(spec, names, inputs, scheme, family, stored)
+    if survival is not None:
+        dot = tuple(name for name in context.dot if name not in survival.columns)
+        context = replace(context, dot=dot, survival=survival, horizon=options.at)
     study = _Planner(spec, options, loaded, context, scheme, selected, as_classes).plan(models)
     index = IndexLabels.of(spec.data, spec.y)
     study = _within_reach_of_lags(replace(study, by=by, index=index, standard_models=standard))
@@ -239,7 +256,10 @@ class _Planner:
         self, learners: Sequence[Learner], extra_columns: ExtraColumns, table: Table
     ) -> tuple[Dataset, Dropped]:
         context, scheme = self.context, self.scheme
-        predictors = columns_of(learners)
+        predictors, survival = columns_of(learners), context.survival
+        if survival is not None:
+            require_not_predictors(survival, predictors)
+            table = with_events(table, survival)
         data, dropped = prepare_rows(
             table,
             context.roles,
@@ -254,8 +274,13 @@ class _Planner:
         coded = {name: as_factor(data.markers[name]) for name in scheme.fold_columns()}
         data = with_time_zone(replace(data, markers={**data.markers, **coded}), table)
         refuse_blanks_for_zeros(data, dropped, len(data))
-        require_two_classes(data, dropped)
+        if survival is None:
+            require_two_classes(data, dropped)
+        else:
+            require_one_kind_of_event(data, survival)
         data = with_event(data, self.options.event, table.convention(data.roles.response).labels)
+        if survival is not None and context.horizon is not None:
+            data = by_horizon(data, survival, table, context.horizon)
         return with_trained_classes(data, learners), dropped
 
     def _setting(self, options: Options, data: Dataset) -> Setting:

@@ -124,7 +124,7 @@ def record_study(study: Study, data: DataRecord) -> StudyRecord:
         | {"python": platform.python_version()},
         "data": data,
         "models": {name: texts.get(name, repr(model)) for name, model in study.models.items()},
-        "y": study.data.roles.response if unnamed else None,
+        "y": study.context.response if unnamed else None,
         "options": {name: _as_text(value) for name, value in options.items()},
         "predictors": columns_of(study.learners),
         "python_models": [name for name in study.models if name not in texts],

@@ -22,6 +22,7 @@ from outfold.models.reading import formulas_in
 from outfold.options.study import Options
 from outfold.terms.formula import read_response, split_formula
 from outfold.terms.nodes import Dot, Name, Node
+from outfold.terms.survival import Survival
 from outfold.terms.syntax import parse
 
 _ROWS_SAMPLED = 50  # Compared first, to rule out most columns without reading them whole.
@@ -32,18 +33,43 @@ def as_column_name(value: Any) -> Any:
     return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
 
 
+def _typed_responses(y: Any, models: Mapping[str, Model], names: Names) -> list[Node]:
+    """Return the formulas' left sides and any ``y`` in text; or else what finished models fit."""
+    formulas = (formula for model in models.values() for formula in model.response_formulas())
+    lefts = [left for formula in formulas if (left := split_formula(formula)[0]) is not None]
+    texts = [y] if isinstance(y, str) else []
+    if not lefts and y is None:
+        texts = [name for model in models.values() for name in model.trained_responses()]
+    for text in texts:
+        is_survival = names.find(text) is None and text.lstrip().lower().startswith("surv(")
+        lefts.append(parse(text) if is_survival else Name(text))
+    return lefts
+
+
+def survival_in(y: Any, models: Mapping[str, Model], names: Names) -> Survival | None:
+    """Return the time to an event that the study predicts, if that is its response."""
+    lefts = _typed_responses(as_column_name(y), models, names)
+    if not any(read := [*map(Survival.of, lefts)]):
+        return None
+    if not isinstance(y, str | None):
+        raise ModelError("surv() reads its time and event from columns of the data. Remove y.")
+    if isinstance(y, str) and read[-1] is None:  # Beside the formulas, y may name just the event.
+        lefts, read = lefts[:-1], read[:-1]
+    resolved = [survival and survival.resolved(names.resolve) for survival in read]
+    if len(set(resolved)) > 1:
+        raise ModelError(
+            "All models must predict the same response, but the study names "
+            f"{list_some(dict.fromkeys(map(str, lefts)))}. Write one of them in every formula."
+        )
+    return resolved[0]
+
+
 def settle_response(
     table: Table, source: Any, y: Any, models: Mapping[str, Model], options: Options
 ) -> tuple[Table, str]:
     """Return the table with the response as one of its columns, and that column's name."""
     names, y = Names(table.frame.columns), as_column_name(y)
-    formulas = (formula for model in models.values() for formula in model.response_formulas())
-    lefts = [split_formula(formula)[0] for formula in formulas]
-    typed = [read_response(left)[0] for left in lefts if left is not None]
-    if isinstance(y, str):
-        typed.append(y)
-    elif not typed and y is None:
-        typed = [name for model in models.values() for name in model.trained_responses()]
+    typed = [read_response(left)[0] for left in _typed_responses(y, models, names)]
     responses = list(dict.fromkeys(names.find(name) or name for name in typed))
     if len(responses) > 1:
         raise ModelError(

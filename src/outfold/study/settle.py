@@ -41,7 +41,7 @@ from outfold.models.model import Model
 from outfold.models.spelling import read_family, read_loss, read_scheme
 from outfold.options.study import Options
 from outfold.solvers.families import Family
-from outfold.study.response import as_column_name, settle_response
+from outfold.study.response import as_column_name, settle_response, survival_in
 from outfold.terms.conditions import require_known_levels
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import split_formula
@@ -82,6 +82,13 @@ def settle_roles(
             columns[role] = names.resolve(value)
         elif value is not None:
             table, columns[role] = attach(table, source, role, value)
+    if (survival := survival_in(y, models, names)) is not None:
+        if taken := [role for role, name in columns.items() if name in survival.columns]:
+            raise DataError(
+                f"Column {columns[taken[0]]!r} is part of the response {survival}, so cannot be "
+                f"the {taken[0]}. Remove --{taken[0]}."
+            )
+        columns["duration"] = survival.time
     for role, name in columns.items():
         if name == response:
             raise DataError(
@@ -102,12 +109,12 @@ def _roles_of_numbers(
     table: Table, roles: Roles, models: Mapping[str, Model], options: Options
 ) -> Iterator[str]:
     """Yield the columns whose roles need numbers, so that value labels give way to their codes."""
-    yield from filter(None, (roles.weight, roles.exposure))
+    yield from filter(None, (roles.weight, roles.exposure, roles.duration))
     if roles.time and table.convention(roles.time).labels:
         times = read_column(table, roles.time)
         if isinstance(times, Factor) and period_starts(times) is None:
             yield roles.time
-    if options.event is None and table.convention(roles.response).labels:
+    if options.event is None and not roles.duration and table.convention(roles.response).labels:
         formulas = (formula for model in models.values() for formula in model.response_formulas())
         is_transformed = any(isinstance(split_formula(node)[0], Call) for node in formulas)
         if options.family is None:
@@ -129,6 +136,8 @@ def settle_family(
     table: Table, roles: Roles, models: Mapping[str, Model], options: Options, rows: Integers | None
 ) -> tuple[Family, bool]:
     """Return the study's family, and whether the response is a class in the given rows."""
+    if roles.duration is not None:
+        return Family("binomial"), True
     named = None if options.family is None else read_family(options.family)
     response = read_column(table, roles.response, rows)
     if roles.exposure is not None:

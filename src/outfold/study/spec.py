@@ -67,6 +67,11 @@ class StudySpec:
         return self.models is None or (isinstance(self.models, list | dict) and not self.models)
 
     @property
+    def response(self) -> Any:
+        """The response as it was passed, under either of its names."""
+        return self.options.response if self.y is None else self.y
+
+    @property
     def given(self) -> dict[str, Any]:
         """The keywords that have a value."""
         return {name: value for name, value in self.keywords.items() if value is not None}

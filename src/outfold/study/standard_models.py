@@ -17,7 +17,7 @@ from outfold.data.names import Names, quote_name
 from outfold.data.prepare import find_missing, read_column
 from outfold.data.table import Table
 from outfold.models.reading import read_models
-from outfold.study.response import as_column_name
+from outfold.study.response import as_column_name, survival_in
 from outfold.study.settle import select_rows, settle_roles, settle_scheme
 from outfold.study.spec import StudySpec
 
@@ -57,7 +57,9 @@ class StandardModels:
         table, roles = settle_roles(loaded, spec.data, y, on_all_columns, options)
         names = Names(table.frame.columns)
         scheme = settle_scheme(options, roles).resolve(names.resolve)
+        survival = survival_in(spec.response, on_all_columns, names)
         reserved = {*roles.columns().values(), *scheme.fold_columns()}
+        reserved.update(() if survival is None else survival.columns)
         rows = _rows_with_response(table, roles.response, select_rows(table, names, options.where))
         columns = [name for name in names.columns if name not in reserved]
         left_out = {name: why for name in columns if (why := _why_left_out(table, name, rows))}
@@ -68,7 +70,7 @@ class StandardModels:
                 "or write a model, as in -m '~ 1'."
             )
         terms = _spell_terms(table, kept, left_out, len(rows))
-        left = f"{quote_name(roles.response)} ~" if isinstance(y, str | None) else "~"
+        left = f"{survival or quote_name(roles.response)} ~" if isinstance(y, str | None) else "~"
         texts = {name: f"{word}({left} {terms})" for name, word in _WORDS.items()}
         has_gaps = any(_gaps(table, name, rows) is not None for name in kept)
         needed = {"missing": "keep"} if has_gaps and options.missing is None else {}

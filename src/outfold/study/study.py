@@ -137,7 +137,7 @@ class Study(ABC):
 
     def narrowed(self, step: Callable[[Dataset], Dataset]) -> "Study":
         """Return the study in which to fit the same models to the rows that ``step`` keeps."""
-        return replace(self, data=step(self.data))
+        return replace(self, data=step(self.data).as_training())
 
     @cached_property
     def in_sample(self) -> frozenset[int]:

@@ -4,6 +4,7 @@ The bootstrap's estimates of error follow Hastie, Tibshirani and Friedman, secti
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -237,6 +238,7 @@ def _no_information(loss: Metric, data: Dataset, forecast: Forecast) -> float:
         partners = np.empty(size, dtype=np.intp)
         partners[order] = np.roll(order, shift + size // count // 2)
         sums += loss.sums(
-            Observed(data.response, data.weight * data.weight[partners]), forecast.take(partners)
+            replace(Observed.of(data), weight=data.weight * data.weight[partners]),
+            forecast.take(partners),
         )[0]
     return float(loss.mean(np.asarray(sums)))

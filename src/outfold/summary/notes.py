@@ -94,7 +94,7 @@ def _can_fill(study: Study) -> bool:
     offsets = {
         name for formula in formulas for offset in formula.offsets for name in columns_in(offset)
     }
-    unfilled = {study.data.roles.response, *study.extra_columns.lags, *offsets}
+    unfilled = {*study.data.roles.outcomes, *study.extra_columns.lags, *offsets}
     return bool(study.dropped.missing_by_column.keys() - unfilled)
 
 

@@ -23,6 +23,8 @@ def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector
         whole = names.cast(pl.Int64, strict=False)
         labels = (whole if whole.cast(pl.String).equals(names) else names).gather(fold)
     observed = pl.Series(data.totals[rows])
+    if data.target.follow_up is not None:  # A row that was censored earlier has no outcome.
+        observed = observed.set(pl.Series(data.target.follow_up.is_lost[rows]), None)
     if not data.kind.predicts_one_number:
         observed = pl.Series(data.classes).gather(observed.cast(pl.Int64))
     columns = {

@@ -320,6 +320,15 @@ class ImportanceLine(TypedDict):
     verdict: str | None
 
 
+class FollowUpSummary(TypedDict):
+    """A time to an event: its ``events`` by the horizon ``at``, and rows ``censored`` before it."""
+
+    response: str
+    at: float
+    events: int
+    censored: int
+
+
 class Summary(TypedDict, total=False):
     """A whole result. ``models`` is ordered best first.
 
@@ -350,6 +359,7 @@ class Summary(TypedDict, total=False):
     models: list[ModelSummary]
     sweeps: list[SweepSummary]
     tests: list[NestedTest]
+    follow_up: FollowUpSummary
     scored_period: Period
     metric_info: list[MetricInfo]
     threshold: float

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.base.arrays import Integers, Matrix
+from outfold.base.arrays import Matrix
 from outfold.base.errors import Note, counted
 from outfold.data.names import quote_name
 from outfold.data.row_names import describe_rows
 from outfold.engine.learner import within
 from outfold.inference.entries import Entries, ForecastSource
 from outfold.metrics.loss import Loss, lowest
-from outfold.metrics.metric import Metric, Observed
+from outfold.metrics.metric import Metric
 from outfold.models.given import GivenLearner
 from outfold.study.scored import ScoredStudy
 from outfold.study.settle import default_ranking, row_loss
@@ -182,7 +182,7 @@ def _losses_elsewhere(scored: ScoredStudy, loss: Loss) -> list[Note]:
     kept = np.flatnonzero(~np.isin(entry_rows, entry_rows[certain]))
     if not len(kept):
         return []
-    rest = _pooled(observed, kept)
+    rest = observed.take(kept)
     means = {
         name: loss.finish(loss.of(rest, forecast.take(kept)))
         for name, forecast in forecasts.items()
@@ -191,12 +191,6 @@ def _losses_elsewhere(scored: ScoredStudy, loss: Loss) -> list[Note]:
     rows = counted(len(np.unique(entry_rows[kept])), "row")
     message = f"Losses on the other {rows}, where no model was certain: {listed}."
     return [Note(code="other_rows", message=message)]
-
-
-def _pooled(observed: Observed, entries: Integers) -> Observed:
-    """Return the outcomes of some entries, as if they were one fold."""
-    weight = None if observed.weight is None else observed.weight[entries]
-    return Observed(observed.values[entries], weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,7 +247,7 @@ def _tally_impossible(
             possible &= np.isfinite(by_row.losses(observed.values, forecast))
             certain |= by_row.certain_rows(observed.values, forecast)
         kept = np.flatnonzero(~certain)
-        rest = _pooled(observed, kept)
+        rest = observed.take(kept)
         sums = [metric.sums(rest, forecast.take(kept))[0] for forecast in forecasts]
     rows = np.unique(data.features.rows[folds.entry_rows[~possible]])
     return _ImpossibleTally(len(rows), rows[:_MOST_NAMED].tolist(), np.array(sums))

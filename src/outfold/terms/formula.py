@@ -33,6 +33,7 @@ from outfold.terms.nodes import (
     constant,
 )
 from outfold.terms.response_scale import Scale
+from outfold.terms.survival import Survival
 
 Crossing: TypeAlias = tuple[Node, ...]
 """A term as it was typed: the variables that it multiplies together."""
@@ -165,6 +166,8 @@ def split_formula(node: Node) -> tuple[Node | None, Node]:
 
 def read_response(left: Node) -> tuple[str, Scale | None]:
     """Return the response's name, and any scale on which it is modelled."""
+    if (survival := Survival.of(left)) is not None:
+        return survival.event_columns[0], None
     match left:
         case Name(name):
             return name, None
@@ -176,7 +179,7 @@ def read_response(left: Node) -> tuple[str, Scale | None]:
                 f"classes, write just its name, and use --text {shlex.quote(name)}."
             )
     raise ModelError(
-        "The response must be a column, or its log, log10, log1p or sqrt, not "
+        "The response must be a column, its log, log10, log1p or sqrt, or surv(time, event), not "
         f"{shorten(str(left))}. Compute it as a column first; for a rate, use --exposure."
     )
 

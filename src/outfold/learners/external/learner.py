@@ -233,6 +233,11 @@ class ExternalLearner(Learner):
                 "--exposure; otherwise make the column a predictor, or use lightgbm()."
             )
         if data.weighted and (part := self.unweighted_part()) is not None:
+            if data.is_censored:
+                raise ModelError(
+                    f"{part} cannot take the weights that make up for censoring. Use a model whose "
+                    "fit has a sample_weight."
+                )
             role = "weight" if data.roles.weight else "exposure"
             raise ModelError(
                 f"{part} cannot take weights, so it would ignore the {role} column "
@@ -253,6 +258,8 @@ class ExternalLearner(Learner):
 
     def prepare(self, train: Dataset, setting: Setting) -> tuple[Inputs, FitInputs]:
         """Return the way from any rows to ``X``, and the training rows in that form."""
+        if train.is_censored:  # Rows with no outcome must not count towards a leaf or a neighbour.
+            train = train.take(np.flatnonzero(train.weight))
         inputs = self.learn_inputs(train, setting)
         y = modelled_response(self.formula, train).copy()
         weight = self.training_weight(train) if train.weighted else None

@@ -13,7 +13,6 @@ from outfold.engine.rows import Rows
 from outfold.engine.run import Engine
 from outfold.folds.folds import Folds
 from outfold.metrics.loss import Score
-from outfold.metrics.metric import Observed
 
 # The chance of dropping an equal candidate at one look. It is small, since there are many looks,
 # and since the rows' spread leaves out the noise of the fits themselves.
@@ -60,8 +59,7 @@ def race(
 def _judge(held_out: HeldOut, position: int, split: int) -> tuple[Vector, Vector]:
     """Return a candidate's sums in one split, and each held-out row's weighted loss."""
     entries, everywhere = held_out.folds.entries(split)[1], held_out.observed
-    weight = None if everywhere.weight is None else everywhere.weight[entries]
-    observed, loss = Observed(everywhere.values[entries], weight), held_out.setting.loss
+    observed, loss = everywhere.take(entries), held_out.setting.loss
     forecast = held_out.outcomes[position].forecast.take(entries)
     sums = loss.sums(observed, forecast)[0]
     with np.errstate(all="ignore"):  # A fold may have no score, and its losses are then NaN.

@@ -27,6 +27,7 @@ from outfold.report.exhibits.effects import EFFECTS_EXHIBIT
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.folds import FOLD_LOSS, FOLDS
 from outfold.report.exhibits.importance import IMPORTANCE
+from outfold.report.exhibits.kaplan_meier import KAPLAN_MEIER
 from outfold.report.exhibits.lift import DOUBLE_LIFT, LIFT, LORENZ
 from outfold.report.exhibits.predictors import BY_EXPOSURE, BY_PREDICTOR
 from outfold.report.exhibits.relativities import RELATIVITIES
@@ -48,6 +49,7 @@ _IN_REPORT_ORDER = (
     EFFECTS_EXHIBIT,
     RELATIVITIES,
     CALIBRATION,
+    KAPLAN_MEIER,
     SHIFT,
     SEGMENTS,
     CONFUSION,

@@ -43,6 +43,7 @@ stored_as(
     text="text",
     rows="rows",
     response="response",
+    horizon="horizon",
     row_sketch="row_sketch",
     fit="fitted",
     choices="choices",
