@@ -114,13 +114,40 @@ class ActualOverExpected(OfMeans):
     ) -> Metric:
         require_numbers(self, data)
         require_not_negative(self, data)
-        return self
+        return self.on(data)
+
+    @staticmethod
+    def on(data: Dataset) -> "ActualOverExpected":
+        """Return the ratio that suits these rows."""
+        return ActualOverExpectedRisk() if data.is_censored else ActualOverExpected()
 
     def parts(self, observed: Vector, forecast: Forecast) -> Sequence[Vector]:
         return observed, forecast.means
 
     def combine(self, means: Any) -> Any:
         return means[..., 0] / means[..., 1]
+
+
+@dataclass(frozen=True)
+class ActualOverExpectedRisk(ActualOverExpected):
+    """The Kaplan-Meier risk by the horizon over the mean prediction, which censored rows have too."""
+
+    def _weighted_parts(self, observed: Observed, forecast: Forecast) -> Matrix:
+        assert observed.follow_up is not None
+        prior, weight = observed.follow_up.weight, observed.weighted(np.ones(len(observed.values)))
+        return np.array([weight * observed.values, prior * forecast.means, prior, weight])
+
+    def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
+        return np.column_stack([*map(observed.sums, self._weighted_parts(observed, forecast))])
+
+    def combine(self, means: Any) -> Any:
+        return means[..., 0] / (means[..., 1] / means[..., 2])
+
+    def weighted_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
+        return np.asarray(self._tangent(pooled) @ self._weighted_parts(observed, forecast))
+
+    def pseudo_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
+        return observed.per_weight(self.weighted_losses(observed, forecast, pooled))
 
 
 @dataclass(frozen=True)

@@ -167,8 +167,9 @@ def _actual_over_expected(scored: ScoredStudy, index: int) -> float | None:
     """Return the held-out total over its prediction, for a response that is never negative."""
     if index not in scored.scores or not scored.is_never_negative:
         return None
-    actual, expected, _ = scored.measured(ActualOverExpected()).sums[index].sum(axis=0).tolist()
-    return finite(actual / expected) if expected > 0 else None
+    metric = ActualOverExpected.on(scored.study.data)
+    sums = scored.measured(metric).sums[index].sum(axis=0)
+    return finite(metric.mean(sums)) if sums[1] > 0 else None
 
 
 def bootstrap_estimates(scored: ScoredStudy, index: int) -> BootstrapSummary | None:

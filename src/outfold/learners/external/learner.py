@@ -272,7 +272,8 @@ class ExternalLearner(Learner):
         """Return the fit that predicts any rows, on the response's own scale."""
         if (on_training := trained.on_training) is not None:
             trained = replace(trained, on_training=None)
-            train.features.memo[trained] = on_training
+            if len(on_training) == len(train):  # Otherwise, censored rows were left out.
+                train.features.memo[trained] = on_training
         fit = ExternalFit(inputs, trained, train.kind.prediction_shape)
         if (scale := self.formula.scale) is None:
             return fit
