@@ -36,7 +36,7 @@ class FollowUp:
     @property
     def is_lost(self) -> Mask:
         """Whether each row was censored before the horizon."""
-        return (self.event == 0) & (self.time < self.horizon)
+        return np.asarray((self.event == 0) & (self.time < self.horizon))
 
     def censoring_weights(self) -> Vector:
         """Return each row's weight as an outcome by the horizon. They total the prior weights.

@@ -198,7 +198,7 @@ def percentiles(ordering: Vector, weight: Vector) -> Vector:
 def tied_ranks(ordering: Vector) -> Integers:
     """Return each row's rank from 0, which rows share if they differ only by rounding."""
     order, starts = _ties(ordering)
-    return _by_row(np.arange(len(starts)), order, starts).astype(np.intp)
+    return _by_row(np.arange(len(starts), dtype=np.float64), order, starts).astype(np.intp)
 
 
 def _ties(predicted: Vector) -> tuple[Integers, Integers]:

@@ -68,8 +68,9 @@ class RiskSets:
         self._firsts = np.flatnonzero(np.diff(self._times, prepend=np.nan))  # Of each tie.
         self._counts = np.diff(self._firsts, append=len(self.events))
         self._has_ties = len(self._firsts) < len(self.events)
+        self._tie_sizes = counts = self._counts.repeat(self._counts)
         self.tie_weight = self.tie_means(self.event_weight)
-        starts, counts = self._each(self.events[self._firsts]), self._each(self._counts)
+        starts = self.events[self._firsts].repeat(self._counts)
         self._gone, self._lasts = (self.events - starts) / counts, starts + counts - 1
         # A row is at risk at every event from this one on.
         self._first_met = np.cumsum(np.bincount(self._lasts + 1, minlength=len(rows) + 1))[:-1]
@@ -95,15 +96,12 @@ class RiskSets:
             events = slice(*np.searchsorted(self.events, [start, stop]))
             yield slice(start, stop), events, RiskSets(*self._table, self.rows[start:stop])
 
-    def _each(self, by_tie: Matrix | Integers) -> Matrix:
-        return by_tie.repeat(self._counts, axis=-1)
-
     def _tie_totals(self, by_event: Matrix) -> Matrix:
-        return self._each(np.add.reduceat(by_event, self._firsts, axis=-1))
+        return np.add.reduceat(by_event, self._firsts, axis=-1).repeat(self._counts, axis=-1)
 
     def tie_means(self, by_event: Matrix) -> Matrix:
         """Return, for each event, the mean of the values of those at its time."""
-        return self._tie_totals(by_event) / self._each(self._counts) if self._has_ties else by_event
+        return self._tie_totals(by_event) / self._tie_sizes if self._has_ties else by_event
 
     def at_risk(self, by_row: Matrix) -> Matrix:
         """Return, for each event, the total of the rows' values in its set. Rows are last."""
@@ -126,7 +124,9 @@ class RiskSets:
         risks = self.weight * np.exp(eta)
         totals = self.at_risk(risks)
         loss = self.tie_weight @ np.log(totals) - self.event_weight @ eta[self.events]
-        return Hazards(risks, self.met(self.tie_weight / totals), totals, loss + self.perfect)
+        return Hazards(
+            risks, self.met(self.tie_weight / totals), totals, float(loss) + self.perfect
+        )
 
     def in_table(self, by_row: Vector) -> Vector:
         """Return the total of the values of each row of the table, which is 0 if it is not here."""

@@ -43,7 +43,7 @@ def censoring_notes(study: Study) -> list[Note]:
         return []
     # Censoring takes the event's place. At one time it comes after the events.
     times = 2.0 * rank_values(follow_up.time)[1] + (follow_up.event == 0)
-    reverse = FollowUp(times, 1.0 * follow_up.is_lost, follow_up.weight, times.max())
+    reverse = FollowUp(times, follow_up.is_lost.astype(np.float64), follow_up.weight, times.max())
     rows = np.random.default_rng(0).random(len(data)) < _MOST_CENSORED / censored
     sample = replace(data, target=replace(data.target, follow_up=reverse)).take(
         np.flatnonzero(rows)
