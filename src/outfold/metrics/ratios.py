@@ -130,7 +130,7 @@ class ActualOverExpected(OfMeans):
 
 @dataclass(frozen=True)
 class ActualOverExpectedRisk(ActualOverExpected):
-    """The Kaplan-Meier risk by the horizon over the mean prediction, which censored rows have too."""
+    """The Kaplan-Meier risk by the horizon over the mean prediction, censored rows included."""
 
     def _weighted_parts(self, observed: Observed, forecast: Forecast) -> Matrix:
         assert observed.follow_up is not None
