@@ -34,6 +34,8 @@ WRAPPED = [
     "boost({y} ~ band(x, 3) + credibility(f), max_iter=3)",
     "{y} ~ s(x, k=5, monotone=increasing) + random(f)",
     "stepwise({y} ~ s(x, k=4) + z + random(f))",
+    f"gam({F})",
+    "gam({y} ~ x + z + credibility(f), increasing=[x])",
     "tune({y} ~ ns(x, {1..3}), folds=2)",
     "choose({y} ~ x, tree({y} ~ x + f), folds=2)",
     f"tune(screen({F}, keep={{1, 2, 3}}), folds=2)",

@@ -13,6 +13,7 @@ _BINS = 128  # Of a number. Within one, a line departs from its mean by about 1%
 FEWEST_TIES = 5  # Rows that a value needs before it may have an effect of its own.
 _FENCE = 1.0  # A value is wild this many ranges beyond the middle 90% of the distinct values.
 _REACH = 0.25  # A line goes on beyond the training rows by this share of their range.
+_DIGITS = 12  # Of an edge in a rating table. A spreadsheet keeps 15.
 _OFF_ROUND = 1 / np.pi  # Shifts the bins' edges off round fractions, where rounding would decide.
 
 
@@ -109,12 +110,14 @@ class Binned:
         tops = np.append(self.tops[_is_top(step_of)][:-1], np.inf)
         return tops, np.append(np.pad(step_of, 1, mode="edge"), len(tops))
 
-    def as_steps(self, effects: Vector) -> EffectTable:
-        """Return the effects in a number's bins as a table, with a line wherever they change."""
-        inner = effects[1:-2]
-        is_top = _is_top(inner)
-        tops = np.append(self.tops[is_top][:-1], np.inf)
-        return EffectTable((tops,), np.append(inner[is_top], effects[-1]), is_stepped=True)
+    def at_values(self, has_own: Mask, effects: Vector, elsewhere: float) -> EffectTable:
+        """Return a table of the ``effects`` of some single values, and of gaps."""
+        values, own = self.tops[has_own[1:-2]], effects[1:-2][has_own[1:-2]]
+        tops = np.column_stack([_just_below(self.tops)[has_own[1:-2]], values])
+        steps = np.column_stack([np.full(len(values), elsewhere), own])
+        first = int(has_own[1])  # Below the least value, the curve keeps any jump there.
+        by_line = np.append(steps, [elsewhere, effects[-1]])[first:]
+        return EffectTable((np.append(tops, np.inf)[first:],), by_line, is_stepped=True)
 
 
 def tamed(values: Vector) -> Vector:
@@ -127,6 +130,18 @@ def tamed(values: Vector) -> Vector:
     low, high = values[outer], values[-1 - outer]
     fence: float = _FENCE * (high - low)
     return np.asarray(np.clip(values, low - fence, high + fence))
+
+
+def _just_below(values: Vector) -> Vector:
+    """Return a number under each of the distinct values, in digits that a spreadsheet keeps.
+
+    >>> _just_below(np.array([0.0, 2.5])).tolist(), _just_below(np.array([0.0, 7.0])).tolist()
+    ([-1e-11, 2.49999999999], [-1.0, 6.0])
+    """
+    digits = _DIGITS - 1 - int(np.floor(np.log10(np.abs(values).max())))
+    digits = digits if (values % 1).any() else min(digits, 0)
+    below = np.round(values - 10.0**-digits, digits)
+    return np.maximum(below, np.append(-np.inf, values[:-1]))
 
 
 def _positions(values: Vector, counts: Integers) -> Vector:
@@ -147,9 +162,9 @@ def _merged(values: Vector, counts: Integers, bins: int) -> Integers:
     return np.append(0, np.cumsum(is_cut | is_common[1:] | is_common[:-1]))
 
 
-def _is_top(steps: Vector | Integers) -> Mask:
-    """Return which entries end a run of equal ones."""
-    return np.append(np.diff(steps) != 0, True)
+def _is_top(bin_of: Integers) -> Mask:
+    """Return which values are the last in their bins."""
+    return np.append(np.diff(bin_of) != 0, True)
 
 
 def _means(values: Vector, counts: Integers, bin_of: Integers) -> Vector:

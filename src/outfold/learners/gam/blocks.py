@@ -9,7 +9,7 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.learners.gam.binning import FEWEST_TIES, Binned
-from outfold.learners.gam.evidence import TINY, BinSums
+from outfold.learners.gam.evidence import TINY, BinSums, Evidence
 from outfold.terms.lookup import EffectTable
 
 _BENDS, _RIPPLES = 10, 40  # The highest frequencies, in half periods, of those two components.
@@ -35,8 +35,6 @@ class Kind(IntEnum):
     """An effect for each of a number's common values."""
 
 
-# What an intricate shape must gain beyond a plain one, since few columns have it.
-_SURCHARGES = {Kind.BENDS: 0.3, Kind.RIPPLES: 1.5, Kind.VALUES: 1.5}
 _STEPPED = (Kind.JUMP, Kind.VALUES)
 
 
@@ -44,8 +42,8 @@ _STEPPED = (Kind.JUMP, Kind.VALUES)
 class Component:
     """Columns on a block's bins, whose coefficients share one normal prior of some ``strength``.
 
-    It is in the model if that is finite. Its ``gain`` in log marginal likelihood must exceed the
-    search's cost by a ``surcharge``, if it was the best of many.
+    It is in the model if that is finite. Its ``gain`` in log marginal likelihood must also pay a
+    ``surcharge``, if it was the best of many.
     """
 
     kind: Kind
@@ -62,6 +60,11 @@ class Component:
     def width(self) -> int:
         """The number of columns."""
         return int(self.basis.shape[1])
+
+    @property
+    def is_line(self) -> bool:
+        """Whether it is one plain column: a slope, a flag or a gap."""
+        return self.kind == Kind.PLAIN and self.width == 1
 
     @property
     def is_in(self) -> bool:
@@ -87,7 +90,7 @@ class Block:
         """Return a main effect that is still zero."""
         bases = _curve_bases(column) if column.is_curve else _level_bases(column)
         components = [
-            Component(kind, with_unit_variance(basis, column.weights), _SURCHARGES.get(kind, 0))
+            Component(kind, with_unit_variance(basis, column.weights))
             for kind, basis in bases
             if basis.size
         ]
@@ -100,10 +103,7 @@ class Block:
 
     def effects(self, kinds: Collection[Kind] = tuple(Kind)) -> Vector:
         """Return what it adds to the linear predictor in each bin, or some ``kinds`` of it do."""
-        # Unlike a matrix product, this gives equal bins the same last digit.
-        sums = (
-            (part.basis * part.coefficients).sum(axis=1) for part in self.used if part.kind in kinds
-        )
+        sums = (part.basis @ part.coefficients for part in self.used if part.kind in kinds)
         return sum(sums, np.zeros(len(self.weights)))
 
     def tables(self) -> list[EffectTable]:
@@ -115,7 +115,13 @@ class Block:
         if self.direction or not column.is_curve:
             return [EffectTable((column.keys,), effects)]
         curve = self.effects(set(Kind).difference(_STEPPED))
-        return [EffectTable((column.keys,), curve), column.as_steps(self.effects(_STEPPED))]
+        if not (jumps := [part for part in self.used if part.kind in _STEPPED]):
+            return [EffectTable((column.keys,), curve)]
+        # Each of these columns is positive in one bin, and has one negative value in the others.
+        basis = np.hstack([part.basis for part in jumps])
+        elsewhere = basis.min(axis=0) @ np.hstack([part.coefficients for part in jumps])
+        at_values = column.at_values((basis > 0).any(axis=1), self.effects(_STEPPED), elsewhere)
+        return [EffectTable((column.keys,), curve), at_values]
 
     def screen(self, sums: BinSums) -> list[tuple[Component, float]]:
         """Return each idle component with a strength to try, and set its gain.
@@ -131,10 +137,11 @@ class Block:
             pull = sums.curvature * effects
             basis = basis - np.outer(effects, pull @ basis / (pull @ effects + TINY))
         curvatures, variances = sums.spreads(basis)
-        squares = np.square(sums.score @ basis) * curvatures / variances
+        scores = sums.score @ basis
         trials = []
         for part, span in zip(idle, spans_of(idle), strict=True):
-            part.gain, strength = sums.noise.best(curvatures[span], squares[span])
+            evidence = Evidence.of(scores[span], curvatures[span], variances[span])
+            part.gain, strength = evidence.best(sums.noise.strengths)
             trials.append((part, strength))
         return trials
 

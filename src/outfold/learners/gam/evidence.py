@@ -9,33 +9,38 @@ Each direction has its own d: how much its score varies between rows or groups, 
 So neither one wild row, nor a group's repeated rows, can pass for an effect.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
+from outfold.learners.gam.likelihoods import Derivatives
 
-# The strengths that are tried, as shares of the rows' total curvature. Under the first, an effect
-# is as good as free. Halving their spacing would move an estimate by a few percent of its error.
-_STRENGTHS = np.exp(np.arange(-18, 1, 0.5))
-# Where rows vary less than most, they are trusted more, down to this share of the dispersion. A few
-# rows could agree more closely by chance.
-_QUIETEST = 0.3
+# The strengths that are tried on columns of unit variance, as shares of the rows' total curvature.
+# Under the first, an effect is as good as free. The marginal likelihood is flat between neighbours.
+STRENGTHS = np.exp(np.arange(-18, 1, 0.5))
+_QUIETEST = 0.1  # Of the usual variance. A few rows could agree more closely by chance.
 TINY = 1e-300  # Added to a divisor that is zero only where what it divides is.
 
 
-class Derivatives(NamedTuple):
-    """The half deviance at a linear predictor, and each row's score and curvature there."""
+class Evidence(NamedTuple):
+    """Each direction's curvature s, and its squared score over its dispersion, q^2 / d."""
 
-    loss: float
-    score: Vector
-    curvature: Vector
+    curvatures: Vector
+    squares: Vector
 
+    @classmethod
+    def of(cls, scores: Vector, curvatures: Vector, variances: Vector) -> "Evidence":
+        """Return the evidence of uncorrelated scores with these variances."""
+        return cls(curvatures, np.square(scores) * curvatures / variances)
 
-Likelihood: TypeAlias = Callable[[Vector], Derivatives]
+    def best(self, strengths: Vector) -> tuple[float, float]:
+        """Return the largest gain under any of the strengths, and the one that has it."""
+        curvatures, tried = self.curvatures, strengths[:, None]
+        gains = (self.squares / (curvatures + tried) - np.log1p(curvatures / tried)).sum(axis=1) / 2
+        return float(gains.max()), float(strengths[gains.argmax()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,22 +57,12 @@ class Noise:
     groups: Integers | None
     strengths: Vector
 
-    @staticmethod
-    def strengths_for(curvature: Vector) -> Vector:
-        """Return the strengths to try on columns of unit variance, from the weakest."""
-        return np.asarray(_STRENGTHS * curvature.sum())
-
-    def best(self, curvatures: Vector, squares: Vector) -> tuple[float, float]:
-        """Return the largest gain, and its strength, given each direction's s and q^2 / d."""
-        strengths = self.strengths[:, None]
-        gains = (squares / (curvatures + strengths) - np.log1p(curvatures / strengths)).sum(1) / 2
-        best = gains.argmax()
-        return float(gains[best]), float(self.strengths[best])
-
     def variances(self, curvatures: Matrix, measured: Matrix) -> Matrix:
         """Return the variance of scores with these curvatures, given what was measured of it."""
-        least = self.dispersion * (_QUIETEST if self.groups is None else 1)
-        return np.maximum(self.inflation * measured, least * curvatures) + TINY
+        measured, usual = self.inflation * measured, self.dispersion * curvatures
+        if self.groups is None:  # Rows may be quiet by chance, so that is only half believed.
+            usual = np.sqrt(usual) * np.sqrt(np.maximum(measured, _QUIETEST * usual))
+        return np.maximum(measured, usual) + TINY
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """The model that finds its own terms. They end as offsets of a GLM of any terms written out."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -20,24 +20,26 @@ from outfold.engine.learner import Learner, Setting, Splits
 from outfold.engine.rows import MemoryRows
 from outfold.learners.gam.binning import Binned
 from outfold.learners.gam.blocks import MOST_LEVELS
-from outfold.learners.gam.evidence import Derivatives, Likelihood
-from outfold.learners.gam.search import Problem, Search
+from outfold.learners.gam.likelihoods import Likelihood, cox_likelihood, glm_likelihood
+from outfold.learners.gam.search import Problem, Search, run_searches
 from outfold.learners.gam.written import WrittenTerm
-from outfold.learners.linear.cox import modelled_rows, risk_sets_of
+from outfold.learners.linear.cox import modelled_rows
 from outfold.learners.linear.dispersions import event_sizes
 from outfold.learners.linear.fit import LinearFit, modelled_response, path_solutions
 from outfold.learners.linear.glm import GlmLearner
-from outfold.learners.linear.multinomial import MultinomialFit
+from outfold.learners.linear.multinomial import MultinomialFit, fit_classes
 from outfold.solvers.families import Family, has_dispersion
 from outfold.solvers.objective import Link, Objective
-from outfold.terms.encoder import Encoder
+from outfold.terms.encoder import Encoder, TermName
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula
 from outfold.terms.lookup import Lookup
-from outfold.terms.nodes import Name, columns_in
+from outfold.terms.nodes import Name
 
-_MOST_ROUNDS = 12  # Of steps, before pairs are sought and again after the last.
-_SETTLED = 1.0  # A round that moves the fit less, as a chi-squared, moves it less than one row can.
+_LOGISTIC, _IDENTITY = (
+    Objective(Family("binomial"), Link("logit")),
+    Objective(Family(), Link("identity")),
+)
 _WIDEST_WRITTEN = 4 * MOST_LEVELS  # A wider term would slow each step, so it is only fitted last.
 
 
@@ -98,35 +100,46 @@ class GamLearner(Learner):
     @one_blas_thread()
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
         train = modelled_rows(self.objective, train)
-        # Taking the columns by name makes the order of the formula's terms play no part.
-        columns = [
-            Binned.of(name, train.features.columns[name], train.weight)
-            for name in sorted(self._predictors)
-        ]
-        columns = [column for column in columns if np.count_nonzero(column.counts) > 1]
-        least = self._least_dispersion(train, setting)
-        problem = Problem(columns, self.directions, least, _groups(train))
+        problem = self._problem(train, setting)
         encoder, encoded = Encoder.learn(self._written, train.features)
         if not train.kind.predicts_one_number:
             return self._fit_classes(problem, encoder, train)
-        y = modelled_response(self.formula, train)
         objective = Objective(self.objective.family.provisional, self.objective.link)
+        y = modelled_response(self.formula, train)
         offset = np.zeros(len(y)) if encoded.offset is None else encoded.offset
-        lookups, freedom = list[Lookup](), 0.0
-        if columns and np.ptp(y) + (np.ptp(offset) + objective.is_cox) * y.any():
-            narrow = (term for term in encoder.terms if term.width <= _WIDEST_WRITTEN)
-            search = Search(
-                problem,
-                [WrittenTerm.of(encoder, term, train).block() for term in narrow],
-                _cox_likelihood(train, offset)
-                if objective.is_cox
-                else _glm_likelihood(objective, y, train.weight, offset),
-                _level(objective, y, train.weight, offset),
-                len(train),
-            )
-            self._run([search], lambda search: None)
-            lookups, freedom = search.lookups(), search.freedom
-        return self._fit_written(lookups, freedom, train, setting)
+        if objective.is_cox:
+            likelihood, level = cox_likelihood(train, offset), 0.0
+        else:
+            likelihood = glm_likelihood(objective, y, train.weight, offset)
+            level = _level(objective, y, train.weight, offset)
+        # With no events, or a constant response, there is nothing to find.
+        if not (
+            problem.columns
+            and np.isfinite(level)
+            and likelihood(np.full(len(y), level)).score.any()
+        ):
+            return self._fit_written([], 0.0, train, setting)
+        narrow = (term for term in encoder.terms if term.width <= _WIDEST_WRITTEN)
+        blocks = [WrittenTerm.of(encoder, term, train).block() for term in narrow]
+        search = Search(problem, blocks, likelihood, level)
+        run_searches([search], lambda search: None)
+        return self._fit_written(search.lookups(), search.freedom, train, setting)
+
+    def _problem(self, train: Dataset, setting: Setting) -> Problem:
+        # Taking the columns by name makes the order of the formula's terms play no part.
+        columns = (
+            Binned.of(name, train.features.columns[name], train.weight)
+            for name in sorted(self._predictors)
+        )
+        return Problem(
+            len(train),
+            [column for column in columns if np.count_nonzero(column.counts) > 1],
+            self.directions,
+            self.most_pairs,
+            [set(TermName(term).columns) for term in self._written.terms],
+            self._least_dispersion(train, setting),
+            _groups(train),
+        )
 
     def _least_dispersion(self, train: Dataset, setting: Setting) -> float:
         """Return the dispersion of chance alone, under which counts and classes cannot fall."""
@@ -136,109 +149,75 @@ class GamLearner(Learner):
             return 0.0
         return event_sizes(Splits.of_all(MemoryRows(train), setting))[0]
 
-    def _run(self, searches: Sequence[Search], prepare: Callable[[Search], None]) -> None:
-        """Settle the main effects, add pairs in rounds, and settle them all."""
-
-        def improve(rounds: int) -> None:
-            for _ in range(rounds):
-                moves = []
-                for search in searches:
-                    prepare(search)
-                    moves.append(search.improve())
-                if max(moves) < max(_SETTLED, 0.05 * max(s.freedom for s in searches)):
-                    break
-
-        crossings = [
-            {name for variable in term for name in columns_in(variable)}
-            for term in self._written.terms
-        ]
-
-        def is_allowed(names: Collection[str]) -> bool:
-            taken = {pair.names for search in searches for pair in search.pairs}
-            has_room = names in taken or len(taken) < self.most_pairs
-            return has_room and not any(crossing.issuperset(names) for crossing in crossings)
-
-        improve(_MOST_ROUNDS)
-        for _ in range(self.most_pairs):
-            added = False
-            for search in searches:
-                if len(search.pairs) < self.most_pairs:
-                    prepare(search)
-                    added |= search.add_pairs(is_allowed)
-            if not added:
-                break
-            improve(1)
-        if any(search.pairs for search in searches):
-            improve(3)
-
     def _fit_written(
         self, lookups: Sequence[Lookup], freedom: float, train: Dataset, setting: Setting
     ) -> LinearFit:
         """Return the GLM of the written terms, with the effects that were found as offsets."""
-        evaluator, total, sizes = Evaluator(train.features), np.zeros(len(train)), {}
-        for lookup in lookups:
-            effects = evaluator.numbers(lookup)
-            total += effects
-            sizes[lookup] = float(train.weight @ np.square(effects))
+        total, sizes = _totals(lookups, train)
         name, written = unused_name("effects", list(train.features.columns)), self._written
         rows = replace(train, features=train.features.with_columns({name: total}))
         with_total = replace(written, offsets=(*written.offsets, Name(name)))
         fit = GlmLearner(with_total, self.objective).fit_linear(rows, setting)
-        ranked = sorted(lookups, key=sizes.__getitem__, reverse=True)
+        ranked = sorted(lookups, key=lambda lookup: -sizes[lookup.label])
         left = max(len(train) - fit.parameters, 1)
         return replace(
             fit,
             encoder=_with_offsets(replace(fit.encoder, formula=written), ranked),
             maximised=False,
-            chosen=self._choices(ranked),
+            chosen=self._choices(lookups, sizes),
             dispersion=fit.dispersion and fit.dispersion * left / max(left - freedom, 1),
         )
 
     def _fit_classes(self, problem: Problem, encoder: Encoder, train: Dataset) -> MultinomialFit:
         """Return a linear predictor for each class. Each is found while the others stay."""
-        present = np.unique(train.response).astype(np.intp)
+        if len(present := np.unique(train.response).astype(np.intp)) == 1:
+            return fit_classes(self._written, train)
         shares = totals_by(train.response.astype(np.intp), train.weight)[present]
-        binomial = Objective(Family("binomial"), Link("logit"))
         etas = np.repeat(np.log(shares)[:, None], len(train), axis=1)
 
         def likelihood(position: int) -> Likelihood:
             others = logsumexp(np.delete(etas, position, axis=0), axis=0)
             is_class = 1.0 * (train.response == present[position])
-            return _glm_likelihood(binomial, is_class, train.weight, -others)
+            return glm_likelihood(_LOGISTIC, is_class, train.weight, -others)
 
         terms = [WrittenTerm.of(encoder, term, train) for term in encoder.terms]
         blocks = [[term.block() for term in terms] for _ in present]
         searches = [
-            Search(problem, written, likelihood(position), float(etas[position, 0]), len(train))
+            Search(problem, written, likelihood(position), float(etas[position, 0]))
             for position, written in enumerate(blocks)
         ]
 
-        def prepare(search: Search) -> None:
+        def catch_up(search: Search) -> None:
             etas[:] = [other.eta for other in searches]
             search.use(likelihood(searches.index(search)))
 
-        if len(present) > 1:
-            self._run([searches[position] for position in np.argsort(-shares)], prepare)
-        design, fits, sizes = encoder.encode(train.features).design, [], dict[Lookup, float]()
-        evaluator, plain = Evaluator(train.features), Objective(Family(), Link("identity"))
+        run_searches([searches[position] for position in np.argsort(-shares)], catch_up)
+        design, fits, found = encoder.encode(train.features).design, [], list[Lookup]()
         for search, written in zip(searches, blocks, strict=True):
-            lookups = search.lookups()
-            sizes |= {
-                lookup: float(train.weight @ np.square(evaluator.numbers(lookup)))
-                for lookup in lookups
-            }
-            point = np.concatenate(
-                [[search.intercept], *map(WrittenTerm.coefficients, terms, written)]
-            )
+            found += (lookups := search.lookups())
+            point = np.hstack([search.intercept, *map(WrittenTerm.coefficients, terms, written)])
             (solution,) = path_solutions(point[None], design, design.level_weights(train.weight))
-            fits.append(LinearFit(_with_offsets(encoder, lookups), solution, plain))
-        chosen = self._choices(sorted(sizes, key=sizes.__getitem__, reverse=True))
+            fits.append(LinearFit(_with_offsets(encoder, lookups), solution, _IDENTITY))
+        chosen = self._choices(found, _totals(found, train)[1])
         return MultinomialFit(train.classes, present, tuple(fits), chosen=chosen)
 
-    def _choices(self, ranked: Sequence[Lookup]) -> Choices:
-        mains = dict.fromkeys(lookup.label for lookup in ranked if len(lookup.parts) == 1)
-        pairs = dict.fromkeys(lookup.label for lookup in ranked if len(lookup.parts) > 1)
-        return {TERMS: [*self._written.labels, *mains], PAIRS: [*pairs]}
+    def _choices(self, lookups: Sequence[Lookup], sizes: Mapping[str, float]) -> Choices:
+        """Return the written terms, and then those found, from the largest."""
+        ranked = sorted(sizes, key=sizes.__getitem__, reverse=True)
+        pairs = {lookup.label for lookup in lookups if len(lookup.parts) > 1}
+        return {
+            TERMS: [*self._written.labels, *(label for label in ranked if label not in pairs)],
+            PAIRS: [label for label in ranked if label in pairs],
+        }
+
+
+def _totals(lookups: Sequence[Lookup], train: Dataset) -> tuple[Vector, dict[str, float]]:
+    """Return each row's total effect, and each term's weighted sum of squares by its label."""
+    evaluator, total, sizes = Evaluator(train.features), np.zeros(len(train)), dict[str, float]()
+    for lookup in lookups:
+        total += (effects := evaluator.numbers(lookup))
+        sizes[lookup.label] = sizes.get(lookup.label, 0) + float(train.weight @ np.square(effects))
+    return total, sizes
 
 
 def _with_offsets(encoder: Encoder, lookups: Sequence[Lookup]) -> Encoder:
@@ -256,30 +235,8 @@ def _groups(train: Dataset) -> Integers | None:
     return codes if codes.max() + 1 < len(codes) else None
 
 
-def _glm_likelihood(objective: Objective, y: Vector, weight: Vector, offset: Vector) -> Likelihood:
-    def derivatives(eta: Vector) -> Derivatives:
-        with np.errstate(all="ignore"):
-            loss, score = objective.terms(y, eta := eta + offset)
-            curvature = objective.curvature(y, eta, expected=True)
-        return Derivatives(float(weight @ loss), weight * score, weight * curvature)
-
-    return derivatives
-
-
-def _cox_likelihood(train: Dataset, offset: Vector) -> Likelihood:
-    """Return the partial likelihood, with the curvature that it has under a fixed baseline."""
-    sets = risk_sets_of(train)
-
-    def derivatives(eta: Vector) -> Derivatives:
-        with np.errstate(all="ignore"):
-            hazards = sets.hazards((eta + offset)[sets.rows])
-        expected = sets.in_table(hazards.risks * hazards.met)
-        return Derivatives(hazards.loss, train.weight * train.response - expected, expected)
-
-    return derivatives
-
-
 def _level(objective: Objective, y: Vector, weight: Vector, offset: Vector) -> float:
     """Return an intercept that predicts about the mean."""
     mean = np.average(y, weights=weight, keepdims=True)
-    return float(objective.link.predictor(mean)[0] - np.average(offset, weights=weight))
+    with np.errstate(divide="ignore"):
+        return float(objective.link.predictor(mean)[0] - np.average(offset, weights=weight))

@@ -9,7 +9,8 @@ import numpy as np
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 from outfold.learners.gam.binning import Binned
 from outfold.learners.gam.blocks import Block, Component, Kind, cross_products, with_unit_variance
-from outfold.learners.gam.evidence import TINY, Derivatives, Noise
+from outfold.learners.gam.evidence import TINY, Evidence, Noise
+from outfold.learners.gam.likelihoods import Derivatives
 from outfold.terms.lookup import EffectTable, Keys
 
 _STEPS = 48  # Along a number in a pair. Steps let a rating table hold the pair exactly.
@@ -18,6 +19,9 @@ _MOST_LEVELS = 24  # Of a factor in a pair. Lighter levels share one effect.
 _SHAPES_POWER, _FEWEST_SHAPES, _MOST_SHAPES = 0.28, 3, 14
 _DECAY = 0.75  # Waves fall as this power of their frequency: interactions are often abrupt.
 _SCREENED_SHAPES = 6  # A pair that shows in none of its largest shapes is not sought.
+# The columns among which pairs are sought, since the time grows with their square; and how many of
+# them are picked for their main effects.
+_MOST_MARGINS, _LARGEST_MARGINS = 30, 20
 _NEGLIGIBLE = 1e-9  # Of the largest shape's variance. A smaller one is rounding error.
 
 
@@ -77,7 +81,8 @@ def _level_shapes(column: Binned, effects: Vector) -> tuple[list[Matrix], Intege
         held = column.heaviest(held, _MOST_LEVELS)
         merged[:] = len(held)
         merged[held], merged[-1] = np.arange(len(held)), len(held) + 1
-    return [column.centred(effects[:, None]), column.indicators(held)], merged
+    shapes = [column.centred(effects[:, None]), column.indicators(held)]
+    return shapes if effects.any() or not len(held) else shapes[1:], merged
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +122,18 @@ class Pair:
         return EffectTable((self.first.keys, self.second.keys), effects, is_stepped=True)
 
 
+def shortlist(by_size: Sequence[Margin], rows: Derivatives) -> list[Margin]:
+    """Return the largest effects' margins, and those whose first shapes have the best products."""
+    if len(by_size) <= _MOST_MARGINS:
+        return list(by_size)
+    shapes = [margin.leading[:, :1] for margin in by_size]
+    scores = np.abs(cross_products([margin.codes for margin in by_size], shapes, rows.score))
+    np.fill_diagonal(scores, 0)
+    promise = scores.max(axis=1)
+    promise[:_LARGEST_MARGINS] = np.inf
+    return [by_size[index] for index in np.argsort(-promise, kind="stable")[:_MOST_MARGINS]]
+
+
 def rough_gains(
     margins: Sequence[Margin], rows: Derivatives, noise: Noise
 ) -> dict[tuple[Margin, Margin], float]:
@@ -131,5 +148,6 @@ def rough_gains(
     gains = {}
     for first, second in combinations(margins, 2):
         cells = spans[first], spans[second]
-        gains[first, second] = noise.best(curvatures[cells].ravel(), squares[cells].ravel())[0]
+        evidence = Evidence(curvatures[cells].ravel(), squares[cells].ravel())
+        gains[first, second] = evidence.best(noise.strengths)[0]
     return gains

@@ -1,30 +1,31 @@
-"""Finding one linear predictor's terms: main effects first, and then pairs from the residuals.
+"""Finding a linear predictor's terms: main effects first, and then pairs from the residuals.
 
 The main effects are solved for together. Each pair, and each factor of very many levels, is a
 stage of its own, and the stages take Newton steps in turn until the fit has settled.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import comb
 
 import numpy as np
 
 from outfold.base.arrays import Integers
 from outfold.learners.gam.binning import Binned
 from outfold.learners.gam.blocks import MOST_LEVELS, Block, Kind
-from outfold.learners.gam.evidence import Derivatives, Likelihood, Noise
-from outfold.learners.gam.pairs import Margin, Pair, rough_gains
-from outfold.learners.gam.steps import PROMISING, JointStage, LongFactor, Stage
+from outfold.learners.gam.evidence import STRENGTHS, Noise
+from outfold.learners.gam.likelihoods import Likelihood
+from outfold.learners.gam.pairs import Margin, Pair, rough_gains, shortlist
+from outfold.learners.gam.steps import PROMISING, JointStage, LongFactor, base_price, odds_against
 from outfold.terms.lookup import Lookup
 from outfold.terms.nodes import Name
 
 _EXACT = 1e-12  # A fit that leaves this share of the first dispersion is exact.
-# What a component must gain, in log marginal likelihood. To drop one that gains g adds about
-# 2 g / rows to the error, so many rows can afford a higher price for a shorter model.
-_FEW_AND_MANY_ROWS, _COSTS = (1_000, 20_000), (0.3, 2.5)
-_PAIR_ODDS = 0.7  # The share of the odds against it that a pair pays, since pairs overlap.
 _MOST_HALVINGS = 20  # Of one step.
-_MOST_PAIRED = 30  # Columns among which pairs are sought, since the time grows with their square.
+_MOST_ROUNDS, _ROUNDS_AFTER_PAIRS = 12, 3  # Of steps. More after the pairs changed no benchmark.
+_SETTLED = 0.05  # A chi-squared for each degree of freedom: a move of a fifth of a standard error.
+_MOST_JOINT_LEVELS = 600  # Of all the factors that are solved for together, from the shortest.
+_PAIR_DISCOUNT = 1.0  # Off the log odds against a pair, since pairs that share a column are alike.
 _PAIRS_PER_ROUND = 4  # Taken before the rest are screened again, on what those leave.
 _MOST_MISSES = 4  # Promising pairs that may fail in one round before it ends.
 
@@ -33,12 +34,16 @@ _MOST_MISSES = 4  # Promising pairs that may fail in one round before it ends.
 class Problem:
     """What all of a model's linear predictors share.
 
-    ``directions`` has 1 or -1 for each monotone column. The family allows no dispersion under
+    ``directions`` has 1 or -1 for each monotone column. ``crossings`` has the columns of each
+    written term, no two of which need a pair. The family allows no dispersion under
     ``least_dispersion``. Rows of one of the ``groups`` may vary together.
     """
 
+    rows: int
     columns: Sequence[Binned]
     directions: Mapping[str, int]
+    most_pairs: int
+    crossings: Sequence[set[str]]
     least_dispersion: float
     groups: Integers | None
 
@@ -47,37 +52,20 @@ class Search:
     """One linear predictor: ``eta`` is its ``intercept`` plus its terms, on the training rows."""
 
     def __init__(
-        self,
-        problem: Problem,
-        written: Sequence[Block],
-        likelihood: Likelihood,
-        intercept: float,
-        rows: int,
+        self, problem: Problem, written: Sequence[Block], likelihood: Likelihood, intercept: float
     ) -> None:
-        self._problem = problem
-        self.intercept, self.eta = intercept, np.full(rows, intercept)
+        self._problem, self.intercept = problem, intercept
+        self.eta = np.full(problem.rows, intercept)
         self.use(likelihood)
-        self._freedom: dict[Stage, float] = {}
-        self._strengths = Noise.strengths_for(self._rows.curvature)
-        self._least_dispersion = max(problem.least_dispersion, _EXACT * _dispersion(self._rows))
-        self._negligible = np.sqrt(_EXACT * _dispersion(self._rows) / self._rows.curvature.sum())
-        self._cost = float(np.interp(np.log(rows), np.log(_FEW_AND_MANY_ROWS), _COSTS))
-        self._mains: dict[Binned, Block | LongFactor] = {
-            column: Block.of_column(column, problem.directions.get(column.name, 0))
-            if column.is_curve or len(column) <= MOST_LEVELS
-            else LongFactor(column, np.zeros(len(column)))
-            for column in problem.columns
-        }
+        self._exact = _EXACT * self._rows.dispersion
+        self._strengths = STRENGTHS * self._rows.curvature.sum()
         for part in (part for block in written for part in block.components):
-            part.strength = self._strengths[
-                0 if part.kind == Kind.FREE else len(self._strengths) // 2
-            ]
+            part.strength = self._strengths[0 if part.kind == Kind.FREE else len(STRENGTHS) // 2]
+        self._mains = _main_effects(problem)
         blocks = [main for main in self._mains.values() if isinstance(main, Block)]
-        self._stages: list[Stage] = [
-            JointStage([*written, *blocks], lambda: _surcharge(blocks)),
-            *(main for main in self._mains.values() if isinstance(main, LongFactor)),
-        ]
-        self.pairs: list[Pair] = []
+        self._joint = JointStage([*written, *blocks])
+        self.pairs: dict[Pair, JointStage] = {}
+        self._freedom: dict[JointStage | LongFactor, float] = {}
 
     def use(self, likelihood: Likelihood) -> None:
         """Go on under another likelihood, as a class must when the other classes have moved."""
@@ -89,23 +77,27 @@ class Search:
         return sum(self._freedom.values())
 
     def _noise(self) -> Noise:
-        rows = len(self.eta)
-        inflation = rows / max(rows - 1 - self.freedom, 1)
-        dispersion = max(inflation * _dispersion(self._rows), self._least_dispersion)
-        return Noise(dispersion, inflation, self._problem.groups, self._strengths)
+        problem = self._problem
+        inflation = problem.rows / max(problem.rows - 1 - self.freedom, 1)
+        dispersion = max(inflation * self._rows.dispersion, problem.least_dispersion, self._exact)
+        return Noise(dispersion, inflation, problem.groups, self._strengths)
 
-    def improve(self) -> float:
-        """Give each stage a step, and return how far they moved the fit, as a chi-squared."""
-        return sum(map(self._advance, self._stages))
+    def improve(self) -> bool:
+        """Give each stage a step, and return whether the fit has settled."""
+        long = [main for main in self._mains.values() if isinstance(main, LongFactor)]
+        moved = sum(map(self._advance, [self._joint, *long, *self.pairs.values()]))
+        self.pairs = {pair: stage for pair, stage in self.pairs.items() if pair.block.used}
+        return moved < max(_SETTLED * self.freedom, 1)
 
-    def _advance(self, stage: Stage) -> float:
-        """Take a stage's step, or as much of it as the quadratic model can be trusted for."""
+    def _advance(self, stage: JointStage | LongFactor) -> float:
+        """Take as much of a stage's step as can be trusted. Return its size, as a chi-squared."""
         noise, before = self._noise(), self._rows
-        step = stage.step(before, noise, self._cost)
+        step = stage.step(before, noise)
         slope, bend = before.score @ step.move, before.curvature @ np.square(step.move)
         for halvings in range(_MOST_HALVINGS if bend else 0):
             share = 0.5**halvings
             after = self._likelihood(eta := self.eta + share * step.move)
+            # The loss may rise, as when a term is dropped, but not much more than was foreseen.
             surprise = after.loss - before.loss + share * slope - share**2 * bend / 2
             if surprise <= share**2 * bend / 4 + noise.dispersion:
                 step.take(share)
@@ -115,66 +107,97 @@ class Search:
                 return float(share * bend / noise.dispersion)
         return 0.0
 
-    def add_pairs(self, is_allowed: Callable[[Collection[str]], bool]) -> bool:
-        """Add a few of the best pairs, and return whether there were any."""
-        self._forget_idle_pairs()
-        columns = [column for column in self._mains if column.name not in self._problem.directions]
-        effects = {column: self._mains[column].effects() for column in columns}
-        sizes = {column: column.weights @ np.square(effects[column]) for column in columns}
-        largest = set(sorted(columns, key=sizes.__getitem__, reverse=True)[:_MOST_PAIRED])
-        margins = [Margin.of(column, effects[column]) for column in columns if column in largest]
-        margins = [margin for margin in margins if margin.basis.size]
-        if len(margins) < 2:
+    def add_pairs(self, elsewhere: set[tuple[str, str]]) -> bool:
+        """Add a few of the best pairs, and return whether there were any.
+
+        Those that other classes have, ``elsewhere``, count towards the limit.
+        """
+        problem, before, misses = self._problem, len(self.pairs), 0
+        if before == problem.most_pairs or len(margins := self._margins()) < 2:
             return False
-        gains, taken = rough_gains(margins, self._rows, self._noise()), len(self.pairs)
-        surcharge = _PAIR_ODDS * _multiplicity(len(gains), taken)
-        misses = 0
+        gains = rough_gains(margins, self._rows, self._noise())
+        odds = odds_against(comb(len(self._mains), 2), before)
+        surcharge = max(odds - _PAIR_DISCOUNT, 0)
+        least_gain = PROMISING * (base_price(problem.rows) + surcharge)
         for first, second in sorted(gains, key=gains.__getitem__, reverse=True):
-            if (
-                gains[first, second] < PROMISING * (self._cost + surcharge)
-                or misses == _MOST_MISSES
-            ):
+            is_done = misses == _MOST_MISSES or len(self.pairs) == before + _PAIRS_PER_ROUND
+            if is_done or gains[first, second] < least_gain:
                 break
-            names = first.name, second.name
-            if any(pair.names == names for pair in self.pairs) or not is_allowed(names):
+            names, taken = (first.name, second.name), {pair.names for pair in self.pairs}
+            is_known = names in taken or any(map(set(names).issubset, problem.crossings))
+            if is_known or len({names, *taken, *elsewhere}) > problem.most_pairs:
                 continue
             pair = Pair.of(first, second, self._rows.curvature)
-            stage = JointStage([pair.block], lambda: surcharge)
-            self._advance(stage)
-            if not pair.block.used:
+            self._advance(stage := JointStage([pair.block], surcharge))
+            if pair.block.used:
+                self.pairs[pair] = stage
+            else:
                 misses += 1
-                continue
-            self.pairs.append(pair)
-            self._stages.append(stage)
-            if len(self.pairs) == taken + _PAIRS_PER_ROUND:
-                break
-        return len(self.pairs) > taken
+        return len(self.pairs) > before
 
-    def _forget_idle_pairs(self) -> None:
-        idle = [[pair.block] for pair in self.pairs if not pair.block.used]
-        self.pairs = [pair for pair in self.pairs if pair.block.used]
-        self._stages = [stage for stage in self._stages if getattr(stage, "blocks", 0) not in idle]
+    def _margins(self) -> list[Margin]:
+        """Return the columns that may be paired. A pair could turn a monotone curve back."""
+        effects = {
+            column: main.effects()
+            for column, main in self._mains.items()
+            if column.name not in self._problem.directions
+        }
+        by_size = sorted(effects, key=lambda column: -column.weights @ np.square(effects[column]))
+        margins = shortlist([Margin.of(column, effects[column]) for column in by_size], self._rows)
+        return sorted(margins, key=lambda margin: margin.name)
 
     def lookups(self) -> list[Lookup]:
         """Return each effect that was found."""
-        lookups = [
+        rounding = np.sqrt(self._exact / self._rows.curvature.sum())
+        mains = [
             Lookup((Name(column.name),), table)
             for column, main in self._mains.items()
             for table in main.tables()
-            if np.abs(table.effects).max() > self._negligible
+            if np.abs(table.effects).max() > rounding
         ]
-        pairs = (pair for pair in self.pairs if pair.block.used)
-        return lookups + [Lookup(tuple(map(Name, pair.names)), pair.table()) for pair in pairs]
+        return mains + [Lookup(tuple(map(Name, pair.names)), pair.table()) for pair in self.pairs]
 
 
-def _dispersion(rows: Derivatives) -> float:
-    return float(rows.score @ rows.score / rows.curvature.sum())
+def _main_effects(problem: Problem) -> dict[Binned, Block | LongFactor]:
+    """Return each column's effect, which is still zero."""
+    long, levels = list[Binned](), 0
+    for column in sorted(problem.columns, key=len):
+        if isinstance(column.keys, tuple) and len(column.keys) > 2:
+            levels += len(column.keys)
+            if len(column.keys) > MOST_LEVELS or levels > _MOST_JOINT_LEVELS:
+                long.append(column)
+    return {
+        column: LongFactor(column, np.zeros(len(column)), odds_against(len(long), 0))
+        if column in long
+        else Block.of_column(column, problem.directions.get(column.name, 0))
+        for column in problem.columns
+    }
 
 
-def _multiplicity(candidates: int, taken: int) -> float:
-    """Return the log odds against one more candidate, if the share of real ones is unknown."""
-    return max(float(np.log(max(candidates - taken, 1) / (taken + 1))), 0.0)
+def run_searches(searches: Sequence[Search], catch_up: Callable[[Search], None]) -> None:
+    """Settle the main effects, add pairs in rounds, and settle them all.
 
+    Several classes take turns, and ``catch_up`` tells each what the others have become.
+    """
 
-def _surcharge(blocks: Sequence[Block]) -> float:
-    return _multiplicity(len(blocks), sum(bool(block.used) for block in blocks))
+    def improve(rounds: int) -> None:
+        for _ in range(rounds):
+            have_settled = True
+            for search in searches:
+                catch_up(search)
+                have_settled &= search.improve()
+            if have_settled:
+                return
+
+    def count_pairs() -> int:
+        return sum(len(search.pairs) for search in searches)
+
+    improve(_MOST_ROUNDS)
+    before = -1
+    while count_pairs() > before:
+        before, has_new_pairs = count_pairs(), False
+        for search in searches:
+            catch_up(search)
+            has_new_pairs |= search.add_pairs({p.names for other in searches for p in other.pairs})
+        improve(int(has_new_pairs))
+    improve(_ROUNDS_AFTER_PAIRS if count_pairs() else 0)

@@ -1,24 +1,49 @@
-"""One Newton step on some terms, which also chooses their components and how much to shrink each.
+"""One Newton step on some terms, which also adds and drops their components.
 
-The choice is by coordinate ascent on the marginal likelihood of the step's quadratic model, as in
-Tipping and Faul's method for sparse Bayesian models, but with a group of columns at a time.
+A component is in the model if the log marginal likelihood that it gains exceeds its price.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from outfold.base.arrays import Mask, Vector
+from outfold.base.arrays import Vector
 from outfold.learners.gam.binning import Binned
-from outfold.learners.gam.blocks import Block, Component, Kind, cross_products, spans_of
-from outfold.learners.gam.evidence import TINY, BinSums, Derivatives, Noise
+from outfold.learners.gam.blocks import Block, Component, Kind
+from outfold.learners.gam.evidence import BinSums, Evidence, Noise
+from outfold.learners.gam.likelihoods import Derivatives
+from outfold.learners.gam.posterior import Posterior
 from outfold.terms.lookup import EffectTable
 
-PROMISING = 0.25  # The share of its cost that a rough gain must reach, to be judged exactly.
-_MOST_NEW_COLUMNS = 300  # In one step, whose time grows with the cube of its columns.
-_ROWS_PER_NEW_TERM = 4  # With fewer, new terms could explain each other's share by chance.
+PROMISING = 0.25  # The share of its price that a rough gain must reach, to be judged exactly.
+_MOST_NEW_COLUMNS = 500  # In one step, whose time grows with the cube of its columns.
+_ROWS_PER_NEW_COMPONENT = 2  # With fewer, new components could fit the rows exactly.
+
+# The prices are in log marginal likelihood. They were set on the benchmark's development tables.
+# To drop a component that gains g adds about 2 g / rows to the error, so many rows can afford a
+# higher price for a shorter model.
+_FEW_AND_MANY_ROWS, _BASE_PRICES = (1_000, 20_000), (0.3, 2.5)
+_INTRICACY = {Kind.BENDS: 0.3, Kind.RIPPLES: 1.5, Kind.VALUES: 1.5}  # Few columns need these.
+_DOUBLING_ROWS = 200  # On so few rows, where the noise itself is in doubt, a surcharge doubles.
+_FEWEST_SHARING = 3  # Fewer lines would each be as well served by their own strength.
+_SHARING_DISCOUNT = 0.8  # For a line that takes the strength of all the lines, as in a ridge.
+_CHOOSING_PRICE = 1.0  # For choosing that strength, and again for a line that has its own instead.
+
+
+def base_price(rows: int) -> float:
+    """Return what any component must gain."""
+    return float(np.interp(np.log(rows), np.log(_FEW_AND_MANY_ROWS), _BASE_PRICES))
+
+
+def odds_against(candidates: int, taken: int) -> float:
+    """Return the log odds against one more candidate, if the share of real ones is unknown.
+
+    >>> round(odds_against(200, 0), 1), odds_against(10, 5)
+    (5.3, 0.0)
+    """
+    return max(float(np.log(max(candidates - taken, 1) / (taken + 1))), 0.0)
 
 
 class Step(NamedTuple):
@@ -34,168 +59,148 @@ class Step(NamedTuple):
     take: Callable[[float], None]
 
 
-class Stage(Protocol):
-    """Some terms that are fitted together, while the others stay as they are."""
-
-    def step(self, rows: Derivatives, noise: Noise, cost: float) -> Step:
-        """Return the next step. A component must gain the ``cost`` to be in the model."""
-
-
 @dataclass(eq=False)
 class JointStage:
-    """Terms whose coefficients are solved for at once. A new term pays a ``surcharge``."""
+    """Terms that are solved for at once. Each pays a ``surcharge`` to be in the model at all."""
 
-    blocks: list[Block]
-    surcharge: Callable[[], float]
+    blocks: Sequence[Block]
+    surcharge: float = 0.0
 
-    def step(self, rows: Derivatives, noise: Noise, cost: float) -> Step:
-        sums = {
-            block: BinSums(block.codes, len(block.weights), rows, noise) for block in self.blocks
-        }
-        surcharge = self.surcharge()
-        strengths = {part: part.strength for block in self.blocks for part in block.used}
-        strengths |= self._entrants(sums, cost, surcharge, len(rows.score))
-        members = {
-            block: parts
-            for block in self.blocks
-            if (parts := [part for part in block.components if part in strengths])
-        }
-        posterior = _Posterior(members, strengths, sums, rows)
-        owners = [(part, block) for block, parts in members.items() for part in parts]
-        # The more intricate go first, so that of two that explain the same, the plainer stays.
-        for part, block in sorted(owners, key=lambda pair: (-pair[0].kind, pair[0].gain)):
-            is_alone = all(
-                strengths[other] == np.inf for other in members[block] if other is not part
-            )
-            posterior.choose(part, noise, cost + part.surcharge + surcharge * is_alone)
-        return posterior.step()
-
-    def _entrants(
-        self, sums: dict[Block, BinSums], cost: float, surcharge: float, rows: int
-    ) -> dict[Component, float]:
-        """Return the idle components that are worth judging exactly, with a strength for each."""
-        trials = []
-        for block in self.blocks:
-            for part, strength in block.screen(sums[block]):
-                price = cost + part.surcharge + surcharge * (not block.used)
-                # These cost little to try, and a correlated column may hide their worth.
-                is_simple = part.kind <= Kind.BENDS and (part.width == 1 or bool(block.used))
-                if is_simple or part.gain > PROMISING * price:
-                    trials.append((part.gain - price, part, strength))
-        trials.sort(key=lambda trial: -trial[0])
-        entrants, width = dict[Component, float](), 0
-        for _, part, strength in trials[: rows // _ROWS_PER_NEW_TERM + 1]:
-            if not entrants or width + part.width <= _MOST_NEW_COLUMNS:
-                entrants[part], width = strength, width + part.width
-        return entrants
+    def step(self, rows: Derivatives, noise: Noise) -> Step:
+        """Return the next step."""
+        count, blocks = len(rows.score), self.blocks
+        sums = {block: BinSums(block.codes, len(block.weights), rows, noise) for block in blocks}
+        mains = [bool(block.used) for block in blocks if block.column is not None]
+        prices = _Prices(
+            count, base_price(count), self.surcharge + odds_against(len(mains), sum(mains))
+        )
+        strengths = {part: part.strength for block in blocks for part in block.used}
+        strengths |= _entrants(sums, prices)
+        tried = ([part for part in block.components if part in strengths] for block in blocks)
+        members = {block: parts for block, parts in zip(blocks, tried, strict=True) if parts}
+        posterior = Posterior(members, strengths, sums, rows)
+        lines = [part for block in blocks for part in block.components if part.is_line]
+        _choose(posterior, members, lines, noise, prices)
+        return _step_to(posterior, members, count)
 
 
-class _Posterior:
-    """The mean and covariance of an intercept and some components, under a quadratic model."""
+class _Prices(NamedTuple):
+    """The ``base`` price on so many ``rows``, and what a term's only component pays besides."""
 
-    def __init__(
-        self,
-        members: dict[Block, list[Component]],
-        strengths: dict[Component, float],
-        sums: dict[Block, BinSums],
-        rows: Derivatives,
-    ) -> None:
-        self._members, self._strengths, self._rows = members, strengths, len(rows.score)
-        parts = [part for of_block in members.values() for part in of_block]
-        self._spans = dict(zip(parts, spans_of(parts, 1), strict=True))
-        bases = [np.hstack([part.basis for part in of_block]) for of_block in members.values()]
-        self._start = np.concatenate([[0.0], *(part.coefficients for part in parts)])
-        # For each column: its score, its product with the intercept, and ``BinSums.spreads``.
-        totals = [np.array([[rows.score.sum()], [rows.curvature.sum()], [0], [0]])]
-        for block, basis in zip(members, bases, strict=True):
-            by_bin = sums[block]
-            totals.append(
-                np.array([by_bin.score @ basis, by_bin.curvature @ basis, *by_bin.spreads(basis)])
-            )
-        score, with_intercept, self._curvatures, self._variances = np.hstack(totals)
-        hessian = np.empty((len(score), len(score)))
-        hessian[0] = hessian[:, 0] = with_intercept
-        if members:
-            hessian[1:, 1:] = cross_products(
-                [block.codes for block in members], bases, rows.curvature
-            )
-        penalty = self._penalty()
-        self._covariance = np.linalg.inv(hessian + np.diag(penalty))
-        self._mean = self._start + self._covariance @ (score - penalty * self._start)
+    rows: int
+    base: float
+    of_term: float
 
-    def _penalty(self) -> Vector:
-        widths = [1, *(part.width for part in self._spans)]
-        return np.repeat([0.0, *map(self._strengths.__getitem__, self._spans)], widths)
+    def of(self, part: Component, *, is_alone: bool) -> float:
+        """Return what a component must gain."""
+        surcharge = (part.surcharge + _INTRICACY.get(part.kind, 0)) * (
+            1 + _DOUBLING_ROWS / self.rows
+        )
+        return self.base + surcharge + self.of_term * is_alone
 
-    def choose(self, part: Component, noise: Noise, cost: float) -> None:
-        """Give a component its best strength, or drop it, with all the others integrated out."""
-        span, before = self._spans[part], self._strengths[part]
-        if part.kind == Kind.FREE:
-            return
-        variances, axes = np.linalg.eigh(self._covariance[span, span])
-        variances = np.maximum(variances, 1e-14 * variances[-1])
-        means, shares = self._mean[span] @ axes, np.square(axes)
-        precisions = self._curvatures[span] @ shares / (self._variances[span] @ shares)
-        curvatures = np.maximum(1 / variances - before, 0)
-        part.gain, strength = noise.best(curvatures, np.square(means / variances) * precisions)
-        if part.gain <= cost and part.kind != Kind.KEPT:
-            strength = np.inf
-        if strength != before:  # Woodbury's identity.
-            self._strengths[part] = strength
-            links = self._covariance[:, span] @ axes
-            scaled = links / (variances + 1 / (strength - before))
-            self._mean -= scaled @ means
-            self._covariance -= scaled @ links.T
 
-    def _monotone(self, kept: Mask) -> Vector:
-        """Return the likeliest coefficients under which no curve turns against its direction."""
-        rises = []
-        for block, parts in self._members.items():
-            if block.direction:
-                rises.append(np.zeros((len(block.weights) - 2, len(self._mean))))
-                for part in parts:
-                    rises[-1][:, self._spans[part]] = block.direction * np.diff(
-                        part.basis[:-1], axis=0
-                    )
-        mean: Vector = self._mean[kept]
-        if not rises or ((constraints := np.vstack(rises)[:, kept]) @ mean).min() >= 0:
-            return mean
-        from scipy.optimize import nnls
+def _entrants(sums: Mapping[Block, BinSums], prices: _Prices) -> dict[Component, float]:
+    """Return the idle components that are worth judging exactly, with a strength for each."""
+    trials = []
+    for block, by_bin in sums.items():
+        is_used = bool(block.used)
+        for part, strength in block.screen(by_bin):
+            price = prices.of(part, is_alone=not is_used)
+            # These cost little to try, and a correlated column may hide their worth.
+            is_simple = part.is_line or (is_used and part.kind <= Kind.BENDS)
+            if is_simple or part.gain > PROMISING * price:
+                trials.append((part.gain - price, part, strength))
+    trials.sort(key=lambda trial: -trial[0])
+    entrants, width = dict[Component, float](), 0
+    for _, part, strength in trials[: prices.rows // _ROWS_PER_NEW_COMPONENT]:
+        if not entrants or width + part.width <= _MOST_NEW_COLUMNS:
+            entrants[part], width = strength, width + part.width
+    return entrants
 
-        root = np.linalg.cholesky(self._covariance[np.ix_(kept, kept)])
-        pushes, target = root.T @ constraints.T, -np.linalg.solve(root, mean)
-        pushes /= np.linalg.norm(pushes, axis=0) + TINY
-        multipliers = nnls(pushes, target, maxiter=50 * len(constraints))[0]
-        return np.asarray(mean + root @ (pushes @ multipliers))
 
-    def step(self) -> Step:
-        """Return the step to the mean."""
-        penalty = self._penalty()
-        kept, change = penalty < np.inf, -self._start
-        change[kept] += self._monotone(kept)
-        move = np.full(self._rows, change[0])
-        for block, parts in self._members.items():
-            by_bin = sum(part.basis @ change[self._spans[part]] for part in parts)
-            if np.any(by_bin):
-                move += np.asarray(by_bin).take(block.codes)
+def _choose(
+    posterior: Posterior,
+    members: Mapping[Block, Sequence[Component]],
+    lines: Sequence[Component],
+    noise: Noise,
+    prices: _Prices,
+) -> None:
+    """Give each component its best strength, or drop it."""
 
-        def take(share: float) -> None:
-            for part, span in self._spans.items():
-                part.coefficients = part.coefficients + share * change[span]
-                # After a short step, a dropped component is not yet zero, and so must stay.
-                if share == 1 or self._strengths[part] < np.inf:
-                    part.strength = self._strengths[part]
+    def judge(part: Component, block: Block, shared: float | None) -> None:
+        others = (other for other in members[block] if other is not part)
+        is_alone = all(posterior.strengths[other] == np.inf for other in others)
+        price, evidence = prices.of(part, is_alone=is_alone), posterior.evidence([part])
+        part.gain, strength = evidence.best(noise.strengths)
+        profit = part.gain - price
+        if shared is not None and part.is_line:
+            if_shared = evidence.best(np.array([shared]))[0] - prices.base + _SHARING_DISCOUNT
+            if if_shared > max(profit - _CHOOSING_PRICE, 0):
+                profit, strength = if_shared, shared
+        posterior.set_strength(part, strength if profit > 0 or part.kind == Kind.KEPT else np.inf)
 
-        freedom = (1 - penalty[kept] * self._covariance.diagonal()[kept])[1:].sum()
-        return Step(move, float(change[0]), float(freedom), take)
+    # The more intricate go first, so that of two that explain the same, the plainer stays.
+    owners = [(part, block) for block, parts in members.items() for part in parts]
+    owners.sort(key=lambda owner: (-owner[0].kind, owner[0].gain))
+    for part, block in owners:
+        if part.kind > Kind.PLAIN:
+            judge(part, block, None)
+    shared = _share_strength(posterior, lines, noise, prices)
+    for part, block in owners:
+        if part.kind in (Kind.PLAIN, Kind.KEPT):
+            judge(part, block, shared)
+
+
+def _share_strength(
+    posterior: Posterior, lines: Sequence[Component], noise: Noise, prices: _Prices
+) -> float | None:
+    """Give the weak lines one strength and return it, if together they earn their place.
+
+    On few rows, many weak or correlated lines predict better together than the best few alone. A
+    selection of them would seem to as well, so all must be on trial.
+    """
+    if len(lines) < _FEWEST_SHARING or not all(line in posterior.strengths for line in lines):
+        return None
+    # A few lines that stand out must not vouch for all the others.
+    clear_gain = prices.base + _CHOOSING_PRICE + odds_against(len(lines), 0)
+    weak = [
+        line for line in lines if posterior.evidence([line]).best(noise.strengths)[0] < clear_gain
+    ]
+    if len(weak) < _FEWEST_SHARING:
+        return None
+    gain, strength = posterior.evidence(weak).best(noise.strengths)
+    if gain <= prices.base + _CHOOSING_PRICE:
+        return None
+    for line in weak:
+        posterior.set_strength(line, strength)
+    return strength
+
+
+def _step_to(posterior: Posterior, members: Mapping[Block, Sequence[Component]], rows: int) -> Step:
+    change = posterior.change()
+    move = np.full(rows, change[0])
+    for block, parts in members.items():
+        by_bin = np.sum([part.basis @ change[posterior.spans[part]] for part in parts], axis=0)
+        if by_bin.any():
+            move += by_bin.take(block.codes)
+
+    def take(share: float) -> None:
+        for part, strength in posterior.strengths.items():
+            part.coefficients = part.coefficients + share * change[posterior.spans[part]]
+            # After a short step, a dropped component is not yet zero, and so must stay.
+            if share == 1 or strength < np.inf:
+                part.strength = strength
+
+    return Step(move, float(change[0]), posterior.freedom(), take)
 
 
 @dataclass(eq=False)
 class LongFactor:
-    """A factor with too many levels to solve for with the other terms."""
+    """A factor with too many levels to solve for with the other terms, and their effects."""
 
     column: Binned
     by_level: Vector
+    surcharge: float
 
     def effects(self) -> Vector:
         """Return what each level adds to the linear predictor."""
@@ -205,16 +210,20 @@ class LongFactor:
         """Return its one table."""
         return [EffectTable((self.column.keys,), self.by_level)]
 
-    def step(self, rows: Derivatives, noise: Noise, cost: float) -> Step:
+    def step(self, rows: Derivatives, noise: Noise) -> Step:
+        """Return the next step. No row has two levels, so each is solved for alone."""
         sums = BinSums(self.column.codes, len(self.column), rows, noise)
         curvatures, before = sums.curvature, self.by_level
-        scores = sums.score + curvatures * before
-        precisions = curvatures / noise.variances(curvatures, sums.squares)
-        gain, strength = noise.best(curvatures, np.square(scores) * precisions)
-        shrunk = 1 / (curvatures + (strength if gain > cost else np.inf))
-        change = scores * shrunk - before
+        scores, variances = (
+            sums.score + curvatures * before,
+            noise.variances(curvatures, sums.squares),
+        )
+        gain, strength = Evidence.of(scores, curvatures, variances).best(noise.strengths)
+        is_in = gain > base_price(len(rows.score)) + self.surcharge
+        shrinkage = 1 / (curvatures + (strength if is_in else np.inf))
+        change = scores * shrinkage - before
 
         def take(share: float) -> None:
             self.by_level = before + share * change
 
-        return Step(change.take(self.column.codes), 0.0, float(curvatures @ shrunk), take)
+        return Step(change.take(self.column.codes), 0.0, float(curvatures @ shrinkage), take)

@@ -1,0 +1,109 @@
+"""Which components to keep and how much to shrink each, under a quadratic model of the deviance.
+
+The choice is by coordinate ascent on the marginal likelihood: one component at a time gets its best
+strength, with all the others integrated out.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from outfold.base.arrays import Matrix, Vector
+from outfold.learners.gam.blocks import Block, Component, cross_products, spans_of
+from outfold.learners.gam.evidence import TINY, BinSums, Evidence
+from outfold.learners.gam.likelihoods import Derivatives
+
+
+class Posterior:
+    """The mean and covariance of an intercept and of some blocks' components, in that order.
+
+    A component whose entry in ``strengths`` has become infinite is held at zero.
+    """
+
+    def __init__(
+        self,
+        members: Mapping[Block, Sequence[Component]],
+        strengths: Mapping[Component, float],
+        sums: Mapping[Block, BinSums],
+        rows: Derivatives,
+    ) -> None:
+        parts = [part for of_block in members.values() for part in of_block]
+        self._members, self.strengths = members, {part: strengths[part] for part in parts}
+        self.spans = dict(zip(parts, spans_of(parts, 1), strict=True))
+        self._start = np.concatenate([[0.0], *(part.coefficients for part in parts)])
+        bases = [np.hstack([part.basis for part in of_block]) for of_block in members.values()]
+        # For each column: its score, its product with the intercept, and ``BinSums.spreads``.
+        totals = [np.array([[rows.score.sum()], [rows.curvature.sum()], [0], [0]])]
+        for by_bin, basis in zip(map(sums.__getitem__, members), bases, strict=True):
+            products = by_bin.score @ basis, by_bin.curvature @ basis
+            totals.append(np.array([*products, *by_bin.spreads(basis)]))
+        score, with_intercept, self._curvatures, self._variances = np.hstack(totals)
+        hessian = np.empty((len(score), len(score)))
+        hessian[0] = hessian[:, 0] = with_intercept
+        hessian[1:, 1:] = cross_products([block.codes for block in members], bases, rows.curvature)
+        penalty = self._penalty()
+        self._covariance = np.linalg.inv(hessian + np.diag(penalty))
+        self._mean = self._start + self._covariance @ (score - penalty * self._start)
+
+    def _penalty(self) -> Vector:
+        widths = [1, *(part.width for part in self.strengths)]
+        return np.repeat([0.0, *self.strengths.values()], widths)
+
+    def evidence(self, parts: Sequence[Component]) -> Evidence:
+        """Return what the rows say of these components together, whatever their own strengths."""
+        columns = np.r_[tuple(map(self.spans.__getitem__, parts))]
+        strengths = np.repeat(
+            [self.strengths[part] for part in parts], [part.width for part in parts]
+        )
+        precision = np.linalg.inv(self._covariance[np.ix_(columns, columns)])
+        curvatures, axes = np.linalg.eigh(precision - np.diag(strengths))
+        scores, shares = precision @ self._mean[columns] @ axes, np.square(axes)
+        dispersions = (
+            self._variances[columns] @ shares / (self._curvatures[columns] @ shares + TINY)
+        )
+        return Evidence(np.maximum(curvatures, 0), np.square(scores) / dispersions)
+
+    def set_strength(self, part: Component, strength: float) -> None:
+        """Change a component's strength, by Woodbury's identity."""
+        span, before = self.spans[part], self.strengths[part]
+        if strength != before:
+            self.strengths[part] = strength
+            links = self._covariance[span].copy()
+            inner = links[:, span] + np.eye(part.width) / (strength - before)
+            scaled = np.linalg.solve(inner, links)
+            self._mean -= self._mean[span] @ scaled
+            self._covariance -= links.T @ scaled
+
+    def freedom(self) -> float:
+        """Return the components' effective degrees of freedom."""
+        penalty, variances = self._penalty()[1:], self._covariance.diagonal()[1:]
+        is_kept = penalty < np.inf
+        return float(np.sum(1 - penalty[is_kept] * variances[is_kept]))
+
+    def change(self) -> Vector:
+        """Return the move to the likeliest coefficients under which every direction holds."""
+        is_kept = self._penalty() < np.inf
+        rises = [self._rises(block)[:, is_kept] for block in self._members if block.direction]
+        change, mean = -self._start, self._mean[is_kept]
+        if rises and ((constraints := np.vstack(rises)) @ mean).min() < 0:
+            mean = _nearest_allowed(mean, self._covariance[np.ix_(is_kept, is_kept)], constraints)
+        change[is_kept] += mean
+        return change
+
+    def _rises(self, block: Block) -> Matrix:
+        """Return the matrix that gives a monotone curve's step in its direction at each bin."""
+        rises = np.zeros((len(block.weights) - 2, len(self._mean)))
+        for part in self._members[block]:
+            rises[:, self.spans[part]] = block.direction * np.diff(part.basis[:-1], axis=0)
+        return rises
+
+
+def _nearest_allowed(mean: Vector, covariance: Matrix, constraints: Matrix) -> Vector:
+    """Return the likeliest b with ``constraints @ b >= 0``, by way of the dual problem."""
+    from scipy.optimize import nnls
+
+    root = np.linalg.cholesky(covariance)
+    pushes = root.T @ constraints.T
+    pushes /= np.linalg.norm(pushes, axis=0) + TINY
+    multipliers = nnls(pushes, -np.linalg.solve(root, mean), maxiter=50 * len(constraints))[0]
+    return np.asarray(mean + root @ (pushes @ multipliers))
