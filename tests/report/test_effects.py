@@ -135,7 +135,7 @@ def test_a_model_that_fails_on_changed_rows_costs_only_its_own_effects(motor):
     result = of.cross_validate([of.Function(fussy, "power ~ age"), "power ~ age"], motor, folds=2)
     exhibit = result.exhibit("effects")
     assert exhibit.table["model"].unique().to_list() == ["power ~ age"]
-    assert "one age" in exhibit.caption
+    assert "one age" in " ".join(exhibit.notes)
 
 
 def test_separated_outcomes_can_still_be_drawn(motor):
@@ -206,3 +206,15 @@ def test_only_ratios_that_span_a_power_of_ten_get_a_log_axis(patients, term):
         for axes in result.plot("effects").axes
     }
     assert scales == {term: {"linear", "log"}, "site": {"linear"}}
+
+
+@pytest.mark.parametrize(("noise", "is_noted"), [(1e-3, True), (1e-5, True), (0.5, False)])
+def test_nearly_collinear_effects_get_a_note_and_short_ticks(noise, is_noted):
+    rng = np.random.default_rng(0)
+    x, other, jitter = rng.normal(size=(3, 200))
+    y = rng.random(200) < 1 / (1 + np.exp(-x - other))
+    data = pl.DataFrame({"x": x, "copy": x + noise * jitter, "other": other, "y": y})
+    exhibit = of.cross_validate("y ~ .", data, folds=2).exhibit("effects")
+    assert ["apart: 'x', 'copy'." in note for note in exhibit.notes] == [True] * is_noted
+    ticks = [tick.get_text() for axes in exhibit.plot().axes for tick in axes.get_yticklabels()]
+    assert max(map(len, ticks)) <= 6

@@ -21,6 +21,7 @@ from outfold.engine.fitted import Fitted
 from outfold.engine.learner import columns_of
 from outfold.engine.refit import describe_error
 from outfold.final.coefficient_table import Intervals
+from outfold.final.collinearity import collinear_columns
 from outfold.final.effect_inputs import (
     MOST_PROFILES_SHOWN,
     MOST_TERMS_KEPT,
@@ -286,6 +287,12 @@ class FinalModels:
             if isinstance(error, ModelError):
                 return str(error)
             return f"The effects of {name!r} could not be found. {describe_error(error)}"
+
+    def collinear_columns(self, name: str) -> list[str]:
+        """Return the columns of a sum of terms whose effects cannot be read one at a time."""
+        if not self.is_data(name) or isinstance(additive := self.model(name).additive, str):
+            return []
+        return collinear_columns(additive, self._builder(name).tallies)
 
     def _effects(self, model: FittedModel) -> pl.DataFrame:
         if not isinstance(additive := model.additive, Additive):

@@ -54,7 +54,7 @@ def workbook_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: StudyR
 def _describe(exhibit: Exhibit) -> str:
     rows = exhibit.frame.height
     cut = f" The sheet has the first {_MOST_ROWS:,} of {rows:,} rows." if rows > _MOST_ROWS else ""
-    return f"{exhibit.title}. {exhibit.caption}{cut}"
+    return f"{exhibit.title}. {' '.join([exhibit.caption, *exhibit.notes])}{cut}"
 
 
 def _cut_cells(sheets: Mapping[str, pl.DataFrame]) -> Iterator[tuple[str, str]]:

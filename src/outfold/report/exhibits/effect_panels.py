@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
@@ -24,6 +24,7 @@ _EXTREMES = 7  # Of very many levels, so many of the highest are named, and of t
 _BARS, _POOLS = 36, 22  # The bars of weight, and the dots of experience, across one panel.
 _BAR_SHARE = 0.2  # The room for those bars, as a share of the room for the values.
 _RANKED_POINTS = 300  # Bounds the size of a page.
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def panels_of(profile: Profile, prefix: str) -> list[Panel]:
@@ -112,17 +113,32 @@ def _dots(
             axes.plot(x, y, shape, color=colour, ms=2.4 if shape == "o" else 3.2, zorder=5)
 
 
-def _scale_values(profile: Profile, axes: "Axes", side: str, limits: tuple[float, float]) -> None:
+def _scale_values(
+    profile: Profile, axes: "Axes", side: Literal["x", "y"], limits: tuple[float, float]
+) -> None:
     """Scale the ``x`` or ``y`` axis to the limits, with room before them for the bars."""
     axis, (low, high) = getattr(axes, f"{side}axis"), profile.to_axis(limits)
     with_room = profile.from_axis(low - (high - low) * _BAR_SHARE, high)
     if profile.is_logarithmic:
+        axes.autoscale(False, side)  # A margin beyond a huge ratio would overflow.
         axes.set(**{f"{side}scale": "log"})
         axes.minorticks_off()
-        axis.set_major_formatter(lambda value, _: value_label(value))
+        axis.set_major_formatter(lambda ratio, _: _ratio_label(ratio))
     axes.set(**{f"{side}lim": with_room})
     ticks = _ratio_ticks(*limits) if profile.is_logarithmic else axis.get_ticklocs()
     axis.set_ticks([tick for tick in ticks if limits[0] <= tick <= limits[1]])
+
+
+def _ratio_label(ratio: float) -> str:
+    """Return a tick's ratio, as a power of ten if it would be long.
+
+    >>> _ratio_label(0.05), _ratio_label(1e-14), _ratio_label(1e60)
+    ('0.05', '10⁻¹⁴', '10⁶⁰')
+    """
+    if 1e-4 <= ratio < 1e6:
+        return value_label(ratio)
+    digit, _, power = f"{ratio:.0e}".partition("e")
+    return f"{'' if digit == '1' else f'{digit}·'}10{str(int(power)).translate(_SUPERSCRIPTS)}"
 
 
 def _ratio_ticks(low: float, high: float) -> Vector:
@@ -130,7 +146,8 @@ def _ratio_ticks(low: float, high: float) -> Vector:
     powers = np.arange(np.floor(np.log10(low)), np.ceil(np.log10(high)) + 1)
     if high < 300 * low:
         return np.outer(10**powers, [1, 2, 5]).ravel()
-    return np.asarray(10 ** powers[powers % (len(powers) // 7 + 1) == 0])
+    step = next(step for step in (1, 2, 5, 10, 20, 50) if len(powers) < 8 * step)
+    return np.asarray(10 ** powers[powers % step == 0])
 
 
 def _finish_values(profile: Profile, axes: "Axes", limits: tuple[float, float]) -> None:

@@ -17,8 +17,8 @@ LINE_COLOURS = (*(colour for colour, _ in MODEL_STYLES), "#b3425a", "#8a7a1e")
 # Levels that fit down one panel by name, and along one in their order.
 _MOST_NAMED, _MOST_IN_ORDER = 30, 120
 _WIDEST_PLAIN_RATIO = 10  # From the lowest relativity to the highest. Wider takes a log axis.
-
-
+_HUGE_RATIO = 1e6  # No plain axis could show this beside the reference's 1.
+_LONGEST_LOG = np.log(1e100)  # A log axis ends here, so that its margins cannot overflow.
 _RATIOS = {"logit": "odds", "cloglog": "hazard"}  # What an effect multiplies under each link.
 
 
@@ -75,8 +75,11 @@ class Profile:
         """Whether its ratios span so much that a plain axis would flatten the lower ones."""
         y = numbers(self.rows, "y")
         y = y[np.isfinite(y)]
-        is_positive = self.is_ratio and len(y) > 0 and y.min() > 0
-        return bool(is_positive and y.max() > _WIDEST_PLAIN_RATIO * y.min())
+        if not self.is_ratio or len(y) == 0:
+            return False
+        # A ratio of zero has no place on a log axis, but beside a huge one it is only underflow.
+        has_place = y.min() > 0 or y.max() > _HUGE_RATIO
+        return bool(has_place and y.max() > _WIDEST_PLAIN_RATIO * y.min())
 
     def to_axis(self, values: Any) -> Vector:
         """Return values on the scale along which its axis is even."""
@@ -87,7 +90,7 @@ class Profile:
         """Return limits on that scale as values."""
         if not self.is_logarithmic:
             return low, high
-        ends = np.exp(np.clip([low, high], -700, 700))
+        ends = np.exp(np.clip([low, high], -_LONGEST_LOG, _LONGEST_LOG))
         return float(ends[0]), float(ends[1])
 
     @property

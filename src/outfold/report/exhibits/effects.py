@@ -8,6 +8,7 @@ from math import inf
 
 import polars as pl
 
+from outfold.final.collinearity import describe_collinear
 from outfold.final.contrasts import FOLD_RANGE
 from outfold.final.effect_inputs import MOST_PROFILES_SHOWN
 from outfold.final.fitting import FinalModels
@@ -57,7 +58,9 @@ def _show(view: View) -> Exhibit | None:
     table = table.drop(ONLY_FOR_PLOTS, strict=False)
     unlisted = {*_ONLY_FOR_DRAWING, "second_column", "second_value", *folds}
     unlisted_here = [name for name in table.columns if name in unlisted]
-    return Exhibit("Effects", caption, table, panels, legend, unlisted=unlisted_here)
+    shown = {*view.models, *table["model"]}
+    notes = [note for name, note in view.tables[EFFECT_NOTES].iter_rows() if name in shown]
+    return Exhibit("Effects", caption, table, panels, legend, unlisted=unlisted_here, notes=notes)
 
 
 def _with_overlays(profiles: Sequence[Profile]) -> list[Profile]:
@@ -127,9 +130,6 @@ def _caption(
         yield f"A model shows at most its {MOST_PROFILES_SHOWN} largest: refit().effects has all."
     if any(profile.rows.height >= MOST_LINES_PER_TERM for profile in profiles):
         yield f"A term shows at most its {MOST_LINES_PER_TERM:,} heaviest lines."
-    for name, note in view.tables[EFFECT_NOTES].iter_rows():
-        if name in view.models:
-            yield note
 
 
 EFFECTS_EXHIBIT = ExhibitKind(EFFECTS, "a model with predictors, in a run of this release", _show)
@@ -179,7 +179,7 @@ class TablesWithEffects(Mapping[str, pl.DataFrame]):
 def effect_tables(
     finals: FinalModels, summary: Summary, asked: Sequence[str]
 ) -> dict[str, pl.DataFrame]:
-    """Return the effects of a few models, and a note on each that is left out."""
+    """Return the effects of a few models, and a note on any that is left out or misleads."""
     by_name = {model["name"]: model for model in summary["models"]}
     frames, notes = dict[str, pl.DataFrame](), list[tuple[str, str]]()
     for name in asked or _leading(finals, summary):
@@ -196,6 +196,8 @@ def effect_tables(
             notes.append((name, effects))
         elif effects.height:
             frames[name] = _heaviest_lines(effects)
+            if collinear := finals.collinear_columns(name):
+                notes.append((name, describe_collinear(name, collinear)))
     if not frames:
         return {}
     named = [

@@ -27,7 +27,7 @@ _MOST_PRINTED, _WIDEST_PRINTED = 20, 40  # Rows, and characters in a cell, of a 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Exhibit:
-    """A table and its plot. ``caption`` says how to read them.
+    """A table and its plot. ``caption`` says how to read them, and ``notes`` what to beware of.
 
     The page leaves out the ``unlisted`` columns, and shows only the table unless ``drawn_on_page``.
     One that would repeat another is not ``on_page`` at all.
@@ -45,6 +45,7 @@ class Exhibit:
     name: str = ""
     kind: FrameKind = "polars"
     headings: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
     def __repr__(self) -> str:
         table = replace(self, frame=self.frame.head(_MOST_PRINTED)).as_table()
@@ -53,9 +54,8 @@ class Exhibit:
         note = f"{f'... and {more:,} more. ' if more else ''}See .table and .plot()."
         names = len(list(takewhile(lambda column: column.is_text, columns[:2]))) or 1
         table = replace(table, columns=columns, note=note, names=names)
-        return blocks_text(
-            [Block(f"{self.title} ({self.name!r})", self.caption), Block(table=table)]
-        )
+        about = Block(f"{self.title} ({self.name!r})", self.caption, items=self.notes)
+        return blocks_text([about, Block(table=table)])
 
     def _repr_html_(self) -> str:
         from outfold.report.html import figures, render
