@@ -31,13 +31,14 @@ def test_a_segment_has_the_results_of_its_own_rows(patients):
     )
     rows = patients.with_columns(p=result.predictions["m"]).filter(site="Lyon")
     by_fold = rows.partition_by("fold")
-    found = segments(result).filter(segment="Lyon").row(0, named=True)
+    found = segments(result).filter(segment="Lyon").drop("^.*_(lower|upper)$").row(0, named=True)
     alone = of.cross_validate("given(p)", rows, "died", family="binomial", metrics=asked[2:])
     assert found == {
         "by": "site",
         "segment": "Lyon",
         "model": "m",
         "rows": rows.height,
+        "events": rows["died"].sum(),
         "weight": rows.height,
         "cv": pytest.approx(2 * metrics.log_loss(rows["died"], rows["p"])),
         "actual": pytest.approx(rows["died"].mean()),

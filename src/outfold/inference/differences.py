@@ -177,7 +177,7 @@ def _default_error(
             return by_units or one_unit(sampling)
         return _over_time(over_blocks(gaps), by_units, sampling.block_share, sampling)
     if not sampling.loss.ranks:  # These have no table. Refitting moves a slope, but hardly a total.
-        if not sampling.loss.adds:
+        if sampling.loss.needs_spread:
             return by_table(units, UNKNOWN_INSTABILITY)
         return on_units(MeanSpread.of(units).se, units[0])
     error = _by_instability(first, second, units, sampling)

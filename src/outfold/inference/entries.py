@@ -49,7 +49,7 @@ def time_of(data: Dataset) -> Vector:
     return data.features.rows.astype(np.float64) if data.time is None else data.time
 
 
-def _keys(data: Dataset, folds: Folds) -> Integers:
+def unit_keys(data: Dataset, folds: Folds) -> Integers:
     """Return a key for each row's unit, which is the same in every chunk."""
     if data.group is not None:
         return data.group
@@ -76,7 +76,7 @@ class Entries:
         recur = not isinstance(rows, slice) and self.folds.count > 1
         if recur or unit_of(self.folds, self.data) != "row":
             present = np.flatnonzero(self.folds.times_held_out) if recur else rows
-            keys = _keys(self.data, self.folds)[present]
+            keys = unit_keys(self.data, self.folds)[present]
             is_small = keys.min(initial=0) >= 0 and keys.max(initial=0) < _LARGEST_CODE
             codes = rank_values(keys)[1] if is_small else np.unique(keys, return_inverse=True)[1]
             first_rows = np.full(int(codes.max(initial=-1)) + 1, np.iinfo(np.int64).max)
@@ -174,7 +174,7 @@ def _lines(folds: Folds, measure: UnitMeasure, data: Dataset) -> Lines:
     if not len(units.rows):
         return {}
     lines = {
-        KEY: _keys(data, folds)[np.searchsorted(data.features.rows, units.rows)],
+        KEY: unit_keys(data, folds)[np.searchsorted(data.features.rows, units.rows)],
         "row": units.rows,
         "weight": units.weights,
     }

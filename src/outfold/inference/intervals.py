@@ -124,7 +124,7 @@ def fold_t(means: Vector, *, repeats: int = 1, overlap: float = 0.0) -> Standard
     return StandardError(sqrt(variance * (1 / count + overlap)), count - 1)
 
 
-def none_observed(units: int, level: float) -> float:
+def none_observed(units: float, level: float) -> float:
     """Return the exact upper limit for the rate of an event that none of the units showed.
 
     It is the p at which (1 - p)^n = (1 - level) / 2.

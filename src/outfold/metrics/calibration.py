@@ -1,7 +1,12 @@
-"""The calibration slope: 1 if predictions spread as they should, and less if they overreach."""
+"""Calibration, on the link scale.
 
+The intercept is 0 if predictions have the right level, and more if they are too low. The slope is 1
+if they spread as they should, and less if they overreach.
+"""
+
+from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -52,79 +57,128 @@ def for_final_model(interval: Interval, slope: float, adjusted: float) -> Interv
 
 
 @dataclass(frozen=True)
-class CalibrationSlope(Metric):
-    """The slope of a GLM of all held-out outcomes on their predictions, on the link scale."""
+class CalibrationCoefficient(Metric):
+    """A coefficient of a GLM of all held-out outcomes on their predictions, on the link scale."""
 
     family: Family = field(default_factory=Family)
-    ranks, adds, needs_spread, lowest = False, False, True, -np.inf
-
-    def __str__(self) -> str:
-        return "calibration_slope"
+    ranks, adds, lowest = False, False, -np.inf
 
     @property
     def title(self) -> str:
-        return "calibration slope"
+        return str(self).replace("_", " ")
+
+    @property
+    def objective(self) -> Objective:
+        """The family with its usual link."""
+        return Objective(self.family, Link(self.family.default_link))
+
+    @abstractmethod
+    def estimate(self, x: Vector, y: Vector, weight: Vector) -> tuple[float, Vector] | None:
+        """Return the coefficient, and how it moves with each row's weight; None if there is none.
+
+        ``x`` has the predictions on the link scale.
+        """
 
     def for_study(
         self, family: Family, data: Dataset, mean_response: Callable[[], float]
     ) -> Metric:
         require_numbers(self, data)
-        return CalibrationSlope(Loss.of_family(family).family or family)
+        return replace(self, family=Loss.of_family(family).family or family)
 
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
         if self.lacks_input(forecast):
             return super().why_undefined(observed, forecast)
-        if forecast.is_constant or vary_only_by_fold(observed, forecast):
-            return "the predictions vary only from one fold's fit to another's"
-        beyond = beyond_any_slope(self._link_values(forecast), forecast.values, observed.values)
-        if beyond.any():
+        if (beyond := self._on_link_scale(observed, forecast)[2]).any():
             return (
-                f"it made {counted(int(beyond.sum()), 'held-out prediction')} that no slope can "
+                f"it made {counted(int(beyond.sum()), 'held-out prediction')} that no line can "
                 "mend, being certain and wrong, or out of range"
             )
         return "the outcomes do not vary, or the predictions separate them perfectly"
 
-    def _link_values(self, forecast: Forecast) -> Vector:
+    def _on_link_scale(self, observed: Observed, forecast: Forecast) -> tuple[Vector, Mask, Mask]:
+        """Return the predictions' links, the rows to fit, and the rows that rule out any fit."""
         with np.errstate(all="ignore"):
-            return Link(self.family.default_link).predictor(forecast.means)
+            x = self.objective.link.predictor(forecast.means)
+        has_weight = observed.weighted(np.ones(len(x))) > 0
+        beyond = beyond_any_slope(x, forecast.values, observed.values)
+        return x, has_weight & np.isfinite(x), has_weight & beyond
 
     def sums(self, observed: Observed, forecast: Forecast) -> Matrix:
-        return np.column_stack(
-            [observed.totals(self._slopes(observed, forecast)), observed.part_weights]
-        )
+        totals = observed.totals(self._by_row(observed, forecast))
+        return np.column_stack([totals, observed.part_weights])
 
     def pseudo_losses(self, observed: Observed, forecast: Forecast, pooled: Vector) -> Vector:
-        return self._slopes(observed, forecast)
+        return self._by_row(observed, forecast)
 
-    def _slopes(self, observed: Observed, forecast: Forecast) -> Vector:
-        """Return the slope plus each row's influence on it; NaN if there is no slope."""
-        objective = Objective(self.family, Link(self.family.default_link))
-        weight = np.ones(len(observed.values)) if observed.weight is None else observed.weight
-        x = self._link_values(forecast)
-        used, slopes = np.isfinite(x), np.full(len(x), np.nan)
-        if forecast.is_constant or are_equal(x[used]):
-            return slopes
-        if beyond_any_slope(x, forecast.values, observed.values).any():
-            return slopes
-        x, y = x[used] - x[used].mean(), observed.values[used]
-        problem = Problem(
-            Design.of_columns(x[None], intercept=True), y, weight[used], None, objective
-        )
-        try:
-            solution = fit_glm(problem)
-        except FitError:
-            return slopes
-        if solution.limits:
-            return slopes
+    def _by_row(self, observed: Observed, forecast: Forecast) -> Vector:
+        """Return the coefficient plus each row's influence on it; NaN if there is none."""
+        x, used, beyond = self._on_link_scale(observed, forecast)
+        weight, values = observed.weighted(np.ones(len(x))), np.full(len(x), np.nan)
+        if beyond.any() or not used.any() or (self.needs_spread and forecast.is_constant):
+            return values
+        if (estimate := self.estimate(x[used], observed.values[used], weight[used])) is None:
+            return values
+        coefficient, moves = estimate
         # A fit's level falls as its held-out outcomes rise, which alone makes a negative slope.
-        if solution.coefficients[1] < 0 and vary_only_by_fold(observed, forecast):
-            return slopes
-        eta = solution.predictor(problem.design)
-        curvature = problem.weight * objective.curvature(y, eta)
-        x -= curvature @ x / curvature.sum()
-        slopes[:] = solution.coefficients[1]
-        slopes[used] += weight.sum() * x * objective.terms(y, eta)[1] / (curvature @ np.square(x))
-        return slopes
+        if self.needs_spread and coefficient < 0 and vary_only_by_fold(observed, forecast):
+            return values
+        values[:] = coefficient
+        values[used] += weight.sum() * moves
+        return values
+
+    def _fit(
+        self, columns: Matrix, y: Vector, weight: Vector, offset: Vector | None
+    ) -> tuple[Vector, Vector, Vector] | None:
+        """Return the coefficients, and each row's score and weighted curvature, if finite."""
+        design, objective = Design.of_columns(columns, intercept=True), self.objective
+        try:
+            solution = fit_glm(Problem(design, y, weight, offset, objective))
+        except FitError:
+            return None
+        if solution.limits:
+            return None
+        eta = solution.predictor(design) + (0 if offset is None else offset)
+        curvature = weight * objective.curvature(y, eta)
+        return solution.coefficients, objective.terms(y, eta)[1], curvature
+
+
+@dataclass(frozen=True)
+class CalibrationIntercept(CalibrationCoefficient):
+    """The intercept when the slope is held at 1, which is called calibration in the large."""
+
+    ideal = 0.0
+
+    def __str__(self) -> str:
+        return "calibration_intercept"
+
+    def estimate(self, x: Vector, y: Vector, weight: Vector) -> tuple[float, Vector] | None:
+        if (fit := self._fit(np.empty((0, len(x))), y, weight, x)) is None:
+            return None
+        coefficients, scores, curvature = fit
+        return coefficients[0], scores / curvature.sum()
+
+
+@dataclass(frozen=True)
+class CalibrationSlope(CalibrationCoefficient):
+    """The slope, beside an intercept of its own."""
+
+    needs_spread = True
+
+    def __str__(self) -> str:
+        return "calibration_slope"
+
+    def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
+        is_flat = forecast.is_constant or vary_only_by_fold(observed, forecast)
+        if is_flat and not self.lacks_input(forecast):
+            return "the predictions vary only from one fold's fit to another's"
+        return super().why_undefined(observed, forecast)
+
+    def estimate(self, x: Vector, y: Vector, weight: Vector) -> tuple[float, Vector] | None:
+        if are_equal(x) or (fit := self._fit((x - x.mean())[None], y, weight, None)) is None:
+            return None
+        coefficients, scores, curvature = fit
+        x = x - curvature @ x / curvature.sum()
+        return coefficients[1], x * scores / (curvature @ np.square(x))
 
 
 def vary_only_by_fold(observed: Observed, forecast: Forecast) -> bool:

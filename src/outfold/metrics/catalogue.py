@@ -1,7 +1,7 @@
 """The metrics by name."""
 
 from outfold.base.errors import ModelError, suggest
-from outfold.metrics.calibration import CalibrationSlope
+from outfold.metrics.calibration import CalibrationIntercept, CalibrationSlope
 from outfold.metrics.concordance import HarrellsC
 from outfold.metrics.loss import LOSSES, Loss
 from outfold.metrics.metric import Metric
@@ -22,6 +22,7 @@ METRICS: dict[str, Metric] = {
         Explained(Family(), name="r2"),
         Explained(),
         ActualOverExpected(),
+        CalibrationIntercept(),
         CalibrationSlope(),
     )
 }

@@ -235,6 +235,8 @@ class Metric(ABC):
     higher_is_better = False
     ranks = True
     """Whether a lower mean is better, so that it can rank and tune."""
+    ideal = 1.0
+    """The best value of a metric that does not rank."""
     adds = True
     """Whether ``sums`` of separate rows add, so that it works on partitions."""
     within_folds = False

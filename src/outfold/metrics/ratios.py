@@ -222,18 +222,28 @@ class OfConfusion(OfMeans):
         hits, actual, called = np.split(means, 3, axis=-1)
         if self.name == "mcc":
             return 1 - _correlation(hits, actual, called)
-        others = actual.sum(axis=-1, keepdims=True) - actual
-        right, bases = {
-            "f1": (hits, (actual + called) / 2),
-            "precision": (hits, called),
-            "specificity": (others - called + hits, others),
-        }.get(self.name, (hits, actual))
+        right, bases = self._right_and_bases(hits, actual, called)
         is_defined = bases.real > 0
         ratios = right / np.where(is_defined, bases, 1)
         if hits.shape[-1] == 2 and self.name != "balanced_accuracy":
             return np.where(is_defined, 1 - ratios, np.nan)[..., 1]
         # A class that occurs and is never called has a precision of 0.
         return 1 - ratios.sum(axis=-1) / (is_defined | (actual.real > 0)).sum(axis=-1)
+
+    def _right_and_bases(self, hits: Any, actual: Any, called: Any) -> tuple[Any, Any]:
+        """Return the numerator and the denominator of each class's ratio."""
+        others = actual.sum(axis=-1, keepdims=True) - actual
+        return {
+            "f1": (hits, (actual + called) / 2),
+            "precision": (hits, called),
+            "specificity": (others - called + hits, others),
+        }.get(self.name, (hits, actual))
+
+    def base_share(self, sums: Vector) -> float:
+        """Return the share of the weight that it is a proportion of; of several, the least."""
+        bases = self._right_and_bases(*np.split(sums[:-1] / sums[-1], 3))[1]
+        is_of_event = len(bases) == 2 and self.name not in ("balanced_accuracy", "mcc")
+        return float(bases[1] if is_of_event else bases.min())
 
 
 def _correlation(hits: Any, actual: Any, called: Any) -> Any:

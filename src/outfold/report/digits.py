@@ -42,16 +42,17 @@ class Digits:
         return f"{value:{sign},.{max(self.significant - 1 - self.power, 0)}f}"
 
 
-def error_digits(models: Sequence[ModelSummary]) -> Digits:
+def error_digits(models: Sequence[ModelSummary], least_size: float = 0.0) -> Digits:
     """Return the format of the models' errors: what the surest difference supports.
 
-    It is finer where errors that differ would otherwise look the same.
+    It is finer where errors that differ would otherwise look the same. Digits are counted from the
+    first of the best error, or of ``least_size`` if that is larger.
 
     >>> error_digits([{"cv": cv, "diff_se": 0.001} for cv in (0.60126, 0.60131)])(0.60126)
     '0.60126'
     """
     errors = [model["cv"] for model in models if model["cv"] is not None]
-    digits = Digits(errors, next(iter(errors), None))  # The best, though it may be the highest.
+    digits = Digits(errors, max(abs(next(iter(errors), 0.0)), least_size))
     finest = min(digits.significant, 6)
     if spreads := [2 * se for model in models if (se := model["diff_se"])]:
         supported = digits.for_width(min(spreads)).significant

@@ -10,24 +10,45 @@ from outfold.display.tables import ReportTable, TableColumn
 from outfold.folds.rolling import Rolling
 from outfold.models.spelling import read_scheme
 from outfold.report.digits import Digits
-from outfold.report.wording import featured_models, fold_design
+from outfold.report.wording import confidence_level, featured_models, fold_design
 from outfold.summary.schema import ModelSummary, SegmentSummary, Summary
 from outfold.summary.wording import Direction
 
 _MOST_LINES = 60  # Of more, only the heaviest segments are printed.
-_SCHEMA = {"by": pl.String, "segment": pl.String, "model": pl.String, "rows": pl.Int64}
-_SCHEMA |= dict.fromkeys(("weight", "cv", "actual", "expected"), pl.Float64)
+_SCHEMA = {
+    **dict.fromkeys(("by", "segment", "model"), pl.String),
+    **dict.fromkeys(("rows", "events"), pl.Int64),
+    **dict.fromkeys(("weight", "cv", "cv_lower", "cv_upper", "actual", "expected"), pl.Float64),
+}
 
 
 def segment_frame(summary: Summary) -> pl.DataFrame:
-    """Return a line for each segment and model, with a column for each metric."""
+    """Return a line for each segment and model, with columns for each metric and its limits."""
     lines: Sequence[Any] = summary.get("segments", [])
-    columns = [pl.Series(key, [line[key] for line in lines], kind) for key, kind in _SCHEMA.items()]
+    columns = [
+        pl.Series(key, [line.get(key) for line in lines], kind)
+        for key, kind in _SCHEMA.items()
+        if key != "events" or "events" in summary
+    ]
     for metric in summary.get("metric_info", ()):
-        name = metric["name"]
-        values = [line["metrics"][name] for line in lines]
-        columns.append(pl.Series(f"{name}_" if name in _SCHEMA else name, values, pl.Float64))
+        name = metric_column(metric["name"])
+        figures = [_figures(line, metric["name"]) for line in lines]
+        for position, suffix in enumerate(("", "_lower", "_upper")):
+            values = [of_line[position] for of_line in figures]
+            columns.append(pl.Series(name + suffix, values, pl.Float64))
     return pl.DataFrame(columns)
+
+
+def metric_column(name: str) -> str:
+    """Return the heading of a metric in ``segment_frame``."""
+    return f"{name}_" if name in _SCHEMA else name
+
+
+def _figures(line: SegmentSummary, metric: str | None) -> Sequence[float | None]:
+    """Return a metric's value and its limits, or with no name those of the loss."""
+    if metric is None:
+        return line["cv"], line.get("cv_lower"), line.get("cv_upper")
+    return line["metrics"][metric], *line.get("limits", {}).get(metric, (None, None))
 
 
 def _lines_by(summary: Summary) -> dict[str, list[SegmentSummary]]:
@@ -63,7 +84,6 @@ def _table(summary: Summary, by: str, lines: Sequence[SegmentSummary]) -> Report
         {**line, "opens": line["model"] == first} for line in lines if line["segment"] in heaviest
     ]
     means = Digits([_typical([line["actual"] for line in lines])])
-    errors = Digits([_typical([line["cv"] for line in lines])])
     columns = [
         TableColumn(
             by,
@@ -76,19 +96,29 @@ def _table(summary: Summary, by: str, lines: Sequence[SegmentSummary]) -> Report
         TableColumn("rows", lambda line: f"{line['rows']:,}" if line["opens"] else ""),
         TableColumn("actual", lambda line: means(line["actual"]) if line["opens"] else ""),
         TableColumn("expected", lambda line: means(line["expected"])),
-        TableColumn(f"CV {Direction.of(summary).noun}", lambda line: errors(line["cv"])),
     ]
-    for name in lines[0]["metrics"]:
-        digits = Digits([_typical([line["metrics"][name] for line in lines])])
-        columns.append(TableColumn(name, partial(_metric_cell, name, digits)))
+    if "events" in summary:
+        events = TableColumn("events", lambda line: f"{line['events']:,}" if line["opens"] else "")
+        columns.insert(3, events)
+    for name in (None, *lines[0]["metrics"]):
+        values, lowers, uppers = zip(*(_figures(line, name) for line in lines), strict=True)
+        margins = [(b - a) / 2 for a, b in zip(lowers, uppers, strict=True) if None not in (a, b)]
+        digits, heading = Digits([_typical(values)]), name or f"CV {Direction.of(summary).noun}"
+        if margins:
+            heading += f" ({100 * confidence_level(summary):g}% interval)"
+        cell = partial(_metric_cell, name, digits, digits.for_width(_typical(margins)))
+        columns.append(TableColumn(heading, cell))
     title = f"By {by}"
     if len(heaviest) < len(weights):
         title += f" (the {len(heaviest)} largest of {len(weights):,} segments)"
     return ReportTable(rows, columns, len(lines) - len(rows), title, names=2)
 
 
-def _metric_cell(name: str, digits: Digits, line: SegmentSummary) -> str:
-    return digits(line["metrics"][name])
+def _metric_cell(name: str | None, digits: Digits, of_limits: Digits, line: SegmentSummary) -> str:
+    value, lower, upper = _figures(line, name)
+    if lower is None or upper is None:
+        return digits(value)
+    return f"{digits(value)} ({of_limits(lower)} to {of_limits(upper)})"
 
 
 def _typical(values: Sequence[float | None]) -> float | None:

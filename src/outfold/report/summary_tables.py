@@ -199,7 +199,7 @@ def _metrics(summary: Summary, models: Models) -> Iterator[ReportTable]:
     listed = leading_models(summary, _MOST_MODELS_WITH_METRICS)
     for position, metric in enumerate(described):
         lines = [_as_error(model, model["metrics"][position]) for model in listed]
-        digits = error_digits(lines)
+        digits = _metric_digits(lines)
         for line in lines:
             title = metric["name"] if line is lines[0] else ""
             rows.append({**_with_digits(line, digits, lines[0]), "metric": title})
@@ -229,6 +229,12 @@ def _metrics(summary: Summary, models: Models) -> Iterator[ReportTable]:
         records=metric_frame(summary),
         names=2,
     )
+
+
+def _metric_digits(lines: Sequence[Any]) -> Digits:
+    """Return the format of a metric. One that is 0 but for chance has the size of its margin."""
+    lower, upper = lines[0]["lower"], lines[0]["upper"]
+    return error_digits(lines, 0.0 if lower is None or upper is None else (upper - lower) / 2)
 
 
 def _as_error(model: ModelSummary, metric: MetricSummary) -> Any:
@@ -273,7 +279,7 @@ def _corrected_metrics(summary: Summary, models: Models) -> Iterator[ReportTable
 
     listed, columns = leading_models(summary, _MOST_MODELS_WITH_METRICS), [_MODEL]
     for position, metric in enumerate(summary["metric_info"]):
-        digits = error_digits([_as_error(model, model["metrics"][position]) for model in listed])
+        digits = _metric_digits([_as_error(model, model["metrics"][position]) for model in listed])
         columns.append(TableColumn(clip(metric["name"], 24), partial(corrected, position, digits)))
     yield ReportTable(
         listed,

@@ -58,6 +58,8 @@ def heading(summary: Summary) -> str:
     rows = counted(summary["rows"], "row")
     if (scored := summary.get("rows_scored")) is not None:
         rows += f" ({scored:,} scored)"
+    if "events" in summary:
+        rows += f", {counted(summary['events'], 'event')}"
     words, period = Direction.of(summary), describe_period(summary)
     if period is not None:
         error += f", in the period scored ({period})"

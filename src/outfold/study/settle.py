@@ -311,7 +311,8 @@ def settle_metrics(
     )
     if not loss.ranks:
         raise ModelError(
-            f"{loss} is best at 1, so it cannot rank models. Report it with --metric {loss}."
+            f"{loss} is best at {loss.ideal:g}, so it cannot rank models. Report it with "
+            f"--metric {loss}."
         )
     # A common scale takes a fit for each fold, which is what an approximation is asked to avoid.
     is_ranked = any(isinstance(metric, Ranking) for metric in asked) or (

@@ -187,10 +187,11 @@ def with_difference(
     """
     mean, base_mean = evidence.splits.mean, base.splits.mean
     verdict = difference.verdict
-    if not metric.ranks and verdict in ("better", "worse"):  # For these, nearer to 1 is better.
-        verdict = "better" if abs(mean - 1) < abs(base_mean - 1) else "worse"
-        # On opposite sides, the nearer is known only if their midpoint is clearly not 1.
-        if (mean - 1) * (base_mean - 1) < 0 and not abs(mean + base_mean - 2) > margins:
+    if not metric.ranks and verdict in ("better", "worse"):
+        miss, base_miss = mean - metric.ideal, base_mean - metric.ideal
+        verdict = "better" if abs(miss) < abs(base_miss) else "worse"
+        # On opposite sides, the nearer is known only if their midpoint is clearly not the ideal.
+        if miss * base_miss < 0 and not abs(miss + base_miss) > margins:
             verdict = "cannot tell"
     estimate = Estimate(
         diff=finite(metric.finish(mean) - metric.finish(base_mean)), verdict=verdict

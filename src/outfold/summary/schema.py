@@ -68,7 +68,7 @@ class MetricSummary(TypedDict):
 
 
 class MetricInfo(TypedDict):
-    """A metric in words. ``better`` is ``lower``, ``higher`` or ``nearer to 1``."""
+    """A metric in words. ``better`` is ``lower``, ``higher``, or such as ``nearer to 1``."""
 
     name: str
     title: str
@@ -78,7 +78,9 @@ class MetricInfo(TypedDict):
 class SegmentSummary(TypedDict):
     """One model's results on the held-out rows of one ``segment`` of ``by``.
 
-    ``actual`` and ``expected`` are weighted means, and null for more than two classes.
+    ``actual`` and ``expected`` are weighted means, and null for more than two classes. ``events``
+    is there if the result has it. ``limits`` has each metric's lower and upper limit. Runs that an
+    older version saved have no limits.
     """
 
     by: str
@@ -90,6 +92,10 @@ class SegmentSummary(TypedDict):
     actual: float | None
     expected: float | None
     metrics: dict[str, float | None]
+    events: NotRequired[int]
+    cv_lower: NotRequired[float | None]
+    cv_upper: NotRequired[float | None]
+    limits: NotRequired[dict[str, list[float | None]]]
 
 
 class PenaltyPoint(TypedDict):
@@ -336,12 +342,13 @@ class Summary(TypedDict, total=False):
     ``baseline`` names the model that differences are measured from. ``verdict`` is the closing
     sentence. Both are null, as ``interval`` is, when inference is switched off. ``rows_scored``
     counts the rows that some fold holds out, and ``by`` names the segments that were asked for.
-    They, and the keys after ``tests`` but for ``notes``, appear where they apply. Runs that an
-    older version saved also lack the keys about metrics, the bootstrap and the folds' names.
+    They, the count of ``events``, and the keys after ``tests`` but for ``notes``, appear where they
+    apply. Older runs also lack the keys about metrics, the bootstrap and the folds' names.
     """
 
     rows: int
     rows_scored: int
+    events: int
     rows_dropped: int
     roles: dict[str, str]
     family: str

@@ -5,8 +5,10 @@ from typing import cast
 
 import numpy as np
 
+from outfold.base.arrays import Vector
 from outfold.base.errors import FitError, Note
 from outfold.base.threads import one_blas_thread
+from outfold.data.dataset import Dataset
 from outfold.folds.catalogue import word_of
 from outfold.inference.differences import optimism
 from outfold.inference.entries import Entries
@@ -152,6 +154,10 @@ def _add_what_applies(summary: Summary, scored: ScoredStudy, order: list[int]) -
         count = scored.reader.reduce((), _rows_scored)
         if count < study.rows.size:
             summary["rows_scored"] = count
+    if study.family.name == "binomial" and study.data.kind.predicts_one_number:
+        events, fractions = study.rows.reduce((), _events).tolist()
+        if not fractions:
+            summary["events"] = round(events)
     for index, model in zip(order, summary["models"], strict=True):
         if (final_rows := scored.final_fits.row_count(index)) is not None:
             model["final_rows"] = final_rows
@@ -178,7 +184,7 @@ def _add_what_applies(summary: Summary, scored: ScoredStudy, order: list[int]) -
 
 
 def _metric_info(metric: Metric) -> MetricInfo:
-    better = Direction.of_metric(metric).better if metric.ranks else "nearer to 1"
+    better = Direction.of_metric(metric).better if metric.ranks else f"nearer to {metric.ideal:g}"
     return MetricInfo(name=str(metric), title=metric.title, better=better)
 
 
@@ -216,6 +222,11 @@ def with_coefficients(summary: Summary, scored: ScoredStudy) -> Summary:
 
 def _rows_scored(entries: Entries) -> int:
     return int(np.count_nonzero(entries.folds.times_held_out))
+
+
+def _events(data: Dataset) -> Vector:
+    """Return the number of events, and of rows that hold a share and not a count of them."""
+    return np.array([data.totals.sum(), np.count_nonzero(data.totals % 1)])
 
 
 def _ranking_limits(estimate: Estimate, *, is_auc: bool) -> dict[str, float | None]:

@@ -5,6 +5,9 @@ errors between the sites or periods that make the folds.
 
 The slope is fitted to the sample, and then takes one Newton step on all rows. In memory the sample
 is all rows, so the step is nil and the slope is exact.
+
+The smooth curve is Cleveland's local line, as R's ``lowess(iter = 0)`` fits it, but through the
+means of many narrow bins, since those add across partitions.
 """
 
 from collections.abc import Iterator
@@ -15,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Matrix, Vector
+from outfold.base.arrays import Matrix, Vector, totals_by
 from outfold.base.errors import FitError
 from outfold.display.numbers import fixed
 from outfold.metrics.calibration import are_equal, beyond_any_slope
@@ -36,17 +39,23 @@ if TYPE_CHECKING:
 # Fewer where each of several classes has a panel, and so fewer events.
 _BINS, _BINS_PER_CLASS = 20, 10
 _SKEWED = 8  # A top bin so many times the median gets square-root axes.
+_NARROW_BINS = 200  # Each is far narrower than the rows that a point of the curve rests on.
+_POINTS_PER_BIN = 6  # Enough for the drawn curve to show no corners.
+_WIDEST_SPAN, _EVENTS_FOR_WIDEST = 2 / 3, 200
+"""The share of the weight behind a point of the curve, as in R; and the events above which it
+falls as their fifth root, which keeps bias and noise in balance."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Sums:
-    """Some rows' totals in each bin, and the information and score of the slope's line."""
+    """Some rows' totals in each bin and each ``narrow`` one, and the ``Slope.sum`` of the line."""
 
     bins: BinSums
+    narrow: Matrix
     line: Matrix
 
     def __add__(self, other: "_Sums") -> "_Sums":
-        return _Sums(self.bins + other.bins, self.line + other.line)
+        return _Sums(self.bins + other.bins, self.narrow + other.narrow, self.line + other.line)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,16 +101,20 @@ class Slope:
 
 @dataclass(frozen=True, eq=False)
 class _Calibration(Tabulator):
-    """One model's bins and slope. Of several classes, one is the ``event``."""
+    """One model's bins, curve and slope. Of several classes, one is the ``event``."""
 
     binned: Binned
+    narrow: Edges
     slope: Slope | None
     event: int | None
 
     def sum(self, piece: HeldOutRows) -> _Sums:
         piece = piece if self.event is None else piece.of_class(self.event)
         line = np.zeros((2, 3)) if self.slope is None else self.slope.sum(piece)
-        return _Sums(self.binned.sum(piece), line)
+        predicted, weight = piece.predicted[self.binned.models[0]], piece.weight
+        codes, summed = self.narrow.codes(predicted, piece), (1, predicted, piece.observed)
+        narrow = [totals_by(codes, weight * values, self.narrow.count) for values in summed]
+        return _Sums(self.binned.sum(piece), np.array(narrow), line)
 
     def finish(self, sums: _Sums) -> pl.DataFrame | None:
         if (table := self.binned.finish(sums.bins)) is None:
@@ -110,18 +123,53 @@ class _Calibration(Tabulator):
         if self.event is not None:
             label = self.binned.scope.kind.classes[self.event]
             table = table.select(pl.lit(label).alias("class"), "*")
-        return table.with_columns(slope=pl.lit(slope, pl.Float64))
+        smooth = pl.Series(self._curve(sums, numbers(table, "expected")))
+        return table.with_columns(smooth=smooth, slope=pl.lit(slope, pl.Float64))
+
+    def _curve(self, sums: _Sums, points: Vector) -> Vector:
+        """Return the smoothed mean response at some predictions."""
+        weight, *totals = sums.narrow[:, sums.narrow[0] > 0]
+        predicted, actual = np.array(totals) / weight
+        events = max(sums.bins.events.sum() / self.binned.scope.repeats, _EVENTS_FOR_WIDEST)
+        span = _WIDEST_SPAN * (_EVENTS_FOR_WIDEST / events) ** 0.2
+        smooth = [local_line(predicted, actual, weight, span, point) for point in points]
+        return np.clip(smooth, actual.min(), actual.max())
+
+
+def local_line(x: Vector, y: Vector, weight: Vector, span: float, point: float) -> float:
+    """Return the height at a point of the line through the nearest ``span`` of the weight.
+
+    >>> x = np.arange(9.0)
+    >>> round(local_line(x, 2 * x + 1, np.ones(9), 0.5, 2.5), 9)
+    6.0
+    """
+    if np.isnan(point):  # That of a bin with no weight.
+        return np.nan
+    distances = np.abs(x - point)
+    order = np.argsort(distances)
+    reach = distances[order][np.searchsorted(np.cumsum(weight[order]), span * weight.sum())]
+    # The nearest must keep some weight, even if it holds the whole span.
+    reach = max(reach, 2 * distances.min()) or 1.0
+    weight = weight * np.maximum(1 - (distances / reach) ** 3, 0) ** 3
+    centre, level = np.average(x, weights=weight), np.average(y, weights=weight)
+    if are_equal(x[weight > 0]):
+        return float(level)
+    offsets = (x - centre) / reach  # Their squares cannot overflow.
+    slope = (weight * offsets) @ (y - level) / (weight @ np.square(offsets))
+    return float(level + slope * (point - centre) / reach)
 
 
 def _tabulate(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
     if not scope.can_bin(sample):
         return
     count = bin_count(scope, sample, _BINS if scope.kind.predicts_one_number else _BINS_PER_CLASS)
+    family = scope.outline.family
     for event in scope.events(sample):
         piece = sample if event is None else sample.of_class(event)
         for name in sample.with_means(scope.varying):
-            binned = Binned(scope, [name], Edges.even(piece.predicted[name], piece.weight, count))
-            yield _Calibration(binned, Slope.of(piece, name, scope.outline.family), event)
+            edges = partial(Edges.even, piece.predicted[name], piece.weight)
+            binned, slope = Binned(scope, [name], edges(count)), Slope.of(piece, name, family)
+            yield _Calibration(binned, edges(_NARROW_BINS), slope, event)
 
 
 def _title(name: str, rows: pl.DataFrame) -> str:
@@ -152,6 +200,8 @@ def _show(view: View) -> Exhibit | None:
     )
     if "slope" in table.columns and table["slope"].count():
         caption += " The slope, fitted on the link scale, is then below 1."
+    if "smooth" in table.columns:
+        caption += " The curve is a local line through all the rows."
     if table["lower"].count():
         caption += f" Bars are {view.level} intervals for each bin alone."
     elif view.summary["interval"] is not None and "group" in view.summary["roles"]:
@@ -166,6 +216,8 @@ def _diagonal(view: View, table: pl.DataFrame, scaled_to: pl.DataFrame, axes: "A
     limits = strokes.bin_limits(scaled_to)
     for name, rows in strokes.parts(table, "model").items():
         strokes.actuals(axes, numbers(rows, "expected"), rows, view.mark(name).colour)
+        if "smooth" in rows.columns:
+            axes.plot(*_through(rows), color=view.mark(name).colour, linewidth=1.2, alpha=0.8)
     expected = numbers(scaled_to, "expected")
     x_limits, scale = strokes.padded(expected), ""
     lowest = min(expected.min(), numbers(scaled_to, "actual").min())
@@ -178,6 +230,18 @@ def _diagonal(view: View, table: pl.DataFrame, scaled_to: pl.DataFrame, axes: "A
         axes.set_yticks(*_root_ticks(limits[1]))
     axes.plot(limits, limits, color=GREY, linewidth=0.8, zorder=1)
     axes.set(xlim=x_limits, ylim=limits, xlabel=f"predicted{scale}", ylabel="actual")
+
+
+def _through(bins: pl.DataFrame) -> tuple[Vector, Vector]:
+    """Return many points along the smooth curve, whose height is known at each bin."""
+    from scipy.interpolate import PchipInterpolator
+
+    known = bins.drop_nulls(["expected", "smooth"]).unique("expected").sort("expected")
+    x, y = numbers(known, "expected"), numbers(known, "smooth")
+    if len(x) < 2:
+        return x, y
+    along = np.linspace(x[:-1], x[1:], _POINTS_PER_BIN).T.ravel()
+    return along, PchipInterpolator(x, y)(along)
 
 
 def _root(values: Any) -> Any:
@@ -206,5 +270,5 @@ def _on_link_scale(
     with np.errstate(all="ignore"):
         x = objective.link.predictor(piece.predicted[model])
     beyond = beyond_any_slope(x, piece.predicted[model], piece.observed)
-    used = np.isfinite(x) | beyond
+    used = (np.isfinite(x) | beyond) & (piece.weight > 0)
     return np.where(beyond, np.nan, x)[used], piece.observed[used], piece.weight[used]

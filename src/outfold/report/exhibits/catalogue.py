@@ -19,9 +19,10 @@ from outfold.folds.folds import Folds
 from outfold.metrics.loss import Loss
 from outfold.report.exhibits.calibration import CALIBRATION
 from outfold.report.exhibits.choices import CHOICES
-from outfold.report.exhibits.classification import CONFUSION, NET_BENEFIT, PRECISION_RECALL, ROC
-from outfold.report.exhibits.comparison import COMPARISON, SEGMENTS
+from outfold.report.exhibits.classification import NET_BENEFIT, PRECISION_RECALL, ROC
+from outfold.report.exhibits.comparison import COMPARISON
 from outfold.report.exhibits.complexity import COMPLEXITY
+from outfold.report.exhibits.confusion import CONFUSION
 from outfold.report.exhibits.dislocation import DISLOCATION
 from outfold.report.exhibits.effects import EFFECTS_EXHIBIT
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
@@ -31,6 +32,7 @@ from outfold.report.exhibits.kaplan_meier import KAPLAN_MEIER
 from outfold.report.exhibits.lift import DOUBLE_LIFT, LIFT, LORENZ
 from outfold.report.exhibits.predictors import BY_EXPOSURE, BY_PREDICTOR
 from outfold.report.exhibits.relativities import RELATIVITIES
+from outfold.report.exhibits.segments import SEGMENTS
 from outfold.report.exhibits.shift import SHIFT
 from outfold.report.exhibits.tabulating import HeldOutRows, Outline, Scope, Tabulator
 from outfold.report.exhibits.worst_rows import WORST_ROWS, add_groups
@@ -56,6 +58,7 @@ _IN_REPORT_ORDER = (
     ROC,
     PRECISION_RECALL,
     NET_BENEFIT,
+    CONFUSION,
     LIFT,
     DOUBLE_LIFT,
     DISLOCATION,
@@ -193,13 +196,16 @@ def piece_of(data: Dataset, folds: Folds, predicted: Mapping[str, Vector]) -> He
 def whole_piece(scored: ScoredStudy) -> tuple[HeldOutRows, Outline]:
     """Return all of a study's entries as one piece, and its outline."""
     study = scored.study
-    scores = {
-        candidate.name: outcome.forecast.scores
+    forecasts = {
+        candidate.name: outcome.forecast
         for candidate, outcome in zip(study.candidates, scored.outcomes, strict=True)
-        if outcome.forecast.scores is not None
-    }
-    piece = piece_of(study.data, study.folds, kept_predictions(scored))
-    return replace(piece, scores=scores), outline_of(study)
+    }.items()
+    piece = replace(
+        piece_of(study.data, study.folds, kept_predictions(scored)),
+        scores={name: made.scores for name, made in forecasts if made.scores is not None},
+        decided={name: made.decided for name, made in forecasts if made.decided is not None},
+    )
+    return piece, outline_of(study)
 
 
 def exhibit_tables(

@@ -1,4 +1,4 @@
-"""How a classifier does: ROC, precision and recall, the decision curve and the confusion matrix.
+"""How a classifier does: ROC, precision and recall, and the decision curve.
 
 The decision curve, of Vickers and Elkin, shows what acting on a model gains at each threshold.
 
@@ -18,7 +18,7 @@ from outfold.report import strokes
 from outfold.report.exhibits.bins import Edges
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.tabulating import HeldOutRows, Scope, Tabulator
-from outfold.report.strokes import BLUE, GREY, INK, Mark, Panel, numbers
+from outfold.report.strokes import GREY, Mark, Panel, numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 _BINS, _BINS_PER_CLASS = 200, 100  # They bound a curve's points, however many the rows.
 _NEEDS = "classes or events to predict, 20 held-out rows, and a model whose predictions vary"
 _RARE = 0.05  # Rarer events get thresholds finer than whole per cents.
-_MOST_CLASSES, _MOST_CLASSES_WITH_FIGURES = 20, 8  # What one panel's grid has room for.
 
 
 def events_by_bin(piece: HeldOutRows, model: str, thresholds: Vector) -> Matrix:
@@ -245,65 +244,3 @@ NET_BENEFIT = ExhibitKind(
     _show_net_benefit,
     _tabulate_net_benefit,
 )
-
-
-@dataclass(frozen=True, eq=False)
-class _Confusion(Tabulator):
-    """The weight of each true class that the first model puts in each class."""
-
-    scope: Scope
-
-    def sum(self, piece: HeldOutRows) -> Vector:
-        count = len(self.scope.kind.classes)
-        likeliest = piece.predicted[self.scope.models[0]].argmax(axis=1)
-        return totals_by(piece.observed.astype(np.intp) * count + likeliest, piece.weight, count**2)
-
-    def finish(self, sums: Vector) -> pl.DataFrame:
-        classes, weight = self.scope.kind.classes, pl.col("weight")
-        return pl.DataFrame(
-            {
-                "model": self.scope.models[0],
-                "observed": [label for label in classes for _ in classes],
-                "predicted": list(classes) * len(classes),
-                "weight": sums / self.scope.repeats,
-            }
-        ).with_columns(share_of_class=weight / weight.sum().over("observed"))
-
-
-def _tabulate_confusion(scope: Scope, sample: HeldOutRows) -> Iterator[Tabulator]:
-    kind = scope.kind
-    if scope.models and not kind.predicts_one_number and len(kind.classes) <= _MOST_CLASSES:
-        yield _Confusion(scope)
-
-
-def _show_confusion(view: View) -> Exhibit | None:
-    if (table := view.tables.get("confusion")) is None:
-        return None
-    classes = table["observed"].unique(maintain_order=True).to_list()
-    shares = np.nan_to_num(numbers(table, "share_of_class")).reshape(len(classes), -1)
-    height = max(2.7, strokes.rows_height(len(classes)))
-    caption = (
-        "Each line is one true class, shared out by the class that the model thought likeliest. "
-        "The diagonal is right; a dark cell off it is a class often mistaken for another."
-    )
-    panels = [Panel(table["model"][0], partial(_grid, classes, shares), height)]
-    return Exhibit("Classes mistaken for each other", caption, table, panels)
-
-
-def _grid(classes: list[str], shares: Matrix, axes: "Axes") -> None:
-    from matplotlib.colors import LinearSegmentedColormap
-
-    edges = np.arange(len(classes) + 1) - 0.5
-    colours = LinearSegmentedColormap.from_list("shares", ["#f5f8fb", BLUE])
-    axes.pcolormesh(edges, edges, shares, cmap=colours, vmin=0, vmax=1, edgecolor="white", lw=0.5)
-    if len(classes) <= _MOST_CLASSES_WITH_FIGURES:
-        for (row, column), share in np.ndenumerate(shares):
-            colour = "white" if share > 0.55 else INK
-            axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour, size=8)
-    strokes.name_rows(axes, classes, 16)
-    strokes.name_columns(axes, classes, most=len(classes))
-    axes.grid(visible=False)
-    axes.set(xlabel="predicted", ylabel="actual")
-
-
-CONFUSION = ExhibitKind("confusion", "from 3 to 20 classes", _show_confusion, _tabulate_confusion)

@@ -82,7 +82,8 @@ class HeldOutRows:
     ``rows`` gives each entry's position in ``data``. ``predicted`` holds, for at least the featured
     models, a mean for each entry (a rate, under exposure) or a row of probabilities. If the rows
     were ``resampled``, a row's weight is shared among its entries. ``scores`` has the decision
-    function of each classifier without probabilities, and each given score.
+    function of each classifier without probabilities, and each given score. ``decided`` has the
+    class that is called by each model with a rule or a threshold of its own.
     """
 
     data: Dataset
@@ -91,6 +92,7 @@ class HeldOutRows:
     predicted: Mapping[str, Vector]
     resampled: bool = False
     scores: Mapping[str, Vector] = field(default_factory=dict)
+    decided: Mapping[str, Vector] = field(default_factory=dict)
 
     @cached_property
     def observed(self) -> Vector:
