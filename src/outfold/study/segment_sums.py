@@ -22,14 +22,8 @@ from outfold.study.segments import Segmentation, first_in_segment
 
 Keys: TypeAlias = Callable[[Dataset, Folds], Integers]
 """Gives each row a key for its unit, which is the same in every partition."""
-
-
-class Cell(NamedTuple):
-    """The positions of a segment, a candidate and a metric."""
-
-    segment: int
-    model: int
-    metric: int
+Cell: TypeAlias = tuple[int, int, int]
+"""The positions of a segment, a candidate and a metric."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +135,8 @@ class SegmentScorer:
 
     def _cells(self, entries: Entries) -> Iterator[_Scored]:
         data, folds, values = entries.data, entries.folds, entries.observed.values
-        if not folds.entry_count:
+        # The stand-in for partitions lacks the columns, and is asked only what a line holds.
+        if not (folds.entry_count and self.segmentation.by.can_divide(data)):
             return
         weight, splits = entries.observed.weighted(np.ones(len(values))), folds.entry_splits
         forecasts = {model: source.held_out(data, folds) for model, source in self.sources.items()}
@@ -155,8 +150,7 @@ class SegmentScorer:
                 forecast = of_all.take(members)
                 for position, metric in enumerate(metrics):
                     observed = pooled if metric.adds else by_split
-                    cell = Cell(segment, model, position)
-                    yield _Scored(cell, members, metric, observed, forecast)
+                    yield _Scored((segment, model, position), members, metric, observed, forecast)
 
     def sums(self, entries: Entries) -> tuple[dict[tuple[int, int], float], dict[Cell, Matrix]]:
         """Return the total prediction by segment and candidate, and each cell's sums.
@@ -171,7 +165,7 @@ class SegmentScorer:
                 outcomes += [replace(observed, values=values) for values in others]
             with np.errstate(all="ignore"):
                 sums[cell] = np.array([metric.sums(y, forecast).sum(axis=0) for y in outcomes])
-                if cell.metric == 0 and forecast.values.ndim == 1:
+                if forecast.values.ndim == 1 and cell[:2] not in expected:
                     expected[cell[:2]] = float(observed.weighted(forecast.means).sum())
         return expected, sums
 
@@ -207,14 +201,15 @@ class SegmentScorer:
         names = [f"{model} {place}" for model in self.sources for place in range(len(self.metrics))]
         influences = {name: np.zeros(count) for name in names}
         for cell, members, metric, observed, forecast in self._cells(entries):
-            size, pooled = self.sizes[cell.segment], sums[cell][0]
+            segment, model, position = cell
+            size, pooled = self.sizes[segment], sums[cell][0]
             share = observed.weighted(np.full(len(members), 1 / size.entry_weight))
-            segments[members], shares[members] = cell.segment, share
+            segments[members], shares[members] = segment, share
             with np.errstate(all="ignore"):
                 excess = mean = metric.mean(pooled)
                 if np.isfinite(mean):
                     excess = metric.pseudo_losses(observed, forecast, pooled) - mean
-                influences[f"{cell.model} {cell.metric}"][members] = share * excess
+                influences[f"{model} {position}"][members] = share * excess
         units = keys(entries.data, entries.folds)[entries.folds.entry_rows]
         return {KEY: units, "segment": segments, "share": shares, **influences}
 
@@ -237,6 +232,8 @@ def influences_of(lines: Lines, *, leave_out: bool = True) -> dict[Cell, Influen
         units = LossUnits(codes, np.arange(len(keys)), lines["share"][members])
         for name in (name for name in lines if name[0].isdecimal()):
             totals = totals_by(codes, lines[name][members])
-            cell = Cell(segment, *map(int, name.split()))
-            influences[cell] = Influences.of(totals, units, 0.0, 1.0, leave_out=leave_out)
+            model, metric = map(int, name.split())
+            influences[segment, model, metric] = Influences.of(
+                totals, units, 0.0, 1.0, leave_out=leave_out
+            )
     return influences

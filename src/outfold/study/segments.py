@@ -70,6 +70,10 @@ class By:
         """Whether a row's segment depends on the split that scores it."""
         return any(_AHEAD in columns_in(part) for part in self.parts)
 
+    def can_divide(self, data: Dataset) -> bool:
+        """Return whether the rows come with the columns that it reads."""
+        return all(_MARKER + name in data.markers for name in self.columns)
+
     def divide(self, data: Dataset, folds: Folds) -> tuple[Integers, list[Level]]:
         """Return each entry's position in a list of levels. ``folds`` are of these rows."""
         columns = {name: data.markers[_MARKER + name] for name in self.columns}

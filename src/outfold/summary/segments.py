@@ -69,26 +69,27 @@ def _lines(
         by_row = reader.reduce(columns, scorer.row_influences, sums)
         clusters = _clusters(scored, reader, scorer, sums)
         for cell, rows in by_row.items():
-            size, metric = sizes[cell.segment], metrics[cell.metric]
+            segment, index, position = cell
+            size, metric = sizes[segment], metrics[position]
             evidence = SegmentEvidence(
                 sums[cell],
                 rows,
                 [by_cell[cell] for by_cell in clusters if cell in by_cell],
                 size.rarest,
                 size.rarest if study.setting.ranks_across_folds else size.rarest_per_split,
-                inflations[cell.model] if isinstance(metric, Loss) else 1.0,
+                inflations[index] if isinstance(metric, Loss) else 1.0,
             )
             limits[cell] = segment_limits(metric, evidence, sampling.level)
 
     def figures(cell: Cell) -> list[float | None]:
-        return _reported(metrics[cell.metric], sums.get(cell), limits.get(cell))
+        return _reported(metrics[cell[-1]], sums.get(cell), limits.get(cell))
 
     lines = {}
     for segment, size in sizes.items():
         for index in indices:
-            cv, lower, upper = figures(Cell(segment, index, 0))
+            cv, lower, upper = figures((segment, index, 0))
             others = {
-                str(metric): figures(Cell(segment, index, position))
+                str(metric): figures((segment, index, position))
                 for position, metric in enumerate(metrics[1:], 1)
             }
             with np.errstate(all="ignore"):
