@@ -58,7 +58,7 @@ def heading(summary: Summary) -> str:
     rows = counted(summary["rows"], "row")
     if (scored := summary.get("rows_scored")) is not None:
         rows += f" ({scored:,} scored)"
-    if "events" in summary:
+    if "events" in summary and follow_up is None:
         rows += f", {counted(summary['events'], 'event')}"
     words, period = Direction.of(summary), describe_period(summary)
     if period is not None:

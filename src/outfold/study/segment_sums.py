@@ -1,6 +1,7 @@
 """The passes over the held-out entries of each segment, in memory or on partitions.
 
-A segment is scored as if its rows were the only ones. Rows of no weight are left out.
+A segment is scored as if its rows were the only ones. Censored rows have no weight, but stay,
+since some metrics count them.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -80,7 +81,7 @@ def segment_sizes(entries: Entries, segmentation: Segmentation) -> dict[int, Seg
     if not folds.entry_count:
         return {}
     codes, count = segmentation.codes(data, folds), len(segmentation.labels)
-    by_segment = Observed(observed.values, observed.weight, codes, count)
+    by_segment = replace(observed, labels=codes, count=count)
     totals = np.column_stack([*map(by_segment.totals, data.kind.outcomes(observed.values))])
     splits, events, sizes = folds.entry_splits, data.totals, {}
     for segment, members in _members(codes).items():
@@ -134,16 +135,14 @@ class SegmentScorer:
     family: Family
 
     def _cells(self, entries: Entries) -> Iterator[_Scored]:
-        data, folds, values = entries.data, entries.folds, entries.observed.values
+        data, folds = entries.data, entries.folds
         # The stand-in for partitions lacks the columns, and is asked only what a line holds.
         if not (folds.entry_count and self.segmentation.by.can_divide(data)):
             return
-        weight, splits = entries.observed.weighted(np.ones(len(values))), folds.entry_splits
+        splits = folds.entry_splits
         forecasts = {model: source.held_out(data, folds) for model, source in self.sources.items()}
         for segment, members in _members(self.segmentation.codes(data, folds)).items():
-            if not len(members := members[weight[members] > 0]):
-                continue
-            pooled = Observed(values[members], weight[members])
+            pooled = entries.observed.take(members)
             by_split = replace(pooled, labels=splits[members], count=folds.count)
             metrics = [_centred(metric, self.sizes[segment].means) for metric in self.metrics]
             for model, of_all in forecasts.items():
@@ -202,14 +201,14 @@ class SegmentScorer:
         influences = {name: np.zeros(count) for name in names}
         for cell, members, metric, observed, forecast in self._cells(entries):
             segment, model, position = cell
-            size, pooled = self.sizes[segment], sums[cell][0]
-            share = observed.weighted(np.full(len(members), 1 / size.entry_weight))
-            segments[members], shares[members] = segment, share
+            total, pooled = self.sizes[segment].entry_weight, sums[cell][0]
+            weight = observed.weighted(np.ones(len(members)))
             with np.errstate(all="ignore"):
-                excess = mean = metric.mean(pooled)
+                segments[members], shares[members] = segment, weight / total
+                losses = mean = metric.mean(pooled)
                 if np.isfinite(mean):
-                    excess = metric.pseudo_losses(observed, forecast, pooled) - mean
-                influences[f"{model} {position}"][members] = share * excess
+                    losses = metric.weighted_losses(observed, forecast, pooled)
+                influences[f"{model} {position}"][members] = (losses - mean * weight) / total
         units = keys(entries.data, entries.folds)[entries.folds.entry_rows]
         return {KEY: units, "segment": segments, "share": shares, **influences}
 
@@ -226,8 +225,6 @@ def influences_of(lines: Lines, *, leave_out: bool = True) -> dict[Cell, Influen
     """Return each cell's influences, given all of ``SegmentScorer.lines`` for some units."""
     influences = {}
     for segment, members in _members(lines["segment"]).items() if lines else ():
-        if not len(members := members[lines["share"][members] > 0]):
-            continue
         keys, codes = np.unique(lines[KEY][members], return_inverse=True)
         units = LossUnits(codes, np.arange(len(keys)), lines["share"][members])
         for name in (name for name in lines if name[0].isdecimal()):
