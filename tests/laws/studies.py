@@ -6,6 +6,7 @@ Set ``OUTFOLD_SEEDS`` to a number for a longer run: each seed has other data and
 import itertools
 import os
 import random
+import re
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 
@@ -165,6 +166,55 @@ class Case:
             return False
         except Exception:
             return True
+        return True
+
+
+SURVIVAL = "surv(days, y)"
+
+
+@dataclass(frozen=True)
+class SurvivalCase(Case):
+    """A case whose ``y`` is the event at the end of so many ``days``, of which many are tied."""
+
+    response: str = "two_classes"
+
+    @cached_property
+    def data(self):
+        data, rng = super().data, np.random.default_rng([self.seed, 2])
+        hazard = np.exp((data["y"] == "yes").to_numpy() + 0.5 * simulated("gamma", self.seed)["z"])
+        event, lost = rng.exponential(40 / hazard.to_numpy()), rng.exponential(50, data.height)
+        return data.with_columns(days=np.minimum(event, lost).round(), y=1 * (event <= lost))
+
+    @staticmethod
+    def of_time(model):
+        return re.sub(r"\by ~", f"{SURVIVAL} ~", model) if isinstance(model, str) else model
+
+    def model_for(self, data, terms=None):
+        model = super().model_for(data, terms)
+        if isinstance(model, str):
+            return self.of_time(model)
+        return type(model)(
+            model.estimator if self.model == "Estimator" else model.function,
+            self.of_time(model.formula),
+        )
+
+    @property
+    def options(self):
+        return super().options | {"at": 20}
+
+    def run(self, data=None, *, terms=None, rivals=None, source=None, **options):
+        data = self.data if data is None else data
+        models = {name: self.of_time(rival) for name, rival in (rivals or {}).items()}
+        models["m"], source = self.model_for(data, terms), data if source is None else source
+        return of.cross_validate(models, source, SURVIVAL, **self.options | options)
+
+    def is_accepted(self):
+        try:
+            plan_study(
+                StudySpec({"m": self.model_for(self.data)}, self.data, SURVIVAL, self.options)
+            )
+        except of.OutfoldError:
+            return False
         return True
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 from laws import catalogue
-from laws.studies import FITS, Case, covering
+from laws.studies import FITS, Case, SurvivalCase, covering
 
 CASES = list(covering(FITS, 1, seed=0))
 
@@ -14,7 +14,8 @@ def test_some_accepted_case_holds_each_entry(feature):
 
 @pytest.mark.parametrize("metric", catalogue.METRIC_TEXTS)
 def test_some_response_takes_each_metric(metric):
-    assert any(Case(response=name, metric=metric).is_accepted() for name in catalogue.RESPONSES)
+    cases = [Case(response=name, metric=metric) for name in catalogue.RESPONSES]
+    assert any(case.is_accepted() for case in (*cases, SurvivalCase(metric=metric)))
 
 
 @pytest.mark.parametrize("scheme", catalogue.SCHEMES)

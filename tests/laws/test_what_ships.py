@@ -13,6 +13,7 @@ from outfold.storage.tariff_writing import TariffFile
 pytestmark = pytest.mark.slow
 
 INVERSE_LINKS = {"log": lambda total: total, "identity": lambda total: total}
+INVERSE_LINKS["cloglog"] = lambda total: -np.expm1(-np.exp(total))
 INVERSE_LINKS["logit"] = lambda total: 1 / (1 + np.exp(-total))
 WITHOUT_TABLES = ("tree", "forest", "knn", "boost", "lightgbm", "given", "stack", *USERS_MODELS)
 
