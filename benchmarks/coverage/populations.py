@@ -71,6 +71,17 @@ class Autoregressive(Rows):
         return sample.with_columns(y=y, time=np.arange(self.size)), judged
 
 
+def censored(rate):
+    """Simulate times to an event, censored at this rate. ``y`` is the true outcome by time 1."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((MOST_ROWS, 5))
+    event = rng.exponential(2 * np.exp(-x @ [0.6, 0.4, 0.3, 0.2, 0.15]))
+    lost = rng.exponential(1 / rate, MOST_ROWS)
+    return pl.DataFrame(
+        columns(x, y=1.0 * (event <= 1), t=np.minimum(event, lost), d=event <= lost)
+    )
+
+
 def linear(slopes, tails=None):
     """Simulate normal predictors, and noise of variance 1: normal, or Student's with ``tails``."""
     rng, size = np.random.default_rng(0), MOST_ROWS * (5 if tails else 1)

@@ -61,6 +61,12 @@ def serial(size, correlation):
     return Setting(rows, first(5), first(6), options={"time": "time"})
 
 
+def survival(rate):
+    """Return Cox's model on 500 rows. At the rates 0.2 and 1.4, 14% and 60% have no outcome."""
+    old, new = (first(count).replace("y", "surv(t, d)") for count in (3, 5))
+    return Setting(Rows(partial(data.censored, rate), 500), old, new, "brier", {"at": 1}, SOME)
+
+
 def forecast(name, size):
     stretches = Stretches(partial(data.series, name), size)
     return Setting(stretches, "y ~ lag1", "y ~ lag1 + lag2 + lag3", "mse", {"time": "time"}, FEW)
@@ -94,6 +100,7 @@ PANEL = Setting(
     EVENT | {"group": "group"},
     SOME,
 )
+LIGHT, HEAVY = survival(0.2), survival(1.4)
 PROBLEMS = {"tie": TIE, "overfit": OVERFIT, "auto": AUTO, "tree": TREE, "counts": COUNTS}
 
 
@@ -173,6 +180,13 @@ FAMILIES = {
             metrics=["brier", "accuracy", "f1", "average_precision", "calibration_slope"]
         ),
         "cars": CARS.using(SOME, metrics=["mae", "r2", "actual_over_expected"]),
+    },
+    "Censored": {
+        "light": LIGHT.using(terms=("x0",)),
+        "heavy": HEAVY.using(terms=("x0",)),
+        "light, others": LIGHT.using(FEW, metrics=["auc", "actual_over_expected"]),
+        "heavy, others": HEAVY.using(FEW, metrics=["auc", "actual_over_expected"]),
+        "heavy, tree": HEAVY.against(f"tree({HEAVY.new}, max_depth=3)", FEW),
     },
     "Bootstrap": under(("tie", "overfit", "auto"), replicates=SOME, folds="bootstrap(50)")
     | under(("tree",), replicates=FEW, folds="bootstrap(50)")

@@ -34,6 +34,7 @@ BESIDE_PEERS: dict[str, Callable[..., Job]] = {
     ),
     "stepwise": partial(beside_glum, "Stepwise Poisson", f"stepwise({formula()})", 8),
     "multinomial": linear_jobs.multinomial,
+    "cox": linear_jobs.cox,
     "knn": partial(sweep, "`knn`, `k={1..20}`", "knn(y ~ ., k={})", "{1..20}", 20, 2),
     "lengths": partial(
         sweep,

@@ -180,6 +180,24 @@ def multinomial(scale: float = 1) -> Job:
     return Job("Multinomial, 20 classes, 20,000 x 10", labelled, run, rivals, width=11 * 19)
 
 
+def cox(scale: float = 1) -> Job:
+    table, rng = tables.linear(100_000 * scale, 20), np.random.default_rng(1)
+    x, y, fold = arrays(table)
+    event, lost = rng.exponential(np.exp(-y / 2)), rng.exponential(1.5, len(y))
+    table = table.with_columns(y=np.minimum(event, lost), event=event <= lost)
+
+    def first_slope_by_fold(summary: dict[str, Any]) -> list[float]:
+        return list(summary["models"][0]["coefficients"][0]["fold_estimates"])
+
+    def rivals() -> Iterator[Rival]:
+        columns = {name: table[name].to_numpy() for name in ("y", "event")}
+        coxph = peers.in_r("coxph", ["1 thread"], x=x, fold=fold, **columns)
+        yield Rival("R's `coxph`", coxph, NEWTON, faster(20))
+
+    run = study("surv(y, event) ~ .", table, at=1)
+    return Job("Cox's model, 100,000 x 20", table, run, rivals, first_slope_by_fold, width=21)
+
+
 def many_levels(scale: float = 1) -> Job:
     levels = round(2_000 * scale)
     table = tables.counts(1_000_000 * scale, levels)

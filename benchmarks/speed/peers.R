@@ -25,6 +25,14 @@ if (task == "step") {
                 k = log(nrow(train)), trace = 0)
   )[["elapsed"]]
   answer <- as.numeric(columns %in% labels(terms(fit)))
+} else if (task == "coxph") {
+  need("survival")
+  rows <- data.frame(y, event = read_array("event"), x)
+  seconds <- system.time(
+    answer <- sapply(sort(unique(fold)), function(held_out) {
+      coef(coxph(Surv(y, event) ~ ., rows[fold != held_out, ], timefix = FALSE))[1]
+    })
+  )[["elapsed"]]
 } else {
   need("glmnet")
   parallel <- grepl("parallel", setting)
