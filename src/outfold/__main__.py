@@ -16,11 +16,16 @@ def main() -> None:
     third of the time of a GLM on 680,000 rows.
     """
     gc.disable()
-    timer = threading.Timer(_UNCOLLECTED_SECONDS, gc.enable)
+    timer = threading.Timer(_UNCOLLECTED_SECONDS, _collect_only_new_objects)
     timer.daemon = True
     timer.start()
     atexit.register(gc.freeze)
     cli.main()
+
+
+def _collect_only_new_objects() -> None:
+    gc.freeze()
+    gc.enable()
 
 
 if __name__ == "__main__":

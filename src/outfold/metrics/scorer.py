@@ -1,15 +1,16 @@
 """A scikit-learn scorer as a metric, applied to predictions that have already been made."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise, starmap
 from math import isfinite, isnan
 from typing import Any
 
 import numpy as np
 
-from outfold.base.arrays import Vector
+from outfold.base.arrays import Integers, RowIndex, Vector
 from outfold.base.errors import ModelError, shorten
 from outfold.base.private_names import ScorerArguments
 from outfold.base.reasons import Unavailable
@@ -189,7 +190,8 @@ class Scorer(WithinFolds):
         metric = replace(
             self, labels=labels, weighted=data.weighted, centre=float(data.response.mean())
         )
-        first_of_each = np.unique(data.response, return_index=True)[1][:_TRIAL_OUTCOMES]
+        least = np.flatnonzero(data.response <= np.unique(data.response)[:_TRIAL_OUTCOMES][-1])
+        first_of_each = least[np.unique(data.response[least], return_index=True)[1]]
         rows = np.union1d(np.arange(min(len(data), _TRIAL_ROWS)), first_of_each)
         y = data.response[rows]
         try:
@@ -322,13 +324,26 @@ class Scorer(WithinFolds):
         if len(y) == 1:
             return score, np.zeros(1)
         count = min(_BUNDLES, len(y))
-        bundles, influence = np.arange(len(y)) * count // len(y), np.zeros(len(y))
-        kept = (np.flatnonzero(bundles != bundle) for bundle in range(count))
-        without = np.array(
-            [self.score(y[rows], forecast.take(rows), weight[rows]) for rows in kept],
-            dtype=np.float64,
-        )
+        ends, influence = -(-np.arange(count + 1) * len(y) // count), np.zeros(len(y))
+        without = self._without_each(ends, score, y, forecast, weight)
         if (known := np.isfinite(without)).any():
             moves = np.where(known, without[known].mean() - without, 0)
-            influence[np.searchsorted(bundles, np.arange(count))] = moves * np.sqrt(1 - 1 / count)
+            influence[ends[:-1]] = moves * np.sqrt(1 - 1 / count)
         return score, influence
+
+    def _without_each(
+        self, ends: Integers, score: float, y: Vector, forecast: Forecast, weight: Vector
+    ) -> Vector:
+        """Return what the ``score`` becomes without each run of rows between the ``ends``."""
+
+        def scores_of(parts: Iterable[RowIndex]) -> Vector:
+            scores = [self.score(y[rows], forecast.take(rows), weight[rows]) for rows in parts]
+            return np.array(scores, dtype=np.float64)
+
+        runs = list(starmap(slice, pairwise(ends)))
+        if self.is_row_mean:  # The runs' own scores then say the same, from far fewer rows.
+            shares = np.add.reduceat(weight, ends[:-1]) / weight.sum()
+            parts = shares * scores_of(runs)
+            if shares.max() <= 0.5 and np.isclose(parts.sum(), score, rtol=ROUNDING, atol=0):
+                return np.asarray((score - parts) / (1 - shares))
+        return scores_of(np.delete(np.arange(len(y)), run) for run in runs)

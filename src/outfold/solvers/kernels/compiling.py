@@ -10,7 +10,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compile(function: Function, liberties: set[str]) -> Function:
-    compiled = numba.njit(nogil=True, fastmath=liberties, error_model="numpy")(function)
+    # No kernel is called from C, so that entry need not be compiled.
+    compiler = numba.njit(
+        nogil=True, fastmath=liberties, error_model="numpy", no_cfunc_wrapper=True
+    )
+    compiled = compiler(function)
     # If Numba lacks a private name, or no folder is writable, each process compiles afresh.
     with suppress(ImportError, AttributeError, TypeError, RuntimeError):
         from outfold.solvers.kernels.disk_cache import keep_on_disk
