@@ -141,7 +141,7 @@ def _just_below(values: Vector) -> Vector:
     digits = _DIGITS - 1 - int(np.floor(np.log10(np.abs(values).max())))
     digits = digits if (values % 1).any() else min(digits, 0)
     below = np.round(values - 10.0**-digits, digits)
-    return np.maximum(below, np.append(-np.inf, values[:-1]))
+    return np.asarray(np.maximum(below, np.append(-np.inf, values[:-1])))
 
 
 def _positions(values: Vector, counts: Integers) -> Vector:

@@ -120,7 +120,7 @@ class Block:
         # Each of these columns is positive in one bin, and has one negative value in the others.
         basis = np.hstack([part.basis for part in jumps])
         elsewhere = basis.min(axis=0) @ np.hstack([part.coefficients for part in jumps])
-        at_values = column.at_values((basis > 0).any(axis=1), self.effects(_STEPPED), elsewhere)
+        at_values = column.at_values(basis.max(axis=1) > 0, self.effects(_STEPPED), elsewhere)
         return [EffectTable((column.keys,), curve), at_values]
 
     def screen(self, sums: BinSums) -> list[tuple[Component, float]]:

@@ -74,7 +74,8 @@ def _curve_shapes(column: Binned, effects: Vector) -> tuple[list[Matrix], Intege
 
 def _level_shapes(column: Binned, effects: Vector) -> tuple[list[Matrix], Integers]:
     """Return the shapes on a column's levels, and their bins once the light ones are pooled."""
-    held, merged = np.flatnonzero(column.counts), np.arange(len(column))
+    held: Integers = np.flatnonzero(column.counts)
+    merged = np.arange(len(column))
     if len(held) < 3:
         return [column.indicators(held[1:])], merged
     if len(held) > _MOST_LEVELS:

@@ -42,7 +42,7 @@ class Posterior:
         hessian[0] = hessian[:, 0] = with_intercept
         hessian[1:, 1:] = cross_products([block.codes for block in members], bases, rows.curvature)
         penalty = self._penalty()
-        self._covariance = np.linalg.inv(hessian + np.diag(penalty))
+        self._covariance = np.asarray(np.linalg.inv(hessian + np.diag(penalty)), np.float64)
         self._mean = self._start + self._covariance @ (score - penalty * self._start)
 
     def _penalty(self) -> Vector:

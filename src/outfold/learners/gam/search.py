@@ -85,7 +85,8 @@ class Search:
     def improve(self) -> bool:
         """Give each stage a step, and return whether the fit has settled."""
         long = [main for main in self._mains.values() if isinstance(main, LongFactor)]
-        moved = sum(map(self._advance, [self._joint, *long, *self.pairs.values()]))
+        stages: list[JointStage | LongFactor] = [self._joint, *long, *self.pairs.values()]
+        moved = sum(map(self._advance, stages))
         self.pairs = {pair: stage for pair, stage in self.pairs.items() if pair.block.used}
         return moved < max(_SETTLED * self.freedom, 1)
 
