@@ -127,6 +127,12 @@ class Cholesky:
         dropped[self.kept] = False
         return np.flatnonzero(dropped)
 
+    def on_kept_columns(self, coefficients: Vector) -> Vector:
+        """Return the coefficients that fit the same values, with zero for each dropped column."""
+        if not (of_dropped := coefficients[self.dropped]).any():
+            return coefficients
+        return np.asarray(coefficients - of_dropped @ self.null_space)
+
     def solve(self, right: Vector) -> Vector:
         """Return a solution of ``gram @ x = right`` that is zero at dropped columns."""
         solution = np.zeros(right.shape)

@@ -97,9 +97,7 @@ def solution_from(
 
     Pass no ``level_weights`` when every row to be predicted is known to be estimable.
     """
-    dropped = factor.dropped
-    if coefficients[dropped].any():
-        coefficients = coefficients - coefficients[dropped] @ factor.null_space
+    dropped, coefficients = factor.dropped, factor.on_kept_columns(coefficients)
     pinned = np.zeros(design.width, dtype=bool)
     pinned[dropped] = True
     if level_weights is None or not len(dropped):

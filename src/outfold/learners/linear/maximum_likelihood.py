@@ -113,7 +113,10 @@ def _descend(batch: LinearBatch, positions: Sequence[int]) -> dict[int, tuple[De
         for index, span in zip(usable, spans, strict=True)
         if span
     }
-    lanes = [lane for lane, _ in starts.values()]
+    # No step moves a dropped column, so a prior would go on feeling where it started.
+    lanes = [
+        lane.at(span.factor.on_kept_columns(lane.coefficients)) for lane, span in starts.values()
+    ]
     steppers = [
         PlainStepper(span.factor, priors[position]) for position, (_, span) in starts.items()
     ]
