@@ -25,6 +25,8 @@ class Shown(Flag):
     DETAIL = auto()
     """In the terminal, under ``--detail``."""
     PAGE = auto()
+    PAGE_END = auto()
+    """On the page, after the exhibits."""
     WORKBOOK = auto()
     EVERYWHERE = TERMINAL | SPARE | DETAIL | PAGE | WORKBOOK
 

@@ -71,17 +71,20 @@ class _Line(NamedTuple):
     """That of the ratio, if there is one."""
 
 
-def terms_block(coefficients: Coefficients, intervals: Intervals, others: Sequence[str]) -> Block:
+def terms_block(
+    coefficients: Coefficients, intervals: Intervals, others: Sequence[str], *, is_survival: bool
+) -> Block:
     """Return every term of a model. The ``others`` have no coefficients, as an offset has none."""
     frame = _with_errors(coefficients, intervals)
-    lines, dropped = list[_Line](), list[str]()
+    lines, dropped, are_ratios = list[_Line](), list[str](), coefficients.link in RATIO_LINKS
     for (term,), columns in frame.partition_by("variable", as_dict=True).items():
         if (columns["estimate"] == 0).all() and not columns["pinned"].all():
             dropped.append(term)
         else:
-            lines += _lines(term, columns, are_ratios=coefficients.link in RATIO_LINKS)
+            lines += _lines(term, columns, are_ratios=are_ratios)
     lines += [_Line(term, "see .effects") for term in others]
-    titles = ("term", "estimate", "exp(estimate)", f"its {100 * intervals.level:g}% interval")
+    interval = f"{'its ' * are_ratios}{100 * intervals.level:g}% interval"
+    titles = ("term", "estimate", "hazard ratio" if is_survival else "exp(estimate)", interval)
     table = [
         TableColumn(title, attrgetter(field), is_text=field == "term")
         for title, field in zip(titles, _Line._fields, strict=True)
@@ -92,7 +95,7 @@ def terms_block(coefficients: Coefficients, intervals: Intervals, others: Sequen
     if reason := intervals.listing.reasons.get("se"):
         lack = "Some intervals are missing" if frame["se"].count() else "There are no intervals"
         notes.append(f"{lack}: {reason}.")
-    title = f"Coefficients ({coefficients.link} link)"
+    title = "Coefficients" if is_survival else f"Coefficients ({coefficients.link} link)"
     return Block(title, table=ReportTable(lines, table), items=notes)
 
 

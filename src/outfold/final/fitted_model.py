@@ -60,11 +60,14 @@ class FittedModel(PredictingModel):
         per = "" if self.exposure is None else f", per unit of {self.exposure}"
         text = "" if self.text == self.name else f"{shorten(self.text, 2_000)}. "
         about = f"{text}Fitted to {counted(self.rows, 'row')}{per}."
+        if self.horizon is not None:
+            about += f" It predicts the risk of the event by time {self.horizon:,.12g}."
         yield Block(f"Fitted model {self.name}", about, items=self.choice_lines())
         if (coefficients := self.fitted.coefficients()) is not None:
             summands = () if isinstance(self.additive, str) else self.additive.summands
             offsets = [summand.label for summand in summands if not isinstance(summand.term, Term)]
-            yield terms_block(coefficients, self._intervals, offsets)
+            is_cox = self.horizon is not None and self.fitted.at_horizon(self.horizon) is not None
+            yield terms_block(coefficients, self._intervals, offsets, is_survival=is_cox)
         table = "" if isinstance(self.additive, str) else " and .rating_table()"
         if self.additive != IS_GIVEN:
             yield Block("", f"For each predictor on its own scale, see .effects{table}.")

@@ -45,6 +45,7 @@ def page_bytes(summary: Summary, exhibits: Sequence[Exhibit], record: StudyRecor
         best_error=digits(best["cv"]),
         best_interval=error_interval(digits, best),
         tables=[measures(summary, models), *further_tables(summary, models, Shown.PAGE)],
+        later_tables=further_tables(summary, models, Shown.PAGE_END),
         basis=basis(summary, digits),
         sections=[_section(exhibit) for exhibit in exhibits if exhibit.on_page],
         reproduction=reproduction(record).split("\n"),

@@ -16,7 +16,7 @@ from outfold.display.text import clip
 from outfold.report.digits import Digits, error_digits, interval_digits
 from outfold.report.importance_table import importance_table
 from outfold.report.segment_tables import asked_segments, unasked_segments
-from outfold.report.wording import featured_models, outside_sweeps
+from outfold.report.wording import featured_models, outside_sweeps, ratio_name
 from outfold.summary.schema import (
     CoefficientSummary,
     MetricSummary,
@@ -143,8 +143,12 @@ def measures(summary: Summary, models: Models) -> ReportTable:
     has_criteria = any(model["aic"] is not None for model in models)
     in_sample = f"Training {words.noun}{', AIC and BIC come' if has_criteria else ' comes'}"
     note = f"{in_sample} from the fit to all rows, and the rest from held-out rows."
+    if all(model["train"] is None for model in models):
+        note = ""
     if any(model["cv_adjusted"] is not None for model in models):
-        note += " Adjusted CV allows for each fold's having trained on fewer rows."
+        note += (
+            " Adjusted CV corrects for the folds being fitted to fewer rows than the final model."
+        )
     return ReportTable(models, columns, title="Other measures", note=note)
 
 
@@ -263,8 +267,9 @@ def _bootstrap(summary: Summary, models: Models) -> Iterator[ReportTable]:
         [line for line in lines if line["model"] in listed],
         columns,
         title=f"The bootstrap's estimates of the {noun}",
-        note=f"The {noun} on the rows left out ranks the models. It errs on the poor side, since a "
-        "resample holds about 63% of the rows; the last three allow for that.",
+        note=f"The {noun} on the rows left out ranks the models. It is pessimistic, since a "
+        "resample holds only about 63% of the distinct rows. The last three columns correct "
+        "for that.",
         sheet="bootstrap",
         records=lines,
     )
@@ -286,8 +291,9 @@ def _corrected_metrics(summary: Summary, models: Models) -> Iterator[ReportTable
         columns,
         hidden=len(summary["models"]) - len(listed),
         title="Other metrics, corrected for optimism",
-        note="Each is the final fit's value on its own rows, less the amount by which a resample's "
-        "fit does better on that resample than on all the rows.",
+        note="Each is the final model's value on its training rows, minus the optimism: how much "
+        "better, on average, a model fitted to a resample does on that resample than on all "
+        "the rows.",
     )
 
 
@@ -360,7 +366,7 @@ def _coefficients(summary: Summary, models: Models) -> Iterator[ReportTable]:
             TableColumn("estimate", _estimate),
             TableColumn("SE", lambda row: significant(row.get("se"))),
             TableColumn("jackknife SE", lambda row: significant(row["jackknife_se"])),
-            TableColumn("relativity", lambda row: significant(row["relativity"])),
+            TableColumn(ratio_name(summary), lambda row: significant(row["relativity"])),
             TableColumn(interval_title(summary), partial(_coefficient_interval, prefix)),
         ]
         title = f"Coefficients of {model['name']}, from all rows"
@@ -386,13 +392,13 @@ def _notes(summary: Summary, models: Models) -> Iterator[ReportTable]:
 
 _FURTHER_TABLES: tuple[tuple[Callable[[Summary, Models], Iterator[ReportTable]], Shown], ...] = (
     (_metrics, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
-    (_bootstrap, Shown.TERMINAL | Shown.PAGE | Shown.WORKBOOK),
+    (_bootstrap, Shown.TERMINAL | Shown.PAGE_END | Shown.WORKBOOK),
     (_corrected_metrics, Shown.TERMINAL | Shown.PAGE),  # The workbook's metrics have a column.
     (importance_table, Shown.TERMINAL),  # The page and the workbook have these four as exhibits.
     (asked_segments, Shown.TERMINAL),
     (unasked_segments, Shown.DETAIL),
     (_named_folds, Shown.DETAIL),
-    (_nested_tests, Shown.DETAIL | Shown.PAGE | Shown.WORKBOOK),
+    (_nested_tests, Shown.DETAIL | Shown.PAGE_END | Shown.WORKBOOK),
     (_coefficients, Shown.DETAIL),  # The page and the workbook have them as an exhibit.
     (_notes, Shown.WORKBOOK),
 )

@@ -70,7 +70,9 @@ def heading(summary: Summary) -> str:
             f"{counted(follow_up['censored'], 'row')} had been censored."
         )
     if "threshold" in summary:
-        sentences += f" The event is called from a probability of {summary['threshold']:g}."
+        sentences += (
+            f" The event is predicted when its probability is at least {summary['threshold']:g}."
+        )
     return sentences
 
 
@@ -93,6 +95,11 @@ def _splits(summary: Summary) -> str:
     return splits if folds["kind"] == "kfold" else f"{splits} by {folds['scheme']}"
 
 
+def ratio_name(summary: Summary) -> str:
+    """Return what to call the exponential of a coefficient."""
+    return "hazard ratio" if "follow_up" in summary else "relativity"
+
+
 def verdict(summary: Summary) -> str:
     """Return the verdict, or what can be said without one."""
     if summary["verdict"]:
@@ -103,8 +110,8 @@ def verdict(summary: Summary) -> str:
     )
     if summary["best"] is not None:
         sentence = (
-            f"{summary['best']} has the {words.best} {words.noun}. No intervals were made to say "
-            "how surely."
+            f"{summary['best']} has the {words.best} {words.noun}. No intervals were computed, so "
+            "chance may explain that."
         )
     return f"{infinite_sentence(summary)} {sentence}".lstrip()
 
@@ -138,7 +145,9 @@ def basis(summary: Summary, digits: Digits) -> list[str]:
     """Return sentences on what the errors estimate and how their intervals were made."""
     sentences = []
     if (interval := summary["interval"]) is not None:
-        sentences += [interval["estimand"], *interval_methods(summary)]
+        if has_training(summary):  # Otherwise there are no training sets to average over.
+            sentences.append(interval["estimand"])
+        sentences += interval_methods(summary)
     if (winner := lucky_winner(summary, digits)) is not None:
         sentences.append(luck(summary, winner, digits))
     return sentences

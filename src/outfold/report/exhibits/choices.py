@@ -34,9 +34,9 @@ def _show(view: View) -> Exhibit | None:
     names = view.fold_names if view.summary["folds"]["repeats"] == 1 else []
     panels = [panel for model in models for panel in _choice_panels(model)][:_MOST_PANELS]
     caption = (
-        "Each fold made its own choices from its training rows, so the errors above allow for "
-        "the choosing. A choice that most folds repeat is stable; one that few repeat is chance, "
-        "even if the fit to all rows makes it."
+        "Each fold made its own choices from its training rows, so the cross-validated errors "
+        "include the cost of choosing. A choice that most folds make is stable. One that few make "
+        "may be chance, even if the final model makes it too."
     )
     if any(choice.is_edf for model in models for choice in each_choice(model["final_choice"])):
         caption += (

@@ -110,8 +110,8 @@ def _legend(view: View, table: pl.DataFrame, metric: str, title: str) -> list[Ma
 def _shared_caption(table: pl.DataFrame) -> str:
     against = " Each class is set against all the others." if "class" in table.columns else ""
     return (
-        f"{against} The curve pools all held-out rows. Any figure in the legend allows for each "
-        "fold's having a fit of its own, so it can differ from the area."
+        f"{against} The curve pools all held-out rows. Any figure in the legend is computed fold "
+        "by fold, so it can differ from the area under this curve."
     )
 
 
@@ -119,8 +119,9 @@ def _roc(view: View) -> Exhibit | None:
     if (table := view.tables.get("roc")) is None:
         return None
     caption = (
-        "As the threshold falls, the share of events that are flagged, against the share of the "
-        "others that are flagged too. Nearer the top left is better, and the diagonal is chance."
+        "For each threshold, the share of events that are flagged, against the share of "
+        "non-events that are wrongly flagged. Nearer the top left is better, and the diagonal is "
+        "chance."
     )
     table = table.drop("precision")
     panels = _panels(view, table, "Sensitivity against 1 - specificity", _draw_roc)
@@ -213,8 +214,8 @@ def _show_net_benefit(view: View) -> Exhibit | None:
     if (table := view.tables.get("net_benefit")) is None:
         return None
     caption = (
-        "The events caught by acting on every row whose predicted chance reaches a threshold, less "
-        "the false alarms weighed by that threshold's odds, as a share of all rows. A model is "
+        "Suppose that you act on each row whose predicted probability is at least a threshold t. "
+        "The net benefit is (true positives - false positives * t / (1 - t)) / rows. A model is "
         "worth using at your threshold if it lies above both acting on all and acting on none."
     )
     legend = [Mark(mark.text, mark.colour, "line") for mark in view.marks(table)]

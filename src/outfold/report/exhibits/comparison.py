@@ -10,6 +10,7 @@ from outfold.report import strokes
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import GREY, Panel, label, numbers
 from outfold.report.summary_tables import model_frame
+from outfold.report.wording import has_training
 from outfold.summary.wording import leading_models, model_names
 
 if TYPE_CHECKING:
@@ -28,19 +29,22 @@ def _show_comparison(view: View) -> Exhibit:
         f"Each model's {words.noun} on rows that it was not fitted to; {words.better} is better."
     )
     if seen := [model for model in view.summary["models"] if model.get("in_sample")]:
-        caption += f" That is not so of {model_names(seen, view.summary)}, scored in sample."
+        caption += (
+            f" The exception is {model_names(seen, view.summary)}, which had seen these rows."
+        )
     if _has(shown, "cv"):
         bars = f", with {view.level} interval" if _has(shown, "lower") else ""
         draw = partial(_forest, view, shown, ("cv", "lower", "upper"))
-        panels.append(Panel(f"Cross-validated {words.noun}{bars}", draw, height))
+        title = f"Cross-validated {words.noun}" if has_training(view.summary) else words.heading
+        panels.append(Panel(title + bars, draw, height))
     if shown.height > 1 and _has(shown, "diff"):
         draw = partial(_forest, view, shown, ("diff", "diff_lower", "diff_upper"))
         panels.append(Panel(f"Difference from {view.summary['baseline']}", draw, height))
     if _has(shown, "diff_lower"):
         caption += (
             " Judge by the differences: all models are scored on the same rows, so their "
-            f"{words.label.lower()}s rise and fall together. If a difference's interval holds "
-            "zero, these data cannot tell the two models apart."
+            f"{words.label.lower()}s rise and fall together. If a difference's interval includes "
+            "zero, this data cannot tell the two models apart."
         )
     return Exhibit("The comparison", caption, table, panels)
 

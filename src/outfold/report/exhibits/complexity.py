@@ -129,11 +129,15 @@ def _caption(
             f"between the two is how much training {noun} flatters it."
         )
     elif sweeps:
-        sentences.append(f"Training and cross-validated {noun} at each value. None is simpler.")
+        sentences.append(
+            f"Training and cross-validated {noun} at each value. No value makes a simpler model "
+            "than another."
+        )
     if has_tuned:
         sentences.append(
-            f"A tuned model's curve is the inner cross-validation that chose its penalty on all "
-            f"rows. Its {words.optimum} was picked, so quote the {noun} in the comparison instead."
+            "A tuned model's curve is the inner cross-validation that chose its penalty on all "
+            f"rows. Its {words.optimum} is optimistic because it was picked, so quote the {noun} "
+            "in the comparison instead."
         )
     if "penalty" in table.columns:
         sentences.append("Along a penalty, each bar is one fold-to-fold standard error either way.")

@@ -91,9 +91,9 @@ def _show(view: View) -> Exhibit | None:
         ]
     caption = (
         f"How each row's prediction, or price, would change from {old!r} to {new!r}, each in its "
-        f"final fit. {describe_total(bands, view.summary)} A fit has seen these rows' actual "
-        f"{view.response}, so judge by the double lift whether a change is earned. The table holds "
-        "totals."
+        f"final fit. {describe_total(bands, view.summary)} A model fitted to these rows has seen "
+        f"their actual {view.response}, so use the double lift to judge whether a change is "
+        "justified. The table holds totals."
     )
     is_out_of_balance = abs(total_change(bands) or 0) > _OUT_OF_BALANCE
     is_rebased = bool(rebasing_factors(view.by_name[old]["final_choice"]))

@@ -116,10 +116,14 @@ class Profile:
         return "adds to the prediction" if is_plain else "adds on the scale of the link"
 
     @property
+    def _is_by_class(self) -> bool:
+        return "class" in self.rows.columns and self.rows["class"].count() > 0
+
+    @property
     def quantity(self) -> str:
         """The name of its values."""
         if not self.is_ratio:
-            return "effect"
+            return "change in probability" if self._is_by_class else "effect"
         return f"{_RATIOS[self['scale']]} ratio" if self["scale"] in _RATIOS else "relativity"
 
     def measure(self, gap: str = " ") -> str:

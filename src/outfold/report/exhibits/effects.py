@@ -42,13 +42,13 @@ def _show(view: View) -> Exhibit | None:
     marks = view.marks(table)
     drawn = _worth_drawing(hosts, marks)
     panels: list[Panel] = []
-    for profile in sorted(drawn, key=lambda shown: (not shown.takes_a_row, hosts.index(shown))):
-        name = f"{label(profile.mark.text, 20)}: " if len(marks) > 1 else ""
-        panels += panels_of(profile, name)
-    paired = 2 * sum(profile.takes_a_row for profile in drawn)
-    panels[paired:] = sorted(panels[paired:], key=lambda panel: -panel.height)  # Like beside like.
+    for mark in marks:
+        of_model = [profile for profile in hosts if profile in drawn and profile.mark == mark]
+        panels += _panels(of_model, f"{label(mark.text, 20)}: " if len(marks) > 1 else "")
 
-    legend = [*marks, Mark(view.weight, PALE, "area")]
+    # Where colours tell a panel's lines apart, they cannot stand for the models too.
+    has_model_colours = any(len(profile.lines()) == 1 for profile in drawn)
+    legend = [*(marks if has_model_colours else ()), Mark(view.weight, PALE, "area")]
     if "experience" in table.columns:
         legend.insert(-1, Mark("actual experience", INK))
     folds = fold_columns(table)
@@ -61,6 +61,14 @@ def _show(view: View) -> Exhibit | None:
     shown = {*view.models, *table["model"]}
     notes = [note for name, note in view.tables[EFFECT_NOTES].iter_rows() if name in shown]
     return Exhibit("Effects", caption, table, panels, legend, unlisted=unlisted_here, notes=notes)
+
+
+def _panels(profiles: Sequence[Profile], prefix: str) -> list[Panel]:
+    """Return one model's panels: those that come in pairs, then like heights side by side."""
+    pairs, singles = list[Panel](), list[Panel]()
+    for profile in profiles:
+        (pairs if profile.takes_a_row else singles).extend(panels_of(profile, prefix))
+    return pairs + sorted(singles, key=lambda panel: -panel.height)
 
 
 def _with_overlays(profiles: Sequence[Profile]) -> list[Profile]:
@@ -98,38 +106,42 @@ def _caption(
 ) -> Iterator[str]:
     verbs = dict.fromkeys(profile.meaning for profile in profiles)
     yield (
-        f"What each value {', or '.join(verbs)}, in the fit to all rows. It is measured from the "
-        "heaviest value, the hollow point, with other columns at theirs."
+        f"What each value of a predictor {', or '.join(verbs)}, in the final model. Each is "
+        "compared with the most common value (the hollow point), with the other predictors held "
+        "at theirs."
     )
     kinds = set(table["interval"].drop_nulls())
     if confident := kinds - {FOLD_RANGE}:
         yield f"Bands and bars are {min(confident)}s."
     if FOLD_RANGE in kinds:
         yield (
-            "Where a term was learned from the response, or its model selects, tunes or is very "
-            f"wide, no interval holds: its axis says that it has the {FOLD_RANGE}, which is "
-            "narrower."
+            f'Where an axis says "{FOLD_RANGE}", no confidence interval is available, usually '
+            "because the model selects or tunes. That range understates the uncertainty."
         )
     if "experience" in table.columns:
         yield (
-            "The actual experience is the effect at which those rows would be predicted exactly; "
-            "an arrowhead means that it lies off the scale."
+            "Black dots are the actual experience: the effect that would match the outcomes of "
+            "those rows. An arrowhead is a dot beyond the axis."
         )
     if any(profile.is_dependence for profile in profiles):
         yield (
-            "A model that is no sum of terms has its partial dependence on up to "
-            f"{MOST_PREDICTORS} predictors, averaged over {MOST_ROWS} rows or fewer."
+            "A model with no separate terms, such as a booster, shows partial dependence: its "
+            f"mean prediction for up to {MOST_ROWS} rows as one predictor is varied, for up to "
+            f"{MOST_PREDICTORS} predictors."
         )
     if any(host.overlays for host in hosts):
-        yield "Another model's view of the same column is drawn in its own colour."
+        yield "Other models' effects of the same predictor are overlaid in their own colours."
     if drawn < len(hosts):
-        yield f"The leading models' {drawn} largest are drawn, of {len(hosts)} in the table."
+        yield f"Only the {drawn} largest of the {len(hosts)} effects are drawn."
     if (
         table.group_by("model").agg(pl.col("term").n_unique())["term"] >= MOST_PROFILES_SHOWN
     ).any():
-        yield f"A model shows at most its {MOST_PROFILES_SHOWN} largest: refit().effects has all."
+        yield (
+            f"At most {MOST_PROFILES_SHOWN} effects of a model are listed; refit().effects has "
+            "them all."
+        )
     if any(profile.rows.height >= MOST_LINES_PER_TERM for profile in profiles):
-        yield f"A term shows at most its {MOST_LINES_PER_TERM:,} heaviest lines."
+        yield f"At most the {MOST_LINES_PER_TERM:,} most common values of a term are listed."
 
 
 EFFECTS_EXHIBIT = ExhibitKind(EFFECTS, "a model with predictors, in a run of this release", _show)
@@ -189,7 +201,9 @@ def effect_tables(
             (earlier for earlier in frames if _are_alike(by_name[earlier], by_name[name])), None
         )
         if twin is not None and not asked:
-            notes.append((name, f"The model {name!r} predicts what {twin!r} does."))
+            notes.append(
+                (name, f"The model {name!r} is not shown, since it predicts the same as {twin!r}.")
+            )
             continue
         effects = finals.effects(name)
         if isinstance(effects, str):

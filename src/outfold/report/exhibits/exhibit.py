@@ -167,7 +167,7 @@ class View:
     def weight(self) -> str:
         """What bins hold equal amounts of."""
         roles = self.summary["roles"]
-        if "weight" in roles:
+        if "weight" in roles or "follow_up" in self.summary:  # Censoring weights the rows.
             return "weighted exposure" if "exposure" in roles else "weight"
         return "exposure" if "exposure" in roles else "rows"
 

@@ -102,8 +102,8 @@ def _folds(view: View) -> Exhibit | None:
         shares = 100 * numbers(first, "weight") / numbers(first, "weight").sum()
         ends = dict.fromkeys(f"{share:.3g}%" for share in (shares.min(), shares.max()))
         caption += (
-            f" A fold holds {' to '.join(ends)} of the held-out {view.weight}. One whose mean "
-            "response is far from the others' may look unusual under every model."
+            f" A fold holds {' to '.join(ends)} of the held-out {view.weight}. A fold with an "
+            "unusual mean response may look unusual under every model."
         )
     if shown.height < table.height:
         among = " of the first repeat" if first.height < table.height else ""
@@ -145,7 +145,9 @@ def _fold_loss(view: View) -> Exhibit | None:
     draw = partial(_by_fold, view, splits.tail(_MOST_POINTS))
     unit = "period" if view.rolling else "resample" if view.resampled else "fold"
     panels = [Panel(f"{words.heading} in each {unit}", partial(draw, table, "loss"))]
-    caption = f"{words.heading} varies between {unit}s mostly because their rows do."
+    caption = (
+        f"{words.heading} varies between {unit}s mostly because some rows are harder to predict."
+    )
     if any(view.by_name[name]["status"] == "infinite" for name in names):
         caption += f" A {unit} in which a model's {words.noun} is infinite has no point for it."
     if len(names) > 1:
@@ -155,9 +157,9 @@ def _fold_loss(view: View) -> Exhibit | None:
             pl.col("model") == names[1], words.sign * pl.col("difference") > 0
         ).height
         caption += (
-            f" Differences cancel that: a point {'below' if words.higher_is_better else 'above'} "
-            f"zero is a {unit} that {names[0]!r} won. It beat {names[1]!r} in {wins:,} of "
-            f"{splits.height:,}."
+            " Differences between models remove that: a point "
+            f"{('below' if words.higher_is_better else 'above')} zero is a {unit} that "
+            f"{names[0]!r} won. It beat {names[1]!r} in {wins:,} of {splits.height:,}."
         )
     if splits.height > _MOST_POINTS:
         caption += f" The last {_MOST_POINTS} are drawn."

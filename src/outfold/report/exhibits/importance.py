@@ -30,14 +30,14 @@ def _show(view: View) -> Exhibit | None:
     )
     drawn = table.drop_nulls("diff").head(MOST_PREDICTORS)
     caption = (
-        f"The held-out {measure} when {view.summary['best']} is fitted again, tuning included, "
-        "without one predictor. Two predictors that can stand in for each other may both seem to "
-        "add nothing, so drop one at a time."
+        f"The {measure} on held-out rows when {view.summary['best']} is refitted and retuned "
+        "without one predictor. Two predictors that carry the same information may both seem to "
+        "add nothing, so never drop both at once."
     )
     if table["diff_lower"].count():
         caption += (
-            f" The {view.level} intervals allow for the number of predictors, and the verdict is "
-            "on the model without that predictor."
+            f" The {view.level} intervals allow for the number of predictors. In the table, "
+            '"worse" means that the model is clearly worse without that one.'
         )
     if table.height > MOST_PREDICTORS:
         caption += f" The {MOST_PREDICTORS} most important are drawn."

@@ -116,9 +116,9 @@ def _lift(view: View) -> Exhibit | None:
         draw = partial(_draw_lift, view, rows, "prediction", limits)
         panels.append(Panel(f"{name}: top bin {spread} the bottom", draw))
     caption = (
-        f"Rows from the lowest prediction to the highest, in up to ten {view.bins}; tied "
-        f"predictions stay together. The more steeply the actual {view.response} climbs, the "
-        "better the model separates high from low."
+        f"Rows are sorted by prediction into up to ten {view.bins}; tied predictions stay "
+        f"together. The more steeply the actual {view.response} climbs, the better the model "
+        "separates high from low."
     )
     return Exhibit("Lift", caption, table, panels, [view.actual_mark(table), *view.marks(table)])
 
@@ -135,9 +135,9 @@ def _double_lift(view: View) -> Exhibit | None:
         for order, rows in strokes.parts(table, "sorted_by").items()
     ]
     caption = (
-        f"Rows are sorted by how far {table['model'][0]!r} lies above another model, into "
-        f"{view.bins}. The two disagree most at the ends, and the one that follows "
-        "the actual values there is the better."
+        f"Rows are sorted by how far the prediction of {table['model'][0]!r} exceeds another "
+        f"model's, into {view.bins}. The two disagree most at the ends, and the better model is "
+        "closer to the actual values there."
     )
     legend = [view.actual_mark(table), *view.marks(table)]
     return Exhibit("Double lift", caption, table, panels, legend)
@@ -227,9 +227,9 @@ def _lorenz(view: View) -> Exhibit | None:
         for mark in view.marks(table)
     ]
     caption = (
-        f"The share of {_total(view)} that falls in the {view.weight} "
-        "predicted lowest, averaged over folds. The further a curve sags below the diagonal, the "
-        "better the model orders the rows. It says nothing of whether their level is right."
+        f"The share of {_total(view)} that falls in the {view.weight} with the lowest predictions, "
+        "averaged over folds. The further a curve sags below the diagonal, the better the model "
+        "orders the rows. It does not show whether predictions are too high or too low overall."
     )
     return Exhibit("Lorenz curve", caption, table, panels, legend)
 

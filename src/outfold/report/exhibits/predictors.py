@@ -140,8 +140,7 @@ def _by_predictor(view: View) -> Exhibit | None:
         worst = table.filter(pl.col("model") == first).group_by("predictor").agg(misfit=misfit)
         names = worst.sort("misfit", "predictor", descending=True)["predictor"].to_list()
         caption += (
-            f" Of {len(names):,} predictors, the {_MOST_DRAWN} along which {first} strays most "
-            "are drawn."
+            f" Of {len(names):,} predictors, the {_MOST_DRAWN} that {first} fits worst are drawn."
         )
     if 0 < table["lower"].null_count() < table.height:
         caption += " A band with few rows or events has no interval."
@@ -160,8 +159,8 @@ def _by_exposure(view: View) -> Exhibit | None:
     if table["actual_over_expected"].count():
         panels.append(Panel("Actual over expected", partial(_ratios, view, table)))
     caption = (
-        f"Every model takes {view.summary['roles']['response']} to be in proportion to {name}. If "
-        "that holds, actual over expected is near 1 in every band. Short exposures often run "
+        f"Every model assumes that {view.summary['roles']['response']} is proportional to {name}. "
+        "If that holds, actual over expected is near 1 in every band. Short exposures often run "
         "higher, as when a claim ends the cover."
     )
     return _exhibit(view, "exposure", caption, table, panels)

@@ -13,6 +13,7 @@ from outfold.report import strokes
 from outfold.report.exhibits.effects import EFFECTS
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import GREY, PALE, Mark, Panel, numbers
+from outfold.report.wording import ratio_name
 from outfold.summary.schema import CoefficientSummary, ModelSummary
 
 if TYPE_CHECKING:
@@ -38,28 +39,34 @@ def _show(view: View) -> Exhibit | None:
     )
     shown = table.filter(pl.col("model").is_in(drawn))
     relative = shown["relativity"].count() > 0
-    panels, lines = [], 0
+    panels, lines, ratio = [], 0, ratio_name(view.summary)
     for name, rows in strokes.parts(shown, "model").items():
         as_ratios = rows["relativity"].count() > 0
         for title, group in _panel_rows(rows, as_ratios)[: _MOST_PANELS // len(drawn)]:
             lines += group.height
-            draw = partial(_effects, group, as_ratios, view.mark(name))
+            draw = partial(_effects, group, ratio if as_ratios else None, view.mark(name))
             panels.append(Panel(f"{name}: {title}", draw, strokes.rows_height(group.height)))
     panels.sort(key=lambda panel: -panel.height)  # Like heights stand side by side.
     odds = " (its odds, under a logit link)" if view.summary["family"] == "binomial" else ""
-    effect = f"multiplies the prediction{odds} by" if relative else "adds on the scale of the link"
+    is_survival = "follow_up" in view.summary
+    multiplied, ratios = f"prediction{odds}", "Relativities"
+    if is_survival:
+        multiplied, ratios = "hazard", "Hazard ratios"
+    effect = f"multiplies the {multiplied} by" if relative else "adds on the scale of the link"
     caption = f"What a level, or one more unit, {effect}, in the final fit."
     if shown["lower"].count():
         caption += f" Intervals are at {view.level}."
     if reason := linear[0]["reasons"].get("se"):
         caption += f" Some are missing for {linear[0]['name']}: {reason}."
-    title = "Relativities" if relative else "Coefficients"
+    title = ratios if relative else "Coefficients"
     if shown["reference"].any():
         caption += " A hollow point is a reference level."
     if 0 < lines < shown.height - len(drawn):
         caption += " The table also has what is not drawn, such as the columns of a curve."
     table = table.drop("is_intercept", "short_name")
-    return Exhibit(title, caption, table, panels, on_page=EFFECTS not in view.featured_tables)
+    # The effects say the same, but a survival study is expected to quote its hazard ratios.
+    on_page = is_survival or EFFECTS not in view.featured_tables
+    return Exhibit(title, caption, table, panels, on_page=on_page)
 
 
 def _has_intervals(model: ModelSummary) -> bool:
@@ -114,8 +121,9 @@ def _spread(title: str, rows: pl.DataFrame) -> tuple[str, pl.DataFrame]:
     return f"{title} ({_MOST_LINES} of {rows.height:,}, in order)", rows.sort("estimate")[spaced]
 
 
-def _effects(rows: pl.DataFrame, relative: bool, mark: Mark, axes: "Axes") -> None:
-    """Draw each coefficient, or its relativity, with its interval and its value."""
+def _effects(rows: pl.DataFrame, ratio: str | None, mark: Mark, axes: "Axes") -> None:
+    """Draw each coefficient, or the ``ratio`` of that name, with its interval and its value."""
+    relative = ratio is not None
     columns = ("relativity", "relativity_lower", "relativity_upper")
     value, lower, upper = (
         numbers(rows, column)
@@ -140,7 +148,7 @@ def _effects(rows: pl.DataFrame, relative: bool, mark: Mark, axes: "Axes") -> No
     reach = 3 * max(np.ptp(np.append(value, neutral)), np.nanmedian(np.append(upper - lower, 0)))
     ends = np.clip([lower, upper], value.min() - reach, value.max() + reach)
     axes.set(xlim=strokes.padded(value, ends, neutral))
-    axes.set_xlabel("relativity" if relative else "coefficient")
+    axes.set_xlabel(ratio or "coefficient")
     beside = axes.get_yaxis_transform()
     for row, number in enumerate(value.tolist()):
         text = value_label(number)

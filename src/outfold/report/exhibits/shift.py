@@ -27,10 +27,11 @@ def _show(view: View) -> Exhibit | None:
         for line in lines[:_MOST_DRAWN]
     ]
     caption = (
-        f"The share of rows in each band of each predictor: then, where {lines[0]['model']!r} was "
-        "fitted, and now. The population stability index (psi) sums up the change. From "
-        f"{MODERATE_SHIFT:g} a shift is called moderate, and from {LARGE_SHIFT:g} large, unless "
-        "chance could explain it. A shift alone does not make a model wrong."
+        f"The share of rows in each band of each predictor, in the data that {lines[0]['model']!r} "
+        'was fitted to ("then") and in this data ("now"). The population stability index '
+        f"(psi) sums up the change. From {MODERATE_SHIFT:g} a shift is called moderate, and from "
+        f"{LARGE_SHIFT:g} large, unless chance could explain it. A shift alone does not make a "
+        "model wrong."
     )
     if lines[_MOST_DRAWN:]:
         caption += f" The {_MOST_DRAWN} that moved most are drawn."

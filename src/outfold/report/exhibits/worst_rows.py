@@ -112,11 +112,14 @@ def _show(view: View) -> Exhibit | None:
         return None
     name, shares = table["model"][0], numbers(table, "share_of_loss")
     if infinite := np.isnan(shares).any():
-        caption = f"The loss of {name!r} is infinite. Rows with no share had impossible outcomes."
+        caption = (
+            f"The loss of {name!r} is infinite. It gave zero probability to the outcomes of the "
+            "rows that show no share."
+        )
     else:
         caption = (
-            f"These {counted(table.height, 'row')} make {100 * shares.sum():.3g}% of the loss of "
-            f"{name!r}. If a few rows carry much of it, the comparison rests on them."
+            f"These {counted(table.height, 'row')} account for {100 * shares.sum():.3g}% of the "
+            f"loss of {name!r}. If a few rows carry much of it, the comparison rests on them."
         )
     if view.words.higher_is_better or view.summary["loss"] == "log_score":
         caption += f" Here the loss is the deviance, not the {view.summary['loss_title']}."
