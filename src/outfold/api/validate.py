@@ -70,7 +70,7 @@ def validate(
     asked = StudySpec({}, data, y, options)
     asked.options.refuse(["baseline"], "validate")
     spec = replace(asked, keywords=_carried_over(result, saved.finished) | asked.given)
-    spec = _with_calibration(spec, saved.finished)
+    spec = _with_calibration(spec, saved.finished, line)
     table, notes = None, list[str]()
     if not is_partitioned(data):
         spec, table = _read_as_trained(spec, asked, saved.finished)
@@ -117,13 +117,17 @@ def _carried_over(result: Result, model: FittedModel) -> dict[str, Any]:
     return options
 
 
-def _with_calibration(spec: StudySpec, model: FittedModel) -> StudySpec:
-    """Return the spec with those measures of calibration that suit it, before its own metrics."""
+def _with_calibration(spec: StudySpec, model: FittedModel, line: ModelSummary) -> StudySpec:
+    """Return the spec with the measures of calibration, and any AUC, before its own metrics."""
     if not target_kind(model.classes).predicts_one_number:
         return spec
-    level = [] if spec.options.family == "gaussian" else ["actual_over_expected"]
-    slope = [] if is_partitioned(spec.data) else ["calibration_slope"]  # It is no sum over rows.
-    return spec.with_options(metrics=[*level, *slope, *spec.options.metrics])
+    is_gaussian, has_auc = spec.options.family == "gaussian", line["auc"] is not None
+    metrics = [] if is_gaussian else ["actual_over_expected"]
+    if not is_partitioned(spec.data):  # These are no sums over rows.
+        # On a log scale, the intercept would only repeat actual over expected.
+        metrics += ["calibration_intercept"] * (is_gaussian or has_auc) + ["calibration_slope"]
+        metrics += ["auc"] * has_auc
+    return spec.with_options(metrics=[*metrics, *spec.options.metrics])
 
 
 def _read_as_trained(
@@ -235,7 +239,8 @@ def _figures(result: Result, line: ModelSummary) -> dict[str, dict[str, float | 
     """Return what the run found of the model on held-out rows, by metric."""
     if line.get("in_sample"):
         return {}
-    limits: Any = line
+    limits: Any = next(model for model in result.summary["models"] if model["name"] == line["name"])
+    auc = {"value": line["auc"], "lower": limits.get("auc_lower"), "upper": limits.get("auc_upper")}
     figures = {
         metric["name"]: {
             "value": metric["value"],
@@ -245,4 +250,4 @@ def _figures(result: Result, line: ModelSummary) -> dict[str, dict[str, float | 
         for metric in line.get("metrics", ())
     }
     loss = {"value": line["cv"], "lower": limits.get("lower"), "upper": limits.get("upper")}
-    return figures | {result.brief["loss"]: loss}
+    return {"auc": auc} | figures | {result.brief["loss"]: loss}

@@ -308,12 +308,14 @@ class Validation(TypedDict):
     """A check of an earlier run's ``model``. ``advice`` is ``keep``, ``recalibrate`` or ``refit``.
 
     ``promised`` is null if that run did not measure this loss on held-out rows.
+    ``promised_metrics`` has what it found of the other metrics, by name.
     """
 
     model: str
     promised: Figure | None
     found: Figure
     advice: str | None
+    promised_metrics: NotRequired[dict[str, Figure]]
 
 
 class ImportanceLine(TypedDict):

@@ -20,8 +20,10 @@ from outfold.summary.wording import Direction, capitalised, in_words, significan
 
 MODERATE_SHIFT, LARGE_SHIFT = 0.1, 0.25
 """The customary limits of the population stability index."""
-CALIBRATION = {
+_REPORTED = {
+    "auc": "the AUC",
     "actual_over_expected": "actual over expected",
+    "calibration_intercept": "the calibration intercept",
     "calibration_slope": "the calibration slope",
 }
 """The metrics that a validation reports unasked, in words."""
@@ -112,6 +114,11 @@ def validation(promise: Promise, summary: Summary) -> Validation:
         "promised": None if promised is None else Figure(**promised),  # type: ignore[typeddict-item]
         "found": Figure(value=saved["cv"], lower=saved["lower"], upper=saved["upper"]),
         "advice": _advice(models, summary),
+        "promised_metrics": {
+            metric["name"]: Figure(**figure)  # type: ignore[typeddict-item]
+            for metric in saved["metrics"]
+            if (figure := promise.figures.get(metric["name"])) and figure["value"] is not None
+        },
     }
 
 
@@ -161,15 +168,15 @@ def validation_findings(summary: Summary) -> list[str]:
         return []
     saved = next(model for model in summary["models"] if model["name"] == SAVED)
     errors = _against_the_promise(check, Direction.of(summary))
-    return [errors, _calibration(saved), _shift_sentence(summary.get("shift", ()))]
+    return [errors, _metrics_sentence(saved, check), _shift_sentence(summary.get("shift", ()))]
 
 
-def _calibration(saved: ModelSummary) -> str:
-    figures = [
-        f"{CALIBRATION[metric['name']]} is {_with_limits(metric, 3)}"
-        for metric in saved["metrics"]
-        if metric["name"] in CALIBRATION and metric["value"] is not None
-    ]
+def _metrics_sentence(saved: ModelSummary, check: Validation) -> str:
+    found = {metric["name"]: metric for metric in saved["metrics"] if metric["value"] is not None}
+    promised, figures = check.get("promised_metrics", {}), []
+    for name in (name for name in _REPORTED if name in found):
+        then = f" against a promised {_with_limits(promised[name], 3)}" if name in promised else ""
+        figures.append(f"{_REPORTED[name]} is {_with_limits(found[name], 3)}{then}")
     return f"{capitalised(in_words(figures))}." if figures else ""
 
 
