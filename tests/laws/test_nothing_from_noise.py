@@ -87,3 +87,23 @@ def test_a_copy_of_the_response_is_a_definite_leak():
     case = Case()
     audit = of.audit("y ~ x + z", case.data.with_columns(x=2 * pl.col("y")), **case.options)
     assert any(finding["definite"] for finding in audit.to_dict()["findings"])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("scheme", ["kfold", "groups", "rolling"])
+def test_noise_is_seldom_important(scheme, seed):
+    """As above, at most 3 of 12 studies may err. The real predictor is the control."""
+    case, rng, names = Case(scheme=scheme), np.random.default_rng(seed), [*"abcde"]
+    false_verdicts = 0
+    for _ in range(12):
+        real, error, *noise = rng.normal(size=(len(names) + 2, case.data.height))
+        data = case.data.with_columns(
+            **dict(zip(names, noise, strict=True)), x=real, y=2 * real + error
+        )
+        result = of.cross_validate(
+            f"y ~ x + {' + '.join(names)}", data, importance=True, **case.options
+        )
+        important = result.importance.filter(pl.col("diff_lower") > 0)["predictor"].to_list()
+        assert "x" in important
+        false_verdicts += len(important) > 1
+    assert false_verdicts <= 3

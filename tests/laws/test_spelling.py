@@ -73,3 +73,15 @@ def test_the_order_of_models_does_not_matter(case):
         first, second = summary_of(forward, name), summary_of(backward, name)
         keys = ("cv", "lower", "upper", "diff_lower", "diff_upper", "verdict")
         assert [first[key] for key in keys] == pytest.approx([second[key] for key in keys]), name
+
+
+@for_every_case(
+    only={"term": ["number"], "response": ["gaussian", "two_classes", "tweedie"]},
+    # The first has no predictor, and the others are written to keep two.
+    but=("given", "screen", "best_subset"),
+)
+def test_an_importance_is_the_model_written_without_its_predictor(case):
+    result = case.run(terms=["x", "flag"], importance=True)
+    added = result.importance.filter(predictor="x")["diff"].item()
+    without = summary_of(case.run(terms=["flag"]))["cv"]
+    assert summary_of(result)["cv"] + added == pytest.approx(without, rel=1e-5)

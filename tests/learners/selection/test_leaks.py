@@ -7,12 +7,16 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 from small_study import TABLE, plan
 
 import outfold as of
 from outfold.engine.run import Engine
 from outfold.models.model import Wrapper
+from outfold.study.importance import run_without_predictors
+from outfold.study.running import run_study
 
 F = "{y} ~ x + z + f + h"
 WRAPPED = [
@@ -157,3 +161,39 @@ class Leaky(Wrapper):
 def test_a_leaky_learner_fails_the_same_test(model):
     with pytest.raises(AssertionError, match=r"Not equal|assert .* =="):
         assert_no_leak(Leaky(model))
+
+
+def first_fold_without_each_predictor(model, data):
+    study = plan({"m": model}, data, folds="column(fold)", importance=True)
+    without = run_without_predictors(run_study(study, Engine()), Engine()).outcomes[1:]
+    witnesses = (study.folds.entry_splits == 0) & (study.folds.entry_rows < 3)
+    assert len(without) > 1
+    assert witnesses.any()
+    return [outcome.predicted[witnesses] for outcome in without]
+
+
+def assert_no_leak_in_importance(model):
+    before, after = (
+        first_fold_without_each_predictor(model, data) for data in (TABLE, disturbed(FIRST))
+    )
+    assert_allclose(after, before, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "y ~ band(x) + z + credibility(f)",
+        "lasso(y ~ x + z + f, folds=2)",
+        "calibrate(tree(y ~ x + z), folds=2)",
+        # It needs both columns, so each in turn is held at a value from the training rows.
+        of.Estimator(make_pipeline(PCA(2), Ridge()), "y ~ x + z"),
+    ],
+    ids=str,
+)
+def test_no_fit_without_a_predictor_sees_held_out_rows(model):
+    assert_no_leak_in_importance(model)
+
+
+def test_a_leaky_learner_fails_the_test_of_importance():
+    with pytest.raises(AssertionError, match="Not equal"):
+        assert_no_leak_in_importance(Leaky("y ~ band(x) + z"))
