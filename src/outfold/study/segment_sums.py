@@ -160,7 +160,7 @@ class SegmentScorer:
         for cell, members, metric, observed, forecast in self._cells(entries):
             outcomes = [observed]
             if metric.adds and not (metric.needs_density or np.isfinite(metric.highest)):
-                others = self._other_outcomes(entries, members)
+                others = self._other_outcomes(entries, members, self.sizes[cell[0]])
                 outcomes += [replace(observed, values=values) for values in others]
             with np.errstate(all="ignore"):
                 sums[cell] = np.array([metric.sums(y, forecast).sum(axis=0) for y in outcomes])
@@ -168,11 +168,16 @@ class SegmentScorer:
                     expected[cell[:2]] = float(observed.weighted(forecast.means).sum())
         return expected, sums
 
-    def _other_outcomes(self, entries: Entries, members: Integers) -> list[Vector]:
-        """Return the outcomes had every row shown one more event and, of trials, one fewer."""
+    def _other_outcomes(
+        self, entries: Entries, members: Integers, size: SegmentSize
+    ) -> list[Vector]:
+        """Return the outcomes had every row shown one more event and, of trials, one fewer.
+
+        Of several classes, the event is the rarest.
+        """
         data, values = entries.data, entries.observed.values[members]
         if not data.kind.predicts_one_number:
-            return [np.full(len(values), float(label)) for label in range(len(data.classes))]
+            return [np.full(len(values), float(size.by_outcome.argmin()))]
         exposure = data.features.exposure
         step = 1.0 if exposure is None else 1 / exposure[entries.folds.entry_rows[members]]
         if self.family.name == "binomial":
