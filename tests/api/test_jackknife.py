@@ -81,7 +81,7 @@ def test_a_fold_without_the_reference_level_spoils_only_its_own_term(rows, compa
     assert found["area[b]"]["jackknife_se"] is found["(Intercept)"]["jackknife_se"] is None
     assert found["area[b]"]["fold_estimates"].count(None) == 1
     assert found["x"]["lower"] < 2 < found["x"]["upper"]
-    assert "coded otherwise" in own["reasons"]["jackknife"]
+    assert "another reference level" in own["reasons"]["jackknife"]
 
 
 def test_spline_columns_get_no_interval_but_their_neighbours_do(rows, compare):

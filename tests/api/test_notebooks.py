@@ -92,7 +92,7 @@ def test_predictions_and_notes_carry_the_pandas_index(index):
     assert list(result.predictions["index"]) == list(index.delete(2))
     assert pl.read_csv("held_out.csv").columns[:2] == ["row", "index"]
     (note,) = (note for note in result.notes if note["code"] == "dominated_loss")
-    assert "row 7 (from 0; index " in note["message"]
+    assert "row 7 (counting from 0; index " in note["message"]
     assert str(index[7]) in note["message"]
     assert "index" not in of.cross_validate("y ~ x", data.reset_index(drop=True)).predictions
 

@@ -95,7 +95,7 @@ def test_an_unseen_level_is_named_once_under_any_term(model, column, value):
     assert warnings_of(model, TABLE)[1] == []
     values, (said,) = warnings_of(model, changed(TABLE, column, [3, 8], value))
     assert f"new level of {column!r}" in said
-    assert f"2 rows (from 0: 3, 8; values {value!r})" in said
+    assert f"2 rows (counting from 0: 3, 8; values {value!r})" in said
     assert np.isfinite(values).all()
 
 
@@ -111,15 +111,15 @@ def test_an_unseen_combination_is_named():
     seen = TABLE.filter((pl.col("f") != "a") | (pl.col("h") != "u"))
     (said,) = warnings_of(fitted("y ~ f:h", seen), {"f": ["b", "a"], "h": ["u", "u"]})[1]
     assert "'f', 'h'" in said
-    assert "1 row (from 0: 1)" in said
+    assert "1 row (counting from 0: 1)" in said
 
 
 @pytest.mark.parametrize("model", ["y ~ t", "y ~ ns(t, 2)", "y ~ band(t, 2)", "tree(y ~ t)"])
 def test_rows_outside_the_training_range_are_named(model):
     (said,) = warnings_of(fitted(model), {"t": [0, -1, 11, 99]})[1]
-    assert (
-        said
-        == "'t' is outside its training range, 0 to 11, in 2 rows (from 0: 1, 3; values -1, 99)."
+    assert said == (
+        "'t' is outside its training range, 0 to 11, in 2 rows (counting from 0: 1, 3; values "
+        "-1, 99)."
     )
 
 
@@ -134,7 +134,7 @@ def test_a_prediction_is_never_infinite(x, exposure):
     model = fitted("count ~ x", family="poisson", exposure="e")
     values, said = warnings_of(model, {"x": [0, x]}, exposure=[1, exposure])
     assert np.isnan(values).tolist() == [False, True]
-    assert "have no prediction: 1 row (from 0: 1)" in said[-1]
+    assert "have no prediction: 1 row (counting from 0: 1)" in said[-1]
 
 
 def test_what_a_model_knows_of_its_columns_is_plain_data():

@@ -33,7 +33,7 @@ def portfolio(loading, knows_z):
 def test_a_lead_from_the_level_alone_is_not_advised(loading, baseline):
     result = of.cross_validate(MODELS, portfolio(loading, True), baseline=baseline, **COUNTS)
     assert result.table["verdict"].is_in(["better", "worse"]).any()
-    assert "from the level alone" in result.verdict
+    assert "from the overall level alone" in result.verdict
     assert "given(premium, rate=true, rebase=true)" in result.verdict
     assert not result.verdict.startswith(("Switch", "Use"))
 
@@ -43,7 +43,7 @@ def test_a_real_lead_is_advised_with_or_without_a_loading(loading):
     data = portfolio(loading, False)
     result = of.cross_validate(MODELS, data, baseline="tariff", **COUNTS)
     assert result.verdict.startswith("Switch from 'tariff' to 'new'")
-    assert ("scaled to balance" in result.verdict) == (loading != 1)
+    assert ("scaled to match" in result.verdict) == (loading != 1)
     if loading != 1:
         rebased = of.cross_validate(
             "given(premium, rate=true, rebase=true)", data, "claims", **COUNTS

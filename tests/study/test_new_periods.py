@@ -96,7 +96,7 @@ def test_no_fold_holds_out_the_response_that_it_uses_as_a_lag():
 def test_a_splitter_whose_rows_span_more_periods_than_the_lag_is_refused():
     folds = TimeSeriesSplit(6, test_size=3)
     of.cross_validate(copying(3), SERIES, time="t", folds=folds)
-    with pytest.raises(of.OutfoldError, match="not known in time"):
+    with pytest.raises(of.OutfoldError, match="would not be known"):
         of.cross_validate(copying(3), WITH_HOLES, time="t", folds=folds)
 
 

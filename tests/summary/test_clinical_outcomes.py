@@ -100,7 +100,7 @@ def test_a_points_score_is_ranked_but_never_taken_for_a_probability(patients, tm
     assert score["cv"] == pytest.approx(roc_auc_score(patients["died"], patients["points"]))
     assert score["actual_over_expected"] is None
     assert [metric["value"] for metric in score["metrics"]] == [None] * 4
-    assert "no probability" in score["reasons"]["brier"]
+    assert "not a probability" in score["reasons"]["brier"]
     assert {"calibration", "net_benefit", "by_predictor"}.isdisjoint(result.exhibits)
     result.report(tmp_path / "points.html")
     with pytest.raises(of.OutfoldError, match="--loss auc"):

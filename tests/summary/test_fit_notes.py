@@ -40,7 +40,7 @@ def test_a_slope_lost_to_separation_is_put_down_to_it(rows):
 
 
 def test_counts_reach_only_the_limit_of_zero(rows):
-    assert "the limit of 0. " in notes("count ~ f", rows, family="poisson")["separation"]
+    assert "was exactly 0. " in notes("count ~ f", rows, family="poisson")["separation"]
 
 
 def test_rare_levels_among_many_classes_get_no_remedy_that_would_be_refused(rows):

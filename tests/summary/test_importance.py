@@ -74,7 +74,7 @@ def test_a_model_that_fails_on_fewer_columns_gets_a_constant():
     result = run(model, importance=True)
     wanted = scored("y ~ z")["cv"] - scored("y ~ x + z")["cv"]
     assert result.importance["diff"][0] == pytest.approx(wanted)
-    assert "cannot do without 'x', 'z'" in note(result, "importance")
+    assert "cannot be fitted without 'x', 'z'" in note(result, "importance")
 
 
 def test_gaps_keep_the_rows_and_leave_with_their_predictor():

@@ -120,7 +120,7 @@ def test_a_simpler_model_is_advised_only_if_it_is_nearly_as_good(rows, compare):
         0
     ].summary
     assert weak["models"][1]["in_best_set"]
-    assert weak["verdict"].endswith("the best bet, but not a sure one.")
+    assert weak["verdict"].endswith("it is the best guess.")
     slight = rows.with_columns(y=pl.col("y") + 0.3 * pl.col("z"))
     close = compare({"a": "y ~ x + z", "b": "y ~ x"}, slight)[0].summary
     assert close["best"] == "a"
@@ -241,7 +241,9 @@ def test_one_contradicted_row_is_said_first_and_the_model_is_still_shown(rows, c
     )
     models = {"full": "claims ~ x + rare", "flat": "claims ~ 1"}
     result = compare(models, data, family="poisson")[0]
-    assert result.verdict.startswith("The error of 'full' is infinite because of 1 row (from 0: 3)")
+    assert result.verdict.startswith(
+        "The error of 'full' is infinite because of 1 row (counting from 0: 3)"
+    )
     assert "On the other rows it has the lowest error" in result.verdict
     for name in ("calibration", "by_predictor", "fold_loss"):
         assert "full" in result.exhibit(name).table["model"]

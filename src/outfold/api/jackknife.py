@@ -269,7 +269,8 @@ def _validity_notes(
     if not isinstance(study.candidates[0].learner, GlmLearner):
         message = (
             "This model selects, tunes, shrinks or splits, so it is biased or not a smooth "
-            "function of the data. The intervals show its instability, and may not cover."
+            "function of the data. The intervals show its instability, and may miss the true "
+            "value."
         )
         notes.append(Note(code="not_smooth", message=message))
     for code, which, cause in (

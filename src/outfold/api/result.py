@@ -244,7 +244,9 @@ class Result:
             )
         # A lone model was the user's own pick, and a leak in the folds leaves its fit sound.
         if LEAKS[leak["code"]].in_a_predictor:
-            warnings.warn(f"{doubt}. Check that new rows can know that column.", stacklevel=3)
+            warnings.warn(
+                f"{doubt}. Check that the column is known when predictions are made.", stacklevel=3
+            )
         return self.best
 
     def _known(self, name: str) -> str:

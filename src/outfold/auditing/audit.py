@@ -19,7 +19,7 @@ from outfold.summary.notes import study_notes
 CORRECTED = "Corrected"
 LIMITS = (
     "columns screened, or models tried and discarded, before this file was made",
-    "a predictor recorded after the outcome that looks like an honest one",
+    "a predictor recorded after the outcome that looks like an ordinary one",
     "ids or dates that are not in the file",
     "scaling or filling done beforehand, or means computed on other folds",
 )
@@ -70,7 +70,7 @@ def _notes(study: Study, search: Search, runner: VariantRunner) -> list[Note]:
     """Return notes on what was left out: rows, columns and files."""
     rows, messages = len(search.data), []
     if rows < FEWEST_ROWS:
-        messages.append(("too_few_rows", f"Patterns cannot be told from chance in {rows} rows."))
+        messages.append(("too_few_rows", f"{rows} rows are too few to tell a pattern from chance."))
     elif rows > search.size:
         message = f"Columns were searched on samples of about {search.size:,} of the {rows:,} rows."
         messages.append(("sampled", message))
@@ -79,7 +79,10 @@ def _notes(study: Study, search: Search, runner: VariantRunner) -> list[Note]:
         messages.append(("sampled", f"{message} They will differ on all rows."))
     searched = {*search.names, search.data.roles.response}
     if skipped := [name for name in search.table.frame.columns if name not in searched]:
-        message = f"Not searched, being unreadable or too many: {list_some(skipped)}."
+        message = (
+            "Some columns were not searched, because they are unreadable or there are too many: "
+            f"{list_some(skipped)}."
+        )
         messages.append(("columns_skipped", message))
     if asked := [f"--{name}" for name in _OUTPUTS if name in study.spec.given]:
         message = f"An audit writes no files, so {' and '.join(asked)} had no effect here."
@@ -115,8 +118,9 @@ class FindingBuilder:
         undecided = [sign for sign in signs if sign.strength == "undecided"]
         for sign in undecided[:_MOST_QUESTIONS]:
             message = (
-                f"{sign.evidence} The data cannot tell a strong cause from a noisy copy: check "
-                "that it is known before the response."
+                f"{sign.evidence} That could be a strong predictor or a noisy copy of the "
+                "response, and the data cannot tell which. Check that it is known before the "
+                "response."
             )
             self.notes.append(Note(code="strong_predictor", message=message))
         decided = [sign for sign in signs if sign.strength != "undecided"]
@@ -196,9 +200,9 @@ class FindingBuilder:
         """Add the sign as a finding, unless it is faint and costs nothing, and say which."""
         if sign.strength == "faint" and not comparison.material:
             where = "" if sign.code == "duplicate_rows" else f" in {sign.columns[0]!r}"
-            outcome = "makes no model worse beyond noise" if comparison.costs else "cannot be run"
+            outcome = "makes no model clearly worse" if comparison.costs else "cannot be run"
             message = (
-                f"A faint sign of {sign.code.replace('_', ' ')}{where} was set aside: the "
+                f"A faint sign of {sign.code.replace('_', ' ')}{where} was dismissed, since the "
                 f"corrected study {outcome}."
             )
             self.notes.append(Note(code="faint_sign", message=message))

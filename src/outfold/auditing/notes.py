@@ -53,7 +53,9 @@ def _notes(signs: Sequence[LeakSign], study: Study) -> list[Note]:
 def _note(sign: LeakSign) -> Note:
     lag = "an older value" if sign.known_lag is None else sign.known_lag.label
     advice = LEAKS[sign.code].advice.format(column=shlex.quote(sign.columns[0]), lag=lag)
-    message = f"{sign.evidence} {advice} To measure the cost, run outfold audit."
+    message = (
+        f"{sign.evidence} {advice} To measure how much this affects the errors, run outfold audit."
+    )
     return Note(code=sign.code, message=message)
 
 

@@ -255,7 +255,8 @@ class _Probe:
         if moved > _BEYOND_RANDOMNESS * noise + _ROUNDING * float(np.abs(predictions[1]).mean()):
             return False, (
                 f"Changing only the held-out responses moved its predictions, by {moved:.3g} on "
-                "average. It carries something from one fit to the next: make each start afresh."
+                "average. It carries something over from one fit to the next. Make each fit start "
+                "afresh."
             )
         beyond = " beyond its own randomness" if noise else ""
         return True, f"Changing the held-out responses does not move its predictions{beyond}."
@@ -278,12 +279,14 @@ class _Probe:
         if sum(z_scores) / np.sqrt(SHUFFLES) > _BEYOND_CHANCE:
             return (
                 False,
-                f"On shuffled responses it scores {figures}. It sees what it is scored on.",
+                f"On shuffled responses it scores {figures}. So it must be seeing the held-out "
+                "responses.",
             )
         if all(knows_real):
             return False, (
                 "Trained on shuffled responses, it still predicts the real ones. It was fitted "
-                "beforehand, or reads them elsewhere: a leak unless that was on other rows."
+                "beforehand, or reads the responses elsewhere. That is a leak, unless it learned "
+                "from other rows."
             )
         return True, f"On shuffled responses it scores {figures}: no better."
 

@@ -108,24 +108,24 @@ class LeakKind:
 LEAKS = {
     "response_proxy": LeakKind(
         "Outcome as a predictor",
-        harm="It leaks unless it is known before the response is.",
-        advice="Leave it out, unless it is known before the response.",
+        harm="It is a leak unless its value is known when the prediction is made.",
+        advice="Leave it out, unless its value is known when the prediction is made.",
         suspicion="{column} looks like a result of the response",
         headings=("with it", "without it"),
         in_a_predictor=True,
     ),
     "response_encoded": LeakKind(
         "Predictor made from the response",
-        harm="Each held-out row helped to make its own predictor.",
+        harm="Each held-out row's own response went into its predictor.",
         advice="Use credibility(), which is learned in each fold.",
-        suspicion="{column} looks made from the response",
+        suspicion="{column} seems to be computed from the response",
         headings=("with it", "corrected"),
         in_a_predictor=True,
     ),
     "recent_response": LeakKind(
         "Response too recent to be known",
-        harm="The forecaster would not have it yet, so the later periods of each fold are really "
-        "forecast from nearby.",
+        harm="The forecaster would not have it yet, so these forecasts use more recent data than "
+        "real ones could.",
         advice="The forecaster would not have it yet: use {lag} instead, or a shorter horizon.",
         suspicion="{column} holds responses that the forecaster would not have yet",
         headings=("with it", "corrected"),
@@ -143,14 +143,15 @@ LEAKS = {
         "Repeated groups",
         harm="That is a leak when predicting new customers or subjects, and fair when predicting "
         "renewals of known ones.",
-        advice="That is fair for renewals; for new customers, use --group {column}.",
+        advice="That is fine for predicting known customers or subjects; for new ones, use --group "
+        "{column}.",
         suspicion="rows of one {column} lie on both sides of the folds",
         headings=("present folds", "whole groups"),
     ),
     "time_order": LeakKind(
         "Time order",
-        harm="That is a leak when predicting the future, and fair when filling in the same "
-        "periods.",
+        harm="That is a leak when predicting the future, but not when predicting other rows of the "
+        "same periods.",
         advice="To measure a forecast, use --time {column}.",
         suspicion="the folds train on later values of {column} than they score",
         headings=("present folds", "rolling"),

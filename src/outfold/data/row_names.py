@@ -28,9 +28,9 @@ def describe_some_rows(count: int, first: Sequence[int], *details: str) -> str:
     """Return a count of rows, with the positions of the first few and any details of those.
 
     >>> describe_some_rows(2, [4, 7])
-    '2 rows (from 0: 4, 7)'
+    '2 rows (counting from 0: 4, 7)'
     """
-    return f"{counted(count, 'row')} (from 0: {'; '.join([list_some(first), *details])})"
+    return f"{counted(count, 'row')} (counting from 0: {'; '.join([list_some(first), *details])})"
 
 
 class IndexLabels:

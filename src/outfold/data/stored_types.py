@@ -171,5 +171,7 @@ def text_to_numbers(series: pl.Series, numbers: pl.Series | None = None) -> pl.S
         numbers = text.cast(pl.Float64, strict=False)
     if len(rows := np.flatnonzero((numbers.is_null() & text.is_not_null()).to_numpy())):
         word, kind = list_some([text[int(rows[0])]]), "dates" if is_date(numbers) else "numbers"
-        raise ColumnFault(f"holds {kind}, but {word} in row {rows[0]} (from 0) is not one.")
+        raise ColumnFault(
+            f"holds {kind}, but {word} in row {rows[0]} (counting from 0) is not one."
+        )
     return numbers

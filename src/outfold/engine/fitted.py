@@ -17,7 +17,7 @@ from outfold.solvers.families import Likelihood
 from outfold.solvers.solution import Covariance
 from outfold.terms.encoder import TermName
 
-AFTER_CHOICE = Unavailable("no interval holds after selection, tuning or shrinkage")
+AFTER_CHOICE = Unavailable("the usual formulas are not valid after selection, tuning or shrinkage")
 
 RemarkCode: TypeAlias = Literal[
     "unseen_level", "not_estimable", "separation", "outside_table", "not_in_table"

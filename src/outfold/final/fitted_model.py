@@ -114,9 +114,10 @@ class FittedModel(PredictingModel):
     def _training(self) -> TrainingSet:
         if self.training is None:
             raise ModelError(
-                f"The training rows of {self.name!r} are needed for this, and a saved or pickled "
-                f"model can do without them only if it is a sum of up to {MOST_TERMS_KEPT} terms. "
-                "See the run's exhibit 'effects', or run the study in memory and call result.refit."
+                f"This needs the training rows of {self.name!r}, which a saved or pickled model "
+                f"does not keep. Only an additive model of up to {MOST_TERMS_KEPT} terms works "
+                "without them. See the run's exhibit 'effects', or run the study in memory and "
+                "call result.refit."
             )
         return self.training
 

@@ -141,7 +141,7 @@ def base_notes(axes: Iterable[Axis], base: Point) -> Iterator[str]:
             low, high = axis.bound_labels(6)
             yield (
                 f"The base of {shorten(axis.column)!r} lies beyond the training rows, which held "
-                f"{low} to {high}. The model is carried on to it, as predict would do."
+                f"{low} to {high}. The model is extrapolated to it, as predict would do."
             )
 
 
@@ -197,13 +197,14 @@ def line_notes(
     if infinite := [term for term, table in tables.items() if np.isinf(table.values).any()]:
         yield (
             f"{_named(infinite)}: some lines had no events in training, or only events, so the "
-            "model predicts the limit there. Merge them, or use credibility()."
+            "model predicts exactly 0 (or a probability of 1) there. Merge them, or use "
+            "credibility()."
         )
     idle = dict.fromkeys(
         summand.label for summand in model.summands if summand.is_idle and not summand.is_flag
     )
     if dropped := [label for label in idle if label not in tables]:
-        yield f"{_named(dropped)}: no table, since the fit gives no effect."
+        yield f"{_named(dropped)}: no table, since the fitted effect is zero."
 
 
 def _named(terms: Sequence[str]) -> str:

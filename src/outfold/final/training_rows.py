@@ -318,14 +318,14 @@ def _remark_note(remark: Remark, rows: Integers) -> list[str]:
         ]
     if remark.code == "not_estimable":
         return [
-            f"Columns that were aliased in fitting differ in {describe_rows(rows)}; the later one "
-            "was ignored."
+            "Columns that were exactly collinear (aliased) in training are not so in "
+            f"{describe_rows(rows)}; the later one was ignored."
         ]
     by = f" in {list_some(remark.columns)}" if remark.columns else ""
     return [
         f"The prediction is a certainty (exactly 0, or a chance of 1) in {describe_rows(rows)}, "
-        f"since the training rows that are alike{by}, however few, all had one outcome. Do not "
-        "rely on it: refit with a penalty, such as ridge(), or credibility() for a rare level."
+        f"since all the similar training rows{by} had the same outcome, though they may be few. Do "
+        "not rely on it: refit with a penalty, such as ridge(), or credibility() for a rare level."
     ]
 
 

@@ -216,7 +216,8 @@ def _published_error(
     if first.coarse is not None and second.coarse is not None:
         if not (isfinite(first.coarse.splits.mean) and isfinite(second.coarse.splits.mean)):
             return Unavailable(
-                "a fit failed, or had an infinite loss, in the 10-fold run that gives its width"
+                "a fit failed, or had an infinite loss, in the extra 10-fold run that this "
+                "interval needs"
             )
         gaps = first.coarse.splits.means - second.coarse.splits.means
         # Ten folds can agree by luck, and leave-one-out's own difference does not share that luck.

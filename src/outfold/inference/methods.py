@@ -7,7 +7,7 @@ from outfold.base.errors import OutfoldError, shorten, suggest
 from outfold.folds.design import FoldDesign
 
 _TITLES = {
-    "hall": "inflated Hall",
+    "hall": "Hall's skew-corrected t, widened for variation between fits",
     "plain_hall": "Hall",
     "wald": "Wald",
     "corrected_t": "corrected t",

@@ -90,8 +90,8 @@ class CalibrationCoefficient(Metric):
             return super().why_undefined(observed, forecast)
         if (beyond := self._on_link_scale(observed, forecast)[2]).any():
             return (
-                f"it made {counted(int(beyond.sum()), 'held-out prediction')} that no line can "
-                "mend, being certain and wrong, or out of range"
+                f"it made {counted(int(beyond.sum()), 'held-out prediction')} that cannot be "
+                "calibrated, being certain and wrong, or out of range"
             )
         return "the outcomes do not vary, or the predictions separate them perfectly"
 

@@ -106,7 +106,7 @@ def require_two_outcomes(what: str, family: Family, data: Dataset) -> None:
     if not data.kind.predicts_one_number:
         raise DataError(
             f"{what} needs two classes, and {data.roles.response!r} holds {len(data.classes):,} "
-            f"({list_some(data.classes)}), of which the likeliest is called. Remove it."
+            f"({list_some(data.classes)}), of which the likeliest is predicted. Remove it."
         )
 
 

@@ -303,7 +303,7 @@ class Metric(ABC):
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
         """Return why these predictions have no value of the metric."""
         if forecast.only_orders and self.lacks_input(forecast):
-            return "it is a score, and no probability; use --loss auc, or wrap it in calibrate()"
+            return "it gives a score, not a probability; use --loss auc, or wrap it in calibrate()"
         if forecast.scores is not None and self.lacks_input(forecast):
             if np.isnan(forecast.scores).any():
                 return "the classifier gives neither probabilities nor a score for each class"

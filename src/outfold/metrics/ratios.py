@@ -207,7 +207,7 @@ class OfConfusion(OfMeans):
 
     def why_undefined(self, observed: Observed, forecast: Forecast) -> str:
         if self.name == "precision" and not self.lacks_input(forecast):
-            return "it never calls the event; lower --threshold, or wrap it in threshold()"
+            return "it never predicts the event; lower --threshold, or wrap it in threshold()"
         return super().why_undefined(observed, forecast)
 
     def parts(self, observed: Vector, forecast: Forecast) -> Sequence[Vector]:

@@ -300,7 +300,7 @@ def as_additive(fitted: Fitted, filled: frozenset[str]) -> Additive | str:
         case GivenFit():
             return IS_GIVEN
         case FixedFit() if fitted.is_respelt or fitted.class_order:
-            return "its columns or classes are written otherwise than where it was fitted"
+            return "its columns or classes are spelt differently here than in its training data"
         case FixedFit():
             return as_additive(fitted.fitted, filled)
         case MultinomialFit():

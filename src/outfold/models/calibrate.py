@@ -94,7 +94,10 @@ class Calibrated(InnerRule):
             return IsotonicFit(fit, curves, reads_scores)
 
         if self.method == "level" and reads_scores:
-            raise FitError("Scores have no scale of their own for level to keep. Use method=slope.")
+            raise FitError(
+                "This model gives scores, not probabilities, so method=level cannot calibrate it. "
+                "Use method=slope."
+            )
         linear = predicted if reads_scores else on_link_scale(predicted, link)
         limits = None if is_own_link else limits_of(linear)
         fit_line = partial(Line.fit, linear, y, weight, objective, limits=limits)

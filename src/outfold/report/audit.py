@@ -116,7 +116,8 @@ def _overstatement(words: Direction, digits: Digits, cost: Cost | Optimism) -> s
 def _optimism(summary: AuditSummary) -> list[Block]:
     text = (
         "Optimism. These models select, band or tune inside each fold, which is honest. The leaky "
-        "figure does that once, on all rows, as is common. Never report it."
+        "figure shows what you would get by doing that once, on all rows, before "
+        "cross-validating. Never report it."
     )
     if summary["findings"]:
         text += " Neither figure corrects the findings above."

@@ -154,7 +154,7 @@ class FinalFits:
             f"{counted(count, 'row')} for {list_some(names)}"
             for count, names in list(names_by_count.items())[:_MOST_SIZES_LISTED]
         )
-        rows = "every row that it can use, whatever its rivals lack"
+        rows = "every row that it can use, including rows that other models cannot"
         if study.scheme.latest_window(study.data) is not None:
             rows = "the latest window, as the folds' models were"
         message = (

@@ -48,9 +48,9 @@ def require_known(lag: Lag, ahead: int | None, scheme: Scheme) -> None:
         if shorter.gap < rolling.gap:
             too_long = "gap" if (rolling.horizon or 1) == 1 else "gap and horizon"
         raise ModelError(
-            f"{lag.label} is not known in time: these folds forecast up to {ahead:,} periods "
-            f"ahead (gap + horizon). Use {replace(lag, periods=ahead).label}, or a shorter "
-            f"{too_long}, as in --folds '{shorter}'."
+            f"{lag.label} would not be known when the forecast is made: these folds forecast up to "
+            f"{ahead:,} periods ahead (gap + horizon). Use {replace(lag, periods=ahead).label}, or "
+            f"a shorter {too_long}, as in --folds '{shorter}'."
         )
 
 

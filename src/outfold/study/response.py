@@ -112,13 +112,14 @@ def _attach_values(
             copies = [label]
         elif not all(_names_in(formula, Names([label])) for formula in _with_dot(models)):
             table = table.with_notes(
-                f"y bears the name of the column {label!r}, but does not follow from it, so that "
-                "column stays a predictor. If y was derived from it, drop it from the data."
+                f"y has the same name as the column {label!r}, but its values do not follow from "
+                "that column, so that column stays a predictor. If y was derived from it, drop it "
+                "from the data."
             )
     if not copies:
         return add_column(table, loaded)
     _refuse_as_predictors(copies, models)
-    note = f"y was taken from {list_some(copies)}, which is therefore no predictor."
+    note = f"y was taken from {list_some(copies)}, so that column is not used as a predictor."
     if named is None and len(copies) == 1 and same_values(table.column(copies[0]), values):
         return table.with_notes(note), copies[0]
     if all(_names_in(formula, Names(copies)) == set(copies) for formula in _with_dot(models)):
@@ -238,7 +239,10 @@ def require_two_classes(data: Dataset, dropped: Dropped) -> None:
     if not data.classes or data.response.min() < data.response.max():
         return
     name, label = data.roles.response, data.classes[int(data.response[0])]
-    remedy = "If a blank stands for the other, write it in. Otherwise check any --where condition."
+    remedy = (
+        "If a blank means the other class, fill those cells in. Otherwise check any --where "
+        "condition."
+    )
     gaps = dropped.missing_by_column
     if predictors := sorted(gaps.keys() - {name}, key=lambda column: -gaps[column]):
         remedy = (

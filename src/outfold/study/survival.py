@@ -165,7 +165,8 @@ def _why_not_scorable(follow_up: FollowUp, survival: Survival) -> str | None:
         return None
     return (
         f"Follow-up reaches the horizon {when} in only {counted(int(remaining.sum()), 'row')} "
-        f"without the event. Each would stand for {each:,.0f}, so a handful would carry the score."
+        f"without the event. Each would be weighted to stand for {each:,.0f}, so a few rows would "
+        "decide the score."
     )
 
 

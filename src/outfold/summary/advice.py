@@ -121,7 +121,7 @@ def _tie_break(best: ModelSummary, close: Sequence[ModelSummary], summary: Summa
         are_alike = _are_alike([best, *near], summary)
         return "any of them will do" if are_alike else "let simplicity or cost decide"
     if simplest is best:
-        return "it is the best bet, but not a sure one"
+        return "it is the best guess"
     return (
         f"{model_names([simplest], summary)}, which is simpler and nearly as good, is a fair choice"
     )
@@ -225,8 +225,9 @@ def advice_on_the_level(summary: Summary, best: ModelSummary, *, is_baseline: bo
     if is_baseline:
         opening = f"keep {name} for now: the lead of {model_names([best], summary)}"
     return (
-        f"{opening} {source} from the level alone{imbalance}. Once {name} is scaled to balance, "
-        f"{outcome}. To compare the shapes, write {rebased['text']}."
+        f"{opening} {source} from the overall level alone{imbalance}. Once {name} is scaled to "
+        f"match the actual total, {outcome}. To compare the models at the same level, write "
+        f"{rebased['text']}."
     )
 
 
@@ -235,7 +236,7 @@ def _beyond_the_level(summary: Summary, model: ModelSummary) -> str:
         return ""
     gap = lead_over(model, rebased["cv"], Direction.of(summary))
     given = quoted_in([rebased["model"]], summary)
-    return f" With {given} scaled to balance the lead is {gap}, and still clear."
+    return f" With {given} scaled to match the actual total, the lead is {gap}, and still clear."
 
 
 def _model_named(name: str, summary: Summary) -> ModelSummary:

@@ -157,9 +157,9 @@ def _only(whole: Coefficients, kept: Mask) -> Coefficients:
 def _why_no_jackknife(scored: ScoredStudy, index: int) -> str:
     study = scored.study
     if study.folds.exhaustive and scored.final_fits.has_other_rows(index):
-        return "the folds lack some rows of the final fit"
+        return "the final model uses some rows that are in no fold"
     if has_jackknife(study, index):
-        return "some columns are absent, infinite or coded otherwise in a fold"
+        return "in some fold, a coefficient is absent, is infinite or has another reference level"
     if isinstance(study.learners[index], ProductLearner):
         return "a product has only its parts' standard errors"
     if study.folds.exhaustive:

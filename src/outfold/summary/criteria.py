@@ -103,8 +103,8 @@ def nested_tests(scored: ScoredStudy, models: Models) -> tuple[list[NestedTest],
     if len(tests) < len(models) * (len(models) - 1) // 2:
         among = f", among the best {_MOST_TESTED}" if len(fits) > _MOST_TESTED else ""
         message = (
-            "Some pairs have no likelihood-ratio test: it needs two plain GLMs of one family and "
-            f"link, one nested in the other{among}."
+            "Some pairs of models have no likelihood-ratio test. That needs two unpenalised GLMs "
+            f"with the same family and link, one nested in the other{among}."
         )
         notes.append(_detail("no_tests", message))
     bigger = {test["big"] for test in tests}
@@ -198,8 +198,8 @@ def disagreements(
     ]
     message = (
         f"Cross-validation puts {leader['name']!r} first among the plain GLMs, but "
-        f"{', and '.join(parts)}. Those trust the family and take rows as independent; "
-        "cross-validation measures the predictions."
+        f"{', and '.join(parts)}. Such criteria assume that the family is right and the rows are "
+        "independent. Cross-validation measures the predictions directly."
     )
     return [_detail("criteria_disagree", message)]
 

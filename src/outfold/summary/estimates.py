@@ -124,7 +124,8 @@ def _nested_interval(
         return error_interval(evidence, sampling)
     if sums is None:
         return Unavailable(
-            "a fit without a pair of folds failed, or had an infinite loss; use --interval hall"
+            "one of the inner fits of nested cross-validation failed, or had an infinite loss; "
+            "use --interval hall"
         )
     centre, se = sums.centre_and_se()
     if sampling.method.name == "nested":
@@ -133,7 +134,7 @@ def _nested_interval(
         interval = hall(centre, MeanSpread.of(evidence.units)._replace(se=se), sampling.level)
     if interval.upper <= 0 and not evidence.signed:
         return Unavailable(
-            "the error rises so fast as folds are left out that its correction overshoots zero"
+            "the correction for the smaller training sets is larger than the error itself"
         )
     return usable(interval, centre)
 

@@ -24,7 +24,7 @@ def lone_expectation(model: ModelSummary, summary: Summary, level: float) -> str
     if (corrected := _corrected(model, words)) is not None:
         cv, caveat = corrected[0], f" {corrected[1]}"
     if cv is None or lower is None or upper is None:
-        return f"{start} {cv:.4g} {where}; how sure that is cannot be said."
+        return f"{start} {cv:.4g} {where}; no interval is available."
     digits = _digits_to_tell_apart(lower, upper)
     shown = [significant(value, digits) for value in (cv, lower, upper)]
     return (

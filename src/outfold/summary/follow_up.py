@@ -57,6 +57,6 @@ def censoring_notes(study: Study) -> list[Note]:
     message = (
         f"Censoring before the horizon depends on {list_some(plain)}. The scores assume that it "
         "does not, so they may be biased, as may the fit of any model but Cox's. An earlier --at "
-        "leans less on that assumption."
+        "depends less on that assumption."
     )
     return [Note(code="dependent_censoring", message=message)]

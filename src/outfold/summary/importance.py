@@ -67,8 +67,8 @@ def _notes(reduced: ScoredStudy) -> list[Note]:
     notes = [Note(code="importance", message=message, model=full.name) for message in messages]
     if held := [other.name for other in others if isinstance(other.learner, HeldConstant)]:
         message = (
-            f"It cannot do without {list_some(held)}, so each one's importance is that of holding "
-            "it at its median or its commonest level."
+            f"It cannot be fitted without {list_some(held)}. To measure importance, each such "
+            "column was instead held at its median or its most common level."
         )
         notes.append(Note(code="importance", message=message, model=full.name, detail=True))
     return notes

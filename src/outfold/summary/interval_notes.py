@@ -20,14 +20,14 @@ from outfold.study.study import Study
 from outfold.summary.schema import IntervalSummary, ModelSummary, Period
 from outfold.summary.wording import Direction, quoted
 
-_OF_RANKING = "t on the influences within folds"
+_OF_RANKING = "Student's t, from each row's influence on its fold"
 _MISSING = {
     "interval": "There is no interval for the estimate",
     "diff": "There is no interval for the difference",
     "cv_adjusted": "There is no adjusted estimate",
     "aic": "There is no AIC or BIC",
     "se": "Coefficients lack an interval",
-    "jackknife": "Coefficients lack a jackknife error",
+    "jackknife": "Coefficients lack a jackknife standard error",
 }
 """How a note begins, by the key of the value that is null."""
 _DETAILS = ("cv_adjusted", "aic", "se", "jackknife")  # Their absence changes no decision.
@@ -48,7 +48,7 @@ def describe_intervals(evidence: LossSums, sampling: Sampling, models: int) -> I
     method, unit, units = sampling.method.name, sampling.unit, evidence.units[0].count
     published = sampling.corrected_t or sampling.design.overlaps_freely
     title = sampling.method.title
-    paired = "corrected t" if published else "paired t, with the fits' instability"
+    paired = "corrected t" if published else "paired t, widened for variation between fits"
     if method == "hall" and sampling.loss.within_folds:
         title = _OF_RANKING
     if _rests_on_blocks(evidence, sampling):
@@ -85,12 +85,13 @@ def few_splits(evidence: LossSums, sampling: Sampling, *, compared: bool) -> lis
         )
     elif 1 < blocks < _FEW_SPLITS and (by_folds or _rests_on_blocks(evidence, sampling)):
         message = (
-            f"The intervals rest on only {counted(blocks, 'block')} of time, so they are very wide."
-            " Score more periods, with a lower min_train or a finer time."
+            f"The intervals rest on only {counted(blocks, 'block')} of time, so they are very "
+            "wide. Score more periods, with a lower min_train or a time column with shorter "
+            "periods."
         )
     elif not blocks and not by_folds and compared and folds == 2 and sampling.design == K_FOLDS:
         message = (
-            "With only 2 folds, differences get the widest interval that they might need. Use "
+            "With only 2 folds, the intervals for differences are made very wide, to be safe. Use "
             "--folds 10."
         )
     elif not blocks and by_folds and 1 < folds < _FEW_SPLITS:
@@ -117,15 +118,16 @@ def dominance_notes(
     index, share = flagged[0]
     row = evidence[index].units[0].largest.row
     labelled = "" if study.index is None else f"; {study.index.describe([row])}"
-    name = f"row {row:,} (from 0{labelled})"
+    name = f"row {row:,} (counting from 0{labelled})"
     if sampling.unit != "row":
         column = study.data.roles.columns()[sampling.unit]
         name = f"{column} {list_some(study.values_at(column, [row]))}"
     others = f", and that of {counted(len(flagged) - 1, 'other model')}" if flagged[1:] else ""
+    capping = "" if study.family.name == "binomial" else ", or cap the response"
     message = (
-        f"A few {sampling.unit}s dominate its error{others}: {name} alone makes {share:.0%} of it. "
-        "With tails this heavy any interval can be too narrow. Check the largest "
-        f"{sampling.unit}s, or cap the response."
+        f"A few {sampling.unit}s dominate its error{others}: {name} alone accounts for {share:.0%} "
+        "of it. When losses are this uneven, any interval can be too narrow. Check the "
+        f"{sampling.unit}s with the largest losses{capping}."
     )
     return [Note(code="dominated_loss", message=message, model=study.candidates[index].name)]
 
@@ -235,10 +237,11 @@ def estimand(sampling: Sampling) -> str:
         )
     if sampling.design.is_single_split:
         return (
-            f"The CV {noun} estimates the {noun} on {new} of the model fitted to the training "
-            "part. The fit to all rows is usually a little better."
+            f"The CV {noun} estimates the {noun} on {new} of the model that was fitted to the "
+            "training rows. The final model, fitted to all rows, is usually a little better."
         )
     return (
         f"The CV {noun} estimates the {noun} on {new}, averaged over training sets like this one. "
-        f"The interval is made to cover the {noun} of the one model fitted to these rows as well."
+        f"Its interval is also meant to cover the {noun} of the final model, fitted to all these "
+        "rows."
     )

@@ -139,7 +139,8 @@ def _why_scores_are_null(
                 reasons[str(metric)] = why_undefined(scored, index, metric)
             elif by_candidate[index].value is None:
                 reasons[str(metric)] = (
-                    "it is infinite, since the model held some outcome impossible"
+                    "it is infinite, since an outcome occurred that the model predicted to be "
+                    "impossible"
                 )
     if index not in scored.scores:
         reasons["cv"] = why_undefined(scored, index, scored.study.setting.loss)

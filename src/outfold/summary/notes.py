@@ -33,7 +33,9 @@ Messages: TypeAlias = list[tuple[str, str]]
 
 _MOST_WARNINGS = 5  # Different warnings quoted for one model. The rest are counted.
 _MOST_COLUMNS = 8  # Columns named in one note, likewise.
-_SHRINKING = "A linear model shrinks the effect of a gap, most where gaps are few."
+_SHRINKING = (
+    "A linear model shrinks the effect of being missing towards zero, especially if few values are."
+)
 
 
 def study_notes(study: Study) -> list[Note]:
@@ -44,7 +46,7 @@ def study_notes(study: Study) -> list[Note]:
         message = f"The event in {data.roles.response!r} is {event!r}, rather than {non_event!r}."
         messages.append(("event", message))
     if data.time is not None and _trains_on_the_future(study.folds.on(data), data.time):
-        message = f"These folds train on later values of {data.roles.time!r} than they score."
+        message = f"These folds use later rows, by {data.roles.time!r}, to predict earlier ones."
         messages.append(("time_ignored", f"{message} To measure a forecast, use --folds rolling."))
     return [Note(code=code, message=message) for code, message in messages]
 
@@ -79,11 +81,14 @@ def row_notes(study: Study) -> Messages:
     if dropped.filled:
         how = _filling(study)
         columns = _by_column(dropped.filled)
-        message = f"Missing values in {columns} got {how}. {_SHRINKING}"
+        message = f"Missing values in {columns} were replaced by {how}. {_SHRINKING}"
         if options.missing == "keep":
             message = f"Rows that lack {columns} were kept."
             if not all(learner.handles_gaps for learner in study.learners):
-                message += f" Models that cannot take gaps got {how}. {_SHRINKING}"
+                message += (
+                    f" For models that cannot use missing values, those were replaced by {how}. "
+                    f"{_SHRINKING}"
+                )
         messages.append(("filled", message))
     return messages
 
@@ -100,7 +105,7 @@ def _can_fill(study: Study) -> bool:
 
 def _filling(study: Study) -> str:
     """Return what took the place of the missing predictors."""
-    numbers, factors = "the training median and a flag", "a level of their own"
+    numbers, factors = "the training median, with a column that flags them", "a level of their own"
     formulas = {formula for learner in study.learners for formula in learner.formulas}
     read_as_numbers = {
         name
@@ -179,14 +184,18 @@ def _aliased(study: Study, outcome: OutOfFold) -> Messages:
     names = [coefficients.names[column] for column in columns]
     were, them = ("were", "them") if names[1:] else ("was", "it")
     if np.isinf(coefficients.values).any():
-        cause = f"some rows are separated, and the others cannot estimate {them}."
+        cause = (
+            f"some rows are separated (predicted perfectly), and the rest cannot estimate {them}."
+        )
     elif any(coefficients.levels[column] is None for column in columns):
         cause = (
-            f"earlier columns already give {them} to seven digits. If what is left over matters, "
-            "as between two times, make that difference a term."
+            f"earlier columns already give {them} to seven digits. If the small remainder matters, "
+            "as with a start and an end time, use their difference as a term."
         )
     else:
-        cause = f"earlier columns already give {them}, as when one factor lies within another."
+        cause = (
+            f"earlier columns already give {them} exactly, as when one factor is nested in another."
+        )
     return [("aliased", f"{list_some(names)} {were} dropped, since {cause}")]
 
 
@@ -248,7 +257,7 @@ def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
     # Neither function takes several classes.
     for_rare = "credibility() or band()" if study.data.kind.predicts_one_number else "merging them"
     is_external = any(isinstance(part, ExternalLearner) for part in within(learner))
-    effect = "what the estimator gives a new level" if is_external else "the term's mean effect"
+    effect = "the estimator's default for a new level" if is_external else "the term's mean effect"
     for remark in _merged_remarks(outcome, "unseen_level"):
         message = (
             f"{counted(len(remark.rows), 'held-out row')} had a level absent from training "
@@ -259,8 +268,8 @@ def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
     for remark in _merged_remarks(outcome, "not_estimable"):
         rows = describe_rows(remark.rows, index=study.index)
         message = (
-            f"Some columns were aliased in training but not in {rows} held out, so the later "
-            "column was ignored there. Remove one of the aliased terms."
+            "Some terms were exactly collinear (aliased) in the training rows, but not in "
+            f"held-out {rows}. The later term was ignored there. Remove one of the aliased terms."
         )
         messages.append(("not_estimable", message))
     for code in ("outside_table", "not_in_table"):
@@ -273,8 +282,11 @@ def describe_tariff_remark(remark: Remark) -> str:
     """Return what a tariff did with the rows that have no line of their own."""
     rows, held = describe_rows(remark.rows), describe_levels(remark.columns, remark.values)
     if remark.code == "outside_table":
-        return f"The nearest line holds for {rows} outside the tariff's range: {held}."
-    return f"The line for an unseen level holds for {rows} that the tariff does not list: {held}."
+        return f"The tariff's nearest line was used for {rows} outside its range: {held}."
+    return (
+        f"The tariff's line for an unseen level was used for {rows}, with a level that it does not "
+        f"list: {held}."
+    )
 
 
 def edge_note(sweep: SweepSummary, summary: Summary) -> list[Note]:

@@ -57,7 +57,7 @@ def level_notes(summary: Summary) -> list[Note]:
     if (balanced := summary.get("rebased")) is None or not balanced["beaten_by"]:
         return []
     message = (
-        "Its predictions are out of balance with the outcomes, so the table overstates the other "
-        f"models' lead. To compare the shapes alone, write {balanced['text']}."
+        "Its total is out of balance with the actual total, so the table overstates the other "
+        f"models' lead. To compare the models at the same overall level, write {balanced['text']}."
     )
     return [Note(code="level", message=message, model=balanced["model"])]

@@ -45,7 +45,10 @@ class _Cause:
             named = dict.fromkeys(name for remark in self.remarks for name in remark.columns)
             edge = "events" if is_binomial else "zeros"
             by = f" ({list_some(named, 12)})" if named else ""
-            return f"The predictors{by} set some or all training rows' {edge} perfectly apart"
+            return (
+                f"The predictors{by} perfectly separate the {edge} from the other outcomes in some "
+                "or all training rows"
+            )
         lacked = "no events, or only events," if is_binomial else "only zeros"
         if not self.levels_of:
             return f"Training rows had {lacked} throughout"
@@ -81,7 +84,7 @@ def separation_notes(scored: ScoredStudy, index: int) -> list[Note]:
     of_final = {cause.levels_of: cause for cause in _final_causes(scored, index)}
     for cause in _fold_causes(study, index, scored.outcomes[index]):
         rows = counted(len(cause.rows), "held-out row")
-        effect = f"so {rows} got the limit of {limit}."
+        effect = f"so the prediction for {rows} was exactly {limit}."
         if of_final.pop(cause.levels_of, None):
             effect += f" The final model, too, predicts exactly {limit} for some new rows."
         messages.append(f"{cause.describe(study)}, {effect} {cause.remedy(study)}")

@@ -70,8 +70,8 @@ def _undefined_folds(scored: ScoredStudy, metric: Metric) -> list[Note]:
     if len(undefined) > _MOST_FOLDS_NAMED:
         where += ", ..."
     message = (
-        f"The {metric.title} is undefined in {where}, for want of a second row, of both "
-        "classes or of any response. It averages the other folds."
+        f"The {metric.title} is undefined in {where}, since a fold needs at least two rows, and "
+        "both classes or a response above zero. The figure shown averages the other folds."
     )
     return [Note(code="undefined_in_folds", message=message)]
 
@@ -89,8 +89,8 @@ def _missing_ranking(scored: ScoredStudy, asked: Sequence[Metric]) -> list[Note]
         )
     elif len(measured.sums) < len(scored.predictions):
         message = (
-            f"Only the best {counted(len(measured.sums), 'model')} have a Gini or AUC, since each "
-            "takes a sort of all its predictions. Compare fewer models to get the others'."
+            f"Only the best {counted(len(measured.sums), 'model')} have a Gini or AUC, since it is "
+            "slow to compute for many models. Compare fewer models to get it for all."
         )
     else:
         return []
@@ -109,8 +109,9 @@ def tied_notes(scored: ScoredStudy) -> list[Note]:
             continue
         if scored.reader.entries.observed.is_flat_within_parts(forecast.ordering):
             message = (
-                f"Its {ranking.title} is that of chance, since it compares rows within a fold, and "
-                "each fold gets one prediction. Judge this model by a loss, such as the deviance."
+                f"Its {ranking.title} is no better than chance, since that compares rows within a "
+                "fold, and this model predicts the same for all of them. Judge this model by a "
+                "loss, such as the deviance."
             )
             notes.append(
                 Note(code="tied_in_folds", message=message, model=study.candidates[index].name)
@@ -127,7 +128,7 @@ def infinite_notes(scored: ScoredStudy) -> list[Note]:
         causes = [_name_impossible_rows(scored, index, loss) for index in infinite]
         comparison = _losses_elsewhere(scored, loss)
     else:
-        cause = "some held-out outcome could not happen under its prediction."
+        cause = "an outcome occurred that it predicted to be impossible."
         causes = [f"{cause} {_keeping_in_range(study, index)}" for index in infinite]
         comparison = []
     notes = [

@@ -186,7 +186,7 @@ def _against_the_promise(check: Validation, words: Direction) -> str:
         return ""
     here = f"As saved, its {words.noun} here is {_with_limits(found)}"
     if promised is None or promised["value"] is None:
-        return f"{here}; its run has no such figure."
+        return f"{here}; the saved run has no figure to compare with."
     sentence = f"{here}, and its run promised {_with_limits(promised)}"
     gap = found["value"] - promised["value"]
     # Each figure's margin on the side that faces the other. The two are independent.

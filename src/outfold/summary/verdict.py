@@ -39,7 +39,7 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
     if has_flattered(summary):
         scope = "among the rest, " if others[1:] else ""
         return _paragraph(
-            f"{fact}, and so cannot be advised over a cross-validated model.",
+            f"{fact}, and so cannot be fairly compared with a cross-validated model.",
             _closing({**summary, "models": others}, baseline, level, scope),
         )
     caveat = f"{fact}, so expect a {words.worse} {words.noun} on new ones."
@@ -88,8 +88,8 @@ def doubting_sentences(summary: Summary, suspicion: str, remedy: str) -> str:
     on_the_level = ""
     if (rebased := summary.get("rebased")) is not None and not rebased["beaten_by"]:
         on_the_level = (
-            f"Its lead over {quoted_in([rebased['model']], summary)} may also come from the level "
-            f"alone: write {rebased['text']}."
+            f"Its lead over {quoted_in([rebased['model']], summary)} may also come from the "
+            f"overall level alone: write {rebased['text']}."
         )
     facts = *validation_findings(summary), _dropped_rows(summary)
     return _paragraph(infinite_sentence(summary), doubt, on_the_level, *facts)
@@ -108,12 +108,12 @@ def infinite_sentence(summary: Summary) -> str:
     rows = describe_some_rows(impossible["rows"], impossible["few"], *labels)
     sentence = (
         f"The {words.noun} of {quoted_in(names, summary)} is infinite because of {rows}, whose "
-        f"outcome {'they' if names[1:] else 'it'} held impossible."
+        f"outcome {('they' if names[1:] else 'it')} predicted to be impossible."
     )
     if best in names and len(summary["models"]) > 1:
         sentence += (
-            f" On the other rows {quoted_in([best], summary) if names[1:] else 'it'} has the "
-            f"{words.best} {words.noun}, so mend it as the notes say before you choose."
+            f" On the other rows {(quoted_in([best], summary) if names[1:] else 'it')} has the "
+            f"{words.best} {words.noun}, so fix it as the notes describe before you choose."
         )
     return sentence
 
@@ -123,8 +123,8 @@ def _period_limit(summary: Summary) -> str:
         return ""
     if any(note["code"] == "periods_disagree" for note in summary["notes"]):
         return (
-            f"That holds for the whole period scored, {period}, but its parts disagree, so later "
-            "ones may well differ."
+            f"That holds for the whole period scored, {period}, but the result changes within it, "
+            "so later periods may well differ."
         )
     return f"That holds for the period scored, {period}; later ones may differ."
 

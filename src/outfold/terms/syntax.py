@@ -64,7 +64,7 @@ STRING: /"[^"]*"|'[^']*'/
 """
 _SPELLINGS = {"**": "^", "||": "|", "or": "|", "&&": "&", "and": "&", "%in%": "in"}
 _REMEDIES = {
-    "=": "Write == to compare.",
+    "=": "Write == to compare, and ~ after a formula's response.",
     "~": "A formula has one ~.",
     **dict.fromkeys("<>", "Join two comparisons with &, as in x > 0 & x < 1."),
 }
@@ -172,7 +172,10 @@ def parse(text: str) -> Node:
 
 def _describe_fault(text: str, error: UnexpectedInput) -> str:
     if getattr(getattr(error, "token", None), "type", "") == "$END":
-        return f"Cannot read {shorten(text, 120)!r}: it ends too soon. Check the brackets."
+        return (
+            f"Cannot read {shorten(text, 120)!r}: it ends too soon. Look for a missing term or an "
+            "unclosed bracket."
+        )
     position = error.pos_in_stream or 0
     remedy = "Put names with spaces or symbols in `backticks`; Python code is not evaluated."
     if text[:position].split()[-1:] == ["not"]:

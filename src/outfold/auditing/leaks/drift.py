@@ -57,8 +57,8 @@ def time_order(search: Search, leaky: Collection[str]) -> list[LeakSign]:
             clear = certain and p_value < _CLEAR_P and share >= _CLEAR_SHARE
             strength: Strength = "clear" if clear else "faint"
             evidence = (
-                f"The response drifts with {name!r}, beyond what the other predictors explain, "
-                "and the folds train on later rows than they score."
+                f"The response changes over {name!r} more than the other predictors explain, and "
+                "the folds use later rows to predict earlier ones."
             )
             if _may_be_follow_up(search, name):
                 evidence += " If it is a duration, such as a time of follow-up, ignore this."

@@ -328,6 +328,6 @@ def _sign(sample: Sample, index: int, source: int, what: str, *, exact: bool) ->
     levels = "the rows that share its value" if key is None else f"each level of {key!r}"
     evidence = (
         f"{name!r} follows the {what} of {sample.search.data.roles.response!r} over {levels}, "
-        "held-out rows included, more closely than any outside figure could."
+        "held-out rows included, so closely that it must have been computed from this data."
     )
     return LeakSign("response_encoded", (name,), evidence, "definite" if exact else "clear", key)

@@ -63,7 +63,9 @@ def _blurred_counts(sample: Sample, indices: list[int]) -> list[LeakSign]:
         slope = np.cov(values, counts, bias=True)[0, 1] / counts.var()
         right = np.rint((values - values.mean()) / slope + counts.mean()) == counts
         if min(right.mean(), right[unusual].mean()) >= _COUNTS_GIVEN_BACK:
-            evidence = f"gives {sample.search.data.roles.response!r} back when scaled and rounded."
+            evidence = (
+                f"equals {sample.search.data.roles.response!r} once it is scaled and rounded."
+            )
             signs.append(proxy_sign(sample, index, evidence, "clear"))
     return signs
 
@@ -79,7 +81,7 @@ def _separators(sample: Sample, indices: list[int]) -> list[LeakSign]:
         if np.count_nonzero(np.diff(sample.response[order])) == classes - 1:
             evidence = (
                 f"separates the classes of {sample.search.data.roles.response!r} without one "
-                "exception, as if they had been cut from it."
+                "exception, as if the classes were defined by its value."
             )
             signs.append(proxy_sign(sample, index, evidence, "clear"))
     return signs
@@ -135,9 +137,12 @@ def _noisy_copies(sample: Sample, indices: list[int], leaky: Collection[str]) ->
             continue
         is_named = names_an_outcome(sample.names[index], name)
         if _is_screened(sample, column[scale], response, scale, {sample.names[index], *leaky}):
-            reason = "other predictors bear on it only through the response"
+            reason = "once the response is known, the other predictors say nothing more about it"
         elif _noise_follows(column[1], response[1]):
-            reason = "the noise is unrelated to the response, and not to this column"
+            reason = (
+                "the noise is unrelated to the response but related to this column, as in a noisy "
+                "copy"
+            )
         elif correlations[scale] >= _NAMED_CORRELATION and is_named:
             reason = "it is also named like an outcome"
         else:

@@ -122,10 +122,10 @@ def _transforms(sample: Sample, response: Vector) -> dict[int, LeakSign]:
         moves = np.flatnonzero(rises[index] | falls[index])
         if sample.distinct[index] <= _FEW_LEVELS:
             strength = _as_bands(response[order], values[index], moves, expected)
-            evidence = f"is {name!r} in bands, or under other labels."
+            evidence = f"is just {name!r} cut into bands, or relabelled."
         else:
             strength = _as_function(response[order], values[index], moves, sample.text[index])
-            evidence = f"is a transform of {name!r}: the response fixes its value."
+            evidence = f"is a transform of {name!r}: its value can be computed from the response."
         if strength is not None and not is_time(sample, index):
             signs[index] = proxy_sign(sample, index, evidence, strength)
     return signs

@@ -244,10 +244,10 @@ def _examine_group(sample: Sample, index: int, leaky: Collection[str]) -> LeakSi
         return None
     alike = "their other columns"
     if z >= _FAINT_Z:
-        alike = f"what the predictors leave unexplained (correlation {correlation:.2f})"
+        alike = f"their residuals (correlation {correlation:.2f})"
     evidence = (
-        f"{name!r} looks like an id. Rows with the same value fall on both sides of the folds, "
-        f"and are alike in {alike}."
+        f"{name!r} looks like an id. Rows with the same id are in both the training and the "
+        f"held-out rows, and are alike in {alike}."
     )
     return LeakSign("repeated_groups", (name,), evidence, strength)
 

@@ -90,7 +90,7 @@ class TextGrid:
         """Return a cell's text and place, such as ``'abc' in cell C7``."""
         text = repr(shorten(self.cells.item(row, column), _QUOTED_CHARACTERS))
         if self.kind == "frame":
-            return f"{text} in {self.line(row)} (from 0)"
+            return f"{text} in {self.line(row)} (counting from 0)"
         if self.kind == "text":
             return f"{text} on {self.line(row)}"
         return f"{text} in cell {column_letters(int(self.positions[column]))}{self.lines[row]}"
