@@ -59,7 +59,8 @@ def edges_below(edges: Vector, values: Vector) -> Integers:
 
         def cells_of(points: Vector) -> Integers:
             # NaN takes the last cell, which lies beyond every edge.
-            return np.fmin((points - edges[0]) * scale, _GRID_CELLS).clip(0).astype(np.intp)
+            places: Vector = np.fmin((points - edges[0]) * scale, _GRID_CELLS)
+            return places.clip(0).astype(np.intp)
 
         in_cell = np.bincount(cells_of(edges), minlength=_GRID_CELLS + 1)
         if not 0 < scale < np.inf or (passes := in_cell.max()) > _MOST_EDGES_IN_A_CELL:

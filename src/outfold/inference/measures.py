@@ -15,14 +15,18 @@ from outfold.inference.sums import Influences, LossUnits, SplitSums
 from outfold.metrics.metric import Metric, Observed
 
 
-def split_sums(entries: Entries, metric: Metric, sources: Sequence[ForecastSource]) -> list[Matrix]:
-    """Return each model's sums of the metric in each split: the one sum of held-out losses."""
+def split_sums(
+    entries: Entries, metrics: Sequence[Metric], sources: Sequence[ForecastSource]
+) -> list[list[Matrix]]:
+    """Return each model's sums of each metric in each split: the one sum of held-out losses."""
 
-    def of_model(source: ForecastSource) -> Matrix:
-        return metric.sums_in_blocks(entries.observed, source.held_out(entries.data, entries.folds))
+    def of_model(source: ForecastSource) -> list[Matrix]:
+        forecast = source.held_out(entries.data, entries.folds)
+        return [metric.sums_in_blocks(entries.observed, forecast) for metric in metrics]
 
     # A user's function may not be safe on threads.
-    work = 0 if metric.is_users else 2 * len(sources) * len(entries.observed.values)
+    is_users = any(metric.is_users for metric in metrics)
+    work = 0 if is_users else 2 * len(sources) * len(entries.observed.values)
     return map_threads(of_model, sources, work)
 
 

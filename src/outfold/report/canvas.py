@@ -161,8 +161,8 @@ def draw_svg(panel: Panel, salt: str) -> str:
         figure = Figure(figsize=(_WIDTH, panel.height), layout="constrained", facecolor="none")
         _draw(panel, figure.add_subplot())
         unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        # savefig would draw it twice.
-        FigureCanvasSVG(figure).print_svg(content := io.StringIO(), metadata=unsigned)
+        canvas: Any = FigureCanvasSVG(figure)  # The figure's own savefig would draw it twice.
+        canvas.print_svg(content := io.StringIO(), metadata=unsigned)
     rest = content.getvalue().partition("<svg")[2].partition(">")[2]
     # Users' text cannot match these patterns, since its angle brackets have been escaped.
     rest = re.sub(r"<style.*?</style>|(?<=<g) id=\"\w+\.?\w*\"|(?<=>)\s+(?=<)", "", rest)

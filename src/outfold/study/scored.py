@@ -30,6 +30,7 @@ from outfold.inference.sums import SplitSums
 from outfold.inference.time_order import ScoredTimes
 from outfold.metrics.loss import Loss, Score
 from outfold.metrics.metric import Metric
+from outfold.metrics.ratios import ActualOverExpected
 from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import FinalFits
 from outfold.study.sampling import compares_by_coarse_folds, sampling_of
@@ -97,9 +98,34 @@ class ScoredStudy:
     @cached_property
     def is_never_negative(self) -> bool:
         """Whether the response is a number that is zero or more in every held-out row."""
-        return self.study.data.kind.predicts_one_number and not self.reader.reduce(
-            (), _negative_outcomes
+        data = self.study.data  # Of partitions, it holds the least response.
+        return data.kind.predicts_one_number and bool(
+            data.response.min() >= 0 or not self.reader.reduce((), _negative_outcomes)
         )
+
+    @cached_property
+    def reported_sums(self) -> dict[str, dict[int, Matrix]]:
+        """The ``sums_of`` the metrics that a summary reports and that can share their passes."""
+        setting = self.study.setting
+        metrics = [setting.loss, *setting.metrics]
+        if self.is_never_negative:
+            metrics.append(ActualOverExpected.on(self.study.data))
+        # A user's function would keep the others off the threads.
+        return self.sums_of([metric for metric in metrics if metric.adds and not metric.is_users])
+
+    def sums_of(self, metrics: Sequence[Metric]) -> dict[str, dict[int, Matrix]]:
+        """Return each candidate's sums in each split, by the name of each metric."""
+        by_name = {str(metric): metric for metric in metrics}
+        sums: dict[str, dict[int, Matrix]] = {name: {} for name in by_name}
+        predictions = self.predictions if metrics else {}
+        for indices in self.study.rows.in_passes(list(predictions), self.study.folds.repeats):
+            sources = [predictions[index] for index in indices]
+            columns = self.columns(indices)
+            by_model = self.reader.reduce(columns, split_sums, [*by_name.values()], sources)
+            for index, by_metric in zip(indices, by_model, strict=True):
+                for name, of_metric in zip(by_name, by_metric, strict=True):
+                    sums[name][index] = of_metric
+        return sums
 
     @cached_property
     def times(self) -> ScoredTimes | None:
@@ -158,18 +184,8 @@ class MetricSums:
             best_first = dict.fromkeys((*scored.ranked, *scored.predictions))
             predictions = {index: scored.predictions[index] for index in best_first}
             return self.study.sorted_sums(metric, predictions)
-
-        def of_batch(indices: Sequence[int]) -> Sequence[Matrix]:
-            return list(
-                scored.reader.reduce(
-                    scored.columns(indices),
-                    split_sums,
-                    metric,
-                    [scored.predictions[index] for index in indices],
-                )
-            )
-
-        return self._in_passes(list(scored.predictions), of_batch)
+        is_reported = str(metric) in scored.reported_sums
+        return (scored.reported_sums if is_reported else scored.sums_of([metric]))[str(metric)]
 
     @cached_property
     def scores(self) -> dict[int, Score]:

@@ -14,11 +14,11 @@ from outfold.base.arrays import Mask, Matrix, Vector
 from outfold.base.reasons import Declined, NoFit
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import SplitFit, SplitResult
-from outfold.engine.rows import ReadsColumns
+from outfold.engine.rows import MemoryRows, ReadsColumns
 from outfold.folds.folds import Batch
 from outfold.learners.linear.batch import NO_EVENTS, LinearBatch
 from outfold.learners.linear.fit import LinearFit
-from outfold.learners.linear.sums import Chunk
+from outfold.learners.linear.sums import Chunk, RowSums
 from outfold.solvers.cholesky import (
     factorise,
 )
@@ -47,10 +47,14 @@ def one_sided_fits(
         encoder: _free_levels(batch, encoder, design, net_of)
         for encoder, design in encoders.items()
     }
+    sample, trials = batch.splits.rows.sample, [(batch.sums, 1)]
+    if batch.splits.rows.size > _SAMPLE_ROWS and len(sample):
+        at_hand = RowSums(MemoryRows(sample), batch.sums.recipe)
+        trials.insert(0, (at_hand, len(sample) // _SAMPLE_ROWS + 1))
     for edge in ("low", "high")[: 1 if batch.objective.link.name == "log" else 2]:
         # A few rows usually show that no level does.
-        for stride in dict.fromkeys((batch.splits.rows.size // _SAMPLE_ROWS + 1, 1)):
-            shared, totals = batch.sums.total(Chunk.level_totals, batch.train, edge, stride)
+        for sums, stride in trials:
+            shared, totals = sums.total(Chunk.level_totals, batch.train, edge, stride)
             lacking = [
                 free_levels[design.encoder] & (design.level_totals(by_level, total) == 0)
                 for design, by_level, total in zip(batch.designs, shared, totals, strict=True)
