@@ -25,7 +25,13 @@ from outfold.data.simulated import motor_portfolio
 ROOT = Path(__file__).parent.parent
 README, CONTRIBUTING, DOCS = ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "docs"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
-WALK_THROUGHS = [README, DOCS / "complexity.md", DOCS / "tutorial.md", DOCS / "clinical.md"]
+WALK_THROUGHS = [
+    README,
+    DOCS / "complexity.md",
+    DOCS / "tutorial.md",
+    DOCS / "clinical.md",
+    DOCS / "survival.md",
+]
 LOOK_UP_PAGES = [page for page in PAGES if page not in WALK_THROUGHS]
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)

@@ -256,6 +256,12 @@ def predict(
         str | None,
         _option(Section.ROLES, "COLUMN|NUMBER", "The new rows' exposure; 1 gives rates."),
     ] = None,
+    at: Annotated[
+        float | None,
+        _option(
+            Section.MODELS, "T", "For Cox's model, the risk by this time (default: the run's)."
+        ),
+    ] = None,
     predictions: Annotated[
         str | None,
         _option(Section.OUTPUT, "FILE", "Write .csv or .parquet here, instead of printing CSV."),
@@ -292,7 +298,8 @@ def predict(
         is_saved = isinstance(result.backing, SavedRun) and result.backing.holds(fitted.name)
         how = f"{fitted.name}, {'as it was fitted' if is_saved else 'refitted'}"
         how += f" on {counted(fitted.rows, 'row')}"
-    threshold = None if result is None else result.summary.get("threshold")
+    fitted = fitted if at is None else fitted.at_horizon(at)
+    threshold = None if result is None or at is not None else result.summary.get("threshold")
     scored, notes = score_rows(fitted, rows, exposure, threshold)
     notes = [*fitted.fitted.file_notes, *notes]
     if target is None:

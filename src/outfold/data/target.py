@@ -160,6 +160,11 @@ class Target:
         return cls(totals / exposure, prior_weight * exposure, exposure)
 
     @property
+    def times(self) -> Vector | None:
+        """When each row's follow-up ended, if the response is a time to an event."""
+        return None if self.follow_up is None else self.follow_up.time
+
+    @property
     def prior_weight(self) -> Vector:
         """The weight without the exposure."""
         return self.weight if self.exposure is None else self.weight / self.exposure

@@ -106,6 +106,9 @@ class FixedFit(Fitted, Stored):
     def is_data(self) -> bool:
         return self.fitted.is_data
 
+    def at_horizon(self, time: float) -> Fitted | None:
+        return (fitted := self.fitted.at_horizon(time)) and replace(self, fitted=fitted)
+
     def coefficients(self) -> Coefficients | None:
         return None if self.class_order else self.fitted.coefficients()
 

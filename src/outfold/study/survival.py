@@ -27,8 +27,8 @@ from outfold.terms.survival import Survival
 from outfold.terms.typed_values import TypedValues
 
 _ROUND_ENOUGH = 0.15  # One digit serves for the default horizon, if it is within this share.
-# A horizon is refused if a handful of rows have this share of the weight, and each counts as many.
-_HANDFUL, _MOST_SHARE, _MANY = 5, 0.15, 5
+# A horizon is refused if fewer rows reach it, and each would have to stand for so many.
+_FEWEST_REMAINING, _MOST_STOOD_FOR = 20, 5
 
 
 def with_horizon(
@@ -160,8 +160,7 @@ def _why_not_scorable(follow_up: FollowUp, survival: Survival) -> str | None:
         return f"No row is followed to the horizon {when} without the event."
     weights = follow_up.censoring_weights()
     each = float(weights[remaining].sum() / follow_up.weight[remaining].sum())
-    share = min(_HANDFUL, remaining.sum()) * each / len(weights)
-    if each < _MANY or share < _MOST_SHARE:
+    if each < _MOST_STOOD_FOR or remaining.sum() >= _FEWEST_REMAINING:
         return None
     return (
         f"Follow-up reaches the horizon {when} in only {counted(int(remaining.sum()), 'row')} "

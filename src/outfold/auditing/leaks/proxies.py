@@ -48,6 +48,9 @@ def response_proxies(search: Search) -> list[LeakSign]:
     signs = _outcomes(sample) | _transforms(sample, sample.response)
     if search.data.features.exposure is not None:
         signs |= _transforms(sample, sample.totals)
+    if (follow_up := search.data.target.follow_up) is not None:
+        signs |= _transforms(sample, follow_up.event[sample.rows])
+        signs |= _transforms(sample, follow_up.time[sample.rows], search.data.roles.duration)
     return [
         _weakened_if_coarse(sample, index, sign) if sample.distinct[index] <= _COARSE else sign
         for index, sign in sorted(signs.items())
@@ -105,9 +108,9 @@ def proxy_sign(sample: Sample, index: int, evidence: str, strength: Strength) ->
     return LeakSign("response_proxy", (name,), f"{name!r} {evidence}", strength)
 
 
-def _transforms(sample: Sample, response: Vector) -> dict[int, LeakSign]:
+def _transforms(sample: Sample, response: Vector, name: str | None = None) -> dict[int, LeakSign]:
     """Find the predictors that hardly ever turn back when the rows are sorted by the response."""
-    count, name = len(sample.search.predictors), sample.search.data.roles.response
+    count, name = len(sample.search.predictors), name or sample.search.data.roles.response
     order = np.argsort(response, kind="stable")
     values = sample.values[:count, order]
     rises, falls = values[:, 1:] > values[:, :-1], values[:, 1:] < values[:, :-1]

@@ -130,7 +130,7 @@ class Search:
     def names(self) -> list[str]:
         """The predictors, then the table's other usable columns. The response is not one."""
         data, frame = self.data, self.table.frame
-        known = {*data.features.columns, *self.table.faults, data.roles.response}
+        known = {*data.features.columns, *self.table.faults, *data.roles.outcomes}
         others = [name for name in frame.columns if name not in known]
         if len(others) > (room := self.budget.columns // _COLUMNS_PER_UNUSED):
             others = sorted(

@@ -9,7 +9,7 @@ import numpy as np
 from outfold.base.arrays import Counts, Matrix, Vector
 from outfold.base.errors import FitError
 from outfold.base.reasons import Declined, NoFit
-from outfold.base.threads import map_threads
+from outfold.base.threads import caught_warnings, map_threads
 from outfold.engine.learner import SplitFit, SplitResult, Splits
 from outfold.learners.linear.cox import modelled_rows, with_baseline_in
 from outfold.learners.linear.fit import LinearFit, SharedPoint, shared_points, spread_sums
@@ -230,10 +230,11 @@ class LinearBatch:
             columns, candidates = self.designs[position].columns, fits[position]
             points = [columns.lift(fit.solution.estimates) for fit in candidates]
             train = self.train[[position] * len(points)]
-            done = self.sums.total(Chunk.for_fits, with_baseline_in, points, train, candidates)
+            with caught_warnings() as caught:
+                done = self.sums.total(Chunk.for_fits, with_baseline_in, points, train, candidates)
             if not self.splits.is_whole(position):
                 done = [replace(fit, baseline=None) for fit in done]
-            return SplitFit(done, self.method)
+            return SplitFit(done, self.method, warnings=tuple(caught))
 
         work = 10 * len(fits) * self.splits.rows.size
         return dict(zip(fits, map_threads(of_split, list(fits), work), strict=True))

@@ -4,6 +4,7 @@ The risk by a time t is 1 - exp(-H(t) exp(eta)), for the baseline's cumulative h
 horizon, the fit is a binomial GLM with the cloglog link, whose intercept holds log(H).
 """
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
@@ -35,6 +36,7 @@ from outfold.terms.formula import Formula
 WIDEST_COX = 3_000  # Columns. Its Hessian is dense even among one factor's levels: 72 MB a fold.
 _AT_HORIZON = Objective(Family("binomial"), Link("cloglog"))
 _NO_HAZARD = 1e-100  # Stands for the 0 before the first event, whose log no intercept can hold.
+_ENDLESS = 15.0  # A log hazard ratio between two events: 3 million, which no real effect reaches.
 _UNSEEN_SPREAD = 0.1  # Of the model's variance. Residuals with less rest on one row or group.
 Source = TypeVar("Source", Dataset, Splits)
 
@@ -55,9 +57,9 @@ def risk_sets_of(data: Dataset) -> RiskSets:
     return RiskSets.of(follow_up.time, follow_up.event, follow_up.weight)
 
 
-def check_cox(formula: Formula, data: Dataset) -> None:
-    """Refuse a model that is too wide for its Hessian."""
-    if (width := sum(term_widths(formula, data.features))) > WIDEST_COX:
+def check_cox(objective: Objective, formula: Formula, data: Dataset) -> None:
+    """Refuse a Cox model that is too wide for its Hessian."""
+    if objective.is_cox and (width := sum(term_widths(formula, data.features))) > WIDEST_COX:
         raise ModelError(
             f"The formula has {width:,} columns, and the limit for Cox's model is {WIDEST_COX:,}. "
             "Write credibility() for a factor of many levels, or use lasso() on plain terms."
@@ -74,11 +76,21 @@ class CoxFit(LinearFit):
     baseline: Baseline | None = None
 
     @classmethod
-    def of(cls, fit: LinearFit, baseline: Baseline, data: Dataset) -> Self:
-        """Return a fit of the partial likelihood as the risk by the horizon of ``data``."""
+    def of(cls, fit: LinearFit, sets: RiskSets, eta: Vector, data: Dataset) -> Self:
+        """Return a fit of the partial likelihood as the risk by the horizon of ``data``.
+
+        ``eta`` is its predictor of those rows, and ``sets`` are of the ones that it trained on.
+        """
         assert data.target.follow_up is not None
+        of_events = eta[sets.rows[sets.events]]
+        if fit.maximised and len(of_events) and np.ptp(of_events) > _ENDLESS:
+            warnings.warn(
+                "Some rows all have their events before others do, so a hazard ratio tends to "
+                "infinity. Merge rare levels, or use ridge().",
+                stacklevel=1,
+            )
         at_horizon = cls(**vars(replace(fit, objective=_AT_HORIZON)))
-        return at_horizon._by(baseline, data.target.follow_up.horizon)
+        return at_horizon._by(sets.baseline(eta), data.target.follow_up.horizon)
 
     def _by(self, baseline: Baseline, time: float) -> Self:
         hazard, solution = baseline.by(time) or _NO_HAZARD, self.solution
@@ -158,13 +170,13 @@ def with_baseline(fit: LinearFit, problem: Problem, train: Dataset) -> LinearFit
     if not fit.objective.is_cox:
         return fit
     eta = problem.with_offset(fit.solution.predictor(problem.design))
-    return CoxFit.of(fit, problem.risk_sets.baseline(eta), train)
+    return CoxFit.of(fit, problem.risk_sets, eta, train)
 
 
 def with_baseline_in(chunk: Chunk, eta: Vector, train: Counts, fit: LinearFit) -> CoxFit:
     """Return ``with_baseline`` of a fit in a batch, for ``Chunk.for_fits``."""
     assert isinstance(chunk.rows, CoxRows)
-    return CoxFit.of(fit, chunk.rows.risk_sets(train).baseline(eta), chunk.data)
+    return CoxFit.of(fit, chunk.rows.risk_sets(train), eta, chunk.data)
 
 
 def _spread_of_scores(rows: CoxRows, lane: Lane, groups: Integers | None) -> Matrix:

@@ -76,8 +76,7 @@ class NetLearner(FormulaLearner):
         require_modelled(self.formula, self.objective.family, data)
         if self.formula.penalised:
             _check_beside_net(self.formula, data)
-            if self.objective.is_cox:
-                check_cox(self.formula, data)
+            check_cox(self.objective, self.formula, data)
         else:
             check_width(
                 self.formula, data.features, int(max(_MOST_CELLS / len(data), WIDEST_SQUARE))

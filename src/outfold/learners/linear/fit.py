@@ -55,8 +55,9 @@ def modelled_response(formula: Formula, data: Dataset) -> Vector:
 def linear_problem(encoder: Encoder, objective: Objective, data: Dataset) -> Problem:
     """Return the GLM's arrays on these rows."""
     encoded, y = encoder.encode(data.features), modelled_response(encoder.formula, data)
-    time = None if data.target.follow_up is None else data.target.follow_up.time
-    return Problem(encoded.design, y, data.weight, encoded.offset, objective, time=time)
+    return Problem(
+        encoded.design, y, data.weight, encoded.offset, objective, time=data.target.times
+    )
 
 
 def learn_problem(

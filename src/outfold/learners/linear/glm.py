@@ -43,8 +43,7 @@ class GlmLearner(FormulaLearner):
             return
         require_modelled(self.formula, self.objective.family, data)
         check_width(self.formula, data.features, WIDEST_SQUARE)
-        if self.objective.is_cox:
-            check_cox(self.formula, data)
+        check_cox(self.objective, self.formula, data)
 
     @property
     def is_plain(self) -> bool:

@@ -76,8 +76,9 @@ class SharedDesign:
         """Return the arrays that the passes read, given ``encode`` of the rows."""
         design, y = self.layout.apply(encoded.design), modelled_response(self.fixed.formula, data)
         offsets = tuple(_runs(self.offsets, data.features, design.width))
-        time = None if data.target.follow_up is None else data.target.follow_up.time
-        return Problem(design, y, data.weight, encoded.offset, objective, offsets, time=time)
+        return Problem(
+            design, y, data.weight, encoded.offset, objective, offsets, time=data.target.times
+        )
 
 
 def _runs(terms: Sequence[Sites], features: Features, start: int) -> list[Coded]:

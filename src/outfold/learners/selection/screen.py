@@ -102,7 +102,10 @@ def associations(formula: Formula, objective: Objective, train: Dataset) -> Vect
         return np.zeros(len(formula.terms))
     weight = weight / weight.sum()
     targets = targets - (targets @ weight)[:, None]
-    scores = targets * weight / np.sqrt(np.maximum(np.square(targets) @ weight, 1e-300))[:, None]
+    spreads = np.square(targets) @ weight
+    if objective.is_cox:  # An early event has a huge residual, but its variance is known.
+        spreads[:] = 1 / train.response.mean()
+    scores = targets * weight / np.sqrt(np.maximum(spreads, 1e-300))[:, None]
     explained, freedom = np.zeros(len(formula.terms)), np.ones(len(formula.terms))
     plain = {}
     for position, term in enumerate(formula.terms):
