@@ -55,7 +55,9 @@ def test_the_scores_are_those_by_hand():
     assert line["metrics"][0]["value"] == pytest.approx(by_hand)
 
 
-@pytest.mark.parametrize("model", [f"tree({COX}, max_depth=2)", f"calibrate({COX}, folds=2)"])
+@pytest.mark.parametrize(
+    "model", [f"tree({COX}, max_depth=2)", f"calibrate({COX}, isotonic, folds=2)"]
+)
 def test_held_out_follow_up_cannot_move_a_fit(model, monkeypatch):
     def moved():
         sooner = ROWS.with_columns(t=pl.when(fold=0).then(pl.col("t") / 2).otherwise("t"))

@@ -149,6 +149,7 @@ class RisingCurve(Stored):
         """
         from scipy.optimize import isotonic_regression
 
+        predicted, y, weight = (values[weight > 0] for values in (predicted, y, weight))
         distinct, codes = distinct_values(predicted)
         weights, totals = totals_by(codes, weight), totals_by(codes, weight * y)
         curve = isotonic_regression(totals / weights, weights=weights)
