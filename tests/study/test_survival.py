@@ -110,7 +110,7 @@ def test_bad_input_is_refused(model, rows, at, fault):
         run(model, rows, at=at)
 
 
-@pytest.mark.parametrize(("at", "fault"), [(1e4, "beyond the follow-up"), (60, "a handful")])
+@pytest.mark.parametrize(("at", "fault"), [(1e4, "beyond the follow-up"), (60, "only 2 rows")])
 def test_a_late_horizon_is_refused_with_one_that_works(at, fault):
     with pytest.raises(of.OutfoldError, match=fault) as refusal:
         run(COX, ROWS, at=at)
