@@ -28,7 +28,7 @@ def assert_refused(words, *arguments, **options):
         ("~ x", "names the response"),
         ("y ~ amont", "no column 'amont' ... Did you mean 'amount'"),
         ("y ~ x + y", "also a predictor"),
-        ("exp(y) ~ x", "or its log"),
+        ("exp(y) ~ x", "its log"),
         ("log(y) ~ x", "above zero ... values ... --where 'y > 0'"),
         ("log(h) ~ x", "holds the classes"),
         ("y ~ log(x)", "log(x) is infinite or undefined ... pmax"),

@@ -49,10 +49,20 @@ def test_the_verdict_comes_first_and_every_figure_is_explained(frequency):
     page = html.unescape(Path("review.html").read_text(encoding="utf-8"))
     assert page.index(frequency.verdict) < min(page.index("<table"), page.index("<svg"))
     shown = [own for own in frequency.exhibits.values() if own.name != "relativities"]
-    sections = re.findall(r'<section id="(\w+)"', page)
+    sections = re.findall(r'<section id="(?!statistics)(\w+)"', page)
     assert sections == [*(own.name for own in shown), "notes", "reproduce"]
     assert all(own.caption in page for own in shown)
     assert len(shown) == 12
+
+
+def test_what_decides_comes_before_the_checks_of_the_method(motor):
+    rows = motor.head(300)
+    tuned = of.cross_validate("ridge(power ~ age + bonus)", rows, folds=2, importance=True)
+    names = list(tuned.exhibits)
+    assert names[:5] == ["comparison", "importance", "effects", "relativities", "calibration"]
+    assert names[-4:] == ["complexity", "choices", "fold_loss", "folds"]
+    swept = of.cross_validate("power ~ poly(age, {1..2})", rows, folds=2)
+    assert list(swept.exhibits)[:2] == ["comparison", "complexity"]
 
 
 def test_a_leak_is_shown_beside_the_verdict(motor):

@@ -96,7 +96,7 @@ def terms_block(
         lack = "Some intervals are missing" if frame["se"].count() else "There are no intervals"
         notes.append(f"{lack}: {reason}.")
     title = "Coefficients" if is_survival else f"Coefficients ({coefficients.link} link)"
-    return Block(title, table=ReportTable(lines, table), items=notes)
+    return Block(title, table=ReportTable(lines, table) if lines else None, items=notes)
 
 
 def _lines(term: str, columns: pl.DataFrame, *, are_ratios: bool) -> Iterator[_Line]:

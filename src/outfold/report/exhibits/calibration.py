@@ -201,7 +201,7 @@ def _show(view: View) -> Exhibit | None:
     if "slope" in table.columns and table["slope"].count():
         caption += " The slope, fitted on the link scale, is then below 1."
     if "smooth" in table.columns:
-        caption += " The curve is a local line through all the rows."
+        caption += " The curve is a smooth fit to all the rows."
     if table["lower"].count():
         caption += f" Bars are {view.level} intervals for each bin alone."
     elif view.summary["interval"] is not None and "group" in view.summary["roles"]:

@@ -128,7 +128,11 @@ def plan_exhibits(
 def make_exhibits(summary: Summary, tables: Tables, frame_kind: FrameKind) -> dict[str, Exhibit]:
     """Return the exhibits that suit the study, in the report's order."""
     view = View(summary, lambda _: tables, featured_models(summary))
-    exhibits = {name: _make(kind, view, frame_kind) for name, kind in _KINDS.items()}
+    kinds = list(_IN_REPORT_ORDER)
+    if not summary["sweeps"]:  # Then it is only a check on how a model was tuned.
+        kinds.remove(COMPLEXITY)
+        kinds.insert(kinds.index(CHOICES), COMPLEXITY)
+    exhibits = {kind.name: _make(kind, view, frame_kind) for kind in kinds}
     return {name: exhibit for name, exhibit in exhibits.items() if exhibit is not None}
 
 

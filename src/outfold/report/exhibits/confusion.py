@@ -69,8 +69,8 @@ def _show(view: View) -> Exhibit | None:
     by_model = strokes.parts(table, "model")
     panels = [Panel(name, partial(_grid, classes, rows), height) for name, rows in by_model.items()]
     caption = (
-        "Each line is one true class, shared out by the class that the model called. The diagonal "
-        "is right; a dark cell off it is a class often mistaken for another."
+        "Each line is one true class, split by the class that the model predicted. The diagonal "
+        "holds the correct predictions; a dark cell off it is a class often mistaken for another."
     )
     if not classes[2:]:
         caption += " Along the diagonal are the specificity and the sensitivity. " + _thresholds(
@@ -92,7 +92,8 @@ def _thresholds(view: View, models: list[str]) -> str:
         remedy = ", or by a classifier's own rule; --threshold sets another" * (threshold is None)
         start = 0.5 if threshold is None else threshold
         sentences.append(
-            f"{others.strip()} event is called from a probability of {start:g}{remedy}."
+            f"{others.strip()} event is predicted when its probability is at least "
+            f"{start:g}{remedy}."
         )
     return " ".join(sentences)
 
@@ -119,5 +120,5 @@ def _grid(classes: list[str], table: pl.DataFrame, axes: "Axes") -> None:
 
 
 CONFUSION = ExhibitKind(
-    "confusion", "from 2 to 20 classes, and a model that calls one", _show, _tabulate
+    "confusion", "from 2 to 20 classes, and a model that predicts one", _show, _tabulate
 )

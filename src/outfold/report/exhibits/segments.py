@@ -52,8 +52,8 @@ def _show(view: View) -> Exhibit | None:
         )
         if (group := view.summary["roles"].get("group")) is not None:
             caption += (
-                f" They allow for the rows of one {group} being alike, unless each segment is just "
-                "one: a bar is then about that one alone."
+                f" They allow for the rows of one {group} being alike, unless each segment holds "
+                "only one, in which case its bar describes that one alone."
             )
     else:
         caption += " There are no intervals, and a small segment can favour any model by chance."
