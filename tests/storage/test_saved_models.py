@@ -39,7 +39,7 @@ EXPECTED = {
 CONTAINERS = {"array", "map", "list", "texts", "float", "expression"}
 # None of these bears on a prediction, a coefficient or a table. Decide so before adding to it.
 NOT_KEPT = {
-    "model": {"kind", "training"},
+    "model": {"kind", "training", "intervals"},  # The run's summary holds the intervals.
     "given": {"is_score"},
     "glm": {
         "maximised",
