@@ -97,3 +97,15 @@ def test_the_notes_import_nothing_heavy():
         "print([m for m in ('scipy.stats', 'sklearn', 'numba') if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_column_that_gives_the_response_exactly_withholds_the_advice():
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 200))
+    town, gappy = rng.integers(6, size=200), np.where(np.arange(200) % 9, x, np.nan)
+    frame = pl.DataFrame({"x": gappy, "z": z, "town": [f"t{code}" for code in town]})
+    for y, culprit in (x > 0.3, "x"), (town < 3, "town"), (2 * x + z, "x"):
+        result = of.cross_validate("tree(~ .)", frame, y, folds=2, missing="fill")
+        assert result.summary["suspected_leak"]["columns"] == [culprit]
+    apart = frame.with_columns(x=x + 12 * (z > 0), y=z > 0)  # As the sizes of two species are.
+    assert noted("tree(y ~ x + town)", apart, folds=2) == set()

@@ -24,8 +24,7 @@ def find_signs(search: Search) -> list[LeakSign]:
         lagged = _leaky_columns(signs)
         signs += [sign for sign in response_proxies(search) if sign.columns[0] not in lagged]
         signs += response_encodings(search, _leaky_columns(signs))
-        if search.budget.thorough:
-            signs += indirect_proxies(search, _leaky_columns(signs))
+        signs += indirect_proxies(search, _leaky_columns(signs))
         leaky = _leaky_columns(signs)
         repeats = _groups_before_copies(duplicate_rows(search), repeated_groups(search, leaky))
         return signs + repeats + time_order(search, leaky)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from outfold.auditing.leaks.proxies import proxy_sign
+from outfold.auditing.leaks.proxies import at_valleys, proxy_sign
 from outfold.auditing.leaks.regression import (
     left_out_fit,
     normal_scores,
@@ -13,11 +13,12 @@ from outfold.auditing.leaks.regression import (
     standardised,
 )
 from outfold.auditing.leaks.sample import MISSING, LeakSign, Sample, Search, codes_of
-from outfold.base.arrays import Matrix, Vector
+from outfold.base.arrays import Mask, Matrix, Vector
 from outfold.base.errors import list_some
-from outfold.data.column_hints import names_an_outcome
+from outfold.data.column_hints import hint_of, names_an_outcome
 
 _MOST_PARTS = 200  # Bounds the regression that looks for an exact sum or product.
+_MOST_SUBCLASSES = 19  # From 20 levels, a factor may name people, each of whom has one outcome.
 _LEAST_CORRELATION = 0.85  # With the response, for a column to be examined as a noisy copy.
 # The correlation from which such a column is a faint sign if it is named like an outcome, and that
 # from which the user is asked about it whatever its name.
@@ -36,7 +37,10 @@ _BANDS = (0.1, 0.3, 0.5, 0.7, 0.9)  # The quantiles that cut values for a test o
 
 
 def indirect_proxies(search: Search, leaky: Collection[str]) -> list[LeakSign]:
-    """Return signs among the predictors that are not yet known to be ``leaky``."""
+    """Return signs among the predictors that are not yet known to be ``leaky``.
+
+    A quick search seeks only the exact relations, which are cheap to find.
+    """
     sample = search.sample
     indices = [
         index
@@ -44,12 +48,10 @@ def indirect_proxies(search: Search, leaky: Collection[str]) -> list[LeakSign]:
         if name not in leaky and not sample.text[index] and sample.distinct[index] > 2
     ]
     if search.data.classes:
-        return _separators(sample, indices)
-    return (
-        _identity(sample, indices)
-        or _blurred_counts(sample, indices)
-        or _noisy_copies(sample, indices, leaky)
-    )
+        return _separators(sample, indices) + _subclasses(sample, leaky)
+    if (signs := _identity(sample, indices[:_MOST_PARTS])) or not search.budget.thorough:
+        return signs
+    return _blurred_counts(sample, indices) or _noisy_copies(sample, indices, leaky)
 
 
 def _blurred_counts(sample: Sample, indices: list[int]) -> list[LeakSign]:
@@ -70,27 +72,68 @@ def _blurred_counts(sample: Sample, indices: list[int]) -> list[LeakSign]:
     return signs
 
 
+def _classes_to_part(sample: Sample) -> int:
+    """Return the number of classes; 0 if so few rows lack the commonest that chance might do."""
+    sizes = np.bincount(sample.response.astype(np.intp))
+    return int(np.count_nonzero(sizes)) if len(sample) - sizes.max() >= _FEWEST_TELLING else 0
+
+
 def _separators(sample: Sample, indices: list[int]) -> list[LeakSign]:
-    """Find numbers from which the classes were cut: they part them, with no gap at the cut."""
-    classes, signs = len(np.unique(sample.response)), []
-    commonest = np.bincount(sample.response.astype(np.intp)).max()
-    if classes < 2 or len(sample) - commonest < _FEWEST_TELLING:
+    """Find numbers from which the classes were cut: they part them without an exception.
+
+    The sign is faint if there is a gap at the cut, as between the sizes of two species.
+    """
+    if not (classes := _classes_to_part(sample)):
         return []
-    for index in indices:
-        order = np.argsort(sample.values[index], kind="stable")
-        if np.count_nonzero(np.diff(sample.response[order])) == classes - 1:
-            evidence = (
-                f"separates the classes of {sample.search.data.roles.response!r} without one "
-                "exception, as if the classes were defined by its value."
+    values, signs = sample.values[indices], []
+    order = np.argsort(values, axis=1, kind="stable")
+    values, outcomes = np.take_along_axis(values, order, axis=1), sample.response[order]
+    cuts = (outcomes[:, 1:] != outcomes[:, :-1]) & (values[:, :-1] > MISSING)
+    evidence = (
+        f"separates the classes of {sample.search.data.roles.response!r} without one exception, "
+        "as if the classes were defined by its value."
+    )
+    for line in np.flatnonzero(cuts.sum(axis=1) == classes - 1).tolist():
+        known = values[line] > MISSING
+        sizes = np.unique(outcomes[line, known], return_counts=True)[1]
+        if len(sizes) == classes and sizes.sum() - sizes.max() >= _FEWEST_TELLING:
+            has_gap = at_valleys(values[line, known], np.flatnonzero(cuts[line, known[:-1]]))
+            signs.append(
+                proxy_sign(sample, indices[line], evidence, "faint" if has_gap else "clear")
             )
+    return signs
+
+
+def _subclasses(sample: Sample, leaky: Collection[str]) -> list[LeakSign]:
+    """Find factors whose levels only divide the classes further, as towns do their regions."""
+    search, signs = sample.search, []
+    if not (classes := _classes_to_part(sample)):
+        return []
+    chance_to_differ = 1 - np.square(np.bincount(sample.response.astype(int)) / len(sample)).sum()
+    for index, name in enumerate(search.predictors):
+        levels = sample.distinct[index]
+        hint = hint_of(name)
+        is_id = hint in ("entity", "id") or (levels > _MOST_SUBCLASSES and hint != "factor")
+        if not sample.text[index] or is_id or name in leaky or levels <= classes:
+            continue
+        cells = len(np.unique(sample.values[index] + 1j * sample.response))
+        if cells == levels and (len(sample) - levels) * chance_to_differ >= _FEWEST_TELLING:
+            evidence = f"gives {search.data.roles.response!r} away: each level has just one class."
             signs.append(proxy_sign(sample, index, evidence, "clear"))
     return signs
 
 
 def _identity(sample: Sample, indices: list[int]) -> list[LeakSign]:
+    """Find an exact sum or product of the columns with no gaps, or in the rows with none."""
+    known = sample.values[indices] > MISSING
+    whole = [index for index, line in zip(indices, known, strict=True) if line.all()]
+    signs = _exact_parts(sample, whole, slice(None))
+    return signs if signs or whole == indices else _exact_parts(sample, indices, known.all(axis=0))
+
+
+def _exact_parts(sample: Sample, indices: list[int], complete: Mask | slice) -> list[LeakSign]:
     """Find predictors of which the response is an exact sum or product, as with a loss ratio."""
-    indices = [index for index in indices if sample.values[index].min() > MISSING][:_MOST_PARTS]
-    values, totals = sample.values[indices], sample.totals
+    values, totals = sample.values[indices][:, complete], sample.totals[complete]
     rows = totals > 0
     positive = np.flatnonzero((values[:, rows] > 0).all(axis=1))
     forms = (

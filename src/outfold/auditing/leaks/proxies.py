@@ -155,7 +155,7 @@ def _as_bands(response: Vector, column: Vector, moves: Integers, expected: float
     """Judge a column of few values along the sorted response. ``moves`` are where it changes."""
     codes = codes_of(column)
     slips = len(moves) - int(codes.max())
-    if slips > _SLIPS * expected or _at_valleys(response, moves):
+    if slips > _SLIPS * expected or at_valleys(response, moves):
         return None
     # With two or three values there are too few cuts to judge, so the sign is weakened instead.
     if codes.max() >= _COARSE and judge_bands(response, codes, slips) is None:
@@ -175,7 +175,7 @@ def _as_function(response: Vector, column: Vector, moves: Integers, is_text: boo
     return judge_curve(response[known], column[known], slips)
 
 
-def _at_valleys(ordered: Vector, cuts: Integers) -> bool:
+def at_valleys(ordered: Vector, cuts: Integers) -> bool:
     """Return whether the cuts fall where responses are sparse, as between a strong factor's levels.
 
     Bands that were cut from the response fall where it is as dense as nearby.
