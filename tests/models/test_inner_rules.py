@@ -235,3 +235,13 @@ def test_a_calibrated_model_keeps_its_rating_table_among_other_wrappers(model, t
 def test_bad_input_is_refused_in_the_plan(model, options, words):
     with pytest.raises(of.OutfoldError, match=words):
         plan(model, **options)
+
+
+def test_one_wildly_wrong_row_does_not_flatten_the_calibration_of_several_classes():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=150)
+    kind = np.array(list("abc"))[np.digitize(x + 0.2 * rng.normal(size=150), [-0.5, 0.5])]
+    x[np.argmax(kind == "a")] = 10
+    model = of.Calibrate("ridge(kind ~ x, penalty=1e-4)", folds=3)
+    result = of.cross_validate(model, {"x": x, "kind": kind}, folds=2)
+    assert result.refit().choices["calibration slope"] > 0.6

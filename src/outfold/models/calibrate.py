@@ -18,6 +18,7 @@ from outfold.learners.selection.calibration import (
     Line,
     RisingCurve,
     limits_of,
+    limits_of_classes,
     on_link_scale,
     within_limits,
 )
@@ -100,6 +101,8 @@ class Calibrated(InnerRule):
             )
         linear = predicted if reads_scores else on_link_scale(predicted, link)
         limits = None if is_own_link else limits_of(linear)
+        if linear.ndim == 2 and not reads_scores:
+            limits = limits_of_classes(linear)
         fit_line = partial(Line.fit, linear, y, weight, objective, limits=limits)
         has_no_spread = are_equal(predicted) or vary_only_by_fold(observed, forecast)
         line = fit_line(1.0 if self.method == "level" or has_no_spread else None)

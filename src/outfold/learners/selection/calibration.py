@@ -28,6 +28,7 @@ class Line(Stored):
     """An intercept and a slope on the scale of a link. Several classes have an intercept each.
 
     ``limits`` stand in for minus and plus infinity there. Without them, what was certain stays so.
+    With several classes, they bound the finite values too.
     """
 
     link: Link
@@ -38,7 +39,7 @@ class Line(Stored):
     def __call__(self, linear: Vector) -> Vector:
         """Return the corrected means of values on the link's scale."""
         if self.limits is not None:
-            linear = within_limits(linear, self.limits)
+            linear = _limited(linear, self.limits)
         corrected = self.intercept + (self.slope * linear if self.slope else np.zeros(linear.shape))
         return softmax(corrected, axis=1) if linear.ndim == 2 else self.link.mean(corrected)
 
@@ -54,7 +55,7 @@ class Line(Stored):
     ) -> Self:
         """Return the line of least deviance. A ``slope`` that is given is held fixed."""
         if limits is not None:
-            linear = within_limits(linear, limits)
+            linear = _limited(linear, limits)
         elif not (is_finite := np.isfinite(linear)).all():
             linear, y, weight = linear[is_finite], y[is_finite], weight[is_finite]
         if not len(y):
@@ -79,9 +80,21 @@ def limits_of(linear: Vector) -> tuple[float, float]:
     return float(low - _BEYOND_THE_REST), float(high + _BEYOND_THE_REST)
 
 
+def limits_of_classes(logs: Matrix) -> tuple[float, float]:
+    """Return the logs of the least chance that so many outcomes can test, and of 1.
+
+    Several classes often get far smaller chances, and one that came true would flatten the slope.
+    """
+    return -float(np.log(logs.size)), 0.0
+
+
 def within_limits(linear: Vector, limits: tuple[float, float]) -> Vector:
     """Return the values with the limits in place of minus and plus infinity."""
     return np.nan_to_num(linear, nan=np.nan, neginf=limits[0], posinf=limits[1])
+
+
+def _limited(linear: Vector, limits: tuple[float, float]) -> Vector:
+    return np.clip(linear, *limits) if linear.ndim == 2 else within_limits(linear, limits)
 
 
 def _fit_line(
