@@ -116,3 +116,30 @@ def test_the_family_is_guessed_from_the_response(response, family):
 def test_a_study_with_nothing_to_go_on_is_refused(data, y, words):
     with pytest.raises(of.OutfoldError, match=words):
         of.cross_validate(data=data, y=y)
+
+
+def test_row_numbers_with_gaps_are_ids_and_codes_are_factors():
+    numbers = np.sort(RNG.choice(5_000, 120, replace=False))
+    data = PLAIN.with_columns(rownames=numbers, Order=numbers, size=numbers, state=numbers % 7)
+    data = changed(data, "state", [3], None)
+    text = plan(None, data, "y").standard_models.texts["linear"]
+    assert text == "ridge(y ~ x + f + size + factor(state))"
+    assert run(None, data, "y", folds=2).table["cv"].null_count() == 0
+
+
+def test_labels_are_not_taken_for_faults(tmp_path):
+    names = [f"a dish of {chr(97 + row % 26)}{chr(97 + row // 26)}" for row in range(119)]
+    styles = ["1Story", "1.5Fin", "2.5Unf"] * 40
+    data = PLAIN.with_columns(dish=pl.Series([*names, names[0].upper()]), style=pl.Series(styles))
+    data.write_csv(path := tmp_path / "raw.csv")
+    left_out = plan(None, path, "y").standard_models.left_out
+    assert {name: why.reason for name, why in left_out.items()} == {"dish": "text"}
+
+
+def test_a_class_with_one_row_leaves_the_models_comparable():
+    data = changed(TABLE.select("x", "kind"), "kind", [0], "lone")
+    result = run(None, data, "kind", folds=2)
+    assert "'lone'" in note(result, "lone_class")
+    assert result.best not in (None, "mean")
+    remedy = "A training set had no row of 'lone'. Merge rare classes, or use --loss brier."
+    assert remedy in note(run("kind ~ x", data), "infinite_loss")

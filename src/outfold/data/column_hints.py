@@ -16,12 +16,14 @@ _ENTITIES = _words(
     "individual member user account household employee student borrower applicant loan contract "
     "claimant driver firm company store shop device machine animal player respondent entity"
 )
-_IDS = _words("id uid uuid guid identifier key vin ssn mrn")
+_IDS = _words("id uid uuid guid pid rowid identifier key vin ssn mrn")
 _NUMBERINGS = _IDS | _words("no nr num number code ref name")
 _FACTORS = _words(
     "postcode postal post zip zipcode region state county district city town area zone territory "
     "country province municipality commune brand make type class category band occupation industry"
 )
+_MAY_BE_SIZES = _words("area band class")
+_ROW_NUMBERS = _words("row rowname rownames index idx order obs observation record serial unnamed")
 _TIMES = _words(
     "date datetime timestamp time year yr quarter qtr month yearmonth yyyymm week day period wave"
 )
@@ -65,6 +67,28 @@ def names_an_outcome(name: str, response: str) -> bool:
     words, response_words = set(_split(name)), set(_split(response))
     repeats_it = len(response) > _SHORT_NAME and response_words < words
     return (repeats_it or not _OUTCOMES.isdisjoint(words)) and _FORESIGHT.isdisjoint(words)
+
+
+def names_row_numbers(name: str) -> bool:
+    """Return whether a column is named as the numbers of a table's rows are.
+
+    >>> [names_row_numbers(name) for name in ("Unnamed: 0", "row_no", "price_index")]
+    [True, True, False]
+    """
+    words = set(_split(name)) - _NUMBERINGS - {"names"}
+    return bool(words) and words <= _ROW_NUMBERS
+
+
+def names_a_code(name: str) -> bool:
+    """Return whether a column is named as a factor, so that its numbers would be only labels.
+
+    >>> [names_a_code(name) for name in ("state", "StoreID", "area", "county_income")]
+    [True, True, False, False]
+    """
+    words = _split(name)
+    if words[-1:] in (["id"], ["code"]):
+        return True
+    return len(words) == 1 and words[0] in _FACTORS - _MAY_BE_SIZES
 
 
 @lru_cache(maxsize=4096)

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from outfold.base.arrays import Integers, Mask, Vector
 from outfold.base.errors import DataError, ModelError, list_some
-from outfold.data.column_hints import hint_of, mentions
-from outfold.data.columns import Factor, is_date, is_text
+from outfold.data.column_hints import hint_of, mentions, names_a_code, names_row_numbers
+from outfold.data.columns import Factor, is_date, is_text, to_factor
 from outfold.data.names import Names, quote_name
 from outfold.data.prepare import find_missing, read_column
 from outfold.data.table import Table
@@ -74,6 +75,12 @@ class StandardModels:
         texts = {name: f"{word}({left} {terms})" for name, word in _WORDS.items()}
         has_gaps = any(_gaps(table, name, rows) is not None for name in kept)
         needed = {"missing": "keep"} if has_gaps and options.missing is None else {}
+        if (
+            options.loss is None
+            and survival is None
+            and _has_a_lone_class(table, roles.response, rows)
+        ):
+            needed["loss"] = "brier"
         return cls({"mean": f"{left} 1", **texts}, needed, left_out)
 
     def fill(self, spec: StudySpec) -> StudySpec:
@@ -83,13 +90,30 @@ class StandardModels:
 
 def _spell_terms(table: Table, kept: list[str], left_out: Iterable[str], rows: int) -> str:
     """Return the kept columns as a sum or, if that is shorter, as a dot less the others."""
-    listed = " + ".join(map(quote_name, kept))
+    codes = {name: f"factor({quote_name(name)})" for name in kept if _are_codes(table, name, rows)}
+    listed = " + ".join(codes.get(name) or quote_name(name) for name in kept)
     # A dot refuses text that, in the rows that the plan keeps, may come to look like an id.
     levels = (table.column(name).n_unique() for name in kept if is_text(table.column(name)))
     if max(levels, default=0) >= max(_MOST_CATEGORIES, rows / 4):
         return listed
-    removed = (name for name in left_out if name not in table.index_columns)
-    return min(" - ".join([".", *map(quote_name, removed)]), listed, key=len)
+    removed = (name for name in (*left_out, *codes) if name not in table.index_columns)
+    dotted = " + ".join([" - ".join([".", *map(quote_name, removed)]), *codes.values()])
+    return min(dotted, listed, key=len)
+
+
+def _are_codes(table: Table, name: str, rows: int) -> bool:
+    """Return whether a column of whole numbers only labels a few things, such as states."""
+    series = table.column(name)
+    if not (names_a_code(name) and series.dtype.is_numeric()):
+        return False
+    values = series.drop_nulls().drop_nans().unique().to_numpy()
+    return 2 < len(values) <= min(rows / 2, _MOST_LEVELS) and bool((values % 1 == 0).all())
+
+
+def _has_a_lone_class(table: Table, response: str, rows: Integers) -> bool:
+    """Return whether a class has one row. No fit that is scored on it has then seen the class."""
+    column = read_column(table, response, rows)
+    return isinstance(column, Factor) and 1 in np.bincount(column.codes[column.codes >= 0])
 
 
 def _gaps(table: Table, name: str, rows: Integers) -> Mask | None:
@@ -111,7 +135,7 @@ def _why_left_out(table: Table, name: str, rows: Integers) -> LeftOut | None:
         column = read_column(table, name, rows)
         gaps = find_missing(name, column, rows)
     except DataError as error:
-        return LeftOut("unreadable", str(error))
+        return _why_unreadable(table, name, str(error))
     known = column if gaps is None else column[~gaps]
     values = np.unique(known.codes if isinstance(known, Factor) else known).astype(np.float64)
     if len(values) + (gaps is not None) < 2:  # One value and gaps are a flag.
@@ -120,6 +144,14 @@ def _why_left_out(table: Table, name: str, rows: Integers) -> LeftOut | None:
         return _why_not_a_factor(name, known)
     is_id = not is_date(table.column(name)) and _are_ids(name, values, len(known))
     return LeftOut("id") if is_id else None
+
+
+def _why_unreadable(table: Table, name: str, fault: str) -> LeftOut:
+    """Return the fault, unless the column is plainly names or prose, and so not worth mending."""
+    cells = table.frame.get_column(name).drop_nulls()
+    are_words = is_text(cells) and 2 * cells.cast(pl.String).str.contains(r"\d").sum() < len(cells)
+    why = _why_not_a_factor(name, to_factor(cells)) if are_words else None
+    return why or LeftOut("unreadable", fault)
 
 
 def _why_not_a_factor(name: str, factor: Factor) -> LeftOut | None:
@@ -144,7 +176,8 @@ def _are_ids(name: str, values: Vector, rows: int) -> bool:
     are_distinct, span = len(values) == rows, values[-1] - values[0] + 1
     are_serial = span <= 2 * len(values)
     counts_rows = values[0] in (0, 1) and span == len(values)
-    if are_distinct and (hint == "id" or counts_rows or (are_serial and rows >= _FEWEST_SERIAL)):
+    is_named = hint == "id" or names_row_numbers(name)
+    if are_distinct and (is_named or counts_rows or (are_serial and rows >= _FEWEST_SERIAL)):
         return True
     if hint not in ("id", "entity") or len(values) <= _MOST_CATEGORIES:
         return False

@@ -74,6 +74,8 @@ def advice_on_the_simplest(ranked: Sequence[ModelSummary], summary: Summary) -> 
             f"{lead_over(best, simplest['cv'], words)} {words.better}, but chance could "
             "explain that."
         )
+    if simplest is not best and any(note["code"] == "family" for note in summary["notes"]):
+        advice += " Before you decide, try the family that the notes name: it may tell them apart."
     if behind := [model for model in untold if model not in close]:
         advice += (
             f" The {words.noun} of {model_names(behind, summary)} is far {words.worse}, though the "

@@ -45,6 +45,14 @@ def with_standard_notes(others: list[Note], standard: StandardModels, study: Stu
             f"To fit and judge it as such, add --family {family}."
         )
         notes.append(Note(code="family", message=message))
+    if "loss" in standard.options:
+        sizes = np.bincount(study.data.response.astype(np.intp))
+        lone = list_some(study.data.classes[code] for code in np.flatnonzero(sizes == 1))
+        message = (
+            f"Some classes have only one row ({lone}), so no model can learn them and be tested on "
+            "them too. That would make every log loss infinite, so the loss is the Brier score."
+        )
+        notes.append(Note(code="lone_class", message=message))
     for note in others:
         notes.append({**note, "detail": True} if note["code"] == "unseen_level" else note)
     return notes

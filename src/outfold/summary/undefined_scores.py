@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.base.arrays import Matrix
-from outfold.base.errors import Note, counted
+from outfold.base.arrays import Integers, Matrix
+from outfold.base.errors import Note, counted, list_some
 from outfold.data.names import quote_name
 from outfold.data.row_names import describe_rows
 from outfold.engine.learner import within
@@ -147,9 +147,31 @@ def _name_impossible_rows(scored: ScoredStudy, index: int, loss: Loss) -> str:
     study, outcome = scored.study, scored.outcomes[index]
     losses = loss.losses(scored.reader.entries.observed.values, outcome.forecast)
     rows = np.unique(study.data.features.rows[study.folds.entry_rows[~np.isfinite(losses)]])
-    advice = why_certain(study, index, outcome, rows) or _keeping_in_range(study, index)
+    advice = (
+        _unseen_classes(study, rows)
+        or why_certain(study, index, outcome, rows)
+        or _keeping_in_range(study, index)
+    )
     named = describe_rows(rows, index=study.index)
     return f"the outcome of {named} was impossible under its prediction. {advice}"
+
+
+def _unseen_classes(study: Study, rows: Integers) -> str:
+    """Return the cause and remedy if each of the rows has a class that some training set lacks."""
+    data, folds = study.data, study.folds
+    if data.kind.predicts_one_number:
+        return ""
+    codes = data.response.astype(np.intp)
+    missed = np.unique(codes[np.isin(data.features.rows, rows)])
+    always_seen = missed
+    for split in range(folds.count):
+        always_seen = np.intersect1d(always_seen, codes[folds.train(split)])
+    if len(always_seen):
+        return ""
+    return (
+        f"A training set had no row of {list_some(data.classes[code] for code in missed)}. Merge "
+        "rare classes, or use --loss brier."
+    )
 
 
 def _keeping_in_range(study: Study, index: int) -> str:

@@ -32,6 +32,9 @@ _LEVELS_TOO = (".", "?", "Na", "Nan", "Nat", "nat", "NAT", "Null")
 _REGION = re.compile("[A-Z]{2}|EMEA|APAC|APJ|LATAM|LAC|MEA|MENA|ANZ|ROW")
 _MOST_LEVELS = 5000  # Text with more distinct values is taken for ids or prose.
 _FEW_LABELS = 12  # So few amounts with a unit, such as 12 months and 24 months, are levels.
+_MOST_UNITS = (
+    2  # As g and kg. With more endings, such as 1Story, 1.5Fin and 1.5Unf, they are labels.
+)
 
 
 @dataclass(frozen=True)
@@ -280,7 +283,9 @@ def _check_not_measures(column: TextColumn) -> None:
     if measures.sum() * 2 <= column.count(mark.WORD):
         return
     cells = column.text.filter(measures)
-    if cells.n_unique() > _FEW_LABELS or cells.str.contains("[0-9][.,][0-9]").any():
+    units = cells.str.strip_chars_start("-0123456789., ").n_unique()
+    has_fractions = units <= _MOST_UNITS and cells.str.contains("[0-9][.,][0-9]").any()
+    if cells.n_unique() > _FEW_LABELS or has_fractions:
         raise ColumnFault(
             f"holds numbers with a unit, such as {column.quote(measures)}. Remove the unit, or "
             f"pass {column.as_text} if these are labels."
