@@ -13,7 +13,7 @@ from outfold.auditing.leaks.regression import (
     standardised,
 )
 from outfold.auditing.leaks.sample import MISSING, LeakSign, Sample, Search, codes_of
-from outfold.base.arrays import Mask, Matrix, Vector
+from outfold.base.arrays import Matrix, RowIndex, Vector
 from outfold.base.errors import list_some
 from outfold.data.column_hints import hint_of, names_an_outcome
 
@@ -128,10 +128,12 @@ def _identity(sample: Sample, indices: list[int]) -> list[LeakSign]:
     known = sample.values[indices] > MISSING
     whole = [index for index, line in zip(indices, known, strict=True) if line.all()]
     signs = _exact_parts(sample, whole, slice(None))
-    return signs if signs or whole == indices else _exact_parts(sample, indices, known.all(axis=0))
+    if signs or whole == indices:
+        return signs
+    return _exact_parts(sample, indices, np.flatnonzero(known.all(axis=0)))
 
 
-def _exact_parts(sample: Sample, indices: list[int], complete: Mask | slice) -> list[LeakSign]:
+def _exact_parts(sample: Sample, indices: list[int], complete: RowIndex) -> list[LeakSign]:
     """Find predictors of which the response is an exact sum or product, as with a loss ratio."""
     values, totals = sample.values[indices][:, complete], sample.totals[complete]
     rows = totals > 0
