@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.errors import ModelError, list_some
+from outfold.data.columns import MISSING_LEVEL
 from outfold.data.frames import FrameKind, export_frame
 from outfold.data.names import unused_name
 from outfold.display.blocks import Block, blocks_html, blocks_text, frame_block
@@ -186,7 +187,8 @@ class RatingTable:
         for term, frame in list(self.frames.items())[:_MOST_TABLES]:
             interval = self.intervals[term]
             title = term if interval is None else f"{term} ({interval})"
-            yield frame_block(title, frame, _MOST_LINES)
+            labelled = frame.with_columns(pl.col(pl.String).fill_null(MISSING_LEVEL))
+            yield frame_block(title, labelled, _MOST_LINES)
         if len(self.frames) > _MOST_TABLES:
             yield Block(text=f"And {len(self.frames) - _MOST_TABLES:,} more tables.")
 
