@@ -50,6 +50,39 @@ def test_the_advice_is_the_least_change_that_serves(run, change, advice):
     assert ("chance could explain the gap" in result.verdict) == (advice == "keep")
 
 
+def test_a_level_that_is_plainly_off_is_mended_before_the_error_can_show_it(run):
+    result = of.validate(run, policies(2, 600, level=1.2))
+    assert lines(result)["recalibrated"]["verdict"] == "cannot tell"
+    assert lines(result)["saved"]["metrics"][0]["lower"] > 1.05
+    assert result.brief["validation"]["advice"] == "recalibrate"
+
+
+def test_no_model_is_nearer_to_1_than_one_that_may_be_at_1(run):
+    models = lines(of.validate(run, policies(2, 600)))
+    for saved, other in zip(
+        *(models[name]["metrics"] for name in ("saved", "recalibrated")), strict=True
+    ):
+        assert saved["lower"] < 1 < saved["upper"]
+        assert other["verdict"] == "cannot tell"
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        (policies(1).with_columns(pl.col("years") * 12), "exposure may be in other units"),
+        (policies(1).with_columns(area="zone " + pl.col("area")), "level that it never saw"),
+        (pl.concat([policies(0).head(1000), policies(1)]), "fitted to some of these rows"),
+    ],
+)
+def test_the_verdict_says_if_the_rows_themselves_are_in_doubt(run, rows, words):
+    assert words in of.validate(run, rows, folds=2).verdict
+
+
+def test_a_rating_table_is_sent_to_compare():
+    with pytest.raises(of.OutfoldError, match=r"tariff\('rates.xlsx'\)"):
+        of.validate("rates.xlsx", policies(1))
+
+
 def test_only_the_recalibrated_and_refitted_learn_and_never_from_their_own_fold(run):
     new = policies(1).with_columns(fold=pl.int_range(pl.len()) % 3, leak="claims")
     changed = new.with_columns(pl.col("claims") + 2 * (pl.col("fold") == 0))

@@ -1,5 +1,6 @@
 """``validate``: whether to keep, recalibrate or refit a saved run's model, judged on new rows."""
 
+import os
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -18,7 +19,7 @@ from outfold.data.table import Table
 from outfold.data.target import target_kind
 from outfold.final.fitted_model import FittedModel
 from outfold.models.calibrate import Calibrate
-from outfold.models.fixed import Saved
+from outfold.models.fixed import Saved, Tariff
 from outfold.models.model import Model
 from outfold.models.reading import read_models
 from outfold.options.declaration import declarations
@@ -26,6 +27,7 @@ from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.options.study import ReadOptions
 from outfold.storage.result_data import InMemory
+from outfold.storage.tariff_reading import is_tariff_file
 from outfold.study.plan import own_rows_error
 from outfold.study.settle import select_rows
 from outfold.study.spec import RECALIBRATED, REFITTED, SAVED, SET_BY_VALIDATE, Promise, StudySpec
@@ -84,7 +86,7 @@ def validate(
         models[RECALIBRATED] = Calibrate(saved)
     if not line.get("is_fixed") and line["parent"] not in result.record.get("fixed_models", ()):
         models[REFITTED] = _unfitted(result, line, saved.finished, spec, table)
-    promise = Promise(line["name"], _figures(result, line), tuple(notes))
+    promise = Promise(line["name"], saved.finished.rows, _figures(result, line), tuple(notes))
     spec = replace(spec, models=models, promise=promise).with_options(baseline=SAVED)
     return run_comparison(spec, table)
 
@@ -95,6 +97,12 @@ def _model_to_check(run: Any, name: str | None) -> tuple[Result, ModelSummary, S
         raise ModelError(
             "A FittedModel does not know its run's roles or error. Pass the result or its folder, "
             "or compare the model with others in cross_validate."
+        )
+    file = run.file if isinstance(run, Tariff) else run
+    if isinstance(file, str | os.PathLike) and is_tariff_file(file):
+        raise ModelError(
+            "A rating table does not know its run's family or error. Validate the run's folder, or "
+            f'score the table on the new rows with outfold compare and -m "{Tariff(file)!r}".'
         )
     saved = run if isinstance(run, Saved) else Saved(run)
     result = run if isinstance(run, Result) else load(saved.run)  # type: ignore[arg-type]

@@ -28,6 +28,9 @@ from outfold.terms.nodes import Name
 
 IN_SAMPLE = "in_sample"
 """The code of the caution that a model was fitted to most of the rows that it is scored on."""
+PARTLY_IN_SAMPLE = "partly_in_sample"
+UNUSUAL_EXPOSURE = "unusual_exposure"
+MOSTLY_NEW_LEVELS = "mostly_new_levels"
 _MANY_OUTSIDE = 0.02  # Of the rows. A like sample leaves 2 in n outside, which is less from 100.
 _ZERO_AND_ONE = ("0", "1")
 
@@ -139,7 +142,7 @@ class FixedLearner(Learner):
         rows: The number of rows that it was fitted to.
         row_sketch: The way to know those rows again, if it has one.
         lags: The column and the periods of each lag that it reads.
-        notes: Where the study's table differs from the one that it was fitted to.
+        notes: The code and text of each way in which the study's table differs from its own.
     """
 
     finished: FixedFit
@@ -148,7 +151,7 @@ class FixedLearner(Learner):
     rows: int
     row_sketch: str | None
     lags: tuple[tuple[str, int], ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[tuple[str, str], ...] = ()
 
     @property
     def inputs(self) -> dict[str, TrainingColumn]:
@@ -208,7 +211,7 @@ class FixedLearner(Learner):
         )
 
     def cautions(self, data: Dataset) -> list[tuple[str, str]]:
-        cautions = [("file", note) for note in self.notes]
+        cautions = list(self.notes)
         outside = [
             f"{name!r} ({share:.0%})"
             for name, training in self.inputs.items()
@@ -217,6 +220,12 @@ class FixedLearner(Learner):
         if outside:
             message = f"It extrapolates, in rows beyond its training range of {', '.join(outside)}."
             cautions.append(("extrapolated", message))
+        if renamed := self._with_mostly_new_levels(data):
+            message = (
+                f"Most rows have a level of {list_some(renamed)} that it never saw. If those are "
+                "old levels under new names, write them as they were."
+            )
+            cautions.append((MOSTLY_NEW_LEVELS, message))
         if (share := self._share_seen(data)) > 0.5:
             rows = "these rows" if share == 1 else f"about {share:.0%} of these rows"
             message = f"It was fitted to {rows}, so it looks better than it is. Score it on others."
@@ -226,8 +235,16 @@ class FixedLearner(Learner):
                 f"It seems to have been fitted to about {share:.0%} of these rows, and looks "
                 "better than it is on those. Leave them out with --where."
             )
-            cautions.append(("not_cross_validated", message))
+            cautions.append((PARTLY_IN_SAMPLE, message))
         return cautions
+
+    def _with_mostly_new_levels(self, data: Dataset) -> list[str]:
+        return [
+            name
+            for name, column in self.finished.as_trained(data.features).columns.items()
+            if isinstance(column, Factor)
+            and np.isin(column.levels, self.finished.inputs[name].levels)[column.codes].mean() < 0.5
+        ]
 
     def _share_seen(self, data: Dataset) -> float:
         if self.row_sketch is None:

@@ -16,7 +16,7 @@ from outfold.data.new_rows import NewRows
 from outfold.data.table import Table
 from outfold.engine.learner import Learner
 from outfold.learners.external.inputs import STAND_IN
-from outfold.learners.fixed import FixedFit, FixedLearner
+from outfold.learners.fixed import UNUSUAL_EXPOSURE, FixedFit, FixedLearner
 from outfold.models.context import Context
 from outfold.models.lags import Lag
 from outfold.models.model import Model
@@ -79,10 +79,10 @@ class FixedModel(Model):
             for lag in (() if model.timeline is None else model.timeline.lags)
         }
         plain = {name: column for name, column in model.inputs.items() if name not in lags}
-        notes = [*model.fitted.file_notes, *rows.read(plain)[1]]
+        notes = [("file", note) for note in (*model.fitted.file_notes, *rows.read(plain)[1])]
         if (exposure := context.roles.exposure) is not None:
             values = context.table.column(exposure).cast(pl.Float64, strict=False)
-            notes += model.exposure_notes(values.to_numpy())
+            notes += [(UNUSUAL_EXPOSURE, note) for note in model.exposure_notes(values.to_numpy())]
         columns = {name: context.names.resolve(name) for name in plain}
         columns |= {name: lag.label for name, lag in lags.items()}
         if context.roles.response in columns.values():
@@ -94,9 +94,8 @@ class FixedModel(Model):
             None,
             context.roles.response,
         ):
-            notes.append(
-                f"It was fitted to {model.response!r}, and is scored on {context.roles.response!r}."
-            )
+            scored = f"is scored on {context.roles.response!r}"
+            notes.append(("file", f"It was fitted to {model.response!r}, and {scored}."))
         labels = model.classes.tolist()
         return FixedLearner(
             FixedFit(model.fitted, model.inputs, columns),
@@ -227,6 +226,10 @@ class Tariff(FixedModel):
     def load(self) -> "FittedModel":
         model: FittedModel = pkgutil.resolve_name(f"{_TARIFF_READING}:read_tariff")(self.file)
         return model
+
+    def _fitted(self) -> "FittedModel":
+        """Return the table as its file now is, since ``predict`` needs no ``fit`` first."""
+        return self.fitted_ if hasattr(self, "fitted_") else self.load()
 
     def build(self, context: Context) -> Learner:
         model = self.finished

@@ -12,6 +12,7 @@ from outfold.display.text import clip, first_few
 _CAUTIONS = (
     *("time_ignored", "dominated_loss", "not_cross_validated", "in_sample"),
     *("fit_failed", "infinite_loss"),
+    *("partly_in_sample", "unusual_exposure", "mostly_new_levels"),
 )
 
 

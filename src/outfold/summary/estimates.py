@@ -191,8 +191,8 @@ def with_difference(
     if not metric.ranks and verdict in ("better", "worse"):
         miss, base_miss = mean - metric.ideal, base_mean - metric.ideal
         verdict = "better" if abs(miss) < abs(base_miss) else "worse"
-        # On opposite sides, the nearer is known only if their midpoint is clearly not the ideal.
-        if miss * base_miss < 0 and not abs(miss + base_miss) > margins:
+        # The nearer is known only if their midpoint is clearly not the ideal.
+        if not abs(miss + base_miss) > margins:
             verdict = "cannot tell"
     estimate = Estimate(
         diff=finite(metric.finish(mean) - metric.finish(base_mean)), verdict=verdict

@@ -268,8 +268,8 @@ def _remarks(study: Study, outcome: OutOfFold, learner: Learner) -> Messages:
     for remark in _merged_remarks(outcome, "not_estimable"):
         rows = describe_rows(remark.rows, index=study.index)
         message = (
-            "Some terms were exactly collinear (aliased) in the training rows, but not in "
-            f"held-out {rows}. The later term was ignored there. Remove one of the aliased terms."
+            "A term was constant or exactly collinear (aliased) in the training rows, but not in "
+            f"held-out {rows}. It was ignored there. If two terms say the same, remove one."
         )
         messages.append(("not_estimable", message))
     for code in ("outside_table", "not_in_table"):

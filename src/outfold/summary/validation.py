@@ -1,7 +1,7 @@
 """A finished model on new rows: which predictors have shifted, and what to do with the model."""
 
 from collections.abc import Sequence
-from math import hypot
+from math import hypot, sqrt
 
 import numpy as np
 from scipy.special import chdtrc
@@ -11,7 +11,13 @@ from outfold.base.errors import shorten
 from outfold.data.columns import MISSING_LEVEL, date_label, number_label
 from outfold.data.dataset import Dataset
 from outfold.data.training_columns import Distribution, TrainingColumn
-from outfold.learners.fixed import FixedFit, FixedLearner
+from outfold.learners.fixed import (
+    MOSTLY_NEW_LEVELS,
+    PARTLY_IN_SAMPLE,
+    UNUSUAL_EXPOSURE,
+    FixedFit,
+    FixedLearner,
+)
 from outfold.study.spec import RECALIBRATED, REFITTED, SAVED, Promise
 from outfold.study.study import Study
 from outfold.summary.advice import lead_over
@@ -27,6 +33,13 @@ _REPORTED = {
     "calibration_slope": "the calibration slope",
 }
 """The metrics that a validation reports unasked, in words."""
+_STRICTER = 1.3  # Widens a 95% interval to 99%, since the slope and the error are tested too.
+_DOUBTS = {
+    UNUSUAL_EXPOSURE: "the exposure may be in other units",
+    MOSTLY_NEW_LEVELS: "most rows have a level that it never saw",
+    PARTLY_IN_SAMPLE: "it seems to have been fitted to some of these rows",
+}
+"""The cautions that put the new rows themselves in question, in words."""
 _MOST_PREDICTORS = 200  # Those that moved most. It bounds the size of a result.
 _MOST_NAMED = 3  # Shifted predictors in the verdict, which is a few lines long.
 
@@ -113,7 +126,7 @@ def validation(promise: Promise, summary: Summary) -> Validation:
         "model": promise.model,
         "promised": None if promised is None else Figure(**promised),  # type: ignore[typeddict-item]
         "found": Figure(value=saved["cv"], lower=saved["lower"], upper=saved["upper"]),
-        "advice": _advice(models, summary),
+        "advice": _advice(models, summary, promise.rows),
         "promised_metrics": {
             metric["name"]: Figure(**figure)  # type: ignore[typeddict-item]
             for metric in saved["metrics"]
@@ -122,16 +135,44 @@ def validation(promise: Promise, summary: Summary) -> Validation:
     }
 
 
-def _advice(models: dict[str, ModelSummary], summary: Summary) -> str | None:
+def _advice(models: dict[str, ModelSummary], summary: Summary, old_rows: int) -> str | None:
     """Return the least change that does as well as any, as far as these rows can show."""
     if summary["interval"] is None or models[SAVED]["status"] == "failed":
         return None
     if models[SAVED]["cv"] is None:
         return "recalibrate" if summary["best"] == RECALIBRATED else "refit"
     gains = [name for name, model in models.items() if model["verdict"] == "better"]
+    # The error gains only the square of a miscalibration, so a test of the error is slow to see it.
+    ranks = list(models)
+    is_ahead = RECALIBRATED in ranks[: ranks.index(SAVED)]
+    is_off = _is_miscalibrated(models[SAVED], summary["rows"] / old_rows)
+    if is_off and is_ahead and models[RECALIBRATED]["verdict"] != "same":
+        gains.append(RECALIBRATED)
     if RECALIBRATED in gains and (REFITTED not in gains or models[RECALIBRATED]["in_best_set"]):
         return "recalibrate"
     return "refit" if gains else "keep"
+
+
+def _is_miscalibrated(model: ModelSummary, new_per_old: float) -> bool:
+    """Return whether its level or slope is further from 1 than chance explains.
+
+    Chance acted on the training rows too. ``new_per_old`` is the ratio of the numbers of rows.
+    """
+    widening = _STRICTER * sqrt(1 + new_per_old)
+    for metric in model["metrics"]:
+        value, lower, upper = metric["value"], metric["lower"], metric["upper"]
+        if metric["name"] not in CALIBRATION or value is None or lower is None or upper is None:
+            continue
+        if abs(value - 1) > widening * (value - lower if value > 1 else upper - value):
+            return True
+    return False
+
+
+def validation_doubts(summary: Summary) -> str:
+    """Return a sentence on any sign that the new rows are not what they should be."""
+    codes = {note["code"] for note in summary["notes"] if note.get("model") == SAVED}
+    doubts = [words for code, words in _DOUBTS.items() if code in codes]
+    return f"First check the rows, as the notes explain: {in_words(doubts)}." if doubts else ""
 
 
 def validation_advice(summary: Summary) -> str:
@@ -152,7 +193,9 @@ def validation_advice(summary: Summary) -> str:
         rest = ", and refitting does no better than that" if REFITTED in models else ""
         if best["name"] == REFITTED:
             rest = ", and chance could explain what refitting adds"
-        return f"Recalibrate {name}: a new level and slope {gain(RECALIBRATED)}{rest}."
+        is_sure = models[RECALIBRATED]["verdict"] == "better"
+        why = "" if is_sure else "chance does not explain its miscalibration; "
+        return f"Recalibrate {name}: {why}a new level and slope {gain(RECALIBRATED)}{rest}."
     if check["advice"] == "refit":
         rest = ", and recalibrating is not enough" if RECALIBRATED in models else ""
         return f"Refit {name}: that {gain(REFITTED)}{rest}."

@@ -10,7 +10,7 @@ from outfold.summary.advice import (
 )
 from outfold.summary.expectation import corrected_expectation, lone_expectation
 from outfold.summary.schema import Summary
-from outfold.summary.validation import validation_advice, validation_findings
+from outfold.summary.validation import validation_advice, validation_doubts, validation_findings
 from outfold.summary.wording import (
     Direction,
     capitalised,
@@ -30,7 +30,7 @@ def closing_sentence(summary: Summary, baseline: str | None, level: float) -> st
     if "validation" in summary:
         limits = _period_limit(summary), _dropped_rows(summary)
         advice = validation_advice(summary), *validation_findings(summary)
-        return _paragraph(infinite_sentence(summary), *advice, *limits)
+        return _paragraph(infinite_sentence(summary), *advice, validation_doubts(summary), *limits)
     if not (seen := [model for model in models if model.get("in_sample")]):
         return _closing(summary, baseline, level)
     were = "were" if seen[1:] else "was"
