@@ -130,3 +130,18 @@ def test_an_aliased_level_of_a_product_gets_its_note():
     result = run({"m": "product(count ~ h + twin, cost ~ f)"}, data, family="tweedie", exposure="e")
     (note,) = (note for note in result.summary["notes"] if note["code"] == "aliased")
     assert note["message"].startswith("'count: twin")
+
+
+@pytest.mark.parametrize("steps", ["cut(age, [33])", "cut(age, [33]):town", "sqrt(age)"])
+def test_every_table_of_a_column_has_the_true_weight_in_each_band(steps):
+    rng = np.random.default_rng(0)
+    age, town = rng.uniform(18, 80, 2000), rng.choice(["a", "b"], 2000)
+    rows = pl.DataFrame({"age": age, "town": town, "n": rng.poisson(1 + (age - 50) ** 2 / 300)})
+    model = of.cross_validate(
+        f"n ~ poly(age, 2) + {steps}", rows, family="poisson", folds=2
+    ).refit()
+    for table in model.rating_table(bands={"age": 5}).tables.values():
+        bands = table.group_by("age_up_to").agg(pl.col("weight").sum())
+        bands = bands.sort("age_up_to", nulls_last=True)
+        counts = np.bincount(np.searchsorted(bands["age_up_to"][:-1], age))
+        assert bands["weight"].to_list() == pytest.approx(counts.tolist())

@@ -150,7 +150,8 @@ def typing(sheet, **cells):
         (typing("fuel", B1="factor"), "sheet 'fuel' is headed 'relativity'"),
         (typing("age", A3="21-25"), "Cell A3 of sheet 'age' holds '21-25'"),
         (typing("price", B11=9), "Cell B11 of sheet 'price' .* cell B3 of sheet 'summary'"),
-        (lambda book: book.remove(book["summary"]), "Write the tariff again"),
+        (lambda book: book.remove(book["summary"]), "copy it back from the original"),
+        (typing("fuel", A3="deisel"), "holds fuel diesel. Add one. If 'deisel' in cell A3"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -195,6 +196,34 @@ def test_an_edit_that_changes_no_price_is_pointed_out():
     parts, zones = read_tariff("rates.csv").fitted.notes
     assert "times the severity" in parts
     assert "its zone" in zones
+
+
+def test_a_misplaced_decimal_mark_is_pointed_out_once(model):
+    lines = pd.read_csv(write(model, "rates.csv"))
+    lines.loc[lines["fuel"] == "diesel", "relativity"] *= 100
+    lines.loc[lines["age"] == 21, "relativity"] = 0
+    lines.loc[lines["age"] == 22, "relativity"] *= 2
+    lines.to_csv("rates.csv", index=False)
+    (note,) = read_tariff("rates.csv").fitted.notes
+    assert note.startswith("In 2 lines")
+    assert "decimal mark" in note
+
+
+def test_a_csv_that_r_has_saved_prices_with_no_fit(model):
+    pd.read_csv(write(model, "rates.csv")).to_csv("rates.csv", na_rep="NA")
+    assert_allclose(of.Tariff("rates.csv").predict(DATA), model.predict(DATA))
+
+
+def test_a_product_with_a_new_slope_has_no_frequency_but_knows_its_rows(capsys):
+    options = {"family": "tweedie", "exposure": "e", "folds": 2}
+    rows = DATA.select("count", "cost", "e", "x")
+    rows.tail(200).write_csv("new.csv")
+    of.cross_validate("product(count ~ x, cost ~ 1)", rows.head(200), out="run", **options)
+    assert "times a severity of" in outfold("tariff run", capsys).out
+    of.validate("run", "new.csv", folds=2, out="check")
+    printed = " ".join(outfold("tariff check -m recalibrated --bands x=3", capsys).out.split())
+    assert "severity" not in printed
+    assert "deviance goes from" in printed
 
 
 def test_a_study_scores_the_edit_and_keeps_the_table_as_it_was(model):

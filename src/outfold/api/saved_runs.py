@@ -162,7 +162,8 @@ class SavedRun(ResultData):
     def training(self, model: FittedModel, data: Any) -> TrainingSet | None:
         """Return the rows that a saved model was fitted to; None if they can no longer be had."""
         try:
-            spec = replace(spec_to_refit(self._run), data=self._recorded_table(data))
+            spec = spec_to_refit(self._run, self._summary_of(model.name)["parent"])
+            spec = replace(spec, data=self._recorded_table(data))
             study = final_study(plan_study(spec), [model.name])
             position = study.place_of(model.name)
         except OutfoldError:

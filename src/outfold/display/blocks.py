@@ -12,7 +12,6 @@ from outfold.display.tables import ReportTable, TableColumn
 from outfold.display.text import paragraph, printable
 
 _KEY_DIGITS, _MEASURE_DIGITS = 12, 4  # A line is looked up by its keys, so they are barely rounded.
-_MEASURES = 4  # The columns of a rating table that follow its keys.
 
 
 @dataclass(frozen=True)
@@ -49,16 +48,16 @@ def blocks_html(blocks: Iterable[Block]) -> str:
     return templates().get_template("blocks.html").render(blocks=blocks)
 
 
-def frame_block(title: str, frame: pl.DataFrame, most: int) -> Block:
+def frame_block(title: str, frame: pl.DataFrame, most: int, measures: int) -> Block:
     """Return a block with a frame, or with ``most`` evenly spaced lines of it.
 
-    The last few columns are rounded. Those before them are keys.
+    The last columns, ``measures`` of them, are rounded. Those before them are keys.
     """
-    total, keys = frame.height, frame.width - _MEASURES
+    total, keys = frame.height, frame.width - measures
     if total > most:
         frame = frame[[round(line * (total - 1) / (most - 1)) for line in range(most)]]
         title += f": {most} of {total:,} lines"
-    digits = [_KEY_DIGITS] * keys + [_MEASURE_DIGITS] * _MEASURES
+    digits = [_KEY_DIGITS] * keys + [_MEASURE_DIGITS] * measures
     rows = [list(map(short_text, row, digits)) for row in frame.iter_rows()]
     columns = [
         TableColumn(shorten(name, WIDEST_VALUE), itemgetter(position), is_text=position == 0)

@@ -30,12 +30,16 @@ _TIE_SLOPE = 1e-6  # Added to a curve, so that a flat one is cut into bands of e
 
 @dataclass(frozen=True, eq=False)
 class Simplification:
-    """The ``edges`` of some columns' bands, some tables' numbers of ``zones``, and any ``step``."""
+    """The ``edges`` of some columns' bands, some tables' numbers of ``zones``, and any ``step``.
+
+    ``tallies`` has, for each of those columns, the cells from which its edges were chosen.
+    """
 
     link: str
     edges: Mapping[str, Vector] = field(default_factory=dict)
     zones: Mapping[str, int] = field(default_factory=dict)
     step: float | None = None
+    tallies: Mapping[str, GridCells] = field(default_factory=dict)
 
     @classmethod
     def of(cls, at_base: ModelAtBase, bands: Any, step: Any) -> "Simplification":
@@ -46,8 +50,9 @@ class Simplification:
             step = real_number(
                 step, "The step to round to", _FINEST_STEP, 1 if link == "log" else 1e300
             )
-        edges = {name: _best_edges(at_base, name, count) for name, count in curves.items()}
-        return cls(link, edges, zones, step)
+        tallies = {name: _finest_cells(at_base, name) for name in curves}
+        edges = {name: _best_edges(at_base, tallies[name], name, curves[name]) for name in curves}
+        return cls(link, edges, zones, step, tallies)
 
     def __bool__(self) -> bool:
         return bool(self.edges or self.zones or self.step)
@@ -64,6 +69,31 @@ class Simplification:
             return shown
         steps = np.maximum(np.rint(shown / self.step), shown > 0 if self.link == "log" else -np.inf)
         return np.array([float(f"{value:.15g}") + 0.0 for value in steps * self.step])
+
+    def reweighted(self, cells: GridCells, tallied: GridCells) -> GridCells:
+        """Return a table's cells with each banded column's weights from its finest tally.
+
+        Where a band's edge divides a ``tallied`` cell, that does not say how much is on each side.
+        Both sides are taken to have its mix of the table's other columns.
+        """
+        for position, coarse in enumerate(tallied.axes):
+            finest = self.tallies.get(coarse.column)
+            if finest is None or coarse.edges is None:
+                continue
+            if np.isin(self.edges[coarse.column], coarse.edges).all():
+                continue
+            axis, line = cells.axes[position], cells.indices[position]
+            undivided = tuple(coarse if other is axis else other for other in cells.axes)
+            source = np.unique(positions_in(undivided, cells.points()), return_inverse=True)[1]
+            mix = totals_by(source, _positive(cells.weight))[source]
+            share = mix / totals_by(line, mix)[line]
+            lines = positions_in((axis,), finest.points())
+            weight, total = (
+                share * totals_by(lines, sums, len(axis))[line]
+                for sums in (finest.weight, finest.total)
+            )
+            cells = replace(cells, weight=weight, total=total)
+        return cells
 
     def merging(self, term: str, cells: GridCells, values: Vector, base: Point) -> "Merging | None":
         """Return how a table's lines are joined into zones or bands; None if they are not."""
@@ -175,22 +205,20 @@ def _named_columns(key: Any, tables: Mapping[str, GridCells]) -> frozenset[str]:
     return frozenset(names.resolve(str(part)) for part in parts)
 
 
-def _best_edges(at_base: ModelAtBase, column: str, count: int) -> Vector:
-    """Return the edges of the bands that best follow all of a column's terms, from the base."""
+def _finest_cells(at_base: ModelAtBase, column: str) -> GridCells:
+    """Return the lines of the table that has the most points along a column."""
     grids = (
         lines_of(at_base.effect_inputs.tables[term], summands, at_base.base).cells
         for term, summands in tables_of(at_base.model).items()
         if column in summands[0].columns
     )
-    axis, index, weight = max(
-        (
-            (axis, index, cells.weight)
-            for cells in grids
-            for axis, index in zip(cells.axes, cells.indices, strict=True)
-            if axis.column == column
-        ),
-        key=lambda held: len(held[0]),
-    )
+    return max(grids, key=lambda cells: len(cells.axes[cells.columns.index(column)]))
+
+
+def _best_edges(at_base: ModelAtBase, cells: GridCells, column: str, count: int) -> Vector:
+    """Return the edges of the bands that best follow all of a column's terms, from the base."""
+    position = cells.columns.index(column)
+    axis, index, weight = cells.axes[position], cells.indices[position], cells.weight
     size = len(axis) - axis.has_gap
     points, weight = np.asarray(axis.points)[:size], totals_by(index, weight, len(axis))[:size]
     slices = against_base(at_base.model.reading([column]), [column])

@@ -142,7 +142,8 @@ class TermTables:
         at_base, simpler = self.at_base, self.simplification
         tallied, summands = at_base.effect_inputs.tables[label], self._summands[label]
         lines = lines_of(tallied, summands, at_base.base, simpler.edges)
-        cells, slices = lines.cells, self._slices(label, part, at_base.model)
+        cells = simpler.reweighted(lines.cells, tallied)
+        slices = self._slices(label, part, at_base.model)
         contrast, alone, values = self._values(label, part, lines)
         in_folds = partial(at_base.in_folds, partial(self._slices, label, part), lines.points)
         used = [piece.summand for piece in slices]

@@ -1,5 +1,6 @@
 """Pricing rows from a rating table alone, as a rating engine would."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -109,14 +110,15 @@ class TariffFit(Fitted, Stored):
     notes: tuple[str, ...] = ()
 
     def predict(self, rows: Features) -> Prediction:
-        total, remarks = np.full(len(rows), self.base), list[Remark]()
+        total, remarks = np.full(len(rows), self.base), dict[Hashable, Remark]()
         for table in self.tables:
             values, table_remarks = table.look_up(rows)
             total = total * values if self.link == "log" else total + values
-            remarks += table_remarks
+            for remark in table_remarks:  # Two tables of one column mostly remark alike.
+                remarks[remark.code, remark.columns, remark.rows.tobytes()] = remark
         if self.link != "log":
             total = self.factor * inverse_link(self.link, total) + self.added
-        return Prediction(total, tuple(remarks))
+        return Prediction(total, tuple(remarks.values()))
 
     @property
     def file_notes(self) -> tuple[str, ...]:

@@ -131,6 +131,17 @@ class RatingTable:
             return {}
         return {"frequency": self.frequency, "severity": self.severity}
 
+    def frames_with_parts(self, headings: Sequence[str]) -> dict[str, pl.DataFrame]:
+        """Return each table with a product's frequency and severity as its last columns."""
+        frames = dict(self.frames)
+        for heading, part in zip(headings, self.parts.values(), strict=True):
+            for term, frame in frames.items():
+                values = pl.repeat(1.0, frame.height, eager=True)
+                if term in part.frames:
+                    values = part.frames[term].get_column(self.measures[0])
+                frames[term] = frame.hstack([pl.Series(heading, values)])
+        return frames
+
     def as_fit(self) -> TariffFit:
         """Return the model that prices rows by these very tables."""
         tables = tuple(
@@ -176,19 +187,21 @@ class RatingTable:
     def blocks(self, *, tables: bool = True) -> Iterator[Block]:
         """Yield the heading, a few lines of each of the ``tables`` if wanted, and the notes."""
         yield Block(f"Rating table of {self.model}", self.heading)
+        if self.parts:
+            frequency, severity = (short_text(part.base, 6) for part in self.parts.values())
+            yield Block(text=f"That is a frequency of {frequency} times a severity of {severity}.")
         if tables:
             yield from self._table_blocks()
-        for part in self.parts.values():
-            yield from part.blocks(tables=tables)
         if self.notes:
             yield Block("Notes", items=self.notes)
 
     def _table_blocks(self) -> Iterator[Block]:
-        for term, frame in list(self.frames.items())[:_MOST_TABLES]:
+        headings = [unused_name(part, self.base_levels) for part in self.parts]
+        for term, frame in list(self.frames_with_parts(headings).items())[:_MOST_TABLES]:
             interval = self.intervals[term]
             title = term if interval is None else f"{term} ({interval})"
             labelled = frame.with_columns(pl.col(pl.String).fill_null(MISSING_LEVEL))
-            yield frame_block(title, labelled, _MOST_LINES)
+            yield frame_block(title, labelled, _MOST_LINES, len(self.measures) + len(headings))
         if len(self.frames) > _MOST_TABLES:
             yield Block(text=f"And {len(self.frames) - _MOST_TABLES:,} more tables.")
 
@@ -230,8 +243,9 @@ def rating_table(
     rating = replace(
         rating, balance=balance, added_error=added_error if simpler else 0.0, notes=notes
     )
-    if not (counts := tuple(part for part in model.parts if part.name == "count")):
+    if model.count_constant is None:
         return rating
+    counts = tuple(part for part in model.parts if part.name == "count")
 
     def of_part(part: str, title: str, base: float, per: str | None) -> RatingTable:
         terms = (term for term in tables if part in term_tables.parts_in(term))

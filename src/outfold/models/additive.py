@@ -157,8 +157,8 @@ class Additive:
     factor: float = 1.0
     added: float = 0.0
     filled: frozenset[str] = frozenset()
-    count_constant: float = 0.0
-    """In a product, the share of the ``constant`` that belongs to the count."""
+    count_constant: float | None = None
+    """The share of the ``constant`` that belongs to the count, if this is a count times a size."""
 
     @cached_property
     def summands(self) -> list[Summand]:
@@ -263,7 +263,9 @@ class Additive:
     def mapped(self, shift: float, slope: float) -> "Additive":
         """Return the model with ``shift + slope * sum`` inside its inverse link."""
         parts = tuple(replace(part, multiplier=part.multiplier * slope) for part in self.parts)
-        return replace(self, parts=parts, constant=shift + self.constant * slope)
+        count = self.count_constant if slope == 1 else None  # A power of a count is no count.
+        constant = shift + self.constant * slope
+        return replace(self, parts=parts, constant=constant, count_constant=count)
 
     @property
     def is_plain(self) -> bool:

@@ -178,8 +178,9 @@ def _find_layout(grids: dict[str | None, TextGrid]) -> tuple[str | None, TariffL
                     f"The cell that starts {LAYOUT_MARK} was changed. {_EXPORT_AGAIN}"
                 ) from None
     raise DataError(
-        f"It has no cell that starts {LAYOUT_MARK}, as every workbook and CSV from outfold tariff "
-        f"now has. {_EXPORT_AGAIN}"
+        f"It has no cell that starts {LAYOUT_MARK}, which says how to read it. That is in a CSV's "
+        "column 'layout', or at the foot of a workbook's summary. If you removed it, copy it back "
+        "from the original, or write the tariff again with outfold tariff."
     )
 
 
@@ -228,6 +229,7 @@ def _read_list(cells: TariffCells, sheet: Lines, term: str) -> None:
     layout = cells.layout
     if (lines := _below_heading(sheet, layout.measure)) is None:
         raise DataError(f"No column is headed {layout.measure!r}. Put that back.")
+    lines = _without_na(lines, layout)
     singles = [*LABELS, *(f"{name} {UNSEEN_LINE}" for name in layout.tables)]
     known = [*layout.tables, *singles]
     by_key = {level_key(name): name for name in known}
@@ -252,6 +254,16 @@ def _read_list(cells: TariffCells, sheet: Lines, term: str) -> None:
             _add_single(
                 cells, name, own, np.arange(len(own)), [lines.column(layout.measure)] * len(own)
             )
+
+
+def _without_na(lines: Lines, layout: TariffLayout) -> Lines:
+    """Return the lines without the NA that R writes in an empty cell, unless it is a level."""
+    levels = {lines.find(name) for name, column in layout.inputs.items() if "NA" in column.levels}
+    cells = [
+        column if index in levels else column.replace("NA", None)
+        for index, column in enumerate(lines.grid.cells)
+    ]
+    return replace(lines, grid=replace(lines.grid, cells=pl.DataFrame(cells)))
 
 
 def _add_single(

@@ -1,6 +1,7 @@
 """A model from a rating table's file. Its lines must hold each risk once."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Integers, Mask, Vector
+from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.errors import DataError, counted, shorten
 from outfold.data.columns import MISSING_LEVEL, Factor
 from outfold.data.files import spelling as mark
 from outfold.data.files.reading import naming_file, read_grids, user_path
+from outfold.data.names import unused_name
 from outfold.data.new_rows import NewRows, spelling_key
 from outfold.data.table import Convention, Table
 from outfold.data.training_columns import TrainingColumn
@@ -35,6 +37,7 @@ from outfold.storage.tariff_writing import TariffLayout
 _MOST_CELLS = 10_000_000  # Bounds the memory of a table whose bands cut across each other.
 _AS_SHOWN = 1e-3  # Figures that differ by a smaller share may only have been saved as they show.
 _SAVED_DIGITS = 1e-9  # The share by which a spreadsheet's own copy of a figure may differ.
+_SLIP = 5  # A misplaced decimal mark is a factor of 10. An override is seldom half of that.
 _TRUE, _FALSE = ("true", "1", "1.0", "yes"), ("false", "0", "0.0", "no")
 
 
@@ -106,7 +109,7 @@ def _read_fit(cells: TariffCells) -> TariffFit:
         label = BASE_LINE if layout.term else LABELS[BASE_LINE][layout.link != "log"]
         raise DataError(f"It has no line labelled {label!r}. Put that back.")
     _require_one_base(cells, base)
-    tables, notes = [], list(cells.notes)
+    tables, odd = [], defaultdict[str, list[str]](list)
     for name, lines in cells.tables.items():
         values = _prices(lines, lines.column(layout.measure), layout, is_ratio=True)
         is_complete = name not in layout.incomplete
@@ -116,11 +119,18 @@ def _read_fit(cells: TariffCells) -> TariffFit:
         ]
         positions, owners = _cover(lines, keys)
         if is_complete:
-            _require_no_gap(lines, keys, positions, owners)
+            _require_no_gap(lines, keys, positions, owners, layout)
         unseen = figure(f"{name} {UNSEEN_LINE}", is_ratio=True)
         axes = tuple(key.axis for key in keys)
         tables.append(PriceTable(name, axes, positions, values[owners], unseen))
-        notes += _unused_edits(lines, values, layout)
+        for remark, is_odd in _odd_lines(lines, values, layout):
+            rows = np.flatnonzero(is_odd).tolist()
+            odd[remark] += [lines.place(row, lines.column(layout.measure)) for row in rows]
+    notes = cells.notes + [
+        f"In {counted(len(places), 'line')}, first at {places[0]}, the {layout.measure} {remark}."
+        for remark, places in odd.items()
+        if places
+    ]
     factor, added = figure(FACTOR_LINE), figure(ADDED_LINE) or 0.0
     return TariffFit(
         layout.link, base, tuple(tables), 1.0 if factor is None else factor, added, tuple(notes)
@@ -303,7 +313,7 @@ def _cover(lines: Lines, keys: Sequence[_Key]) -> tuple[Integers, Integers]:
 
 
 def _require_no_gap(
-    lines: Lines, keys: Sequence[_Key], positions: Integers, owners: Integers
+    lines: Lines, keys: Sequence[_Key], positions: Integers, owners: Integers, layout: TariffLayout
 ) -> None:
     if len(positions) == cell_count(tuple(key.axis for key in keys)):
         return
@@ -312,9 +322,20 @@ def _require_no_gap(
     beside = " and ".join(
         lines.place(line, column) for line in owners[max(absent - 1, 0) : absent + 1]
     )
+    has_bands = any(key.axis.kind == "bands" for key in keys)
+    remedy = "Add one, or widen a band." if has_bands else "Add one."
+    for key in keys:
+        trained = layout.inputs[key.axis.column].levels
+        is_new = key.first >= len(trained)  # The levels of training come first on an axis.
+        if trained and is_new.any():
+            line = int(is_new.argmax())
+            remedy += (
+                f" If {shorten(key.axis.labels()[key.first[line]])!r} in "
+                f"{lines.place(line, key.column)} is meant for it, write one level on each line, "
+                "spelt as in the data."
+            )
     raise DataError(
-        f"It has a gap next to {beside}: no line holds {_in_words(keys, absent)}. Add one, or "
-        "widen a band."
+        f"It has a gap next to {beside}: no line holds {_in_words(keys, absent)}. {remedy}"
     )
 
 
@@ -326,24 +347,28 @@ def _in_words(keys: Sequence[_Key], position: int) -> str:
     )
 
 
-def _unused_edits(lines: Lines, values: Vector, layout: TariffLayout) -> Iterator[str]:
-    """Yield a note where a zone, a frequency or a severity no longer agrees with the price."""
+def _odd_lines(lines: Lines, values: Vector, layout: TariffLayout) -> Iterator[tuple[str, Mask]]:
+    """Yield what is odd about some lines' prices, and which: a likely slip, or an unused edit."""
 
-    def note(differs: Mask, fault: str) -> list[str]:
-        place = lines.place(int(differs.argmax()), lines.column(layout.measure))
-        count = counted(int(differs.sum()), "line")
-        return [
-            f"In {count}, first at {place}, the {layout.measure} {fault}. Only it is used."
-        ] * bool(differs.any())
+    def figures(headings: Sequence[str]) -> Matrix | None:
+        columns = [column for column in map(lines.find, headings) if column is not None]
+        is_whole = columns and len(columns) == len(headings)
+        return mark.spell(lines.grid.columns(columns)).values if is_whole else None
 
-    parts = [column for column in map(lines.find, layout.parts) if column is not None]
-    if parts and len(parts) == len(layout.parts):
-        frequency, severity = mark.spell(lines.grid.columns(parts)).values
-        slack = _AS_SHOWN * values + (layout.step or 0) * (1 + frequency + severity)
-        yield from note(
-            np.abs(frequency * severity - values) > slack, "is not the frequency times the severity"
+    limits = figures([unused_name(end, layout.inputs) for end in ("lower", "upper")])
+    if layout.link == "log" and limits is not None:
+        highest = np.maximum(_SLIP * limits[1], layout.step or 0)
+        yield (
+            f"is outside its interval by a factor of over {_SLIP}. Check its decimal mark",
+            (values > highest) | (values < limits[0] / _SLIP),
         )
+    unused = f"Only the {layout.measure} is used"
+    if (parts := figures(layout.parts)) is not None:
+        frequency, severity = parts
+        slack = _AS_SHOWN * values + (layout.step or 0) * (1 + frequency + severity)
+        differs = np.abs(frequency * severity - values) > slack
+        yield f"is not the frequency times the severity. {unused}", differs
     if layout.zone is not None and lines.has_any(layout.zone):
         zones = pl.DataFrame({"zone": lines.text(lines.column(layout.zone)), "value": values})
         usual = zones.select(pl.col("value").median().over("zone")).to_series().to_numpy()
-        yield from note(usual != values, "is not that of the rest of its zone")
+        yield f"is not that of the rest of its zone. {unused}", usual != values

@@ -164,7 +164,7 @@ class TariffFile(OutputFile):
             return
         if suffix == ".xlsx":
             layout = TariffLayout.of(rating, model, None)
-            frames = _with_parts(rating, layout)
+            frames = rating.frames_with_parts(layout.parts)
             content = tariff_workbook(rating, frames, facts, layout.as_text())
         else:
             document = {"checksum": BLANK_CHECKSUM, "source": facts, **_attributes(rating)}
@@ -173,18 +173,6 @@ class TariffFile(OutputFile):
         self.check()
         with replacing(self.path) as file:
             file.write(content)
-
-
-def _with_parts(rating: RatingTable, layout: TariffLayout) -> dict[str, pl.DataFrame]:
-    """Return each table with a product's frequency and severity as its last columns."""
-    frames = dict(rating.frames)
-    for heading, part in zip(layout.parts, rating.parts.values(), strict=True):
-        for term, frame in frames.items():
-            values = pl.repeat(1.0, frame.height, eager=True)
-            if term in part.frames:
-                values = part.frames[term].get_column(layout.measure)
-            frames[term] = frame.hstack([pl.Series(heading, values)])
-    return frames
 
 
 def _one_frame(rating: RatingTable, model: FittedModel) -> pl.DataFrame:
@@ -197,7 +185,7 @@ def _one_frame(rating: RatingTable, model: FittedModel) -> pl.DataFrame:
     about = " ".join([rating.heading, *rating.notes])
     base = {term: BASE_LINE, measure: rating.base, note: about, coded: layout.as_text()}
     lines = [pl.DataFrame([base | {heading: part.base for heading, part in parts.items()}])]
-    for text, frame in _with_parts(rating, layout).items():
+    for text, frame in rating.frames_with_parts(layout.parts).items():
         lines.append(frame.hstack([pl.Series(term, [text] * frame.height)]))
     for text, value in rating.unseen.items():
         shares = {heading: part.unseen.get(text, 1.0) for heading, part in parts.items()}
