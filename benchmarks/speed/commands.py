@@ -14,6 +14,7 @@ from .timing import Stopwatch, race
 TERMS = [*tables.FRENCH_NUMBERS, "log(Density)", *tables.FRENCH_FACTORS]
 STUDY = ["--family", "poisson", "--exposure", "Exposure", "--folds", "column(fold)"]
 MODEL = ["-m", f"ClaimNb ~ {' + '.join(TERMS)}"]
+PRICES = ["--predictions", "prices.parquet", "--overwrite"]
 
 
 def run_in(folder: Path | str, *arguments: str | Path) -> None:
@@ -59,14 +60,18 @@ def later_commands(runs: int, only_outfold: bool) -> Iterator[Row]:
     """Time the commands that follow a saved run, and the audit."""
     file = tables.public_file("fremtpl2.parquet")
     commands = {
-        "predict": ["run", file, "--predictions", "prices.parquet", "--overwrite"],
-        "tariff": ["run", "--out", "rates.xlsx", "--overwrite"],
-        "audit": [file, *MODEL, *STUDY],
+        "predict": ["predict", "run", file, *PRICES],
+        "tariff": ["tariff", "run", "--out", "rates.xlsx", "--overwrite"],
+        "predict rates.xlsx": ["predict", "rates.xlsx", file, *PRICES],
+        'compare -m "tariff(FILE)"': ["compare", file, "-m", "tariff('rates.xlsx')", *STUDY],
+        "validate": ["validate", "first_half", file, "--where", "fold > 5"],
+        "audit": ["audit", file, *MODEL, *STUDY],
     }
     with tempfile.TemporaryDirectory() as folder:
         outfold = partial(run_in, folder, "-m", "outfold")
         outfold("compare", file, *MODEL, *STUDY, "--out", "run")
+        outfold("compare", file, *MODEL, *STUDY, "--where", "fold <= 5", "--out", "first_half")
         for name, arguments in commands.items():
-            watch = Stopwatch(partial(outfold, name, *arguments))
+            watch = Stopwatch(partial(outfold, *arguments))
             warmed([watch], runs)
             yield Row(f"`outfold {name}` on the French file", str(watch))
