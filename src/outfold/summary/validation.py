@@ -18,6 +18,7 @@ from outfold.learners.fixed import (
     FixedFit,
     FixedLearner,
 )
+from outfold.metrics.catalogue import METRICS
 from outfold.study.spec import RECALIBRATED, REFITTED, SAVED, Promise
 from outfold.study.study import Study
 from outfold.summary.advice import lead_over
@@ -33,6 +34,7 @@ _REPORTED = {
     "calibration_slope": "the calibration slope",
 }
 """The metrics that a validation reports unasked, in words."""
+_IDEALS = {name: METRICS[name].ideal for name in _REPORTED if not METRICS[name].ranks}
 _STRICTER = 1.3  # Widens a 95% interval to 99%, since the slope and the error are tested too.
 _DOUBTS = {
     UNUSUAL_EXPOSURE: "the exposure may be in other units",
@@ -154,16 +156,17 @@ def _advice(models: dict[str, ModelSummary], summary: Summary, old_rows: int) ->
 
 
 def _is_miscalibrated(model: ModelSummary, new_per_old: float) -> bool:
-    """Return whether its level or slope is further from 1 than chance explains.
+    """Return whether its level or slope is further from the ideal than chance explains.
 
     Chance acted on the training rows too. ``new_per_old`` is the ratio of the numbers of rows.
     """
     widening = _STRICTER * sqrt(1 + new_per_old)
     for metric in model["metrics"]:
         value, lower, upper = metric["value"], metric["lower"], metric["upper"]
-        if metric["name"] not in CALIBRATION or value is None or lower is None or upper is None:
+        if metric["name"] not in _IDEALS or value is None or lower is None or upper is None:
             continue
-        if abs(value - 1) > widening * (value - lower if value > 1 else upper - value):
+        miss = value - _IDEALS[metric["name"]]
+        if abs(miss) > widening * (value - lower if miss > 0 else upper - value):
             return True
     return False
 
