@@ -14,6 +14,7 @@ import polars as pl
 from outfold.api.result import Result
 from outfold.base.arrays import Vector
 from outfold.base.errors import DataError, ModelError, OutfoldError, list_some, shorten
+from outfold.base.reasons import Unavailable
 from outfold.base.serialization import DAMAGE
 from outfold.base.threads import refuse_broken_fork
 from outfold.data.content_hash import content_hash, load_recorded
@@ -22,12 +23,12 @@ from outfold.data.frames import frame_kind
 from outfold.data.new_rows import NewRows
 from outfold.data.table import Table
 from outfold.data.target import target_kind
+from outfold.engine.fitted import NOT_LINEAR
 from outfold.final.fitted_model import FittedModel
 from outfold.final.fitting import ModelBuilder
 from outfold.final.rating_table import no_rating_table
 from outfold.final.training_rows import TrainingSet
-from outfold.models.additive import IS_GIVEN, NOT_LINEAR
-from outfold.models.given import Given
+from outfold.models.given import IS_GIVEN, Given
 from outfold.models.model import Model, OpenModel
 from outfold.options.study import FilePath
 from outfold.report.exhibits.dislocation import (
@@ -278,7 +279,7 @@ def model_to_tabulate(result: Result, name: str | None, data: Any) -> FittedMode
     name = result.model_to_use(name)
     if (why := _why_no_table(run, models[name])) is None:
         fitted = result.refit(name, data=data)
-        if not isinstance(fitted.additive, str):
+        if not isinstance(fitted.additive, Unavailable):
             return fitted
         why = fitted.additive
     others = [rival for rival in models if rival != name and not _why_no_table(run, models[rival])]
@@ -292,11 +293,11 @@ def with_training_rows(result: Result, model: FittedModel, data: Any) -> FittedM
     return replace(model, training=model.training or result.backing.training(model, data))
 
 
-def _why_no_table(run: SavedRun, model: ModelSummary) -> str | None:
+def _why_no_table(run: SavedRun, model: ModelSummary) -> Unavailable | None:
     """Return why a model has no table, where its saved fit or its text shows that."""
     if run.holds(model["name"]):
         additive = run.refit(model["name"], None).additive
-        return additive if isinstance(additive, str) else None
+        return additive if isinstance(additive, Unavailable) else None
     if model["coefficients"]:
         return None
     recorded = run.recorded_model(model["name"])

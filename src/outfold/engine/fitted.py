@@ -11,6 +11,7 @@ from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.reasons import Unavailable
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
+from outfold.engine.additive import Additive
 from outfold.engine.choices import Choices
 from outfold.engine.rows import Rows
 from outfold.solvers.families import Likelihood
@@ -18,6 +19,9 @@ from outfold.solvers.solution import Covariance
 from outfold.terms.encoder import TermName
 
 AFTER_CHOICE = Unavailable("the usual formulas are not valid after selection, tuning or shrinkage")
+NOT_LINEAR = Unavailable(
+    "it is not a sum of terms that can be read off, as outfold's linear models are"
+)
 
 RemarkCode: TypeAlias = Literal[
     "unseen_level", "not_estimable", "separation", "outside_table", "not_in_table"
@@ -153,6 +157,12 @@ class Fitted(ABC):
         """Whether it is small, and can be stored without any code."""
         return isinstance(self, Stored)
 
+    @property
+    def part_count(self) -> int:
+        """How many linear predictors its coefficients belong to. A product has two."""
+        coefficients = self.coefficients()
+        return 1 if coefficients is None else len(coefficients.part_widths) or 1
+
     def at_horizon(self, time: float) -> "Fitted | None":
         """Return the fit that predicts the risk of an event by another time, if it knows that."""
         return None
@@ -169,9 +179,13 @@ class Fitted(ABC):
         """Return the likelihood of the training rows, if the model maximised one."""
         return None
 
-    def covariance(self, train: Rows) -> Covariance | Unavailable:
-        """Return the covariance of its coefficients, or why it has none."""
-        return AFTER_CHOICE
+    def as_additive(self) -> Additive | Unavailable:
+        """Return the fit as a sum of terms, for effects and rating tables, or why it is none."""
+        return NOT_LINEAR
+
+    def covariances(self, train: Rows) -> list[Covariance | Unavailable]:
+        """Return the covariance of its coefficients, or why it has none; one for each part."""
+        return [AFTER_CHOICE] * self.part_count
 
     def log_density(self, rows: Dataset, predicted: Vector) -> Vector | None:
         """Return each outcome's log density, per unit of exposure, if it has a distribution."""
@@ -277,8 +291,12 @@ class Scaled(Adjusted):
         values = predict_together(unscaled, labels, rows)
         return None if values is None else scale_together(values, factors, labels)
 
-    def covariance(self, train: Rows) -> Covariance | Unavailable:
-        return self.fitted.covariance(train)
+    def as_additive(self) -> Additive | Unavailable:
+        inner = self.fitted.as_additive()
+        return inner if isinstance(inner, Unavailable) else inner.scaled(self.factor)
+
+    def covariances(self, train: Rows) -> list[Covariance | Unavailable]:
+        return self.fitted.covariances(train)
 
     def coefficients(self) -> Coefficients | None:
         coefficients = self.fitted.coefficients()

@@ -3,9 +3,9 @@
 import numpy as np
 
 from outfold.base.errors import list_some
+from outfold.engine.additive import Additive
 from outfold.final.effect_inputs import MOST_PROFILES_SHOWN, largest_profiles
 from outfold.final.tallies import GridTallies
-from outfold.models.additive import Additive
 
 _MOST_EXPLAINED = 0.98  # A variance inflation of 50, which makes an interval seven times as wide.
 _SAMPLE_ROWS = 2_000  # Far more than the columns compared, so that chance explains little.

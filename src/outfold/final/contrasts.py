@@ -1,7 +1,7 @@
 """The base levels, what terms add against them at the points of a grid, and how sure that is."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from numbers import Real
@@ -13,13 +13,14 @@ import polars as pl
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.errors import DataError, list_some, shorten, suggest
+from outfold.base.reasons import Unavailable
 from outfold.data.columns import MISSING_LEVEL, Column, Factor, level_label, to_column
 from outfold.data.names import Names
 from outfold.data.new_rows import respellings
 from outfold.data.prepare import LARGEST_VALUE
-from outfold.final.effect_inputs import NOT_KEPT, EffectInputs
+from outfold.engine.additive import Additive, LinearPredictor, Summand
+from outfold.final.effect_inputs import NOT_KEPT, EffectInputs, Uncertainty
 from outfold.final.grids import Axis, GridCells, Point, repeated
-from outfold.models.additive import Additive, LinearPredictor, Summand, as_additive
 from outfold.terms.evaluate import UndefinedError
 from outfold.terms.term import Term, TermColumns
 
@@ -69,7 +70,7 @@ def _from_the_middle(cells: GridCells) -> Vector:
 
 def model_base(model: Additive, effect_inputs: EffectInputs, chosen: Point) -> Point:
     """Return ``base_point`` of a model's tables. Within a step, it is the heaviest value."""
-    separated = any(part.fit.solution.limits for part in model.parts)
+    separated = any(part.solution.limits for part in model.parts)
     base = dict(base_point(effect_inputs.tables.values(), chosen, separated=separated))
     axes: dict[str, list[Axis]] = {}
     for axis in (axis for cells in effect_inputs.tables.values() for axis in cells.axes):
@@ -245,7 +246,7 @@ class Contrast:
         moves = (
             self.along(part, direction)
             for part in self._model.parts
-            for direction in part.fit.solution.limits
+            for direction in part.solution.limits
         )
         return [np.where(np.abs(move) > 1e-6, np.sign(move), 0) for move in moves]
 
@@ -265,7 +266,7 @@ class Contrast:
                 # A point moved by any of the directions is moved by a generic mixture of them.
                 mixture = np.cos(np.arange(len(unknown)) + 0.5) @ unknown
                 known &= np.abs(self.along(part, mixture)) <= 1e-5
-            if (unseen := part.fit.solution.unseen) is not None and unseen.any():
+            if (unseen := part.solution.unseen) is not None and unseen.any():
                 marks = unseen * (np.cos(np.arange(len(unseen))) + 2)
                 known &= np.abs(self.along(part, marks)) <= 1e-9
         return known
@@ -285,7 +286,7 @@ class Contrast:
                 rows.append(self._defined)
                 columns.append(np.broadcast_to(first + position * term.slots, len(self._defined)))
                 values.append(np.broadcast_to(value, len(self._defined)))
-        shape = self.size, len(part.fit.solution.coefficients)
+        shape = self.size, len(part.solution.coefficients)
         if not rows:
             return csr_array(shape)
         return csr_array((np.hstack(values), (np.hstack(rows), np.hstack(columns))), shape)
@@ -315,8 +316,12 @@ class ModelAtBase:
     @cached_property
     def folds(self) -> list[Additive]:
         """The folds' fits that are on the model's own scale."""
-        fits = (as_additive(fit, self.model.filled) for fit in self.effect_inputs.folds)
-        return [fit for fit in fits if isinstance(fit, Additive) and fit.link == self.model.link]
+        fits = (fit.as_additive() for fit in self.effect_inputs.folds)
+        return [
+            replace(fit, filled=self.model.filled)
+            for fit in fits
+            if isinstance(fit, Additive) and fit.link == self.model.link
+        ]
 
     def in_folds(self, slices_of: Callable[[Additive], Sequence[Slice]], points: Point) -> Matrix:
         """Return a row of values for each fold's fit."""
@@ -347,15 +352,15 @@ class ModelAtBase:
             )
             if any(summand.part is part for summand in summands)
         }
-        why = next((reason for reason in uncertainties.values() if isinstance(reason, str)), None)
+        why = next((why for why in uncertainties.values() if isinstance(why, Unavailable)), None)
         if why != NOT_KEPT and any(summand.is_learned for summand in summands):
-            why = "it was learned from the response"
+            why = Unavailable("it was learned from the response")
         if why is None:
             # A product's counts and sizes are taken to be independent.
             widths = [
                 uncertainty.half_widths(contrast.matrix(part))
                 for part, uncertainty in uncertainties.items()
-                if not isinstance(uncertainty, str)
+                if isinstance(uncertainty, Uncertainty)
             ]
             half = np.sqrt(np.square(widths).sum(axis=0))
             is_sound = contrast.is_estimable() & np.isfinite(values)
@@ -365,6 +370,10 @@ class ModelAtBase:
             )
         if len(self.folds) < 2:
             lacking = "; and a range needs the fits to two folds, which this model lacks"
-            return ConfidenceBand(blank, blank, None, why if why == NOT_KEPT else why + lacking)
+            return ConfidenceBand(
+                blank, blank, None, why.reason + ("" if why == NOT_KEPT else lacking)
+            )
         estimates = np.vstack([values, in_folds()])
-        return ConfidenceBand(np.fmin.reduce(estimates), np.fmax.reduce(estimates), FOLD_RANGE, why)
+        return ConfidenceBand(
+            np.fmin.reduce(estimates), np.fmax.reduce(estimates), FOLD_RANGE, why.reason
+        )

@@ -9,8 +9,8 @@ import numpy as np
 from outfold.base.arrays import Vector
 from outfold.base.errors import DataError
 from outfold.data.columns import Factor
+from outfold.engine.additive import Summand, features_of
 from outfold.final.grids import Point, repeated
-from outfold.models.additive import Summand, features_of
 from outfold.terms.bases import Basis
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import is_call, is_condition

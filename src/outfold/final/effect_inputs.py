@@ -8,17 +8,17 @@ import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.reasons import Unavailable
+from outfold.engine.additive import Additive, Summand
 from outfold.engine.fitted import Fitted
 from outfold.final.grids import GridCells
 from outfold.final.tallies import Expected, GridRequest, GridTallies
 from outfold.inference.intervals import quantile
-from outfold.models.additive import Additive, Summand
 from outfold.solvers.solution import Covariance
 
 MOST_PROFILES_SHOWN = 30  # Bounds the size of the exhibit. A fitted model's own effects have all.
 MOST_TERMS_KEPT = 500
 """A model of more terms is saved or pickled without what its effects need."""
-NOT_KEPT = "a saved or partitioned run keeps them only for its leading models"
+NOT_KEPT = Unavailable("a saved or partitioned run keeps them only for its leading models")
 
 _WIDEST_IN_DOUBLE_PRECISION = 200  # A wider root is kept in half the bytes, to bound a saved run.
 _MOST_CELLS = 4_000_000  # Bounds the memory of one product of contrasts and a root.
@@ -71,7 +71,7 @@ class EffectInputs:
     tables: Mapping[str, GridCells]
     profiles: tuple[GridCells, ...]
     expected: tuple[Vector, ...]
-    uncertainties: tuple[Uncertainty | str, ...]
+    uncertainties: tuple[Uncertainty | Unavailable, ...]
     folds: tuple[Fitted, ...]
     level: float
     balance: float | None = None
@@ -179,11 +179,11 @@ def _completed(bare: EffectInputs, subject: ModelToTabulate, expected: Expected)
     return replace(effect_inputs, uncertainties=tuple(uncertainties), folds=subject.folds)
 
 
-def _uncertainty(covariance: Covariance | Unavailable, level: float) -> Uncertainty | str:
+def _uncertainty(covariance: Covariance | Unavailable, level: float) -> Uncertainty | Unavailable:
     if isinstance(covariance, Unavailable):
-        return covariance.reason
+        return covariance
     if not np.isfinite(covariance.matrix).all():
-        return "its covariance is not finite"
+        return Unavailable("its covariance is not finite")
     return Uncertainty.of(covariance, level)
 
 

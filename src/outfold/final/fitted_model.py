@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from outfold.base.errors import DataError, ModelError, OutfoldError, counted, shorten
+from outfold.base.reasons import Unavailable
 from outfold.data.frames import FrameKind, export_frame
 from outfold.display.blocks import Block, blocks_html, blocks_text
 from outfold.display.numbers import short_text
+from outfold.engine.additive import Additive
 from outfold.engine.choices import Choices
 from outfold.final.coefficient_table import Intervals, coefficient_frame, terms_block
 from outfold.final.contrasts import ModelAtBase, model_base, read_base
@@ -24,7 +26,7 @@ from outfold.final.rating_table import RatingTable, no_rating_table, rating_tabl
 from outfold.final.training_rows import TrainingSet
 from outfold.learners.external.inputs import STAND_IN
 from outfold.learners.fixed import FixedFit
-from outfold.models.additive import IS_GIVEN, Additive, as_additive
+from outfold.models.given import IS_GIVEN
 from outfold.terms.term import Term
 
 _MOST_CHOICES_SHOWN = 24  # Keeps them to about one screen.
@@ -64,11 +66,11 @@ class FittedModel(PredictingModel):
             about += f" It predicts the risk of the event by time {self.horizon:,.12g}."
         yield Block(f"Fitted model {self.name}", about, items=self.choice_lines())
         if (coefficients := self.fitted.coefficients()) is not None:
-            summands = () if isinstance(self.additive, str) else self.additive.summands
+            summands = () if isinstance(self.additive, Unavailable) else self.additive.summands
             offsets = [summand.label for summand in summands if not isinstance(summand.term, Term)]
             is_cox = self.horizon is not None and self.fitted.at_horizon(self.horizon) is not None
             yield terms_block(coefficients, self._intervals, offsets, is_survival=is_cox)
-        table = "" if isinstance(self.additive, str) else " and .rating_table()"
+        table = "" if isinstance(self.additive, Unavailable) else " and .rating_table()"
         if self.additive != IS_GIVEN:
             yield Block("", f"For each predictor on its own scale, see .effects{table}.")
 
@@ -98,12 +100,14 @@ class FittedModel(PredictingModel):
             return Intervals.lacking("the data has changed since the model was fitted")
 
     @cached_property
-    def additive(self) -> Additive | str:
+    def additive(self) -> Additive | Unavailable:
         """The fit as a sum of terms, or why it is none."""
         finished = self.fitted.fitted if isinstance(self.fitted, FixedFit) else self.fitted
         if isinstance(finished, TariffFit):
-            return "it was read from one, which is the file to use"
-        return as_additive(self.fitted, self._filled_numbers)
+            return Unavailable("it was read from one, which is the file to use")
+        if isinstance(additive := self.fitted.as_additive(), Unavailable):
+            return additive
+        return replace(additive, filled=self._filled_numbers)
 
     @cached_property
     def gathered(self) -> EffectInputs:
@@ -128,7 +132,7 @@ class FittedModel(PredictingModel):
             return effects_frame(self.additive, self.gathered)
         why = None
         if self.additive == IS_GIVEN:
-            why = IS_GIVEN
+            why = IS_GIVEN.reason
         elif STAND_IN in self.inputs:
             why = "it was fitted to a matrix whose columns have no names"
         elif self.fitted.needs_time_order and self._training().has_time:
@@ -162,7 +166,7 @@ class FittedModel(PredictingModel):
         Raises:
             OutfoldError: If the model is no sum of terms, as a booster is not.
         """
-        if isinstance(model := self.additive, str):
+        if isinstance(model := self.additive, Unavailable):
             raise ModelError(no_rating_table(self.name, model))
         grids, inputs = self.gathered.tables.values(), list(self.inputs)
         chosen = read_base({} if base is None else base, grids, inputs)

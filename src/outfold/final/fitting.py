@@ -12,11 +12,12 @@ import numpy as np
 import polars as pl
 
 from outfold.base.errors import FitError, ModelError, OutfoldError
-from outfold.base.reasons import Unavailable
+from outfold.base.reasons import Failed, Unavailable
 from outfold.base.threads import caught_warnings
 from outfold.data.columns import level_label
 from outfold.data.frames import name_of, require_same_index
 from outfold.data.row_sketch import sketch_rows
+from outfold.engine.additive import Additive
 from outfold.engine.fitted import Fitted
 from outfold.engine.learner import columns_of
 from outfold.engine.refit import describe_error
@@ -35,7 +36,6 @@ from outfold.final.profiles import effects_frame
 from outfold.final.tallies import GridTallies
 from outfold.final.training_rows import TrainingColumns, TrainingSet, key_types
 from outfold.learners.fixed import FixedLearner, fixed_parts, identifying
-from outfold.models.additive import Additive, part_covariances
 from outfold.models.model import Model
 from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import final_study, fit_to_rows
@@ -65,7 +65,7 @@ class ModelBuilder:
     def refit(self, position: int) -> FittedModel:
         """Return one candidate, fitted to all the rows."""
         fitted = fit_to_rows(self._study, position)
-        covariances = cache(partial(part_covariances, fitted, self._study.rows))
+        covariances = cache(partial(fitted.covariances, self._study.rows))
         intervals = partial(self._intervals, fitted, covariances)
         return replace(self.model(position, fitted, covariances, ()), intervals=intervals)
 
@@ -205,7 +205,7 @@ class FinalModels:
                 raise FitError(str(self.failure(name)))
             return builder.refit(position)
         if name not in self._models:
-            covariances = cache(partial(self._covariances, index, fitted))
+            covariances = partial(self._fits.covariances, index)
             self._models[name] = builder.model(position, fitted, covariances, self._folds(index))
         intervals = partial(self._intervals, index)
         return replace(
@@ -229,12 +229,6 @@ class FinalModels:
         kept = self._scored.outcomes[index].fitted
         count = min(self.study.folds.count // self.study.folds.repeats, MOST_FOLDS_SHOWN)
         return tuple(kept[split] for split in range(count) if split in kept)
-
-    def _covariances(self, index: int, fitted: Fitted) -> Sequence[Covariance | Unavailable]:
-        coefficients = fitted.coefficients()
-        if coefficients is None or coefficients.part_widths:
-            return part_covariances(fitted, self._fits.study_of(index).rows)
-        return [self._fits.covariance(index)]
 
     def standing_alone(self, names: Sequence[str], leading: Iterable[str]) -> list[FittedModel]:
         """Return those of the models that are data, in a form that needs no rows.
@@ -276,7 +270,7 @@ class FinalModels:
         self._effect_inputs |= {name: gathered[name] for name in new if new[name].covariances}
         return self._effect_inputs | gathered
 
-    def effects(self, name: str) -> pl.DataFrame | str:
+    def effects(self, name: str) -> pl.DataFrame | Failed:
         """Return a model's effects, or of very many the largest; or else why it has none."""
         try:
             with caught_warnings():  # The study's notes have them already.
@@ -285,12 +279,12 @@ class FinalModels:
             if self.is_data(name) and not isinstance(error, OutfoldError):
                 raise
             if isinstance(error, ModelError):
-                return str(error)
-            return f"The effects of {name!r} could not be found. {describe_error(error)}"
+                return Failed(str(error))
+            return Failed(f"The effects of {name!r} could not be found. {describe_error(error)}")
 
     def collinear_columns(self, name: str) -> list[str]:
         """Return the columns of a sum of terms whose effects cannot be read one at a time."""
-        if not self.is_data(name) or isinstance(additive := self.model(name).additive, str):
+        if not (self.is_data(name) and isinstance(additive := self.model(name).additive, Additive)):
             return []
         return collinear_columns(additive, self._builder(name).tallies)
 

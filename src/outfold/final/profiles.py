@@ -13,12 +13,12 @@ from outfold.base.arrays import Matrix, Vector
 from outfold.data.columns import Column, Factor, with_levels
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import missing_flag
+from outfold.engine.additive import Additive, Summand, features_of
 from outfold.engine.fitted import Fitted
 from outfold.final.contrasts import ModelAtBase, Slice, against_base, base_point, model_base
 from outfold.final.effect_inputs import EffectInputs
 from outfold.final.grids import Axis, GridCells, Point
 from outfold.final.tallies import GridRequest, GridTallies
-from outfold.models.additive import Additive, Summand, features_of
 from outfold.solvers.objective import RATIO_LINKS, Link
 from outfold.terms.evaluate import UndefinedError
 

@@ -11,12 +11,12 @@ import numpy as np
 from outfold.base.arrays import Mask, Vector
 from outfold.data.columns import Column, Factor
 from outfold.data.names import unused_name
+from outfold.engine.additive import Additive, LinearPredictor, Summand
 from outfold.final.contrasts import ConfidenceBand, Contrast, ModelAtBase, Slice, against_base
 from outfold.final.effect_inputs import tables_of
 from outfold.final.grids import Axis, GridCells, Point
 from outfold.final.rating_bands import Merging, Simplification
 from outfold.final.rating_lines import TableLines, lines_of
-from outfold.models.additive import Additive, LinearPredictor, Summand
 from outfold.terms.formula import is_call
 from outfold.terms.nodes import Node, columns_in
 

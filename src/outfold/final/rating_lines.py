@@ -13,10 +13,10 @@ import numpy as np
 
 from outfold.base.arrays import Matrix, Vector, totals_by
 from outfold.data.columns import Column, Factor
+from outfold.engine.additive import Summand
 from outfold.final.cut_points import band_edges, step_edges, typical_values
 from outfold.final.grids import Axis, GridCells, Point, cell_count, positions_in
 from outfold.final.tallies import MOST_COMBINATIONS, MOST_PAIRS, MOST_VALUES, GridRequest
-from outfold.models.additive import Summand
 
 MOST_WHOLE_NUMBERS = 1_000  # Every age or engine size; a sum insured is banded instead.
 _FEWEST_BANDS = 10  # Any fewer would misprice more than an absent line does.

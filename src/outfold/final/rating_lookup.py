@@ -11,9 +11,9 @@ from outfold.base.serialization import Stored, stored_as
 from outfold.data.columns import Factor
 from outfold.data.dataset import Features
 from outfold.data.row_names import describe_rows
+from outfold.engine.additive import inverse_link
 from outfold.engine.fitted import Fitted, Prediction, Remark, RemarkCode
 from outfold.final.grids import Axis
-from outfold.models.additive import inverse_link
 from outfold.terms.evaluate import UndefinedError
 from outfold.terms.grid import combined
 

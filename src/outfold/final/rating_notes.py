@@ -10,6 +10,7 @@ from outfold.base.errors import counted, shorten
 from outfold.data.columns import Factor
 from outfold.data.dataset import Features
 from outfold.display.numbers import short_text
+from outfold.engine.additive import Additive
 from outfold.final.contrasts import FOLD_RANGE
 from outfold.final.effect_inputs import EffectInputs
 from outfold.final.grids import Axis, Point, cell_count
@@ -17,7 +18,6 @@ from outfold.final.rating_bands import Simplification
 from outfold.final.rating_factors import TermTable
 from outfold.final.rating_lookup import PriceTable
 from outfold.final.training_rows import SimplifyingCost
-from outfold.models.additive import Additive
 
 _MOST_UNSEEN, _MOST_NAMED = 40, 8  # These bound what a note lists.
 _IN_BALANCE = 0.00005  # It reads 1.0000.

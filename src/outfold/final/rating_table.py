@@ -10,11 +10,13 @@ import numpy as np
 import polars as pl
 
 from outfold.base.errors import ModelError, list_some
+from outfold.base.reasons import Unavailable
 from outfold.data.columns import MISSING_LEVEL
 from outfold.data.frames import FrameKind, export_frame
 from outfold.data.names import unused_name
 from outfold.display.blocks import Block, blocks_html, blocks_text, frame_block
 from outfold.display.numbers import short_text
+from outfold.engine.additive import Additive, inverse_link
 from outfold.final.contrasts import ModelAtBase
 from outfold.final.grids import Axis, GridCells, Point
 from outfold.final.predicting import PredictingModel
@@ -31,7 +33,6 @@ from outfold.final.rating_notes import (
     line_notes,
 )
 from outfold.final.training_rows import TrainingSet
-from outfold.models.additive import Additive, inverse_link
 from outfold.terms.evaluate import UndefinedError
 
 INVERSE_LINKS = {
@@ -206,9 +207,9 @@ class RatingTable:
             yield Block(text=f"And {len(self.frames) - _MOST_TABLES:,} more tables.")
 
 
-def no_rating_table(name: str, why: str) -> str:
+def no_rating_table(name: str, why: Unavailable) -> str:
     """Return the refusal of a model that is no sum of terms."""
-    return f"The model {name!r} has no rating table: {why}."
+    return f"The model {name!r} has no rating table: {why.reason}."
 
 
 def rating_table(

@@ -14,6 +14,7 @@ from outfold.base.errors import ModelError, list_some
 from outfold.base.threads import map_threads
 from outfold.data.columns import MISSING_LEVEL, Factor, rank_values
 from outfold.data.dataset import Dataset, Features
+from outfold.engine.additive import Summand
 from outfold.engine.fitted import Fitted
 from outfold.engine.rows import Rows
 from outfold.final.cut_points import (
@@ -25,7 +26,6 @@ from outfold.final.cut_points import (
     typical_values,
 )
 from outfold.final.grids import Axis, GridCells, KeyType, Kind, cell_count, positions_in
-from outfold.models.additive import Summand
 from outfold.terms.nodes import columns_in
 
 # With more distinct values than these, one numeric column, or several together, are put in bands.

@@ -19,13 +19,13 @@ from outfold.data.row_names import describe_rows
 from outfold.data.table import Convention, SharedMemory
 from outfold.data.to_polars import is_pandas
 from outfold.data.training_columns import Distribution, TrainingColumn, describe_column
+from outfold.engine.additive import Additive
 from outfold.engine.fitted import Fitted, Remark
 from outfold.final.effect_inputs import EffectInputs, ModelToTabulate, gather
 from outfold.final.grids import KeyType
 from outfold.final.profiles import PartialDependence
 from outfold.final.tallies import MOST_VALUES, DistinctValues, GridTallies
 from outfold.metrics.loss import Loss
-from outfold.models.additive import Additive
 from outfold.solvers.solution import Covariance
 from outfold.study.study import Study
 from outfold.summary.notes import describe_tariff_remark

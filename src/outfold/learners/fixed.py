@@ -18,6 +18,7 @@ from outfold.data.prepare import fill_columns
 from outfold.data.row_sketch import MOST_COLUMNS, share_seen
 from outfold.data.target import target_kind
 from outfold.data.training_columns import TrainingColumn
+from outfold.engine.additive import Additive
 from outfold.engine.fitted import Coefficients, Fitted, Prediction
 from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits, within
 from outfold.engine.rows import Rows
@@ -115,8 +116,15 @@ class FixedFit(Fitted, Stored):
     def coefficients(self) -> Coefficients | None:
         return None if self.class_order else self.fitted.coefficients()
 
-    def covariance(self, train: Rows) -> Covariance | Unavailable:
-        return Unavailable("it was not fitted to these rows")
+    def as_additive(self) -> Additive | Unavailable:
+        if self.is_respelt or self.class_order:
+            return Unavailable(
+                "its columns or classes are spelt differently here than in its training data"
+            )
+        return self.fitted.as_additive()
+
+    def covariances(self, train: Rows) -> list[Covariance | Unavailable]:
+        return [Unavailable("it was not fitted to these rows")] * self.part_count
 
     def log_density(self, rows: Dataset, predicted: Vector) -> Vector | None:
         return self.fitted.log_density(rows, predicted)

@@ -10,6 +10,7 @@ import numpy as np
 from outfold.base.errors import FitError
 from outfold.data.dataset import Dataset
 from outfold.data.target import target_kind
+from outfold.engine.additive import Additive
 from outfold.engine.fitted import Fitted
 from outfold.engine.learner import Learner, Setting
 from outfold.learners.selection.calibration import (
@@ -24,7 +25,6 @@ from outfold.learners.selection.calibration import (
 )
 from outfold.metrics.calibration import are_equal, vary_only_by_fold
 from outfold.metrics.checks import require_in_range
-from outfold.models.additive import Additive, as_additive
 from outfold.models.context import Context
 from outfold.models.inner_rules import InnerPredictions, InnerRule
 from outfold.models.model import Sweep, Wrapper
@@ -119,7 +119,7 @@ class Calibrated(InnerRule):
         suited = set(LINKS) - set(PROBABILITY_LINKS)
         if self.family.name == "binomial":
             suited = {*PROBABILITY_LINKS, "log"}
-        additive = as_additive(fit, frozenset())
+        additive = fit.as_additive()
         if isinstance(additive, Additive) and additive.link in suited and additive.is_plain:
             return Link(additive.link), True
         return Link(self.family.default_link), False

@@ -133,13 +133,8 @@ class CappedFit(Scaled):
     at: float = np.inf
     claims: str | None = None
 
-    @property
-    def capping(self) -> Capping:
-        """The step that its training rows took."""
-        return Capping(self.at, self.claims)
-
-    def covariance(self, train: Rows) -> Covariance | Unavailable:
-        return self.fitted.covariance(train.derive(self.capping))
+    def covariances(self, train: Rows) -> list[Covariance | Unavailable]:
+        return self.fitted.covariances(train.derive(Capping(self.at, self.claims)))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import FitError, ModelError
+from outfold.base.reasons import Unavailable
 from outfold.base.serialization import Stored
 from outfold.data.dataset import Dataset, Features
 from outfold.data.names import quote_name
@@ -26,6 +27,8 @@ from outfold.terms.evaluate import Evaluator
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Call, Name
 from outfold.terms.syntax import parse
+
+IS_GIVEN = Unavailable("it is a column of predictions made elsewhere")
 
 _FAR_FROM_A_CHANCE = 1.5
 """The distance from a half of 2 and -1. A linear model's chances stray less far beyond 0 and 1."""
@@ -100,6 +103,9 @@ class GivenFit(Fitted, Stored):
     @property
     def has_fixed_order(self) -> bool:
         return True
+
+    def as_additive(self) -> Unavailable:
+        return IS_GIVEN
 
 
 @dataclass(frozen=True)

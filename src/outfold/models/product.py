@@ -8,13 +8,14 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.errors import DataError, FitError, ModelError, list_some
-from outfold.base.reasons import Failed
+from outfold.base.reasons import Failed, Unavailable
 from outfold.base.serialization import Stored
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.data.names import quote_name
 from outfold.data.row_names import describe_rows
 from outfold.data.target import Target
+from outfold.engine.additive import Additive, LinearPredictor
 from outfold.engine.choices import Choices, of_part
 from outfold.engine.fitted import (
     Coefficients,
@@ -27,12 +28,14 @@ from outfold.engine.fitted import (
 )
 from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits, columns_of
 from outfold.engine.routes import fit_or_refit
+from outfold.engine.rows import Rows
 from outfold.metrics.loss import Loss
 from outfold.models.context import Context
 from outfold.models.given import Given, GivenLearner
 from outfold.models.model import Model
 from outfold.models.spelling import read_family
 from outfold.solvers.families import Family
+from outfold.solvers.solution import Covariance
 from outfold.terms.formula import Formula, read_response, split_formula
 
 _NO_COST = "The training rows hold no claim with a cost. Use fewer folds or more data."
@@ -227,6 +230,28 @@ class ProductFit(Fitted, Stored):
 
     def choices(self) -> Choices:
         return {**of_part("count", self.count.choices()), **of_part("size", self.size.choices())}
+
+    def as_additive(self) -> Additive | Unavailable:
+        parts, constants = list[LinearPredictor](), []
+        for name, stage in (("count", self.count), ("size", self.size)):
+            if isinstance(additive := stage.as_additive(), Unavailable):
+                return Unavailable(f"its model of the {name} is not a sum of terms")
+            if additive.link != "log":
+                return Unavailable(
+                    f"its model of the {name} has no log link, so the two models do not "
+                    "multiply out"
+                )
+            parts += [replace(part, name=name) for part in additive.parts]
+            constants.append(additive.constant)
+        product = Additive(tuple(parts), "log", sum(constants), count_constant=constants[0])
+        return product.scaled(self.paid_share)
+
+    def covariances(self, train: Rows) -> list[Covariance | Unavailable]:
+        claims = Claims(self.claims)
+        return [
+            *self.count.covariances(train.derive(claims.frequency)),
+            *self.size.covariances(train.derive(claims.severity)),
+        ]
 
 
 def _side_by_side(parts: Mapping[str, Coefficients | None]) -> Coefficients | None:

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import FitError, ModelError
+from outfold.base.reasons import Unavailable
 from outfold.base.serialization import Stored, stored_as
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.choices import WEIGHTS, Choices, of_part
@@ -171,3 +172,6 @@ class StackedFit(Fitted, Stored):
                 return None
             logs.append(np.log(weight) + density * units)
         return np.asarray(logsumexp(logs, axis=0) / units)
+
+    def as_additive(self) -> Unavailable:
+        return Unavailable("it is a weighted mean of several models")

@@ -11,6 +11,7 @@ from outfold.base.errors import FitError, ModelError
 from outfold.base.reasons import Unavailable
 from outfold.base.serialization import stored_as
 from outfold.data.dataset import Dataset, Features
+from outfold.engine.additive import Additive
 from outfold.engine.choices import THRESHOLD, Choices
 from outfold.engine.fitted import Adjusted, Fitted, Prediction
 from outfold.engine.learner import Learner, Setting
@@ -147,8 +148,11 @@ class ThresholdFit(Adjusted):
     def threshold(self) -> float:
         return 1.0 if self.gives_labels else self.cut
 
-    def covariance(self, train: Rows) -> Covariance | Unavailable:
-        return self.fitted.covariance(train)
+    def as_additive(self) -> Additive | Unavailable:
+        return self.fitted.as_additive()
+
+    def covariances(self, train: Rows) -> list[Covariance | Unavailable]:
+        return self.fitted.covariances(train)
 
     def choices(self) -> Choices:
         aim = {} if self.learned_for is None else {"threshold for": self.learned_for}

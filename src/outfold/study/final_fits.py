@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
 from outfold.base.errors import FitError, Note, OutfoldError, counted, list_some
-from outfold.base.reasons import Unavailable
+from outfold.base.reasons import Failed, Unavailable
 from outfold.base.threads import caught_warnings, one_blas_thread
 from outfold.engine.fitted import AFTER_CHOICE, Fitted
 from outfold.engine.learner import SplitFit, Splits, columns_of, needs_rows
@@ -63,11 +63,11 @@ class FinalFits:
 
     def __init__(self, study: Study, whole_fit: Callable[[int], Fitted | None]) -> None:
         self._study, self._whole_fit = study, whole_fit
-        self._fits: dict[int, Fitted | str] = {}
-        self._covariances: dict[int, Covariance | Unavailable] = {}
+        self._fits: dict[int, Fitted | Failed] = {}
+        self._covariances: dict[int, list[Covariance | Unavailable]] = {}
 
     @cached_property
-    def _studies(self) -> dict[str, Study | str]:
+    def _studies(self) -> dict[str, Study | Failed]:
         """By candidate, the study of its final rows, or why it cannot use them."""
         study, gappy = self._study, _columns_that_cost_rows(self._study)
         needing_the_same: dict[Hashable, list[str]] = defaultdict(list)
@@ -75,12 +75,12 @@ class FinalFits:
             alone = [candidate.learner]
             required = frozenset(gappy & required_columns(alone, study.options))
             needing_the_same[missing_rule(alone, study.options), required].append(candidate.name)
-        studies: dict[str, Study | str] = {}
+        studies: dict[str, Study | Failed] = {}
         for names in needing_the_same.values():
             try:
                 studies |= dict.fromkeys(names, final_study(study, names))
             except OutfoldError as error:
-                studies |= dict.fromkeys(names, str(error))
+                studies |= dict.fromkeys(names, Failed(str(error)))
         return studies
 
     def has_other_rows(self, index: int) -> bool:
@@ -90,37 +90,37 @@ class FinalFits:
     def study_of(self, index: int) -> Study:
         """Return the study whose rows are those of a candidate's final model."""
         name = self._study.candidates[index].name
-        if isinstance(final := self._studies[name], str):
-            raise FitError(f"{name!r} could not be fitted to all rows. {final}")
+        if isinstance(final := self._studies[name], Failed):
+            raise FitError(f"{name!r} could not be fitted to all rows. {final.reason}")
         return final
 
     def row_count(self, index: int) -> int | None:
         """Return the number of a candidate's final rows, if not the study's; 0 if unusable."""
         final = self._studies[self._study.candidates[index].name]
-        if isinstance(final, str):
+        if isinstance(final, Failed):
             return 0
         return None if final is self._study else final.rows.size
 
     def fit(self, index: int) -> Fitted | None:
         """Return a candidate's final fit, if it is data and could be made."""
         outcome = self._outcome(index)
-        return None if isinstance(outcome, str) else outcome
+        return None if isinstance(outcome, Failed) else outcome
 
-    def covariance(self, index: int) -> Covariance | Unavailable:
-        """Return the covariance of a final fit's coefficients, or why there is none."""
+    def covariances(self, index: int) -> list[Covariance | Unavailable]:
+        """Return the covariance of each part of a final fit, or why it has none."""
         if index not in self._covariances:
             fit = self.fit(index)
             self._covariances[index] = (
-                AFTER_CHOICE if fit is None else fit.covariance(self.study_of(index).rows)
+                [AFTER_CHOICE] if fit is None else fit.covariances(self.study_of(index).rows)
             )
         return self._covariances[index]
 
     def failure(self, index: int) -> str | None:
         """Return why a model that is data could be fitted to the study's rows, but not its own."""
         outcome = self._outcome(index)
-        return outcome if isinstance(outcome, str) else None
+        return outcome.reason if isinstance(outcome, Failed) else None
 
-    def _outcome(self, index: int) -> Fitted | str | None:
+    def _outcome(self, index: int) -> Fitted | Failed | None:
         whole = self._whole_fit(index)
         if whole is None or not self.has_other_rows(index):
             return whole
@@ -131,15 +131,15 @@ class FinalFits:
                 with caught_warnings():  # Those of its other fits are among the study's notes.
                     self._fits[index] = fit_to_rows(final, final.place_of(name))
             except OutfoldError as error:
-                self._fits[index] = str(error)
+                self._fits[index] = Failed(str(error))
         return self._fits[index]
 
     def notes(self) -> list[Note]:
         """Return notes on the models whose final rows are not the study's."""
         failures = [
-            Note(code="final_rows", message=f"It has no final model. {final}", model=name)
+            Note(code="final_rows", message=f"It has no final model. {final.reason}", model=name)
             for name, final in self._studies.items()
-            if isinstance(final, str)
+            if isinstance(final, Failed)
         ]
         return self._size_notes() + failures
 

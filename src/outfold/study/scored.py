@@ -8,7 +8,6 @@ from typing import TypeVar
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector, column_totals
-from outfold.base.reasons import Unavailable
 from outfold.engine.fitted import Fitted
 from outfold.engine.held_out import HeldOut
 from outfold.engine.learner import columns_of
@@ -31,7 +30,6 @@ from outfold.inference.time_order import ScoredTimes
 from outfold.metrics.loss import Loss, Score
 from outfold.metrics.metric import Metric
 from outfold.metrics.ratios import ActualOverExpected
-from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import FinalFits
 from outfold.study.sampling import compares_by_coarse_folds, sampling_of
 from outfold.study.study import Study
@@ -143,10 +141,6 @@ class ScoredStudy:
     def final_fits(self) -> FinalFits:
         """The fits that would ship, which may have other rows than the study."""
         return FinalFits(self.study, self.whole_fit)
-
-    def covariance(self, index: int) -> Covariance | Unavailable:
-        """Return the covariance of a final fit's coefficients, or why there is none."""
-        return self.final_fits.covariance(index)
 
     def columns(self, indices: Iterable[int]) -> list[str]:
         """Return the predictors that those candidates read."""

@@ -15,7 +15,6 @@ from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted
 from outfold.engine.outcome import OutOfFold
 from outfold.inference.intervals import quantile
 from outfold.inference.jackknife import fold_sizes, jackknife_se
-from outfold.models.additive import part_covariances
 from outfold.models.product import ProductLearner
 from outfold.solvers.objective import RATIO_LINKS
 from outfold.solvers.solution import Covariance
@@ -81,7 +80,7 @@ def _listing(
     Intervals come from the fit's covariance or, failing that, from the jackknife over folds.
     """
     level = scored.study.options.level
-    errors = _errors(_covariances(scored, index, fit, whole), whole, level)
+    errors = _errors(scored.final_fits.covariances(index), whole, level)
     se, reach = errors.se, errors.reach
     if unlisted := _long_random_terms(whole):
         kept = np.array([term not in unlisted for term in whole.terms])
@@ -111,15 +110,6 @@ class _Errors(NamedTuple):
     reach: Vector
     why_none: str | None
     """Why some part of the model has no covariance, if one has none."""
-
-
-def _covariances(
-    scored: ScoredStudy, index: int, fit: Fitted, whole: Coefficients
-) -> Sequence[Covariance | Unavailable]:
-    """Return the covariance of each part of a product, or the one of any other model."""
-    if whole.part_widths:
-        return part_covariances(fit, scored.final_fits.study_of(index).rows)
-    return [scored.covariance(index)]
 
 
 def _errors(

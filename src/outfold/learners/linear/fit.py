@@ -1,5 +1,6 @@
 """What every model with a linear predictor shares: its arrays, predictions and coefficients."""
 
+import math
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -12,6 +13,7 @@ from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.reasons import Unavailable
 from outfold.base.serialization import NOT_STORED, Stored
 from outfold.data.dataset import Dataset, Features
+from outfold.engine.additive import Additive, LinearPredictor
 from outfold.engine.choices import EDF, TERMS, THETA, Choices
 from outfold.engine.fitted import (
     AFTER_CHOICE,
@@ -279,7 +281,20 @@ class LinearFit(Fitted, Stored):
             return replace(likelihood, log_likelihood=None, reason=reason)
         return replace(likelihood, log_likelihood=likelihood.log_likelihood + log_jacobian)
 
+    def as_additive(self) -> Additive:
+        part, smearing = LinearPredictor(self.encoder, self.solution), self.smearing
+        if smearing is None:
+            return Additive((part,), self.objective.link.name)
+        if smearing.scale.function == "log":
+            return Additive((part,), "log", smearing.shift).mapped(0, math.log(smearing.scale.base))
+        link = "root" if smearing.scale.function == "sqrt" else smearing.scale.function
+        return Additive((part,), link, smearing.shift, added=smearing.added)
+
+    def covariances(self, train: Rows) -> list[Covariance | Unavailable]:
+        return [self.covariance(train)]
+
     def covariance(self, train: Rows) -> Covariance | Unavailable:
+        """Return the covariance of its coefficients, or why it has none."""
         if not self.maximised:
             return AFTER_CHOICE
         return covariance_of(

@@ -90,10 +90,13 @@ class MultinomialFit(Fitted, Stored):
     def likelihood(self, train: Rows) -> Likelihood | None:
         return self.trained
 
-    def covariance(self, train: Rows) -> Covariance | Unavailable:
+    def as_additive(self) -> Unavailable:
+        return Unavailable("it gives a chance for each of several classes, not one rate")
+
+    def covariances(self, train: Rows) -> list[Covariance | Unavailable]:
         if self.trained is None:
-            return AFTER_CHOICE
-        return Unavailable("several classes have only the jackknife")
+            return [AFTER_CHOICE]
+        return [Unavailable("several classes have only the jackknife")]
 
 
 def check_classes(formula: Formula, objective: Objective, data: Dataset, *, net: bool) -> None:

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
+from outfold.base.reasons import Unavailable
 from outfold.base.serialization import Stored, stored_as
 from outfold.data.dataset import Features
+from outfold.engine.additive import Additive
 from outfold.engine.choices import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, Choices
 from outfold.engine.fitted import Adjusted, Coefficients, Prediction, Wrapped
 from outfold.metrics.metric import ROUNDING
@@ -208,6 +210,13 @@ class CalibratedFit(Adjusted):
             return None
         return coefficients.mapped(line.intercept.item(), line.slope)
 
+    def as_additive(self) -> Additive | Unavailable:
+        if isinstance(inner := self.fitted.as_additive(), Unavailable):
+            return inner
+        if self.line.limits is not None:
+            return Unavailable("it is calibrated on another scale than that on which its terms add")
+        return inner.mapped(self.line.intercept.item(), self.line.slope)
+
 
 @stored_as("isotonic", fit="fitted", curves="curves", reads_scores="reads_scores")
 @dataclass(frozen=True, eq=False)
@@ -228,6 +237,11 @@ class IsotonicFit(Wrapped):
 
     def coefficients(self) -> None:
         return None
+
+    def as_additive(self) -> Unavailable:
+        return Unavailable(
+            "its isotonic correction bends the sum of its terms, as method=slope would not"
+        )
 
 
 def _ordering(prediction: Prediction) -> Vector:

@@ -11,10 +11,11 @@ import numpy as np
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import FitError, SplitError, list_some
-from outfold.base.reasons import Failed
+from outfold.base.reasons import Failed, Unavailable
 from outfold.base.serialization import NOT_STORED, Stored
 from outfold.base.threads import caught_warnings, map_threads, spare_threads
 from outfold.data.dataset import Dataset, Features
+from outfold.engine.additive import Additive
 from outfold.engine.choices import TERMS, Choices
 from outfold.engine.fitted import Fitted, Prediction, Wrapped
 from outfold.engine.held_out import HeldOut
@@ -148,6 +149,9 @@ class Chosen(Wrapped):
                 key = f"inner {key}"
             choices[key] = value
         return choices
+
+    def as_additive(self) -> Additive | Unavailable:
+        return self.fitted.as_additive()
 
 
 @dataclass(frozen=True, eq=False)

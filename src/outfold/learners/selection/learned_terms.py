@@ -13,6 +13,7 @@ from outfold.base.reasons import Declined, Unavailable
 from outfold.base.serialization import NOT_STORED
 from outfold.base.threads import one_blas_thread
 from outfold.data.dataset import Dataset, Features
+from outfold.engine.additive import Additive
 from outfold.engine.choices import Choices
 from outfold.engine.fitted import Fitted, Prediction, Remark, Scaled, Wrapped, all_of_type
 from outfold.engine.learner import (
@@ -95,19 +96,20 @@ class LearnedFit(Wrapped):
         learned = {call.label: self.columns.learned[call].describe() for call in self.columns.calls}
         return {**learned, **self.fitted.choices()}
 
-    def covariance(self, train: Rows) -> Covariance | Unavailable:
+    def as_additive(self) -> Additive | Unavailable:
+        inner = self.fitted.as_additive()
+        return inner if isinstance(inner, Unavailable) else inner.after(self.columns)
+
+    def covariances(self, train: Rows) -> list[Covariance | Unavailable]:
         """Return the covariance given what was learned, which says nothing of the learned terms."""
-        covariance, coefficients = (
-            self.fitted.covariance(train.derive(self.columns)),
-            self.coefficients(),
-        )
+        covariances = self.fitted.covariances(train.derive(self.columns))
+        covariance, coefficients = covariances[0], self.coefficients()
         if isinstance(covariance, Unavailable) or coefficients is None:
-            return covariance
+            return covariances
         learned = {call.label for call in self.columns.calls}
         is_learned = [not learned.isdisjoint(term.columns) for term in coefficients.terms]
-        return replace(
-            covariance, of_coefficients=np.where(is_learned, np.nan, covariance.of_coefficients)
-        )
+        errors = np.where(is_learned, np.nan, covariance.of_coefficients)
+        return [replace(covariance, of_coefficients=errors)]
 
 
 class Learned(NamedTuple):

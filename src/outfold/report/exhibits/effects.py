@@ -8,6 +8,7 @@ from math import inf
 
 import polars as pl
 
+from outfold.base.reasons import Failed
 from outfold.final.collinearity import describe_collinear
 from outfold.final.contrasts import FOLD_RANGE
 from outfold.final.effect_inputs import MOST_PROFILES_SHOWN
@@ -206,8 +207,8 @@ def effect_tables(
             )
             continue
         effects = finals.effects(name)
-        if isinstance(effects, str):
-            notes.append((name, effects))
+        if isinstance(effects, Failed):
+            notes.append((name, effects.reason))
         elif effects.height:
             frames[name] = _heaviest_lines(effects)
             if collinear := finals.collinear_columns(name):

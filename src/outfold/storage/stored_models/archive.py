@@ -13,8 +13,8 @@ from outfold.base.arrays import Vector
 from outfold.base.serialization import MOST_REUSE
 from outfold.data.columns import Column, Factor
 from outfold.data.training_columns import TrainingColumn
+from outfold.engine.additive import Additive
 from outfold.final.fitted_model import FittedModel
-from outfold.models.additive import Additive
 from outfold.storage.stored_models.codec import ModelReader, ModelWriter, require, suits
 from outfold.storage.stored_models.upgrade import upgrade_format_2
 

@@ -11,13 +11,14 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from outfold.base.reasons import Unavailable
 from outfold.base.serialization import FORMS
 from outfold.data.columns import Factor
 from outfold.data.training_columns import Distribution
+from outfold.engine.additive import Additive
 from outfold.final.effect_inputs import EffectInputs, profiles_of, tables_of
 from outfold.final.grids import Axis, GridCells, cell_count
 from outfold.learners.linear.fit import LinearFit
-from outfold.models.additive import Additive
 from outfold.solvers.risk_sets import Baseline
 from outfold.storage.stored_models.schema import EXPRESSIONS
 from outfold.terms.bases import Powers, Spline
@@ -53,6 +54,8 @@ class ModelWriter:
             return {"tag": "float", "text": repr(value)}
         if value is None or isinstance(value, str | int | float):
             return value
+        if isinstance(value, Unavailable):
+            return value.reason
         if isinstance(value, list):
             return {"tag": "list", "items": [self.write(item) for item in value]}
         if isinstance(value, tuple) and not _are_many_texts(value):
@@ -171,7 +174,13 @@ class ModelReader:
                 return self._node(record["tree"])
         _, dataclass, attributes = FORMS[record["tag"]]
         keys = [key for key in record if key not in ("tag", "id")]
-        return _assemble(dataclass, {attributes[key]: self._value(record[key]) for key in keys})
+        values = {attributes[key]: self._value(record[key]) for key in keys}
+        if dataclass is EffectInputs:  # A file holds the reason for a missing covariance as text.
+            values["uncertainties"] = tuple(
+                Unavailable(stored) if isinstance(stored, str) else stored
+                for stored in values["uncertainties"]
+            )
+        return _assemble(dataclass, values)
 
     def _node(self, tree: list[Any]) -> Any:
         self._count(1)
@@ -288,13 +297,13 @@ def _within(codes: np.ndarray, count: int) -> bool:
 def suits(inputs: EffectInputs, model: Additive) -> bool:
     """Return whether the inputs of the effects could belong to this model."""
     tables = {label: summands[0].columns for label, summands in tables_of(model).items()}
-    widths = [len(part.fit.solution.coefficients) for part in model.parts]
+    widths = [len(part.solution.coefficients) for part in model.parts]
     return (
         {label: cells.columns for label, cells in inputs.tables.items()} == tables
         and [cells.columns for cells in inputs.profiles] == profiles_of(model)
         and [*map(len, inputs.expected)] in ([], [*map(len, inputs.profiles)])
         and all(
-            isinstance(spread, str)
+            isinstance(spread, Unavailable)
             or {*map(len, (spread.root, spread.alone, spread.usual))} == {width}
             for spread, width in zip(inputs.uncertainties, widths, strict=True)
         )

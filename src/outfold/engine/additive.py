@@ -9,33 +9,16 @@ from typing import Any
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
-from outfold.base.reasons import Unavailable
 from outfold.data.columns import Column
 from outfold.data.dataset import Features
 from outfold.data.prepare import fill_columns, missing_flag
-from outfold.engine.fitted import AFTER_CHOICE, Fitted, Scaled
-from outfold.engine.rows import Rows
-from outfold.learners.fixed import FixedFit
-from outfold.learners.linear.fit import LinearFit
-from outfold.learners.linear.multinomial import MultinomialFit
-from outfold.learners.selection.calibration import CalibratedFit, IsotonicFit
-from outfold.learners.selection.inner_folds import Chosen
-from outfold.learners.selection.learned_terms import LearnedFit
-from outfold.models.cap import CappedFit
-from outfold.models.given import GivenFit
-from outfold.models.product import Claims, ProductFit
-from outfold.models.stack import StackedFit
-from outfold.models.threshold import ThresholdFit
 from outfold.solvers.objective import Link
-from outfold.solvers.solution import Covariance
-from outfold.terms.encoder import LearnedColumns
+from outfold.solvers.solution import Solution
+from outfold.terms.encoder import Encoder, LearnedColumns
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.lookup import Lookup
 from outfold.terms.nodes import Call, Name, Node, columns_in
 from outfold.terms.term import Term, TermColumns, crossed
-
-IS_GIVEN = "it is a column of predictions made elsewhere"
-NOT_LINEAR = "it is not a sum of terms that can be read off, as outfold's linear models are"
 
 _NEGLIGIBLE_SHARE = 1e-9  # Less of a direction than this, in idle terms, is rounding error.
 _ON_BOUNDARY = 1e-6  # A row this near a separating plane is on it, and has a finite prediction.
@@ -48,7 +31,8 @@ class LinearPredictor:
     It counts ``multiplier`` times in the whole. ``name`` says which part of a product it is.
     """
 
-    fit: LinearFit
+    encoder: Encoder
+    solution: Solution
     learned: tuple[LearnedColumns, ...] = ()
     multiplier: float = 1.0
     name: str = ""
@@ -103,7 +87,7 @@ class Summand:
         """Whether selection, a penalty or aliasing has left it with no effect."""
         if not isinstance(self.term, Term) or self.is_learned:
             return False
-        solution = self.part.fit.solution
+        solution = self.part.solution
         return not any(
             vector[self.span].any() for vector in (solution.coefficients, *solution.limits)
         )
@@ -111,7 +95,7 @@ class Summand:
     @cached_property
     def state(self) -> dict[Node, Any]:
         """The bases and medians that it learned."""
-        known = self.part.fit.encoder.for_offsets
+        known = self.part.encoder.for_offsets
         state = dict(self.term.learned if isinstance(self.term, Term) else known)
         for columns in self.part.learned:
             state |= columns.learned
@@ -122,7 +106,7 @@ class Summand:
         rows = self.part.with_learned(rows, self.variables)
         if isinstance(self.term, Term):
             return self.term.columns(Evaluator(rows))
-        evaluator = Evaluator(rows, dict(self.part.fit.encoder.for_offsets))
+        evaluator = Evaluator(rows, dict(self.part.encoder.for_offsets))
         return TermColumns(None, [evaluator.finite_numbers(self.term)])
 
     def moves(self, columns: TermColumns, coefficients: Vector) -> Vector:
@@ -140,7 +124,7 @@ class Summand:
         """Return what its columns add to the whole."""
         if not isinstance(self.term, Term):
             return np.asarray(columns.products[0], dtype=np.float64) * self.part.multiplier
-        return self.moves(columns, self.part.fit.solution.coefficients) * self.part.multiplier
+        return self.moves(columns, self.part.solution.coefficients) * self.part.multiplier
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +168,7 @@ class Additive:
         """Each part's directions that the training rows leave open, once idle terms are dropped."""
         directions = {}
         for part in self.parts:
-            solution = part.fit.solution
+            solution = part.solution
             is_idle = np.zeros(len(solution.coefficients), dtype=bool)
             for summand in self.summands:
                 if summand.part is part and summand.is_idle:
@@ -213,7 +197,7 @@ class Additive:
         ]
 
     def _summands_of(self, part: LinearPredictor) -> Iterator[Summand]:
-        encoder, flagged = part.fit.encoder, {missing_flag(name): name for name in self.filled}
+        encoder, flagged = part.encoder, {missing_flag(name): name for name in self.filled}
 
         def summand(term: Term | Node, span: slice, label: str, nodes: Sequence[Node]) -> Summand:
             variables = tuple(map(part.source, nodes))
@@ -235,8 +219,8 @@ class Additive:
         """Return the sum inside the inverse link for one row, which needs no idle term's column."""
         total = self.constant
         for part in self.parts:
-            solution, intercept = part.fit.solution, part.fit.encoder.formula.intercept
-            fixed = -part.fit.encoder.shift
+            solution, intercept = part.solution, part.encoder.formula.intercept
+            fixed = -part.encoder.shift
             fixed[:intercept] = 1
             total += part.multiplier * float(fixed @ solution.coefficients)
             sides = [float(fixed @ direction) for direction in solution.limits]
@@ -255,7 +239,9 @@ class Additive:
     def scaled(self, factor: float) -> "Additive":
         """Return the model with its predictions multiplied."""
         if self.link == "log":
-            return replace(self, constant=self.constant + _log(factor))
+            return replace(
+                self, constant=self.constant + (math.log(factor) if factor > 0 else -math.inf)
+            )
         if self.link != "identity":
             return replace(self, factor=self.factor * factor, added=self.added * factor)
         return self.mapped(0.0, factor)
@@ -266,6 +252,11 @@ class Additive:
         count = self.count_constant if slope == 1 else None  # A power of a count is no count.
         constant = shift + self.constant * slope
         return replace(self, parts=parts, constant=constant, count_constant=count)
+
+    def after(self, learned: LearnedColumns) -> "Additive":
+        """Return the model that first makes the ``learned`` columns, and then reads them."""
+        parts = tuple(replace(part, learned=(learned, *part.learned)) for part in self.parts)
+        return replace(self, parts=parts)
 
     @property
     def is_plain(self) -> bool:
@@ -286,85 +277,3 @@ def features_of(columns: Mapping[str, Column], filled: frozenset[str]) -> Featur
     fill_columns(completed, filled.intersection(columns))
     count = len(next(iter(columns.values()), [0]))
     return Features(completed, np.arange(count), incomplete=filled)
-
-
-def _log(value: float) -> float:
-    return math.log(value) if value > 0 else -math.inf
-
-
-def as_additive(fitted: Fitted, filled: frozenset[str]) -> Additive | str:
-    """Return the fit as a sum of terms, or why it is none."""
-    match fitted:
-        case LinearFit():
-            return replace(_of_linear(fitted), filled=filled)
-        case ProductFit():
-            return _of_product(fitted, filled)
-        case GivenFit():
-            return IS_GIVEN
-        case FixedFit() if fitted.is_respelt or fitted.class_order:
-            return "its columns or classes are spelt differently here than in its training data"
-        case FixedFit():
-            return as_additive(fitted.fitted, filled)
-        case MultinomialFit():
-            return "it gives a chance for each of several classes, not one rate"
-        case StackedFit():
-            return "it is a weighted mean of several models"
-        case IsotonicFit():
-            return "its isotonic correction bends the sum of its terms, as method=slope would not"
-        case Chosen() | ThresholdFit() | LearnedFit() | Scaled() | CalibratedFit():
-            inner = as_additive(fitted.fitted, filled)
-            if isinstance(inner, str) or isinstance(fitted, Chosen | ThresholdFit):
-                return inner
-            if isinstance(fitted, CalibratedFit):
-                if fitted.line.limits is not None:
-                    return "it is calibrated on another scale than that on which its terms add"
-                return inner.mapped(fitted.line.intercept.item(), fitted.line.slope)
-            if isinstance(fitted, Scaled):
-                return inner.scaled(fitted.factor)
-            parts = (replace(part, learned=(fitted.columns, *part.learned)) for part in inner.parts)
-            return replace(inner, parts=tuple(parts))
-    return NOT_LINEAR
-
-
-def _of_linear(fit: LinearFit) -> Additive:
-    if (smearing := fit.smearing) is None:
-        return Additive((LinearPredictor(fit),), fit.objective.link.name)
-    if smearing.scale.function == "log":
-        multiplier = math.log(smearing.scale.base)
-        return Additive(
-            (LinearPredictor(fit, multiplier=multiplier),), "log", smearing.shift * multiplier
-        )
-    link = "root" if smearing.scale.function == "sqrt" else smearing.scale.function
-    return Additive((LinearPredictor(fit),), link, smearing.shift, added=smearing.added)
-
-
-def _of_product(fit: ProductFit, filled: frozenset[str]) -> Additive | str:
-    parts, constants = list[LinearPredictor](), {}
-    for name, stage in (("count", fit.count), ("size", fit.size)):
-        additive = as_additive(stage, filled)
-        if isinstance(additive, str):
-            return f"its model of the {name} is not a sum of terms"
-        if additive.link != "log":
-            return f"its model of the {name} has no log link, so the two models do not multiply out"
-        parts += [replace(part, name=name) for part in additive.parts]
-        constants[name] = additive.constant
-    constant = _log(fit.paid_share) + constants["count"] + constants["size"]
-    return Additive(tuple(parts), "log", constant, filled=filled, count_constant=constants["count"])
-
-
-def part_covariances(fitted: Fitted, train: Rows) -> list[Covariance | Unavailable]:
-    """Return the covariance of each part of a fit, or why it has none."""
-    match fitted:
-        case ProductFit():
-            claims = Claims(fitted.claims)
-            return [
-                *part_covariances(fitted.count, train.derive(claims.frequency)),
-                *part_covariances(fitted.size, train.derive(claims.severity)),
-            ]
-        case CappedFit():
-            return part_covariances(fitted.fitted, train.derive(fitted.capping))
-        case Chosen() | CalibratedFit() | FixedFit():
-            coefficients = fitted.coefficients()
-            widths = () if coefficients is None else coefficients.part_widths
-            return [AFTER_CHOICE] * max(len(widths), 1)
-    return [fitted.covariance(train)]
