@@ -148,7 +148,7 @@ def test_a_name_that_may_be_an_accident_keeps_its_column_with_a_note():
     y = 2 * PANDAS["x"] + TABLE["y"].to_numpy()
     result = run("~ .", PANDAS, y)
     assert "x" in result.record["predictors"]
-    assert "bears the name of the column 'x'" in note(result, "file")
+    assert "has the same name as the column 'x'" in note(result, "file")
     assert scored("~ x", PANDAS, y)["cv"] == scored("~ x", PANDAS, y.to_numpy())["cv"]
 
 

@@ -142,7 +142,7 @@ def test_class_metrics_are_judged_at_the_studys_threshold(model):
         result.to_dict()["models"][0]["metrics"], references.values(), strict=True
     ):
         assert line["lower"] < line["value"] == pytest.approx(reference(EVENT, called))
-    assert "called from a probability of 0.3" in " ".join(str(result).split())
+    assert "its probability is at least 0.3" in " ".join(str(result).split())
 
 
 def test_class_metrics_average_over_several_classes():
