@@ -368,3 +368,9 @@ def test_a_model_and_its_table_can_be_read_as_text_and_in_a_notebook():
         assert "\x1b" not in text + html
         assert "<script>" not in html
         assert "<table>" in html
+
+
+def test_a_printed_table_names_the_level_of_a_gap():
+    rows = {"y": [1.0, 2, 3, 4, 6, 5] * 5, "f": ["a", "b", None] * 10}
+    model = of.cross_validate("y ~ f", rows, folds=2, missing="fill").refit()
+    assert "\n  (missing)" in str(model.rating_table())

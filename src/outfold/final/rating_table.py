@@ -197,11 +197,12 @@ class RatingTable:
             yield Block("Notes", items=self.notes)
 
     def _table_blocks(self) -> Iterator[Block]:
+        levels = pl.col(pl.String, pl.Categorical)
         headings = [unused_name(part, self.base_levels) for part in self.parts]
         for term, frame in list(self.frames_with_parts(headings).items())[:_MOST_TABLES]:
             interval = self.intervals[term]
             title = term if interval is None else f"{term} ({interval})"
-            labelled = frame.with_columns(pl.col(pl.String).fill_null(MISSING_LEVEL))
+            labelled = frame.with_columns(levels.cast(pl.String).fill_null(MISSING_LEVEL))
             yield frame_block(title, labelled, _MOST_LINES, len(self.measures) + len(headings))
         if len(self.frames) > _MOST_TABLES:
             yield Block(text=f"And {len(self.frames) - _MOST_TABLES:,} more tables.")
