@@ -34,16 +34,25 @@ def remedy_for_codes(data: Dataset) -> str:
     )
 
 
+def require_one_number(what: object, data: Dataset, remedy: str = "Remove it.") -> None:
+    """Refuse more than two classes, since ``what`` needs each prediction to be one number."""
+    if not data.kind.predicts_one_number:
+        raise ModelError(
+            f"{what} needs a number or two classes, and {data.roles.response!r} has "
+            f"{len(data.classes):,} classes. {remedy}"
+        )
+
+
 def require_in_range(family: Family, data: Dataset) -> None:
     """Refuse a response that the family does not allow."""
     name = data.roles.response
-    if not data.kind.predicts_one_number:
+    if not data.kind.allows_family(family.name):
         raise DataError(
             f"The response {name!r} has {len(data.classes):,} classes ({list_some(data.classes)}), "
             f"which the {family} family cannot model. Leave out the family; or, if it holds "
             "numbers, convert it."
         )
-    if (outside := ~family.allows(data.response)).any():
+    if data.kind.predicts_one_number and (outside := ~family.allows(data.response)).any():
         remedy = "Correct those values, or choose another family."
         if family.name == "binomial":
             remedy = "For counts out of several trials, name the trials with --exposure."

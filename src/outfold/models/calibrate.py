@@ -74,8 +74,7 @@ class Calibrated(InnerRule):
 
     def check(self, data: Dataset, setting: Setting) -> None:
         super().check(data, setting)
-        if data.kind.predicts_one_number:
-            require_in_range(self.family, data)
+        require_in_range(self.family, data)
 
     def learn(self, inner: InnerPredictions, fits: Sequence[Fitted], setting: Setting) -> Fitted:
         (fit,), (forecast,), observed = fits, inner.forecasts, inner.observed

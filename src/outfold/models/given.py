@@ -18,7 +18,7 @@ from outfold.engine.fitted import Fitted, Prediction, Scaled
 from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits
 from outfold.engine.rows import MemoryRows
 from outfold.learners.fixed import FixedLearner
-from outfold.metrics.checks import exposure_power
+from outfold.metrics.checks import exposure_power, require_one_number
 from outfold.models.context import Context
 from outfold.models.lags import Lag, is_lag
 from outfold.models.model import Model
@@ -130,8 +130,7 @@ class GivenLearner(Learner):
         raise ModelError("given() has no terms to select. Use it as a candidate of its own.")
 
     def check(self, data: Dataset, setting: Setting) -> None:
-        if not data.kind.predicts_one_number:
-            raise ModelError("given() holds one value per row, so it needs at most two classes.")
+        require_one_number("given()", data)
         if self.rebase and data.classes:
             raise ModelError("rebase would scale chances past 1. Remove it, or fit an intercept.")
         limits, name = self._exposure_power(data), quote_name(self.column)

@@ -63,8 +63,7 @@ class Stacked(InnerRule):
         if self.lacks_chances:
             raise ModelError(_NO_CHANCES)
         super().check(data, setting)
-        if data.kind.predicts_one_number:
-            require_in_range(self.family, data)
+        require_in_range(self.family, data)
 
     def learn(self, inner: InnerPredictions, fits: Sequence[Fitted], setting: Setting) -> Fitted:
         if any(forecast.scores is not None for forecast in inner.forecasts):

@@ -112,6 +112,7 @@ def test_terms_are_monotone_by_name(kind):
         ("boost(y ~ x, increasing=[x], decreasing=[x])", "both increasing and decreasing"),
         ("lightgbm(y ~ x + I(x^2), increasing=[x])", "also in I"),
         ("lightgbm(kind ~ x, increasing=[x])", "3 classes"),
+        ("boost(kind ~ x, family=gaussian)", "Leave out the family"),
         ("lightgbm(y ~ x, num_leafs=3)", "Did you mean 'num_leaves'"),
         ("lightgbm(y ~ x, num_leaves=1)", "num_leaves must be a whole number from 2"),
         ("lightgbm(y ~ x, forcedsplits_filename='splits.json')", "no option"),

@@ -43,7 +43,7 @@ from outfold.learners.external.parts import (
     parts_of,
     will_offer,
 )
-from outfold.metrics.checks import require_in_range
+from outfold.metrics.checks import require_in_range, require_one_number
 from outfold.solvers.families import Family
 
 _SEEDS = 2**31  # LightGBM takes a signed 32-bit number.
@@ -121,11 +121,7 @@ class EstimatorLearner(ExternalLearner):
 
     def _require_suited_loss(self, data: Dataset, setting: Setting) -> None:
         if not is_classifier(self.estimator):
-            if not data.kind.predicts_one_number:
-                raise ModelError(
-                    f"{self.title} predicts numbers, not {len(data.classes)} classes. "
-                    "Use a classifier."
-                )
+            require_one_number(self.title, data, "Use a classifier.")
             return
         if not data.classes:
             require_in_range(Family("binomial"), data)

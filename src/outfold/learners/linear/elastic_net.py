@@ -30,7 +30,7 @@ from outfold.learners.linear.multinomial import (
 from outfold.learners.linear.net_paths import NetPath, NetPaths, unbounded
 from outfold.learners.linear.separation import one_sided_level
 from outfold.learners.linear.spans import with_random_levels_seen
-from outfold.metrics.checks import require_modelled
+from outfold.metrics.checks import require_modelled, require_one_number
 from outfold.solvers.cholesky import WIDEST_SQUARE
 from outfold.solvers.design import Design
 from outfold.solvers.elastic_net import (
@@ -65,15 +65,12 @@ class NetLearner(FormulaLearner):
     def check(self, data: Dataset, setting: Setting) -> None:
         if not self.formula.intercept:
             raise ModelError("A penalised model keeps a free intercept. Remove the 0 or -1.")
+        if self.free:
+            require_one_number("free", data)
+        require_modelled(self.formula, self.objective.family, data)
         if not data.kind.predicts_one_number:
-            if self.free:
-                raise ModelError(
-                    f"free needs a number or two classes, and {data.roles.response!r} has "
-                    f"{len(data.classes)}. Remove it."
-                )
             check_classes(self.formula, self.objective, data, net=True)
             return
-        require_modelled(self.formula, self.objective.family, data)
         if self.formula.penalised:
             _check_beside_net(self.formula, data)
             check_cox(self.objective, self.formula, data)

@@ -38,10 +38,10 @@ class GlmLearner(FormulaLearner):
     objective: Objective
 
     def check(self, data: Dataset, setting: Setting) -> None:
+        require_modelled(self.formula, self.objective.family, data)
         if not data.kind.predicts_one_number:
             check_classes(self.formula, self.objective, data, net=False)
             return
-        require_modelled(self.formula, self.objective.family, data)
         check_width(self.formula, data.features, WIDEST_SQUARE)
         check_cox(self.objective, self.formula, data)
 

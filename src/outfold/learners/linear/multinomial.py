@@ -21,7 +21,7 @@ from outfold.learners.linear.batch import NOT_FINITE, POORLY_CONDITIONED
 from outfold.learners.linear.fit import LinearFit, path_choices, path_solutions
 from outfold.learners.linear.gaps import find_gaps
 from outfold.learners.linear.leave_one_out import has_fixed_columns
-from outfold.metrics.checks import require_modelled
+from outfold.metrics.checks import require_one_number
 from outfold.metrics.loss import Loss
 from outfold.solvers.cells import FEW_CELLS
 from outfold.solvers.cholesky import SOUND_PIVOT
@@ -102,12 +102,8 @@ class MultinomialFit(Fitted, Stored):
 def check_classes(formula: Formula, objective: Objective, data: Dataset, *, net: bool) -> None:
     """Refuse what the multinomial model cannot take."""
     count, name = len(data.classes), data.roles.response
-    if formula.scale is not None or objective.family.name != "binomial":
-        require_modelled(formula, objective.family, data)
     if parts := (*formula.penalised, *(f"offset({offset})" for offset in formula.offsets)):
-        raise ModelError(
-            f"{parts[0]} needs a number or two classes, and {name!r} has {count}. Remove it."
-        )
+        require_one_number(parts[0], data)
     if objective.link.name != "logit":
         raise ModelError(f"With the {count} classes of {name!r}, the link must be the logit.")
     try:

@@ -35,6 +35,7 @@ from outfold.learners.linear.fit import predict_shared
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.shared_design import tally
 from outfold.learners.selection.pilot import Pilot, PointLevels
+from outfold.metrics.checks import require_one_number
 from outfold.solvers.objective import Objective
 from outfold.solvers.solution import Covariance
 from outfold.terms.band import Bands
@@ -145,8 +146,7 @@ class LearnedTerms(WrappingLearner):
     def check(self, data: Dataset, setting: Setting) -> None:
         evaluator = Evaluator(data.features)
         for call in self._calls:
-            if not data.kind.predicts_one_number:
-                raise ModelError(f"{call} needs a numeric response or two classes. Remove it.")
+            require_one_number(call, data)
             if call.label in data.features.columns:
                 raise ModelError(f"A column is named {call.label!r}, like the term. Rename it.")
             _kind(call).check(call, evaluator.column(inputs_of(call)[0]))

@@ -19,6 +19,7 @@ from outfold.learners.external.inputs import MOST_CODES, MatrixInputs
 from outfold.learners.external.learner import FitInputs, Trained
 from outfold.learners.trees.family_learner import FamilyLearner, as_trained, configure
 from outfold.learners.trees.units import ResponseKind, ResponseUnits
+from outfold.metrics.checks import require_one_number
 from outfold.terms.evaluate import Evaluator
 
 USUAL_ROUNDS = 100
@@ -108,11 +109,8 @@ class BoosterLearner(FamilyLearner):
 
     def check(self, data: Dataset, setting: Setting) -> None:
         super().check(data, setting)
-        if self.directions and not data.kind.predicts_one_number:
-            raise ModelError(
-                f"{self.title} cannot keep a term monotone for {len(data.classes)} classes. "
-                "Remove increasing and decreasing."
-            )
+        if self.directions:
+            require_one_number("A monotone term", data, "Remove increasing and decreasing.")
         evaluator = Evaluator(data.features)
         for variable in self.formula.variables:
             if variable.label in self.directions:

@@ -80,8 +80,7 @@ class FamilyLearner(ExternalLearner):
     def check(self, data: Dataset, setting: Setting) -> None:
         super().check(data, setting)
         check_width(self.formula, data.features)
-        if data.kind.predicts_one_number:
-            require_modelled(self.formula, self.family, data)
+        require_modelled(self.formula, self.family, data)
         if any(is_column_setting(name, value) for name, value in self.options.items()):
             self.column_options(self.learn_inputs(data, setting))
 

@@ -20,6 +20,7 @@ from outfold.learners.external.learner import FitInputs, Trained, take_rows
 from outfold.learners.trees.boosting import BoosterLearner, TreeSize
 from outfold.learners.trees.lightgbm_options import LARGEST_INTEGER, option_units
 from outfold.learners.trees.units import ResponseKind, ResponseUnits
+from outfold.metrics.checks import require_one_number
 from outfold.solvers.objective import Link
 from outfold.terms.formula import Formula
 
@@ -164,11 +165,8 @@ class LightGBMLearner(BoosterLearner):
 
     def check(self, data: Dataset, setting: Setting) -> None:
         super().check(data, setting)
-        if self.formula.offsets and not data.kind.predicts_one_number:
-            raise ModelError(
-                f"An offset is one number, and {len(data.classes)} classes need one each. "
-                f"Make {self.formula.offsets[0]} a predictor."
-            )
+        if offsets := self.formula.offsets:
+            require_one_number("An offset", data, f"Make {offsets[0]} a predictor.")
         if "objective" in self.options and self.classifies:
             raise ModelError("lightgbm() fits classes by log loss. Remove objective.")
         if self.start is not None:
