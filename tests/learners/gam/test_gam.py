@@ -45,10 +45,12 @@ def misfit(model, data, truth):
 def test_it_finds_a_curve_a_jump_and_a_pair_and_ranks_them(rows, rng):
     x, z, years, kind = (rows[name].to_numpy() for name in ("x", "z", "years", "kind"))
     truth = 2 * np.sin(2 * x) + 1.5 * (years == 7) + z * ((kind == "q") - 1 / 3)
-    model = fit("gam(y ~ .)", rows.with_columns(y=truth + rng.normal(0, 0.5, ROWS)))
-    assert model.choices == {"terms": ["x", "years"], "pairs": ["kind:z"]}
+    data = rows.with_columns(y=truth + rng.normal(0, 0.5, ROWS))
+    model = (result := of.cross_validate("gam(y ~ .)", data, folds=2)).refit()
+    assert result.exhibit("effects").panels[0].title == "How much each term moves predictions"
+    assert model.choices == {"terms": ["x", "years"], "pairs": ["z:kind"]}
     assert misfit(model, rows, truth) < 0.01
-    assert model.effects["term"].unique(maintain_order=True).to_list() == ["x", "kind:z", "years"]
+    assert model.effects["term"].unique(maintain_order=True).to_list() == ["x", "z:kind", "years"]
 
 
 def test_a_pair_is_shown_without_its_main_effects(rows, rng):
@@ -64,7 +66,7 @@ def test_a_pair_is_shown_without_its_main_effects(rows, rng):
 def test_pairs_are_limited(rows, rng):
     y = pl.col("x") * (pl.col("z") + pl.col("idle") / 2) + rng.normal(size=ROWS)
     found = [fit(f"gam(y ~ ., pairs={most})", rows.with_columns(y=y)) for most in (0, 1, 2)]
-    assert [model.choices["pairs"] for model in found] == [[], ["x:z"], ["x:z", "idle:x"]]
+    assert [model.choices["pairs"] for model in found] == [[], ["x:z"], ["x:z", "x:idle"]]
 
 
 def test_a_line_costs_about_what_least_squares_does(rows, rng):

@@ -115,9 +115,11 @@ class Binned:
         values, own = self.tops[has_own[1:-2]], effects[1:-2][has_own[1:-2]]
         tops = np.column_stack([_just_below(self.tops)[has_own[1:-2]], values])
         steps = np.column_stack([np.full(len(values), elsewhere), own])
-        first = int(has_own[1])  # Below the least value, the curve keeps any jump there.
-        by_line = np.append(steps, [elsewhere, effects[-1]])[first:]
-        return EffectTable((np.append(tops, np.inf)[first:],), by_line, is_stepped=True)
+        by_line, tops = np.append(steps, elsewhere), np.append(tops, np.inf)
+        # Beyond the least value and the greatest, the curve keeps any jump there.
+        kept = slice(int(has_own[1]), len(tops) - int(has_own[-3]))
+        keys = np.append(tops[kept][:-1], np.inf)
+        return EffectTable((keys,), np.append(by_line[kept], effects[-1]), is_stepped=True)
 
 
 def tamed(values: Vector) -> Vector:

@@ -123,7 +123,7 @@ class GamLearner(Learner):
         blocks = [WrittenTerm.of(encoder, term, train).block() for term in narrow]
         search = Search(problem, blocks, likelihood, level)
         run_searches([search], lambda search: None)
-        return self._fit_written(search.lookups(), search.freedom, train, setting)
+        return self._fit_written(search.lookups(self._predictors), search.freedom, train, setting)
 
     def _problem(self, train: Dataset, setting: Setting) -> Problem:
         # Taking the columns by name makes the order of the formula's terms play no part.
@@ -194,7 +194,7 @@ class GamLearner(Learner):
         run_searches([searches[position] for position in np.argsort(-shares)], catch_up)
         design, fits, found = encoder.encode(train.features).design, [], list[Lookup]()
         for search, written in zip(searches, blocks, strict=True):
-            found += (lookups := search.lookups())
+            found += (lookups := search.lookups(self._predictors))
             point = np.hstack([search.intercept, *map(WrittenTerm.coefficients, terms, written)])
             (solution,) = path_solutions(point[None], design, design.level_weights(train.weight))
             fits.append(LinearFit(_with_offsets(encoder, lookups), solution, _IDENTITY))

@@ -11,7 +11,8 @@ from outfold.learners.gam.binning import Binned
 from outfold.learners.gam.blocks import Block, Component, Kind, cross_products, with_unit_variance
 from outfold.learners.gam.evidence import TINY, Evidence, Noise
 from outfold.learners.gam.likelihoods import Derivatives
-from outfold.terms.lookup import EffectTable, Keys
+from outfold.terms.lookup import EffectTable, Keys, Lookup
+from outfold.terms.nodes import Name
 
 _STEPS = 48  # Along a number in a pair. Steps let a rating table hold the pair exactly.
 _MOST_LEVELS = 24  # Of a factor in a pair. Lighter levels share one effect.
@@ -116,11 +117,15 @@ class Pair:
         """Its two columns."""
         return self.first.name, self.second.name
 
-    def table(self) -> EffectTable:
-        """Return its effects."""
-        cells = self.block.effects().reshape(len(self.first.basis), -1)
-        effects = cells[np.ix_(self.first.lines, self.second.lines)]
-        return EffectTable((self.first.keys, self.second.keys), effects, is_stepped=True)
+    def lookup(self, order: Sequence[str]) -> Lookup:
+        """Return its effects, with its two columns in that order."""
+        first, second = self.first, self.second
+        cells = self.block.effects().reshape(len(first.basis), -1)
+        if order.index(first.name) > order.index(second.name):
+            first, second, cells = second, first, cells.T
+        effects = cells[np.ix_(first.lines, second.lines)]
+        table = EffectTable((first.keys, second.keys), effects, is_stepped=True)
+        return Lookup((Name(first.name), Name(second.name)), table)
 
 
 def shortlist(by_size: Sequence[Margin], rows: Derivatives) -> list[Margin]:

@@ -147,8 +147,8 @@ class Search:
         margins = shortlist([Margin.of(column, effects[column]) for column in by_size], self._rows)
         return sorted(margins, key=lambda margin: margin.name)
 
-    def lookups(self) -> list[Lookup]:
-        """Return each effect that was found."""
+    def lookups(self, order: Sequence[str]) -> list[Lookup]:
+        """Return each effect that was found. A pair names its columns in that ``order``."""
         rounding = np.sqrt(self._exact / self._rows.curvature.sum())
         mains = [
             Lookup((Name(column.name),), table)
@@ -156,7 +156,7 @@ class Search:
             for table in main.tables()
             if np.abs(table.effects).max() > rounding
         ]
-        return mains + [Lookup(tuple(map(Name, pair.names)), pair.table()) for pair in self.pairs]
+        return mains + [pair.lookup(order) for pair in self.pairs]
 
 
 def _main_effects(problem: Problem) -> dict[Binned, Block | LongFactor]:

@@ -9,6 +9,7 @@ from math import inf
 import polars as pl
 
 from outfold.base.reasons import Failed
+from outfold.engine.choices import PAIRS, each_choice
 from outfold.final.collinearity import describe_collinear
 from outfold.final.contrasts import FOLD_RANGE
 from outfold.final.effect_inputs import MOST_PROFILES_SHOWN
@@ -17,6 +18,7 @@ from outfold.final.profiles import MOST_PREDICTORS, MOST_ROWS, ONLY_FOR_PLOTS, f
 from outfold.report.exhibits.dislocation import PRICE_CHANGES, price_changes
 from outfold.report.exhibits.effect_panels import FOLD_COLOUR, panels_of
 from outfold.report.exhibits.effect_profile import Profile
+from outfold.report.exhibits.effect_sizes import ranking_panel
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import INK, PALE, Mark, Panel, label
 from outfold.report.wording import MOST_FEATURED, featured_models, outside_sweeps
@@ -45,7 +47,9 @@ def _show(view: View) -> Exhibit | None:
     panels: list[Panel] = []
     for mark in marks:
         of_model = [profile for profile in hosts if profile in drawn and profile.mark == mark]
-        panels += _panels(of_model, f"{label(mark.text, 20)}: " if len(marks) > 1 else "")
+        prefix = f"{label(mark.text, 20)}: " if len(marks) > 1 else ""
+        ranking = _ranking(view, [term for term in profiles if term.mark == mark], prefix)
+        panels += _panels(of_model, ranking, prefix)
 
     # Where colours tell a panel's lines apart, they cannot stand for the models too.
     has_model_colours = any(len(profile.lines()) == 1 for profile in drawn)
@@ -64,12 +68,20 @@ def _show(view: View) -> Exhibit | None:
     return Exhibit("Effects", caption, table, panels, legend, unlisted=unlisted_here, notes=notes)
 
 
-def _panels(profiles: Sequence[Profile], prefix: str) -> list[Panel]:
+def _panels(profiles: Sequence[Profile], ranking: list[Panel], prefix: str) -> list[Panel]:
     """Return one model's panels: those that come in pairs, then like heights side by side."""
     pairs, singles = list[Panel](), list[Panel]()
     for profile in profiles:
         (pairs if profile.takes_a_row else singles).extend(panels_of(profile, prefix))
-    return pairs + sorted(singles, key=lambda panel: -panel.height)
+    return pairs + ranking + sorted(singles, key=lambda panel: -panel.height)
+
+
+def _ranking(view: View, terms: Sequence[Profile], prefix: str) -> list[Panel]:
+    """Return a ranking of one model's terms, if it found its pairs and so keeps them apart."""
+    if len(terms) < 2 or terms[0].is_dependence:
+        return []
+    choices = each_choice(view.by_name[terms[0]["model"]]["final_choice"])
+    return [ranking_panel(terms, prefix)] if PAIRS in (choice.name for choice in choices) else []
 
 
 def _with_overlays(profiles: Sequence[Profile]) -> list[Profile]:
