@@ -76,6 +76,24 @@ def test_a_line_costs_about_what_least_squares_does(rows, rng):
     assert errors["gam"] < 1.05 * errors["line"]
 
 
+def test_a_line_that_rests_on_one_far_row_is_found():
+    x = np.append(np.arange(39.0) ** 2, 2_700)
+    model = of.GAM().fit(pl.DataFrame({"x": x}), x + 30 * np.cos(x))
+    assert_allclose(model.predict(pl.DataFrame({"x": [500.0, 1_400]})), [500, 1_400], rtol=0.1)
+
+
+def test_a_line_goes_on_through_a_long_tail(rng):
+    x = np.append(rng.lognormal(size=990), np.linspace(40, 130, 10))
+    model = of.GAM().fit(pl.DataFrame({"x": x}), x + rng.normal(size=1_000))
+    assert_allclose(model.predict(pl.DataFrame({"x": x})), x, rtol=0.03, atol=0.5)
+
+
+def test_no_curve_bends_to_reach_one_outlier(rng):
+    x, z = np.append(rng.lognormal(size=499), 60), rng.normal(size=500)
+    y = z + np.append(rng.normal(size=499), 25)
+    assert of.GAM().fit(pl.DataFrame({"x": x, "z": z}), y).fitted_.choices["terms"] == ["z"]
+
+
 def test_nearly_all_of_hundreds_of_idle_columns_are_dropped(rng):
     data = pl.DataFrame(rng.normal(size=(400, 200)))
     y = pl.col("column_7") - pl.col("column_99") / 2 + rng.normal(size=400)

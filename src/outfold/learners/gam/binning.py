@@ -12,6 +12,7 @@ from outfold.terms.lookup import EffectTable, Keys
 _BINS = 128  # Of a number. Within one, a line departs from its mean by about 1% of its spread.
 FEWEST_TIES = 5  # Rows that a value needs before it may have an effect of its own.
 _FENCE = 1.0  # A value is wild this many ranges beyond the middle 90% of the distinct values.
+_FAR_STEP, _MOST_FAR = 0.05, 60  # Wild values get bins of this share of their distance, so many.
 _REACH = 0.25  # A line goes on beyond the training rows by this share of their range.
 _DIGITS = 12  # Of an edge in a rating table. A spreadsheet keeps 15.
 _OFF_ROUND = 1 / np.pi  # Shifts the bins' edges off round fractions, where rounding would decide.
@@ -47,7 +48,7 @@ class Binned:
             is_known = ~np.isnan(column)
             values, ranks = rank_values(column[is_known] if is_known.any() else np.zeros(1))
             counts = np.bincount(ranks)
-            bin_of = _merged(values, counts, _BINS)
+            bin_of = _merged(values, counts, _BINS, _far_steps(values))
             keys, tops = _extended(_means(values, counts, bin_of)), values[_is_top(bin_of)]
             is_single = np.pad(np.bincount(bin_of) == 1, (1, 2))
             codes = np.full(len(column), len(keys))
@@ -66,14 +67,22 @@ class Binned:
         return not isinstance(self.keys, tuple) and len(self.keys) > 4
 
     @cached_property
-    def line(self) -> Vector:
-        """Each key of a curve, with wild values drawn in, from about 0 to 1."""
-        keys = np.asarray(self.keys)
-        inner = tamed(keys[1:-1])
-        line = np.concatenate(
-            [inner[:1] - np.diff(keys[:2]), inner, inner[-1:] + np.diff(keys[-2:])]
-        )
-        return np.asarray((line - inner[0]) / np.ptp(inner))
+    def _tamed(self) -> Vector:
+        """A curve's keys that have rows, with the wild ones drawn in."""
+        return tamed(np.asarray(self.keys)[1:-1])
+
+    @property
+    def line(self) -> Matrix:
+        """A centred column that is straight along a curve, but for wild values."""
+        inner, reach = self._tamed, _REACH * np.ptp(self._tamed)
+        line = np.concatenate([inner[:1] - reach, inner, inner[-1:] + reach])
+        return self.centred((line[:, None] - inner[0]) / np.ptp(inner))
+
+    @property
+    def tail(self) -> Matrix:
+        """A centred column that carries the line on through wild values; none if there are none."""
+        excess = (np.asarray(self.keys)[1:-1] - self._tamed) / np.ptp(self._tamed)
+        return self.centred(np.pad(excess, 1, mode="edge")[:, None])[:, : int(excess.any())]
 
     def waves(self, frequencies: Integers) -> Matrix:
         """Return cosines with so many half periods along a curve, at each key: (keys, waves)."""
@@ -155,12 +164,19 @@ def _positions(values: Vector, counts: Integers) -> Vector:
     return np.asarray((ranks + (sizes - sizes[0]) / np.ptp(sizes)) / 2)
 
 
-def _merged(values: Vector, counts: Integers, bins: int) -> Integers:
+def _far_steps(values: Vector) -> Vector:
+    """Return a number that rises by 1 as a wild value gets some way further out."""
+    sizes = tamed(values)
+    excess = (values - sizes) / (np.ptp(sizes) or 1)
+    return np.asarray(np.trunc(np.arcsinh(excess) / _FAR_STEP).clip(-_MOST_FAR, _MOST_FAR))
+
+
+def _merged(values: Vector, counts: Integers, bins: int, far: Vector | float = 0) -> Integers:
     """Return each distinct value's bin, of about so many. A common value has one to itself."""
     if len(values) <= bins:
         return np.arange(len(values))
     is_common = counts * bins > max(counts.sum(), FEWEST_TIES * bins)
-    is_cut = np.diff(np.floor(bins * _positions(values, counts) + _OFF_ROUND)) > 0
+    is_cut = np.diff(np.floor(bins * _positions(values, counts) + _OFF_ROUND) + far) > 0
     return np.append(0, np.cumsum(is_cut | is_common[1:] | is_common[:-1]))
 
 
@@ -170,8 +186,8 @@ def _is_top(bin_of: Integers) -> Mask:
 
 
 def _means(values: Vector, counts: Integers, bin_of: Integers) -> Vector:
-    """Return each bin's mean tamed value, kept within the bin, so that a single one is exact."""
-    means = totals_by(bin_of, counts * tamed(values)) / np.bincount(bin_of, counts)
+    """Return each bin's mean, kept within the bin, so that a single value is exact."""
+    means = totals_by(bin_of, counts * values) / np.bincount(bin_of, counts)
     is_top = _is_top(bin_of)
     return np.clip(means, values[np.roll(is_top, 1)], values[is_top])
 

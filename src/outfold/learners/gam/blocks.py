@@ -178,7 +178,7 @@ def _tied_bins(column: Binned) -> Integers:
 
 
 def _curve_bases(column: Binned) -> list[tuple[Kind, Matrix]]:
-    """Return a line, slow and quick waves, an effect for each common value, and one for gaps.
+    """Return a line and its tail, slow and quick waves, and effects for common values and gaps.
 
     Waves that fall as the square of their frequency shrink as a cubic spline does. Those that fall
     only as the frequency are a random walk, which can follow a step.
@@ -190,7 +190,8 @@ def _curve_bases(column: Binned) -> list[tuple[Kind, Matrix]]:
     )
     tied = column.heaviest(_tied_bins(column), MOST_LEVELS)
     return [
-        (Kind.PLAIN, column.centred(column.line[:, None])),
+        (Kind.PLAIN, column.line),
+        (Kind.BENDS, column.tail),
         (Kind.PLAIN, column.gap()),
         (Kind.BENDS, column.centred(column.waves(slow) / np.square(slow))),
         (Kind.RIPPLES, column.centred(column.waves(quick) / quick)),

@@ -22,6 +22,9 @@ from outfold.learners.gam.likelihoods import Derivatives
 # Under the first, an effect is as good as free. The marginal likelihood is flat between neighbours.
 STRENGTHS = np.exp(np.arange(-18, 1, 0.5))
 _QUIETEST = 0.1  # Of the usual variance. A few rows could agree more closely by chance.
+# A line's variance is also measured on its bins, if it has so many. That may be half the true one.
+_FEWEST_BINS, _BY_BIN_MARGIN = 12, 2.0
+_FURTHEST_LEAD = 50.0  # A bin with more times the others' curvature is too far out to foretell.
 TINY = 1e-300  # Added to a divisor that is zero only where what it divides is.
 
 
@@ -104,10 +107,28 @@ class BinSums:
         """Return the curvature of each column of a basis on the bins, and its score's variance."""
         squared = np.square(basis)
         curvatures = self.curvature @ squared
-        if self.noise.groups is None:
-            return curvatures, self.noise.variances(curvatures, self.squares @ squared)
-        # A real effect moves every group's score, so each is measured from the others' estimate.
-        scores, weights = self._by_group[0] @ basis, self._by_group[1] @ squared
-        others = np.maximum(curvatures - weights, weights) + TINY
-        residuals = scores - weights * (scores.sum(axis=0) - scores) / others
-        return curvatures, self.noise.variances(curvatures, np.square(residuals).sum(axis=0))
+        if self.noise.groups is not None:
+            measured = _scatter(self._by_group[0] @ basis, self._by_group[1] @ squared, 1)
+            return curvatures, self.noise.variances(curvatures, measured)
+        measured = self.squares @ squared
+        if basis.shape[1] == 1 and self.bins >= _FEWEST_BINS:
+            # Before a steep line is fitted, its far rows look wild, though the others lead to them.
+            scores, curvatures_by_bin = (
+                self.score[:, None] * basis,
+                self.curvature[:, None] * squared,
+            )
+            by_bin = _scatter(scores, curvatures_by_bin, _FURTHEST_LEAD)
+            usual = self.noise.dispersion * curvatures
+            measured = np.minimum(measured, np.maximum(_BY_BIN_MARGIN * by_bin, usual))
+        return curvatures, self.noise.variances(curvatures, measured)
+
+
+def _scatter(scores: Matrix, curvatures: Matrix, lead: float) -> Vector:
+    """Return each column's sum of squared scores, each less the effect that the others estimate.
+
+    Both are (groups or bins, columns). The others speak in full only for one that has at most
+    ``lead`` times their curvature.
+    """
+    others = np.maximum(curvatures.sum(axis=0) - curvatures, curvatures / lead) + TINY
+    residuals = scores - curvatures * (scores.sum(axis=0) - scores) / others
+    return np.asarray(np.square(residuals).sum(axis=0))

@@ -69,7 +69,7 @@ def _curve_shapes(column: Binned, effects: Vector) -> tuple[list[Matrix], Intege
     """Return a curve's shapes on its own bins, and those bins."""
     frequencies = np.arange(1, 2 * _MOST_SHAPES)
     waves = column.centred(column.waves(frequencies) / frequencies**_DECAY)
-    shapes = [column.centred(effects[:, None]), column.centred(column.line[:, None]), waves]
+    shapes = [column.centred(effects[:, None]), column.line, waves]
     return [*shapes, column.gap()], np.arange(len(column))
 
 

@@ -32,12 +32,12 @@ class Posterior:
         self.spans = dict(zip(parts, spans_of(parts, 1), strict=True))
         self._start = np.concatenate([[0.0], *(part.coefficients for part in parts)])
         bases = [np.hstack([part.basis for part in of_block]) for of_block in members.values()]
-        # For each column: its score, its product with the intercept, and ``BinSums.spreads``.
-        totals = [np.array([[rows.score.sum()], [rows.curvature.sum()], [0], [0]])]
-        for by_bin, basis in zip(map(sums.__getitem__, members), bases, strict=True):
-            products = by_bin.score @ basis, by_bin.curvature @ basis
-            totals.append(np.array([*products, *by_bin.spreads(basis)]))
-        score, with_intercept, self._curvatures, self._variances = np.hstack(totals)
+        self._sums = {part: sums[block] for block, of_block in members.items() for part in of_block}
+        totals = [
+            np.array([sums[block].score, sums[block].curvature]) @ basis
+            for block, basis in zip(members, bases, strict=True)
+        ]
+        score, with_intercept = np.hstack([[[rows.score.sum()], [rows.curvature.sum()]], *totals])
         hessian = np.empty((len(score), len(score)))
         hessian[0] = hessian[:, 0] = with_intercept
         hessian[1:, 1:] = cross_products([block.codes for block in members], bases, rows.curvature)
@@ -57,11 +57,13 @@ class Posterior:
         )
         precision = np.linalg.inv(self._covariance[np.ix_(columns, columns)])
         curvatures, axes = np.linalg.eigh(precision - np.diag(strengths))
-        scores, shares = precision @ self._mean[columns] @ axes, np.square(axes)
-        dispersions = (
-            self._variances[columns] @ shares / (self._curvatures[columns] @ shares + TINY)
-        )
-        return Evidence(np.maximum(curvatures, 0), np.square(scores) / dispersions)
+        if len(parts) == 1:
+            usual, variances = self._sums[parts[0]].spreads(parts[0].basis @ axes)
+        else:  # The components are taken to be uncorrelated.
+            spreads = np.hstack([self._sums[part].spreads(part.basis) for part in parts])
+            usual, variances = spreads @ np.square(axes)
+        squares = np.square(precision @ self._mean[columns] @ axes) * usual / variances
+        return Evidence(np.maximum(curvatures, 0), squares)
 
     def set_strength(self, part: Component, strength: float) -> None:
         """Change a component's strength, by Woodbury's identity."""

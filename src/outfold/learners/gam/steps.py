@@ -91,6 +91,11 @@ class _Prices(NamedTuple):
     base: float
     of_term: float
 
+    @property
+    def if_sharing(self) -> float:
+        """The price of a line that takes the shared strength. On few rows it is below zero."""
+        return self.base - _SHARING_DISCOUNT / (1 + self.rows / _DOUBLING_ROWS)
+
     def of(self, part: Component, *, is_alone: bool) -> float:
         """Return what a component must gain."""
         surcharge = (part.surcharge + _INTRICACY.get(part.kind, 0)) * (
@@ -134,7 +139,7 @@ def _choose(
         part.gain, strength = evidence.best(noise.strengths)
         profit = part.gain - price
         if shared is not None and part.is_line:
-            if_shared = evidence.best(np.array([shared]))[0] - prices.base + _SHARING_DISCOUNT
+            if_shared = evidence.best(np.array([shared]))[0] - prices.if_sharing
             if if_shared > max(profit - _CHOOSING_PRICE, 0):
                 profit, strength = if_shared, shared
         posterior.set_strength(part, strength if profit > 0 or part.kind == Kind.KEPT else np.inf)
