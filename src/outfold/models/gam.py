@@ -55,10 +55,10 @@ class GAM(FormulaModel):
         needed = (term for term in formula.terms if term not in flags or flags[term] in readers)
         formula = formula.with_terms(needed)
         directions = self._directions(listed, context)
-        for name in directions.keys() & readers.keys():
+        if clashes := [name for name in directions if name in readers]:
             raise ModelError(
-                f"{name!r} cannot be kept monotone while it is also in {readers[name]}. Remove "
-                "that term."
+                f"{clashes[0]!r} cannot be kept monotone while it is also in "
+                f"{readers[clashes[0]]}. Remove that term."
             )
         objective = context.linear_objective(formula, self.family)
         pairs = whole_number(self.pairs, "pairs", 0, _MOST_PAIRS)

@@ -12,14 +12,15 @@ from outfold.terms.lookup import EffectTable, Keys
 _BINS = 128  # Of a number. Within one, a line departs from its mean by about 1% of its spread.
 FEWEST_TIES = 5  # Rows that a value needs before it may have an effect of its own.
 _FENCE = 1.0  # A value is wild this many ranges beyond the middle 90% of the distinct values.
-_FAR_STEP, _MOST_FAR = 0.05, 60  # Wild values get bins of this share of their distance, so many.
+_FAR_STEP = 0.05  # A bin of wild values is about this share of their distance wide.
+_MOST_FAR = 60  # Such bins on each side, which reach ten ranges out. Further values share one.
 _REACH = 0.25  # A line goes on beyond the training rows by this share of their range.
 _DIGITS = 12  # Of an edge in a rating table. A spreadsheet keeps 15.
 _OFF_ROUND = 1 / np.pi  # Shifts the bins' edges off round fractions, where rounding would decide.
 
 
 @dataclass(frozen=True, eq=False)
-class Binned:
+class BinnedColumn:
     """Each row's bin. There is one for each of the ``keys``, and a last one for gaps in numbers.
 
     A number's key is the mean of its bin. Its first and last keys have no rows, and let a line go
@@ -37,7 +38,7 @@ class Binned:
     tops: Vector
 
     @classmethod
-    def of(cls, name: str, column: Column, weight: Vector) -> "Binned":
+    def of(cls, name: str, column: Column, weight: Vector) -> "BinnedColumn":
         """Return the training rows' levels, or their numbers in bins."""
         keys: Keys
         if isinstance(column, Factor):
@@ -119,14 +120,14 @@ class Binned:
         tops = np.append(self.tops[_is_top(step_of)][:-1], np.inf)
         return tops, np.append(np.pad(step_of, 1, mode="edge"), len(tops))
 
-    def at_values(self, has_own: Mask, effects: Vector, elsewhere: float) -> EffectTable:
+    def at_values(self, has_jump: Mask, effects: Vector, elsewhere: float) -> EffectTable:
         """Return a table of the ``effects`` of some single values, and of gaps."""
-        values, own = self.tops[has_own[1:-2]], effects[1:-2][has_own[1:-2]]
-        tops = np.column_stack([_just_below(self.tops)[has_own[1:-2]], values])
-        steps = np.column_stack([np.full(len(values), elsewhere), own])
+        values, jumps = self.tops[has_jump[1:-2]], effects[1:-2][has_jump[1:-2]]
+        tops = np.column_stack([_just_below(self.tops)[has_jump[1:-2]], values])
+        steps = np.column_stack([np.full(len(values), elsewhere), jumps])
         by_line, tops = np.append(steps, elsewhere), np.append(tops, np.inf)
         # Beyond the least value and the greatest, the curve keeps any jump there.
-        kept = slice(int(has_own[1]), len(tops) - int(has_own[-3]))
+        kept = slice(int(has_jump[1]), len(tops) - int(has_jump[-3]))
         keys = np.append(tops[kept][:-1], np.inf)
         return EffectTable((keys,), np.append(by_line[kept], effects[-1]), is_stepped=True)
 

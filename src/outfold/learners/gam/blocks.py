@@ -8,8 +8,8 @@ from itertools import accumulate, combinations_with_replacement, pairwise
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector
-from outfold.learners.gam.binning import FEWEST_TIES, Binned
-from outfold.learners.gam.evidence import TINY, BinSums, Evidence
+from outfold.learners.gam.binning import FEWEST_TIES, BinnedColumn
+from outfold.learners.gam.evidence import TINY, DerivativeSums, Evidence
 from outfold.terms.lookup import EffectTable
 
 _BENDS, _RIPPLES = 10, 40  # The highest frequencies, in half periods, of those two components.
@@ -28,9 +28,11 @@ class Kind(IntEnum):
     PLAIN = 2
     """A line, the effect of a gap, or a factor's levels."""
     BENDS = 3
+    """Slow waves, the tail of a line, or a pair's products."""
     JUMP = 4
     """The effect of one value or level."""
     RIPPLES = 5
+    """Quick waves."""
     VALUES = 6
     """An effect for each of a number's common values."""
 
@@ -73,7 +75,7 @@ class Component:
 
 
 @dataclass(eq=False)
-class Block:
+class TermBlock:
     """A term: each row's bin, the bins' ``weights``, and the components that it may use.
 
     A main effect has its ``column``, and a ``direction`` of 1 or -1 if it must be monotone.
@@ -82,11 +84,11 @@ class Block:
     codes: Integers
     weights: Vector
     components: list[Component]
-    column: Binned | None = None
+    column: BinnedColumn | None = None
     direction: int = 0
 
     @classmethod
-    def of_column(cls, column: Binned, direction: int) -> "Block":
+    def of_column(cls, column: BinnedColumn, direction: int) -> "TermBlock":
         """Return a main effect that is still zero."""
         bases = _curve_bases(column) if column.is_curve else _level_bases(column)
         components = [
@@ -123,7 +125,7 @@ class Block:
         at_values = column.at_values(basis.max(axis=1) > 0, self.effects(_STEPPED), elsewhere)
         return [EffectTable((column.keys,), curve), at_values]
 
-    def screen(self, sums: BinSums) -> list[tuple[Component, float]]:
+    def screen(self, sums: DerivativeSums) -> list[tuple[Component, float]]:
         """Return each idle component with a strength to try, and set its gain.
 
         Both are rough, since they take the other terms as known and the columns as uncorrelated.
@@ -145,7 +147,7 @@ class Block:
             trials.append((part, strength))
         return trials
 
-    def _best_jump(self, sums: BinSums) -> list[Component]:
+    def _best_jump(self, sums: DerivativeSums) -> list[Component]:
         """Return a component for the one value or level that departs most from the fit."""
         if self.column is None or np.count_nonzero(self.column.counts) < 3:
             return []
@@ -172,22 +174,20 @@ def spans_of(components: Sequence[Component], start: int = 0) -> list[slice]:
     return [slice(*pair) for pair in pairwise(ends)]
 
 
-def _tied_bins(column: Binned) -> Integers:
+def _tied_bins(column: BinnedColumn) -> Integers:
     """Return the bins that hold enough rows of one value to have an effect of their own."""
     return np.flatnonzero(column.is_single & (column.counts >= FEWEST_TIES))
 
 
-def _curve_bases(column: Binned) -> list[tuple[Kind, Matrix]]:
+def _curve_bases(column: BinnedColumn) -> list[tuple[Kind, Matrix]]:
     """Return a line and its tail, slow and quick waves, and effects for common values and gaps.
 
     Waves that fall as the square of their frequency shrink as a cubic spline does. Those that fall
     only as the frequency are a random walk, which can follow a step.
     """
     values = len(column.keys) - 2
-    slow, quick = (
-        np.arange(1, min(_BENDS + 1, values)),
-        np.arange(_FIRST_RIPPLE, min(_RIPPLES, values)),
-    )
+    slow = np.arange(1, min(_BENDS + 1, values))
+    quick = np.arange(_FIRST_RIPPLE, min(_RIPPLES, values))
     tied = column.heaviest(_tied_bins(column), MOST_LEVELS)
     return [
         (Kind.PLAIN, column.line),
@@ -199,7 +199,7 @@ def _curve_bases(column: Binned) -> list[tuple[Kind, Matrix]]:
     ]
 
 
-def _level_bases(column: Binned) -> list[tuple[Kind, Matrix]]:
+def _level_bases(column: BinnedColumn) -> list[tuple[Kind, Matrix]]:
     """Return an effect for each level. Of two, one is the other's opposite."""
     held = np.flatnonzero(column.counts)
     return [(Kind.PLAIN, column.indicators(held if len(held) > 2 else held[1:]))]
@@ -227,14 +227,12 @@ def cross_products(codes: Sequence[Integers], bases: Sequence[Matrix], weight: V
     spans = [slice(*pair) for pair in pairwise(ends)]
     for first, second in combinations_with_replacement(range(len(bases)), 2):
         left, right = bases[first], bases[second]
-        if first == second:
+        if first == second:  # Each first term starts here.
             wide = codes[first].astype(np.intp)
             block = (left.T * np.bincount(wide, weight, len(left))) @ left
         else:
             table = np.bincount(wide * len(right) + codes[second], weight, len(left) * len(right))
             block = left.T @ table.reshape(len(left), len(right)) @ right
-        products[spans[first], spans[second]], products[spans[second], spans[first]] = (
-            block,
-            block.T,
-        )
+        products[spans[first], spans[second]] = block
+        products[spans[second], spans[first]] = block.T
     return products

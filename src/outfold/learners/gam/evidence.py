@@ -69,7 +69,7 @@ class Noise:
 
 
 @dataclass(frozen=True, eq=False)
-class BinSums:
+class DerivativeSums:
     """The rows' derivatives, summed by their ``codes`` into so many ``bins``."""
 
     codes: Integers
@@ -113,11 +113,8 @@ class BinSums:
         measured = self.squares @ squared
         if basis.shape[1] == 1 and self.bins >= _FEWEST_BINS:
             # Before a steep line is fitted, its far rows look wild, though the others lead to them.
-            scores, curvatures_by_bin = (
-                self.score[:, None] * basis,
-                self.curvature[:, None] * squared,
-            )
-            by_bin = _scatter(scores, curvatures_by_bin, _FURTHEST_LEAD)
+            scores = self.score[:, None] * basis
+            by_bin = _scatter(scores, self.curvature[:, None] * squared, _FURTHEST_LEAD)
             usual = self.noise.dispersion * curvatures
             measured = np.minimum(measured, np.maximum(_BY_BIN_MARGIN * by_bin, usual))
         return curvatures, self.noise.variances(curvatures, measured)

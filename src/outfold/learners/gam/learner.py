@@ -18,10 +18,10 @@ from outfold.engine.choices import PAIRS, TERMS, Choices
 from outfold.engine.fitted import Fitted
 from outfold.engine.learner import Learner, Setting, Splits
 from outfold.engine.rows import MemoryRows
-from outfold.learners.gam.binning import Binned
+from outfold.learners.gam.binning import BinnedColumn
 from outfold.learners.gam.blocks import MOST_LEVELS
 from outfold.learners.gam.likelihoods import Likelihood, cox_likelihood, glm_likelihood
-from outfold.learners.gam.search import Problem, Search, run_searches
+from outfold.learners.gam.search import SearchInputs, TermSearch, run_searches
 from outfold.learners.gam.written import WrittenTerm
 from outfold.learners.linear.cox import modelled_rows
 from outfold.learners.linear.dispersions import event_sizes
@@ -100,10 +100,10 @@ class GamLearner(Learner):
     @one_blas_thread()
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
         train = modelled_rows(self.objective, train)
-        problem = self._problem(train, setting)
+        inputs = self._inputs(train, setting)
         encoder, encoded = Encoder.learn(self._written, train.features)
         if not train.kind.predicts_one_number:
-            return self._fit_classes(problem, encoder, train)
+            return self._fit_classes(inputs, encoder, train)
         objective = Objective(self.objective.family.provisional, self.objective.link)
         y = modelled_response(self.formula, train)
         offset = np.zeros(len(y)) if encoded.offset is None else encoded.offset
@@ -114,24 +114,22 @@ class GamLearner(Learner):
             level = _level(objective, y, train.weight, offset)
         # With no events, or a constant response, there is nothing to find.
         if not (
-            problem.columns
-            and np.isfinite(level)
-            and likelihood(np.full(len(y), level)).score.any()
+            inputs.columns and np.isfinite(level) and likelihood(np.full(len(y), level)).score.any()
         ):
             return self._fit_written([], 0.0, train, setting)
         narrow = (term for term in encoder.terms if term.width <= _WIDEST_WRITTEN)
         blocks = [WrittenTerm.of(encoder, term, train).block() for term in narrow]
-        search = Search(problem, blocks, likelihood, level)
+        search = TermSearch(inputs, blocks, likelihood, level)
         run_searches([search], lambda search: None)
         return self._fit_written(search.lookups(self._predictors), search.freedom, train, setting)
 
-    def _problem(self, train: Dataset, setting: Setting) -> Problem:
+    def _inputs(self, train: Dataset, setting: Setting) -> SearchInputs:
         # Taking the columns by name makes the order of the formula's terms play no part.
         columns = (
-            Binned.of(name, train.features.columns[name], train.weight)
+            BinnedColumn.of(name, train.features.columns[name], train.weight)
             for name in sorted(self._predictors)
         )
-        return Problem(
+        return SearchInputs(
             len(train),
             [column for column in columns if np.count_nonzero(column.counts) > 1],
             self.directions,
@@ -168,7 +166,9 @@ class GamLearner(Learner):
             dispersion=fit.dispersion and fit.dispersion * left / max(left - freedom, 1),
         )
 
-    def _fit_classes(self, problem: Problem, encoder: Encoder, train: Dataset) -> MultinomialFit:
+    def _fit_classes(
+        self, inputs: SearchInputs, encoder: Encoder, train: Dataset
+    ) -> MultinomialFit:
         """Return a linear predictor for each class. Each is found while the others stay."""
         if len(present := np.unique(train.response).astype(np.intp)) == 1:
             return fit_classes(self._written, train)
@@ -183,22 +183,22 @@ class GamLearner(Learner):
         terms = [WrittenTerm.of(encoder, term, train) for term in encoder.terms]
         blocks = [[term.block() for term in terms] for _ in present]
         searches = [
-            Search(problem, written, likelihood(position), float(etas[position, 0]))
+            TermSearch(inputs, written, likelihood(position), float(etas[position, 0]))
             for position, written in enumerate(blocks)
         ]
 
-        def catch_up(search: Search) -> None:
+        def catch_up(search: TermSearch) -> None:
             etas[:] = [other.eta for other in searches]
             search.use(likelihood(searches.index(search)))
 
         run_searches([searches[position] for position in np.argsort(-shares)], catch_up)
-        design, fits, found = encoder.encode(train.features).design, [], list[Lookup]()
+        design, fits, of_classes = encoder.encode(train.features).design, [], list[Lookup]()
         for search, written in zip(searches, blocks, strict=True):
-            found += (lookups := search.lookups(self._predictors))
+            of_classes += (lookups := search.lookups(self._predictors))
             point = np.hstack([search.intercept, *map(WrittenTerm.coefficients, terms, written)])
             (solution,) = path_solutions(point[None], design, design.level_weights(train.weight))
             fits.append(LinearFit(_with_offsets(encoder, lookups), solution, _IDENTITY))
-        chosen = self._choices(found, _totals(found, train)[1])
+        chosen = self._choices(of_classes, _totals(of_classes, train)[1])
         return MultinomialFit(train.classes, present, tuple(fits), chosen=chosen)
 
     def _choices(self, lookups: Sequence[Lookup], sizes: Mapping[str, float]) -> Choices:

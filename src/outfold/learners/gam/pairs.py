@@ -7,8 +7,14 @@ from itertools import accumulate, combinations, pairwise
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
-from outfold.learners.gam.binning import Binned
-from outfold.learners.gam.blocks import Block, Component, Kind, cross_products, with_unit_variance
+from outfold.learners.gam.binning import BinnedColumn
+from outfold.learners.gam.blocks import (
+    Component,
+    Kind,
+    TermBlock,
+    cross_products,
+    with_unit_variance,
+)
 from outfold.learners.gam.evidence import TINY, Evidence, Noise
 from outfold.learners.gam.likelihoods import Derivatives
 from outfold.terms.lookup import EffectTable, Keys, Lookup
@@ -44,7 +50,7 @@ class Margin:
     """The shapes by which pairs are screened."""
 
     @classmethod
-    def of(cls, column: Binned, effects: Vector) -> "Margin":
+    def of(cls, column: BinnedColumn, effects: Vector) -> "Margin":
         """Return the margin of a column with these main ``effects``."""
         shapes, merged = (_curve_shapes if column.is_curve else _level_shapes)(column, effects)
         keys, lines = column.keys, merged
@@ -65,7 +71,7 @@ class Margin:
         return cls(column.name, keys, lines, codes, basis, leading)
 
 
-def _curve_shapes(column: Binned, effects: Vector) -> tuple[list[Matrix], Integers]:
+def _curve_shapes(column: BinnedColumn, effects: Vector) -> tuple[list[Matrix], Integers]:
     """Return a curve's shapes on its own bins, and those bins."""
     frequencies = np.arange(1, 2 * _MOST_SHAPES)
     waves = column.centred(column.waves(frequencies) / frequencies**_DECAY)
@@ -73,7 +79,7 @@ def _curve_shapes(column: Binned, effects: Vector) -> tuple[list[Matrix], Intege
     return [*shapes, column.gap()], np.arange(len(column))
 
 
-def _level_shapes(column: Binned, effects: Vector) -> tuple[list[Matrix], Integers]:
+def _level_shapes(column: BinnedColumn, effects: Vector) -> tuple[list[Matrix], Integers]:
     """Return the shapes on a column's levels, and their bins once the light ones are pooled."""
     held: Integers = np.flatnonzero(column.counts)
     merged = np.arange(len(column))
@@ -93,7 +99,7 @@ class Pair:
 
     first: Margin
     second: Margin
-    block: Block
+    block: TermBlock
 
     @classmethod
     def of(cls, first: Margin, second: Margin, curvature: Vector) -> "Pair":
@@ -110,7 +116,7 @@ class Pair:
         gram = weighted @ mains + 1e-6 * np.eye(len(weighted))
         products -= mains @ np.linalg.solve(gram, weighted @ products)
         components = [Component(Kind.BENDS, products)]
-        return cls(first, second, Block(codes, weights, components))
+        return cls(first, second, TermBlock(codes, weights, components))
 
     @property
     def names(self) -> tuple[str, str]:

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
-from outfold.learners.gam.blocks import Block, Component, cross_products, spans_of
-from outfold.learners.gam.evidence import TINY, BinSums, Evidence
+from outfold.learners.gam.blocks import Component, TermBlock, cross_products, spans_of
+from outfold.learners.gam.evidence import TINY, DerivativeSums, Evidence
 from outfold.learners.gam.likelihoods import Derivatives
 
 
@@ -22,9 +22,9 @@ class Posterior:
 
     def __init__(
         self,
-        members: Mapping[Block, Sequence[Component]],
+        members: Mapping[TermBlock, Sequence[Component]],
         strengths: Mapping[Component, float],
-        sums: Mapping[Block, BinSums],
+        sums: Mapping[TermBlock, DerivativeSums],
         rows: Derivatives,
     ) -> None:
         parts = [part for of_block in members.values() for part in of_block]
@@ -92,7 +92,7 @@ class Posterior:
         change[is_kept] += mean
         return change
 
-    def _rises(self, block: Block) -> Matrix:
+    def _rises(self, block: TermBlock) -> Matrix:
         """Return the matrix that gives a monotone curve's step in its direction at each bin."""
         rises = np.zeros((len(block.weights) - 2, len(self._mean)))
         for part in self._members[block]:

@@ -11,8 +11,8 @@ from math import comb
 import numpy as np
 
 from outfold.base.arrays import Integers
-from outfold.learners.gam.binning import Binned
-from outfold.learners.gam.blocks import MOST_LEVELS, Block, Kind
+from outfold.learners.gam.binning import BinnedColumn
+from outfold.learners.gam.blocks import MOST_LEVELS, Kind, TermBlock
 from outfold.learners.gam.evidence import STRENGTHS, Noise
 from outfold.learners.gam.likelihoods import Likelihood
 from outfold.learners.gam.pairs import Margin, Pair, rough_gains, shortlist
@@ -31,7 +31,7 @@ _MOST_MISSES = 4  # Promising pairs that may fail in one round before it ends.
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class SearchInputs:
     """What all of a model's linear predictors share.
 
     ``directions`` has 1 or -1 for each monotone column. ``crossings`` has the columns of each
@@ -40,7 +40,7 @@ class Problem:
     """
 
     rows: int
-    columns: Sequence[Binned]
+    columns: Sequence[BinnedColumn]
     directions: Mapping[str, int]
     most_pairs: int
     crossings: Sequence[set[str]]
@@ -48,21 +48,25 @@ class Problem:
     groups: Integers | None
 
 
-class Search:
+class TermSearch:
     """One linear predictor: ``eta`` is its ``intercept`` plus its terms, on the training rows."""
 
     def __init__(
-        self, problem: Problem, written: Sequence[Block], likelihood: Likelihood, intercept: float
+        self,
+        inputs: SearchInputs,
+        written: Sequence[TermBlock],
+        likelihood: Likelihood,
+        intercept: float,
     ) -> None:
-        self._problem, self.intercept = problem, intercept
-        self.eta = np.full(problem.rows, intercept)
+        self._inputs, self.intercept = inputs, intercept
+        self.eta = np.full(inputs.rows, intercept)
         self.use(likelihood)
         self._exact = _EXACT * self._rows.dispersion
         self._strengths = STRENGTHS * self._rows.curvature.sum()
         for part in (part for block in written for part in block.components):
             part.strength = self._strengths[0 if part.kind == Kind.FREE else len(STRENGTHS) // 2]
-        self._mains = _main_effects(problem)
-        blocks = [main for main in self._mains.values() if isinstance(main, Block)]
+        self._mains = _main_effects(inputs)
+        blocks = [main for main in self._mains.values() if isinstance(main, TermBlock)]
         self._joint = JointStage([*written, *blocks])
         self.pairs: dict[Pair, JointStage] = {}
         self._freedom: dict[JointStage | LongFactor, float] = {}
@@ -77,10 +81,10 @@ class Search:
         return sum(self._freedom.values())
 
     def _noise(self) -> Noise:
-        problem = self._problem
-        inflation = problem.rows / max(problem.rows - 1 - self.freedom, 1)
-        dispersion = max(inflation * self._rows.dispersion, problem.least_dispersion, self._exact)
-        return Noise(dispersion, inflation, problem.groups, self._strengths)
+        inputs = self._inputs
+        inflation = inputs.rows / max(inputs.rows - 1 - self.freedom, 1)
+        dispersion = max(inflation * self._rows.dispersion, inputs.least_dispersion, self._exact)
+        return Noise(dispersion, inflation, inputs.groups, self._strengths)
 
     def improve(self) -> bool:
         """Give each stage a step, and return whether the fit has settled."""
@@ -113,20 +117,20 @@ class Search:
 
         Those that other classes have, ``elsewhere``, count towards the limit.
         """
-        problem, before, misses = self._problem, len(self.pairs), 0
-        if before == problem.most_pairs or len(margins := self._margins()) < 2:
+        inputs, before, misses = self._inputs, len(self.pairs), 0
+        if before == inputs.most_pairs or len(margins := self._margins()) < 2:
             return False
         gains = rough_gains(margins, self._rows, self._noise())
         odds = odds_against(comb(len(self._mains), 2), before)
         surcharge = max(odds - _PAIR_DISCOUNT, 0)
-        least_gain = PROMISING * (base_price(problem.rows) + surcharge)
+        least_gain = PROMISING * (base_price(inputs.rows) + surcharge)
         for first, second in sorted(gains, key=gains.__getitem__, reverse=True):
             is_done = misses == _MOST_MISSES or len(self.pairs) == before + _PAIRS_PER_ROUND
             if is_done or gains[first, second] < least_gain:
                 break
             names, taken = (first.name, second.name), {pair.names for pair in self.pairs}
-            is_known = names in taken or any(map(set(names).issubset, problem.crossings))
-            if is_known or len({names, *taken, *elsewhere}) > problem.most_pairs:
+            is_known = names in taken or any(map(set(names).issubset, inputs.crossings))
+            if is_known or len({names, *taken, *elsewhere}) > inputs.most_pairs:
                 continue
             pair = Pair.of(first, second, self._rows.curvature)
             self._advance(stage := JointStage([pair.block], surcharge))
@@ -141,7 +145,7 @@ class Search:
         effects = {
             column: main.effects()
             for column, main in self._mains.items()
-            if column.name not in self._problem.directions
+            if column.name not in self._inputs.directions
         }
         by_size = sorted(effects, key=lambda column: -column.weights @ np.square(effects[column]))
         margins = shortlist([Margin.of(column, effects[column]) for column in by_size], self._rows)
@@ -159,10 +163,10 @@ class Search:
         return mains + [pair.lookup(order) for pair in self.pairs]
 
 
-def _main_effects(problem: Problem) -> dict[Binned, Block | LongFactor]:
+def _main_effects(inputs: SearchInputs) -> dict[BinnedColumn, TermBlock | LongFactor]:
     """Return each column's effect, which is still zero."""
-    long, levels = list[Binned](), 0
-    for column in sorted(problem.columns, key=len):
+    long, levels = list[BinnedColumn](), 0
+    for column in sorted(inputs.columns, key=len):
         if isinstance(column.keys, tuple) and len(column.keys) > 2:
             levels += len(column.keys)
             if len(column.keys) > MOST_LEVELS or levels > _MOST_JOINT_LEVELS:
@@ -170,12 +174,12 @@ def _main_effects(problem: Problem) -> dict[Binned, Block | LongFactor]:
     return {
         column: LongFactor(column, np.zeros(len(column)), odds_against(len(long), 0))
         if column in long
-        else Block.of_column(column, problem.directions.get(column.name, 0))
-        for column in problem.columns
+        else TermBlock.of_column(column, inputs.directions.get(column.name, 0))
+        for column in inputs.columns
     }
 
 
-def run_searches(searches: Sequence[Search], catch_up: Callable[[Search], None]) -> None:
+def run_searches(searches: Sequence[TermSearch], catch_up: Callable[[TermSearch], None]) -> None:
     """Settle the main effects, add pairs in rounds, and settle them all.
 
     Several classes take turns, and ``catch_up`` tells each what the others have become.

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from outfold.base.arrays import Vector
-from outfold.learners.gam.binning import Binned
-from outfold.learners.gam.blocks import Block, Component, Kind
-from outfold.learners.gam.evidence import BinSums, Evidence, Noise
+from outfold.learners.gam.binning import BinnedColumn
+from outfold.learners.gam.blocks import Component, Kind, TermBlock
+from outfold.learners.gam.evidence import DerivativeSums, Evidence, Noise
 from outfold.learners.gam.likelihoods import Derivatives
 from outfold.learners.gam.posterior import Posterior
 from outfold.terms.lookup import EffectTable
@@ -63,13 +63,15 @@ class Step(NamedTuple):
 class JointStage:
     """Terms that are solved for at once. Each pays a ``surcharge`` to be in the model at all."""
 
-    blocks: Sequence[Block]
+    blocks: Sequence[TermBlock]
     surcharge: float = 0.0
 
     def step(self, rows: Derivatives, noise: Noise) -> Step:
         """Return the next step."""
         count, blocks = len(rows.score), self.blocks
-        sums = {block: BinSums(block.codes, len(block.weights), rows, noise) for block in blocks}
+        sums = {
+            block: DerivativeSums(block.codes, len(block.weights), rows, noise) for block in blocks
+        }
         mains = [bool(block.used) for block in blocks if block.column is not None]
         prices = _Prices(
             count, base_price(count), self.surcharge + odds_against(len(mains), sum(mains))
@@ -104,7 +106,7 @@ class _Prices(NamedTuple):
         return self.base + surcharge + self.of_term * is_alone
 
 
-def _entrants(sums: Mapping[Block, BinSums], prices: _Prices) -> dict[Component, float]:
+def _entrants(sums: Mapping[TermBlock, DerivativeSums], prices: _Prices) -> dict[Component, float]:
     """Return the idle components that are worth judging exactly, with a strength for each."""
     trials = []
     for block, by_bin in sums.items():
@@ -125,14 +127,14 @@ def _entrants(sums: Mapping[Block, BinSums], prices: _Prices) -> dict[Component,
 
 def _choose(
     posterior: Posterior,
-    members: Mapping[Block, Sequence[Component]],
+    members: Mapping[TermBlock, Sequence[Component]],
     lines: Sequence[Component],
     noise: Noise,
     prices: _Prices,
 ) -> None:
     """Give each component its best strength, or drop it."""
 
-    def judge(part: Component, block: Block, shared: float | None) -> None:
+    def judge(part: Component, block: TermBlock, shared: float | None) -> None:
         others = (other for other in members[block] if other is not part)
         is_alone = all(posterior.strengths[other] == np.inf for other in others)
         price, evidence = prices.of(part, is_alone=is_alone), posterior.evidence([part])
@@ -181,7 +183,9 @@ def _share_strength(
     return strength
 
 
-def _step_to(posterior: Posterior, members: Mapping[Block, Sequence[Component]], rows: int) -> Step:
+def _step_to(
+    posterior: Posterior, members: Mapping[TermBlock, Sequence[Component]], rows: int
+) -> Step:
     change = posterior.change()
     move = np.full(rows, change[0])
     for block, parts in members.items():
@@ -203,7 +207,7 @@ def _step_to(posterior: Posterior, members: Mapping[Block, Sequence[Component]],
 class LongFactor:
     """A factor with too many levels to solve for with the other terms, and their effects."""
 
-    column: Binned
+    column: BinnedColumn
     by_level: Vector
     surcharge: float
 
@@ -217,7 +221,7 @@ class LongFactor:
 
     def step(self, rows: Derivatives, noise: Noise) -> Step:
         """Return the next step. No row has two levels, so each is solved for alone."""
-        sums = BinSums(self.column.codes, len(self.column), rows, noise)
+        sums = DerivativeSums(self.column.codes, len(self.column), rows, noise)
         curvatures, before = sums.curvature, self.by_level
         scores, variances = (
             sums.score + curvatures * before,

@@ -6,7 +6,7 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 from outfold.data.dataset import Dataset
-from outfold.learners.gam.blocks import Block, Component, Kind
+from outfold.learners.gam.blocks import Component, Kind, TermBlock
 from outfold.solvers.penalty import Quadratic
 from outfold.terms.encoder import Encoder
 from outfold.terms.grid import InputGrid, inputs_behind
@@ -45,16 +45,16 @@ class WrittenTerm:
         sizes[is_rough] = roughness[is_rough] * (sizes[is_rough] / roughness[is_rough]).sum()
         return cls(codes, weights, columns, roughness, 1 / np.sqrt(np.where(sizes > 0, sizes, 1)))
 
-    def block(self) -> Block:
+    def block(self) -> TermBlock:
         """Return a block of its free columns, and then of its penalised ones."""
         scaled, is_rough = self.columns * self.scales, self.roughness > 0
         parts = (
             Component(Kind.FREE, scaled[:, ~is_rough]),
             Component(Kind.KEPT, scaled[:, is_rough]),
         )
-        return Block(self.codes, self.weights, [part for part in parts if part.width])
+        return TermBlock(self.codes, self.weights, [part for part in parts if part.width])
 
-    def coefficients(self, block: Block) -> Vector:
+    def coefficients(self, block: TermBlock) -> Vector:
         """Return the term's own coefficients, from its fitted block."""
         coefficients = np.empty(len(self.scales))
         order = np.argsort(self.roughness > 0, kind="stable")
