@@ -178,8 +178,10 @@ class TermTables:
         finite = contrast.finite_values()
         finite[cells.holding(at_base.base) & (np.abs(finite) < _ROUNDING)] = 0
         # An infinity stays in its own table, since no margin could take it back.
-        own = [summand for summand in self._summands[label] if part in (None, summand.part.name)]
-        alone = at_base.contrast(against_base(own, cells.columns), lines.points)
+        summands = [
+            summand for summand in self._summands[label] if part in (None, summand.part.name)
+        ]
+        alone = at_base.contrast(against_base(summands, cells.columns), lines.points)
         return contrast, alone, alone.with_limits(finite)
 
     def _banding_error(self, cells: GridCells, slices: Sequence[Slice], values: Vector) -> float:

@@ -251,8 +251,8 @@ def rating_table(
 
     def of_part(part: str, title: str, base: float, per: str | None) -> RatingTable:
         terms = (term for term in tables if part in term_tables.parts_in(term))
-        own = {term: term_tables.table(term, part) for term in terms}
-        return assembly.table(f"{name}: {title}", base, own, per)
+        part_tables = {term: term_tables.table(term, part) for term in terms}
+        return assembly.table(f"{name}: {title}", base, part_tables, per)
 
     claims = replace(model, parts=counts, constant=model.count_constant).predictor_at(at_base.base)
     return replace(

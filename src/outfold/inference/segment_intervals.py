@@ -126,7 +126,7 @@ def _with_unseen_outcomes(metric: Metric, evidence: SegmentEvidence, level: floa
     They are as many as a count of zero cannot rule out: 3.7, at 95%.
     """
     share = none_observed(evidence.effective_rows, level)
-    own, others = evidence.sums[0], evidence.sums[1:]
+    observed, others = evidence.sums[0], evidence.sums[1:]
     with np.errstate(all="ignore"):
-        means = metric.mean((1 - share) * own + share * others)
+        means = metric.mean((1 - share) * observed + share * others)
     return [float(mean) for mean in means if not np.isnan(mean)]

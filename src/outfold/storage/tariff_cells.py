@@ -94,7 +94,7 @@ class Lines:
         if not cells.any():
             return
         row, others = int(cells.argmax()), int(cells.sum()) - 1
-        text, place = self.text(column)[row], self.place(row, column)
+        text, cell = self.text(column)[row], self.place(row, column)
         held = "is empty" if text is None else f"holds {shorten(text, 40)!r}"
         if text == mark.UNCALCULATED:
             held, fault = (
@@ -102,7 +102,7 @@ class Lines:
                 "Recalculate the workbook and save it.",
             )
         more = f" {others:,} more below it are like that." if others > 1 else ""
-        raise DataError(f"{place[0].upper()}{place[1:]} {held}. {fault}{more}")
+        raise DataError(f"{cell[0].upper()}{cell[1:]} {held}. {fault}{more}")
 
     def numbers(self, column: int, *, is_ratio: bool = False) -> Vector:
         """Return a column's numbers, with NaN for an empty cell. ``110%`` is 1.1.
@@ -116,11 +116,13 @@ class Lines:
         is_percent = marks & mark.PERCENT > 0
         is_change = is_percent & self.text(column).str.starts_with("+").fill_null(False).to_numpy()
         self.refuse(is_change & is_ratio, column, "Write the whole relativity, as 110% for +10%.")
-        for either, own in (mark.EITHER_POINT, mark.POINT), (mark.EITHER_COMMA, mark.COMMA):
+        for either, decimal in (mark.EITHER_POINT, mark.POINT), (mark.EITHER_COMMA, mark.COMMA):
             cells = (marks & either > 0) & (not is_ratio)
             if self.decimals in (mark.POINT, mark.COMMA):
-                values = np.where(cells & (self.decimals != own), np.round(values * 1000), values)
-            elif not (own == mark.POINT and self.grid.favours_points):
+                values = np.where(
+                    cells & (self.decimals != decimal), np.round(values * 1000), values
+                )
+            elif not (decimal == mark.POINT and self.grid.favours_points):
                 self.refuse(
                     cells,
                     column,
@@ -246,13 +248,17 @@ def _read_list(cells: TariffCells, sheet: Lines, term: str) -> None:
         remedy = suggest(strays.text(column)[0] or "", layout.tables) if layout.tables else ""
         strays.refuse(np.ones(len(strays), dtype=bool), column, f"That names no table. {remedy}")
     for name in known:
-        if not len(own := lines.rows(names == name)):
+        if not len(named := lines.rows(names == name)):
             continue
         if name in layout.tables:
-            cells.tables[name] = own
+            cells.tables[name] = named
         else:
             _add_single(
-                cells, name, own, np.arange(len(own)), [lines.column(layout.measure)] * len(own)
+                cells,
+                name,
+                named,
+                np.arange(len(named)),
+                [lines.column(layout.measure)] * len(named),
             )
 
 
@@ -309,7 +315,7 @@ def _read_workbook(cells: TariffCells, summary: Lines, sheets: dict[str | None, 
         lines = tables.get(name)
         if name not in tables:  # It was renamed, or removed.
             alike = [
-                other for other in others if _is_keyed_by(others[other], columns_of_table, layout)
+                sheet for sheet in others if _is_keyed_by(others[sheet], columns_of_table, layout)
             ]
             if len(alike) > 1:
                 raise DataError(

@@ -202,7 +202,9 @@ class SegmentScorer:
         if not (count := entries.folds.entry_count):
             return {}
         segments, shares = np.zeros(count, np.intp), np.zeros(count)
-        names = [f"{model} {place}" for model in self.sources for place in range(len(self.metrics))]
+        names = [
+            f"{model} {position}" for model in self.sources for position in range(len(self.metrics))
+        ]
         influences = {name: np.zeros(count) for name in names}
         for cell, members, metric, observed, forecast in self._cells(entries):
             segment, model, position = cell

@@ -65,7 +65,7 @@ def _notes(reduced: ScoredStudy) -> list[Note]:
                 cause = why_undefined(reduced, position, reduced.study.setting.loss)
             messages.append(f"There is no importance for {candidate.name!r}. Without it, {cause}.")
     notes = [Note(code="importance", message=message, model=full.name) for message in messages]
-    if held := [other.name for other in others if isinstance(other.learner, HeldConstant)]:
+    if held := [model.name for model in others if isinstance(model.learner, HeldConstant)]:
         message = (
             f"It cannot be fitted without {list_some(held)}. To measure importance, each such "
             "column was instead held at its median or its most common level."

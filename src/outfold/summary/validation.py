@@ -218,30 +218,34 @@ def validation_findings(summary: Summary) -> list[str]:
 
 
 def _metrics_sentence(saved: ModelSummary, check: Validation) -> str:
-    found = {metric["name"]: metric for metric in saved["metrics"] if metric["value"] is not None}
+    measured = {
+        metric["name"]: metric for metric in saved["metrics"] if metric["value"] is not None
+    }
     promised, figures = check.get("promised_metrics", {}), []
-    for name in (name for name in _REPORTED if name in found):
+    for name in (name for name in _REPORTED if name in measured):
         then = f" against a promised {_with_limits(promised[name], 3)}" if name in promised else ""
-        figures.append(f"{_REPORTED[name]} is {_with_limits(found[name], 3)}{then}")
+        figures.append(f"{_REPORTED[name]} is {_with_limits(measured[name], 3)}{then}")
     return f"{capitalised(in_words(figures))}." if figures else ""
 
 
 def _against_the_promise(check: Validation, words: Direction) -> str:
-    found, promised = check["found"], check["promised"]
-    if found["value"] is None:
+    achieved, promised = check["found"], check["promised"]
+    if achieved["value"] is None:
         return ""
-    here = f"As saved, its {words.noun} here is {_with_limits(found)}"
+    here = f"As saved, its {words.noun} here is {_with_limits(achieved)}"
     if promised is None or promised["value"] is None:
         return f"{here}; the saved run has no figure to compare with."
     sentence = f"{here}, and its run promised {_with_limits(promised)}"
-    gap = found["value"] - promised["value"]
+    gap = achieved["value"] - promised["value"]
     # Each figure's margin on the side that faces the other. The two are independent.
     near, far = (
-        (found["lower"], promised["upper"]) if gap > 0 else (found["upper"], promised["lower"])
+        (achieved["lower"], promised["upper"])
+        if gap > 0
+        else (achieved["upper"], promised["lower"])
     )
     if near is None or far is None:
         return f"{sentence}."
-    if abs(gap) <= hypot(near - found["value"], far - promised["value"]):
+    if abs(gap) <= hypot(near - achieved["value"], far - promised["value"]):
         return f"{sentence}: chance could explain the gap."
     return f"{sentence}: it does {'worse' if words.sign * gap > 0 else 'better'} than that."
 

@@ -27,7 +27,7 @@ _LEAST_ROWS_PER_POINT = 4  # With fewer, finding the points costs about what the
 
 
 @dataclass(frozen=True, eq=False)
-class TermTable:
+class TermAtPoints:
     """A term's columns ``span`` at each point, as ``values``, (points, width); and each row's."""
 
     span: slice
@@ -46,7 +46,7 @@ class CompactRows:
     features: Features
     plain: Design
     offset: Vector | None
-    tables: tuple[TermTable, ...]
+    tables: tuple[TermAtPoints, ...]
 
     @property
     def size(self) -> int:
@@ -106,7 +106,7 @@ def compact_blocks(
 
 def _table(
     term: Term, span: slice, shift: Vector, rows: Features, most_points: float
-) -> TermTable | None:
+) -> TermAtPoints | None:
     """Return the table of a term of several numeric columns, if its inputs repeat often enough."""
     if term.levels or term.width == 1 or len(rows) < _SAMPLED_ROWS:
         return None
@@ -125,4 +125,4 @@ def _table(
         products = term.columns(grid.evaluator({})).products
     except UndefinedError:  # The rows themselves will raise it again, with their own numbers.
         return None
-    return TermTable(span, np.array(products).T - shift, grid.codes(rows))
+    return TermAtPoints(span, np.array(products).T - shift, grid.codes(rows))

@@ -79,7 +79,7 @@ class NeighboursLearner(FamilyLearner):
         self, candidates: Sequence["NeighboursLearner"], training: FitInputs, inputs: Inputs
     ) -> list[Trained]:
         classifies = self.classifies and not training.has_shares
-        counts = [each._estimator(classifies=classifies).n_neighbors for each in candidates]
+        counts = [knn._estimator(classifies=classifies).n_neighbors for knn in candidates]
         # From half of the rows on, scikit-learn searches in another way, which settles ties anew.
         if None in counts or max(counts) >= len(training) // 2:
             return [candidate.train(training, inputs) for candidate in candidates]

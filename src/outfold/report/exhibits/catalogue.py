@@ -205,8 +205,12 @@ def whole_piece(scored: ScoredStudy) -> tuple[HeldOutRows, Outline]:
     }.items()
     piece = replace(
         piece_of(study.data, study.folds, kept_predictions(scored)),
-        scores={name: made.scores for name, made in forecasts if made.scores is not None},
-        decided={name: made.decided for name, made in forecasts if made.decided is not None},
+        scores={
+            name: forecast.scores for name, forecast in forecasts if forecast.scores is not None
+        },
+        decided={
+            name: forecast.decided for name, forecast in forecasts if forecast.decided is not None
+        },
     )
     return piece, outline_of(study)
 

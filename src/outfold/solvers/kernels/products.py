@@ -62,9 +62,9 @@ def _scatter(
         to_a, to_b, to_c, to_d = out[targets[j]], out[targets[k]], out[targets[m]], out[targets[n]]
         at_a, at_b, at_c, at_d = shift[j], shift[k], shift[m], shift[n]
         for row in range(size):
-            place = positions[row]
-            to_a[place], to_b[place] = a[row] - at_a, b[row] - at_b
-            to_c[place], to_d[place] = c[row] - at_c, d[row] - at_d
+            position = positions[row]
+            to_a[position], to_b[position] = a[row] - at_a, b[row] - at_b
+            to_c[position], to_d[position] = c[row] - at_c, d[row] - at_d
 
 
 @kernel
