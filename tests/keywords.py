@@ -11,8 +11,9 @@ import textwrap
 from pathlib import Path
 
 import outfold.options
+from outfold.options.reading import ReadOptions
 from outfold.options.signatures import keywords_of
-from outfold.options.study import Options, ReadOptions
+from outfold.options.study import Options
 
 FILE = Path(outfold.options.__file__).with_name("keywords.py")
 

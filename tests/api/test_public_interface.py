@@ -16,7 +16,8 @@ import outfold as of
 from outfold.engine.resuming import unknown_part
 from outfold.models.model import Model
 from outfold.options.declaration import declarations
-from outfold.options.study import DECLARED, ReadOptions
+from outfold.options.reading import ReadOptions
+from outfold.options.study import DECLARED
 
 PUBLIC = [getattr(of, name) for name in of.__all__]
 MODEL_CLASSES = [kind for kind in PUBLIC if isinstance(kind, type) and issubclass(kind, Model)]

@@ -17,7 +17,7 @@ from outfold.api.saved_runs import score_rows
 from outfold.data.new_rows import NewRows
 from outfold.engine.learner import by_batch_key
 from outfold.learners.external.estimator import EstimatorLearner
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 INNER = {"folds": "column(fold)"}
 COUNTS = {"family": "poisson", "exposure": "e", "weight": "w"}

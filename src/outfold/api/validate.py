@@ -24,8 +24,8 @@ from outfold.models.model import Model
 from outfold.models.reading import read_models
 from outfold.options.declaration import declarations
 from outfold.options.keywords import StudyKeywords
+from outfold.options.reading import ReadOptions
 from outfold.options.signatures import takes_study_keywords
-from outfold.options.study import ReadOptions
 from outfold.storage.result_data import InMemory
 from outfold.storage.tariff_reading import is_tariff_file
 from outfold.study.plan import own_rows_error

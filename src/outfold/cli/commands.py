@@ -275,7 +275,7 @@ def predict(
     from outfold.data.files.reading import user_path
     from outfold.data.new_rows import NewRows
     from outfold.display.text import paragraph
-    from outfold.options.study import ReadOptions
+    from outfold.options.reading import ReadOptions
     from outfold.storage.exports import FrameFile, print_csv
     from outfold.storage.tariff_reading import is_tariff_file, read_tariff, without_idle_inputs
 

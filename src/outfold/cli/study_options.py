@@ -10,7 +10,8 @@ import typer
 
 from outfold.base.errors import OutfoldError, shorten
 from outfold.options.declaration import Section, declarations, flag_of
-from outfold.options.study import DECLARED, ReadOptions
+from outfold.options.reading import ReadOptions
+from outfold.options.study import DECLARED
 from outfold.study.spec import SET_BY_VALIDATE, StudySpec
 
 _OPTIONS = {name: declared for name, declared in DECLARED.items() if declared.kind is not None}

@@ -22,7 +22,7 @@ from outfold.data.files.convert import convert
 from outfold.data.files.grid import grid_of_columns
 from outfold.data.files.parquet import UNREADABLE
 from outfold.data.to_polars import PandasMarks
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 _PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 _OTHER_TABLES = {".csv", ".tsv", ".xlsx", ".feather", ".arrow", ".orc", ".avro", ".dta", ".sav"}

@@ -14,7 +14,7 @@ from outfold.data.columns import EXACT_IN_A_FLOAT, Column, Factor, is_text, sort
 from outfold.data.files.reading import user_path
 from outfold.data.frames import load_table
 from outfold.data.table import Table, replace_columns
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 
 def content_hash(frame: pl.DataFrame) -> str:

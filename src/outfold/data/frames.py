@@ -25,7 +25,7 @@ from outfold.data.to_polars import (
     to_series,
     without_stray_text,
 )
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 FrameKind: TypeAlias = Literal["polars", "pandas", "pyarrow"]
 

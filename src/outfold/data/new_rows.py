@@ -44,7 +44,7 @@ from outfold.data.value_labels import (
     names_as_trained,
     without_missing_codes,
 )
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0)?")
 

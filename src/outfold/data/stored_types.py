@@ -16,7 +16,7 @@ from outfold.data.dates import order_of, read_with_pattern
 from outfold.data.names import match_text_option, stray_word_remedy
 from outfold.data.table import ColumnFault, ColumnNote, Convention, Table
 from outfold.data.value_labels import as_levels, without_missing_codes
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|[+-]?inf(?:inity)?"
 _ID = "^(?:0[0-9]+|-?[0-9]{16,})$"

@@ -25,8 +25,8 @@ from outfold.learners.external.inputs import STAND_IN, StoredInputs, needs_stori
 from outfold.models.lags import NewLags, Timeline
 from outfold.options.checks import real_number
 from outfold.options.keywords import ReadingKeywords
+from outfold.options.reading import ReadOptions
 from outfold.options.signatures import takes_reading_keywords
-from outfold.options.study import ReadOptions
 from outfold.terms.evaluate import UndefinedError
 
 

@@ -22,7 +22,7 @@ from outfold.engine.additive import Additive
 from outfold.engine.fitted import Coefficients, Fitted, Prediction
 from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits, within
 from outfold.engine.rows import Rows
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 from outfold.solvers.solution import Covariance
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Name

@@ -20,7 +20,8 @@ from outfold.learners.fixed import UNUSUAL_EXPOSURE, FixedFit, FixedLearner
 from outfold.models.context import Context
 from outfold.models.lags import Lag
 from outfold.models.model import Model
-from outfold.options.study import FilePath, ReadOptions
+from outfold.options.reading import ReadOptions
+from outfold.options.study import FilePath
 from outfold.terms.nodes import Text
 
 if TYPE_CHECKING:

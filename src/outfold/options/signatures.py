@@ -7,7 +7,8 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from outfold.options.declaration import Declaration
-from outfold.options.study import Options, ReadOptions
+from outfold.options.reading import ReadOptions
+from outfold.options.study import Options
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 

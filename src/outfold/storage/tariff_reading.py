@@ -22,7 +22,8 @@ from outfold.final.fitted_model import FittedModel
 from outfold.final.grids import Axis, Kind, cell_count
 from outfold.final.rating_lines import MOST_WHOLE_NUMBERS
 from outfold.final.rating_lookup import PriceTable, TariffFit
-from outfold.options.study import FilePath, ReadOptions
+from outfold.options.reading import ReadOptions
+from outfold.options.study import FilePath
 from outfold.report.tariff_workbook import (
     ADDED_LINE,
     BASE_LINE,

@@ -1,7 +1,7 @@
 import pytest
 
 from outfold.data.files.reading import read_table
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from polars.testing import assert_frame_equal
 
 from outfold.base.errors import DataError
 from outfold.data.files.reading import read_table
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 HEADER = "region,start,amount,claims\n"
 ROWS = [

@@ -13,7 +13,7 @@ import pytest
 from outfold.base.errors import DataError
 from outfold.data.files import formats
 from outfold.data.files.reading import read_table
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 
 def parquet(**columns):

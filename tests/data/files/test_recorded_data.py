@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from outfold.data.content_hash import load_recorded
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 
 def parquet(frame):

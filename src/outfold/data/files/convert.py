@@ -17,7 +17,7 @@ from outfold.data.files.grid import TextGrid
 from outfold.data.files.text_columns import TextColumn, read_labels
 from outfold.data.table import ColumnFault, Convention, Table
 from outfold.data.training_columns import TrainingColumn
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 _VALUES = mark.NUMBER | mark.DATE | mark.TRUTH | mark.WORD
 _NOT_DATE = _VALUES & ~mark.DATE

@@ -17,7 +17,7 @@ from outfold.base.arrays import Integers, Mask
 from outfold.base.errors import DataError
 from outfold.data.files.formats import MAX_BYTES, MAX_CELLS, check_shape
 from outfold.data.files.grid import SPACES, TextGrid, trim
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 _LONE_NUMBER = re.compile(r"-?[0-9]+(,[0-9]+)?")
 _SEPARATORS = "\t;|,"  # Commas also occur in numbers and names, so they lose a tie.

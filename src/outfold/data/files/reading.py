@@ -22,7 +22,7 @@ from outfold.data.files.statistical import read_statistical
 from outfold.data.names import match_text_option
 from outfold.data.stored_types import interpret
 from outfold.data.table import Table
-from outfold.options.study import ReadOptions
+from outfold.options.reading import ReadOptions
 
 _NO_OPTIONS = ReadOptions()
 _NEAR_NAME = 0.8  # The least likeness, from 0 to 1, at which another file's name is offered.
