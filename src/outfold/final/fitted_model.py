@@ -62,8 +62,7 @@ class FittedModel(PredictingModel):
         per = "" if self.exposure is None else f", per unit of {self.exposure}"
         text = "" if self.text == self.name else f"{shorten(self.text, 2_000)}. "
         about = f"{text}Fitted to {counted(self.rows, 'row')}{per}."
-        if self.horizon is not None:
-            about += f" It predicts the risk of the event by time {self.horizon:,.12g}."
+        about = " ".join([about, *self._horizon_notes])
         yield Block(f"Fitted model {self.name}", about, items=self.choice_lines())
         if (coefficients := self.fitted.coefficients()) is not None:
             summands = () if isinstance(self.additive, Unavailable) else self.additive.summands
@@ -172,7 +171,14 @@ class FittedModel(PredictingModel):
         chosen = read_base({} if base is None else base, grids, inputs)
         at_base = ModelAtBase(model, self.gathered, model_base(model, self.gathered, chosen))
         simpler = Simplification.of(at_base, bands, round)
-        return rating_table(self, at_base, simpler, self.kind, self.training)
+        table = rating_table(self, at_base, simpler, self.kind, self.training)
+        return replace(table, notes=[*self._horizon_notes, *table.notes])
+
+    @property
+    def _horizon_notes(self) -> list[str]:
+        if self.horizon is None:
+            return []
+        return [f"It predicts the risk of the event by time {self.horizon:,.12g}."]
 
     @property
     def coefficients(self) -> Any:
