@@ -11,10 +11,12 @@ from outfold.auditing.leaks.proxies import response_proxies
 from outfold.auditing.leaks.recent_responses import recent_responses
 from outfold.auditing.leaks.repeated_records import duplicate_rows, repeated_groups
 from outfold.auditing.leaks.sample import LeakSign, Search
+from outfold.base.threads import one_blas_thread
 
 FEWEST_ROWS = 20  # In fewer, a pattern cannot be told from chance.
 
 
+@one_blas_thread()
 def find_signs(search: Search) -> list[LeakSign]:
     """Return the signs of leaks: in columns first, then in the folds."""
     if len(search.data) < FEWEST_ROWS or not search.names:

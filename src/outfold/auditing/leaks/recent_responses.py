@@ -15,7 +15,6 @@ import numpy as np
 from outfold.auditing.leaks.sample import LeakSign, Search
 from outfold.base.arrays import Integers, Matrix, Vector, totals_by
 from outfold.base.errors import counted
-from outfold.base.threads import one_blas_thread
 from outfold.data.calendar import calendar_periods
 from outfold.data.columns import Column, Factor, rank_values
 from outfold.data.prepare import read_time
@@ -58,7 +57,6 @@ def recent_responses(search: Search) -> list[LeakSign]:
     return _signs(search)
 
 
-@one_blas_thread()
 def _signs(search: Search) -> list[LeakSign]:
     study, folds = search.study, search.folds
     budget = _THOROUGH if search.budget.thorough else _QUICK
