@@ -28,6 +28,7 @@ UNITS, PERIODS, SITES = 45, 8, 12
 PREDICTORS = ["x", "z", "east", "north", "kind", "site", "grade", "flag", "quote"]
 _DRAWS = 400  # Combinations drawn for each gap in the cover, of which the best are tried.
 _TRIES = 12
+_USUAL_PAIRED_CASES = 100
 
 
 @cache
@@ -261,6 +262,14 @@ ALL_FEATURES = FITS | {
     "metric": ["default", *catalogue.METRIC_TEXTS],
     "gaps": ["complete", "drop", "fill", "keep"],
 }
+
+
+@cache
+def paired_cases():
+    """Return the cover of every pair of features, or outside the long run its first cases."""
+    most = None if IS_LONG_RUN else _USUAL_PAIRED_CASES
+    covers = (covering(ALL_FEATURES, 2, seed) for seed in SEEDS)
+    return [case for cover in covers for case in itertools.islice(cover, most)]
 
 
 @cache

@@ -5,32 +5,17 @@ first cases hold the most new pairs. The usual run takes those, and the long run
 """
 
 import json
-from itertools import islice
 
 import numpy as np
 import pytest
 from laws import catalogue
-from laws.studies import (
-    ALL_FEATURES,
-    IS_LONG_RUN,
-    SEEDS,
-    Case,
-    assert_same,
-    covering,
-    held_out,
-    summary_of,
-)
+from laws.studies import Case, assert_same, held_out, paired_cases, summary_of
 
 import outfold as of
 
 pytestmark = pytest.mark.slow
 
-USUAL_CASES = 100
-CASES = [
-    case
-    for seed in SEEDS
-    for case in islice(covering(ALL_FEATURES, 2, seed), None if IS_LONG_RUN else USUAL_CASES)
-]
+CASES = paired_cases()
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
