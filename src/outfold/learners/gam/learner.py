@@ -21,7 +21,7 @@ from outfold.engine.rows import MemoryRows
 from outfold.learners.gam.binning import BinnedColumn
 from outfold.learners.gam.blocks import MOST_LEVELS
 from outfold.learners.gam.likelihoods import Likelihood, cox_likelihood, glm_likelihood
-from outfold.learners.gam.search import SearchInputs, TermSearch, run_searches
+from outfold.learners.gam.search import PredictorSearch, SearchInputs, run_searches
 from outfold.learners.gam.written import WrittenTerm
 from outfold.learners.linear.cox import modelled_rows
 from outfold.learners.linear.dispersions import event_sizes
@@ -119,7 +119,7 @@ class GamLearner(Learner):
             return self._fit_written([], 0.0, train, setting)
         narrow = (term for term in encoder.terms if term.width <= _WIDEST_WRITTEN)
         blocks = [WrittenTerm.of(encoder, term, train).block() for term in narrow]
-        search = TermSearch(inputs, blocks, likelihood, level)
+        search = PredictorSearch(inputs, blocks, likelihood, level)
         run_searches([search], lambda search: None)
         return self._fit_written(search.lookups(self._predictors), search.freedom, train, setting)
 
@@ -183,11 +183,11 @@ class GamLearner(Learner):
         terms = [WrittenTerm.of(encoder, term, train) for term in encoder.terms]
         blocks = [[term.block() for term in terms] for _ in present]
         searches = [
-            TermSearch(inputs, written, likelihood(position), float(etas[position, 0]))
+            PredictorSearch(inputs, written, likelihood(position), float(etas[position, 0]))
             for position, written in enumerate(blocks)
         ]
 
-        def catch_up(search: TermSearch) -> None:
+        def catch_up(search: PredictorSearch) -> None:
             etas[:] = [other.eta for other in searches]
             search.use(likelihood(searches.index(search)))
 

@@ -48,7 +48,7 @@ class SearchInputs:
     groups: Integers | None
 
 
-class TermSearch:
+class PredictorSearch:
     """One linear predictor: ``eta`` is its ``intercept`` plus its terms, on the training rows."""
 
     def __init__(
@@ -179,7 +179,9 @@ def _main_effects(inputs: SearchInputs) -> dict[BinnedColumn, TermBlock | LongFa
     }
 
 
-def run_searches(searches: Sequence[TermSearch], catch_up: Callable[[TermSearch], None]) -> None:
+def run_searches(
+    searches: Sequence[PredictorSearch], catch_up: Callable[[PredictorSearch], None]
+) -> None:
     """Settle the main effects, add pairs in rounds, and settle them all.
 
     Several classes take turns, and ``catch_up`` tells each what the others have become.
