@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import log_loss, mean_tweedie_deviance
 
+import outfold as of
 from benchmarks.gam.tables import Table
 
 EBM_BAGS = 2  # Its default of 14 would take seven times as long.
@@ -34,15 +35,13 @@ def ebm(table: Table, train, held_out):
 
 
 def gam(table: Table, train, held_out):
-    import outfold as of
-
-    roles = {"family": table.family, "exposure": train.get(table.exposure)}
-    model = of.GAM().fit(train[table.predictors], train[table.response], **roles)
-    if table.family == "binomial":
-        return model.predict_proba(held_out[table.predictors])
-    if table.exposure is None:
-        return model.predict(held_out[table.predictors])
-    return model.fitted_.predict(held_out[table.predictors], exposure=held_out[table.exposure])
+    options = {"family": table.family, "exposure": table.exposure, "progress": False}
+    split = train.index.to_numpy(), held_out.index.to_numpy()
+    model = f"gam({table.response} ~ .)"
+    result = of.cross_validate(
+        {"gam": model}, table.rows.drop(columns="fold"), folds=[split], **options
+    )
+    return result.predictions.sort_values("row").filter(like="gam").squeeze(axis=1).to_numpy()
 
 
 def score(tool, table: Table, folds) -> Score:
