@@ -111,6 +111,31 @@ def test_a_few_rows_show_no_shift_by_chance(run):
     assert {line["shift"] for line in shifts} == {"none"}
 
 
+def panel(seed, people, years, older=0.0):
+    rows = policies(seed, people * years).with_columns(person=pl.int_range(pl.len()) // years)
+    return rows.with_columns(pl.col("age").first().over("person") + older)
+
+
+@pytest.mark.parametrize(("old", "new"), [((1000, 1), (25, 12)), ((25, 12), (1000, 1))])
+def test_a_panel_shows_a_shift_only_if_its_people_do(old, new):
+    def shift(rows, **options):
+        checked = of.cross_validate({"m": result.refit()}, rows, **COUNTS, **options)
+        return checked.brief["shift"][0]["shift"]
+
+    result = of.cross_validate("claims ~ age", panel(0, *old), group="person", **COUNTS)
+    assert shift(panel(1, *new), group="person") == "none"
+    assert shift(panel(1, *new, older=2), group="person") == "large"
+    result = of.cross_validate("claims ~ age", panel(0, *old), **COUNTS)
+    assert shift(panel(1, *new)) != "none"
+
+
+@pytest.mark.parametrize("size", [40, 3000])
+def test_keep_says_if_the_rows_are_too_few_to_tell(run, size):
+    verdict = of.validate(run, policies(1, size), folds=3).verdict
+    assert verdict.startswith("Keep")
+    assert ("too few to tell" in verdict) == (size == 40)
+
+
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
@@ -152,7 +177,7 @@ def test_a_booster_is_fitted_again_from_its_run_s_data_and_a_rival_outlives_it(t
     of.cross_validate("boost(cost ~ age, max_iter=3)", old, folds=2, out=tmp_path / "run")
     old.rename(moved := tmp_path / "moved.csv")
     new = policies(1, 400)
-    with pytest.raises(of.OutfoldError, match="Say where it is"):
+    with pytest.raises(of.OutfoldError, match=r"say where it is .* saved\("):
         of.validate(tmp_path / "run", new)
     saved = of.Saved(tmp_path / "run", data=moved)
     result = of.validate(saved, new, folds=2, out=tmp_path / "check")
@@ -220,3 +245,16 @@ def test_fixed_models_of_these_rows_are_compared_and_show_no_folds(run):
 def test_a_rate_is_not_scored_as_a_total(run):
     with pytest.raises(of.OutfoldError, match="--exposure"):
         of.cross_validate(of.Saved(run), policies(1))
+
+
+@pytest.mark.filterwarnings("ignore:The run that was in")
+def test_a_check_knows_when_the_booster_that_it_read_was_replaced(tmp_path, capsys):
+    policies(0, 400).write_csv(old := tmp_path / "old.csv")
+    policies(1, 400).write_csv(new := tmp_path / "new.csv")
+    run, check = tmp_path / "run", tmp_path / "check"
+    of.cross_validate({"m": "boost(cost ~ age, max_iter=3)"}, old, folds=2, out=run)
+    assert "resuming" not in outfold(f"validate {run} {new} --folds 2 --out {check}", capsys).err
+    assert "not the model" not in outfold(f"predict {check} {new} -m saved", capsys).err
+    of.cross_validate({"m": "boost(cost ~ bonus, max_iter=3)"}, old, folds=2, out=run)
+    with pytest.warns(UserWarning, match="not the model that was validated"):
+        of.load(check).refit("saved")

@@ -283,3 +283,42 @@ def test_after_libreoffice_the_sheet_and_the_file_give_one_price(model):
         price = read_tariff("done/edited.xlsx").predict(risk).item()
     assert price == pytest.approx(sheet.cell(sheet.max_row, 2).value)
     assert price == pytest.approx(0.45 * round(1.2 * model.rating_table().tables["age"][-1, 1], 2))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_csv_in_another_encoding_is_read_once_that_is_named(encoding, capsys):
+    rows = DATA.select("count", "e", pl.col("fuel").replace("diesel", "électrique"))
+    rows.write_csv("new.csv")
+    fitted = run({"m": "count ~ fuel"}, rows, **COUNTS).refit("m")
+    file = Path(write(fitted, "rates.csv"))
+    file.write_bytes(file.read_bytes().decode().encode(encoding))
+    assert "--encoding cp1252" in outfold("predict rates.csv new.csv", capsys).err
+    outfold(f"predict rates.csv new.csv --encoding {encoding} --predictions priced.csv", capsys)
+    assert_allclose(pl.read_csv("priced.csv")["prediction"], fitted.predict(rows))
+    text = f"tariff('rates.csv', encoding='{encoding}')"
+    assert_allclose(run({"m": text}, rows, **COUNTS).refit("m").predict(rows), fitted.predict(rows))
+
+
+def test_an_open_band_holds_any_number(model):
+    tariff = of.Tariff(write(model, "rates.csv"))
+    of.cross_validate({"t": tariff}, DATA, folds=2, out="run", **COUNTS)
+    for priced in (tariff, of.load("run").refit()):
+        with pytest.warns(UserWarning, match="'x' is outside its training range") as caught:
+            priced.predict(DATA.head(1).with_columns(x=50.0))
+        assert len(caught) == 1
+
+
+def test_an_edited_base_frequency_is_pointed_out():
+    fitted = run(
+        {"m": "product(count ~ x, cost ~ 1)"}, DATA, family="tweedie", exposure="e"
+    ).refit()
+
+    def edit(book):
+        next(row for row in book["summary"] if row[0].value == "Base frequency")[1].value *= 2
+
+    lines = pd.read_csv(write(fitted, "rates.csv"))
+    lines.loc[0, "frequency"] *= 2
+    lines.to_csv("rates.csv", index=False)
+    for name in ("rates.csv", edited(fitted, edit)):
+        (note,) = read_tariff(name).fitted.notes
+        assert "Only the base rate is used" in note

@@ -174,7 +174,7 @@ def test_a_linear_model_scores_with_no_data_and_no_refit(saved, capsys):
     assert "as it was fitted on 600 rows" in said
     pl.read_csv("new.csv").head(500).write_csv("other.csv")
     assert (
-        "not the data of this run"
+        "not the data of the run"
         in outfold("predict run new.csv -m base --data other.csv", capsys).err
     )
 

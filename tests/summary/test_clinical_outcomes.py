@@ -167,5 +167,5 @@ def test_a_run_with_weights_as_values_knows_its_own_data(patients, tmp_path):
     of.cross_validate("died ~ age", patients, weight=np.linspace(1, 2, 300), out=tmp_path / "run")
     saved = of.load(tmp_path / "run")
     assert saved.refit(data=patients).rows == 300
-    with pytest.raises(of.OutfoldError, match="not the data of this run"):
+    with pytest.raises(of.OutfoldError, match="not the data of the run"):
         saved.refit(data=patients.reverse())

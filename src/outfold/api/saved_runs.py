@@ -102,13 +102,6 @@ def load_model(run: Any, name: str | None, data: Any) -> FittedModel:
 
 def finished_model(result: Result, name: str | None, data: Any) -> FittedModel:
     """Return one of a run's final models, to be scored on other rows."""
-    name, run = result.model_to_use(name), result.backing
-    if isinstance(run, SavedRun) and not run.holds(name) and data is None and not run.data_file:
-        raise DataError(
-            f"The run does not hold the fit of {name!r}, so it needs its own data to make that "
-            "again, and cannot find it. Say where it is, as in saved('run', data='old.csv'), or "
-            "with --data for outfold validate."
-        )
     return replace(result.refit(name, data=data), response=result.brief["roles"]["response"])
 
 
@@ -199,13 +192,17 @@ class SavedRun(ResultData):
                 "This run was made on partitioned data, which cannot be refitted from its record. "
                 "Repeat the run, which then keeps its leading models; or pass no data."
             )
+        name_it = "with --data; or with data=, in Python and in saved(...)"
         if data is None and self.data_file is None:
             cause = (
-                f"is no longer at {recorded['path']!r}. Say where it is"
+                f"is no longer at {recorded['path']!r}. Put it back, or say where it is"
                 if recorded["path"]
                 else "was a table in Python. Save that table as Parquet, and name the file"
             )
-            raise DataError(f"The run's data {cause} with --data (in Python, data=).")
+            raise DataError(
+                f"The run in {self._folder.name!r} does not hold this model's fit, and must make "
+                f"it again from its own data. That {cause} {name_it}."
+            )
         source = self.data_file if data is None else data
         hashes = recorded["sha256"], recorded["file_sha256"]
         reading = spec_to_refit(self._run).options.reading
@@ -222,10 +219,10 @@ class SavedRun(ResultData):
             start = content_hash(table.frame)[:12]
             what = shorten(repr(str(source)), 200) if isinstance(source, str | PathLike) else "This"
             raise DataError(
-                f"{what} is not the data of this run, or has changed: its hash starts {start} "
-                f"({table.frame.height:,} rows, {table.frame.width:,} columns), and the run's "
-                f"{recorded['sha256'][:12]} ({recorded['rows']:,} and {recorded['columns']:,}). "
-                "Name the original with --data, or repeat the comparison on the new data."
+                f"{what} is not the data of the run in {self._folder.name!r}, or has changed: its "
+                f"hash starts {start} ({table.frame.height:,} rows, {table.frame.width:,} "
+                f"columns), and the run's {recorded['sha256'][:12]} ({recorded['rows']:,} and "
+                f"{recorded['columns']:,}). Put the original back, or name it {name_it}."
             )
         return table
 

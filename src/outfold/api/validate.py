@@ -86,14 +86,17 @@ def validate(
         models[RECALIBRATED] = Calibrate(saved)
     if not line.get("is_fixed") and line["parent"] not in result.record.get("fixed_models", ()):
         models[REFITTED] = _unfitted(result, line, saved.finished, spec, table)
-    promise = Promise(line["name"], saved.finished.rows, _figures(result, line), tuple(notes))
+    promise = Promise(
+        line["name"], saved.finished.rows, _promised_figures(result, line), tuple(notes)
+    )
     spec = replace(spec, models=models, promise=promise).with_options(baseline=SAVED)
     return run_comparison(spec, table)
 
 
 def _model_to_check(run: Any, name: str | None) -> tuple[Result, ModelSummary, Saved]:
     """Return the run, its figures for the model, and the model as a candidate."""
-    if isinstance(run, FittedModel) or isinstance(getattr(run, "run", None), FittedModel):
+    saved = run if isinstance(run, Saved) else Saved(run)
+    if isinstance(saved.run, FittedModel):
         raise ModelError(
             "A FittedModel does not know its run's roles or error. Pass the result or its folder, "
             "or compare the model with others in cross_validate."
@@ -104,8 +107,7 @@ def _model_to_check(run: Any, name: str | None) -> tuple[Result, ModelSummary, S
             "A rating table does not know its run's family or error. Validate the run's folder, or "
             f'score the table on the new rows with outfold compare and -m "{Tariff(file)!r}".'
         )
-    saved = run if isinstance(run, Saved) else Saved(run)
-    result = run if isinstance(run, Result) else load(saved.run)  # type: ignore[arg-type]
+    result = run if isinstance(run, Result) else load(saved.run)
     name = result.model_to_use(name or saved.model)
     line = next(line for line in result.brief["models"] if line["name"] == name)
     if isinstance(run, Result):
@@ -243,19 +245,13 @@ def _unfitted(
     return refitted
 
 
-def _figures(result: Result, line: ModelSummary) -> dict[str, dict[str, float | None]]:
-    """Return what the run found of the model on held-out rows, by metric."""
+def _promised_figures(result: Result, line: ModelSummary) -> dict[str, Any]:
+    """Return each held-out figure of the run's model and the ends of its interval, by metric."""
     if line.get("in_sample"):
         return {}
-    limits: Any = next(model for model in result.summary["models"] if model["name"] == line["name"])
-    auc = {"value": line["auc"], "lower": limits.get("auc_lower"), "upper": limits.get("auc_upper")}
-    figures = {
-        metric["name"]: {
-            "value": metric["value"],
-            "lower": metric["lower"],
-            "upper": metric["upper"],
-        }
-        for metric in line.get("metrics", ())
-    }
-    loss = {"value": line["cv"], "lower": limits.get("lower"), "upper": limits.get("upper")}
-    return {"auc": auc} | figures | {result.brief["loss"]: loss}
+    # The brief summary leaves out the AUC's interval.
+    full = next(model for model in result.summary["models"] if model["name"] == line["name"])
+    figures = {"auc": (line["auc"], full.get("auc_lower"), full.get("auc_upper"))}
+    for metric in line.get("metrics", ()):
+        figures[metric["name"]] = metric["value"], metric["lower"], metric["upper"]
+    return figures | {result.brief["loss"]: (line["cv"], full.get("lower"), full.get("upper"))}

@@ -272,7 +272,7 @@ def predict(
     """Score a new file with a saved run's model, or price it from a rating table."""
     from outfold.api.saved_runs import SavedRun, load, score_rows
     from outfold.base.errors import counted
-    from outfold.data.files.reading import user_path
+    from outfold.data.files.reading import encoding_for, user_path
     from outfold.data.new_rows import NewRows
     from outfold.display.text import paragraph
     from outfold.options.reading import ReadOptions
@@ -289,9 +289,11 @@ def predict(
         source = folder if result is None else result.backing.data_file
         target = FrameFile(user_path(predictions), [new, data, source], overwrite)
         target.check()
-    rows = NewRows.load(new, ReadOptions(**reading))
+    options = ReadOptions(**reading)
+    encoding = options.encoding if result is not None else encoding_for(new, options.encoding)
+    rows = NewRows.load(new, replace(options, encoding=encoding))
     if result is None:
-        fitted = without_idle_inputs(read_tariff(folder))
+        fitted = without_idle_inputs(read_tariff(folder, encoding_for(folder, options.encoding)))
         how = f"the rating table in {folder}"
     else:
         fitted = result.refit(model, data=data)

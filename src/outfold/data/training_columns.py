@@ -7,7 +7,14 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Mask, edges_below
 from outfold.base.serialization import Stored
-from outfold.data.columns import MISSING_LEVEL, Column, Factor, rank_values
+from outfold.data.columns import (
+    MISSING_LEVEL,
+    Column,
+    Factor,
+    date_label,
+    number_label,
+    rank_values,
+)
 from outfold.data.table import Convention
 
 Kind: TypeAlias = Literal["number", "date", "text"]
@@ -22,33 +29,35 @@ class Distribution(Stored):
     """How many rows fall in each band of a number, or hold each of the commonest ``levels``.
 
     A band holds its upper edge. The last two ``counts`` are of all other values, and of gaps.
+    ``design_effect`` is how many of those rows are worth one independent row.
     """
 
     edges: tuple[float, ...]
     levels: tuple[str, ...]
     counts: tuple[int, ...] = ()
+    design_effect: float = 1.0
 
     @classmethod
-    def of(cls, column: Column) -> "Distribution":
+    def of(cls, column: Column, group: Integers | None = None) -> "Distribution":
         """Return a column's distribution, over bands or levels that suit it.
 
         >>> Distribution.of(np.array([0, 0, 1, np.nan]))
-        Distribution(edges=(0.0,), levels=(), counts=(2, 1, 1))
+        Distribution(edges=(0.0,), levels=(), counts=(2, 1, 1), design_effect=1.0)
         """
         if isinstance(column, Factor):
-            sizes = cls((), tuple(level for level in column.levels if level != MISSING_LEVEL))
-            by_level = sizes.count(column)[:-2]
+            levels = tuple(level for level in column.levels if level != MISSING_LEVEL)
+            by_level = np.array(cls((), levels).recounted(column).counts[:-2])
             commonest = np.sort(np.argsort(-by_level, kind="stable")[:_MOST_LEVELS])
-            bins = cls((), tuple(sizes.levels[code] for code in commonest if by_level[code]))
+            bins = cls((), tuple(levels[code] for code in commonest if by_level[code]))
         else:
             known = np.sort(column[~np.isnan(column)])  # Its quantiles are then quick to find.
             if len(cuts := np.unique(known)) > _BANDS:
                 cuts = np.unique(np.quantile(known, np.arange(1, _BANDS) / _BANDS, method="lower"))
             bins = cls(tuple(cuts[cuts < known[-1:]].tolist()), ())
-        return replace(bins, counts=tuple(bins.count(column).tolist()))
+        return bins.recounted(column, group)
 
-    def count(self, column: Column) -> Integers:
-        """Return the ``counts`` of any rows."""
+    def recounted(self, column: Column, group: Integers | None = None) -> "Distribution":
+        """Return the distribution of any rows over the same bands or levels."""
         others = len(self.edges) + len(self.levels)
         if isinstance(column, Factor):
             bin_of = {level: code for code, level in enumerate(self.levels)}
@@ -58,7 +67,29 @@ class Distribution(Stored):
         else:
             bands = edges_below(np.array(self.edges), column)
             codes = np.where(np.isnan(column), others + 1, bands)
-        return np.bincount(codes, minlength=others + 2)
+        counts = tuple(np.bincount(codes, minlength=others + 2).tolist())
+        design_effect = 1.0 if group is None else _design_effect(codes, group)
+        return replace(self, counts=counts, design_effect=design_effect)
+
+
+def _design_effect(bands: Integers, group: Integers) -> float:
+    """Return the factor by which groups raise the variance of the bands' shares, at least 1.
+
+    It is Rao and Scott's first-order correction. If each group stays in one band, it is about the
+    number of rows in a group.
+
+    >>> _design_effect(np.array([0, 0, 1, 1, 0, 0, 1, 1]), np.array([0, 1, 0, 1, 2, 3, 2, 3]))
+    1.0
+    """
+    sizes, shares = np.bincount(group), np.bincount(bands) / len(bands)
+    held, groups = np.flatnonzero(shares), np.count_nonzero(sizes)
+    if len(held) < 2 or groups < 2:  # Nothing shows how the groups differ, so each counts once.
+        return float(sizes @ sizes / len(bands))
+    spread = 0.0
+    for band in held:
+        excess = np.bincount(group[bands == band], minlength=len(sizes)) - sizes * shares[band]
+        spread += excess @ excess / shares[band]
+    return max(1.0, float(spread * groups / (groups - 1) / len(bands) / (len(held) - 1)))
 
 
 @dataclass(frozen=True)
@@ -85,6 +116,12 @@ class TrainingColumn(Stored):
     values: tuple[float, ...] | None = None
     extrapolates: bool = False
     distribution: Distribution | None = None
+
+    def label(self, value: float, digits: int = 10) -> str:
+        """Return one of its numbers or dates as text."""
+        if self.kind == "date":
+            return date_label(value)
+        return number_label(float(f"{value:.{digits}g}"))
 
     def unseen(self, column: Column) -> Mask:
         """Return which rows hold a level that no training row held."""

@@ -168,7 +168,7 @@ class RatingTable:
         """The base, and how to get a price from it."""
         per = "" if self.exposure is None else f" per unit of {self.exposure}"
         levels = [
-            f"{name} = {short_text(value, 15, '(missing)')}"
+            f"{name} = {short_text(value, 6, MISSING_LEVEL)}"
             for name, value in self.base_levels.items()
         ]
         at_levels = f" at {', '.join(levels[:_MOST_TABLES])}" if levels else ""

@@ -12,7 +12,7 @@ import polars as pl
 from outfold.base.arrays import Integers, Mask, Vector
 from outfold.base.errors import counted, list_some
 from outfold.base.reasons import Unavailable
-from outfold.data.columns import Column, Factor, date_label, number_label
+from outfold.data.columns import Column, Factor, date_label
 from outfold.data.dataset import Dataset
 from outfold.data.prepare import missing_flag
 from outfold.data.row_names import describe_rows
@@ -139,7 +139,7 @@ class TrainingColumns:
     """Describes a study's columns, each once however many models read it."""
 
     def __init__(self, study: Study, tallies: GridTallies) -> None:
-        self._study, self._survey = study, tallies
+        self._study, self._tallies = study, tallies
         self._described: dict[tuple[str, bool, bool], TrainingColumn] = {}
 
     def of(self, used: Collection[str], formulas: Sequence[Formula]) -> dict[str, TrainingColumn]:
@@ -163,7 +163,7 @@ class TrainingColumns:
     @cached_property
     def exposure_median(self) -> float | None:
         """The median exposure, if there is one. Of many rows, a sample's is near enough."""
-        exposure = self._survey.sample.exposure
+        exposure = self._tallies.sample.exposure
         return None if exposure is None else float(np.median(exposure))
 
     @cached_property
@@ -171,6 +171,11 @@ class TrainingColumns:
         """Rows at random. Equal steps could fall on one month every time."""
         count = len(self._study.data)
         return np.random.default_rng(0).choice(count, min(count, _ROWS_FOR_SHARES), replace=False)
+
+    @cached_property
+    def _drawn_groups(self) -> Integers | None:
+        group = self._study.data.group
+        return None if group is None else np.unique(group[self._drawn], return_inverse=True)[1]
 
     def _convention(self, name: str) -> Convention:
         return self._study.table.convention(name)
@@ -185,7 +190,8 @@ class TrainingColumns:
                 as_levels=as_levels,
                 extrapolates=extrapolates,
             )
-            distribution = Distribution.of(self._study.data.features.columns[name][self._drawn])
+            drawn = self._study.data.features.columns[name][self._drawn]
+            distribution = Distribution.of(drawn, self._drawn_groups)
             self._described[key] = replace(described, distribution=distribution)
         return self._described[key]
 
@@ -201,8 +207,8 @@ class TrainingColumns:
     def _distinct_values(self) -> Mapping[tuple[str, ...], DistinctValues]:
         formulas = [formula for learner in self._study.learners for formula in learner.formulas]
         as_levels, columns = _uses(formulas)[0], self._study.data.features.columns
-        numeric = (name for name in columns if not self._survey.is_text(name))
-        return self._survey.distinct_values(
+        numeric = (name for name in columns if not self._tallies.is_text(name))
+        return self._tallies.distinct_values(
             {(name,): np.inf if name in as_levels else MOST_VALUES for name in numeric}
         )
 
@@ -256,7 +262,7 @@ def unusual_row_notes(
     notes += _others(unseen, "New levels are also in")
     for name in _described(outside):
         rows = _describe(np.flatnonzero(outside[name]), columns[name], inputs[name])
-        low, high = (_label(bound, inputs[name]) for bound in inputs[name].bounds or ())
+        low, high = map(inputs[name].label, inputs[name].bounds or ())
         notes.append(f"{name!r} is outside its training range, {low} to {high}, in {rows}.")
     notes += _others(outside, "Values outside the training range are also in")
     for remark in remarks:
@@ -301,10 +307,6 @@ def _describe(rows: Integers, column: Column, training: TrainingColumn) -> str:
             else first_values.tolist()
         )
     return describe_rows(rows, np.array(list(dict.fromkeys(values)), dtype=object))
-
-
-def _label(value: float, training: TrainingColumn) -> str:
-    return date_label(value) if training.kind == "date" else number_label(float(f"{value:.10g}"))
 
 
 def _remark_note(remark: Remark, rows: Integers) -> list[str]:

@@ -205,13 +205,15 @@ class Tariff(FixedModel):
 
     Args:
         file: A workbook or CSV that ``outfold tariff`` wrote. It may have been edited since.
+        encoding: That of a CSV which is not UTF-8, such as ``"cp1252"``.
     """
 
     word = "tariff"
     example = "'rates.xlsx'"
-    column_settings = ("file",)
+    column_settings = ("file", "encoding")
 
     file: FilePath
+    encoding: str | None = None
 
     def detached(self) -> Self:
         if not isinstance(self.file, str | os.PathLike):
@@ -222,15 +224,22 @@ class Tariff(FixedModel):
         return super().detached().replace(file=os.fspath(self.file))
 
     def arguments(self) -> list[str]:
-        return [str(Text(str(self.file)))]
+        encoding = [] if self.encoding is None else [f"encoding={Text(str(self.encoding))}"]
+        return [str(Text(str(self.file))), *encoding]
 
     def load(self) -> "FittedModel":
-        model: FittedModel = pkgutil.resolve_name(f"{_TARIFF_READING}:read_tariff")(self.file)
+        model: FittedModel = pkgutil.resolve_name(f"{_TARIFF_READING}:read_tariff")(
+            self.file, self.encoding
+        )
         return model
 
     def _fitted(self) -> "FittedModel":
         """Return the table as its file now is, since ``predict`` needs no ``fit`` first."""
         return self.fitted_ if hasattr(self, "fitted_") else self.load()
+
+    def _predictions(self, X: Any) -> Any:
+        """Return prices, with the warnings on the training range that a search would not want."""
+        return self._fitted().predict(X)
 
     def build(self, context: Context) -> Learner:
         model = self.finished

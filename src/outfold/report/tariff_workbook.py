@@ -27,6 +27,7 @@ BASE_LINE, FACTOR_LINE, ADDED_LINE = "(base)", "(factor)", "(added)"
 UNSEEN_LINE = "(unseen level)"
 LABELS = {BASE_LINE: ("Base rate", "Base"), FACTOR_LINE: ("Factor",), ADDED_LINE: ("Added",)}
 """What a CSV calls each single figure, and the labels that it may have on the summary."""
+BASE_PARTS = ("Base frequency", "Base severity")
 PRICE_SHEET, PRICE_BASE = "price", "base"
 
 _SUMMARY = "summary"
@@ -38,6 +39,7 @@ _HOW_TO_CHANGE = (
     "Edit the shaded cells here, and the keys and {} on each table's sheet. Then outfold predict "
     "prices from this file, and the model tariff(FILE) scores it. The notes do not change."
 )
+_PARTS_ARE_SHOWN = "The base and each table show them, but prices do not read them."
 _PREDICTION = "[>=10]#,##0.00;[<=-10]-#,##0.00;0.000000"
 _STYLES: dict[str, dict[str, Any]] = {
     "title": {"bold": True, "font_size": 14},
@@ -155,19 +157,20 @@ class _Writer:
         for row, (name, figure) in enumerate(figures.items(), _FIRST_FIGURE):
             self._write_row(sheet, row, figure, "label", "editable base")
             self._figures[name] = f"{_SUMMARY}!$B${row + 1}"
-        lines = [("How to use it", f"{rating.heading} The sheet '{PRICE_SHEET}' does that.")]
+        parts = dict(zip(BASE_PARTS, rating.parts.values(), strict=False))
+        for row, (label, part) in enumerate(parts.items(), _FIRST_FIGURE + len(figures)):
+            self._write_row(sheet, row, [label, part.base], "label", "base")
+        lines = [("Frequency and severity", _PARTS_ARE_SHOWN)] if parts else []
+        lines.append(("How to use it", f"{rating.heading} The sheet '{PRICE_SHEET}' does that."))
         lines.append(("How to change it", _HOW_TO_CHANGE.format(rating.measures[0])))
-        lines += [
-            (f"Base {name}", _part_heading(name, part)) for name, part in rating.parts.items()
-        ]
         lines += [("" if order else "Notes", note) for order, note in enumerate(rating.notes)]
         for term, frame in rating.frames.items():
             about = f"{term}: {frame.height:,} lines"
             if (interval := rating.intervals[term]) is not None:
                 about += f"; lower and upper are the {interval}"
             lines.append((f"Sheet {self._names[term]}", about))
-        parts = (part for line in (*lines, *facts.items()) for part in continued(*line))
-        for row, line in enumerate(parts, _FIRST_FIGURE + len(figures)):
+        prose = (piece for line in (*lines, *facts.items()) for piece in continued(*line))
+        for row, line in enumerate(prose, _FIRST_FIGURE + len(figures) + len(parts)):
             self._write_row(sheet, row, line, "label", "prose")
             sheet.set_row(row, 15 * min(len(str(line[1])) // 110 + 1, 25))
 
@@ -316,10 +319,6 @@ class _Writer:
         if not missing:
             return inside
         return f'({inside}*({missing[0]}<>TRUE)+({cell}="")*({missing[0]}=TRUE))'
-
-
-def _part_heading(name: str, part: RatingTable) -> str:
-    return f"{part.base:.6g}. Each table has its {name} too, which is shown but not priced from."
 
 
 def _same_level(keys: str, cell: str, levels: Sequence[str]) -> str:

@@ -21,6 +21,7 @@ from outfold.engine.learner import columns_of
 from outfold.engine.predicting import forecast_of
 from outfold.final.fitted_model import FittedModel
 from outfold.final.fitting import refit
+from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Observed
 from outfold.models.model import Model
 from outfold.models.reading import formulas_in, read_models
@@ -100,8 +101,11 @@ def refit_recorded(run: RunManifest, model: ModelSummary, table: Table) -> Fitte
         study = plan_study(replace(spec, data=shared))
     position = study.place_of(model["name"])
     fitted = refit(study, position)
-    if model["train"] is not None and "loss" not in record["python_options"]:
-        _warn_if_changed(study, position, fitted, model["train"])
+    recorded = model["train"]
+    if model.get("is_fixed") and study.folds.exhaustive and isinstance(study.setting.loss, Loss):
+        recorded = model["cv"]  # It predicts a row alike whether or not that is held out.
+    if recorded is not None and "loss" not in record["python_options"]:
+        _warn_if_changed(study, position, fitted, recorded)
     if "final_rows" not in model:  # Then the study's rows are the final model's.
         return fitted
     if shared is not table:
@@ -180,8 +184,9 @@ def _warn_if_changed(study: Study, position: int, model: FittedModel, recorded: 
     if not math.isclose(error, recorded, rel_tol=_SAME_ERROR, abs_tol=1e-12 * data.response.var()):
         warnings.warn(
             f"The refit of {model.name!r} is not the model that was validated: its training error "
-            f"is {error:.7g}, and the run recorded {recorded:.7g}. outfold, or a library that it "
-            "uses, has changed since. Repeat the comparison before relying on it.",
+            f"is {error:.7g}, and the run recorded {recorded:.7g}. outfold, a library that it "
+            "uses, or a run that the model reads has changed since. Repeat the comparison before "
+            "relying on it.",
             stacklevel=5,
         )
 

@@ -12,13 +12,20 @@ from itertools import takewhile
 import numpy as np
 import polars as pl
 
-from outfold.base.arrays import Integers, Mask, Vector
+from outfold.base.arrays import Mask, Vector
 from outfold.base.errors import DataError, shorten, suggest
 from outfold.base.serialization import DAMAGE
 from outfold.data.files import spelling as mark
 from outfold.data.files.grid import TextGrid, column_letters
 from outfold.data.files.text_columns import level_key
-from outfold.report.tariff_workbook import LABELS, PRICE_BASE, PRICE_SHEET, UNSEEN_LINE
+from outfold.report.tariff_workbook import (
+    BASE_LINE,
+    BASE_PARTS,
+    LABELS,
+    PRICE_BASE,
+    PRICE_SHEET,
+    UNSEEN_LINE,
+)
 from outfold.storage.exports import without_guard
 from outfold.storage.tariff_writing import LAYOUT_MARK, TariffLayout
 
@@ -151,7 +158,11 @@ def find_cells(grids: dict[str | None, TextGrid]) -> TariffCells:
     for grid in grids.values():
         decimals |= int(np.bitwise_or.reduce(mark.spell(grid).marks, axis=None))
     sheets = {
-        name: Lines(name, grid, decimals & (mark.POINT | mark.COMMA))
+        name: Lines(
+            name,
+            replace(grid, names=("",) * grid.cells.width),
+            decimals & (mark.POINT | mark.COMMA),
+        )
         for name, grid in grids.items()
     }
     cells = TariffCells(layout, {}, {}, [])
@@ -235,7 +246,7 @@ def _read_list(cells: TariffCells, sheet: Lines, term: str) -> None:
     singles = [*LABELS, *(f"{name} {UNSEEN_LINE}" for name in layout.tables)]
     known = [*layout.tables, *singles]
     by_key = {level_key(name): name for name in known}
-    column = lines.column(term)
+    column, measure = lines.column(term), lines.column(layout.measure)
     typed = lines.text(column).fill_null("")
     meant = {
         text: text if text in known else by_key.get(level_key(text), "") for text in typed.unique()
@@ -253,13 +264,10 @@ def _read_list(cells: TariffCells, sheet: Lines, term: str) -> None:
         if name in layout.tables:
             cells.tables[name] = named
         else:
-            _add_single(
-                cells,
-                name,
-                named,
-                np.arange(len(named)),
-                [lines.column(layout.measure)] * len(named),
-            )
+            _add_single(cells, name, named, [(row, measure) for row in range(len(named))])
+    for label, heading in zip(BASE_PARTS, layout.parts, strict=False):
+        if BASE_LINE in cells.single and (part := lines.find(heading)) is not None:
+            cells.single[label] = cells.single[BASE_LINE][0], part
 
 
 def _without_na(lines: Lines, layout: TariffLayout) -> Lines:
@@ -273,38 +281,36 @@ def _without_na(lines: Lines, layout: TariffLayout) -> Lines:
 
 
 def _add_single(
-    cells: TariffCells, name: str, lines: Lines, rows: Integers, columns: Sequence[int]
+    cells: TariffCells, name: str, lines: Lines, places: Sequence[tuple[int, int]]
 ) -> None:
-    if len(rows) > 1:
-        first, second = (lines.place(rows[i], columns[i]) for i in (0, 1))
+    """Keep a figure, given each row and column at which it was found. Two are refused."""
+    if len(places) > 1:
+        first, second = (lines.place(*place) for place in places[:2])
         raise DataError(f"{name} is a duplicate: it is in {first}, and in {second}. Remove one.")
-    if len(rows):
-        cells.single[name] = lines.rows(np.arange(len(lines)) == rows[0]), columns[0]
+    if places:
+        row, column = places[0]
+        cells.single[name] = lines.rows(np.arange(len(lines)) == row), column
 
 
-def _labelled(sheet: Lines, labels: Sequence[str]) -> tuple[Lines, Integers, list[int]]:
-    """Return a sheet with no headings, its rows that have a label, and the columns after those."""
-    grid = sheet.grid
-    is_label = np.any([_holding(grid, label) for label in labels], axis=0)
-    rows, columns = np.nonzero(is_label[:, :-1])
-    filled = grid.filled()
-    beside = [
-        int(column) + 1 + int(filled[row, column + 1 :].argmax())
-        for row, column in zip(rows, columns, strict=True)
+def _beside(sheet: Lines, labels: Sequence[str]) -> list[tuple[int, int]]:
+    """Return the row and column of the first filled cell to the right of each of some labels."""
+    is_label = np.any([_holding(sheet.grid, label) for label in labels], axis=0)
+    filled = sheet.grid.filled()
+    return [
+        (row, column + 1 + int(filled[row, column + 1 :].argmax()))
+        for row, column in np.argwhere(is_label[:, :-1]).tolist()
     ]
-    return replace(sheet, grid=replace(grid, names=("",) * grid.cells.width)), rows, beside
 
 
 def _read_workbook(cells: TariffCells, summary: Lines, sheets: dict[str | None, Lines]) -> None:
     """Read the figures on a workbook's summary, and a table from each of its own sheets."""
     layout = cells.layout
-    unseen = {label: (label,) for label in (f"{name} {UNSEEN_LINE}" for name in layout.tables)}
-    for name, labels in (LABELS | unseen).items():
-        _add_single(cells, name, *_labelled(summary, labels))
+    plain = (*BASE_PARTS, *(f"{name} {UNSEEN_LINE}" for name in layout.tables))
+    for name, labels in (LABELS | {label: (label,) for label in plain}).items():
+        _add_single(cells, name, summary, _beside(summary, labels))
     if (price := sheets.pop(PRICE_SHEET, None)) is not None:
-        price, rows, columns = _labelled(price, [PRICE_BASE])
         # A column that is named like the base comes earlier, among the cells to fill in.
-        _add_single(cells, PRICE_BASE, price, rows[-1:], columns[-1:])
+        _add_single(cells, PRICE_BASE, price, _beside(price, [PRICE_BASE])[-1:])
     tables = {name: _below_heading(sheet, layout.measure) for name, sheet in sheets.items()}
     others = {
         name: lines

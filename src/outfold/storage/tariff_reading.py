@@ -1,5 +1,6 @@
 """A model from a rating table's file. Its lines must hold each risk once."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,7 @@ from outfold.options.study import FilePath
 from outfold.report.tariff_workbook import (
     ADDED_LINE,
     BASE_LINE,
+    BASE_PARTS,
     FACTOR_LINE,
     LABELS,
     PRICE_BASE,
@@ -49,7 +51,7 @@ def is_tariff_file(path: FilePath) -> bool:
     return not path.is_dir() and (is_named_so or (path.is_file() and path.name != "run.json"))
 
 
-def read_tariff(file: FilePath) -> FittedModel:
+def read_tariff(file: FilePath, encoding: str | None = None) -> FittedModel:
     """Return the model that a workbook or CSV from ``outfold tariff`` now describes.
 
     Its inputs are all those of the model that it came from, by which it knows its training rows.
@@ -58,7 +60,7 @@ def read_tariff(file: FilePath) -> FittedModel:
         DataError: If a table has a gap, an overlap, a duplicate line, or text for a number.
     """
     path, name = Path(file), f"tariff({os.fspath(file)!r})"
-    grids = read_grids(path)
+    grids = read_grids(path, encoding)
     with naming_file(path):
         cells = find_cells(grids)
         fit = _read_fit(cells)
@@ -94,7 +96,9 @@ def _inputs(fit: TariffFit, layout: TariffLayout) -> dict[str, TrainingColumn]:
         labels = axis.points.levels if isinstance(axis.points, Factor) else ()
         levels = tuple(dict.fromkeys((*column.levels, *labels)))
         has_gap = column.filled or axis.has_gap or MISSING_LEVEL in labels
-        inputs[axis.column] = replace(column, levels=levels, filled=has_gap)
+        # An open band holds any number, so only the training range can show that one is odd.
+        is_open = column.extrapolates or any(map(math.isinf, axis.bounds or ()))
+        inputs[axis.column] = replace(column, levels=levels, filled=has_gap, extrapolates=is_open)
     return inputs
 
 
@@ -132,10 +136,24 @@ def _read_fit(cells: TariffCells) -> TariffFit:
         for remark, places in odd.items()
         if places
     ]
+    notes += _base_notes(cells, base)
     factor, added = figure(FACTOR_LINE), figure(ADDED_LINE) or 0.0
     return TariffFit(
         layout.link, base, tuple(tables), 1.0 if factor is None else factor, added, tuple(notes)
     )
+
+
+def _base_notes(cells: TariffCells, base: float) -> list[str]:
+    """Return a note if a product's base is no longer its base frequency times its base severity."""
+    places = [cells.single[label] for label in BASE_PARTS if label in cells.single]
+    parts = [mark.spell(lines.grid.columns([column])).values.item() for lines, column in places]
+    if len(parts) == len(BASE_PARTS) and abs(math.prod(parts) - base) > _AS_SHOWN * base:
+        lines, column = cells.single[BASE_LINE]
+        return [
+            f"The base rate in {lines.place(0, column)} is not the base frequency times the base "
+            "severity. Only the base rate is used."
+        ]
+    return []
 
 
 def _prices(lines: Lines, column: int, layout: TariffLayout, *, is_ratio: bool) -> Vector:
@@ -232,17 +250,13 @@ def _read_bands(lines: Lines, name: str, layout: TariffLayout) -> _Key:
     is_gap = np.zeros(len(lines), dtype=bool)
     if (flags := lines.find(f"{name}_missing")) is not None:
         is_gap = _truths(lines, flags) == 1
-    above, up_to = np.nan_to_num(above, nan=-np.inf), np.nan_to_num(up_to, nan=np.inf)
+    above, up_to = np.fmax(above, -np.inf), np.fmin(up_to, np.inf)  # An empty end is open.
     ends = np.unique([above[~is_gap], up_to[~is_gap]])
     if len(ends) < 2:
         lines.refuse(np.ones(len(lines), dtype=bool), columns[1], "The table has no band. Add one.")
-    # An open band reaches as far as training did, or else as its own edge.
-    low, high = layout.inputs[name].bounds or (-np.inf, np.inf)
-    edges = ends[1:-1]
-    low = edges.min(initial=low) if ends[0] == -np.inf else np.nextafter(ends[0], np.inf)
-    high = edges.max(initial=high) if ends[-1] == np.inf else ends[-1]
+    bounds = -math.inf if ends[0] == -np.inf else math.nextafter(ends[0], np.inf), float(ends[-1])
     points = np.append(ends[1:], [np.nan] * bool(is_gap.any()))
-    axis = Axis(name, "bands", points, layout.types[name], edges, (float(low), float(high)))
+    axis = Axis(name, "bands", points, layout.types[name], ends[1:-1], bounds)
     first, last = np.searchsorted(ends, above), np.searchsorted(ends, up_to) - 1
     gap = len(points) - 1
     return _Key(axis, np.where(is_gap, gap, first), np.where(is_gap, gap, last), columns[0])

@@ -23,6 +23,7 @@ from outfold.inference.entries import design_of, unit_codes
 from outfold.inference.jackknife import is_stratified
 from outfold.inference.methods import choose_method
 from outfold.inference.nested_cv import NestedSums, PairsOut
+from outfold.learners.fixed import fixed_parts
 from outfold.learners.linear.glm import GlmLearner
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import Forecast
@@ -105,6 +106,8 @@ def run_study(study: Study, engine: Engine) -> ScoredStudy:
 def _tell_what_is_not_saved(study: Study, monitor: Monitor) -> None:
     told = set[str]()
     for index, candidate in enumerate(study.candidates):
+        if _only_adjusts_finished_models(candidate.learner):
+            continue
         if candidate.parent not in told and (
             part := unknown_part(candidate.learner, study.setting)
         ):
@@ -114,6 +117,12 @@ def _tell_what_is_not_saved(study: Study, monitor: Monitor) -> None:
                 f"its fits will not be kept for resuming, since there is no telling next time "
                 f"whether {part} has changed.",
             )
+
+
+def _only_adjusts_finished_models(learner: Learner) -> bool:
+    """Return whether every formula is a finished model's, so that there is little to resume."""
+    finished = {formula for part in fixed_parts(learner) for formula in part.formulas}
+    return bool(finished) and finished.issuperset(learner.formulas)
 
 
 def has_jackknife(study: Study, index: int) -> bool:

@@ -26,13 +26,13 @@ _ONLY_IN_MODELS = frozenset("~:`(")
 class Promise:
     """What an earlier run found of its ``model``, which this study is to check.
 
-    ``rows`` is how many that model was fitted to. ``figures`` has each metric's ``value``,
-    ``lower`` and ``upper``, and ``notes`` say which of that run's options could not apply.
+    ``rows`` is how many that model was fitted to. ``figures`` has each metric's value and
+    the ends of its interval, and ``notes`` say which of that run's options could not apply.
     """
 
     model: str
     rows: int
-    figures: Mapping[str, Mapping[str, float | None]]
+    figures: Mapping[str, tuple[float | None, float | None, float | None]]
     notes: tuple[str, ...] = ()
 
 

@@ -1,14 +1,14 @@
 """A finished model on new rows: which predictors have shifted, and what to do with the model."""
 
 from collections.abc import Sequence
-from math import hypot, sqrt
+from math import hypot, inf, sqrt
 
 import numpy as np
 from scipy.special import chdtrc
 
-from outfold.base.arrays import Integers
+from outfold.base.arrays import Matrix
 from outfold.base.errors import shorten
-from outfold.data.columns import MISSING_LEVEL, date_label, number_label
+from outfold.data.columns import MISSING_LEVEL
 from outfold.data.dataset import Dataset
 from outfold.data.training_columns import Distribution, TrainingColumn
 from outfold.learners.fixed import (
@@ -36,6 +36,9 @@ _REPORTED = {
 """The metrics that a validation reports unasked, in words."""
 _IDEALS = {name: METRICS[name].ideal for name in _REPORTED if not METRICS[name].ranks}
 _STRICTER = 1.3  # Widens a 95% interval to 99%, since the slope and the error are tested too.
+_WIDEST = {"actual_over_expected": 0.5, "calibration_slope": 1.0}
+"""Wider intervals could hide prices that are a quarter off, or effects of half their size."""
+_LARGE_GAIN = 0.1  # Of the error. Nobody would knowingly keep a model that gives away so much.
 _DOUBTS = {
     UNUSUAL_EXPOSURE: "the exposure may be in other units",
     MOSTLY_NEW_LEVELS: "most rows have a level that it never saw",
@@ -61,35 +64,49 @@ def shifts(study: Study) -> list[PredictorShift]:
     model = min(finished, key=lambda name: name != study.options.baseline)
     learner, fit = finished[model], finished[model].finished
     counts = study.rows.reduce(learner.inputs, _counts, fit)
-    miss = (1 - study.options.level) / max(len(counts), 1)
-    lines = [_shift(model, name, fit.inputs[name], counts[name], miss) for name in counts]
+    alpha = (1 - study.options.level) / max(len(counts), 1)
+    lines = [_shift(model, name, fit.inputs[name], counts[name], alpha) for name in counts]
     return sorted(lines, key=lambda line: -line["psi"])[:_MOST_PREDICTORS]
 
 
-def _counts(data: Dataset, fit: FixedFit) -> dict[str, Integers]:
+def _counts(data: Dataset, fit: FixedFit) -> dict[str, Matrix]:
+    """Return each predictor's ``_rows_by_band`` over the bands of its training rows."""
     columns = fit.as_trained(data.features).columns
     return {
-        name: training.distribution.count(columns[name])
+        name: _rows_by_band(training.distribution.recounted(columns[name], data.group))
         for name, training in fit.inputs.items()
         if training.distribution is not None
     }
 
 
-def _shift(
-    model: str, name: str, training: TrainingColumn, counts: Integers, miss: float
-) -> PredictorShift:
-    """Return a predictor's shares then and now, and the sum of (now - then) * log(now / then).
+def _rows_by_band(distribution: Distribution) -> Matrix:
+    """Return the count of rows in each band, above the independent rows that they are worth."""
+    return np.outer([1, 1 / distribution.design_effect], distribution.counts)
 
-    Over 1/n + 1/m, that index is chi-squared if nothing has changed. A shift is named only if its
-    chance is under ``miss``, since a few hundred rows often pass the customary limits by chance.
+
+def _stability_index(counts: Matrix) -> float:
+    """Return the sum of (now - then) * log(now / then), from counts of shape (2, bands)."""
+    # Half a row keeps an empty band finite.
+    then, now = np.where(counts > 0, counts, 0.5) / counts.sum(axis=1, keepdims=True)
+    return float((now - then) @ np.log(now / then))
+
+
+def _shift(
+    model: str, name: str, training: TrainingColumn, counts: Matrix, alpha: float
+) -> PredictorShift:
+    """Return a predictor's shares then and now, and its stability index.
+
+    For n and m independent rows, the index over 1/n + 1/m is chi-squared if nothing has changed.
+    A shift is named only if its p-value is under ``alpha``, since a few hundred rows often pass the
+    customary limits by chance.
     """
     assert training.distribution is not None
-    both = np.array([training.distribution.counts, counts], dtype=np.float64)
-    held = np.flatnonzero(both.sum(axis=0))
-    both, totals = both[:, held], both.sum(axis=1, keepdims=True)
-    then, now = np.where(both > 0, both, 0.5) / totals  # Half a row keeps an empty band finite.
-    psi = float((now - then) @ np.log(now / then))
-    is_sure = len(now) > 1 and chdtrc(len(now) - 1, psi / (1 / totals).sum()) < miss
+    both = np.stack([_rows_by_band(training.distribution), counts], axis=1)
+    held = np.flatnonzero(both[0].sum(axis=0))
+    rows, independent = both[:, :, held]
+    psi, (then, now) = _stability_index(rows), rows / rows.sum(axis=1, keepdims=True)
+    statistic = _stability_index(independent) / (1 / independent.sum(axis=1)).sum()
+    is_sure = len(held) > 1 and chdtrc(len(held) - 1, statistic) < alpha
     size = "large" if psi >= LARGE_SHIFT else "moderate"
     bands = _band_names(training.distribution, training)
     return {
@@ -98,8 +115,8 @@ def _shift(
         "psi": psi,
         "shift": size if is_sure and psi >= MODERATE_SHIFT else "none",
         "bands": [bands[band] for band in held],
-        "then": (both[0] / totals[0]).tolist(),
-        "now": (both[1] / totals[1]).tolist(),
+        "then": then.tolist(),
+        "now": now.tolist(),
     }
 
 
@@ -107,12 +124,7 @@ def _band_names(distribution: Distribution, training: TrainingColumn) -> list[st
     if training.kind == "text":
         return [*distribution.levels, "(all others)", MISSING_LEVEL]
     for digits in range(3, 18):  # As few as keep the edges apart.
-        edges = [
-            date_label(edge)
-            if training.kind == "date"
-            else number_label(float(f"{edge:.{digits}g}"))
-            for edge in distribution.edges
-        ]
+        edges = [training.label(edge, digits) for edge in distribution.edges]
         if len(set(edges)) == len(edges):
             break
     last = f"over {edges[-1]}" if edges else "any"
@@ -123,16 +135,19 @@ def validation(promise: Promise, summary: Summary) -> Validation:
     """Return the promised error beside the one found, and what to do."""
     models = {model["name"]: model for model in summary["models"]}
     saved = models[SAVED]
-    promised = promise.figures.get(summary["loss"])
+    promised = {
+        name: Figure(value=value, lower=lower, upper=upper)
+        for name, (value, lower, upper) in promise.figures.items()
+    }
     return {
         "model": promise.model,
-        "promised": None if promised is None else Figure(**promised),  # type: ignore[typeddict-item]
+        "promised": promised.get(summary["loss"]),
         "found": Figure(value=saved["cv"], lower=saved["lower"], upper=saved["upper"]),
         "advice": _advice(models, summary, promise.rows),
         "promised_metrics": {
-            metric["name"]: Figure(**figure)  # type: ignore[typeddict-item]
+            metric["name"]: figure
             for metric in saved["metrics"]
-            if (figure := promise.figures.get(metric["name"])) and figure["value"] is not None
+            if (figure := promised.get(metric["name"])) and figure["value"] is not None
         },
     }
 
@@ -171,6 +186,17 @@ def _is_miscalibrated(model: ModelSummary, new_per_old: float) -> bool:
     return False
 
 
+def _has_too_few_rows(models: dict[str, ModelSummary], words: Direction) -> bool:
+    """Return whether the intervals leave room for a large miscalibration, or a large gain."""
+    for metric in models[SAVED]["metrics"]:
+        lower, upper, widest = metric["lower"], metric["upper"], _WIDEST.get(metric["name"], inf)
+        if lower is not None and upper is not None and upper - lower > widest:
+            return True
+    ends = (model[end] for model in models.values() for end in ("diff_lower", "diff_upper"))
+    largest_gain = max((-words.sign * end for end in ends if end is not None), default=0)
+    return largest_gain > _LARGE_GAIN * abs(models[SAVED]["cv"] or inf)
+
+
 def validation_doubts(summary: Summary) -> str:
     """Return a sentence on any sign that the new rows are not what they should be."""
     codes = {note["code"] for note in summary["notes"] if note.get("model") == SAVED}
@@ -202,6 +228,8 @@ def validation_advice(summary: Summary) -> str:
     if check["advice"] == "refit":
         rest = ", and recalibrating is not enough" if RECALIBRATED in models else ""
         return f"Refit {name}: that {gain(REFITTED)}{rest}."
+    if _has_too_few_rows(models, words):
+        return f"Keep {name} for now: these rows are too few to tell whether a change would help."
     if best is saved or best["verdict"] == "same":
         return f"Keep {name}: no change does better on these rows."
     change = "refitting" if best["name"] == REFITTED else "recalibrating"

@@ -269,8 +269,9 @@ def has_sound_sizes(value: Any) -> bool:
             known = () if solution.unknown is None else solution.unknown[:1]
             arrays = (*vectors, *masks, *known)
             return all(array is None or array.shape == (width,) for array in arrays)
-        case Distribution(edges, levels, counts):
-            return len(counts) == len(edges) + len(levels) + 2 and min(counts) >= 0
+        case Distribution(edges, levels, counts, design_effect):
+            has_every_band = len(counts) == len(edges) + len(levels) + 2
+            return has_every_band and min(counts) >= 0 and design_effect >= 1
         case Baseline(times, hazard):
             return times.ndim == 1 and times.shape == hazard.shape and len(times) > 0
         case Factor(codes, levels):

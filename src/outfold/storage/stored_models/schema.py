@@ -69,7 +69,9 @@ stored_as(
     extrapolates="extrapolates",
     distribution="distribution",
 )(TrainingColumn)
-stored_as("distribution", edges="edges", levels="levels", counts="counts")(Distribution)
+stored_as(
+    "distribution", edges="edges", levels="levels", counts="counts", design_effect="design_effect"
+)(Distribution)
 stored_as(
     "notation",
     decimal="decimal",
