@@ -8,7 +8,7 @@ import pytest
 import typer.main
 from command_line import outfold
 from laws import catalogue
-from laws.studies import Case
+from laws.studies import Case, SurvivalCase
 
 import outfold as of
 from outfold.cli.commands import app
@@ -39,7 +39,7 @@ def as_arguments(case):
 
 def accepted(**features):
     cases = (Case(**features, response=name).fitting() for name in catalogue.RESPONSES)
-    return next(filter(Case.is_accepted, cases))
+    return next(case for case in (*cases, SurvivalCase(**features)) if case.is_accepted())
 
 
 TEXT_MODELS = [word for word in catalogue.MODELS if word not in catalogue.USERS_MODELS]

@@ -1,5 +1,7 @@
 """Spelling: two ways of writing one study give one answer."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -21,6 +23,9 @@ FLAGS = {
 
 @for_every_case(only=WITH_EXPOSURE, but=(*ON_TOTALS, "knn"))
 def test_a_rate_with_a_weight_is_a_count_with_an_exposure(case):
+    if case.model == "stepwise":
+        # AIC needs the counts, which a rate no longer gives once its weight holds another weight.
+        case = replace(case, weights="unweighted")
     weight = pl.col("volume") * (pl.col("w") if case.weights == "weighted" else 1)
     rates = case.data.with_columns(y=pl.col("y") / pl.col("volume"), w=weight)
     result = case.run(rates, exposure=None, weight="w")
