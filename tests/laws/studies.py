@@ -278,10 +278,12 @@ def _cases(models, terms, responses):
     return [case for seed in SEEDS for case in covering(features, 1, seed)]
 
 
-def for_every_case(*, only=None, but=()):
+def for_every_case(*, only=None, but=(), in_turn=None):
     """Run a test on cases that hold every model, term and response to which its law applies.
 
     ``only`` maps a feature to the values to keep, and ``but`` lists values of any feature to leave.
+    ``in_turn`` maps a second argument of the test to its values, of which each case takes the next.
+    In the long run, each case takes them all.
     """
     features = FITS | (only or {})
     kept = [
@@ -289,7 +291,12 @@ def for_every_case(*, only=None, but=()):
         for name in ("model", "term", "response")
     ]
     cases = [case for case in _cases(*kept) if case.response in kept[2]]
-    return pytest.mark.parametrize("case", cases, ids=str)
+    if in_turn is None:
+        return pytest.mark.parametrize("case", cases, ids=str)
+    ((argument, values),) = in_turn.items()
+    usual = zip(cases, itertools.cycle(values))
+    turns = itertools.product(cases, values) if IS_LONG_RUN else usual
+    return pytest.mark.parametrize(("case", argument), list(turns), ids=str)
 
 
 def summary_of(result, name="m"):

@@ -49,16 +49,23 @@ HARMLESS = {
     "a condition that all rows meet": {"where": "x > 0"},
     "filling, with no gaps": {"missing": "fill"},
     "segments": {"by": "kind"},
-    "plain refitting": {"method": "refit"},
 }
 
 
-@pytest.mark.parametrize("setting", HARMLESS)
-@for_every_case(but=("lag",))
-def test_a_harmless_option_changes_nothing(case, setting):
-    result = case.run(**HARMLESS[setting])
+def assert_changes_nothing(case, **options):
+    result = case.run(**options)
     assert_same(held_out(result), held_out(case.result), 1e-5)
     assert summary_of(result)["cv"] == pytest.approx(summary_of(case.result)["cv"], rel=1e-5)
+
+
+@for_every_case(but=("lag",), in_turn={"setting": HARMLESS})
+def test_a_harmless_option_changes_nothing(case, setting):
+    assert_changes_nothing(case, **HARMLESS[setting])
+
+
+@for_every_case(but=("lag",))
+def test_plain_refitting_changes_nothing(case):
+    assert_changes_nothing(case, method="refit")
 
 
 @for_every_case(but=("knn",))

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 WITH_EXPOSURE = {"response": ["poisson", "tweedie", "binomial"]}
 # These read the response as a total: to cap it, lag it, split it into claims or quote it.
 ON_TOTALS = ("cap", "lag", "product", "given")
+OUTCOMES = [(0, 1), (False, True), (1, 2)]
 FLAGS = {
     "boolean": lambda flag: flag == 1,
     "words": lambda flag: flag.replace_strict({0: "no", 1: "yes"}),
@@ -33,15 +34,13 @@ def test_a_rate_with_a_weight_is_a_count_with_an_exposure(case):
     assert summary_of(result)["cv"] == pytest.approx(summary_of(case.result)["cv"], rel=1e-3)
 
 
-@pytest.mark.parametrize("spelling", FLAGS)
-@for_every_case(but=USERS_MODELS)
+@for_every_case(but=USERS_MODELS, in_turn={"spelling": FLAGS})
 def test_a_predictor_is_the_same_flag_however_it_is_written(case, spelling):
     data = case.data.with_columns(flag=FLAGS[spelling](pl.col("flag")))
     assert_same(held_out(case.run(data)), held_out(case.result))
 
 
-@pytest.mark.parametrize("labels", [(0, 1), (False, True), (1, 2)], ids=str)
-@for_every_case(only={"response": ["two_classes"]}, but=("lag",))
+@for_every_case(only={"response": ["two_classes"]}, but=("lag",), in_turn={"labels": OUTCOMES})
 def test_an_outcome_is_the_same_flag_however_it_is_written(case, labels):
     data = case.data.with_columns(pl.col("y").replace_strict(["no", "yes"], list(labels)))
     family = {"family": "binomial"} if labels == (1, 2) else {}

@@ -40,9 +40,7 @@ LAWS = [
     test_what_ships.test_a_saved_run_predicts_as_the_study_did,
     test_what_ships.test_a_rating_table_prices_new_risks_as_predict_does,
     partial(test_more_is_not_less.test_a_harmless_option_changes_nothing, setting="segments"),
-    partial(
-        test_more_is_not_less.test_a_harmless_option_changes_nothing, setting="plain refitting"
-    ),
+    test_more_is_not_less.test_plain_refitting_changes_nothing,
     test_more_is_not_less.test_equal_weights_are_no_weights,
     test_more_is_not_less.test_rows_of_no_weight_change_nothing,
 ]
