@@ -214,24 +214,25 @@ def cross_products(codes: Sequence[Integers], bases: Sequence[Matrix], weight: V
     ends = list(accumulate((basis.shape[1] for basis in bases), initial=0))
     width, rows, bins = ends[-1], len(weight), sum(map(len, bases))
     products = np.zeros((width, width))
-    # In nanoseconds, roughly: a pass over the rows, a call, a table's cell, and a multiplication.
-    by_tables = len(bases) ** 2 * (2 * rows + 10_000) + bins**2 * (len(bases) > 1)
-    if rows * width * (3 + width / 20) < by_tables:
+    # Rough times in nanoseconds: of passes, calls and cells, or of gathering and multiplying rows.
+    by_tables = len(bases) ** 2 * (1.5 * rows + 10_000) + bins**2 * (len(bases) > 1)
+    if rows * (10 * len(bases) + width * (3 + width / 20)) < by_tables:
         length = _DENSE_CELLS // width + 1
         for chunk in (slice(start, start + length) for start in range(0, rows, length)):
             dense = np.hstack(
-                [basis[of_term[chunk]] for of_term, basis in zip(codes, bases, strict=True)]
+                [basis.take(of_term[chunk], 0) for of_term, basis in zip(codes, bases, strict=True)]
             )
             products += (dense.T * weight[chunk]) @ dense
         return products
-    spans = [slice(*pair) for pair in pairwise(ends)]
+    spans, cells = [slice(*pair) for pair in pairwise(ends)], np.empty(rows, np.intp)
     for first, second in combinations_with_replacement(range(len(bases)), 2):
         left, right = bases[first], bases[second]
         if first == second:  # Each first term starts here.
             wide = codes[first].astype(np.intp)
             block = (left.T * np.bincount(wide, weight, len(left))) @ left
         else:
-            table = np.bincount(wide * len(right) + codes[second], weight, len(left) * len(right))
+            np.add(np.multiply(wide, len(right), out=cells), codes[second], out=cells)
+            table = np.bincount(cells, weight, len(left) * len(right))
             block = left.T @ table.reshape(len(left), len(right)) @ right
         products[spans[first], spans[second]] = block
         products[spans[second], spans[first]] = block.T
