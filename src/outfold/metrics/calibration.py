@@ -16,11 +16,9 @@ from outfold.data.dataset import Dataset
 from outfold.metrics.checks import require_numbers
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import ROUNDING, Forecast, Interval, Metric, Observed, enclosing
-from outfold.solvers.design import Design
 from outfold.solvers.families import Family
-from outfold.solvers.glm import fit_glm
+from outfold.solvers.lines import fit_line
 from outfold.solvers.objective import Link, Objective
-from outfold.solvers.problem import Problem
 
 
 def are_equal(predicted: Vector) -> bool:
@@ -127,19 +125,21 @@ class CalibrationCoefficient(Metric):
         return values
 
     def _fit(
-        self, columns: Matrix, y: Vector, weight: Vector, offset: Vector | None
-    ) -> tuple[Vector, Vector, Vector] | None:
-        """Return the coefficients, and each row's score and weighted curvature, if finite."""
-        design, objective = Design.of_columns(columns, intercept=True), self.objective
+        self, x: Vector, y: Vector, weight: Vector, slope: float | None
+    ) -> tuple[tuple[float, float], Vector, Vector] | None:
+        """Return ``fit_line``, and each row's score and weighted curvature, if finite."""
+        objective = self.objective
         try:
-            solution = fit_glm(Problem(design, y, weight, offset, objective))
+            line = fit_line(x, y, weight, objective, slope)
         except FitError:
             return None
-        if solution.limits:
+        if line is None:
             return None
-        eta = solution.predictor(design) + (0 if offset is None else offset)
-        curvature = weight * objective.curvature(y, eta)
-        return solution.coefficients, objective.terms(y, eta)[1], curvature
+        eta = line[0] + line[1] * x
+        scores, curvature = objective.score_and_information(y, eta)
+        if not objective.is_canonical:
+            curvature = objective.curvature(y, eta)
+        return line, scores, weight * curvature
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class CalibrationIntercept(CalibrationCoefficient):
         return "calibration_intercept"
 
     def estimate(self, x: Vector, y: Vector, weight: Vector) -> tuple[float, Vector] | None:
-        if (fit := self._fit(np.empty((0, len(x))), y, weight, x)) is None:
+        if (fit := self._fit(x, y, weight, 1.0)) is None:
             return None
         coefficients, scores, curvature = fit
         return coefficients[0], scores / curvature.sum()
@@ -174,7 +174,7 @@ class CalibrationSlope(CalibrationCoefficient):
         return super().why_undefined(observed, forecast)
 
     def estimate(self, x: Vector, y: Vector, weight: Vector) -> tuple[float, Vector] | None:
-        if are_equal(x) or (fit := self._fit((x - x.mean())[None], y, weight, None)) is None:
+        if are_equal(x) or (fit := self._fit(x, y, weight, None)) is None:
             return None
         coefficients, scores, curvature = fit
         x = x - curvature @ x / curvature.sum()

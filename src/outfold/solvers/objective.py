@@ -255,6 +255,9 @@ class Objective(Stored):
         if (power := self.log_power) is not None:
             observed, expected = self._exponentials(y, eta, power)
             return observed - expected, expected
+        if self.link.name in PROBABILITY_LINKS:
+            _, _, up, down = self.link.tails(eta)
+            return y * up - (1 - y) * down, up * down
         return self.terms(y, eta)[1], self.curvature(y, eta, expected=True)
 
     def score_and_curvature(self, y: Vector, eta: Vector) -> tuple[Vector, Vector]:

@@ -15,10 +15,8 @@ from outfold.engine.additive import Additive
 from outfold.engine.choices import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, Choices
 from outfold.engine.fitted import Adjusted, Coefficients, Prediction, Wrapped
 from outfold.metrics.metric import ROUNDING
-from outfold.solvers.design import Design
-from outfold.solvers.glm import fit_glm
+from outfold.solvers.lines import fit_line
 from outfold.solvers.objective import Link, Objective
-from outfold.solvers.problem import Problem
 
 _BEYOND_THE_REST = float(np.log(2))
 """A prediction of 0 is read as half the least other one, as a count of 0 is read as a half."""
@@ -103,17 +101,12 @@ def _fit_line(
     linear: Vector, y: Vector, weight: Vector, objective: Objective, slope: float | None
 ) -> tuple[Vector, float]:
     """Return the intercept and slope of a GLM of the outcomes on the predictions' links."""
-    centre, mean = linear.mean(), np.average(y, weights=weight)
-    columns = (linear - centre)[None][: slope is None]
-    design = Design.of_columns(columns, intercept=True)
-    offset = None if slope is None else slope * (linear - centre)
+    mean = np.average(y, weights=weight)
     # Predictions that separate the outcomes would get an infinite slope. As in Platt's scaling,
     # the outcomes are then moved toward their mean, as far as two more rows would move them.
     for outcomes in (y, y + (mean - y) * 2 / (len(y) + 2)):
-        solution = fit_glm(Problem(design, outcomes, weight, offset, objective))
-        if not solution.limits:
-            slope = float(solution.coefficients[1]) if slope is None else slope
-            return solution.coefficients[:1] - slope * centre, slope
+        if (line := fit_line(linear, outcomes, weight, objective, slope)) is not None:
+            return np.array(line[:1]), line[1]
     return np.zeros(1), 1.0  # There is one outcome only, and so nothing to correct by.
 
 
