@@ -13,7 +13,7 @@ from sklearn.naive_bayes import GaussianNB
 from small_study import TABLE, fitted, plan, predicted, run, scored
 
 import outfold as of
-from outfold.api.saved_runs import score_rows
+from outfold.api.pricing import score_rows
 from outfold.data.new_rows import NewRows
 from outfold.engine.learner import by_batch_key
 from outfold.learners.external.estimator import EstimatorLearner

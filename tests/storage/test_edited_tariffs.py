@@ -292,10 +292,8 @@ def test_a_csv_in_another_encoding_is_read_once_that_is_named(encoding, capsys):
     fitted = run({"m": "count ~ fuel"}, rows, **COUNTS).refit("m")
     file = Path(write(fitted, "rates.csv"))
     file.write_bytes(file.read_bytes().decode().encode(encoding))
-    assert "--encoding cp1252" in outfold("predict rates.csv new.csv", capsys).err
-    outfold(f"predict rates.csv new.csv --encoding {encoding} --predictions priced.csv", capsys)
-    assert_allclose(pl.read_csv("priced.csv")["prediction"], fitted.predict(rows))
-    text = f"tariff('rates.csv', encoding='{encoding}')"
+    assert "Save it as CSV UTF-8" in outfold("predict rates.csv new.csv", capsys).err
+    text = f"tariff('rates.csv', encoding={encoding.replace('-', '_')})"
     assert_allclose(run({"m": text}, rows, **COUNTS).refit("m").predict(rows), fitted.predict(rows))
 
 

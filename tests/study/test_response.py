@@ -13,8 +13,7 @@ import outfold as of
 from outfold.data.frames import load_table
 from outfold.report.reproduce import reproduction
 from outfold.storage.refitting import refit_recorded
-from outfold.storage.run_folder import read_run
-from outfold.storage.upgrade import upgraded_run
+from outfold.storage.run_folder import read_run, upgraded_run
 from tests.command_line import outfold
 
 NEW = {"x": [-3.0, 0.0, 3.0]}

@@ -9,7 +9,7 @@ from outfold.api.result import Result
 from outfold.base.errors import OutfoldError, shorten
 from outfold.data.files.reading import user_path
 from outfold.options.study import Options
-from outfold.storage.exports import FrameFile, ReportFile, check_report_suffix, check_suffix
+from outfold.storage.exports import FrameFile, ReportFile
 from outfold.storage.run_folder import holds_a_run, mark_started
 from outfold.storage.saving import Origin, check_folder, check_replaceable
 from outfold.study.record import DataRecord
@@ -28,14 +28,11 @@ def check_outputs(options: Options, source: object) -> None:
     out, report, predictions = (_path(options, name) for name in ("out", "report", "predictions"))
     if out is not None:
         check_folder(out)
-    if report is not None:
-        check_report_suffix(report)
-        if not _in_new_folder(report, out):
-            ReportFile(report, [source], options.overwrite).check()
-    if predictions is not None:
-        check_suffix(predictions)
-        if not _in_new_folder(predictions, out):
-            FrameFile(predictions, [source], options.overwrite).check()
+    for kind, path in (ReportFile, report), (FrameFile, predictions):
+        if path is not None:
+            (file := kind(path, [source], options.overwrite)).check_suffix()
+            if not _in_new_folder(path, out):
+                file.check()
 
 
 def _path(options: Options, name: str) -> Path | None:

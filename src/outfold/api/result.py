@@ -17,8 +17,7 @@ from outfold.data.files.reading import user_path
 from outfold.data.frames import export_frame
 from outfold.data.row_names import IndexLabels
 from outfold.engine.resuming import lock_folder
-from outfold.final.coefficient_table import Intervals
-from outfold.final.fitted_model import FittedModel
+from outfold.final.fitted_model import FittedModel, Intervals
 from outfold.options.study import FilePath
 from outfold.report.exhibits.catalogue import find_exhibit, make_exhibits
 from outfold.report.exhibits.exhibit import Exhibit

@@ -1,4 +1,4 @@
-"""``load``, and what a saved run is loaded for: scoring a new file, or a rating table."""
+"""``load``: a saved run as a result, and its final models, kept or fitted again."""
 
 import warnings
 from collections.abc import Mapping
@@ -14,30 +14,18 @@ import polars as pl
 from outfold.api.result import Result
 from outfold.base.arrays import Vector
 from outfold.base.errors import DataError, ModelError, OutfoldError, list_some, shorten
-from outfold.base.reasons import Unavailable
 from outfold.base.serialization import DAMAGE
 from outfold.base.threads import refuse_broken_fork
 from outfold.data.content_hash import content_hash, load_recorded
 from outfold.data.files.reading import user_path
 from outfold.data.frames import frame_kind
-from outfold.data.new_rows import NewRows
 from outfold.data.table import Table
-from outfold.data.target import target_kind
-from outfold.engine.fitted import NOT_LINEAR
 from outfold.final.fitted_model import FittedModel
 from outfold.final.fitting import ModelBuilder
-from outfold.final.rating_table import no_rating_table
 from outfold.final.training_rows import TrainingSet
-from outfold.models.given import IS_GIVEN, Given
-from outfold.models.model import Model, OpenModel
+from outfold.models.model import Model
 from outfold.options.study import FilePath
-from outfold.report.exhibits.dislocation import (
-    BY_CHANGE,
-    NO_OLD_PRICE,
-    PRICE_CHANGES,
-    describe_total,
-)
-from outfold.report.reproduce import provenance, run_time
+from outfold.report.reproduce import run_time
 from outfold.storage.refitting import (
     recorded_model,
     refit_recorded,
@@ -54,18 +42,14 @@ from outfold.storage.run_folder import (
     read_model_file,
     read_run,
     read_table,
+    upgraded_run,
+    upgraded_tables,
 )
 from outfold.storage.stored_models.archive import gives_its_prices, unpack_models
-from outfold.storage.upgrade import upgraded_run, upgraded_tables
 from outfold.study.final_fits import final_study
 from outfold.study.plan import plan_study
 from outfold.study.record import StudyRecord
 from outfold.summary.schema import ModelSummary, Summary
-
-ROW, PREDICTION, CLASS = "row", "prediction", "class"
-
-PRICES_MOVED = "Dislocation"
-_COMPARE_A_GLM = "Compare a GLM too: s(), band() and random() terms all have tables."
 
 
 def load(folder: FilePath) -> Result:
@@ -225,129 +209,3 @@ class SavedRun(ResultData):
                 f"{recorded['columns']:,}). Put the original back, or name it {name_it}."
             )
         return table
-
-
-def score_rows(
-    model: FittedModel, rows: NewRows, exposure: str | None, threshold: float | None
-) -> tuple[pl.DataFrame, list[str]]:
-    """Return every row as written, with its position and its prediction; and notes on odd ones.
-
-    ``exposure`` is a number or a column, in place of the one that the model was fitted with.
-    The class is added if the model learned a threshold, or else if the study had a ``threshold``.
-    """
-    model.require_columns(rows)
-    if exposure is not None and model.exposure is None:
-        raise DataError(f"The model {model.name!r} has no exposure. Remove --exposure.")
-    if exposure is None and model.exposure is not None and rows.names.find(model.exposure) is None:
-        raise DataError(
-            f"Predictions are totals, which need the exposure column {model.exposure!r}. Add it, "
-            "name another with --exposure, or pass --exposure 1 for rates."
-        )
-    number = pl.Series([exposure], dtype=pl.String).cast(pl.Float64, strict=False).item()
-    values, notes = model.predict_rows(rows, exposure if number is None else number)
-    written = rows.as_written()
-    name = _unused_name(PREDICTION, written)
-    kind = target_kind(model.classes)
-    columns = kind.prediction_columns(name, values)
-    if isinstance(kind.event, str):  # A class that is a number or True needs no explaining.
-        notes.insert(0, f"The prediction is the probability of {shorten(kind.event)!r}.")
-    added = pl.DataFrame(columns, nan_to_null=True)
-    if model.fitted.threshold is not None:
-        threshold = model.fitted.threshold
-    if threshold is not None:
-        chances = values if model.exposure is None else model.predict_rows(rows, 1)[0]
-        added = added.with_columns(
-            model.called_classes(chances, threshold).alias(_unused_name(CLASS, written))
-        )
-    return written.with_row_index(_unused_name(ROW, written)).hstack(added), [*rows.notes, *notes]
-
-
-def _unused_name(name: str, frame: pl.DataFrame) -> str:
-    while any(column == name or column.startswith(f"{name}:") for column in frame.columns):
-        name += "_"
-    return name
-
-
-def model_to_tabulate(result: Result, name: str | None, data: Any) -> FittedModel:
-    """Return the named model or else the best, refusing with no refit one that has no table."""
-    run = result.backing
-    assert isinstance(run, SavedRun)
-    models = {model["name"]: model for model in result.summary["models"]}
-    name = result.model_to_use(name)
-    if (why := _why_no_table(run, models[name])) is None:
-        fitted = result.refit(name, data=data)
-        if not isinstance(fitted.additive, Unavailable):
-            return fitted
-        why = fitted.additive
-    others = [rival for rival in models if rival != name and not _why_no_table(run, models[rival])]
-    remedy = f"With --model, try {list_some(others)}." if others else _COMPARE_A_GLM
-    raise ModelError(f"{no_rating_table(name, why)} {remedy}")
-
-
-def with_training_rows(result: Result, model: FittedModel, data: Any) -> FittedModel:
-    """Return a saved run's model with its training rows, if the run's data is still there."""
-    assert isinstance(result.backing, SavedRun)
-    return replace(model, training=model.training or result.backing.training(model, data))
-
-
-def _why_no_table(run: SavedRun, model: ModelSummary) -> Unavailable | None:
-    """Return why a model has no table, where its saved fit or its text shows that."""
-    if run.holds(model["name"]):
-        additive = run.refit(model["name"], None).additive
-        return additive if isinstance(additive, Unavailable) else None
-    if model["coefficients"]:
-        return None
-    recorded = run.recorded_model(model["name"])
-    if isinstance(recorded, Given):
-        return IS_GIVEN
-    return NOT_LINEAR if recorded is None or _has_nonlinear_part(recorded) else None
-
-
-def _has_nonlinear_part(model: Model) -> bool:
-    inner = (part for part in model.parts if isinstance(part, Model))
-    # Only the models of other libraries pass options on.
-    return isinstance(model, OpenModel) or any(map(_has_nonlinear_part, inner))
-
-
-def facts_of(result: Result, model: FittedModel) -> dict[str, str]:
-    """Return what a reviewer needs to know of where a rating table came from."""
-    summary, roles = result.summary, result.summary["roles"]
-    model_summary = next(line for line in summary["models"] if line["name"] == model.name)
-    weighted = " times ".join(roles[role] for role in ("exposure", "weight") if role in roles)
-    facts = {
-        "Model": model.text,
-        "Predicts": roles["response"]
-        if (event := target_kind(model.classes).event) is None
-        else f"the chance that {roles['response']} is {event}",
-        "Weight": f"The total {weighted} of a line's training rows"
-        if weighted
-        else "A line's training rows",
-        "Fitted to": f"{model.rows:,} rows",
-    }
-    if model.choices:
-        facts["Chosen in fitting"] = ". ".join(model.choice_lines())
-    if model_summary["cv"] is not None:
-        facts["Validated"] = (
-            f"{summary['loss_title']}: {model_summary['cv']:.6g}, by {summary['folds']['scheme']}"
-        )
-    if (changes := _price_changes(result, model.name)) is not None:
-        facts[PRICES_MOVED] = changes
-    if result.verdict:
-        facts["The run's verdict"] = result.verdict
-    return facts | provenance(result.record)
-
-
-def _price_changes(result: Result, name: str) -> str | None:
-    """Return how far the model would move the baseline's prices, if the run holds that."""
-    if (table := result.backing.tables(result.summary).get(PRICE_CHANGES)) is None:
-        return None
-    if (bands := table.filter(model=name, by=BY_CHANGE)).is_empty():
-        return None
-    exposure = bands["exposure"].sum()
-    shares = (
-        f"{weight / exposure:.1%} "
-        + ("had no old price" if segment == NO_OLD_PRICE else f"moves {segment}")
-        for segment, weight in bands.select("segment", "exposure").iter_rows()
-    )
-    total = describe_total(bands, result.summary)
-    return f"From {bands['baseline'][0]!r}. {total} Of the weight, {', '.join(shares)}."

@@ -71,21 +71,21 @@ def validate(
     result, line, saved = _model_to_check(run, model)
     asked = StudySpec({}, data, y, options)
     asked.options.refuse(["baseline"], "validate")
-    spec = replace(asked, keywords=_carried_over(result, saved.finished) | asked.given)
-    spec = _with_calibration(spec, saved.finished, line)
+    spec = replace(asked, keywords=_options_of_run(result, saved.finished) | asked.given)
+    spec = _with_calibration_metrics(spec, saved.finished, line)
     table, notes = None, list[str]()
     if not is_partitioned(data):
         spec, table = _read_as_trained(spec, asked, saved.finished)
         if asked.options.where is None and _is_the_runs_data(table, result):
             raise own_rows_error(line["name"])
         _require_roles(result, asked, table)
-        spec, notes = _without_what_cannot_apply(spec, asked, table, saved.finished)
+        spec, notes = _without_inapplicable_options(spec, asked, table, saved.finished)
     models: dict[str, Model] = {SAVED: saved}
     # calibrate() needs its rows in memory, and would move predictions away from a threshold.
     if table is not None and saved.finished.fitted.threshold is None:
         models[RECALIBRATED] = Calibrate(saved)
     if not line.get("is_fixed") and line["parent"] not in result.record.get("fixed_models", ()):
-        models[REFITTED] = _unfitted(result, line, saved.finished, spec, table)
+        models[REFITTED] = _model_to_refit(result, line, saved.finished, spec, table)
     promise = Promise(
         line["name"], saved.finished.rows, _promised_figures(result, line), tuple(notes)
     )
@@ -115,7 +115,7 @@ def _model_to_check(run: Any, name: str | None) -> tuple[Result, ModelSummary, S
     return result, line, saved.replace(model=name).detached()
 
 
-def _carried_over(result: Result, model: FittedModel) -> dict[str, Any]:
+def _options_of_run(result: Result, model: FittedModel) -> dict[str, Any]:
     """Return the options that make a study of new rows mean what the run did."""
     record, family = result.record, result.brief["family"]
     left_out = _NOT_CARRIED_OVER.union(record["python_options"])
@@ -127,7 +127,7 @@ def _carried_over(result: Result, model: FittedModel) -> dict[str, Any]:
     return options
 
 
-def _with_calibration(spec: StudySpec, model: FittedModel, line: ModelSummary) -> StudySpec:
+def _with_calibration_metrics(spec: StudySpec, model: FittedModel, line: ModelSummary) -> StudySpec:
     """Return the spec with the measures of calibration, and any AUC, before its own metrics."""
     if not target_kind(model.classes).predicts_one_number:
         return spec
@@ -169,7 +169,7 @@ def _read_as_trained(
 
 
 def _is_the_runs_data(table: Table, result: Result) -> bool:
-    """Return whether it is the very table. A model's sketch also knows its rows in other forms."""
+    """Return whether the table is unchanged. The plan catches its rows reordered or in part."""
     recorded = result.record["data"]
     has_its_shape = table.frame.shape == (recorded["rows"], recorded["columns"])
     return has_its_shape and content_hash(table.frame) == recorded["sha256"]
@@ -187,7 +187,7 @@ def _require_roles(result: Result, asked: StudySpec, table: Table) -> None:
             )
 
 
-def _without_what_cannot_apply(
+def _without_inapplicable_options(
     spec: StudySpec, asked: StudySpec, table: Table, model: FittedModel
 ) -> tuple[StudySpec, list[str]]:
     """Return the spec without any condition, group or time of the run that the new rows lack."""
@@ -217,7 +217,7 @@ def _distinct_values(column: pl.Series, rows: Integers | None) -> int:
     return (column if rows is None else column.gather(rows)).n_unique()
 
 
-def _unfitted(
+def _model_to_refit(
     result: Result, line: ModelSummary, model: FittedModel, spec: StudySpec, table: Table | None
 ) -> Model:
     """Return the run's model as it was written. A dot takes in no column that it did not then."""

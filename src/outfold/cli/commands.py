@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from outfold.base.errors import OutfoldError, shorten
 from outfold.cli.help import SectionedHelp
 from outfold.cli.study_options import (
     AsJson,
@@ -190,7 +189,7 @@ def demo(
     from outfold.api.outputs import check_outputs
     from outfold.data.simulated import motor_portfolio
     from outfold.options.study import Options
-    from outfold.storage.safe_writing import OutputFile, replacing
+    from outfold.storage.exports import OutputFile, replacing
 
     portfolio = motor_portfolio()
     check_outputs(Options(report=report, overwrite=overwrite), save)
@@ -270,47 +269,20 @@ def predict(
     **reading: Any,
 ) -> None:
     """Score a new file with a saved run's model, or price it from a rating table."""
-    from outfold.api.saved_runs import SavedRun, load, score_rows
-    from outfold.base.errors import counted
-    from outfold.data.files.reading import encoding_for, user_path
-    from outfold.data.new_rows import NewRows
-    from outfold.display.text import paragraph
-    from outfold.options.reading import ReadOptions
-    from outfold.storage.exports import FrameFile, print_csv
-    from outfold.storage.tariff_reading import is_tariff_file, read_tariff, without_idle_inputs
+    from outfold.api.pricing import predict_file
 
-    result = None if is_tariff_file(folder) else load(folder)
-    if result is None and (model or data):
-        raise OutfoldError(
-            "A rating table is one model, and needs no data. Remove --model and --data."
-        )
-    target = None
-    if predictions is not None:
-        source = folder if result is None else result.backing.data_file
-        target = FrameFile(user_path(predictions), [new, data, source], overwrite)
-        target.check()
-    options = ReadOptions(**reading)
-    encoding = options.encoding if result is not None else encoding_for(new, options.encoding)
-    rows = NewRows.load(new, replace(options, encoding=encoding))
-    if result is None:
-        fitted = without_idle_inputs(read_tariff(folder, encoding_for(folder, options.encoding)))
-        how = f"the rating table in {folder}"
-    else:
-        fitted = result.refit(model, data=data)
-        is_saved = isinstance(result.backing, SavedRun) and result.backing.holds(fitted.name)
-        how = f"{fitted.name}, {'as it was fitted' if is_saved else 'refitted'}"
-        how += f" on {counted(fitted.rows, 'row')}"
-    fitted = fitted if at is None else fitted.at_horizon(at)
-    threshold = None if result is None or at is not None else result.summary.get("threshold")
-    scored, notes = score_rows(fitted, rows, exposure, threshold)
-    notes = [*fitted.fitted.file_notes, *notes]
-    if target is None:
-        print_csv(scored)
-    else:
-        target.write(scored)
-    done = f"Scored {counted(scored.height, 'row')} with {how}."
-    lines = [paragraph(done), *(paragraph(f"- {note}", "  ") for note in notes)]
-    print("\n".join(lines), file=sys.stderr)
+    notes = predict_file(
+        folder,
+        new,
+        model=model,
+        data=data,
+        exposure=exposure,
+        at=at,
+        reading=reading,
+        out=predictions,
+        overwrite=overwrite,
+    )
+    print(notes, file=sys.stderr)
 
 
 def tariff(
@@ -324,74 +296,20 @@ def tariff(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a saved run's model as a base rate and a table for each term."""
-    from outfold.api.saved_runs import (
-        PRICES_MOVED,
-        facts_of,
-        load,
-        model_to_tabulate,
-        with_training_rows,
-    )
-    from outfold.base.errors import counted
-    from outfold.data.files.reading import user_path
-    from outfold.display.blocks import Block, blocks_text
-    from outfold.display.text import paragraph
-    from outfold.storage.tariff_writing import TariffFile
+    from outfold.api.pricing import export_tariff
 
-    result = load(folder)
-    target = None
-    if out is not None:
-        run_file = user_path(folder) / "run.json"
-        target = TariffFile(user_path(out), [data, result.backing.data_file, run_file], overwrite)
-        target.check()
-    fitted = model_to_tabulate(result, model, data)
-    counts = _band_counts(bands or ())
-    if counts or step is not None:
-        fitted = with_training_rows(result, fitted, data)
-    rating = fitted.rating_table(_base_levels(base or (), list(fitted.inputs)), counts, step)
-    facts, blocks = facts_of(result, fitted), list(rating.blocks(tables=target is None))
-    if PRICES_MOVED in facts:
-        blocks.append(Block(PRICES_MOVED, facts[PRICES_MOVED]))
-    closing = "For every line, add: --out rates.xlsx"
-    if target is not None:
-        target.write(rating, fitted, facts)
-        closing = paragraph(f"Wrote {counted(len(rating.frames), 'table')} to {out}.")
-    print(blocks_text(blocks), closing, sep="\n\n")
-
-
-def _band_counts(pairs: Sequence[str]) -> dict[str, int]:
-    """Return the number of bands for each column or term."""
-    counts: dict[str, int] = {}
-    for pair in pairs:
-        name, _, count = pair.rpartition("=")
-        if not (name and count.strip().isdecimal()):
-            raise OutfoldError(
-                f"--bands {shorten(pair)!r} lacks a column or a count, as in --bands age=8."
-            )
-        if name in counts:
-            raise OutfoldError(f"--bands gives {shorten(name)!r} twice. Remove one.")
-        counts[name] = int(count)
-    return counts
-
-
-def _base_levels(pairs: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
-    """Return the value of each column. Both may hold an equals sign."""
-    levels: dict[str, str] = {}
-    for pair in pairs:
-        named = max(
-            (name for name in columns if pair.startswith(f"{name}=")), key=len, default=None
+    print(
+        export_tariff(
+            folder,
+            model=model,
+            data=data,
+            base=base or (),
+            bands=bands or (),
+            step=step,
+            out=out,
+            overwrite=overwrite,
         )
-        if named is None:
-            name, sign, value = pair.partition("=")
-        else:
-            name, sign, value = named, "=", pair.removeprefix(f"{named}=")
-        if not (name and sign):
-            raise OutfoldError(
-                f"--base {shorten(pair)!r} lacks a column or a value. Write it as in --base age=40."
-            )
-        if name in levels:
-            raise OutfoldError(f"--base gives {shorten(name)!r} twice. Remove one.")
-        levels[name] = value
-    return levels
+    )
 
 
 for command in (demo, compare, audit, report, predict, validate, tariff):

@@ -29,8 +29,7 @@ from outfold.report.exhibits.catalogue import (
 from outfold.report.exhibits.tabulating import HeldOutRows
 from outfold.report.exhibits.worst_rows import add_groups
 from outfold.report.wording import featured_models
-from outfold.storage.exports import write_frame
-from outfold.storage.safe_writing import ADD_OVERWRITE, UNFINISHED
+from outfold.storage.exports import ADD_OVERWRITE, UNFINISHED, write_frame
 from outfold.study.scored import ScoredStudy
 from outfold.summary.prediction_frame import prediction_frame
 from outfold.summary.schema import Summary

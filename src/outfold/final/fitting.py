@@ -21,21 +21,20 @@ from outfold.engine.additive import Additive
 from outfold.engine.fitted import Fitted
 from outfold.engine.learner import columns_of
 from outfold.engine.refit import describe_error
-from outfold.final.coefficient_table import Intervals
-from outfold.final.collinearity import collinear_columns
 from outfold.final.effect_inputs import (
     MOST_PROFILES_SHOWN,
     MOST_TERMS_KEPT,
     EffectInputs,
     ModelToTabulate,
+    collinear_columns,
     gather,
     profiles_of,
 )
-from outfold.final.fitted_model import FittedModel
+from outfold.final.fitted_model import FittedModel, Intervals
 from outfold.final.profiles import effects_frame
 from outfold.final.tallies import GridTallies
 from outfold.final.training_rows import TrainingColumns, TrainingSet, key_types
-from outfold.learners.fixed import FixedLearner, fixed_parts, identifying
+from outfold.learners.fixed import FixedLearner, fixed_parts, identifying_values
 from outfold.models.model import Model
 from outfold.solvers.solution import Covariance
 from outfold.study.final_fits import final_study, fit_to_rows
@@ -57,7 +56,7 @@ class ModelBuilder:
         self._study = study
         self.tallies = GridTallies(study.rows, key_types(study))
         self._columns = TrainingColumns(study, self.tallies)
-        self._sketch = cache(lambda inputs: sketch_rows(*identifying(study.data, inputs)))
+        self._sketch = cache(lambda inputs: sketch_rows(*identifying_values(study.data, inputs)))
         self._selected = None
         if study.timeline.lags:
             self._selected = select_rows(study.table, study.context.names, study.options.where)

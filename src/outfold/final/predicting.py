@@ -224,7 +224,8 @@ class PredictingModel:
         if exposure is None and rows.names.find(self.exposure) is None:
             raise DataError(
                 f"Predictions are totals, which need the exposure column {self.exposure!r}. "
-                "Add it, or pass exposure=1 for rates."
+                "Add it, or name another with --exposure. For rates, pass --exposure 1 (in Python, "
+                "exposure=1)."
             )
         wanted, source = dict(self.inputs), self.exposure if exposure is None else exposure
         if isinstance(source, str):

@@ -299,31 +299,11 @@ class PartialDependence:
 
     def _means(self, rows: Features, weight: Vector, name: str, points: Column) -> Matrix:
         """Return the mean prediction at each point: one row, or one for each class."""
-        from sklearn.base import BaseEstimator, RegressorMixin
-        from sklearn.inspection import partial_dependence
-
-        fitted = self.fitted
-
-        class AtGridPoint(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-            """Reads the one column of ``X`` as the point at which to predict each row."""
-
-            def fit(self) -> None: ...
-
-            def __sklearn_is_fitted__(self) -> bool:
-                return True
-
-            def predict(self, X: Matrix) -> Vector:
-                return predict_with(fitted, rows, name, points[X[:, 0].astype(np.intp)])
-
-        dependence = partial_dependence(
-            AtGridPoint(),
-            np.zeros((len(rows), 1)),
-            [0],
-            sample_weight=weight,
-            custom_values={0: np.arange(len(points), dtype=np.float64)},
-            method="brute",
-        )
-        return np.asarray(dependence["average"])
+        means = []
+        for point in range(len(points)):
+            values = predict_with(self.fitted, rows, name, points[np.full(len(rows), point)])
+            means.append(np.average(values, axis=0, weights=weight))
+        return np.reshape(means, (len(points), -1)).T
 
 
 def predict_with(fitted: Fitted, rows: Features, name: str, values: Column) -> Vector:

@@ -45,7 +45,7 @@ def lines_of(
     No band reaches across any of its column's further ``edges``.
     """
     request = GridRequest(tallied.columns, summands, steps=True)
-    typed = tuple(_typed_for(axis, base[axis.column]) for axis in tallied.axes)
+    typed = tuple(_with_type_for(axis, base[axis.column]) for axis in tallied.axes)
     axes = tuple(
         _with_edges(axis, edges[axis.column].tolist())
         if edges and axis.column in edges and axis.edges is not None
@@ -61,15 +61,15 @@ def lines_of(
         if (before.kind, axis.kind) == ("values", "bands")
     ]
     held = _held_points(tallied, banded, base)
-    parted = _parting(axes, held) if banded else None
-    cells = _tallied_on(parted or axes, tallied).through(base)
-    if parted is None:
+    separated = _separating(axes, held) if banded else None
+    cells = _tallied_on(separated or axes, tallied).through(base)
+    if separated is None:
         return TableLines(cells, cells.points())
     was_exact = all(axis.kind != "bands" for axis in tallied.axes)
     return TableLines(cells, _priced_at(cells, held), keeps_values=was_exact)
 
 
-def _typed_for(axis: Axis, base: Column) -> Axis:
+def _with_type_for(axis: Axis, base: Column) -> Axis:
     """Return the axis with a type of key that can show the base."""
     if isinstance(base, Factor):
         return axis
@@ -95,7 +95,7 @@ def _without_gaps(axes: Sequence[Axis], request: GridRequest, base: Point) -> tu
         share = int(min(room, MOST_PAIRS) ** (1 / len(to_band)) + 1e-9) - 3 * (room < MOST_PAIRS)
         bands = min(max(share, _FEWEST_BANDS), MOST_VALUES)
         closed |= {axis.column: _cut(axis, request.summands, base, bands) for axis in to_band}
-    return tuple(_reaching(closed[axis.column], base[axis.column]) for axis in axes)
+    return tuple(_extended_to_base(closed[axis.column], base[axis.column]) for axis in axes)
 
 
 def _numbers(axis: Axis) -> Vector:
@@ -140,7 +140,7 @@ def _with_edges(axis: Axis, added: Sequence[float]) -> Axis:
     return _with_numbers(replace(axis, edges=edges), points)
 
 
-def _reaching(axis: Axis, base: Column) -> Axis:
+def _extended_to_base(axis: Axis, base: Column) -> Axis:
     """Return the axis with a band of its own for a base beyond the training range."""
     if axis.kind != "bands":
         return axis
@@ -178,7 +178,7 @@ def _held_points(tallied: GridCells, columns: Sequence[str], base: Point) -> dic
     return dict(zip(columns, np.where(np.isinf(distinct), np.nan, distinct), strict=True))
 
 
-def _parting(axes: tuple[Axis, ...], held: dict[str, Vector]) -> tuple[Axis, ...] | None:
+def _separating(axes: tuple[Axis, ...], held: dict[str, Vector]) -> tuple[Axis, ...] | None:
     """Return the axes with bands so fine that no two points share a cell; None if too many."""
     while cell_count(axes) <= MOST_COMBINATIONS:
         banded = tuple(axis for axis in axes if axis.column in held)

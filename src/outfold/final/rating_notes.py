@@ -23,7 +23,7 @@ _MOST_UNSEEN, _MOST_NAMED = 40, 8  # These bound what a note lists.
 _IN_BALANCE = 0.00005  # It reads 1.0000.
 
 
-def moves(table: TermTable, simpler: Simplification) -> Vector:
+def line_errors(table: TermTable, simpler: Simplification) -> Vector:
     """Return how far simplifying moves each of the model's own lines, on the link scale."""
     with np.errstate(all="ignore"):
         values = table.values
@@ -36,9 +36,9 @@ def moves(table: TermTable, simpler: Simplification) -> Vector:
     return np.where(np.isnan(moved), 0, moved)  # An infinite line that stays so has not moved.
 
 
-def largest_move(table: TermTable, simpler: Simplification) -> float:
+def table_error(table: TermTable, simpler: Simplification) -> float:
     """Return the most by which a table departs from its terms, on the link scale."""
-    return table.error + float(np.abs(moves(table, simpler)).max())
+    return table.error + float(np.abs(line_errors(table, simpler)).max())
 
 
 def estimated_balance(
@@ -56,9 +56,8 @@ def estimated_balance(
         rows, moved = Features(profile.points(), np.arange(len(profile))), np.zeros(len(profile))
         for term in [term for term in left if {*left[term].cells.columns} <= {*profile.columns}]:
             table = left.pop(term)
-            cells = (table.unmerged or table).cells
-            by_line = PriceTable(term, cells.axes, cells.positions, moves(table, simpler), 0.0)
-            moved += by_line.look_up(rows)[0]
+            cells, errors = (table.unmerged or table).cells, line_errors(table, simpler)
+            moved += PriceTable(term, cells.axes, cells.positions, errors, 0.0).look_up(rows)[0]
         balance /= float(np.average(np.exp(moved[totals != 0]), weights=totals[totals != 0]))
     return balance
 
@@ -67,7 +66,7 @@ def accuracy_notes(
     simpler: Simplification, tables: Mapping[str, TermTable], error: float
 ) -> Iterator[str]:
     """Yield how far the tables depart from the model."""
-    banded = _having(tables, "bands")
+    banded = _terms_with_axis(tables, "bands")
     if not (banded or simpler):
         yield "The tables give exactly what the model predicts."
         return
@@ -106,8 +105,8 @@ def cost_notes(
     """Yield how far simplifying moves the typical row, and what it adds to the loss."""
     squares = 0.0
     for table in tables.values():
-        weight = (table.unmerged or table).cells.weight
-        squares += np.average(moves(table, simpler)[weight > 0] ** 2, weights=weight[weight > 0])
+        weight, errors = (table.unmerged or table).cells.weight, line_errors(table, simpler)
+        squares += np.average(errors[weight > 0] ** 2, weights=weight[weight > 0])
     size = f"{squares**0.5:.1%}" if simpler.link == "log" else f"{squares**0.5:.2g}"
     typical = f"The error that these choices add is about {size} for a typical training row."
     if cost is None:
@@ -145,7 +144,7 @@ def base_notes(axes: Iterable[Axis], base: Point) -> Iterator[str]:
             )
 
 
-def _having(tables: Mapping[str, TermTable], kind: str) -> list[str]:
+def _terms_with_axis(tables: Mapping[str, TermTable], kind: str) -> list[str]:
     """Return the terms that have an axis of this kind."""
     return [
         term
@@ -163,7 +162,7 @@ def line_notes(
         if len(gains) > _MOST_UNSEEN:
             gains[_MOST_UNSEEN:] = ["..."]
         yield f"An unseen level gets {', '.join(gains)}."
-    listed = {*_having(tables, "levels"), *_having(tables, "values")}
+    listed = {*_terms_with_axis(tables, "levels"), *_terms_with_axis(tables, "values")}
     if unlisted := [term for term in tables if term in listed and term not in unseen]:
         yield (
             f"{_named(unlisted)}: only predict can price a new level, or a number that has no line "
@@ -184,15 +183,15 @@ def line_notes(
     for (kind, why), terms in by_reason.items():
         ends = f"are the {kind}, not a confidence interval" if kind == FOLD_RANGE else "are blank"
         yield f"{_named(terms)}: lower and upper {ends} ({why})."
-    patchy = [
+    partly_blank = [
         term
         for term, table in tables.items()
         if table.band.kind and np.isnan(table.band.lower).any()
     ]
-    if patchy:
+    if partly_blank:
         yield (
-            f"{_named(patchy)}: a line has no interval if the training rows do not determine it, "
-            "or if it rests on one row or group."
+            f"{_named(partly_blank)}: a line has no interval if the training rows do not "
+            "determine it, or if it rests on one row or group."
         )
     if infinite := [term for term, table in tables.items() if np.isinf(table.values).any()]:
         yield (

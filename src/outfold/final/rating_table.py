@@ -29,8 +29,8 @@ from outfold.final.rating_notes import (
     base_notes,
     cost_notes,
     estimated_balance,
-    largest_move,
     line_notes,
+    table_error,
 )
 from outfold.final.training_rows import TrainingSet
 from outfold.terms.evaluate import UndefinedError
@@ -226,8 +226,8 @@ def rating_table(
     whole = _predictor_at(name, model, at_base.base)
     tables = {term: term_tables.table(term) for term in at_base.effect_inputs.tables}
     _require_separable(name, tables)
-    assembly = _Assembly(at_base, simpler, inputs, kind)
-    rating = assembly.table(name, whole, tables, exposure)
+    builder = _TableBuilder(at_base, simpler, inputs, kind)
+    rating = builder.table(name, whole, tables, exposure)
     balance, cost = at_base.effect_inputs.balance, None
     if simpler and training is not None:
         cost = training.cost_of(rating.as_fit(), source.fitted, inputs)
@@ -238,7 +238,7 @@ def rating_table(
         *accuracy_notes(simpler, tables, rating.largest_error),
         *(cost_notes(simpler, tables, cost) if simpler else ()),
         *balance_notes(model, balance, is_estimate=bool(simpler) and cost is None),
-        *base_notes(assembly.axes(tables).values(), at_base.base),
+        *base_notes(builder.axes(tables).values(), at_base.base),
         *line_notes(model, tables, rating.unseen),
     ]
     added_error = None if cost is None else cost.loss - cost.model_loss
@@ -252,7 +252,7 @@ def rating_table(
     def of_part(part: str, title: str, base: float, per: str | None) -> RatingTable:
         terms = (term for term in tables if part in term_tables.parts_in(term))
         part_tables = {term: term_tables.table(term, part) for term in terms}
-        return assembly.table(f"{name}: {title}", base, part_tables, per)
+        return builder.table(f"{name}: {title}", base, part_tables, per)
 
     claims = replace(model, parts=counts, constant=model.count_constant).predictor_at(at_base.base)
     return replace(
@@ -263,7 +263,7 @@ def rating_table(
 
 
 @dataclass(frozen=True, eq=False)
-class _Assembly:
+class _TableBuilder:
     """Puts term tables together, for the whole of a model or for a part of it."""
 
     at_base: ModelAtBase
@@ -285,7 +285,7 @@ class _Assembly:
         titles = (first, "lower", "upper", "weight", "zone")
         *measures, zone = (unused_name(title, self.inputs) for title in titles)
         total += sum(table.shift for table in tables.values())
-        error = sum(largest_move(table, simpler) for table in tables.values())
+        error = sum(table_error(table, simpler) for table in tables.values())
         return RatingTable(
             model=name,
             link=model.link,

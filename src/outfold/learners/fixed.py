@@ -260,7 +260,7 @@ class FixedLearner(Learner):
         if order := self._class_order(data):
             data = data.with_response(np.array(order, float)[data.response.astype(np.intp)])
         trained = replace(data, features=self.finished.as_trained(data.features))
-        return share_seen(self.row_sketch, *identifying(trained, self.finished.inputs))
+        return share_seen(self.row_sketch, *identifying_values(trained, self.finished.inputs))
 
     def fit(self, train: Dataset, setting: Setting) -> Fitted:
         fit, features = self.finished, train.features
@@ -285,7 +285,7 @@ def _is_respelt(column: Column, training: TrainingColumn) -> bool:
     return training.kind != "text" or bool(respellings(unknown, training.levels))
 
 
-def identifying(data: Dataset, inputs: Iterable[str]) -> tuple[list[Column], Vector]:
+def identifying_values(data: Dataset, inputs: Iterable[str]) -> tuple[list[Column], Vector]:
     """Return the columns and the response by which a model of some ``inputs`` knows its rows."""
     columns = [data.features.columns[name] for name in sorted(inputs)[:MOST_COLUMNS]]
     exposure = data.features.exposure

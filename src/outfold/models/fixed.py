@@ -27,14 +27,14 @@ from outfold.terms.nodes import Text
 if TYPE_CHECKING:
     from outfold import FittedModel
 
-# Opening a run may plan a study, and studies are built on models. So this way up is by name.
+# Opening a run or a tariff needs packages that import this one, so they are found by name.
 _LOAD_MODEL = "outfold.api.saved_runs:load_model"
 _TARIFF_READING = "outfold.storage.tariff_reading"
 
 
 @dataclass(eq=False, repr=False)
 class FixedModel(Model):
-    """A model that was finished before the study began. A kind of it only says how to ``load``."""
+    """A model that was finished before the study began. Subclasses only say how to ``load`` it."""
 
     _loaded: dict[str, Any] = field(default_factory=dict, init=False)
     """The finished model under its text, shared among the copies that one study makes."""
@@ -91,10 +91,8 @@ class FixedModel(Model):
                 f"The model {model.name!r} reads {context.roles.response!r}, so cannot predict it. "
                 "Name another response."
             )
-        if model.response and context.names.find(model.response) not in (
-            None,
-            context.roles.response,
-        ):
+        trained_response = model.response and context.names.find(model.response)
+        if trained_response and trained_response != context.roles.response:
             scored = f"is scored on {context.roles.response!r}"
             notes.append(("file", f"It was fitted to {model.response!r}, and {scored}."))
         labels = model.classes.tolist()
@@ -132,19 +130,17 @@ def _require_same_roles(model: "FittedModel", context: Context) -> None:
             f"The model {name} was fitted without an exposure, so it predicts no rate per unit of "
             f"{roles.exposure!r}. Remove --exposure."
         )
-    for role in () if model.timeline is None else ("time", "group"):
-        assert model.timeline is not None
+    if model.timeline is None:
+        return
+    for role in ("time", "group"):
         if (column := getattr(model.timeline.roles, role)) and getattr(roles, role) is None:
             raise ModelError(f"The model {name} has lags. Add --{role} {quote_name(column)}.")
 
 
 def with_remembered_lags(table: Table, models: Iterable[Model]) -> Table:
     """Return a study's table, with its first lags filled from finished models' last periods."""
-    for model in models:
-        table = with_remembered_lags(
-            table, (part for part in model.parts if isinstance(part, Model))
-        )
-        if isinstance(model, FixedModel) and (timeline := model.finished.timeline) is not None:
+    for model in finished_models(models):
+        if (timeline := model.timeline) is not None:
             remembered = timeline.lagged(_as_new_rows(table)).values
             filled = {
                 label: table.column(label).fill_null(values.cast(table.frame.schema[label]))
@@ -244,5 +240,5 @@ class Tariff(FixedModel):
     def build(self, context: Context) -> Learner:
         model = self.finished
         if not all(map(context.names.find, model.inputs)):
-            model = pkgutil.resolve_name(f"{_TARIFF_READING}:without_idle_inputs")(model)
+            model = pkgutil.resolve_name(f"{_TARIFF_READING}:without_unused_inputs")(model)
         return Saved(model).build(context)

@@ -1,37 +1,131 @@
-"""The files that a user can ask for: a report, and predictions."""
+"""Writing the files that users ask for: whole or not at all, and never over one they changed."""
 
 import io
+import os
+import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, BinaryIO, ClassVar
 
 import polars as pl
 
 from outfold.base.errors import OutfoldError
+from outfold.data.files.reading import user_path
 from outfold.display.text import printable
-from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum, write_checksum_beside
+from outfold.report.checksums import (
+    BLANK_CHECKSUM,
+    fill_checksum,
+    is_unedited,
+    write_checksum_beside,
+)
 from outfold.report.exhibits.exhibit import Exhibit
-from outfold.storage.safe_writing import OutputFile, replacing
 from outfold.study.record import StudyRecord
 from outfold.summary.schema import Summary
 
-_REPORT_SUFFIXES = (".html", ".htm", ".xlsx")
-
-_FRAME_SUFFIXES = (".csv", ".parquet")
 _BLOCK_ROWS = 100_000  # Printed at a time, which bounds the text held in memory.
 # A spreadsheet runs a cell that opens like this, unless it is a number, as people write one.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?[$€£]?[\d.,' ]*\d[.,]?([eE][+-]?\d+)? ?[%$€£]?$|^-$"
 
+UNFINISHED = ".outfold-unfinished-"
+
+ADD_OVERWRITE = "add --overwrite (in Python, overwrite=True)"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of ``path`` once it is complete."""
+    target = path.resolve()
+    temporary = target.with_name(f"{UNFINISHED}{os.urandom(6).hex()}")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except (OSError, pl.exceptions.ComputeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise OutfoldError(
+            f"Cannot write {str(path)!r}: {cause}. Any earlier file there is unchanged."
+        ) from None
+    finally:
+        if os.path.lexists(temporary):
+            temporary.unlink()
+
+
+@dataclass(frozen=True)
+class OutputFile:
+    """A path to write. It may replace outfold's own output, as long as that is unedited.
+
+    With ``overwrite`` it may replace any file but one of ``inputs``, in which anything that is not
+    a path is ignored.
+    """
+
+    path: Path
+    inputs: Sequence[object] = ()
+    overwrite: bool = False
+
+    contents: ClassVar[str]
+    """What a kind of file holds, in words."""
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """The formats that it can be written in, if its name is to choose one."""
+
+    def check_suffix(self) -> None:
+        """Refuse a name that does not say which format to write."""
+        suffix = self.path.suffix.lower()
+        if not self.suffixes or {".htm": ".html"}.get(suffix, suffix) in self.suffixes:
+            return
+        *others, last = self.suffixes
+        remedy = f"End its name with {', '.join(others)} or {last}."
+        if suffix == ".pdf" and ".html" in self.suffixes:
+            remedy += " For a PDF, print the page from a browser."
+        raise OutfoldError(f"Cannot write {self.contents} to {str(self.path)!r}. {remedy}")
+
+    def check(self) -> None:
+        """Refuse a path that cannot or must not be written, or that names no format."""
+        self.check_suffix()
+        try:
+            fault = self._fault()
+        except (OSError, RuntimeError) as error:
+            fault = f"{getattr(error, 'strerror', error)}. Choose another path"
+        if fault:
+            raise OutfoldError(f"Cannot write {str(self.path)!r}: {fault}.")
+
+    def _fault(self) -> str | None:
+        path, folder = self.path, self.path.resolve().parent
+        if not folder.is_dir():
+            return f"there is no folder {str(path.parent)!r}. Create it, or choose another"
+        if not os.access(folder, os.W_OK):
+            return "its folder is read-only. Choose another"
+        if not path.exists():
+            return None
+        if not path.is_file():
+            return "it is not a file. Choose another name"
+        if self._is_an_input():
+            return "it is the input data. Choose another name"
+        if not os.access(path, os.W_OK):
+            return "it is read-only. Choose another name"
+        if self.overwrite or path.stat().st_size == 0 or is_unedited(path):
+            return None
+        return (
+            "a file is there that has been edited, or that this version of outfold did not write. "
+            f"Move it, choose another name, or {ADD_OVERWRITE}"
+        )
+
+    def _is_an_input(self) -> bool:
+        paths = [user_path(given) for given in self.inputs if isinstance(given, str | os.PathLike)]
+        return any(path.exists() and self.path.samefile(path) for path in paths)
+
 
 class ReportFile(OutputFile):
     """A report, whose kind follows from its name."""
 
-    def check(self) -> None:
-        """Refuse a path that cannot or must not be written, or that names no kind of report."""
-        check_report_suffix(self.path)
-        super().check()
+    contents, suffixes = "a report", (".html", ".xlsx")
 
     def write(self, summary: Summary, exhibits: Sequence[Exhibit], record: StudyRecord) -> None:
         """Write the report. The path is checked again, since work leaves time for an edit."""
@@ -48,22 +142,10 @@ class ReportFile(OutputFile):
             file.write(content)
 
 
-def check_report_suffix(path: Path) -> None:
-    """Refuse a name that does not say which kind of report to write."""
-    if path.suffix.lower() not in _REPORT_SUFFIXES:
-        pdf = " For a PDF, print the page from a browser." if path.suffix.lower() == ".pdf" else ""
-        raise OutfoldError(
-            f"Cannot write a report to {str(path)!r}. End its name with .html or .xlsx.{pdf}"
-        )
-
-
 class FrameFile(OutputFile):
     """A file of predictions."""
 
-    def check(self) -> None:
-        """Refuse a path that cannot or must not be written, or that names no format."""
-        check_suffix(self.path)
-        super().check()
+    contents, suffixes = "predictions", (".csv", ".parquet")
 
     def write(self, frame: pl.DataFrame) -> None:
         """Write the frame. The path is checked again, since work leaves time for an edit."""
@@ -71,15 +153,7 @@ class FrameFile(OutputFile):
         write_frame(frame, self.path)
 
 
-def check_suffix(path: Path) -> None:
-    """Refuse a name that does not say which format to write."""
-    if path.suffix.lower() not in _FRAME_SUFFIXES:
-        raise OutfoldError(
-            f"Cannot write predictions to {str(path)!r}. End its name with .csv or .parquet."
-        )
-
-
-def _inert(text: pl.Series) -> pl.Series:
+def _with_guard(text: pl.Series) -> pl.Series:
     """Return the text with an apostrophe before each cell that a spreadsheet would run."""
     cell = pl.first()
     runs = cell.str.contains(_FORMULA) & ~cell.str.contains(_NUMBER)
@@ -104,7 +178,7 @@ def _write_csv(frame: pl.DataFrame, file: IO[bytes], *, header: bool = True) -> 
         elif series.dtype.is_nested() or series.dtype == pl.Binary:
             series = pl.Series(series.name, [str(cell) for cell in series.to_list()])
         is_text = isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum)
-        columns.append(_inert(series) if is_text else series)
+        columns.append(_with_guard(series) if is_text else series)
     pl.DataFrame(columns).write_csv(file, include_header=False)
 
 
@@ -120,7 +194,7 @@ def print_csv(frame: pl.DataFrame) -> None:
 
 
 def _header(names: Sequence[str]) -> bytes:
-    cells = _inert(pl.Series(names)).to_frame().transpose()
+    cells = _with_guard(pl.Series(names)).to_frame().transpose()
     return cells.write_csv(include_header=False).removesuffix("\n").encode()
 
 

@@ -1,7 +1,10 @@
-"""A saved run on disk: JSON, Parquet and arrays, and nothing that can run code.
+"""Reading a saved run: JSON, Parquet and arrays, and nothing that can run code.
 
 ``run.json`` names a folder of tables that was complete before it was written, so replacing that
 one file replaces the whole run. Format 2 added the final models to that folder.
+
+Earlier versions held some facts only inside names and labels, so the upgrades here are the one
+place that reads such text back. Stored models are upgraded in ``stored_models/upgrade.py``.
 """
 
 import hashlib
@@ -9,18 +12,20 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 import polars as pl
 
 from outfold.base.errors import OutfoldError
 from outfold.engine.resuming import MARKER, WORK, explain_refusals
+from outfold.folds.catalogue import SCHEMES
 from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
+from outfold.storage.exports import ADD_OVERWRITE
 from outfold.storage.result_data import FORMAT
-from outfold.storage.safe_writing import ADD_OVERWRITE
 from outfold.study.record import StudyRecord
-from outfold.summary.schema import Summary
+from outfold.summary.schema import CoefficientSummary, Summary
 
 PREDICTIONS, MODELS = "predictions", "models.zip"
 
@@ -29,6 +34,17 @@ WORK_MARK = Path(WORK, MARKER)
 STARTED = Path(WORK, "unfinished")
 TABLES = re.compile(r"tables-[0-9a-f]{12}")
 _LONGEST_LAID_OUT = 1_000_000  # Characters. Nobody reads more, and indenting it is slow.
+
+_CALL = re.compile(r"(\w+)\(.*\)", re.DOTALL)
+_PINBALL = re.compile(r"pinball\((.+)\)")
+_FACTOR = re.compile(r"(count: |size: )?(?:factor\(([^:]*)|(?:band|cut)\(([^,:()]*)(?:,[^:]*)?)\)")
+
+_ADDED_COLUMNS = {
+    "by_predictor": {"tick": pl.col("range"), "axis": pl.lit("")},
+    "by_exposure": {"tick": pl.col("range"), "axis": pl.lit("")},
+    "folds": {"start": pl.col("fold").str.split(" to ").list.first()},
+    "effects": {"is_dependence": pl.col("term").str.ends_with(", partial dependence")},
+}
 
 
 class SavedModels(TypedDict):
@@ -163,7 +179,7 @@ def read_run(folder: Path) -> RunManifest:
             f"The run in {str(folder)!r} cannot be trusted: {RUN} has been edited since it was "
             f"saved. Restore the original, or repeat the run and {ADD_OVERWRITE}."
         )
-    return run  # type: ignore[no-any-return]
+    return cast(RunManifest, run)
 
 
 def _has_keys(content: object, shape: Any) -> bool:
@@ -195,3 +211,44 @@ def damaged(folder: Path, name: str) -> OutfoldError:
         f"The run in {str(folder)!r} cannot be read: {name} is missing, damaged or has been "
         "replaced. Copy the folder again, or repeat the run."
     )
+
+
+def upgraded_run(run: RunManifest) -> RunManifest:
+    """Return the run with every key that today's code reads."""
+    if "quantile" in run["result"] and "event" in run["study"]:
+        return run
+    run = deepcopy(run)
+    record, summary = run["study"], run["result"]
+    if "event" not in record and summary.get("family") == "gaussian":
+        # Today's default might be another family.
+        record["options"] = {"family": "gaussian", **record["options"]}
+    pinball = _PINBALL.fullmatch(summary["loss"])
+    summary["quantile"] = float(pinball[1]) if pinball else {"mae": 0.5}.get(summary["loss"])
+    word = summary["folds"]["scheme"].partition("(")[0]
+    summary["folds"]["kind"] = word if word in SCHEMES else None
+    for model in summary["models"]:
+        name, call = model["name"], _CALL.fullmatch(model["model"])
+        parents = [key for key in record["models"] if name == key or name.startswith(f"{key}[")]
+        model["parent"] = max(parents, key=len, default=name)
+        model["kind"] = call[1] if call else None
+        for coefficient in model["coefficients"]:
+            _upgrade_coefficient(coefficient)
+    return run
+
+
+def _upgrade_coefficient(coefficient: CoefficientSummary) -> None:
+    if coefficient["variable"].endswith("(Intercept)"):
+        coefficient["is_intercept"] = True
+    elif factor := _FACTOR.fullmatch(coefficient["variable"]):
+        coefficient["short_name"] = "".join(factor.groups(""))
+
+
+def upgraded_tables(tables: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    """Return the exhibits' tables with every column that today's code draws from."""
+    upgraded = {}
+    for name, table in tables.items():
+        added = _ADDED_COLUMNS.get(name, {}).items()
+        upgraded[name] = table.with_columns(
+            values.alias(column) for column, values in added if column not in table.columns
+        )
+    return upgraded

@@ -18,6 +18,7 @@ import polars as pl
 from outfold.base.errors import OutfoldError, counted, list_some, shorten
 from outfold.engine.resuming import LOCK, WORK
 from outfold.report.checksums import BLANK_CHECKSUM
+from outfold.storage.exports import ADD_OVERWRITE, UNFINISHED, replacing
 from outfold.storage.result_data import ResultData
 from outfold.storage.run_folder import (
     FORMAT_KEY,
@@ -37,7 +38,6 @@ from outfold.storage.run_folder import (
     read_run,
     table_path,
 )
-from outfold.storage.safe_writing import ADD_OVERWRITE, UNFINISHED, replacing
 from outfold.study.record import DataRecord, StudyRecord
 from outfold.summary.schema import Summary
 

@@ -140,14 +140,14 @@ class Lines:
 
 @dataclass(frozen=True, eq=False)
 class TariffCells:
-    """A file's ``layout``, the lines of its ``tables`` by name, and its ``single`` figures.
+    """A file's ``layout``, the lines of its ``tables`` by name, and its single ``figures``.
 
-    Each of those is the one line that holds it, and the column. ``notes`` say what was left out.
+    A figure, such as the base, is given by its line and column. ``notes`` say what was left out.
     """
 
     layout: TariffLayout
     tables: dict[str, Lines]
-    single: dict[str, tuple[Lines, int]]
+    figures: dict[str, tuple[Lines, int]]
     notes: list[str]
 
 
@@ -169,7 +169,7 @@ def find_cells(grids: dict[str | None, TextGrid]) -> TariffCells:
     if layout.term is None:
         _read_workbook(cells, sheets.pop(home), sheets)
     else:
-        _read_list(cells, sheets[home], layout.term)
+        _read_csv(cells, sheets[home], layout.term)
     if lost := [name for name in layout.tables if name not in cells.tables]:
         if not cells.tables:
             raise DataError(f"It has none of its tables, such as {lost[0]!r}. {_EXPORT_AGAIN}")
@@ -203,7 +203,7 @@ def _below_heading(sheet: Lines, heading: str) -> Lines | None:
     Left out are copies of that row, and remarks that stand alone below an empty row.
     """
     grid = sheet.grid
-    has_heading = _holding(grid, heading).any(axis=1)
+    has_heading = _cells_labelled(grid, heading).any(axis=1)
     if not has_heading.any():
         return None
     top = int(has_heading.argmax())
@@ -217,7 +217,7 @@ def _below_heading(sheet: Lines, heading: str) -> Lines | None:
     return replace(sheet, grid=replace(grid, names=tuple(names)).rows(is_line))
 
 
-def _holding(grid: TextGrid, label: str) -> Mask:
+def _cells_labelled(grid: TextGrid, label: str) -> Mask:
     """Return which cells hold a label, in any letter case, as a rows by columns array."""
     folded = (column.str.to_lowercase().eq_missing(label.lower()) for column in grid.cells)
     return (
@@ -231,20 +231,20 @@ def _key_headings(columns: Sequence[str]) -> Iterator[str]:
     return (name + end for name in columns for end in ("", "_above", "_up_to", "_missing"))
 
 
-def _pricing(lines: Lines, headings: Collection[str]) -> Lines:
+def _without_remarks(lines: Lines, headings: Collection[str]) -> Lines:
     """Return the lines that have something under one of the headings. The rest are only notes."""
     columns = [index for index in map(lines.find, headings) if index is not None]
     return lines.rows(np.asarray(lines.grid.filled()[:, columns].any(axis=1)))
 
 
-def _read_list(cells: TariffCells, sheet: Lines, term: str) -> None:
+def _read_csv(cells: TariffCells, sheet: Lines, term: str) -> None:
     """Read the one list of a CSV, in which each line names its table."""
     layout = cells.layout
     if (lines := _below_heading(sheet, layout.measure)) is None:
         raise DataError(f"No column is headed {layout.measure!r}. Put that back.")
     lines = _without_na(lines, layout)
-    singles = [*LABELS, *(f"{name} {UNSEEN_LINE}" for name in layout.tables)]
-    known = [*layout.tables, *singles]
+    figures = [*LABELS, *(f"{name} {UNSEEN_LINE}" for name in layout.tables)]
+    known = [*layout.tables, *figures]
     by_key = {level_key(name): name for name in known}
     column, measure = lines.column(term), lines.column(layout.measure)
     typed = lines.text(column).fill_null("")
@@ -252,7 +252,7 @@ def _read_list(cells: TariffCells, sheet: Lines, term: str) -> None:
         text: text if text in known else by_key.get(level_key(text), "") for text in typed.unique()
     }
     names = typed.replace(meant).to_numpy()
-    strays = _pricing(
+    strays = _without_remarks(
         lines.rows(names == ""), [layout.measure, *_key_headings(list(layout.inputs))]
     )
     if len(strays):
@@ -264,10 +264,10 @@ def _read_list(cells: TariffCells, sheet: Lines, term: str) -> None:
         if name in layout.tables:
             cells.tables[name] = named
         else:
-            _add_single(cells, name, named, [(row, measure) for row in range(len(named))])
+            _add_figure(cells, name, named, [(row, measure) for row in range(len(named))])
     for label, heading in zip(BASE_PARTS, layout.parts, strict=False):
-        if BASE_LINE in cells.single and (part := lines.find(heading)) is not None:
-            cells.single[label] = cells.single[BASE_LINE][0], part
+        if BASE_LINE in cells.figures and (part := lines.find(heading)) is not None:
+            cells.figures[label] = cells.figures[BASE_LINE][0], part
 
 
 def _without_na(lines: Lines, layout: TariffLayout) -> Lines:
@@ -280,7 +280,7 @@ def _without_na(lines: Lines, layout: TariffLayout) -> Lines:
     return replace(lines, grid=replace(lines.grid, cells=pl.DataFrame(cells)))
 
 
-def _add_single(
+def _add_figure(
     cells: TariffCells, name: str, lines: Lines, places: Sequence[tuple[int, int]]
 ) -> None:
     """Keep a figure, given each row and column at which it was found. Two are refused."""
@@ -289,12 +289,12 @@ def _add_single(
         raise DataError(f"{name} is a duplicate: it is in {first}, and in {second}. Remove one.")
     if places:
         row, column = places[0]
-        cells.single[name] = lines.rows(np.arange(len(lines)) == row), column
+        cells.figures[name] = lines.rows(np.arange(len(lines)) == row), column
 
 
 def _beside(sheet: Lines, labels: Sequence[str]) -> list[tuple[int, int]]:
     """Return the row and column of the first filled cell to the right of each of some labels."""
-    is_label = np.any([_holding(sheet.grid, label) for label in labels], axis=0)
+    is_label = np.any([_cells_labelled(sheet.grid, label) for label in labels], axis=0)
     filled = sheet.grid.filled()
     return [
         (row, column + 1 + int(filled[row, column + 1 :].argmax()))
@@ -307,10 +307,10 @@ def _read_workbook(cells: TariffCells, summary: Lines, sheets: dict[str | None, 
     layout = cells.layout
     plain = (*BASE_PARTS, *(f"{name} {UNSEEN_LINE}" for name in layout.tables))
     for name, labels in (LABELS | {label: (label,) for label in plain}).items():
-        _add_single(cells, name, summary, _beside(summary, labels))
+        _add_figure(cells, name, summary, _beside(summary, labels))
     if (price := sheets.pop(PRICE_SHEET, None)) is not None:
         # A column that is named like the base comes earlier, among the cells to fill in.
-        _add_single(cells, PRICE_BASE, price, _beside(price, [PRICE_BASE])[-1:])
+        _add_figure(cells, PRICE_BASE, price, _beside(price, [PRICE_BASE])[-1:])
     tables = {name: _below_heading(sheet, layout.measure) for name, sheet in sheets.items()}
     others = {
         name: lines
@@ -334,7 +334,8 @@ def _read_workbook(cells: TariffCells, summary: Lines, sheets: dict[str | None, 
             raise DataError(
                 f"No column of sheet {name!r} is headed {layout.measure!r}. Put that back."
             )
-        if len(lines := _pricing(lines, [layout.measure, *_key_headings(columns_of_table)])):
+        lines = _without_remarks(lines, [layout.measure, *_key_headings(columns_of_table)])
+        if len(lines):
             cells.tables[name] = lines
     cells.notes.extend(
         f"Sheet {name!r} is not one of the tariff's own, so it was not used." for name in others

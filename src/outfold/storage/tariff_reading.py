@@ -38,9 +38,11 @@ from outfold.storage.tariff_cells import Lines, TariffCells, find_cells
 from outfold.storage.tariff_writing import TariffLayout
 
 _MOST_CELLS = 10_000_000  # Bounds the memory of a table whose bands cut across each other.
-_AS_SHOWN = 1e-3  # Figures that differ by a smaller share may only have been saved as they show.
-_SAVED_DIGITS = 1e-9  # The share by which a spreadsheet's own copy of a figure may differ.
-_SLIP = 5  # A misplaced decimal mark is a factor of 10. An override is seldom half of that.
+_DISPLAY_ROUNDING = (
+    1e-3  # Figures that differ by a smaller share may only have been saved as they show.
+)
+_SAVING_ERROR = 1e-9  # The share by which a spreadsheet's own copy of a figure may differ.
+_TYPO_RATIO = 5  # A misplaced decimal mark is a factor of 10. An override is seldom half of that.
 _TRUE, _FALSE = ("true", "1", "1.0", "yes"), ("false", "0", "0.0", "no")
 
 
@@ -80,7 +82,7 @@ def read_tariff(file: FilePath, encoding: str | None = None) -> FittedModel:
     )
 
 
-def without_idle_inputs(tariff: FittedModel) -> FittedModel:
+def without_unused_inputs(tariff: FittedModel) -> FittedModel:
     """Return a tariff that needs only the columns that its tables read."""
     assert isinstance(tariff.fitted, TariffFit)
     keys = {axis.column for table in tariff.fitted.tables for axis in table.axes}
@@ -106,9 +108,9 @@ def _read_fit(cells: TariffCells) -> TariffFit:
     layout = cells.layout
 
     def figure(name: str, *, is_ratio: bool = False) -> float | None:
-        if name not in cells.single:
+        if name not in cells.figures:
             return None
-        return _prices(*cells.single[name], layout, is_ratio=is_ratio).item()
+        return _prices(*cells.figures[name], layout, is_ratio=is_ratio).item()
 
     if (base := figure(BASE_LINE)) is None:
         label = BASE_LINE if layout.term else LABELS[BASE_LINE][layout.link != "log"]
@@ -122,12 +124,12 @@ def _read_fit(cells: TariffCells) -> TariffFit:
             _read_key(lines, column, layout, is_complete=is_complete)
             for column in layout.tables[name]
         ]
-        positions, owners = _cover(lines, keys)
+        positions, line_of = _cells_held(lines, keys)
         if is_complete:
-            _require_no_gap(lines, keys, positions, owners, layout)
+            _require_no_gap(lines, keys, positions, line_of, layout)
         unseen = figure(f"{name} {UNSEEN_LINE}", is_ratio=True)
         axes = tuple(key.axis for key in keys)
-        tables.append(PriceTable(name, axes, positions, values[owners], unseen))
+        tables.append(PriceTable(name, axes, positions, values[line_of], unseen))
         for remark, is_odd in _odd_lines(lines, values, layout):
             rows = np.flatnonzero(is_odd).tolist()
             odd[remark] += [lines.place(row, lines.column(layout.measure)) for row in rows]
@@ -145,10 +147,10 @@ def _read_fit(cells: TariffCells) -> TariffFit:
 
 def _base_notes(cells: TariffCells, base: float) -> list[str]:
     """Return a note if a product's base is no longer its base frequency times its base severity."""
-    places = [cells.single[label] for label in BASE_PARTS if label in cells.single]
+    places = [cells.figures[label] for label in BASE_PARTS if label in cells.figures]
     parts = [mark.spell(lines.grid.columns([column])).values.item() for lines, column in places]
-    if len(parts) == len(BASE_PARTS) and abs(math.prod(parts) - base) > _AS_SHOWN * base:
-        lines, column = cells.single[BASE_LINE]
+    if len(parts) == len(BASE_PARTS) and abs(math.prod(parts) - base) > _DISPLAY_ROUNDING * base:
+        lines, column = cells.figures[BASE_LINE]
         return [
             f"The base rate in {lines.place(0, column)} is not the base frequency times the base "
             "severity. Only the base rate is used."
@@ -169,13 +171,13 @@ def _prices(lines: Lines, column: int, layout: TariffLayout, *, is_ratio: bool) 
 
 def _require_one_base(cells: TariffCells, base: float) -> None:
     """Refuse a base that was typed over the formula on the sheet that prices one risk."""
-    if PRICE_BASE not in cells.single:
+    if PRICE_BASE not in cells.figures:
         return
-    lines, column = cells.single[PRICE_BASE]
+    lines, column = cells.figures[PRICE_BASE]
     if lines.text(column)[0] == mark.UNCALCULATED:
         return
-    differs = ~np.isclose(lines.numbers(column), base, rtol=_SAVED_DIGITS, atol=0)
-    summary, home = cells.single[BASE_LINE]
+    differs = ~np.isclose(lines.numbers(column), base, rtol=_SAVING_ERROR, atol=0)
+    summary, home = cells.figures[BASE_LINE]
     remedy = f"The base in {summary.place(0, home)} is {base:.10g}. Make the two the same."
     lines.refuse(differs, column, remedy)
 
@@ -249,7 +251,7 @@ def _read_bands(lines: Lines, name: str, layout: TariffLayout) -> _Key:
     lines.refuse(above > up_to, columns[1], "A band cannot end before it starts.")
     is_gap = np.zeros(len(lines), dtype=bool)
     if (flags := lines.find(f"{name}_missing")) is not None:
-        is_gap = _truths(lines, flags) == 1
+        is_gap = _booleans(lines, flags) == 1
     above, up_to = np.fmax(above, -np.inf), np.fmin(up_to, np.inf)  # An empty end is open.
     ends = np.unique([above[~is_gap], up_to[~is_gap]])
     if len(ends) < 2:
@@ -262,7 +264,7 @@ def _read_bands(lines: Lines, name: str, layout: TariffLayout) -> _Key:
     return _Key(axis, np.where(is_gap, gap, first), np.where(is_gap, gap, last), columns[0])
 
 
-def _truths(lines: Lines, column: int) -> Vector:
+def _booleans(lines: Lines, column: int) -> Vector:
     """Return a column of true and false as 1 and 0, with NaN for an empty cell."""
     words = lines.text(column).str.to_lowercase()
     truths = words.replace_strict(
@@ -278,7 +280,7 @@ def _key_numbers(lines: Lines, column: int, name: str, layout: TariffLayout) -> 
     """Return a column of keys as numbers, with dates and times in days."""
     key_type = layout.types[name]
     if key_type.name == "Boolean" and lines.grid.names[column].lower() == name.lower():
-        return _truths(lines, column)
+        return _booleans(lines, column)
     if not key_type.is_date and key_type.name != "Time":
         return lines.numbers(column)
     grid = lines.grid.columns([column], [name])
@@ -295,23 +297,26 @@ def _key_numbers(lines: Lines, column: int, name: str, layout: TariffLayout) -> 
         raise DataError(f"Below {lines.place(0, column)}: {error}") from None
 
 
-def _cover(lines: Lines, keys: Sequence[_Key]) -> tuple[Integers, Integers]:
-    """Return the rising positions in the axes' product that lines hold, and the line of each."""
+def _cells_held(lines: Lines, keys: Sequence[_Key]) -> tuple[Integers, Integers]:
+    """Return the sorted positions of the cells that lines hold, and the line of each.
+
+    A cell is one combination of the keys' points. One that two lines hold is refused.
+    """
     spans = [key.last - key.first + 1 for key in keys]
     if np.prod(spans, axis=0, dtype=float).sum() > _MOST_CELLS:
         raise DataError(
             f"The bands from {lines.place(0, keys[0].column)} have too many different ends."
         )
-    owners, positions = np.arange(len(lines)), np.zeros(len(lines), dtype=np.int64)
+    line_of, positions = np.arange(len(lines)), np.zeros(len(lines), dtype=np.int64)
     for key, span in zip(keys, spans, strict=True):
-        counts = span[owners]
+        counts = span[line_of]
         steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        owners = np.repeat(owners, counts)
-        positions = np.repeat(positions, counts) * len(key.axis) + key.first[owners] + steps
+        line_of = np.repeat(line_of, counts)
+        positions = np.repeat(positions, counts) * len(key.axis) + key.first[line_of] + steps
     order = np.argsort(positions, kind="stable")
-    positions, owners = positions[order], owners[order]
+    positions, line_of = positions[order], line_of[order]
     if len(twice := np.flatnonzero(np.diff(positions) == 0)):
-        first, second = owners[twice[0] : twice[0] + 2]
+        first, second = line_of[twice[0] : twice[0] + 2]
         differing = [
             key
             for key in keys
@@ -324,18 +329,18 @@ def _cover(lines: Lines, keys: Sequence[_Key]) -> tuple[Integers, Integers]:
             f"{lines.place(first, column)} and {lines.place(second, column)}. "
             + ("Make one end where the next starts." if differing else "Remove one.")
         )
-    return positions, owners
+    return positions, line_of
 
 
 def _require_no_gap(
-    lines: Lines, keys: Sequence[_Key], positions: Integers, owners: Integers, layout: TariffLayout
+    lines: Lines, keys: Sequence[_Key], positions: Integers, line_of: Integers, layout: TariffLayout
 ) -> None:
     if len(positions) == cell_count(tuple(key.axis for key in keys)):
         return
     absent = int(np.searchsorted(positions - np.arange(len(positions)), 1))
     column = next((key for key in keys if key.axis.kind != "levels"), keys[0]).column
     beside = " and ".join(
-        lines.place(line, column) for line in owners[max(absent - 1, 0) : absent + 1]
+        lines.place(line, column) for line in line_of[max(absent - 1, 0) : absent + 1]
     )
     has_bands = any(key.axis.kind == "bands" for key in keys)
     remedy = "Add one, or widen a band." if has_bands else "Add one."
@@ -363,7 +368,7 @@ def _in_words(keys: Sequence[_Key], position: int) -> str:
 
 
 def _odd_lines(lines: Lines, values: Vector, layout: TariffLayout) -> Iterator[tuple[str, Mask]]:
-    """Yield what is odd about some lines' prices, and which: a likely slip, or an unused edit."""
+    """Yield each remark with the lines that it fits: likely typos, and edits that go unused."""
 
     def figures(headings: Sequence[str]) -> Matrix | None:
         columns = [column for column in map(lines.find, headings) if column is not None]
@@ -372,15 +377,15 @@ def _odd_lines(lines: Lines, values: Vector, layout: TariffLayout) -> Iterator[t
 
     limits = figures([unused_name(end, layout.inputs) for end in ("lower", "upper")])
     if layout.link == "log" and limits is not None:
-        highest = np.maximum(_SLIP * limits[1], layout.step or 0)
+        highest = np.maximum(_TYPO_RATIO * limits[1], layout.step or 0)
         yield (
-            f"is outside its interval by a factor of over {_SLIP}. Check its decimal mark",
-            (values > highest) | (values < limits[0] / _SLIP),
+            f"is outside its interval by a factor of over {_TYPO_RATIO}. Check its decimal mark",
+            (values > highest) | (values < limits[0] / _TYPO_RATIO),
         )
     unused = f"Only the {layout.measure} is used"
     if (parts := figures(layout.parts)) is not None:
         frequency, severity = parts
-        slack = _AS_SHOWN * values + (layout.step or 0) * (1 + frequency + severity)
+        slack = _DISPLAY_ROUNDING * values + (layout.step or 0) * (1 + frequency + severity)
         differs = np.abs(frequency * severity - values) > slack
         yield f"is not the frequency times the severity. {unused}", differs
     if layout.zone is not None and lines.has_any(layout.zone):

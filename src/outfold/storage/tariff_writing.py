@@ -12,7 +12,6 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from outfold.base.errors import OutfoldError
 from outfold.data.columns import Factor, to_column
 from outfold.data.names import unused_name
 from outfold.data.new_rows import respellings
@@ -30,13 +29,11 @@ from outfold.report.tariff_workbook import (
     sheet_names,
     tariff_workbook,
 )
-from outfold.storage.exports import write_frame
-from outfold.storage.safe_writing import OutputFile, replacing
+from outfold.storage.exports import OutputFile, replacing, write_frame
 
 LAYOUT_MARK = "outfoldTariff1x"
 """What the layout's cell starts with. The number is that of its format."""
 
-_SUFFIXES = (".xlsx", ".csv", ".json")
 _MOST_LEVELS = 1_000  # Of each column, so that the layout fits in a spreadsheet's cell.
 _MOST_LAYOUT_BYTES = 10**7  # Bounds what a cell may unpack to.
 
@@ -88,7 +85,7 @@ class TariffLayout:
                 for text, cells in rating.cells.items()
                 if len(cells) < cell_count(cells.axes)
             ],
-            inputs={name: _in_brief(column) for name, column in model.inputs.items()},
+            inputs={name: _for_layout(column) for name, column in model.inputs.items()},
             types={axis.column: axis.key_type for axis in axes},
             levels={name: not respellings(held, held) for name, held in labels.items()},
             term=term,
@@ -127,7 +124,7 @@ class TariffLayout:
         return cls(**fields)
 
 
-def _in_brief(column: TrainingColumn) -> TrainingColumn:
+def _for_layout(column: TrainingColumn) -> TrainingColumn:
     values = column.values and column.values[:_MOST_LEVELS]
     levels = column.levels[:_MOST_LEVELS]
     return TrainingColumn(
@@ -147,20 +144,13 @@ def _training_column(fields: Mapping[str, Any]) -> TrainingColumn:
 class TariffFile(OutputFile):
     """A rating table, whose format follows from its name."""
 
-    def check(self) -> None:
-        """Refuse a path that cannot or must not be written, or that names no format."""
-        if self.path.suffix.lower() not in _SUFFIXES:
-            raise OutfoldError(
-                f"Cannot write a rating table to {str(self.path)!r}. End its name with .xlsx, .csv "
-                "or .json."
-            )
-        super().check()
+    contents, suffixes = "a rating table", (".xlsx", ".csv", ".json")
 
     def write(self, rating: RatingTable, model: FittedModel, facts: Mapping[str, str]) -> None:
         """Write a model's table, with some ``facts`` on where it came from."""
         if (suffix := self.path.suffix.lower()) == ".csv":
             self.check()
-            write_frame(_one_frame(rating, model), self.path)
+            write_frame(_csv_frame(rating, model), self.path)
             return
         if suffix == ".xlsx":
             layout = TariffLayout.of(rating, model, None)
@@ -168,22 +158,22 @@ class TariffFile(OutputFile):
             content = tariff_workbook(rating, frames, facts, layout.as_text())
         else:
             document = {"checksum": BLANK_CHECKSUM, "source": facts, **_attributes(rating)}
-            text = json.dumps(_plain(document), indent=1, allow_nan=False)
+            text = json.dumps(_for_json(document), indent=1, allow_nan=False)
             content = fill_checksum(text.encode() + b"\n")
         self.check()
         with replacing(self.path) as file:
             file.write(content)
 
 
-def _one_frame(rating: RatingTable, model: FittedModel) -> pl.DataFrame:
+def _csv_frame(rating: RatingTable, model: FittedModel) -> pl.DataFrame:
     """Return the base, and then every table's lines, with the keys of other tables blank."""
     names = dict.fromkeys(name for frame in rating.frames.values() for name in frame.columns)
     keys = [name for name in names if name not in rating.measures]
-    term, note, coded = (unused_name(title, keys) for title in ("term", "note", "layout"))
+    term, note, layout_heading = (unused_name(title, keys) for title in ("term", "note", "layout"))
     layout, measure = TariffLayout.of(rating, model, term), rating.measures[0]
     parts = dict(zip(layout.parts, rating.parts.values(), strict=True))
     about = " ".join([rating.heading, *rating.notes])
-    base = {term: BASE_LINE, measure: rating.base, note: about, coded: layout.as_text()}
+    base = {term: BASE_LINE, measure: rating.base, note: about, layout_heading: layout.as_text()}
     lines = [pl.DataFrame([base | {heading: part.base for heading, part in parts.items()}])]
     for text, frame in rating.frames_with_parts(layout.parts).items():
         lines.append(frame.hstack([pl.Series(term, [text] * frame.height)]))
@@ -198,22 +188,13 @@ def _one_frame(rating: RatingTable, model: FittedModel) -> pl.DataFrame:
         if isinstance(series.dtype, pl.Duration):  # In days, as a workbook has them.
             days = pl.Series(series.name, np.asarray(to_column(series)), nan_to_null=True)
             whole.replace_column(whole.get_column_index(series.name), days)
-    order = (term, *keys, *rating.measures, *parts, note, coded)
+    order = (term, *keys, *rating.measures, *parts, note, layout_heading)
     return pl.DataFrame([whole.get_column(name) for name in order if name in whole.columns])
 
 
 def _attributes(rating: RatingTable) -> dict[str, Any]:
-    names: tuple[str, ...] = (
-        "model",
-        "link",
-        "base",
-        "base_levels",
-        "exposure",
-        "rule",
-        "step",
-        "largest_error",
-    )
-    names += ("added_error", "balance", "unseen", "intervals", "notes")
+    names = ["model", "link", "base", "base_levels", "exposure", "rule", "step", "largest_error"]
+    names += ["added_error", "balance", "unseen", "intervals", "notes"]
     return {
         **{name: getattr(rating, name) for name in names},
         "tables": {term: frame.to_dicts() for term, frame in rating.frames.items()},
@@ -221,12 +202,12 @@ def _attributes(rating: RatingTable) -> dict[str, Any]:
     }
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     """Return the value for JSON: dates and infinities as text, and durations as days."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [*map(_plain, value)]
+        return [*map(_for_json, value)]
     if isinstance(value, float) and not math.isfinite(value):
         return repr(value)
     if isinstance(value, timedelta):

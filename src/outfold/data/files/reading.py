@@ -68,31 +68,20 @@ def read_grids(path: Path, encoding: str | None) -> dict[str | None, TextGrid]:
     with naming_file(path):
         data = _load(user_path(path))
         if (kind := format_of(data)) == "text" and not data.startswith(b"{"):
-            if encoding is None and not _is_utf8(data):
+            try:
+                text = data.decode(encoding or "utf-8")
+            except (UnicodeError, LookupError):
                 raise DataError(
-                    "It is not UTF-8 text. Name its encoding, as in tariff(FILE, encoding=cp1252), "
-                    "or with --encoding cp1252 for outfold predict. Excel on Windows writes cp1252 "
-                    "for CSV in Western languages, and utf-16 for Unicode text."
-                )
-            return {None: read_delimited(data, ReadOptions(encoding=encoding), [])}
+                    f"It is not {encoding or 'UTF-8'} text. Save it as CSV UTF-8, or as a "
+                    "workbook. In a study, you may instead name its encoding, as in "
+                    "tariff(FILE, encoding=cp1252)."
+                ) from None
+            return {None: read_delimited(text.encode(), _NO_OPTIONS, [])}
         if kind != "xlsx":
             raise DataError("It is neither a workbook nor a CSV.")
         from outfold.data.files.workbook import read_sheets  # Loads calamine.
 
         return dict(read_sheets(data))
-
-
-def encoding_for(file: str | os.PathLike[str], named: str | None) -> str | None:
-    """Return the encoding of one of several files that share an option. UTF-8 stays UTF-8."""
-    if named is None or not (path := user_path(file)).is_file():  # A pipe can be read only once.
-        return named
-    with naming_file(path):
-        return None if _is_utf8(_load(path)) else named
-
-
-def _is_utf8(data: bytes) -> bool:
-    # UTF-16 that has no mark at its start can pass for UTF-8, but for its zero bytes.
-    return b"\x00" not in data[:2] and data.decode(errors="ignore").encode() == data
 
 
 @contextmanager

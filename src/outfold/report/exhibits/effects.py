@@ -10,9 +10,8 @@ import polars as pl
 
 from outfold.base.reasons import Failed
 from outfold.engine.choices import PAIRS, each_choice
-from outfold.final.collinearity import describe_collinear
 from outfold.final.contrasts import FOLD_RANGE
-from outfold.final.effect_inputs import MOST_PROFILES_SHOWN
+from outfold.final.effect_inputs import MOST_PROFILES_SHOWN, describe_collinear
 from outfold.final.fitting import FinalModels
 from outfold.final.profiles import MOST_PREDICTORS, MOST_ROWS, ONLY_FOR_PLOTS, fold_columns, joined
 from outfold.report.exhibits.dislocation import PRICE_CHANGES, price_changes

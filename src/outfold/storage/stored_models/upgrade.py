@@ -69,7 +69,7 @@ _KEYS = {
 }
 # The keys that format 2 lacked, with the values that give its behaviour.
 _ADDED: dict[str, dict[str, Any]] = {
-    "model": {"exposure_median": None, "response": None, "row_sketch": None},
+    "model": {"exposure_median": None, "horizon": None, "response": None, "row_sketch": None},
     "input": {"distribution": None},
     "glm": {"dispersion": None},
     "notation": {"zone": None, "labels": []},
