@@ -12,7 +12,7 @@ import outfold as of
 from outfold.base import threads
 from outfold.base.arrays import totals_by
 from outfold.learners.linear import merged_rows
-from outfold.solvers import design, layout
+from outfold.solvers.matrices import design, layout
 from outfold.terms.formula import Formula
 
 seeds = st.integers(0, 10_000)

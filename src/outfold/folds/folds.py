@@ -12,7 +12,7 @@ from outfold.base.arrays import Counts, Integers, Mask, RowIndex
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
 from outfold.folds.design import ONE_FIT, FoldDesign
-from outfold.solvers.cells import Cells
+from outfold.solvers.matrices.cells import Cells
 
 BATCH = 32
 """The most splits that share one pass over the rows, each with sums of its own."""

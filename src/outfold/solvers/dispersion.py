@@ -19,8 +19,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from outfold.solvers.cholesky import Gram
-from outfold.solvers.inverse import Inverse
+from outfold.solvers.matrices.cholesky import Gram
+from outfold.solvers.matrices.inverse import Inverse
 
 _SLOW = 0.3  # A gap that keeps more than this share of itself in a round is worth hurrying.
 _MOST_HURRY = 2.0  # Times the last step. Further ahead, two rounds are a poor guide.

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
-from outfold.solvers.cells import cross_products, project
-from outfold.solvers.cholesky import Cholesky, factorise_rows
-from outfold.solvers.design import Design
-from outfold.solvers.layout import ColumnMap
-from outfold.solvers.priors import Gaps
+from outfold.solvers.matrices.cells import cross_products, project
+from outfold.solvers.matrices.cholesky import Cholesky, factorise_rows
+from outfold.solvers.matrices.design import Design
+from outfold.solvers.matrices.layout import ColumnMap
+from outfold.solvers.penalty import Gaps
 from outfold.solvers.solution import Solution, solution_from
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.threads import map_threads
-from outfold.solvers.design import Design
+from outfold.solvers.matrices.design import Design
 
 Result = TypeVar("Result")
 

@@ -7,8 +7,8 @@ Where they do not, ``fit_glm`` decides.
 import numpy as np
 
 from outfold.base.arrays import Vector
-from outfold.solvers.design import Design
-from outfold.solvers.glm import fit_glm
+from outfold.solvers.fitting.glm import fit_glm
+from outfold.solvers.matrices.design import Design
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
 

@@ -17,11 +17,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from outfold.base.arrays import Counts, Matrix, Vector
-from outfold.solvers.cholesky import Cholesky, Gram, factorise_columns
 from outfold.solvers.dispersion import ScoreSums
-from outfold.solvers.layout import ColumnMap
+from outfold.solvers.matrices.cholesky import Cholesky, Gram, factorise_columns
+from outfold.solvers.matrices.layout import ColumnMap
 from outfold.solvers.objective import Objective
-from outfold.solvers.priors import Prior
+from outfold.solvers.penalty import Prior
 
 # On the largest change in any row's prediction, relative and absolute, before the last step.
 TOLERANCE = 1e-7

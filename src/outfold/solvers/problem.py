@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, RowIndex, Vector
-from outfold.solvers.design import Coded, Design, Packed
 from outfold.solvers.least_squares import fit_least_squares
+from outfold.solvers.matrices.design import Coded, Design, Packed
 from outfold.solvers.objective import Objective
-from outfold.solvers.priors import Gaps
+from outfold.solvers.penalty import Gaps
 from outfold.solvers.risk_sets import RiskSets
 from outfold.solvers.solution import Solution
 

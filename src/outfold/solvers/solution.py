@@ -8,9 +8,9 @@ import numpy as np
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
 from outfold.base.serialization import Stored
 from outfold.base.threads import map_threads
-from outfold.solvers.cells import Cells
-from outfold.solvers.cholesky import Cholesky
-from outfold.solvers.design import Design, Packed
+from outfold.solvers.matrices.cells import Cells
+from outfold.solvers.matrices.cholesky import Cholesky
+from outfold.solvers.matrices.design import Design, Packed
 
 _COST_OF_A_COPY = 8  # Copying a column takes about as long as multiplying it by this many fits.
 

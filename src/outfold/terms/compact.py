@@ -13,8 +13,8 @@ import numpy as np
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.data.columns import Factor
 from outfold.data.dataset import Features
-from outfold.solvers.design import Coded, Design
-from outfold.solvers.layout import ColumnMap, DesignLayout
+from outfold.solvers.matrices.design import Coded, Design
+from outfold.solvers.matrices.layout import ColumnMap, DesignLayout
 from outfold.terms.encoder import Encoder
 from outfold.terms.evaluate import UndefinedError
 from outfold.terms.grid import InputGrid, input_column, inputs_behind

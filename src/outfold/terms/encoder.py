@@ -13,7 +13,7 @@ from outfold.base.errors import DataError, ModelError, list_some
 from outfold.base.serialization import Stored
 from outfold.data.columns import Factor
 from outfold.data.dataset import Dataset, Features
-from outfold.solvers.design import Coded, Design
+from outfold.solvers.matrices.design import Coded, Design
 from outfold.solvers.penalty import Penalty
 from outfold.terms.bases import Basis
 from outfold.terms.evaluate import Evaluator

@@ -19,7 +19,7 @@ from outfold.base.arrays import Integers, RowIndex, Vector
 from outfold.base.errors import ModelError, list_some
 from outfold.data.columns import Column, Factor, as_factor, rank_values
 from outfold.data.dataset import Features
-from outfold.solvers.design import Coded, Computed
+from outfold.solvers.matrices.design import Coded, Computed
 from outfold.terms.evaluate import Evaluator
 from outfold.terms.functions import basis_of, inputs_of
 from outfold.terms.nodes import Call, Name, Node, columns_in

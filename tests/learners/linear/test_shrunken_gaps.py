@@ -55,7 +55,7 @@ def test_more_columns_than_rows_are_shrunk_alike(model, response, monkeypatch):
     text, options = f"{model}({response} ~ x + z + f, penalty=1e-3)", {"missing": "fill"}
     narrow = fitted(text, GAPPY, **options).predict(GAPPY)
     for module in ("elastic_net", "multinomial"):
-        monkeypatch.setattr(f"outfold.solvers.{module}.is_wide", lambda design: True)
+        monkeypatch.setattr(f"outfold.solvers.fitting.{module}.is_wide", lambda design: True)
     assert_allclose(fitted(text, GAPPY, **options).predict(GAPPY), narrow, atol=1e-6)
 
 

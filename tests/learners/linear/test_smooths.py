@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from small_study import TABLE, fitted, note, run, scored, simulate
 
 import outfold as of
-from outfold.solvers.reml import Reml
+from outfold.solvers.fitting.reml import Reml
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside its training range")
 BENT = simulate(400, seed=1).with_columns(
@@ -138,7 +138,7 @@ def test_a_term_that_cannot_be_fitted_is_refused_before_any_fit(model, words):
 
 
 def test_smoothness_that_does_not_converge_is_reported(monkeypatch):
-    monkeypatch.setattr("outfold.solvers.smoothing._MOST_ROUNDS", 1)
+    monkeypatch.setattr("outfold.solvers.fitting.smoothing._MOST_ROUNDS", 1)
     result = run(["count ~ s(x)", "count ~ x"], BENT, family="poisson")
     assert "did not converge" in note(result, "fit_failed")
     assert result.best == "count ~ x"

@@ -16,15 +16,15 @@ from outfold.learners.linear.fit import LinearFit, SharedPoint, shared_points, s
 from outfold.learners.linear.gaps import find_gaps, gap_strength, reads_gaps, response_moments
 from outfold.learners.linear.shared_design import share_design
 from outfold.learners.linear.sums import Chunk, Recipe, RowSums
-from outfold.solvers.cells import FEW_CELLS, combine
-from outfold.solvers.cholesky import (
+from outfold.solvers.fitting.elastic_net import NARROW
+from outfold.solvers.least_squares import Moments, typical_value
+from outfold.solvers.matrices.cells import FEW_CELLS, combine
+from outfold.solvers.matrices.cholesky import (
     Gram,
 )
-from outfold.solvers.elastic_net import NARROW
-from outfold.solvers.least_squares import Moments, typical_value
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
-from outfold.solvers.priors import Gaps, Prior
+from outfold.solvers.penalty import Gaps, Prior
 from outfold.terms.encoder import Encoded, Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.response_scale import Scale, Smearing

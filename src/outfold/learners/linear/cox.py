@@ -21,12 +21,12 @@ from outfold.engine.rows import Rows
 from outfold.learners.linear.fit import LinearFit, linear_problem
 from outfold.learners.linear.sandwich import WIDEST_COVARIANCE
 from outfold.learners.linear.sums import Chunk
-from outfold.solvers.cholesky import as_matrix, factorise
-from outfold.solvers.cox_rows import CoxRows
 from outfold.solvers.families import Family, Likelihood
-from outfold.solvers.glm import single_fit
+from outfold.solvers.fitting.glm import single_fit
+from outfold.solvers.matrices.cholesky import as_matrix, factorise
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import COX, Link, Objective
+from outfold.solvers.passes.cox_rows import CoxRows
 from outfold.solvers.problem import Problem
 from outfold.solvers.risk_sets import Baseline, RiskSets
 from outfold.solvers.solution import Covariance

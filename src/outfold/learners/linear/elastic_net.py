@@ -31,18 +31,18 @@ from outfold.learners.linear.net_paths import NetPath, NetPaths, unbounded
 from outfold.learners.linear.separation import one_sided_level
 from outfold.learners.linear.spans import with_random_levels_seen
 from outfold.metrics.checks import require_modelled, require_one_number
-from outfold.solvers.cholesky import WIDEST_SQUARE
-from outfold.solvers.design import Design
-from outfold.solvers.elastic_net import (
+from outfold.solvers.fitting.elastic_net import (
     fit_path,
     penalty_grid,
 )
-from outfold.solvers.glm import not_converged, peel_levels
+from outfold.solvers.fitting.glm import not_converged, peel_levels
+from outfold.solvers.fitting.theta import fit_theta
+from outfold.solvers.matrices.cholesky import WIDEST_SQUARE
+from outfold.solvers.matrices.design import Design
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Mix, Net
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Solution
-from outfold.solvers.theta import fit_theta
 from outfold.terms.encoder import Encoder, check_width, term_widths
 from outfold.terms.formula import Crossing, Formula
 from outfold.terms.functions import direction_of

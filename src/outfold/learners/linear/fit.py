@@ -26,7 +26,6 @@ from outfold.engine.fitted import (
 from outfold.engine.learner import Setting
 from outfold.engine.rows import Rows
 from outfold.learners.linear.sandwich import Sandwich, covariance_of
-from outfold.solvers.design import Design
 from outfold.solvers.families import (
     Likelihood,
     has_density,
@@ -37,6 +36,7 @@ from outfold.solvers.families import (
     weight_sums,
     with_squared_error,
 )
+from outfold.solvers.matrices.design import Design
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Mix
 from outfold.solvers.problem import Problem

@@ -10,7 +10,7 @@ from outfold.data.columns import MISSING_LEVEL, Factor
 from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import missing_flag
 from outfold.solvers.objective import Objective
-from outfold.solvers.priors import GapLevel, Gaps
+from outfold.solvers.penalty import GapLevel, Gaps
 from outfold.solvers.problem import Problem
 from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula

@@ -24,10 +24,10 @@ from outfold.learners.linear.multinomial import check_classes, fit_class_splits,
 from outfold.learners.linear.separation import with_limits
 from outfold.learners.linear.smooth import fit_smooth, fit_smooth_alone
 from outfold.metrics.checks import require_modelled
-from outfold.solvers.cholesky import WIDEST_SQUARE
-from outfold.solvers.glm import fit_glm
+from outfold.solvers.fitting.glm import fit_glm
+from outfold.solvers.fitting.theta import fit_theta
+from outfold.solvers.matrices.cholesky import WIDEST_SQUARE
 from outfold.solvers.objective import Objective
-from outfold.solvers.theta import fit_theta
 from outfold.terms.encoder import check_width
 
 

@@ -20,12 +20,12 @@ from outfold.learners.linear.gaps import reads_gaps
 from outfold.learners.linear.maximum_likelihood import fit_plain
 from outfold.learners.linear.sandwich import hessian_to_keep
 from outfold.metrics.metric import Forecast
-from outfold.solvers.cells import cross_products
-from outfold.solvers.cholesky import Cholesky, factorise, is_sound
-from outfold.solvers.elastic_net import is_wide
-from outfold.solvers.glm import has_one_sided_fold
+from outfold.solvers.fitting.elastic_net import is_wide
+from outfold.solvers.fitting.glm import has_one_sided_fold
 from outfold.solvers.least_squares import moments_of
 from outfold.solvers.leverage import Moves, leave_groups_out, leave_rows_out
+from outfold.solvers.matrices.cells import cross_products
+from outfold.solvers.matrices.cholesky import Cholesky, factorise, is_sound
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import solution_from

@@ -16,7 +16,8 @@ from outfold.learners.linear.sandwich import hessian_to_keep
 from outfold.learners.linear.separation import one_sided_fits
 from outfold.learners.linear.spans import Span, find_spans, solutions_at
 from outfold.learners.linear.sums import Chunk, RoughSums, RowSums
-from outfold.solvers.cholesky import factorise
+from outfold.solvers.fitting.theta import MOST_ROUNDS, next_theta, theta_sums
+from outfold.solvers.matrices.cholesky import factorise
 from outfold.solvers.newton import (
     COLD_PATIENCE,
     WARM_PATIENCE,
@@ -28,8 +29,7 @@ from outfold.solvers.newton import (
     deviances_by_cell,
 )
 from outfold.solvers.objective import Objective
-from outfold.solvers.priors import Prior
-from outfold.solvers.theta import MOST_ROUNDS, next_theta, theta_sums
+from outfold.solvers.penalty import Prior
 
 # How near its optimum, in any row's predictor, a leading fit gets before the others start from it.
 # It goes further when many will follow.

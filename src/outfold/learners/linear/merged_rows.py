@@ -13,8 +13,8 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, totals_by
 from outfold.data.columns import rank_values
-from outfold.solvers.glm_rows import GlmRows
 from outfold.solvers.newton import Lane
+from outfold.solvers.passes.glm_rows import GlmRows
 from outfold.terms.grid import combined
 
 _FEWEST_ROWS = 100_000  # At about so many, merging first saves as much time as it takes.

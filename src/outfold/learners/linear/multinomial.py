@@ -23,11 +23,9 @@ from outfold.learners.linear.gaps import find_gaps
 from outfold.learners.linear.leave_one_out import has_fixed_columns
 from outfold.metrics.checks import require_one_number
 from outfold.metrics.loss import Loss
-from outfold.solvers.cells import FEW_CELLS
-from outfold.solvers.cholesky import SOUND_PIVOT
-from outfold.solvers.elastic_net import column_scales, grid_from, largest_score
 from outfold.solvers.families import Family, Likelihood
-from outfold.solvers.multinomial import (
+from outfold.solvers.fitting.elastic_net import column_scales, grid_from, largest_score
+from outfold.solvers.fitting.multinomial import (
     MOST_COEFFICIENTS,
     ClassOptimum,
     Softmax,
@@ -35,6 +33,8 @@ from outfold.solvers.multinomial import (
     fit_near,
     multinomial_path,
 )
+from outfold.solvers.matrices.cells import FEW_CELLS
+from outfold.solvers.matrices.cholesky import SOUND_PIVOT
 from outfold.solvers.objective import Link, Objective
 from outfold.solvers.penalty import Mix, Net
 from outfold.solvers.solution import Covariance, Solution, solution_from

@@ -19,15 +19,13 @@ from outfold.learners.linear.batch import CONSTANT, NO_EVENTS, NOT_FINITE, Linea
 from outfold.learners.linear.maximum_likelihood import with_theta
 from outfold.learners.linear.separation import one_sided_fits
 from outfold.learners.linear.smooth import fit_by_reml
-from outfold.solvers.cholesky import as_matrix
-from outfold.solvers.elastic_net import OVERWHELMING, grid_from
-from outfold.solvers.net_path import follow_paths, least_squares_path
-from outfold.solvers.net_stepper import NetStepper
+from outfold.solvers.fitting.elastic_net import OVERWHELMING, grid_from
+from outfold.solvers.fitting.net_path import NetStepper, follow_paths, least_squares_path
+from outfold.solvers.fitting.smoothing import SETTLED
+from outfold.solvers.matrices.cholesky import as_matrix
 from outfold.solvers.newton import Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import Net
-from outfold.solvers.priors import NetPrior
-from outfold.solvers.smoothing import SETTLED
+from outfold.solvers.penalty import Net, NetPrior
 from outfold.terms.encoder import Encoder
 
 _NEAR_FOR_SCORES = 1e-5  # Held-out losses are then right to about eight digits.

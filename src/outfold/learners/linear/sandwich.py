@@ -21,12 +21,12 @@ from outfold.base.reasons import Unavailable
 from outfold.data.columns import Factor, compact_codes
 from outfold.data.dataset import Dataset
 from outfold.engine.rows import Rows, add
-from outfold.solvers.cholesky import as_matrix, factorise
-from outfold.solvers.design import Packed
-from outfold.solvers.glm_rows import GlmRows
 from outfold.solvers.leverage import NO_SLACK, GroupSteps, over_groups
+from outfold.solvers.matrices.cholesky import as_matrix, factorise
+from outfold.solvers.matrices.design import Packed
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
+from outfold.solvers.passes.glm_rows import GlmRows
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Covariance, Solution
 from outfold.terms.compact import compact_blocks

@@ -19,10 +19,10 @@ from outfold.folds.folds import Batch
 from outfold.learners.linear.batch import NO_EVENTS, LinearBatch
 from outfold.learners.linear.fit import LinearFit
 from outfold.learners.linear.sums import Chunk, RowSums
-from outfold.solvers.cholesky import (
+from outfold.solvers.matrices.cholesky import (
     factorise,
 )
-from outfold.solvers.design import Design
+from outfold.solvers.matrices.design import Design
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Net
 from outfold.terms.encoder import Encoder, LearnedColumns

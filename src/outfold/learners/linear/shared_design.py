@@ -19,8 +19,8 @@ from outfold.engine.learner import Splits
 from outfold.engine.rows import Rows
 from outfold.folds.folds import Batch
 from outfold.learners.linear.fit import linear_problem, modelled_response
-from outfold.solvers.design import Coded, Design
-from outfold.solvers.layout import ColumnMap, DesignLayout
+from outfold.solvers.matrices.design import Coded, Design
+from outfold.solvers.matrices.layout import ColumnMap, DesignLayout
 from outfold.solvers.objective import Objective
 from outfold.solvers.problem import Problem
 from outfold.terms.encoder import Encoded, Encoder, LearnedColumns

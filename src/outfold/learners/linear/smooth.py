@@ -18,11 +18,11 @@ from outfold.learners.linear.gaps import with_gaps
 from outfold.learners.linear.maximum_likelihood import improve_thetas
 from outfold.learners.linear.separation import one_sided_fits
 from outfold.learners.linear.spans import complete_spans, solutions_at
-from outfold.solvers.glm import find_limits
+from outfold.solvers.fitting.glm import find_limits
+from outfold.solvers.fitting.smoothing import SETTLED, SmoothFit, fit_smooths
 from outfold.solvers.newton import Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Penalty, on_link_scale
-from outfold.solvers.smoothing import SETTLED, SmoothFit, fit_smooths
 from outfold.terms.formula import Formula
 from outfold.terms.nodes import Call, Name, Node
 

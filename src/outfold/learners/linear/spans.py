@@ -8,7 +8,7 @@ import numpy as np
 from outfold.base.arrays import Vector
 from outfold.learners.linear.batch import LinearBatch
 from outfold.learners.linear.sums import Chunk
-from outfold.solvers.cholesky import (
+from outfold.solvers.matrices.cholesky import (
     CLEARLY_ALIASED,
     SOUND_PIVOT,
     Cholesky,

@@ -14,13 +14,13 @@ from outfold.engine.rows import Merge, Rows, add
 from outfold.folds.folds import Batch
 from outfold.learners.linear.merged_rows import MergedRows, merged_if_quicker
 from outfold.learners.linear.shared_design import SharedDesign, resisting_rows
-from outfold.solvers.cells import FEW_CELLS, Cells, cross_products
-from outfold.solvers.cholesky import CLEARLY_ALIASED, Gram
-from outfold.solvers.cox_rows import rows_for
 from outfold.solvers.dispersion import ScoreSums
-from outfold.solvers.glm_rows import GlmRows
+from outfold.solvers.matrices.cells import FEW_CELLS, Cells, cross_products
+from outfold.solvers.matrices.cholesky import CLEARLY_ALIASED, Gram
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
+from outfold.solvers.passes.cox_rows import rows_for
+from outfold.solvers.passes.glm_rows import GlmRows
 
 # A rough Hessian comes from about so many rows, if they hold so many at every level.
 _SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 20_000, 30

@@ -14,9 +14,9 @@ from outfold.engine.learner import Learner, Setting, WrappingLearner
 from outfold.learners.linear.cox import modelled_rows
 from outfold.learners.linear.fit import learn_problem
 from outfold.learners.selection.inner_folds import Chosen
-from outfold.solvers.cells import cross_products, project
-from outfold.solvers.cholesky import factorise
-from outfold.solvers.glm import fit_glm
+from outfold.solvers.fitting.glm import fit_glm
+from outfold.solvers.matrices.cells import cross_products, project
+from outfold.solvers.matrices.cholesky import factorise
 from outfold.solvers.objective import Objective
 from outfold.terms.credibility import Residuals
 from outfold.terms.encoder import Encoder, check_width

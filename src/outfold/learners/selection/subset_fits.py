@@ -18,7 +18,9 @@ from outfold.engine.rows import Rows
 from outfold.learners.linear.batch import LinearBatch
 from outfold.learners.linear.dispersions import event_sizes
 from outfold.learners.linear.glm import GlmLearner
-from outfold.solvers.cholesky import (
+from outfold.solvers.families import has_dispersion
+from outfold.solvers.least_squares import Moments
+from outfold.solvers.matrices.cholesky import (
     ALIASED_PIVOT,
     SOUND_PIVOT,
     Cholesky,
@@ -26,8 +28,6 @@ from outfold.solvers.cholesky import (
     factorise,
     live_columns,
 )
-from outfold.solvers.families import has_dispersion
-from outfold.solvers.least_squares import Moments
 from outfold.solvers.newton import Descent, Lane, PlainStepper, descend
 from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula

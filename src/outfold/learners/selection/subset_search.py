@@ -53,10 +53,10 @@ from outfold.learners.selection.subset_fits import (
     row_counts,
 )
 from outfold.metrics.loss import lowest
-from outfold.solvers.cholesky import Cholesky, as_matrix
 from outfold.solvers.families import has_dispersion, misfit
-from outfold.solvers.glm import peel_levels
+from outfold.solvers.fitting.glm import peel_levels
 from outfold.solvers.least_squares import moments_of
+from outfold.solvers.matrices.cholesky import Cholesky, as_matrix
 from outfold.solvers.newton import WARM_PATIENCE, PlainStepper, descend, deviances_by_cell
 from outfold.solvers.solution import solution_from
 from outfold.terms.encoder import Encoder

@@ -27,9 +27,9 @@ from outfold.report.exhibits.bins import Binned, BinSums, Edges, bin_count
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.exhibits.tabulating import HeldOutRows, Scope, Tabulator
 from outfold.report.strokes import GREY, Panel, numbers
-from outfold.solvers.design import Design
 from outfold.solvers.families import Family
-from outfold.solvers.glm import fit_glm
+from outfold.solvers.fitting.glm import fit_glm
+from outfold.solvers.matrices.design import Design
 from outfold.solvers.objective import Link, Objective
 from outfold.solvers.problem import Problem
 

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 from shortcut_cases import predictions, simulate
 
 import outfold as of
-from outfold.solvers.design import Design
-from outfold.solvers.elastic_net import fit_path, penalty_grid
 from outfold.solvers.families import Family
-from outfold.solvers.glm import fit_glm
+from outfold.solvers.fitting.elastic_net import fit_path, penalty_grid
+from outfold.solvers.fitting.glm import fit_glm
+from outfold.solvers.matrices.design import Design
 from outfold.solvers.objective import Link, Objective
 from outfold.solvers.penalty import Mix, Net
 from outfold.solvers.problem import Problem

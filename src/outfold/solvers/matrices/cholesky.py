@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from outfold.base.arrays import Integers, Matrix, Vector
 from outfold.base.serialization import Stored
-from outfold.solvers.design import Design
+from outfold.solvers.matrices.design import Design
 
 ALIASED_PIVOT = 1e-10  # Cross-products cannot tell a smaller pivot from rounding error.
 SOUND_PIVOT = 1e-6  # Above this, cross-products keep about ten digits.

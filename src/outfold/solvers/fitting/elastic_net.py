@@ -8,15 +8,13 @@ import numpy as np
 
 from outfold.base.arrays import Mask, Matrix, Vector
 from outfold.base.errors import FitError
-from outfold.solvers.cells import project
-from outfold.solvers.cholesky import as_matrix
-from outfold.solvers.design import BLOCK_CELLS, Design
-from outfold.solvers.glm import fit_glm, not_converged, single_fit
+from outfold.solvers.fitting.glm import fit_glm, not_converged, single_fit
+from outfold.solvers.fitting.net_path import NetStepper, follow_paths, least_squares_path
 from outfold.solvers.least_squares import moments_of
-from outfold.solvers.net_path import follow_paths, least_squares_path
-from outfold.solvers.net_stepper import NetStepper
-from outfold.solvers.penalty import Mix, Net
-from outfold.solvers.priors import Gaps, NetPrior
+from outfold.solvers.matrices.cells import project
+from outfold.solvers.matrices.cholesky import as_matrix
+from outfold.solvers.matrices.design import BLOCK_CELLS, Design
+from outfold.solvers.penalty import Gaps, Mix, Net, NetPrior
 from outfold.solvers.problem import Problem
 
 GRID_POINTS = 50  # The penalties among which one is tuned.

@@ -12,15 +12,15 @@ import numpy as np
 
 from outfold.base.arrays import Counts, Integers, Mask, Matrix, Vector
 from outfold.base.threads import map_threads, share_out
-from outfold.solvers.cholesky import Gram
-from outfold.solvers.design import Design
 from outfold.solvers.dispersion import ScoreSums, score_parts
 from outfold.solvers.kernels.compiling import kernel
 from outfold.solvers.kernels.lanes import MOST_LANES, aligned, by_lane, lane_width, load, store
+from outfold.solvers.matrices.cholesky import Gram
+from outfold.solvers.matrices.design import Design
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
+from outfold.solvers.passes.triangle import Triangle
 from outfold.solvers.problem import Problem
-from outfold.solvers.triangle import Triangle
 
 _BLOCK = 4_096  # Rows that are weighed, for all lanes, before a kernel adds them up.
 _TILE = 128  # Entries that are transposed together: 12 kB, which stays in the nearest cache.

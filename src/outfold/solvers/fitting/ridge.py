@@ -7,9 +7,9 @@ constraints A b >= 0 it gains (H + S)^-1 A'u, for the multipliers u >= 0 of the 
 import numpy as np
 
 from outfold.base.arrays import Matrix, Vector
-from outfold.solvers.cholesky import Cholesky, Gram, factorise_columns, plus_diagonal
-from outfold.solvers.inverse import Inverse
-from outfold.solvers.priors import Prior
+from outfold.solvers.matrices.cholesky import Cholesky, Gram, factorise_columns, plus_diagonal
+from outfold.solvers.matrices.inverse import Inverse
+from outfold.solvers.penalty import Prior
 
 SMALLEST_PIVOT = 1e-13  # Of a penalised Hessian. Under it, a solution keeps three digits or fewer.
 _DEPENDENT = 1e-14  # Constraints that differ by a smaller share are the same, but for rounding.

@@ -10,16 +10,16 @@ import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Vector
 from outfold.base.errors import FitError
-from outfold.solvers.cells import cross_products
-from outfold.solvers.cholesky import SOUND_PIVOT, Cholesky, factorise, factorise_rows
-from outfold.solvers.cox_rows import rows_for
-from outfold.solvers.design import Design
-from outfold.solvers.glm_rows import GlmRows
-from outfold.solvers.layout import DesignLayout
 from outfold.solvers.least_squares import fit_least_squares
+from outfold.solvers.matrices.cells import cross_products
+from outfold.solvers.matrices.cholesky import SOUND_PIVOT, Cholesky, factorise, factorise_rows
+from outfold.solvers.matrices.design import Design
+from outfold.solvers.matrices.layout import DesignLayout
 from outfold.solvers.newton import COLD_PATIENCE, Lane, PlainStepper, descend
 from outfold.solvers.objective import Objective
-from outfold.solvers.priors import Gaps
+from outfold.solvers.passes.cox_rows import rows_for
+from outfold.solvers.passes.glm_rows import GlmRows
+from outfold.solvers.penalty import Gaps
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Solution, centre_effects, solution_from
 

@@ -1,4 +1,8 @@
-"""Rearranging a design for quicker passes, and mapping a fit's own columns onto the result."""
+"""Rearranging a design for quicker passes, and mapping a fit's own columns onto the result.
+
+The table of the shared columns' products costs their square, however few the rows are. A fit's own
+columns are far fewer, so a few rows are mapped to them first, and BLAS then multiplies them.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from outfold.base.arrays import Integers, Matrix, Vector
-from outfold.solvers.cholesky import BorderedGram, Gram
-from outfold.solvers.design import COMPILED_FROM, Coded, Design
+from outfold.solvers.matrices.cholesky import BorderedGram, Gram
+from outfold.solvers.matrices.design import COMPILED_FROM, Coded, Design, Packed
 
 _RIDGE = 1e-8  # Of a diagonal, so that aliased columns can be solved for.
 _LARGE = 10_000  # Entries of M. A smaller one is multiplied whole, zeros and all.
@@ -21,6 +25,12 @@ _MOST_COMBINATIONS = 256  # Of crossed levels, so that a code fits in a byte.
 _WIDEST_TO_CROSS = 1_500  # Beyond this, mapping each Hessian back costs more than it saves.
 # A factor is set apart as long from this many levels, and this many rows times levels.
 _LONG_FROM, _LONG_FROM_CELLS = 150, 300_000
+
+# Rough costs, with one product of two factors in one row as the unit.
+_TABLE_ENTRY = 6  # It is cleared, added to its transpose, and mapped, in main memory.
+_DENSE_PRODUCT = 1 / 20  # BLAS does many in each instruction.
+_MAPPED_ENTRY = 4  # A spline's column is a sum of four shared ones.
+_LEAST_THINNING = 1.5  # It about halves the products, which pays for the mapping.
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,3 +259,37 @@ def _crossed(runs: Sequence[Coded]) -> Coded:
     for run in runs:
         codes = codes * np.uint8((run.width - 1) % 256) + run.codes.astype(np.uint8, copy=False)
     return Coded(0, prod(run.width - 1 for run in runs), codes)
+
+
+def is_mapped_first(shared: Design, columns: ColumnMap) -> bool:
+    """Return whether the rows of ``shared`` are quicker multiplied in a fit's own columns."""
+    if columns.matrix is None:
+        return False
+    count, width = columns.matrix.shape
+    if not shared.is_compact:  # The shared columns are dense too, so mapping must thin them.
+        return bool(count > _LEAST_THINNING * width)
+    in_table = shared.size * shared.row_cost**2 / 2 + _TABLE_ENTRY * count * shared.width
+    return bool(shared.size * width * (_DENSE_PRODUCT * width / 2 + _MAPPED_ENTRY) < in_table)
+
+
+def own_shape(columns: ColumnMap) -> tuple[int, int]:
+    """Return the shape of the cross-products of ``own_columns``."""
+    assert columns.matrix is not None
+    return columns.design.width, columns.matrix.shape[1] + (columns.long is not None)
+
+
+def own_columns(packed: Packed, columns: ColumnMap) -> Packed:
+    """Return shared rows in a fit's own columns. Any long factor stays as codes, and comes last."""
+    assert columns.matrix is not None
+    (count, narrow), width = columns.matrix.shape, columns.design.width
+    if packed.codes is None:
+        return Packed(width, columns.times(packed.dense.T).T)
+    from outfold.solvers.kernels.own_rows import add_mapped
+
+    rows = packed.dense.T @ columns.matrix[packed.dense_at]
+    codes = packed.codes if columns.long is None else packed.codes[:-1]
+    add_mapped(codes, packed.values, np.ascontiguousarray(columns.matrix), columns.row_spans, rows)
+    if columns.long is None:
+        return Packed(width, rows.T)
+    levels = (packed.codes[-1:].astype(np.intp) + narrow - count).astype(np.uint32)
+    return Packed(width, np.ascontiguousarray(rows.T), np.arange(narrow), levels)

@@ -9,7 +9,7 @@ import numpy as np
 
 from outfold.base.arrays import Counts, Integers, Matrix, RowIndex, Vector, totals_by
 from outfold.base.threads import share_out
-from outfold.solvers.design import Design, Packed
+from outfold.solvers.matrices.design import Design, Packed
 
 FEW_CELLS = 64  # Up to this many, sums are kept for each cell; beyond it, for each fit.
 

@@ -12,11 +12,11 @@ import numba
 import numpy as np
 
 from outfold.base.arrays import Counts, Integers, Matrix, Vector
-from outfold.solvers.cells import FEW_CELLS, Cells
-from outfold.solvers.design import Design
 from outfold.solvers.kernels.compiling import ordered_kernel
 from outfold.solvers.kernels.lanes import aligned, by_lane, from_exponent, lane_width, load, store
 from outfold.solvers.kernels.products import ColumnReader, doubles_at
+from outfold.solvers.matrices.cells import FEW_CELLS, Cells
+from outfold.solvers.matrices.design import Design
 from outfold.solvers.objective import Objective
 
 LOGIT, NEGATIVE_BINOMIAL = -1.0, -2.0  # In place of a power.

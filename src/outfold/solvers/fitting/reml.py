@@ -16,11 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
-from outfold.solvers.cholesky import Gram, factorise_columns, plus_diagonal
-from outfold.solvers.inverse import Inverse
-from outfold.solvers.penalty import Quadratic
-from outfold.solvers.priors import Prior
-from outfold.solvers.ridge import SMALLEST_PIVOT
+from outfold.solvers.fitting.ridge import SMALLEST_PIVOT
+from outfold.solvers.matrices.cholesky import Gram, factorise_columns, plus_diagonal
+from outfold.solvers.matrices.inverse import Inverse
+from outfold.solvers.penalty import Prior, Quadratic
 
 # How far a log strength may move from its start: until the penalty, or the rows, count for nothing.
 _BELOW, _ABOVE = 15.0, 25.0

@@ -15,8 +15,12 @@ from scipy.special import softmax
 from outfold.base.arrays import Counts, Integers, Matrix, Vector, totals_by
 from outfold.base.errors import FitError
 from outfold.base.threads import share_out
-from outfold.solvers.cells import Cells, cross_products
-from outfold.solvers.cholesky import (
+from outfold.solvers.families import Family
+from outfold.solvers.fitting.elastic_net import NARROW, is_wide, net_prior, wide_path
+from outfold.solvers.fitting.glm import not_converged
+from outfold.solvers.fitting.net_path import NetStepper, by_class, follow_paths
+from outfold.solvers.matrices.cells import Cells, cross_products
+from outfold.solvers.matrices.cholesky import (
     SOUND_PIVOT,
     Cholesky,
     Gram,
@@ -24,13 +28,8 @@ from outfold.solvers.cholesky import (
     factorise_rows,
     plus_diagonal,
 )
-from outfold.solvers.design import Coded, Design, Packed
-from outfold.solvers.elastic_net import NARROW, is_wide, net_prior, wide_path
-from outfold.solvers.families import Family
-from outfold.solvers.glm import not_converged
-from outfold.solvers.layout import ColumnMap
-from outfold.solvers.net_path import follow_paths
-from outfold.solvers.net_stepper import NetStepper, by_class
+from outfold.solvers.matrices.design import Coded, Design, Packed
+from outfold.solvers.matrices.layout import ColumnMap
 from outfold.solvers.newton import (
     COLD_PATIENCE,
     WARM_PATIENCE,
@@ -40,8 +39,7 @@ from outfold.solvers.newton import (
     descend,
 )
 from outfold.solvers.objective import Link, Objective
-from outfold.solvers.penalty import Net
-from outfold.solvers.priors import Gaps, NetPrior, Prior
+from outfold.solvers.penalty import Gaps, Net, NetPrior, Prior
 
 MOST_COEFFICIENTS = 4_000  # Of all classes. Their dense Hessian then takes 128 MB.
 _QUICK_PASSES = 20  # Enough for a finite optimum. Separated classes take about 30 to level off.

@@ -19,7 +19,6 @@ import numpy as np
 from outfold.base.arrays import Vector
 from outfold.base.reasons import Failed
 from outfold.base.threads import map_threads
-from outfold.solvers.cholesky import Cholesky, Gram, factorise, plus_diagonal
 from outfold.solvers.dispersion import (
     Dispersion,
     DispersionSearch,
@@ -27,12 +26,12 @@ from outfold.solvers.dispersion import (
     MeasuredDispersion,
     Profiled,
 )
-from outfold.solvers.glm import not_converged
+from outfold.solvers.fitting.glm import not_converged
+from outfold.solvers.fitting.reml import LocalModel, Reml
+from outfold.solvers.fitting.ridge import RidgeStepper
+from outfold.solvers.matrices.cholesky import Cholesky, Gram, factorise, plus_diagonal
 from outfold.solvers.newton import WARM_PATIENCE, Descent, Lane, SmoothSums, descend
-from outfold.solvers.penalty import Penalty, Quadratic, SignConstraint
-from outfold.solvers.priors import Prior
-from outfold.solvers.reml import LocalModel, Reml
-from outfold.solvers.ridge import RidgeStepper
+from outfold.solvers.penalty import Penalty, Prior, Quadratic, SignConstraint
 
 Result = TypeVar("Result")
 

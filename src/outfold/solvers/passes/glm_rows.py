@@ -11,7 +11,8 @@ import numpy as np
 
 from outfold.base.arrays import Counts, Integers, Matrix, Vector, totals_by
 from outfold.base.threads import long_blocks, map_threads, share_out
-from outfold.solvers.cells import (
+from outfold.solvers.dispersion import ScoreSums, score_parts
+from outfold.solvers.matrices.cells import (
     FEW_CELLS,
     Cells,
     combine,
@@ -19,18 +20,16 @@ from outfold.solvers.cells import (
     cross_products,
     work_for_matrices,
 )
-from outfold.solvers.cholesky import Gram, as_matrix
-from outfold.solvers.design import Computed, Packed
-from outfold.solvers.dispersion import ScoreSums, score_parts
-from outfold.solvers.layout import ColumnMap
+from outfold.solvers.matrices.cholesky import Gram, as_matrix
+from outfold.solvers.matrices.design import Computed, Packed
+from outfold.solvers.matrices.layout import ColumnMap, is_mapped_first, own_columns, own_shape
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
-from outfold.solvers.own_columns import is_mapped_first, own_columns, own_shape
 from outfold.solvers.problem import Problem
 
 if TYPE_CHECKING:
-    from outfold.solvers.compiled_hessians import LaneTables, Weigh
-    from outfold.solvers.compiled_scores import CompiledScores
+    from outfold.solvers.passes.compiled_hessians import LaneTables, Weigh
+    from outfold.solvers.passes.compiled_scores import CompiledScores
 
 
 Result = TypeVar("Result")
@@ -80,7 +79,7 @@ class GlmRows:
 
     @cached_property
     def _compiled(self) -> "CompiledScores":
-        from outfold.solvers.compiled_scores import CompiledScores
+        from outfold.solvers.passes.compiled_scores import CompiledScores
 
         problem = self.problem
         return CompiledScores(problem.full_design, problem.y, problem.weight, problem.offset)
@@ -107,7 +106,7 @@ class GlmRows:
 
     @cached_property
     def _lane_tables(self) -> "LaneTables":
-        from outfold.solvers.compiled_hessians import LaneTables
+        from outfold.solvers.passes.compiled_hessians import LaneTables
 
         return LaneTables(self.problem, self.labels)
 

@@ -6,9 +6,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from outfold import cross_validate
-from outfold.solvers import compiled_hessians, design, glm_rows, layout
-from outfold.solvers.cholesky import BorderedGram, as_matrix, factorise
-from outfold.solvers.inverse import Inverse
+from outfold.solvers.matrices import design, layout
+from outfold.solvers.matrices.cholesky import BorderedGram, as_matrix, factorise
+from outfold.solvers.matrices.inverse import Inverse
+from outfold.solvers.passes import compiled_hessians, glm_rows
 from outfold.terms import grid
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from outfold.base.arrays import Matrix, Vector
-from outfold.solvers.cholesky import BorderedCholesky, BorderedGram, Cholesky, Gram
+from outfold.solvers.matrices.cholesky import BorderedCholesky, BorderedGram, Cholesky, Gram
 
 
 class Inverse:

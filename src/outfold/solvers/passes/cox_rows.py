@@ -16,11 +16,11 @@ import numpy as np
 
 from outfold.base.arrays import Counts, Integers, Matrix, Vector
 from outfold.base.threads import map_threads
-from outfold.solvers.cholesky import Gram, as_matrix
-from outfold.solvers.glm_rows import GlmRows
+from outfold.solvers.matrices.cholesky import Gram, as_matrix
+from outfold.solvers.matrices.layout import own_columns
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
-from outfold.solvers.own_columns import own_columns
+from outfold.solvers.passes.glm_rows import GlmRows
 from outfold.solvers.problem import Problem
 from outfold.solvers.risk_sets import Hazards, RiskSets
 

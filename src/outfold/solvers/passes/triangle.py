@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from outfold.base.arrays import Integers, Mask, Matrix, Vector
-from outfold.solvers.cholesky import BorderedGram, Gram
-from outfold.solvers.design import Design
-from outfold.solvers.layout import ColumnMap
+from outfold.solvers.matrices.cholesky import BorderedGram, Gram
+from outfold.solvers.matrices.design import Design
+from outfold.solvers.matrices.layout import ColumnMap
 
 
 class _UnitMap(NamedTuple):

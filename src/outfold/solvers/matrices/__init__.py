@@ -1,0 +1,1 @@
+"""Designs, their cross-products, and the factors and inverses of those."""

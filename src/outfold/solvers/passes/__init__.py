@@ -1,0 +1,1 @@
+"""The passes over the rows that give each fit's deviance, score and Hessian."""
