@@ -17,7 +17,7 @@ from outfold.metrics.checks import require_numbers
 from outfold.metrics.loss import Loss
 from outfold.metrics.metric import ROUNDING, Forecast, Interval, Metric, Observed, enclosing
 from outfold.solvers.families import Family
-from outfold.solvers.lines import fit_line
+from outfold.solvers.fitting.lines import fit_line
 from outfold.solvers.objective import Link, Objective
 
 

@@ -15,7 +15,7 @@ from outfold.engine.additive import Additive
 from outfold.engine.choices import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, Choices
 from outfold.engine.fitted import Adjusted, Coefficients, Prediction, Wrapped
 from outfold.metrics.metric import ROUNDING
-from outfold.solvers.lines import fit_line
+from outfold.solvers.fitting.lines import fit_line
 from outfold.solvers.objective import Link, Objective
 
 _BEYOND_THE_REST = float(np.log(2))
