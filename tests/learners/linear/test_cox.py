@@ -54,6 +54,20 @@ def test_folds_that_share_a_sort_equal_refitting(model, folds):
     assert_allclose(fast, refitted, atol=1e-6)
 
 
+def test_a_column_that_a_fold_never_has_at_risk_learns_nothing_from_the_held_out_rows():
+    # The first row has the first event. The only other rows with a dose are censored just after.
+    row = pl.int_range(pl.len())
+    data = TIED.with_columns(
+        fold=row % 10,
+        time=pl.when(row < 3).then(0.01 + 0.01 * (row > 0)).otherwise("time"),
+        event=pl.when(row < 3).then(1 * (row == 0)).otherwise("event"),
+        dose=1.0 * ((row < 3) | (row == 10)),
+    )
+    model, options = "surv(time, event) ~ x + dose", {"at": 1, "folds": "column(fold)"}
+    fast, refitted = (predicted(model, data, method=way, **options) for way in ("auto", "refit"))
+    assert_allclose(fast, refitted, atol=1e-6)
+
+
 def test_a_predictor_that_orders_the_events_is_named_and_has_no_tight_interval():
     early = TIED.with_columns(
         early=pl.col("time") <= pl.col("time").filter(pl.col("event") > 0).quantile(0.1), event=1

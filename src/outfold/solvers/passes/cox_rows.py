@@ -149,8 +149,21 @@ class CoxRows(GlmRows):
             return self.hessians(lanes, expected=expected)
         eta = self._predictors(lanes[-1].point[None])[0, self._all.rows]
         hazards = self._all.hazards(eta - eta.max())
-        curvatures = hazards.risks * hazards.met + _ridge(self._all) * self._all.weight
+        curvatures = hazards.risks * hazards.met
+        # A column that varies only among such rows is flat in that fit. If they lent it their
+        # curvature, it would seem to have converged at its start, which knows the held-out rows.
+        curvatures[self._outside_some_fit(lanes)] = 0
+        curvatures += _ridge(self._all) * self._all.weight
         return self._from_cells(lanes, self._all.in_table(curvatures))
+
+    def _outside_some_fit(self, lanes: Sequence[Lane]) -> Integers:
+        """Return where the sorted rows were censored before the first event of one of the fits."""
+        rows, events = self._all.rows, self._all.events
+        earliest = np.full(self._cell_count, -1)
+        np.maximum.at(earliest, self.labels[rows[events]], events)
+        first_event = min(earliest[lane.train > 0].max() for lane in lanes)
+        earlier = np.arange(first_event + 1, len(rows))
+        return np.asarray(earlier[self.problem.y[rows[earlier]] == 0])
 
     def curvature_drifts(
         self, lanes: Sequence[Lane], inverses: Sequence[Gram], *, expected: bool
