@@ -70,12 +70,14 @@ def test_held_out_follow_up_cannot_move_a_fit(model, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "response", ["Surv(t, dead)", "surv(t, status == 2)", "surv(event=code, time=t)"]
+    "response",
+    ["Surv(t, dead)", "surv(t, fate)", "surv(t, status == 2)", "surv(event=code, time=t)"],
 )
 def test_the_event_is_the_same_however_it_is_written(response):
     dead = pl.when(e=1).then(pl.lit("dead")).otherwise(pl.lit("alive"))
     status = pl.when(e=1).then(2).otherwise(pl.col("fold") % 2)
     rows = ROWS.with_columns(dead=dead, status=status, code=pl.col("e") + 1)
+    rows = rows.with_columns(fate=dead.replace("alive", "survived"))
     assert_allclose(predicted("~ x", rows, response, **FIXED), predicted(COX, ROWS, **FIXED))
 
 
@@ -100,6 +102,10 @@ def test_folds_share_out_the_events():
         ("surv(t, e) ~ log1p(t)", ROWS, 10, "'t' is part of the response"),
         ("surv(t, e > 0 & z > 0) ~ z", ROWS, 10, "'z' is part of the response"),
         ("surv(x, t, e) ~ z", ROWS, 10, "Late entry"),
+        ("surv(e, t) ~ z", ROWS, 1, r"time comes first: write surv\(t, e\)"),
+        ("surv(t, e) ~ strata(fold)", ROWS, 10, r"one baseline hazard.*factor\(fold\)"),
+        ("surv(t, e) ~ x + cluster(fold)", ROWS, 10, "--group fold"),
+        (f"coxph({COX})", ROWS, 10, "the formula alone"),
         (f"glm({COX}, link=logit)", ROWS, 10, "no family or link"),
         ([COX, "e ~ x"], ROWS, 10, "the same response"),
         ("e ~ x", ROWS, 10, "--at is the horizon"),
@@ -128,6 +134,51 @@ def test_a_copy_of_the_time_is_a_definite_leak():
         "ridge(surv(t, e) ~ x + u, penalty=1)", ROWS.with_columns(u=pl.col("t") / 7), folds=2
     )
     assert [leak["columns"] for leak in audit.to_dict()["findings"] if leak["definite"]] == [["u"]]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pl.when(e=1).then(pl.col("fold") + 1).otherwise(0),  # The cause of death.
+        1 - pl.col("e"),
+        pl.when(pl.col("z") > 0).then(pl.col("t") / 2).otherwise("t"),  # The time to a relapse.
+    ],
+)
+def test_what_later_follow_up_records_is_a_leak(column):
+    rows = ROWS.with_columns(pl.col("t") + pl.col("w")).with_columns(u=column)
+    result = run("ridge(surv(t, e) ~ x + u, penalty=0.1)", rows, at=5, folds=2)
+    assert result.summary["suspected_leak"]["columns"] == ["u"]
+
+
+def test_a_planned_term_and_the_last_date_are_no_leaks():
+    term = 5.0 + 5 * pl.col("fold")
+    rows = ROWS.with_columns(
+        term=term, t=pl.min_horizontal("t", term), e=pl.col("e") * (pl.col("t") < term)
+    )
+    start = (18_000 + 2 * pl.col("w")).cast(pl.Int32)
+    rows = rows.with_columns(end=(start + pl.col("t").cast(pl.Int32)).cast(pl.Date))
+    assert note(run(COX, rows, at=4), "time_order")
+    rows = rows.with_columns(start=start.cast(pl.Date))
+    assert not run(f"{COX} + term", rows, at=4).summary["notes"]
+
+
+def test_a_flag_of_censoring_and_a_horizon_in_years_are_questioned():
+    rows = ROWS.with_columns(censored=1 - E, t=30 * (T + W))
+    assert "--event 0" in note(run("surv(t, censored) ~ x", rows, at=300), "event")
+    mended = predicted("surv(t, censored) ~ x", rows, event=0, at=300)
+    assert_allclose(mended, predicted(COX, rows, at=300))
+    assert "units of 't'" in note(run(COX, rows, at=22), "early_horizon")
+
+
+def test_a_validation_compares_only_like_times():
+    result, new = run(COX, ROWS[:150], **FIXED), ROWS[150:]
+    same, earlier = (of.validate(result, new, at=at, folds=2) for at in (10, 3))
+    assert "promised" in same.verdict
+    assert "promised" not in earlier.verdict
+    assert "other units" not in same.verdict
+    assert "other units" in of.validate(result, new.with_columns(t=30 * pl.col("t"))).verdict
+    with pytest.raises(of.OutfoldError, match="unit of 't' has changed"):
+        of.validate(result, new.with_columns(t=pl.col("t") / 30))
 
 
 def test_the_curves_hold_every_row_and_fall_fastest_at_the_highest_risk():

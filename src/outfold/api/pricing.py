@@ -78,7 +78,8 @@ def predict_file(
     scored, notes = score_rows(fitted, rows, exposure, threshold)
     write(scored)
     lines = (paragraph(f"- {note}", "  ") for note in (*fitted.fitted.file_notes, *notes))
-    return "\n".join([paragraph(f"Scored {counted(scored.height, 'row')} with {how}."), *lines])
+    done = [f"Scored {counted(scored.height, 'row')} with {how}.", *fitted.horizon_notes]
+    return "\n".join([paragraph(" ".join(done)), *lines])
 
 
 def _saved_run(result: Result) -> SavedRun:

@@ -86,9 +86,12 @@ def validate(
         models[RECALIBRATED] = Calibrate(saved)
     if not line.get("is_fixed") and line["parent"] not in result.record.get("fixed_models", ()):
         models[REFITTED] = _model_to_refit(result, line, saved.finished, spec, table)
-    promise = Promise(
-        line["name"], saved.finished.rows, _promised_figures(result, line), tuple(notes)
-    )
+    figures, follow_up = _promised_figures(result, line), result.brief.get("follow_up")
+    if follow_up is not None and spec.options.at != follow_up["at"]:
+        notes.append(f"The run's figures are for --at {follow_up['at']:.12g}, so none is compared.")
+        figures = {}
+    longest_time = None if follow_up is None else follow_up.get("longest")
+    promise = Promise(line["name"], saved.finished.rows, figures, tuple(notes), longest_time)
     spec = replace(spec, models=models, promise=promise).with_options(baseline=SAVED)
     return run_comparison(spec, table)
 

@@ -77,7 +77,7 @@ def _notes(study: Study, search: Search, runner: VariantRunner) -> list[Note]:
     if runner.sampled:
         message = f"Errors were measured on about {runner.most_rows:,} of the {rows:,} rows."
         messages.append(("sampled", f"{message} They will differ on all rows."))
-    searched = {*search.names, search.data.roles.response}
+    searched = {*search.names, *search.data.roles.outcomes}
     if skipped := [name for name in search.table.frame.columns if name not in searched]:
         message = (
             "Some columns were not searched, because they are unreadable or there are too many: "

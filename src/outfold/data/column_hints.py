@@ -40,6 +40,10 @@ _FORESIGHT = _words(
     "prior previous prev last lag lagged past before pre baseline initial expected predicted pred "
     "forecast true"
 )
+_NO_EVENT = _words(
+    "censor censored cens cnsr alive living live lived survived survivor surviving survival free "
+    "active ongoing working running no not non none"
+)
 _LONGEST_NAME = 200  # Bounds the characters that are searched for words.
 _SHORT_NAME = 2  # A response such as y is a part of too many other names.
 _WORD = re.compile(r"[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]{2,}|[A-Z]?[a-z]+|[A-Z]")
@@ -67,6 +71,15 @@ def names_an_outcome(name: str, response: str) -> bool:
     words, response_words = set(_split(name)), set(_split(response))
     repeats_it = len(response) > _SHORT_NAME and response_words < words
     return (repeats_it or not _OUTCOMES.isdisjoint(words)) and _FORESIGHT.isdisjoint(words)
+
+
+def says_no_event(text: str) -> bool:
+    """Return whether a label, or a flag's name, says that follow-up ended without the event.
+
+    >>> [says_no_event(text) for text in ("Survived", "no relapse", "CNSR", "died", "uncensored")]
+    [True, True, True, False, False]
+    """
+    return not _NO_EVENT.isdisjoint(_split(text))
 
 
 def names_row_numbers(name: str) -> bool:

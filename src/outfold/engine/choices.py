@@ -1,5 +1,6 @@
 """What a fit selected, banded, tuned or estimated: as it is stored, and as it is read."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -18,8 +19,8 @@ CALIBRATION_SLOPE = "calibration slope"
 WEIGHTS = "weights"
 THRESHOLD = "threshold"
 
-PARTS = ("count", "size")
-"""Of a product. Results list a part's choices under keys that start with its name."""
+_PART = re.compile(r"(count|size|model \d+): ")
+"""Of a product or a stack. Results list a part's choices under keys that start with its name."""
 _AFTER_PART = ": "
 
 
@@ -105,8 +106,8 @@ def each_choice(choices: Choices) -> Iterator[Choice]:
     [(None, 's(`Q1: age`)')]
     """
     for key, value in choices.items():
-        part = next((part for part in PARTS if key.startswith(part + _AFTER_PART)), None)
-        subject = key if part is None else key.removeprefix(part + _AFTER_PART)
+        prefix = _PART.match(key)
+        part, subject = (prefix[1], key[prefix.end() :]) if prefix else (None, key)
         if isinstance(value, dict):
             for name, of_term in value.items():
                 yield Choice(str(name), of_term, subject, part)

@@ -92,7 +92,7 @@ class FittedModel(PredictingModel):
         per = "" if self.exposure is None else f", per unit of {self.exposure}"
         text = "" if self.text == self.name else f"{shorten(self.text, 2_000)}. "
         about = f"{text}Fitted to {counted(self.rows, 'row')}{per}."
-        about = " ".join([about, *self._horizon_notes])
+        about = " ".join([about, *self.horizon_notes])
         yield Block(f"Fitted model {self.name}", about, items=self.choice_lines())
         if (coefficients := self.fitted.coefficients()) is not None:
             summands = () if isinstance(self.additive, Unavailable) else self.additive.summands
@@ -202,10 +202,11 @@ class FittedModel(PredictingModel):
         at_base = ModelAtBase(model, self.gathered, model_base(model, self.gathered, chosen))
         simpler = Simplification.of(at_base, bands, round)
         table = rating_table(self, at_base, simpler, self.kind, self.training)
-        return replace(table, notes=[*self._horizon_notes, *table.notes])
+        return replace(table, notes=[*self.horizon_notes, *table.notes])
 
     @property
-    def _horizon_notes(self) -> list[str]:
+    def horizon_notes(self) -> list[str]:
+        """A sentence on the time by which it predicts a risk, if it has one."""
         if self.horizon is None:
             return []
         return [f"It predicts the risk of the event by time {self.horizon:,.12g}."]

@@ -99,10 +99,15 @@ class PredictingModel:
 
     def at_horizon(self, time: float) -> Self:
         """Return the model that predicts the risk of the event by another time."""
-        if (fitted := self.fitted.at_horizon(real_number(time, "at", 0))) is None:
+        if self.horizon is None:
+            raise ModelError(f"The model {self.name!r} is of no time to an event. Remove --at.")
+        if real_number(time, "at", 0) == self.horizon:
+            return self
+        if (fitted := self.fitted.at_horizon(float(time))) is None:
             raise ModelError(
-                f"The model {self.name!r} has no baseline hazard, so it cannot predict for another "
-                "time. Remove at, or use Cox's model: surv(time, event) ~ terms."
+                f"The model {self.name!r} has no baseline hazard: it was fitted, calibrated or "
+                f"stacked for the time {self.horizon:.12g} alone. Remove --at, or run its study "
+                f"again with --at {time:.12g}."
             )
         return replace(self, fitted=fitted, horizon=float(time))
 

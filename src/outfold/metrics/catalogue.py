@@ -40,6 +40,8 @@ def metric_named(name: str, parameter: float | None = None) -> Metric:
     name = _SYNONYMS.get(name, name)
     if name in LOSSES:
         return Loss.named(name, parameter)
+    if name == "net_benefit":
+        raise ModelError("net_benefit is a curve, not a metric. Remove it, and see --report.")
     if name not in METRICS:
         raise ModelError(
             f"There is no loss or metric {name!r}. {suggest(name, [*LOSSES, *METRICS])}"

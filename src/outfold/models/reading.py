@@ -194,9 +194,10 @@ class _ModelReader:
 def _construct(call: Call) -> Model:
     """Return the model that a call in model text stands for, by the signature of its class."""
     if (kind := _BY_WORD.get(call.function.lower())) is None:
-        raise ModelError(
-            f"There is no model {shorten(call.function)!r}. {suggest(call.function, _BY_WORD)}"
-        )
+        remedy = suggest(call.function, _BY_WORD)
+        if call.function in ("coxph", "cph", "lrm", "lm", "ols"):  # R's, for plain regressions.
+            remedy = "Write the formula alone, which gives that model."
+        raise ModelError(f"There is no model {shorten(call.function)!r}. {remedy}")
     parameters = list(inspect.signature(kind).parameters.values())
     names = [
         parameter.name

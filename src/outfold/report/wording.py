@@ -66,7 +66,8 @@ def heading(summary: Summary) -> str:
     sentences = f"{rows}, {split}. {words.label}: {error}; {words.better} is better."
     if follow_up is not None:
         sentences += (
-            f" By that time there were {counted(follow_up['events'], 'event')}, and "
+            f" By that time there {'was' if follow_up['events'] == 1 else 'were'} "
+            f"{counted(follow_up['events'], 'event')}, and "
             f"{counted(follow_up['censored'], 'row')} had been censored."
         )
     if "threshold" in summary:
@@ -199,7 +200,7 @@ def _phrase(choice: Choice) -> str:
     if not isinstance(value, list):
         return f"{label} {value:.4g}" if isinstance(value, float) else f"{label} {value}"
     if not value:
-        return f"{owner} with no {choice.name}" if owner else f"no {choice.name}"
+        return f"{owner}{' with' * bool(choice.term)} no {choice.name}".lstrip()
     digits = 3 if choice.is_estimate else 6
     texts = [f"{item:.{digits}g}" if isinstance(item, float) else str(item) for item in value]
     return f"{label} {first_few(texts, _MOST_VALUES)}"

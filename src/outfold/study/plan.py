@@ -65,6 +65,7 @@ from outfold.study.standard_models import StandardModels
 from outfold.study.study import Study
 from outfold.study.survival import (
     by_horizon,
+    evident_event,
     require_not_predictors,
     require_one_kind_of_event,
     with_events,
@@ -274,11 +275,13 @@ class _Planner:
         coded = {name: as_factor(data.markers[name]) for name in scheme.fold_columns()}
         data = with_time_zone(replace(data, markers={**data.markers, **coded}), table)
         refuse_blanks_for_zeros(data, dropped, len(data))
+        event = self.options.event
         if survival is None:
             require_two_classes(data, dropped)
         else:
-            require_one_kind_of_event(data, survival)
-        data = with_event(data, self.options.event, table.convention(data.roles.response).labels)
+            require_one_kind_of_event(data, survival, table)
+            event = evident_event(data) if event is None else event
+        data = with_event(data, event, table.convention(data.roles.response).labels)
         if survival is not None and context.horizon is not None:
             data = by_horizon(data, survival, table, context.horizon)
         return with_trained_classes(data, learners), dropped

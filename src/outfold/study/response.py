@@ -285,7 +285,7 @@ def with_event(data: Dataset, event: object, value_labels: ValueLabels) -> Datas
 
 def _not_two_classes(data: Dataset) -> DataError:
     values = data.classes or np.unique(data.totals).tolist()
-    remedy = "Remove it."
+    remedy = "Remove it. For a time to an event, write the response as surv(time, event)."
     if data.classes:
         remedy = (
             "If one of them means unknown, name it with --missing-value. To predict them all, "

@@ -28,12 +28,14 @@ class Promise:
 
     ``rows`` is how many that model was fitted to. ``figures`` has each metric's value and
     the ends of its interval, and ``notes`` say which of that run's options could not apply.
+    ``longest_time`` is where any follow-up of those rows ended.
     """
 
     model: str
     rows: int
     figures: Mapping[str, tuple[float | None, float | None, float | None]]
     notes: tuple[str, ...] = ()
+    longest_time: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

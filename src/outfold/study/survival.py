@@ -9,6 +9,7 @@ import polars as pl
 
 from outfold.base.arrays import Integers, Vector
 from outfold.base.errors import DataError, ModelError, OutfoldError, counted, list_some
+from outfold.data.column_hints import says_no_event
 from outfold.data.columns import Factor, is_date
 from outfold.data.dataset import Dataset, Features
 from outfold.data.follow_up import FollowUp
@@ -29,6 +30,7 @@ from outfold.terms.typed_values import TypedValues
 _ROUND_ENOUGH = 0.15  # One digit serves for the default horizon, if it is within this share.
 # A horizon is refused if fewer rows reach it, and each would have to stand for so many.
 _FEWEST_REMAINING, _MOST_STOOD_FOR = 20, 5
+_MOST_CODES = 5  # A time with fewer values is more likely a status.
 
 
 def with_horizon(
@@ -52,8 +54,16 @@ def with_horizon(
             "--family. Remove it."
         )
     times = _checked_times(table, survival.time, rows)
-    trained = (model.horizon for model in finished_models(models.values()))
-    return replace(options, at=options.at or next(filter(None, trained), _round_median(times)))
+    horizons = (model.horizon for model in finished_models(models.values()))
+    trained = next(filter(None, horizons), None)
+    horizon = options.at or trained or _round_median(times)
+    if horizon == trained and horizon > times.max():
+        raise DataError(
+            f"The saved model's horizon {survival.time} = {horizon:g} lies beyond the follow-up, "
+            f"which ends at {times.max():g}. If the unit of {survival.time!r} has changed, convert "
+            f"it. If not, use an earlier horizon, such as --at {_round_median(times):.15g}."
+        )
+    return replace(options, at=horizon)
 
 
 def _checked_times(table: Table, name: str, rows: Integers | None) -> Vector:
@@ -117,7 +127,13 @@ def require_not_predictors(survival: Survival, predictors: Iterable[str]) -> Non
         )
 
 
-def require_one_kind_of_event(data: Dataset, survival: Survival) -> None:
+def evident_event(data: Dataset) -> str | None:
+    """Return the one of two labels that must be the event, since the other says that none came."""
+    events = [label for label in data.classes if not says_no_event(label)]
+    return events[0] if len(events) == 1 else None
+
+
+def require_one_kind_of_event(data: Dataset, survival: Survival, table: Table) -> None:
     """Refuse an event of more than two codes, or one whose only code says nothing."""
     name, codes = data.roles.response, data.classes
     if len(codes) == 2:
@@ -129,6 +145,11 @@ def require_one_kind_of_event(data: Dataset, survival: Survival) -> None:
         raise DataError(
             f"The event {name!r} is {codes[0]!r} in every row. If that is the event, write "
             f"{condition}."
+        )
+    if table.column(survival.time).drop_nulls().n_unique() < min(len(codes), _MOST_CODES):
+        raise DataError(
+            f"The event {name!r} has {len(codes):,} values, and the time {survival.time!r} has "
+            f"fewer. The time comes first: write {Survival(name, Name(survival.time))}."
         )
     raise DataError(
         f"The event {name!r} has {len(codes):,} codes ({list_some(codes)}), and competing risks "

@@ -1,4 +1,4 @@
-"""What a result says of a time to an event: its horizon, and whether its censoring looks fair."""
+"""What a result says of a time to an event: its horizon, and doubts on its units and censoring."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from outfold.engine.learner import columns_of
 from outfold.learners.external.inputs import STAND_IN
 from outfold.learners.selection.screen import associations
 from outfold.solvers.objective import COX
+from outfold.study.spec import SAVED
 from outfold.study.study import Study
 from outfold.summary.schema import FollowUpSummary
 from outfold.terms.formula import Formula
@@ -20,6 +21,9 @@ from outfold.terms.nodes import Name
 # it takes a hazard ratio of about 1.17 for a standard deviation, which is enough to matter.
 _PLAIN_SCORE, _MOST_CENSORED = 4.5, 1_000
 _FEWEST_CENSORED = 30  # With fewer, that score is far from normal.
+_OTHER_UNIT = 10  # Times differ by more between days, months and years. Studies' lengths seldom do.
+_FEWEST_EVENTS = 10  # The usual least for one predictor, let alone for judging a model.
+UNUSUAL_FOLLOW_UP = "unusual_follow_up"
 
 
 def follow_up_summary(study: Study) -> FollowUpSummary | None:
@@ -31,10 +35,33 @@ def follow_up_summary(study: Study) -> FollowUpSummary | None:
         at=follow_up.horizon,
         events=int(follow_up.outcomes.sum()),
         censored=int(follow_up.is_lost.sum()),
+        longest=float(follow_up.time.max()),
     )
 
 
-def censoring_notes(study: Study) -> list[Note]:
+def follow_up_notes(study: Study) -> list[Note]:
+    """Return notes on a horizon or a time that may be in another unit, and on the censoring."""
+    follow_up, promise, notes = study.data.target.follow_up, study.spec.promise, []
+    assert follow_up is not None
+    name, longest = study.data.roles.duration, follow_up.time.max()
+    early, events = int(follow_up.outcomes.sum()), int(follow_up.event.sum())
+    if early < _FEWEST_EVENTS and longest > _OTHER_UNIT * follow_up.horizon:
+        message = (
+            f"Only {early} of the {events:,} events came by the horizon, which is too few to judge "
+            f"by. Check that --at is in the units of {name!r}, which runs to {longest:,g}."
+        )
+        notes.append(Note(code="early_horizon", message=message))
+    then = None if promise is None else promise.longest_time
+    if then is not None and max(then / longest, longest / then) > _OTHER_UNIT:
+        message = (
+            f"The time {name!r} runs to {longest:,g} here, and ran to {then:,g} in the rows that "
+            "it was fitted to. If its unit has changed, convert it."
+        )
+        notes.append(Note(code=UNUSUAL_FOLLOW_UP, message=message, model=SAVED))
+    return notes + _censoring_notes(study)
+
+
+def _censoring_notes(study: Study) -> list[Note]:
     """Return a note if some predictors plainly tell which rows are censored before the horizon."""
     data, columns = study.data, [name for name in columns_of(study.learners) if name != STAND_IN]
     if (follow_up := data.target.follow_up) is None or not columns:

@@ -1,5 +1,6 @@
 """What the user should know about the rows and the fits, in plain words with a remedy."""
 
+import shlex
 from collections import defaultdict
 from dataclasses import replace
 from itertools import groupby
@@ -9,6 +10,7 @@ import numpy as np
 
 from outfold.base.arrays import Vector
 from outfold.base.errors import Note, counted, list_some
+from outfold.data.column_hints import says_no_event
 from outfold.data.names import Names
 from outfold.data.prepare import missing_flag
 from outfold.data.row_names import describe_rows
@@ -41,10 +43,18 @@ _SHRINKING = (
 def study_notes(study: Study) -> list[Note]:
     """Return notes on how the rows were read, kept and split."""
     data, messages = study.data, row_notes(study)
-    if data.kind.event is not None and data.classes != ("0", "1") and study.options.event is None:
-        non_event, event = data.classes
-        message = f"The event in {data.roles.response!r} is {event!r}, rather than {non_event!r}."
-        messages.append(("event", message))
+    if data.kind.event is not None and study.options.event is None:
+        (non_event, event), name, survival = (
+            data.classes,
+            data.roles.response,
+            study.context.survival,
+        )
+        message = f"The event in {name!r} is {event!r}, rather than {non_event!r}."
+        if survival is not None and survival.event == Name(name) and says_no_event(name):
+            remedy = f"If {event!r} marks a censored row, add --event {shlex.quote(non_event)}."
+            messages.append(("event", f"{message} {remedy}"))
+        elif data.classes != ("0", "1"):
+            messages.append(("event", message))
     if data.time is not None and _trains_on_the_future(study.folds.on(data), data.time):
         message = f"These folds use later rows, by {data.roles.time!r}, to predict earlier ones."
         messages.append(("time_ignored", f"{message} To measure a forecast, use --folds rolling."))

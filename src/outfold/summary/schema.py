@@ -335,6 +335,7 @@ class FollowUpSummary(TypedDict):
     at: float
     events: int
     censored: int
+    longest: NotRequired[float]
 
 
 class Summary(TypedDict, total=False):

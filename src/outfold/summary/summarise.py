@@ -23,7 +23,7 @@ from outfold.summary.choices import penalty_curves
 from outfold.summary.coefficients import CoefficientListing, coefficient_listings
 from outfold.summary.criteria import disagreements, nested_tests
 from outfold.summary.estimates import Estimate, estimates
-from outfold.summary.follow_up import censoring_notes, follow_up_summary
+from outfold.summary.follow_up import follow_up_notes, follow_up_summary
 from outfold.summary.interval_notes import (
     describe_intervals,
     dominance_notes,
@@ -149,7 +149,7 @@ def _add_what_applies(summary: Summary, scored: ScoredStudy, order: list[int]) -
         summary["notes"] = with_standard_notes(summary["notes"], standard, study)
     if (follow_up := follow_up_summary(study)) is not None:
         summary["follow_up"] = follow_up
-        summary["notes"] += censoring_notes(study)
+        summary["notes"] += follow_up_notes(study)
     if not study.folds.exhaustive:
         count = scored.reader.reduce((), _rows_scored)
         if count < study.rows.size:

@@ -22,6 +22,7 @@ from outfold.metrics.catalogue import METRICS
 from outfold.study.spec import RECALIBRATED, REFITTED, SAVED, Promise
 from outfold.study.study import Study
 from outfold.summary.advice import lead_over
+from outfold.summary.follow_up import UNUSUAL_FOLLOW_UP
 from outfold.summary.schema import Figure, ModelSummary, PredictorShift, Summary, Validation
 from outfold.summary.wording import Direction, capitalised, in_words, significant
 
@@ -41,6 +42,7 @@ _WIDEST = {"actual_over_expected": 0.5, "calibration_slope": 1.0}
 _LARGE_GAIN = 0.1  # Of the error. Nobody would knowingly keep a model that gives away so much.
 _DOUBTS = {
     UNUSUAL_EXPOSURE: "the exposure may be in other units",
+    UNUSUAL_FOLLOW_UP: "the time may be in other units",
     MOSTLY_NEW_LEVELS: "most rows have a level that it never saw",
     PARTLY_IN_SAMPLE: "it seems to have been fitted to some of these rows",
 }

@@ -56,6 +56,20 @@ VARIADIC = ("pmin", "pmax")
 
 _ARITHMETIC = ("+", "-", "*", "/", "^")
 
+_IN_PLACE_OF_R = {
+    "log10": "Write log({x}, 10).",
+    "log2": "Write log({x}, 2).",
+    "rcs": "Write ns({x}, 4), whose degrees of freedom are one fewer than the knots.",
+    "pspline": "Write s({x}).",
+    "frailty": "Write random({x}).",
+    "cluster": "Remove it, and add --group {x}.",
+    **dict.fromkeys(
+        ("strata", "strat"),
+        "All rows share one baseline hazard. For a hazard ratio in its place, write factor({x}).",
+    ),
+}
+"""What to write for functions of R's that formulas lack."""
+
 
 def basis_of(node: Node) -> type[Basis] | None:
     """Return the kind of basis that the node asks for, if it calls one."""
@@ -145,11 +159,9 @@ def _check_call(call: Call, column_of: Callable[[str], str], top: bool) -> Call:
     function = {"C": "factor", "as.factor": "factor"}.get(call.function, call.function)
     if function in VARIADIC and len(call.parts) >= 2:
         return Call.of(function, *(check_expression(part, column_of) for part in call.parts))
-    if function in ("log10", "log2"):
+    if remedy := _IN_PLACE_OF_R.get(function):
         argument = shorten(str(call.parts[0])) if call.parts else "x"
-        raise ModelError(
-            f"Formulas have no function {function!r}. Write log({argument}, {function[3:]})."
-        )
+        raise ModelError(f"Formulas have no function {function!r}. {remedy.format(x=argument)}")
     if function == "lag":
         raise ModelError(f"{shorten(str(call))} can be used only in a model's formula.")
     kind = BASES.get(function)

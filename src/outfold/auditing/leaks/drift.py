@@ -30,6 +30,7 @@ _CLEAR_SHARE = 0.02  # Of the residuals. Large data make even a harmless drift s
 _NEAR_ZERO = 0.1  # Of the longest time. Calendar numbers start far higher.
 _UNEVEN_STEPS = 5  # Weekends and holidays leave smaller gaps in a count of days.
 _TIED_AUC = 0.62  # Drift seldom tells the classes apart so well, and censoring nearly always does.
+_SAME_SPAN = 0.99  # The correlation of two spans that differ only by rounding.
 _FEWEST_TIMES = 3  # Two values are a flag, and show no drift.
 _LARGE_NUMBER = 1000  # Numbers with fractions can only be timestamps, which start above this.
 _FIRST_YEAR, _LAST_YEAR = 1900, 2100  # Other whole numbers are not taken for years.
@@ -97,6 +98,7 @@ def _candidates(sample: Sample) -> list[_Clock]:
             wanted
             and name not in (roles.weight, roles.exposure)
             and (dated := _times(sample, index))
+            and not _ends_follow_up(sample, index)
         ):
             clocks.append(_Clock(index, *dated))
     sure = [clock for clock in clocks if clock.is_certain]
@@ -144,6 +146,20 @@ def _is_follow_up(sample: Sample, values: Vector) -> bool:
     is_scattered = steps.max() > _UNEVEN_STEPS * steps.min()
     auc = Concordance().score(outcomes, Forecast(times), np.ones(len(times))) or 0.5
     return bool(starts_near_zero and is_scattered and max(auc, 1 - auc) >= _TIED_AUC)
+
+
+def _ends_follow_up(sample: Sample, index: int) -> bool:
+    """Return whether a date is another column plus the time of follow-up, in any unit."""
+    if (follow_up := sample.search.data.target.follow_up) is None:
+        return False
+    end, time = sample.values[index], follow_up.time[sample.rows]
+    for start in sample.values:
+        is_known = (start != MISSING) & (end != MISSING)
+        spans = (end - start)[is_known]
+        is_later = len(spans) > len(time) / 2 and spans.min() >= 0
+        if is_later and np.corrcoef(spans, time[is_known])[0, 1] > _SAME_SPAN:
+            return True
+    return False
 
 
 def _are_calendar_numbers(values: Vector) -> bool:

@@ -40,21 +40,52 @@ _SURPRISE = 20  # Minus the log of the chance that an unrelated column would mov
 _FEWEST_SMALL, _SMALL_SHARE = 3, 1 / 4
 _EXACT_SLIPS = 0.002  # The share of its moves that a definite leak may make without an event.
 _MOST_EVENTS, _ALL_EVENTS = 0.9, 0.99  # Shares of the events that count as most, and as all.
+# Another time equals the follow-up in this share of rows, and so many times more often than in
+# unrelated rows. A planned term, which is known at the start, has few values and so does not.
+_SHARED_ENDS, _BEYOND_CHANCE = 1 / 4, 20
 
 
 def response_proxies(search: Search) -> list[LeakSign]:
     """Return a sign for each predictor that the response determines, or switches on."""
     sample = search.sample
-    signs = _outcomes(sample) | _transforms(sample, sample.response)
-    if search.data.features.exposure is not None:
-        signs |= _transforms(sample, sample.totals)
+    signs = _proxies(sample)
     if (follow_up := search.data.target.follow_up) is not None:
-        signs |= _transforms(sample, follow_up.event[sample.rows])
-        signs |= _transforms(sample, follow_up.time[sample.rows], search.data.roles.duration)
-    return [
-        _weakened_if_coarse(sample, index, sign) if sample.distinct[index] <= _COARSE else sign
-        for index, sign in sorted(signs.items())
-    ]
+        time = follow_up.time[sample.rows]
+        signs |= _other_times(sample, time) | _proxies(sample.with_response(follow_up.event))
+        signs |= _weakened(sample, _transforms(sample, time, search.data.roles.duration))
+    return [sign for _, sign in sorted(signs.items())]
+
+
+def _proxies(sample: Sample) -> dict[int, LeakSign]:
+    signs = _outcomes(sample) | _transforms(sample, sample.response)
+    if sample.search.data.features.exposure is not None:
+        signs |= _transforms(sample, sample.totals)
+    return _weakened(sample, signs)
+
+
+def _other_times(sample: Sample, time: Vector) -> dict[int, LeakSign]:
+    """Find the times to other events, which equal the follow-up wherever it ended both."""
+    values, name = sample.values[: len(sample.search.predictors)], sample.search.data.roles.duration
+    equal, by_chance = ((values == times).mean(axis=1) for times in (time, np.roll(time, 1)))
+    is_time_too = (equal >= _SHARED_ENDS) & (equal > _BEYOND_CHANCE * by_chance)
+    return {
+        index: proxy_sign(
+            sample,
+            index,
+            f"equals {name!r} in {equal[index]:.0%} of rows. It looks like a time of follow-up.",
+            "clear",
+        )
+        for index in np.flatnonzero(is_time_too).tolist()
+    }
+
+
+def _weakened(sample: Sample, signs: dict[int, LeakSign]) -> dict[int, LeakSign]:
+    return {
+        index: _weakened_if_coarse(sample, index, sign)
+        if sample.distinct[index] <= _COARSE
+        else sign
+        for index, sign in signs.items()
+    }
 
 
 def _weakened_if_coarse(sample: Sample, index: int, sign: LeakSign) -> LeakSign:

@@ -254,6 +254,12 @@ class Sample:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def with_response(self, response: Vector) -> "Sample":
+        """Return the same rows, with another response that is given for every row of the study."""
+        sample = Sample(self.search, self.rows, self.names)
+        sample.response = sample.totals = response[self.rows]
+        return sample
+
     @property
     def complete(self) -> bool:
         """Whether it holds every row of the study."""
