@@ -155,7 +155,7 @@ def test_a_planned_term_and_the_last_date_are_no_leaks():
     rows = ROWS.with_columns(
         term=term, t=pl.min_horizontal("t", term), e=pl.col("e") * (pl.col("t") < term)
     )
-    start = (18_000 + 2 * pl.col("w")).cast(pl.Int32)
+    start = (18_000 + 10 * pl.col("w")).cast(pl.Int32)
     rows = rows.with_columns(end=(start + pl.col("t").cast(pl.Int32)).cast(pl.Date))
     assert note(run(COX, rows, at=4), "time_order")
     rows = rows.with_columns(start=start.cast(pl.Date))

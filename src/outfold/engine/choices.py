@@ -19,7 +19,8 @@ CALIBRATION_SLOPE = "calibration slope"
 WEIGHTS = "weights"
 THRESHOLD = "threshold"
 
-_PART = re.compile(r"(count|size|model \d+): ")
+PRODUCT_PARTS = ("count", "size")
+_PART = re.compile(rf"({'|'.join(PRODUCT_PARTS)}|model \d+): ")
 """Of a product or a stack. Results list a part's choices under keys that start with its name."""
 _AFTER_PART = ": "
 
@@ -28,7 +29,7 @@ _AFTER_PART = ": "
 class Choice:
     """The ``value`` that a fit gave to the thing called ``name``.
 
-    It is made for the whole model, or for one ``term``. In a product it belongs to a ``part``.
+    It is made for the whole model, or for one ``term``. Any ``part`` is of a product or a stack.
     """
 
     name: str
@@ -92,7 +93,7 @@ class Choice:
 
 
 def of_part(part: str, choices: Choices) -> Choices:
-    """Return the choices of one part of a product, under keys that name the part."""
+    """Return the choices of one part of a model, under keys that name the part."""
     return {part + _AFTER_PART + key: value for key, value in choices.items()}
 
 

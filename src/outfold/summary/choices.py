@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from outfold.data.columns import number_label
-from outfold.engine.choices import Choice, Choices, each_choice
+from outfold.engine.choices import PRODUCT_PARTS, Choice, Choices, each_choice
 from outfold.engine.fitted import Fitted, Wrapped
 from outfold.learners.selection.inner_folds import Chosen, PenaltyCurve
 from outfold.metrics.loss import lowest
@@ -23,7 +23,8 @@ _ROUNDING = 1e-11  # Errors that differ by less than this share are tied.
 
 def rebasing_factors(choices: Choices) -> list[float]:
     """Return the factors by which a fit scaled given columns. A product may have two."""
-    return [choice.value for choice in each_choice(choices) if choice.is_rebasing]
+    rebasings = (choice for choice in each_choice(choices) if choice.is_rebasing)
+    return [choice.value for choice in rebasings if choice.part in (None, *PRODUCT_PARTS)]
 
 
 def _countable(choice: Choice) -> list[object]:
