@@ -10,8 +10,7 @@ import outfold as of
 from outfold.base.errors import FitError
 from outfold.base.reasons import Declined, Failed
 from outfold.engine.learner import Splits, WrappingLearner, needs_rows
-from outfold.engine.routes import fit_or_refit
-from outfold.engine.run import Engine
+from outfold.engine.run import Engine, fit_or_refit
 
 
 def finished_study(folds=5):

@@ -12,7 +12,7 @@ from outfold.folds.catalogue import SCHEMES, word_of
 from outfold.folds.design import K_FOLDS
 from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import Scheme
-from outfold.inference.methods import choose_method
+from outfold.inference.intervals import choose_method
 
 OUR_SCHEMES = [
     {"folds": "kfold(4, repeats=2)"},

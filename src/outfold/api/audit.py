@@ -11,8 +11,8 @@ from outfold.base.threads import refuse_broken_fork
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
 from outfold.report.audit import audit_blocks, render_audit, render_audit_notes
-from outfold.report.notes import note_block
 from outfold.report.progress import ProgressBar
+from outfold.report.wording import note_block
 from outfold.study.plan import plan_study
 from outfold.study.running import check_inference, open_engine
 from outfold.study.spec import StudySpec

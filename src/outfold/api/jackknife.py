@@ -39,8 +39,8 @@ from outfold.inference.jackknife import fold_sizes, is_stratified, jackknife_se
 from outfold.learners.linear.glm import GlmLearner
 from outfold.options.keywords import StudyKeywords
 from outfold.options.signatures import takes_study_keywords
-from outfold.report.notes import note_block
 from outfold.report.progress import ProgressBar
+from outfold.report.wording import note_block
 from outfold.study.plan import plan_study
 from outfold.study.spec import StudySpec
 from outfold.study.study import Study

@@ -19,10 +19,9 @@ from outfold.report.learning_curve import curve_blocks, draw_curve
 from outfold.report.progress import ProgressBar
 from outfold.study.plan import plan_study
 from outfold.study.running import check_inference, error_per_inverse_size, open_engine, run_thinned
-from outfold.study.sampling import sampling_of
 from outfold.study.scored import ScoredStudy
 from outfold.study.spec import StudySpec
-from outfold.study.study import Study
+from outfold.study.study import Study, sampling_of
 from outfold.summary.estimates import Estimate, estimates
 from outfold.summary.notes import study_notes
 from outfold.summary.schema import CurvePoint, CurveSummary, FoldBias, finite

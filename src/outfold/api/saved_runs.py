@@ -16,8 +16,8 @@ from outfold.base.arrays import Vector
 from outfold.base.errors import DataError, ModelError, OutfoldError, list_some, shorten
 from outfold.base.serialization import DAMAGE
 from outfold.base.threads import refuse_broken_fork
-from outfold.data.content_hash import content_hash, load_recorded
 from outfold.data.files.reading import user_path
+from outfold.data.fingerprints import content_hash, load_recorded
 from outfold.data.frames import frame_kind
 from outfold.data.table import Table
 from outfold.final.fitted_model import FittedModel

@@ -12,7 +12,7 @@ from outfold.api.saved_runs import finished_model, load
 from outfold.base.arrays import Integers
 from outfold.base.errors import DataError, ModelError, OutfoldError, list_some
 from outfold.data.columns import is_text
-from outfold.data.content_hash import content_hash
+from outfold.data.fingerprints import content_hash
 from outfold.data.frames import load_table
 from outfold.data.names import Names
 from outfold.data.table import Table

@@ -1,7 +1,7 @@
-"""The study that each kind of leak calls for, and the command and the Python that run it."""
+"""The study that each kind of leak calls for, its edited models, and the command that runs it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from outfold.auditing.leaks.sample import LeakSign
-from outfold.auditing.model_edits import keeping_column, without_column
 from outfold.auditing.schema import Fix, call_through_audit
 from outfold.base.arrays import Integers
 from outfold.base.errors import OutfoldError
@@ -19,13 +18,18 @@ from outfold.data.columns import Factor, to_column
 from outfold.data.names import Names
 from outfold.folds.rolling import Rolling
 from outfold.folds.scheme import SamplingUnits, Scheme
+from outfold.models.fixed import FixedModel
+from outfold.models.given import Given
 from outfold.models.model import Model
+from outfold.models.product import Product
 from outfold.models.reading import read_models
 from outfold.models.spelling import read_scheme
 from outfold.study.running import check_inference
 from outfold.study.spec import PythonObject, StudySpec, as_call, as_command, has_command
 from outfold.study.study import Study
-from outfold.terms.nodes import Call, Name, Node, Number
+from outfold.terms.formula import split_formula
+from outfold.terms.nodes import Brackets, Call, Chain, Dot, Name, Node, Number, Prefix, columns_in
+from outfold.terms.syntax import parse
 
 _FEWEST_GROUPS = 50  # A column serves as the group only if no value holds over 1/50 of the rows.
 _FOLD_COUNTS = (10, 5, 2)  # Tried in turn, since few groups cannot fill the usual ten.
@@ -64,7 +68,7 @@ def without_leaky_column(study: Study, sign: LeakSign) -> Study | None:
         stand_ins.insert(0, Call.of("lag", Name(column), Number(periods, str(periods))))
     if sign.code == "response_encoded" and sign.key not in (None, *study.data.features.columns):
         stand_ins.insert(0, Call.of("credibility", Name(str(sign.key))))
-    edited = (without_column(study, sign.columns[0], stand_in) for stand_in in stand_ins)
+    edited = (_without_column(study, sign.columns[0], stand_in) for stand_in in stand_ins)
     specs = [_with_models(study, models) for models in edited if models]
     if sign.code == "recent_response":  # Its gaps only mark the start of each series.
         return _first_that_runs(study, specs)
@@ -88,7 +92,7 @@ def with_copies_together(study: Study, sign: LeakSign) -> Study | None:
     sizes = series.gather(study.data.features.rows).unique_counts().to_numpy()
     has_many_groups = sizes.max() * _FEWEST_GROUPS <= len(study.data)
     if has_many_groups and not series.has_nulls() and study.data.group is None:
-        spec = _with_models(study, keeping_column(study, key)).with_options(group=key)
+        spec = _with_models(study, _keeping_column(study, key)).with_options(group=key)
         if grouped := _first_that_runs(study, _with_whole_groups(study, spec)):
             return grouped
     return with_records_whole(study, sign)
@@ -135,7 +139,7 @@ def for_forecast(study: Study, column: str) -> Study | None:
     # Rows without a time are trained on, and never scored.
     earliest = np.where(np.isnan(times), np.nanmin(times), times)
     specs = [
-        _with_models(study, keeping_column(study, column)).with_options(time=column, **changes),
+        _with_models(study, _keeping_column(study, column)).with_options(time=column, **changes),
         study.spec.with_options(time=earliest, **changes),
     ]
     return _first_that_runs(study, specs)
@@ -246,3 +250,106 @@ def _plain(value: Any) -> Any:
         is_repeated = len(value) <= _MOST_REPEATS and all(isinstance(text, str) for text in value)
         return list(value) if is_repeated else _OBJECT
     return value if isinstance(value, str | int | float) else _OBJECT
+
+
+def _without_column(study: Study, column: str, instead: Node | None = None) -> dict[str, Model]:
+    """Return the models without any term that reads the column, and with ``instead`` in its place.
+
+    A model that is nothing but the column is left out.
+    """
+    names = Names(study.table.frame.columns)
+
+    def reads(node: Node) -> bool:
+        return any(names.find(name) == column for name in columns_in(node))
+
+    def edit(right: Node) -> Node:
+        dotted = _has_dot(right) and column in study.context.dot
+        if not (dotted or reads(right)):
+            return right
+        pruned = _pruned(right, reads) or Number(1, "1")
+        text = str(pruned)
+        if dotted:
+            text += f" - {Name(column)}"
+        is_there = instead is None or str(instead) in map(str, (pruned, *pruned.children))
+        return parse(text if is_there else f"{text} + {instead}")
+
+    edited = {name: _edited(model, edit, reads) for name, model in study.models.items()}
+    return {name: model for name, model in edited.items() if model is not None}
+
+
+def _keeping_column(study: Study, column: str) -> dict[str, Model]:
+    """Return the models with the column named wherever ``.`` stood for it, as a role would end."""
+
+    def edit(right: Node) -> Node:
+        formula = study.context.formula(Prefix((right,), "~")) if _has_dot(right) else None
+        kept = formula is not None and column in formula.dotted and column in formula.columns
+        return parse(f"{right} + {Name(column)}") if kept else right
+
+    edited = {name: _edited(model, edit, lambda _: False) for name, model in study.models.items()}
+    return {name: model for name, model in edited.items() if model is not None}
+
+
+def _has_dot(node: Node) -> bool:
+    return any(isinstance(part, Dot) for part in node.walk())
+
+
+def _edited(
+    model: Model, edit: Callable[[Node], Node], reads: Callable[[Node], bool]
+) -> Model | None:
+    """Return a model with each formula's right side edited; None if nothing is left of it."""
+    if isinstance(model, Given):
+        return None if reads(model.lag or Name(str(model.column))) else model
+    if isinstance(model, FixedModel):
+        return None if any(reads(Name(name)) for name in model.finished.inputs) else model
+    parts: list[Model | Node | None] = []
+    for part in model.parts:
+        if isinstance(part, Model):
+            parts.append(_edited(part, edit, reads))
+        else:
+            left, right = split_formula(part)
+            right = edit(right)
+            parts.append(Prefix((right,), "~") if left is None else Chain((left, right), ("~",)))
+    kept = [part for part in parts if part is not None]
+    if isinstance(model, Product) and len(kept) < len(parts):
+        return None
+    return model.replace(kept) if kept else None
+
+
+def _pruned(node: Node, reads: Callable[[Node], bool]) -> Node | None:
+    """Return the right side of a formula without the terms that read a column."""
+    if not reads(node):
+        return node
+    match node:
+        case Brackets((part,)):
+            inner = _pruned(part, reads)
+            return inner and Brackets((inner,))
+        case Chain((base, *rest), ("^", *_)):
+            inner = _pruned(base, reads)
+            crossed = inner and any(isinstance(factor, Chain | Dot) for factor in inner.walk())
+            return replace(node, parts=(inner, *rest)) if inner and crossed else inner
+        case Chain(parts, ("+" | "-", *_)):
+            return _joined([_pruned(part, reads) for part in parts], ["+", *node.operators])
+        case Chain(parts, operators) if set(operators) <= {"*", ":", "/"}:
+            kept = [_pruned(part, reads) for part in parts]
+            if set(operators) == {"*"}:
+                return _joined(kept, ["*", *operators])
+            if None not in kept:
+                return _joined(kept, ["*", *operators])
+            gone = kept.index(None)  # In a * b:c and a / c, what stands before survives.
+            start = max(
+                (position for position in range(gone) if operators[position] != ":"), default=-1
+            )
+            return _joined(kept[: start + 1], ["*", *operators[:start]]) if start >= 0 else None
+    return None
+
+
+def _joined(parts: list[Node | None], operators: list[str]) -> Node | None:
+    """Return the parts that are left, each after its operator, with no leading subtraction."""
+    kept = [(sign, part) for sign, part in zip(operators, parts, strict=True) if part is not None]
+    while kept and kept[0][0] == "-" and not isinstance(kept[0][1], Number):
+        kept.pop(0)
+    if kept and kept[0][0] == "-":
+        kept.insert(0, ("+", Number(1, "1")))
+    if len(kept) <= 1:
+        return kept[0][1] if kept else None
+    return Chain(tuple(part for _, part in kept), tuple(sign for sign, _ in kept[1:]))

@@ -48,7 +48,6 @@ from outfold.metrics.checks import require_modelled
 from outfold.metrics.metric import Metric
 from outfold.metrics.ranking import Concordance
 from outfold.models.context import Context
-from outfold.models.extra_columns import ExtraColumns
 from outfold.models.model import Model
 from outfold.models.product import ProductLearner
 from outfold.models.reading import read_models
@@ -56,6 +55,7 @@ from outfold.models.spelling import read_loss
 from outfold.models.sweeps import expand
 from outfold.options.study import Options
 from outfold.solvers.families import Family
+from outfold.study.candidates import ExtraColumns
 from outfold.study.plan import plan_study
 from outfold.study.response import refuse_blanks_for_zeros
 from outfold.study.segments import read_by

@@ -11,10 +11,9 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Integers, Matrix, Vector
-from outfold.cluster.column_types import Schema
 from outfold.cluster.first_pass import agreed_encoder, sample_draws, witnesses
 from outfold.cluster.fold_rules import folds_by_rule
-from outfold.cluster.loading import Loader
+from outfold.cluster.loading import Loader, Schema
 from outfold.cluster.source import (
     Place,
     UnreadPartition,

@@ -15,7 +15,8 @@ import numpy as np
 import polars as pl
 
 from outfold.base.errors import DataError, shorten
-from outfold.cluster.column_types import (
+from outfold.cluster.folders import ParquetFile
+from outfold.cluster.loading import (
     Schema,
     StoredTypes,
     common_schema,
@@ -24,7 +25,6 @@ from outfold.cluster.column_types import (
     plain_types,
     sample_doubtful,
 )
-from outfold.cluster.folders import ParquetFile
 from outfold.data.dataset import Dataset
 from outfold.data.files import parquet
 from outfold.data.frames import view_table

@@ -2,28 +2,40 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from outfold.base.arrays import Mask
-from outfold.base.threads import one_blas_thread
+from outfold.base.errors import DataError, FitError, ModelError, OutfoldError
+from outfold.base.reasons import Failed, NoFit
+from outfold.base.threads import caught_warnings, one_blas_thread
 from outfold.engine.held_out import HeldOut
-from outfold.engine.learner import NO_ROUTE, Learner, Setting, Splits, by_batch_key
-from outfold.engine.outcome import OutOfFold, WorkRecord
+from outfold.engine.learner import (
+    NO_ROUTE,
+    Learner,
+    Setting,
+    SplitFit,
+    SplitResult,
+    Splits,
+    by_batch_key,
+    columns_of,
+    needs_rows,
+)
+from outfold.engine.outcome import REFIT, FitRecord, OutOfFold, WorkRecord, distinct_reasons
 from outfold.engine.refit import (
     WORKER_DIED,
     LocalWorkers,
     Shared,
     Task,
     Workers,
+    describe_error,
     sklearn_configuration,
 )
 from outfold.engine.resuming import Journal, WorkFolder
-from outfold.engine.routes import fast_records, left_out_records
 from outfold.engine.rows import Rows
-from outfold.engine.scoring import Wanted
+from outfold.engine.scoring import Wanted, score_splits
 from outfold.folds.folds import Batch, Folds
 
 LONG_SECONDS = 1800  # Work that will take longer than this gets a warning.
@@ -129,10 +141,10 @@ class _Run:
         with one_blas_thread():
             if folds.design.leaves_one_out and lacks_every_fold and not setting.needs_density:
                 whole = self._splits(folds.whole_batch())
-                self.record(group, left_out_records(candidates, whole, wanted))
+                self.record(group, _left_out_records(candidates, whole, wanted))
                 pace.advance(pace.total - int(self.pending(group).sum()))
             for batch in folds.batches(self.pending(group)):
-                records = fast_records(candidates, self._splits(batch), wanted)
+                records = _fast_records(candidates, self._splits(batch), wanted)
                 self.record(group, records)
                 pace.advance(len(records[0].splits))
 
@@ -212,3 +224,76 @@ def _in_words(seconds: float) -> str:
     if seconds > 60 * _MOST_MINUTES:
         return f"{seconds / 3600:,.1f} hours"
     return f"{seconds / 60:.0f} minutes"
+
+
+def _fast_records(
+    candidates: Sequence[Learner], splits: Splits, wanted: Wanted
+) -> list[WorkRecord]:
+    """Return each candidate's record of one batch of splits, by ``Learner.fit_splits``.
+
+    In memory, a split with no fit is left to be refitted. On partitions it has failed.
+    """
+    records = [WorkRecord.of_declined()] * len(candidates)
+    try:
+        results = candidates[0].fit_splits(candidates, splits)
+        fits = {position: fit for position, fit in enumerate(results) if isinstance(fit, SplitFit)}
+        if fits:
+            records = score_splits(columns_of(candidates), splits, fits, wanted)
+    except (FitError, DataError, ModelError) as error:
+        if not splits.rows.can_refit and not isinstance(error, FitError):
+            raise
+        results = [Failed(describe_error(error))] * len(splits)  # Refitting reports it by fold.
+    unfitted = {
+        split: result
+        for split, result in zip(splits.batch.splits.tolist(), results, strict=True)
+        if not isinstance(result, SplitFit)
+    }
+    if splits.rows.can_refit:
+        reasons = distinct_reasons(unfitted.values())
+        return [replace(record, declined=(*record.declined, *reasons)) for record in records]
+    failed = {split: FitRecord(failure=needs_rows(no_fit)) for split, no_fit in unfitted.items()}
+    return [
+        replace(record, splits=splits.batch.splits, fits={**record.fits, **failed})
+        for record in records
+    ]
+
+
+def _left_out_records(
+    candidates: Sequence[Learner], whole: Splits, wanted: Wanted
+) -> list[WorkRecord]:
+    """Return each candidate's record of the folds that ``Learner.leave_one_out`` can predict.
+
+    ``whole`` is the fit to all rows.
+    """
+    result = None
+    # A common scale needs each fold's fit's predictions of all rows, which this route lacks.
+    if not (wanted == "detail" and whole.setting.ranks_across_folds):
+        with suppress(OutfoldError):  # The next route meets the error again, and reports it.
+            result = candidates[0].leave_one_out(candidates, whole, with_whole=wanted == "detail")
+    if result is None:
+        return [WorkRecord.of_declined()] * len(candidates)
+    if isinstance(result, NoFit):
+        return [WorkRecord.of_declined([result])] * len(candidates)
+    return list(result)
+
+
+def fit_or_refit(learners: Sequence[Learner], splits: Splits) -> list[SplitResult]:
+    """Return each split's fit of its own learner. The learners share one batch key.
+
+    It serves a wrapper that has already made a choice in each split. A declined split is refitted
+    at once if its rows are in memory, since the fold loop would make the choice again.
+    """
+    candidates = list(dict.fromkeys(learners))
+    try:
+        results = candidates[0].fit_splits(candidates, splits)
+    except FitError as error:
+        results = [Failed(str(error))] * len(splits)
+    for position, (learner, result) in enumerate(zip(learners, results, strict=True)):
+        if isinstance(result, SplitFit):
+            results[position] = result.only(candidates.index(learner))
+        elif splits.rows.can_refit:
+            train, setting = splits.training(position)
+            with suppress(FitError), caught_warnings() as caught:
+                fit = learner.fit(train.sample, setting)
+                results[position] = SplitFit([fit], REFIT, warnings=tuple(caught), declined=result)
+    return results

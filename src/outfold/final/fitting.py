@@ -15,8 +15,8 @@ from outfold.base.errors import FitError, ModelError, OutfoldError
 from outfold.base.reasons import Failed, Unavailable
 from outfold.base.threads import caught_warnings
 from outfold.data.columns import level_label
+from outfold.data.fingerprints import sketch_rows
 from outfold.data.frames import name_of, require_same_index
-from outfold.data.row_sketch import sketch_rows
 from outfold.engine.additive import Additive
 from outfold.engine.fitted import Fitted
 from outfold.engine.learner import columns_of

@@ -21,6 +21,7 @@ from outfold.inference.instability import (
     without_table,
 )
 from outfold.inference.intervals import (
+    IntervalMethod,
     MeanSpread,
     StandardError,
     fold_t,
@@ -31,7 +32,6 @@ from outfold.inference.intervals import (
     quantile,
     symmetric,
 )
-from outfold.inference.methods import IntervalMethod
 from outfold.inference.sums import Influences, SplitSums
 from outfold.inference.time_order import in_logarithm, over_blocks, pooled, pooled_limits
 from outfold.metrics.calibration import CalibrationSlope, for_final_model

@@ -13,9 +13,9 @@ from outfold.base.reasons import Unavailable
 from outfold.base.serialization import Stored, stored_as
 from outfold.data.columns import Column, Factor, as_factor
 from outfold.data.dataset import Dataset, Features
+from outfold.data.fingerprints import MOST_COLUMNS, share_seen
 from outfold.data.new_rows import NewRows, respellings
 from outfold.data.prepare import fill_columns
-from outfold.data.row_sketch import MOST_COLUMNS, share_seen
 from outfold.data.target import target_kind
 from outfold.data.training_columns import TrainingColumn
 from outfold.engine.additive import Additive

@@ -18,7 +18,7 @@ from outfold.base.arrays import Integers, Matrix, RowIndex, Vector, row_blocks, 
 from outfold.base.serialization import Stored
 from outfold.base.threads import map_threads
 from outfold.data.dataset import Dataset
-from outfold.data.follow_up import FollowUp
+from outfold.data.target import FollowUp
 from outfold.solvers.families import Family
 
 Result = TypeVar("Result")

@@ -20,8 +20,8 @@ from outfold.models.spelling import read_family, read_scheme
 from outfold.solvers.families import Family
 from outfold.solvers.objective import COX, Link, Objective
 from outfold.terms.formula import Formula, build_formula, read_response, split_formula
+from outfold.terms.left_side import Survival
 from outfold.terms.nodes import Name, Node, columns_in
-from outfold.terms.survival import Survival
 from outfold.terms.typed_values import TypedValues
 
 

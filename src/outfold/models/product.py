@@ -27,8 +27,8 @@ from outfold.engine.fitted import (
     scale_together,
 )
 from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits, columns_of
-from outfold.engine.routes import fit_or_refit
 from outfold.engine.rows import Rows
+from outfold.engine.run import fit_or_refit
 from outfold.metrics.loss import Loss
 from outfold.models.context import Context
 from outfold.models.given import Given, GivenLearner

@@ -12,8 +12,8 @@ from outfold.display.numbers import span
 from outfold.display.tables import ReportTable, TableColumn
 from outfold.report import strokes
 from outfold.report.digits import Digits
-from outfold.report.notes import note_block
 from outfold.report.strokes import GREY, MODEL_STYLES, Mark, Panel, label
+from outfold.report.wording import note_block
 from outfold.summary.schema import CurveSummary
 from outfold.summary.wording import Direction
 

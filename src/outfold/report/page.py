@@ -8,11 +8,10 @@ from outfold.report.checksums import BLANK_CHECKSUM, fill_checksum
 from outfold.report.digits import error_digits
 from outfold.report.exhibits.exhibit import Exhibit
 from outfold.report.html import figures, render
-from outfold.report.notes import share_notes
 from outfold.report.reproduce import provenance, reproduction, settling_command
 from outfold.report.summary_tables import error_interval, further_tables, measures, ranking
 from outfold.report.terminal import remarks
-from outfold.report.wording import basis, has_training, heading, verdict
+from outfold.report.wording import basis, has_training, heading, share_notes, verdict
 from outfold.study.record import StudyRecord
 from outfold.summary.schema import Summary
 from outfold.summary.wording import Direction, describe_period, has_flattered, leading_models

@@ -13,7 +13,6 @@ from outfold.display.text import WIDTH, aligned, clip, paragraph
 from outfold.options.study import option_words
 from outfold.report.digits import Digits, error_digits
 from outfold.report.exhibits.complexity import sweep_points
-from outfold.report.notes import note_block
 from outfold.report.segment_tables import horizon_sentence
 from outfold.report.summary_tables import further_tables, interval_title, measures, ranking
 from outfold.report.wording import (
@@ -23,6 +22,7 @@ from outfold.report.wording import (
     interval_methods,
     luck,
     lucky_winner,
+    note_block,
     outside_sweeps,
 )
 from outfold.summary.schema import ModelSummary, Summary, SweepSummary

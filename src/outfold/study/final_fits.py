@@ -14,7 +14,7 @@ from outfold.base.reasons import Failed, Unavailable
 from outfold.base.threads import caught_warnings, one_blas_thread
 from outfold.engine.fitted import AFTER_CHOICE, Fitted
 from outfold.engine.learner import SplitFit, Splits, columns_of, needs_rows
-from outfold.engine.routes import fit_or_refit
+from outfold.engine.run import fit_or_refit
 from outfold.solvers.solution import Covariance
 from outfold.study.settle import missing_rule, required_columns
 from outfold.study.study import Study

@@ -22,14 +22,13 @@ from outfold.folds.shuffled import KFold
 from outfold.learners.external.inputs import StoredInputs, needs_storing
 from outfold.learners.fixed import with_trained_classes
 from outfold.models.context import Context
-from outfold.models.extra_columns import ExtraColumns
 from outfold.models.fixed import with_remembered_lags
 from outfold.models.lags import Timeline
 from outfold.models.model import Model
 from outfold.models.reading import read_models
 from outfold.options.study import Options
 from outfold.solvers.families import Family
-from outfold.study.candidates import build_candidates, require_fittable
+from outfold.study.candidates import ExtraColumns, build_candidates, require_fittable
 from outfold.study.given_inputs import (
     SplitterInputs,
     class_labels,

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from outfold.base.errors import OutfoldError
-from outfold.data.content_hash import content_hash
 from outfold.data.files.reading import user_path
+from outfold.data.fingerprints import content_hash
 from outfold.data.names import Names
 from outfold.data.table import replace_columns
 from outfold.engine.learner import columns_of

@@ -21,8 +21,8 @@ from outfold.models.model import Model
 from outfold.models.reading import formulas_in
 from outfold.options.study import Options
 from outfold.terms.formula import read_response, split_formula
+from outfold.terms.left_side import Survival
 from outfold.terms.nodes import Dot, Name, Node
-from outfold.terms.survival import Survival
 from outfold.terms.syntax import parse
 
 _ROWS_SAMPLED = 50  # Compared first, to rule out most columns without reading them whole.

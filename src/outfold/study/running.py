@@ -20,8 +20,8 @@ from outfold.folds.folds import Folds, Partition
 from outfold.folds.scheme import SamplingUnits
 from outfold.folds.shuffled import KFold
 from outfold.inference.entries import design_of, unit_codes
+from outfold.inference.intervals import choose_method
 from outfold.inference.jackknife import is_stratified
-from outfold.inference.methods import choose_method
 from outfold.inference.nested_cv import NestedSums, PairsOut
 from outfold.learners.fixed import fixed_parts
 from outfold.learners.linear.glm import GlmLearner
@@ -30,9 +30,8 @@ from outfold.metrics.metric import Forecast
 from outfold.metrics.ranking import MOST_RANKED_FOLDS, Ranking
 from outfold.models.given import fits_nothing
 from outfold.options.study import Options
-from outfold.study.sampling import compares_by_coarse_folds, sampling_of
 from outfold.study.scored import ScoredStudy
-from outfold.study.study import Study
+from outfold.study.study import Study, compares_by_coarse_folds, sampling_of
 
 FOLDS = 10  # Of the coarse run, and at most of a nested one.
 _MOST_ENTRIES = 5e7  # Predictions that a nested run holds at once: 400 MB.

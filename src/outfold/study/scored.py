@@ -15,12 +15,15 @@ from outfold.engine.outcome import OutOfFold
 from outfold.engine.predicting import Predictions, use_forecasts
 from outfold.engine.scoring import Judge, is_tabled
 from outfold.inference.differences import Paired
-from outfold.inference.entries import Entries, EntrySums, ForecastSource, design_of
-from outfold.inference.measures import (
+from outfold.inference.entries import (
+    Entries,
+    EntrySums,
+    ForecastSource,
     InfluenceMeasure,
     RefitMeasure,
     UnitSums,
     block_sums,
+    design_of,
     split_sums,
 )
 from outfold.inference.model_error import LossSums, Sampling
@@ -31,8 +34,7 @@ from outfold.metrics.loss import Loss, Score
 from outfold.metrics.metric import Metric
 from outfold.metrics.ratios import ActualOverExpected
 from outfold.study.final_fits import FinalFits
-from outfold.study.sampling import compares_by_coarse_folds, sampling_of
-from outfold.study.study import Study
+from outfold.study.study import Study, compares_by_coarse_folds, sampling_of
 
 SumsT = TypeVar("SumsT")
 

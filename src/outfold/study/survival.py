@@ -12,19 +12,18 @@ from outfold.base.errors import DataError, ModelError, OutfoldError, counted, li
 from outfold.data.column_hints import says_no_event
 from outfold.data.columns import Factor, is_date
 from outfold.data.dataset import Dataset, Features
-from outfold.data.follow_up import FollowUp
 from outfold.data.names import quote_name
 from outfold.data.prepare import find_missing, read_column
 from outfold.data.row_names import describe_rows
 from outfold.data.table import Table
-from outfold.data.target import Target, TimeToEvent
+from outfold.data.target import FollowUp, Target, TimeToEvent
 from outfold.models.fixed import finished_models
 from outfold.models.model import Model
 from outfold.options.study import Options
 from outfold.terms.conditions import require_known_levels
 from outfold.terms.evaluate import Evaluator
+from outfold.terms.left_side import Survival
 from outfold.terms.nodes import Name
-from outfold.terms.survival import Survival
 from outfold.terms.typed_values import TypedValues
 
 _ROUND_ENOUGH = 0.15  # One digit serves for the default horizon, if it is within this share.

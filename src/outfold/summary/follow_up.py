@@ -6,7 +6,7 @@ import numpy as np
 
 from outfold.base.errors import Note, list_some
 from outfold.data.columns import rank_values
-from outfold.data.follow_up import FollowUp
+from outfold.data.target import FollowUp
 from outfold.engine.learner import columns_of
 from outfold.learners.external.inputs import STAND_IN
 from outfold.learners.selection.screen import associations

@@ -5,7 +5,7 @@ import numpy as np
 from outfold.base.errors import Note, list_some
 from outfold.base.threads import one_blas_thread
 from outfold.inference.differences import differences
-from outfold.models.omitting import HeldConstant
+from outfold.study.importance import HeldConstant
 from outfold.study.scored import ScoredStudy
 from outfold.summary.estimates import Estimate, with_difference
 from outfold.summary.schema import ImportanceLine, Summary, finite

@@ -9,8 +9,7 @@ from outfold.base.errors import Note, counted, list_some
 from outfold.data.columns import value_name
 from outfold.folds.design import K_FOLDS
 from outfold.inference.entries import Entries, design_of, time_of
-from outfold.inference.intervals import quantile
-from outfold.inference.methods import IntervalMethod
+from outfold.inference.intervals import IntervalMethod, quantile
 from outfold.inference.model_error import LossSums, Sampling
 from outfold.inference.sums import SplitSums
 from outfold.inference.time_order import MOSTLY_BLOCKS, block_statistics

@@ -1,4 +1,4 @@
-"""The paragraph that closes a result: the advice, and its limits."""
+"""The paragraph that closes a result: the advice, its limits, and the error to expect."""
 
 from outfold.data.row_names import describe_some_rows
 from outfold.summary.advice import (
@@ -8,8 +8,7 @@ from outfold.summary.advice import (
     advice_on_the_simplest,
     rests_on_the_level,
 )
-from outfold.summary.expectation import corrected_expectation, lone_expectation
-from outfold.summary.schema import Summary
+from outfold.summary.schema import ModelSummary, Summary
 from outfold.summary.validation import validation_advice, validation_doubts, validation_findings
 from outfold.summary.wording import (
     Direction,
@@ -18,10 +17,13 @@ from outfold.summary.wording import (
     has_flattered,
     model_names,
     quoted_in,
+    significant,
 )
 
 _MANY_DROPPED = 0.1
 """The share of rows whose loss could change the advice, and so is said beside it."""
+_OVERFITTED = 0.5
+"""Training over out-of-bag error, below which the .632+ estimate is nearer the truth."""
 
 
 def closing_sentence(summary: Summary, baseline: str | None, level: float) -> str:
@@ -56,7 +58,7 @@ def _closing(summary: Summary, baseline: str | None, level: float, scope: str = 
     if not ranked:
         advice = f"no model has a finite {words.noun}, so none can be recommended."
     elif len(ranked) == 1:
-        advice, limit = lone_expectation(ranked[0], summary, level), ""
+        advice, limit = _lone_expectation(ranked[0], summary, level), ""
     elif rests_on_the_level(summary, base):
         advice = advice_on_the_level(summary, ranked[0], is_baseline=base is not None)
     elif base is None and "standard_models" in summary:
@@ -65,7 +67,7 @@ def _closing(summary: Summary, baseline: str | None, level: float, scope: str = 
         advice = (
             advice_among(ranked, summary) if base is None else advice_against(base, ranked, summary)
         )
-        advice += corrected_expectation(ranked[0], summary)
+        advice += _corrected_expectation(ranked[0], summary)
     if (opening := infinite_sentence(summary)) and len(ranked) > 1:
         advice = f"among the rest, {advice}"
     return _paragraph(opening, capitalised(scope + advice), limit, _dropped_rows(summary))
@@ -139,3 +141,69 @@ def _dropped_rows(summary: Summary) -> str:
         f"This holds only for rows like those kept: {dropped:,} of {total:,} ({percent}%) were "
         "dropped, as the notes explain."
     )
+
+
+def _lone_expectation(model: ModelSummary, summary: Summary, level: float) -> str:
+    """Return what to expect of the only model that has a finite error."""
+    words, name, period = (
+        Direction.of(summary),
+        model_names([model], summary),
+        describe_period(summary),
+    )
+    start = f"{name} had" if period else f"expect {name} to have"
+    if len(summary["models"]) > 1:
+        start = f"only {name} has a finite {words.noun}: {'it had' if period else 'expect'}"
+    start += f" {words.with_article} of about"
+    where = f"in the period scored, {period}" if period else "on new data"
+    caveat = " Later periods may differ by more." if period else ""
+    cv, lower, upper = model["cv"], model["lower"], model["upper"]
+    if (corrected := _corrected(model, words)) is not None:
+        cv, caveat = corrected[0], f" {corrected[1]}"
+    if cv is None or lower is None or upper is None:
+        return f"{start} {cv:.4g} {where}; no interval is available."
+    digits = _digits_to_tell_apart(lower, upper)
+    shown = [significant(value, digits) for value in (cv, lower, upper)]
+    return (
+        f"{start} {shown[0]} {where}, and between {shown[1]} and {shown[2]} with "
+        f"{100 * level:g}% confidence.{caveat}"
+    )
+
+
+def _corrected_expectation(model: ModelSummary, summary: Summary) -> str:
+    """Return what to expect of a model, if the bootstrap has a better figure than the table's."""
+    words = Direction.of(summary)
+    if (corrected := _corrected(model, words)) is None:
+        return ""
+    value, how = corrected
+    return (
+        f" Expect {model_names([model], summary)} to have {words.with_article} of about "
+        f"{significant(value, 3)} on new data. {how}"
+    )
+
+
+def _corrected(model: ModelSummary, words: Direction) -> tuple[float, str] | None:
+    """Return the bootstrap's estimate for the final fit, and a sentence on how it was made.
+
+    A model that reproduces its training rows hides most of its optimism from the resamples: one
+    neighbour's corrected error is a third of the truth. The .632+ rule is made for that case.
+    """
+    estimates, cv, train = model["bootstrap"], model["cv"], model["train"]
+    if estimates is None or (corrected := estimates["optimism_corrected"]) is None:
+        return None
+    if (plus := estimates["point_632_plus"]) is not None and cv is not None and train is not None:
+        if words.higher_is_better:  # What is lost is the distance from 1.
+            cv, train = 1 - cv, 1 - train
+        if 0 <= train < _OVERFITTED * cv:
+            return plus, (
+                "That is the .632+ estimate: the usual correction for optimism gives "
+                f"{significant(corrected, 3)}, but flatters a model that overfits this much."
+            )
+    return corrected, "That estimate is corrected for optimism."
+
+
+def _digits_to_tell_apart(lower: float, upper: float) -> int:
+    """Return one more significant digit than two limits need to differ, from three to nine."""
+    for digits in range(2, 8):
+        if f"{lower:.{digits}g}" != f"{upper:.{digits}g}":
+            return digits + 1
+    return 9

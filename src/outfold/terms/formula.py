@@ -20,6 +20,7 @@ from outfold.terms.functions import (
     with_monotone_kept,
     with_multiplier,
 )
+from outfold.terms.left_side import Scale, Survival
 from outfold.terms.nodes import (
     Brackets,
     Call,
@@ -32,8 +33,6 @@ from outfold.terms.nodes import (
     columns_in,
     constant,
 )
-from outfold.terms.response_scale import Scale
-from outfold.terms.survival import Survival
 
 Crossing: TypeAlias = tuple[Node, ...]
 """A term as it was typed: the variables that it multiplies together."""

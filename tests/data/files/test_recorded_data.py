@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from outfold.data.content_hash import load_recorded
+from outfold.data.fingerprints import load_recorded
 from outfold.options.reading import ReadOptions
 
 

@@ -20,7 +20,7 @@ from outfold.learners.linear.fit import modelled_response
 from outfold.metrics.checks import require_modelled
 from outfold.solvers.families import Family
 from outfold.terms.formula import Formula
-from outfold.terms.response_scale import Smearing
+from outfold.terms.left_side import Smearing
 
 Cautions: TypeAlias = list[tuple[str, str]]
 """The code and the message of each flaw to warn of."""

@@ -27,7 +27,7 @@ from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Gaps, Prior
 from outfold.terms.encoder import Encoded, Encoder
 from outfold.terms.formula import Formula
-from outfold.terms.response_scale import Scale, Smearing
+from outfold.terms.left_side import Scale, Smearing
 
 POORLY_CONDITIONED = Declined("its columns are nearly collinear, which calls for QR")
 NOT_FINITE = Declined("the optimum may not be finite")

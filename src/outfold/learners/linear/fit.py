@@ -44,7 +44,7 @@ from outfold.solvers.solution import Covariance, Solution, fill_unseen, predicto
 from outfold.terms.compact import CompactRows, compact_blocks
 from outfold.terms.encoder import Encoded, Encoder
 from outfold.terms.formula import Formula
-from outfold.terms.response_scale import Scale, Smearing
+from outfold.terms.left_side import Scale, Smearing
 
 _NO_FREEDOM = 1e-4  # Less is only where the search stopped, on a term that shrinks to nothing.
 

@@ -20,9 +20,8 @@ from outfold.engine.choices import TERMS, Choices
 from outfold.engine.fitted import Fitted, Prediction, Wrapped
 from outfold.engine.held_out import HeldOut
 from outfold.engine.learner import Learner, Setting, SplitFit, SplitResult, Splits
-from outfold.engine.routes import fit_or_refit
 from outfold.engine.rows import MemoryRows, Rows
-from outfold.engine.run import Engine
+from outfold.engine.run import Engine, fit_or_refit
 from outfold.folds.folds import Folds
 from outfold.folds.scheme import Scheme
 from outfold.metrics.loss import Loss, Score

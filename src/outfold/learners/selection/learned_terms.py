@@ -26,8 +26,8 @@ from outfold.engine.learner import (
     rows_and_prior_weight,
 )
 from outfold.engine.outcome import REFIT
-from outfold.engine.routes import fit_or_refit
 from outfold.engine.rows import MemoryRows, Rows
+from outfold.engine.run import fit_or_refit
 from outfold.folds.scheme import SamplingUnits
 from outfold.folds.shuffled import KFold
 from outfold.learners.linear.cox import modelled_rows

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from math import inf
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -14,14 +15,17 @@ from outfold.final.contrasts import FOLD_RANGE
 from outfold.final.effect_inputs import MOST_PROFILES_SHOWN, describe_collinear
 from outfold.final.fitting import FinalModels
 from outfold.final.profiles import MOST_PREDICTORS, MOST_ROWS, ONLY_FOR_PLOTS, fold_columns, joined
+from outfold.report import strokes
 from outfold.report.exhibits.dislocation import PRICE_CHANGES, price_changes
 from outfold.report.exhibits.effect_panels import FOLD_COLOUR, panels_of
 from outfold.report.exhibits.effect_profile import Profile
-from outfold.report.exhibits.effect_sizes import ranking_panel
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
 from outfold.report.strokes import INK, PALE, Mark, Panel, label
 from outfold.report.wording import MOST_FEATURED, featured_models, outside_sweeps
 from outfold.summary.schema import ModelSummary, Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_PANELS = 32  # Bounds the size of a page, and the time taken to draw it.
 _ONLY_FOR_DRAWING = ("column", "shape", "scale", "value", "above", "up_to")
@@ -29,6 +33,7 @@ _ONLY_FOR_DRAWING = ("column", "shape", "scale", "value", "above", "up_to")
 EFFECTS, EFFECT_NOTES = "effects", "effect_notes"
 MOST_LINES_PER_TERM = 10_000  # Bounds the table that a saved run holds.
 _MOST_TRIED = 12  # Models whose effects are sought, since some have none or repeat another's.
+_MOST_RANKED = 14  # As many rows as the tallest of the other panels has.
 
 
 def _show(view: View) -> Exhibit | None:
@@ -80,7 +85,7 @@ def _ranking(view: View, terms: Sequence[Profile], prefix: str) -> list[Panel]:
     if len(terms) < 2 or terms[0].is_dependence:
         return []
     choices = each_choice(view.by_name[terms[0]["model"]]["final_choice"])
-    return [ranking_panel(terms, prefix)] if PAIRS in (choice.name for choice in choices) else []
+    return [_ranking_panel(terms, prefix)] if PAIRS in (choice.name for choice in choices) else []
 
 
 def _with_overlays(profiles: Sequence[Profile]) -> list[Profile]:
@@ -260,3 +265,18 @@ def _are_alike(first: ModelSummary, second: ModelSummary) -> bool:
 def _heaviest_lines(effects: pl.DataFrame) -> pl.DataFrame:
     rank = pl.col("weight").rank("ordinal", descending=True).over("term")
     return effects.filter((rank <= MOST_LINES_PER_TERM) | pl.col("reference"))
+
+
+def _ranking_panel(profiles: Sequence[Profile], prefix: str) -> Panel:
+    """Return a bar for each of one model's largest terms, under a title with that prefix."""
+    ranked = sorted(profiles, key=lambda profile: -profile.size)[:_MOST_RANKED]
+    extent = f" ({len(ranked)} of {len(profiles)})" if len(ranked) < len(profiles) else ""
+    title = f"{prefix}How much each term moves predictions{extent}"
+    return Panel(title, partial(_bars, ranked), strokes.rows_height(len(ranked)))
+
+
+def _bars(ranked: Sequence[Profile], axes: "Axes") -> None:
+    first = ranked[0]
+    axes.barh(range(len(ranked)), [term.size for term in ranked], 0.7, color=first.mark.colour)
+    strokes.name_rows(axes, [term["term"] for term in ranked])
+    axes.set_xlabel(f"standard deviation of its {'log ' * first.is_ratio}{first.quantity}")

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from outfold.base.arrays import Vector, totals_by
-from outfold.data.follow_up import FollowUp
+from outfold.data.target import FollowUp
 from outfold.metrics.ranking import percentiles
 from outfold.report import strokes
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View

@@ -30,9 +30,9 @@ from outfold.terms.bases import NaturalSpline, Polynomial, Powers, Spline, Stand
 from outfold.terms.credibility import Credibility
 from outfold.terms.encoder import Encoder
 from outfold.terms.formula import Formula
+from outfold.terms.left_side import Scale, Smearing
 from outfold.terms.lookup import Lookup
 from outfold.terms.nodes import Codes, Moment, Multiplier
-from outfold.terms.response_scale import Scale, Smearing
 from outfold.terms.smooths import RandomEffect, Smooth, Surface
 from outfold.terms.term import Levels, Term
 
