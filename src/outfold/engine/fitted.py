@@ -163,6 +163,13 @@ class Fitted(ABC):
         coefficients = self.coefficients()
         return 1 if coefficients is None else len(coefficients.part_widths) or 1
 
+    def columns_read(self, among: set[str], *, if_complete: bool = False) -> set[str]:
+        """Return those of the columns on which its predictions may depend.
+
+        With ``if_complete``, leave out any in which it takes a gap, though it trained on none.
+        """
+        return among
+
     def at_horizon(self, time: float) -> "Fitted | None":
         """Return the fit that predicts the risk of an event by another time, if it knows that."""
         return None
@@ -243,6 +250,9 @@ class Wrapped(Fitted, Stored):
     @property
     def threshold(self) -> float | None:
         return self.fitted.threshold
+
+    def columns_read(self, among: set[str], *, if_complete: bool = False) -> set[str]:
+        return self.fitted.columns_read(among, if_complete=if_complete)
 
     def choices(self) -> Choices:
         return self.fitted.choices()

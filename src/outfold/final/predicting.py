@@ -179,7 +179,9 @@ class PredictingModel:
             values, usable, remarks = self._predict_defined(features, usable, notes)
             if scale is not None:
                 values = values * scale
-        notes += unusual_row_notes(self.inputs, columns, usable, remarks)
+        read = self.fitted.columns_read(set(self.inputs))
+        inputs = {name: training for name, training in self.inputs.items() if name in read}
+        notes += unusual_row_notes(inputs, columns, usable, remarks)
         is_finite = np.isfinite(values) if values.ndim == 1 else np.isfinite(values).all(axis=1)
         if len(overflowing := np.flatnonzero(usable & ~is_finite)):
             values[overflowing] = np.nan
@@ -259,10 +261,11 @@ class PredictingModel:
         gaps, infinite = dict(unknown), {}
         if scale is not None:
             gaps[str(self.exposure)] = np.isnan(scale)
+        needed = self.fitted.columns_read(set(columns), if_complete=True)
         for name, column in columns.items():
             if not isinstance(column, Factor):
                 infinite[name] = np.abs(column) > LARGEST_VALUE
-            if not self.inputs[name].filled:
+            if name in needed and not self.inputs[name].filled:
                 gaps[name] = column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
         usable = np.ones(count, dtype=bool)
         for fault, by_column in (("lack", gaps), ("have an infinite", infinite)):

@@ -249,7 +249,7 @@ def unusual_row_notes(
     scored: Mask,
     remarks: Sequence[Remark],
 ) -> list[str]:
-    """Return notes on the ``scored`` rows with a new level, or a value beyond the training range.
+    """Return notes on the ``scored`` rows with a new level or gap, or a value out of range.
 
     ``remarks`` are the model's own, and add what no one column shows.
     """
@@ -265,6 +265,14 @@ def unusual_row_notes(
         low, high = map(inputs[name].label, inputs[name].bounds or ())
         notes.append(f"{name!r} is outside its training range, {low} to {high}, in {rows}.")
     notes += _others(outside, "Values outside the training range are also in")
+    for name, training in inputs.items():
+        column = columns[name]
+        is_gap = column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
+        if not training.filled and len(rows_lacking := np.flatnonzero(is_gap & scored)):
+            notes.append(
+                f"{name!r} had no gap in training, so it gets its average effect where it is "
+                f"missing: {describe_rows(rows_lacking)}."
+            )
     for remark in remarks:
         explained = np.zeros(len(scored), dtype=bool)
         for name in unseen.keys() & set(remark.columns):

@@ -211,6 +211,10 @@ class ProductFit(Fitted, Stored):
             counts, [[fit.paid_share for fit in line] for line in products], labels
         )
 
+    def columns_read(self, among: set[str], *, if_complete: bool = False) -> set[str]:
+        read = (fit.columns_read(among, if_complete=if_complete) for fit in (self.count, self.size))
+        return set[str]().union(*read)
+
     @property
     def knows_all_rows(self) -> bool:
         return self.count.predictor.knows_all_rows and self.size.predictor.knows_all_rows

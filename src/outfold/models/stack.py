@@ -140,6 +140,10 @@ class StackedFit(Fitted, Stored):
         mean = np.average(by_fit, axis=0, weights=[weight for weight, _ in weighted])
         return Prediction(mean, tuple(remarks.values()))
 
+    def columns_read(self, among: set[str], *, if_complete: bool = False) -> set[str]:
+        read = (fit.columns_read(among, if_complete=if_complete) for fit in self.fits)
+        return set[str]().union(*read)
+
     @property
     def knows_all_rows(self) -> bool:
         return all(fit.predictor.knows_all_rows for fit in self.fits)

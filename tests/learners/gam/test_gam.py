@@ -143,6 +143,20 @@ def test_gaps_dates_and_many_levels_have_effects_and_a_new_level_has_none(rows, 
     assert in_a_new_shop.mean() == pytest.approx(truth.mean(), abs=0.1)
 
 
+@pytest.mark.parametrize("text", ["gam(y ~ .)", "stack(gam(y ~ .), y ~ years)"])
+def test_a_dropped_column_plays_no_part_and_a_new_gap_is_average(text, rows, rng):
+    rows = rows.head(500)
+    y = 2 * pl.col("x") + (pl.col("kind") == "p") + rng.normal(0, 0.1, 500)
+    model = fit(text, rows.with_columns(y=y))
+    for idle in (None, 99.0):  # A warning would fail the test.
+        changed = rows.with_columns(idle=pl.lit(idle, pl.Float64))
+        assert_allclose(model.predict(changed), model.predict(rows))
+    for name in ("x", "kind"):
+        with pytest.warns(UserWarning, match=f"'{name}' had no gap in training"):
+            predicted = model.predict(rows.with_columns(pl.when(False).then(name).alias(name)))
+        assert predicted.mean() == pytest.approx(model.predict(rows).mean(), abs=0.01)
+
+
 @pytest.mark.parametrize("family", ["binomial", "gamma", "tweedie", "negative_binomial"])
 def test_each_family_recovers_the_mean(family, rows, rng):
     signal, years = np.sin(2 * rows["x"].to_numpy()), rng.uniform(0.5, 2, ROWS)

@@ -45,6 +45,7 @@ from outfold.terms.compact import CompactRows, compact_blocks
 from outfold.terms.encoder import Encoded, Encoder
 from outfold.terms.formula import Formula
 from outfold.terms.left_side import Scale, Smearing
+from outfold.terms.lookup import Lookup
 
 _NO_FREEDOM = 1e-4  # Less is only where the search stopped, on a term that shrinks to nothing.
 
@@ -184,6 +185,13 @@ class LinearFit(Fitted, Stored):
             values.append(self.mean(eta))
             remarks += self._remarks(block, eta)
         return Prediction(np.concatenate(values) if values[1:] else values[0], tuple(remarks))
+
+    def columns_read(self, among: set[str], *, if_complete: bool = False) -> set[str]:
+        formula = self.encoder.formula
+        if if_complete:  # Each of gam's tables has a line for gaps.
+            typed = tuple(node for node in formula.offsets if not isinstance(node, Lookup))
+            formula = replace(formula, offsets=typed)
+        return among.intersection(formula.columns)
 
     @property
     def knows_all_rows(self) -> bool:

@@ -69,6 +69,10 @@ class MultinomialFit(Fitted, Stored):
         chances[:, self.present] = softmax(eta, axis=0).T
         return Prediction(chances, last.predict(rows).remarks)
 
+    def columns_read(self, among: set[str], *, if_complete: bool = False) -> set[str]:
+        read = (fit.columns_read(among, if_complete=if_complete) for fit in self.by_class)
+        return set[str]().union(*read)
+
     def choices(self) -> Choices:
         return self.chosen
 

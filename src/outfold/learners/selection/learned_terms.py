@@ -68,6 +68,10 @@ class LearnedFit(Wrapped):
     columns: LearnedColumns
     learner: Learner | None = field(default=None, metadata=NOT_STORED)
 
+    def columns_read(self, among: set[str], *, if_complete: bool = False) -> set[str]:
+        sources = among & {name for call in self.columns.calls for name in columns_in(call)}
+        return sources | super().columns_read(among, if_complete=if_complete)
+
     def predict(self, rows: Features) -> Prediction:
         prediction = self.fitted.predict(self.columns.apply(rows))
         sources = {call.label: columns_in(call) for call in self.columns.calls}
