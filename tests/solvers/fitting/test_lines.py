@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from outfold.solvers import lines
 from outfold.solvers.families import Family
+from outfold.solvers.fitting import lines
 from outfold.solvers.objective import Link, Objective
 
 RNG = np.random.default_rng(0)
