@@ -28,6 +28,8 @@ class TargetKind:
     """Whether a row's prediction is one mean or chance. Offsets, rankings and lift need that."""
     is_stratified: ClassVar[bool] = False
     """Whether folds balance the response unless told otherwise."""
+    may_be_priced: ClassVar[bool] = True
+    """Whether a prediction can serve as a price, so that it matters whose would change."""
 
     @property
     def prediction_shape(self) -> tuple[int, ...]:
@@ -82,6 +84,8 @@ class TwoClasses(TargetKind):
 class TimeToEvent(TwoClasses):
     """A censored time, held as whether the event came by a horizon, under censoring weights."""
 
+    may_be_priced = False
+
     def default_loss(self, family: str, *, family_was_named: bool) -> str | None:
         return "brier"
 
@@ -90,6 +94,7 @@ class SeveralClasses(TargetKind):
     """One of three or more classes. A prediction holds the chance of each."""
 
     predicts_one_number = False
+    may_be_priced = False
     is_stratified = True
 
     @property
@@ -218,6 +223,13 @@ class Target:
         totals = self.values * self.exposure
         whole = np.round(totals)
         return np.where(np.abs(totals - whole) <= _ROUNDING * np.abs(whole), whole, totals)
+
+    @property
+    def observed(self) -> Vector:
+        """The ``totals``, with NaN for a row that was censored before it had an outcome."""
+        if self.follow_up is None:
+            return self.totals
+        return np.where(self.follow_up.is_lost, np.nan, self.values)
 
     @property
     def strata(self) -> Column:

@@ -1,6 +1,7 @@
 """Distribution families: their deviance, variance and range, and their likelihoods as in R."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import betaln, gammaln, xlog1py, xlogy
@@ -24,6 +25,10 @@ class Family(Stored):
 
     name: str = "gaussian"
     parameter: float | None = None
+
+    is_sum_over_rows: ClassVar[bool] = True
+    """Whether each row has a loss of its own. Only then can one row be left out by a formula, rows
+    be merged, or a factor's levels be solved for one by one."""
 
     def __post_init__(self) -> None:
         if self.name not in FAMILIES:
@@ -63,6 +68,19 @@ class Family(Stored):
     def provisional(self) -> "Family":
         """The fixed family that serves before any fit: for an unknown theta, its Poisson limit."""
         return self if self.is_fixed else Family("poisson")
+
+    @property
+    def has_single_outcomes(self) -> bool:
+        """Whether a response of 0 or 1 is one event or none, which cannot be overdispersed."""
+        return self.name == "binomial"
+
+    def sample_size(self, rows: float, events: float) -> float:
+        """Return what BIC counts, given the rows and how many have a response other than 0."""
+        return rows
+
+    def residual_variance(self, response: Vector) -> float | None:
+        """Return that of the working residuals about the mean, unless it is best measured."""
+        return None
 
     @property
     def theta(self) -> float:
@@ -153,8 +171,21 @@ class ProportionalHazards(Family):
 
     name: str = "poisson"
 
+    is_sum_over_rows = False  # Each event is compared with all the rows at risk.
+
     def __str__(self) -> str:
         return "cox"
+
+    @property
+    def has_single_outcomes(self) -> bool:
+        return True
+
+    def sample_size(self, rows: float, events: float) -> float:
+        return max(events, 1)
+
+    def residual_variance(self, response: Vector) -> float:
+        """An early event has a huge residual, which would spoil a measured variance."""
+        return float(1 / response.mean())
 
 
 def _log_ratio(top: Vector, bottom: Vector, difference: Vector | None = None) -> Vector:

@@ -166,7 +166,7 @@ class Objective(Stored):
     def is_linear_in_response(self) -> bool:
         """Whether ``terms`` are, so that rows with one predictor count only through their mean."""
         under_log = self.log_power is not None or self.log_theta is not None
-        return (under_log or self.link.name in PROBABILITY_LINKS) and not self.is_cox
+        return (under_log or self.link.name in PROBABILITY_LINKS) and self.family.is_sum_over_rows
 
     @property
     def log_power(self) -> float | None:

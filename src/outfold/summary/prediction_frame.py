@@ -22,9 +22,7 @@ def prediction_frame(data: Dataset, folds: Folds, predicted: Mapping[str, Vector
         names = pl.Series(folds.names)
         whole = names.cast(pl.Int64, strict=False)
         labels = (whole if whole.cast(pl.String).equals(names) else names).gather(fold)
-    observed = pl.Series(data.totals[rows])
-    if data.target.follow_up is not None:  # A row that was censored earlier has no outcome.
-        observed = observed.set(pl.Series(data.target.follow_up.is_lost[rows]), None)
+    observed = pl.Series(data.target.observed[rows], nan_to_null=True)
     if not data.kind.predicts_one_number:
         observed = pl.Series(data.classes).gather(observed.cast(pl.Int64))
     columns = {

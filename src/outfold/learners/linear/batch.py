@@ -55,7 +55,7 @@ class LinearBatch:
         self.formula = formula
         self.objective = objective
         self.splits = splits = modelled_rows(objective, splits)
-        eliminate = eliminate and not objective.is_cox  # Its risk sets join a factor's levels.
+        eliminate = eliminate and objective.family.is_sum_over_rows
         self.train = splits.batch.train
         # Like a net, the prior on a missing level's slopes sees how their columns are mixed.
         crosses_gaps = any(term[1:] for term in formula.terms) and reads_gaps(

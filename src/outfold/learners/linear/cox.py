@@ -118,6 +118,9 @@ class CoxFit(LinearFit):
     def parameters(self) -> float:
         return super().parameters - 1
 
+    def training_predictor(self, train: Dataset) -> Vector:
+        return risk_sets_of(train).with_baseline(self.linear_predictor(train.features))
+
     def coefficients(self) -> Coefficients:
         """Return the log hazard ratios. The intercept belongs to the baseline."""
         listed = super().coefficients()

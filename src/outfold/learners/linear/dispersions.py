@@ -32,14 +32,14 @@ def starting_dispersions(
     rows, weights, squared_weights, shares = splits.totals((), _weights_and_shares).T.tolist()
     if batch.objective.is_least_squares:
         return [*map(Profiled, rows)]
-    if batch.objective.is_cox or (family.name == "binomial" and not any(shares)):
+    if family.has_single_outcomes and not any(shares):
         return [*map(_of_single_outcomes, weights, squared_weights)]
     events = [0.0] * len(lanes) if has_dispersion(family) else event_sizes(splits)
     dispersions = list[Dispersion]()
     for index, scores in enumerate(batch.sums.score_sums(lanes, [np.inf] * len(lanes))):
         event = events[index]
         about_mean = scores.dispersion(event=event) or 1.0
-        if family.name == "binomial" and not shares[index]:
+        if family.has_single_outcomes and not shares[index]:
             dispersions.append(_of_single_outcomes(weights[index], squared_weights[index]))
         elif event and _has_level_per_row(batch, positions[index], rows[index]):
             # That term stands for the overdispersion, which cannot be measured beside it.

@@ -173,6 +173,10 @@ class LinearFit(Fitted, Stored):
         """Return the linear predictor, with any offset."""
         return np.concatenate([eta for _, eta in self._blocks(rows)])
 
+    def training_predictor(self, train: Dataset) -> Vector:
+        """Return the predictor against which the training rows have their residuals."""
+        return self.linear_predictor(train.features)
+
     def _blocks(self, rows: Features) -> Iterator[tuple[CompactRows, Vector]]:
         """Yield each block of the rows, with its linear predictor."""
         for _, block in compact_blocks(self.encoder, rows):

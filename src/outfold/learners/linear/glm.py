@@ -95,9 +95,10 @@ class GlmLearner(FormulaLearner):
     def leave_one_out(
         self, candidates: Sequence[Self], splits: Splits, *, with_whole: bool
     ) -> Sequence[WorkRecord] | NoFit | None:
-        if not splits.rows.sample.kind.predicts_one_number or self.objective.is_cox:
+        family = self.objective.family
+        if not (splits.rows.sample.kind.predicts_one_number and family.is_sum_over_rows):
             return None
-        if not has_fixed_columns(self.formula, splits) or not self.objective.family.is_fixed:
+        if not (has_fixed_columns(self.formula, splits) and family.is_fixed):
             return None
         if self.objective.is_least_squares and not self.formula.scale:
             route = least_squares_left_out

@@ -14,7 +14,7 @@ from outfold.data.dataset import Dataset
 from outfold.engine.learner import SplitFit, Splits, needs_rows, rows_and_prior_weight
 from outfold.engine.rows import KEY, Lines
 from outfold.learners.linear.batch import LinearBatch
-from outfold.learners.linear.fit import LinearFit, linear_problem, modelled_response
+from outfold.learners.linear.fit import LinearFit, modelled_response
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.maximum_likelihood import fit_plain
 from outfold.learners.linear.separation import separated_fits
@@ -102,9 +102,7 @@ class Pilot:
         if _is_too_wide(rows.encoder(formula), len(train)):
             formula = formula.with_terms(())
         fit = GlmLearner(formula, self.objective).fit_linear(train, setting)
-        eta = fit.linear_predictor(train.features)
-        if self.objective.is_cox:
-            eta = linear_problem(fit.encoder, self.objective, train).with_baseline(eta)
+        eta = fit.training_predictor(train)
         return levels.sums(train, modelled_response(formula, train), eta, train.weight)
 
     def level_sums(self, levels: Sequence[PointLevels]) -> list[LevelSums]:

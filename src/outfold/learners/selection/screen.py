@@ -103,8 +103,8 @@ def associations(formula: Formula, objective: Objective, train: Dataset) -> Vect
     weight = weight / weight.sum()
     targets = targets - (targets @ weight)[:, None]
     spreads = np.square(targets) @ weight
-    if objective.is_cox:  # An early event has a huge residual, but its variance is known.
-        spreads[:] = 1 / train.response.mean()
+    if (variance := objective.family.residual_variance(train.response)) is not None:
+        spreads[:] = variance
     scores = targets * weight / np.sqrt(np.maximum(spreads, 1e-300))[:, None]
     explained, freedom = np.zeros(len(formula.terms)), np.ones(len(formula.terms))
     plain = {}

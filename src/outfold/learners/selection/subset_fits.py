@@ -66,7 +66,7 @@ class SubsetFits(ABC):
     def __init__(self, encoder: Encoder, rows: int, total: float) -> None:
         self.encoder, self.term_of, self.rows, self.total = encoder, encoder.term_of, rows, total
         self.sample_size: float = rows
-        """What BIC counts: the rows or, in Cox's model, the events."""
+        """What BIC counts."""
         self.starts = np.searchsorted(self.term_of, np.arange(len(encoder.formula.terms) + 1))
 
     def columns(self, subset: Subset) -> Mask:
@@ -170,8 +170,7 @@ class SubsetsAlone(SubsetFits):
             # Such weights are exposures, so their scale is that of one event.
             self.unit = event_sizes(splits)[0] or self.unit
         super().__init__(encoder, round(rows), weight / self.unit)
-        if model.objective.is_cox:
-            self.sample_size = max(nonzero, 1)
+        self.sample_size = model.objective.family.sample_size(self.rows, nonzero)
         self.known: dict[Subset, tuple[float, float]] = {}
 
     def fit(self, subsets: Sequence[Subset], near: Subset) -> Matrix:

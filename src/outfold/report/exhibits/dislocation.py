@@ -163,8 +163,8 @@ def price_changes(
     """
     study, baseline = finals.study, finals.study.options.baseline
     usable = [model["name"] for model in summary["models"] if model["status"] != "failed"]
-    has_prices = study.data.kind.predicts_one_number and study.data.response.mean() > 0
-    if baseline not in usable or not has_prices or "follow_up" in summary:
+    has_prices = study.data.kind.may_be_priced and study.data.response.mean() > 0
+    if baseline not in usable or not has_prices:
         return None
     names = dict.fromkeys([baseline, *(asked or _affordable(finals, summary))])
     by = [division for division in study.by if not division.reads_horizon]

@@ -30,7 +30,7 @@ _MOST_SUSPECT_CELLS = 5_000_000
 def single_fit(problem: Problem) -> tuple[GlmRows, Lane]:
     """Return the rows laid out for Newton's method, and the fit to all of them at a cold start."""
     design = problem.design
-    may_be_long = [] if problem.objective.is_cox else [run.start for run in design.coded]
+    may_be_long = [run.start for run in design.coded if problem.objective.family.is_sum_over_rows]
     layout = DesignLayout.of(design, design.size, may_be_long)
     rows = rows_for(
         replace(problem, design=layout.apply(design)), np.zeros(design.size, np.uint8), 1
