@@ -85,3 +85,17 @@ def test_folds_that_start_from_the_whole_fit_equal_refitting(folds):
     assert (fast["method"], refitted["method"]) == ("newton", "refit")
     for figure in ("cv", "train", "aic", "upper"):
         assert fast[figure] == pytest.approx(refitted[figure], rel=1e-7)
+
+
+def test_wild_values_that_a_fold_holds_out_play_no_part_in_its_fit():
+    row, firsts = pl.int_range(pl.len()), TABLE["kind"].arg_unique()
+    is_wild = row.is_in(firsts.to_list())
+    data = TABLE.with_columns(
+        x=pl.when(is_wild).then(1e12).otherwise("x"),
+        fold=pl.when(is_wild).then(0).otherwise(row % 3),
+    )
+    fast, refitted = (
+        run({"m": "kind ~ x + z"}, data, folds="column(fold)", method=way).predictions
+        for way in ("auto", "refit")
+    )
+    assert_allclose(fast.select("^m:.*$"), refitted.select("^m:.*$"), atol=1e-6)

@@ -42,7 +42,7 @@ from outfold.terms.encoder import MOST_COLUMNS, Encoder, check_width
 from outfold.terms.formula import Formula
 
 ONE_AT_A_TIME = Declined("several classes are fitted a fold at a time")
-_LOSES_RANK = Declined("some folds lack a level, or separate a class")
+_UNLIKE_ALL_ROWS = Declined("some folds lack a level or a wild value, or separate a class")
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +177,7 @@ def fit_class_splits(formula: Formula, splits: Splits) -> list[SplitResult]:
 
     def of_split(train: Counts) -> SplitResult:
         if (optimum := whole if (train == 1).all() else fit_near(problem, whole, train)) is None:
-            return _LOSES_RANK
+            return _UNLIKE_ALL_ROWS
         by_cell, losses = optimum.end.cell_deviances, None
         if gives_losses and by_cell is not None and len(by_cell) <= FEW_CELLS:
             losses = by_cell[None] * data.weight.sum() / 2

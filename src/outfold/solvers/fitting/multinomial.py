@@ -47,6 +47,7 @@ _MOST_PASSES = 200  # Of Newton's method, after which the loss is taken to have 
 _BLOCK_CELLS = 100_000  # Rows times classes, or times their pairs: 0.8 MB, to stay in cache.
 _FEW_COLUMNS = 30  # Up to this many, a block's products of every two columns fit in cache too.
 _LEVEL = 6e-13  # A long step that would gain less mean loss than this only separates classes.
+_LEAST_SPREAD = 0.01  # Of a column's mean square in all rows, for their Hessian to steer a fold.
 _LOGIT = Objective(Family("binomial"), Link("logit"))  # Which tells the drivers of log odds.
 
 
@@ -275,10 +276,16 @@ def fit_multinomial(problem: Softmax) -> ClassOptimum:
 
 
 def fit_near(problem: Softmax, whole: ClassOptimum, train: Counts) -> ClassOptimum | None:
-    """Return the fit to some cells, from that to all; None if it loses rank or is not finite."""
+    """Return the fit to some cells, from that to all; None if they differ too much, or separate.
+
+    Under a Hessian that is far too large, steps are too short to see, and the fit would seem to
+    have converged at its start, which knows the held-out rows.
+    """
     weight = problem.training_weight(train)
     gram = cross_products(problem.design, weight)[0]
     if (factor := factorise_columns(gram, whole.factor.kept, SOUND_PIVOT)) is None:
+        return None
+    if (gram.diagonal() < _LEAST_SPREAD * weight.sum() * problem.gram.diagonal()).any():
         return None
     lane = replace(whole.end.lane, train=train, weight=float(weight.sum()))
     optimum = _descend(problem, lane, factor, whole.hessian * lane.weight, quick=True)
