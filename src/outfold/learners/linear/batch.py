@@ -19,9 +19,7 @@ from outfold.learners.linear.sums import Chunk, Recipe, RowSums
 from outfold.solvers.fitting.elastic_net import NARROW
 from outfold.solvers.least_squares import Moments, typical_value
 from outfold.solvers.matrices.cells import FEW_CELLS, combine
-from outfold.solvers.matrices.cholesky import (
-    Gram,
-)
+from outfold.solvers.matrices.cholesky import Gram
 from outfold.solvers.newton import Lane
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Gaps, Prior
@@ -33,7 +31,6 @@ POORLY_CONDITIONED = Declined("its columns are nearly collinear, which calls for
 NOT_FINITE = Declined("the optimum may not be finite")
 NO_EVENTS = Declined("the training rows have no events, or only events")
 TOO_WIDE = Declined("there are more columns than rows")
-CONSTANT = "The response never varies in the training rows. Use fewer folds or more data."
 _MOST_MATRIX_BYTES = 6e9  # For all folds' matrices. Beyond it, they are fitted one at a time.
 
 

@@ -31,10 +31,7 @@ from outfold.learners.linear.net_paths import NetPath, NetPaths, unbounded
 from outfold.learners.linear.separation import one_sided_level
 from outfold.learners.linear.spans import with_random_levels_seen
 from outfold.metrics.checks import require_modelled, require_one_number
-from outfold.solvers.fitting.elastic_net import (
-    fit_path,
-    penalty_grid,
-)
+from outfold.solvers.fitting.elastic_net import fit_path, penalty_grid
 from outfold.solvers.fitting.glm import not_converged, peel_levels
 from outfold.solvers.fitting.theta import fit_theta
 from outfold.solvers.matrices.cholesky import WIDEST_SQUARE

@@ -15,11 +15,12 @@ from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import FitError
 from outfold.base.reasons import Declined, Failed, NoFit
 from outfold.base.threads import map_threads
-from outfold.learners.linear.batch import CONSTANT, NO_EVENTS, NOT_FINITE, LinearBatch
+from outfold.learners.linear.batch import NO_EVENTS, NOT_FINITE, LinearBatch
 from outfold.learners.linear.maximum_likelihood import with_theta
 from outfold.learners.linear.separation import one_sided_fits
 from outfold.learners.linear.smooth import fit_by_reml
 from outfold.solvers.fitting.elastic_net import OVERWHELMING, grid_from
+from outfold.solvers.fitting.glm import NEVER_VARIES
 from outfold.solvers.fitting.net_path import NetStepper, follow_paths, least_squares_path
 from outfold.solvers.fitting.smoothing import SETTLED
 from outfold.solvers.matrices.cholesky import as_matrix
@@ -70,7 +71,7 @@ def _steppers(lanes: Sequence[Lane], starts: Sequence[_Start]) -> list[NetSteppe
 def unbounded(reason: NoFit) -> Failed:
     """Return the failure of a net, given why ``one_sided_fits`` found no finite fit."""
     if reason is NO_EVENTS:
-        return Failed(CONSTANT)
+        return Failed(NEVER_VARIES)
     return Failed(
         f"It cannot be fitted, since {reason.reason}. Merge that level, or take its term out of "
         "free."

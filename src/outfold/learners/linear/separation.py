@@ -1,7 +1,7 @@
 """Levels with no events, or only events, and the limit that a fit then tends to.
 
 Such a level has an infinite coefficient, and the others are those of the remaining rows. Where the
-rows are not at hand to refit, the levels are set aside by passes, as ``solvers.glm.peel_levels``
+rows are not at hand to refit, the levels are set aside by passes, as ``peel_levels``
 sets them aside in memory.
 """
 
@@ -19,9 +19,7 @@ from outfold.folds.folds import Batch
 from outfold.learners.linear.batch import NO_EVENTS, LinearBatch
 from outfold.learners.linear.fit import LinearFit
 from outfold.learners.linear.sums import Chunk, RowSums
-from outfold.solvers.matrices.cholesky import (
-    factorise,
-)
+from outfold.solvers.matrices.cholesky import factorise
 from outfold.solvers.matrices.design import Design
 from outfold.solvers.objective import Objective
 from outfold.solvers.penalty import Net

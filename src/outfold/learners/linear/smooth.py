@@ -11,14 +11,14 @@ from outfold.base.reasons import Failed, NoFit
 from outfold.data.dataset import Dataset
 from outfold.engine.learner import Setting, SplitResult, Splits
 from outfold.engine.rows import MemoryRows
-from outfold.learners.linear.batch import CONSTANT, LinearBatch, in_order
+from outfold.learners.linear.batch import LinearBatch, in_order
 from outfold.learners.linear.dispersions import starting_dispersions
 from outfold.learners.linear.fit import LinearFit, learn_problem
 from outfold.learners.linear.gaps import with_gaps
 from outfold.learners.linear.maximum_likelihood import improve_thetas
 from outfold.learners.linear.separation import one_sided_fits
 from outfold.learners.linear.spans import complete_spans, solutions_at
-from outfold.solvers.fitting.glm import find_limits
+from outfold.solvers.fitting.glm import NEVER_VARIES, find_limits
 from outfold.solvers.fitting.smoothing import SETTLED, SmoothFit, fit_smooths
 from outfold.solvers.newton import Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
@@ -115,7 +115,7 @@ def fit_smooth_alone(
     encoder, problem = learn_problem(levels, objective, train)
     left, limits = find_limits(with_gaps(problem, encoder, train))
     if not left.any():
-        raise FitError(CONSTANT)
+        raise FitError(NEVER_VARIES)
     (result,) = fit_smooth(
         LinearBatch(formula, objective, Splits.of_all(MemoryRows(train), setting, ~left))
     )

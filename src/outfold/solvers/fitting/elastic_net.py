@@ -8,7 +8,7 @@ import numpy as np
 
 from outfold.base.arrays import Mask, Matrix, Vector
 from outfold.base.errors import FitError
-from outfold.solvers.fitting.glm import fit_glm, not_converged, single_fit
+from outfold.solvers.fitting.glm import NEVER_VARIES, fit_glm, not_converged, single_fit
 from outfold.solvers.fitting.net_path import NetStepper, follow_paths, least_squares_path
 from outfold.solvers.least_squares import moments_of
 from outfold.solvers.matrices.cells import project
@@ -106,9 +106,7 @@ def _intercept_only(problem: Problem) -> Vector:
     design = Design.of_columns(np.empty((0, problem.design.size)), intercept=True)
     solution = fit_glm(replace(problem, design=design, gaps=None))
     if solution.limits:
-        raise FitError(
-            "The response never varies in the training rows. Use fewer folds or more data."
-        )
+        raise FitError(NEVER_VARIES)
     return solution.predictor(design)
 
 

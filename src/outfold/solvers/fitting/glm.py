@@ -23,6 +23,7 @@ from outfold.solvers.penalty import Gaps
 from outfold.solvers.problem import Problem
 from outfold.solvers.solution import Solution, centre_effects, solution_from
 
+NEVER_VARIES = "The response never varies in the training rows. Use fewer folds or more data."
 # Rows times columns. Beyond it, only closely fitted rows are tested for separation.
 _MOST_SUSPECT_CELLS = 5_000_000
 
