@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import outfold as of
 from outfold.cli.commands import app
 from outfold.summary.advice import advice_on_the_simplest
-from outfold.summary.standard_models import likely_family
+from outfold.summary.standard_models import likely_families, with_standard_notes
 
 RNG = np.random.default_rng(0)
 PLAIN = TABLE.select("y", "x", "f")
@@ -81,6 +81,8 @@ def test_noise_is_told_to_keep_the_mean_and_a_count_its_family():
     [
         ({"boost": 10, "gam": 11, "linear": 12}, "use 'linear': this data cannot tell it from"),
         ({"boost": 10, "gam": 11, "mean": 40}, "use 'gam'.*9.1% lower.*'mean' is far higher"),
+        ({"boost": 10, "linear": 14}, "use 'boost': it has the lowest.*'linear' is far higher"),
+        ({"boost": 10, "mean": 14}, "no model clearly beats 'mean'"),
         ({"boost": 10, "mean": 40}, "use 'boost': it has the lowest error"),
     ],
 )
@@ -96,7 +98,8 @@ def test_the_simplest_in_the_best_set_is_advised_unless_it_is_far_behind(errors,
     ("response", "family"),
     [
         (RNG.poisson(0.4, 120), "poisson"),
-        (RNG.lognormal(7, 1, 120).round(), "gamma"),
+        (RNG.lognormal(8, 1, 120).round(), "gamma"),
+        (np.random.default_rng(0).lognormal(5.5, 1, 120).round(), "poisson or gamma"),
         (RNG.gamma(RNG.poisson(0.5, 120), 900), "'tweedie(1.5)'"),
         (RNG.integers(1, 3, 120), "binomial"),
         (RNG.integers(18, 80, 120), None),
@@ -105,8 +108,24 @@ def test_the_simplest_in_the_best_set_is_advised_unless_it_is_far_behind(errors,
     ],
 )
 def test_the_family_is_guessed_from_the_response(response, family):
-    guess = likely_family(plan("y ~ x", PLAIN.with_columns(y=response)).data)
-    assert (guess and guess[1]) == family
+    families = likely_families(plan("y ~ x", PLAIN.with_columns(y=response)).data)
+    assert (" or ".join(families.values()) or None) == family
+
+
+@pytest.mark.parametrize("is_panel", [True, False])
+def test_a_panel_is_told_how_to_judge_forecasts_and_new_units(is_panel):
+    years = 2000 + np.arange(120) // 20
+    data = PLAIN.with_columns(
+        state=np.arange(120) % 20, year=years if is_panel else RNG.permutation(years)
+    )
+
+    def notes(**options):
+        study = plan(None, data, "y", **options)
+        notes = with_standard_notes([], study.standard_models, study)
+        return " ".join(note["message"] for note in notes)
+
+    assert bool(re.search("--time year.*--group state", notes())) == is_panel
+    assert "panel" not in notes(time="year") + notes(group="state")
 
 
 @pytest.mark.parametrize(

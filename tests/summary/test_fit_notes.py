@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from small_study import TABLE, changed, run
 
 import outfold as of
 
@@ -58,3 +59,19 @@ def test_filling_is_offered_only_where_it_would_keep_rows(rows):
     rows[0, "x"] = None
     assert "--missing fill" in notes("count ~ x", rows)["rows_dropped"]
     assert "--missing fill" not in notes("count ~ offset(x)", rows)["rows_dropped"]
+
+
+def test_a_sweep_of_infinite_losses_gets_one_note():
+    data = TABLE.with_columns(event=np.arange(120) % 2)
+    result = run("knn(event ~ x, k={1,2,3})", data, folds=2)
+    messages = [note["message"] for note in result.notes if note["code"] == "infinite_loss"]
+    assert len(messages) == 3
+    (message,) = set(messages)
+    assert "at least one model of its sweep" in message
+
+
+def test_a_choice_is_not_passed_off_as_that_of_a_final_model_with_more_rows():
+    result = run({"a": "stepwise(y ~ x)", "b": "y ~ z"}, changed(TABLE, "z", [1, 2], None), folds=2)
+    printed = " ".join(repr(result).split())
+    assert "On the rows compared, a chose" in printed
+    assert "Its final model is fitted to 120 rows, and may differ." in printed

@@ -16,6 +16,7 @@ from outfold.report.exhibits.complexity import sweep_points
 from outfold.report.segment_tables import horizon_sentence
 from outfold.report.summary_tables import further_tables, interval_title, measures, ranking
 from outfold.report.wording import (
+    choice_sentence,
     counts_by_fold,
     final_choices,
     heading,
@@ -80,7 +81,7 @@ def remarks(summary: Summary, models: Sequence[ModelSummary]) -> list[str]:
     """Return a sentence in place of each table that only ``detail`` shows and a choice rests on."""
     sweeps = filter(None, (sweep_sentence(summary, sweep) for sweep in summary["sweeps"]))
     chosen = [
-        f"On all rows, {model['name']} chose: {final}."
+        choice_sentence(model, final)
         for model in outside_sweeps(summary, models)
         if (final := final_choices(model, estimates=False))
     ]

@@ -199,6 +199,18 @@ def final_choices(model: ModelSummary, *, estimates: bool = True) -> str:
     return "; ".join(phrases)
 
 
+def choice_sentence(model: ModelSummary, choices: str) -> str:
+    """Return the ``choices`` in a sentence that says whether they are the final model's."""
+    sentence = f"On {_choosing_rows(model)}, {model['name']} chose: {choices}."
+    if rows := model.get("final_rows"):
+        sentence += f" Its final model is fitted to {counted(rows, 'row')}, and may differ."
+    return sentence
+
+
+def _choosing_rows(model: ModelSummary) -> str:
+    return "the rows compared" if "final_rows" in model else "all rows"
+
+
 def _phrase(choice: Choice) -> str:
     """Return a choice in a few words, as in "band(x) cuts 2, 5"."""
     label, value = choice.label, choice.value
@@ -233,7 +245,7 @@ def counts_by_fold(model: ModelSummary) -> list[str]:
         ]
         lines.append(paragraph(f"  {label}: {first_few(chosen, _MOST_VALUES)}", "    "))
     if final := final_choices(model):
-        lines.append(paragraph(f"  on all rows: {final}", "    "))
+        lines.append(paragraph(f"  on {_choosing_rows(model)}: {final}", "    "))
     if not lines:
         return []
     title = f"What {model['name']} chose"

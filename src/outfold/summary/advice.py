@@ -16,6 +16,8 @@ from outfold.summary.wording import (
 _ERRATIC = "varies too much between folds for the test to confirm it"
 _ALL_BUT_NOTHING = 0.1
 """The share of a lead that may outlast scaling, for the level to be called its whole cause."""
+_PRICE_OF_SIMPLICITY = 1.25
+"""Times the best error. A model that is further behind is a poor bet, however weak the test."""
 _LEAST_SAVING = 0.5  # Of parameters. Effective counts that differ by less round to the same.
 
 
@@ -60,6 +62,9 @@ def advice_on_the_simplest(ranked: Sequence[ModelSummary], summary: Summary) -> 
     if untold == [best] and best["name"] != order[0]:
         return advice_among(ranked, summary)
     close = [model for model in untold if _is_within_limit(model, best, words)]
+    # That any predictor helps has to be shown, whatever the gap.
+    if all(model["name"] != order[0] for model in close):
+        close = [model for model in close if _is_affordable(model, best, words)]
     simplest, *others = sorted(close, key=lambda model: order.index(model["name"]))
     name = model_names([simplest], summary)
     advice = f"use {name}: it has the {words.best} {words.noun}."
@@ -74,14 +79,21 @@ def advice_on_the_simplest(ranked: Sequence[ModelSummary], summary: Summary) -> 
             f"{lead_over(best, simplest['cv'], words)} {words.better}, but chance could "
             "explain that."
         )
-    if simplest is not best and any(note["code"] == "family" for note in summary["notes"]):
-        advice += " Before you decide, try the family that the notes name: it may tell them apart."
     if behind := [model for model in untold if model not in close]:
         advice += (
             f" The {words.noun} of {model_names(behind, summary)} is far {words.worse}, though the "
             f"gap {_ERRATIC}."
         )
+    is_open = simplest is not best or behind
+    if is_open and any(note["code"] == "family" for note in summary["notes"]):
+        advice += " Before you decide, try the family that the notes name: it may tell them apart."
     return advice
+
+
+def _is_affordable(model: ModelSummary, best: ModelSummary, words: Direction) -> bool:
+    """Return whether a model's error is not far above the best, if errors compare as ratios."""
+    lowest, cv = best["cv"] or 0, model["cv"] or 0
+    return words.higher_is_better or lowest <= 0 or cv <= _PRICE_OF_SIMPLICITY * lowest
 
 
 def _is_within_limit(model: ModelSummary, best: ModelSummary, words: Direction) -> bool:

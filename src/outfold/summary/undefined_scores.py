@@ -1,5 +1,6 @@
 """Why a model's score is missing or infinite, and the held-out rows that made it so."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -125,35 +126,47 @@ def infinite_notes(scored: ScoredStudy) -> list[Note]:
     if not (infinite := [index for index in scored.scores if index not in scored.ranked]):
         return []
     if study.rows.keeps_predictions and isinstance(loss, Loss):
-        causes = [_name_impossible_rows(scored, index, loss) for index in infinite]
+        causes = _name_impossible_rows(scored, infinite, loss)
         comparison = _losses_elsewhere(scored, loss)
     else:
         cause = "an outcome occurred that it predicted to be impossible."
-        causes = [f"{cause} {_keeping_in_range(study, index)}" for index in infinite]
+        causes = {index: f"{cause} {_keeping_in_range(study, index)}" for index in infinite}
         comparison = []
     notes = [
         Note(
             code="infinite_loss",
-            message=f"Its loss is infinite, so it ranks last: {cause}",
+            message=f"Its loss is infinite, so it ranks last: {causes[index]}",
             model=study.candidates[index].name,
         )
-        for index, cause in zip(infinite, causes, strict=True)
+        for index in infinite
     ]
     return notes + comparison
 
 
-def _name_impossible_rows(scored: ScoredStudy, index: int, loss: Loss) -> str:
-    """Return which rows' outcomes a model ruled out, and the remedy."""
-    study, outcome = scored.study, scored.outcomes[index]
-    losses = loss.losses(scored.reader.entries.observed.values, outcome.forecast)
-    rows = np.unique(study.data.features.rows[study.folds.entry_rows[~np.isfinite(losses)]])
-    advice = (
-        _unseen_classes(study, rows)
-        or why_certain(study, index, outcome, rows)
-        or _keeping_in_range(study, index)
-    )
-    named = describe_rows(rows, index=study.index)
-    return f"the outcome of {named} was impossible under its prediction. {advice}"
+def _name_impossible_rows(scored: ScoredStudy, indices: list[int], loss: Loss) -> dict[int, str]:
+    """Return which rows' outcomes each model ruled out, and the remedy.
+
+    The points of a sweep that have the same remedy get the same words, which are then shown once.
+    """
+    study = scored.study
+    alike: dict[tuple[str, str], dict[int, Integers]] = defaultdict(dict)
+    for index in indices:
+        outcome = scored.outcomes[index]
+        losses = loss.losses(scored.reader.entries.observed.values, outcome.forecast)
+        rows = np.unique(study.data.features.rows[study.folds.entry_rows[~np.isfinite(losses)]])
+        remedy = (
+            _unseen_classes(study, rows)
+            or why_certain(study, index, outcome, rows)
+            or _keeping_in_range(study, index)
+        )
+        alike[study.candidates[index].parent, remedy][index] = rows
+    causes: dict[int, str] = {}
+    for (_, remedy), rows_of in alike.items():
+        named = describe_rows(np.unique(np.concatenate([*rows_of.values()])), index=study.index)
+        under = "at least one model of its sweep" if len(rows_of) > 1 else "its prediction"
+        cause = f"the outcome of {named} was impossible under {under}. {remedy}"
+        causes |= dict.fromkeys(rows_of, cause)
+    return causes
 
 
 def _unseen_classes(study: Study, rows: Integers) -> str:
@@ -178,7 +191,9 @@ def _keeping_in_range(study: Study, index: int) -> str:
     """Return the remedy for a model whose predictions ruled out what happened."""
     parts = within(study.candidates[index].learner)
     columns = [quote_name(part.column) for part in parts if isinstance(part, GivenLearner)]
-    if not columns and (study.data.classes or study.family.default_link != "identity"):
+    if not columns and study.data.classes:
+        return "Wrap it in calibrate(), or use --loss brier, which is always finite."
+    if not columns and study.family.default_link != "identity":
         return "Wrap it in calibrate(), or use a model whose predictions stay in range."
     if not columns:
         return "Use a model whose predictions stay in range."
