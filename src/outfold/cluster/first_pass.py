@@ -69,9 +69,9 @@ def witnesses(formula: Formula, features: Features, *, net: bool = False) -> Ite
         )
         if len(rows) > _MOST_LEVELS:
             raise ModelError(
-                f"The columns of {term_label(term)} differ by fold, and it has over "
-                f"{_MOST_LEVELS:,} distinct values, which is the limit on partitioned data. Round "
-                "them, use cut() or poly(), or run in memory on a sample."
+                f"{term_label(term)} is learned anew in each fold, so on partitioned data its "
+                f"columns may have at most {_MOST_LEVELS:,} distinct values. Round them, use cut() "
+                "or poly(), or run in memory on a sample."
             )
         yield rows
     fixed = replace(

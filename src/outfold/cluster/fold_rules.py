@@ -125,8 +125,9 @@ def require_sound_folds(rows: Rows, folds: Folds) -> None:
     data = rows.sample
     if not _sizes(data, folds).all() and not rows.reduce((), _sizes, folds).all():
         raise SplitError(
-            f"With {folds.scheme}, a fold drew no rows: there are too few rows, groups or times "
-            "to deal by a hash. Use fewer folds, or put the folds in a column and use column(NAME)."
+            f"With {folds.scheme}, a fold drew no rows. On partitioned data, each row, group or "
+            "time draws its fold at random, and there are too few to fill every fold. Use fewer "
+            "folds, or put the folds in a column and use --folds 'column(NAME)'."
         )
     column = folds.rule.column if isinstance(folds.rule, LookedUp) else None
     if column is None or data.group is None or _is_forecast(rows, folds):

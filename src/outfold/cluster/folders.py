@@ -75,7 +75,8 @@ def parquet_files(folder: Path) -> list[ParquetFile]:
     if tables := [str(path) for path in others if _suffixes(path) & _OTHER_TABLES]:
         raise DataError(
             f"Beside its Parquet files, the folder {str(folder)!r} holds {list_some(tables)}, "
-            "whose rows would be left out. Convert them to Parquet, or start their names with _."
+            "whose rows would be left out. Convert them to Parquet, or, to skip them, put "
+            "an underscore before their names."
         )
     texts = [listed[path] for path in paths]
     columns = _typed(texts)
@@ -134,7 +135,7 @@ def _require_unvisited(path: Path, visited: dict[Path, Path]) -> None:
     if (first := visited.setdefault(path.resolve(), path)) != path:
         raise DataError(
             f"{str(path)!r} and {str(first)!r} lead to the same rows, which would count twice. "
-            "Remove the link, or start its name with _."
+            "Remove the link, or put an underscore before its name to skip it."
         )
 
 

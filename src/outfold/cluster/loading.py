@@ -168,8 +168,8 @@ def conform(series: pl.Series, kind: pl.DataType) -> pl.Series:
     levels = series.cast(pl.String).cast(kind, strict=False)
     if levels.null_count() > series.null_count():
         raise DataError(
-            f"Column {name!r} has levels beyond those that another partition declares. Write them "
-            "all with the same types."
+            f"Column {name!r} has a fixed list of categories in one partition, and values outside "
+            "that list in another. Write all the partitions with the same types."
         )
     return levels
 

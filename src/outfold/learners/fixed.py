@@ -190,7 +190,8 @@ class FixedLearner(Learner):
 
     def with_formula(self, formula: Formula) -> Self:
         raise ModelError(
-            "A finished model's terms cannot change. Use it as a candidate of its own."
+            "A finished model's terms cannot change, so nothing can select among them. Compare it "
+            "as a model of its own, outside stepwise() or screen()."
         )
 
     def check(self, data: Dataset, setting: Setting) -> None:

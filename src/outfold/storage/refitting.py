@@ -118,9 +118,9 @@ def _refit_to_final_rows(study: Study, model: ModelSummary) -> FittedModel:
     final = final_study(study, [name])
     if final.rows.size != recorded:
         raise ModelError(
-            f"The final model of {name!r} has {recorded:,} rows, and the run's record gives "
-            f"{final.rows.size:,}, as it does if the folds were a Python object. Run the study "
-            "again in Python, and call result.refit."
+            f"The final model of {name!r} cannot be rebuilt: it had {recorded:,} rows, and the "
+            f"saved settings select {final.rows.size:,}. This happens if the folds were a Python "
+            "object, which is not saved. Run the study again in Python, and call result.refit."
         )
     return refit(final, final.place_of(name))
 

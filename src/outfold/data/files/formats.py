@@ -77,7 +77,7 @@ def check_unpacked(packed: int, unpacked: int) -> None:
     if unpacked > unpacked_limit(packed):
         raise DataError(
             f"It expands from {packed:,} bytes to more than {unpacked_limit(packed):,}, the limit "
-            "for a file of its size. If it is sound, save it as plain CSV or as Parquet."
+            "for a file of its size. If you trust the file, save it as plain CSV or as Parquet."
         )
 
 
@@ -86,5 +86,6 @@ def check_shape(rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise DataError(
             f"It spans {rows:,} rows and {columns:,} columns; the limits are {MAX_COLUMNS:,} "
-            f"columns and {MAX_CELLS:,} cells. Remove stray cells and what the study does not use."
+            f"columns and {MAX_CELLS:,} cells. Delete any stray cells far from the table, "
+            "and the columns that the study does not use."
         )

@@ -278,7 +278,10 @@ def _name_columns(body: TextGrid, header: TextGrid, notes: list[str]) -> dict[in
     unnamed: list[str] = []
     for index, (column, name) in enumerate(zip(body.cells, header.cells.row(0), strict=True)):
         if name == mark.UNCALCULATED:
-            raise DataError(f"The header on {header.line(0)} has formulas with no saved result.")
+            raise DataError(
+                f"The header on {header.line(0)} has formulas with no saved result. Open the "
+                "workbook in a spreadsheet program, and save it again."
+            )
         if name is not None:
             names[index] = name
         elif column.null_count() == len(column):

@@ -78,7 +78,7 @@ def read_grids(path: Path, encoding: str | None) -> dict[str | None, TextGrid]:
                 ) from None
             return {None: read_delimited(text.encode(), _NO_OPTIONS, [])}
         if kind != "xlsx":
-            raise DataError("It is neither a workbook nor a CSV.")
+            raise DataError("It is neither a workbook nor a CSV file. Save it as xlsx or CSV.")
         from outfold.data.files.workbook import read_sheets  # Loads calamine.
 
         return dict(read_sheets(data))

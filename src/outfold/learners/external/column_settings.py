@@ -136,9 +136,10 @@ class ColumnPlacer:
         """Refuse a setting that cannot follow its columns, if they have moved."""
         if not self.keeps_positions:
             raise ModelError(
-                f"{name} of {self.title} counts columns, and {obstacle}. The terms "
-                f"{list_some(self.written, 12)} do not reach it as one column each. Encode them "
-                f"with a ColumnTransformer at the start of a pipeline, or remove {name}."
+                f"{name} of {self.title} refers to columns by position, and {obstacle}. The terms "
+                f"{list_some(self.written, 12)} do not reach it as one column each, so the "
+                "positions would be wrong. Encode them with a ColumnTransformer at the start of a "
+                f"pipeline, or remove {name}."
             )
 
     def _term(self, name: str, column: Any) -> str:

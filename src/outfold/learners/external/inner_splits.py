@@ -170,7 +170,8 @@ def _rolling(rows: Dataset, setting: Setting, count: int) -> RowSplits:
     except SplitError:
         raise FitError(
             "Its inner splits cannot be made: they follow time, and its training rows span too few "
-            "periods. Start later with rolling(min_train=...), lower gap, or use a finer time."
+            "periods. Start later with rolling(min_train=...), lower its gap=, or give "
+            "--time a finer column, such as months in place of years."
         ) from None
     return [(folds.train(split), folds.held_out(split)) for split in range(folds.count)]
 

@@ -115,7 +115,7 @@ def require_suited_response(estimator: Any, title: str, data: Dataset) -> None:
     if tags.estimator_type not in ("regressor", "classifier", None):
         kind = tags.estimator_type.replace("_", " ")
         raise ModelError(
-            f"{title} is scikit-learn's kind of {kind}, which does not predict a response. "
+            f"{title} is a scikit-learn {kind}, which does not predict a response. "
             "Use a regressor or a classifier."
         )
     if not tags.target_tags.single_output or is_a(estimator, *_MULTI_OUTPUT):

@@ -61,7 +61,10 @@ class NetLearner(FormulaLearner):
 
     def check(self, data: Dataset, setting: Setting) -> None:
         if not self.formula.intercept:
-            raise ModelError("A penalised model keeps a free intercept. Remove the 0 or -1.")
+            raise ModelError(
+                "A lasso, ridge or elastic net always has a free intercept, which is not "
+                "penalised. Remove the 0 or -1 from the formula."
+            )
         if self.free:
             require_one_number("free", data)
         require_modelled(self.formula, self.objective.family, data)

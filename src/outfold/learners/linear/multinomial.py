@@ -114,8 +114,8 @@ def check_classes(formula: Formula, objective: Objective, data: Dataset, *, net:
         check_width(formula, data.features, MOST_COLUMNS if net else MOST_COEFFICIENTS // count)
     except ModelError as error:
         raise ModelError(
-            f"{error} That is since {name!r} has {count:,} classes ({list_some(data.classes)}); "
-            "if it holds numbers, convert it."
+            f"{error} The limit is this low because {name!r} has {count:,} classes "
+            f"({list_some(data.classes)}). If it is meant to hold numbers, convert it."
         ) from None
 
 

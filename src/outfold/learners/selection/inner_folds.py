@@ -44,8 +44,8 @@ def inner_folds(asked: InnerFolds, train: Rows, setting: Setting) -> Folds:
             raise FitError(f"Its inner folds cannot be made. {error}") from None
         raise FitError(
             "Its inner folds cannot be made: they follow time, and its training rows span too few "
-            "periods. Start later with rolling(min_train=...), lower gap, or use a finer time. Or "
-            "leave nothing to tune, by fixing the setting, as in penalty=0.001."
+            "periods. Start later with rolling(min_train=...), lower its gap=, or give "
+            "--time a finer column. Or fix the setting that is tuned, as in penalty=0.001."
         ) from None
 
 

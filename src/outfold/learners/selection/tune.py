@@ -67,7 +67,7 @@ class Tuned(ChoosingLearner):
     def with_formula(self, formula: Formula) -> Self:
         if len(self.formulas) > 1:
             raise ModelError(
-                "The candidates have different terms, so terms cannot be selected around them. "
+                "The candidates have different terms, so one selection of terms cannot serve all. "
                 "Put the selection inside, as in tune(screen(...)) or choose(screen(...), ...)."
             )
         candidates = tuple(candidate.with_formula(formula) for candidate in self.candidates)

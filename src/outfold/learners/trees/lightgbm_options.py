@@ -89,7 +89,8 @@ def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
         check, name = _BY_SPELLING[spelling]
         if name in spelt:
             raise ModelError(
-                f"lightgbm() has both {spelt[name]} and {spelling}, which are one. Remove one."
+                f"lightgbm() has both {spelt[name]} and {spelling}, which are one setting under "
+                "two names. Remove either."
             )
         settings[name], spelt[name] = check(value, spelling), spelling
     return settings
