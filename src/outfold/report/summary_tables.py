@@ -13,9 +13,8 @@ import polars as pl
 from outfold.display.numbers import fixed, significant, span
 from outfold.display.tables import ReportTable, Shown, TableColumn, to_frame
 from outfold.display.text import clip
+from outfold.report.breakdowns import asked_segments, importance_table, unasked_segments
 from outfold.report.digits import Digits, error_digits, interval_digits
-from outfold.report.importance_table import importance_table
-from outfold.report.segment_tables import asked_segments, unasked_segments
 from outfold.report.wording import featured_models, outside_sweeps, ratio_name
 from outfold.summary.schema import (
     CoefficientSummary,

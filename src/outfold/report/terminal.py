@@ -11,9 +11,9 @@ from outfold.display.numbers import rounded_labels
 from outfold.display.tables import ReportTable, Shown
 from outfold.display.text import WIDTH, aligned, clip, paragraph
 from outfold.options.study import option_words
+from outfold.report.breakdowns import horizon_sentence
 from outfold.report.digits import Digits, error_digits
 from outfold.report.exhibits.complexity import sweep_points
-from outfold.report.segment_tables import horizon_sentence
 from outfold.report.summary_tables import further_tables, interval_title, measures, ranking
 from outfold.report.wording import (
     choice_sentence,

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from outfold.report import strokes
+from outfold.report.breakdowns import MOST_PREDICTORS, importance_measure
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.importance_table import MOST_PREDICTORS, importance_measure
 from outfold.report.strokes import BLUE, GREY, Panel, label, numbers
 
 if TYPE_CHECKING:

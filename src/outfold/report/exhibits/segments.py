@@ -11,8 +11,8 @@ from outfold.base.arrays import Vector
 from outfold.folds.folds import HORIZON
 from outfold.metrics.catalogue import METRICS
 from outfold.report import strokes
+from outfold.report.breakdowns import metric_column, segment_frame
 from outfold.report.exhibits.exhibit import Exhibit, ExhibitKind, View
-from outfold.report.segment_tables import metric_column, segment_frame
 from outfold.report.strokes import INK, Mark, Panel, label, numbers
 from outfold.summary.wording import capitalised
 

@@ -1,11 +1,13 @@
-"""The results by segment: as a frame, as tables to read, and by horizon in a sentence."""
+"""A result broken down by segment, by horizon and by predictor: as tables, and in a sentence."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from statistics import median
 from typing import Any
 
 import polars as pl
 
+from outfold.display.numbers import span
 from outfold.display.tables import ReportTable, TableColumn
 from outfold.folds.rolling import Rolling
 from outfold.models.spelling import read_scheme
@@ -20,6 +22,7 @@ _SCHEMA = {
     **dict.fromkeys(("rows", "events"), pl.Int64),
     **dict.fromkeys(("weight", "cv", "cv_lower", "cv_upper", "actual", "expected"), pl.Float64),
 }
+MOST_PREDICTORS = 25  # Lines in the terminal or in a plot, so that either fits one screen.
 
 
 def segment_frame(summary: Summary) -> pl.DataFrame:
@@ -148,3 +151,30 @@ def horizon_sentence(summary: Summary) -> str | None:
         f"{digits(near['cv'])} at horizon {near['segment']} to {digits(far['cv'])} at "
         f"{far['segment']}. For each one, add --by horizon."
     )
+
+
+def importance_measure(summary: Summary) -> str:
+    """Return what an importance is, as in "error added"."""
+    words = Direction.of(summary)
+    return f"{words.noun} {'lost' if words.higher_is_better else 'added'}"
+
+
+def importance_table(summary: Summary, models: Sequence[ModelSummary]) -> Iterator[ReportTable]:
+    """Yield the terminal's table of the most important predictors."""
+    lines = summary.get("importance", [])
+    margins = [
+        line["diff_upper"] - line["diff"] for line in lines if line["diff_upper"] and line["diff"]
+    ]
+    largest = max((abs(line["diff"] or 0) for line in lines), default=0)
+    signed = partial(Digits([], largest).for_width(median(margins or [0])), sign="+z")
+    columns = [
+        TableColumn("predictor", lambda line: line["predictor"], is_text=True, widest=34),
+        TableColumn(importance_measure(summary), lambda line: signed(line["diff"])),
+        TableColumn(
+            f"{100 * confidence_level(summary):g}% interval",
+            lambda line: span(line["diff_lower"], line["diff_upper"], signed),
+        ),
+        TableColumn("without it", lambda line: line["verdict"] or "-", is_text=True),
+    ]
+    title = f"Importance, from refitting {summary['best']} without each predictor"
+    yield ReportTable(lines[:MOST_PREDICTORS], columns, len(lines[MOST_PREDICTORS:]), title)
