@@ -84,3 +84,11 @@ def test_only_a_time_within_the_follow_up_is_predicted():
         model.predict(TIED, at=1e3)
     with pytest.raises(of.OutfoldError, match="no baseline hazard"):
         fitted("tree(surv(time, event) ~ x)", TIED, at=1).predict(TIED, at=2)
+
+
+@pytest.mark.parametrize(
+    "copy", [12 * pl.col("time"), -pl.col("time").log(), pl.col("time").rank()]
+)
+def test_the_time_in_another_unit_is_refused_as_a_predictor(copy):
+    with pytest.raises(of.OutfoldError, match="'months' follows the time 'time'"):
+        run("surv(time, event) ~ x + months", TIED.with_columns(months=copy), at=1)

@@ -36,6 +36,8 @@ from outfold.terms.formula import Formula
 WIDEST_COX = 3_000  # Columns. Its Hessian is dense even among one factor's levels: 72 MB a fold.
 _AT_HORIZON = Objective(Family("binomial"), Link("cloglog"))
 _NO_HAZARD = 1e-100  # Stands for the 0 before the first event, whose log no intercept can hold.
+_FEWEST_MOVES = 10  # Chance puts the 11 values of so many moves in order once in 20 million.
+_ROWS_IN_ORDER = 5_000  # Enough to show a copy of the time, and quick to sort.
 _ENDLESS = 15.0  # A log hazard ratio between two events: 3 million, which no real effect reaches.
 _UNSEEN_SPREAD = 0.1  # Of the model's variance. Residuals with less rest on one row or group.
 Source = TypeVar("Source", Dataset, Splits)
@@ -64,6 +66,23 @@ def check_cox(objective: Objective, formula: Formula, data: Dataset) -> None:
             f"The formula has {width:,} columns, and the limit for Cox's model is {WIDEST_COX:,}. "
             "Write credibility() for a factor of many levels, or use lasso() on plain terms."
         )
+
+
+def refuse_copies_of_time(formula: Formula, data: Dataset) -> None:
+    """Refuse a number that rises or falls with the time, since its hazard ratio is infinite."""
+    if (time := data.target.times) is None:
+        return
+    order = np.argsort(time[:_ROWS_IN_ORDER])
+    is_later = np.diff(time[order]) > 0
+    for name in formula.columns:
+        if isinstance(values := data.features.columns[name], Factor):
+            continue
+        moves = np.sign(np.diff(values[order])[is_later])
+        if abs(moves.sum()) == np.count_nonzero(moves) >= _FEWEST_MOVES:
+            raise ModelError(
+                f"The predictor {name!r} follows the time {data.roles.duration!r} without one "
+                "exception, so it is known only when follow-up ends. Leave it out of the formula."
+            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,12 @@ from outfold.engine.fitted import Fitted
 from outfold.engine.learner import FormulaLearner, Setting, SplitResult, Splits
 from outfold.engine.outcome import WorkRecord
 from outfold.learners.linear.batch import LinearBatch
-from outfold.learners.linear.cox import check_cox, modelled_rows, with_baseline
+from outfold.learners.linear.cox import (
+    check_cox,
+    modelled_rows,
+    refuse_copies_of_time,
+    with_baseline,
+)
 from outfold.learners.linear.fit import LinearFit, learn_problem
 from outfold.learners.linear.gaps import with_gaps
 from outfold.learners.linear.leave_one_out import (
@@ -44,6 +49,7 @@ class GlmLearner(FormulaLearner):
             return
         check_width(self.formula, data.features, WIDEST_SQUARE)
         check_cox(self.objective, self.formula, data)
+        refuse_copies_of_time(self.formula, data)
 
     @property
     def is_plain(self) -> bool:
