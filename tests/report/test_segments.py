@@ -141,3 +141,9 @@ def test_a_study_file_and_the_command_take_segments_and_metrics(patients, tmp_pa
     assert outfold("report run", capsys).out == first
     flags = "--family binomial --event 0 --metric brier --by ward"
     assert outfold(f"compare patients.csv -m 'died ~ x' {flags}", capsys).out == first
+
+
+def test_a_table_of_segments_says_that_it_leaves_models_out(series):
+    models = [f"y ~ poly(t, {degree})" for degree in range(1, 6)]
+    result = of.cross_validate(models, series, by="t > 40", folds=3)
+    assert ", for 4 of the 5 models:" in repr(result)

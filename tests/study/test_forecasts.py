@@ -84,3 +84,14 @@ def test_a_function_predicts_rows_in_time_order():
 def test_shuffled_folds_cannot_take_a_lag_of_the_response():
     with pytest.raises(of.OutfoldError, match="train on held-out responses"):
         run("y ~ lag(y, 3)", PANEL.filter(shop="a"), time="t", folds=3)
+
+
+@pytest.mark.parametrize(("column", "is_doubted"), [("y", False), ("old", True)])
+def test_a_past_response_is_not_suspected_of_having_been_fitted(column, is_doubted):
+    result = of.cross_validate(f"given(lag({column}, 3))", PANEL, "y", **AHEAD)
+    assert ("not_cross_validated" in [note["code"] for note in result.notes]) == is_doubted
+
+
+def test_too_few_periods_are_said_to_be_those_that_have_lags():
+    with pytest.raises(of.OutfoldError, match="27 periods, without any dropped for lack of a lag"):
+        run("y ~ lag(y, 3)", PANEL, time="t", group="shop", folds="rolling(min_train=28)")

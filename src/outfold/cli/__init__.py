@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from contextlib import suppress
+from functools import cache
 from typing import NoReturn
 
 from outfold.base.errors import OutfoldError
@@ -35,8 +36,9 @@ def main() -> None:
 def _run() -> None:
     from outfold.cli.commands import app  # Here, so that an early Ctrl-C is caught too.
 
+    print_once = cache(_print_warning)  # Each part of a model may raise the same warning.
     with warnings.catch_warnings():
-        warnings.showwarning = _print_warning
+        warnings.showwarning = lambda message, *source, **details: print_once(str(message))
         try:
             app()
         except SystemExit:
@@ -53,7 +55,7 @@ def _prepare_streams() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def _print_warning(message: Warning | str, *source: object, **details: object) -> None:
+def _print_warning(message: str) -> None:
     print(paragraph(f"Warning: {message}"), file=sys.stderr)
 
 

@@ -49,6 +49,11 @@ class Choice:
         return self.term is None and self.name == TERMS
 
     @property
+    def is_pair_selection(self) -> bool:
+        """Whether the value lists the interactions that were kept, and is no limit on them."""
+        return self.term is None and self.name == PAIRS and isinstance(self.value, list)
+
+    @property
     def is_edf(self) -> bool:
         """Whether the value is a term's effective degrees of freedom."""
         return self.term is not None and self.name == EDF

@@ -281,6 +281,7 @@ def terms_block(
         else:
             lines += _lines(term, columns, are_ratios=are_ratios)
     lines += [_Line(term, "see .effects") for term in others]
+    lines = list(dict.fromkeys(lines))  # A curve and its jumps are one effect, of one name.
     interval = f"{'its ' * are_ratios}{100 * intervals.level:g}% interval"
     titles = ("term", "estimate", "hazard ratio" if is_survival else "exp(estimate)", interval)
     table = [

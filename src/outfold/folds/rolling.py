@@ -158,9 +158,10 @@ class Rolling(Scheme):
         )
         if not len(windows):
             unit = self.every or ("distinct time" if data.lag_periods is None else "period")
+            kept = "" if data.lag_periods is None else ", without any dropped for lack of a lag"
             raise SplitError(
                 f"{self} leaves nothing to score: column {data.roles.time!r} has only "
-                f"{counted(len(periods), unit)}. Lower min_train or gap, or use a finer time."
+                f"{counted(len(periods), unit)}{kept}. Lower min_train or gap, or use a finer time."
             )
         if self.new_groups:
             windows = windows[[len(partition.held_out(k)) > 0 for k in range(len(windows))]]

@@ -67,16 +67,17 @@ class Given(Model):
         return None
 
     def build(self, context: Context) -> Learner:
-        if self.lag is None:
-            column = context.names.resolve(str(self.column))
-        else:
-            column = Lag.of(self.lag, context.names, context.roles).label
-        if column == context.roles.response:
+        response = context.roles.response
+        lag = None if self.lag is None else Lag.of(self.lag, context.names, context.roles)
+        column = context.names.resolve(str(self.column)) if lag is None else lag.label
+        if column == response:
             raise ModelError(
                 f"given({column}) is the response itself. Name a column of predictions."
             )
         rate = None if self.rate is None else yes_or_no(self.rate, "rate")
-        return GivenLearner(context.roles.response, column, rate, yes_or_no(self.rebase, "rebase"))
+        rebase = yes_or_no(self.rebase, "rebase")
+        is_past_response = lag is not None and lag.column == response
+        return GivenLearner(response, column, rate, rebase, is_past_response)
 
 
 @dataclass(frozen=True)
@@ -110,12 +111,16 @@ class GivenFit(Fitted, Stored):
 
 @dataclass(frozen=True)
 class GivenLearner(Learner):
-    """A column of predictions. With ``rebase``, it is scaled to each training set's total."""
+    """A column of predictions. With ``rebase``, it is scaled to each training set's total.
+
+    If it ``is_past_response``, it cannot have been fitted to the rows that it predicts.
+    """
 
     response: str
     column: str
     rate: bool | None = None
     rebase: bool = False
+    is_past_response: bool = False
 
     @property
     def formulas(self) -> tuple[Formula, ...]:
@@ -149,8 +154,13 @@ class GivenLearner(Learner):
             return None if exposure is None else exposure_power(np.log(values), exposure)
 
     def cautions(self, data: Dataset) -> list[tuple[str, str]]:
-        message = "These predictions were not cross-validated: if they were fitted to these rows"
-        cautions = [("not_cross_validated", f"{message}, they look better than they are.")]
+        cautions = []
+        if not self.is_past_response:
+            message = (
+                "These predictions were not cross-validated: if they were fitted to these rows, "
+                "they look better than they are."
+            )
+            cautions.append(("not_cross_validated", message))
         if self._scores_in(data):
             message = (
                 f"{self.column!r} lies far outside 0 to 1, so it is read as a score, which only "

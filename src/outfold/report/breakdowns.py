@@ -112,6 +112,8 @@ def _table(summary: Summary, by: str, lines: Sequence[SegmentSummary]) -> Report
         cell = partial(_metric_cell, name, digits, digits.for_width(_typical(margins)))
         columns.append(TableColumn(heading, cell))
     title = f"By {by}"
+    if (shown := len({line["model"] for line in lines})) < len(summary["models"]):
+        title += f", for {shown} of the {len(summary['models']):,} models"
     if len(heaviest) < len(weights):
         title += f" (the {len(heaviest)} largest of {len(weights):,} segments)"
     return ReportTable(rows, columns, len(lines) - len(rows), title, names=2)

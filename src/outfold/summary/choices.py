@@ -29,7 +29,7 @@ def rebasing_factors(choices: Choices) -> list[float]:
 
 def _countable(choice: Choice) -> list[object]:
     """Return the values in a choice that other folds may choose too."""
-    if choice.is_selection or choice.is_band_cuts:
+    if choice.is_selection or choice.is_pair_selection or choice.is_band_cuts:
         return list(choice.value)
     if choice.is_band_count or (choice.term is None and not choice.is_estimate):
         return [choice.value]
@@ -60,6 +60,8 @@ def count_choices(by_fold: Iterable[Choices]) -> dict[str, dict[str, int]]:
 
     >>> count_choices([{"terms": ["a", "b"]}, {"terms": ["b"]}])
     {'terms': {'b': 2, 'a': 1}}
+    >>> count_choices([{"pairs": ["a:b", "a:c"]}, {"pairs": ["a:b"]}, {"pairs": []}])
+    {'pairs': {'a:b': 2, 'a:c': 1}}
     """
     chosen: dict[str, list[object]] = {}
     on_own_grids = set()  # Each fold has a grid of penalties and a stopping point of its own.

@@ -75,7 +75,7 @@ def inner_scores(
             f"No candidate had a finite {loss.title} in the inner folds. Use another loss, or "
             "fewer folds."
         )
-    message = "Every candidate had an infinite inner loss, so they were compared on the other rows."
+    message = "Every candidate had an infinite inner loss, so the rows to blame were not scored."
     warnings.warn(message, stacklevel=1)
     held_out = Engine().hold_out(learners, train, folds, setting, "predictions")
     return _scores_without_certain_rows(held_out, loss)
