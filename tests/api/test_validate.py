@@ -201,6 +201,8 @@ def test_a_forecast_s_first_lags_come_from_its_training_rows():
     predictions = of.validate(result, series.tail(12)).predictions
     expected = result.refit().predict(series.tail(12))
     assert_allclose(predictions["saved"], expected[predictions["row"]])
+    with pytest.raises(of.OutfoldError, match=r"only one 't'.*two or more periods"):
+        of.validate(result, series.slice(48, 1))
 
 
 @pytest.mark.parametrize("kept", [("01", "02", "sea"), ("02", "sea")])

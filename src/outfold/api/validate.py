@@ -204,10 +204,17 @@ def _without_inapplicable_options(
         spec, selected = spec.with_options(where=None), None
     for role, fewest in _FEWEST_VALUES.items():
         column = spec.given.get(role)
-        if column is None or role in asked.given or model.timeline is not None:
+        if column is None or role in asked.given:
             continue
         name = names.find(column)
-        if name is None or _distinct_values(table.column(name), selected) < fewest:
+        if model.timeline is not None:  # Its lags need both roles.
+            if role == "time" and name and _distinct_values(table.column(name), selected) == 1:
+                raise DataError(
+                    f"The new rows have only one {name!r}. A model with lags is checked on two or "
+                    "more periods: the earlier to correct it, and the later to score it. Add a "
+                    "period, or see its forecasts beside the outcomes with outfold predict."
+                )
+        elif name is None or _distinct_values(table.column(name), selected) < fewest:
             fault = "no such column" if name is None else f"fewer than {fewest} values of it"
             notes.append(
                 f"The run's {role} {column!r} does not split these rows: they have {fault}."
