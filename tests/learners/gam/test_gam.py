@@ -88,6 +88,14 @@ def test_a_line_goes_on_through_a_long_tail(rng):
     assert_allclose(model.predict(pl.DataFrame({"x": x})), x, rtol=0.03, atol=0.5)
 
 
+def test_a_line_in_a_very_skewed_column_reaches_a_lone_far_value_and_beyond(rng):
+    x = np.append(rng.lognormal(0, 1.5, 299), 300)
+    model = fit("gam(y ~ x)", pl.DataFrame({"x": x, "y": x + rng.normal(size=300)}))
+    along = np.array([3.0, 20, 300, 900])
+    with pytest.warns(UserWarning, match="outside its training range"):
+        assert_allclose(model.predict(pl.DataFrame({"x": along})), along, rtol=0.02, atol=0.2)
+
+
 def test_no_curve_bends_to_reach_one_outlier(rng):
     x, z = np.append(rng.lognormal(size=499), 60), rng.normal(size=500)
     y = z + np.append(rng.normal(size=499), 25)

@@ -1,7 +1,10 @@
-"""A predictor as one small code for each row, so that a pass over the rows is a table of sums."""
+"""A predictor as one small code for each row, so that a pass over the rows is a table of sums.
+
+A value is far if it lies well beyond the others. It may be an error, or part of a long tail. So a
+curve's shapes draw far values in, but for one line, which the search keeps if they bear it out.
+"""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -11,22 +14,29 @@ from outfold.terms.lookup import EffectTable, Keys
 
 _BINS = 128  # Of a number. Within one, a line departs from its mean by about 1% of its spread.
 FEWEST_TIES = 5  # Rows that a value needs before it may have an effect of its own.
-_FENCE = 1.0  # A value is wild this many ranges beyond the middle 90% of the distinct values.
-_FAR_STEP = 0.05  # A bin of wild values is about this share of their distance wide.
+_FENCE = 1.0  # A value is far this many ranges beyond the middle 90% of the distinct values.
+_FAR_STEP = 0.05  # A bin of far values is about this share of their distance wide.
 _MOST_FAR = 60  # Such bins on each side, which reach ten ranges out. Further values share one.
 _REACH = 0.25  # A line goes on beyond the training rows by this share of their range.
+_FAR_REACH = 10.0  # And by this many times the furthest value's excess, as a long tail's next may.
 _DIGITS = 12  # Of an edge in a rating table. A spreadsheet keeps 15.
 _OFF_ROUND = 1 / np.pi  # Shifts the bins' edges off round fractions, where rounding would decide.
+_VALUES = slice(1, -2)  # Of a number's bins, those that hold its values.
 
 
 @dataclass(frozen=True, eq=False)
 class BinnedColumn:
     """Each row's bin. There is one for each of the ``keys``, and a last one for gaps in numbers.
 
-    A number's key is the mean of its bin. Its first and last keys have no rows, and let a line go
-    on a little beyond them; ``tops`` has the greatest value in each bin between those two.
-    ``counts`` and ``weights`` are the bins' rows and their weight. A bin ``is_single`` if it holds
-    only one value. A factor's last bin is empty.
+    A factor's bins are [*levels, unseen], and a number's are [below, *values, above, gap]. The
+    key of a bin of values is their mean, and ``tops`` has their greatest. ``near`` has the means
+    with the far ones drawn in. The bins below and above have no rows: their keys are as far as a
+    line goes on. ``counts`` and ``weights`` are the bins' rows and their weight. A bin
+    ``is_single`` if it holds only one value.
+
+    >>> column = BinnedColumn.of("x", np.array([0, 4, 4, np.nan]), np.ones(4))
+    >>> column.keys.tolist(), column.counts.tolist()
+    ([-1.0, 0.0, 4.0, 5.0], [0, 1, 2, 0, 1])
     """
 
     name: str
@@ -36,6 +46,7 @@ class BinnedColumn:
     weights: Vector
     is_single: Mask
     tops: Vector
+    near: Vector
 
     @classmethod
     def of(cls, name: str, column: Column, weight: Vector) -> "BinnedColumn":
@@ -44,20 +55,22 @@ class BinnedColumn:
         if isinstance(column, Factor):
             held, codes = rank_values(column.codes)
             keys = tuple(column.levels[code] for code in held.astype(np.intp).tolist())
-            is_single, tops = np.arange(len(keys) + 1) < len(keys), np.empty(0)
+            is_single, tops, near = np.arange(len(keys) + 1) < len(keys), np.empty(0), np.empty(0)
         else:
             is_known = ~np.isnan(column)
             values, ranks = rank_values(column[is_known] if is_known.any() else np.zeros(1))
             counts = np.bincount(ranks)
             bin_of = _merged(values, counts, _BINS, _far_steps(values))
-            keys, tops = _extended(_means(values, counts, bin_of)), values[_is_top(bin_of)]
+            means, tops = _bin_means(values, counts, bin_of), values[_is_top(bin_of)]
+            near = means.clip(*_drawn_in(values)[[0, -1]])
+            keys = _extended(means, near)
             is_single = np.pad(np.bincount(bin_of) == 1, (1, 2))
             codes = np.full(len(column), len(keys))
             codes[is_known] = 1 + bin_of[ranks]
         bins = len(keys) + 1
         counts, weights = np.bincount(codes, minlength=bins), totals_by(codes, weight, bins)
         narrow = codes.astype(np.min_scalar_type(bins))
-        return cls(name, keys, narrow, counts, weights, is_single, tops)
+        return cls(name, keys, narrow, counts, weights, is_single, tops, near)
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -67,27 +80,28 @@ class BinnedColumn:
         """Whether it has enough numbers for a curve. Two are levels, however they are written."""
         return not isinstance(self.keys, tuple) and len(self.keys) > 4
 
-    @cached_property
-    def _tamed(self) -> Vector:
-        """A curve's keys that have rows, with the wild ones drawn in."""
-        return tamed(np.asarray(self.keys)[1:-1])
+    @property
+    def _means(self) -> Vector:
+        """A number's keys that have rows."""
+        return np.asarray(self.keys)[1:-1]
 
     @property
     def line(self) -> Matrix:
-        """A centred column that is straight along a curve, but for wild values."""
-        inner, reach = self._tamed, _REACH * np.ptp(self._tamed)
-        line = np.concatenate([inner[:1] - reach, inner, inner[-1:] + reach])
-        return self.centred((line[:, None] - inner[0]) / np.ptp(inner))
+        """A centred column that is straight along a curve, with far values drawn in."""
+        return self._line_along(_extended(self.near, self.near))
 
     @property
-    def tail(self) -> Matrix:
-        """A centred column that carries the line on through wild values; none if there are none."""
-        excess = (np.asarray(self.keys)[1:-1] - self._tamed) / np.ptp(self._tamed)
-        return self.centred(np.pad(excess, 1, mode="edge")[:, None])[:, : int(excess.any())]
+    def whole_line(self) -> Matrix:
+        """One that is straight through the far values too; or no column, if there are none."""
+        has_far_values = (self._means != self.near).any()
+        return self._line_along(np.asarray(self.keys))[:, : int(has_far_values)]
+
+    def _line_along(self, keys: Vector) -> Matrix:
+        return self.centred((keys[:, None] - keys[1]) / np.ptp(keys[1:-1]))
 
     def waves(self, frequencies: Integers) -> Matrix:
         """Return cosines with so many half periods along a curve, at each key: (keys, waves)."""
-        position = _positions(np.asarray(self.keys)[1:-1], self.counts[1:-2])
+        position = _positions(self._means, self.counts[_VALUES])
         return np.cos(np.pi * np.outer(np.pad(position, 1, mode="edge"), frequencies))
 
     def centred(self, columns: Matrix) -> Matrix:
@@ -116,15 +130,16 @@ class BinnedColumn:
 
     def coarser(self, bins: int) -> tuple[Vector, Integers]:
         """Return the tops of about so many steps along a number, and the step of each bin."""
-        step_of = _merged(np.asarray(self.keys)[1:-1], self.counts[1:-2], bins)
+        step_of = _merged(self._means, self.counts[_VALUES], bins)
         tops = np.append(self.tops[_is_top(step_of)][:-1], np.inf)
         return tops, np.append(np.pad(step_of, 1, mode="edge"), len(tops))
 
     def at_values(self, has_jump: Mask, effects: Vector, elsewhere: float) -> EffectTable:
-        """Return a table of the ``effects`` of some single values, and of gaps."""
-        values, jumps = self.tops[has_jump[1:-2]], effects[1:-2][has_jump[1:-2]]
-        tops = np.column_stack([_just_below(self.tops)[has_jump[1:-2]], values])
-        steps = np.column_stack([np.full(len(values), elsewhere), jumps])
+        """Return a table with the ``effects`` of the bins that jump, and one effect elsewhere."""
+        jumped = np.flatnonzero(has_jump[_VALUES])
+        # Each jump is two steps: one that ends just below its value, and one that ends at it.
+        tops = np.column_stack([_just_below(self.tops)[jumped], self.tops[jumped]])
+        steps = np.column_stack([np.full(len(jumped), elsewhere), effects[_VALUES][jumped]])
         by_line, tops = np.append(steps, elsewhere), np.append(tops, np.inf)
         # Beyond the least value and the greatest, the curve keeps any jump there.
         kept = slice(int(has_jump[1]), len(tops) - int(has_jump[-3]))
@@ -132,10 +147,10 @@ class BinnedColumn:
         return EffectTable((keys,), np.append(by_line[kept], effects[-1]), is_stepped=True)
 
 
-def tamed(values: Vector) -> Vector:
-    """Return distinct values in order, with the wild ones drawn in.
+def _drawn_in(values: Vector) -> Vector:
+    """Return distinct values in order, with the far ones drawn in.
 
-    >>> tamed(np.append(np.arange(20.0), 1e9))[-2:].tolist()
+    >>> _drawn_in(np.append(np.arange(20.0), 1e9))[-2:].tolist()
     [19.0, 37.0]
     """
     outer = max(len(values) // 20, int(len(values) > 5))
@@ -161,13 +176,13 @@ def _positions(values: Vector, counts: Integers) -> Vector:
 
     Ranks spend detail where the rows are, and sizes keep a long tail from being one point.
     """
-    ranks, sizes = (np.cumsum(counts) - counts / 2) / counts.sum(), tamed(values)
+    ranks, sizes = (np.cumsum(counts) - counts / 2) / counts.sum(), _drawn_in(values)
     return np.asarray((ranks + (sizes - sizes[0]) / np.ptp(sizes)) / 2)
 
 
 def _far_steps(values: Vector) -> Vector:
-    """Return a number that rises by 1 as a wild value gets some way further out."""
-    sizes = tamed(values)
+    """Return a number that rises by 1 as a far value gets some way further out."""
+    sizes = _drawn_in(values)
     excess = (values - sizes) / (np.ptp(sizes) or 1)
     return np.asarray(np.trunc(np.arcsinh(excess) / _FAR_STEP).clip(-_MOST_FAR, _MOST_FAR))
 
@@ -186,13 +201,15 @@ def _is_top(bin_of: Integers) -> Mask:
     return np.append(np.diff(bin_of) != 0, True)
 
 
-def _means(values: Vector, counts: Integers, bin_of: Integers) -> Vector:
+def _bin_means(values: Vector, counts: Integers, bin_of: Integers) -> Vector:
     """Return each bin's mean, kept within the bin, so that a single value is exact."""
     means = totals_by(bin_of, counts * values) / np.bincount(bin_of, counts)
     is_top = _is_top(bin_of)
     return np.clip(means, values[np.roll(is_top, 1)], values[is_top])
 
 
-def _extended(means: Vector) -> Vector:
-    reach = _REACH * (np.ptp(tamed(means)) or max(abs(means[0]), 1))
-    return np.concatenate([[means[0] - reach], means, [means[-1] + reach]])
+def _extended(means: Vector, near: Vector) -> Vector:
+    """Return the means with one more key at each end, as far out as a line may go on."""
+    reach = _REACH * (np.ptp(near) or max(abs(means[0]), 1))
+    low, high = (means + _FAR_REACH * (means - near))[[0, -1]]
+    return np.concatenate([[low - reach], means, [high + reach]])

@@ -1,9 +1,9 @@
 """One term as a sum of components on its bins, each of which has a shrinkage of its own."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import accumulate, combinations_with_replacement, pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from outfold.learners.gam.binning import FEWEST_TIES, BinnedColumn
 from outfold.learners.gam.evidence import TINY, DerivativeSums, Evidence
 from outfold.terms.lookup import EffectTable
 
-_BENDS, _RIPPLES = 10, 40  # The highest frequencies, in half periods, of those two components.
+# The highest frequencies, in half periods. The first is about a default smooth's detail, and the
+# second leaves three bins to a half period.
+_BENDS, _RIPPLES = 10, 40
 _FIRST_RIPPLE = 4  # Slower waves are left to the bends.
 MOST_LEVELS = 100  # Of one component, whose cost grows with their cube.
 _DENSE_CELLS = 1_000_000  # Numbers in one chunk of a dense design: 8 MB.
@@ -27,13 +29,15 @@ class Kind(IntEnum):
     """Written in the formula, and shrunk but never dropped."""
     PLAIN = 2
     """A line, the effect of a gap, or a factor's levels."""
-    BENDS = 3
-    """Slow waves, the tail of a line, or a pair's products."""
-    JUMP = 4
+    WHOLE_LINE = 3
+    """A line that goes on through far values, which the plain one draws in."""
+    BENDS = 4
+    """Slow waves, or a pair's products."""
+    JUMP = 5
     """The effect of one value or level."""
-    RIPPLES = 5
+    RIPPLES = 6
     """Quick waves."""
-    VALUES = 6
+    VALUES = 7
     """An effect for each of a number's common values."""
 
 
@@ -44,6 +48,7 @@ _STEPPED = (Kind.JUMP, Kind.VALUES)
 class Component:
     """Columns on a block's bins, whose coefficients share one normal prior of some ``strength``.
 
+    The ``basis`` is (bins, columns), and the prior's variance is the dispersion over the strength.
     It is in the model if that is finite. Its ``gain`` in log marginal likelihood must also pay a
     ``surcharge``, if it was the best of many.
     """
@@ -141,7 +146,7 @@ class TermBlock:
         curvatures, variances = sums.spreads(basis)
         scores = sums.score @ basis
         trials = []
-        for part, span in zip(idle, spans_of(idle), strict=True):
+        for part, span in zip(idle, spans_of(part.basis for part in idle), strict=True):
             evidence = Evidence.of(scores[span], curvatures[span], variances[span])
             part.gain, strength = evidence.best(sums.noise.strengths)
             trials.append((part, strength))
@@ -155,7 +160,7 @@ class TermBlock:
             return []
         variances = sums.noise.variances(sums.curvature[bins], sums.squares[bins])
         squares = np.square(sums.score[bins]) / variances
-        surcharge = float(np.log(len(bins)))
+        surcharge = float(np.log(len(bins)))  # For picking one of them.
         if squares.max() < 2 * surcharge:
             return []
         basis = self.column.indicators(bins[[squares.argmax()]])
@@ -168,9 +173,9 @@ def with_unit_variance(basis: Matrix, weights: Vector) -> Matrix:
     return np.asarray(basis / np.sqrt(variance or 1))
 
 
-def spans_of(components: Sequence[Component], start: int = 0) -> list[slice]:
-    """Return each component's columns, when all are set side by side."""
-    ends = accumulate((component.width for component in components), initial=start)
+def spans_of(bases: Iterable[Matrix], start: int = 0) -> list[slice]:
+    """Return the columns of each basis, when all are set side by side."""
+    ends = accumulate((basis.shape[1] for basis in bases), initial=start)
     return [slice(*pair) for pair in pairwise(ends)]
 
 
@@ -180,7 +185,7 @@ def _tied_bins(column: BinnedColumn) -> Integers:
 
 
 def _curve_bases(column: BinnedColumn) -> list[tuple[Kind, Matrix]]:
-    """Return a line and its tail, slow and quick waves, and effects for common values and gaps.
+    """Return lines, slow and quick waves, and effects for common values and gaps.
 
     Waves that fall as the square of their frequency shrink as a cubic spline does. Those that fall
     only as the frequency are a random walk, which can follow a step.
@@ -191,7 +196,7 @@ def _curve_bases(column: BinnedColumn) -> list[tuple[Kind, Matrix]]:
     tied = column.heaviest(_tied_bins(column), MOST_LEVELS)
     return [
         (Kind.PLAIN, column.line),
-        (Kind.BENDS, column.tail),
+        (Kind.WHOLE_LINE, column.whole_line),
         (Kind.PLAIN, column.gap()),
         (Kind.BENDS, column.centred(column.waves(slow) / np.square(slow))),
         (Kind.RIPPLES, column.centred(column.waves(quick) / quick)),
@@ -206,34 +211,46 @@ def _level_bases(column: BinnedColumn) -> list[tuple[Kind, Matrix]]:
 
 
 def cross_products(codes: Sequence[Integers], bases: Sequence[Matrix], weight: Vector) -> Matrix:
-    """Return X'WX, where X has each basis's row at each row's code, side by side.
-
-    A table of the weights by two terms' codes gives their block, however many columns they have.
-    Where terms are many and narrow, multiplying out the rows is quicker.
-    """
-    ends = list(accumulate((basis.shape[1] for basis in bases), initial=0))
-    width, rows, bins = ends[-1], len(weight), sum(map(len, bases))
-    products = np.zeros((width, width))
+    """Return X'WX, where X has ``basis[codes]`` for each term, side by side."""
+    terms, rows, bins = len(bases), len(weight), sum(map(len, bases))
+    width = sum(basis.shape[1] for basis in bases)
     # Rough times in nanoseconds: of passes, calls and cells, or of gathering and multiplying rows.
-    by_tables = len(bases) ** 2 * (1.5 * rows + 10_000) + bins**2 * (len(bases) > 1)
-    if rows * (10 * len(bases) + width * (3 + width / 20)) < by_tables:
-        length = _DENSE_CELLS // width + 1
-        for chunk in (slice(start, start + length) for start in range(0, rows, length)):
-            dense = np.hstack(
-                [basis.take(of_term[chunk], 0) for of_term, basis in zip(codes, bases, strict=True)]
-            )
-            products += (dense.T * weight[chunk]) @ dense
-        return products
-    spans, cells = [slice(*pair) for pair in pairwise(ends)], np.empty(rows, np.intp)
-    for first, second in combinations_with_replacement(range(len(bases)), 2):
-        left, right = bases[first], bases[second]
-        if first == second:  # Each first term starts here.
-            wide = codes[first].astype(np.intp)
-            block = (left.T * np.bincount(wide, weight, len(left))) @ left
-        else:
+    by_tables = terms**2 * (1.5 * rows + 10_000) + bins**2 * (terms > 1)
+    by_rows = rows * (10 * terms + width * (3 + width / 20))
+    multiply = _products_by_rows if by_rows < by_tables else _products_by_tables
+    return multiply(codes, bases, weight, width)
+
+
+def _products_by_rows(
+    codes: Sequence[Integers], bases: Sequence[Matrix], weight: Vector, width: int
+) -> Matrix:
+    """Return X'WX from chunks of X itself, which is quicker if the terms are many and narrow."""
+    products, length = np.zeros((width, width)), _DENSE_CELLS // width + 1
+    for chunk in (slice(start, start + length) for start in range(0, len(weight), length)):
+        dense = np.hstack(
+            [basis.take(of_term[chunk], 0) for of_term, basis in zip(codes, bases, strict=True)]
+        )
+        products += (dense.T * weight[chunk]) @ dense
+    return products
+
+
+def _products_by_tables(
+    codes: Sequence[Integers], bases: Sequence[Matrix], weight: Vector, width: int
+) -> Matrix:
+    """Return X'WX from blocks A'TB, where T sums the weights by the codes of A and of B.
+
+    A block takes one pass over the rows, however wide it is (Li and Wood, 2020).
+    """
+    products, spans = np.zeros((width, width)), spans_of(bases)
+    cells = np.empty(len(weight), np.intp)
+    for first, left in enumerate(bases):
+        wide = codes[first].astype(np.intp)
+        diagonal = np.bincount(wide, weight, len(left))
+        products[spans[first], spans[first]] = (left.T * diagonal) @ left
+        for second, right in enumerate(bases[first + 1 :], first + 1):
             np.add(np.multiply(wide, len(right), out=cells), codes[second], out=cells)
             table = np.bincount(cells, weight, len(left) * len(right))
             block = left.T @ table.reshape(len(left), len(right)) @ right
-        products[spans[first], spans[second]] = block
-        products[spans[second], spans[first]] = block.T
+            products[spans[first], spans[second]] = block
+            products[spans[second], spans[first]] = block.T
     return products

@@ -6,7 +6,7 @@ and at the dispersion d, the log marginal likelihood rises by
     (q^2 / (d (s + l)) - log(1 + s / l)) / 2
 
 Each direction has its own d: how much its score varies between rows or groups, for its curvature.
-So neither one wild row, nor a group's repeated rows, can pass for an effect.
+So neither one outlier, nor a group's repeated rows, can pass for an effect.
 """
 
 from dataclasses import dataclass
@@ -61,9 +61,13 @@ class Noise:
     strengths: Vector
 
     def variances(self, curvatures: Matrix, measured: Matrix) -> Matrix:
-        """Return the variance of scores with these curvatures, given what was measured of it."""
+        """Return the variance of scores with these curvatures, given what was ``measured`` of it.
+
+        The usual variance is the dispersion times the curvature. A larger measure is believed in
+        full. A smaller one is met halfway, at their geometric mean, or with groups not at all.
+        """
         measured, usual = self.inflation * measured, self.dispersion * curvatures
-        if self.groups is None:  # Rows may be quiet by chance, so that is only half believed.
+        if self.groups is None:
             usual = np.sqrt(usual) * np.sqrt(np.maximum(measured, _QUIETEST * usual))
         return np.maximum(measured, usual) + TINY
 
@@ -104,7 +108,10 @@ class DerivativeSums:
         return np.asarray((self._by_group[0] ** 2).sum(axis=0))
 
     def spreads(self, basis: Matrix) -> tuple[Vector, Vector]:
-        """Return the curvature of each column of a basis on the bins, and its score's variance."""
+        """Return the curvature of each column of a basis on the bins, and its score's variance.
+
+        For a column x, those are the sums over the rows of curvature x^2, and of (score x)^2.
+        """
         squared = np.square(basis)
         curvatures = self.curvature @ squared
         if self.noise.groups is not None:
@@ -112,7 +119,7 @@ class DerivativeSums:
             return curvatures, self.noise.variances(curvatures, measured)
         measured = self.squares @ squared
         if basis.shape[1] == 1 and self.bins >= _FEWEST_BINS:
-            # Before a steep line is fitted, its far rows look wild, though the others lead to them.
+            # Until a line is fitted, its far rows look like outliers, though others lead to them.
             scores = self.score[:, None] * basis
             by_bin = _scatter(scores, self.curvature[:, None] * squared, _FURTHEST_LEAD)
             usual = self.noise.dispersion * curvatures

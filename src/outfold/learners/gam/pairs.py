@@ -1,8 +1,12 @@
-"""The interactions of two columns: which are worth trying, and the components of each."""
+"""The interactions of two columns: which are worth trying, and the basis of each.
+
+Each column gets a few shapes along at most a few dozen bins. If those are A, (bins, shapes), and B,
+the pair's table is A C B', less what the shapes alone could explain. All of C shares one strength.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, combinations, pairwise
+from itertools import combinations
 
 import numpy as np
 
@@ -13,6 +17,7 @@ from outfold.learners.gam.blocks import (
     Kind,
     TermBlock,
     cross_products,
+    spans_of,
     with_unit_variance,
 )
 from outfold.learners.gam.evidence import TINY, Evidence, Noise
@@ -22,7 +27,8 @@ from outfold.terms.nodes import Name
 
 _STEPS = 48  # Along a number in a pair. Steps let a rating table hold the pair exactly.
 _MOST_LEVELS = 24  # Of a factor in a pair. Lighter levels share one effect.
-# A number has the rows to this power of shapes, within bounds. A pair has the square as columns.
+# A number has rows ** power shapes, within bounds: 7 on 1,000 rows. A pair has the square of that
+# as columns, so that they grow about as the root of the rows.
 _SHAPES_POWER, _FEWEST_SHAPES, _MOST_SHAPES = 0.28, 3, 14
 _DECAY = 0.75  # Waves fall as this power of their frequency: interactions are often abrupt.
 _SCREENED_SHAPES = 6  # A pair that shows in none of its largest shapes is not sought.
@@ -58,10 +64,11 @@ class Margin:
             keys, merged = column.coarser(_STEPS)
             lines = np.arange(len(keys) + 1)
         fine = np.hstack([with_unit_variance(shape, column.weights) for shape in shapes])
+        # Average the shapes over the merged bins: ``merging`` is (merged bins, the column's bins).
         merging = np.equal.outer(np.arange(merged[-1] + 1), merged) * column.weights
         weights = merging.sum(axis=1)
         basis = merging @ fine / (weights[:, None] + TINY)
-        if column.is_curve:
+        if column.is_curve:  # Keep only the principal components of its many shapes.
             count = np.clip(round(len(column.codes) ** _SHAPES_POWER), _FEWEST_SHAPES, _MOST_SHAPES)
             sizes, axes = np.linalg.eigh((basis.T * weights) @ basis)
             basis = basis @ axes[:, sizes > _NEGLIGIBLE * sizes[-1]][:, ::-1][:, :count]
@@ -155,8 +162,7 @@ def rough_gains(
     scores = cross_products(codes, bases, rows.score)
     curvatures = cross_products(codes, squared, rows.curvature)
     squares = np.square(scores) / noise.dispersion
-    ends = accumulate((basis.shape[1] for basis in bases), initial=0)
-    spans = dict(zip(margins, (slice(*pair) for pair in pairwise(ends)), strict=True))
+    spans = dict(zip(margins, spans_of(bases), strict=True))
     gains = {}
     for first, second in combinations(margins, 2):
         cells = spans[first], spans[second]

@@ -1,7 +1,11 @@
-"""Which components to keep and how much to shrink each, under a quadratic model of the deviance.
+"""The normal posterior of some components' coefficients, under a quadratic model of the deviance.
 
-The choice is by coordinate ascent on the marginal likelihood: one component at a time gets its best
-strength, with all the others integrated out.
+With the design X, the rows' curvatures W and scores u, the diagonal of strengths L and the present
+coefficients b, and in units of the dispersion,
+
+    covariance = inverse(X'WX + L)        mean = b + covariance (X'u - L b)
+
+So the mean is one Newton step. Both are updated as a strength changes, with no pass over the rows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -29,7 +33,7 @@ class Posterior:
     ) -> None:
         parts = [part for of_block in members.values() for part in of_block]
         self._members, self.strengths = members, {part: strengths[part] for part in parts}
-        self.spans = dict(zip(parts, spans_of(parts, 1), strict=True))
+        self.spans = dict(zip(parts, spans_of((part.basis for part in parts), 1), strict=True))
         self._start = np.concatenate([[0.0], *(part.coefficients for part in parts)])
         bases = [np.hstack([part.basis for part in of_block]) for of_block in members.values()]
         self._sums = {part: sums[block] for block, of_block in members.items() for part in of_block}
@@ -50,7 +54,12 @@ class Posterior:
         return np.repeat([0.0, *self.strengths.values()], widths)
 
     def evidence(self, parts: Sequence[Component]) -> Evidence:
-        """Return what the rows say of these components together, whatever their own strengths."""
+        """Return what the rows say of these components together, with the others integrated out.
+
+        If P is the inverse of their block of the covariance, their curvature is P - L, and their
+        score is P mean. Neither depends on their own strengths. Along the eigenvectors of that
+        curvature, the scores are uncorrelated.
+        """
         columns = np.r_[tuple(map(self.spans.__getitem__, parts))]
         strengths = np.repeat(
             [self.strengths[part] for part in parts], [part.width for part in parts]
@@ -101,7 +110,11 @@ class Posterior:
 
 
 def _nearest_allowed(mean: Vector, covariance: Matrix, constraints: Matrix) -> Vector:
-    """Return the likeliest b with ``constraints @ b >= 0``, by way of the dual problem."""
+    """Return the likeliest b with A b >= 0, where A is the ``constraints``.
+
+    If the covariance is R R', then b = mean + R R'A' m, where the multipliers m >= 0 minimise the
+    length of R'A' m + inverse(R) mean.
+    """
     from scipy.optimize import nnls
 
     root = np.linalg.cholesky(covariance)

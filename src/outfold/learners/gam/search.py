@@ -95,7 +95,11 @@ class PredictorSearch:
         return moved < max(_SETTLED * self.freedom, 1)
 
     def _advance(self, stage: JointStage | LongFactor) -> float:
-        """Take as much of a stage's step as can be trusted. Return its size, as a chi-squared."""
+        """Take as much of a stage's step as can be trusted. Return its size, as a chi-squared.
+
+        At a share t of the step, the loss should change by t^2 bend / 2 - t slope. The step is
+        halved until it does about that.
+        """
         noise, before = self._noise(), self._rows
         step = stage.step(before, noise)
         slope, bend = before.score @ step.move, before.curvature @ np.square(step.move)
@@ -164,7 +168,7 @@ class PredictorSearch:
 
 
 def _main_effects(inputs: SearchInputs) -> dict[BinnedColumn, TermBlock | LongFactor]:
-    """Return each column's effect, which is still zero."""
+    """Return each column's effect, which is still zero. The longest factors are solved alone."""
     long, levels = list[BinnedColumn](), 0
     for column in sorted(inputs.columns, key=len):
         if isinstance(column.keys, tuple) and len(column.keys) > 2:

@@ -1,6 +1,12 @@
 """One Newton step on some terms, which also adds and drops their components.
 
-A component is in the model if the log marginal likelihood that it gains exceeds its price.
+A step screens the idle components roughly, finds the posterior of the promising ones and of those
+in use, and then gives each in turn its best strength. A component stays if the log marginal
+likelihood that it gains exceeds its price, which is the log of the prior odds against it:
+
+    price = base + (intricacy + surcharge) (1 + 200 / rows) + the odds against a new term
+
+The last is paid only by a term's first component.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -100,10 +106,8 @@ class _Prices(NamedTuple):
 
     def of(self, part: Component, *, is_alone: bool) -> float:
         """Return what a component must gain."""
-        surcharge = (part.surcharge + _INTRICACY.get(part.kind, 0)) * (
-            1 + _DOUBLING_ROWS / self.rows
-        )
-        return self.base + surcharge + self.of_term * is_alone
+        surcharge = _INTRICACY.get(part.kind, 0) + part.surcharge
+        return self.base + surcharge * (1 + _DOUBLING_ROWS / self.rows) + self.of_term * is_alone
 
 
 def _entrants(sums: Mapping[TermBlock, DerivativeSums], prices: _Prices) -> dict[Component, float]:
@@ -114,8 +118,8 @@ def _entrants(sums: Mapping[TermBlock, DerivativeSums], prices: _Prices) -> dict
         for part, strength in block.screen(by_bin):
             price = prices.of(part, is_alone=not is_used)
             # These cost little to try, and a correlated column may hide their worth.
-            is_simple = part.is_line or (is_used and part.kind <= Kind.BENDS)
-            if is_simple or part.gain > PROMISING * price:
+            is_line = part.is_line or part.kind == Kind.WHOLE_LINE
+            if is_line or (is_used and part.kind <= Kind.BENDS) or part.gain > PROMISING * price:
                 trials.append((part.gain - price, part, strength))
     trials.sort(key=lambda trial: -trial[0])
     entrants, width = dict[Component, float](), 0
@@ -186,6 +190,7 @@ def _share_strength(
 def _step_to(
     posterior: Posterior, members: Mapping[TermBlock, Sequence[Component]], rows: int
 ) -> Step:
+    """Return the step from the components' present coefficients to the posterior's."""
     change = posterior.change()
     move = np.full(rows, change[0])
     for block, parts in members.items():
@@ -220,13 +225,14 @@ class LongFactor:
         return [EffectTable((self.column.keys,), self.by_level)]
 
     def step(self, rows: Derivatives, noise: Noise) -> Step:
-        """Return the next step. No row has two levels, so each is solved for alone."""
+        """Return the next step. No row has two levels, so each is solved for alone.
+
+        A level's effect becomes q / (s + strength), given its curvature s and its score q at zero.
+        """
         sums = DerivativeSums(self.column.codes, len(self.column), rows, noise)
         curvatures, before = sums.curvature, self.by_level
-        scores, variances = (
-            sums.score + curvatures * before,
-            noise.variances(curvatures, sums.squares),
-        )
+        scores = sums.score + curvatures * before
+        variances = noise.variances(curvatures, sums.squares)
         gain, strength = Evidence.of(scores, curvatures, variances).best(noise.strengths)
         is_in = gain > base_price(len(rows.score)) + self.surcharge
         shrinkage = 1 / (curvatures + (strength if is_in else np.inf))
