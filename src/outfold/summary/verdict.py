@@ -125,8 +125,8 @@ def _period_limit(summary: Summary) -> str:
         return ""
     if any(note["code"] == "periods_disagree" for note in summary["notes"]):
         return (
-            f"That holds for the whole period scored, {period}, but the best model's lead comes "
-            "and goes within it, so later periods may well differ."
+            f"That holds for the whole period scored, {period}, but its parts disagree on how "
+            "the models compare, so later periods may well differ."
         )
     return f"That holds for the period scored, {period}; later ones may differ."
 
