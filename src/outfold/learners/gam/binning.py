@@ -1,7 +1,8 @@
 """A predictor as one small code for each row, so that a pass over the rows is a table of sums.
 
-A value is far if it lies well beyond the others. It may be an error, or part of a long tail. So a
-curve's shapes draw far values in, but for one line, which the search keeps if they bear it out.
+A value is far if it lies beyond a fence around the others. It may be an error, or part of a long
+tail. So a curve's shapes draw far values in to the fence. Only the whole line goes straight through
+them, and the search keeps that if they bear it out.
 """
 
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ _FENCE = 1.0  # A value is far this many ranges beyond the middle 90% of the dis
 _FAR_STEP = 0.05  # A bin of far values is about this share of their distance wide.
 _MOST_FAR = 60  # Such bins on each side, which reach ten ranges out. Further values share one.
 _REACH = 0.25  # A line goes on beyond the training rows by this share of their range.
-_FAR_REACH = 10.0  # And by this many times the furthest value's excess, as a long tail's next may.
+# A whole line also goes on by this many times the furthest value's distance beyond the fence,
+# because the next record of a long tail is often several times the last.
+_FAR_REACH = 10.0
 _DIGITS = 12  # Of an edge in a rating table. A spreadsheet keeps 15.
 _OFF_ROUND = 1 / np.pi  # Shifts the bins' edges off round fractions, where rounding would decide.
 _VALUES = slice(1, -2)  # Of a number's bins, those that hold its values.
