@@ -64,6 +64,7 @@ def test_the_typed_keywords_are_those_that_are_declared():
     assert keywords.FILE.read_text() == keywords.source(), "Run python tests/keywords.py."
 
 
+@pytest.mark.slow
 def test_a_type_checker_knows_every_public_name_and_keyword(tmp_path):
     right = [
         'of.cross_validate("y ~ x", "a.csv", metrics=["auc"], where=["x > 0"], text="id", seed=1)',

@@ -265,7 +265,7 @@ DESIGNS = {
     "two labels": (
         "fuel ~ age",
         {"interval": "none"},
-        USUAL.replace("relativities", "lorenz roc precision_recall net_benefit"),
+        USUAL.replace("relativities", "lorenz roc precision_recall confusion net_benefit"),
     ),
     "a failed model": (["power ~ age", fails], {"folds": 2}, USUAL),
     "only an infinite loss": (

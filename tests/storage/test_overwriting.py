@@ -63,7 +63,7 @@ def edit_a_value_and_keep_the_metadata(path):
     ("option", "name", "edit"),
     [
         ("report", "r.html", replacing(b"</main>", b"<p>Signed off.</p></main>")),
-        ("report", "r.html", replacing(b"Which", b"WHICH")),
+        ("report", "r.html", replacing(b"<h1>How", b"<h1>HOW")),
         ("report", "r.xlsx", edit_a_cell),
         ("report", "r.xlsx", add_to_the_archive),
         ("predictions", "p.csv", add_a_column),
