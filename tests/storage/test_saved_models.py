@@ -55,6 +55,7 @@ NOT_KEPT = {
     "tuned": {"learner", "curve"},
     "learned": {"learner"},
     "formula": {"dotted"},
+    "timeline": {"duration"},
 }
 NOT_KEPT["cox"] = NOT_KEPT["glm"] | {"smearing", "dispersion"}  # It has neither.
 
