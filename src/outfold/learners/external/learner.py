@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,13 +13,12 @@ from outfold.data.dataset import Dataset, Features
 from outfold.data.prepare import missing_flag
 from outfold.engine.choices import Choices
 from outfold.engine.fitted import Fitted, Prediction, Remark
-from outfold.engine.learner import Learner, Setting
+from outfold.engine.learner import FormulaLearner, Setting
 from outfold.learners.external.inputs import Inputs
 from outfold.learners.external.parts import will_offer
 from outfold.learners.linear.fit import modelled_response
 from outfold.metrics.checks import require_modelled
 from outfold.solvers.families import Family
-from outfold.terms.formula import Formula
 from outfold.terms.left_side import Smearing
 
 Cautions: TypeAlias = list[tuple[str, str]]
@@ -173,14 +172,13 @@ class ExternalFit(Fitted):
 
 
 @dataclass(frozen=True, eq=False)
-class ExternalLearner(Learner):
+class ExternalLearner(FormulaLearner):
     """A model with a formula for its columns, whose fitting is done by other code.
 
     With ``keeps_gaps``, it receives missing predictors as missing. ``written_terms`` are the
     labels of the formula as the user wrote it, which stay when a search changes ``formula``.
     """
 
-    formula: Formula
     keeps_gaps: bool
     written_terms: tuple[str, ...] = field(default=(), kw_only=True)
 
@@ -189,13 +187,6 @@ class ExternalLearner(Learner):
             flags = set(map(missing_flag, self.formula.columns))
             written = tuple(label for label in self.formula.labels if label not in flags)
             object.__setattr__(self, "written_terms", written)
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return (self.formula,)
-
-    def with_formula(self, formula: Formula) -> Self:
-        return replace(self, formula=formula)
 
     @property
     def handles_gaps(self) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
@@ -16,7 +15,7 @@ from outfold.data.dataset import Dataset
 from outfold.data.names import unused_name
 from outfold.engine.choices import PAIRS, TERMS, Choices
 from outfold.engine.fitted import Fitted
-from outfold.engine.learner import Learner, Setting, Splits
+from outfold.engine.learner import FormulaLearner, Setting, Splits
 from outfold.engine.rows import MemoryRows
 from outfold.learners.gam.binning import BinnedColumn
 from outfold.learners.gam.blocks import MOST_LEVELS
@@ -44,24 +43,16 @@ _WIDEST_WRITTEN = 4 * MOST_LEVELS  # A wider term would slow each step, so it is
 
 
 @dataclass(frozen=True, eq=False)
-class GamLearner(Learner):
+class GamLearner(FormulaLearner):
     """Finds an effect for each of the formula's bare columns that is ``listed``, and some pairs.
 
     Its other terms stay as written. ``directions`` has 1 or -1 for each monotone column.
     """
 
-    formula: Formula
     objective: Objective
     listed: frozenset[str]
     most_pairs: int
     directions: Mapping[str, int]
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return (self.formula,)
-
-    def with_formula(self, formula: Formula) -> Self:
-        return replace(self, formula=formula)
 
     @property
     def handles_gaps(self) -> bool:
