@@ -70,7 +70,7 @@ def test_periods_that_disagree_are_named(folds):
     assert line["verdict"] == "better"
     (message,) = (note["message"] for note in result.notes if note["code"] == "periods_disagree")
     assert "'line' leads 'flat' in 2002, but trails it in 2003" in message
-    assert "the result changes within it" in result.verdict
+    assert "its parts disagree" in result.verdict
 
 
 def test_a_lead_that_only_varies_in_size_is_no_disagreement():
