@@ -1,5 +1,6 @@
 """The result of a comparison."""
 
+import gc
 import pickle
 import warnings
 from collections.abc import Mapping, Sequence
@@ -149,9 +150,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Return a copy of everything that ``--json`` prints."""
-        # A sweep's summary has a million values, which this copies far sooner than deepcopy.
-        copied: dict[str, Any] = pickle.loads(pickle.dumps(dict(self.summary)))
-        return copied
+        return _deep_copy(dict(self.summary))
 
     @cached_property
     def _tables(self) -> Mapping[str, pl.DataFrame]:
@@ -255,3 +254,15 @@ class Result:
                 f"There is no model {shorten(str(name))!r}. {suggest(str(name), names)}"
             )
         return name
+
+
+def _deep_copy(summary: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy far sooner than ``deepcopy``, since a sweep's summary has a million values."""
+    was_collecting = gc.isenabled()
+    gc.disable()  # They hold no cycle, and searching them for one takes longer than the copy.
+    try:
+        copied: dict[str, Any] = pickle.loads(pickle.dumps(summary))
+    finally:
+        if was_collecting:
+            gc.enable()
+    return copied
