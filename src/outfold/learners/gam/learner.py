@@ -24,9 +24,10 @@ from outfold.learners.gam.search import PredictorSearch, SearchInputs, run_searc
 from outfold.learners.gam.written import WrittenTerm
 from outfold.learners.linear.cox import modelled_rows
 from outfold.learners.linear.dispersions import event_sizes
-from outfold.learners.linear.fit import LinearFit, modelled_response, path_solutions
+from outfold.learners.linear.fit import LinearFit, modelled_response
 from outfold.learners.linear.glm import GlmLearner
 from outfold.learners.linear.multinomial import MultinomialFit, fit_classes
+from outfold.learners.linear.net_paths import path_solutions
 from outfold.solvers.families import Family, has_dispersion
 from outfold.solvers.objective import Link, Objective
 from outfold.terms.encoder import Encoder, TermName

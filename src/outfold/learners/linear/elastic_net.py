@@ -18,7 +18,7 @@ from outfold.engine.outcome import WorkRecord
 from outfold.engine.rows import MemoryRows
 from outfold.learners.linear.batch import LinearBatch, in_order
 from outfold.learners.linear.cox import check_cox, modelled_rows, with_baseline
-from outfold.learners.linear.fit import LinearFit, learn_problem, path_choices, path_solutions
+from outfold.learners.linear.fit import LinearFit, learn_problem
 from outfold.learners.linear.gaps import with_gaps
 from outfold.learners.linear.leave_one_out import has_fixed_columns, ridge_left_out
 from outfold.learners.linear.multinomial import (
@@ -27,7 +27,13 @@ from outfold.learners.linear.multinomial import (
     class_grid,
     fit_class_path,
 )
-from outfold.learners.linear.net_paths import NetPath, NetPaths, unbounded
+from outfold.learners.linear.net_paths import (
+    NetPath,
+    NetPaths,
+    path_choices,
+    path_solutions,
+    unbounded,
+)
 from outfold.learners.linear.separation import one_sided_level
 from outfold.learners.linear.spans import with_random_levels_seen
 from outfold.metrics.checks import require_modelled, require_one_number

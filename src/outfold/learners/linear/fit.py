@@ -14,7 +14,7 @@ from outfold.base.reasons import Unavailable
 from outfold.base.serialization import NOT_STORED, Stored
 from outfold.data.dataset import Dataset, Features
 from outfold.engine.additive import Additive, LinearPredictor
-from outfold.engine.choices import EDF, TERMS, THETA, Choices
+from outfold.engine.choices import EDF, THETA, Choices
 from outfold.engine.fitted import (
     AFTER_CHOICE,
     Coefficients,
@@ -38,9 +38,8 @@ from outfold.solvers.families import (
 )
 from outfold.solvers.matrices.design import Design
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import Mix
 from outfold.solvers.problem import Problem
-from outfold.solvers.solution import Covariance, Solution, fill_unseen, predictors_by_label
+from outfold.solvers.solution import Covariance, Solution, predictors_by_label
 from outfold.terms.compact import CompactRows, compact_blocks
 from outfold.terms.encoder import Encoded, Encoder
 from outfold.terms.formula import Formula
@@ -411,21 +410,3 @@ def _likelihood_sums(data: Dataset, fit: LinearFit) -> Vector:
     return np.append(
         sums, 0.0 if formula.scale is None else formula.scale.log_jacobian(data.response).sum()
     )
-
-
-def path_solutions(path: Matrix, design: Design, level_weights: Vector | None) -> list[Solution]:
-    """Return a solution for each point. Without ``level_weights``, no level is unseen."""
-    if level_weights is None:
-        return [Solution(point, point) for point in path]
-    filled, unseen = fill_unseen(path, design, level_weights), level_weights == 0
-    return [Solution(a, b, unseen=unseen) for a, b in zip(filled, path, strict=True)]
-
-
-def path_choices(encoder: Encoder, mix: Mix, path: Matrix) -> list[Choices]:
-    """Return the terms that are nonzero at each point."""
-    if not mix.l1_ratio:
-        return [{}] * len(path)
-    labels = np.array(encoder.formula.labels, dtype=object)
-    starts = np.flatnonzero(np.diff(encoder.term_of)) + 1
-    kept = np.logical_or.reduceat(path != 0, starts, axis=1) if len(starts) else path[:, :0] != 0
-    return [{TERMS: labels[chosen].tolist()} for chosen in kept]

@@ -18,9 +18,10 @@ from outfold.engine.fitted import AFTER_CHOICE, Coefficients, Fitted, Prediction
 from outfold.engine.learner import SplitFit, SplitResult, Splits
 from outfold.engine.rows import Rows
 from outfold.learners.linear.batch import NOT_FINITE, POORLY_CONDITIONED
-from outfold.learners.linear.fit import LinearFit, path_choices, path_solutions
+from outfold.learners.linear.fit import LinearFit
 from outfold.learners.linear.gaps import find_gaps
 from outfold.learners.linear.leave_one_out import has_fixed_columns
+from outfold.learners.linear.net_paths import path_choices, path_solutions
 from outfold.metrics.checks import require_one_number
 from outfold.metrics.loss import Loss
 from outfold.solvers.families import Family, Likelihood

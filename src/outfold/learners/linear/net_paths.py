@@ -15,6 +15,7 @@ from outfold.base.arrays import Matrix, Vector
 from outfold.base.errors import FitError
 from outfold.base.reasons import Declined, Failed, NoFit
 from outfold.base.threads import map_threads
+from outfold.engine.choices import TERMS, Choices
 from outfold.learners.linear.batch import NO_EVENTS, NOT_FINITE, LinearBatch
 from outfold.learners.linear.maximum_likelihood import with_theta
 from outfold.learners.linear.separation import one_sided_fits
@@ -24,9 +25,11 @@ from outfold.solvers.fitting.glm import NEVER_VARIES
 from outfold.solvers.fitting.net_path import NetStepper, follow_paths, least_squares_path
 from outfold.solvers.fitting.smoothing import SETTLED
 from outfold.solvers.matrices.cholesky import as_matrix
+from outfold.solvers.matrices.design import Design
 from outfold.solvers.newton import Lane, deviances_by_cell
 from outfold.solvers.objective import Objective
-from outfold.solvers.penalty import Net, NetPrior
+from outfold.solvers.penalty import Mix, Net, NetPrior
+from outfold.solvers.solution import Solution, fill_unseen
 from outfold.terms.encoder import Encoder
 
 _NEAR_FOR_SCORES = 1e-5  # Held-out losses are then right to about eight digits.
@@ -190,3 +193,21 @@ class NetPaths:
             if not mix.standardize:
                 unit *= np.square(start.net.standardised().scales(*sums)[present]).mean()
         return grid_from(float(unit), mix, present.sum() / batch.splits.rows.size)
+
+
+def path_solutions(path: Matrix, design: Design, level_weights: Vector | None) -> list[Solution]:
+    """Return a solution for each point. Without ``level_weights``, no level is unseen."""
+    if level_weights is None:
+        return [Solution(point, point) for point in path]
+    filled, unseen = fill_unseen(path, design, level_weights), level_weights == 0
+    return [Solution(a, b, unseen=unseen) for a, b in zip(filled, path, strict=True)]
+
+
+def path_choices(encoder: Encoder, mix: Mix, path: Matrix) -> list[Choices]:
+    """Return the terms that are nonzero at each point."""
+    if not mix.l1_ratio:
+        return [{}] * len(path)
+    labels = np.array(encoder.formula.labels, dtype=object)
+    starts = np.flatnonzero(np.diff(encoder.term_of)) + 1
+    kept = np.logical_or.reduceat(path != 0, starts, axis=1) if len(starts) else path[:, :0] != 0
+    return [{TERMS: labels[chosen].tolist()} for chosen in kept]
