@@ -138,8 +138,8 @@ def require_one_kind_of_event(data: Dataset, survival: Survival, table: Table) -
     if len(codes) == 2:
         return
     is_number = codes[-1].replace(".", "").lstrip("-").isdecimal()
-    one = f"{quote_name(name)} == {codes[-1] if is_number else repr(codes[-1])}"
-    condition = f"surv({quote_name(survival.time)}, {one})"
+    comparison = f"{quote_name(name)} == {codes[-1] if is_number else repr(codes[-1])}"
+    condition = f"surv({quote_name(survival.time)}, {comparison})"
     if len(codes) < 2:
         raise DataError(
             f"The event {name!r} is {codes[0]!r} in every row. If that is the event, write "

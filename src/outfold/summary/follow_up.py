@@ -58,15 +58,13 @@ def follow_up_notes(study: Study) -> list[Note]:
             "it was fitted to. If its unit has changed, convert it."
         )
         notes.append(Note(code=UNUSUAL_FOLLOW_UP, message=message, model=SAVED))
-    return notes + _censoring_notes(study)
+    return notes + _censoring_notes(study, follow_up)
 
 
-def _censoring_notes(study: Study) -> list[Note]:
+def _censoring_notes(study: Study, follow_up: FollowUp) -> list[Note]:
     """Return a note if some predictors plainly tell which rows are censored before the horizon."""
     data, columns = study.data, [name for name in columns_of(study.learners) if name != STAND_IN]
-    if (follow_up := data.target.follow_up) is None or not columns:
-        return []
-    if (censored := int(follow_up.is_lost.sum())) < _FEWEST_CENSORED:
+    if not columns or (censored := int(follow_up.is_lost.sum())) < _FEWEST_CENSORED:
         return []
     # Censoring takes the event's place. At one time it comes after the events.
     times = 2.0 * rank_values(follow_up.time)[1] + (follow_up.event == 0)
